@@ -1,0 +1,35 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/include \
+	$(STARPU_CFLAGS) $(HWLOC_CFLAGS) $(BLAS_CFLAGS) $(PROTOBUF_CFLAGS) $(XXHASH_CFLAGS)
+AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fwrapv -fno-math-errno -fopenmp -pthread \
+	-Wall -Wextra -Wno-missing-field-initializers -Wstrict-prototypes -Wmissing-prototypes -Wvla
+
+include_HEADERS = include/weft.h
+
+# The whole library, with its inner names still visible for the tests. Each folder adds its files.
+noinst_LTLIBRARIES = libcore.la
+libcore_la_SOURCES =
+nodist_libcore_la_SOURCES =
+libcore_la_LIBADD = $(STARPU_LIBS) $(HWLOC_LIBS) $(BLAS_LIBS) $(PROTOBUF_LIBS) $(XXHASH_LIBS) \
+	$(ONEDNN_LIBS) $(MVEC_LIBS) -lm
+
+lib_LTLIBRARIES = libweft.la
+libweft_la_SOURCES =
+libweft_la_LIBADD = libcore.la
+
+bin_PROGRAMS =
+check_PROGRAMS =
+TESTS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST =
+
+include base/Makefile.inc
+include graph/Makefile.inc
+include graph/ops/Makefile.inc
+include onnx/Makefile.inc
+include codelets/Makefile.inc
+include sched/Makefile.inc
+include src/Makefile.inc
+include tests/Makefile.inc

@@ -1,0 +1,15 @@
+libcore_la_SOURCES += \
+	base/dtype.c \
+	base/dtype.h \
+	base/error.c \
+	base/error.h \
+	base/memory.c \
+	base/memory.h \
+	base/scalar.c \
+	base/scalar.h \
+	base/shape.c \
+	base/shape.h \
+	base/step.c \
+	base/step.h \
+	base/table.c \
+	base/table.h

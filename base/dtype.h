@@ -1,0 +1,51 @@
+/* The element types that weft computes in. */
+#ifndef WEFT_BASE_DTYPE_H
+#define WEFT_BASE_DTYPE_H
+
+#include "weft.h"
+
+/* X(enumerator, name, C type, lowest value, highest value) */
+#define REAL_DTYPES(X)                                                                             \
+    X(WEFT_FLOAT32, float32, float, -INFINITY, INFINITY)                                           \
+    X(WEFT_FLOAT64, float64, double, -INFINITY, INFINITY)
+#define INTEGER_DTYPES(X)                                                                          \
+    X(WEFT_INT8, int8, int8_t, INT8_MIN, INT8_MAX)                                                 \
+    X(WEFT_INT16, int16, int16_t, INT16_MIN, INT16_MAX)                                            \
+    X(WEFT_INT32, int32, int32_t, INT32_MIN, INT32_MAX)                                            \
+    X(WEFT_INT64, int64, int64_t, INT64_MIN, INT64_MAX)                                            \
+    X(WEFT_UINT8, uint8, uint8_t, 0, UINT8_MAX)                                                    \
+    X(WEFT_UINT16, uint16, uint16_t, 0, UINT16_MAX)                                                \
+    X(WEFT_UINT32, uint32, uint32_t, 0, UINT32_MAX)                                                \
+    X(WEFT_UINT64, uint64, uint64_t, 0, UINT64_MAX)
+#define ALL_DTYPES(X) REAL_DTYPES(X) INTEGER_DTYPES(X) X(WEFT_BOOL, boolean, uint8_t, 0, 1)
+
+enum { DTYPE_LIMIT = 32 };
+
+typedef uint32_t dtype_set;
+
+#define DTYPE_BIT(dtype) (1U << (dtype))
+#define DTYPES_REAL (DTYPE_BIT(WEFT_FLOAT32) | DTYPE_BIT(WEFT_FLOAT64))
+#define DTYPES_SIGNED                                                                              \
+    (DTYPE_BIT(WEFT_INT8) | DTYPE_BIT(WEFT_INT16) | DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64))
+#define DTYPES_UNSIGNED                                                                            \
+    (DTYPE_BIT(WEFT_UINT8) | DTYPE_BIT(WEFT_UINT16) | DTYPE_BIT(WEFT_UINT32) |                     \
+     DTYPE_BIT(WEFT_UINT64))
+#define DTYPES_INTEGER (DTYPES_SIGNED | DTYPES_UNSIGNED)
+#define DTYPES_NUMBER (DTYPES_REAL | DTYPES_INTEGER)
+#define DTYPES_BOOL DTYPE_BIT(WEFT_BOOL)
+#define DTYPES_BITS (DTYPES_INTEGER | DTYPES_BOOL)
+#define DTYPES_ANY (DTYPES_NUMBER | DTYPES_BOOL)
+
+static inline bool dtype_in(weft_dtype dtype, dtype_set set)
+{
+    return (unsigned)dtype < DTYPE_LIMIT && (set & DTYPE_BIT(dtype));
+}
+
+/* One element, at any alignment. A real value stored as an integer is cut toward zero and held
+ * to the type's range, with NaN as 0; an integer that does not fit wraps; bool is "not zero". */
+double element_real(weft_dtype dtype, const void *data, int64_t index);
+int64_t element_integer(weft_dtype dtype, const void *data, int64_t index);
+void element_set_real(weft_dtype dtype, void *data, int64_t index, double value);
+void element_set_integer(weft_dtype dtype, void *data, int64_t index, int64_t value);
+
+#endif

@@ -1,0 +1,28 @@
+/* Errors as values. NULL is success, and an error gains context on its way up. */
+#ifndef WEFT_BASE_ERROR_H
+#define WEFT_BASE_ERROR_H
+
+#include <stdarg.h>
+
+#include "weft.h"
+
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+/* Returns from the enclosing function if `call` fails. */
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        weft_error *try_error = (call);                                                            \
+        if (try_error)                                                                             \
+            return try_error;                                                                      \
+    } while (0)
+
+weft_error *error_new(weft_code code, const char *format, ...) PRINTF_LIKE(2)
+    __attribute__((returns_nonnull));
+weft_error *error_newv(weft_code code, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0), returns_nonnull));
+/* Allocates nothing, so it cannot fail. */
+weft_error *error_no_memory(void) __attribute__((returns_nonnull));
+/* Takes `error`, and returns it with "CONTEXT: " in front. NULL stays NULL. */
+weft_error *error_context(weft_error *error, const char *format, ...) PRINTF_LIKE(2);
+
+#endif

@@ -1,0 +1,119 @@
+#include "base/memory.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ARENA_ALIGNMENT = 16, SMALLEST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20 };
+
+struct arena_block {
+    _Alignas(ARENA_ALIGNMENT) struct arena_block *next;
+};
+
+static bool size_of_array(size_t count, size_t size, size_t *bytes)
+{
+    return !__builtin_mul_overflow(count, size, bytes) && *bytes <= PTRDIFF_MAX / 2;
+}
+
+void *memory_zeroed(size_t count, size_t size)
+{
+    size_t bytes = 0;
+    return size_of_array(count, size, &bytes) ? calloc(1, bytes ? bytes : 1) : NULL;
+}
+
+void *memory_aligned(size_t bytes)
+{
+    void *memory = NULL;
+    return posix_memalign(&memory, MEMORY_ALIGNMENT, bytes ? bytes : 1) ? NULL : memory;
+}
+
+void memory_free(void *memory)
+{
+    free(memory);
+}
+
+/* Moves the array to a larger allocation, in the arena if there is one. */
+static bool reserve(arena *arena, void *items, size_t *capacity, size_t count, size_t item_size)
+{
+    if (count <= *capacity)
+        return true;
+    size_t wanted = count > 2 * *capacity ? count : 2 * *capacity;
+    void *grown = arena ? arena_alloc(arena, wanted, item_size) : memory_zeroed(wanted, item_size);
+    if (!grown)
+        return false;
+    void *old = NULL;
+    memcpy(&old, items, sizeof old);
+    if (old)
+        memcpy(grown, old, *capacity * item_size);
+    if (!arena)
+        memory_free(old);
+    memcpy(items, &grown, sizeof grown);
+    *capacity = wanted;
+    return true;
+}
+
+bool memory_reserve(void *items, size_t *capacity, size_t count, size_t item_size)
+{
+    return reserve(NULL, items, capacity, count, item_size);
+}
+
+bool arena_reserve(arena *arena, void *items, size_t *capacity, size_t count, size_t item_size)
+{
+    return reserve(arena, items, capacity, count, item_size);
+}
+
+static char *add_block(arena *arena, size_t bytes)
+{
+    struct arena_block *block = memory_zeroed(1, sizeof *block + bytes);
+    if (!block)
+        return NULL;
+    block->next = arena->blocks;
+    arena->blocks = block;
+    arena->total += bytes;
+    return (char *)(block + 1);
+}
+
+void *arena_alloc(arena *arena, size_t count, size_t size)
+{
+    size_t bytes = 0;
+    if (!size_of_array(count, size, &bytes))
+        return NULL;
+    bytes =
+        bytes ? (bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT : ARENA_ALIGNMENT;
+    if (bytes > arena->left) {
+        size_t block_size =
+            arena->total < LARGEST_BLOCK ? arena->total + SMALLEST_BLOCK : LARGEST_BLOCK;
+        if (bytes > block_size / 4)
+            return add_block(arena, bytes);
+        char *block = add_block(arena, block_size);
+        if (!block)
+            return NULL;
+        arena->next = block;
+        arena->left = block_size;
+    }
+    void *memory = arena->next;
+    arena->next += bytes;
+    arena->left -= bytes;
+    return memory;
+}
+
+void *arena_copy(arena *arena, const void *source, size_t bytes)
+{
+    void *copy = arena_alloc(arena, 1, bytes);
+    return copy && bytes ? memcpy(copy, source, bytes) : copy;
+}
+
+char *arena_string(arena *arena, const char *text)
+{
+    return arena_copy(arena, text, strlen(text) + 1);
+}
+
+void arena_free(arena *arena)
+{
+    while (arena->blocks) {
+        struct arena_block *next = arena->blocks->next;
+        memory_free(arena->blocks);
+        arena->blocks = next;
+    }
+    *arena = (struct arena){0};
+}

@@ -1,0 +1,40 @@
+/* Every allocation of the library goes through here. Each function returns NULL on failure. */
+#ifndef WEFT_BASE_MEMORY_H
+#define WEFT_BASE_MEMORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+enum { MEMORY_ALIGNMENT = 64 };
+
+void *memory_zeroed(size_t count, size_t size);
+/* Uninitialised and aligned to MEMORY_ALIGNMENT, for tensors. Zero bytes is a valid request. */
+void *memory_aligned(size_t bytes);
+void memory_free(void *memory);
+/* Makes room for `count` items in the heap array that `*(T **)items` points to. New room is
+ * zeroed. On failure the array is unchanged. */
+bool memory_reserve(void *items, size_t *capacity, size_t count, size_t item_size);
+
+static inline size_t memory_round_up(size_t bytes)
+{
+    return (bytes + MEMORY_ALIGNMENT - 1) / MEMORY_ALIGNMENT * MEMORY_ALIGNMENT;
+}
+
+/* Zeroed allocations that are freed all at once. An arena of all zeros is empty. */
+typedef struct arena {
+    struct arena_block *blocks;
+    char *next;
+    size_t left;
+    size_t total;
+} arena;
+
+void *arena_alloc(arena *arena, size_t count, size_t size);
+void *arena_copy(arena *arena, const void *source, size_t bytes);
+char *arena_string(arena *arena, const char *text);
+/* memory_reserve for an array that lives in the arena. */
+bool arena_reserve(arena *arena, void *items, size_t *capacity, size_t count, size_t item_size);
+void arena_free(arena *arena);
+
+#endif

@@ -1,0 +1,54 @@
+/* Shapes, and the sizes that follow from them. */
+#ifndef WEFT_BASE_SHAPE_H
+#define WEFT_BASE_SHAPE_H
+
+#include "weft.h"
+
+enum { MAX_RANK = WEFT_MAX_RANK };
+
+/* A shape's dimensions, zeros aside, multiply to no more than this, so that counts, byte sizes
+ * and offsets of a checked shape cannot overflow. */
+#define MAX_ELEMENTS (INT64_C(1) << 56)
+
+/* SHAPE(2, 3) is a pointer to that shape. */
+#define SHAPE(...)                                                                                 \
+    (&(weft_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
+#define SCALAR_SHAPE (&(weft_shape){0})
+
+/* Bit i stands for axis i. */
+typedef uint32_t axis_set;
+
+weft_error *shape_check(const weft_shape *shape);
+/* The product of the dimensions from `begin` up to `end`. */
+int64_t shape_span(const weft_shape *shape, int begin, int end);
+int64_t shape_count(const weft_shape *shape);
+bool shape_equal(const weft_shape *a, const weft_shape *b);
+/* NumPy's rule. False when the shapes do not fit together. `result` may be `a` or `b`. */
+bool shape_broadcast(const weft_shape *a, const weft_shape *b, weft_shape *result);
+size_t shape_bytes(const weft_shape *shape, weft_dtype dtype);
+
+/* Short texts for messages, returned by value: printf("%s", shape_text(shape).text). */
+typedef struct short_text {
+    char text[MAX_RANK * 21 + 4];
+} short_text;
+
+short_text shape_text(const weft_shape *shape); /* [8,3] */
+short_text bytes_text(double bytes);            /* 1.5 GiB */
+
+static inline int64_t min_int(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t max_int(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* For a >= 0 and b > 0. */
+static inline int64_t divide_up(int64_t a, int64_t b)
+{
+    return a / b + (a % b != 0);
+}
+
+#endif

@@ -1,0 +1,24 @@
+#include "base/step.h"
+
+#define NAME(ID, name) #name,
+const char *const primitive_names[PRIMITIVE_COUNT] = {PRIMITIVES(NAME)};
+
+bool operand_is_dense(const operand *operand)
+{
+    int64_t stride = 1;
+    for (int axis = operand->shape.rank - 1; axis >= 0; axis--) {
+        if (operand->shape.dims[axis] != 1 && operand->strides[axis] != stride)
+            return false;
+        stride *= operand->shape.dims[axis];
+    }
+    return true;
+}
+
+void operand_make_dense(operand *operand)
+{
+    int64_t stride = 1;
+    for (int axis = operand->shape.rank - 1; axis >= 0; axis--) {
+        operand->strides[axis] = stride;
+        stride *= operand->shape.dims[axis];
+    }
+}

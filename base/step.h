@@ -1,0 +1,127 @@
+/* The primitives, and the step: one primitive on strided operands, as a kernel gets it.
+ *
+ * Operand 0 is the result. It is dense and row-major, and overlaps no other operand unless the
+ * kernel works in place. The others have any strides, zero and negative too, except where a
+ * primitive says "dense". No operand is empty, and every one has at least one axis.
+ *
+ * The first `outer` axes of the result are independent: any box of them can be computed alone.
+ * That is the tiling rule. An operand shares the first `follows` of these axes with the result,
+ * and is read whole along its others. Below, O.. stands for the outer axes. */
+#ifndef WEFT_BASE_STEP_H
+#define WEFT_BASE_STEP_H
+
+#include "base/scalar.h"
+#include "base/shape.h"
+
+/* X(ID, name) */
+#define PRIMITIVES(X)                                                                              \
+    /* r[O..] = the program, on x1[O..], x2[O..], ... */                                           \
+    X(MAP, map)                                                                                    \
+    /* r[O..] = x[O..] */                                                                          \
+    X(COPY, copy)                                                                                  \
+    /* r[O.., n, I..] = x1[O.., n1, I..], x2[O.., n2, I..], ... end to end; O.. may be no axes */  \
+    X(CONCAT, concat)                                                                              \
+    /* r = 0, then r[start + i * step] = x[i] along each axis; on O.., start is 0 and step 1 */    \
+    X(EMBED, embed)                                                                                \
+    /* r[O..] = `combine` (ADD, MUL, MIN or MAX) over the one or more axes R.. of x[O.., R..] */   \
+    X(REDUCE, reduce)                                                                              \
+    /* int64 r[O..] = where x[O.., n] has its first or last MIN or MAX; NaN counts as both */      \
+    X(ARGREDUCE, argreduce)                                                                        \
+    /* r[O.., i] = the sum of x[O.., 0] to x[O.., i] */                                            \
+    X(PREFIX, prefix)                                                                              \
+    /* r[O..] = table[O.., index[O..]]. An index is int64, and counts from the end if negative. */ \
+    X(GATHER, gather)                                                                              \
+    /* r[O.., n, I..] = base[O.., n, I..]; then, for each j in turn, r[O.., index[O.., j, I..],    \
+     * I..] is combined with update[O.., j, I..], by ADD, MUL, MIN or MAX, or replaced by it for   \
+     * CAST. O.. may be no axes. */                                                                \
+    X(SCATTER, scatter)                                                                            \
+    /* r[B.., m, n] = a[B.., m, k] b[B.., k, n], then the epilogue. B.. and m are outer. */        \
+    X(MATMUL, matmul)                                                                              \
+    /* The window primitives have channels last, and x is dense. S.. are x's spatial axes, P..     \
+     * the window's positions and K.. its taps. Padding reads as 0, and never wins a maximum.      \
+     * r[n, P.., o] from x[n, S.., c] and w[o, K.., c / groups], then the epilogue */              \
+    X(CONV, conv)                                                                                  \
+    /* r[n, P.., c] = `combine` (ADD or MAX) over each window of x[n, S.., c] */                   \
+    X(POOL, pool)                                                                                  \
+    /* r[n, P.., k, c] = the k-th tap, in row-major order, of each window of x[n, S.., c] */       \
+    X(UNFOLD, unfold)                                                                              \
+    /* The adjoint of unfold: r[n, S.., c] sums what x[n, P.., k, c] holds for that place. */      \
+    X(FOLD, fold)                                                                                  \
+    /* r[O.., n] = the softmax of x[O.., n], or its logarithm. The last stride is 1. */            \
+    X(SOFTMAX, softmax)                                                                            \
+    /* r[O.., n] = (x - mean) / sqrt(variance + epsilon) over n. The last stride is 1. */          \
+    X(NORMALIZE, normalize)
+
+typedef enum primitive {
+#define PRIMITIVE_ENUMERATOR(ID, name) PRIMITIVE_##ID,
+    PRIMITIVES(PRIMITIVE_ENUMERATOR) PRIMITIVE_COUNT
+} primitive;
+
+extern const char *const primitive_names[PRIMITIVE_COUNT];
+
+enum { MAX_OPERANDS = 16, MAX_INSTRUCTIONS = 64, MAX_SPATIAL = 3 };
+
+/* Value i of a map program is operand i for i from 1 below `operand_count`; the instructions'
+ * results follow, in order. The last instruction gives the step's result. */
+typedef struct instruction {
+    scalar_id function;
+    weft_dtype dtype; /* of its result */
+    int arguments[MAX_ARITY];
+} instruction;
+
+/* Tap k of position p reads x at p * stride + k * dilation - pad, or padding outside x. The
+ * operands' shapes say how many positions there are. A pad is never negative. */
+typedef struct window {
+    int64_t rank;
+    int64_t size[MAX_SPATIAL];
+    int64_t stride[MAX_SPATIAL];
+    int64_t dilation[MAX_SPATIAL];
+    int64_t pad[MAX_SPATIAL];
+} window;
+
+/* What follows a matmul or a convolution, in this order. Operands are given by index, 0 for none.
+ */
+typedef struct epilogue {
+    int bias;     /* adds a dense vector along the result's last axis */
+    int residual; /* adds a dense operand of the result's shape */
+    bool relu;    /* NaN stays NaN */
+} epilogue;
+
+typedef struct operand {
+    weft_dtype dtype;
+    int follows;
+    bool constant; /* the same in every run, so a kernel may keep a packed copy */
+    weft_shape shape;
+    int64_t strides[MAX_RANK]; /* in elements; meaningless where the dimension is 1 */
+} operand;
+
+typedef struct step {
+    primitive primitive;
+    int outer;
+    int operand_count;
+    operand *operands;
+
+    const instruction *program; /* map */
+    int instruction_count;      /* map */
+    scalar_id combine;          /* reduce, argreduce, scatter, pool */
+    bool last;                  /* argreduce */
+    bool logarithm;             /* softmax */
+    double epsilon;             /* normalize */
+    const int64_t *start;       /* embed */
+    const int64_t *step;        /* embed */
+    int64_t groups;             /* conv */
+    window window;              /* conv, pool, unfold, fold */
+    epilogue epilogue;          /* matmul, conv */
+} step;
+
+/* The type that selects a kernel: that of operand 1. */
+static inline weft_dtype step_dtype(const step *step)
+{
+    return step->operands[1].dtype;
+}
+
+bool operand_is_dense(const operand *operand);
+/* Gives the operand the row-major strides of its shape. */
+void operand_make_dense(operand *operand);
+
+#endif

@@ -1,0 +1,85 @@
+/* The kernel registry: which code runs a step on which device.
+ *
+ * A kernel runs on one thread, keeps no state between calls beyond what `prepare` made, and may be
+ * running on several workers at once with that same state. */
+#ifndef WEFT_CODELETS_KERNEL_H
+#define WEFT_CODELETS_KERNEL_H
+
+#include "base/error.h"
+#include "base/step.h"
+#include "base/table.h"
+
+typedef enum device_kind { DEVICE_CPU, DEVICE_KIND_COUNT } device_kind;
+
+/* A kernel family. Its value is its priority. */
+typedef enum backend {
+    BACKEND_REFERENCE = 0,
+    BACKEND_SIMD = 10,
+    BACKEND_BLAS = 20,
+    BACKEND_ONEDNN = 25
+} backend;
+
+typedef enum vector_level { VECTOR_BASELINE, VECTOR_AVX2, VECTOR_AVX512 } vector_level;
+
+/* The highest family and level that a session allows. */
+typedef struct kernel_limits {
+    backend backend;
+    vector_level level;
+} kernel_limits;
+
+/* Fills `packed` from `plain`, which points at the operand's first element. */
+typedef weft_error *pack_function(const void *plain, void *packed, void *context);
+
+/* What `prepare` may ask of the planner, and what it answers. */
+typedef struct kernel_setup kernel_setup;
+struct kernel_setup {
+    kernel_limits limits;
+    /* A packed copy, aligned and of `bytes` bytes, of a constant operand with `follows` 0. All the
+     * plans of a session share it by `layout`, and `fill` is called only if it is new. It outlives
+     * the kernel's state. After this call the operand's `data` may be NULL when the kernel runs. */
+    weft_error *(*pack)(kernel_setup *setup, int operand, digest layout, size_t bytes,
+                        pack_function *fill, void *context, const void **packed);
+
+    void *state;          /* passed to `run`, and at the end to `release` */
+    size_t scratch_bytes; /* what `run` needs */
+    bool declined;        /* leaves the step to the next kernel; `release` is not called */
+};
+
+typedef struct kernel_call {
+    const step *step;
+    void *const *data; /* each operand's first element, aligned for its type alone */
+    const void *state;
+    void *scratch; /* aligned to MEMORY_ALIGNMENT, and this call's alone */
+} kernel_call;
+
+typedef struct kernel {
+    primitive primitive;
+    dtype_set types; /* of step_dtype */
+    device_kind device;
+    backend backend;
+    vector_level level;
+    /* The result may be the very memory of a dense operand with its shape and element size. */
+    bool in_place;
+    bool (*applies)(const step *step);                             /* optional */
+    weft_error *(*prepare)(const step *step, kernel_setup *setup); /* optional */
+    void (*release)(void *state);                                  /* optional */
+    weft_error *(*run)(const kernel_call *call);
+} kernel;
+
+/* The rows of one source file or family, ended by a row whose `run` is NULL. */
+typedef const kernel kernel_list[];
+
+/* The best kernel for the step within the limits that ranks below `after` (NULL for the best of
+ * all). Rows rank by family, then by vector level. NULL when none is left. */
+const kernel *kernel_select(const step *step, kernel_limits limits, const kernel *after);
+/* Every row of this build, by index from 0; NULL past the end. */
+const kernel *kernel_at(size_t index);
+/* Fails on a duplicate row, or on a primitive without a reference row. */
+weft_error *kernel_registry_check(void);
+
+/* The highest level that both this processor and this build have. */
+vector_level vector_level_detect(void);
+const char *vector_level_name(vector_level level);
+const char *backend_name(backend backend);
+
+#endif

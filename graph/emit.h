@@ -1,0 +1,92 @@
+/* Making the nodes of a primitive graph.
+ *
+ * Each function checks its arguments' types and shapes, and fails the graph with a message fit for
+ * a user. Axes are the caller's to check: they count from 0. Empty tensors are settled here, so
+ * that no kernel meets one. Where the graph simplifies, the node returned may be of another kind
+ * than the one asked for. */
+#ifndef WEFT_GRAPH_EMIT_H
+#define WEFT_GRAPH_EMIT_H
+
+#include "graph/graph.h"
+
+/* Leaves */
+
+node *emit_input(graph *graph, size_t index, weft_dtype dtype, const weft_shape *shape);
+/* Copies the data. */
+node *emit_constant(graph *graph, weft_dtype dtype, const weft_shape *shape, const void *data);
+/* Refers to the model's data. */
+node *emit_stored(graph *graph, const model_tensor *tensor);
+/* Scalars. The infinities stand for an integer type's lowest and highest value. */
+node *emit_real(graph *graph, weft_dtype dtype, double value);
+node *emit_integer(graph *graph, weft_dtype dtype, int64_t value);
+/* One value in a given shape, which takes no memory. */
+node *emit_fill(graph *graph, weft_dtype dtype, const weft_shape *shape, double value);
+/* The int64 vector 0, 1, ..., count - 1. */
+node *emit_iota(graph *graph, int64_t count);
+node *emit_sequence(graph *graph, weft_dtype dtype, node *const *items, size_t count);
+/* Whether every element is known, without computing anything, to be one value; and which. */
+bool node_is_uniform(const node *x, double *value);
+
+/* Views */
+
+node *emit_reshape(node *x, const weft_shape *shape);
+/* Axis i of the result is axis order[i] of x. */
+node *emit_transpose(node *x, const int64_t *order);
+node *emit_move_axis(node *x, int from, int to);
+node *emit_insert_axis(node *x, int axis);
+node *emit_remove_axes(node *x, axis_set axes);
+/* To exactly this shape, by NumPy's rule. */
+node *emit_broadcast(node *x, const weft_shape *shape);
+/* r[i] = x[start + i * step] along each axis. A step may be negative. */
+node *emit_slice(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
+node *emit_slice_axis(node *x, int axis, int64_t start, int64_t step, int64_t count);
+/* The adjoint of a slice: zeros of this shape, with r[start + i * step] = x[i]. */
+node *emit_embed(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
+node *emit_concat(node *const *parts, size_t count, int axis);
+node *emit_variable(node *x);
+
+/* Elementwise. Arguments broadcast by NumPy's rule, and must have one type. See also formula.h. */
+
+node *emit_map(scalar_id function, node *const *arguments);
+node *emit_unary(scalar_id function, node *a);
+node *emit_binary(scalar_id function, node *a, node *b);
+node *emit_where(node *condition, node *chosen, node *otherwise);
+node *emit_cast(node *x, weft_dtype dtype);
+
+/* Along axes */
+
+/* `combine` is ADD, MUL, MIN or MAX. The reduced axes stay, with length 1. */
+node *emit_reduce(scalar_id combine, node *x, axis_set axes);
+/* `combine` is MIN or MAX. The result is int64, and the axis stays, with length 1. */
+node *emit_argreduce(scalar_id combine, node *x, int axis, bool last);
+/* Running sums that include their own element. */
+node *emit_prefix(node *x, int axis);
+node *emit_softmax(node *x, int axis, bool logarithm);
+/* To mean 0 and variance 1, over the last axis. */
+node *emit_normalize(node *x, double epsilon);
+
+/* NumPy's take_along_axis. `index` is of an integer type, and has x's shape apart from `axis`; the
+ * result has its shape. An index out of range fails the run. */
+node *emit_gather(node *x, node *index, int axis);
+/* NumPy's take: the index's axes replace `axis`. */
+node *emit_take(node *x, node *index, int axis);
+/* The reverse of gather: `base` with `update`, of the index's shape, combined into it by ADD, MUL,
+ * MIN or MAX, or put in its place for CAST, where the last of equal indices wins. */
+node *emit_scatter(scalar_id combine, node *base, node *index, node *update, int axis);
+
+/* NumPy's matmul, with its vectors and broadcast batch axes. */
+node *emit_matmul(node *a, node *b);
+
+/* Windows, with channels last and the shapes of base/step.h. `positions` and `extent` have one
+ * length for each spatial axis. */
+
+node *emit_conv(node *x, node *weights, const window *window, const int64_t *positions,
+                int64_t groups);
+node *emit_pool(scalar_id combine, node *x, const window *window, const int64_t *positions);
+node *emit_unfold(node *x, const window *window, const int64_t *positions);
+node *emit_fold(node *x, const window *window, const int64_t *extent);
+/* The adjoint of emit_conv in x: from y[n, P.., o] and the same weights to [n, extent.., c]. */
+node *emit_conv_transposed(node *y, node *weights, const window *window, const int64_t *extent,
+                           int64_t groups);
+
+#endif

@@ -1,0 +1,118 @@
+/* The model: ONNX-level nodes with symbolic shapes, joined by name. The ONNX reader and the C
+ * builder both make it, and nothing in it is checked until it becomes a program (program.h).
+ *
+ * The model's arena owns everything here. No string is NULL; an absent one is "". */
+#ifndef WEFT_GRAPH_MODEL_H
+#define WEFT_GRAPH_MODEL_H
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/shape.h"
+#include "base/table.h"
+
+/* How deep bodies may nest. Code may recurse on this depth, and on no other. */
+enum { MAX_NESTING = 64 };
+
+/* A tensor stored in the model. Its shape has passed shape_check, and `bytes` holds all of it, in
+ * this machine's byte order but at any alignment. For a type that weft lacks, `bytes` is NULL. */
+typedef struct model_tensor {
+    const char *name;
+    weft_dtype dtype;
+    weft_shape shape;
+    const void *bytes;
+    bool mapped;        /* in a read-only file mapping, whose pages may be dropped after use */
+    const void *source; /* the reader's message, for the writer to keep unknown fields; or NULL */
+} model_tensor;
+
+typedef enum attribute_kind {
+    ATTRIBUTE_INT,
+    ATTRIBUTE_INTS,
+    ATTRIBUTE_FLOAT,
+    ATTRIBUTE_FLOATS,
+    ATTRIBUTE_STRING,
+    ATTRIBUTE_STRINGS,
+    ATTRIBUTE_TENSOR,
+    ATTRIBUTE_GRAPH,
+    ATTRIBUTE_OTHER /* one that weft does not read */
+} attribute_kind;
+
+/* A single int, float or string is a list of one. */
+typedef struct attribute {
+    const char *name;
+    attribute_kind kind;
+    size_t count;
+    union {
+        const int64_t *ints;
+        const float *floats;
+        const char *const *strings;
+        const model_tensor *tensor;
+        weft_graph *graph;
+    };
+    const void *source;
+} attribute;
+
+struct weft_node {
+    weft_graph *graph;
+    const char *name;
+    const char *op;
+    const char *domain; /* "" for ONNX's own, also where the file says "ai.onnx" */
+    const char **inputs;
+    size_t input_count;
+    const char **outputs;
+    size_t output_count;
+    attribute *attributes;
+    size_t attribute_count, attribute_capacity;
+    const void *source;
+};
+
+typedef enum value_kind { VALUE_TENSOR, VALUE_SEQUENCE, VALUE_OPTIONAL, VALUE_OTHER } value_kind;
+
+typedef struct model_port {
+    weft_port declared; /* of the element, for a sequence or an optional */
+    value_kind kind;
+    const void *source;
+} model_port;
+
+struct weft_graph {
+    weft_model *model;
+    const char *name;
+    int depth; /* 0 for the main graph */
+    weft_node **nodes;
+    size_t node_count, node_capacity;
+    model_port *inputs;
+    size_t input_count, input_capacity;
+    model_port *outputs;
+    size_t output_count, output_capacity;
+    model_tensor **initializers;
+    size_t initializer_count, initializer_capacity;
+    const void *source;
+};
+
+typedef struct opset_import {
+    const char *domain;
+    int version;
+} opset_import;
+
+struct weft_model {
+    arena arena;
+    const char *path; /* for messages; "" for a model built in memory */
+    weft_graph *graph;
+    opset_import *opsets;
+    size_t opset_count, opset_capacity;
+    weft_error *error; /* the builder's first */
+    void *source;
+    void (*release_source)(void *source); /* unmaps the files */
+};
+
+/* The version that the model imports of a domain, or 0. */
+int model_opset(const weft_model *model, const char *domain);
+const attribute *model_attribute(const weft_node *node, const char *name);
+/* A copy of the builder's first error, or NULL. */
+weft_error *model_error(const weft_model *model);
+/* Puts "node 'fc1' (MatMul)" in front of an error. A node with no name goes by its first output.
+ * `node` may be NULL. */
+weft_error *model_node_context(weft_error *error, const weft_node *node);
+/* Puts the model's path, if it has one, in front of an error. */
+weft_error *model_context(weft_error *error, const weft_model *model);
+
+#endif

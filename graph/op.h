@@ -1,0 +1,76 @@
+/* The op registry, and what an op's lowering function works with.
+ *
+ * A lowering function turns one node of the model into primitives (emit.h). It runs under the
+ * graph's guard, so it fails by LOWER_FAIL and frees nothing. It may be called again for the same
+ * node, and must then do the same. */
+#ifndef WEFT_GRAPH_OP_H
+#define WEFT_GRAPH_OP_H
+
+#include "graph/formula.h"
+
+#define DOMAIN_WEFT "ai.weft"
+#define DOMAIN_TRAINING "ai.onnx.preview.training"
+
+enum { OLDEST_OPSET = 6, NEWEST_OPSET = 27, VARIADIC = INT32_MAX };
+
+typedef struct lowering lowering;
+
+/* Ops with bodies have no lowering function: graph/stage.c and sched/ run them. */
+typedef enum region_kind {
+    REGION_NONE,
+    REGION_IF,
+    REGION_LOOP,
+    REGION_SCAN,
+    REGION_GRADIENT
+} region_kind;
+
+typedef enum op_flags {
+    OP_BROADCASTS = 1,     /* its inputs broadcast against each other */
+    OP_PIECEWISE = 2,      /* its results are integers or locally constant: the gradient is zero */
+    OP_TAKES_SEQUENCE = 4, /* its inputs may be sequences, which it checks itself */
+} op_flags;
+
+/* Before `lower` is called, the counts of inputs and outputs have been checked, the first
+ * `min_inputs` are present, and the first input has one of `types` and at least `min_rank` axes. */
+typedef struct op_row {
+    const char *name;
+    const char *domain; /* NULL for ONNX's own */
+    int since, until;   /* the opsets that the row serves; `until` 0 for no end */
+    int min_inputs, max_inputs, max_outputs;
+    dtype_set types;
+    int min_rank;
+    op_flags flags;
+    void (*lower)(lowering *op);
+    const char *description;
+    int variant;         /* for functions that serve several rows, such as a scalar_id */
+    const char *formula; /* likewise */
+    region_kind region;
+} op_row;
+
+/* NULL when there is no such op in that opset. */
+const op_row *op_find(const char *domain, const char *name, int opset);
+/* Every row, by index from 0; NULL past the end. */
+const op_row *op_at(size_t index);
+/* Fails when two rows serve one op in one opset. */
+weft_error *op_registry_check(void);
+
+struct lowering {
+    graph *graph;
+    const weft_node *source;
+    const op_row *row;
+    int opset;
+    node **inputs; /* NULL where an optional one is left out */
+    size_t input_count;
+    node **outputs; /* to be filled; has room for max(output_count, 8) */
+    size_t output_count;
+    struct stage_builder *stage;
+};
+
+#define LOWER_FAIL(op, ...) graph_fail((op)->graph, WEFT_INVALID, __VA_ARGS__)
+
+/* The elements of `x`, dense and aligned, for a shape or another choice that depends on them.
+ * Where x is not constant, lowering stops here until a run has computed it, and the plan holds for
+ * that value alone. So ask for as little as will do: a count, rather than what was counted. */
+const void *lower_value(lowering *op, node *x);
+
+#endif

@@ -1,0 +1,70 @@
+/* The program: a model that has been checked and resolved, ready to be lowered.
+ *
+ * Names have become slots, numbered across the whole program; ops have their registry rows; each
+ * block's statements are in an order that can run; and what no output needs is gone. Constant
+ * nodes that hold a tensor have become stored slots. The program refers to its model, and its
+ * arena owns the rest. */
+#ifndef WEFT_GRAPH_PROGRAM_H
+#define WEFT_GRAPH_PROGRAM_H
+
+#include "graph/op.h"
+
+typedef struct block block;
+
+/* Slot 0 stands for an optional input or output that is left out. Every other slot is written in
+ * one place: it is stored, a block's input, or a statement's output. */
+typedef struct slot {
+    const char *name;
+    const model_tensor *stored; /* a constant; for an input of the main block, its default */
+    const block *owner;
+    /* The index of the last statement of `owner` that reads it, itself or in its bodies;
+     * `statement_count` for an output of `owner`; -1 when nothing does. */
+    ptrdiff_t last_use;
+} slot;
+
+/* A Gradient node becomes a statement with one body: a copy, with slots of its own, of the nodes
+ * from its xs and zs to its y. The body's inputs are the xs, then the zs, and its one output is y.
+ * The statement's inputs match the body's. Its outputs are y, then the gradient of the sum of y
+ * for each of the xs. Where the node's inputs are the xs and zs themselves, later readers of y
+ * read the statement's, so that y is not computed twice. */
+typedef struct statement {
+    const weft_node *source;
+    const op_row *row;
+    int opset;
+    size_t *inputs;
+    size_t input_count;
+    size_t *outputs;
+    size_t output_count;
+    block *bodies[2]; /* If: then and else. Loop, Scan and Gradient: the body. */
+    /* The slots from outside that its bodies read, at any depth, each once; without constants. */
+    size_t *captures;
+    size_t capture_count;
+} statement;
+
+/* An output may be any slot that the block can see, and may be listed twice. */
+struct block {
+    size_t index;             /* among the program's blocks */
+    const weft_graph *source; /* NULL for a Gradient's body */
+    statement *statements;
+    size_t statement_count;
+    size_t *inputs; /* for the main block, all of the model's inputs, in order */
+    size_t input_count;
+    size_t *outputs;
+    size_t output_count;
+};
+
+typedef struct program {
+    arena arena;
+    const weft_model *model;
+    slot *slots;
+    size_t slot_count;
+    block *main;
+    size_t block_count;
+} program;
+
+/* Fails on an unknown op, a name that is undefined or defined twice, a cycle, wrong counts of
+ * inputs or outputs, or a body that is missing or does not fit its node. */
+weft_error *program_create(const weft_model *model, program **created);
+void program_free(program *program);
+
+#endif

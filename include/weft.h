@@ -1,0 +1,192 @@
+/* weft: runs and differentiates tensor graphs as StarPU task DAGs.
+ *
+ * Load or build a model, create a session for it, and run the session as often as you like.
+ * A function that can fail returns a weft_error pointer: NULL on success, otherwise an error that
+ * the caller frees. The library never exits, aborts or prints. */
+#ifndef WEFT_H
+#define WEFT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+const char *weft_version(void);
+
+/* Errors */
+
+typedef struct weft_error weft_error;
+
+typedef enum weft_code {
+    WEFT_OK,
+    WEFT_INVALID,     /* a model, a file or an argument is wrong */
+    WEFT_UNSUPPORTED, /* valid, but beyond what weft implements or past one of its limits */
+    WEFT_IO,          /* the system refused to read or write a file */
+    WEFT_MEMORY,      /* the job does not fit in memory */
+    WEFT_NUMERIC,     /* a run met a bad value, such as an index out of range */
+    WEFT_SYSTEM       /* a library underneath failed */
+} weft_code;
+
+weft_code weft_error_code(const weft_error *error);
+const char *weft_error_text(const weft_error *error); /* lives as long as the error */
+void weft_error_free(weft_error *error);
+
+/* Tensors */
+
+/* The numbers are ONNX's. A bool is one byte, 0 or 1. */
+typedef enum weft_dtype {
+    WEFT_UNDEFINED = 0,
+    WEFT_FLOAT32 = 1,
+    WEFT_UINT8 = 2,
+    WEFT_INT8 = 3,
+    WEFT_UINT16 = 4,
+    WEFT_INT16 = 5,
+    WEFT_INT32 = 6,
+    WEFT_INT64 = 7,
+    WEFT_BOOL = 9,
+    WEFT_FLOAT64 = 11,
+    WEFT_UINT32 = 12,
+    WEFT_UINT64 = 13
+} weft_dtype;
+
+const char *weft_dtype_name(weft_dtype dtype);
+size_t weft_dtype_size(weft_dtype dtype); /* 0 for a type that weft does not compute in */
+
+#define WEFT_MAX_RANK 12
+
+typedef struct weft_shape {
+    int rank;
+    int64_t dims[WEFT_MAX_RANK];
+} weft_shape;
+
+/* Dense and row-major. `data` is aligned for its element type. */
+typedef struct weft_tensor {
+    weft_dtype dtype;
+    weft_shape shape;
+    void *data;
+} weft_tensor;
+
+int64_t weft_tensor_count(const weft_tensor *tensor);
+/* Allocates `data`, uninitialised, for the type and shape that the tensor already has. */
+weft_error *weft_tensor_allocate(weft_tensor *tensor);
+/* Frees data that weft allocated, and sets `data` to NULL. */
+void weft_tensor_free(weft_tensor *tensor);
+/* Reads a .npy file or an ONNX TensorProto (.pb). */
+weft_error *weft_tensor_load(const char *path, weft_tensor *tensor);
+/* Writes a .npy file, whole or not at all. */
+weft_error *weft_tensor_save(const char *path, const weft_tensor *tensor);
+/* Converts to another type of the same kind. An integer that does not fit is an error. */
+weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to);
+
+/* Models */
+
+typedef struct weft_model weft_model;
+
+weft_error *weft_model_load(const char *path, weft_model **model);
+/* Writes an ONNX file, whole or not at all. */
+weft_error *weft_model_save(const weft_model *model, const char *path);
+void weft_model_free(weft_model *model);
+
+/* An input or an output, as the model declares it. The strings belong to the model. */
+typedef struct weft_port {
+    const char *name;
+    weft_dtype dtype;                   /* WEFT_UNDEFINED when not declared */
+    weft_shape shape;                   /* rank -1 when not declared; a free dimension is -1 */
+    const char *symbols[WEFT_MAX_RANK]; /* the names of free dimensions, or NULL */
+    bool has_default;                   /* an input that need not be fed */
+} weft_port;
+
+size_t weft_model_input_count(const weft_model *model);
+size_t weft_model_output_count(const weft_model *model);
+const weft_port *weft_model_input(const weft_model *model, size_t index);
+const weft_port *weft_model_output(const weft_model *model, size_t index);
+
+/* Building a model. Nodes are ONNX's, and values are joined by name. Every argument is copied.
+ * These calls do not fail one by one: the model keeps the first error, and whatever uses the
+ * model next returns it. */
+
+typedef struct weft_graph weft_graph;
+typedef struct weft_node weft_node;
+
+/* A list of names, ended by NULL. An empty name skips an optional input or output. */
+#define WEFT_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+weft_error *weft_model_create(int opset, weft_model **model);
+weft_graph *weft_model_graph(weft_model *model);
+
+/* `shape` reads like "batch,3,224,224"; "" is a scalar, and NULL allows any shape. */
+void weft_graph_input(weft_graph *graph, const char *name, weft_dtype dtype, const char *shape);
+void weft_graph_output(weft_graph *graph, const char *name, weft_dtype dtype, const char *shape);
+void weft_graph_constant(weft_graph *graph, const char *name, const weft_tensor *tensor);
+/* `op` is an ONNX op such as "MatMul", with its domain in front if it has one: "ai.weft.Log1p". */
+weft_node *weft_graph_node(weft_graph *graph, const char *op, const char *const *inputs,
+                           const char *const *outputs);
+
+void weft_node_set_name(weft_node *node, const char *name);
+void weft_node_set_int(weft_node *node, const char *name, int64_t value);
+void weft_node_set_ints(weft_node *node, const char *name, const int64_t *values, size_t count);
+void weft_node_set_float(weft_node *node, const char *name, float value);
+void weft_node_set_floats(weft_node *node, const char *name, const float *values, size_t count);
+void weft_node_set_string(weft_node *node, const char *name, const char *value);
+void weft_node_set_strings(weft_node *node, const char *name, const char *const *values);
+void weft_node_set_tensor(weft_node *node, const char *name, const weft_tensor *value);
+/* Gives the node an empty body, which can read the values of the graphs around it. */
+weft_graph *weft_node_set_graph(weft_node *node, const char *name);
+
+/* Makes the model compute gradients: its outputs become `of`, then NAME_grad for each input or
+ * initializer in `wrt` (with another _grad where that name is taken). With `cotangent` NULL the
+ * gradient is that of the sum of `of`. Otherwise it is that of the sum of `of` * `cotangent`, a
+ * value of the model or else a new input. On failure the model is unchanged. */
+weft_error *weft_grad(weft_model *model, const char *of, const char *const *wrt,
+                      const char *cotangent);
+
+/* Sessions */
+
+/* Options are set by the names and in the words of the command's flags: ("workers", "4"). */
+typedef struct weft_options weft_options;
+
+weft_error *weft_options_create(weft_options **options);
+weft_error *weft_options_set(weft_options *options, const char *name, const char *value);
+void weft_options_free(weft_options *options);
+
+typedef struct weft_binding {
+    const char *name;
+    weft_tensor tensor;
+} weft_binding;
+
+/* A session holds a model's plans and packed weights. The model must outlive it, unchanged.
+ * `options` may be NULL. Calls on one session from several threads take turns. */
+typedef struct weft_session weft_session;
+
+weft_error *weft_session_create(const weft_model *model, const weft_options *options,
+                                weft_session **session);
+void weft_session_free(weft_session *session);
+
+/* Plans for these inputs and packs the weights, so that the first run need not. Planning stops
+ * where it needs a computed value. An input's data may be NULL unless a shape depends on it. */
+weft_error *weft_session_prepare(weft_session *session, const weft_binding *inputs,
+                                 size_t input_count);
+
+/* Runs the model on the caller's buffers, and returns the outputs that are named in `outputs`.
+ * An output whose data is NULL is allocated, for the caller to free with weft_tensor_free. Any
+ * other is written in place: it must have the result's type and shape, and overlap no input.
+ * After an error nothing is allocated, and the session stays usable. */
+weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
+                             weft_binding *outputs, size_t output_count);
+
+/* What a session has done so far: "plans", "tasks", "steps", "peak_tensor_bytes",
+ * "weight_bytes", "peak_tape_bytes" or "recomputed_iterations". -1 for any other name. */
+int64_t weft_session_counter(weft_session *session, const char *name);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

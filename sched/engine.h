@@ -1,0 +1,20 @@
+/* StarPU's life in this process: started when first needed, at rest while no run is using it, and
+ * shut down with its last user. A host program that started StarPU itself keeps control of it.
+ * Any thread may call these. */
+#ifndef WEFT_SCHED_ENGINE_H
+#define WEFT_SCHED_ENGINE_H
+
+#include "base/error.h"
+
+/* Takes a reference. The first one starts StarPU, with `workers` CPU workers; later ones share
+ * those. */
+weft_error *engine_acquire(int workers);
+void engine_release(void);
+
+/* Workers run between an enter and its leave, and rest soon after the last leave. Submitting,
+ * waiting, and registering or dropping handles all belong between the two. Both need a reference.
+ */
+void engine_enter(void);
+void engine_leave(void);
+
+#endif

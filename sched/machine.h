@@ -1,0 +1,30 @@
+/* What the planner knows of the machine, and what a user can set. */
+#ifndef WEFT_SCHED_MACHINE_H
+#define WEFT_SCHED_MACHINE_H
+
+#include "codelets/kernel.h"
+
+typedef struct machine {
+    int cores;           /* that this process may use */
+    int max_workers;     /* that this build of StarPU can run */
+    size_t core_cache;   /* bytes in the largest cache that a core has to itself */
+    size_t shared_cache; /* bytes in the last level */
+    size_t memory;       /* the machine's, or the cgroup's limit if that is lower */
+} machine;
+
+/* Looks once, and does not start StarPU. */
+const machine *machine_describe(void);
+
+/* Every field holds the value in force: the defaults are filled in from the start. */
+struct weft_options {
+    int workers;
+    kernel_limits limits;
+    int64_t tile;        /* the longest tile along a split axis; 0 leaves it to the planner */
+    size_t memory_limit; /* for tensors */
+    bool rewrites;       /* simplification, fusion and folding; off only to test them */
+    bool stop_on_nan;
+};
+
+weft_options options_default(void);
+
+#endif
