@@ -3,6 +3,8 @@ libcore_la_SOURCES += \
 	base/dtype.h \
 	base/error.c \
 	base/error.h \
+	base/file.c \
+	base/file.h \
 	base/memory.c \
 	base/memory.h \
 	base/scalar.c \

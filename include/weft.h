@@ -57,6 +57,15 @@ typedef enum weft_dtype {
 const char *weft_dtype_name(weft_dtype dtype);
 size_t weft_dtype_size(weft_dtype dtype); /* 0 for a type that weft does not compute in */
 
+typedef enum weft_kind {
+    WEFT_KIND_OTHER, /* a type that weft does not compute in */
+    WEFT_KIND_REAL,
+    WEFT_KIND_INTEGER,
+    WEFT_KIND_BOOL
+} weft_kind;
+
+weft_kind weft_dtype_kind(weft_dtype dtype);
+
 #define WEFT_MAX_RANK 12
 
 typedef struct weft_shape {
@@ -72,6 +81,10 @@ typedef struct weft_tensor {
 } weft_tensor;
 
 int64_t weft_tensor_count(const weft_tensor *tensor);
+/* One element of any type, by its row-major index, which is not checked. A value stored as an
+ * integer is cut toward zero and held to the type's range. */
+double weft_tensor_get(const weft_tensor *tensor, int64_t index);
+void weft_tensor_set(weft_tensor *tensor, int64_t index, double value);
 /* Allocates `data`, uninitialised, for the type and shape that the tensor already has. */
 weft_error *weft_tensor_allocate(weft_tensor *tensor);
 /* Frees data that weft allocated, and sets `data` to NULL. */
@@ -80,7 +93,7 @@ void weft_tensor_free(weft_tensor *tensor);
 weft_error *weft_tensor_load(const char *path, weft_tensor *tensor);
 /* Writes a .npy file, whole or not at all. */
 weft_error *weft_tensor_save(const char *path, const weft_tensor *tensor);
-/* Converts to another type of the same kind. An integer that does not fit is an error. */
+/* Allocates a copy in another type of the same kind. An integer that does not fit is an error. */
 weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to);
 
 /* Models */
@@ -147,7 +160,8 @@ weft_error *weft_grad(weft_model *model, const char *of, const char *const *wrt,
 
 /* Sessions */
 
-/* Options are set by the names and in the words of the command's flags: ("workers", "4"). */
+/* Options are set by the names and in the words of the command's flags: ("workers", "4"). A
+ * switch is "on" or "off". After an error the options are unchanged. */
 typedef struct weft_options weft_options;
 
 weft_error *weft_options_create(weft_options **options);

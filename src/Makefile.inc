@@ -1,0 +1,4 @@
+libcore_la_SOURCES += \
+	src/options.c \
+	src/tensor.c \
+	src/tensor.h

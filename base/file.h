@@ -1,0 +1,44 @@
+/* Reading a file in place, and writing files whole or not at all. Errors start with the path. */
+#ifndef WEFT_BASE_FILE_H
+#define WEFT_BASE_FILE_H
+
+#include "base/error.h"
+
+/* "PATH: cannot ACTION: " and the text for the current errno. */
+weft_error *file_error(const char *path, const char *action) __attribute__((returns_nonnull));
+
+/* Reads until `size` bytes have come or the file ends. False, with errno set, on an error. */
+bool file_read(int descriptor, void *bytes, size_t size, size_t *received);
+
+/* A file's contents, read-only. A view of all zeros is closed. */
+typedef struct file_view {
+    const unsigned char *bytes; /* not NULL while open, even for an empty file */
+    size_t size;
+    bool mapped; /* false for what cannot be mapped, such as a pipe, and was read instead */
+} file_view;
+
+weft_error *file_map(const char *path, file_view *view);
+void file_unmap(file_view *view);
+
+/* A file being written. It grows under a temporary name in the same folder, and takes its own name
+ * when committed; so a process that fails or is killed leaves no part of it under that name. A pipe
+ * or a device is written directly. A draft of all zeros is unused.
+ *
+ * Whatever succeeded or failed, end each draft with file_draft_free. */
+typedef struct file_draft {
+    char *path;
+    char *temporary; /* NULL when there is none to remove */
+    int descriptor;
+    bool open;
+} file_draft;
+
+weft_error *file_draft_open(file_draft *draft, const char *path);
+weft_error *file_draft_write(file_draft *draft, const void *bytes, size_t size);
+/* Gives up the descriptor early, so that any number of drafts can wait to be committed. */
+weft_error *file_draft_close(file_draft *draft);
+/* Closes the drafts and names them, in order. After an error none of them is left in place. */
+weft_error *file_drafts_commit(file_draft *drafts, size_t count);
+/* Removes what was not committed. */
+void file_draft_free(file_draft *draft);
+
+#endif

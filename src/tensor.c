@@ -1,0 +1,121 @@
+/* Tensors in the caller's hands: their memory, and conversion between types. */
+#include "config.h"
+
+#include <inttypes.h>
+
+#include "base/memory.h"
+#include "base/shape.h"
+#include "sched/machine.h"
+#include "src/tensor.h"
+
+const char *weft_version(void)
+{
+    return PACKAGE_VERSION;
+}
+
+int64_t weft_tensor_count(const weft_tensor *tensor)
+{
+    return shape_count(&tensor->shape);
+}
+
+static weft_error *check_layout(const weft_tensor *tensor)
+{
+    if (!weft_dtype_size(tensor->dtype))
+        return error_new(WEFT_UNSUPPORTED, "tensors of type %s are not supported",
+                         weft_dtype_name(tensor->dtype));
+    return shape_check(&tensor->shape);
+}
+
+weft_error *tensor_check(const weft_tensor *tensor)
+{
+    TRY(check_layout(tensor));
+    if (!tensor->data && weft_tensor_count(tensor))
+        return error_new(WEFT_INVALID, "the tensor has no data");
+    return NULL;
+}
+
+weft_error *weft_tensor_allocate(weft_tensor *tensor)
+{
+    tensor->data = NULL;
+    TRY(check_layout(tensor));
+    size_t bytes = shape_bytes(&tensor->shape, tensor->dtype);
+    size_t memory = machine_describe()->memory;
+    /* The system would grant more than it has, and kill the process when that is touched. */
+    if (bytes > memory)
+        return error_new(WEFT_MEMORY, "%s %s needs %s, more than this machine's memory of %s",
+                         weft_dtype_name(tensor->dtype), shape_text(&tensor->shape).text,
+                         bytes_text((double)bytes).text, bytes_text((double)memory).text);
+    tensor->data = memory_aligned(bytes);
+    if (!tensor->data)
+        return error_new(WEFT_MEMORY, "out of memory: %s %s needs %s",
+                         weft_dtype_name(tensor->dtype), shape_text(&tensor->shape).text,
+                         bytes_text((double)bytes).text);
+    return NULL;
+}
+
+void weft_tensor_free(weft_tensor *tensor)
+{
+    if (!tensor)
+        return;
+    memory_free(tensor->data);
+    tensor->data = NULL;
+}
+
+double weft_tensor_get(const weft_tensor *tensor, int64_t index)
+{
+    return element_real(tensor->dtype, tensor->data, index);
+}
+
+void weft_tensor_set(weft_tensor *tensor, int64_t index, double value)
+{
+    element_set_real(tensor->dtype, tensor->data, index, value);
+}
+
+weft_kind weft_dtype_kind(weft_dtype dtype)
+{
+    if (dtype_in(dtype, DTYPES_REAL))
+        return WEFT_KIND_REAL;
+    if (dtype_in(dtype, DTYPES_INTEGER))
+        return WEFT_KIND_INTEGER;
+    return dtype == WEFT_BOOL ? WEFT_KIND_BOOL : WEFT_KIND_OTHER;
+}
+
+static weft_error *convert_integers(const weft_tensor *from, weft_tensor *to)
+{
+    bool from_signed = dtype_in(from->dtype, DTYPES_SIGNED);
+    bool signs_differ = from_signed != dtype_in(to->dtype, DTYPES_SIGNED);
+    for (int64_t i = 0, count = weft_tensor_count(from); i < count; i++) {
+        int64_t value = element_integer(from->dtype, from->data, i);
+        element_set_integer(to->dtype, to->data, i, value);
+        /* At 64 bits a change of sign survives the round trip. */
+        if (element_integer(to->dtype, to->data, i) == value && !(signs_differ && value < 0))
+            continue;
+        bool negative = from_signed && value < 0;
+        return error_new(WEFT_INVALID,
+                         "element %" PRId64 " is %s%" PRIu64 ", which does not fit %s", i,
+                         negative ? "-" : "", negative ? -(uint64_t)value : (uint64_t)value,
+                         weft_dtype_name(to->dtype));
+    }
+    return NULL;
+}
+
+weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to)
+{
+    TRY(tensor_check(from));
+    if (weft_dtype_kind(from->dtype) != weft_dtype_kind(dtype))
+        return error_new(WEFT_INVALID, "cannot convert %s to %s, a type of another kind",
+                         weft_dtype_name(from->dtype), weft_dtype_name(dtype));
+    weft_tensor result = {dtype, from->shape};
+    TRY(weft_tensor_allocate(&result));
+    weft_error *error = NULL;
+    if (dtype_in(dtype, DTYPES_INTEGER))
+        error = convert_integers(from, &result);
+    else
+        for (int64_t i = 0, count = weft_tensor_count(from); i < count; i++)
+            weft_tensor_set(&result, i, weft_tensor_get(from, i));
+    if (error)
+        weft_tensor_free(&result);
+    else
+        *to = result;
+    return error;
+}
