@@ -1,7 +1,8 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/include \
-	$(STARPU_CFLAGS) $(HWLOC_CFLAGS) $(BLAS_CFLAGS) $(PROTOBUF_CFLAGS) $(XXHASH_CFLAGS)
+	$(STARPU_CFLAGS) $(HWLOC_CFLAGS) $(BLAS_CFLAGS) $(PROTOBUF_CFLAGS) $(XXHASH_CFLAGS) \
+	$(CUNIT_CFLAGS)
 AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fwrapv -fno-math-errno -fopenmp -pthread \
 	-Wall -Wextra -Wno-missing-field-initializers -Wstrict-prototypes -Wmissing-prototypes -Wvla
 

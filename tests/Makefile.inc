@@ -1,0 +1,8 @@
+check_PROGRAMS += weft-tests
+TESTS += weft-tests
+
+weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
+weft_tests_SOURCES = \
+	tests/harness.c \
+	tests/harness.h \
+	tests/test_base.c
