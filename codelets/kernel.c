@@ -1,0 +1,138 @@
+#include "codelets/kernel.h"
+
+#include <pthread.h>
+
+#include "base/memory.h"
+#include "codelets/cpu/lists.h"
+#include "config.h"
+
+static const kernel *const lists[] = {
+    reference_kernels,
+};
+
+enum { MAX_ROWS_PER_PRIMITIVE = 32 };
+
+/* Each primitive's rows, best first, ended by NULL. */
+static const kernel *ranking[PRIMITIVE_COUNT][MAX_ROWS_PER_PRIMITIVE + 1];
+static vector_level machine_level;
+static pthread_once_t ranking_once = PTHREAD_ONCE_INIT;
+
+static bool outranks(const kernel *a, const kernel *b)
+{
+    return a->backend != b->backend ? a->backend > b->backend : a->level > b->level;
+}
+
+static void rank_rows(void)
+{
+    int counts[PRIMITIVE_COUNT] = {0};
+    const kernel *row = NULL;
+    for (size_t index = 0; (row = kernel_at(index)); index++) {
+        if (counts[row->primitive] == MAX_ROWS_PER_PRIMITIVE)
+            continue; /* kernel_registry_check reports it */
+        const kernel **rows = ranking[row->primitive];
+        int place = counts[row->primitive]++;
+        for (; place > 0 && outranks(row, rows[place - 1]); place--)
+            rows[place] = rows[place - 1];
+        rows[place] = row;
+    }
+    machine_level = vector_level_detect();
+}
+
+const kernel *kernel_select(const step *step, kernel_limits limits, const kernel *after)
+{
+    pthread_once(&ranking_once, rank_rows);
+    const kernel *const *rows = ranking[step->primitive];
+    while (after && *rows && *rows++ != after)
+        continue;
+    for (; *rows; rows++) {
+        const kernel *row = *rows;
+        if (row->backend <= limits.backend && row->level <= limits.level &&
+            row->level <= machine_level && dtype_in(step_dtype(step), row->types) &&
+            (!row->applies || row->applies(step)))
+            return row;
+    }
+    return NULL;
+}
+
+const kernel *kernel_at(size_t index)
+{
+    for (size_t list = 0; list < COUNT_OF(lists); list++)
+        for (const kernel *row = lists[list]; row->run; row++)
+            if (index-- == 0)
+                return row;
+    return NULL;
+}
+
+/* Whether nothing decides between two rows of one primitive. */
+static bool rows_collide(const kernel *a, const kernel *b)
+{
+    return a->device == b->device && a->backend == b->backend && a->level == b->level &&
+           a->applies == b->applies && (a->types & b->types);
+}
+
+static weft_error *check_primitive(primitive primitive)
+{
+    const char *name = primitive_names[primitive];
+    const kernel *rows[MAX_ROWS_PER_PRIMITIVE];
+    int count = 0;
+    dtype_set tuned = 0;
+    dtype_set reference = 0;
+    const kernel *row = NULL;
+    for (size_t index = 0; (row = kernel_at(index)); index++) {
+        if (row->primitive != primitive)
+            continue;
+        if (count == MAX_ROWS_PER_PRIMITIVE)
+            return error_new(WEFT_INVALID, "%s has more than %d kernels", name, count);
+        for (int i = 0; i < count; i++)
+            if (rows_collide(rows[i], row))
+                return error_new(WEFT_INVALID, "%s has two %s kernels at the %s level", name,
+                                 backend_name(row->backend), vector_level_name(row->level));
+        rows[count++] = row;
+        *(row->backend == BACKEND_REFERENCE ? &reference : &tuned) |= row->types;
+    }
+    if (!reference || (tuned & ~reference))
+        return error_new(WEFT_INVALID, "%s lacks a reference kernel for some type", name);
+    return NULL;
+}
+
+weft_error *kernel_registry_check(void)
+{
+    for (primitive primitive = 0; primitive < PRIMITIVE_COUNT; primitive++)
+        TRY(check_primitive(primitive));
+    return NULL;
+}
+
+vector_level vector_level_detect(void)
+{
+#ifdef HAVE_X86_64
+    /* These tests also see whether the operating system saves the wide registers. */
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+        return avx512 ? VECTOR_AVX512 : VECTOR_AVX2;
+    }
+#endif
+    return VECTOR_BASELINE;
+}
+
+const char *vector_level_name(vector_level level)
+{
+    static const char *const names[] = {"baseline", "avx2", "avx512"};
+    return (size_t)level < COUNT_OF(names) ? names[level] : "unknown";
+}
+
+const char *backend_name(backend backend)
+{
+    switch (backend) {
+    case BACKEND_REFERENCE:
+        return "reference";
+    case BACKEND_SIMD:
+        return "simd";
+    case BACKEND_BLAS:
+        return "blas";
+    case BACKEND_ONEDNN:
+        return "onednn";
+    }
+    return "unknown";
+}
