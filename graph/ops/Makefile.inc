@@ -1,0 +1,4 @@
+libcore_la_SOURCES += \
+	graph/op.c \
+	graph/ops/control.c \
+	graph/ops/families.h

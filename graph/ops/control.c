@@ -1,0 +1,15 @@
+/* Ops with bodies. They have rows alone: the stages and the executor give them their meaning. */
+#include "graph/ops/families.h"
+
+const op_row control_ops[] = {
+    {"If", NULL, 1, 0, 1, 1, VARIADIC, DTYPES_BOOL, 0, 0, NULL, "Runs one of two branches",
+     .region = REGION_IF},
+    /* Both the trip count and the condition may be left out. */
+    {"Loop", NULL, 1, 0, 0, VARIADIC, VARIADIC, DTYPES_ANY, 0, OP_TAKES_SEQUENCE, NULL,
+     "Repeats a body, up to a trip count and while a condition holds", .region = REGION_LOOP},
+    {"Scan", NULL, 9, 0, 1, VARIADIC, VARIADIC, DTYPES_ANY, 0, 0, NULL,
+     "Runs a body on each slice of its inputs, carrying a state", .region = REGION_SCAN},
+    {"Gradient", DOMAIN_TRAINING, 1, 0, 1, VARIADIC, VARIADIC, DTYPES_ANY, 0, 0, NULL,
+     "The gradient of one value of the graph with respect to others", .region = REGION_GRADIENT},
+    {0},
+};

@@ -1,0 +1,15 @@
+/* The families of ops. Each is one file of this folder, whose table of rows ends with an empty one.
+ *
+ * A row's `since` is the opset that introduced the oldest form of the op that weft serves. It may
+ * lie below OLDEST_OPSET, because a model may import the opset in which its ops last changed. */
+#ifndef WEFT_GRAPH_OPS_FAMILIES_H
+#define WEFT_GRAPH_OPS_FAMILIES_H
+
+#include "graph/op.h"
+
+#define OP_FAMILIES(X) X(control)
+
+#define DECLARE_FAMILY(name) extern const op_row name##_ops[];
+OP_FAMILIES(DECLARE_FAMILY)
+
+#endif
