@@ -1,0 +1,4 @@
+libcore_la_SOURCES += \
+	graph/builder.c \
+	graph/model.c \
+	graph/model.h

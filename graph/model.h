@@ -99,11 +99,31 @@ struct weft_model {
     weft_graph *graph;
     opset_import *opsets;
     size_t opset_count, opset_capacity;
+    table interface;   /* the main graph's inputs and initializers, which may share a name */
     weft_error *error; /* the builder's first */
     void *source;
     void (*release_source)(void *source); /* unmaps the files */
 };
 
+/* What the reader and the builder make a model with. Each returns NULL or false when out of
+ * memory. They keep the strings and tensors that they are given, without copying. */
+
+weft_model *model_create(void);
+weft_graph *model_add_graph(weft_model *model, int depth);
+weft_node *model_add_node(weft_graph *graph); /* with every string "" */
+bool model_add_input(weft_graph *graph, const model_port *port);
+bool model_add_output(weft_graph *graph, const model_port *port);
+bool model_add_initializer(weft_graph *graph, model_tensor *tensor);
+bool model_add_opset(weft_model *model, const char *domain, int version);
+
+/* "" for either name of ONNX's own domain, and otherwise `domain`. */
+const char *model_domain(const char *domain);
+/* Bools that are 0 or 1: `bytes` if they already are, or else a copy. NULL when out of memory. */
+const void *model_bools(weft_model *model, const void *bytes, size_t count);
+
+/* Of the main graph; NULL when it has none of that name. */
+const model_port *model_find_input(const weft_model *model, const char *name);
+const model_tensor *model_find_initializer(const weft_model *model, const char *name);
 /* The version that the model imports of a domain, or 0. */
 int model_opset(const weft_model *model, const char *domain);
 const attribute *model_attribute(const weft_node *node, const char *name);

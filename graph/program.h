@@ -16,17 +16,21 @@ typedef struct block block;
 typedef struct slot {
     const char *name;
     const model_tensor *stored; /* a constant; for an input of the main block, its default */
-    const block *owner;
+    const block *owner;         /* the main block for a constant, wherever it was written */
     /* The index of the last statement of `owner` that reads it, itself or in its bodies;
      * `statement_count` for an output of `owner`; -1 when nothing does. */
     ptrdiff_t last_use;
 } slot;
 
 /* A Gradient node becomes a statement with one body: a copy, with slots of its own, of the nodes
- * from its xs and zs to its y. The body's inputs are the xs, then the zs, and its one output is y.
- * The statement's inputs match the body's. Its outputs are y, then the gradient of the sum of y
- * for each of the xs. Where the node's inputs are the xs and zs themselves, later readers of y
- * read the statement's, so that y is not computed twice. */
+ * from its xs and zs to its y. What y needs besides is captured. The body's inputs are the xs, then
+ * those zs that cut the graph, and the statement's inputs match them.
+ *
+ * The body's outputs are y, then any other values of the forward pass that later statements read.
+ * The statement's outputs are y, then the gradient of the sum of y for each of the xs, then those
+ * other values; so there are output_count - bodies[0]->output_count xs. Wherever the body computes
+ * what an earlier statement of the block does, later readers read the Gradient statement's value,
+ * so that the forward pass does not run twice. */
 typedef struct statement {
     const weft_node *source;
     const op_row *row;
