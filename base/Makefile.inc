@@ -1,6 +1,8 @@
 libcore_la_SOURCES += \
 	base/dtype.c \
 	base/dtype.h \
+	base/environment.c \
+	base/environment.h \
 	base/error.c \
 	base/error.h \
 	base/file.c \

@@ -16,5 +16,6 @@ void engine_release(void);
  */
 void engine_enter(void);
 void engine_leave(void);
+bool engine_is_resting(void);
 
 #endif

@@ -15,6 +15,19 @@ typedef struct machine {
 /* Looks once, and does not start StarPU. */
 const machine *machine_describe(void);
 
+/* Keeps the calling thread, one of `count` workers, on the cores that the process may use. It is
+ * pinned only when there is one worker for each: with fewer, the cores may be shared with other
+ * processes, which would all choose the same ones. `count` is at most max_workers. */
+void machine_place_worker(int index, int count);
+
+/* For base/environment.h. Left to itself hwloc loads GPU drivers, lists the PCI devices, and visits
+ * every core in turn, waiting for those that are busy. */
+/* clang-format off */
+#define MACHINE_HWLOC_SETTINGS \
+    {"HWLOC_PLUGINS_PATH", ""}, {"HWLOC_COMPONENTS", "-x86,-linux:pci,-linux:io"}, \
+    {"HWLOC_HIDE_ERRORS", "2"}
+/* clang-format on */
+
 /* Every field holds the value in force: the defaults are filled in from the start. */
 struct weft_options {
     int workers;

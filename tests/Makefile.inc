@@ -5,4 +5,6 @@ weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \
 	tests/harness.c \
 	tests/harness.h \
-	tests/test_base.c
+	tests/test_base.c \
+	tests/test_engine.c \
+	tests/test_machine.c

@@ -7,14 +7,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/memory.h"
 #include "base/table.h"
+#include "sched/engine.h"
 
-enum { DEFAULT_SEED = 1, FAILURES_SHOWN = 10, MESSAGE_LIMIT = 2048 };
+enum { DEFAULT_SEED = 1, WORKERS = 4, FAILURES_SHOWN = 10, MESSAGE_LIMIT = 2048 };
 
 /* The numbers are the exit statuses of a test that runs alone. */
 typedef enum outcome { PASSED = 0, FAILED = 1, SKIPPED = 77 } outcome;
@@ -135,6 +137,19 @@ const char *test_path(const char *name)
     return join(test_folder(), "/", name);
 }
 
+void test_write(const char *name, const char *text)
+{
+    char *path = join(test_folder(), "/", name);
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        (void)mkdir(path, S_IRWXU);
+        *slash = '/';
+    }
+    FILE *file = fopen(path, "we");
+    if (!file || fputs(text, file) < 0 || fclose(file) != 0)
+        give_up(path);
+}
+
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
 {
     (void)status, (void)kind, (void)place;
@@ -247,16 +262,9 @@ static outcome run_test(const test *test)
 
 static void set_up_environment(void)
 {
-    static const char *const defaults[][2] = {
-        /* Four workers at once, however few the cores. */
-        {"STARPU_NCPU", "4"},
-        {"STARPU_WORKERS_NOBIND", "1"},
-        /* A minute in which no task ends is a hang, and fails the run. */
-        {"STARPU_WATCHDOG_TIMEOUT", "60000000"},
-        {"STARPU_WATCHDOG_CRASH", "1"},
-    };
-    for (size_t i = 0; i < COUNT_OF(defaults); i++)
-        (void)setenv(defaults[i][0], defaults[i][1], false);
+    /* A minute in which no task ends is a hang, and fails the run. */
+    (void)setenv("STARPU_WATCHDOG_TIMEOUT", "60000000", false);
+    (void)setenv("STARPU_WATCHDOG_CRASH", "1", false);
 
     const char *seed = getenv("WEFT_TEST_SEED");
     run.seed = !seed                         ? DEFAULT_SEED
@@ -321,5 +329,11 @@ int main(int argc, char **argv)
             (void)fprintf(stderr, "weft-tests: no test is named '%s'; try --list\n", argv[i]);
             return 2;
         }
+    /* Held to the end, since every shutdown waits up to a second for the watchdog. */
+    weft_error *error = run.is_child ? NULL : engine_acquire(WORKERS);
+    if (error) {
+        (void)fprintf(stderr, "weft-tests: %s\n", weft_error_text(error));
+        return 2;
+    }
     return run_chosen(argc == 1);
 }

@@ -5,7 +5,9 @@
  *   weft-tests --list              names them
  *
  * WEFT_TEST_SEED=N replays a run, and WEFT_TEST_SEED=random draws new cases. WEFT_TEST_QUICK=1
- * asks for the part that suits each commit. Checks belong on the thread that the test began on. */
+ * asks for the part that suits each commit. Checks belong on the thread that the test began on.
+ *
+ * StarPU is already running, with four workers however few the cores, except in a TEST_ALONE. */
 #ifndef WEFT_TESTS_HARNESS_H
 #define WEFT_TESTS_HARNESS_H
 
@@ -35,6 +37,8 @@ bool test_quick(void);
 const char *test_folder(void);
 /* A path in that folder. It lives until the test ends. */
 const char *test_path(const char *name);
+/* Makes a text file there, and the folders that lead to it. */
+void test_write(const char *name, const char *text);
 
 /* The run's seed. Each test's generator starts from it and from the test's name, so a test draws
  * the same cases whether or not it runs with others. */

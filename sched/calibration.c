@@ -1,0 +1,137 @@
+#include "sched/calibration.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <starpu.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "sched/machine.h"
+
+/* What StarPU appends to the folder, apart from the host's name. */
+#define LONGEST_SUFFIX "//bus/.platform.v4.xml"
+
+/* Each of these returns false, with errno set, on failure. */
+
+PRINTF_LIKE(2) static bool format_path(char path[CALIBRATION_PATH_LIMIT], const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path, CALIBRATION_PATH_LIMIT, format, arguments);
+    va_end(arguments);
+    errno = ENAMETOOLONG;
+    return length < CALIBRATION_PATH_LIMIT;
+}
+
+static bool make_folder(char *path)
+{
+    if (mkdir(path, S_IRWXU) != 0 && errno == ENOENT) {
+        for (char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+            *slash = '\0';
+            (void)mkdir(path, S_IRWXU);
+            *slash = '/';
+        }
+        (void)mkdir(path, S_IRWXU);
+    }
+    return access(path, W_OK | X_OK) == 0;
+}
+
+/* In a folder that everyone can write to, another user may have got there first. */
+static bool make_own_folder(char *path)
+{
+    struct stat status;
+    if (!make_folder(path) || lstat(path, &status) != 0)
+        return false;
+    errno = EPERM;
+    return S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !(status.st_mode & S_IWOTH);
+}
+
+/* The lock file is empty except while it is held. Writing to it also finds a full disk. */
+static bool take_lock(calibration *calibration, const char *path)
+{
+    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
+    if (lock < 0)
+        return false;
+    struct stat status;
+    if (TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) != 0 || fstat(lock, &status) != 0 ||
+        write(lock, "\n", 1) != 1) {
+        int cause = errno;
+        (void)close(lock);
+        errno = cause;
+        return false;
+    }
+    calibration->suspect = status.st_size > 0;
+    calibration->lock = lock;
+    return true;
+}
+
+static bool hold_folder(calibration *calibration, const char *host)
+{
+    const char *folder = calibration->folder;
+    char path[CALIBRATION_PATH_LIMIT];
+    return format_path(path, "%s%s" LONGEST_SUFFIX, folder, host) &&
+           format_path(path, "%s/bus", folder) && make_folder(path) &&
+           format_path(calibration->empty_folder, "%s/empty", folder) &&
+           make_folder(calibration->empty_folder) &&
+           format_path(path, "%s/%s.lock", folder, host) && take_lock(calibration, path);
+}
+
+/* StarPU measures again whenever the number of cores differs from the one on file, and its
+ * versions write different files under the same names. */
+static bool hold_under(calibration *calibration, const char *parent, const char *name,
+                       const char *host)
+{
+    int major = 0, minor = 0, release = 0;
+    starpu_get_version(&major, &minor, &release);
+    char base[CALIBRATION_PATH_LIMIT];
+    return format_path(base, "%s/%s", parent, name) && make_own_folder(base) &&
+           format_path(calibration->folder, "%s/starpu-%d.%d.%d-%d-cores", base, major, minor,
+                       release, machine_describe()->cores) &&
+           hold_folder(calibration, host);
+}
+
+weft_error *calibration_hold(calibration *calibration)
+{
+    struct utsname system = {0};
+    (void)uname(&system);
+    const char *chosen = getenv("STARPU_PERF_MODEL_DIR");
+    if (chosen && *chosen) {
+        if (format_path(calibration->folder, "%s", chosen) &&
+            hold_folder(calibration, system.nodename))
+            return NULL;
+        return error_context(file_error(chosen, "write"), "STARPU_PERF_MODEL_DIR");
+    }
+
+    char own_name[32];
+    (void)snprintf(own_name, sizeof own_name, "weft-%lu", (unsigned long)geteuid());
+    const char *const places[][2] = {
+        {getenv("STARPU_HOME"), ".starpu/weft"},
+        {getenv("XDG_CACHE_HOME"), "weft"},
+        {getenv("HOME"), ".cache/weft"},
+        {getenv("TMPDIR"), own_name},
+        {"/tmp", own_name},
+        {"/dev/shm", own_name},
+    };
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (places[i][0] && places[i][0][0] == '/' &&
+            hold_under(calibration, places[i][0], places[i][1], system.nodename))
+            return NULL;
+    return error_new(WEFT_IO, "StarPU needs a folder to write in: set STARPU_PERF_MODEL_DIR");
+}
+
+void calibration_release(calibration *calibration)
+{
+    /* If this fails, the next start measures again for nothing. */
+    int ignored = ftruncate(calibration->lock, 0);
+    (void)ignored;
+    /* A child forked meanwhile shares the lock, and closing alone would leave it held. */
+    (void)flock(calibration->lock, LOCK_UN);
+    (void)close(calibration->lock);
+}

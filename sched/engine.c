@@ -1,0 +1,251 @@
+#include "sched/engine.h"
+
+#include <limits.h>
+#include <omp.h>
+#include <pthread.h>
+#include <starpu.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/environment.h"
+#include "base/memory.h"
+#include "sched/calibration.h"
+#include "sched/machine.h"
+
+/* Idle workers spin, and waking them can take some milliseconds: so they spin about that long. */
+enum { IDLE_NANOSECONDS = 5000000, NANOSECONDS = 1000000000 };
+
+/* References. The lock is held while StarPU starts and stops. */
+static struct {
+    pthread_mutex_t lock;
+    int count;
+    bool own; /* started here, not by the host program */
+} life = {PTHREAD_MUTEX_INITIALIZER};
+
+/* The one guard around starpu_pause, and the thread that watches for idleness. */
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    pthread_t watcher;
+    int users;
+    unsigned long leaves;
+    bool paused;
+    bool timing; /* the watcher will wake by itself */
+    bool stopping;
+} rest = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+/* Resting */
+
+/* Called with the lock, which it gives up while it waits. */
+static bool stays_idle(void)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_nsec += IDLE_NANOSECONDS;
+    deadline.tv_sec += deadline.tv_nsec / NANOSECONDS;
+    deadline.tv_nsec %= NANOSECONDS;
+
+    unsigned long leaves = rest.leaves;
+    rest.timing = true;
+    pthread_cond_clockwait(&rest.changed, &rest.lock, CLOCK_MONOTONIC, &deadline);
+    rest.timing = false;
+    /* Handles that were dropped without waiting leave tasks behind them. */
+    return !rest.users && rest.leaves == leaves && starpu_task_nsubmitted() == 0;
+}
+
+static void wake_workers(void)
+{
+    if (rest.paused)
+        starpu_resume();
+    rest.paused = false;
+}
+
+static void *watch(void *unused)
+{
+    pthread_mutex_lock(&rest.lock);
+    while (!rest.stopping) {
+        if (rest.users || rest.paused) {
+            pthread_cond_wait(&rest.changed, &rest.lock);
+        } else if (stays_idle()) {
+            starpu_pause();
+            rest.paused = true;
+        }
+    }
+    /* StarPU aborts if it is shut down while paused. */
+    wake_workers();
+    rest.stopping = false;
+    pthread_mutex_unlock(&rest.lock);
+    return unused;
+}
+
+static void stop_watching(void)
+{
+    pthread_mutex_lock(&rest.lock);
+    rest.stopping = true;
+    pthread_cond_signal(&rest.changed);
+    pthread_mutex_unlock(&rest.lock);
+    pthread_join(rest.watcher, NULL);
+}
+
+void engine_enter(void)
+{
+    pthread_mutex_lock(&rest.lock);
+    rest.users++;
+    wake_workers();
+    pthread_mutex_unlock(&rest.lock);
+}
+
+void engine_leave(void)
+{
+    pthread_mutex_lock(&rest.lock);
+    rest.leaves++;
+    if (--rest.users == 0 && !rest.timing)
+        pthread_cond_signal(&rest.changed);
+    pthread_mutex_unlock(&rest.lock);
+}
+
+bool engine_is_resting(void)
+{
+    pthread_mutex_lock(&rest.lock);
+    bool paused = rest.paused;
+    pthread_mutex_unlock(&rest.lock);
+    return paused;
+}
+
+/* Starting */
+
+/* StarPU aborts on a count that it cannot read. These are the ones that job scripts set. */
+static weft_error *check_users_counts(void)
+{
+    static const char *const names[] = {"STARPU_NCPU", "STARPU_NCPUS", "STARPU_RESERVE_NCPU",
+                                        "STARPU_NCUDA", "STARPU_NOPENCL"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *text = getenv(names[i]);
+        char *end = NULL;
+        long count = text ? strtol(text, &end, 10) : 0;
+        if (text && (*end || count < 0 || count > INT_MAX))
+            return error_new(WEFT_INVALID, "%s: expected a whole number from 0, got '%s'", names[i],
+                             text);
+    }
+    return NULL;
+}
+
+static bool user_places_threads(void)
+{
+    static const char *const names[] = {"STARPU_WORKERS_NOBIND",    "STARPU_WORKERS_GETBIND",
+                                        "STARPU_WORKERS_CPUID",     "STARPU_WORKERS_COREID",
+                                        "STARPU_NTHREADS_PER_CORE", "STARPU_MAIN_THREAD_BIND",
+                                        "STARPU_MAIN_THREAD_CPUID", "STARPU_MAIN_THREAD_COREID"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (getenv(names[i]))
+            return true;
+    return false;
+}
+
+/* The user's variables for the counts and the policy override these. */
+static void configure(struct starpu_conf *conf, int workers)
+{
+    starpu_conf_init(conf);
+    conf->ncpus = (int)min_int(max_int(workers, 1), machine_describe()->max_workers);
+    conf->ncuda = 0;
+    conf->nopencl = 0;
+#if STARPU_MINOR_VERSION >= 4
+    conf->nhip = 0;
+#endif
+    conf->sched_policy_name = "lws";
+}
+
+static weft_error *initialize(int workers, const calibration *calibration)
+{
+    const setting settings[] = {
+        {"STARPU_SILENT", "1"},
+        {"STARPU_CATCH_SIGNALS", "0"},
+        {"STARPU_PERF_MODEL_DIR", calibration->folder, .forced = true},
+        /* 1.4 also looks under the home folder, and would measure into what it finds there. */
+        {"XDG_CACHE_HOME", calibration->folder, .forced = true},
+        {"STARPU_BUS_CALIBRATE", calibration->suspect ? "1" : NULL},
+        /* StarPU's own pinning escapes the process's mask: in 1.3 unless it is told to look, and
+         * in 1.4 when the mask has gaps. So weft places the workers, unless the user does. */
+        {"STARPU_WORKERS_GETBIND", "1"},
+        {"STARPU_WORKERS_NOBIND", user_places_threads() ? NULL : "1"},
+        /* OpenCL drivers are loaded even for no worker, and bring their signal handlers. */
+        {"OCL_ICD_VENDORS", getenv("STARPU_NOPENCL") ? NULL : calibration->empty_folder},
+        {"POCL_SIGFPE_HANDLER", "0"},
+        MACHINE_HWLOC_SETTINGS,
+    };
+    TRY(environment_extend(settings, COUNT_OF(settings)));
+    struct starpu_conf conf;
+    configure(&conf, workers);
+    int status = starpu_init(&conf);
+    environment_restore();
+    return status ? error_new(WEFT_SYSTEM, "StarPU did not start: %s", strerror(-status)) : NULL;
+}
+
+static weft_error *start_own(int workers)
+{
+    TRY(check_users_counts());
+    /* Looking extends the environment too, so it has to come first. */
+    (void)machine_describe();
+    calibration calibration;
+    TRY(calibration_hold(&calibration));
+    weft_error *error = initialize(workers, &calibration);
+    calibration_release(&calibration);
+    return error;
+}
+
+/* StarPU counts its users, so that it outlasts the host program's own shutdown. */
+static weft_error *join_host(void)
+{
+    int status = starpu_init(NULL);
+    return status ? error_new(WEFT_SYSTEM, "cannot share StarPU: %s", strerror(-status)) : NULL;
+}
+
+static void set_up_worker(void *place)
+{
+    omp_set_num_threads(1);
+    if (*(const bool *)place)
+        machine_place_worker(starpu_worker_get_id(), (int)starpu_worker_get_count());
+}
+
+static weft_error *set_up(void)
+{
+    if (starpu_cpu_worker_get_count() == 0)
+        return error_new(WEFT_SYSTEM, "StarPU is running without a CPU worker");
+    starpu_malloc_set_align(MEMORY_ALIGNMENT);
+    bool place = life.own && !user_places_threads() &&
+                 starpu_worker_get_count() == starpu_cpu_worker_get_count();
+    starpu_execute_on_each_worker(set_up_worker, &place, STARPU_CPU);
+    int status = life.own ? pthread_create(&rest.watcher, NULL, watch, NULL) : 0;
+    return status ? error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status)) : NULL;
+}
+
+static weft_error *start(int workers)
+{
+    life.own = !starpu_is_initialized();
+    TRY(life.own ? start_own(workers) : join_host());
+    weft_error *error = set_up();
+    if (error)
+        starpu_shutdown();
+    return error;
+}
+
+weft_error *engine_acquire(int workers)
+{
+    pthread_mutex_lock(&life.lock);
+    weft_error *error = life.count ? NULL : start(workers);
+    life.count += !error;
+    pthread_mutex_unlock(&life.lock);
+    return error;
+}
+
+void engine_release(void)
+{
+    pthread_mutex_lock(&life.lock);
+    if (--life.count == 0) {
+        if (life.own)
+            stop_watching();
+        starpu_shutdown();
+    }
+    pthread_mutex_unlock(&life.lock);
+}
