@@ -2,11 +2,14 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/include \
 	$(STARPU_CFLAGS) $(HWLOC_CFLAGS) $(BLAS_CFLAGS) $(PROTOBUF_CFLAGS) $(XXHASH_CFLAGS) \
-	$(CUNIT_CFLAGS)
-AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fwrapv -fno-math-errno -fopenmp -pthread \
-	-Wall -Wextra -Wno-missing-field-initializers -Wstrict-prototypes -Wmissing-prototypes -Wvla
+	$(JANSSON_CFLAGS) $(CUNIT_CFLAGS)
+AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fwrapv -fno-math-errno $(OPENMP_CFLAGS) -pthread \
+	-Wall -Wextra -Wno-missing-field-initializers -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+	$(WERROR_CFLAGS) $(SANITIZER_CFLAGS)
 
 include_HEADERS = include/weft.h
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = weft.pc
 
 # The whole library, with its inner names still visible for the tests. Each folder adds its files.
 noinst_LTLIBRARIES = libcore.la
@@ -18,13 +21,14 @@ libcore_la_LIBADD = $(STARPU_LIBS) $(HWLOC_LIBS) $(BLAS_LIBS) $(PROTOBUF_LIBS) $
 lib_LTLIBRARIES = libweft.la
 libweft_la_SOURCES =
 libweft_la_LIBADD = libcore.la
+libweft_la_LDFLAGS = -version-info $(LIBRARY_VERSION) -export-symbols-regex '^weft_'
 
 bin_PROGRAMS =
 check_PROGRAMS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST =
+EXTRA_DIST = scripts
 
 include base/Makefile.inc
 include graph/Makefile.inc
@@ -34,3 +38,8 @@ include codelets/Makefile.inc
 include sched/Makefile.inc
 include src/Makefile.inc
 include tests/Makefile.inc
+
+# For scripts/lint.
+print-flags:
+	@echo $(DEFS) -I$(abs_builddir) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS)
+.PHONY: print-flags

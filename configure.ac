@@ -1,29 +1,116 @@
+AC_PREREQ([2.69])
 AC_INIT([weft], [0.1.0])
+
+# The library's interface as libtool counts it, current:revision:age. It is not the release number.
+AC_SUBST([LIBRARY_VERSION], [0:0:0])
+
+AC_CONFIG_SRCDIR([include/weft.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])
+AC_CANONICAL_HOST
 AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
 AM_SILENT_RULES([yes])
+
+# Tools
+
 AC_PROG_CC
 AM_PROG_AR
-LT_INIT([pic-only])
-AC_CANONICAL_HOST
-
-PKG_CHECK_MODULES([STARPU], [starpu-1.4], [], [PKG_CHECK_MODULES([STARPU], [starpu-1.3])])
-PKG_CHECK_MODULES([HWLOC], [hwloc])
-PKG_CHECK_MODULES([BLAS], [openblas lapacke])
-PKG_CHECK_MODULES([PROTOBUF], [libprotobuf-c])
-PKG_CHECK_MODULES([XXHASH], [libxxhash])
-PKG_CHECK_MODULES([JANSSON], [jansson])
-PKG_CHECK_MODULES([CUNIT], [cunit])
+# A static library could not hide the inner names.
+LT_INIT([pic-only disable-static])
+m4_pattern_forbid([^PKG_PROG_PKG_CONFIG], [pkg-config's macros are missing: install pkgconf])
+PKG_PROG_PKG_CONFIG
+AC_ARG_VAR([PROTOC_C], [the protobuf-c compiler])
 AC_CHECK_PROGS([PROTOC_C], [protoc-c])
-AC_SUBST([ONEDNN_LIBS], [-ldnnl])
-AC_DEFINE([HAVE_ONEDNN], [1], [Whether oneDNN is used.])
-AM_CONDITIONAL([HAVE_ONEDNN], [true])
-AC_SUBST([MVEC_LIBS], [-lmvec])
-AC_DEFINE([HAVE_LIBMVEC], [1], [Whether glibc's vector maths library is used.])
-AC_DEFINE([HAVE_X86_64], [1], [Whether the AVX2 and AVX-512 kernels are built.])
-AM_CONDITIONAL([HAVE_X86_64], [true])
+AS_IF([test -z "$PROTOC_C"],
+      [AC_MSG_ERROR([protoc-c is missing (on Debian or Ubuntu: protobuf-c-compiler)])])
 
-AC_CONFIG_FILES([Makefile])
+# Required libraries
+
+AC_OPENMP
+AS_IF([test -z "$OPENMP_CFLAGS"], [AC_MSG_ERROR([$CC does not support OpenMP])])
+AC_SEARCH_LIBS([dlopen], [dl])
+
+AC_ARG_WITH([starpu], [AS_HELP_STRING([--with-starpu=SERIES],
+                                      [1.3 or 1.4 @<:@default: the newest installed@:>@])])
+AS_CASE([$with_starpu],
+        [1.3|1.4], [starpu=starpu-$with_starpu],
+        [""|yes], [PKG_CHECK_EXISTS([starpu-1.4], [starpu=starpu-1.4], [starpu=starpu-1.3])],
+        [AC_MSG_ERROR([--with-starpu takes 1.3 or 1.4; its folder goes in PKG_CONFIG_PATH])])
+WEFT_REQUIRE([STARPU], [$starpu], [libstarpu-dev])
+WEFT_REQUIRE([HWLOC], [hwloc >= 2.1], [libhwloc-dev])
+WEFT_REQUIRE([BLAS], [openblas lapacke], [libopenblas-dev liblapacke-dev])
+WEFT_REQUIRE([PROTOBUF], [libprotobuf-c], [libprotobuf-c-dev])
+WEFT_REQUIRE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
+WEFT_REQUIRE([JANSSON], [jansson], [libjansson-dev])
+
+starpu_version=$($PKG_CONFIG --modversion "$starpu")
+saved_CPPFLAGS=$CPPFLAGS
+CPPFLAGS="$STARPU_CFLAGS $CPPFLAGS"
+AC_COMPUTE_INT([starpu_workers], [STARPU_MAXCPUS], [[#include <starpu_config.h>]],
+               [AC_MSG_ERROR([StarPU's headers do not compile])])
+CPPFLAGS=$saved_CPPFLAGS
+
+# Optional libraries
+
+AC_CHECK_DECL([__x86_64__], [x86_64=yes], [x86_64=no])
+AS_IF([test "$x86_64" = yes],
+      [AC_DEFINE([HAVE_X86_64], [1], [Defined to build the AVX2 and AVX-512 kernels.])
+       vector_levels="baseline avx2 avx512"],
+      [vector_levels=baseline])
+AM_CONDITIONAL([HAVE_X86_64], [test "$x86_64" = yes])
+
+# A oneDNN that runs on TBB or SYCL could not be held to the one thread of a task.
+WEFT_OPTIONAL([onednn], [HAVE_ONEDNN], [the kernels that use oneDNN], [
+    WEFT_TRY_LIBRARY([oneDNN 2 or 3], [-ldnnl], [
+#include <oneapi/dnnl/dnnl.h>
+#if DNNL_VERSION_MAJOR != 2 && DNNL_VERSION_MAJOR != 3
+#error unsupported version
+#elif DNNL_CPU_RUNTIME != DNNL_RUNTIME_OMP && DNNL_CPU_RUNTIME != DNNL_RUNTIME_SEQ
+#error unsupported threading
+#endif
+    ], [return !dnnl_version();], [have_onednn=yes ONEDNN_LIBS=-ldnnl])])
+AC_SUBST([ONEDNN_LIBS])
+
+# Before glibc 2.35 it has only a few of the functions, and erf is not among them.
+WEFT_OPTIONAL([libmvec], [HAVE_LIBMVEC], [the kernels that use glibc's vector maths], [
+    WEFT_TRY_LIBRARY([libmvec of glibc 2.35 or later], [-lmvec -lm], [char _ZGVdN8v_erff(void);],
+                     [return _ZGVdN8v_erff();], [have_libmvec=yes MVEC_LIBS=-lmvec])])
+AC_SUBST([MVEC_LIBS])
+
+WEFT_OPTIONAL([cunit], [HAVE_CUNIT], [the unit tests], [
+    PKG_CHECK_MODULES([CUNIT], [cunit], [have_cunit=yes], [:])])
+
+# For developers
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])],
+              [], [enable_werror=no])
+AS_IF([test "$enable_werror" != no], [WERROR_CFLAGS=-Werror])
+AC_SUBST([WERROR_CFLAGS])
+
+AC_ARG_ENABLE([sanitizers],
+              [AS_HELP_STRING([--enable-sanitizers@<:@=LIST@:>@],
+                              [build with -fsanitize=LIST @<:@address,undefined@:>@])],
+              [], [enable_sanitizers=no])
+AS_IF([test "$enable_sanitizers" = yes], [enable_sanitizers=address,undefined])
+AS_IF([test "$enable_sanitizers" != no],
+      [SANITIZER_CFLAGS="-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([SANITIZER_CFLAGS])
+
+AC_CONFIG_FILES([Makefile weft.pc])
 AC_OUTPUT
+
+AC_MSG_RESULT([
+weft $PACKAGE_VERSION
+
+  prefix          $prefix
+  compiler        $CC $CFLAGS
+  StarPU          $starpu_version, with at most $starpu_workers CPU workers
+  OpenBLAS        $($PKG_CONFIG --modversion openblas)
+  oneDNN          $have_onednn
+  libmvec         $have_libmvec
+  vector levels   $vector_levels
+  unit tests      $have_cunit
+  -Werror         $enable_werror
+  sanitizers      $enable_sanitizers
+])

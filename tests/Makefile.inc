@@ -1,5 +1,7 @@
+if HAVE_CUNIT
 check_PROGRAMS += weft-tests
 TESTS += weft-tests
+endif
 
 weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \
