@@ -85,6 +85,8 @@ struct weft_graph {
     size_t output_count, output_capacity;
     model_tensor **initializers;
     size_t initializer_count, initializer_capacity;
+    const model_port *hints; /* what the file says of the main graph's other values */
+    size_t hint_count;
     const void *source;
 };
 
