@@ -6,7 +6,11 @@
 
 /* Large tensors stay in their files, which the model keeps mapped. */
 weft_error *onnx_read_model(const char *path, weft_model **model);
+/* Tensors that were external go to PATH.data, and so do all large ones if the file would otherwise
+ * pass the format's limit of 2 GiB. */
 weft_error *onnx_write_model(const weft_model *model, const char *path);
+/* The same with a lower limit. */
+weft_error *onnx_write_model_within(const weft_model *model, const char *path, size_t limit);
 /* Reads one TensorProto into memory that weft_tensor_free frees. */
 weft_error *onnx_read_tensor(const char *path, weft_tensor *tensor);
 

@@ -1,4 +1,5 @@
 libcore_la_SOURCES += \
+	src/model.c \
 	src/options.c \
 	src/tensor.c \
 	src/tensor.h

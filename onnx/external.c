@@ -1,0 +1,140 @@
+/* Tensors whose bytes lie in other files. A model must not be able to name a file elsewhere on the
+ * machine, whose contents it could then give out as its result. */
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "onnx/message.h"
+
+static const char *find_entry(const Onnx__Tensor *tensor, const char *key)
+{
+    for (size_t i = 0; i < tensor->n_external; i++)
+        if (strcmp(text_or_empty(tensor->external[i]->key), key) == 0)
+            return text_or_empty(tensor->external[i]->value);
+    return NULL;
+}
+
+/* 0 when there is no such entry. */
+static weft_error *read_size(const Onnx__Tensor *tensor, const char *key, uint64_t *size)
+{
+    const char *text = find_entry(tensor, key);
+    *size = 0;
+    if (!text)
+        return NULL;
+    char *end = NULL;
+    errno = 0;
+    *size = strtoull(text, &end, 10);
+    if (*text < '0' || *text > '9' || *end || errno)
+        return error_new(WEFT_INVALID, "expected a number as the %s of its data, got '%s'", key,
+                         text);
+    return NULL;
+}
+
+/* With its closing slash; 0 for a path without one. */
+static size_t folder_length(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? (size_t)(slash - path) + 1 : 0;
+}
+
+/* The real path of `name` in the folder of `path`. False, with errno set, when there is none. */
+static bool resolve_beside(const char *path, const char *name, char real[PATH_MAX])
+{
+    char joined[PATH_MAX];
+    int length = snprintf(joined, sizeof joined, "%.*s%s", (int)folder_length(path), path, name);
+    errno = ENAMETOOLONG;
+    return length >= 0 && length < PATH_MAX && realpath(joined, real);
+}
+
+static bool climbs(const char *location)
+{
+    for (const char *dots = strstr(location, ".."); dots; dots = strstr(dots + 1, ".."))
+        if ((dots == location || dots[-1] == '/') && (!dots[2] || dots[2] == '/'))
+            return true;
+    return false;
+}
+
+static bool is_below(const char *path, const char *folder)
+{
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    return strncmp(path, folder, length) == 0 && path[length] == '/';
+}
+
+static bool is_beside(const char *path, const char *other)
+{
+    size_t length = folder_length(path);
+    return length == folder_length(other) && strncmp(path, other, length) == 0;
+}
+
+/* A model that is a link has a second folder: that of the file it leads to. In a download cache,
+ * the model and its data are both links into one such folder. */
+static weft_error *locate(const char *model_path, const char *location, char real[PATH_MAX])
+{
+    if (*location != '/' && !climbs(location)) {
+        char folder[PATH_MAX];
+        char real_model[PATH_MAX];
+        if (!resolve_beside(model_path, ".", folder) || !realpath(model_path, real_model))
+            return file_error(location, "find the folder for this data file");
+        if (!resolve_beside(model_path, location, real) &&
+            (errno != ENOENT || !resolve_beside(real_model, location, real)))
+            return file_error(location, "open this data file");
+        if (is_below(real, folder) || is_beside(real, real_model))
+            return NULL;
+    }
+    return error_new(WEFT_INVALID, "data file '%s' is not inside the model's folder", location);
+}
+
+static weft_error *map_once(weft_model *model, const char *location, const data_file **mapped)
+{
+    onnx_source *source = model->source;
+    char real[PATH_MAX] = "";
+    TRY(locate(model->path, location, real));
+    *mapped = table_get(&source->by_path, digest_of_text(real));
+    if (*mapped)
+        return NULL;
+    struct stat status;
+    if (stat(real, &status) || !S_ISREG(status.st_mode))
+        return error_new(WEFT_INVALID, "data file '%s' is not a regular file", location);
+    data_file *file = arena_alloc(&model->arena, 1, sizeof *file);
+    if (!file || !table_put(&source->by_path, digest_of_text(real), file))
+        return error_no_memory();
+    file->next = source->data_files;
+    source->data_files = file;
+    *mapped = file;
+    TRY(file_map(real, &file->view));
+    source->data_was_read |= file->view.size && !file->view.mapped;
+    return NULL;
+}
+
+weft_error *external_attach(weft_model *model, Onnx__Tensor *tensor)
+{
+    const char *location = find_entry(tensor, "location");
+    if (!location || !*location)
+        return error_new(WEFT_INVALID, "its data is external, but it names no file");
+    uint64_t offset = 0;
+    uint64_t length = 0;
+    weft_shape shape;
+    const data_file *file = NULL;
+    TRY(read_size(tensor, "offset", &offset));
+    TRY(read_size(tensor, "length", &length));
+    TRY(tensor_read_shape(tensor, &shape));
+    TRY(map_once(model, location, &file));
+    size_t size = file->view.size;
+    if (length == 0)
+        length = shape_bytes(&shape, (weft_dtype)tensor->dtype);
+    /* With no length, a type of unknown size has the rest of the file. */
+    if (length == 0 && shape_count(&shape) && offset <= size)
+        length = size - offset;
+    if (offset > size || length > size - offset)
+        return error_new(WEFT_INVALID,
+                         "data file '%s' is too short: expected %" PRIu64
+                         " bytes at offset %" PRIu64 ", got a file of %zu",
+                         location, length, offset, size);
+    tensor->has_raw = true;
+    tensor->raw = (ProtobufCBinaryData){length, (uint8_t *)file->view.bytes + offset};
+    return NULL;
+}

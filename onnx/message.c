@@ -1,0 +1,129 @@
+#include "onnx/message.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+const int32_t attribute_numbers[ATTRIBUTE_OTHER] = {
+    [ATTRIBUTE_FLOAT] = 1, [ATTRIBUTE_INT] = 2,    [ATTRIBUTE_STRING] = 3, [ATTRIBUTE_TENSOR] = 4,
+    [ATTRIBUTE_GRAPH] = 5, [ATTRIBUTE_FLOATS] = 6, [ATTRIBUTE_INTS] = 7,   [ATTRIBUTE_STRINGS] = 8};
+
+/* The messages in one field, as an array that may be written to. */
+static weft_error *field_messages(ProtobufCMessage *parent, const ProtobufCFieldDescriptor *field,
+                                  arena *copies, ProtobufCMessage ***messages, size_t *count)
+{
+    void *member = (char *)parent + field->offset;
+    if (field->label != PROTOBUF_C_LABEL_REPEATED) {
+        *messages = member;
+        *count = **messages != NULL;
+        return NULL;
+    }
+    ProtobufCMessage ***array = member;
+    memcpy(count, (char *)parent + field->quantifier_offset, sizeof *count);
+    if (copies && *count) {
+        *array = arena_copy(copies, *array, *count * sizeof(ProtobufCMessage *));
+        if (!*array)
+            return error_no_memory();
+    }
+    *messages = *array;
+    return NULL;
+}
+
+weft_error *message_visit_tensors(ProtobufCMessage *root, arena *copies, tensor_visitor *visit,
+                                  void *context)
+{
+    const ProtobufCMessageDescriptor *type = root->descriptor;
+    if (type == &onnx__tensor__descriptor)
+        return visit(context, (Onnx__Tensor *)root);
+    for (unsigned i = 0; i < type->n_fields; i++) {
+        ProtobufCMessage **messages = NULL;
+        size_t count = 0;
+        if (type->fields[i].type == PROTOBUF_C_TYPE_MESSAGE)
+            TRY(field_messages(root, &type->fields[i], copies, &messages, &count));
+        for (size_t j = 0; j < count; j++) {
+            if (copies)
+                messages[j] =
+                    arena_copy(copies, messages[j], messages[j]->descriptor->sizeof_message);
+            if (!messages[j])
+                return error_no_memory();
+            TRY(message_visit_tensors(messages[j], copies, visit, context));
+        }
+    }
+    return NULL;
+}
+
+typedef struct unpacking {
+    arena *arena;
+    bool out_of_memory;
+} unpacking;
+
+static void *allocate(void *context, size_t size)
+{
+    unpacking *unpacking = context;
+    void *memory = arena_alloc(unpacking->arena, 1, size);
+    unpacking->out_of_memory |= !memory;
+    return memory;
+}
+
+static void leave_to_arena(void *context, void *memory)
+{
+    (void)context;
+    (void)memory;
+}
+
+static weft_error *unpack(weft_model *model, const ProtobufCMessageDescriptor *type)
+{
+    onnx_source *source = model->source;
+    unpacking unpacking = {&model->arena};
+    ProtobufCAllocator allocator = {allocate, leave_to_arena, &unpacking};
+    skeleton skeleton;
+    weft_error *error = skeleton_make(&source->file, type, &skeleton);
+    /* The pass has touched the pages around each header, most of which hold weights. */
+    if (source->file.mapped)
+        (void)madvise((void *)source->file.bytes, source->file.size, MADV_DONTNEED);
+    if (!error)
+        source->root = protobuf_c_message_unpack(type, &allocator, skeleton.size, skeleton.bytes);
+    memory_free(skeleton.bytes);
+    if (error || source->root)
+        return error;
+    if (unpacking.out_of_memory)
+        return error_no_memory();
+    return error_new(WEFT_INVALID, "not an ONNX file, or a damaged one: its fields are not a %s's",
+                     type == &onnx__tensor__descriptor ? "tensor" : "model");
+}
+
+static weft_error *attach_bytes(void *context, Onnx__Tensor *tensor)
+{
+    weft_model *model = context;
+    if (tensor->location == LOCATION_EXTERNAL)
+        return error_context(external_attach(model, tensor), "tensor '%s'",
+                             text_or_empty(tensor->name));
+    raw_reference reference;
+    if (tensor->raw.len == sizeof reference) {
+        const onnx_source *source = model->source;
+        memcpy(&reference, tensor->raw.data, sizeof reference);
+        tensor->raw.data = (uint8_t *)source->file.bytes + reference.offset;
+        tensor->raw.len = reference.size;
+    }
+    return NULL;
+}
+
+static void release_source(void *context)
+{
+    onnx_source *source = context;
+    file_unmap(&source->file);
+    for (data_file *file = source->data_files; file; file = file->next)
+        file_unmap(&file->view);
+    table_free(&source->by_path);
+}
+
+weft_error *message_read(weft_model *model, const ProtobufCMessageDescriptor *type)
+{
+    onnx_source *source = arena_alloc(&model->arena, 1, sizeof *source);
+    if (!source)
+        return model_context(error_no_memory(), model);
+    model->source = source;
+    model->release_source = release_source;
+    TRY(file_map(model->path, &source->file));
+    TRY(model_context(unpack(model, type), model));
+    return model_context(message_visit_tensors(source->root, NULL, attach_bytes, model), model);
+}

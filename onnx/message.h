@@ -1,0 +1,83 @@
+/* ONNX files as protobuf-c messages, for the reader and the writer.
+ *
+ * In the messages of a file that has been read, the `raw` field of every tensor that has one points
+ * at its bytes, wherever they lie: in the file's mapping, or in that of an external data file. A
+ * tensor of the second kind still has its `location`. */
+#ifndef WEFT_ONNX_MESSAGE_H
+#define WEFT_ONNX_MESSAGE_H
+
+#include "base/file.h"
+#include "graph/model.h"
+#include "onnx/schema.pb-c.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "tensors are used as they lie in a file, which is little-endian");
+
+enum { LOCATION_EXTERNAL = 1 };
+
+/* The format's number for each attribute_kind below ATTRIBUTE_OTHER. */
+extern const int32_t attribute_numbers[ATTRIBUTE_OTHER];
+
+typedef struct data_file {
+    file_view view;
+    struct data_file *next;
+} data_file;
+
+/* What a model that was read has as its `source`. */
+typedef struct onnx_source {
+    ProtobufCMessage *root;
+    file_view file;
+    data_file *data_files;
+    table by_path;      /* the data files, by their real paths */
+    bool data_was_read; /* a file system refused to map one of them */
+} onnx_source;
+
+/* Reads the file at the model's path, as one message of this type, into the model's arena, and sets
+ * the model's source. Errors start with the path. */
+weft_error *message_read(weft_model *model, const ProtobufCMessageDescriptor *type);
+
+typedef weft_error *tensor_visitor(void *context, Onnx__Tensor *tensor);
+
+/* Calls `visit` for each tensor, at any depth. With an arena for `copies`, each message below the
+ * root is first replaced by a copy, so that a tensor can be changed and its original is not. */
+weft_error *message_visit_tensors(ProtobufCMessage *root, arena *copies, tensor_visitor *visit,
+                                  void *context);
+
+static inline const char *text_or_empty(const char *text)
+{
+    return text ? text : "";
+}
+
+/* skeleton.c */
+
+/* Stands in a skeleton for any `raw` field that is at least as long as this is. */
+typedef struct raw_reference {
+    uint64_t offset, size;
+} raw_reference;
+
+typedef struct skeleton {
+    unsigned char *bytes; /* for the caller to free, also after an error */
+    size_t size, capacity;
+} skeleton;
+
+/* Copies a file without its weights, and checks that protobuf-c can safely unpack the copy. */
+weft_error *skeleton_make(const file_view *file, const ProtobufCMessageDescriptor *type,
+                          skeleton *skeleton);
+
+/* compose.c */
+
+/* Messages that share strings, arrays and other messages with the model. NULL when out of memory.
+ */
+Onnx__Model *compose_model(arena *arena, const weft_model *model);
+
+/* external.c */
+
+/* Maps the data file that a tensor names, and points the tensor's `raw` into it. */
+weft_error *external_attach(weft_model *model, Onnx__Tensor *tensor);
+
+/* tensor.c */
+
+weft_error *tensor_read_shape(const Onnx__Tensor *message, weft_shape *shape);
+weft_error *tensor_read(weft_model *model, const Onnx__Tensor *message, model_tensor **tensor);
+
+#endif

@@ -1,0 +1,265 @@
+/* From messages to a model, which goes on using their strings and arrays. */
+#include <limits.h>
+#include <string.h>
+
+#include "onnx/message.h"
+#include "onnx/onnx.h"
+
+enum { FIRST_IR_WITH_OPSETS = 3 };
+
+/* Inputs and outputs */
+
+/* A rank beyond weft's limit is left undeclared, to be refused when such a tensor appears. */
+static void read_tensor_type(const Onnx__TensorType *type, weft_port *port)
+{
+    port->dtype = (weft_dtype)type->dtype;
+    if (!type->shape || type->shape->n_dims > MAX_RANK)
+        return;
+    port->shape.rank = (int)type->shape->n_dims;
+    for (int axis = 0; axis < port->shape.rank; axis++) {
+        const Onnx__Dimension *dim = type->shape->dims[axis];
+        bool fixed = dim->has_length && dim->length >= 0;
+        port->shape.dims[axis] = fixed ? dim->length : -1;
+        if (!fixed && *text_or_empty(dim->symbol))
+            port->symbols[axis] = dim->symbol;
+    }
+}
+
+static value_kind kind_of(const Onnx__Type *type)
+{
+    if (!type || type->tensor)
+        return VALUE_TENSOR;
+    if (type->sequence)
+        return VALUE_SEQUENCE;
+    if (type->optional)
+        return VALUE_OPTIONAL;
+    return type->has_map || type->has_opaque || type->has_sparse_tensor ? VALUE_OTHER
+                                                                        : VALUE_TENSOR;
+}
+
+static model_port read_port(const Onnx__Value *message)
+{
+    const Onnx__Type *type = message->type;
+    model_port port = {{text_or_empty(message->name), .shape.rank = -1}, kind_of(type), message};
+    while (type && !type->tensor && (type->sequence || type->optional))
+        type = type->sequence ? type->sequence->element : type->optional->element;
+    if (type && type->tensor)
+        read_tensor_type(type->tensor, &port.declared);
+    return port;
+}
+
+static weft_error *read_ports(weft_graph *graph, Onnx__Value *const *messages, size_t count,
+                              bool (*add)(weft_graph *, const model_port *))
+{
+    for (size_t i = 0; i < count; i++) {
+        model_port port = read_port(messages[i]);
+        if (!add(graph, &port))
+            return error_no_memory();
+    }
+    return NULL;
+}
+
+static weft_error *read_hints(weft_graph *graph, const Onnx__Graph *message)
+{
+    model_port *hints = arena_alloc(&graph->model->arena, message->n_hints, sizeof *hints);
+    if (!hints)
+        return error_no_memory();
+    for (size_t i = 0; i < message->n_hints; i++)
+        hints[i] = read_port(message->hints[i]);
+    graph->hints = hints;
+    graph->hint_count = message->n_hints;
+    return NULL;
+}
+
+/* Attributes */
+
+/* The oldest files give no kind, and there the field that is present tells. */
+static attribute_kind attribute_kind_of(const Onnx__Attribute *message)
+{
+    const bool present[ATTRIBUTE_OTHER] = {
+        [ATTRIBUTE_INT] = message->has_integer, [ATTRIBUTE_INTS] = message->n_integers,
+        [ATTRIBUTE_FLOAT] = message->has_real,  [ATTRIBUTE_FLOATS] = message->n_reals,
+        [ATTRIBUTE_STRING] = message->has_text, [ATTRIBUTE_STRINGS] = message->n_texts,
+        [ATTRIBUTE_TENSOR] = message->tensor,   [ATTRIBUTE_GRAPH] = message->graph};
+    attribute_kind kind = ATTRIBUTE_INT;
+    while (kind < ATTRIBUTE_OTHER &&
+           !(message->kind ? message->kind == attribute_numbers[kind] : present[kind]))
+        kind++;
+    return kind;
+}
+
+static weft_error *read_texts(weft_model *model, const ProtobufCBinaryData *texts, size_t count,
+                              attribute *attribute)
+{
+    const char **strings = arena_alloc(&model->arena, count, sizeof *strings);
+    if (!strings)
+        return error_no_memory();
+    for (size_t i = 0; i < count; i++) {
+        char *string = arena_alloc(&model->arena, texts[i].len + 1, 1);
+        if (!string)
+            return error_no_memory();
+        if (texts[i].len)
+            memcpy(string, texts[i].data, texts[i].len);
+        strings[i] = string;
+    }
+    attribute->strings = strings;
+    attribute->count = count;
+    return NULL;
+}
+
+static weft_error *read_graph(weft_graph *graph, const Onnx__Graph *message);
+
+static weft_error *read_body(const weft_graph *outer, const Onnx__Graph *message,
+                             attribute *attribute)
+{
+    if (!message)
+        return error_new(WEFT_INVALID, "its graph is missing");
+    attribute->graph = model_add_graph(outer->model, outer->depth + 1);
+    return attribute->graph ? read_graph(attribute->graph, message) : error_no_memory();
+}
+
+static weft_error *read_value(weft_model *model, const Onnx__Tensor *message, attribute *attribute)
+{
+    if (!message)
+        return error_new(WEFT_INVALID, "its tensor is missing");
+    model_tensor *tensor = NULL;
+    TRY(tensor_read(model, message, &tensor));
+    attribute->tensor = tensor;
+    return NULL;
+}
+
+static weft_error *read_attribute(const weft_graph *graph, const Onnx__Attribute *message,
+                                  attribute *attribute)
+{
+    *attribute = (struct attribute){text_or_empty(message->name), attribute_kind_of(message), 1,
+                                    .source = message};
+    /* An empty list has an address too, as it has from the builder. */
+    switch (attribute->kind) {
+    case ATTRIBUTE_INT:
+        attribute->ints = &message->integer;
+        return NULL;
+    case ATTRIBUTE_INTS:
+        attribute->ints = message->n_integers ? message->integers : &message->integer;
+        attribute->count = message->n_integers;
+        return NULL;
+    case ATTRIBUTE_FLOAT:
+        attribute->floats = &message->real;
+        return NULL;
+    case ATTRIBUTE_FLOATS:
+        attribute->floats = message->n_reals ? message->reals : &message->real;
+        attribute->count = message->n_reals;
+        return NULL;
+    case ATTRIBUTE_STRING:
+        return read_texts(graph->model, &message->text, 1, attribute);
+    case ATTRIBUTE_STRINGS:
+        return read_texts(graph->model, message->texts, message->n_texts, attribute);
+    case ATTRIBUTE_TENSOR:
+        return read_value(graph->model, message->tensor, attribute);
+    case ATTRIBUTE_GRAPH:
+        return read_body(graph, message->graph, attribute);
+    default:
+        attribute->count = 0;
+        return NULL;
+    }
+}
+
+/* Graphs */
+
+static weft_error *read_attributes(weft_node *node, const Onnx__Node *message)
+{
+    size_t count = message->n_attributes;
+    if (!arena_reserve(&node->graph->model->arena, &node->attributes, &node->attribute_capacity,
+                       count, sizeof *node->attributes))
+        return error_no_memory();
+    for (size_t i = 0; i < count; i++) {
+        weft_error *error =
+            read_attribute(node->graph, message->attributes[i], &node->attributes[i]);
+        if (error)
+            return error_context(error, "%s", node->attributes[i].name);
+    }
+    node->attribute_count = count;
+    return NULL;
+}
+
+static weft_error *read_node(weft_graph *graph, const Onnx__Node *message)
+{
+    weft_node *node = model_add_node(graph);
+    if (!node)
+        return error_no_memory();
+    node->name = text_or_empty(message->name);
+    node->op = text_or_empty(message->op);
+    node->domain = model_domain(text_or_empty(message->domain));
+    node->inputs = (const char **)message->inputs;
+    node->input_count = message->n_inputs;
+    node->outputs = (const char **)message->outputs;
+    node->output_count = message->n_outputs;
+    node->source = message;
+    return model_node_context(read_attributes(node, message), node);
+}
+
+static weft_error *read_graph(weft_graph *graph, const Onnx__Graph *message)
+{
+    if (graph->depth > MAX_NESTING)
+        return error_new(WEFT_UNSUPPORTED, "bodies are nested more than %d deep", MAX_NESTING);
+    if (message->n_sparse_initializers)
+        return error_new(WEFT_UNSUPPORTED, "sparse initializers are not supported");
+    graph->name = text_or_empty(message->name);
+    graph->source = message;
+    TRY(read_ports(graph, message->inputs, message->n_inputs, model_add_input));
+    TRY(read_ports(graph, message->outputs, message->n_outputs, model_add_output));
+    for (size_t i = 0; i < message->n_initializers; i++) {
+        model_tensor *tensor = NULL;
+        TRY(tensor_read(graph->model, message->initializers[i], &tensor));
+        if (!model_add_initializer(graph, tensor))
+            return error_no_memory();
+    }
+    for (size_t i = 0; i < message->n_nodes; i++)
+        TRY(read_node(graph, message->nodes[i]));
+    return NULL;
+}
+
+static weft_error *read_opsets(weft_model *model, const Onnx__Model *message)
+{
+    if (!message->n_opsets && message->ir_version > 0 && message->ir_version < FIRST_IR_WITH_OPSETS)
+        return model_add_opset(model, "", 1) ? NULL : error_no_memory();
+    /* Imports follow the graph in a file. */
+    if (!message->n_opsets)
+        return error_new(WEFT_INVALID, "the model imports no opset, and may have been cut short");
+    for (size_t i = 0; i < message->n_opsets; i++) {
+        const Onnx__Opset *opset = message->opsets[i];
+        int version = (int)min_int(max_int(opset->version, 0), INT_MAX);
+        if (!model_add_opset(model, model_domain(text_or_empty(opset->domain)), version))
+            return error_no_memory();
+    }
+    return NULL;
+}
+
+static weft_error *read_model(weft_model *model)
+{
+    const Onnx__Model *message = (const Onnx__Model *)((onnx_source *)model->source)->root;
+    if (!message->graph)
+        return error_new(WEFT_INVALID, "not an ONNX model, or one cut short: it has no graph");
+    TRY(read_opsets(model, message));
+    TRY(read_graph(model->graph, message->graph));
+    return read_hints(model->graph, message->graph);
+}
+
+weft_error *onnx_read_model(const char *path, weft_model **model)
+{
+    *model = NULL;
+    weft_model *loaded = model_create();
+    const char *kept_path = loaded ? arena_string(&loaded->arena, path) : NULL;
+    if (!kept_path) {
+        weft_model_free(loaded);
+        return error_context(error_no_memory(), "%s", path);
+    }
+    loaded->path = kept_path;
+    weft_error *error = message_read(loaded, &onnx__model__descriptor);
+    if (!error)
+        error = model_context(read_model(loaded), loaded);
+    if (error)
+        weft_model_free(loaded);
+    else
+        *model = loaded;
+    return error;
+}

@@ -1,0 +1,12 @@
+/* Models in files. ONNX is the only format. */
+#include "onnx/onnx.h"
+
+weft_error *weft_model_load(const char *path, weft_model **model)
+{
+    return onnx_read_model(path, model);
+}
+
+weft_error *weft_model_save(const weft_model *model, const char *path)
+{
+    return onnx_write_model(model, path);
+}
