@@ -80,6 +80,11 @@ typedef struct weft_tensor {
     void *data;
 } weft_tensor;
 
+typedef struct weft_binding {
+    const char *name;
+    weft_tensor tensor;
+} weft_binding;
+
 int64_t weft_tensor_count(const weft_tensor *tensor);
 /* One element of any type, by its row-major index, which is not checked. A value stored as an
  * integer is cut toward zero and held to the type's range. */
@@ -89,10 +94,12 @@ void weft_tensor_set(weft_tensor *tensor, int64_t index, double value);
 weft_error *weft_tensor_allocate(weft_tensor *tensor);
 /* Frees data that weft allocated, and sets `data` to NULL. */
 void weft_tensor_free(weft_tensor *tensor);
-/* Reads a .npy file or an ONNX TensorProto (.pb). */
+/* Reads a .npy file, or an ONNX TensorProto if the path ends in .pb. It may be a pipe. */
 weft_error *weft_tensor_load(const char *path, weft_tensor *tensor);
 /* Writes a .npy file, whole or not at all. */
 weft_error *weft_tensor_save(const char *path, const weft_tensor *tensor);
+/* Writes each tensor to the .npy file whose path is its name. All of them appear, or none. */
+weft_error *weft_tensors_save(const weft_binding *files, size_t count);
 /* Allocates a copy in another type of the same kind. An integer that does not fit is an error. */
 weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to);
 
@@ -168,11 +175,6 @@ weft_error *weft_options_create(weft_options **options);
 weft_error *weft_options_set(weft_options *options, const char *name, const char *value);
 void weft_options_free(weft_options *options);
 
-typedef struct weft_binding {
-    const char *name;
-    weft_tensor tensor;
-} weft_binding;
-
 /* A session holds a model's plans and packed weights. The model must outlive it, unchanged.
  * `options` may be NULL. Calls on one session from several threads take turns. */
 typedef struct weft_session weft_session;
@@ -196,6 +198,64 @@ weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, 
 /* What a session has done so far: "plans", "tasks", "steps", "peak_tensor_bytes",
  * "weight_bytes", "peak_tape_bytes" or "recomputed_iterations". -1 for any other name. */
 int64_t weft_session_counter(weft_session *session, const char *name);
+
+/* The workers stop with the last session that uses them. A program that makes many sessions in
+ * turn can keep them from a successful hold to its release. `options` may be NULL. */
+weft_error *weft_workers_hold(const weft_options *options);
+void weft_workers_release(void);
+
+/* Looking inside a model. Each _at function gives one item, by index from 0, and false or NULL
+ * past the last. Strings belong to the model. ONNX's own domain is "". */
+
+typedef struct weft_node_info {
+    const weft_node *node;
+    const char *name, *op, *domain;
+    const char *const *inputs;
+    size_t input_count;
+    const char *const *outputs;
+    size_t output_count;
+} weft_node_info;
+
+bool weft_model_opset_at(const weft_model *model, size_t index, const char **domain, int *version);
+const weft_port *weft_graph_input_at(const weft_graph *graph, size_t index);
+const weft_port *weft_graph_output_at(const weft_graph *graph, size_t index);
+bool weft_graph_constant_at(const weft_graph *graph, size_t index, weft_port *constant);
+bool weft_graph_node_at(const weft_graph *graph, size_t index, weft_node_info *info);
+/* `name`, unless NULL, receives the name of the body's attribute. */
+const weft_graph *weft_node_body_at(const weft_node *node, size_t index, const char **name);
+/* Allocates a copy of an initializer. */
+weft_error *weft_graph_constant_copy(const weft_graph *graph, const char *name, weft_tensor *copy);
+
+/* Calls `unsupported` for each op, type and kind of value in the model that weft lacks; what
+ * depends on shapes shows only in a session. Fails if the model is wrong, as with a cycle. */
+typedef void weft_report(const char *text, void *context);
+weft_error *weft_model_survey(const weft_model *model, weft_report *unsupported, void *context);
+
+/* What this build can do on this machine. Strings are static. In `types`, bit N is weft_dtype N. */
+
+typedef struct weft_op_info {
+    const char *name, *domain, *description;
+    int since, until;  /* the opsets that this row serves; `until` is 0 for no end */
+    uint32_t types;    /* of the first input */
+    bool has_gradient; /* false where the gradient is always zero */
+} weft_op_info;
+
+/* Every op lowers to primitives, and only those have kernels. */
+typedef struct weft_kernel_info {
+    const char *primitive, *device, *backend, *isa;
+    uint32_t types;
+} weft_kernel_info;
+
+typedef struct weft_machine_info {
+    int cores; /* that this process may use */
+    int default_workers, max_workers;
+    const char *isa;
+    size_t core_cache, shared_cache, memory; /* in bytes */
+} weft_machine_info;
+
+bool weft_op_at(size_t index, weft_op_info *info);
+bool weft_kernel_at(size_t index, weft_kernel_info *info);
+weft_machine_info weft_machine(void);
 
 #pragma GCC visibility pop
 

@@ -1,5 +1,47 @@
 libcore_la_SOURCES += \
+	src/inspect.c \
 	src/model.c \
+	src/npy.c \
+	src/npy.h \
+	src/npy_header.c \
+	src/npy_header.h \
 	src/options.c \
+	src/support.c \
 	src/tensor.c \
-	src/tensor.h
+	src/tensor.h \
+	src/tensor_file.c \
+	src/workers.c
+
+# The command uses weft.h alone. It holds its own copy of the library, so that the file in the build
+# folder is the program itself and not libtool's slow wrapper.
+bin_PROGRAMS += weft
+weft_LDADD = libcore.la $(JANSSON_LIBS)
+weft_LDFLAGS = -Wl,--warn-unresolved-symbols,--export-dynamic
+weft_SOURCES = \
+	src/cli/arguments.c \
+	src/cli/bench.c \
+	src/cli/bindings.c \
+	src/cli/bindings.h \
+	src/cli/check.c \
+	src/cli/command.h \
+	src/cli/compare.c \
+	src/cli/compare.h \
+	src/cli/devices.c \
+	src/cli/differences.c \
+	src/cli/differences.h \
+	src/cli/dot.c \
+	src/cli/dot.h \
+	src/cli/folder.c \
+	src/cli/folder.h \
+	src/cli/grad.c \
+	src/cli/grad.h \
+	src/cli/grad_check.c \
+	src/cli/main.c \
+	src/cli/names.h \
+	src/cli/ops.c \
+	src/cli/run.c \
+	src/cli/show.c \
+	src/cli/table.c \
+	src/cli/table.h \
+	src/cli/text.c \
+	src/cli/text.h

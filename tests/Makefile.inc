@@ -9,4 +9,8 @@ weft_tests_SOURCES = \
 	tests/harness.h \
 	tests/test_base.c \
 	tests/test_engine.c \
-	tests/test_machine.c
+	tests/test_file.c \
+	tests/test_machine.c \
+	tests/test_npy.c \
+	tests/test_options.c \
+	tests/test_tensor.c

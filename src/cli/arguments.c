@@ -1,0 +1,207 @@
+/* The one table of flags, and the parsing and help that come from it. */
+#include <ctype.h>
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "src/cli/command.h"
+#include "src/cli/table.h"
+
+/* getopt_long returns OPERAND for a word that is no flag, and FIRST_CODE + id for a long flag. */
+enum { OPERAND = 1, FIRST_CODE = 256, LARGEST_NUMBER = 100000000 };
+
+static const struct flag {
+    const char *name;
+    char letter;
+    const char *value; /* NULL for a switch */
+    const char *help;
+} flags[FLAG_COUNT] = {
+    [FLAG_OF] = {"of", 0, "Y", "the value to differentiate"},
+    [FLAG_WRT] = {"wrt", 0, "A,B", "inputs or initializers; \\, is a comma within a name"},
+    [FLAG_COTANGENT] = {"cotangent", 0, "NAME", "differentiate sum(Y * NAME); may be a new input"},
+    [FLAG_CHECK] = {"check", 0, NULL, "compare with finite differences at the given inputs"},
+    [FLAG_INPUT] = {"input", 'i', "NAME=FILE", "a .npy or .pb file; a sole input needs no NAME="},
+    [FLAG_FOLDER] = {"output", 'o', "DIR", "the folder for the outputs, made if needed"},
+    [FLAG_FILE] = {"output", 'o', "FILE", "the ONNX file to write"},
+    [FLAG_REPEAT] = {"repeat", 0, "N", "timed runs (default: 10)"},
+    [FLAG_WARMUP] = {"warmup", 0, "N", "runs before those (default: 1)"},
+    [FLAG_JSON] = {"json", 0, NULL, "print one JSON object"},
+    [FLAG_DOT] = {"dot", 0, NULL, "print the graph for Graphviz"},
+    [FLAG_MARKDOWN] = {"markdown", 0, NULL, "print Markdown tables"},
+    [FLAG_WORKERS] = {"workers", 0, "N", "CPU workers (default: the cores allowed)"},
+    [FLAG_DEVICES] = {"devices", 0, "KINDS", "kinds of worker: cpu"},
+    [FLAG_BACKEND] = {"backend", 0, "NAME", "highest kernels: reference, simd, blas or onednn"},
+    [FLAG_ISA] = {"isa", 0, "NAME", "highest vector level: baseline, avx2 or avx512"},
+    [FLAG_TILE] = {"tile", 0, "N", "longest tile along an axis that is split"},
+    [FLAG_MEMORY_LIMIT] = {"memory-limit", 0, "SIZE", "memory for tensors, such as 512M or 1.5G"},
+    [FLAG_REWRITES] = {"rewrites", 0, "on|off", "simplify, fuse and fold (default: on)"},
+    [FLAG_STOP_ON_NAN] = {"stop-on-nan", 0, NULL, "fail, naming the first node that makes a NaN"},
+    [FLAG_HELP] = {"help", 'h', NULL, "print this help"},
+};
+
+static bool has_flag(flag_set set, flag_id flag)
+{
+    return set >> flag & 1;
+}
+
+void print_flags(flag_set set)
+{
+    text_table table = {2};
+    for (flag_id id = 0; id < FLAG_COUNT; id++) {
+        const struct flag *flag = &flags[id];
+        if (!has_flag(set, id))
+            continue;
+        char *usage = flag->letter ? text_format("-%c, ", flag->letter) : text_format("    ");
+        text_append(&usage, "--%s %s", flag->name, flag->value ? flag->value : "");
+        table_take(&table, usage);
+        table_cell(&table, "%s", flag->help);
+    }
+    table_print(&table, "  ");
+}
+
+const char *flag_value(const arguments *arguments, flag_id flag)
+{
+    const word_list *list = &arguments->flags[flag];
+    return list->count ? list->words[list->count - 1] : NULL;
+}
+
+status flag_number(const arguments *arguments, flag_id flag, size_t lowest, size_t *number)
+{
+    const char *text = flag_value(arguments, flag);
+    if (!text)
+        return STATUS_OK;
+    char *end = NULL;
+    *number = strtoul(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || *number < lowest || *number > LARGEST_NUMBER)
+        return fail(STATUS_USAGE, "--%s: expected a whole number from %zu to %d, got '%s'",
+                    flags[flag].name, lowest, LARGEST_NUMBER, text);
+    return STATUS_OK;
+}
+
+typedef struct grammar {
+    struct option options[FLAG_COUNT + 1];
+    char letters[2 * FLAG_COUNT + 3];
+} grammar;
+
+static void build_grammar(flag_set set, grammar *grammar)
+{
+    /* Operands come in their turn, and a missing value is told apart from an unknown flag. */
+    *grammar = (struct grammar){.letters = "-:"};
+    struct option *option = grammar->options;
+    char *letter = grammar->letters + 2;
+    for (flag_id id = 0; id < FLAG_COUNT; id++) {
+        const struct flag *flag = &flags[id];
+        if (!has_flag(set, id))
+            continue;
+        *option++ = (struct option){flag->name, flag->value ? required_argument : no_argument, NULL,
+                                    FIRST_CODE + (int)id};
+        if (flag->letter)
+            *letter++ = flag->letter;
+        if (flag->letter && flag->value)
+            *letter++ = ':';
+    }
+}
+
+/* FLAG_COUNT if the code is none of the set's. */
+static flag_id flag_of_code(flag_set set, int code)
+{
+    for (flag_id id = 0; id < FLAG_COUNT; id++)
+        if (has_flag(set, id) && (code == FIRST_CODE + (int)id || code == flags[id].letter))
+            return id;
+    return FLAG_COUNT;
+}
+
+static void add_word(word_list *list, const char *word, int argc)
+{
+    if (!list->words)
+        list->words = allocate((size_t)argc, sizeof *list->words);
+    list->words[list->count++] = word;
+}
+
+static status misuse(const command *command, const char *problem, const char *subject)
+{
+    return fail(STATUS_USAGE, "%s %s; see 'weft %s --help'", problem, subject, command->name);
+}
+
+static status read_words(const command *command, int argc, char **argv, arguments *arguments)
+{
+    flag_set set = command->flags | FLAG(HELP);
+    grammar grammar;
+    build_grammar(set, &grammar);
+    for (;;) {
+        const char *word = argv[optind];
+        int code = getopt_long(argc, argv, grammar.letters, grammar.options, NULL);
+        if (code == -1)
+            break;
+        flag_id id = flag_of_code(set, code);
+        if (code == OPERAND)
+            add_word(&arguments->operands, optarg, argc);
+        else if (code == ':' || (id < FLAG_COUNT && flags[id].value && !*optarg))
+            return misuse(command, "missing the value of", word);
+        else if (id == FLAG_COUNT)
+            return misuse(command, "unknown flag", word);
+        else if (id == FLAG_HELP) {
+            add_word(&arguments->flags[id], "on", argc);
+            return STATUS_OK;
+        } else
+            add_word(&arguments->flags[id], flags[id].value ? optarg : "on", argc);
+    }
+    for (int i = optind; i < argc; i++)
+        add_word(&arguments->operands, argv[i], argc);
+    return STATUS_OK;
+}
+
+static status check_complete(const command *command, const arguments *arguments)
+{
+    const word_list *operands = &arguments->operands;
+    size_t wanted = command->operand ? 1 : 0;
+    if (operands->count < wanted)
+        return misuse(command, "missing", command->operand);
+    if (operands->count > wanted && !command->many_operands)
+        return misuse(command, "unexpected argument", operands->words[wanted]);
+    for (flag_id id = 0; id < FLAG_COUNT; id++)
+        if (has_flag(command->required, id) && !flag_value(arguments, id))
+            return fail(STATUS_USAGE, "missing --%s %s; see 'weft %s --help'", flags[id].name,
+                        flags[id].value, command->name);
+    return STATUS_OK;
+}
+
+static status set_options(arguments *arguments)
+{
+    if (report(weft_options_create(&arguments->options)))
+        return STATUS_FAILED;
+    for (flag_id id = 0; id < FLAG_COUNT; id++) {
+        const char *value = flag_value(arguments, id);
+        if (!value || !has_flag(SESSION_FLAGS, id))
+            continue;
+        weft_error *error = weft_options_set(arguments->options, flags[id].name, value);
+        if (error) {
+            note("--%s", weft_error_text(error));
+            weft_error_free(error);
+            return STATUS_USAGE;
+        }
+    }
+    const char *workers = flag_value(arguments, FLAG_WORKERS);
+    int most = weft_machine().max_workers;
+    if (workers && strtoll(workers, NULL, 10) > most)
+        note("using %d workers, the most that this build can run", most);
+    return STATUS_OK;
+}
+
+status arguments_parse(const command *command, int argc, char **argv, arguments *arguments)
+{
+    *arguments = (struct arguments){0};
+    status status = read_words(command, argc, argv, arguments);
+    if (status || flag_value(arguments, FLAG_HELP))
+        return status;
+    status = check_complete(command, arguments);
+    return !status && (command->flags & SESSION_FLAGS) ? set_options(arguments) : status;
+}
+
+void arguments_free(arguments *arguments)
+{
+    free(arguments->operands.words);
+    for (flag_id id = 0; id < FLAG_COUNT; id++)
+        free(arguments->flags[id].words);
+    weft_options_free(arguments->options);
+}

@@ -1,0 +1,260 @@
+/* weft check. The functions that test something return NULL for a pass, or else the reason for the
+ * failure, which the caller frees. */
+#include <dirent.h>
+#include <errno.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "src/cli/bindings.h"
+#include "src/cli/compare.h"
+
+/* How far cases are sought below a given folder. This also ends a circle of links. */
+enum { DEEPEST_SEARCH = 3 };
+
+static const tolerance onnx_tolerance = {.relative = 1e-3, .absolute = 1e-7};
+
+typedef struct tally {
+    const weft_options *options;
+    size_t passed, failed;
+} tally;
+
+typedef struct test_case {
+    const char *folder;
+    tolerance tolerance;
+    weft_model *model;
+    weft_session *session;
+} test_case;
+
+/* A folder's entries, with numbers in their natural order. `count` is -1 on an error. */
+typedef struct listing {
+    struct dirent **entries;
+    int count;
+} listing;
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+static int is_data_set(const struct dirent *entry)
+{
+    static const char prefix[] = "test_data_set_";
+    return !strncmp(entry->d_name, prefix, strlen(prefix));
+}
+
+static listing list_folder(const char *folder, int (*keep)(const struct dirent *))
+{
+    listing listing = {0};
+    listing.count = scandir(folder, &listing.entries, keep, versionsort);
+    return listing;
+}
+
+static void listing_free(listing *listing)
+{
+    for (int i = 0; i < listing->count; i++)
+        free(listing->entries[i]);
+    free(listing->entries);
+}
+
+/* Takes `error`. */
+static char *reason_of(weft_error *error)
+{
+    char *reason = error ? text_format("%s", weft_error_text(error)) : NULL;
+    weft_error_free(error);
+    return reason;
+}
+
+/* Reads ROLE_0.pb, ROLE_1.pb and so on, for as long as they exist. */
+static char *read_series(const char *folder, const char *role, bindings *tensors)
+{
+    char *reason = NULL;
+    for (bool found = true; found && !reason;) {
+        char *path = text_format("%s/%s_%zu.pb", folder, role, tensors->count);
+        found = !access(path, F_OK);
+        if (found)
+            reason = reason_of(weft_tensor_load(path, bindings_add(tensors, "")));
+        free(path);
+    }
+    return reason;
+}
+
+/* The files go to the inputs in order: to those without a default, unless there are more files. */
+static char *name_inputs(const weft_model *model, bindings *inputs)
+{
+    size_t count = weft_model_input_count(model);
+    size_t required = 0;
+    if (inputs->count > count)
+        return text_format("expected at most %zu input files, got %zu", count, inputs->count);
+    for (size_t i = 0; i < count; i++)
+        required += !weft_model_input(model, i)->has_default;
+    for (size_t i = 0, named = 0; i < count && named < inputs->count; i++) {
+        const weft_port *port = weft_model_input(model, i);
+        if (port->has_default && inputs->count <= required)
+            continue;
+        free((char *)inputs->items[named].name);
+        inputs->items[named++].name = text_format("%s", port->name);
+    }
+    return NULL;
+}
+
+static char *compare_outputs(const test_case *test, const bindings *expected,
+                             const bindings *outputs)
+{
+    size_t count = weft_model_output_count(test->model);
+    if (expected->count != count)
+        return text_format("expected %zu output files, got %zu", count, expected->count);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = weft_model_output(test->model, i)->name;
+        char *difference = compare_tensors(&expected->items[i].tensor, bindings_find(outputs, name),
+                                           test->tolerance);
+        if (difference) {
+            char *reason = text_format("output '%s': %s", name, difference);
+            free(difference);
+            return reason;
+        }
+    }
+    return NULL;
+}
+
+static char *test_data_set(const test_case *test, const char *name)
+{
+    char *folder = text_format("%s/%s", test->folder, name);
+    bindings inputs = {0};
+    bindings outputs = {0};
+    bindings expected = {0};
+    bindings_add_outputs(&outputs, test->model);
+    char *reason = read_series(folder, "input", &inputs);
+    if (!reason)
+        reason = name_inputs(test->model, &inputs);
+    if (!reason)
+        reason = reason_of(bindings_run(test->session, &inputs, &outputs));
+    if (!reason)
+        reason = read_series(folder, "output", &expected);
+    if (!reason)
+        reason = compare_outputs(test, &expected, &outputs);
+    bindings_free(&expected);
+    bindings_free(&outputs);
+    bindings_free(&inputs);
+    free(folder);
+    return reason;
+}
+
+static char *test_data_sets(const test_case *test)
+{
+    listing sets = list_folder(test->folder, is_data_set);
+    char *reason = sets.count > 0 ? NULL : text_format("there is no test_data_set_* folder");
+    for (int i = 0; i < sets.count && !reason; i++) {
+        char *cause = test_data_set(test, sets.entries[i]->d_name);
+        if (cause)
+            reason = text_format("%s: %s", sets.entries[i]->d_name, cause);
+        free(cause);
+    }
+    listing_free(&sets);
+    return reason;
+}
+
+static char *read_tolerance(const char *folder, tolerance *tolerance)
+{
+    char *path = text_format("%s/data.json", folder);
+    char *reason = NULL;
+    if (!access(path, F_OK)) {
+        json_error_t problem;
+        json_t *data = json_load_file(path, 0, &problem);
+        if (!data || json_unpack_ex(data, &problem, 0, "{s?F s?F}", "rtol", &tolerance->relative,
+                                    "atol", &tolerance->absolute))
+            reason = text_format("%s: %s", path, problem.text);
+        json_decref(data);
+    }
+    free(path);
+    return reason;
+}
+
+static char *test_folder(const char *folder, const weft_options *options)
+{
+    test_case test = {folder, onnx_tolerance};
+    char *path = text_format("%s/model.onnx", folder);
+    char *reason = read_tolerance(folder, &test.tolerance);
+    if (!reason)
+        reason = reason_of(weft_model_load(path, &test.model));
+    if (!reason)
+        reason = reason_of(weft_session_create(test.model, options, &test.session));
+    if (!reason)
+        reason = test_data_sets(&test);
+    weft_session_free(test.session);
+    weft_model_free(test.model);
+    free(path);
+    return reason;
+}
+
+/* Takes `reason`. */
+static void record(tally *tally, const char *name, char *reason)
+{
+    if (!reason) {
+        tally->passed++;
+        return;
+    }
+    tally->failed++;
+    say("FAIL %s: %s", name, reason);
+    (void)fflush(stdout);
+    free(reason);
+}
+
+/* Any part of a case makes it one, so that a case with parts missing fails and is not skipped. */
+static int is_part_of_case(const struct dirent *entry)
+{
+    return !strcmp(entry->d_name, "model.onnx") || is_data_set(entry);
+}
+
+static bool is_case(const char *folder)
+{
+    listing parts = list_folder(folder, is_part_of_case);
+    bool unreadable = parts.count < 0 && errno == EACCES;
+    listing_free(&parts);
+    return parts.count > 0 || unreadable;
+}
+
+/* A case goes by its path below the folder that was given, whose length is `root_length`. */
+static void search(tally *tally, const char *folder, size_t root_length, int depth)
+{
+    listing children = list_folder(folder, is_visible);
+    for (int i = 0; i < children.count; i++) {
+        char *path = text_format("%s/%s", folder, children.entries[i]->d_name);
+        if (is_case(path))
+            record(tally, path + root_length + 1, test_folder(path, tally->options));
+        else if (depth < DEEPEST_SEARCH)
+            search(tally, path, root_length, depth + 1);
+        free(path);
+    }
+    listing_free(&children);
+}
+
+static void check_operand(tally *tally, const char *operand)
+{
+    char *folder = text_format("%s", operand);
+    for (size_t length = strlen(folder); length > 1 && folder[length - 1] == '/'; length--)
+        folder[length - 1] = '\0';
+    size_t before = tally->passed + tally->failed;
+    if (access(folder, F_OK))
+        record(tally, folder, text_format("%s", strerror(errno)));
+    else if (is_case(folder))
+        record(tally, basename(folder), test_folder(folder, tally->options));
+    else
+        search(tally, folder, strlen(folder), 1);
+    if (tally->passed + tally->failed == before)
+        record(tally, folder, text_format("no folder here holds a model.onnx"));
+    free(folder);
+}
+
+status command_check(const arguments *arguments)
+{
+    if (report(weft_workers_hold(arguments->options)))
+        return STATUS_FAILED;
+    tally tally = {arguments->options};
+    for (size_t i = 0; i < arguments->operands.count; i++)
+        check_operand(&tally, arguments->operands.words[i]);
+    weft_workers_release();
+    say("%zu passed, %zu failed", tally.passed, tally.failed);
+    return tally.failed ? STATUS_FAILED : STATUS_OK;
+}

@@ -1,0 +1,77 @@
+/* The subcommands, and the parsed command line that each of them receives. */
+#ifndef WEFT_CLI_COMMAND_H
+#define WEFT_CLI_COMMAND_H
+
+#include "src/cli/text.h"
+
+typedef enum flag_id {
+    FLAG_OF,
+    FLAG_WRT,
+    FLAG_COTANGENT,
+    FLAG_CHECK,
+    FLAG_INPUT,
+    FLAG_FOLDER,
+    FLAG_FILE,
+    FLAG_REPEAT,
+    FLAG_WARMUP,
+    FLAG_JSON,
+    FLAG_DOT,
+    FLAG_MARKDOWN,
+    /* These are a session's options, under the same names. */
+    FLAG_WORKERS,
+    FLAG_DEVICES,
+    FLAG_BACKEND,
+    FLAG_ISA,
+    FLAG_TILE,
+    FLAG_MEMORY_LIMIT,
+    FLAG_REWRITES,
+    FLAG_STOP_ON_NAN,
+    FLAG_HELP,
+    FLAG_COUNT
+} flag_id;
+
+typedef uint64_t flag_set;
+
+#define FLAG(name) ((flag_set)1 << FLAG_##name)
+#define SESSION_FLAGS (FLAG(HELP) - FLAG(WORKERS))
+
+typedef struct word_list {
+    const char **words;
+    size_t count;
+} word_list;
+
+/* The words are those of `argv`. A switch has the word "on". */
+typedef struct arguments {
+    word_list operands;
+    word_list flags[FLAG_COUNT];
+    weft_options *options;
+} arguments;
+
+typedef struct command {
+    const char *name;
+    status (*run)(const arguments *arguments);
+    const char *operand; /* what it needs one of, or NULL */
+    bool many_operands;
+    flag_set flags, required;
+    const char *synopsis, *summary, *details;
+} command;
+
+/* `argv` starts at the command's name. Call arguments_free whatever the result. */
+status arguments_parse(const command *command, int argc, char **argv, arguments *arguments);
+void arguments_free(arguments *arguments);
+void print_flags(flag_set flags);
+
+/* The last value given, or NULL. */
+const char *flag_value(const arguments *arguments, flag_id flag);
+/* Leaves `*number` alone if the flag was not given. */
+status flag_number(const arguments *arguments, flag_id flag, size_t lowest, size_t *number);
+
+status command_run(const arguments *arguments);
+status command_bench(const arguments *arguments);
+status command_check(const arguments *arguments);
+status command_show(const arguments *arguments);
+status command_grad(const arguments *arguments);
+status command_ops(const arguments *arguments);
+status command_devices(const arguments *arguments);
+
+#endif

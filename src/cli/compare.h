@@ -1,0 +1,16 @@
+/* Comparing a result with what was expected. */
+#ifndef WEFT_CLI_COMPARE_H
+#define WEFT_CLI_COMPARE_H
+
+#include "weft.h"
+
+/* A real element may be off by absolute + relative * |expected|. */
+typedef struct tolerance {
+    double relative, absolute;
+} tolerance;
+
+/* NULL if the tensors agree, or else how they differ, for the caller to free. Types, shapes,
+ * integers and infinities must be equal, and NaN equals NaN. */
+char *compare_tensors(const weft_tensor *expected, const weft_tensor *got, tolerance tolerance);
+
+#endif

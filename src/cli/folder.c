@@ -1,0 +1,167 @@
+#include "src/cli/folder.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "src/cli/names.h"
+#include "src/cli/table.h"
+
+enum {
+    LONGEST_STEM = NAME_MAX - (sizeof ".npy" - 1),
+    CUT_STEM = 200 /* leaves room for a number */
+};
+
+static status cannot_write(const char *folder, int number)
+{
+    return fail(STATUS_FAILED, "%s: cannot write to this folder: %s", folder, strerror(number));
+}
+
+status folder_check(const char *folder)
+{
+    char *copy = must_have(strdup(folder));
+    char *nearest = copy;
+    struct stat found;
+    int missing = 0;
+    while ((missing = stat(nearest, &found)) && errno == ENOENT && strcmp(nearest, ".") != 0)
+        nearest = dirname(nearest);
+    int number = 0;
+    if (!missing && !S_ISDIR(found.st_mode))
+        number = ENOTDIR;
+    else if (missing || access(nearest, W_OK | X_OK))
+        number = errno;
+    free(copy);
+    return number ? cannot_write(folder, number) : STATUS_OK;
+}
+
+static status make_folders(const char *folder)
+{
+    char *path = text_format("%s/", folder);
+    int number = 0;
+    for (char *slash = strchr(path + 1, '/'); slash && !number; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (access(path, F_OK) && mkdir(path, 0777) && errno != EEXIST)
+            number = errno;
+        *slash = '/';
+    }
+    free(path);
+    return number ? cannot_write(folder, number) : STATUS_OK;
+}
+
+/* At most `longest` bytes of the name, with '_' for whatever could steer a path, hide the file or
+ * disturb a terminal. */
+static char *safe_stem(const char *name, size_t longest)
+{
+    char *stem = allocate(longest + 1, 1);
+    size_t length = 0;
+    while (name[length]) {
+        const char *letter = name + length;
+        bool barred = *letter == '/' || *letter == '\\' || (*letter == '.' && length == 0);
+        size_t size = barred ? 0 : printable_length(letter);
+        if (length + (size ? size : 1) > longest)
+            break;
+        memcpy(stem + length, size ? letter : "_", size ? size : 1);
+        length += size ? size : 1;
+    }
+    if (length == 0)
+        stem[0] = '_';
+    return stem;
+}
+
+/* `taken` holds, for each stem in use, the last number that was put after it. */
+static char *unused_stem(json_t *taken, const char *name)
+{
+    char *base = safe_stem(name, CUT_STEM);
+    char *stem = text_format("%s", base);
+    while (names_get(taken, stem)) {
+        size_t number = names_get(taken, base) + 1;
+        names_set(taken, base, number);
+        free(stem);
+        stem = text_format("%s-%zu", base, number);
+    }
+    names_set(taken, stem, 1);
+    free(base);
+    return stem;
+}
+
+/* The tensors under their paths. Names that need no change have the first claim. */
+static weft_binding *choose_paths(const char *folder, const bindings *tensors)
+{
+    weft_binding *files = allocate(tensors->count, sizeof *files);
+    const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
+    json_t *taken = names_create();
+    for (size_t i = 0; i < tensors->count; i++) {
+        char *stem = safe_stem(tensors->items[i].name, LONGEST_STEM);
+        if (!strcmp(stem, tensors->items[i].name)) {
+            names_set(taken, stem, 1);
+            files[i].name = text_format("%s%s%s.npy", folder, slash, stem);
+        }
+        free(stem);
+    }
+    for (size_t i = 0; i < tensors->count; i++) {
+        files[i].tensor = tensors->items[i].tensor;
+        if (files[i].name)
+            continue;
+        char *stem = unused_stem(taken, tensors->items[i].name);
+        files[i].name = text_format("%s%s%s.npy", folder, slash, stem);
+        free(stem);
+    }
+    json_decref(taken);
+    return files;
+}
+
+static volatile sig_atomic_t deferred_signal;
+
+static void defer_signal(int number)
+{
+    deferred_signal = number;
+}
+
+/* A request to end waits until the files are in place, and so leaves no temporary ones behind. A
+ * second request does not wait. */
+static weft_error *save_undisturbed(const weft_binding *files, size_t count)
+{
+    static const int signals[] = {SIGHUP, SIGINT, SIGTERM};
+    struct sigaction before[LENGTH_OF(signals)];
+    struct sigaction deferring = {.sa_handler = defer_signal,
+                                  .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
+    for (size_t i = 0; i < LENGTH_OF(signals); i++)
+        (void)sigaction(signals[i], &deferring, &before[i]);
+    weft_error *error = weft_tensors_save(files, count);
+    for (size_t i = 0; i < LENGTH_OF(signals); i++)
+        (void)sigaction(signals[i], &before[i], NULL);
+    if (deferred_signal)
+        (void)raise(deferred_signal);
+    return error;
+}
+
+static void list_files(const bindings *tensors, const weft_binding *files)
+{
+    text_table table = {3};
+    for (size_t i = 0; i < tensors->count; i++) {
+        table_cell(&table, "%s", tensors->items[i].name);
+        table_take(&table, text_of_tensor(&files[i].tensor));
+        table_cell(&table, "%s", files[i].name);
+    }
+    table_print(&table, "");
+}
+
+status folder_save(const char *folder, const bindings *tensors)
+{
+    status status = make_folders(folder);
+    if (status)
+        return status;
+    weft_binding *files = choose_paths(folder, tensors);
+    status = report(save_undisturbed(files, tensors->count));
+    if (!status)
+        list_files(tensors, files);
+    for (size_t i = 0; i < tensors->count; i++)
+        free((char *)files[i].name);
+    free(files);
+    return status;
+}

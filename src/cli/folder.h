@@ -1,0 +1,12 @@
+/* The folder that receives a run's outputs. No tensor's name can lead out of it. */
+#ifndef WEFT_CLI_FOLDER_H
+#define WEFT_CLI_FOLDER_H
+
+#include "src/cli/bindings.h"
+
+/* Fails if the folder plainly cannot be written or made, so that no long run is wasted. */
+status folder_check(const char *folder);
+/* Makes the folder, saves all of the tensors or none, and lists the files on stdout. */
+status folder_save(const char *folder, const bindings *tensors);
+
+#endif

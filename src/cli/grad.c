@@ -1,0 +1,93 @@
+/* weft grad */
+#include "src/cli/grad.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The names in all of the lists, ended by NULL. One block holds the array and the strings. */
+static char **split_names(const word_list *lists)
+{
+    size_t room = 1;
+    for (size_t i = 0; i < lists->count; i++)
+        room += strlen(lists->words[i]) + 1;
+    char **names = allocate(room, sizeof *names + 1);
+    char **name = names;
+    char *end = (char *)(names + room);
+    for (size_t i = 0; i < lists->count; i++, end++) {
+        *name++ = end;
+        for (const char *letter = lists->words[i]; *letter; letter++) {
+            if (*letter == ',') {
+                *name++ = ++end;
+                continue;
+            }
+            letter += letter[0] == '\\' && letter[1] == ',';
+            *end++ = *letter;
+        }
+    }
+    return names;
+}
+
+static bool is_static(const weft_port *port)
+{
+    for (int axis = 0; axis < port->shape.rank; axis++)
+        if (port->shape.dims[axis] < 0)
+            return false;
+    return port->shape.rank >= 0 && port->dtype != WEFT_UNDEFINED;
+}
+
+/* Gradients are expanded only once shapes are known. Where the model declares them all, an op with
+ * no gradient can be reported now, and not by whoever runs the file. */
+static weft_error *plan_if_static(weft_session *session, const weft_model *model)
+{
+    weft_binding *inputs = allocate(weft_model_input_count(model), sizeof *inputs);
+    size_t count = 0;
+    bool known = true;
+    for (size_t i = 0; i < weft_model_input_count(model); i++) {
+        const weft_port *port = weft_model_input(model, i);
+        if (port->has_default)
+            continue;
+        known = known && is_static(port);
+        inputs[count++] = (weft_binding){port->name, {port->dtype, port->shape}};
+    }
+    weft_error *error = known ? weft_session_prepare(session, inputs, count) : NULL;
+    free(inputs);
+    if (weft_error_code(error) != WEFT_MEMORY)
+        return error;
+    weft_error_free(error); /* the file may be meant for a larger machine */
+    return NULL;
+}
+
+static status write_gradient(const grad_request *request, const weft_options *options,
+                             const char *path)
+{
+    weft_model *model = NULL;
+    weft_session *session = NULL;
+    weft_error *error = grad_load(request, &model);
+    if (!error)
+        error = weft_session_create(model, options, &session);
+    if (!error)
+        error = plan_if_static(session, model);
+    weft_session_free(session);
+    if (!error)
+        error = weft_model_save(model, path);
+    weft_model_free(model);
+    return report(error);
+}
+
+status command_grad(const arguments *arguments)
+{
+    const char *path = flag_value(arguments, FLAG_FILE);
+    bool check = flag_value(arguments, FLAG_CHECK);
+    if (!path && !check)
+        return fail(STATUS_USAGE, "missing --output FILE or --check; see 'weft grad --help'");
+    if (!check && flag_value(arguments, FLAG_INPUT))
+        return fail(STATUS_USAGE, "--input is only for --check; see 'weft grad --help'");
+    char **wrt = split_names(&arguments->flags[FLAG_WRT]);
+    grad_request request = {arguments->operands.words[0], flag_value(arguments, FLAG_OF),
+                            flag_value(arguments, FLAG_COTANGENT), (const char *const *)wrt};
+    status status = check ? grad_check(&request, arguments) : STATUS_OK;
+    if (!status && path)
+        status = write_gradient(&request, arguments->options, path);
+    free(wrt);
+    return status;
+}

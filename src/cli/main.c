@@ -1,0 +1,110 @@
+/* The weft command: the table of subcommands, and what is common to them all. */
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#include "src/cli/command.h"
+
+static const command commands[] = {
+    {"run", command_run, "MODEL.onnx", .flags = FLAG(INPUT) | FLAG(FOLDER) | SESSION_FLAGS,
+     .required = FLAG(FOLDER), .synopsis = " MODEL.onnx -i NAME=FILE... -o DIR",
+     .summary = "Run a model on input files",
+     .details = "Writes DIR/OUTPUT.npy for each output, and lists the files. All of them appear,\n"
+                "or none. What a file's name cannot hold becomes '_'."},
+    {"bench", command_bench, "MODEL.onnx",
+     .flags = FLAG(INPUT) | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | SESSION_FLAGS,
+     .synopsis = " MODEL.onnx -i NAME=FILE... [--repeat N] [--json]",
+     .summary = "Time whole runs of a model",
+     .details = "Loading and planning are timed apart. A run starts with the inputs in memory and\n"
+                "ends with the outputs in memory."},
+    {"check", command_check, "CASE_DIR", true, .flags = SESSION_FLAGS, .synopsis = " CASE_DIR...",
+     .summary = "Run test cases in ONNX's layout",
+     .details = "A case is a folder with model.onnx and test_data_set_* folders; any other folder\n"
+                "is searched for cases. Prints a line for each failure, then the totals."},
+    {"show", command_show, "MODEL.onnx", .flags = FLAG(DOT), .synopsis = " MODEL.onnx [--dot]",
+     .summary = "Describe a model, with all that weft lacks to run it",
+     .details = "Lists the inputs, the outputs, the ops, and every unsupported op and type."},
+    {"grad", command_grad, "MODEL.onnx",
+     .flags = FLAG(OF) | FLAG(WRT) | FLAG(COTANGENT) | FLAG(CHECK) | FLAG(INPUT) | FLAG(FILE) |
+              SESSION_FLAGS,
+     .required = FLAG(OF) | FLAG(WRT),
+     .synopsis = " MODEL.onnx --of Y --wrt A,B [-o G.onnx] [--check -i NAME=FILE...]",
+     .summary = "Differentiate a model",
+     .details = "G.onnx has the same inputs, and the outputs Y, A_grad and B_grad: the gradients\n"
+                "of the sum of Y. A name that is taken gets another _grad. With --check, a\n"
+                "mismatch is a failure, and nothing is written."},
+    {"ops", command_ops, .flags = FLAG(MARKDOWN), .synopsis = " [--markdown]",
+     .summary = "List the ops and the kernels",
+     .details = "Ops lower to primitives, and each primitive has kernels on some back ends."},
+    {"devices", command_devices, .synopsis = "", .summary = "Describe the machine as weft sees it",
+     .details = "Lists the workers, the memories, the vector level and this build's limits."},
+};
+
+static void print_overview(FILE *stream)
+{
+    (void)fputs("Usage: weft COMMAND [ARGUMENT...]\n\n"
+                "Runs and differentiates ONNX models as task graphs.\n\nCommands:\n",
+                stream);
+    for (size_t i = 0; i < LENGTH_OF(commands); i++)
+        (void)fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
+    (void)fputs(
+        "\n'weft COMMAND --help' says more, and 'weft --version' gives the version.\n"
+        "Exit status: 0 for success, 1 for a failed job or a bad file, 2 for wrong usage.\n",
+        stream);
+}
+
+static void print_help(const command *command)
+{
+    printf("Usage: weft %s%s\n\n%s.\n%s\n\nFlags:\n", command->name, command->synopsis,
+           command->summary, command->details);
+    print_flags(command->flags | FLAG(HELP));
+}
+
+static status start(const command *command, int argc, char **argv)
+{
+    arguments arguments;
+    status status = arguments_parse(command, argc, argv, &arguments);
+    if (!status && flag_value(&arguments, FLAG_HELP))
+        print_help(command);
+    else if (!status)
+        status = command->run(&arguments);
+    arguments_free(&arguments);
+    return status;
+}
+
+static status dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return STATUS_USAGE;
+    }
+    if (!strcmp(argv[1], "--version")) {
+        say("weft %s", weft_version());
+        return STATUS_OK;
+    }
+    bool help = !strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help");
+    if (help && argc == 2) {
+        print_overview(stdout);
+        return STATUS_OK;
+    }
+    const char *name = argv[help ? 2 : 1];
+    for (size_t i = 0; i < LENGTH_OF(commands); i++) {
+        if (strcmp(name, commands[i].name) != 0)
+            continue;
+        if (!help)
+            return start(&commands[i], argc - 1, argv + 1);
+        print_help(&commands[i]);
+        return STATUS_OK;
+    }
+    return fail(STATUS_USAGE, "unknown command '%s'; see 'weft --help'", name);
+}
+
+int main(int argc, char **argv)
+{
+    /* Passing the limit on a file's size is then an error like a full disk. */
+    (void)signal(SIGXFSZ, SIG_IGN);
+    status status = dispatch(argc, argv);
+    if ((fflush(stdout) || ferror(stdout)) && !status)
+        status = fail(STATUS_FAILED, "cannot write to standard output: %s", strerror(errno));
+    return (int)status;
+}

@@ -1,0 +1,45 @@
+/* The command's messages, and the text that goes into them. Names come from files, so whatever is
+ * printed through here has its control characters and broken UTF-8 written as \xNN.
+ *
+ * Unlike the library, the command ends at once when a small allocation fails. */
+#ifndef WEFT_CLI_TEXT_H
+#define WEFT_CLI_TEXT_H
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "weft.h"
+
+#define FORMAT(index) __attribute__((format(printf, index, (index) + 1)))
+#define LENGTH_OF(array) (sizeof(array) / sizeof *(array))
+
+typedef enum status { STATUS_OK, STATUS_FAILED, STATUS_USAGE } status;
+
+/* A line on stdout. */
+void say(const char *format, ...) FORMAT(1);
+/* A line on stderr, after the program's name. */
+void note(const char *format, ...) FORMAT(1);
+/* Notes why the command ends, and returns `status`. */
+status fail(status status, const char *format, ...) FORMAT(2);
+/* Notes and frees an error. NULL gives STATUS_OK. */
+status report(weft_error *error);
+
+/* Returns `memory`, or ends the program if it is NULL. */
+void *must_have(void *memory) __attribute__((returns_nonnull));
+void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
+
+/* The caller frees each of these strings. */
+char *text_format(const char *format, ...) FORMAT(1) __attribute__((returns_nonnull));
+char *text_format_list(const char *format, va_list arguments) __attribute__((format(printf, 1, 0)));
+/* Replaces `*text`, which may be NULL, by a longer string. */
+void text_append(char **text, const char *format, ...) FORMAT(2);
+char *text_printable(const char *text);
+char *text_of_port(const weft_port *port);       /* float32 [batch,3] */
+char *text_of_tensor(const weft_tensor *tensor); /* float32 [8,3] */
+char *text_of_op(const char *domain, const char *op);
+char *text_of_bytes(double bytes); /* 1.5 GiB */
+
+/* The length in bytes of the character at `text`, or 0 if it is not printable UTF-8. */
+size_t printable_length(const char *text);
+
+#endif

@@ -1,0 +1,21 @@
+/* The header of a .npy file: a Python dictionary that describes the array. */
+#ifndef WEFT_SRC_NPY_HEADER_H
+#define WEFT_SRC_NPY_HEADER_H
+
+#include "base/error.h"
+
+typedef struct npy_header {
+    weft_dtype dtype;
+    weft_shape shape;
+    bool swapped; /* the bytes of an element are not in this machine's order */
+    bool fortran; /* the first axis varies fastest */
+} npy_header;
+
+enum { NPY_HEADER_ROOM = 64 + WEFT_MAX_RANK * 22 };
+
+/* On success the type is one that weft computes in, and the shape has been checked. */
+weft_error *npy_header_parse(const char *text, npy_header *header);
+/* Describes a checked tensor, and returns the length of the text. */
+size_t npy_header_format(const weft_tensor *tensor, char text[NPY_HEADER_ROOM]);
+
+#endif

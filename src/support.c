@@ -1,0 +1,135 @@
+/* Finds everything in a model that weft lacks, where a session would stop at the first. */
+#include <string.h>
+
+#include "graph/program.h"
+
+typedef struct survey {
+    const weft_model *model;
+    weft_report *report;
+    void *context;
+    table seen; /* the findings that many nodes or weights may share */
+    size_t findings;
+} survey;
+
+/* Takes `finding`. */
+static weft_error *report(survey *survey, weft_error *finding)
+{
+    if (weft_error_code(finding) == WEFT_MEMORY)
+        return finding;
+    survey->findings++;
+    survey->report(weft_error_text(finding), survey->context);
+    weft_error_free(finding);
+    return NULL;
+}
+
+/* Reports a finding only for the first node that has it. */
+static weft_error *report_once(survey *survey, weft_error *finding, const weft_node *node)
+{
+    digest key = digest_of_text(weft_error_text(finding));
+    bool known = table_get(&survey->seen, key);
+    if (!known && table_put(&survey->seen, key, survey))
+        return report(survey, model_node_context(finding, node));
+    weft_error_free(finding);
+    return known ? NULL : error_no_memory();
+}
+
+static bool lacks_type(weft_dtype dtype)
+{
+    return dtype != WEFT_UNDEFINED && !weft_dtype_size(dtype);
+}
+
+static weft_error *survey_ports(survey *survey, const char *role, const model_port *ports,
+                                size_t count)
+{
+    static const char *const kinds[] = {[VALUE_SEQUENCE] = "a sequence",
+                                        [VALUE_OPTIONAL] = "an optional value",
+                                        [VALUE_OTHER] = "a value that is not a dense tensor"};
+    for (const model_port *port = ports; port < ports + count; port++) {
+        if (port->kind != VALUE_TENSOR)
+            TRY(report(survey, error_new(WEFT_UNSUPPORTED, "%s '%s': %s", role, port->declared.name,
+                                         kinds[port->kind])));
+        else if (lacks_type(port->declared.dtype))
+            TRY(report(survey,
+                       error_new(WEFT_UNSUPPORTED, "%s '%s': type %s", role, port->declared.name,
+                                 weft_dtype_name(port->declared.dtype))));
+    }
+    return NULL;
+}
+
+/* The type of the tensor that an attribute holds or asks for, if it does. */
+static weft_dtype attribute_type(const weft_node *node, const attribute *attribute)
+{
+    if (attribute->kind == ATTRIBUTE_TENSOR)
+        return attribute->tensor->dtype;
+    bool names_type = !strcmp(attribute->name, "to") || !strcmp(attribute->name, "dtype");
+    if (names_type && attribute->kind == ATTRIBUTE_INT && !*node->domain)
+        return (weft_dtype)attribute->ints[0];
+    return WEFT_UNDEFINED;
+}
+
+static weft_error *survey_graph(survey *survey, const weft_graph *graph);
+
+static weft_error *survey_node(survey *survey, const weft_node *node)
+{
+    int opset = model_opset(survey->model, node->domain);
+    if (!op_find(node->domain, node->op, opset))
+        TRY(report_once(survey,
+                        error_new(WEFT_UNSUPPORTED, "op %s%s%s in opset %d", node->domain,
+                                  *node->domain ? "." : "", node->op, opset),
+                        node));
+    for (size_t i = 0; i < node->attribute_count; i++) {
+        const attribute *attribute = &node->attributes[i];
+        weft_dtype dtype = attribute_type(node, attribute);
+        if (lacks_type(dtype))
+            TRY(report_once(survey, error_new(WEFT_UNSUPPORTED, "type %s", weft_dtype_name(dtype)),
+                            node));
+        if (attribute->kind == ATTRIBUTE_GRAPH)
+            TRY(survey_graph(survey, attribute->graph));
+    }
+    return NULL;
+}
+
+static weft_error *survey_graph(survey *survey, const weft_graph *graph)
+{
+    for (size_t i = 0; i < graph->initializer_count; i++) {
+        weft_dtype dtype = graph->initializers[i]->dtype;
+        if (lacks_type(dtype))
+            TRY(report_once(
+                survey,
+                error_new(WEFT_UNSUPPORTED, "initializers of type %s", weft_dtype_name(dtype)),
+                NULL));
+    }
+    for (size_t i = 0; i < graph->node_count; i++)
+        TRY(survey_node(survey, graph->nodes[i]));
+    return NULL;
+}
+
+static weft_error *survey_model(survey *survey)
+{
+    const weft_graph *graph = survey->model->graph;
+    TRY(model_error(survey->model));
+    TRY(survey_ports(survey, "input", graph->inputs, graph->input_count));
+    TRY(survey_ports(survey, "output", graph->outputs, graph->output_count));
+    TRY(survey_graph(survey, graph));
+
+    program *program = NULL;
+    weft_error *error = program_create(survey->model, &program);
+    if (!error) {
+        program_free(program);
+        return NULL;
+    }
+    if (weft_error_code(error) != WEFT_UNSUPPORTED)
+        return error;
+    if (!survey->findings)
+        return report(survey, error);
+    weft_error_free(error); /* it repeats a finding */
+    return NULL;
+}
+
+weft_error *weft_model_survey(const weft_model *model, weft_report *unsupported, void *context)
+{
+    survey survey = {model, unsupported, context};
+    weft_error *error = survey_model(&survey);
+    table_free(&survey.seen);
+    return error;
+}
