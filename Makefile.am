@@ -37,6 +37,7 @@ include onnx/Makefile.inc
 include codelets/Makefile.inc
 include sched/Makefile.inc
 include src/Makefile.inc
+include examples/Makefile.inc
 include tests/Makefile.inc
 
 # For scripts/lint.

@@ -3,6 +3,10 @@ check_PROGRAMS += weft-tests
 TESTS += weft-tests
 endif
 
+TESTS += tests/install.sh tests/onnx-suite.sh
+AM_TESTS_ENVIRONMENT = WEFT=$(abs_builddir)/weft; export WEFT;
+EXTRA_DIST += tests/demo.sh tests/install.sh tests/onnx-suite.sh
+
 weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \
 	tests/harness.c \

@@ -344,7 +344,7 @@ TEST_ALONE(engine, first_starts_of_many_processes_take_turns)
     for (size_t i = 0; i < COUNT_OF(children); i++) {
         children[i] = fork();
         if (children[i] == 0)
-            _exit(run_once(1) != 1 || run_once(1) != 1);
+            _exit(run_once(1) != 1 || run_once(2) != 2);
     }
     for (size_t i = 0; i < COUNT_OF(children); i++)
         CU_ASSERT(succeeded(children[i]));

@@ -1,0 +1,7 @@
+# These see only what the shared library exports.
+check_PROGRAMS += examples/classifier examples/first
+
+examples_classifier_LDADD = libweft.la -lm
+examples_classifier_LDFLAGS = -no-install
+examples_first_LDADD = libweft.la
+examples_first_LDFLAGS = -no-install

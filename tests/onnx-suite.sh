@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Runs ONNX's own test cases, from Debian's libonnx-testdata, against the list of those known not to
+# pass. A listed case counts as skipped; it fails once it passes, so the list can only shrink.
+#
+#   tests/onnx-suite.sh [--update]
+#
+# --update strikes out the cases that now pass. It adds cases only when it starts a new list.
+set -uo pipefail
+export LC_ALL=C
+weft=${WEFT:-$(dirname "$0")/../build/weft}
+cases=/usr/share/libonnx-testdata/data
+
+if ! [ -d "$cases" ]; then
+    echo "SKIP: libonnx-testdata is not installed"
+    exit 77
+fi
+version=$(dpkg-query --show --showformat '${Version}' libonnx-testdata | cut -d . -f 1,2)
+list=$(dirname "$0")/onnx-$version-failures.txt
+if ! [ -f "$list" ] && [ "$*" != --update ]; then
+    echo "SKIP: there is no list for ONNX $version; $0 --update starts one"
+    exit 77
+fi
+
+report=$("$weft" check "$cases" 2>&1)
+status=$?
+if [ "$status" -gt 1 ] || ! [[ ${report##*$'\n'} =~ ^([0-9]+)\ passed,\ [0-9]+\ failed$ ]]; then
+    tail -n 40 <<<"$report"
+    echo "FAIL: weft check ended with status $status"
+    exit 1
+fi
+passing=${BASH_REMATCH[1]}
+
+failing() {
+    sed -n 's/^FAIL \([^:]*\):.*/\1/p' <<<"$report" | sort
+}
+
+if [ "$*" = --update ]; then
+    [ -f "$list" ] || failing >"$list"
+    failing | comm -12 "$list" - >"$list.new" && mv "$list.new" "$list"
+fi
+
+mapfile -t broken < <(failing | comm -13 "$list" -)
+mapfile -t mended < <(failing | comm -23 "$list" -)
+for name in "${broken[@]}"; do
+    grep -F "FAIL $name:" <<<"$report"
+done
+for name in "${mended[@]}"; do
+    echo "FAIL $name: passes, but is listed; $0 --update strikes it out"
+done
+failed=$((${#broken[@]} + ${#mended[@]}))
+known=$(($(wc -l <"$list") - ${#mended[@]}))
+echo "SKIP: the $known cases in $(basename "$list")"
+echo "$((passing - ${#mended[@]})) passed, $failed failed, $known skipped"
+[ "$failed" -eq 0 ]
