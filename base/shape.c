@@ -88,3 +88,11 @@ short_text bytes_text(double bytes)
     (void)snprintf(result.text, sizeof result.text, "%.*f %s", unit > 0, bytes, units[unit]);
     return result;
 }
+
+weft_error *bytes_check(double bytes, size_t limit)
+{
+    if (bytes <= (double)limit)
+        return NULL;
+    return error_new(WEFT_MEMORY, "needs %s of memory, and the limit is %s", bytes_text(bytes).text,
+                     bytes_text((double)limit).text);
+}

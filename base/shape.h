@@ -26,6 +26,8 @@ bool shape_equal(const weft_shape *a, const weft_shape *b);
 /* NumPy's rule. False when the shapes do not fit together. `result` may be `a` or `b`. */
 bool shape_broadcast(const weft_shape *a, const weft_shape *b, weft_shape *result);
 size_t shape_bytes(const weft_shape *shape, weft_dtype dtype);
+/* Fails, with both figures, when a tensor of this size would pass the limit. */
+weft_error *bytes_check(double bytes, size_t limit);
 
 /* Short texts for messages, returned by value: printf("%s", shape_text(shape).text). */
 typedef struct short_text {

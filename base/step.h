@@ -87,6 +87,9 @@ typedef struct epilogue {
     bool relu;    /* NaN stays NaN */
 } epilogue;
 
+/* Why a copy was made, if it was to look for NaN. */
+typedef enum watch { WATCH_NONE, WATCH_VALUE, WATCH_GRADIENT } watch;
+
 typedef struct operand {
     weft_dtype dtype;
     int follows;

@@ -1,10 +1,30 @@
 libcore_la_SOURCES += \
+	graph/adjoint.c \
 	graph/builder.c \
+	graph/emit.h \
+	graph/emit_compute.c \
+	graph/emit_leaf.c \
+	graph/emit_view.c \
+	graph/emit_window.c \
+	graph/formula.c \
+	graph/formula.h \
+	graph/function.c \
+	graph/function.h \
+	graph/gradient.c \
+	graph/gradient.h \
+	graph/graph.c \
+	graph/graph.h \
 	graph/model.c \
 	graph/model.h \
 	graph/model_grad.c \
+	graph/op.c \
+	graph/op.h \
 	graph/program.c \
 	graph/program.h \
 	graph/program_flow.c \
 	graph/program_gradient.c \
-	graph/program_resolver.h
+	graph/program_resolver.h \
+	graph/simplify.c \
+	graph/split.c \
+	graph/stage.c \
+	graph/stage.h

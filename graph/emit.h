@@ -9,6 +9,12 @@
 
 #include "graph/graph.h"
 
+/* graph_add, after settling empty tensors and simplifying. The draft is taken to be valid. */
+node *emit_node(graph *graph, const node *draft);
+
+void emit_check_type(const node *x, dtype_set types);
+void emit_check_same_type(const node *a, const node *b);
+
 /* Leaves */
 
 node *emit_input(graph *graph, size_t index, weft_dtype dtype, const weft_shape *shape);
@@ -44,6 +50,8 @@ node *emit_slice_axis(node *x, int axis, int64_t start, int64_t step, int64_t co
 node *emit_embed(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
 node *emit_concat(node *const *parts, size_t count, int axis);
 node *emit_variable(node *x);
+/* x itself; but where the graph watches for NaN, a copy that fails the run if it holds one. */
+node *emit_watch(node *x, watch watch);
 
 /* Elementwise. Arguments broadcast by NumPy's rule, and must have one type. See also formula.h. */
 
@@ -88,5 +96,7 @@ node *emit_fold(node *x, const window *window, const int64_t *extent);
 /* The adjoint of emit_conv in x: from y[n, P.., o] and the same weights to [n, extent.., c]. */
 node *emit_conv_transposed(node *y, node *weights, const window *window, const int64_t *extent,
                            int64_t groups);
+/* The adjoint of emit_conv in the weights: from x and y[n, P.., o] to [o, K.., c / groups]. */
+node *emit_conv_weights(node *x, node *y, const window *window, int64_t groups);
 
 #endif

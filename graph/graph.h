@@ -35,7 +35,7 @@ typedef enum node_kind {
 typedef struct node_parameters {
     int64_t function; /* a scalar_id: a map's function, or how to combine */
     int64_t axis;     /* concat, gather, scatter; an axis_set for reduce; an input's index */
-    int64_t flag;     /* argreduce: last; softmax: logarithm; conv: groups */
+    int64_t flag;     /* argreduce: last; softmax: logarithm; conv: groups; copy: a watch */
     double epsilon;
     union {
         struct {
@@ -61,22 +61,31 @@ struct node {
     const weft_node *origin; /* the model's node that it came from, for messages */
     digest digest;           /* equal for nodes that compute the same, in any graph */
     bool constant;           /* depends on no input */
+    bool borrowed;           /* `data` outlives the graph */
     bool mapped;             /* as in model_tensor */
+    size_t visit;            /* graph_ancestors's mark */
     const void *data;        /* a constant's elements once they are known, at any alignment */
 };
 
+typedef struct graph_settings {
+    bool simplify;       /* whether emit.h applies its rewrites */
+    bool watch_nan;      /* whether emit_watch does anything */
+    size_t memory_limit; /* for one allocation */
+} graph_settings;
+
 struct graph {
+    graph_settings settings;
     arena arena;
     node **nodes;
     size_t node_count, node_capacity;
     table by_digest;
-    bool simplify;           /* whether emit.h applies its rewrites */
     const weft_node *origin; /* given to new nodes */
+    size_t visit;
     jmp_buf *escape;
     weft_error *error;
 };
 
-graph *graph_create(bool simplify);
+graph *graph_create(graph_settings settings);
 void graph_free(graph *graph);
 
 /* Calls `build`, and returns its failure with the current origin in front. Guards nest. */
@@ -84,15 +93,29 @@ weft_error *graph_guard(graph *graph, void (*build)(void *context), void *contex
 _Noreturn void graph_fail(graph *graph, weft_code code, const char *format, ...) PRINTF_LIKE(3);
 /* Fails with `error`, unless it is NULL. */
 void graph_check(graph *graph, weft_error *error);
+/* Fails for lack of memory, unless `allocated`. */
+void graph_require(graph *graph, bool allocated);
 /* Zeroed, and freed with the graph. */
 void *graph_alloc(graph *graph, size_t count, size_t size);
 
-/* The node that `draft` describes by its kind, type, shape, inputs and parameters (or NULL). */
+/* The node that `draft` describes by its kind, type, shape, inputs and parameters (or NULL).
+ * A constant's draft also has its data and its digest. */
 node *graph_add(graph *graph, const node *draft);
+
+/* The nodes that `roots` depend on, and the roots, in the graph's order. The search does not go
+ * past a node whose data is known, nor past one that `stop` (or NULL) has under its digest. The
+ * list belongs to `owner`, whose guard is in force. */
+node **graph_ancestors(graph *owner, node *const *roots, size_t root_count, const table *stop,
+                       size_t *count);
 
 static inline int64_t node_count(const node *node)
 {
     return shape_count(&node->shape);
+}
+
+static inline size_t node_bytes(const node *node)
+{
+    return shape_bytes(&node->shape, node->dtype);
 }
 
 static inline bool node_is_view(const node *node)

@@ -1,0 +1,30 @@
+/* A function: a primitive graph with its inputs and outputs named. It is what gets planned. */
+#ifndef WEFT_GRAPH_FUNCTION_H
+#define WEFT_GRAPH_FUNCTION_H
+
+#include "graph/emit.h"
+
+/* Owns its graph, which owns the arrays. Input i is the node of emit_input's index i. */
+typedef struct function {
+    graph *graph;
+    node **inputs;
+    size_t input_count;
+    node **outputs;
+    size_t output_count;
+} function;
+
+/* Has a last look at a node that was copied, and returns it or one that computes the same. */
+typedef node *rewrite_function(node *copy);
+
+/* Copies into `into` what `roots` depend on, and returns the roots' copies. Dead nodes and
+ * variables are left behind, and nodes whose data is known become constants. `replacements` (or
+ * NULL) gives, by digest, nodes of `into` that stand for the originals. `rewrite` may be NULL. */
+node **graph_copy(graph *into, node *const *roots, size_t root_count, const table *replacements,
+                  rewrite_function *rewrite);
+
+/* A rewrite that gives a large step independent parts where it has too few: a long reduction
+ * becomes two levels, and a product of few rows is cut by columns. It looks at shapes alone, so
+ * results do not depend on the machine. */
+rewrite_function rewrite_for_parallelism;
+
+#endif

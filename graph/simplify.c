@@ -1,0 +1,124 @@
+/* What happens to a node on its way into the graph. Every rewrite here keeps the result, apart
+ * from small whole powers, which round as products do. */
+#include <math.h>
+
+#include "graph/emit.h"
+
+static double identity_of(scalar_id combine)
+{
+    return combine == SCALAR_MUL   ? 1
+           : combine == SCALAR_MIN ? INFINITY
+           : combine == SCALAR_MAX ? -INFINITY
+                                   : 0;
+}
+
+/* A result that has elements, from an input that has none. */
+static node *from_nothing(graph *graph, const node *draft)
+{
+    if (draft->kind == NODE_SCATTER)
+        return draft->inputs[0];
+    if (draft->kind == NODE_GATHER)
+        graph_fail(graph, WEFT_NUMERIC, "every index is out of range for an axis of length 0");
+    if (draft->kind == NODE_ARGREDUCE)
+        graph_fail(graph, WEFT_INVALID, "an axis of length 0 has no least or greatest element");
+    bool combines = draft->kind == NODE_REDUCE || draft->kind == NODE_POOL;
+    double value = combines ? identity_of((scalar_id)draft->parameters->function) : 0;
+    /* No bool is below false, though -inf would convert to true. */
+    return emit_fill(graph, draft->dtype, &draft->shape,
+                     draft->dtype == WEFT_BOOL ? value > 0 : value);
+}
+
+static node *settle_empty(graph *graph, const node *draft)
+{
+    if (draft->kind >= NODE_VARIABLE)
+        return NULL;
+    if (node_count(draft) == 0)
+        return emit_constant(graph, draft->dtype, &draft->shape, "");
+    for (int i = 0; i < draft->input_count; i++)
+        if (node_count(draft->inputs[i]) == 0)
+            return from_nothing(graph, draft);
+    return NULL;
+}
+
+static bool is_all(const node *x, double wanted)
+{
+    double value = 0;
+    return node_is_uniform(x, &value) && value == wanted && !signbit(value);
+}
+
+/* Where every argument is broadcast along an axis, computes once and broadcasts the result. */
+static node *map_before_broadcast(const node *draft)
+{
+    node *sources[MAX_ARITY] = {0};
+    weft_shape common = {0};
+    for (int i = 0; i < draft->input_count; i++) {
+        if (draft->inputs[i]->kind != NODE_BROADCAST)
+            return NULL;
+        sources[i] = draft->inputs[i]->inputs[0];
+        shape_broadcast(&common, &sources[i]->shape, &common);
+    }
+    if (shape_equal(&common, &draft->shape))
+        return NULL;
+    scalar_id function = (scalar_id)draft->parameters->function;
+    node *small =
+        function == SCALAR_CAST ? emit_cast(sources[0], draft->dtype) : emit_map(function, sources);
+    return emit_broadcast(small, &draft->shape);
+}
+
+static node *simplify_map(const node *draft)
+{
+    scalar_id function = (scalar_id)draft->parameters->function;
+    node *a = draft->inputs[0];
+    node *b = draft->inputs[draft->input_count > 1];
+    bool multiplies = function == SCALAR_MUL || function == SCALAR_CHAIN;
+    if ((multiplies || function == SCALAR_DIV || function == SCALAR_POW) && is_all(b, 1))
+        return a;
+    if (multiplies && is_all(a, 1))
+        return b;
+    if (function == SCALAR_SUB && is_all(b, 0))
+        return a;
+    if (function == SCALAR_POW && is_all(b, 2))
+        return emit_binary(SCALAR_MUL, a, a);
+    if (function == SCALAR_POW && is_all(b, 3))
+        return emit_binary(SCALAR_MUL, emit_binary(SCALAR_MUL, a, a), a);
+    return map_before_broadcast(draft);
+}
+
+static node *join_transposes(const node *draft)
+{
+    const node *inner = draft->inputs[0];
+    int64_t order[MAX_RANK] = {0};
+    for (int axis = 0; axis < draft->shape.rank; axis++)
+        order[axis] = inner->parameters->order[draft->parameters->order[axis]];
+    return emit_transpose(inner->inputs[0], order);
+}
+
+static node *simplify(const node *draft)
+{
+    if (draft->kind == NODE_MAP)
+        return simplify_map(draft);
+    if (draft->input_count != 1 || draft->inputs[0]->kind != draft->kind)
+        return NULL;
+    switch (draft->kind) {
+    case NODE_RESHAPE:
+        return emit_reshape(draft->inputs[0]->inputs[0], &draft->shape);
+    case NODE_BROADCAST:
+        return emit_broadcast(draft->inputs[0]->inputs[0], &draft->shape);
+    case NODE_TRANSPOSE:
+        return join_transposes(draft);
+    default:
+        return NULL;
+    }
+}
+
+node *emit_node(graph *graph, const node *draft)
+{
+    graph_check(graph, shape_check(&draft->shape));
+    for (int i = 0; i < draft->input_count; i++)
+        if (draft->inputs[i]->kind == NODE_SEQUENCE)
+            graph_fail(graph, WEFT_INVALID, "expected a tensor, got a sequence");
+    node *result = settle_empty(graph, draft);
+    if (!result && graph->settings.simplify)
+        result = simplify(draft);
+    return result ? result : graph_add(graph, draft);
+}
