@@ -8,6 +8,11 @@
 
 static const kernel *const lists[] = {
     reference_kernels,
+    gemm_kernels,
+    blas_kernels,
+#ifdef HAVE_ONEDNN
+    onednn_kernels,
+#endif
 };
 
 enum { MAX_ROWS_PER_PRIMITIVE = 32 };

@@ -12,6 +12,7 @@ weft_tests_SOURCES = \
 	tests/harness.c \
 	tests/harness.h \
 	tests/test_base.c \
+	tests/test_products.c \
 	tests/test_engine.c \
 	tests/test_file.c \
 	tests/test_machine.c \

@@ -5,5 +5,8 @@
 #include "codelets/kernel.h"
 
 extern kernel_list reference_kernels;
+extern kernel_list gemm_kernels;
+extern kernel_list blas_kernels;
+extern kernel_list onednn_kernels;
 
 #endif
