@@ -15,7 +15,7 @@ pkgconfig_DATA = weft.pc
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
 nodist_libcore_la_SOURCES =
-libcore_la_LIBADD = $(STARPU_LIBS) $(HWLOC_LIBS) $(BLAS_LIBS) $(PROTOBUF_LIBS) $(XXHASH_LIBS) \
+libcore_la_LIBADD = $(STARPU_LIBS) $(HWLOC_LIBS) $(PROTOBUF_LIBS) $(XXHASH_LIBS) \
 	$(ONEDNN_LIBS) $(MVEC_LIBS) -lm
 
 lib_LTLIBRARIES = libweft.la

@@ -44,6 +44,13 @@ WEFT_REQUIRE([PROTOBUF], [libprotobuf-c], [libprotobuf-c-dev])
 WEFT_REQUIRE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 WEFT_REQUIRE([JANSSON], [jansson], [libjansson-dev])
 
+# OpenBLAS is loaded at run time, for the reason in codelets/cpu/openblas.h.
+openblas_folder=$($PKG_CONFIG --variable=libdir openblas)
+openblas_soname=$($OBJDUMP -p "$openblas_folder/libopenblas.so" | sed -n 's/^ *SONAME *//p')
+AS_IF([test -z "$openblas_soname"], [AC_MSG_ERROR([$openblas_folder has no shared OpenBLAS])])
+AC_DEFINE_UNQUOTED([OPENBLAS_FOLDER], ["$openblas_folder"], [Where OpenBLAS was found.])
+AC_DEFINE_UNQUOTED([OPENBLAS_SONAME], ["$openblas_soname"], [The name of its shared library.])
+
 starpu_version=$($PKG_CONFIG --modversion "$starpu")
 saved_CPPFLAGS=$CPPFLAGS
 CPPFLAGS="$STARPU_CFLAGS $CPPFLAGS"

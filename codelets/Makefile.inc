@@ -9,6 +9,8 @@ libcore_la_SOURCES += \
 libcore_la_SOURCES += \
 	codelets/cpu/blas.c \
 	codelets/cpu/gemm.c \
+	codelets/cpu/openblas.c \
+	codelets/cpu/openblas.h \
 	codelets/cpu/product.c \
 	codelets/cpu/product.h \
 	codelets/cpu/tile.c \

@@ -15,6 +15,7 @@
 
 #include "base/memory.h"
 #include "base/table.h"
+#include "codelets/cpu/openblas.h"
 #include "sched/calibration.h"
 #include "sched/engine.h"
 #include "sched/machine.h"
@@ -74,12 +75,17 @@ static int run_once(int workers)
     return count;
 }
 
-static size_t count_files(const char *pattern)
+static size_t count_matches(const char *pattern)
 {
     glob_t found = {0};
-    size_t count = glob(test_path(pattern), 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
     globfree(&found);
     return count;
+}
+
+static size_t count_files(const char *pattern)
+{
+    return count_matches(test_path(pattern));
 }
 
 /* Workers */
@@ -251,6 +257,24 @@ TEST_ALONE(engine, leaves_signals_and_environment_alone_and_prints_nothing)
     CU_ASSERT(digest_equal(process_state(), before));
     CU_ASSERT_EQUAL(lseek(log, 0, SEEK_END), 0);
     (void)dup2(saved, STDERR_FILENO);
+}
+
+static size_t count_threads(void)
+{
+    return count_matches("/proc/self/task/*");
+}
+
+TEST_ALONE(engine, has_the_only_threads_and_ends_them)
+{
+    begin_as_new_user();
+    CU_ASSERT_EQUAL(count_threads(), 1);
+    (void)setenv("OPENBLAS_NUM_THREADS", "2", true);
+    ASSERT_OK(openblas_load());
+    CU_ASSERT(openblas.get_num_threads() == 1 && count_threads() == 1);
+    CU_ASSERT_EQUAL(run_once(2), 2);
+    /* A thread is still listed for a moment after it has been joined. */
+    while (count_threads() > 1)
+        (void)usleep(POLL_MICROSECONDS);
 }
 
 static bool runs_policy(const char *name)

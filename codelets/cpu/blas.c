@@ -1,11 +1,11 @@
 /* Matmul and convolution through OpenBLAS, held to one thread. */
-#include <cblas.h>
 #include <limits.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/memory.h"
 #include "codelets/cpu/lists.h"
+#include "codelets/cpu/openblas.h"
 #include "codelets/cpu/tile.h"
 
 enum { PATCH_BYTES = 1 << 20, FEWEST_PATCHES = 64, SMALL_PRODUCT = 128 * 128 * 128 };
@@ -52,11 +52,11 @@ static void multiply_vector(matrix a, matrix x, void *y, int y_stride)
     for (int64_t row = 0; row < rows; row++)
         memset((char *)y + row * y_stride * a.item, 0, a.item);
     if (a.item == sizeof(float))
-        cblas_sgemv(order, CblasNoTrans, rows, columns, 1, (const float *)a.data, leading,
-                    (const float *)x.data, x_stride, 1, y, y_stride);
+        openblas.sgemv(order, CblasNoTrans, rows, columns, 1, (const float *)a.data, leading,
+                       (const float *)x.data, x_stride, 1, y, y_stride);
     else
-        cblas_dgemv(order, CblasNoTrans, rows, columns, 1, (const double *)a.data, leading,
-                    (const double *)x.data, x_stride, 1, y, y_stride);
+        openblas.dgemv(order, CblasNoTrans, rows, columns, 1, (const double *)a.data, leading,
+                       (const double *)x.data, x_stride, 1, y, y_stride);
 }
 
 static void multiply_matrices(matrix a, matrix b, target result)
@@ -69,13 +69,13 @@ static void multiply_matrices(matrix a, matrix b, target result)
     int n = (int)b.columns;
     int k = (int)a.columns;
     if (a.item == sizeof(float))
-        cblas_sgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const float *)a.data, a_leading,
-                    (const float *)b.data, b_leading, 0, (float *)result.data,
-                    (int)result.row_stride);
+        openblas.sgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const float *)a.data, a_leading,
+                       (const float *)b.data, b_leading, 0, (float *)result.data,
+                       (int)result.row_stride);
     else
-        cblas_dgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const double *)a.data, a_leading,
-                    (const double *)b.data, b_leading, 0, (double *)result.data,
-                    (int)result.row_stride);
+        openblas.dgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const double *)a.data, a_leading,
+                       (const double *)b.data, b_leading, 0, (double *)result.data,
+                       (int)result.row_stride);
 }
 
 static void multiply(const blas *blas, matrix a, matrix b, target result)
@@ -93,8 +93,13 @@ static void multiply(const blas *blas, matrix a, matrix b, target result)
 static bool knows_the_processor(void)
 {
     static const char *const wide_cores[] = {"SkylakeX", "Cooperlake", "SapphireRapids"};
+    weft_error *error = openblas_load();
+    if (error) {
+        weft_error_free(error);
+        return false;
+    }
     for (size_t i = 0; i < COUNT_OF(wide_cores); i++)
-        if (strcasecmp(openblas_get_corename(), wide_cores[i]) == 0)
+        if (strcasecmp(openblas.get_corename(), wide_cores[i]) == 0)
             return true;
     return vector_level_detect() < VECTOR_AVX512;
 }
@@ -115,9 +120,7 @@ static bool is_wanted(const step *step, const kernel_setup *setup, int64_t m, in
 
 static weft_error *keep_state(const step *step, kernel_setup *setup, blas state)
 {
-    /* OpenBLAS has just this one setting for the whole process. */
-    if (openblas_get_num_threads() != 1)
-        openblas_set_num_threads(1);
+    TRY(openblas_load());
     state.tile = tile_routines_for(step_dtype(step), vector_level_detect());
     blas *kept = setup->state = memory_zeroed(1, sizeof *kept);
     if (!kept)
