@@ -61,7 +61,7 @@ static void wake_workers(void)
     rest.paused = false;
 }
 
-static void *watch(void *unused)
+static void *watch_for_idleness(void *unused)
 {
     pthread_mutex_lock(&rest.lock);
     while (!rest.stopping) {
@@ -216,7 +216,7 @@ static weft_error *set_up(void)
     bool place = life.own && !user_places_threads() &&
                  starpu_worker_get_count() == starpu_cpu_worker_get_count();
     starpu_execute_on_each_worker(set_up_worker, &place, STARPU_CPU);
-    int status = life.own ? pthread_create(&rest.watcher, NULL, watch, NULL) : 0;
+    int status = life.own ? pthread_create(&rest.watcher, NULL, watch_for_idleness, NULL) : 0;
     return status ? error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status)) : NULL;
 }
 
