@@ -3,6 +3,13 @@ libcore_la_SOURCES += \
 	codelets/cpu/element.h \
 	codelets/cpu/lists.h \
 	codelets/cpu/reference.c \
+	codelets/cpu/simd/kernels.h \
+	codelets/cpu/simd/loops.h \
+	codelets/cpu/simd/map.c \
+	codelets/cpu/simd/move.c \
+	codelets/cpu/simd/reduce.c \
+	codelets/cpu/simd/walk.h \
+	codelets/cpu/simd/window.c \
 	codelets/kernel.c \
 	codelets/kernel.h
 
@@ -23,4 +30,32 @@ libcore_la_SOURCES += \
 	codelets/cpu/onednn.c \
 	codelets/cpu/onednn_api.c \
 	codelets/cpu/onednn_api.h
+endif
+
+# The inner loops, once for each vector level. Without contraction a result is the same in a
+# vector and in a scalar remainder. weft never reads the floating-point flags, and saying so lets
+# the compiler vectorise conditional expressions; it changes no value.
+LOOP_CFLAGS = $(AM_CFLAGS) -ffp-contract=off -fno-trapping-math
+
+noinst_LTLIBRARIES += libbaseline.la
+libcore_la_LIBADD += libbaseline.la
+libbaseline_la_CFLAGS = $(LOOP_CFLAGS)
+libbaseline_la_SOURCES = \
+	codelets/cpu/loops/baseline.c \
+	codelets/cpu/loops/combine.h \
+	codelets/cpu/loops/level.h \
+	codelets/cpu/loops/libmvec.h \
+	codelets/cpu/loops/map.h \
+	codelets/cpu/loops/move.h \
+	codelets/cpu/loops/rows.h \
+	codelets/cpu/loops/typed.h
+
+if HAVE_X86_64
+noinst_LTLIBRARIES += libavx2.la libavx512.la
+libcore_la_LIBADD += libavx2.la libavx512.la
+libavx2_la_CFLAGS = $(LOOP_CFLAGS) -mavx2 -mfma
+libavx2_la_SOURCES = codelets/cpu/loops/avx2.c
+libavx512_la_CFLAGS = $(LOOP_CFLAGS) -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma \
+	-mprefer-vector-width=512
+libavx512_la_SOURCES = codelets/cpu/loops/avx512.c
 endif

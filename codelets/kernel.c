@@ -13,6 +13,11 @@ static const kernel *const lists[] = {
 #ifdef HAVE_ONEDNN
     onednn_kernels,
 #endif
+    baseline_kernels,
+#ifdef HAVE_X86_64
+    avx2_kernels,
+    avx512_kernels,
+#endif
 };
 
 enum { MAX_ROWS_PER_PRIMITIVE = 32 };

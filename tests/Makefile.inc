@@ -11,6 +11,12 @@ weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \
 	tests/harness.c \
 	tests/harness.h \
+	tests/kernels.c \
+	tests/kernels_cases.c \
+	tests/kernels_cases.h \
+	tests/kernels_cross.c \
+	tests/kernels_runner.c \
+	tests/kernels_runner.h \
 	tests/test_base.c \
 	tests/test_products.c \
 	tests/test_engine.c \

@@ -1,0 +1,135 @@
+/* One vector level: its loops for each type, and its kernel rows. The file that includes this
+ * defines LEVEL, LEVEL_NAME and VECTOR_BYTES. */
+#include <string.h>
+#include <tgmath.h>
+
+#include "base/memory.h"
+#include "codelets/cpu/lists.h"
+#include "codelets/cpu/loops/libmvec.h"
+#include "codelets/cpu/simd/kernels.h"
+
+#define PASTE(first, second) first##_##second
+#define JOIN(first, second) PASTE(first, second)
+#define TYPED(name) JOIN(name, TYPE_NAME)
+
+/* For a function whose constant arguments must reach its loops before they are vectorised. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+/* A loop over the lanes of one chunk. With a constant count it leaves no scalar remainder. */
+#define FOR_LANES(lane, count) _Pragma("omp simd") for (int lane = 0; lane < (count); lane++)
+
+#define DEFINE_RANGE(id, name, Type, low, high)                                                    \
+    __attribute__((unused)) static const Type lowest_##name = (low), highest_##name = (high);
+ALL_DTYPES(DEFINE_RANGE)
+
+#define T float
+#define TYPE_NAME float32
+#define DTYPE WEFT_FLOAT32
+#define T_IS_REAL
+#include "codelets/cpu/loops/typed.h"
+
+#define T double
+#define TYPE_NAME float64
+#define DTYPE WEFT_FLOAT64
+#define T_IS_REAL
+#include "codelets/cpu/loops/typed.h"
+
+#define T int32_t
+#define TYPE_NAME int32
+#define DTYPE WEFT_INT32
+#include "codelets/cpu/loops/typed.h"
+
+#define T int64_t
+#define TYPE_NAME int64
+#define DTYPE WEFT_INT64
+#include "codelets/cpu/loops/typed.h"
+
+#define T uint8_t
+#define TYPE_NAME boolean
+#define DTYPE WEFT_BOOL
+#include "codelets/cpu/loops/typed.h"
+
+/* The rarer types are built once, which halves the time that the other levels take to compile. */
+#ifdef LEVEL_HAS_ALL_TYPES
+#define T int8_t
+#define TYPE_NAME int8
+#define DTYPE WEFT_INT8
+#include "codelets/cpu/loops/typed.h"
+
+#define T int16_t
+#define TYPE_NAME int16
+#define DTYPE WEFT_INT16
+#include "codelets/cpu/loops/typed.h"
+
+#define T uint8_t
+#define TYPE_NAME uint8
+#define DTYPE WEFT_UINT8
+#include "codelets/cpu/loops/typed.h"
+
+#define T uint16_t
+#define TYPE_NAME uint16
+#define DTYPE WEFT_UINT16
+#include "codelets/cpu/loops/typed.h"
+
+#define T uint32_t
+#define TYPE_NAME uint32
+#define DTYPE WEFT_UINT32
+#include "codelets/cpu/loops/typed.h"
+
+#define T uint64_t
+#define TYPE_NAME uint64
+#define DTYPE WEFT_UINT64
+#include "codelets/cpu/loops/typed.h"
+#endif
+
+extern const typed_loops baseline_int8, baseline_int16, baseline_uint8, baseline_uint16,
+    baseline_uint32, baseline_uint64;
+
+static const level_loops level = {
+    VECTOR_BYTES,
+    {
+        [WEFT_FLOAT32] = &JOIN(LEVEL_NAME, float32),
+        [WEFT_FLOAT64] = &JOIN(LEVEL_NAME, float64),
+        [WEFT_INT32] = &JOIN(LEVEL_NAME, int32),
+        [WEFT_INT64] = &JOIN(LEVEL_NAME, int64),
+        [WEFT_BOOL] = &JOIN(LEVEL_NAME, boolean),
+        [WEFT_INT8] = &baseline_int8,
+        [WEFT_INT16] = &baseline_int16,
+        [WEFT_UINT8] = &baseline_uint8,
+        [WEFT_UINT16] = &baseline_uint16,
+        [WEFT_UINT32] = &baseline_uint32,
+        [WEFT_UINT64] = &baseline_uint64,
+    },
+};
+
+static weft_error *prepare_map(const step *step, kernel_setup *setup)
+{
+    return simd_prepare_map(step, setup, &level);
+}
+
+static weft_error *prepare_loops(const step *step, kernel_setup *setup)
+{
+    setup->state = (void *)level.types[step_dtype(step)];
+    return NULL;
+}
+
+#define ROW(ID, types) PRIMITIVE_##ID, DTYPES_##types, DEVICE_CPU, BACKEND_SIMD, LEVEL
+
+kernel_list JOIN(LEVEL_NAME, kernels) = {
+    {ROW(MAP, ANY), .in_place = true, .prepare = prepare_map, .release = memory_free,
+     .run = simd_map},
+    {ROW(COPY, ANY), .prepare = prepare_loops, .run = simd_copy},
+    {ROW(CONCAT, ANY), .prepare = prepare_loops, .run = simd_concat},
+    {ROW(EMBED, ANY), .prepare = prepare_loops, .run = simd_embed},
+    {ROW(REDUCE, ANY), .prepare = prepare_loops, .run = simd_reduce},
+    {ROW(ARGREDUCE, ANY), .prepare = prepare_loops, .run = simd_rows},
+    {ROW(PREFIX, NUMBER), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
+    {ROW(GATHER, ANY), .prepare = prepare_loops, .run = simd_gather},
+    {ROW(SCATTER, ANY), .prepare = prepare_loops, .run = simd_scatter},
+    {ROW(POOL, ANY), .prepare = prepare_loops, .run = simd_pool},
+    {ROW(UNFOLD, ANY), .prepare = prepare_loops, .run = simd_unfold},
+    {ROW(FOLD, NUMBER), .prepare = prepare_loops, .run = simd_fold},
+    {ROW(SOFTMAX, REAL), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
+    {ROW(NORMALIZE, REAL), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
+    {0},
+};

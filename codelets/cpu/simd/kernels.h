@@ -1,0 +1,34 @@
+/* The SIMD kernels, for the rows of each vector level to name.
+ *
+ * A map has a state of its own, which memory_free releases. The state of every other kernel is the
+ * typed_loops of its step's type. */
+#ifndef WEFT_CODELETS_CPU_SIMD_KERNELS_H
+#define WEFT_CODELETS_CPU_SIMD_KERNELS_H
+
+#include "codelets/cpu/simd/loops.h"
+#include "codelets/kernel.h"
+
+weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_loops *level);
+weft_error *simd_map(const kernel_call *call);
+
+weft_error *simd_copy(const kernel_call *call);
+weft_error *simd_concat(const kernel_call *call);
+weft_error *simd_embed(const kernel_call *call);
+weft_error *simd_gather(const kernel_call *call);
+weft_error *simd_scatter(const kernel_call *call);
+
+weft_error *simd_reduce(const kernel_call *call);
+/* Argreduce, prefix, softmax and normalize. */
+weft_error *simd_rows(const kernel_call *call);
+
+weft_error *simd_pool(const kernel_call *call);
+weft_error *simd_unfold(const kernel_call *call);
+weft_error *simd_fold(const kernel_call *call);
+
+/* The element of an operand that lies `offset` elements from its first. */
+static inline void *element_at(const void *data, int64_t offset, int64_t size)
+{
+    return (char *)data + offset * size;
+}
+
+#endif

@@ -1,0 +1,63 @@
+/* The inner loops that the SIMD kernels are made of.
+ *
+ * The kernels in this folder walk over a step, know no element type, and are compiled once. The
+ * loops, in codelets/cpu/loops, are compiled for each element type and each vector level. */
+#ifndef WEFT_CODELETS_CPU_SIMD_LOOPS_H
+#define WEFT_CODELETS_CPU_SIMD_LOOPS_H
+
+#include "base/step.h"
+#include "codelets/cpu/simd/walk.h"
+
+/* One instruction of a map. It works in whole chunks, so that every element meets the same code:
+ * a chunk is as many elements as a vector holds of the loop's narrowest type, and `count` is
+ * rounded up to that. Argument i advances if bit i of `moving` is set, and is otherwise one chunk
+ * that is read again and again. */
+typedef void map_loop(void *result, const void *a, const void *b, const void *c, int64_t count,
+                      unsigned moving);
+
+/* Combines into each of `outputs.length` totals its `terms.length` elements of x. A total is a
+ * double for a real type, and otherwise of the type itself. Both axes give FROM strides alone, and
+ * the order of the terms depends on `terms` alone. */
+typedef void reduce_loop(void *totals, const void *x, const walk_axis *outputs,
+                         const walk_axis *terms);
+
+/* Combines each element of `to` with that of `from`, in order. */
+typedef void update_loop(void *to, const void *from, const walk_axis *row);
+
+/* A primitive along the last axis, on one row of the result. */
+typedef void row_loop(const step *step, void *result, const void *x, const walk_axis *row);
+
+typedef struct typed_loops {
+    int64_t size; /* of an element */
+
+    map_loop *functions[SCALAR_COUNT]; /* on arguments of this type; WHERE, on its branches */
+    map_loop *casts[DTYPE_LIMIT];      /* from this type */
+    /* Repeats one element `count` times, rounded up to whole vectors. */
+    void (*splat)(void *to, const void *value, int64_t count);
+
+    void (*copy)(void *to, const void *from, const walk_axis *rows, const walk_axis *columns);
+    /* Fills a dense row with from[i * FROM stride + index * table FROM stride]. Returns how many
+     * elements came before the first index out of range. */
+    int64_t (*gather)(void *to, const void *from, const int64_t *index, const walk_axis *row,
+                      const walk_axis *table);
+
+    reduce_loop *reduce[SCALAR_COUNT]; /* ADD, MUL, MIN and MAX */
+    update_loop *update[SCALAR_COUNT]; /* those and CAST, which replaces */
+    void (*start_totals)(void *totals, scalar_id combine, int64_t count);
+    void (*store_totals)(void *to, const void *totals, int64_t count);
+
+    row_loop *rows[PRIMITIVE_COUNT]; /* argreduce, prefix, softmax and normalize */
+} typed_loops;
+
+typedef struct level_loops {
+    int64_t vector_bytes;
+    const typed_loops *types[DTYPE_LIMIT];
+} level_loops;
+
+/* The most totals that a kernel keeps at once: they stay in the first-level cache. */
+enum { MAX_TOTALS = 1024 };
+
+/* Copies the box that the walk covers, and uses the walk up. */
+void copy_box(const typed_loops *loops, void *to, const void *from, walk *walk);
+
+#endif

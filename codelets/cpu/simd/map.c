@@ -1,0 +1,361 @@
+/* The map kernel: an interpreter whose every instruction is a vector loop over one block.
+ *
+ * A block is a run of the result: a part of one axis, with the whole of each axis after it. It is
+ * small enough for the program's values to stay in the first-level cache. The loops work in whole
+ * chunks, so what is left of a block, its tail, goes through the program again in padded copies. */
+#include <string.h>
+
+#include "base/memory.h"
+#include "codelets/cpu/simd/kernels.h"
+
+enum {
+    MAX_VALUES = MAX_OPERANDS + MAX_INSTRUCTIONS,
+    CACHE_BYTES = 16 << 10, /* for all the buffers of a block */
+    MIN_BLOCK = 256,
+    MAX_BLOCK = 1024,
+    LONG_ROW = 256 /* worth a block of its own, if that saves gathering */
+};
+
+/* How the loops get at an operand's part of a block. */
+typedef enum access {
+    ACCESS_DIRECT,  /* where it lies */
+    ACCESS_UNIFORM, /* it is one value, which is spread over the operand's chunk */
+    ACCESS_GATHERED /* it is copied to the operand's buffer */
+} access;
+
+typedef struct map_operand {
+    const typed_loops *loops;
+    access access;
+    int32_t chunk; /* offsets in the scratch */
+    int32_t buffer;
+} map_operand;
+
+/* A place is an operand, the result included, or one of the registers that follow them. */
+typedef struct map_instruction {
+    map_loop *loop;
+    uint8_t result;
+    uint8_t arguments[MAX_ARITY];
+    uint8_t moving;
+    bool uniform; /* one chunk of it is enough */
+} map_instruction;
+
+typedef struct map_plan {
+    int64_t chunk;   /* the longest of any loop, in elements; a power of two */
+    int64_t padding; /* the same among the real types: stale lanes would take libm's slow paths */
+    int axis;        /* the one that blocks divide */
+    int64_t extent;  /* of a block along it */
+    int64_t inner;   /* the elements in each unit of the extent */
+    int register_count;
+    int64_t register_bytes; /* the registers open the scratch */
+    map_operand operands[MAX_OPERANDS];
+    map_instruction program[];
+} map_plan;
+
+static weft_dtype value_dtype(const step *step, int value)
+{
+    return value < step->operand_count ? step->operands[value].dtype
+                                       : step->program[value - step->operand_count].dtype;
+}
+
+static map_loop *find_loop(const step *step, const instruction *instruction,
+                           const level_loops *level)
+{
+    int typed = instruction->arguments[instruction->function == SCALAR_WHERE];
+    const typed_loops *loops = level->types[value_dtype(step, typed)];
+    return instruction->function == SCALAR_CAST ? loops->casts[instruction->dtype]
+                                                : loops->functions[instruction->function];
+}
+
+/* Returns the size of the widest type. */
+static int64_t choose_chunk(const step *step, const level_loops *level, map_plan *plan)
+{
+    int64_t narrowest = sizeof(double);
+    int64_t widest = 1;
+    bool has_float = false;
+    for (int value = 0; value < step->operand_count + step->instruction_count; value++) {
+        weft_dtype dtype = value_dtype(step, value);
+        narrowest = min_int(narrowest, level->types[dtype]->size);
+        widest = max_int(widest, level->types[dtype]->size);
+        has_float |= dtype == WEFT_FLOAT32;
+    }
+    plan->chunk = level->vector_bytes / narrowest;
+    plan->padding = level->vector_bytes / (int64_t)(has_float ? sizeof(float) : sizeof(double));
+    return widest;
+}
+
+/* Gives each instruction its places. A register is free again after its value's last reader, and
+ * not before, since a loop that widens would overrun its own argument. */
+static void allocate_registers(const step *step, map_plan *plan)
+{
+    int first = step->operand_count;
+    int last_reader[MAX_VALUES] = {0};
+    for (int i = 0; i < step->instruction_count; i++)
+        for (int j = 0; j < scalar_rows[step->program[i].function].arity; j++)
+            last_reader[step->program[i].arguments[j]] = i;
+
+    uint64_t taken = 0;
+    for (int i = 0; i < step->instruction_count; i++) {
+        map_instruction *compiled = &plan->program[i];
+        if (i < step->instruction_count - 1) {
+            int number = __builtin_ctzll(~taken);
+            taken |= UINT64_C(1) << number;
+            compiled->result = (uint8_t)(first + number);
+            plan->register_count = (int)max_int(plan->register_count, number + 1);
+        }
+        for (int j = 0; j < scalar_rows[step->program[i].function].arity; j++) {
+            int value = step->program[i].arguments[j];
+            int place = value < first ? value : plan->program[value - first].result;
+            compiled->arguments[j] = (uint8_t)place;
+            if (value >= first && last_reader[value] == i)
+                taken &= ~(UINT64_C(1) << (place - first));
+        }
+    }
+}
+
+static access access_from(const operand *operand, int first_axis)
+{
+    bool dense = true;
+    bool uniform = true;
+    int64_t stride = 1;
+    for (int axis = operand->shape.rank - 1; axis >= first_axis; axis--) {
+        if (operand->shape.dims[axis] == 1)
+            continue;
+        dense &= operand->strides[axis] == stride;
+        uniform &= operand->strides[axis] == 0;
+        stride *= operand->shape.dims[axis];
+    }
+    return uniform ? ACCESS_UNIFORM : dense ? ACCESS_DIRECT : ACCESS_GATHERED;
+}
+
+static int count_gathered(const step *step, int first_axis)
+{
+    int count = 0;
+    for (int i = 1; i < step->operand_count; i++)
+        count += access_from(&step->operands[i], first_axis) == ACCESS_GATHERED;
+    return count;
+}
+
+/* Takes in axes from the last one back, for as long as they fit and it pays. */
+static void choose_block(const step *step, int64_t widest, map_plan *plan)
+{
+    const weft_shape *shape = &step->operands[0].shape;
+    int64_t buffers = plan->register_count + count_gathered(step, 0) + 2;
+    int64_t capacity = max_int(MIN_BLOCK, min_int(MAX_BLOCK, CACHE_BYTES / buffers / widest));
+    plan->inner = 1;
+    for (plan->axis = shape->rank - 1; plan->axis > 0; plan->axis--) {
+        int64_t row = plan->inner * shape->dims[plan->axis];
+        if (2 * row > capacity || (row >= LONG_ROW && count_gathered(step, plan->axis - 1) >
+                                                          count_gathered(step, plan->axis)))
+            break;
+        plan->inner = row;
+    }
+    plan->extent = capacity / plan->inner;
+    /* Blocks have no tail if their extent is a multiple of this. */
+    int64_t multiple = plan->chunk / min_int(plan->chunk, plan->inner & -plan->inner);
+    if (plan->extent >= shape->dims[plan->axis])
+        plan->extent = shape->dims[plan->axis];
+    else if (plan->extent > multiple)
+        plan->extent -= plan->extent % multiple;
+}
+
+/* Returns the size of the scratch. */
+static size_t place_operands(const step *step, const level_loops *level, int64_t widest,
+                             map_plan *plan)
+{
+    int64_t block = divide_up(plan->extent * plan->inner, plan->chunk) * plan->chunk;
+    plan->register_bytes = (int64_t)memory_round_up((size_t)(block * widest));
+    size_t used = (size_t)(plan->register_count * plan->register_bytes);
+    for (int i = 0; i < step->operand_count; i++) {
+        map_operand *operand = &plan->operands[i];
+        operand->loops = level->types[step->operands[i].dtype];
+        operand->access = i ? access_from(&step->operands[i], plan->axis) : ACCESS_DIRECT;
+        operand->chunk = (int32_t)used;
+        used += memory_round_up((size_t)(plan->chunk * operand->loops->size));
+        operand->buffer = (int32_t)used;
+        if (operand->access == ACCESS_GATHERED)
+            used += memory_round_up((size_t)(block * operand->loops->size));
+    }
+    return used;
+}
+
+/* What is computed from uniform values alone is uniform too, unless it is the result. */
+static void mark_uniform(const step *step, map_plan *plan)
+{
+    int first = step->operand_count;
+    for (int i = 0; i < step->instruction_count; i++) {
+        map_instruction *compiled = &plan->program[i];
+        for (int j = 0; j < scalar_rows[step->program[i].function].arity; j++) {
+            int value = step->program[i].arguments[j];
+            bool uniform = value < first ? plan->operands[value].access == ACCESS_UNIFORM
+                                         : plan->program[value - first].uniform;
+            compiled->moving |= (uint8_t)(!uniform << j);
+        }
+        compiled->uniform = !compiled->moving && i < step->instruction_count - 1;
+    }
+}
+
+weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_loops *level)
+{
+    map_plan *plan =
+        memory_zeroed(1, sizeof *plan + (size_t)step->instruction_count * sizeof *plan->program);
+    if (!plan)
+        return error_no_memory();
+    for (int i = 0; i < step->instruction_count; i++) {
+        plan->program[i].loop = find_loop(step, &step->program[i], level);
+        if (!plan->program[i].loop) {
+            memory_free(plan);
+            return error_new(WEFT_UNSUPPORTED, "%s is not defined on %s",
+                             scalar_rows[step->program[i].function].name,
+                             weft_dtype_name(value_dtype(step, step->program[i].arguments[0])));
+        }
+    }
+    int64_t widest = choose_chunk(step, level, plan);
+    allocate_registers(step, plan);
+    choose_block(step, widest, plan);
+    setup->scratch_bytes = place_operands(step, level, widest, plan);
+    mark_uniform(step, plan);
+    setup->state = plan;
+    return NULL;
+}
+
+/* What one call keeps from block to block. */
+typedef struct map_frame {
+    const step *step;
+    const map_plan *plan;
+    char *scratch;
+    char *places[MAX_VALUES];
+    const char *held[MAX_OPERANDS]; /* where an operand's chunk or buffer was filled from */
+} map_frame;
+
+static void run_program(const map_frame *frame, int64_t count)
+{
+    const map_plan *plan = frame->plan;
+    char *const *places = frame->places;
+    int64_t uniform_count = min_int(count, plan->chunk);
+    const map_instruction *end = plan->program + frame->step->instruction_count;
+    for (const map_instruction *next = plan->program; next < end; next++)
+        next->loop(places[next->result], places[next->arguments[0]], places[next->arguments[1]],
+                   places[next->arguments[2]], next->uniform ? uniform_count : count, next->moving);
+}
+
+static void run_tail(map_frame *frame, int64_t begin, int64_t count)
+{
+    const map_plan *plan = frame->plan;
+    int64_t padded = (count + plan->padding - 1) & -plan->padding;
+    for (int i = 1; i < frame->step->operand_count; i++) {
+        const map_operand *operand = &plan->operands[i];
+        if (operand->access == ACCESS_UNIFORM)
+            continue;
+        const char *tail = frame->places[i] + begin * operand->loops->size;
+        frame->places[i] = frame->scratch + operand->chunk;
+        operand->loops->splat(frame->places[i], tail, padded);
+        memcpy(frame->places[i], tail, (size_t)(count * operand->loops->size));
+    }
+    int64_t size = plan->operands[0].loops->size;
+    char *result = frame->places[0] + begin * size;
+    frame->places[0] = frame->scratch + plan->operands[0].chunk;
+    run_program(frame, padded);
+    memcpy(result, frame->places[0], (size_t)(count * size));
+}
+
+static void gather_block(const map_frame *frame, int index, const char *source, int64_t extent)
+{
+    const map_plan *plan = frame->plan;
+    const operand *operand = &frame->step->operands[index];
+    int64_t pitch = plan->inner;
+    walk walk;
+    walk_start(&walk);
+    walk_add(&walk, (walk_axis){extent, {pitch, operand->strides[plan->axis]}});
+    for (int axis = plan->axis + 1; axis < operand->shape.rank; axis++) {
+        pitch /= operand->shape.dims[axis];
+        walk_add(&walk, (walk_axis){operand->shape.dims[axis], {pitch, operand->strides[axis]}});
+    }
+    copy_box(plan->operands[index].loops, frame->places[index], source, &walk);
+}
+
+/* Points an operand's place at its part of a block. Scalars and bias vectors are copied once. */
+static void load_operand(map_frame *frame, int index, char *source, int64_t extent)
+{
+    const map_plan *plan = frame->plan;
+    const map_operand *operand = &plan->operands[index];
+    if (operand->access == ACCESS_DIRECT) {
+        frame->places[index] = source;
+        return;
+    }
+    bool uniform = operand->access == ACCESS_UNIFORM;
+    frame->places[index] = frame->scratch + (uniform ? operand->chunk : operand->buffer);
+    if (frame->held[index] == source)
+        return;
+    if (uniform)
+        operand->loops->splat(frame->places[index], source, plan->chunk);
+    else
+        gather_block(frame, index, source, extent);
+    frame->held[index] = extent == plan->extent ? source : NULL;
+}
+
+/* Runs the blocks along the divided axis, at one place on the axes before it. */
+static void run_blocks(map_frame *frame, char *result, char *const *sources)
+{
+    const step *step = frame->step;
+    const map_plan *plan = frame->plan;
+    int64_t length = step->operands[0].shape.dims[plan->axis];
+    for (int64_t begin = 0; begin < length; begin += plan->extent) {
+        int64_t extent = min_int(plan->extent, length - begin);
+        frame->places[0] = element_at(result, begin * plan->inner, plan->operands[0].loops->size);
+        for (int i = 1; i < step->operand_count; i++)
+            load_operand(frame, i,
+                         element_at(sources[i], begin * step->operands[i].strides[plan->axis],
+                                    plan->operands[i].loops->size),
+                         extent);
+        int64_t count = extent * plan->inner;
+        int64_t body = count & -plan->chunk;
+        if (body)
+            run_program(frame, body);
+        if (body < count)
+            run_tail(frame, body, count - body);
+    }
+}
+
+/* Moves the sources to the next place on the axes before the divided one, if there is one. */
+static bool advance(const step *step, const map_plan *plan, int64_t *place, char **sources)
+{
+    for (int axis = plan->axis - 1; axis >= 0; axis--) {
+        int64_t length = step->operands[0].shape.dims[axis];
+        bool wraps = ++place[axis] == length;
+        for (int i = 1; i < step->operand_count; i++)
+            sources[i] += (wraps ? 1 - length : 1) * step->operands[i].strides[axis] *
+                          plan->operands[i].loops->size;
+        if (!wraps)
+            return true;
+        place[axis] = 0;
+    }
+    return false;
+}
+
+weft_error *simd_map(const kernel_call *call)
+{
+    const step *step = call->step;
+    const map_plan *plan = call->state;
+    map_frame frame; /* too large to clear on every call */
+    frame.step = step;
+    frame.plan = plan;
+    frame.scratch = call->scratch;
+    char *sources[MAX_OPERANDS];
+    for (int i = 1; i < step->operand_count; i++) {
+        sources[i] = call->data[i];
+        frame.held[i] = NULL;
+    }
+    for (int i = 0; i < plan->register_count; i++)
+        frame.places[step->operand_count + i] = frame.scratch + i * plan->register_bytes;
+
+    char *result = call->data[0];
+    int64_t place[MAX_RANK];
+    for (int axis = 0; axis < plan->axis; axis++)
+        place[axis] = 0;
+    do {
+        run_blocks(&frame, result, sources);
+        result = element_at(result, step->operands[0].shape.dims[plan->axis] * plan->inner,
+                            plan->operands[0].loops->size);
+    } while (advance(step, plan, place, sources));
+    return NULL;
+}

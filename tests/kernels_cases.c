@@ -1,0 +1,531 @@
+#include "tests/kernels_cases.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "tests/harness.h"
+
+#define PICK(array) ((array)[test_random() % COUNT_OF(array)])
+
+static bool one_in(int odds)
+{
+    return test_random() % (uint64_t)odds == 0;
+}
+
+weft_dtype draw_dtype(dtype_set types)
+{
+    if ((types & DTYPES_REAL) && one_in(2))
+        types &= DTYPES_REAL;
+    weft_dtype dtype = WEFT_UNDEFINED;
+    while (!dtype_in(dtype, types))
+        dtype = (weft_dtype)test_random_int(0, DTYPE_LIMIT - 1);
+    return dtype;
+}
+
+/* Short, or near a power of two, where vectors and blocks end. */
+static int64_t draw_length(int64_t most)
+{
+    int64_t length =
+        one_in(2) ? test_random_int(1, 6) : (1 << test_random_int(3, 8)) + test_random_int(-1, 1);
+    if (one_in(8))
+        length = test_random_int(1, most);
+    return length <= most ? length : test_random_int(1, most);
+}
+
+static weft_shape draw_shape(int rank, int64_t most_elements)
+{
+    weft_shape shape = {.rank = rank};
+    int first = one_in(2) ? rank - 1 : (int)test_random_int(0, rank - 1);
+    for (int i = 0; i < rank; i++) {
+        int64_t length = draw_length(most_elements);
+        shape.dims[(first + rank - i) % rank] = length;
+        most_elements /= length;
+    }
+    return shape;
+}
+
+static weft_shape draw_any_shape(int least_rank)
+{
+    return draw_shape((int)test_random_int(least_rank, 4), 6000);
+}
+
+/* Lays the axes before `end` out anew, around those from `end` on, which stay dense. */
+static void draw_strides_before(operand *operand, int end)
+{
+    if (one_in(3))
+        return;
+    int order[MAX_RANK] = {0};
+    bool shuffled = one_in(2);
+    for (int i = 0; i < end; i++) {
+        int other = shuffled ? (int)test_random_int(0, i) : i;
+        order[i] = order[other];
+        order[other] = i;
+    }
+    int64_t stride = shape_span(&operand->shape, end, operand->shape.rank);
+    for (int i = end - 1; i >= 0; i--) {
+        int64_t length = operand->shape.dims[order[i]];
+        stride += one_in(6) ? test_random_int(1, 2) : 0;
+        int64_t direction = one_in(5) ? 0 : one_in(10) ? -1 : 1;
+        operand->strides[order[i]] = length == 1 ? test_random_int(-9, 999) : direction * stride;
+        stride *= direction ? length : 1;
+    }
+}
+
+static void draw_strides(operand *operand)
+{
+    draw_strides_before(operand, operand->shape.rank);
+}
+
+operand *case_add(kernel_case *drawn, weft_dtype dtype, const weft_shape *shape, value_kind values)
+{
+    int index = drawn->step.operand_count++;
+    drawn->values[index] = values;
+    drawn->operands[index] = (operand){dtype, drawn->step.outer, .shape = *shape};
+    operand_make_dense(&drawn->operands[index]);
+    return &drawn->operands[index];
+}
+
+static void start_with_outer(kernel_case *drawn, primitive primitive, weft_dtype dtype,
+                             const weft_shape *shape, int outer)
+{
+    *drawn = (kernel_case){.step = {primitive, outer, 0, drawn->operands, drawn->program,
+                                    .start = drawn->starts, .step = drawn->steps}};
+    case_add(drawn, dtype, shape, VALUES_WILD);
+}
+
+void case_start(kernel_case *drawn, primitive primitive, weft_dtype dtype, const weft_shape *shape)
+{
+    start_with_outer(drawn, primitive, dtype, shape, shape->rank);
+}
+
+/* Sets `combine`, and says what it can take without leaving the tolerance. */
+static value_kind draw_combine(kernel_case *drawn, const scalar_id *choices, int count)
+{
+    scalar_id combine = drawn->step.combine = choices[test_random_int(0, count - 1)];
+    drawn->scale = combine == SCALAR_ADD;
+    if (combine == SCALAR_MUL)
+        return VALUES_NEAR_ONE;
+    return combine == SCALAR_ADD || one_in(2) ? VALUES_HOLED : VALUES_WILD;
+}
+
+static const scalar_id combiners[] = {SCALAR_ADD, SCALAR_MAX, SCALAR_MIN, SCALAR_MUL, SCALAR_CAST};
+
+static weft_dtype value_dtype(const step *step, int value)
+{
+    return value < step->operand_count ? step->operands[value].dtype
+                                       : step->program[value - step->operand_count].dtype;
+}
+
+/* One of the values so far that has this type, more often a late one; 0 if there is none. */
+static int draw_value(const step *step, weft_dtype dtype)
+{
+    int chosen = 0;
+    for (int value = 1; value < step->operand_count + step->instruction_count; value++)
+        if (value_dtype(step, value) == dtype && (!chosen || one_in(3)))
+            chosen = value;
+    return chosen;
+}
+
+static weft_dtype result_dtype(scalar_id function, weft_dtype dtype, weft_dtype cast_to)
+{
+    return function == SCALAR_CAST ? cast_to : scalar_rows[function].gives_bool ? WEFT_BOOL : dtype;
+}
+
+/* Only the last instruction may be a costly one, which libraries round in their own ways: a
+ * comparison or a cast after it would blow the difference up. */
+static void try_instruction(kernel_case *drawn, bool last)
+{
+    step *step = &drawn->step;
+    int value_count = step->operand_count + step->instruction_count;
+    int chosen = one_in(2) ? value_count - 1 : (int)test_random_int(1, value_count - 1);
+    weft_dtype dtype = value_dtype(step, chosen);
+    scalar_id function = (scalar_id)test_random_int(0, SCALAR_COUNT - 1);
+    if (!dtype_in(dtype, scalar_rows[function].types) || (!last && scalar_rows[function].cost > 5))
+        return;
+    instruction made = {function, result_dtype(function, dtype, draw_dtype(DTYPES_ANY))};
+    int arity = scalar_rows[function].arity;
+    for (int i = 0; i < arity; i++)
+        made.arguments[i] = draw_value(step, dtype);
+    made.arguments[test_random_int(0, arity - 1)] = chosen;
+    if (function == SCALAR_WHERE)
+        made.arguments[0] = draw_value(step, WEFT_BOOL);
+    if (made.arguments[0])
+        drawn->program[step->instruction_count++] = made;
+}
+
+static void draw_map(kernel_case *drawn, weft_dtype dtype)
+{
+    bool large = one_in(10);
+    weft_shape shape = draw_shape((int)test_random_int(1, 4), large ? 1500 : 6000);
+    case_start(drawn, PRIMITIVE_MAP, dtype, &shape);
+    for (int64_t left = test_random_int(1, large ? MAX_OPERANDS - 1 : 4); left > 0; left--) {
+        bool same = drawn->step.operand_count == 1 || !one_in(4);
+        draw_strides(case_add(drawn, same ? dtype : draw_dtype(DTYPES_ANY), &shape,
+                              one_in(2) ? VALUES_WILD : VALUES_TAME));
+    }
+    int length = large && one_in(2) ? MAX_INSTRUCTIONS : (int)test_random_int(1, 8);
+    while (drawn->step.instruction_count < length)
+        try_instruction(drawn, drawn->step.instruction_count == length - 1);
+    drawn->operands[0].dtype = drawn->program[length - 1].dtype;
+}
+
+void case_of_function(kernel_case *drawn, scalar_id function, weft_dtype dtype, weft_dtype cast_to,
+                      int64_t count)
+{
+    weft_dtype result = result_dtype(function, dtype, cast_to);
+    case_start(drawn, PRIMITIVE_MAP, result, SHAPE(count));
+    drawn->program[drawn->step.instruction_count++] = (instruction){function, result};
+    for (int i = 0; i < scalar_rows[function].arity; i++) {
+        bool condition = function == SCALAR_WHERE && i == 0;
+        case_add(drawn, condition ? WEFT_BOOL : dtype, SHAPE(count), VALUES_WILD);
+        drawn->program[0].arguments[i] = i + 1;
+    }
+}
+
+static void draw_copy(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_shape shape = draw_any_shape(1);
+    case_start(drawn, PRIMITIVE_COPY, dtype, &shape);
+    draw_strides(case_add(drawn, dtype, &shape, VALUES_WILD));
+}
+
+static void draw_concat(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_shape shape = draw_any_shape(1);
+    int axis = (int)test_random_int(0, shape.rank - 1);
+    start_with_outer(drawn, PRIMITIVE_CONCAT, dtype, &shape, axis);
+    for (int64_t left = shape.dims[axis]; left > 0; left -= shape.dims[axis]) {
+        bool last = drawn->step.operand_count == MAX_OPERANDS - 1;
+        shape.dims[axis] = last ? left : draw_length(left);
+        draw_strides(case_add(drawn, dtype, &shape, VALUES_WILD));
+    }
+}
+
+static void draw_embed(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_shape shape = draw_any_shape(1);
+    int outer = (int)test_random_int(0, shape.rank - 1);
+    start_with_outer(drawn, PRIMITIVE_EMBED, dtype, &shape, outer);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        drawn->steps[axis] = 1;
+        if (axis < outer)
+            continue;
+        int64_t stride = one_in(2) ? 1 : test_random_int(1, 3);
+        int64_t count = test_random_int(1, divide_up(shape.dims[axis], stride));
+        int64_t low = test_random_int(0, shape.dims[axis] - 1 - (count - 1) * stride);
+        bool reversed = one_in(4);
+        drawn->starts[axis] = reversed ? low + (count - 1) * stride : low;
+        drawn->steps[axis] = reversed ? -stride : stride;
+        shape.dims[axis] = count;
+    }
+    draw_strides(case_add(drawn, dtype, &shape, VALUES_WILD));
+}
+
+static void draw_reduce(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_shape shape = draw_shape((int)test_random_int(2, 4), 12000);
+    weft_shape kept = shape;
+    kept.rank = (int)test_random_int(1, shape.rank - 1);
+    case_start(drawn, PRIMITIVE_REDUCE, dtype, &kept);
+    draw_strides(case_add(drawn, dtype, &shape, draw_combine(drawn, combiners, 4)));
+}
+
+static void draw_argreduce(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_shape shape = draw_any_shape(2);
+    weft_shape kept = shape;
+    kept.rank--;
+    case_start(drawn, PRIMITIVE_ARGREDUCE, WEFT_INT64, &kept);
+    draw_strides(case_add(drawn, dtype, &shape, draw_combine(drawn, combiners + 1, 2)));
+    drawn->step.last = one_in(2);
+}
+
+static void draw_prefix(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_shape shape = draw_any_shape(1);
+    start_with_outer(drawn, PRIMITIVE_PREFIX, dtype, &shape, shape.rank - 1);
+    draw_strides(case_add(drawn, dtype, &shape, VALUES_HOLED));
+    drawn->scale = 1;
+}
+
+static void add_index(kernel_case *drawn, const weft_shape *shape, int64_t limit)
+{
+    operand *index = case_add(drawn, WEFT_INT64, shape, VALUES_INDEX);
+    draw_strides(index);
+    if (one_in(2))
+        index->strides[shape->rank - 1] = 0;
+    drawn->index_limit = limit;
+}
+
+static void draw_gather(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_shape shape = draw_shape((int)test_random_int(1, 3), 1000);
+    weft_shape table = shape;
+    table.dims[table.rank++] = draw_length(12);
+    case_start(drawn, PRIMITIVE_GATHER, dtype, &shape);
+    draw_strides(case_add(drawn, dtype, &table, VALUES_WILD));
+    add_index(drawn, &shape, table.dims[shape.rank]);
+}
+
+static void draw_scatter(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_shape updates = draw_shape((int)test_random_int(1, 3), 1000);
+    int axis = (int)test_random_int(0, updates.rank - 1);
+    weft_shape shape = updates;
+    shape.dims[axis] = draw_length(12);
+    start_with_outer(drawn, PRIMITIVE_SCATTER, dtype, &shape, axis);
+    value_kind values = draw_combine(drawn, combiners, COUNT_OF(combiners));
+    draw_strides(case_add(drawn, dtype, &shape, values));
+    add_index(drawn, &updates, shape.dims[axis]);
+    draw_strides(case_add(drawn, dtype, &updates, values));
+}
+
+static void draw_epilogue(kernel_case *drawn)
+{
+    const operand *result = &drawn->operands[0];
+    epilogue *epilogue = &drawn->step.epilogue;
+    if (one_in(2)) {
+        epilogue->bias = drawn->step.operand_count;
+        operand *bias = case_add(drawn, result->dtype,
+                                 SHAPE(result->shape.dims[result->shape.rank - 1]), VALUES_TAME);
+        bias->follows = 0;
+        bias->constant = one_in(2);
+    }
+    if (one_in(3)) {
+        epilogue->residual = drawn->step.operand_count;
+        case_add(drawn, result->dtype, &result->shape, VALUES_HOLED);
+    }
+    epilogue->relu = one_in(2);
+    drawn->scale = 1;
+}
+
+static void draw_matmul(kernel_case *drawn, weft_dtype dtype)
+{
+    int batch_rank = one_in(2) ? 0 : (int)test_random_int(1, 2);
+    weft_shape sizes = draw_shape(3, batch_rank ? 40000 : 400000);
+    if (one_in(3))
+        sizes = *SHAPE(test_random_int(1, 70), test_random_int(1, 70), test_random_int(1, 70));
+    weft_shape shapes[3] = {{.rank = batch_rank + 2}};
+    for (int axis = 0; axis < batch_rank; axis++)
+        shapes[0].dims[axis] = test_random_int(1, 3);
+    shapes[1] = shapes[2] = shapes[0];
+    shapes[0].dims[batch_rank] = shapes[1].dims[batch_rank] = min_int(sizes.dims[0], 300);
+    shapes[0].dims[batch_rank + 1] = shapes[2].dims[batch_rank + 1] = min_int(sizes.dims[1], 300);
+    shapes[1].dims[batch_rank + 1] = shapes[2].dims[batch_rank] = min_int(sizes.dims[2], 1100);
+
+    start_with_outer(drawn, PRIMITIVE_MATMUL, dtype, &shapes[0], batch_rank + 1);
+    draw_strides(case_add(drawn, dtype, &shapes[1], one_in(4) ? VALUES_HOLED : VALUES_TAME));
+    operand *b = case_add(drawn, dtype, &shapes[2], VALUES_TAME);
+    draw_strides(b);
+    b->follows = batch_rank;
+    b->constant = one_in(2);
+    draw_epilogue(drawn);
+}
+
+/* A window, the image[n, S.., c] under it, and its positions[n, P.., c]. */
+typedef struct drawn_window {
+    window window;
+    weft_shape image, positions;
+    int64_t taps;
+} drawn_window;
+
+static drawn_window draw_window(int64_t channels)
+{
+    /* The windows of real networks, which tuned kernels single out. */
+    bool usual = one_in(3);
+    int64_t usual_size = one_in(3) ? 1 : 3;
+    int64_t usual_stride = one_in(3) ? 2 : 1;
+    int rank = usual ? 2 : (int)test_random_int(1, MAX_SPATIAL);
+    drawn_window drawn = {{rank}, {rank + 2, {test_random_int(1, 2)}}, .taps = 1};
+    drawn.image.dims[rank + 1] = channels;
+    drawn.positions = drawn.image;
+    window *window = &drawn.window;
+    for (int axis = 0; axis < rank; axis++) {
+        window->size[axis] = usual ? usual_size : test_random_int(1, rank == 1 ? 20 : 3);
+        window->stride[axis] = usual ? usual_stride : test_random_int(1, 3);
+        window->dilation[axis] = usual || !one_in(3) ? 1 : test_random_int(2, 3);
+        window->pad[axis] = usual ? usual_size / 2 : test_random_int(0, 2);
+        int64_t end_pad = usual ? window->pad[axis] : test_random_int(0, 3);
+        int64_t span = (window->size[axis] - 1) * window->dilation[axis] + 1;
+        int64_t least = max_int(1, span - window->pad[axis] - end_pad);
+        int64_t length = least + test_random_int(0, channels > 200 ? 1 : 40 / rank / rank);
+        drawn.image.dims[axis + 1] = length;
+        drawn.positions.dims[axis + 1] =
+            (length + window->pad[axis] + end_pad - span) / window->stride[axis] + 1;
+        drawn.taps *= window->size[axis];
+    }
+    return drawn;
+}
+
+static void start_window(kernel_case *drawn, primitive primitive, weft_dtype dtype,
+                         const weft_shape *shape, const window *window)
+{
+    start_with_outer(drawn, primitive, dtype, shape, 1);
+    drawn->step.window = *window;
+}
+
+static void draw_conv(kernel_case *drawn, weft_dtype dtype)
+{
+    bool depthwise = one_in(6);
+    int64_t groups = depthwise ? draw_length(40) : one_in(4) ? test_random_int(2, 3) : 1;
+    int64_t inputs = depthwise ? 1 : draw_length(65 / groups);
+    int64_t outputs = depthwise && !one_in(4) ? 1 : draw_length(65 / groups);
+    drawn_window slid = draw_window(groups * inputs);
+    int rank = slid.image.rank;
+    weft_shape weights = {rank, {groups * outputs}};
+    for (int axis = 0; axis < slid.window.rank; axis++)
+        weights.dims[axis + 1] = slid.window.size[axis];
+    weights.dims[rank - 1] = inputs;
+    slid.positions.dims[rank - 1] = groups * outputs;
+
+    start_window(drawn, PRIMITIVE_CONV, dtype, &slid.positions, &slid.window);
+    drawn->step.groups = groups;
+    case_add(drawn, dtype, &slid.image, VALUES_TAME);
+    operand *w = case_add(drawn, dtype, &weights, VALUES_TAME);
+    draw_strides(w);
+    w->follows = 0;
+    w->constant = !one_in(3);
+    draw_epilogue(drawn);
+}
+
+static void draw_pool(kernel_case *drawn, weft_dtype dtype)
+{
+    drawn_window slid = draw_window(one_in(20) ? 1100 : draw_length(70));
+    start_window(drawn, PRIMITIVE_POOL, dtype, &slid.positions, &slid.window);
+    case_add(drawn, dtype, &slid.image, draw_combine(drawn, combiners, 2));
+}
+
+static weft_shape patches_shape(const drawn_window *slid)
+{
+    weft_shape shape = slid->positions;
+    shape.dims[shape.rank] = shape.dims[shape.rank - 1];
+    shape.dims[shape.rank++ - 1] = slid->taps;
+    return shape;
+}
+
+static void draw_unfold(kernel_case *drawn, weft_dtype dtype)
+{
+    drawn_window slid = draw_window(draw_length(35));
+    weft_shape patches = patches_shape(&slid);
+    start_window(drawn, PRIMITIVE_UNFOLD, dtype, &patches, &slid.window);
+    case_add(drawn, dtype, &slid.image, VALUES_WILD);
+}
+
+static void draw_fold(kernel_case *drawn, weft_dtype dtype)
+{
+    drawn_window slid = draw_window(draw_length(35));
+    weft_shape patches = patches_shape(&slid);
+    start_window(drawn, PRIMITIVE_FOLD, dtype, &slid.image, &slid.window);
+    case_add(drawn, dtype, &patches, VALUES_HOLED);
+    drawn->scale = 1;
+}
+
+static void draw_rows(kernel_case *drawn, primitive primitive, weft_dtype dtype, value_kind values)
+{
+    weft_shape shape = draw_any_shape(1);
+    start_with_outer(drawn, primitive, dtype, &shape, shape.rank - 1);
+    draw_strides_before(case_add(drawn, dtype, &shape, values), shape.rank - 1);
+}
+
+static void draw_softmax(kernel_case *drawn, weft_dtype dtype)
+{
+    draw_rows(drawn, PRIMITIVE_SOFTMAX, dtype, one_in(2) ? VALUES_LOGITS : VALUES_HOLED);
+    drawn->step.logarithm = one_in(2);
+    drawn->scale = drawn->step.logarithm ? 1e-2 : 1e-30;
+}
+
+static void draw_normalize(kernel_case *drawn, weft_dtype dtype)
+{
+    draw_rows(drawn, PRIMITIVE_NORMALIZE, dtype, one_in(2) ? VALUES_NEAR_ONE : VALUES_HOLED);
+    drawn->step.epsilon = one_in(2) ? 1e-5 : 1e-12;
+    drawn->scale = 1e-2;
+}
+
+void case_draw(kernel_case *drawn, primitive primitive, weft_dtype dtype)
+{
+#define DRAWER(ID, name) draw_##name,
+    static void (*const drawers[])(kernel_case *, weft_dtype) = {PRIMITIVES(DRAWER)};
+    drawers[primitive](drawn, dtype);
+}
+
+static double draw_wild_real(void)
+{
+    static const double special[] = {
+        NAN,   INFINITY, -INFINITY, 0.0,     -0.0,    1,        -1,     0.5,     -0.5,   1.5,
+        2.5,   FLT_MAX,  -FLT_MAX,  FLT_MIN, DBL_MAX, -DBL_MAX, 1e-42,  1e-310,  127.5,  -128.5,
+        255.5, 256,      32768,     65536,   0x1p31,  -0x1p31,  0x1p32, -0x1p63, 0x1p63, 0x1p64};
+    if (one_in(5))
+        return PICK(special);
+    if (one_in(5))
+        return (double)test_random_int(-4, 4);
+    return ldexp(test_random_real(-1, 1), (int)(one_in(4) ? test_random_int(-40, 40) : 2));
+}
+
+static double draw_real(value_kind kind, int64_t count)
+{
+    static const double holes[] = {NAN, INFINITY, -INFINITY};
+    static const double masks[] = {-INFINITY, -FLT_MAX, -10000};
+    switch (kind) {
+    case VALUES_WILD:
+        return draw_wild_real();
+    case VALUES_NEAR_ONE:
+        return test_random_real(0.999, 1.001);
+    case VALUES_LOGITS:
+        return one_in(4) ? PICK(masks) : test_random_real(150, 250);
+    default:
+        return kind == VALUES_HOLED && one_in((int)count) ? PICK(holes) : test_random_real(-1, 1);
+    }
+}
+
+static int64_t draw_integer(value_kind kind, int64_t index_limit)
+{
+    if (kind == VALUES_INDEX)
+        return test_random_int(-index_limit, index_limit - 1);
+    if (kind == VALUES_NEAR_ONE)
+        return (int64_t)(test_random() | 1); /* a product of odd numbers never wraps to zero */
+    if (one_in(2))
+        return test_random_int(-3, 3);
+    /* Each type's extremes lie on either side of a power of two. */
+    uint64_t edge = UINT64_C(1) << ((8 << test_random_int(0, 3)) - 1);
+    return (int64_t)(one_in(2) ? edge - test_random() % 2 : test_random());
+}
+
+/* The block ends with the last element, where a sanitiser sees any read beyond it. It starts a few
+ * elements early, to vary the alignment. */
+static void fill_operand(kernel_case *drawn, int index)
+{
+    const operand *operand = &drawn->operands[index];
+    int64_t first = test_random_int(0, 3);
+    int64_t count = first + 1;
+    for (int axis = 0; axis < operand->shape.rank; axis++) {
+        int64_t reach = (operand->shape.dims[axis] - 1) * operand->strides[axis];
+        first -= min_int(reach, 0);
+        count += llabs(reach);
+    }
+    size_t size = weft_dtype_size(operand->dtype);
+    char *block = drawn->blocks[index] = memory_zeroed((size_t)count, size);
+    CU_ASSERT_PTR_NOT_NULL_FATAL(block);
+    drawn->data[index] = block + (size_t)first * size;
+    value_kind kind = drawn->values[index];
+    for (int64_t i = 0; i < count; i++)
+        if (dtype_in(operand->dtype, DTYPES_REAL))
+            element_set_real(operand->dtype, block, i, draw_real(kind, count));
+        else if (operand->dtype == WEFT_BOOL)
+            element_set_integer(WEFT_BOOL, block, i, one_in(2));
+        else
+            element_set_integer(operand->dtype, block, i, draw_integer(kind, drawn->index_limit));
+}
+
+void case_fill(kernel_case *drawn)
+{
+    for (int index = 1; index < drawn->step.operand_count; index++)
+        fill_operand(drawn, index);
+}
+
+void case_free(kernel_case *drawn)
+{
+    for (int index = 1; index < drawn->step.operand_count; index++)
+        memory_free(drawn->blocks[index]);
+}

@@ -1,0 +1,47 @@
+/* Random valid steps of each primitive, with their operands' elements, for the kernel tests. */
+#ifndef WEFT_TESTS_KERNELS_CASES_H
+#define WEFT_TESTS_KERNELS_CASES_H
+
+#include "base/step.h"
+
+/* What an operand's elements are drawn from. */
+typedef enum value_kind {
+    VALUES_WILD,     /* the whole range, with NaN, infinities, zeros and ties */
+    VALUES_TAME,     /* reals within [-1, 1], whose sums have a bounded error */
+    VALUES_HOLED,    /* tame, but now and then NaN or infinite */
+    VALUES_NEAR_ONE, /* whose products neither overflow nor vanish */
+    VALUES_LOGITS,   /* far apart, and often masked */
+    VALUES_INDEX     /* valid on an axis of length `index_limit` */
+} value_kind;
+
+/* It points into itself, so it cannot be copied. */
+typedef struct kernel_case {
+    step step;
+    operand operands[MAX_OPERANDS];
+    instruction program[MAX_INSTRUCTIONS];
+    int64_t starts[MAX_RANK], steps[MAX_RANK];
+    value_kind values[MAX_OPERANDS];
+    int64_t index_limit;
+    /* A real result is judged relative to its size or to this, whichever is more. It is not zero
+     * where terms can cancel. */
+    double scale;
+    void *data[MAX_OPERANDS]; /* of the inputs, after case_fill */
+    void *blocks[MAX_OPERANDS];
+} kernel_case;
+
+/* Starts a case with no operands but its result, which is dense. */
+void case_start(kernel_case *drawn, primitive primitive, weft_dtype dtype, const weft_shape *shape);
+/* Adds a dense operand. */
+operand *case_add(kernel_case *drawn, weft_dtype dtype, const weft_shape *shape, value_kind values);
+/* Draws a step whose step_dtype is `dtype`. */
+void case_draw(kernel_case *drawn, primitive primitive, weft_dtype dtype);
+/* A map of one instruction on dense vectors. Only a cast heeds `cast_to`. */
+void case_of_function(kernel_case *drawn, scalar_id function, weft_dtype dtype, weft_dtype cast_to,
+                      int64_t count);
+/* Allocates and draws the inputs. case_free releases them. */
+void case_fill(kernel_case *drawn);
+void case_free(kernel_case *drawn);
+
+weft_dtype draw_dtype(dtype_set types);
+
+#endif

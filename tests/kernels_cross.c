@@ -1,0 +1,224 @@
+/* Every tuned row of the registry against the reference, on random steps. */
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "tests/harness.h"
+#include "tests/kernels_runner.h"
+
+enum { THREAD_COUNT = 4, RUNS_PER_THREAD = 3, MAX_DRAWS = 50000 };
+
+static bool elements_agree(const kernel_case *drawn, const void *got, const void *wanted, int64_t i)
+{
+    weft_dtype dtype = drawn->operands[0].dtype;
+    size_t size = weft_dtype_size(dtype);
+    if (!dtype_in(dtype, DTYPES_REAL))
+        return !memcmp((const char *)got + i * size, (const char *)wanted + i * size, size);
+    double a = element_real(dtype, got, i);
+    double b = element_real(dtype, wanted, i);
+    if (!isfinite(a) || !isfinite(b))
+        return a == b || (isnan(a) && isnan(b));
+    double tolerance = dtype == WEFT_FLOAT32 ? 1e-4 : 1e-8;
+    double least_normal = dtype == WEFT_FLOAT32 ? FLT_MIN : DBL_MIN;
+    return fabs(a - b) <= tolerance * fmax(fabs(b), fmax(drawn->scale, least_normal));
+}
+
+static weft_error *judge(const trial *trial, const void *wanted)
+{
+    const kernel_case *drawn = trial->runner->drawn;
+    const operand *result = &drawn->operands[0];
+    if (!trial_guards_hold(trial))
+        return error_new(WEFT_INVALID, "it wrote out of bounds");
+    for (int64_t i = 0, count = shape_count(&result->shape); i < count; i++)
+        if (!elements_agree(drawn, trial->result.data, wanted, i))
+            return error_new(WEFT_NUMERIC, "element %" PRId64 " is %.17g, not %.17g", i,
+                             element_real(result->dtype, trial->result.data, i),
+                             element_real(result->dtype, wanted, i));
+    return NULL;
+}
+
+typedef struct worker {
+    trial trial;
+    pthread_t thread;
+    pthread_barrier_t *start;
+} worker;
+
+static void *work(void *argument)
+{
+    worker *self = argument;
+    pthread_barrier_wait(self->start);
+    for (int run = 0; run < RUNS_PER_THREAD && !self->trial.error; run++)
+        trial_run(&self->trial);
+    return NULL;
+}
+
+static weft_error *first_error(weft_error *first, weft_error *second)
+{
+    if (first)
+        weft_error_free(second);
+    return first ? first : second;
+}
+
+/* One prepared state on several threads at once, which must all give the same bits. */
+static weft_error *check_together(const runner *runner, const void *wanted)
+{
+    worker workers[THREAD_COUNT];
+    pthread_barrier_t start;
+    CU_ASSERT_FATAL(!pthread_barrier_init(&start, NULL, THREAD_COUNT));
+    for (int i = 0; i < THREAD_COUNT; i++) {
+        trial_open(&workers[i].trial, runner, 0);
+        workers[i].start = &start;
+    }
+    for (int i = 0; i < THREAD_COUNT; i++)
+        CU_ASSERT_FATAL(!pthread_create(&workers[i].thread, NULL, work, &workers[i]));
+    for (int i = 0; i < THREAD_COUNT; i++)
+        pthread_join(workers[i].thread, NULL);
+    pthread_barrier_destroy(&start);
+
+    weft_error *error = NULL;
+    const guarded *model = &workers[0].trial.result;
+    for (int i = THREAD_COUNT - 1; i >= 0; i--) {
+        trial *trial = &workers[i].trial;
+        error = first_error(error, trial->error ? trial->error : judge(trial, wanted));
+        if (!error && memcmp(trial->result.data, model->data, model->bytes) != 0)
+            error = error_new(WEFT_NUMERIC, "two threads gave different bits");
+        trial_close(trial);
+    }
+    return error;
+}
+
+static weft_error *check_alone(const runner *runner, int overwritten, const void *wanted)
+{
+    trial trial;
+    trial_open(&trial, runner, overwritten);
+    trial_run(&trial);
+    weft_error *error = trial.error ? trial.error : judge(&trial, wanted);
+    trial_close(&trial);
+    return overwritten ? error_context(error, "in place of operand %d", overwritten) : error;
+}
+
+static weft_error *check_in_place(const runner *runner, const void *wanted)
+{
+    const operand *operands = runner->drawn->operands;
+    for (int i = 1; runner->kernel->in_place && i < runner->drawn->step.operand_count; i++)
+        if (operand_is_dense(&operands[i]) && !runner->is_packed[i] &&
+            shape_equal(&operands[i].shape, &operands[0].shape) &&
+            weft_dtype_size(operands[i].dtype) == weft_dtype_size(operands[0].dtype))
+            TRY(check_alone(runner, i, wanted));
+    return NULL;
+}
+
+static void report(const kernel *kernel, const step *step, weft_error *error)
+{
+    const char *function =
+        step->instruction_count
+            ? scalar_rows[step->program[step->instruction_count - 1].function].name
+            : primitive_names[step->primitive];
+    FAIL("%s: %s of %s %s to %s %s, with WEFT_TEST_SEED=%" PRIu64 ": %s", kernel_text(kernel).text,
+         function, weft_dtype_name(step_dtype(step)), shape_text(&step->operands[1].shape).text,
+         weft_dtype_name(step->operands[0].dtype), shape_text(&step->operands[0].shape).text,
+         test_seed(), weft_error_text(error));
+    weft_error_free(error);
+}
+
+/* Fills the case, checks the kernel on it, and frees it. False if the kernel declines. */
+static bool cross_check(const kernel *kernel, kernel_case *drawn, bool threaded)
+{
+    case_fill(drawn);
+    runner runner;
+    bool taken = runner_open(&runner, kernel, drawn);
+    if (taken) {
+        const operand *result = &drawn->operands[0];
+        void *wanted = memory_aligned(shape_bytes(&result->shape, result->dtype));
+        CU_ASSERT_PTR_NOT_NULL_FATAL(wanted);
+        ASSERT_OK(run_case(reference_for(&drawn->step), drawn, wanted));
+        weft_error *error =
+            threaded ? check_together(&runner, wanted) : check_alone(&runner, 0, wanted);
+        error = error ? error : check_in_place(&runner, wanted);
+        if (error)
+            report(kernel, &drawn->step, error);
+        memory_free(wanted);
+        runner_close(&runner);
+    }
+    case_free(drawn);
+    return taken;
+}
+
+static void check_row(const kernel *kernel)
+{
+    int goal = (kernel->primitive == PRIMITIVE_MAP ? 400 : 100) / (test_quick() ? 4 : 1);
+    int checked = 0;
+    for (int draws = 0; draws < MAX_DRAWS && checked < goal; draws++) {
+        kernel_case drawn;
+        case_draw(&drawn, kernel->primitive, draw_dtype(kernel->types));
+        /* Starting threads takes longer than most cases do. Libraries are the likelier to race. */
+        bool threaded = kernel->backend > BACKEND_SIMD || checked % 4 == 0;
+        if (kernel_takes(kernel, &drawn.step))
+            checked += cross_check(kernel, &drawn, threaded);
+    }
+    if (!checked)
+        FAIL("%s took none of the steps that were drawn", kernel_text(kernel).text);
+}
+
+/* Checks the rows of the primitive that the test is named after. */
+static void check_primitive(void)
+{
+    int count = 0;
+    const kernel *row = NULL;
+    for (size_t index = 0; (row = kernel_at(index)); index++)
+        if (row->backend != BACKEND_REFERENCE && row->level <= vector_level_detect() &&
+            !strcmp(primitive_names[row->primitive], test_name())) {
+            check_row(row);
+            count++;
+        }
+    if (!count)
+        SKIP("this build has no tuned kernel for it");
+}
+
+__attribute__((constructor)) static void register_primitives(void)
+{
+    for (primitive primitive = 0; primitive < PRIMITIVE_COUNT; primitive++)
+        test_register("kernels", primitive_names[primitive], check_primitive, false);
+}
+
+TEST(kernels, this_processor_runs_every_row)
+{
+    const kernel *row = NULL;
+    size_t index = 0;
+    for (; (row = kernel_at(index)); index++)
+        if (row->level > vector_level_detect())
+            SKIP("rows of a vector level that this processor lacks go unchecked");
+    CU_ASSERT(index > PRIMITIVE_COUNT);
+}
+
+static void check_function(scalar_id function, weft_dtype dtype, weft_dtype cast_to)
+{
+    const kernel *row = NULL;
+    for (size_t index = 0; (row = kernel_at(index)); index++) {
+        kernel_case drawn;
+        if (row->primitive != PRIMITIVE_MAP || row->backend == BACKEND_REFERENCE)
+            continue;
+        case_of_function(&drawn, function, dtype, cast_to, test_random_int(600, 700));
+        if (kernel_takes(row, &drawn.step))
+            CU_ASSERT(cross_check(row, &drawn, false));
+    }
+}
+
+TEST(kernels, every_scalar_function_on_every_type)
+{
+    for (scalar_id function = 0; function < SCALAR_COUNT; function++)
+        for (weft_dtype dtype = 0; (int)dtype < DTYPE_LIMIT; dtype++)
+            if (dtype_in(dtype, scalar_rows[function].types))
+                check_function(function, dtype, dtype);
+}
+
+TEST(kernels, every_cast)
+{
+    for (weft_dtype from = 0; (int)from < DTYPE_LIMIT; from++)
+        for (weft_dtype to = 0; (int)to < DTYPE_LIMIT; to++)
+            if (dtype_in(from, DTYPES_ANY) && dtype_in(to, DTYPES_ANY))
+                check_function(SCALAR_CAST, from, to);
+}
