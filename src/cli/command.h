@@ -59,7 +59,7 @@ typedef struct command {
 /* `argv` starts at the command's name. Call arguments_free whatever the result. */
 status arguments_parse(const command *command, int argc, char **argv, arguments *arguments);
 void arguments_free(arguments *arguments);
-void print_flags(flag_set flags);
+void print_flags(flag_set set);
 
 /* The last value given, or NULL. */
 const char *flag_value(const arguments *arguments, flag_id flag);

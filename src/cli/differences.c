@@ -71,25 +71,8 @@ static double root_mean_square(const weft_tensor *tensor)
     return norm / sqrt((double)count);
 }
 
-static double weight_at(const objective *objective, int64_t index)
-{
-    if (!objective->cotangent)
-        return 1;
-    const weft_shape *full = &objective->value->shape;
-    const weft_shape *shape = &objective->cotangent->shape;
-    int64_t offset = 0;
-    int64_t stride = 1;
-    for (int back = 1; back <= shape->rank && back <= full->rank; back++) {
-        int64_t length = shape->dims[shape->rank - back];
-        offset += index % full->dims[full->rank - back] % length * stride;
-        index /= full->dims[full->rank - back];
-        stride *= length;
-    }
-    return weft_tensor_get(objective->cotangent, offset);
-}
-
 /* Subtracts before it sums, so that elements that did not move add no rounding. */
-static double weighted_change(const objective *objective, const weft_tensor *moved)
+static double change_of_sum(const objective *objective, const weft_tensor *moved)
 {
     int64_t count = weft_tensor_count(objective->value);
     if (weft_tensor_count(moved) != count)
@@ -98,8 +81,8 @@ static double weighted_change(const objective *objective, const weft_tensor *mov
     for (int64_t i = 0; i < count; i++) {
         double before = weft_tensor_get(objective->value, i);
         double after = weft_tensor_get(moved, i);
-        if (after != before && weight_at(objective, i) != 0)
-            sum += weight_at(objective, i) * (after - before);
+        if (after != before)
+            sum += after - before;
     }
     return sum;
 }
@@ -113,7 +96,7 @@ static double run_moved(experiment *experiment)
     weft_binding output = {objective->of};
     weft_error *error = weft_session_run(objective->session, objective->inputs->items,
                                          objective->inputs->count, &output, 1);
-    double measured = error ? NAN : weighted_change(objective, &output.tensor);
+    double measured = error ? NAN : change_of_sum(objective, &output.tensor);
     weft_tensor_free(&output.tensor);
     if (weft_error_code(error) == WEFT_NUMERIC)
         weft_error_free(error);
@@ -179,7 +162,7 @@ static double measure_noise(experiment *experiment)
     qsort(samples, NOISE_SAMPLES - 2, sizeof *samples, compare_numbers);
     double noise = samples[(NOISE_SAMPLES - 2) / 2];
     for (int64_t i = 0, count = weft_tensor_count(objective->value); i < count; i++) {
-        double term = fabs(weight_at(objective, i) * weft_tensor_get(objective->value, i));
+        double term = fabs(weft_tensor_get(objective->value, i));
         if (isfinite(term))
             noise = fmax(noise, term * experiment->precision.epsilon);
     }

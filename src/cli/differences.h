@@ -8,13 +8,12 @@
 
 #include "src/cli/bindings.h"
 
-/* The function: the sum of output `of`, weighted by `cotangent` unless that is NULL. */
+/* The function: the sum of the output `of`. */
 typedef struct objective {
     weft_session *session;
     const bindings *inputs;
     const char *of;
-    const weft_tensor *value;     /* of `of`, at the inputs as they are */
-    const weft_tensor *cotangent; /* broadcasts to the value's shape */
+    const weft_tensor *value; /* of `of`, at the inputs as they are */
 } objective;
 
 /* From best to worst. */

@@ -1,6 +1,7 @@
 /* weft grad --check. The differences come from the model as it was loaded, so that they share
  * nothing with the gradient that they test. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "src/cli/differences.h"
@@ -13,15 +14,26 @@ typedef struct trial {
     weft_session *plain_session;
     bindings inputs;
     bindings results; /* the gradient model's outputs */
-    bindings value;   /* the plain model's `of` */
+    bindings value;   /* the plain model's objective */
 } trial;
 
-static void ensure_output(weft_model *model, const char *name)
+/* Makes an output of the value whose sum is differentiated. */
+static void add_objective(trial *trial)
 {
+    const grad_request *request = trial->request;
+    weft_model *model = trial->plain_model;
+    char *name = request->cotangent ? text_format("(%s) * (%s)", request->of, request->cotangent)
+                                    : text_format("%s", request->of);
+    if (request->cotangent)
+        weft_graph_node(weft_model_graph(model), "Mul", WEFT_NAMES(request->of, request->cotangent),
+                        WEFT_NAMES(name));
+    bool listed = false;
     for (size_t i = 0; i < weft_model_output_count(model); i++)
-        if (!strcmp(weft_model_output(model, i)->name, name))
-            return;
-    weft_graph_output(weft_model_graph(model), name, WEFT_UNDEFINED, NULL);
+        listed = listed || !strcmp(weft_model_output(model, i)->name, name);
+    if (!listed)
+        weft_graph_output(weft_model_graph(model), name, WEFT_UNDEFINED, NULL);
+    bindings_add(&trial->value, name);
+    free(name);
 }
 
 static status compute_gradients(trial *trial, const arguments *arguments)
@@ -30,9 +42,6 @@ static status compute_gradients(trial *trial, const arguments *arguments)
     if (status)
         return status;
     weft_model *model = trial->gradient_model;
-    /* The cotangent may be computed, and the differences must hold it still. */
-    if (trial->request->cotangent)
-        ensure_output(model, trial->request->cotangent);
     bindings_add_outputs(&trial->results, model);
     weft_session *session = NULL;
     status = report(weft_session_create(model, arguments->options, &session));
@@ -62,8 +71,7 @@ static weft_error *prepare_plain_model(trial *trial, const weft_options *options
         if (!find_input(model, input->name))
             weft_graph_input(graph, input->name, input->tensor.dtype, NULL);
     }
-    ensure_output(model, trial->request->of);
-    bindings_add(&trial->value, trial->request->of);
+    add_objective(trial);
     error = weft_session_create(model, options, &trial->plain_session);
     return error ? error : bindings_run(trial->plain_session, &trial->inputs, &trial->value);
 }
@@ -104,9 +112,8 @@ static void add_row(text_table *table, const char *name, const weft_tensor *x, i
 static status compare_gradients(trial *trial)
 {
     const grad_request *request = trial->request;
-    objective objective = {
-        trial->plain_session, &trial->inputs, request->of, &trial->value.items[0].tensor,
-        request->cotangent ? bindings_find(&trial->results, request->cotangent) : NULL};
+    const weft_binding *value = trial->value.items;
+    objective objective = {trial->plain_session, &trial->inputs, value->name, &value->tensor};
     text_table table = {8};
     table_row(&table, WEFT_NAMES("Name", "Type", "Probes", "Worst at", "Gradient", "Difference",
                                  "Error", "Result"));

@@ -1,0 +1,10 @@
+"""Fixtures for the Python tests."""
+
+import pytest
+
+pytest.register_assert_rewrite("command")
+
+
+@pytest.fixture
+def in_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
