@@ -17,7 +17,6 @@ libcore_la_SOURCES += \
 	graph/model.c \
 	graph/model.h \
 	graph/model_grad.c \
-	graph/op.c \
 	graph/op.h \
 	graph/program.c \
 	graph/program.h \
