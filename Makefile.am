@@ -28,7 +28,7 @@ check_PROGRAMS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = scripts
+EXTRA_DIST = bench scripts
 
 include base/Makefile.inc
 include graph/Makefile.inc
