@@ -118,15 +118,21 @@ bool engine_is_resting(void)
 /* StarPU aborts on a count that it cannot read. These are the ones that job scripts set. */
 static weft_error *check_users_counts(void)
 {
-    static const char *const names[] = {"STARPU_NCPU", "STARPU_NCPUS", "STARPU_RESERVE_NCPU",
-                                        "STARPU_NCUDA", "STARPU_NOPENCL"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *text = getenv(names[i]);
+    static const struct {
+        const char *name;
+        int lowest;
+    } counts[] = {{"STARPU_NCPU", 1},
+                  {"STARPU_NCPUS", 1},
+                  {"STARPU_RESERVE_NCPU", 0},
+                  {"STARPU_NCUDA", 0},
+                  {"STARPU_NOPENCL", 0}};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        const char *text = getenv(counts[i].name);
         char *end = NULL;
         long count = text ? strtol(text, &end, 10) : 0;
-        if (text && (*end || count < 0 || count > INT_MAX))
-            return error_new(WEFT_INVALID, "%s: expected a whole number from 0, got '%s'", names[i],
-                             text);
+        if (text && (*end || count < counts[i].lowest || count > INT_MAX))
+            return error_new(WEFT_INVALID, "%s: expected a whole number from %d, got '%s'",
+                             counts[i].name, counts[i].lowest, text);
     }
     return NULL;
 }
@@ -201,21 +207,38 @@ static weft_error *join_host(void)
     return status ? error_new(WEFT_SYSTEM, "cannot share StarPU: %s", strerror(-status)) : NULL;
 }
 
-static void set_up_worker(void *place)
+static void set_up_worker(void *buffers[], void *placed)
 {
+    (void)buffers;
     omp_set_num_threads(1);
-    if (*(const bool *)place)
+    if (*(const bool *)placed)
         machine_place_worker(starpu_worker_get_id(), (int)starpu_worker_get_count());
+}
+
+/* A worker takes the tasks addressed to it before any other. So there is no need to wait for these,
+ * which would cost a time slice when the workers fill the cores. */
+static weft_error *set_up_workers(void)
+{
+    static struct starpu_codelet codelet = {.cpu_funcs = {set_up_worker}, .name = "set up"};
+    static bool answers[] = {false, true};
+    int workers[STARPU_NMAXWORKERS];
+    unsigned count = starpu_worker_get_ids_by_type(STARPU_CPU_WORKER, workers, COUNT_OF(workers));
+    if (count == 0)
+        return error_new(WEFT_SYSTEM, "StarPU is running without a CPU worker");
+    bool placed = life.own && !user_places_threads() && count == starpu_worker_get_count();
+    for (unsigned i = 0; i < count; i++) {
+        int status = starpu_task_insert(&codelet, STARPU_EXECUTE_ON_WORKER, workers[i],
+                                        STARPU_CL_ARGS_NFREE, &answers[placed], sizeof placed, 0);
+        if (status)
+            return error_new(WEFT_SYSTEM, "cannot reach a worker: %s", strerror(-status));
+    }
+    return NULL;
 }
 
 static weft_error *set_up(void)
 {
-    if (starpu_cpu_worker_get_count() == 0)
-        return error_new(WEFT_SYSTEM, "StarPU is running without a CPU worker");
     starpu_malloc_set_align(MEMORY_ALIGNMENT);
-    bool place = life.own && !user_places_threads() &&
-                 starpu_worker_get_count() == starpu_cpu_worker_get_count();
-    starpu_execute_on_each_worker(set_up_worker, &place, STARPU_CPU);
+    TRY(set_up_workers());
     int status = life.own ? pthread_create(&rest.watcher, NULL, watch_for_idleness, NULL) : 0;
     return status ? error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status)) : NULL;
 }

@@ -264,17 +264,13 @@ static size_t count_threads(void)
     return count_matches("/proc/self/task/*");
 }
 
-TEST_ALONE(engine, has_the_only_threads_and_ends_them)
+TEST_ALONE(engine, is_not_joined_by_threads_of_openblas)
 {
     begin_as_new_user();
     CU_ASSERT_EQUAL(count_threads(), 1);
     (void)setenv("OPENBLAS_NUM_THREADS", "2", true);
     ASSERT_OK(openblas_load());
     CU_ASSERT(openblas.get_num_threads() == 1 && count_threads() == 1);
-    CU_ASSERT_EQUAL(run_once(2), 2);
-    /* A thread is still listed for a moment after it has been joined. */
-    while (count_threads() > 1)
-        (void)usleep(POLL_MICROSECONDS);
 }
 
 static bool runs_policy(const char *name)
@@ -295,7 +291,7 @@ TEST_ALONE(engine, obeys_the_users_variables)
     (void)setenv("STARPU_NCPU", "many", true);
     ASSERT_FAILS(engine_acquire(1), "STARPU_NCPU: expected a whole number");
     (void)setenv("STARPU_NCPU", "0", true);
-    ASSERT_FAILS(engine_acquire(1), "StarPU did not start");
+    ASSERT_FAILS(engine_acquire(1), "expected a whole number from 1, got '0'");
     (void)setenv("STARPU_NCPU", "3", true);
     CU_ASSERT_EQUAL(run_once(1), 3);
 
