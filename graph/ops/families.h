@@ -7,7 +7,11 @@
 
 #include "graph/op.h"
 
-#define OP_FAMILIES(X) X(control)
+/* clang-format off */
+#define OP_FAMILIES(X) \
+    X(control) X(creation) X(elementwise) X(indexing) X(layout) X(matrix) X(normalization) \
+    X(reduction) X(resize) X(slicing) X(window)
+/* clang-format on */
 
 #define DECLARE_FAMILY(name) extern const op_row name##_ops[];
 OP_FAMILIES(DECLARE_FAMILY)

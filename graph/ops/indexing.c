@@ -1,0 +1,190 @@
+/* Ops that read, write or find elements by index. */
+#include "graph/ops/support.h"
+
+/* No axis is so long that an unsigned index could mean to wrap and count from the end. */
+static node *read_indices(lowering *op)
+{
+    node *indices = op->inputs[1];
+    expect_integers(op, "indices", indices);
+    if (indices->dtype != WEFT_UINT64)
+        return indices;
+    return emit_binary(SCALAR_MIN, indices, emit_integer(op->graph, WEFT_UINT64, INT64_MAX));
+}
+
+static int read_axis(lowering *op)
+{
+    return op_axis(op, op_int(op, "axis", 0), op->inputs[0]->shape.rank);
+}
+
+static scalar_id read_reduction(lowering *op)
+{
+    static const char *const names[] = {"none", "add", "mul", "max", "min", NULL};
+    static const scalar_id numeric[] = {SCALAR_CAST, SCALAR_ADD, SCALAR_MUL, SCALAR_MAX,
+                                        SCALAR_MIN};
+    static const scalar_id logical[] = {SCALAR_CAST, SCALAR_MAX, SCALAR_MIN, SCALAR_MAX,
+                                        SCALAR_MIN};
+    int choice = op_choice(op, "reduction", names);
+    return op->inputs[0]->dtype == WEFT_BOOL ? logical[choice] : numeric[choice];
+}
+
+static void lower_gather(lowering *op)
+{
+    op->outputs[0] = emit_take(op->inputs[0], read_indices(op), read_axis(op));
+}
+
+/* The corner of the data that the indices cover: off `axis`, they may be the shorter. */
+static node *indexed_corner(lowering *op, const node *indices, int axis)
+{
+    node *corner = op->inputs[0];
+    const weft_shape *whole = &corner->shape;
+    bool fits = indices->shape.rank == whole->rank;
+    for (int other = 0; fits && other < whole->rank; other++)
+        fits = other == axis || indices->shape.dims[other] <= whole->dims[other];
+    if (!fits)
+        LOWER_FAIL(op, "indices has the wrong shape: expected one within %s, axis %d aside, got %s",
+                   shape_text(whole).text, axis, shape_text(&indices->shape).text);
+    for (int other = 0; other < whole->rank; other++)
+        if (other != axis)
+            corner = emit_slice_axis(corner, other, 0, 1, indices->shape.dims[other]);
+    return corner;
+}
+
+static void lower_gather_elements(lowering *op)
+{
+    node *indices = read_indices(op);
+    int axis = read_axis(op);
+    op->outputs[0] = emit_gather(indexed_corner(op, indices, axis), indices, axis);
+}
+
+/* `whole`, with `corner` in place of its first elements along every axis. */
+static node *replace_corner(node *whole, node *corner)
+{
+    for (int axis = 0; axis < whole->shape.rank; axis++) {
+        int64_t start[MAX_RANK] = {0}, step[MAX_RANK];
+        for (int other = 0; other < MAX_RANK; other++)
+            step[other] = 1;
+        weft_shape rest = corner->shape;
+        start[axis] = corner->shape.dims[axis];
+        rest.dims[axis] = whole->shape.dims[axis] - start[axis];
+        if (rest.dims[axis] > 0)
+            corner =
+                emit_concat((node *[]){corner, emit_slice(whole, start, step, &rest)}, 2, axis);
+    }
+    return corner;
+}
+
+static void lower_scatter_elements(lowering *op)
+{
+    node *data = op->inputs[0], *indices = read_indices(op), *updates = op->inputs[2];
+    int axis = read_axis(op);
+    node *corner = indexed_corner(op, indices, axis);
+    expect_dtype(op, "updates", updates, data->dtype);
+    expect_shape(op, "updates", updates, &indices->shape);
+    op->outputs[0] =
+        replace_corner(data, emit_scatter(read_reduction(op), corner, indices, updates, axis));
+}
+
+/* GatherND and ScatterND, as a gather or a scatter along axis 1. */
+typedef struct flat_access {
+    node *table;       /* the data as [batches, rows, row length] */
+    node *index;       /* [batches, tuples, row length] */
+    weft_shape values; /* the shape of what is read or written, as the model sees it */
+} flat_access;
+
+/* In the sum, a component that is out of range could pass for a place in the next row. So each one
+ * also reads from zeros as long as its axis, which take no memory, and that fails the run. */
+static node *row_numbers(node *tuples, const int64_t *dims)
+{
+    graph *graph = tuples->graph;
+    const int64_t *counts = tuples->shape.dims;
+    node *rows = emit_fill(graph, WEFT_INT64, SHAPE(counts[0], counts[1], 1), 0);
+    for (int64_t component = 0; component < counts[2]; component++) {
+        node *place = emit_cast(emit_slice_axis(tuples, 2, component, 1, 1), WEFT_INT64);
+        node *check = emit_take(emit_fill(graph, WEFT_INT64, SHAPE(dims[component]), 0), place, 0);
+        node *length = emit_integer(graph, WEFT_INT64, dims[component]);
+        rows = FORMULA("a * b + where(less(c, 0), c + b, c) + d", rows, length, place, check);
+    }
+    return rows;
+}
+
+static flat_access flatten_access(lowering *op, int64_t batch_dims)
+{
+    node *indices = read_indices(op);
+    const weft_shape *data = &op->inputs[0]->shape, *given = &indices->shape;
+    int last = given->rank - 1;
+    if (last < 0)
+        LOWER_FAIL(op, "indices has the wrong shape: expected at least one axis, got a scalar");
+    expect_range(op, "batch_dims", batch_dims, 0, min_int(last, data->rank - 1));
+    int first = (int)batch_dims;
+    for (int axis = 0; axis < first; axis++)
+        if (given->dims[axis] != data->dims[axis])
+            LOWER_FAIL(op, "batch dimensions differ: expected the first %d to agree, got %s and %s",
+                       first, shape_text(data).text, shape_text(given).text);
+    expect_range(op, "the last dimension of indices", given->dims[last], 0, data->rank - first);
+    int end = first + (int)given->dims[last];
+
+    flat_access access = {.values = *given};
+    access.values.rank = last;
+    for (int axis = end; axis < data->rank; axis++)
+        op_append_dim(op, &access.values, data->dims[axis]);
+    int64_t batches = shape_span(data, 0, first), row = shape_span(data, end, data->rank);
+    int64_t tuples = shape_span(given, first, last);
+    node *rows =
+        row_numbers(emit_reshape(indices, SHAPE(batches, tuples, end - first)), data->dims + first);
+    access.table = emit_reshape(op->inputs[0], SHAPE(batches, shape_span(data, first, end), row));
+    access.index = emit_broadcast(rows, SHAPE(batches, tuples, row));
+    return access;
+}
+
+static void lower_gather_nd(lowering *op)
+{
+    flat_access access = flatten_access(op, op_int(op, "batch_dims", 0));
+    op->outputs[0] = emit_reshape(emit_gather(access.table, access.index, 1), &access.values);
+}
+
+static void lower_scatter_nd(lowering *op)
+{
+    node *data = op->inputs[0], *updates = op->inputs[2];
+    flat_access access = flatten_access(op, 0);
+    expect_dtype(op, "updates", updates, data->dtype);
+    expect_shape(op, "updates", updates, &access.values);
+    updates = emit_reshape(updates, &access.index->shape);
+    node *table = emit_scatter(read_reduction(op), access.table, access.index, updates, 1);
+    op->outputs[0] = emit_reshape(table, &data->shape);
+}
+
+static void lower_non_zero(lowering *op)
+{
+    graph *graph = op->graph;
+    const weft_shape *shape = &op->inputs[0]->shape;
+    node *ones = merge_axes_from(emit_cast(emit_cast(op->inputs[0], WEFT_BOOL), WEFT_INT64), 0);
+    int64_t count = op_single_value(op, emit_reduce(SCALAR_ADD, ones, 1U), "the count");
+    /* Element n of those found lies after all the places where the running count is n or less. */
+    node *runs =
+        emit_scatter(SCALAR_ADD, emit_fill(graph, WEFT_INT64, SHAPE(count + 1), 0),
+                     emit_prefix(ones, 0), emit_fill(graph, WEFT_INT64, &ones->shape, 1), 0);
+    node *places = emit_prefix(emit_slice_axis(runs, 0, 0, 1, count), 0);
+    int64_t strides[MAX_RANK] = {0};
+    for (int axis = 0; axis < shape->rank; axis++)
+        strides[axis] = shape_span(shape, axis + 1, shape->rank);
+    const weft_shape *column = SHAPE(shape->rank, 1);
+    op->outputs[0] =
+        FORMULA("mod(a / b, c)", places, emit_constant(graph, WEFT_INT64, column, strides),
+                emit_constant(graph, WEFT_INT64, column, shape->dims));
+}
+
+const op_row indexing_ops[] = {
+    {"Gather", NULL, 1, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_gather,
+     "Reads whole slices along an axis, by index"},
+    {"GatherElements", NULL, 11, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_gather_elements,
+     "Reads single elements along an axis, by index"},
+    {"GatherND", NULL, 11, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_gather_nd,
+     "Reads slices by tuples of indices"},
+    {"ScatterElements", NULL, 11, 0, 3, 3, 1, DTYPES_ANY, 1, 0, lower_scatter_elements,
+     "Replaces or combines elements along an axis; of equal indices the last wins"},
+    {"ScatterND", NULL, 11, 0, 3, 3, 1, DTYPES_ANY, 1, 0, lower_scatter_nd,
+     "Replaces or combines slices by tuples of indices; of equal tuples the last wins"},
+    {"NonZero", NULL, 9, 0, 1, 1, 1, DTYPES_ANY, 0, OP_PIECEWISE, lower_non_zero,
+     "The indices of the elements that are not zero"},
+    {0},
+};

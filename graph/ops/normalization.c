@@ -1,0 +1,151 @@
+/* Ops that scale values by statistics of their neighbours. */
+#include "graph/ops/support.h"
+
+static void lower_softmax(lowering *op)
+{
+    node *x = op->inputs[0];
+    /* Before opset 13 the axis stood for all the axes from it on. */
+    bool merges = op->opset < 13;
+    int axis = op_axis(op, op_int(op, "axis", merges ? 1 : -1), x->shape.rank);
+    node *result = emit_softmax(merges ? merge_axes_from(x, axis) : x, axis, op->row->variant);
+    op->outputs[0] = emit_reshape(result, &x->shape);
+}
+
+typedef struct moments {
+    node *mean, *variance;
+} moments;
+
+static moments moments_over(node *x, axis_set axes)
+{
+    node *mean = mean_over(x, axes);
+    return (moments){mean, mean_over(FORMULA("(a - b) * (a - b)", x, mean), axes)};
+}
+
+static double read_epsilon(lowering *op)
+{
+    return op_real(op, "epsilon", 1e-5);
+}
+
+static node *inverse_deviation(lowering *op, node *variance)
+{
+    return FORMULA("rsqrt(a + b)", variance, scalar_like(variance, read_epsilon(op)));
+}
+
+static node *apply_parameter(lowering *op, scalar_id function, node *x, size_t index,
+                             const char *what)
+{
+    node *parameter = op_optional(op, index);
+    if (!parameter)
+        return x;
+    expect_dtype(op, what, parameter, x->dtype);
+    expect_broadcast(op, what, parameter, &x->shape);
+    return emit_binary(function, x, parameter);
+}
+
+static void lower_layer_normalization(lowering *op)
+{
+    node *x = op->inputs[0];
+    int axis = op_axis(op, op_int(op, "axis", -1), x->shape.rank);
+    node *y = emit_reshape(emit_normalize(merge_axes_from(x, axis), read_epsilon(op)), &x->shape);
+    y = apply_parameter(op, SCALAR_MUL, y, 1, "Scale");
+    op->outputs[0] = apply_parameter(op, SCALAR_ADD, y, 2, "B");
+    if (op->output_count == 1)
+        return;
+    /* The stash type is that of these two results. Nothing is computed in less than x's type. */
+    int64_t stash = op_int(op, "stash_type", WEFT_FLOAT32);
+    if (stash != WEFT_FLOAT32 && stash != WEFT_FLOAT64)
+        LOWER_UNSUPPORTED(op, "stash_type is not supported: expected %d or %d, got %" PRId64,
+                          WEFT_FLOAT32, WEFT_FLOAT64, stash);
+    moments found = moments_over(x, axes_from(axis, x->shape.rank));
+    op->outputs[1] = emit_cast(found.mean, (weft_dtype)stash);
+    op->outputs[2] = emit_cast(inverse_deviation(op, found.variance), (weft_dtype)stash);
+}
+
+/* An input of this shape, in x's type, lined up with x's axes from the second on. */
+static node *channel_parameter(lowering *op, size_t index, const char *what,
+                               const weft_shape *shape)
+{
+    node *x = op->inputs[0], *parameter = op->inputs[index];
+    if (!dtype_in(parameter->dtype, DTYPES_REAL))
+        expect_dtype(op, what, parameter, x->dtype);
+    expect_shape(op, what, parameter, shape);
+    return extend_rank(emit_cast(parameter, x->dtype), x->shape.rank - 1);
+}
+
+static node *standardize(lowering *op, moments found, node *scale, node *bias)
+{
+    node *factor = emit_binary(SCALAR_MUL, scale, inverse_deviation(op, found.variance));
+    return FORMULA("(a - b) * c + d", op->inputs[0], found.mean, factor, bias);
+}
+
+static void lower_instance_normalization(lowering *op)
+{
+    node *x = op->inputs[0];
+    node *scale = channel_parameter(op, 1, "scale", SHAPE(x->shape.dims[1]));
+    node *bias = channel_parameter(op, 2, "B", SHAPE(x->shape.dims[1]));
+    op->outputs[0] = standardize(op, moments_over(x, axes_from(2, x->shape.rank)), scale, bias);
+}
+
+/* Before opset 14, asking for the statistics is what selects training. */
+static bool is_training(lowering *op)
+{
+    size_t named = op->source->output_count;
+    while (named > 1 && !op->source->outputs[named - 1][0])
+        named--;
+    if (op->opset < 14)
+        return named > 1;
+    bool training = op_flag(op, "training_mode", false);
+    expect_range(op, "the number of outputs", (int64_t)named, 1, training ? 3 : 1);
+    return training;
+}
+
+/* Sets the running value and the batch's own, in the form of the input that holds the first. */
+static void output_statistic(lowering *op, size_t index, node *of_batch)
+{
+    node *running = op->inputs[index + 2];
+    node *momentum = scalar_like(running, op_real(op, "momentum", 0.9));
+    of_batch = emit_cast(emit_reshape(of_batch, &running->shape), running->dtype);
+    op->outputs[index] = FORMULA("a * c + b * (1 - c)", running, of_batch, momentum);
+    op->outputs[index + 2] = of_batch;
+}
+
+static void lower_batch_normalization(lowering *op)
+{
+    node *x = op->inputs[0];
+    int rank = x->shape.rank;
+    /* With spatial = 0, which ended in opset 9, each element of a sample has its own statistics. */
+    int end = op->opset >= 9 || op_flag(op, "spatial", true) ? 2 : rank;
+    weft_shape shape = {1, {1}};
+    for (int axis = 1; axis < end && axis < rank; axis++) {
+        shape.dims[axis - 1] = x->shape.dims[axis];
+        shape.rank = axis;
+    }
+    node *scale = channel_parameter(op, 1, "scale", &shape);
+    node *bias = channel_parameter(op, 2, "B", &shape);
+    node *mean = channel_parameter(op, 3, "mean", &shape);
+    node *variance = channel_parameter(op, 4, "var", &shape);
+    if (is_training(op)) {
+        moments found = moments_over(x, 1U | axes_from(end, rank));
+        op->outputs[0] = standardize(op, found, scale, bias);
+        output_statistic(op, 1, found.mean);
+        output_statistic(op, 2, found.variance);
+        return;
+    }
+    /* One product and one sum with small operands, which fold into a convolution's own. */
+    node *factor = emit_binary(SCALAR_MUL, scale, inverse_deviation(op, variance));
+    op->outputs[0] = FORMULA("a * b + c", x, factor, FORMULA("a - b * c", bias, mean, factor));
+}
+
+const op_row normalization_ops[] = {
+    {"Softmax", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, 0, lower_softmax,
+     "Exponentials that sum to 1 along an axis", .variant = false},
+    {"LogSoftmax", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, 0, lower_softmax,
+     "Logarithm of the softmax", .variant = true},
+    {"LayerNormalization", NULL, 17, 0, 2, 3, 3, DTYPES_REAL, 1, 0, lower_layer_normalization,
+     "Standardises over the last axes, then scales and shifts"},
+    {"InstanceNormalization", NULL, 6, 0, 3, 3, 1, DTYPES_REAL, 2, 0, lower_instance_normalization,
+     "Standardises each channel of each sample, then scales and shifts"},
+    {"BatchNormalization", NULL, 6, 0, 5, 5, 5, DTYPES_REAL, 1, 0, lower_batch_normalization,
+     "Standardises each channel by stored statistics or the batch's, then scales and shifts"},
+    {0},
+};

@@ -1,0 +1,103 @@
+/* What lowering functions share: reading attributes and inputs, and checking them.
+ *
+ * Nothing that a model says is trusted. Each function fails the graph when what it reads is of the
+ * wrong kind, length or range; `what` is the name that the message gives it. Lists belong to the
+ * model or to the graph. */
+#ifndef WEFT_GRAPH_OPS_SUPPORT_H
+#define WEFT_GRAPH_OPS_SUPPORT_H
+
+#include <inttypes.h>
+
+#include "graph/ops/families.h"
+
+#define LOWER_UNSUPPORTED(op, ...) graph_fail((op)->graph, WEFT_UNSUPPORTED, __VA_ARGS__)
+
+typedef struct int_list {
+    bool given;
+    size_t count;
+    const int64_t *items;
+} int_list;
+
+/* Distinct axes that count from 0, in the order in which they were listed. */
+typedef struct axis_list {
+    int count;
+    int items[MAX_RANK];
+    axis_set set;
+} axis_list;
+
+/* Attributes */
+
+/* NULL when it is absent. */
+const attribute *op_attribute(lowering *op, const char *name, attribute_kind kind);
+void op_require(lowering *op, const char *name);
+int64_t op_int(lowering *op, const char *name, int64_t fallback);
+bool op_flag(lowering *op, const char *name, bool fallback);
+double op_real(lowering *op, const char *name, double fallback);
+int_list op_ints(lowering *op, const char *name);
+/* The index of a string among `choices`, which end with NULL. The first is the default. */
+int op_choice(lowering *op, const char *name, const char *const *choices);
+
+/* Inputs */
+
+/* NULL when it is left out. */
+node *op_optional(const lowering *op, size_t index);
+node *op_required(lowering *op, size_t index);
+/* An input of one element and of the first input's type, as a scalar; NULL when it is left out. */
+node *op_scalar(lowering *op, size_t index, const char *what);
+/* The values of `x`, which may be NULL: a vector or scalar of up to `limit` integers. This and the
+ * next two functions call lower_value. */
+int_list op_values(lowering *op, node *x, const char *what, size_t limit);
+int64_t op_single_value(lowering *op, node *x, const char *what);
+/* A list that is an attribute before the opset `since`, and input `index` from then on. */
+int_list op_moved_ints(lowering *op, const char *name, size_t index, int since, size_t limit);
+/* Whether the attribute `name` has become input `index`, as it did in the opset `since`. Fails if
+ * the node uses the other form, which would otherwise be ignored in silence. */
+bool op_has_moved(lowering *op, const char *name, size_t index, int since);
+
+/* Axes and shapes */
+
+int op_axis(lowering *op, int64_t axis, int rank);
+/* All axes, when the list is not given. */
+axis_list op_axes(lowering *op, int_list list, int rank);
+/* Fails unless the result passes shape_check. */
+weft_shape op_shape(lowering *op, int_list dims);
+/* Fails when the rank would pass the limit. */
+void op_append_dim(lowering *op, weft_shape *shape, int64_t dim);
+
+/* Checks */
+
+void expect_length(lowering *op, const char *what, size_t count, size_t expected);
+void expect_range(lowering *op, const char *what, int64_t value, int64_t lowest, int64_t highest);
+void expect_dtype(lowering *op, const char *what, const node *x, weft_dtype dtype);
+void expect_integers(lowering *op, const char *what, const node *x);
+void expect_shape(lowering *op, const char *what, const node *x, const weft_shape *shape);
+/* That x broadcasts to `shape` without enlarging it. */
+void expect_broadcast(lowering *op, const char *what, const node *x, const weft_shape *shape);
+
+/* Small compositions */
+
+/* A scalar of x's type. */
+node *scalar_like(const node *x, double value);
+node *int_vector(graph *graph, const int64_t *items, size_t count);
+/* `x` with axes of length 1 at its end, up to this rank. */
+node *extend_rank(node *x, int rank);
+/* `x` with the axes from `first` on merged into one. */
+node *merge_axes_from(node *x, int first);
+/* `x` if it is real, and otherwise as float64. */
+node *as_real(node *x);
+/* How many elements a reduction over `axes` combines into each of its results. */
+int64_t reduced_count(const node *x, axis_set axes);
+/* The axes stay, with length 1. */
+node *mean_over(node *x, axis_set axes);
+
+static inline axis_set axes_from(int first, int rank)
+{
+    return ((1U << rank) - 1) & ~((1U << first) - 1);
+}
+
+static inline int64_t clamp_int(int64_t value, int64_t lowest, int64_t highest)
+{
+    return min_int(max_int(value, lowest), highest);
+}
+
+#endif

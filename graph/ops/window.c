@@ -1,0 +1,323 @@
+/* Convolution and pooling. ONNX has channels second and the primitives have them last; moving
+ * them makes a view, so a run of these ops never copies. */
+#include "graph/ops/support.h"
+
+/* Far beyond any real window, and small enough that the product of two cannot overflow. */
+#define MAX_WINDOW_VALUE INT32_MAX
+
+typedef enum auto_pad { PAD_EXPLICIT, PAD_SAME_UPPER, PAD_SAME_LOWER, PAD_VALID } auto_pad;
+
+typedef struct geometry {
+    window window;
+    auto_pad auto_pad;
+    int64_t pad_after[MAX_SPATIAL];
+    int64_t extent[MAX_SPATIAL]; /* of what the window slides over */
+    int64_t positions[MAX_SPATIAL];
+} geometry;
+
+static node *channels_last(node *x)
+{
+    return emit_move_axis(x, 1, x->shape.rank - 1);
+}
+
+static node *channels_second(node *x)
+{
+    return emit_move_axis(x, x->shape.rank - 1, 1);
+}
+
+static int64_t window_span(const window *window, int axis)
+{
+    return (window->size[axis] - 1) * window->dilation[axis] + 1;
+}
+
+/* Each value defaults to the lowest that is allowed. */
+static void read_values(lowering *op, const char *name, int count, int64_t lowest, int64_t *values)
+{
+    int_list list = op_ints(op, name);
+    if (list.count > 0)
+        expect_length(op, name, list.count, (size_t)count);
+    for (int index = 0; index < count; index++) {
+        values[index] = list.count > 0 ? list.items[index] : lowest;
+        expect_range(op, name, values[index], lowest, MAX_WINDOW_VALUE);
+    }
+}
+
+/* Reads the attributes. A convolution's weights give the window's size; a pool passes NULL. */
+static geometry read_geometry(lowering *op, const node *weights)
+{
+    static const char *const modes[] = {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", NULL};
+    int rank = op->inputs[0]->shape.rank - 2;
+    if (rank > MAX_SPATIAL)
+        LOWER_UNSUPPORTED(op, "too many spatial axes: expected 1 to %d, got %d", MAX_SPATIAL, rank);
+    geometry result = {{rank}, op_choice(op, "auto_pad", modes)};
+    window *window = &result.window;
+    size_t stated = op_ints(op, "kernel_shape").count;
+    if (!weights)
+        expect_length(op, "kernel_shape", stated, (size_t)rank);
+    read_values(op, "kernel_shape", rank, 1, window->size);
+    read_values(op, "strides", rank, 1, window->stride);
+    read_values(op, "dilations", rank, 1, window->dilation);
+    int64_t pads[2 * MAX_SPATIAL] = {0};
+    if (result.auto_pad == PAD_EXPLICIT)
+        read_values(op, "pads", 2 * rank, 0, pads);
+    for (int axis = 0; axis < rank; axis++) {
+        window->pad[axis] = pads[axis];
+        result.pad_after[axis] = pads[rank + axis];
+        if (!weights)
+            continue;
+        int64_t size = weights->shape.dims[axis + 2];
+        if (stated && window->size[axis] != size)
+            LOWER_FAIL(op, "kernel_shape does not fit W %s: expected %" PRId64 ", got %" PRId64,
+                       shape_text(&weights->shape).text, size, window->size[axis]);
+        expect_range(op, "the kernel's length", size, 1, MAX_WINDOW_VALUE);
+        window->size[axis] = size;
+    }
+    return result;
+}
+
+static bool pads_to_same(const geometry *geometry)
+{
+    return geometry->auto_pad == PAD_SAME_UPPER || geometry->auto_pad == PAD_SAME_LOWER;
+}
+
+static void share_padding(geometry *geometry, int axis, int64_t total)
+{
+    total = max_int(total, 0);
+    geometry->window.pad[axis] = (total + (geometry->auto_pad != PAD_SAME_UPPER)) / 2;
+    geometry->pad_after[axis] = total - geometry->window.pad[axis];
+}
+
+static int64_t padded_extent(const geometry *geometry, int axis)
+{
+    return geometry->window.pad[axis] + geometry->extent[axis] + geometry->pad_after[axis];
+}
+
+static int64_t count_positions(lowering *op, const geometry *geometry, int axis, bool round_up)
+{
+    int64_t stride = geometry->window.stride[axis], span = window_span(&geometry->window, axis);
+    int64_t room = padded_extent(geometry, axis) - span + (round_up ? stride - 1 : 0);
+    if (room < 0 && geometry->extent[axis] == 0)
+        return 0;
+    if (room < 0)
+        LOWER_FAIL(op,
+                   "the window is longer than axis %d with its pads: expected %" PRId64
+                   " or less, got %" PRId64,
+                   axis + 2, padded_extent(geometry, axis), span);
+    int64_t last = room / stride;
+    /* Rounding up adds no window that would start after the data. */
+    if (round_up && last * stride >= geometry->window.pad[axis] + geometry->extent[axis])
+        last--;
+    return last + 1;
+}
+
+/* Slides the window over the op's first input. */
+static geometry slide_window(lowering *op, const node *weights, bool round_up)
+{
+    geometry result = read_geometry(op, weights);
+    for (int axis = 0; axis < result.window.rank; axis++) {
+        int64_t extent = op->inputs[0]->shape.dims[axis + 2], stride = result.window.stride[axis];
+        result.extent[axis] = extent;
+        if (pads_to_same(&result)) {
+            result.positions[axis] = divide_up(extent, stride);
+            int64_t last_start = (result.positions[axis] - 1) * stride;
+            share_padding(&result, axis, last_start + window_span(&result.window, axis) - extent);
+        } else {
+            result.positions[axis] =
+                count_positions(op, &result, axis, round_up && result.auto_pad == PAD_EXPLICIT);
+        }
+    }
+    return result;
+}
+
+/* Convolution */
+
+/* Checks W against X, and returns the number of groups. */
+static int64_t read_groups(lowering *op, bool transposed)
+{
+    const weft_shape *x = &op->inputs[0]->shape, *w = &op->inputs[1]->shape;
+    expect_dtype(op, "W", op->inputs[1], op->inputs[0]->dtype);
+    int64_t groups = op_int(op, "group", 1), channels = x->dims[1];
+    expect_range(op, "group", groups, 1, max_int(channels, 1));
+    if (w->rank != x->rank || channels % groups != 0 || w->dims[0] % groups != 0 ||
+        (transposed ? w->dims[0] != channels : w->dims[1] != channels / groups))
+        LOWER_FAIL(op,
+                   "X and W do not fit: expected [n, c, ..] and %s, got %s and %s, group %" PRId64,
+                   transposed ? "[c, m / group, ..]" : "[m, c / group, ..]", shape_text(x).text,
+                   shape_text(w).text, groups);
+    return groups;
+}
+
+static void finish_convolution(lowering *op, node *y)
+{
+    node *bias = op_optional(op, 2);
+    if (bias) {
+        expect_dtype(op, "B", bias, y->dtype);
+        expect_shape(op, "B", bias, SHAPE(y->shape.dims[y->shape.rank - 1]));
+        y = emit_binary(SCALAR_ADD, y, bias);
+    }
+    op->outputs[0] = channels_second(y);
+}
+
+static void lower_conv(lowering *op)
+{
+    node *x = op->inputs[0], *weights = op->inputs[1];
+    int64_t groups = read_groups(op, false);
+    geometry sliding = slide_window(op, weights, false);
+    finish_convolution(op, emit_conv(channels_last(x), channels_last(weights), &sliding.window,
+                                     sliding.positions, groups));
+}
+
+/* The input holds the window's positions, and the extent is the result's. */
+static geometry spread_window(lowering *op)
+{
+    geometry result = read_geometry(op, op->inputs[1]);
+    int rank = (int)result.window.rank;
+    int64_t extra[MAX_SPATIAL] = {0};
+    read_values(op, "output_padding", rank, 0, extra);
+    int_list asked = op_ints(op, "output_shape");
+    /* Some exporters put the batch and the channels in front. */
+    size_t skipped = asked.count == (size_t)rank + 2 ? 2 : 0;
+    if (asked.count > 0)
+        expect_length(op, "output_shape", asked.count - skipped, (size_t)rank);
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t positions = op->inputs[0]->shape.dims[axis + 2];
+        int64_t stride = result.window.stride[axis];
+        expect_range(op, "the input's length", positions, 0, MAX_ELEMENTS / stride);
+        int64_t full = (positions - 1) * stride + window_span(&result.window, axis) + extra[axis];
+        int64_t extent = full - result.window.pad[axis] - result.pad_after[axis];
+        if (asked.count > 0)
+            extent = asked.items[skipped + (size_t)axis];
+        else if (pads_to_same(&result))
+            extent = positions * stride;
+        expect_range(op, "the result's length", extent, 0, MAX_ELEMENTS);
+        if (asked.count > 0 || pads_to_same(&result))
+            share_padding(&result, axis, full - extent);
+        result.extent[axis] = extent;
+    }
+    return result;
+}
+
+static void lower_conv_transpose(lowering *op)
+{
+    node *x = op->inputs[0], *weights = op->inputs[1];
+    int64_t groups = read_groups(op, true);
+    geometry sliding = spread_window(op);
+    finish_convolution(op, emit_conv_transposed(channels_last(x), channels_last(weights),
+                                                &sliding.window, sliding.extent, groups));
+}
+
+/* Pooling */
+
+/* [1, extent.., 1], which broadcasts over samples and channels. */
+static weft_shape image_shape(const geometry *geometry)
+{
+    weft_shape shape = {1, {1}};
+    for (int axis = 0; axis < geometry->window.rank; axis++)
+        shape.dims[shape.rank++] = geometry->extent[axis];
+    shape.dims[shape.rank++] = 1;
+    return shape;
+}
+
+/* How many taps of each window count toward its average. With ceil_mode a window can reach past
+ * the pads, and what lies there never counts. */
+static node *tap_counts(lowering *op, geometry counted)
+{
+    window *window = &counted.window;
+    bool pads_count = op_flag(op, "count_include_pad", false), all_whole = true;
+    double taps = 1;
+    for (int axis = 0; axis < window->rank; axis++) {
+        if (pads_count) {
+            counted.extent[axis] = padded_extent(&counted, axis);
+            window->pad[axis] = 0;
+        }
+        int64_t last_start = (counted.positions[axis] - 1) * window->stride[axis];
+        if (window->pad[axis] > 0 || last_start + window_span(window, axis) > counted.extent[axis])
+            all_whole = false;
+        taps *= (double)window->size[axis];
+    }
+    if (all_whole)
+        return scalar_like(op->inputs[0], taps);
+    weft_shape shape = image_shape(&counted);
+    node *ones = emit_fill(op->graph, op->inputs[0]->dtype, &shape, 1);
+    return emit_pool(SCALAR_ADD, ones, window, counted.positions);
+}
+
+static void lower_average_pool(lowering *op)
+{
+    geometry sliding = slide_window(op, NULL, op_flag(op, "ceil_mode", false));
+    node *sums =
+        emit_pool(SCALAR_ADD, channels_last(op->inputs[0]), &sliding.window, sliding.positions);
+    op->outputs[0] = channels_second(emit_binary(SCALAR_DIV, sums, tap_counts(op, sliding)));
+}
+
+/* The places of an image, numbered from 1 so that the padding's 0 is none of them. */
+static node *numbered_places(lowering *op, const geometry *geometry)
+{
+    weft_shape shape = image_shape(geometry), reversed = shape;
+    node *numbers = FORMULA("a + 1", emit_iota(op->graph, shape_count(&shape)));
+    if (!op_flag(op, "storage_order", false))
+        return emit_reshape(numbers, &shape);
+    int64_t order[MAX_RANK] = {0};
+    for (int axis = 0; axis < shape.rank; axis++) {
+        order[axis] = shape.rank - 1 - axis;
+        reversed.dims[axis] = shape.dims[order[axis]];
+    }
+    return emit_transpose(emit_reshape(numbers, &reversed), order);
+}
+
+/* For each window, the flat index in the input of the first tap that holds its maximum. */
+static node *maximum_indices(lowering *op, const geometry *sliding, node *x, node *maxima)
+{
+    int tap_axis = x->shape.rank - 1;
+    node *taps = emit_unfold(x, &sliding->window, sliding->positions);
+    node *places = emit_unfold(numbered_places(op, sliding), &sliding->window, sliding->positions);
+    node *wins = FORMULA("and(c, or(equal(a, b), not_equal(a, a)))", taps,
+                         emit_insert_axis(maxima, tap_axis), emit_cast(places, WEFT_BOOL));
+    node *first = emit_argreduce(SCALAR_MAX, emit_cast(wins, WEFT_UINT8), tap_axis, false);
+    node *place = emit_gather(emit_broadcast(places, &taps->shape), first, tap_axis);
+
+    const weft_shape *input = &op->inputs[0]->shape;
+    node *images = emit_reshape(emit_iota(op->graph, shape_span(input, 0, 2)),
+                                SHAPE(input->dims[0], input->dims[1]));
+    return FORMULA("a * b + c - 1", extend_rank(images, input->rank),
+                   emit_integer(op->graph, WEFT_INT64, shape_span(input, 2, input->rank)),
+                   channels_second(emit_remove_axes(place, 1U << tap_axis)));
+}
+
+static void lower_max_pool(lowering *op)
+{
+    geometry sliding = slide_window(op, NULL, op_flag(op, "ceil_mode", false));
+    node *x = channels_last(op->inputs[0]);
+    node *maxima = emit_pool(SCALAR_MAX, x, &sliding.window, sliding.positions);
+    op->outputs[0] = channels_second(maxima);
+    if (op->output_count > 1)
+        op->outputs[1] = maximum_indices(op, &sliding, x, maxima);
+}
+
+static void lower_global_average_pool(lowering *op)
+{
+    node *x = op->inputs[0];
+    op->outputs[0] = mean_over(x, axes_from(2, x->shape.rank));
+}
+
+static void lower_global_max_pool(lowering *op)
+{
+    node *x = op->inputs[0];
+    op->outputs[0] = emit_reduce(SCALAR_MAX, x, axes_from(2, x->shape.rank));
+}
+
+const op_row window_ops[] = {
+    {"Conv", NULL, 1, 0, 2, 3, 1, DTYPES_REAL, 3, 0, lower_conv,
+     "Convolution over one to three axes, in groups"},
+    {"ConvTranspose", NULL, 1, 0, 2, 3, 1, DTYPES_REAL, 3, 0, lower_conv_transpose,
+     "The adjoint of a convolution over one to three axes"},
+    {"AveragePool", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 3, 0, lower_average_pool,
+     "Mean of each window over one to three axes"},
+    {"MaxPool", NULL, 1, 0, 1, 1, 2, DTYPES_NUMBER, 3, 0, lower_max_pool,
+     "Greatest value of each window over one to three axes, and its index"},
+    {"GlobalAveragePool", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 2, 0, lower_global_average_pool,
+     "Mean of each channel of each sample"},
+    {"GlobalMaxPool", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 2, 0, lower_global_max_pool,
+     "Greatest value of each channel of each sample"},
+    {0},
+};
