@@ -67,6 +67,15 @@ AS_IF([test "$x86_64" = yes],
       [vector_levels=baseline])
 AM_CONDITIONAL([HAVE_X86_64], [test "$x86_64" = yes])
 
+# Two of GCC's passes get in its vectoriser's way: one turns the copy of a vector into a memcpy in
+# narrower pieces, and the other turns nested choices, as in clip, into branches.
+VECTORISER_CFLAGS="-fno-tree-loop-distribute-patterns -fno-tree-pre"
+saved_CFLAGS=$CFLAGS
+CFLAGS="$CFLAGS -Werror $VECTORISER_CFLAGS"
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([extern int declared;])], [], [VECTORISER_CFLAGS=])
+CFLAGS=$saved_CFLAGS
+AC_SUBST([VECTORISER_CFLAGS])
+
 # A oneDNN that runs on TBB or SYCL could not be held to the one thread of a task.
 WEFT_OPTIONAL([onednn], [HAVE_ONEDNN], [the kernels that use oneDNN], [
     WEFT_TRY_LIBRARY([oneDNN 2 or 3], [-ldnnl], [

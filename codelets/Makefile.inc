@@ -35,7 +35,7 @@ endif
 # The inner loops, once for each vector level. Without contraction a result is the same in a
 # vector and in a scalar remainder. weft never reads the floating-point flags, and saying so lets
 # the compiler vectorise conditional expressions; it changes no value.
-LOOP_CFLAGS = $(AM_CFLAGS) -ffp-contract=off -fno-trapping-math
+LOOP_CFLAGS = $(AM_CFLAGS) $(VECTORISER_CFLAGS) -ffp-contract=off -fno-trapping-math
 
 noinst_LTLIBRARIES += libbaseline.la
 libcore_la_LIBADD += libbaseline.la
@@ -43,6 +43,7 @@ libbaseline_la_CFLAGS = $(LOOP_CFLAGS)
 libbaseline_la_SOURCES = \
 	codelets/cpu/loops/baseline.c \
 	codelets/cpu/loops/combine.h \
+	codelets/cpu/loops/exponential.h \
 	codelets/cpu/loops/level.h \
 	codelets/cpu/loops/libmvec.h \
 	codelets/cpu/loops/map.h \

@@ -7,16 +7,13 @@
 #include "config.h"
 
 static const kernel *const lists[] = {
-    reference_kernels,
-    gemm_kernels,
-    blas_kernels,
+    reference_kernels, gemm_kernels,   blas_kernels,
 #ifdef HAVE_ONEDNN
     onednn_kernels,
 #endif
     baseline_kernels,
 #ifdef HAVE_X86_64
-    avx2_kernels,
-    avx512_kernels,
+    avx2_kernels,      avx512_kernels,
 #endif
 };
 

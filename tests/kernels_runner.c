@@ -55,7 +55,9 @@ static void free_packs(runner *runner)
 
 bool runner_open(runner *runner, const kernel *kernel, const kernel_case *drawn)
 {
-    *runner = (struct runner){{{kernel->backend, kernel->level}, pack}, kernel, drawn};
+    /* A library picks its own vector level, and declines if the session lowers it. */
+    vector_level level = kernel->backend > BACKEND_SIMD ? vector_level_detect() : kernel->level;
+    *runner = (struct runner){{{kernel->backend, level}, pack}, kernel, drawn};
     if (kernel->prepare)
         ASSERT_OK(kernel->prepare(&drawn->step, &runner->setup));
     if (runner->setup.declined)

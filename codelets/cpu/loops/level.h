@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "codelets/cpu/lists.h"
+#include "codelets/cpu/loops/exponential.h"
 #include "codelets/cpu/loops/libmvec.h"
 #include "codelets/cpu/simd/kernels.h"
 

@@ -32,7 +32,7 @@ static void TYPED(transpose)(T *to, int64_t to_pitch, const T *from, int64_t fro
             for (int64_t i = top; i < min_int(top + BLOCK, rows); i += 4)
                 for (int64_t j = left; j < min_int(left + BLOCK, columns); j += 4)
                     TYPED(transpose_quads)
-                    (to + i * to_pitch + j, to_pitch, from + j * from_pitch + i, from_pitch);
+    (to + i * to_pitch + j, to_pitch, from + j * from_pitch + i, from_pitch);
 }
 
 static void TYPED(copy_singly)(T *to, const T *from, walk_axis rows, walk_axis columns)
@@ -87,11 +87,6 @@ static void TYPED(copy)(void *target, const void *source, const walk_axis *rows,
     } else {
         TYPED(copy_singly)(to, from, *rows, *columns);
     }
-}
-
-static void TYPED(replace)(void *to, const void *from, const walk_axis *row)
-{
-    TYPED(copy)(to, from, &(walk_axis){.length = 1}, row);
 }
 
 static int64_t TYPED(gather)(void *to, const void *from, const int64_t *index, const walk_axis *row,

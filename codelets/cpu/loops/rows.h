@@ -1,6 +1,6 @@
-/* The loops that take one row of type T at a time: argreduce, prefix, softmax and normalize. */
+/* The row_loops of type T: argreduce, prefix, softmax and normalize. */
 
-SPECIALISED bool TYPED(is_same)(T a, T b)
+static inline bool TYPED(is_same)(T a, T b)
 {
 #ifdef T_IS_REAL
     return (a == b) | (isunordered(a, a) & isunordered(b, b));
@@ -9,129 +9,169 @@ SPECIALISED bool TYPED(is_same)(T a, T b)
 #endif
 }
 
-/* Finds the extreme as a reduction does, and then looks for it from the end that wins a tie. */
-static void TYPED(argreduce)(const step *step, void *result, const void *row_start,
-                             const walk_axis *row)
+/* Where a row has the first or the last of a value that it is known to hold. */
+static int64_t TYPED(find)(const T *x, walk_axis row, T value, bool last)
 {
-    const T *x = row_start;
-    TOTAL total = x[0];
-    reduce_loop *reduce = step->combine == SCALAR_MIN ? TYPED(reduce_MIN) : TYPED(reduce_MAX);
-    reduce(&total, x, &(walk_axis){.length = 1}, row);
-    const T extreme = (T)total;
-
-    int64_t stride = row->strides[FROM];
+    enum { RUN = 4 * LANES };
+    int64_t stride = row.strides[FROM];
     int64_t passed = 0;
-    for (; stride == 1 && passed + 4 * LANES <= row->length; passed += 4 * LANES) {
-        const T *run = step->last ? x + row->length - passed - 4 * LANES : x + passed;
+    for (; stride == 1 && passed + RUN <= row.length; passed += RUN) {
+        const T *run = last ? x + row.length - passed - RUN : x + passed;
         int found = 0;
 #pragma omp simd reduction(| : found)
-        for (int i = 0; i < 4 * LANES; i++)
-            found |= TYPED(is_same)(run[i], extreme);
+        for (int i = 0; i < RUN; i++)
+            found |= TYPED(is_same)(run[i], value);
         if (found)
             break;
     }
-    int64_t place = step->last ? row->length - 1 - passed : passed;
-    while (!TYPED(is_same)(x[place * stride], extreme))
-        place += step->last ? -1 : 1;
-    *(int64_t *)result = place;
+    int64_t place = last ? row.length - 1 - passed : passed;
+    while (!TYPED(is_same)(x[place * stride], value))
+        place += last ? -1 : 1;
+    return place;
 }
 
-static void TYPED(prefix)(const step *step, void *result, const void *x, const walk_axis *row)
+static void TYPED(argreduce)(const step *step, void *result, const void *x, walk_axis rows,
+                             walk_axis columns)
+{
+    const combine_loops *loops =
+        step->combine == SCALAR_MIN ? &TYPED(loops_min) : &TYPED(loops_max);
+    for (int64_t i = 0; i < rows.length; i++) {
+        const T *row = (const T *)x + i * rows.strides[FROM];
+        T extreme = *row;
+        loops->reduce(&extreme, row, &(walk_axis){.length = 1}, &columns);
+        ((int64_t *)result)[i] = TYPED(find)(row, columns, extreme, step->last);
+    }
+}
+
+static void TYPED(prefix)(const step *step, void *result, const void *x, walk_axis rows,
+                          walk_axis columns)
 {
     (void)step;
-    const walk_axis along = *row;
-    TOTAL sum = 0;
-    for (int64_t i = 0; i < along.length; i++) {
-        sum = TYPED(combined)(SCALAR_ADD, sum, ((const T *)x)[i * along.strides[FROM]]);
-        ((T *)result)[i] = (T)sum;
+    T *y = result;
+    for (int64_t i = 0; i < rows.length; i++) {
+        const T *row = (const T *)x + i * rows.strides[FROM];
+        WIDE sum = 0;
+        for (int64_t j = 0; j < columns.length; j++) {
+            sum = TYPED(pair_add)(sum, row[j * columns.strides[FROM]]);
+            *y++ = (T)sum;
+        }
     }
 }
 
 #ifdef T_IS_REAL
 
-/* A NaN may be missed, and then it shows in the sum of the exponentials. */
-SPECIALISED T TYPED(peak_of)(const T *x, int64_t count)
-{
-    T peak = -INFINITY;
-#pragma omp simd reduction(max : peak)
-    for (int64_t i = 0; i < count; i++)
-        peak = x[i] > peak ? x[i] : peak;
-    return peak;
-}
+/* Each pass over a row waits for the total of the pass before. So short rows go through each pass
+ * in groups, and the processor works on one row while it waits for another. */
+#define MAX_GROUP 16
+#define GROUP_ROWS(length) max_int(1, min_int(MAX_GROUP, 2048 / (length)))
 
-/* Takes the exponentials of one chunk less its peak. Those too small to be normal numbers are
- * given as 0: attention masks make many of them, and libmvec would take each on its slow path. */
-SPECIALISED void TYPED(exponentiate)(T *powers, double *sums, const T *x, T peak)
+/* The sum of e^(x - peak) over a row. The terms go to y, unless it is NULL. */
+SPECIALISED double TYPED(exponentiate)(T *y, const T *x, int64_t count, T peak)
 {
-    const T least = sizeof(T) == sizeof(float) ? -87 : -708;
-    FOR_LANES (lane, LANES) {
-        T shifted = x[lane] - peak;
-        T power = exp(shifted < least ? least : shifted);
-        powers[lane] = shifted < least ? 0 : power;
-    }
-    FOR_LANES (lane, LANES)
-        sums[lane] += powers[lane];
-}
-
-static void TYPED(softmax)(const step *step, void *result, const void *row_start,
-                           const walk_axis *row)
-{
-    const T *x = row_start;
-    T *y = result;
-    int64_t count = row->length;
-    int64_t body = count - count % LANES;
-    bool logarithm = step->logarithm;
-    T peak = TYPED(peak_of)(x, count);
-
     double sums[LANES] = {0};
     T spare[LANES];
-    for (int64_t i = 0; i < body; i += LANES)
-        TYPED(exponentiate)(logarithm ? spare : y + i, sums, x + i, peak);
+    int64_t body = count & -LANES;
+    for (int64_t i = 0; i < body; i += LANES) {
+        T *terms = y ? y + i : spare;
+        FOR_LANES (lane, LANES) {
+            terms[lane] = TYPED(decay)(x[i + lane] - peak);
+            sums[lane] += terms[lane];
+        }
+    }
     if (body < count) {
         size_t bytes = (size_t)(count - body) * sizeof(T);
         FOR_LANES (lane, LANES)
             spare[lane] = -INFINITY;
         memcpy(spare, x + body, bytes);
-        TYPED(exponentiate)(spare, sums, spare, peak);
-        if (!logarithm)
+        FOR_LANES (lane, LANES) {
+            spare[lane] = TYPED(decay)(spare[lane] - peak);
+            sums[lane] += spare[lane];
+        }
+        if (y)
             memcpy(y + body, spare, bytes);
     }
+    return TYPED(lanes_add)(sums);
+}
 
-    double sum = TYPED(combine_lanes)(SCALAR_ADD, sums);
-    if (logarithm) {
-        T shift = (T)log(sum);
+static void TYPED(softmax_group)(T *y, const T *x, int64_t rows, int64_t count, int64_t pitch,
+                                 bool logarithm)
+{
+    T peaks[MAX_GROUP];
+    T totals[MAX_GROUP];
+    for (int64_t i = 0; i < rows; i++)
+        peaks[i] = TYPED(run_max)(x + i * pitch, count);
+    for (int64_t i = 0; i < rows; i++) {
+        double sum =
+            TYPED(exponentiate)(logarithm ? NULL : y + i * count, x + i * pitch, count, peaks[i]);
+        totals[i] = (T)(logarithm ? log(sum) : 1 / sum);
+    }
+    for (int64_t i = 0; i < rows; i++, x += pitch, y += count) {
+        T peak = peaks[i];
+        T total = totals[i];
+        if (logarithm) {
 #pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            y[i] = x[i] - peak - shift;
-    } else {
-        T scale = (T)(1 / sum);
+            for (int64_t j = 0; j < count; j++)
+                y[j] = x[j] - peak - total;
+        } else {
 #pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            y[i] *= scale;
+            for (int64_t j = 0; j < count; j++)
+                y[j] *= total;
+        }
     }
 }
 
-/* The variance comes from a second pass, in double, so that a large mean costs no accuracy. */
-static void TYPED(normalize)(const step *step, void *result, const void *row_start,
-                             const walk_axis *row)
+static void TYPED(softmax)(const step *step, void *result, const void *x, walk_axis rows,
+                           walk_axis columns)
 {
-    const T *x = row_start;
-    int64_t count = row->length;
-    int64_t body = count - count % LANES;
-    double mean = TYPED(total_of)(SCALAR_ADD, x, count) / (double)count;
+    int64_t count = columns.length;
+    int64_t pitch = rows.strides[FROM];
+    for (int64_t top = 0, group = GROUP_ROWS(count); top < rows.length; top += group)
+        TYPED(softmax_group)
+    ((T *)result + top * count, (const T *)x + top * pitch, min_int(group, rows.length - top),
+     count, pitch, step->logarithm);
+}
 
+SPECIALISED double TYPED(variance)(const T *x, int64_t count, double mean)
+{
+    int64_t body = count & -LANES;
     double lanes[LANES] = {0};
     for (int64_t i = 0; i < body; i += LANES)
         FOR_LANES (lane, LANES)
             lanes[lane] += (x[i + lane] - mean) * (x[i + lane] - mean);
-    double squares = TYPED(combine_lanes)(SCALAR_ADD, lanes);
+    double squares = TYPED(lanes_add)(lanes);
     for (int64_t i = body; i < count; i++)
         squares += (x[i] - mean) * (x[i] - mean);
+    return squares / (double)count;
+}
 
-    double scale = 1 / sqrt(squares / (double)count + step->epsilon);
+/* The variance has a pass of its own, in double, so that a large mean costs no accuracy. */
+static void TYPED(normalize_group)(T *y, const T *x, int64_t rows, int64_t count, int64_t pitch,
+                                   double epsilon)
+{
+    double means[MAX_GROUP];
+    double scales[MAX_GROUP];
+    for (int64_t i = 0; i < rows; i++)
+        means[i] = TYPED(run_add)(x + i * pitch, count) / (double)count;
+    for (int64_t i = 0; i < rows; i++)
+        scales[i] = 1 / sqrt(TYPED(variance)(x + i * pitch, count, means[i]) + epsilon);
+    for (int64_t i = 0; i < rows; i++, x += pitch, y += count) {
+        double mean = means[i];
+        double scale = scales[i];
 #pragma omp simd
-    for (int64_t i = 0; i < count; i++)
-        ((T *)result)[i] = (T)((x[i] - mean) * scale);
+        for (int64_t j = 0; j < count; j++)
+            y[j] = (T)((x[j] - mean) * scale);
+    }
+}
+
+static void TYPED(normalize)(const step *step, void *result, const void *x, walk_axis rows,
+                             walk_axis columns)
+{
+    int64_t count = columns.length;
+    int64_t pitch = rows.strides[FROM];
+    for (int64_t top = 0, group = GROUP_ROWS(count); top < rows.length; top += group)
+        TYPED(normalize_group)
+    ((T *)result + top * count, (const T *)x + top * pitch, min_int(group, rows.length - top),
+     count, pitch, step->epsilon);
 }
 
 #endif

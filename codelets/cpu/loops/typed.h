@@ -3,13 +3,37 @@
 
 #define LANES ((int)(VECTOR_BYTES / sizeof(T)))
 
+/* The type of sums and products. In double, a long sum of floats is accurate in any order. */
 #ifdef T_IS_REAL
-#define TOTAL double
+#define WIDE double
 #else
-#define TOTAL T
+#define WIDE T
 #endif
 
+#define COMBINER add
+#define TOTAL WIDE
+#define IDENTITY 0
+#define COMBINED(a, b) (DTYPE == WEFT_BOOL ? SCALAR_MAX(a, b) : (a) + (b))
 #include "codelets/cpu/loops/combine.h"
+
+#define COMBINER mul
+#define TOTAL WIDE
+#define IDENTITY 1
+#define COMBINED(a, b) ((a) * (b))
+#include "codelets/cpu/loops/combine.h"
+
+#define COMBINER min
+#define TOTAL T
+#define IDENTITY TYPED(highest)
+#define COMBINED(a, b) SCALAR_MIN(a, b)
+#include "codelets/cpu/loops/combine.h"
+
+#define COMBINER max
+#define TOTAL T
+#define IDENTITY TYPED(lowest)
+#define COMBINED(a, b) SCALAR_MAX(a, b)
+#include "codelets/cpu/loops/combine.h"
+
 #include "codelets/cpu/loops/map.h"
 #include "codelets/cpu/loops/move.h"
 #include "codelets/cpu/loops/rows.h"
@@ -21,10 +45,13 @@ const typed_loops JOIN(LEVEL_NAME, TYPE_NAME) = {
     .splat = TYPED(splat),
     .copy = TYPED(copy),
     .gather = TYPED(gather),
-    .reduce = {COMBINERS(REDUCE_ROW)},
-    .update = {[SCALAR_CAST] = TYPED(replace), COMBINERS(UPDATE_ROW)},
-    .start_totals = TYPED(start_totals),
-    .store_totals = TYPED(store_totals),
+    .combine =
+        {
+            [SCALAR_ADD] = &TYPED(loops_add),
+            [SCALAR_MUL] = &TYPED(loops_mul),
+            [SCALAR_MIN] = &TYPED(loops_min),
+            [SCALAR_MAX] = &TYPED(loops_max),
+        },
     .rows =
         {
             [PRIMITIVE_ARGREDUCE] = TYPED(argreduce),
@@ -40,5 +67,5 @@ const typed_loops JOIN(LEVEL_NAME, TYPE_NAME) = {
 #undef LANES
 #undef T
 #undef T_IS_REAL
-#undef TOTAL
 #undef TYPE_NAME
+#undef WIDE

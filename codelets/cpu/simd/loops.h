@@ -15,17 +15,21 @@
 typedef void map_loop(void *result, const void *a, const void *b, const void *c, int64_t count,
                       unsigned moving);
 
-/* Combines into each of `outputs.length` totals its `terms.length` elements of x. A total is a
- * double for a real type, and otherwise of the type itself. Both axes give FROM strides alone, and
- * the order of the terms depends on `terms` alone. */
-typedef void reduce_loop(void *totals, const void *x, const walk_axis *outputs,
-                         const walk_axis *terms);
+/* The loops of ADD, MUL, MIN or MAX. Totals have a type of their own, of eight bytes at most. */
+typedef struct combine_loops {
+    /* Sets `count` totals, rounded up to whole vectors, to the identity. */
+    void (*start)(void *totals, int64_t count);
+    /* Combines into each of `outputs.length` totals its `terms.length` elements of x. Both axes
+     * give FROM strides. The order of the terms depends on `terms` alone. */
+    void (*reduce)(void *totals, const void *x, const walk_axis *outputs, const walk_axis *terms);
+    void (*store)(void *to, const void *totals, int64_t count);
+    /* Combines each element of `from` into that of `to`, in order. */
+    void (*update)(void *to, const void *from, const walk_axis *row);
+} combine_loops;
 
-/* Combines each element of `to` with that of `from`, in order. */
-typedef void update_loop(void *to, const void *from, const walk_axis *row);
-
-/* A primitive along the last axis, on one row of the result. */
-typedef void row_loop(const step *step, void *result, const void *x, const walk_axis *row);
+/* A primitive along the last axis, on some rows of x. The result's rows are dense. */
+typedef void row_loop(const step *step, void *result, const void *x, walk_axis rows,
+                      walk_axis columns);
 
 typedef struct typed_loops {
     int64_t size; /* of an element */
@@ -41,11 +45,7 @@ typedef struct typed_loops {
     int64_t (*gather)(void *to, const void *from, const int64_t *index, const walk_axis *row,
                       const walk_axis *table);
 
-    reduce_loop *reduce[SCALAR_COUNT]; /* ADD, MUL, MIN and MAX */
-    update_loop *update[SCALAR_COUNT]; /* those and CAST, which replaces */
-    void (*start_totals)(void *totals, scalar_id combine, int64_t count);
-    void (*store_totals)(void *to, const void *totals, int64_t count);
-
+    const combine_loops *combine[SCALAR_COUNT];
     row_loop *rows[PRIMITIVE_COUNT]; /* argreduce, prefix, softmax and normalize */
 } typed_loops;
 

@@ -4,6 +4,8 @@
 #include "codelets/cpu/element.h"
 #include "codelets/cpu/simd/kernels.h"
 
+static const walk_axis single = {.length = 1};
+
 /* Puts the axis along which the source is contiguous next to the last, where the copy loop will
  * see a transpose. */
 static void pair_contiguous_axes(walk *walk)
@@ -85,8 +87,7 @@ static weft_error *gather_row(const typed_loops *loops, void *to, const void *fr
     if (row->strides[INDEX] == 0) {
         int64_t place = 0;
         TRY(index_resolve(*index, table->length, &place));
-        loops->copy(to, element_at(from, place * table->strides[FROM], loops->size),
-                    &(walk_axis){.length = 1}, row);
+        loops->copy(to, element_at(from, place * table->strides[FROM], loops->size), &single, row);
         return NULL;
     }
     int64_t done = loops->gather(to, from, index, row, table);
@@ -133,15 +134,18 @@ weft_error *simd_scatter(const kernel_call *call)
                                     {axis == step->outer ? 0 : result->strides[axis],
                                      update->strides[axis], index->strides[axis]}});
     bool rows_share_index = walk.rank && walk.axes[walk.rank - 1].strides[INDEX] == 0;
-    walk_axis row = rows_share_index ? walk_take(&walk) : (walk_axis){.length = 1};
+    walk_axis row = rows_share_index ? walk_take(&walk) : single;
     const int64_t *indices = call->data[2];
     int64_t pitch = result_pitch(step, step->outer);
     do {
         int64_t place = 0;
         TRY(index_resolve(indices[walk.offsets[INDEX]], result->shape.dims[step->outer], &place));
-        loops->update[step->combine](
-            element_at(call->data[0], walk.offsets[TO] + place * pitch, loops->size),
-            element_at(call->data[3], walk.offsets[FROM], loops->size), &row);
+        void *to = element_at(call->data[0], walk.offsets[TO] + place * pitch, loops->size);
+        const void *from = element_at(call->data[3], walk.offsets[FROM], loops->size);
+        if (step->combine == SCALAR_CAST)
+            loops->copy(to, from, &single, &row);
+        else
+            loops->combine[step->combine]->update(to, from, &row);
     } while (walk_next(&walk));
     return NULL;
 }

@@ -13,6 +13,7 @@ weft_error *simd_reduce(const kernel_call *call)
 {
     const typed_loops *loops = call->state;
     const step *step = call->step;
+    const combine_loops *combine = loops->combine[step->combine];
     const operand *x = &step->operands[1];
     walk kept;
     walk reduced;
@@ -28,13 +29,13 @@ weft_error *simd_reduce(const kernel_call *call)
             walk_axis outputs = row;
             outputs.length = min_int(MAX_TOTALS, row.length - begin);
             int64_t origin = kept.offsets[FROM] + begin * row.strides[FROM];
-            loops->start_totals(totals, step->combine, outputs.length);
+            combine->start(totals, outputs.length);
             do
-                loops->reduce[step->combine](
+                combine->reduce(
                     totals, element_at(call->data[1], origin + reduced.offsets[FROM], loops->size),
                     &outputs, &terms);
             while (walk_next(&reduced));
-            loops->store_totals(result, totals, outputs.length);
+            combine->store(result, totals, outputs.length);
             result += outputs.length * loops->size;
         }
     } while (walk_next(&kept));
@@ -47,16 +48,18 @@ weft_error *simd_rows(const kernel_call *call)
     const step *step = call->step;
     const operand *x = &step->operands[1];
     int last = x->shape.rank - 1;
-    walk_axis row = {x->shape.dims[last], {1, x->strides[last]}};
-    int64_t result_bytes = step->primitive == PRIMITIVE_ARGREDUCE ? (int64_t)sizeof(int64_t)
-                                                                  : row.length * loops->size;
-    char *result = call->data[0];
     walk walk;
     walk_axes(&walk, x, 0, last);
+    walk_axis rows = walk_take(&walk);
+    walk_axis columns = {x->shape.dims[last], {1, x->strides[last]}};
+    int64_t row_bytes = step->primitive == PRIMITIVE_ARGREDUCE ? (int64_t)sizeof(int64_t)
+                                                               : columns.length * loops->size;
+    char *result = call->data[0];
     do {
-        loops->rows[step->primitive](
-            step, result, element_at(call->data[1], walk.offsets[FROM], loops->size), &row);
-        result += result_bytes;
+        loops->rows[step->primitive](step, result,
+                                     element_at(call->data[1], walk.offsets[FROM], loops->size),
+                                     rows, columns);
+        result += rows.length * row_bytes;
     } while (walk_next(&walk));
     return NULL;
 }

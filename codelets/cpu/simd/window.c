@@ -95,6 +95,7 @@ weft_error *simd_pool(const kernel_call *call)
 {
     const typed_loops *loops = call->state;
     const step *step = call->step;
+    const combine_loops *combine = loops->combine[step->combine];
     slider slider = slider_start(&step->window, &step->operands[1].shape, &step->operands[0].shape);
     _Alignas(MEMORY_ALIGNMENT) char totals[MAX_TOTALS * sizeof(double)];
     char *result = call->data[0];
@@ -104,12 +105,12 @@ weft_error *simd_pool(const kernel_call *call)
         walk_axis taps = walk_take(&walk);
         for (int64_t begin = 0; begin < slider.channels; begin += MAX_TOTALS) {
             walk_axis channels = {min_int(MAX_TOTALS, slider.channels - begin), {[FROM] = 1}};
-            loops->start_totals(totals, step->combine, channels.length);
+            combine->start(totals, channels.length);
             for (bool more = has_taps; more; more = walk_next(&walk))
-                loops->reduce[step->combine](
-                    totals, element_at(call->data[1], walk.offsets[FROM] + begin, loops->size),
-                    &channels, &taps);
-            loops->store_totals(result, totals, channels.length);
+                combine->reduce(totals,
+                                element_at(call->data[1], walk.offsets[FROM] + begin, loops->size),
+                                &channels, &taps);
+            combine->store(result, totals, channels.length);
             result += channels.length * loops->size;
         }
     } while (slider_next(&slider));
@@ -149,8 +150,9 @@ weft_error *simd_fold(const kernel_call *call)
         walk_add(&walk, (walk_axis){slider.channels, {1, 1}});
         walk_axis row = walk_take(&walk);
         for (bool more = has_taps; more; more = walk_next(&walk))
-            loops->update[SCALAR_ADD](element_at(call->data[0], walk.offsets[TO], loops->size),
-                                      element_at(patch, walk.offsets[FROM], loops->size), &row);
+            loops->combine[SCALAR_ADD]->update(
+                element_at(call->data[0], walk.offsets[TO], loops->size),
+                element_at(patch, walk.offsets[FROM], loops->size), &row);
         patch += slider.patch_elements * loops->size;
     } while (slider_next(&slider));
     return NULL;
