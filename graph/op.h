@@ -42,9 +42,9 @@ typedef struct op_row {
     op_flags flags;
     void (*lower)(lowering *op);
     const char *description;
-    int variant;         /* for functions that serve several rows, such as a scalar_id */
-    const char *formula; /* likewise */
+    int variant; /* for functions that serve several rows, such as a scalar_id */
     region_kind region;
+    const char *formula; /* serves as `variant` does */
 } op_row;
 
 /* NULL when there is no such op in that opset. */

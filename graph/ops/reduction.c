@@ -112,8 +112,9 @@ static void lower_cumulative_sum(lowering *op)
 }
 
 /* clang-format off */
-#define REDUCE(name, types, lower, ID, formula, description) \
-    {name, NULL, 1, 0, 1, 2, 1, DTYPES_##types, 0, 0, lower, description, SCALAR_##ID, formula}
+#define REDUCE(name, types, lower, ID, term, description) \
+    {name, NULL, 1, 0, 1, 2, 1, DTYPES_##types, 0, 0, lower, description, SCALAR_##ID, \
+     .formula = (term)}
 /* clang-format on */
 
 const op_row reduction_ops[] = {
