@@ -46,7 +46,8 @@ static weft_error *copy_list(weft_model *model, const char *const *list, const c
     return NULL;
 }
 
-static weft_error *copy_tensor(weft_model *model, const weft_tensor *tensor, model_tensor **copy)
+static weft_error *copy_tensor(weft_model *model, const char *name, const weft_tensor *tensor,
+                               model_tensor **copy)
 {
     if (!tensor)
         return error_new(WEFT_INVALID, "the tensor is NULL");
@@ -63,7 +64,7 @@ static weft_error *copy_tensor(weft_model *model, const weft_tensor *tensor, mod
     *copy = arena_alloc(&model->arena, 1, sizeof **copy);
     if (!bytes || !*copy)
         return error_no_memory();
-    **copy = (model_tensor){"", tensor->dtype, {tensor->shape.rank}, bytes};
+    **copy = (model_tensor){name, tensor->dtype, {tensor->shape.rank}, bytes};
     memcpy((*copy)->shape.dims, tensor->shape.dims, (size_t)tensor->shape.rank * sizeof(int64_t));
     return NULL;
 }
@@ -151,10 +152,7 @@ static weft_error *add_constant(weft_graph *graph, const char *name, const weft_
 {
     model_tensor *copy = NULL;
     TRY(copy_text(graph->model, name, &name));
-    weft_error *error = copy_tensor(graph->model, tensor, &copy);
-    if (error)
-        return error_context(error, "constant '%s'", name);
-    copy->name = name;
+    TRY(error_context(copy_tensor(graph->model, name, tensor, &copy), "constant '%s'", name));
     return model_add_initializer(graph, copy) ? NULL : error_no_memory();
 }
 
@@ -302,7 +300,7 @@ void weft_node_set_strings(weft_node *node, const char *name, const char *const 
 static weft_error *set_tensor(weft_node *node, const char *name, const weft_tensor *value)
 {
     model_tensor *copy = NULL;
-    TRY(copy_tensor(node->graph->model, value, &copy));
+    TRY(copy_tensor(node->graph->model, "", value, &copy));
     return set_attribute(node, name,
                          (attribute){.kind = ATTRIBUTE_TENSOR, .count = 1, .tensor = copy});
 }

@@ -26,13 +26,12 @@ weft_error *resolver_add_slot(resolver *resolver, const char *name, const block 
     return NULL;
 }
 
-weft_error *resolver_add_block(resolver *resolver, const weft_graph *source, block **added)
+block *resolver_add_block(resolver *resolver, const weft_graph *source)
 {
-    *added = arena_alloc(&resolver->program->arena, 1, sizeof **added);
-    if (!*added)
-        return error_no_memory();
-    **added = (block){.index = resolver->program->block_count++, .source = source};
-    return NULL;
+    block *added = arena_alloc(&resolver->program->arena, 1, sizeof *added);
+    if (added)
+        *added = (block){.index = resolver->program->block_count++, .source = source};
+    return added;
 }
 
 weft_error *resolver_slots(resolver *resolver, size_t count, size_t **slots)
@@ -311,7 +310,9 @@ static weft_error *fill_block(scope *scope, const weft_graph *graph)
 static weft_error *resolve_graph(resolver *resolver, const scope *outer, const weft_graph *graph,
                                  block **resolved)
 {
-    TRY(resolver_add_block(resolver, graph, resolved));
+    *resolved = resolver_add_block(resolver, graph);
+    if (!*resolved)
+        return error_no_memory();
     scope scope = {.resolver = resolver, .outer = outer, .block = *resolved};
     weft_error *error = fill_block(&scope, graph);
     table_free(&scope.names);

@@ -78,7 +78,8 @@ static weft_error *add_body(resolver *resolver, const weft_graph *source, int de
     if (depth > MAX_NESTING)
         return error_new(WEFT_UNSUPPORTED, "bodies and gradients are nested more than %d deep",
                          MAX_NESTING);
-    return resolver_add_block(resolver, source, body);
+    *body = resolver_add_block(resolver, source);
+    return *body ? NULL : error_no_memory();
 }
 
 static weft_error *reserve_statements(resolver *resolver, block *body, size_t count)

@@ -34,10 +34,10 @@ typedef struct resolver {
     bool has_gradient;
 } resolver;
 
-/* Each of these allocates in the program's arena. */
+/* The program owns what these allocate. */
 weft_error *resolver_add_slot(resolver *resolver, const char *name, const block *owner,
                               size_t *added);
-weft_error *resolver_add_block(resolver *resolver, const weft_graph *source, block **added);
+block *resolver_add_block(resolver *resolver, const weft_graph *source); /* NULL without memory */
 weft_error *resolver_slots(resolver *resolver, size_t count, size_t **slots);
 weft_error *resolver_append(resolver *resolver, slot_list *list, size_t slot);
 
@@ -55,7 +55,7 @@ static inline size_t read_at(const statement *statement, size_t index)
 
 static inline size_t body_count(const statement *statement)
 {
-    return (size_t)(statement->bodies[0] != NULL) + (statement->bodies[1] != NULL);
+    return !statement->bodies[0] ? 0 : statement->bodies[1] ? 2 : 1;
 }
 
 /* Finds the captures of a statement, from those of the statements in its bodies. */

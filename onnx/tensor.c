@@ -118,6 +118,10 @@ static weft_error *copy_out(weft_model *holder, weft_tensor *tensor)
     const Onnx__Tensor *message = (const Onnx__Tensor *)((onnx_source *)holder->source)->root;
     if (message->dtype <= 0)
         return error_new(WEFT_INVALID, "not an ONNX tensor: it has no element type");
+    /* A sequence or an optional has its content in the field where a tensor has its segment. */
+    if (message->has_segment)
+        return error_new(WEFT_UNSUPPORTED,
+                         "expected a whole tensor, got a sequence, an optional or a segment");
     model_tensor *stored = NULL;
     TRY(tensor_read(holder, message, &stored));
     if (!stored->bytes)

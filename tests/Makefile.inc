@@ -17,11 +17,16 @@ weft_tests_SOURCES = \
 	tests/kernels_cross.c \
 	tests/kernels_runner.c \
 	tests/kernels_runner.h \
+	tests/model_text.c \
+	tests/model_text.h \
 	tests/test_base.c \
 	tests/test_products.c \
 	tests/test_engine.c \
 	tests/test_file.c \
 	tests/test_machine.c \
 	tests/test_npy.c \
+	tests/test_onnx.c \
 	tests/test_options.c \
+	tests/test_program.c \
+	tests/test_program_gradient.c \
 	tests/test_tensor.c

@@ -1,0 +1,198 @@
+"""Files that ONNX's own package makes load in weft, and what weft writes loads in that package."""
+
+import os
+import resource
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import load_external_data_for_tensor, set_external_data
+
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES = ["float32", "float64", "bool", *INTEGERS]
+UNKNOWN_FIELD = b"\xba\x3e\x05later"  # field 999, of five bytes
+
+
+def weft(*arguments, status=0, **options):
+    command = [os.environ["WEFT"], *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def value(name, shape, dtype=TensorProto.FLOAT):
+    return helper.make_tensor_value_info(name, dtype, shape)
+
+
+def make_model(nodes, inputs, outputs, initializers=(), opset=20):
+    graph = helper.make_graph(nodes, "test", inputs, outputs, list(initializers))
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+
+
+def layer():
+    """y = tanh(x w)."""
+    w = numpy_helper.from_array(np.arange(12, dtype=np.float32).reshape(3, 4) / 12, "w")
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["t"]), helper.make_node("Tanh", ["t"], ["y"])]
+    return make_model(nodes, [value("x", ["Min(512, S)", 3])], [value("y", [None, 4])], [w])
+
+
+def differentiate(source, *arguments, of="y", wrt="w"):
+    target = source.parent / "out" / f"d{source.name}"
+    target.parent.mkdir(exist_ok=True)
+    weft("grad", source, "--of", of, "--wrt", wrt, "-o", target, *arguments)
+    return target
+
+
+def extremes(dtype, count):
+    if dtype == "bool":
+        values = [True, False, True]
+    elif dtype.startswith("float"):
+        values = [-np.inf, np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max]
+    else:
+        values = [np.iinfo(dtype).min, np.iinfo(dtype).max, 1]
+    return np.resize(np.array(values, dtype), count)
+
+
+@pytest.mark.parametrize("storage", ["raw", "typed", "external"])
+def test_every_type_in_every_storage(tmp_path, storage):
+    arrays = {f"{dtype}_{n}": extremes(dtype, n) for dtype in DTYPES for n in (0, 1, 3, 37)}
+    tensors = [numpy_helper.from_array(array, name) for name, array in arrays.items()]
+    if storage == "typed":
+        tensors = [helper.make_tensor(t.name, t.data_type, t.dims, arrays[t.name]) for t in tensors]
+    if storage == "external":
+        data = b"odd"
+        for tensor in reversed(tensors):
+            set_external_data(tensor, "weights", len(data), len(tensor.raw_data))
+            data += tensor.raw_data
+            tensor.ClearField("raw_data")
+        (tmp_path / "weights").write_bytes(data)
+    model = layer()
+    model.graph.initializer.extend(tensors)
+    source = tmp_path / "a.onnx"
+    source.write_bytes(model.SerializeToString())
+
+    target = differentiate(source)
+    assert target.with_suffix(".onnx.data").exists() == (storage == "external")
+    onnx.checker.check_model(target)
+    saved = {t.name: numpy_helper.to_array(t) for t in onnx.load(target).graph.initializer}
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(saved[name], array, strict=True)
+
+
+def test_what_is_not_understood_is_kept(tmp_path):
+    model = layer()
+    graph = model.graph
+    model.model_version = 7
+    model.producer_name = "someone"
+    model.domain = "com.example"
+    model.opset_import.append(helper.make_opsetid("com.example", 3))
+    model.functions.append(
+        helper.make_function(
+            "com.example", "Twice", ["a"], ["b"], [helper.make_node("Add", ["a", "a"], ["b"])], []
+        )
+    )
+    model.configuration.add(name="pair", num_devices=2)
+    model.training_info.add().algorithm.name = "step"
+    graph.value_info.append(value("t", [None, 4]))
+    graph.quantization_annotation.add(tensor_name="t")
+    graph.initializer.append(numpy_helper.from_array(np.ones(40, np.float16), "half"))
+    graph.initializer.append(helper.make_tensor("words", TensorProto.STRING, [1], [b"a\0b"]))
+    graph.input.append(helper.make_tensor_sequence_value_info("list", TensorProto.FLOAT, [2]))
+    graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    node = graph.node[0]
+    node.attribute.append(helper.make_attribute("text", b"a\0b", doc_string="why"))
+    node.attribute.append(helper.make_attribute("many", [graph.initializer[0]]))
+    documented = [model, graph, node, graph.initializer[0], graph.input[0], graph.output[0]]
+    for message in documented:
+        message.doc_string = "first\0second"
+        message.metadata_props.add(key="key", value="value")
+    for message in [*documented, node.attribute[0], model.opset_import[0], graph.input[0].type]:
+        message.MergeFromString(UNKNOWN_FIELD)
+    onnx.save(model, tmp_path / "a.onnx")
+
+    saved = onnx.load(differentiate(tmp_path / "a.onnx"))
+    assert saved.graph.node.pop().op_type == "Gradient"
+    assert saved.graph.output.pop().name == "w_grad"
+    assert saved.opset_import.pop().domain == "ai.onnx.preview.training"
+    assert saved.SerializeToString() == model.SerializeToString()
+
+
+def test_external_data_of_attributes_and_functions_moves_too(tmp_path):
+    def constant(name, fill):
+        tensor = numpy_helper.from_array(np.full(9, fill, np.float16))
+        return helper.make_node("Constant", [], [name], value=tensor)
+
+    model = layer()
+    model.graph.node.append(constant("c", 2))
+    model.functions.append(helper.make_function("local", "F", [], ["c"], [constant("c", 3)], []))
+    options = {"size_threshold": 0, "convert_attribute": True, "all_tensors_to_one_file": False}
+    onnx.save(model, tmp_path / "a.onnx", save_as_external_data=True, **options)
+
+    target = differentiate(tmp_path / "a.onnx")
+    saved = onnx.load(target, load_external_data=False)
+    for node, fill in [(saved.graph.node[2], 2), (saved.functions[0].node[0], 3)]:
+        tensor = node.attribute[0].t
+        assert tensor.data_location == TensorProto.EXTERNAL
+        load_external_data_for_tensor(tensor, str(target.parent))
+        assert numpy_helper.to_array(tensor).tolist() == [fill] * 9
+
+
+def test_gradients_pass_the_checker(tmp_path):
+    onnx.save(onnx.shape_inference.infer_shapes(layer()), tmp_path / "a.onnx")
+    first = differentiate(tmp_path / "a.onnx", "--cotangent", "c", of="t", wrt="w,x")
+    second = differentiate(first, of="x_grad", wrt="x")
+    for path in first, second:
+        onnx.checker.check_model(path, full_check=True)
+
+    graph = onnx.load(first).graph
+    assert [port.name for port in graph.input] == ["x", "c"]
+    assert [port.name for port in graph.output] == ["t", "w_grad", "x_grad"]
+    assert graph.output[2].type == graph.input[0].type
+    attributes = {a.name: helper.get_attribute_value(a) for a in graph.node[-1].attribute}
+    assert attributes == {"xs": [b"w", b"x"], "zs": [b"c"], "y": b"t_weighted"}
+    assert [port.name for port in onnx.load(second).graph.output] == ["x_grad", "x_grad_grad"]
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path):
+    model = layer()
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(1 << 16, np.float32), "large"))
+    source = tmp_path / "a.onnx"
+    onnx.save(model, source)
+    before = source.read_bytes()
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))
+
+    arguments = ["grad", source, "--of", "y", "--wrt", "w", "-o", source]
+    # Python ignores SIGXFSZ, and so will weft, which then sees the write fail.
+    result = weft(*arguments, status=1, preexec_fn=limit_files, restore_signals=False)
+    assert "a.onnx: cannot write" in result.stderr
+    assert source.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def peak_bytes(*arguments):
+    """Measured from a small process, since a child starts with its parent's peak."""
+    script = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", script, os.environ["WEFT"], *map(str, arguments)]
+    return 1024 * int(subprocess.check_output(command))
+
+
+@pytest.mark.parametrize("field", ["raw_data", "float_data"])
+def test_loading_leaves_weights_in_the_file(tmp_path, field):
+    model = layer()
+    onnx.save(model, tmp_path / "small.onnx")
+    size = 1 << 26
+    tensor = model.graph.initializer.add(name="large", data_type=1, dims=[size // 4])
+    key = TensorProto.DESCRIPTOR.fields_by_name[field].number << 3 | 2
+    tensor.MergeFromString(bytes([key, 0x80, 0x80, 0x80, size >> 21]) + bytes(size))
+    onnx.save(model, tmp_path / "large.onnx")
+    small, large = (peak_bytes("show", tmp_path / name) for name in ("small.onnx", "large.onnx"))
+    assert large - small < size / 4
