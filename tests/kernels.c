@@ -56,12 +56,12 @@ TEST(kernels, selection_ranks_the_rows_within_the_limits)
 }
 
 /* Every kernel must give exactly these float32 values. */
-static void expect_floats(const kernel_case *drawn, const float *wanted)
+static void expect_floats(const kernel_case *drawn, int count, const float *wanted)
 {
     float got[16];
     FOR_KERNELS (row, &drawn->step) {
         ASSERT_OK(run_case(row, drawn, got));
-        for (int64_t i = 0; i < shape_count(&drawn->operands[0].shape); i++)
+        for (int i = 0; i < count; i++)
             if (got[i] != wanted[i] && !(isnan(got[i]) && isnan(wanted[i])))
                 FAIL("%s gives %g, not %g", kernel_text(row).text, got[i], wanted[i]);
     }
@@ -83,7 +83,7 @@ TEST(kernels, extremes_keep_nan_wherever_it_falls)
         case_start(&drawn, PRIMITIVE_REDUCE, WEFT_FLOAT32, SHAPE(1));
         add_data(&drawn, WEFT_FLOAT32, SHAPE(1, LENGTH), x);
         drawn.step.combine = place % 2 ? SCALAR_MIN : SCALAR_MAX;
-        expect_floats(&drawn, (float[]){NAN});
+        expect_floats(&drawn, 1, (float[]){NAN});
     }
 }
 
@@ -95,7 +95,7 @@ TEST(kernels, padding_never_wins_a_maximum)
     add_data(&drawn, WEFT_FLOAT32, SHAPE(1, 5, 1), x);
     drawn.step.window = (window){1, .size = {2}, .stride = {2}, .dilation = {1}, .pad = {1}};
     drawn.step.combine = SCALAR_MAX;
-    expect_floats(&drawn, (float[]){-1, NAN, -4});
+    expect_floats(&drawn, 3, (float[]){-1, NAN, -4});
 }
 
 TEST(kernels, scatter_takes_its_updates_in_order)
@@ -110,9 +110,9 @@ TEST(kernels, scatter_takes_its_updates_in_order)
     add_data(&drawn, WEFT_INT64, SHAPE(3), index);
     add_data(&drawn, WEFT_FLOAT32, SHAPE(3), update);
     drawn.step.combine = SCALAR_CAST;
-    expect_floats(&drawn, (float[]){30, 2, 20});
+    expect_floats(&drawn, 3, (float[]){30, 2, 20});
     drawn.step.combine = SCALAR_ADD;
-    expect_floats(&drawn, (float[]){41, 2, 23});
+    expect_floats(&drawn, 3, (float[]){41, 2, 23});
 }
 
 /* With `index_stride` 0 the bad index serves a whole row. */

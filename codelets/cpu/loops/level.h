@@ -18,6 +18,10 @@
 
 /* A loop over the lanes of one chunk. With a constant count it leaves no scalar remainder. */
 #define FOR_LANES(lane, count) _Pragma("omp simd") for (int lane = 0; lane < (count); lane++)
+/* Some functions, such as fmod, have no vector form, and Clang would warn of each. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
 
 #define DEFINE_RANGE(id, name, Type, low, high)                                                    \
     __attribute__((unused)) static const Type lowest_##name = (low), highest_##name = (high);

@@ -222,6 +222,7 @@ weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_
 typedef struct map_frame {
     const step *step;
     const map_plan *plan;
+    int operand_count;
     char *scratch;
     char *places[MAX_VALUES];
     const char *held[MAX_OPERANDS]; /* where an operand's chunk or buffer was filled from */
@@ -242,7 +243,7 @@ static void run_tail(map_frame *frame, int64_t begin, int64_t count)
 {
     const map_plan *plan = frame->plan;
     int64_t padded = (count + plan->padding - 1) & -plan->padding;
-    for (int i = 1; i < frame->step->operand_count; i++) {
+    for (int i = 1; i < frame->operand_count; i++) {
         const map_operand *operand = &plan->operands[i];
         if (operand->access == ACCESS_UNIFORM)
             continue;
@@ -302,7 +303,7 @@ static void run_blocks(map_frame *frame, char *result, char *const *sources)
     for (int64_t begin = 0; begin < length; begin += plan->extent) {
         int64_t extent = min_int(plan->extent, length - begin);
         frame->places[0] = element_at(result, begin * plan->inner, plan->operands[0].loops->size);
-        for (int i = 1; i < step->operand_count; i++)
+        for (int i = 1; i < frame->operand_count; i++)
             load_operand(frame, i,
                          element_at(sources[i], begin * step->operands[i].strides[plan->axis],
                                     plan->operands[i].loops->size),
@@ -317,12 +318,14 @@ static void run_blocks(map_frame *frame, char *result, char *const *sources)
 }
 
 /* Moves the sources to the next place on the axes before the divided one, if there is one. */
-static bool advance(const step *step, const map_plan *plan, int64_t *place, char **sources)
+static bool advance(const map_frame *frame, int64_t *place, char **sources)
 {
+    const step *step = frame->step;
+    const map_plan *plan = frame->plan;
     for (int axis = plan->axis - 1; axis >= 0; axis--) {
         int64_t length = step->operands[0].shape.dims[axis];
         bool wraps = ++place[axis] == length;
-        for (int i = 1; i < step->operand_count; i++)
+        for (int i = 1; i < frame->operand_count; i++)
             sources[i] += (wraps ? 1 - length : 1) * step->operands[i].strides[axis] *
                           plan->operands[i].loops->size;
         if (!wraps)
@@ -339,14 +342,15 @@ weft_error *simd_map(const kernel_call *call)
     map_frame frame; /* too large to clear on every call */
     frame.step = step;
     frame.plan = plan;
+    frame.operand_count = step->operand_count;
     frame.scratch = call->scratch;
     char *sources[MAX_OPERANDS];
-    for (int i = 1; i < step->operand_count; i++) {
+    for (int i = 1; i < frame.operand_count; i++) {
         sources[i] = call->data[i];
         frame.held[i] = NULL;
     }
     for (int i = 0; i < plan->register_count; i++)
-        frame.places[step->operand_count + i] = frame.scratch + i * plan->register_bytes;
+        frame.places[frame.operand_count + i] = frame.scratch + i * plan->register_bytes;
 
     char *result = call->data[0];
     int64_t place[MAX_RANK];
@@ -356,6 +360,6 @@ weft_error *simd_map(const kernel_call *call)
         run_blocks(&frame, result, sources);
         result = element_at(result, step->operands[0].shape.dims[plan->axis] * plan->inner,
                             plan->operands[0].loops->size);
-    } while (advance(step, plan, place, sources));
+    } while (advance(&frame, place, sources));
     return NULL;
 }
