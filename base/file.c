@@ -82,6 +82,12 @@ weft_error *file_map(const char *path, file_view *view)
     return error;
 }
 
+void file_drop_pages(const void *bytes, size_t size)
+{
+    size_t before = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
+    (void)madvise((char *)bytes - before, before + size, MADV_DONTNEED);
+}
+
 void file_unmap(file_view *view)
 {
     if (view->mapped)

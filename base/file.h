@@ -19,6 +19,8 @@ typedef struct file_view {
 
 weft_error *file_map(const char *path, file_view *view);
 void file_unmap(file_view *view);
+/* Takes part of a mapped view out of the resident set. Reading it again brings it back. */
+void file_drop_pages(const void *bytes, size_t size);
 
 /* A file being written. It grows under a temporary name in the same folder, and takes its own name
  * when committed; so a process that fails or is killed leaves no part of it under that name. A pipe

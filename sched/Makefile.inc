@@ -1,9 +1,48 @@
 libcore_la_SOURCES += \
+	sched/block.c \
 	sched/calibration.c \
 	sched/calibration.h \
+	sched/call.c \
 	sched/cgroup.c \
 	sched/cgroup.h \
+	sched/checkpoint.c \
+	sched/cluster.c \
+	sched/cluster.h \
+	sched/constant.c \
 	sched/engine.c \
 	sched/engine.h \
+	sched/epilogue.c \
+	sched/executor.c \
+	sched/executor.h \
+	sched/fuse.c \
+	sched/helper.c \
+	sched/job.h \
+	sched/layout.c \
+	sched/layout.h \
+	sched/loop.c \
+	sched/loop.h \
 	sched/machine.c \
-	sched/machine.h
+	sched/machine.h \
+	sched/piece.c \
+	sched/place.c \
+	sched/plan.c \
+	sched/plan.h \
+	sched/planner.h \
+	sched/region.c \
+	sched/rows.c \
+	sched/rows.h \
+	sched/runtime.c \
+	sched/runtime.h \
+	sched/scratch.c \
+	sched/tape.c \
+	sched/tape.h \
+	sched/task.c \
+	sched/tensor.c \
+	sched/tensor.h \
+	sched/tiling.c \
+	sched/tiling.h \
+	sched/variant.c \
+	sched/view.c \
+	sched/view.h \
+	sched/weights.c \
+	sched/weights.h

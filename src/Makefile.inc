@@ -1,4 +1,6 @@
 libcore_la_SOURCES += \
+	src/feed.c \
+	src/feed.h \
 	src/inspect.c \
 	src/model.c \
 	src/npy.c \
@@ -6,6 +8,7 @@ libcore_la_SOURCES += \
 	src/npy_header.c \
 	src/npy_header.h \
 	src/options.c \
+	src/session.c \
 	src/support.c \
 	src/tensor.c \
 	src/tensor.h \

@@ -1,0 +1,210 @@
+#include "sched/cluster.h"
+
+#include <math.h>
+
+#include "sched/tiling.h"
+
+enum {
+    TINY_TIME = 2000, /* a call with less work than this is mostly overhead */
+    MOST_JOBS = 1024,
+    MOST_BLOCKS = 1 << 14,
+    TASKS_PER_WORKER = 8,
+    BLOCK_BYTES = 4 << 20, /* of one buffer in a block, where weights ask for large blocks */
+    TILE_BYTES = 32 << 20
+};
+
+/* Rough rates of one core, in a nanosecond. They need only rank jobs and size tiles. */
+static const double flops_rate = 100;
+static const double additions_rate = 25;
+static const double cache_bytes_rate = 40;
+static const double memory_bytes_rate = 10;
+/* The share of a product's time that reading its weights again may take. */
+static const double weights_share = 0.08;
+
+static double operand_bytes(const operand *operand)
+{
+    double bytes = (double)weft_dtype_size(operand->dtype);
+    for (int axis = 0; axis < operand->shape.rank; axis++)
+        bytes *= operand->strides[axis] ? (double)operand->shape.dims[axis] : 1;
+    return bytes;
+}
+
+static bool is_product(const step *step)
+{
+    return step->primitive == PRIMITIVE_MATMUL || step->primitive == PRIMITIVE_CONV;
+}
+
+static double estimate_work(const step *step)
+{
+    const operand *operands = step->operands;
+    double results = (double)shape_count(&operands[0].shape);
+    double width = fmax((double)weft_dtype_size(step_dtype(step)) / 4, 1);
+    double bytes = 0;
+    for (int i = 0; i < step->operand_count; i++)
+        bytes += operand_bytes(&operands[step->primitive == PRIMITIVE_GATHER ? 0 : i]);
+    double work = bytes / cache_bytes_rate;
+    if (is_product(step)) {
+        const weft_shape *right = &operands[2].shape;
+        int64_t terms = step->primitive == PRIMITIVE_CONV ? shape_span(right, 1, right->rank)
+                                                          : right->dims[right->rank - 2];
+        return work + 2 * results * (double)terms * width / flops_rate;
+    }
+    double additions = step->primitive == PRIMITIVE_SOFTMAX ? 16 : 2;
+    for (int i = 0; i < step->instruction_count; i++)
+        additions += scalar_rows[step->program[i].function].cost;
+    if (step->primitive != PRIMITIVE_GATHER)
+        results = fmax(results, (double)shape_count(&operands[1].shape));
+    return work + results * additions * width / additions_rate;
+}
+
+/* Tiny jobs that wait for nothing large, such as a loop's counter, go first: there they cut no
+ * cluster in two, and the caller can run them without waiting for a task. */
+static void order_jobs(graph *graph, job_list *list)
+{
+    job **ordered = graph_alloc(graph, list->count, sizeof(job *));
+    bool *is_early = graph_alloc(graph, list->count, sizeof *is_early);
+    size_t next = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        job *job = list->jobs[i];
+        job->work = estimate_work(&job->step);
+        is_early[i] = job->work < TINY_TIME && !graph->settings.watch_nan;
+        for (int j = 1; j < job->step.operand_count; j++)
+            is_early[i] &= !job->buffers[j]->writer || is_early[job->buffers[j]->writer->index];
+        if (is_early[i])
+            ordered[next++] = job;
+    }
+    for (size_t i = 0; i < list->count; i++)
+        if (!is_early[i])
+            ordered[next++] = list->jobs[i];
+    list->jobs = ordered;
+    for (size_t i = 0; i < list->count; i++) {
+        ordered[i]->index = i;
+        for (int j = 0; j < ordered[i]->step.operand_count; j++)
+            ordered[i]->buffers[j]->last_job = i;
+    }
+}
+
+static int64_t common_divisor(int64_t a, int64_t b)
+{
+    while (b) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+/* What the jobs of a cluster ask of a block, as shares of all its rows. */
+typedef struct demands {
+    double weight_bytes;
+    double least_share; /* below which reading weights again would dominate */
+    double largest_bytes;
+} demands;
+
+static demands add_demands(demands demands, const job *job)
+{
+    demands.largest_bytes = fmax(demands.largest_bytes, (double)buffer_bytes(job->buffers[0]));
+    if (is_product(&job->step) && !job->step.operands[2].follows) {
+        double bytes = operand_bytes(&job->step.operands[2]);
+        double share = bytes / memory_bytes_rate / (weights_share * job->work);
+        demands.weight_bytes += bytes;
+        demands.least_share = fmax(demands.least_share, fmin(share, 1));
+    }
+    return demands;
+}
+
+static int64_t own_rows(const job *job, const weft_options *options)
+{
+    return options->tile ? job->leading : tiling_rows(job);
+}
+
+/* The cluster's rows if the job should join it, or else 0. */
+static int64_t rows_with(const cluster *cluster, demands demands, const job *job,
+                         const weft_options *options)
+{
+    int64_t own = own_rows(job, options);
+    int64_t rows = common_divisor(cluster->rows, own);
+    bool is_connected = false;
+    for (int i = 1; i < job->step.operand_count; i++) {
+        const struct job *writer = job->buffers[i]->writer;
+        if (writer && writer->index >= cluster->jobs[0]->index) {
+            is_connected = true;
+            rows = common_divisor(rows, tiling_alignment(job, i));
+        }
+    }
+    bool loses_nothing = rows == cluster->rows && rows == own;
+    if (cluster->job_count == MOST_JOBS || options->tile)
+        return cluster->job_count < MOST_JOBS && loses_nothing ? rows : 0;
+
+    double work = cluster->work + job->work;
+    bool all_tiny = job->work < TINY_TIME && cluster->work < TINY_TIME * (double)cluster->job_count;
+    if (work < INLINE_TIME || (all_tiny && (is_connected || work < GRAIN_TIME)))
+        return rows;
+    bool keeps_workers_busy = rows % options->workers == 0 || rows >= 4 * (int64_t)options->workers;
+    if (!keeps_workers_busy && !(loses_nothing && is_connected))
+        return 0;
+    demands = add_demands(demands, job);
+    double row_bytes = demands.largest_bytes / (double)rows;
+    bool rows_too_large = !loses_nothing && row_bytes > TILE_BYTES;
+    bool blocks_too_large =
+        demands.least_share * demands.largest_bytes > fmax(BLOCK_BYTES, row_bytes);
+    return rows_too_large || blocks_too_large ? 0 : rows;
+}
+
+cluster *clusters_choose(graph *graph, job_list *list, const weft_options *options, size_t *count)
+{
+    order_jobs(graph, list);
+    cluster *clusters = graph_alloc(graph, list->count, sizeof *clusters);
+    cluster *current = NULL;
+    demands demands = {0};
+    *count = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        const job *job = list->jobs[i];
+        int64_t rows = current ? rows_with(current, demands, job, options) : 0;
+        if (!rows) {
+            current = &clusters[(*count)++];
+            current->jobs = &list->jobs[i];
+            demands = (struct demands){0};
+        }
+        current->rows = rows ? rows : own_rows(job, options);
+        current->job_count++;
+        current->work += job->work;
+        demands = add_demands(demands, job);
+    }
+    return clusters;
+}
+
+/* The length of about `parts` equal parts; of a few more, if that many divide the rows evenly. */
+static int64_t part_length(int64_t rows, double parts, int64_t multiple)
+{
+    int64_t count = (int64_t)fmin(fmax(parts, 1), (double)rows);
+    count = count == 1 ? 1 : divide_up(count, multiple) * multiple;
+    for (int64_t even = count; even <= count + count / 2; even += multiple)
+        if (rows % even == 0)
+            return rows / even;
+    return divide_up(rows, count);
+}
+
+void cluster_size(cluster *cluster, size_t live_bytes, const weft_options *options)
+{
+    demands demands = {0};
+    for (size_t i = 0; i < cluster->job_count; i++)
+        demands = add_demands(demands, cluster->jobs[i]);
+    double cache = (double)machine_describe()->core_cache / 2;
+    double workers = options->workers;
+    double most_calls = cluster->work / (TINY_TIME * (double)cluster->job_count);
+    double most_passes = demands.weight_bytes > cache ? 1 / demands.least_share : INFINITY;
+
+    double tasks = fmin(fmin(cluster->work / GRAIN_TIME, TASKS_PER_WORKER * workers), most_passes);
+    tasks = fmax(tasks, fmin(workers, 2 * cluster->work / INLINE_TIME));
+    tasks = fmax(fmin(tasks, most_calls), demands.largest_bytes / TILE_BYTES);
+    cluster->tile_rows = part_length(cluster->rows, fmin(tasks, MOST_BLOCKS),
+                                     tasks >= workers ? options->workers : 1);
+    if (options->tile)
+        cluster->tile_rows = min_int(cluster->tile_rows, options->tile);
+
+    double blocks =
+        fmin(fmin((double)live_bytes / cache, most_passes), fmin(most_calls, MOST_BLOCKS));
+    double tile_share = (double)cluster->tile_rows / (double)cluster->rows;
+    cluster->block_rows = part_length(cluster->tile_rows, round(blocks * tile_share), 1);
+}

@@ -1,0 +1,120 @@
+/* Moves a bias, a residual and a ReLU into the matmul or convolution that they follow, and a
+ * constant scale for each channel into its weights, which is how BatchNorm is folded.
+ * Operands are recognised by their strides, so reshapes and transposes in between do not matter. */
+#include "sched/layout.h"
+
+static int64_t channel_count(const job *job)
+{
+    const weft_shape *shape = &job->step.operands[0].shape;
+    return shape->dims[shape->rank - 1];
+}
+
+static bool is_laid_out_like(const operand *other, const operand *product)
+{
+    for (int axis = 0; axis < product->shape.rank; axis++)
+        if (product->shape.dims[axis] > 1 && other->strides[axis] != product->strides[axis])
+            return false;
+    return true;
+}
+
+/* Whether `other` is a dense vector along the product's channels, broadcast along the rest. */
+static bool is_per_channel(const operand *other, const operand *product, int64_t channels)
+{
+    operand expected = *product;
+    for (int axis = 0; axis < product->shape.rank; axis++) {
+        int64_t stride = product->strides[axis];
+        if (stride % channels == 0)
+            expected.strides[axis] = 0;
+        else if (product->shape.dims[axis] > 1 && channels % (stride * product->shape.dims[axis]))
+            return false;
+    }
+    return is_laid_out_like(other, &expected);
+}
+
+static node *constant_vector(const buffer *buffer, int64_t offset, int64_t length)
+{
+    node *flat = emit_reshape(buffer->constant, SHAPE(node_count(buffer->constant)));
+    return emit_slice_axis(flat, 0, offset, 1, length);
+}
+
+static void replace_operand(layout *layout, job *job, int index, node *constant)
+{
+    view view = layout_constant(layout, constant);
+    job->buffers[index] = view.buffer;
+    job->offsets[index] = 0;
+    job->step.operands[index] = view.operand;
+}
+
+/* Combines two constant vectors into the bias that the job already has. */
+static void change_bias(layout *layout, job *job, scalar_id function, node *vector)
+{
+    int index = job->step.epilogue.bias;
+    node *bias = constant_vector(job->buffers[index], job->offsets[index], channel_count(job));
+    replace_operand(layout, job, index, emit_binary(function, bias, vector));
+}
+
+static bool absorb_vector(layout *layout, job *job, scalar_id function, const view *other)
+{
+    epilogue *epilogue = &job->step.epilogue;
+    int64_t channels = channel_count(job);
+    if (function == SCALAR_ADD && !epilogue->bias) {
+        view vector = *other;
+        vector.operand.shape = *SHAPE(channels);
+        operand_make_dense(&vector.operand);
+        epilogue->bias = job_add_operand(job, &vector, 0);
+        return true;
+    }
+    if (!layout->settings.fold || !other->buffer->constant ||
+        (epilogue->bias && !job->buffers[epilogue->bias]->constant) ||
+        (function == SCALAR_MUL && !job->weights))
+        return false;
+    node *vector = constant_vector(other->buffer, other->offset, channels);
+    if (epilogue->bias)
+        change_bias(layout, job, function, vector);
+    if (function == SCALAR_MUL) {
+        /* A convolution's weights have the result's channels first, and a matmul's last. */
+        while (job->step.primitive == PRIMITIVE_CONV &&
+               vector->shape.rank < job->weights->shape.rank)
+            vector = emit_insert_axis(vector, 1);
+        job->weights = emit_binary(SCALAR_MUL, job->weights, vector);
+        replace_operand(layout, job, 2, job->weights);
+    }
+    return true;
+}
+
+static bool absorb(layout *layout, scalar_id function, const view *product, const view *other)
+{
+    job *job = product->buffer->writer;
+    step *step = &job->step;
+    if (step->epilogue.relu)
+        return false;
+    if (function == SCALAR_RELU) {
+        step->epilogue.relu = true;
+        return true;
+    }
+    if (!other || step->epilogue.residual ||
+        (other->buffer->writer && other->buffer->writer->index >= job->index))
+        return false;
+    if (is_per_channel(&other->operand, &product->operand, channel_count(job)))
+        return absorb_vector(layout, job, function, other);
+    if (function != SCALAR_ADD || !is_laid_out_like(&other->operand, &product->operand))
+        return false;
+    view residual = {other->buffer, other->offset, step->operands[0]};
+    residual.operand.constant = other->operand.constant;
+    step->epilogue.residual = job_add_operand(job, &residual, step->outer);
+    return true;
+}
+
+const view *epilogue_absorb(layout *layout, node *x)
+{
+    scalar_id function = (scalar_id)x->parameters->function;
+    if (function != SCALAR_ADD && function != SCALAR_MUL && function != SCALAR_RELU)
+        return NULL;
+    for (int i = 0; i < x->input_count; i++) {
+        const placement *product = placement_of(layout, x->inputs[i]);
+        const view *other = placement_of(layout, x->inputs[x->input_count - 1 - i])->view;
+        if (product->is_open && absorb(layout, function, product->view, other))
+            return product->view;
+    }
+    return NULL;
+}

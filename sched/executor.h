@@ -1,0 +1,61 @@
+/* Runs plans on tensors: each piece as a StarPU task, or on the caller's thread where a task would
+ * cost more than the work. A call returns once its tasks are submitted, and nothing waits for
+ * them until a value is needed. The first kernel to fail marks the run, and later tasks do nothing.
+ */
+#ifndef WEFT_SCHED_EXECUTOR_H
+#define WEFT_SCHED_EXECUTOR_H
+
+#include <pthread.h>
+
+#include "sched/plan.h"
+#include "sched/tensor.h"
+
+/* Memory that one thread reuses from piece to piece. */
+typedef struct workspace {
+    char *scratch;
+    size_t scratch_bytes;
+    char **bases;
+    size_t base_capacity;
+} workspace;
+
+typedef struct executor {
+    const weft_options *options;
+    store store;
+    workspace own;
+    workspace *workspaces; /* by worker; NULL until StarPU is first needed */
+    bool is_entered;       /* whether this run has woken the workers */
+    _Atomic(weft_error *) failure;
+    size_t tasks_in_flight, bytes_in_flight;
+    int64_t task_count, call_count;
+
+    pthread_mutex_t mutex; /* over the rest */
+    pthread_cond_t progress;
+    struct task *finished;
+    size_t finished_count, awaited_count;
+} executor;
+
+/* `options` must outlive the executor. */
+void executor_init(executor *executor, const weft_options *options);
+void executor_destroy(executor *executor);
+
+/* `tensors` has room for the plan's tensors. It comes with a reference to each input, and to each
+ * output that has a place in host memory already. It leaves with references to be released, the
+ * outputs among them, whether the call fails or not. */
+weft_error *executor_call(executor *executor, const plan *plan, tensor **tensors);
+/* Waits until the tensor's elements are in host memory. */
+weft_error *executor_fetch(executor *executor, tensor *tensor);
+/* Waits until this much more memory is free, or fails. */
+weft_error *executor_make_room(executor *executor, size_t bytes);
+/* Waits for every task. */
+void executor_drain(executor *executor);
+/* Ends a run whose tensors are all released: takes its `error` or NULL, and returns the first. */
+weft_error *executor_finish(executor *executor, weft_error *error);
+
+/* For task.c and executor.c alone. */
+weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes);
+weft_error *task_submit(executor *executor, const planned_cluster *cluster, size_t piece_index,
+                        tensor *const *tensors);
+/* Replaces a tensor's tiles by one. */
+weft_error *task_submit_merge(executor *executor, tensor *tensor, int priority);
+
+#endif

@@ -1,0 +1,98 @@
+/* The plan of a function: every kernel call that a run will make, grouped into tasks.
+ *
+ * A plan follows from the function, the options and the machine's description, and never changes.
+ * Running one takes no decision and prepares no kernel. */
+#ifndef WEFT_SCHED_PLAN_H
+#define WEFT_SCHED_PLAN_H
+
+#include "sched/machine.h"
+#include "sched/view.h"
+#include "sched/weights.h"
+
+/* A step in one shape of box, with its kernel prepared. */
+typedef struct variant {
+    step step;
+    const kernel *kernel;
+    void *state;
+    const weft_node *origin;
+    watch watch;
+    uint32_t packed; /* a bit for each operand that the kernel has its own copy of */
+    struct variant *next;
+} variant;
+
+enum { BASE_CONSTANT = -2, BASE_SCRATCH = -1 };
+
+/* Where an operand starts: at `constant`, or `offset` bytes into the scratch or a port's extent. */
+typedef struct address {
+    ptrdiff_t base;
+    union {
+        int64_t offset;
+        const char *constant;
+    };
+} address;
+
+typedef struct call {
+    const variant *variant;
+    address *addresses;
+} call;
+
+/* One task's worth of a cluster. */
+typedef struct piece {
+    call *calls;
+    size_t call_count;
+    extent *extents; /* the bytes of each port that it uses */
+} piece;
+
+/* A tensor that a cluster reads or writes. */
+typedef struct port {
+    size_t tensor;
+    const weft_node *writer; /* for messages */
+    bool is_written;         /* piece i writes its tile i; all but the last are of one size */
+    bool is_last_use;
+    bool is_read_widely; /* pieces overlap so much that they had better share one whole copy */
+} port;
+
+typedef struct planned_cluster {
+    port *ports;
+    size_t port_count;
+    piece *pieces;
+    size_t piece_count;
+    size_t block_bytes;   /* of scratch, for the values that never leave the cluster */
+    size_t scratch_bytes; /* those, and then what the kernels need */
+    bool is_small;        /* not worth a task */
+    int priority;         /* higher for a longer path from here to the end */
+} planned_cluster;
+
+typedef struct tensor_type {
+    weft_dtype dtype;
+    weft_shape shape;
+} tensor_type;
+
+typedef struct plan {
+    arena arena;
+    weights *weights;
+    weight_list held;
+    variant *variants;
+    planned_cluster *clusters;
+    size_t cluster_count;
+    tensor_type *tensors; /* the function's inputs first */
+    size_t tensor_count;
+    size_t *outputs; /* the tensor of each output */
+    bool is_small;
+} plan;
+
+/* With `fold`, constant nodes are computed now. `weights` must outlive the plan. */
+weft_error *plan_create(const function *function, const weft_options *options, weights *weights,
+                        bool fold, plan **created);
+void plan_free(plan *plan);
+
+/* `bases` has the start of the piece's extent in each port. `scratch` has the cluster's size. */
+weft_error *piece_run(const planned_cluster *cluster, const piece *piece, char *const *bases,
+                      char *scratch);
+/* Runs a whole cluster on this thread. `bases` has the start of each port, and is left changed. */
+weft_error *cluster_run(const planned_cluster *cluster, char **bases, char *scratch);
+
+/* Computes a constant node on this thread, with a plan of its own. */
+weft_error *constant_evaluate(node *constant, const weft_options *options, void *result);
+
+#endif

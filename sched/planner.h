@@ -1,0 +1,44 @@
+/* What the parts of planning share: plan.c lists the calls, variant.c prepares their kernels,
+ * constant.c supplies their constants, and scratch.c places their intermediate values.
+ * They run under the guard of the planner's own graph. */
+#ifndef WEFT_SCHED_PLANNER_H
+#define WEFT_SCHED_PLANNER_H
+
+#include "sched/cluster.h"
+#include "sched/plan.h"
+#include "sched/tiling.h"
+
+typedef struct planner {
+    const function *original;
+    const weft_options *options;
+    bool fold;
+    graph *graph; /* a copy of the function's, and the memory that only planning needs */
+    plan *plan;
+    size_t tensor_capacity;
+    table variants;        /* by job and box shape */
+    table constants;       /* the plain data that the plan holds, by digest */
+    size_t kernel_scratch; /* the most that a kernel of the current cluster needs */
+    /* The latest weights to be packed, in plain form: often several kernels pack the same. */
+    const node *unpacked;
+    void *unpacked_data;
+} planner;
+
+/* Zeroed memory, or a copy of `source`, that lives as long as the plan. */
+void *planner_keep(planner *planner, const void *source, size_t count, size_t size);
+
+const variant *variant_for(planner *planner, const job *job, const box *box);
+
+/* A constant's elements, aligned, for as long as the plan lives. */
+const char *constant_data(planner *planner, node *constant);
+/* The same, but only until the next call. */
+weft_error *constant_borrow(planner *planner, node *constant, const char **data);
+/* Ends the loan. */
+void constant_return(planner *planner);
+
+/* Whether a buffer is written and last read within the cluster, and so needs no tensor. */
+bool buffer_is_internal(const buffer *buffer, const cluster *cluster);
+/* Places the internal buffers for blocks of so many rows, and returns the bytes needed.
+ * `in_place` (or NULL) says for each job whether its result may replace an operand. */
+size_t scratch_place(graph *graph, const cluster *cluster, int64_t rows, const bool *in_place);
+
+#endif

@@ -1,0 +1,110 @@
+#include "sched/runtime.h"
+
+enum { MOST_HELPERS = 1024 };
+
+weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options)
+{
+    *runtime = (struct runtime){.program = program, .options = *options, .next_mark = 1};
+    executor_init(&runtime->executor, &runtime->options);
+    runtime->frame = memory_zeroed(program->slot_count + MAX_ANSWERS, sizeof *runtime->frame);
+    return runtime->frame ? NULL : error_no_memory();
+}
+
+void runtime_destroy(runtime *runtime)
+{
+    stages_free(runtime, true);
+    helpers_clear(runtime);
+    executor_destroy(&runtime->executor);
+    memory_free(runtime->frame);
+    memory_free(runtime->used_slots);
+}
+
+graph_settings runtime_graph_settings(const runtime *runtime)
+{
+    const weft_options *options = &runtime->options;
+    /* The limit is for tensors. However low it is, a graph needs room for its own lists. */
+    const size_t least = 64 << 20;
+    return (graph_settings){options->rewrites, options->stop_on_nan,
+                            options->memory_limit > least ? options->memory_limit : least};
+}
+
+weft_error *frame_set(runtime *runtime, size_t slot, value value)
+{
+    frame_slot *entry = &runtime->frame[slot];
+    if (slot && !entry->is_listed &&
+        memory_reserve(&runtime->used_slots, &runtime->used_capacity, runtime->used_count + 1,
+                       sizeof slot)) {
+        runtime->used_slots[runtime->used_count++] = slot;
+        entry->is_listed = true;
+    }
+    if (!entry->is_listed) {
+        tensor_release(runtime_store(runtime), value.tensor);
+        return slot ? error_no_memory() : NULL;
+    }
+    tensor_release(runtime_store(runtime), entry->value.tensor);
+    entry->value = value;
+    return NULL;
+}
+
+weft_error *frame_get(runtime *runtime, size_t slot, value *result)
+{
+    *result = value_share(runtime->frame[slot].value);
+    if (result->tensor || !slot)
+        return NULL;
+    const struct slot *info = &runtime->program->slots[slot];
+    const model_tensor *stored = info->stored;
+    if (!stored)
+        return error_new(WEFT_INVALID, "'%s' has no value", info->name);
+    size_t size = weft_dtype_size(stored->dtype);
+    if (!size)
+        return error_new(WEFT_UNSUPPORTED, "'%s': type %s is not supported", info->name,
+                         weft_dtype_name(stored->dtype));
+    store *store = runtime_store(runtime);
+    if ((uintptr_t)stored->bytes % size)
+        return tensor_from(store, stored->dtype, &stored->shape, stored->bytes, &result->tensor);
+    return tensor_borrow(store, &(weft_tensor){stored->dtype, stored->shape, (void *)stored->bytes},
+                         &result->tensor);
+}
+
+weft_error *runtime_read(runtime *runtime, tensor *tensor, const void **data)
+{
+    TRY(executor_fetch(&runtime->executor, tensor));
+    *data = tensor->data;
+    return *data ? NULL : error_new(WEFT_OK, "a dry run has no values");
+}
+
+weft_error *target_fit(runtime *runtime, size_t slot, weft_tensor *target, weft_dtype dtype,
+                       const weft_shape *shape)
+{
+    const char *name = runtime->program->slots[slot].name;
+    if (target->data) {
+        if (target->dtype == dtype && shape_equal(&target->shape, shape))
+            return NULL;
+        return error_new(WEFT_INVALID, "output '%s': expected a buffer for %s %s, got %s %s", name,
+                         weft_dtype_name(dtype), shape_text(shape).text,
+                         weft_dtype_name(target->dtype), shape_text(&target->shape).text);
+    }
+    size_t bytes = shape_bytes(shape, dtype);
+    TRY(error_context(executor_make_room(&runtime->executor, bytes), "output '%s'", name));
+    *target = (weft_tensor){dtype, *shape, memory_aligned(bytes)};
+    if (!target->data)
+        return error_no_memory();
+    store_count(runtime_store(runtime), bytes);
+    return NULL;
+}
+
+weft_error *runtime_finish(runtime *runtime, weft_error *error)
+{
+    for (; runtime->used_count; runtime->used_count--) {
+        frame_slot *entry = &runtime->frame[runtime->used_slots[runtime->used_count - 1]];
+        values_clear(runtime_store(runtime), &entry->value, 1);
+        entry->is_listed = false;
+    }
+    error = executor_finish(&runtime->executor, error);
+    /* What is still counted is the outputs, which are the caller's now. */
+    runtime_store(runtime)->live_bytes = 0;
+    stages_free(runtime, false);
+    if (runtime->helpers.count > MOST_HELPERS)
+        helpers_clear(runtime);
+    return error;
+}

@@ -1,0 +1,266 @@
+/* StarPU tasks: their codelet, their submission, and the bound on how many are in flight. */
+#include <starpu.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "sched/executor.h"
+
+enum { TASKS_PER_WORKER = 32, BYTES_PER_WORKER = 16 << 20 };
+
+/* A range of bytes in a tensor, as the tiles that hold it. */
+typedef struct span {
+    size_t first, count; /* among the task's tiles */
+    size_t tile_bytes;
+    size_t skip; /* in the first tile */
+    size_t bytes;
+    bool is_written;
+} span;
+
+typedef struct task {
+    struct task *next;
+    executor *executor;
+    const planned_cluster *cluster; /* NULL for a merge */
+    const piece *piece;
+    size_t new_bytes;
+    tile **tiles;
+    size_t tile_count;
+    size_t span_count;
+    span spans[];
+} task;
+
+static char *tile_data(void *const *buffers, size_t index)
+{
+    return (char *)STARPU_VARIABLE_GET_PTR(buffers[index]); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static bool is_contiguous(const span *span, void *const *buffers)
+{
+    for (size_t i = span->first + 1; i < span->first + span->count; i++)
+        if ((uintptr_t)tile_data(buffers, i) !=
+            (uintptr_t)tile_data(buffers, i - 1) + span->tile_bytes)
+            return false;
+    return true;
+}
+
+static void assemble(const span *span, void *const *buffers, char *target)
+{
+    size_t skip = span->skip;
+    for (size_t i = span->first, left = span->bytes; left; i++, skip = 0) {
+        size_t bytes = span->tile_bytes - skip < left ? span->tile_bytes - skip : left;
+        target = mempcpy(target, tile_data(buffers, i) + skip, bytes);
+        left -= bytes;
+    }
+}
+
+static weft_error *run_piece(const task *task, void *const *buffers)
+{
+    workspace *workspace = &task->executor->workspaces[starpu_worker_get_id()];
+    size_t used = task->cluster->scratch_bytes;
+    size_t needed = used;
+    for (const span *span = task->spans; span < task->spans + task->span_count; span++)
+        needed += is_contiguous(span, buffers) ? 0 : memory_round_up(span->bytes);
+    TRY(workspace_reserve(workspace, task->span_count, needed));
+    for (size_t i = 0; i < task->span_count; i++) {
+        const span *span = &task->spans[i];
+        workspace->bases[i] = tile_data(buffers, span->first) + span->skip;
+        if (!is_contiguous(span, buffers)) {
+            workspace->bases[i] = workspace->scratch + used;
+            assemble(span, buffers, workspace->bases[i]);
+            used += memory_round_up(span->bytes);
+        }
+    }
+    return piece_run(task->cluster, task->piece, workspace->bases, workspace->scratch);
+}
+
+static void run_on_cpu(void *buffers[], void *argument)
+{
+    const task *task = argument;
+    if (atomic_load(&task->executor->failure))
+        return;
+    if (!task->cluster) {
+        assemble(&task->spans[0], buffers, tile_data(buffers, task->spans[1].first));
+        return;
+    }
+    weft_error *error = run_piece(task, buffers);
+    weft_error *none = NULL;
+    if (error && !atomic_compare_exchange_strong(&task->executor->failure, &none, error))
+        weft_error_free(error);
+}
+
+static struct starpu_codelet codelet = {.where = STARPU_CPU,
+                                        .cpu_funcs = {run_on_cpu},
+                                        .nbuffers = STARPU_VARIABLE_NBUFFERS,
+                                        .name = "weft"};
+
+static void note_finished(void *argument)
+{
+    task *task = argument;
+    executor *executor = task->executor;
+    pthread_mutex_lock(&executor->mutex);
+    task->next = executor->finished;
+    executor->finished = task;
+    if (++executor->finished_count == executor->awaited_count)
+        pthread_cond_signal(&executor->progress);
+    pthread_mutex_unlock(&executor->mutex);
+}
+
+static void task_free(task *task)
+{
+    for (size_t i = 0; i < task->tile_count; i++)
+        tile_release(&task->executor->store, task->tiles[i]);
+    memory_free(task->tiles);
+    memory_free(task);
+}
+
+/* Waits until at most `left` tasks are in flight, and lets go of all the finished ones' tiles. */
+static void retire(executor *executor, size_t left)
+{
+    pthread_mutex_lock(&executor->mutex);
+    executor->awaited_count = executor->tasks_in_flight - left;
+    while (executor->finished_count < executor->awaited_count)
+        pthread_cond_wait(&executor->progress, &executor->mutex);
+    task *finished = executor->finished;
+    executor->tasks_in_flight -= executor->finished_count;
+    executor->finished = NULL;
+    executor->finished_count = executor->awaited_count = 0;
+    pthread_mutex_unlock(&executor->mutex);
+    while (finished) {
+        task *next = finished->next;
+        executor->bytes_in_flight -= finished->new_bytes;
+        task_free(finished);
+        finished = next;
+    }
+}
+
+void executor_drain(executor *executor)
+{
+    if (executor->tasks_in_flight)
+        retire(executor, 0);
+}
+
+/* When the window is full it waits for half, so that the caller seldom takes a core from a worker.
+ */
+static void throttle(executor *executor)
+{
+    size_t workers = (size_t)executor->options->workers;
+    size_t count = executor->tasks_in_flight;
+    size_t bytes = executor->bytes_in_flight;
+    bool is_full = count >= TASKS_PER_WORKER * workers ||
+                   (count >= 4 * workers &&
+                    (bytes >= BYTES_PER_WORKER * workers || bytes >= executor->store.limit / 16));
+    retire(executor, is_full ? count / 2 : count);
+}
+
+static task *task_create(executor *executor, size_t span_count)
+{
+    throttle(executor);
+    task *task = memory_zeroed(1, sizeof *task + span_count * sizeof(span));
+    if (task) {
+        task->executor = executor;
+        task->span_count = span_count;
+    }
+    return task;
+}
+
+/* Takes a reference to each tile in the extent, and makes the one that is written. */
+static weft_error *add_span(task *task, size_t index, size_t *capacity, tensor *tensor,
+                            extent extent, bool is_written)
+{
+    size_t first = (size_t)extent.begin / tensor->tile_bytes;
+    size_t count = (size_t)(extent.end - 1) / tensor->tile_bytes + 1 - first;
+    size_t bytes = (size_t)(extent.end - extent.begin);
+    if (!memory_reserve(&task->tiles, capacity, task->tile_count + count + 4, sizeof(tile *)))
+        return error_no_memory();
+    if (is_written) {
+        TRY(tensor_add_tile(&task->executor->store, tensor, first));
+        task->new_bytes += tensor->data ? 0 : bytes;
+    }
+    task->spans[index] = (span){task->tile_count,
+                                count,
+                                tensor->tile_bytes,
+                                (size_t)extent.begin % tensor->tile_bytes,
+                                bytes,
+                                is_written};
+    for (size_t i = first; i < first + count; i++) {
+        tensor->tiles[i]->references++;
+        task->tiles[task->tile_count++] = tensor->tiles[i];
+    }
+    return NULL;
+}
+
+static weft_error *submit(task *task, int priority)
+{
+    /* StarPU frees both arrays with the task. */
+    starpu_data_handle_t *handles = memory_zeroed(task->tile_count, sizeof(starpu_data_handle_t));
+    enum starpu_data_access_mode *modes = memory_zeroed(task->tile_count, sizeof *modes);
+    if (!handles || !modes) {
+        memory_free(handles);
+        memory_free(modes);
+        return error_no_memory();
+    }
+    for (const span *span = task->spans; span < task->spans + task->span_count; span++)
+        for (size_t i = span->first; i < span->first + span->count; i++) {
+            handles[i] = task->tiles[i]->handle;
+            modes[i] = span->is_written ? STARPU_W : STARPU_R;
+        }
+    struct starpu_task *submitted = starpu_task_create();
+    submitted->cl = &codelet;
+    submitted->cl_arg = submitted->callback_arg = task;
+    submitted->callback_func = note_finished;
+    submitted->nbuffers = (int)task->tile_count;
+    submitted->dyn_handles = handles;
+    submitted->dyn_modes = modes;
+    submitted->priority = priority;
+    if (starpu_task_submit(submitted)) {
+        submitted->destroy = 0;
+        starpu_task_destroy(submitted);
+        return error_new(WEFT_SYSTEM, "StarPU has no CPU worker to run a task");
+    }
+    task->executor->tasks_in_flight++;
+    task->executor->bytes_in_flight += task->new_bytes;
+    task->executor->task_count++;
+    return NULL;
+}
+
+static weft_error *submit_unless(weft_error *error, task *task, int priority)
+{
+    if (!error)
+        error = submit(task, priority);
+    if (error)
+        task_free(task);
+    return error;
+}
+
+weft_error *task_submit(executor *executor, const planned_cluster *cluster, size_t piece_index,
+                        tensor *const *tensors)
+{
+    task *task = task_create(executor, cluster->port_count);
+    if (!task)
+        return error_no_memory();
+    task->cluster = cluster;
+    task->piece = &cluster->pieces[piece_index];
+    weft_error *error = NULL;
+    for (size_t i = 0, capacity = 0; i < cluster->port_count && !error; i++)
+        error = add_span(task, i, &capacity, tensors[cluster->ports[i].tensor],
+                         task->piece->extents[i], cluster->ports[i].is_written);
+    return submit_unless(error, task, cluster->priority);
+}
+
+weft_error *task_submit_merge(executor *executor, tensor *tensor, int priority)
+{
+    TRY(executor_make_room(executor, tensor->bytes));
+    task *task = task_create(executor, 2);
+    if (!task)
+        return error_no_memory();
+    size_t capacity = 0;
+    extent whole = {0, (int64_t)tensor->bytes};
+    weft_error *error = add_span(task, 0, &capacity, tensor, whole, false);
+    if (!error) {
+        tensor_drop_tiles(&executor->store, tensor);
+        error = tensor_cut(tensor, tensor->bytes);
+    }
+    if (!error)
+        error = add_span(task, 1, &capacity, tensor, whole, true);
+    return submit_unless(error, task, priority);
+}

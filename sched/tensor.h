@@ -1,0 +1,104 @@
+/* Tensors at run time, and the store that accounts for their memory.
+ *
+ * A tensor's elements are in host memory, or in tiles, or both. Each tile is a StarPU handle: over
+ * a part of the host memory where there is some, and otherwise over memory of StarPU's, which the
+ * store reuses by size class. A tensor is written once. Everything here is counted by references,
+ * and used by the session's calling thread alone. */
+#ifndef WEFT_SCHED_TENSOR_H
+#define WEFT_SCHED_TENSOR_H
+
+#include "base/error.h"
+#include "base/shape.h"
+
+/* How deep gradients through loops and computed branches may nest. */
+enum { MAX_TAPES = 6, SIZE_CLASSES = 8 * 64 };
+
+typedef struct host_memory host_memory;
+typedef struct tensor tensor;
+
+typedef struct tile {
+    struct _starpu_data_state *handle; /* NOLINT(bugprone-reserved-identifier): StarPU's name */
+    size_t references;
+    size_t capacity;
+    host_memory *home; /* NULL where the memory is StarPU's */
+    struct tile *next; /* among the spare ones */
+} tile;
+
+typedef struct store {
+    size_t limit;
+    size_t live_bytes, peak_bytes;
+    size_t spare_bytes;
+    tile *spare[SIZE_CLASSES];
+} store;
+
+/* A value's name on each tape (tape.h). */
+typedef struct marks {
+    uint64_t at[MAX_TAPES];
+} marks;
+
+/* One reference to a tensor, or nothing if `tensor` is NULL. */
+typedef struct value {
+    tensor *tensor;
+    marks marks;
+} value;
+
+struct tensor {
+    size_t references;
+    weft_dtype dtype;
+    weft_shape shape;
+    size_t bytes;
+    char *data; /* in `memory`, or NULL */
+    host_memory *memory;
+    tile **tiles; /* all but the last hold `tile_bytes` */
+    size_t tile_count, tile_bytes;
+    bool is_pending;  /* tasks write it, and nobody has waited for them */
+    bool is_settled;  /* it follows from shapes alone */
+    bool is_sequence; /* it is a list of `items`, and has only a type */
+    value *items;
+    size_t item_count;
+};
+
+/* Fails if this much more would pass the limit. */
+weft_error *store_check(const store *store, size_t bytes);
+/* For memory that is held elsewhere, but counts against the limit. */
+void store_count(store *store, size_t bytes);
+void store_discount(store *store, size_t bytes);
+void store_drop_spares(store *store);
+
+/* A tensor with no elements anywhere yet. */
+weft_error *tensor_create(store *store, weft_dtype dtype, const weft_shape *shape,
+                          tensor **created);
+weft_error *tensor_allocate(store *store, tensor *tensor);
+/* A tensor in host memory: a copy of `data`, or uninitialised for NULL. */
+weft_error *tensor_from(store *store, weft_dtype dtype, const weft_shape *shape, const void *data,
+                        tensor **created);
+/* A tensor over memory that outlives it. */
+weft_error *tensor_borrow(store *store, const weft_tensor *source, tensor **created);
+weft_error *tensor_filled(store *store, weft_dtype dtype, const weft_shape *shape, double element,
+                          tensor **created);
+/* One index of the first axis, which shares the host memory of `whole`. */
+weft_error *tensor_row(store *store, tensor *whole, int64_t index, tensor **created);
+/* Takes a reference to each item. */
+weft_error *tensor_sequence(store *store, weft_dtype dtype, const value *items, size_t count,
+                            tensor **created);
+void tensor_release(store *store, tensor *tensor);
+
+/* Makes room for the tiles, which `tensor_add_tile` then makes one by one. */
+weft_error *tensor_cut(tensor *tensor, size_t tile_bytes);
+weft_error *tensor_add_tile(store *store, tensor *tensor, size_t index);
+void tensor_drop_tiles(store *store, tensor *tensor);
+/* Waits for the tasks that write the tensor, and leaves it in host memory. */
+weft_error *tensor_fetch(store *store, tensor *tensor);
+void tile_release(store *store, tile *tile);
+
+static inline value value_share(value original)
+{
+    if (original.tensor)
+        original.tensor->references++;
+    return original;
+}
+
+/* Releases values and leaves them empty. */
+void values_clear(store *store, value *values, size_t count);
+
+#endif

@@ -1,0 +1,98 @@
+/* Chooses and prepares a kernel for each shape of box that a job is cut into. */
+#include "sched/planner.h"
+
+typedef struct preparation {
+    kernel_setup setup; /* first, so that a kernel's pointer to it leads back here */
+    planner *planner;
+    const job *job;
+    uint32_t packed;
+    /* The request being served. */
+    int operand;
+    pack_function *fill;
+    void *context;
+} preparation;
+
+static weft_error *make_packed(void *data, void *context)
+{
+    const preparation *preparation = context;
+    const buffer *buffer = preparation->job->buffers[preparation->operand];
+    const char *plain = NULL;
+    TRY(constant_borrow(preparation->planner, buffer->constant, &plain));
+    plain +=
+        preparation->job->offsets[preparation->operand] * (int64_t)weft_dtype_size(buffer->dtype);
+    return preparation->fill(plain, data, preparation->context);
+}
+
+static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes,
+                        pack_function *fill, void *context, const void **packed)
+{
+    preparation *preparation = (struct preparation *)setup;
+    const job *job = preparation->job;
+    const operand *operand = &job->step.operands[index];
+    size_t axes_size = (size_t)operand->shape.rank * sizeof(int64_t);
+    digest key = digest_join(job->buffers[index]->constant->digest, layout);
+    key = digest_add(key, &job->offsets[index], sizeof *job->offsets);
+    key = digest_add(digest_add(key, operand->shape.dims, axes_size), operand->strides, axes_size);
+    preparation->packed |= 1U << index;
+    preparation->operand = index;
+    preparation->fill = fill;
+    preparation->context = context;
+    plan *plan = preparation->planner->plan;
+    return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation, packed);
+}
+
+static void prepare(planner *planner, const job *job, variant *variant)
+{
+    const step *step = &variant->step;
+    kernel_limits limits = planner->options->limits;
+    for (const kernel *kernel = NULL; (kernel = kernel_select(step, limits, kernel));) {
+        preparation preparation = {{limits, pack}, planner, job};
+        if (kernel->prepare)
+            graph_check(planner->graph, kernel->prepare(step, &preparation.setup));
+        if (preparation.setup.declined)
+            continue;
+        variant->kernel = kernel;
+        variant->state = preparation.setup.state;
+        variant->packed = preparation.packed;
+        variant->next = planner->plan->variants;
+        planner->plan->variants = variant;
+        if (preparation.setup.scratch_bytes > planner->kernel_scratch)
+            planner->kernel_scratch = preparation.setup.scratch_bytes;
+        return;
+    }
+    graph_fail(planner->graph, WEFT_UNSUPPORTED, "no kernel runs %s on %s",
+               primitive_names[step->primitive], weft_dtype_name(step_dtype(step)));
+}
+
+/* Boxes of one job differ only in their outer lengths and their halo. */
+static digest box_key(const job *job, const box *box)
+{
+    int64_t lengths[MAX_RANK + 3] = {(int64_t)job->index, box->step.window.pad[0]};
+    lengths[2] = box->step.window.rank ? box->operands[1].shape.dims[1] : 0;
+    for (int axis = 0; axis < box->step.outer; axis++)
+        lengths[axis + 3] = box->operands[0].shape.dims[axis];
+    return digest_of(lengths, sizeof lengths);
+}
+
+const variant *variant_for(planner *planner, const job *job, const box *box)
+{
+    digest key = box_key(job, box);
+    variant *variant = table_get(&planner->variants, key);
+    if (variant)
+        return variant;
+    variant = planner_keep(planner, NULL, 1, sizeof *variant);
+    *variant = (struct variant){box->step, .origin = job->origin, .watch = job->watch};
+    step *step = &variant->step;
+    step->operands =
+        planner_keep(planner, box->operands, (size_t)step->operand_count, sizeof(operand));
+    if (step->program)
+        step->program = planner_keep(planner, step->program, (size_t)step->instruction_count,
+                                     sizeof(instruction));
+    if (step->start) {
+        step->start = planner_keep(planner, step->start, MAX_RANK, sizeof(int64_t));
+        step->step = planner_keep(planner, step->step, MAX_RANK, sizeof(int64_t));
+    }
+    prepare(planner, job, variant);
+    graph_require(planner->graph, table_put(&planner->variants, key, variant));
+    return variant;
+}

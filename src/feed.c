@@ -1,0 +1,131 @@
+#include "src/feed.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "src/tensor.h"
+
+weft_error *port_index_build(port_index *index, const char *side, const model_port *ports,
+                             size_t count)
+{
+    *index = (port_index){side, ports, count};
+    for (size_t i = count; i-- > 0;)
+        if (!table_put(&index->by_name, digest_of_text(ports[i].declared.name), (void *)&ports[i]))
+            return error_no_memory();
+    return NULL;
+}
+
+/* Text that is cut short with "..." when it grows too long. */
+typedef struct line {
+    char text[400];
+} line;
+
+static void PRINTF_LIKE(2) append(line *line, const char *format, ...)
+{
+    size_t used = strlen(line->text);
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(line->text + used, sizeof line->text - used, format, arguments);
+    va_end(arguments);
+    if (used + (size_t)length >= sizeof line->text)
+        memcpy(line->text + sizeof line->text - sizeof "...", "...", sizeof "...");
+}
+
+weft_error *port_index_find(const port_index *index, const char *name, size_t *place)
+{
+    const model_port *port = name ? table_get(&index->by_name, digest_of_text(name)) : NULL;
+    if (port) {
+        *place = (size_t)(port - index->ports);
+        return NULL;
+    }
+    line known = {""};
+    for (size_t i = 0; i < index->count; i++)
+        if (!index->ports[i].declared.has_default)
+            append(&known, "%s'%s'", *known.text ? ", " : "", index->ports[i].declared.name);
+    return error_new(WEFT_INVALID, "no %s is named '%s': expected %s", index->side,
+                     name ? name : "", *known.text ? known.text : "none");
+}
+
+static line declared_shape(const weft_port *port)
+{
+    line line = {"["};
+    for (int axis = 0; axis < port->shape.rank; axis++) {
+        append(&line, "%s", axis ? "," : "");
+        if (port->shape.dims[axis] >= 0)
+            append(&line, "%" PRId64, port->shape.dims[axis]);
+        else
+            append(&line, "%s", port->symbols[axis] ? port->symbols[axis] : "?");
+    }
+    append(&line, "]");
+    return line;
+}
+
+static weft_error *check_declared(const model_port *port, const weft_tensor *tensor)
+{
+    const weft_port *declared = &port->declared;
+    if (port->kind != VALUE_TENSOR)
+        return error_new(WEFT_UNSUPPORTED, "only tensors can be fed, and this is not one");
+    if (declared->dtype && declared->dtype != tensor->dtype)
+        return error_new(WEFT_INVALID, "wrong type: expected %s, got %s",
+                         weft_dtype_name(declared->dtype), weft_dtype_name(tensor->dtype));
+    bool fits = declared->shape.rank < 0 || declared->shape.rank == tensor->shape.rank;
+    for (int axis = 0; axis < declared->shape.rank && fits; axis++)
+        fits = declared->shape.dims[axis] < 0 ||
+               declared->shape.dims[axis] == tensor->shape.dims[axis];
+    return fits ? NULL
+                : error_new(WEFT_INVALID, "wrong shape: expected %s, got %s",
+                            declared_shape(declared).text, shape_text(&tensor->shape).text);
+}
+
+static weft_error *check_for_nan(const weft_tensor *tensor)
+{
+    for (int64_t i = 0, count = weft_tensor_count(tensor); i < count; i++)
+        if (isnan(weft_tensor_get(tensor, i)))
+            return error_new(WEFT_NUMERIC, "element %" PRId64 " is a NaN", i);
+    return NULL;
+}
+
+static weft_error *feed(runtime *runtime, const model_port *port, size_t slot,
+                        const weft_tensor *tensor)
+{
+    if (runtime->frame[slot].value.tensor)
+        return error_new(WEFT_INVALID, "given twice");
+    bool is_shape_only = runtime->is_dry && !tensor->data;
+    weft_tensor checked = *tensor;
+    uint64_t placeholder = 0;
+    checked.data = is_shape_only ? &placeholder : tensor->data;
+    TRY(tensor_check(&checked));
+    TRY(check_declared(port, tensor));
+    if ((uintptr_t)tensor->data % weft_dtype_size(tensor->dtype))
+        return error_new(WEFT_INVALID, "its data is not aligned for %s",
+                         weft_dtype_name(tensor->dtype));
+    if (runtime->options.stop_on_nan && !is_shape_only)
+        TRY(check_for_nan(tensor));
+    store *store = runtime_store(runtime);
+    value fed = {0};
+    TRY(is_shape_only ? tensor_create(store, tensor->dtype, &tensor->shape, &fed.tensor)
+                      : tensor_borrow(store, tensor, &fed.tensor));
+    return frame_set(runtime, slot, fed);
+}
+
+weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_binding *inputs,
+                        size_t count)
+{
+    const size_t *slots = runtime->program->main->inputs;
+    for (size_t i = 0; i < count; i++) {
+        size_t place = 0;
+        TRY(port_index_find(index, inputs[i].name, &place));
+        TRY(error_context(feed(runtime, &index->ports[place], slots[place], &inputs[i].tensor),
+                          "input '%s'", inputs[i].name));
+    }
+    for (size_t i = 0; i < index->count; i++) {
+        const weft_port *port = &index->ports[i].declared;
+        if (!runtime->frame[slots[i]].value.tensor && !runtime->program->slots[slots[i]].stored)
+            return error_new(WEFT_INVALID, "input '%s' is missing: expected %s %s", port->name,
+                             port->dtype ? weft_dtype_name(port->dtype) : "a tensor",
+                             port->shape.rank < 0 ? "of any shape" : declared_shape(port).text);
+    }
+    return NULL;
+}

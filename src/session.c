@@ -1,0 +1,160 @@
+#include <string.h>
+
+#include "src/feed.h"
+#include "src/tensor.h"
+
+struct weft_session {
+    pthread_mutex_t turn;
+    program *program;
+    runtime runtime;
+    port_index inputs, outputs;
+};
+
+static weft_error *session_init(weft_session *session, const weft_model *model,
+                                const weft_options *options)
+{
+    const weft_graph *graph = model->graph;
+    weft_options defaults = options ? *options : options_default();
+    TRY(model_error(model));
+    TRY(program_create(model, &session->program));
+    TRY(runtime_init(&session->runtime, session->program, &defaults));
+    TRY(port_index_build(&session->inputs, "input", graph->inputs, graph->input_count));
+    return port_index_build(&session->outputs, "output", graph->outputs, graph->output_count);
+}
+
+weft_error *weft_session_create(const weft_model *model, const weft_options *options,
+                                weft_session **session)
+{
+    *session = memory_zeroed(1, sizeof **session);
+    if (!*session)
+        return error_no_memory();
+    (*session)->turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    weft_error *error = session_init(*session, model, options);
+    if (error) {
+        weft_session_free(*session);
+        *session = NULL;
+    }
+    return model_context(error, model);
+}
+
+void weft_session_free(weft_session *session)
+{
+    if (!session)
+        return;
+    if (session->runtime.program)
+        runtime_destroy(&session->runtime);
+    program_free(session->program);
+    table_free(&session->inputs.by_name);
+    table_free(&session->outputs.by_name);
+    pthread_mutex_destroy(&session->turn);
+    memory_free(session);
+}
+
+weft_error *weft_session_prepare(weft_session *session, const weft_binding *inputs,
+                                 size_t input_count)
+{
+    runtime *runtime = &session->runtime;
+    pthread_mutex_lock(&session->turn);
+    runtime->is_dry = true;
+    runtime->has_guessed = false;
+    weft_error *error = feed_inputs(runtime, &session->inputs, inputs, input_count);
+    if (!error)
+        error = block_run(runtime, session->program->main);
+    if (weft_error_code(error) == WEFT_OK || runtime->has_guessed) {
+        weft_error_free(error);
+        error = NULL;
+    }
+    runtime->is_dry = false;
+    error = runtime_finish(runtime, error);
+    pthread_mutex_unlock(&session->turn);
+    return model_context(error, session->program->model);
+}
+
+/* An output that the caller asked for. Its tensor is handed over only if the run succeeds. */
+typedef struct request {
+    size_t slot;
+    weft_tensor tensor;
+} request;
+
+/* Most outputs have been written in place by now. The others are copied. */
+static weft_error *deliver(runtime *runtime, request *request, tensor *result)
+{
+    if (result->is_sequence)
+        return error_new(WEFT_UNSUPPORTED, "output '%s': only tensors can be returned",
+                         runtime->program->slots[request->slot].name);
+    const void *data = NULL;
+    TRY(target_fit(runtime, request->slot, &request->tensor, result->dtype, &result->shape));
+    TRY(runtime_read(runtime, result, &data));
+    if (data != request->tensor.data)
+        memcpy(request->tensor.data, data, result->bytes);
+    return NULL;
+}
+
+static weft_error *run(weft_session *session, const weft_binding *outputs, request *requests,
+                       size_t count)
+{
+    runtime *runtime = &session->runtime;
+    const block *main = session->program->main;
+    for (size_t i = 0; i < count; i++) {
+        size_t place = 0;
+        TRY(port_index_find(&session->outputs, outputs[i].name, &place));
+        if (outputs[i].tensor.data)
+            TRY(error_context(tensor_check(&outputs[i].tensor), "output '%s'", outputs[i].name));
+        requests[i] = (request){main->outputs[place], outputs[i].tensor};
+        runtime->frame[requests[i].slot].target = &requests[i].tensor;
+    }
+    TRY(block_run(runtime, main));
+    for (size_t i = 0; i < count; i++) {
+        value result = {0};
+        TRY(frame_get(runtime, requests[i].slot, &result));
+        weft_error *error = deliver(runtime, &requests[i], result.tensor);
+        values_clear(runtime_store(runtime), &result, 1);
+        TRY(error);
+    }
+    return NULL;
+}
+
+weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
+                             weft_binding *outputs, size_t output_count)
+{
+    runtime *runtime = &session->runtime;
+    request *requests = memory_zeroed(output_count, sizeof *requests);
+    if (!requests)
+        return error_no_memory();
+    pthread_mutex_lock(&session->turn);
+    weft_error *error = feed_inputs(runtime, &session->inputs, inputs, input_count);
+    if (!error)
+        error = run(session, outputs, requests, output_count);
+    error = runtime_finish(runtime, error);
+    for (size_t i = 0; i < output_count; i++) {
+        runtime->frame[requests[i].slot].target = NULL;
+        if (!error)
+            outputs[i].tensor = requests[i].tensor;
+        else if (!outputs[i].tensor.data)
+            weft_tensor_free(&requests[i].tensor);
+    }
+    pthread_mutex_unlock(&session->turn);
+    memory_free(requests);
+    return model_context(error, session->program->model);
+}
+
+int64_t weft_session_counter(weft_session *session, const char *name)
+{
+    const runtime *runtime = &session->runtime;
+    pthread_mutex_lock(&session->turn);
+    const struct {
+        const char *name;
+        int64_t value;
+    } counters[] = {{"plans", runtime->plan_count},
+                    {"tasks", runtime->executor.task_count},
+                    {"steps", runtime->executor.call_count},
+                    {"peak_tensor_bytes", (int64_t)runtime->executor.store.peak_bytes},
+                    {"weight_bytes", (int64_t)runtime->weights.bytes},
+                    {"peak_tape_bytes", (int64_t)runtime->peak_tape_bytes},
+                    {"recomputed_iterations", runtime->recomputed_count}};
+    pthread_mutex_unlock(&session->turn);
+    for (size_t i = 0; i < COUNT_OF(counters); i++)
+        if (!strcmp(counters[i].name, name))
+            return counters[i].value;
+    return -1;
+}
