@@ -8,7 +8,9 @@
 #include "codelets/cpu/openblas.h"
 #include "codelets/cpu/tile.h"
 
-enum { PATCH_BYTES = 1 << 20, FEWEST_PATCHES = 64, SMALL_PRODUCT = 128 * 128 * 128 };
+enum { PATCH_BYTES = 1 << 20, FEWEST_PATCHES = 64 };
+/* In multiplications: up to here OpenBLAS gains nothing. */
+enum { TINY_PRODUCT = 32 * 32, SMALL_PRODUCT = 128 * 128 * 128 };
 
 typedef struct blas {
     const tile_routines *tile; /* for the epilogue */
@@ -92,16 +94,23 @@ static void multiply(const blas *blas, matrix a, matrix b, target result)
 /* On a processor newer than itself, OpenBLAS falls back to kernels of half the width or less. */
 static bool knows_the_processor(void)
 {
-    static const char *const wide_cores[] = {"SkylakeX", "Cooperlake", "SapphireRapids"};
+    static const struct {
+        const char *name;
+        vector_level level;
+    } cores[] = {{"Haswell", VECTOR_AVX2},
+                 {"Zen", VECTOR_AVX2},
+                 {"SkylakeX", VECTOR_AVX512},
+                 {"Cooperlake", VECTOR_AVX512},
+                 {"SapphireRapids", VECTOR_AVX512}};
     weft_error *error = openblas_load();
     if (error) {
         weft_error_free(error);
         return false;
     }
-    for (size_t i = 0; i < COUNT_OF(wide_cores); i++)
-        if (strcasecmp(openblas.get_corename(), wide_cores[i]) == 0)
-            return true;
-    return vector_level_detect() < VECTOR_AVX512;
+    for (size_t i = 0; i < COUNT_OF(cores); i++)
+        if (strcasecmp(openblas.get_corename(), cores[i].name) == 0)
+            return cores[i].level >= vector_level_detect();
+    return vector_level_detect() == VECTOR_BASELINE;
 }
 
 /* OpenBLAS packs both operands at every call, so weft's own kernel is faster on constant weights
@@ -111,11 +120,11 @@ static bool is_wanted(const step *step, const kernel_setup *setup, int64_t m, in
 {
     if (!library_is_allowed(setup) || m > INT_MAX || n > INT_MAX || k > INT_MAX)
         return false;
-    if (setup->limits.backend == BACKEND_BLAS || n == 1)
+    if (setup->limits.backend == BACKEND_BLAS)
         return true;
-    if (weights_are_packable(step))
+    if (m * n <= TINY_PRODUCT / k || (n > 1 && weights_are_packable(step)))
         return false;
-    return m == 1 || (m * n > SMALL_PRODUCT / k && knows_the_processor());
+    return m == 1 || n == 1 || (m * n > SMALL_PRODUCT / k && knows_the_processor());
 }
 
 static weft_error *keep_state(const step *step, kernel_setup *setup, blas state)
