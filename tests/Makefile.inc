@@ -17,6 +17,7 @@ weft_tests_SOURCES = \
 	tests/kernels_cross.c \
 	tests/kernels_runner.c \
 	tests/kernels_runner.h \
+	tests/kernels_values.c \
 	tests/model_text.c \
 	tests/model_text.h \
 	tests/test_base.c \

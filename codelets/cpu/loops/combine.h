@@ -109,9 +109,9 @@ static void COMBINING(reduce)(void *totals, const void *x, const walk_axis *outp
     int64_t done = output_stride == 1 ? count & -LANES : 0;
     if (done)
         COMBINING(columns)(totals, x, done, terms->length, terms->strides[FROM]);
+    TOTAL *rest = (TOTAL *)totals + done;
     if (done < count)
-        COMBINING(singly)
-    ((TOTAL *)totals + done, (const T *)x + done, count - done, output_stride, terms);
+        COMBINING(singly)(rest, (const T *)x + done, count - done, output_stride, terms);
 }
 
 static void COMBINING(start)(void *totals, int64_t count)

@@ -30,9 +30,10 @@ static void TYPED(transpose)(T *to, int64_t to_pitch, const T *from, int64_t fro
     for (int64_t top = 0; top < rows; top += BLOCK)
         for (int64_t left = 0; left < columns; left += BLOCK)
             for (int64_t i = top; i < min_int(top + BLOCK, rows); i += 4)
-                for (int64_t j = left; j < min_int(left + BLOCK, columns); j += 4)
-                    TYPED(transpose_quads)
-    (to + i * to_pitch + j, to_pitch, from + j * from_pitch + i, from_pitch);
+                for (int64_t j = left; j < min_int(left + BLOCK, columns); j += 4) {
+                    const T *corner = from + j * from_pitch + i;
+                    TYPED(transpose_quads)(to + i * to_pitch + j, to_pitch, corner, from_pitch);
+                }
 }
 
 static void TYPED(copy_singly)(T *to, const T *from, walk_axis rows, walk_axis columns)

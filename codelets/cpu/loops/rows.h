@@ -125,10 +125,12 @@ static void TYPED(softmax)(const step *step, void *result, const void *x, walk_a
 {
     int64_t count = columns.length;
     int64_t pitch = rows.strides[FROM];
-    for (int64_t top = 0, group = GROUP_ROWS(count); top < rows.length; top += group)
-        TYPED(softmax_group)
-    ((T *)result + top * count, (const T *)x + top * pitch, min_int(group, rows.length - top),
-     count, pitch, step->logarithm);
+    for (int64_t top = 0, group = GROUP_ROWS(count); top < rows.length; top += group) {
+        T *to = (T *)result + top * count;
+        const T *from = (const T *)x + top * pitch;
+        int64_t height = min_int(group, rows.length - top);
+        TYPED(softmax_group)(to, from, height, count, pitch, step->logarithm);
+    }
 }
 
 SPECIALISED double TYPED(variance)(const T *x, int64_t count, double mean)
@@ -168,10 +170,12 @@ static void TYPED(normalize)(const step *step, void *result, const void *x, walk
 {
     int64_t count = columns.length;
     int64_t pitch = rows.strides[FROM];
-    for (int64_t top = 0, group = GROUP_ROWS(count); top < rows.length; top += group)
-        TYPED(normalize_group)
-    ((T *)result + top * count, (const T *)x + top * pitch, min_int(group, rows.length - top),
-     count, pitch, step->epsilon);
+    for (int64_t top = 0, group = GROUP_ROWS(count); top < rows.length; top += group) {
+        T *to = (T *)result + top * count;
+        const T *from = (const T *)x + top * pitch;
+        int64_t height = min_int(group, rows.length - top);
+        TYPED(normalize_group)(to, from, height, count, pitch, step->epsilon);
+    }
 }
 
 #endif
