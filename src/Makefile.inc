@@ -19,7 +19,6 @@ libcore_la_SOURCES += \
 # folder is the program itself and not libtool's slow wrapper.
 bin_PROGRAMS += weft
 weft_LDADD = libcore.la $(JANSSON_LIBS)
-weft_LDFLAGS = -Wl,--warn-unresolved-symbols,--export-dynamic
 weft_SOURCES = \
 	src/cli/arguments.c \
 	src/cli/bench.c \

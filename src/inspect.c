@@ -82,7 +82,7 @@ bool weft_op_at(size_t index, weft_op_info *info)
         .since = row->since,
         .until = row->until,
         .types = row->types,
-        .has_gradient = row->region || (!(row->flags & OP_PIECEWISE) && (row->types & DTYPES_REAL)),
+        .has_gradient = !(row->flags & OP_PIECEWISE),
     };
     return true;
 }

@@ -190,7 +190,7 @@ def test_an_index_out_of_range(index):
 def test_a_tensor_larger_than_memory(side):
     nodes = [node("Expand", ["x", "shape"], ["y"], name="grow")]
     save_model(nodes, [port("x")], [port("y")], {"shape": np.array([side, side])})
-    refused(*RUN, *feed(x=floats(1)), naming=["model.onnx", "memory", str(side)])
+    refused(*RUN, *feed(x=floats(1)), naming=["model.onnx", "'grow'", "memory"])
 
 
 def test_the_memory_limit():
