@@ -1,4 +1,4 @@
-/* The bodies of Gradient statements, and weft_grad's edit of a model. Nothing here runs a plan. */
+/* The bodies of Gradient statements, and weft_grad's edit of a model. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -351,5 +351,27 @@ TEST(grad_edit, a_failure_changes_nothing)
     ASSERT_FAILS(weft_grad(model, "y", WEFT_NAMES(NULL), NULL), "a gradient needs");
     ASSERT_PROGRAM(model, "x,n: y=Sin(x) >y");
     CU_ASSERT(model->graph->node_count == 1 && model->opset_count == 1);
+    weft_model_free(model);
+}
+
+/* For y = x³: a cotangent c gives 3x²c, and a second one, v, gives 6xcv. */
+TEST(grad_edit, second_derivatives_run)
+{
+    weft_model *model = text_model("x", "y");
+    text_nodes(model->graph, "square=Mul(x,x) y=Mul(square,x)");
+    ASSERT_OK(weft_grad(model, "y", WEFT_NAMES("x"), "c"));
+    ASSERT_OK(weft_grad(model, "x_grad", WEFT_NAMES("x"), "v"));
+    float first = 0;
+    float second = 0;
+    weft_binding inputs[] = {{"x", {WEFT_FLOAT32, {0}, &(float){2}}},
+                             {"c", {WEFT_FLOAT32, {0}, &(float){5}}},
+                             {"v", {WEFT_FLOAT32, {0}, &(float){7}}}};
+    weft_binding outputs[] = {{"x_grad", {WEFT_FLOAT32, {0}, &first}},
+                              {"x_grad_grad", {WEFT_FLOAT32, {0}, &second}}};
+    weft_session *session = NULL;
+    ASSERT_OK(weft_session_create(model, NULL, &session));
+    ASSERT_OK(weft_session_run(session, inputs, COUNT_OF(inputs), outputs, COUNT_OF(outputs)));
+    CU_ASSERT(first == 60 && second == 420);
+    weft_session_free(session);
     weft_model_free(model);
 }

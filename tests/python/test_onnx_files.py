@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from onnx.external_data_helper import load_external_data_for_tensor, set_external_data
+from onnx.external_data_helper import set_external_data
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ["float32", "float64", "bool", *INTEGERS]
@@ -71,15 +71,19 @@ def test_every_type_in_every_storage(tmp_path, storage):
         (tmp_path / "weights").write_bytes(data)
     model = layer()
     model.graph.initializer.extend(tensors)
+    model.graph.output.extend(value(t.name, t.dims, t.data_type) for t in tensors)
     source = tmp_path / "a.onnx"
     source.write_bytes(model.SerializeToString())
 
+    np.save(tmp_path / "x.npy", np.ones((2, 3), np.float32))
+    weft("run", source, "-i", f"x={tmp_path / 'x.npy'}", "-o", tmp_path)
     target = differentiate(source)
     assert target.with_suffix(".onnx.data").exists() == (storage == "external")
     onnx.checker.check_model(target)
     saved = {t.name: numpy_helper.to_array(t) for t in onnx.load(target).graph.initializer}
     for name, array in arrays.items():
         np.testing.assert_array_equal(saved[name], array, strict=True)
+        np.testing.assert_array_equal(np.load(tmp_path / f"{name}.npy"), array, strict=True)
 
 
 def test_what_is_not_understood_is_kept(tmp_path):
@@ -136,8 +140,7 @@ def test_external_data_of_attributes_and_functions_moves_too(tmp_path):
     for node, fill in [(saved.graph.node[2], 2), (saved.functions[0].node[0], 3)]:
         tensor = node.attribute[0].t
         assert tensor.data_location == TensorProto.EXTERNAL
-        load_external_data_for_tensor(tensor, str(target.parent))
-        assert numpy_helper.to_array(tensor).tolist() == [fill] * 9
+        assert numpy_helper.to_array(tensor, str(target.parent)).tolist() == [fill] * 9
 
 
 def test_gradients_pass_the_checker(tmp_path):
