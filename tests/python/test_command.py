@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command import dense_model, feed, floats, node, port, refused, save_model, weft
-
 from onnx import TensorProto, helper
+
+from command import dense_model, feed, floats, node, port, refused, save_model, weft
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 

@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pytest
-from command import node, port, save_model, unary_model, weft
-
 import onnx
+import pytest
 from onnx import helper, numpy_helper
+
+from command import node, port, save_model, unary_model, weft
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 

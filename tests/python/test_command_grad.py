@@ -1,7 +1,11 @@
 """weft grad, and its check by finite differences."""
 
 import numpy as np
+import onnx
 import pytest
+from numpy.testing import assert_allclose
+from onnx import TensorProto, helper
+
 from command import (
     dense_model,
     feed,
@@ -14,10 +18,6 @@ from command import (
     unary_model,
     weft,
 )
-from numpy.testing import assert_allclose
-
-import onnx
-from onnx import TensorProto, helper
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 

@@ -6,7 +6,11 @@ import resource
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx import TensorProto, helper, numpy_helper
+
 from command import (
     dense_model,
     feed,
@@ -19,10 +23,6 @@ from command import (
     unary_model,
     weft,
 )
-from numpy.testing import assert_allclose, assert_array_equal
-
-import onnx
-from onnx import TensorProto, helper, numpy_helper
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
