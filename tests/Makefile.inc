@@ -9,6 +9,7 @@ EXTRA_DIST += tests/demo.sh tests/install.sh tests/onnx-suite.sh
 
 weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \
+	tests/edge_cases.c \
 	tests/harness.c \
 	tests/harness.h \
 	tests/kernels.c \
@@ -20,6 +21,31 @@ weft_tests_SOURCES = \
 	tests/kernels_values.c \
 	tests/model_text.c \
 	tests/model_text.h \
+	tests/property/array.c \
+	tests/property/call.c \
+	tests/property/check.c \
+	tests/property/check.h \
+	tests/property/compose.c \
+	tests/property/coverage.c \
+	tests/property/coverage.h \
+	tests/property/draw.c \
+	tests/property/instance.c \
+	tests/property/instance.h \
+	tests/property/model.c \
+	tests/property/model.h \
+	tests/property/rows.c \
+	tests/property/rows.h \
+	tests/property/rows_control.c \
+	tests/property/rows_elementwise.c \
+	tests/property/rows_index.c \
+	tests/property/rows_matrix.c \
+	tests/property/rows_reduce.c \
+	tests/property/rows_resize.c \
+	tests/property/rows_shape.c \
+	tests/property/rows_window.c \
+	tests/property/trial.h \
+	tests/property/workers.c \
+	tests/property/workers.h \
 	tests/test_base.c \
 	tests/test_products.c \
 	tests/test_engine.c \

@@ -1,0 +1,12 @@
+/* What the rows cover. Kept apart so that the rows never see the library's own graph headers. */
+#ifndef WEFT_TESTS_PROPERTY_COVERAGE_H
+#define WEFT_TESTS_PROPERTY_COVERAGE_H
+
+#include <stdbool.h>
+
+enum { LAST_OPSET = 27 };
+
+/* `op` has its domain in front, if it has one. */
+bool op_has_row(const char *op);
+
+#endif
