@@ -10,6 +10,8 @@ libcore_la_SOURCES += \
 	codelets/cpu/simd/reduce.c \
 	codelets/cpu/simd/walk.h \
 	codelets/cpu/simd/window.c \
+	codelets/device.h \
+	codelets/device_driver.h \
 	codelets/kernel.c \
 	codelets/kernel.h
 

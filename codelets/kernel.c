@@ -45,6 +45,14 @@ static void rank_rows(void)
     machine_level = vector_level_detect();
 }
 
+static bool is_within(const kernel *row, kernel_limits limits)
+{
+    if (row->device != DEVICE_CPU || limits.device != DEVICE_CPU)
+        return row->device == limits.device;
+    return row->backend <= limits.backend && row->level <= limits.level &&
+           row->level <= machine_level;
+}
+
 const kernel *kernel_select(const step *step, kernel_limits limits, const kernel *after)
 {
     pthread_once(&ranking_once, rank_rows);
@@ -53,8 +61,7 @@ const kernel *kernel_select(const step *step, kernel_limits limits, const kernel
         continue;
     for (; *rows; rows++) {
         const kernel *row = *rows;
-        if (row->backend <= limits.backend && row->level <= limits.level &&
-            row->level <= machine_level && dtype_in(step_dtype(step), row->types) &&
+        if (is_within(row, limits) && dtype_in(step_dtype(step), row->types) &&
             (!row->applies || row->applies(step)))
             return row;
     }
@@ -64,7 +71,7 @@ const kernel *kernel_select(const step *step, kernel_limits limits, const kernel
 const kernel *kernel_at(size_t index)
 {
     for (size_t list = 0; list < COUNT_OF(lists); list++)
-        for (const kernel *row = lists[list]; row->run; row++)
+        for (const kernel *row = lists[list]; row->run || row->launch; row++)
             if (index-- == 0)
                 return row;
     return NULL;
@@ -140,6 +147,16 @@ const char *backend_name(backend backend)
         return "blas";
     case BACKEND_ONEDNN:
         return "onednn";
+    case BACKEND_OPENCL:
+        return "opencl";
+    case BACKEND_CUDA:
+        return "cuda";
     }
     return "unknown";
+}
+
+const char *device_kind_name(device_kind kind)
+{
+    static const char *const names[DEVICE_KIND_COUNT] = {"cpu", "opencl", "cuda"};
+    return (size_t)kind < COUNT_OF(names) ? names[kind] : "unknown";
 }

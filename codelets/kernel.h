@@ -9,22 +9,25 @@
 #include "base/step.h"
 #include "base/table.h"
 
-typedef enum device_kind { DEVICE_CPU, DEVICE_KIND_COUNT } device_kind;
+typedef enum device_kind { DEVICE_CPU, DEVICE_OPENCL, DEVICE_CUDA, DEVICE_KIND_COUNT } device_kind;
 
 /* A kernel family. Its value is its priority. */
 typedef enum backend {
     BACKEND_REFERENCE = 0,
     BACKEND_SIMD = 10,
     BACKEND_BLAS = 20,
-    BACKEND_ONEDNN = 25
+    BACKEND_ONEDNN = 25,
+    BACKEND_OPENCL = 30,
+    BACKEND_CUDA = 40
 } backend;
 
 typedef enum vector_level { VECTOR_BASELINE, VECTOR_AVX2, VECTOR_AVX512 } vector_level;
 
-/* The highest family and level that a session allows. */
+/* The kind of device to select for. On the CPU, the highest family and level that are allowed. */
 typedef struct kernel_limits {
     backend backend;
     vector_level level;
+    device_kind device;
 } kernel_limits;
 
 /* Fills `packed` from `plain`, which points at the operand's first element. */
@@ -52,6 +55,8 @@ typedef struct kernel_call {
     void *scratch; /* aligned to MEMORY_ALIGNMENT, and this call's alone */
 } kernel_call;
 
+typedef struct device_call device_call; /* see codelets/device.h */
+
 typedef struct kernel {
     primitive primitive;
     dtype_set types; /* of step_dtype */
@@ -63,10 +68,11 @@ typedef struct kernel {
     bool (*applies)(const step *step);                             /* optional */
     weft_error *(*prepare)(const step *step, kernel_setup *setup); /* optional */
     void (*release)(void *state);                                  /* optional */
-    weft_error *(*run)(const kernel_call *call);
+    weft_error *(*run)(const kernel_call *call);                   /* on the CPU */
+    weft_error *(*launch)(const device_call *call);                /* on any other device */
 } kernel;
 
-/* The rows of one source file or family, ended by a row whose `run` is NULL. */
+/* The rows of one source file or family, ended by a row of all zeros. */
 typedef const kernel kernel_list[];
 
 /* The best kernel for the step within the limits that ranks below `after` (NULL for the best of
@@ -81,5 +87,6 @@ weft_error *kernel_registry_check(void);
 vector_level vector_level_detect(void);
 const char *vector_level_name(vector_level level);
 const char *backend_name(backend backend);
+const char *device_kind_name(device_kind kind);
 
 #endif

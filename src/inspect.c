@@ -89,12 +89,11 @@ bool weft_op_at(size_t index, weft_op_info *info)
 
 bool weft_kernel_at(size_t index, weft_kernel_info *info)
 {
-    static const char *const device_names[DEVICE_KIND_COUNT] = {[DEVICE_CPU] = "cpu"};
     const kernel *row = kernel_at(index);
     if (!row)
         return false;
     *info =
-        (weft_kernel_info){primitive_names[row->primitive], device_names[row->device],
+        (weft_kernel_info){primitive_names[row->primitive], device_kind_name(row->device),
                            backend_name(row->backend), vector_level_name(row->level), row->types};
     return true;
 }

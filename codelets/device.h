@@ -1,0 +1,90 @@
+/* Running steps on an accelerator: what the scheduler and the tests call.
+ *
+ * A device wraps one in-order queue, and all that is asked of it happens in the order of asking.
+ * One thread uses it at a time. Calls return before their work is done, unless they say that they
+ * wait. Programs are compiled at first use, and kept on disk. */
+#ifndef WEFT_CODELETS_DEVICE_H
+#define WEFT_CODELETS_DEVICE_H
+
+#include "codelets/kernel.h"
+
+typedef struct device device;
+
+/* A place in a device's memory. The buffer is a cl_mem, or a CUDA device pointer. */
+typedef struct device_pointer {
+    void *buffer;
+    int64_t offset; /* in bytes */
+} device_pointer;
+
+static inline device_pointer device_advance(device_pointer pointer, int64_t bytes)
+{
+    return (device_pointer){pointer.buffer, pointer.offset + bytes};
+}
+
+/* What a worker already has. They stay their owner's, and outlive the device. */
+typedef struct device_handles {
+    void *context; /* cl_context; unused by CUDA, which takes the calling thread's */
+    void *id;      /* cl_device_id; unused by CUDA */
+    void *queue;   /* cl_command_queue or cudaStream_t */
+} device_handles;
+
+typedef struct device_traits {
+    char name[128];
+    char version[256]; /* all else that compiled code depends on: driver, compiler, architecture */
+    dtype_set types;   /* those that it can compute in */
+    int unit_count;    /* multiprocessors or cores */
+    bool is_cpu;
+} device_traits;
+
+/* What a device row's `launch` gets. Its `prepare` ran with no device at hand and never calls
+ * `pack`, so one state serves every device of the kind. */
+struct device_call {
+    const step *step;
+    const device_pointer *data; /* each operand's first element, aligned for its type alone */
+    const void *state;
+    device_pointer scratch; /* aligned to MEMORY_ALIGNMENT; the next call may have the same */
+    device *device;
+    int tag;         /* the caller's name for this call, which device_check gives back */
+    bool allow_tf32; /* float32 products may round their factors to 10 bits */
+};
+
+/* Whether this build has the kind's driver. */
+bool device_kind_is_built(device_kind kind);
+/* With NULL handles it takes the first device of the kind, and makes its own queue; if there is
+ * none, the error is WEFT_UNSUPPORTED. */
+weft_error *device_open(device_kind kind, const device_handles *handles, device **result);
+/* Waits for the queue. NULL is allowed. */
+void device_close(device *device);
+const device_traits *device_traits_of(const device *device);
+/* A device can run a step that a row takes if these are all among its `types`. */
+dtype_set step_dtypes(const step *step);
+
+weft_error *device_allocate(device *device, size_t bytes, device_pointer *result);
+/* Work that is already queued may still use it. A NULL buffer is allowed. */
+void device_free(device *device, device_pointer pointer);
+/* The device's own buffer, grown to at least this size. It is valid until the next such call. */
+weft_error *device_workspace(device *device, size_t bytes, device_pointer *result);
+/* These two wait until the host's memory is no longer needed, or is filled. */
+weft_error *device_upload(device *device, device_pointer to, const void *from, size_t bytes);
+weft_error *device_download(device *device, void *to, device_pointer from, size_t bytes);
+/* The two ranges do not overlap. */
+weft_error *device_copy(device *device, device_pointer to, device_pointer from, size_t bytes);
+/* Copies a box of elements. Both sides have any strides, which count elements. */
+weft_error *device_copy_box(device *device, weft_dtype dtype, const weft_shape *shape,
+                            device_pointer to, const int64_t *to_strides, device_pointer from,
+                            const int64_t *from_strides);
+/* Waits for all that is queued. */
+weft_error *device_finish(device *device);
+
+/* The first error that a kernel has met since the last check, such as an index out of range, with
+ * its call's tag in `*tag`. A kernel that fails stays within its buffers, so those queued behind it
+ * are harmless. This waits only if a kernel that can fail has been launched since the last check.
+ */
+weft_error *device_check(device *device, int *tag);
+
+/* Calls `visit` with the whole source, prelude included, of every program for every type, and of
+ * maps that use every scalar function and cast. Needs neither a device nor the kind's driver. */
+typedef weft_error *source_visitor(const char *name, const char *source, void *context);
+weft_error *device_sources_visit(device_kind kind, source_visitor *visit, void *context);
+
+#endif
