@@ -52,6 +52,7 @@ weft_tests_SOURCES = \
 	tests/test_file.c \
 	tests/test_machine.c \
 	tests/test_npy.c \
+	tests/test_op.c \
 	tests/test_onnx.c \
 	tests/test_options.c \
 	tests/test_program.c \
