@@ -3,14 +3,14 @@
 #include "base/memory.h"
 #include "tests/harness.h"
 
-bool one_in(int odds)
+bool chance(int odds)
 {
     return test_random() % (uint64_t)odds == 0;
 }
 
 weft_dtype draw_dtype(dtype_set types)
 {
-    if ((types & DTYPES_REAL) && one_in(2))
+    if ((types & DTYPES_REAL) && chance(2))
         types &= DTYPES_REAL;
     weft_dtype dtype = WEFT_UNDEFINED;
     while (!dtype_in(dtype, types))
@@ -22,8 +22,8 @@ weft_dtype draw_dtype(dtype_set types)
 static int64_t draw_length(int64_t most)
 {
     int64_t length =
-        one_in(2) ? test_random_int(1, 6) : (1 << test_random_int(3, 8)) + test_random_int(-1, 1);
-    if (one_in(8))
+        chance(2) ? test_random_int(1, 6) : (1 << test_random_int(3, 8)) + test_random_int(-1, 1);
+    if (chance(8))
         length = test_random_int(1, most);
     return length <= most ? length : test_random_int(1, most);
 }
@@ -31,7 +31,7 @@ static int64_t draw_length(int64_t most)
 static weft_shape draw_shape(int rank, int64_t most_elements)
 {
     weft_shape shape = {.rank = rank};
-    int first = one_in(2) ? rank - 1 : (int)test_random_int(0, rank - 1);
+    int first = chance(2) ? rank - 1 : (int)test_random_int(0, rank - 1);
     for (int i = 0; i < rank; i++) {
         int64_t length = draw_length(most_elements);
         shape.dims[(first + rank - i) % rank] = length;
@@ -48,10 +48,10 @@ static weft_shape draw_any_shape(int least_rank)
 /* Lays the axes before `end` out anew, around those from `end` on, which stay dense. */
 static void draw_strides_before(operand *operand, int end)
 {
-    if (one_in(3))
+    if (chance(3))
         return;
     int order[MAX_RANK] = {0};
-    bool shuffled = one_in(2);
+    bool shuffled = chance(2);
     for (int i = 0; i < end; i++) {
         int other = shuffled ? (int)test_random_int(0, i) : i;
         order[i] = order[other];
@@ -60,8 +60,8 @@ static void draw_strides_before(operand *operand, int end)
     int64_t stride = shape_span(&operand->shape, end, operand->shape.rank);
     for (int i = end - 1; i >= 0; i--) {
         int64_t length = operand->shape.dims[order[i]];
-        stride += one_in(6) ? test_random_int(1, 2) : 0;
-        int64_t direction = one_in(5) ? 0 : one_in(10) ? -1 : 1;
+        stride += chance(6) ? test_random_int(1, 2) : 0;
+        int64_t direction = chance(5) ? 0 : chance(10) ? -1 : 1;
         operand->strides[order[i]] = length == 1 ? test_random_int(-9, 999) : direction * stride;
         stride *= direction ? length : 1;
     }
@@ -101,7 +101,7 @@ static value_kind draw_combine(kernel_case *drawn, const scalar_id *choices, int
     drawn->scale = combine == SCALAR_ADD;
     if (combine == SCALAR_MUL)
         return VALUES_NEAR_ONE;
-    return combine == SCALAR_ADD || one_in(2) ? VALUES_HOLED : VALUES_WILD;
+    return combine == SCALAR_ADD || chance(2) ? VALUES_HOLED : VALUES_WILD;
 }
 
 static const scalar_id combiners[] = {SCALAR_ADD, SCALAR_MAX, SCALAR_MIN, SCALAR_MUL, SCALAR_CAST};
@@ -117,7 +117,7 @@ static int draw_value(const step *step, weft_dtype dtype)
 {
     int chosen = 0;
     for (int value = 1; value < step->operand_count + step->instruction_count; value++)
-        if (value_dtype(step, value) == dtype && (!chosen || one_in(3)))
+        if (value_dtype(step, value) == dtype && (!chosen || chance(3)))
             chosen = value;
     return chosen;
 }
@@ -133,7 +133,7 @@ static void try_instruction(kernel_case *drawn, bool last)
 {
     step *step = &drawn->step;
     int value_count = step->operand_count + step->instruction_count;
-    int chosen = one_in(2) ? value_count - 1 : (int)test_random_int(1, value_count - 1);
+    int chosen = chance(2) ? value_count - 1 : (int)test_random_int(1, value_count - 1);
     weft_dtype dtype = value_dtype(step, chosen);
     scalar_id function = (scalar_id)test_random_int(0, SCALAR_COUNT - 1);
     if (!dtype_in(dtype, scalar_rows[function].types) || (!last && scalar_rows[function].cost > 5))
@@ -151,15 +151,15 @@ static void try_instruction(kernel_case *drawn, bool last)
 
 static void draw_map(kernel_case *drawn, weft_dtype dtype)
 {
-    bool large = one_in(10);
+    bool large = chance(10);
     weft_shape shape = draw_shape((int)test_random_int(1, 4), large ? 1500 : 6000);
     case_start(drawn, PRIMITIVE_MAP, dtype, &shape);
     for (int64_t left = test_random_int(1, large ? MAX_OPERANDS - 1 : 4); left > 0; left--) {
-        bool same = drawn->step.operand_count == 1 || !one_in(4);
+        bool same = drawn->step.operand_count == 1 || !chance(4);
         draw_strides(case_add(drawn, same ? dtype : draw_dtype(DTYPES_ANY), &shape,
-                              one_in(2) ? VALUES_WILD : VALUES_TAME));
+                              chance(2) ? VALUES_WILD : VALUES_TAME));
     }
-    int length = large && one_in(2) ? MAX_INSTRUCTIONS : (int)test_random_int(1, 8);
+    int length = large && chance(2) ? MAX_INSTRUCTIONS : (int)test_random_int(1, 8);
     while (drawn->step.instruction_count < length)
         try_instruction(drawn, drawn->step.instruction_count == length - 1);
     drawn->operands[0].dtype = drawn->program[length - 1].dtype;
@@ -206,10 +206,10 @@ static void draw_embed(kernel_case *drawn, weft_dtype dtype)
         drawn->steps[axis] = 1;
         if (axis < outer)
             continue;
-        int64_t stride = one_in(2) ? 1 : test_random_int(1, 3);
+        int64_t stride = chance(2) ? 1 : test_random_int(1, 3);
         int64_t count = test_random_int(1, divide_up(shape.dims[axis], stride));
         int64_t low = test_random_int(0, shape.dims[axis] - 1 - (count - 1) * stride);
-        bool reversed = one_in(4);
+        bool reversed = chance(4);
         drawn->starts[axis] = reversed ? low + (count - 1) * stride : low;
         drawn->steps[axis] = reversed ? -stride : stride;
         shape.dims[axis] = count;
@@ -233,7 +233,7 @@ static void draw_argreduce(kernel_case *drawn, weft_dtype dtype)
     kept.rank--;
     case_start(drawn, PRIMITIVE_ARGREDUCE, WEFT_INT64, &kept);
     draw_strides(case_add(drawn, dtype, &shape, draw_combine(drawn, combiners + 1, 2)));
-    drawn->step.last = one_in(2);
+    drawn->step.last = chance(2);
 }
 
 static void draw_prefix(kernel_case *drawn, weft_dtype dtype)
@@ -248,7 +248,7 @@ static void add_index(kernel_case *drawn, const weft_shape *shape, int64_t limit
 {
     operand *index = case_add(drawn, WEFT_INT64, shape, VALUES_INDEX);
     draw_strides(index);
-    if (one_in(2))
+    if (chance(2))
         index->strides[shape->rank - 1] = 0;
     drawn->index_limit = limit;
 }
@@ -280,26 +280,26 @@ static void draw_epilogue(kernel_case *drawn)
 {
     const operand *result = &drawn->operands[0];
     epilogue *epilogue = &drawn->step.epilogue;
-    if (one_in(2)) {
+    if (chance(2)) {
         epilogue->bias = drawn->step.operand_count;
         operand *bias = case_add(drawn, result->dtype,
                                  SHAPE(result->shape.dims[result->shape.rank - 1]), VALUES_TAME);
         bias->follows = 0;
-        bias->constant = one_in(2);
+        bias->constant = chance(2);
     }
-    if (one_in(3)) {
+    if (chance(3)) {
         epilogue->residual = drawn->step.operand_count;
         case_add(drawn, result->dtype, &result->shape, VALUES_HOLED);
     }
-    epilogue->relu = one_in(2);
+    epilogue->relu = chance(2);
     drawn->scale = 1;
 }
 
 static void draw_matmul(kernel_case *drawn, weft_dtype dtype)
 {
-    int batch_rank = one_in(2) ? 0 : (int)test_random_int(1, 2);
+    int batch_rank = chance(2) ? 0 : (int)test_random_int(1, 2);
     weft_shape sizes = draw_shape(3, batch_rank ? 40000 : 400000);
-    if (one_in(3))
+    if (chance(3))
         sizes = *SHAPE(test_random_int(1, 70), test_random_int(1, 70), test_random_int(1, 70));
     weft_shape shapes[3] = {{.rank = batch_rank + 2}};
     for (int axis = 0; axis < batch_rank; axis++)
@@ -310,11 +310,11 @@ static void draw_matmul(kernel_case *drawn, weft_dtype dtype)
     shapes[1].dims[batch_rank + 1] = shapes[2].dims[batch_rank] = min_int(sizes.dims[2], 1100);
 
     start_with_outer(drawn, PRIMITIVE_MATMUL, dtype, &shapes[0], batch_rank + 1);
-    draw_strides(case_add(drawn, dtype, &shapes[1], one_in(4) ? VALUES_HOLED : VALUES_TAME));
+    draw_strides(case_add(drawn, dtype, &shapes[1], chance(4) ? VALUES_HOLED : VALUES_TAME));
     operand *b = case_add(drawn, dtype, &shapes[2], VALUES_TAME);
     draw_strides(b);
     b->follows = batch_rank;
-    b->constant = one_in(2);
+    b->constant = chance(2);
     draw_epilogue(drawn);
 }
 
@@ -328,9 +328,9 @@ typedef struct drawn_window {
 static drawn_window draw_window(int64_t channels)
 {
     /* The windows of real networks, which tuned kernels single out. */
-    bool usual = one_in(3);
-    int64_t usual_size = one_in(3) ? 1 : 3;
-    int64_t usual_stride = one_in(3) ? 2 : 1;
+    bool usual = chance(3);
+    int64_t usual_size = chance(3) ? 1 : 3;
+    int64_t usual_stride = chance(3) ? 2 : 1;
     int rank = usual ? 2 : (int)test_random_int(1, MAX_SPATIAL);
     drawn_window drawn = {{rank}, {rank + 2, {test_random_int(1, 2)}}, .taps = 1};
     drawn.image.dims[rank + 1] = channels;
@@ -339,7 +339,7 @@ static drawn_window draw_window(int64_t channels)
     for (int axis = 0; axis < rank; axis++) {
         window->size[axis] = usual ? usual_size : test_random_int(1, rank == 1 ? 20 : 3);
         window->stride[axis] = usual ? usual_stride : test_random_int(1, 3);
-        window->dilation[axis] = usual || !one_in(3) ? 1 : test_random_int(2, 3);
+        window->dilation[axis] = usual || !chance(3) ? 1 : test_random_int(2, 3);
         window->pad[axis] = usual ? usual_size / 2 : test_random_int(0, 2);
         int64_t end_pad = usual ? window->pad[axis] : test_random_int(0, 3);
         int64_t span = (window->size[axis] - 1) * window->dilation[axis] + 1;
@@ -362,10 +362,10 @@ static void start_window(kernel_case *drawn, primitive primitive, weft_dtype dty
 
 static void draw_conv(kernel_case *drawn, weft_dtype dtype)
 {
-    bool depthwise = one_in(6);
-    int64_t groups = depthwise ? draw_length(40) : one_in(4) ? test_random_int(2, 3) : 1;
+    bool depthwise = chance(6);
+    int64_t groups = depthwise ? draw_length(40) : chance(4) ? test_random_int(2, 3) : 1;
     int64_t inputs = depthwise ? 1 : draw_length(65 / groups);
-    int64_t outputs = depthwise && !one_in(4) ? 1 : draw_length(65 / groups);
+    int64_t outputs = depthwise && !chance(4) ? 1 : draw_length(65 / groups);
     drawn_window slid = draw_window(groups * inputs);
     int rank = slid.image.rank;
     weft_shape weights = {rank, {groups * outputs}};
@@ -380,13 +380,13 @@ static void draw_conv(kernel_case *drawn, weft_dtype dtype)
     operand *w = case_add(drawn, dtype, &weights, VALUES_TAME);
     draw_strides(w);
     w->follows = 0;
-    w->constant = !one_in(3);
+    w->constant = !chance(3);
     draw_epilogue(drawn);
 }
 
 static void draw_pool(kernel_case *drawn, weft_dtype dtype)
 {
-    drawn_window slid = draw_window(one_in(20) ? 1100 : draw_length(70));
+    drawn_window slid = draw_window(chance(20) ? 1100 : draw_length(70));
     start_window(drawn, PRIMITIVE_POOL, dtype, &slid.positions, &slid.window);
     case_add(drawn, dtype, &slid.image, draw_combine(drawn, combiners, 2));
 }
@@ -425,15 +425,15 @@ static void draw_rows(kernel_case *drawn, primitive primitive, weft_dtype dtype,
 
 static void draw_softmax(kernel_case *drawn, weft_dtype dtype)
 {
-    draw_rows(drawn, PRIMITIVE_SOFTMAX, dtype, one_in(2) ? VALUES_LOGITS : VALUES_HOLED);
-    drawn->step.logarithm = one_in(2);
+    draw_rows(drawn, PRIMITIVE_SOFTMAX, dtype, chance(2) ? VALUES_LOGITS : VALUES_HOLED);
+    drawn->step.logarithm = chance(2);
     drawn->scale = drawn->step.logarithm ? 1e-2 : 1e-30;
 }
 
 static void draw_normalize(kernel_case *drawn, weft_dtype dtype)
 {
-    draw_rows(drawn, PRIMITIVE_NORMALIZE, dtype, one_in(2) ? VALUES_NEAR_ONE : VALUES_HOLED);
-    drawn->step.epsilon = one_in(2) ? 1e-5 : 1e-12;
+    draw_rows(drawn, PRIMITIVE_NORMALIZE, dtype, chance(2) ? VALUES_NEAR_ONE : VALUES_HOLED);
+    drawn->step.epsilon = chance(2) ? 1e-5 : 1e-12;
     drawn->scale = 1e-2;
 }
 

@@ -42,7 +42,7 @@ void case_of_function(kernel_case *drawn, scalar_id function, weft_dtype dtype, 
 void case_fill(kernel_case *drawn);
 void case_free(kernel_case *drawn);
 
-bool one_in(int odds);
+bool chance(int odds);
 weft_dtype draw_dtype(dtype_set types);
 
 #endif

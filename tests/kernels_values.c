@@ -15,11 +15,11 @@ static double draw_wild_real(void)
         NAN,   INFINITY, -INFINITY, 0.0,     -0.0,    1,        -1,     0.5,     -0.5,   1.5,
         2.5,   FLT_MAX,  -FLT_MAX,  FLT_MIN, DBL_MAX, -DBL_MAX, 1e-42,  1e-310,  127.5,  -128.5,
         255.5, 256,      32768,     65536,   0x1p31,  -0x1p31,  0x1p32, -0x1p63, 0x1p63, 0x1p64};
-    if (one_in(5))
+    if (chance(5))
         return PICK(special);
-    if (one_in(5))
+    if (chance(5))
         return (double)test_random_int(-4, 4);
-    return ldexp(test_random_real(-1, 1), (int)(one_in(4) ? test_random_int(-40, 40) : 2));
+    return ldexp(test_random_real(-1, 1), (int)(chance(4) ? test_random_int(-40, 40) : 2));
 }
 
 static double draw_real(value_kind kind, int64_t count)
@@ -32,9 +32,9 @@ static double draw_real(value_kind kind, int64_t count)
     case VALUES_NEAR_ONE:
         return test_random_real(0.999, 1.001);
     case VALUES_LOGITS:
-        return one_in(4) ? PICK(masks) : test_random_real(150, 250);
+        return chance(4) ? PICK(masks) : test_random_real(150, 250);
     default:
-        return kind == VALUES_HOLED && one_in((int)count) ? PICK(holes) : test_random_real(-1, 1);
+        return kind == VALUES_HOLED && chance((int)count) ? PICK(holes) : test_random_real(-1, 1);
     }
 }
 
@@ -44,11 +44,11 @@ static int64_t draw_integer(value_kind kind, int64_t index_limit)
         return test_random_int(-index_limit, index_limit - 1);
     if (kind == VALUES_NEAR_ONE)
         return (int64_t)(test_random() | 1); /* a product of odd numbers never wraps to zero */
-    if (one_in(2))
+    if (chance(2))
         return test_random_int(-3, 3);
     /* Each type's extremes lie on either side of a power of two. */
     uint64_t edge = UINT64_C(1) << ((8 << test_random_int(0, 3)) - 1);
-    return (int64_t)(one_in(2) ? edge - test_random() % 2 : test_random());
+    return (int64_t)(chance(2) ? edge - test_random() % 2 : test_random());
 }
 
 /* The block ends with the last element, where a sanitiser sees any read beyond it. It starts a few
@@ -72,7 +72,7 @@ static void fill_operand(kernel_case *drawn, int index)
         if (dtype_in(operand->dtype, DTYPES_REAL))
             element_set_real(operand->dtype, block, i, draw_real(kind, count));
         else if (operand->dtype == WEFT_BOOL)
-            element_set_integer(WEFT_BOOL, block, i, one_in(2));
+            element_set_integer(WEFT_BOOL, block, i, chance(2));
         else
             element_set_integer(operand->dtype, block, i, draw_integer(kind, drawn->index_limit));
 }
