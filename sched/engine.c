@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <omp.h>
 #include <pthread.h>
+#include <sched.h>
 #include <starpu.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,7 @@ enum { IDLE_NANOSECONDS = 5000000, NANOSECONDS = 1000000000 };
 static struct {
     pthread_mutex_t lock;
     int count;
+    int idle_hook;
     bool own; /* started here, not by the host program */
 } life = {PTHREAD_MUTEX_INITIALIZER};
 
@@ -235,12 +237,24 @@ static weft_error *set_up_workers(void)
     return NULL;
 }
 
+/* An idle worker spins through its whole time slice, even on a core that the submitting thread or
+ * a worker with a task is waiting for. Where nobody waits, yielding returns at once. */
+static unsigned give_way(void *unused)
+{
+    (void)unused;
+    sched_yield();
+    return 1;
+}
+
 static weft_error *set_up(void)
 {
     starpu_malloc_set_align(MEMORY_ALIGNMENT);
     TRY(set_up_workers());
     int status = life.own ? pthread_create(&rest.watcher, NULL, watch_for_idleness, NULL) : 0;
-    return status ? error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status)) : NULL;
+    if (status)
+        return error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status));
+    life.idle_hook = life.own ? starpu_idle_hook_register(give_way, NULL) : -1;
+    return NULL;
 }
 
 static weft_error *start(int workers)
@@ -268,6 +282,8 @@ void engine_release(void)
     if (--life.count == 0) {
         if (life.own)
             stop_watching();
+        if (life.idle_hook >= 0)
+            starpu_idle_hook_deregister(life.idle_hook);
         starpu_shutdown();
     }
     pthread_mutex_unlock(&life.lock);
