@@ -5,7 +5,7 @@ endif
 
 TESTS += tests/install.sh tests/onnx-suite.sh
 AM_TESTS_ENVIRONMENT = WEFT=$(abs_builddir)/weft; export WEFT;
-EXTRA_DIST += tests/demo.sh tests/install.sh tests/onnx-suite.sh
+EXTRA_DIST += tests/demo.sh tests/install.sh tests/onnx-1.12-failures.txt tests/onnx-suite.sh
 
 weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \

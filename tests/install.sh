@@ -21,7 +21,7 @@ echo "The command runs, and has the package's version"
 "$prefix/bin/weft" --version | grep -qF "weft $(setting --modversion)"
 
 echo "The library exports what weft.h declares, and nothing else"
-diff <(cc -E "$prefix/include/weft.h" | grep -oE '\bweft_[a-z_]+\(' | tr -d '(' | sort -u) \
+diff <(cc -E "$prefix/include/weft.h" | grep -v ^typedef | grep -oP '\bweft_\w+(?=\()' | sort -u) \
     <(nm -D --defined-only --format=just-symbols "$(setting --variable=libdir)/libweft.so" | sort)
 
 echo "examples/first.c builds through pkg-config, and prints x sin x and its derivative"
