@@ -224,17 +224,17 @@ static array *select_by_data(trial *t, const test_row *unused)
 
 TEST(values, compositions)
 {
-    check_property(&(property){compose}, 300);
+    check_property(&(property){compose}, 600);
 }
 
 TEST(gradients, compositions)
 {
-    check_property(&(property){compose, .order = 1}, 150);
+    check_property(&(property){compose, .order = 1}, 300);
 }
 
 TEST(hessians, compositions)
 {
-    check_property(&(property){compose, .order = 2}, 50);
+    check_property(&(property){compose, .order = 2}, 100);
 }
 
 TEST(values, large_compositions)
@@ -244,7 +244,7 @@ TEST(values, large_compositions)
 
 TEST(gradients, large_compositions)
 {
-    check_property(&(property){compose_large, .order = 1}, 4);
+    check_property(&(property){compose_large, .order = 1}, 6);
 }
 
 TEST(gradients, nested_loops)

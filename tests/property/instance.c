@@ -97,13 +97,34 @@ static verdict judge_values(const array *expected, const weft_binding *output)
     return form;
 }
 
+static number step_of(const instance *made)
+{
+    return made->inner ? 0x1p-17L : 0x1p-24L;
+}
+
+/* A result that is infinite, as the logarithm of an empty sum is, takes no part. */
+static number weight_of(const instance *made, int64_t i)
+{
+    return !isfinite(made->of->at[i]) ? 0 : made->cotangent ? made->cotangent->at[i] : 1;
+}
+
+/* How far a few roundings of each result can move a finite difference. */
+static number rounding_noise(const instance *made)
+{
+    number squares = 0;
+    for (int64_t i = 0; i < made->of->count; i++)
+        if (weight_of(made, i) != 0)
+            squares += made->of->at[i] * made->of->at[i];
+    return 8 * LDBL_EPSILON * sqrtl(squares) / powl(2 * step_of(made), made->trial.script.order);
+}
+
 /* The central difference of the objective along the direction of the variable `only`, or of them
  * all, around a point `centre` steps away. For a second derivative it is also taken along the
  * inner variable's other direction. NaN when a nudge changes the result's shape. */
 static number difference(instance *made, const char *only, int centre)
 {
     script nudged = made->trial.script;
-    number step = nudged.order == 1 ? 0x1p-24L : 0x1p-17L;
+    number step = step_of(made);
     number *change = trial_alloc(&made->trial, (size_t)made->of->count + 1, sizeof *change);
     number total = 0;
     for (int corner = 0; corner < 2 * nudged.order; corner++) {
@@ -119,7 +140,8 @@ static number difference(instance *made, const char *only, int centre)
         instance_free(near);
     }
     for (int64_t i = 0; i < made->of->count; i++)
-        total += change[i] * (made->cotangent ? made->cotangent->at[i] : 1);
+        if (weight_of(made, i) != 0)
+            total += change[i] * weight_of(made, i);
     return total / powl(2 * step, nudged.order);
 }
 
@@ -138,7 +160,8 @@ static verdict judge_slope(instance *made, const weft_binding *gradients, const 
     }
     const char *name = only ? only->name : NULL;
     number want = difference(made, name, 0), error = fabsl(got - want);
-    if (isfinite(got) && error <= tolerance * (1 + made->trial.peak + sqrtl(squares)))
+    if (isfinite(got) &&
+        error <= tolerance * (1 + made->trial.peak + sqrtl(squares)) + rounding_noise(made))
         return (verdict){AGREES};
     /* A kink within the step, or a sharp curve, moves the difference as much as it spoils it. */
     if (isfinite(got) && !(error > 4 * fabsl(difference(made, name, 1) - want)))

@@ -85,6 +85,16 @@ static void set_attribute(trial *t, weft_node *node, const setting *s)
     }
 }
 
+/* "2,3" */
+static short_text dims_text(const array *x)
+{
+    short_text dims = shape_text(&x->shape);
+    size_t length = strlen(dims.text) - 2;
+    memmove(dims.text, dims.text + 1, length);
+    dims.text[length] = '\0';
+    return dims;
+}
+
 static void declare(trial *t, const array *x, weft_graph *graph)
 {
     if (!x->fed) {
@@ -92,9 +102,7 @@ static void declare(trial *t, const array *x, weft_graph *graph)
         weft_graph_constant(graph, x->name, &tensor);
         return;
     }
-    short_text dims = shape_text(&x->shape);
-    dims.text[strlen(dims.text) - 1] = '\0';
-    weft_graph_input(graph, x->name, x->dtype, declares_shapes(t) ? dims.text + 1 : NULL);
+    weft_graph_input(graph, x->name, x->dtype, declares_shapes(t) ? dims_text(x).text : NULL);
 }
 
 static void fill_graph(trial *t, const body *body, weft_graph *graph)
@@ -112,8 +120,10 @@ static void fill_graph(trial *t, const body *body, weft_graph *graph)
         for (int i = 0; i < call->setting_count; i++)
             set_attribute(t, node, &call->settings[i]);
     }
-    for (int i = 0; i < body->outputs.count; i++)
-        weft_graph_output(graph, body->outputs.items[i]->name, body->outputs.items[i]->dtype, NULL);
+    for (int i = 0; i < body->outputs.count; i++) {
+        const array *y = body->outputs.items[i];
+        weft_graph_output(graph, y->name, y->dtype, y->declared ? dims_text(y).text : NULL);
+    }
 }
 
 weft_error *model_of(trial *t, weft_model **model)
@@ -150,8 +160,11 @@ static void print_numbers(text *out, const array *x)
 
 static void print_names(text *out, const group *values)
 {
-    for (int i = 0; i < values->count; i++)
-        say(out, "%s%s", i ? ", " : "", values->items[i] ? values->items[i]->name : "-");
+    for (int i = 0; i < values->count; i++) {
+        const array *x = values->items[i];
+        say(out, "%s%s%s", i ? ", " : "", x ? x->name : "-",
+            x && x->declared ? shape_text(&x->shape).text : "");
+    }
 }
 
 static void print_nodes(text *out, const body *body, int indent);

@@ -59,17 +59,17 @@ static void check_row(int order, int cases)
 
 static void check_values(void)
 {
-    check_row(0, 24);
+    check_row(0, 48);
 }
 
 static void check_gradients(void)
 {
-    check_row(1, 12);
+    check_row(1, 24);
 }
 
 static void check_hessians(void)
 {
-    check_row(2, 6);
+    check_row(2, 12);
 }
 
 /* Rows past the limit are dropped, and the test of coverage then names their ops. */

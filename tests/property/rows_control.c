@@ -100,6 +100,14 @@ static array *plus_trip(trial *t, array *x, array *trip)
     return combine(t, "Add", plus, x, copy_elements(result(t, x->dtype, trip->shape), trip));
 }
 
+static bool holds_a_body(const body *body)
+{
+    for (const call *call = body->first; call; call = call->next)
+        if (row_find(call->op)->traits & HAS_BODY)
+            return true;
+    return false;
+}
+
 /* With a `last` trip, the body ends the loop. Otherwise it passes the condition on. */
 static loop_state loop_body(trial *t, const char *name, loop_state state, int64_t index,
                             array *last)
@@ -121,6 +129,8 @@ static loop_state loop_body(trial *t, const char *name, loop_state state, int64_
     if (history)
         state.history = give(t, lengthen(t, history, y));
     state.emitted = give(t, combine(t, "Mul", times, x, y));
+    /* When no trip runs, the shapes that come out of a nested body cannot be inferred. */
+    state.emitted->declared = holds_a_body(t->body);
     leave(t, around);
     return state;
 }

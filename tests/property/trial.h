@@ -42,6 +42,7 @@ typedef struct array {
     number *at;
     domain domain;
     bool fed;      /* an input of the model, rather than an initializer */
+    bool declared; /* as an output, it states its shape */
     bool variable; /* real data, with respect to which the gradient is taken */
     uint64_t seed; /* of its elements, or 0 where the row chose them */
     number scale;  /* the trial's peak when it was made */
