@@ -34,6 +34,7 @@ WORKLOADS = {
     "resnet50-16": Workload("resnet50", (16, 3, 224, 224), repeat=5),
     "resnet50-1": Workload("resnet50", (1, 3, 224, 224), repeat=50),
     **{f"chain-{n}": Workload(f"chain-{n}", (CHAIN_WIDTH,), repeat=None) for n in CHAIN_LENGTHS},
+    "lorenz96": Workload("lorenz96", (64,), repeat=1, peers=("pytorch-eager", "jax-jit")),
 }
 
 HEADER = """\

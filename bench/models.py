@@ -20,6 +20,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from dynamics import write_lorenz, write_sine
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft" / "models"
 CHAIN_LENGTHS = (50_000, 100_000, 200_000)
 CHAIN_WIDTH = 16
@@ -82,6 +84,10 @@ def draw_reals(random: np.random.Generator, shape: Shape) -> Arrays:
     return {"x": random.standard_normal(shape, dtype=np.float32)}
 
 
+def draw_doubles(random: np.random.Generator, shape: Shape) -> Arrays:
+    return {"x": random.standard_normal(shape)}
+
+
 def draw_tokens(random: np.random.Generator, shape: Shape) -> Arrays:
     return {"x": random.integers(100, size=shape)}
 
@@ -111,6 +117,10 @@ MODELS = {
     **{name: Model(partial(export, name), draw_reals) for name in IMAGE_EXPORTS},
     **{name: Model(partial(export, name), draw_tokens) for name in TEXT_EXPORTS},
     **{f"chain-{n}": Model(partial(write_chain, n), draw_reals) for n in CHAIN_LENGTHS},
+    "lorenz96": Model(write_lorenz, draw_doubles),
+    "sine-100000": Model(partial(write_sine, 100_000, False), draw_reals),
+    "sine-100000-gradient": Model(partial(write_sine, 100_000, True), draw_reals),
+    "sine-1000000-gradient": Model(partial(write_sine, 1_000_000, True), draw_reals),
 }
 
 

@@ -34,8 +34,62 @@ def load_onnxruntime(model: Path, workers: int, once: bool) -> Runner:
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
+def lorenz_step(u: Any, roll: Callable[[Any, int], Any]) -> Any:
+    from dynamics import LORENZ_DT, LORENZ_FORCING
+
+    def slope(v: Any) -> Any:
+        return (roll(v, -1) - roll(v, 2)) * roll(v, 1) - v + LORENZ_FORCING
+
+    k1 = slope(u)
+    k2 = slope(u + k1 * (LORENZ_DT / 2))
+    k3 = slope(u + k2 * (LORENZ_DT / 2))
+    k4 = slope(u + k3 * LORENZ_DT)
+    return u + ((k2 + k3) * 2 + (k1 + k4)) * (LORENZ_DT / 6)
+
+
+def load_pytorch_lorenz(_model: Path, _workers: int, _once: bool) -> Runner:
+    import torch
+
+    from dynamics import LORENZ_STEPS
+
+    torch.set_num_threads(1)  # the tensors are too small to share
+
+    def run(inputs: Arrays) -> Arrays:
+        u = x = torch.tensor(inputs["x"], requires_grad=True)
+        for _ in range(LORENZ_STEPS):
+            u = lorenz_step(u, torch.roll)
+        y = u.square().sum()
+        return {"x_grad": torch.autograd.grad(y, x)[0].numpy(), "y": y.detach().numpy()}
+
+    return run
+
+
+def load_jax_lorenz(_model: Path, _workers: int, _once: bool) -> Runner:
+    import jax
+
+    from dynamics import LORENZ_STEPS
+
+    jax.config.update("jax_enable_x64", True)
+
+    def step(u: Any, _: None) -> tuple[Any, None]:
+        return lorenz_step(u, jax.numpy.roll), None
+
+    def loss(x: Any) -> Any:
+        return (jax.lax.scan(step, x, length=LORENZ_STEPS)[0] ** 2).sum()
+
+    compiled = jax.jit(jax.value_and_grad(loss))
+    return lambda inputs: dict(
+        zip(("y", "x_grad"), map(np.asarray, compiled(inputs["x"])), strict=True)
+    )
+
+
 # Each loads a model at the peer's best settings for that many threads, and for one run or many.
-PEERS: dict[str, Callable[[Path, int, bool], Runner]] = {"onnxruntime": load_onnxruntime}
+# PyTorch and JAX read no ONNX, so they have the same function written out.
+PEERS: dict[str, Callable[[Path, int, bool], Runner]] = {
+    "onnxruntime": load_onnxruntime,
+    "pytorch-eager": load_pytorch_lorenz,
+    "jax-jit": load_jax_lorenz,
+}
 
 
 def time_runs(run: Runner, inputs: Arrays, warmup: int, repeat: int) -> dict[str, float]:

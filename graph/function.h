@@ -27,4 +27,7 @@ node **graph_copy(graph *into, node *const *roots, size_t root_count, const tabl
  * results do not depend on the machine. */
 rewrite_function rewrite_for_parallelism;
 
+/* Which products it cuts, and the size of each part of the right-hand matrix. */
+enum { FEW_ROWS = 32, PANEL_ELEMENTS = 1 << 18 };
+
 #endif

@@ -5,8 +5,6 @@ enum {
     LONG_REDUCTION = 1 << 17, /* elements read */
     PARTIAL_ELEMENTS = 1 << 14,
     PARTIAL_TERMS = 32, /* at least, so that the second level is much smaller than the first */
-    FEW_ROWS = 32,
-    PANEL_ELEMENTS = 1 << 19, /* of the right-hand matrix */
     PANEL_MULTIPLE = 64
 };
 

@@ -113,9 +113,17 @@ static demands add_demands(demands demands, const job *job)
     return demands;
 }
 
+/* A product of few rows has been cut by columns already, so that its weights are read once. */
+static bool is_panel(const job *job)
+{
+    const operand *right = &job->step.operands[2];
+    return job->step.primitive == PRIMITIVE_MATMUL && tiling_rows(job) <= FEW_ROWS &&
+           !right->follows && right->shape.dims[0] * right->shape.dims[1] >= PANEL_ELEMENTS / 2;
+}
+
 static int64_t own_rows(const job *job, const weft_options *options)
 {
-    return options->tile ? job->leading : tiling_rows(job);
+    return options->tile ? job->leading : is_panel(job) ? 1 : tiling_rows(job);
 }
 
 /* The cluster's rows if the job should join it, or else 0. */

@@ -1,0 +1,79 @@
+"""What the planner makes of a graph, as the session's counters show it."""
+
+import numpy as np
+import pytest
+from command import floats
+from text_models import assert_close, counters, run, write
+
+pytestmark = pytest.mark.usefixtures("in_temporary_folder")
+
+
+def steps(statements, shape=(4, 8), **constants):
+    model = write(f"g (float[] x) => (float[] y) {{ {statements} }}", **constants)
+    return counters(model, x=floats(*shape))["steps"]
+
+
+def test_elementwise_nodes_are_one_step():
+    assert steps("a = Sigmoid(x) b = Mul(x, a) c = Tanh(b) y = Add(c, b)") == 1
+
+
+def test_constants_are_folded():
+    assert steps("p = MatMul(w, w) q = Softmax(p) y = Add(x, q)", (8, 8), w=floats(8, 8)) == 1
+
+
+def test_common_subexpressions_and_dead_nodes_are_not_run():
+    assert steps("a = Softmax(x) b = Softmax(x) unused = LogSoftmax(x) y = Add(a, b)") == 2
+
+
+def test_views_move_no_data():
+    views = "a = Transpose(x) b = Slice(a, one, five) c = Unsqueeze(b, one) y = Neg(c)"
+    assert steps(views, one=np.array([1]), five=np.array([5])) == 1
+
+
+def test_a_product_takes_its_bias_residual_and_relu():
+    layer = "p = MatMul(x, w) q = Add(p, b) r = Add(q, x) y = Relu(r)"
+    assert steps(layer, (2, 4, 8), w=floats(8, 8), b=floats(8)) == 1
+
+
+def test_batch_normalization_is_folded_and_channels_stay_last():
+    network = """
+        a = Conv<pads = [1, 1, 1, 1]>(x, w, b)
+        n = BatchNormalization(a, b, b, b, variance)
+        r = Relu(n)
+        c = Conv<pads = [1, 1, 1, 1]>(r, w)
+        s = Add(c, r)
+        y = GlobalMaxPool(s)"""
+    constants = {"w": floats(4, 4, 3, 3), "b": floats(4), "variance": floats(4) ** 2}
+    # The input's transpose, the two convolutions and the pool.
+    assert steps(network, (1, 4, 5, 5), **constants) == 4
+
+
+def test_a_run_of_row_wise_ops_shares_its_tasks():
+    layers = "".join(f"p{i} = MatMul(v{i}, w) v{i + 1} = Softmax(p{i})\n" for i in range(20))
+    model = write(f"g (float[] v0) => (float[] v20) {{ {layers} }}", w=floats(64, 64))
+    figures = counters(model, "--workers", 2, v0=floats(8192, 64))
+    assert 2 <= figures["tasks"] <= 24
+    assert figures["peak_tensor_bytes"] < 1.1 * 8192 * 64 * 4
+
+
+def test_tensors_are_freed_after_their_last_use():
+    """Each layer reads all of the one before, so every value leaves its task."""
+    layer = "m{0} = ReduceMax(v{0}) v{1} = Sub(v{0}, m{0})\n"
+    layers = "".join(layer.format(i, i + 1) for i in range(40))
+    model = write(f"g (float[] v0) => (float[] v40) {{ {layers} }}")
+    x = floats(1 << 22)
+    assert counters(model, "--workers", 2, v0=x)["peak_tensor_bytes"] < 7 * x.nbytes
+    assert_close(run(model, "--memory-limit", "60M", v0=x)["v40"], x - x.max(), 1e-6)
+
+
+def test_a_product_of_few_rows_is_shared_by_columns():
+    w, x = floats(1024, 3000), floats(2, 1024)
+    model = write("g (float[] x) => (float[] y) { y = MatMul(x, w) }", w=w)
+    assert counters(model, "--workers", 2, x=x)["tasks"] >= 4
+    assert_close(run(model, x=x)["y"], x @ w, 1e-4)
+
+
+def test_results_repeat_bit_for_bit():
+    text = "g (float[] x) => (float[] y) { t = Transpose(x) p = MatMul(t, x) y = ReduceSum(p) }"
+    results = {run(write(text), "--workers", 4, x=floats(3001, 517))["y"].tobytes() for _ in range(4)}
+    assert len(results) == 1
