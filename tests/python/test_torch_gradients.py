@@ -107,6 +107,7 @@ def check_gradients(path, output, y, expected, tolerance, **inputs):
             assert_close(got[f"{name}_grad"], gradient, tolerance)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-8)])
 def test_resnet18(dtype, tolerance):
     from exports import image_network
@@ -127,6 +128,8 @@ def pair_weights(graph, network):
     by_start = {leaf.detach().numpy().T[0].tobytes(): name for name, leaf in parameters.items()}
     leaves = {}
     for weight in graph.initializer:
+        if weight.data_type != onnx.TensorProto.FLOAT:
+            continue
         name = weight.name
         if name not in parameters:
             name = by_start[numpy_helper.to_array(weight)[0].tobytes()]
