@@ -81,7 +81,7 @@ static double change_of_sum(const objective *objective, const weft_tensor *moved
     for (int64_t i = 0; i < count; i++) {
         double before = weft_tensor_get(objective->value, i);
         double after = weft_tensor_get(moved, i);
-        if (after != before)
+        if (after != before && !(isnan(after) && isnan(before)))
             sum += after - before;
     }
     return sum;
@@ -213,9 +213,11 @@ static finding judge_ladder(const experiment *experiment, const probe *probe,
     double gap = fabs(best.analytic - best.numeric);
     if (finding.verdict == VERDICT_AGREES)
         return finding;
-    if (isfinite(doubt) && gap <= doubt)
+    if (!isfinite(gap))
+        finding.verdict = VERDICT_NOT_FINITE;
+    else if (isfinite(doubt) && gap <= doubt)
         finding.verdict = VERDICT_IN_NOISE;
-    else if (best.bend >= gap || isnan(best.numeric))
+    else if (best.bend >= gap)
         finding.verdict = VERDICT_NOT_SMOOTH;
     return finding;
 }

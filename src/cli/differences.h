@@ -21,6 +21,7 @@ typedef enum verdict {
     VERDICT_AGREES,
     VERDICT_IN_NOISE,   /* the difference is no more than finite differences can resolve */
     VERDICT_NOT_SMOOTH, /* they differ, and so do the slopes on the two sides */
+    VERDICT_NOT_FINITE, /* the gradient, or the function at every step */
     VERDICT_DIFFERS
 } verdict;
 

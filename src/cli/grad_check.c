@@ -97,6 +97,7 @@ static void add_row(text_table *table, const char *name, const weft_tensor *x, i
         [VERDICT_AGREES] = "ok",
         [VERDICT_IN_NOISE] = "ok, within the noise of the differences",
         [VERDICT_NOT_SMOOTH] = "MISMATCH, at a point where the function is not smooth",
+        [VERDICT_NOT_FINITE] = "MISMATCH, at a point where there is no finite slope",
         [VERDICT_DIFFERS] = "MISMATCH",
     };
     table_cell(table, "%s", name);

@@ -131,7 +131,15 @@ def test_check_finds_a_slope_that_the_gradient_misses(dtype, count):
     assert "g.onnx" not in files_under()
 
 
-@pytest.mark.parametrize(("op", "point"), [("Relu", 0), ("Floor", 2), ("Sqrt", 0)])
-def test_check_says_where_there_is_no_derivative(op, point):
+@pytest.mark.parametrize(
+    ("op", "point", "text"),
+    [
+        ("Relu", 0, "not smooth"),
+        ("Floor", 2, "not smooth"),
+        ("Sqrt", 0, "no finite"),
+        ("Sqrt", -1, "no finite"),
+    ],
+)
+def test_check_says_where_there_is_no_derivative(op, point, text):
     unary_model(op)
-    assert "not smooth" in results("--wrt", "x", *feed(x=np.float32([0.5, point])), status=1)["x"]
+    assert text in results("--wrt", "x", *feed(x=np.float32([0.5, point])), status=1)["x"]
