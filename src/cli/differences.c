@@ -195,29 +195,44 @@ static finding judge(const experiment *experiment, const probe *probe, estimate 
                      probe->element, estimate.analytic, estimate.numeric, error};
 }
 
-/* Picks the rung whose estimate has moved least from the rung above, rounding counted in. */
+static double drift(const estimate ladder[RUNGS], int rung)
+{
+    return ladder[rung].numeric - ladder[rung - 1].numeric;
+}
+
+/* Across a jump the estimate grows exactly as fast as the step shrinks. */
+static bool crosses_jump(const experiment *experiment, const estimate ladder[RUNGS], int rung)
+{
+    return fabs(drift(ladder, rung + 1) / drift(ladder, rung) - 4) < 0.1 &&
+           fabs(drift(ladder, rung)) > 100 * experiment->noise / ladder[rung].step;
+}
+
+/* Judges at the rung that is closest to both its neighbours, rounding counted in. Among the many
+ * kinks of a deep network the error shrinks only as the root of the step, and erratically, so it
+ * can be a few times the drift between rungs. */
 static finding judge_ladder(const experiment *experiment, const probe *probe,
                             const estimate ladder[RUNGS])
 {
-    estimate best = ladder[experiment->precision.first_rung];
+    int best = experiment->precision.first_rung;
     double doubt = INFINITY;
-    for (int rung = 1; rung < RUNGS; rung++) {
-        double here = fabs(ladder[rung].numeric - ladder[rung - 1].numeric) / 2 +
-                      3 * experiment->noise / ladder[rung].step;
+    for (int rung = 1; rung + 1 < RUNGS; rung++) {
+        double here = 2 * (fabs(drift(ladder, rung)) + fabs(drift(ladder, rung + 1))) +
+                      4 * experiment->noise / ladder[rung].step;
         if (here < doubt) {
             doubt = here;
-            best = ladder[rung];
+            best = rung;
         }
     }
-    finding finding = judge(experiment, probe, best);
-    double gap = fabs(best.analytic - best.numeric);
+    finding finding = judge(experiment, probe, ladder[best]);
+    double gap = fabs(finding.analytic - finding.numeric);
+    bool jump = crosses_jump(experiment, ladder, best);
     if (finding.verdict == VERDICT_AGREES)
         return finding;
     if (!isfinite(gap))
         finding.verdict = VERDICT_NOT_FINITE;
-    else if (isfinite(doubt) && gap <= doubt)
+    else if (!jump && isfinite(doubt) && gap <= doubt)
         finding.verdict = VERDICT_IN_NOISE;
-    else if (best.bend >= gap)
+    else if (jump || ladder[best].bend >= gap)
         finding.verdict = VERDICT_NOT_SMOOTH;
     return finding;
 }

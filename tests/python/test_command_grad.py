@@ -143,3 +143,16 @@ def test_check_finds_a_slope_that_the_gradient_misses(dtype, count):
 def test_check_says_where_there_is_no_derivative(op, point, text):
     unary_model(op)
     assert text in results("--wrt", "x", *feed(x=np.float32([0.5, point])), status=1)["x"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_check_passes_a_deep_network_full_of_kinks(dtype):
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    weights = {f"w{i}": floats(32, 32, seed=i, dtype=dtype) / 4 for i in range(12)}
+    nodes = [node("Identity", ["x"], ["h0"]), node("ReduceSum", ["h12"], ["y"])]
+    for i, name in enumerate(weights):
+        nodes.append(node("MatMul", [f"h{i}", name], [f"s{i}"]))
+        nodes.append(node("Relu", [f"s{i}"], [f"h{i + 1}"]))
+    save_model(nodes, [port("x", dtype=kind)], [port("y", dtype=kind)], weights)
+    found = results("--wrt", "x,w0,w6", *feed(x=floats(200, 32, dtype=dtype)))
+    assert [result[:2] for result in found.values()] == ["ok"] * 3
