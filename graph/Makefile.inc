@@ -17,6 +17,7 @@ libcore_la_SOURCES += \
 	graph/model.c \
 	graph/model.h \
 	graph/model_grad.c \
+	graph/model_widen.c \
 	graph/op.h \
 	graph/program.c \
 	graph/program.h \

@@ -163,6 +163,16 @@ const attribute *model_attribute(const weft_node *node, const char *name)
     return NULL;
 }
 
+weft_dtype model_attribute_type(const weft_node *node, const attribute *attribute)
+{
+    if (attribute->kind == ATTRIBUTE_TENSOR)
+        return attribute->tensor->dtype;
+    bool names_type = !strcmp(attribute->name, "to") || !strcmp(attribute->name, "dtype");
+    if (names_type && attribute->kind == ATTRIBUTE_INT && !*node->domain)
+        return (weft_dtype)attribute->ints[0];
+    return WEFT_UNDEFINED;
+}
+
 weft_error *model_error(const weft_model *model)
 {
     if (!model->error)

@@ -129,6 +129,8 @@ const model_tensor *model_find_initializer(const weft_model *model, const char *
 /* The version that the model imports of a domain, or 0. */
 int model_opset(const weft_model *model, const char *domain);
 const attribute *model_attribute(const weft_node *node, const char *name);
+/* The type of the tensor that an attribute holds or asks for, or else WEFT_UNDEFINED. */
+weft_dtype model_attribute_type(const weft_node *node, const attribute *attribute);
 /* A copy of the builder's first error, or NULL. */
 weft_error *model_error(const weft_model *model);
 /* Puts "node 'fc1' (MatMul)" in front of an error. A node with no name goes by its first output.

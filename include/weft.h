@@ -165,6 +165,11 @@ weft_graph *weft_node_set_graph(weft_node *node, const char *name);
 weft_error *weft_grad(weft_model *model, const char *of, const char *const *wrt,
                       const char *cotangent);
 
+/* Makes the model take, compute and give float64 wherever it had float32, as a reference for its
+ * own rounding. This is for running: a saved copy may still describe inner values as float32. After
+ * an error the model is fit only to be freed. */
+weft_error *weft_model_widen(weft_model *model);
+
 /* Sessions */
 
 /* Options are set by the names and in the words of the command's flags: ("workers", "4"). A

@@ -1,6 +1,4 @@
 /* Finds everything in a model that weft lacks, where a session would stop at the first. */
-#include <string.h>
-
 #include "graph/program.h"
 
 typedef struct survey {
@@ -56,17 +54,6 @@ static weft_error *survey_ports(survey *survey, const char *role, const model_po
     return NULL;
 }
 
-/* The type of the tensor that an attribute holds or asks for, if it does. */
-static weft_dtype attribute_type(const weft_node *node, const attribute *attribute)
-{
-    if (attribute->kind == ATTRIBUTE_TENSOR)
-        return attribute->tensor->dtype;
-    bool names_type = !strcmp(attribute->name, "to") || !strcmp(attribute->name, "dtype");
-    if (names_type && attribute->kind == ATTRIBUTE_INT && !*node->domain)
-        return (weft_dtype)attribute->ints[0];
-    return WEFT_UNDEFINED;
-}
-
 static weft_error *survey_graph(survey *survey, const weft_graph *graph);
 
 static weft_error *survey_node(survey *survey, const weft_node *node)
@@ -79,7 +66,7 @@ static weft_error *survey_node(survey *survey, const weft_node *node)
                         node));
     for (size_t i = 0; i < node->attribute_count; i++) {
         const attribute *attribute = &node->attributes[i];
-        weft_dtype dtype = attribute_type(node, attribute);
+        weft_dtype dtype = model_attribute_type(node, attribute);
         if (lacks_type(dtype))
             TRY(report_once(survey, error_new(WEFT_UNSUPPORTED, "type %s", weft_dtype_name(dtype)),
                             node));

@@ -17,12 +17,12 @@ static const double longest_step = 0.08;
 static const double negligible = 0.01;
 
 typedef struct precision {
-    double epsilon, tolerance;
+    double epsilon;
     int first_rung; /* near the cube root of epsilon, where rounding and curvature balance */
 } precision;
 
-static const precision single_precision = {FLT_EPSILON, 1e-2, 2};
-static const precision double_precision = {DBL_EPSILON, 1e-6, 7};
+static const precision single_precision = {FLT_EPSILON, 2};
+static const precision double_precision = {DBL_EPSILON, 7};
 
 typedef struct experiment {
     const objective *objective;
@@ -30,6 +30,7 @@ typedef struct experiment {
     weft_tensor original;
     const weft_tensor *gradient;
     precision precision;
+    double tolerance;
     double typical_x, typical_slope;
     double noise;      /* in the objective's value */
     weft_error *error; /* the first, after which nothing runs */
@@ -191,7 +192,7 @@ static finding judge(const experiment *experiment, const probe *probe, estimate 
                         negligible * experiment->typical_slope * sqrt(moved));
     double gap = fabs(estimate.analytic - estimate.numeric);
     double error = gap == 0 ? 0 : gap / scale;
-    return (finding){error <= experiment->precision.tolerance ? VERDICT_AGREES : VERDICT_DIFFERS,
+    return (finding){error <= experiment->tolerance ? VERDICT_AGREES : VERDICT_DIFFERS,
                      probe->element, estimate.analytic, estimate.numeric, error};
 }
 
@@ -309,6 +310,7 @@ weft_error *differences_check(const objective *objective, weft_tensor *x,
         .x = x,
         .gradient = gradient,
         .precision = single ? single_precision : double_precision,
+        .tolerance = single || gradient->dtype == WEFT_FLOAT32 ? 1e-2 : 1e-6,
         .typical_x = typical_x > 0 ? typical_x : 1,
         .typical_slope = root_mean_square(gradient),
     };

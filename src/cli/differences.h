@@ -31,7 +31,7 @@ typedef struct finding {
     double analytic, numeric, error;
 } finding;
 
-/* Probes `x`, one of the objective's inputs, and restores it. `gradient` has its type and shape.
+/* Probes `x`, one of the objective's inputs, and restores it. `gradient` has its shape.
  * Gives the worst finding, and the number of probes. */
 weft_error *differences_check(const objective *objective, weft_tensor *x,
                               const weft_tensor *gradient, finding *worst, int *probe_count);

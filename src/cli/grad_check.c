@@ -1,5 +1,6 @@
 /* weft grad --check. The differences come from the model as it was loaded, so that they share
- * nothing with the gradient that they test. */
+ * nothing with the gradient that they test. Where float32 cannot settle the matter, as in a deep
+ * network with a kink inside every usable step, they are taken again in float64. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,20 +9,26 @@
 #include "src/cli/grad.h"
 #include "src/cli/table.h"
 
+/* The model without gradients, ready to run. */
+typedef struct reference {
+    weft_model *model;
+    weft_session *session;
+    bindings inputs; /* copies, with the initializers that are to move */
+    bindings value;  /* the one output whose sum is differentiated */
+} reference;
+
 typedef struct trial {
     const grad_request *request;
-    weft_model *gradient_model, *plain_model;
-    weft_session *plain_session;
-    bindings inputs;
-    bindings results; /* the gradient model's outputs */
-    bindings value;   /* the plain model's objective */
+    const weft_options *options;
+    weft_model *model;
+    bindings inputs, results;
+    reference plain, wide;
+    bool wide_tried;
 } trial;
 
-/* Makes an output of the value whose sum is differentiated. */
-static void add_objective(trial *trial)
+static void add_objective(reference *reference, const grad_request *request)
 {
-    const grad_request *request = trial->request;
-    weft_model *model = trial->plain_model;
+    weft_model *model = reference->model;
     char *name = request->cotangent ? text_format("(%s) * (%s)", request->of, request->cotangent)
                                     : text_format("%s", request->of);
     if (request->cotangent)
@@ -32,48 +39,106 @@ static void add_objective(trial *trial)
         listed = listed || !strcmp(weft_model_output(model, i)->name, name);
     if (!listed)
         weft_graph_output(weft_model_graph(model), name, WEFT_UNDEFINED, NULL);
-    bindings_add(&trial->value, name);
+    bindings_add(&reference->value, name);
     free(name);
+}
+
+static weft_error *add_inputs(reference *reference, const trial *trial, bool wide)
+{
+    bindings *inputs = &reference->inputs;
+    weft_graph *graph = weft_model_graph(reference->model);
+    weft_error *error = NULL;
+    for (size_t i = 0; i < trial->inputs.count && !error; i++) {
+        const weft_binding *given = &trial->inputs.items[i];
+        weft_dtype dtype = given->tensor.dtype;
+        error = weft_tensor_convert(&given->tensor,
+                                    wide && dtype == WEFT_FLOAT32 ? WEFT_FLOAT64 : dtype,
+                                    bindings_add(inputs, given->name));
+    }
+    for (const char *const *name = trial->request->wrt; *name && !error; name++)
+        if (!bindings_find(inputs, *name))
+            error = weft_graph_constant_copy(graph, *name, bindings_add(inputs, *name));
+    for (size_t i = 0; i < inputs->count && !error; i++)
+        if (!find_input(reference->model, inputs->items[i].name))
+            weft_graph_input(graph, inputs->items[i].name, inputs->items[i].tensor.dtype, NULL);
+    return error;
+}
+
+static weft_error *reference_open(reference *reference, const trial *trial, bool wide)
+{
+    weft_error *error = weft_model_load(trial->request->path, &reference->model);
+    if (!error && wide)
+        error = weft_model_widen(reference->model);
+    if (!error)
+        error = add_inputs(reference, trial, wide);
+    if (error)
+        return error;
+    add_objective(reference, trial->request);
+    error = weft_session_create(reference->model, trial->options, &reference->session);
+    return error ? error : bindings_run(reference->session, &reference->inputs, &reference->value);
+}
+
+static void reference_close(reference *reference)
+{
+    weft_session_free(reference->session);
+    weft_model_free(reference->model);
+    bindings_free(&reference->value);
+    bindings_free(&reference->inputs);
+    *reference = (struct reference){0};
+}
+
+static weft_error *reference_check(const reference *reference, const char *name,
+                                   const weft_tensor *gradient, finding *worst, int *probe_count)
+{
+    const weft_binding *value = reference->value.items;
+    objective objective = {reference->session, &reference->inputs, value->name, &value->tensor};
+    return differences_check(&objective, bindings_find(&reference->inputs, name), gradient, worst,
+                             probe_count);
+}
+
+/* A model that cannot run in float64 is left with its first verdict. */
+static bool open_wide(trial *trial)
+{
+    weft_error *error = trial->wide_tried ? NULL : reference_open(&trial->wide, trial, true);
+    trial->wide_tried = true;
+    if (error) {
+        note("no second try in float64: %s", weft_error_text(error));
+        weft_error_free(error);
+        reference_close(&trial->wide);
+    }
+    return trial->wide.session != NULL;
+}
+
+/* The kinder verdict stands: float64 would take the rounding of a float32 gradient for a fault
+ * where the true gradient is zero. */
+static weft_error *check_gradient(trial *trial, const char *name, const weft_tensor *gradient,
+                                  finding *worst, int *probe_count)
+{
+    weft_error *error = reference_check(&trial->plain, name, gradient, worst, probe_count);
+    if (error || worst->verdict == VERDICT_AGREES || gradient->dtype != WEFT_FLOAT32 ||
+        !open_wide(trial))
+        return error;
+    finding second;
+    error = reference_check(&trial->wide, name, gradient, &second, probe_count);
+    if (!error && second.verdict < worst->verdict)
+        *worst = second;
+    return error;
 }
 
 static status compute_gradients(trial *trial, const arguments *arguments)
 {
-    status status = report(grad_load(trial->request, &trial->gradient_model));
+    status status = report(grad_load(trial->request, &trial->model));
     if (status)
         return status;
-    weft_model *model = trial->gradient_model;
-    bindings_add_outputs(&trial->results, model);
+    bindings_add_outputs(&trial->results, trial->model);
     weft_session *session = NULL;
-    status = report(weft_session_create(model, arguments->options, &session));
+    status = report(weft_session_create(trial->model, trial->options, &session));
     if (!status)
-        status = bindings_read_inputs(&trial->inputs, arguments, model);
+        status = bindings_read_inputs(&trial->inputs, arguments, trial->model);
     if (!status)
         status = report(bindings_run(session, &trial->inputs, &trial->results));
     weft_session_free(session);
     return status;
-}
-
-/* Gives the plain model each input of the gradient model, and each initializer that is to move. */
-static weft_error *prepare_plain_model(trial *trial, const weft_options *options)
-{
-    weft_error *error = weft_model_load(trial->request->path, &trial->plain_model);
-    if (error)
-        return error;
-    weft_model *model = trial->plain_model;
-    weft_graph *graph = weft_model_graph(model);
-    for (const char *const *name = trial->request->wrt; *name && !error; name++)
-        if (!bindings_find(&trial->inputs, *name))
-            error = weft_graph_constant_copy(graph, *name, bindings_add(&trial->inputs, *name));
-    if (error)
-        return error;
-    for (size_t i = 0; i < trial->inputs.count; i++) {
-        const weft_binding *input = &trial->inputs.items[i];
-        if (!find_input(model, input->name))
-            weft_graph_input(graph, input->name, input->tensor.dtype, NULL);
-    }
-    add_objective(trial);
-    error = weft_session_create(model, options, &trial->plain_session);
-    return error ? error : bindings_run(trial->plain_session, &trial->inputs, &trial->value);
 }
 
 static char *text_of_place(const weft_shape *shape, int64_t element)
@@ -113,8 +178,6 @@ static void add_row(text_table *table, const char *name, const weft_tensor *x, i
 static status compare_gradients(trial *trial)
 {
     const grad_request *request = trial->request;
-    const weft_binding *value = trial->value.items;
-    objective objective = {trial->plain_session, &trial->inputs, value->name, &value->tensor};
     text_table table = {8};
     table_row(&table, WEFT_NAMES("Name", "Type", "Probes", "Worst at", "Gradient", "Difference",
                                  "Error", "Result"));
@@ -122,14 +185,13 @@ static status compare_gradients(trial *trial)
     size_t count = 0;
     size_t wrong = 0;
     for (; request->wrt[count] && !error; count++) {
-        const char *output = weft_model_output(trial->gradient_model, count + 1)->name;
-        weft_tensor *x = bindings_find(&trial->inputs, request->wrt[count]);
+        const char *output = weft_model_output(trial->model, count + 1)->name;
+        const weft_tensor *gradient = bindings_find(&trial->results, output);
         finding worst;
         int probe_count = 0;
-        error = differences_check(&objective, x, bindings_find(&trial->results, output), &worst,
-                                  &probe_count);
+        error = check_gradient(trial, request->wrt[count], gradient, &worst, &probe_count);
         if (!error)
-            add_row(&table, request->wrt[count], x, probe_count, &worst);
+            add_row(&table, request->wrt[count], gradient, probe_count, &worst);
         wrong += worst.verdict > VERDICT_IN_NOISE;
     }
     table_print(&table, "");
@@ -141,16 +203,15 @@ static status compare_gradients(trial *trial)
 
 status grad_check(const grad_request *request, const arguments *arguments)
 {
-    trial trial = {request};
+    trial trial = {request, arguments->options};
     status status = compute_gradients(&trial, arguments);
     if (!status)
-        status = report(prepare_plain_model(&trial, arguments->options));
+        status = report(reference_open(&trial.plain, &trial, false));
     if (!status)
         status = compare_gradients(&trial);
-    weft_session_free(trial.plain_session);
-    weft_model_free(trial.plain_model);
-    weft_model_free(trial.gradient_model);
-    bindings_free(&trial.value);
+    reference_close(&trial.wide);
+    reference_close(&trial.plain);
+    weft_model_free(trial.model);
     bindings_free(&trial.results);
     bindings_free(&trial.inputs);
     return status;

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from command import (
     dense_model,
@@ -155,4 +155,21 @@ def test_check_passes_a_deep_network_full_of_kinks(dtype):
         nodes.append(node("Relu", [f"s{i}"], [f"h{i + 1}"]))
     save_model(nodes, [port("x", dtype=kind)], [port("y", dtype=kind)], weights)
     found = results("--wrt", "x,w0,w6", *feed(x=floats(200, 32, dtype=dtype)))
-    assert [result[:2] for result in found.values()] == ["ok"] * 3
+    assert list(found.values()) == ["ok"] * 3
+
+
+def test_check_turns_to_float64_where_float32_loses_the_slope():
+    """Adding 1e9 rounds x away. Each way of writing a float32 constant must be widened."""
+    body = helper.make_graph([node("Add", ["x", "large"], ["t"])], "body", [], [port("t")])
+    nodes = [
+        node("Constant", [], ["large"], value_float=1e9),
+        node("Constant", [], ["listed"], value_floats=[2.0, 3.0]),
+        node("Constant", [], ["held"], value=numpy_helper.from_array(np.float32(4))),
+        node("ConstantOfShape", ["two"], ["zeros"]),
+        node("Cast", ["two"], ["cast"], to=TensorProto.FLOAT),
+        node("If", ["yes"], ["chosen"], then_branch=body, else_branch=body),
+        node("Sum", ["chosen", "listed", "held", "zeros", "cast", "w"], ["y"]),
+    ]
+    constants = {"two": np.array([2]), "yes": np.array(True), "w": floats(2)}
+    save_model(nodes, [port("x", [2])], [port("y", [2])], constants)
+    assert results("--wrt", "x,w", *feed(x=floats(2))) == {"x": "ok", "w": "ok"}
