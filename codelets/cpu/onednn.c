@@ -16,6 +16,9 @@
 enum { SLICE_BYTES = 1 << 20, MAX_ARGUMENTS = 5 };
 /* A call takes a microsecond, in which weft's own matmul forms about this many products. */
 enum { CALL_COST = 1 << 16 };
+/* The weights of one tap and one group. Beyond this many they come from memory, and weft's own
+ * kernel is faster for fetching them ahead. */
+enum { MOST_WEIGHTS = 256 * 256 };
 
 typedef struct onednn {
     dnnl_engine_t engine;
@@ -203,9 +206,11 @@ static bool has_forward_strides(const operand *operand)
     return true;
 }
 
-static bool weights_suit(const step *step)
+/* This does not depend on the tile, or one weight would be packed for two kernels. */
+static bool weights_suit(const step *step, int64_t inputs, int64_t outputs)
 {
-    return weights_are_packable(step) && has_forward_strides(&step->operands[2]);
+    return weights_are_packable(step) && has_forward_strides(&step->operands[2]) &&
+           (inputs * outputs <= MOST_WEIGHTS || vector_level_detect() == VECTOR_BASELINE);
 }
 
 static onednn_tensor dense_rows(int64_t rows, int64_t columns)
@@ -216,8 +221,9 @@ static onednn_tensor dense_rows(int64_t rows, int64_t columns)
 static bool matmul_applies(const step *step)
 {
     matrix a = operand_matrix(&step->operands[1], NULL, 0);
-    return weights_suit(step) && operand_is_dense(&step->operands[1]) &&
-           a.rows >= divide_up(CALL_COST, shape_count(&step->operands[2].shape));
+    matrix b = operand_matrix(&step->operands[2], NULL, 0);
+    return weights_suit(step, b.rows, b.columns) && operand_is_dense(&step->operands[1]) &&
+           b.columns > 1 && a.rows >= divide_up(CALL_COST, b.rows * b.columns);
 }
 
 static weft_error *prepare_matmul(const step *step, kernel_setup *setup)
@@ -279,6 +285,12 @@ static int64_t slice_images(const step *step)
     return images;
 }
 
+static bool conv_applies(const step *step)
+{
+    convolution conv = convolution_of(step);
+    return weights_suit(step, conv.inputs, conv.outputs);
+}
+
 static weft_error *prepare_conv(const step *step, kernel_setup *setup)
 {
     const window *window = &step->window;
@@ -314,7 +326,7 @@ static weft_error *prepare_conv(const step *step, kernel_setup *setup)
 kernel_list onednn_kernels = {
     {PRIMITIVE_MATMUL, DTYPE_BIT(WEFT_FLOAT32), DEVICE_CPU, BACKEND_ONEDNN,
      .applies = matmul_applies, .prepare = prepare_matmul, .release = release, .run = run},
-    {PRIMITIVE_CONV, DTYPE_BIT(WEFT_FLOAT32), DEVICE_CPU, BACKEND_ONEDNN, .applies = weights_suit,
+    {PRIMITIVE_CONV, DTYPE_BIT(WEFT_FLOAT32), DEVICE_CPU, BACKEND_ONEDNN, .applies = conv_applies,
      .prepare = prepare_conv, .release = release, .run = run},
     {0},
 };

@@ -24,11 +24,11 @@ INLINE int64_t prefetch_pace(int64_t rows, int64_t panel_row_bytes)
 INLINE void prefetch_result(const target *result, int64_t row, int bytes)
 {
     int64_t offset = row * result->row_stride * result->item;
-    for (int64_t line = offset; line < offset + bytes; line += CACHE_LINE) {
-        __builtin_prefetch(result->data + line, 1);
-        if (result->residual)
-            __builtin_prefetch(result->residual + line);
-    }
+    UNROLLED (line, (bytes + CACHE_LINE - 1) / CACHE_LINE)
+        __builtin_prefetch(result->data + offset + line * CACHE_LINE, 1);
+    if (result->residual)
+        UNROLLED (line, (bytes + CACHE_LINE - 1) / CACHE_LINE)
+            __builtin_prefetch(result->residual + offset + line * CACHE_LINE);
 }
 
 #define LEVELLED(name) name##_baseline

@@ -7,6 +7,12 @@ typedef BITS TYPED(mask) __attribute__((vector_size(VECTOR_BYTES)));
 #define VECTOR TYPED(vector)
 #define LANES ((int64_t)(VECTOR_BYTES / sizeof(T)))
 
+/* NaN is not below zero, so it stays. */
+TARGET INLINE VECTOR TYPED(relu)(VECTOR x)
+{
+    return (VECTOR)((TYPED(mask))x & ~(x < 0));
+}
+
 TARGET INLINE VECTOR TYPED(finish_vector)(VECTOR sum, const target *result, int64_t row,
                                           int64_t column)
 {
@@ -14,7 +20,7 @@ TARGET INLINE VECTOR TYPED(finish_vector)(VECTOR sum, const target *result, int6
         sum += *(const VECTOR *)((const T *)result->bias + column);
     if (result->residual)
         sum += *(const VECTOR *)((const T *)result->residual + row * result->row_stride + column);
-    return result->relu ? (VECTOR)((TYPED(mask))sum & ~(sum < 0)) : sum;
+    return result->relu ? TYPED(relu)(sum) : sum;
 }
 
 TARGET INLINE T TYPED(finish_element)(T sum, const target *result, int64_t row, int64_t column)
@@ -60,6 +66,14 @@ TARGET static void TYPED(store_edge)(const panel_product *product, int64_t first
     TYPED(finish)(&edge);
 }
 
+TARGET INLINE void TYPED(add_tile)(VECTOR sums[TILE_ROWS][PANEL_VECTORS], int rows, int vectors,
+                                   const T *corner, int64_t row_stride)
+{
+    UNROLLED (row, rows)
+        UNROLLED (i, vectors)
+            sums[row][i] += ((const VECTOR *)(corner + row * row_stride))[i];
+}
+
 TARGET INLINE void TYPED(store_tile)(const panel_product *product, int64_t first_row, int rows,
                                      int vectors, VECTOR sums[TILE_ROWS][PANEL_VECTORS])
 {
@@ -72,16 +86,22 @@ TARGET INLINE void TYPED(store_tile)(const panel_product *product, int64_t first
         TYPED(store_edge)(product, first_row, rows, (const T *)spilled);
         return;
     }
-    bool accumulate = product->accumulate;
-    UNROLLED (row, rows) {
-        VECTOR *line = (VECTOR *)((T *)result.data + (first_row + row) * result.row_stride);
-        UNROLLED (i, vectors) {
-            VECTOR sum = sums[row][i];
-            if (accumulate)
-                sum += line[i];
-            line[i] = TYPED(finish_vector)(sum, &result, first_row + row, i * LANES);
-        }
-    }
+    T *corner = (T *)result.data + first_row * result.row_stride;
+    if (product->accumulate)
+        TYPED(add_tile)(sums, rows, vectors, corner, result.row_stride);
+    if (result.bias)
+        TYPED(add_tile)(sums, rows, vectors, (const T *)result.bias, 0);
+    if (result.residual)
+        TYPED(add_tile)
+        (sums, rows, vectors, (const T *)result.residual + first_row * result.row_stride,
+         result.row_stride);
+    if (result.relu)
+        UNROLLED (row, rows)
+            UNROLLED (i, vectors)
+                sums[row][i] = TYPED(relu)(sums[row][i]);
+    UNROLLED (row, rows)
+        UNROLLED (i, vectors)
+            ((VECTOR *)(corner + row * result.row_stride))[i] = sums[row][i];
 }
 
 /* `rows` and `vectors` are constants, so that the sums are registers. Rows past the end repeat
