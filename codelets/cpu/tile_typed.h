@@ -86,22 +86,22 @@ TARGET INLINE void TYPED(store_tile)(const panel_product *product, int64_t first
         TYPED(store_edge)(product, first_row, rows, (const T *)spilled);
         return;
     }
-    T *corner = (T *)result.data + first_row * result.row_stride;
+    int64_t corner = first_row * result.row_stride;
+    T *data = (T *)result.data + corner;
     if (product->accumulate)
-        TYPED(add_tile)(sums, rows, vectors, corner, result.row_stride);
+        TYPED(add_tile)(sums, rows, vectors, data, result.row_stride);
     if (result.bias)
         TYPED(add_tile)(sums, rows, vectors, (const T *)result.bias, 0);
-    if (result.residual)
-        TYPED(add_tile)
-        (sums, rows, vectors, (const T *)result.residual + first_row * result.row_stride,
-         result.row_stride);
+    const T *residual = (const T *)result.residual;
+    if (residual)
+        TYPED(add_tile)(sums, rows, vectors, residual + corner, result.row_stride);
     if (result.relu)
         UNROLLED (row, rows)
             UNROLLED (i, vectors)
                 sums[row][i] = TYPED(relu)(sums[row][i]);
     UNROLLED (row, rows)
         UNROLLED (i, vectors)
-            ((VECTOR *)(corner + row * result.row_stride))[i] = sums[row][i];
+            ((VECTOR *)(data + row * result.row_stride))[i] = sums[row][i];
 }
 
 /* `rows` and `vectors` are constants, so that the sums are registers. Rows past the end repeat
