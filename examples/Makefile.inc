@@ -1,7 +1,9 @@
 # These see only what the shared library exports.
-check_PROGRAMS += examples/classifier examples/first
+check_PROGRAMS += examples/classifier examples/first examples/ode
 
 examples_classifier_LDADD = libweft.la -lm
 examples_classifier_LDFLAGS = -no-install
 examples_first_LDADD = libweft.la
 examples_first_LDFLAGS = -no-install
+examples_ode_LDADD = libweft.la -lm
+examples_ode_LDFLAGS = -no-install
