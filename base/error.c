@@ -9,12 +9,7 @@ struct weft_error {
     const char *text;
 };
 
-static weft_error no_memory = {WEFT_MEMORY, "out of memory"};
-
-weft_error *error_no_memory(void)
-{
-    return &no_memory;
-}
+weft_error error_out_of_memory = {WEFT_MEMORY, "out of memory"};
 
 weft_error *error_newv(weft_code code, const char *format, va_list arguments)
 {
@@ -24,7 +19,7 @@ weft_error *error_newv(weft_code code, const char *format, va_list arguments)
     va_end(measured);
     weft_error *error = length < 0 ? NULL : memory_zeroed(1, sizeof *error + (size_t)length + 1);
     if (!error)
-        return &no_memory;
+        return error_no_memory();
     char *text = (char *)(error + 1);
     (void)vsnprintf(text, (size_t)length + 1, format, arguments);
     /* Names come from files, and must not drive the terminal that shows the message. */
@@ -52,11 +47,11 @@ weft_error *error_context(weft_error *error, const char *format, ...)
     va_start(arguments, format);
     weft_error *context = error_newv(error->code, format, arguments);
     va_end(arguments);
-    if (context == &no_memory)
+    if (context == error_no_memory())
         return error;
     weft_error *joined = error_new(error->code, "%s: %s", context->text, error->text);
     weft_error_free(context);
-    if (joined == &no_memory)
+    if (joined == error_no_memory())
         return error;
     weft_error_free(error);
     return joined;
@@ -74,6 +69,6 @@ const char *weft_error_text(const weft_error *error)
 
 void weft_error_free(weft_error *error)
 {
-    if (error != &no_memory)
+    if (error != error_no_memory())
         memory_free(error);
 }

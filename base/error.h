@@ -21,7 +21,11 @@ weft_error *error_new(weft_code code, const char *format, ...) PRINTF_LIKE(2)
 weft_error *error_newv(weft_code code, const char *format, va_list arguments)
     __attribute__((format(printf, 2, 0), returns_nonnull));
 /* Allocates nothing, so it cannot fail. */
-weft_error *error_no_memory(void) __attribute__((returns_nonnull));
+static inline weft_error *error_no_memory(void)
+{
+    extern weft_error error_out_of_memory;
+    return &error_out_of_memory;
+}
 /* Takes `error`, and returns it with "CONTEXT: " in front. NULL stays NULL. */
 weft_error *error_context(weft_error *error, const char *format, ...) PRINTF_LIKE(2);
 

@@ -132,7 +132,7 @@ static void fit(weft_session *session, const double *sightings, double *rates)
             printf("round %3d  loss %.6f\n", round, loss);
         for (int i = 0; i < RATES; i++) {
             mean[i] += 0.1 * (slope[i] - mean[i]);
-            square[i] += 0.01 * (slope[i] * slope[i] - square[i]);
+            square[i] += 0.05 * (slope[i] * slope[i] - square[i]);
             rates[i] -= 0.05 * (ROUNDS - round) / ROUNDS * mean[i] / (sqrt(square[i]) + 1e-9);
         }
     }

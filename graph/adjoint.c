@@ -34,7 +34,7 @@ static node *adjoint_map(node *y, node *cotangent, int index)
     for (int i = 0; i < y->input_count; i++)
         arguments[i] = y->inputs[i];
     if (function_of(y) == SCALAR_CAST)
-        return emit_cast(cotangent, arguments[0]->dtype);
+        return emit_cast(cotangent, y->inputs[0]->dtype);
     if (function_of(y) == SCALAR_WHERE)
         return FORMULA(index == 1 ? "where(a, b, 0)" : "where(a, 0, b)", arguments[0], cotangent);
 

@@ -46,7 +46,7 @@ node *emit_map(scalar_id function, node *const *arguments)
                   .input_count = row->arity,
                   .inputs = inputs,
                   .parameters = &(node_parameters){.function = function}};
-    for (int i = 0; i < row->arity; i++) {
+    for (int i = 0; i < row->arity && i < MAX_ARITY; i++) {
         if (i > first_typed)
             emit_check_same_type(arguments[first_typed], arguments[i]);
         if (!shape_broadcast(&draft.shape, &arguments[i]->shape, &draft.shape))
@@ -54,7 +54,7 @@ node *emit_map(scalar_id function, node *const *arguments)
                        "shapes do not broadcast: expected one that fits %s, got %s",
                        shape_text(&draft.shape).text, shape_text(&arguments[i]->shape).text);
     }
-    for (int i = 0; i < row->arity; i++)
+    for (int i = 0; i < row->arity && i < MAX_ARITY; i++)
         inputs[i] = emit_broadcast(arguments[i], &draft.shape);
     return emit_node(graph, &draft);
 }
@@ -71,7 +71,7 @@ node *emit_binary(scalar_id function, node *a, node *b)
 
 node *emit_where(node *condition, node *chosen, node *otherwise)
 {
-    return emit_map(SCALAR_WHERE, (node *[]){condition, chosen, otherwise});
+    return emit_map(SCALAR_WHERE, (node *[MAX_ARITY]){condition, chosen, otherwise});
 }
 
 node *emit_cast(node *x, weft_dtype dtype)

@@ -34,10 +34,8 @@ weft_error *graph_guard(graph *graph, void (*build)(void *context), void *contex
     return model_node_context(error, graph->origin);
 }
 
-void graph_check(graph *graph, weft_error *error)
+void graph_raise(graph *graph, weft_error *error)
 {
-    if (!error)
-        return;
     graph->error = error;
     longjmp(*graph->escape, 1);
 }
@@ -46,15 +44,9 @@ void graph_fail(graph *graph, weft_code code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    graph->error = error_newv(code, format, arguments);
+    weft_error *error = error_newv(code, format, arguments);
     va_end(arguments);
-    longjmp(*graph->escape, 1);
-}
-
-void graph_require(graph *graph, bool allocated)
-{
-    if (!allocated)
-        graph_check(graph, error_no_memory());
+    graph_raise(graph, error);
 }
 
 void *graph_alloc(graph *graph, size_t count, size_t size)

@@ -91,12 +91,24 @@ void graph_free(graph *graph);
 /* Calls `build`, and returns its failure with the current origin in front. Guards nest. */
 weft_error *graph_guard(graph *graph, void (*build)(void *context), void *context);
 _Noreturn void graph_fail(graph *graph, weft_code code, const char *format, ...) PRINTF_LIKE(3);
+_Noreturn void graph_raise(graph *graph, weft_error *error);
+
 /* Fails with `error`, unless it is NULL. */
-void graph_check(graph *graph, weft_error *error);
+static inline void graph_check(graph *graph, weft_error *error)
+{
+    if (error)
+        graph_raise(graph, error);
+}
+
 /* Fails for lack of memory, unless `allocated`. */
-void graph_require(graph *graph, bool allocated);
+static inline void graph_require(graph *graph, bool allocated)
+{
+    if (!allocated)
+        graph_raise(graph, error_no_memory());
+}
+
 /* Zeroed, and freed with the graph. */
-void *graph_alloc(graph *graph, size_t count, size_t size);
+void *graph_alloc(graph *graph, size_t count, size_t size) __attribute__((returns_nonnull));
 
 /* The node that `draft` describes by its kind, type, shape, inputs and parameters (or NULL).
  * A constant's draft also has its data and its digest. */

@@ -205,7 +205,7 @@ static void inline_gradient(lowering *op, const statement *statement)
     }
     inline_block(op->stage, body, op->outputs + variable_count);
     node *y = op->outputs[0] = op->outputs[variable_count];
-    if (y->kind == NODE_SEQUENCE)
+    if (!y || y->kind == NODE_SEQUENCE)
         LOWER_FAIL(op, "expected a tensor to differentiate, got a sequence");
     graph_check(op->graph, gradient_check_type(y->dtype, "what is differentiated"));
     node *ones = emit_fill(op->graph, y->dtype, &y->shape, 1);

@@ -19,6 +19,6 @@ int64_t tiling_rows(const job *job);
 int64_t tiling_box(const job *job, int64_t begin, int64_t end, box *box);
 /* The largest n such that each n-th part of the job's rows reads only the same n-th part of the
  * operand's buffer. The same then holds for every divisor of n. */
-int64_t tiling_alignment(const job *job, int operand);
+int64_t tiling_alignment(const job *job, int index);
 
 #endif

@@ -3,9 +3,9 @@ check_PROGRAMS += weft-tests
 TESTS += weft-tests
 endif
 
-TESTS += tests/install.sh tests/onnx-suite.sh
+TESTS += tests/install.sh tests/ode.sh tests/onnx-suite.sh
 AM_TESTS_ENVIRONMENT = WEFT=$(abs_builddir)/weft; export WEFT;
-EXTRA_DIST += tests/demo.sh tests/install.sh tests/onnx-1.12-failures.txt tests/onnx-suite.sh
+EXTRA_DIST += tests/demo.sh tests/install.sh tests/ode.sh tests/onnx-1.12-failures.txt tests/onnx-suite.sh
 
 weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \

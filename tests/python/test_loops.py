@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+
 from command import feed, floats, refused
 from text_models import assert_close, counters, differentiate, run, write
 
@@ -90,7 +91,9 @@ def nested_in_torch(x, rows, a, end):
 def nested_inputs(length, outer, inner):
     x, rows = floats(length, dtype=F64) + 0.1, floats(outer, length, dtype=F64)
     inputs = {"x": x, "rows": rows, "a": np.array(0.7), "end": np.array(float(inner))}
-    return inputs, {name: torch.tensor(v, requires_grad=name != "end") for name, v in inputs.items()}
+    return inputs, {
+        name: torch.tensor(v, requires_grad=name != "end") for name, v in inputs.items()
+    }
 
 
 @pytest.mark.parametrize("flags", [[], ["--tile", 100]])

@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from command import feed, floats, node, port, refused, weft
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+
+from command import feed, floats, node, port, refused, weft
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 

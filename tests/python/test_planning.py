@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from command import floats
 from text_models import assert_close, counters, run, write
 
@@ -75,5 +76,7 @@ def test_a_product_of_few_rows_is_shared_by_columns():
 
 def test_results_repeat_bit_for_bit():
     text = "g (float[] x) => (float[] y) { t = Transpose(x) p = MatMul(t, x) y = ReduceSum(p) }"
-    results = {run(write(text), "--workers", 4, x=floats(3001, 517))["y"].tobytes() for _ in range(4)}
+    results = {
+        run(write(text), "--workers", 4, x=floats(3001, 517))["y"].tobytes() for _ in range(4)
+    }
     assert len(results) == 1

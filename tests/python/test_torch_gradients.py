@@ -1,13 +1,13 @@
 """Gradients against PyTorch's autograd."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnx import numpy_helper
+
 from models import HubUnreachableError, draw_sentences, model_file
 from text_models import TYPE_NAMES, assert_close, differentiate, run, write
-
-import onnx
-from onnx import numpy_helper
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 TOLERANCES = {np.float32: 1e-4, np.float64: 1e-12}
@@ -110,8 +110,9 @@ def check_gradients(path, output, y, expected, tolerance, **inputs):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-8)])
 def test_resnet18(dtype, tolerance):
-    from exports import image_network
     from torchvision import models
+
+    from exports import image_network
 
     torch.manual_seed(0)
     network = image_network(models.resnet18(num_classes=10), 64).module.to(dtype)

@@ -5,11 +5,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from command import feed, weft
-
 import onnx
 import onnx.parser
 from onnx import numpy_helper
+
+from command import feed, weft
 
 HEADER = '<ir_version: 9, opset_import: ["" : 20, "ai.weft" : 1]>'
 TYPE_NAMES = {np.float32: "float", np.float64: "double"}
