@@ -151,7 +151,7 @@ weft_error *stack_append(runtime *runtime, stack *stack, value row)
 static weft_error *record_stack(tape *tape, const stack *stack, value *result)
 {
     bool is_marked = false;
-    for (size_t i = 0; i < stack->count; i++)
+    for (size_t i = 0; stack->marks && i < stack->count; i++)
         is_marked |= tape_mark_of(tape, &stack->marks[i]) != 0;
     if (!is_marked)
         return NULL;

@@ -115,10 +115,10 @@ static size_t bytes_in_tile(const tensor *tensor, size_t index)
 weft_error *tensor_add_tile(store *store, tensor *tensor, size_t index)
 {
     size_t bytes = bytes_in_tile(tensor, index);
-    tile **spare = tensor->data ? NULL : &store->spare[size_class(&bytes)];
-    tile *tile = spare ? *spare : NULL;
+    size_t class = tensor->data ? 0 : size_class(&bytes);
+    tile *tile = tensor->data ? NULL : store->spare[class];
     if (tile) {
-        *spare = tile->next;
+        store->spare[class] = tile->next;
         store->spare_bytes -= bytes;
         store_count(store, bytes);
     } else {
@@ -273,7 +273,8 @@ void tensor_release(store *store, tensor *tensor)
 {
     if (!tensor || --tensor->references)
         return;
-    values_clear(store, tensor->items, tensor->item_count);
+    if (tensor->items)
+        values_clear(store, tensor->items, tensor->item_count);
     memory_free(tensor->items);
     tensor_drop_tiles(store, tensor);
     memory_release(store, tensor->memory);
