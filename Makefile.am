@@ -16,7 +16,7 @@ noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
 nodist_libcore_la_SOURCES =
 libcore_la_LIBADD = $(STARPU_LIBS) $(HWLOC_LIBS) $(PROTOBUF_LIBS) $(XXHASH_LIBS) \
-	$(ONEDNN_LIBS) $(MVEC_LIBS) -lm
+	$(ONEDNN_LIBS) $(MVEC_LIBS) $(OPENCL_LIBS) -lm
 
 lib_LTLIBRARIES = libweft.la
 libweft_la_SOURCES =
@@ -35,6 +35,8 @@ include graph/Makefile.inc
 include graph/ops/Makefile.inc
 include onnx/Makefile.inc
 include codelets/Makefile.inc
+include codelets/shared/Makefile.inc
+include codelets/opencl/Makefile.inc
 include sched/Makefile.inc
 include src/Makefile.inc
 include examples/Makefile.inc

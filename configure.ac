@@ -94,6 +94,19 @@ WEFT_OPTIONAL([libmvec], [HAVE_LIBMVEC], [the kernels that use glibc's vector ma
                      [return _ZGVdN8v_erff();], [have_libmvec=yes MVEC_LIBS=-lmvec])])
 AC_SUBST([MVEC_LIBS])
 
+WEFT_OPTIONAL([opencl], [HAVE_OPENCL], [the OpenCL driver], [
+    WEFT_TRY_LIBRARY([OpenCL 1.2], [-lOpenCL], [
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+    ], [return clGetPlatformIDs(0, 0, 0);], [have_opencl=yes OPENCL_LIBS=-lOpenCL])])
+AC_SUBST([OPENCL_LIBS])
+
+# Only its header is needed here: it is loaded at run time.
+WEFT_OPTIONAL([clblast], [HAVE_CLBLAST], [the OpenCL products that use CLBlast], [
+    AS_IF([test "$have_opencl" = yes],
+          [AC_CHECK_HEADER([clblast_c.h], [have_clblast=yes], [],
+                           [#define CL_TARGET_OPENCL_VERSION 120])])])
+
 WEFT_OPTIONAL([cunit], [HAVE_CUNIT], [the unit tests], [
     PKG_CHECK_MODULES([CUNIT], [cunit], [have_cunit=yes], [:])])
 
@@ -125,6 +138,8 @@ weft $PACKAGE_VERSION
   OpenBLAS        $($PKG_CONFIG --modversion openblas)
   oneDNN          $have_onednn
   libmvec         $have_libmvec
+  OpenCL          $have_opencl
+  CLBlast         $have_clblast
   vector levels   $vector_levels
   unit tests      $have_cunit
   -Werror         $enable_werror

@@ -17,7 +17,8 @@
 /* clang-format off */
 #define SCALAR_IS_MINUS_ONE(x) ((T)-1 < (T)1 && (x) == (T)-1)
 #define SCALAR_NEGATIVE(x)     ((x) < (T)1 && (x) != 0)
-#define SCALAR_QUOTIENT        (b == 0 ? 0 : SCALAR_IS_MINUS_ONE(b) ? -a : a / b)
+#define SCALAR_NEGATED(x)      ((T)(0 - (uint64_t)(x)))
+#define SCALAR_QUOTIENT        (b == 0 ? 0 : SCALAR_IS_MINUS_ONE(b) ? SCALAR_NEGATED(a) : a / b)
 #define SCALAR_REMAINDER       (b == 0 || SCALAR_IS_MINUS_ONE(b) ? 0 : a % b)
 #define SCALAR_ROUNDS_DOWN(r)  ((r) != 0 && SCALAR_NEGATIVE(r) != SCALAR_NEGATIVE(b))
 #define SCALAR_FLOORED(r)      ((r) != 0 && ((r) < 0) != (b < 0) ? (r) + b : (r))
@@ -41,7 +42,7 @@
       scalar_integer_power((uint64_t)a, (uint64_t)b, SCALAR_NEGATIVE(b)), \
       "chain(b, pow(a, b - 1))", "where(equal(a, 0), 0, y * log(a))") \
     X(NEG, neg, 1, NUMBER, SAME, 1, -a, -a, "-1") \
-    X(ABS, abs, 1, NUMBER, SAME, 1, fabs(a), SCALAR_NEGATIVE(a) ? -a : a, "sign(a)") \
+    X(ABS, abs, 1, NUMBER, SAME, 1, fabs(a), SCALAR_NEGATIVE(a) ? SCALAR_NEGATED(a) : a, "sign(a)") \
     X(SIGN, sign, 1, NUMBER, SAME, 1, a > 0 ? 1 : a < 0 ? -1 : a, (a > 0) - SCALAR_NEGATIVE(a), "0") \
     X(FLOOR, floor, 1, REAL, SAME, 1, floor(a), 0, "0") \
     X(CEIL, ceil, 1, REAL, SAME, 1, ceil(a), 0, "0") \

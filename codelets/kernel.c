@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "codelets/cpu/lists.h"
+#include "codelets/shared/kernels.h"
 #include "config.h"
 
 static const kernel *const lists[] = {
@@ -14,6 +15,12 @@ static const kernel *const lists[] = {
     baseline_kernels,
 #ifdef HAVE_X86_64
     avx2_kernels,      avx512_kernels,
+#endif
+#ifdef HAVE_OPENCL
+    opencl_kernels,
+#endif
+#ifdef HAVE_CUDA
+    cuda_kernels,
 #endif
 };
 

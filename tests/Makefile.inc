@@ -9,6 +9,11 @@ EXTRA_DIST += tests/demo.sh tests/install.sh tests/ode.sh tests/onnx-1.12-failur
 
 weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \
+	tests/device_cross.c \
+	tests/device_maps.c \
+	tests/device_runner.c \
+	tests/device_runner.h \
+	tests/device_services.c \
 	tests/edge_cases.c \
 	tests/harness.c \
 	tests/harness.h \

@@ -1,7 +1,4 @@
 /* Every tuned row of the registry against the reference, on random steps. */
-#include <float.h>
-#include <inttypes.h>
-#include <math.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -11,33 +8,11 @@
 
 enum { THREAD_COUNT = 4, RUNS_PER_THREAD = 3, MAX_DRAWS = 50000 };
 
-static bool elements_agree(const kernel_case *drawn, const void *got, const void *wanted, int64_t i)
-{
-    weft_dtype dtype = drawn->operands[0].dtype;
-    size_t size = weft_dtype_size(dtype);
-    if (!dtype_in(dtype, DTYPES_REAL))
-        return !memcmp((const char *)got + i * size, (const char *)wanted + i * size, size);
-    double a = element_real(dtype, got, i);
-    double b = element_real(dtype, wanted, i);
-    if (!isfinite(a) || !isfinite(b))
-        return a == b || (isnan(a) && isnan(b));
-    double tolerance = dtype == WEFT_FLOAT32 ? 1e-4 : 1e-8;
-    double least_normal = dtype == WEFT_FLOAT32 ? FLT_MIN : DBL_MIN;
-    return fabs(a - b) <= tolerance * fmax(fabs(b), fmax(drawn->scale, least_normal));
-}
-
 static weft_error *judge(const trial *trial, const void *wanted)
 {
-    const kernel_case *drawn = trial->runner->drawn;
-    const operand *result = &drawn->operands[0];
     if (!trial_guards_hold(trial))
         return error_new(WEFT_INVALID, "it wrote out of bounds");
-    for (int64_t i = 0, count = shape_count(&result->shape); i < count; i++)
-        if (!elements_agree(drawn, trial->result.data, wanted, i))
-            return error_new(WEFT_NUMERIC, "element %" PRId64 " is %.17g, not %.17g", i,
-                             element_real(result->dtype, trial->result.data, i),
-                             element_real(result->dtype, wanted, i));
-    return NULL;
+    return case_compare(trial->runner->drawn, trial->result.data, wanted);
 }
 
 typedef struct worker {
@@ -111,19 +86,6 @@ static weft_error *check_in_place(const runner *runner, const void *wanted)
     return NULL;
 }
 
-static void report(const kernel *kernel, const step *step, weft_error *error)
-{
-    const char *function =
-        step->instruction_count
-            ? scalar_rows[step->program[step->instruction_count - 1].function].name
-            : primitive_names[step->primitive];
-    FAIL("%s: %s of %s %s to %s %s, with WEFT_TEST_SEED=%" PRIu64 ": %s", kernel_text(kernel).text,
-         function, weft_dtype_name(step_dtype(step)), shape_text(&step->operands[1].shape).text,
-         weft_dtype_name(step->operands[0].dtype), shape_text(&step->operands[0].shape).text,
-         test_seed(), weft_error_text(error));
-    weft_error_free(error);
-}
-
 /* Fills the case, checks the kernel on it, and frees it. False if the kernel declines. */
 static bool cross_check(const kernel *kernel, kernel_case *drawn, bool threaded)
 {
@@ -139,7 +101,7 @@ static bool cross_check(const kernel *kernel, kernel_case *drawn, bool threaded)
             threaded ? check_together(&runner, wanted) : check_alone(&runner, 0, wanted);
         error = error ? error : check_in_place(&runner, wanted);
         if (error)
-            report(kernel, &drawn->step, error);
+            case_report(kernel, &drawn->step, error);
         memory_free(wanted);
         runner_close(&runner);
     }
@@ -169,7 +131,7 @@ static void check_primitive(void)
     int count = 0;
     const kernel *row = NULL;
     for (size_t index = 0; (row = kernel_at(index)); index++)
-        if (row->backend != BACKEND_REFERENCE && row->level <= vector_level_detect() &&
+        if (row->run && row->backend != BACKEND_REFERENCE && row->level <= vector_level_detect() &&
             !strcmp(primitive_names[row->primitive], test_name())) {
             check_row(row);
             count++;

@@ -1,5 +1,8 @@
 #include "tests/kernels_runner.h"
 
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
 #include <omp.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,8 +14,9 @@ enum { GUARD_BYTES = 4 * MEMORY_ALIGNMENT, GUARD = 0xa5 };
 
 bool kernel_takes(const kernel *kernel, const step *step)
 {
-    return kernel->primitive == step->primitive && kernel->level <= vector_level_detect() &&
-           dtype_in(step_dtype(step), kernel->types) && (!kernel->applies || kernel->applies(step));
+    return kernel->run && kernel->primitive == step->primitive &&
+           kernel->level <= vector_level_detect() && dtype_in(step_dtype(step), kernel->types) &&
+           (!kernel->applies || kernel->applies(step));
 }
 
 const kernel *reference_for(const step *step)
@@ -144,4 +148,43 @@ weft_error *run_case(const kernel *kernel, const kernel_case *drawn, void *resul
     trial_close(&trial);
     runner_close(&runner);
     return trial.error;
+}
+
+static bool elements_agree(const kernel_case *drawn, const void *got, const void *wanted, int64_t i)
+{
+    weft_dtype dtype = drawn->operands[0].dtype;
+    size_t size = weft_dtype_size(dtype);
+    if (!dtype_in(dtype, DTYPES_REAL))
+        return !memcmp((const char *)got + i * size, (const char *)wanted + i * size, size);
+    double a = element_real(dtype, got, i);
+    double b = element_real(dtype, wanted, i);
+    if (!isfinite(a) || !isfinite(b))
+        return a == b || (isnan(a) && isnan(b));
+    double tolerance = dtype == WEFT_FLOAT32 ? 1e-4 : 1e-8;
+    double least_normal = dtype == WEFT_FLOAT32 ? FLT_MIN : DBL_MIN;
+    return fabs(a - b) <= tolerance * fmax(fabs(b), fmax(drawn->scale, least_normal));
+}
+
+weft_error *case_compare(const kernel_case *drawn, const void *got, const void *wanted)
+{
+    const operand *result = &drawn->operands[0];
+    for (int64_t i = 0, count = shape_count(&result->shape); i < count; i++)
+        if (!elements_agree(drawn, got, wanted, i))
+            return error_new(WEFT_NUMERIC, "element %" PRId64 " is %.17g, not %.17g", i,
+                             element_real(result->dtype, got, i),
+                             element_real(result->dtype, wanted, i));
+    return NULL;
+}
+
+void case_report(const kernel *kernel, const step *step, weft_error *error)
+{
+    const char *function =
+        step->instruction_count
+            ? scalar_rows[step->program[step->instruction_count - 1].function].name
+            : primitive_names[step->primitive];
+    FAIL("%s: %s of %s %s to %s %s, with WEFT_TEST_SEED=%" PRIu64 ": %s", kernel_text(kernel).text,
+         function, weft_dtype_name(step_dtype(step)), shape_text(&step->operands[1].shape).text,
+         weft_dtype_name(step->operands[0].dtype), shape_text(&step->operands[0].shape).text,
+         test_seed(), weft_error_text(error));
+    weft_error_free(error);
 }

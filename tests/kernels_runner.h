@@ -50,4 +50,9 @@ void trial_close(trial *trial);
 /* One run, whose result is copied to `result`. */
 weft_error *run_case(const kernel *kernel, const kernel_case *drawn, void *result);
 
+/* Names the first element that is beyond the tolerance. */
+weft_error *case_compare(const kernel_case *drawn, const void *got, const void *wanted);
+/* Fails the test with what is needed to find the case again, and frees the error. */
+void case_report(const kernel *kernel, const step *step, weft_error *error);
+
 #endif

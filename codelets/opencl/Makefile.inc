@@ -1,0 +1,9 @@
+if HAVE_OPENCL
+libcore_la_SOURCES += \
+	codelets/opencl/driver.c \
+	codelets/opencl/opencl.h
+endif
+
+if HAVE_CLBLAST
+libcore_la_SOURCES += codelets/opencl/clblast.c
+endif

@@ -1,0 +1,62 @@
+/* Large products by CLBlast. It is loaded at the first of them, so other runs do not pay for it. */
+#include "codelets/opencl/opencl.h"
+
+#include <clblast_c.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+
+/* CLBlast pads and transposes its operands, and compiles for many seconds: small products lose. */
+enum { LEAST_SIDE = 32, LEAST_WORK = 1 << 24 };
+
+static struct {
+    typeof(CLBlastSgemm) *sgemm;
+    typeof(CLBlastDgemm) *dgemm;
+} clblast;
+
+static void load(void)
+{
+    void *library = dlopen("libclblast.so.1", RTLD_LAZY);
+    if (!library)
+        return;
+    void *sgemm = dlsym(library, "CLBlastSgemm");
+    void *dgemm = dlsym(library, "CLBlastDgemm");
+    memcpy(&clblast.sgemm, &sgemm, sizeof sgemm);
+    memcpy(&clblast.dgemm, &dgemm, sizeof dgemm);
+}
+
+static CLBlastTranspose transposition(const device_matrix *matrix)
+{
+    return matrix->transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
+}
+
+/* In elements, as CLBlast counts. */
+static size_t offset_of(const device_product *product, const device_matrix *matrix, int64_t h)
+{
+    return (size_t)matrix->data.offset / weft_dtype_size(product->dtype) +
+           (size_t)(h * matrix->batch_stride);
+}
+
+static CLBlastStatusCode multiply_one(opencl_context *self, const device_product *p, int64_t h)
+{
+#define ARGUMENTS(matrix) p->matrix.data.buffer, offset_of(p, &p->matrix, h), p->matrix.leading
+#define GEMM(function)                                                                             \
+    function(CLBlastLayoutRowMajor, transposition(&p->a), transposition(&p->b), p->m, p->n, p->k,  \
+             1, ARGUMENTS(a), ARGUMENTS(b), 0, ARGUMENTS(c), &self->queue, NULL)
+    return p->dtype == WEFT_FLOAT32 ? GEMM(clblast.sgemm) : GEMM(clblast.dgemm);
+}
+
+weft_error *clblast_multiply(void *context, const device_product *product, bool *done)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (min_int(product->m, product->n) < LEAST_SIDE ||
+        product->m * product->n * product->k < LEAST_WORK)
+        return NULL;
+    pthread_once(&once, load);
+    if (!clblast.sgemm || !clblast.dgemm)
+        return NULL;
+    for (int64_t h = 0; h < product->batch; h++)
+        TRY(opencl_error(multiply_one(context, product, h), "multiply with CLBlast"));
+    *done = true;
+    return NULL;
+}

@@ -1,0 +1,26 @@
+/* What the files of the OpenCL driver share. */
+#ifndef WEFT_CODELETS_OPENCL_OPENCL_H
+#define WEFT_CODELETS_OPENCL_OPENCL_H
+
+#ifndef CL_TARGET_OPENCL_VERSION
+#define CL_TARGET_OPENCL_VERSION 120
+#endif
+#include <CL/cl.h>
+
+#include "codelets/device_driver.h"
+
+typedef struct opencl_context {
+    cl_context context;
+    cl_device_id id;
+    cl_command_queue queue;
+    bool is_cpu;
+    bool divides_exactly;
+} opencl_context;
+
+/* NULL for CL_SUCCESS. */
+weft_error *opencl_error(cl_int status, const char *action);
+
+/* The driver's `multiply`. It declines when CLBlast cannot be loaded. */
+weft_error *clblast_multiply(void *context, const device_product *product, bool *done);
+
+#endif

@@ -1,0 +1,32 @@
+/* The mean is kept in two pieces, a rough one and what that missed: a row far from zero would
+ * otherwise lose its deviations to the rounding of the mean. */
+KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(row_parameters))
+{
+    SHARED T slots[3][GROUP_SIZE];
+    seat own = seat_among(&p.teams);
+    GLOBAL const T *row = ELEMENTS(T, x) + offset_of(&p.rows, own.output);
+    T length = (T)p.teams.length;
+
+    total sum = {0, 0};
+    for (uint32_t i = own.first; i < own.end; i += own.lanes)
+        accumulate(&sum, COMBINE_ADD, row[i]);
+    T rough = team_combine(slots[0], &own, COMBINE_ADD, sum.value) / length;
+
+    total deviations = {0, 0}, squares = {0, 0};
+    for (uint32_t i = own.first; i < own.end; i += own.lanes) {
+        T deviation = row[i] - rough;
+        accumulate(&deviations, COMBINE_ADD, deviation);
+        accumulate(&squares, COMBINE_ADD, deviation * deviation);
+    }
+    T missed = team_combine(slots[1], &own, COMBINE_ADD, deviations.value) / length;
+    T variance = team_combine(slots[2], &own, COMBINE_ADD, squares.value) / length - missed * missed;
+
+    union {
+        int64_t bits;
+        T value;
+    } epsilon = {p.epsilon};
+    T spread = sqrt(TYPED(max)(variance, 0) + epsilon.value);
+    GLOBAL T *target = ELEMENTS(T, result) + own.output * p.teams.length;
+    for (uint32_t i = own.first; i < own.end; i += own.lanes)
+        target[i] = (row[i] - rough - missed) / spread;
+}

@@ -1,0 +1,145 @@
+/* What the host passes to each kernel, by value. C, OpenCL C and CUDA all read this file and lay it
+ * out alike. Sizes, strides and offsets count elements, and are below INDEX_LIMIT. */
+#ifndef WEFT_CODELETS_SHARED_PARAMETERS_H
+#define WEFT_CODELETS_SHARED_PARAMETERS_H
+
+#ifndef KERNEL
+#include <stdint.h>
+#endif
+
+enum {
+    INDEX_LIMIT = 1 << 30,
+    GROUP_BITS = 8,
+    GROUP_SIZE = 1 << GROUP_BITS,
+    VIEW_AXES = 12,
+    WINDOW_AXES = 3,
+    MAP_STRIDES = 144, /* what fits in the 1 KiB of arguments that OpenCL promises */
+    TRANSPOSE_TILE = 32,
+    PRODUCT_TILE = 64
+};
+
+/* Devices divide slowly, so the host works out a multiplication that does the same. */
+typedef struct divisor {
+    uint32_t value, multiplier, shift;
+} divisor;
+
+/* Leads from an element's row-major number to its offset. */
+typedef struct view {
+    int32_t inner_count; /* the axes but for the outermost, listed from the innermost */
+    int32_t outer_stride;
+    divisor dims[VIEW_AXES - 1];
+    int32_t strides[VIEW_AXES - 1];
+} view;
+
+/* How `count` outputs, each made from `length` terms, are shared out. The terms are cut into parts,
+ * and a team of items within one work-group, its lanes, takes one part of one output. */
+typedef struct teams {
+    uint32_t count, length;
+    uint32_t lane_bits;
+    uint32_t lanes_adjoin; /* neighbouring items have neighbouring terms, or else outputs */
+    uint32_t part_length;
+    divisor parts;
+} teams;
+
+typedef struct window_axis {
+    divisor image, positions, size, stride;
+    int32_t dilation, pad;
+} window_axis;
+
+/* Axes are listed from the innermost, and those that the window lacks have length 1. */
+typedef struct sliding {
+    window_axis axes[WINDOW_AXES];
+    divisor channels, taps;
+} sliding;
+
+typedef struct finish {
+    uint32_t has_bias, has_residual, has_relu;
+    divisor columns;
+} finish;
+
+/* The first error since the host last looked. */
+typedef struct fault {
+    uint32_t is_set;
+    int32_t tag;
+    int64_t index, length;
+} fault;
+
+typedef struct map_parameters {
+    uint32_t count;
+    int32_t inner_count;
+    divisor dims[VIEW_AXES - 1];
+    int32_t strides[MAP_STRIDES]; /* by axis from the innermost, then by input */
+} map_parameters;
+
+typedef struct copy_parameters {
+    uint32_t count;
+    uint32_t clears; /* writes zeros, and reads nothing */
+    view to, from;
+} copy_parameters;
+
+/* A stack of matrices, where `from` is closest along a column and `to` along a row. */
+typedef struct transpose_parameters {
+    uint32_t rows, columns;
+    divisor row_tiles, column_tiles;
+    int32_t to_row, to_column, from_row, from_column;
+    view to, from; /* of the stack */
+} transpose_parameters;
+
+typedef struct gather_parameters {
+    uint32_t count;
+    int32_t tag, length, stride;
+    view table, index;
+} gather_parameters;
+
+enum { SCATTER_CLAIM, SCATTER_REPLACE, SCATTER_COMBINE };
+
+typedef struct scatter_parameters {
+    uint32_t count;
+    int32_t tag, length, phase, combine;
+    divisor turns, inner;
+    view index, updates;
+} scatter_parameters;
+
+/* For reduce, argreduce, prefix, softmax and normalize. */
+typedef struct row_parameters {
+    int64_t epsilon; /* its first bytes hold a T */
+    int32_t combine;
+    uint32_t last, logarithm;
+    uint32_t follows_pass; /* an earlier launch has left a value for each part */
+    teams teams;
+    view rows, terms;
+} row_parameters;
+
+/* For pool, unfold and fold. */
+typedef struct window_parameters {
+    uint32_t count;
+    uint32_t first_position; /* unfold */
+    int32_t combine;         /* pool */
+    teams teams;             /* pool */
+    sliding window;
+} window_parameters;
+
+/* r[h, m, n] = a[h, m, k] b[h, k, n]. In a convolution h is the group, m the position, n the filter
+ * within the group, and k the tap and the channel within the group. */
+typedef struct product_parameters {
+    divisor batch, m, n;
+    uint32_t k;
+    uint32_t batch_pitch, row_pitch; /* of r */
+    view a_rows;                     /* matmul: over h and m */
+    int32_t a_stride;                /* matmul: along k */
+    sliding window;                  /* conv */
+    divisor group_channels;          /* conv */
+    view b_columns, b_terms;         /* over h and n, and over k */
+    finish finish;
+
+    uint32_t a_terms_adjoin, b_terms_adjoin; /* tiled */
+    divisor row_tiles, column_tiles;         /* tiled */
+    teams teams;                             /* direct */
+} product_parameters;
+
+typedef struct epilogue_parameters {
+    uint32_t count;
+    finish finish;
+} epilogue_parameters;
+
+#endif

@@ -1,0 +1,83 @@
+/* A work-group makes one square tile of the result, and an item a small square of that, in
+ * registers. The factors pass through local memory, SIDE terms at a time. */
+
+enum {
+    SIDE = 16, /* the group's items form a square */
+    SPAN = PRODUCT_TILE / SIDE,
+    PITCH = PRODUCT_TILE + 4 /* staggers the banks, and keeps rows aligned */
+};
+
+/* Which term an item loads, and for which of every SIDE rows or columns. Neighbouring items go
+ * whichever way the factor is closer in memory. */
+FUNCTION uint32_t loaded_term(bool terms_adjoin)
+{
+    return terms_adjoin ? ITEM % SIDE : ITEM / SIDE;
+}
+
+FUNCTION uint32_t loaded_line(bool terms_adjoin)
+{
+    return loaded_term(!terms_adjoin);
+}
+
+/* Lines beyond the edge repeat the last one, and their sums are dropped. */
+FUNCTION uint32_t clamped(uint32_t line, divisor count)
+{
+    return line < count.value ? line : count.value - 1;
+}
+
+FUNCTION void multiply_panels(T *sums, LOCAL const T *lefts, LOCAL const T *rights)
+{
+#pragma unroll
+    for (int k = 0; k < SIDE; k++)
+#pragma unroll
+        for (int i = 0; i < SPAN; i++)
+#pragma unroll
+            for (int j = 0; j < SPAN; j++)
+                sums[i * SPAN + j] =
+                    multiply_add(lefts[k * PITCH + i], rights[k * PITCH + j], sums[i * SPAN + j]);
+}
+
+KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
+       PARAMETERS(product_parameters))
+{
+    SHARED T lefts[SIDE * PITCH], rights[SIDE * PITCH];
+    uint32_t h = GROUP;
+    uint32_t left = peel(&h, p.column_tiles) * PRODUCT_TILE;
+    uint32_t top = peel(&h, p.row_tiles) * PRODUCT_TILE;
+
+    int32_t rows[SPAN], columns[SPAN];
+#pragma unroll
+    for (int q = 0; q < SPAN; q++) {
+        rows[q] = left_row(&p, h, clamped(top + q * SIDE + loaded_line(p.a_terms_adjoin), p.m));
+        uint32_t j = clamped(left + q * SIDE + loaded_line(p.b_terms_adjoin), p.n);
+        columns[q] = offset_of(&p.b_columns, h * p.n.value + j);
+    }
+
+    T sums[SPAN * SPAN] = {0};
+    for (uint32_t done = 0; done < p.k; done += SIDE) {
+        uint32_t a_term = loaded_term(p.a_terms_adjoin);
+        uint32_t b_term = loaded_term(p.b_terms_adjoin);
+        bool has_b = done + b_term < p.k;
+        int32_t b_row = has_b ? offset_of(&p.b_terms, done + b_term) : 0;
+#pragma unroll
+        for (int q = 0; q < SPAN; q++) {
+            lefts[a_term * PITCH + q * SIDE + loaded_line(p.a_terms_adjoin)] =
+                done + a_term < p.k ? left_term(&p, ELEMENTS(T, a), h, rows[q], done + a_term) : 0;
+            rights[b_term * PITCH + q * SIDE + loaded_line(p.b_terms_adjoin)] =
+                has_b ? ELEMENTS(T, b)[b_row + columns[q]] : 0;
+        }
+        BARRIER();
+        multiply_panels(sums, lefts + ITEM / SIDE * SPAN, rights + ITEM % SIDE * SPAN);
+        BARRIER();
+    }
+
+#pragma unroll
+    for (int q = 0; q < SPAN * SPAN; q++) {
+        uint32_t i = top + ITEM / SIDE * SPAN + q / SPAN;
+        uint32_t j = left + ITEM % SIDE * SPAN + q % SPAN;
+        uint32_t number = h * p.batch_pitch + i * p.row_pitch + j;
+        if (i < p.m.value && j < p.n.value)
+            ELEMENTS(T, result)[number] =
+                finished(&p.finish, sums[q], number, ELEMENTS(T, bias), ELEMENTS(T, residual));
+    }
+}

@@ -1,0 +1,13 @@
+/* Gives a value for each part of each row. */
+KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(row_parameters))
+{
+    SHARED T slots[GROUP_SIZE];
+    seat own = seat_among(&p.teams);
+    GLOBAL const T *row = ELEMENTS(T, x) + offset_of(&p.rows, own.output);
+    total so_far = {identity(p.combine), 0};
+    for (uint32_t i = own.first; i < own.end; i += own.lanes)
+        accumulate(&so_far, p.combine, row[offset_of(&p.terms, i)]);
+    T value = team_combine(slots, &own, p.combine, so_far.value);
+    if (own.leads)
+        ELEMENTS(T, result)[own.slot] = value;
+}
