@@ -21,10 +21,12 @@ static void multiply(number *product, matrix a, matrix b, int64_t height, int64_
     }
 }
 
-static int64_t draw_side(trial *t)
+/* In a large trial, neither the product nor the new factor may dwarf the operand. */
+static int64_t draw_side(trial *t, int64_t depth)
 {
+    enum { LARGEST_FACTOR = 500000 };
     if (t->large)
-        return draw(t, 24, 96);
+        return min_int(draw(t, 24, 96), min_int(2 * depth, divide_up(LARGEST_FACTOR, depth)));
     return !t->chained && one_in(t, 16) ? 0 : draw_extent(t);
 }
 
@@ -44,8 +46,7 @@ static array *draw_factor(trial *t, const array *x, bool on_left)
 {
     int rank = x->shape.rank;
     int64_t depth = x->shape.dims[on_left && rank > 1 ? rank - 2 : rank - 1];
-    /* A long side on a short depth would multiply a large tensor's size. */
-    int64_t side = t->large ? min_int(draw_side(t), 2 * depth) : draw_side(t);
+    int64_t side = draw_side(t, depth);
     weft_shape batch = batch_of(x), shape = on_left ? *SHAPE(side, depth) : *SHAPE(depth, side);
     if (one_in(t, 8))
         shape = *SHAPE(depth);
@@ -90,7 +91,7 @@ static array *gemm(trial *t, const test_row *row, array *a)
     number alpha = is_real(a->dtype) ? choose_float(t, "alpha", 1, -2, 2) : 1;
     number beta = is_real(a->dtype) ? choose_float(t, "beta", 1, -2, 2) : 1;
     int64_t height = a->shape.dims[turn_a], depth = a->shape.dims[!turn_a];
-    int64_t width = t->large ? min_int(draw_side(t), 2 * depth) : draw_side(t);
+    int64_t width = draw_side(t, depth);
     weft_shape shape = *SHAPE(height, width);
     const array *b = pass(
         t, operand(t, a->dtype, turn_b ? *SHAPE(width, depth) : *SHAPE(depth, width), ORDINARY));
