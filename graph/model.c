@@ -180,14 +180,19 @@ weft_error *model_error(const weft_model *model)
     return error_new(weft_error_code(model->error), "%s", weft_error_text(model->error));
 }
 
+const char *model_node_name(const weft_node *node)
+{
+    const char *name = node->name;
+    for (size_t i = 0; !*name && i < node->output_count; i++)
+        name = node->outputs[i];
+    return name;
+}
+
 weft_error *model_node_context(weft_error *error, const weft_node *node)
 {
     if (!error || !node)
         return error;
-    const char *name = node->name;
-    for (size_t i = 0; !*name && i < node->output_count; i++)
-        name = node->outputs[i];
-    return error_context(error, "node '%s' (%s)", name, node->op);
+    return error_context(error, "node '%s' (%s)", model_node_name(node), node->op);
 }
 
 weft_error *model_context(weft_error *error, const weft_model *model)

@@ -136,6 +136,8 @@ weft_error *model_error(const weft_model *model);
 /* Puts "node 'fc1' (MatMul)" in front of an error. A node with no name goes by its first output.
  * `node` may be NULL. */
 weft_error *model_node_context(weft_error *error, const weft_node *node);
+/* The node's name, or else that of an output. */
+const char *model_node_name(const weft_node *node);
 /* Puts the model's path, if it has one, in front of an error. */
 weft_error *model_context(weft_error *error, const weft_model *model);
 

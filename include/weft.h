@@ -200,14 +200,71 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
 weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
                              weft_binding *outputs, size_t output_count);
 
-/* What a session has done so far: "plans", "tasks", "steps", "peak_tensor_bytes",
+/* What a session has done so far: "plans", "tasks", "steps", "bytes_moved", "peak_tensor_bytes",
  * "weight_bytes", "peak_tape_bytes" or "recomputed_iterations". -1 for any other name. */
 int64_t weft_session_counter(weft_session *session, const char *name);
 
 /* The workers stop with the last session that uses them. A program that makes many sessions in
- * turn can keep them from a successful hold to its release. `options` may be NULL. */
+ * turn can keep them from a successful hold to its release. `options` may be NULL.
+ * The first session or hold decides which workers there are, and later sessions use those of them
+ * that their own options allow. */
 weft_error *weft_workers_hold(const weft_options *options);
 void weft_workers_release(void);
+
+/* What a run would take. Times are rough estimates for one CPU core. */
+typedef struct weft_plan_info {
+    int64_t stages, tasks, steps;
+    double flops; /* a scalar function counts as the additions that it costs */
+    double work_seconds;
+    int64_t critical_path_tasks;
+    double critical_path_seconds;
+    double peak_bytes; /* of tensors, scratch memory and weights */
+    double weight_bytes;
+    double traffic_bytes; /* that tasks read and write, outside their own scratch memory */
+    bool is_cut_short;    /* planning stopped where it needed a computed value */
+    bool counts_loops_once;
+    bool omits_backward_pass; /* of a gradient through a loop or a computed branch */
+} weft_plan_info;
+
+/* Plans as weft_session_prepare does, but runs nothing and reads no weights. */
+weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
+                            const weft_binding *inputs, size_t input_count, weft_plan_info *info);
+
+/* Traces and profiles. A recorder times the tasks of every session whose options name it, and must
+ * outlive those sessions. The strings that it gives live as long as it does. */
+
+typedef struct weft_recorder weft_recorder;
+
+typedef struct weft_profile {
+    int64_t runs;
+    double seconds;      /* from each run's first task to its last */
+    int64_t bytes_moved; /* between the host's memory and the devices' */
+} weft_profile;
+
+typedef struct weft_op_time {
+    const char *op;
+    int64_t steps;
+    double seconds;
+} weft_op_time;
+
+typedef struct weft_worker_time {
+    const char *name, *kind;
+    int id; /* its `tid` in a trace */
+    int64_t tasks;
+    double busy_seconds, idle_seconds;
+} weft_worker_time;
+
+/* With a path, it also writes a trace in Chrome's format. */
+weft_error *weft_recorder_create(const char *trace_path, weft_recorder **recorder);
+void weft_options_record(weft_options *options, weft_recorder *recorder);
+/* Ends the trace, whose file appears only now. Reports whatever could not be recorded. */
+weft_error *weft_recorder_finish(weft_recorder *recorder);
+void weft_recorder_free(weft_recorder *recorder);
+
+weft_profile weft_recorder_totals(weft_recorder *recorder);
+/* By index from 0; false past the last. */
+bool weft_recorder_op_at(weft_recorder *recorder, size_t index, weft_op_time *op);
+bool weft_recorder_worker_at(weft_recorder *recorder, size_t index, weft_worker_time *worker);
 
 /* Looking inside a model. Each _at function gives one item, by index from 0, and false or NULL
  * past the last. Strings belong to the model. ONNX's own domain is "". */
@@ -256,11 +313,24 @@ typedef struct weft_machine_info {
     int default_workers, max_workers;
     const char *isa;
     size_t core_cache, shared_cache, memory; /* in bytes */
+    int numa_nodes;
+    bool has_opencl, has_cuda; /* in this build */
 } weft_machine_info;
+
+typedef struct weft_device_info {
+    const char *kind, *name;
+    int units; /* multiprocessors or cores */
+    size_t memory;
+    uint32_t types;
+    bool is_cpu;
+    bool is_default; /* used when the options name no devices */
+} weft_device_info;
 
 bool weft_op_at(size_t index, weft_op_info *info);
 bool weft_kernel_at(size_t index, weft_kernel_info *info);
 weft_machine_info weft_machine(void);
+/* The OpenCL and CUDA devices. This loads their drivers. */
+bool weft_device_at(size_t index, weft_device_info *info);
 
 #pragma GCC visibility pop
 

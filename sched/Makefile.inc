@@ -1,4 +1,6 @@
 libcore_la_SOURCES += \
+	sched/assign.c \
+	sched/assign.h \
 	sched/block.c \
 	sched/calibration.c \
 	sched/calibration.h \
@@ -9,34 +11,50 @@ libcore_la_SOURCES += \
 	sched/cluster.c \
 	sched/cluster.h \
 	sched/constant.c \
+	sched/cost.c \
+	sched/cost.h \
+	sched/dispatch.c \
+	sched/drivers.h \
 	sched/engine.c \
 	sched/engine.h \
 	sched/epilogue.c \
 	sched/executor.c \
 	sched/executor.h \
+	sched/fleet.c \
+	sched/fleet.h \
 	sched/fuse.c \
 	sched/helper.c \
+	sched/history.c \
+	sched/history.h \
 	sched/job.h \
+	sched/launch.c \
 	sched/layout.c \
 	sched/layout.h \
 	sched/loop.c \
 	sched/loop.h \
 	sched/machine.c \
 	sched/machine.h \
+	sched/outline.c \
+	sched/outline.h \
 	sched/piece.c \
 	sched/place.c \
 	sched/plan.c \
 	sched/plan.h \
 	sched/planner.h \
+	sched/recorder.c \
+	sched/recorder.h \
 	sched/region.c \
 	sched/rows.c \
 	sched/rows.h \
 	sched/runtime.c \
 	sched/runtime.h \
 	sched/scratch.c \
+	sched/station.c \
+	sched/station.h \
 	sched/tape.c \
 	sched/tape.h \
 	sched/task.c \
+	sched/task.h \
 	sched/tensor.c \
 	sched/tensor.h \
 	sched/tiling.c \
@@ -46,3 +64,6 @@ libcore_la_SOURCES += \
 	sched/view.h \
 	sched/weights.c \
 	sched/weights.h
+
+# For traces.
+libcore_la_LIBADD += $(JANSSON_LIBS)

@@ -80,24 +80,28 @@ static bool hold_folder(calibration *calibration, const char *host)
            format_path(path, "%s/bus", folder) && make_folder(path) &&
            format_path(calibration->empty_folder, "%s/empty", folder) &&
            make_folder(calibration->empty_folder) &&
+           format_path(calibration->history_file, "%s/%s.times", folder, host) &&
            format_path(path, "%s/%s.lock", folder, host) && take_lock(calibration, path);
 }
 
-/* StarPU measures again whenever the number of cores differs from the one on file, and its
- * versions write different files under the same names. */
+/* StarPU measures again whenever the number of cores or devices differs from the one on file, and
+ * its versions write different files under the same names. */
 static bool hold_under(calibration *calibration, const char *parent, const char *name,
-                       const char *host)
+                       const char *host, int opencl_count)
 {
     int major = 0, minor = 0, release = 0;
     starpu_get_version(&major, &minor, &release);
     char base[CALIBRATION_PATH_LIMIT];
+    char devices[32] = "";
+    if (opencl_count)
+        (void)snprintf(devices, sizeof devices, "-%d-opencl", opencl_count);
     return format_path(base, "%s/%s", parent, name) && make_own_folder(base) &&
-           format_path(calibration->folder, "%s/starpu-%d.%d.%d-%d-cores", base, major, minor,
-                       release, machine_describe()->cores) &&
+           format_path(calibration->folder, "%s/starpu-%d.%d.%d-%d-cores%s", base, major, minor,
+                       release, machine_describe()->cores, devices) &&
            hold_folder(calibration, host);
 }
 
-weft_error *calibration_hold(calibration *calibration)
+weft_error *calibration_hold(calibration *calibration, int opencl_count)
 {
     struct utsname system = {0};
     (void)uname(&system);
@@ -121,7 +125,7 @@ weft_error *calibration_hold(calibration *calibration)
     };
     for (size_t i = 0; i < COUNT_OF(places); i++)
         if (places[i][0] && places[i][0][0] == '/' &&
-            hold_under(calibration, places[i][0], places[i][1], system.nodename))
+            hold_under(calibration, places[i][0], places[i][1], system.nodename, opencl_count))
             return NULL;
     return error_new(WEFT_IO, "StarPU needs a folder to write in: set STARPU_PERF_MODEL_DIR");
 }

@@ -1,6 +1,7 @@
 /* Calling a function: planning it, running it, and recording it for each gradient being taken. */
 #include <string.h>
 
+#include "sched/outline.h"
 #include "sched/tape.h"
 
 /* Saved values up to this size are copied into their record, and take no tensor or handle. */
@@ -69,10 +70,24 @@ static weft_error *execute(runtime *runtime, callable *callable, const value *in
     return error;
 }
 
+static size_t frame_bytes(const runtime *runtime)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < runtime->used_count; i++) {
+        const tensor *held = runtime->frame[runtime->used_slots[i]].value.tensor;
+        bytes += held ? held->bytes : 0;
+    }
+    return bytes;
+}
+
 static weft_error *pretend(runtime *runtime, callable *callable, value *outputs)
 {
-    if (!runtime->tape_count)
+    if (!runtime->tape_count || runtime->outline)
         TRY(callable_plan(runtime, callable));
+    if (runtime->outline) {
+        runtime->outline->omits_backward_pass |= runtime->tape_count > 0;
+        TRY(outline_add(runtime->outline, callable->plan, &runtime->options, frame_bytes(runtime)));
+    }
     for (size_t i = 0; i < callable->function.output_count; i++) {
         const node *output = callable->function.outputs[i];
         TRY(tensor_create(runtime_store(runtime), output->dtype, &output->shape,

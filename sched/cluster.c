@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "sched/cost.h"
 #include "sched/tiling.h"
 
 enum {
@@ -13,60 +14,21 @@ enum {
     TILE_BYTES = 32 << 20
 };
 
-/* Rough rates of one core, in a nanosecond. They need only rank jobs and size tiles. */
-static const double flops_rate = 100;
-static const double additions_rate = 25;
-static const double cache_bytes_rate = 40;
+/* What one core reads from memory in a nanosecond. */
 static const double memory_bytes_rate = 10;
 /* The share of a product's time that reading its weights again may take. */
 static const double weights_share = 0.08;
 
-static double operand_bytes(const operand *operand)
-{
-    double bytes = (double)weft_dtype_size(operand->dtype);
-    for (int axis = 0; axis < operand->shape.rank; axis++)
-        bytes *= operand->strides[axis] ? (double)operand->shape.dims[axis] : 1;
-    return bytes;
-}
-
-static bool is_product(const step *step)
-{
-    return step->primitive == PRIMITIVE_MATMUL || step->primitive == PRIMITIVE_CONV;
-}
-
-static double estimate_work(const step *step)
-{
-    const operand *operands = step->operands;
-    double results = (double)shape_count(&operands[0].shape);
-    double width = fmax((double)weft_dtype_size(step_dtype(step)) / 4, 1);
-    double bytes = 0;
-    for (int i = 0; i < step->operand_count; i++)
-        bytes += operand_bytes(&operands[step->primitive == PRIMITIVE_GATHER ? 0 : i]);
-    double work = bytes / cache_bytes_rate;
-    if (is_product(step)) {
-        const weft_shape *right = &operands[2].shape;
-        int64_t terms = step->primitive == PRIMITIVE_CONV ? shape_span(right, 1, right->rank)
-                                                          : right->dims[right->rank - 2];
-        return work + 2 * results * (double)terms * width / flops_rate;
-    }
-    double additions = step->primitive == PRIMITIVE_SOFTMAX ? 16 : 2;
-    for (int i = 0; i < step->instruction_count; i++)
-        additions += scalar_rows[step->program[i].function].cost;
-    if (step->primitive != PRIMITIVE_GATHER)
-        results = fmax(results, (double)shape_count(&operands[1].shape));
-    return work + results * additions * width / additions_rate;
-}
-
 /* Tiny jobs that wait for nothing large, such as a loop's counter, go first: there they cut no
  * cluster in two, and the caller can run them without waiting for a task. */
-static void order_jobs(graph *graph, job_list *list)
+void jobs_order(graph *graph, job_list *list)
 {
     job **ordered = graph_alloc(graph, list->count, sizeof(job *));
     bool *is_early = graph_alloc(graph, list->count, sizeof *is_early);
     size_t next = 0;
     for (size_t i = 0; i < list->count; i++) {
         job *job = list->jobs[i];
-        job->work = estimate_work(&job->step);
+        job->work = load_work(step_load(&job->step));
         is_early[i] = job->work < TINY_TIME && !graph->settings.watch_nan;
         for (int j = 1; j < job->step.operand_count; j++)
             is_early[i] &= !job->buffers[j]->writer || is_early[job->buffers[j]->writer->index];
@@ -104,7 +66,7 @@ typedef struct demands {
 static demands add_demands(demands demands, const job *job)
 {
     demands.largest_bytes = fmax(demands.largest_bytes, (double)buffer_bytes(job->buffers[0]));
-    if (is_product(&job->step) && !job->step.operands[2].follows) {
+    if (step_is_product(&job->step) && !job->step.operands[2].follows) {
         double bytes = operand_bytes(&job->step.operands[2]);
         double share = bytes / memory_bytes_rate / (weights_share * job->work);
         demands.weight_bytes += bytes;
@@ -161,14 +123,14 @@ static int64_t rows_with(const cluster *cluster, demands demands, const job *job
 
 cluster *clusters_choose(graph *graph, job_list *list, const weft_options *options, size_t *count)
 {
-    order_jobs(graph, list);
     cluster *clusters = graph_alloc(graph, list->count, sizeof *clusters);
     cluster *current = NULL;
     demands demands = {0};
     *count = 0;
     for (size_t i = 0; i < list->count; i++) {
         const job *job = list->jobs[i];
-        int64_t rows = current ? rows_with(current, demands, job, options) : 0;
+        bool may_join = current && job->kinds == current->jobs[0]->kinds && i != list->trial_count;
+        int64_t rows = may_join ? rows_with(current, demands, job, options) : 0;
         if (!rows) {
             current = &clusters[(*count)++];
             current->jobs = &list->jobs[i];

@@ -4,7 +4,6 @@
 #define WEFT_SCHED_CLUSTER_H
 
 #include "sched/job.h"
-#include "sched/machine.h"
 
 /* Times, in nanoseconds. A task costs about 7 microseconds, and a trip through StarPU 30. */
 enum {
@@ -23,7 +22,9 @@ typedef struct cluster {
     int64_t block_rows; /* that go through all the jobs at once */
 } cluster;
 
-/* Puts the jobs in their final order, and cuts that into clusters. The graph owns the result. */
+/* Estimates the jobs' work, and puts them in their final order. */
+void jobs_order(graph *graph, job_list *list);
+/* Cuts the ordered jobs into clusters, each for one set of kinds. The graph owns the result. */
 cluster *clusters_choose(graph *graph, job_list *list, const weft_options *options, size_t *count);
 /* Sizes tiles and blocks. `live_bytes` is the most that the cluster's own buffers hold at once. */
 void cluster_size(cluster *cluster, size_t live_bytes, const weft_options *options);

@@ -11,7 +11,7 @@ enum { SHARED_BYTES = 1024 };
 static weft_error *run_cluster(const plan *plan, const planned_cluster *cluster, char **tensors)
 {
     char **bases = memory_zeroed(cluster->port_count, sizeof *bases);
-    char *scratch = memory_aligned(cluster->scratch_bytes);
+    char *scratch = memory_aligned(cluster->scratch[DEVICE_CPU].bytes);
     bool allocated = bases && scratch;
     for (size_t i = 0; i < cluster->port_count && allocated; i++) {
         size_t index = cluster->ports[i].tensor;
@@ -54,6 +54,9 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
     weft_options serial = *options;
     serial.workers = 1;
     serial.tile = 0;
+    serial.devices = KIND_BIT(DEVICE_CPU);
+    serial.prefer = 0;
+    serial.is_outline = false;
     weights weights = {0};
     plan *plan = NULL;
     TRY(plan_create(&function, &serial, &weights, false, &plan));
@@ -143,6 +146,22 @@ const char *constant_data(planner *planner, node *constant)
     constant->borrowed = true;
     constant->mapped = false;
     return data;
+}
+
+weight *constant_weight(planner *planner, node *constant)
+{
+    plan *plan = planner->plan;
+    graph *graph = planner->graph;
+    size_t bytes = node_bytes(constant);
+    const void *data = planner->options->is_outline ? NULL : constant_data(planner, constant);
+    /* A small constant lives in this plan alone, and its weight may outlive that. */
+    if (data && bytes < SHARED_BYTES)
+        graph_check(graph, weights_hold(plan->weights, &plan->held, constant->digest, bytes,
+                                        make_plain, &(request){constant, planner->options}, &data));
+    else
+        graph_check(graph,
+                    weights_borrow(plan->weights, &plan->held, constant->digest, bytes, data));
+    return plan->held.items[plan->held.count - 1];
 }
 
 void constant_return(planner *planner)

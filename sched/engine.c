@@ -12,7 +12,8 @@
 #include "base/environment.h"
 #include "base/memory.h"
 #include "sched/calibration.h"
-#include "sched/machine.h"
+#include "sched/history.h"
+#include "sched/station.h"
 
 /* Idle workers spin, and waking them can take some milliseconds: so they spin about that long. */
 enum { IDLE_NANOSECONDS = 5000000, NANOSECONDS = 1000000000 };
@@ -152,20 +153,33 @@ static bool user_places_threads(void)
 }
 
 /* The user's variables for the counts and the policy override these. */
-static void configure(struct starpu_conf *conf, int workers)
+static void configure(struct starpu_conf *conf, int workers, const fleet *fleet)
 {
     starpu_conf_init(conf);
     conf->ncpus = (int)min_int(max_int(workers, 1), machine_describe()->max_workers);
-    conf->ncuda = 0;
-    conf->nopencl = 0;
+    conf->ncpus = kind_in(DEVICE_CPU, fleet->kinds) ? conf->ncpus : 0;
+    conf->ncuda = fleet_count(fleet, DEVICE_CUDA);
+    conf->nopencl = fleet_count(fleet, DEVICE_OPENCL);
 #if STARPU_MINOR_VERSION >= 4
     conf->nhip = 0;
 #endif
-    conf->sched_policy_name = "lws";
+    conf->sched_policy_name = fleet->count ? "dmdas" : "lws";
 }
 
-static weft_error *initialize(int workers, const calibration *calibration)
+static int count_emulated(const fleet *fleet)
 {
+    int count = 0;
+    for (int i = 0; i < fleet->count; i++)
+        count += fleet->members[i]->is_cpu;
+    return count;
+}
+
+static weft_error *initialize(int workers, const fleet *fleet, const calibration *calibration)
+{
+    int emulated = count_emulated(fleet);
+    bool hides_opencl = !kind_in(DEVICE_OPENCL, fleet->kinds) && !getenv("STARPU_NOPENCL");
+    if (hides_opencl)
+        fleet_note_opencl_hidden();
     const setting settings[] = {
         {"STARPU_SILENT", "1"},
         {"STARPU_CATCH_SIGNALS", "0"},
@@ -178,27 +192,33 @@ static weft_error *initialize(int workers, const calibration *calibration)
         {"STARPU_WORKERS_GETBIND", "1"},
         {"STARPU_WORKERS_NOBIND", user_places_threads() ? NULL : "1"},
         /* OpenCL drivers are loaded even for no worker, and bring their signal handlers. */
-        {"OCL_ICD_VENDORS", getenv("STARPU_NOPENCL") ? NULL : calibration->empty_folder},
+        {"OCL_ICD_VENDORS", hides_opencl ? calibration->empty_folder : NULL},
+        {"STARPU_OPENCL_ON_CPUS", emulated ? "1" : NULL},
+        /* A worker that polls its queue would take a core from a device that is made of cores. */
+        {"STARPU_OPENCL_PIPELINE", emulated && emulated == fleet->count ? "0" : NULL},
         {"POCL_SIGFPE_HANDLER", "0"},
         MACHINE_HWLOC_SETTINGS,
     };
     TRY(environment_extend(settings, COUNT_OF(settings)));
     struct starpu_conf conf;
-    configure(&conf, workers);
+    configure(&conf, workers, fleet);
     int status = starpu_init(&conf);
     environment_restore();
     return status ? error_new(WEFT_SYSTEM, "StarPU did not start: %s", strerror(-status)) : NULL;
 }
 
-static weft_error *start_own(int workers)
+static weft_error *start_own(int workers, const fleet *fleet)
 {
     TRY(check_users_counts());
     /* Looking extends the environment too, so it has to come first. */
     (void)machine_describe();
     calibration calibration;
-    TRY(calibration_hold(&calibration));
-    weft_error *error = initialize(workers, &calibration);
+    TRY(calibration_hold(&calibration, fleet_count(fleet, DEVICE_OPENCL)));
+    weft_error *error = initialize(workers, fleet, &calibration);
     calibration_release(&calibration);
+    const char *chosen = getenv("WEFT_HISTORY");
+    if (!error && fleet->count)
+        history_open(chosen ? chosen : calibration.history_file);
     return error;
 }
 
@@ -219,13 +239,13 @@ static void set_up_worker(void *buffers[], void *placed)
 
 /* A worker takes the tasks addressed to it before any other. So there is no need to wait for these,
  * which would cost a time slice when the workers fill the cores. */
-static weft_error *set_up_workers(void)
+static weft_error *set_up_workers(const fleet *fleet)
 {
     static struct starpu_codelet codelet = {.cpu_funcs = {set_up_worker}, .name = "set up"};
     static bool answers[] = {false, true};
     int workers[STARPU_NMAXWORKERS];
     unsigned count = starpu_worker_get_ids_by_type(STARPU_CPU_WORKER, workers, COUNT_OF(workers));
-    if (count == 0)
+    if (count == 0 && !fleet->count)
         return error_new(WEFT_SYSTEM, "StarPU is running without a CPU worker");
     bool placed = life.own && !user_places_threads() && count == starpu_worker_get_count();
     for (unsigned i = 0; i < count; i++) {
@@ -246,10 +266,10 @@ static unsigned give_way(void *unused)
     return 1;
 }
 
-static weft_error *set_up(void)
+static weft_error *set_up(const fleet *fleet)
 {
     starpu_malloc_set_align(MEMORY_ALIGNMENT);
-    TRY(set_up_workers());
+    TRY(set_up_workers(fleet));
     int status = life.own ? pthread_create(&rest.watcher, NULL, watch_for_idleness, NULL) : 0;
     if (status)
         return error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status));
@@ -257,23 +277,38 @@ static weft_error *set_up(void)
     return NULL;
 }
 
-static weft_error *start(int workers)
+static weft_error *start(int workers, const fleet *fleet)
 {
     life.own = !starpu_is_initialized();
-    TRY(life.own ? start_own(workers) : join_host());
-    weft_error *error = set_up();
-    if (error)
+    TRY(life.own ? start_own(workers, fleet) : join_host());
+    weft_error *error = set_up(fleet);
+    if (error) {
+        history_close();
         starpu_shutdown();
+    }
+    return error;
+}
+
+static weft_error *acquire(int workers, const fleet *fleet)
+{
+    pthread_mutex_lock(&life.lock);
+    weft_error *error = life.count ? NULL : start(workers, fleet);
+    life.count += !error;
+    pthread_mutex_unlock(&life.lock);
     return error;
 }
 
 weft_error *engine_acquire(int workers)
 {
-    pthread_mutex_lock(&life.lock);
-    weft_error *error = life.count ? NULL : start(workers);
-    life.count += !error;
-    pthread_mutex_unlock(&life.lock);
-    return error;
+    return acquire(workers, &(fleet){KIND_BIT(DEVICE_CPU)});
+}
+
+weft_error *engine_acquire_for(const weft_options *options, const fleet *fleet)
+{
+    /* The thread that feeds a GPU spins, and the GPU waits whenever that thread has no core. */
+    int free_cores = machine_describe()->cores - (fleet->count - count_emulated(fleet));
+    bool yields = !options->has_workers && free_cores < options->workers;
+    return acquire(yields ? free_cores : options->workers, fleet);
 }
 
 void engine_release(void)
@@ -282,6 +317,8 @@ void engine_release(void)
     if (--life.count == 0) {
         if (life.own)
             stop_watching();
+        stations_close();
+        history_close();
         if (life.idle_hook >= 0)
             starpu_idle_hook_deregister(life.idle_hook);
         starpu_shutdown();

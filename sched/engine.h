@@ -4,11 +4,13 @@
 #ifndef WEFT_SCHED_ENGINE_H
 #define WEFT_SCHED_ENGINE_H
 
-#include "base/error.h"
+#include "sched/fleet.h"
 
 /* Takes a reference. The first one starts StarPU, with `workers` CPU workers; later ones share
  * those. */
 weft_error *engine_acquire(int workers);
+/* The same, with the workers that the options ask for, and one for each member of their fleet. */
+weft_error *engine_acquire_for(const weft_options *options, const fleet *fleet);
 void engine_release(void);
 
 /* Workers run between an enter and its leave, and rest soon after the last leave. Submitting,

@@ -1,10 +1,15 @@
 #include "sched/executor.h"
 
-#include <starpu.h>
+#include <math.h>
 #include <stdatomic.h>
 
 #include "base/memory.h"
 #include "sched/engine.h"
+#include "sched/station.h"
+#include "sched/task.h"
+
+/* A device's first task compiles its kernels, so it is the second that measures it. */
+enum { TRIAL_RUNS = 2 };
 
 weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes)
 {
@@ -28,6 +33,7 @@ void executor_init(executor *executor, const weft_options *options)
 {
     *executor = (struct executor){.options = options,
                                   .store.limit = options->memory_limit,
+                                  .untried = fleet_named(options),
                                   .mutex = PTHREAD_MUTEX_INITIALIZER,
                                   .progress = PTHREAD_COND_INITIALIZER};
 }
@@ -48,23 +54,54 @@ void executor_destroy(executor *executor)
     pthread_mutex_destroy(&executor->mutex);
 }
 
+static weft_error *start(executor *executor)
+{
+    TRY(fleet_choose(executor->options, &executor->fleet));
+    TRY(engine_acquire_for(executor->options, &executor->fleet));
+    executor->workspaces = memory_zeroed(STARPU_NMAXWORKERS, sizeof *executor->workspaces);
+    weft_error *error = executor->workspaces ? dispatch_start(executor) : error_no_memory();
+    if (error) {
+        memory_free(executor->workspaces);
+        executor->workspaces = NULL;
+        engine_release();
+        return error;
+    }
+    for (int i = 0; i < executor->worker_count && executor->options->recorder; i++)
+        if (executor->workspaces[i].seat != NO_SEAT)
+            recorder_add_worker(executor->options->recorder, i, worker_kind(i));
+    return NULL;
+}
+
 /* Starts StarPU when the first task needs it, so that a small model never pays for that. */
 static weft_error *enter(executor *executor)
 {
-    if (!executor->workspaces) {
-        workspace *workspaces = memory_zeroed(STARPU_NMAXWORKERS, sizeof *workspaces);
-        weft_error *error =
-            workspaces ? engine_acquire(executor->options->workers) : error_no_memory();
-        if (error) {
-            memory_free(workspaces);
-            return error;
-        }
-        executor->workspaces = workspaces;
-    }
+    if (!executor->workspaces)
+        TRY(start(executor));
     if (!executor->is_entered)
         engine_enter();
     executor->is_entered = true;
     return NULL;
+}
+
+void executor_record(executor *executor, const event *event)
+{
+    executor->first_start =
+        executor->last_end > 0 ? fmin(executor->first_start, event->start) : event->start;
+    executor->last_end = fmax(executor->last_end, event->end);
+    recorder_add_event(executor->options->recorder, event);
+}
+
+static void count_run(executor *executor)
+{
+    bool used_devices = executor->is_entered && executor->store.has_devices;
+    int64_t bytes_moved = used_devices ? workers_take_bytes_moved() : 0;
+    executor->bytes_moved += bytes_moved;
+    executor->run_count += executor->is_entered;
+    executor->untried = executor->run_count < TRIAL_RUNS ? fleet_named(executor->options) : 0;
+    if (executor->last_end > 0)
+        recorder_add_run(executor->options->recorder, executor->last_end - executor->first_start,
+                         bytes_moved);
+    executor->last_end = 0;
 }
 
 /* A stand-in that unwinds the run; executor_finish returns the failure itself. */
@@ -76,6 +113,7 @@ static weft_error *check_failure(executor *executor)
 weft_error *executor_finish(executor *executor, weft_error *error)
 {
     executor_drain(executor);
+    count_run(executor);
     if (executor->is_entered)
         engine_leave();
     executor->is_entered = false;
@@ -105,6 +143,8 @@ weft_error *executor_fetch(executor *executor, tensor *tensor)
 static bool runs_inline(const executor *executor, const plan *plan, const planned_cluster *cluster,
                         tensor *const *tensors)
 {
+    if (cluster->is_trial && (cluster->kinds & executor->untried))
+        return false;
     if (executor->options->stop_on_nan || executor->options->tile)
         return executor->options->stop_on_nan;
     bool is_ready = cluster->is_small;
@@ -113,11 +153,27 @@ static bool runs_inline(const executor *executor, const plan *plan, const planne
     return is_ready;
 }
 
+static weft_error *run_recorded(executor *executor, const planned_cluster *cluster, size_t index)
+{
+    const piece *piece = &cluster->pieces[index];
+    double *times = memory_zeroed(piece->lists[DEVICE_CPU].count, sizeof *times);
+    if (!times)
+        return error_no_memory();
+    piece_seek(cluster, index, executor->own.bases);
+    double start = clock_now();
+    weft_error *error =
+        piece_run(cluster, piece, executor->own.bases, executor->own.scratch, times);
+    executor_record(executor, &(event){CALLER, DEVICE_CPU, start, clock_now(),
+                                       &piece->lists[DEVICE_CPU], times});
+    memory_free(times);
+    return error;
+}
+
 static weft_error *run_inline(executor *executor, const planned_cluster *cluster,
                               tensor *const *tensors)
 {
     workspace *own = &executor->own;
-    TRY(workspace_reserve(own, cluster->port_count, cluster->scratch_bytes));
+    TRY(workspace_reserve(own, cluster->port_count, cluster->scratch[DEVICE_CPU].bytes));
     for (size_t i = 0; i < cluster->port_count; i++) {
         tensor *tensor = tensors[cluster->ports[i].tensor];
         TRY(executor_fetch(executor, tensor));
@@ -125,7 +181,13 @@ static weft_error *run_inline(executor *executor, const planned_cluster *cluster
             TRY(tensor_allocate(&executor->store, tensor));
         own->bases[i] = tensor->data;
     }
-    return cluster_run(cluster, own->bases, own->scratch);
+    for (size_t i = 0; i < cluster->piece_count; i++)
+        executor->call_count += (int64_t)cluster->pieces[i].lists[DEVICE_CPU].count;
+    if (!executor->options->recorder)
+        return cluster_run(cluster, own->bases, own->scratch);
+    for (size_t i = 0; i < cluster->piece_count; i++)
+        TRY(run_recorded(executor, cluster, i));
+    return NULL;
 }
 
 static weft_error *give_tiles(executor *executor, const planned_cluster *cluster, size_t index,
@@ -141,7 +203,7 @@ static weft_error *give_tiles(executor *executor, const planned_cluster *cluster
         return tensor_add_tile(&executor->store, tensor, 0);
     }
     if (port->is_read_widely && tensor->tile_count > 1 && !tensor->data)
-        return task_submit_merge(executor, tensor, cluster->priority);
+        return task_submit_merge(executor, tensor, cluster);
     return NULL;
 }
 
@@ -149,6 +211,11 @@ static weft_error *run_as_tasks(executor *executor, const planned_cluster *clust
                                 tensor *const *tensors)
 {
     TRY(enter(executor));
+    /* An earlier session may have started StarPU with no CPU worker. */
+    if (!(cluster->kinds & executor->kinds))
+        return kind_in(DEVICE_CPU, cluster->kinds)
+                   ? run_inline(executor, cluster, tensors)
+                   : error_new(WEFT_SYSTEM, "StarPU has no worker that can run a task");
     for (size_t i = 0; i < cluster->port_count; i++)
         TRY(give_tiles(executor, cluster, i, tensors[cluster->ports[i].tensor]));
     for (size_t i = 0; i < cluster->piece_count; i++) {
@@ -181,8 +248,6 @@ weft_error *executor_call(executor *executor, const plan *plan, tensor **tensors
         TRY(runs_inline(executor, plan, cluster, tensors)
                 ? run_inline(executor, cluster, tensors)
                 : run_as_tasks(executor, cluster, tensors));
-        for (size_t j = 0; j < cluster->piece_count; j++)
-            executor->call_count += (int64_t)cluster->pieces[j].call_count;
         for (size_t j = 0; j < cluster->port_count; j++)
             if (cluster->ports[j].is_last_use) {
                 tensor_release(&executor->store, tensors[cluster->ports[j].tensor]);

@@ -7,8 +7,11 @@
 
 #include <pthread.h>
 
-#include "sched/plan.h"
+#include "sched/recorder.h"
 #include "sched/tensor.h"
+
+/* A seat is a sort of worker with one speed: the CPU, and then each member of the fleet. */
+enum { NO_SEAT = -1, CPU_SEAT = 0, MAX_SEATS = 1 + MAX_ACCELERATORS };
 
 /* Memory that one thread reuses from piece to piece. */
 typedef struct workspace {
@@ -16,6 +19,7 @@ typedef struct workspace {
     size_t scratch_bytes;
     char **bases;
     size_t base_capacity;
+    int seat; /* of its worker */
 } workspace;
 
 typedef struct executor {
@@ -26,7 +30,15 @@ typedef struct executor {
     bool is_entered;       /* whether this run has woken the workers */
     _Atomic(weft_error *) failure;
     size_t tasks_in_flight, bytes_in_flight;
-    int64_t task_count, call_count;
+    int64_t task_count, call_count, run_count, bytes_moved;
+
+    /* Once StarPU is running. */
+    fleet fleet;
+    kind_set kinds; /* of the workers that have a seat */
+    int worker_count, cpu_count;
+    kind_set untried; /* the named kinds that are still owed a trial task in this run */
+
+    double first_start, last_end; /* of this run's events, for a recorder */
 
     pthread_mutex_t mutex; /* over the rest */
     pthread_cond_t progress;
@@ -51,11 +63,12 @@ void executor_drain(executor *executor);
 /* Ends a run whose tensors are all released: takes its `error` or NULL, and returns the first. */
 weft_error *executor_finish(executor *executor, weft_error *error);
 
-/* For task.c and executor.c alone. */
+/* For the files of sched/task.h and executor.c alone. */
+void executor_record(executor *executor, const event *event);
 weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes);
 weft_error *task_submit(executor *executor, const planned_cluster *cluster, size_t piece_index,
                         tensor *const *tensors);
 /* Replaces a tensor's tiles by one. */
-weft_error *task_submit_merge(executor *executor, tensor *tensor, int priority);
+weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_cluster *reader);
 
 #endif

@@ -8,6 +8,7 @@
 #define WEFT_SCHED_JOB_H
 
 #include "graph/function.h"
+#include "sched/machine.h"
 
 typedef struct job job;
 
@@ -40,15 +41,17 @@ struct job {
     watch watch;
     int64_t leading; /* the length of its first outer axis above 1, before axes were merged */
     size_t index;
-    double work;   /* an estimate, in nanoseconds */
-    node *weights; /* of a product that can take a scale into them */
+    double work;    /* an estimate, in nanoseconds */
+    kind_set kinds; /* of the workers that may run it */
+    node *weights;  /* of a product that can take a scale into them */
 };
 
 typedef struct job_list {
     job **jobs;
     size_t count, capacity;
-    buffer **inputs;  /* for each input of the function; NULL where it is not used */
-    buffer **outputs; /* for each output; one may be an input's, or serve twice */
+    size_t trial_count; /* the first jobs, which a cluster must end with: see assign.c */
+    buffer **inputs;    /* for each input of the function; NULL where it is not used */
+    buffer **outputs;   /* for each output; one may be an input's, or serve twice */
 } job_list;
 
 typedef struct layout_settings {

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <starpu_config.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/environment.h"
@@ -79,6 +80,17 @@ static void read_cores(hwloc_topology_t topology)
     }
 }
 
+static void read_numa_nodes(hwloc_topology_t topology)
+{
+    for (hwloc_obj_t node = hwloc_get_obj_by_type(topology, HWLOC_OBJ_NUMANODE, 0); node;
+         node = node->next_cousin) {
+        cpu_set_t threads;
+        hwloc_cpuset_to_glibc_sched_affinity(topology, node->cpuset, &threads, sizeof threads);
+        CPU_AND(&threads, &threads, &processors.allowed);
+        description.numa_nodes += CPU_COUNT(&threads) > 0;
+    }
+}
+
 static void read_topology(void)
 {
     const setting settings[] = {MACHINE_HWLOC_SETTINGS};
@@ -89,8 +101,10 @@ static void read_topology(void)
     }
     hwloc_topology_t topology = NULL;
     if (hwloc_topology_init(&topology) == 0) {
-        if (hwloc_topology_load(topology) == 0)
+        if (hwloc_topology_load(topology) == 0) {
             read_cores(topology);
+            read_numa_nodes(topology);
+        }
         hwloc_topology_destroy(topology);
     }
     environment_restore();
@@ -105,6 +119,7 @@ static void describe(void)
     double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
 
     description.cores = (int)fmax(1, fmin(cores, ceil(limits.cores)));
+    description.numa_nodes = description.numa_nodes ? description.numa_nodes : 1;
     description.max_workers = STARPU_MAXCPUS;
     description.memory = (size_t)fmin(memory, limits.memory);
     if (!description.core_cache)
@@ -118,6 +133,13 @@ const machine *machine_describe(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, describe);
     return &description;
+}
+
+double clock_now(void)
+{
+    struct timespec time;
+    (void)clock_gettime(CLOCK_MONOTONIC, &time);
+    return 1e9 * (double)time.tv_sec + (double)time.tv_nsec;
 }
 
 void machine_place_worker(int index, int count)

@@ -4,9 +4,20 @@
 
 #include "codelets/kernel.h"
 
+typedef unsigned kind_set;
+
+#define KIND_BIT(kind) (1U << (kind))
+#define ALL_KINDS (KIND_BIT(DEVICE_KIND_COUNT) - 1)
+
+static inline bool kind_in(device_kind kind, kind_set set)
+{
+    return set & KIND_BIT(kind);
+}
+
 typedef struct machine {
     int cores;           /* that this process may use */
     int max_workers;     /* that this build of StarPU can run */
+    int numa_nodes;      /* that hold those cores */
     size_t core_cache;   /* bytes in the largest cache that a core has to itself */
     size_t shared_cache; /* bytes in the last level */
     size_t memory;       /* the machine's, or the cgroup's limit if that is lower */
@@ -14,6 +25,9 @@ typedef struct machine {
 
 /* Looks once, and does not start StarPU. */
 const machine *machine_describe(void);
+
+/* In nanoseconds, from an arbitrary start. */
+double clock_now(void);
 
 /* Keeps the calling thread, one of `count` workers, on the cores that the process may use. It is
  * pinned only when there is one worker for each: with fewer, the cores may be shared with other
@@ -36,6 +50,12 @@ struct weft_options {
     size_t memory_limit; /* for tensors */
     bool rewrites;       /* simplification, fusion and folding; off only to test them */
     bool stop_on_nan;
+    bool has_workers;        /* the user chose their number */
+    kind_set devices;        /* none for the CPU and whatever real GPUs there are */
+    kind_set prefer;         /* one kind, or none */
+    bool tf32;               /* a GPU's float32 products may round their factors */
+    bool is_outline;         /* plans are for their figures alone: no kernel or weight is made */
+    weft_recorder *recorder; /* the caller's, or NULL */
 };
 
 weft_options options_default(void);

@@ -14,10 +14,13 @@ static weft_error *look_for_nan(const variant *variant, const void *data)
 }
 
 weft_error *piece_run(const planned_cluster *cluster, const piece *piece, char *const *bases,
-                      char *scratch)
+                      char *scratch, double *call_times)
 {
+    const call_list *list = &piece->lists[DEVICE_CPU];
+    char *kernel_scratch = scratch + cluster->scratch[DEVICE_CPU].block_bytes;
     void *data[MAX_OPERANDS] = {0};
-    for (const call *call = piece->calls; call < piece->calls + piece->call_count; call++) {
+    for (const call *call = list->calls; call < list->calls + list->count; call++) {
+        double start = call_times ? clock_now() : 0;
         const variant *variant = call->variant;
         for (int i = 0; i < variant->step.operand_count; i++) {
             const address *address = &call->addresses[i];
@@ -26,22 +29,29 @@ weft_error *piece_run(const planned_cluster *cluster, const piece *piece, char *
                                                       : bases[address->base] + address->offset;
         }
         weft_error *error = variant->kernel->run(
-            &(kernel_call){&variant->step, data, variant->state, scratch + cluster->block_bytes});
+            &(kernel_call){&variant->step, data, variant->state, kernel_scratch});
         if (!error && variant->watch)
             error = look_for_nan(variant, data[0]);
         if (error)
             return model_node_context(error, variant->origin);
+        if (call_times)
+            *call_times++ = clock_now() - start;
     }
     return NULL;
+}
+
+void piece_seek(const planned_cluster *cluster, size_t index, char **bases)
+{
+    const piece *piece = &cluster->pieces[index];
+    for (size_t i = 0; i < cluster->port_count; i++)
+        bases[i] += piece->extents[i].begin - (index ? piece[-1].extents[i].begin : 0);
 }
 
 weft_error *cluster_run(const planned_cluster *cluster, char **bases, char *scratch)
 {
     for (size_t i = 0; i < cluster->piece_count; i++) {
-        const piece *piece = &cluster->pieces[i];
-        for (size_t j = 0; j < cluster->port_count; j++)
-            bases[j] += piece->extents[j].begin - (i ? piece[-1].extents[j].begin : 0);
-        TRY(piece_run(cluster, piece, bases, scratch));
+        piece_seek(cluster, i, bases);
+        TRY(piece_run(cluster, &cluster->pieces[i], bases, scratch, NULL));
     }
     return NULL;
 }

@@ -39,6 +39,11 @@ typedef struct draft {
     planned_cluster *planned;
     buffer **buffers; /* the ports, then the internal ones; constants are in neither */
     size_t buffer_count;
+    weight **weights;
+    size_t weight_capacity;
+
+    /* For the kind of device whose calls are being listed. */
+    device_kind kind;
     bool *in_place; /* for each job: whether all of its kernels can */
     call *calls;    /* of the piece being listed */
     size_t call_capacity;
@@ -85,6 +90,27 @@ static void list_ports(draft *draft)
     }
 }
 
+static address constant_address(draft *draft, buffer *buffer, int64_t offset)
+{
+    planner *planner = draft->planner;
+    if (draft->kind == DEVICE_CPU && !planner->options->is_outline)
+        return (address){BASE_CONSTANT,
+                         .constant = constant_data(planner, buffer->constant) + offset};
+    size_t *count = &draft->planned->weight_count;
+    size_t *place = &buffer->local;
+    digest key = buffer->constant->digest;
+    if (*place >= *count || !digest_equal(draft->weights[*place]->key, key))
+        for (*place = 0; *place < *count && !digest_equal(draft->weights[*place]->key, key);)
+            ++*place;
+    if (*place == *count) {
+        graph_require(planner->graph,
+                      arena_reserve(&planner->graph->arena, &draft->weights,
+                                    &draft->weight_capacity, *count + 1, sizeof(weight *)));
+        draft->weights[(*count)++] = constant_weight(planner, buffer->constant);
+    }
+    return (address){BASE_WEIGHT - (ptrdiff_t)*place, .offset = offset};
+}
+
 /* Until `resolve_addresses`, a base is an index into the draft's buffers. */
 static address address_of(draft *draft, piece *piece, const job *job, const box *box, int index,
                           int64_t block_begin)
@@ -93,8 +119,7 @@ static address address_of(draft *draft, piece *piece, const job *job, const box 
     int64_t size = (int64_t)weft_dtype_size(buffer->dtype);
     int64_t offset = box->offsets[index] * size;
     if (buffer->constant)
-        return (address){BASE_CONSTANT,
-                         .constant = constant_data(draft->planner, buffer->constant) + offset};
+        return constant_address(draft, buffer, offset);
     if (buffer->local < draft->planned->port_count) {
         extent used = operand_extent(&box->operands[index], 0, box->offsets[index]);
         extent *all = &piece->extents[buffer->local];
@@ -106,9 +131,11 @@ static address address_of(draft *draft, piece *piece, const job *job, const box 
     return (address){(ptrdiff_t)buffer->local, .offset = offset};
 }
 
-static void list_block(draft *draft, piece *piece, int64_t begin, int64_t end)
+/* Returns the job that no kernel would take, if there is one. */
+static const job *list_block(draft *draft, piece *piece, int64_t begin, int64_t end)
 {
     planner *planner = draft->planner;
+    call_list *list = &piece->lists[draft->kind];
     for (size_t j = 0; j < draft->cluster->job_count; j++) {
         const job *job = draft->cluster->jobs[j];
         planner->graph->origin = job->origin;
@@ -117,8 +144,10 @@ static void list_block(draft *draft, piece *piece, int64_t begin, int64_t end)
             box box;
             row = tiling_box(job, row, end * scale, &box);
             int count = job->step.operand_count;
-            call call = {variant_for(planner, job, &box),
+            call call = {variant_for(planner, job, &box, draft->kind),
                          planner_keep(planner, NULL, (size_t)count, sizeof(address))};
+            if (!call.variant)
+                return job;
             draft->in_place[j] &= call.variant->kernel->in_place;
             for (int i = 0; i < count; i++)
                 call.addresses[i] = call.variant->packed >> i & 1
@@ -126,41 +155,93 @@ static void list_block(draft *draft, piece *piece, int64_t begin, int64_t end)
                                         : address_of(draft, piece, job, &box, i, begin);
             graph_require(planner->graph,
                           arena_reserve(&planner->graph->arena, &draft->calls,
-                                        &draft->call_capacity, piece->call_count + 1, sizeof call));
-            draft->calls[piece->call_count++] = call;
+                                        &draft->call_capacity, list->count + 1, sizeof call));
+            draft->calls[list->count++] = call;
         }
     }
+    return NULL;
 }
 
-static void list_pieces(draft *draft)
+static void cut_pieces(const draft *draft)
 {
     planned_cluster *planned = draft->planned;
     const cluster *cluster = draft->cluster;
     planned->piece_count = (size_t)divide_up(cluster->rows, cluster->tile_rows);
     planned->pieces = planner_keep(draft->planner, NULL, planned->piece_count, sizeof(piece));
     for (size_t i = 0; i < planned->piece_count; i++) {
-        piece *piece = &planned->pieces[i];
-        piece->extents = planner_keep(draft->planner, NULL, planned->port_count, sizeof(extent));
-        int64_t begin = (int64_t)i * cluster->tile_rows;
-        int64_t end = min_int(begin + cluster->tile_rows, cluster->rows);
-        for (; begin < end; begin += cluster->block_rows)
-            list_block(draft, piece, begin, min_int(begin + cluster->block_rows, end));
-        piece->calls = planner_keep(draft->planner, draft->calls, piece->call_count, sizeof(call));
+        int64_t rows = min_int(cluster->tile_rows, cluster->rows - (int64_t)i * cluster->tile_rows);
+        planned->pieces[i] = (piece){
+            .extents = planner_keep(draft->planner, NULL, planned->port_count, sizeof(extent)),
+            .share = (double)rows / (double)cluster->rows};
     }
 }
 
+/* Every kind reads the same extents, since they follow from the piece's rows alone. */
 static void resolve_addresses(const draft *draft, const piece *piece)
 {
-    for (const call *call = piece->calls; call < piece->calls + piece->call_count; call++)
+    const call_list *list = &piece->lists[draft->kind];
+    for (const call *call = list->calls; call < list->calls + list->count; call++)
         for (int i = 0; i < call->variant->step.operand_count; i++) {
             address *address = &call->addresses[i];
             if (address->base >= (ptrdiff_t)draft->planned->port_count) {
                 address->offset += (int64_t)draft->buffers[address->base]->scratch_offset;
                 address->base = BASE_SCRATCH;
-            } else if (address->base != BASE_CONSTANT) {
+            } else if (address->base >= 0) {
                 address->offset -= piece->extents[address->base].begin;
             }
         }
+}
+
+/* Gives every piece its calls for one kind of device. Returns as list_block does. */
+static const job *list_calls(draft *draft, device_kind kind)
+{
+    planner *planner = draft->planner;
+    planned_cluster *planned = draft->planned;
+    const cluster *cluster = draft->cluster;
+    int64_t block_rows = kind == DEVICE_CPU ? cluster->block_rows : cluster->tile_rows;
+    draft->kind = kind;
+    memset(draft->in_place, true, cluster->job_count);
+    planner->kernel_scratch = 0;
+    for (size_t i = 0; i < planned->piece_count; i++) {
+        piece *piece = &planned->pieces[i];
+        int64_t begin = (int64_t)i * cluster->tile_rows;
+        int64_t end = min_int(begin + cluster->tile_rows, cluster->rows);
+        for (; begin < end; begin += block_rows) {
+            const job *refused = list_block(draft, piece, begin, min_int(begin + block_rows, end));
+            if (refused)
+                return refused;
+        }
+        call_list *list = &piece->lists[kind];
+        list->calls = planner_keep(planner, draft->calls, list->count, sizeof(call));
+    }
+    planner->graph->origin = cluster->jobs[0]->origin;
+    size_t bytes = scratch_place(planner->graph, cluster, block_rows, draft->in_place);
+    graph_check(planner->graph, bytes_check((double)bytes, planner->options->memory_limit));
+    planned->scratch[kind] =
+        (scratch_size){bytes, bytes + memory_round_up(planner->kernel_scratch)};
+    for (size_t i = 0; i < planned->piece_count; i++)
+        resolve_addresses(draft, &planned->pieces[i]);
+    planned->kinds |= KIND_BIT(kind);
+    return NULL;
+}
+
+/* Kernels may still decline when they are prepared. Then the CPU stands in, if it is allowed. */
+static void list_kinds(draft *draft)
+{
+    planner *planner = draft->planner;
+    planned_cluster *planned = draft->planned;
+    kind_set wanted = draft->cluster->jobs[0]->kinds;
+    const job *refused = NULL;
+    for (int kind = DEVICE_KIND_COUNT - 1; kind >= DEVICE_CPU; kind--) {
+        if (kind == DEVICE_CPU && !planned->kinds)
+            wanted |= planner->fleet.kinds;
+        if (kind_in((device_kind)kind, wanted))
+            refused = list_calls(draft, (device_kind)kind);
+    }
+    if (refused && (!planned->kinds || draft->kind == DEVICE_CPU))
+        assign_fail(planner->graph, &refused->step, planner->fleet.kinds);
+    planned->weights =
+        planner_keep(planner, draft->weights, planned->weight_count, sizeof(weight *));
 }
 
 static void find_wide_reads(const draft *draft)
@@ -185,20 +266,16 @@ static void plan_cluster(planner *planner, cluster *cluster, planned_cluster *pl
     graph *graph = planner->graph;
     draft draft = {planner, cluster, planned,
                    .in_place = graph_alloc(graph, cluster->job_count, sizeof(bool))};
-    memset(draft.in_place, true, cluster->job_count);
     list_ports(&draft);
     graph->origin = cluster->jobs[0]->origin;
-    cluster_size(cluster, scratch_place(graph, cluster, cluster->rows, NULL), planner->options);
-    planner->kernel_scratch = 0;
-    list_pieces(&draft);
-    graph->origin = cluster->jobs[0]->origin;
-    planned->block_bytes = scratch_place(graph, cluster, cluster->block_rows, draft.in_place);
-    planned->scratch_bytes = planned->block_bytes + memory_round_up(planner->kernel_scratch);
-    graph_check(graph, bytes_check((double)planned->block_bytes, planner->options->memory_limit));
-    for (size_t i = 0; i < planned->piece_count; i++)
-        resolve_addresses(&draft, &planned->pieces[i]);
+    size_t live_bytes = scratch_place(graph, cluster, cluster->rows, NULL);
+    cluster_size(cluster, live_bytes, planner->options);
+    assign_tiles(cluster, live_bytes, planner->options, &planner->fleet);
+    cut_pieces(&draft);
+    list_kinds(&draft);
     find_wide_reads(&draft);
-    planned->is_small = time_of(cluster) < INLINE_TIME;
+    assign_costs(cluster, planner->options, planned);
+    planned->is_small = time_of(cluster) < INLINE_TIME && kind_in(DEVICE_CPU, planned->kinds);
 }
 
 /* By the longest path of tasks from each cluster to the end. */
@@ -240,13 +317,17 @@ static void build(void *context)
             list.inputs[i]->tensor = 1 + i;
     }
 
+    plan->input_count = original->input_count;
+    jobs_order(planner->graph, &list);
+    assign_jobs(planner->graph, &list, planner->options, &planner->fleet);
     cluster *clusters =
         clusters_choose(planner->graph, &list, planner->options, &plan->cluster_count);
     plan->clusters = planner_keep(planner, NULL, plan->cluster_count, sizeof *plan->clusters);
     double time = 0;
     for (size_t i = 0; i < plan->cluster_count; i++) {
         plan_cluster(planner, &clusters[i], &plan->clusters[i]);
-        time += time_of(&clusters[i]);
+        plan->clusters[i].is_trial = i == 0 && list.trial_count;
+        time += kind_in(DEVICE_CPU, plan->clusters[i].kinds) ? time_of(&clusters[i]) : INLINE_TIME;
     }
     plan->is_small = time < INLINE_TIME;
     plan->outputs = planner_keep(planner, NULL, original->output_count, sizeof *plan->outputs);

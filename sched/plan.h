@@ -5,7 +5,7 @@
 #ifndef WEFT_SCHED_PLAN_H
 #define WEFT_SCHED_PLAN_H
 
-#include "sched/machine.h"
+#include "sched/cost.h"
 #include "sched/view.h"
 #include "sched/weights.h"
 
@@ -20,9 +20,10 @@ typedef struct variant {
     struct variant *next;
 } variant;
 
-enum { BASE_CONSTANT = -2, BASE_SCRATCH = -1 };
+enum { BASE_WEIGHT = -3, BASE_CONSTANT = -2, BASE_SCRATCH = -1 };
 
-/* Where an operand starts: at `constant`, or `offset` bytes into the scratch or a port's extent. */
+/* Where an operand starts: at `constant`, or `offset` bytes into the scratch or a port's extent.
+ * An accelerator finds constants in the cluster's weights instead: weight i is BASE_WEIGHT - i. */
 typedef struct address {
     ptrdiff_t base;
     union {
@@ -36,11 +37,17 @@ typedef struct call {
     address *addresses;
 } call;
 
-/* One task's worth of a cluster. */
-typedef struct piece {
+typedef struct call_list {
     call *calls;
-    size_t call_count;
+    size_t count;
+} call_list;
+
+/* One task's worth of a cluster. The CPU goes through it block by block, and an accelerator takes
+ * each step over the whole tile. */
+typedef struct piece {
+    call_list lists[DEVICE_KIND_COUNT];
     extent *extents; /* the bytes of each port that it uses */
+    double share;    /* of the cluster's rows */
 } piece;
 
 /* A tensor that a cluster reads or writes. */
@@ -52,15 +59,28 @@ typedef struct port {
     bool is_read_widely; /* pieces overlap so much that they had better share one whole copy */
 } port;
 
+typedef struct scratch_size {
+    size_t block_bytes; /* for the values that never leave the cluster */
+    size_t bytes;       /* those, and then what the kernels need */
+} scratch_size;
+
 typedef struct planned_cluster {
     port *ports;
     size_t port_count;
     piece *pieces;
     size_t piece_count;
-    size_t block_bytes;   /* of scratch, for the values that never leave the cluster */
-    size_t scratch_bytes; /* those, and then what the kernels need */
-    bool is_small;        /* not worth a task */
-    int priority;         /* higher for a longer path from here to the end */
+    kind_set kinds; /* those that its pieces have calls for */
+    scratch_size scratch[DEVICE_KIND_COUNT];
+    weight **weights; /* the constants that its calls read on an accelerator */
+    size_t weight_count;
+    bool is_small; /* not worth a task, and the CPU may run it */
+    bool is_trial; /* cheap enough to be given to any device, so as to measure it */
+    int priority;  /* higher for a longer path from here to the end */
+
+    load load;
+    double cpu_time;         /* an estimate, for one core and the kernels allowed */
+    double constant_traffic; /* the bytes of constants that its tasks read */
+    digest signature;        /* equal for clusters of equal speed, if an accelerator may run it */
 } planned_cluster;
 
 typedef struct tensor_type {
@@ -76,7 +96,7 @@ typedef struct plan {
     planned_cluster *clusters;
     size_t cluster_count;
     tensor_type *tensors; /* the function's inputs first */
-    size_t tensor_count;
+    size_t tensor_count, input_count;
     size_t *outputs; /* the tensor of each output */
     bool is_small;
 } plan;
@@ -86,9 +106,12 @@ weft_error *plan_create(const function *function, const weft_options *options, w
                         bool fold, plan **created);
 void plan_free(plan *plan);
 
-/* `bases` has the start of the piece's extent in each port. `scratch` has the cluster's size. */
+/* On the CPU. `bases` has the start of the piece's extent in each port, and `scratch` the cluster's
+ * size. `call_times`, unless NULL, receives the time of each call. */
 weft_error *piece_run(const planned_cluster *cluster, const piece *piece, char *const *bases,
-                      char *scratch);
+                      char *scratch, double *call_times);
+/* Moves `bases` to this piece from the one before, or for the first from the start of each port. */
+void piece_seek(const planned_cluster *cluster, size_t index, char **bases);
 /* Runs a whole cluster on this thread. `bases` has the start of each port, and is left changed. */
 weft_error *cluster_run(const planned_cluster *cluster, char **bases, char *scratch);
 

@@ -4,7 +4,7 @@
 #ifndef WEFT_SCHED_PLANNER_H
 #define WEFT_SCHED_PLANNER_H
 
-#include "sched/cluster.h"
+#include "sched/assign.h"
 #include "sched/plan.h"
 #include "sched/tiling.h"
 
@@ -14,8 +14,9 @@ typedef struct planner {
     bool fold;
     graph *graph; /* a copy of the function's, and the memory that only planning needs */
     plan *plan;
+    fleet fleet;
     size_t tensor_capacity;
-    table variants;        /* by job and box shape */
+    table variants;        /* by job, box shape and kind of device */
     table constants;       /* the plain data that the plan holds, by digest */
     size_t kernel_scratch; /* the most that a kernel of the current cluster needs */
     /* The latest weights to be packed, in plain form: often several kernels pack the same. */
@@ -26,11 +27,14 @@ typedef struct planner {
 /* Zeroed memory, or a copy of `source`, that lives as long as the plan. */
 void *planner_keep(planner *planner, const void *source, size_t count, size_t size);
 
-const variant *variant_for(planner *planner, const job *job, const box *box);
+/* NULL if every kernel of the kind declines. */
+const variant *variant_for(planner *planner, const job *job, const box *box, device_kind kind);
 
 /* A constant's elements, aligned, for as long as the plan lives. */
 const char *constant_data(planner *planner, node *constant);
-/* The same, but only until the next call. */
+/* The same as one of the weights, which can be copied to an accelerator. */
+weight *constant_weight(planner *planner, node *constant);
+/* Its elements, but only until the next call. */
 weft_error *constant_borrow(planner *planner, node *constant, const char **data);
 /* Ends the loan. */
 void constant_return(planner *planner);

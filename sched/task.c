@@ -1,33 +1,12 @@
-/* StarPU tasks: their codelet, their submission, and the bound on how many are in flight. */
-#include <starpu.h>
+/* StarPU tasks: their submission, their run on the CPU, and the bound on how many are in flight. */
+#include "sched/task.h"
+
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "sched/executor.h"
 
 enum { TASKS_PER_WORKER = 32, BYTES_PER_WORKER = 16 << 20 };
-
-/* A range of bytes in a tensor, as the tiles that hold it. */
-typedef struct span {
-    size_t first, count; /* among the task's tiles */
-    size_t tile_bytes;
-    size_t skip; /* in the first tile */
-    size_t bytes;
-    bool is_written;
-} span;
-
-typedef struct task {
-    struct task *next;
-    executor *executor;
-    const planned_cluster *cluster; /* NULL for a merge */
-    const piece *piece;
-    size_t new_bytes;
-    tile **tiles;
-    size_t tile_count;
-    size_t span_count;
-    span spans[];
-} task;
 
 static char *tile_data(void *const *buffers, size_t index)
 {
@@ -56,7 +35,7 @@ static void assemble(const span *span, void *const *buffers, char *target)
 static weft_error *run_piece(const task *task, void *const *buffers)
 {
     workspace *workspace = &task->executor->workspaces[starpu_worker_get_id()];
-    size_t used = task->cluster->scratch_bytes;
+    size_t used = task->cluster->scratch[DEVICE_CPU].bytes;
     size_t needed = used;
     for (const span *span = task->spans; span < task->spans + task->span_count; span++)
         needed += is_contiguous(span, buffers) ? 0 : memory_round_up(span->bytes);
@@ -70,33 +49,43 @@ static weft_error *run_piece(const task *task, void *const *buffers)
             used += memory_round_up(span->bytes);
         }
     }
-    return piece_run(task->cluster, task->piece, workspace->bases, workspace->scratch);
+    return piece_run(task->cluster, task->piece, workspace->bases, workspace->scratch,
+                     task->call_times);
 }
 
-static void run_on_cpu(void *buffers[], void *argument)
+void task_fail(const task *task, weft_error *error)
 {
-    const task *task = argument;
-    if (atomic_load(&task->executor->failure))
-        return;
-    if (!task->cluster) {
-        assemble(&task->spans[0], buffers, tile_data(buffers, task->spans[1].first));
-        return;
-    }
-    weft_error *error = run_piece(task, buffers);
     weft_error *none = NULL;
     if (error && !atomic_compare_exchange_strong(&task->executor->failure, &none, error))
         weft_error_free(error);
 }
 
-static struct starpu_codelet codelet = {.where = STARPU_CPU,
-                                        .cpu_funcs = {run_on_cpu},
-                                        .nbuffers = STARPU_VARIABLE_NBUFFERS,
-                                        .name = "weft"};
+static bool is_timed(const executor *executor)
+{
+    return executor->options->recorder || executor->store.has_devices;
+}
+
+void task_run_on_cpu(void *buffers[], void *argument)
+{
+    task *task = argument;
+    task->worker = starpu_worker_get_id();
+    if (atomic_load(&task->executor->failure))
+        return;
+    task->start = is_timed(task->executor) ? clock_now() : 0;
+    if (task->piece)
+        task_fail(task, run_piece(task, buffers));
+    else
+        assemble(&task->spans[0], buffers, tile_data(buffers, task->spans[1].first));
+    task->end = is_timed(task->executor) ? clock_now() : 0;
+    task->is_typical = true;
+}
 
 static void note_finished(void *argument)
 {
     task *task = argument;
     executor *executor = task->executor;
+    if (task->kind != DEVICE_CPU)
+        task_landed(task);
     pthread_mutex_lock(&executor->mutex);
     task->next = executor->finished;
     executor->finished = task;
@@ -110,7 +99,20 @@ static void task_free(task *task)
     for (size_t i = 0; i < task->tile_count; i++)
         tile_release(&task->executor->store, task->tiles[i]);
     memory_free(task->tiles);
+    memory_free(task->call_times);
     memory_free(task);
+}
+
+static void account(const task *task)
+{
+    executor *executor = task->executor;
+    const call_list *calls = task->piece ? &task->piece->lists[task->kind] : NULL;
+    executor->bytes_in_flight -= task->new_bytes;
+    executor->call_count += calls ? (int64_t)calls->count : 0;
+    dispatch_learn(task);
+    if (executor->options->recorder && task->end > 0)
+        executor_record(executor, &(event){task->worker, task->kind, task->start, task->end, calls,
+                                           task->kind == DEVICE_CPU ? task->call_times : NULL});
 }
 
 /* Waits until at most `left` tasks are in flight, and lets go of all the finished ones' tiles. */
@@ -127,7 +129,7 @@ static void retire(executor *executor, size_t left)
     pthread_mutex_unlock(&executor->mutex);
     while (finished) {
         task *next = finished->next;
-        executor->bytes_in_flight -= finished->new_bytes;
+        account(finished);
         task_free(finished);
         finished = next;
     }
@@ -143,7 +145,7 @@ void executor_drain(executor *executor)
  */
 static void throttle(executor *executor)
 {
-    size_t workers = (size_t)executor->options->workers;
+    size_t workers = (size_t)executor->options->workers + (size_t)executor->fleet.count;
     size_t count = executor->tasks_in_flight;
     size_t bytes = executor->bytes_in_flight;
     bool is_full = count >= TASKS_PER_WORKER * workers ||
@@ -152,12 +154,13 @@ static void throttle(executor *executor)
     retire(executor, is_full ? count / 2 : count);
 }
 
-static task *task_create(executor *executor, size_t span_count)
+static task *task_create(executor *executor, const planned_cluster *cluster, size_t span_count)
 {
     throttle(executor);
     task *task = memory_zeroed(1, sizeof *task + span_count * sizeof(span));
     if (task) {
         task->executor = executor;
+        task->cluster = cluster;
         task->span_count = span_count;
     }
     return task;
@@ -189,11 +192,15 @@ static weft_error *add_span(task *task, size_t index, size_t *capacity, tensor *
     return NULL;
 }
 
-static weft_error *submit(task *task, int priority)
+static weft_error *submit(task *task)
 {
+    const planned_cluster *cluster = task->cluster;
+    size_t weight_count =
+        task->piece && task->executor->store.has_devices ? cluster->weight_count : 0;
+    size_t count = task->tile_count + weight_count;
     /* StarPU frees both arrays with the task. */
-    starpu_data_handle_t *handles = memory_zeroed(task->tile_count, sizeof(starpu_data_handle_t));
-    enum starpu_data_access_mode *modes = memory_zeroed(task->tile_count, sizeof *modes);
+    starpu_data_handle_t *handles = memory_zeroed(count, sizeof(starpu_data_handle_t));
+    enum starpu_data_access_mode *modes = memory_zeroed(count, sizeof *modes);
     if (!handles || !modes) {
         memory_free(handles);
         memory_free(modes);
@@ -204,18 +211,22 @@ static weft_error *submit(task *task, int priority)
             handles[i] = task->tiles[i]->handle;
             modes[i] = span->is_written ? STARPU_W : STARPU_R;
         }
+    for (size_t i = 0; i < weight_count; i++) {
+        handles[task->tile_count + i] = weight_handle(cluster->weights[i]);
+        modes[task->tile_count + i] = STARPU_R;
+    }
     struct starpu_task *submitted = starpu_task_create();
-    submitted->cl = &codelet;
+    submitted->cl = dispatch_task(task);
     submitted->cl_arg = submitted->callback_arg = task;
     submitted->callback_func = note_finished;
-    submitted->nbuffers = (int)task->tile_count;
+    submitted->nbuffers = (int)count;
     submitted->dyn_handles = handles;
     submitted->dyn_modes = modes;
-    submitted->priority = priority;
+    submitted->priority = cluster->priority;
     if (starpu_task_submit(submitted)) {
         submitted->destroy = 0;
         starpu_task_destroy(submitted);
-        return error_new(WEFT_SYSTEM, "StarPU has no CPU worker to run a task");
+        return error_new(WEFT_SYSTEM, "StarPU has no worker that can run a task");
     }
     task->executor->tasks_in_flight++;
     task->executor->bytes_in_flight += task->new_bytes;
@@ -223,10 +234,10 @@ static weft_error *submit(task *task, int priority)
     return NULL;
 }
 
-static weft_error *submit_unless(weft_error *error, task *task, int priority)
+static weft_error *submit_unless(weft_error *error, task *task)
 {
     if (!error)
-        error = submit(task, priority);
+        error = submit(task);
     if (error)
         task_free(task);
     return error;
@@ -235,22 +246,25 @@ static weft_error *submit_unless(weft_error *error, task *task, int priority)
 weft_error *task_submit(executor *executor, const planned_cluster *cluster, size_t piece_index,
                         tensor *const *tensors)
 {
-    task *task = task_create(executor, cluster->port_count);
+    task *task = task_create(executor, cluster, cluster->port_count);
     if (!task)
         return error_no_memory();
-    task->cluster = cluster;
     task->piece = &cluster->pieces[piece_index];
     weft_error *error = NULL;
+    if (executor->options->recorder) {
+        task->call_times = memory_zeroed(task->piece->lists[DEVICE_CPU].count, sizeof(double));
+        error = task->call_times ? NULL : error_no_memory();
+    }
     for (size_t i = 0, capacity = 0; i < cluster->port_count && !error; i++)
         error = add_span(task, i, &capacity, tensors[cluster->ports[i].tensor],
                          task->piece->extents[i], cluster->ports[i].is_written);
-    return submit_unless(error, task, cluster->priority);
+    return submit_unless(error, task);
 }
 
-weft_error *task_submit_merge(executor *executor, tensor *tensor, int priority)
+weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_cluster *reader)
 {
     TRY(executor_make_room(executor, tensor->bytes));
-    task *task = task_create(executor, 2);
+    task *task = task_create(executor, reader, 2);
     if (!task)
         return error_no_memory();
     size_t capacity = 0;
@@ -262,5 +276,5 @@ weft_error *task_submit_merge(executor *executor, tensor *tensor, int priority)
     }
     if (!error)
         error = add_span(task, 1, &capacity, tensor, whole, true);
-    return submit_unless(error, task, priority);
+    return submit_unless(error, task);
 }

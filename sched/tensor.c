@@ -29,9 +29,13 @@ void store_discount(store *store, size_t bytes)
     store->live_bytes -= bytes;
 }
 
-static void tile_free(tile *tile)
+/* What an accelerator wrote comes home, since the memory may outlive the tile. */
+static void tile_free(const store *store, tile *tile)
 {
-    starpu_data_unregister_no_coherency(tile->handle);
+    if (tile->home && store->has_devices)
+        starpu_data_unregister(tile->handle);
+    else
+        starpu_data_unregister_no_coherency(tile->handle);
     memory_free(tile);
 }
 
@@ -42,7 +46,7 @@ static void trim_spares(store *store, size_t wanted)
             tile *spare = store->spare[class];
             store->spare[class] = spare->next;
             store->spare_bytes -= spare->capacity;
-            tile_free(spare);
+            tile_free(store, spare);
         }
 }
 
@@ -84,7 +88,7 @@ void tile_release(store *store, tile *tile)
         return;
     if (tile->home) {
         host_memory *home = tile->home;
-        tile_free(tile);
+        tile_free(store, tile);
         memory_release(store, home);
         return;
     }

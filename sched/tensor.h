@@ -27,6 +27,7 @@ typedef struct tile {
 typedef struct store {
     size_t limit;
     size_t live_bytes, peak_bytes;
+    bool has_devices; /* so a tile's latest contents may be away from its home */
     size_t spare_bytes;
     tile *spare[SIZE_CLASSES];
 } store;

@@ -41,42 +41,45 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation, packed);
 }
 
-static void prepare(planner *planner, const job *job, variant *variant)
+static bool prepare(planner *planner, const job *job, variant *variant, device_kind kind)
 {
     const step *step = &variant->step;
     kernel_limits limits = planner->options->limits;
+    limits.device = kind;
     for (const kernel *kernel = NULL; (kernel = kernel_select(step, limits, kernel));) {
+        variant->kernel = kernel;
+        if (planner->options->is_outline)
+            return true;
         preparation preparation = {{limits, pack}, planner, job};
         if (kernel->prepare)
             graph_check(planner->graph, kernel->prepare(step, &preparation.setup));
         if (preparation.setup.declined)
             continue;
-        variant->kernel = kernel;
         variant->state = preparation.setup.state;
         variant->packed = preparation.packed;
         variant->next = planner->plan->variants;
         planner->plan->variants = variant;
         if (preparation.setup.scratch_bytes > planner->kernel_scratch)
             planner->kernel_scratch = preparation.setup.scratch_bytes;
-        return;
+        return true;
     }
-    graph_fail(planner->graph, WEFT_UNSUPPORTED, "no kernel runs %s on %s",
-               primitive_names[step->primitive], weft_dtype_name(step_dtype(step)));
+    return false;
 }
 
 /* Boxes of one job differ only in their outer lengths and their halo. */
-static digest box_key(const job *job, const box *box)
+static digest box_key(const job *job, const box *box, device_kind kind)
 {
-    int64_t lengths[MAX_RANK + 3] = {(int64_t)job->index, box->step.window.pad[0]};
+    int64_t lengths[MAX_RANK + 3] = {(int64_t)job->index * DEVICE_KIND_COUNT + kind,
+                                     box->step.window.pad[0]};
     lengths[2] = box->step.window.rank ? box->operands[1].shape.dims[1] : 0;
     for (int axis = 0; axis < box->step.outer; axis++)
         lengths[axis + 3] = box->operands[0].shape.dims[axis];
     return digest_of(lengths, sizeof lengths);
 }
 
-const variant *variant_for(planner *planner, const job *job, const box *box)
+const variant *variant_for(planner *planner, const job *job, const box *box, device_kind kind)
 {
-    digest key = box_key(job, box);
+    digest key = box_key(job, box, kind);
     variant *variant = table_get(&planner->variants, key);
     if (variant)
         return variant;
@@ -92,7 +95,8 @@ const variant *variant_for(planner *planner, const job *job, const box *box)
         step->start = planner_keep(planner, step->start, MAX_RANK, sizeof(int64_t));
         step->step = planner_keep(planner, step->step, MAX_RANK, sizeof(int64_t));
     }
-    prepare(planner, job, variant);
+    if (!prepare(planner, job, variant, kind))
+        return NULL;
     graph_require(planner->graph, table_put(&planner->variants, key, variant));
     return variant;
 }

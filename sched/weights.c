@@ -1,34 +1,50 @@
 #include "sched/weights.h"
 
-#include "base/memory.h"
+#include <starpu.h>
 
-typedef struct weight {
-    digest key;
-    size_t holders;
-    size_t bytes;
-    void *data;
-} weight;
+#include "base/memory.h"
+#include "sched/engine.h"
+
+struct _starpu_data_state *weight_handle(weight *weight)
+{
+    if (!weight->handle)
+        starpu_variable_data_register(&weight->handle, STARPU_MAIN_RAM, (uintptr_t)weight->data,
+                                      weight->bytes);
+    return weight->handle;
+}
 
 static void weight_free(weight *weight)
 {
-    memory_free(weight->data);
+    if (weight->handle) {
+        engine_enter();
+        starpu_data_unregister_no_coherency(weight->handle);
+        engine_leave();
+    }
+    if (!weight->is_borrowed)
+        memory_free(weight->data);
     memory_free(weight);
 }
 
+static size_t *total_for(weights *weights, const weight *weight)
+{
+    return weight->is_borrowed ? &weights->borrowed_bytes : &weights->bytes;
+}
+
+/* With no maker, `context` is the array itself. */
 static weft_error *add(weights *weights, digest key, size_t bytes, weight_maker *make,
                        void *context)
 {
     weight *added = memory_zeroed(1, sizeof *added);
     if (!added)
         return error_no_memory();
-    *added = (weight){key, 0, bytes, memory_aligned(bytes)};
-    weft_error *error = added->data ? make(added->data, context) : error_no_memory();
+    *added = (weight){key, 0, bytes, make ? memory_aligned(bytes) : context, !make};
+    weft_error *error = !make ? NULL : added->data ? make(added->data, context) : error_no_memory();
     if (!error && !table_put(&weights->by_key, key, added))
         error = error_no_memory();
     if (error)
         weight_free(added);
     else
-        weights->bytes += bytes;
+        *total_for(weights, added) += bytes;
     return error;
 }
 
@@ -46,13 +62,19 @@ weft_error *weights_hold(weights *weights, weight_list *held, digest key, size_t
     return NULL;
 }
 
+weft_error *weights_borrow(weights *weights, weight_list *held, digest key, size_t bytes,
+                           const void *data)
+{
+    return weights_hold(weights, held, key, bytes, NULL, (void *)data, &data);
+}
+
 void weights_release(weights *weights, weight_list *held)
 {
     for (size_t i = 0; i < held->count; i++) {
         weight *weight = held->items[i];
         if (--weight->holders)
             continue;
-        weights->bytes -= weight->bytes;
+        *total_for(weights, weight) -= weight->bytes;
         weight_free(table_remove(&weights->by_key, weight->key));
     }
     memory_free(held->items);

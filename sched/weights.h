@@ -1,20 +1,31 @@
 /* The arrays that a session's plans share: folded constants, and weights packed for a kernel.
- * Each goes by a digest of how it is made, and lives while a plan holds it. */
+ * Each goes by a digest of how it is made, and lives while a plan holds it. So do its copies on
+ * accelerators, which StarPU makes when a task there first reads it. */
 #ifndef WEFT_SCHED_WEIGHTS_H
 #define WEFT_SCHED_WEIGHTS_H
 
 #include "base/error.h"
 #include "base/table.h"
 
+typedef struct weight {
+    digest key;
+    size_t holders;
+    size_t bytes;
+    void *data;
+    bool is_borrowed;
+    struct _starpu_data_state *handle; /* NULL until a task needs one */
+} weight;
+
 /* All zeros is empty. */
 typedef struct weights {
     table by_key;
-    size_t bytes;
+    size_t bytes; /* that it owns */
+    size_t borrowed_bytes;
 } weights;
 
 /* What one plan holds. All zeros is empty. */
 typedef struct weight_list {
-    struct weight **items;
+    weight **items;
     size_t count, capacity;
 } weight_list;
 
@@ -23,6 +34,12 @@ typedef weft_error *weight_maker(void *data, void *context);
 /* Adds the array with this key to `held`, after calling `make` on new memory if there is none. */
 weft_error *weights_hold(weights *weights, weight_list *held, digest key, size_t bytes,
                          weight_maker *make, void *context, const void **data);
+/* The same for an array that outlives the session, and so needs no copy. */
+weft_error *weights_borrow(weights *weights, weight_list *held, digest key, size_t bytes,
+                           const void *data);
+/* No task may be using them, and the engine must still be running if one has. */
 void weights_release(weights *weights, weight_list *held);
+/* Between engine_enter and engine_leave. */
+struct _starpu_data_state *weight_handle(weight *weight);
 
 #endif

@@ -41,7 +41,12 @@ weft_SOURCES = \
 	src/cli/main.c \
 	src/cli/names.h \
 	src/cli/ops.c \
+	src/cli/plan.c \
+	src/cli/profile.c \
+	src/cli/profile.h \
 	src/cli/run.c \
+	src/cli/shapes.c \
+	src/cli/shapes.h \
 	src/cli/show.c \
 	src/cli/table.c \
 	src/cli/table.h \

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "graph/op.h"
-#include "sched/machine.h"
+#include "sched/fleet.h"
 
 bool weft_model_opset_at(const weft_model *model, size_t index, const char **domain, int *version)
 {
@@ -98,12 +98,38 @@ bool weft_kernel_at(size_t index, weft_kernel_info *info)
     return true;
 }
 
+bool weft_device_at(size_t index, weft_device_info *info)
+{
+    weft_options defaults = options_default();
+    fleet fleet = {0};
+    weft_error_free(fleet_choose(&defaults, &fleet));
+    for (device_kind kind = DEVICE_CPU + 1; kind < DEVICE_KIND_COUNT; kind++) {
+        const accelerator *found = NULL;
+        for (int i = 0; (found = accelerator_at(kind, i)); i++) {
+            if (index-- > 0)
+                continue;
+            *info = (weft_device_info){.kind = device_kind_name(kind),
+                                       .name = found->name,
+                                       .units = found->unit_count,
+                                       .memory = found->memory,
+                                       .types = found->types,
+                                       .is_cpu = found->is_cpu,
+                                       .is_default = !found->is_cpu && kind_in(kind, fleet.kinds)};
+            return true;
+        }
+    }
+    return false;
+}
+
 weft_machine_info weft_machine(void)
 {
     const machine *machine = machine_describe();
     weft_options defaults = options_default();
     return (weft_machine_info){
         .cores = machine->cores,
+        .numa_nodes = machine->numa_nodes,
+        .has_opencl = fleet_kind_is_built(DEVICE_OPENCL),
+        .has_cuda = fleet_kind_is_built(DEVICE_CUDA),
         .default_workers = defaults.workers,
         .max_workers = machine->max_workers,
         .isa = vector_level_name(defaults.limits.level),

@@ -56,6 +56,7 @@ static bool set_workers(weft_options *options, const char *value)
         return false;
     /* A job script that asks for a whole node should run on any build. */
     options->workers = (int)min_int(count, machine_describe()->max_workers);
+    options->has_workers = true;
     return true;
 }
 
@@ -114,10 +115,38 @@ static bool set_stop_on_nan(weft_options *options, const char *value)
     return parse_switch(value, &options->stop_on_nan);
 }
 
+/* The kind with the first `length` letters as its name, or none. */
+static kind_set parse_kind(const char *text, size_t length)
+{
+    for (device_kind kind = DEVICE_CPU; kind < DEVICE_KIND_COUNT; kind++)
+        if (strlen(device_kind_name(kind)) == length &&
+            !strncmp(text, device_kind_name(kind), length))
+            return KIND_BIT(kind);
+    return 0;
+}
+
 static bool set_devices(weft_options *options, const char *value)
 {
-    (void)options;
-    return !strcmp(value, "cpu");
+    options->devices = 0;
+    do {
+        size_t length = strcspn(value, ",");
+        if (!parse_kind(value, length))
+            return false;
+        options->devices |= parse_kind(value, length);
+        value += length;
+    } while (*value++);
+    return true;
+}
+
+static bool set_prefer(weft_options *options, const char *value)
+{
+    options->prefer = parse_kind(value, strlen(value));
+    return options->prefer;
+}
+
+static bool set_tf32(weft_options *options, const char *value)
+{
+    return parse_switch(value, &options->tf32);
 }
 
 static const struct option_row {
@@ -126,7 +155,9 @@ static const struct option_row {
     const char *expected;
 } rows[] = {
     {"workers", set_workers, "a whole number from 1"},
-    {"devices", set_devices, "cpu, the only kind of worker in this version"},
+    {"devices", set_devices, "some of cpu, opencl and cuda, with commas between them"},
+    {"prefer", set_prefer, "cpu, opencl or cuda"},
+    {"tf32", set_tf32, "on or off"},
     {"backend", set_backend, "reference, simd, blas or onednn"},
     {"isa", set_isa, "baseline, avx2 or avx512"},
     {"tile", set_tile, "a whole number from 1"},
@@ -169,6 +200,11 @@ weft_error *weft_options_set(weft_options *options, const char *name, const char
         return NULL;
     }
     return unknown_option(name);
+}
+
+void weft_options_record(weft_options *options, weft_recorder *recorder)
+{
+    options->recorder = recorder;
 }
 
 void weft_options_free(weft_options *options)

@@ -10,6 +10,14 @@ struct weft_session {
     port_index inputs, outputs;
 };
 
+static weft_error *check_devices(const weft_options *options)
+{
+    if (options->stop_on_nan && options->devices && !kind_in(DEVICE_CPU, options->devices))
+        return error_new(WEFT_INVALID, "stop-on-nan needs the CPU among the devices");
+    fleet fleet;
+    return options->devices || fleet_named(options) ? fleet_choose(options, &fleet) : NULL;
+}
+
 static weft_error *session_init(weft_session *session, const weft_model *model,
                                 const weft_options *options)
 {
@@ -25,6 +33,9 @@ static weft_error *session_init(weft_session *session, const weft_model *model,
 weft_error *weft_session_create(const weft_model *model, const weft_options *options,
                                 weft_session **session)
 {
+    *session = NULL;
+    if (options)
+        TRY(check_devices(options));
     *session = memory_zeroed(1, sizeof **session);
     if (!*session)
         return error_no_memory();
@@ -60,6 +71,10 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
     weft_error *error = feed_inputs(runtime, &session->inputs, inputs, input_count);
     if (!error)
         error = block_run(runtime, session->program->main);
+    if (runtime->outline) {
+        runtime->outline->is_cut_short = error;
+        runtime->outline->counts_loops_once = runtime->has_guessed;
+    }
     if (weft_error_code(error) == WEFT_OK || runtime->has_guessed) {
         weft_error_free(error);
         error = NULL;
@@ -68,6 +83,24 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
     error = runtime_finish(runtime, error);
     pthread_mutex_unlock(&session->turn);
     return model_context(error, session->program->model);
+}
+
+weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
+                            const weft_binding *inputs, size_t input_count, weft_plan_info *info)
+{
+    weft_options outlining = options ? *options : options_default();
+    outlining.is_outline = true;
+    /* How much a model needs is one of the answers, so that is no reason to fail. */
+    outlining.memory_limit = (size_t)MAX_ELEMENTS;
+    weft_session *session = NULL;
+    *info = (weft_plan_info){0};
+    TRY(weft_session_create(model, &outlining, &session));
+    session->runtime.outline = info;
+    weft_error *error = weft_session_prepare(session, inputs, input_count);
+    info->weight_bytes = (double)session->runtime.weights.borrowed_bytes;
+    info->peak_bytes += info->weight_bytes;
+    weft_session_free(session);
+    return error;
 }
 
 /* An output that the caller asked for. Its tensor is handed over only if the run succeeds. */
@@ -147,6 +180,7 @@ int64_t weft_session_counter(weft_session *session, const char *name)
         int64_t value;
     } counters[] = {{"plans", runtime->plan_count},
                     {"tasks", runtime->executor.task_count},
+                    {"bytes_moved", runtime->executor.bytes_moved},
                     {"steps", runtime->executor.call_count},
                     {"peak_tensor_bytes", (int64_t)runtime->executor.store.peak_bytes},
                     {"weight_bytes", (int64_t)runtime->weights.bytes},

@@ -1,10 +1,12 @@
 /* Keeping the workers between sessions. */
 #include "sched/engine.h"
-#include "sched/machine.h"
 
 weft_error *weft_workers_hold(const weft_options *options)
 {
-    return engine_acquire(options ? options->workers : options_default().workers);
+    weft_options chosen = options ? *options : options_default();
+    fleet fleet;
+    TRY(fleet_choose(&chosen, &fleet));
+    return engine_acquire_for(&chosen, &fleet);
 }
 
 void weft_workers_release(void)

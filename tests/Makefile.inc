@@ -33,6 +33,7 @@ weft_tests_SOURCES = \
 	tests/property/compose.c \
 	tests/property/coverage.c \
 	tests/property/coverage.h \
+	tests/property/devices.c \
 	tests/property/draw.c \
 	tests/property/instance.c \
 	tests/property/instance.h \
@@ -52,6 +53,7 @@ weft_tests_SOURCES = \
 	tests/property/workers.c \
 	tests/property/workers.h \
 	tests/test_base.c \
+	tests/test_placement.c \
 	tests/test_products.c \
 	tests/test_engine.c \
 	tests/test_file.c \

@@ -14,7 +14,7 @@
 
 #include "base/memory.h"
 #include "base/table.h"
-#include "sched/engine.h"
+#include "sched/machine.h"
 
 enum { DEFAULT_SEED = 1, WORKERS = 4, FAILURES_SHOWN = 10, MESSAGE_LIMIT = 2048 };
 
@@ -186,6 +186,36 @@ double test_random_real(double lowest, double highest)
     return lowest + (highest - lowest) * 0x1p-53 * (double)(test_random() >> 11);
 }
 
+/* Workers */
+
+const char *test_devices(void)
+{
+    const char *devices = getenv("WEFT_TEST_DEVICES");
+    return devices ? devices : "cpu";
+}
+
+static weft_error *hold_workers(const char *devices)
+{
+    weft_options options = options_default();
+    options.workers = WORKERS;
+    options.has_workers = true;
+    TRY(weft_options_set(&options, "devices", devices));
+    options.devices |= KIND_BIT(DEVICE_CPU);
+    return weft_workers_hold(&options);
+}
+
+void test_hold_device(const char *kind)
+{
+    weft_error *error = hold_workers(kind);
+    if (weft_error_code(error) == WEFT_UNSUPPORTED) {
+        const char *why = join(weft_error_text(error), "", "");
+        weft_error_free(error);
+        SKIP(why);
+    }
+    ASSERT_OK(error);
+    CU_ASSERT_EQUAL(atexit(weft_workers_release), 0);
+}
+
 /* Running one test */
 
 static const char *full_name(const test *test)
@@ -330,7 +360,7 @@ int main(int argc, char **argv)
             return 2;
         }
     /* Held to the end, since every shutdown waits up to a second for the watchdog. */
-    weft_error *error = run.is_child ? NULL : engine_acquire(WORKERS);
+    weft_error *error = run.is_child ? NULL : hold_workers(test_devices());
     if (error) {
         (void)fprintf(stderr, "weft-tests: %s\n", weft_error_text(error));
         return 2;

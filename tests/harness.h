@@ -32,6 +32,11 @@
 #define SKIP(why) test_skip(why)
 
 bool test_quick(void);
+/* $WEFT_TEST_DEVICES, or else "cpu": where tests that can run anywhere do. */
+const char *test_devices(void);
+/* For a TEST_ALONE: starts CPU workers and those of a kind of device, until the process ends. Skips
+ * the test if there is no such device. */
+void test_hold_device(const char *kind);
 
 /* An empty folder, removed when the test ends. */
 const char *test_folder(void);

@@ -378,7 +378,7 @@ TEST_ALONE(engine, measures_again_after_a_start_that_was_killed)
     if (child == 0) {
         calibration calibration;
         glob_t found;
-        _exit(calibration_hold(&calibration) ||
+        _exit(calibration_hold(&calibration, 0) ||
               glob(test_path("home/.cache/weft/*/bus/*.config"), 0, NULL, &found) != 0 ||
               truncate(found.gl_pathv[0], 0) != 0);
     }

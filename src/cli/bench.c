@@ -13,6 +13,7 @@ enum { DEFAULT_REPEAT = 10, DEFAULT_WARMUP = 1 };
 static const char *const counters[] = {"plans",
                                        "tasks",
                                        "steps",
+                                       "bytes_moved",
                                        "peak_tensor_bytes",
                                        "weight_bytes",
                                        "peak_tape_bytes",
@@ -127,13 +128,6 @@ static bool cut_suffix(char *text, const char *suffix)
         return false;
     *start = '\0';
     return true;
-}
-
-static char *text_of_seconds(double seconds)
-{
-    if (seconds < 1e-3)
-        return text_format("%.1f us", seconds * 1e6);
-    return seconds < 1 ? text_format("%.2f ms", seconds * 1e3) : text_format("%.3f s", seconds);
 }
 
 static void print_plain(json_t *results)

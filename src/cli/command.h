@@ -10,6 +10,7 @@ typedef enum flag_id {
     FLAG_COTANGENT,
     FLAG_CHECK,
     FLAG_INPUT,
+    FLAG_SHAPE,
     FLAG_FOLDER,
     FLAG_FILE,
     FLAG_REPEAT,
@@ -17,9 +18,13 @@ typedef enum flag_id {
     FLAG_JSON,
     FLAG_DOT,
     FLAG_MARKDOWN,
+    FLAG_TRACE,
+    FLAG_PROFILE,
     /* These are a session's options, under the same names. */
     FLAG_WORKERS,
     FLAG_DEVICES,
+    FLAG_PREFER,
+    FLAG_TF32,
     FLAG_BACKEND,
     FLAG_ISA,
     FLAG_TILE,
@@ -34,6 +39,7 @@ typedef uint64_t flag_set;
 
 #define FLAG(name) ((flag_set)1 << FLAG_##name)
 #define SESSION_FLAGS (FLAG(HELP) - FLAG(WORKERS))
+#define RUNNING_FLAGS (SESSION_FLAGS | FLAG(TRACE) | FLAG(PROFILE))
 
 typedef struct word_list {
     const char **words;
@@ -70,6 +76,7 @@ status command_run(const arguments *arguments);
 status command_bench(const arguments *arguments);
 status command_check(const arguments *arguments);
 status command_show(const arguments *arguments);
+status command_plan(const arguments *arguments);
 status command_grad(const arguments *arguments);
 status command_ops(const arguments *arguments);
 status command_devices(const arguments *arguments);

@@ -3,30 +3,37 @@
 #include <signal.h>
 #include <string.h>
 
-#include "src/cli/command.h"
+#include "src/cli/profile.h"
 
 static const command commands[] = {
-    {"run", command_run, "MODEL.onnx", .flags = FLAG(INPUT) | FLAG(FOLDER) | SESSION_FLAGS,
+    {"run", command_run, "MODEL.onnx", .flags = FLAG(INPUT) | FLAG(FOLDER) | RUNNING_FLAGS,
      .required = FLAG(FOLDER), .synopsis = " MODEL.onnx -i NAME=FILE... -o DIR",
      .summary = "Run a model on input files",
      .details = "Writes DIR/OUTPUT.npy for each output, and lists the files. All of them appear,\n"
                 "or none. What a file's name cannot hold becomes '_'."},
     {"bench", command_bench, "MODEL.onnx",
-     .flags = FLAG(INPUT) | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | SESSION_FLAGS,
+     .flags = FLAG(INPUT) | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | RUNNING_FLAGS,
      .synopsis = " MODEL.onnx -i NAME=FILE... [--repeat N] [--json]",
      .summary = "Time whole runs of a model",
      .details = "Loading and planning are timed apart. A run starts with the inputs in memory and\n"
                 "ends with the outputs in memory."},
-    {"check", command_check, "CASE_DIR", true, .flags = SESSION_FLAGS, .synopsis = " CASE_DIR...",
+    {"check", command_check, "CASE_DIR", true, .flags = RUNNING_FLAGS, .synopsis = " CASE_DIR...",
      .summary = "Run test cases in ONNX's layout",
      .details = "A case is a folder with model.onnx and test_data_set_* folders; any other folder\n"
                 "is searched for cases. Prints a line for each failure, then the totals."},
     {"show", command_show, "MODEL.onnx", .flags = FLAG(DOT), .synopsis = " MODEL.onnx [--dot]",
      .summary = "Describe a model, with all that weft lacks to run it",
      .details = "Lists the inputs, the outputs, the ops, and every unsupported op and type."},
+    {"plan", command_plan, "MODEL.onnx",
+     .flags = FLAG(SHAPE) | FLAG(INPUT) | FLAG(JSON) | SESSION_FLAGS,
+     .synopsis = " MODEL.onnx [--shape NAME=2x3...] [--json]",
+     .summary = "Say what a run would take, without running",
+     .details =
+         "Gives the tasks, flops, critical path, peak memory and traffic. --shape is needed\n"
+         "for free dimensions, and -i for an input whose values decide a shape."},
     {"grad", command_grad, "MODEL.onnx",
      .flags = FLAG(OF) | FLAG(WRT) | FLAG(COTANGENT) | FLAG(CHECK) | FLAG(INPUT) | FLAG(FILE) |
-              SESSION_FLAGS,
+              RUNNING_FLAGS,
      .required = FLAG(OF) | FLAG(WRT),
      .synopsis = " MODEL.onnx --of Y --wrt A,B [-o G.onnx] [--check -i NAME=FILE...]",
      .summary = "Differentiate a model",
@@ -37,7 +44,8 @@ static const command commands[] = {
      .summary = "List the ops and the kernels",
      .details = "Ops lower to primitives, and each primitive has kernels on some back ends."},
     {"devices", command_devices, .synopsis = "", .summary = "Describe the machine as weft sees it",
-     .details = "Lists the workers, the memories, the vector level and this build's limits."},
+     .details =
+         "Lists the workers, devices and memories, the vector level and this build's limits."},
 };
 
 static void print_overview(FILE *stream)
@@ -67,7 +75,7 @@ static status start(const command *command, int argc, char **argv)
     if (!status && flag_value(&arguments, FLAG_HELP))
         print_help(command);
     else if (!status)
-        status = command->run(&arguments);
+        status = profile_command(command, &arguments);
     arguments_free(&arguments);
     return status;
 }

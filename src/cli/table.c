@@ -46,18 +46,18 @@ static int width_of(const char *text)
     return width;
 }
 
-static void print_row(char *const *cells, const int *widths, size_t count)
+static void print_row(char *const *cells, const int *widths, size_t count, FILE *stream)
 {
     while (count > 1 && !*cells[count - 1])
         count--;
     for (size_t i = 0; i + 1 < count; i++) {
         int room = widths[i] - width_of(cells[i]);
-        printf("%s%*s  ", cells[i], room > 0 ? room : 0, "");
+        (void)fprintf(stream, "%s%*s  ", cells[i], room > 0 ? room : 0, "");
     }
-    printf("%s\n", cells[count - 1]);
+    (void)fprintf(stream, "%s\n", cells[count - 1]);
 }
 
-void table_print(text_table *table, const char *indent)
+void table_write(text_table *table, const char *indent, FILE *stream)
 {
     int *widths = allocate(table->columns, sizeof *widths);
     for (size_t i = 0; i < table->count; i++) {
@@ -66,11 +66,16 @@ void table_print(text_table *table, const char *indent)
             widths[i % table->columns] = width;
     }
     for (size_t i = 0; i < table->count; i += table->columns) {
-        printf("%s", indent);
-        print_row(table->cells + i, widths, table->columns);
+        (void)fputs(indent, stream);
+        print_row(table->cells + i, widths, table->columns, stream);
     }
     free(widths);
     free_cells(table);
+}
+
+void table_print(text_table *table, const char *indent)
+{
+    table_write(table, indent, stdout);
 }
 
 void table_print_markdown(text_table *table)

@@ -21,5 +21,7 @@ void table_row(text_table *table, const char *const *cells);
 /* Both print to stdout, and free the cells. In Markdown the first row is the heading. */
 void table_print(text_table *table, const char *indent);
 void table_print_markdown(text_table *table);
+/* table_print, to any stream. */
+void table_write(text_table *table, const char *indent, FILE *stream);
 
 #endif

@@ -171,3 +171,10 @@ char *text_of_bytes(double bytes)
         bytes /= 1024;
     return text_format("%.*f %s", unit > 0, bytes, units[unit]);
 }
+
+char *text_of_seconds(double seconds)
+{
+    if (seconds < 1e-3)
+        return text_format("%.1f us", seconds * 1e6);
+    return seconds < 1 ? text_format("%.2f ms", seconds * 1e3) : text_format("%.3f s", seconds);
+}

@@ -38,6 +38,7 @@ char *text_of_port(const weft_port *port);       /* float32 [batch,3] */
 char *text_of_tensor(const weft_tensor *tensor); /* float32 [8,3] */
 char *text_of_op(const char *domain, const char *op);
 char *text_of_bytes(double bytes); /* 1.5 GiB */
+char *text_of_seconds(double seconds);
 
 /* The length in bytes of the character at `text`, or 0 if it is not printable UTF-8. */
 size_t printable_length(const char *text);

@@ -12,14 +12,15 @@
 
 enum { QUICK_SHARE = 6, VARIANT_ATTEMPTS = 12 };
 
-static const char *const option_names[] = {"workers", "tile", "backend", "isa", "rewrites"};
+static const char *const option_names[] = {"workers", "tile",     "backend",
+                                           "isa",     "rewrites", "devices"};
 
 typedef struct choices {
     const char *values[COUNT_OF(option_names)]; /* NULL leaves an option unset */
 } choices;
 
 /* A set tile forces tasks on tensors of any size. It grows with them, to bound the task count. */
-static choices draw_options(const trial *t)
+static choices draw_options(const trial *t, const char *devices)
 {
     static const char *const tiles[] = {"1", "2", "3", "7", "16", "50"};
     static const char *const backends[] = {"reference", "simd", "blas", "onednn", NULL, NULL};
@@ -30,7 +31,8 @@ static choices draw_options(const trial *t)
         tile++;
     bool tiled = mix(seed, 1) % 4 < (t->large ? 1 : 3);
     return (choices){{"4", tiled ? tiles[tile] : NULL, backends[mix(seed, 2) % COUNT_OF(backends)],
-                      levels[mix(seed, 3) % COUNT_OF(levels)], mix(seed, 4) % 3 ? "on" : "off"}};
+                      levels[mix(seed, 3) % COUNT_OF(levels)], mix(seed, 4) % 3 ? "on" : "off",
+                      devices ? devices : test_devices()}};
 }
 
 static weft_error *open_session(const weft_model *model, const choices *chosen,
@@ -160,7 +162,7 @@ static void print_trial(instance *made, const choices *chosen, uint64_t seed)
 {
     static const char *const suites[] = {"values", "gradients", "hessians"};
     printf("\n  WEFT_TEST_SEED=%" PRIu64 " weft-tests %s.%s\n   ", seed,
-           suites[made->trial.script.order], test_name());
+           made->property->devices ? "devices" : suites[made->trial.script.order], test_name());
     for (size_t i = 0; i < COUNT_OF(option_names); i++)
         if (chosen->values[i])
             printf(" --%s %s", option_names[i], chosen->values[i]);
@@ -179,7 +181,7 @@ static verdict check_trial(const property *property, uint64_t seed)
 {
     script base = {mix(seed_for_test(seed), (uint64_t)property->order), property->order};
     instance *made = instance_make(property, base);
-    choices chosen = draw_options(&made->trial);
+    choices chosen = draw_options(&made->trial, property->devices);
     if (getenv("WEFT_TEST_VERBOSE"))
         print_trial(made, &chosen, seed);
     weft_model *model = NULL;

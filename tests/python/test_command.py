@@ -14,7 +14,7 @@ from command import dense_model, feed, floats, node, port, refused, save_model, 
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
-COMMANDS = ["run", "bench", "check", "show", "grad", "ops", "devices"]
+COMMANDS = ["run", "bench", "check", "show", "plan", "grad", "ops", "devices"]
 
 
 def test_version_and_overview():
@@ -46,7 +46,7 @@ def test_help_and_docs_have_every_flag(name):
         ("run m.onnx -o out --workers 0", "--workers: expected"),
         ("run m.onnx -o out --memory-limit lots", "512M"),
         ("run m.onnx -o out --backend fast", "reference, simd"),
-        ("run m.onnx -o out --devices cuda", "'cuda'"),
+        ("run m.onnx -o out --devices tpu", "'tpu'"),
         ("bench m.onnx --repeat 0", "--repeat"),
         ("bench m.onnx --repeat 3x", "'3x'"),
         ("check", "missing CASE_DIR"),

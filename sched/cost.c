@@ -1,0 +1,93 @@
+#include "sched/cost.h"
+
+#include <math.h>
+
+/* For one core, or for one unit of a device at 1 GHz, in a nanosecond. */
+typedef struct rates {
+    double product_flops, other_flops, bytes;
+    double launch_time;
+} rates;
+
+/* They need only rank jobs and size tiles. */
+static const rates core_rates = {100, 25, 40};
+static const rates gpu_rates = {160, 64, 8, 6000};
+/* Kernels that are written for a GPU run badly on a CPU. A guess that is too hopeful would leave
+ * the CPU workers waiting, while one that is too gloomy loses only the little that it could add. */
+static const rates emulated_rates = {1, 0.4, 0.3, 50000};
+
+double operand_bytes(const operand *operand)
+{
+    double bytes = (double)weft_dtype_size(operand->dtype);
+    for (int axis = 0; axis < operand->shape.rank; axis++)
+        bytes *= operand->strides[axis] ? (double)operand->shape.dims[axis] : 1;
+    return bytes;
+}
+
+load step_load(const step *step)
+{
+    const operand *operands = step->operands;
+    double results = (double)shape_count(&operands[0].shape);
+    load load = {.calls = 1};
+    for (int i = 0; i < step->operand_count; i++)
+        load.bytes += operand_bytes(&operands[step->primitive == PRIMITIVE_GATHER ? 0 : i]);
+    if (step_is_product(step)) {
+        const weft_shape *right = &operands[2].shape;
+        int64_t terms = step->primitive == PRIMITIVE_CONV ? shape_span(right, 1, right->rank)
+                                                          : right->dims[right->rank - 2];
+        load.product_flops = 2 * results * (double)terms;
+    } else {
+        double additions = step->primitive == PRIMITIVE_SOFTMAX ? 16 : 2;
+        for (int i = 0; i < step->instruction_count; i++)
+            additions += scalar_rows[step->program[i].function].cost;
+        if (step->primitive != PRIMITIVE_GATHER)
+            results = fmax(results, (double)shape_count(&operands[1].shape));
+        load.other_flops = results * additions;
+    }
+    if (weft_dtype_size(step_dtype(step)) > sizeof(float))
+        load.wide_flops = load.product_flops + load.other_flops;
+    return load;
+}
+
+load load_add(load a, load b)
+{
+    return (load){a.product_flops + b.product_flops, a.other_flops + b.other_flops,
+                  a.wide_flops + b.wide_flops, a.bytes + b.bytes, a.calls + b.calls};
+}
+
+load load_share(load load, double share)
+{
+    return (struct load){share * load.product_flops, share * load.other_flops,
+                         share * load.wide_flops, share * load.bytes, load.calls};
+}
+
+static double time_at(load load, const rates *rates, double wide_slowdown)
+{
+    double wide_share = load.wide_flops / fmax(load.product_flops + load.other_flops, 1);
+    double computing =
+        load.product_flops / rates->product_flops + load.other_flops / rates->other_flops;
+    return load.bytes / rates->bytes + computing * (1 + wide_share * (wide_slowdown - 1));
+}
+
+double load_work(load load)
+{
+    return time_at(load, &core_rates, 2);
+}
+
+double step_slowdown(const step *step, kernel_limits limits)
+{
+    const kernel *kernel = kernel_select(step, limits, NULL);
+    if (!kernel || kernel->backend == BACKEND_REFERENCE)
+        return 50;
+    return step_is_product(step) ? sqrt((double)BACKEND_ONEDNN / kernel->backend) : 1;
+}
+
+double load_time_on(load load, const accelerator *device, int cpu_workers)
+{
+    const rates *rates = device->is_cpu ? &emulated_rates : &gpu_rates;
+    double units = device->unit_count;
+    if (device->is_cpu)
+        units = fmin(units, fmax(machine_describe()->cores - cpu_workers, 0.5));
+    double priority = device->kind == DEVICE_CUDA ? BACKEND_CUDA : BACKEND_OPENCL;
+    double speed = units * device->gigahertz * priority / BACKEND_CUDA;
+    return load.calls * rates->launch_time + time_at(load, rates, device->float64_slowdown) / speed;
+}
