@@ -3,6 +3,9 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/include \
 	$(STARPU_CFLAGS) $(HWLOC_CFLAGS) $(BLAS_CFLAGS) $(PROTOBUF_CFLAGS) $(XXHASH_CFLAGS) \
 	$(JANSSON_CFLAGS) $(CUNIT_CFLAGS)
+if HAVE_CUDA
+AM_CPPFLAGS += $(CUDA_CFLAGS)
+endif
 AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fwrapv -fno-math-errno $(OPENMP_CFLAGS) -pthread \
 	-Wall -Wextra -Wno-missing-field-initializers -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	$(WERROR_CFLAGS) $(SANITIZER_CFLAGS)
@@ -44,5 +47,5 @@ include tests/Makefile.inc
 
 # For scripts/lint.
 print-flags:
-	@echo $(DEFS) -I$(abs_builddir) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS)
+	@echo $(DEFS) -I$(abs_builddir) $(AM_CPPFLAGS) $(CUDA_CFLAGS) $(CPPFLAGS) $(AM_CFLAGS)
 .PHONY: print-flags

@@ -31,13 +31,7 @@ AC_OPENMP
 AS_IF([test -z "$OPENMP_CFLAGS"], [AC_MSG_ERROR([$CC does not support OpenMP])])
 AC_SEARCH_LIBS([dlopen], [dl])
 
-AC_ARG_WITH([starpu], [AS_HELP_STRING([--with-starpu=SERIES],
-                                      [1.3 or 1.4 @<:@default: the newest installed@:>@])])
-AS_CASE([$with_starpu],
-        [1.3|1.4], [starpu=starpu-$with_starpu],
-        [""|yes], [PKG_CHECK_EXISTS([starpu-1.4], [starpu=starpu-1.4], [starpu=starpu-1.3])],
-        [AC_MSG_ERROR([--with-starpu takes 1.3 or 1.4; its folder goes in PKG_CONFIG_PATH])])
-WEFT_REQUIRE([STARPU], [$starpu], [libstarpu-dev])
+WEFT_STARPU
 WEFT_REQUIRE([HWLOC], [hwloc >= 2.1], [libhwloc-dev])
 WEFT_REQUIRE([BLAS], [openblas lapacke], [libopenblas-dev liblapacke-dev])
 WEFT_REQUIRE([PROTOBUF], [libprotobuf-c], [libprotobuf-c-dev])
@@ -50,13 +44,6 @@ openblas_soname=$($OBJDUMP -p "$openblas_folder/libopenblas.so" | sed -n 's/^ *S
 AS_IF([test -z "$openblas_soname"], [AC_MSG_ERROR([$openblas_folder has no shared OpenBLAS])])
 AC_DEFINE_UNQUOTED([OPENBLAS_FOLDER], ["$openblas_folder"], [Where OpenBLAS was found.])
 AC_DEFINE_UNQUOTED([OPENBLAS_SONAME], ["$openblas_soname"], [The name of its shared library.])
-
-starpu_version=$($PKG_CONFIG --modversion "$starpu")
-saved_CPPFLAGS=$CPPFLAGS
-CPPFLAGS="$STARPU_CFLAGS $CPPFLAGS"
-AC_COMPUTE_INT([starpu_workers], [STARPU_MAXCPUS], [[#include <starpu_config.h>]],
-               [AC_MSG_ERROR([StarPU's headers do not compile])])
-CPPFLAGS=$saved_CPPFLAGS
 
 # Optional libraries
 
@@ -107,6 +94,8 @@ WEFT_OPTIONAL([clblast], [HAVE_CLBLAST], [the OpenCL products that use CLBlast],
           [AC_CHECK_HEADER([clblast_c.h], [have_clblast=yes], [],
                            [#define CL_TARGET_OPENCL_VERSION 120])])])
 
+WEFT_CUDA
+
 WEFT_OPTIONAL([cunit], [HAVE_CUNIT], [the unit tests], [
     PKG_CHECK_MODULES([CUNIT], [cunit], [have_cunit=yes], [:])])
 
@@ -140,6 +129,8 @@ weft $PACKAGE_VERSION
   libmvec         $have_libmvec
   OpenCL          $have_opencl
   CLBlast         $have_clblast
+  CUDA, cuBLAS    $cuda_summary
+  cuDNN           $have_cudnn
   vector levels   $vector_levels
   unit tests      $have_cunit
   -Werror         $enable_werror

@@ -7,6 +7,8 @@ libcore_la_SOURCES += \
 	base/error.h \
 	base/file.c \
 	base/file.h \
+	base/library.c \
+	base/library.h \
 	base/memory.c \
 	base/memory.h \
 	base/scalar.c \

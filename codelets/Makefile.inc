@@ -63,3 +63,25 @@ libavx512_la_CFLAGS = $(LOOP_CFLAGS) -mavx512f -mavx512dq -mavx512bw -mavx512vl 
 	-mprefer-vector-width=512
 libavx512_la_SOURCES = codelets/cpu/loops/avx512.c
 endif
+
+# The layouts need nothing of CUDA, so every build tests them.
+libcore_la_SOURCES += \
+	codelets/cuda/layout.c \
+	codelets/cuda/layout.h
+
+if HAVE_CUDA
+libcore_la_LIBADD += $(CUDA_LIBS)
+libcore_la_SOURCES += \
+	codelets/cuda/compiler.c \
+	codelets/cuda/compiler.h \
+	codelets/cuda/convolution.h \
+	codelets/cuda/driver.c \
+	codelets/cuda/runtime.h
+endif
+
+if HAVE_CUDNN
+libcore_la_SOURCES += \
+	codelets/cuda/convolution.c \
+	codelets/cuda/graph.c \
+	codelets/cuda/graph.h
+endif

@@ -55,6 +55,7 @@ weft_tests_SOURCES = \
 	tests/test_base.c \
 	tests/test_placement.c \
 	tests/test_products.c \
+	tests/test_cuda.c \
 	tests/test_engine.c \
 	tests/test_file.c \
 	tests/test_machine.c \

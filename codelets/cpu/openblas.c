@@ -2,42 +2,29 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <string.h>
 
 #include "base/environment.h"
+#include "base/library.h"
 #include "base/memory.h"
 #include "config.h"
 
 struct openblas openblas;
 
-static weft_error *find_functions(void *library)
-{
-#define ROW(prefix, name) {#prefix "_" #name, &openblas.name},
-    static const struct {
-        const char *symbol;
-        void *pointer;
-    } rows[] = {OPENBLAS_FUNCTIONS(ROW)};
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        void *function = dlsym(library, rows[i].symbol);
-        if (!function)
-            return error_new(WEFT_SYSTEM, "OpenBLAS has no %s", rows[i].symbol);
-        memcpy(rows[i].pointer, &function, sizeof function);
-    }
-    return NULL;
-}
-
 static weft_error *load(void)
 {
+    /* A system may hold several builds: a bundle's own comes first, then the one that configure
+     * found. */
+    static const char *const paths[] = {"$ORIGIN/../libraries/" OPENBLAS_SONAME,
+                                        OPENBLAS_FOLDER "/" OPENBLAS_SONAME, OPENBLAS_SONAME};
+#define ROW(prefix, name) {#prefix "_" #name, &openblas.name},
+    static const library_function functions[] = {OPENBLAS_FUNCTIONS(ROW)};
     const setting one_thread = {"OPENBLAS_NUM_THREADS", "1", .forced = true};
     TRY(environment_extend(&one_thread, 1));
-    /* The build that configure found comes first: a system may hold several. */
-    void *library = dlopen(OPENBLAS_FOLDER "/" OPENBLAS_SONAME, RTLD_LAZY);
-    if (!library)
-        library = dlopen(OPENBLAS_SONAME, RTLD_LAZY);
+    void *library = NULL;
+    for (size_t i = 0; !library && i < COUNT_OF(paths); i++)
+        library = dlopen(paths[i], RTLD_LAZY);
     environment_restore();
-    if (!library)
-        return error_new(WEFT_SYSTEM, "cannot load OpenBLAS: %s", dlerror());
-    return find_functions(library);
+    return library_bind(library, "OpenBLAS", functions, COUNT_OF(functions));
 }
 
 weft_error *openblas_load(void)

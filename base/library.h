@@ -1,0 +1,16 @@
+/* Functions of a shared library that is opened at run time. */
+#ifndef WEFT_BASE_LIBRARY_H
+#define WEFT_BASE_LIBRARY_H
+
+#include "base/error.h"
+
+typedef struct library_function {
+    const char *symbol;
+    void *pointer; /* the address of the function pointer that receives it */
+} library_function;
+
+/* `library` is what dlopen returned, even NULL, and `title` names it in an error. */
+weft_error *library_bind(void *library, const char *title, const library_function *functions,
+                         size_t count);
+
+#endif

@@ -1,0 +1,48 @@
+/* Products and convolutions in the terms of cuBLAS and cuDNN. Nothing here needs CUDA. */
+#ifndef WEFT_CODELETS_CUDA_LAYOUT_H
+#define WEFT_CODELETS_CUDA_LAYOUT_H
+
+#include "codelets/device_driver.h"
+
+static inline void *cuda_address(device_pointer pointer)
+{
+    return (char *)pointer.buffer + pointer.offset;
+}
+
+typedef struct column_matrix {
+    void *data;
+    int leading;
+    long long batch_stride;
+    bool transposed;
+} column_matrix;
+
+/* The arguments of a column-major GEMM, by their names in BLAS. */
+typedef struct column_product {
+    int batch, m, n, k;
+    column_matrix a, b, c;
+} column_product;
+
+column_product column_product_of(const device_product *product);
+
+/* In cuDNN's order of axes, which puts the channels second wherever they lie in memory. */
+typedef struct tensor_layout {
+    int64_t dims[MAX_SPATIAL + 2];
+    int64_t strides[MAX_SPATIAL + 2];
+    int64_t alignment; /* of the first element, in bytes */
+} tensor_layout;
+
+/* All that a cuDNN plan depends on. It has no padding bytes, so its digest can name the plan. The
+ * number of groups is that of x's channels over w's. */
+typedef struct convolution_layout {
+    int64_t dtype;
+    int64_t allow_tf32;
+    int64_t rank; /* of the window: 2 or 3 */
+    tensor_layout x, w, result;
+    int64_t strides[MAX_SPATIAL], dilations[MAX_SPATIAL];
+    int64_t pads_before[MAX_SPATIAL], pads_after[MAX_SPATIAL]; /* never negative */
+} convolution_layout;
+
+/* False if the convolution is beyond what cuDNN can describe. */
+bool convolution_layout_of(const device_convolution *convolution, convolution_layout *layout);
+
+#endif
