@@ -3,9 +3,10 @@ check_PROGRAMS += weft-tests
 TESTS += weft-tests
 endif
 
-TESTS += tests/install.sh tests/ode.sh tests/onnx-suite.sh
+TESTS += tests/install.sh tests/ode.sh tests/onnx-suite.sh tests/ops-page.sh
 AM_TESTS_ENVIRONMENT = WEFT=$(abs_builddir)/weft; export WEFT;
 EXTRA_DIST += tests/demo.sh tests/install.sh tests/ode.sh tests/onnx-1.12-failures.txt tests/onnx-suite.sh
+EXTRA_DIST += tests/onnx-1.22-failures.txt tests/onnx-package.sh tests/ops-page.sh
 
 weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \
@@ -41,10 +42,15 @@ weft_tests_SOURCES = \
 	tests/property/model.h \
 	tests/property/rows.c \
 	tests/property/rows.h \
+	tests/property/rows_activation.c \
+	tests/property/rows_attention.c \
 	tests/property/rows_control.c \
 	tests/property/rows_elementwise.c \
 	tests/property/rows_index.c \
+	tests/property/rows_loss.c \
 	tests/property/rows_matrix.c \
+	tests/property/rows_normalization.c \
+	tests/property/rows_pattern.c \
 	tests/property/rows_reduce.c \
 	tests/property/rows_resize.c \
 	tests/property/rows_shape.c \

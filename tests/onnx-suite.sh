@@ -5,16 +5,18 @@
 #   tests/onnx-suite.sh [--update]
 #
 # --update strikes out the cases that now pass. It adds cases only when it starts a new list.
+# ONNX_CASES and ONNX_VERSION name another copy of the cases.
 set -uo pipefail
 export LC_ALL=C
 weft=${WEFT:-$(dirname "$0")/../build/weft}
-cases=/usr/share/libonnx-testdata/data
+cases=${ONNX_CASES:-/usr/share/libonnx-testdata/data}
 
 if ! [ -d "$cases" ]; then
-    echo "SKIP: libonnx-testdata is not installed"
+    echo "SKIP: $cases is not installed"
     exit 77
 fi
-version=$(dpkg-query --show --showformat '${Version}' libonnx-testdata | cut -d . -f 1,2)
+version=${ONNX_VERSION:-$(dpkg-query --show --showformat '${Version}' libonnx-testdata)}
+version=$(cut -d . -f 1,2 <<<"$version")
 list=$(dirname "$0")/onnx-$version-failures.txt
 if ! [ -f "$list" ] && [ "$*" != --update ]; then
     echo "SKIP: there is no list for ONNX $version; $0 --update starts one"

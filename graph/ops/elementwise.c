@@ -164,6 +164,22 @@ static void lower_cast_like(lowering *op)
     op->outputs[0] = emit_cast(op->inputs[0], op->inputs[1]->dtype);
 }
 
+static void lower_complement(lowering *op)
+{
+    node *x = op->inputs[0];
+    op->outputs[0] = emit_binary(SCALAR_XOR, x, emit_integer(op->graph, x->dtype, -1));
+}
+
+/* A power of two past the type's width wraps to 0, so both directions then give 0. */
+static void lower_shift(lowering *op)
+{
+    static const char *const directions[] = {"LEFT", "RIGHT", NULL};
+    op_require(op, "direction");
+    expect_dtype(op, "Y", op->inputs[1], op->inputs[0]->dtype);
+    scalar_id function = op_choice(op, "direction", directions) ? SCALAR_DIV : SCALAR_MUL;
+    op->outputs[0] = emit_binary(function, op->inputs[0], FORMULA("pow(2, a)", op->inputs[1]));
+}
+
 /* clang-format off */
 #define UNARY(name, domain, since, types, flags, ID, description) \
     {name, domain, since, 0, 1, 1, 1, DTYPES_##types, 0, flags, lower_unary, description, \
@@ -257,5 +273,12 @@ const op_row elementwise_ops[] = {
      "Converts; a real becomes an integer toward zero, held to its range, with NaN as 0"},
     {"CastLike", NULL, 15, 0, 2, 2, 1, DTYPES_ANY, 0, 0, lower_cast_like,
      "Converts to the type of another tensor"},
+    BINARY("BitwiseAnd", 18, INTEGER, OP_PIECEWISE, lower_binary, AND, "And, bit by bit"),
+    BINARY("BitwiseOr", 18, INTEGER, OP_PIECEWISE, lower_binary, OR, "Or, bit by bit"),
+    BINARY("BitwiseXor", 18, INTEGER, OP_PIECEWISE, lower_binary, XOR, "Exclusive or, bit by bit"),
+    {"BitwiseNot", NULL, 18, 0, 1, 1, 1, DTYPES_INTEGER, 0, OP_PIECEWISE, lower_complement,
+     "Flips every bit"},
+    {"BitShift", NULL, 11, 0, 2, 2, 1, DTYPES_UNSIGNED, 0, OP_BROADCASTS | OP_PIECEWISE,
+     lower_shift, "Moves the bits left or right; by the type's width or more, gives 0"},
     {0},
 };

@@ -9,8 +9,21 @@
 
 /* clang-format off */
 #define OP_FAMILIES(X) \
-    X(control) X(creation) X(elementwise) X(indexing) X(layout) X(matrix) X(normalization) \
-    X(reduction) X(resize) X(slicing) X(window)
+    X(activation) \
+    X(attention) \
+    X(control) \
+    X(creation) \
+    X(elementwise) \
+    X(indexing) \
+    X(layout) \
+    X(loss) \
+    X(matrix) \
+    X(normalization) \
+    X(pattern) \
+    X(reduction) \
+    X(resize) \
+    X(slicing) \
+    X(window)
 /* clang-format on */
 
 #define DECLARE_FAMILY(name) extern const op_row name##_ops[];

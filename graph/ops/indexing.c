@@ -157,13 +157,7 @@ static void lower_non_zero(lowering *op)
 {
     graph *graph = op->graph;
     const weft_shape *shape = &op->inputs[0]->shape;
-    node *ones = merge_axes_from(emit_cast(emit_cast(op->inputs[0], WEFT_BOOL), WEFT_INT64), 0);
-    int64_t count = op_single_value(op, emit_reduce(SCALAR_ADD, ones, 1U), "the count");
-    /* Element n of those found lies after all the places where the running count is n or less. */
-    node *runs =
-        emit_scatter(SCALAR_ADD, emit_fill(graph, WEFT_INT64, SHAPE(count + 1), 0),
-                     emit_prefix(ones, 0), emit_fill(graph, WEFT_INT64, &ones->shape, 1), 0);
-    node *places = emit_prefix(emit_slice_axis(runs, 0, 0, 1, count), 0);
+    node *places = nonzero_places(op, op->inputs[0]);
     int64_t strides[MAX_RANK] = {0};
     for (int axis = 0; axis < shape->rank; axis++)
         strides[axis] = shape_span(shape, axis + 1, shape->rank);
@@ -171,6 +165,38 @@ static void lower_non_zero(lowering *op)
     op->outputs[0] =
         FORMULA("mod(a / b, c)", places, emit_constant(graph, WEFT_INT64, column, strides),
                 emit_constant(graph, WEFT_INT64, column, shape->dims));
+}
+
+static void lower_compress(lowering *op)
+{
+    node *x = op->inputs[0], *condition = op->inputs[1];
+    expect_dtype(op, "condition", condition, WEFT_BOOL);
+    expect_rank(op, "condition", condition, 1);
+    int axis = op_attribute(op, "axis", ATTRIBUTE_INT) ? read_axis(op) : -1;
+    node *places = nonzero_places(op, condition);
+    op->outputs[0] =
+        axis < 0 ? emit_take(merge_axes_from(x, 0), places, 0) : emit_take(x, places, axis);
+}
+
+static void lower_tensor_scatter(lowering *op)
+{
+    static const char *const modes[] = {"linear", "circular", NULL};
+    node *cache = op->inputs[0], *update = op->inputs[1];
+    int rank = cache->shape.rank, axis = op_axis(op, op_int(op, "axis", -2), rank);
+    expect_range(op, "axis", axis, 1, rank - 1);
+    expect_rank(op, "update", update, rank);
+    weft_shape shape = cache->shape;
+    int64_t length = shape.dims[axis];
+    shape.dims[axis] = min_int(update->shape.dims[axis], length);
+    op_operand(op, 1, "update", &shape);
+    node *places = places_along(update, axis);
+    node *starts = op_indices(op, 2, "write_indices", SHAPE(shape.dims[0]));
+    if (starts)
+        places = emit_binary(SCALAR_ADD, places, extend_rank(starts, rank));
+    places = op_choice(op, "mode", modes)
+                 ? emit_binary(SCALAR_MOD, places, emit_integer(op->graph, WEFT_INT64, length))
+                 : unsigned_index(places, length);
+    op->outputs[0] = emit_scatter(SCALAR_CAST, cache, emit_broadcast(places, &shape), update, axis);
 }
 
 const op_row indexing_ops[] = {
@@ -186,5 +212,11 @@ const op_row indexing_ops[] = {
      "Replaces or combines slices by tuples of indices; of equal tuples the last wins"},
     {"NonZero", NULL, 9, 0, 1, 1, 1, DTYPES_ANY, 0, OP_PIECEWISE, lower_non_zero,
      "The indices of the elements that are not zero"},
+    {"Scatter", NULL, 9, 10, 3, 3, 1, DTYPES_ANY, 1, 0, lower_scatter_elements,
+     "The old name of ScatterElements"},
+    {"TensorScatter", NULL, 24, 0, 2, 3, 1, DTYPES_ANY, 2, 0, lower_tensor_scatter,
+     "Writes a run of slices into a cache, from a place for each sample"},
+    {"Compress", NULL, 9, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_compress,
+     "The slices along an axis for which a condition holds"},
     {0},
 };

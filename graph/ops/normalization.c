@@ -136,6 +136,81 @@ static void lower_batch_normalization(lowering *op)
     op->outputs[0] = FORMULA("a * b + c", x, factor, FORMULA("a - b * c", bias, mean, factor));
 }
 
+static void lower_rms_normalization(lowering *op)
+{
+    node *x = op->inputs[0], *scale = op->inputs[1];
+    int axis = op_axis(op, op_int(op, "axis", -1), x->shape.rank);
+    emit_check_type(scale, DTYPES_REAL);
+    expect_broadcast(op, "scale", scale, &x->shape);
+    node *power = mean_over(FORMULA("a * a", x), axes_from(axis, x->shape.rank));
+    node *y = emit_binary(SCALAR_MUL, x, inverse_deviation(op, power));
+    op->outputs[0] = emit_binary(SCALAR_MUL, emit_cast(y, scale->dtype), scale);
+}
+
+static void lower_group_normalization(lowering *op)
+{
+    node *x = op->inputs[0];
+    int64_t samples = x->shape.dims[0], channels = x->shape.dims[1];
+    int64_t groups = op_count(op, "num_groups"), size = shape_span(&x->shape, 1, x->shape.rank);
+    expect_multiple(op, "the number of channels", channels, groups);
+    node *y =
+        emit_normalize(emit_reshape(x, SHAPE(samples, groups, size / groups)), read_epsilon(op));
+    /* Before opset 21 each group had one scale and one bias. */
+    if (op->opset >= 21)
+        y = emit_reshape(y, &x->shape);
+    const weft_shape *shape = SHAPE(y->shape.dims[1]);
+    node *scale = extend_rank(op_operand(op, 1, "scale", shape), y->shape.rank - 1);
+    node *bias = extend_rank(op_operand(op, 2, "bias", shape), y->shape.rank - 1);
+    op->outputs[0] = emit_reshape(FORMULA("a * b + c", y, scale, bias), &x->shape);
+}
+
+static void lower_mean_variance_normalization(lowering *op)
+{
+    static const int64_t usual[] = {0, 2, 3};
+    node *x = op->inputs[0];
+    int_list listed = op_ints(op, "axes");
+    listed = listed.given ? listed : (int_list){true, COUNT_OF(usual), usual};
+    moments found = moments_over(x, op_axes(op, listed, x->shape.rank).set);
+    node *deviation = FORMULA("norm_root(a) + 0.000000001", found.variance);
+    op->outputs[0] = FORMULA("(a - b) / c", x, found.mean, deviation);
+}
+
+static void lower_lp_normalization(lowering *op)
+{
+    node *x = op->inputs[0];
+    int axis = op_axis(op, op_int(op, "axis", -1), x->shape.rank);
+    int64_t power = op_int(op, "p", 2);
+    expect_range(op, "p", power, 1, 2);
+    node *sum = emit_reduce(SCALAR_ADD, FORMULA(power == 1 ? "abs(a)" : "a * a", x), 1U << axis);
+    node *norm = power == 1 ? sum : emit_unary(SCALAR_NORM_ROOT, sum);
+    op->outputs[0] = FORMULA("where(equal(b, 0), 0, a / b)", x, norm);
+}
+
+static void lower_local_response_normalization(lowering *op)
+{
+    node *x = op->inputs[0];
+    int64_t size = op_count(op, "size");
+    /* The window slides over the channels, and the pixels stand in the place of its own. */
+    node *sums = emit_pool(SCALAR_ADD, merge_axes_from(FORMULA("a * a", x), 2),
+                           &(window){1, {size}, {1}, {1}, {(size - 1) / 2}}, &x->shape.dims[1]);
+    op->outputs[0] = FORMULA("a / pow(c + d * b, e)", x, emit_reshape(sums, &x->shape),
+                             scalar_like(x, op_real(op, "bias", 1)),
+                             scalar_like(x, op_real(op, "alpha", 1e-4) / (double)size),
+                             scalar_like(x, op_real(op, "beta", 0.75)));
+}
+
+static void lower_hardmax(lowering *op)
+{
+    node *x = op->inputs[0];
+    bool merges = op->opset < 13;
+    int axis = op_axis(op, op_int(op, "axis", merges ? 1 : -1), x->shape.rank);
+    node *rows = merges ? merge_axes_from(x, axis) : x;
+    if (node_count(x) > 0)
+        rows = emit_binary(SCALAR_EQUAL, emit_argreduce(SCALAR_MAX, rows, axis, false),
+                           places_along(rows, axis));
+    op->outputs[0] = emit_reshape(emit_cast(rows, x->dtype), &x->shape);
+}
+
 const op_row normalization_ops[] = {
     {"Softmax", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, 0, lower_softmax,
      "Exponentials that sum to 1 along an axis", .variant = false},
@@ -147,5 +222,17 @@ const op_row normalization_ops[] = {
      "Standardises each channel of each sample, then scales and shifts"},
     {"BatchNormalization", NULL, 6, 0, 5, 5, 5, DTYPES_REAL, 1, 0, lower_batch_normalization,
      "Standardises each channel by stored statistics or the batch's, then scales and shifts"},
+    {"RMSNormalization", NULL, 23, 0, 2, 2, 1, DTYPES_REAL, 1, 0, lower_rms_normalization,
+     "Divides by the root mean square over the last axes, then scales"},
+    {"GroupNormalization", NULL, 18, 0, 3, 3, 1, DTYPES_REAL, 2, 0, lower_group_normalization,
+     "Standardises each group of a sample's channels, then scales and shifts"},
+    {"MeanVarianceNormalization", NULL, 9, 0, 1, 1, 1, DTYPES_REAL, 0, 0,
+     lower_mean_variance_normalization, "Standardises over some axes"},
+    {"LpNormalization", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, 0, lower_lp_normalization,
+     "Divides by the 1-norm or 2-norm along an axis; zeros stay zeros"},
+    {"LRN", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 2, 0, lower_local_response_normalization,
+     "Divides by a power of the squares in the neighbouring channels"},
+    {"Hardmax", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, OP_PIECEWISE, lower_hardmax,
+     "1 at the first maximum along an axis, and 0 elsewhere"},
     {0},
 };

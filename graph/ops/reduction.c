@@ -88,24 +88,35 @@ static node *reversed(node *x, int axis)
     return emit_slice_axis(x, axis, length - 1, -1, length);
 }
 
-/* One place further along the axis, behind a zero. */
-static node *delayed(node *x, int axis)
+/* `count` places further along the axis, behind copies of `filler`. */
+static node *delayed(node *x, int axis, int64_t count, double filler)
 {
-    weft_shape one = x->shape;
-    one.dims[axis] = 1;
-    node *parts[] = {emit_fill(x->graph, x->dtype, &one, 0),
-                     emit_slice_axis(x, axis, 0, 1, x->shape.dims[axis] - 1)};
+    weft_shape gap = x->shape;
+    gap.dims[axis] = count;
+    node *parts[] = {emit_fill(x->graph, x->dtype, &gap, filler),
+                     emit_slice_axis(x, axis, 0, 1, x->shape.dims[axis] - count)};
     return emit_concat(parts, COUNT_OF(parts), axis);
 }
 
-static void lower_cumulative_sum(lowering *op)
+/* Each pass doubles the run of elements that a product covers. Nothing divides, so zeros need no
+ * care, in the gradient either. */
+static node *running_products(node *x, int axis)
+{
+    for (int64_t run = 1; run < x->shape.dims[axis]; run *= 2)
+        x = emit_binary(SCALAR_MUL, delayed(x, axis, run, 1), x);
+    return x;
+}
+
+static void lower_cumulative(lowering *op)
 {
     node *x = op->inputs[0];
+    bool multiplies = op->row->variant == SCALAR_MUL;
     bool reverse = op_flag(op, "reverse", false), exclusive = op_flag(op, "exclusive", false);
     int axis = op_axis(op, op_single_value(op, op->inputs[1], "axis"), x->shape.rank);
     if (node_count(x) > 0) {
         x = reverse ? reversed(x, axis) : x;
-        x = emit_prefix(exclusive ? delayed(x, axis) : x, axis);
+        x = exclusive ? delayed(x, axis, 1, multiplies) : x;
+        x = multiplies ? running_products(x, axis) : emit_prefix(x, axis);
         x = reverse ? reversed(x, axis) : x;
     }
     op->outputs[0] = x;
@@ -133,7 +144,9 @@ const op_row reduction_ops[] = {
      "Where the least value lies along an axis", SCALAR_MIN},
     {"ArgMax", NULL, 1, 0, 1, 1, 1, DTYPES_NUMBER, 1, OP_PIECEWISE, lower_argument,
      "Where the greatest value lies along an axis", SCALAR_MAX},
-    {"CumSum", NULL, 11, 0, 2, 2, 1, DTYPES_NUMBER, 1, 0, lower_cumulative_sum,
-     "Running sums along an axis"},
+    {"CumSum", NULL, 11, 0, 2, 2, 1, DTYPES_NUMBER, 1, 0, lower_cumulative,
+     "Running sums along an axis", SCALAR_ADD},
+    {"CumProd", NULL, 26, 0, 2, 2, 1, DTYPES_NUMBER, 1, 0, lower_cumulative,
+     "Running products along an axis", SCALAR_MUL},
     {0},
 };

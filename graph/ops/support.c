@@ -36,6 +36,21 @@ int64_t op_int(lowering *op, const char *name, int64_t fallback)
     return found ? found->ints[0] : fallback;
 }
 
+int64_t op_count(lowering *op, const char *name)
+{
+    op_require(op, name);
+    int64_t value = op_int(op, name, 0);
+    expect_range(op, name, value, 1, INT32_MAX);
+    return value;
+}
+
+weft_dtype op_dtype(lowering *op, const char *name, weft_dtype fallback)
+{
+    int64_t value = op_int(op, name, fallback);
+    expect_range(op, name, value, 1, DTYPE_LIMIT - 1);
+    return (weft_dtype)value;
+}
+
 bool op_flag(lowering *op, const char *name, bool fallback)
 {
     int64_t value = op_int(op, name, fallback);
@@ -87,7 +102,27 @@ node *op_required(lowering *op, size_t index)
     return x;
 }
 
-static node *single_element(lowering *op, node *x, const char *what)
+node *op_operand(lowering *op, size_t index, const char *what, const weft_shape *shape)
+{
+    node *x = op_optional(op, index);
+    if (x) {
+        expect_dtype(op, what, x, op->inputs[0]->dtype);
+        expect_shape(op, what, x, shape);
+    }
+    return x;
+}
+
+node *op_indices(lowering *op, size_t index, const char *what, const weft_shape *shape)
+{
+    node *x = op_optional(op, index);
+    if (!x)
+        return NULL;
+    expect_integers(op, what, x);
+    expect_shape(op, what, x, shape);
+    return emit_cast(x, WEFT_INT64);
+}
+
+node *single_element(lowering *op, node *x, const char *what)
 {
     if (node_count(x) != 1)
         LOWER_FAIL(op, "%s has the wrong shape: expected a scalar, got %s", what,
@@ -202,6 +237,20 @@ void expect_range(lowering *op, const char *what, int64_t value, int64_t lowest,
     if (value < lowest || value > highest)
         LOWER_FAIL(op, "%s is out of range: expected %" PRId64 " to %" PRId64 ", got %" PRId64,
                    what, lowest, highest, value);
+}
+
+void expect_multiple(lowering *op, const char *what, int64_t value, int64_t factor)
+{
+    if (factor <= 0 || value % factor != 0)
+        LOWER_FAIL(op, "%s does not divide: expected a multiple of %" PRId64 ", got %" PRId64, what,
+                   factor, value);
+}
+
+void expect_rank(lowering *op, const char *what, const node *x, int rank)
+{
+    if (x->shape.rank != rank)
+        LOWER_FAIL(op, "%s has the wrong shape: expected rank %d, got %s", what, rank,
+                   shape_text(&x->shape).text);
 }
 
 void expect_dtype(lowering *op, const char *what, const node *x, weft_dtype dtype)

@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 
+#include "graph/ops/compose.h"
 #include "graph/ops/families.h"
 
 #define LOWER_UNSUPPORTED(op, ...) graph_fail((op)->graph, WEFT_UNSUPPORTED, __VA_ARGS__)
@@ -31,6 +32,9 @@ typedef struct axis_list {
 const attribute *op_attribute(lowering *op, const char *name, attribute_kind kind);
 void op_require(lowering *op, const char *name);
 int64_t op_int(lowering *op, const char *name, int64_t fallback);
+/* One that must be given, from 1 to INT32_MAX. */
+int64_t op_count(lowering *op, const char *name);
+weft_dtype op_dtype(lowering *op, const char *name, weft_dtype fallback);
 bool op_flag(lowering *op, const char *name, bool fallback);
 double op_real(lowering *op, const char *name, double fallback);
 int_list op_ints(lowering *op, const char *name);
@@ -42,6 +46,12 @@ int op_choice(lowering *op, const char *name, const char *const *choices);
 /* NULL when it is left out. */
 node *op_optional(const lowering *op, size_t index);
 node *op_required(lowering *op, size_t index);
+/* An input of this shape and of the first input's type; NULL when it is left out. */
+node *op_operand(lowering *op, size_t index, const char *what, const weft_shape *shape);
+/* Integers in this shape, as int64; NULL when they are left out. */
+node *op_indices(lowering *op, size_t index, const char *what, const weft_shape *shape);
+/* `x`, which must have one element, as a scalar. */
+node *single_element(lowering *op, node *x, const char *what);
 /* An input of one element and of the first input's type, as a scalar; NULL when it is left out. */
 node *op_scalar(lowering *op, size_t index, const char *what);
 /* The values of `x`, which may be NULL: a vector or scalar of up to `limit` integers. This and the
@@ -68,6 +78,9 @@ void op_append_dim(lowering *op, weft_shape *shape, int64_t dim);
 
 void expect_length(lowering *op, const char *what, size_t count, size_t expected);
 void expect_range(lowering *op, const char *what, int64_t value, int64_t lowest, int64_t highest);
+/* The factor must be positive. */
+void expect_multiple(lowering *op, const char *what, int64_t value, int64_t factor);
+void expect_rank(lowering *op, const char *what, const node *x, int rank);
 void expect_dtype(lowering *op, const char *what, const node *x, weft_dtype dtype);
 void expect_integers(lowering *op, const char *what, const node *x);
 void expect_shape(lowering *op, const char *what, const node *x, const weft_shape *shape);

@@ -15,16 +15,6 @@ typedef struct geometry {
     int64_t positions[MAX_SPATIAL];
 } geometry;
 
-static node *channels_last(node *x)
-{
-    return emit_move_axis(x, 1, x->shape.rank - 1);
-}
-
-static node *channels_second(node *x)
-{
-    return emit_move_axis(x, x->shape.rank - 1, 1);
-}
-
 static int64_t window_span(const window *window, int axis)
 {
     return (window->size[axis] - 1) * window->dilation[axis] + 1;

@@ -33,7 +33,8 @@ static int draw_opset(trial *t, const test_row *row, weft_dtype dtype)
     enum { EVERY_TYPE_SINCE = 20 };
     if (one_in(t, 2) || (!is_real(dtype) && (row->types & DTYPES_REAL)))
         return (int)draw(t, max_int(row->since, EVERY_TYPE_SINCE), LAST_OPSET);
-    return (int)draw(t, row->since, one_in(t, 3) ? row->since + 1 : max_int(row->since, 19));
+    return (int)draw(t, row->since,
+                     one_in(t, 3) ? min_int(row->since + 1, LAST_OPSET) : max_int(row->since, 19));
 }
 
 array *build_alone(trial *t, const test_row *row)

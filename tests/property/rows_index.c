@@ -194,6 +194,53 @@ array *positive_elements(trial *t, array *x)
     return y;
 }
 
+static array *scatter(trial *t, const test_row *row, array *x)
+{
+    t->opset = (int)draw(t, 9, 10);
+    return scatter_elements(t, row, x);
+}
+
+static array *tensor_scatter(trial *t, const test_row *row, array *x)
+{
+    apply(t, row->op, x);
+    int axis = (int)draw(t, 1, x->shape.rank - 1);
+    if (axis != x->shape.rank - 2)
+        set_int(t, "axis", spell(t, axis, x->shape.rank));
+    bool circular = choose_word(t, "mode", WEFT_NAMES("linear", "circular"), 2);
+    int64_t length = x->shape.dims[axis], count = draw(t, 0, length);
+    const array *update = pass(t, fresh(t, x->dtype, with_dim(x->shape, axis, count), ORDINARY));
+    array *starts = one_in(t, 4) ? NULL : pass(t, literal(t, WEFT_INT64, *SHAPE(x->shape.dims[0])));
+    for (int64_t i = 0; starts && i < starts->count; i++)
+        starts->at[i] = draw(t, 0, circular ? 3 * length : length - count);
+    array *y = copy_elements(result(t, x->dtype, x->shape), x);
+    FOR_EACH(i, &update->shape)
+    {
+        int64_t start = starts ? (int64_t)starts->at[i.at[0]] : 0;
+        *along(y, i, axis, (start + i.at[axis]) % length) = update->at[i.flat];
+    }
+    return y;
+}
+
+static array *compress(trial *t, const test_row *row, array *x)
+{
+    t->shapes_from_data = true;
+    apply(t, row->op, x);
+    bool flat = one_in(t, 3);
+    int axis = flat ? 0 : choose_axis(t, x->shape.rank, NO_PRESET);
+    array source = *x;
+    source.shape = flat ? *SHAPE(x->count) : x->shape;
+    int64_t length = draw(t, 0, source.shape.dims[axis]), count = 0;
+    const array *condition = pass(t, fresh(t, WEFT_BOOL, *SHAPE(length), ORDINARY));
+    int64_t *places = trial_alloc(t, (size_t)length + 1, sizeof *places);
+    for (int64_t i = 0; i < length; i++)
+        if (condition->at[i] != 0)
+            places[count++] = i;
+    array *y = result(t, x->dtype, with_dim(source.shape, axis, count));
+    FOR_EACH(i, &y->shape)
+    y->at[i.flat] = *along(&source, i, axis, places[i.at[axis]]);
+    return y;
+}
+
 static const test_row rows[] = {
     {"Gather", gather, 6, DTYPES_ANY, EXTREME, CHAINS | GROWS, 1},
     {"GatherElements", gather_elements, 11, DTYPES_ANY, EXTREME, CHAINS | NOT_EMPTY, 1},
@@ -201,6 +248,9 @@ static const test_row rows[] = {
     {"ScatterElements", scatter_elements, 11, DTYPES_ANY, ORDINARY, CHAINS | KINKED | NOT_EMPTY, 1},
     {"ScatterND", scatter_nd, 11, DTYPES_ANY, ORDINARY, CHAINS | KINKED | NOT_EMPTY, 1},
     {"NonZero", nonzero, 9, DTYPES_ANY, TIED_NAN, NO_GRADIENT, 1},
+    {"Scatter", scatter, 9, DTYPES_ANY, ORDINARY, NOT_EMPTY, 1},
+    {"TensorScatter", tensor_scatter, 24, DTYPES_ANY, EXTREME, NOT_EMPTY, 2},
+    {"Compress", compress, 9, DTYPES_ANY, EXTREME, 0, 1},
 };
 
 TEST_ROWS(rows)

@@ -223,6 +223,8 @@ static inline number *cell(const array *x, const int64_t *at)
     return &x->at[offset_of(&x->shape, at)];
 }
 
+#define AT(x, ...) (*cell(x, (int64_t[MAX_RANK]){__VA_ARGS__}))
+
 /* The element of `x` that broadcasting puts under the cursor. */
 static inline number spread(const array *x, const cursor *i)
 {

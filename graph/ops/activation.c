@@ -1,0 +1,63 @@
+/* The activations that are formulas rather than scalar functions. */
+#include "graph/ops/support.h"
+
+static node *parameter(lowering *op, const char *name, double fallback)
+{
+    return scalar_like(op->inputs[0], op_real(op, name, fallback));
+}
+
+/* The row's formula of x and alpha. */
+static void lower_activation(lowering *op)
+{
+    op->outputs[0] = FORMULA(op->row->formula, op->inputs[0], parameter(op, "alpha", 1));
+}
+
+static void lower_selu(lowering *op)
+{
+    op->outputs[0] = FORMULA("c * where(less_equal(a, 0), b * expm1(a), a)", op->inputs[0],
+                             parameter(op, "alpha", 1.6732632423543772),
+                             parameter(op, "gamma", 1.0507009873554805));
+}
+
+static void lower_shrink(lowering *op)
+{
+    node *x = as_real(op->inputs[0]);
+    node *y =
+        FORMULA("where(less(a, -b), a + c, where(less(b, a), a - c, 0))", x,
+                scalar_like(x, op_real(op, "lambd", 0.5)), scalar_like(x, op_real(op, "bias", 0)));
+    op->outputs[0] = emit_cast(y, op->inputs[0]->dtype);
+}
+
+static void lower_parametric_relu(lowering *op)
+{
+    node *x = op->inputs[0], *slope = op->inputs[1];
+    /* Before opset 7 a vector had one slope for each channel. */
+    if (op->opset < 7 && slope->shape.rank == 1)
+        slope = extend_rank(slope, x->shape.rank - 1);
+    expect_dtype(op, "slope", slope, x->dtype);
+    expect_broadcast(op, "slope", slope, &x->shape);
+    op->outputs[0] = FORMULA("where(less_equal(a, 0), a * b, a)", x, slope);
+}
+
+/* clang-format off */
+#define ACTIVATION(name, since, text, description) \
+    {name, NULL, since, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_activation, description, \
+     .formula = (text)}
+/* clang-format on */
+
+const op_row activation_ops[] = {
+    ACTIVATION("Elu", 6, "where(less(a, 0), b * expm1(a), a)",
+               "x, or alpha (exp(x) - 1) where it is negative"),
+    ACTIVATION("Celu", 12, "where(less(a, 0), b * expm1(a / b), a)",
+               "x, or alpha (exp(x / alpha) - 1) where it is negative"),
+    ACTIVATION("ThresholdedRelu", 10, "where(less(b, a), a, 0)", "x above alpha, and otherwise 0"),
+    ACTIVATION("Softsign", 1, "a / (1 + abs(a))", "x / (1 + abs(x))"),
+    ACTIVATION("Mish", 18, "a * tanh(softplus(a))", "x tanh(softplus(x))"),
+    ACTIVATION("Swish", 24, "a * sigmoid(b * a)", "x sigmoid(alpha x)"),
+    {"Selu", NULL, 6, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_selu, "Elu, scaled by gamma"},
+    {"Shrink", NULL, 9, 0, 1, 1, 1, DTYPES_NUMBER, 0, 0, lower_shrink,
+     "0 within lambd of zero, and otherwise x moved toward zero by a bias"},
+    {"PRelu", NULL, 6, 0, 2, 2, 1, DTYPES_NUMBER, 0, 0, lower_parametric_relu,
+     "x, scaled by a tensor of slopes where it is negative"},
+    {0},
+};

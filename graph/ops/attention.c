@@ -1,0 +1,268 @@
+/* Attention and its relatives. All work on [batch, heads, tokens, width]. */
+#include <math.h>
+
+#include "graph/ops/support.h"
+
+enum { BATCH, HEADS, TOKENS, WIDTH };
+
+/* From [batch, tokens, heads * width]. */
+static node *split_heads(lowering *op, node *x, const char *what, int64_t heads)
+{
+    expect_rank(op, what, x, 3);
+    const int64_t *dims = x->shape.dims;
+    expect_multiple(op, "the hidden size", dims[2], heads);
+    return emit_move_axis(emit_reshape(x, SHAPE(dims[0], dims[1], heads, dims[2] / heads)), 2,
+                          HEADS);
+}
+
+static node *join_heads(node *x)
+{
+    return merge_axes_from(emit_move_axis(x, HEADS, 2), 2);
+}
+
+/* An input in the first one's form: with an axis of heads, or with their number in an attribute. */
+static node *read_heads(lowering *op, size_t index, const char *what, const char *count)
+{
+    node *x = op->inputs[index];
+    if (op->inputs[0]->shape.rank == 3)
+        return split_heads(op, x, what, op_count(op, count));
+    expect_rank(op, what, x, 4);
+    return x;
+}
+
+static void check_heads(lowering *op, const node *query, const node *key, const node *value)
+{
+    const int64_t *q = query->shape.dims, *k = key->shape.dims;
+    expect_dtype(op, "the key", key, query->dtype);
+    emit_check_type(value, DTYPES_REAL);
+    expect_shape(op, "the key, by heads,", key, SHAPE(q[BATCH], k[HEADS], k[TOKENS], q[WIDTH]));
+    expect_shape(op, "the value, by heads,", value,
+                 SHAPE(q[BATCH], k[HEADS], k[TOKENS], value->shape.dims[WIDTH]));
+    expect_multiple(op, "the number of query heads", q[HEADS], k[HEADS]);
+}
+
+/* A product in which each head of b serves several of a's. These become more rows of one matrix,
+ * so that b is never repeated. */
+static node *grouped_product(node *a, node *b)
+{
+    weft_shape grouped = a->shape, shape = a->shape;
+    grouped.dims[HEADS] = b->shape.dims[HEADS];
+    grouped.dims[TOKENS] *= a->shape.dims[HEADS] / b->shape.dims[HEADS];
+    shape.dims[WIDTH] = b->shape.dims[WIDTH];
+    return emit_reshape(emit_matmul(emit_reshape(a, &grouped), b), &shape);
+}
+
+static node *scaled_query(node *query, const attribute *scale)
+{
+    double factor = scale ? scale->floats[0] : 1 / sqrt((double)query->shape.dims[WIDTH]);
+    return emit_binary(SCALAR_MUL, query, scalar_like(query, factor));
+}
+
+/* Attention */
+
+static node *after_past(lowering *op, size_t index, node *x)
+{
+    node *past = op_optional(op, index);
+    return past ? emit_concat((node *[]){past, x}, 2, TOKENS) : x;
+}
+
+static node *apply_mask(lowering *op, node *scores, node *mask)
+{
+    bool chooses = mask->dtype == WEFT_BOOL;
+    int last = mask->shape.rank - 1;
+    int64_t keys = scores->shape.dims[WIDTH];
+    if (!chooses)
+        mask = emit_cast(mask, scores->dtype);
+    /* From opset 24 on, a mask that is too short hides the remaining keys. */
+    if (op->opset >= 24 && last >= 0 && mask->shape.dims[last] < keys) {
+        weft_shape rest = mask->shape;
+        rest.dims[last] = keys - rest.dims[last];
+        node *hidden = emit_fill(op->graph, mask->dtype, &rest, chooses ? 0 : -INFINITY);
+        mask = emit_concat((node *[]){mask, hidden}, 2, last);
+    }
+    expect_broadcast(op, "attn_mask", mask, &scores->shape);
+    return FORMULA(chooses ? "where(b, a, -inf)" : "a + b", scores, mask);
+}
+
+static node *apply_masks(lowering *op, node *scores, int64_t past_length)
+{
+    const int64_t *dims = scores->shape.dims;
+    node *keys = emit_iota(op->graph, dims[WIDTH]);
+    if (op_optional(op, 3))
+        scores = apply_mask(op, scores, op->inputs[3]);
+    if (op_flag(op, "is_causal", false))
+        scores = FORMULA("where(less_equal(b, c + d), a, -inf)", scores, keys,
+                         places_along(scores, TOKENS), scalar_like(keys, (double)past_length));
+    node *lengths = op_indices(op, 6, "nonpad_kv_seqlen", SHAPE(dims[BATCH]));
+    if (lengths)
+        scores = FORMULA("where(less(b, c), a, -inf)", scores, keys, extend_rank(lengths, 4));
+    return scores;
+}
+
+static void lower_attention(lowering *op)
+{
+    node *query = read_heads(op, 0, "Q", "q_num_heads");
+    node *new_key = read_heads(op, 1, "K", "kv_num_heads");
+    if (!op_optional(op, 4) != !op_optional(op, 5))
+        LOWER_FAIL(op, "expected both past_key and past_value, or neither");
+    node *key = op->outputs[1] = after_past(op, 4, new_key);
+    node *value = op->outputs[2] = after_past(op, 5, read_heads(op, 2, "V", "kv_num_heads"));
+    check_heads(op, query, key, value);
+
+    enum { PRODUCT, CAPPED, MASKED, WEIGHTS, STEP_COUNT };
+    node *scores[STEP_COUNT];
+    query = scaled_query(query, op_attribute(op, "scale", ATTRIBUTE_FLOAT));
+    scores[PRODUCT] = scores[CAPPED] = grouped_product(query, emit_move_axis(key, WIDTH, TOKENS));
+    double cap = op_real(op, "softcap", 0);
+    if (cap > 0)
+        scores[CAPPED] = FORMULA("b * tanh(a / b)", scores[PRODUCT], scalar_like(query, cap));
+    scores[MASKED] =
+        apply_masks(op, scores[CAPPED], key->shape.dims[TOKENS] - new_key->shape.dims[TOKENS]);
+    bool widens = op_int(op, "softmax_precision", 0) == WEFT_FLOAT64;
+    node *logits = emit_cast(scores[MASKED], widens ? WEFT_FLOAT64 : query->dtype);
+    scores[WEIGHTS] = emit_cast(emit_softmax(logits, WIDTH, false), query->dtype);
+
+    node *y = grouped_product(scores[WEIGHTS], emit_cast(value, query->dtype));
+    op->outputs[0] = op->inputs[0]->shape.rank == 3 ? join_heads(y) : y;
+    int64_t shown = op_int(op, "qk_matmul_output_mode", PRODUCT);
+    expect_range(op, "qk_matmul_output_mode", shown, PRODUCT, WEIGHTS);
+    op->outputs[3] = scores[shown];
+}
+
+/* Rotary embedding */
+
+/* The cosines or the sines, as [batch, 1, tokens, pairs]. */
+static node *read_angles(lowering *op, size_t index, const char *what, const weft_shape *shape)
+{
+    node *cache = op->inputs[index], *positions = op_optional(op, 3);
+    expect_dtype(op, what, cache, op->inputs[0]->dtype);
+    expect_rank(op, what, cache, positions ? 2 : 3);
+    if (positions) {
+        expect_integers(op, "position_ids", positions);
+        expect_rank(op, "position_ids", positions, 2);
+        cache = emit_take(cache, unsigned_index(positions, cache->shape.dims[0]), 0);
+    }
+    expect_shape(op, what, cache, SHAPE(cache->shape.dims[0], shape->dims[1], shape->dims[2]));
+    expect_broadcast(op, what, cache, shape);
+    return emit_insert_axis(cache, HEADS);
+}
+
+static void lower_rotary_embedding(lowering *op)
+{
+    node *x = read_heads(op, 0, "X", "num_heads");
+    const int64_t *dims = x->shape.dims;
+    int64_t turned = op_int(op, "rotary_embedding_dim", 0);
+    expect_range(op, "rotary_embedding_dim", turned, 0, dims[WIDTH]);
+    turned = turned ? turned : dims[WIDTH];
+    expect_multiple(op, "the rotated width", turned, 2);
+    int64_t pairs = turned / 2;
+    const weft_shape *angles = SHAPE(dims[BATCH], dims[TOKENS], pairs);
+    node *cosines = read_angles(op, 1, "cos_cache", angles);
+    node *sines = read_angles(op, 2, "sin_cache", angles);
+
+    bool interleaved = op_flag(op, "interleaved", false);
+    node *first = emit_slice_axis(x, WIDTH, 0, 1 + interleaved, pairs);
+    node *second = emit_slice_axis(x, WIDTH, interleaved ? 1 : pairs, 1 + interleaved, pairs);
+    node *halves[] = {FORMULA("a * c - b * d", first, second, cosines, sines),
+                      FORMULA("a * d + b * c", first, second, cosines, sines)};
+    node *parts[] = {merge_axes_from(stack(halves, 2, WIDTH + interleaved), WIDTH),
+                     emit_slice_axis(x, WIDTH, turned, 1, dims[WIDTH] - turned)};
+    node *y = emit_concat(parts, 2, WIDTH);
+    op->outputs[0] = op->inputs[0]->shape.rank == 3 ? join_heads(y) : y;
+}
+
+/* Linear attention */
+
+/* The decay or beta, token by token, or NULL where the rule has none. Its last axis is as long as
+ * there are heads, or else `other`. */
+static node **read_gate(lowering *op, size_t index, const char *what, bool used, const node *key,
+                        int64_t other)
+{
+    node *gate = op_optional(op, index);
+    if (!gate != !used)
+        LOWER_FAIL(op, "the update rule %s %s", used ? "needs" : "takes no", what);
+    if (!gate)
+        return NULL;
+    const int64_t *dims = key->shape.dims;
+    expect_rank(op, what, gate, 3);
+    int64_t length = gate->shape.dims[2] == other ? other : dims[HEADS];
+    op_operand(op, index, what, SHAPE(dims[BATCH], dims[TOKENS], length));
+    gate = split_heads(op, gate, what, length == 1 ? 1 : dims[HEADS]);
+    return unstack(op, emit_insert_axis(gate, WIDTH + 1), TOKENS);
+}
+
+static void lower_linear_attention(lowering *op)
+{
+    enum { GATED_DELTA, GATED, DELTA, LINEAR };
+    static const char *const rules[] = {"gated_delta", "gated", "delta", "linear", NULL};
+    int rule = op_choice(op, "update_rule", rules);
+    node *query = split_heads(op, op->inputs[0], "query", op_count(op, "q_num_heads"));
+    node *key = split_heads(op, op->inputs[1], "key", op_count(op, "kv_num_heads"));
+    node *value = split_heads(op, op->inputs[2], "value", key->shape.dims[HEADS]);
+    check_heads(op, query, key, value);
+    const int64_t *dims = key->shape.dims;
+    expect_length(op, "query", (size_t)query->shape.dims[TOKENS], (size_t)dims[TOKENS]);
+    const weft_shape *shape =
+        SHAPE(dims[BATCH], dims[HEADS], dims[WIDTH], value->shape.dims[WIDTH]);
+    node *past = op_optional(op, 3);
+    if (past)
+        expect_shape(op, "past_state", past, shape);
+    node *state = past ? emit_cast(past, key->dtype) : emit_fill(op->graph, key->dtype, shape, 0);
+
+    node **decays = read_gate(op, 4, "decay", rule <= GATED, key, dims[HEADS] * dims[WIDTH]);
+    node **rates = read_gate(op, 5, "beta", rule == GATED_DELTA || rule == DELTA, key, 1);
+    bool scaled = op_real(op, "scale", 0) != 0;
+    query = scaled_query(query, scaled ? op_attribute(op, "scale", ATTRIBUTE_FLOAT) : NULL);
+    /* Each token's query, key and value is a matrix of one row. */
+    node **rows = unstack(op, emit_insert_axis(query, WIDTH), TOKENS);
+    node **keys = unstack(op, emit_insert_axis(key, WIDTH), TOKENS);
+    node **values = unstack(op, emit_insert_axis(value, WIDTH), TOKENS);
+    for (int64_t token = 0; token < dims[TOKENS]; token++) {
+        node *written = values[token];
+        if (decays)
+            state = FORMULA("a * b", state, emit_unary(SCALAR_EXP, decays[token]));
+        if (rates)
+            written =
+                FORMULA("c * (a - b)", written, emit_matmul(keys[token], state), rates[token]);
+        state = FORMULA("a + b * c", state, emit_move_axis(keys[token], WIDTH, TOKENS), written);
+        rows[token] = grouped_product(rows[token], state);
+    }
+    node *y = dims[TOKENS] ? emit_concat(rows, (size_t)dims[TOKENS], TOKENS)
+                           : grouped_product(query, state);
+    op->outputs[0] = join_heads(y);
+    op->outputs[1] = past ? emit_cast(state, past->dtype) : state;
+}
+
+static void lower_causal_convolution(lowering *op)
+{
+    static const char *const activations[] = {"none", "silu", "swish", NULL};
+    node *x = op->inputs[0], *weights = op->inputs[1];
+    expect_rank(op, "input", x, 3);
+    expect_rank(op, "weight", weights, 3);
+    int64_t channels = x->shape.dims[1], length = x->shape.dims[2], taps = weights->shape.dims[2];
+    op_operand(op, 1, "weight", SHAPE(channels, 1, taps));
+    expect_range(op, "the kernel's length", taps, 1, INT32_MAX);
+    const weft_shape *kept = SHAPE(x->shape.dims[0], channels, taps - 1);
+    node *past = op_operand(op, 3, "past_state", kept);
+    x = emit_concat((node *[]){past ? past : emit_fill(op->graph, x->dtype, kept, 0), x}, 2, 2);
+    node *y = channels ? emit_conv(channels_last(x), channels_last(weights),
+                                   &(window){1, {taps}, {1}, {1}}, &length, channels)
+                       : channels_last(op->inputs[0]);
+    node *bias = op_operand(op, 2, "bias", SHAPE(channels));
+    y = bias ? emit_binary(SCALAR_ADD, y, bias) : y;
+    y = op_choice(op, "activation", activations) ? FORMULA("a * sigmoid(a)", y) : y;
+    op->outputs[0] = channels_second(y);
+    op->outputs[1] = emit_slice_axis(x, 2, length, 1, taps - 1);
+}
+
+const op_row attention_ops[] = {
+    {"Attention", NULL, 23, 0, 3, 7, 4, DTYPES_REAL, 3, 0, lower_attention,
+     "Scaled dot-product attention, with grouped heads, masks and a cache"},
+    {"RotaryEmbedding", NULL, 23, 0, 3, 4, 1, DTYPES_REAL, 3, 0, lower_rotary_embedding,
+     "Turns pairs of features by an angle for each position"},
+    {"LinearAttention", NULL, 27, 0, 3, 6, 2, DTYPES_REAL, 3, 0, lower_linear_attention,
+     "Attention through a recurrent state, with optional decay and the delta rule"},
+    {"CausalConvWithState", NULL, 27, 0, 2, 4, 2, DTYPES_REAL, 3, 0, lower_causal_convolution,
+     "Convolves each channel with its own past, and carries the last inputs on"},
+    {0},
+};

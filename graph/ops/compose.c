@@ -1,0 +1,92 @@
+#include "graph/ops/support.h"
+
+/* Each step of an unrolled op takes some nodes, and an empty tensor could ask for any number. */
+enum { MAX_UNROLLED_STEPS = 1 << 16 };
+
+node *channels_last(node *x)
+{
+    return emit_move_axis(x, 1, x->shape.rank - 1);
+}
+
+node *channels_second(node *x)
+{
+    return emit_move_axis(x, x->shape.rank - 1, 1);
+}
+
+node *places_along(const node *x, int axis)
+{
+    return extend_rank(emit_iota(x->graph, x->shape.dims[axis]), x->shape.rank - axis);
+}
+
+node *unsigned_index(node *index, int64_t length)
+{
+    return FORMULA("where(less(a, 0), b, a)", emit_cast(index, WEFT_INT64),
+                   emit_integer(index->graph, WEFT_INT64, length));
+}
+
+node *nonzero_places(lowering *op, node *x)
+{
+    graph *graph = op->graph;
+    node *ones = merge_axes_from(emit_cast(emit_cast(x, WEFT_BOOL), WEFT_INT64), 0);
+    int64_t count = op_single_value(op, emit_reduce(SCALAR_ADD, ones, 1U), "the count");
+    /* Element n of those found lies after all the places where the running count is n or less. */
+    node *runs =
+        emit_scatter(SCALAR_ADD, emit_fill(graph, WEFT_INT64, SHAPE(count + 1), 0),
+                     emit_prefix(ones, 0), emit_fill(graph, WEFT_INT64, &ones->shape, 1), 0);
+    return emit_prefix(emit_slice_axis(runs, 0, 0, 1, count), 0);
+}
+
+node *fit_axis(node *x, int axis, int64_t shift, int64_t length)
+{
+    int64_t start[MAX_RANK] = {0}, step[MAX_RANK];
+    for (int other = 0; other < MAX_RANK; other++)
+        step[other] = 1;
+    weft_shape shape = x->shape;
+    shape.dims[axis] = length;
+    start[axis] = max_int(shift, 0);
+    int64_t kept = min_int(x->shape.dims[axis] + shift, length) - start[axis];
+    if (kept <= 0)
+        return emit_fill(x->graph, x->dtype, &shape, 0);
+    return emit_embed(emit_slice_axis(x, axis, start[axis] - shift, 1, kept), start, step, &shape);
+}
+
+node *reverse_starts(node *x, int axis, node *lengths)
+{
+    /* A negative length becomes one that is too long, and so fails the run. */
+    lengths = unsigned_index(lengths, x->shape.dims[axis] + 1);
+    node *sources = FORMULA("where(less(a, b), b - 1 - a, a)", places_along(x, axis), lengths);
+    return emit_gather(x, emit_broadcast(sources, &x->shape), axis);
+}
+
+node *stack(node *const *parts, size_t count, int axis)
+{
+    node **slices = graph_alloc(parts[0]->graph, count, sizeof(node *));
+    for (size_t index = 0; index < count; index++)
+        slices[index] = emit_insert_axis(parts[index], axis);
+    return emit_concat(slices, count, axis);
+}
+
+/* The gradient of a slice is as large as what was sliced, so slicing each step from the whole
+ * would make the gradient quadratic. Halving makes it n log n. */
+static void halve(node *x, int axis, node **slices)
+{
+    int64_t length = x->shape.dims[axis], half = length / 2;
+    if (length == 1) {
+        *slices = emit_remove_axes(x, 1U << axis);
+        return;
+    }
+    halve(emit_slice_axis(x, axis, 0, 1, half), axis, slices);
+    halve(emit_slice_axis(x, axis, half, 1, length - half), axis, slices + half);
+}
+
+node **unstack(lowering *op, node *x, int axis)
+{
+    int64_t length = x->shape.dims[axis];
+    if (length > MAX_UNROLLED_STEPS)
+        LOWER_UNSUPPORTED(op, "a sequence of %" PRId64 " steps is past the limit of %d", length,
+                          MAX_UNROLLED_STEPS);
+    node **slices = graph_alloc(op->graph, (size_t)length, sizeof(node *));
+    if (length > 0)
+        halve(x, axis, slices);
+    return slices;
+}

@@ -1,0 +1,30 @@
+/* Compositions of primitives that several families of ops share. */
+#ifndef WEFT_GRAPH_OPS_COMPOSE_H
+#define WEFT_GRAPH_OPS_COMPOSE_H
+
+#include "graph/op.h"
+
+/* ONNX has channels second, and the window primitives have them last. These make views. */
+node *channels_last(node *x);
+node *channels_second(node *x);
+
+/* The int64 values 0, 1, ... along one axis of x, in a shape that broadcasts against x. */
+node *places_along(const node *x, int axis);
+/* An int64 index into an axis of this length, which fails the run rather than count from the end.
+ */
+node *unsigned_index(node *index, int64_t length);
+/* The int64 vector of the places, in row-major order, where x is not zero. Waits for their count.
+ */
+node *nonzero_places(lowering *op, node *x);
+
+/* `x` moved `shift` places along an axis that now has this length: cut, or padded with zeros. */
+node *fit_axis(node *x, int axis, int64_t shift, int64_t length);
+/* Reverses the first `lengths` elements along an axis. The int64 lengths broadcast against x. */
+node *reverse_starts(node *x, int axis, node *lengths);
+/* Joins one or more parts along a new axis. */
+node *stack(node *const *parts, size_t count, int axis);
+/* The slices along an axis, without that axis, for an op that is unrolled. The graph owns the list.
+ */
+node **unstack(lowering *op, node *x, int axis);
+
+#endif
