@@ -15,10 +15,12 @@ FUNCTION int32_t peel(uint32_t *number, divisor by)
     return (int32_t)(whole - *number * by.value);
 }
 
+/* Stopping at 0 saves little, but it makes the loop's length differ between items. PoCL puts
+ * barriers into loops of one length, and then takes minutes to compile a kernel with several. */
 FUNCTION int32_t offset_of(const view *of, uint32_t number)
 {
     int32_t offset = 0;
-    for (int axis = 0; axis < of->inner_count; axis++)
+    for (int axis = 0; axis < of->inner_count && number; axis++)
         offset += peel(&number, of->dims[axis]) * of->strides[axis];
     return offset + (int32_t)number * of->outer_stride;
 }
