@@ -85,6 +85,9 @@
     X(NOT_EQUAL, not_equal, 2, ANY, BOOL, 1, a != b, a != b, "0", "0") \
     X(LESS, less, 2, ANY, BOOL, 1, a < b, a < b, "0", "0") \
     X(LESS_EQUAL, less_equal, 2, ANY, BOOL, 1, a <= b, a <= b, "0", "0") \
+    /* One round of the hash that random numbers come from. */ \
+    X(SCRAMBLE, scramble, 2, INTEGER, SAME, 2, 0, \
+      ((uint64_t)a ^ ((uint64_t)a >> 32)) * (uint64_t)b, "0", "0") \
     X(AND, and, 2, BITS, SAME, 1, 0, a & b, "0", "0") \
     X(OR, or, 2, BITS, SAME, 1, 0, a | b, "0", "0") \
     X(XOR, xor, 2, BITS, SAME, 1, 0, a ^ b, "0", "0")

@@ -14,6 +14,8 @@ libcore_la_SOURCES += \
 	graph/gradient.h \
 	graph/graph.c \
 	graph/graph.h \
+	graph/inline.c \
+	graph/inline.h \
 	graph/model.c \
 	graph/model.h \
 	graph/model_grad.c \

@@ -53,6 +53,20 @@ weft_node *model_add_node(weft_graph *graph)
     return node;
 }
 
+weft_node *model_copy_node(weft_graph *graph, const weft_node *node)
+{
+    weft_node *copy = model_add_node(graph);
+    attribute *attributes = arena_copy(&graph->model->arena, node->attributes,
+                                       node->attribute_count * sizeof *attributes);
+    if (!copy || !attributes)
+        return NULL;
+    *copy = *node;
+    copy->graph = graph;
+    copy->attributes = attributes;
+    copy->attribute_capacity = node->attribute_count;
+    return copy;
+}
+
 static interface_entry *enter(weft_model *model, const char *name)
 {
     digest key = digest_of_text(name);

@@ -49,6 +49,7 @@ typedef struct attribute {
         weft_graph *graph;
     };
     const void *source;
+    const char *reference; /* in a function, the call's attribute that this stands for; or NULL */
 } attribute;
 
 struct weft_node {
@@ -63,6 +64,8 @@ struct weft_node {
     attribute *attributes;
     size_t attribute_count, attribute_capacity;
     const void *source;
+    const char *overload; /* which of the functions of that name it calls; or NULL */
+    int opset;            /* 0 for the one that the model imports */
 };
 
 typedef enum value_kind { VALUE_TENSOR, VALUE_SEQUENCE, VALUE_OPTIONAL, VALUE_OTHER } value_kind;
@@ -95,12 +98,22 @@ typedef struct opset_import {
     int version;
 } opset_import;
 
+typedef struct model_function {
+    const char *domain, *name, *overload;
+    weft_graph *graph;   /* its ports have names alone */
+    weft_node *defaults; /* holds the default attributes */
+    opset_import *opsets;
+    size_t opset_count;
+} model_function;
+
 struct weft_model {
     arena arena;
     const char *path; /* for messages; "" for a model built in memory */
     weft_graph *graph;
     opset_import *opsets;
     size_t opset_count, opset_capacity;
+    model_function *functions;
+    size_t function_count;
     table interface;   /* the main graph's inputs and initializers, which may share a name */
     weft_error *error; /* the builder's first */
     void *source;
@@ -113,6 +126,8 @@ struct weft_model {
 weft_model *model_create(void);
 weft_graph *model_add_graph(weft_model *model, int depth);
 weft_node *model_add_node(weft_graph *graph); /* with every string "" */
+/* The copy has a list of attributes of its own, and shares the rest, bodies included. */
+weft_node *model_copy_node(weft_graph *graph, const weft_node *node);
 bool model_add_input(weft_graph *graph, const model_port *port);
 bool model_add_output(weft_graph *graph, const model_port *port);
 bool model_add_initializer(weft_graph *graph, model_tensor *tensor);

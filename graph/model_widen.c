@@ -81,5 +81,7 @@ static weft_error *widen_graph(weft_graph *graph)
 
 weft_error *weft_model_widen(weft_model *model)
 {
+    for (size_t i = 0; i < model->function_count; i++)
+        TRY(model_context(widen_graph(model->functions[i].graph), model));
     return model_context(widen_graph(model->graph), model);
 }

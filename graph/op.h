@@ -28,6 +28,7 @@ typedef enum op_flags {
     OP_BROADCASTS = 1,     /* its inputs broadcast against each other */
     OP_PIECEWISE = 2,      /* its results are integers or locally constant: the gradient is zero */
     OP_TAKES_SEQUENCE = 4, /* its inputs may be sequences, which it checks itself */
+    OP_RANDOM = 256,       /* it draws numbers, and so is given counters */
 } op_flags;
 
 /* Before `lower` is called, the counts of inputs and outputs have been checked, the first
@@ -64,6 +65,8 @@ struct lowering {
     node **outputs; /* to be filled; has room for max(output_count, 8) */
     size_t output_count;
     struct stage_builder *stage;
+    node **counters; /* as in program.h; NULL for a Scan's */
+    size_t counter_count;
 };
 
 #define LOWER_FAIL(op, ...) graph_fail((op)->graph, WEFT_INVALID, __VA_ARGS__)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "graph/inline.h"
 #include "graph/program_resolver.h"
 
 /* The names of one graph. */
@@ -10,7 +11,8 @@ typedef struct scope {
     resolver *resolver;
     const struct scope *outer;
     block *block;
-    table names; /* to a slot's number, in the resolver's scratch arena */
+    region_kind region; /* of the node whose body this is */
+    table names;        /* to a slot's number, in the resolver's scratch arena */
 } scope;
 
 weft_error *resolver_add_slot(resolver *resolver, const char *name, const block *owner,
@@ -117,7 +119,7 @@ static weft_error *find_row(const weft_model *model, statement *statement)
 {
     const weft_node *node = statement->source;
     const char *domain = *node->domain ? node->domain : "ai.onnx";
-    statement->opset = model_opset(model, node->domain);
+    statement->opset = node->opset ? node->opset : model_opset(model, node->domain);
     if (!statement->opset)
         return error_new(WEFT_INVALID, "the model imports no opset of domain %s", domain);
     statement->row = op_find(node->domain, node->op, statement->opset);
@@ -177,7 +179,7 @@ static weft_error *declare_node(scope *scope, const weft_node *node)
 /* A node's inputs and bodies */
 
 static weft_error *resolve_graph(resolver *resolver, const scope *outer, const weft_graph *graph,
-                                 block **resolved);
+                                 region_kind region, block **resolved);
 
 static weft_error *resolve_body(const scope *scope, statement *statement, const char *name,
                                 size_t input_count, size_t output_count)
@@ -188,7 +190,8 @@ static weft_error *resolve_body(const scope *scope, statement *statement, const 
     if (given->graph->depth > MAX_NESTING)
         return error_new(WEFT_UNSUPPORTED, "bodies are nested more than %d deep", MAX_NESTING);
     block *body = NULL;
-    weft_error *error = resolve_graph(scope->resolver, scope, given->graph, &body);
+    weft_error *error =
+        resolve_graph(scope->resolver, scope, given->graph, statement->row->region, &body);
     if (error)
         return error_context(error, "%s", name);
     if (body->input_count != input_count || body->output_count != output_count)
@@ -258,6 +261,26 @@ static weft_error *resolve_gradient(const scope *scope, statement *statement)
     return resolver_add_slot(resolver, y->strings[0], scope->block, &outputs[0]);
 }
 
+static weft_error *add_counters(const scope *scope, statement *statement)
+{
+    resolver *resolver = scope->resolver;
+    program *program = resolver->program;
+    slot_list inputs = {statement->inputs, statement->input_count, statement->input_count};
+    for (; scope; scope = scope->outer) {
+        /* A body without inputs is refused once it is resolved. */
+        bool is_counted = scope->region == REGION_LOOP && scope->block->input_count;
+        if (is_counted || scope->region == REGION_SCAN)
+            TRY(resolver_append(resolver, &inputs, is_counted ? scope->block->inputs[0] : 0));
+    }
+    if (!program->run_number)
+        TRY(resolver_add_slot(resolver, "the run's number", program->main, &program->run_number));
+    TRY(resolver_append(resolver, &inputs, program->run_number));
+    statement->counter_count = inputs.count - statement->input_count;
+    statement->inputs = inputs.items;
+    statement->input_count = inputs.count;
+    return NULL;
+}
+
 static weft_error *resolve_statement(const scope *scope, statement *statement)
 {
     const weft_node *node = statement->source;
@@ -280,7 +303,7 @@ static weft_error *resolve_statement(const scope *scope, statement *statement)
     case REGION_GRADIENT:
         return resolve_gradient(scope, statement);
     default:
-        return NULL;
+        return statement->row->flags & OP_RANDOM ? add_counters(scope, statement) : NULL;
     }
 }
 
@@ -308,12 +331,12 @@ static weft_error *fill_block(scope *scope, const weft_graph *graph)
 }
 
 static weft_error *resolve_graph(resolver *resolver, const scope *outer, const weft_graph *graph,
-                                 block **resolved)
+                                 region_kind region, block **resolved)
 {
     *resolved = resolver_add_block(resolver, graph);
     if (!*resolved)
         return error_no_memory();
-    scope scope = {.resolver = resolver, .outer = outer, .block = *resolved};
+    scope scope = {.resolver = resolver, .outer = outer, .block = *resolved, .region = region};
     weft_error *error = fill_block(&scope, graph);
     table_free(&scope.names);
     return error;
@@ -324,7 +347,9 @@ static weft_error *resolve(resolver *resolver)
     program *program = resolver->program;
     size_t absent = 0;
     TRY(resolver_add_slot(resolver, "", NULL, &absent));
-    TRY(resolve_graph(resolver, NULL, program->model->graph, &program->main));
+    TRY(model_inline(program->model, &program->inlined));
+    const weft_model *model = program->inlined ? program->inlined : program->model;
+    TRY(resolve_graph(resolver, NULL, model->graph, REGION_NONE, &program->main));
     if (resolver->has_gradient) {
         TRY(gradients_expand(resolver));
         /* Nothing should come to read a Gradient that is otherwise dead. */
@@ -359,6 +384,7 @@ void program_free(program *program)
     if (!program)
         return;
     memory_free(program->slots);
+    weft_model_free(program->inlined);
     arena_free(&program->arena);
     memory_free(program);
 }

@@ -43,6 +43,9 @@ typedef struct statement {
     /* The slots from outside that its bodies read, at any depth, each once; without constants. */
     size_t *captures;
     size_t capture_count;
+    /* A random op's inputs end with counters: the iteration's number in each loop around it, or
+     * slot 0 in a Scan, and then the run's number. */
+    size_t counter_count;
 } statement;
 
 /* An output may be any slot that the block can see, and may be listed twice. */
@@ -64,6 +67,8 @@ typedef struct program {
     size_t slot_count;
     block *main;
     size_t block_count;
+    size_t run_number;   /* the slot of an int64 that each run sets; 0 without random ops */
+    weft_model *inlined; /* what the blocks come from, if the model has functions */
 } program;
 
 /* Fails on an unknown op, a name that is undefined or defined twice, a cycle, wrong counts of

@@ -236,6 +236,9 @@ static void lower_statement(stage_builder *builder, const statement *statement)
                    .stage = builder};
     for (size_t i = 0; i < op.input_count; i++)
         op.inputs[i] = lookup(builder, statement->inputs[i]);
+    op.counter_count = statement->counter_count;
+    op.input_count -= op.counter_count;
+    op.counters = op.inputs + op.input_count;
 
     if (region == REGION_IF) {
         inline_if(&op, statement);

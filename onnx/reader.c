@@ -133,6 +133,11 @@ static weft_error *read_attribute(const weft_graph *graph, const Onnx__Attribute
 {
     *attribute = (struct attribute){text_or_empty(message->name), attribute_kind_of(message), 1,
                                     .source = message};
+    if (*text_or_empty(message->reference)) {
+        *attribute = (struct attribute){attribute->name, ATTRIBUTE_OTHER, .source = message,
+                                        .reference = message->reference};
+        return NULL;
+    }
     /* An empty list has an address too, as it has from the builder. */
     switch (attribute->kind) {
     case ATTRIBUTE_INT:
@@ -194,6 +199,7 @@ static weft_error *read_node(weft_graph *graph, const Onnx__Node *message)
     node->outputs = (const char **)message->outputs;
     node->output_count = message->n_outputs;
     node->source = message;
+    node->overload = message->overload;
     return model_node_context(read_attributes(node, message), node);
 }
 
@@ -218,6 +224,59 @@ static weft_error *read_graph(weft_graph *graph, const Onnx__Graph *message)
     return NULL;
 }
 
+static opset_import read_opset(const Onnx__Opset *message)
+{
+    return (opset_import){model_domain(text_or_empty(message->domain)),
+                          (int)min_int(max_int(message->version, 0), INT_MAX)};
+}
+
+static weft_error *read_names(weft_graph *graph, char *const *names, size_t count,
+                              bool (*add)(weft_graph *, const model_port *))
+{
+    for (size_t i = 0; i < count; i++)
+        if (!add(graph, &(model_port){{names[i], .shape.rank = -1}}))
+            return error_no_memory();
+    return NULL;
+}
+
+static weft_error *read_function(weft_model *model, const Onnx__Function *message,
+                                 model_function *function)
+{
+    weft_graph *graph = model_add_graph(model, 1);
+    *function =
+        (model_function){model_domain(text_or_empty(message->domain)),
+                         text_or_empty(message->name),
+                         text_or_empty(message->overload),
+                         graph,
+                         arena_alloc(&model->arena, 1, sizeof(weft_node)),
+                         arena_alloc(&model->arena, message->n_opsets, sizeof(opset_import)),
+                         message->n_opsets};
+    if (!graph || !function->defaults || !function->opsets)
+        return error_no_memory();
+    for (size_t i = 0; i < message->n_opsets; i++)
+        function->opsets[i] = read_opset(message->opsets[i]);
+    TRY(read_names(graph, message->inputs, message->n_inputs, model_add_input));
+    TRY(read_names(graph, message->outputs, message->n_outputs, model_add_output));
+    for (size_t i = 0; i < message->n_nodes; i++)
+        TRY(read_node(graph, message->nodes[i]));
+    *function->defaults = (weft_node){graph, "", "", ""};
+    return read_attributes(function->defaults,
+                           &(Onnx__Node){.n_attributes = message->n_attribute_defaults,
+                                         .attributes = message->attribute_defaults});
+}
+
+static weft_error *read_functions(weft_model *model, const Onnx__Model *message)
+{
+    model->functions = arena_alloc(&model->arena, message->n_functions, sizeof(model_function));
+    if (!model->functions)
+        return error_no_memory();
+    model->function_count = message->n_functions;
+    for (size_t i = 0; i < message->n_functions; i++)
+        TRY(error_context(read_function(model, message->functions[i], &model->functions[i]),
+                          "function %s", text_or_empty(message->functions[i]->name)));
+    return NULL;
+}
+
 static weft_error *read_opsets(weft_model *model, const Onnx__Model *message)
 {
     if (!message->n_opsets && message->ir_version > 0 && message->ir_version < FIRST_IR_WITH_OPSETS)
@@ -226,9 +285,8 @@ static weft_error *read_opsets(weft_model *model, const Onnx__Model *message)
     if (!message->n_opsets)
         return error_new(WEFT_INVALID, "the model imports no opset, and may have been cut short");
     for (size_t i = 0; i < message->n_opsets; i++) {
-        const Onnx__Opset *opset = message->opsets[i];
-        int version = (int)min_int(max_int(opset->version, 0), INT_MAX);
-        if (!model_add_opset(model, model_domain(text_or_empty(opset->domain)), version))
+        opset_import opset = read_opset(message->opsets[i]);
+        if (!model_add_opset(model, opset.domain, opset.version))
             return error_no_memory();
     }
     return NULL;
@@ -241,6 +299,7 @@ static weft_error *read_model(weft_model *model)
         return error_new(WEFT_INVALID, "not an ONNX model, or one cut short: it has no graph");
     TRY(read_opsets(model, message));
     TRY(read_graph(model->graph, message->graph));
+    TRY(read_functions(model, message));
     return read_hints(model->graph, message->graph);
 }
 

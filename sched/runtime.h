@@ -56,7 +56,7 @@ typedef struct runtime {
     int tape_count;
     uint64_t next_mark;
 
-    int64_t plan_count, recomputed_count;
+    int64_t run_count, plan_count, recomputed_count;
     size_t tape_bytes, peak_tape_bytes;
 } runtime;
 

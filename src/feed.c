@@ -110,6 +110,15 @@ static weft_error *feed(runtime *runtime, const model_port *port, size_t slot,
     return frame_set(runtime, slot, fed);
 }
 
+static weft_error *feed_run_number(runtime *runtime)
+{
+    value number = {0};
+    TRY(tensor_from(runtime_store(runtime), WEFT_INT64, SCALAR_SHAPE, &runtime->run_count,
+                    &number.tensor));
+    runtime->run_count += !runtime->is_dry;
+    return frame_set(runtime, runtime->program->run_number, number);
+}
+
 weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_binding *inputs,
                         size_t count)
 {
@@ -127,5 +136,5 @@ weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_bi
                              port->dtype ? weft_dtype_name(port->dtype) : "a tensor",
                              port->shape.rank < 0 ? "of any shape" : declared_shape(port).text);
     }
-    return NULL;
+    return runtime->program->run_number ? feed_run_number(runtime) : NULL;
 }

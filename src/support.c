@@ -1,4 +1,5 @@
 /* Finds everything in a model that weft lacks, where a session would stop at the first. */
+#include "graph/inline.h"
 #include "graph/program.h"
 
 typedef struct survey {
@@ -115,8 +116,11 @@ static weft_error *survey_model(survey *survey)
 
 weft_error *weft_model_survey(const weft_model *model, weft_report *unsupported, void *context)
 {
-    survey survey = {model, unsupported, context};
+    weft_model *inlined = NULL;
+    TRY(model_context(model_inline(model, &inlined), model));
+    survey survey = {inlined ? inlined : model, unsupported, context};
     weft_error *error = survey_model(&survey);
+    weft_model_free(inlined);
     table_free(&survey.seen);
     return error;
 }

@@ -51,6 +51,7 @@ weft_tests_SOURCES = \
 	tests/property/rows_matrix.c \
 	tests/property/rows_normalization.c \
 	tests/property/rows_pattern.c \
+	tests/property/rows_random.c \
 	tests/property/rows_reduce.c \
 	tests/property/rows_resize.c \
 	tests/property/rows_shape.c \
@@ -71,4 +72,5 @@ weft_tests_SOURCES = \
 	tests/test_options.c \
 	tests/test_program.c \
 	tests/test_program_gradient.c \
+	tests/test_random.c \
 	tests/test_tensor.c

@@ -14,6 +14,7 @@ libcore_la_SOURCES += \
 	graph/ops/matrix.c \
 	graph/ops/normalization.c \
 	graph/ops/pattern.c \
+	graph/ops/random.c \
 	graph/ops/reduction.c \
 	graph/ops/resize.c \
 	graph/ops/slicing.c \

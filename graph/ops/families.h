@@ -20,7 +20,7 @@
     X(matrix) \
     X(normalization) \
     X(pattern) \
-    X(reduction) \
+    X(random) X(reduction) \
     X(resize) \
     X(slicing) \
     X(window)

@@ -87,6 +87,10 @@ void expect_shape(lowering *op, const char *what, const node *x, const weft_shap
 /* That x broadcasts to `shape` without enlarging it. */
 void expect_broadcast(lowering *op, const char *what, const node *x, const weft_shape *shape);
 
+/* For an OP_RANDOM op: float32 or float64 values that are uniform from 0 up to, but without, 1.
+ * They follow from its `seed` attribute, the node, the run and the iteration. */
+node *op_random(lowering *op, weft_dtype dtype, const weft_shape *shape);
+
 /* Small compositions */
 
 /* A scalar of x's type. */

@@ -1,0 +1,127 @@
+/* Random ops. An element is a hash of its index and of a key, so it does not depend on the tiling,
+ * the device or the order of tasks, and a recomputed iteration draws what it drew before. */
+#include <math.h>
+
+#include "graph/ops/support.h"
+
+static node *word(graph *graph, uint64_t value)
+{
+    return emit_integer(graph, WEFT_UINT64, (int64_t)value);
+}
+
+/* The element `counter` of the sequence that `key` selects. Its high bits are the best. */
+static node *hash(node *key, node *counter)
+{
+    graph *graph = key->graph;
+    return FORMULA("scramble(scramble(scramble(a + b * c, d), d), d)", key,
+                   emit_cast(counter, WEFT_UINT64), word(graph, UINT64_C(0x9e3779b97f4a7c15)),
+                   word(graph, UINT64_C(0xd6e8feb86659fd93)));
+}
+
+/* The name of its result tells a node from the others, and stays when the model is edited. */
+static node *key_of(lowering *op, int stream)
+{
+    const attribute *seed = model_attribute(op->source, "seed");
+    double value =
+        seed && seed->kind == ATTRIBUTE_INT ? (double)seed->ints[0] : op_real(op, "seed", 0);
+    digest start = digest_add(digest_of_text(op->source->outputs[0]), &value, sizeof value);
+    node *key = word(op->graph, digest_add(start, &stream, sizeof stream).low);
+    for (size_t i = 0; i < op->counter_count; i++) {
+        if (!op->counters[i])
+            LOWER_UNSUPPORTED(op, "a Scan's body cannot draw random numbers: use a Loop, or draw "
+                                  "them outside and scan them");
+        key = hash(key, op->counters[i]);
+    }
+    return key;
+}
+
+static node *uniform(lowering *op, weft_dtype dtype, const weft_shape *shape, int stream)
+{
+    int digits = dtype == WEFT_FLOAT64 ? 53 : 24;
+    graph *graph = op->graph;
+    /* Rows and columns are counted apart, so that no list is as long as the tensor. */
+    node *places = emit_integer(graph, WEFT_INT64, 0);
+    for (int axis = 0; axis < shape->rank; axis++)
+        places = FORMULA("a * b + c", extend_rank(places, axis + 1),
+                         emit_integer(graph, WEFT_INT64, shape->dims[axis]),
+                         emit_iota(graph, shape->dims[axis]));
+    node *high = FORMULA("a / b", hash(key_of(op, stream), places),
+                         word(graph, UINT64_C(1) << (64 - digits)));
+    return FORMULA("a * b", emit_cast(high, dtype), emit_real(graph, dtype, ldexp(1, -digits)));
+}
+
+node *op_random(lowering *op, weft_dtype dtype, const weft_shape *shape)
+{
+    return uniform(op, dtype, shape, 0);
+}
+
+static weft_dtype result_type(lowering *op, weft_dtype fallback, dtype_set allowed)
+{
+    int64_t dtype = op_int(op, "dtype", fallback);
+    expect_range(op, "dtype", dtype, 1, DTYPE_LIMIT - 1);
+    if (!dtype_in((weft_dtype)dtype, allowed))
+        LOWER_FAIL(op, "its result cannot be of type %s", weft_dtype_name((weft_dtype)dtype));
+    return (weft_dtype)dtype;
+}
+
+enum { UNIFORM, NORMAL };
+
+static void lower_random(lowering *op)
+{
+    const node *like = op_optional(op, 0);
+    if (!like)
+        op_require(op, "shape");
+    weft_shape shape = like ? like->shape : op_shape(op, op_ints(op, "shape"));
+    weft_dtype dtype = result_type(op, like ? like->dtype : WEFT_FLOAT32, DTYPES_REAL);
+    node *u = uniform(op, dtype, &shape, 0);
+    if (op->row->variant == UNIFORM)
+        op->outputs[0] = FORMULA("b + a * (c - b)", u, scalar_like(u, op_real(op, "low", 0)),
+                                 scalar_like(u, op_real(op, "high", 1)));
+    else /* Box and Muller's transform */
+        op->outputs[0] =
+            FORMULA("c + d * sqrt(-2 * log(1 - a)) * cos(6.283185307179586 * b)", u,
+                    uniform(op, dtype, &shape, 1), scalar_like(u, op_real(op, "mean", 0)),
+                    scalar_like(u, op_real(op, "scale", 1)));
+}
+
+static void lower_bernoulli(lowering *op)
+{
+    node *chance = op->inputs[0];
+    node *drawn = emit_binary(SCALAR_LESS, op_random(op, chance->dtype, &chance->shape), chance);
+    op->outputs[0] = emit_cast(drawn, result_type(op, chance->dtype, DTYPES_ANY));
+}
+
+/* A sample's class is the number of running totals that it has reached. */
+static void lower_multinomial(lowering *op)
+{
+    node *logits = emit_cast(op->inputs[0], WEFT_FLOAT64);
+    expect_length(op, "the input's shape", (size_t)logits->shape.rank, 2);
+    int64_t classes = logits->shape.dims[1], samples = op_int(op, "sample_size", 1);
+    expect_range(op, "the number of classes", classes, 1, INT32_MAX);
+    expect_range(op, "sample_size", samples, 0, INT32_MAX);
+    weft_dtype dtype = result_type(op, WEFT_INT32, DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64));
+    node *totals = emit_insert_axis(emit_prefix(emit_softmax(logits, 1, false), 1), 1);
+    node *u = op_random(op, WEFT_FLOAT64, SHAPE(logits->shape.dims[0], samples, 1));
+    node *reached = FORMULA("less_equal(a, b * c)", emit_slice_axis(totals, 2, 0, 1, classes - 1),
+                            u, emit_slice_axis(totals, 2, classes - 1, 1, 1));
+    op->outputs[0] =
+        emit_remove_axes(emit_reduce(SCALAR_ADD, emit_cast(reached, dtype), 1U << 2), 1U << 2);
+}
+
+#define DRAWS (OP_RANDOM | OP_PIECEWISE)
+
+const op_row random_ops[] = {
+    {"Bernoulli", NULL, 15, 0, 1, 1, 1, DTYPES_REAL, 0, DRAWS, lower_bernoulli,
+     "1 with the given probabilities, and otherwise 0"},
+    {"Multinomial", NULL, 7, 0, 1, 1, 1, DTYPES_REAL, 2, DRAWS, lower_multinomial,
+     "Classes drawn by their logits"},
+    {"RandomNormal", NULL, 1, 0, 0, 0, 1, DTYPES_REAL, 0, DRAWS, lower_random,
+     "Normally distributed values", NORMAL},
+    {"RandomNormalLike", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 0, DRAWS, lower_random,
+     "Normally distributed values, in the input's shape", NORMAL},
+    {"RandomUniform", NULL, 1, 0, 0, 0, 1, DTYPES_REAL, 0, DRAWS, lower_random,
+     "Uniformly distributed values", UNIFORM},
+    {"RandomUniformLike", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 0, DRAWS, lower_random,
+     "Uniformly distributed values, in the input's shape", UNIFORM},
+    {0},
+};
