@@ -1,5 +1,7 @@
 #include "graph/gradient.h"
 
+#include <stdlib.h>
+
 weft_error *gradient_check_type(weft_dtype dtype, const char *role)
 {
     if (dtype_in(dtype, DTYPES_REAL))
@@ -22,10 +24,101 @@ static bool *find_active(graph *graph, size_t first, node *const *variables, siz
     return active;
 }
 
-static void accumulate(node **sum, node *term)
+/* A term that is zero outside one range of one axis, as the adjoint of a slice is. */
+typedef struct band {
+    node *term;
+    int axis;
+    int64_t start;
+} band;
+
+/* A cotangent that is being summed. Bands wait until all have come: added one by one, those of a
+ * tensor that was cut into n parts would take n passes over all of it. */
+typedef struct cotangent_sum {
+    node *total;
+    band *bands;
+    size_t band_count, band_capacity;
+} cotangent_sum;
+
+/* The axis of a term that is a band, or -1. */
+static int band_axis(const node *term)
 {
-    if (term)
-        *sum = *sum ? emit_binary(SCALAR_ADD, *sum, term) : term;
+    int found = -1;
+    for (int axis = 0; term->kind == NODE_EMBED && axis < term->shape.rank; axis++) {
+        bool is_narrow = term->inputs[0]->shape.dims[axis] < term->shape.dims[axis];
+        if (term->parameters->step[axis] != 1 || (is_narrow && found >= 0))
+            return -1;
+        found = is_narrow ? axis : found;
+    }
+    return found;
+}
+
+static void add_now(cotangent_sum *sum, node *term)
+{
+    sum->total = sum->total ? emit_binary(SCALAR_ADD, sum->total, term) : term;
+}
+
+static void accumulate(cotangent_sum *sum, node *term)
+{
+    int axis = band_axis(term);
+    if (axis < 0) {
+        add_now(sum, term);
+        return;
+    }
+    graph_require(term->graph, arena_reserve(&term->graph->arena, &sum->bands, &sum->band_capacity,
+                                             sum->band_count + 1, sizeof(band)));
+    sum->bands[sum->band_count++] = (band){term, axis, term->parameters->start[axis]};
+}
+
+static int compare_bands(const void *left, const void *right)
+{
+    const band *a = left;
+    const band *b = right;
+    if (a->axis != b->axis)
+        return a->axis - b->axis;
+    if (a->start != b->start)
+        return a->start < b->start ? -1 : 1;
+    return (a->term->id > b->term->id) - (a->term->id < b->term->id);
+}
+
+static node *zero_band(const node *whole, int axis, int64_t length)
+{
+    weft_shape shape = whole->shape;
+    shape.dims[axis] = length;
+    return emit_fill(whole->graph, whole->dtype, &shape, 0);
+}
+
+/* Adds sorted bands of one axis. Those that do not overlap are joined into one term. */
+static void add_bands(cotangent_sum *sum, const band *bands, size_t count)
+{
+    node *first = bands->term;
+    int axis = bands->axis;
+    node **parts = graph_alloc(first->graph, 2 * count + 1, sizeof(node *));
+    size_t part_count = 0;
+    int64_t end = 0;
+    for (const band *next = bands; next < bands + count; next++) {
+        if (next->start < end) {
+            add_now(sum, next->term);
+            continue;
+        }
+        parts[part_count++] = zero_band(first, axis, next->start - end);
+        parts[part_count++] = next->term->inputs[0];
+        end = next->start + next->term->inputs[0]->shape.dims[axis];
+    }
+    parts[part_count] = zero_band(first, axis, first->shape.dims[axis] - end);
+    add_now(sum, part_count == 2 ? first : emit_concat(parts, part_count + 1, axis));
+}
+
+/* Once every term has come. NULL for zero. */
+static node *finish_sum(cotangent_sum *sum)
+{
+    if (sum->band_count)
+        qsort(sum->bands, sum->band_count, sizeof(band), compare_bands);
+    for (size_t begin = 0, end = 0; begin < sum->band_count; begin = end) {
+        while (end < sum->band_count && sum->bands[end].axis == sum->bands[begin].axis)
+            end++;
+        add_bands(sum, sum->bands + begin, end - begin);
+    }
+    return sum->total;
 }
 
 node **emit_gradients(graph *graph, node *const *outputs, node *const *cotangents,
@@ -37,28 +130,30 @@ node **emit_gradients(graph *graph, node *const *outputs, node *const *cotangent
     for (size_t i = 0; i < variable_count; i++)
         first = variables[i]->id < first ? variables[i]->id : first;
     const bool *active = find_active(graph, first, variables, variable_count);
-    node **sums = graph_alloc(graph, end - first, sizeof(node *));
+    cotangent_sum *sums = graph_alloc(graph, end - first, sizeof *sums);
     for (size_t i = 0; i < output_count; i++)
-        if (outputs[i]->id >= first && active[outputs[i]->id - first])
+        if (cotangents[i] && outputs[i]->id >= first && active[outputs[i]->id - first])
             accumulate(&sums[outputs[i]->id - first], cotangents[i]);
 
     for (size_t id = end; id-- > first;) {
         node *y = graph->nodes[id];
         graph->origin = y->origin;
-        for (int i = 0; i < y->input_count && sums[id - first]; i++) {
+        node *cotangent = finish_sum(&sums[id - first]);
+        for (int i = 0; i < y->input_count && cotangent; i++) {
             size_t source = y->inputs[i]->id;
             if (source < first || !active[source - first])
                 continue;
             if (!adjoint_rules[y->kind])
                 graph_fail(graph, WEFT_UNSUPPORTED, "this op has no gradient");
-            node *term = adjoint_rules[y->kind](y, sums[id - first], i);
-            accumulate(&sums[source - first], term ? emit_watch(term, WATCH_GRADIENT) : NULL);
+            node *term = adjoint_rules[y->kind](y, cotangent, i);
+            if (term)
+                accumulate(&sums[source - first], emit_watch(term, WATCH_GRADIENT));
         }
     }
     graph->origin = origin;
     node **gradients = graph_alloc(graph, variable_count, sizeof(node *));
     for (size_t i = 0; i < variable_count; i++)
-        gradients[i] = sums[variables[i]->id - first];
+        gradients[i] = sums[variables[i]->id - first].total;
     return gradients;
 }
 

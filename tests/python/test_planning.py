@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from command import floats
-from text_models import assert_close, counters, run, write
+from text_models import assert_close, counters, differentiate, run, write
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
@@ -80,3 +80,22 @@ def test_results_repeat_bit_for_bit():
         run(write(text), "--workers", 4, x=floats(3001, 517))["y"].tobytes() for _ in range(4)
     }
     assert len(results) == 1
+
+
+def test_the_gradients_of_many_slices_are_joined():
+    """Rows with gaps between them, two more that overlap those, and a column."""
+    cuts = [(0, k, k + 2) for k in range(1, 600, 3)] + [(0, 0, 5), (0, 4, 6), (1, 2, 3)]
+    x = floats(602, 4)
+    expected = np.zeros_like(x)
+    constants, statements = {}, []
+    for k, (axis, begin, end) in enumerate(cuts):
+        part = (slice(None),) * axis + (slice(begin, end),)
+        expected[part] += np.cos(x[part])
+        constants |= {f"{n}{k}": np.array([v]) for n, v in zip("abe", cuts[k], strict=True)}
+        statements.append(f"p{k} = Slice(x, b{k}, e{k}, a{k}) s{k} = Sin(p{k})")
+        statements.append(f"t{k} = ReduceSum(s{k})")
+    total = ", ".join(f"t{k}" for k in range(len(cuts)))
+    text = f"g (float[] x) => (float[] y) {{ {' '.join(statements)} y = Sum({total}) }}"
+    model = differentiate(write(text, **constants), "y", "x")
+    assert_close(run(model, x=x)["x_grad"], expected, 1e-6)
+    assert counters(model, x=x)["steps"] < 3.5 * len(cuts)
