@@ -41,6 +41,13 @@ weft_error *sweep_continues(sweep *sweep, bool *continues)
     return NULL;
 }
 
+/* Some exporters declare the iteration's number and the condition as vectors of one element. */
+static const weft_shape *shape_of_own_input(const loop *loop, size_t index)
+{
+    static const weft_shape shapes[] = {{0}, {1, {1}}};
+    return &shapes[body_of(loop)->source->inputs[index].declared.shape.rank == 1];
+}
+
 /* A Loop's body takes the iteration's number and the state; a Scan's, the state and the rows. */
 static weft_error *call_body(const sweep *sweep, value *inputs, value *outputs)
 {
@@ -50,8 +57,8 @@ static weft_error *call_body(const sweep *sweep, value *inputs, value *outputs)
     value *next = inputs;
     if (!is_scan(loop)) {
         if (runtime->program->slots[body->inputs[0]].last_use >= 0)
-            TRY(tensor_from(runtime_store(runtime), WEFT_INT64, SCALAR_SHAPE, &sweep->next,
-                            &next->tensor));
+            TRY(tensor_from(runtime_store(runtime), WEFT_INT64, shape_of_own_input(loop, 0),
+                            &sweep->next, &next->tensor));
         next++;
     }
     for (size_t i = 0; i < loop->state_count; i++)
@@ -183,7 +190,8 @@ static weft_error *start_loop(sweep *sweep, value *inputs)
     if (inputs[0].tensor)
         TRY(region_scalar(runtime, inputs[0], WEFT_INT64, "the trip count", &sweep->end));
     if (!inputs[1].tensor)
-        TRY(tensor_filled(runtime_store(runtime), WEFT_BOOL, SCALAR_SHAPE, 1, &inputs[1].tensor));
+        TRY(tensor_filled(runtime_store(runtime), WEFT_BOOL, shape_of_own_input(sweep->loop, 1), 1,
+                          &inputs[1].tensor));
     return NULL;
 }
 

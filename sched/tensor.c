@@ -250,7 +250,7 @@ weft_error *tensor_row(store *store, tensor *whole, int64_t index, tensor **crea
     weft_shape shape = {.rank = whole->shape.rank - 1};
     memcpy(shape.dims, whole->shape.dims + 1, (size_t)shape.rank * sizeof *shape.dims);
     TRY(tensor_create(store, whole->dtype, &shape, created));
-    if (whole->data) {
+    if (whole->data && index < whole->shape.dims[0]) {
         (*created)->memory = whole->memory;
         (*created)->data = whole->data + (size_t)index * (*created)->bytes;
         whole->memory->references++;

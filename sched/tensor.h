@@ -77,7 +77,8 @@ weft_error *tensor_from(store *store, weft_dtype dtype, const weft_shape *shape,
 weft_error *tensor_borrow(store *store, const weft_tensor *source, tensor **created);
 weft_error *tensor_filled(store *store, weft_dtype dtype, const weft_shape *shape, double element,
                           tensor **created);
-/* One index of the first axis, which shares the host memory of `whole`. */
+/* One index of the first axis, which shares the host memory of `whole`. A row past the end, which
+ * only a dry run asks for, has no elements. */
 weft_error *tensor_row(store *store, tensor *whole, int64_t index, tensor **created);
 /* Takes a reference to each item. */
 weft_error *tensor_sequence(store *store, weft_dtype dtype, const value *items, size_t count,

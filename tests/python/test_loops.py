@@ -165,3 +165,24 @@ def test_stop_on_nan_names_a_gradient():
     text = "g (double[1] x) => (double[1] y) { [square] s = Mul(x, x) y = Sqrt(s) }"
     words = [differentiate(write(text), "y", "x"), *feed(x=np.zeros(1)), "-o", "out"]
     refused("run", *words, "--stop-on-nan", naming=["'square'", "gradient", "NaN"])
+
+
+def test_a_body_may_declare_its_number_and_condition_as_vectors():
+    text = """g (int64 trips) => (int64[n, 1] numbers, bool[n, 1] conditions) {
+        numbers, conditions = Loop<body = b (int64[1] i, bool[1] go)
+                                         => (bool[1] on, int64[1] j, bool[1] c) {
+            on = Identity(go) j = Identity(i) c = Identity(go)
+        }>(trips, "")
+    }"""
+    got = run(write(text), trips=np.int64(2))
+    assert got["numbers"].tolist() == [[0], [1]]
+    assert got["conditions"].tolist() == [[True], [True]]
+
+
+def test_a_scan_of_nothing_reads_no_row():
+    text = """g (float[3] x, int64[t, 1] lengths) => (float[t, n] y) {
+        y = Scan<num_scan_inputs = 1, body = b (int64[1] length) => (float[5] filled) {
+            filled = ConstantOfShape(length)
+        }>(lengths)
+    }"""
+    assert run(write(text), x=floats(3), lengths=np.zeros((0, 1), np.int64))["y"].shape == (0, 5)
