@@ -213,6 +213,10 @@ static weft_error *run(sweep *sweep, value *inputs, value *outputs)
         if (!inputs[i].tensor)
             return in_context(loop, error_new(WEFT_INVALID, "input %zu is missing", i));
     TRY(in_context(loop, is_scan(loop) ? start_scan(sweep, inputs) : start_loop(sweep, inputs)));
+    for (size_t i = 0; i < loop->emitted_count; i++) {
+        sweep->stacks[i].final_count = (size_t)max_int(sweep->end, 0);
+        sweep->stacks[i].may_end_early = sweep->obeys_condition;
+    }
     TRY(loop->runtime->is_dry && sweep->end > 0 ? pretend(sweep) : sweep_run(sweep));
     if (sweep->next == 0 && loop->emitted_count)
         TRY(guess_rows(sweep));

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+/* Pending rows may take one part in this many of the memory limit. */
+enum { LAG_SHARE = 16 };
+
 typedef struct unstack_record {
     uint64_t whole_mark, first_row_mark;
     weft_dtype dtype;
@@ -19,6 +22,7 @@ static weft_error *stack_cotangents(tape *tape, const unstack_record *record, st
 {
     runtime *runtime = tape->runtime;
     stack->dtype = record->dtype;
+    stack->final_count = (size_t)record->shape.dims[0];
     stack->row_shape.rank = record->shape.rank - 1;
     memcpy(stack->row_shape.dims, record->shape.dims + 1, (MAX_RANK - 1) * sizeof(int64_t));
     TRY(tensor_filled(runtime_store(runtime), stack->dtype, &stack->row_shape, 0, &zeros->tensor));
@@ -93,11 +97,24 @@ weft_error *rows_get(runtime *runtime, const rows *rows, int64_t index, value *r
     return tensor_row(runtime_store(runtime), rows->whole.tensor, index, &row->tensor);
 }
 
-static weft_error *reserve(runtime *runtime, stack *stack, size_t used, size_t needed)
+/* Growing holds the old storage and the new at once, so a known size is taken from the start. */
+static size_t rows_to_hold(const stack *stack)
 {
-    if (stack->storage && stack->storage->bytes >= needed)
+    size_t grown = stack->stored_count + stack->stored_count / 2 + 1;
+    return stack->final_count && (!stack->may_end_early || stack->final_count < grown)
+               ? stack->final_count
+               : grown;
+}
+
+/* Makes room for one more row. */
+static weft_error *reserve(runtime *runtime, stack *stack, size_t row_bytes)
+{
+    size_t used = stack->stored_count * row_bytes;
+    if (stack->storage && stack->storage->bytes >= used + row_bytes)
         return NULL;
-    size_t bytes = used + used / 2 > needed ? used + used / 2 : needed;
+    TRY(bytes_check((double)rows_to_hold(stack) * (double)row_bytes,
+                    runtime_store(runtime)->limit));
+    size_t bytes = rows_to_hold(stack) * row_bytes;
     tensor *grown = NULL;
     TRY(executor_make_room(&runtime->executor, bytes));
     TRY(tensor_from(runtime_store(runtime), WEFT_UINT8, SHAPE((int64_t)bytes), NULL, &grown));
@@ -118,7 +135,7 @@ static weft_error *store_rows(runtime *runtime, stack *stack, size_t left)
         const void *data = NULL;
         size_t used = stack->stored_count * (*row)->bytes;
         TRY(runtime_read(runtime, *row, &data));
-        TRY(reserve(runtime, stack, used, used + (*row)->bytes));
+        TRY(reserve(runtime, stack, (*row)->bytes));
         memcpy(stack->storage->data + used, data, (*row)->bytes);
         tensor_release(runtime_store(runtime), *row);
         *row = NULL;
@@ -145,7 +162,8 @@ weft_error *stack_append(runtime *runtime, stack *stack, value row)
     stack->dtype = tensor->dtype;
     stack->row_shape = tensor->shape;
     stack->pending[stack->count++ % STACK_LAG] = value_share(row).tensor;
-    return store_rows(runtime, stack, STACK_LAG - 1);
+    size_t affordable = runtime_store(runtime)->limit / LAG_SHARE / (tensor->bytes + 1);
+    return store_rows(runtime, stack, affordable < STACK_LAG ? affordable : STACK_LAG - 1);
 }
 
 static weft_error *record_stack(tape *tape, const stack *stack, value *result)
@@ -172,7 +190,7 @@ weft_error *stack_finish(runtime *runtime, stack *stack, value *result)
     memcpy(shape.dims + 1, stack->row_shape.dims, (MAX_RANK - 1) * sizeof(int64_t));
     TRY(shape_check(&shape));
     TRY(store_rows(runtime, stack, 0));
-    TRY(reserve(runtime, stack, 0, 0));
+    TRY(reserve(runtime, stack, 0));
     /* Nothing else has seen the storage, so it can become the result. */
     result->tensor = stack->storage;
     stack->storage = NULL;

@@ -21,6 +21,9 @@ typedef struct stack {
     weft_dtype dtype;
     weft_shape row_shape;
     size_t count;
+    /* How many rows there will be, or at most; or 0 if that is not known. */
+    size_t final_count;
+    bool may_end_early;
     tensor *storage; /* bytes, with room to grow */
     /* The latest rows, whose tasks are not waited for until more have been submitted. */
     tensor *pending[STACK_LAG];

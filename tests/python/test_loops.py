@@ -186,3 +186,23 @@ def test_a_scan_of_nothing_reads_no_row():
         }>(lengths)
     }"""
     assert run(write(text), x=floats(3), lengths=np.zeros((0, 1), np.int64))["y"].shape == (0, 5)
+
+
+EMITTING = """g (double[n] x, double[n] a, int64 trips) => (double y) {
+    last, rows = Loop<body = b (int64 i, bool go, double[n] u)
+                            => (bool on, double[n] next, double[n] row) {
+        on = Identity(go) next = Sin(u) row = Cos(u)
+    }>(trips, , x)
+    y = ReduceMin<keepdims = 0>(rows)
+}"""
+
+
+def test_a_scan_output_of_known_length_needs_little_more_than_its_size():
+    inputs = arrays(1 << 16, 50)
+    got = run(write(EMITTING), "--memory-limit", "32M", **inputs)
+    assert_close(got["y"], np.cos(inputs["x"]).min(), 1e-12)
+
+
+def test_a_scan_output_that_cannot_fit_is_refused_at_once():
+    words = ["run", write(EMITTING), *feed(**arrays(1, 1 << 62)), "-o", "out"]
+    refused(*words, naming=["(Loop)", "scan output 0", "memory"])
