@@ -46,6 +46,7 @@ typedef struct statement {
     /* A random op's inputs end with counters: the iteration's number in each loop around it, or
      * slot 0 in a Scan, and then the run's number. */
     size_t counter_count;
+    size_t later_loops; /* how many Loops and Scans follow it in its block */
 } statement;
 
 /* An output may be any slot that the block can see, and may be listed twice. */

@@ -156,8 +156,18 @@ static void note_use(program *program, const block *block, size_t read, size_t i
         program->slots[read].last_use = (ptrdiff_t)index;
 }
 
+static void count_later_loops(block *block)
+{
+    for (size_t i = block->statement_count, count = 0; i-- > 0;) {
+        region_kind region = block->statements[i].row->region;
+        block->statements[i].later_loops = count;
+        count += region == REGION_LOOP || region == REGION_SCAN;
+    }
+}
+
 void flow_finish(resolver *resolver, block *block)
 {
+    count_later_loops(block);
     for (size_t i = 0; i < block->statement_count; i++) {
         statement *current = &block->statements[i];
         for (size_t j = 0; j < read_count(current); j++)

@@ -206,3 +206,19 @@ def test_a_scan_output_of_known_length_needs_little_more_than_its_size():
 def test_a_scan_output_that_cannot_fit_is_refused_at_once():
     words = ["run", write(EMITTING), *feed(**arrays(1, 1 << 62)), "-o", "out"]
     refused(*words, naming=["(Loop)", "scan output 0", "memory"])
+
+
+@pytest.mark.parametrize("trips", [20, 21, 22, 100])
+def test_a_loop_leaves_room_for_the_loops_after_it(trips):
+    """At some of these lengths, the first loop's whole tape would just fit."""
+    loop = """Loop<body = b (int64 i, bool go, double[n] u) => (bool on, double[n] next) {
+        on = Identity(go) next = Sin(u)
+    }>"""
+    text = f"""g (double[n] x, double[n] a, int64 trips) => (double y) {{
+        p = {loop}(trips, , x) q = {loop}(trips, , p) r = {loop}(trips, , q)
+        y = ReduceSum<keepdims = 0>(r)
+    }}"""
+    model = differentiate(write(text), "y", "x")
+    inputs = arrays(1 << 12, trips)
+    got = run(model, "--memory-limit", "1M", **inputs)
+    assert_close(got["x_grad"], run(model, **inputs)["x_grad"], 1e-12)
