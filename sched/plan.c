@@ -299,6 +299,23 @@ static void set_priorities(planner *planner, const cluster *clusters)
         plan->clusters[i].priority = (int)(TOP_PRIORITY * paths[i] / longest);
 }
 
+/* A reduction may read a tensor that never exists whole, such as a broadcast. If that is far larger
+ * than the machine's memory, a shape is wrong, and the run would go on for hours. */
+static void refuse_endless_reductions(planner *planner)
+{
+    const double most = 16 * (double)machine_describe()->memory;
+    graph *graph = planner->graph;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const node *x = graph->nodes[i];
+        bool reduces = x->kind == NODE_REDUCE || x->kind == NODE_ARGREDUCE;
+        if (!reduces || (double)node_bytes(x->inputs[0]) <= most)
+            continue;
+        graph->origin = x->origin;
+        graph_check(graph,
+                    bytes_check((double)node_bytes(x->inputs[0]), planner->options->memory_limit));
+    }
+}
+
 static void build(void *context)
 {
     planner *planner = context;
@@ -309,6 +326,7 @@ static void build(void *context)
                          graph_copy(planner->graph, original->outputs, original->output_count, NULL,
                                     rewrites ? rewrite_for_parallelism : NULL),
                          original->output_count};
+    refuse_endless_reductions(planner);
     job_list list =
         layout_function(&function, (layout_settings){rewrites, rewrites && planner->fold});
     for (size_t i = 0; i < original->input_count; i++) {

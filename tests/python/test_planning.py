@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from command import floats
+from command import feed, floats, refused
 from text_models import assert_close, counters, differentiate, run, write
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
@@ -99,3 +99,10 @@ def test_the_gradients_of_many_slices_are_joined():
     model = differentiate(write(text, **constants), "y", "x")
     assert_close(run(model, x=x)["x_grad"], expected, 1e-6)
     assert counters(model, x=x)["steps"] < 3.5 * len(cuts)
+
+
+@pytest.mark.parametrize("source", ["Expand(x, shape)", "ConstantOfShape(shape)"])
+def test_a_reduction_of_more_than_any_memory_is_refused(source):
+    text = f"g (float[] x) => (float[] y) {{ huge = {source} y = ReduceSum(huge) }}"
+    model = write(text, shape=np.array([1 << 25, 1 << 25]))
+    refused("run", model, *feed(x=floats(1)), "-o", "out", naming=["(ReduceSum)", "memory"])
