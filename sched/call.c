@@ -8,7 +8,7 @@
 enum { PACKED_BYTES = 1024 };
 
 /* Derivatives nest no deeper than tapes. NOLINTBEGIN(misc-no-recursion) */
-void callable_destroy(callable *callable)
+void callable_drop_plans(callable *callable)
 {
     while (callable->derivatives) {
         derivative *derivative = callable->derivatives;
@@ -18,7 +18,19 @@ void callable_destroy(callable *callable)
         memory_free(derivative);
     }
     plan_free(callable->plan);
+    callable->plan = NULL;
+}
+
+void callable_destroy(callable *callable)
+{
+    callable_drop_plans(callable);
     graph_free(callable->function.graph);
+}
+
+static weft_error *make_plan(runtime *runtime, callable *callable)
+{
+    return plan_create(&callable->function, &runtime->options, &runtime->weights, true,
+                       &callable->plan);
 }
 
 weft_error *callable_plan(runtime *runtime, callable *callable)
@@ -26,8 +38,12 @@ weft_error *callable_plan(runtime *runtime, callable *callable)
     if (callable->plan)
         return NULL;
     runtime->plan_count++;
-    return plan_create(&callable->function, &runtime->options, &runtime->weights, true,
-                       &callable->plan);
+    weft_error *error = make_plan(runtime, callable);
+    /* The constants of other shapes' plans may be what fills the memory. */
+    if (weft_error_code(error) != WEFT_MEMORY || !stages_drop_idle_plans(runtime))
+        return error;
+    weft_error_free(error);
+    return make_plan(runtime, callable);
 }
 
 static weft_error *give_outputs(runtime *runtime, const callable *callable, tensor **tensors,

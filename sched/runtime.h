@@ -55,6 +55,7 @@ typedef struct runtime {
     struct tape *tapes[MAX_TAPES];
     int tape_count;
     uint64_t next_mark;
+    uint64_t run_number;
 
     int64_t run_count, plan_count, recomputed_count;
     size_t tape_bytes, peak_tape_bytes;
@@ -86,6 +87,8 @@ weft_error *runtime_finish(runtime *runtime, weft_error *error);
 /* call.c */
 
 weft_error *callable_plan(runtime *runtime, callable *callable);
+/* And its derivatives. It can be planned again. */
+void callable_drop_plans(callable *callable);
 void callable_destroy(callable *callable);
 /* An output that comes with a tensor is written there, if the function computes it. */
 weft_error *runtime_call(runtime *runtime, callable *callable, const value *inputs, value *outputs);
@@ -106,6 +109,8 @@ weft_error *block_run(runtime *runtime, const block *block);
 weft_error *block_call(runtime *runtime, const block *block, value *inputs, value *outputs);
 /* Frees the evicted stages, or all of them. Not while a tape may need one. */
 void stages_free(runtime *runtime, bool all);
+/* Frees the plans that this run has not used. Returns whether any constants went with them. */
+bool stages_drop_idle_plans(runtime *runtime);
 
 /* region.c and loop.c */
 

@@ -73,4 +73,5 @@ weft_tests_SOURCES = \
 	tests/test_program.c \
 	tests/test_program_gradient.c \
 	tests/test_random.c \
+	tests/test_session.c \
 	tests/test_tensor.c
