@@ -138,3 +138,53 @@ weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_bi
     }
     return runtime->program->run_number ? feed_run_number(runtime) : NULL;
 }
+
+static const weft_port *declared_port(const port_index *index, const weft_binding *input)
+{
+    const model_port *port = table_get(&index->by_name, digest_of_text(input->name));
+    return &port->declared;
+}
+
+/* The length of the input's first axis that has this symbol, or -1. */
+static int64_t length_named(const port_index *index, const weft_binding *input, const char *symbol)
+{
+    const weft_port *port = declared_port(index, input);
+    for (int axis = 0; axis < port->shape.rank; axis++)
+        if (port->symbols[axis] && !strcmp(port->symbols[axis], symbol))
+            return input->tensor.shape.dims[axis];
+    return -1;
+}
+
+/* Puts the first disagreement of this input with an earlier one in front of the error. `seen` has,
+ * by symbol, the first input to use it. */
+static bool note_disagreement(const port_index *index, const weft_binding *input, table *seen,
+                              weft_error **error)
+{
+    const weft_port *port = declared_port(index, input);
+    for (int axis = 0; axis < port->shape.rank; axis++) {
+        const char *symbol = port->symbols[axis];
+        const weft_binding *first = symbol ? table_get(seen, digest_of_text(symbol)) : input;
+        if (!first && !table_put(seen, digest_of_text(symbol), (void *)input))
+            return false;
+        int64_t length = first && symbol ? length_named(index, first, symbol) : -1;
+        if (length < 0 || length == input->tensor.shape.dims[axis])
+            continue;
+        *error = error_context(*error,
+                               "input '%s': expected %s, where '%s' has %s = %" PRId64 ", got %s",
+                               input->name, declared_shape(port).text, first->name, symbol, length,
+                               shape_text(&input->tensor.shape).text);
+        return true;
+    }
+    return false;
+}
+
+weft_error *feed_explain(const port_index *index, const weft_binding *inputs, size_t count,
+                         weft_error *error)
+{
+    table seen = {0};
+    bool is_done = weft_error_code(error) != WEFT_INVALID;
+    for (size_t i = 0; i < count && !is_done; i++)
+        is_done = note_disagreement(index, &inputs[i], &seen, &error);
+    table_free(&seen);
+    return error;
+}

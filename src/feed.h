@@ -19,5 +19,10 @@ weft_error *port_index_find(const port_index *index, const char *name, size_t *p
 
 weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_binding *inputs,
                         size_t count);
+/* Takes the error, or NULL, of a run on inputs that were accepted, and adds where they give one
+ * symbol two lengths. That alone is no error: exporters use one name, such as "batch", for
+ * dimensions that have nothing to do with each other. */
+weft_error *feed_explain(const port_index *index, const weft_binding *inputs, size_t count,
+                         weft_error *error);
 
 #endif

@@ -70,7 +70,8 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
     runtime->has_guessed = false;
     weft_error *error = feed_inputs(runtime, &session->inputs, inputs, input_count);
     if (!error)
-        error = block_run(runtime, session->program->main);
+        error = feed_explain(&session->inputs, inputs, input_count,
+                             block_run(runtime, session->program->main));
     if (runtime->outline) {
         runtime->outline->is_cut_short = error;
         runtime->outline->counts_loops_once = runtime->has_guessed;
@@ -157,7 +158,8 @@ weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, 
     pthread_mutex_lock(&session->turn);
     weft_error *error = feed_inputs(runtime, &session->inputs, inputs, input_count);
     if (!error)
-        error = run(session, outputs, requests, output_count);
+        error = feed_explain(&session->inputs, inputs, input_count,
+                             run(session, outputs, requests, output_count));
     error = runtime_finish(runtime, error);
     for (size_t i = 0; i < output_count; i++) {
         runtime->frame[requests[i].slot].target = NULL;

@@ -193,6 +193,16 @@ def test_a_tensor_larger_than_memory(side):
     refused(*RUN, *feed(x=floats(1)), naming=["model.onnx", "'grow'", "memory"])
 
 
+def test_inputs_that_disagree_on_a_symbol_are_named_when_a_node_fails():
+    ports = [port("a", ["n", 2]), port("b", ["n", 2])]
+    inputs = feed(a=floats(3, 2), b=floats(4, 2))
+    save_model([node("Add", ["a", "b"], ["y"])], ports, [port("y")])
+    naming = ["input 'b': expected [n,2], where 'a' has n = 3, got [4,2]", "(Add)"]
+    refused(*RUN, *inputs, naming=naming)
+    save_model([node("Concat", ["a", "b"], ["y"], axis=0)], ports, [port("y")])
+    weft(*RUN, *inputs)
+
+
 def test_the_memory_limit():
     nodes = [node("MatMul", ["a", "b"], ["y"])]
     save_model(nodes, [port("a"), port("b")], [port("y")])
