@@ -9,7 +9,7 @@ enum { STAGES_PER_SITE = 64 };
 typedef struct cached_stage {
     stage stage;
     callable callable;
-    uint64_t last_run;
+    uint64_t generation;       /* of the last run to use it */
     struct cached_stage *next; /* the most recently used comes first */
 } cached_stage;
 
@@ -106,7 +106,7 @@ bool stages_drop_idle_plans(runtime *runtime)
     size_t before = runtime->weights.bytes;
     for (size_t i = 0; i < runtime->sites.capacity; i++)
         for (cached_stage *cached = runtime->sites.entries[i].value; cached; cached = cached->next)
-            if (cached->last_run != runtime->run_number)
+            if (cached->generation != runtime->generation)
                 callable_drop_plans(&cached->callable);
     return runtime->weights.bytes < before;
 }
@@ -238,7 +238,7 @@ weft_error *block_run(runtime *runtime, const block *block)
     while (request.begin < block->statement_count) {
         cached_stage *cached = NULL;
         TRY(find_stage(runtime, &request, &cached));
-        cached->last_run = runtime->run_number;
+        cached->generation = runtime->generation;
         TRY(run_stage(runtime, cached));
         const stage *stage = &cached->stage;
         for (size_t i = 0; i < stage->read_count; i++)

@@ -104,7 +104,7 @@ weft_error *runtime_finish(runtime *runtime, weft_error *error)
     /* What is still counted is the outputs, which are the caller's now. */
     runtime_store(runtime)->live_bytes = 0;
     stages_free(runtime, false);
-    runtime->run_number++;
+    runtime->generation++;
     if (runtime->helpers.count > MOST_HELPERS)
         helpers_clear(runtime);
     return error;

@@ -55,7 +55,7 @@ typedef struct runtime {
     struct tape *tapes[MAX_TAPES];
     int tape_count;
     uint64_t next_mark;
-    uint64_t run_number;
+    uint64_t generation; /* grows with every run, dry or not */
 
     int64_t run_count, plan_count, recomputed_count;
     size_t tape_bytes, peak_tape_bytes;
