@@ -29,6 +29,9 @@
     X(ARGREDUCE, argreduce)                                                                        \
     /* r[O.., i] = the sum of x[O.., 0] to x[O.., i] */                                            \
     X(PREFIX, prefix)                                                                              \
+    /* int64 r[O.., n] = the places of x[O.., n], from its MIN or from its MAX on. Equal elements  \
+     * keep their order, and NaN is the greatest. The last stride is 1. */                         \
+    X(SORT, sort)                                                                                  \
     /* r[O..] = table[O.., index[O..]]. An index is int64, and counts from the end if negative. */ \
     X(GATHER, gather)                                                                              \
     /* r[O.., n, I..] = base[O.., n, I..]; then, for each j in turn, r[O.., index[O.., j, I..],    \
@@ -106,7 +109,7 @@ typedef struct step {
 
     const instruction *program; /* map */
     int instruction_count;      /* map */
-    scalar_id combine;          /* reduce, argreduce, scatter, pool */
+    scalar_id combine;          /* reduce, argreduce, sort, scatter, pool */
     bool last;                  /* argreduce */
     bool logarithm;             /* softmax */
     double epsilon;             /* normalize */

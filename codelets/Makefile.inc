@@ -10,6 +10,7 @@ libcore_la_SOURCES += \
 	codelets/cpu/simd/reduce.c \
 	codelets/cpu/simd/walk.h \
 	codelets/cpu/simd/window.c \
+	codelets/cpu/sort.c \
 	codelets/device.c \
 	codelets/device.h \
 	codelets/device_driver.h \

@@ -12,7 +12,7 @@ static const kernel *const lists[] = {
 #ifdef HAVE_ONEDNN
     onednn_kernels,
 #endif
-    baseline_kernels,
+    baseline_kernels,  sort_kernels,
 #ifdef HAVE_X86_64
     avx2_kernels,      avx512_kernels,
 #endif

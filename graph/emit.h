@@ -69,6 +69,8 @@ node *emit_reduce(scalar_id combine, node *x, axis_set axes);
 node *emit_argreduce(scalar_id combine, node *x, int axis, bool last);
 /* Running sums that include their own element. */
 node *emit_prefix(node *x, int axis);
+/* The int64 places of the elements, in their order. It is stable, and NaN is the greatest. */
+node *emit_sort(node *x, int axis, bool descending);
 node *emit_softmax(node *x, int axis, bool logarithm);
 /* To mean 0 and variance 1, over the last axis. */
 node *emit_normalize(node *x, double epsilon);

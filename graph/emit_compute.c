@@ -110,6 +110,13 @@ node *emit_prefix(node *x, int axis)
     return emit_from(NODE_PREFIX, x, x->dtype, &x->shape, &(node_parameters){.axis = axis});
 }
 
+node *emit_sort(node *x, int axis, bool descending)
+{
+    return emit_from(
+        NODE_SORT, x, WEFT_INT64, &x->shape,
+        &(node_parameters){.function = descending ? SCALAR_MAX : SCALAR_MIN, .axis = axis});
+}
+
 node *emit_softmax(node *x, int axis, bool logarithm)
 {
     emit_check_type(x, DTYPES_REAL);

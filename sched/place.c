@@ -66,7 +66,7 @@ static view place_reduction(layout *layout, node *x)
     return result;
 }
 
-/* Prefix, softmax and normalize. */
+/* Prefix, sort, softmax and normalize. */
 static view place_rows(layout *layout, node *x)
 {
     view source = *input_view(layout, x, 0);
@@ -215,6 +215,6 @@ view place_primitive(layout *layout, node *x)
         [NODE_MATMUL] = place_matmul,       [NODE_CONV] = place_window,
         [NODE_POOL] = place_window,         [NODE_UNFOLD] = place_window,
         [NODE_FOLD] = place_window,         [NODE_SOFTMAX] = place_rows,
-        [NODE_NORMALIZE] = place_rows};
+        [NODE_NORMALIZE] = place_rows,      [NODE_SORT] = place_rows};
     return rules[x->kind](layout, x);
 }

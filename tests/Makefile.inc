@@ -43,6 +43,7 @@ weft_tests_SOURCES = \
 	tests/property/rows.c \
 	tests/property/rows.h \
 	tests/property/rows_activation.c \
+	tests/property/rows_algebra.c \
 	tests/property/rows_attention.c \
 	tests/property/rows_control.c \
 	tests/property/rows_elementwise.c \
@@ -50,11 +51,15 @@ weft_tests_SOURCES = \
 	tests/property/rows_loss.c \
 	tests/property/rows_matrix.c \
 	tests/property/rows_normalization.c \
+	tests/property/rows_ordering.c \
 	tests/property/rows_pattern.c \
 	tests/property/rows_random.c \
+	tests/property/rows_recurrent.c \
 	tests/property/rows_reduce.c \
 	tests/property/rows_resize.c \
+	tests/property/rows_sampling.c \
 	tests/property/rows_shape.c \
+	tests/property/rows_signal.c \
 	tests/property/rows_window.c \
 	tests/property/trial.h \
 	tests/property/workers.c \

@@ -244,6 +244,14 @@ static void draw_prefix(kernel_case *drawn, weft_dtype dtype)
     drawn->scale = 1;
 }
 
+static void draw_sort(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_shape shape = draw_any_shape(1);
+    start_with_outer(drawn, PRIMITIVE_SORT, WEFT_INT64, &shape, shape.rank - 1);
+    draw_strides_before(case_add(drawn, dtype, &shape, draw_combine(drawn, combiners + 1, 2)),
+                        shape.rank - 1);
+}
+
 static void add_index(kernel_case *drawn, const weft_shape *shape, int64_t limit)
 {
     operand *index = case_add(drawn, WEFT_INT64, shape, VALUES_INDEX);

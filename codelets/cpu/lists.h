@@ -6,6 +6,7 @@
 
 extern kernel_list reference_kernels;
 extern kernel_list gemm_kernels;
+extern kernel_list sort_kernels;
 extern kernel_list blas_kernels;
 extern kernel_list onednn_kernels;
 /* The SIMD family, by vector level. The last two exist on x86-64 alone. */

@@ -203,6 +203,33 @@ static weft_error *run_prefix(const kernel_call *call)
     return NULL;
 }
 
+static bool is_below(const kernel_call *call, int64_t first, int64_t second)
+{
+    element a = load_wide(call, 1, first), b = load_wide(call, 1, second);
+    return apply_wide(call, SCALAR_EQUAL, a, a).boolean &&
+           !apply_wide(call, SCALAR_LESS_EQUAL, b, a).boolean;
+}
+
+/* Inserts each place in turn among those before it, at a point found by bisection. */
+static weft_error *run_sort(const kernel_call *call)
+{
+    int64_t length = last_dim(&call->step->operands[1]);
+    for (int64_t i = 0, count = result_count(call); i < count; i++) {
+        int64_t place = i % length, low = 0, *row = (int64_t *)call->data[0] + i - place;
+        for (int64_t high = place; low < high;) {
+            int64_t middle = (low + high) / 2, rival = i - place + row[middle];
+            if (call->step->combine == SCALAR_MAX ? is_below(call, rival, i)
+                                                  : is_below(call, i, rival))
+                high = middle;
+            else
+                low = middle + 1;
+        }
+        memmove(row + low + 1, row + low, (size_t)(place - low) * sizeof *row);
+        row[low] = place;
+    }
+    return NULL;
+}
+
 static weft_error *run_gather(const kernel_call *call)
 {
     const operand *table = &call->step->operands[1];
@@ -454,6 +481,7 @@ kernel_list reference_kernels = {
     {PRIMITIVE_REDUCE, DTYPES_ANY, .run = run_reduce},
     {PRIMITIVE_ARGREDUCE, DTYPES_ANY, .run = run_argreduce},
     {PRIMITIVE_PREFIX, DTYPES_NUMBER, .run = run_prefix},
+    {PRIMITIVE_SORT, DTYPES_ANY, .run = run_sort},
     {PRIMITIVE_GATHER, DTYPES_ANY, .run = run_gather},
     {PRIMITIVE_SCATTER, DTYPES_ANY, .run = run_scatter},
     {PRIMITIVE_MATMUL, DTYPES_NUMBER, .run = run_matmul},

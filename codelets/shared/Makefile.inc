@@ -38,6 +38,7 @@ embedded_files = \
 	codelets/shared/reduce.cl \
 	codelets/shared/scatter.cl \
 	codelets/shared/softmax.cl \
+	codelets/shared/sort.cl \
 	codelets/shared/team.cl \
 	codelets/shared/transpose.cl \
 	codelets/shared/unfold.cl

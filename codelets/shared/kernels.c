@@ -44,6 +44,7 @@ static bool step_fits(const step *step)
     ROW(KIND, REDUCE, reduce, ANY, .prepare = prepare_reduction), \
     ROW(KIND, ARGREDUCE, argreduce, ANY, .prepare = prepare_reduction), \
     ROW(KIND, PREFIX, prefix, NUMBER, .prepare = prepare_prefix), \
+    ROW(KIND, SORT, sort, ANY, .prepare = prepare_sort), \
     ROW(KIND, GATHER, gather, ANY), \
     ROW(KIND, SCATTER, scatter, ANY, .prepare = prepare_scatter), \
     ROW(KIND, MATMUL, matmul, NUMBER, .prepare = prepare_product), \

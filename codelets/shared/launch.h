@@ -79,6 +79,7 @@ bool map_fits(const step *step);
 weft_error *prepare_scatter(const step *step, kernel_setup *setup);
 weft_error *prepare_reduction(const step *step, kernel_setup *setup);
 weft_error *prepare_prefix(const step *step, kernel_setup *setup);
+weft_error *prepare_sort(const step *step, kernel_setup *setup);
 weft_error *prepare_product(const step *step, kernel_setup *setup);
 
 #endif

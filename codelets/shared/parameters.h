@@ -110,6 +110,13 @@ typedef struct row_parameters {
     view rows, terms;
 } row_parameters;
 
+typedef struct sort_parameters {
+    uint32_t count, descends;
+    uint32_t run; /* the length of what is in order already, a power of two */
+    divisor length;
+    view rows;
+} sort_parameters;
+
 /* For pool, unfold and fold. */
 typedef struct window_parameters {
     uint32_t count;

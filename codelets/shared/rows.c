@@ -1,4 +1,5 @@
-/* Launching the primitives that work along rows: reduce, argreduce, prefix, softmax, normalize. */
+/* Launching the primitives that work along rows: reduce, argreduce, prefix, sort, softmax and
+ * normalize. */
 #include "base/memory.h"
 #include "codelets/shared/launch.h"
 
@@ -130,6 +131,29 @@ static weft_error *scan(const device_call *call, row_parameters p, device_pointe
 weft_error *launch_prefix(const device_call *call)
 {
     return scan(call, scan_of(call->step), call->data[0], call->data[1], call->scratch);
+}
+
+weft_error *prepare_sort(const step *step, kernel_setup *setup)
+{
+    setup->scratch_bytes = shape_bytes(&step->operands[0].shape, WEFT_INT64);
+    return NULL;
+}
+
+/* The passes write the scratch and the result in turn, and end with the result. */
+weft_error *launch_sort(const device_call *call)
+{
+    const operand *x = &call->step->operands[1];
+    sort_parameters p = {(uint32_t)shape_count(&x->shape), call->step->combine == SCALAR_MAX, 1,
+                         divisor_of(last_dim(x)), view_of(x, 0, x->shape.rank - 1)};
+    device_pointer lists[] = {call->data[0], call->scratch};
+    int left = 0;
+    while (2 << left < last_dim(x))
+        left++;
+    for (; left >= 0; left--, p.run *= 2)
+        TRY(device_launch(
+            call->device, PROGRAM_SORT, x->dtype,
+            LAUNCH(groups_for(p.count), p, lists[left % 2], call->data[1], lists[1 - left % 2])));
+    return NULL;
 }
 
 static weft_error *launch_whole_rows(const device_call *call, program_id program)

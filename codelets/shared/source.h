@@ -15,6 +15,7 @@
     X(REDUCE, reduce, ANY, 2, "team.cl", "reduce.cl")                                              \
     X(ARGREDUCE, argreduce, ANY, 3, "team.cl", "argreduce.cl")                                     \
     X(PREFIX, prefix, NUMBER, 3, "team.cl", "prefix.cl")                                           \
+    X(SORT, sort, ANY, 3, "sort.cl")                                                               \
     X(SOFTMAX, softmax, REAL, 2, "team.cl", "softmax.cl")                                          \
     X(NORMALIZE, normalize, REAL, 2, "team.cl", "normalize.cl")                                    \
     X(POOL, pool, ANY, 2, "team.cl", "pool.cl")                                                    \

@@ -6,6 +6,8 @@ libcore_la_SOURCES += \
 	graph/ops/compose.h \
 	graph/ops/control.c \
 	graph/ops/creation.c \
+	graph/ops/detection.c \
+	graph/ops/einsum.c \
 	graph/ops/elementwise.c \
 	graph/ops/families.h \
 	graph/ops/indexing.c \
@@ -13,10 +15,16 @@ libcore_la_SOURCES += \
 	graph/ops/loss.c \
 	graph/ops/matrix.c \
 	graph/ops/normalization.c \
+	graph/ops/optimizer.c \
+	graph/ops/ordering.c \
 	graph/ops/pattern.c \
 	graph/ops/random.c \
+	graph/ops/recurrent.c \
 	graph/ops/reduction.c \
 	graph/ops/resize.c \
+	graph/ops/sampling.c \
+	graph/ops/sampling.h \
+	graph/ops/signal.c \
 	graph/ops/slicing.c \
 	graph/ops/support.c \
 	graph/ops/support.h \

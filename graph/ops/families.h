@@ -13,15 +13,23 @@
     X(attention) \
     X(control) \
     X(creation) \
+    X(detection) \
+    X(einsum) \
     X(elementwise) \
     X(indexing) \
     X(layout) \
     X(loss) \
     X(matrix) \
     X(normalization) \
+    X(optimizer) \
+    X(ordering) \
     X(pattern) \
-    X(random) X(reduction) \
+    X(random) \
+    X(recurrent) \
+    X(reduction) \
     X(resize) \
+    X(sampling) \
+    X(signal) \
     X(slicing) \
     X(window)
 /* clang-format on */

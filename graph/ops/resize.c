@@ -115,17 +115,28 @@ static node *filled_input(const lowering *op, size_t index)
     return x && node_count(x) > 0 ? x : NULL;
 }
 
+/* Before opset 9, Upsample had its scales in an attribute. */
+static node *given_scales(lowering *op)
+{
+    if (op->opset >= 11)
+        return filled_input(op, 2);
+    if (op_has_moved(op, "scales", 1, 9)) {
+        expect_length(op, "the list of inputs", op->input_count, 2);
+        return filled_input(op, 1);
+    }
+    op_require(op, "scales");
+    const attribute *scales = op_attribute(op, "scales", ATTRIBUTE_FLOATS);
+    return emit_constant(op->graph, WEFT_FLOAT32, SHAPE((int64_t)scales->count), scales->floats);
+}
+
 static resizing read_resizing(lowering *op)
 {
     const weft_shape *input = &op->inputs[0]->shape;
-    bool first_form = op->opset < 11;
     resizing resize = {op, op_choice(op, "mode", modes), TRANSFORM_ASYMMETRIC,
                        op_axes(op, op_ints(op, "axes"), input->rank), *input};
-    if (first_form)
-        expect_length(op, "the list of inputs", op->input_count, 2);
-    else
+    if (op->opset >= 11)
         resize.transform = op_choice(op, "coordinate_transformation_mode", transform_names);
-    node *scales = filled_input(op, first_form ? 1 : 2), *sizes = filled_input(op, 3);
+    node *scales = given_scales(op), *sizes = filled_input(op, 3);
     if (!scales == !sizes)
         LOWER_FAIL(op, "expected either scales or sizes, got %s", scales ? "both" : "neither");
     if (scales)
@@ -264,5 +275,6 @@ static void lower_resize(lowering *op)
 const op_row resize_ops[] = {
     {"Resize", NULL, 10, 0, 1, 4, 1, DTYPES_ANY, 1, 0, lower_resize,
      "Resamples by nearest neighbours, or by linear or cubic interpolation"},
+    {"Upsample", NULL, 7, 9, 1, 2, 1, DTYPES_ANY, 1, 0, lower_resize, "The old name of Resize"},
     {0},
 };

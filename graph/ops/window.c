@@ -1,5 +1,6 @@
 /* Convolution and pooling. ONNX has channels second and the primitives have them last; moving
  * them makes a view, so a run of these ops never copies. */
+#include "graph/ops/sampling.h"
 #include "graph/ops/support.h"
 
 /* Far beyond any real window, and small enough that the product of two cannot overflow. */
@@ -32,29 +33,36 @@ static void read_values(lowering *op, const char *name, int count, int64_t lowes
     }
 }
 
-/* Reads the attributes. A convolution's weights give the window's size; a pool passes NULL. */
-static geometry read_geometry(lowering *op, const node *weights)
+/* Reads all of a window but its size. */
+static geometry read_steps(lowering *op, int rank)
 {
     static const char *const modes[] = {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", NULL};
-    int rank = op->inputs[0]->shape.rank - 2;
     if (rank > MAX_SPATIAL)
         LOWER_UNSUPPORTED(op, "too many spatial axes: expected 1 to %d, got %d", MAX_SPATIAL, rank);
     geometry result = {{rank}, op_choice(op, "auto_pad", modes)};
+    read_values(op, "strides", rank, 1, result.window.stride);
+    read_values(op, "dilations", rank, 1, result.window.dilation);
+    int64_t pads[2 * MAX_SPATIAL] = {0};
+    if (result.auto_pad == PAD_EXPLICIT)
+        read_values(op, "pads", 2 * rank, 0, pads);
+    for (int axis = 0; axis < rank; axis++) {
+        result.window.pad[axis] = pads[axis];
+        result.pad_after[axis] = pads[rank + axis];
+    }
+    return result;
+}
+
+/* Reads the attributes. A convolution's weights give the window's size; a pool passes NULL. */
+static geometry read_geometry(lowering *op, const node *weights)
+{
+    int rank = op->inputs[0]->shape.rank - 2;
+    geometry result = read_steps(op, rank);
     window *window = &result.window;
     size_t stated = op_ints(op, "kernel_shape").count;
     if (!weights)
         expect_length(op, "kernel_shape", stated, (size_t)rank);
     read_values(op, "kernel_shape", rank, 1, window->size);
-    read_values(op, "strides", rank, 1, window->stride);
-    read_values(op, "dilations", rank, 1, window->dilation);
-    int64_t pads[2 * MAX_SPATIAL] = {0};
-    if (result.auto_pad == PAD_EXPLICIT)
-        read_values(op, "pads", 2 * rank, 0, pads);
-    for (int axis = 0; axis < rank; axis++) {
-        window->pad[axis] = pads[axis];
-        result.pad_after[axis] = pads[rank + axis];
-        if (!weights)
-            continue;
+    for (int axis = 0; axis < rank && weights; axis++) {
         int64_t size = weights->shape.dims[axis + 2];
         if (stated && window->size[axis] != size)
             LOWER_FAIL(op, "kernel_shape does not fit W %s: expected %" PRId64 ", got %" PRId64,
@@ -158,9 +166,9 @@ static void lower_conv(lowering *op)
 }
 
 /* The input holds the window's positions, and the extent is the result's. */
-static geometry spread_window(lowering *op)
+static geometry spread_window(lowering *op, const node *weights)
 {
-    geometry result = read_geometry(op, op->inputs[1]);
+    geometry result = read_geometry(op, weights);
     int rank = (int)result.window.rank;
     int64_t extra[MAX_SPATIAL] = {0};
     read_values(op, "output_padding", rank, 0, extra);
@@ -191,9 +199,112 @@ static void lower_conv_transpose(lowering *op)
 {
     node *x = op->inputs[0], *weights = op->inputs[1];
     int64_t groups = read_groups(op, true);
-    geometry sliding = spread_window(op);
+    geometry sliding = spread_window(op, weights);
     finish_convolution(op, emit_conv_transposed(channels_last(x), channels_last(weights),
                                                 &sliding.window, sliding.extent, groups));
+}
+
+/* Where each tap of each window lies along one axis, before it is moved: [taps, positions]. */
+static node *tap_coordinates(lowering *op, const geometry *sliding, int axis)
+{
+    const window *window = &sliding->window;
+    node *parts[2];
+    for (int part = 0; part < 2; part++) {
+        weft_shape shape = op_shape(
+            op, (int_list){true, (size_t)window->rank, part ? sliding->positions : window->size});
+        node *places = extend_rank(emit_iota(op->graph, shape.dims[axis]), shape.rank - axis);
+        parts[part] = merge_axes_from(emit_broadcast(places, &shape), 0);
+    }
+    return FORMULA("a * b + c * d - e", emit_insert_axis(parts[0], 1),
+                   scalar_like(parts[0], (double)window->dilation[axis]), parts[1],
+                   scalar_like(parts[0], (double)window->stride[axis]),
+                   scalar_like(parts[0], (double)window->pad[axis]));
+}
+
+/* What the moved taps read, as [n, positions, taps, c]. */
+static node *deformed_patches(lowering *op, const geometry *sliding, weft_shape result)
+{
+    node *x = op->inputs[0];
+    int rank = x->shape.rank - 2;
+    int64_t samples = x->shape.dims[0], channels = x->shape.dims[1],
+            groups = op_int(op, "offset_group", 1);
+    expect_range(op, "offset_group", groups, 1, channels);
+    expect_multiple(op, "the number of channels", channels, groups);
+    int64_t count = shape_span(&op->inputs[1]->shape, 2, rank + 2),
+            places = shape_span(&result, 2, rank + 2);
+    graph_check(op->graph, shape_check(SHAPE(samples, groups, count, places)));
+    result.dims[1] = groups * count * rank;
+    node *offsets = emit_reshape(op_operand(op, 2, "offset", &result),
+                                 SHAPE(samples * groups, count, rank, places));
+    node **moves = unstack(op, offsets, 2);
+    taps axes[MAX_SPATIAL];
+    for (int axis = 0; axis < rank; axis++) {
+        node *coordinates =
+            FORMULA("a + b", moves[axis], emit_cast(tap_coordinates(op, sliding, axis), x->dtype));
+        axes[axis] = taps_around(coordinates, sliding->extent[axis], SAMPLE_LINEAR, BORDER_ZEROS);
+    }
+    node *images = emit_reshape(
+        x, SHAPE(samples * groups, channels / groups, shape_span(&x->shape, 2, rank + 2)));
+    node *patches = sample_images(channels_last(images), NULL, axes, rank, SCALAR_ADD);
+    result.dims[1] = groups * count;
+    node *mask = op_operand(op, 4, "mask", &result);
+    if (mask)
+        patches = FORMULA("a * b", patches,
+                          emit_reshape(mask, SHAPE(samples * groups, count, places, 1)));
+    patches = emit_reshape(patches, SHAPE(samples, groups, count, places, channels / groups));
+    return merge_axes_from(emit_transpose(patches, (int64_t[]){0, 3, 2, 1, 4}), 3);
+}
+
+/* `x`'s samples and channels, with these lengths for the rest. */
+static weft_shape resized_shape(lowering *op, const node *x, const int64_t *lengths, int64_t rank)
+{
+    weft_shape shape = {2, {x->shape.dims[0], x->shape.dims[1]}};
+    for (int axis = 0; axis < rank; axis++)
+        shape.dims[shape.rank++] = lengths[axis];
+    graph_check(op->graph, shape_check(&shape));
+    return shape;
+}
+
+/* An ordinary convolution whose window is one row of patches. */
+static void lower_deform_conv(lowering *op)
+{
+    int64_t groups = read_groups(op, false);
+    geometry sliding = slide_window(op, op->inputs[1], false);
+    weft_shape shape = resized_shape(op, op->inputs[0], sliding.positions, sliding.window.rank);
+    node *patches = deformed_patches(op, &sliding, shape);
+    node *weights = emit_insert_axis(channels_last(merge_axes_from(op->inputs[1], 2)), 1);
+    node *y = emit_conv(patches, weights, &(window){2, {1, patches->shape.dims[2]}, {1, 1}, {1, 1}},
+                        (int64_t[]){patches->shape.dims[1], 1}, groups);
+    shape.dims[1] = weights->shape.dims[0];
+    node *bias = op_operand(op, 3, "B", SHAPE(shape.dims[1]));
+    op->outputs[0] = emit_reshape(channels_second(bias ? FORMULA("a + b", y, bias) : y), &shape);
+}
+
+static void lower_columns_to_image(lowering *op)
+{
+    node *x = op->inputs[0];
+    expect_rank(op, "the input", x, 3);
+    weft_shape image = op_shape(op, op_values(op, op->inputs[1], "image_shape", MAX_SPATIAL));
+    weft_shape block = op_shape(op, op_values(op, op->inputs[2], "block_shape", MAX_SPATIAL));
+    expect_range(op, "the length of image_shape", image.rank, 1, MAX_SPATIAL);
+    expect_length(op, "block_shape", (size_t)block.rank, (size_t)image.rank);
+    geometry sliding = read_steps(op, image.rank);
+    weft_shape patches = {1, {x->shape.dims[0]}};
+    for (int axis = 0; axis < image.rank; axis++) {
+        expect_range(op, "block_shape", block.dims[axis], 1, MAX_WINDOW_VALUE);
+        sliding.window.size[axis] = block.dims[axis];
+        sliding.extent[axis] = image.dims[axis];
+        op_append_dim(op, &patches, count_positions(op, &sliding, axis, false));
+    }
+    graph_check(op->graph, shape_check(&patches));
+    int64_t count = shape_count(&block), places = shape_span(&patches, 1, patches.rank);
+    expect_multiple(op, "the number of rows", x->shape.dims[1], count);
+    expect_length(op, "the last axis", (size_t)x->shape.dims[2], (size_t)places);
+    op_append_dim(op, &patches, count);
+    op_append_dim(op, &patches, x->shape.dims[1] / count);
+    x = emit_reshape(x, SHAPE(x->shape.dims[0], x->shape.dims[1] / count, count, places));
+    x = emit_reshape(emit_transpose(x, (int64_t[]){0, 3, 2, 1}), &patches);
+    op->outputs[0] = channels_second(emit_fold(x, &sliding.window, sliding.extent));
 }
 
 /* Pooling */
@@ -296,6 +407,52 @@ static void lower_global_max_pool(lowering *op)
     op->outputs[0] = emit_reduce(SCALAR_MAX, x, axes_from(2, x->shape.rank));
 }
 
+/* The indices count within the result, as MaxPool's did within its input. */
+static void lower_max_unpool(lowering *op)
+{
+    node *x = op->inputs[0];
+    geometry sliding = spread_window(op, NULL);
+    weft_shape shape = resized_shape(op, x, sliding.extent, sliding.window.rank);
+    if (op_optional(op, 2)) {
+        shape = op_shape(op, op_values(op, op->inputs[2], "output_shape", MAX_RANK));
+        expect_length(op, "output_shape", (size_t)shape.rank, (size_t)x->shape.rank);
+    }
+    int64_t count = shape_count(&shape);
+    node *places = unsigned_index(merge_axes_from(op_indices(op, 1, "I", &x->shape), 0), count);
+    node *zeros = emit_fill(op->graph, x->dtype, SHAPE(count), 0);
+    op->outputs[0] =
+        emit_reshape(emit_scatter(SCALAR_CAST, zeros, places, merge_axes_from(x, 0), 0), &shape);
+}
+
+static node *read_power(lowering *op)
+{
+    int64_t power = op_int(op, "p", 2);
+    expect_range(op, "p", power, 1, INT32_MAX);
+    return scalar_like(op->inputs[0], (double)power);
+}
+
+/* At the origin a norm's subgradient is 0. */
+static node *root_of(lowering *op, node *sums)
+{
+    return FORMULA(op_int(op, "p", 2) == 2 ? "norm_root(a)"
+                                           : "where(equal(a, 0), 0, pow(a, 1 / b))",
+                   sums, read_power(op));
+}
+
+static void lower_lp_pool(lowering *op)
+{
+    geometry sliding = slide_window(op, NULL, op_flag(op, "ceil_mode", false));
+    node *powers = FORMULA("pow(abs(a), b)", channels_last(op->inputs[0]), read_power(op));
+    op->outputs[0] = channels_second(
+        root_of(op, emit_pool(SCALAR_ADD, powers, &sliding.window, sliding.positions)));
+}
+
+static void lower_global_lp_pool(lowering *op)
+{
+    node *powers = FORMULA("pow(abs(a), b)", op->inputs[0], read_power(op));
+    op->outputs[0] = root_of(op, emit_reduce(SCALAR_ADD, powers, axes_from(2, powers->shape.rank)));
+}
+
 const op_row window_ops[] = {
     {"Conv", NULL, 1, 0, 2, 3, 1, DTYPES_REAL, 3, 0, lower_conv,
      "Convolution over one to three axes, in groups"},
@@ -309,5 +466,15 @@ const op_row window_ops[] = {
      "Mean of each channel of each sample"},
     {"GlobalMaxPool", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 2, 0, lower_global_max_pool,
      "Greatest value of each channel of each sample"},
+    {"LpPool", NULL, 2, 0, 1, 1, 1, DTYPES_REAL, 3, 0, lower_lp_pool,
+     "The p-norm of each window over one to three axes"},
+    {"GlobalLpPool", NULL, 2, 0, 1, 1, 1, DTYPES_REAL, 2, 0, lower_global_lp_pool,
+     "The p-norm of each channel of each sample"},
+    {"MaxUnpool", NULL, 9, 0, 2, 3, 1, DTYPES_REAL, 3, 0, lower_max_unpool,
+     "Puts maxima back at their indices, among zeros"},
+    {"Col2Im", NULL, 18, 0, 3, 3, 1, DTYPES_NUMBER, 3, 0, lower_columns_to_image,
+     "Adds overlapping blocks together into an image"},
+    {"DeformConv", NULL, 19, 0, 3, 5, 1, DTYPES_REAL, 3, 0, lower_deform_conv,
+     "Convolution whose taps are moved by given offsets"},
     {0},
 };

@@ -160,8 +160,29 @@ static array *resize(trial *t, const test_row *row, array *x)
     return copy_elements(result(t, x->dtype, y->shape), y);
 }
 
+static array *upsample(trial *t, const test_row *row, array *x)
+{
+    t->opset = (int)draw(t, 7, 9);
+    apply(t, row->op, x);
+    resampling r = {.transform = ASYMMETRIC, .rounding = 2};
+    r.mode = choose_word(t, "mode", WEFT_NAMES("nearest", "linear"), is_real(x->dtype) ? 2 : 1);
+    int rank = x->shape.rank;
+    array *scales = t->opset < 9 ? blank(t, WEFT_FLOAT32, *SHAPE(rank))
+                                 : pass(t, literal(t, WEFT_FLOAT32, *SHAPE(rank)));
+    if (t->opset < 9)
+        set(t, "scales", AS_FLOATS)->numbers = scales;
+    const array *y = x;
+    for (int axis = 0; axis < rank; axis++) {
+        number scale = scales->at[axis] = axis < rank - 2 ? 1 : draw(t, 2, 5) / 2.0L;
+        int64_t from = x->shape.dims[axis];
+        y = resample(t, &r, &(stretch){from, (int64_t)(from * scale), scale, 0, 1}, y, axis);
+    }
+    return copy_elements(result(t, x->dtype, y->shape), y);
+}
+
 static const test_row rows[] = {
     {"Resize", resize, 11, DTYPES_NUMBER, ORDINARY, CHAINS | GROWS | NOT_EMPTY, 1},
+    {"Upsample", upsample, 7, DTYPES_NUMBER, ORDINARY, GROWS | NOT_EMPTY, 1},
 };
 
 TEST_ROWS(rows)

@@ -285,6 +285,107 @@ static array *max_pool(trial *t, const test_row *row, array *x)
     return y;
 }
 
+static number choose_power(trial *t)
+{
+    int64_t power = draw(t, 1, 3);
+    if (power != 2)
+        set_int(t, "p", power);
+    return power;
+}
+
+static array *lp_pool(trial *t, const test_row *row, array *x)
+{
+    apply(t, row->op, x);
+    window w = draw_window(t, x, t->opset >= 18);
+    t->opset = t->opset < 18 ? min_int(t->opset, 9) : t->opset; /* which has no ceil_mode either */
+    fit_window(t, &w, true);
+    number power = choose_power(t);
+    array *y = result(t, x->dtype, pooled_shape(x, &w));
+    for (int64_t plane = 0; plane < shape_span(&x->shape, 0, 2); plane++)
+        FOR_EACH(place, &w.places)
+        {
+            number sum = 0;
+            FOR_EACH(tap, &w.taps)
+            {
+                int64_t pixel = pixel_under(&w, &place, &tap);
+                sum += pixel < 0 ? 0
+                                 : powl(fabsl(x->at[plane * shape_count(&w.image) + pixel]), power);
+            }
+            y->at[plane * place.count + place.flat] = powl(sum, 1 / power);
+        }
+    return y;
+}
+
+static array *global_lp_pool(trial *t, const test_row *row, array *x)
+{
+    apply(t, row->op, x);
+    number power = choose_power(t);
+    array *y = result(t, x->dtype,
+                      (weft_shape){x->shape.rank, {x->shape.dims[0], x->shape.dims[1], 1, 1, 1}});
+    FOR_EACH(i, &x->shape)
+    *cell(y, i.at) += powl(fabsl(x->at[i.flat]), power);
+    for (int64_t i = 0; i < y->count; i++)
+        y->at[i] = powl(y->at[i], 1 / power);
+    return y;
+}
+
+static array *max_unpool(trial *t, const test_row *row, array *x)
+{
+    apply(t, row->op, x);
+    bool stated = one_in(t, 2);
+    list sizes = {0}, strides = {0}, pads = {2 * (x->shape.rank - 2)};
+    weft_shape shape = x->shape;
+    for (int axis = 0; axis < shape.rank - 2; axis++) {
+        append(&sizes, draw(t, 2, 3));
+        append(&strides, draw(t, 1, 2));
+        pads.items[axis] = draw(t, 0, 1);
+        shape.dims[axis + 2] = (shape.dims[axis + 2] - 1) * strides.items[axis] +
+                               sizes.items[axis] - pads.items[axis] + stated;
+    }
+    set_ints(t, "kernel_shape", sizes);
+    set_ints(t, "strides", strides);
+    set_ints(t, "pads", pads);
+    array *places = pass(t, literal(t, WEFT_INT64, x->shape)), *y = result(t, x->dtype, shape);
+    if (stated)
+        pass_list(t, "output_shape", list_of_dims(&shape), 9);
+    for (int64_t i = 0; i < x->count; i++) {
+        places->at[i] = draw(t, 0, y->count - 1);
+        y->at[(int64_t)places->at[i]] = x->at[i];
+    }
+    return y;
+}
+
+static array *columns_to_image(trial *t, const test_row *row, array *x)
+{
+    weft_shape image = joined(*SCALAR_SHAPE, &x->shape, 2, x->shape.rank);
+    window w = {image, image, image, .pads = {2 * image.rank}};
+    for (int axis = 0; axis < image.rank; axis++) {
+        append(&w.strides, draw(t, 1, 3));
+        append(&w.dilations, draw(t, 1, 2));
+        w.taps.dims[axis] = draw(t, 1, image.rank < 3 ? 3 : 2);
+        fit_axis(t, &w, axis, false, false);
+    }
+    int64_t taps = shape_count(&w.taps), places = shape_count(&w.places);
+    array *columns =
+        fresh(t, x->dtype, *SHAPE(x->shape.dims[0], x->shape.dims[1] * taps, places), ORDINARY);
+    apply(t, row->op, columns);
+    pass_list(t, "image_shape", list_of_dims(&image), 18);
+    pass_list(t, "block_shape", list_of_dims(&w.taps), 18);
+    set_ints(t, "strides", w.strides);
+    set_ints(t, "dilations", w.dilations);
+    set_ints(t, "pads", w.pads);
+    array *y = result(t, x->dtype, x->shape);
+    FOR_EACH(place, &w.places)
+    FOR_EACH(tap, &w.taps)
+    {
+        int64_t pixel = pixel_under(&w, &place, &tap);
+        for (int64_t plane = 0; pixel >= 0 && plane < shape_span(&x->shape, 0, 2); plane++)
+            y->at[plane * shape_count(&image) + pixel] +=
+                columns->at[(plane * taps + tap.flat) * places + place.flat];
+    }
+    return y;
+}
+
 #define PIXELS (DTYPES_REAL | DTYPE_BIT(WEFT_INT8) | DTYPE_BIT(WEFT_UINT8))
 
 static const test_row rows[] = {
@@ -292,6 +393,10 @@ static const test_row rows[] = {
     {"ConvTranspose", conv_transpose, 11, DTYPES_REAL, ORDINARY, CHAINS | GROWS | NOT_EMPTY, 3, 5},
     {"AveragePool", average_pool, 6, DTYPES_REAL, ORDINARY, CHAINS | NOT_EMPTY, 3, 5},
     {"MaxPool", max_pool, 6, PIXELS, ORDINARY, CHAINS | KINKED | NOT_EMPTY, 3, 5},
+    {"LpPool", lp_pool, 6, DTYPES_REAL, NONZERO, NOT_EMPTY, 3, 5},
+    {"GlobalLpPool", global_lp_pool, 6, DTYPES_REAL, NONZERO, 0, 3, 5},
+    {"MaxUnpool", max_unpool, 9, DTYPES_REAL, EXTREME, NOT_EMPTY, 3, 5},
+    {"Col2Im", columns_to_image, 18, DTYPES_NUMBER, ORDINARY, NOT_EMPTY, 3, 5},
 };
 
 TEST_ROWS(rows)

@@ -1,0 +1,97 @@
+/* The optimisers of the training domain. After the rate and the step's number, the inputs are all
+ * the tensors, then all their gradients, then each kind of state for all of them. The outputs are
+ * the same without the gradients. */
+#include "graph/ops/support.h"
+
+enum { MAX_STATES = 2 };
+
+/* One tensor's update. A rule replaces `x` and the states. */
+typedef struct update {
+    lowering *op;
+    node *rate, *step, *gradient, *x, *states[MAX_STATES];
+} update;
+
+static node *setting(const update *update, const char *name, double fallback)
+{
+    return scalar_like(update->x, op_real(update->op, name, fallback));
+}
+
+static void adagrad(update *u)
+{
+    node *rate = FORMULA("a / (1 + b * c)", u->rate, u->step, setting(u, "decay_factor", 0));
+    u->states[0] = FORMULA("a + b * b", u->states[0], u->gradient);
+    u->x = FORMULA("a - b * c / (sqrt(d) + e)", u->x, rate, u->gradient, u->states[0],
+                   setting(u, "epsilon", 1e-6));
+}
+
+static void adam(update *u)
+{
+    node *alpha = setting(u, "alpha", 0.9), *beta = setting(u, "beta", 0.999);
+    u->states[0] = FORMULA("c * a + (1 - c) * b", u->states[0], u->gradient, alpha);
+    u->states[1] = FORMULA("c * a + (1 - c) * b * b", u->states[1], u->gradient, beta);
+    node *rate = FORMULA("a * where(less(0, b), sqrt(1 - pow(d, b)) / (1 - pow(c, b)), 1)", u->rate,
+                         u->step, alpha, beta);
+    u->x = FORMULA("(1 - f) * (a - b * c / (sqrt(d) + e))", u->x, rate, u->states[0], u->states[1],
+                   setting(u, "epsilon", 1e-6), setting(u, "norm_coefficient_post", 0));
+}
+
+static void momentum(update *u)
+{
+    static const char *const modes[] = {"standard", "nesterov", NULL};
+    static const char *const required[] = {"alpha", "beta", "mode", "norm_coefficient"};
+    for (size_t index = 0; index < COUNT_OF(required); index++)
+        op_require(u->op, required[index]);
+    node *alpha = setting(u, "alpha", 0);
+    u->states[0] = FORMULA("c * a + where(less(0, e), d, 1) * b", u->states[0], u->gradient, alpha,
+                           setting(u, "beta", 0), u->step);
+    u->x = FORMULA(op_choice(u->op, "mode", modes) ? "a - b * (d + e * c)" : "a - b * c", u->x,
+                   u->rate, u->states[0], u->gradient, alpha);
+}
+
+static void optimize(lowering *op, void (*rule)(update *), size_t state_count)
+{
+    size_t count = (op->input_count - 2) / (2 + state_count);
+    expect_length(op, "the list of inputs", op->input_count, 2 + count * (2 + state_count));
+    expect_length(op, "the list of outputs", op->output_count, count * (1 + state_count));
+    node *rate = single_element(op, op->inputs[0], "R"),
+         *step = single_element(op, op->inputs[1], "T");
+    expect_integers(op, "T", step);
+    for (size_t index = 0; index < count; index++) {
+        node *x = op_required(op, 2 + index);
+        emit_check_type(x, DTYPES_REAL);
+        update u = {op, emit_cast(rate, x->dtype), emit_cast(step, x->dtype), .x = x};
+        u.gradient = FORMULA("a + b * c", op_required(op, 2 + count + index),
+                             setting(&u, "norm_coefficient", 0), x);
+        for (size_t state = 0; state < state_count; state++)
+            u.states[state] = op_required(op, 2 + (2 + state) * count + index);
+        rule(&u);
+        op->outputs[index] = u.x;
+        for (size_t state = 0; state < state_count; state++)
+            op->outputs[(1 + state) * count + index] = u.states[state];
+    }
+}
+
+static void lower_adagrad(lowering *op)
+{
+    optimize(op, adagrad, 1);
+}
+
+static void lower_adam(lowering *op)
+{
+    optimize(op, adam, 2);
+}
+
+static void lower_momentum(lowering *op)
+{
+    optimize(op, momentum, 1);
+}
+
+const op_row optimizer_ops[] = {
+    {"Adagrad", DOMAIN_TRAINING, 1, 0, 5, VARIADIC, VARIADIC, DTYPES_REAL, 0, 0, lower_adagrad,
+     "One step of descent, scaled by the summed squares of the gradients"},
+    {"Adam", DOMAIN_TRAINING, 1, 0, 6, VARIADIC, VARIADIC, DTYPES_REAL, 0, 0, lower_adam,
+     "One step of descent, by running means of the gradient and of its square"},
+    {"Momentum", DOMAIN_TRAINING, 1, 0, 5, VARIADIC, VARIADIC, DTYPES_REAL, 0, 0, lower_momentum,
+     "One step of descent with momentum, plain or Nesterov's"},
+    {0},
+};
