@@ -22,3 +22,10 @@ void operand_make_dense(operand *operand)
         stride *= operand->shape.dims[axis];
     }
 }
+
+bool step_wants_all_cores(const step *step)
+{
+    const weft_shape *shape = &step->operands[1].shape;
+    return (step->primitive == PRIMITIVE_SVD || step->primitive == PRIMITIVE_EIGH) &&
+           shape_span(shape, 0, step->outer) == 1 && shape->dims[step->outer] >= 512;
+}

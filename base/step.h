@@ -53,7 +53,21 @@
     /* r[O.., n] = the softmax of x[O.., n], or its logarithm. The last stride is 1. */            \
     X(SOFTMAX, softmax)                                                                            \
     /* r[O.., n] = (x - mean) / sqrt(variance + epsilon) over n. The last stride is 1. */          \
-    X(NORMALIZE, normalize)
+    X(NORMALIZE, normalize)                                                                        \
+    /* The panels of linear algebra, which run on the CPU. Each fails on a NaN or an infinity.     \
+     * r[O.., n, n] = the lower Cholesky factor, from the lower triangle of x[O.., n, n] */        \
+    X(CHOLESKY, cholesky)                                                                          \
+    /* r[O.., n, k] solves a[O.., n, n] r = b[O.., n, k], reading one triangle of a */             \
+    X(SUBSTITUTE, substitute)                                                                      \
+    /* r[O.., m, n + 2] from x[O.., m, n], for m >= n: the packed factors of LU with partial       \
+     * pivoting; the row of x that each row came from; and that permutation's sign, repeated */    \
+    X(LU, lu)                                                                                      \
+    /* r[O.., m + 2 n, n] = V over T over R, where x[O.., m, n] = (I - V T V') R and m >= n */     \
+    X(REFLECT, reflect)                                                                            \
+    /* r[O.., 2 n + 1, n] = U over the falling singular values over V', of x[O.., n, n] */         \
+    X(SVD, svd)                                                                                    \
+    /* r[O.., 1 + n, n] = the rising eigenvalues over their vectors, from x's lower triangle */    \
+    X(EIGH, eigh)
 
 typedef enum primitive {
 #define PRIMITIVE_ENUMERATOR(ID, name) PRIMITIVE_##ID,
@@ -117,6 +131,8 @@ typedef struct step {
     const int64_t *step;        /* embed */
     int64_t groups;             /* conv */
     window window;              /* conv, pool, unfold, fold */
+    int64_t first_pivot;        /* the panels: where this one lies in its matrix, for messages */
+    bool upper, unit;           /* substitute */
     epilogue epilogue;          /* matmul, conv */
 } step;
 
@@ -125,6 +141,14 @@ static inline weft_dtype step_dtype(const step *step)
 {
     return step->operands[1].dtype;
 }
+
+static inline bool primitive_is_panel(primitive primitive)
+{
+    return primitive >= PRIMITIVE_CHOLESKY && primitive <= PRIMITIVE_EIGH;
+}
+
+/* Whether the step is one large decomposition, which has no tile algorithm but can use threads. */
+bool step_wants_all_cores(const step *step);
 
 bool operand_is_dense(const operand *operand);
 /* Gives the operand the row-major strides of its shape. */

@@ -34,6 +34,11 @@ WORKLOADS = {
     "resnet50-16": Workload("resnet50", (16, 3, 224, 224), repeat=5),
     "resnet50-1": Workload("resnet50", (1, 3, 224, 224), repeat=50),
     **{f"chain-{n}": Workload(f"chain-{n}", (CHAIN_WIDTH,), repeat=None) for n in CHAIN_LENGTHS},
+    **{
+        f"{name}-{n}": Workload(name, (n, n), repeat=1, peers=("pytorch", "openblas"))
+        for name, n in (("dgemm", 4096), ("cholesky", 8192), ("lu", 8192), ("qr", 8192))
+    },
+    "gaussian-process": Workload("gaussian-process", (4096, 8), repeat=1, peers=("pytorch",)),
     "lorenz96": Workload("lorenz96", (64,), repeat=1, peers=("pytorch-eager", "jax-jit")),
 }
 

@@ -20,6 +20,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+import matrices
 from dynamics import write_lorenz, write_sine
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft" / "models"
@@ -117,6 +118,10 @@ MODELS = {
     **{name: Model(partial(export, name), draw_reals) for name in IMAGE_EXPORTS},
     **{name: Model(partial(export, name), draw_tokens) for name in TEXT_EXPORTS},
     **{f"chain-{n}": Model(partial(write_chain, n), draw_reals) for n in CHAIN_LENGTHS},
+    **{
+        name: Model(partial(matrices.write, name), partial(matrices.draw, name))
+        for name in matrices.GRAPHS
+    },
     "lorenz96": Model(write_lorenz, draw_doubles),
     "sine-100000": Model(partial(write_sine, 100_000, False), draw_reals),
     "sine-100000-gradient": Model(partial(write_sine, 100_000, True), draw_reals),

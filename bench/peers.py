@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import matrices
+
 Arrays = dict[str, NDArray[Any]]
 Runner = Callable[[Arrays], Arrays]
 
@@ -89,6 +91,8 @@ PEERS: dict[str, Callable[[Path, int, bool], Runner]] = {
     "onnxruntime": load_onnxruntime,
     "pytorch-eager": load_pytorch_lorenz,
     "jax-jit": load_jax_lorenz,
+    "pytorch": matrices.load_pytorch,
+    "openblas": matrices.load_openblas,
 }
 
 

@@ -55,7 +55,7 @@ class Runtime:
         return Measurement(process["wall_s"], process["peak_bytes"])
 
     def time_runs(self, model: str, shape: Shape, repeat: int) -> Measurement:
-        flags = ["--warmup", "2", "--repeat", str(repeat), "--json"]
+        flags = ["--warmup", str(min(repeat, 2)), "--repeat", str(repeat), "--json"]
         *report, process = self.call("bench", model, shape, *flags)
         return Measurement(
             json.loads("".join(report))["median_s"], json.loads(process)["peak_bytes"]
@@ -63,7 +63,9 @@ class Runtime:
 
 
 def peer(name: str, *flags: str) -> Runtime:
-    return Runtime(name, (sys.executable, str(HERE / "peers.py"), name), flags)
+    """A peer's OpenBLAS chooses its own kernels, whatever is set for the system's older one."""
+    unset = ("env", "-u", "OPENBLAS_CORETYPE", "-u", "OPENBLAS_L2_SIZE")
+    return Runtime(name, (*unset, sys.executable, str(HERE / "peers.py"), name), flags)
 
 
 def check_outputs(got: Arrays, expected: Arrays) -> float:

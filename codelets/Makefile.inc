@@ -19,6 +19,10 @@ libcore_la_SOURCES += \
 
 libcore_la_SOURCES += \
 	codelets/cpu/blas.c \
+	codelets/cpu/factor.c \
+	codelets/cpu/factor.h \
+	codelets/cpu/factor_lapack.c \
+	codelets/cpu/factor_plain.c \
 	codelets/cpu/gemm.c \
 	codelets/cpu/openblas.c \
 	codelets/cpu/openblas.h \

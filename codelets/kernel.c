@@ -8,7 +8,7 @@
 #include "config.h"
 
 static const kernel *const lists[] = {
-    reference_kernels, gemm_kernels,   blas_kernels,
+    reference_kernels, factor_kernels, gemm_kernels, blas_kernels,
 #ifdef HAVE_ONEDNN
     onednn_kernels,
 #endif

@@ -83,6 +83,9 @@ const kernel *kernel_at(size_t index);
 /* Fails on a duplicate row, or on a primitive without a reference row. */
 weft_error *kernel_registry_check(void);
 
+/* How many threads LAPACK may use, in the whole process. It is 1 unless no task is running. */
+void kernel_lend_cores(int count);
+
 /* The highest level that both this processor and this build have. */
 vector_level vector_level_detect(void);
 const char *vector_level_name(vector_level level);

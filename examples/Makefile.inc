@@ -1,9 +1,11 @@
 # These see only what the shared library exports.
-check_PROGRAMS += examples/classifier examples/first examples/ode
+check_PROGRAMS += examples/classifier examples/first examples/gaussian_process examples/ode
 
 examples_classifier_LDADD = libweft.la -lm
 examples_classifier_LDFLAGS = -no-install
 examples_first_LDADD = libweft.la
 examples_first_LDFLAGS = -no-install
+examples_gaussian_process_LDADD = libweft.la -lm
+examples_gaussian_process_LDFLAGS = -no-install
 examples_ode_LDADD = libweft.la -lm
 examples_ode_LDFLAGS = -no-install

@@ -1,11 +1,14 @@
 libcore_la_SOURCES += \
 	graph/adjoint.c \
+	graph/adjoint_linalg.c \
+	graph/adjoint_linalg.h \
 	graph/builder.c \
 	graph/emit.h \
 	graph/emit_compute.c \
 	graph/emit_leaf.c \
 	graph/emit_view.c \
 	graph/emit_window.c \
+	graph/expand.c \
 	graph/formula.c \
 	graph/formula.h \
 	graph/function.c \
@@ -16,6 +19,8 @@ libcore_la_SOURCES += \
 	graph/graph.h \
 	graph/inline.c \
 	graph/inline.h \
+	graph/linalg.c \
+	graph/linalg.h \
 	graph/model.c \
 	graph/model.h \
 	graph/model_grad.c \
@@ -29,4 +34,10 @@ libcore_la_SOURCES += \
 	graph/simplify.c \
 	graph/split.c \
 	graph/stage.c \
-	graph/stage.h
+	graph/stage.h \
+	graph/tile_algorithms.h \
+	graph/tile_qr.c \
+	graph/tile_solve.c \
+	graph/tile_structure.c \
+	graph/tiles.c \
+	graph/tiles.h

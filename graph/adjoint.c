@@ -1,8 +1,8 @@
 /* The gradient rule of each kind of node. */
 #include <math.h>
 
+#include "graph/adjoint_linalg.h"
 #include "graph/formula.h"
-#include "graph/gradient.h"
 
 static node *zeros_like(const node *x)
 {
@@ -261,6 +261,16 @@ adjoint_rule *const adjoint_rules[NODE_KIND_COUNT] = {
     [NODE_FOLD] = adjoint_unfold,
     [NODE_SOFTMAX] = adjoint_softmax,
     [NODE_NORMALIZE] = adjoint_normalize,
+    [NODE_CHOLESKY] = adjoint_cholesky,
+    [NODE_SUBSTITUTE] = adjoint_substitute,
+    [NODE_LU] = adjoint_lu,
+    [NODE_SVD] = adjoint_svd,
+    [NODE_EIGH] = adjoint_eigh,
+    [NODE_BAND] = adjoint_band,
+    [NODE_DIAGONAL] = adjoint_diagonal,
+    [NODE_SOLVE] = adjoint_solve,
+    [NODE_DETERMINANT] = adjoint_determinant,
+    [NODE_QR] = adjoint_qr,
     [NODE_RESHAPE] = adjoint_reshape,
     [NODE_TRANSPOSE] = adjoint_transpose,
     [NODE_BROADCAST] = adjoint_broadcast,

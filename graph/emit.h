@@ -49,6 +49,8 @@ node *emit_slice_axis(node *x, int axis, int64_t start, int64_t step, int64_t co
 /* The adjoint of a slice: zeros of this shape, with r[start + i * step] = x[i]. */
 node *emit_embed(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
 node *emit_concat(node *const *parts, size_t count, int axis);
+/* The same for the tiles of a matrix (tiles.h): the node is flagged, and is stored row by row. */
+node *emit_concat_tiles(node *const *parts, size_t count, int axis);
 node *emit_variable(node *x);
 /* x itself; but where the graph watches for NaN, a copy that fails the run if it holds one. */
 node *emit_watch(node *x, watch watch);

@@ -127,16 +127,17 @@ node *emit_slice_axis(node *x, int axis, int64_t start, int64_t step, int64_t co
     return emit_slice(x, starts, steps, &shape);
 }
 
-static node *concat_few(node **parts, size_t count, int axis)
+static node *concat_few(node **parts, size_t count, const node_parameters *parameters)
 {
     if (count == 1)
         return parts[0];
+    int64_t axis = parameters->axis;
     node draft = {.kind = NODE_CONCAT,
                   .dtype = parts[0]->dtype,
                   .shape = parts[0]->shape,
                   .input_count = (int)count,
                   .inputs = parts,
-                  .parameters = &(node_parameters){.axis = axis}};
+                  .parameters = parameters};
     for (size_t i = 1; i < count; i++)
         draft.shape.dims[axis] += parts[i]->shape.dims[axis];
     return emit_node(parts[0]->graph, &draft);
@@ -153,7 +154,7 @@ static void check_joinable(const node *first, const node *part, int axis)
                    shape_text(&first->shape).text, shape_text(&part->shape).text);
 }
 
-node *emit_concat(node *const *parts, size_t count, int axis)
+static node *concat(node *const *parts, size_t count, int axis, bool of_tiles)
 {
     node **level = graph_alloc(parts[0]->graph, count, sizeof(node *));
     size_t left = 0;
@@ -167,10 +168,21 @@ node *emit_concat(node *const *parts, size_t count, int axis)
     while (left > 1) {
         size_t joined = 0;
         for (size_t i = 0; i < left; i += width)
-            level[joined++] = concat_few(level + i, left - i < width ? left - i : width, axis);
+            level[joined++] = concat_few(level + i, left - i < width ? left - i : width,
+                                         &(node_parameters){.axis = axis, .flag = of_tiles});
         left = joined;
     }
     return left ? level[0] : parts[0];
+}
+
+node *emit_concat(node *const *parts, size_t count, int axis)
+{
+    return concat(parts, count, axis, false);
+}
+
+node *emit_concat_tiles(node *const *parts, size_t count, int axis)
+{
+    return concat(parts, count, axis, true);
 }
 
 node *emit_variable(node *x)

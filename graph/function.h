@@ -22,6 +22,10 @@ typedef node *rewrite_function(node *copy);
 node **graph_copy(graph *into, node *const *roots, size_t root_count, const table *replacements,
                   rewrite_function *rewrite);
 
+/* Leaves only primitives and views: linear algebra becomes tile algorithms. Where the graph
+ * simplifies, it also applies rewrite_for_parallelism. */
+rewrite_function rewrite_for_planning;
+
 /* A rewrite that gives a large step independent parts where it has too few: a long reduction
  * becomes two levels, and a product of few rows is cut by columns. It looks at shapes alone, so
  * results do not depend on the machine. */

@@ -17,6 +17,12 @@ typedef enum node_kind {
 /* Each primitive is a kind of node, with the number that base/step.h gives it. */
 #define NODE_ENUMERATOR(ID, name) NODE_##ID,
     PRIMITIVES(NODE_ENUMERATOR)
+    /* Linear algebra that planning turns into primitives (linalg.h). */
+    NODE_BAND,
+    NODE_DIAGONAL,
+    NODE_SOLVE,
+    NODE_DETERMINANT,
+    NODE_QR,
     /* Views, which move no data. */
     NODE_RESHAPE,
     NODE_TRANSPOSE,
@@ -71,6 +77,8 @@ typedef struct graph_settings {
     bool simplify;       /* whether emit.h applies its rewrites */
     bool watch_nan;      /* whether emit_watch does anything */
     size_t memory_limit; /* for one allocation */
+    int64_t tile;        /* the longest tile of a tile algorithm, or 0 */
+    bool fold;           /* whether constant nodes will be computed apart, by plans of their own */
 } graph_settings;
 
 struct graph {

@@ -63,8 +63,6 @@ static node *split_product(node *product)
 
 node *rewrite_for_parallelism(node *copy)
 {
-    if (copy->constant)
-        return copy;
     return copy->kind == NODE_REDUCE   ? split_reduction(copy)
            : copy->kind == NODE_MATMUL ? split_product(copy)
                                        : copy;

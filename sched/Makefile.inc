@@ -36,6 +36,7 @@ libcore_la_SOURCES += \
 	sched/machine.h \
 	sched/outline.c \
 	sched/outline.h \
+	sched/order.c \
 	sched/piece.c \
 	sched/place.c \
 	sched/plan.c \

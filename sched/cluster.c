@@ -6,7 +6,6 @@
 #include "sched/tiling.h"
 
 enum {
-    TINY_TIME = 2000, /* a call with less work than this is mostly overhead */
     MOST_JOBS = 1024,
     MOST_BLOCKS = 1 << 14,
     TASKS_PER_WORKER = 8,
@@ -18,33 +17,6 @@ enum {
 static const double memory_bytes_rate = 10;
 /* The share of a product's time that reading its weights again may take. */
 static const double weights_share = 0.08;
-
-/* Tiny jobs that wait for nothing large, such as a loop's counter, go first: there they cut no
- * cluster in two, and the caller can run them without waiting for a task. */
-void jobs_order(graph *graph, job_list *list)
-{
-    job **ordered = graph_alloc(graph, list->count, sizeof(job *));
-    bool *is_early = graph_alloc(graph, list->count, sizeof *is_early);
-    size_t next = 0;
-    for (size_t i = 0; i < list->count; i++) {
-        job *job = list->jobs[i];
-        job->work = load_work(step_load(&job->step));
-        is_early[i] = job->work < TINY_TIME && !graph->settings.watch_nan;
-        for (int j = 1; j < job->step.operand_count; j++)
-            is_early[i] &= !job->buffers[j]->writer || is_early[job->buffers[j]->writer->index];
-        if (is_early[i])
-            ordered[next++] = job;
-    }
-    for (size_t i = 0; i < list->count; i++)
-        if (!is_early[i])
-            ordered[next++] = list->jobs[i];
-    list->jobs = ordered;
-    for (size_t i = 0; i < list->count; i++) {
-        ordered[i]->index = i;
-        for (int j = 0; j < ordered[i]->step.operand_count; j++)
-            ordered[i]->buffers[j]->last_job = i;
-    }
-}
 
 static int64_t common_divisor(int64_t a, int64_t b)
 {
@@ -85,7 +57,7 @@ static bool is_panel(const job *job)
 
 static int64_t own_rows(const job *job, const weft_options *options)
 {
-    return options->tile ? job->leading : is_panel(job) ? 1 : tiling_rows(job);
+    return options->tile ? job->leading : job->is_tile || is_panel(job) ? 1 : tiling_rows(job);
 }
 
 /* The cluster's rows if the job should join it, or else 0. */

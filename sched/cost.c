@@ -23,6 +23,17 @@ double operand_bytes(const operand *operand)
     return bytes;
 }
 
+static double panel_flops(const step *step)
+{
+    /* Times m n^2 for a matrix [m, n], or n^2 k for k right-hand sides. */
+    static const double factors[PRIMITIVE_COUNT] = {
+        [PRIMITIVE_CHOLESKY] = 1.0 / 3, [PRIMITIVE_SUBSTITUTE] = 1, [PRIMITIVE_LU] = 1,
+        [PRIMITIVE_REFLECT] = 3,        [PRIMITIVE_SVD] = 20,       [PRIMITIVE_EIGH] = 9};
+    const weft_shape *matrix = &step->operands[1].shape;
+    double elements = (double)shape_count(&step->operands[step->operand_count - 1].shape);
+    return factors[step->primitive] * elements * (double)matrix->dims[matrix->rank - 1];
+}
+
 load step_load(const step *step)
 {
     const operand *operands = step->operands;
@@ -35,6 +46,8 @@ load step_load(const step *step)
         int64_t terms = step->primitive == PRIMITIVE_CONV ? shape_span(right, 1, right->rank)
                                                           : right->dims[right->rank - 2];
         load.product_flops = 2 * results * (double)terms;
+    } else if (primitive_is_panel(step->primitive)) {
+        load.other_flops = panel_flops(step);
     } else {
         double additions = step->primitive == PRIMITIVE_SOFTMAX ? 16 : 2;
         for (int i = 0; i < step->instruction_count; i++)

@@ -41,6 +41,8 @@ void executor_init(executor *executor, const weft_options *options)
 void executor_destroy(executor *executor)
 {
     workspace_free(&executor->own);
+    if (!executor->workspaces)
+        store_drop_spares(&executor->store);
     if (executor->workspaces) {
         engine_enter();
         store_drop_spares(&executor->store);
@@ -143,6 +145,8 @@ weft_error *executor_fetch(executor *executor, tensor *tensor)
 static bool runs_inline(const executor *executor, const plan *plan, const planned_cluster *cluster,
                         tensor *const *tensors)
 {
+    if (cluster->runs_alone)
+        return true;
     if (cluster->is_trial && (cluster->kinds & executor->untried))
         return false;
     if (executor->options->stop_on_nan || executor->options->tile)
@@ -169,6 +173,29 @@ static weft_error *run_recorded(executor *executor, const planned_cluster *clust
     return error;
 }
 
+static weft_error *run_pieces(executor *executor, const planned_cluster *cluster)
+{
+    if (!executor->options->recorder)
+        return cluster_run(cluster, executor->own.bases, executor->own.scratch);
+    for (size_t i = 0; i < cluster->piece_count; i++)
+        TRY(run_recorded(executor, cluster, i));
+    return NULL;
+}
+
+/* Lends the workers' cores to LAPACK, whose thread count is one setting for the whole process. */
+static weft_error *run_alone(executor *executor, const planned_cluster *cluster)
+{
+    executor_drain(executor);
+    if (executor->is_entered)
+        engine_leave();
+    kernel_lend_cores((int)min_int(executor->options->workers, machine_describe()->cores));
+    weft_error *error = run_pieces(executor, cluster);
+    kernel_lend_cores(1);
+    if (executor->is_entered)
+        engine_enter();
+    return error;
+}
+
 static weft_error *run_inline(executor *executor, const planned_cluster *cluster,
                               tensor *const *tensors)
 {
@@ -183,11 +210,7 @@ static weft_error *run_inline(executor *executor, const planned_cluster *cluster
     }
     for (size_t i = 0; i < cluster->piece_count; i++)
         executor->call_count += (int64_t)cluster->pieces[i].lists[DEVICE_CPU].count;
-    if (!executor->options->recorder)
-        return cluster_run(cluster, own->bases, own->scratch);
-    for (size_t i = 0; i < cluster->piece_count; i++)
-        TRY(run_recorded(executor, cluster, i));
-    return NULL;
+    return cluster->runs_alone ? run_alone(executor, cluster) : run_pieces(executor, cluster);
 }
 
 static weft_error *give_tiles(executor *executor, const planned_cluster *cluster, size_t index,
@@ -195,6 +218,9 @@ static weft_error *give_tiles(executor *executor, const planned_cluster *cluster
 {
     const port *port = &cluster->ports[index];
     if (port->is_written) {
+        /* Tiles that lie end to end in host memory can be read across without a copy. */
+        if (port->is_read_across && !tensor->data && !executor->store.has_devices)
+            TRY(tensor_allocate(&executor->store, tensor));
         tensor->is_pending = true;
         return tensor_cut(tensor, (size_t)cluster->pieces[0].extents[index].end);
     }
@@ -225,6 +251,24 @@ static weft_error *run_as_tasks(executor *executor, const planned_cluster *clust
     return NULL;
 }
 
+static weft_error *create_tensor(executor *executor, const plan *plan, tensor **tensors,
+                                 size_t index)
+{
+    store *store = &executor->store;
+    const tensor_type *type = &plan->tensors[index];
+    TRY(tensor_create(store, type->dtype, &type->shape, &tensors[index]));
+    if (!type->whole || store->has_devices)
+        return NULL;
+    tensor **whole = &tensors[type->whole - 1];
+    const tensor_type *whole_type = &plan->tensors[type->whole - 1];
+    if (!*whole) {
+        TRY(executor_make_room(executor, shape_bytes(&whole_type->shape, whole_type->dtype)));
+        TRY(tensor_from(store, whole_type->dtype, &whole_type->shape, NULL, whole));
+    }
+    tensor_place(tensors[index], *whole, type->offset);
+    return NULL;
+}
+
 static weft_error *create_results(executor *executor, const plan *plan,
                                   const planned_cluster *cluster, tensor **tensors)
 {
@@ -232,9 +276,8 @@ static weft_error *create_results(executor *executor, const plan *plan,
     for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++) {
         if (tensors[port->tensor])
             continue;
-        const tensor_type *type = &plan->tensors[port->tensor];
-        TRY(tensor_create(&executor->store, type->dtype, &type->shape, &tensors[port->tensor]));
-        bytes += tensors[port->tensor]->bytes;
+        TRY(model_node_context(create_tensor(executor, plan, tensors, port->tensor), port->writer));
+        bytes += tensors[port->tensor]->data ? 0 : tensors[port->tensor]->bytes;
         TRY(model_node_context(executor_make_room(executor, bytes), port->writer));
     }
     return NULL;

@@ -24,6 +24,8 @@ typedef struct buffer {
     /* Set by planning. */
     size_t tensor;         /* 1 + its place among the plan's tensors, or 0 */
     size_t local;          /* its place among the buffers of the cluster being planned */
+    struct port *port;     /* of the cluster that writes it */
+    size_t piece_count;    /* likewise */
     size_t scratch_offset; /* for one that stays within its cluster */
 } buffer;
 
@@ -39,6 +41,7 @@ struct job {
     int64_t *offsets;
     const weft_node *origin;
     watch watch;
+    bool is_tile;    /* one of a tile algorithm's many products, which is not cut further */
     int64_t leading; /* the length of its first outer axis above 1, before axes were merged */
     size_t index;
     double work;    /* an estimate, in nanoseconds */

@@ -1,4 +1,5 @@
 /* The job of each primitive: the order of its axes, and which of them are outer. */
+#include "graph/linalg.h"
 #include "sched/layout.h"
 
 static const view *input_view(const layout *layout, const node *x, int index)
@@ -118,7 +119,9 @@ static view place_along_axis(layout *layout, node *x)
         if (node_count(x->inputs[i]) > node_count(x->inputs[largest]))
             largest = i;
     int order[MAX_RANK];
-    view_memory_order(input_view(layout, x, largest), order);
+    view_memory_order(x->parameters->flag ? &(view){.operand.shape = x->shape}
+                                          : input_view(layout, x, largest),
+                      order);
     view result;
     job *job = add_job(layout, x, order, x->input_count, &result);
     for (int i = 0; i < x->input_count; i++)
@@ -175,6 +178,7 @@ static view place_matmul(layout *layout, node *x)
     job *job = add_unmerged_job(layout, x, outer, &result);
     job_add_operand(job, input_view(layout, x, 0), outer);
     job_add_operand(job, input_view(layout, x, 1), outer - 1);
+    job->is_tile = x->parameters && x->parameters->flag;
     job->weights = outer == 1 && x->inputs[1]->constant ? x->inputs[1] : NULL;
     return result;
 }
@@ -205,6 +209,20 @@ static view place_window(layout *layout, node *x)
     return result;
 }
 
+/* Only batch axes are outer: a large matrix has been cut into tiles already. */
+static view place_panel(layout *layout, node *x)
+{
+    view result;
+    job *job = add_job(layout, x, NULL, x->input_count, &result);
+    job->step.first_pivot = x->parameters->axis;
+    job->step.upper = x->parameters->flag & SOLVE_UPPER;
+    job->step.unit = x->parameters->flag & SOLVE_UNIT;
+    for (int i = 0; i < x->input_count; i++)
+        add_permuted(job, input_view(layout, x, i), NULL);
+    job_set_outer(job, x->shape.rank - 2);
+    return result;
+}
+
 view place_primitive(layout *layout, node *x)
 {
     static view (*const rules[PRIMITIVE_COUNT])(struct layout *, node *) = {
@@ -216,5 +234,6 @@ view place_primitive(layout *layout, node *x)
         [NODE_POOL] = place_window,         [NODE_UNFOLD] = place_window,
         [NODE_FOLD] = place_window,         [NODE_SOFTMAX] = place_rows,
         [NODE_NORMALIZE] = place_rows,      [NODE_SORT] = place_rows};
-    return rules[x->kind](layout, x);
+    return primitive_is_panel((primitive)x->kind) ? place_panel(layout, x)
+                                                  : rules[x->kind](layout, x);
 }

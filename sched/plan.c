@@ -252,7 +252,16 @@ static void find_wide_reads(const draft *draft)
         for (size_t j = 0; j < planned->piece_count; j++)
             read +=
                 (double)(planned->pieces[j].extents[i].end - planned->pieces[j].extents[i].begin);
-        planned->ports[i].is_read_widely = read > 1.9 * (double)buffer_bytes(draft->buffers[i]);
+        port *port = &planned->ports[i];
+        buffer *buffer = draft->buffers[i];
+        port->is_read_widely = read > 1.9 * (double)buffer_bytes(buffer);
+        if (port->is_written) {
+            buffer->port = port;
+            buffer->piece_count = planned->piece_count;
+        } else if (buffer->piece_count > 1) {
+            buffer->port->is_read_across |=
+                port->is_read_widely || planned->piece_count != buffer->piece_count;
+        }
     }
 }
 
@@ -275,6 +284,8 @@ static void plan_cluster(planner *planner, cluster *cluster, planned_cluster *pl
     list_kinds(&draft);
     find_wide_reads(&draft);
     assign_costs(cluster, planner->options, planned);
+    for (size_t j = 0; j < cluster->job_count; j++)
+        planned->runs_alone |= step_wants_all_cores(&cluster->jobs[j]->step);
     planned->is_small = time_of(cluster) < INLINE_TIME && kind_in(DEVICE_CPU, planned->kinds);
 }
 
@@ -316,19 +327,41 @@ static void refuse_endless_reductions(planner *planner)
     }
 }
 
+/* Where a concat's parts lie end to end, the jobs that make them write straight into its result.
+ * The concat still runs, so that whatever reads it waits for them all. This is for host memory. */
+static void place_parts(plan *plan, const job *job)
+{
+    size_t whole = job->buffers[0]->tensor;
+    if (job->step.primitive != PRIMITIVE_CONCAT || job->step.outer || !whole)
+        return;
+    size_t offset = 0;
+    for (int i = 1; i < job->step.operand_count; i++) {
+        const buffer *part = job->buffers[i];
+        const operand *operand = &job->step.operands[i];
+        size_t bytes = shape_bytes(&operand->shape, operand->dtype);
+        if (part->writer && part->tensor && !part->is_output && part->last_job == job->index &&
+            bytes == buffer_bytes(part) && operand_is_dense(operand)) {
+            plan->tensors[part->tensor - 1].whole = whole;
+            plan->tensors[part->tensor - 1].offset = offset;
+        }
+        offset += bytes;
+    }
+}
+
 static void build(void *context)
 {
     planner *planner = context;
     plan *plan = planner->plan;
     const function *original = planner->original;
     bool rewrites = planner->options->rewrites;
+    planner->graph->settings.fold = rewrites && planner->fold;
     function function = {planner->graph, NULL, original->input_count,
                          graph_copy(planner->graph, original->outputs, original->output_count, NULL,
-                                    rewrites ? rewrite_for_parallelism : NULL),
+                                    rewrite_for_planning),
                          original->output_count};
     refuse_endless_reductions(planner);
     job_list list =
-        layout_function(&function, (layout_settings){rewrites, rewrites && planner->fold});
+        layout_function(&function, (layout_settings){rewrites, planner->graph->settings.fold});
     for (size_t i = 0; i < original->input_count; i++) {
         add_tensor(planner, original->inputs[i]->dtype, &original->inputs[i]->shape);
         if (list.inputs[i])
@@ -348,10 +381,15 @@ static void build(void *context)
         time += kind_in(DEVICE_CPU, plan->clusters[i].kinds) ? time_of(&clusters[i]) : INLINE_TIME;
     }
     plan->is_small = time < INLINE_TIME;
+    /* In a large plan, small clusters may be many, and then the workers should share them. */
+    for (size_t i = 0; i < plan->cluster_count && !plan->is_small; i++)
+        plan->clusters[i].is_small &= time_of(&clusters[i]) < TASK_TIME;
     plan->outputs = planner_keep(planner, NULL, original->output_count, sizeof *plan->outputs);
     for (size_t i = 0; i < original->output_count; i++)
         plan->outputs[i] = tensor_of(planner, list.outputs[i]);
     set_priorities(planner, clusters);
+    for (size_t i = 0; i < list.count && !planner->fleet.count; i++)
+        place_parts(plan, list.jobs[i]);
 }
 
 weft_error *plan_create(const function *function, const weft_options *options, weights *weights,

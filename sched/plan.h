@@ -57,6 +57,7 @@ typedef struct port {
     bool is_written;         /* piece i writes its tile i; all but the last are of one size */
     bool is_last_use;
     bool is_read_widely; /* pieces overlap so much that they had better share one whole copy */
+    bool is_read_across; /* where it is written: later pieces read several tiles at once */
 } port;
 
 typedef struct scratch_size {
@@ -73,9 +74,10 @@ typedef struct planned_cluster {
     scratch_size scratch[DEVICE_KIND_COUNT];
     weight **weights; /* the constants that its calls read on an accelerator */
     size_t weight_count;
-    bool is_small; /* not worth a task, and the CPU may run it */
-    bool is_trial; /* cheap enough to be given to any device, so as to measure it */
-    int priority;  /* higher for a longer path from here to the end */
+    bool runs_alone; /* on the caller's thread, with all the cores to itself */
+    bool is_small;   /* not worth a task, and the CPU may run it */
+    bool is_trial;   /* cheap enough to be given to any device, so as to measure it */
+    int priority;    /* higher for a longer path from here to the end */
 
     load load;
     double cpu_time;         /* an estimate, for one core and the kernels allowed */
@@ -86,6 +88,9 @@ typedef struct planned_cluster {
 typedef struct tensor_type {
     weft_dtype dtype;
     weft_shape shape;
+    /* 1 + the tensor in whose memory it lies, or 0. A concat then has nothing to copy. */
+    size_t whole;
+    size_t offset;
 } tensor_type;
 
 typedef struct plan {

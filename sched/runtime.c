@@ -25,7 +25,8 @@ graph_settings runtime_graph_settings(const runtime *runtime)
     /* The limit is for tensors. However low it is, a graph needs room for its own lists. */
     const size_t least = 64 << 20;
     return (graph_settings){options->rewrites, options->stop_on_nan,
-                            options->memory_limit > least ? options->memory_limit : least};
+                            options->memory_limit > least ? options->memory_limit : least,
+                            options->tile};
 }
 
 weft_error *frame_set(runtime *runtime, size_t slot, value value)

@@ -177,7 +177,7 @@ static weft_error *add_span(task *task, size_t index, size_t *capacity, tensor *
         return error_no_memory();
     if (is_written) {
         TRY(tensor_add_tile(&task->executor->store, tensor, first));
-        task->new_bytes += tensor->data ? 0 : bytes;
+        task->new_bytes += bytes;
     }
     task->spans[index] = (span){task->tile_count,
                                 count,

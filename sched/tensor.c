@@ -9,8 +9,12 @@
 /* Owned elements follow the header, at MEMORY_ALIGNMENT. */
 struct host_memory {
     size_t references;
-    size_t bytes; /* 0 when borrowed */
+    size_t bytes;      /* 0 when borrowed */
+    host_memory *next; /* among the spare ones */
 };
+
+/* Host memory from this size on is reused, since each new page costs a fault. */
+enum { REUSED_BYTES = 128 << 10 };
 
 weft_error *store_check(const store *store, size_t bytes)
 {
@@ -41,13 +45,20 @@ static void tile_free(const store *store, tile *tile)
 
 static void trim_spares(store *store, size_t wanted)
 {
-    for (size_t class = SIZE_CLASSES; class -- > 0 && store->spare_bytes > wanted;)
+    for (size_t class = SIZE_CLASSES; class -- > 0 && store->spare_bytes > wanted;) {
+        while (store->spare_memory[class] && store->spare_bytes > wanted) {
+            host_memory *spare = store->spare_memory[class];
+            store->spare_memory[class] = spare->next;
+            store->spare_bytes -= spare->bytes;
+            memory_free(spare);
+        }
         while (store->spare[class] && store->spare_bytes > wanted) {
             tile *spare = store->spare[class];
             store->spare[class] = spare->next;
             store->spare_bytes -= spare->capacity;
             tile_free(store, spare);
         }
+    }
 }
 
 void store_drop_spares(store *store)
@@ -59,7 +70,7 @@ void store_drop_spares(store *store)
 static void store_grow(store *store, size_t bytes)
 {
     store_count(store, bytes);
-    size_t allowed = store->peak_bytes + store->peak_bytes / 4;
+    size_t allowed = store->peak_bytes + store->peak_bytes / 8;
     allowed = allowed < store->limit ? allowed : store->limit;
     trim_spares(store, allowed > store->live_bytes ? allowed - store->live_bytes : 0);
 }
@@ -79,7 +90,14 @@ static void memory_release(store *store, host_memory *memory)
     if (!memory || --memory->references)
         return;
     store_discount(store, memory->bytes);
-    memory_free(memory);
+    if (memory->bytes < REUSED_BYTES) {
+        memory_free(memory);
+        return;
+    }
+    size_t class = size_class(&memory->bytes);
+    memory->next = store->spare_memory[class];
+    store->spare_memory[class] = memory;
+    store->spare_bytes += memory->bytes;
 }
 
 void tile_release(store *store, tile *tile)
@@ -189,11 +207,20 @@ weft_error *tensor_create(store *store, weft_dtype dtype, const weft_shape *shap
 weft_error *tensor_allocate(store *store, tensor *tensor)
 {
     TRY(store_check(store, tensor->bytes));
-    host_memory *memory = memory_aligned(MEMORY_ALIGNMENT + tensor->bytes);
-    if (!memory)
+    size_t bytes = tensor->bytes;
+    size_t class = bytes < REUSED_BYTES ? 0 : size_class(&bytes);
+    host_memory *memory = store->spare_memory[class];
+    if (memory) {
+        store->spare_memory[class] = memory->next;
+        store->spare_bytes -= bytes;
+    }
+    store_grow(store, bytes);
+    memory = memory ? memory : memory_aligned(MEMORY_ALIGNMENT + bytes);
+    if (!memory) {
+        store_discount(store, bytes);
         return error_no_memory();
-    *memory = (host_memory){1, tensor->bytes};
-    store_grow(store, tensor->bytes);
+    }
+    *memory = (host_memory){1, bytes};
     tensor->memory = memory;
     tensor->data = (char *)memory + MEMORY_ALIGNMENT;
     return NULL;
@@ -245,16 +272,20 @@ weft_error *tensor_filled(store *store, weft_dtype dtype, const weft_shape *shap
     return NULL;
 }
 
+void tensor_place(tensor *part, const tensor *whole, size_t offset)
+{
+    part->memory = whole->memory;
+    part->data = whole->data + offset;
+    whole->memory->references++;
+}
+
 weft_error *tensor_row(store *store, tensor *whole, int64_t index, tensor **created)
 {
     weft_shape shape = {.rank = whole->shape.rank - 1};
     memcpy(shape.dims, whole->shape.dims + 1, (size_t)shape.rank * sizeof *shape.dims);
     TRY(tensor_create(store, whole->dtype, &shape, created));
-    if (whole->data && index < whole->shape.dims[0]) {
-        (*created)->memory = whole->memory;
-        (*created)->data = whole->data + (size_t)index * (*created)->bytes;
-        whole->memory->references++;
-    }
+    if (whole->data && index < whole->shape.dims[0])
+        tensor_place(*created, whole, (size_t)index * (*created)->bytes);
     return NULL;
 }
 

@@ -30,6 +30,7 @@ typedef struct store {
     bool has_devices; /* so a tile's latest contents may be away from its home */
     size_t spare_bytes;
     tile *spare[SIZE_CLASSES];
+    host_memory *spare_memory[SIZE_CLASSES];
 } store;
 
 /* A value's name on each tape (tape.h). */
@@ -77,6 +78,8 @@ weft_error *tensor_from(store *store, weft_dtype dtype, const weft_shape *shape,
 weft_error *tensor_borrow(store *store, const weft_tensor *source, tensor **created);
 weft_error *tensor_filled(store *store, weft_dtype dtype, const weft_shape *shape, double element,
                           tensor **created);
+/* Gives a new tensor a part of the host memory of `whole`. */
+void tensor_place(tensor *part, const tensor *whole, size_t offset);
 /* One index of the first axis, which shares the host memory of `whole`. A row past the end, which
  * only a dry run asks for, has no elements. */
 weft_error *tensor_row(store *store, tensor *whole, int64_t index, tensor **created);

@@ -3,9 +3,9 @@ check_PROGRAMS += weft-tests
 TESTS += weft-tests
 endif
 
-TESTS += tests/install.sh tests/ode.sh tests/onnx-suite.sh tests/ops-page.sh
+TESTS += tests/install.sh tests/examples.sh tests/onnx-suite.sh tests/ops-page.sh
 AM_TESTS_ENVIRONMENT = WEFT=$(abs_builddir)/weft; export WEFT;
-EXTRA_DIST += tests/demo.sh tests/install.sh tests/ode.sh tests/onnx-1.12-failures.txt tests/onnx-suite.sh
+EXTRA_DIST += tests/demo.sh tests/install.sh tests/examples.sh tests/onnx-1.12-failures.txt tests/onnx-suite.sh
 EXTRA_DIST += tests/onnx-1.22-failures.txt tests/onnx-package.sh tests/ops-page.sh
 
 weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
@@ -49,6 +49,7 @@ weft_tests_SOURCES = \
 	tests/property/rows_elementwise.c \
 	tests/property/rows_index.c \
 	tests/property/rows_loss.c \
+	tests/property/rows_linalg.c \
 	tests/property/rows_matrix.c \
 	tests/property/rows_normalization.c \
 	tests/property/rows_ordering.c \

@@ -445,6 +445,59 @@ static void draw_normalize(kernel_case *drawn, weft_dtype dtype)
     drawn->scale = 1e-2;
 }
 
+/* A batch of m x n matrices, stored by rows or by columns, for a result of this size. */
+static void draw_panel(kernel_case *drawn, primitive primitive, weft_dtype dtype, int64_t m,
+                       int64_t n, int64_t rows, int64_t columns)
+{
+    int64_t batch = test_random_int(1, 3);
+    start_with_outer(drawn, primitive, dtype, SHAPE(batch, rows, columns), 1);
+    drawn->scale = 1;
+    operand *x = case_add(drawn, dtype, SHAPE(batch, m, n), m == n ? VALUES_DOMINANT : VALUES_TAME);
+    if (chance(2)) {
+        x->strides[1] = 1;
+        x->strides[2] = m;
+    }
+}
+
+static void draw_cholesky(kernel_case *drawn, weft_dtype dtype)
+{
+    int64_t n = draw_length(40);
+    draw_panel(drawn, PRIMITIVE_CHOLESKY, dtype, n, n, n, n);
+}
+
+static void draw_substitute(kernel_case *drawn, weft_dtype dtype)
+{
+    int64_t n = draw_length(9);
+    draw_panel(drawn, PRIMITIVE_SUBSTITUTE, dtype, n, n, n, draw_length(40));
+    drawn->step.upper = chance(2);
+    drawn->step.unit = chance(2);
+    draw_strides(case_add(drawn, dtype, &drawn->operands[0].shape, VALUES_TAME));
+}
+
+static void draw_lu(kernel_case *drawn, weft_dtype dtype)
+{
+    int64_t n = draw_length(9), m = n + 2 * (draw_length(20) - 1);
+    draw_panel(drawn, PRIMITIVE_LU, dtype, m, n, m, n + 2);
+}
+
+static void draw_reflect(kernel_case *drawn, weft_dtype dtype)
+{
+    int64_t n = draw_length(9), m = n + 2 * (draw_length(20) - 1);
+    draw_panel(drawn, PRIMITIVE_REFLECT, dtype, m, n, m + 2 * n, n);
+}
+
+static void draw_svd(kernel_case *drawn, weft_dtype dtype)
+{
+    int64_t n = draw_length(9);
+    draw_panel(drawn, PRIMITIVE_SVD, dtype, n, n, 2 * n + 1, n);
+}
+
+static void draw_eigh(kernel_case *drawn, weft_dtype dtype)
+{
+    int64_t n = draw_length(9);
+    draw_panel(drawn, PRIMITIVE_EIGH, dtype, n, n, 1 + n, n);
+}
+
 void case_draw(kernel_case *drawn, primitive primitive, weft_dtype dtype)
 {
 #define DRAWER(ID, name) draw_##name,

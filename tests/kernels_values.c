@@ -77,10 +77,23 @@ static void fill_operand(kernel_case *drawn, int index)
             element_set_integer(operand->dtype, block, i, draw_integer(kind, drawn->index_limit));
 }
 
+static void strengthen_diagonals(const operand *operand, void *data)
+{
+    const int64_t *dims = operand->shape.dims, *strides = operand->strides;
+    for (int64_t matrix = 0; matrix < dims[0]; matrix++)
+        for (int64_t i = 0; i < dims[1]; i++)
+            element_set_real(operand->dtype, data,
+                             matrix * strides[0] + i * (strides[1] + strides[2]),
+                             8 * (double)(i + 1));
+}
+
 void case_fill(kernel_case *drawn)
 {
-    for (int index = 1; index < drawn->step.operand_count; index++)
+    for (int index = 1; index < drawn->step.operand_count; index++) {
         fill_operand(drawn, index);
+        if (drawn->values[index] == VALUES_DOMINANT)
+            strengthen_diagonals(&drawn->operands[index], drawn->data[index]);
+    }
 }
 
 void case_free(kernel_case *drawn)

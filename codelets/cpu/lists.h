@@ -5,6 +5,7 @@
 #include "codelets/kernel.h"
 
 extern kernel_list reference_kernels;
+extern kernel_list factor_kernels; /* linear algebra, in the reference and BLAS families */
 extern kernel_list gemm_kernels;
 extern kernel_list sort_kernels;
 extern kernel_list blas_kernels;

@@ -17,7 +17,9 @@ static weft_error *load(void)
     static const char *const paths[] = {"$ORIGIN/../libraries/" OPENBLAS_SONAME,
                                         OPENBLAS_FOLDER "/" OPENBLAS_SONAME, OPENBLAS_SONAME};
 #define ROW(prefix, name) {#prefix "_" #name, &openblas.name},
-    static const library_function functions[] = {OPENBLAS_FUNCTIONS(ROW)};
+#define LAPACK_ROW(name) {#name "_", &openblas.name},
+    static const library_function functions[] = {OPENBLAS_FUNCTIONS(ROW)
+                                                     LAPACK_FUNCTIONS(LAPACK_ROW)};
     const setting one_thread = {"OPENBLAS_NUM_THREADS", "1", .forced = true};
     TRY(environment_extend(&one_thread, 1));
     void *library = NULL;

@@ -6,6 +6,9 @@
 #define WEFT_CODELETS_CPU_OPENBLAS_H
 
 #include <cblas.h>
+#include <lapack.h>
+
+#undef I /* from <complex.h> */
 
 #include "base/error.h"
 
@@ -15,14 +18,23 @@
     X(cblas, dgemm)                                                                                \
     X(cblas, sgemv)                                                                                \
     X(cblas, dgemv)                                                                                \
+    X(cblas, strsm)                                                                                \
+    X(cblas, dtrsm)                                                                                \
     X(openblas, get_corename)                                                                      \
     X(openblas, get_num_threads)                                                                   \
     X(openblas, set_num_threads)
+
+/* OpenBLAS has LAPACK under its Fortran names, which LAPACKE's lapack.h declares. */
+#define LAPACK_FUNCTIONS(X)                                                                        \
+    X(spotrf)                                                                                      \
+    X(dpotrf) X(sgetrf) X(dgetrf) X(sgeqrt) X(dgeqrt) X(sgesdd) X(dgesdd) X(ssyevd) X(dsyevd)
 
 /* Filled in by the first openblas_load that succeeds. */
 extern struct openblas {
 #define OPENBLAS_POINTER(prefix, name) __typeof__(prefix##_##name) *name;
     OPENBLAS_FUNCTIONS(OPENBLAS_POINTER)
+#define LAPACK_POINTER(name) __typeof__(name##_) *name;
+    LAPACK_FUNCTIONS(LAPACK_POINTER)
 } openblas;
 
 /* Any thread may call this, and it is quick after the first time. */

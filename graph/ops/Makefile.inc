@@ -12,6 +12,7 @@ libcore_la_SOURCES += \
 	graph/ops/families.h \
 	graph/ops/indexing.c \
 	graph/ops/layout.c \
+	graph/ops/linalg.c \
 	graph/ops/loss.c \
 	graph/ops/matrix.c \
 	graph/ops/normalization.c \

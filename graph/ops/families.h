@@ -18,6 +18,7 @@
     X(elementwise) \
     X(indexing) \
     X(layout) \
+    X(linalg) \
     X(loss) \
     X(matrix) \
     X(normalization) \

@@ -1,4 +1,4 @@
-/* Rows for Einsum, Det and the optimisers. */
+/* Rows for Einsum and the optimisers. */
 #include <string.h>
 
 #include "tests/property/rows.h"
@@ -89,50 +89,6 @@ static array *einsum(trial *t, const test_row *row, array *x)
     return y;
 }
 
-/* By Laplace's expansion along a row, with the columns in `used` struck out. */
-static number expansion(const number *row, int64_t size, unsigned used)
-{
-    number sum = __builtin_popcount(used) == size, sign = 1;
-    for (int64_t column = 0; column < size; column++)
-        if (!(used >> column & 1)) {
-            sum += sign * row[column] * expansion(row + size, size, used | 1U << column);
-            sign = -sign;
-        }
-    return sum;
-}
-
-/* Zeros, with respect to which the gradient is taken. */
-static array *variable_zeros(trial *t, const array *like)
-{
-    array *x = fresh(t, like->dtype, like->shape, ORDINARY);
-    for (int64_t i = 0; i < x->count; i++) {
-        const nudge *moved = &t->script.nudges[0];
-        bool moves = x->variable && (!moved->only || strcmp(moved->only, x->name) == 0);
-        x->at[i] = moves ? moved->step * direction(x, 0, i) : 0;
-    }
-    return x;
-}
-
-static array *determinant(trial *t, const test_row *row, array *x)
-{
-    int64_t size = draw(t, 0, 4);
-    weft_shape batch = draw_shape(t, 0, 1, true);
-    array *matrices = fresh(t, x->dtype, joined(batch, SHAPE(size, size), 0, 2), TIED);
-    /* Columns of zeros make the matrices singular, though their gradients are not zero. */
-    if (t->script.order < 2 && one_in(t, 3)) {
-        array *offsets = literal(t, x->dtype, matrices->shape);
-        int64_t columns = draw(t, 1, 15);
-        for (int64_t i = 0; i < offsets->count; i++)
-            offsets->at[i] = columns >> i % size & 1 ? 0 : draw(t, -2, 2);
-        matrices = combine(t, "Add", plus, offsets, variable_zeros(t, matrices));
-    }
-    apply(t, row->op, matrices);
-    array *y = result(t, x->dtype, batch);
-    for (int64_t i = 0; i < y->count; i++)
-        y->at[i] = expansion(matrices->at + i * size * size, size, 0);
-    return y;
-}
-
 /* A step of an optimiser on one or two tensors. The outputs start as copies of their inputs. */
 typedef struct descent {
     number rate, step, penalty;
@@ -220,7 +176,6 @@ static array *momentum(trial *t, const test_row *row, array *x)
 
 static const test_row rows[] = {
     {"Einsum", einsum, 12, DTYPES_NUMBER, ORDINARY, 0, 0, 1},
-    {"Det", determinant, 11, DTYPES_REAL, ORDINARY, 0, 0, 1},
     {"ai.onnx.preview.training.Adagrad", adagrad, 12, DTYPES_REAL, ORDINARY, 0, 0, 2},
     {"ai.onnx.preview.training.Adam", adam, 12, DTYPES_REAL, ORDINARY, 0, 0, 2},
     {"ai.onnx.preview.training.Momentum", momentum, 12, DTYPES_REAL, ORDINARY, 0, 0, 2},

@@ -102,7 +102,7 @@ FAULTS = [
     (call("Einsum", MATRIX, equation="ab,b"), "more terms"),
     (call("Einsum", MATRIX, MATRIX, equation="ab"), "fewer terms"),
     (call("Einsum", MATRIX, equation="ab-b"), "is malformed"),
-    (call("Det", MATRIX), "expected 2, got 3"),
+    (call("Det", MATRIX), "expected square matrices"),
     (call("TopK", MATRIX, [4]), "expected 0 to 3, got 4"),
     (call("DFT", CUBE), "expected 1 to 2, got 4"),
     (call("DFT", floats(1, 4, 1), 0), "length is out of range"),

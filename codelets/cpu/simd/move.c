@@ -60,7 +60,10 @@ weft_error *simd_concat(const kernel_call *call)
     const step *step = call->step;
     int64_t origin = 0;
     for (int part = 1; part < step->operand_count; part++) {
-        copy_operand(call, part, origin, step->operands[0].strides);
+        /* The planner may have had a part written in its place already. */
+        if (call->data[part] !=
+            element_at(call->data[0], origin, weft_dtype_size(step_dtype(step))))
+            copy_operand(call, part, origin, step->operands[0].strides);
         origin += step->operands[part].shape.dims[step->outer] * result_pitch(step, step->outer);
     }
     return NULL;
