@@ -158,13 +158,13 @@ weft_error *device_check(device *device, int *tag)
 
 bool device_has_multiply(const device *device)
 {
-    return device->driver->multiply != NULL;
+    return device->driver->multiply && !device->traits.shuns_library;
 }
 
 weft_error *device_multiply(device *device, const device_product *product, bool *done)
 {
     const device_driver *driver = device->driver;
-    return driver->multiply ? driver->multiply(device->context, product, done) : NULL;
+    return device_has_multiply(device) ? driver->multiply(device->context, product, done) : NULL;
 }
 
 weft_error *device_convolve(device *device, const device_convolution *convolution, bool *done)

@@ -34,6 +34,7 @@ typedef struct device_traits {
     dtype_set types;   /* those that it can compute in */
     int unit_count;    /* multiprocessors or cores */
     bool is_cpu;
+    bool shuns_library; /* the driver's `multiply` is not for this device */
 } device_traits;
 
 /* What a device row's `launch` gets. Its `prepare` ran with no device at hand and never calls

@@ -174,6 +174,20 @@ DEVICE_TEST(products_for_the_library)
     }
 }
 
+/* Broadcast along the indices, the table has more elements than 32 bits can count. */
+DEVICE_TEST(gather_from_a_table_of_embeddings)
+{
+    enum { TOKENS = 70000, WORDS = 70000, WIDTH = 2 };
+    kernel_case drawn;
+    case_start(&drawn, PRIMITIVE_GATHER, WEFT_FLOAT32, SHAPE(TOKENS, WIDTH));
+    operand *table = case_add(&drawn, WEFT_FLOAT32, SHAPE(TOKENS, WIDTH, WORDS), VALUES_TAME);
+    table->strides[0] = 0;
+    store_by_columns(table);
+    case_add(&drawn, WEFT_INT64, SHAPE(TOKENS, WIDTH), VALUES_INDEX)->strides[1] = 0;
+    drawn.index_limit = WORDS;
+    rig_check(rig, &drawn);
+}
+
 /* Thousands of updates, nearly all on one element. */
 DEVICE_TEST(scatter_with_repeated_indices)
 {

@@ -13,6 +13,9 @@ void rig_run(device_kind kind, void (*check)(const rig *rig))
         SKIP("compiling device kernels is left to the full run");
     if (!device_kind_is_built(kind))
         SKIP("this build has no driver for it");
+    /* PoCL would compile each kernel again for small and for large launches. */
+    CU_ASSERT_FATAL(!setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", false));
+    CU_ASSERT_FATAL(!setenv("WEFT_CLBLAST", "1", false));
     static rig rig; /* still reachable if the check ends the test early */
     rig.kind = kind;
     weft_error *error = device_open(kind, NULL, &rig.device);

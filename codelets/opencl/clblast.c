@@ -1,9 +1,10 @@
-/* Large products by CLBlast. It is loaded at the first of them, so other runs do not pay for it. */
+/* Large products by CLBlast. It is loaded with a device, so CPU runs do not pay for it. */
 #include "codelets/opencl/opencl.h"
 
 #include <clblast_c.h>
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* CLBlast pads and transposes its operands, and compiles for many seconds: small products lose. */
@@ -46,14 +47,26 @@ static CLBlastStatusCode multiply_one(opencl_context *self, const device_product
     return p->dtype == WEFT_FLOAT32 ? GEMM(clblast.sgemm) : GEMM(clblast.dgemm);
 }
 
-weft_error *clblast_multiply(void *context, const device_product *product, bool *done)
+/* On a CPU it compiles for far longer than most runs take. */
+static bool is_wanted(const opencl_context *self)
+{
+    const char *choice = getenv("WEFT_CLBLAST");
+    return choice && *choice ? strcmp(choice, "0") != 0 : !self->is_cpu;
+}
+
+bool clblast_is_usable(const opencl_context *self)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!is_wanted(self))
+        return false;
+    pthread_once(&once, load);
+    return clblast.sgemm && clblast.dgemm;
+}
+
+weft_error *clblast_multiply(void *context, const device_product *product, bool *done)
+{
     if (min_int(product->m, product->n) < LEAST_SIDE ||
         product->m * product->n * product->k < LEAST_WORK)
-        return NULL;
-    pthread_once(&once, load);
-    if (!clblast.sgemm || !clblast.dgemm)
         return NULL;
     for (int64_t h = 0; h < product->batch; h++)
         TRY(opencl_error(multiply_one(context, product, h), "multiply with CLBlast"));

@@ -128,6 +128,9 @@ static weft_error *read_traits(opencl_context *self, device_traits *traits)
     traits->unit_count = (int)units;
     traits->is_cpu = self->is_cpu = type & CL_DEVICE_TYPE_CPU;
     self->divides_exactly = floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+#ifdef HAVE_CLBLAST
+    traits->shuns_library = !clblast_is_usable(self);
+#endif
     return NULL;
 }
 

@@ -20,7 +20,8 @@ typedef struct opencl_context {
 /* NULL for CL_SUCCESS. */
 weft_error *opencl_error(cl_int status, const char *action);
 
-/* The driver's `multiply`. It declines when CLBlast cannot be loaded. */
+/* Loads CLBlast, if this device should use it. Only then is the driver's `multiply` called. */
+bool clblast_is_usable(const opencl_context *self);
 weft_error *clblast_multiply(void *context, const device_product *product, bool *done);
 
 #endif

@@ -20,11 +20,23 @@ static bool window_fits(const step *step)
     return taps < INDEX_LIMIT;
 }
 
+/* A gather's table and a matmul's factors are often broadcast to a vast count. Their kernels number
+ * only the result's elements, and those along one axis. */
+static bool operand_of_step_fits(const step *step, int index)
+{
+    operand distinct = step->operands[index];
+    if (index > 0 && (step->primitive == PRIMITIVE_GATHER || step->primitive == PRIMITIVE_MATMUL))
+        for (int axis = 0; axis < distinct.shape.rank; axis++)
+            if (!distinct.strides[axis] && distinct.shape.dims[axis] < INDEX_LIMIT)
+                distinct.shape.dims[axis] = 1;
+    return operand_fits(&distinct);
+}
+
 /* The kernels index with 32 bits, at which GPUs are much quicker. */
 static bool step_fits(const step *step)
 {
     for (int i = 0; i < step->operand_count; i++)
-        if (!operand_fits(&step->operands[i]))
+        if (!operand_of_step_fits(step, i))
             return false;
     if (step_dtypes(step) & ~DTYPES_ANY)
         return false;

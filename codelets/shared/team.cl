@@ -66,15 +66,27 @@ FUNCTION seat seat_among(const teams *all)
     return own;
 }
 
-/* Every lane gives its value, and gets the team's. `slots` has a place for each item. */
+/* Each of the first `kept` lanes takes in every `kept`-th of the lanes below `end`. */
+FUNCTION void narrow(LOCAL T *slots, const seat *own, int32_t how, uint32_t end, uint32_t kept)
+{
+    if (own->lane >= kept)
+        return;
+    T value = slots[ITEM];
+    for (uint32_t ahead = kept; own->lane + ahead < end; ahead += kept)
+        value = combine(how, value, slots[ITEM + ahead * own->pitch]);
+    slots[ITEM] = value;
+}
+
+/* Every lane gives its value, and gets the team's. `slots` has a place for each item. A tree of two
+ * wide levels needs fewer barriers than a binary one, and none in a loop, which PoCL is slow at. */
 FUNCTION T team_combine(LOCAL T *slots, const seat *own, int32_t how, T value)
 {
+    const uint32_t middle = 1U << (GROUP_BITS / 2);
     slots[ITEM] = value;
     BARRIER();
-    for (uint32_t reach = own->lanes / 2; reach > 0; reach /= 2) {
-        if (own->lane < reach)
-            slots[ITEM] = combine(how, slots[ITEM], slots[ITEM + reach * own->pitch]);
-        BARRIER();
-    }
+    narrow(slots, own, how, own->lanes, middle);
+    BARRIER();
+    narrow(slots, own, how, own->lanes < middle ? own->lanes : middle, 1);
+    BARRIER();
     return slots[ITEM - own->lane * own->pitch];
 }
