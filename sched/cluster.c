@@ -55,6 +55,15 @@ static bool is_panel(const job *job)
            !right->follows && right->shape.dims[0] * right->shape.dims[1] >= PANEL_ELEMENTS / 2;
 }
 
+double job_work(const job *job)
+{
+    double work = load_work(step_load(&job->step));
+    /* A panel's weights come from memory, not from the cache that other estimates assume. */
+    if (is_panel(job))
+        work = fmax(work, operand_bytes(&job->step.operands[2]) / memory_bytes_rate);
+    return work;
+}
+
 static int64_t own_rows(const job *job, const weft_options *options)
 {
     return options->tile ? job->leading : job->is_tile || is_panel(job) ? 1 : tiling_rows(job);

@@ -24,6 +24,8 @@ typedef struct cluster {
     int64_t block_rows; /* that go through all the jobs at once */
 } cluster;
 
+/* What a job takes on one core. */
+double job_work(const job *job);
 /* Estimates the jobs' work, and puts them in their final order. */
 void jobs_order(graph *graph, job_list *list);
 /* Cuts the ordered jobs into clusters, each for one set of kinds. The graph owns the result. */

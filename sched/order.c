@@ -1,6 +1,5 @@
 /* The order of a function's jobs. It is the model's own, with two exceptions. */
 #include "sched/cluster.h"
-#include "sched/cost.h"
 
 enum { LARGE_BYTES = 1 << 20, GROWTH = 16, LONGEST_DELAY = 16 };
 
@@ -58,7 +57,7 @@ void jobs_order(graph *graph, job_list *list)
     bool may_move = !graph->settings.watch_nan;
     for (size_t i = 0; i < list->count; i++) {
         job *job = list->jobs[i];
-        job->work = load_work(step_load(&job->step));
+        job->work = job_work(job);
         if (may_move && is_early(&ordering, job))
             place(&ordering, job);
         else if (may_move)
