@@ -66,19 +66,6 @@ node *stack(node *const *parts, size_t count, int axis)
     return emit_concat(slices, count, axis);
 }
 
-/* The gradient of a slice is as large as what was sliced, so slicing each step from the whole
- * would make the gradient quadratic. Halving makes it n log n. */
-static void halve(node *x, int axis, node **slices)
-{
-    int64_t length = x->shape.dims[axis], half = length / 2;
-    if (length == 1) {
-        *slices = emit_remove_axes(x, 1U << axis);
-        return;
-    }
-    halve(emit_slice_axis(x, axis, 0, 1, half), axis, slices);
-    halve(emit_slice_axis(x, axis, half, 1, length - half), axis, slices + half);
-}
-
 node **unstack(lowering *op, node *x, int axis)
 {
     int64_t length = x->shape.dims[axis];
@@ -86,7 +73,7 @@ node **unstack(lowering *op, node *x, int axis)
         LOWER_UNSUPPORTED(op, "a sequence of %" PRId64 " steps is past the limit of %d", length,
                           MAX_UNROLLED_STEPS);
     node **slices = graph_alloc(op->graph, (size_t)length, sizeof(node *));
-    if (length > 0)
-        halve(x, axis, slices);
+    for (int64_t index = 0; index < length; index++)
+        slices[index] = emit_remove_axes(emit_slice_axis(x, axis, index, 1, 1), 1U << axis);
     return slices;
 }

@@ -108,11 +108,48 @@ static void lower_multinomial(lowering *op)
         emit_remove_axes(emit_reduce(SCALAR_ADD, emit_cast(reached, dtype), 1U << 2), 1U << 2);
 }
 
+/* In opset 6 an attribute says whether it trains, from opset 12 on an input; between, nothing can.
+ */
+static bool drops(lowering *op)
+{
+    node *mode = op_optional(op, 2);
+    if (!op_has_moved(op, "training_mode", 2, 12) || !mode)
+        return op->opset < 7 && !op_int(op, "is_test", 0);
+    expect_dtype(op, "training_mode", mode, WEFT_BOOL);
+    return *(const uint8_t *)lower_value(op, single_element(op, mode, "training_mode"));
+}
+
+static double read_ratio(lowering *op)
+{
+    double ratio = op_real(op, "ratio", 0.5);
+    node *given = op_optional(op, 1);
+    if (op_has_moved(op, "ratio", 1, 12) && given)
+        ratio = element_real(given->dtype, lower_value(op, single_element(op, given, "ratio")), 0);
+    if (!(ratio >= 0 && ratio < 1))
+        LOWER_FAIL(op, "ratio is out of range: expected 0 or more, below 1, got %g", ratio);
+    return ratio;
+}
+
+static void lower_dropout(lowering *op)
+{
+    node *x = op->inputs[0], *kept = emit_fill(op->graph, WEFT_BOOL, &x->shape, 1);
+    double ratio = drops(op) ? read_ratio(op) : 0;
+    if (ratio > 0) {
+        node *u = op_random(op, x->dtype, &x->shape);
+        kept = emit_binary(SCALAR_LESS_EQUAL, scalar_like(u, ratio), u);
+        x = FORMULA("where(b, a * c, 0)", x, kept, scalar_like(x, 1 / (1 - ratio)));
+    }
+    op->outputs[0] = x;
+    op->outputs[1] = op->opset < 10 ? emit_cast(kept, x->dtype) : kept;
+}
+
 #define DRAWS (OP_RANDOM | OP_PIECEWISE)
 
 const op_row random_ops[] = {
     {"Bernoulli", NULL, 15, 0, 1, 1, 1, DTYPES_REAL, 0, DRAWS, lower_bernoulli,
      "1 with the given probabilities, and otherwise 0"},
+    {"Dropout", NULL, 6, 0, 1, 3, 2, DTYPES_REAL, 0, OP_RANDOM, lower_dropout,
+     "In training, zeroes some elements and scales up the rest; otherwise its input"},
     {"Multinomial", NULL, 7, 0, 1, 1, 1, DTYPES_REAL, 2, DRAWS, lower_multinomial,
      "Classes drawn by their logits"},
     {"RandomNormal", NULL, 1, 0, 0, 0, 1, DTYPES_REAL, 0, DRAWS, lower_random,

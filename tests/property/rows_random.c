@@ -56,6 +56,25 @@ static array *multinomial(trial *t, const test_row *row, array *x)
     return y;
 }
 
+static array *dropout(trial *t, const test_row *row, array *x)
+{
+    apply(t, row->op, x);
+    if (t->opset < 7)
+        set_int(t, "is_test", 1);
+    if (t->opset < 12) {
+        choose_float(t, "ratio", 0.5F, 0, 0.9);
+    } else if (!one_in(t, 4)) {
+        bool training = one_in(t, 2);
+        pass(t, literal_scalar(t, WEFT_FLOAT32, training ? 0 : 0.75));
+        pass(t, literal_scalar(t, WEFT_BOOL, training));
+    }
+    array *y = copy_elements(result(t, x->dtype, x->shape), x);
+    array *mask = expose(t, result(t, t->opset < 10 ? x->dtype : WEFT_BOOL, x->shape));
+    for (int64_t i = 0; i < mask->count; i++)
+        mask->at[i] = 1;
+    return y;
+}
+
 static const test_row rows[] = {
     {"Bernoulli", bernoulli, 15, DTYPES_REAL, ORDINARY, NO_GRADIENT},
     {"Multinomial", multinomial, 7, DTYPES_REAL, ORDINARY, NO_GRADIENT | NOT_EMPTY, 2, 2},
@@ -63,5 +82,7 @@ static const test_row rows[] = {
     {"RandomNormalLike", one_point, 6, DTYPES_ANY, ORDINARY, NO_GRADIENT},
     {"RandomUniform", one_point, 6, DTYPES_REAL, ORDINARY, NO_GRADIENT},
     {"RandomUniformLike", one_point, 6, DTYPES_ANY, ORDINARY, NO_GRADIENT},
+    {"Dropout", dropout, 6, DTYPES_REAL, EXTREME},
 };
+
 TEST_ROWS(rows)

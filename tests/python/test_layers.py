@@ -4,7 +4,7 @@ the property tests do not reach, and the messages for such nodes when they are w
 import numpy as np
 import pytest
 
-from command import floats, refused
+from command import floats, refused, weft
 from test_ops import HIGHEST, INF, NAN, build, call, command_for, expect, f32, i64, runtime
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
@@ -76,6 +76,14 @@ def test_unpooling_undoes_pooling_of_odd_lengths():
     expect([unpool], 20, [[f32([[[[0] * 5, [0, 5, 0, 6, 0], [0] * 5]]])]])
 
 
+def test_dropout_in_training():
+    x = floats(200, 100)
+    weft(*command_for([call("Dropout", x, f32(0.75), True, outputs=2)], 20, fed=True))
+    mask = np.load("out/y0_1.npy")
+    np.testing.assert_array_equal(np.load("out/y0_0.npy"), np.where(mask, 4 * x, 0))
+    assert abs(mask.mean() - 0.25) < 5 * np.sqrt(0.25 * 0.75 / x.size)
+
+
 MATRIX, CUBE, IMAGE = floats(2, 3), floats(2, 3, 4), floats(1, 4, 3, 3)
 LAYER = (CUBE, floats(1, 2, 4), floats(1, 2, 2))
 
@@ -102,6 +110,7 @@ FAULTS = [
     (call("Einsum", MATRIX, equation="ab,b"), "more terms"),
     (call("Einsum", MATRIX, MATRIX, equation="ab"), "fewer terms"),
     (call("Einsum", MATRIX, equation="ab-b"), "is malformed"),
+    (call("Dropout", MATRIX, f32(1), True), "ratio is out of range"),
     (call("Det", MATRIX), "expected square matrices"),
     (call("TopK", MATRIX, [4]), "expected 0 to 3, got 4"),
     (call("DFT", CUBE), "expected 1 to 2, got 4"),
