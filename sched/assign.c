@@ -53,11 +53,12 @@ static double slowest_time(load load, const weft_options *options, const fleet *
 }
 
 /* A device that looks slow would never get a task, and so never be measured. Where the user has
- * named one, the first few jobs are set apart as a task that costs little on any worker. */
-static size_t count_trial_jobs(const job_list *list, double work, const weft_options *options,
+ * named one, the plan starts with a task that costs little on any worker: the first few jobs, or
+ * else a few rows of the first cluster. */
+static size_t count_trial_jobs(const job_list *list, const weft_options *options,
                                const fleet *fleet)
 {
-    double budget = fmax(trial_share * work / options->workers, 5 * GRAIN_TIME);
+    double budget = list->trial_time;
     size_t count = 0;
     for (; count < MOST_TRIAL_JOBS && count < (list->count + 1) / 2; count++) {
         const job *job = list->jobs[count];
@@ -84,8 +85,10 @@ void assign_jobs(graph *graph, job_list *list, const weft_options *options, flee
         if (!job->kinds)
             assign_fail(graph, &job->step, fleet->kinds);
     }
-    if (fleet->named && kind_in(DEVICE_CPU, fleet->kinds))
-        list->trial_count = count_trial_jobs(list, work, options, fleet);
+    if (fleet->named && kind_in(DEVICE_CPU, fleet->kinds) && !options->prefer) {
+        list->trial_time = fmax(trial_share * work / options->workers, 5 * GRAIN_TIME);
+        list->trial_count = count_trial_jobs(list, options, fleet);
+    }
 }
 
 /* The accelerators that may run a cluster. A speed is how often it could be run in a nanosecond. */
@@ -113,19 +116,24 @@ static crew crew_of(const cluster *cluster, load load, const weft_options *optio
     return crew;
 }
 
+static load cluster_load(const cluster *cluster)
+{
+    load load = {0};
+    for (size_t i = 0; i < cluster->job_count; i++)
+        load = load_add(load, step_load(&cluster->jobs[i]->step));
+    return load;
+}
+
 void assign_tiles(cluster *cluster, size_t live_bytes, const weft_options *options,
                   const fleet *fleet)
 {
     kind_set kinds = cluster->jobs[0]->kinds;
     if (kinds == KIND_BIT(DEVICE_CPU))
         return;
-    load load = {0};
     double largest_bytes = 0;
-    for (size_t i = 0; i < cluster->job_count; i++) {
-        load = load_add(load, step_load(&cluster->jobs[i]->step));
+    for (size_t i = 0; i < cluster->job_count; i++)
         largest_bytes = fmax(largest_bytes, (double)buffer_bytes(cluster->jobs[i]->buffers[0]));
-    }
-    crew crew = crew_of(cluster, load, options, fleet);
+    crew crew = crew_of(cluster, cluster_load(cluster), options, fleet);
     double cpu_speed = kind_in(DEVICE_CPU, kinds) ? options->workers / fmax(cluster->work, 1) : 0;
     double speed = crew.speed + cpu_speed;
     double tasks = (double)divide_up(cluster->rows, cluster->tile_rows);
@@ -146,6 +154,28 @@ void assign_tiles(cluster *cluster, size_t live_bytes, const weft_options *optio
     if (options->tile)
         cluster->tile_rows = min_int(cluster->tile_rows, options->tile);
     cluster->block_rows = min_int(cluster->block_rows, cluster->tile_rows);
+}
+
+bool assign_trial(cluster *cluster, double trial_time, const weft_options *options,
+                  const fleet *fleet)
+{
+    if (trial_time <= 0 || cluster->jobs[0]->kinds != fleet->kinds)
+        return false;
+    load load = cluster_load(cluster);
+    double fixed = slowest_time(load_share(load, 0), options, fleet);
+    double whole = slowest_time(load, options, fleet);
+    double share = fmax(fmin((trial_time - fixed) / fmax(whole - fixed, 1), 1), 0);
+    int64_t most_rows = (int64_t)(share * (double)cluster->rows);
+    int64_t tiles = divide_up(cluster->rows, cluster->tile_rows);
+    if (cluster->rows - (tiles - 1) * cluster->tile_rows <= most_rows)
+        return true;
+    /* Only the last tile can be shorter than the others, so they all give up a little to it. */
+    int64_t tile_rows = divide_up(cluster->rows - most_rows, tiles);
+    if (whole < cluster->work || tiles * tile_rows >= cluster->rows)
+        return false;
+    cluster->tile_rows = tile_rows;
+    cluster->block_rows = min_int(cluster->block_rows, tile_rows);
+    return true;
 }
 
 static digest add_step(digest key, const step *step)

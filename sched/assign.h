@@ -12,6 +12,10 @@ void assign_jobs(graph *graph, job_list *list, const weft_options *options, flee
 /* Amends the sizes that cluster_size chose. `live_bytes` is as it is there. */
 void assign_tiles(cluster *cluster, size_t live_bytes, const weft_options *options,
                   const fleet *fleet);
+/* Whether the first cluster's last tile takes at most `trial_time` on any device. If a slow device
+ * needs that, the tiles are changed to make it so. */
+bool assign_trial(cluster *cluster, double trial_time, const weft_options *options,
+                  const fleet *fleet);
 /* Sets the estimates that a cluster's tasks are placed by, once it has its pieces and kinds. */
 void assign_costs(const cluster *cluster, const weft_options *options, planned_cluster *planned);
 

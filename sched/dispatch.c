@@ -149,12 +149,14 @@ static struct starpu_codelet cpu_codelet = {.where = STARPU_CPU,
                                             .nbuffers = STARPU_VARIABLE_NBUFFERS,
                                             .name = "weft"};
 
-/* Each piece of a trial goes to the next named kind that has not had one in this run. */
+/* A trial goes to the next named kind that has not had one in this run. */
 static kind_set allowed_kinds(const task *task)
 {
     executor *executor = task->executor;
     kind_set kinds = task->cluster->kinds & executor->kinds;
-    kind_set untried = task->piece && task->cluster->is_trial ? kinds & executor->untried : 0;
+    const planned_cluster *cluster = task->cluster;
+    bool is_trial = cluster->is_trial && task->piece == &cluster->pieces[cluster->piece_count - 1];
+    kind_set untried = is_trial ? kinds & executor->untried : 0;
     if (!untried)
         return kinds;
     kinds = KIND_BIT(__builtin_ctz(untried));

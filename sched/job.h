@@ -53,6 +53,7 @@ typedef struct job_list {
     job **jobs;
     size_t count, capacity;
     size_t trial_count; /* the first jobs, which a cluster must end with: see assign.c */
+    double trial_time;  /* what a trial task may take; 0 for no trial */
     buffer **inputs;    /* for each input of the function; NULL where it is not used */
     buffer **outputs;   /* for each output; one may be an input's, or serve twice */
 } job_list;

@@ -270,7 +270,8 @@ static double time_of(const cluster *cluster)
     return cluster->work + CALL_TIME * (double)cluster->job_count;
 }
 
-static void plan_cluster(planner *planner, cluster *cluster, planned_cluster *planned)
+static void plan_cluster(planner *planner, cluster *cluster, planned_cluster *planned,
+                         double trial_time)
 {
     graph *graph = planner->graph;
     draft draft = {planner, cluster, planned,
@@ -280,6 +281,7 @@ static void plan_cluster(planner *planner, cluster *cluster, planned_cluster *pl
     size_t live_bytes = scratch_place(graph, cluster, cluster->rows, NULL);
     cluster_size(cluster, live_bytes, planner->options);
     assign_tiles(cluster, live_bytes, planner->options, &planner->fleet);
+    planned->is_trial = assign_trial(cluster, trial_time, planner->options, &planner->fleet);
     cut_pieces(&draft);
     list_kinds(&draft);
     find_wide_reads(&draft);
@@ -376,8 +378,7 @@ static void build(void *context)
     plan->clusters = planner_keep(planner, NULL, plan->cluster_count, sizeof *plan->clusters);
     double time = 0;
     for (size_t i = 0; i < plan->cluster_count; i++) {
-        plan_cluster(planner, &clusters[i], &plan->clusters[i]);
-        plan->clusters[i].is_trial = i == 0 && list.trial_count;
+        plan_cluster(planner, &clusters[i], &plan->clusters[i], i ? 0 : list.trial_time);
         time += kind_in(DEVICE_CPU, plan->clusters[i].kinds) ? time_of(&clusters[i]) : INLINE_TIME;
     }
     plan->is_small = time < INLINE_TIME;

@@ -76,7 +76,7 @@ typedef struct planned_cluster {
     size_t weight_count;
     bool runs_alone; /* on the caller's thread, with all the cores to itself */
     bool is_small;   /* not worth a task, and the CPU may run it */
-    bool is_trial;   /* cheap enough to be given to any device, so as to measure it */
+    bool is_trial;   /* its last piece can go to any device at little cost, to measure it */
     int priority;    /* higher for a longer path from here to the end */
 
     load load;
