@@ -37,6 +37,8 @@ WEFT_REQUIRE([BLAS], [openblas lapacke], [libopenblas-dev liblapacke-dev])
 WEFT_REQUIRE([PROTOBUF], [libprotobuf-c], [libprotobuf-c-dev])
 WEFT_REQUIRE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 WEFT_REQUIRE([JANSSON], [jansson], [libjansson-dev])
+WEFT_REQUIRE([LIBZIP], [libzip >= 1.5], [libzip-dev])
+WEFT_REQUIRE([PCRE], [libpcre2-8 >= 10.30], [libpcre2-dev])
 
 # OpenBLAS is loaded at run time, for the reason in codelets/cpu/openblas.h.
 openblas_folder=$($PKG_CONFIG --variable=libdir openblas)

@@ -11,11 +11,15 @@ libcore_la_SOURCES += \
 	base/library.h \
 	base/memory.c \
 	base/memory.h \
+	base/minifloat.c \
+	base/minifloat.h \
 	base/scalar.c \
 	base/scalar.h \
 	base/shape.c \
 	base/shape.h \
 	base/step.c \
 	base/step.h \
+	base/strings.c \
+	base/strings.h \
 	base/table.c \
 	base/table.h

@@ -1,4 +1,8 @@
-/* The element types that weft computes in. */
+/* The element types: those that weft computes in, and those that it only stores.
+ *
+ * A storage type can be moved and cast. To compute with a narrow real, the graph widens it to
+ * float32 and narrows the result (graph/stage.c, graph/simplify.c), so no arithmetic is written
+ * for it. */
 #ifndef WEFT_BASE_DTYPE_H
 #define WEFT_BASE_DTYPE_H
 
@@ -36,13 +40,37 @@ typedef uint32_t dtype_set;
 #define DTYPES_BITS (DTYPES_INTEGER | DTYPES_BOOL)
 #define DTYPES_ANY (DTYPES_NUMBER | DTYPES_BOOL)
 
+#define DTYPES_HALF (DTYPE_BIT(WEFT_FLOAT16) | DTYPE_BIT(WEFT_BFLOAT16))
+#define DTYPES_FLOAT8                                                                              \
+    (DTYPE_BIT(WEFT_FLOAT8E4M3FN) | DTYPE_BIT(WEFT_FLOAT8E4M3FNUZ) | DTYPE_BIT(WEFT_FLOAT8E5M2) |  \
+     DTYPE_BIT(WEFT_FLOAT8E5M2FNUZ))
+#define DTYPES_NARROW_REAL                                                                         \
+    (DTYPES_HALF | DTYPES_FLOAT8 | DTYPE_BIT(WEFT_FLOAT8E8M0) | DTYPE_BIT(WEFT_FLOAT4E2M1))
+#define DTYPES_NARROW_INTEGER                                                                      \
+    (DTYPE_BIT(WEFT_INT4) | DTYPE_BIT(WEFT_UINT4) | DTYPE_BIT(WEFT_INT2) | DTYPE_BIT(WEFT_UINT2))
+#define DTYPES_NARROW (DTYPES_NARROW_REAL | DTYPES_NARROW_INTEGER)
+#define DTYPES_FLOATING (DTYPES_REAL | DTYPES_NARROW_REAL)
+#define DTYPES_STRING DTYPE_BIT(WEFT_STRING)
+#define DTYPES_STORAGE (DTYPES_NARROW | DTYPES_STRING)
+#define DTYPES_STORED (DTYPES_ANY | DTYPES_STORAGE)
+
 static inline bool dtype_in(weft_dtype dtype, dtype_set set)
 {
     return (unsigned)dtype < DTYPE_LIMIT && (set & DTYPE_BIT(dtype));
 }
 
-/* One element, at any alignment. A real value stored as an integer is cut toward zero and held
- * to the type's range, with NaN as 0; an integer that does not fit wraps; bool is "not zero". */
+/* How many bits an element takes in a file. */
+int dtype_bits(weft_dtype dtype);
+/* The lowest and the highest finite value of an integer type or a narrow real. */
+double dtype_lowest(weft_dtype dtype);
+double dtype_highest(weft_dtype dtype);
+/* The unsigned integer type that is as large in memory. */
+weft_dtype dtype_unsigned(weft_dtype dtype);
+
+/* One element, at any alignment. A narrow real is rounded to the nearest, with ties to even, and
+ * overflows to infinity or else to NaN, if it has either. A string counts as 0. A real value stored
+ * as an integer is cut toward zero and held to the type's range, with NaN as 0; an integer that
+ * does not fit wraps; bool is "not zero". */
 double element_real(weft_dtype dtype, const void *data, int64_t index);
 int64_t element_integer(weft_dtype dtype, const void *data, int64_t index);
 void element_set_real(weft_dtype dtype, void *data, int64_t index, double value);

@@ -17,7 +17,7 @@
 #define PRIMITIVES(X)                                                                              \
     /* r[O..] = the program, on x1[O..], x2[O..], ... */                                           \
     X(MAP, map)                                                                                    \
-    /* r[O..] = x[O..] */                                                                          \
+    /* r[O..] = x[O..], byte for byte: r may have another type of the same size */                 \
     X(COPY, copy)                                                                                  \
     /* r[O.., n, I..] = x1[O.., n1, I..], x2[O.., n2, I..], ... end to end; O.. may be no axes */  \
     X(CONCAT, concat)                                                                              \

@@ -52,6 +52,7 @@ libbaseline_la_SOURCES = \
 	codelets/cpu/loops/baseline.c \
 	codelets/cpu/loops/combine.h \
 	codelets/cpu/loops/exponential.h \
+	codelets/cpu/loops/half.h \
 	codelets/cpu/loops/level.h \
 	codelets/cpu/loops/libmvec.h \
 	codelets/cpu/loops/map.h \

@@ -59,7 +59,7 @@ typedef struct device_call device_call; /* see codelets/device.h */
 
 typedef struct kernel {
     primitive primitive;
-    dtype_set types; /* of step_dtype */
+    dtype_set types; /* of step_dtype, and of any storage type that the step holds */
     device_kind device;
     backend backend;
     vector_level level;

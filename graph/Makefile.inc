@@ -6,6 +6,7 @@ libcore_la_SOURCES += \
 	graph/emit.h \
 	graph/emit_compute.c \
 	graph/emit_leaf.c \
+	graph/emit_sparse.c \
 	graph/emit_view.c \
 	graph/emit_window.c \
 	graph/expand.c \

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/strings.h"
 #include "graph/op.h"
 
 /* False if there is an error, which the model keeps if it is the first. */
@@ -46,6 +47,15 @@ static weft_error *copy_list(weft_model *model, const char *const *list, const c
     return NULL;
 }
 
+static const void *copy_strings(weft_model *model, const weft_tensor *tensor)
+{
+    int64_t count = shape_count(&tensor->shape);
+    void *room = arena_alloc(&model->arena, strings_size(tensor->data, count), 1);
+    if (room)
+        strings_copy(room, tensor->data, count);
+    return room;
+}
+
 static weft_error *copy_tensor(weft_model *model, const char *name, const weft_tensor *tensor,
                                model_tensor **copy)
 {
@@ -58,7 +68,9 @@ static weft_error *copy_tensor(weft_model *model, const char *name, const weft_t
     size_t size = shape_bytes(&tensor->shape, tensor->dtype);
     if (size && !tensor->data)
         return error_new(WEFT_INVALID, "the tensor has no data");
-    const void *bytes = arena_copy(&model->arena, tensor->data, size);
+    const void *bytes = tensor->dtype == WEFT_STRING
+                            ? copy_strings(model, tensor)
+                            : arena_copy(&model->arena, tensor->data, size);
     if (bytes && tensor->dtype == WEFT_BOOL)
         bytes = model_bools(model, bytes, size);
     *copy = arena_alloc(&model->arena, 1, sizeof **copy);

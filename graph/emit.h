@@ -62,6 +62,10 @@ node *emit_unary(scalar_id function, node *a);
 node *emit_binary(scalar_id function, node *a, node *b);
 node *emit_where(node *condition, node *chosen, node *otherwise);
 node *emit_cast(node *x, weft_dtype dtype);
+/* A cast to weft_dtype_wide. */
+node *emit_widen(node *x);
+/* The same bytes as another type of the same size. At most one of the two is floating. */
+node *emit_reinterpret(node *x, weft_dtype dtype);
 
 /* Along axes */
 
@@ -88,6 +92,12 @@ node *emit_scatter(scalar_id combine, node *base, node *index, node *update, int
 
 /* NumPy's matmul, with its vectors and broadcast batch axes. */
 node *emit_matmul(node *a, node *b);
+
+/* Zeros of this shape, with a vector of values at their distinct row-major places. */
+node *emit_sparse(node *values, node *places, const weft_shape *shape);
+/* For emit_matmul, whose checks it relies on: the product of two operands of rank 2 or more, from
+ * the values of one that is a sparse matrix. NULL if neither is. */
+node *emit_sparse_product(node *a, node *b);
 
 /* Windows, with channels last and the shapes of base/step.h. `positions` and `extent` have one
  * length for each spatial axis. */

@@ -3,9 +3,11 @@
 
 void emit_check_type(const node *x, dtype_set types)
 {
-    if (!dtype_in(x->dtype, types))
+    /* emit_node widens a narrow real where it must. */
+    if (!dtype_in(dtype_in(x->dtype, DTYPES_NARROW_REAL) ? WEFT_FLOAT32 : x->dtype, types))
         graph_fail(x->graph, WEFT_INVALID, "expected %s, got %s",
                    types == DTYPES_REAL      ? "a floating type"
+                   : types == DTYPES_ANY     ? "a type to compute in"
                    : types == DTYPES_NUMBER  ? "a numeric type"
                    : types == DTYPES_BOOL    ? "bool"
                    : types == DTYPES_INTEGER ? "an integer type"
@@ -80,7 +82,19 @@ node *emit_cast(node *x, weft_dtype dtype)
         graph_fail(x->graph, WEFT_UNSUPPORTED, "type %s is not supported", weft_dtype_name(dtype));
     if (x->dtype == dtype)
         return x;
+    if (x->dtype == WEFT_STRING || dtype == WEFT_STRING)
+        graph_fail(x->graph, WEFT_INVALID, "expected a number, got a string");
     return emit_from(NODE_MAP, x, dtype, &x->shape, &(node_parameters){.function = SCALAR_CAST});
+}
+
+node *emit_widen(node *x)
+{
+    return emit_cast(x, weft_dtype_wide(x->dtype));
+}
+
+node *emit_reinterpret(node *x, weft_dtype dtype)
+{
+    return x->dtype == dtype ? x : emit_from(NODE_COPY, x, dtype, &x->shape, &(node_parameters){0});
 }
 
 node *emit_reduce(scalar_id combine, node *x, axis_set axes)
@@ -256,12 +270,12 @@ node *emit_matmul(node *a, node *b)
 
     weft_shape shape = with_matrix(batch, m, n);
     graph_check(a->graph, shape_check(&shape));
-    node *product = NULL;
-    if (shape_count(&b_batch) == 1) {
+    node *product = emit_sparse_product(a, b);
+    if (!product && shape_count(&b_batch) == 1) {
         /* One b for the whole batch: a single tall product, whose gradient in b is one too. */
         product = multiply(emit_reshape(a, SHAPE(shape_count(&batch) * m, k)),
                            emit_reshape(b, SHAPE(k, n)));
-    } else {
+    } else if (!product) {
         weft_shape left = with_matrix(batch, m, k);
         weft_shape right = with_matrix(batch, k, n);
         product = multiply(emit_broadcast(a, &left), emit_broadcast(b, &right));

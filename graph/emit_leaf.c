@@ -33,6 +33,9 @@ node *emit_constant(graph *graph, weft_dtype dtype, const weft_shape *shape, con
 
 node *emit_stored(graph *graph, const model_tensor *tensor)
 {
+    if (tensor->values)
+        return emit_sparse(emit_stored(graph, tensor->values), emit_stored(graph, tensor->places),
+                           &tensor->shape);
     node draft = constant_draft(graph, tensor->dtype, &tensor->shape);
     if (node_bytes(&draft) <= SMALL_CONSTANT_BYTES)
         return emit_constant(graph, tensor->dtype, &tensor->shape, tensor->bytes);

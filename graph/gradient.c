@@ -4,7 +4,7 @@
 
 weft_error *gradient_check_type(weft_dtype dtype, const char *role)
 {
-    if (dtype_in(dtype, DTYPES_REAL))
+    if (dtype_in(dtype, DTYPES_FLOATING))
         return NULL;
     return error_new(WEFT_INVALID, "expected %s to be floating, got %s", role,
                      weft_dtype_name(dtype));
@@ -18,7 +18,7 @@ static bool *find_active(graph *graph, size_t first, node *const *variables, siz
         active[variables[i]->id - first] = true;
     for (size_t id = first; id < graph->node_count; id++) {
         const node *y = graph->nodes[id];
-        for (int i = 0; i < y->input_count && dtype_in(y->dtype, DTYPES_REAL); i++)
+        for (int i = 0; i < y->input_count && dtype_in(y->dtype, DTYPES_FLOATING); i++)
             active[id - first] |= y->inputs[i]->id >= first && active[y->inputs[i]->id - first];
     }
     return active;

@@ -32,7 +32,8 @@ typedef enum node_kind {
     /* Leaves. */
     NODE_INPUT,
     NODE_CONSTANT,
-    /* A list of tensors, its inputs. Only the sequence ops take one. */
+    /* A list of tensors, its inputs. Only the sequence ops take one. An empty optional is an
+     * empty list of no type, and any other optional is just its value. */
     NODE_SEQUENCE,
     NODE_KIND_COUNT
 } node_kind;
@@ -41,7 +42,8 @@ typedef enum node_kind {
 typedef struct node_parameters {
     int64_t function; /* a scalar_id: a map's function, or how to combine */
     int64_t axis;     /* concat, gather, scatter; an axis_set for reduce; an input's index */
-    int64_t flag;     /* argreduce: last; softmax: logarithm; conv: groups; copy: a watch */
+    int64_t flag;     /* argreduce: last; softmax: logarithm; conv: groups; copy: a watch;
+ scatter: it spells out a sparse tensor */
     double epsilon;
     union {
         struct {
@@ -136,6 +138,11 @@ static inline int64_t node_count(const node *node)
 static inline size_t node_bytes(const node *node)
 {
     return shape_bytes(&node->shape, node->dtype);
+}
+
+static inline bool node_is_none(const node *node)
+{
+    return node->kind == NODE_SEQUENCE && node->dtype == WEFT_UNDEFINED;
 }
 
 static inline bool node_is_view(const node *node)

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/dtype.h"
+
 /* What the main graph has under one name. */
 typedef struct interface_entry {
     size_t input_number; /* counted from 1; 0 for none */
@@ -175,6 +177,22 @@ const attribute *model_attribute(const weft_node *node, const char *name)
         if (strcmp(node->attributes[i].name, name) == 0)
             return &node->attributes[i];
     return NULL;
+}
+
+void model_tensor_copy(const model_tensor *tensor, void *elements)
+{
+    size_t bytes = shape_bytes(&tensor->shape, tensor->dtype),
+           size = weft_dtype_size(tensor->dtype);
+    if (!tensor->values) {
+        if (bytes)
+            memcpy(elements, tensor->bytes, bytes);
+        return;
+    }
+    memset(elements, 0, bytes);
+    for (int64_t i = 0; i < tensor->values->shape.dims[0]; i++)
+        memcpy((char *)elements +
+                   (size_t)element_integer(WEFT_INT64, tensor->places->bytes, i) * size,
+               (const char *)tensor->values->bytes + (size_t)i * size, size);
 }
 
 weft_dtype model_attribute_type(const weft_node *node, const attribute *attribute)

@@ -14,7 +14,8 @@
 enum { MAX_NESTING = 64 };
 
 /* A tensor stored in the model. Its shape has passed shape_check, and `bytes` holds all of it, in
- * this machine's byte order but at any alignment. For a type that weft lacks, `bytes` is NULL. */
+ * this machine's byte order but at any alignment. For a type that weft lacks, `bytes` is NULL.
+ * So it is for a sparse tensor, which is zero but for `values` at the row-major `places`. */
 typedef struct model_tensor {
     const char *name;
     weft_dtype dtype;
@@ -22,6 +23,7 @@ typedef struct model_tensor {
     const void *bytes;
     bool mapped;        /* in a read-only file mapping, whose pages may be dropped after use */
     const void *source; /* the reader's message, for the writer to keep unknown fields; or NULL */
+    const struct model_tensor *values, *places; /* vectors; the places are int64 and ascend */
 } model_tensor;
 
 typedef enum attribute_kind {
@@ -137,6 +139,9 @@ bool model_add_opset(weft_model *model, const char *domain, int version);
 const char *model_domain(const char *domain);
 /* Bools that are 0 or 1: `bytes` if they already are, or else a copy. NULL when out of memory. */
 const void *model_bools(weft_model *model, const void *bytes, size_t count);
+
+/* Writes all the elements of a tensor, sparse or not. */
+void model_tensor_copy(const model_tensor *tensor, void *elements);
 
 /* Of the main graph; NULL when it has none of that name. */
 const model_port *model_find_input(const weft_model *model, const char *name);

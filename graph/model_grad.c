@@ -65,7 +65,7 @@ static bool describe(const weft_model *model, const char *name, model_port *port
 static weft_error *check_floating(const model_port *port)
 {
     weft_dtype dtype = port->declared.dtype;
-    if (port->kind == VALUE_TENSOR && (!dtype || dtype_in(dtype, DTYPES_REAL)))
+    if (port->kind == VALUE_TENSOR && (!dtype || dtype_in(dtype, DTYPES_FLOATING)))
         return NULL;
     return error_new(WEFT_INVALID, "'%s' has no gradient: expected float32 or float64, got %s",
                      port->declared.name,

@@ -19,6 +19,10 @@ static weft_error *widen_tensor(weft_model *model, model_tensor *tensor)
 {
     if (tensor->dtype != WEFT_FLOAT32)
         return NULL;
+    if (tensor->values) {
+        tensor->dtype = WEFT_FLOAT64;
+        return widen_tensor(model, (model_tensor *)tensor->values);
+    }
     int64_t count = shape_count(&tensor->shape);
     double *values = arena_alloc(&model->arena, (size_t)count, sizeof *values);
     if (!values)

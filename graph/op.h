@@ -21,6 +21,7 @@ typedef enum region_kind {
     REGION_IF,
     REGION_LOOP,
     REGION_SCAN,
+    REGION_SEQUENCE_MAP,
     REGION_GRADIENT
 } region_kind;
 
@@ -28,11 +29,16 @@ typedef enum op_flags {
     OP_BROADCASTS = 1,     /* its inputs broadcast against each other */
     OP_PIECEWISE = 2,      /* its results are integers or locally constant: the gradient is zero */
     OP_TAKES_SEQUENCE = 4, /* its inputs may be sequences, which it checks itself */
+    OP_WIDE_EXTRAS = 8,    /* its results after the first stay in float32 for a narrow input */
     OP_RANDOM = 256,       /* it draws numbers, and so is given counters */
 } op_flags;
 
 /* Before `lower` is called, the counts of inputs and outputs have been checked, the first
- * `min_inputs` are present, and the first input has one of `types` and at least `min_rank` axes. */
+ * `min_inputs` are present, and the first input has one of `types` and at least `min_rank` axes.
+ *
+ * An op whose `types` hold all of DTYPES_ANY takes the storage types too. It gets them as they are,
+ * as does an op whose `types` name a narrow type. Any other op gets narrow reals as float32, and
+ * its float32 results are narrowed again. */
 typedef struct op_row {
     const char *name;
     const char *domain; /* NULL for ONNX's own */
@@ -75,5 +81,7 @@ struct lowering {
  * Where x is not constant, lowering stops here until a run has computed it, and the plan holds for
  * that value alone. So ask for as little as will do: a count, rather than what was counted. */
 const void *lower_value(lowering *op, node *x);
+/* An element for a constant of strings: a copy of the text that lasts as long as the stage. */
+const char *lower_string(lowering *op, const char *text, size_t length);
 
 #endif

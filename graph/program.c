@@ -157,6 +157,7 @@ static const model_tensor *constant_value(const weft_node *node)
     if (*node->domain || strcmp(node->op, "Constant") != 0)
         return NULL;
     const attribute *value = model_attribute(node, "value");
+    value = value ? value : model_attribute(node, "sparse_value");
     return value && value->kind == ATTRIBUTE_TENSOR ? value->tensor : NULL;
 }
 
@@ -300,6 +301,9 @@ static weft_error *resolve_statement(const scope *scope, statement *statement)
                             1 + statement->output_count);
     case REGION_SCAN:
         return resolve_scan(scope, statement);
+    case REGION_SEQUENCE_MAP:
+        return resolve_body(scope, statement, "body", statement->input_count,
+                            statement->output_count);
     case REGION_GRADIENT:
         return resolve_gradient(scope, statement);
     default:

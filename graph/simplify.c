@@ -70,6 +70,10 @@ static node *simplify_map(const node *draft)
     scalar_id function = (scalar_id)draft->parameters->function;
     node *a = draft->inputs[0];
     node *b = draft->inputs[draft->input_count > 1];
+    double value = 0;
+    if (function == SCALAR_CAST && dtype_in(a->dtype, DTYPES_NARROW) &&
+        draft->dtype == weft_dtype_wide(a->dtype) && node_is_uniform(a, &value))
+        return emit_fill(a->graph, draft->dtype, &draft->shape, value);
     bool multiplies = function == SCALAR_MUL || function == SCALAR_CHAIN;
     if ((multiplies || function == SCALAR_DIV || function == SCALAR_POW) && is_all(b, 1))
         return a;
@@ -111,6 +115,31 @@ static node *simplify(const node *draft)
     }
 }
 
+static bool only_moves(const node *draft)
+{
+    if (draft->kind == NODE_MAP || draft->kind == NODE_SCATTER)
+        return draft->parameters->function == SCALAR_CAST ||
+               draft->parameters->function == SCALAR_WHERE;
+    return draft->kind >= NODE_RESHAPE || draft->kind == NODE_COPY || draft->kind == NODE_CONCAT ||
+           draft->kind == NODE_EMBED || draft->kind == NODE_GATHER;
+}
+
+/* A node that computes on a storage type, done in float32. Whole ops are widened before they are
+ * lowered, so this serves gradients and the ops that take any type. */
+static node *widen_computation(graph *graph, const node *draft)
+{
+    if (!draft->input_count || !dtype_in(draft->inputs[0]->dtype, DTYPES_STORAGE) ||
+        only_moves(draft))
+        return NULL;
+    emit_check_type(draft->inputs[0], DTYPES_ANY);
+    node wide = *draft;
+    wide.dtype = weft_dtype_wide(draft->dtype);
+    wide.inputs = graph_alloc(graph, (size_t)draft->input_count, sizeof(node *));
+    for (int i = 0; i < draft->input_count; i++)
+        wide.inputs[i] = emit_widen(draft->inputs[i]);
+    return emit_cast(emit_node(graph, &wide), draft->dtype);
+}
+
 node *emit_node(graph *graph, const node *draft)
 {
     graph_check(graph, shape_check(&draft->shape));
@@ -118,6 +147,8 @@ node *emit_node(graph *graph, const node *draft)
         if (draft->inputs[i]->kind == NODE_SEQUENCE)
             graph_fail(graph, WEFT_INVALID, "expected a tensor, got a sequence");
     node *result = settle_empty(graph, draft);
+    if (!result)
+        result = widen_computation(graph, draft);
     if (!result && graph->settings.simplify)
         result = simplify(draft);
     return result ? result : graph_add(graph, draft);

@@ -130,7 +130,7 @@ static const void *constant_value(stage_builder *builder, node *x)
     graph_check(builder->graph, oracle->evaluate(oracle->context, x, data));
     builder->graph->origin = origin;
     /* A known node is copied as a constant, which would hide it from differentiation. */
-    if (!dtype_in(x->dtype, DTYPES_REAL))
+    if (!dtype_in(x->dtype, DTYPES_FLOATING))
         x->data = data;
     return data;
 }
@@ -155,14 +155,52 @@ const void *lower_value(lowering *op, node *x)
     return answer->constant ? answer->data : assume(builder, answer);
 }
 
+const char *lower_string(lowering *op, const char *text, size_t length)
+{
+    const char *kept = string_intern(op->stage->request->strings, text, length);
+    graph_require(op->graph, kept);
+    return kept;
+}
+
+static dtype_set types_as_given(const op_row *row)
+{
+    return (row->types & DTYPES_ANY) == DTYPES_ANY ? DTYPES_STORED : row->types;
+}
+
+/* Returns the type for the op's float32 results: that of its first floating input. */
+static weft_dtype widen_inputs(lowering *op)
+{
+    weft_dtype first = WEFT_UNDEFINED;
+    for (size_t i = 0; i < op->input_count && !(types_as_given(op->row) & DTYPES_NARROW); i++) {
+        node *x = op->inputs[i];
+        if (!x || x->kind == NODE_SEQUENCE || !dtype_in(x->dtype, DTYPES_FLOATING))
+            continue;
+        first = first ? first : x->dtype;
+        op->inputs[i] = emit_widen(x);
+    }
+    return first;
+}
+
+static void narrow_outputs(lowering *op, weft_dtype dtype)
+{
+    /* An op that is told its result's type has given just that. */
+    if (!dtype_in(dtype, DTYPES_NARROW_REAL) || model_attribute(op->source, "dtype"))
+        return;
+    size_t count = op->row->flags & OP_WIDE_EXTRAS ? 1 : op->output_count;
+    for (size_t i = 0; i < count; i++)
+        if (op->outputs[i] && op->outputs[i]->dtype == WEFT_FLOAT32)
+            op->outputs[i] = emit_cast(op->outputs[i], dtype);
+}
+
 static void check_inputs(lowering *op)
 {
     const op_row *row = op->row;
     for (size_t i = 0; i < op->input_count && !(row->flags & OP_TAKES_SEQUENCE); i++)
         if (op->inputs[i] && op->inputs[i]->kind == NODE_SEQUENCE)
-            LOWER_FAIL(op, "input %zu: expected a tensor, got a sequence", i);
+            LOWER_FAIL(op, "input %zu: expected a tensor, got %s", i,
+                       node_is_none(op->inputs[i]) ? "an empty optional" : "a sequence");
     const node *first = op->input_count ? op->inputs[0] : NULL;
-    if (first && !dtype_in(first->dtype, row->types))
+    if (first && !node_is_none(first) && !dtype_in(first->dtype, types_as_given(row)))
         LOWER_FAIL(op, "its first input cannot be of type %s", weft_dtype_name(first->dtype));
     if (first && first->shape.rank < row->min_rank)
         LOWER_FAIL(op, "expected a first input of rank %d or more, got shape %s", row->min_rank,
@@ -222,7 +260,7 @@ static void lower_statement(stage_builder *builder, const statement *statement)
     graph *graph = builder->graph;
     graph->origin = statement->source;
     region_kind region = statement->row->region;
-    if (region == REGION_LOOP || region == REGION_SCAN)
+    if (region == REGION_LOOP || region == REGION_SCAN || region == REGION_SEQUENCE_MAP)
         interrupt(builder, NULL);
     lowering op = {.graph = graph,
                    .source = statement->source,
@@ -245,8 +283,10 @@ static void lower_statement(stage_builder *builder, const statement *statement)
     } else if (region == REGION_GRADIENT) {
         inline_gradient(&op, statement);
     } else {
+        weft_dtype result_type = widen_inputs(&op);
         check_inputs(&op);
         op.row->lower(&op);
+        narrow_outputs(&op, result_type);
     }
     for (size_t i = 0; i < op.output_count; i++) {
         if (statement->outputs[i] && !op.outputs[i])

@@ -8,6 +8,7 @@
 #ifndef WEFT_GRAPH_STAGE_H
 #define WEFT_GRAPH_STAGE_H
 
+#include "base/strings.h"
 #include "graph/function.h"
 #include "graph/program.h"
 
@@ -62,6 +63,7 @@ typedef struct stage_request {
     size_t answer_count;
     graph_settings settings;
     stage_oracle oracle;
+    string_pool *strings; /* takes the texts that ops make; must outlive the stage */
 } stage_request;
 
 /* On success the caller owns the function's graph. */

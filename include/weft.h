@@ -38,7 +38,9 @@ void weft_error_free(weft_error *error);
 
 /* Tensors */
 
-/* The numbers are ONNX's. A bool is one byte, 0 or 1. */
+/* The numbers are ONNX's. A bool is one byte, 0 or 1. So is an element of fewer than 8 bits, which
+ * only files pack; int4 and int2 are held as int8 is. A string is a `const char *` to UTF-8 text,
+ * where NULL reads as "". */
 typedef enum weft_dtype {
     WEFT_UNDEFINED = 0,
     WEFT_FLOAT32 = 1,
@@ -48,17 +50,37 @@ typedef enum weft_dtype {
     WEFT_INT16 = 5,
     WEFT_INT32 = 6,
     WEFT_INT64 = 7,
+    WEFT_STRING = 8,
     WEFT_BOOL = 9,
+    WEFT_FLOAT16 = 10,
     WEFT_FLOAT64 = 11,
     WEFT_UINT32 = 12,
-    WEFT_UINT64 = 13
+    WEFT_UINT64 = 13,
+    WEFT_BFLOAT16 = 16,
+    WEFT_FLOAT8E4M3FN = 17,
+    WEFT_FLOAT8E4M3FNUZ = 18,
+    WEFT_FLOAT8E5M2 = 19,
+    WEFT_FLOAT8E5M2FNUZ = 20,
+    WEFT_UINT4 = 21,
+    WEFT_INT4 = 22,
+    WEFT_FLOAT4E2M1 = 23,
+    WEFT_FLOAT8E8M0 = 24,
+    WEFT_UINT2 = 25,
+    WEFT_INT2 = 26,
+    /* These two are weft's, for the inputs and outputs that are not tensors. An optional value
+     * that is present is just that value. */
+    WEFT_SEQUENCE = 64, /* a vector whose elements are weft_tensor */
+    WEFT_NONE = 65      /* an optional value that is empty; it has no data */
 } weft_dtype;
 
 const char *weft_dtype_name(weft_dtype dtype);
-size_t weft_dtype_size(weft_dtype dtype); /* 0 for a type that weft does not compute in */
+size_t weft_dtype_size(weft_dtype dtype); /* 0 for what is not a tensor, or unknown to weft */
+/* The type in which weft computes with this one: float32 for a narrower real, int8 or uint8 for a
+ * narrower integer, and otherwise the type itself. The conversion is exact. */
+weft_dtype weft_dtype_wide(weft_dtype dtype);
 
 typedef enum weft_kind {
-    WEFT_KIND_OTHER, /* a type that weft does not compute in */
+    WEFT_KIND_OTHER, /* not a number */
     WEFT_KIND_REAL,
     WEFT_KIND_INTEGER,
     WEFT_KIND_BOOL
@@ -92,14 +114,8 @@ double weft_tensor_get(const weft_tensor *tensor, int64_t index);
 void weft_tensor_set(weft_tensor *tensor, int64_t index, double value);
 /* Allocates `data`, uninitialised, for the type and shape that the tensor already has. */
 weft_error *weft_tensor_allocate(weft_tensor *tensor);
-/* Frees data that weft allocated, and sets `data` to NULL. */
+/* Frees data that weft allocated, with its strings or items, and sets `data` to NULL. */
 void weft_tensor_free(weft_tensor *tensor);
-/* Reads a .npy file, or an ONNX TensorProto if the path ends in .pb. It may be a pipe. */
-weft_error *weft_tensor_load(const char *path, weft_tensor *tensor);
-/* Writes a .npy file, whole or not at all. */
-weft_error *weft_tensor_save(const char *path, const weft_tensor *tensor);
-/* Writes each tensor to the .npy file whose path is its name. All of them appear, or none. */
-weft_error *weft_tensors_save(const weft_binding *files, size_t count);
 /* Allocates a copy in another type of the same kind. An integer that does not fit is an error. */
 weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to);
 
@@ -119,12 +135,36 @@ typedef struct weft_port {
     weft_shape shape;                   /* rank -1 when not declared; a free dimension is -1 */
     const char *symbols[WEFT_MAX_RANK]; /* the names of free dimensions, or NULL */
     bool has_default;                   /* an input that need not be fed */
+    bool is_sequence;                   /* the type and the shape are its items' */
+    bool is_optional;                   /* may be WEFT_NONE, as it is when not fed */
 } weft_port;
 
 size_t weft_model_input_count(const weft_model *model);
 size_t weft_model_output_count(const weft_model *model);
 const weft_port *weft_model_input(const weft_model *model, size_t index);
 const weft_port *weft_model_output(const weft_model *model, size_t index);
+
+/* Files of tensors. Every file is written whole or not at all. */
+
+/* Reads a .npy file, or an ONNX TensorProto if the path ends in .pb. It may be a pipe. */
+weft_error *weft_tensor_load(const char *path, weft_tensor *tensor);
+/* The same for a model's input or output, which alone can tell that a .pb file holds a
+ * SequenceProto or an OptionalProto. `port` may be NULL. */
+weft_error *weft_tensor_load_for(const char *path, const weft_port *port, weft_tensor *tensor);
+/* The path chooses the format, as above. A type that .npy lacks is written as weft_dtype_wide. */
+weft_error *weft_tensor_save(const char *path, const weft_tensor *tensor);
+/* Writes each tensor to the file whose path is its name. All of them appear, or none. */
+weft_error *weft_tensors_save(const weft_binding *files, size_t count);
+/* The same with a port, or NULL, for each file, as weft_tensor_load_for would read it. */
+weft_error *weft_tensors_save_for(const weft_binding *files, const weft_port *const *ports,
+                                  size_t count);
+
+/* An archive holds tensors by name: its path ends in .npz or .safetensors. */
+bool weft_is_archive(const char *path);
+weft_error *weft_archive_load(const char *path, weft_binding **tensors, size_t *count);
+weft_error *weft_archive_save(const char *path, const weft_binding *tensors, size_t count);
+/* Frees what weft_archive_load gave: the list, its names, and the data still in it. */
+void weft_archive_free(weft_binding *tensors, size_t count);
 
 /* Building a model. Nodes are ONNX's, and values are joined by name. Every argument is copied.
  * These calls do not fail one by one: the model keeps the first error, and whatever uses the
@@ -196,6 +236,7 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
 /* Runs the model on the caller's buffers, and returns the outputs that are named in `outputs`.
  * An output whose data is NULL is allocated, for the caller to free with weft_tensor_free. Any
  * other is written in place: it must have the result's type and shape, and overlap no input.
+ * Strings and sequences can only be allocated.
  * After an error nothing is allocated, and the session stays usable. */
 weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
                              weft_binding *outputs, size_t output_count);

@@ -6,7 +6,9 @@ libcore_la_SOURCES += \
 	onnx/onnx.h \
 	onnx/reader.c \
 	onnx/skeleton.c \
+	onnx/sparse.c \
 	onnx/tensor.c \
+	onnx/value.c \
 	onnx/writer.c
 
 SCHEMA_SOURCES = onnx/schema.pb-c.c onnx/schema.pb-c.h
@@ -24,5 +26,5 @@ onnx/schema.pb-c.c: $(top_srcdir)/onnx/schema.proto
 onnx/schema.pb-c.h: onnx/schema.pb-c.c
 	@test -f $@ || $(GENERATE_SCHEMA)
 SCHEMA_USERS = onnx/compose.lo onnx/external.lo onnx/message.lo onnx/reader.lo onnx/skeleton.lo \
-	onnx/tensor.lo onnx/writer.lo
+	onnx/sparse.lo onnx/tensor.lo onnx/value.lo onnx/writer.lo
 $(SCHEMA_USERS): onnx/schema.pb-c.h

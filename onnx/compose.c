@@ -24,7 +24,7 @@ static char *field_text(const char *text)
 
 /* Each of these functions returns NULL or false when out of memory. */
 
-static Onnx__Tensor *compose_tensor(arena *arena, const model_tensor *tensor)
+Onnx__Tensor *compose_tensor(arena *arena, const model_tensor *tensor)
 {
     Onnx__Tensor *message = start_message(arena, &onnx__tensor__descriptor, tensor->source);
     if (!message || !tensor->bytes)
@@ -34,12 +34,7 @@ static Onnx__Tensor *compose_tensor(arena *arena, const model_tensor *tensor)
     message->dtype = (int32_t)tensor->dtype;
     message->n_dims = (size_t)tensor->shape.rank;
     message->dims = (int64_t *)tensor->shape.dims;
-    message->n_floats = message->n_doubles = 0;
-    message->n_int32s = message->n_int64s = message->n_uint64s = 0;
-    message->has_raw = true;
-    message->raw.len = shape_bytes(&tensor->shape, tensor->dtype);
-    message->raw.data = (uint8_t *)tensor->bytes;
-    return message;
+    return tensor_compose_elements(arena, tensor, message) ? message : NULL;
 }
 
 static Onnx__Shape *compose_shape(arena *arena, const weft_port *port)
@@ -144,6 +139,11 @@ static Onnx__Attribute *compose_attribute(arena *arena, const attribute *attribu
     message->name = (char *)attribute->name;
     message->has_kind = true;
     message->kind = attribute_numbers[attribute->kind];
+    if (attribute->kind == ATTRIBUTE_TENSOR && attribute->tensor->values) {
+        message->kind = SPARSE_ATTRIBUTE_NUMBER;
+        message->sparse_tensor = sparse_compose(arena, attribute->tensor);
+        return message->sparse_tensor ? message : NULL;
+    }
     if (attribute->kind == ATTRIBUTE_TENSOR) {
         message->tensor = compose_tensor(arena, attribute->tensor);
         return message->tensor ? message : NULL;
@@ -181,6 +181,26 @@ static Onnx__Node *compose_node(arena *arena, const weft_node *node)
     return message;
 }
 
+static bool compose_initializers(arena *arena, const weft_graph *graph, Onnx__Graph *message)
+{
+    size_t count = graph->initializer_count;
+    Onnx__Tensor **dense = message->initializers =
+        arena_alloc(arena, count, sizeof(Onnx__Tensor *));
+    Onnx__SparseTensor **sparse = message->sparse_initializers =
+        arena_alloc(arena, count, sizeof(Onnx__SparseTensor *));
+    message->n_initializers = message->n_sparse_initializers = 0;
+    bool made = dense && sparse;
+    for (size_t i = 0; made && i < count; i++) {
+        const model_tensor *tensor = graph->initializers[i];
+        if (tensor->values)
+            made =
+                (sparse[message->n_sparse_initializers++] = sparse_compose(arena, tensor)) != NULL;
+        else
+            made = (dense[message->n_initializers++] = compose_tensor(arena, tensor)) != NULL;
+    }
+    return made;
+}
+
 static Onnx__Graph *compose_graph(arena *arena, const weft_graph *graph)
 {
     Onnx__Graph *message = start_message(arena, &onnx__graph__descriptor, graph->source);
@@ -195,21 +215,14 @@ static Onnx__Graph *compose_graph(arena *arena, const weft_graph *graph)
     message->outputs = compose_ports(arena, graph->outputs, graph->output_count);
     message->n_nodes = graph->node_count;
     message->nodes = arena_alloc(arena, graph->node_count, sizeof(Onnx__Node *));
-    message->n_initializers = graph->initializer_count;
-    message->initializers = arena_alloc(arena, graph->initializer_count, sizeof(Onnx__Tensor *));
-    if (!message->inputs || !message->outputs || !message->nodes || !message->initializers)
+    if (!message->inputs || !message->outputs || !message->nodes)
         return NULL;
     for (size_t i = 0; i < graph->node_count; i++) {
         message->nodes[i] = compose_node(arena, graph->nodes[i]);
         if (!message->nodes[i])
             return NULL;
     }
-    for (size_t i = 0; i < graph->initializer_count; i++) {
-        message->initializers[i] = compose_tensor(arena, graph->initializers[i]);
-        if (!message->initializers[i])
-            return NULL;
-    }
-    return message;
+    return compose_initializers(arena, graph, message) ? message : NULL;
 }
 
 /* The oldest that can hold the model, so that the most programs can read it. */

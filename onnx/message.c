@@ -7,6 +7,20 @@ const int32_t attribute_numbers[ATTRIBUTE_OTHER] = {
     [ATTRIBUTE_FLOAT] = 1, [ATTRIBUTE_INT] = 2,    [ATTRIBUTE_STRING] = 3, [ATTRIBUTE_TENSOR] = 4,
     [ATTRIBUTE_GRAPH] = 5, [ATTRIBUTE_FLOATS] = 6, [ATTRIBUTE_INTS] = 7,   [ATTRIBUTE_STRINGS] = 8};
 
+const char **message_strings(arena *arena, const ProtobufCBinaryData *texts, size_t count)
+{
+    const char **strings = arena_alloc(arena, count, sizeof *strings);
+    for (size_t i = 0; strings && i < count; i++) {
+        char *string = arena_alloc(arena, texts[i].len + 1, 1);
+        if (!string)
+            return NULL;
+        if (texts[i].len)
+            memcpy(string, texts[i].data, texts[i].len);
+        strings[i] = string;
+    }
+    return strings;
+}
+
 /* The messages in one field, as an array that may be written to. */
 static weft_error *field_messages(ProtobufCMessage *parent, const ProtobufCFieldDescriptor *field,
                                   arena *copies, ProtobufCMessage ***messages, size_t *count)
@@ -88,7 +102,9 @@ static weft_error *unpack(weft_model *model, const ProtobufCMessageDescriptor *t
     if (unpacking.out_of_memory)
         return error_no_memory();
     return error_new(WEFT_INVALID, "not an ONNX file, or a damaged one: its fields are not a %s's",
-                     type == &onnx__tensor__descriptor ? "tensor" : "model");
+                     type == &onnx__model__descriptor    ? "model"
+                     : type == &onnx__tensor__descriptor ? "tensor"
+                                                         : "value");
 }
 
 static weft_error *attach_bytes(void *context, Onnx__Tensor *tensor)

@@ -13,7 +13,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "tensors are used as they lie in a file, which is little-endian");
 
-enum { LOCATION_EXTERNAL = 1 };
+enum { LOCATION_EXTERNAL = 1, SPARSE_ATTRIBUTE_NUMBER = 11 };
 
 /* The format's number for each attribute_kind below ATTRIBUTE_OTHER. */
 extern const int32_t attribute_numbers[ATTRIBUTE_OTHER];
@@ -43,6 +43,9 @@ typedef weft_error *tensor_visitor(void *context, Onnx__Tensor *tensor);
 weft_error *message_visit_tensors(ProtobufCMessage *root, arena *copies, tensor_visitor *visit,
                                   void *context);
 
+/* Copies, each ended by a NUL. NULL when out of memory. */
+const char **message_strings(arena *arena, const ProtobufCBinaryData *texts, size_t count);
+
 static inline const char *text_or_empty(const char *text)
 {
     return text ? text : "";
@@ -69,6 +72,7 @@ weft_error *skeleton_make(const file_view *file, const ProtobufCMessageDescripto
 /* Messages that share strings, arrays and other messages with the model. NULL when out of memory.
  */
 Onnx__Model *compose_model(arena *arena, const weft_model *model);
+Onnx__Tensor *compose_tensor(arena *arena, const model_tensor *tensor);
 
 /* external.c */
 
@@ -79,5 +83,14 @@ weft_error *external_attach(weft_model *model, Onnx__Tensor *tensor);
 
 weft_error *tensor_read_shape(const Onnx__Tensor *message, weft_shape *shape);
 weft_error *tensor_read(weft_model *model, const Onnx__Tensor *message, model_tensor **tensor);
+/* False when out of memory. */
+bool tensor_compose_elements(arena *arena, const model_tensor *tensor, Onnx__Tensor *message);
+
+/* sparse.c */
+
+weft_error *sparse_read(weft_model *model, const Onnx__SparseTensor *message,
+                        model_tensor **tensor);
+/* NULL when out of memory. */
+Onnx__SparseTensor *sparse_compose(arena *arena, const model_tensor *tensor);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef WEFT_ONNX_ONNX_H
 #define WEFT_ONNX_ONNX_H
 
+#include "base/file.h"
 #include "graph/model.h"
 
 /* Large tensors stay in their files, which the model keeps mapped. */
@@ -11,7 +12,9 @@ weft_error *onnx_read_model(const char *path, weft_model **model);
 weft_error *onnx_write_model(const weft_model *model, const char *path);
 /* The same with a lower limit. */
 weft_error *onnx_write_model_within(const weft_model *model, const char *path, size_t limit);
-/* Reads one TensorProto into memory that weft_tensor_free frees. */
-weft_error *onnx_read_tensor(const char *path, weft_tensor *tensor);
+/* A .pb file, which holds a TensorProto unless `port` (or NULL) is a sequence or an optional. What
+ * is read is for weft_tensor_free to free. What is written is taken to be valid. */
+weft_error *onnx_read_value(const char *path, const weft_port *port, weft_tensor *value);
+weft_error *onnx_write_value(file_draft *draft, const weft_port *port, const weft_tensor *value);
 
 #endif

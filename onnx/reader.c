@@ -41,8 +41,12 @@ static model_port read_port(const Onnx__Value *message)
 {
     const Onnx__Type *type = message->type;
     model_port port = {{text_or_empty(message->name), .shape.rank = -1}, kind_of(type), message};
-    while (type && !type->tensor && (type->sequence || type->optional))
-        type = type->sequence ? type->sequence->element : type->optional->element;
+    port.declared.is_optional = kind_of(type) == VALUE_OPTIONAL;
+    type = port.declared.is_optional ? type->optional->element : type;
+    port.declared.is_sequence = kind_of(type) == VALUE_SEQUENCE;
+    type = port.declared.is_sequence ? type->sequence->element : type;
+    if (kind_of(type) != VALUE_TENSOR)
+        port.kind = VALUE_OTHER;
     if (type && type->tensor)
         read_tensor_type(type->tensor, &port.declared);
     return port;
@@ -91,20 +95,9 @@ static attribute_kind attribute_kind_of(const Onnx__Attribute *message)
 static weft_error *read_texts(weft_model *model, const ProtobufCBinaryData *texts, size_t count,
                               attribute *attribute)
 {
-    const char **strings = arena_alloc(&model->arena, count, sizeof *strings);
-    if (!strings)
-        return error_no_memory();
-    for (size_t i = 0; i < count; i++) {
-        char *string = arena_alloc(&model->arena, texts[i].len + 1, 1);
-        if (!string)
-            return error_no_memory();
-        if (texts[i].len)
-            memcpy(string, texts[i].data, texts[i].len);
-        strings[i] = string;
-    }
-    attribute->strings = strings;
+    attribute->strings = message_strings(&model->arena, texts, count);
     attribute->count = count;
-    return NULL;
+    return attribute->strings ? NULL : error_no_memory();
 }
 
 static weft_error *read_graph(weft_graph *graph, const Onnx__Graph *message);
@@ -133,6 +126,13 @@ static weft_error *read_attribute(const weft_graph *graph, const Onnx__Attribute
 {
     *attribute = (struct attribute){text_or_empty(message->name), attribute_kind_of(message), 1,
                                     .source = message};
+    if (message->sparse_tensor && !strcmp(attribute->name, "sparse_value")) {
+        model_tensor *sparse = NULL;
+        TRY(sparse_read(graph->model, message->sparse_tensor, &sparse));
+        attribute->kind = ATTRIBUTE_TENSOR;
+        attribute->tensor = sparse;
+        return NULL;
+    }
     if (*text_or_empty(message->reference)) {
         *attribute = (struct attribute){attribute->name, ATTRIBUTE_OTHER, .source = message,
                                         .reference = message->reference};
@@ -207,15 +207,16 @@ static weft_error *read_graph(weft_graph *graph, const Onnx__Graph *message)
 {
     if (graph->depth > MAX_NESTING)
         return error_new(WEFT_UNSUPPORTED, "bodies are nested more than %d deep", MAX_NESTING);
-    if (message->n_sparse_initializers)
-        return error_new(WEFT_UNSUPPORTED, "sparse initializers are not supported");
     graph->name = text_or_empty(message->name);
     graph->source = message;
     TRY(read_ports(graph, message->inputs, message->n_inputs, model_add_input));
     TRY(read_ports(graph, message->outputs, message->n_outputs, model_add_output));
-    for (size_t i = 0; i < message->n_initializers; i++) {
+    size_t dense_count = message->n_initializers;
+    for (size_t i = 0; i < dense_count + message->n_sparse_initializers; i++) {
         model_tensor *tensor = NULL;
-        TRY(tensor_read(graph->model, message->initializers[i], &tensor));
+        TRY(i < dense_count ? tensor_read(graph->model, message->initializers[i], &tensor)
+                            : sparse_read(graph->model,
+                                          message->sparse_initializers[i - dense_count], &tensor));
         if (!model_add_initializer(graph, tensor))
             return error_no_memory();
     }

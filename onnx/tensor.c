@@ -1,10 +1,11 @@
-/* A tensor's elements, from whichever field of its message holds them. */
+/* A tensor's elements, from and to whichever field of its message holds them. */
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #include "base/dtype.h"
+#include "base/strings.h"
 #include "onnx/message.h"
-#include "onnx/onnx.h"
 
 typedef struct element_list {
     weft_dtype dtype;
@@ -30,26 +31,70 @@ static element_list list_for(const Onnx__Tensor *message)
     }
 }
 
+/* In a file, elements of fewer than 8 bits share bytes, and the first has the lowest bits. */
+static size_t packed_size(const model_tensor *tensor)
+{
+    return (size_t)divide_up(shape_count(&tensor->shape) * dtype_bits(tensor->dtype), CHAR_BIT);
+}
+
+static weft_error *unpack(weft_model *model, model_tensor *tensor)
+{
+    int bits = dtype_bits(tensor->dtype);
+    if (bits >= CHAR_BIT)
+        return NULL;
+    const uint8_t *packed = tensor->bytes;
+    int64_t count = shape_count(&tensor->shape);
+    uint8_t *elements = arena_alloc(&model->arena, (size_t)count, 1);
+    if (!elements)
+        return error_no_memory();
+    int sign = dtype_in(weft_dtype_wide(tensor->dtype), DTYPES_SIGNED) << (bits - 1);
+    for (int64_t i = 0; i < count; i++) {
+        int code = packed[i * bits / CHAR_BIT] >> (i * bits % CHAR_BIT) & ((1 << bits) - 1);
+        elements[i] = (uint8_t)((code ^ sign) - sign);
+    }
+    tensor->bytes = elements;
+    tensor->mapped = false;
+    return NULL;
+}
+
+static weft_error *check_count(const model_tensor *tensor, size_t expected, size_t count)
+{
+    if (count == expected)
+        return NULL;
+    return error_new(WEFT_INVALID, "expected %zu elements for %s %s, got %zu", expected,
+                     weft_dtype_name(tensor->dtype), shape_text(&tensor->shape).text, count);
+}
+
 static weft_error *read_list(weft_model *model, const Onnx__Tensor *message, model_tensor *tensor)
 {
     element_list list = list_for(message);
-    int64_t count = shape_count(&tensor->shape);
-    if (list.count != (size_t)count)
-        return error_new(WEFT_INVALID, "expected %" PRId64 " elements for %s %s, got %zu", count,
-                         weft_dtype_name(tensor->dtype), shape_text(&tensor->shape).text,
-                         list.count);
-    if (count && list.dtype == tensor->dtype) {
+    size_t size = weft_dtype_size(tensor->dtype);
+    TRY(check_count(tensor, packed_size(tensor) / size, list.count));
+    if (list.count && list.dtype == tensor->dtype) {
         tensor->bytes = list.elements;
         return NULL;
     }
-    void *narrow = arena_alloc(&model->arena, list.count, weft_dtype_size(tensor->dtype));
+    void *narrow = arena_alloc(&model->arena, list.count, size);
     if (!narrow)
         return error_no_memory();
-    for (int64_t i = 0; i < count; i++)
-        element_set_integer(tensor->dtype, narrow, i,
-                            element_integer(list.dtype, list.elements, i));
+    /* For a narrow type, the list holds its bits. */
+    weft_dtype dtype =
+        dtype_in(tensor->dtype, DTYPES_NARROW) ? dtype_unsigned(tensor->dtype) : tensor->dtype;
+    for (int64_t i = 0; i < (int64_t)list.count; i++)
+        element_set_integer(dtype, narrow, i, element_integer(list.dtype, list.elements, i));
     tensor->bytes = narrow;
     return NULL;
+}
+
+static weft_error *read_strings(weft_model *model, const Onnx__Tensor *message,
+                                model_tensor *tensor)
+{
+    TRY(check_count(tensor, (size_t)shape_count(&tensor->shape), message->n_texts));
+    for (size_t i = 0; i < message->n_texts; i++)
+        if (message->texts[i].len && memchr(message->texts[i].data, 0, message->texts[i].len))
+            return error_new(WEFT_UNSUPPORTED, "string %zu holds a zero byte", i);
+    tensor->bytes = (const void *)message_strings(&model->arena, message->texts, message->n_texts);
+    return tensor->bytes ? NULL : error_no_memory();
 }
 
 static bool view_maps(const file_view *view, const void *bytes)
@@ -66,7 +111,7 @@ static bool is_mapped(const onnx_source *source, const Onnx__Tensor *message, co
 
 static weft_error *read_raw(weft_model *model, const Onnx__Tensor *message, model_tensor *tensor)
 {
-    size_t size = shape_bytes(&tensor->shape, tensor->dtype);
+    size_t size = packed_size(tensor);
     if (message->raw.len != size)
         return error_new(WEFT_INVALID, "expected %zu bytes for %s %s, got %zu", size,
                          weft_dtype_name(tensor->dtype), shape_text(&tensor->shape).text,
@@ -99,7 +144,10 @@ static weft_error *read_elements(weft_model *model, const Onnx__Tensor *message,
     TRY(tensor_read_shape(message, &tensor->shape));
     if (!weft_dtype_size(tensor->dtype))
         return NULL;
-    return message->raw.len ? read_raw(model, message, tensor) : read_list(model, message, tensor);
+    if (tensor->dtype == WEFT_STRING)
+        return read_strings(model, message, tensor);
+    TRY(message->raw.len ? read_raw(model, message, tensor) : read_list(model, message, tensor));
+    return unpack(model, tensor);
 }
 
 weft_error *tensor_read(weft_model *model, const Onnx__Tensor *message, model_tensor **tensor)
@@ -113,37 +161,34 @@ weft_error *tensor_read(weft_model *model, const Onnx__Tensor *message, model_te
     return *name ? error_context(error, "tensor '%s'", name) : error;
 }
 
-static weft_error *copy_out(weft_model *holder, weft_tensor *tensor)
+/* Writing */
+
+static bool compose_strings(arena *arena, const model_tensor *tensor, Onnx__Tensor *message)
 {
-    const Onnx__Tensor *message = (const Onnx__Tensor *)((onnx_source *)holder->source)->root;
-    if (message->dtype <= 0)
-        return error_new(WEFT_INVALID, "not an ONNX tensor: it has no element type");
-    /* A sequence or an optional has its content in the field where a tensor has its segment. */
-    if (message->has_segment)
-        return error_new(WEFT_UNSUPPORTED,
-                         "expected a whole tensor, got a sequence, an optional or a segment");
-    model_tensor *stored = NULL;
-    TRY(tensor_read(holder, message, &stored));
-    if (!stored->bytes)
-        return error_new(WEFT_UNSUPPORTED, "type %s is not supported",
-                         weft_dtype_name(stored->dtype));
-    weft_tensor copy = {stored->dtype, stored->shape};
-    TRY(weft_tensor_allocate(&copy));
-    memcpy(copy.data, stored->bytes, shape_bytes(&copy.shape, copy.dtype));
-    *tensor = copy;
-    return NULL;
+    message->n_texts = (size_t)shape_count(&tensor->shape);
+    message->texts = arena_alloc(arena, message->n_texts, sizeof *message->texts);
+    for (size_t i = 0; message->texts && i < message->n_texts; i++) {
+        const char *text = string_at(tensor->bytes, (int64_t)i);
+        message->texts[i] = (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
+    }
+    return message->texts != NULL;
 }
 
-weft_error *onnx_read_tensor(const char *path, weft_tensor *tensor)
+bool tensor_compose_elements(arena *arena, const model_tensor *tensor, Onnx__Tensor *message)
 {
-    *tensor = (weft_tensor){0};
-    weft_model *holder = model_create();
-    if (!holder)
-        return error_context(error_no_memory(), "%s", path);
-    holder->path = path;
-    weft_error *error = message_read(holder, &onnx__tensor__descriptor);
-    if (!error)
-        error = model_context(copy_out(holder, tensor), holder);
-    weft_model_free(holder);
-    return error;
+    if (tensor->dtype == WEFT_STRING)
+        return compose_strings(arena, tensor, message);
+    message->n_floats = message->n_doubles = 0;
+    message->n_int32s = message->n_int64s = message->n_uint64s = 0;
+    message->has_raw = true;
+    message->raw = (ProtobufCBinaryData){packed_size(tensor), (uint8_t *)tensor->bytes};
+    int bits = dtype_bits(tensor->dtype);
+    if (bits >= CHAR_BIT)
+        return true;
+    const uint8_t *elements = tensor->bytes;
+    uint8_t *packed = message->raw.data = arena_alloc(arena, message->raw.len, 1);
+    for (int64_t i = 0, count = shape_count(&tensor->shape); packed && i < count; i++)
+        packed[i * bits / CHAR_BIT] |=
+            (uint8_t)((elements[i] & ((1 << bits) - 1)) << (i * bits % CHAR_BIT));
+    return packed != NULL;
 }

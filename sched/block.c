@@ -115,6 +115,7 @@ static weft_error *lower(runtime *runtime, stage_request *request, cached_stage 
 {
     request->settings = runtime_graph_settings(runtime);
     request->oracle = (stage_oracle){runtime, describe, shape_of, is_settled, read_item, evaluate};
+    request->strings = &runtime->strings;
     stage stage;
     TRY(stage_lower(request, &stage));
     *lowered = memory_zeroed(1, sizeof **lowered);
@@ -167,7 +168,8 @@ static weft_error *aim_outputs(runtime *runtime, cached_stage *cached, value *ou
     for (size_t i = 0; i < stage->write_count; index += stage->writes[i++].holding.count) {
         size_t slot = stage->writes[i].slot;
         weft_tensor *target = runtime->frame[slot].target;
-        if (!target || stage->writes[i].holding.kind != HOLDS_TENSOR)
+        holding written = stage->writes[i].holding;
+        if (!target || written.kind != HOLDS_TENSOR || written.dtype == WEFT_STRING)
             continue;
         /* Planning comes first, since it can name the node of a tensor that is too large. */
         TRY(callable_plan(runtime, &cached->callable));

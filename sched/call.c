@@ -55,7 +55,7 @@ static weft_error *give_outputs(runtime *runtime, const callable *callable, tens
         tensor **tensor = &tensors[callable->plan->outputs[i]];
         if (!*tensor) /* no step writes an empty tensor */
             TRY(tensor_from(store, output->dtype, &output->shape, NULL, tensor));
-        (*tensor)->is_settled |= output->constant && !dtype_in(output->dtype, DTYPES_REAL) &&
+        (*tensor)->is_settled |= output->constant && !dtype_in(output->dtype, DTYPES_FLOATING) &&
                                  node_count(output) <= MAX_RANK;
         outputs[i] = value_share((value){*tensor});
     }

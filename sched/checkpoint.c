@@ -149,12 +149,13 @@ static void mark_results(tape *tape, stretch *stretch, value *state, const sweep
     uint64_t mark = tape_new_marks(tape, loop->state_count + rows * loop->emitted_count);
     stretch->first_mark = mark;
     for (size_t i = 0; i < loop->state_count; i++, mark++)
-        state[i].marks.at[tape->level] = dtype_in(state[i].tensor->dtype, DTYPES_REAL) ? mark : 0;
+        state[i].marks.at[tape->level] =
+            dtype_in(state[i].tensor->dtype, DTYPES_FLOATING) ? mark : 0;
     for (int64_t row = stretch->first; row < stretch->end; row++)
         for (stack *stack = sweep->stacks; stack < sweep->stacks + loop->emitted_count;
              stack++, mark++)
             stack->marks[row - sweep->first].at[tape->level] =
-                sweep->is_rerun || dtype_in(stack->dtype, DTYPES_REAL) ? mark : 0;
+                sweep->is_rerun || dtype_in(stack->dtype, DTYPES_FLOATING) ? mark : 0;
 }
 
 static weft_error *record_stretches(tape *tape, checkpoints *list, sweep *sweep)

@@ -21,20 +21,24 @@ static void add_permuted(job *job, const view *source, const int *order)
     job_add_operand(job, &permuted, 0);
 }
 
-view place_copy(layout *layout, const view *source, const int *order)
+static view place_copy_as(layout *layout, const view *source, const int *order, weft_dtype dtype)
 {
     const operand *operand = &source->operand;
     view result;
-    job *job =
-        layout_add_job(layout, PRIMITIVE_COPY, operand->dtype, &operand->shape, order, 1, &result);
+    job *job = layout_add_job(layout, PRIMITIVE_COPY, dtype, &operand->shape, order, 1, &result);
     add_permuted(job, source, order);
     job_set_outer(job, operand->shape.rank);
     return result;
 }
 
+view place_copy(layout *layout, const view *source, const int *order)
+{
+    return place_copy_as(layout, source, order, source->operand.dtype);
+}
+
 static view place_watch(layout *layout, node *x)
 {
-    view result = place_copy(layout, input_view(layout, x, 0), NULL);
+    view result = place_copy_as(layout, input_view(layout, x, 0), NULL, x->dtype);
     result.buffer->writer->watch = (watch)x->parameters->flag;
     return result;
 }

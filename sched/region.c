@@ -24,6 +24,71 @@ static weft_error *run_if(runtime *runtime, const statement *statement, value *i
     return block_call(runtime, statement->bodies[!taken], NULL, outputs);
 }
 
+/* The length of the first input, which every other sequence must share. */
+static weft_error *common_length(const statement *statement, const value *inputs, size_t *length)
+{
+    if (!inputs[0].tensor->is_sequence || !inputs[0].tensor->dtype)
+        return error_new(WEFT_INVALID, "input 0 is of the wrong kind: expected a sequence");
+    *length = inputs[0].tensor->item_count;
+    for (size_t i = 1; i < statement->input_count; i++)
+        if (inputs[i].tensor->is_sequence && inputs[i].tensor->item_count != *length)
+            return error_new(WEFT_INVALID, "input %zu: expected %zu items, got %zu", i, *length,
+                             inputs[i].tensor->item_count);
+    return NULL;
+}
+
+/* `declared` is the type for a sequence with no items. */
+static weft_error *gather_items(runtime *runtime, const value *items, size_t count,
+                                weft_dtype declared, value *sequence)
+{
+    weft_dtype dtype = count ? items[0].tensor->dtype : declared;
+    for (size_t i = 0; i < count; i++)
+        if (items[i].tensor->is_sequence || items[i].tensor->dtype != dtype)
+            return error_new(WEFT_INVALID, "expected the body to give tensors of one type");
+    return tensor_sequence(runtime_store(runtime), dtype, items, count, &sequence->tensor);
+}
+
+/* `items` has `length` places for each output. */
+static weft_error *map_items(runtime *runtime, const statement *statement, value *inputs,
+                             value *outputs, value *items, size_t length)
+{
+    const block *body = statement->bodies[0];
+    value *arguments = inputs + statement->input_count;
+    for (size_t item = 0; item < length; item++) {
+        for (size_t i = 0; i < body->input_count; i++)
+            arguments[i] = value_share(inputs[i].tensor->is_sequence ? inputs[i].tensor->items[item]
+                                                                     : inputs[i]);
+        TRY(block_call(runtime, body, arguments, outputs));
+        for (size_t i = 0; i < body->output_count; i++) {
+            items[i * length + item] = outputs[i];
+            outputs[i] = (value){0};
+        }
+    }
+    for (size_t i = 0; i < body->output_count; i++) {
+        weft_dtype declared = body->source->outputs[i].declared.dtype;
+        TRY(model_node_context(gather_items(runtime, items + i * length, length,
+                                            declared ? declared : inputs[0].tensor->dtype,
+                                            &outputs[i]),
+                               statement->source));
+    }
+    return NULL;
+}
+
+static weft_error *run_sequence_map(runtime *runtime, const statement *statement, value *inputs,
+                                    value *outputs)
+{
+    size_t length = 0;
+    TRY(model_node_context(common_length(statement, inputs, &length), statement->source));
+    size_t count = length * statement->output_count;
+    value *items = memory_zeroed(count, sizeof *items);
+    if (!items)
+        return error_no_memory();
+    weft_error *error = map_items(runtime, statement, inputs, outputs, items, length);
+    values_clear(runtime_store(runtime), items, count);
+    memory_free(items);
+    return error;
+}
+
 static weft_error *check_differentiable(const statement *statement, const tensor *tensor,
                                         const char *role)
 {
@@ -88,6 +153,7 @@ weft_error *region_run(runtime *runtime, const statement *statement)
                                           value *) = {[REGION_IF] = run_if,
                                                       [REGION_LOOP] = loop_run,
                                                       [REGION_SCAN] = loop_run,
+                                                      [REGION_SEQUENCE_MAP] = run_sequence_map,
                                                       [REGION_GRADIENT] = run_gradient};
     /* A node may name fewer outputs than its body gives. */
     size_t input_room = 2 * statement->input_count;

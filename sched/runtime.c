@@ -1,6 +1,6 @@
 #include "sched/runtime.h"
 
-enum { MOST_HELPERS = 1024 };
+enum { MOST_HELPERS = 1024, MOST_STRING_BYTES = 4 << 20 };
 
 weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options)
 {
@@ -15,6 +15,7 @@ void runtime_destroy(runtime *runtime)
     stages_free(runtime, true);
     helpers_clear(runtime);
     executor_destroy(&runtime->executor);
+    string_pool_free(&runtime->strings);
     memory_free(runtime->frame);
     memory_free(runtime->used_slots);
 }
@@ -61,8 +62,11 @@ weft_error *frame_get(runtime *runtime, size_t slot, value *result)
         return error_new(WEFT_UNSUPPORTED, "'%s': type %s is not supported", info->name,
                          weft_dtype_name(stored->dtype));
     store *store = runtime_store(runtime);
-    if ((uintptr_t)stored->bytes % size)
-        return tensor_from(store, stored->dtype, &stored->shape, stored->bytes, &result->tensor);
+    if (stored->values || (uintptr_t)stored->bytes % size) {
+        TRY(tensor_from(store, stored->dtype, &stored->shape, NULL, &result->tensor));
+        model_tensor_copy(stored, result->tensor->data);
+        return NULL;
+    }
     return tensor_borrow(store, &(weft_tensor){stored->dtype, stored->shape, (void *)stored->bytes},
                          &result->tensor);
 }
@@ -104,7 +108,10 @@ weft_error *runtime_finish(runtime *runtime, weft_error *error)
     error = executor_finish(&runtime->executor, error);
     /* What is still counted is the outputs, which are the caller's now. */
     runtime_store(runtime)->live_bytes = 0;
-    stages_free(runtime, false);
+    bool drops_strings = runtime->strings.arena.total > MOST_STRING_BYTES;
+    stages_free(runtime, drops_strings);
+    if (drops_strings)
+        string_pool_free(&runtime->strings);
     runtime->generation++;
     if (runtime->helpers.count > MOST_HELPERS)
         helpers_clear(runtime);

@@ -38,6 +38,7 @@ typedef struct runtime {
     weft_options options;
     executor executor;
     weights weights;
+    string_pool strings; /* the texts that were fed or made, to which cached stages may point */
 
     frame_slot *frame; /* by slot */
     size_t *used_slots;

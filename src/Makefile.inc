@@ -1,4 +1,5 @@
 libcore_la_SOURCES += \
+	src/archive.h \
 	src/feed.c \
 	src/feed.h \
 	src/inspect.c \
@@ -7,7 +8,9 @@ libcore_la_SOURCES += \
 	src/npy.h \
 	src/npy_header.c \
 	src/npy_header.h \
+	src/npz.c \
 	src/options.c \
+	src/safetensors.c \
 	src/session.c \
 	src/support.c \
 	src/tensor.c \

@@ -65,8 +65,6 @@ static line declared_shape(const weft_port *port)
 static weft_error *check_declared(const model_port *port, const weft_tensor *tensor)
 {
     const weft_port *declared = &port->declared;
-    if (port->kind != VALUE_TENSOR)
-        return error_new(WEFT_UNSUPPORTED, "only tensors can be fed, and this is not one");
     if (declared->dtype && declared->dtype != tensor->dtype)
         return error_new(WEFT_INVALID, "wrong type: expected %s, got %s",
                          weft_dtype_name(declared->dtype), weft_dtype_name(tensor->dtype));
@@ -87,27 +85,86 @@ static weft_error *check_for_nan(const weft_tensor *tensor)
     return NULL;
 }
 
+/* The texts go to the session's pool, where a stage that has assumed them can tell a change. */
+static weft_error *take_strings(runtime *runtime, const weft_tensor *given, tensor **taken)
+{
+    TRY(tensor_from(runtime_store(runtime), WEFT_STRING, &given->shape, given->data, taken));
+    return strings_intern(&runtime->strings, (const char **)(void *)(*taken)->data,
+                          (size_t)weft_tensor_count(given))
+               ? NULL
+               : error_no_memory();
+}
+
+/* These give a reference, and may have given it when they fail. */
+static weft_error *take_tensor(runtime *runtime, const model_port *port, const weft_tensor *given,
+                               tensor **taken)
+{
+    if (given->dtype == WEFT_SEQUENCE || given->dtype == WEFT_NONE)
+        return error_new(WEFT_INVALID, "expected a tensor, got %s",
+                         given->dtype == WEFT_NONE ? "none" : "a sequence");
+    bool is_shape_only = runtime->is_dry && !given->data;
+    weft_tensor checked = *given;
+    uint64_t placeholder = 0;
+    checked.data = is_shape_only ? &placeholder : given->data;
+    TRY(tensor_check(&checked));
+    TRY(check_declared(port, given));
+    if ((uintptr_t)given->data % weft_dtype_size(given->dtype))
+        return error_new(WEFT_INVALID, "its data is not aligned for %s",
+                         weft_dtype_name(given->dtype));
+    if (is_shape_only)
+        return tensor_create(runtime_store(runtime), given->dtype, &given->shape, taken);
+    if (runtime->options.stop_on_nan)
+        TRY(check_for_nan(given));
+    return given->dtype == WEFT_STRING ? take_strings(runtime, given, taken)
+                                       : tensor_borrow(runtime_store(runtime), given, taken);
+}
+
+static weft_error *take_sequence(runtime *runtime, const model_port *port, const weft_tensor *given,
+                                 tensor **taken)
+{
+    if (given->dtype != WEFT_SEQUENCE)
+        return error_new(WEFT_INVALID, "expected a sequence, got %s",
+                         weft_dtype_name(given->dtype));
+    TRY(value_check(given));
+    const weft_tensor *tensors = given->data;
+    size_t count = (size_t)weft_tensor_count(given);
+    value *items = memory_zeroed(count, sizeof *items);
+    if (!items)
+        return error_no_memory();
+    /* ONNX's own cases declare one shape for items that differ, so the type alone is held to. */
+    model_port any_shape = *port;
+    any_shape.declared.shape.rank = -1;
+    weft_error *error = NULL;
+    for (size_t i = 0; i < count && !error; i++)
+        error = error_context(take_tensor(runtime, &any_shape, &tensors[i], &items[i].tensor),
+                              "item %zu", i);
+    if (!error)
+        error =
+            tensor_sequence(runtime_store(runtime), count ? tensors[0].dtype : port->declared.dtype,
+                            items, count, taken);
+    values_clear(runtime_store(runtime), items, count);
+    memory_free(items);
+    return error;
+}
+
 static weft_error *feed(runtime *runtime, const model_port *port, size_t slot,
-                        const weft_tensor *tensor)
+                        const weft_tensor *given)
 {
     if (runtime->frame[slot].value.tensor)
         return error_new(WEFT_INVALID, "given twice");
-    bool is_shape_only = runtime->is_dry && !tensor->data;
-    weft_tensor checked = *tensor;
-    uint64_t placeholder = 0;
-    checked.data = is_shape_only ? &placeholder : tensor->data;
-    TRY(tensor_check(&checked));
-    TRY(check_declared(port, tensor));
-    if ((uintptr_t)tensor->data % weft_dtype_size(tensor->dtype))
-        return error_new(WEFT_INVALID, "its data is not aligned for %s",
-                         weft_dtype_name(tensor->dtype));
-    if (runtime->options.stop_on_nan && !is_shape_only)
-        TRY(check_for_nan(tensor));
-    store *store = runtime_store(runtime);
+    if (port->kind == VALUE_OTHER)
+        return error_new(WEFT_UNSUPPORTED,
+                         "only tensors, sequences of them and optionals can be fed");
     value fed = {0};
-    TRY(is_shape_only ? tensor_create(store, tensor->dtype, &tensor->shape, &fed.tensor)
-                      : tensor_borrow(store, tensor, &fed.tensor));
-    return frame_set(runtime, slot, fed);
+    weft_error *error =
+        given->dtype == WEFT_NONE && port->declared.is_optional
+            ? tensor_sequence(runtime_store(runtime), WEFT_UNDEFINED, NULL, 0, &fed.tensor)
+        : port->declared.is_sequence ? take_sequence(runtime, port, given, &fed.tensor)
+                                     : take_tensor(runtime, port, given, &fed.tensor);
+    if (!error)
+        return frame_set(runtime, slot, fed);
+    values_clear(runtime_store(runtime), &fed, 1);
+    return error;
 }
 
 static weft_error *feed_run_number(runtime *runtime)
@@ -131,10 +188,13 @@ weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_bi
     }
     for (size_t i = 0; i < index->count; i++) {
         const weft_port *port = &index->ports[i].declared;
-        if (!runtime->frame[slots[i]].value.tensor && !runtime->program->slots[slots[i]].stored)
+        if (runtime->frame[slots[i]].value.tensor || runtime->program->slots[slots[i]].stored)
+            continue;
+        if (!port->is_optional)
             return error_new(WEFT_INVALID, "input '%s' is missing: expected %s %s", port->name,
                              port->dtype ? weft_dtype_name(port->dtype) : "a tensor",
                              port->shape.rank < 0 ? "of any shape" : declared_shape(port).text);
+        TRY(feed(runtime, &index->ports[i], slots[i], &(weft_tensor){WEFT_NONE}));
     }
     return runtime->program->run_number ? feed_run_number(runtime) : NULL;
 }

@@ -3,6 +3,7 @@
 
 #include "graph/op.h"
 #include "sched/fleet.h"
+#include "src/tensor.h"
 
 bool weft_model_opset_at(const weft_model *model, size_t index, const char **domain, int *version)
 {
@@ -40,9 +41,8 @@ weft_error *weft_graph_constant_copy(const weft_graph *graph, const char *name, 
             continue;
         *copy = (weft_tensor){stored->dtype, stored->shape};
         TRY(error_context(weft_tensor_allocate(copy), "initializer '%s'", name));
-        if (weft_tensor_count(copy))
-            memcpy(copy->data, stored->bytes, shape_bytes(&copy->shape, copy->dtype));
-        return NULL;
+        model_tensor_copy(stored, copy->data);
+        return tensor_own_strings(copy);
     }
     return model_context(error_new(WEFT_INVALID, "there is no initializer '%s'", name),
                          graph->model);

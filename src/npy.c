@@ -1,13 +1,14 @@
 #include "src/npy.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/dtype.h"
 #include "base/memory.h"
 #include "base/shape.h"
-#include "src/npy_header.h"
 #include "src/tensor.h"
 
 static const char magic[] = "\x93NUMPY";
@@ -17,12 +18,13 @@ enum {
     PREFIX_SIZE = MAGIC_SIZE + 4, /* in version 1: two bytes of version and two of length */
     DATA_ALIGNMENT = 64,
     LONGEST_HEADER = 1 << 20,
-    CHUNK_BYTES = 1 << 20
+    CHUNK_BYTES = 1 << 20,
+    LAST_CHARACTER = 0x10ffff
 };
 
 typedef struct source {
     const char *path;
-    int descriptor;
+    const npy_stream *stream;
     size_t position;
     npy_header header;
 } source;
@@ -36,8 +38,7 @@ static weft_error *cut_short(const source *source, size_t expected, size_t got)
 static weft_error *read_exactly(source *source, void *bytes, size_t size)
 {
     size_t received = 0;
-    if (!file_read(source->descriptor, bytes, size, &received))
-        return file_error(source->path, "read");
+    TRY(source->stream->read(source->stream, bytes, size, &received));
     if (received < size)
         return cut_short(source, source->position + size, source->position + received);
     source->position += size;
@@ -47,8 +48,7 @@ static weft_error *read_exactly(source *source, void *bytes, size_t size)
 static weft_error *read_magic(source *source)
 {
     char start[MAGIC_SIZE] = {0};
-    if (!file_read(source->descriptor, start, sizeof start, &source->position))
-        return file_error(source->path, "read");
+    TRY(source->stream->read(source->stream, start, sizeof start, &source->position));
     if (!memcmp(start, magic, MAGIC_SIZE))
         return NULL;
     const char *hint = source->position == 0       ? ": it is empty"
@@ -90,16 +90,14 @@ static weft_error *read_header(source *source)
 }
 
 /* Where the size is known, a header that promises too much costs no memory. */
-static weft_error *check_size(const source *source)
+static weft_error *check_size(const source *source, const weft_tensor *layout)
 {
-    struct stat status;
-    size_t needed = source->position + shape_bytes(&source->header.shape, source->header.dtype);
-    if (fstat(source->descriptor, &status) || !S_ISREG(status.st_mode) ||
-        (size_t)status.st_size >= needed)
+    size_t needed = source->position + shape_bytes(&layout->shape, layout->dtype);
+    if (source->stream->size >= needed)
         return NULL;
     return error_new(WEFT_INVALID, "%s: the file is cut short: %s %s needs %zu bytes, got %zu",
                      source->path, weft_dtype_name(source->header.dtype),
-                     shape_text(&source->header.shape).text, needed, (size_t)status.st_size);
+                     shape_text(&source->header.shape).text, needed, source->stream->size);
 }
 
 /* Visits a row-major tensor's elements in column-major order. */
@@ -108,6 +106,14 @@ typedef struct column_walk {
     int64_t strides[MAX_RANK];
     int64_t offset;
 } column_walk;
+
+static column_walk walk_from_start(const weft_shape *shape)
+{
+    column_walk walk = {0};
+    for (int axis = 0; axis < shape->rank; axis++)
+        walk.strides[axis] = shape_span(shape, axis + 1, shape->rank);
+    return walk;
+}
 
 static void walk_on(column_walk *walk, const weft_shape *shape)
 {
@@ -124,9 +130,7 @@ static void walk_on(column_walk *walk, const weft_shape *shape)
 static weft_error *read_columns(source *source, weft_tensor *tensor, char *chunk)
 {
     size_t size = weft_dtype_size(tensor->dtype);
-    column_walk walk = {0};
-    for (int axis = 0; axis < tensor->shape.rank; axis++)
-        walk.strides[axis] = shape_span(&tensor->shape, axis + 1, tensor->shape.rank);
+    column_walk walk = walk_from_start(&tensor->shape);
     for (size_t left = shape_bytes(&tensor->shape, tensor->dtype); left;) {
         size_t bytes = left < CHUNK_BYTES ? left : CHUNK_BYTES;
         TRY(read_exactly(source, chunk, bytes));
@@ -141,7 +145,7 @@ static weft_error *read_columns(source *source, weft_tensor *tensor, char *chunk
 
 static weft_error *read_elements(source *source, weft_tensor *tensor)
 {
-    if (!source->header.fortran)
+    if (!source->header.fortran || source->header.dtype == WEFT_STRING)
         return read_exactly(source, tensor->data, shape_bytes(&tensor->shape, tensor->dtype));
     char *chunk = memory_aligned(CHUNK_BYTES);
     weft_error *error = chunk ? read_columns(source, tensor, chunk) : error_no_memory();
@@ -162,53 +166,155 @@ static void swap_bytes(weft_tensor *tensor)
     }
 }
 
-/* NumPy takes any byte but zero for true, and the kernels rely on 1. */
-static void normalize_bools(weft_tensor *tensor)
+/* For a tensor that has its type and shape. */
+static weft_error *read_numbers(source *source, weft_tensor *tensor)
 {
-    uint8_t *elements = tensor->data;
-    for (int64_t i = 0, count = weft_tensor_count(tensor); i < count; i++)
-        elements[i] = elements[i] != 0;
-}
-
-static weft_error *read_array(source *source, weft_tensor *tensor)
-{
-    TRY(read_header(source));
-    TRY(check_size(source));
-    *tensor = (weft_tensor){source->header.dtype, source->header.shape};
+    TRY(error_context(shape_check(&tensor->shape), "%s", source->path));
+    TRY(check_size(source, tensor));
     TRY(error_context(weft_tensor_allocate(tensor), "%s", source->path));
     TRY(read_elements(source, tensor));
     if (source->header.swapped)
         swap_bytes(tensor);
-    if (tensor->dtype == WEFT_BOOL)
-        normalize_bools(tensor);
+    tensor_normalize_bools(tensor);
     return NULL;
 }
 
-weft_error *npy_read(const char *path, weft_tensor *tensor)
+/* `room` has space for every letter as UTF-8, and a NUL after each string. */
+static weft_error *spell_strings(const npy_header *header, const weft_tensor *letters, char *room,
+                                 weft_tensor *strings)
+{
+    TRY(weft_tensor_allocate(strings));
+    column_walk walk = walk_from_start(&header->shape);
+    for (int64_t i = 0; i < letters->shape.dims[0]; i++, *room++ = '\0') {
+        ((char **)strings->data)[header->fortran ? walk.offset : i] = room;
+        walk_on(&walk, &header->shape);
+        bool ended = false;
+        for (int64_t at = i * header->text_length; at < (i + 1) * header->text_length; at++) {
+            uint32_t letter = (uint32_t)element_integer(letters->dtype, letters->data, at);
+            if ((ended && letter) || letter > LAST_CHARACTER)
+                return error_new(WEFT_INVALID, "string %" PRId64 " holds a zero, or no character",
+                                 i);
+            ended = !letter;
+            if (!ended && letters->dtype == WEFT_UINT8)
+                *room++ = (char)letter;
+            else if (!ended)
+                room = utf8_put(room, letter);
+        }
+    }
+    return tensor_own_strings(strings);
+}
+
+static weft_error *read_strings(source *source, weft_tensor *strings)
+{
+    const npy_header *header = &source->header;
+    int64_t count = shape_count(&header->shape);
+    weft_tensor letters = {header->letter, *SHAPE(count, header->text_length)};
+    weft_error *error = read_numbers(source, &letters);
+    char *room =
+        error ? NULL : memory_aligned(shape_bytes(&letters.shape, letters.dtype) + (size_t)count);
+    if (!error)
+        error =
+            error_context(room ? spell_strings(header, &letters, room, strings) : error_no_memory(),
+                          "%s", source->path);
+    memory_free(room);
+    weft_tensor_free(&letters);
+    return error;
+}
+
+weft_error *npy_read_stream(const npy_stream *stream, weft_tensor *tensor)
 {
     *tensor = (weft_tensor){0};
-    source source = {path, open(path, O_RDONLY | O_CLOEXEC)};
-    if (source.descriptor < 0)
-        return file_error(path, "open");
-    weft_error *error = read_array(&source, tensor);
-    (void)close(source.descriptor);
+    source source = {stream->path, stream};
+    TRY(read_header(&source));
+    *tensor = (weft_tensor){source.header.dtype, source.header.shape};
+    weft_error *error =
+        (tensor->dtype == WEFT_STRING ? read_strings : read_numbers)(&source, tensor);
     if (error)
         weft_tensor_free(tensor);
     return error;
 }
 
-weft_error *npy_write(file_draft *draft, const weft_tensor *tensor)
+static weft_error *read_file(const npy_stream *stream, void *bytes, size_t size, size_t *received)
 {
-    TRY(error_context(tensor_check(tensor), "%s", draft->path));
-    char start[PREFIX_SIZE + NPY_HEADER_ROOM + DATA_ALIGNMENT] = {0};
-    size_t used = PREFIX_SIZE + npy_header_format(tensor, start + PREFIX_SIZE);
-    size_t size = (used / DATA_ALIGNMENT + 1) * DATA_ALIGNMENT;
+    return file_read(*(int *)stream->context, bytes, size, received)
+               ? NULL
+               : file_error(stream->path, "read");
+}
+
+weft_error *npy_read(const char *path, weft_tensor *tensor)
+{
+    *tensor = (weft_tensor){0};
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return file_error(path, "open");
+    struct stat status;
+    bool is_sized = !fstat(descriptor, &status) && S_ISREG(status.st_mode);
+    npy_stream stream = {path, is_sized ? (size_t)status.st_size : SIZE_MAX, read_file,
+                         &descriptor};
+    weft_error *error = npy_read_stream(&stream, tensor);
+    (void)close(descriptor);
+    return error;
+}
+
+/* Writing */
+
+/* A row of Unicode characters for each string, padded with zeros. */
+static weft_error *letters_of(const weft_tensor *strings, weft_tensor *letters)
+{
+    int64_t count = weft_tensor_count(strings), longest = 1;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t length = 0;
+        for (const char *text = string_at(strings->data, i); *text; length++)
+            (void)utf8_take(&text);
+        longest = max_int(longest, length);
+    }
+    *letters = (weft_tensor){WEFT_UINT32, *SHAPE(count, longest)};
+    TRY(weft_tensor_allocate(letters));
+    uint32_t *next = letters->data;
+    for (int64_t i = 0; i < count; i++) {
+        const char *text = string_at(strings->data, i);
+        for (int64_t at = 0; at < longest; at++)
+            *next++ = *text ? utf8_take(&text) : 0;
+    }
+    return NULL;
+}
+
+weft_error *npy_image_of(const weft_tensor *tensor, npy_image *image)
+{
+    *image = (npy_image){0};
+    TRY(tensor_check(tensor));
+    npy_header header = {.dtype = tensor->dtype, .shape = tensor->shape};
+    if (tensor->dtype == WEFT_STRING) {
+        TRY(letters_of(tensor, &image->converted));
+        header.text_length = image->converted.shape.dims[1];
+    } else if (!npy_has_type(tensor->dtype)) {
+        header.dtype = weft_dtype_wide(tensor->dtype);
+        TRY(weft_tensor_convert(tensor, header.dtype, &image->converted));
+    }
+    const weft_tensor *written = image->converted.data ? &image->converted : tensor;
+    image->data = written->data;
+    image->data_size = shape_bytes(&written->shape, written->dtype);
+
+    char *start = image->start;
+    size_t used = PREFIX_SIZE + npy_header_format(&header, start + PREFIX_SIZE);
+    size_t size = image->start_size = (used / DATA_ALIGNMENT + 1) * DATA_ALIGNMENT;
     memset(start + used, ' ', size - used);
     start[size - 1] = '\n';
     memcpy(start, magic, MAGIC_SIZE);
     start[MAGIC_SIZE] = 1;
     start[MAGIC_SIZE + 2] = (char)((size - PREFIX_SIZE) & 0xff);
     start[MAGIC_SIZE + 3] = (char)((size - PREFIX_SIZE) >> 8);
-    TRY(file_draft_write(draft, start, size));
-    return file_draft_write(draft, tensor->data, shape_bytes(&tensor->shape, tensor->dtype));
+    return NULL;
+}
+
+weft_error *npy_write(file_draft *draft, const weft_tensor *tensor)
+{
+    npy_image image;
+    weft_error *error = error_context(npy_image_of(tensor, &image), "%s", draft->path);
+    if (!error)
+        error = file_draft_write(draft, image.start, image.start_size);
+    if (!error)
+        error = file_draft_write(draft, image.data, image.data_size);
+    weft_tensor_free(&image.converted);
+    return error;
 }

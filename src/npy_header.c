@@ -14,7 +14,7 @@ enum { NATIVE_ORDER = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<', LONGES
 static const char *const type_codes[] = {
     [WEFT_FLOAT32] = "f4", [WEFT_FLOAT64] = "f8", [WEFT_BOOL] = "b1",   [WEFT_INT8] = "i1",
     [WEFT_INT16] = "i2",   [WEFT_INT32] = "i4",   [WEFT_INT64] = "i8",  [WEFT_UINT8] = "u1",
-    [WEFT_UINT16] = "u2",  [WEFT_UINT32] = "u4",  [WEFT_UINT64] = "u8",
+    [WEFT_UINT16] = "u2",  [WEFT_UINT32] = "u4",  [WEFT_UINT64] = "u8", [WEFT_FLOAT16] = "f2",
 };
 
 static weft_error *malformed(const char *expected)
@@ -69,11 +69,18 @@ static weft_error *parse_type(const char **cursor, npy_header *header)
             return NULL;
         }
     }
+    const char *digits = code + 1;
+    if ((*code == 'U' || *code == 'S') && take_dimension(&digits, &header->text_length) &&
+        !*digits) {
+        header->dtype = WEFT_STRING;
+        header->letter = *code == 'U' ? WEFT_UINT32 : WEFT_UINT8;
+        return NULL;
+    }
     if (*code == 'O')
         return error_new(WEFT_INVALID, "pickled arrays of Python objects are refused");
     return error_new(WEFT_UNSUPPORTED,
-                     "NumPy's type '%s' is not supported: expected float32, float64, an integer "
-                     "type or bool",
+                     "NumPy's type '%s' is not supported: expected reals of up to 64 bits, "
+                     "integers, bools or strings",
                      word);
 }
 
@@ -138,12 +145,20 @@ weft_error *npy_header_parse(const char *text, npy_header *header)
     return take_text(&text, "") && !*text ? NULL : malformed("nothing after the dictionary");
 }
 
-size_t npy_header_format(const weft_tensor *tensor, char text[NPY_HEADER_ROOM])
+bool npy_has_type(weft_dtype dtype)
 {
-    const weft_shape *shape = &tensor->shape;
+    return dtype == WEFT_STRING || ((size_t)dtype < COUNT_OF(type_codes) && type_codes[dtype]);
+}
+
+size_t npy_header_format(const npy_header *header, char text[NPY_HEADER_ROOM])
+{
+    const weft_shape *shape = &header->shape;
+    char unicode[LONGEST_WORD + 1];
+    (void)snprintf(unicode, sizeof unicode, "U%" PRId64, header->text_length);
     size_t length = (size_t)snprintf(
         text, NPY_HEADER_ROOM, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-        weft_dtype_size(tensor->dtype) == 1 ? '|' : NATIVE_ORDER, type_codes[tensor->dtype]);
+        weft_dtype_size(header->dtype) == 1 ? '|' : NATIVE_ORDER,
+        header->dtype == WEFT_STRING ? unicode : type_codes[header->dtype]);
     for (int axis = 0; axis < shape->rank; axis++)
         length += (size_t)snprintf(text + length, NPY_HEADER_ROOM - length, "%s%" PRId64,
                                    axis ? ", " : "", shape->dims[axis]);

@@ -111,16 +111,35 @@ typedef struct request {
 } request;
 
 /* Most outputs have been written in place by now. The others are copied. */
+static weft_error *deliver_tensor(runtime *runtime, size_t slot, weft_tensor *target,
+                                  tensor *result)
+{
+    const void *data = NULL;
+    TRY(target_fit(runtime, slot, target, result->dtype, &result->shape));
+    TRY(runtime_read(runtime, result, &data));
+    if (data != target->data)
+        memcpy(target->data, data, result->bytes);
+    return tensor_own_strings(target);
+}
+
 static weft_error *deliver(runtime *runtime, request *request, tensor *result)
 {
-    if (result->is_sequence)
-        return error_new(WEFT_UNSUPPORTED, "output '%s': only tensors can be returned",
+    if (request->tensor.data && (result->is_sequence || result->dtype == WEFT_STRING))
+        return error_new(WEFT_INVALID,
+                         "output '%s': only a tensor of numbers can be written in place",
                          runtime->program->slots[request->slot].name);
-    const void *data = NULL;
-    TRY(target_fit(runtime, request->slot, &request->tensor, result->dtype, &result->shape));
-    TRY(runtime_read(runtime, result, &data));
-    if (data != request->tensor.data)
-        memcpy(request->tensor.data, data, result->bytes);
+    if (!result->is_sequence)
+        return deliver_tensor(runtime, request->slot, &request->tensor, result);
+    if (result->dtype == WEFT_UNDEFINED) {
+        request->tensor = (weft_tensor){WEFT_NONE};
+        return NULL;
+    }
+    weft_tensor *items = memory_zeroed(result->item_count, sizeof *items);
+    if (!items)
+        return error_no_memory();
+    request->tensor = (weft_tensor){WEFT_SEQUENCE, *SHAPE((int64_t)result->item_count), items};
+    for (size_t i = 0; i < result->item_count; i++)
+        TRY(deliver_tensor(runtime, request->slot, &items[i], result->items[i].tensor));
     return NULL;
 }
 

@@ -40,13 +40,11 @@ static bool lacks_type(weft_dtype dtype)
 static weft_error *survey_ports(survey *survey, const char *role, const model_port *ports,
                                 size_t count)
 {
-    static const char *const kinds[] = {[VALUE_SEQUENCE] = "a sequence",
-                                        [VALUE_OPTIONAL] = "an optional value",
-                                        [VALUE_OTHER] = "a value that is not a dense tensor"};
     for (const model_port *port = ports; port < ports + count; port++) {
-        if (port->kind != VALUE_TENSOR)
-            TRY(report(survey, error_new(WEFT_UNSUPPORTED, "%s '%s': %s", role, port->declared.name,
-                                         kinds[port->kind])));
+        if (port->kind == VALUE_OTHER)
+            TRY(report(survey,
+                       error_new(WEFT_UNSUPPORTED, "%s '%s': a value that is not a dense tensor",
+                                 role, port->declared.name)));
         else if (lacks_type(port->declared.dtype))
             TRY(report(survey,
                        error_new(WEFT_UNSUPPORTED, "%s '%s': type %s", role, port->declared.name,

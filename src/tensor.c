@@ -34,6 +34,31 @@ weft_error *tensor_check(const weft_tensor *tensor)
     return NULL;
 }
 
+weft_error *value_check(const weft_tensor *value)
+{
+    if (value->dtype != WEFT_SEQUENCE)
+        return value->dtype == WEFT_NONE ? NULL : tensor_check(value);
+    const weft_tensor *items = value->data;
+    int64_t count = value->shape.dims[0];
+    if (value->shape.rank != 1 || count < 0 || (count && !items))
+        return error_new(WEFT_INVALID, "expected a sequence to be a vector of tensors");
+    for (int64_t i = 0; i < count; i++) {
+        TRY(error_context(tensor_check(&items[i]), "item %" PRId64, i));
+        if (items[i].dtype != items[0].dtype)
+            return error_new(WEFT_INVALID, "item %" PRId64 ": wrong type: expected %s, got %s", i,
+                             weft_dtype_name(items[0].dtype), weft_dtype_name(items[i].dtype));
+    }
+    return NULL;
+}
+
+void tensor_normalize_bools(weft_tensor *tensor)
+{
+    uint8_t *elements = tensor->data;
+    int64_t count = tensor->dtype == WEFT_BOOL ? weft_tensor_count(tensor) : 0;
+    for (int64_t i = 0; i < count; i++)
+        elements[i] = elements[i] != 0;
+}
+
 weft_error *weft_tensor_allocate(weft_tensor *tensor)
 {
     tensor->data = NULL;
@@ -57,6 +82,9 @@ void weft_tensor_free(weft_tensor *tensor)
 {
     if (!tensor)
         return;
+    bool has_items = tensor->dtype == WEFT_SEQUENCE && tensor->data;
+    for (int64_t i = 0; has_items && i < weft_tensor_count(tensor); i++)
+        memory_free(((weft_tensor *)tensor->data)[i].data);
     memory_free(tensor->data);
     tensor->data = NULL;
 }
@@ -73,6 +101,7 @@ void weft_tensor_set(weft_tensor *tensor, int64_t index, double value)
 
 weft_kind weft_dtype_kind(weft_dtype dtype)
 {
+    dtype = weft_dtype_wide(dtype);
     if (dtype_in(dtype, DTYPES_REAL))
         return WEFT_KIND_REAL;
     if (dtype_in(dtype, DTYPES_INTEGER))
@@ -82,8 +111,8 @@ weft_kind weft_dtype_kind(weft_dtype dtype)
 
 static weft_error *convert_integers(const weft_tensor *from, weft_tensor *to)
 {
-    bool from_signed = dtype_in(from->dtype, DTYPES_SIGNED);
-    bool signs_differ = from_signed != dtype_in(to->dtype, DTYPES_SIGNED);
+    bool from_signed = dtype_in(weft_dtype_wide(from->dtype), DTYPES_SIGNED);
+    bool signs_differ = from_signed != dtype_in(weft_dtype_wide(to->dtype), DTYPES_SIGNED);
     for (int64_t i = 0, count = weft_tensor_count(from); i < count; i++) {
         int64_t value = element_integer(from->dtype, from->data, i);
         element_set_integer(to->dtype, to->data, i, value);
@@ -102,13 +131,13 @@ static weft_error *convert_integers(const weft_tensor *from, weft_tensor *to)
 weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to)
 {
     TRY(tensor_check(from));
-    if (weft_dtype_kind(from->dtype) != weft_dtype_kind(dtype))
+    if (weft_dtype_kind(from->dtype) != weft_dtype_kind(dtype) || dtype == WEFT_STRING)
         return error_new(WEFT_INVALID, "cannot convert %s to %s, a type of another kind",
                          weft_dtype_name(from->dtype), weft_dtype_name(dtype));
     weft_tensor result = {dtype, from->shape};
     TRY(weft_tensor_allocate(&result));
     weft_error *error = NULL;
-    if (dtype_in(dtype, DTYPES_INTEGER))
+    if (weft_dtype_kind(dtype) == WEFT_KIND_INTEGER)
         error = convert_integers(from, &result);
     else
         for (int64_t i = 0, count = weft_tensor_count(from); i < count; i++)

@@ -54,13 +54,16 @@ weft_tests_SOURCES = \
 	tests/property/rows_normalization.c \
 	tests/property/rows_ordering.c \
 	tests/property/rows_pattern.c \
+	tests/property/rows_quantized.c \
 	tests/property/rows_random.c \
 	tests/property/rows_recurrent.c \
 	tests/property/rows_reduce.c \
 	tests/property/rows_resize.c \
 	tests/property/rows_sampling.c \
+	tests/property/rows_sequence.c \
 	tests/property/rows_shape.c \
 	tests/property/rows_signal.c \
+	tests/property/rows_string.c \
 	tests/property/rows_window.c \
 	tests/property/trial.h \
 	tests/property/workers.c \
@@ -80,4 +83,5 @@ weft_tests_SOURCES = \
 	tests/test_program_gradient.c \
 	tests/test_random.c \
 	tests/test_session.c \
-	tests/test_tensor.c
+	tests/test_tensor.c \
+	tests/test_values.c

@@ -232,7 +232,7 @@ static Onnx__Tensor vector_message(int32_t dtype, int64_t *length)
 static void expect_elements(const Onnx__Tensor *message, const void *bytes, size_t size)
 {
     weft_tensor tensor;
-    ASSERT_OK(onnx_read_tensor(write_message("a.pb", &message->base), &tensor));
+    ASSERT_OK(weft_tensor_load(write_message("a.pb", &message->base), &tensor));
     CU_ASSERT(tensor.dtype == (weft_dtype)message->dtype);
     CU_ASSERT_FATAL(shape_bytes(&tensor.shape, tensor.dtype) == size);
     CU_ASSERT(memcmp(tensor.data, bytes, size) == 0);
@@ -242,7 +242,7 @@ static void expect_elements(const Onnx__Tensor *message, const void *bytes, size
 static weft_error *read_tensor(const Onnx__Tensor *message)
 {
     weft_tensor tensor;
-    weft_error *error = onnx_read_tensor(write_message("a.pb", &message->base), &tensor);
+    weft_error *error = weft_tensor_load(write_message("a.pb", &message->base), &tensor);
     weft_tensor_free(&tensor);
     return error;
 }

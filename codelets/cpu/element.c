@@ -53,7 +53,10 @@ element element_cast(weft_dtype to, weft_dtype from, element value)
         result = value;
     else if (from == WEFT_UINT64 && to == WEFT_FLOAT32)
         result.float32 = (float)value.uint64; /* by way of double it would round twice */
-    else if (dtype_in(from, DTYPES_REAL) || to == WEFT_FLOAT64)
+    else if (from == WEFT_UINT64 && dtype_in(to, DTYPES_NARROW_REAL) && value.int64 < 0)
+        element_set_real(to, &result, 0,
+                         (double)(value.uint64 >> 11 | !!(value.uint64 << 53)) * 2048);
+    else if (dtype_in(from, DTYPES_FLOATING) || to == WEFT_FLOAT64)
         element_set_real(to, &result, 0, element_real(from, &value, 0));
     else
         element_set_integer(to, &result, 0, element_integer(from, &value, 0));

@@ -474,16 +474,16 @@ static weft_error *run_normalize(const kernel_call *call)
 }
 
 kernel_list reference_kernels = {
-    {PRIMITIVE_MAP, DTYPES_ANY, .in_place = true, .run = run_map},
-    {PRIMITIVE_COPY, DTYPES_ANY, .run = run_copy},
-    {PRIMITIVE_CONCAT, DTYPES_ANY, .run = run_concat},
-    {PRIMITIVE_EMBED, DTYPES_ANY, .run = run_embed},
+    {PRIMITIVE_MAP, DTYPES_STORED, .in_place = true, .run = run_map},
+    {PRIMITIVE_COPY, DTYPES_STORED, .run = run_copy},
+    {PRIMITIVE_CONCAT, DTYPES_STORED, .run = run_concat},
+    {PRIMITIVE_EMBED, DTYPES_STORED, .run = run_embed},
     {PRIMITIVE_REDUCE, DTYPES_ANY, .run = run_reduce},
     {PRIMITIVE_ARGREDUCE, DTYPES_ANY, .run = run_argreduce},
     {PRIMITIVE_PREFIX, DTYPES_NUMBER, .run = run_prefix},
     {PRIMITIVE_SORT, DTYPES_ANY, .run = run_sort},
-    {PRIMITIVE_GATHER, DTYPES_ANY, .run = run_gather},
-    {PRIMITIVE_SCATTER, DTYPES_ANY, .run = run_scatter},
+    {PRIMITIVE_GATHER, DTYPES_STORED, .run = run_gather},
+    {PRIMITIVE_SCATTER, DTYPES_STORED, .run = run_scatter},
     {PRIMITIVE_MATMUL, DTYPES_NUMBER, .run = run_matmul},
     {PRIMITIVE_CONV, DTYPES_NUMBER, .run = run_conv},
     {PRIMITIVE_POOL, DTYPES_ANY, .run = run_pool},

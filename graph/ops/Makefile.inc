@@ -2,6 +2,8 @@ libcore_la_SOURCES += \
 	graph/op.c \
 	graph/ops/activation.c \
 	graph/ops/attention.c \
+	graph/ops/casts.c \
+	graph/ops/casts.h \
 	graph/ops/compose.c \
 	graph/ops/compose.h \
 	graph/ops/control.c \
@@ -15,18 +17,23 @@ libcore_la_SOURCES += \
 	graph/ops/linalg.c \
 	graph/ops/loss.c \
 	graph/ops/matrix.c \
+	graph/ops/ngrams.c \
 	graph/ops/normalization.c \
 	graph/ops/optimizer.c \
 	graph/ops/ordering.c \
 	graph/ops/pattern.c \
+	graph/ops/quantized.c \
 	graph/ops/random.c \
 	graph/ops/recurrent.c \
 	graph/ops/reduction.c \
 	graph/ops/resize.c \
 	graph/ops/sampling.c \
 	graph/ops/sampling.h \
+	graph/ops/sequences.c \
 	graph/ops/signal.c \
 	graph/ops/slicing.c \
+	graph/ops/strings.c \
+	graph/ops/strings.h \
 	graph/ops/support.c \
 	graph/ops/support.h \
 	graph/ops/window.c

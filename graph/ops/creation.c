@@ -5,12 +5,15 @@
 
 static node *constant_from(lowering *op, const attribute *value)
 {
-    bool list = value->kind == ATTRIBUTE_INTS || value->kind == ATTRIBUTE_FLOATS;
+    bool list = value->kind == ATTRIBUTE_INTS || value->kind == ATTRIBUTE_FLOATS ||
+                value->kind == ATTRIBUTE_STRINGS;
     const weft_shape *shape = list ? SHAPE((int64_t)value->count) : SCALAR_SHAPE;
     if (value->kind == ATTRIBUTE_TENSOR)
         return emit_stored(op->graph, value->tensor);
     if (value->kind == ATTRIBUTE_INT || value->kind == ATTRIBUTE_INTS)
         return emit_constant(op->graph, WEFT_INT64, shape, value->ints);
+    if (value->kind == ATTRIBUTE_STRING || value->kind == ATTRIBUTE_STRINGS)
+        return emit_constant(op->graph, WEFT_STRING, shape, (const void *)value->strings);
     return emit_constant(op->graph, WEFT_FLOAT32, shape, value->floats);
 }
 
@@ -19,11 +22,10 @@ static void lower_constant(lowering *op)
     static const struct {
         const char *name;
         attribute_kind kind;
-    } forms[] = {{"value", ATTRIBUTE_TENSOR},
-                 {"value_int", ATTRIBUTE_INT},
-                 {"value_ints", ATTRIBUTE_INTS},
-                 {"value_float", ATTRIBUTE_FLOAT},
-                 {"value_floats", ATTRIBUTE_FLOATS}};
+    } forms[] = {{"value", ATTRIBUTE_TENSOR},         {"value_int", ATTRIBUTE_INT},
+                 {"value_ints", ATTRIBUTE_INTS},      {"value_float", ATTRIBUTE_FLOAT},
+                 {"value_floats", ATTRIBUTE_FLOATS},  {"value_string", ATTRIBUTE_STRING},
+                 {"value_strings", ATTRIBUTE_STRINGS}};
     if (op->source->attribute_count != 1)
         LOWER_FAIL(op, "wrong number of attributes: expected 1, got %zu",
                    op->source->attribute_count);

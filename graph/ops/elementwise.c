@@ -1,8 +1,8 @@
-/* Ops that compute each element alone: arithmetic, functions, activations, comparisons, casts. */
+/* Ops that compute each element alone: arithmetic, functions, activations and comparisons. */
 #include <float.h>
 #include <math.h>
 
-#include "graph/ops/support.h"
+#include "graph/ops/strings.h"
 
 static void lower_unary(lowering *op)
 {
@@ -34,6 +34,14 @@ static node *second_operand(lowering *op)
 static void lower_binary(lowering *op)
 {
     op->outputs[0] = emit_binary(op->row->variant, op->inputs[0], second_operand(op));
+}
+
+static void lower_equal(lowering *op)
+{
+    if (op->inputs[0]->dtype == WEFT_STRING)
+        op->outputs[0] = strings_equal(op, op->inputs[0], op->inputs[1]);
+    else
+        lower_binary(op);
 }
 
 static void lower_swapped(lowering *op)
@@ -151,19 +159,6 @@ static void lower_where(lowering *op)
     op->outputs[0] = emit_where(op->inputs[0], op->inputs[1], op->inputs[2]);
 }
 
-static void lower_cast(lowering *op)
-{
-    op_require(op, "to");
-    int64_t target = op_int(op, "to", 0);
-    expect_range(op, "to", target, 1, DTYPE_LIMIT - 1);
-    op->outputs[0] = emit_cast(op->inputs[0], (weft_dtype)target);
-}
-
-static void lower_cast_like(lowering *op)
-{
-    op->outputs[0] = emit_cast(op->inputs[0], op->inputs[1]->dtype);
-}
-
 static void lower_complement(lowering *op)
 {
     node *x = op->inputs[0];
@@ -253,7 +248,7 @@ const op_row elementwise_ops[] = {
     {"HardSwish", NULL, 14, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_formula,
      "x times its hard sigmoid", .formula = "a * clip(a * 0.16666666666666666 + 0.5, 0, 1)"},
 
-    BINARY("Equal", 1, ANY, OP_PIECEWISE, lower_binary, EQUAL, "a = b"),
+    BINARY("Equal", 1, ANY, OP_PIECEWISE, lower_equal, EQUAL, "a = b"),
     BINARY("Less", 1, NUMBER, OP_PIECEWISE, lower_binary, LESS, "a < b"),
     BINARY("LessOrEqual", 12, NUMBER, OP_PIECEWISE, lower_binary, LESS_EQUAL, "a <= b"),
     BINARY("Greater", 1, NUMBER, OP_PIECEWISE, lower_swapped, LESS, "a > b"),
@@ -269,10 +264,6 @@ const op_row elementwise_ops[] = {
     {"Where", NULL, 9, 0, 3, 3, 1, DTYPES_BOOL, 0, OP_BROADCASTS, lower_where,
      "Chooses between two tensors of any one type, by a condition"},
 
-    {"Cast", NULL, 6, 0, 1, 1, 1, DTYPES_ANY, 0, 0, lower_cast,
-     "Converts; a real becomes an integer toward zero, held to its range, with NaN as 0"},
-    {"CastLike", NULL, 15, 0, 2, 2, 1, DTYPES_ANY, 0, 0, lower_cast_like,
-     "Converts to the type of another tensor"},
     BINARY("BitwiseAnd", 18, INTEGER, OP_PIECEWISE, lower_binary, AND, "And, bit by bit"),
     BINARY("BitwiseOr", 18, INTEGER, OP_PIECEWISE, lower_binary, OR, "Or, bit by bit"),
     BINARY("BitwiseXor", 18, INTEGER, OP_PIECEWISE, lower_binary, XOR, "Exclusive or, bit by bit"),

@@ -11,6 +11,7 @@
 #define OP_FAMILIES(X) \
     X(activation) \
     X(attention) \
+    X(casts) \
     X(control) \
     X(creation) \
     X(detection) \
@@ -21,17 +22,21 @@
     X(linalg) \
     X(loss) \
     X(matrix) \
+    X(ngrams) \
     X(normalization) \
     X(optimizer) \
     X(ordering) \
     X(pattern) \
+    X(quantized) \
     X(random) \
     X(recurrent) \
     X(reduction) \
     X(resize) \
     X(sampling) \
+    X(sequences) \
     X(signal) \
     X(slicing) \
+    X(strings) \
     X(window)
 /* clang-format on */
 

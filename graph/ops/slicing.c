@@ -180,21 +180,6 @@ static void lower_split_to_sequence(lowering *op)
     op->outputs[0] = emit_sequence(op->graph, x->dtype, items, count);
 }
 
-static void lower_sequence_at(lowering *op)
-{
-    node *sequence = op->inputs[0];
-    if (sequence->kind != NODE_SEQUENCE)
-        LOWER_FAIL(op, "input 0 is of the wrong kind: expected a sequence, got a tensor");
-    if (op->inputs[1]->kind == NODE_SEQUENCE)
-        LOWER_FAIL(op, "position is of the wrong kind: expected a tensor, got a sequence");
-    int64_t count = sequence->input_count;
-    if (count == 0)
-        LOWER_FAIL(op, "the sequence is empty");
-    int64_t position = op_single_value(op, op->inputs[1], "position");
-    expect_range(op, "position", position, -count, count - 1);
-    op->outputs[0] = sequence->inputs[position < 0 ? position + count : position];
-}
-
 /* Pad */
 
 enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP };
@@ -300,8 +285,6 @@ const op_row slicing_ops[] = {
      "Cuts a tensor into parts along an axis"},
     {"SplitToSequence", NULL, 11, 0, 1, 2, 1, DTYPES_ANY, 1, 0, lower_split_to_sequence,
      "Cuts a tensor into a sequence along an axis"},
-    {"SequenceAt", NULL, 11, 0, 2, 2, 1, DTYPES_ANY, 0, OP_TAKES_SEQUENCE, lower_sequence_at,
-     "One tensor of a sequence"},
     {"Pad", NULL, 2, 0, 1, 4, 1, DTYPES_ANY, 0, 0, lower_pad,
      "Adds a border, which is constant, reflected, repeated or wrapped; or cuts one off"},
     {0},

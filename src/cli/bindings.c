@@ -53,35 +53,62 @@ weft_error *bindings_run(weft_session *session, const bindings *inputs, bindings
     return weft_session_run(session, inputs->items, inputs->count, outputs->items, outputs->count);
 }
 
-const weft_port *find_input(const weft_model *model, const char *name)
+/* A model's inputs or its outputs, and the flag that names files for them. */
+typedef struct side {
+    const weft_model *model;
+    const char *noun, *flag;
+    size_t count;
+    const weft_port *(*port)(const weft_model *model, size_t index);
+} side;
+
+static side inputs_of(const weft_model *model)
 {
-    for (size_t i = 0; i < weft_model_input_count(model); i++)
-        if (!strcmp(weft_model_input(model, i)->name, name))
-            return weft_model_input(model, i);
+    return (side){model, "input", "-i", weft_model_input_count(model), weft_model_input};
+}
+
+static side outputs_of(const weft_model *model)
+{
+    return (side){model, "output", "--expect", weft_model_output_count(model), weft_model_output};
+}
+
+static const weft_port *find_port(side side, const char *name)
+{
+    for (size_t i = 0; i < side.count; i++)
+        if (!strcmp(side.port(side.model, i)->name, name))
+            return side.port(side.model, i);
     return NULL;
 }
 
-/* The model's only input, or else the only one without a default; otherwise NULL. */
-static const weft_port *sole_input(const weft_model *model)
+const weft_port *find_input(const weft_model *model, const char *name)
 {
-    size_t count = weft_model_input_count(model);
+    return find_port(inputs_of(model), name);
+}
+
+const weft_port *find_output(const weft_model *model, const char *name)
+{
+    return find_port(outputs_of(model), name);
+}
+
+/* The only port, or else the only one without a default; otherwise NULL. */
+static const weft_port *sole_port(side side)
+{
     const weft_port *sole = NULL;
-    for (size_t i = 0; i < count; i++) {
-        if (count > 1 && weft_model_input(model, i)->has_default)
+    for (size_t i = 0; i < side.count; i++) {
+        if (side.count > 1 && side.port(side.model, i)->has_default)
             continue;
         if (sole)
             return NULL;
-        sole = weft_model_input(model, i);
+        sole = side.port(side.model, i);
     }
     return sole;
 }
 
 /* The '=' between the name and the file, either of which may hold others; NULL for a bare file. */
-static const char *find_separator(const char *word, const weft_model *model)
+static const char *find_separator(const char *word, side side)
 {
     const char *separator = NULL;
-    for (size_t i = 0; i < weft_model_input_count(model); i++) {
-        const char *name = weft_model_input(model, i)->name;
+    for (size_t i = 0; i < side.count; i++) {
+        const char *name = side.port(side.model, i)->name;
         size_t length = strlen(name);
         if (!strncmp(word, name, length) && word[length] == '=' &&
             (!separator || word + length > separator))
@@ -92,60 +119,107 @@ static const char *find_separator(const char *word, const weft_model *model)
 
 static bool is_wider(weft_dtype given, weft_dtype wanted)
 {
-    return (given == WEFT_FLOAT64 || given == WEFT_INT64) &&
-           weft_dtype_kind(given) == weft_dtype_kind(wanted) &&
-           weft_dtype_size(given) > weft_dtype_size(wanted);
+    if (given == wanted || weft_dtype_kind(given) != weft_dtype_kind(wanted))
+        return false;
+    return given == WEFT_FLOAT64 || given == weft_dtype_wide(wanted) ||
+           (given == WEFT_INT64 && weft_dtype_size(given) > weft_dtype_size(wanted));
 }
 
-static weft_error *load_for_port(const char *path, const weft_port *port, weft_tensor *tensor)
+/* Takes `error`. */
+static status report_on(side side, const char *name, weft_error *error)
 {
-    weft_error *error = weft_tensor_load(path, tensor);
-    if (error || !port || !is_wider(tensor->dtype, port->dtype))
-        return error;
-    weft_tensor narrow = {0};
-    error = weft_tensor_convert(tensor, port->dtype, &narrow);
-    if (error)
-        return error;
-    note("input '%s': converted from %s to %s", port->name, weft_dtype_name(tensor->dtype),
-         weft_dtype_name(port->dtype));
-    weft_tensor_free(tensor);
-    *tensor = narrow;
-    return NULL;
-}
-
-static status read_input(bindings *inputs, const char *name, const char *path,
-                         const weft_model *model)
-{
-    if (bindings_find(inputs, name))
-        return fail(STATUS_USAGE, "input '%s' is given twice", name);
-    if (!*path)
-        return fail(STATUS_USAGE, "input '%s': no file is named after the '='", name);
-    weft_error *error = load_for_port(path, find_input(model, name), bindings_add(inputs, name));
     if (!error)
         return STATUS_OK;
-    note("input '%s': %s", name, weft_error_text(error));
+    note("%s '%s': %s", side.noun, name, weft_error_text(error));
     weft_error_free(error);
     return STATUS_FAILED;
 }
 
-status bindings_read_inputs(bindings *inputs, const arguments *arguments, const weft_model *model)
+/* Moves the tensor's data into the list, narrowed if it is wider than its port. */
+static status bind(bindings *bound, side side, const char *name, weft_tensor *tensor)
 {
-    const word_list *given = &arguments->flags[FLAG_INPUT];
+    if (bindings_find(bound, name))
+        return fail(STATUS_USAGE, "%s '%s' is given twice", side.noun, name);
+    const weft_port *port = find_port(side, name);
+    weft_tensor *added = bindings_add(bound, name);
+    if (!port || !is_wider(tensor->dtype, port->dtype)) {
+        *added = *tensor;
+        tensor->data = NULL;
+        return STATUS_OK;
+    }
+    status status = report_on(side, name, weft_tensor_convert(tensor, port->dtype, added));
+    if (!status)
+        note("%s '%s': converted from %s to %s", side.noun, name, weft_dtype_name(tensor->dtype),
+             weft_dtype_name(port->dtype));
+    return status;
+}
+
+/* Binds each tensor under its own name; or, given a name, the one that has it or is alone. */
+static status read_archive(bindings *bound, side side, const char *name, const char *path)
+{
+    weft_binding *tensors = NULL;
+    size_t count = 0, before = bound->count;
+    status status = report(weft_archive_load(path, &tensors, &count));
+    for (size_t i = 0; i < count && !status; i++)
+        if (!name || count == 1 || !strcmp(tensors[i].name, name))
+            status = bind(bound, side, name ? name : tensors[i].name, &tensors[i].tensor);
+    weft_archive_free(tensors, count);
+    if (status || bound->count > before)
+        return status;
+    return name ? fail(STATUS_FAILED, "%s: there is no tensor named '%s'", path, name)
+                : fail(STATUS_FAILED, "%s: the archive is empty", path);
+}
+
+static status read_named(bindings *bound, side side, const char *name, const char *path)
+{
+    if (!*path)
+        return fail(STATUS_USAGE, "%s '%s': no file is named after the '='", side.noun, name);
+    if (weft_is_archive(path))
+        return read_archive(bound, side, name, path);
+    weft_tensor tensor = {0};
+    status status =
+        report_on(side, name, weft_tensor_load_for(path, find_port(side, name), &tensor));
+    if (!status)
+        status = bind(bound, side, name, &tensor);
+    weft_tensor_free(&tensor);
+    return status;
+}
+
+static status read_words(bindings *bound, side side, const word_list *given)
+{
     status status = STATUS_OK;
     for (size_t i = 0; i < given->count && !status; i++) {
         const char *word = given->words[i];
-        const char *separator = find_separator(word, model);
-        const weft_port *sole = separator ? NULL : sole_input(model);
+        const char *separator = find_separator(word, side);
+        const weft_port *sole = separator ? NULL : sole_port(side);
         if (separator) {
             char *name = must_have(strndup(word, (size_t)(separator - word)));
-            status = read_input(inputs, name, separator + 1, model);
+            status = read_named(bound, side, name, separator + 1);
             free(name);
+        } else if (weft_is_archive(word)) {
+            status = read_archive(bound, side, NULL, word);
         } else if (sole) {
-            status = read_input(inputs, sole->name, word, model);
+            status = read_named(bound, side, sole->name, word);
         } else {
-            status = fail(STATUS_USAGE, "-i %s: expected NAME=FILE, as the model has %zu inputs",
-                          word, weft_model_input_count(model));
+            status = fail(STATUS_USAGE, "%s %s: expected NAME=FILE, as the model has %zu %ss",
+                          side.flag, word, side.count, side.noun);
         }
     }
+    return status;
+}
+
+status bindings_read_inputs(bindings *inputs, const arguments *arguments, const weft_model *model)
+{
+    return read_words(inputs, inputs_of(model), &arguments->flags[FLAG_INPUT]);
+}
+
+status bindings_read_expected(bindings *expected, const arguments *arguments,
+                              const weft_model *model)
+{
+    status status = read_words(expected, outputs_of(model), &arguments->flags[FLAG_EXPECT]);
+    for (size_t i = 0; i < expected->count && !status; i++)
+        if (!find_output(model, expected->items[i].name))
+            status =
+                fail(STATUS_FAILED, "--expect: no output is named '%s'", expected->items[i].name);
     return status;
 }

@@ -18,11 +18,15 @@ void bindings_free(bindings *bindings);
 /* Reads the -i files, and narrows those that are wider than the model's inputs. Whether they fit
  * the model in other ways is for the session to say. */
 status bindings_read_inputs(bindings *inputs, const arguments *arguments, const weft_model *model);
+/* The same for --expect, whose names must be those of outputs. */
+status bindings_read_expected(bindings *expected, const arguments *arguments,
+                              const weft_model *model);
 /* Adds each of the model's outputs, once. */
 void bindings_add_outputs(bindings *outputs, const weft_model *model);
 weft_error *bindings_run(weft_session *session, const bindings *inputs, bindings *outputs);
 
-/* NULL when the model has no such input. */
+/* NULL when the model has no such input or output. */
 const weft_port *find_input(const weft_model *model, const char *name);
+const weft_port *find_output(const weft_model *model, const char *name);
 
 #endif

@@ -13,8 +13,6 @@
 /* How far cases are sought below a given folder. This also ends a circle of links. */
 enum { DEEPEST_SEARCH = 3 };
 
-static const tolerance onnx_tolerance = {.relative = 1e-3, .absolute = 1e-7};
-
 typedef struct tally {
     const weft_options *options;
     size_t passed, failed;
@@ -66,47 +64,61 @@ static char *reason_of(weft_error *error)
     return reason;
 }
 
-/* Reads ROLE_0.pb, ROLE_1.pb and so on, for as long as they exist. */
-static char *read_series(const char *folder, const char *role, bindings *tensors)
+/* How many of ROLE_0.pb, ROLE_1.pb and so on exist. */
+static size_t count_files(const char *folder, const char *role)
 {
-    char *reason = NULL;
-    for (bool found = true; found && !reason;) {
-        char *path = text_format("%s/%s_%zu.pb", folder, role, tensors->count);
-        found = !access(path, F_OK);
-        if (found)
-            reason = reason_of(weft_tensor_load(path, bindings_add(tensors, "")));
+    for (size_t count = 0;; count++) {
+        char *path = text_format("%s/%s_%zu.pb", folder, role, count);
+        bool found = !access(path, F_OK);
         free(path);
+        if (!found)
+            return count;
     }
+}
+
+static char *read_next(const char *folder, const char *role, const weft_port *port,
+                       bindings *tensors)
+{
+    char *path = text_format("%s/%s_%zu.pb", folder, role, tensors->count);
+    char *reason = reason_of(weft_tensor_load_for(path, port, bindings_add(tensors, port->name)));
+    free(path);
     return reason;
 }
 
 /* The files go to the inputs in order: to those without a default, unless there are more files. */
-static char *name_inputs(const weft_model *model, bindings *inputs)
+static char *read_inputs(const char *folder, const weft_model *model, bindings *inputs)
 {
-    size_t count = weft_model_input_count(model);
+    size_t count = weft_model_input_count(model), files = count_files(folder, "input");
     size_t required = 0;
-    if (inputs->count > count)
-        return text_format("expected at most %zu input files, got %zu", count, inputs->count);
+    if (files > count)
+        return text_format("expected at most %zu input files, got %zu", count, files);
     for (size_t i = 0; i < count; i++)
         required += !weft_model_input(model, i)->has_default;
-    for (size_t i = 0, named = 0; i < count && named < inputs->count; i++) {
+    char *reason = NULL;
+    for (size_t i = 0; i < count && inputs->count < files && !reason; i++) {
         const weft_port *port = weft_model_input(model, i);
-        if (port->has_default && inputs->count <= required)
-            continue;
-        free((char *)inputs->items[named].name);
-        inputs->items[named++].name = text_format("%s", port->name);
+        if (!port->has_default || files > required)
+            reason = read_next(folder, "input", port, inputs);
     }
-    return NULL;
+    return reason;
+}
+
+static char *read_expected(const char *folder, const weft_model *model, bindings *expected)
+{
+    size_t count = weft_model_output_count(model), files = count_files(folder, "output");
+    if (files != count)
+        return text_format("expected %zu output files, got %zu", count, files);
+    char *reason = NULL;
+    for (size_t i = 0; i < count && !reason; i++)
+        reason = read_next(folder, "output", weft_model_output(model, i), expected);
+    return reason;
 }
 
 static char *compare_outputs(const test_case *test, const bindings *expected,
                              const bindings *outputs)
 {
-    size_t count = weft_model_output_count(test->model);
-    if (expected->count != count)
-        return text_format("expected %zu output files, got %zu", count, expected->count);
-    for (size_t i = 0; i < count; i++) {
-        const char *name = weft_model_output(test->model, i)->name;
+    for (size_t i = 0; i < expected->count; i++) {
+        const char *name = expected->items[i].name;
         char *difference = compare_tensors(&expected->items[i].tensor, bindings_find(outputs, name),
                                            test->tolerance);
         if (difference) {
@@ -125,13 +137,11 @@ static char *test_data_set(const test_case *test, const char *name)
     bindings outputs = {0};
     bindings expected = {0};
     bindings_add_outputs(&outputs, test->model);
-    char *reason = read_series(folder, "input", &inputs);
-    if (!reason)
-        reason = name_inputs(test->model, &inputs);
+    char *reason = read_inputs(folder, test->model, &inputs);
     if (!reason)
         reason = reason_of(bindings_run(test->session, &inputs, &outputs));
     if (!reason)
-        reason = read_series(folder, "output", &expected);
+        reason = read_expected(folder, test->model, &expected);
     if (!reason)
         reason = compare_outputs(test, &expected, &outputs);
     bindings_free(&expected);
@@ -173,7 +183,7 @@ static char *read_tolerance(const char *folder, tolerance *tolerance)
 
 static char *test_folder(const char *folder, const weft_options *options)
 {
-    test_case test = {folder, onnx_tolerance};
+    test_case test = {folder, ONNX_TOLERANCE};
     char *path = text_format("%s/model.onnx", folder);
     char *reason = read_tolerance(folder, &test.tolerance);
     if (!reason)

@@ -13,9 +13,17 @@ static bool same_layout(const weft_tensor *a, const weft_tensor *b)
            !memcmp(a->shape.dims, b->shape.dims, (size_t)a->shape.rank * sizeof *a->shape.dims);
 }
 
+static const char *string_in(const weft_tensor *tensor, int64_t index)
+{
+    const char *text = ((const char *const *)tensor->data)[index];
+    return text ? text : "";
+}
+
 static bool element_agrees(const weft_tensor *expected, const weft_tensor *got, int64_t index,
                            tolerance tolerance)
 {
+    if (got->dtype == WEFT_STRING)
+        return !strcmp(string_in(expected, index), string_in(got, index));
     if (weft_dtype_kind(got->dtype) != WEFT_KIND_REAL) {
         size_t size = weft_dtype_size(got->dtype);
         size_t offset = (size_t)index * size;
@@ -30,11 +38,13 @@ static bool element_agrees(const weft_tensor *expected, const weft_tensor *got, 
 
 static char *text_of_element(const weft_tensor *tensor, int64_t index)
 {
+    if (tensor->dtype == WEFT_STRING)
+        return text_format("'%.60s'", string_in(tensor, index));
     if (tensor->dtype == WEFT_INT64)
         return text_format("%" PRId64, ((const int64_t *)tensor->data)[index]);
     if (tensor->dtype == WEFT_UINT64)
         return text_format("%" PRIu64, ((const uint64_t *)tensor->data)[index]);
-    return text_format("%.*g", tensor->dtype == WEFT_FLOAT32 ? 8 : 16,
+    return text_format("%.*g", weft_dtype_wide(tensor->dtype) == WEFT_FLOAT32 ? 8 : 16,
                        weft_tensor_get(tensor, index));
 }
 
@@ -47,11 +57,25 @@ static char *contrast(char *expected, char *got)
     return text;
 }
 
+static char *compare_items(const weft_tensor *expected, const weft_tensor *got, int64_t count,
+                           tolerance tolerance)
+{
+    char *text = NULL;
+    for (int64_t i = 0; i < count && !text; i++) {
+        text = compare_tensors(&expected[i], &got[i], tolerance);
+        if (text)
+            text_append(&text, " in item %" PRId64, i);
+    }
+    return text;
+}
+
 char *compare_tensors(const weft_tensor *expected, const weft_tensor *got, tolerance tolerance)
 {
     if (!same_layout(expected, got))
         return contrast(text_of_tensor(expected), text_of_tensor(got));
-    int64_t count = weft_tensor_count(got);
+    int64_t count = got->dtype == WEFT_NONE ? 0 : weft_tensor_count(got);
+    if (got->dtype == WEFT_SEQUENCE)
+        return compare_items(expected->data, got->data, count, tolerance);
     int64_t wrong = 0;
     int64_t first = 0;
     for (int64_t i = 0; i < count; i++)

@@ -25,7 +25,7 @@ static status cannot_write(const char *folder, int number)
 status folder_check(const char *folder)
 {
     char *copy = must_have(strdup(folder));
-    char *nearest = copy;
+    char *nearest = weft_is_archive(folder) ? dirname(copy) : copy;
     struct stat found;
     int missing = 0;
     while ((missing = stat(nearest, &found)) && errno == ENOENT && strcmp(nearest, ".") != 0)
@@ -89,8 +89,13 @@ static char *unused_stem(json_t *taken, const char *name)
     return stem;
 }
 
+static const char *extension_for(const weft_tensor *value, const char *format)
+{
+    return value->dtype == WEFT_SEQUENCE || value->dtype == WEFT_NONE ? "pb" : format;
+}
+
 /* The tensors under their paths. Names that need no change have the first claim. */
-static weft_binding *choose_paths(const char *folder, const bindings *tensors)
+static weft_binding *choose_paths(const char *folder, const char *format, const bindings *tensors)
 {
     weft_binding *files = allocate(tensors->count, sizeof *files);
     const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
@@ -99,7 +104,8 @@ static weft_binding *choose_paths(const char *folder, const bindings *tensors)
         char *stem = safe_stem(tensors->items[i].name, LONGEST_STEM);
         if (!strcmp(stem, tensors->items[i].name)) {
             names_set(taken, stem, 1);
-            files[i].name = text_format("%s%s%s.npy", folder, slash, stem);
+            files[i].name = text_format("%s%s%s.%s", folder, slash, stem,
+                                        extension_for(&tensors->items[i].tensor, format));
         }
         free(stem);
     }
@@ -108,7 +114,8 @@ static weft_binding *choose_paths(const char *folder, const bindings *tensors)
         if (files[i].name)
             continue;
         char *stem = unused_stem(taken, tensors->items[i].name);
-        files[i].name = text_format("%s%s%s.npy", folder, slash, stem);
+        files[i].name = text_format("%s%s%s.%s", folder, slash, stem,
+                                    extension_for(&tensors->items[i].tensor, format));
         free(stem);
     }
     json_decref(taken);
@@ -124,7 +131,8 @@ static void defer_signal(int number)
 
 /* A request to end waits until the files are in place, and so leaves no temporary ones behind. A
  * second request does not wait. */
-static weft_error *save_undisturbed(const weft_binding *files, size_t count)
+static weft_error *save_undisturbed(const char *archive, const weft_binding *files,
+                                    const weft_port *const *ports, size_t count)
 {
     static const int signals[] = {SIGHUP, SIGINT, SIGTERM};
     struct sigaction before[LENGTH_OF(signals)];
@@ -132,7 +140,8 @@ static weft_error *save_undisturbed(const weft_binding *files, size_t count)
                                   .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
     for (size_t i = 0; i < LENGTH_OF(signals); i++)
         (void)sigaction(signals[i], &deferring, &before[i]);
-    weft_error *error = weft_tensors_save(files, count);
+    weft_error *error = archive ? weft_archive_save(archive, files, count)
+                                : weft_tensors_save_for(files, ports, count);
     for (size_t i = 0; i < LENGTH_OF(signals); i++)
         (void)sigaction(signals[i], &before[i], NULL);
     if (deferred_signal)
@@ -140,28 +149,48 @@ static weft_error *save_undisturbed(const weft_binding *files, size_t count)
     return error;
 }
 
-static void list_files(const bindings *tensors, const weft_binding *files)
+static void list_files(const bindings *tensors, const char *archive, const weft_binding *files)
 {
     text_table table = {3};
     for (size_t i = 0; i < tensors->count; i++) {
         table_cell(&table, "%s", tensors->items[i].name);
         table_take(&table, text_of_tensor(&files[i].tensor));
-        table_cell(&table, "%s", files[i].name);
+        table_cell(&table, "%s", archive ? archive : files[i].name);
     }
     table_print(&table, "");
 }
 
-status folder_save(const char *folder, const bindings *tensors)
+static status save_archive(const char *path, const bindings *tensors)
 {
+    char *copy = must_have(strdup(path));
+    status status = make_folders(dirname(copy));
+    free(copy);
+    if (!status)
+        status = report(save_undisturbed(path, tensors->items, NULL, tensors->count));
+    if (!status)
+        list_files(tensors, path, tensors->items);
+    return status;
+}
+
+status folder_save(const char *folder, const char *format, const weft_model *model,
+                   const bindings *tensors)
+{
+    if (weft_is_archive(folder))
+        return save_archive(folder, tensors);
     status status = make_folders(folder);
     if (status)
         return status;
-    weft_binding *files = choose_paths(folder, tensors);
-    status = report(save_undisturbed(files, tensors->count));
+    weft_binding *files = choose_paths(folder, format, tensors);
+    const weft_port **ports = allocate(tensors->count, sizeof(weft_port *));
+    for (size_t i = 0; i < tensors->count; i++)
+        if (!strcmp(extension_for(&files[i].tensor, format), "pb"))
+            ports[i] = find_output(model, tensors->items[i].name);
+    status = report(save_undisturbed(NULL, files, ports, tensors->count));
     if (!status)
-        list_files(tensors, files);
+        list_files(tensors, NULL, files);
     for (size_t i = 0; i < tensors->count; i++)
         free((char *)files[i].name);
     free(files);
+    free((void *)ports);
     return status;
 }

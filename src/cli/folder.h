@@ -1,4 +1,5 @@
-/* The folder that receives a run's outputs. No tensor's name can lead out of it. */
+/* The folder that receives a run's outputs. No tensor's name can lead out of it. A path that
+ * names an archive stands for that one file instead. */
 #ifndef WEFT_CLI_FOLDER_H
 #define WEFT_CLI_FOLDER_H
 
@@ -6,7 +7,9 @@
 
 /* Fails if the folder plainly cannot be written or made, so that no long run is wasted. */
 status folder_check(const char *folder);
-/* Makes the folder, saves all of the tensors or none, and lists the files on stdout. */
-status folder_save(const char *folder, const bindings *tensors);
+/* Makes the folder, saves all of the tensors or none, and lists the files on stdout. `format` is
+ * "npy" or "pb"; a sequence or an empty optional is always a .pb file. */
+status folder_save(const char *folder, const char *format, const weft_model *model,
+                   const bindings *tensors);
 
 #endif

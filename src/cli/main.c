@@ -6,11 +6,14 @@
 #include "src/cli/profile.h"
 
 static const command commands[] = {
-    {"run", command_run, "MODEL.onnx", .flags = FLAG(INPUT) | FLAG(FOLDER) | RUNNING_FLAGS,
-     .required = FLAG(FOLDER), .synopsis = " MODEL.onnx -i NAME=FILE... -o DIR",
+    {"run", command_run, "MODEL.onnx",
+     .flags = FLAG(INPUT) | FLAG(FOLDER) | FLAG(FORMAT) | FLAG(EXPECT) | FLAG(RTOL) | FLAG(ATOL) |
+              RUNNING_FLAGS,
+     .synopsis = " MODEL.onnx -i NAME=FILE... -o DIR [--expect NAME=FILE...]",
      .summary = "Run a model on input files",
      .details = "Writes DIR/OUTPUT.npy for each output, and lists the files. All of them appear,\n"
-                "or none. What a file's name cannot hold becomes '_'."},
+                "or none. What a file's name cannot hold becomes '_'. With --expect, -o is\n"
+                "optional, and an output that differs is a failure."},
     {"bench", command_bench, "MODEL.onnx",
      .flags = FLAG(INPUT) | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | RUNNING_FLAGS,
      .synopsis = " MODEL.onnx -i NAME=FILE... [--repeat N] [--json]",

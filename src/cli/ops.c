@@ -12,7 +12,8 @@ static uint32_t types_of_kind(weft_kind kind)
 {
     uint32_t types = 0;
     for (unsigned dtype = 0; dtype < TYPE_BITS; dtype++)
-        if (weft_dtype_kind((weft_dtype)dtype) == kind)
+        if (weft_dtype_kind((weft_dtype)dtype) == kind &&
+            weft_dtype_wide((weft_dtype)dtype) == dtype)
             types |= 1U << dtype;
     return types;
 }
@@ -33,6 +34,8 @@ static char *text_of_types(uint32_t types)
                     text_append(&text, "%s%s", text ? ", " : "",
                                 weft_dtype_name((weft_dtype)dtype));
     }
+    if (!text && types >> WEFT_STRING & 1)
+        return text_format("string");
     return text ? text : text_format("-");
 }
 

@@ -1,4 +1,8 @@
 /* weft run */
+#include <stdlib.h>
+#include <string.h>
+
+#include "src/cli/compare.h"
 #include "src/cli/folder.h"
 
 static status run_model(const weft_model *model, const arguments *arguments, bindings *outputs)
@@ -17,19 +21,73 @@ static status run_model(const weft_model *model, const arguments *arguments, bin
     return status;
 }
 
+typedef struct destination {
+    const char *folder, *format;
+    tolerance tolerance;
+} destination;
+
+static status read_tolerance(const char *text, const char *flag, double *tolerance)
+{
+    if (!text)
+        return STATUS_OK;
+    char *end = NULL;
+    *tolerance = strtod(text, &end);
+    return !*end && *tolerance >= 0
+               ? STATUS_OK
+               : fail(STATUS_USAGE, "--%s: expected a number of 0 or more, got '%s'", flag, text);
+}
+
+static status read_destination(const arguments *arguments, destination *to)
+{
+    const char *format = flag_value(arguments, FLAG_FORMAT);
+    *to =
+        (destination){flag_value(arguments, FLAG_FOLDER), format ? format : "npy", ONNX_TOLERANCE};
+    if (!to->folder && !flag_value(arguments, FLAG_EXPECT))
+        return fail(STATUS_USAGE, "missing --output DIR; see 'weft run --help'");
+    if (strcmp(to->format, "npy") != 0 && strcmp(to->format, "pb") != 0)
+        return fail(STATUS_USAGE, "--format: expected npy or pb, got '%s'", to->format);
+    status status =
+        read_tolerance(flag_value(arguments, FLAG_RTOL), "rtol", &to->tolerance.relative);
+    if (!status)
+        status = read_tolerance(flag_value(arguments, FLAG_ATOL), "atol", &to->tolerance.absolute);
+    return !status && to->folder ? folder_check(to->folder) : status;
+}
+
+static status compare_outputs(const bindings *expected, const bindings *outputs,
+                              tolerance tolerance)
+{
+    size_t wrong = 0;
+    for (size_t i = 0; i < expected->count; i++) {
+        const char *name = expected->items[i].name;
+        char *difference =
+            compare_tensors(&expected->items[i].tensor, bindings_find(outputs, name), tolerance);
+        if (difference)
+            say("FAIL %s: %s", name, difference);
+        wrong += difference != NULL;
+        free(difference);
+    }
+    say("%zu passed, %zu failed", expected->count - wrong, wrong);
+    return wrong ? STATUS_FAILED : STATUS_OK;
+}
+
 status command_run(const arguments *arguments)
 {
-    const char *folder = flag_value(arguments, FLAG_FOLDER);
+    destination to;
     weft_model *model = NULL;
-    bindings outputs = {0};
-    status status = folder_check(folder);
+    bindings outputs = {0}, expected = {0};
+    status status = read_destination(arguments, &to);
     if (!status)
         status = report(weft_model_load(arguments->operands.words[0], &model));
     if (!status)
-        status = run_model(model, arguments, &outputs);
-    weft_model_free(model);
+        status = bindings_read_expected(&expected, arguments, model);
     if (!status)
-        status = folder_save(folder, &outputs);
+        status = run_model(model, arguments, &outputs);
+    if (!status && to.folder)
+        status = folder_save(to.folder, to.format, model, &outputs);
+    if (!status && expected.count)
+        status = compare_outputs(&expected, &outputs, to.tolerance);
+    weft_model_free(model);
+    bindings_free(&expected);
     bindings_free(&outputs);
     return status;
 }

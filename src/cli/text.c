@@ -138,10 +138,12 @@ status report(weft_error *error)
 
 char *text_of_port(const weft_port *port)
 {
-    const char *type = port->dtype == WEFT_UNDEFINED ? "any type" : weft_dtype_name(port->dtype);
+    char *text = text_format(
+        "%s%s%s%s", port->is_optional ? "optional " : "", port->is_sequence ? "sequence of " : "",
+        port->dtype == WEFT_UNDEFINED ? "any type" : weft_dtype_name(port->dtype),
+        port->shape.rank < 0 ? ", any shape" : " [");
     if (port->shape.rank < 0)
-        return text_format("%s, any shape", type);
-    char *text = text_format("%s [", type);
+        return text;
     for (int axis = 0; axis < port->shape.rank; axis++) {
         const char *comma = axis ? "," : "";
         if (port->shape.dims[axis] >= 0)
@@ -155,6 +157,8 @@ char *text_of_port(const weft_port *port)
 
 char *text_of_tensor(const weft_tensor *tensor)
 {
+    if (tensor->dtype == WEFT_NONE)
+        return text_format("none");
     return text_of_port(&(weft_port){.dtype = tensor->dtype, .shape = tensor->shape});
 }
 

@@ -191,7 +191,7 @@ static array *split(trial *t, const test_row *row, array *x)
     return t->body->last->outputs.items[draw_index(t, lengths.count)];
 }
 
-/* A sequence cannot be an output, so SplitToSequence and SequenceAt test each other. */
+/* A trial's outputs are tensors, so SplitToSequence and SequenceAt test each other. */
 static array *split_and_pick(trial *t, const test_row *row, array *x)
 {
     (void)row;

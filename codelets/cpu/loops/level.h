@@ -87,6 +87,8 @@ ALL_DTYPES(DEFINE_RANGE)
 #include "codelets/cpu/loops/typed.h"
 #endif
 
+#include "codelets/cpu/loops/half.h"
+
 extern const typed_loops baseline_int8, baseline_int16, baseline_uint8, baseline_uint16,
     baseline_uint32, baseline_uint64;
 
@@ -105,6 +107,7 @@ static const level_loops level = {
         [WEFT_UINT32] = &baseline_uint32,
         [WEFT_UINT64] = &baseline_uint64,
     },
+    HALF_CASTS,
 };
 
 static weft_error *prepare_map(const step *step, kernel_setup *setup)
@@ -114,23 +117,23 @@ static weft_error *prepare_map(const step *step, kernel_setup *setup)
 
 static weft_error *prepare_loops(const step *step, kernel_setup *setup)
 {
-    setup->state = (void *)level.types[step_dtype(step)];
+    setup->state = (void *)loops_of(&level, step_dtype(step));
     return NULL;
 }
 
 #define ROW(ID, types) PRIMITIVE_##ID, DTYPES_##types, DEVICE_CPU, BACKEND_SIMD, LEVEL
 
 kernel_list JOIN(LEVEL_NAME, kernels) = {
-    {ROW(MAP, ANY), .in_place = true, .prepare = prepare_map, .release = memory_free,
+    {ROW(MAP, STORED), .in_place = true, .prepare = prepare_map, .release = memory_free,
      .run = simd_map},
-    {ROW(COPY, ANY), .prepare = prepare_loops, .run = simd_copy},
-    {ROW(CONCAT, ANY), .prepare = prepare_loops, .run = simd_concat},
-    {ROW(EMBED, ANY), .prepare = prepare_loops, .run = simd_embed},
+    {ROW(COPY, STORED), .prepare = prepare_loops, .run = simd_copy},
+    {ROW(CONCAT, STORED), .prepare = prepare_loops, .run = simd_concat},
+    {ROW(EMBED, STORED), .prepare = prepare_loops, .run = simd_embed},
     {ROW(REDUCE, ANY), .prepare = prepare_loops, .run = simd_reduce},
     {ROW(ARGREDUCE, ANY), .prepare = prepare_loops, .run = simd_rows},
     {ROW(PREFIX, NUMBER), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
-    {ROW(GATHER, ANY), .prepare = prepare_loops, .run = simd_gather},
-    {ROW(SCATTER, ANY), .prepare = prepare_loops, .run = simd_scatter},
+    {ROW(GATHER, STORED), .prepare = prepare_loops, .run = simd_gather},
+    {ROW(SCATTER, STORED), .prepare = prepare_loops, .run = simd_scatter},
     {ROW(POOL, ANY), .prepare = prepare_loops, .run = simd_pool},
     {ROW(UNFOLD, ANY), .prepare = prepare_loops, .run = simd_unfold},
     {ROW(FOLD, NUMBER), .prepare = prepare_loops, .run = simd_fold},

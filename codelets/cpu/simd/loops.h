@@ -52,7 +52,17 @@ typedef struct typed_loops {
 typedef struct level_loops {
     int64_t vector_bytes;
     const typed_loops *types[DTYPE_LIMIT];
+    map_loop *widen[DTYPE_LIMIT], *narrow[DTYPE_LIMIT]; /* a narrow real to float32, and back */
 } level_loops;
+
+/* A storage type is moved by the loops of an integer type of its size. */
+static inline const typed_loops *loops_of(const level_loops *level, weft_dtype dtype)
+{
+    if (level->types[dtype])
+        return level->types[dtype];
+    bool is_integer = dtype_in(dtype, DTYPES_NARROW_INTEGER);
+    return level->types[is_integer ? weft_dtype_wide(dtype) : dtype_unsigned(dtype)];
+}
 
 /* The most totals that a kernel keeps at once: they stay in the first-level cache. */
 enum { MAX_TOTALS = 1024 };

@@ -61,9 +61,13 @@ static map_loop *find_loop(const step *step, const instruction *instruction,
                            const level_loops *level)
 {
     int typed = instruction->arguments[instruction->function == SCALAR_WHERE];
-    const typed_loops *loops = level->types[value_dtype(step, typed)];
-    return instruction->function == SCALAR_CAST ? loops->casts[instruction->dtype]
-                                                : loops->functions[instruction->function];
+    weft_dtype from = value_dtype(step, typed), to = instruction->dtype;
+    const typed_loops *loops = loops_of(level, from);
+    if (instruction->function != SCALAR_CAST)
+        return loops->functions[instruction->function];
+    if (DTYPE_BIT(from) & DTYPES_NARROW_REAL)
+        return to == WEFT_FLOAT32 ? level->widen[from] : NULL;
+    return from == WEFT_FLOAT32 && level->narrow[to] ? level->narrow[to] : loops->casts[to];
 }
 
 /* Returns the size of the widest type. */
@@ -74,8 +78,8 @@ static int64_t choose_chunk(const step *step, const level_loops *level, map_plan
     bool has_float = false;
     for (int value = 0; value < step->operand_count + step->instruction_count; value++) {
         weft_dtype dtype = value_dtype(step, value);
-        narrowest = min_int(narrowest, level->types[dtype]->size);
-        widest = max_int(widest, level->types[dtype]->size);
+        narrowest = min_int(narrowest, loops_of(level, dtype)->size);
+        widest = max_int(widest, loops_of(level, dtype)->size);
         has_float |= dtype == WEFT_FLOAT32;
     }
     plan->chunk = level->vector_bytes / narrowest;
@@ -167,7 +171,7 @@ static size_t place_operands(const step *step, const level_loops *level, int64_t
     size_t used = (size_t)(plan->register_count * plan->register_bytes);
     for (int i = 0; i < step->operand_count; i++) {
         map_operand *operand = &plan->operands[i];
-        operand->loops = level->types[step->operands[i].dtype];
+        operand->loops = loops_of(level, step->operands[i].dtype);
         operand->access = i ? access_from(&step->operands[i], plan->axis) : ACCESS_DIRECT;
         operand->chunk = (int32_t)used;
         used += memory_round_up((size_t)(plan->chunk * operand->loops->size));
@@ -204,6 +208,10 @@ weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_
         plan->program[i].loop = find_loop(step, &step->program[i], level);
         if (!plan->program[i].loop) {
             memory_free(plan);
+            /* The rarer casts of narrow types are the reference kernel's. */
+            setup->declined = step->program[i].function == SCALAR_CAST;
+            if (setup->declined)
+                return NULL;
             return error_new(WEFT_UNSUPPORTED, "%s is not defined on %s",
                              scalar_rows[step->program[i].function].name,
                              weft_dtype_name(value_dtype(step, step->program[i].arguments[0])));
