@@ -1,5 +1,6 @@
 # These see only what the shared library exports.
-check_PROGRAMS += examples/classifier examples/first examples/gaussian_process examples/ode
+check_PROGRAMS += examples/classifier examples/first examples/gaussian_process examples/ode \
+	examples/perceptron
 
 examples_classifier_LDADD = libweft.la -lm
 examples_classifier_LDFLAGS = -no-install
@@ -9,3 +10,5 @@ examples_gaussian_process_LDADD = libweft.la -lm
 examples_gaussian_process_LDFLAGS = -no-install
 examples_ode_LDADD = libweft.la -lm
 examples_ode_LDFLAGS = -no-install
+examples_perceptron_LDADD = libweft.la -lm
+examples_perceptron_LDFLAGS = -no-install

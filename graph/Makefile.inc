@@ -3,6 +3,7 @@ libcore_la_SOURCES += \
 	graph/adjoint_linalg.c \
 	graph/adjoint_linalg.h \
 	graph/builder.c \
+	graph/builder_helpers.c \
 	graph/emit.h \
 	graph/emit_compute.c \
 	graph/emit_leaf.c \
@@ -10,6 +11,18 @@ libcore_la_SOURCES += \
 	graph/emit_view.c \
 	graph/emit_window.c \
 	graph/expand.c \
+	graph/export/export.c \
+	graph/export/export.h \
+	graph/export/exporter.h \
+	graph/export/forms.c \
+	graph/export/listing.c \
+	graph/export/region.c \
+	graph/export/reverse.c \
+	graph/export/scalar_forms.c \
+	graph/export/trace.c \
+	graph/export/trace_op.c \
+	graph/export/write.c \
+	graph/fast_math.c \
 	graph/formula.c \
 	graph/formula.h \
 	graph/function.c \

@@ -11,6 +11,8 @@
 
 /* graph_add, after settling empty tensors and simplifying. The draft is taken to be valid. */
 node *emit_node(graph *graph, const node *draft);
+/* What --fast-math makes of a draft, or NULL. */
+node *rewrite_fast_math(const node *draft);
 
 void emit_check_type(const node *x, dtype_set types);
 void emit_check_same_type(const node *a, const node *b);

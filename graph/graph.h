@@ -81,6 +81,7 @@ typedef struct graph_settings {
     size_t memory_limit; /* for one allocation */
     int64_t tile;        /* the longest tile of a tile algorithm, or 0 */
     bool fold;           /* whether constant nodes will be computed apart, by plans of their own */
+    bool fast_math;      /* whether emit.h also applies rewrites that can change results */
 } graph_settings;
 
 struct graph {

@@ -152,7 +152,7 @@ static weft_error *check_counts(const weft_node *node, const op_row *row)
     return NULL;
 }
 
-static const model_tensor *constant_value(const weft_node *node)
+const model_tensor *constant_node_value(const weft_node *node)
 {
     if (*node->domain || strcmp(node->op, "Constant") != 0)
         return NULL;
@@ -166,7 +166,7 @@ static weft_error *declare_node(scope *scope, const weft_node *node)
     statement draft = {.source = node, .output_count = node->output_count};
     TRY(find_row(scope->resolver->program->model, &draft));
     TRY(check_counts(node, draft.row));
-    const model_tensor *value = constant_value(node);
+    const model_tensor *value = constant_node_value(node);
     if (value)
         return define_constant(scope, node->outputs[0], value);
     TRY(resolver_slots(scope->resolver, draft.output_count, &draft.outputs));
@@ -346,7 +346,7 @@ static weft_error *resolve_graph(resolver *resolver, const scope *outer, const w
     return error;
 }
 
-static weft_error *resolve(resolver *resolver)
+static weft_error *resolve(resolver *resolver, bool share)
 {
     program *program = resolver->program;
     size_t absent = 0;
@@ -354,8 +354,9 @@ static weft_error *resolve(resolver *resolver)
     TRY(model_inline(program->model, &program->inlined));
     const weft_model *model = program->inlined ? program->inlined : program->model;
     TRY(resolve_graph(resolver, NULL, model->graph, REGION_NONE, &program->main));
-    if (resolver->has_gradient) {
+    if (resolver->has_gradient)
         TRY(gradients_expand(resolver));
+    if (resolver->has_gradient && share) {
         /* Nothing should come to read a Gradient that is otherwise dead. */
         TRY(flow_prune(resolver));
         TRY(gradients_share(resolver, program->main));
@@ -365,7 +366,7 @@ static weft_error *resolve(resolver *resolver)
     return NULL;
 }
 
-weft_error *program_create(const weft_model *model, program **created)
+static weft_error *create(const weft_model *model, bool share, program **created)
 {
     *created = NULL;
     TRY(model_error(model));
@@ -373,7 +374,7 @@ weft_error *program_create(const weft_model *model, program **created)
     if (!resolver.program)
         return error_no_memory();
     resolver.program->model = model;
-    weft_error *error = resolve(&resolver);
+    weft_error *error = resolve(&resolver, share);
     memory_free(resolver.notes);
     arena_free(&resolver.scratch);
     if (error)
@@ -381,6 +382,16 @@ weft_error *program_create(const weft_model *model, program **created)
     else
         *created = resolver.program;
     return error;
+}
+
+weft_error *program_create(const weft_model *model, program **created)
+{
+    return create(model, true, created);
+}
+
+weft_error *program_create_unshared(const weft_model *model, program **created)
+{
+    return create(model, false, created);
 }
 
 void program_free(program *program)

@@ -75,6 +75,10 @@ typedef struct program {
 /* Fails on an unknown op, a name that is undefined or defined twice, a cycle, wrong counts of
  * inputs or outputs, or a body that is missing or does not fit its node. */
 weft_error *program_create(const weft_model *model, program **created);
+/* The same, but a Gradient's body gives y alone, and the nodes that it copied stay in use. */
+weft_error *program_create_unshared(const weft_model *model, program **created);
+/* The tensor of a Constant node that becomes a stored slot; NULL for any other node. */
+const model_tensor *constant_node_value(const weft_node *node);
 void program_free(program *program);
 
 #endif

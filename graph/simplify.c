@@ -151,5 +151,7 @@ node *emit_node(graph *graph, const node *draft)
         result = widen_computation(graph, draft);
     if (!result && graph->settings.simplify)
         result = simplify(draft);
+    if (!result && graph->settings.fast_math)
+        result = rewrite_fast_math(draft);
     return result ? result : graph_add(graph, draft);
 }

@@ -198,6 +198,46 @@ void weft_node_set_tensor(weft_node *node, const char *name, const weft_tensor *
 /* Gives the node an empty body, which can read the values of the graphs around it. */
 weft_graph *weft_node_set_graph(weft_node *node, const char *name);
 
+/* Helpers that add the standard nodes for one NumPy call, in opset 16 or later. `y` names the
+ * result, and the values on the way to it are y/1, y/2 and so on. */
+
+/* Of tensors with an axis or more. */
+void weft_dot(weft_graph *graph, const char *a, const char *b, const char *y);
+/* y[i] is the product of a[i] and b[i], over the last axis of one and the first of the other. */
+void weft_batched_dot(weft_graph *graph, const char *a, const char *b, const char *y);
+/* `dtype` is that of a and b. */
+void weft_floor_divide(weft_graph *graph, const char *a, const char *b, weft_dtype dtype,
+                       const char *y);
+void weft_not_equal(weft_graph *graph, const char *a, const char *b, const char *y);
+/* To the nearest whole number, and halves away from zero. */
+void weft_round_away(weft_graph *graph, const char *x, const char *y);
+void weft_repeat(weft_graph *graph, const char *x, int64_t repeats, int axis, const char *y);
+void weft_arange(weft_graph *graph, double start, double stop, double step, weft_dtype dtype,
+                 const char *y);
+/* A positive offset is above the main diagonal. weft_diagonal reads the last two axes. */
+void weft_eye(weft_graph *graph, int64_t rows, int64_t columns, int64_t offset, weft_dtype dtype,
+              const char *y);
+void weft_diagonal(weft_graph *graph, const char *x, int64_t offset, const char *y);
+
+/* start:stop:step along one axis. INT64_MAX and INT64_MIN lie past its ends; a step of 0 is 1. */
+typedef struct weft_range {
+    int64_t start, stop, step;
+} weft_range;
+
+/* These read a part of x: by ranges on its first `count` axes, or by indices along one axis. Or
+ * they copy x, with `values` broadcast and put in that part or added to it. */
+void weft_slice(weft_graph *graph, const char *x, const weft_range *ranges, int count,
+                const char *y);
+void weft_set_slice(weft_graph *graph, const char *x, const weft_range *ranges, int count,
+                    const char *values, const char *y);
+void weft_add_slice(weft_graph *graph, const char *x, const weft_range *ranges, int count,
+                    const char *values, const char *y);
+void weft_take(weft_graph *graph, const char *x, const char *indices, int axis, const char *y);
+void weft_put(weft_graph *graph, const char *x, const char *indices, int axis, const char *values,
+              const char *y);
+void weft_add_at(weft_graph *graph, const char *x, const char *indices, int axis,
+                 const char *values, const char *y);
+
 /* Makes the model compute gradients: its outputs become `of`, then NAME_grad for each input or
  * initializer in `wrt` (with another _grad where that name is taken). With `cotangent` NULL the
  * gradient is that of the sum of `of`. Otherwise it is that of the sum of `of` * `cotangent`, a
@@ -209,6 +249,11 @@ weft_error *weft_grad(weft_model *model, const char *of, const char *const *wrt,
  * own rounding. This is for running: a saved copy may still describe inner values as float32. After
  * an error the model is fit only to be freed. */
 weft_error *weft_model_widen(weft_model *model);
+
+/* Writes the same function in standard ONNX ops alone, for fixed shapes. `inputs` has those whose
+ * type or shape the model leaves open, with NULL data. One with data becomes that constant. */
+weft_error *weft_model_export(const weft_model *model, const weft_binding *inputs,
+                              size_t input_count, const char *path);
 
 /* Sessions */
 
@@ -333,6 +378,12 @@ weft_error *weft_graph_constant_copy(const weft_graph *graph, const char *name, 
  * depends on shapes shows only in a session. Fails if the model is wrong, as with a cycle. */
 typedef void weft_report(const char *text, void *context);
 weft_error *weft_model_survey(const weft_model *model, weft_report *unsupported, void *context);
+
+/* Calls `line` for each line of the primitive graph, as the options (or NULL) rewrite it. `inputs`
+ * is as for weft_model_export. */
+weft_error *weft_model_primitives(const weft_model *model, const weft_options *options,
+                                  const weft_binding *inputs, size_t input_count, weft_report *line,
+                                  void *context);
 
 /* What this build can do on this machine. Strings are static. In `types`, bit N is weft_dtype N. */
 

@@ -48,7 +48,8 @@ struct weft_options {
     kernel_limits limits;
     int64_t tile;        /* the longest tile along a split axis; 0 leaves it to the planner */
     size_t memory_limit; /* for tensors */
-    bool rewrites;       /* simplification, fusion and folding; off only to test them */
+    bool fast_math;
+    bool rewrites; /* simplification, fusion and folding; off only to test them */
     bool stop_on_nan;
     bool has_workers;        /* the user chose their number */
     kind_set devices;        /* none for the CPU and whatever real GPUs there are */

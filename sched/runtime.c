@@ -27,7 +27,7 @@ graph_settings runtime_graph_settings(const runtime *runtime)
     const size_t least = 64 << 20;
     return (graph_settings){options->rewrites, options->stop_on_nan,
                             options->memory_limit > least ? options->memory_limit : least,
-                            options->tile};
+                            options->tile, .fast_math = options->fast_math};
 }
 
 weft_error *frame_set(runtime *runtime, size_t slot, value value)

@@ -1,5 +1,6 @@
 libcore_la_SOURCES += \
 	src/archive.h \
+	src/export.c \
 	src/feed.c \
 	src/feed.h \
 	src/inspect.c \
@@ -36,6 +37,7 @@ weft_SOURCES = \
 	src/cli/differences.h \
 	src/cli/dot.c \
 	src/cli/dot.h \
+	src/cli/export.c \
 	src/cli/folder.c \
 	src/cli/folder.h \
 	src/cli/grad.c \

@@ -62,7 +62,7 @@ static line declared_shape(const weft_port *port)
     return line;
 }
 
-static weft_error *check_declared(const model_port *port, const weft_tensor *tensor)
+weft_error *port_check(const model_port *port, const weft_tensor *tensor)
 {
     const weft_port *declared = &port->declared;
     if (declared->dtype && declared->dtype != tensor->dtype)
@@ -107,7 +107,7 @@ static weft_error *take_tensor(runtime *runtime, const model_port *port, const w
     uint64_t placeholder = 0;
     checked.data = is_shape_only ? &placeholder : given->data;
     TRY(tensor_check(&checked));
-    TRY(check_declared(port, given));
+    TRY(port_check(port, given));
     if ((uintptr_t)given->data % weft_dtype_size(given->dtype))
         return error_new(WEFT_INVALID, "its data is not aligned for %s",
                          weft_dtype_name(given->dtype));

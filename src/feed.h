@@ -16,6 +16,8 @@ weft_error *port_index_build(port_index *index, const char *side, const model_po
                              size_t count);
 /* The error for an unknown name lists the known ones. */
 weft_error *port_index_find(const port_index *index, const char *name, size_t *place);
+/* That a tensor has the type and shape that the port declares. */
+weft_error *port_check(const model_port *port, const weft_tensor *tensor);
 
 weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_binding *inputs,
                         size_t count);

@@ -110,6 +110,11 @@ static bool set_rewrites(weft_options *options, const char *value)
     return parse_switch(value, &options->rewrites);
 }
 
+static bool set_fast_math(weft_options *options, const char *value)
+{
+    return parse_switch(value, &options->fast_math);
+}
+
 static bool set_stop_on_nan(weft_options *options, const char *value)
 {
     return parse_switch(value, &options->stop_on_nan);
@@ -163,6 +168,7 @@ static const struct option_row {
     {"tile", set_tile, "a whole number from 1"},
     {"memory-limit", set_memory_limit, "a size such as 512M, 1G or 1.5GiB"},
     {"rewrites", set_rewrites, "on or off"},
+    {"fast-math", set_fast_math, "on or off"},
     {"stop-on-nan", set_stop_on_nan, "on or off"},
 };
 

@@ -36,6 +36,7 @@ weft_tests_SOURCES = \
 	tests/property/coverage.h \
 	tests/property/devices.c \
 	tests/property/draw.c \
+	tests/property/exports.c \
 	tests/property/instance.c \
 	tests/property/instance.h \
 	tests/property/model.c \
@@ -74,6 +75,7 @@ weft_tests_SOURCES = \
 	tests/test_cuda.c \
 	tests/test_engine.c \
 	tests/test_file.c \
+	tests/test_helpers.c \
 	tests/test_machine.c \
 	tests/test_npy.c \
 	tests/test_op.c \

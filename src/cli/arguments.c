@@ -35,6 +35,7 @@ static const struct flag {
     [FLAG_WARMUP] = {"warmup", 0, "N", "runs before those (default: 1)"},
     [FLAG_JSON] = {"json", 0, NULL, "print one JSON object"},
     [FLAG_DOT] = {"dot", 0, NULL, "print the graph for Graphviz"},
+    [FLAG_PRIMITIVES] = {"primitives", 0, NULL, "print the primitives before and after rewriting"},
     [FLAG_MARKDOWN] = {"markdown", 0, NULL, "print Markdown tables"},
     [FLAG_TRACE] = {"trace", 0, "FILE.json", "write the tasks' timeline, for Perfetto"},
     [FLAG_PROFILE] = {"profile", 0, NULL, "print time by op and by worker, on stderr"},
@@ -47,6 +48,7 @@ static const struct flag {
     [FLAG_TILE] = {"tile", 0, "N", "longest tile along an axis that is split"},
     [FLAG_MEMORY_LIMIT] = {"memory-limit", 0, "SIZE", "memory for tensors, such as 512M or 1.5G"},
     [FLAG_REWRITES] = {"rewrites", 0, "on|off", "simplify, fuse and fold (default: on)"},
+    [FLAG_FAST_MATH] = {"fast-math", 0, NULL, "allow rewrites that can change results"},
     [FLAG_STOP_ON_NAN] = {"stop-on-nan", 0, NULL, "fail, naming the first node that makes a NaN"},
     [FLAG_HELP] = {"help", 'h', NULL, "print this help"},
 };

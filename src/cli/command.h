@@ -21,6 +21,7 @@ typedef enum flag_id {
     FLAG_WARMUP,
     FLAG_JSON,
     FLAG_DOT,
+    FLAG_PRIMITIVES,
     FLAG_MARKDOWN,
     FLAG_TRACE,
     FLAG_PROFILE,
@@ -34,6 +35,7 @@ typedef enum flag_id {
     FLAG_TILE,
     FLAG_MEMORY_LIMIT,
     FLAG_REWRITES,
+    FLAG_FAST_MATH,
     FLAG_STOP_ON_NAN,
     FLAG_HELP,
     FLAG_COUNT
@@ -82,6 +84,7 @@ status command_check(const arguments *arguments);
 status command_show(const arguments *arguments);
 status command_plan(const arguments *arguments);
 status command_grad(const arguments *arguments);
+status command_export(const arguments *arguments);
 status command_ops(const arguments *arguments);
 status command_devices(const arguments *arguments);
 

@@ -24,7 +24,9 @@ static const command commands[] = {
      .summary = "Run test cases in ONNX's layout",
      .details = "A case is a folder with model.onnx and test_data_set_* folders; any other folder\n"
                 "is searched for cases. Prints a line for each failure, then the totals."},
-    {"show", command_show, "MODEL.onnx", .flags = FLAG(DOT), .synopsis = " MODEL.onnx [--dot]",
+    {"show", command_show, "MODEL.onnx",
+     .flags = FLAG(DOT) | FLAG(PRIMITIVES) | FLAG(INPUT) | FLAG(SHAPE) | FLAG(FAST_MATH),
+     .synopsis = " MODEL.onnx [--dot | --primitives [--shape NAME=2x3...]]",
      .summary = "Describe a model, with all that weft lacks to run it",
      .details = "Lists the inputs, the outputs, the ops, and every unsupported op and type."},
     {"plan", command_plan, "MODEL.onnx",
@@ -43,6 +45,11 @@ static const command commands[] = {
      .details = "G.onnx has the same inputs, and the outputs Y, A_grad and B_grad: the gradients\n"
                 "of the sum of Y. A name that is taken gets another _grad. With --check, a\n"
                 "mismatch is a failure, and nothing is written."},
+    {"export", command_export, "MODEL.onnx", .flags = FLAG(INPUT) | FLAG(SHAPE) | FLAG(FILE),
+     .required = FLAG(FILE), .synopsis = " MODEL.onnx [--shape NAME=2x3...] -o PLAIN.onnx",
+     .summary = "Write a model in standard ONNX ops alone",
+     .details = "Gradients and ai.weft ops are written out for fixed input shapes, so that other\n"
+                "runtimes can run them. An input given with -i becomes a constant."},
     {"ops", command_ops, .flags = FLAG(MARKDOWN), .synopsis = " [--markdown]",
      .summary = "List the ops and the kernels",
      .details = "Ops lower to primitives, and each primitive has kernels on some back ends."},

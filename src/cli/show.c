@@ -4,6 +4,7 @@
 #include "src/cli/command.h"
 #include "src/cli/dot.h"
 #include "src/cli/names.h"
+#include "src/cli/shapes.h"
 #include "src/cli/table.h"
 
 typedef struct census {
@@ -103,6 +104,34 @@ static status describe(weft_model *model, const char *path)
     return report(error);
 }
 
+static void print_line(const char *text, void *title)
+{
+    if (*(const char **)title)
+        printf("%s rewriting:\n", *(const char **)title);
+    *(const char **)title = NULL;
+    say("  %s", text);
+}
+
+static status print_primitives(const weft_model *model, const arguments *arguments)
+{
+    bindings inputs = {0};
+    weft_options *plain = NULL;
+    status status = bindings_read_inputs(&inputs, arguments, model);
+    if (!status)
+        status = shapes_add_inputs(&inputs, arguments, model);
+    if (!status)
+        status = report(weft_options_create(&plain));
+    if (!status)
+        status = report(weft_options_set(plain, "rewrites", "off"));
+    const char *titles[] = {"Before", "\nAfter"};
+    for (size_t i = 0; i < LENGTH_OF(titles) && !status; i++)
+        status = report(weft_model_primitives(model, i ? arguments->options : plain, inputs.items,
+                                              inputs.count, print_line, (void *)&titles[i]));
+    weft_options_free(plain);
+    bindings_free(&inputs);
+    return status;
+}
+
 status command_show(const arguments *arguments)
 {
     const char *path = arguments->operands.words[0];
@@ -110,6 +139,8 @@ status command_show(const arguments *arguments)
     status status = report(weft_model_load(path, &model));
     if (!status && flag_value(arguments, FLAG_DOT))
         dot_print(weft_model_graph(model));
+    else if (!status && flag_value(arguments, FLAG_PRIMITIVES))
+        status = print_primitives(model, arguments);
     else if (!status)
         status = describe(model, path);
     weft_model_free(model);

@@ -49,7 +49,7 @@ static weft_error *open_session(const weft_model *model, const choices *chosen,
     return error;
 }
 
-static weft_error *differentiate(instance *made, weft_model *model)
+weft_error *instance_differentiate(instance *made, weft_model *model)
 {
     const char *names[GROUP_LIMIT + 1] = {0};
     char inner_gradient[32] = "";
@@ -188,7 +188,7 @@ static verdict check_trial(const property *property, uint64_t seed)
     weft_session *session = NULL;
     weft_error *error = model_of(&made->trial, &model);
     if (!error && property->order > 0)
-        error = differentiate(made, model);
+        error = instance_differentiate(made, model);
     if (!error)
         error = open_session(model, &chosen, &session);
     verdict v = error ? verdict_of(error) : run(made, model, session, false);

@@ -19,5 +19,7 @@ typedef struct property {
 
 /* Stops at the first trial that fails. Quick mode runs a fraction of `trial_count`. */
 void check_property(const property *property, int trial_count);
+/* The test of the exports of the row that test_name() names. */
+void check_exports(void);
 
 #endif

@@ -17,6 +17,8 @@ typedef struct instance {
 /* The instance lives in its trial's arena. */
 instance *instance_make(const property *property, script script);
 void instance_free(instance *made);
+/* Makes the trial's model compute the derivative. */
+weft_error *instance_differentiate(instance *made, weft_model *model);
 
 typedef struct verdict {
     enum { AGREES, UNRESOLVED, DIFFERS } outcome; /* finite differences resolve nothing at a kink */

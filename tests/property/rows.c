@@ -79,6 +79,7 @@ void rows_register(const test_row *rows, size_t count)
     for (const test_row *row = rows; row < rows + count && row_count < ROW_LIMIT; row++) {
         table[row_count++] = row;
         test_register("values", row->op, check_values, false);
+        test_register("exports", row->op, check_exports, false);
         if ((row->traits & NO_GRADIENT) || !(row->types & DTYPES_REAL))
             continue;
         test_register("gradients", row->op, check_gradients, false);

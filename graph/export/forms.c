@@ -1,0 +1,394 @@
+/* Each kind of node in standard ONNX ops. A form writes an op, or else
+ * other primitives that compute the same. */
+#include <math.h>
+#include <string.h>
+
+#include "graph/export/exporter.h"
+
+static scalar_id function_of(const node *x)
+{
+    return (scalar_id)x->parameters->function;
+}
+
+/* Writes `op` on the first `count` inputs of x, then on `extra` unless that is NULL. */
+static weft_node *write_on_inputs(exporter *exporter, const char *op, const node *x, int count,
+                                  const char *extra)
+{
+    const char **names = graph_alloc(x->graph, (size_t)count + 2, sizeof *names);
+    for (int i = 0; i < count; i++)
+        names[i] = write_value(exporter, x->inputs[i]);
+    names[count] = extra;
+    return write_op(exporter, op, names);
+}
+
+static const char *with_axis(weft_node *written, const node *x)
+{
+    weft_node_set_int(written, "axis", x->parameters->axis);
+    return written->outputs[0];
+}
+
+static node *before_broadcast(node *x)
+{
+    if (x->kind == NODE_BROADCAST)
+        x = x->inputs[0];
+    return x->kind == NODE_RESHAPE && !x->inputs[0]->shape.rank ? x->inputs[0] : x;
+}
+
+/* ONNX's ops broadcast by themselves. */
+static const char *write_map(exporter *exporter, node *x)
+{
+    scalar_form form = scalar_form_of(x);
+    node *arguments[FORMULA_ARGUMENTS] = {0};
+    memcpy(arguments, x->inputs, (size_t)x->input_count * sizeof(node *));
+    arguments[FORMULA_ARGUMENTS - 1] = emit_integer(x->graph, WEFT_BOOL, 1);
+    if (form.formula)
+        return write_value(exporter, emit_formula(form.formula, arguments));
+    weft_shape shape = {0};
+    for (int i = 0; i < x->input_count; i++) {
+        arguments[i] = before_broadcast(x->inputs[i]);
+        shape_broadcast(&shape, &arguments[i]->shape, &shape);
+    }
+    if (!shape_equal(&shape, &x->shape))
+        arguments[0] = x->inputs[0];
+    weft_node *written = write_on_inputs(exporter, form.op, &(node){x->graph, .inputs = arguments},
+                                         x->input_count, NULL);
+    if (function_of(x) == SCALAR_CAST)
+        weft_node_set_int(written, "to", x->dtype);
+    if (function_of(x) == SCALAR_FMOD)
+        weft_node_set_int(written, "fmod", 1);
+    return written->outputs[0];
+}
+
+/* Views and moves */
+
+static const char *write_same(exporter *exporter, node *x)
+{
+    return write_value(exporter, x->inputs[0]);
+}
+
+static const char *write_shaped(exporter *exporter, node *x)
+{
+    const char *shape = write_ints(exporter, x->shape.dims, x->shape.rank);
+    return write_on_inputs(exporter, x->kind == NODE_RESHAPE ? "Reshape" : "Expand", x, 1, shape)
+        ->outputs[0];
+}
+
+static const char *write_transpose(exporter *exporter, node *x)
+{
+    weft_node *written = write_on_inputs(exporter, "Transpose", x, 1, NULL);
+    weft_node_set_ints(written, "perm", x->parameters->order, (size_t)x->shape.rank);
+    return written->outputs[0];
+}
+
+static const char *write_slice(exporter *exporter, node *x)
+{
+    int rank = x->shape.rank;
+    int64_t ends[MAX_RANK] = {0}, axes[MAX_RANK] = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t step = x->parameters->step[axis];
+        int64_t last = x->parameters->start[axis] + (x->shape.dims[axis] - 1) * step;
+        ends[axis] = step > 0 ? last + 1 : last ? last - 1 : INT64_MIN;
+        axes[axis] = axis;
+    }
+    const char *inputs[6] = {write_value(exporter, x->inputs[0])};
+    const int64_t *lists[] = {x->parameters->start, ends, axes, x->parameters->step};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        inputs[i + 1] = write_ints(exporter, lists[i], rank);
+    return write_op(exporter, "Slice", inputs)->outputs[0];
+}
+
+static const char *write_concat(exporter *exporter, node *x)
+{
+    return with_axis(write_on_inputs(exporter, "Concat", x, x->input_count, NULL), x);
+}
+
+static const char *write_sequence(exporter *exporter, node *x)
+{
+    const char *op = x->input_count ? "SequenceConstruct" : "SequenceEmpty";
+    weft_node *written = write_on_inputs(exporter, op, x, x->input_count, NULL);
+    if (!x->input_count)
+        weft_node_set_int(written, "dtype", x->dtype);
+    return written->outputs[0];
+}
+
+static node *filled(const node *x, int axis, int64_t length, double value)
+{
+    weft_shape shape = x->shape;
+    shape.dims[axis] = length;
+    return emit_fill(x->graph, x->dtype, &shape, value);
+}
+
+/* Takes `places` along an axis, on which the place after the last holds `padding`. */
+static node *take_padded(node *x, int axis, node *places, double padding)
+{
+    return emit_take(emit_concat((node *[]){x, filled(x, axis, 1, padding)}, 2, axis), places,
+                     axis);
+}
+
+static node *embed_axis(node *x, int axis, int64_t start, int64_t step, int64_t length)
+{
+    int64_t count = x->shape.dims[axis];
+    if (step == 1)
+        return emit_concat(
+            (node *[]){filled(x, axis, start, 0), x, filled(x, axis, length - start - count, 0)}, 3,
+            axis);
+    int64_t *places = graph_alloc(x->graph, (size_t)length, sizeof *places);
+    for (int64_t i = 0; i < length; i++)
+        places[i] = count;
+    for (int64_t i = 0; i < count; i++)
+        places[start + i * step] = i;
+    return take_padded(x, axis, emit_constant(x->graph, WEFT_INT64, SHAPE(length), places), 0);
+}
+
+static const char *write_embed(exporter *exporter, node *x)
+{
+    node *y = x->inputs[0];
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        y = embed_axis(y, axis, x->parameters->start[axis], x->parameters->step[axis],
+                       x->shape.dims[axis]);
+    return write_value(exporter, y);
+}
+
+/* Along axes */
+
+static const char *const reductions[SCALAR_COUNT][2] = {[SCALAR_ADD] = {"ReduceSum", "add"},
+                                                        [SCALAR_MUL] = {"ReduceProd", "mul"},
+                                                        [SCALAR_MIN] = {"ReduceMin", "min"},
+                                                        [SCALAR_MAX] = {"ReduceMax", "max"},
+                                                        [SCALAR_CAST] = {NULL, "none"}};
+
+/* ONNX sums and multiplies in no type below 32 bits. Wider sums wrap to the same. */
+static bool is_narrow(const node *x)
+{
+    return dtype_in(x->dtype, DTYPES_BITS) && weft_dtype_size(x->dtype) < sizeof(int32_t);
+}
+
+static node *widened(node *x)
+{
+    return emit_cast(x, WEFT_INT64);
+}
+
+static const char *write_reduce(exporter *exporter, node *x)
+{
+    axis_set set = (axis_set)x->parameters->axis;
+    if (is_narrow(x))
+        return write_value(
+            exporter, emit_cast(emit_reduce(function_of(x), widened(x->inputs[0]), set), x->dtype));
+    int64_t axes[MAX_RANK] = {0};
+    int count = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (set >> axis & 1)
+            axes[count++] = axis;
+    return write_on_inputs(exporter, reductions[function_of(x)][0], x, 1,
+                           write_ints(exporter, axes, count))
+        ->outputs[0];
+}
+
+static const char *write_argreduce(exporter *exporter, node *x)
+{
+    weft_node *written =
+        write_on_inputs(exporter, function_of(x) == SCALAR_MIN ? "ArgMin" : "ArgMax", x, 1, NULL);
+    weft_node_set_int(written, "select_last_index", x->parameters->flag);
+    return with_axis(written, x);
+}
+
+static const char *write_prefix(exporter *exporter, node *x)
+{
+    int axis = (int)x->parameters->axis;
+    if (is_narrow(x))
+        return write_value(exporter, emit_cast(emit_prefix(widened(x->inputs[0]), axis), x->dtype));
+    const char *name = write_value(exporter, emit_integer(x->graph, WEFT_INT64, axis));
+    return write_on_inputs(exporter, "CumSum", x, 1, name)->outputs[0];
+}
+
+static const char *write_gather(exporter *exporter, node *x)
+{
+    node *places = before_broadcast(x->inputs[1]);
+    int64_t length = x->shape.dims[x->parameters->axis];
+    bool is_list = node_count(places) == length &&
+                   (!places->shape.rank || places->shape.dims[x->parameters->axis] == length);
+    if (!is_list)
+        return with_axis(write_on_inputs(exporter, "GatherElements", x, 2, NULL), x);
+    const char *list = write_value(exporter, emit_reshape(places, SHAPE(length)));
+    return with_axis(write_on_inputs(exporter, "Gather", x, 1, list), x);
+}
+
+static const char *write_scatter(exporter *exporter, node *x)
+{
+    weft_node *written = write_on_inputs(exporter, "ScatterElements", x, 3, NULL);
+    weft_node_set_string(written, "reduction", reductions[function_of(x)][1]);
+    return with_axis(written, x);
+}
+
+static const char *write_matmul(exporter *exporter, node *x)
+{
+    if (!is_narrow(x))
+        return write_on_inputs(exporter, "MatMul", x, 2, NULL)->outputs[0];
+    return write_value(
+        exporter, emit_cast(emit_matmul(widened(x->inputs[0]), widened(x->inputs[1])), x->dtype));
+}
+
+static const char *write_softmax(exporter *exporter, node *x)
+{
+    const char *op = x->parameters->flag ? "LogSoftmax" : "Softmax";
+    return with_axis(write_on_inputs(exporter, op, x, 1, NULL), x);
+}
+
+static node *mean_of_rows(node *x)
+{
+    int last = x->shape.rank - 1;
+    return FORMULA("a / b", emit_reduce(SCALAR_ADD, x, 1U << last),
+                   emit_real(x->graph, x->dtype, (double)x->shape.dims[last]));
+}
+
+static const char *write_normalize(exporter *exporter, node *x)
+{
+    node *centred = FORMULA("a - b", x->inputs[0], mean_of_rows(x->inputs[0]));
+    return write_value(exporter,
+                       FORMULA("a * rsqrt(b + c)", centred, mean_of_rows(FORMULA("a * a", centred)),
+                               emit_real(x->graph, x->dtype, x->parameters->epsilon)));
+}
+
+/* Windows */
+
+/* For each position and then each tap, its place among the pixels, or their count for padding. The
+ * shapes are those of base/step.h. */
+static node *tap_places(graph *graph, const window *window, const weft_shape *image,
+                        const weft_shape *positions)
+{
+    int rank = (int)window->rank;
+    weft_shape all = {2 * rank};
+    for (int axis = 0; axis < rank; axis++) {
+        all.dims[axis] = positions->dims[axis + 1];
+        all.dims[rank + axis] = window->size[axis];
+    }
+    graph_check(graph, shape_check(&all));
+    int64_t count = shape_count(&all);
+    int64_t *places = graph_alloc(graph, (size_t)count, sizeof *places);
+    for (int64_t i = 0; i < count; i++) {
+        bool is_inside = true;
+        for (int axis = 0; axis < rank && is_inside; axis++) {
+            int64_t position = i / shape_span(&all, axis + 1, all.rank) % all.dims[axis];
+            int64_t tap = i / shape_span(&all, rank + axis + 1, all.rank) % all.dims[rank + axis];
+            int64_t at =
+                position * window->stride[axis] + tap * window->dilation[axis] - window->pad[axis];
+            is_inside = at >= 0 && at < image->dims[axis + 1];
+            places[i] =
+                is_inside ? places[i] * image->dims[axis + 1] + at : shape_span(image, 1, rank + 1);
+        }
+    }
+    return emit_constant(graph, WEFT_INT64, SHAPE(count), places);
+}
+
+/* [n, everything between, c] */
+static node *as_pixels(node *x)
+{
+    int last = x->shape.rank - 1;
+    return emit_reshape(
+        x, SHAPE(x->shape.dims[0], shape_span(&x->shape, 1, last), x->shape.dims[last]));
+}
+
+/* The taps [n * P.., k, c] of the windows that x is made from. */
+static node *taps_of(const node *x, double padding)
+{
+    node *image = x->inputs[0];
+    const window *window = &x->parameters->window;
+    node *places = tap_places(x->graph, window, &image->shape, &x->shape);
+    node *taps = take_padded(as_pixels(image), 1, places, padding);
+    int64_t rows = shape_span(&x->shape, 0, (int)window->rank + 1), channels = taps->shape.dims[2];
+    return emit_reshape(taps, SHAPE(rows, node_count(taps) / rows / channels, channels));
+}
+
+static const char *write_unfold(exporter *exporter, node *x)
+{
+    return write_value(exporter, emit_reshape(taps_of(x, 0), &x->shape));
+}
+
+static const char *write_pool(exporter *exporter, node *x)
+{
+    node *taps = taps_of(x, function_of(x) == SCALAR_MAX ? -INFINITY : 0);
+    return write_value(exporter,
+                       emit_reshape(emit_reduce(function_of(x), taps, 1U << 1), &x->shape));
+}
+
+static const char *write_fold(exporter *exporter, node *x)
+{
+    node *taps = as_pixels(x->inputs[0]);
+    int64_t pixels = shape_span(&x->shape, 1, x->shape.rank - 1);
+    node *places = tap_places(x->graph, &x->parameters->window, &x->shape, &x->inputs[0]->shape);
+    node *sums = emit_scatter(SCALAR_ADD, filled(taps, 1, pixels + 1, 0),
+                              emit_broadcast(emit_insert_axis(places, 1), &taps->shape), taps, 1);
+    return write_value(exporter, emit_reshape(emit_slice_axis(sums, 1, 0, 1, pixels), &x->shape));
+}
+
+/* For the types in which other runtimes have no Conv. */
+static node *conv_as_product(const node *x)
+{
+    node *taps = taps_of(x, 0), *weights = x->inputs[1];
+    int64_t groups = x->parameters->flag, rows = taps->shape.dims[0];
+    int64_t size = taps->shape.dims[1], channels = taps->shape.dims[2] / groups;
+    taps = emit_move_axis(emit_reshape(taps, SHAPE(rows, size, groups, channels)), 2, 0);
+    weights =
+        emit_reshape(weights, SHAPE(groups, weights->shape.dims[0] / groups, size * channels));
+    node *product = emit_matmul(emit_reshape(taps, SHAPE(groups, rows, size * channels)),
+                                emit_move_axis(weights, 2, 1));
+    return emit_reshape(emit_move_axis(product, 0, 1), &x->shape);
+}
+
+static const char *write_conv(exporter *exporter, node *x)
+{
+    const window *window = &x->parameters->window;
+    int rank = (int)window->rank;
+    int64_t pads[2 * MAX_SPATIAL] = {0};
+    bool is_plain = x->dtype == WEFT_FLOAT32;
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t overhang = (x->shape.dims[axis + 1] - 1) * window->stride[axis] +
+                           (window->size[axis] - 1) * window->dilation[axis] + 1 -
+                           window->pad[axis] - x->inputs[0]->shape.dims[axis + 1];
+        is_plain &= overhang > -window->stride[axis]; /* or Conv would find another position */
+        pads[axis] = window->pad[axis];
+        pads[rank + axis] = max_int(overhang, 0);
+    }
+    if (!is_plain)
+        return write_value(exporter, conv_as_product(x));
+    node *operands[] = {emit_move_axis(x->inputs[0], rank + 1, 1),
+                        emit_move_axis(x->inputs[1], rank + 1, 1)};
+    weft_node *conv =
+        write_on_inputs(exporter, "Conv", &(node){x->graph, .inputs = operands}, 2, NULL);
+    weft_node_set_ints(conv, "strides", window->stride, (size_t)rank);
+    weft_node_set_ints(conv, "dilations", window->dilation, (size_t)rank);
+    weft_node_set_ints(conv, "pads", pads, 2 * (size_t)rank);
+    weft_node_set_int(conv, "group", x->parameters->flag);
+    node *result = opaque_input(exporter, x->dtype, &emit_move_axis(x, rank + 1, 1)->shape);
+    write_known(exporter, result, conv->outputs[0]);
+    return write_value(exporter, emit_move_axis(result, 1, rank + 1));
+}
+
+static standard_form *const forms[NODE_KIND_COUNT] = {
+    [NODE_MAP] = write_map,          [NODE_COPY] = write_same,
+    [NODE_CONCAT] = write_concat,    [NODE_EMBED] = write_embed,
+    [NODE_REDUCE] = write_reduce,    [NODE_ARGREDUCE] = write_argreduce,
+    [NODE_PREFIX] = write_prefix,    [NODE_GATHER] = write_gather,
+    [NODE_SCATTER] = write_scatter,  [NODE_MATMUL] = write_matmul,
+    [NODE_CONV] = write_conv,        [NODE_POOL] = write_pool,
+    [NODE_UNFOLD] = write_unfold,    [NODE_FOLD] = write_fold,
+    [NODE_SOFTMAX] = write_softmax,  [NODE_NORMALIZE] = write_normalize,
+    [NODE_RESHAPE] = write_shaped,   [NODE_TRANSPOSE] = write_transpose,
+    [NODE_BROADCAST] = write_shaped, [NODE_SLICE] = write_slice,
+    [NODE_VARIABLE] = write_same,    [NODE_SEQUENCE] = write_sequence,
+};
+
+standard_form *form_of(const node *x)
+{
+    bool is_map = x->kind == NODE_MAP;
+    if (is_map && function_of(x) == SCALAR_SCRAMBLE)
+        graph_fail(x->graph, WEFT_UNSUPPORTED,
+                   "standard ops cannot draw the same random numbers again: draw them with a node "
+                   "of the main graph that does not depend on what is differentiated");
+    if (!forms[x->kind] || (is_map && !scalar_form_of(x).op && !scalar_form_of(x).formula))
+        graph_fail(x->graph, WEFT_UNSUPPORTED,
+                   "its primitive '%s' has no form in standard ops: keep the node out of gradients "
+                   "and of bodies that hold ai.weft ops, or run the model with weft",
+                   primitive_name(x));
+    return forms[x->kind];
+}

@@ -1,0 +1,249 @@
+/* Reverse mode through regions.
+ *
+ * The adjoint of a branch is a branch, and that of a loop is a loop in the other direction. The
+ * forward loop stacks just its carried values, and the backward body computes the rest again from
+ * them. So an inner loop's stacks never leave a body, and may differ in length from one outer
+ * iteration to the next. A backward body is made of the forward one's own nodes, whose opaque
+ * inputs it binds anew. */
+#include "graph/export/exporter.h"
+#include "graph/gradient.h"
+
+/* One backward pass, over the nodes from `first` up to `end`. */
+typedef struct sweep {
+    exporter *exporter;
+    size_t first, end;
+    bool *active;
+    node **sums;
+} sweep;
+
+static bool is_real(const node *x)
+{
+    return dtype_in(x->dtype, DTYPES_REAL);
+}
+
+static bool is_active(const sweep *sweep, const node *x)
+{
+    return x->id >= sweep->first && x->id < sweep->end && sweep->active[x->id - sweep->first];
+}
+
+static node *sum_of(const sweep *sweep, const node *x)
+{
+    return is_active(sweep, x) ? sweep->sums[x->id - sweep->first] : NULL;
+}
+
+static void accumulate(sweep *sweep, const node *x, node *term)
+{
+    node *sum = sum_of(sweep, x);
+    if (term && is_active(sweep, x))
+        sweep->sums[x->id - sweep->first] = sum ? emit_binary(SCALAR_ADD, sum, term) : term;
+}
+
+node *or_zeros(node *x, const node *like)
+{
+    return x ? x : emit_fill(like->graph, like->dtype, &like->shape, 0);
+}
+
+/* The backward region of `forward`, while it is being made. */
+typedef struct mirror {
+    sweep *sweep;
+    region *forward, *backward;
+    node_list outputs, cotangents; /* in the body */
+    node_list variables, targets;  /* in the body, and what each stands for outside */
+} mirror;
+
+static void add_seed(mirror *mirror, node *output, node *cotangent)
+{
+    node_list_add(output->graph, &mirror->outputs, output);
+    node_list_add(output->graph, &mirror->cotangents, cotangent);
+}
+
+static void add_variable(mirror *mirror, const passage *p)
+{
+    node_list_add(p->inner->graph, &mirror->variables, p->inner);
+    node_list_add(p->inner->graph, &mirror->targets, p->outer);
+}
+
+static void add_captures(mirror *mirror)
+{
+    EACH_PASSAGE (p, mirror->forward->captured) {
+        passages_add(p->outer->graph, &mirror->backward->captured, *p);
+        if (is_active(mirror->sweep, p->outer))
+            add_variable(mirror, p);
+    }
+}
+
+/* Regions nest no deeper than MAX_NESTING. NOLINTBEGIN(misc-no-recursion) */
+static node **differentiate_body(const mirror *mirror)
+{
+    return export_gradients(mirror->sweep->exporter, &mirror->outputs, &mirror->cotangents,
+                            &mirror->variables);
+}
+
+static void reverse_branch(mirror *mirror)
+{
+    exporter *exporter = mirror->sweep->exporter;
+    region *backward = mirror->backward;
+    node_list otherwise = {0};
+    backward->condition = mirror->forward->condition;
+    add_captures(mirror);
+    EACH_PASSAGE (p, mirror->forward->emitted) {
+        node *sum = sum_of(mirror->sweep, p->result);
+        if (sum) {
+            add_seed(mirror, p->given, region_capture(exporter, backward, sum));
+            node_list_add(exporter->graph, &otherwise, p->otherwise);
+        }
+    }
+    node **first = differentiate_body(mirror);
+    mirror->outputs = otherwise;
+    node **second = differentiate_body(mirror);
+    for (size_t i = 0; i < mirror->variables.count; i++) {
+        const node *x = mirror->variables.items[i];
+        passages_add(
+            exporter->graph, &backward->emitted,
+            (passage){.given = or_zeros(first[i], x), .otherwise = or_zeros(second[i], x)});
+    }
+    region_close(exporter, backward);
+    for (size_t i = 0; i < mirror->variables.count; i++)
+        if (first[i] || second[i])
+            accumulate(mirror->sweep, mirror->targets.items[i], backward->emitted.items[i].result);
+}
+
+/* Lets a cotangent into the backward body, as a carried value or row by row. */
+static void seed_loop(mirror *mirror, passages *way, node *given, node *cotangent)
+{
+    exporter *exporter = mirror->sweep->exporter;
+    node *inner = opaque_input(exporter, given->dtype, &given->shape);
+    passages_add(exporter->graph, way, (passage){cotangent, inner});
+    add_seed(mirror, given, inner);
+}
+
+/* Gives the backward body those of the forward body's inputs that it reads. */
+static void replay_inputs(mirror *mirror, node **gradients)
+{
+    exporter *exporter = mirror->sweep->exporter;
+    graph *graph = exporter->graph;
+    node_list roots = {0};
+    for (size_t i = 0; i < mirror->variables.count; i++)
+        if (gradients[i])
+            node_list_add(graph, &roots, gradients[i]);
+    size_t count = 0;
+    graph_ancestors(graph, roots.items, roots.count, NULL, &count);
+    EACH_PASSAGE (p, mirror->forward->scanned)
+        if (count && p->inner->visit == graph->visit)
+            passages_add(graph, &mirror->backward->scanned, *p);
+    EACH_PASSAGE (p, mirror->forward->carried)
+        if (count && p->inner->visit == graph->visit)
+            passages_add(graph, &mirror->backward->scanned,
+                         (passage){region_emit(exporter, mirror->forward, p->inner), p->inner});
+}
+
+/* The variables are the carried values, then the captures, whose gradients are summed in further
+ * carried values, and then the rows, whose gradients are stacked. */
+static void reverse_loop(mirror *mirror)
+{
+    sweep *sweep = mirror->sweep;
+    exporter *exporter = sweep->exporter;
+    region *forward = mirror->forward, *backward = mirror->backward;
+    backward->index = forward->index;
+    backward->trips = backward->count = forward->count;
+    backward->length = forward->length;
+    backward->is_reversed = !forward->is_reversed;
+    EACH_PASSAGE (p, forward->carried) {
+        if (!is_real(p->inner))
+            continue;
+        seed_loop(mirror, &backward->carried, p->given,
+                  or_zeros(sum_of(sweep, p->result), p->result));
+        add_variable(mirror, p);
+    }
+    EACH_PASSAGE (p, forward->emitted)
+        if (sum_of(sweep, p->result))
+            seed_loop(mirror, &backward->scanned, p->given, sum_of(sweep, p->result));
+    size_t first_capture = mirror->variables.count;
+    add_captures(mirror);
+    size_t first_row = mirror->variables.count;
+    EACH_PASSAGE (p, forward->scanned)
+        if (is_active(sweep, p->outer))
+            add_variable(mirror, p);
+
+    node **gradients = differentiate_body(mirror);
+    replay_inputs(mirror, gradients);
+    node_list targets = {0};
+    for (size_t i = 0; i < mirror->variables.count; i++) {
+        const node *x = mirror->variables.items[i];
+        if (i < first_capture) {
+            backward->carried.items[i].given = or_zeros(gradients[i], x);
+        } else if (!gradients[i]) {
+            continue;
+        } else if (i < first_row) {
+            node *total = opaque_input(exporter, x->dtype, &x->shape);
+            passages_add(
+                x->graph, &backward->carried,
+                (passage){or_zeros(NULL, x), total, FORMULA("a + b", total, gradients[i])});
+        } else {
+            passages_add(x->graph, &backward->emitted, (passage){.given = gradients[i]});
+        }
+        node_list_add(x->graph, &targets, mirror->targets.items[i]);
+    }
+    region_close(exporter, backward);
+    size_t carried = backward->carried.count;
+    for (size_t i = 0; i < targets.count; i++)
+        accumulate(sweep, targets.items[i],
+                   i < carried ? backward->carried.items[i].result
+                               : backward->emitted.items[i - carried].result);
+}
+
+static void reverse_region(sweep *sweep, region *forward)
+{
+    bool is_reached = false;
+    EACH_PASSAGE (p, forward->carried)
+        is_reached |= sum_of(sweep, p->result) != NULL;
+    EACH_PASSAGE (p, forward->emitted)
+        is_reached |= sum_of(sweep, p->result) != NULL;
+    if (!is_reached)
+        return;
+    mirror mirror = {sweep, forward, graph_alloc(sweep->exporter->graph, 1, sizeof(region))};
+    mirror.backward->origin = forward->origin;
+    (forward->index ? reverse_loop : reverse_branch)(&mirror);
+}
+
+static void reverse_node(sweep *sweep, node *y)
+{
+    y->graph->origin = y->origin;
+    region *region = region_of(sweep->exporter, y);
+    if (region && y == region->first_result)
+        reverse_region(sweep, region);
+    for (int i = 0; i < y->input_count && !region && sum_of(sweep, y); i++) {
+        if (!is_active(sweep, y->inputs[i]))
+            continue;
+        if (!adjoint_rules[y->kind])
+            graph_fail(y->graph, WEFT_UNSUPPORTED, "this op has no gradient");
+        accumulate(sweep, y->inputs[i], adjoint_rules[y->kind](y, sum_of(sweep, y), i));
+    }
+}
+
+node **export_gradients(exporter *exporter, const node_list *outputs, const node_list *cotangents,
+                        const node_list *variables)
+{
+    graph *graph = exporter->graph;
+    sweep sweep = {exporter, graph->node_count, graph->node_count};
+    for (size_t i = 0; i < variables->count; i++)
+        if (variables->items[i]->id < sweep.first)
+            sweep.first = variables->items[i]->id;
+    sweep.active = graph_alloc(graph, sweep.end - sweep.first, sizeof(bool));
+    sweep.sums = graph_alloc(graph, sweep.end - sweep.first, sizeof(node *));
+    for (size_t i = 0; i < variables->count; i++)
+        sweep.active[variables->items[i]->id - sweep.first] = true;
+    for (size_t id = sweep.first; id < sweep.end; id++)
+        for (int i = 0; i < graph->nodes[id]->input_count && is_real(graph->nodes[id]); i++)
+            sweep.active[id - sweep.first] |= is_active(&sweep, graph->nodes[id]->inputs[i]);
+
+    for (size_t i = 0; i < outputs->count; i++)
+        accumulate(&sweep, outputs->items[i], cotangents->items[i]);
+    for (size_t id = sweep.end; id-- > sweep.first;)
+        reverse_node(&sweep, graph->nodes[id]);
+    node **gradients = graph_alloc(graph, variables->count, sizeof(node *));
+    for (size_t i = 0; i < variables->count; i++)
+        gradients[i] = sum_of(&sweep, variables->items[i]);
+    return gradients;
+}
+/* NOLINTEND(misc-no-recursion) */

@@ -1,0 +1,187 @@
+/* Exports each row's model, and its derivatives, and holds the file to the row's expected values.
+ *
+ * With WEFT_TEST_EXPORTS=DIR each case is kept there, with its inputs and weft's outputs, for
+ * tests/python/test_export.py to give to other programs. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "tests/harness.h"
+#include "tests/property/instance.h"
+#include "tests/property/model.h"
+#include "tests/property/workers.h"
+
+/* The ops that a row's export holds: always the first, and otherwise only these and those that
+ * PLUMBING lists. A standard op is exported as itself, and needs no line. */
+static const struct {
+    const char *op, *holds;
+} exported_ops[] = {
+    {"ai.weft.Erfc", "Erf Sub"},
+    {"ai.weft.Expm1", "Exp Abs Div Equal Less Log Mul Sub Where"},
+    {"ai.weft.FloorDiv", "Div Add Cast Equal Less Mod Mul Round Sign Sub Where Xor"},
+    {"ai.weft.Log1p", "Log Abs Add Div Equal Less Mul Sub Where"},
+    {"ai.weft.RoundAway", "Round Abs Add Div Equal Sign Sub Where"},
+    {"ai.weft.Rsqrt", "Sqrt Div"},
+};
+#define PLUMBING "Expand Identity Reshape"
+
+static bool has_word(const char *words, const char *word)
+{
+    size_t length = strlen(word);
+    for (const char *at = words; (at = strstr(at, word)); at++)
+        if ((at == words || at[-1] == ' ') && (!at[length] || at[length] == ' '))
+            return true;
+    return false;
+}
+
+static void expect_same_ops(const weft_graph *original, const weft_graph *exported)
+{
+    weft_node_info got, given;
+    size_t next = 0;
+    for (size_t i = 0; weft_graph_node_at(exported, i, &got); i++) {
+        bool found = !strcmp(got.op, "Constant"); /* those move to the front */
+        while (!found && weft_graph_node_at(original, next++, &given))
+            found = !strcmp(got.op, given.op) && !strcmp(got.outputs[0], given.outputs[0]);
+        if (!found)
+            FAIL("the export has a node %s that the model has not", got.op);
+    }
+}
+
+static void expect_ops(const test_row *row, weft_model *model, weft_model *exported, bool is_empty)
+{
+    const char *holds = NULL, *domain = NULL;
+    for (size_t i = 0; i < COUNT_OF(exported_ops); i++)
+        if (!strcmp(exported_ops[i].op, row->op))
+            holds = exported_ops[i].holds;
+    int version = 0;
+    if (!weft_model_opset_at(model, 1, &domain, &version))
+        expect_same_ops(weft_model_graph(model), weft_model_graph(exported));
+    if (!strchr(row->op, '.') || strstr(row->op, ".Gradient"))
+        return;
+    if (!holds) {
+        FAIL("%s has no line in exported_ops", row->op);
+        return;
+    }
+    weft_node_info node;
+    bool has_first = is_empty;
+    for (size_t i = 0; weft_graph_node_at(weft_model_graph(exported), i, &node); i++) {
+        has_first |= has_word(holds, node.op) && strstr(holds, node.op) == holds;
+        if (!has_word(holds, node.op) && !has_word(PLUMBING, node.op))
+            FAIL("the export of %s holds %s", row->op, node.op);
+    }
+    CU_ASSERT(has_first);
+}
+
+/* An input that the row chose, such as a list of axes, is given by value only if it has to be. */
+static weft_error *export_trial(trial *t, const weft_model *model, const char *path)
+{
+    weft_binding *inputs = trial_alloc(t, (size_t)t->top.inputs.count + 1, sizeof *inputs);
+    weft_error *error = NULL;
+    for (int known = 0; known < 3 && (!known || weft_error_code(error) == WEFT_UNSUPPORTED);
+         known++) {
+        size_t count = 0;
+        for (int i = 0; i < t->top.inputs.count; i++) {
+            const array *x = t->top.inputs.items[i];
+            inputs[count] = (weft_binding){x->name, tensor_of(t, x)};
+            if (known < (x->seed ? 2 : 1))
+                inputs[count].tensor.data = NULL;
+            count += x->fed;
+        }
+        weft_error_free(error);
+        error = weft_model_export(model, inputs, count, path);
+        if (!error)
+            break;
+    }
+    return error;
+}
+
+static void keep_tensors(const char *folder, const char *kind, const weft_binding *list,
+                         size_t count)
+{
+    for (size_t i = 0; folder && i < count; i++) {
+        char path[1100];
+        (void)snprintf(path, sizeof path, "%s/%s-%s.npy", folder, kind, list[i].name);
+        ASSERT_OK(weft_tensor_save(path, &list[i].tensor));
+    }
+}
+
+static verdict run_export(instance *made, const weft_model *exported, const char *folder)
+{
+    trial *t = &made->trial;
+    size_t input_count = weft_model_input_count(exported);
+    size_t output_count = weft_model_output_count(exported);
+    weft_binding *inputs = trial_alloc(t, input_count + output_count, sizeof *inputs);
+    weft_binding *outputs = inputs + input_count;
+    for (size_t i = 0; i < input_count; i++)
+        for (int j = 0; j < t->top.inputs.count; j++)
+            if (!strcmp(t->top.inputs.items[j]->name, weft_model_input(exported, i)->name))
+                inputs[i] = (weft_binding){t->top.inputs.items[j]->name,
+                                           tensor_of(t, t->top.inputs.items[j])};
+    for (size_t i = 0; i < output_count; i++)
+        outputs[i].name = weft_model_output(exported, i)->name;
+    weft_session *session = NULL;
+    ASSERT_OK(weft_session_create(exported, NULL, &session));
+    ASSERT_OK(weft_session_run(session, inputs, input_count, outputs, output_count));
+    verdict v = instance_judge(made, outputs);
+    if (v.outcome == AGREES) {
+        keep_tensors(folder, "input", inputs, input_count);
+        keep_tensors(folder, "output", outputs, output_count);
+    }
+    for (size_t i = 0; i < output_count; i++)
+        weft_tensor_free(&outputs[i].tensor);
+    weft_session_free(session);
+    return v;
+}
+
+/* False where the trial has no export, because its shapes are not fixed. */
+static bool check_export(const property *property, uint64_t seed)
+{
+    instance *made = instance_make(property, (script){seed, property->order});
+    const char *kept = getenv("WEFT_TEST_EXPORTS");
+    char folder[1024], path[1100];
+    (void)snprintf(folder, sizeof folder, "%s/%s-%d-%x", kept ? kept : test_folder(),
+                   property->row->op, property->order, (unsigned)seed);
+    (void)snprintf(path, sizeof path, "%s/model.onnx", folder);
+    CU_ASSERT_EQUAL(mkdir(folder, 0777), 0);
+
+    weft_model *model = NULL, *exported = NULL;
+    ASSERT_OK(model_of(&made->trial, &model));
+    if (property->order)
+        ASSERT_OK(instance_differentiate(made, model));
+    weft_error *error = export_trial(&made->trial, model, path);
+    if (error && weft_error_code(error) == WEFT_UNSUPPORTED &&
+        strstr(weft_error_text(error), "shape")) {
+        weft_error_free(error);
+    } else {
+        ASSERT_OK(error);
+        ASSERT_OK(weft_model_load(path, &exported));
+        const char *domain = NULL;
+        CU_ASSERT(!weft_model_opset_at(exported, 1, &domain, &(int){0}));
+        if (!property->order)
+            expect_ops(property->row, model, exported, !made->trial.top.outputs.items[0]->count);
+        verdict v = run_export(made, exported, kept ? folder : NULL);
+        if (v.outcome == DIFFERS)
+            FAIL("%s: %s", folder, v.why);
+    }
+    bool was_exported = exported;
+    weft_model_free(exported);
+    weft_model_free(model);
+    instance_free(made);
+    return was_exported;
+}
+
+void check_exports(void)
+{
+    const test_row *row = row_find(test_name());
+    bool has_gradient = !(row->traits & NO_GRADIENT) && (row->types & DTYPES_REAL);
+    int wanted = (row->traits & HAS_BODY ? 8 : 2) / (test_quick() ? 2 : 1);
+    keep_workers();
+    for (int order = 0; order <= (has_gradient ? 2 : 0); order++) {
+        int done = 0;
+        for (uint64_t i = 0; i < 8 * (uint64_t)wanted && done < wanted; i++)
+            done += check_export(&(property){build_alone, row, order},
+                                 mix(mix(test_random(), i), (uint64_t)order));
+        CU_ASSERT_EQUAL(done, wanted);
+    }
+}
