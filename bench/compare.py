@@ -33,6 +33,7 @@ WORKLOADS = {
     "minilm-1x128": Workload("minilm", (1, 128), repeat=100),
     "resnet50-16": Workload("resnet50", (16, 3, 224, 224), repeat=5),
     "resnet50-1": Workload("resnet50", (1, 3, 224, 224), repeat=50),
+    "mobilenet-32": Workload("mobilenet", (32, 3, 224, 224), repeat=10),
     **{f"chain-{n}": Workload(f"chain-{n}", (CHAIN_WIDTH,), repeat=None) for n in CHAIN_LENGTHS},
     **{
         f"{name}-{n}": Workload(name, (n, n), repeat=1, peers=("pytorch", "openblas"))

@@ -72,6 +72,12 @@ def resnet50() -> Network:
 def mobilenet() -> Network:
     from torchvision import models
 
+    return image_network(models.mobilenet_v3_large(), 224)
+
+
+def small_mobilenet() -> Network:
+    from torchvision import models
+
     return image_network(models.mobilenet_v3_small(width_mult=0.5, num_classes=10), 64)
 
 
@@ -144,7 +150,8 @@ EXPORTS: dict[str, tuple[Callable[[], Network], Callable[[Network, str], None]]]
     "resnet50": (resnet50, export_dynamo),
     "resnet50-torchscript": (resnet50, export_torchscript),
     "resnet50-batchnorm": (resnet50, partial(export_torchscript, fold=False)),
-    "small-mobilenet": (mobilenet, export_dynamo),
+    "mobilenet": (mobilenet, export_dynamo),
+    "small-mobilenet": (small_mobilenet, export_dynamo),
     "small-vit": (vit, export_dynamo),
     "small-bert": (bert, export_dynamo),
     "small-gpt2": (gpt2, export_dynamo),

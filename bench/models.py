@@ -109,6 +109,7 @@ IMAGE_EXPORTS = (
     "resnet50",
     "resnet50-torchscript",
     "resnet50-batchnorm",
+    "mobilenet",
     "small-mobilenet",
     "small-vit",
 )
