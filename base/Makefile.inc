@@ -9,6 +9,8 @@ libcore_la_SOURCES += \
 	base/file.h \
 	base/library.c \
 	base/library.h \
+	base/mapping.c \
+	base/mapping.h \
 	base/memory.c \
 	base/memory.h \
 	base/minifloat.c \

@@ -7,9 +7,12 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/mapping.h"
 #include "base/memory.h"
+#include "base/shape.h"
 
 enum { READ_CHUNK = 1 << 16, TEMPORARY_NAME_SIZE = 64, TEMPORARY_ATTEMPTS = 1000 };
 
@@ -38,6 +41,38 @@ bool file_read(int descriptor, void *bytes, size_t size, size_t *received)
     return true;
 }
 
+weft_error *file_write_at(const char *path, int descriptor, const void *bytes, size_t size,
+                          size_t offset)
+{
+    for (size_t written = 0; written < size;) {
+        ssize_t count = pwrite(descriptor, (const char *)bytes + written, size - written,
+                               (off_t)(offset + written));
+        if (count < 0 && errno != EINTR)
+            return file_error(path, "write");
+        if (count > 0)
+            written += (size_t)count;
+    }
+    return NULL;
+}
+
+weft_error *file_reserve(const char *path, int descriptor, size_t size)
+{
+    /* An attempt that is bound to fail would fill the disk for everyone, for a moment. */
+    struct statvfs disk;
+    if (!fstatvfs(descriptor, &disk) && disk.f_blocks && size / disk.f_frsize > disk.f_bavail)
+        errno = ENOSPC;
+    else
+        while ((errno = posix_fallocate(descriptor, 0, (off_t)size)) == EINTR)
+            continue;
+    if (!errno)
+        return NULL;
+    int number = errno;
+    char action[64];
+    (void)snprintf(action, sizeof action, "reserve %.32s", bytes_text((double)size).text);
+    errno = number;
+    return file_error(path, action);
+}
+
 static weft_error *read_stream(const char *path, int descriptor, file_view *view)
 {
     for (size_t capacity = 0; view->size == capacity;) {
@@ -62,8 +97,8 @@ static weft_error *map_or_read(const char *path, int descriptor, file_view *view
         return file_error(path, "read");
     if (!S_ISREG(status.st_mode) || status.st_size == 0)
         return read_stream(path, descriptor, view);
-    void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (bytes == MAP_FAILED)
+    void *bytes = mapping_create(descriptor, (size_t)status.st_size, false);
+    if (!bytes)
         return errno == ENODEV ? read_stream(path, descriptor, view) : file_error(path, "map");
     *view = (file_view){bytes, (size_t)status.st_size, true};
     return NULL;
@@ -91,7 +126,7 @@ void file_drop_pages(const void *bytes, size_t size)
 void file_unmap(file_view *view)
 {
     if (view->mapped)
-        (void)munmap((void *)view->bytes, view->size);
+        (void)mapping_release(view->bytes);
     else
         memory_free((void *)view->bytes);
     *view = (file_view){0};

@@ -9,6 +9,11 @@ weft_error *file_error(const char *path, const char *action) __attribute__((retu
 
 /* Reads until `size` bytes have come or the file ends. False, with errno set, on an error. */
 bool file_read(int descriptor, void *bytes, size_t size, size_t *received);
+weft_error *file_write_at(const char *path, int descriptor, const void *bytes, size_t size,
+                          size_t offset);
+/* Gives a file its size and its place on the disk. A full disk is then an error here, and not a
+ * signal when a mapped page is written. */
+weft_error *file_reserve(const char *path, int descriptor, size_t size);
 
 /* A file's contents, read-only. A view of all zeros is closed. */
 typedef struct file_view {

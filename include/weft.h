@@ -166,6 +166,35 @@ weft_error *weft_archive_save(const char *path, const weft_binding *tensors, siz
 /* Frees what weft_archive_load gave: the list, its names, and the data still in it. */
 void weft_archive_free(weft_binding *tensors, size_t count);
 
+/* Tensors that stay in their files, and so may be larger than memory. */
+
+/* As weft_tensor_load_for, but the elements of a .npy file are mapped, read-only, and come from the
+ * disk as they are used. The file must not shrink before weft_tensor_free. What cannot be used as
+ * it lies is loaded: a pipe, a .pb file, strings, Fortran order, the other byte order. */
+weft_error *weft_tensor_map(const char *path, const weft_port *port, weft_tensor *tensor);
+/* A view of a range of the first axis, which is not checked. It is not to be freed. */
+weft_tensor weft_tensor_rows(const weft_tensor *tensor, int64_t first, int64_t count);
+/* Takes a mapped tensor, or a view of one, out of the resident memory until it is next used. Does
+ * nothing to any other. */
+void weft_tensor_evict(const weft_tensor *tensor);
+
+/* A .npy file that is written in place, by one process or several. Others see it while it is
+ * incomplete, so give it its final name afterwards. */
+typedef struct weft_file weft_file;
+
+/* Makes a file of zeros that does not exist yet, and reserves its space on the disk. */
+weft_error *weft_file_create(const char *path, weft_dtype dtype, const weft_shape *shape,
+                             weft_file **file);
+weft_error *weft_file_open(const char *path, weft_file **file);
+/* The whole tensor, to read and write, as an output of a run for one. It belongs to the file. */
+weft_error *weft_file_map(weft_file *file, weft_tensor *tensor);
+/* Writes `part` from the row-major element `first` on. Processes on several machines must write
+ * this way, since a mapping writes whole pages, over their neighbours' elements. */
+weft_error *weft_file_write(weft_file *file, int64_t first, const weft_tensor *part);
+/* Waits until all that was written is on the disk. */
+weft_error *weft_file_sync(weft_file *file);
+void weft_file_close(weft_file *file);
+
 /* Building a model. Nodes are ONNX's, and values are joined by name. Every argument is copied.
  * These calls do not fail one by one: the model keeps the first error, and whatever uses the
  * model next returns it. */

@@ -4,6 +4,7 @@ libcore_la_SOURCES += \
 	src/feed.c \
 	src/feed.h \
 	src/inspect.c \
+	src/mapped_file.c \
 	src/model.c \
 	src/npy.c \
 	src/npy.h \
@@ -49,10 +50,14 @@ weft_SOURCES = \
 	src/cli/plan.c \
 	src/cli/profile.c \
 	src/cli/profile.h \
+	src/cli/progress.c \
+	src/cli/progress.h \
 	src/cli/run.c \
 	src/cli/shapes.c \
 	src/cli/shapes.h \
 	src/cli/show.c \
+	src/cli/stop.c \
+	src/cli/stop.h \
 	src/cli/table.c \
 	src/cli/table.h \
 	src/cli/text.c \

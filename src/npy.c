@@ -241,16 +241,34 @@ static weft_error *read_file(const npy_stream *stream, void *bytes, size_t size,
                : file_error(stream->path, "read");
 }
 
+static npy_stream stream_of_file(const char *path, int *descriptor)
+{
+    struct stat status;
+    bool is_sized = !fstat(*descriptor, &status) && S_ISREG(status.st_mode);
+    return (npy_stream){path, is_sized ? (size_t)status.st_size : SIZE_MAX, read_file, descriptor};
+}
+
+weft_error *npy_locate(const char *path, int descriptor, weft_tensor *tensor, size_t *offset)
+{
+    npy_stream stream = stream_of_file(path, &descriptor);
+    source source = {path, &stream};
+    TRY(read_header(&source));
+    const npy_header *header = &source.header;
+    *tensor = (weft_tensor){header->dtype, header->shape};
+    bool is_plain = header->dtype != WEFT_STRING && !header->swapped &&
+                    !(header->fortran && header->shape.rank > 1) &&
+                    source.position % weft_dtype_size(header->dtype) == 0;
+    *offset = is_plain ? source.position : 0;
+    return is_plain ? check_size(&source, tensor) : NULL;
+}
+
 weft_error *npy_read(const char *path, weft_tensor *tensor)
 {
     *tensor = (weft_tensor){0};
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return file_error(path, "open");
-    struct stat status;
-    bool is_sized = !fstat(descriptor, &status) && S_ISREG(status.st_mode);
-    npy_stream stream = {path, is_sized ? (size_t)status.st_size : SIZE_MAX, read_file,
-                         &descriptor};
+    npy_stream stream = stream_of_file(path, &descriptor);
     weft_error *error = npy_read_stream(&stream, tensor);
     (void)close(descriptor);
     return error;
@@ -279,6 +297,20 @@ static weft_error *letters_of(const weft_tensor *strings, weft_tensor *letters)
     return NULL;
 }
 
+size_t npy_start(const npy_header *header, char start[NPY_START_ROOM])
+{
+    size_t used = PREFIX_SIZE + npy_header_format(header, start + PREFIX_SIZE);
+    size_t size = (used / DATA_ALIGNMENT + 1) * DATA_ALIGNMENT;
+    memset(start + used, ' ', size - used);
+    start[size - 1] = '\n';
+    memcpy(start, magic, MAGIC_SIZE);
+    start[MAGIC_SIZE] = 1;
+    start[MAGIC_SIZE + 1] = 0;
+    start[MAGIC_SIZE + 2] = (char)((size - PREFIX_SIZE) & 0xff);
+    start[MAGIC_SIZE + 3] = (char)((size - PREFIX_SIZE) >> 8);
+    return size;
+}
+
 weft_error *npy_image_of(const weft_tensor *tensor, npy_image *image)
 {
     *image = (npy_image){0};
@@ -294,16 +326,7 @@ weft_error *npy_image_of(const weft_tensor *tensor, npy_image *image)
     const weft_tensor *written = image->converted.data ? &image->converted : tensor;
     image->data = written->data;
     image->data_size = shape_bytes(&written->shape, written->dtype);
-
-    char *start = image->start;
-    size_t used = PREFIX_SIZE + npy_header_format(&header, start + PREFIX_SIZE);
-    size_t size = image->start_size = (used / DATA_ALIGNMENT + 1) * DATA_ALIGNMENT;
-    memset(start + used, ' ', size - used);
-    start[size - 1] = '\n';
-    memcpy(start, magic, MAGIC_SIZE);
-    start[MAGIC_SIZE] = 1;
-    start[MAGIC_SIZE + 2] = (char)((size - PREFIX_SIZE) & 0xff);
-    start[MAGIC_SIZE + 3] = (char)((size - PREFIX_SIZE) >> 8);
+    image->start_size = npy_start(&header, image->start);
     return NULL;
 }
 

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/mapping.h"
 #include "base/memory.h"
 #include "base/shape.h"
 #include "sched/machine.h"
@@ -85,7 +86,8 @@ void weft_tensor_free(weft_tensor *tensor)
     bool has_items = tensor->dtype == WEFT_SEQUENCE && tensor->data;
     for (int64_t i = 0; has_items && i < weft_tensor_count(tensor); i++)
         memory_free(((weft_tensor *)tensor->data)[i].data);
-    memory_free(tensor->data);
+    if (tensor->data && !mapping_release(tensor->data))
+        memory_free(tensor->data);
     tensor->data = NULL;
 }
 

@@ -14,13 +14,24 @@ static bool has_extension(const char *path, const char *wanted)
     return extension && !strcmp(extension, wanted);
 }
 
-weft_error *weft_tensor_load_for(const char *path, const weft_port *port, weft_tensor *tensor)
+static weft_error *load(const char *path, const weft_port *port, weft_tensor *tensor,
+                        weft_error *(*read_npy)(const char *path, weft_tensor *tensor))
 {
-    TRY(has_extension(path, ".pb") ? onnx_read_value(path, port, tensor) : npy_read(path, tensor));
+    TRY(has_extension(path, ".pb") ? onnx_read_value(path, port, tensor) : read_npy(path, tensor));
     /* Programs that lack bfloat16, older ONNX among them, store its bits as uint16. */
     if (port && port->dtype == WEFT_BFLOAT16 && tensor->dtype == WEFT_UINT16)
         tensor->dtype = WEFT_BFLOAT16;
     return NULL;
+}
+
+weft_error *weft_tensor_load_for(const char *path, const weft_port *port, weft_tensor *tensor)
+{
+    return load(path, port, tensor, npy_read);
+}
+
+weft_error *weft_tensor_map(const char *path, const weft_port *port, weft_tensor *tensor)
+{
+    return load(path, port, tensor, npy_map);
 }
 
 weft_error *weft_tensor_load(const char *path, weft_tensor *tensor)

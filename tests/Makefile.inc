@@ -77,6 +77,7 @@ weft_tests_SOURCES = \
 	tests/test_file.c \
 	tests/test_helpers.c \
 	tests/test_machine.c \
+	tests/test_mapped_file.c \
 	tests/test_npy.c \
 	tests/test_op.c \
 	tests/test_onnx.c \

@@ -59,16 +59,20 @@ typedef struct side {
     const char *noun, *flag;
     size_t count;
     const weft_port *(*port)(const weft_model *model, size_t index);
+    weft_error *(*load)(const char *path, const weft_port *port, weft_tensor *tensor);
 } side;
 
 static side inputs_of(const weft_model *model)
 {
-    return (side){model, "input", "-i", weft_model_input_count(model), weft_model_input};
+    return (side){model,          "input", "-i", weft_model_input_count(model), weft_model_input,
+                  weft_tensor_map};
 }
 
 static side outputs_of(const weft_model *model)
 {
-    return (side){model, "output", "--expect", weft_model_output_count(model), weft_model_output};
+    return (side){
+        model,          "output", "--expect", weft_model_output_count(model), weft_model_output,
+        weft_tensor_map};
 }
 
 static const weft_port *find_port(side side, const char *name)
@@ -177,8 +181,7 @@ static status read_named(bindings *bound, side side, const char *name, const cha
     if (weft_is_archive(path))
         return read_archive(bound, side, name, path);
     weft_tensor tensor = {0};
-    status status =
-        report_on(side, name, weft_tensor_load_for(path, find_port(side, name), &tensor));
+    status status = report_on(side, name, side.load(path, find_port(side, name), &tensor));
     if (!status)
         status = bind(bound, side, name, &tensor);
     weft_tensor_free(&tensor);
@@ -209,6 +212,13 @@ static status read_words(bindings *bound, side side, const word_list *given)
 }
 
 status bindings_read_inputs(bindings *inputs, const arguments *arguments, const weft_model *model)
+{
+    side side = inputs_of(model);
+    side.load = weft_tensor_load_for;
+    return read_words(inputs, side, &arguments->flags[FLAG_INPUT]);
+}
+
+status bindings_map_inputs(bindings *inputs, const arguments *arguments, const weft_model *model)
 {
     return read_words(inputs, inputs_of(model), &arguments->flags[FLAG_INPUT]);
 }

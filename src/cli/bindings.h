@@ -18,6 +18,8 @@ void bindings_free(bindings *bindings);
 /* Reads the -i files, and narrows those that are wider than the model's inputs. Whether they fit
  * the model in other ways is for the session to say. */
 status bindings_read_inputs(bindings *inputs, const arguments *arguments, const weft_model *model);
+/* The same, but the files are mapped where they can be, and the tensors are read-only. */
+status bindings_map_inputs(bindings *inputs, const arguments *arguments, const weft_model *model);
 /* The same for --expect, whose names must be those of outputs. */
 status bindings_read_expected(bindings *expected, const arguments *arguments,
                               const weft_model *model);

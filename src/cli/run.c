@@ -11,7 +11,7 @@ static status run_model(const weft_model *model, const arguments *arguments, bin
     bindings inputs = {0};
     status status = report(weft_session_create(model, arguments->options, &session));
     if (!status)
-        status = bindings_read_inputs(&inputs, arguments, model);
+        status = bindings_map_inputs(&inputs, arguments, model);
     if (!status) {
         bindings_add_outputs(outputs, model);
         status = report(bindings_run(session, &inputs, outputs));

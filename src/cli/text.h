@@ -13,7 +13,12 @@
 #define FORMAT(index) __attribute__((format(printf, index, (index) + 1)))
 #define LENGTH_OF(array) (sizeof(array) / sizeof *(array))
 
-typedef enum status { STATUS_OK, STATUS_FAILED, STATUS_USAGE } status;
+typedef enum status {
+    STATUS_OK,
+    STATUS_FAILED,
+    STATUS_USAGE,
+    STATUS_STOPPED = 75 /* EX_TEMPFAIL: the job saved its state, and can be resumed */
+} status;
 
 /* A line on stdout. */
 void say(const char *format, ...) FORMAT(1);

@@ -1,0 +1,86 @@
+#include "base/mapping.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <sys/mman.h>
+
+#include "base/memory.h"
+
+/* The system maps the pages around one that is touched, up to a whole huge page. */
+enum { NEIGHBOURHOOD = 2 << 20 };
+
+typedef struct mapping {
+    char *bytes;
+    size_t size;
+    struct mapping *next;
+} mapping;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static mapping *mappings;
+
+char *mapping_create(int descriptor, size_t size, bool is_writable)
+{
+    mapping *added = memory_zeroed(1, sizeof *added);
+    if (!added) {
+        errno = ENOMEM;
+        return NULL;
+    }
+    char *bytes = mmap(NULL, size, is_writable ? PROT_READ | PROT_WRITE : PROT_READ,
+                       is_writable ? MAP_SHARED : MAP_PRIVATE, descriptor, 0);
+    if (bytes == MAP_FAILED) {
+        memory_free(added);
+        return NULL;
+    }
+    pthread_mutex_lock(&mutex);
+    *added = (mapping){bytes, size, mappings};
+    mappings = added;
+    pthread_mutex_unlock(&mutex);
+    return bytes;
+}
+
+/* The link to the mapping that holds the address, or the NULL that ends the list. */
+static mapping **link_to(const void *address)
+{
+    mapping **link = &mappings;
+    while (*link && (uintptr_t)address - (uintptr_t)(*link)->bytes >= (*link)->size)
+        link = &(*link)->next;
+    return link;
+}
+
+bool mapping_release(const void *address)
+{
+    pthread_mutex_lock(&mutex);
+    mapping **link = link_to(address);
+    mapping *found = *link;
+    if (found)
+        *link = found->next;
+    pthread_mutex_unlock(&mutex);
+    if (!found)
+        return false;
+    (void)munmap(found->bytes, found->size);
+    memory_free(found);
+    return true;
+}
+
+void mapping_drop_pages(const void *address, size_t size)
+{
+    pthread_mutex_lock(&mutex);
+    const mapping *found = *link_to(address);
+    if (found) {
+        size_t offset = (size_t)((const char *)address - found->bytes);
+        size_t begin = offset / NEIGHBOURHOOD * NEIGHBOURHOOD;
+        size_t end = (offset + size + NEIGHBOURHOOD - 1) / NEIGHBOURHOOD * NEIGHBOURHOOD;
+        (void)madvise(found->bytes + begin, (end < found->size ? end : found->size) - begin,
+                      MADV_DONTNEED);
+    }
+    pthread_mutex_unlock(&mutex);
+}
+
+void mappings_drop_all_pages(void)
+{
+    pthread_mutex_lock(&mutex);
+    for (const mapping *each = mappings; each; each = each->next)
+        (void)madvise(each->bytes, each->size, MADV_DONTNEED);
+    pthread_mutex_unlock(&mutex);
+}
