@@ -15,6 +15,7 @@ libcore_la_SOURCES += \
 	graph/export/export.h \
 	graph/export/exporter.h \
 	graph/export/forms.c \
+	graph/export/linalg_forms.c \
 	graph/export/listing.c \
 	graph/export/region.c \
 	graph/export/reverse.c \

@@ -115,12 +115,13 @@ node **export_gradients(exporter *exporter, const node_list *outputs, const node
 const char *write_value(exporter *exporter, node *x);
 /* Says that the model has x under this name, unless it has another. */
 void write_known(exporter *exporter, node *x, const char *name);
+const char *new_name(exporter *exporter);
 /* Adds a node with one output, which has a new name. */
 weft_node *write_op(exporter *exporter, const char *op, const char *const *inputs);
 const char *write_ints(exporter *exporter, const int64_t *values, int count);
 model_port port_of(const char *name, const node *x);
 
-/* forms.c and scalar_forms.c */
+/* forms.c, scalar_forms.c and linalg_forms.c */
 
 typedef struct scalar_form {
     const char *op;      /* or else: */
@@ -132,6 +133,8 @@ scalar_form scalar_form_of(const node *x);
 
 /* Writes x, whose inputs are written, and returns its name. */
 typedef const char *standard_form(exporter *exporter, node *x);
+standard_form write_band, write_diagonal, write_cholesky, write_substitute, write_lu, write_solve,
+    write_determinant, write_qr;
 /* Fails where there is none. */
 standard_form *form_of(const node *x);
 

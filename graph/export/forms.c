@@ -66,6 +66,20 @@ static const char *write_same(exporter *exporter, node *x)
     return write_value(exporter, x->inputs[0]);
 }
 
+/* A copy may take the same bits as another type. */
+static const char *write_copy(exporter *exporter, node *x)
+{
+    enum { BIT_CAST_OPSET = 26 };
+    if (x->dtype == x->inputs[0]->dtype)
+        return write_same(exporter, x);
+    if (model_opset(exporter->result, "") < BIT_CAST_OPSET)
+        graph_fail(x->graph, WEFT_UNSUPPORTED, "it needs BitCast: import opset %d or a later one",
+                   BIT_CAST_OPSET);
+    weft_node *written = write_on_inputs(exporter, "BitCast", x, 1, NULL);
+    weft_node_set_int(written, "to", x->dtype);
+    return written->outputs[0];
+}
+
 static const char *write_shaped(exporter *exporter, node *x)
 {
     const char *shape = write_ints(exporter, x->shape.dims, x->shape.rank);
@@ -199,6 +213,19 @@ static const char *write_prefix(exporter *exporter, node *x)
         return write_value(exporter, emit_cast(emit_prefix(widened(x->inputs[0]), axis), x->dtype));
     const char *name = write_value(exporter, emit_integer(x->graph, WEFT_INT64, axis));
     return write_on_inputs(exporter, "CumSum", x, 1, name)->outputs[0];
+}
+
+static const char *write_sort(exporter *exporter, node *x)
+{
+    const char *values = write_value(exporter, x->inputs[0]);
+    const char *count = write_ints(exporter, &x->shape.dims[x->parameters->axis], 1);
+    const char *sorted = new_name(exporter), *places = new_name(exporter);
+    weft_node *written = weft_graph_node(exporter->scope, "TopK", WEFT_NAMES(values, count),
+                                         WEFT_NAMES(sorted, places));
+    graph_require(exporter->graph, written);
+    weft_node_set_int(written, "largest", function_of(x) == SCALAR_MAX);
+    with_axis(written, x);
+    return places;
 }
 
 static const char *write_gather(exporter *exporter, node *x)
@@ -365,17 +392,37 @@ static const char *write_conv(exporter *exporter, node *x)
 }
 
 static standard_form *const forms[NODE_KIND_COUNT] = {
-    [NODE_MAP] = write_map,          [NODE_COPY] = write_same,
-    [NODE_CONCAT] = write_concat,    [NODE_EMBED] = write_embed,
-    [NODE_REDUCE] = write_reduce,    [NODE_ARGREDUCE] = write_argreduce,
-    [NODE_PREFIX] = write_prefix,    [NODE_GATHER] = write_gather,
-    [NODE_SCATTER] = write_scatter,  [NODE_MATMUL] = write_matmul,
-    [NODE_CONV] = write_conv,        [NODE_POOL] = write_pool,
-    [NODE_UNFOLD] = write_unfold,    [NODE_FOLD] = write_fold,
-    [NODE_SOFTMAX] = write_softmax,  [NODE_NORMALIZE] = write_normalize,
-    [NODE_RESHAPE] = write_shaped,   [NODE_TRANSPOSE] = write_transpose,
-    [NODE_BROADCAST] = write_shaped, [NODE_SLICE] = write_slice,
-    [NODE_VARIABLE] = write_same,    [NODE_SEQUENCE] = write_sequence,
+    [NODE_MAP] = write_map,
+    [NODE_COPY] = write_copy,
+    [NODE_CONCAT] = write_concat,
+    [NODE_EMBED] = write_embed,
+    [NODE_REDUCE] = write_reduce,
+    [NODE_ARGREDUCE] = write_argreduce,
+    [NODE_PREFIX] = write_prefix,
+    [NODE_GATHER] = write_gather,
+    [NODE_SCATTER] = write_scatter,
+    [NODE_MATMUL] = write_matmul,
+    [NODE_CONV] = write_conv,
+    [NODE_POOL] = write_pool,
+    [NODE_UNFOLD] = write_unfold,
+    [NODE_FOLD] = write_fold,
+    [NODE_SOFTMAX] = write_softmax,
+    [NODE_NORMALIZE] = write_normalize,
+    [NODE_RESHAPE] = write_shaped,
+    [NODE_TRANSPOSE] = write_transpose,
+    [NODE_BROADCAST] = write_shaped,
+    [NODE_SLICE] = write_slice,
+    [NODE_VARIABLE] = write_same,
+    [NODE_SEQUENCE] = write_sequence,
+    [NODE_SORT] = write_sort,
+    [NODE_BAND] = write_band,
+    [NODE_DIAGONAL] = write_diagonal,
+    [NODE_CHOLESKY] = write_cholesky,
+    [NODE_SUBSTITUTE] = write_substitute,
+    [NODE_LU] = write_lu,
+    [NODE_SOLVE] = write_solve,
+    [NODE_DETERMINANT] = write_determinant,
+    [NODE_QR] = write_qr,
 };
 
 standard_form *form_of(const node *x)
@@ -387,8 +434,8 @@ standard_form *form_of(const node *x)
                    "of the main graph that does not depend on what is differentiated");
     if (!forms[x->kind] || (is_map && !scalar_form_of(x).op && !scalar_form_of(x).formula))
         graph_fail(x->graph, WEFT_UNSUPPORTED,
-                   "its primitive '%s' has no form in standard ops: keep the node out of gradients "
-                   "and of bodies that hold ai.weft ops, or run the model with weft",
+                   "its primitive '%s' has no form in standard ops: split the model there and "
+                   "compute that step outside it, or run the model with weft",
                    primitive_name(x));
     return forms[x->kind];
 }

@@ -6,16 +6,24 @@
 
 const char *primitive_name(const node *x)
 {
-    static const char *const others[NODE_KIND_COUNT] = {
-        [NODE_RESHAPE] = "reshape",     [NODE_TRANSPOSE] = "transpose",
-        [NODE_BROADCAST] = "broadcast", [NODE_SLICE] = "slice",
-        [NODE_VARIABLE] = "variable",   [NODE_INPUT] = "input",
-        [NODE_CONSTANT] = "constant",   [NODE_SEQUENCE] = "sequence"};
+    static const char *const others[NODE_KIND_COUNT] = {[NODE_RESHAPE] = "reshape",
+                                                        [NODE_TRANSPOSE] = "transpose",
+                                                        [NODE_BROADCAST] = "broadcast",
+                                                        [NODE_SLICE] = "slice",
+                                                        [NODE_VARIABLE] = "variable",
+                                                        [NODE_INPUT] = "input",
+                                                        [NODE_CONSTANT] = "constant",
+                                                        [NODE_SEQUENCE] = "sequence",
+                                                        [NODE_BAND] = "band",
+                                                        [NODE_DIAGONAL] = "diagonal",
+                                                        [NODE_SOLVE] = "solve",
+                                                        [NODE_DETERMINANT] = "determinant",
+                                                        [NODE_QR] = "qr"};
     if (x->kind == NODE_MAP)
         return scalar_rows[x->parameters->function].name;
     if ((int)x->kind < PRIMITIVE_COUNT)
         return primitive_names[x->kind];
-    return others[x->kind] ? others[x->kind] : "?";
+    return others[x->kind];
 }
 
 typedef struct listing {

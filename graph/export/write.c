@@ -39,7 +39,7 @@ void write_known(exporter *exporter, node *x, const char *name)
         node_list_add(exporter->graph, &exporter->named, x);
 }
 
-static const char *new_name(exporter *exporter)
+const char *new_name(exporter *exporter)
 {
     size_t size = (size_t)snprintf(NULL, 0, "%s%zu", exporter->prefix, ++exporter->name_count) + 1;
     char *name = graph_alloc(exporter->graph, size, 1);

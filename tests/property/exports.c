@@ -13,10 +13,26 @@
 #include "tests/property/workers.h"
 
 /* The ops that a row's export holds: always the first, and otherwise only these and those that
- * PLUMBING lists. A standard op is exported as itself, and needs no line. */
-static const struct {
+ * PLUMBING lists. NULL says that it has no standard form. A standard op is exported as itself, and
+ * needs no line. */
+#define BY_COLUMNS                                                                                 \
+    "Loop Add And Concat Div Equal Gather Less LessOrEqual Mul Slice Sub Transpose Where"
+#define BY_PIVOTING BY_COLUMNS " Abs ArgMax Cast GatherElements Neg Xor"
+#define BY_REFLECTION BY_COLUMNS " MatMul ReduceSum Sqrt"
+static const struct exported_op {
     const char *op, *holds;
 } exported_ops[] = {
+    {"ai.weft.Cholesky", BY_COLUMNS " Sqrt"},
+    {"ai.weft.Diagonal", "Reshape Slice"},
+    {"ai.weft.Eigh", NULL},
+    {"ai.weft.Expm", BY_PIVOTING " Ceil Log MatMul Max Min Pow ReduceMax ReduceSum"},
+    {"ai.weft.Inverse", BY_PIVOTING},
+    {"ai.weft.Lstsq", BY_REFLECTION " Abs ReduceMax"},
+    {"ai.weft.QR", BY_REFLECTION},
+    {"ai.weft.SVD", NULL},
+    {"ai.weft.SlogDet", BY_PIVOTING " Log ReduceProd ReduceSum Sign"},
+    {"ai.weft.Solve", BY_PIVOTING},
+    {"ai.weft.TriangularSolve", BY_COLUMNS},
     {"ai.weft.Erfc", "Erf Sub"},
     {"ai.weft.Expm1", "Exp Abs Div Equal Less Log Mul Sub Where"},
     {"ai.weft.FloorDiv", "Div Add Cast Equal Less Mod Mul Round Sign Sub Where Xor"},
@@ -48,12 +64,17 @@ static void expect_same_ops(const weft_graph *original, const weft_graph *export
     }
 }
 
-static void expect_ops(const test_row *row, weft_model *model, weft_model *exported, bool is_empty)
+static const struct exported_op *line_of(const test_row *row)
 {
-    const char *holds = NULL, *domain = NULL;
     for (size_t i = 0; i < COUNT_OF(exported_ops); i++)
         if (!strcmp(exported_ops[i].op, row->op))
-            holds = exported_ops[i].holds;
+            return &exported_ops[i];
+    return NULL;
+}
+
+static void expect_ops(const test_row *row, weft_model *model, weft_model *exported, bool is_empty)
+{
+    const char *holds = line_of(row) ? line_of(row)->holds : NULL, *domain = NULL;
     int version = 0;
     if (!weft_model_opset_at(model, 1, &domain, &version))
         expect_same_ops(weft_model_graph(model), weft_model_graph(exported));
@@ -171,9 +192,29 @@ static bool check_export(const property *property, uint64_t seed)
     return was_exported;
 }
 
+static void check_refusal(const test_row *row)
+{
+    instance *made = instance_make(&(property){build_alone, row}, (script){test_random()});
+    char path[1100];
+    (void)snprintf(path, sizeof path, "%s/refused.onnx", test_folder());
+    weft_model *model = NULL;
+    ASSERT_OK(model_of(&made->trial, &model));
+    weft_error *error = export_trial(&made->trial, model, path);
+    CU_ASSERT_EQUAL_FATAL(weft_error_code(error), WEFT_UNSUPPORTED);
+    CU_ASSERT_PTR_NOT_NULL(strstr(weft_error_text(error), strrchr(row->op, '.') + 1));
+    CU_ASSERT_PTR_NOT_NULL(strstr(weft_error_text(error), "split the model there"));
+    weft_error_free(error);
+    weft_model_free(model);
+    instance_free(made);
+}
+
 void check_exports(void)
 {
     const test_row *row = row_find(test_name());
+    if (line_of(row) && !line_of(row)->holds) {
+        check_refusal(row);
+        return;
+    }
     bool has_gradient = !(row->traits & NO_GRADIENT) && (row->types & DTYPES_REAL);
     int wanted = (row->traits & HAS_BODY ? 8 : 2) / (test_quick() ? 2 : 1);
     keep_workers();

@@ -117,7 +117,8 @@ static array *map(trial *t, const test_row *row, array *x)
     array *mapped = result(t, WEFT_UNDEFINED, *SCALAR_SHAPE);
 
     body *outer = t->body, *inner = trial_alloc(t, 1, sizeof *inner);
-    set(t, "body", AS_BODY)->body = t->body = inner;
+    set(t, "body", AS_BODY)->body = inner;
+    t->body = inner;
     add(&inner->inputs, blank(t, x->dtype, *SHAPE(1)));
     add(&inner->inputs, blank(t, x->dtype, *SCALAR_SHAPE));
     apply(t, "Mul", inner->inputs.items[0]);
