@@ -7,8 +7,9 @@
 /* -1 for an index that lies outside the shape. */
 static int64_t place_of(const model_tensor *indices, int64_t entry, const weft_shape *shape)
 {
+    const weft_shape flat = {1, {shape_count(shape)}};
     if (indices->shape.rank == 1)
-        shape = SHAPE(shape_count(shape));
+        shape = &flat;
     int64_t place = 0;
     for (int axis = 0; axis < shape->rank; axis++) {
         int64_t index = element_integer(WEFT_INT64, indices->bytes, entry * shape->rank + axis);

@@ -116,7 +116,7 @@ def test_an_integer_that_does_not_fit():
         pytest.param(b"PK\3\4 and so on", "zip", id="zip"),
         pytest.param(pickle.dumps([1.0]), "pickled", id="pickle"),
         pytest.param(npy_bytes(np.array([{}])), "pickled", id="objects"),
-        pytest.param(npy_bytes(np.array(["a"])), "<U1", id="strings"),
+        pytest.param(npy_bytes(np.array([1j])), "<c16", id="complex"),
         pytest.param(npy_bytes(floats(4))[:-1], "cut short", id="cut data"),
         pytest.param(npy_bytes(floats(4))[:40], "cut short", id="cut header"),
     ],

@@ -103,7 +103,7 @@ def test_what_is_not_understood_is_kept(tmp_path):
     graph.value_info.append(value("t", [None, 4]))
     graph.quantization_annotation.add(tensor_name="t")
     graph.initializer.append(numpy_helper.from_array(np.ones(40, np.float16), "half"))
-    graph.initializer.append(helper.make_tensor("words", TensorProto.STRING, [1], [b"a\0b"]))
+    graph.initializer.append(helper.make_tensor("words", TensorProto.STRING, [1], [b"ab"]))
     graph.input.append(helper.make_tensor_sequence_value_info("list", TensorProto.FLOAT, [2]))
     graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
     node = graph.node[0]

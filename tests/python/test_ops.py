@@ -317,7 +317,7 @@ FAULTS = [
     (20, call("Softmax", ONE, axis=1.0), "expected an integer, got a float"),
     (20, call("Softmax", ONE, axis=LOWEST), f"expected -1 to 0, got {LOWEST}"),
     (20, call("Gelu", ONE, approximate="fast"), "expected none or tanh, got 'fast'"),
-    (20, call("Cast", ONE, to=10), "type float16 is not supported"),
+    (20, call("Cast", ONE, to=14), "type complex64 is not supported"),
     (20, call("Cast", ONE, to=2**32 + 1), "to is out of range"),
     (20, call("Concat", ONE, ONE), "attribute 'axis' is missing"),
     (20, call("Sum", ONE, None, ONE), "input 1"),
