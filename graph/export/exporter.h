@@ -63,6 +63,7 @@ typedef struct exporter {
     size_t opaque_count, opaque_capacity;
     graph *stage_graph; /* of the statement being lowered */
     table replacements;
+    string_pool strings;
 
     weft_model *result;
     weft_graph *scope;  /* where nodes are being written */

@@ -219,6 +219,35 @@ static void trace_scan(exporter *exporter, const statement *statement)
              turn_axis(statement, loop->emitted.items[i].result, false, i));
 }
 
+/* A sequence's length is known here, so the body is traced once for each item. */
+static void trace_sequence_map(exporter *exporter, const statement *statement)
+{
+    graph *graph = exporter->graph;
+    const block *body = statement->bodies[0];
+    const node *first = trace_value(exporter, statement->inputs[0]);
+    if (first->kind != NODE_SEQUENCE)
+        graph_fail(graph, WEFT_INVALID, "input 0: expected a sequence, got a tensor");
+    node_list *results = graph_alloc(graph, statement->output_count, sizeof *results);
+    for (int item = 0; item < first->input_count; item++) {
+        for (size_t i = 0; i < statement->input_count; i++) {
+            node *x = trace_value(exporter, statement->inputs[i]);
+            if (x->kind == NODE_SEQUENCE && x->input_count != first->input_count)
+                graph_fail(graph, WEFT_INVALID, "the sequences differ in length");
+            exporter->values[body->inputs[i]] = x->kind == NODE_SEQUENCE ? x->inputs[item] : x;
+        }
+        node **given = trace_body(exporter, statement, body);
+        for (size_t i = 0; i < statement->output_count; i++)
+            node_list_add(graph, &results[i], given[i]);
+    }
+    for (size_t i = 0; i < statement->output_count; i++) {
+        weft_dtype dtype =
+            results[i].count ? results[i].items[0]->dtype : body->source->outputs[i].declared.dtype;
+        give(
+            exporter, statement, i,
+            emit_sequence(graph, dtype ? dtype : first->dtype, results[i].items, results[i].count));
+    }
+}
+
 static void trace_gradient(exporter *exporter, const statement *statement)
 {
     graph *graph = exporter->graph;
@@ -244,12 +273,13 @@ static void trace_gradient(exporter *exporter, const statement *statement)
 
 void trace_statement(exporter *exporter, const statement *statement)
 {
-    static void (*const tracers[])(struct exporter *,
-                                   const struct statement *) = {[REGION_NONE] = trace_op,
-                                                                [REGION_IF] = trace_if,
-                                                                [REGION_LOOP] = trace_loop,
-                                                                [REGION_SCAN] = trace_scan,
-                                                                [REGION_GRADIENT] = trace_gradient};
+    static void (*const tracers[])(struct exporter *, const struct statement *) = {
+        [REGION_NONE] = trace_op,
+        [REGION_IF] = trace_if,
+        [REGION_LOOP] = trace_loop,
+        [REGION_SCAN] = trace_scan,
+        [REGION_SEQUENCE_MAP] = trace_sequence_map,
+        [REGION_GRADIENT] = trace_gradient};
     exporter->graph->origin = statement->source;
     tracers[statement->row->region](exporter, statement);
 }

@@ -133,7 +133,8 @@ void trace_op(exporter *exporter, const statement *statement)
         .program = exporter->program,
         .block = &(block){.statements = &alone, .statement_count = 1},
         .settings = exporter->request->settings,
-        .oracle = {exporter, describe, shape_of, is_settled, read_item, evaluate}};
+        .oracle = {exporter, describe, shape_of, is_settled, read_item, evaluate},
+        .strings = &exporter->strings};
     exporter->graph->origin = NULL; /* the stage's errors name the node */
     for (stage stage = {.ending = STAGE_ASKS}; stage.ending == STAGE_ASKS; request.answer_count++) {
         graph_free(exporter->stage_graph);
@@ -177,5 +178,6 @@ void exporter_destroy(exporter *exporter)
     table_free(&exporter->replacements);
     graph_free(exporter->stage_graph);
     graph_free(exporter->graph);
+    string_pool_free(&exporter->strings);
     program_free(exporter->program);
 }

@@ -22,6 +22,9 @@
 static const struct exported_op {
     const char *op, *holds;
 } exported_ops[] = {
+    {"ai.onnx.preview.training.Adagrad", "Sqrt Add Cast Div Mul Sub"},
+    {"ai.onnx.preview.training.Adam", "Sqrt Add Cast Div Less Mul Pow Sub Where"},
+    {"ai.onnx.preview.training.Momentum", "Sub Add Cast Less Mul Where"},
     {"ai.weft.Cholesky", BY_COLUMNS " Sqrt"},
     {"ai.weft.Diagonal", "Reshape Slice"},
     {"ai.weft.Eigh", NULL},
