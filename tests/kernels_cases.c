@@ -278,7 +278,9 @@ static void draw_scatter(kernel_case *drawn, weft_dtype dtype)
     weft_shape shape = updates;
     shape.dims[axis] = draw_length(12);
     start_with_outer(drawn, PRIMITIVE_SCATTER, dtype, &shape, axis);
-    value_kind values = draw_combine(drawn, combiners, COUNT_OF(combiners));
+    value_kind values = dtype_in(dtype, DTYPES_STORAGE) /* these are only moved */
+                            ? draw_combine(drawn, (scalar_id[]){SCALAR_CAST}, 1)
+                            : draw_combine(drawn, combiners, COUNT_OF(combiners));
     draw_strides(case_add(drawn, dtype, &shape, values));
     add_index(drawn, &updates, shape.dims[axis]);
     draw_strides(case_add(drawn, dtype, &updates, values));

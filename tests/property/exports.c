@@ -170,6 +170,8 @@ static bool check_export(const property *property, uint64_t seed)
     CU_ASSERT_EQUAL(mkdir(folder, 0777), 0);
 
     weft_model *model = NULL, *exported = NULL;
+    for (int i = 0; i < made->trial.top.outputs.count; i++)
+        made->trial.top.outputs.items[i]->declared = true; /* as ONNX's checker demands */
     ASSERT_OK(model_of(&made->trial, &model));
     if (property->order)
         ASSERT_OK(instance_differentiate(made, model));
