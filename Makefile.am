@@ -10,9 +10,8 @@ AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fwrapv -fno-math-errno $(OPENMP_CFLA
 	-Wall -Wextra -Wno-missing-field-initializers -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	$(WERROR_CFLAGS) $(SANITIZER_CFLAGS)
 
-include_HEADERS = include/weft.h
-pkgconfigdir = $(libdir)/pkgconfig
-pkgconfig_DATA = weft.pc
+# install.inc makes the static library.
+AM_LIBTOOLFLAGS = --tag=disable-static
 
 # The whole library, with its inner names still visible for the tests. Each folder adds its files.
 noinst_LTLIBRARIES = libcore.la
@@ -32,7 +31,8 @@ check_PROGRAMS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = bench scripts
+EXTRA_DIST =
+EXTRA_PROGRAMS =
 
 include base/Makefile.inc
 include graph/Makefile.inc
@@ -46,6 +46,7 @@ include src/Makefile.inc
 include examples/Makefile.inc
 include tests/Makefile.inc
 include bench/Makefile.inc
+include install.inc
 
 # For scripts/lint.
 print-flags:

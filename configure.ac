@@ -9,15 +9,19 @@ AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])
 AC_CANONICAL_HOST
-AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
 # Tools
 
 AC_PROG_CC
 AM_PROG_AR
-# A static library could not hide the inner names.
-LT_INIT([pic-only disable-static])
+LT_INIT([pic-only])
+AS_IF([test "$enable_shared" = no], [AC_MSG_ERROR([weft always builds its shared library])])
+AC_CHECK_TOOL([OBJCOPY], [objcopy])
+AS_IF([test -z "$OBJCOPY"], [enable_static=no])
+AM_CONDITIONAL([BUILD_STATIC], [test "$enable_static" = yes])
+AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 m4_pattern_forbid([^PKG_PROG_PKG_CONFIG], [pkg-config's macros are missing: install pkgconf])
 PKG_PROG_PKG_CONFIG
 AC_ARG_VAR([PROTOC_C], [the protobuf-c compiler])
@@ -117,7 +121,7 @@ AS_IF([test "$enable_sanitizers" != no],
       [SANITIZER_CFLAGS="-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZER_CFLAGS])
 
-AC_CONFIG_FILES([Makefile weft.pc])
+AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
 AC_MSG_RESULT([
@@ -125,6 +129,7 @@ weft $PACKAGE_VERSION
 
   prefix          $prefix
   compiler        $CC $CFLAGS
+  static library  $enable_static
   StarPU          $starpu_version, with at most $starpu_workers CPU workers
   OpenBLAS        $($PKG_CONFIG --modversion openblas)
   oneDNN          $have_onednn

@@ -12,6 +12,8 @@
 
 /* How deep bodies may nest. Code may recurse on this depth, and on no other. */
 enum { MAX_NESTING = 64 };
+/* Of a model, with those of its bodies and of the functions that it calls. */
+enum { MAX_NODES = 1 << 20 };
 
 /* A tensor stored in the model. Its shape has passed shape_check, and `bytes` holds all of it, in
  * this machine's byte order but at any alignment. For a type that weft lacks, `bytes` is NULL.

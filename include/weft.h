@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #ifdef __cplusplus
+#include <initializer_list>
 extern "C" {
 #endif
 
@@ -202,8 +203,13 @@ void weft_file_close(weft_file *file);
 typedef struct weft_graph weft_graph;
 typedef struct weft_node weft_node;
 
-/* A list of names, ended by NULL. An empty name skips an optional input or output. */
+/* A list of names, ended by NULL. An empty name skips an optional input or output. In C++ the list
+ * lasts only for the call that it is given to. */
+#ifdef __cplusplus
+#define WEFT_NAMES(...) (std::initializer_list<const char *>{__VA_ARGS__, nullptr}.begin())
+#else
 #define WEFT_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+#endif
 
 weft_error *weft_model_create(int opset, weft_model **model);
 weft_graph *weft_model_graph(weft_model *model);
