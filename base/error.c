@@ -39,6 +39,16 @@ weft_error *error_new(weft_code code, const char *format, ...)
     return error;
 }
 
+weft_error *weft_error_create(weft_code code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    /* Inside weft, an error whose code is WEFT_OK stops work without failing it. */
+    weft_error *error = error_newv(code == WEFT_OK ? WEFT_INVALID : code, format, arguments);
+    va_end(arguments);
+    return error;
+}
+
 weft_error *error_context(weft_error *error, const char *format, ...)
 {
     if (!error)
@@ -71,4 +81,13 @@ void weft_error_free(weft_error *error)
 {
     if (error != error_no_memory())
         memory_free(error);
+}
+
+weft_error *check_reserved(const uint64_t *reserved, size_t bytes)
+{
+    for (size_t i = 0; i < bytes / sizeof *reserved; i++)
+        if (reserved[i])
+            return error_new(WEFT_UNSUPPORTED, "a struct's reserved room is not zero: it is "
+                                               "uninitialised, or it needs a later weft");
+    return NULL;
 }

@@ -1,7 +1,7 @@
 #include "base/step.h"
 
 #define NAME(ID, name) #name,
-const char *const primitive_names[PRIMITIVE_COUNT] = {PRIMITIVES(NAME)};
+const char *const primitive_names[PRIMITIVE_COUNT] = {PRIMITIVES(NAME) "custom"};
 
 bool operand_is_dense(const operand *operand)
 {

@@ -71,7 +71,11 @@
 
 typedef enum primitive {
 #define PRIMITIVE_ENUMERATOR(ID, name) PRIMITIVE_##ID,
-    PRIMITIVES(PRIMITIVE_ENUMERATOR) PRIMITIVE_COUNT
+    PRIMITIVES(PRIMITIVE_ENUMERATOR)
+    /* r[O.., I..] = what a user's kernel makes of dense inputs, which alone may be empty or have no
+     * axes. Its kernels are not among the registry's rows. */
+    PRIMITIVE_CUSTOM,
+    PRIMITIVE_COUNT
 } primitive;
 
 extern const char *const primitive_names[PRIMITIVE_COUNT];
@@ -115,6 +119,14 @@ typedef struct operand {
     int64_t strides[MAX_RANK]; /* in elements; meaningless where the dimension is 1 */
 } operand;
 
+/* One output of a user's op. It has no padding. */
+typedef struct custom_output {
+    const weft_op *op;
+    const weft_node *node; /* whose attributes it reads */
+    int64_t index;
+    double cost; /* as in weft_tiling */
+} custom_output;
+
 typedef struct step {
     primitive primitive;
     int outer;
@@ -134,6 +146,7 @@ typedef struct step {
     int64_t first_pivot;        /* the panels: where this one lies in its matrix, for messages */
     bool upper, unit;           /* substitute */
     epilogue epilogue;          /* matmul, conv */
+    custom_output custom;
 } step;
 
 /* The type that selects a kernel: that of operand 1. */

@@ -11,6 +11,8 @@ libcore_la_SOURCES += \
 	codelets/cpu/simd/walk.h \
 	codelets/cpu/simd/window.c \
 	codelets/cpu/sort.c \
+	codelets/custom.c \
+	codelets/custom.h \
 	codelets/device.c \
 	codelets/device.h \
 	codelets/device_driver.h \

@@ -1,5 +1,7 @@
 #include "codelets/device.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 #include "codelets/cpu/element.h"
 #include "codelets/shared/cache.h"
@@ -10,6 +12,7 @@ struct device {
     device_kind kind;
     const device_driver *driver;
     void *context;
+    void *queue; /* the one that it was given, or NULL */
     device_traits traits;
 
     table programs; /* the driver's, once loaded */
@@ -46,7 +49,7 @@ weft_error *device_open(device_kind kind, const device_handles *handles, device 
     device *made = memory_zeroed(1, sizeof *made);
     if (!made)
         return error_no_memory();
-    *made = (device){kind, drivers[kind]};
+    *made = (device){kind, drivers[kind], .queue = handles ? handles->queue : NULL};
     weft_error *error = made->driver->open(handles, &made->traits, &made->context);
     if (error) {
         memory_free(made);
@@ -202,7 +205,8 @@ static weft_error *launch_program(device *device, digest key, int buffer_count, 
         add_argument(&arguments, &launch->buffers[i].buffer, sizeof(void *));
         add_argument(&arguments, &launch->buffers[i].offset, sizeof(int64_t));
     }
-    add_argument(&arguments, launch->parameters, launch->parameter_bytes);
+    if (launch->parameter_bytes)
+        add_argument(&arguments, launch->parameters, launch->parameter_bytes);
     return device->driver->launch(device->context, table_get(&device->programs, key),
                                   launch->group_count, &arguments);
 }
@@ -222,4 +226,20 @@ weft_error *device_launch_map(device *device, const step *step, digest key, laun
     if (!table_get(&device->programs, key))
         TRY(add_program(device, key, "map", source_of_map(device->kind, step)));
     return launch_program(device, key, step->operand_count, launch);
+}
+
+weft_error *device_launch_source(device *device, const char *name, const char *source,
+                                 int buffer_count, launch *launch)
+{
+    digest key = digest_of_text(source);
+    if (!table_get(&device->programs, key)) {
+        char *copy = memory_zeroed(strlen(source) + 1, 1);
+        TRY(add_program(device, key, name, copy ? memcpy(copy, source, strlen(source)) : NULL));
+    }
+    return launch_program(device, key, buffer_count, launch);
+}
+
+void *device_queue(const device *device)
+{
+    return device->queue;
 }

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "codelets/cpu/lists.h"
+#include "codelets/custom.h"
 #include "codelets/shared/kernels.h"
 #include "config.h"
 
@@ -72,6 +73,8 @@ static dtype_set storage_types_of(const step *step)
 
 const kernel *kernel_select(const step *step, kernel_limits limits, const kernel *after)
 {
+    if (step->primitive == PRIMITIVE_CUSTOM)
+        return after ? NULL : custom_select(step, limits);
     pthread_once(&ranking_once, rank_rows);
     const kernel *const *rows = ranking[step->primitive];
     while (after && *rows && *rows++ != after)
@@ -128,7 +131,7 @@ static weft_error *check_primitive(primitive primitive)
 
 weft_error *kernel_registry_check(void)
 {
-    for (primitive primitive = 0; primitive < PRIMITIVE_COUNT; primitive++)
+    for (primitive primitive = 0; primitive < PRIMITIVE_CUSTOM; primitive++)
         TRY(check_primitive(primitive));
     return NULL;
 }

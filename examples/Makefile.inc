@@ -12,3 +12,6 @@ examples_ode_LDADD = libweft.la -lm
 examples_ode_LDFLAGS = -no-install
 examples_perceptron_LDADD = libweft.la -lm
 examples_perceptron_LDFLAGS = -no-install
+
+# A plug-in, which tests/python/test_plugin.py builds as its users would.
+EXTRA_DIST += examples/distance_op.c

@@ -4,6 +4,8 @@ libcore_la_SOURCES += \
 	graph/adjoint_linalg.h \
 	graph/builder.c \
 	graph/builder_helpers.c \
+	graph/custom.c \
+	graph/custom.h \
 	graph/emit.h \
 	graph/emit_compute.c \
 	graph/emit_leaf.c \

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "graph/adjoint_linalg.h"
+#include "graph/custom.h"
 #include "graph/formula.h"
 
 static node *zeros_like(const node *x)
@@ -266,6 +267,7 @@ adjoint_rule *const adjoint_rules[NODE_KIND_COUNT] = {
     [NODE_LU] = adjoint_lu,
     [NODE_SVD] = adjoint_svd,
     [NODE_EIGH] = adjoint_eigh,
+    [NODE_CUSTOM] = adjoint_custom,
     [NODE_BAND] = adjoint_band,
     [NODE_DIAGONAL] = adjoint_diagonal,
     [NODE_SOLVE] = adjoint_solve,

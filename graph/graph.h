@@ -16,7 +16,7 @@
 typedef enum node_kind {
 /* Each primitive is a kind of node, with the number that base/step.h gives it. */
 #define NODE_ENUMERATOR(ID, name) NODE_##ID,
-    PRIMITIVES(NODE_ENUMERATOR)
+    PRIMITIVES(NODE_ENUMERATOR) NODE_CUSTOM,
     /* Linear algebra that planning turns into primitives (linalg.h). */
     NODE_BAND,
     NODE_DIAGONAL,
@@ -51,6 +51,7 @@ typedef struct node_parameters {
         };
         int64_t order[MAX_RANK]; /* transpose: the input's axis for each of the result's */
         window window;
+        custom_output custom;
     };
 } node_parameters;
 

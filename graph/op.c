@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/custom.h"
 #include "graph/ops/families.h"
 
 enum { MAX_ROWS = 1024 };
@@ -73,13 +74,13 @@ const op_row *op_find(const char *domain, const char *name, int opset)
     const op_row *const *found =
         (const op_row *const *)bsearch(&key, (const void *)registry.rows, registry.count,
                                        sizeof(const op_row *), compare_with_key);
-    return found ? *found : NULL;
+    return found ? *found : custom_find(domain, name, opset);
 }
 
 const op_row *op_at(size_t index)
 {
     prepare_registry();
-    return index < registry.count ? registry.rows[index] : NULL;
+    return index < registry.count ? registry.rows[index] : custom_at(index - registry.count);
 }
 
 weft_error *op_registry_check(void)

@@ -30,6 +30,8 @@ typedef enum op_flags {
     OP_PIECEWISE = 2,      /* its results are integers or locally constant: the gradient is zero */
     OP_TAKES_SEQUENCE = 4, /* its inputs may be sequences, which it checks itself */
     OP_WIDE_EXTRAS = 8,    /* its results after the first stay in float32 for a narrow input */
+    OP_CUSTOM = 64,        /* a user's: see custom.h */
+    OP_NO_GRADIENT = 128,  /* it cannot be differentiated */
     OP_RANDOM = 256,       /* it draws numbers, and so is given counters */
 } op_flags;
 
@@ -56,7 +58,7 @@ typedef struct op_row {
 
 /* NULL when there is no such op in that opset. */
 const op_row *op_find(const char *domain, const char *name, int opset);
-/* Every row, by index from 0; NULL past the end. */
+/* Every row, with users' own last, by index from 0; NULL past the end. */
 const op_row *op_at(size_t index);
 /* Fails when two rows serve one op in one opset. */
 weft_error *op_registry_check(void);

@@ -34,7 +34,7 @@ static node *settle_empty(graph *graph, const node *draft)
         return NULL;
     if (node_count(draft) == 0)
         return emit_constant(graph, draft->dtype, &draft->shape, "");
-    for (int i = 0; i < draft->input_count; i++)
+    for (int i = 0; i < draft->input_count && draft->kind != NODE_CUSTOM; i++)
         if (node_count(draft->inputs[i]) == 0)
             return from_nothing(graph, draft);
     return NULL;

@@ -2,7 +2,11 @@
  *
  * Load or build a model, create a session for it, and run the session as often as you like.
  * A function that can fail returns a weft_error pointer: NULL on success, otherwise an error that
- * the caller frees. The library never exits, aborts or prints. */
+ * the caller frees. The library never exits, aborts or prints.
+ *
+ * A program built with this header runs with any later library of the same soname. No struct
+ * changes its size: one that can grow ends in `reserved`, from which new fields are taken, and in
+ * which zero means what it did before. Enums gain values, but none changes its number. */
 #ifndef WEFT_H
 #define WEFT_H
 
@@ -30,12 +34,16 @@ typedef enum weft_code {
     WEFT_IO,          /* the system refused to read or write a file */
     WEFT_MEMORY,      /* the job does not fit in memory */
     WEFT_NUMERIC,     /* a run met a bad value, such as an index out of range */
-    WEFT_SYSTEM       /* a library underneath failed */
+    WEFT_SYSTEM,      /* a library underneath failed */
+    WEFT_CANCELLED    /* the caller cancelled the run */
 } weft_code;
 
 weft_code weft_error_code(const weft_error *error);
 const char *weft_error_text(const weft_error *error); /* lives as long as the error */
 void weft_error_free(weft_error *error);
+/* For an op of your own to return. The text is made as by printf. */
+weft_error *weft_error_create(weft_code code, const char *format, ...)
+    __attribute__((__format__(__printf__, 2, 3)));
 
 /* Tensors */
 
@@ -125,6 +133,8 @@ weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_
 typedef struct weft_model weft_model;
 
 weft_error *weft_model_load(const char *path, weft_model **model);
+/* The same from an ONNX file's contents, which are copied. It can have no external data. */
+weft_error *weft_model_load_bytes(const void *bytes, size_t size, weft_model **model);
 /* Writes an ONNX file, whole or not at all. */
 weft_error *weft_model_save(const weft_model *model, const char *path);
 void weft_model_free(weft_model *model);
@@ -138,6 +148,7 @@ typedef struct weft_port {
     bool has_default;                   /* an input that need not be fed */
     bool is_sequence;                   /* the type and the shape are its items' */
     bool is_optional;                   /* may be WEFT_NONE, as it is when not fed */
+    uint64_t reserved[8];
 } weft_port;
 
 size_t weft_model_input_count(const weft_model *model);
@@ -301,7 +312,8 @@ weft_error *weft_options_set(weft_options *options, const char *name, const char
 void weft_options_free(weft_options *options);
 
 /* A session holds a model's plans and packed weights. The model must outlive it, unchanged.
- * `options` may be NULL. Calls on one session from several threads take turns. */
+ * `options` may be NULL. Any thread may use it, and runs overlap up to the option
+ * "concurrent-runs". Freeing it cancels the runs that were started, and waits for them. */
 typedef struct weft_session weft_session;
 
 weft_error *weft_session_create(const weft_model *model, const weft_options *options,
@@ -320,6 +332,37 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
  * After an error nothing is allocated, and the session stays usable. */
 weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
                              weft_binding *outputs, size_t output_count);
+
+/* Runs in the background */
+
+typedef struct weft_run weft_run;
+
+/* Zero what you do not use. What it points to must last until the run is done. */
+typedef struct weft_request {
+    const weft_binding *inputs; /* these four as for weft_session_run */
+    size_t input_count;
+    weft_binding *outputs;
+    size_t output_count;
+    /* For a program that runs StarPU: a starpu_data_handle_t, or NULL, for each binding. It stands
+     * for the binding's data, and the run takes its turn among the tasks that use it. */
+    void *const *input_handles, *const *output_handles;
+    /* Is called once, just before the run is done: on a thread of weft's, or on the one that
+     * cancels it. It must not wait for a run, nor free `error`. */
+    void (*on_end)(const weft_error *error, void *context);
+    void *context;
+    uint64_t reserved[8];
+} weft_request;
+
+/* Returns at once. Runs begin in the order of these calls, as far as their handles allow. */
+weft_error *weft_session_start(weft_session *session, const weft_request *request, weft_run **run);
+/* Whether the run is done, after waiting for that for up to so many seconds. */
+bool weft_run_wait(weft_run *run, double seconds);
+/* Ends the run soon with WEFT_CANCELLED, unless it ends otherwise first. Does not wait. */
+void weft_run_cancel(weft_run *run);
+/* Waits for the run, frees it, and returns what weft_session_run would have. */
+weft_error *weft_run_finish(weft_run *run);
+/* Cancels all of the session's runs so far, those in weft_session_run too. */
+void weft_session_cancel(weft_session *session);
 
 /* What a session has done so far: "plans", "tasks", "steps", "bytes_moved", "peak_tensor_bytes",
  * "weight_bytes", "peak_tape_bytes" or "recomputed_iterations". -1 for any other name. */
@@ -345,6 +388,7 @@ typedef struct weft_plan_info {
     bool is_cut_short;    /* planning stopped where it needed a computed value */
     bool counts_loops_once;
     bool omits_backward_pass; /* of a gradient through a loop or a computed branch */
+    uint64_t reserved[16];
 } weft_plan_info;
 
 /* Plans as weft_session_prepare does, but runs nothing and reads no weights. */
@@ -360,12 +404,14 @@ typedef struct weft_profile {
     int64_t runs;
     double seconds;      /* from each run's first task to its last */
     int64_t bytes_moved; /* between the host's memory and the devices' */
+    uint64_t reserved[8];
 } weft_profile;
 
 typedef struct weft_op_time {
     const char *op;
     int64_t steps;
     double seconds;
+    uint64_t reserved[8];
 } weft_op_time;
 
 typedef struct weft_worker_time {
@@ -373,6 +419,7 @@ typedef struct weft_worker_time {
     int id; /* its `tid` in a trace */
     int64_t tasks;
     double busy_seconds, idle_seconds;
+    uint64_t reserved[8];
 } weft_worker_time;
 
 /* With a path, it also writes a trace in Chrome's format. */
@@ -397,6 +444,7 @@ typedef struct weft_node_info {
     size_t input_count;
     const char *const *outputs;
     size_t output_count;
+    uint64_t reserved[8];
 } weft_node_info;
 
 bool weft_model_opset_at(const weft_model *model, size_t index, const char **domain, int *version);
@@ -409,6 +457,13 @@ const weft_graph *weft_node_body_at(const weft_node *node, size_t index, const c
 /* Allocates a copy of an initializer. */
 weft_error *weft_graph_constant_copy(const weft_graph *graph, const char *name, weft_tensor *copy);
 
+/* A node's attribute; or the fallback, or NULL, if it has none of that name and kind. */
+int64_t weft_node_get_int(const weft_node *node, const char *name, int64_t fallback);
+float weft_node_get_float(const weft_node *node, const char *name, float fallback);
+const char *weft_node_get_string(const weft_node *node, const char *name, const char *fallback);
+const int64_t *weft_node_get_ints(const weft_node *node, const char *name, size_t *count);
+const float *weft_node_get_floats(const weft_node *node, const char *name, size_t *count);
+
 /* Calls `unsupported` for each op, type and kind of value in the model that weft lacks; what
  * depends on shapes shows only in a session. Fails if the model is wrong, as with a cycle. */
 typedef void weft_report(const char *text, void *context);
@@ -420,19 +475,90 @@ weft_error *weft_model_primitives(const weft_model *model, const weft_options *o
                                   const weft_binding *inputs, size_t input_count, weft_report *line,
                                   void *context);
 
+/* Ops of your own. Their functions are called from any thread, several at once, and must give the
+ * same for the same call. Zero what you do not use in the structs that define them. */
+
+#define WEFT_MAX_OP_INPUTS 15
+
+/* What an op's functions are given. An op with several outputs is called for each. Rules see whole
+ * tensors and kernels see tiles, which are dense too. Only a kernel's `run` is given data. */
+typedef struct weft_call {
+    const weft_node *node; /* for its attributes */
+    const weft_tensor *inputs;
+    int input_count;
+    int output_index;
+    weft_tensor output;
+    void *context; /* the op's */
+    /* On a device, `data` is a cl_mem or a CUDA pointer, and the elements start so many bytes into
+     * it. Work goes on `queue`, a cl_command_queue or a cudaStream_t, and is not waited for. */
+    const int64_t *input_offsets;
+    int64_t output_offset;
+    void *queue;
+    uint64_t reserved[8];
+} weft_call;
+
+/* How an output may be cut. All zeros computes it whole, in one call. */
+typedef struct weft_tiling {
+    int axes; /* any box of this many leading axes can be computed alone */
+    /* How many of those axes each input has too, and is cut along. It is whole along its others. */
+    int follows[WEFT_MAX_OP_INPUTS];
+    double cost; /* roughly, the additions for one element of the output; it sizes the tasks */
+    uint64_t reserved[8];
+} weft_tiling;
+
+typedef struct weft_kernel {
+    const char *device; /* "cpu", "opencl" or "cuda" */
+    int priority;       /* on each device, the highest that applies runs */
+    weft_error *(*run)(const weft_call *call);
+    bool (*applies)(const weft_call *call); /* optional */
+    uint64_t reserved[8];
+} weft_kernel;
+
+typedef struct weft_op {
+    const char *domain, *name, *description;
+    int version; /* of the domain, from which on this serves; 0 is 1 */
+    int input_count, output_count;
+    /* Checks the inputs, and sets the type and the shape of `output`. */
+    weft_error *(*shape)(const weft_call *call, weft_tensor *output);
+    void (*tile)(const weft_call *call, weft_tiling *tiling); /* optional */
+    const weft_kernel *kernels;
+    size_t kernel_count;
+    /* Optional: an op for each output. It takes the inputs, that output and its cotangent, and has
+     * an output like each input: that input's cotangent. It needs no names, counts or shape rule.
+     * Gradients of its own give second derivatives. */
+    const struct weft_op *gradients;
+    void *context;
+    uint64_t reserved[8];
+} weft_op;
+
+/* For the whole process. The op, and all that it points to, must stay as it is from now on. */
+weft_error *weft_op_register(const weft_op *op);
+/* Registers the ops of a shared library, which defines this list and ends it with NULL. */
+weft_error *weft_plugin_load(const char *path);
+extern const weft_op *const weft_plugin_ops[];
+
+/* For a device's `run`: launches the kernel `entry` of this OpenCL C or CUDA source, which is
+ * compiled once and cached, on `item_count` items or more, in groups of 256. Its arguments are a
+ * buffer and its 64-bit offset for the output and for each input, and then `parameters`. */
+weft_error *weft_call_launch(const weft_call *call, const char *source, int64_t item_count,
+                             const void *parameters, size_t parameter_bytes);
+
 /* What this build can do on this machine. Strings are static. In `types`, bit N is weft_dtype N. */
 
 typedef struct weft_op_info {
     const char *name, *domain, *description;
     int since, until;  /* the opsets that this row serves; `until` is 0 for no end */
-    uint32_t types;    /* of the first input */
-    bool has_gradient; /* false where the gradient is always zero */
+    uint64_t types;    /* of the first input */
+    bool has_gradient; /* false where the gradient is always zero, or is missing */
+    bool is_custom;    /* a user's; one without a gradient cannot be differentiated */
+    uint64_t reserved[8];
 } weft_op_info;
 
 /* Every op lowers to primitives, and only those have kernels. */
 typedef struct weft_kernel_info {
     const char *primitive, *device, *backend, *isa;
-    uint32_t types;
+    uint64_t types;
+    uint64_t reserved[8];
 } weft_kernel_info;
 
 typedef struct weft_machine_info {
@@ -442,15 +568,17 @@ typedef struct weft_machine_info {
     size_t core_cache, shared_cache, memory; /* in bytes */
     int numa_nodes;
     bool has_opencl, has_cuda; /* in this build */
+    uint64_t reserved[16];
 } weft_machine_info;
 
 typedef struct weft_device_info {
     const char *kind, *name;
     int units; /* multiprocessors or cores */
     size_t memory;
-    uint32_t types;
+    uint64_t types;
     bool is_cpu;
     bool is_default; /* used when the options name no devices */
+    uint64_t reserved[8];
 } weft_device_info;
 
 bool weft_op_at(size_t index, weft_op_info *info);

@@ -115,6 +115,8 @@ weft_error *external_attach(weft_model *model, Onnx__Tensor *tensor)
     const char *location = find_entry(tensor, "location");
     if (!location || !*location)
         return error_new(WEFT_INVALID, "its data is external, but it names no file");
+    if (!*model->path)
+        return error_new(WEFT_INVALID, "its data is external, so the model must come from a file");
     uint64_t offset = 0;
     uint64_t length = 0;
     weft_shape shape;

@@ -132,14 +132,31 @@ static void release_source(void *context)
     table_free(&source->by_path);
 }
 
+static weft_error *copy_contents(const file_view *contents, file_view *copy)
+{
+    unsigned char *bytes = memory_aligned(contents->size);
+    if (!bytes)
+        return error_no_memory();
+    if (contents->size)
+        memcpy(bytes, contents->bytes, contents->size);
+    *copy = (file_view){bytes, contents->size};
+    return NULL;
+}
+
 weft_error *message_read(weft_model *model, const ProtobufCMessageDescriptor *type)
+{
+    return message_read_from(model, type, NULL);
+}
+
+weft_error *message_read_from(weft_model *model, const ProtobufCMessageDescriptor *type,
+                              const file_view *contents)
 {
     onnx_source *source = arena_alloc(&model->arena, 1, sizeof *source);
     if (!source)
         return model_context(error_no_memory(), model);
     model->source = source;
     model->release_source = release_source;
-    TRY(file_map(model->path, &source->file));
+    TRY(contents ? copy_contents(contents, &source->file) : file_map(model->path, &source->file));
     TRY(model_context(unpack(model, type), model));
     return model_context(message_visit_tensors(source->root, NULL, attach_bytes, model), model);
 }

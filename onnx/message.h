@@ -35,6 +35,9 @@ typedef struct onnx_source {
 /* Reads the file at the model's path, as one message of this type, into the model's arena, and sets
  * the model's source. Errors start with the path. */
 weft_error *message_read(weft_model *model, const ProtobufCMessageDescriptor *type);
+/* The same from a copy of `contents`, unless that is NULL. */
+weft_error *message_read_from(weft_model *model, const ProtobufCMessageDescriptor *type,
+                              const file_view *contents);
 
 typedef weft_error *tensor_visitor(void *context, Onnx__Tensor *tensor);
 

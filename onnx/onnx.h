@@ -7,6 +7,7 @@
 
 /* Large tensors stay in their files, which the model keeps mapped. */
 weft_error *onnx_read_model(const char *path, weft_model **model);
+weft_error *onnx_read_model_bytes(const void *bytes, size_t size, weft_model **model);
 /* Tensors that were external go to PATH.data, and so do all large ones if the file would otherwise
  * pass the format's limit of 2 GiB. */
 weft_error *onnx_write_model(const weft_model *model, const char *path);

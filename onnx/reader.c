@@ -304,17 +304,17 @@ static weft_error *read_model(weft_model *model)
     return read_hints(model->graph, message->graph);
 }
 
-weft_error *onnx_read_model(const char *path, weft_model **model)
+static weft_error *load(const char *path, const file_view *contents, weft_model **model)
 {
     *model = NULL;
     weft_model *loaded = model_create();
     const char *kept_path = loaded ? arena_string(&loaded->arena, path) : NULL;
     if (!kept_path) {
         weft_model_free(loaded);
-        return error_context(error_no_memory(), "%s", path);
+        return *path ? error_context(error_no_memory(), "%s", path) : error_no_memory();
     }
     loaded->path = kept_path;
-    weft_error *error = message_read(loaded, &onnx__model__descriptor);
+    weft_error *error = message_read_from(loaded, &onnx__model__descriptor, contents);
     if (!error)
         error = model_context(read_model(loaded), loaded);
     if (error)
@@ -322,4 +322,14 @@ weft_error *onnx_read_model(const char *path, weft_model **model)
     else
         *model = loaded;
     return error;
+}
+
+weft_error *onnx_read_model(const char *path, weft_model **model)
+{
+    return load(path, NULL, model);
+}
+
+weft_error *onnx_read_model_bytes(const void *bytes, size_t size, weft_model **model)
+{
+    return load("", &(file_view){bytes, size}, model);
 }

@@ -30,6 +30,8 @@ libcore_la_SOURCES += \
 	sched/launch.c \
 	sched/layout.c \
 	sched/layout.h \
+	sched/loan.c \
+	sched/loan.h \
 	sched/loop.c \
 	sched/loop.h \
 	sched/machine.c \

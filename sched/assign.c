@@ -181,6 +181,8 @@ bool assign_trial(cluster *cluster, double trial_time, const weft_options *optio
 static digest add_step(digest key, const step *step)
 {
     key = digest_add(key, &step->primitive, sizeof step->primitive);
+    if (step->custom.node)
+        key = digest_join(key, digest_of_text(step->custom.node->op));
     key = digest_add(key, &step->window, sizeof step->window);
     for (int i = 0; i < step->instruction_count; i++)
         key = digest_add(key, &step->program[i].function, sizeof(scalar_id));

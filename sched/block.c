@@ -103,12 +103,12 @@ void stages_free(runtime *runtime, bool all)
 
 bool stages_drop_idle_plans(runtime *runtime)
 {
-    size_t before = runtime->weights.bytes;
+    size_t before = runtime->weights->bytes;
     for (size_t i = 0; i < runtime->sites.capacity; i++)
         for (cached_stage *cached = runtime->sites.entries[i].value; cached; cached = cached->next)
             if (cached->generation != runtime->generation)
                 callable_drop_plans(&cached->callable);
-    return runtime->weights.bytes < before;
+    return runtime->weights->bytes < before;
 }
 
 static weft_error *lower(runtime *runtime, stage_request *request, cached_stage **lowered)

@@ -17,7 +17,12 @@ void callable_drop_plans(callable *callable)
         callable_destroy(&derivative->backward);
         memory_free(derivative);
     }
+    if (!callable->plan)
+        return;
+    weights *weights = callable->plan->weights;
+    pthread_mutex_lock(&weights->lock);
     plan_free(callable->plan);
+    pthread_mutex_unlock(&weights->lock);
     callable->plan = NULL;
 }
 
@@ -29,8 +34,11 @@ void callable_destroy(callable *callable)
 
 static weft_error *make_plan(runtime *runtime, callable *callable)
 {
-    return plan_create(&callable->function, &runtime->options, &runtime->weights, true,
-                       &callable->plan);
+    pthread_mutex_lock(&runtime->weights->lock);
+    weft_error *error = plan_create(&callable->function, &runtime->options, runtime->weights, true,
+                                    &callable->plan);
+    pthread_mutex_unlock(&runtime->weights->lock);
+    return error;
 }
 
 weft_error *callable_plan(runtime *runtime, callable *callable)

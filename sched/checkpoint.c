@@ -209,7 +209,7 @@ static weft_error *run_within_limit(tape *tape, sweep *sweep, checkpoints *list)
     const struct record *before = tape->top;
     double limit = (double)store->limit;
     double start = (double)store->live_bytes;
-    double left = usable_share * limit - start - (double)tape->runtime->weights.bytes;
+    double left = usable_share * limit - start - (double)tape->runtime->weights->bytes;
     /* The records of a loop that has ended cannot be dropped, so it leaves the later ones a share.
      */
     size_t sharers = 1 + (sweep->is_rerun ? 0 : sweep->loop->statement->later_loops);

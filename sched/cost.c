@@ -46,6 +46,8 @@ load step_load(const step *step)
         int64_t terms = step->primitive == PRIMITIVE_CONV ? shape_span(right, 1, right->rank)
                                                           : right->dims[right->rank - 2];
         load.product_flops = 2 * results * (double)terms;
+    } else if (step->custom.cost > 0) {
+        load.other_flops = results * step->custom.cost;
     } else if (primitive_is_panel(step->primitive)) {
         load.other_flops = panel_flops(step);
     } else {

@@ -106,8 +106,14 @@ static void count_run(executor *executor)
     executor->last_end = 0;
 }
 
-/* A stand-in that unwinds the run; executor_finish returns the failure itself. */
-static weft_error *check_failure(executor *executor)
+void executor_fail(executor *executor, weft_error *error)
+{
+    weft_error *none = NULL;
+    if (error && !atomic_compare_exchange_strong(&executor->failure, &none, error))
+        weft_error_free(error);
+}
+
+weft_error *executor_check(executor *executor)
 {
     return atomic_load(&executor->failure) ? error_new(WEFT_SYSTEM, "a task failed") : NULL;
 }
@@ -139,7 +145,7 @@ weft_error *executor_fetch(executor *executor, tensor *tensor)
         return NULL;
     TRY(executor_make_room(executor, tensor->data ? 0 : tensor->bytes));
     TRY(tensor_fetch(&executor->store, tensor));
-    return check_failure(executor);
+    return executor_check(executor);
 }
 
 static bool runs_inline(const executor *executor, const plan *plan, const planned_cluster *cluster,
@@ -245,7 +251,7 @@ static weft_error *run_as_tasks(executor *executor, const planned_cluster *clust
     for (size_t i = 0; i < cluster->port_count; i++)
         TRY(give_tiles(executor, cluster, i, tensors[cluster->ports[i].tensor]));
     for (size_t i = 0; i < cluster->piece_count; i++) {
-        TRY(check_failure(executor));
+        TRY(executor_check(executor));
         TRY(task_submit(executor, cluster, i, tensors));
     }
     return NULL;
@@ -287,6 +293,7 @@ weft_error *executor_call(executor *executor, const plan *plan, tensor **tensors
 {
     for (size_t i = 0; i < plan->cluster_count; i++) {
         const planned_cluster *cluster = &plan->clusters[i];
+        TRY(executor_check(executor));
         TRY(create_results(executor, plan, cluster, tensors));
         TRY(runs_inline(executor, plan, cluster, tensors)
                 ? run_inline(executor, cluster, tensors)

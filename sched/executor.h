@@ -60,6 +60,10 @@ weft_error *executor_fetch(executor *executor, tensor *tensor);
 weft_error *executor_make_room(executor *executor, size_t bytes);
 /* Waits for every task. */
 void executor_drain(executor *executor);
+/* Takes the error, or NULL. The first one marks the run. Any thread may call this. */
+void executor_fail(executor *executor, weft_error *error);
+/* Fails once the run is marked, with a stand-in that unwinds it; executor_finish has the cause. */
+weft_error *executor_check(executor *executor);
 /* Ends a run whose tensors are all released: takes its `error` or NULL, and returns the first. */
 weft_error *executor_finish(executor *executor, weft_error *error);
 

@@ -34,6 +34,7 @@ void loop_release(loop *loop)
 weft_error *sweep_continues(sweep *sweep, bool *continues)
 {
     int64_t condition = 1;
+    TRY(executor_check(&sweep->loop->runtime->executor));
     if (sweep->next < sweep->end && sweep->obeys_condition)
         TRY(in_context(sweep->loop, region_scalar(sweep->loop->runtime, sweep->state[0], WEFT_BOOL,
                                                   "the condition", &condition)));

@@ -48,6 +48,7 @@ struct weft_options {
     kernel_limits limits;
     int64_t tile;        /* the longest tile along a split axis; 0 leaves it to the planner */
     size_t memory_limit; /* for tensors */
+    int concurrent_runs; /* of one session; 0 leaves it to src/lanes.c */
     bool fast_math;
     bool rewrites; /* simplification, fusion and folding; off only to test them */
     bool stop_on_nan;

@@ -1,4 +1,5 @@
 /* The job of each primitive: the order of its axes, and which of them are outer. */
+#include "graph/custom.h"
 #include "graph/linalg.h"
 #include "sched/layout.h"
 
@@ -165,13 +166,19 @@ static view place_embed(layout *layout, node *x)
     return result;
 }
 
+/* As job_set_outer, but merges no axes. */
+static void job_keep_outer(job *job, int outer)
+{
+    job->step.outer = job->step.operands[0].follows = outer;
+    for (int axis = 0; axis < outer && job->leading == 1; axis++)
+        job->leading = job->step.operands[0].shape.dims[axis];
+}
+
 /* For jobs whose axes are not merged. They have room for an epilogue. */
 static job *add_unmerged_job(layout *layout, const node *x, int outer, view *result)
 {
     job *job = add_job(layout, x, NULL, 4, result);
-    job->step.outer = job->step.operands[0].follows = outer;
-    for (int axis = 0; axis < outer && job->leading == 1; axis++)
-        job->leading = x->shape.dims[axis];
+    job_keep_outer(job, outer);
     return job;
 }
 
@@ -227,6 +234,30 @@ static view place_panel(layout *layout, node *x)
     return result;
 }
 
+/* A user's kernel sees dense tensors in their own shapes. */
+static view place_custom(layout *layout, node *x)
+{
+    weft_tiling tiling = custom_tiling(x);
+    view sources[MAX_OPERANDS];
+    for (int i = 0; i < x->input_count; i++) {
+        sources[i] = *input_view(layout, x, i);
+        if (!node_count(x->inputs[i])) /* it has no tiles, and any address will do */
+            sources[i] = layout_constant(layout, emit_real(layout->graph, x->inputs[i]->dtype, 0));
+        else if (!operand_is_dense(&sources[i].operand))
+            sources[i] = place_copy(layout, &sources[i], NULL);
+        sources[i].operand.shape = x->inputs[i]->shape;
+        operand_make_dense(&sources[i].operand);
+    }
+    view result;
+    job *job = add_job(layout, x, NULL, x->input_count, &result);
+    job_keep_outer(job, tiling.axes);
+    job->step.custom = x->parameters->custom;
+    job->step.custom.cost = tiling.cost;
+    for (int i = 0; i < x->input_count; i++)
+        job_add_operand(job, &sources[i], tiling.follows[i]);
+    return result;
+}
+
 view place_primitive(layout *layout, node *x)
 {
     static view (*const rules[PRIMITIVE_COUNT])(struct layout *, node *) = {
@@ -237,7 +268,8 @@ view place_primitive(layout *layout, node *x)
         [NODE_MATMUL] = place_matmul,       [NODE_CONV] = place_window,
         [NODE_POOL] = place_window,         [NODE_UNFOLD] = place_window,
         [NODE_FOLD] = place_window,         [NODE_SOFTMAX] = place_rows,
-        [NODE_NORMALIZE] = place_rows,      [NODE_SORT] = place_rows};
+        [NODE_NORMALIZE] = place_rows,      [NODE_SORT] = place_rows,
+        [NODE_CUSTOM] = place_custom};
     return primitive_is_panel((primitive)x->kind) ? place_panel(layout, x)
                                                   : rules[x->kind](layout, x);
 }

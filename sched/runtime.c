@@ -2,9 +2,11 @@
 
 enum { MOST_HELPERS = 1024, MOST_STRING_BYTES = 4 << 20 };
 
-weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options)
+weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options,
+                         weights *weights)
 {
-    *runtime = (struct runtime){.program = program, .options = *options, .next_mark = 1};
+    *runtime = (struct runtime){
+        .program = program, .options = *options, .weights = weights, .next_mark = 1};
     executor_init(&runtime->executor, &runtime->options);
     runtime->frame = memory_zeroed(program->slot_count + MAX_ANSWERS, sizeof *runtime->frame);
     return runtime->frame ? NULL : error_no_memory();

@@ -37,7 +37,7 @@ typedef struct runtime {
     const program *program;
     weft_options options;
     executor executor;
-    weights weights;
+    weights *weights;    /* the session's, which its other runtimes share */
     string_pool strings; /* the texts that were fed or made, to which cached stages may point */
 
     frame_slot *frame; /* by slot */
@@ -58,7 +58,8 @@ typedef struct runtime {
     uint64_t next_mark;
     uint64_t generation; /* grows with every run, dry or not */
 
-    int64_t run_count, plan_count, recomputed_count;
+    int64_t run_number; /* among the session's runs, for the ops that draw numbers */
+    int64_t plan_count, recomputed_count;
     size_t tape_bytes, peak_tape_bytes;
 } runtime;
 
@@ -69,8 +70,9 @@ static inline store *runtime_store(runtime *runtime)
 
 /* runtime.c */
 
-/* `program` must outlive the runtime. */
-weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options);
+/* `program` and `weights` must outlive the runtime. */
+weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options,
+                         weights *weights);
 void runtime_destroy(runtime *runtime);
 graph_settings runtime_graph_settings(const runtime *runtime);
 /* Takes the reference. */

@@ -55,9 +55,7 @@ static weft_error *run_piece(const task *task, void *const *buffers)
 
 void task_fail(const task *task, weft_error *error)
 {
-    weft_error *none = NULL;
-    if (error && !atomic_compare_exchange_strong(&task->executor->failure, &none, error))
-        weft_error_free(error);
+    executor_fail(task->executor, error);
 }
 
 static bool is_timed(const executor *executor)

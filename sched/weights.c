@@ -7,9 +7,12 @@
 
 struct _starpu_data_state *weight_handle(weight *weight)
 {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
     if (!weight->handle)
         starpu_variable_data_register(&weight->handle, STARPU_MAIN_RAM, (uintptr_t)weight->data,
                                       weight->bytes);
+    pthread_mutex_unlock(&lock);
     return weight->handle;
 }
 
@@ -25,7 +28,7 @@ static void weight_free(weight *weight)
     memory_free(weight);
 }
 
-static size_t *total_for(weights *weights, const weight *weight)
+static _Atomic size_t *total_for(weights *weights, const weight *weight)
 {
     return weight->is_borrowed ? &weights->borrowed_bytes : &weights->bytes;
 }

@@ -4,6 +4,8 @@
 #ifndef WEFT_SCHED_WEIGHTS_H
 #define WEFT_SCHED_WEIGHTS_H
 
+#include <pthread.h>
+
 #include "base/error.h"
 #include "base/table.h"
 
@@ -18,9 +20,10 @@ typedef struct weight {
 
 /* All zeros is empty. */
 typedef struct weights {
+    pthread_mutex_t lock; /* runs that overlap hold it while they make or free a plan */
     table by_key;
-    size_t bytes; /* that it owns */
-    size_t borrowed_bytes;
+    _Atomic size_t bytes; /* that it owns */
+    _Atomic size_t borrowed_bytes;
 } weights;
 
 /* What one plan holds. All zeros is empty. */

@@ -1,10 +1,14 @@
 libcore_la_SOURCES += \
 	src/archive.h \
+	src/background.c \
+	src/background.h \
 	src/export.c \
 	src/feed.c \
 	src/feed.h \
 	src/inspect.c \
 	src/mapped_file.c \
+	src/lanes.c \
+	src/lanes.h \
 	src/model.c \
 	src/npy.c \
 	src/npy.h \
@@ -12,8 +16,10 @@ libcore_la_SOURCES += \
 	src/npy_header.h \
 	src/npz.c \
 	src/options.c \
+	src/plugin.c \
 	src/safetensors.c \
 	src/session.c \
+	src/session.h \
 	src/support.c \
 	src/tensor.c \
 	src/tensor.h \
@@ -24,6 +30,8 @@ libcore_la_SOURCES += \
 # folder is the program itself and not libtool's slow wrapper.
 bin_PROGRAMS += weft
 weft_LDADD = libcore.la $(JANSSON_LIBS)
+# Plug-ins call back into that copy.
+weft_LDFLAGS = -export-dynamic
 weft_SOURCES = \
 	src/cli/arguments.c \
 	src/cli/bench.c \

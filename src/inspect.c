@@ -70,6 +70,45 @@ const weft_graph *weft_node_body_at(const weft_node *node, size_t index, const c
     return NULL;
 }
 
+static const attribute *attribute_of(const weft_node *node, const char *name, attribute_kind kind)
+{
+    static const attribute absent;
+    const attribute *found = model_attribute(node, name);
+    return found && found->kind == kind ? found : &absent;
+}
+
+int64_t weft_node_get_int(const weft_node *node, const char *name, int64_t fallback)
+{
+    const attribute *found = attribute_of(node, name, ATTRIBUTE_INT);
+    return found->count ? found->ints[0] : fallback;
+}
+
+float weft_node_get_float(const weft_node *node, const char *name, float fallback)
+{
+    const attribute *found = attribute_of(node, name, ATTRIBUTE_FLOAT);
+    return found->count ? found->floats[0] : fallback;
+}
+
+const char *weft_node_get_string(const weft_node *node, const char *name, const char *fallback)
+{
+    const attribute *found = attribute_of(node, name, ATTRIBUTE_STRING);
+    return found->count ? found->strings[0] : fallback;
+}
+
+const int64_t *weft_node_get_ints(const weft_node *node, const char *name, size_t *count)
+{
+    const attribute *found = attribute_of(node, name, ATTRIBUTE_INTS);
+    *count = found->count;
+    return found->ints;
+}
+
+const float *weft_node_get_floats(const weft_node *node, const char *name, size_t *count)
+{
+    const attribute *found = attribute_of(node, name, ATTRIBUTE_FLOATS);
+    *count = found->count;
+    return found->floats;
+}
+
 bool weft_op_at(size_t index, weft_op_info *info)
 {
     const op_row *row = op_at(index);
@@ -82,7 +121,8 @@ bool weft_op_at(size_t index, weft_op_info *info)
         .since = row->since,
         .until = row->until,
         .types = row->types,
-        .has_gradient = !(row->flags & OP_PIECEWISE),
+        .has_gradient = !(row->flags & (OP_PIECEWISE | OP_NO_GRADIENT)),
+        .is_custom = row->flags & OP_CUSTOM,
     };
     return true;
 }

@@ -6,6 +6,11 @@ weft_error *weft_model_load(const char *path, weft_model **model)
     return onnx_read_model(path, model);
 }
 
+weft_error *weft_model_load_bytes(const void *bytes, size_t size, weft_model **model)
+{
+    return onnx_read_model_bytes(bytes, size, model);
+}
+
 weft_error *weft_model_save(const weft_model *model, const char *path)
 {
     return onnx_write_model(model, path);

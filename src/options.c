@@ -154,12 +154,21 @@ static bool set_tf32(weft_options *options, const char *value)
     return parse_switch(value, &options->tf32);
 }
 
+static bool set_concurrent_runs(weft_options *options, const char *value)
+{
+    int64_t count = 0;
+    bool is_valid = parse_count(value, &count) && count <= 1024;
+    options->concurrent_runs = (int)count;
+    return is_valid;
+}
+
 static const struct option_row {
     const char *name;
     bool (*set)(weft_options *options, const char *value);
     const char *expected;
 } rows[] = {
     {"workers", set_workers, "a whole number from 1"},
+    {"concurrent-runs", set_concurrent_runs, "a whole number from 1 to 1024"},
     {"devices", set_devices, "some of cpu, opencl and cuda, with commas between them"},
     {"prefer", set_prefer, "cpu, opencl or cuda"},
     {"tf32", set_tf32, "on or off"},

@@ -1,14 +1,8 @@
+#include "src/session.h"
+
 #include <string.h>
 
-#include "src/feed.h"
 #include "src/tensor.h"
-
-struct weft_session {
-    pthread_mutex_t turn;
-    program *program;
-    runtime runtime;
-    port_index inputs, outputs;
-};
 
 static weft_error *check_devices(const weft_options *options)
 {
@@ -25,7 +19,7 @@ static weft_error *session_init(weft_session *session, const weft_model *model,
     weft_options defaults = options ? *options : options_default();
     TRY(model_error(model));
     TRY(program_create(model, &session->program));
-    TRY(runtime_init(&session->runtime, session->program, &defaults));
+    TRY(lanes_open(&session->lanes, session->program, &defaults));
     TRY(port_index_build(&session->inputs, "input", graph->inputs, graph->input_count));
     return port_index_build(&session->outputs, "output", graph->outputs, graph->output_count);
 }
@@ -39,7 +33,7 @@ weft_error *weft_session_create(const weft_model *model, const weft_options *opt
     *session = memory_zeroed(1, sizeof **session);
     if (!*session)
         return error_no_memory();
-    (*session)->turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    run_queue_open(&(*session)->queue);
     weft_error *error = session_init(*session, model, options);
     if (error) {
         weft_session_free(*session);
@@ -52,20 +46,20 @@ void weft_session_free(weft_session *session)
 {
     if (!session)
         return;
-    if (session->runtime.program)
-        runtime_destroy(&session->runtime);
+    if (session->lanes.program) {
+        weft_session_cancel(session);
+        run_queue_close(&session->queue);
+        lanes_close(&session->lanes);
+    }
     program_free(session->program);
     table_free(&session->inputs.by_name);
     table_free(&session->outputs.by_name);
-    pthread_mutex_destroy(&session->turn);
     memory_free(session);
 }
 
-weft_error *weft_session_prepare(weft_session *session, const weft_binding *inputs,
-                                 size_t input_count)
+static weft_error *run_dry(weft_session *session, runtime *runtime, const weft_binding *inputs,
+                           size_t input_count)
 {
-    runtime *runtime = &session->runtime;
-    pthread_mutex_lock(&session->turn);
     runtime->is_dry = true;
     runtime->has_guessed = false;
     weft_error *error = feed_inputs(runtime, &session->inputs, inputs, input_count);
@@ -81,9 +75,28 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
         error = NULL;
     }
     runtime->is_dry = false;
-    error = runtime_finish(runtime, error);
-    pthread_mutex_unlock(&session->turn);
+    return runtime_finish(runtime, error);
+}
+
+static weft_error *prepare(weft_session *session, const weft_binding *inputs, size_t input_count,
+                           weft_plan_info *outline)
+{
+    ticket ticket;
+    runtime *runtime = NULL;
+    ticket_issue(&session->lanes, &ticket, false);
+    weft_error *error = ticket_redeem(&ticket, &runtime);
+    if (!error) {
+        runtime->outline = outline;
+        error = run_dry(session, runtime, inputs, input_count);
+    }
+    ticket_return(&ticket);
     return model_context(error, session->program->model);
+}
+
+weft_error *weft_session_prepare(weft_session *session, const weft_binding *inputs,
+                                 size_t input_count)
+{
+    return prepare(session, inputs, input_count, NULL);
 }
 
 weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
@@ -96,9 +109,8 @@ weft_error *weft_model_plan(const weft_model *model, const weft_options *options
     weft_session *session = NULL;
     *info = (weft_plan_info){0};
     TRY(weft_session_create(model, &outlining, &session));
-    session->runtime.outline = info;
-    weft_error *error = weft_session_prepare(session, inputs, input_count);
-    info->weight_bytes = (double)session->runtime.weights.borrowed_bytes;
+    weft_error *error = prepare(session, inputs, input_count, info);
+    info->weight_bytes = (double)session->lanes.weights.borrowed_bytes;
     info->peak_bytes += info->weight_bytes;
     weft_session_free(session);
     return error;
@@ -143,10 +155,9 @@ static weft_error *deliver(runtime *runtime, request *request, tensor *result)
     return NULL;
 }
 
-static weft_error *run(weft_session *session, const weft_binding *outputs, request *requests,
-                       size_t count)
+static weft_error *compute(weft_session *session, runtime *runtime, const weft_binding *outputs,
+                           request *requests, size_t count)
 {
-    runtime *runtime = &session->runtime;
     const block *main = session->program->main;
     for (size_t i = 0; i < count; i++) {
         size_t place = 0;
@@ -167,18 +178,16 @@ static weft_error *run(weft_session *session, const weft_binding *outputs, reque
     return NULL;
 }
 
-weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
-                             weft_binding *outputs, size_t output_count)
+static weft_error *run_on(weft_session *session, runtime *runtime, const weft_binding *inputs,
+                          size_t input_count, weft_binding *outputs, size_t output_count)
 {
-    runtime *runtime = &session->runtime;
     request *requests = memory_zeroed(output_count, sizeof *requests);
     if (!requests)
         return error_no_memory();
-    pthread_mutex_lock(&session->turn);
     weft_error *error = feed_inputs(runtime, &session->inputs, inputs, input_count);
     if (!error)
         error = feed_explain(&session->inputs, inputs, input_count,
-                             run(session, outputs, requests, output_count));
+                             compute(session, runtime, outputs, requests, output_count));
     error = runtime_finish(runtime, error);
     for (size_t i = 0; i < output_count; i++) {
         runtime->frame[requests[i].slot].target = NULL;
@@ -187,29 +196,37 @@ weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, 
         else if (!outputs[i].tensor.data)
             weft_tensor_free(&requests[i].tensor);
     }
-    pthread_mutex_unlock(&session->turn);
     memory_free(requests);
+    return error;
+}
+
+weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request)
+{
+    runtime *runtime = NULL;
+    weft_error *error = ticket_redeem(ticket, &runtime);
+    if (!error)
+        error = run_on(session, runtime, request->inputs, request->input_count, request->outputs,
+                       request->output_count);
     return model_context(error, session->program->model);
+}
+
+weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
+                             weft_binding *outputs, size_t output_count)
+{
+    ticket ticket;
+    ticket_issue(&session->lanes, &ticket, true);
+    weft_error *error = session_perform(
+        session, &ticket, &(weft_request){inputs, input_count, outputs, output_count});
+    ticket_return(&ticket);
+    return error;
+}
+
+void weft_session_cancel(weft_session *session)
+{
+    lanes_cancel_all(&session->lanes);
 }
 
 int64_t weft_session_counter(weft_session *session, const char *name)
 {
-    const runtime *runtime = &session->runtime;
-    pthread_mutex_lock(&session->turn);
-    const struct {
-        const char *name;
-        int64_t value;
-    } counters[] = {{"plans", runtime->plan_count},
-                    {"tasks", runtime->executor.task_count},
-                    {"bytes_moved", runtime->executor.bytes_moved},
-                    {"steps", runtime->executor.call_count},
-                    {"peak_tensor_bytes", (int64_t)runtime->executor.store.peak_bytes},
-                    {"weight_bytes", (int64_t)runtime->weights.bytes},
-                    {"peak_tape_bytes", (int64_t)runtime->peak_tape_bytes},
-                    {"recomputed_iterations", runtime->recomputed_count}};
-    pthread_mutex_unlock(&session->turn);
-    for (size_t i = 0; i < COUNT_OF(counters); i++)
-        if (!strcmp(counters[i].name, name))
-            return counters[i].value;
-    return -1;
+    return lanes_counter(&session->lanes, name);
 }

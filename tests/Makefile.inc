@@ -73,6 +73,7 @@ weft_tests_SOURCES = \
 	tests/test_placement.c \
 	tests/test_products.c \
 	tests/test_cuda.c \
+	tests/test_custom.c \
 	tests/test_engine.c \
 	tests/test_file.c \
 	tests/test_helpers.c \
@@ -85,6 +86,7 @@ weft_tests_SOURCES = \
 	tests/test_program.c \
 	tests/test_program_gradient.c \
 	tests/test_random.c \
+	tests/test_runs.c \
 	tests/test_session.c \
 	tests/test_tensor.c \
 	tests/test_values.c

@@ -44,7 +44,7 @@ static void check_on_cuda(void)
 
 __attribute__((constructor)) static void register_primitives(void)
 {
-    for (primitive primitive = 0; primitive < PRIMITIVE_COUNT; primitive++) {
+    for (primitive primitive = 0; primitive < PRIMITIVE_CUSTOM; primitive++) {
         if (primitive_is_panel(primitive))
             continue;
         test_register("opencl", primitive_names[primitive], check_on_opencl, true);

@@ -46,7 +46,7 @@ TEST(kernels, selection_ranks_the_rows_within_the_limits)
 {
     static const backend backends[] = {BACKEND_REFERENCE, BACKEND_SIMD, BACKEND_BLAS,
                                        BACKEND_ONEDNN};
-    for (primitive primitive = 0; primitive < PRIMITIVE_COUNT; primitive++)
+    for (primitive primitive = 0; primitive < PRIMITIVE_CUSTOM; primitive++)
         for (size_t i = 0; i < COUNT_OF(backends); i++)
             for (vector_level level = VECTOR_BASELINE; level <= VECTOR_AVX512; level++) {
                 kernel_case drawn;

@@ -142,7 +142,7 @@ static void check_primitive(void)
 
 __attribute__((constructor)) static void register_primitives(void)
 {
-    for (primitive primitive = 0; primitive < PRIMITIVE_COUNT; primitive++)
+    for (primitive primitive = 0; primitive < PRIMITIVE_CUSTOM; primitive++)
         test_register("kernels", primitive_names[primitive], check_primitive, false);
 }
 

@@ -20,6 +20,11 @@ typedef struct launch {
 weft_error *device_launch(device *device, program_id program, weft_dtype dtype, launch *launch);
 /* `key` stands for the map's instructions and its operands' types. */
 weft_error *device_launch_map(device *device, const step *step, digest key, launch *launch);
+/* A whole program of the user's, which `name` stands for in an error. */
+weft_error *device_launch_source(device *device, const char *name, const char *source,
+                                 int buffer_count, launch *launch);
+/* The queue that it was opened with. */
+void *device_queue(const device *device);
 /* Where a kernel that is about to be launched reports its fault. */
 device_pointer device_expect_fault(device *device);
 /* The driver's functions of these names, if it has them. */

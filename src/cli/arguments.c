@@ -37,6 +37,7 @@ static const struct flag {
     [FLAG_DOT] = {"dot", 0, NULL, "print the graph for Graphviz"},
     [FLAG_PRIMITIVES] = {"primitives", 0, NULL, "print the primitives before and after rewriting"},
     [FLAG_MARKDOWN] = {"markdown", 0, NULL, "print Markdown tables"},
+    [FLAG_PLUGIN] = {"plugin", 0, "FILE.so", "load ops of your own; may be repeated"},
     [FLAG_TRACE] = {"trace", 0, "FILE.json", "write the tasks' timeline, for Perfetto"},
     [FLAG_PROFILE] = {"profile", 0, NULL, "print time by op and by worker, on stderr"},
     [FLAG_WORKERS] = {"workers", 0, "N", "CPU workers (default: the cores allowed)"},
@@ -139,7 +140,7 @@ static status misuse(const command *command, const char *problem, const char *su
 
 static status read_words(const command *command, int argc, char **argv, arguments *arguments)
 {
-    flag_set set = command->flags | FLAG(HELP);
+    flag_set set = command->flags | COMMON_FLAGS;
     grammar grammar;
     build_grammar(set, &grammar);
     for (;;) {
@@ -209,6 +210,8 @@ status arguments_parse(const command *command, int argc, char **argv, arguments 
     if (status || flag_value(arguments, FLAG_HELP))
         return status;
     status = check_complete(command, arguments);
+    for (size_t i = 0; i < arguments->flags[FLAG_PLUGIN].count && !status; i++)
+        status = report(weft_plugin_load(arguments->flags[FLAG_PLUGIN].words[i]));
     return !status && (command->flags & SESSION_FLAGS) ? set_options(arguments) : status;
 }
 

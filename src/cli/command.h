@@ -23,6 +23,7 @@ typedef enum flag_id {
     FLAG_DOT,
     FLAG_PRIMITIVES,
     FLAG_MARKDOWN,
+    FLAG_PLUGIN,
     FLAG_TRACE,
     FLAG_PROFILE,
     /* These are a session's options, under the same names. */
@@ -45,6 +46,7 @@ typedef uint64_t flag_set;
 
 #define FLAG(name) ((flag_set)1 << FLAG_##name)
 #define SESSION_FLAGS (FLAG(HELP) - FLAG(WORKERS))
+#define COMMON_FLAGS (FLAG(PLUGIN) | FLAG(HELP))
 #define RUNNING_FLAGS (SESSION_FLAGS | FLAG(TRACE) | FLAG(PROFILE))
 
 typedef struct word_list {

@@ -75,7 +75,7 @@ static void print_help(const command *command)
 {
     printf("Usage: weft %s%s\n\n%s.\n%s\n\nFlags:\n", command->name, command->synopsis,
            command->summary, command->details);
-    print_flags(command->flags | FLAG(HELP));
+    print_flags(command->flags | COMMON_FLAGS);
 }
 
 static status start(const command *command, int argc, char **argv)

@@ -6,26 +6,26 @@
 #include "src/cli/names.h"
 #include "src/cli/table.h"
 
-enum { TYPE_BITS = 32 };
+enum { TYPE_BITS = 64 };
 
-static uint32_t types_of_kind(weft_kind kind)
+static uint64_t types_of_kind(weft_kind kind)
 {
-    uint32_t types = 0;
+    uint64_t types = 0;
     for (unsigned dtype = 0; dtype < TYPE_BITS; dtype++)
         if (weft_dtype_kind((weft_dtype)dtype) == kind &&
             weft_dtype_wide((weft_dtype)dtype) == dtype)
-            types |= 1U << dtype;
+            types |= UINT64_C(1) << dtype;
     return types;
 }
 
 /* A whole kind goes by one word. */
-static char *text_of_types(uint32_t types)
+static char *text_of_types(uint64_t types)
 {
     static const char *const kinds[] = {
         [WEFT_KIND_REAL] = "floats", [WEFT_KIND_INTEGER] = "integers", [WEFT_KIND_BOOL] = "bool"};
     char *text = NULL;
     for (weft_kind kind = WEFT_KIND_REAL; kind <= WEFT_KIND_BOOL; kind++) {
-        uint32_t whole = types_of_kind(kind);
+        uint64_t whole = types_of_kind(kind);
         if ((types & whole) == whole)
             text_append(&text, "%s%s", text ? ", " : "", kinds[kind]);
         else
@@ -67,9 +67,10 @@ static void add_op(text_table *table, const weft_op_info *op, const char *device
         table_cell(table, "%d-%d", op->since, op->until);
     else
         table_cell(table, "%d+", op->since);
-    table_take(table, text_of_types(op->types));
-    table_cell(table, "%s", devices);
-    table_cell(table, "%s", op->has_gradient ? "yes" : "zero");
+    /* A user's op decides these itself, when it sees its inputs. */
+    table_take(table, text_of_types(op->is_custom ? 0 : op->types));
+    table_cell(table, "%s", op->is_custom ? "-" : devices);
+    table_cell(table, "%s", op->has_gradient ? "yes" : op->is_custom ? "no" : "zero");
     table_cell(table, "%s", op->description);
 }
 

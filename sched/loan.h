@@ -1,0 +1,24 @@
+/* The StarPU handles that a host program lends to one run.
+ *
+ * They are all asked for at once, so the run has a place among the host's tasks as one task would:
+ * after those submitted before it, and before those submitted later. While it holds them, their
+ * elements are in main memory, and the run uses them there as it does any caller's buffers. */
+#ifndef WEFT_SCHED_LOAN_H
+#define WEFT_SCHED_LOAN_H
+
+#include "base/error.h"
+
+typedef struct loan loan;
+
+/* Checks the request's handles. Gives NULL if it has none. Its outputs must outlive the loan. */
+weft_error *loan_create(const weft_request *request, loan **created);
+/* Calls `granted` once all the handles are held: before it returns, or on a thread of StarPU's. */
+void loan_request(loan *loan, void (*granted)(void *context), void *context);
+/* Once granted: the request's bindings, with the handles' memory as their data. */
+weft_error *loan_bind(loan *loan, weft_request *bound);
+/* After a run on those has succeeded: gives the caller the outputs that have no handle. */
+void loan_deliver(const loan *loan);
+/* Releases what was granted, and frees the loan. NULL is allowed. */
+void loan_return(loan *loan);
+
+#endif

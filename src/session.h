@@ -1,0 +1,20 @@
+/* A session, as its parts share it: session.c makes it and performs one run, lanes.c lets runs
+ * overlap and be cancelled, and background.c has the threads for those that nobody waits in. */
+#ifndef WEFT_SRC_SESSION_H
+#define WEFT_SRC_SESSION_H
+
+#include "src/background.h"
+#include "src/feed.h"
+#include "src/lanes.h"
+
+struct weft_session {
+    program *program;
+    port_index inputs, outputs;
+    lanes lanes;
+    run_queue queue;
+};
+
+/* Redeems the ticket, and runs the request's bindings on this thread. */
+weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request);
+
+#endif
