@@ -7,8 +7,9 @@ import sys
 from dataclasses import dataclass
 from fnmatch import fnmatch
 
-from models import CHAIN_LENGTHS, CHAIN_WIDTH, HubUnreachableError, Shape
+from models import HubUnreachableError, Shape
 from runtimes import Measurement, RunError, Runtime, check_outputs, peer
+from synthetic import CHAIN_LENGTHS, WIDTH
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ WORKLOADS = {
     "resnet50-16": Workload("resnet50", (16, 3, 224, 224), repeat=5),
     "resnet50-1": Workload("resnet50", (1, 3, 224, 224), repeat=50),
     "mobilenet-32": Workload("mobilenet", (32, 3, 224, 224), repeat=10),
-    **{f"chain-{n}": Workload(f"chain-{n}", (CHAIN_WIDTH,), repeat=None) for n in CHAIN_LENGTHS},
+    **{f"chain-{n}": Workload(f"chain-{n}", (WIDTH,), repeat=None) for n in CHAIN_LENGTHS},
     **{
         f"{name}-{n}": Workload(name, (n, n), repeat=1, peers=("pytorch", "openblas"))
         for name, n in (("dgemm", 4096), ("cholesky", 8192), ("lu", 8192), ("qr", 8192))

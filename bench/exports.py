@@ -110,6 +110,18 @@ def gpt2() -> Network:
     return text_network(GPT2LMHeadModel(config))
 
 
+def full_vit() -> Network:
+    from transformers import ViTConfig, ViTForImageClassification
+
+    return image_network(FirstOutput(ViTForImageClassification(ViTConfig(num_labels=1000))), 224)
+
+
+def full_gpt2() -> Network:
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    return text_network(GPT2LMHeadModel(GPT2Config(use_cache=False)))
+
+
 def llama() -> Network:
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -152,6 +164,8 @@ EXPORTS: dict[str, tuple[Callable[[], Network], Callable[[Network, str], None]]]
     "resnet50-batchnorm": (resnet50, partial(export_torchscript, fold=False)),
     "mobilenet": (mobilenet, export_dynamo),
     "small-mobilenet": (small_mobilenet, export_dynamo),
+    "vit": (full_vit, export_dynamo),
+    "gpt2": (full_gpt2, export_dynamo),
     "small-vit": (vit, export_dynamo),
     "small-bert": (bert, export_dynamo),
     "small-gpt2": (gpt2, export_dynamo),

@@ -16,16 +16,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
 
 import matrices
+import synthetic
 from dynamics import write_lorenz, write_sine
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft" / "models"
-CHAIN_LENGTHS = (50_000, 100_000, 200_000)
-CHAIN_WIDTH = 16
 
 Shape = tuple[int, ...]
 Arrays = dict[str, NDArray[Any]]
@@ -62,25 +59,6 @@ def export(name: str, path: Path) -> None:
         raise RuntimeError(f"cannot export {name}:\n{done.stderr}")
 
 
-def write_chain(length: int, path: Path) -> None:
-    """Each node reads the one before. The values stay bounded, and depend on the input."""
-    cycle = [("Add", ["shift"]), ("Neg", []), ("Mul", ["signs"]), ("Abs", []), ("Sub", ["shift"])]
-    names = ["x", *(f"v{i}" for i in range(1, length)), "y"]
-    nodes = []
-    for i in range(length):
-        op, constants = cycle[i % len(cycle)]
-        nodes.append(helper.make_node(op, [names[i], *constants], [names[i + 1]]))
-    x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [CHAIN_WIDTH]) for n in "xy")
-    initializers = [
-        numpy_helper.from_array(np.linspace(0, 1, CHAIN_WIDTH, dtype=np.float32), "shift"),
-        numpy_helper.from_array(np.resize(np.array([1, -1], np.float32), CHAIN_WIDTH), "signs"),
-    ]
-    graph = helper.make_graph(nodes, "chain", [x], [y], initializers)
-    onnx.save(
-        helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 20)]), path
-    )
-
-
 def draw_reals(random: np.random.Generator, shape: Shape) -> Arrays:
     return {"x": random.standard_normal(shape, dtype=np.float32)}
 
@@ -112,13 +90,19 @@ IMAGE_EXPORTS = (
     "mobilenet",
     "small-mobilenet",
     "small-vit",
+    "vit",
 )
-TEXT_EXPORTS = ("small-bert", "small-gpt2", "small-llama")
+TEXT_EXPORTS = ("gpt2", "small-bert", "small-gpt2", "small-llama")
 MODELS = {
     "minilm": Model(partial(download, "Xenova/all-MiniLM-L6-v2"), draw_sentences),
     **{name: Model(partial(export, name), draw_reals) for name in IMAGE_EXPORTS},
     **{name: Model(partial(export, name), draw_tokens) for name in TEXT_EXPORTS},
-    **{f"chain-{n}": Model(partial(write_chain, n), draw_reals) for n in CHAIN_LENGTHS},
+    **{
+        f"chain-{n}": Model(partial(synthetic.write_chain, n), draw_reals)
+        for n in (10, *synthetic.CHAIN_LENGTHS)
+    },
+    "elementwise": Model(synthetic.write_elementwise, draw_reals),
+    "branches": Model(synthetic.write_branches, draw_reals),
     **{
         name: Model(partial(matrices.write, name), partial(matrices.draw, name))
         for name in matrices.GRAPHS

@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -34,6 +35,53 @@ def load_onnxruntime(model: Path, workers: int, once: bool) -> Runner:
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def load_openvino(model: Path, workers: int, _once: bool) -> Runner:
+    # The converter is not needed, and would report its use to its makers.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": workers,
+    }
+    core = openvino.Core()
+    graph = core.read_model(model)
+    requests: list[Any] = []
+
+    def run(inputs: Arrays) -> Arrays:
+        if not requests:  # it is fastest on a model of fixed shapes
+            graph.reshape({name: array.shape for name, array in inputs.items()})
+            requests.append(core.compile_model(graph, "CPU", settings).create_infer_request())
+        outputs = requests[0].infer(inputs, share_inputs=True, share_outputs=True)
+        return {port.any_name: array for port, array in outputs.items()}
+
+    return run
+
+
+def load_pytorch_network(model: Path, workers: int, _once: bool) -> Runner:
+    """Convolutional networks are frozen for oneDNN. Transformers use the fused attention."""
+    import torch
+    from transformers import BertConfig, BertModel
+
+    from exports import EXPORTS
+
+    torch.set_num_threads(workers)
+    torch.manual_seed(0)
+    name = model.parent.name
+    if name == "minilm":
+        sizes = BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+        encoder = BertModel(sizes, add_pooling_layer=False).eval().requires_grad_(False)
+        return lambda inputs: {
+            "last_hidden_state": encoder(**{n: torch.from_numpy(a) for n, a in inputs.items()})[0]
+        }
+    network = EXPORTS[name][0]()
+    module = network.module.requires_grad_(False)
+    if any(isinstance(layer, torch.nn.BatchNorm2d) for layer in module.modules()):
+        module = torch.jit.optimize_for_inference(torch.jit.trace(module, network.example))
+    return lambda inputs: {"y": module(torch.from_numpy(inputs["x"])).numpy()}
 
 
 def lorenz_step(u: Any, roll: Callable[[Any, int], Any]) -> Any:
@@ -89,6 +137,8 @@ def load_jax_lorenz(_model: Path, _workers: int, _once: bool) -> Runner:
 # PyTorch and JAX read no ONNX, so they have the same function written out.
 PEERS: dict[str, Callable[[Path, int, bool], Runner]] = {
     "onnxruntime": load_onnxruntime,
+    "openvino": load_openvino,
+    "pytorch-network": load_pytorch_network,
     "pytorch-eager": load_pytorch_lorenz,
     "jax-jit": load_jax_lorenz,
     "pytorch": matrices.load_pytorch,
