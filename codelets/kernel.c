@@ -9,6 +9,9 @@
 #include "config.h"
 
 static const kernel *const lists[] = {
+#ifdef HAVE_X86_64
+    paired_kernels, /* of equal rows, the earlier is tried first */
+#endif
     reference_kernels, factor_kernels, gemm_kernels, blas_kernels,
 #ifdef HAVE_ONEDNN
     onednn_kernels,

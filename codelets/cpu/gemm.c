@@ -66,10 +66,8 @@ static void pack_rows(const gemm *gemm, panels to, int64_t row, matrix from)
 static void multiply_block(const gemm *gemm, matrix a, panels b, int64_t row, target result,
                            int64_t done, int64_t depth)
 {
-    if (done + a.columns < depth) {
-        result.bias = result.residual = NULL;
-        result.relu = false;
-    }
+    if (done + a.columns < depth)
+        result = target_without_epilogue(result);
     int64_t width = gemm->tile->panel_width;
     panel_product product = {.a = a, .next = panel_at(gemm, b, row, 0), .accumulate = done > 0};
     for (int64_t column = 0; column < b.columns; column += width) {
@@ -80,12 +78,6 @@ static void multiply_block(const gemm *gemm, matrix a, panels b, int64_t row, ta
         product.result = target_block(result, 0, result.rows, column, width);
         gemm->tile->multiply(&product);
     }
-}
-
-/* Blocks of nearly equal length, in whole units, and no longer than `most`. */
-static int64_t even_block(int64_t length, int64_t most, int64_t unit)
-{
-    return divide_up(divide_up(length, divide_up(length, most)), unit) * unit;
 }
 
 static weft_error *gemm_new(const step *step, vector_level level, int64_t rows, int64_t depth,

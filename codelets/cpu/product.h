@@ -53,6 +53,17 @@ static inline target target_block(target whole, int64_t row, int64_t rows, int64
     return whole;
 }
 
+static inline target target_without_epilogue(target result)
+{
+    return (target){result.data, result.item, result.rows, result.columns, result.row_stride};
+}
+
+/* The length of nearly equal blocks, in whole units, and no longer than `most`. */
+static inline int64_t even_block(int64_t length, int64_t most, int64_t unit)
+{
+    return divide_up(divide_up(length, divide_up(length, most)), unit) * unit;
+}
+
 static inline matrix matrix_transposed(matrix a)
 {
     return (matrix){a.data, a.item, a.columns, a.rows, a.column_stride, a.row_stride};
