@@ -24,6 +24,10 @@
 #define SCALAR_FLOORED(r)      ((r) != 0 && ((r) < 0) != (b < 0) ? (r) + b : (r))
 #define SCALAR_MIN(p, q)       ((p) < (q) || (p) != (p) ? (p) : (q))
 #define SCALAR_MAX(p, q)       ((p) > (q) || (p) != (p) ? (p) : (q))
+/* GELU's form with tanh is x sigmoid(SLOPE x + BEND x^3). */
+#define SCALAR_GELU_SLOPE      1.5957691216057308
+#define SCALAR_GELU_BEND       0.07135481627260025
+#define SCALAR_GELU_LOGIT(T, x) ((x) * ((T)SCALAR_GELU_SLOPE + (T)SCALAR_GELU_BEND * (x) * (x)))
 
 #define SCALAR_FUNCTIONS(X) \
     X(ADD, add, 2, NUMBER, SAME, 1, a + b, a + b, "1", "1") \
@@ -72,6 +76,9 @@
     X(ERFC, erfc, 1, REAL, SAME, 20, erfc(a), 0, "-1.1283791670955126 * exp(-a * a)") \
     X(SIGMOID, sigmoid, 1, REAL, SAME, 11, 1 / (1 + exp(-a)), 0, "y * (1 - y)") \
     X(SOFTPLUS, softplus, 1, REAL, SAME, 20, (a > 0 ? a : 0) + log1p(exp(-fabs(a))), 0, "sigmoid(a)") \
+    /* Planning alone makes these two, of the longer forms that are differentiated and exported. */ \
+    X(GELU, gelu, 1, REAL, SAME, 12, a * (erfc(a * (T)-0.7071067811865476) / 2), 0, NULL) \
+    X(GELU_TANH, gelu_tanh, 1, REAL, SAME, 10, a / (1 + exp(-SCALAR_GELU_LOGIT(T, a))), 0, NULL) \
     X(RELU, relu, 1, NUMBER, SAME, 1, a < 0 ? 0 : a, a > 0 ? a : 0, "less(0, y)") \
     X(MIN, min, 2, ANY, SAME, 1, SCALAR_MIN(a, b), a < b ? a : b, \
       "where(equal(a, b), 0.5, less(a, b))", "where(equal(a, b), 0.5, less(b, a))") \

@@ -3,6 +3,8 @@ libcore_la_SOURCES += \
 	codelets/cpu/element.h \
 	codelets/cpu/lists.h \
 	codelets/cpu/reference.c \
+	codelets/cpu/reference_attention.c \
+	codelets/cpu/simd/attention.c \
 	codelets/cpu/simd/kernels.h \
 	codelets/cpu/simd/loops.h \
 	codelets/cpu/simd/map.c \
@@ -51,6 +53,8 @@ noinst_LTLIBRARIES += libbaseline.la
 libcore_la_LIBADD += libbaseline.la
 libbaseline_la_CFLAGS = $(LOOP_CFLAGS)
 libbaseline_la_SOURCES = \
+	codelets/cpu/loops/activation.h \
+	codelets/cpu/loops/attention.h \
 	codelets/cpu/loops/baseline.c \
 	codelets/cpu/loops/combine.h \
 	codelets/cpu/loops/exponential.h \

@@ -34,6 +34,8 @@ libcore_la_SOURCES += \
 	graph/gradient.h \
 	graph/graph.c \
 	graph/graph.h \
+	graph/idioms.c \
+	graph/idioms.h \
 	graph/inline.c \
 	graph/inline.h \
 	graph/linalg.c \

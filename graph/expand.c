@@ -1,4 +1,16 @@
+#include "graph/idioms.h"
 #include "graph/tile_algorithms.h"
+
+static node *speed_up(node *copy)
+{
+    static rewrite_function *const idioms[] = {idiom_gelu, idiom_normalize, idiom_attention};
+    for (size_t i = 0; i < COUNT_OF(idioms) && dtype_in(copy->dtype, DTYPES_REAL); i++) {
+        node *found = idioms[i](copy);
+        if (found)
+            return found;
+    }
+    return rewrite_for_parallelism(copy);
+}
 
 node *rewrite_for_planning(node *copy)
 {
@@ -20,6 +32,5 @@ node *rewrite_for_planning(node *copy)
     if (copy->constant && settings->fold && copy->kind != NODE_BAND)
         return copy;
     node *expanded = expansions[copy->kind] ? expansions[copy->kind](copy) : copy;
-    return expanded == copy && settings->simplify && !copy->constant ? rewrite_for_parallelism(copy)
-                                                                     : expanded;
+    return expanded == copy && settings->simplify && !copy->constant ? speed_up(copy) : expanded;
 }

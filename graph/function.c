@@ -33,6 +33,12 @@ node **graph_copy(graph *into, node *const *roots, size_t root_count, const tabl
     size_t count = 0;
     node **originals = graph_ancestors(into, roots, root_count, replacements, &count);
     node **copies = graph_alloc(into, count, sizeof(node *));
+    size_t *readers = graph_alloc(into, count, sizeof *readers);
+    for (size_t i = 0; i < root_count && rewrite; i++)
+        readers[place_of(originals, count, roots[i])] += 2;
+    for (size_t i = 0; i < count && rewrite; i++)
+        for (int j = 0; j < originals[i]->input_count && !originals[i]->data; j++)
+            readers[place_of(originals, i, originals[i]->inputs[j])]++;
     for (size_t i = 0; i < count; i++) {
         const node *original = originals[i];
         copies[i] = replacements ? table_get(replacements, original->digest) : NULL;
@@ -44,6 +50,7 @@ node **graph_copy(graph *into, node *const *roots, size_t root_count, const tabl
         copies[i] = copy_node(into, original, inputs);
         if (rewrite)
             copies[i] = rewrite(copies[i]);
+        copies[i]->readers += readers[i];
     }
     into->origin = NULL;
     node **results = graph_alloc(into, root_count, sizeof(node *));

@@ -23,7 +23,7 @@ node **graph_copy(graph *into, node *const *roots, size_t root_count, const tabl
                   rewrite_function *rewrite);
 
 /* Leaves only primitives and views: linear algebra becomes tile algorithms. Where the graph
- * simplifies, it also applies rewrite_for_parallelism. */
+ * simplifies, it also finds idioms, and applies rewrite_for_parallelism. */
 rewrite_function rewrite_for_planning;
 
 /* A rewrite that gives a large step independent parts where it has too few: a long reduction

@@ -44,7 +44,7 @@ typedef struct node_parameters {
     int64_t axis;     /* concat, gather, scatter; an axis_set for reduce; an input's index */
     int64_t flag;     /* argreduce: last; softmax: logarithm; conv: groups; copy: a watch;
  scatter: it spells out a sparse tensor */
-    double epsilon;
+    double epsilon;   /* normalize; attention: the scale */
     union {
         struct {
             int64_t start[MAX_RANK], step[MAX_RANK]; /* slice, embed */
@@ -54,6 +54,8 @@ typedef struct node_parameters {
         custom_output custom;
     };
 } node_parameters;
+
+enum { ATTENTION_CLEARS = 1, ATTENTION_HIDES = 2 }; /* in its flag */
 
 typedef struct graph graph;
 typedef struct node node;
@@ -73,6 +75,7 @@ struct node {
     bool borrowed;           /* `data` outlives the graph */
     bool mapped;             /* as in model_tensor */
     size_t visit;            /* graph_ancestors's mark */
+    size_t readers;          /* for a copy, how many its originals had; a root counts as two */
     const void *data;        /* a constant's elements once they are known, at any alignment */
 };
 
@@ -83,6 +86,7 @@ typedef struct graph_settings {
     int64_t tile;        /* the longest tile of a tile algorithm, or 0 */
     bool fold;           /* whether constant nodes will be computed apart, by plans of their own */
     bool fast_math;      /* whether emit.h also applies rewrites that can change results */
+    bool attends;        /* whether planning may make attention nodes */
 } graph_settings;
 
 struct graph {

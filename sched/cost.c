@@ -48,6 +48,13 @@ load step_load(const step *step)
         load.product_flops = 2 * results * (double)terms;
     } else if (step->custom.cost > 0) {
         load.other_flops = results * step->custom.cost;
+    } else if (step->primitive == PRIMITIVE_ATTENTION) {
+        int last = operands[0].shape.rank - 1;
+        int64_t depths = operands[0].shape.dims[last] + operands[1].shape.dims[last];
+        double scores = (double)shape_span(&operands[0].shape, 0, last) *
+                        (double)operands[2].shape.dims[last - 2];
+        load.product_flops = 2 * scores * (double)depths;
+        load.other_flops = 8 * scores;
     } else if (primitive_is_panel(step->primitive)) {
         load.other_flops = panel_flops(step);
     } else {

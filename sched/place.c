@@ -194,6 +194,19 @@ static view place_matmul(layout *layout, node *x)
     return result;
 }
 
+static view place_attention(layout *layout, node *x)
+{
+    int outer = x->shape.rank - 2;
+    view result;
+    job *job = add_unmerged_job(layout, x, outer, &result);
+    job->step.scale = x->parameters->epsilon;
+    job->step.hides = x->parameters->flag & ATTENTION_HIDES;
+    job->step.clears_nan = x->parameters->flag & ATTENTION_CLEARS;
+    for (int i = 0; i < x->input_count; i++)
+        job_add_operand(job, input_view(layout, x, i), outer - (i == 1 || i == 2));
+    return result;
+}
+
 /* Images are outer, and so are rows of positions, which then need a halo of the input's rows. */
 static view place_window(layout *layout, node *x)
 {
@@ -269,7 +282,7 @@ view place_primitive(layout *layout, node *x)
         [NODE_POOL] = place_window,         [NODE_UNFOLD] = place_window,
         [NODE_FOLD] = place_window,         [NODE_SOFTMAX] = place_rows,
         [NODE_NORMALIZE] = place_rows,      [NODE_SORT] = place_rows,
-        [NODE_CUSTOM] = place_custom};
+        [NODE_CUSTOM] = place_custom,       [NODE_ATTENTION] = place_attention};
     return primitive_is_panel((primitive)x->kind) ? place_panel(layout, x)
                                                   : rules[x->kind](layout, x);
 }

@@ -1,6 +1,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "graph/idioms.h"
 #include "sched/planner.h"
 
 enum { TOP_PRIORITY = 1000 };
@@ -350,6 +351,16 @@ static void place_parts(plan *plan, const job *job)
     }
 }
 
+/* Devices have no attention kernel. Looking for them can be slow, so a small model is spared it. */
+static bool may_fuse_attention(planner *planner)
+{
+    fleet fleet;
+    if (!graph_may_attend(planner->original->graph))
+        return false;
+    graph_check(planner->graph, fleet_choose(planner->options, &fleet));
+    return !fleet.count;
+}
+
 static void build(void *context)
 {
     planner *planner = context;
@@ -357,6 +368,7 @@ static void build(void *context)
     const function *original = planner->original;
     bool rewrites = planner->options->rewrites;
     planner->graph->settings.fold = rewrites && planner->fold;
+    planner->graph->settings.attends = may_fuse_attention(planner);
     function function = {planner->graph, NULL, original->input_count,
                          graph_copy(planner->graph, original->outputs, original->output_count, NULL,
                                     rewrite_for_planning),

@@ -45,7 +45,7 @@ static void check_on_cuda(void)
 __attribute__((constructor)) static void register_primitives(void)
 {
     for (primitive primitive = 0; primitive < PRIMITIVE_CUSTOM; primitive++) {
-        if (primitive_is_panel(primitive))
+        if (primitive_is_for_cpu(primitive))
             continue;
         test_register("opencl", primitive_names[primitive], check_on_opencl, true);
         test_register("cuda", primitive_names[primitive], check_on_cuda, true);

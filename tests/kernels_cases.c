@@ -447,6 +447,25 @@ static void draw_normalize(kernel_case *drawn, weft_dtype dtype)
     drawn->scale = 1e-2;
 }
 
+static void draw_attention(kernel_case *drawn, weft_dtype dtype)
+{
+    int64_t batch = test_random_int(1, 2), heads = test_random_int(1, 2);
+    int64_t queries = draw_length(70), keys = draw_length(9000 / queries / batch / heads / 4 + 140);
+    int64_t key_depth = draw_length(keys * queries > 500 ? 3 : 40), depth = draw_length(9);
+    start_with_outer(drawn, PRIMITIVE_ATTENTION, dtype, SHAPE(batch, queries, heads, depth), 2);
+    drawn->scale = 1;
+    drawn->step.scale = chance(2) ? 1 : -0.3;
+    drawn->step.hides = chance(2);
+    drawn->step.clears_nan = chance(2);
+    const weft_shape shapes[] = {*SHAPE(batch, queries, heads, key_depth),
+                                 *SHAPE(batch, keys, heads, key_depth),
+                                 *SHAPE(batch, keys, heads, depth)};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        draw_strides(case_add(drawn, dtype, &shapes[i], chance(6) ? VALUES_HOLED : VALUES_TAME));
+    if (!chance(4))
+        draw_strides(case_add(drawn, dtype, SHAPE(batch, queries, heads, keys), VALUES_MASK));
+}
+
 /* A batch of m x n matrices, stored by rows or by columns, for a result of this size. */
 static void draw_panel(kernel_case *drawn, primitive primitive, weft_dtype dtype, int64_t m,
                        int64_t n, int64_t rows, int64_t columns)

@@ -11,6 +11,7 @@ typedef enum value_kind {
     VALUES_HOLED,    /* tame, but now and then NaN or infinite */
     VALUES_NEAR_ONE, /* whose products neither overflow nor vanish */
     VALUES_LOGITS,   /* far apart, and often masked */
+    VALUES_MASK,     /* tame, or more often so low as to hide a score */
     VALUES_DOMINANT, /* square matrices with a large diagonal, whose eigenvalues lie well apart */
     VALUES_INDEX     /* valid on an axis of length `index_limit` */
 } value_kind;

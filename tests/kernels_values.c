@@ -33,6 +33,8 @@ static double draw_real(value_kind kind, int64_t count)
         return test_random_real(0.999, 1.001);
     case VALUES_LOGITS:
         return chance(4) ? PICK(masks) : test_random_real(150, 250);
+    case VALUES_MASK:
+        return chance(3) ? (chance(2) ? 0 : test_random_real(-1, 1)) : masks[chance(2)];
     default:
         return kind == VALUES_HOLED && chance((int)count) ? PICK(holes) : test_random_real(-1, 1);
     }

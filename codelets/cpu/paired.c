@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "codelets/cpu/lists.h"
 
-#define TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma")))
+#define TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma,popcnt")))
 #define INLINE TARGET static inline __attribute__((always_inline))
 #define UNROLLED(index, count) _Pragma("GCC unroll 8") for (int index = 0; index < (count); index++)
 
@@ -37,8 +37,8 @@ typedef struct panel {
 /* The scaled rows of one tile. */
 typedef struct strip {
     float scales[HEIGHT];
-    float pairs[HEIGHT];    /* the sums of a0 a1 */
-    unsigned rows, extreme; /* a bit for each row that there is, and that cannot be paired */
+    float pairs[HEIGHT];   /* the sums of a0 a1 */
+    unsigned rows, uneven; /* a bit for each row that there is, and that cannot be paired */
     vector groups[][HEIGHT][3];
 } strip;
 
@@ -72,9 +72,15 @@ static panel *panel_at(const void *block, int64_t depth, int64_t column)
     return (panel *)((char *)block + block_bytes(depth, column));
 }
 
+bool paired_suits_processor(void)
+{
+    __builtin_cpu_init();
+    return __builtin_cpu_is("amd");
+}
+
 bool paired_pays(weft_dtype dtype, vector_level level, int64_t depth, int64_t columns)
 {
-    return dtype == WEFT_FLOAT32 && level == VECTOR_AVX512 && __builtin_cpu_is("amd") &&
+    return dtype == WEFT_FLOAT32 && level == VECTOR_AVX512 && paired_suits_processor() &&
            depth >= 2 * GROUP && columns >= 2 * WIDTH;
 }
 
@@ -113,6 +119,11 @@ INLINE __mmask16 nonzero(vector x)
     return _mm512_cmpneq_ps_mask(x, (vector){0});
 }
 
+INLINE __mmask16 at_least(vector x, float size)
+{
+    return _mm512_cmple_ps_mask(_mm512_set1_ps(size), _mm512_abs_ps(x));
+}
+
 /* Packing */
 
 /* Brings each column to a size near 1. A column of zeros gets the scale 0, and so exact results. */
@@ -133,17 +144,21 @@ INLINE void scale_columns(panel *panel, int64_t depth)
 }
 
 /* Turns sums of squares into scales, which the left operand is multiplied by. A term that no
- * column uses gets 0. Signs alternate, or the pairs of a positive matrix would swamp the sums. */
+ * column uses gets 0. Signs alternate, or the pairs of a positive matrix would swamp the sums.
+ * Returns how many terms are used, or 0 if a weight is vast or not finite. */
 INLINE int64_t choose_term_scales(float *scales, int64_t depth, int64_t columns)
 {
     int64_t used = 0;
+    bool is_bounded = true;
     for (int64_t term = 0; term < depth; term++) {
-        float size = size_of(_mm512_set1_ps(scales[term] / (float)columns))[0];
+        float mean_square = scales[term] / (float)columns;
+        float size = size_of(_mm512_set1_ps(mean_square))[0];
         bool is_used = !signbit(scales[term]);
         scales[term] = !is_used ? 0 : term % GROUP < LANES && term % 2 ? -size : size;
         used += is_used;
+        is_bounded &= size <= (float)depth && !isnan(mean_square);
     }
-    return used;
+    return is_bounded ? used : 0;
 }
 
 /* A weight far smaller than those around it is lost in their rounding errors. Drawn from a normal
@@ -152,15 +167,10 @@ INLINE bool is_even(const panel *panel, int64_t depth, int64_t used_terms)
 {
     __mmask16 uneven = 0;
     UNROLLED (i, VECTORS) {
-        vector fair = {0}, largest = {0};
-        for (int64_t term = 0; term < depth; term++) {
-            vector size = _mm512_abs_ps(panel->terms[term][i]);
-            __mmask16 is_fair = _mm512_cmple_ps_mask(_mm512_set1_ps(1.0F / 16), size);
-            fair = _mm512_mask_add_ps(fair, is_fair, fair, _mm512_set1_ps(1));
-            largest = _mm512_max_ps(largest, size);
-            uneven |= _mm512_cmpunord_ps_mask(size, size);
-        }
-        uneven |= _mm512_cmplt_ps_mask(_mm512_set1_ps((float)depth), largest);
+        vector fair = {0};
+        for (int64_t term = 0; term < depth; term++)
+            fair = _mm512_mask_add_ps(fair, at_least(panel->terms[term][i], 1.0F / 16), fair,
+                                      _mm512_set1_ps(1));
         uneven |= nonzero(panel->scales[i]) &
                   _mm512_cmplt_ps_mask(fair, _mm512_set1_ps(0.7F * (float)used_terms));
     }
@@ -173,7 +183,7 @@ INLINE void finish_panel(panel *panel, const float *term_scales, int64_t depth, 
         UNROLLED (i, VECTORS)
             panel->terms[term][i] *= term_scales[term] ? 1 / term_scales[term] : 0;
     scale_columns(panel, depth);
-    panel->is_even = is_even(panel, depth, used_terms);
+    panel->is_even = used_terms && is_even(panel, depth, used_terms);
     for (int64_t group = 0; group + GROUP <= depth; group += GROUP)
         for (int64_t term = group; term < group + LANES; term++)
             UNROLLED (i, VECTORS)
@@ -255,16 +265,20 @@ TARGET static void fill_strip(strip *strip, matrix a, const vector *term_scales)
         if (!(used >> row & 1))
             continue; /* its scale stays 0, which makes its results exact */
         vector pairs = {0};
+        int fair = 0;
         for (int64_t group = 0; group < groups; group++) {
             vector *terms = strip->groups[group][row];
-            UNROLLED (i, 3)
+            UNROLLED (i, 3) {
                 terms[i] *= inverses[row];
+                fair += __builtin_popcount(at_least(terms[i], 1.0F / 64));
+            }
             if ((group + 1) * GROUP <= a.columns)
                 pairs += terms[0] * terms[1];
         }
         strip->scales[row] = sizes[row];
         strip->pairs[row] = _mm512_reduce_add_ps(pairs);
-        strip->extreme |= is_extreme(mean_squares[row]) << row;
+        /* Where a few terms dwarf the rest, a column that all but ignores them would suffer. */
+        strip->uneven |= (is_extreme(mean_squares[row]) || 32 * fair < a.columns) << row;
     }
 }
 
@@ -380,7 +394,7 @@ static void multiply_block(matrix a, const void *block, target result, bool accu
         for (int64_t i = 0; i < count; i++, tile.ahead += steps * pace) {
             tile.strip = (const strip *)(strips + i * bytes);
             tile.result = target_block(result, i * HEIGHT, HEIGHT, column, WIDTH);
-            unsigned plain = tile.panel->is_even ? tile.strip->extreme : tile.strip->rows;
+            unsigned plain = tile.panel->is_even ? tile.strip->uneven : tile.strip->rows;
             multiply_tile(&tile, true, tile.strip->rows & ~plain);
             if (plain)
                 multiply_tile(&tile, false, plain);

@@ -6,8 +6,8 @@
  * two terms in three keeps both kinds busy.
  *
  * The identity adds elements of the two matrices, so it is accurate only if those are of one size.
- * So rows, columns and terms are first scaled by powers of two. Weights that stay uneven after
- * that, and rows that are not finite or near the ends of the range, are multiplied plainly.
+ * So rows, columns and terms are first scaled by powers of two. Weights and rows that stay
+ * uneven after that, or are not finite, are multiplied plainly.
  * A row's result depends on that row alone. */
 #ifndef WEFT_CODELETS_CPU_PAIRED_H
 #define WEFT_CODELETS_CPU_PAIRED_H

@@ -7,7 +7,7 @@
 #define TILE_DTYPES (DTYPES_REAL | DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64))
 
 /* A tile of the result stays in registers while it is summed. */
-enum { TILE_ROWS = 6 };
+enum { TILE_ROWS = 6, MAX_PANEL_WIDTH = 64 };
 
 /* A panel is a few columns of the right operand: dense, aligned, and padded with zeros to a whole
  * number of vectors. */

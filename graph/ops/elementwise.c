@@ -121,7 +121,7 @@ static void lower_gelu(lowering *op)
     static const char *const forms[] = {"none", "tanh", NULL};
     static const char *const formulas[] = {
         "0.5 * a * (1 + erf(a * 0.7071067811865476))",
-        "0.5 * a * (1 + tanh(0.7978845608028654 * (a + 0.044715 * a * a * a)))"};
+        "0.5 * a * (1 + tanh(0.7978845608028654 * (a + 0.044715 * (a * a * a))))"};
     op->outputs[0] = FORMULA(formulas[op_choice(op, "approximate", forms)], op->inputs[0]);
 }
 

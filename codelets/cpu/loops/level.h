@@ -1,5 +1,6 @@
 /* One vector level: its loops for each type, and its kernel rows. The file that includes this
  * defines LEVEL, LEVEL_NAME and VECTOR_BYTES. */
+#include <float.h>
 #include <string.h>
 #include <tgmath.h>
 
@@ -87,6 +88,7 @@ ALL_DTYPES(DEFINE_RANGE)
 #include "codelets/cpu/loops/typed.h"
 #endif
 
+#include "codelets/cpu/loops/activation.h"
 #include "codelets/cpu/loops/half.h"
 
 extern const typed_loops baseline_int8, baseline_int16, baseline_uint8, baseline_uint16,
@@ -108,11 +110,17 @@ static const level_loops level = {
         [WEFT_UINT64] = &baseline_uint64,
     },
     HALF_CASTS,
+    QUICK_FUNCTIONS,
 };
 
 static weft_error *prepare_map(const step *step, kernel_setup *setup)
 {
     return simd_prepare_map(step, setup, &level);
+}
+
+static weft_error *prepare_attention(const step *step, kernel_setup *setup)
+{
+    return simd_prepare_attention(step, setup, &level, LEVEL);
 }
 
 static weft_error *prepare_loops(const step *step, kernel_setup *setup)
@@ -139,5 +147,7 @@ kernel_list JOIN(LEVEL_NAME, kernels) = {
     {ROW(FOLD, NUMBER), .prepare = prepare_loops, .run = simd_fold},
     {ROW(SOFTMAX, REAL), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
     {ROW(NORMALIZE, REAL), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
+    {ROW(ATTENTION, REAL), .prepare = prepare_attention, .release = memory_free,
+     .run = simd_attention},
     {0},
 };

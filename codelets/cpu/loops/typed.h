@@ -37,6 +37,10 @@
 #include "codelets/cpu/loops/map.h"
 #include "codelets/cpu/loops/move.h"
 #include "codelets/cpu/loops/rows.h"
+#ifdef T_IS_REAL
+#define LARGEST _Generic((T)0, float : FLT_MAX, default : DBL_MAX)
+#include "codelets/cpu/loops/attention.h"
+#endif
 
 const typed_loops JOIN(LEVEL_NAME, TYPE_NAME) = {
     .size = sizeof(T),
@@ -61,6 +65,9 @@ const typed_loops JOIN(LEVEL_NAME, TYPE_NAME) = {
             [PRIMITIVE_NORMALIZE] = TYPED(normalize),
 #endif
         },
+#ifdef T_IS_REAL
+    .attention = &TYPED(attention),
+#endif
 };
 
 #undef DTYPE

@@ -1,7 +1,7 @@
 /* The SIMD kernels, for the rows of each vector level to name.
  *
- * A map has a state of its own, which memory_free releases. The state of every other kernel is the
- * typed_loops of its step's type. */
+ * A map and an attention have states of their own, which memory_free releases. The state of every
+ * other kernel is the typed_loops of its step's type. */
 #ifndef WEFT_CODELETS_CPU_SIMD_KERNELS_H
 #define WEFT_CODELETS_CPU_SIMD_KERNELS_H
 
@@ -10,6 +10,10 @@
 
 weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_loops *level);
 weft_error *simd_map(const kernel_call *call);
+
+weft_error *simd_prepare_attention(const step *step, kernel_setup *setup, const level_loops *loops,
+                                   vector_level level);
+weft_error *simd_attention(const kernel_call *call);
 
 weft_error *simd_copy(const kernel_call *call);
 weft_error *simd_concat(const kernel_call *call);

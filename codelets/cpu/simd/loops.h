@@ -31,6 +31,28 @@ typedef struct combine_loops {
 typedef void row_loop(const step *step, void *result, const void *x, walk_axis rows,
                       walk_axis columns);
 
+/* Some keys' part in the attention of a strip of queries. Every array has rows of `width`, a whole
+ * number of vectors, with an element for each query. */
+typedef struct score_block {
+    void *scores;         /* a row for each key */
+    const void *mask;     /* likewise, or NULL */
+    void *peaks, *totals; /* of the softmax so far */
+    void *sums;           /* `depth` rows: the values so far, by their weights */
+    int64_t keys, width, depth;
+    double scale;
+    bool hides;    /* as in a step */
+    bool is_first; /* there is nothing so far */
+} score_block;
+
+typedef struct attention_loops {
+    /* Turns scores into weights, and brings what is there so far to their peaks. */
+    void (*weigh)(const score_block *block);
+    /* Divides the sums by the totals. Returns whether any softmax is NaN. */
+    bool (*conclude)(const score_block *block);
+    /* The greatest absolute value, or NaN if any is not finite. */
+    double (*largest_size)(const void *x, walk_axis rows, walk_axis columns);
+} attention_loops;
+
 typedef struct typed_loops {
     int64_t size; /* of an element */
 
@@ -47,12 +69,14 @@ typedef struct typed_loops {
 
     const combine_loops *combine[SCALAR_COUNT];
     row_loop *rows[PRIMITIVE_COUNT]; /* argreduce, prefix, softmax and normalize */
+    const attention_loops *attention;
 } typed_loops;
 
 typedef struct level_loops {
     int64_t vector_bytes;
     const typed_loops *types[DTYPE_LIMIT];
     map_loop *widen[DTYPE_LIMIT], *narrow[DTYPE_LIMIT]; /* a narrow real to float32, and back */
+    map_loop *quick[SCALAR_COUNT]; /* for float32, in place of the table's expression */
 } level_loops;
 
 /* A storage type is moved by the loops of an integer type of its size. */

@@ -63,6 +63,8 @@ static map_loop *find_loop(const step *step, const instruction *instruction,
     int typed = instruction->arguments[instruction->function == SCALAR_WHERE];
     weft_dtype from = value_dtype(step, typed), to = instruction->dtype;
     const typed_loops *loops = loops_of(level, from);
+    if (from == WEFT_FLOAT32 && level->quick[instruction->function])
+        return level->quick[instruction->function];
     if (instruction->function != SCALAR_CAST)
         return loops->functions[instruction->function];
     if (DTYPE_BIT(from) & DTYPES_NARROW_REAL)

@@ -1,0 +1,31 @@
+/* Both GELUs in float32, written out: a network spends more time in them than in any other scalar
+ * function, and through libmvec they take twice as long. */
+
+/* The normal tail beyond t is e^(-t^2 / 2) u P(u), for u = 1 / (1 + 0.3 t). P is a minimax fit of
+ * the relative error, which is below 3e-7. */
+static inline float gelu_float32(float x)
+{
+    static const float fit[] = {0.0359336361F, -0.158284023F, 0.208220631F, -0.055406943F,
+                                0.129476234F,  0.0996353328F, 0.120798707F, 0.119626366F};
+    float u = 1 / multiply_add(fabsf(x), 0.3F, 1);
+    float sum = fit[0];
+#pragma GCC unroll 8
+    for (size_t i = 1; i < COUNT_OF(fit); i++)
+        sum = multiply_add(sum, u, fit[i]);
+    float tail = sum * u * decay_float32(-0.5F * x * x);
+    return x * (x < 0 ? tail : 1 - tail);
+}
+
+static inline float gelu_tanh_float32(float x)
+{
+    float logit = SCALAR_GELU_LOGIT(float, x);
+    float odds = decay_float32(-fabsf(logit));
+    return x * (logit < 0 ? odds : 1) / (1 + odds);
+}
+
+#define T float
+DEFINE_MAP_LOOP(quick_gelu, 1, T, T, gelu_float32(a))
+DEFINE_MAP_LOOP(quick_gelu_tanh, 1, T, T, gelu_tanh_float32(a))
+#undef T
+
+#define QUICK_FUNCTIONS .quick = {[SCALAR_GELU] = quick_gelu, [SCALAR_GELU_TANH] = quick_gelu_tanh}

@@ -1,0 +1,18 @@
+/* Finds GELU, layer normalisation and attention in the many nodes that exporters spell them with.
+ *
+ * This happens when a function is planned, so gradients are taken of the long forms. An idiom is
+ * left alone if something else reads a costly value inside it, as its backward pass would. */
+#ifndef WEFT_GRAPH_IDIOMS_H
+#define WEFT_GRAPH_IDIOMS_H
+
+#include "graph/function.h"
+
+/* Each returns one node for the idiom that ends in `x`, or NULL. */
+node *idiom_gelu(node *x);
+node *idiom_normalize(node *x);
+node *idiom_attention(node *x);
+
+/* Whether the graph has a softmax large enough for idiom_attention. */
+bool graph_may_attend(const graph *graph);
+
+#endif
