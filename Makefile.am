@@ -50,5 +50,5 @@ include install.inc
 
 # For scripts/lint.
 print-flags:
-	@echo $(DEFS) -I$(abs_builddir) $(AM_CPPFLAGS) $(CUDA_CFLAGS) $(CPPFLAGS) $(AM_CFLAGS)
+	@echo $(DEFS) -I$(abs_builddir) $(AM_CPPFLAGS) $(CUDA_CFLAGS) $(MPI_CFLAGS) $(CPPFLAGS) $(AM_CFLAGS)
 .PHONY: print-flags

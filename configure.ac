@@ -101,6 +101,7 @@ WEFT_OPTIONAL([clblast], [HAVE_CLBLAST], [the OpenCL products that use CLBlast],
                            [#define CL_TARGET_OPENCL_VERSION 120])])])
 
 WEFT_CUDA
+WEFT_MPI
 
 WEFT_OPTIONAL([cunit], [HAVE_CUNIT], [the unit tests], [
     PKG_CHECK_MODULES([CUNIT], [cunit], [have_cunit=yes], [:])])
@@ -138,6 +139,7 @@ weft $PACKAGE_VERSION
   CLBlast         $have_clblast
   CUDA, cuBLAS    $cuda_summary
   cuDNN           $have_cudnn
+  MPI             $have_mpi
   vector levels   $vector_levels
   unit tests      $have_cunit
   -Werror         $enable_werror

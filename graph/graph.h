@@ -57,6 +57,12 @@ typedef struct node_parameters {
 
 enum { ATTENTION_CLEARS = 1, ATTENTION_HIDES = 2 }; /* in its flag */
 
+/* A tile's row and column in its grid, from 1, which decide its rank. With column 0 it is one of a
+ * list, and with row 0 it has no site. */
+typedef struct site {
+    int32_t row, column;
+} site;
+
 typedef struct graph graph;
 typedef struct node node;
 
@@ -74,6 +80,7 @@ struct node {
     bool constant;           /* depends on no input */
     bool borrowed;           /* `data` outlives the graph */
     bool mapped;             /* as in model_tensor */
+    site site;               /* given while it is planned; not part of what it computes */
     size_t visit;            /* graph_ancestors's mark */
     size_t readers;          /* for a copy, how many its originals had; a root counts as two */
     const void *data;        /* a constant's elements once they are known, at any alignment */
@@ -85,6 +92,9 @@ typedef struct graph_settings {
     size_t memory_limit; /* for one allocation */
     int64_t tile;        /* the longest tile of a tile algorithm, or 0 */
     bool fold;           /* whether constant nodes will be computed apart, by plans of their own */
+    int ranks;           /* that sums over a batch are cut for; 0 or 1 for none */
+    int shards;          /* the parts that large weights are cut into; 0 for none */
+    size_t shard_bytes;  /* from which a weight is large */
     bool fast_math;      /* whether emit.h also applies rewrites that can change results */
     bool attends;        /* whether planning may make attention nodes */
 } graph_settings;

@@ -58,15 +58,27 @@ grid grid_create(graph *graph, int64_t rows, int64_t columns)
     return grid;
 }
 
+/* A batch of matrices, or a lone tile, is better dealt out by rows. A tile keeps its first site. */
+static void give_site(grid grid, node *tile, int64_t row, int64_t column)
+{
+    while (tile->kind == NODE_TRANSPOSE || tile->kind == NODE_RESHAPE)
+        tile = tile->inputs[0];
+    if (!tile->site.row && grid.rows.count > 1 && tile->shape.rank == 2)
+        tile->site = (site){(int32_t)row + 1, (int32_t)column + 1};
+}
+
 node *grid_join(grid grid, const node *like)
 {
     node **rows = graph_alloc(like->graph, (size_t)grid.rows.count, sizeof(node *));
     for (int64_t i = 0; i < grid.rows.count; i++) {
-        for (int64_t j = 0; j < grid.columns.count; j++)
+        for (int64_t j = 0; j < grid.columns.count; j++) {
             if (!*grid_at(grid, i, j))
                 *grid_at(grid, i, j) =
                     tile_zeros(like, span_at(grid.rows, i).count, span_at(grid.columns, j).count);
+            give_site(grid, *grid_at(grid, i, j), i, grid.columns.count > 1 ? j : -1);
+        }
         rows[i] = tiles_join(grid_at(grid, i, 0), (size_t)grid.columns.count, false);
+        give_site(grid, rows[i], i, -1);
     }
     return tiles_join(rows, (size_t)grid.rows.count, true);
 }

@@ -375,6 +375,40 @@ int64_t weft_session_counter(weft_session *session, const char *name);
 weft_error *weft_workers_hold(const weft_options *options);
 void weft_workers_release(void);
 
+/* Ranks: processes that run each graph together, through MPI.
+ *
+ * Every rank makes the same calls in the same order, on sessions of the same model and options,
+ * with equal inputs. Each computes its part, and all get the outputs, or the same error. A process
+ * on its own has NULL for its ranks, which every function here accepts. */
+
+typedef struct weft_ranks weft_ranks;
+
+/* Under mpirun or srun, gives all the job's ranks, and starts MPI unless the program has. Elsewhere
+ * it gives NULL, and loads nothing. */
+weft_error *weft_ranks_start(weft_ranks **ranks);
+/* The ranks of a program's own communicator, as MPI_Comm_c2f gives it. The program has started MPI
+ * with MPI_THREAD_MULTIPLE, and ends it. A process has one set of ranks at a time. */
+weft_error *weft_ranks_join(int communicator, weft_ranks **ranks);
+/* After their sessions. Ends MPI if weft started it. */
+void weft_ranks_free(weft_ranks *ranks);
+
+/* Spreads the sessions that are made with these options. Where the workers or the memory limit have
+ * not been set, ranks on one machine share its cores and memory. */
+void weft_options_spread(weft_options *options, weft_ranks *ranks);
+/* These two may be called at any time, by one rank alone. */
+int weft_ranks_count(const weft_ranks *ranks);
+int weft_ranks_own(const weft_ranks *ranks);
+
+/* Takes this rank's error or NULL, and gives every rank the error of the first that has one. A rank
+ * that has failed may call it in place of any other call: the others' then fail with its error. */
+weft_error *weft_ranks_agree(weft_ranks *ranks, weft_error *error);
+/* For a program's end: fails every call of the other ranks until all have come here. `failure` is a
+ * message or NULL, and the result is the first rank's that has one. */
+weft_error *weft_ranks_leave(weft_ranks *ranks, const char *failure);
+weft_error *weft_ranks_broadcast(weft_ranks *ranks, int root, void *data, size_t bytes);
+/* Replaces each value by the largest that any rank has in its place. */
+weft_error *weft_ranks_largest(weft_ranks *ranks, int64_t *values, int count);
+
 /* What a run would take. Times are rough estimates for one CPU core. */
 typedef struct weft_plan_info {
     int64_t stages, tasks, steps;
@@ -424,6 +458,9 @@ typedef struct weft_worker_time {
 
 /* With a path, it also writes a trace in Chrome's format. */
 weft_error *weft_recorder_create(const char *trace_path, weft_recorder **recorder);
+/* The same on every rank. Rank 0 writes the one trace, and each rank has its own totals. */
+weft_error *weft_recorder_create_for(weft_ranks *ranks, const char *trace_path,
+                                     weft_recorder **recorder);
 void weft_options_record(weft_options *options, weft_recorder *recorder);
 /* Ends the trace, whose file appears only now. Reports whatever could not be recorded. */
 weft_error *weft_recorder_finish(weft_recorder *recorder);

@@ -13,11 +13,14 @@ libcore_la_SOURCES += \
 	sched/constant.c \
 	sched/cost.c \
 	sched/cost.h \
+	sched/deal.c \
 	sched/dispatch.c \
 	sched/drivers.h \
 	sched/engine.c \
 	sched/engine.h \
 	sched/epilogue.c \
+	sched/exchange.c \
+	sched/exchange.h \
 	sched/executor.c \
 	sched/executor.h \
 	sched/fleet.c \
@@ -36,6 +39,7 @@ libcore_la_SOURCES += \
 	sched/loop.h \
 	sched/machine.c \
 	sched/machine.h \
+	sched/network.h \
 	sched/outline.c \
 	sched/outline.h \
 	sched/order.c \
@@ -44,6 +48,8 @@ libcore_la_SOURCES += \
 	sched/plan.c \
 	sched/plan.h \
 	sched/planner.h \
+	sched/ranks.c \
+	sched/ranks.h \
 	sched/recorder.c \
 	sched/recorder.h \
 	sched/region.c \
@@ -67,6 +73,19 @@ libcore_la_SOURCES += \
 	sched/view.h \
 	sched/weights.c \
 	sched/weights.h
+
+if HAVE_MPI
+noinst_LTLIBRARIES += libnetwork.la
+libcore_la_LIBADD += libnetwork.la
+libnetwork_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
+libnetwork_la_SOURCES = \
+	sched/mpi/courier.c \
+	sched/mpi/loaded.c \
+	sched/mpi/loaded.h \
+	sched/mpi/network.c
+else
+libcore_la_SOURCES += sched/network_none.c
+endif
 
 # For traces.
 libcore_la_LIBADD += $(JANSSON_LIBS)

@@ -34,9 +34,10 @@ void callable_destroy(callable *callable)
 
 static weft_error *make_plan(runtime *runtime, callable *callable)
 {
+    weft_options planning = options_for_planning(&runtime->options);
     pthread_mutex_lock(&runtime->weights->lock);
-    weft_error *error = plan_create(&callable->function, &runtime->options, runtime->weights, true,
-                                    &callable->plan);
+    weft_error *error =
+        plan_create(&callable->function, &planning, runtime->weights, true, &callable->plan);
     pthread_mutex_unlock(&runtime->weights->lock);
     return error;
 }

@@ -203,13 +203,22 @@ static weft_error *run_unrecorded(sweep *sweep, checkpoints *list, double room, 
     return NULL;
 }
 
+/* Ranks must all decide alike, so they go by the tape's own count, which is the same on each, and
+ * leave half of the memory for the rest. */
+static double bytes_in_use(runtime *runtime)
+{
+    const store *store = runtime_store(runtime);
+    return runtime->options.ranks ? (double)runtime->tape_bytes + (double)store->limit / 2
+                                  : (double)store->live_bytes + (double)runtime->weights->bytes;
+}
+
 static weft_error *run_within_limit(tape *tape, sweep *sweep, checkpoints *list)
 {
     const store *store = runtime_store(tape->runtime);
     const struct record *before = tape->top;
     double limit = (double)store->limit;
-    double start = (double)store->live_bytes;
-    double left = usable_share * limit - start - (double)tape->runtime->weights->bytes;
+    double start = bytes_in_use(tape->runtime);
+    double left = usable_share * limit - start;
     /* The records of a loop that has ended cannot be dropped, so it leaves the later ones a share.
      */
     size_t sharers = 1 + (sweep->is_rerun ? 0 : sweep->loop->statement->later_loops);
@@ -221,7 +230,7 @@ static weft_error *run_within_limit(tape *tape, sweep *sweep, checkpoints *list)
         if (!continues)
             return NULL;
         double done = (double)(sweep->next - sweep->first);
-        double used = (double)store->live_bytes - start;
+        double used = bytes_in_use(tape->runtime) - start;
         if (done > 0 && used + used / done > room && tape->top != before) {
             tape_rewind(tape, before);
             tape->is_paused = true;

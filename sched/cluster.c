@@ -141,7 +141,7 @@ void cluster_size(cluster *cluster, size_t live_bytes, const weft_options *optio
     demands demands = {0};
     for (size_t i = 0; i < cluster->job_count; i++)
         demands = add_demands(demands, cluster->jobs[i]);
-    double cache = (double)machine_describe()->core_cache / 2;
+    double cache = (double)options->core_cache / 2;
     double workers = options->workers;
     double most_calls = cluster->work / (TINY_TIME * (double)cluster->job_count);
     double most_passes = demands.weight_bytes > cache ? 1 / demands.least_share : INFINITY;

@@ -52,7 +52,7 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
 {
     function function = {constant->graph, .outputs = &constant, .output_count = 1};
     weft_options serial = *options;
-    serial.workers = 1;
+    serial.workers = serial.rank_count = 1;
     serial.tile = 0;
     serial.devices = KIND_BIT(DEVICE_CPU);
     serial.prefer = 0;

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "sched/engine.h"
+#include "sched/exchange.h"
 #include "sched/station.h"
 #include "sched/task.h"
 
@@ -33,6 +34,8 @@ void executor_init(executor *executor, const weft_options *options)
 {
     *executor = (struct executor){.options = options,
                                   .store.limit = options->memory_limit,
+                                  .store.has_ranks = options->ranks,
+                                  .failed_order = INT64_MAX,
                                   .untried = fleet_named(options),
                                   .mutex = PTHREAD_MUTEX_INITIALIZER,
                                   .progress = PTHREAD_COND_INITIALIZER};
@@ -106,30 +109,67 @@ static void count_run(executor *executor)
     executor->last_end = 0;
 }
 
+void executor_fail_at(executor *executor, weft_error *error, int64_t order)
+{
+    if (!error)
+        return;
+    pthread_mutex_lock(&executor->mutex);
+    if (order < atomic_load(&executor->failed_order)) {
+        error = atomic_exchange(&executor->failure, error);
+        atomic_store(&executor->failed_order, order);
+    }
+    pthread_mutex_unlock(&executor->mutex);
+    weft_error_free(error);
+}
+
 void executor_fail(executor *executor, weft_error *error)
 {
-    weft_error *none = NULL;
-    if (error && !atomic_compare_exchange_strong(&executor->failure, &none, error))
-        weft_error_free(error);
+    executor_fail_at(executor, error, 0);
+}
+
+weft_error *executor_take_failure(executor *executor)
+{
+    pthread_mutex_lock(&executor->mutex);
+    atomic_store(&executor->failed_order, INT64_MAX);
+    weft_error *failure = atomic_exchange(&executor->failure, NULL);
+    pthread_mutex_unlock(&executor->mutex);
+    return failure;
 }
 
 weft_error *executor_check(executor *executor)
 {
+    exchange_watch(executor);
     return atomic_load(&executor->failure) ? error_new(WEFT_SYSTEM, "a task failed") : NULL;
+}
+
+weft_error *executor_begin(executor *executor, digest fingerprint)
+{
+    const weft_options *options = executor->options;
+    if (!options->ranks)
+        return NULL;
+    TRY(enter(executor));
+    TRY(ranks_start_transfers(options->ranks, options));
+    int64_t traits[] = {options->workers,        options->tile,
+                        options->limits.backend, options->limits.level,
+                        options->rewrites,       options->fast_math,
+                        options->stop_on_nan,    options->is_reproducible,
+                        options->prefer,         (int64_t)options->memory_limit,
+                        executor->fleet.count,   executor->kinds};
+    exchange_vote(executor, (int64_t)digest_add(fingerprint, traits, sizeof traits).low);
+    return executor_check(executor);
 }
 
 weft_error *executor_finish(executor *executor, weft_error *error)
 {
+    executor_fail_at(executor, error, executor->order + 1);
     executor_drain(executor);
+    exchange_vote(executor, 0);
     count_run(executor);
     if (executor->is_entered)
         engine_leave();
-    executor->is_entered = false;
-    weft_error *failure = atomic_exchange(&executor->failure, NULL);
-    if (!failure)
-        return error;
-    weft_error_free(error);
-    return failure;
+    executor->is_entered = executor->has_lost_vote = false;
+    executor->order = 0;
+    return executor_take_failure(executor);
 }
 
 weft_error *executor_make_room(executor *executor, size_t bytes)
@@ -144,6 +184,8 @@ weft_error *executor_fetch(executor *executor, tensor *tensor)
     if (!tensor->is_pending)
         return NULL;
     TRY(executor_make_room(executor, tensor->data ? 0 : tensor->bytes));
+    TRY(exchange_gather(executor, tensor));
+    TRY(executor_check(executor));
     TRY(tensor_fetch(&executor->store, tensor));
     return executor_check(executor);
 }
@@ -151,7 +193,7 @@ weft_error *executor_fetch(executor *executor, tensor *tensor)
 static bool runs_inline(const executor *executor, const plan *plan, const planned_cluster *cluster,
                         tensor *const *tensors)
 {
-    if (cluster->runs_alone)
+    if (cluster->runs_alone || cluster->is_everywhere)
         return true;
     if (cluster->is_trial && (cluster->kinds & executor->untried))
         return false;
@@ -194,7 +236,11 @@ static weft_error *run_alone(executor *executor, const planned_cluster *cluster)
     executor_drain(executor);
     if (executor->is_entered)
         engine_leave();
-    kernel_lend_cores((int)min_int(executor->options->workers, machine_describe()->cores));
+    /* Its sums, and so its bits, follow that count. */
+    int cores = (int)min_int(executor->options->workers, machine_describe()->cores);
+    const weft_ranks *ranks = executor->options->ranks;
+    cores = ranks ? (int)min_int(executor->options->workers, ranks->workers) : cores;
+    kernel_lend_cores(executor->options->is_reproducible ? 1 : cores);
     weft_error *error = run_pieces(executor, cluster);
     kernel_lend_cores(1);
     if (executor->is_entered)
@@ -228,8 +274,11 @@ static weft_error *give_tiles(executor *executor, const planned_cluster *cluster
         if (port->is_read_across && !tensor->data && !executor->store.has_devices)
             TRY(tensor_allocate(&executor->store, tensor));
         tensor->is_pending = true;
-        return tensor_cut(tensor, (size_t)cluster->pieces[0].extents[index].end);
+        TRY(tensor_cut(tensor, (size_t)cluster->pieces[0].extents[index].end));
+        return exchange_place(executor, cluster, tensor);
     }
+    if (tensor->spread)
+        return NULL;
     if (!tensor->tiles) {
         TRY(tensor_cut(tensor, tensor->bytes));
         return tensor_add_tile(&executor->store, tensor, 0);
@@ -245,15 +294,18 @@ static weft_error *run_as_tasks(executor *executor, const planned_cluster *clust
     TRY(enter(executor));
     /* An earlier session may have started StarPU with no CPU worker. */
     if (!(cluster->kinds & executor->kinds))
-        return kind_in(DEVICE_CPU, cluster->kinds)
+        return kind_in(DEVICE_CPU, cluster->kinds) && !executor->options->ranks
                    ? run_inline(executor, cluster, tensors)
                    : error_new(WEFT_SYSTEM, "StarPU has no worker that can run a task");
     for (size_t i = 0; i < cluster->port_count; i++)
         TRY(give_tiles(executor, cluster, i, tensors[cluster->ports[i].tensor]));
     for (size_t i = 0; i < cluster->piece_count; i++) {
         TRY(executor_check(executor));
-        TRY(task_submit(executor, cluster, i, tensors));
+        TRY(exchange_feed(executor, cluster, &cluster->pieces[i], tensors));
+        if (cluster->pieces[i].rank == executor->options->rank)
+            TRY(task_submit(executor, cluster, i, tensors));
     }
+    exchange_drop_copies(executor, cluster, tensors);
     return NULL;
 }
 
@@ -284,7 +336,9 @@ static weft_error *create_results(executor *executor, const plan *plan,
             continue;
         TRY(model_node_context(create_tensor(executor, plan, tensors, port->tensor), port->writer));
         bytes += tensors[port->tensor]->data ? 0 : tensors[port->tensor]->bytes;
-        TRY(model_node_context(executor_make_room(executor, bytes), port->writer));
+        size_t own =
+            executor->options->ranks ? (size_t)(cluster->own_share * (double)bytes) : bytes;
+        TRY(model_node_context(executor_make_room(executor, own), port->writer));
     }
     return NULL;
 }
@@ -293,6 +347,7 @@ weft_error *executor_call(executor *executor, const plan *plan, tensor **tensors
 {
     for (size_t i = 0; i < plan->cluster_count; i++) {
         const planned_cluster *cluster = &plan->clusters[i];
+        executor->order++;
         TRY(executor_check(executor));
         TRY(create_results(executor, plan, cluster, tensors));
         TRY(runs_inline(executor, plan, cluster, tensors)

@@ -28,8 +28,13 @@ typedef struct executor {
     workspace own;
     workspace *workspaces; /* by worker; NULL until StarPU is first needed */
     bool is_entered;       /* whether this run has woken the workers */
+    int64_t order;         /* of the cluster being submitted, in this run */
     _Atomic(weft_error *) failure;
+    _Atomic int64_t failed_order; /* tasks from this one on do nothing */
+    bool has_lost_vote;           /* so the failure is every rank's */
+    double next_watch;            /* for other ranks' failures */
     size_t tasks_in_flight, bytes_in_flight;
+    int64_t bytes_sent; /* to other ranks */
     int64_t task_count, call_count, run_count, bytes_moved;
 
     /* Once StarPU is running. */
@@ -50,12 +55,20 @@ typedef struct executor {
 void executor_init(executor *executor, const weft_options *options);
 void executor_destroy(executor *executor);
 
+/* Starts a run. Fails unless every rank has come here, with the same fingerprint of its inputs. */
+weft_error *executor_begin(executor *executor, digest fingerprint);
+
 /* `tensors` has room for the plan's tensors. It comes with a reference to each input, and to each
  * output that has a place in host memory already. It leaves with references to be released, the
  * outputs among them, whether the call fails or not. */
 weft_error *executor_call(executor *executor, const plan *plan, tensor **tensors);
 /* Waits until the tensor's elements are in host memory. */
 weft_error *executor_fetch(executor *executor, tensor *tensor);
+/* Waits for the tensor too, but leaves it spread over the ranks, and shows each the parts that it
+ * has computed. One that is not spread is all rank 0's. */
+typedef weft_error *part_visitor(void *context, size_t offset, const void *data, size_t bytes);
+weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visitor *visit,
+                                 void *context);
 /* Waits until this much more memory is free, or fails. */
 weft_error *executor_make_room(executor *executor, size_t bytes);
 /* Waits for every task. */
@@ -64,10 +77,14 @@ void executor_drain(executor *executor);
 void executor_fail(executor *executor, weft_error *error);
 /* Fails once the run is marked, with a stand-in that unwinds it; executor_finish has the cause. */
 weft_error *executor_check(executor *executor);
+/* Clears the mark, and returns its error or NULL. */
+weft_error *executor_take_failure(executor *executor);
 /* Ends a run whose tensors are all released: takes its `error` or NULL, and returns the first. */
 weft_error *executor_finish(executor *executor, weft_error *error);
 
 /* For the files of sched/task.h and executor.c alone. */
+/* As executor_fail, but for the tasks from this order on. The failure of the lowest order stays. */
+void executor_fail_at(executor *executor, weft_error *error, int64_t order);
 void executor_record(executor *executor, const event *event);
 weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes);
 weft_error *task_submit(executor *executor, const planned_cluster *cluster, size_t piece_index,

@@ -122,6 +122,8 @@ static void place(layout *layout, node *x)
         placed = product ? *product : fuse_place(layout, x);
         placement->is_open = product;
     }
+    if (x->site.row && placed.buffer->writer && !node_is_view(x))
+        placed.buffer->writer->site = x->site;
     placement->is_open &= placement->uses == 1 && !placement->is_output;
     placement->view = graph_alloc(layout->graph, 1, sizeof placed);
     *placement->view = placed;

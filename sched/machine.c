@@ -17,6 +17,9 @@
 /* For systems that do not report their caches, as some virtual machines do not. */
 enum { USUAL_CORE_CACHE = 512 << 10 };
 
+/* Enough tasks for some hundred workers, at a small cost to one. */
+enum { REPRODUCIBLE_WORKERS = 32 };
+
 static machine description;
 
 static struct {
@@ -133,6 +136,14 @@ const machine *machine_describe(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, describe);
     return &description;
+}
+
+weft_options options_for_planning(const weft_options *options)
+{
+    weft_options planning = *options;
+    planning.workers =
+        options->is_reproducible ? REPRODUCIBLE_WORKERS : options->workers * options->rank_count;
+    return planning;
 }
 
 double clock_now(void)

@@ -57,9 +57,16 @@ struct weft_options {
     kind_set prefer;         /* one kind, or none */
     bool tf32;               /* a GPU's float32 products may round their factors */
     bool is_outline;         /* plans are for their figures alone: no kernel or weight is made */
+    bool is_reproducible;    /* plans ignore the number of workers and ranks */
+    size_t core_cache;       /* that blocks are sized for */
+    int asked_workers;       /* before this build's limit, for an outline; or 0 */
+    int rank, rank_count;    /* an outline may have several, and no `ranks` */
+    weft_ranks *ranks;       /* the caller's, or NULL */
     weft_recorder *recorder; /* the caller's, or NULL */
 };
 
 weft_options options_default(void);
+/* As the planner should see them: `workers` is the number on all ranks that work is cut for. */
+weft_options options_for_planning(const weft_options *options);
 
 #endif

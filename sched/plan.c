@@ -26,8 +26,8 @@ static size_t add_tensor(planner *planner, weft_dtype dtype, const weft_shape *s
 static size_t tensor_of(planner *planner, buffer *buffer)
 {
     if (!buffer->tensor) {
-        graph_check(planner->graph,
-                    bytes_check((double)buffer_bytes(buffer), planner->options->memory_limit));
+        double share = (double)buffer_bytes(buffer) / planner->options->rank_count;
+        graph_check(planner->graph, bytes_check(share, planner->options->memory_limit));
         buffer->tensor = 1 + add_tensor(planner, buffer->dtype, &buffer->shape);
     }
     return buffer->tensor - 1;
@@ -94,6 +94,8 @@ static void list_ports(draft *draft)
 static address constant_address(draft *draft, buffer *buffer, int64_t offset)
 {
     planner *planner = draft->planner;
+    if (planner->is_foreign)
+        return (address){BASE_CONSTANT};
     if (draft->kind == DEVICE_CPU && !planner->options->is_outline)
         return (address){BASE_CONSTANT,
                          .constant = constant_data(planner, buffer->constant) + offset};
@@ -284,6 +286,8 @@ static void plan_cluster(planner *planner, cluster *cluster, planned_cluster *pl
     assign_tiles(cluster, live_bytes, planner->options, &planner->fleet);
     planned->is_trial = assign_trial(cluster, trial_time, planner->options, &planner->fleet);
     cut_pieces(&draft);
+    planner->is_foreign = !deal_cluster(planner, cluster, planned) &&
+                          time_of(cluster) >= INLINE_TIME && !planner->options->is_outline;
     list_kinds(&draft);
     find_wide_reads(&draft);
     assign_costs(cluster, planner->options, planned);
@@ -388,6 +392,7 @@ static void build(void *context)
     cluster *clusters =
         clusters_choose(planner->graph, &list, planner->options, &plan->cluster_count);
     plan->clusters = planner_keep(planner, NULL, plan->cluster_count, sizeof *plan->clusters);
+    deal_start(planner, &list);
     double time = 0;
     for (size_t i = 0; i < plan->cluster_count; i++) {
         plan_cluster(planner, &clusters[i], &plan->clusters[i], i ? 0 : list.trial_time);
@@ -401,7 +406,8 @@ static void build(void *context)
     for (size_t i = 0; i < original->output_count; i++)
         plan->outputs[i] = tensor_of(planner, list.outputs[i]);
     set_priorities(planner, clusters);
-    for (size_t i = 0; i < list.count && !planner->fleet.count; i++)
+    deal_finish(planner, clusters);
+    for (size_t i = 0; i < list.count && !planner->fleet.count && !planner->dealer; i++)
         place_parts(plan, list.jobs[i]);
 }
 

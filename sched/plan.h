@@ -48,6 +48,7 @@ typedef struct piece {
     call_list lists[DEVICE_KIND_COUNT];
     extent *extents; /* the bytes of each port that it uses */
     double share;    /* of the cluster's rows */
+    int rank;
 } piece;
 
 /* A tensor that a cluster reads or writes. */
@@ -58,6 +59,7 @@ typedef struct port {
     bool is_last_use;
     bool is_read_widely; /* pieces overlap so much that they had better share one whole copy */
     bool is_read_across; /* where it is written: later pieces read several tiles at once */
+    bool drops_copies;   /* the ranks that read it here will not read it again */
 } port;
 
 typedef struct scratch_size {
@@ -74,10 +76,13 @@ typedef struct planned_cluster {
     scratch_size scratch[DEVICE_KIND_COUNT];
     weight **weights; /* the constants that its calls read on an accelerator */
     size_t weight_count;
-    bool runs_alone; /* on the caller's thread, with all the cores to itself */
-    bool is_small;   /* not worth a task, and the CPU may run it */
-    bool is_trial;   /* its last piece can go to any device at little cost, to measure it */
-    int priority;    /* higher for a longer path from here to the end */
+    bool runs_alone;    /* on the caller's thread, with all the cores to itself */
+    bool is_small;      /* not worth a task, and the CPU may run it */
+    bool is_trial;      /* its last piece can go to any device at little cost, to measure it */
+    bool is_everywhere; /* each rank runs all of it, on the caller's thread */
+    bool is_join;       /* its pieces have no calls: each copies what it reads, end to end */
+    double own_share;   /* of its rows, on this rank, if there are several */
+    int priority;       /* higher for a longer path from here to the end */
 
     load load;
     double cpu_time;         /* an estimate, for one core and the kernels allowed */

@@ -8,6 +8,8 @@
 #include "sched/plan.h"
 #include "sched/tiling.h"
 
+typedef struct dealer dealer;
+
 typedef struct planner {
     const function *original;
     const weft_options *options;
@@ -15,6 +17,8 @@ typedef struct planner {
     graph *graph; /* a copy of the function's, and the memory that only planning needs */
     plan *plan;
     fleet fleet;
+    dealer *dealer;  /* NULL for one rank */
+    bool is_foreign; /* other ranks run all of the current cluster: it needs no kernel or weight */
     size_t tensor_capacity;
     table variants;        /* by job, box shape and kind of device */
     table constants;       /* the plain data that the plan holds, by digest */
@@ -38,6 +42,12 @@ weight *constant_weight(planner *planner, node *constant);
 weft_error *constant_borrow(planner *planner, node *constant, const char **data);
 /* Ends the loan. */
 void constant_return(planner *planner);
+
+/* deal.c. The second takes each cluster in turn, once it has pieces, and says whether this rank
+ * runs any. */
+void deal_start(planner *planner, const job_list *list);
+bool deal_cluster(planner *planner, const cluster *cluster, planned_cluster *planned);
+void deal_finish(planner *planner, const cluster *clusters);
 
 /* Whether a buffer is written and last read within the cluster, and so needs no tensor. */
 bool buffer_is_internal(const buffer *buffer, const cluster *cluster);

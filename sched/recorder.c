@@ -1,5 +1,6 @@
 #include "sched/recorder.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <math.h>
 #include <pthread.h>
@@ -7,6 +8,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "sched/ranks.h"
 
 enum { MOST_NAMED_OPS = 8, TEXT_LIMIT = 256, BUFFER_BYTES = 64 << 10, TIME_DIGITS = 15 };
 
@@ -28,7 +30,9 @@ struct weft_recorder {
     size_t worker_count, worker_capacity;
     weft_profile totals;
 
-    file_draft trace;
+    weft_ranks *ranks;
+    file_draft trace; /* on rank 0 */
+    FILE *side;       /* on the others: their events, until the end */
     bool has_events;
     size_t buffered;
     char buffer[BUFFER_BYTES];
@@ -44,11 +48,19 @@ static void note_failure(weft_recorder *recorder, weft_error *error)
 
 /* The trace */
 
+static weft_error *side_file_error(void)
+{
+    return error_new(WEFT_IO, "cannot keep the trace in a temporary file: %s", strerror(errno));
+}
+
 static void flush(weft_recorder *recorder)
 {
-    if (!recorder->failure)
+    if (!recorder->failure && !recorder->side)
         recorder->failure =
             file_draft_write(&recorder->trace, recorder->buffer, recorder->buffered);
+    if (recorder->side &&
+        fwrite(recorder->buffer, 1, recorder->buffered, recorder->side) != recorder->buffered)
+        note_failure(recorder, side_file_error());
     recorder->buffered = 0;
 }
 
@@ -131,10 +143,11 @@ static void trace_event(weft_recorder *recorder, const event *event, worker_tota
 {
     const char *kind = device_kind_name(event->kind);
     const call_list *list = event->calls;
+    int rank = weft_ranks_own(recorder->ranks);
     if (!worker->is_in_trace)
-        put_event(recorder,
-                  json_pack("{ss ss ss si si s{ss}}", "name", "thread_name", "cat", kind, "ph", "M",
-                            "pid", 0, "tid", event->worker, "args", "name", worker->figures.name));
+        put_event(recorder, json_pack("{ss ss ss si si s{ss}}", "name", "thread_name", "cat", kind,
+                                      "ph", "M", "pid", rank, "tid", event->worker, "args", "name",
+                                      worker->figures.name));
     worker->is_in_trace = true;
     json_t *details =
         list ? json_pack("{so so sI}", "first_node", node_of(list->calls), "last_node",
@@ -142,7 +155,7 @@ static void trace_event(weft_recorder *recorder, const event *event, worker_tota
              : json_object();
     put_event(recorder, json_pack("{so ss ss si si sf sf so}", "name",
                                   list ? name_of(list) : json_string("merge"), "cat", kind, "ph",
-                                  "X", "pid", 0, "tid", event->worker, "ts",
+                                  "X", "pid", rank, "tid", event->worker, "ts",
                                   microseconds(event->start - recorder->origin), "dur",
                                   microseconds(event->end - event->start), "args", details));
 }
@@ -223,7 +236,7 @@ void recorder_add_event(weft_recorder *recorder, const event *event)
         worker->figures.tasks++;
         worker->figures.busy_seconds += (event->end - event->start) / 1e9;
         count_ops(recorder, event);
-        if (recorder->trace.open)
+        if (recorder->trace.open || recorder->side)
             trace_event(recorder, event, worker);
     }
     pthread_mutex_unlock(&recorder->lock);
@@ -238,17 +251,80 @@ void recorder_add_run(weft_recorder *recorder, double time, int64_t bytes_moved)
     pthread_mutex_unlock(&recorder->lock);
 }
 
+/* One trace for all ranks */
+
+static weft_error *open_trace(weft_recorder *recorder, const char *path)
+{
+    int rank = weft_ranks_own(recorder->ranks);
+    recorder->has_events = rank > 0;
+    put_text(recorder, rank ? "" : "{\"traceEvents\":[");
+    if (recorder->ranks)
+        put_event(recorder,
+                  json_pack("{ss ss ss si s{so}}", "name", "process_name", "cat", "cpu", "ph", "M",
+                            "pid", rank, "args", "name", json_sprintf("rank %d", rank)));
+    if (!rank)
+        return file_draft_open(&recorder->trace, path);
+    recorder->side = tmpfile();
+    return recorder->side ? NULL : side_file_error();
+}
+
+/* Takes a buffer between this rank and a peer. An empty one is the last. */
+static bool pass_buffer(weft_recorder *recorder, int peer)
+{
+    const network *network = recorder->ranks->network;
+    if (peer) {
+        network->receive(peer, &recorder->buffered, sizeof recorder->buffered);
+        network->complete();
+        network->receive(peer, recorder->buffer, recorder->buffered);
+    } else {
+        recorder->buffered = fread(recorder->buffer, 1, BUFFER_BYTES, recorder->side);
+        network->send(peer, &recorder->buffered, sizeof recorder->buffered);
+        network->complete();
+        network->send(peer, recorder->buffer, recorder->buffered);
+    }
+    network->complete();
+    return recorder->buffered;
+}
+
+static void gather_events(weft_recorder *recorder)
+{
+    flush(recorder);
+    if (recorder->side && fseek(recorder->side, 0, SEEK_SET))
+        note_failure(recorder, side_file_error());
+    recorder->failure = weft_ranks_agree(recorder->ranks, recorder->failure);
+    if (recorder->failure)
+        return;
+    while (recorder->side && pass_buffer(recorder, 0))
+        ;
+    for (int peer = 1; !recorder->side && peer < weft_ranks_count(recorder->ranks); peer++)
+        while (pass_buffer(recorder, peer))
+            flush(recorder);
+    if (recorder->side && ferror(recorder->side))
+        note_failure(recorder, side_file_error());
+    recorder->failure = weft_ranks_agree(recorder->ranks, recorder->failure);
+}
+
+static void close_side(weft_recorder *recorder)
+{
+    if (recorder->side)
+        (void)fclose(recorder->side);
+    recorder->side = NULL;
+}
+
 /* The public side */
 
-weft_error *weft_recorder_create(const char *trace_path, weft_recorder **recorder)
+weft_error *weft_recorder_create_for(weft_ranks *ranks, const char *trace_path,
+                                     weft_recorder **recorder)
 {
     *recorder = memory_zeroed(1, sizeof **recorder);
     if (!*recorder)
-        return error_no_memory();
+        return weft_ranks_agree(ranks, error_no_memory());
     (*recorder)->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    (*recorder)->ranks = ranks;
+    /* Machines' clocks differ, but all ranks leave an agreement at about the same time. */
+    weft_error *error =
+        weft_ranks_agree(ranks, trace_path ? open_trace(*recorder, trace_path) : NULL);
     (*recorder)->origin = clock_now();
-    put_text(*recorder, "{\"traceEvents\":[");
-    weft_error *error = trace_path ? file_draft_open(&(*recorder)->trace, trace_path) : NULL;
     if (error) {
         weft_recorder_free(*recorder);
         *recorder = NULL;
@@ -256,9 +332,17 @@ weft_error *weft_recorder_create(const char *trace_path, weft_recorder **recorde
     return error;
 }
 
+weft_error *weft_recorder_create(const char *trace_path, weft_recorder **recorder)
+{
+    return weft_recorder_create_for(NULL, trace_path, recorder);
+}
+
 weft_error *weft_recorder_finish(weft_recorder *recorder)
 {
     pthread_mutex_lock(&recorder->lock);
+    if (recorder->ranks && (recorder->trace.open || recorder->side))
+        gather_events(recorder);
+    close_side(recorder);
     if (recorder->trace.open) {
         put_text(recorder, "\n]}\n");
         flush(recorder);
@@ -277,6 +361,7 @@ void weft_recorder_free(weft_recorder *recorder)
 {
     if (!recorder)
         return;
+    close_side(recorder);
     file_draft_free(&recorder->trace);
     weft_error_free(recorder->failure);
     table_free(&recorder->ops_by_name);

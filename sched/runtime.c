@@ -32,6 +32,23 @@ graph_settings runtime_graph_settings(const runtime *runtime)
                             options->tile, .fast_math = options->fast_math};
 }
 
+weft_error *runtime_begin(runtime *runtime)
+{
+    if (runtime->is_dry || !runtime->options.ranks)
+        return NULL;
+    const block *main = runtime->program->main;
+    size_t sizes[] = {runtime->program->slot_count, main->statement_count};
+    digest fingerprint = digest_of(sizes, sizeof sizes);
+    for (size_t i = 0; i < main->input_count; i++) {
+        const tensor *input = runtime->frame[main->inputs[i]].value.tensor;
+        if (input)
+            fingerprint =
+                digest_add(digest_add(fingerprint, &input->bytes, sizeof input->bytes),
+                           input->shape.dims, (size_t)input->shape.rank * sizeof(int64_t));
+    }
+    return executor_begin(&runtime->executor, fingerprint);
+}
+
 weft_error *frame_set(runtime *runtime, size_t slot, value value)
 {
     frame_slot *entry = &runtime->frame[slot];

@@ -75,6 +75,8 @@ weft_error *runtime_init(runtime *runtime, const program *program, const weft_op
                          weights *weights);
 void runtime_destroy(runtime *runtime);
 graph_settings runtime_graph_settings(const runtime *runtime);
+/* Starts a run whose inputs are in the frame. */
+weft_error *runtime_begin(runtime *runtime);
 /* Takes the reference. */
 weft_error *frame_set(runtime *runtime, size_t slot, value value);
 /* The slot's value, or its constant; nothing for slot 0. */

@@ -3,10 +3,14 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/memory.h"
+#include "sched/exchange.h"
 
 enum { TASKS_PER_WORKER = 32, BYTES_PER_WORKER = 16 << 20 };
+/* In nanoseconds: how long a wait may keep a rank from seeing that another has failed. */
+enum { PATIENCE = 20000000, NANOSECONDS = 1000000000 };
 
 static char *tile_data(void *const *buffers, size_t index)
 {
@@ -22,7 +26,8 @@ static bool is_contiguous(const span *span, void *const *buffers)
     return true;
 }
 
-static void assemble(const span *span, void *const *buffers, char *target)
+/* Returns the end of the copy. */
+static char *assemble(const span *span, void *const *buffers, char *target)
 {
     size_t skip = span->skip;
     for (size_t i = span->first, left = span->bytes; left; i++, skip = 0) {
@@ -30,6 +35,18 @@ static void assemble(const span *span, void *const *buffers, char *target)
         target = mempcpy(target, tile_data(buffers, i) + skip, bytes);
         left -= bytes;
     }
+    return target;
+}
+
+/* For a merge or a join: what the task reads goes end to end into what it writes. */
+static void copy_spans(const task *task, void *const *buffers)
+{
+    const span *end = task->spans + task->span_count;
+    char *target = NULL;
+    for (const span *span = task->spans; span < end; span++)
+        target = span->is_written ? tile_data(buffers, span->first) : target;
+    for (const span *span = task->spans; span < end; span++)
+        target = span->is_written ? target : assemble(span, buffers, target);
 }
 
 static weft_error *run_piece(const task *task, void *const *buffers)
@@ -55,7 +72,7 @@ static weft_error *run_piece(const task *task, void *const *buffers)
 
 void task_fail(const task *task, weft_error *error)
 {
-    executor_fail(task->executor, error);
+    executor_fail_at(task->executor, error, task->order);
 }
 
 static bool is_timed(const executor *executor)
@@ -67,13 +84,14 @@ void task_run_on_cpu(void *buffers[], void *argument)
 {
     task *task = argument;
     task->worker = starpu_worker_get_id();
-    if (atomic_load(&task->executor->failure))
+    /* Earlier ones still run: another rank could fail on their results, and hide the cause. */
+    if (task->order >= atomic_load(&task->executor->failed_order))
         return;
     task->start = is_timed(task->executor) ? clock_now() : 0;
     if (task->piece)
         task_fail(task, run_piece(task, buffers));
     else
-        assemble(&task->spans[0], buffers, tile_data(buffers, task->spans[1].first));
+        copy_spans(task, buffers);
     task->end = is_timed(task->executor) ? clock_now() : 0;
     task->is_typical = true;
 }
@@ -84,6 +102,8 @@ static void note_finished(void *argument)
     executor *executor = task->executor;
     if (task->kind != DEVICE_CPU)
         task_landed(task);
+    if (task->cluster && executor->options->ranks)
+        executor->options->ranks->network->nudge();
     pthread_mutex_lock(&executor->mutex);
     task->next = executor->finished;
     executor->finished = task;
@@ -113,13 +133,31 @@ static void account(const task *task)
                                            task->kind == DEVICE_CPU ? task->call_times : NULL});
 }
 
+/* Called with the mutex, which it gives up meanwhile. */
+static void await_progress(executor *executor)
+{
+    if (!executor->options->ranks) {
+        pthread_cond_wait(&executor->progress, &executor->mutex);
+        return;
+    }
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_nsec += PATIENCE;
+    deadline.tv_sec += deadline.tv_nsec / NANOSECONDS;
+    deadline.tv_nsec %= NANOSECONDS;
+    pthread_cond_clockwait(&executor->progress, &executor->mutex, CLOCK_MONOTONIC, &deadline);
+    pthread_mutex_unlock(&executor->mutex);
+    exchange_watch(executor);
+    pthread_mutex_lock(&executor->mutex);
+}
+
 /* Waits until at most `left` tasks are in flight, and lets go of all the finished ones' tiles. */
 static void retire(executor *executor, size_t left)
 {
     pthread_mutex_lock(&executor->mutex);
     executor->awaited_count = executor->tasks_in_flight - left;
     while (executor->finished_count < executor->awaited_count)
-        pthread_cond_wait(&executor->progress, &executor->mutex);
+        await_progress(executor);
     task *finished = executor->finished;
     executor->tasks_in_flight -= executor->finished_count;
     executor->finished = NULL;
@@ -159,6 +197,7 @@ static task *task_create(executor *executor, const planned_cluster *cluster, siz
     if (task) {
         task->executor = executor;
         task->cluster = cluster;
+        task->order = executor->order;
         task->span_count = span_count;
     }
     return task;
@@ -168,6 +207,8 @@ static task *task_create(executor *executor, const planned_cluster *cluster, siz
 static weft_error *add_span(task *task, size_t index, size_t *capacity, tensor *tensor,
                             extent extent, bool is_written)
 {
+    if (extent.begin == extent.end) /* a part of a join that lies elsewhere */
+        return NULL;
     size_t first = (size_t)extent.begin / tensor->tile_bytes;
     size_t count = (size_t)(extent.end - 1) / tensor->tile_bytes + 1 - first;
     size_t bytes = (size_t)(extent.end - extent.begin);
@@ -247,16 +288,50 @@ weft_error *task_submit(executor *executor, const planned_cluster *cluster, size
     task *task = task_create(executor, cluster, cluster->port_count);
     if (!task)
         return error_no_memory();
-    task->piece = &cluster->pieces[piece_index];
+    const piece *piece = &cluster->pieces[piece_index];
+    task->piece = cluster->is_join ? NULL : piece;
     weft_error *error = NULL;
-    if (executor->options->recorder) {
+    if (executor->options->recorder && task->piece) {
         task->call_times = memory_zeroed(task->piece->lists[DEVICE_CPU].count, sizeof(double));
         error = task->call_times ? NULL : error_no_memory();
     }
     for (size_t i = 0, capacity = 0; i < cluster->port_count && !error; i++)
-        error = add_span(task, i, &capacity, tensors[cluster->ports[i].tensor],
-                         task->piece->extents[i], cluster->ports[i].is_written);
+        error = add_span(task, i, &capacity, tensors[cluster->ports[i].tensor], piece->extents[i],
+                         cluster->ports[i].is_written);
     return submit_unless(error, task);
+}
+
+weft_error *task_submit_transfer(executor *executor, tensor *tensor, size_t index,
+                                 transfer transfer)
+{
+    task *task = task_create(executor, NULL, 1);
+    if (!task)
+        return error_no_memory();
+    size_t capacity = 0, bytes = tensor_bytes_in_tile(tensor, index);
+    int64_t begin = (int64_t)(index * tensor->tile_bytes);
+    weft_error *error =
+        transfer.is_send || tensor->data ? NULL : executor_make_room(executor, bytes);
+    /* This comes after all waiting, in which the ranks may have closed their ledgers. */
+    if (!error)
+        error = executor_check(executor);
+    if (!error)
+        error = add_span(task, 0, &capacity, tensor, (extent){begin, begin + (int64_t)bytes},
+                         !transfer.is_send);
+    if (!error) {
+        task->transfer = transfer;
+        task->transfer.handle = task->tiles[0]->handle;
+        task->transfer.done = note_finished;
+        task->transfer.context = task;
+        error = ranks_post(executor->options->ranks, &task->transfer, bytes);
+    }
+    if (error) {
+        task_free(task);
+        return error;
+    }
+    executor->tasks_in_flight++;
+    executor->bytes_in_flight += task->new_bytes;
+    executor->bytes_sent += transfer.is_send ? (int64_t)bytes : 0;
+    return NULL;
 }
 
 weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_cluster *reader)

@@ -5,6 +5,7 @@
 
 #include "sched/drivers.h"
 #include "sched/executor.h"
+#include "sched/ranks.h"
 
 /* A range of bytes in a tensor, as the tiles that hold it. */
 typedef struct span {
@@ -15,12 +16,15 @@ typedef struct span {
     bool is_written;
 } span;
 
-/* Its buffers are its tiles, and then its cluster's weights. */
+/* Its buffers are its tiles, and then its cluster's weights. A transfer between ranks is held and
+ * retired as a task too, with one tile and no cluster. */
 typedef struct task {
     struct task *next;
     executor *executor;
     const planned_cluster *cluster; /* for a merge, the one that reads the result */
     const piece *piece;             /* NULL for a merge */
+    int64_t order;
+    transfer transfer;
     size_t new_bytes;
     tile **tiles;
     size_t tile_count;
@@ -38,8 +42,11 @@ typedef struct task {
     span spans[];
 } task;
 
-/* Takes the error, or NULL. The first one marks the run. */
+/* Takes the error, or NULL. */
 void task_fail(const task *task, weft_error *error);
+/* Sends or receives one tile, which a receive makes. `transfer` needs its peer and direction. */
+weft_error *task_submit_transfer(executor *executor, tensor *tensor, size_t index,
+                                 transfer transfer);
 void task_run_on_cpu(void *buffers[], void *argument);
 
 /* launch.c */

@@ -128,7 +128,7 @@ weft_error *tensor_cut(tensor *tensor, size_t tile_bytes)
     return NULL;
 }
 
-static size_t bytes_in_tile(const tensor *tensor, size_t index)
+size_t tensor_bytes_in_tile(const tensor *tensor, size_t index)
 {
     size_t left = tensor->bytes - index * tensor->tile_bytes;
     return left < tensor->tile_bytes ? left : tensor->tile_bytes;
@@ -136,18 +136,22 @@ static size_t bytes_in_tile(const tensor *tensor, size_t index)
 
 weft_error *tensor_add_tile(store *store, tensor *tensor, size_t index)
 {
-    size_t bytes = bytes_in_tile(tensor, index);
+    size_t bytes = tensor_bytes_in_tile(tensor, index);
     size_t class = tensor->data ? 0 : size_class(&bytes);
-    tile *tile = tensor->data ? NULL : store->spare[class];
+    size_t length = store->has_ranks ? tensor_bytes_in_tile(tensor, index) : bytes;
+    tile **spare = &store->spare[class];
+    while (*spare && (*spare)->length != length)
+        spare = &(*spare)->next;
+    tile *tile = tensor->data ? NULL : *spare;
     if (tile) {
-        store->spare[class] = tile->next;
+        *spare = tile->next;
         store->spare_bytes -= bytes;
         store_count(store, bytes);
     } else {
         tile = memory_zeroed(1, sizeof *tile);
         if (!tile)
             return error_no_memory();
-        *tile = (struct tile){.capacity = bytes, .home = tensor->memory};
+        *tile = (struct tile){.capacity = bytes, .length = length, .home = tensor->memory};
         if (tile->home)
             tile->home->references++;
         else
@@ -155,7 +159,7 @@ weft_error *tensor_add_tile(store *store, tensor *tensor, size_t index)
         /* A variable, because a vector's length is cut to 32 bits. */
         starpu_variable_data_register(
             &tile->handle, tensor->data ? STARPU_MAIN_RAM : -1,
-            tensor->data ? (uintptr_t)(tensor->data + index * tensor->tile_bytes) : 0, bytes);
+            tensor->data ? (uintptr_t)(tensor->data + index * tensor->tile_bytes) : 0, length);
     }
     tile->references = 1;
     tensor->tiles[index] = tile;
@@ -167,7 +171,9 @@ void tensor_drop_tiles(store *store, tensor *tensor)
     for (size_t i = 0; i < tensor->tile_count; i++)
         tile_release(store, tensor->tiles[i]);
     memory_free(tensor->tiles);
+    memory_free(tensor->spread);
     tensor->tiles = NULL;
+    tensor->spread = NULL;
     tensor->tile_count = 0;
 }
 
@@ -183,7 +189,7 @@ weft_error *tensor_fetch(store *store, tensor *tensor)
             return error_new(WEFT_SYSTEM, "StarPU could not fetch a tile");
         if (!tile->home)
             memcpy(tensor->data + i * tensor->tile_bytes, starpu_data_get_local_ptr(tile->handle),
-                   bytes_in_tile(tensor, i));
+                   tensor_bytes_in_tile(tensor, i));
         starpu_data_release(tile->handle);
     }
     tensor_drop_tiles(store, tensor);

@@ -20,6 +20,7 @@ typedef struct tile {
     struct _starpu_data_state *handle; /* NOLINT(bugprone-reserved-identifier): StarPU's name */
     size_t references;
     size_t capacity;
+    size_t length;     /* of its handle */
     host_memory *home; /* NULL where the memory is StarPU's */
     struct tile *next; /* among the spare ones */
 } tile;
@@ -28,6 +29,7 @@ typedef struct store {
     size_t limit;
     size_t live_bytes, peak_bytes;
     bool has_devices; /* so a tile's latest contents may be away from its home */
+    bool has_ranks;   /* so a handle has its tile's exact length, as its copy elsewhere does */
     size_t spare_bytes;
     tile *spare[SIZE_CLASSES];
     host_memory *spare_memory[SIZE_CLASSES];
@@ -53,9 +55,10 @@ struct tensor {
     host_memory *memory;
     tile **tiles; /* all but the last hold `tile_bytes` */
     size_t tile_count, tile_bytes;
-    bool is_pending;  /* tasks write it, and nobody has waited for them */
-    bool is_settled;  /* it follows from shapes alone */
-    bool is_sequence; /* it is a list of `items`, and has only a type */
+    struct spread *spread; /* which ranks have the tiles (exchange.h), or NULL */
+    bool is_pending;       /* tasks write it, and nobody has waited for them */
+    bool is_settled;       /* it follows from shapes alone */
+    bool is_sequence;      /* it is a list of `items`, and has only a type */
     value *items;
     size_t item_count;
 };
@@ -91,6 +94,7 @@ void tensor_release(store *store, tensor *tensor);
 /* Makes room for the tiles, which `tensor_add_tile` then makes one by one. */
 weft_error *tensor_cut(tensor *tensor, size_t tile_bytes);
 weft_error *tensor_add_tile(store *store, tensor *tensor, size_t index);
+size_t tensor_bytes_in_tile(const tensor *tensor, size_t index);
 void tensor_drop_tiles(store *store, tensor *tensor);
 /* Waits for the tasks that write the tensor, and leaves it in host memory. */
 weft_error *tensor_fetch(store *store, tensor *tensor);

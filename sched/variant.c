@@ -48,7 +48,7 @@ static bool prepare(planner *planner, const job *job, variant *variant, device_k
     limits.device = kind;
     for (const kernel *kernel = NULL; (kernel = kernel_select(step, limits, kernel));) {
         variant->kernel = kernel;
-        if (planner->options->is_outline)
+        if (planner->options->is_outline || planner->is_foreign)
             return true;
         preparation preparation = {{limits, pack}, planner, job};
         if (kernel->prepare)

@@ -60,6 +60,8 @@ weft_SOURCES = \
 	src/cli/profile.h \
 	src/cli/progress.c \
 	src/cli/progress.h \
+	src/cli/ranks.c \
+	src/cli/ranks.h \
 	src/cli/run.c \
 	src/cli/shapes.c \
 	src/cli/shapes.h \

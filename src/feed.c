@@ -195,7 +195,8 @@ weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_bi
                              port->shape.rank < 0 ? "of any shape" : declared_shape(port).text);
         TRY(feed(runtime, &index->ports[i], slots[i], &(weft_tensor){WEFT_NONE}));
     }
-    return runtime->program->run_number ? feed_run_number(runtime) : NULL;
+    TRY(runtime->program->run_number ? feed_run_number(runtime) : NULL);
+    return runtime_begin(runtime);
 }
 
 static const weft_port *declared_port(const port_index *index, const weft_binding *input)

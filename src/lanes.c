@@ -1,6 +1,5 @@
 #include "src/lanes.h"
 
-#include <stdatomic.h>
 #include <string.h>
 
 enum { MOST_COUNTERS = 16 };
@@ -23,6 +22,7 @@ static void note_counters(lane *lane)
     const counter counters[] = {{"plans", runtime->plan_count},
                                 {"tasks", runtime->executor.task_count},
                                 {"bytes_moved", runtime->executor.bytes_moved},
+                                {"bytes_sent", runtime->executor.bytes_sent},
                                 {"steps", runtime->executor.call_count},
                                 {"peak_tensor_bytes", (int64_t)runtime->executor.store.peak_bytes},
                                 {"peak_tape_bytes", (int64_t)runtime->peak_tape_bytes},
@@ -65,6 +65,8 @@ static weft_error *add_lane(lanes *lanes, lane **end)
 
 static int most_lanes(const weft_options *options)
 {
+    if (options->ranks) /* which must all make the same run at a time */
+        return 1;
     if (options->concurrent_runs)
         return options->concurrent_runs;
     /* Each lane counts its own memory, so a limit holds for the session only if there is one. */
@@ -152,7 +154,7 @@ void ticket_return(ticket *ticket)
     lane *lane = ticket->lane;
     if (lane) {
         /* A cancellation that came too late for this run must not meet the next. */
-        weft_error_free(atomic_exchange(&lane->runtime.executor.failure, NULL));
+        weft_error_free(executor_take_failure(&lane->runtime.executor));
         note_counters(lane);
         lane->is_busy = false;
         ticket->lane = NULL;

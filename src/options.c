@@ -9,6 +9,8 @@
 #include "base/shape.h"
 #include "sched/machine.h"
 
+enum { MOST_PLANNED_WORKERS = 1024 };
+
 weft_options options_default(void)
 {
     const machine *machine = machine_describe();
@@ -17,6 +19,8 @@ weft_options options_default(void)
         .limits = {BACKEND_ONEDNN, vector_level_detect()},
         .memory_limit = machine->memory,
         .rewrites = true,
+        .core_cache = machine->core_cache,
+        .rank_count = 1,
     };
 }
 
@@ -56,6 +60,7 @@ static bool set_workers(weft_options *options, const char *value)
         return false;
     /* A job script that asks for a whole node should run on any build. */
     options->workers = (int)min_int(count, machine_describe()->max_workers);
+    options->asked_workers = (int)min_int(count, MOST_PLANNED_WORKERS);
     options->has_workers = true;
     return true;
 }
@@ -120,6 +125,11 @@ static bool set_stop_on_nan(weft_options *options, const char *value)
     return parse_switch(value, &options->stop_on_nan);
 }
 
+static bool set_reproducible(weft_options *options, const char *value)
+{
+    return parse_switch(value, &options->is_reproducible);
+}
+
 /* The kind with the first `length` letters as its name, or none. */
 static kind_set parse_kind(const char *text, size_t length)
 {
@@ -179,6 +189,7 @@ static const struct option_row {
     {"rewrites", set_rewrites, "on or off"},
     {"fast-math", set_fast_math, "on or off"},
     {"stop-on-nan", set_stop_on_nan, "on or off"},
+    {"reproducible", set_reproducible, "on or off"},
 };
 
 static weft_error *unknown_option(const char *name)

@@ -104,6 +104,7 @@ weft_error *weft_model_plan(const weft_model *model, const weft_options *options
 {
     weft_options outlining = options ? *options : options_default();
     outlining.is_outline = true;
+    outlining.ranks = NULL;
     /* How much a model needs is one of the answers, so that is no reason to fail. */
     outlining.memory_limit = (size_t)MAX_ELEMENTS;
     weft_session *session = NULL;

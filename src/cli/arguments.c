@@ -51,6 +51,7 @@ static const struct flag {
     [FLAG_REWRITES] = {"rewrites", 0, "on|off", "simplify, fuse and fold (default: on)"},
     [FLAG_FAST_MATH] = {"fast-math", 0, NULL, "allow rewrites that can change results"},
     [FLAG_STOP_ON_NAN] = {"stop-on-nan", 0, NULL, "fail, naming the first node that makes a NaN"},
+    [FLAG_REPRODUCIBLE] = {"reproducible", 0, NULL, "the same bits on any workers and ranks"},
     [FLAG_HELP] = {"help", 'h', NULL, "print this help"},
 };
 

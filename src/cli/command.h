@@ -38,6 +38,7 @@ typedef enum flag_id {
     FLAG_REWRITES,
     FLAG_FAST_MATH,
     FLAG_STOP_ON_NAN,
+    FLAG_REPRODUCIBLE,
     FLAG_HELP,
     FLAG_COUNT
 } flag_id;
@@ -59,6 +60,7 @@ typedef struct arguments {
     word_list operands;
     word_list flags[FLAG_COUNT];
     weft_options *options;
+    weft_ranks *ranks; /* NULL for a process on its own */
 } arguments;
 
 typedef struct command {

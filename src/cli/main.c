@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "src/cli/profile.h"
+#include "src/cli/ranks.h"
 
 static const command commands[] = {
     {"run", command_run, "MODEL.onnx",
@@ -80,14 +81,21 @@ static void print_help(const command *command)
 
 static status start(const command *command, int argc, char **argv)
 {
+    weft_ranks *ranks = NULL;
+    bool executes = command->flags & FLAG(TRACE);
+    if (executes && ranks_enter(&ranks))
+        return STATUS_FAILED;
     arguments arguments;
     status status = arguments_parse(command, argc, argv, &arguments);
+    arguments.ranks = ranks;
+    if (ranks && arguments.options)
+        weft_options_spread(arguments.options, ranks);
     if (!status && flag_value(&arguments, FLAG_HELP))
         print_help(command);
     else if (!status)
         status = profile_command(command, &arguments);
     arguments_free(&arguments);
-    return status;
+    return ranks_exit(ranks, status);
 }
 
 static status dispatch(int argc, char **argv)

@@ -79,13 +79,13 @@ status profile_command(const command *command, const arguments *arguments)
     if (!trace && !profiles)
         return command->run(arguments);
     weft_recorder *recorder = NULL;
-    if (report(weft_recorder_create(trace, &recorder)))
+    if (report(weft_recorder_create_for(arguments->ranks, trace, &recorder)))
         return STATUS_FAILED;
     weft_options_record(arguments->options, recorder);
     status status = command->run(arguments);
     if (!status)
         status = report(weft_recorder_finish(recorder));
-    if (!status && profiles)
+    if (!status && profiles && !text_is_silent())
         print_profile(recorder);
     weft_recorder_free(recorder);
     return status;

@@ -4,6 +4,7 @@
 
 #include "src/cli/compare.h"
 #include "src/cli/folder.h"
+#include "src/cli/ranks.h"
 
 static status run_model(const weft_model *model, const arguments *arguments, bindings *outputs)
 {
@@ -82,7 +83,7 @@ status command_run(const arguments *arguments)
         status = bindings_read_expected(&expected, arguments, model);
     if (!status)
         status = run_model(model, arguments, &outputs);
-    if (!status && to.folder)
+    if (!status && to.folder && is_first_rank(arguments))
         status = folder_save(to.folder, to.format, model, &outputs);
     if (!status && expected.count)
         status = compare_outputs(&expected, &outputs, to.tolerance);

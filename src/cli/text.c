@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+static bool is_silent;
+static char last_note[2048];
+
 void *must_have(void *memory)
 {
     if (memory)
@@ -95,11 +98,30 @@ __attribute__((format(printf, 2, 0))) static void write_line(FILE *stream, const
 {
     char *raw = text_format_list(format, arguments);
     char *line = text_printable(raw);
-    if (stream == stderr)
+    if (stream == stderr) {
         (void)fflush(stdout); /* keeps the order where both go to one file */
-    (void)fprintf(stream, "%s%s\n", stream == stderr ? "weft: " : "", line);
+        (void)snprintf(last_note, sizeof last_note, "%s", raw);
+    }
+    if (!is_silent)
+        (void)fprintf(stream, "%s%s\n", stream == stderr ? "weft: " : "", line);
     free(line);
     free(raw);
+}
+
+void text_fall_silent(void)
+{
+    is_silent = true;
+    must_have(freopen("/dev/null", "w", stdout));
+}
+
+bool text_is_silent(void)
+{
+    return is_silent;
+}
+
+const char *text_last_note(void)
+{
+    return last_note;
 }
 
 void say(const char *format, ...)

@@ -28,6 +28,10 @@ void note(const char *format, ...) FORMAT(1);
 status fail(status status, const char *format, ...) FORMAT(2);
 /* Notes and frees an error. NULL gives STATUS_OK. */
 status report(weft_error *error);
+/* For all ranks but the first: from now on stdout is discarded, and notes are only remembered. */
+void text_fall_silent(void);
+bool text_is_silent(void);
+const char *text_last_note(void);
 
 /* Returns `memory`, or ends the program if it is NULL. */
 void *must_have(void *memory) __attribute__((returns_nonnull));

@@ -1,0 +1,58 @@
+"""Running the weft command, or any other, under Open MPI's mpirun on this machine."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from command import PROGRAM
+
+HAS_MPI = shutil.which("mpirun") and "define HAVE_MPI" in (PROGRAM.parent / "config.h").read_text()
+needs_mpi = pytest.mark.skipif(not HAS_MPI, reason="this build has no MPI, or there is no mpirun")
+
+ENVIRONMENT = {
+    **os.environ,
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    # Shared memory and loopback alone. Looking for other networks takes most of a start.
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "HWLOC_PLUGINS_PATH": "",
+    # Open MPI keeps much of what it allocates.
+    "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0",
+}
+MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--quiet"]
+
+
+def launch(*words, status=0):
+    """`words` are mpirun's. A hang is a failure."""
+    command = [*MPIRUN, "--timeout", "200", *map(str, words)]
+    result = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, check=False)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def on_ranks(count, *words, status=0):
+    return launch("-n", count, PROGRAM, *words, status=status)
+
+
+def outputs_on(count, *words):
+    """What `weft run` writes, which must also be all that it says."""
+    shutil.rmtree("out", ignore_errors=True)
+    result = on_ranks(count, "run", *words, "-o", "out")
+    outputs = {file.stem: np.load(file) for file in Path("out").iterdir()}
+    assert result.stderr == ""
+    assert len(result.stdout.splitlines()) == len(outputs)
+    return outputs
+
+
+def messages(result):
+    """The lines of stderr that are weft's, and not the launcher's."""
+    return re.findall(r"^weft: (.*)$", result.stderr, re.MULTILINE)

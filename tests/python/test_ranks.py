@@ -1,0 +1,207 @@
+"""One graph on several MPI ranks: its values, its bits, its traffic and its failures."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from command import PROGRAM, feed, files_under, floats, weft
+from ranks import ENVIRONMENT, MPIRUN, launch, messages, needs_mpi, on_ranks, outputs_on
+from text_models import assert_close, differentiate, write
+
+pytestmark = [pytest.mark.usefixtures("in_temporary_folder"), needs_mpi]
+
+
+def softmax(x):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def network():
+    """Batch tiles, and a sum over all of them."""
+    x, w, v = floats(1001, 200), floats(200, 300) / 14, floats(300, 100) / 17
+    path = write(
+        """g (float[n,200] x) => (float[] y, float[] total) {
+            p = MatMul(x, w)  h = Relu(p)  q = MatMul(h, v)  y = Softmax(q)
+            total = ReduceSum<keepdims = 0>(h, first)
+        }""",
+        w=w,
+        v=v,
+        first=np.array([0]),
+    )
+    hidden = np.maximum(x.astype(float) @ w, 0)
+    return [path, *feed(x=x)], {"y": softmax(hidden @ v), "total": hidden.sum(0)}
+
+
+def loop_gradient(steps=4, rows=600):
+    x, w = floats(rows, 160), floats(160, 160) / 13
+    path = write(
+        """g (float[n,160] x, float[160,160] w, int64 steps) => (float[] y) {
+            y = Loop(steps, yes, x) <body = b (int64 i, bool go, float[] h) => (bool on, float[] z) {
+                p = MatMul(h, w)  z = Tanh(p)
+                square = ReduceSumSquare<keepdims = 0>(z)  on = Greater(square, zero)
+            }>
+        }""",
+        yes=np.array(True),
+        zero=np.array(0, np.float32),
+    )
+    states = [x.astype(float)]
+    for _ in range(steps):
+        states.append(np.tanh(states[-1] @ w))
+    cotangent, w_grad = np.ones_like(x), 0
+    for before, after in zip(states[-2::-1], states[:0:-1], strict=True):
+        cotangent = cotangent * (1 - after**2)
+        w_grad = w_grad + before.T @ cotangent
+        cotangent = cotangent @ w.T
+    words = [differentiate(path, "y", "x,w"), *feed(x=x, w=w, steps=np.array(steps))]
+    return words, {"y": states[-1], "x_grad": cotangent, "w_grad": w_grad}
+
+
+def definite(n):
+    a = floats(n, n, dtype=np.float64)
+    return (a + a.T) / n + np.eye(n)
+
+
+def cholesky(a=None):
+    path = write("g (double[n,n] a) => (double[] l) { l = ai.weft.Cholesky(a) }")
+    if a is not None:
+        return [path, *feed(a=a)]
+    return [path, *feed(a=definite(1100))], {"l": np.linalg.cholesky(definite(1100))}
+
+
+@pytest.mark.parametrize("case", [network, loop_gradient, cholesky])
+def test_reproducible_gives_the_same_bits_on_any_ranks_and_workers(case):
+    words, expected = case()
+    first = None
+    for ranks, workers in [(1, 3), (2, 1), (3, 2), (4, 1)]:
+        outputs = outputs_on(ranks, *words, "--reproducible", "--workers", workers)
+        first = first or outputs
+        for name, value in expected.items():
+            assert_close(outputs[name], value, 1e-4 if case is not cholesky else 1e-12)
+            assert outputs[name].tobytes() == first[name].tobytes(), (name, ranks)
+
+
+@pytest.mark.parametrize(
+    ("case", "flags"),
+    [(network, []), (network, ["--tile", 37]), (loop_gradient, []), (cholesky, ["--tile", 60])],
+)
+def test_a_plan_made_for_the_ranks_is_right(case, flags):
+    words, expected = case()
+    outputs = outputs_on(3, *words, *flags)
+    for name, value in expected.items():
+        assert_close(outputs[name], value, 1e-4)
+
+
+def test_ranks_agree_on_when_to_recompute_a_loop():
+    words, expected = loop_gradient(steps=24)
+    words += ["--memory-limit", "16M"]
+    assert_close(outputs_on(2, *words)["w_grad"], expected["w_grad"], 1e-4)
+    assert bench(2, *words)["recomputed_iterations"] > 0
+
+
+def test_the_other_factorisations():
+    a, b = floats(600, 600, dtype=np.float64), floats(600, 3, dtype=np.float64)
+    path = write(
+        """g (double[] a, double[] b) => (double[] x, double[] q, double[] r, double[] w) {
+            x = ai.weft.Solve(a, b)  q, r = ai.weft.QR(a)  w, v = ai.weft.Eigh(a)
+        }"""
+    )
+    outputs = outputs_on(4, path, *feed(a=a, b=b))
+    assert_close(a @ outputs["x"], b, 1e-9)
+    assert_close(outputs["q"] @ outputs["r"], a, 1e-12)
+    assert_close(outputs["w"], np.linalg.eigvalsh(a), 1e-12)
+
+
+def test_strings_stay_in_their_process():
+    path = write("g (float[] x) => (float[] y) { s = Cast<to = 8>(x)  y = Cast<to = 1>(s) }")
+    x = np.arange(20000, dtype=np.float32)
+    assert np.array_equal(outputs_on(2, path, *feed(x=x), "--tile", 5000)["y"], x)
+
+
+def bench(ranks, *words):
+    result = on_ranks(ranks, "bench", *words, "--repeat", 1, "--warmup", 0, "--json")
+    return json.loads(result.stdout)
+
+
+def test_one_trace_has_every_rank():
+    words, _ = cholesky()
+    outputs_on(4, *words, "--trace", "trace.json")
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert {event["pid"] for event in events if event["ph"] == "X"} == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("pivot", [300, 1099])
+def test_a_failed_kernel_ends_all_ranks_with_the_message_of_one(pivot):
+    a = definite(1100)
+    a[pivot, pivot] = -1
+    words = ["run", *cholesky(a), "-o", "out"]
+    before = files_under()
+    assert messages(on_ranks(4, *words, status=1)) == messages(weft(*words, status=1))
+    assert files_under() == before
+
+
+def test_a_failure_on_one_rank_alone_names_it():
+    words, _ = network()
+    good = ["-n", 1, PROGRAM, "run", *words, "-o", "out"]
+    bad = ["-n", 1, PROGRAM, "run", words[0], "-i", "x=absent.npy", "-o", "out"]
+    (message,) = messages(launch(*good, ":", *bad, ":", *good, status=1))
+    assert "rank 1: " in message
+    assert "absent.npy" in message
+
+
+def test_ranks_with_different_inputs_are_refused():
+    words, _ = network()
+    np.save("short.npy", floats(500, 200))
+    first = ["-n", 1, PROGRAM, "run", *words, "-o", "out"]
+    second = ["-n", 1, PROGRAM, "run", words[0], "-i", "x=short.npy", "-o", "out"]
+    (message,) = messages(launch(*first, ":", *second, status=1))
+    assert "the ranks differ" in message
+
+
+def test_wrong_usage_is_said_once():
+    assert len(messages(on_ranks(3, "run", "--no-such-flag", status=2))) == 1
+
+
+def ranks_at_work(launcher):
+    """The launcher's children, once each has the thread of StarPU-MPI."""
+    while launcher.poll() is None:
+        children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
+        names = [file for pid in children for file in Path(f"/proc/{pid}/task").glob("*/comm")]
+        try:
+            if sum(file.read_text() == "MPI\n" for file in names) == 3:
+                return [int(pid) for pid in children]
+        except OSError:  # a thread has just ended
+            continue
+        time.sleep(0.02)
+    raise AssertionError("the job ended by itself")
+
+
+def test_a_killed_rank_ends_the_job_and_leaves_no_output():
+    model = loop_gradient()[0][0]
+    words = [*feed(steps=np.array(10**9)), "-i", "x=x.npy", "-i", "w=w.npy", "-o", "out"]
+    before = files_under()
+    command = [*MPIRUN, "--timeout", "200", "-n", "3", PROGRAM, "run", model, *words]
+    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.DEVNULL) as launcher:
+        ranks = ranks_at_work(launcher)
+        os.kill(ranks[1], signal.SIGKILL)
+        assert launcher.wait() == 128 + signal.SIGKILL
+    assert files_under() == before
+
+
+def test_a_process_on_its_own_loads_no_mpi():
+    words, _ = network()
+    batch_script = {**os.environ, "LD_DEBUG": "files", "SLURM_NTASKS": "4"}
+    loaded = weft("run", *words, "-o", "out", env=batch_script).stderr
+    assert "libstarpu-" in loaded
+    assert "libmpi" not in loaded
+
+
+def test_mpi_can_be_turned_off_for_separate_jobs():
+    words, _ = network()
+    result = launch("-n", 2, "env", "WEFT_MPI=off", PROGRAM, "run", *words, "-o", "out")
+    assert len(result.stdout.splitlines()) == 4
