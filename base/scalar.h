@@ -80,6 +80,9 @@
     X(GELU, gelu, 1, REAL, SAME, 12, a * (erfc(a * (T)-0.7071067811865476) / 2), 0, NULL) \
     X(GELU_TANH, gelu_tanh, 1, REAL, SAME, 10, a / (1 + exp(-SCALAR_GELU_LOGIT(T, a))), 0, NULL) \
     X(RELU, relu, 1, NUMBER, SAME, 1, a < 0 ? 0 : a, a > 0 ? a : 0, "less(0, y)") \
+    X(HARD_SWISH, hard_swish, 1, REAL, SAME, 3, \
+      a * (a < -3 ? 0 : a > 3 ? 1 : (a + 3) * ((T)1 / 6)), 0, \
+      "where(less(a, -3), 0, where(less(3, a), 1, a / 3 + 0.5))") \
     X(MIN, min, 2, ANY, SAME, 1, SCALAR_MIN(a, b), a < b ? a : b, \
       "where(equal(a, b), 0.5, less(a, b))", "where(equal(a, b), 0.5, less(b, a))") \
     X(MAX, max, 2, ANY, SAME, 1, SCALAR_MAX(a, b), a > b ? a : b, \

@@ -51,6 +51,7 @@ static const struct {
     [SCALAR_SIGMOID] = {{"Sigmoid"}},
     [SCALAR_SOFTPLUS] = {{"Softplus"}},
     [SCALAR_RELU] = {{"Relu"}, {NULL, "max(a, 0)"}},
+    [SCALAR_HARD_SWISH] = {{NULL, "a * clip(a / 6 + 0.5, 0, 1)"}},
     [SCALAR_MIN] = {{"Min"}, .boolean = {"And"}},
     [SCALAR_MAX] = {{"Max"}, .boolean = {"Or"}},
     [SCALAR_CLIP] = {{NULL, "min(max(a, b), c)"}},

@@ -246,7 +246,7 @@ const op_row elementwise_ops[] = {
     {"HardSigmoid", NULL, 6, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_hard_sigmoid,
      "alpha x + beta, held between 0 and 1"},
     {"HardSwish", NULL, 14, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_formula,
-     "x times its hard sigmoid", .formula = "a * clip(a * 0.16666666666666666 + 0.5, 0, 1)"},
+     "x times its hard sigmoid", .formula = "hard_swish(a)"},
 
     BINARY("Equal", 1, ANY, OP_PIECEWISE, lower_equal, EQUAL, "a = b"),
     BINARY("Less", 1, NUMBER, OP_PIECEWISE, lower_binary, LESS, "a < b"),
