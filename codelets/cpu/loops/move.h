@@ -58,6 +58,17 @@ static void TYPED(copy_transposed)(T *to, const T *from, walk_axis rows, walk_ax
         TYPED(copy_singly)(to + height * rows.strides[TO], from + height, rows, columns);
 }
 
+/* From planes of colour to pixels. */
+static void TYPED(interleave_three)(T *to, const T *from, int64_t from_pitch, int64_t count)
+{
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        to[3 * i] = from[i];
+        to[3 * i + 1] = from[from_pitch + i];
+        to[3 * i + 2] = from[2 * from_pitch + i];
+    }
+}
+
 /* Fills at least one vector's worth. The last vector overlaps the one before it. */
 SPECIALISED void TYPED(fill_run)(T *to, T value, int64_t count)
 {
@@ -85,6 +96,8 @@ static void TYPED(copy)(void *target, const void *source, const walk_axis *rows,
             TYPED(fill_run)(to + i * rows->strides[TO], from[i * rows->strides[FROM]], count);
     } else if (dense && rows->strides[FROM] == 1 && rows->length >= 4 && count >= 4) {
         TYPED(copy_transposed)(to, from, *rows, *columns);
+    } else if (dense && rows->strides[FROM] == 1 && rows->strides[TO] == 3 && count == 3) {
+        TYPED(interleave_three)(to, from, columns->strides[FROM], rows->length);
     } else {
         TYPED(copy_singly)(to, from, *rows, *columns);
     }
