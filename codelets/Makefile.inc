@@ -37,6 +37,18 @@ libcore_la_SOURCES += \
 	codelets/cpu/tile_level.h \
 	codelets/cpu/tile_typed.h
 
+libcore_la_SOURCES += \
+	codelets/cpu/conv/conv.h \
+	codelets/cpu/conv/direct.c \
+	codelets/cpu/conv/level.h \
+	codelets/cpu/conv/product_loops.h \
+	codelets/cpu/conv/routines.h \
+	codelets/cpu/conv/rows.c \
+	codelets/cpu/conv/strip_loops.h \
+	codelets/cpu/conv/strips.c \
+	codelets/cpu/conv/winograd.c \
+	codelets/cpu/conv/winograd_loops.h
+
 if HAVE_ONEDNN
 libcore_la_SOURCES += \
 	codelets/cpu/onednn.c \
@@ -71,10 +83,10 @@ libcore_la_SOURCES += codelets/cpu/paired.c codelets/cpu/paired.h
 noinst_LTLIBRARIES += libavx2.la libavx512.la
 libcore_la_LIBADD += libavx2.la libavx512.la
 libavx2_la_CFLAGS = $(LOOP_CFLAGS) -mavx2 -mfma
-libavx2_la_SOURCES = codelets/cpu/loops/avx2.c
+libavx2_la_SOURCES = codelets/cpu/conv/avx2.c codelets/cpu/loops/avx2.c
 libavx512_la_CFLAGS = $(LOOP_CFLAGS) -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma \
 	-mprefer-vector-width=512
-libavx512_la_SOURCES = codelets/cpu/loops/avx512.c
+libavx512_la_SOURCES = codelets/cpu/conv/avx512.c codelets/cpu/loops/avx512.c
 endif
 
 # The layouts need nothing of CUDA, so every build tests them.

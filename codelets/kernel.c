@@ -8,9 +8,10 @@
 #include "codelets/shared/kernels.h"
 #include "config.h"
 
+/* Of two rows that rank alike, the earlier one is tried first. */
 static const kernel *const lists[] = {
 #ifdef HAVE_X86_64
-    paired_kernels, /* of equal rows, the earlier is tried first */
+    paired_kernels,    conv_kernels,
 #endif
     reference_kernels, attention_kernels, factor_kernels, gemm_kernels, blas_kernels,
 #ifdef HAVE_ONEDNN

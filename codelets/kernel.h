@@ -63,7 +63,8 @@ typedef struct kernel {
     device_kind device;
     backend backend;
     vector_level level;
-    /* The result may be the very memory of a dense operand with its shape and element size. */
+    /* The result may be the very memory of a dense operand with its shape and element size.
+     * For a matmul or a convolution, that can only be the residual. */
     bool in_place;
     bool (*applies)(const step *step);                             /* optional */
     weft_error *(*prepare)(const step *step, kernel_setup *setup); /* optional */
@@ -71,6 +72,16 @@ typedef struct kernel {
     weft_error *(*run)(const kernel_call *call);                   /* on the CPU */
     weft_error *(*launch)(const device_call *call);                /* on any other device */
 } kernel;
+
+/* Whether a kernel that works in place may be given this operand's memory for its result. */
+static inline bool step_may_overwrite(const step *step, int index)
+{
+    const operand *operand = &step->operands[index], *result = &step->operands[0];
+    bool is_product = step->primitive == PRIMITIVE_MATMUL || step->primitive == PRIMITIVE_CONV;
+    return (!is_product || index == step->epilogue.residual) && operand_is_dense(operand) &&
+           shape_equal(&operand->shape, &result->shape) &&
+           weft_dtype_size(operand->dtype) == weft_dtype_size(result->dtype);
+}
 
 /* The rows of one source file or family, ended by a row of all zeros. */
 typedef const kernel kernel_list[];

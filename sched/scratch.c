@@ -13,14 +13,11 @@ bool buffer_is_internal(const buffer *buffer, const cluster *cluster)
 /* Whether the job reads the buffer for the last time, and only as it writes its own result. */
 static bool can_replace(const job *job, const buffer *old)
 {
-    const operand *result = &job->step.operands[0];
     bool is_read = false;
     for (int i = 1; i < job->step.operand_count; i++) {
-        const operand *operand = &job->step.operands[i];
         if (job->buffers[i] != old)
             continue;
-        if (!operand_is_dense(operand) || !shape_equal(&operand->shape, &result->shape) ||
-            weft_dtype_size(operand->dtype) != weft_dtype_size(result->dtype))
+        if (!step_may_overwrite(&job->step, i))
             return false;
         is_read = true;
     }

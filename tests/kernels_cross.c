@@ -77,11 +77,8 @@ static weft_error *check_alone(const runner *runner, int overwritten, const void
 
 static weft_error *check_in_place(const runner *runner, const void *wanted)
 {
-    const operand *operands = runner->drawn->operands;
     for (int i = 1; runner->kernel->in_place && i < runner->drawn->step.operand_count; i++)
-        if (operand_is_dense(&operands[i]) && !runner->is_packed[i] &&
-            shape_equal(&operands[i].shape, &operands[0].shape) &&
-            weft_dtype_size(operands[i].dtype) == weft_dtype_size(operands[0].dtype))
+        if (step_may_overwrite(&runner->drawn->step, i) && !runner->is_packed[i])
             TRY(check_alone(runner, i, wanted));
     return NULL;
 }

@@ -1,5 +1,6 @@
 /* The tuned matmul and conv kernels against the reference, at sizes that cross their blocks. The
- * values are small integers, so every sum is exact in any order and the results must be equal. */
+ * values are small integers, so every sum is exact in any order and the results must be equal.
+ * Winograd's method alone rounds, since its transforms have fractions. */
 #include <math.h>
 #include <omp.h>
 #include <pthread.h>
@@ -20,6 +21,7 @@ typedef struct trial {
     operand operands[OPERAND_COUNT];
     void *data[OPERAND_COUNT];
     bool packed;
+    double tolerance;
 } trial;
 
 static int64_t pick(int64_t lowest, int64_t highest)
@@ -220,7 +222,8 @@ static void check_worker(const trial *trial, const worker *worker)
     for (int64_t i = 0, count = shape_count(&result->shape); i < count; i++) {
         double expected = element_real(result->dtype, trial->data[RESULT], i);
         double got = element_real(result->dtype, worker->data[RESULT], i);
-        if (got != expected && !(isnan(got) && isnan(expected))) {
+        if (got != expected && !(isnan(got) && isnan(expected)) &&
+            !(fabs(got - expected) <= trial->tolerance)) {
             FAIL("%s %s of %s by %s to %s: element %ld: expected %g, got %g",
                  backend_name(worker->kernel->backend), vector_level_name(worker->kernel->level),
                  shape_text(&trial->operands[LEFT].shape).text,
@@ -286,15 +289,100 @@ TEST(products, conv)
     check_drawn(draw_conv);
 }
 
-/* A layer as networks have them, on images so large that oneDNN takes them a few at a time. */
+typedef struct layer {
+    int64_t images, height, width;
+    int64_t inputs, outputs; /* 0 outputs for a depthwise layer */
+    int64_t size, stride, pad;
+} layer;
+
+static void draw_layer(trial *trial, layer layer, bool has_constant_weights)
+{
+    int64_t size = layer.size, stride = layer.stride, pad = layer.pad;
+    int64_t groups = layer.outputs ? 1 : layer.inputs;
+    int64_t outputs = layer.outputs ? layer.outputs : layer.inputs;
+    trial->step = (step){PRIMITIVE_CONV, .outer = 1, .groups = groups,
+                         .window = {2, {size, size}, {stride, stride}, {1, 1}, {pad, pad}}};
+    add_operand(trial, LEFT, WEFT_FLOAT32,
+                *SHAPE(layer.images, layer.height, layer.width, layer.inputs), true);
+    add_operand(trial, RIGHT, WEFT_FLOAT32, *SHAPE(outputs, size, size, layer.inputs / groups),
+                true);
+    if (pick(0, 1)) /* as ONNX stores them */
+        memcpy(trial->operands[RIGHT].strides + 1, (int64_t[]){size, 1, size * size},
+               3 * sizeof(int64_t));
+    trial->operands[RIGHT].constant = has_constant_weights;
+    draw_result(trial, *SHAPE(layer.images, (layer.height + 2 * pad - size) / stride + 1,
+                              (layer.width + 2 * pad - size) / stride + 1, outputs));
+}
+
+static void check_layer(trial *trial)
+{
+    int taken[BACKEND_ONEDNN + 1] = {0};
+    check_kernels(trial, taken);
+    CU_ASSERT(taken[BACKEND_SIMD] > 0);
+    arena_free(&trial->memory);
+}
+
+TEST(products, depthwise_windows_of_every_size)
+{
+    for (int64_t size = 1; size <= 7; size++)
+        for (int64_t stride = 1; stride <= 3; stride++)
+            for (int64_t count = 21; count <= 24; count += 3) {
+                trial trial = {0};
+                layer layer = {2, size, count * stride, pick(2, 20), 0, size, stride, size / 2};
+                draw_layer(&trial, layer, pick(0, 1));
+                check_layer(&trial);
+            }
+}
+
+TEST(products, layers_that_cross_blocks)
+{
+    static const layer layers[] = {{1, 12, 11, 1100, 72, 1, 1, 0},
+                                   {2, 9, 9, 70, 17, 3, 2, 1},
+                                   {1, 30, 30, 3, 20, 7, 2, 3},
+                                   {2, 15, 15, 40, 90, 1, 2, 0},
+                                   {1, 60, 60, 33, 0, 3, 2, 1}};
+    for (size_t i = 0; i < COUNT_OF(layers); i++) {
+        trial trial = {0};
+        draw_layer(&trial, layers[i], pick(0, 1));
+        check_layer(&trial);
+    }
+}
+
+/* Weights that are not constant are transformed block by block, as large ones are. */
+TEST(products, winograd)
+{
+    static const layer layers[] = {{1, 7, 8, 70, 67, 3, 1, 1},
+                                   {3, 17, 15, 16, 19, 3, 1, 1},
+                                   {1, 10, 13, 130, 16, 3, 1, 0},
+                                   {2, 6, 5, 21, 40, 3, 1, 2}};
+    for (size_t i = 0; i < 2 * COUNT_OF(layers); i++) {
+        /* The largest sums are about 20 times the root of the number of terms. */
+        trial trial = {.tolerance = 1e-5 * 20 * sqrt(9 * (double)layers[i / 2].inputs)};
+        draw_layer(&trial, layers[i / 2], i % 2);
+        check_layer(&trial);
+    }
+}
+
+TEST(products, winograd_keeps_nan_and_infinity_to_their_windows)
+{
+    const double specials[] = {NAN, INFINITY};
+    for (size_t i = 0; i < COUNT_OF(specials); i++) {
+        trial trial = {.tolerance = 0};
+        draw_layer(&trial, (layer){1, 12, 12, 16, 16, 3, 1, 1}, true);
+        element_set_real(WEFT_FLOAT32, trial.data[LEFT], pick(0, 12 * 12 * 16 - 1), specials[i]);
+        check_layer(&trial);
+    }
+}
+
+/* A layer that is left to oneDNN, on images so large that it takes them a few at a time. */
 static void make_layer(trial *trial)
 {
     trial->step = (step){PRIMITIVE_CONV, .outer = 1, .groups = 1,
-                         .window = {2, {3, 1}, {1, 1}, {1, 1}, {1, 0}}};
-    add_operand(trial, LEFT, WEFT_FLOAT32, *SHAPE(4, 40, 40, 2), true);
-    add_operand(trial, RIGHT, WEFT_FLOAT32, *SHAPE(64, 3, 1, 2), true);
+                         .window = {3, {3, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 0, 0}}};
+    add_operand(trial, LEFT, WEFT_FLOAT32, *SHAPE(4, 40, 8, 5, 2), true);
+    add_operand(trial, RIGHT, WEFT_FLOAT32, *SHAPE(64, 3, 1, 1, 2), true);
     trial->operands[RIGHT].constant = true;
-    add_result(trial, *SHAPE(4, 40, 40, 64), (epilogue){BIAS, RESIDUAL, true});
+    add_result(trial, *SHAPE(4, 40, 8, 5, 64), (epilogue){BIAS, RESIDUAL, true});
     element_set_real(WEFT_FLOAT32, trial->data[LEFT], 100, NAN);
     element_set_real(WEFT_FLOAT32, trial->data[LEFT], 9000, -INFINITY);
 }

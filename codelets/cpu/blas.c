@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/memory.h"
+#include "codelets/cpu/conv/conv.h"
 #include "codelets/cpu/lists.h"
 #include "codelets/cpu/openblas.h"
 #include "codelets/cpu/tile.h"
@@ -122,6 +123,8 @@ static bool is_wanted(const step *step, const kernel_setup *setup, int64_t m, in
         return false;
     if (setup->limits.backend == BACKEND_BLAS)
         return true;
+    if (step->primitive == PRIMITIVE_CONV && conv_is_tuned(step))
+        return false;
     if (m * n <= TINY_PRODUCT / k || (n > 1 && weights_are_packable(step)))
         return false;
     return m == 1 || n == 1 || (m * n > SMALL_PRODUCT / k && knows_the_processor());

@@ -257,12 +257,7 @@ static weft_error *run_conv(const kernel_call *call)
 
 static weft_error *pack_depthwise(const void *plain, void *packed, void *context)
 {
-    const step *step = ((const packing *)context)->step;
-    convolution conv = convolution_of(step);
-    for (int64_t tap = 0; tap < conv.taps; tap++)
-        matrix_copy((char *)packed + tap * conv.groups * conv.item, conv.groups,
-                    convolution_tap(&conv, &step->operands[2], plain, tap));
-    return NULL;
+    return convolution_pack_depthwise(plain, packed, (void *)((const packing *)context)->step);
 }
 
 static weft_error *prepare_depthwise(const step *step, kernel_setup *setup, vector_level level)

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "codelets/cpu/conv/conv.h"
 #include "codelets/cpu/lists.h"
 #include "codelets/cpu/onednn_api.h"
 #include "codelets/cpu/tile.h"
@@ -288,7 +289,7 @@ static int64_t slice_images(const step *step)
 static bool conv_applies(const step *step)
 {
     convolution conv = convolution_of(step);
-    return weights_suit(step, conv.inputs, conv.outputs);
+    return weights_suit(step, conv.inputs, conv.outputs) && !conv_is_tuned(step);
 }
 
 static weft_error *prepare_conv(const step *step, kernel_setup *setup)

@@ -100,18 +100,18 @@ void matrix_copy(void *to, int64_t row_stride, matrix from)
 convolution convolution_of(const step *step)
 {
     const weft_shape *result = &step->operands[0].shape;
-    const operand *weights = &step->operands[2];
     int rank = (int)step->window.rank;
+    bool is_pool = step->primitive == PRIMITIVE_POOL;
+    int64_t groups = is_pool ? result->dims[rank + 1] : step->groups;
     convolution conv = {.window = {MAX_SPATIAL, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}},
                         .places = {1, 1, 1},
                         .counts = {1, 1, 1},
-                        .item = (int64_t)weft_dtype_size(weights->dtype),
-                        .groups = step->groups,
-                        .inputs = weights->shape.dims[rank + 1],
-                        .outputs = weights->shape.dims[0] / step->groups,
+                        .item = (int64_t)weft_dtype_size(step_dtype(step)),
+                        .groups = groups,
+                        .inputs = step->operands[1].shape.dims[rank + 1] / groups,
+                        .outputs = result->dims[rank + 1] / groups,
                         .positions = shape_span(result, 0, rank + 1),
-                        .taps = shape_span(&weights->shape, 1, rank + 1)};
-    conv.depth = conv.taps * conv.inputs;
+                        .taps = 1};
     for (int from = 0; from < rank; from++) {
         int axis = MAX_SPATIAL - rank + from;
         conv.window.size[axis] = step->window.size[from];
@@ -120,8 +120,10 @@ convolution convolution_of(const step *step)
         conv.window.pad[axis] = step->window.pad[from];
         conv.places[axis] = step->operands[1].shape.dims[from + 1];
         conv.counts[axis] = result->dims[from + 1];
-        conv.tap_strides[axis] = weights->strides[from + 1];
+        conv.tap_strides[axis] = is_pool ? 0 : step->operands[2].strides[from + 1];
+        conv.taps *= step->window.size[from];
     }
+    conv.depth = conv.taps * conv.inputs;
     return conv;
 }
 
@@ -160,6 +162,16 @@ matrix convolution_tap(const convolution *conv, const operand *weights, const vo
         tap /= conv->window.size[axis];
     }
     return result;
+}
+
+weft_error *convolution_pack_depthwise(const void *plain, void *packed, void *context)
+{
+    const step *step = context;
+    convolution conv = convolution_of(step);
+    for (int64_t tap = 0; tap < conv.taps; tap++)
+        matrix_copy((char *)packed + tap * conv.groups * conv.item, conv.groups,
+                    convolution_tap(&conv, &step->operands[2], plain, tap));
+    return NULL;
 }
 
 static position position_at(const convolution *conv, int64_t index)

@@ -95,6 +95,7 @@ typedef struct position {
     int64_t at[MAX_SPATIAL];
 } position;
 
+/* A pool counts as a depthwise convolution. */
 convolution convolution_of(const step *step);
 /* Whether each output channel reads just the input channel of its own number. */
 bool convolution_is_depthwise(const step *step);
@@ -104,6 +105,8 @@ bool convolution_is_pointwise(const convolution *conv);
 /* The weights of one tap for all groups: [inputs, groups * outputs]. */
 matrix convolution_tap(const convolution *conv, const operand *weights, const void *data,
                        int64_t tap);
+/* A pack_function whose context is the step. It gives [taps, channels]. */
+weft_error *convolution_pack_depthwise(const void *plain, void *packed, void *context);
 
 /* A block of one group's patches, which is cut short where they end. */
 typedef struct patch_block {

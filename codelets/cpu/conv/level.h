@@ -1,0 +1,43 @@
+/* A template: the convolution routines of one vector level, under the name ROUTINES. The file that
+ * includes it defines a `vector` of LANES floats, a `part` of one, and what intrinsics lack. */
+#include <math.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED(index, count)                                                                     \
+    _Pragma("GCC unroll 32") for (int index = 0; index < (count); index++)
+
+#define load INTRINSIC(loadu)
+#define store INTRINSIC(storeu)
+#define splat INTRINSIC(set1)
+#define multiply_add INTRINSIC(fmadd)
+
+/* The instruction gives its second argument if that is NaN. */
+INLINE vector relu(vector x)
+{
+    return INTRINSIC(max)(splat(0), x);
+}
+
+/* The epilogue and the store of one vector, `offset` elements into the result. */
+INLINE void finish_vector(const target *result, int64_t offset, part lanes, vector sum)
+{
+    if (result->residual)
+        sum += load_part((const float *)result->residual + offset, lanes);
+    store_part((float *)result->data + offset, lanes, result->relu ? relu(sum) : sum);
+}
+
+INLINE vector bias_at(const target *result, int64_t column, part lanes)
+{
+    return result->bias ? load_part((const float *)result->bias + column, lanes) : splat(0);
+}
+
+#include "codelets/cpu/conv/product_loops.h"
+#include "codelets/cpu/conv/strip_loops.h"
+#include "codelets/cpu/conv/winograd_loops.h"
+
+const conv_routines ROUTINES = {.lanes = LANES,
+                                .panel_width = PANEL_VECTORS * LANES,
+                                .multiply = multiply,
+                                .strips = strips,
+                                .transform_patch = transform_patch,
+                                .transform_weights = transform_weights,
+                                .transform_sums = transform_sums};

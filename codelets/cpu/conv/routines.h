@@ -1,0 +1,86 @@
+/* The innermost loops of the float32 convolutions, for AVX2 and for AVX-512.
+ *
+ * Channels fill the vectors. The loops know no geometry: they find pixels through tables of
+ * pointers, in which padding is a pointer to a pixel that changes nothing. */
+#ifndef WEFT_CODELETS_CPU_CONV_ROUTINES_H
+#define WEFT_CODELETS_CPU_CONV_ROUTINES_H
+
+#include "codelets/cpu/product.h"
+
+enum { CACHE_LINE_FLOATS = 16, WIDEST_PANEL = 64 };
+
+/* Memory that is asked into the second-level cache while a product runs. */
+typedef struct lookahead {
+    const float *data;
+    int64_t count;
+} lookahead;
+
+/* Each row of the result sums `segments` runs of `length` terms. A panel is the weights of a few
+ * output channels: a row for each term, padded with zeros to whole vectors. */
+typedef struct patch_product {
+    const float *const *sources; /* run s of row r is at sources[s * pitch + r] + offset */
+    int64_t pitch, offset;
+    int64_t segments, length;
+    const float *panel;
+    target result; /* whose residual may be itself */
+    lookahead ahead;
+} patch_product;
+
+/* A few neighbouring positions of a window that keeps channels apart. */
+enum { STRIP_NARROW = 7, STRIP_WIDE = 8 };
+
+typedef struct strip {
+    /* For each line of the window, the pixels that it passes over from the first position to the
+     * last. Positions beyond the result's rows are computed, and not stored. */
+    const float *const *pixels;
+    int64_t lines;
+    const float *weights; /* of the first line: [taps, channels] */
+    target result;
+    /* The elements of x from one strip to the next, for as many as the result has rows for. */
+    int64_t advance;
+    /* The start of lines that the next row of positions will read, to fetch them; or NULL. */
+    const float *ahead;
+} strip;
+
+typedef void strip_routine(const strip *strip);
+
+/* The routines for lines of `size` taps that move by `stride` pixels. */
+typedef struct strip_shape {
+    int64_t size, stride, width;
+    strip_routine *convolve, *maximum;
+} strip_shape;
+
+/* Winograd's F(4 x 4, 3 x 3): a patch of 6 x 6 pixels gives a square of 4 x 4. */
+enum { PATCH_SIDE = 6, SQUARE_SIDE = 4, WINOGRAD_POINTS = PATCH_SIDE * PATCH_SIDE };
+
+/* One vector of values for each of the 36 points, `pitch` elements apart. */
+typedef struct spectrum {
+    float *data;
+    int64_t pitch;
+} spectrum;
+
+/* A square of the result, which is cut short at the image's edges. */
+typedef struct square {
+    target corner;      /* its first line */
+    int64_t lines;      /* at most SQUARE_SIDE */
+    int64_t line_pitch; /* in elements */
+} square;
+
+typedef struct conv_routines {
+    int64_t lanes;       /* elements in a vector */
+    int64_t panel_width; /* at most */
+    void (*multiply)(const patch_product *product);
+    /* Ended by lines of one tap, which can express any window. */
+    const strip_shape *strips;
+
+    /* `count` channels of a patch's pixels from `first` on. It writes whole vectors. */
+    void (*transform_patch)(spectrum to, const float *const *pixels, int64_t first, int64_t count);
+    /* `count` elements, in whole vectors, of nine taps that lie `tap_pitch` apart. */
+    void (*transform_weights)(spectrum to, const float *taps, int64_t tap_pitch, int64_t count);
+    /* Then the epilogue. Returns whether the sums were finite. */
+    bool (*transform_sums)(const square *to, spectrum from);
+} conv_routines;
+
+extern const conv_routines conv_routines_avx2, conv_routines_avx512;
+
+#endif

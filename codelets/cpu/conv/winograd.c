@@ -1,0 +1,281 @@
+/* 3 x 3 convolution by Winograd's F(4 x 4, 3 x 3), which needs a quarter of the products.
+ *
+ * The result is cut into squares. For a block of them the patches are transformed, each of the 36
+ * points is a matrix product over the channels, and the sums are transformed back.
+ *
+ * Transformed weights are four times as large. Small ones are kept. Large ones would come from
+ * memory more slowly than they can be made, so they are made in cache from the direct method's
+ * panels, a few input channels at a time. */
+#include <string.h>
+
+#include "base/memory.h"
+#include "codelets/cpu/conv/conv.h"
+
+enum {
+    TAPS = 9,
+    FEWEST_CHANNELS = 16,
+    MOST_KEPT = 128 * 128, /* pairs of an input and an output channel */
+    BLOCK_SQUARES = 48,
+    /* Input channels in a block. Weights that are made share the cache with the sums. */
+    KEPT_INPUTS = 128,
+    MADE_INPUTS = 64
+};
+
+/* The scratch of a call. */
+typedef struct workspace {
+    const float **rows; /* where each square's channels start in the first point of `patches` */
+    float *zeros;
+    spectrum patches; /* [blocks of inputs, points, squares, inputs of a block] */
+    spectrum sums;    /* [points, squares, a panel's outputs] */
+    spectrum weights; /* [points, inputs of a block, a panel's outputs] */
+    size_t bytes;
+} workspace;
+
+static int64_t square_count(const convolution *conv)
+{
+    int64_t images = conv->positions / conv->counts[DOWN] / conv->counts[ACROSS];
+    return images * divide_up(conv->counts[DOWN], SQUARE_SIDE) *
+           divide_up(conv->counts[ACROSS], SQUARE_SIDE);
+}
+
+static void *take(workspace *workspace, char *scratch, size_t bytes)
+{
+    size_t offset = workspace->bytes;
+    workspace->bytes += memory_round_up(bytes);
+    return scratch ? scratch + offset : NULL;
+}
+
+/* Points lie an odd number of cache lines apart, or they would all compete for one set. */
+static spectrum take_spectra(workspace *workspace, char *scratch, int64_t count, int64_t floats)
+{
+    int64_t pitch = (divide_up(floats, CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS;
+    return (spectrum){take(workspace, scratch, count * WINOGRAD_POINTS * pitch * sizeof(float)),
+                      pitch};
+}
+
+/* With no scratch, it gives the size alone. */
+static workspace workspace_in(const dense_conv *dense, char *scratch)
+{
+    int64_t width = dense->routines->panel_width;
+    int64_t squares = dense->block_squares, inputs = dense->block_inputs;
+    workspace made = {0};
+    made.rows = take(&made, scratch, squares * sizeof(float *));
+    made.zeros = take(&made, scratch, dense->conv.inputs * sizeof(float));
+    made.patches =
+        take_spectra(&made, scratch, divide_up(dense->conv.inputs, inputs), squares * inputs);
+    made.sums = take_spectra(&made, scratch, 1, squares * width);
+    made.weights = take_spectra(&made, scratch, 1, inputs * width);
+    return made;
+}
+
+bool winograd_suits(const convolution *conv)
+{
+    for (int axis = DOWN; axis <= ACROSS; axis++)
+        if (conv->window.size[axis] != 3 || conv->window.stride[axis] != 1 ||
+            conv->window.dilation[axis] != 1)
+            return false;
+    return conv->groups == 1 && min_int(conv->inputs, conv->outputs) >= FEWEST_CHANNELS;
+}
+
+/* Times are in products for each pair of an input and an output channel. */
+static bool is_faster(const convolution *conv, int64_t block_squares, bool keeps_weights)
+{
+    const double patch_time = 200, sums_time = 200, weights_time = 200;
+    int64_t squares = square_count(conv);
+    double square_time =
+        WINOGRAD_POINTS + patch_time / (double)conv->outputs + sums_time / (double)conv->inputs;
+    double time = (double)squares * square_time;
+    if (!keeps_weights)
+        time += (double)divide_up(squares, block_squares) * weights_time;
+    return time < TAPS * (double)conv->positions;
+}
+
+size_t winograd_packed_bytes(const dense_conv *dense)
+{
+    int64_t pairs = dense->conv.inputs * whole_vectors(dense->routines, dense->conv.outputs);
+    return pairs <= MOST_KEPT ? WINOGRAD_POINTS * pairs * sizeof(float) : 0;
+}
+
+size_t winograd_plan(dense_conv *dense, bool has_constant_weights)
+{
+    const convolution *conv = &dense->conv;
+    if (!winograd_suits(conv))
+        return 0;
+    bool keeps_weights = has_constant_weights && winograd_packed_bytes(dense);
+    int64_t squares = even_length(square_count(conv), BLOCK_SQUARES);
+    if (!is_faster(conv, squares, keeps_weights))
+        return 0;
+    dense->block_squares = squares;
+    dense->block_inputs = whole_vectors(
+        dense->routines, even_length(conv->inputs, keeps_weights ? KEPT_INPUTS : MADE_INPUTS));
+    return workspace_in(dense, NULL).bytes;
+}
+
+/* The weights of some input channels for the outputs of one panel. */
+typedef struct weight_block {
+    int64_t input, inputs;
+    int64_t column, width;
+} weight_block;
+
+/* Blocks go through the inputs, then on to the next panel, and at the end start again. */
+static weight_block block_at(const dense_conv *dense, int64_t input, int64_t column)
+{
+    if (input >= dense->conv.inputs) {
+        input = 0;
+        column += dense->routines->panel_width;
+    }
+    if (column >= dense->conv.outputs)
+        column = 0;
+    return (weight_block){input, min_int(dense->block_inputs, dense->conv.inputs - input), column,
+                          dense_panel_width(dense, column)};
+}
+
+static weight_block block_after(const dense_conv *dense, weight_block block)
+{
+    return block_at(dense, block.input + block.inputs, block.column);
+}
+
+static const float *block_tap(const dense_conv *dense, const float *panels, weight_block block,
+                              int64_t tap)
+{
+    return panels + block.column * dense->conv.depth +
+           (tap * dense->conv.inputs + block.input) * block.width;
+}
+
+static spectrum block_kept(const dense_conv *dense, const float *spectra, weight_block block)
+{
+    int64_t before = block.column * dense->conv.inputs + block.input * block.width;
+    return (spectrum){(float *)spectra + WINOGRAD_POINTS * before, block.inputs * block.width};
+}
+
+static void block_transform(const dense_conv *dense, const float *panels, weight_block block,
+                            spectrum to)
+{
+    dense->routines->transform_weights(to, block_tap(dense, panels, block, 0),
+                                       dense->conv.inputs * block.width,
+                                       block.inputs * block.width);
+}
+
+void winograd_pack(const dense_conv *dense, const float *panels, float *spectra)
+{
+    weight_block block = block_at(dense, 0, 0);
+    do {
+        block_transform(dense, panels, block, block_kept(dense, spectra, block));
+        block = block_after(dense, block);
+    } while (block.input || block.column);
+}
+
+/* Moves the position of a square's corner to that of the next. */
+static void next_square(const convolution *conv, position *corner)
+{
+    for (int axis = ACROSS; axis >= DOWN; axis--) {
+        corner->at[axis] += SQUARE_SIDE;
+        if (corner->at[axis] < conv->counts[axis])
+            return;
+        corner->at[axis] = 0;
+    }
+    corner->image++;
+}
+
+static void transform_patch(const dense_conv *dense, const workspace *workspace, const float *x,
+                            const position *corner, int64_t square)
+{
+    const convolution *conv = &dense->conv;
+    const float *pixels[WINOGRAD_POINTS];
+    int64_t left = position_place(corner, conv, ACROSS, 0);
+    for (int64_t down = 0, count = 0; down < PATCH_SIDE; down++) {
+        int64_t line = position_line(corner, conv, 0, down);
+        for (int64_t place = left; place < left + PATCH_SIDE; place++)
+            pixels[count++] = line < 0 || place < 0 || place >= conv->places[ACROSS]
+                                  ? workspace->zeros
+                                  : x + (line + place) * conv->inputs;
+    }
+    spectrum to = workspace->patches;
+    to.data += square * dense->block_inputs;
+    for (int64_t input = 0; input < conv->inputs; input += dense->block_inputs) {
+        dense->routines->transform_patch(to, pixels, input,
+                                         min_int(dense->block_inputs, conv->inputs - input));
+        to.data += WINOGRAD_POINTS * to.pitch;
+    }
+}
+
+/* What to fetch during the product of one point: the next point, or a share of the next block. */
+static lookahead weights_ahead(const dense_conv *dense, const float *panels, spectrum weights,
+                               weight_block next, int64_t point)
+{
+    enum { SHARES = WINOGRAD_POINTS / TAPS };
+    if (dense->spectra)
+        return (lookahead){weights.data + (point + 1) * weights.pitch, weights.pitch};
+    int64_t share = next.inputs * next.width / SHARES;
+    return (lookahead){block_tap(dense, panels, next, point / SHARES) + point % SHARES * share,
+                       share};
+}
+
+static void multiply_block(const dense_conv *dense, const workspace *workspace, const float *panels,
+                           weight_block block, int64_t squares)
+{
+    spectrum weights = workspace->weights;
+    if (dense->spectra)
+        weights = block_kept(dense, dense->spectra, block);
+    else
+        block_transform(dense, panels, block, weights);
+    weight_block next = block_after(dense, block);
+    int64_t first_point = block.input / dense->block_inputs * WINOGRAD_POINTS;
+    patch_product product = {.sources = workspace->rows,
+                             .segments = 1,
+                             .length = block.inputs,
+                             .result = {NULL, sizeof(float), squares, block.width, block.width}};
+    for (int64_t point = 0; point < WINOGRAD_POINTS; point++) {
+        product.offset = (first_point + point) * workspace->patches.pitch;
+        product.panel = weights.data + point * weights.pitch;
+        product.result.data = (char *)(workspace->sums.data + point * workspace->sums.pitch);
+        product.result.residual = block.input ? product.result.data : NULL;
+        product.ahead = weights_ahead(dense, panels, weights, next, point);
+        dense->routines->multiply(&product);
+    }
+}
+
+/* `result` has the columns of one panel. */
+static bool store_squares(const dense_conv *dense, spectrum sums, target result, position corner,
+                          int64_t squares)
+{
+    const int64_t *counts = dense->conv.counts;
+    bool is_finite = true;
+    for (int64_t i = 0; i < squares; i++, next_square(&dense->conv, &corner)) {
+        int64_t row =
+            (corner.image * counts[DOWN] + corner.at[DOWN]) * counts[ACROSS] + corner.at[ACROSS];
+        square square = {
+            target_block(result, row, counts[ACROSS] - corner.at[ACROSS], 0, result.columns),
+            min_int(counts[DOWN] - corner.at[DOWN], SQUARE_SIDE),
+            counts[ACROSS] * result.row_stride};
+        is_finite &= dense->routines->transform_sums(&square, sums);
+        sums.data += whole_vectors(dense->routines, result.columns);
+    }
+    return is_finite;
+}
+
+bool winograd_run(const dense_conv *dense, const float *x, const float *panels, target result,
+                  void *scratch)
+{
+    const convolution *conv = &dense->conv;
+    workspace workspace = workspace_in(dense, scratch);
+    memset(workspace.zeros, 0, conv->inputs * sizeof(float));
+    for (int64_t i = 0; i < dense->block_squares; i++)
+        workspace.rows[i] = workspace.patches.data + i * dense->block_inputs;
+    position next = {0};
+    for (int64_t left = square_count(conv); left > 0; left -= dense->block_squares) {
+        int64_t squares = min_int(left, dense->block_squares);
+        position first = next;
+        for (int64_t i = 0; i < squares; i++, next_square(conv, &next))
+            transform_patch(dense, &workspace, x, &next, i);
+        for (int64_t column = 0; column < conv->outputs; column += dense->routines->panel_width) {
+            for (int64_t input = 0; input < conv->inputs; input += dense->block_inputs)
+                multiply_block(dense, &workspace, panels, block_at(dense, input, column), squares);
+            target part =
+                target_block(result, 0, result.rows, column, dense->routines->panel_width);
+            if (!store_squares(dense, workspace.sums, part, first, squares))
+                return false;
+        }
+    }
+    return true;
+}
