@@ -3,8 +3,9 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { ARENA_ALIGNMENT = 16, SMALLEST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20 };
+enum { ARENA_ALIGNMENT = 16, SMALLEST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20, HUGE_PAGE = 2 << 20 };
 
 struct arena_block {
     _Alignas(ARENA_ALIGNMENT) struct arena_block *next;
@@ -24,7 +25,12 @@ void *memory_zeroed(size_t count, size_t size)
 void *memory_aligned(size_t bytes)
 {
     void *memory = NULL;
-    return posix_memalign(&memory, MEMORY_ALIGNMENT, bytes ? bytes : 1) ? NULL : memory;
+    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : MEMORY_ALIGNMENT, bytes ? bytes : 1))
+        return NULL;
+    /* A fault for each small page can cost more than the arithmetic that fills it. */
+    if (bytes >= HUGE_PAGE)
+        (void)madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    return memory;
 }
 
 void memory_free(void *memory)

@@ -2,7 +2,7 @@
 #include "graph/adjoint_linalg.h"
 
 #include "graph/formula.h"
-#include "graph/linalg.h"
+#include "graph/tiles.h"
 
 node *adjoint_band(node *y, node *cotangent, int index)
 {
@@ -18,13 +18,41 @@ node *adjoint_diagonal(node *y, node *cotangent, int index)
 }
 
 /* gA = L^-T symmetric(L' gL) L^-1 / 2, of which one triangle is computed. */
-node *adjoint_cholesky(node *y, node *cotangent, int index)
+static node *adjoint_cholesky_tile(node *y, node *cotangent)
 {
-    (void)index;
     node *upper = emit_flip(y);
     node *middle = emit_symmetric(emit_matmul(upper, emit_triangle(cotangent, false, true)));
     node *right = emit_flip(emit_substitute(upper, middle, SOLVE_UPPER));
     return emit_symmetric(FORMULA("a / 2", emit_substitute(upper, right, SOLVE_UPPER)));
+}
+
+/* The tile algorithm in reverse, from its last column to its first. That takes twice the forward
+ * work, where the formula for one tile would take five times. */
+node *adjoint_cholesky(node *y, node *cotangent, int index)
+{
+    (void)index;
+    grid of_a = grid_create(y->graph, rows_of(y), rows_of(y));
+    int64_t count = of_a.rows.count;
+    for (int64_t j = count; j-- > 0;) {
+        span columns = span_at(of_a.columns, j);
+        node *corner = tile_of(y, columns, columns), *from_below = NULL;
+        for (int64_t i = j + 1; i < count; i++) {
+            span rows = span_at(of_a.rows, i);
+            node *sum = NULL;
+            for (int64_t k = j + 1; k < count; k++)
+                sum = tile_add_product(sum, *grid_at(of_a, i, k),
+                                       tile_of(y, span_at(of_a.rows, k), columns), true);
+            node *rest = tile_minus(FORMULA("a / 2", tile_of(cotangent, rows, columns)), sum);
+            node *flipped = emit_substitute(emit_flip(corner), emit_flip(rest), SOLVE_UPPER);
+            *grid_at(of_a, j, i) = flipped;
+            *grid_at(of_a, i, j) = emit_flip(flipped);
+            from_below = tile_add_product(from_below, flipped, tile_of(y, rows, columns), true);
+        }
+        *grid_at(of_a, j, j) =
+            adjoint_cholesky_tile(corner, tile_minus(tile_of(cotangent, columns, columns),
+                                                     from_below ? FORMULA("2 * a", from_below) : NULL));
+    }
+    return grid_join(of_a, y);
 }
 
 static node *minus_outer(node *left, node *right)

@@ -3,11 +3,6 @@
 #include "graph/formula.h"
 #include "graph/tile_algorithms.h"
 
-static node *minus(node *x, node *sum)
-{
-    return !sum ? x : FORMULA(tile_is_zero(x) ? "-b" : "a - b", x, sum);
-}
-
 static node *substitute_tile(node *a, node *b, int64_t flags, int64_t first_pivot)
 {
     return emit_matrix_node(NODE_SUBSTITUTE, (node *[]){a, b}, 2, rows_of(b), columns_of(b),
@@ -26,11 +21,11 @@ node *expand_cholesky(node *whole)
                 *grid_at(l, i, j) = tile_add_product(*grid_at(l, i, j), *grid_at(l, i, k),
                                                      emit_flip(*grid_at(l, j, k)), true);
         span columns = span_at(l.columns, j);
-        node *rest = minus(tile_of(a, columns, columns), *grid_at(l, j, j));
+        node *rest = tile_minus(tile_of(a, columns, columns), *grid_at(l, j, j));
         *grid_at(l, j, j) = emit_matrix_node(NODE_CHOLESKY, &rest, 1, columns.count, columns.count,
                                              (node_parameters){.axis = columns.first});
         for (int64_t i = j + 1; i < count; i++) {
-            rest = minus(tile_of(a, span_at(l.rows, i), columns), *grid_at(l, i, j));
+            rest = tile_minus(tile_of(a, span_at(l.rows, i), columns), *grid_at(l, i, j));
             *grid_at(l, i, j) =
                 emit_flip(substitute_tile(*grid_at(l, j, j), emit_flip(rest), 0, columns.first));
         }
@@ -52,7 +47,7 @@ static node *substitute(node *a, node *b, int64_t flags)
                     tile_add_product(*grid_at(x, i, j), tile_of(a, rows, span_at(x.rows, k)),
                                      *grid_at(x, k, j), x.columns.count > 1);
         for (int64_t j = 0; j < x.columns.count; j++) {
-            node *rest = minus(tile_of(b, rows, span_at(x.columns, j)), *grid_at(x, i, j));
+            node *rest = tile_minus(tile_of(b, rows, span_at(x.columns, j)), *grid_at(x, i, j));
             /* The first column always meets every pivot, so a singular matrix is always found. */
             if (!j || !tile_is_zero(rest))
                 *grid_at(x, i, j) =

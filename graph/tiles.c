@@ -1,5 +1,7 @@
 #include "graph/tiles.h"
 
+#include "graph/formula.h"
+
 enum {
     SHORTEST_TILE = 256,
     TILE_MULTIPLE = 64,
@@ -37,6 +39,11 @@ node *tile_add_product(node *sum, node *a, node *b, bool among_many)
                                            columns_of(b), (node_parameters){.flag = true})
                         : emit_matmul(a, b);
     return tile_is_zero(sum) ? product : emit_binary(SCALAR_ADD, product, sum);
+}
+
+node *tile_minus(node *x, node *sum)
+{
+    return !sum ? x : FORMULA(tile_is_zero(x) ? "-b" : "a - b", x, sum);
 }
 
 node *tiles_join(node *const *parts, size_t count, bool below)

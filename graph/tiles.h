@@ -44,6 +44,8 @@ bool tile_is_zero(const node *tile);
 /* sum + a b, unless a factor is zero. `sum` may be NULL, and then so may the result. `among_many`
  * says that other products can run beside this one, so that it had better be one task. */
 node *tile_add_product(node *sum, node *a, node *b, bool among_many);
+/* `sum` may be NULL. */
+node *tile_minus(node *x, node *sum);
 
 typedef struct grid {
     cutting rows, columns;
