@@ -25,7 +25,8 @@ void *memory_zeroed(size_t count, size_t size)
 void *memory_aligned(size_t bytes)
 {
     void *memory = NULL;
-    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : MEMORY_ALIGNMENT, bytes ? bytes : 1))
+    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : MEMORY_ALIGNMENT,
+                       bytes ? bytes : 1))
         return NULL;
     /* A fault for each small page can cost more than the arithmetic that fills it. */
     if (bytes >= HUGE_PAGE)

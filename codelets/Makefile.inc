@@ -32,6 +32,7 @@ libcore_la_SOURCES += \
 	codelets/cpu/openblas.h \
 	codelets/cpu/product.c \
 	codelets/cpu/product.h \
+	codelets/cpu/substitute.c \
 	codelets/cpu/tile.c \
 	codelets/cpu/tile.h \
 	codelets/cpu/tile_level.h \

@@ -48,9 +48,9 @@ node *adjoint_cholesky(node *y, node *cotangent, int index)
             *grid_at(of_a, i, j) = emit_flip(flipped);
             from_below = tile_add_product(from_below, flipped, tile_of(y, rows, columns), true);
         }
-        *grid_at(of_a, j, j) =
-            adjoint_cholesky_tile(corner, tile_minus(tile_of(cotangent, columns, columns),
-                                                     from_below ? FORMULA("2 * a", from_below) : NULL));
+        *grid_at(of_a, j, j) = adjoint_cholesky_tile(
+            corner, tile_minus(tile_of(cotangent, columns, columns),
+                               from_below ? FORMULA("2 * a", from_below) : NULL));
     }
     return grid_join(of_a, y);
 }

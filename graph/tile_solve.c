@@ -9,6 +9,28 @@ static node *substitute_tile(node *a, node *b, int64_t flags, int64_t first_pivo
                             (node_parameters){.axis = first_pivot, .flag = flags});
 }
 
+/* What the columns before it take from a diagonal tile. A large one is summed in bands of rows,
+ * each of which ends at the diagonal. */
+static node *diagonal_update(grid l, int64_t j)
+{
+    enum { BANDS = 3, BAND_MULTIPLE = 96 };
+    int64_t size = span_at(l.rows, j).count, count = 0;
+    int64_t height = divide_up(size, (int64_t)BANDS * BAND_MULTIPLE) * BAND_MULTIPLE;
+    node *bands[BANDS];
+    for (int64_t first = 0; first < size; first += height) {
+        int64_t end = min_int(first + height, size);
+        node *sum = NULL;
+        for (int64_t k = 0; k < j; k++)
+            sum = tile_add_product(sum, emit_rows(*grid_at(l, j, k), first, end - first),
+                                   emit_flip(emit_rows(*grid_at(l, j, k), 0, end)), true);
+        if (!sum)
+            return NULL;
+        bands[count++] =
+            tiles_join((node *[]){sum, tile_zeros(sum, end - first, size - end)}, 2, false);
+    }
+    return tiles_join(bands, (size_t)count, true);
+}
+
 /* Left-looking: a column of tiles first sums its updates, and is then factored. */
 node *expand_cholesky(node *whole)
 {
@@ -16,14 +38,14 @@ node *expand_cholesky(node *whole)
     grid l = grid_create(a->graph, rows_of(a), rows_of(a));
     int64_t count = l.rows.count;
     for (int64_t j = 0; j < count; j++) {
-        for (int64_t k = 0; k < j; k++)
-            for (int64_t i = j; i < count; i++)
-                *grid_at(l, i, j) = tile_add_product(*grid_at(l, i, j), *grid_at(l, i, k),
-                                                     emit_flip(*grid_at(l, j, k)), true);
         span columns = span_at(l.columns, j);
-        node *rest = tile_minus(tile_of(a, columns, columns), *grid_at(l, j, j));
+        node *rest = tile_minus(tile_of(a, columns, columns), diagonal_update(l, j));
         *grid_at(l, j, j) = emit_matrix_node(NODE_CHOLESKY, &rest, 1, columns.count, columns.count,
                                              (node_parameters){.axis = columns.first});
+        for (int64_t k = 0; k < j; k++)
+            for (int64_t i = j + 1; i < count; i++)
+                *grid_at(l, i, j) = tile_add_product(*grid_at(l, i, j), *grid_at(l, i, k),
+                                                     emit_flip(*grid_at(l, j, k)), true);
         for (int64_t i = j + 1; i < count; i++) {
             rest = tile_minus(tile_of(a, span_at(l.rows, i), columns), *grid_at(l, i, j));
             *grid_at(l, i, j) =

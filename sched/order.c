@@ -1,5 +1,6 @@
-/* The order of a function's jobs. It is the model's own, with two exceptions. */
+/* The order of a function's jobs. It is the model's own, with three exceptions. */
 #include "sched/cluster.h"
+#include "sched/tiling.h"
 
 enum { LARGE_BYTES = 1 << 20, GROWTH = 16, LONGEST_DELAY = 16 };
 
@@ -21,20 +22,45 @@ static bool is_early(const ordering *ordering, const job *job)
     return early;
 }
 
+static int delay_before(const ordering *ordering, const buffer *source)
+{
+    return source->writer ? ordering->delay[source->writer->index] : 0;
+}
+
 /* A large value that is made from small ones waits for its first reader, whose cluster it can then
  * join. So it takes no memory between a forward pass and the backward one. */
-static int delay_of(const ordering *ordering, const job *job)
+static bool expands(const ordering *ordering, const job *job)
 {
     size_t bytes = buffer_bytes(job->buffers[0]);
-    int delay = 1;
+    for (int i = 1; i < job->step.operand_count; i++)
+        if (!delay_before(ordering, job->buffers[i]) &&
+            GROWTH * buffer_bytes(job->buffers[i]) > bytes)
+            return false;
+    return bytes >= LARGE_BYTES && !job->buffers[0]->is_output;
+}
+
+/* So does the little that is left to do after a large sum. Otherwise it would part the sums that
+ * read the same values, and those would have to be stored whole. */
+static bool trails(const ordering *ordering, const job *job)
+{
+    bool follows_sum = false;
     for (int i = 1; i < job->step.operand_count; i++) {
-        const buffer *source = job->buffers[i];
-        int before = source->writer ? ordering->delay[source->writer->index] : 0;
-        if (!before && GROWTH * buffer_bytes(source) > bytes)
-            return 0;
-        delay = before >= delay ? before + 1 : delay;
+        const struct job *writer = job->buffers[i]->writer;
+        if (buffer_bytes(job->buffers[i]) >= LARGE_BYTES / GROWTH)
+            return false;
+        follows_sum |= delay_before(ordering, job->buffers[i]) ||
+                       (writer && writer->step.primitive == PRIMITIVE_REDUCE &&
+                        tiling_rows(writer) > tiling_rows(job));
     }
-    return bytes >= LARGE_BYTES && delay <= LONGEST_DELAY ? delay : 0;
+    return follows_sum && job->work < TASK_TIME;
+}
+
+static int delay_of(const ordering *ordering, const job *job)
+{
+    int delay = 1;
+    for (int i = 1; i < job->step.operand_count; i++)
+        delay = (int)max_int(delay, delay_before(ordering, job->buffers[i]) + 1);
+    return delay <= LONGEST_DELAY && (expands(ordering, job) || trails(ordering, job)) ? delay : 0;
 }
 
 /* It goes no deeper than LONGEST_DELAY. NOLINTNEXTLINE(misc-no-recursion) */
@@ -64,7 +90,10 @@ void jobs_order(graph *graph, job_list *list)
             ordering.delay[i] = delay_of(&ordering, job);
     }
     for (size_t i = 0; i < list->count; i++)
-        if (!ordering.delay[i] || list->jobs[i]->buffers[0]->is_output)
+        if (!ordering.delay[i])
+            place(&ordering, list->jobs[i]);
+    for (size_t i = 0; i < list->count; i++)
+        if (list->jobs[i]->buffers[0]->is_output)
             place(&ordering, list->jobs[i]);
     list->jobs = ordering.ordered;
     list->count = ordering.count;

@@ -10,11 +10,14 @@
 #include "codelets/cpu/openblas.h"
 #include "codelets/cpu/product.h"
 
+enum { MANY_COLUMNS = 16 };
+
 /* One matrix of a step's batch. */
 typedef struct problem {
     const step *step;
     const factor_routines *routines;
-    sheet a; /* a copy of operand 1 */
+    const tile_routines *tile; /* for a solve that is weft's own */
+    sheet a;                   /* a copy of operand 1 */
     matrix b;
     sheet result; /* the transpose of what is to be written, since that is row by row */
     char *spare;
@@ -74,14 +77,20 @@ static weft_error *pivot_error(const problem *problem, const char *trouble, int6
                      problem->step->first_pivot + pivot);
 }
 
+static bool column_is_finite(sheet a, int64_t column)
+{
+    double nothing = 0;
+#pragma omp simd reduction(+ : nothing)
+    for (int64_t i = 0; i < a.rows; i++)
+        nothing += 0 * sheet_get(a, i, column);
+    return nothing == 0;
+}
+
 /* LAPACK's iterations need not end on a NaN, and its pivoting may pass over one. */
 static weft_error *check_finite(const problem *problem, sheet a)
 {
     for (int j = 0; j < a.columns; j++) {
-        bool is_finite = true;
-        for (int i = 0; i < a.rows; i++)
-            is_finite &= fabs(sheet_get(a, i, j)) < INFINITY;
-        if (!is_finite)
+        if (!column_is_finite(a, j))
             return pivot_error(problem, "holds or leads to a NaN or an infinity", j);
     }
     return NULL;
@@ -105,8 +114,15 @@ static weft_error *substitute(problem *problem)
     for (int i = 0; i < problem->a.rows && !step->unit; i++)
         if (sheet_get(problem->a, i, i) == 0)
             return pivot_error(problem, "is singular", i);
-    matrix_copy(problem->result.data, problem->b.columns, problem->b);
-    problem->routines->trsm(problem->a, problem->result, !step->upper, step->unit);
+    sheet a = problem->a;
+    if (problem->tile) {
+        substitute_by_panels(problem->tile, dense_matrix(a.data, item_of(a), a.rows, a.rows),
+                             step->upper, step->unit, problem->b, problem->result.data,
+                             problem->integers);
+    } else {
+        matrix_copy(problem->result.data, problem->b.columns, problem->b);
+        problem->routines->trsm(a, problem->result, !step->upper, step->unit);
+    }
     return check_finite(problem, problem->result);
 }
 
@@ -211,7 +227,8 @@ static size_t reals_bytes(const step *step)
         (size_t)((a.rows * a.columns + spare_count(step->primitive, a.columns)) * a.item));
 }
 
-static weft_error *run(const kernel_call *call)
+static weft_error *run_with(const kernel_call *call, const factor_routines *routines,
+                            const tile_routines *tile)
 {
     static weft_error *(*const solvers[PRIMITIVE_COUNT])(problem *) = {
         [PRIMITIVE_CHOLESKY] = cholesky,
@@ -228,7 +245,8 @@ static weft_error *run(const kernel_call *call)
         matrix a = operand_matrix(&operands[1], call->data[1], i);
         problem problem = {
             step,
-            call->state,
+            routines,
+            tile,
             {dtype, (int)a.rows, (int)a.columns, call->scratch},
             .result = {dtype, (int)result.columns, (int)result.rows, (void *)result.data},
             .spare = (char *)call->scratch + a.rows * a.columns * a.item,
@@ -240,6 +258,16 @@ static weft_error *run(const kernel_call *call)
         TRY(solvers[step->primitive](&problem));
     }
     return NULL;
+}
+
+static weft_error *run(const kernel_call *call)
+{
+    return run_with(call, call->state, NULL);
+}
+
+static weft_error *run_panels(const kernel_call *call)
+{
+    return run_with(call, NULL, call->state);
 }
 
 static weft_error *prepare_plain(const step *step, kernel_setup *setup)
@@ -263,6 +291,22 @@ static weft_error *prepare_lapack(const step *step, kernel_setup *setup)
     return openblas_load();
 }
 
+static bool has_many_columns(const step *step)
+{
+    return operand_matrix(&step->operands[2], NULL, 0).columns >= MANY_COLUMNS;
+}
+
+static weft_error *prepare_panels(const step *step, kernel_setup *setup)
+{
+    TRY(prepare_plain(step, setup));
+    const tile_routines *tile =
+        tile_routines_for(step_dtype(step), min_int(setup->limits.level, vector_level_detect()));
+    setup->scratch_bytes +=
+        substitute_scratch_bytes(tile, operand_matrix(&step->operands[1], NULL, 0));
+    setup->state = (void *)tile;
+    return NULL;
+}
+
 #define ROWS(primitive)                                                                            \
     {primitive, DTYPES_REAL, .prepare = prepare_plain, .run = run},                                \
     {                                                                                              \
@@ -270,6 +314,9 @@ static weft_error *prepare_lapack(const step *step, kernel_setup *setup)
     }
 
 kernel_list factor_kernels = {
+    /* In OpenBLAS's family, and ahead of it, since it is the faster of the two. */
+    {PRIMITIVE_SUBSTITUTE, DTYPES_REAL, DEVICE_CPU, BACKEND_BLAS, .applies = has_many_columns,
+     .prepare = prepare_panels, .run = run_panels},
     ROWS(PRIMITIVE_CHOLESKY),
     ROWS(PRIMITIVE_SUBSTITUTE),
     ROWS(PRIMITIVE_LU),

@@ -3,7 +3,7 @@
 #ifndef WEFT_CODELETS_CPU_FACTOR_H
 #define WEFT_CODELETS_CPU_FACTOR_H
 
-#include "codelets/kernel.h"
+#include "codelets/cpu/tile.h"
 
 /* A dense matrix in someone else's memory, column by column. */
 typedef struct sheet {
@@ -45,5 +45,10 @@ typedef struct factor_routines {
 } factor_routines;
 
 extern const factor_routines plain_routines, lapack_routines;
+
+/* substitute.c. `result` is dense, row by row. */
+size_t substitute_scratch_bytes(const tile_routines *tile, matrix a);
+void substitute_by_panels(const tile_routines *tile, matrix a, bool upper, bool unit, matrix b,
+                          void *result, void *scratch);
 
 #endif

@@ -19,6 +19,15 @@ typedef struct panel_product {
     const char *next; /* the panel that follows, which is fetched meanwhile */
 } panel_product;
 
+/* Dense rows of whole vectors, as many as `a` has: x becomes the solution of a x = x - sums. */
+typedef struct small_solve {
+    matrix a;
+    bool upper, unit;
+    char *x;
+    const char *sums;
+    int64_t width;
+} small_solve;
+
 typedef struct tile_routines {
     int64_t lanes;       /* elements in a vector */
     int64_t panel_width; /* at most, in elements */
@@ -29,6 +38,7 @@ typedef struct tile_routines {
     /* One row of the result: the sum of inputs[i] * weights[i], by element, then the epilogue. */
     void (*blend)(const target *result, const char *const *inputs, const char *const *weights,
                   int64_t count);
+    void (*substitute)(const small_solve *solve);
 } tile_routines;
 
 /* For a type in TILE_DTYPES, and a level that the processor has. */

@@ -179,8 +179,25 @@ TARGET static void TYPED(blend)(const target *shared, const char *const *inputs,
     }
 }
 
-static const tile_routines TYPED(routines) = {LANES, PANEL_VECTORS *LANES, TYPED(multiply),
-                                              TYPED(finish), TYPED(blend)};
+TARGET static void TYPED(substitute)(const small_solve *solve)
+{
+    const matrix a = solve->a;
+    VECTOR *x = (VECTOR *)solve->x;
+    int64_t vectors = solve->width / LANES, step = solve->upper ? -1 : 1;
+    int64_t first = solve->upper ? a.rows - 1 : 0;
+    for (int64_t row = first; row >= 0 && row < a.rows; row += step) {
+        const T *line = (const T *)a.data + row * a.row_stride;
+        for (int64_t i = 0; i < vectors; i++) {
+            VECTOR rest = x[row * vectors + i] - ((const VECTOR *)solve->sums)[row * vectors + i];
+            for (int64_t known = first; known != row; known += step)
+                rest -= line[known * a.column_stride] * x[known * vectors + i];
+            x[row * vectors + i] = rest / (solve->unit ? 1 : line[row * a.column_stride]);
+        }
+    }
+}
+
+static const tile_routines TYPED(routines) = {
+    LANES, PANEL_VECTORS *LANES, TYPED(multiply), TYPED(finish), TYPED(blend), TYPED(substitute)};
 
 #undef LANES
 #undef VECTOR

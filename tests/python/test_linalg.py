@@ -254,7 +254,7 @@ def test_small_matrices_share_a_task():
     [
         ("t = Transpose(a) y = MatMul(a, t)", False, 1),
         ("l = @Cholesky(a) y = MatMul(l, a)", False, 1 / 3 + 1),
-        ("y = @Cholesky(a)", True, 1 / 3 + 1 / 3 + 1 + 1 / 3),
+        ("y = @Cholesky(a)", True, 1 / 3 + 2 / 3),
     ],
 )
 def test_structure_saves_work(statements, gradient, cubes):
