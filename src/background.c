@@ -190,7 +190,8 @@ bool weft_run_wait(weft_run *run, double seconds)
     return is_done;
 }
 
-/* One that has not begun ends here and now, since the threads may be busy for long. */
+/* One that has not begun ends here and now, since the threads may be busy for long; but ranks must
+ * keep their runs in order. */
 void weft_run_cancel(weft_run *run)
 {
     bool was_ready = false;
@@ -199,7 +200,7 @@ void weft_run_cancel(weft_run *run)
         run_queue *queue = &run->session->queue;
         ticket_cancel(&run->ticket);
         pthread_mutex_lock(&queue->lock);
-        was_ready = dequeue(queue, run);
+        was_ready = !run->session->lanes.options.ranks && dequeue(queue, run);
         pthread_mutex_unlock(&queue->lock);
     }
     pthread_mutex_unlock(&run->lock);

@@ -115,10 +115,11 @@ static weft_error *cancellation(void)
     return error_new(WEFT_CANCELLED, "the run was cancelled");
 }
 
-/* Takes the first idle lane, which has the most plans. */
+/* Takes the first idle lane, which has the most plans. Among ranks, a run that is cancelled must
+ * still begin: the others would pair theirs with this rank's next. */
 static weft_error *await_lane(lanes *lanes, ticket *ticket)
 {
-    while (!ticket->is_cancelled) {
+    while (!ticket->is_cancelled || lanes->options.ranks) {
         lane **link = &lanes->first;
         while (*link && (*link)->is_busy)
             link = &(*link)->next;
@@ -141,6 +142,8 @@ weft_error *ticket_redeem(ticket *ticket, runtime **runtime)
     if (!error) {
         *runtime = &ticket->lane->runtime;
         (*runtime)->run_number = ticket->run_number;
+        if (ticket->is_cancelled)
+            executor_fail(&(*runtime)->executor, cancellation());
     }
     pthread_mutex_unlock(&ticket->lanes->lock);
     return error;

@@ -46,7 +46,7 @@ int64_t lanes_counter(lanes *lanes, const char *name);
 
 /* `is_run` is false for a dry run, which takes no number. */
 void ticket_issue(lanes *lanes, ticket *ticket, bool is_run);
-/* Waits for a lane. Fails if the ticket is cancelled first. */
+/* Waits for a lane. If the ticket is cancelled first, this fails, or else the run will. */
 weft_error *ticket_redeem(ticket *ticket, runtime **runtime);
 /* Whether it was redeemed or not. */
 void ticket_return(ticket *ticket);

@@ -109,8 +109,10 @@ weft_error *weft_model_plan(const weft_model *model, const weft_options *options
     outlining.memory_limit = (size_t)MAX_ELEMENTS;
     weft_session *session = NULL;
     *info = (weft_plan_info){0};
-    TRY(weft_session_create(model, &outlining, &session));
-    weft_error *error = prepare(session, inputs, input_count, info);
+    weft_error *error = weft_session_create(model, &outlining, &session);
+    if (!session)
+        return error;
+    error = prepare(session, inputs, input_count, info);
     info->weight_bytes = (double)session->lanes.weights.borrowed_bytes;
     info->peak_bytes += info->weight_bytes;
     weft_session_free(session);

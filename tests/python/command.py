@@ -81,3 +81,13 @@ def dense_model():
     ]
     save_model(nodes, [port("x", ["batch", 4])], [port("y", ["batch", 3])], weights)
     return weights["w"], weights["b"]
+
+
+def counting_model():
+    """y = x + n, one at a time."""
+    state = [port("i", [], TensorProto.INT64), port("go", [], TensorProto.BOOL), port("old")]
+    step = node("Add", ["old", "one"], ["new"])
+    body = helper.make_graph([step], "body", state, [state[1], port("new")])
+    inputs = [port("x"), port("n", [], TensorProto.INT64)]
+    loop = node("Loop", ["n", "", "x"], ["y"], body=body)
+    return save_model([loop], inputs, [port("y")], {"one": np.float32(1)})

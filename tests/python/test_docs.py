@@ -22,6 +22,7 @@ import pytest
 
 from command import PROGRAM, floats, node, port, save_model
 from library import LIBRARY, SANITIZER_FLAGS, TOP, compile_c, configured, import_weft
+from ranks import ENVIRONMENT, HAS_MPI
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder", "example_files")
 
@@ -82,7 +83,13 @@ def example_files(in_temporary_folder):
 
 
 def run(*words, **variables):
-    environment = {**os.environ, "PATH": f"{PROGRAM.parent}:{os.environ['PATH']}", **variables}
+    environment = {
+        **ENVIRONMENT,  # which also allows leaks: examples leave out what they would free
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "PATH": f"{PROGRAM.parent}:{os.environ['PATH']}",
+        "WEFT_LIBRARY": str(LIBRARY),
+        **variables,
+    }
     return subprocess.run(
         words,
         env=environment,
@@ -102,15 +109,18 @@ def commands_of(block):
     return [tuple(part.split("\n", 1)) for part in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]]
 
 
+def has_device(kind):
+    return f"{kind} device" in run("weft", "devices").stdout
+
+
 def lacking_for(command):
     """What this machine would need to run the command, or None."""
-    devices = run("weft", "devices").stdout
+    if "mpirun " in command and not HAS_MPI:
+        return "MPI"
     for kind in "opencl", "cuda":
-        if re.search(rf"--devices \S*{kind}", command) and f"{kind} device" not in devices:
+        if re.search(rf"--devices \S*{kind}", command) and not has_device(kind):
             return f"a {kind} device"
-    return next(
-        (p for p in ("dot", "mpirun", "srun") if f"{p} " in command and not shutil.which(p)), None
-    )
+    return next((p for p in ("dot", "srun") if f"{p} " in command and not shutil.which(p)), None)
 
 
 @pages_with("sh")
@@ -165,10 +175,8 @@ def test_c(page):
         Path("example.c").write_text(program)
         starpu = configured("STARPU_CFLAGS") + configured("STARPU_LIBS")
         compile_c("example.c", *flags, *starpu, "-o", "example")
-        # The examples leave out what they would free at the end.
-        sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"
         host = {"STARPU_HOME": os.getcwd(), "STARPU_NOPENCL": "0", "STARPU_NCUDA": "0"}
-        result = run("./example", ASAN_OPTIONS=sanitizer, **host)
+        result = run("./example", **host)
         assert result.returncode == 0, result.stdout
 
 

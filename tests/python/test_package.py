@@ -19,7 +19,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
-from command import dense_model, floats, node, port, save_model, unary_model
+from command import counting_model, dense_model, floats, node, port, save_model, unary_model
 from library import TOP, compile_c, import_weft
 
 weft = import_weft()
@@ -29,14 +29,7 @@ ENDLESS = 2**62
 
 
 def counting_session(**options):
-    """y = x + n, one at a time."""
-    state = [port("i", [], TensorProto.INT64), port("go", [], TensorProto.BOOL), port("old")]
-    step = node("Add", ["old", "one"], ["new"])
-    body = helper.make_graph([step], "body", state, [state[1], port("new")])
-    inputs = [port("x"), port("n", [], TensorProto.INT64)]
-    loop = node("Loop", ["n", "", "x"], ["y"], body=body)
-    model = save_model([loop], inputs, [port("y")], {"one": np.float32(1)})
-    return weft.InferenceSession(model, **options)
+    return weft.InferenceSession(counting_model(), **options)
 
 
 def raises(code, text):
@@ -228,7 +221,7 @@ def test_pip_installs_it_with_its_library_and_it_exits_with_work_left():
     build = {**os.environ, "WEFT_BUILD": str(Path(os.environ["WEFT_LIBRARY"]).parents[1])}
     subprocess.run([*pip, "--no-index", "--target", "site", TOP / "python"], check=True, env=build)
     assert Path("site/weft/py.typed").exists()
-    counting_session()
+    counting_model()
     script = f"""
 import threading, weft
 assert "/site/" in weft._library.library._name

@@ -8,6 +8,7 @@ import pytest
 
 from command import feed, floats, node, port, refused, save_model, weft
 from library import build_example_plugin, compile_c, import_weft
+from ranks import needs_mpi, outputs_on
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
@@ -37,6 +38,12 @@ def test_runs_in_tiles(plugin, device):
     np.testing.assert_allclose(np.load("out/y.npy"), Y, rtol=1e-6)
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
     assert [event["cat"] for event in events if event["ph"] == "X"] == [device] * 4
+
+
+@needs_mpi
+def test_runs_on_ranks(plugin):
+    outputs = outputs_on(2, distance_model(), *feed(x=X), "--plugin", plugin, "--tile", 16)
+    np.testing.assert_allclose(outputs["y"], Y, rtol=1e-6)
 
 
 def test_has_a_gradient(plugin):
