@@ -2,6 +2,8 @@ libcore_la_SOURCES += \
 	graph/adjoint.c \
 	graph/adjoint_linalg.c \
 	graph/adjoint_linalg.h \
+	graph/batched_scan.c \
+	graph/batched_scan.h \
 	graph/builder.c \
 	graph/builder_helpers.c \
 	graph/custom.c \

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "graph/batched_scan.h"
 #include "graph/op.h"
 
 /* Nested calls can double a model at each level, so its growth has a limit. */
@@ -205,14 +206,22 @@ static weft_error *copy_node(frame *frame, const weft_node *node, weft_graph *in
         return error_no_memory();
     TRY(translate_list(frame, &copy->inputs, copy->input_count));
     TRY(translate_list(frame, &copy->outputs, copy->output_count));
-    copy->attribute_count = 0;
-    for (size_t i = 0; i < node->attribute_count; i++)
-        TRY(model_node_context(add_attribute(frame, copy, &node->attributes[i]), node));
-
     const model_function *function =
         table_get(&inliner->functions, function_key(node->domain, node->op, node->overload));
     if (!function)
-        return import_domain(frame, copy);
+        TRY(import_domain(frame, copy));
+    bool is_batched = !function && is_batched_scan(copy);
+    if (is_batched)
+        TRY(model_node_context(unbatch_scan(copy, ++inliner->call_count, &copy), node));
+    copy->attribute_count = 0;
+    for (size_t i = 0; i < node->attribute_count; i++) {
+        attribute given = node->attributes[i];
+        if (is_batched && !strcmp(given.name, "directions"))
+            given.name = "scan_input_directions";
+        TRY(model_node_context(add_attribute(frame, copy, &given), node));
+    }
+    if (!function)
+        return NULL;
     into->node_count--;
     struct frame inner = {inliner, frame, function, copy, ++inliner->call_count, frame->depth + 1};
     weft_error *error = replace_call(&inner, into);
@@ -241,7 +250,7 @@ static weft_error *inline_calls(inliner *inliner, const weft_model *model)
 weft_error *model_inline(const weft_model *model, weft_model **inlined)
 {
     *inlined = NULL;
-    if (!model->function_count)
+    if (!model->function_count && model_opset(model, "") != BATCHED_SCAN_OPSET)
         return NULL;
     inliner inliner = {model_create()};
     weft_error *error = inliner.result ? inline_calls(&inliner, model) : error_no_memory();

@@ -77,6 +77,15 @@ const op_row *op_find(const char *domain, const char *name, int opset)
     return found ? *found : custom_find(domain, name, opset);
 }
 
+int op_newest_version(const char *domain)
+{
+    int newest = 1;
+    for (size_t index = 0; op_at(index); index++)
+        if (strcmp(domain_of(op_at(index)), domain) == 0 && op_at(index)->since > newest)
+            newest = op_at(index)->since;
+    return newest;
+}
+
 const op_row *op_at(size_t index)
 {
     prepare_registry();

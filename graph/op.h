@@ -9,6 +9,8 @@
 #include "graph/formula.h"
 
 #define DOMAIN_WEFT "ai.weft"
+#define DOMAIN_ML "ai.onnx.ml"
+#define DOMAIN_PREVIEW "ai.onnx.preview"
 #define DOMAIN_TRAINING "ai.onnx.preview.training"
 
 enum { OLDEST_OPSET = 6, NEWEST_OPSET = 27, VARIADIC = INT32_MAX };
@@ -30,9 +32,10 @@ typedef enum op_flags {
     OP_PIECEWISE = 2,      /* its results are integers or locally constant: the gradient is zero */
     OP_TAKES_SEQUENCE = 4, /* its inputs may be sequences, which it checks itself */
     OP_WIDE_EXTRAS = 8,    /* its results after the first stay in float32 for a narrow input */
-    OP_CUSTOM = 64,        /* a user's: see custom.h */
-    OP_NO_GRADIENT = 128,  /* it cannot be differentiated */
-    OP_RANDOM = 256,       /* it draws numbers, and so is given counters */
+    OP_TAKES_MODIFIERS = 16, /* it may have two bodies, for lower_modifier */
+    OP_CUSTOM = 64,          /* a user's: see custom.h */
+    OP_NO_GRADIENT = 128,    /* it cannot be differentiated */
+    OP_RANDOM = 256,         /* it draws numbers, and so is given counters */
 } op_flags;
 
 /* Before `lower` is called, the counts of inputs and outputs have been checked, the first
@@ -58,6 +61,8 @@ typedef struct op_row {
 
 /* NULL when there is no such op in that opset. */
 const op_row *op_find(const char *domain, const char *name, int opset);
+/* The version of a domain in which its ops last changed; 1 for one that is unknown. */
+int op_newest_version(const char *domain);
 /* Every row, with users' own last, by index from 0; NULL past the end. */
 const op_row *op_at(size_t index);
 /* Fails when two rows serve one op in one opset. */
@@ -73,6 +78,7 @@ struct lowering {
     node **outputs; /* to be filled; has room for max(output_count, 8) */
     size_t output_count;
     struct stage_builder *stage;
+    const struct statement *statement;
     node **counters; /* as in program.h; NULL for a Scan's */
     size_t counter_count;
 };
@@ -83,6 +89,9 @@ struct lowering {
  * Where x is not constant, lowering stops here until a run has computed it, and the plan holds for
  * that value alone. So ask for as little as will do: a count, rather than what was counted. */
 const void *lower_value(lowering *op, node *x);
+/* What the body in the attribute `name` makes of x, which must keep its type and shape; x itself if
+ * there is none. */
+node *lower_modifier(lowering *op, const char *name, node *x);
 /* An element for a constant of strings: a copy of the text that lasts as long as the stage. */
 const char *lower_string(lowering *op, const char *text, size_t length);
 

@@ -222,6 +222,19 @@ static weft_error *resolve_scan(const scope *scope, statement *statement)
     return resolve_body(scope, statement, "body", statement->input_count, statement->output_count);
 }
 
+static weft_error *resolve_modifiers(const scope *scope, statement *statement)
+{
+    const weft_node *node = statement->source;
+    for (size_t i = 0; i < node->attribute_count; i++) {
+        if (node->attributes[i].kind != ATTRIBUTE_GRAPH)
+            continue;
+        if (body_count(statement) == COUNT_OF(statement->bodies))
+            return error_new(WEFT_INVALID, "expected at most two graphs among the attributes");
+        TRY(resolve_body(scope, statement, node->attributes[i].name, 1, 1));
+    }
+    return NULL;
+}
+
 static weft_error *capture_names(const scope *scope, statement *statement, const attribute *names)
 {
     for (size_t i = 0; names && i < names->count; i++)
@@ -307,6 +320,8 @@ static weft_error *resolve_statement(const scope *scope, statement *statement)
     case REGION_GRADIENT:
         return resolve_gradient(scope, statement);
     default:
+        if (statement->row->flags & OP_TAKES_MODIFIERS)
+            return resolve_modifiers(scope, statement);
         return statement->row->flags & OP_RANDOM ? add_counters(scope, statement) : NULL;
     }
 }

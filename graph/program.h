@@ -39,7 +39,7 @@ typedef struct statement {
     size_t input_count;
     size_t *outputs;
     size_t output_count;
-    block *bodies[2]; /* If: then and else. Any other region: its body. */
+    block *bodies[2]; /* If: then and else. Any other region: its body. Or else modifiers. */
     /* The slots from outside that its bodies read, at any depth, each once; without constants. */
     size_t *captures;
     size_t capture_count;

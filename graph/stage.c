@@ -147,7 +147,8 @@ const void *lower_value(lowering *op, node *x)
         x = x->inputs[0];
     if (x->kind == NODE_INPUT)
         return assume(builder, x);
-    if (op->source != request->block->statements[request->begin].source)
+    if (builder->stage->end != request->begin ||
+        request->block->statements[request->begin].row->region)
         interrupt(builder, NULL);
     if (builder->answers_used == request->answer_count)
         interrupt(builder, x);
@@ -220,6 +221,25 @@ static void inline_block(stage_builder *builder, const block *block, node **resu
         results[i] = lookup(builder, block->outputs[i]);
 }
 
+node *lower_modifier(lowering *op, const char *name, node *x)
+{
+    const attribute *given = model_attribute(op->source, name);
+    if (given && given->kind != ATTRIBUTE_GRAPH)
+        LOWER_FAIL(op, "expected a graph as attribute '%s'", name);
+    if (!given)
+        return x;
+    block *const *bodies = op->statement->bodies;
+    const block *body = bodies[bodies[0]->source != given->graph];
+    node *y = NULL;
+    bind(op->stage, body->inputs[0], x);
+    inline_block(op->stage, body, &y);
+    if (!y || y->kind == NODE_SEQUENCE || y->dtype != x->dtype ||
+        !shape_equal(&y->shape, &x->shape))
+        LOWER_FAIL(op, "%s: expected it to give %s %s, as it takes", name,
+                   weft_dtype_name(x->dtype), shape_text(&x->shape).text);
+    return y;
+}
+
 static void inline_if(lowering *op, const statement *statement)
 {
     node *condition = op->inputs[0];
@@ -271,7 +291,8 @@ static void lower_statement(stage_builder *builder, const statement *statement)
                    .outputs =
                        graph_alloc(graph, statement->output_count + SPARE_OUTPUTS, sizeof(node *)),
                    .output_count = statement->output_count,
-                   .stage = builder};
+                   .stage = builder,
+                   .statement = statement};
     for (size_t i = 0; i < op.input_count; i++)
         op.inputs[i] = lookup(builder, statement->inputs[i]);
     op.counter_count = statement->counter_count;
@@ -340,6 +361,10 @@ static void finish(void *context)
     if (request->block->statements[stage->end].row->region) {
         stage->ending = STAGE_AT_REGION;
     } else if (stage->end == request->begin) {
+        builder->graph->origin = request->block->statements[stage->end].source;
+        if (!builder->question)
+            graph_fail(builder->graph, WEFT_UNSUPPORTED,
+                       "its bodies cannot hold a loop, or a branch on a computed value");
         if (request->answer_count == MAX_ANSWERS)
             graph_fail(builder->graph, WEFT_UNSUPPORTED,
                        "a node is limited to %d computed shape arguments", MAX_ANSWERS);

@@ -46,6 +46,7 @@ weft_tests_SOURCES = \
 	tests/property/rows_activation.c \
 	tests/property/rows_algebra.c \
 	tests/property/rows_attention.c \
+	tests/property/rows_classical.c \
 	tests/property/rows_control.c \
 	tests/property/rows_elementwise.c \
 	tests/property/rows_index.c \

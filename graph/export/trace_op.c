@@ -128,6 +128,8 @@ void trace_op(exporter *exporter, const statement *statement)
 {
     for (size_t i = 0; i < statement->input_count; i++)
         trace_value(exporter, statement->inputs[i]);
+    for (size_t i = 0; i < statement->capture_count; i++)
+        trace_value(exporter, statement->captures[i]);
     struct statement alone = *statement;
     stage_request request = {
         .program = exporter->program,

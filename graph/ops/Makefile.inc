@@ -12,6 +12,8 @@ libcore_la_SOURCES += \
 	graph/ops/einsum.c \
 	graph/ops/elementwise.c \
 	graph/ops/families.h \
+	graph/ops/features.c \
+	graph/ops/image.c \
 	graph/ops/indexing.c \
 	graph/ops/layout.c \
 	graph/ops/linalg.c \
@@ -36,4 +38,5 @@ libcore_la_SOURCES += \
 	graph/ops/strings.h \
 	graph/ops/support.c \
 	graph/ops/support.h \
+	graph/ops/trees.c \
 	graph/ops/window.c

@@ -129,6 +129,26 @@ static void lower_attention(lowering *op)
     op->outputs[3] = scores[shown];
 }
 
+static void lower_flex_attention(lowering *op)
+{
+    node *query = op->inputs[0], *key = op->inputs[1], *value = op->inputs[2];
+    expect_rank(op, "Q", query, 4);
+    expect_rank(op, "K", key, 4);
+    expect_rank(op, "V", value, 4);
+    check_heads(op, query, key, value);
+    weft_dtype precision = op_dtype(op, "softmax_precision", query->dtype);
+    if (!dtype_in(precision, DTYPES_REAL | DTYPES_HALF))
+        LOWER_FAIL(op, "softmax_precision cannot be %s", weft_dtype_name(precision));
+    node *scores =
+        grouped_product(scaled_query(query, op_attribute(op, "scale", ATTRIBUTE_FLOAT)),
+                        emit_move_axis(key, WIDTH, TOKENS));
+    scores = emit_widen(lower_modifier(op, "score_mod", emit_cast(scores, precision)));
+    node *weights = emit_cast(emit_softmax(scores, WIDTH, false), precision);
+    weights = emit_widen(lower_modifier(op, "prob_mod", weights));
+    op->outputs[0] =
+        emit_cast(grouped_product(weights, emit_cast(value, weights->dtype)), query->dtype);
+}
+
 /* Rotary embedding */
 
 /* The cosines or the sines, as [batch, 1, tokens, pairs]. */
@@ -258,6 +278,8 @@ static void lower_causal_convolution(lowering *op)
 const op_row attention_ops[] = {
     {"Attention", NULL, 23, 0, 3, 7, 4, DTYPES_REAL, 3, 0, lower_attention,
      "Scaled dot-product attention, with grouped heads, masks and a cache"},
+    {"FlexAttention", DOMAIN_PREVIEW, 1, 0, 3, 3, 1, DTYPES_REAL, 4, OP_TAKES_MODIFIERS,
+     lower_flex_attention, "Attention whose scores and weights each pass through a body"},
     {"RotaryEmbedding", NULL, 23, 0, 3, 4, 1, DTYPES_REAL, 3, 0, lower_rotary_embedding,
      "Turns pairs of features by an angle for each position"},
     {"LinearAttention", NULL, 27, 0, 3, 6, 2, DTYPES_REAL, 3, 0, lower_linear_attention,

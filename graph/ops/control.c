@@ -7,7 +7,7 @@ const op_row control_ops[] = {
     /* Both the trip count and the condition may be left out. */
     {"Loop", NULL, 1, 0, 0, VARIADIC, VARIADIC, DTYPES_ANY, 0, OP_TAKES_SEQUENCE, NULL,
      "Repeats a body, up to a trip count and while a condition holds", .region = REGION_LOOP},
-    {"Scan", NULL, 9, 0, 1, VARIADIC, VARIADIC, DTYPES_ANY, 0, 0, NULL,
+    {"Scan", NULL, 8, 0, 1, VARIADIC, VARIADIC, DTYPES_ANY, 0, 0, NULL,
      "Runs a body on each slice of its inputs, carrying a state", .region = REGION_SCAN},
     {"SequenceMap", NULL, 17, 0, 1, VARIADIC, VARIADIC, DTYPES_ANY, 0, OP_TAKES_SEQUENCE, NULL,
      "Runs a body on each item of one or more sequences", .region = REGION_SEQUENCE_MAP},

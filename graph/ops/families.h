@@ -17,6 +17,8 @@
     X(detection) \
     X(einsum) \
     X(elementwise) \
+    X(features) \
+    X(image) \
     X(indexing) \
     X(layout) \
     X(linalg) \
@@ -37,6 +39,7 @@
     X(signal) \
     X(slicing) \
     X(strings) \
+    X(trees) \
     X(window)
 /* clang-format on */
 

@@ -260,8 +260,54 @@ static array *causal_convolution(trial *t, const test_row *row, array *x)
     return y;
 }
 
+/* Now and then gives the node a body that multiplies by a value from outside. */
+static number modifier(trial *t, const char *name, array *factor)
+{
+    if (one_in(t, 3))
+        return 1;
+    body *outer = t->body, *inner = trial_alloc(t, 1, sizeof *inner);
+    set(t, name, AS_BODY)->body = inner;
+    t->body = inner;
+    add(&inner->inputs, blank(t, factor->dtype, *SHAPE(1)));
+    apply(t, "Mul", inner->inputs.items[0]);
+    pass(t, factor);
+    add(&inner->outputs, result(t, factor->dtype, *SHAPE(1)));
+    t->body = outer;
+    return factor->at[0];
+}
+
+static array *flex_attention(trial *t, const test_row *row, array *x)
+{
+    int64_t heads = x->shape.dims[1], group = draw(t, 1, 2), width = x->shape.dims[3];
+    weft_shape queries = with_dim(with_dim(x->shape, 1, heads * group), 2, draw(t, 1, 3));
+    array *gain = fresh(t, x->dtype, *SCALAR_SHAPE, UNIT);
+    array *share = fresh(t, x->dtype, *SCALAR_SHAPE, UNIT);
+    array *query = fresh(t, x->dtype, queries, UNIT);
+    apply(t, row->op, query);
+    pass(t, x);
+    const array *value = pass(t, fresh(t, x->dtype, with_dim(x->shape, 3, draw(t, 1, 3)), UNIT));
+    number after = modifier(t, "prob_mod", share), scale = choose_float(t, "scale", 0, 0.2, 2);
+    scale = (scale != 0 ? scale : 1 / sqrtl(width)) * modifier(t, "score_mod", gain);
+    array *y = result(t, x->dtype, with_dim(queries, 3, value->shape.dims[3]));
+    FOR_EACH(i, &y->shape)
+    {
+        number total = 0;
+        for (int64_t token = 0; token < x->shape.dims[2]; token++) {
+            number score = 0;
+            for (int64_t k = 0; k < width; k++)
+                score += *along(query, i, 3, k) * AT(x, i.at[0], i.at[1] / group, token, k);
+            total += expl(score * scale);
+            y->at[i.flat] +=
+                expl(score * scale) * AT(value, i.at[0], i.at[1] / group, token, i.at[3]);
+        }
+        y->at[i.flat] *= after / total;
+    }
+    return y;
+}
+
 static const test_row rows[] = {
     {"Attention", attention, 23, DTYPES_REAL, ORDINARY, NOT_EMPTY, 1, 1},
+    {"ai.onnx.preview.FlexAttention", flex_attention, 13, DTYPES_REAL, UNIT, NOT_EMPTY, 4, 4},
     {"RotaryEmbedding", rotary_embedding, 23, DTYPES_REAL, ORDINARY, 0, 1, 1},
     {"LinearAttention", linear_attention, 27, DTYPES_REAL, ORDINARY, 0, 1, 1},
     {"CausalConvWithState", causal_convolution, 27, DTYPES_REAL, ORDINARY, 0, 3, 3},

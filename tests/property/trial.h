@@ -48,7 +48,7 @@ typedef struct array {
     number scale;  /* the trial's peak when it was made */
 } array;
 
-enum { LIST_LIMIT = 2 * MAX_RANK, GROUP_LIMIT = 160, ATTRIBUTE_LIMIT = 10 };
+enum { LIST_LIMIT = 2 * MAX_RANK, GROUP_LIMIT = 160, ATTRIBUTE_LIMIT = 12 };
 
 typedef struct list {
     int count;
