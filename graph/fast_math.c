@@ -79,9 +79,11 @@ node *rewrite_fast_math(const node *draft)
         if (!is_call(draft, rule->function))
             continue;
         node *a = match(&rule->arguments[0], draft->inputs[0], draft->inputs[0]);
+        if (!a)
+            continue;
         node *b =
             match(&rule->arguments[1], draft->inputs[draft->input_count - 1], draft->inputs[0]);
-        if (a && b)
+        if (b)
             return emit_broadcast(FORMULA(rule->formula, a, b), &draft->shape);
     }
     return NULL;

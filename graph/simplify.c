@@ -128,7 +128,7 @@ static bool only_moves(const node *draft)
  * lowered, so this serves gradients and the ops that take any type. */
 static node *widen_computation(graph *graph, const node *draft)
 {
-    if (!draft->input_count || !dtype_in(draft->inputs[0]->dtype, DTYPES_STORAGE) ||
+    if (draft->input_count < 1 || !dtype_in(draft->inputs[0]->dtype, DTYPES_STORAGE) ||
         only_moves(draft))
         return NULL;
     emit_check_type(draft->inputs[0], DTYPES_ANY);

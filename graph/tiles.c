@@ -127,7 +127,7 @@ static node *part_of_concat(node *x, part part, int depth)
             pieces[count++] = part_of(x->inputs[i], part, depth);
         wanted.first -= length;
     }
-    return tiles_join(pieces, count, !side);
+    return count ? tiles_join(pieces, count, !side) : NULL;
 }
 
 /* NULL unless the view leaves each matrix in the last two axes. */

@@ -40,7 +40,7 @@ static size_t packed_size(const model_tensor *tensor)
 static weft_error *unpack(weft_model *model, model_tensor *tensor)
 {
     int bits = dtype_bits(tensor->dtype);
-    if (bits >= CHAR_BIT)
+    if (bits >= CHAR_BIT || !tensor->bytes)
         return NULL;
     const uint8_t *packed = tensor->bytes;
     int64_t count = shape_count(&tensor->shape);

@@ -39,7 +39,8 @@ static void expect_file(const char *path, weft_dtype dtype, const weft_shape *sh
 TEST(npy, every_type_and_rank_makes_the_round_trip)
 {
     for (weft_dtype dtype = 0; dtype < (weft_dtype)DTYPE_LIMIT; dtype++) {
-        for (int rank = 0; rank <= MAX_RANK && weft_dtype_size(dtype); rank++) {
+        for (int rank = 0;
+             rank <= MAX_RANK && dtype_in(dtype, DTYPES_ANY | DTYPE_BIT(WEFT_FLOAT16)); rank++) {
             weft_tensor tensor = {dtype, {rank}};
             for (int axis = 0; axis < rank; axis++)
                 tensor.shape.dims[axis] = test_random_int(rank == 3 ? 0 : 1, 2);
