@@ -189,7 +189,8 @@ static weft_error *set_op(weft_model *model, weft_node *node, const char *op)
         return NULL;
     *dot = '\0';
     node->domain = model_domain(text);
-    if (model_opset(model, node->domain) || model_add_opset(model, node->domain, op_newest_version(node->domain)))
+    if (model_opset(model, node->domain) ||
+        model_add_opset(model, node->domain, op_newest_version(node->domain)))
         return NULL;
     return error_no_memory();
 }

@@ -7,8 +7,9 @@
 
 #include "graph/model.h"
 
-/* Gives a model that computes the same and has no functions, or NULL if there is nothing to replace. It shares
- * strings and tensors with `model`, which must outlive it. Fails on recursion. */
+/* Gives a model that computes the same and has no functions, or NULL if there is nothing to
+ * replace. It shares strings and tensors with `model`, which must outlive it. Fails on recursion.
+ */
 weft_error *model_inline(const weft_model *model, weft_model **inlined);
 
 #endif

@@ -139,9 +139,8 @@ static void lower_flex_attention(lowering *op)
     weft_dtype precision = op_dtype(op, "softmax_precision", query->dtype);
     if (!dtype_in(precision, DTYPES_REAL | DTYPES_HALF))
         LOWER_FAIL(op, "softmax_precision cannot be %s", weft_dtype_name(precision));
-    node *scores =
-        grouped_product(scaled_query(query, op_attribute(op, "scale", ATTRIBUTE_FLOAT)),
-                        emit_move_axis(key, WIDTH, TOKENS));
+    node *scores = grouped_product(scaled_query(query, op_attribute(op, "scale", ATTRIBUTE_FLOAT)),
+                                   emit_move_axis(key, WIDTH, TOKENS));
     scores = emit_widen(lower_modifier(op, "score_mod", emit_cast(scores, precision)));
     node *weights = emit_cast(emit_softmax(scores, WIDTH, false), precision);
     weights = emit_widen(lower_modifier(op, "prob_mod", weights));

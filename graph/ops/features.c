@@ -95,9 +95,10 @@ static node *places_among(node *x, node *keys)
     node *order = emit_sort(keys, 0, false), *sorted = emit_take(keys, order, 0);
     node *end = emit_integer(x->graph, WEFT_INT64, count);
     for (int64_t span = count; span > 1; span = divide_up(span, 2)) {
-        node *next = FORMULA("min(a + b, c - 1)", places,
-                             emit_integer(x->graph, WEFT_INT64, span / 2), end);
-        node *onward = FORMULA("or(less_equal(b, a), not_equal(a, a))", x, emit_take(sorted, next, 0));
+        node *next =
+            FORMULA("min(a + b, c - 1)", places, emit_integer(x->graph, WEFT_INT64, span / 2), end);
+        node *onward =
+            FORMULA("or(less_equal(b, a), not_equal(a, a))", x, emit_take(sorted, next, 0));
         places = emit_where(onward, next, places);
     }
     node *found = FORMULA("or(equal(a, b), and(not_equal(a, a), not_equal(b, b)))", x,

@@ -186,9 +186,9 @@ static node *descend(const forest *forest, node *x)
     node *splits = emit_cast(
         emit_constant(op->graph, WEFT_FLOAT64, SHAPE(forest->count), forest->splits), x->dtype);
     for (int64_t level = depth_of(forest); level > 0; level--) {
-        node *place = FORMULA("4 * a + where(equal(b, b), 1 + less(c, b) - less(b, c), 3)", at,
-                              emit_gather(x, emit_take(features, at, 0), 1),
-                              emit_take(splits, at, 0));
+        node *place =
+            FORMULA("4 * a + where(equal(b, b), 1 + less(c, b) - less(b, c), 3)", at,
+                    emit_gather(x, emit_take(features, at, 0), 1), emit_take(splits, at, 0));
         at = emit_take(next, place, 0);
     }
     return at;
@@ -201,7 +201,8 @@ static node *aggregate(lowering *op, node *leaves, node *weights)
     int64_t function = op_int(op, "aggregate_function", SUM), width = op_count(op, "n_targets");
     expect_range(op, "aggregate_function", function, AVERAGE, GREATEST);
     const int64_t *targets = read_list(op, "leaf_targetids", node_count(weights), width);
-    node *places = emit_take(int_vector(op->graph, targets, (size_t)node_count(weights)), leaves, 0);
+    node *places =
+        emit_take(int_vector(op->graph, targets, (size_t)node_count(weights)), leaves, 0);
     node *votes = emit_take(weights, leaves, 0);
     node *scores = emit_fill(op->graph, votes->dtype, SHAPE(leaves->shape.dims[0], width), 0);
     if (function >= LEAST)

@@ -22,6 +22,13 @@
 static const struct exported_op {
     const char *op, *holds;
 } exported_ops[] = {
+    {"ai.onnx.ml.ArrayFeatureExtractor", "Reshape Gather Less Slice Where"},
+    {"ai.onnx.ml.Binarizer", "Less Cast"},
+    {"ai.onnx.ml.LabelEncoder",
+     "Gather Add And Concat Equal GatherElements LessOrEqual Min Or Slice Sub TopK Where Xor"},
+    {"ai.onnx.ml.TreeEnsemble",
+     "ScatterElements Add Cast Equal Gather GatherElements Less Mul Slice Sub Where"},
+    {"ai.onnx.preview.FlexAttention", "Softmax MatMul Mul Transpose"},
     {"ai.onnx.preview.training.Adagrad", "Sqrt Add Cast Div Mul Sub"},
     {"ai.onnx.preview.training.Adam", "Sqrt Add Cast Div Less Mul Pow Sub Where"},
     {"ai.onnx.preview.training.Momentum", "Sub Add Cast Less Mul Where"},

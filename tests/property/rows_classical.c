@@ -59,7 +59,8 @@ static array *encode(trial *t, const test_row *row, array *x)
     return y;
 }
 
-/* Two trees of one node each, whose leaves 0 and 2 are for true. The Python tests have deep ones. */
+/* Two trees of one node each, whose leaves 0 and 2 are for true. The Python tests have deep ones.
+ */
 static array *stumps(trial *t, const test_row *row, array *x)
 {
     apply(t, row->op, x);
@@ -86,7 +87,7 @@ static array *stumps(trial *t, const test_row *row, array *x)
     for (int64_t i = 0; i < y->count; i++) {
         int64_t tree = i % 2;
         number a = AT(x, i / 2, features.items[tree]), b = splits->at[tree];
-        bool tests[] = {a <= b, a < b, a >= b, a > b, a == b, a != b && !isnan(a)};
+        bool tests[] = {a <= b, a<b, a >= b, a> b, a == b, a != b && !isnan(a)};
         bool is_false = !tests[(int)modes->at[tree]];
         AT(y, i / 2, is_false) += weights->at[2 * tree + is_false];
     }
@@ -99,8 +100,8 @@ static array *decode(trial *t, const test_row *row, array *x)
     static const char *const formats[] = {"RGB", "BGR"};
     weft_shape shape = with_axis(x->shape, 2, 3);
     char header[32];
-    int length = snprintf(header, sizeof header, "P6\n%d %d\n255\n", (int)shape.dims[1],
-                          (int)shape.dims[0]);
+    int length =
+        snprintf(header, sizeof header, "P6\n%d %d\n255\n", (int)shape.dims[1], (int)shape.dims[0]);
     array *file = literal(t, WEFT_UINT8, *SHAPE(length + shape_count(&shape)));
     for (int64_t i = 0; i < file->count; i++)
         file->at[i] = i < length ? header[i] : 64 + draw(t, 0, 191);

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command import dense_model, feed, floats, node, port, refused, save_model, weft
 from onnx import TensorProto
+
+from command import dense_model, feed, floats, node, port, refused, save_model, weft
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
@@ -91,7 +92,9 @@ def test_a_name_picks_one_tensor_of_an_archive():
 def test_a_bad_safetensors_header_is_refused(header, message):
     identity_model(["x"])
     write_safetensors(header, bytes(8))
-    refused("run", "model.onnx", "-i", "in.safetensors", "-o", "out", naming=["in.safetensors", message])
+    refused(
+        "run", "model.onnx", "-i", "in.safetensors", "-o", "out", naming=["in.safetensors", message]
+    )
 
 
 @pytest.mark.parametrize("path", ["in.npz", "in.safetensors"])

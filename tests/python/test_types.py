@@ -4,8 +4,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from command import feed, floats, node, port, refused, save_model, weft
 from onnx import TensorProto, helper, numpy_helper
+
+from command import feed, floats, node, port, refused, save_model, weft
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
@@ -111,11 +112,15 @@ def test_strings_are_moved_compared_and_changed():
         node("Equal", ["x", "word"], ["equal"]),
         node("Where", ["equal", "other", "x"], ["chosen"]),
         node("Reshape", ["x", "flat"], ["words"]),
-        node("StringNormalizer", ["words"], ["upper"], case_change_action="UPPER", stopwords=["éA"]),
+        node(
+            "StringNormalizer", ["words"], ["upper"], case_change_action="UPPER", stopwords=["éA"]
+        ),
     ]
     texts = {"word": "ж b", "other": "z"}
     constants = {name: np.array(text, object) for name, text in texts.items()}
-    save_model(nodes, ports("x"), ports("turned", "chosen", "upper"), {**constants, "flat": np.int64([-1])})
+    save_model(
+        nodes, ports("x"), ports("turned", "chosen", "upper"), {**constants, "flat": np.int64([-1])}
+    )
     for given in x, x.astype(">U9"), np.char.encode(x, "utf-8"):
         got = run(x=given)
         assert got["turned"].tolist() == x.T.tolist()
@@ -124,7 +129,10 @@ def test_strings_are_moved_compared_and_changed():
 
 
 def test_numbers_become_strings_and_come_back():
-    nodes = [node("Cast", ["x"], ["text"], to=TensorProto.STRING), node("CastLike", ["text", "x"], ["y"])]
+    nodes = [
+        node("Cast", ["x"], ["text"], to=TensorProto.STRING),
+        node("CastLike", ["text", "x"], ["y"]),
+    ]
     save_model(nodes, ports("x"), ports("text", "y"))
     cases = [
         (np.float32([0.1, 100, -0.0, 1e-30, np.nan, -np.inf]), "0.1 100 -0 1e-30 NaN -INF"),
@@ -152,7 +160,9 @@ def test_what_cannot_be_done_with_strings_is_refused(op, attributes, message):
 
 
 def test_sequences_and_optionals_are_read_and_written():
-    sequence = helper.make_sequence_type_proto(helper.make_tensor_type_proto(TensorProto.FLOAT, None))
+    sequence = helper.make_sequence_type_proto(
+        helper.make_tensor_type_proto(TensorProto.FLOAT, None)
+    )
     optional = helper.make_optional_type_proto(sequence)
     nodes = [node("SequenceErase", ["a"], ["b"]), node("Identity", ["c"], ["d"])]
     a, b, c, d = map(helper.make_value_info, "abcd", [sequence, sequence, optional, optional])
@@ -168,7 +178,9 @@ def test_sequences_and_optionals_are_read_and_written():
             got = numpy_helper.to_list(onnx.SequenceProto.FromString(file.read()))
         assert [item.tolist() for item in got] == [item.tolist() for item in items[:2]]
         with open("out/d.pb", "rb") as file:
-            assert len(onnx.OptionalProto.FromString(file.read()).sequence_value.tensor_values) == held
+            assert (
+                len(onnx.OptionalProto.FromString(file.read()).sequence_value.tensor_values) == held
+            )
     refused("run", "model.onnx", *feed(a=floats(2)), "-o", "new", naming=["expected a sequence"])
     refused("run", "model.onnx", "-i", "a=a.pb", "-o", "new.npz", naming=["'b'", "sequence"])
 
