@@ -276,8 +276,8 @@ TEST(onnx, sizes_are_checked)
     message.n_dims = COUNT_OF(dims);
     ASSERT_FAILS(read_tensor(&message), "rank 13 is above the limit");
     message.n_dims = 0;
-    message.dtype = 10;
-    ASSERT_FAILS(read_tensor(&message), "type float16 is not supported");
+    message.dtype = 14;
+    ASSERT_FAILS(read_tensor(&message), "type complex64 is not supported");
 }
 
 /* External data */

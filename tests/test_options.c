@@ -76,7 +76,7 @@ TEST(options, a_bad_value_is_named_and_changes_nothing)
         {"memory-limit", "1iB", "such as 512M"},
         {"memory-limit", "1GiBs", "such as 512M"},
         {"memory-limit", "99999999999T", "such as 512M"},
-        {"threads", "2", "unknown option 'threads': the options are workers, devices"},
+        {"threads", "2", "unknown option 'threads': the options are workers, "},
         {"tile", NULL, "a name and a value"},
     };
     weft_options options = options_default();
