@@ -5,6 +5,7 @@ python peers.py PEER bench MODEL.onnx -i NAME=FILE ... --repeat N --json
 """
 
 import argparse
+import importlib
 import json
 import os
 import statistics
@@ -61,8 +62,12 @@ def load_openvino(model: Path, workers: int, _once: bool) -> Runner:
     return run
 
 
-def load_pytorch_network(model: Path, workers: int, _once: bool) -> Runner:
+def load_pytorch(model: Path, workers: int, once: bool) -> Runner:
     """Convolutional networks are frozen for oneDNN. Transformers use the fused attention."""
+    name = model.parent.name
+    if name in matrices.GRAPHS:
+        return matrices.load_pytorch(model, workers, once)
+
     import torch
     from transformers import BertConfig, BertModel
 
@@ -70,7 +75,6 @@ def load_pytorch_network(model: Path, workers: int, _once: bool) -> Runner:
 
     torch.set_num_threads(workers)
     torch.manual_seed(0)
-    name = model.parent.name
     if name == "minilm":
         sizes = BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
         encoder = BertModel(sizes, add_pooling_layer=False).eval().requires_grad_(False)
@@ -138,10 +142,9 @@ def load_jax_lorenz(_model: Path, _workers: int, _once: bool) -> Runner:
 PEERS: dict[str, Callable[[Path, int, bool], Runner]] = {
     "onnxruntime": load_onnxruntime,
     "openvino": load_openvino,
-    "pytorch-network": load_pytorch_network,
     "pytorch-eager": load_pytorch_lorenz,
     "jax-jit": load_jax_lorenz,
-    "pytorch": matrices.load_pytorch,
+    "pytorch": load_pytorch,
     "openblas": matrices.load_openblas,
 }
 
@@ -170,9 +173,14 @@ def main() -> None:
 
     pairs = (text.split("=", 1) for text in arguments.inputs)
     inputs = {name: np.load(path) for name, path in pairs}
-    run = PEERS[arguments.peer](arguments.model, arguments.workers, arguments.command == "run")
+    once = arguments.command == "run" or arguments.warmup + arguments.repeat == 1
+    if arguments.peer == "onnxruntime":
+        importlib.import_module(arguments.peer)  # which is no part of loading a model
+    start = time.perf_counter()
+    run = PEERS[arguments.peer](arguments.model, arguments.workers, once)
+    loading = {"load_s": time.perf_counter() - start}
     if arguments.command == "bench":
-        print(json.dumps(time_runs(run, inputs, arguments.warmup, arguments.repeat)))
+        print(json.dumps(loading | time_runs(run, inputs, arguments.warmup, arguments.repeat)))
         return
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name, array in run(inputs).items():

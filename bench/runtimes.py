@@ -54,6 +54,17 @@ class Runtime:
             process = json.loads(self.call("run", model, shape, "-o", folder)[-1])
         return Measurement(process["wall_s"], process["peak_bytes"])
 
+    def time_first_result(self, model: str, shape: Shape) -> Measurement:
+        """From opening the model to having one result, which leaves out a peer's imports."""
+        flags = ["--warmup", "0", "--repeat", "1", "--json"]
+        *report, process = self.call("bench", model, shape, *flags)
+        times = json.loads("".join(report))
+        seconds = times["load_s"] + times.get("plan_s", 0) + times["median_s"]
+        return Measurement(seconds, json.loads(process)["peak_bytes"])
+
+    def count_flops(self, model: str, shape: Shape) -> float:
+        return float(json.loads("".join(self.call("plan", model, shape, "--json")[:-1]))["flops"])
+
     def time_runs(self, model: str, shape: Shape, repeat: int) -> Measurement:
         flags = ["--warmup", str(min(repeat, 2)), "--repeat", str(repeat), "--json"]
         *report, process = self.call("bench", model, shape, *flags)
