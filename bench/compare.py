@@ -16,7 +16,6 @@ from models import HubUnreachableError, Shape
 from runtimes import Measurement, RunError, Runtime, check_outputs, peer
 from synthetic import CHAIN_LENGTHS, WIDTH
 
-
 Timing = Callable[[Runtime, str, Shape], Measurement]
 
 
@@ -66,7 +65,7 @@ WORKLOADS = {
 }
 
 HEADER = """\
-| Workload | Peer | weft, ms | Peer, ms | Speed-up | Range | weft, MiB | Peer, MiB | Error | Of peak |
+| Workload | Peer | weft, ms | Peer, ms | Speed-up | Range | weft, MiB | Peer, MiB | Error | Peak |
 |---|---|--:|--:|--:|--:|--:|--:|--:|--:|"""
 
 LEGEND = """
@@ -74,7 +73,7 @@ LEGEND = """
 process of each runtime; the range is that of the rounds' speed-ups. The time of a chain, and of
 "process", is that of the whole process. Memory is the peak resident size. A peer's process includes
 Python and NumPy. The error is the largest difference between the outputs, over their largest value.
-"Of peak" is a network's textbook operations a second, over the multiply-add peak."""
+"Peak" is a network's textbook operations a second, over the multiply-add peak."""
 
 
 def alternate(

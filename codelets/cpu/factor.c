@@ -267,7 +267,7 @@ static weft_error *run(const kernel_call *call)
 
 static weft_error *run_panels(const kernel_call *call)
 {
-    return run_with(call, NULL, call->state);
+    return run_with(call, &plain_routines, call->state);
 }
 
 static weft_error *prepare_plain(const step *step, kernel_setup *setup)
