@@ -3,11 +3,11 @@
 #include <pthread.h>
 #include <starpu.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/memory.h"
 #include "base/shape.h"
-#include "sched/engine.h"
 #include "tests/model_text.h"
 
 /* Only a test that has hung waits this long. */
@@ -282,6 +282,33 @@ TEST(runs, random_numbers_follow_the_order_of_starting)
 
 /* A host program's handles */
 
+static bool is_host;
+
+/* StarPU 1.3.10 loses 48 bytes for each handle that a task has had to wait for someone to release,
+ * with or without weft. NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+__attribute__((visibility("default"))) int __lsan_is_turned_off(void);
+int __lsan_is_turned_off(void)
+{
+    return is_host;
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+static void start_as_host(void)
+{
+    const char *const settings[][2] = {{"STARPU_SILENT", "1"},
+                                       {"STARPU_NCPU", "2"},
+                                       {"STARPU_NCUDA", "0"},
+                                       {"STARPU_WORKERS_NOBIND", "1"},
+                                       {"STARPU_SCHED", "dmda"},
+                                       {"STARPU_PERF_MODEL_DIR", test_folder()},
+                                       {"OCL_ICD_VENDORS", test_folder()},
+                                       {"HWLOC_PLUGINS_PATH", ""}};
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        (void)setenv(settings[i][0], settings[i][1], true);
+    is_host = true;
+    CU_ASSERT_FATAL(starpu_init(NULL) == 0);
+}
+
 static void double_elements(void *buffers[], void *unused)
 {
     (void)unused;
@@ -315,11 +342,11 @@ static weft_error *start_on(rig rig, count *count, int64_t n, void *const *handl
     return weft_session_start(rig.session, &request, &count->run);
 }
 
-TEST(runs, take_their_turn_among_the_tasks_of_a_host)
+TEST_ALONE(runs, take_their_turn_among_the_tasks_of_a_host)
 {
     rig rig = rig_of(counting_model(), "1", "32");
     float x[LENGTH] = {[LENGTH - 1] = 1};
-    engine_enter();
+    start_as_host();
     starpu_data_handle_t first = vector_handle(x, LENGTH), second = vector_handle(NULL, LENGTH);
     count there, back, plain;
     /* Nothing below can begin, and so nothing below may wait, until this is released. */
@@ -340,15 +367,15 @@ TEST(runs, take_their_turn_among_the_tasks_of_a_host)
     CU_ASSERT_EQUAL(x[LENGTH - 1], ((1 * 2 + 3) * 2 + 4) * 2);
     ASSERT_OK(weft_run_finish(there.run));
     ASSERT_OK(weft_run_finish(back.run));
-    engine_leave();
     rig_free(rig);
+    starpu_shutdown();
 }
 
-TEST(runs, wrong_handles_are_refused_and_a_failed_run_releases_its_own)
+TEST_ALONE(runs, wrong_handles_are_refused_and_a_failed_run_releases_its_own)
 {
     rig rig = rig_of(counting_model(), "1", NULL);
     float x[2 * LENGTH] = {0};
-    engine_enter();
+    start_as_host();
     starpu_data_handle_t good = vector_handle(x, LENGTH), small = vector_handle(NULL, 3), gapped;
     starpu_matrix_data_register(&gapped, STARPU_MAIN_RAM, (uintptr_t)x, 16, 8, 8, sizeof *x);
     count count;
@@ -369,6 +396,6 @@ TEST(runs, wrong_handles_are_refused_and_a_failed_run_releases_its_own)
     starpu_data_unregister(good);
     starpu_data_unregister(small);
     starpu_data_unregister(gapped);
-    engine_leave();
     rig_free(rig);
+    starpu_shutdown();
 }
