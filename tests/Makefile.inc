@@ -4,6 +4,7 @@ TESTS += weft-tests
 endif
 
 TESTS += tests/exports.sh tests/install.sh tests/examples.sh tests/onnx-suite.sh tests/ops-page.sh
+TESTS += tests/layout.sh
 AM_TESTS_ENVIRONMENT = WEFT=$(abs_builddir)/weft; export WEFT;
 EXTRA_DIST += tests/demo.sh tests/install.sh tests/examples.sh tests/onnx-1.12-failures.txt tests/onnx-suite.sh
 EXTRA_DIST += tests/onnx-1.22-failures.txt tests/onnx-package.sh tests/ops-page.sh
