@@ -2,6 +2,7 @@
 #ifndef WEFT_BASE_MEMORY_H
 #define WEFT_BASE_MEMORY_H
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -33,6 +34,9 @@ typedef struct arena {
 void *arena_alloc(arena *arena, size_t count, size_t size);
 void *arena_copy(arena *arena, const void *source, size_t bytes);
 char *arena_string(arena *arena, const char *text);
+char *arena_format(arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
+char *arena_format_list(arena *arena, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
 /* memory_reserve for an array that lives in the arena. */
 bool arena_reserve(arena *arena, void *items, size_t *capacity, size_t count, size_t item_size);
 void arena_free(arena *arena);

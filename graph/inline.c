@@ -247,17 +247,22 @@ static weft_error *inline_calls(inliner *inliner, const weft_model *model)
     return copy_graph(&(frame){inliner}, model->graph, inliner->result->graph);
 }
 
-weft_error *model_inline(const weft_model *model, weft_model **inlined)
+weft_error *model_flatten(const weft_model *model, weft_model **flat)
 {
-    *inlined = NULL;
-    if (!model->function_count && model_opset(model, "") != BATCHED_SCAN_OPSET)
-        return NULL;
+    *flat = NULL;
     inliner inliner = {model_create()};
     weft_error *error = inliner.result ? inline_calls(&inliner, model) : error_no_memory();
     table_free(&inliner.functions);
     if (error)
         weft_model_free(inliner.result);
     else
-        *inlined = inliner.result;
+        *flat = inliner.result;
     return error;
+}
+
+weft_error *model_inline(const weft_model *model, weft_model **inlined)
+{
+    *inlined = NULL;
+    bool has_work = model->function_count || model_opset(model, "") == BATCHED_SCAN_OPSET;
+    return has_work ? model_flatten(model, inlined) : NULL;
 }

@@ -11,5 +11,7 @@
  * replace. It shares strings and tensors with `model`, which must outlive it. Fails on recursion.
  */
 weft_error *model_inline(const weft_model *model, weft_model **inlined);
+/* The same, but a model without functions is copied too. The copy's nodes and lists are its own. */
+weft_error *model_flatten(const weft_model *model, weft_model **flat);
 
 #endif

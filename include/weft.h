@@ -45,6 +45,9 @@ void weft_error_free(weft_error *error);
 weft_error *weft_error_create(weft_code code, const char *format, ...)
     __attribute__((__format__(__printf__, 2, 3)));
 
+/* Takes a line of text for the user, which lasts for the call. */
+typedef void weft_report(const char *text, void *context);
+
 /* Tensors */
 
 /* The numbers are ONNX's. A bool is one byte, 0 or 1. So is an element of fewer than 8 bits, which
@@ -429,6 +432,68 @@ typedef struct weft_plan_info {
 weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
                             const weft_binding *inputs, size_t input_count, weft_plan_info *info);
 
+/* Training. See docs/training.md. */
+
+/* A recipe's settings have the names and the words of `weft train`'s flags: ("lr", "3e-4"). Each
+ * "train" or "freeze" adds a pattern. After an error the recipe is unchanged. */
+typedef struct weft_recipe weft_recipe;
+
+weft_error *weft_recipe_create(weft_recipe **recipe);
+weft_error *weft_recipe_set(weft_recipe *recipe, const char *name, const char *value);
+void weft_recipe_free(weft_recipe *recipe);
+
+/* A data set. Its tensors share their first axis, but for scalars, and may be mapped files. */
+typedef struct weft_data {
+    const weft_binding *inputs;
+    size_t input_count;
+    const weft_tensor *target; /* may be NULL for a model that computes its own loss */
+} weft_data;
+
+/* A trainer holds the weights that it changes and the optimiser's state. The model and the tensors'
+ * data must outlive it, unchanged. It serves one thread at a time.
+ * `recipe`, `options` and `validation` may be NULL. */
+typedef struct weft_trainer weft_trainer;
+
+weft_error *weft_trainer_create(const weft_model *model, const weft_recipe *recipe,
+                                const weft_options *options, const weft_data *training,
+                                const weft_data *validation, weft_trainer **trainer);
+void weft_trainer_free(weft_trainer *trainer);
+
+typedef struct weft_training {
+    int64_t step, steps; /* how many are done, and how many the job has */
+    int64_t steps_per_epoch;
+    int64_t rows, rows_per_step;
+    int64_t parameters; /* elements that have a gradient */
+    size_t state_bytes;
+    double loss, rate; /* of the last step that this trainer took, or NaN */
+} weft_training;
+
+weft_training weft_trainer_progress(const weft_trainer *trainer);
+/* The initializers that change, by index from 0; false past the last. */
+bool weft_trainer_variable_at(const weft_trainer *trainer, size_t index, weft_port *port,
+                              bool *is_statistic);
+/* What the user should know before the job starts; NULL past the last. */
+const char *weft_trainer_warning_at(const weft_trainer *trainer, size_t index);
+
+/* Takes the next step. A loss that is not finite is a WEFT_NUMERIC error. A failed step may leave
+ * a state that is no good: the trainer then refuses to step or to save until it has resumed. */
+weft_error *weft_trainer_step(weft_trainer *trainer);
+
+typedef struct weft_score {
+    double loss;
+    double accuracy; /* the share of labels that are right; NaN unless the loss is cross-entropy */
+} weft_score;
+
+/* Over all the validation data, with Dropout and BatchNorm as in inference. */
+weft_error *weft_trainer_validate(weft_trainer *trainer, weft_score *score);
+/* Writes the model with its new weights; or, if the path is an archive's, what changed alone. */
+weft_error *weft_trainer_save(weft_trainer *trainer, const char *path);
+/* Adds a checkpoint to a folder, which is made if needed, and removes all but the one before. */
+weft_error *weft_trainer_checkpoint(weft_trainer *trainer, const char *folder);
+/* Goes on from the folder's last good checkpoint, if it has any. `report` may be NULL. */
+weft_error *weft_trainer_resume(weft_trainer *trainer, const char *folder, weft_report *report,
+                                void *context);
+
 /* Traces and profiles. A recorder times the tasks of every session whose options name it, and must
  * outlive those sessions. The strings that it gives live as long as it does. */
 
@@ -503,7 +568,6 @@ const float *weft_node_get_floats(const weft_node *node, const char *name, size_
 
 /* Calls `unsupported` for each op, type and kind of value in the model that weft lacks; what
  * depends on shapes shows only in a session. Fails if the model is wrong, as with a cycle. */
-typedef void weft_report(const char *text, void *context);
 weft_error *weft_model_survey(const weft_model *model, weft_report *unsupported, void *context);
 
 /* Calls `line` for each line of the primitive graph, as the options (or NULL) rewrite it. `inputs`

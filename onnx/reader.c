@@ -333,3 +333,18 @@ weft_error *onnx_read_model_bytes(const void *bytes, size_t size, weft_model **m
 {
     return load("", &(file_view){bytes, size}, model);
 }
+
+static bool is_text(ProtobufCBinaryData bytes, const char *text)
+{
+    return bytes.len == strlen(text) && !memcmp(bytes.data, text, bytes.len);
+}
+
+bool onnx_port_is_marked(const model_port *port, const char *key, const char *text)
+{
+    const Onnx__Value *message = port->source;
+    for (size_t i = 0; message && i < message->n_metadata; i++)
+        if (is_text(message->metadata[i]->key, key) &&
+            (!text || is_text(message->metadata[i]->value, text)))
+            return true;
+    return false;
+}

@@ -63,6 +63,8 @@ struct weft_options {
     int rank, rank_count;    /* an outline may have several, and no `ranks` */
     weft_ranks *ranks;       /* the caller's, or NULL */
     weft_recorder *recorder; /* the caller's, or NULL */
+    /* What random ops hash in place of a count of the runs, or NULL. */
+    const int64_t *run_number;
 };
 
 weft_options options_default(void);

@@ -24,6 +24,20 @@ libcore_la_SOURCES += \
 	src/tensor.c \
 	src/tensor.h \
 	src/tensor_file.c \
+	src/train/checkpoint.c \
+	src/train/checkpoint.h \
+	src/train/dataset.c \
+	src/train/dataset.h \
+	src/train/folder.c \
+	src/train/passes.c \
+	src/train/recipe.c \
+	src/train/recipe.h \
+	src/train/result.c \
+	src/train/step.c \
+	src/train/trainer.c \
+	src/train/trainer.h \
+	src/train/traps.c \
+	src/train/variables.c \
 	src/workers.c
 
 # The command uses weft.h alone. It holds its own copy of the library, so that the file in the build
@@ -71,4 +85,7 @@ weft_SOURCES = \
 	src/cli/table.c \
 	src/cli/table.h \
 	src/cli/text.c \
-	src/cli/text.h
+	src/cli/text.h \
+	src/cli/train.c \
+	src/cli/train_log.c \
+	src/cli/train_log.h

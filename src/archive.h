@@ -2,7 +2,8 @@
 #ifndef WEFT_SRC_ARCHIVE_H
 #define WEFT_SRC_ARCHIVE_H
 
-#include "base/error.h"
+#include "base/file.h"
+#include "base/memory.h"
 
 /* What has been read so far, for weft_archive_free, also after an error. */
 typedef struct archive {
@@ -18,5 +19,20 @@ weft_error *npz_read(const char *path, archive *archive);
 weft_error *npz_write(const char *path, const weft_binding *tensors, size_t count);
 weft_error *safetensors_read(const char *path, archive *archive);
 weft_error *safetensors_write(const char *path, const weft_binding *tensors, size_t count);
+
+/* Some of the texts that a safetensors file holds beside its tensors. */
+typedef struct metadata {
+    const char *const *keys;
+    const char **values;
+    size_t count;
+} metadata;
+
+/* All of a file that comes before its tensors' elements. The caller frees `*bytes`, also after an
+ * error. `metadata` may be NULL. */
+weft_error *safetensors_header(const weft_binding *tensors, size_t count, const metadata *metadata,
+                               char **bytes, size_t *size);
+/* Finds the keys' values, which are "" where missing, and where in the file the elements start. */
+weft_error *safetensors_metadata(const file_view *file, const metadata *metadata, arena *arena,
+                                 size_t *start);
 
 #endif

@@ -170,8 +170,9 @@ static weft_error *feed(runtime *runtime, const model_port *port, size_t slot,
 static weft_error *feed_run_number(runtime *runtime)
 {
     value number = {0};
-    TRY(tensor_from(runtime_store(runtime), WEFT_INT64, SCALAR_SHAPE, &runtime->run_number,
-                    &number.tensor));
+    const int64_t *chosen = runtime->options.run_number;
+    TRY(tensor_from(runtime_store(runtime), WEFT_INT64, SCALAR_SHAPE,
+                    chosen ? chosen : &runtime->run_number, &number.tensor));
     return frame_set(runtime, runtime->program->run_number, number);
 }
 

@@ -93,7 +93,7 @@ static weft_error *read_entries(json_t *header, const file_view *data, archive *
     return NULL;
 }
 
-static weft_error *read_view(const file_view *file, archive *archive)
+static weft_error *read_header(const file_view *file, json_t **header, size_t *start)
 {
     uint64_t length = UINT64_MAX;
     if (file->size >= LENGTH_BYTES)
@@ -101,11 +101,35 @@ static weft_error *read_view(const file_view *file, archive *archive)
     if (length > LONGEST_HEADER || length > file->size - LENGTH_BYTES)
         return error_new(WEFT_INVALID, "not a safetensors file, or one cut short in its header");
     json_error_t problem;
-    json_t *header = json_loadb((const char *)file->bytes + LENGTH_BYTES, length,
-                                JSON_REJECT_DUPLICATES, &problem);
-    if (!header)
+    *header = json_loadb((const char *)file->bytes + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES,
+                         &problem);
+    if (!*header)
         return error_new(WEFT_INVALID, "the safetensors header is malformed: %s", problem.text);
-    size_t start = LENGTH_BYTES + length;
+    *start = LENGTH_BYTES + length;
+    return NULL;
+}
+
+weft_error *safetensors_metadata(const file_view *file, const metadata *metadata, arena *arena,
+                                 size_t *start)
+{
+    json_t *header = NULL;
+    TRY(read_header(file, &header, start));
+    const json_t *texts = json_object_get(header, metadata_key);
+    bool has_all = true;
+    for (size_t i = 0; i < metadata->count; i++) {
+        const char *value = json_string_value(json_object_get(texts, metadata->keys[i]));
+        metadata->values[i] = arena_string(arena, value ? value : "");
+        has_all &= metadata->values[i] != NULL;
+    }
+    json_decref(header);
+    return has_all ? NULL : error_no_memory();
+}
+
+static weft_error *read_view(const file_view *file, archive *archive)
+{
+    json_t *header = NULL;
+    size_t start = 0;
+    TRY(read_header(file, &header, &start));
     weft_error *error = read_entries(
         header, &(file_view){file->bytes + start, file->size - start, file->mapped}, archive);
     json_decref(header);
@@ -147,20 +171,42 @@ static weft_error *describe(json_t *header, const weft_binding *given, json_int_
     return NULL;
 }
 
+static weft_error *add_metadata(json_t *header, const metadata *metadata)
+{
+    json_t *texts = json_object();
+    bool failed = false;
+    for (size_t i = 0; i < metadata->count; i++)
+        failed |= json_object_set_new(texts, metadata->keys[i], json_string(metadata->values[i]));
+    return json_object_set_new(header, metadata_key, texts) || failed ? error_no_memory() : NULL;
+}
+
 /* Spaces pad the header, so that the data starts on a multiple of eight. */
-static weft_error *write_header(file_draft *draft, const json_t *header)
+static weft_error *dump_header(const json_t *header, char **bytes, size_t *size)
 {
     size_t used = json_dumpb(header, NULL, 0, JSON_COMPACT);
     uint64_t length = (uint64_t)divide_up((int64_t)used, LENGTH_BYTES) * LENGTH_BYTES;
-    char *text = used ? memory_aligned(LENGTH_BYTES + length) : NULL;
-    if (!text)
+    *size = LENGTH_BYTES + length;
+    *bytes = used ? memory_aligned(*size) : NULL;
+    if (!*bytes)
         return error_no_memory();
-    memcpy(text, &length, LENGTH_BYTES);
-    memset(text + LENGTH_BYTES, ' ', length);
-    weft_error *error = json_dumpb(header, text + LENGTH_BYTES, used, JSON_COMPACT)
-                            ? file_draft_write(draft, text, LENGTH_BYTES + length)
-                            : error_no_memory();
-    memory_free(text);
+    memcpy(*bytes, &length, LENGTH_BYTES);
+    memset(*bytes + LENGTH_BYTES, ' ', length);
+    return json_dumpb(header, *bytes + LENGTH_BYTES, used, JSON_COMPACT) ? NULL : error_no_memory();
+}
+
+weft_error *safetensors_header(const weft_binding *tensors, size_t count, const metadata *metadata,
+                               char **bytes, size_t *size)
+{
+    json_t *header = json_object();
+    json_int_t offset = 0;
+    weft_error *error = !header    ? error_no_memory()
+                        : metadata ? add_metadata(header, metadata)
+                                   : NULL;
+    for (size_t i = 0; i < count && !error; i++)
+        error = error_context(describe(header, &tensors[i], &offset), "'%s'", tensors[i].name);
+    if (!error)
+        error = dump_header(header, bytes, size);
+    json_decref(header);
     return error;
 }
 
@@ -178,14 +224,12 @@ static weft_error *write_elements(file_draft *draft, const weft_tensor *tensor)
 }
 
 static weft_error *write_file(const char *path, const weft_binding *tensors, size_t count,
-                              json_t *header, file_draft *draft)
+                              char **header, file_draft *draft)
 {
-    json_int_t offset = 0;
-    for (size_t i = 0; i < count; i++)
-        TRY(error_context(describe(header, &tensors[i], &offset), "%s: '%s'", path,
-                          tensors[i].name));
+    size_t header_size = 0;
+    TRY(error_context(safetensors_header(tensors, count, NULL, header, &header_size), "%s", path));
     TRY(file_draft_open(draft, path));
-    TRY(write_header(draft, header));
+    TRY(file_draft_write(draft, *header, header_size));
     for (size_t i = 0; i < count; i++)
         TRY(write_elements(draft, &tensors[i].tensor));
     return file_drafts_commit(draft, 1);
@@ -193,12 +237,10 @@ static weft_error *write_file(const char *path, const weft_binding *tensors, siz
 
 weft_error *safetensors_write(const char *path, const weft_binding *tensors, size_t count)
 {
-    json_t *header = json_object();
-    if (!header)
-        return error_no_memory();
+    char *header = NULL;
     file_draft draft = {0};
-    weft_error *error = write_file(path, tensors, count, header, &draft);
+    weft_error *error = write_file(path, tensors, count, &header, &draft);
     file_draft_free(&draft);
-    json_decref(header);
+    memory_free(header);
     return error;
 }

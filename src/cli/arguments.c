@@ -30,6 +30,38 @@ static const struct flag {
                      "fail unless an output agrees with this; read as -i is"},
     [FLAG_RTOL] = {"rtol", 0, "X", "relative tolerance of --expect (default: 1e-3)"},
     [FLAG_ATOL] = {"atol", 0, "X", "absolute tolerance of --expect (default: 1e-7)"},
+    [FLAG_TARGET] = {"target", 0, "FILE",
+                     "the labels or values to fit, a row for each row of the inputs"},
+    [FLAG_VALIDATION] = {"validation", 0, "NAME=FILE",
+                         "inputs to score after each epoch; read as -i is"},
+    [FLAG_VALIDATION_TARGET] = {"validation-target", 0, "FILE", "their target"},
+    [FLAG_LOSS] = {"loss", 0, "NAME", "cross-entropy (default), mse, or an output of the model"},
+    [FLAG_PREDICTION] = {"prediction", 0, "NAME",
+                         "the output to compare with the target (default: the first)"},
+    [FLAG_IGNORE_LABEL] = {"ignore-label", 0, "N", "a label that counts for nothing, such as -100"},
+    [FLAG_OPTIMIZER] = {"optimizer", 0, "NAME", "sgd or adamw (default)"},
+    [FLAG_LR] = {"lr", 0, "X", "the learning rate (default: 1e-3)"},
+    [FLAG_MOMENTUM] = {"momentum", 0, "X", "SGD's (default: 0)"},
+    [FLAG_BETA1] = {"beta1", 0, "X", "AdamW's (default: 0.9)"},
+    [FLAG_BETA2] = {"beta2", 0, "X", "AdamW's (default: 0.999)"},
+    [FLAG_EPSILON] = {"epsilon", 0, "X", "AdamW's (default: 1e-8)"},
+    [FLAG_WEIGHT_DECAY] = {"weight-decay", 0, "X", "(default: 0.01 for AdamW, 0 for SGD)"},
+    [FLAG_CLIP] = {"clip", 0, "X", "the greatest norm of all the gradients together"},
+    [FLAG_SCHEDULE] = {"schedule", 0, "NAME", "of the rate: constant (default), cosine or linear"},
+    [FLAG_WARMUP_STEPS] = {"warmup", 0, "N", "steps in which the rate rises from 0"},
+    [FLAG_TRAINING_BATCH] = {"batch", 0, "N", "rows at a time (default: the model's own, or 32)"},
+    [FLAG_ACCUMULATE] = {"accumulate", 0, "N", "batches in a step (default: 1)"},
+    [FLAG_EPOCHS] = {"epochs", 0, "N", "passes over the data (default: 1)"},
+    [FLAG_STEPS] = {"steps", 0, "N", "end after this many steps"},
+    [FLAG_SEED] = {"seed", 0, "N", "of the shuffling and of Dropout (default: 0)"},
+    [FLAG_SHUFFLE] = {"shuffle", 0, "on|off", "the rows, anew in each epoch (default: on)"},
+    [FLAG_TRAIN] = {"train", 0, "PATTERN", "change only initializers that match, such as 'head.*'"},
+    [FLAG_FREEZE] = {"freeze", 0, "PATTERN", "leave those that match alone"},
+    [FLAG_CHECKPOINT] = {"checkpoint", 0, "DIR", "keep checkpoints here, and resume from them"},
+    [FLAG_CHECKPOINT_EVERY] = {"checkpoint-every", 0, "WHEN", "N steps, or a time such as 10m"},
+    [FLAG_LOG] = {"log", 0, "FILE.csv", "write a row for each step"},
+    [FLAG_WEIGHTS] = {"weights", 0, "FILE",
+                      "also write the new weights alone, as .safetensors or .npz"},
     [FLAG_FILE] = {"output", 'o', "FILE", "the ONNX file to write"},
     [FLAG_REPEAT] = {"repeat", 0, "N", "timed runs (default: 10)"},
     [FLAG_WARMUP] = {"warmup", 0, "N", "runs before those (default: 1)"},
@@ -73,6 +105,11 @@ void print_flags(flag_set set)
         table_cell(&table, "%s", flag->help);
     }
     table_print(&table, "  ");
+}
+
+const char *flag_name(flag_id flag)
+{
+    return flags[flag].name;
 }
 
 const char *flag_value(const arguments *arguments, flag_id flag)

@@ -60,6 +60,7 @@ typedef struct side {
     size_t count;
     const weft_port *(*port)(const weft_model *model, size_t index);
     weft_error *(*load)(const char *path, const weft_port *port, weft_tensor *tensor);
+    bool stays_wide;
 } side;
 
 static side inputs_of(const weft_model *model)
@@ -146,13 +147,15 @@ static status bind(bindings *bound, side side, const char *name, weft_tensor *te
         return fail(STATUS_USAGE, "%s '%s' is given twice", side.noun, name);
     const weft_port *port = find_port(side, name);
     weft_tensor *added = bindings_add(bound, name);
-    if (!port || !is_wider(tensor->dtype, port->dtype)) {
+    bool narrows = port && is_wider(tensor->dtype, port->dtype);
+    status status = STATUS_OK;
+    if (narrows && !side.stays_wide) {
+        status = report_on(side, name, weft_tensor_convert(tensor, port->dtype, added));
+    } else {
         *added = *tensor;
         tensor->data = NULL;
-        return STATUS_OK;
     }
-    status status = report_on(side, name, weft_tensor_convert(tensor, port->dtype, added));
-    if (!status)
+    if (narrows && !status)
         note("%s '%s': converted from %s to %s", side.noun, name, weft_dtype_name(tensor->dtype),
              weft_dtype_name(port->dtype));
     return status;
@@ -221,6 +224,15 @@ status bindings_read_inputs(bindings *inputs, const arguments *arguments, const 
 status bindings_map_inputs(bindings *inputs, const arguments *arguments, const weft_model *model)
 {
     return read_words(inputs, inputs_of(model), &arguments->flags[FLAG_INPUT]);
+}
+
+status bindings_map_rows(bindings *inputs, const arguments *arguments, flag_id flag,
+                         const weft_model *model)
+{
+    side side = inputs_of(model);
+    side.flag = flag == FLAG_INPUT ? side.flag : "--validation";
+    side.stays_wide = true;
+    return read_words(inputs, side, &arguments->flags[flag]);
 }
 
 status bindings_read_expected(bindings *expected, const arguments *arguments,

@@ -16,6 +16,35 @@ typedef enum flag_id {
     FLAG_EXPECT,
     FLAG_RTOL,
     FLAG_ATOL,
+    FLAG_TARGET,
+    FLAG_VALIDATION,
+    FLAG_VALIDATION_TARGET,
+    /* From here to FLAG_FREEZE are a recipe's settings, under the same names. */
+    FLAG_LOSS,
+    FLAG_PREDICTION,
+    FLAG_IGNORE_LABEL,
+    FLAG_OPTIMIZER,
+    FLAG_LR,
+    FLAG_MOMENTUM,
+    FLAG_BETA1,
+    FLAG_BETA2,
+    FLAG_EPSILON,
+    FLAG_WEIGHT_DECAY,
+    FLAG_CLIP,
+    FLAG_SCHEDULE,
+    FLAG_WARMUP_STEPS,
+    FLAG_TRAINING_BATCH,
+    FLAG_ACCUMULATE,
+    FLAG_EPOCHS,
+    FLAG_STEPS,
+    FLAG_SEED,
+    FLAG_SHUFFLE,
+    FLAG_TRAIN,
+    FLAG_FREEZE,
+    FLAG_CHECKPOINT,
+    FLAG_CHECKPOINT_EVERY,
+    FLAG_LOG,
+    FLAG_WEIGHTS,
     FLAG_FILE,
     FLAG_REPEAT,
     FLAG_WARMUP,
@@ -43,11 +72,12 @@ typedef enum flag_id {
     FLAG_COUNT
 } flag_id;
 
-typedef uint64_t flag_set;
+typedef unsigned __int128 flag_set;
 
 #define FLAG(name) ((flag_set)1 << FLAG_##name)
 #define SESSION_FLAGS (FLAG(HELP) - FLAG(WORKERS))
 #define COMMON_FLAGS (FLAG(PLUGIN) | FLAG(HELP))
+#define TRAINING_FLAGS (2 * FLAG(WEIGHTS) - FLAG(TARGET))
 #define RUNNING_FLAGS (SESSION_FLAGS | FLAG(TRACE) | FLAG(PROFILE))
 
 typedef struct word_list {
@@ -77,6 +107,7 @@ status arguments_parse(const command *command, int argc, char **argv, arguments 
 void arguments_free(arguments *arguments);
 void print_flags(flag_set set);
 
+const char *flag_name(flag_id flag);
 /* The last value given, or NULL. */
 const char *flag_value(const arguments *arguments, flag_id flag);
 /* Leaves `*number` alone if the flag was not given. */
@@ -89,6 +120,7 @@ status command_show(const arguments *arguments);
 status command_plan(const arguments *arguments);
 status command_grad(const arguments *arguments);
 status command_export(const arguments *arguments);
+status command_train(const arguments *arguments);
 status command_ops(const arguments *arguments);
 status command_devices(const arguments *arguments);
 

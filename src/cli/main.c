@@ -51,6 +51,14 @@ static const command commands[] = {
      .summary = "Write a model in standard ONNX ops alone",
      .details = "Gradients and ai.weft ops are written out for fixed input shapes, so that other\n"
                 "runtimes can run them. An input given with -i becomes a constant."},
+    {"train", command_train, "MODEL.onnx",
+     .flags = FLAG(INPUT) | FLAG(FILE) | TRAINING_FLAGS | RUNNING_FLAGS, .required = FLAG(FILE),
+     .synopsis = " MODEL.onnx -i NAME=FILE... --target FILE [--checkpoint DIR] -o TRAINED.onnx",
+     .summary = "Train or fine-tune a model",
+     .details =
+         "Trains every floating initializer of more than one element, unless told otherwise.\n"
+         "With --checkpoint, SIGTERM or SIGUSR1 saves the state and ends with status 75, and\n"
+         "the same command resumes."},
     {"ops", command_ops, .flags = FLAG(MARKDOWN), .synopsis = " [--markdown]",
      .summary = "List the ops and the kernels",
      .details = "Ops lower to primitives, and each primitive has kernels on some back ends."},

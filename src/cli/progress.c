@@ -14,7 +14,7 @@
 
 static const double redraw_seconds = 0.2, shortest_gap = 1, longest_gap = 60;
 
-static double seconds_now(void)
+double seconds_now(void)
 {
     struct timespec now;
     (void)clock_gettime(CLOCK_MONOTONIC, &now);

@@ -1,0 +1,187 @@
+/* A folder of checkpoints: which one a job resumes from, and which are kept. One job at a time has
+ * the folder, by a lock that ends with its process. */
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "src/train/checkpoint.h"
+
+enum { KEPT_CHECKPOINTS = 2 };
+
+typedef struct visit {
+    weft_trainer *trainer;
+    const char *folder;
+    arena arena;
+    glob_t files; /* the last that were listed, in the order of their names */
+    weft_report *report;
+    void *context;
+} visit;
+
+static weft_error *list_files(visit *visit, const char *pattern)
+{
+    size_t length = strlen(visit->folder);
+    char *escaped = arena_alloc(&visit->arena, 2 * length + 1, 1);
+    for (size_t i = 0, used = 0; escaped && i < length; i++) {
+        if (strchr("\\*?[", visit->folder[i]))
+            escaped[used++] = '\\';
+        escaped[used++] = visit->folder[i];
+    }
+    const char *whole = escaped ? arena_format(&visit->arena, "%s/%s", escaped, pattern) : NULL;
+    globfree(&visit->files);
+    visit->files = (glob_t){0};
+    int problem = whole ? glob(whole, GLOB_ERR, NULL, &visit->files) : GLOB_NOSPACE;
+    return problem == GLOB_NOSPACE   ? error_no_memory()
+           : problem == GLOB_ABORTED ? file_error(visit->folder, "read")
+                                     : NULL;
+}
+
+static weft_error *list_checkpoints(visit *visit)
+{
+    return list_files(visit, "step-*[0-9].safetensors");
+}
+
+static weft_error *make_folders(visit *visit)
+{
+    char *path = (char *)arena_format(&visit->arena, "%s/", visit->folder);
+    if (!path)
+        return error_no_memory();
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (access(path, F_OK) && mkdir(path, 0777) && errno != EEXIST)
+            return file_error(visit->folder, "create");
+        *slash = '/';
+    }
+    return access(path, W_OK) ? file_error(visit->folder, "write") : NULL;
+}
+
+static bool is_same_file(int descriptor, const char *path)
+{
+    struct stat held, named;
+    return !fstat(descriptor, &held) && !stat(path, &named) && held.st_dev == named.st_dev &&
+           held.st_ino == named.st_ino;
+}
+
+/* Some network file systems have no locks, and then the job goes on without one. */
+static weft_error *take_folder(visit *visit)
+{
+    int *descriptor = &visit->trainer->locked_folder;
+    if (*descriptor >= 0 && is_same_file(*descriptor, visit->folder))
+        return NULL;
+    TRY(make_folders(visit));
+    int opened = open(visit->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (opened < 0)
+        return file_error(visit->folder, "open");
+    if (flock(opened, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) {
+        (void)close(opened);
+        return error_new(WEFT_IO, "%s: another job is keeping its checkpoints here", visit->folder);
+    }
+    if (*descriptor >= 0)
+        (void)close(*descriptor);
+    *descriptor = opened;
+    /* A job that was killed while it wrote has left its draft. */
+    TRY(list_files(visit, ".weft-*.tmp"));
+    for (size_t i = 0; i < visit->files.gl_pathc; i++)
+        (void)unlink(visit->files.gl_pathv[i]);
+    return NULL;
+}
+
+static weft_error *add_checkpoint(visit *visit)
+{
+    weft_trainer *trainer = visit->trainer;
+    TRY(trainer_check_state(trainer));
+    TRY(take_folder(visit));
+    const char *path = arena_format(&visit->arena, "%s/step-%012" PRId64 ".safetensors",
+                                    visit->folder, trainer->progress.step);
+    if (!path)
+        return error_no_memory();
+    TRY(checkpoint_write(trainer, path));
+    /* The new name must be on the disk before an old file goes. */
+    if (fsync(trainer->locked_folder) && errno != EINVAL)
+        return file_error(visit->folder, "write");
+    TRY(list_checkpoints(visit));
+    for (size_t i = 0; i + KEPT_CHECKPOINTS < visit->files.gl_pathc; i++)
+        if (strcmp(strrchr(visit->files.gl_pathv[i], '/'), strrchr(path, '/')) < 0)
+            (void)unlink(visit->files.gl_pathv[i]);
+    return NULL;
+}
+
+static void PRINTF_LIKE(2) tell(visit *visit, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const char *text = arena_format_list(&visit->arena, format, arguments);
+    va_end(arguments);
+    if (text && visit->report)
+        visit->report(text, visit->context);
+}
+
+/* Sets aside the damaged files from `first` on, so that they do not count among those kept. */
+static weft_error *set_aside(visit *visit, size_t first)
+{
+    for (size_t i = first; i < visit->files.gl_pathc; i++) {
+        const char *path = visit->files.gl_pathv[i];
+        const char *aside = arena_format(&visit->arena, "%s.damaged", path);
+        if (!aside)
+            return error_no_memory();
+        if (rename(path, aside))
+            return file_error(path, "rename");
+    }
+    return NULL;
+}
+
+static weft_error *resume(visit *visit)
+{
+    TRY(take_folder(visit));
+    TRY(list_checkpoints(visit));
+    for (size_t i = visit->files.gl_pathc; i-- > 0;) {
+        const char *path = visit->files.gl_pathv[i];
+        checkpoint_findings findings;
+        weft_error *error = checkpoint_read(visit->trainer, path, &findings);
+        if (error && (!findings.is_damaged || !i))
+            return findings.is_damaged
+                       ? error_context(error, "no good checkpoint is left; remove them to start "
+                                              "again")
+                       : error;
+        if (error) {
+            tell(visit, "%s; falling back to the one before", weft_error_text(error));
+            weft_error_free(error);
+            continue;
+        }
+        tell(visit, "resuming after step %" PRId64 " of %" PRId64 ", from %s",
+             visit->trainer->progress.step, visit->trainer->progress.steps, path);
+        if (findings.has_other_recipe)
+            tell(visit, "the job's length or the optimiser's settings have changed since then");
+        if (findings.has_other_data)
+            tell(visit, "the data has changed since then");
+        return set_aside(visit, i + 1);
+    }
+    return NULL;
+}
+
+static weft_error *visit_folder(visit visit, weft_error *(*action)(struct visit *visit))
+{
+    if (!visit.folder || !*visit.folder)
+        return error_new(WEFT_INVALID, "the folder of checkpoints has no name");
+    weft_error *error = action(&visit);
+    globfree(&visit.files);
+    arena_free(&visit.arena);
+    return error;
+}
+
+weft_error *weft_trainer_checkpoint(weft_trainer *trainer, const char *folder)
+{
+    return visit_folder((visit){trainer, folder}, add_checkpoint);
+}
+
+weft_error *weft_trainer_resume(weft_trainer *trainer, const char *folder, weft_report *report,
+                                void *context)
+{
+    return visit_folder((visit){trainer, folder, .report = report, .context = context}, resume);
+}

@@ -1,0 +1,47 @@
+/* A recipe: how to train. Every field holds the value in force, unless it says otherwise. */
+#ifndef WEFT_SRC_TRAIN_RECIPE_H
+#define WEFT_SRC_TRAIN_RECIPE_H
+
+#include "src/train/dataset.h"
+
+typedef enum optimizer { OPTIMIZER_SGD, OPTIMIZER_ADAMW } optimizer;
+typedef enum schedule { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_LINEAR } schedule;
+typedef enum loss_kind { LOSS_CROSS_ENTROPY, LOSS_MSE, LOSS_OWN } loss_kind;
+
+typedef struct pattern {
+    const struct pattern *next;
+    const char *text;
+} pattern;
+
+struct weft_recipe {
+    arena arena; /* owns the strings and the patterns */
+    const char *loss;
+    const char *prediction; /* NULL for the first output */
+    int64_t ignored_label;  /* or NO_LABEL */
+    int optimizer, schedule;
+    double rate, momentum, beta1, beta2, epsilon;
+    double weight_decay; /* NaN for the optimiser's own default */
+    double clip;         /* 0 for none */
+    int64_t batch;       /* 0 for the model's own, or else a default */
+    int64_t accumulate;
+    int64_t epochs, steps; /* 0 where not given */
+    int64_t warmup, seed;
+    int shuffle;
+    const pattern *train, *freeze;
+};
+
+/* `copy` has an arena of its own, to be freed also after an error. NULL stands for the defaults. */
+weft_error *recipe_copy(const weft_recipe *recipe, weft_recipe *copy);
+loss_kind recipe_loss(const weft_recipe *recipe);
+const char *recipe_optimizer_name(const weft_recipe *recipe);
+double recipe_weight_decay(const weft_recipe *recipe);
+/* How many tensors the optimiser keeps for each parameter. */
+int recipe_moment_count(const weft_recipe *recipe);
+/* The learning rate of a step, counted from 0, of `steps` in all. */
+double recipe_rate(const weft_recipe *recipe, int64_t step, int64_t steps);
+
+bool pattern_matches(const pattern *pattern, const char *name);
+/* Whether the patterns leave an initializer to be changed. */
+bool recipe_selects(const weft_recipe *recipe, const char *name);
+
+#endif

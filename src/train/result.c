@@ -1,0 +1,91 @@
+/* Writes what was trained: the user's model with new weights, or the weights alone. */
+#include <inttypes.h>
+
+#include "base/dtype.h"
+#include "src/train/trainer.h"
+
+weft_error *trainer_check_unspoiled(const weft_trainer *trainer)
+{
+    return trainer->is_spoiled
+               ? error_new(WEFT_NUMERIC, "a step has failed, and left a state that cannot be used")
+               : NULL;
+}
+
+/* Zero times a number is zero, unless the number is not finite. */
+#define DEFINE_IS_FINITE(id, name, T, lowest, highest)                                             \
+    static bool is_finite_##name(const T *elements, int64_t count)                                 \
+    {                                                                                              \
+        T sum = 0;                                                                                 \
+        _Pragma("omp simd reduction(+ : sum)") for (int64_t i = 0; i < count; i++) sum +=          \
+            elements[i] * 0;                                                                       \
+        return sum == 0;                                                                           \
+    }
+
+REAL_DTYPES(DEFINE_IS_FINITE)
+
+weft_error *trainer_check_state(const weft_trainer *trainer)
+{
+    TRY(trainer_check_unspoiled(trainer));
+    for (size_t i = 0; i < trainer->variable_count; i++)
+        for (part part = 0; part < STATE_PARTS; part++) {
+            const weft_tensor *held = &trainer->variables[i].parts[part];
+            int64_t count = held->data ? weft_tensor_count(held) : 0;
+            if (held->dtype == WEFT_FLOAT32 ? !is_finite_float32(held->data, count)
+                                            : !is_finite_float64(held->data, count))
+                return error_new(WEFT_NUMERIC, "after step %" PRId64 ", '%s' is not finite",
+                                 trainer->progress.step, trainer->variables[i].initial->name);
+        }
+    return NULL;
+}
+
+/* Between steps the spare part is free to hold the value as the model has it. */
+static weft_tensor exported(const variable *variable)
+{
+    weft_tensor tensor = {variable->initial->dtype, variable->initial->shape,
+                          variable->parts[PART_SPARE].data};
+    variable_export(variable, tensor.data);
+    return tensor;
+}
+
+static weft_error *save_weights(const weft_trainer *trainer, const char *path, arena *arena)
+{
+    weft_binding *weights = arena_alloc(arena, trainer->variable_count, sizeof *weights);
+    if (!weights)
+        return error_no_memory();
+    for (size_t i = 0; i < trainer->variable_count; i++)
+        weights[i] =
+            (weft_binding){trainer->variables[i].initial->name, exported(&trainer->variables[i])};
+    return weft_archive_save(path, weights, trainer->variable_count);
+}
+
+static weft_error *save_model(const weft_trainer *trainer, const char *path, arena *arena)
+{
+    weft_model model = *trainer->model;
+    weft_graph graph = *model.graph;
+    model.graph = &graph;
+    graph.initializers = arena_copy(arena, (void *)graph.initializers,
+                                    graph.initializer_count * sizeof(model_tensor *));
+    if (!graph.initializers)
+        return error_no_memory();
+    for (size_t i = 0; i < graph.initializer_count; i++) {
+        const variable *variable = variable_named(trainer, graph.initializers[i]->name);
+        if (!variable)
+            continue;
+        model_tensor *trained = arena_copy(arena, graph.initializers[i], sizeof *trained);
+        if (!trained)
+            return error_no_memory();
+        trained->bytes = exported(variable).data;
+        trained->mapped = false;
+        graph.initializers[i] = trained;
+    }
+    return weft_model_save(&model, path);
+}
+
+weft_error *weft_trainer_save(weft_trainer *trainer, const char *path)
+{
+    TRY(trainer_check_state(trainer));
+    arena arena = {0};
+    weft_error *error = (weft_is_archive(path) ? save_weights : save_model)(trainer, path, &arena);
+    arena_free(&arena);
+    return error;
+}

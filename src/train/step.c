@@ -1,0 +1,230 @@
+/* Runs the passes: a step of training, and an evaluation.
+ *
+ * A step follows from the state, the seed and its own number alone, which is what lets a job
+ * resume exactly. Moments and sums are written over their own inputs. A session allows that to no
+ * caller, but here each element's one reader is what computes its next value. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "src/train/trainer.h"
+
+/* The rows at `count` places from `first` on. */
+typedef struct batch {
+    dataset *set;
+    row_order order;
+    int64_t first, count;
+} batch;
+
+static weft_error *open_pass(weft_trainer *trainer, pass_kind kind)
+{
+    pass *pass = &trainer->passes[kind];
+    if (!trainer->inputs) {
+        size_t room = trainer->flat->graph->input_count + 2 + FACTOR_COUNT +
+                      PART_COUNT * trainer->variable_count;
+        trainer->outputs = arena_alloc(&trainer->arena, room, sizeof(weft_binding));
+        if (trainer->outputs)
+            trainer->inputs = arena_alloc(&trainer->arena, room, sizeof(weft_binding));
+    }
+    if (!trainer->inputs)
+        return error_no_memory();
+    if (pass->session)
+        return NULL;
+    weft_model_free(pass->model);
+    TRY(pass_build(trainer, kind, &pass->model));
+    return weft_session_create(pass->model, &trainer->options, &pass->session);
+}
+
+static weft_binding scalar(const char *name, double *value)
+{
+    return (weft_binding){name, {WEFT_FLOAT64, {0}, value}};
+}
+
+/* `batch` is NULL for the update alone. The first `own_count` outputs have been set. */
+static weft_error *run_pass(weft_trainer *trainer, pass_kind kind, const batch *batch,
+                            size_t own_count)
+{
+    weft_binding *input = trainer->inputs, *output = trainer->outputs + own_count;
+    if (batch) {
+        TRY(dataset_gather(batch->set, batch->order, batch->first, batch->count, input));
+        input += batch->set->column_count;
+    }
+    for (factor factor = 0; factor < FACTOR_COUNT; factor++)
+        *input++ = scalar(factor_names[factor], &trainer->factors[factor]);
+    for (size_t i = 0; i < trainer->variable_count; i++) {
+        const variable *variable = &trainer->variables[i];
+        for (part part = 0; part < PART_SPARE; part++) {
+            if (variable->parts[part].data)
+                *input++ = (weft_binding){variable->names[part], variable->parts[part]};
+            if (pass_writes(kind, variable, part))
+                *output++ = (weft_binding){variable->next_names[part],
+                                           variable->parts[part == PART_VALUE ? PART_SPARE : part]};
+        }
+    }
+    return weft_session_run(trainer->passes[kind].session, trainer->inputs,
+                            (size_t)(input - trainer->inputs), trainer->outputs,
+                            (size_t)(output - trainer->outputs));
+}
+
+static void take_next_values(weft_trainer *trainer, pass_kind kind)
+{
+    for (size_t i = 0; i < trainer->variable_count; i++) {
+        weft_tensor *parts = trainer->variables[i].parts;
+        if (!pass_writes(kind, &trainer->variables[i], PART_VALUE))
+            continue;
+        weft_tensor old = parts[PART_VALUE];
+        parts[PART_VALUE] = parts[PART_SPARE];
+        parts[PART_SPARE] = old;
+    }
+}
+
+weft_error *pass_probe(weft_trainer *trainer, dataset *set, int64_t rows, weft_shape *prediction)
+{
+    TRY(open_pass(trainer, PASS_PROBE));
+    weft_binding *shape = trainer->outputs;
+    *shape = (weft_binding){OWN_NAME("shape")};
+    TRY(run_pass(trainer, PASS_PROBE, &(batch){set, .count = rows}, 1));
+    prediction->rank = (int)weft_tensor_count(&shape->tensor);
+    memcpy(prediction->dims, shape->tensor.data, (size_t)prediction->rank * sizeof(int64_t));
+    weft_tensor_free(&shape->tensor);
+    return NULL;
+}
+
+/* What the loss of some rows is a mean over: their labels, or else the rows. At least 1. */
+static double count_terms(const weft_trainer *trainer, const batch *rows)
+{
+    int64_t count = rows->count;
+    if (recipe_loss(&trainer->recipe) == LOSS_CROSS_ENTROPY)
+        count = dataset_count_labels(rows->set, rows->order, rows->first, rows->count,
+                                     trainer->recipe.ignored_label);
+    return (double)max_int(count, 1);
+}
+
+/* The batch of `rows` that starts `done` rows in. Sets its share in a mean over `terms`. */
+static batch next_batch(weft_trainer *trainer, const batch *rows, int64_t done, double terms)
+{
+    int64_t count = min_int(trainer->recipe.batch, rows->count - done);
+    bool is_sum = recipe_loss(&trainer->recipe) == LOSS_CROSS_ENTROPY;
+    trainer->factors[FACTOR_SHARE] = (is_sum ? 1 : (double)count) / terms;
+    trainer->factors[FACTOR_CARRY] = done > 0;
+    trainer->run_number = (int64_t)mix_keys(~rows->order.key, (uint64_t)(rows->first + done));
+    return (batch){rows->set, rows->order, rows->first + done, count};
+}
+
+static weft_error *evaluate(weft_trainer *trainer, const batch *rows, weft_score *score)
+{
+    bool has_labels = recipe_loss(&trainer->recipe) == LOSS_CROSS_ENTROPY;
+    double terms = count_terms(trainer, rows), all_right = 0;
+    TRY(open_pass(trainer, PASS_EVALUATE));
+    *score = (weft_score){0};
+    for (int64_t done = 0; done < rows->count; done += trainer->recipe.batch) {
+        batch batch = next_batch(trainer, rows, done, terms);
+        double loss = 0, right = 0;
+        trainer->outputs[0] = scalar(OWN_NAME("loss"), &loss);
+        trainer->outputs[1] = scalar(OWN_NAME("right"), &right);
+        TRY(run_pass(trainer, PASS_EVALUATE, &batch, 1 + has_labels));
+        score->loss += loss;
+        all_right += right;
+    }
+    score->accuracy = has_labels ? all_right / terms : NAN;
+    return NULL;
+}
+
+weft_error *weft_trainer_validate(weft_trainer *trainer, weft_score *score)
+{
+    dataset *set = &trainer->validation;
+    if (!set->rows)
+        return error_new(WEFT_INVALID, "the trainer has no validation data");
+    return evaluate(trainer, &(batch){set, .count = set->used_rows}, score);
+}
+
+static batch rows_of_step(weft_trainer *trainer, int64_t step)
+{
+    const weft_training *progress = &trainer->progress;
+    uint64_t epoch = (uint64_t)(step / progress->steps_per_epoch);
+    int64_t first = step % progress->steps_per_epoch * progress->rows_per_step;
+    return (batch){&trainer->training,
+                   {trainer->recipe.shuffle, mix_keys((uint64_t)trainer->recipe.seed, epoch)},
+                   first,
+                   min_int(progress->rows_per_step, progress->rows - first)};
+}
+
+static void set_update_factors(weft_trainer *trainer, double rate)
+{
+    const weft_recipe *recipe = &trainer->recipe;
+    double turn = (double)trainer->progress.step + 1;
+    double spread = sqrt(1 - pow(recipe->beta2, turn));
+    trainer->factors[FACTOR_RATE] = recipe->optimizer == OPTIMIZER_ADAMW
+                                        ? rate * spread / (1 - pow(recipe->beta1, turn))
+                                        : rate;
+    trainer->factors[FACTOR_EPSILON] = recipe->epsilon * spread;
+    trainer->factors[FACTOR_DECAY] = 1 - rate * recipe_weight_decay(recipe);
+}
+
+static bool has_statistics(const weft_trainer *trainer)
+{
+    for (size_t i = 0; i < trainer->variable_count; i++)
+        if (trainer->variables[i].is_statistic)
+            return true;
+    return false;
+}
+
+/* The step has changed nothing, unless an earlier batch of it moved the running statistics. If the
+ * weights still do on the rows of the step before, the fault is in the data and they are good. */
+static weft_error *refuse_loss(weft_trainer *trainer, double loss, int64_t done)
+{
+    int64_t step = trainer->progress.step;
+    weft_score score = {0};
+    if (step) {
+        batch before = rows_of_step(trainer, step - 1);
+        TRY(evaluate(trainer, &before, &score));
+    }
+    trainer->is_spoiled = !isfinite(score.loss) || (done && has_statistics(trainer));
+    return error_new(WEFT_NUMERIC, "the loss is not finite (%s): %s", isnan(loss) ? "NaN" : "inf",
+                     isfinite(score.loss) ? "look for a NaN or a huge value in the data"
+                                          : "training has diverged; try a lower learning rate, a "
+                                            "warm-up or clipping");
+}
+
+static weft_error *take_step(weft_trainer *trainer, double *step_loss)
+{
+    const weft_recipe *recipe = &trainer->recipe;
+    int64_t step = trainer->progress.step;
+    pass_kind kind = recipe->accumulate > 1 ? PASS_ACCUMULATE : PASS_STEP;
+    batch rows = rows_of_step(trainer, step);
+    double terms = count_terms(trainer, &rows);
+    TRY(open_pass(trainer, kind));
+    trainer->is_spoiled = true;
+    for (int64_t done = 0; done < rows.count; done += recipe->batch) {
+        batch batch = next_batch(trainer, &rows, done, terms);
+        double loss = 0;
+        trainer->outputs[0] = scalar(OWN_NAME("loss"), &loss);
+        TRY(run_pass(trainer, kind, &batch, 1));
+        if (!isfinite(loss))
+            return refuse_loss(trainer, loss, done);
+        take_next_values(trainer, kind);
+        *step_loss += loss;
+    }
+    if (kind == PASS_ACCUMULATE) {
+        TRY(open_pass(trainer, PASS_APPLY));
+        TRY(run_pass(trainer, PASS_APPLY, NULL, 0));
+        take_next_values(trainer, PASS_APPLY);
+    }
+    trainer->is_spoiled = false;
+    return NULL;
+}
+
+weft_error *weft_trainer_step(weft_trainer *trainer)
+{
+    weft_training *progress = &trainer->progress;
+    if (progress->step >= progress->steps)
+        return error_new(WEFT_INVALID, "all %" PRId64 " steps are done", progress->steps);
+    TRY(trainer_check_unspoiled(trainer));
+    double rate = recipe_rate(&trainer->recipe, progress->step, progress->steps), loss = 0;
+    set_update_factors(trainer, rate);
+    TRY(error_context(take_step(trainer, &loss), "step %" PRId64, progress->step + 1));
+    progress->step++;
+    progress->loss = loss;
+    progress->rate = rate;
+    return NULL;
+}
