@@ -91,4 +91,5 @@ weft_tests_SOURCES = \
 	tests/test_runs.c \
 	tests/test_session.c \
 	tests/test_tensor.c \
+	tests/test_train.c \
 	tests/test_values.c

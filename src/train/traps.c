@@ -129,7 +129,8 @@ static weft_error *look_for(weft_trainer *trainer, const struct trap *trap)
     for (size_t i = 0; i < graph->initializer_count; i++) {
         const model_tensor *tensor = graph->initializers[i];
         const usage *usage = usage_of(trainer, tensor->name);
-        if (usage && usage->read_count && tensor->bytes && trap->has_caught(trainer, tensor, usage) && !count++)
+        if (usage && usage->read_count && tensor->bytes &&
+            trap->has_caught(trainer, tensor, usage) && !count++)
             first = tensor->name;
     }
     if (count > 1)
