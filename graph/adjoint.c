@@ -174,10 +174,29 @@ static node *adjoint_scatter(node *y, node *cotangent, int index)
     return FORMULA("where(equal(b, c), a, 0)", own, emit_gather(last, places, axis), turns);
 }
 
+static node *swap_last_axes(node *x)
+{
+    return emit_move_axis(x, x->shape.rank - 1, x->shape.rank - 2);
+}
+
+/* Whether matrices are a view of ones that lie column by column. */
+static bool is_transposed(const node *x)
+{
+    while (x->kind == NODE_RESHAPE)
+        x = x->inputs[0];
+    return x->kind == NODE_TRANSPOSE &&
+           x->parameters->order[x->shape.rank - 2] == x->shape.rank - 1;
+}
+
+/* The gradient of a transposed operand is formed transposed, so that it lies as its source does. */
 static node *adjoint_matmul(node *y, node *cotangent, int index)
 {
-    node *other = emit_move_axis(y->inputs[!index], y->shape.rank - 1, y->shape.rank - 2);
-    return index ? emit_matmul(other, cotangent) : emit_matmul(cotangent, other);
+    node *other = y->inputs[!index];
+    if (is_transposed(y->inputs[index]))
+        return swap_last_axes(index ? emit_matmul(swap_last_axes(cotangent), other)
+                                    : emit_matmul(other, swap_last_axes(cotangent)));
+    return index ? emit_matmul(swap_last_axes(other), cotangent)
+                 : emit_matmul(cotangent, swap_last_axes(other));
 }
 
 static node *adjoint_conv(node *y, node *cotangent, int index)
@@ -195,24 +214,33 @@ static node *adjoint_unfold(node *y, node *cotangent, int index)
                                                             y->inputs[index]->shape.dims + 1);
 }
 
+/* Which tap of each window is the first to hold its maximum. The taps inside the image have falling
+ * ranks, so that a plain maximum along the channels finds it. A NaN came from the NaN taps. */
+static node *first_winners(node *y, node *taps)
+{
+    int tap_axis = y->shape.rank - 1;
+    weft_dtype dtype = y->dtype == WEFT_FLOAT64 ? WEFT_FLOAT64 : WEFT_FLOAT32;
+    weft_shape one_image = y->inputs[0]->shape;
+    one_image.dims[0] = one_image.dims[tap_axis] = 1;
+    node *inside = emit_unfold(emit_fill(y->graph, dtype, &one_image, 1), &y->parameters->window,
+                               y->shape.dims + 1);
+    node *ranks =
+        FORMULA("a * (c - b)", inside, emit_cast(positions_along(inside, tap_axis), dtype),
+                emit_real(y->graph, dtype, (double)taps->shape.dims[tap_axis]));
+    node *wins = FORMULA("or(equal(a, b), not_equal(a, a))", taps, emit_insert_axis(y, tap_axis));
+    node *claims = FORMULA("where(b, a, 0)", ranks, wins);
+    return emit_binary(SCALAR_EQUAL, claims, emit_reduce(SCALAR_MAX, claims, 1U << tap_axis));
+}
+
 /* A window's maximum goes to its first largest tap, as ONNX's Indices and PyTorch have it. */
 static node *adjoint_pool(node *y, node *cotangent, int index)
 {
     const window *window = &y->parameters->window;
     node *x = y->inputs[index];
-    int tap_axis = y->shape.rank - 1;
     node *taps = emit_unfold(x, window, y->shape.dims + 1);
-    node *spread = emit_broadcast(emit_insert_axis(cotangent, tap_axis), &taps->shape);
-    if (function_of(y) == SCALAR_MAX) {
-        weft_shape one_image = x->shape;
-        one_image.dims[0] = one_image.dims[tap_axis] = 1;
-        node *inside =
-            emit_unfold(emit_fill(y->graph, x->dtype, &one_image, 1), window, y->shape.dims + 1);
-        node *winner = emit_argreduce(
-            SCALAR_MAX, FORMULA("where(equal(b, 0), -inf, a)", taps, inside), tap_axis, false);
-        spread =
-            FORMULA("where(equal(b, c), a, 0)", spread, winner, positions_along(taps, tap_axis));
-    }
+    node *spread = emit_broadcast(emit_insert_axis(cotangent, y->shape.rank - 1), &taps->shape);
+    if (function_of(y) == SCALAR_MAX)
+        spread = FORMULA("where(b, a, 0)", spread, first_winners(y, taps));
     return emit_fold(spread, window, x->shape.dims + 1);
 }
 

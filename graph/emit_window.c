@@ -144,6 +144,31 @@ static node *by_group(node *y, int64_t groups)
     return emit_move_axis(emit_reshape(y, SHAPE(rows, groups, channels_of(y) / groups)), 1, 0);
 }
 
+/* With strides of 1, the adjoint of a window is the same window backward, padded by the rest. */
+static bool mirror_window(const window *given, window *mirrored)
+{
+    bool can = true;
+    *mirrored = *given;
+    for (int axis = 0; axis < given->rank; axis++) {
+        mirrored->pad[axis] = (given->size[axis] - 1) * given->dilation[axis] - given->pad[axis];
+        can &=
+            given->stride[axis] == 1 && mirrored->pad[axis] >= 0 && mirrored->pad[axis] < INT32_MAX;
+    }
+    return can;
+}
+
+/* From [o, K.., c / groups] to [c, K.., o / groups], with the taps in reverse order. */
+static node *mirror_weights(node *weights, const window *window, int64_t groups)
+{
+    int64_t filters = weights->shape.dims[0] / groups, channels = channels_of(weights);
+    int64_t taps = tap_count(weights->graph, window);
+    node *grouped = emit_reshape(weights, SHAPE(groups, filters, taps, channels));
+    grouped =
+        emit_transpose(emit_slice_axis(grouped, 2, taps - 1, -1, taps), (int64_t[]){0, 3, 2, 1});
+    weft_shape shape = image_shape(groups * channels, window, window->size, filters);
+    return emit_reshape(grouped, &shape);
+}
+
 node *emit_conv_transposed(node *y, node *weights, const window *window, const int64_t *extent,
                            int64_t groups)
 {
@@ -151,6 +176,9 @@ node *emit_conv_transposed(node *y, node *weights, const window *window, const i
     check_weights(y, weights, window, groups);
     int64_t filters = weights->shape.dims[0] / groups;
     check_channels(y, filters, groups);
+    struct window mirrored;
+    if (mirror_window(window, &mirrored) && node_count(weights))
+        return emit_conv(y, mirror_weights(weights, window, groups), &mirrored, extent, groups);
     int64_t taps = tap_count(y->graph, window);
     int64_t channels = channels_of(weights);
     node *product = emit_matmul(by_group(y, groups),
@@ -162,13 +190,16 @@ node *emit_conv_transposed(node *y, node *weights, const window *window, const i
 
 node *emit_conv_weights(node *x, node *y, const window *window, int64_t groups)
 {
-    node *left = emit_move_axis(by_group(y, groups), 2, 1);
-    int64_t rows = left->shape.dims[2];
+    int64_t rows = shape_span(&y->shape, 0, y->shape.rank - 1);
     int64_t taps = tap_count(x->graph, window);
     int64_t channels = channels_of(x) / groups;
     node *patches = emit_unfold(x, window, y->shape.dims + 1);
-    patches = emit_move_axis(emit_reshape(patches, SHAPE(rows, taps, groups, channels)), 2, 0);
-    node *product = emit_matmul(left, emit_reshape(patches, SHAPE(groups, rows, taps * channels)));
     weft_shape shape = image_shape(channels_of(y), window, window->size, channels);
+    /* One group is a plain x' dy, which planning knows how to cut. */
+    node *left = groups == 1 ? emit_reshape(y, SHAPE(rows, channels_of(y))) : by_group(y, groups);
+    if (groups > 1)
+        patches = emit_move_axis(emit_reshape(patches, SHAPE(rows, taps, groups, channels)), 2, 0);
+    node *product = emit_matmul(emit_move_axis(left, left->shape.rank - 1, left->shape.rank - 2),
+                                emit_reshape(patches, SHAPE(groups, rows, taps * channels)));
     return emit_reshape(product, &shape);
 }

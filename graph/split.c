@@ -5,7 +5,8 @@ enum {
     LONG_REDUCTION = 1 << 17, /* elements read */
     PARTIAL_ELEMENTS = 1 << 14,
     PARTIAL_TERMS = 32, /* at least, so that the second level is much smaller than the first */
-    PANEL_MULTIPLE = 64
+    PANEL_MULTIPLE = 64,
+    PARTIAL_DEPTH = 512 /* the fewest terms in a part of a long product */
 };
 
 /* Reduces runs of `run` along the axis on their own, and leaves one result for each run. */
@@ -61,9 +62,33 @@ static node *split_product(node *product)
     return emit_concat(parts, count, 1);
 }
 
+/* The gradient of a weight is x' dy, a long sum over the batch. Where its result is small, each
+ * part of the batch gives a partial result: so no worker reads all of dy, and a part of a
+ * convolution's patches is multiplied while it is in the cache. */
+static node *split_long_product(node *product)
+{
+    node *a = product->inputs[0], *b = product->inputs[1];
+    if (product->shape.rank != 2 || a->kind != NODE_TRANSPOSE || a->constant || b->constant)
+        return product;
+    int64_t rows = a->shape.dims[0], depth = a->shape.dims[1], columns = b->shape.dims[1];
+    /* The partial results stay well below the size of the operands. */
+    int64_t shortest = max_int(PARTIAL_DEPTH, 4 * (rows * columns / (rows + columns)));
+    int64_t parts = 1;
+    for (int64_t factor = 2; factor <= 7; factor++)
+        while (depth % (parts * factor) == 0 && depth / (parts * factor) >= shortest)
+            parts *= factor;
+    if (parts == 1)
+        return product;
+    node *left = emit_reshape(a->inputs[0], SHAPE(parts, depth / parts, rows));
+    node *partial = emit_matmul(emit_move_axis(left, 2, 1),
+                                emit_reshape(b, SHAPE(parts, depth / parts, columns)));
+    return emit_reshape(emit_reduce(SCALAR_ADD, partial, 1), &product->shape);
+}
+
 node *rewrite_for_parallelism(node *copy)
 {
-    return copy->kind == NODE_REDUCE   ? split_reduction(copy)
-           : copy->kind == NODE_MATMUL ? split_product(copy)
-                                       : copy;
+    if (copy->kind != NODE_MATMUL)
+        return copy->kind == NODE_REDUCE ? split_reduction(copy) : copy;
+    node *split = split_long_product(copy);
+    return split == copy ? split_product(copy) : split;
 }

@@ -29,6 +29,7 @@ libcore_la_SOURCES += \
 	sched/helper.c \
 	sched/history.c \
 	sched/history.h \
+	sched/hoist.c \
 	sched/job.h \
 	sched/launch.c \
 	sched/layout.c \

@@ -26,6 +26,8 @@ typedef struct cluster {
 
 /* What a job takes on one core. */
 double job_work(const job *job);
+/* Moves each elementwise job that makes an output to just after the jobs that it reads. */
+void jobs_hoist_outputs(graph *graph, job_list *list);
 /* Estimates the jobs' work, and puts them in their final order. */
 void jobs_order(graph *graph, job_list *list);
 /* Cuts the ordered jobs into clusters, each for one set of kinds. The graph owns the result. */

@@ -387,6 +387,7 @@ static void build(void *context)
     }
 
     plan->input_count = original->input_count;
+    jobs_hoist_outputs(planner->graph, &list);
     jobs_order(planner->graph, &list);
     assign_jobs(planner->graph, &list, planner->options, &planner->fleet);
     cluster *clusters =

@@ -11,6 +11,7 @@
 
 #include "src/cli/bindings.h"
 #include "src/cli/progress.h"
+#include "src/cli/ranks.h"
 #include "src/cli/stop.h"
 #include "src/cli/table.h"
 #include "src/cli/train_log.h"
@@ -101,9 +102,10 @@ static status check_usage(const arguments *arguments)
 }
 
 /* So that no long job ends with nowhere to put its result. */
-static status check_writable(const char *path)
+static status check_writable(const arguments *arguments, flag_id flag)
 {
-    if (!path)
+    const char *path = flag_value(arguments, flag);
+    if (!path || !is_first_rank(arguments))
         return STATUS_OK;
     char *copy = must_have(strdup(path));
     struct stat found;
@@ -254,6 +256,23 @@ static status stop(job *job)
 
 /* The job */
 
+/* Logs the step, and saves or stops. Ranks have their own clocks and signals, so they vote. */
+static status close_step(job *job, const log_row *row, bool is_due)
+{
+    enum { FAILS, STOPS, SAVES, WISH_COUNT };
+    bool is_last = row->training.step == row->training.steps;
+    int64_t wishes[WISH_COUNT] = {log_write(&job->log, row), stop_is_requested() && !is_last,
+                                  is_due};
+    if (report(weft_ranks_largest(job->arguments->ranks, wishes, WISH_COUNT)))
+        return STATUS_FAILED;
+    if (wishes[FAILS])
+        return keep_last_good_state(job, NULL);
+    if (wishes[STOPS])
+        return stop(job);
+    weft_error *error = wishes[SAVES] ? save_checkpoint(job) : NULL;
+    return error ? keep_last_good_state(job, error) : STATUS_OK;
+}
+
 static status take_step(job *job)
 {
     double start = seconds_now();
@@ -269,18 +288,14 @@ static status take_step(job *job)
     job->loss_count++;
     char detail[64];
     (void)snprintf(detail, sizeof detail, "loss %.4g, lr %.3g", training.loss, training.rate);
-    progress_update(&job->progress, training.step, detail);
+    if (is_first_rank(job->arguments))
+        progress_update(&job->progress, training.step, detail);
 
     bool is_last = training.step == training.steps;
     bool ends_epoch = is_last || training.step % training.steps_per_epoch == 0;
-    status status = ends_epoch ? end_epoch(job, &training, &row.score) : STATUS_OK;
-    if (!status)
-        status = log_write(&job->log, &row);
-    if (status)
+    if (ends_epoch && end_epoch(job, &training, &row.score))
         return keep_last_good_state(job, NULL);
-    error =
-        is_last || is_checkpoint_due(job, training.step, ends_epoch) ? save_checkpoint(job) : NULL;
-    return error ? keep_last_good_state(job, error) : STATUS_OK;
+    return close_step(job, &row, is_last || is_checkpoint_due(job, training.step, ends_epoch));
 }
 
 static status save_result(const job *job, flag_id flag)
@@ -294,17 +309,18 @@ static status save_result(const job *job, flag_id flag)
 
 static status train(job *job)
 {
-    describe_job(job);
+    if (is_first_rank(job->arguments))
+        describe_job(job);
     if (job->folder && report(weft_trainer_resume(job->trainer, job->folder, note_line, NULL)))
         return STATUS_FAILED;
     weft_training training = weft_trainer_progress(job->trainer);
-    const char *log = flag_value(job->arguments, FLAG_LOG);
+    const char *log = is_first_rank(job->arguments) ? flag_value(job->arguments, FLAG_LOG) : NULL;
     status status = log ? log_open(&job->log, log, training.step) : STATUS_OK;
-    job->saved_step = training.step ? training.step : -1;
+    job->saved_step = training.step;
     job->saved_time = seconds_now();
     job->progress = progress_start("steps", training.step, training.steps);
     for (int64_t step = training.step; step < training.steps && !status; step++)
-        status = job->folder && stop_is_requested() ? stop(job) : take_step(job);
+        status = take_step(job);
     if (!status)
         status = save_result(job, FLAG_FILE);
     return status ? status : save_result(job, FLAG_WEIGHTS);
@@ -327,9 +343,9 @@ status command_train(const arguments *arguments)
     if (!status)
         status = read_interval(&job);
     if (!status)
-        status = check_writable(flag_value(arguments, FLAG_FILE));
+        status = check_writable(arguments, FLAG_FILE);
     if (!status)
-        status = check_writable(flag_value(arguments, FLAG_WEIGHTS));
+        status = check_writable(arguments, FLAG_WEIGHTS);
     if (!status)
         status = create_trainer(&job);
     if (!status)

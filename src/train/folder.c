@@ -1,5 +1,5 @@
 /* A folder of checkpoints: which one a job resumes from, and which are kept. One job at a time has
- * the folder, by a lock that ends with its process. */
+ * the folder, by a lock that ends with its process. Of several ranks, only the first touches it. */
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -169,10 +169,27 @@ static weft_error *visit_folder(visit visit, weft_error *(*action)(struct visit 
 {
     if (!visit.folder || !*visit.folder)
         return error_new(WEFT_INVALID, "the folder of checkpoints has no name");
-    weft_error *error = action(&visit);
+    weft_ranks *ranks = visit.trainer->options.ranks;
+    weft_error *error = weft_ranks_own(ranks) ? NULL : action(&visit);
     globfree(&visit.files);
     arena_free(&visit.arena);
-    return error;
+    return weft_ranks_agree(ranks, error);
+}
+
+/* Gives every rank the first one's state. */
+static weft_error *share_state(weft_trainer *trainer)
+{
+    weft_ranks *ranks = trainer->options.ranks;
+    TRY(weft_ranks_broadcast(ranks, 0, &trainer->progress.step, sizeof trainer->progress.step));
+    TRY(weft_ranks_broadcast(ranks, 0, &trainer->is_spoiled, sizeof trainer->is_spoiled));
+    for (size_t i = 0; i < trainer->variable_count; i++)
+        for (part part = 0; part < STATE_PARTS; part++) {
+            const weft_tensor *held = &trainer->variables[i].parts[part];
+            if (held->data)
+                TRY(weft_ranks_broadcast(ranks, 0, held->data,
+                                         shape_bytes(&held->shape, held->dtype)));
+        }
+    return NULL;
 }
 
 weft_error *weft_trainer_checkpoint(weft_trainer *trainer, const char *folder)
@@ -183,5 +200,6 @@ weft_error *weft_trainer_checkpoint(weft_trainer *trainer, const char *folder)
 weft_error *weft_trainer_resume(weft_trainer *trainer, const char *folder, weft_report *report,
                                 void *context)
 {
-    return visit_folder((visit){trainer, folder, .report = report, .context = context}, resume);
+    TRY(visit_folder((visit){trainer, folder, .report = report, .context = context}, resume));
+    return share_state(trainer);
 }

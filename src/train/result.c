@@ -83,9 +83,10 @@ static weft_error *save_model(const weft_trainer *trainer, const char *path, are
 
 weft_error *weft_trainer_save(weft_trainer *trainer, const char *path)
 {
-    TRY(trainer_check_state(trainer));
     arena arena = {0};
-    weft_error *error = (weft_is_archive(path) ? save_weights : save_model)(trainer, path, &arena);
+    weft_error *error = trainer_check_state(trainer);
+    if (!error && weft_ranks_own(trainer->options.ranks) == 0)
+        error = (weft_is_archive(path) ? save_weights : save_model)(trainer, path, &arena);
     arena_free(&arena);
-    return error;
+    return weft_ranks_agree(trainer->options.ranks, error);
 }
