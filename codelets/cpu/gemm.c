@@ -159,11 +159,19 @@ static void multiply_packed(const gemm *gemm, matrix a, target result, char *scr
     }
 }
 
+/* With few rows, the left operand stays in the cache, and each panel is used as soon as it is
+ * packed. A left operand that has to be copied is better copied seldom. */
+static int64_t block_columns(const gemm *gemm, matrix a)
+{
+    return a.column_stride == 1 && a.rows <= 2 * BLOCK_ROWS ? 2 * gemm->tile->panel_width
+                                                            : BLOCK_COLUMN_BYTES / gemm->item;
+}
+
 static void multiply_plain(const gemm *gemm, matrix a, matrix b, target result, char *scratch)
 {
-    int64_t columns = BLOCK_COLUMN_BYTES / gemm->item;
-    for (int64_t column = 0; column < b.columns; column += columns)
-        for (int64_t done = 0; done < b.rows; done += gemm->block_depth) {
+    int64_t columns = block_columns(gemm, a);
+    for (int64_t done = 0; done < b.rows; done += gemm->block_depth)
+        for (int64_t column = 0; column < b.columns; column += columns) {
             matrix block = matrix_block(b, done, gemm->block_depth, column, columns);
             panels right = {scratch + gemm->left_bytes, block.rows, block.columns};
             pack_rows(gemm, right, 0, block);

@@ -3,6 +3,11 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "config.h"
+
+#ifdef HAVE_X86_64
+#include <immintrin.h>
+#endif
 
 _Static_assert(MAX_SPATIAL == 3, "patches are gathered plane by plane and line by line");
 
@@ -82,8 +87,47 @@ static void transpose_quads(char *to, int64_t row_stride, matrix from)
         }
 }
 
+#ifdef HAVE_X86_64
+enum { LINE = 16 };
+
+/* The same in blocks of whole cache lines, for weights that change and are packed in every step.
+ * Four rounds of interleaving the two halves of a block transpose it. */
+__attribute__((target("avx512f"))) static void transpose_lines(float *to, int64_t row_stride,
+                                                               matrix from)
+{
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(LINE / 2));
+    for (int64_t column = 0; column < from.columns; column += LINE)
+        for (int64_t row = 0; row < from.rows; row += LINE) {
+            const float *source = (const float *)from.data + row + column * from.column_stride;
+            __m512 lines[2][LINE];
+#pragma GCC unroll LINE
+            for (int i = 0; i < LINE; i++) {
+                lines[0][i] = _mm512_loadu_ps(source + i * from.column_stride);
+                __builtin_prefetch(source + i * from.column_stride + 2 * LINE);
+            }
+#pragma GCC unroll 4 * LINE
+            for (int i = 0; i < 4 * LINE; i++) {
+                const __m512 *pair = &lines[i / LINE % 2][i % LINE / 2];
+                lines[(i / LINE + 1) % 2][i % LINE] =
+                    _mm512_permutex2var_ps(pair[0], i % 2 ? high : low, pair[LINE / 2]);
+            }
+#pragma GCC unroll LINE
+            for (int i = 0; i < LINE; i++)
+                _mm512_storeu_ps(to + (row + i) * row_stride + column, lines[0][i]);
+        }
+}
+#endif
+
 void matrix_copy(void *to, int64_t row_stride, matrix from)
 {
+#ifdef HAVE_X86_64
+    if (from.item == sizeof(float) && from.row_stride == 1 && from.rows % LINE == 0 &&
+        from.columns % LINE == 0 && vector_level_detect() == VECTOR_AVX512) {
+        transpose_lines(to, row_stride, from);
+        return;
+    }
+#endif
     if (from.column_stride == 1)
         for (int64_t row = 0; row < from.rows; row++)
             memcpy((char *)to + row * row_stride * from.item,
