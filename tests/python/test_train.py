@@ -42,6 +42,13 @@ def convolutional():
     return nn.Sequential(*layers), floats(ROWS, 2, 9, 10, dtype=np.float64)
 
 
+def wide_batch():
+    """Its filters' gradients are sums long enough to be cut into parts."""
+    layers = [nn.Conv2d(2, 4, 3, padding=2, dilation=2), nn.ReLU(), nn.Conv2d(4, 4, 2, groups=2)]
+    layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 5)]
+    return nn.Sequential(*layers), floats(ROWS, 2, 18, 15, dtype=np.float64)
+
+
 class Transformer(nn.Module):
     """Gives logits for each of 6 tokens."""
 
@@ -126,7 +133,7 @@ def check(model, losses, *words):
     return result
 
 
-@pytest.mark.parametrize("make", [perceptron, convolutional, transformer])
+@pytest.mark.parametrize("make", [perceptron, convolutional, wide_batch, transformer])
 @pytest.mark.parametrize("flags", [[], ["--tile", 3]], ids=["whole", "tiled"])
 def test_adamw(make, flags):
     model, x, labels, words = prepare(make)

@@ -12,6 +12,7 @@ import onnx
 import pytest
 from command import PROGRAM, feed, floats, node, port, refused, save_model, weft
 from onnx import TensorProto, numpy_helper
+from ranks import messages, needs_mpi, on_ranks
 from safetensors import safe_open
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
@@ -136,6 +137,39 @@ def test_a_state_that_has_diverged_is_not_saved():
     assert "diverged" in weft(*words, "--checkpoint", "saved", status=1).stderr
     assert not checkpoints()
     assert not Path("out").exists()
+
+
+def deep_classifier(rows, width, depth):
+    """In float64, and large enough to be cut into tasks."""
+    nodes, constants = [], {}
+    for i in range(depth):
+        constants[f"w{i}"] = floats(width, width, seed=i, dtype=np.float64) / width**0.5
+        nodes += [node("MatMul", [f"x{i}", f"w{i}"], [f"s{i}"])]
+        nodes += [node("Tanh", [f"s{i}"], [f"x{i + 1}"])]
+    ports = [[port(name, None, TensorProto.DOUBLE)] for name in ("x0", f"x{depth}")]
+    save_model(nodes, *ports, constants)
+    np.save("labels.npy", np.arange(rows) % width)
+    inputs = feed(x0=floats(rows, width, dtype=np.float64))
+    return ["train", "model.onnx", *inputs, "--target", "labels.npy", "--batch", rows]
+
+
+def assert_same_weights(path, other):
+    for got, wanted in zip(weights_of(path).values(), weights_of(other).values(), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-9)
+
+
+@needs_mpi
+def test_ranks_train_and_resume_as_one_process_does():
+    words = deep_classifier(2048, 96, 3)
+    weft(*words, "--steps", 6, "-o", "alone", "--log", "alone.csv")
+    words += ["--checkpoint", "saved", "--log", "log.csv", "-o", "out"]
+    on_ranks(2, *words, "--steps", 3)
+    result = on_ranks(3, *words, "--steps", 6)
+    assert sum("resuming after step 3" in line for line in messages(result)) == 1
+    assert len(result.stdout.splitlines()) == 4
+    assert_same_weights("out", "alone")
+    losses = [np.array(column("loss", path), float) for path in ("log.csv", "alone.csv")]
+    np.testing.assert_allclose(*losses, rtol=1e-12)
 
 
 def own_loss_model():
