@@ -52,6 +52,7 @@ libcore_la_SOURCES += \
 	graph/program_flow.c \
 	graph/program_gradient.c \
 	graph/program_resolver.h \
+	graph/shard.c \
 	graph/simplify.c \
 	graph/split.c \
 	graph/stage.c \

@@ -32,5 +32,6 @@ node *rewrite_for_planning(node *copy)
     if (copy->constant && settings->fold && copy->kind != NODE_BAND)
         return copy;
     node *expanded = expansions[copy->kind] ? expansions[copy->kind](copy) : copy;
+    expanded = expanded == copy ? rewrite_for_ranks(copy) : expanded;
     return expanded == copy && settings->simplify && !copy->constant ? speed_up(copy) : expanded;
 }

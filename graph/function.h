@@ -31,6 +31,10 @@ rewrite_function rewrite_for_planning;
  * results do not depend on the machine. */
 rewrite_function rewrite_for_parallelism;
 
+/* Shards large weights by columns, and cuts a sum over the batch into one for each rank, as far as
+ * the graph's settings ask for either. */
+rewrite_function rewrite_for_ranks;
+
 /* Which products it cuts, and the size of each part of the right-hand matrix. */
 enum { FEW_ROWS = 32, PANEL_ELEMENTS = 1 << 18 };
 

@@ -367,8 +367,9 @@ weft_error *weft_run_finish(weft_run *run);
 /* Cancels all of the session's runs so far, those in weft_session_run too. */
 void weft_session_cancel(weft_session *session);
 
-/* What a session has done so far: "plans", "tasks", "steps", "bytes_moved", "peak_tensor_bytes",
- * "weight_bytes", "peak_tape_bytes" or "recomputed_iterations". -1 for any other name. */
+/* What a session has done so far: "plans", "tasks", "steps", "bytes_moved", "bytes_sent",
+ * "peak_tensor_bytes", "weight_bytes", "peak_tape_bytes" or "recomputed_iterations". -1 for any
+ * other name. */
 int64_t weft_session_counter(weft_session *session, const char *name);
 
 /* The workers stop with the last session that uses them. A program that makes many sessions in
@@ -402,6 +403,23 @@ void weft_options_spread(weft_options *options, weft_ranks *ranks);
 int weft_ranks_count(const weft_ranks *ranks);
 int weft_ranks_own(const weft_ranks *ranks);
 
+/* Takes outputs as they lie, in parts on the ranks that computed them. `index` is among the run's
+ * outputs. Both functions are called on the run's thread, and an error of theirs fails the run. */
+typedef struct weft_part_sink {
+    /* On every rank, with an output's type and shape. To have it whole, as usual, every rank clears
+     * `*in_parts`. All ranks have returned from all these calls before any part is taken. */
+    weft_error *(*offer)(void *context, size_t index, const weft_tensor *whole, bool *in_parts);
+    /* A vector of elements, from the row-major `first` on. Each element comes to one rank. */
+    weft_error *(*take)(void *context, size_t index, int64_t first, const weft_tensor *part);
+    void *context;
+} weft_part_sink;
+
+/* As weft_session_run, but no rank need hold a whole output. One that is taken in parts gets only
+ * its type and shape. Strings, sequences and outputs that have data are not offered. */
+weft_error *weft_session_run_parts(weft_session *session, const weft_binding *inputs,
+                                   size_t input_count, weft_binding *outputs, size_t output_count,
+                                   const weft_part_sink *sink);
+
 /* Takes this rank's error or NULL, and gives every rank the error of the first that has one. A rank
  * that has failed may call it in place of any other call: the others' then fail with its error. */
 weft_error *weft_ranks_agree(weft_ranks *ranks, weft_error *error);
@@ -431,6 +449,29 @@ typedef struct weft_plan_info {
 /* Plans as weft_session_prepare does, but runs nothing and reads no weights. */
 weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
                             const weft_binding *inputs, size_t input_count, weft_plan_info *info);
+
+/* Machines that a run could be spread over. Each rank has the options' workers and memory limit. */
+typedef struct weft_cluster {
+    int ranks;
+    double flops_per_second; /* of one core, in float32 matrix products */
+    double bytes_per_second; /* that a rank can send, and receive */
+    double latency_seconds;
+} weft_cluster;
+
+typedef struct weft_rank_forecast {
+    int64_t tasks;
+    double busy_seconds; /* of all its workers */
+    double peak_bytes;   /* of tensors, scratch memory and weights; inputs stay in their files */
+    double weight_bytes;
+    double sent_bytes, received_bytes;
+} weft_rank_forecast;
+
+/* As weft_model_plan, and predicts the run's time on the cluster's CPUs by simulating its schedule.
+ * `forecasts` has room for one for each rank. */
+weft_error *weft_model_simulate(const weft_model *model, const weft_options *options,
+                                const weft_binding *inputs, size_t input_count,
+                                const weft_cluster *cluster, weft_plan_info *info,
+                                weft_rank_forecast *forecasts, double *seconds);
 
 /* Training. See docs/training.md. */
 

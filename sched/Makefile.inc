@@ -59,6 +59,8 @@ libcore_la_SOURCES += \
 	sched/runtime.c \
 	sched/runtime.h \
 	sched/scratch.c \
+	sched/simulation.c \
+	sched/simulation.h \
 	sched/station.c \
 	sched/station.h \
 	sched/tape.c \

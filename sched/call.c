@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "sched/outline.h"
+#include "sched/simulation.h"
 #include "sched/tape.h"
 
 /* Saved values up to this size are copied into their record, and take no tensor or handle. */
@@ -113,6 +114,8 @@ static weft_error *pretend(runtime *runtime, callable *callable, value *outputs)
         runtime->outline->omits_backward_pass |= runtime->tape_count > 0;
         TRY(outline_add(runtime->outline, callable->plan, &runtime->options, frame_bytes(runtime)));
     }
+    if (runtime->simulation)
+        TRY(simulation_add(runtime->simulation, callable->plan, frame_bytes(runtime)));
     for (size_t i = 0; i < callable->function.output_count; i++) {
         const node *output = callable->function.outputs[i];
         TRY(tensor_create(runtime_store(runtime), output->dtype, &output->shape,

@@ -31,7 +31,7 @@ static void spread_sites(const job_list *list)
 {
     for (size_t j = list->count; j-- > 0;) {
         const job *reader = list->jobs[j];
-        for (int i = 1; i < reader->step.operand_count && reader->site.row; i++) {
+        for (int i = 1; i < reader->step.operand_count && reader->site.column; i++) {
             const buffer *source = reader->buffers[i];
             if (source->writer && !source->writer->site.row && source->last_job == j &&
                 buffer_bytes(source) == buffer_bytes(reader->buffers[0]))

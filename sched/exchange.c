@@ -60,6 +60,10 @@ weft_error *exchange_feed(executor *executor, const planned_cluster *cluster, co
         extent read = piece->extents[i];
         if (cluster->ports[i].is_written || !tensor->spread)
             continue;
+        /* Where each piece reads every tile, the first on a rank has seen to them all. */
+        if (piece > cluster->pieces && piece[-1].rank == piece->rank &&
+            extent_adds_no_tile(read, piece[-1].extents[i], (int64_t)tensor->tile_bytes))
+            continue;
         for (size_t index = (size_t)read.begin / tensor->tile_bytes;
              index * tensor->tile_bytes < (size_t)read.end; index++)
             TRY(ship(executor, tensor, index, piece->rank, cluster->priority));
@@ -129,6 +133,13 @@ weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visito
         TRY(error);
     }
     return NULL;
+}
+
+weft_error *executor_meet(executor *executor)
+{
+    executor_drain(executor);
+    exchange_vote(executor, 0);
+    return executor_check(executor);
 }
 
 void exchange_vote(executor *executor, int64_t fingerprint)

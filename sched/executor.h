@@ -69,6 +69,8 @@ weft_error *executor_fetch(executor *executor, tensor *tensor);
 typedef weft_error *part_visitor(void *context, size_t offset, const void *data, size_t bytes);
 weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visitor *visit,
                                  void *context);
+/* Waits for every task, and then for every rank to come here. */
+weft_error *executor_meet(executor *executor);
 /* Waits until this much more memory is free, or fails. */
 weft_error *executor_make_room(executor *executor, size_t bytes);
 /* Waits for every task. */

@@ -124,7 +124,8 @@ static void place(layout *layout, node *x)
     }
     if (x->site.row && placed.buffer->writer && !node_is_view(x))
         placed.buffer->writer->site = x->site;
-    placement->is_open &= placement->uses == 1 && !placement->is_output;
+    /* A product with a site of its own must not wait for a term from another. */
+    placement->is_open &= !x->site.row && placement->uses == 1 && !placement->is_output;
     placement->view = graph_alloc(layout->graph, 1, sizeof placed);
     *placement->view = placed;
 }

@@ -60,6 +60,7 @@ struct weft_options {
     bool is_reproducible;    /* plans ignore the number of workers and ranks */
     size_t core_cache;       /* that blocks are sized for */
     int asked_workers;       /* before this build's limit, for an outline; or 0 */
+    size_t planned_memory;   /* for an outline, the limit that it would run under; or 0 */
     int rank, rank_count;    /* an outline may have several, and no `ranks` */
     weft_ranks *ranks;       /* the caller's, or NULL */
     weft_recorder *recorder; /* the caller's, or NULL */

@@ -1,6 +1,7 @@
 #include "sched/runtime.h"
 
 enum { MOST_HELPERS = 1024, MOST_STRING_BYTES = 4 << 20 };
+enum { LEAST_SHARDED_BYTES = 1 << 20, ALWAYS_SHARDED_BYTES = 64 << 20 };
 
 weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options,
                          weights *weights)
@@ -22,14 +23,37 @@ void runtime_destroy(runtime *runtime)
     memory_free(runtime->used_slots);
 }
 
+/* Weights are sharded where a copy of them all would take half of a rank's memory. A reproducible
+ * plan cannot ask that, and goes by each one's size. */
+static void choose_cuts(const runtime *runtime, graph_settings *settings)
+{
+    const weft_options *options = &runtime->options;
+    if (options->is_reproducible) {
+        settings->shards = options_for_planning(options).workers;
+        settings->shard_bytes = ALWAYS_SHARDED_BYTES;
+        return;
+    }
+    double bytes = 0;
+    for (size_t i = 0; i < runtime->program->slot_count && options->rank_count > 1; i++) {
+        const model_tensor *stored = runtime->program->slots[i].stored;
+        bytes += stored ? (double)shape_bytes(&stored->shape, stored->dtype) : 0;
+    }
+    size_t limit = options->planned_memory ? options->planned_memory : options->memory_limit;
+    settings->ranks = options->rank_count;
+    settings->shards = bytes > (double)limit / 2 ? options->rank_count : 0;
+    settings->shard_bytes = LEAST_SHARDED_BYTES;
+}
+
 graph_settings runtime_graph_settings(const runtime *runtime)
 {
     const weft_options *options = &runtime->options;
     /* The limit is for tensors. However low it is, a graph needs room for its own lists. */
     const size_t least = 64 << 20;
-    return (graph_settings){options->rewrites, options->stop_on_nan,
-                            options->memory_limit > least ? options->memory_limit : least,
-                            options->tile, .fast_math = options->fast_math};
+    graph_settings settings = {options->rewrites, options->stop_on_nan,
+                               options->memory_limit > least ? options->memory_limit : least,
+                               options->tile, .fast_math = options->fast_math};
+    choose_cuts(runtime, &settings);
+    return settings;
 }
 
 weft_error *runtime_begin(runtime *runtime)

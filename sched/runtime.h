@@ -46,8 +46,9 @@ typedef struct runtime {
     /* A dry run computes nothing: its tensors have types and shapes alone, and it stops with a
      * WEFT_OK error where it would need more. */
     bool is_dry;
-    bool has_guessed;        /* a shape, so that a later error may be no fault of the model */
-    weft_plan_info *outline; /* which a dry run adds its plans to, or NULL */
+    bool has_guessed;              /* a shape, so that a later error may be no fault of the model */
+    weft_plan_info *outline;       /* which a dry run adds its plans to, or NULL */
+    struct simulation *simulation; /* likewise */
 
     table sites;                  /* the cached stages, by where they start */
     struct cached_stage *evicted; /* which a tape or a task may still need */

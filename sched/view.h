@@ -9,6 +9,13 @@ typedef struct extent {
     int64_t begin, end;
 } extent;
 
+/* Whether `next` lies within the tiles that `last` touches. `tile_bytes` is 0 for no tiles. */
+static inline bool extent_adds_no_tile(extent next, extent last, int64_t tile_bytes)
+{
+    return !tile_bytes || (last.end && next.begin / tile_bytes >= last.begin / tile_bytes &&
+                           (next.end - 1) / tile_bytes <= (last.end - 1) / tile_bytes);
+}
+
 /* The elements that an operand touches along its axes from `first` on, from the offset given. */
 extent operand_extent(const operand *operand, int first, int64_t offset);
 /* Whether no axis of the operand is broadcast. */

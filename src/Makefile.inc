@@ -63,6 +63,8 @@ weft_SOURCES = \
 	src/cli/export.c \
 	src/cli/folder.c \
 	src/cli/folder.h \
+	src/cli/forecast.c \
+	src/cli/forecast.h \
 	src/cli/grad.c \
 	src/cli/grad.h \
 	src/cli/grad_check.c \

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "sched/simulation.h"
 #include "src/tensor.h"
 
 static weft_error *check_devices(const weft_options *options)
@@ -79,7 +80,7 @@ static weft_error *run_dry(weft_session *session, runtime *runtime, const weft_b
 }
 
 static weft_error *prepare(weft_session *session, const weft_binding *inputs, size_t input_count,
-                           weft_plan_info *outline)
+                           weft_plan_info *outline, simulation *simulation)
 {
     ticket ticket;
     runtime *runtime = NULL;
@@ -87,6 +88,7 @@ static weft_error *prepare(weft_session *session, const weft_binding *inputs, si
     weft_error *error = ticket_redeem(&ticket, &runtime);
     if (!error) {
         runtime->outline = outline;
+        runtime->simulation = simulation;
         error = run_dry(session, runtime, inputs, input_count);
     }
     ticket_return(&ticket);
@@ -96,26 +98,46 @@ static weft_error *prepare(weft_session *session, const weft_binding *inputs, si
 weft_error *weft_session_prepare(weft_session *session, const weft_binding *inputs,
                                  size_t input_count)
 {
-    return prepare(session, inputs, input_count, NULL);
+    return prepare(session, inputs, input_count, NULL, NULL);
 }
 
-weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
-                            const weft_binding *inputs, size_t input_count, weft_plan_info *info)
+static weft_error *outline(const weft_model *model, weft_options outlining,
+                           const weft_binding *inputs, size_t input_count, weft_plan_info *info,
+                           simulation *simulation)
 {
-    weft_options outlining = options ? *options : options_default();
     outlining.is_outline = true;
     outlining.ranks = NULL;
     /* How much a model needs is one of the answers, so that is no reason to fail. */
+    outlining.planned_memory = outlining.memory_limit;
     outlining.memory_limit = (size_t)MAX_ELEMENTS;
     weft_session *session = NULL;
     *info = (weft_plan_info){0};
     weft_error *error = weft_session_create(model, &outlining, &session);
     if (!session)
         return error;
-    error = prepare(session, inputs, input_count, info);
+    error = prepare(session, inputs, input_count, info, simulation);
     info->weight_bytes = (double)session->lanes.weights.borrowed_bytes;
     info->peak_bytes += info->weight_bytes;
     weft_session_free(session);
+    return error;
+}
+
+weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
+                            const weft_binding *inputs, size_t input_count, weft_plan_info *info)
+{
+    return outline(model, options ? *options : options_default(), inputs, input_count, info, NULL);
+}
+
+weft_error *weft_model_simulate(const weft_model *model, const weft_options *options,
+                                const weft_binding *inputs, size_t input_count,
+                                const weft_cluster *cluster, weft_plan_info *info,
+                                weft_rank_forecast *forecasts, double *seconds)
+{
+    weft_options imagined = options ? *options : options_default();
+    simulation simulation;
+    TRY(simulation_start(&simulation, cluster, &imagined, forecasts));
+    weft_error *error = outline(model, imagined, inputs, input_count, info, &simulation);
+    *seconds = simulation_end(&simulation);
     return error;
 }
 
@@ -123,6 +145,7 @@ weft_error *weft_model_plan(const weft_model *model, const weft_options *options
 typedef struct request {
     size_t slot;
     weft_tensor tensor;
+    bool is_in_parts;
 } request;
 
 /* Most outputs have been written in place by now. The others are copied. */
@@ -158,8 +181,38 @@ static weft_error *deliver(runtime *runtime, request *request, tensor *result)
     return NULL;
 }
 
+static weft_error *offer_outputs(runtime *runtime, const weft_part_sink *sink, request *requests,
+                                 size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const tensor *result = runtime->frame[requests[i].slot].value.tensor;
+        if (!result || requests[i].tensor.data || result->is_sequence ||
+            result->dtype == WEFT_STRING)
+            continue;
+        weft_tensor whole = {result->dtype, result->shape};
+        requests[i].is_in_parts = true;
+        TRY(sink->offer(sink->context, i, &whole, &requests[i].is_in_parts));
+        requests[i].tensor = whole;
+    }
+    return executor_meet(&runtime->executor);
+}
+
+typedef struct handover {
+    const weft_part_sink *sink;
+    size_t index;
+    weft_dtype dtype;
+} handover;
+
+static weft_error *hand_over(void *context, size_t offset, const void *data, size_t bytes)
+{
+    const handover *to = context;
+    size_t size = weft_dtype_size(to->dtype);
+    weft_tensor part = {to->dtype, *SHAPE((int64_t)(bytes / size)), (void *)data};
+    return to->sink->take(to->sink->context, to->index, (int64_t)(offset / size), &part);
+}
+
 static weft_error *compute(weft_session *session, runtime *runtime, const weft_binding *outputs,
-                           request *requests, size_t count)
+                           request *requests, size_t count, const weft_part_sink *sink)
 {
     const block *main = session->program->main;
     for (size_t i = 0; i < count; i++) {
@@ -168,13 +221,18 @@ static weft_error *compute(weft_session *session, runtime *runtime, const weft_b
         if (outputs[i].tensor.data)
             TRY(error_context(tensor_check(&outputs[i].tensor), "output '%s'", outputs[i].name));
         requests[i] = (request){main->outputs[place], outputs[i].tensor};
-        runtime->frame[requests[i].slot].target = &requests[i].tensor;
+        if (!sink || outputs[i].tensor.data)
+            runtime->frame[requests[i].slot].target = &requests[i].tensor;
     }
     TRY(block_run(runtime, main));
+    TRY(sink ? offer_outputs(runtime, sink, requests, count) : NULL);
     for (size_t i = 0; i < count; i++) {
         value result = {0};
         TRY(frame_get(runtime, requests[i].slot, &result));
-        weft_error *error = deliver(runtime, &requests[i], result.tensor);
+        weft_error *error = requests[i].is_in_parts
+                                ? executor_visit_parts(&runtime->executor, result.tensor, hand_over,
+                                                       &(handover){sink, i, result.tensor->dtype})
+                                : deliver(runtime, &requests[i], result.tensor);
         values_clear(runtime_store(runtime), &result, 1);
         TRY(error);
     }
@@ -182,15 +240,16 @@ static weft_error *compute(weft_session *session, runtime *runtime, const weft_b
 }
 
 static weft_error *run_on(weft_session *session, runtime *runtime, const weft_binding *inputs,
-                          size_t input_count, weft_binding *outputs, size_t output_count)
+                          size_t input_count, weft_binding *outputs, size_t output_count,
+                          const weft_part_sink *sink)
 {
     request *requests = memory_zeroed(output_count, sizeof *requests);
     if (!requests)
-        return error_no_memory();
+        return runtime_finish(runtime, error_no_memory());
     weft_error *error = feed_inputs(runtime, &session->inputs, inputs, input_count);
     if (!error)
         error = feed_explain(&session->inputs, inputs, input_count,
-                             compute(session, runtime, outputs, requests, output_count));
+                             compute(session, runtime, outputs, requests, output_count, sink));
     error = runtime_finish(runtime, error);
     for (size_t i = 0; i < output_count; i++) {
         runtime->frame[requests[i].slot].target = NULL;
@@ -209,7 +268,7 @@ weft_error *session_perform(weft_session *session, ticket *ticket, const weft_re
     weft_error *error = ticket_redeem(ticket, &runtime);
     if (!error)
         error = run_on(session, runtime, request->inputs, request->input_count, request->outputs,
-                       request->output_count);
+                       request->output_count, NULL);
     return model_context(error, session->program->model);
 }
 
@@ -222,6 +281,20 @@ weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, 
         session, &ticket, &(weft_request){inputs, input_count, outputs, output_count});
     ticket_return(&ticket);
     return error;
+}
+
+weft_error *weft_session_run_parts(weft_session *session, const weft_binding *inputs,
+                                   size_t input_count, weft_binding *outputs, size_t output_count,
+                                   const weft_part_sink *sink)
+{
+    ticket ticket;
+    runtime *runtime = NULL;
+    ticket_issue(&session->lanes, &ticket, true);
+    weft_error *error = ticket_redeem(&ticket, &runtime);
+    if (!error)
+        error = run_on(session, runtime, inputs, input_count, outputs, output_count, sink);
+    ticket_return(&ticket);
+    return model_context(error, session->program->model);
 }
 
 void weft_session_cancel(weft_session *session)

@@ -10,22 +10,20 @@
 
 enum { DEFAULT_REPEAT = 10, DEFAULT_WARMUP = 1 };
 
-static const char *const counters[] = {"plans",
-                                       "tasks",
-                                       "steps",
-                                       "bytes_moved",
-                                       "peak_tensor_bytes",
-                                       "weight_bytes",
-                                       "peak_tape_bytes",
-                                       "recomputed_iterations"};
+static const char *const counters[] = {"plans",        "tasks",           "steps",
+                                       "bytes_moved",  "bytes_sent",      "peak_tensor_bytes",
+                                       "weight_bytes", "peak_tape_bytes", "recomputed_iterations"};
 
 typedef struct benchmark {
     weft_model *model;
     weft_session *session;
+    weft_ranks *ranks;
     bindings inputs, outputs;
     size_t warmup, repeat;
     double load_time, plan_time;
     double *times; /* of the warm-up runs, then of the timed ones */
+    /* The counters, and then the peak resident memory: each the largest of any rank. */
+    int64_t counts[LENGTH_OF(counters) + 1];
 } benchmark;
 
 static double now(void)
@@ -57,7 +55,8 @@ static status prepare(benchmark *bench, const arguments *arguments)
     status status = report(weft_model_load(arguments->operands.words[0], &bench->model));
     bench->load_time = now() - start;
     if (!status)
-        status = bindings_read_inputs(&bench->inputs, arguments, bench->model);
+        status = (bench->ranks ? bindings_map_inputs
+                               : bindings_read_inputs)(&bench->inputs, arguments, bench->model);
     if (status)
         return status;
     start = now();
@@ -68,6 +67,31 @@ static status prepare(benchmark *bench, const arguments *arguments)
     return report(error);
 }
 
+static weft_error *accept_parts(void *context, size_t index, const weft_tensor *whole,
+                                bool *in_parts)
+{
+    (void)context, (void)index, (void)whole;
+    *in_parts = true;
+    return NULL;
+}
+
+static weft_error *leave_part(void *context, size_t index, int64_t first, const weft_tensor *part)
+{
+    (void)context, (void)index, (void)first, (void)part;
+    return NULL;
+}
+
+/* On several ranks, a run ends with each part of an output in the memory of its own rank. */
+static weft_error *run_once(benchmark *bench)
+{
+    const bindings *inputs = &bench->inputs;
+    if (!bench->ranks)
+        return bindings_run(bench->session, inputs, &bench->outputs);
+    return weft_session_run_parts(bench->session, inputs->items, inputs->count,
+                                  bench->outputs.items, bench->outputs.count,
+                                  &(weft_part_sink){accept_parts, leave_part});
+}
+
 /* The first run allocates the outputs, and the others write into them. */
 static status time_runs(benchmark *bench)
 {
@@ -75,12 +99,15 @@ static status time_runs(benchmark *bench)
     bench->times = allocate(bench->warmup + bench->repeat, sizeof *bench->times);
     for (size_t i = 0; i < bench->warmup + bench->repeat; i++) {
         double start = now();
-        weft_error *error = bindings_run(bench->session, &bench->inputs, &bench->outputs);
+        weft_error *error = run_once(bench);
         bench->times[i] = now() - start;
         if (error)
             return report(error);
     }
-    return STATUS_OK;
+    for (size_t i = 0; i < LENGTH_OF(counters); i++)
+        bench->counts[i] = weft_session_counter(bench->session, counters[i]);
+    bench->counts[LENGTH_OF(counters)] = peak_resident_bytes();
+    return report(weft_ranks_largest(bench->ranks, bench->counts, LENGTH_OF(bench->counts)));
 }
 
 static int compare_times(const void *first, const void *second)
@@ -102,7 +129,7 @@ static json_t *summarize(benchmark *bench)
         total += times[i];
     /* clang-format off */
     json_t *results = must_have(json_pack(
-        "{sf sf sf sf sf sf sf sI sI sI}",
+        "{sf sf sf sf sf sf sf sI sI sI sI}",
         "median_s", (times[(count - 1) / 2] + times[count / 2]) / 2,
         "min_s", times[0],
         "mean_s", total / (double)count,
@@ -112,11 +139,11 @@ static json_t *summarize(benchmark *bench)
         "first_run_s", first,
         "repeat", (json_int_t)count,
         "warmup", (json_int_t)bench->warmup,
-        "peak_resident_bytes", (json_int_t)peak_resident_bytes()));
+        "ranks", (json_int_t)weft_ranks_count(bench->ranks),
+        "peak_resident_bytes", (json_int_t)bench->counts[LENGTH_OF(counters)]));
     /* clang-format on */
     for (size_t i = 0; i < LENGTH_OF(counters); i++)
-        if (json_object_set_new(results, counters[i],
-                                json_integer(weft_session_counter(bench->session, counters[i]))))
+        if (json_object_set_new(results, counters[i], json_integer(bench->counts[i])))
             must_have(NULL);
     return results;
 }
@@ -162,7 +189,8 @@ static void print_results(benchmark *bench, bool as_json)
 
 status command_bench(const arguments *arguments)
 {
-    benchmark bench = {.warmup = DEFAULT_WARMUP, .repeat = DEFAULT_REPEAT};
+    benchmark bench = {
+        .ranks = arguments->ranks, .warmup = DEFAULT_WARMUP, .repeat = DEFAULT_REPEAT};
     status status = flag_number(arguments, FLAG_REPEAT, 1, &bench.repeat);
     if (!status)
         status = flag_number(arguments, FLAG_WARMUP, 0, &bench.warmup);

@@ -31,12 +31,14 @@ static const command commands[] = {
      .summary = "Describe a model, with all that weft lacks to run it",
      .details = "Lists the inputs, the outputs, the ops, and every unsupported op and type."},
     {"plan", command_plan, "MODEL.onnx",
-     .flags = FLAG(SHAPE) | FLAG(INPUT) | FLAG(JSON) | SESSION_FLAGS,
-     .synopsis = " MODEL.onnx [--shape NAME=2x3...] [--json]",
+     .flags = FLAG(SHAPE) | FLAG(INPUT) | FLAG(JSON) | FLAG(RANKS) | FLAG(CORE_GFLOPS) |
+              FLAG(NETWORK_GBITS) | SESSION_FLAGS,
+     .synopsis = " MODEL.onnx [--shape NAME=2x3...] [--ranks N --workers M] [--json]",
      .summary = "Say what a run would take, without running",
      .details =
          "Gives the tasks, flops, critical path, peak memory and traffic. --shape is needed\n"
-         "for free dimensions, and -i for an input whose values decide a shape."},
+         "for free dimensions, and -i for an input whose values decide a shape.\n"
+         "With --ranks it predicts the time, and each rank's memory and network traffic."},
     {"grad", command_grad, "MODEL.onnx",
      .flags = FLAG(OF) | FLAG(WRT) | FLAG(COTANGENT) | FLAG(CHECK) | FLAG(INPUT) | FLAG(FILE) |
               RUNNING_FLAGS,

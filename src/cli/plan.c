@@ -3,16 +3,11 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "src/cli/forecast.h"
 #include "src/cli/shapes.h"
 #include "src/cli/table.h"
 
-/* A count that is too large for an integer stays a real. */
-static json_t *json_count(double count)
-{
-    return count < 0x1p62 ? json_integer((json_int_t)count) : json_real(count);
-}
-
-static void print_json(const weft_plan_info *plan)
+static void print_json(const weft_plan_info *plan, const forecast *forecast)
 {
     /* clang-format off */
     json_t *results = must_have(json_pack(
@@ -31,6 +26,7 @@ static void print_json(const weft_plan_info *plan)
         "counts_loops_once", plan->counts_loops_once,
         "omits_backward_pass", plan->omits_backward_pass));
     /* clang-format on */
+    forecast_add_json(forecast, results);
     char *text = must_have(json_dumps(results, JSON_REAL_PRECISION(6)));
     say("%s", text);
     free(text);
@@ -44,7 +40,7 @@ static void add_figure(text_table *table, const char *label, char *figure, const
     table_cell(table, "%s", remark);
 }
 
-static void print_plain(const weft_plan_info *plan)
+static void print_plain(const weft_plan_info *plan, const forecast *forecast)
 {
     text_table table = {3};
     char *path = text_of_seconds(plan->critical_path_seconds);
@@ -60,6 +56,7 @@ static void print_plain(const weft_plan_info *plan)
     add_figure(&table, "weights", text_of_bytes(plan->weight_bytes), "");
     add_figure(&table, "traffic", text_of_bytes(plan->traffic_bytes), "read and written by tasks");
     table_print(&table, "");
+    forecast_print(forecast);
     if (plan->is_cut_short)
         say("The plan stops at a computed value: what follows it is not counted.");
     if (plan->counts_loops_once)
@@ -73,16 +70,22 @@ status command_plan(const arguments *arguments)
     weft_model *model = NULL;
     bindings inputs = {0};
     weft_plan_info plan;
-    status status = report(weft_model_load(arguments->operands.words[0], &model));
+    forecast forecast;
+    status status = forecast_read(&forecast, arguments);
     if (!status)
-        status = bindings_read_inputs(&inputs, arguments, model);
+        status = report(weft_model_load(arguments->operands.words[0], &model));
+    if (!status)
+        status = bindings_map_inputs(&inputs, arguments, model);
     if (!status)
         status = shapes_add_inputs(&inputs, arguments, model);
-    if (!status)
+    if (!status && forecast.cluster.ranks)
+        status = forecast_make(&forecast, model, arguments->options, &inputs, &plan);
+    else if (!status)
         status =
             report(weft_model_plan(model, arguments->options, inputs.items, inputs.count, &plan));
     if (!status)
-        (flag_value(arguments, FLAG_JSON) ? print_json : print_plain)(&plan);
+        (flag_value(arguments, FLAG_JSON) ? print_json : print_plain)(&plan, &forecast);
+    forecast_free(&forecast);
     bindings_free(&inputs);
     weft_model_free(model);
     return status;

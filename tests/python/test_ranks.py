@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from command import PROGRAM, feed, files_under, floats, weft
+from command import PROGRAM, feed, files_under, floats, refused, weft
+from library import LIBRARY, TOP, compile_c
 from ranks import ENVIRONMENT, MPIRUN, launch, messages, needs_mpi, on_ranks, outputs_on
 from text_models import assert_close, differentiate, write
 
@@ -126,6 +127,65 @@ def test_strings_stay_in_their_process():
 def bench(ranks, *words):
     result = on_ranks(ranks, "bench", *words, "--repeat", 1, "--warmup", 0, "--json")
     return json.loads(result.stdout)
+
+
+def predict(ranks, *words):
+    return json.loads(weft("plan", *words, "--ranks", ranks, "--core-gflops", 50, "--json").stdout)
+
+
+def test_a_batch_goes_through_a_model_with_no_traffic():
+    path = write("g (float[] x) => (float[] y) { p = MatMul(x, w)  y = Tanh(p) }", w=floats(99, 99))
+    words = [path, *feed(x=floats(8000, 99))]
+    figures = bench(4, *words)
+    assert (figures["ranks"], figures["bytes_sent"]) == (4, 0)
+    assert figures["peak_tensor_bytes"] < 0.3 * 8000 * 99 * 4
+
+
+def test_a_weights_gradient_sends_partial_sums_and_not_the_batch():
+    x, w = floats(8192, 64), floats(64, 64) / 8
+    path = write("g (float[] x, float[] w) => (float[] y) { p = MatMul(x, w)  y = Tanh(p) }")
+    words = [differentiate(path, "y", "w"), *feed(x=x, w=w)]
+    assert_close(outputs_on(4, *words)["w_grad"], x.T @ (1 - np.tanh(x @ w) ** 2), 1e-4)
+    assert 0 < bench(4, *words)["bytes_sent"] <= 4 * w.nbytes
+
+
+@pytest.mark.parametrize("rows", [2, 100])
+def test_weights_too_large_for_one_rank_are_sharded(rows):
+    x, weights = floats(rows, 1024), {f"w{i}": floats(1024, 1024, seed=i) / 32 for i in range(4)}
+    layers = "a = MatMul(x, w0)  b = MatMul(a, w1)  c = MatMul(b, w2)  y = MatMul(c, w3)"
+    path = write(f"g (float[] x) => (float[] y) {{ {layers} }}", **weights)
+    words = [path, *feed(x=x), "--memory-limit", "14M"]
+    assert_close(outputs_on(4, *words)["y"], np.linalg.multi_dot([x, *weights.values()]), 1e-4)
+    assert bench(4, *words)["weight_bytes"] < 5 << 20
+    assert [rank["weight_bytes"] >> 20 for rank in predict(4, *words)["ranks"]] == [4] * 4
+
+
+def test_the_simulation_makes_the_tasks_and_the_transfers_of_a_run():
+    words = [*cholesky()[0], "--workers", 1]
+    predicted, measured = predict(4, *words)["ranks"], bench(4, *words)
+    assert max(rank["sent_bytes"] for rank in predicted) == measured["bytes_sent"]
+    assert max(rank["tasks"] for rank in predicted) == measured["tasks"]
+    assert sum(rank["sent_bytes"] - rank["received_bytes"] for rank in predicted) == 0
+
+
+def test_a_prediction_is_for_any_cluster():
+    words = [network()[0][0], "--shape", f"n={1 << 22}", "--workers", 64]
+    one, many = predict(1, *words), predict(64, *words)
+    assert len(many["ranks"]) == 64
+    assert one["predicted_s"] / 64 <= many["predicted_s"] < one["predicted_s"] / 8
+    assert many["ranks"][0]["peak_bytes"] < one["ranks"][0]["peak_bytes"] / 8
+    assert "Predicted for 64 ranks" in weft("plan", *words, "--ranks", 64).stdout
+    refused("plan", *words, "--ranks", 0, naming=["--ranks"], status=2)
+    refused("plan", *words, "--core-gflops", 9, naming=["need --ranks"], status=2)
+
+
+def test_a_host_program_keeps_its_mpi_and_passes_a_communicator():
+    flags = subprocess.check_output(["mpicc", "-show"], text=True).split()[1:]
+    library = [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
+    compile_c(TOP / "examples/ranks.c", *flags, *library, "-lm", "-o", "teams")
+    lines = sorted(launch("-n", 4, "./teams").stdout.splitlines())
+    assert [line.split()[-1] for line in lines if "mean" in line] == ["2", "3"]
+    assert sum("not positive definite" in line for line in lines) == 2
 
 
 def test_one_trace_has_every_rank():
