@@ -15,3 +15,5 @@ examples_perceptron_LDFLAGS = -no-install
 
 # A plug-in, which tests/python/test_plugin.py builds as its users would.
 EXTRA_DIST += examples/distance_op.c
+# And a program with its own MPI, likewise for tests/python/test_ranks.py.
+EXTRA_DIST += examples/ranks.c examples/job.sbatch

@@ -102,6 +102,13 @@ static int64_t rows_with(const cluster *cluster, demands demands, const job *job
     return rows_too_large || blocks_too_large ? 0 : rows;
 }
 
+/* One of a list was made to have a rank to itself. */
+static bool sites_agree(site a, site b)
+{
+    bool is_listed = (a.row && !a.column) || (b.row && !b.column);
+    return !is_listed || (a.row == b.row && a.column == b.column);
+}
+
 cluster *clusters_choose(graph *graph, job_list *list, const weft_options *options, size_t *count)
 {
     cluster *clusters = graph_alloc(graph, list->count, sizeof *clusters);
@@ -110,7 +117,8 @@ cluster *clusters_choose(graph *graph, job_list *list, const weft_options *optio
     *count = 0;
     for (size_t i = 0; i < list->count; i++) {
         const job *job = list->jobs[i];
-        bool may_join = current && job->kinds == current->jobs[0]->kinds && i != list->trial_count;
+        bool may_join = current && job->kinds == current->jobs[0]->kinds &&
+                        i != list->trial_count && sites_agree(job->site, current->jobs[0]->site);
         int64_t rows = may_join ? rows_with(current, demands, job, options) : 0;
         if (!rows) {
             current = &clusters[(*count)++];

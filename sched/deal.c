@@ -34,7 +34,7 @@ static void spread_sites(const job_list *list)
         for (int i = 1; i < reader->step.operand_count && reader->site.column; i++) {
             const buffer *source = reader->buffers[i];
             if (source->writer && !source->writer->site.row && source->last_job == j &&
-                buffer_bytes(source) == buffer_bytes(reader->buffers[0]))
+                buffer_bytes(source) <= buffer_bytes(reader->buffers[0]))
                 source->writer->site = reader->site;
         }
     }

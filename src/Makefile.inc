@@ -71,6 +71,8 @@ weft_SOURCES = \
 	src/cli/main.c \
 	src/cli/names.h \
 	src/cli/ops.c \
+	src/cli/parts.c \
+	src/cli/parts.h \
 	src/cli/plan.c \
 	src/cli/profile.c \
 	src/cli/profile.h \

@@ -239,7 +239,7 @@ static status set_options(arguments *arguments)
     }
     const char *workers = flag_value(arguments, FLAG_WORKERS);
     int most = weft_machine().max_workers;
-    if (workers && strtoll(workers, NULL, 10) > most)
+    if (workers && strtoll(workers, NULL, 10) > most && !flag_value(arguments, FLAG_RANKS))
         note("using %d workers, the most that this build can run", most);
     return STATUS_OK;
 }

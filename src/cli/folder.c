@@ -17,9 +17,10 @@ enum {
     CUT_STEM = 200 /* leaves room for a number */
 };
 
-static status cannot_write(const char *folder, int number)
+static weft_error *cannot_write(const char *folder, int number)
 {
-    return fail(STATUS_FAILED, "%s: cannot write to this folder: %s", folder, strerror(number));
+    return weft_error_create(WEFT_IO, "%s: cannot write to this folder: %s", folder,
+                             strerror(number));
 }
 
 status folder_check(const char *folder)
@@ -36,10 +37,10 @@ status folder_check(const char *folder)
     else if (missing || access(nearest, W_OK | X_OK))
         number = errno;
     free(copy);
-    return number ? cannot_write(folder, number) : STATUS_OK;
+    return number ? report(cannot_write(folder, number)) : STATUS_OK;
 }
 
-static status make_folders(const char *folder)
+weft_error *folder_make(const char *folder)
 {
     char *path = text_format("%s/", folder);
     int number = 0;
@@ -50,7 +51,7 @@ static status make_folders(const char *folder)
         *slash = '/';
     }
     free(path);
-    return number ? cannot_write(folder, number) : STATUS_OK;
+    return number ? cannot_write(folder, number) : NULL;
 }
 
 /* At most `longest` bytes of the name, with '_' for whatever could steer a path, hide the file or
@@ -95,7 +96,7 @@ static const char *extension_for(const weft_tensor *value, const char *format)
 }
 
 /* The tensors under their paths. Names that need no change have the first claim. */
-static weft_binding *choose_paths(const char *folder, const char *format, const bindings *tensors)
+weft_binding *folder_paths(const char *folder, const char *format, const bindings *tensors)
 {
     weft_binding *files = allocate(tensors->count, sizeof *files);
     const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
@@ -149,7 +150,7 @@ static weft_error *save_undisturbed(const char *archive, const weft_binding *fil
     return error;
 }
 
-static void list_files(const bindings *tensors, const char *archive, const weft_binding *files)
+void folder_list(const bindings *tensors, const char *archive, const weft_binding *files)
 {
     text_table table = {3};
     for (size_t i = 0; i < tensors->count; i++) {
@@ -163,12 +164,12 @@ static void list_files(const bindings *tensors, const char *archive, const weft_
 static status save_archive(const char *path, const bindings *tensors)
 {
     char *copy = must_have(strdup(path));
-    status status = make_folders(dirname(copy));
+    status status = report(folder_make(dirname(copy)));
     free(copy);
     if (!status)
         status = report(save_undisturbed(path, tensors->items, NULL, tensors->count));
     if (!status)
-        list_files(tensors, path, tensors->items);
+        folder_list(tensors, path, tensors->items);
     return status;
 }
 
@@ -177,17 +178,17 @@ status folder_save(const char *folder, const char *format, const weft_model *mod
 {
     if (weft_is_archive(folder))
         return save_archive(folder, tensors);
-    status status = make_folders(folder);
+    status status = report(folder_make(folder));
     if (status)
         return status;
-    weft_binding *files = choose_paths(folder, format, tensors);
+    weft_binding *files = folder_paths(folder, format, tensors);
     const weft_port **ports = allocate(tensors->count, sizeof(weft_port *));
     for (size_t i = 0; i < tensors->count; i++)
         if (!strcmp(extension_for(&files[i].tensor, format), "pb"))
             ports[i] = find_output(model, tensors->items[i].name);
     status = report(save_undisturbed(NULL, files, ports, tensors->count));
     if (!status)
-        list_files(tensors, NULL, files);
+        folder_list(tensors, NULL, files);
     for (size_t i = 0; i < tensors->count; i++)
         free((char *)files[i].name);
     free(files);

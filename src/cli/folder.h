@@ -12,4 +12,10 @@ status folder_check(const char *folder);
 status folder_save(const char *folder, const char *format, const weft_model *model,
                    const bindings *tensors);
 
+/* Its steps, for those who write the files themselves. The caller frees the list of paths, and each
+ * of its names. */
+weft_error *folder_make(const char *folder);
+weft_binding *folder_paths(const char *folder, const char *format, const bindings *tensors);
+void folder_list(const bindings *tensors, const char *archive, const weft_binding *files);
+
 #endif

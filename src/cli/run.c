@@ -4,16 +4,21 @@
 
 #include "src/cli/compare.h"
 #include "src/cli/folder.h"
+#include "src/cli/parts.h"
 #include "src/cli/ranks.h"
 
-static status run_model(const weft_model *model, const arguments *arguments, bindings *outputs)
+/* With a folder for `parts`, the outputs go there instead. */
+static status run_model(const weft_model *model, const arguments *arguments, const char *parts,
+                        bindings *outputs)
 {
     weft_session *session = NULL;
     bindings inputs = {0};
     status status = report(weft_session_create(model, arguments->options, &session));
     if (!status)
         status = bindings_map_inputs(&inputs, arguments, model);
-    if (!status) {
+    if (!status && parts) {
+        status = parts_run(arguments->ranks, session, model, &inputs, parts);
+    } else if (!status) {
         bindings_add_outputs(outputs, model);
         status = report(bindings_run(session, &inputs, outputs));
     }
@@ -81,9 +86,11 @@ status command_run(const arguments *arguments)
         status = report(weft_model_load(arguments->operands.words[0], &model));
     if (!status)
         status = bindings_read_expected(&expected, arguments, model);
+    bool in_parts = !status && arguments->ranks && to.folder && !expected.count &&
+                    !strcmp(to.format, "npy") && !weft_is_archive(to.folder);
     if (!status)
-        status = run_model(model, arguments, &outputs);
-    if (!status && to.folder && is_first_rank(arguments))
+        status = run_model(model, arguments, in_parts ? to.folder : NULL, &outputs);
+    if (!status && to.folder && !in_parts && is_first_rank(arguments))
         status = folder_save(to.folder, to.format, model, &outputs);
     if (!status && expected.count)
         status = compare_outputs(&expected, &outputs, to.tolerance);

@@ -223,6 +223,17 @@ def test_ranks_with_different_inputs_are_refused():
     assert "the ranks differ" in message
 
 
+def test_a_rank_that_cannot_write_its_part_leaves_no_file():
+    words = ["run", *network()[0], "-o", "out"]
+    before = files_under()
+    # Its limit on the size of files, which shared memory would pass too, is a stand-in for a quota.
+    limited = ["-n", 1, "prlimit", "--fsize=300000", PROGRAM, *words]
+    links = ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]
+    (message,) = messages(launch(*links, "-n", 1, PROGRAM, *words, ":", *limited, status=1))
+    assert "File too large" in message
+    assert files_under() == before
+
+
 def test_wrong_usage_is_said_once():
     assert len(messages(on_ranks(3, "run", "--no-such-flag", status=2))) == 1
 
