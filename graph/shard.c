@@ -42,7 +42,11 @@ static node *split_batch_sum(node *product)
     int ranks = product->graph->settings.ranks;
     node *a = product->inputs[0], *b = product->inputs[1];
     int64_t depth = b->shape.dims[0];
-    bool is_batch_sum = a->kind == NODE_TRANSPOSE && !a->constant && !b->constant;
+    /* A convolution's patches are better left to split.c, under which they never leave the cache.
+     */
+    bool is_of_patches =
+        b->kind == NODE_UNFOLD || (b->kind == NODE_RESHAPE && b->inputs[0]->kind == NODE_UNFOLD);
+    bool is_batch_sum = a->kind == NODE_TRANSPOSE && !a->constant && !b->constant && !is_of_patches;
     if (ranks < 2 || !is_batch_sum || depth < (int64_t)ranks * LEAST_DEPTH ||
         node_count(product) > node_count(a) + node_count(b))
         return product;

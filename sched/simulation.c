@@ -22,6 +22,7 @@ typedef struct played_tensor {
     double *ready_times; /* by tile */
     float *arrivals;     /* by rank and then tile, 0 for no copy; NULL until there is one */
     double whole_bytes;  /* that each rank holds of one that is not spread */
+    bool is_placed;      /* its tiles lie in `whole_bytes`, its own or another's */
 } played_tensor;
 
 typedef struct player {
@@ -101,7 +102,8 @@ static void drop_tensor(player *player, played_tensor *tensor)
         drop_copies(player, tensor, rank);
         player->ranks[rank].live_bytes -= tensor->whole_bytes;
     }
-    for (size_t i = 0; tensor->ready_times && i < tensor->writer->piece_count; i++)
+    for (size_t i = 0; tensor->ready_times && !tensor->is_placed && i < tensor->writer->piece_count;
+         i++)
         player->ranks[tensor->writer->pieces[i].rank].live_bytes -= tile_bytes(tensor, i);
     memory_free(tensor->ready_times);
     memory_free(tensor->arrivals);
@@ -117,7 +119,9 @@ static weft_error *count_weights(player *player, const planned_cluster *cluster,
     for (const call *call = list->calls; call < list->calls + list->count; call++)
         for (int i = 0; i < call->variant->step.operand_count; i++) {
             const address *address = &call->addresses[i];
-            if (address->base > BASE_WEIGHT)
+            bool is_table =
+                call->variant->step.primitive == PRIMITIVE_GATHER; /* stays in its file */
+            if (address->base > BASE_WEIGHT || is_table)
                 continue;
             int64_t place[] = {rank, address->offset};
             digest key =
@@ -167,7 +171,7 @@ static weft_error *play_piece(player *player, const planned_cluster *cluster, si
     for (size_t i = 0; i < cluster->port_count; i++) {
         played_tensor *tensor = &player->tensors[cluster->ports[i].tensor];
         if (cluster->ports[i].is_written)
-            written += tile_bytes(tensor, index);
+            written += tensor->is_placed ? 0 : tile_bytes(tensor, index);
         else if (!cluster->ports[i].is_read_widely)
             TRY(bring(player, tensor, piece->extents[i], piece->rank, &start));
         else if (!follows ||
@@ -191,12 +195,25 @@ static weft_error *play_piece(player *player, const planned_cluster *cluster, si
     return NULL;
 }
 
+/* Only a lone rank has the parts of a concat in its result. */
+static void place_in_whole(player *player, size_t index)
+{
+    size_t whole_index = player->plan->tensors[index].whole;
+    if (!whole_index)
+        return;
+    played_tensor *whole = &player->tensors[whole_index - 1];
+    if (!whole->is_placed)
+        hold(player, 0, whole->whole_bytes = (double)whole->bytes, 0);
+    whole->is_placed = player->tensors[index].is_placed = true;
+}
+
 static weft_error *play_as_tasks(player *player, const planned_cluster *cluster)
 {
     for (size_t i = 0; i < cluster->port_count; i++) {
         played_tensor *tensor = &player->tensors[cluster->ports[i].tensor];
         if (!cluster->ports[i].is_written)
             continue;
+        place_in_whole(player, cluster->ports[i].tensor);
         tensor->writer = cluster;
         tensor->tile_bytes = cluster->pieces[0].extents[i].end;
         tensor->ready_times = memory_zeroed(cluster->piece_count, sizeof(double));
@@ -219,7 +236,7 @@ static weft_error *play_on_caller(player *player, const planned_cluster *cluster
     for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++) {
         played_tensor *tensor = &player->tensors[port->tensor];
         TRY(bring(player, tensor, (extent){0, tensor->bytes}, rank, time));
-        if (port->is_written)
+        if (port->is_written && !tensor->is_placed)
             hold(player, rank, tensor->whole_bytes = (double)tensor->bytes, 0);
     }
     double duration = time_of(player, cluster);

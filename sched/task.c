@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "sched/exchange.h"
 
-enum { TASKS_PER_WORKER = 32, BYTES_PER_WORKER = 16 << 20 };
+enum { TASKS_PER_WORKER = 32, BYTES_PER_WORKER = 16 << 20, RANK_SLACK = 3 };
 /* In nanoseconds: how long a wait may keep a rank from seeing that another has failed. */
 enum { PATIENCE = 20000000, NANOSECONDS = 1000000000 };
 
@@ -182,6 +182,9 @@ void executor_drain(executor *executor)
 static void throttle(executor *executor)
 {
     size_t workers = (size_t)executor->options->workers + (size_t)executor->fleet.count;
+    /* A tile is sent only when its rank reaches the reader, so ranks must be able to drift apart.
+     */
+    workers *= executor->options->ranks ? RANK_SLACK : 1;
     size_t count = executor->tasks_in_flight;
     size_t bytes = executor->bytes_in_flight;
     bool is_full = count >= TASKS_PER_WORKER * workers ||

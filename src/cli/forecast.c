@@ -6,7 +6,7 @@
 
 #include "src/cli/table.h"
 
-enum { DEFAULT_GBITS = 100, MOST_LISTED_RANKS = 16, PROBE_LENGTH = 512, PROBE_RUNS = 8 };
+enum { DEFAULT_GBITS = 100, MOST_LISTED_RANKS = 16, PROBE_LENGTH = 512, PROBE_RUNS = 24 };
 
 /* From a task's end on one rank to its reader's start on another, the polling included. */
 static const double latency_seconds = 100e-6;
@@ -34,17 +34,15 @@ static double processor_seconds(void)
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static weft_error *time_product(weft_session *session, double *seconds)
+static weft_error *time_product(weft_session *session, weft_tensor matrix, double *seconds)
 {
-    weft_binding x = {"x", {WEFT_FLOAT32, {2, {PROBE_LENGTH, PROBE_LENGTH}}}}, y = {"y"};
-    x.tensor.data = allocate((size_t)PROBE_LENGTH * PROBE_LENGTH, sizeof(float));
+    weft_binding x = {"x", matrix}, y = {"y"};
     weft_error *error = NULL;
     for (int i = 0; i < PROBE_RUNS && !error; i++) {
         double start = processor_seconds();
         error = weft_session_run(session, &x, 1, &y, 1);
         *seconds = fmin(*seconds, processor_seconds() - start);
     }
-    free(x.tensor.data);
     weft_tensor_free(&y.tensor);
     return error;
 }
@@ -52,6 +50,11 @@ static weft_error *time_product(weft_session *session, double *seconds)
 /* Times a small product on one core of this machine. */
 static weft_error *measure_core(double *flops_per_second)
 {
+    weft_tensor matrix = {WEFT_FLOAT32,
+                          {2, {PROBE_LENGTH, PROBE_LENGTH}},
+                          allocate((size_t)PROBE_LENGTH * PROBE_LENGTH, sizeof(float))};
+    for (int64_t i = 0; i < weft_tensor_count(&matrix); i++)
+        weft_tensor_set(&matrix, i, (double)(i % 7));
     weft_model *model = NULL;
     weft_options *options = NULL;
     weft_session *session = NULL;
@@ -59,7 +62,8 @@ static weft_error *measure_core(double *flops_per_second)
     if (!error) {
         weft_graph *graph = weft_model_graph(model);
         weft_graph_input(graph, "x", WEFT_FLOAT32, NULL);
-        weft_graph_node(graph, "MatMul", WEFT_NAMES("x", "x"), WEFT_NAMES("y"));
+        weft_graph_constant(graph, "w", &matrix);
+        weft_graph_node(graph, "MatMul", WEFT_NAMES("x", "w"), WEFT_NAMES("y"));
         weft_graph_output(graph, "y", WEFT_FLOAT32, NULL);
         error = weft_options_create(&options);
     }
@@ -67,11 +71,12 @@ static weft_error *measure_core(double *flops_per_second)
     error = error ? error : weft_options_set(options, "devices", "cpu");
     error = error ? error : weft_session_create(model, options, &session);
     double seconds = INFINITY;
-    error = error ? error : time_product(session, &seconds);
+    error = error ? error : time_product(session, matrix, &seconds);
     *flops_per_second = 2 * pow(PROBE_LENGTH, 3) / seconds;
     weft_session_free(session);
     weft_options_free(options);
     weft_model_free(model);
+    free(matrix.data);
     return error;
 }
 

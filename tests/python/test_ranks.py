@@ -176,7 +176,7 @@ def test_a_prediction_is_for_any_cluster():
     assert many["ranks"][0]["peak_bytes"] < one["ranks"][0]["peak_bytes"] / 8
     assert "Predicted for 64 ranks" in weft("plan", *words, "--ranks", 64).stdout
     refused("plan", *words, "--ranks", 0, naming=["--ranks"], status=2)
-    refused("plan", *words, "--core-gflops", 9, naming=["need --ranks"], status=2)
+    refused("plan", words[0], "--core-gflops", 9, naming=["need --ranks"], status=2)
 
 
 def test_a_host_program_keeps_its_mpi_and_passes_a_communicator():
