@@ -72,23 +72,24 @@ static void lower_random(lowering *op)
     if (!like)
         op_require(op, "shape");
     weft_shape shape = like ? like->shape : op_shape(op, op_ints(op, "shape"));
-    weft_dtype dtype = result_type(op, like ? like->dtype : WEFT_FLOAT32, DTYPES_REAL);
-    node *u = uniform(op, dtype, &shape, 0);
+    weft_dtype dtype =
+        result_type(op, like ? like->dtype : WEFT_FLOAT32, DTYPES_REAL | DTYPES_HALF);
+    node *u = uniform(op, weft_dtype_wide(dtype), &shape, 0), *y = NULL;
     if (op->row->variant == UNIFORM)
-        op->outputs[0] = FORMULA("b + a * (c - b)", u, scalar_like(u, op_real(op, "low", 0)),
-                                 scalar_like(u, op_real(op, "high", 1)));
+        y = FORMULA("b + a * (c - b)", u, scalar_like(u, op_real(op, "low", 0)),
+                    scalar_like(u, op_real(op, "high", 1)));
     else /* Box and Muller's transform */
-        op->outputs[0] =
-            FORMULA("c + d * sqrt(-2 * log(1 - a)) * cos(6.283185307179586 * b)", u,
-                    uniform(op, dtype, &shape, 1), scalar_like(u, op_real(op, "mean", 0)),
+        y = FORMULA("c + d * sqrt(-2 * log(1 - a)) * cos(6.283185307179586 * b)", u,
+                    uniform(op, u->dtype, &shape, 1), scalar_like(u, op_real(op, "mean", 0)),
                     scalar_like(u, op_real(op, "scale", 1)));
+    op->outputs[0] = emit_cast(y, dtype);
 }
 
 static void lower_bernoulli(lowering *op)
 {
     node *chance = op->inputs[0];
     node *drawn = emit_binary(SCALAR_LESS, op_random(op, chance->dtype, &chance->shape), chance);
-    op->outputs[0] = emit_cast(drawn, result_type(op, chance->dtype, DTYPES_ANY));
+    op->outputs[0] = emit_cast(drawn, result_type(op, chance->dtype, DTYPES_ANY | DTYPES_HALF));
 }
 
 /* A sample's class is the number of running totals that it has reached. */

@@ -269,7 +269,8 @@ static void lower_resize(lowering *op)
     /* A gather along the last axis moves single elements, so it goes first, while x is small. */
     for (int index = resize.axes.count - 1; index >= 0; index--)
         x = resize_axis(&resize, x, index);
-    op->outputs[0] = x->dtype == dtype ? x : emit_cast(emit_unary(SCALAR_ROUND, x), dtype);
+    bool keeps_fractions = x->dtype == dtype || dtype_in(dtype, DTYPES_FLOATING);
+    op->outputs[0] = emit_cast(keeps_fractions ? x : emit_unary(SCALAR_ROUND, x), dtype);
 }
 
 const op_row resize_ops[] = {

@@ -310,7 +310,7 @@ node *merge_axes_from(node *x, int first)
 
 node *as_real(node *x)
 {
-    return dtype_in(x->dtype, DTYPES_REAL) ? x : emit_cast(x, WEFT_FLOAT64);
+    return dtype_in(x->dtype, DTYPES_FLOATING) ? emit_widen(x) : emit_cast(x, WEFT_FLOAT64);
 }
 
 int64_t reduced_count(const node *x, axis_set axes)

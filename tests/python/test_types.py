@@ -94,6 +94,25 @@ def test_float16_is_computed_in_float32_and_differentiated(flags):
         np.testing.assert_allclose(got[name], value, rtol=2**-10, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("Resize", ["x", "", "scales"], {"mode": "linear"}),
+        ("GridSample", ["x", "x"], {}),
+        ("ScatterElements", ["x", "places", "x"], {"reduction": "add", "axis": 3}),
+        ("ReduceMax", ["x"], {}),
+        ("RandomNormalLike", ["x"], {"seed": 1.0}),
+        ("RandomUniformLike", ["x"], {"seed": 1.0}),
+    ],
+)
+def test_ops_that_take_any_type_round_float16_once(op, inputs, attributes):
+    x = floats(1, 3, 4, 2, dtype=np.float16)
+    constants = {"scales": np.float32([1, 1, 2, 1.5]), "places": np.zeros(x.shape, np.int64)}
+    save_model([node(op, inputs, ["y"], **attributes)], ports("x"), ports("y"), constants)
+    expected = run(x=x.astype(np.float32))["y"].astype(np.float16)
+    np.testing.assert_array_equal(run(x=x)["y"], expected, strict=True)
+
+
 def test_a_gradient_passes_through_a_float16_loop():
     half = TensorProto.FLOAT16
     steps = [node("Identity", ["go"], ["again"]), node("Mul", ["u", "x"], ["v"])]
