@@ -4,23 +4,10 @@
 #include "tests/harness.h"
 #include "tests/property/check.h"
 
-static const char *const sample[] = {"Add",
-                                     "Transpose",
-                                     "Concat",
-                                     "Pad",
-                                     "ReduceSum",
-                                     "ReduceMax",
-                                     "ArgMax",
-                                     "CumSum",
-                                     "Gather",
-                                     "ScatterElements",
-                                     "MatMul",
-                                     "Gemm",
-                                     "Conv",
-                                     "MaxPool",
-                                     "ConvTranspose",
-                                     "Softmax",
-                                     "LayerNormalization"};
+static const char *const sample[] = {
+    "Add",    "Transpose", "Concat",  "Pad",           "ReduceSum",       "ReduceMax",
+    "ArgMax", "CumSum",    "TopK",    "Gather",        "ScatterElements", "MatMul",
+    "Gemm",   "Conv",      "MaxPool", "ConvTranspose", "Softmax",         "LayerNormalization"};
 
 /* Their gradients hold the primitives that few ops lower to: embed, unfold and fold. */
 static const char *const gradient_sample[] = {"Slice", "Conv"};

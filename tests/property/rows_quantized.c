@@ -36,7 +36,7 @@ static granularity apply_with_parameters(trial *t, const char *op, array *x, wef
     granularity g = {.axis = form ? draw_index(t, x->shape.rank) : 0,
                      .block = form == 2 ? draw(t, 1, 4) : 0};
     weft_shape shape = form == 0 ? *SCALAR_SHAPE
-                       : form == 1
+                       : g.block == 0
                            ? *SHAPE(x->shape.dims[g.axis])
                            : with_dim(x->shape, g.axis, divide_up(x->shape.dims[g.axis], g.block));
     g.scale = powers_of_two(t, shape, -8, 0);

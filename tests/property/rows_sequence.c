@@ -1,4 +1,5 @@
 /* Rows for sequences and optionals. A trial's outputs are tensors, so each row reads one back. */
+#include "tests/harness.h"
 #include "tests/property/rows.h"
 
 /* A sequence of x and a few more of its type, which `items` receives. */
@@ -23,6 +24,7 @@ static array *pick(trial *t, array *sequence, const group *items)
 {
     int index = draw_index(t, items->count);
     array *place = position_of(t, index, items->count), *item = items->items[index];
+    CU_ASSERT_PTR_NOT_NULL_FATAL(item);
     apply(t, "SequenceAt", sequence);
     pass(t, place);
     return copy_elements(result(t, item->dtype, item->shape), item);
