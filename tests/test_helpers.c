@@ -3,11 +3,9 @@
 
 #include "tests/model_text.h"
 
-#define VALUES(...)                                                                                \
-    (const double[])                                                                               \
-    {                                                                                              \
-        __VA_ARGS__                                                                                \
-    }
+/* A list, and then its length. */
+#define VALUES(...) (const double[]){__VA_ARGS__}, (int64_t)COUNT_OF(((double[]){__VA_ARGS__}))
+#define NO_VALUES NULL, 0
 
 static weft_graph *start(void)
 {
@@ -18,18 +16,18 @@ static weft_graph *start(void)
 
 /* Without values, it counts from 0. */
 static void give(weft_graph *graph, const char *name, weft_dtype dtype, const weft_shape *shape,
-                 const double *values)
+                 const double *values, int64_t count)
 {
     weft_tensor tensor = {dtype, *shape};
     ASSERT_OK(weft_tensor_allocate(&tensor));
     for (int64_t i = 0; i < weft_tensor_count(&tensor); i++)
-        weft_tensor_set(&tensor, i, values ? values[i] : (double)i);
+        weft_tensor_set(&tensor, i, i < count ? values[i] : (double)i);
     weft_graph_constant(graph, name, &tensor);
     weft_tensor_free(&tensor);
 }
 
 static void expect(weft_graph *graph, const char *name, const weft_shape *shape,
-                   const double *values)
+                   const double *values, int64_t count)
 {
     weft_graph_output(graph, name, WEFT_UNDEFINED, NULL);
     weft_session *session = NULL;
@@ -37,7 +35,8 @@ static void expect(weft_graph *graph, const char *name, const weft_shape *shape,
     ASSERT_OK(weft_session_create(graph->model, NULL, &session));
     ASSERT_OK(weft_session_run(session, NULL, 0, &y, 1));
     CU_ASSERT_FATAL(shape_equal(&y.tensor.shape, shape));
-    for (int64_t i = 0; i < shape_count(shape); i++)
+    CU_ASSERT_EQUAL_FATAL(shape_count(shape), count);
+    for (int64_t i = 0; i < count; i++)
         if (weft_tensor_get(&y.tensor, i) != values[i])
             FAIL("%s[%d]: expected %g, got %g", name, (int)i, values[i],
                  weft_tensor_get(&y.tensor, i));
@@ -49,8 +48,8 @@ TEST(helpers, products)
 {
     weft_graph *graph = start();
     give(graph, "v", WEFT_FLOAT32, SHAPE(2), VALUES(1, 2));
-    give(graph, "m", WEFT_FLOAT32, SHAPE(2, 2), NULL);
-    give(graph, "t", WEFT_FLOAT32, SHAPE(2, 2, 2), NULL);
+    give(graph, "m", WEFT_FLOAT32, SHAPE(2, 2), NO_VALUES);
+    give(graph, "t", WEFT_FLOAT32, SHAPE(2, 2, 2), NO_VALUES);
     weft_dot(graph, "v", "v", "vv");
     weft_dot(graph, "m", "v", "mv");
     weft_dot(graph, "m", "t", "mt");
@@ -85,7 +84,7 @@ TEST(helpers, elementwise)
 TEST(helpers, making_and_rearranging)
 {
     weft_graph *graph = start();
-    give(graph, "x", WEFT_INT32, SHAPE(2, 3), NULL);
+    give(graph, "x", WEFT_INT32, SHAPE(2, 3), NO_VALUES);
     weft_arange(graph, 2, 0.5, -0.5, WEFT_FLOAT32, "down");
     weft_eye(graph, 2, 3, 1, WEFT_BOOL, "eye");
     weft_repeat(graph, "x", 2, -1, "twice");
@@ -96,17 +95,17 @@ TEST(helpers, making_and_rearranging)
     expect(graph, "down", SHAPE(3), VALUES(2, 1.5, 1));
     expect(graph, "eye", SHAPE(2, 3), VALUES(0, 1, 0, 0, 0, 1));
     expect(graph, "twice", SHAPE(2, 6), VALUES(0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5));
-    expect(graph, "never", SHAPE(0, 3), VALUES(0));
+    expect(graph, "never", SHAPE(0, 3), NO_VALUES);
     expect(graph, "above", SHAPE(2), VALUES(1, 5));
     expect(graph, "below", SHAPE(1), VALUES(3));
-    expect(graph, "outside", SHAPE(0), VALUES(0));
+    expect(graph, "outside", SHAPE(0), NO_VALUES);
     weft_model_free(graph->model);
 }
 
 TEST(helpers, parts)
 {
     weft_graph *graph = start();
-    give(graph, "x", WEFT_FLOAT32, SHAPE(2, 3), NULL);
+    give(graph, "x", WEFT_FLOAT32, SHAPE(2, 3), NO_VALUES);
     give(graph, "v", WEFT_FLOAT32, SHAPE(2), VALUES(10, 20));
     give(graph, "ends", WEFT_INT64, SHAPE(2), VALUES(-1, 0));
     give(graph, "same", WEFT_INT64, SHAPE(2), VALUES(1, 1));

@@ -52,7 +52,7 @@ static node *columns_of_ones(const node *x, int64_t count)
     return emit_fill(x->graph, x->dtype, &shape, 1);
 }
 
-/* Step k of a loop: the next state. `fixed` is the loop's to choose. */
+/* Step k of a loop: the next state. `fixed` is the same in every step. */
 typedef node *column_step(node *state, node *k, node *fixed);
 
 static node *repeat(exporter *exporter, column_step *step, node *start, node *fixed, int64_t count,
@@ -65,8 +65,7 @@ static node *repeat(exporter *exporter, column_step *step, node *start, node *fi
                      .trips = emit_integer(graph, WEFT_INT64, count),
                      .length = count,
                      .is_reversed = backward};
-    if (fixed)
-        passages_add(graph, &loop->captured, (passage){fixed, fixed});
+    passages_add(graph, &loop->captured, (passage){fixed, fixed});
     node *state = opaque_input(exporter, start->dtype, &start->shape);
     passages_add(graph, &loop->carried, (passage){start, state, step(state, loop->index, fixed)});
     region_close(exporter, loop);
@@ -102,8 +101,8 @@ static node *cholesky_step(node *a, node *k, node *unused)
 
 const char *write_cholesky(exporter *exporter, node *x)
 {
-    return write_value(exporter,
-                       repeat(exporter, cholesky_step, x->inputs[0], NULL, rows_of(x), false));
+    return write_value(
+        exporter, repeat(exporter, cholesky_step, x->inputs[0], x->inputs[0], rows_of(x), false));
 }
 
 /* `triangle` is zero on its other side, so the rows that are solved stay as they are. */
@@ -151,7 +150,7 @@ const char *write_lu(exporter *exporter, node *x)
     node *a = x->inputs[0], *signs = columns_of_ones(a, 1);
     node *order = emit_broadcast(emit_cast(row_numbers(a), a->dtype), &signs->shape);
     return write_value(exporter, repeat(exporter, elimination_step,
-                                        side_by_side(a, side_by_side(order, signs)), NULL,
+                                        side_by_side(a, side_by_side(order, signs)), a,
                                         columns_of(a), false));
 }
 
@@ -212,7 +211,7 @@ const char *write_qr(exporter *exporter, node *x)
     node *a = x->inputs[0];
     int64_t n = columns_of(a);
     node *both =
-        repeat(exporter, reflection_step, side_by_side(a, columns_of_ones(a, n)), NULL, n, false);
+        repeat(exporter, reflection_step, side_by_side(a, columns_of_ones(a, n)), a, n, false);
     node *q =
         repeat(exporter, basis_step, emit_identity_like(a), emit_columns(both, n, n), n, true);
     node *r = emit_triangle(emit_rows(emit_columns(both, 0, n), 0, n), true, true);

@@ -158,6 +158,18 @@ def test_a_gradient_reads_the_draws_of_a_kept_node():
     assert_close(got["x_grad"] * floats(9), got["y"], 1e-6)
 
 
+def test_solves_and_determinants_exchange_rows():
+    """The property tests' matrices have large diagonals, and so never do."""
+    text = """m (float[2, 5, 5] a, float[2, 5, 3] b) => (float[2, 5, 3] y, float[2] sign) {
+        x = ai.weft.Solve(a, b)  sign, size = ai.weft.SlogDet(a)  q, r = ai.weft.QR(a)
+        d = Det(r)  both = Mul(size, d)  total = ReduceSum(both)  y = Mul(x, total) }"""
+    path = differentiate(write(text), "y", "a,b")
+    exported(path)
+    a = floats(2, 5, 5) + 4 * np.eye(5, dtype=np.float32)[[[3, 0, 4, 1, 2], [1, 0, 2, 3, 4]]]
+    a[:, 0, 0] = 0
+    assert_same(path, a=a, b=floats(2, 5, 3))
+
+
 def test_open_shapes_must_be_given():
     path = write("m (float[n] x) => (float[n] y) { y = ai.weft.Rsqrt(x) }")
     refused("export", path, "-o", "no.onnx", naming=["input 'x'", "--shape"])
