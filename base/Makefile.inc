@@ -15,6 +15,7 @@ libcore_la_SOURCES += \
 	base/memory.h \
 	base/minifloat.c \
 	base/minifloat.h \
+	base/probe.h \
 	base/scalar.c \
 	base/scalar.h \
 	base/shape.c \

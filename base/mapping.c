@@ -4,8 +4,10 @@
 #include <pthread.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/memory.h"
+#include "base/probe.h"
 
 /* The system maps the pages around one that is touched, up to a whole huge page. */
 enum { NEIGHBOURHOOD = 2 << 20 };
@@ -18,6 +20,12 @@ typedef struct mapping {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static mapping *mappings;
+
+/* What is left of the last page. */
+static size_t slack_after(size_t size)
+{
+    return -size % (size_t)sysconf(_SC_PAGESIZE);
+}
 
 char *mapping_create(int descriptor, size_t size, bool is_writable)
 {
@@ -32,6 +40,7 @@ char *mapping_create(int descriptor, size_t size, bool is_writable)
         memory_free(added);
         return NULL;
     }
+    PROBE_FORBID(bytes + size, slack_after(size));
     pthread_mutex_lock(&mutex);
     *added = (mapping){bytes, size, mappings};
     mappings = added;
@@ -58,6 +67,7 @@ bool mapping_release(const void *address)
     pthread_mutex_unlock(&mutex);
     if (!found)
         return false;
+    PROBE_ALLOW(found->bytes + found->size, slack_after(found->size));
     (void)munmap(found->bytes, found->size);
     memory_free(found);
     return true;

@@ -6,11 +6,24 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/probe.h"
+
 enum { ARENA_ALIGNMENT = 16, SMALLEST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20, HUGE_PAGE = 2 << 20 };
 
 struct arena_block {
     _Alignas(ARENA_ALIGNMENT) struct arena_block *next;
 };
+
+memory_probe the_memory_probe;
+
+static bool is_refused(void)
+{
+    memory_probe *probe = &the_memory_probe;
+    if (!probe->is_on)
+        return false;
+    int64_t number = ++probe->requests;
+    return number >= probe->first_refused && number <= probe->last_refused;
+}
 
 static bool size_of_array(size_t count, size_t size, size_t *bytes)
 {
@@ -20,14 +33,16 @@ static bool size_of_array(size_t count, size_t size, size_t *bytes)
 void *memory_zeroed(size_t count, size_t size)
 {
     size_t bytes = 0;
-    return size_of_array(count, size, &bytes) ? calloc(1, bytes ? bytes : 1) : NULL;
+    if (!size_of_array(count, size, &bytes) || is_refused())
+        return NULL;
+    return calloc(1, bytes ? bytes : 1);
 }
 
 void *memory_aligned(size_t bytes)
 {
     void *memory = NULL;
-    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : MEMORY_ALIGNMENT,
-                       bytes ? bytes : 1))
+    if (is_refused() || posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : MEMORY_ALIGNMENT,
+                                       bytes ? bytes : 1))
         return NULL;
     /* A fault for each small page can cost more than the arithmetic that fills it. */
     if (bytes >= HUGE_PAGE)
@@ -78,14 +93,12 @@ static char *add_block(arena *arena, size_t bytes)
     block->next = arena->blocks;
     arena->blocks = block;
     arena->total += bytes;
+    PROBE_FORBID(block + 1, bytes);
     return (char *)(block + 1);
 }
 
-void *arena_alloc(arena *arena, size_t count, size_t size)
+static void *carve(arena *arena, size_t bytes)
 {
-    size_t bytes = 0;
-    if (!size_of_array(count, size, &bytes))
-        return NULL;
     bytes =
         bytes ? (bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT : ARENA_ALIGNMENT;
     if (bytes > arena->left) {
@@ -102,6 +115,17 @@ void *arena_alloc(arena *arena, size_t count, size_t size)
     void *memory = arena->next;
     arena->next += bytes;
     arena->left -= bytes;
+    return memory;
+}
+
+void *arena_alloc(arena *arena, size_t count, size_t size)
+{
+    size_t bytes = 0;
+    if (!size_of_array(count, size, &bytes) || is_refused())
+        return NULL;
+    void *memory = carve(arena, bytes + PROBE_GAP);
+    if (memory)
+        PROBE_ALLOW(memory, bytes);
     return memory;
 }
 
