@@ -18,8 +18,10 @@ weft_error *shape_check(const weft_shape *shape)
                              shape_text(shape).text);
         if (__builtin_mul_overflow(count, max_int(shape->dims[axis], 1), &count) ||
             count > MAX_ELEMENTS)
-            return error_new(WEFT_MEMORY, "a tensor of shape %s is larger than any memory",
-                             shape_text(shape).text);
+            return error_new(
+                WEFT_MEMORY,
+                "a tensor of shape %s is larger than any memory: the limit is 2^56 elements",
+                shape_text(shape).text);
     }
     return NULL;
 }

@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* One op can make many, so a small model could otherwise fill the memory with them. */
+enum { MAX_PRIMITIVES = 8 * MAX_NODES };
+
 graph *graph_create(graph_settings settings)
 {
     graph *graph = memory_zeroed(1, sizeof *graph);
@@ -89,6 +92,8 @@ node *graph_add(graph *graph, const node *draft)
     node *added = table_get(&graph->by_digest, key);
     if (added)
         return added;
+    if (graph->node_count >= MAX_PRIMITIVES)
+        graph_fail(graph, WEFT_UNSUPPORTED, "a stage is limited to %d primitives", MAX_PRIMITIVES);
 
     added = graph_alloc(graph, 1, sizeof *added);
     *added = (node){.graph = graph,

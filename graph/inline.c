@@ -6,12 +6,10 @@
 #include "graph/batched_scan.h"
 #include "graph/op.h"
 
-/* Nested calls can double a model at each level, so its growth has a limit. */
-enum { MOST_INLINED_NODES = 1 << 20 };
-
 typedef struct inliner {
     weft_model *result;
     table functions; /* by function_key */
+    table sizes;     /* by the same key, the nodes that one call makes */
     size_t call_count, node_count;
 } inliner;
 
@@ -195,12 +193,43 @@ static weft_error *import_domain(const frame *frame, weft_node *node)
     return error_no_memory();
 }
 
+static weft_error *check_size(size_t node_count)
+{
+    return node_count <= MAX_NODES
+               ? NULL
+               : error_new(WEFT_UNSUPPORTED, "the model's functions take more than %d nodes",
+                           MAX_NODES);
+}
+
+/* Nested calls can double a model at each level, which this finds before any is replaced. It counts
+ * no bodies, and leaves calls that are recursive or too deep for check_call to report. */
+static weft_error *count_nodes(inliner *inliner, const weft_graph *graph, int depth, size_t *count)
+{
+    *count += depth ? graph->node_count : 0;
+    for (size_t i = 0; i < graph->node_count && depth < MAX_NESTING; i++) {
+        const weft_node *node = graph->nodes[i];
+        digest key = function_key(node->domain, node->op, node->overload);
+        const model_function *function = table_get(&inliner->functions, key);
+        size_t *size = table_get(&inliner->sizes, key);
+        if (function && !size) {
+            size_t counted = 0;
+            size = arena_alloc(&inliner->result->arena, 1, sizeof *size);
+            if (!size || !table_put(&inliner->sizes, key, size))
+                return error_no_memory();
+            TRY(count_nodes(inliner, function->graph, depth + 1, &counted));
+            *size = counted;
+        }
+        *count += size ? *size : 0;
+        TRY(check_size(*count));
+    }
+    return NULL;
+}
+
 static weft_error *copy_node(frame *frame, const weft_node *node, weft_graph *into)
 {
     inliner *inliner = frame->inliner;
-    if (frame->depth && ++inliner->node_count > MOST_INLINED_NODES)
-        return error_new(WEFT_UNSUPPORTED, "the model's functions take more than %d nodes",
-                         MOST_INLINED_NODES);
+    inliner->node_count += frame->depth > 0;
+    TRY(check_size(inliner->node_count));
     weft_node *copy = model_copy_node(into, node);
     if (!copy)
         return error_no_memory();
@@ -243,6 +272,7 @@ static weft_error *inline_calls(inliner *inliner, const weft_model *model)
         if (!table_put(&inliner->functions, key, function))
             return error_no_memory();
     }
+    TRY(count_nodes(inliner, model->graph, 0, &(size_t){0}));
     inliner->result->path = model->path;
     return copy_graph(&(frame){inliner}, model->graph, inliner->result->graph);
 }
@@ -253,6 +283,7 @@ weft_error *model_flatten(const weft_model *model, weft_model **flat)
     inliner inliner = {model_create()};
     weft_error *error = inliner.result ? inline_calls(&inliner, model) : error_no_memory();
     table_free(&inliner.functions);
+    table_free(&inliner.sizes);
     if (error)
         weft_model_free(inliner.result);
     else

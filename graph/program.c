@@ -352,6 +352,9 @@ static weft_error *fill_block(scope *scope, const weft_graph *graph)
 static weft_error *resolve_graph(resolver *resolver, const scope *outer, const weft_graph *graph,
                                  region_kind region, block **resolved)
 {
+    resolver->node_count += graph->node_count;
+    if (resolver->node_count > MAX_NODES)
+        return error_new(WEFT_UNSUPPORTED, "a model is limited to %d nodes", MAX_NODES);
     *resolved = resolver_add_block(resolver, graph);
     if (!*resolved)
         return error_no_memory();

@@ -31,6 +31,7 @@ typedef struct resolver {
     slot_notes *notes; /* one for each slot; they move when a slot is added */
     size_t slot_capacity, notes_capacity;
     size_t last_stamp;
+    size_t node_count; /* in the graphs met so far */
     bool has_gradient;
 } resolver;
 

@@ -7,6 +7,9 @@
 /* A body is three messages deep: a graph, in an attribute, in a node. Types nest a little too. */
 enum { MAX_DEPTH = 3 * MAX_NESTING + 32 };
 
+/* A field of two bytes can unpack to a hundred times that. A packed list counts as one. */
+enum { MAX_FIELDS = 32 * MAX_NODES };
+
 enum { TENSOR_DTYPE = 2, TENSOR_FLOATS = 4, TENSOR_RAW = 9, TENSOR_DOUBLES = 10 };
 
 typedef struct span {
@@ -24,6 +27,7 @@ typedef struct field {
 typedef struct copier {
     const file_view *file;
     skeleton *skeleton;
+    size_t field_count, node_count;
 } copier;
 
 static size_t span_size(span span)
@@ -121,15 +125,17 @@ static weft_error *refuse(const copier *copier, const field *field, const char *
                      field->start - copier->file->bytes, fault);
 }
 
-static weft_error *copy_message(const copier *copier, span message,
+static weft_error *copy_message(copier *copier, span message,
                                 const ProtobufCMessageDescriptor *type, int depth);
 
-static weft_error *copy_submessage(const copier *copier, const field *field,
+static weft_error *copy_submessage(copier *copier, const field *field,
                                    const ProtobufCMessageDescriptor *type, int depth)
 {
     if (depth > MAX_DEPTH)
         return error_new(WEFT_UNSUPPORTED, "bodies or types are nested more than %d deep",
                          MAX_NESTING);
+    if (type == &onnx__node__descriptor && ++copier->node_count > MAX_NODES)
+        return error_new(WEFT_UNSUPPORTED, "a model is limited to %d nodes", MAX_NODES);
     skeleton *skeleton = copier->skeleton;
     TRY(append(skeleton, field->start, (size_t)(field->content.next - field->start)));
     size_t begin = skeleton->size;
@@ -139,7 +145,7 @@ static weft_error *copy_submessage(const copier *copier, const field *field,
     return NULL;
 }
 
-static weft_error *copy_message(const copier *copier, span message,
+static weft_error *copy_message(copier *copier, span message,
                                 const ProtobufCMessageDescriptor *type, int depth)
 {
     uint64_t in_place = type == &onnx__tensor__descriptor ? field_in_place(message) : 0;
@@ -148,6 +154,8 @@ static weft_error *copy_message(const copier *copier, span message,
         field field;
         if (!read_field(&message, &field))
             return refuse(copier, &field, "is cut short or malformed");
+        if (++copier->field_count > MAX_FIELDS)
+            return error_new(WEFT_UNSUPPORTED, "an ONNX file is limited to %d fields", MAX_FIELDS);
         const ProtobufCFieldDescriptor *known =
             field.wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED
                 ? protobuf_c_message_descriptor_get_field(type, (unsigned)field.number)

@@ -48,6 +48,13 @@ static weft_error *run_plan(const plan *plan, void *result)
     return error;
 }
 
+static weft_error *check_temporaries(const plan *plan, size_t limit)
+{
+    for (const tensor_type *type = plan->tensors; type < plan->tensors + plan->tensor_count; type++)
+        TRY(bytes_check((double)shape_bytes(&type->shape, type->dtype), limit));
+    return NULL;
+}
+
 weft_error *constant_evaluate(node *constant, const weft_options *options, void *result)
 {
     function function = {constant->graph, .outputs = &constant, .output_count = 1};
@@ -60,7 +67,9 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
     weights weights = {0};
     plan *plan = NULL;
     TRY(plan_create(&function, &serial, &weights, false, &plan));
-    weft_error *error = run_plan(plan, result);
+    weft_error *error = check_temporaries(plan, options->memory_limit);
+    if (!error)
+        error = run_plan(plan, result);
     plan_free(plan);
     return error;
 }

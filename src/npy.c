@@ -18,6 +18,7 @@ enum {
     PREFIX_SIZE = MAGIC_SIZE + 4, /* in version 1: two bytes of version and two of length */
     DATA_ALIGNMENT = 64,
     LONGEST_HEADER = 1 << 20,
+    MOST_EMPTY_STRINGS = 1 << 20,
     CHUNK_BYTES = 1 << 20,
     LAST_CHARACTER = 0x10ffff
 };
@@ -208,6 +209,10 @@ static weft_error *read_strings(source *source, weft_tensor *strings)
 {
     const npy_header *header = &source->header;
     int64_t count = shape_count(&header->shape);
+    /* Strings of no letters take no room in the file, so its size would not bound their number. */
+    if (!header->text_length && count > MOST_EMPTY_STRINGS)
+        return error_new(WEFT_UNSUPPORTED, "%s: an array of width 0 is limited to %d strings",
+                         source->path, MOST_EMPTY_STRINGS);
     weft_tensor letters = {header->letter, *SHAPE(count, header->text_length)};
     weft_error *error = read_numbers(source, &letters);
     char *room =

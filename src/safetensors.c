@@ -95,11 +95,14 @@ static weft_error *read_entries(json_t *header, const file_view *data, archive *
 
 static weft_error *read_header(const file_view *file, json_t **header, size_t *start)
 {
-    uint64_t length = UINT64_MAX;
+    uint64_t length = 0;
     if (file->size >= LENGTH_BYTES)
         memcpy(&length, file->bytes, LENGTH_BYTES);
-    if (length > LONGEST_HEADER || length > file->size - LENGTH_BYTES)
+    if (file->size < LENGTH_BYTES || length > file->size - LENGTH_BYTES)
         return error_new(WEFT_INVALID, "not a safetensors file, or one cut short in its header");
+    if (length > LONGEST_HEADER)
+        return error_new(WEFT_UNSUPPORTED, "the header is longer than the limit of %s",
+                         bytes_text(LONGEST_HEADER).text);
     json_error_t problem;
     *header = json_loadb((const char *)file->bytes + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES,
                          &problem);

@@ -76,9 +76,12 @@ weft_tests_SOURCES = \
 	tests/test_products.c \
 	tests/test_cuda.c \
 	tests/test_custom.c \
+	tests/test_endurance.c \
 	tests/test_engine.c \
+	tests/test_exhaustion.c \
 	tests/test_file.c \
 	tests/test_helpers.c \
+	tests/test_limits.c \
 	tests/test_machine.c \
 	tests/test_mapped_file.c \
 	tests/test_npy.c \
