@@ -281,7 +281,7 @@ static outcome run_test(const test *test)
     if (outcome == FAILED && !run.is_child)
         printf("FAIL %s\n  replay: WEFT_TEST_SEED=%" PRIu64 " %s%s %s\n", full_name(test), run.seed,
                test_quick() ? "WEFT_TEST_QUICK=1 " : "", program_invocation_name, full_name(test));
-    if (current.folder)
+    if (current.folder && !getenv("WEFT_TEST_KEEP"))
         (void)nftw(current.folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
     arena_free(&current.strings);
     memset(&current, 0, sizeof current);

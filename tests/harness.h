@@ -38,7 +38,7 @@ const char *test_devices(void);
  * the test if there is no such device. */
 void test_hold_device(const char *kind);
 
-/* An empty folder, removed when the test ends. */
+/* An empty folder, removed when the test ends unless WEFT_TEST_KEEP is set. */
 const char *test_folder(void);
 /* A path in that folder. It lives until the test ends. */
 const char *test_path(const char *name);
