@@ -82,7 +82,6 @@ static int64_t scaled(int64_t runs)
     return runs / (test_quick() ? 4 : 1) * (soak ? max_int(strtol(soak, NULL, 10), 1) : 1);
 }
 
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
 
 /* Of the whole process, after runs that leave the same plans in the session's cache each time. */
