@@ -130,6 +130,7 @@ static weft_error *try_model(trial *trial, const char *path)
     TRY(make_up_inputs(trial));
     TRY(weft_options_create(&trial->options));
     TRY(weft_options_set(trial->options, "workers", "1"));
+    TRY(weft_options_set(trial->options, "isa", "baseline")); /* replays on any machine */
     TRY(weft_options_set(trial->options, "memory-limit", "16M"));
     TRY(weft_session_create(trial->model, trial->options, &trial->session));
     TRY(weft_session_prepare(trial->session, trial->inputs, trial->input_count));
