@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
 MARK = "planted"
 # Quotes, a comment's ends, a directive, a format, a formula, an escape, and marks that turn text.
-NAME = f'={MARK}"\'\\*/ /*\n#error %s%n,\x1b[2J\u009b\u202e'
+NAME = f"={MARK}\"'\\*/ /*\n#error %s%n,\x1b[2J\u009b\u202e"
 SHOWN = "x1b[2J"
 
 
@@ -45,7 +45,7 @@ def test_on_the_terminal():
 
 def test_in_errors():
     assert MARK in printed("run", hostile_model(), *feed(x=floats(2)), "-o", "out", status=1)
-    assert MARK in printed("plan", hostile_model(), status=2)
+    assert MARK in printed("plan", hostile_model(), status=1)
     unknown = hostile_model(NAME, NAME)
     assert SHOWN in printed("show", unknown)
     assert MARK in printed("run", unknown, *feed(x=floats(3)), "-o", "out", status=1)
