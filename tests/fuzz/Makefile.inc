@@ -1,4 +1,5 @@
 weft_tests_SOURCES += \
+	tests/fuzz/checkpoint.c \
 	tests/fuzz/seeds.c \
 	tests/fuzz/targets.c \
 	tests/fuzz/targets.h
@@ -9,6 +10,7 @@ CLEANFILES += weft-fuzz
 weft_fuzz_LDADD = libcore.la
 weft_fuzz_LDFLAGS = -fsanitize=fuzzer
 weft_fuzz_SOURCES = \
+	tests/fuzz/checkpoint.c \
 	tests/fuzz/main.c \
 	tests/fuzz/mutate.c \
 	tests/fuzz/mutate.h \

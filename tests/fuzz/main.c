@@ -1,5 +1,5 @@
 /* libFuzzer's entry points. WEFT_FUZZ_FILE is the path to which each input is written, and its
- * extension chooses the reader, as it does for a user. */
+ * extension chooses the target. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,11 +16,9 @@ size_t LLVMFuzzerMutate(uint8_t *bytes, size_t size, size_t room);
 static const struct {
     const char *extension;
     fuzz_function *read;
-} targets[] = {{".onnx", fuzz_model},
-               {".npy", fuzz_tensor},
-               {".pb", fuzz_tensor},
-               {".npz", fuzz_archive},
-               {".safetensors", fuzz_archive}};
+} targets[] = {{".onnx", fuzz_model},  {".checkpoint", fuzz_checkpoint},
+               {".npy", fuzz_tensor},  {".pb", fuzz_tensor},
+               {".npz", fuzz_archive}, {".safetensors", fuzz_archive}};
 
 static const char *path;
 static fuzz_function *target;

@@ -82,3 +82,9 @@ TEST(seeds, tensors)
             try_archive("safetensors", &tensor);
     }
 }
+
+TEST(seeds, checkpoint)
+{
+    ASSERT_OK(fuzz_checkpoint_write(test_path("first.checkpoint")));
+    ASSERT_OK(fuzz_checkpoint(test_path("first.checkpoint")));
+}
