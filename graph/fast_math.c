@@ -47,27 +47,33 @@ static bool is_call(const node *x, scalar_id function)
     return x->kind == NODE_MAP && x->parameters->function == function;
 }
 
-/* NULL unless the argument fits. */
-static node *match(const pattern *pattern, node *argument, const node *first)
+/* Whether `*argument` fits. It is replaced by what the rule's formula takes from it. */
+static bool match(const pattern *pattern, node **argument, const node *first)
 {
+    node *x = *argument;
     switch (pattern->kind) {
     case THE_FIRST:
-        return argument == first ? argument : NULL;
+        return x == first;
     case NUMBER:
-        return is_number(argument, pattern->number) ? argument : NULL;
+        return is_number(x, pattern->number);
     case CONSTANT_FLOAT32:
-        return argument->constant && argument->dtype == WEFT_FLOAT32 ? argument : NULL;
+        return x->constant && x->dtype == WEFT_FLOAT32;
     case COMPUTED:
-        return argument->constant ? NULL : argument;
+        return !x->constant;
     case CALL_ON_X:
-        return is_call(argument, pattern->function) ? argument->inputs[0] : NULL;
+        if (!is_call(x, pattern->function))
+            return false;
+        *argument = x->inputs[0];
+        return true;
     case ONE_PLUS_X:
-        for (int i = 0; i < 2 && is_call(argument, SCALAR_ADD); i++)
-            if (is_number(argument->inputs[i], 1))
-                return argument->inputs[!i];
-        return NULL;
+        for (int i = 0; i < 2 && is_call(x, SCALAR_ADD); i++)
+            if (is_number(x->inputs[i], 1)) {
+                *argument = x->inputs[!i];
+                return true;
+            }
+        return false;
     default:
-        return argument;
+        return true;
     }
 }
 
@@ -78,12 +84,8 @@ node *rewrite_fast_math(const node *draft)
     for (const struct rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
         if (!is_call(draft, rule->function))
             continue;
-        node *a = match(&rule->arguments[0], draft->inputs[0], draft->inputs[0]);
-        if (!a)
-            continue;
-        node *b =
-            match(&rule->arguments[1], draft->inputs[draft->input_count - 1], draft->inputs[0]);
-        if (b)
+        node *a = draft->inputs[0], *b = draft->inputs[draft->input_count - 1];
+        if (match(&rule->arguments[0], &a, a) && match(&rule->arguments[1], &b, draft->inputs[0]))
             return emit_broadcast(FORMULA(rule->formula, a, b), &draft->shape);
     }
     return NULL;

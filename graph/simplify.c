@@ -28,16 +28,12 @@ static node *from_nothing(graph *graph, const node *draft)
                      draft->dtype == WEFT_BOOL ? value > 0 : value);
 }
 
-static node *settle_empty(graph *graph, const node *draft)
+static bool reads_nothing(const node *draft)
 {
-    if (draft->kind >= NODE_VARIABLE)
-        return NULL;
-    if (node_count(draft) == 0)
-        return emit_constant(graph, draft->dtype, &draft->shape, "");
     for (int i = 0; i < draft->input_count && draft->kind != NODE_CUSTOM; i++)
         if (node_count(draft->inputs[i]) == 0)
-            return from_nothing(graph, draft);
-    return NULL;
+            return true;
+    return false;
 }
 
 static bool is_all(const node *x, double wanted)
@@ -128,7 +124,7 @@ static bool only_moves(const node *draft)
  * lowered, so this serves gradients and the ops that take any type. */
 static node *widen_computation(graph *graph, const node *draft)
 {
-    if (draft->input_count < 1 || !dtype_in(draft->inputs[0]->dtype, DTYPES_STORAGE) ||
+    if (!draft->input_count || !dtype_in(draft->inputs[0]->dtype, DTYPES_STORAGE) ||
         only_moves(draft))
         return NULL;
     emit_check_type(draft->inputs[0], DTYPES_ANY);
@@ -146,9 +142,11 @@ node *emit_node(graph *graph, const node *draft)
     for (int i = 0; i < draft->input_count; i++)
         if (draft->inputs[i]->kind == NODE_SEQUENCE)
             graph_fail(graph, WEFT_INVALID, "expected a tensor, got a sequence");
-    node *result = settle_empty(graph, draft);
-    if (!result)
-        result = widen_computation(graph, draft);
+    if (draft->kind < NODE_VARIABLE && node_count(draft) == 0)
+        return emit_constant(graph, draft->dtype, &draft->shape, "");
+    if (draft->kind < NODE_VARIABLE && reads_nothing(draft))
+        return from_nothing(graph, draft);
+    node *result = widen_computation(graph, draft);
     if (!result && graph->settings.simplify)
         result = simplify(draft);
     if (!result && graph->settings.fast_math)
