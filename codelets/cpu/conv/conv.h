@@ -43,12 +43,6 @@ static inline int64_t dense_panel_width(const dense_conv *dense, int64_t column)
     return whole_vectors(dense->routines, min_int(left, dense->routines->panel_width));
 }
 
-/* The length of nearly equal parts that are no longer than `most`. */
-static inline int64_t even_length(int64_t length, int64_t most)
-{
-    return divide_up(length, divide_up(length, most));
-}
-
 /* Each of the two methods has a function that sets its fields and returns the scratch it needs. */
 size_t direct_plan(dense_conv *dense);
 size_t direct_packed_bytes(const dense_conv *dense);

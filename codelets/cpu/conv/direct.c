@@ -49,8 +49,7 @@ size_t direct_plan(dense_conv *dense)
     dense->segment_taps = joins_taps ? conv->window.size[ACROSS] : 1;
     dense->segments = conv->taps / dense->segment_taps;
     int64_t rows = has_few_weights(dense) ? FEW_ROWS : MANY_ROWS;
-    int64_t even = even_length(conv->positions, rows);
-    dense->block_rows = divide_up(even, ROW_UNIT) * ROW_UNIT;
+    dense->block_rows = even_block(conv->positions, rows, ROW_UNIT);
     int64_t floats = conv->groups * segment_length(dense);
     if (dense->segment_taps > 1)
         floats += dense->block_rows * conv->depth;
@@ -203,9 +202,9 @@ static lookahead rows_ahead(const dense_conv *dense, const float *x, target resu
 static void multiply_panel(const dense_conv *dense, patch_product whole, int64_t width,
                            supply *supply)
 {
-    int64_t length = even_length(whole.length, BLOCK_TERMS);
+    int64_t length = even_block(whole.length, BLOCK_TERMS, 1);
     int64_t segments =
-        length < whole.length ? 1 : even_length(whole.segments, BLOCK_TERMS / length);
+        length < whole.length ? 1 : even_block(whole.segments, BLOCK_TERMS / length, 1);
     patch_product part = whole;
     for (int64_t segment = 0; segment < whole.segments; segment += segments)
         for (int64_t term = 0; term < whole.length; term += length) {

@@ -102,12 +102,12 @@ size_t winograd_plan(dense_conv *dense, bool has_constant_weights)
     if (!winograd_suits(conv))
         return 0;
     bool keeps_weights = has_constant_weights && winograd_packed_bytes(dense);
-    int64_t squares = even_length(square_count(conv), BLOCK_SQUARES);
+    int64_t squares = even_block(square_count(conv), BLOCK_SQUARES, 1);
     if (!is_faster(conv, squares, keeps_weights))
         return 0;
     dense->block_squares = squares;
-    dense->block_inputs = whole_vectors(
-        dense->routines, even_length(conv->inputs, keeps_weights ? KEPT_INPUTS : MADE_INPUTS));
+    dense->block_inputs =
+        even_block(conv->inputs, keeps_weights ? KEPT_INPUTS : MADE_INPUTS, dense->routines->lanes);
     return workspace_in(dense, NULL).bytes;
 }
 
