@@ -9,6 +9,7 @@ enum {
     MOST_JOBS = 1024,
     MOST_BLOCKS = 1 << 14,
     TASKS_PER_WORKER = 8,
+    SUMMARY_RATIO = 16,
     BLOCK_BYTES = 4 << 20, /* of one buffer in a block, where weights ask for large blocks */
     TILE_BYTES = 32 << 20
 };
@@ -35,12 +36,22 @@ typedef struct demands {
     double largest_bytes;
 } demands;
 
+/* Whether a product works on summaries of the cluster's large values, as a channel gate does. */
+static bool is_on_summaries(demands demands, const job *job)
+{
+    size_t bytes = buffer_bytes(job->buffers[0]) + buffer_bytes(job->buffers[1]);
+    return SUMMARY_RATIO * (double)bytes < demands.largest_bytes;
+}
+
 static demands add_demands(demands demands, const job *job)
 {
     demands.largest_bytes = fmax(demands.largest_bytes, (double)buffer_bytes(job->buffers[0]));
     if (step_is_product(&job->step) && !job->step.operands[2].follows) {
         double bytes = operand_bytes(&job->step.operands[2]);
         double share = bytes / memory_bytes_rate / (weights_share * job->work);
+        /* Its weights matter only where they outweigh the values that a block carries. */
+        if (is_on_summaries(demands, job))
+            share = fmin(share, bytes / (2 * demands.largest_bytes));
         demands.weight_bytes += bytes;
         demands.least_share = fmax(demands.least_share, fmin(share, 1));
     }
