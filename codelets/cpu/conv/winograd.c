@@ -38,33 +38,38 @@ static int64_t square_count(const convolution *conv)
            divide_up(conv->counts[ACROSS], SQUARE_SIDE);
 }
 
-static void *take(workspace *workspace, char *scratch, size_t bytes)
-{
-    size_t offset = workspace->bytes;
-    workspace->bytes += memory_round_up(bytes);
-    return scratch ? scratch + offset : NULL;
-}
-
 /* Points lie an odd number of cache lines apart, or they would all compete for one set. */
-static spectrum take_spectra(workspace *workspace, char *scratch, int64_t count, int64_t floats)
+static int64_t point_pitch(int64_t floats)
 {
-    int64_t pitch = (divide_up(floats, CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS;
-    return (spectrum){take(workspace, scratch, count * WINOGRAD_POINTS * pitch * sizeof(float)),
-                      pitch};
+    return (divide_up(floats, CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS;
 }
 
-/* With no scratch, it gives the size alone. */
-static workspace workspace_in(const dense_conv *dense, char *scratch)
+/* A workspace with its pitches and its size, and no memory yet. */
+static workspace workspace_for(const dense_conv *dense)
 {
     int64_t width = dense->routines->panel_width;
     int64_t squares = dense->block_squares, inputs = dense->block_inputs;
-    workspace made = {0};
-    made.rows = take(&made, scratch, squares * sizeof(float *));
-    made.zeros = take(&made, scratch, dense->conv.inputs * sizeof(float));
-    made.patches =
-        take_spectra(&made, scratch, divide_up(dense->conv.inputs, inputs), squares * inputs);
-    made.sums = take_spectra(&made, scratch, 1, squares * width);
-    made.weights = take_spectra(&made, scratch, 1, inputs * width);
+    workspace made = {.patches.pitch = point_pitch(squares * inputs),
+                      .sums.pitch = point_pitch(squares * width),
+                      .weights.pitch = point_pitch(inputs * width)};
+    int64_t pitches = divide_up(dense->conv.inputs, inputs) * made.patches.pitch + made.sums.pitch +
+                      made.weights.pitch;
+    made.bytes = memory_round_up(squares * sizeof *made.rows) +
+                 (WINOGRAD_POINTS * pitches + dense->conv.inputs) * sizeof(float);
+    return made;
+}
+
+static workspace workspace_in(const dense_conv *dense, char *scratch)
+{
+    workspace made = workspace_for(dense);
+    made.rows = (const float **)scratch;
+    made.sums.data = (float *)(scratch + memory_round_up(dense->block_squares * sizeof *made.rows));
+    made.weights.data = made.sums.data + WINOGRAD_POINTS * made.sums.pitch;
+    made.patches.data = made.weights.data + WINOGRAD_POINTS * made.weights.pitch;
+    made.zeros = (float *)(scratch + made.bytes) - dense->conv.inputs;
+    memset(made.zeros, 0, dense->conv.inputs * sizeof(float));
+    for (int64_t i = 0; i < dense->block_squares; i++)
+        made.rows[i] = made.patches.data + i * dense->block_inputs;
     return made;
 }
 
@@ -108,7 +113,7 @@ size_t winograd_plan(dense_conv *dense, bool has_constant_weights)
     dense->block_squares = squares;
     dense->block_inputs =
         even_block(conv->inputs, keeps_weights ? KEPT_INPUTS : MADE_INPUTS, dense->routines->lanes);
-    return workspace_in(dense, NULL).bytes;
+    return workspace_for(dense).bytes;
 }
 
 /* The weights of some input channels for the outputs of one panel. */
@@ -259,9 +264,6 @@ bool winograd_run(const dense_conv *dense, const float *x, const float *panels, 
 {
     const convolution *conv = &dense->conv;
     workspace workspace = workspace_in(dense, scratch);
-    memset(workspace.zeros, 0, conv->inputs * sizeof(float));
-    for (int64_t i = 0; i < dense->block_squares; i++)
-        workspace.rows[i] = workspace.patches.data + i * dense->block_inputs;
     position next = {0};
     for (int64_t left = square_count(conv); left > 0; left -= dense->block_squares) {
         int64_t squares = min_int(left, dense->block_squares);
