@@ -8,6 +8,8 @@ libcore_la_SOURCES += \
 	sched/cgroup.c \
 	sched/cgroup.h \
 	sched/checkpoint.c \
+	sched/channels.c \
+	sched/channels.h \
 	sched/cluster.c \
 	sched/cluster.h \
 	sched/constant.c \

@@ -80,10 +80,27 @@ static int64_t own_rows(const job *job, const weft_options *options)
     return options->tile ? job->leading : job->is_tile || is_panel(job) ? 1 : tiling_rows(job);
 }
 
+/* A part of a convolution, or a job that gathers its operands: see channels.h. */
+static bool is_part(const job *job)
+{
+    return job->is_tile && job->step.primitive != PRIMITIVE_MATMUL;
+}
+
+/* The part then comes next, or after the copy of its residual. */
+static bool gathers_for_one_part(const job *job)
+{
+    const buffer *result = job->buffers[0];
+    return !step_is_product(&job->step) && !result->is_output && result->last_job <= job->index + 2;
+}
+
 /* The cluster's rows if the job should join it, or else 0. */
 static int64_t rows_with(const cluster *cluster, demands demands, const job *job,
                          const weft_options *options)
 {
+    /* A part shares its task with nothing that others read, or they would wait for it. */
+    const struct job *last = cluster->jobs[cluster->job_count - 1];
+    if (is_part(last) || is_part(job))
+        return is_part(last) && is_part(job) && gathers_for_one_part(last);
     int64_t own = own_rows(job, options);
     int64_t rows = common_divisor(cluster->rows, own);
     bool is_connected = false;

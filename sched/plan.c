@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "graph/idioms.h"
+#include "sched/channels.h"
 #include "sched/planner.h"
 
 enum { TOP_PRIORITY = 1000 };
@@ -390,6 +391,8 @@ static void build(void *context)
     jobs_hoist_outputs(planner->graph, &list);
     jobs_order(planner->graph, &list);
     assign_jobs(planner->graph, &list, planner->options, &planner->fleet);
+    if (rewrites && !planner->fleet.count)
+        channels_split(planner->graph, &list, planner->options);
     cluster *clusters =
         clusters_choose(planner->graph, &list, planner->options, &plan->cluster_count);
     plan->clusters = planner_keep(planner, NULL, plan->cluster_count, sizeof *plan->clusters);
