@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/probe.h"
 #include "tests/model_text.h"
@@ -76,7 +75,8 @@ static weft_error *read_tensor(job *job)
     weft_tensor sole = {0};
     TRY(weft_is_archive(job->path) ? weft_archive_load(job->path, &archive, &count)
                                    : weft_tensor_load(job->path, &sole));
-    memcpy(job->gradient, archive ? archive->tensor.data : sole.data, sizeof job->gradient);
+    for (int64_t i = 0; i < (int64_t)COUNT_OF(job->gradient); i++)
+        job->gradient[i] = (float)weft_tensor_get(archive ? &archive->tensor : &sole, i);
     weft_archive_free(archive, count);
     weft_tensor_free(&sole);
     return NULL;
