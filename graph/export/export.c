@@ -20,6 +20,7 @@ static const struct {
     {"GroupNormalization", 21},
     {"Hardmax", 13},
     {"LogSoftmax", 13},
+    {"OneHot", 11},
     {"Pad", 11},
     {"Reduce", 18},
     {"Resize", 13},
