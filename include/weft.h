@@ -412,6 +412,7 @@ typedef struct weft_part_sink {
     /* A vector of elements, from the row-major `first` on. Each element comes to one rank. */
     weft_error *(*take)(void *context, size_t index, int64_t first, const weft_tensor *part);
     void *context;
+    uint64_t reserved[8];
 } weft_part_sink;
 
 /* As weft_session_run, but no rank need hold a whole output. One that is taken in parts gets only
@@ -456,6 +457,7 @@ typedef struct weft_cluster {
     double flops_per_second; /* of one core, in float32 matrix products */
     double bytes_per_second; /* that a rank can send, and receive */
     double latency_seconds;
+    uint64_t reserved[8];
 } weft_cluster;
 
 typedef struct weft_rank_forecast {
@@ -464,6 +466,7 @@ typedef struct weft_rank_forecast {
     double peak_bytes;   /* of tensors, scratch memory and weights; inputs stay in their files */
     double weight_bytes;
     double sent_bytes, received_bytes;
+    uint64_t reserved[8];
 } weft_rank_forecast;
 
 /* As weft_model_plan, and predicts the run's time on the cluster's CPUs by simulating its schedule.
@@ -488,6 +491,7 @@ typedef struct weft_data {
     const weft_binding *inputs;
     size_t input_count;
     const weft_tensor *target; /* may be NULL for a model that computes its own loss */
+    uint64_t reserved[8];
 } weft_data;
 
 /* A trainer holds the weights that it changes and the optimiser's state. The model and the tensors'
@@ -507,6 +511,7 @@ typedef struct weft_training {
     int64_t parameters; /* elements that have a gradient */
     size_t state_bytes;
     double loss, rate; /* of the last step that this trainer took, or NaN */
+    uint64_t reserved[8];
 } weft_training;
 
 weft_training weft_trainer_progress(const weft_trainer *trainer);
@@ -523,6 +528,7 @@ weft_error *weft_trainer_step(weft_trainer *trainer);
 typedef struct weft_score {
     double loss;
     double accuracy; /* the share of labels that are right; NaN unless the loss is cross-entropy */
+    uint64_t reserved[8];
 } weft_score;
 
 /* Over all the validation data, with Dropout and BatchNorm as in inference. */

@@ -135,6 +135,7 @@ weft_error *weft_model_simulate(const weft_model *model, const weft_options *opt
 {
     weft_options imagined = options ? *options : options_default();
     simulation simulation;
+    TRY(CHECK_RESERVED(cluster));
     TRY(simulation_start(&simulation, cluster, &imagined, forecasts));
     weft_error *error = outline(model, imagined, inputs, input_count, info, &simulation);
     *seconds = simulation_end(&simulation);
@@ -287,6 +288,8 @@ weft_error *weft_session_run_parts(weft_session *session, const weft_binding *in
                                    size_t input_count, weft_binding *outputs, size_t output_count,
                                    const weft_part_sink *sink)
 {
+    if (sink)
+        TRY(CHECK_RESERVED(sink));
     ticket ticket;
     runtime *runtime = NULL;
     ticket_issue(&session->lanes, &ticket, true);

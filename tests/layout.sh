@@ -21,6 +21,12 @@ fi
     echo '}'
 } | cc -include "$header" -x c - -o "$program"
 
+if awk '/^typedef struct weft_.*{/ { open = 1 } /reserved\[/ { open = 0 } open && /^}/ { print; open = 0 }' \
+    "$header" | grep -vE 'weft_(shape|tensor|binding|range);'; then
+    echo "FAIL: a struct that could never grow; end it with reserved room"
+    exit 1
+fi
+
 if [ "$*" = --update ]; then
     "$program" >"$here/layout.txt"
 elif ! "$program" | diff "$here/layout.txt" -; then

@@ -79,6 +79,7 @@ static weft_error *add_target(weft_trainer *trainer, dataset *set, const char *p
 static weft_error *take_data(weft_trainer *trainer, const weft_data *data, const char *prefix,
                              dataset *set)
 {
+    TRY(CHECK_RESERVED(data));
     for (size_t i = 0; i < data->input_count; i++)
         TRY(add_input(trainer, set, prefix, data->inputs[i].name, &data->inputs[i].tensor));
     TRY(add_target(trainer, set, prefix, data->target));

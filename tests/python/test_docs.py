@@ -35,7 +35,7 @@ RUN_ELSEWHERE = {
     r"pip install \./python": "tests/python/test_package.py",
     r"bench/run": "bench/run",
 }
-COMMAND = re.compile(r"(\$ )?(\w+=\S+ )*(weft|mpirun|srun|cc|bench/\S+|scripts/\S+)( |$)")
+COMMAND = re.compile(r"(\$ )?(\w+=\S+ )*(weft|mpirun|srun|sbatch|cc|bench/\S+|scripts/\S+)( |$)")
 C_HEADERS = ["assert.h", "stdio.h", "stdlib.h", "string.h", "weft.h"]
 
 
@@ -115,12 +115,15 @@ def has_device(kind):
 
 def lacking_for(command):
     """What this machine would need to run the command, or None."""
+    # Even where Slurm is installed: a test must not queue jobs on somebody's cluster.
+    if re.search(r"\b(srun|sbatch|salloc) ", command):
+        return "Slurm"
     if "mpirun " in command and not HAS_MPI:
         return "MPI"
     for kind in "opencl", "cuda":
         if re.search(rf"--devices \S*{kind}", command) and not has_device(kind):
             return f"a {kind} device"
-    return next((p for p in ("dot", "srun") if f"{p} " in command and not shutil.which(p)), None)
+    return "Graphviz" if "| dot " in command and not shutil.which("dot") else None
 
 
 @pages_with("sh")
