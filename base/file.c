@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -15,6 +17,9 @@
 #include "base/shape.h"
 
 enum { READ_CHUNK = 1 << 16, TEMPORARY_NAME_SIZE = 64, TEMPORARY_ATTEMPTS = 1000 };
+
+/* A process may have only 1,024 open files. Those that are not kept open are copied instead. */
+enum { LAST_KEPT_DESCRIPTOR = 512 };
 
 /* Protobuf's own bound, and what keeps an endless stream from filling the memory. */
 #define LONGEST_STREAM ((size_t)1 << 31)
@@ -132,6 +137,45 @@ void file_unmap(file_view *view)
     *view = (file_view){0};
 }
 
+size_t file_free_bytes(const char *folder)
+{
+    struct statvfs disk;
+    if (statvfs(folder, &disk))
+        return 0;
+    /* Some file systems give no figures. */
+    return disk.f_blocks ? disk.f_bavail * disk.f_frsize : SIZE_MAX;
+}
+
+/* Where the file system cannot make a file without a name, it has one for a moment. */
+static int open_nameless(const char *folder)
+{
+    int descriptor = open(folder, O_RDWR | O_TMPFILE | O_CLOEXEC, 0666);
+    if (descriptor >= 0 || (errno != EOPNOTSUPP && errno != EISDIR))
+        return descriptor;
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/.weft-XXXXXX", folder);
+    descriptor = mkostemp(path, O_CLOEXEC);
+    if (descriptor >= 0)
+        (void)unlink(path);
+    return descriptor;
+}
+
+weft_error *file_map_nameless(const char *folder, size_t size, bool may_be_named, char **start)
+{
+    int descriptor = open_nameless(folder);
+    if (descriptor < 0)
+        return file_error(folder, "make a file");
+    weft_error *error = file_reserve(folder, descriptor, size);
+    *start = error ? NULL : mapping_create(descriptor, size, true);
+    if (!error && !*start)
+        error = file_error(folder, "map a file");
+    if (!error && may_be_named && descriptor < LAST_KEPT_DESCRIPTOR)
+        mapping_keep_descriptor(*start, descriptor);
+    else
+        (void)close(descriptor);
+    return error;
+}
+
 /* A rename would put a plain file in the place of a pipe, of a device, or of a link such as
  * /dev/stdout. A folder counts too, so that it fails when opened and not when committed. */
 static bool is_written_directly(const char *path)
@@ -199,6 +243,40 @@ weft_error *file_draft_write(file_draft *draft, const void *bytes, size_t size)
             written += (size_t)count;
     }
     return NULL;
+}
+
+/* A link cannot replace a name, so it takes another first. */
+static bool link_over(int descriptor, const char *path)
+{
+    char source[64], linked[PATH_MAX];
+    (void)snprintf(source, sizeof source, "/proc/self/fd/%d", descriptor);
+    if (snprintf(linked, sizeof linked, "%s~", path) >= PATH_MAX ||
+        linkat(AT_FDCWD, source, AT_FDCWD, linked, AT_SYMLINK_FOLLOW))
+        return false;
+    if (!rename(linked, path))
+        return true;
+    (void)unlink(linked);
+    return false;
+}
+
+bool file_draft_adopt(file_draft *draft, const void *header, size_t header_size, const void *data,
+                      size_t size)
+{
+    if (!draft->temporary || header_size != FILE_HEADER_ROOM || !size)
+        return false;
+    char *start = (char *)data - header_size;
+    int descriptor = mapping_take_descriptor(start, header_size + size);
+    if (descriptor < 0)
+        return false;
+    memcpy(start, header, header_size);
+    if (!link_over(descriptor, draft->temporary)) {
+        (void)close(descriptor);
+        return false;
+    }
+    (void)mprotect(start, header_size + size, PROT_READ);
+    (void)close(draft->descriptor);
+    draft->descriptor = descriptor;
+    return true;
 }
 
 weft_error *file_draft_close(file_draft *draft)

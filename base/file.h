@@ -27,6 +27,12 @@ void file_unmap(file_view *view);
 /* Takes part of a mapped view out of the resident set. Reading it again brings it back. */
 void file_drop_pages(const void *bytes, size_t size);
 
+/* What this user may still write on the folder's disk. 0 if there is no such folder. */
+size_t file_free_bytes(const char *folder);
+/* Maps a new file of zeros, with its space reserved, for mapping_release. It has no name, so it
+ * goes with the process, unless `may_be_named` and a draft adopts it. */
+weft_error *file_map_nameless(const char *folder, size_t size, bool may_be_named, char **start);
+
 /* A file being written. It grows under a temporary name in the same folder, and takes its own name
  * when committed; so a process that fails or is killed leaves no part of it under that name. A pipe
  * or a device is written directly. A draft of all zeros is unused.
@@ -41,6 +47,13 @@ typedef struct file_draft {
 
 weft_error *file_draft_open(file_draft *draft, const char *path);
 weft_error *file_draft_write(file_draft *draft, const void *bytes, size_t size);
+/* What a nameless file leaves free at its start, for file_draft_adopt. */
+enum { FILE_HEADER_ROOM = 128 };
+/* Makes an empty draft hold the header and then the data, with no copying, if the data is the rest
+ * of a nameless file on the same disk. The data is read-only from then on. Returns whether it did.
+ */
+bool file_draft_adopt(file_draft *draft, const void *header, size_t header_size, const void *data,
+                      size_t size);
 /* Gives up the descriptor early, so that any number of drafts can wait to be committed. */
 weft_error *file_draft_close(file_draft *draft);
 /* Closes the drafts and names them, in order. After an error none of them is left in place. */

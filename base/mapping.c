@@ -2,8 +2,8 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdint.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/memory.h"
@@ -15,6 +15,8 @@ enum { NEIGHBOURHOOD = 2 << 20 };
 typedef struct mapping {
     char *bytes;
     size_t size;
+    int64_t modified;
+    int descriptor; /* or -1 */
     struct mapping *next;
 } mapping;
 
@@ -25,6 +27,15 @@ static mapping *mappings;
 static size_t slack_after(size_t size)
 {
     return -size % (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static int64_t modified_time(int descriptor)
+{
+    struct stat status;
+    if (fstat(descriptor, &status))
+        return 0;
+    return (int64_t)((uint64_t)status.st_mtim.tv_sec * 1000000000 +
+                     (uint64_t)status.st_mtim.tv_nsec);
 }
 
 char *mapping_create(int descriptor, size_t size, bool is_writable)
@@ -41,8 +52,9 @@ char *mapping_create(int descriptor, size_t size, bool is_writable)
         return NULL;
     }
     PROBE_FORBID(bytes + size, slack_after(size));
+    *added = (mapping){bytes, size, modified_time(descriptor), -1};
     pthread_mutex_lock(&mutex);
-    *added = (mapping){bytes, size, mappings};
+    added->next = mappings;
     mappings = added;
     pthread_mutex_unlock(&mutex);
     return bytes;
@@ -57,6 +69,28 @@ static mapping **link_to(const void *address)
     return link;
 }
 
+void mapping_keep_descriptor(const char *start, int descriptor)
+{
+    pthread_mutex_lock(&mutex);
+    mapping *found = *link_to(start);
+    if (found)
+        found->descriptor = descriptor;
+    pthread_mutex_unlock(&mutex);
+}
+
+int mapping_take_descriptor(const char *start, size_t size)
+{
+    int descriptor = -1;
+    pthread_mutex_lock(&mutex);
+    mapping *found = *link_to(start);
+    if (found && found->bytes == start && found->size == size) {
+        descriptor = found->descriptor;
+        found->descriptor = -1;
+    }
+    pthread_mutex_unlock(&mutex);
+    return descriptor;
+}
+
 bool mapping_release(const void *address)
 {
     pthread_mutex_lock(&mutex);
@@ -69,6 +103,8 @@ bool mapping_release(const void *address)
         return false;
     PROBE_ALLOW(found->bytes + found->size, slack_after(found->size));
     (void)munmap(found->bytes, found->size);
+    if (found->descriptor >= 0)
+        (void)close(found->descriptor);
     memory_free(found);
     return true;
 }
@@ -85,6 +121,15 @@ void mapping_drop_pages(const void *address, size_t size)
                       MADV_DONTNEED);
     }
     pthread_mutex_unlock(&mutex);
+}
+
+int64_t mapping_modified(const void *address)
+{
+    pthread_mutex_lock(&mutex);
+    const mapping *found = *link_to(address);
+    int64_t modified = found ? found->modified : 0;
+    pthread_mutex_unlock(&mutex);
+    return modified;
 }
 
 void mappings_drop_all_pages(void)

@@ -331,7 +331,9 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
 /* Runs the model on the caller's buffers, and returns the outputs that are named in `outputs`.
  * An output whose data is NULL is allocated, for the caller to free with weft_tensor_free. Any
  * other is written in place: it must have the result's type and shape, and overlap no input.
- * Strings and sequences can only be allocated.
+ * Strings and sequences can only be allocated. With the option "output-folder" or "spill", a large
+ * output is allocated as a file there; saving it as .npy on that disk only gives the file its name,
+ * and leaves the tensor read-only.
  * After an error nothing is allocated, and the session stays usable. */
 weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
                              weft_binding *outputs, size_t output_count);
@@ -368,8 +370,8 @@ weft_error *weft_run_finish(weft_run *run);
 void weft_session_cancel(weft_session *session);
 
 /* What a session has done so far: "plans", "tasks", "steps", "bytes_moved", "bytes_sent",
- * "peak_tensor_bytes", "weight_bytes", "peak_tape_bytes" or "recomputed_iterations". -1 for any
- * other name. */
+ * "peak_tensor_bytes", "weight_bytes", "peak_spilled_bytes", "peak_tape_bytes" or
+ * "recomputed_iterations". -1 for any other name. */
 int64_t weft_session_counter(weft_session *session, const char *name);
 
 /* The workers stop with the last session that uses them. A program that makes many sessions in
@@ -430,6 +432,40 @@ weft_error *weft_ranks_leave(weft_ranks *ranks, const char *failure);
 weft_error *weft_ranks_broadcast(weft_ranks *ranks, int root, void *data, size_t bytes);
 /* Replaces each value by the largest that any rank has in its place. */
 weft_error *weft_ranks_largest(weft_ranks *ranks, int64_t *values, int count);
+
+/* Batch jobs: a data set of any size goes through a model some rows at a time, into .npy files. */
+
+typedef struct weft_batch_progress {
+    int64_t rows;
+    int64_t done;    /* the rows that are saved, those that were `resumed` among them */
+    int64_t resumed; /* the rows that an earlier job had saved */
+    /* An input whose file is newer than that job's, though its rows that are done are the same. */
+    const char *modified_input;
+    bool is_checking; /* an earlier job's rows are still being counted */
+    bool is_complete;
+    uint64_t reserved[8];
+} weft_batch_progress;
+
+typedef struct weft_batch_job {
+    int64_t batch;              /* rows at a time */
+    const weft_binding *inputs; /* whole, as from weft_tensor_map; converted within their kind */
+    size_t input_count;
+    const char *const *outputs; /* each has a row for each row of the inputs */
+    const char *const *paths;
+    size_t output_count;
+    const char *state; /* a folder for the unfinished job, on the same disk as the paths */
+    /* Unless NULL, called between batches, on the caller's thread. False stops the job. */
+    bool (*watch)(const weft_batch_progress *progress, void *context);
+    void *context;
+    uint64_t reserved[8];
+} weft_batch_job;
+
+/* Starts the job, or goes on from where it stopped, failed or was killed. A change to the model or
+ * to the rows that are done is an error. The files appear, and the state goes, when the job is
+ * complete. `reached` is set after an error too. Ranks take the batches in turn, each with the
+ * whole model, and while they run `done` is an estimate from this rank's share. */
+weft_error *weft_batch_run(const weft_model *model, const weft_options *options,
+                           const weft_batch_job *job, weft_batch_progress *reached);
 
 /* What a run would take. Times are rough estimates for one CPU core. */
 typedef struct weft_plan_info {

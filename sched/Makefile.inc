@@ -2,6 +2,8 @@ libcore_la_SOURCES += \
 	sched/assign.c \
 	sched/assign.h \
 	sched/block.c \
+	sched/budget.c \
+	sched/budget.h \
 	sched/calibration.c \
 	sched/calibration.h \
 	sched/call.c \
@@ -63,8 +65,12 @@ libcore_la_SOURCES += \
 	sched/scratch.c \
 	sched/simulation.c \
 	sched/simulation.h \
+	sched/spill.c \
+	sched/spill.h \
 	sched/station.c \
 	sched/station.h \
+	sched/sweeper.c \
+	sched/sweeper.h \
 	sched/tape.c \
 	sched/tape.h \
 	sched/task.c \

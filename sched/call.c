@@ -1,6 +1,7 @@
 /* Calling a function: planning it, running it, and recording it for each gradient being taken. */
 #include <string.h>
 
+#include "sched/budget.h"
 #include "sched/outline.h"
 #include "sched/simulation.h"
 #include "sched/tape.h"
@@ -33,27 +34,12 @@ void callable_destroy(callable *callable)
     graph_free(callable->function.graph);
 }
 
-static weft_error *make_plan(runtime *runtime, callable *callable)
-{
-    weft_options planning = options_for_planning(&runtime->options);
-    pthread_mutex_lock(&runtime->weights->lock);
-    weft_error *error =
-        plan_create(&callable->function, &planning, runtime->weights, true, &callable->plan);
-    pthread_mutex_unlock(&runtime->weights->lock);
-    return error;
-}
-
 weft_error *callable_plan(runtime *runtime, callable *callable)
 {
     if (callable->plan)
         return NULL;
     runtime->plan_count++;
-    weft_error *error = make_plan(runtime, callable);
-    /* The constants of other shapes' plans may be what fills the memory. */
-    if (weft_error_code(error) != WEFT_MEMORY || !stages_drop_idle_plans(runtime))
-        return error;
-    weft_error_free(error);
-    return make_plan(runtime, callable);
+    return budget_plan(runtime, callable);
 }
 
 static weft_error *give_outputs(runtime *runtime, const callable *callable, tensor **tensors,
@@ -77,6 +63,7 @@ static weft_error *execute(runtime *runtime, callable *callable, const value *in
 {
     store *store = runtime_store(runtime);
     TRY(callable_plan(runtime, callable));
+    TRY(budget_admit(runtime, callable, outputs));
     const plan *plan = callable->plan;
     tensor **tensors = memory_zeroed(plan->tensor_count, sizeof(tensor *));
     if (!tensors)

@@ -11,7 +11,8 @@ enum {
     TASKS_PER_WORKER = 8,
     SUMMARY_RATIO = 16,
     BLOCK_BYTES = 4 << 20, /* of one buffer in a block, where weights ask for large blocks */
-    TILE_BYTES = 32 << 20
+    TILE_BYTES = 32 << 20,
+    LEAN_BYTES = 256 << 10 /* stands for both of those in a lean plan */
 };
 
 /* What one core reads from memory in a nanosecond. */
@@ -123,10 +124,12 @@ static int64_t rows_with(const cluster *cluster, demands demands, const job *job
     if (!keeps_workers_busy && !(loses_nothing && is_connected))
         return 0;
     demands = add_demands(demands, job);
+    /* Ranks must agree on their clusters, and only some may be short of memory. */
+    bool is_lean = options->is_lean && options->rank_count == 1;
     double row_bytes = demands.largest_bytes / (double)rows;
-    bool rows_too_large = !loses_nothing && row_bytes > TILE_BYTES;
-    bool blocks_too_large =
-        demands.least_share * demands.largest_bytes > fmax(BLOCK_BYTES, row_bytes);
+    bool rows_too_large = !loses_nothing && row_bytes > (is_lean ? LEAN_BYTES : TILE_BYTES);
+    bool blocks_too_large = demands.least_share * demands.largest_bytes >
+                            fmax(is_lean ? LEAN_BYTES : BLOCK_BYTES, row_bytes);
     return rows_too_large || blocks_too_large ? 0 : rows;
 }
 

@@ -64,6 +64,7 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
     serial.devices = KIND_BIT(DEVICE_CPU);
     serial.prefer = 0;
     serial.is_outline = false;
+    *serial.spill_folder = *serial.output_folder = '\0';
     weights weights = {0};
     plan *plan = NULL;
     TRY(plan_create(&function, &serial, &weights, false, &plan));
@@ -143,7 +144,7 @@ const char *constant_data(planner *planner, node *constant)
         graph_check(graph, make_plain(kept, &request));
         data = kept;
     } else {
-        if (!table_get(&plan->weights->by_key, constant->digest))
+        if (!table_get(&plan->weights->by_key, constant->digest) && !plan->weights->spill.folder)
             graph_check(graph, check_size(planner, constant));
         graph_check(graph, weights_hold(plan->weights, &plan->held, constant->digest, bytes,
                                         make_plain, &request, &data));

@@ -174,7 +174,7 @@ weft_error *executor_finish(executor *executor, weft_error *error)
 
 weft_error *executor_make_room(executor *executor, size_t bytes)
 {
-    if ((double)executor->store.live_bytes + (double)bytes > (double)executor->store.limit)
+    if (!store_has_room(&executor->store, bytes))
         executor_drain(executor);
     return store_check(&executor->store, bytes);
 }

@@ -2,6 +2,8 @@
 #ifndef WEFT_SCHED_MACHINE_H
 #define WEFT_SCHED_MACHINE_H
 
+#include <limits.h>
+
 #include "codelets/kernel.h"
 
 typedef unsigned kind_set;
@@ -49,6 +51,9 @@ struct weft_options {
     int64_t tile;        /* the longest tile along a split axis; 0 leaves it to the planner */
     size_t memory_limit; /* for tensors */
     int concurrent_runs; /* of one session; 0 leaves it to src/lanes.c */
+    /* "" for none. They are held here, since options are copied freely. */
+    char spill_folder[PATH_MAX], output_folder[PATH_MAX];
+    bool is_lean; /* a plan is to take little memory, at some cost in speed */
     bool fast_math;
     bool rewrites; /* simplification, fusion and folding; off only to test them */
     bool stop_on_nan;

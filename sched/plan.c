@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "graph/idioms.h"
+#include "sched/budget.h"
 #include "sched/channels.h"
 #include "sched/planner.h"
 
@@ -27,8 +28,7 @@ static size_t add_tensor(planner *planner, weft_dtype dtype, const weft_shape *s
 static size_t tensor_of(planner *planner, buffer *buffer)
 {
     if (!buffer->tensor) {
-        double share = (double)buffer_bytes(buffer) / planner->options->rank_count;
-        graph_check(planner->graph, bytes_check(share, planner->options->memory_limit));
+        graph_check(planner->graph, budget_check_tensor(planner->options, buffer_bytes(buffer)));
         buffer->tensor = 1 + add_tensor(planner, buffer->dtype, &buffer->shape);
     }
     return buffer->tensor - 1;
@@ -220,7 +220,7 @@ static const job *list_calls(draft *draft, device_kind kind)
     }
     planner->graph->origin = cluster->jobs[0]->origin;
     size_t bytes = scratch_place(planner->graph, cluster, block_rows, draft->in_place);
-    graph_check(planner->graph, bytes_check((double)bytes, planner->options->memory_limit));
+    graph_check(planner->graph, budget_check_tensor(planner->options, bytes));
     planned->scratch[kind] =
         (scratch_size){bytes, bytes + memory_round_up(planner->kernel_scratch)};
     for (size_t i = 0; i < planned->piece_count; i++)
@@ -330,8 +330,7 @@ static void refuse_endless_reductions(planner *planner)
         if (!reduces || (double)node_bytes(x->inputs[0]) <= most)
             continue;
         graph->origin = x->origin;
-        graph_check(graph,
-                    bytes_check((double)node_bytes(x->inputs[0]), planner->options->memory_limit));
+        graph_check(graph, budget_check_tensor(planner->options, node_bytes(x->inputs[0])));
     }
 }
 
@@ -423,6 +422,7 @@ weft_error *plan_create(const function *function, const weft_options *options, w
     weft_error *error = error_no_memory();
     if (planner.graph && planner.plan) {
         planner.plan->weights = weights;
+        planner.plan->is_lean = options->is_lean;
         error = graph_guard(planner.graph, build, &planner);
     }
     constant_return(&planner);

@@ -108,7 +108,7 @@ typedef struct plan {
     tensor_type *tensors; /* the function's inputs first */
     size_t tensor_count, input_count;
     size_t *outputs; /* the tensor of each output */
-    bool is_small;
+    bool is_small, is_lean;
 } plan;
 
 /* With `fold`, constant nodes are computed now. `weights` must outlive the plan. */

@@ -112,8 +112,9 @@ static weft_error *reserve(runtime *runtime, stack *stack, size_t row_bytes)
     size_t used = stack->stored_count * row_bytes;
     if (stack->storage && stack->storage->bytes >= used + row_bytes)
         return NULL;
+    const store *store = runtime_store(runtime);
     TRY(bytes_check((double)rows_to_hold(stack) * (double)row_bytes,
-                    runtime_store(runtime)->limit));
+                    store->spill.folder ? (size_t)MAX_ELEMENTS : store->limit));
     size_t bytes = rows_to_hold(stack) * row_bytes;
     tensor *grown = NULL;
     TRY(executor_make_room(&runtime->executor, bytes));

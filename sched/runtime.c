@@ -1,7 +1,24 @@
 #include "sched/runtime.h"
 
+#include "sched/budget.h"
+#include "sched/sweeper.h"
+
 enum { MOST_HELPERS = 1024, MOST_STRING_BYTES = 4 << 20 };
 enum { LEAST_SHARDED_BYTES = 1 << 20, ALWAYS_SHARDED_BYTES = 64 << 20 };
+
+static weft_error *limit_memory(runtime *runtime)
+{
+    const weft_options *options = &runtime->options;
+    store *store = runtime_store(runtime);
+    if (options->is_outline)
+        return NULL;
+    if (*options->spill_folder) {
+        TRY(spill_check_folder(options->spill_folder));
+        store->spill.folder = options->spill_folder;
+    }
+    store->is_confined = options->memory_limit < machine_describe()->memory;
+    return store->is_confined ? sweeper_start(options->memory_limit, &runtime->sweeper) : NULL;
+}
 
 weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options,
                          weights *weights)
@@ -10,7 +27,7 @@ weft_error *runtime_init(runtime *runtime, const program *program, const weft_op
         .program = program, .options = *options, .weights = weights, .next_mark = 1};
     executor_init(&runtime->executor, &runtime->options);
     runtime->frame = memory_zeroed(program->slot_count + MAX_ANSWERS, sizeof *runtime->frame);
-    return runtime->frame ? NULL : error_no_memory();
+    return runtime->frame ? limit_memory(runtime) : error_no_memory();
 }
 
 void runtime_destroy(runtime *runtime)
@@ -18,6 +35,7 @@ void runtime_destroy(runtime *runtime)
     stages_free(runtime, true);
     helpers_clear(runtime);
     executor_destroy(&runtime->executor);
+    sweeper_stop(runtime->sweeper);
     string_pool_free(&runtime->strings);
     memory_free(runtime->frame);
     memory_free(runtime->used_slots);
@@ -132,13 +150,8 @@ weft_error *target_fit(runtime *runtime, size_t slot, weft_tensor *target, weft_
                          weft_dtype_name(dtype), shape_text(shape).text,
                          weft_dtype_name(target->dtype), shape_text(&target->shape).text);
     }
-    size_t bytes = shape_bytes(shape, dtype);
-    TRY(error_context(executor_make_room(&runtime->executor, bytes), "output '%s'", name));
-    *target = (weft_tensor){dtype, *shape, memory_aligned(bytes)};
-    if (!target->data)
-        return error_no_memory();
-    store_count(runtime_store(runtime), bytes);
-    return NULL;
+    *target = (weft_tensor){dtype, *shape};
+    return error_context(budget_allocate_output(runtime, target), "output '%s'", name);
 }
 
 weft_error *runtime_finish(runtime *runtime, weft_error *error)

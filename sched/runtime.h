@@ -37,8 +37,9 @@ typedef struct runtime {
     const program *program;
     weft_options options;
     executor executor;
-    weights *weights;    /* the session's, which its other runtimes share */
-    string_pool strings; /* the texts that were fed or made, to which cached stages may point */
+    weights *weights;        /* the session's, which its other runtimes share */
+    struct sweeper *sweeper; /* NULL where the system alone limits the memory */
+    string_pool strings;     /* the texts that were fed or made, to which cached stages may point */
 
     frame_slot *frame; /* by slot */
     size_t *used_slots;

@@ -6,19 +6,48 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 
-/* Owned elements follow the header, at MEMORY_ALIGNMENT. */
+/* Owned elements follow the header, at MEMORY_ALIGNMENT, unless they are spilled. */
 struct host_memory {
     size_t references;
-    size_t bytes;      /* 0 when borrowed */
+    size_t bytes;      /* 0 when borrowed or spilled */
     host_memory *next; /* among the spare ones */
+    spill_block spilled;
 };
 
 /* Host memory from this size on is reused, since each new page costs a fault. */
 enum { REUSED_BYTES = 128 << 10 };
 
+/* Less than a page is not worth spilling. */
+enum { SMALLEST_SPILLED = 4096 };
+
+/* Spilling starts here. The rest of the limit is for the spilled pages in use and for what cannot
+ * spill; and a loop's tape gives way to checkpoints before it gets this far. */
+static const double spill_share = 0.875;
+
+static double bytes_with(const store *store, size_t bytes)
+{
+    return (double)store->live_bytes + (store->spill.folder ? 0 : (double)bytes);
+}
+
+bool store_has_room(const store *store, size_t bytes)
+{
+    return bytes_with(store, bytes) <= (double)store->limit;
+}
+
 weft_error *store_check(const store *store, size_t bytes)
 {
-    return bytes_check((double)store->live_bytes + (double)bytes, store->limit);
+    return bytes_check(bytes_with(store, bytes), store->limit);
+}
+
+bool store_spills(const store *store, double used, size_t bytes)
+{
+    return store->spill.folder && bytes >= SMALLEST_SPILLED &&
+           used + (double)bytes > spill_share * (double)store->limit;
+}
+
+static bool spills_now(const store *store, size_t bytes)
+{
+    return store_spills(store, (double)(store->live_bytes + store->reserved_bytes), bytes);
 }
 
 void store_count(store *store, size_t bytes)
@@ -71,7 +100,8 @@ static void store_grow(store *store, size_t bytes)
 {
     store_count(store, bytes);
     size_t allowed = store->peak_bytes + store->peak_bytes / 8;
-    allowed = allowed < store->limit ? allowed : store->limit;
+    size_t room = store->limit > store->reserved_bytes ? store->limit - store->reserved_bytes : 0;
+    allowed = allowed < room ? allowed : room;
     trim_spares(store, allowed > store->live_bytes ? allowed - store->live_bytes : 0);
 }
 
@@ -85,12 +115,64 @@ static size_t size_class(size_t *bytes)
     return 8 * shift + eighths - 8;
 }
 
+static size_t rounded(size_t bytes)
+{
+    (void)size_class(&bytes);
+    return bytes;
+}
+
+size_t store_footprint(size_t bytes, size_t tile_bytes)
+{
+    size_t tiled = bytes / tile_bytes * rounded(tile_bytes) + rounded(bytes % tile_bytes);
+    return sizeof(tensor) + (tiled > rounded(bytes) ? tiled : rounded(bytes));
+}
+
+static weft_error *spill_memory(store *store, size_t bytes, host_memory **created)
+{
+    spill_block block;
+    TRY(spill_allocate(&store->spill, bytes, &block));
+    *created = memory_zeroed(1, sizeof **created);
+    if (!*created) {
+        spill_release(&block);
+        return error_no_memory();
+    }
+    **created = (host_memory){1, .spilled = block};
+    return NULL;
+}
+
+static weft_error *memory_create(store *store, size_t bytes, host_memory **created)
+{
+    if (spills_now(store, bytes))
+        return spill_memory(store, bytes, created);
+    size_t class = bytes < REUSED_BYTES ? 0 : size_class(&bytes);
+    host_memory *memory = store->spare_memory[class];
+    if (memory) {
+        store->spare_memory[class] = memory->next;
+        store->spare_bytes -= bytes;
+    }
+    store_grow(store, bytes);
+    memory = memory ? memory : memory_aligned(MEMORY_ALIGNMENT + bytes);
+    if (!memory) {
+        store_discount(store, bytes);
+        return error_no_memory();
+    }
+    *memory = (host_memory){1, bytes};
+    *created = memory;
+    return NULL;
+}
+
+static char *memory_data(host_memory *memory)
+{
+    return memory->spilled.data ? memory->spilled.data : (char *)memory + MEMORY_ALIGNMENT;
+}
+
 static void memory_release(store *store, host_memory *memory)
 {
     if (!memory || --memory->references)
         return;
     store_discount(store, memory->bytes);
     if (memory->bytes < REUSED_BYTES) {
+        spill_release(&memory->spilled);
         memory_free(memory);
         return;
     }
@@ -134,36 +216,62 @@ size_t tensor_bytes_in_tile(const tensor *tensor, size_t index)
     return left < tensor->tile_bytes ? left : tensor->tile_bytes;
 }
 
+/* `home` is NULL for memory of StarPU's. The tile takes a reference of its own. */
+static weft_error *tile_create(host_memory *home, char *data, size_t bytes, tile **created)
+{
+    *created = memory_zeroed(1, sizeof **created);
+    if (!*created)
+        return error_no_memory();
+    **created = (tile){.references = 1, .capacity = bytes, .length = bytes, .home = home};
+    if (home)
+        home->references++;
+    /* A variable, because a vector's length is cut to 32 bits. */
+    starpu_variable_data_register(&(*created)->handle, home ? STARPU_MAIN_RAM : -1, (uintptr_t)data,
+                                  bytes);
+    return NULL;
+}
+
+static weft_error *tile_with_home(store *store, size_t bytes, tile **created)
+{
+    host_memory *home = NULL;
+    TRY(memory_create(store, bytes, &home));
+    weft_error *error = tile_create(home, memory_data(home), bytes, created);
+    memory_release(store, home);
+    return error;
+}
+
+static weft_error *tile_from_pool(store *store, size_t length, tile **created)
+{
+    size_t bytes = length;
+    tile **spare = &store->spare[size_class(&bytes)];
+    length = store->has_ranks ? length : bytes;
+    while (*spare && (*spare)->length != length)
+        spare = &(*spare)->next;
+    *created = *spare;
+    if (!*created) {
+        TRY(tile_create(NULL, NULL, length, created));
+        (*created)->capacity = bytes;
+        store_grow(store, bytes);
+        return NULL;
+    }
+    *spare = (*created)->next;
+    store->spare_bytes -= bytes;
+    store_count(store, bytes);
+    (*created)->references = 1;
+    return NULL;
+}
+
 weft_error *tensor_add_tile(store *store, tensor *tensor, size_t index)
 {
     size_t bytes = tensor_bytes_in_tile(tensor, index);
-    size_t class = tensor->data ? 0 : size_class(&bytes);
-    size_t length = store->has_ranks ? tensor_bytes_in_tile(tensor, index) : bytes;
-    tile **spare = &store->spare[class];
-    while (*spare && (*spare)->length != length)
-        spare = &(*spare)->next;
-    tile *tile = tensor->data ? NULL : *spare;
-    if (tile) {
-        *spare = tile->next;
-        store->spare_bytes -= bytes;
-        store_count(store, bytes);
-    } else {
-        tile = memory_zeroed(1, sizeof *tile);
-        if (!tile)
-            return error_no_memory();
-        *tile = (struct tile){.capacity = bytes, .length = length, .home = tensor->memory};
-        if (tile->home)
-            tile->home->references++;
-        else
-            store_grow(store, bytes);
-        /* A variable, because a vector's length is cut to 32 bits. */
-        starpu_variable_data_register(
-            &tile->handle, tensor->data ? STARPU_MAIN_RAM : -1,
-            tensor->data ? (uintptr_t)(tensor->data + index * tensor->tile_bytes) : 0, length);
-    }
-    tile->references = 1;
-    tensor->tiles[index] = tile;
-    return NULL;
+    tile **created = &tensor->tiles[index];
+    if (tensor->data)
+        return tile_create(tensor->memory, tensor->data + index * tensor->tile_bytes, bytes,
+                           created);
+    /* StarPU keeps the memory of a freed tile for another of its size, whatever our limit. */
+    bool must_return = store->is_confined && !store->has_devices && bytes >= REUSED_BYTES;
+    return must_return || spills_now(store, bytes) ? tile_with_home(store, bytes, created)
+                                                   : tile_from_pool(store, bytes, created);
 }
 
 void tensor_drop_tiles(store *store, tensor *tensor)
@@ -187,7 +295,7 @@ weft_error *tensor_fetch(store *store, tensor *tensor)
         const tile *tile = tensor->tiles[i];
         if (starpu_data_acquire(tile->handle, STARPU_R))
             return error_new(WEFT_SYSTEM, "StarPU could not fetch a tile");
-        if (!tile->home)
+        if (tile->home != tensor->memory)
             memcpy(tensor->data + i * tensor->tile_bytes, starpu_data_get_local_ptr(tile->handle),
                    tensor_bytes_in_tile(tensor, i));
         starpu_data_release(tile->handle);
@@ -213,22 +321,8 @@ weft_error *tensor_create(store *store, weft_dtype dtype, const weft_shape *shap
 weft_error *tensor_allocate(store *store, tensor *tensor)
 {
     TRY(store_check(store, tensor->bytes));
-    size_t bytes = tensor->bytes;
-    size_t class = bytes < REUSED_BYTES ? 0 : size_class(&bytes);
-    host_memory *memory = store->spare_memory[class];
-    if (memory) {
-        store->spare_memory[class] = memory->next;
-        store->spare_bytes -= bytes;
-    }
-    store_grow(store, bytes);
-    memory = memory ? memory : memory_aligned(MEMORY_ALIGNMENT + bytes);
-    if (!memory) {
-        store_discount(store, bytes);
-        return error_no_memory();
-    }
-    *memory = (host_memory){1, bytes};
-    tensor->memory = memory;
-    tensor->data = (char *)memory + MEMORY_ALIGNMENT;
+    TRY(memory_create(store, tensor->bytes, &tensor->memory));
+    tensor->data = memory_data(tensor->memory);
     return NULL;
 }
 

@@ -2,13 +2,15 @@
  *
  * A tensor's elements are in host memory, or in tiles, or both. Each tile is a StarPU handle: over
  * a part of the host memory where there is some, and otherwise over memory of StarPU's, which the
- * store reuses by size class. A tensor is written once. Everything here is counted by references,
- * and used by the session's calling thread alone. */
+ * store reuses by size class. Near the limit, new memory comes from the spill instead, if there is
+ * one. A tensor is written once. Everything here is counted by references, and used by the
+ * session's calling thread alone. */
 #ifndef WEFT_SCHED_TENSOR_H
 #define WEFT_SCHED_TENSOR_H
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "sched/spill.h"
 
 /* How deep gradients through loops and computed branches may nest. */
 enum { MAX_TAPES = 6, SIZE_CLASSES = 8 * 64 };
@@ -28,6 +30,9 @@ typedef struct tile {
 typedef struct store {
     size_t limit;
     size_t live_bytes, peak_bytes;
+    size_t reserved_bytes; /* of the limit, for weights and scratch memory */
+    bool is_confined;      /* the limit is below the machine's memory */
+    spill spill;
     bool has_devices; /* so a tile's latest contents may be away from its home */
     bool has_ranks;   /* so a handle has its tile's exact length, as its copy elsewhere does */
     size_t spare_bytes;
@@ -63,8 +68,14 @@ struct tensor {
     size_t item_count;
 };
 
-/* Fails if this much more would pass the limit. */
+/* Whether tensors can have this much more, in memory or in the spill. */
+bool store_has_room(const store *store, size_t bytes);
+/* Fails, with the figures, if not. */
 weft_error *store_check(const store *store, size_t bytes);
+/* Whether a tensor or a tile goes to the spill, when `used` of the limit is taken. */
+bool store_spills(const store *store, double used, size_t bytes);
+/* The most that is counted for a tensor, whether it is held whole or in tiles. */
+size_t store_footprint(size_t bytes, size_t tile_bytes);
 /* For memory that is held elsewhere, but counts against the limit. */
 void store_count(store *store, size_t bytes);
 void store_discount(store *store, size_t bytes);

@@ -1,4 +1,5 @@
 /* Chooses and prepares a kernel for each shape of box that a job is cut into. */
+#include "sched/budget.h"
 #include "sched/planner.h"
 
 typedef struct preparation {
@@ -77,6 +78,16 @@ static digest box_key(const job *job, const box *box, device_kind kind)
     return digest_of(lengths, sizeof lengths);
 }
 
+/* An operand that is not said to be constant is read where it lies. */
+static void limit_packing(const planner *planner, step *step)
+{
+    for (operand *operand = step->operands; operand < step->operands + step->operand_count;
+         operand++)
+        operand->constant &= !planner->options->is_lean &&
+                             budget_has_weight_room(planner->options, planner->plan->weights,
+                                                    operand_bytes(operand));
+}
+
 const variant *variant_for(planner *planner, const job *job, const box *box, device_kind kind)
 {
     digest key = box_key(job, box, kind);
@@ -95,6 +106,7 @@ const variant *variant_for(planner *planner, const job *job, const box *box, dev
         step->start = planner_keep(planner, step->start, MAX_RANK, sizeof(int64_t));
         step->step = planner_keep(planner, step->step, MAX_RANK, sizeof(int64_t));
     }
+    limit_packing(planner, step);
     if (!prepare(planner, job, variant, kind))
         return NULL;
     graph_require(planner->graph, table_put(&planner->variants, key, variant));

@@ -25,12 +25,23 @@ static void weight_free(weight *weight)
     }
     if (!weight->is_borrowed)
         memory_free(weight->data);
+    spill_release(&weight->spilled);
     memory_free(weight);
 }
 
 static _Atomic size_t *total_for(weights *weights, const weight *weight)
 {
     return weight->is_borrowed ? &weights->borrowed_bytes : &weights->bytes;
+}
+
+static weft_error *allocate(weights *weights, weight *weight)
+{
+    weight->is_borrowed =
+        weights->spill.folder && weights->bytes + weight->bytes > weights->memory_bytes;
+    if (weight->is_borrowed)
+        TRY(spill_allocate(&weights->spill, weight->bytes, &weight->spilled));
+    weight->data = weight->is_borrowed ? weight->spilled.data : memory_aligned(weight->bytes);
+    return weight->data ? NULL : error_no_memory();
 }
 
 /* With no maker, `context` is the array itself. */
@@ -40,8 +51,10 @@ static weft_error *add(weights *weights, digest key, size_t bytes, weight_maker 
     weight *added = memory_zeroed(1, sizeof *added);
     if (!added)
         return error_no_memory();
-    *added = (weight){key, 0, bytes, make ? memory_aligned(bytes) : context, !make};
-    weft_error *error = !make ? NULL : added->data ? make(added->data, context) : error_no_memory();
+    *added = (weight){key, 0, bytes, make ? NULL : context, !make};
+    weft_error *error = make ? allocate(weights, added) : NULL;
+    if (!error && make)
+        error = make(added->data, context);
     if (!error && !table_put(&weights->by_key, key, added))
         error = error_no_memory();
     if (error)

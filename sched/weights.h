@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/table.h"
+#include "sched/spill.h"
 
 typedef struct weight {
     digest key;
@@ -15,6 +16,7 @@ typedef struct weight {
     size_t bytes;
     void *data;
     bool is_borrowed;
+    spill_block spilled;
     struct _starpu_data_state *handle; /* NULL until a task needs one */
 } weight;
 
@@ -22,8 +24,10 @@ typedef struct weight {
 typedef struct weights {
     pthread_mutex_t lock; /* runs that overlap hold it while they make or free a plan */
     table by_key;
-    _Atomic size_t bytes; /* that it owns */
-    _Atomic size_t borrowed_bytes;
+    _Atomic size_t bytes;          /* that it owns, in memory */
+    _Atomic size_t borrowed_bytes; /* that lie in files */
+    spill spill;                   /* with a folder, it takes what would pass `memory_bytes` */
+    size_t memory_bytes;
 } weights;
 
 /* What one plan holds. All zeros is empty. */

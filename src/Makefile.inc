@@ -2,6 +2,17 @@ libcore_la_SOURCES += \
 	src/archive.h \
 	src/background.c \
 	src/background.h \
+	src/batch/identity.c \
+	src/batch/identity.h \
+	src/batch/job.c \
+	src/batch/manifest.c \
+	src/batch/manifest.h \
+	src/batch/pipeline.c \
+	src/batch/pipeline.h \
+	src/batch/source.c \
+	src/batch/source.h \
+	src/batch/state.c \
+	src/batch/state.h \
 	src/export.c \
 	src/feed.c \
 	src/feed.h \
@@ -48,6 +59,8 @@ weft_LDADD = libcore.la $(JANSSON_LIBS)
 weft_LDFLAGS = -export-dynamic
 weft_SOURCES = \
 	src/cli/arguments.c \
+	src/cli/batch.c \
+	src/cli/batch.h \
 	src/cli/bench.c \
 	src/cli/bindings.c \
 	src/cli/bindings.h \

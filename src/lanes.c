@@ -19,14 +19,16 @@ struct lane {
 static void note_counters(lane *lane)
 {
     const runtime *runtime = &lane->runtime;
-    const counter counters[] = {{"plans", runtime->plan_count},
-                                {"tasks", runtime->executor.task_count},
-                                {"bytes_moved", runtime->executor.bytes_moved},
-                                {"bytes_sent", runtime->executor.bytes_sent},
-                                {"steps", runtime->executor.call_count},
-                                {"peak_tensor_bytes", (int64_t)runtime->executor.store.peak_bytes},
-                                {"peak_tape_bytes", (int64_t)runtime->peak_tape_bytes},
-                                {"recomputed_iterations", runtime->recomputed_count}};
+    const counter counters[] = {
+        {"plans", runtime->plan_count},
+        {"tasks", runtime->executor.task_count},
+        {"bytes_moved", runtime->executor.bytes_moved},
+        {"bytes_sent", runtime->executor.bytes_sent},
+        {"steps", runtime->executor.call_count},
+        {"peak_tensor_bytes", (int64_t)runtime->executor.store.peak_bytes},
+        {"peak_spilled_bytes", (int64_t)runtime->executor.store.spill.peak_bytes},
+        {"peak_tape_bytes", (int64_t)runtime->peak_tape_bytes},
+        {"recomputed_iterations", runtime->recomputed_count}};
     _Static_assert(sizeof counters < sizeof lane->counters, "the list ends with an empty counter");
     memcpy(lane->counters, counters, sizeof counters);
 }

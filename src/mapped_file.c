@@ -132,6 +132,8 @@ weft_error *weft_file_open(const char *path, weft_file **file)
 {
     TRY(close_if_failed(file, open_file(path, 0, file)));
     weft_error *error = npy_locate(path, (*file)->descriptor, &(*file)->tensor, &(*file)->offset);
+    /* An NFS client writes the whole of a page that it has cached, stale neighbours and all. */
+    (void)posix_fadvise((*file)->descriptor, 0, 0, POSIX_FADV_DONTNEED);
     if (!error && !(*file)->offset)
         error = error_new(WEFT_UNSUPPORTED,
                           "%s: only numbers in C order and this machine's byte order can be "

@@ -335,14 +335,20 @@ weft_error *npy_image_of(const weft_tensor *tensor, npy_image *image)
     return NULL;
 }
 
+static weft_error *write_image(file_draft *draft, const npy_image *image)
+{
+    if (file_draft_adopt(draft, image->start, image->start_size, image->data, image->data_size))
+        return NULL;
+    TRY(file_draft_write(draft, image->start, image->start_size));
+    return file_draft_write(draft, image->data, image->data_size);
+}
+
 weft_error *npy_write(file_draft *draft, const weft_tensor *tensor)
 {
     npy_image image;
     weft_error *error = error_context(npy_image_of(tensor, &image), "%s", draft->path);
     if (!error)
-        error = file_draft_write(draft, image.start, image.start_size);
-    if (!error)
-        error = file_draft_write(draft, image.data, image.data_size);
+        error = write_image(draft, &image);
     weft_tensor_free(&image.converted);
     return error;
 }

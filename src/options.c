@@ -110,6 +110,21 @@ static bool set_memory_limit(weft_options *options, const char *value)
     return true;
 }
 
+static bool parse_folder(const char *text, char folder[PATH_MAX])
+{
+    return snprintf(folder, PATH_MAX, "%s", text) < PATH_MAX;
+}
+
+static bool set_spill(weft_options *options, const char *value)
+{
+    return parse_folder(value, options->spill_folder);
+}
+
+static bool set_output_folder(weft_options *options, const char *value)
+{
+    return parse_folder(value, options->output_folder);
+}
+
 static bool set_rewrites(weft_options *options, const char *value)
 {
     return parse_switch(value, &options->rewrites);
@@ -186,6 +201,8 @@ static const struct option_row {
     {"isa", set_isa, "baseline, avx2 or avx512"},
     {"tile", set_tile, "a whole number from 1"},
     {"memory-limit", set_memory_limit, "a size such as 512M, 1G or 1.5GiB"},
+    {"spill", set_spill, "a folder"},
+    {"output-folder", set_output_folder, "a folder"},
     {"rewrites", set_rewrites, "on or off"},
     {"fast-math", set_fast_math, "on or off"},
     {"stop-on-nan", set_stop_on_nan, "on or off"},

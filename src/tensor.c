@@ -79,15 +79,20 @@ weft_error *weft_tensor_allocate(weft_tensor *tensor)
     return NULL;
 }
 
+static void free_data(void *data)
+{
+    if (data && !mapping_release(data))
+        memory_free(data);
+}
+
 void weft_tensor_free(weft_tensor *tensor)
 {
     if (!tensor)
         return;
     bool has_items = tensor->dtype == WEFT_SEQUENCE && tensor->data;
     for (int64_t i = 0; has_items && i < weft_tensor_count(tensor); i++)
-        memory_free(((weft_tensor *)tensor->data)[i].data);
-    if (tensor->data && !mapping_release(tensor->data))
-        memory_free(tensor->data);
+        free_data(((weft_tensor *)tensor->data)[i].data);
+    free_data(tensor->data);
     tensor->data = NULL;
 }
 

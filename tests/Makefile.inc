@@ -72,6 +72,7 @@ weft_tests_SOURCES = \
 	tests/property/workers.c \
 	tests/property/workers.h \
 	tests/test_base.c \
+	tests/test_batch.c \
 	tests/test_placement.c \
 	tests/test_products.c \
 	tests/test_cuda.c \

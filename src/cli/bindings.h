@@ -20,7 +20,7 @@ void bindings_free(bindings *bindings);
 status bindings_read_inputs(bindings *inputs, const arguments *arguments, const weft_model *model);
 /* The same, but the files are mapped where they can be, and the tensors are read-only. */
 status bindings_map_inputs(bindings *inputs, const arguments *arguments, const weft_model *model);
-/* The same for the files of any flag, but nothing is narrowed: a trainer does that by the batch. */
+/* The same for the files of any flag, but nothing is narrowed: that is done by the batch. */
 status bindings_map_rows(bindings *inputs, const arguments *arguments, flag_id flag,
                          const weft_model *model);
 /* The same for --expect, whose names must be those of outputs. */

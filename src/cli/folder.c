@@ -23,20 +23,28 @@ static weft_error *cannot_write(const char *folder, int number)
                              strerror(number));
 }
 
-status folder_check(const char *folder)
+char *folder_nearest(const char *folder)
 {
     char *copy = must_have(strdup(folder));
     char *nearest = weft_is_archive(folder) ? dirname(copy) : copy;
-    struct stat found;
-    int missing = 0;
-    while ((missing = stat(nearest, &found)) && errno == ENOENT && strcmp(nearest, ".") != 0)
+    while (access(nearest, F_OK) && errno == ENOENT && strcmp(nearest, ".") != 0)
         nearest = dirname(nearest);
+    nearest = must_have(strdup(nearest));
+    free(copy);
+    return nearest;
+}
+
+status folder_check(const char *folder)
+{
+    char *nearest = folder_nearest(folder);
+    struct stat found;
+    int missing = stat(nearest, &found);
     int number = 0;
     if (!missing && !S_ISDIR(found.st_mode))
         number = ENOTDIR;
     else if (missing || access(nearest, W_OK | X_OK))
         number = errno;
-    free(copy);
+    free(nearest);
     return number ? report(cannot_write(folder, number)) : STATUS_OK;
 }
 
@@ -95,7 +103,7 @@ static const char *extension_for(const weft_tensor *value, const char *format)
     return value->dtype == WEFT_SEQUENCE || value->dtype == WEFT_NONE ? "pb" : format;
 }
 
-/* The tensors under their paths. Names that need no change have the first claim. */
+/* Names that need no change have the first claim. */
 weft_binding *folder_paths(const char *folder, const char *format, const bindings *tensors)
 {
     weft_binding *files = allocate(tensors->count, sizeof *files);
@@ -121,6 +129,13 @@ weft_binding *folder_paths(const char *folder, const char *format, const binding
     }
     json_decref(taken);
     return files;
+}
+
+void folder_free_paths(weft_binding *files, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        free((char *)files[i].name);
+    free(files);
 }
 
 static volatile sig_atomic_t deferred_signal;
@@ -155,7 +170,7 @@ void folder_list(const bindings *tensors, const char *archive, const weft_bindin
     text_table table = {3};
     for (size_t i = 0; i < tensors->count; i++) {
         table_cell(&table, "%s", tensors->items[i].name);
-        table_take(&table, text_of_tensor(&files[i].tensor));
+        table_take(&table, text_of_tensor(&tensors->items[i].tensor));
         table_cell(&table, "%s", archive ? archive : files[i].name);
     }
     table_print(&table, "");
@@ -189,9 +204,7 @@ status folder_save(const char *folder, const char *format, const weft_model *mod
     status = report(save_undisturbed(NULL, files, ports, tensors->count));
     if (!status)
         folder_list(tensors, NULL, files);
-    for (size_t i = 0; i < tensors->count; i++)
-        free((char *)files[i].name);
-    free(files);
+    folder_free_paths(files, tensors->count);
     free((void *)ports);
     return status;
 }

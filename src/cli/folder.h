@@ -12,10 +12,15 @@ status folder_check(const char *folder);
 status folder_save(const char *folder, const char *format, const weft_model *model,
                    const bindings *tensors);
 
-/* Its steps, for those who write the files themselves. The caller frees the list of paths, and each
- * of its names. */
+/* The steps of that, for files that are written another way. */
+
+/* The folder if it exists, or else the one in which it would be made. The caller frees the text. */
+char *folder_nearest(const char *folder);
 weft_error *folder_make(const char *folder);
+/* The tensors under their paths. */
 weft_binding *folder_paths(const char *folder, const char *format, const bindings *tensors);
+void folder_free_paths(weft_binding *files, size_t count);
+/* `archive` is NULL unless all the tensors are in that one file. */
 void folder_list(const bindings *tensors, const char *archive, const weft_binding *files);
 
 #endif

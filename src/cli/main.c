@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "src/cli/profile.h"
 #include "src/cli/ranks.h"
@@ -9,12 +10,13 @@
 static const command commands[] = {
     {"run", command_run, "MODEL.onnx",
      .flags = FLAG(INPUT) | FLAG(FOLDER) | FLAG(FORMAT) | FLAG(EXPECT) | FLAG(RTOL) | FLAG(ATOL) |
-              RUNNING_FLAGS,
+              FLAG(BATCH) | RUNNING_FLAGS,
      .synopsis = " MODEL.onnx -i NAME=FILE... -o DIR [--expect NAME=FILE...]",
      .summary = "Run a model on input files",
      .details = "Writes DIR/OUTPUT.npy for each output, and lists the files. All of them appear,\n"
                 "or none. What a file's name cannot hold becomes '_'. With --expect, -o is\n"
-                "optional, and an output that differs is a failure."},
+                "optional, and an output that differs is a failure. With --batch, SIGTERM or\n"
+                "SIGUSR1 ends the job with status 75, and the same command resumes it."},
     {"bench", command_bench, "MODEL.onnx",
      .flags = FLAG(INPUT) | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | RUNNING_FLAGS,
      .synopsis = " MODEL.onnx -i NAME=FILE... [--repeat N] [--json]",
@@ -135,10 +137,20 @@ static status dispatch(int argc, char **argv)
     return fail(STATUS_USAGE, "unknown command '%s'; see 'weft --help'", name);
 }
 
+/* How the system reports a mapped page that it cannot read or write. */
+static void report_lost_page(int number)
+{
+    static const char text[] = "weft: a file in use has shrunk, or its disk is full or failing\n";
+    (void)number;
+    (void)!write(STDERR_FILENO, text, sizeof text - 1);
+    _exit(STATUS_FAILED);
+}
+
 int main(int argc, char **argv)
 {
     /* Passing the limit on a file's size is then an error like a full disk. */
     (void)signal(SIGXFSZ, SIG_IGN);
+    (void)signal(SIGBUS, report_lost_page);
     status status = dispatch(argc, argv);
     if ((fflush(stdout) || ferror(stdout)) && !status)
         status = fail(STATUS_FAILED, "cannot write to standard output: %s", strerror(errno));

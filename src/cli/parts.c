@@ -115,9 +115,8 @@ status parts_run(weft_ranks *ranks, weft_session *session, const weft_model *mod
         if (error && is_first && writing.drafts[i].path)
             (void)unlink(writing.drafts[i].path);
         free(writing.drafts[i].path);
-        free((char *)files[i].name);
     }
-    free(files);
+    folder_free_paths(files, outputs->count);
     free(writing.drafts);
     bindings_free(outputs);
     return report(error);

@@ -2,34 +2,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "src/cli/batch.h"
 #include "src/cli/compare.h"
 #include "src/cli/folder.h"
 #include "src/cli/parts.h"
 #include "src/cli/ranks.h"
 
-/* With a folder for `parts`, the outputs go there instead. */
-static status run_model(const weft_model *model, const arguments *arguments, const char *parts,
-                        bindings *outputs)
-{
-    weft_session *session = NULL;
-    bindings inputs = {0};
-    status status = report(weft_session_create(model, arguments->options, &session));
-    if (!status)
-        status = bindings_map_inputs(&inputs, arguments, model);
-    if (!status && parts) {
-        status = parts_run(arguments->ranks, session, model, &inputs, parts);
-    } else if (!status) {
-        bindings_add_outputs(outputs, model);
-        status = report(bindings_run(session, &inputs, outputs));
-    }
-    weft_session_free(session);
-    bindings_free(&inputs);
-    return status;
-}
-
 typedef struct destination {
     const char *folder, *format;
     tolerance tolerance;
+    size_t batch; /* 0 for one run on the whole inputs */
 } destination;
 
 static status read_tolerance(const char *text, const char *flag, double *tolerance)
@@ -41,6 +23,19 @@ static status read_tolerance(const char *text, const char *flag, double *toleran
     return !*end && *tolerance >= 0
                ? STATUS_OK
                : fail(STATUS_USAGE, "--%s: expected a number of 0 or more, got '%s'", flag, text);
+}
+
+static bool has_npy_files(const destination *to)
+{
+    return to->folder && !weft_is_archive(to->folder) && !strcmp(to->format, "npy");
+}
+
+static status read_batch(const arguments *arguments, destination *to)
+{
+    status status = flag_number(arguments, FLAG_BATCH, 1, &to->batch);
+    return status || !to->batch || has_npy_files(to)
+               ? status
+               : fail(STATUS_USAGE, "--batch writes .npy files, and needs --output DIR for them");
 }
 
 static status read_destination(const arguments *arguments, destination *to)
@@ -56,6 +51,8 @@ static status read_destination(const arguments *arguments, destination *to)
         read_tolerance(flag_value(arguments, FLAG_RTOL), "rtol", &to->tolerance.relative);
     if (!status)
         status = read_tolerance(flag_value(arguments, FLAG_ATOL), "atol", &to->tolerance.absolute);
+    if (!status)
+        status = read_batch(arguments, to);
     return !status && to->folder ? folder_check(to->folder) : status;
 }
 
@@ -76,24 +73,61 @@ static status compare_outputs(const bindings *expected, const bindings *outputs,
     return wrong ? STATUS_FAILED : STATUS_OK;
 }
 
+/* Large outputs are computed straight into files, on the disk where they will be saved. */
+static status aim_at_folder(weft_options *options, const char *folder)
+{
+    char *nearest = folder_nearest(folder);
+    status status = report(weft_options_set(options, "output-folder", nearest));
+    free(nearest);
+    return status;
+}
+
+static status run_and_save(weft_session *session, const weft_model *model,
+                           const arguments *arguments, const destination *to,
+                           const bindings *inputs, bindings *outputs)
+{
+    if (arguments->ranks && has_npy_files(to) && !flag_value(arguments, FLAG_EXPECT))
+        return parts_run(arguments->ranks, session, model, inputs, to->folder);
+    bindings_add_outputs(outputs, model);
+    status status = report(bindings_run(session, inputs, outputs));
+    bool saves = !status && to->folder && is_first_rank(arguments);
+    return saves ? folder_save(to->folder, to->format, model, outputs) : status;
+}
+
+/* The session comes first and is left to the caller, since it keeps mapped files within the memory
+ * limit. */
+static status run_whole(const weft_model *model, const arguments *arguments, const destination *to,
+                        weft_session **session, bindings *outputs)
+{
+    bindings inputs = {0};
+    status status = to->folder ? aim_at_folder(arguments->options, to->folder) : STATUS_OK;
+    if (!status)
+        status = report(weft_session_create(model, arguments->options, session));
+    if (!status)
+        status = bindings_map_inputs(&inputs, arguments, model);
+    if (!status)
+        status = run_and_save(*session, model, arguments, to, &inputs, outputs);
+    bindings_free(&inputs);
+    return status;
+}
+
 status command_run(const arguments *arguments)
 {
     destination to;
     weft_model *model = NULL;
+    weft_session *session = NULL;
     bindings outputs = {0}, expected = {0};
     status status = read_destination(arguments, &to);
     if (!status)
         status = report(weft_model_load(arguments->operands.words[0], &model));
     if (!status)
         status = bindings_read_expected(&expected, arguments, model);
-    bool in_parts = !status && arguments->ranks && to.folder && !expected.count &&
-                    !strcmp(to.format, "npy") && !weft_is_archive(to.folder);
     if (!status)
-        status = run_model(model, arguments, in_parts ? to.folder : NULL, &outputs);
-    if (!status && to.folder && !in_parts && is_first_rank(arguments))
-        status = folder_save(to.folder, to.format, model, &outputs);
-    if (!status && expected.count)
+        status = to.batch ? batch_run(model, arguments, to.folder, (int64_t)to.batch, &outputs)
+                          : run_whole(model, arguments, &to, &session, &outputs);
+    if (!status && expected.count && is_first_rank(arguments))
         status = compare_outputs(&expected, &outputs, to.tolerance);
+    weft_session_free(session);
     weft_model_free(model);
     bindings_free(&expected);
     bindings_free(&outputs);

@@ -1,7 +1,9 @@
 """What the tests of the weft command share. They run in a temporary folder."""
 
+import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,16 @@ def weft(*words, status=0, **options):
     result.stderr = result.stderr.decode()
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def peak_bytes(*words):
+    """Runs the command, and returns its largest resident size."""
+    measure = Path(__file__).parents[2] / "bench/measure.py"
+    command = [sys.executable, measure, PROGRAM, *map(str, words)]
+    # A sanitizer would otherwise hold on to all that is freed.
+    options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"
+    output = subprocess.check_output(command, env={**os.environ, "ASAN_OPTIONS": options})
+    return json.loads(output.splitlines()[-1])["peak_bytes"]
 
 
 def files_under(folder="."):

@@ -204,7 +204,7 @@ def test_inputs_that_disagree_on_a_symbol_are_named_when_a_node_fails():
 
 
 def test_the_memory_limit():
-    nodes = [node("MatMul", ["a", "b"], ["y"])]
+    nodes = [node("MatMul", ["a", "b"], ["c"]), node("MatMul", ["c", "c"], ["y"])]
     save_model(nodes, [port("a"), port("b")], [port("y")])
     inputs = feed(a=floats(2048, 2), b=floats(2, 2048))
     refused(*RUN, *inputs, "--memory-limit", "1M", naming=["1.0 MiB"])

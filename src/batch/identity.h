@@ -1,0 +1,13 @@
+/* Digests of contents, equal from one process to the next, by which a job knows its own work. They
+ * read mapped files without leaving them resident. */
+#ifndef WEFT_SRC_BATCH_IDENTITY_H
+#define WEFT_SRC_BATCH_IDENTITY_H
+
+#include "graph/model.h"
+
+/* Of a checked tensor, sequence or empty optional. */
+digest identity_of_value(const weft_tensor *value);
+/* Of all that decides the model's results, its weights included. */
+digest identity_of_model(const weft_model *model);
+
+#endif

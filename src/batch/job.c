@@ -1,0 +1,280 @@
+/* weft_batch_run: starts or resumes a job, and takes its batches through the pipeline.
+ *
+ * Ranks take the batches in turn, on sessions of their own, and meet only at the start and the end.
+ * Rank 0 owns the state. */
+#include <inttypes.h>
+#include <stdatomic.h>
+
+#include "sched/ranks.h"
+#include "src/batch/manifest.h"
+#include "src/batch/pipeline.h"
+#include "src/batch/state.h"
+#include "src/npy_header.h"
+#include "src/session.h"
+
+typedef struct runner {
+    const weft_batch_job *job;
+    const weft_model *model;
+    weft_ranks *ranks;
+    weft_session *session;
+    batch_source source;
+    batch_state state;
+    bool *is_due; /* by batch: it is this rank's, and was not done at the start */
+
+    batch batches[PIPELINE_DEPTH];
+    int64_t next_index;           /* the reader's */
+    int64_t due_count;            /* the writer's */
+    _Atomic int64_t written_rows; /* the writer's */
+
+    weft_batch_progress progress;
+    bool is_stopped;
+} runner;
+
+static bool is_owner(const runner *runner)
+{
+    return weft_ranks_own(runner->ranks) == 0;
+}
+
+static weft_error *sum_over_ranks(const runner *runner, int64_t own, int64_t *sum)
+{
+    int count = weft_ranks_count(runner->ranks);
+    int64_t *values = memory_zeroed((size_t)count, sizeof *values);
+    if (!values)
+        return weft_ranks_agree(runner->ranks, error_no_memory());
+    values[weft_ranks_own(runner->ranks)] = own;
+    weft_error *error = weft_ranks_largest(runner->ranks, values, count);
+    *sum = 0;
+    for (int rank = 0; rank < count; rank++)
+        *sum += values[rank];
+    memory_free(values);
+    return error;
+}
+
+static weft_error *in_rows(weft_error *error, const batch *batch)
+{
+    return error_context(error, "rows %" PRId64 " to %" PRId64, batch->first_row,
+                         batch->first_row + max_int(batch->rows, 1) - 1);
+}
+
+/* Takes the error, or NULL, that the saved state gave. */
+static weft_error *refuse_to_resume(const runner *runner, weft_error *error)
+{
+    if (!error || weft_error_code(error) == WEFT_MEMORY)
+        return error;
+    weft_error *refusal =
+        error_new(weft_error_code(error),
+                  "cannot resume the job in %s: %s; remove that folder to start again",
+                  runner->job->state, weft_error_text(error));
+    weft_error_free(error);
+    return refusal;
+}
+
+/* Returns whether to go on. */
+static bool report_progress(runner *runner)
+{
+    const weft_batch_job *job = runner->job;
+    weft_batch_progress *progress = &runner->progress;
+    int64_t written = runner->written_rows * weft_ranks_count(runner->ranks);
+    progress->done = progress->is_complete ? progress->rows
+                                           : min_int(progress->resumed + written, progress->rows);
+    runner->is_stopped |= job->watch && !job->watch(progress, job->context);
+    runner->is_stopped |= runner->ranks && ranks_are_alarmed(runner->ranks);
+    return !runner->is_stopped;
+}
+
+/* Leaves the rows that are the batch's own, in a type that .npy has. */
+static weft_error *trim_output(const runner *runner, const batch *batch, weft_tensor *output)
+{
+    int64_t fed = runner->source.pads ? runner->source.batch_rows : batch->rows;
+    if (weft_dtype_kind(output->dtype) == WEFT_KIND_OTHER)
+        return error_new(WEFT_UNSUPPORTED, "a batch job writes tensors of numbers alone, not a %s",
+                         weft_dtype_name(output->dtype));
+    if (!output->shape.rank && runner->source.pads && runner->source.rows % fed)
+        return error_new(WEFT_INVALID, "a scalar would count the rows that pad the last batch");
+    if (output->shape.rank && output->shape.dims[0] != fed)
+        return error_new(WEFT_INVALID,
+                         "expected %" PRId64 " rows, as the batch has, or a scalar, got %s", fed,
+                         shape_text(&output->shape).text);
+    if (output->shape.rank)
+        output->shape.dims[0] = batch->rows;
+    if (npy_has_type(output->dtype))
+        return NULL;
+    weft_tensor wide;
+    TRY(weft_tensor_convert(output, weft_dtype_wide(output->dtype), &wide));
+    weft_tensor_free(output);
+    *output = wide;
+    return NULL;
+}
+
+static weft_error *compute(runner *runner, batch *batch)
+{
+    const weft_batch_job *job = runner->job;
+    batch->outputs = memory_zeroed(job->output_count, sizeof *batch->outputs);
+    if (!batch->outputs)
+        return error_no_memory();
+    for (; batch->output_count < job->output_count; batch->output_count++)
+        batch->outputs[batch->output_count].name = job->outputs[batch->output_count];
+    /* Random numbers then follow from the batch, whichever process computes it. */
+    runner->session->lanes.run_count = batch->index;
+    TRY(weft_session_run(runner->session, batch->inputs, runner->source.count, batch->outputs,
+                         batch->output_count));
+    for (size_t i = 0; i < batch->output_count; i++)
+        TRY(error_context(trim_output(runner, batch, &batch->outputs[i].tensor), "output '%s'",
+                          job->outputs[i]));
+    return NULL;
+}
+
+static weft_error *read_step(void *context, size_t place, bool *is_over)
+{
+    runner *runner = context;
+    while (runner->next_index < runner->source.batch_count && !runner->is_due[runner->next_index])
+        runner->next_index++;
+    *is_over = runner->next_index == runner->source.batch_count;
+    batch *batch = &runner->batches[place];
+    return *is_over ? NULL
+                    : in_rows(source_read(&runner->source, runner->next_index++, batch), batch);
+}
+
+static weft_error *work_step(void *context, size_t place, bool *is_over)
+{
+    runner *runner = context;
+    batch *batch = &runner->batches[place];
+    *is_over = !report_progress(runner);
+    return *is_over ? NULL : in_rows(compute(runner, batch), batch);
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): the type is the pipeline's */
+static weft_error *write_step(void *context, size_t place, bool *is_over)
+{
+    (void)is_over;
+    runner *runner = context;
+    batch *batch = &runner->batches[place];
+    TRY(in_rows(state_write(&runner->state, batch), batch));
+    runner->written_rows += batch->rows;
+    runner->due_count--;
+    batch_free(&runner->source, batch);
+    return NULL;
+}
+
+/* The outputs' shapes are known only once a batch has run. */
+static weft_error *start_afresh(runner *runner, const json_t *manifest)
+{
+    batch *first = &runner->batches[0];
+    TRY(in_rows(source_read(&runner->source, 0, first), first));
+    TRY(in_rows(compute(runner, first), first));
+    TRY(state_create(&runner->state, first));
+    TRY(state_open(&runner->state));
+    TRY(write_step(runner, 0, NULL));
+    runner->is_due[0] = false;
+    return manifest_save(manifest, runner->state.manifest_path);
+}
+
+/* Has the owner start the job, unless there is one to resume. */
+static weft_error *claim_state(runner *runner, bool *resumes)
+{
+    TRY(state_lock(&runner->state));
+    json_t *manifest = NULL;
+    weft_error *error = manifest_create(runner->model, runner->job, &runner->source, &manifest);
+    if (!error)
+        error = refuse_to_resume(runner, manifest_check(manifest, &runner->source,
+                                                        runner->state.manifest_path,
+                                                        &runner->progress.modified_input));
+    *resumes = state_exists(&runner->state);
+    if (!error && !*resumes)
+        error = start_afresh(runner, manifest);
+    json_decref(manifest);
+    return error;
+}
+
+static weft_error *find_done(runner *runner, int64_t *done_rows)
+{
+    TRY(state_open(&runner->state));
+    for (int64_t i = 0; i < runner->source.batch_count; i++) {
+        int64_t rows = -1;
+        if (runner->is_due[i] && report_progress(runner))
+            TRY(state_check(&runner->state, i, &rows));
+        runner->is_due[i] &= rows < 0;
+        runner->due_count -= rows >= 0;
+        *done_rows += max_int(rows, 0);
+    }
+    return NULL;
+}
+
+static weft_error *resume(runner *runner)
+{
+    int64_t done_rows = 0;
+    runner->progress.is_checking = true;
+    TRY(weft_ranks_agree(runner->ranks, refuse_to_resume(runner, find_done(runner, &done_rows))));
+    runner->progress.is_checking = runner->is_stopped;
+    return sum_over_ranks(runner, done_rows, &runner->progress.resumed);
+}
+
+static weft_error *set_up(runner *runner, const weft_options *options)
+{
+    weft_options alone = options ? *options : options_default();
+    weft_options_spread(&alone, NULL);
+    TRY(weft_session_create(runner->model, &alone, &runner->session));
+    TRY(model_context(source_open(&runner->source, runner->model, runner->job), runner->model));
+    runner->progress.rows = runner->source.rows;
+    runner->is_due = memory_zeroed((size_t)runner->source.batch_count, sizeof(bool));
+    if (!runner->is_due)
+        return error_no_memory();
+    for (int64_t i = weft_ranks_own(runner->ranks); i < runner->source.batch_count;
+         i += weft_ranks_count(runner->ranks), runner->due_count++)
+        runner->is_due[i] = true;
+    return state_init(&runner->state, runner->job, &runner->source);
+}
+
+static weft_error *start(runner *runner, const weft_options *options)
+{
+    bool resumes = false;
+    TRY(weft_ranks_agree(runner->ranks, set_up(runner, options)));
+    TRY(weft_ranks_agree(runner->ranks, is_owner(runner) ? claim_state(runner, &resumes) : NULL));
+    TRY(weft_ranks_broadcast(runner->ranks, 0, &resumes, sizeof resumes));
+    return resumes ? resume(runner) : NULL;
+}
+
+static weft_error *run_due_batches(runner *runner)
+{
+    static pipeline_function *const steps[] = {read_step, work_step, write_step};
+    /* Opening again forgets the pages that were read, which other ranks may now write. */
+    TRY(state_open(&runner->state));
+    if (!runner->is_stopped)
+        TRY(pipeline_run(steps, runner));
+    return state_sync(&runner->state);
+}
+
+/* Takes the error, or NULL, of this rank's batches. */
+static weft_error *finish(runner *runner, weft_error *error)
+{
+    weft_batch_progress *progress = &runner->progress;
+    int64_t written = 0, due_count = 0;
+    error = weft_ranks_agree(runner->ranks, error);
+    weft_error_free(sum_over_ranks(runner, runner->written_rows, &written));
+    progress->done = progress->resumed + written;
+    TRY(error);
+    TRY(sum_over_ranks(runner, runner->due_count, &due_count));
+    if (due_count)
+        return NULL;
+    TRY(weft_ranks_agree(runner->ranks, is_owner(runner) ? state_publish(&runner->state) : NULL));
+    progress->is_complete = true;
+    (void)report_progress(runner);
+    return NULL;
+}
+
+weft_error *weft_batch_run(const weft_model *model, const weft_options *options,
+                           const weft_batch_job *job, weft_batch_progress *reached)
+{
+    runner runner = {job, model, options ? options->ranks : NULL, .state.lock = -1};
+    weft_error *error = start(&runner, options);
+    if (!error)
+        error = finish(&runner, run_due_batches(&runner));
+    *reached = runner.progress;
+    for (size_t i = 0; i < PIPELINE_DEPTH; i++)
+        batch_free(&runner.source, &runner.batches[i]);
+    memory_free(runner.is_due);
+    state_close(&runner.state);
+    source_close(&runner.source);
+    weft_session_free(runner.session);
+    return error;
+}

@@ -1,0 +1,18 @@
+/* job.json: what a batch job is, so that a later one can tell whether it is the same. */
+#ifndef WEFT_SRC_BATCH_MANIFEST_H
+#define WEFT_SRC_BATCH_MANIFEST_H
+
+#include <jansson.h>
+
+#include "src/batch/source.h"
+
+/* For json_decref. This reads the model's weights, and the inputs that are not streamed. */
+weft_error *manifest_create(const weft_model *model, const weft_batch_job *job,
+                            const batch_source *source, json_t **manifest);
+weft_error *manifest_save(const json_t *manifest, const char *path);
+/* Fails, with the difference, if the file exists and describes another job. `*modified` becomes the
+ * name of a streamed input whose file has been written to since, if there is one. */
+weft_error *manifest_check(const json_t *manifest, const batch_source *source, const char *path,
+                           const char **modified);
+
+#endif

@@ -1,0 +1,42 @@
+/* A batch job's inputs: which of them are cut into batches, and the reading of one batch. */
+#ifndef WEFT_SRC_BATCH_SOURCE_H
+#define WEFT_SRC_BATCH_SOURCE_H
+
+#include "graph/model.h"
+
+typedef struct batch_input {
+    const weft_port *port;
+    const weft_tensor *given; /* the caller's */
+    bool is_streamed;         /* or else every batch gets the whole of it */
+    weft_tensor converted;    /* the whole in the port's type, if it was given in another */
+} batch_input;
+
+/* It does not change once it is open, so any thread may read from it. */
+typedef struct batch_source {
+    batch_input *inputs; /* in the model's order */
+    size_t count;
+    int64_t rows, batch_rows;
+    int64_t batch_count; /* no rows make one empty batch */
+    bool pads;           /* the model takes full batches alone, so the last repeats its last row */
+} batch_source;
+
+/* One batch on its way through the job. It owns its lists, and the tensors that it was the first
+ * to hold. */
+typedef struct batch {
+    int64_t index, first_row, rows;
+    weft_binding *inputs, *outputs;
+    size_t output_count;
+    digest identity; /* of its rows of the inputs */
+} batch;
+
+/* Call source_close whatever the result. */
+weft_error *source_open(batch_source *source, const weft_model *model, const weft_batch_job *job);
+void source_close(batch_source *source);
+
+/* Gives a batch its place and its identity, and nothing to free. */
+batch source_describe(const batch_source *source, int64_t index);
+/* Also copies its inputs into memory. Call batch_free whatever the result. */
+weft_error *source_read(const batch_source *source, int64_t index, batch *batch);
+void batch_free(const batch_source *source, batch *batch);
+
+#endif
