@@ -356,9 +356,10 @@ TEST(products, winograd)
                                    {1, 10, 13, 130, 16, 3, 1, 0},
                                    {2, 6, 5, 21, 40, 3, 1, 2}};
     for (size_t i = 0; i < 2 * COUNT_OF(layers); i++) {
+        layer layer = layers[i / 2];
         /* The largest sums are about 20 times the root of the number of terms. */
-        trial trial = {.tolerance = 1e-5 * 20 * sqrt(9 * (double)layers[i / 2].inputs)};
-        draw_layer(&trial, layers[i / 2], i % 2);
+        trial trial = {.tolerance = 1e-5 * 20 * sqrt(9 * (double)layer.inputs)};
+        draw_layer(&trial, layer, i % 2);
         check_layer(&trial);
     }
 }
