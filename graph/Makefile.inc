@@ -52,6 +52,8 @@ libcore_la_SOURCES += \
 	graph/program_flow.c \
 	graph/program_gradient.c \
 	graph/program_resolver.h \
+	graph/recompute.c \
+	graph/recompute.h \
 	graph/shard.c \
 	graph/simplify.c \
 	graph/split.c \

@@ -1,6 +1,6 @@
 #include "graph/function.h"
 
-static node *copy_node(graph *into, const node *original, node **inputs)
+node *graph_copy_node(graph *into, const node *original, node **inputs)
 {
     into->origin = original->origin;
     node draft = *original;
@@ -47,7 +47,7 @@ node **graph_copy(graph *into, node *const *roots, size_t root_count, const tabl
         node *inputs[MAX_OPERANDS] = {0};
         for (int j = 0; j < original->input_count && !original->data; j++)
             inputs[j] = copies[place_of(originals, i, original->inputs[j])];
-        copies[i] = copy_node(into, original, inputs);
+        copies[i] = graph_copy_node(into, original, inputs);
         if (rewrite)
             copies[i] = rewrite(copies[i]);
         copies[i]->readers += readers[i];

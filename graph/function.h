@@ -22,6 +22,9 @@ typedef node *rewrite_function(node *copy);
 node **graph_copy(graph *into, node *const *roots, size_t root_count, const table *replacements,
                   rewrite_function *rewrite);
 
+/* One node of those, on the copies of its inputs. */
+node *graph_copy_node(graph *into, const node *original, node **inputs);
+
 /* Leaves only primitives and views: linear algebra becomes tile algorithms. Where the graph
  * simplifies, it also finds idioms, and applies rewrite_for_parallelism. */
 rewrite_function rewrite_for_planning;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "graph/idioms.h"
+#include "graph/recompute.h"
 #include "sched/budget.h"
 #include "sched/channels.h"
 #include "sched/planner.h"
@@ -365,6 +366,25 @@ static bool may_fuse_attention(planner *planner)
     return !fleet.count;
 }
 
+static void thin(void *context)
+{
+    planner *planner = context;
+    planner->outputs = recompute_distant(planner->original, planner->thinned);
+}
+
+/* The outputs to plan. Nodes are ordered by their place in a graph, so it takes one of its own to
+ * put new ones between the others. */
+static node *const *thinned_outputs(planner *planner)
+{
+    const function *original = planner->original;
+    if (!planner->options->rewrites || !planner->fold || original->graph->settings.watch_nan)
+        return original->outputs;
+    planner->thinned = graph_create(original->graph->settings);
+    graph_require(planner->graph, planner->thinned);
+    graph_check(planner->graph, graph_guard(planner->thinned, thin, planner));
+    return planner->outputs;
+}
+
 static void build(void *context)
 {
     planner *planner = context;
@@ -374,8 +394,8 @@ static void build(void *context)
     planner->graph->settings.fold = rewrites && planner->fold;
     planner->graph->settings.attends = may_fuse_attention(planner);
     function function = {planner->graph, NULL, original->input_count,
-                         graph_copy(planner->graph, original->outputs, original->output_count, NULL,
-                                    rewrite_for_planning),
+                         graph_copy(planner->graph, thinned_outputs(planner),
+                                    original->output_count, NULL, rewrite_for_planning),
                          original->output_count};
     refuse_endless_reductions(planner);
     job_list list =
@@ -429,6 +449,7 @@ weft_error *plan_create(const function *function, const weft_options *options, w
     table_free(&planner.variants);
     table_free(&planner.constants);
     graph_free(planner.graph);
+    graph_free(planner.thinned);
     if (error)
         plan_free(planner.plan);
     else

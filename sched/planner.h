@@ -26,6 +26,8 @@ typedef struct planner {
     /* The latest weights to be packed, in plain form: often several kernels pack the same. */
     const node *unpacked;
     void *unpacked_data;
+    graph *thinned; /* where the function is rebuilt to compute some values twice, or NULL */
+    node *const *outputs;
 } planner;
 
 /* Zeroed memory, or a copy of `source`, that lives as long as the plan. */

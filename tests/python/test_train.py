@@ -79,7 +79,7 @@ def export(model, x, **options):
         warnings.simplefilter("ignore")
         torch.onnx.export(
             model, (torch.from_numpy(x),), "model.onnx", dynamo=False, input_names=["x"],
-            output_names=["y"], dynamic_axes={"x": {0: "batch"}}, opset_version=18, **options,
+            output_names=["y"], dynamic_axes={"x": {0: "batch"}}, opset_version=20, **options,
         )  # fmt: skip
 
 
@@ -246,3 +246,14 @@ def test_export_traps(optimize):
     messages = weft(*words).stderr
     for text in ("merged", "tied", "BatchNorm", "plain constant", "optimize=False"):
         assert (text in messages) == optimize, messages
+
+
+def test_large_activations_are_computed_again_to_the_same_result():
+    def wide():
+        layers = [nn.Linear(4, 1536), nn.SiLU(), nn.LayerNorm(1536, 2**-16), nn.Linear(1536, 8)]
+        layers += [nn.Linear(8, 1536), nn.GELU(), nn.Linear(1536, 8), nn.Linear(8, 5)]
+        return nn.Sequential(*layers), floats(ROWS, 4, dtype=np.float64)
+
+    model, x, labels, words = prepare(wide)
+    losses = follow(model, x, labels, torch.optim.SGD(model.parameters(), 0.01), ROWS)
+    check(model, losses, *words, "--optimizer", "sgd", "--lr", 0.01)
