@@ -117,21 +117,43 @@ weft_error *simd_pool(const kernel_call *call)
     return NULL;
 }
 
+/* The elements from the image's start to the `inside`-th of the taps that lie inside it. */
+static int64_t tap_offset(const window_axis *axis, int64_t inside)
+{
+    int64_t tap = axis->first_tap + inside;
+    return (axis->position * axis->stride - axis->pad + tap * axis->dilation) * axis->image_pitch;
+}
+
+/* A patch of few channels is a few short runs, for which a walk would cost more than the copy. */
+static void copy_patch(const slider *slider, char *patch, const char *image, int64_t size)
+{
+    const window_axis *plane = slider->axes, *line = plane + 1, *pixel = plane + 2;
+    int64_t run = pixel->dilation == 1 ? pixel->tap_count : 1;
+    if (plane->tap_count * line->tap_count * pixel->tap_count * slider->channels <
+        slider->patch_elements)
+        memset(patch, 0, (size_t)(slider->patch_elements * size));
+    for (int64_t i = 0; i < plane->tap_count; i++)
+        for (int64_t j = 0; j < line->tap_count; j++)
+            for (int64_t k = 0; k < pixel->tap_count; k += run) {
+                int64_t to = (plane->first_tap + i) * plane->tap_pitch +
+                             (line->first_tap + j) * line->tap_pitch +
+                             (pixel->first_tap + k) * pixel->tap_pitch;
+                int64_t from = tap_offset(plane, i) + tap_offset(line, j) + tap_offset(pixel, k);
+                memcpy(patch + to * size, image + from * size,
+                       (size_t)(run * slider->channels * size));
+            }
+}
+
 weft_error *simd_unfold(const kernel_call *call)
 {
-    const typed_loops *loops = call->state;
+    int64_t size = ((const typed_loops *)call->state)->size;
     const step *step = call->step;
     slider slider = slider_start(&step->window, &step->operands[1].shape, &step->operands[0].shape);
     char *patch = call->data[0];
     do {
-        walk walk;
-        int64_t taps = walk_taps(&slider, &walk, FROM, TO);
-        if (taps * slider.channels < slider.patch_elements)
-            memset(patch, 0, (size_t)(slider.patch_elements * loops->size));
-        walk_add(&walk, (walk_axis){slider.channels, {1, 1}});
-        if (taps)
-            copy_box(loops, patch, call->data[1], &walk);
-        patch += slider.patch_elements * loops->size;
+        copy_patch(&slider, patch,
+                   element_at(call->data[1], slider.image * slider.image_elements, size), size);
+        patch += slider.patch_elements * size;
     } while (slider_next(&slider));
     return NULL;
 }
