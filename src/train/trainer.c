@@ -141,7 +141,7 @@ static void count_steps(weft_trainer *trainer)
     weft_training *progress = &trainer->progress;
     progress->rows = trainer->training.used_rows;
     progress->rows_per_step = min_int(recipe->batch * recipe->accumulate, progress->rows);
-    progress->steps_per_epoch = divide_up(progress->rows, progress->rows_per_step);
+    progress->steps_per_epoch = divide_up(progress->rows, recipe->batch * recipe->accumulate);
     double steps = (double)max_int(recipe->epochs, 1) * (double)progress->steps_per_epoch;
     progress->steps = (int64_t)fmin(steps, (double)MAX_ELEMENTS);
     if (recipe->steps && (!recipe->epochs || recipe->steps < progress->steps))

@@ -10,10 +10,11 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from command import feed, floats, weft
 from onnx import numpy_helper
 from safetensors.numpy import load_file
 from torch import nn
+
+from command import feed, floats, weft
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 STEPS = 20
@@ -138,7 +139,9 @@ def check(model, losses, *words):
 def test_adamw(make, flags):
     model, x, labels, words = prepare(make)
     losses = follow(model, x, labels, torch.optim.AdamW(model.parameters(), 0.01), 8)
-    result = check(model, losses, *words, "--optimizer", "adamw", "--lr", 0.01, "--batch", 8, *flags)
+    result = check(
+        model, losses, *words, "--optimizer", "adamw", "--lr", 0.01, "--batch", 8, *flags
+    )
     assert "warning" not in result.stderr
 
 
@@ -161,7 +164,17 @@ def test_accumulated_batches_make_one_step_even_with_ignored_labels():
     np.save("target.npy", labels)
     losses = follow(model, x, labels, torch.optim.AdamW(model.parameters()), 12, clip=0.5)
     check(
-        model, losses, *words, "--batch", 3, "--accumulate", 4, "--ignore-label", -100, "--clip", 0.5
+        model,
+        losses,
+        *words,
+        "--batch",
+        3,
+        "--accumulate",
+        4,
+        "--ignore-label",
+        -100,
+        "--clip",
+        0.5,
     )
 
 

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from command import PROGRAM, feed, floats, node, port, refused, save_model, weft
 from onnx import TensorProto, numpy_helper
-from ranks import messages, needs_mpi, on_ranks
 from safetensors import safe_open
+
+from command import PROGRAM, feed, floats, node, port, refused, save_model, weft
+from ranks import messages, needs_mpi, on_ranks
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 ROWS = 50
@@ -60,9 +61,8 @@ def interrupt(words, number, delay):
 
 
 def test_a_job_killed_at_random_moments_ends_with_the_same_bits():
-    words = [*classifier(), "--batch", 4, "--accumulate", 2, "--seed", 3, "--schedule", "cosine"]
-    words += ["--log", "log.csv"]
-    # The interrupted runs are given no end within reach, and so a constant rate up to the last.
+    words = [*classifier(), "--batch", 4, "--accumulate", 2, "--seed", 3, "--log", "log.csv"]
+    # The interrupted runs have no end within reach, so the rate must not depend on the end.
     words += ["--warmup", 10**6, "--lr", 10]
     saving = [*words, "--checkpoint", "saved", "--checkpoint-every", 5]
     draw = random.Random(0)
@@ -158,6 +158,13 @@ def assert_same_weights(path, other):
         np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-9)
 
 
+def test_reproducible_training_ignores_the_number_of_workers():
+    words = [*deep_classifier(2048, 96, 3), "--steps", 3, "--reproducible"]
+    weft(*words, "--workers", 1, "-o", "one")
+    weft(*words, "--workers", 3, "-o", "three")
+    assert Path("one").read_bytes() == Path("three").read_bytes()
+
+
 @needs_mpi
 def test_ranks_train_and_resume_as_one_process_does():
     words = deep_classifier(2048, 96, 3)
@@ -201,7 +208,7 @@ def test_a_model_with_its_own_loss_takes_the_target_as_its_last_input():
 def test_dropout_drops_anew_in_each_step_and_not_in_validation():
     nodes = [node("Mul", ["x", "w"], ["a"]), node("Dropout", ["a"], ["y"])]
     save_model(nodes, [port("x")], [port("y")], {"w": np.ones(100, np.float32)})
-    words = ["train", "model.onnx", *feed(x=np.ones((40, 100), np.float32)), "--target", "x.npy"]
+    words = ["train", "model.onnx", *feed(x=np.ones((40, 100), np.float32))]
     np.save("zeros.npy", np.zeros((40, 100)))
     words += ["--target", "zeros.npy", "--validation", "x.npy", "--validation-target", "zeros.npy"]
     weft(*words, "--loss", "mse", "--lr", 0, "--batch", 20, "--epochs", 2, "--log=log.csv", "-oout")
@@ -224,7 +231,9 @@ def test_a_gradient_through_a_loop_and_half_precision_weights():
     x = floats(8, 2).astype(np.float16)
     np.save("t.npy", x * [8, 0.125])
     words = ["--target", "t.npy", "--loss", "mse", "--lr", 0.05, "--schedule", "cosine"]
-    weft("train", "model.onnx", *feed(x=x), *words, "--steps", 200, "--weight-decay", 0, "-o", "out")
+    weft(
+        "train", "model.onnx", *feed(x=x), *words, "--steps", 200, "--weight-decay", 0, "-o", "out"
+    )
     weights = weights_of("out")
     assert weights["w"].dtype == np.float16
     np.testing.assert_allclose(weights["w"], [2, 0.5], atol=0.01)
