@@ -173,8 +173,9 @@ static void describe_job(const job *job)
     table_write(&table, "  ", stderr);
     if (statistics)
         note("and updating %zu running statistics", statistics);
-    note("%" PRId64 " steps of %" PRId64 " rows; an epoch of %" PRId64 " rows is %" PRId64 " steps",
-         training.steps, training.rows_per_step, training.rows, training.steps_per_epoch);
+    note("%" PRId64 " step%s of %" PRId64 " rows, %" PRId64 " to an epoch of %" PRId64 " rows",
+         training.steps, training.steps == 1 ? "" : "s", training.rows_per_step,
+         training.steps_per_epoch, training.rows);
     const char *warning = NULL;
     for (size_t i = 0; (warning = weft_trainer_warning_at(job->trainer, i)); i++)
         note("warning: %s", warning);

@@ -7,82 +7,19 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "base/dtype.h"
 #include "base/file.h"
 #include "src/archive.h"
+#include "src/batch/identity.h"
 
 #define FORMAT_VERSION "1"
 
 /* Who the state belongs to */
 
-static digest add_text(digest start, const char *text)
-{
-    return digest_join(start, digest_of_text(text));
-}
-
-static digest add_texts(digest start, const char *const *texts, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        start = add_text(start, texts[i]);
-    return start;
-}
-
-static digest add_type(digest start, weft_dtype dtype, const weft_shape *shape)
-{
-    return add_text(add_text(start, weft_dtype_name(dtype)), shape_text(shape).text);
-}
-
-static digest add_tensor(digest start, const model_tensor *tensor)
-{
-    start = add_type(start, tensor->dtype, &tensor->shape);
-    tensor = tensor->values ? tensor->values : tensor;
-    if (!tensor->bytes || tensor->dtype == WEFT_STRING)
-        return start;
-    size_t bytes = shape_bytes(&tensor->shape, tensor->dtype);
-    start = digest_add(start, tensor->bytes, bytes);
-    if (tensor->mapped)
-        file_drop_pages(tensor->bytes, bytes);
-    return start;
-}
-
-/* Bodies nest no deeper than MAX_NESTING. NOLINTBEGIN(misc-no-recursion) */
-static digest add_graph(digest start, const weft_graph *graph);
-
-static digest add_attribute(digest start, const attribute *attribute)
-{
-    attribute_kind kind = attribute->kind;
-    start = add_text(start, attribute->name);
-    if (kind == ATTRIBUTE_INT || kind == ATTRIBUTE_INTS)
-        return digest_add(start, attribute->ints, attribute->count * sizeof(int64_t));
-    if (kind == ATTRIBUTE_FLOAT || kind == ATTRIBUTE_FLOATS)
-        return digest_add(start, attribute->floats, attribute->count * sizeof(float));
-    if (kind == ATTRIBUTE_STRING || kind == ATTRIBUTE_STRINGS)
-        return add_texts(start, attribute->strings, attribute->count);
-    return kind == ATTRIBUTE_TENSOR  ? add_tensor(start, attribute->tensor)
-           : kind == ATTRIBUTE_GRAPH ? add_graph(start, attribute->graph)
-                                     : start;
-}
-
-static digest add_graph(digest start, const weft_graph *graph)
-{
-    for (size_t i = 0; i < graph->initializer_count; i++)
-        start = add_tensor(add_text(start, graph->initializers[i]->name), graph->initializers[i]);
-    for (size_t i = 0; i < graph->node_count; i++) {
-        const weft_node *node = graph->nodes[i];
-        start = add_text(add_texts(start, node->inputs, node->input_count), node->op);
-        start = add_texts(start, node->outputs, node->output_count);
-        for (size_t j = 0; j < node->attribute_count; j++)
-            start = add_attribute(start, &node->attributes[j]);
-    }
-    return start;
-}
-/* NOLINTEND(misc-no-recursion) */
-
 static digest variables_digest(const weft_trainer *trainer)
 {
     digest names = {0};
     for (size_t i = 0; i < trainer->variable_count; i++)
-        names = add_text(names, trainer->variables[i].initial->name);
+        names = digest_join(names, digest_of_text(trainer->variables[i].initial->name));
     return names;
 }
 
@@ -146,7 +83,7 @@ static weft_error *describe_job(weft_trainer *trainer, contents *contents)
     arena *arena = &contents->arena;
     const char **entries = contents->entries;
     if (digest_equal(trainer->identity, (digest){0}))
-        trainer->identity = add_graph((digest){0}, trainer->flat->graph);
+        trainer->identity = identity_of_model(trainer->model);
     entries[ENTRY_VERSION] = FORMAT_VERSION;
     entries[ENTRY_MODEL] = digest_text(arena, trainer->identity);
     entries[ENTRY_VARIABLES] = digest_text(arena, variables_digest(trainer));

@@ -158,6 +158,15 @@ def assert_same_weights(path, other):
         np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-9)
 
 
+def test_activations_spill_under_a_memory_limit():
+    words = [*deep_classifier(8192, 32, 12), "--steps", 2]
+    weft(*words, "-o", "free")
+    words += ["--memory-limit", "16M", "-o", "out"]
+    assert "limit" in weft(*words, status=1).stderr
+    weft(*words, "--spill", ".")
+    assert_same_weights("out", "free")
+
+
 def test_reproducible_training_ignores_the_number_of_workers():
     words = [*deep_classifier(2048, 96, 3), "--steps", 3, "--reproducible"]
     weft(*words, "--workers", 1, "-o", "one")
