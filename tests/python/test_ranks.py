@@ -43,7 +43,7 @@ def loop_gradient(steps=4, rows=600):
     x, w = floats(rows, 160), floats(160, 160) / 13
     path = write(
         """g (float[n,160] x, float[160,160] w, int64 steps) => (float[] y) {
-            y = Loop(steps, yes, x) <body = b (int64 i, bool go, float[] h) => (bool on, float[] z) {
+            y = Loop(steps, yes, x) <body = b (int64 i, bool c, float[] h) => (bool on, float[] z) {
                 p = MatMul(h, w)  z = Tanh(p)
                 square = ReduceSumSquare<keepdims = 0>(z)  on = Greater(square, zero)
             }>
