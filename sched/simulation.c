@@ -136,14 +136,26 @@ static weft_error *count_weights(player *player, const planned_cluster *cluster,
     return NULL;
 }
 
-/* The estimate, with its products at the cluster's own speed. */
+static bool is_solve(const planned_cluster *cluster)
+{
+    const call_list *list = &cluster->pieces[0].lists[DEVICE_CPU];
+    bool has = false;
+    for (size_t i = 0; i < list->count && cluster->piece_count == 1; i++)
+        has |= list->calls[i].variant->step.primitive == PRIMITIVE_SUBSTITUTE;
+    return has;
+}
+
+/* The estimate, with its products at the cluster's own speed. A triangular solve is made of small
+ * products, and runs at about half of that. */
 static double time_of(const player *player, const planned_cluster *cluster)
 {
     load rest = cluster->load;
     double wide_share = rest.wide_flops / fmax(rest.product_flops + rest.other_flops, 1);
+    double estimate = load_work(rest);
+    if (is_solve(cluster))
+        rest = (load){rest.product_flops + 2 * rest.other_flops, .bytes = rest.bytes};
     double products =
         1e9 * rest.product_flops * (1 + wide_share) / player->simulation->cluster.flops_per_second;
-    double estimate = load_work(rest);
     rest.wide_flops = wide_share * rest.other_flops;
     rest.product_flops = 0;
     return (products + load_work(rest)) * cluster->cpu_time / fmax(estimate, 1);

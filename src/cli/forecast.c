@@ -6,7 +6,7 @@
 
 #include "src/cli/table.h"
 
-enum { DEFAULT_GBITS = 100, MOST_LISTED_RANKS = 16, PROBE_LENGTH = 512, PROBE_RUNS = 24 };
+enum { DEFAULT_GBITS = 100, MOST_LISTED_RANKS = 16, PROBE_LENGTH = 512, PROBE_RUNS = 100 };
 
 /* From a task's end on one rank to its reader's start on another, the polling included. */
 static const double latency_seconds = 100e-6;
