@@ -22,7 +22,7 @@
 static const struct exported_op {
     const char *op, *holds;
 } exported_ops[] = {
-    {"ai.onnx.ml.ArrayFeatureExtractor", "Reshape Gather Less Slice Where"},
+    {"ai.onnx.ml.ArrayFeatureExtractor", "Gather Less Slice Where"},
     {"ai.onnx.ml.Binarizer", "Less Cast"},
     {"ai.onnx.ml.LabelEncoder",
      "Gather Add And Concat Equal GatherElements LessOrEqual Min Or Slice Sub TopK Where Xor"},

@@ -153,7 +153,7 @@ def expand(g, x):
 def cut(g, x):
     axis = g.axis(x)
     start, step = g.rng.randrange(g.shape(x)[axis]), g.rng.choice([1, 2, -1, -2])
-    return g.add("Slice", x, [start], [99 if step > 0 else -99], [axis], [step])
+    return g.add("Slice", x, [start], [step * (MOST_ELEMENTS + 1)], [axis], [step])
 
 
 def join(g, x):
