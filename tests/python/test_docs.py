@@ -62,10 +62,10 @@ def example_files(in_temporary_folder):
     nodes = [
         node("Gemm", ["x", "w", "b"], ["sum"], name="fc1"),
         node("Tanh", ["sum"], ["y"]),
-        node("ReduceSumSquare", ["y"], ["loss"], keepdims=0),
+        node("ReduceSumSquare", ["y", "last"], ["loss"], keepdims=0),
     ]
-    inputs = [port("x", ["batch", 4])]
-    save_model(nodes, inputs, [port("y", ["batch", 3]), port("loss", [])], weights)
+    inputs, constants = [port("x", ["batch", 4])], {**weights, "last": np.array([1])}
+    save_model(nodes, inputs, [port("y", ["batch", 3]), port("loss", ["batch"])], constants)
     nodes = [node("Exp", ["x"], ["e"]), node("Log", ["e"], ["y"])]
     save_model(nodes, [port("x", [4])], [port("y", [4])], path="log_exp.onnx")
     nodes = [node("Distance", ["x", "c"], ["y"], domain="com.example")]
@@ -118,6 +118,8 @@ def lacking_for(command):
     # Even where Slurm is installed: a test must not queue jobs on somebody's cluster.
     if re.search(r"\b(srun|sbatch|salloc) ", command):
         return "Slurm"
+    if "minilm.onnx" in command:
+        return "a model that is downloaded"
     if "mpirun " in command and not HAS_MPI:
         return "MPI"
     for kind in "opencl", "cuda":
