@@ -167,7 +167,8 @@ static node *look_through(node *x, part part, int depth)
     double value = 0;
     if (node_is_uniform(x, &value) && value == 0)
         return tile_zeros(x, part.along[0].count, part.along[1].count);
-    if (node_is_view(x))
+    /* A part of a variable's input would hide it from a gradient that is still to be taken. */
+    if (node_is_view(x) && x->kind != NODE_VARIABLE)
         return part_of_view(x, part, depth);
     if (x->kind == NODE_MAP)
         return part_of_map(x, part, depth);

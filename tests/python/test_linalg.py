@@ -145,6 +145,17 @@ def test_values_and_gradients(op, batch, m, n, flags):
             assert_close(got[f"{name}_grad"], leaf.grad, tolerance)
 
 
+@pytest.mark.parametrize("tile", [2, 5])
+def test_second_derivative_of_cholesky_through_its_cotangent(tile):
+    arrays = {"a": definite(5, 5), "b": floats(5, 5, dtype=F64)}
+    a, b = (torch.tensor(array, requires_grad=True) for array in arrays.values())
+    (first,) = torch.autograd.grad((LA.cholesky(a) * b).sum(), a, create_graph=True)
+    (second,) = torch.autograd.grad(first.sum(), b)
+    path = differentiate(model("l = @Cholesky(a) y = Mul(l, b)", "ab", "y"), "y", "a")
+    got = run(differentiate(path, "a_grad", "b"), "--tile", tile, **arrays)
+    assert_close(got["b_grad"], second, 1e-8)
+
+
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("shape", [(0, 0), (0, 3, 3)])
 def test_empty(op, shape):
