@@ -28,6 +28,7 @@ typedef struct runner {
 
     weft_batch_progress progress;
     bool is_stopped;
+    bool widens_outputs;
 } runner;
 
 static bool is_owner(const runner *runner)
@@ -83,7 +84,7 @@ static bool report_progress(runner *runner)
 }
 
 /* Leaves the rows that are the batch's own, in a type that .npy has. */
-static weft_error *trim_output(const runner *runner, const batch *batch, weft_tensor *output)
+static weft_error *trim_output(runner *runner, const batch *batch, weft_tensor *output)
 {
     int64_t fed = runner->source.pads ? runner->source.batch_rows : batch->rows;
     if (weft_dtype_kind(output->dtype) == WEFT_KIND_OTHER)
@@ -99,6 +100,7 @@ static weft_error *trim_output(const runner *runner, const batch *batch, weft_te
         output->shape.dims[0] = batch->rows;
     if (npy_has_type(output->dtype))
         return NULL;
+    runner->widens_outputs = true;
     weft_tensor wide;
     TRY(weft_tensor_convert(output, weft_dtype_wide(output->dtype), &wide));
     weft_tensor_free(output);
@@ -106,14 +108,27 @@ static weft_error *trim_output(const runner *runner, const batch *batch, weft_te
     return NULL;
 }
 
+/* Keeps the memory of an earlier batch's outputs, where these will have the same form. */
+static weft_error *prepare_outputs(const runner *runner, batch *batch)
+{
+    const weft_batch_job *job = runner->job;
+    if (!batch->outputs)
+        batch->outputs = memory_zeroed(job->output_count, sizeof *batch->outputs);
+    if (!batch->outputs)
+        return error_no_memory();
+    batch->output_count = job->output_count;
+    for (size_t i = 0; i < job->output_count; i++) {
+        batch->outputs[i].name = job->outputs[i];
+        if (runner->widens_outputs || batch->rows < job->batch)
+            weft_tensor_free(&batch->outputs[i].tensor);
+    }
+    return NULL;
+}
+
 static weft_error *compute(runner *runner, batch *batch)
 {
     const weft_batch_job *job = runner->job;
-    batch->outputs = memory_zeroed(job->output_count, sizeof *batch->outputs);
-    if (!batch->outputs)
-        return error_no_memory();
-    for (; batch->output_count < job->output_count; batch->output_count++)
-        batch->outputs[batch->output_count].name = job->outputs[batch->output_count];
+    TRY(prepare_outputs(runner, batch));
     /* Random numbers then follow from the batch, whichever process computes it. */
     runner->session->lanes.run_count = batch->index;
     TRY(weft_session_run(runner->session, batch->inputs, runner->source.count, batch->outputs,
@@ -152,7 +167,6 @@ static weft_error *write_step(void *context, size_t place, bool *is_over)
     TRY(in_rows(state_write(&runner->state, batch), batch));
     runner->written_rows += batch->rows;
     runner->due_count--;
-    batch_free(&runner->source, batch);
     return NULL;
 }
 

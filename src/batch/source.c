@@ -138,8 +138,9 @@ batch source_describe(const batch_source *source, int64_t index)
 /* Rows past those of `from` repeat its last. Strings stay the caller's. */
 static weft_error *copy_rows(const weft_tensor *from, int64_t count, weft_tensor *to)
 {
-    *to = weft_tensor_rows(from, 0, count);
-    TRY(weft_tensor_allocate(to));
+    *to = (weft_tensor){from->dtype, weft_tensor_rows(from, 0, count).shape, to->data};
+    if (!to->data)
+        TRY(weft_tensor_allocate(to));
     size_t bytes = shape_bytes(&from->shape, from->dtype);
     if (!bytes)
         return NULL;
@@ -167,8 +168,12 @@ static weft_error *read_rows(const batch_source *source, const batch_input *inpu
 
 weft_error *source_read(const batch_source *source, int64_t index, batch *batch)
 {
+    struct batch before = *batch;
     *batch = source_describe(source, index);
-    batch->inputs = memory_zeroed(source->count, sizeof *batch->inputs);
+    batch->outputs = before.outputs;
+    batch->output_count = before.output_count;
+    batch->inputs =
+        before.inputs ? before.inputs : memory_zeroed(source->count, sizeof *batch->inputs);
     if (!batch->inputs)
         return error_no_memory();
     for (size_t i = 0; i < source->count; i++) {

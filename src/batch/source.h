@@ -35,7 +35,8 @@ void source_close(batch_source *source);
 
 /* Gives a batch its place and its identity, and nothing to free. */
 batch source_describe(const batch_source *source, int64_t index);
-/* Also copies its inputs into memory. Call batch_free whatever the result. */
+/* Also copies its inputs into memory. `batch` is all zeros, or an earlier one whose memory it takes
+ * over: new memory for each would fragment the heap. Call batch_free whatever the result. */
 weft_error *source_read(const batch_source *source, int64_t index, batch *batch);
 void batch_free(const batch_source *source, batch *batch);
 
