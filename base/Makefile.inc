@@ -1,4 +1,5 @@
 libcore_la_SOURCES += \
+	base/deadline.h \
 	base/dtype.c \
 	base/dtype.h \
 	base/environment.c \

@@ -7,8 +7,8 @@
 #include <starpu.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/deadline.h"
 #include "base/environment.h"
 #include "base/memory.h"
 #include "sched/calibration.h"
@@ -16,7 +16,7 @@
 #include "sched/station.h"
 
 /* Idle workers spin, and waking them can take some milliseconds: so they spin about that long. */
-enum { IDLE_NANOSECONDS = 5000000, NANOSECONDS = 1000000000 };
+enum { IDLE_NANOSECONDS = 5000000 };
 
 /* References. The lock is held while StarPU starts and stops. */
 static struct {
@@ -43,12 +43,7 @@ static struct {
 /* Called with the lock, which it gives up while it waits. */
 static bool stays_idle(void)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_nsec += IDLE_NANOSECONDS;
-    deadline.tv_sec += deadline.tv_nsec / NANOSECONDS;
-    deadline.tv_nsec %= NANOSECONDS;
-
+    struct timespec deadline = deadline_after(IDLE_NANOSECONDS);
     unsigned long leaves = rest.leaves;
     rest.timing = true;
     pthread_cond_clockwait(&rest.changed, &rest.lock, CLOCK_MONOTONIC, &deadline);

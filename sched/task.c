@@ -3,14 +3,14 @@
 
 #include <stdatomic.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/deadline.h"
 #include "base/memory.h"
 #include "sched/exchange.h"
 
 enum { TASKS_PER_WORKER = 32, BYTES_PER_WORKER = 16 << 20, RANK_SLACK = 3 };
 /* In nanoseconds: how long a wait may keep a rank from seeing that another has failed. */
-enum { PATIENCE = 20000000, NANOSECONDS = 1000000000 };
+enum { PATIENCE = 20000000 };
 
 static char *tile_data(void *const *buffers, size_t index)
 {
@@ -140,11 +140,7 @@ static void await_progress(executor *executor)
         pthread_cond_wait(&executor->progress, &executor->mutex);
         return;
     }
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_nsec += PATIENCE;
-    deadline.tv_sec += deadline.tv_nsec / NANOSECONDS;
-    deadline.tv_nsec %= NANOSECONDS;
+    struct timespec deadline = deadline_after(PATIENCE);
     pthread_cond_clockwait(&executor->progress, &executor->mutex, CLOCK_MONOTONIC, &deadline);
     pthread_mutex_unlock(&executor->mutex);
     exchange_watch(executor);

@@ -5,14 +5,14 @@
  * while tiles are awaited the rank keeps sending itself a token, whose callback naps. */
 #include <pthread.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/deadline.h"
 #include "base/environment.h"
 #include "base/memory.h"
 #include "sched/mpi/loaded.h"
 
 /* In nanoseconds. A nap is short while a worker has nothing to do. */
-enum { SHORT_NAP = 20000, LONG_NAP = 1000000, NANOSECONDS = 1000000000 };
+enum { SHORT_NAP = 20000, LONG_NAP = 1000000 };
 /* Laps of the token without a nap after a transfer starts or ends, since others tend to follow. */
 enum { EAGER_LAPS = 2 };
 
@@ -33,11 +33,7 @@ static struct {
 static void nap(void)
 {
     bool is_busy = starpu_task_nready() >= (int)starpu_worker_get_count();
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_nsec += is_busy ? LONG_NAP : SHORT_NAP;
-    deadline.tv_sec += deadline.tv_nsec / NANOSECONDS;
-    deadline.tv_nsec %= NANOSECONDS;
+    struct timespec deadline = deadline_after(is_busy ? LONG_NAP : SHORT_NAP);
     pthread_cond_clockwait(&courier.changed, &courier.lock, CLOCK_MONOTONIC, &deadline);
 }
 
