@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "base/deadline.h"
 #include "sched/loan.h"
 #include "src/session.h"
 
@@ -26,10 +27,10 @@ struct weft_run {
 static weft_error *perform(weft_run *run)
 {
     if (!run->loan)
-        return session_perform(run->session, &run->ticket, &run->request);
+        return session_perform(run->session, &run->ticket, &run->request, NULL);
     weft_request bound;
     TRY(loan_bind(run->loan, &bound));
-    TRY(session_perform(run->session, &run->ticket, &bound));
+    TRY(session_perform(run->session, &run->ticket, &bound, NULL));
     loan_deliver(run->loan);
     return NULL;
 }
@@ -176,12 +177,7 @@ weft_error *weft_session_start(weft_session *session, const weft_request *reques
 bool weft_run_wait(weft_run *run, double seconds)
 {
     const double century = 3e9;
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    double whole = 0;
-    double part = modf(fmin(fmax(seconds, 0), century) + (double)deadline.tv_nsec / 1e9, &whole);
-    deadline = (struct timespec){deadline.tv_sec + (time_t)whole, (long)(part * 1e9)};
-
+    struct timespec deadline = deadline_after((int64_t)(1e9 * fmin(fmax(seconds, 0), century)));
     pthread_mutex_lock(&run->lock);
     for (int status = 0; !run->is_done && !status;)
         status = pthread_cond_clockwait(&run->ended, &run->lock, CLOCK_MONOTONIC, &deadline);

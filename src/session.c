@@ -263,25 +263,21 @@ static weft_error *run_on(weft_session *session, runtime *runtime, const weft_bi
     return error;
 }
 
-weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request)
+weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request,
+                            const weft_part_sink *sink)
 {
     runtime *runtime = NULL;
     weft_error *error = ticket_redeem(ticket, &runtime);
     if (!error)
         error = run_on(session, runtime, request->inputs, request->input_count, request->outputs,
-                       request->output_count, NULL);
+                       request->output_count, sink);
     return model_context(error, session->program->model);
 }
 
 weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
                              weft_binding *outputs, size_t output_count)
 {
-    ticket ticket;
-    ticket_issue(&session->lanes, &ticket, true);
-    weft_error *error = session_perform(
-        session, &ticket, &(weft_request){inputs, input_count, outputs, output_count});
-    ticket_return(&ticket);
-    return error;
+    return weft_session_run_parts(session, inputs, input_count, outputs, output_count, NULL);
 }
 
 weft_error *weft_session_run_parts(weft_session *session, const weft_binding *inputs,
@@ -291,13 +287,11 @@ weft_error *weft_session_run_parts(weft_session *session, const weft_binding *in
     if (sink)
         TRY(CHECK_RESERVED(sink));
     ticket ticket;
-    runtime *runtime = NULL;
     ticket_issue(&session->lanes, &ticket, true);
-    weft_error *error = ticket_redeem(&ticket, &runtime);
-    if (!error)
-        error = run_on(session, runtime, inputs, input_count, outputs, output_count, sink);
+    weft_error *error = session_perform(
+        session, &ticket, &(weft_request){inputs, input_count, outputs, output_count}, sink);
     ticket_return(&ticket);
-    return model_context(error, session->program->model);
+    return error;
 }
 
 void weft_session_cancel(weft_session *session)

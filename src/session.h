@@ -14,7 +14,8 @@ struct weft_session {
     run_queue queue;
 };
 
-/* Redeems the ticket, and runs the request's bindings on this thread. */
-weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request);
+/* Redeems the ticket, and runs the request's bindings on this thread. `sink` may be NULL. */
+weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request,
+                            const weft_part_sink *sink);
 
 #endif

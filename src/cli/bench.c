@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <time.h>
 
 #include "src/cli/bindings.h"
+#include "src/cli/progress.h"
 #include "src/cli/table.h"
 
 enum { DEFAULT_REPEAT = 10, DEFAULT_WARMUP = 1 };
@@ -28,13 +28,6 @@ typedef struct benchmark {
     int64_t counts[LENGTH_OF(counters) + 1];
 } benchmark;
 
-static double now(void)
-{
-    struct timespec time;
-    (void)clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 /* getrusage is the second choice: its peak carries over from the process that started this one. */
 static int64_t peak_resident_bytes(void)
 {
@@ -53,19 +46,19 @@ static int64_t peak_resident_bytes(void)
 
 static status prepare(benchmark *bench, const arguments *arguments)
 {
-    double start = now();
+    double start = seconds_now();
     status status = report(weft_model_load(arguments->operands.words[0], &bench->model));
-    bench->load_time = now() - start;
+    bench->load_time = seconds_now() - start;
     if (!status)
         status = (bench->ranks ? bindings_map_inputs
                                : bindings_read_inputs)(&bench->inputs, arguments, bench->model);
     if (status)
         return status;
-    start = now();
+    start = seconds_now();
     weft_error *error = weft_session_create(bench->model, arguments->options, &bench->session);
     if (!error)
         error = weft_session_prepare(bench->session, bench->inputs.items, bench->inputs.count);
-    bench->plan_time = now() - start;
+    bench->plan_time = seconds_now() - start;
     return report(error);
 }
 
@@ -100,9 +93,9 @@ static status time_runs(benchmark *bench)
     bindings_add_outputs(&bench->outputs, bench->model);
     bench->times = allocate(bench->warmup + bench->repeat, sizeof *bench->times);
     for (size_t i = 0; i < bench->warmup + bench->repeat; i++) {
-        double start = now();
+        double start = seconds_now();
         weft_error *error = run_once(bench);
-        bench->times[i] = now() - start;
+        bench->times[i] = seconds_now() - start;
         if (error)
             return report(error);
     }
