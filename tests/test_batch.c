@@ -82,6 +82,20 @@ TEST(batch, outputs_that_cannot_take_their_names_are_kept)
     weft_model_free(model);
 }
 
+TEST(batch, a_job_from_a_later_header_is_refused)
+{
+    weft_model *model = negating_model();
+    weft_binding x = counting_input(WEFT_FLOAT32, ROWS);
+    const char *path = test_path("y.npy");
+    weft_batch_job job = {BATCH, &x, 1, WEFT_NAMES("y"), &path, 1, test_path("job")};
+    weft_batch_progress reached;
+    job.reserved[0] = 1;
+    ASSERT_FAILS(weft_batch_run(model, NULL, &job, &reached), "later weft");
+    CU_ASSERT(access(job.state, F_OK));
+    weft_tensor_free(&x.tensor);
+    weft_model_free(model);
+}
+
 TEST(batch, a_large_output_is_a_file_that_can_be_saved_twice)
 {
     enum { LENGTH = 1 << 18 };

@@ -225,6 +225,7 @@ static weft_error *resume(runner *runner)
 
 static weft_error *set_up(runner *runner, const weft_options *options)
 {
+    TRY(CHECK_RESERVED(runner->job));
     weft_options alone = options ? *options : options_default();
     weft_options_spread(&alone, NULL);
     TRY(weft_session_create(runner->model, &alone, &runner->session));
