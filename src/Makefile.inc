@@ -2,8 +2,6 @@ libcore_la_SOURCES += \
 	src/archive.h \
 	src/background.c \
 	src/background.h \
-	src/batch/identity.c \
-	src/batch/identity.h \
 	src/batch/job.c \
 	src/batch/manifest.c \
 	src/batch/manifest.h \
@@ -16,6 +14,8 @@ libcore_la_SOURCES += \
 	src/export.c \
 	src/feed.c \
 	src/feed.h \
+	src/identity.c \
+	src/identity.h \
 	src/inspect.c \
 	src/mapped_file.c \
 	src/lanes.c \

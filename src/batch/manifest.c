@@ -1,39 +1,29 @@
 #include "src/batch/manifest.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/mapping.h"
-#include "src/batch/identity.h"
+#include "src/identity.h"
 
 enum { FORMAT_VERSION = 1 };
 
 static const char format_name[] = "weft-batch-job";
 
-static short_text digest_text(digest digest)
-{
-    short_text text;
-    (void)snprintf(text.text, sizeof text.text, "%016" PRIx64 "%016" PRIx64, digest.high,
-                   digest.low);
-    return text;
-}
-
 /* A name need not be UTF-8, as JSON must be. */
 static json_t *name_of(const char *name)
 {
     json_t *text = json_string(name);
-    return text ? text : json_string(digest_text(digest_of_text(name)).text);
+    return text ? text : json_string(identity_text(digest_of_text(name)).text);
 }
 
 static json_t *describe_input(const batch_input *input)
 {
     const weft_tensor *given = input->given;
-    return json_pack("{s:o, s:s, s:s, s:s}", "name", name_of(input->port->name), "type",
-                     weft_dtype_name(given->dtype), "shape", shape_text(&given->shape).text,
-                     "contents",
-                     input->is_streamed ? "streamed" : digest_text(identity_of_value(given)).text);
+    return json_pack(
+        "{s:o, s:s, s:s, s:s}", "name", name_of(input->port->name), "type",
+        weft_dtype_name(given->dtype), "shape", shape_text(&given->shape).text, "contents",
+        input->is_streamed ? "streamed" : identity_text(identity_of_value(given)).text);
 }
 
 weft_error *manifest_create(const weft_model *model, const weft_batch_job *job,
@@ -41,7 +31,7 @@ weft_error *manifest_create(const weft_model *model, const weft_batch_job *job,
 {
     *manifest =
         json_pack("{s:s, s:i, s:s, s:I, s:[], s:[], s:[]}", "format", format_name, "version",
-                  FORMAT_VERSION, "model", digest_text(identity_of_model(model)).text, "batch",
+                  FORMAT_VERSION, "model", identity_text(identity_of_model(model)).text, "batch",
                   (json_int_t)job->batch, "inputs", "modified", "outputs");
     int failed = !*manifest;
     for (const batch_input *input = source->inputs; input < source->inputs + source->count;

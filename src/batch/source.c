@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "src/batch/identity.h"
 #include "src/feed.h"
+#include "src/identity.h"
 #include "src/tensor.h"
 
 /* The length that the model insists on for the first axis, or -1. */

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "src/batch/identity.h"
+#include "src/identity.h"
 
 /* A row of the ledger. A batch that has not been written has zeros. */
 typedef struct entry {

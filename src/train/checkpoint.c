@@ -9,7 +9,7 @@
 
 #include "base/file.h"
 #include "src/archive.h"
-#include "src/batch/identity.h"
+#include "src/identity.h"
 
 #define FORMAT_VERSION "1"
 
@@ -74,7 +74,7 @@ typedef struct contents {
 
 static const char *digest_text(arena *arena, digest digest)
 {
-    return arena_format(arena, "%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
+    return arena_string(arena, identity_text(digest).text);
 }
 
 static weft_error *describe_job(weft_trainer *trainer, contents *contents)

@@ -1,4 +1,7 @@
-#include "src/batch/identity.h"
+#include "src/identity.h"
+
+#include <inttypes.h>
+#include <stdio.h>
 
 #include "base/mapping.h"
 #include "base/strings.h"
@@ -129,4 +132,12 @@ digest identity_of_model(const weft_model *model)
         sum = function->defaults ? add_node(sum, function->defaults) : sum;
     }
     return sum;
+}
+
+short_text identity_text(digest digest)
+{
+    short_text text;
+    (void)snprintf(text.text, sizeof text.text, "%016" PRIx64 "%016" PRIx64, digest.high,
+                   digest.low);
+    return text;
 }

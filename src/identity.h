@@ -1,7 +1,7 @@
 /* Digests of contents, equal from one process to the next, by which a job knows its own work. They
  * read mapped files without leaving them resident. */
-#ifndef WEFT_SRC_BATCH_IDENTITY_H
-#define WEFT_SRC_BATCH_IDENTITY_H
+#ifndef WEFT_SRC_IDENTITY_H
+#define WEFT_SRC_IDENTITY_H
 
 #include "graph/model.h"
 
@@ -9,5 +9,7 @@
 digest identity_of_value(const weft_tensor *value);
 /* Of all that decides the model's results, its weights included. */
 digest identity_of_model(const weft_model *model);
+/* As a job's files hold it: 32 hexadecimal digits. */
+short_text identity_text(digest digest);
 
 #endif
