@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "src/cli/ranks.h"
+
 /* The names in all of the lists, ended by NULL. One block holds the array and the strings. */
 static char **split_names(const word_list *lists)
 {
@@ -57,18 +59,18 @@ static weft_error *plan_if_static(weft_session *session, const weft_model *model
     return NULL;
 }
 
-static status write_gradient(const grad_request *request, const weft_options *options,
+static status write_gradient(const grad_request *request, const arguments *arguments,
                              const char *path)
 {
     weft_model *model = NULL;
     weft_session *session = NULL;
     weft_error *error = grad_load(request, &model);
     if (!error)
-        error = weft_session_create(model, options, &session);
+        error = weft_session_create(model, arguments->options, &session);
     if (!error)
         error = plan_if_static(session, model);
     weft_session_free(session);
-    if (!error)
+    if (!error && is_first_rank(arguments))
         error = weft_model_save(model, path);
     weft_model_free(model);
     return report(error);
@@ -87,7 +89,7 @@ status command_grad(const arguments *arguments)
                             flag_value(arguments, FLAG_COTANGENT), (const char *const *)wrt};
     status status = check ? grad_check(&request, arguments) : STATUS_OK;
     if (!status && path)
-        status = write_gradient(&request, arguments->options, path);
+        status = write_gradient(&request, arguments, path);
     free(wrt);
     return status;
 }

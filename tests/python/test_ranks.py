@@ -234,6 +234,14 @@ def test_a_rank_that_cannot_write_its_part_leaves_no_file():
     assert files_under() == before
 
 
+def test_the_first_rank_alone_writes_a_gradient():
+    grad = [PROGRAM, "grad", write("g (float[3] x) => (float[3] y) { y = Sin(x) }")]
+    grad += ["--of", "y", "--wrt", "x", "-o"]
+    launch("-n", 1, *grad, "first.onnx", ":", "-n", 1, *grad, "second.onnx")
+    assert Path("first.onnx").exists()
+    assert not Path("second.onnx").exists()
+
+
 def test_wrong_usage_is_said_once():
     assert len(messages(on_ranks(3, "run", "--no-such-flag", status=2))) == 1
 
