@@ -78,10 +78,10 @@ static void print_overview(FILE *stream)
                 stream);
     for (size_t i = 0; i < LENGTH_OF(commands); i++)
         (void)fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
-    (void)fputs(
-        "\n'weft COMMAND --help' says more, and 'weft --version' gives the version.\n"
-        "Exit status: 0 for success, 1 for a failed job or a bad file, 2 for wrong usage.\n",
-        stream);
+    (void)fputs("\n'weft COMMAND --help' says more, and 'weft --version' gives the version.\n"
+                "Exit status: 0 for success, 1 for a failed job or a bad file, 2 for wrong usage,\n"
+                "75 for a job that was stopped and can be resumed.\n",
+                stream);
 }
 
 static void print_help(const command *command)

@@ -313,7 +313,7 @@ static weft_error *add_gradients(writer *writer, const char *loss, const char **
 
 /* What the updates of all the parameters share. */
 typedef struct update {
-    const char *is_finite; /* the loss and the norm; NULL where neither is known */
+    const char *is_finite; /* the loss; NULL for the update alone */
     const char *scale;     /* of the gradients; NULL without clipping */
 } update;
 
