@@ -127,7 +127,7 @@ weft_error *external_attach(weft_model *model, Onnx__Tensor *tensor)
     TRY(map_once(model, location, &file));
     size_t size = file->view.size;
     if (length == 0)
-        length = shape_bytes(&shape, (weft_dtype)tensor->dtype);
+        length = tensor_packed_size((weft_dtype)tensor->dtype, &shape);
     /* With no length, a type of unknown size has the rest of the file. */
     if (length == 0 && shape_count(&shape) && offset <= size)
         length = size - offset;

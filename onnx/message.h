@@ -84,6 +84,8 @@ weft_error *external_attach(weft_model *model, Onnx__Tensor *tensor);
 
 /* tensor.c */
 
+/* The bytes that a tensor takes in a file; 0 for a type that weft lacks. */
+size_t tensor_packed_size(weft_dtype dtype, const weft_shape *shape);
 weft_error *tensor_read_shape(const Onnx__Tensor *message, weft_shape *shape);
 weft_error *tensor_read(weft_model *model, const Onnx__Tensor *message, model_tensor **tensor);
 /* False when out of memory. */

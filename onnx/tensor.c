@@ -32,9 +32,14 @@ static element_list list_for(const Onnx__Tensor *message)
 }
 
 /* In a file, elements of fewer than 8 bits share bytes, and the first has the lowest bits. */
+size_t tensor_packed_size(weft_dtype dtype, const weft_shape *shape)
+{
+    return (size_t)divide_up(shape_count(shape) * dtype_bits(dtype), CHAR_BIT);
+}
+
 static size_t packed_size(const model_tensor *tensor)
 {
-    return (size_t)divide_up(shape_count(&tensor->shape) * dtype_bits(tensor->dtype), CHAR_BIT);
+    return tensor_packed_size(tensor->dtype, &tensor->shape);
 }
 
 static weft_error *unpack(weft_model *model, model_tensor *tensor)

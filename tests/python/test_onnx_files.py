@@ -124,6 +124,18 @@ def test_what_is_not_understood_is_kept(tmp_path):
     assert saved.SerializeToString() == model.SerializeToString()
 
 
+def test_packed_external_data_needs_no_length(tmp_path):
+    w = TensorProto(name="w", data_type=TensorProto.UINT4, dims=[3], raw_data=b"\x21\x03")
+    (tmp_path / "weights").write_bytes(w.raw_data)
+    set_external_data(w, "weights")
+    w.ClearField("raw_data")
+    cast = helper.make_node("Cast", ["w"], ["y"], to=TensorProto.FLOAT)
+    source = tmp_path / "a.onnx"
+    source.write_bytes(make_model([cast], [], [value("y", [3])], [w], 21).SerializeToString())
+    weft("run", source, "-o", tmp_path)
+    assert np.load(tmp_path / "y.npy").tolist() == [1, 2, 3]
+
+
 def test_external_data_of_attributes_and_functions_moves_too(tmp_path):
     def constant(name, fill):
         tensor = numpy_helper.from_array(np.full(9, fill, np.float16))
