@@ -4,6 +4,7 @@
 #include "graph/adjoint_linalg.h"
 #include "graph/custom.h"
 #include "graph/formula.h"
+#include "graph/linalg.h"
 
 static node *zeros_like(const node *x)
 {
@@ -174,11 +175,6 @@ static node *adjoint_scatter(node *y, node *cotangent, int index)
     return FORMULA("where(equal(b, c), a, 0)", own, emit_gather(last, places, axis), turns);
 }
 
-static node *swap_last_axes(node *x)
-{
-    return emit_move_axis(x, x->shape.rank - 1, x->shape.rank - 2);
-}
-
 /* Whether matrices are a view of ones that lie column by column. */
 static bool is_transposed(const node *x)
 {
@@ -193,10 +189,10 @@ static node *adjoint_matmul(node *y, node *cotangent, int index)
 {
     node *other = y->inputs[!index];
     if (is_transposed(y->inputs[index]))
-        return swap_last_axes(index ? emit_matmul(swap_last_axes(cotangent), other)
-                                    : emit_matmul(other, swap_last_axes(cotangent)));
-    return index ? emit_matmul(swap_last_axes(other), cotangent)
-                 : emit_matmul(cotangent, swap_last_axes(other));
+        return emit_flip(index ? emit_matmul(emit_flip(cotangent), other)
+                               : emit_matmul(other, emit_flip(cotangent)));
+    return index ? emit_matmul(emit_flip(other), cotangent)
+                 : emit_matmul(cotangent, emit_flip(other));
 }
 
 static node *adjoint_conv(node *y, node *cotangent, int index)

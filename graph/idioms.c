@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "graph/linalg.h"
+
 enum { FEWEST_QUERIES = 8, FEWEST_SCORES = 256, MOST_LINKS = 4 };
 
 static bool is_call(const node *x, scalar_id function)
@@ -250,18 +252,13 @@ static scores read_scores(node *x, int links)
     return found.mask && links == 1 ? (scores){0} : found;
 }
 
-static node *swap_last_axes(node *x)
-{
-    return emit_move_axis(x, x->shape.rank - 1, x->shape.rank - 2);
-}
-
 /* PyTorch transposes the keys with their batch axes merged, which would take a copy. */
 static node *keys_by_rows(node *columns)
 {
-    node *keys = swap_last_axes(columns);
+    node *keys = emit_flip(columns);
     if (columns->kind != NODE_RESHAPE || columns->inputs[0]->kind != NODE_TRANSPOSE)
         return keys;
-    node *merged = swap_last_axes(columns->inputs[0]);
+    node *merged = emit_flip(columns->inputs[0]);
     int last = keys->shape.rank - 1;
     return merged->shape.rank == 3 && merged->shape.dims[1] == keys->shape.dims[last - 1] &&
                    merged->shape.dims[2] == keys->shape.dims[last]

@@ -22,13 +22,6 @@ bool operand_fits(const operand *operand)
     return reach < INDEX_LIMIT && shape_count(&operand->shape) < INDEX_LIMIT;
 }
 
-weft_dtype moved_as(weft_dtype dtype)
-{
-    static const weft_dtype by_size[] = {
-        [1] = WEFT_UINT8, [2] = WEFT_UINT16, [4] = WEFT_UINT32, [8] = WEFT_UINT64};
-    return by_size[weft_dtype_size(dtype)];
-}
-
 /* The exponent of the least power of two that is not below the value. */
 static int bits_for(int64_t value)
 {

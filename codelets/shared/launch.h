@@ -45,8 +45,6 @@ static inline int64_t last_dim(const operand *operand)
 
 /* Whether its count and its offsets are below INDEX_LIMIT. */
 bool operand_fits(const operand *operand);
-/* The type in which elements of this one are moved. */
-weft_dtype moved_as(weft_dtype dtype);
 divisor divisor_of(int64_t value);
 /* The operand's axes from `begin` up to `end`, merged where they can be. */
 view view_of(const operand *operand, int begin, int end);

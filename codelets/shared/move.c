@@ -64,7 +64,7 @@ static weft_error *copy_small_box(device *device, operand target, device_pointer
                                   device_pointer from)
 {
     join_axes(&target, &source);
-    weft_dtype dtype = moved_as(target.dtype);
+    weft_dtype dtype = dtype_unsigned(target.dtype);
     int64_t count = shape_count(&target.shape);
     int row_axis = closest_axis(&source);
     int column_axis = closest_axis(&target);
@@ -125,7 +125,8 @@ weft_error *launch_densify(device *device, device_pointer to, const operand *ope
 weft_error *launch_clear(device *device, weft_dtype dtype, device_pointer to, int64_t count)
 {
     copy_parameters p = {(uint32_t)count, true, view_linear(1)};
-    return device_launch(device, PROGRAM_COPY, moved_as(dtype), LAUNCH(groups_for(count), p, to));
+    return device_launch(device, PROGRAM_COPY, dtype_unsigned(dtype),
+                         LAUNCH(groups_for(count), p, to));
 }
 
 weft_error *launch_copy(const device_call *call)
@@ -173,7 +174,7 @@ weft_error *launch_gather(const device_call *call)
         .table = view_of(table, 0, last),
         .index = view_whole(&call->step->operands[2]),
     };
-    return device_launch(call->device, PROGRAM_GATHER, moved_as(table->dtype),
+    return device_launch(call->device, PROGRAM_GATHER, dtype_unsigned(table->dtype),
                          LAUNCH(groups_for(p.count), p, call->data[0], call->data[1], call->data[2],
                                 device_expect_fault(call->device)));
 }
@@ -209,7 +210,8 @@ static weft_error *scatter_phase(const device_call *call, device_pointer target,
         .index = view_whole(&step->operands[2]),
         .updates = view_whole(&step->operands[3]),
     };
-    weft_dtype dtype = phase == SCATTER_COMBINE ? step_dtype(step) : moved_as(step_dtype(step));
+    weft_dtype dtype =
+        phase == SCATTER_COMBINE ? step_dtype(step) : dtype_unsigned(step_dtype(step));
     device_pointer claims = phase == SCATTER_COMBINE ? (device_pointer){0} : call->scratch;
     return device_launch(call->device, PROGRAM_SCATTER, dtype,
                          LAUNCH(groups_for(p.count), p, target, call->data[2], call->data[3],

@@ -21,7 +21,7 @@ weft_error *launch_patches(const device_call *call, device_pointer to, int64_t f
         .window = sliding_of(&step->window, &step->operands[1], &step->operands[0]),
     };
     p.count = (uint32_t)count * p.window.taps.value * p.window.channels.value;
-    return device_launch(call->device, PROGRAM_UNFOLD, moved_as(step_dtype(step)),
+    return device_launch(call->device, PROGRAM_UNFOLD, dtype_unsigned(step_dtype(step)),
                          LAUNCH(groups_for(p.count), p, to, call->data[1]));
 }
 
