@@ -41,11 +41,11 @@ static char *assemble(const span *span, void *const *buffers, char *target)
 /* For a merge or a join: what the task reads goes end to end into what it writes. */
 static void copy_spans(const task *task, void *const *buffers)
 {
-    const span *end = task->spans + task->span_count;
-    char *target = NULL;
-    for (const span *span = task->spans; span < end; span++)
-        target = span->is_written ? tile_data(buffers, span->first) : target;
-    for (const span *span = task->spans; span < end; span++)
+    const span *written = task->spans;
+    while (!written->is_written)
+        written++;
+    char *target = tile_data(buffers, written->first);
+    for (const span *span = task->spans; span < task->spans + task->span_count; span++)
         target = span->is_written ? target : assemble(span, buffers, target);
 }
 
@@ -290,8 +290,8 @@ weft_error *task_submit(executor *executor, const planned_cluster *cluster, size
     const piece *piece = &cluster->pieces[piece_index];
     task->piece = cluster->is_join ? NULL : piece;
     weft_error *error = NULL;
-    if (executor->options->recorder && task->piece) {
-        task->call_times = memory_zeroed(task->piece->lists[DEVICE_CPU].count, sizeof(double));
+    if (executor->options->recorder && !cluster->is_join) {
+        task->call_times = memory_zeroed(piece->lists[DEVICE_CPU].count, sizeof(double));
         error = task->call_times ? NULL : error_no_memory();
     }
     for (size_t i = 0, capacity = 0; i < cluster->port_count && !error; i++)
