@@ -92,6 +92,7 @@ const kernel *kernel_select(const step *step, kernel_limits limits, const kernel
     return NULL;
 }
 
+/* The paired rows open the table, and are left out where they would be slower. */
 static size_t first_list(void)
 {
 #ifdef HAVE_X86_64

@@ -42,9 +42,10 @@ typedef enum node_kind {
 typedef struct node_parameters {
     int64_t function; /* a scalar_id: a map's function, or how to combine */
     int64_t axis;     /* concat, gather, scatter; an axis_set for reduce; an input's index */
-    int64_t flag;     /* argreduce: last; softmax: logarithm; conv: groups; copy: a watch;
- scatter: it spells out a sparse tensor */
-    double epsilon;   /* normalize; attention: the scale */
+    /* argreduce: last; softmax: logarithm; conv: groups; copy: a watch; scatter: it spells out a
+     * sparse tensor; matmul, concat: of tiles (tiles.h); attention, solves: their own bits */
+    int64_t flag;
+    double epsilon; /* normalize; attention: the scale */
     union {
         struct {
             int64_t start[MAX_RANK], step[MAX_RANK]; /* slice, embed */

@@ -111,9 +111,11 @@ static weft_error *cholesky(problem *problem)
 static weft_error *substitute(problem *problem)
 {
     const step *step = problem->step;
-    for (int i = 0; i < problem->a.rows && !step->unit; i++)
-        if (sheet_get(problem->a, i, i) == 0)
-            return pivot_error(problem, "is singular", i);
+    for (int i = 0; i < problem->a.rows && !step->unit; i++) {
+        double pivot = sheet_get(problem->a, i, i);
+        if (pivot == 0 || isinf(pivot))
+            return pivot_error(problem, pivot == 0 ? "is singular" : "holds a NaN or an infinity", i);
+    }
     sheet a = problem->a;
     if (problem->tile) {
         substitute_by_panels(problem->tile, dense_matrix(a.data, item_of(a), a.rows, a.rows),

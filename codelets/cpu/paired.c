@@ -1,11 +1,21 @@
-#include "codelets/cpu/paired.h"
-
+/* A float32 product with constant weights, in two thirds of the multiplications.
+ *
+ * Winograd's identity, a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1, trades a multiplication
+ * for two additions: the last two products are summed once for each row and for each column. Where
+ * a processor's adders are separate from its multipliers, they would otherwise be idle. Pairing
+ * two terms in three keeps both kinds busy.
+ *
+ * The identity adds elements of the two matrices, so it is accurate only if those are of one size.
+ * So rows, columns and terms are first scaled by powers of two. Weights and rows that stay
+ * uneven after that, or are not finite, are multiplied plainly.
+ * A row's result depends on that row alone. */
 #include <immintrin.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "codelets/cpu/lists.h"
+#include "codelets/cpu/product.h"
 
 #define TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma,popcnt")))
 #define INLINE TARGET static inline __attribute__((always_inline))
@@ -78,20 +88,14 @@ bool paired_suits_processor(void)
     return __builtin_cpu_is("amd");
 }
 
-bool paired_pays(weft_dtype dtype, vector_level level, int64_t depth, int64_t columns)
-{
-    return dtype == WEFT_FLOAT32 && level == VECTOR_AVX512 && paired_suits_processor() &&
-           depth >= 2 * GROUP && columns >= 2 * WIDTH;
-}
-
-size_t paired_bytes(int64_t depth, int64_t columns)
+static size_t paired_bytes(int64_t depth, int64_t columns)
 {
     int64_t length = even_block(depth, BLOCK_DEPTH, GROUP);
     return depth / length * block_bytes(length, columns) +
            (depth % length ? block_bytes(depth % length, columns) : 0);
 }
 
-size_t paired_scratch_bytes(int64_t rows, int64_t depth)
+static size_t paired_scratch_bytes(int64_t rows, int64_t depth)
 {
     return even_block(rows, BLOCK_ROWS, HEIGHT) / HEIGHT *
            strip_bytes(even_block(depth, BLOCK_DEPTH, GROUP));
@@ -214,7 +218,7 @@ TARGET static void pack_block(void *block, matrix b)
         finish_panel(panel_at(block, b.rows, column), term_scales, b.rows, used_terms);
 }
 
-void paired_pack(void *packed, matrix b)
+static void paired_pack(void *packed, matrix b)
 {
     int64_t length = even_block(b.rows, BLOCK_DEPTH, GROUP);
     for (int64_t done = 0; done < b.rows; done += length)
@@ -402,7 +406,7 @@ static void multiply_block(matrix a, const void *block, target result, bool accu
     }
 }
 
-void paired_multiply(matrix a, const void *packed, target result, void *scratch)
+static void paired_multiply(matrix a, const void *packed, target result, void *scratch)
 {
     int64_t rows = even_block(a.rows, BLOCK_ROWS, HEIGHT);
     int64_t length = even_block(a.columns, BLOCK_DEPTH, GROUP);
@@ -421,8 +425,7 @@ void paired_multiply(matrix a, const void *packed, target result, void *scratch)
 static bool matmul_applies(const step *step)
 {
     matrix b = operand_matrix(&step->operands[2], NULL, 0);
-    return weights_are_packable(step) &&
-           paired_pays(step_dtype(step), VECTOR_AVX512, b.rows, b.columns);
+    return weights_are_packable(step) && b.rows >= 2 * GROUP && b.columns >= 2 * WIDTH;
 }
 
 static weft_error *pack_matmul(const void *plain, void *packed, void *step)

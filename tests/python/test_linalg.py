@@ -231,6 +231,7 @@ def test_a_singular_matrix_has_a_determinant():
         ("y = @Cholesky(a)", -1, "not positive definite, at pivot 7"),
         ("y = @Inverse(a)", 0, "singular, at pivot 7"),
         ("y = @TriangularSolve(a, a)", 0, "singular, at pivot 7"),
+        ("i = Sign(a) y = @TriangularSolve(a, i)", np.inf, "an infinity, at pivot 7"),
         ("y = @Lstsq(a, a)", 1e-30, "singular, at pivot 7"),
         ("y = @Cholesky(a)", np.nan, "NaN or an infinity, at pivot 7"),
         ("y = @Solve(a, a)", np.nan, "NaN or an infinity, at pivot 7"),
