@@ -4,11 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/probe.h"
 
-enum { ARENA_ALIGNMENT = 16, SMALLEST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20, HUGE_PAGE = 2 << 20 };
+enum { ARENA_ALIGNMENT = 16, SMALLEST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20 };
 
 struct arena_block {
     _Alignas(ARENA_ALIGNMENT) struct arena_block *next;
@@ -38,15 +37,13 @@ void *memory_zeroed(size_t count, size_t size)
     return calloc(1, bytes ? bytes : 1);
 }
 
+/* It asks for no huge pages: in a virtual machine, fresh ones can take five times as long to fill.
+ */
 void *memory_aligned(size_t bytes)
 {
     void *memory = NULL;
-    if (is_refused() || posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : MEMORY_ALIGNMENT,
-                                       bytes ? bytes : 1))
+    if (is_refused() || posix_memalign(&memory, MEMORY_ALIGNMENT, bytes ? bytes : 1))
         return NULL;
-    /* A fault for each small page can cost more than the arithmetic that fills it. */
-    if (bytes >= HUGE_PAGE)
-        (void)madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
     return memory;
 }
 

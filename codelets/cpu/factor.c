@@ -114,7 +114,8 @@ static weft_error *substitute(problem *problem)
     for (int i = 0; i < problem->a.rows && !step->unit; i++) {
         double pivot = sheet_get(problem->a, i, i);
         if (pivot == 0 || isinf(pivot))
-            return pivot_error(problem, pivot == 0 ? "is singular" : "holds a NaN or an infinity", i);
+            return pivot_error(problem, pivot == 0 ? "is singular" : "holds a NaN or an infinity",
+                               i);
     }
     sheet a = problem->a;
     if (problem->tile) {

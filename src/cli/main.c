@@ -18,7 +18,7 @@ static const command commands[] = {
                 "optional, and an output that differs is a failure. With --batch, SIGTERM or\n"
                 "SIGUSR1 ends the job with status 75, and the same command resumes it."},
     {"bench", command_bench, "MODEL.onnx",
-     .flags = FLAG(INPUT) | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | RUNNING_FLAGS,
+     .flags = FLAG(INPUT) | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | FLAG(BATCH) | RUNNING_FLAGS,
      .synopsis = " MODEL.onnx -i NAME=FILE... [--repeat N] [--json]",
      .summary = "Time whole runs of a model",
      .details = "Loading and planning are timed apart. A run starts with the inputs in memory and\n"

@@ -298,7 +298,10 @@ static weft_error *count_memory(weft_trainer *trainer)
     TRY(error_context(bytes_check(bytes + 1, trainer->options.memory_limit),
                       "the weights and the optimiser's state"));
     trainer->progress.state_bytes = (size_t)bytes;
-    trainer->options.memory_limit -= (size_t)bytes;
+    /* A limit below the machine's has a cost, which a small state is not worth. */
+    size_t machine = machine_describe()->memory;
+    if (trainer->options.memory_limit < machine || (size_t)bytes > machine / 16)
+        trainer->options.memory_limit -= (size_t)bytes;
     return NULL;
 }
 

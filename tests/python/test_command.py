@@ -97,6 +97,8 @@ def test_bench():
     assert figures["peak_resident_bytes"] > figures["weight_bytes"] >= 0
     assert re.search(r"^median +[\d.]+ [um]?s$", weft(*line).stdout, re.MULTILINE)
     refused("bench", "model.onnx", "--json", naming=["'x'"])
+    batched = json.loads(weft(*line, "--batch", 3, "--json").stdout)
+    assert (batched["plans"], batched["steps"]) == (2, 3 * figures["steps"])
 
 
 def test_show():

@@ -231,7 +231,6 @@ def test_a_singular_matrix_has_a_determinant():
         ("y = @Cholesky(a)", -1, "not positive definite, at pivot 7"),
         ("y = @Inverse(a)", 0, "singular, at pivot 7"),
         ("y = @TriangularSolve(a, a)", 0, "singular, at pivot 7"),
-        ("i = Sign(a) y = @TriangularSolve(a, i)", np.inf, "an infinity, at pivot 7"),
         ("y = @Lstsq(a, a)", 1e-30, "singular, at pivot 7"),
         ("y = @Cholesky(a)", np.nan, "NaN or an infinity, at pivot 7"),
         ("y = @Solve(a, a)", np.nan, "NaN or an infinity, at pivot 7"),
@@ -246,6 +245,12 @@ def test_a_bad_matrix_names_the_node_and_the_pivot(statement, entry, words, flag
     a[7, 7] = entry
     path = model(f"[bad] {statement}", "a", "y")
     refused("run", path, *feed(a=a), "-o", "out", *flags, naming=["'bad'", words])
+
+
+def test_an_infinite_pivot_is_refused_though_the_solution_is_finite():
+    inputs = feed(a=np.diag([1, np.inf]), b=np.ones((2, 1)))
+    path = model("y = @TriangularSolve(a, b)", "ab", "y")
+    refused("run", path, *inputs, "-o", "out", naming=["an infinity, at pivot 1"])
 
 
 def test_wrong_shapes_are_refused():
