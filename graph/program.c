@@ -352,12 +352,12 @@ static weft_error *fill_block(scope *scope, const weft_graph *graph)
 static weft_error *resolve_graph(resolver *resolver, const scope *outer, const weft_graph *graph,
                                  region_kind region, block **resolved)
 {
-    resolver->node_count += graph->node_count;
-    if (resolver->node_count > MAX_NODES)
-        return error_new(WEFT_UNSUPPORTED, "a model is limited to %d nodes", MAX_NODES);
     *resolved = resolver_add_block(resolver, graph);
     if (!*resolved)
         return error_no_memory();
+    resolver->node_count += graph->node_count;
+    if (resolver->node_count > MAX_NODES)
+        return error_new(WEFT_UNSUPPORTED, "a model is limited to %d nodes", MAX_NODES);
     scope scope = {.resolver = resolver, .outer = outer, .block = *resolved, .region = region};
     weft_error *error = fill_block(&scope, graph);
     table_free(&scope.names);

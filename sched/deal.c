@@ -210,7 +210,8 @@ static void cut_join(planner *planner, planned_cluster *join, const source *sour
                            min_int(own.end - start, bytes_of(plan, &join->ports[i]))};
             const source *source = &sources[join->ports[i].tensor];
             piece->extents[i] = part.begin < part.end ? part : (extent){0};
-            if (part.begin < part.end && own.begin >= start && source->cluster)
+            if (part.begin < part.end && own.begin >= start && source->cluster &&
+                source->tile_bytes)
                 piece->rank = source->cluster->pieces[part.begin / source->tile_bytes].rank;
         }
         join->own_share += piece->rank == planner->options->rank ? piece->share : 0;

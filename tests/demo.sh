@@ -7,6 +7,10 @@ if [ "${WEFT_TEST_QUICK:-}" = 1 ]; then
     echo "SKIP: left to the full run"
     exit 77
 fi
+if grep -q '^SANITIZER_CFLAGS = .' "$(dirname "${WEFT:-$top/build/weft}")/Makefile"; then
+    echo "SKIP: it takes over ten minutes with sanitizers"
+    exit 77
+fi
 if ! [ -d "${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}" ]; then
     echo "SKIP: dataset-fashion-mnist is not installed"
     exit 77
