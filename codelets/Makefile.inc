@@ -80,7 +80,6 @@ libbaseline_la_SOURCES = \
 	codelets/cpu/loops/typed.h
 
 if HAVE_X86_64
-libcore_la_SOURCES += codelets/cpu/paired.c
 noinst_LTLIBRARIES += libavx2.la libavx512.la
 libcore_la_LIBADD += libavx2.la libavx512.la
 libavx2_la_CFLAGS = $(LOOP_CFLAGS) -mavx2 -mfma

@@ -11,7 +11,7 @@
 /* Of two rows that rank alike, the earlier one is tried first. */
 static const kernel *const lists[] = {
 #ifdef HAVE_X86_64
-    paired_kernels,    conv_kernels,
+    conv_kernels,
 #endif
     reference_kernels, attention_kernels, factor_kernels, gemm_kernels, blas_kernels,
 #ifdef HAVE_ONEDNN
@@ -92,19 +92,9 @@ const kernel *kernel_select(const step *step, kernel_limits limits, const kernel
     return NULL;
 }
 
-/* The paired rows open the table, and are left out where they would be slower. */
-static size_t first_list(void)
-{
-#ifdef HAVE_X86_64
-    return !paired_suits_processor();
-#else
-    return 0;
-#endif
-}
-
 const kernel *kernel_at(size_t index)
 {
-    for (size_t list = first_list(); list < COUNT_OF(lists); list++)
+    for (size_t list = 0; list < COUNT_OF(lists); list++)
         for (const kernel *row = lists[list]; row->run || row->launch; row++)
             if (index-- == 0)
                 return row;

@@ -7,8 +7,6 @@
 extern kernel_list reference_kernels, attention_kernels;
 extern kernel_list factor_kernels; /* linear algebra, in the reference and BLAS families */
 extern kernel_list gemm_kernels;
-extern kernel_list paired_kernels; /* on x86-64 alone, and where the processor suits them */
-bool paired_suits_processor(void);
 extern kernel_list conv_kernels; /* on x86-64 alone */
 extern kernel_list sort_kernels;
 extern kernel_list blas_kernels;

@@ -1,4 +1,4 @@
-"""GELU, layer normalisation and attention, as exporters spell them; and large products."""
+"""GELU, layer normalisation and attention, as exporters spell them."""
 
 import math
 
@@ -115,50 +115,3 @@ def test_attention_is_one_step_unless_its_weights_are_read():
     attention_case("cleared", np.float32, "y w")
     results = run(path, **inputs)
     assert_close(results["y"], results["w"] @ inputs["v"], 2e-6)
-
-
-def block_diagonal(a, b):
-    a[:, :150] *= 1e8
-    b[:150, 50:] = b[150:, :50] = 0
-
-
-def uneven_terms(a, b):
-    sizes = 10 ** np.linspace(-9, 9, 300, dtype=np.float32)
-    a *= sizes
-    b /= sizes[:, None]
-
-
-def uneven_rows_and_columns(a, b):
-    a *= 10 ** np.linspace(-25, 25, len(a), dtype=np.float32)[:, None]
-    b *= 10 ** np.linspace(-9, 9, 100, dtype=np.float32)
-
-
-def zeros(a, b):
-    a[3], a[:, 5], b[5], b[:, 7] = 0, 1e12, 0, 0
-
-
-def positive(a, b):
-    np.abs(a, out=a)
-    np.abs(b, out=b)
-
-
-def not_finite(a, b):
-    a[2, 1], a[9, 290], a[10, 0], b[0, 40], b[17, 90] = np.nan, np.inf, -np.inf, 0, np.inf
-
-
-@pytest.mark.parametrize(
-    "spoil", [block_diagonal, uneven_terms, uneven_rows_and_columns, zeros, positive, not_finite]
-)
-def test_each_element_of_a_product_is_accurate_for_its_own_terms(spoil):
-    random = np.random.default_rng(0)
-    a, b = (random.standard_normal(shape, np.float32) for shape in [(21, 300), (300, 100)])
-    spoil(a, b)
-    path = write("m (float[] a) => (float[] y) { y = MatMul(a, b) }", b=b)
-    y = run(path, "--backend", "simd", a=a)["y"]
-    with np.errstate(invalid="ignore"):
-        terms = a.astype(float)[:, :, None] * b
-        expected, size = terms.sum(1), np.abs(terms).sum(1)
-    finite = np.isfinite(expected)
-    np.testing.assert_array_equal(y[~finite], expected[~finite])
-    assert (np.abs(y[finite] - expected[finite]) <= 2e-6 * size[finite]).all()
-    np.testing.assert_array_equal(run(path, "--backend", "simd", "--tile", 5, a=a)["y"], y)
