@@ -94,6 +94,18 @@ static bool gathers_for_one_part(const job *job)
     return !step_is_product(&job->step) && !result->is_output && result->last_job <= job->index + 2;
 }
 
+/* Whether a long job had better have a task of its own: others that read the cluster's results
+ * would wait for it, and a tile algorithm's sum would wait as a whole for its latest term. */
+static bool would_delay(const cluster *cluster, const job *job)
+{
+    if (job->work < GRAIN_TIME)
+        return false;
+    bool delays = job->is_tile && cluster->work >= GRAIN_TIME;
+    for (size_t i = 0; i < cluster->job_count; i++)
+        delays |= cluster->jobs[i]->buffers[0]->last_job > job->index;
+    return delays;
+}
+
 /* The cluster's rows if the job should join it, or else 0. */
 static int64_t rows_with(const cluster *cluster, demands demands, const job *job,
                          const weft_options *options)
@@ -121,7 +133,7 @@ static int64_t rows_with(const cluster *cluster, demands demands, const job *job
     if (work < INLINE_TIME || (all_tiny && (is_connected || work < GRAIN_TIME)))
         return rows;
     bool keeps_workers_busy = rows % options->workers == 0 || rows >= 4 * (int64_t)options->workers;
-    if (!keeps_workers_busy && !(loses_nothing && is_connected))
+    if (!keeps_workers_busy && (!loses_nothing || !is_connected || would_delay(cluster, job)))
         return 0;
     demands = add_demands(demands, job);
     /* Ranks must agree on their clusters, and only some may be short of memory. */

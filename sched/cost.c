@@ -41,6 +41,9 @@ load step_load(const step *step)
     load load = {.calls = 1};
     for (int i = 0; i < step->operand_count; i++)
         load.bytes += operand_bytes(&operands[step->primitive == PRIMITIVE_GATHER ? 0 : i]);
+    /* Parts of one size are then cut alike, even where some are mostly zeros: see deal.c. */
+    if (step->primitive == PRIMITIVE_CONCAT)
+        load.bytes = 2 * operand_bytes(&operands[0]);
     if (step_is_product(step)) {
         const weft_shape *right = &operands[2].shape;
         int64_t terms = step->primitive == PRIMITIVE_CONV ? shape_span(right, 1, right->rank)

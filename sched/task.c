@@ -281,9 +281,30 @@ static weft_error *submit_unless(weft_error *error, task *task)
     return error;
 }
 
+/* A piece of a join that is one whole tile of a part needs no copy: both tensors hold that tile. */
+static bool share_tile(const planned_cluster *join, size_t index, tensor *const *tensors)
+{
+    const extent *extents = join->pieces[index].extents;
+    tensor *result = tensors[join->ports[0].tensor];
+    size_t port = 1;
+    while (extents[port].begin == extents[port].end)
+        port++;
+    const tensor *part = tensors[join->ports[port].tensor];
+    size_t first = (size_t)extents[port].begin / part->tile_bytes;
+    size_t bytes = tensor_bytes_in_tile(result, index);
+    if (result->data || part->data || (size_t)extents[port].begin % part->tile_bytes ||
+        tensor_bytes_in_tile(part, first) != bytes)
+        return false;
+    result->tiles[index] = part->tiles[first];
+    result->tiles[index]->references++;
+    return true;
+}
+
 weft_error *task_submit(executor *executor, const planned_cluster *cluster, size_t piece_index,
                         tensor *const *tensors)
 {
+    if (cluster->is_join && share_tile(cluster, piece_index, tensors))
+        return NULL;
     task *task = task_create(executor, cluster, cluster->port_count);
     if (!task)
         return error_no_memory();
