@@ -39,12 +39,14 @@ struct kernel_setup {
     kernel_limits limits;
     /* A packed copy, aligned and of `bytes` bytes, of a constant operand with `follows` 0. All the
      * plans of a session share it by `layout`, and `fill` is called only if it is new. It outlives
-     * the kernel's state. After this call the operand's `data` may be NULL when the kernel runs. */
+     * the kernel's state. After this call the operand's `data` may be NULL when the kernel runs.
+     * `prepare` must not read the copy: a plan that is only for its figures makes none. */
     weft_error *(*pack)(kernel_setup *setup, int operand, digest layout, size_t bytes,
                         pack_function *fill, void *context, const void **packed);
 
     void *state;          /* passed to `run`, and at the end to `release` */
     size_t scratch_bytes; /* what `run` needs */
+    double saving;        /* the share of the textbook method's time that its own spares */
     bool declined;        /* leaves the step to the next kernel; `release` is not called */
 };
 

@@ -79,6 +79,8 @@ libcore_la_SOURCES += \
 	sched/tensor.h \
 	sched/tiling.c \
 	sched/tiling.h \
+	sched/timetable.c \
+	sched/timetable.h \
 	sched/variant.c \
 	sched/view.c \
 	sched/view.h \

@@ -201,7 +201,8 @@ void assign_costs(const cluster *cluster, const weft_options *options, planned_c
         const job *job = cluster->jobs[j];
         const step *step = &job->step;
         planned->load = load_add(planned->load, step_load(step));
-        planned->cpu_time += job->work * step_slowdown(step, options->limits);
+        const kernel *kernel = kernel_select(step, options->limits, NULL);
+        planned->cpu_time += job->work * kernel_slowdown(kernel, options->limits);
         if (planned->kinds != KIND_BIT(DEVICE_CPU))
             planned->signature = add_step(planned->signature, step);
         for (int i = 1; i < step->operand_count; i++) {

@@ -6,8 +6,7 @@
 
 enum {
     OUTPUT_SHARE = 8, /* of the limit, past which outputs go to files */
-    SMALLEST_OUTPUT_FILE = 64 << 10,
-    KERNEL_SCRATCH_BYTES = 4 << 20 /* a generous guess, since an outline prepares no kernel */
+    SMALLEST_OUTPUT_FILE = 64 << 10
 };
 
 weft_error *budget_check_tensor(const weft_options *options, size_t bytes)
@@ -171,8 +170,7 @@ static weft_error *refuse_constants(runtime *runtime, const function *function, 
     callable outline = {*function};
     forecast forecast = {0};
     weft_error *failure = plan_with(&outlining, &weights, &outline);
-    size_t bytes = runtime->weights->bytes + weights.borrowed_bytes +
-                   (size_t)outlining.workers * KERNEL_SCRATCH_BYTES;
+    size_t bytes = runtime->weights->bytes + weights.borrowed_bytes;
     if (!failure)
         failure = foresee(runtime, &outline, NULL, bytes, &forecast);
     plan_free(outline.plan);

@@ -98,12 +98,21 @@ double load_work(load load)
     return time_at(load, &core_rates, 2);
 }
 
-double step_slowdown(const step *step, kernel_limits limits)
+double kernel_slowdown(const kernel *kernel, kernel_limits limits)
 {
-    const kernel *kernel = kernel_select(step, limits, NULL);
     if (!kernel || kernel->backend == BACKEND_REFERENCE)
         return 50;
-    return step_is_product(step) ? sqrt((double)BACKEND_ONEDNN / kernel->backend) : 1;
+    /* Each vector level is twice as wide as the one below. */
+    return exp2(fmax((int)vector_level_detect() - (int)limits.level, 0));
+}
+
+double load_time_at(load load, double flops_per_nanosecond)
+{
+    double wide_share = load.wide_flops / fmax(load.product_flops + load.other_flops, 1);
+    double products = load.product_flops * (1 + wide_share) / core_rates.product_flops;
+    double others = load.other_flops * (1 + wide_share) / core_rates.other_flops;
+    double time = fmax(products, load.bytes / core_rates.bytes) + others;
+    return time * core_rates.product_flops / flops_per_nanosecond;
 }
 
 double load_time_on(load load, const accelerator *device, int cpu_workers)

@@ -26,8 +26,11 @@ load load_share(load load, double share);
 
 /* On one core, with tuned kernels. */
 double load_work(load load);
-/* How many times longer than that the step takes in the best family within the limits. */
-double step_slowdown(const step *step, kernel_limits limits);
+/* How many times longer than that a kernel, or NULL, takes within the limits. */
+double kernel_slowdown(const kernel *kernel, kernel_limits limits);
+/* On a core whose float32 products have this speed, with the operands in its cache. Unlike
+ * load_work, which sizes tiles and so must not change with the machine, this is a prediction. */
+double load_time_at(load load, double flops_per_nanosecond);
 /* A device that is made of CPU cores has only those that `cpu_workers` leave it. */
 double load_time_on(load load, const accelerator *device, int cpu_workers);
 

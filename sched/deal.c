@@ -183,7 +183,28 @@ static int64_t bytes_of(const plan *plan, const port *port)
     return (int64_t)shape_bytes(&type->shape, type->dtype);
 }
 
-/* Cuts a join as its largest part is cut, and puts each piece where its first byte is. */
+/* Finds what a piece of a join reads, and puts it where its first byte is. */
+static void find_parts(const plan *plan, const planned_cluster *join, const source *sources,
+                       piece *piece)
+{
+    extent own = piece->extents[0];
+    int64_t start = 0;
+    for (size_t i = 1; i < join->port_count; start += bytes_of(plan, &join->ports[i++])) {
+        extent part = {max_int(own.begin - start, 0),
+                       min_int(own.end - start, bytes_of(plan, &join->ports[i]))};
+        const source *source = &sources[join->ports[i].tensor];
+        piece->extents[i] = part.begin < part.end ? part : (extent){0};
+        if (part.begin >= part.end || own.begin < start || !source->tile_bytes)
+            continue;
+        piece->rank = source->cluster->pieces[part.begin / source->tile_bytes].rank;
+        int64_t tile_end =
+            min_int(part.begin + source->tile_bytes, bytes_of(plan, &join->ports[i]));
+        if (part.begin % source->tile_bytes == 0 && own.end - start == tile_end)
+            piece->whole_port = (int)i;
+    }
+}
+
+/* Cuts a join as its largest part is cut. */
 static void cut_join(planner *planner, planned_cluster *join, const source *sources)
 {
     const plan *plan = planner->plan;
@@ -204,16 +225,7 @@ static void cut_join(planner *planner, planned_cluster *join, const source *sour
         piece->extents[0] = own;
         piece->share = (double)(own.end - own.begin) / (double)total;
         piece->rank = (int)(p * (size_t)planner->options->rank_count / join->piece_count);
-        int64_t start = 0;
-        for (size_t i = 1; i < join->port_count; start += bytes_of(plan, &join->ports[i++])) {
-            extent part = {max_int(own.begin - start, 0),
-                           min_int(own.end - start, bytes_of(plan, &join->ports[i]))};
-            const source *source = &sources[join->ports[i].tensor];
-            piece->extents[i] = part.begin < part.end ? part : (extent){0};
-            if (part.begin < part.end && own.begin >= start && source->cluster &&
-                source->tile_bytes)
-                piece->rank = source->cluster->pieces[part.begin / source->tile_bytes].rank;
-        }
+        find_parts(plan, join, sources, piece);
         join->own_share += piece->rank == planner->options->rank ? piece->share : 0;
     }
     join->is_join = true;

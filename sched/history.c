@@ -11,7 +11,7 @@
 
 /* A file is its entries, and then a digest of them that starts from this text. Change the text
  * whenever the entries, their keys or the estimates change their meaning. */
-static const char version[] = "weft task times 1";
+static const char version[] = "weft task times 2";
 
 enum { MOST_ENTRIES = 1 << 15 };
 static const double decay = 0.75;

@@ -17,6 +17,8 @@ typedef struct variant {
     const weft_node *origin;
     watch watch;
     uint32_t packed; /* a bit for each operand that the kernel has its own copy of */
+    size_t first_held, held_count; /* those copies, among the plan's held weights */
+    double saving;                 /* as in kernel_setup */
     struct variant *next;
 } variant;
 
@@ -49,6 +51,7 @@ typedef struct piece {
     extent *extents; /* the bytes of each port that it uses */
     double share;    /* of the cluster's rows */
     int rank;
+    int whole_port; /* in a join, the port of which the piece is exactly one tile; or 0 */
 } piece;
 
 /* A tensor that a cluster reads or writes. */

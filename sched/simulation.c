@@ -4,13 +4,16 @@
 #include <string.h>
 
 #include "sched/cluster.h"
+#include "sched/timetable.h"
 
 /* In nanoseconds, as every time here is. */
 enum { SUBMISSION_TIME = 4000 };
 enum { MOST_RANKS = 1 << 16 };
+/* The bytes that one core moves to or from memory. */
+static const double memory_rate = 20;
 
 typedef struct played_rank {
-    double *free_times; /* by worker */
+    timetable workers;
     double caller_time, sending_time, receiving_time;
     double live_bytes;
 } played_rank;
@@ -19,7 +22,7 @@ typedef struct played_rank {
 typedef struct played_tensor {
     const planned_cluster *writer; /* NULL for one that is whole on every rank */
     int64_t bytes, tile_bytes;
-    double *ready_times; /* by tile */
+    double *ready_times; /* by tile; negative once a join has taken it over */
     float *arrivals;     /* by rank and then tile, 0 for no copy; NULL until there is one */
     double whole_bytes;  /* that each rank holds of one that is not spread */
     bool is_placed;      /* its tiles lie in `whole_bytes`, its own or another's */
@@ -104,71 +107,76 @@ static void drop_tensor(player *player, played_tensor *tensor)
     }
     for (size_t i = 0; tensor->ready_times && !tensor->is_placed && i < tensor->writer->piece_count;
          i++)
-        player->ranks[tensor->writer->pieces[i].rank].live_bytes -= tile_bytes(tensor, i);
+        if (tensor->ready_times[i] >= 0)
+            player->ranks[tensor->writer->pieces[i].rank].live_bytes -= tile_bytes(tensor, i);
     memory_free(tensor->ready_times);
     memory_free(tensor->arrivals);
     *tensor = (played_tensor){0};
 }
 
-/* The parts of weights that a piece reads, each once for each rank. */
+/* Each rank holds a weight once, however many calls read it. */
+static weft_error *count_weight(simulation *simulation, int rank, digest key, double bytes)
+{
+    key = digest_add(key, &rank, sizeof rank);
+    if (table_get(&simulation->weights_seen, key))
+        return NULL;
+    simulation->by_rank[rank].weight_bytes += bytes;
+    return table_put(&simulation->weights_seen, key, simulation) ? NULL : error_no_memory();
+}
+
+/* The packed weights that a piece reads, and the parts of plain ones. */
 static weft_error *count_weights(player *player, const planned_cluster *cluster, const piece *piece,
                                  int rank)
 {
-    simulation *simulation = player->simulation;
-    const call_list *list = &piece->lists[__builtin_ctz(cluster->kinds)];
-    for (const call *call = list->calls; call < list->calls + list->count; call++)
-        for (int i = 0; i < call->variant->step.operand_count; i++) {
-            const address *address = &call->addresses[i];
-            bool is_table =
-                call->variant->step.primitive == PRIMITIVE_GATHER; /* stays in its file */
-            if (address->base > BASE_WEIGHT || is_table)
-                continue;
-            int64_t place[] = {rank, address->offset};
-            digest key =
-                digest_add(cluster->weights[BASE_WEIGHT - address->base]->key, place, sizeof place);
-            if (table_get(&simulation->weights_seen, key))
-                continue;
-            if (!table_put(&simulation->weights_seen, key, simulation))
-                return error_no_memory();
-            simulation->by_rank[rank].weight_bytes +=
-                operand_bytes(&call->variant->step.operands[i]);
+    const call_list *list = &piece->lists[DEVICE_CPU];
+    for (const call *call = list->calls; call < list->calls + list->count; call++) {
+        const variant *variant = call->variant;
+        for (size_t i = 0; i < variant->held_count; i++) {
+            const weight *packed = player->plan->held.items[variant->first_held + i];
+            TRY(count_weight(player->simulation, rank, packed->key, (double)packed->bytes));
         }
+        /* A table stays in its file. */
+        for (int i = 0; i < variant->step.operand_count; i++) {
+            const address *address = &call->addresses[i];
+            if (address->base > BASE_WEIGHT || variant->step.primitive == PRIMITIVE_GATHER)
+                continue;
+            digest key = digest_add(cluster->weights[BASE_WEIGHT - address->base]->key,
+                                    &address->offset, sizeof address->offset);
+            TRY(count_weight(player->simulation, rank, key,
+                             operand_bytes(&variant->step.operands[i])));
+        }
+    }
     return NULL;
 }
 
-static bool is_solve(const planned_cluster *cluster)
+static double call_time(const simulation *simulation, const variant *variant)
 {
-    const call_list *list = &cluster->pieces[0].lists[DEVICE_CPU];
-    bool has = false;
-    for (size_t i = 0; i < list->count && cluster->piece_count == 1; i++)
-        has |= list->calls[i].variant->step.primitive == PRIMITIVE_SUBSTITUTE;
-    return has;
+    load load = step_load(&variant->step);
+    load.product_flops *= 1 - variant->saving;
+    /* A triangular solve is made of small products, and runs at two thirds of their speed. */
+    if (variant->step.primitive == PRIMITIVE_SUBSTITUTE)
+        load = (struct load){1.5 * load.other_flops, 0, 1.5 * load.wide_flops, load.bytes};
+    return CALL_TIME + load_time_at(load, simulation->cluster.flops_per_second / 1e9) *
+                           kernel_slowdown(variant->kernel, simulation->limits);
 }
 
-/* The estimate, with its products at the cluster's own speed. A triangular solve is made of small
- * products, and runs at about half of that. */
-static double time_of(const player *player, const planned_cluster *cluster)
+/* Its tiles and its weights travel between the cache and memory. */
+static double time_of(const player *player, const planned_cluster *cluster, const piece *piece)
 {
-    load rest = cluster->load;
-    double wide_share = rest.wide_flops / fmax(rest.product_flops + rest.other_flops, 1);
-    double estimate = load_work(rest);
-    if (is_solve(cluster))
-        rest = (load){rest.product_flops + 2 * rest.other_flops, .bytes = rest.bytes};
-    double products =
-        1e9 * rest.product_flops * (1 + wide_share) / player->simulation->cluster.flops_per_second;
-    rest.wide_flops = wide_share * rest.other_flops;
-    rest.product_flops = 0;
-    return (products + load_work(rest)) * cluster->cpu_time / fmax(estimate, 1);
-}
-
-/* Of the workers that are free in time, the last to be so; or else the first to be free. */
-static double *choose_worker(const player *player, const played_rank *rank, double ready_time)
-{
-    double *best = rank->free_times;
-    for (double *other = best; other < rank->free_times + player->simulation->workers; other++)
-        if (*best > ready_time ? *other < *best : *other <= ready_time && *other > *best)
-            best = other;
-    return best;
+    const call_list *list = &piece->lists[DEVICE_CPU];
+    double time = 0, bytes = 0;
+    for (const call *call = list->calls; call < list->calls + list->count; call++) {
+        const variant *variant = call->variant;
+        time += call_time(player->simulation, variant);
+        for (size_t i = 0; i < variant->held_count; i++)
+            bytes += (double)player->plan->held.items[variant->first_held + i]->bytes;
+    }
+    for (size_t i = 0; i < cluster->port_count; i++) {
+        const port *port = &cluster->ports[i];
+        bool is_shared = port->is_read_widely && piece > cluster->pieces;
+        bytes += is_shared ? 0 : (double)(piece->extents[i].end - piece->extents[i].begin);
+    }
+    return time + bytes / memory_rate;
 }
 
 static weft_error *play_piece(player *player, const planned_cluster *cluster, size_t index,
@@ -195,16 +203,34 @@ static weft_error *play_piece(player *player, const planned_cluster *cluster, si
     TRY(follows ? NULL : count_weights(player, cluster, piece, piece->rank));
 
     start = fmax(start, *ready_time);
-    double duration = TASK_TIME + time_of(player, cluster) * piece->share;
-    double *worker = choose_worker(player, rank, start);
-    *worker = fmax(*worker, start) + duration;
-    player->end_time = fmax(player->end_time, *worker);
+    double duration = TASK_TIME + time_of(player, cluster, piece);
+    double end = timetable_book(&rank->workers, start, duration);
+    player->end_time = fmax(player->end_time, end);
     forecast->tasks++;
     forecast->busy_seconds += duration / 1e9;
     for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++)
         if (port->is_written)
-            player->tensors[port->tensor].ready_times[index] = *worker;
+            player->tensors[port->tensor].ready_times[index] = end;
     return NULL;
+}
+
+/* As share_tile in task.c. A tile that is read again is counted twice until then. */
+static bool share_tile(player *player, const planned_cluster *join, size_t index)
+{
+    const piece *piece = &join->pieces[index];
+    const port *port = &join->ports[piece->whole_port];
+    played_tensor *part = &player->tensors[port->tensor];
+    played_tensor *result = &player->tensors[join->ports[0].tensor];
+    if (!piece->whole_port || !part->writer)
+        return false;
+    double *ready_time =
+        &part->ready_times[piece->extents[piece->whole_port].begin / part->tile_bytes];
+    result->ready_times[index] = *ready_time;
+    if (port->is_last_use)
+        *ready_time = -1;
+    else
+        hold(player, piece->rank, tile_bytes(result, index), 0);
+    return true;
 }
 
 /* Only a lone rank has the parts of a concat in its result. */
@@ -234,7 +260,8 @@ static weft_error *play_as_tasks(player *player, const planned_cluster *cluster)
     }
     double ready_time = 0; /* of what is read widely, on the current piece's rank */
     for (size_t i = 0; i < cluster->piece_count; i++)
-        TRY(play_piece(player, cluster, i, &ready_time));
+        if (!share_tile(player, cluster, i))
+            TRY(play_piece(player, cluster, i, &ready_time));
     for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++)
         for (size_t i = 0; i < cluster->piece_count && port->drops_copies; i++)
             if (!i || cluster->pieces[i].rank != cluster->pieces[i - 1].rank)
@@ -251,7 +278,9 @@ static weft_error *play_on_caller(player *player, const planned_cluster *cluster
         if (port->is_written && !tensor->is_placed)
             hold(player, rank, tensor->whole_bytes = (double)tensor->bytes, 0);
     }
-    double duration = time_of(player, cluster);
+    double duration = 0;
+    for (size_t i = 0; i < cluster->piece_count; i++)
+        duration += time_of(player, cluster, &cluster->pieces[i]);
     *time += duration / (cluster->runs_alone ? player->simulation->workers : 1);
     player->simulation->by_rank[rank].busy_seconds += duration / 1e9;
     player->end_time = fmax(player->end_time, *time);
@@ -278,7 +307,7 @@ static weft_error *play(player *player, double *free_times, double held_share)
 {
     const plan *plan = player->plan;
     for (int rank = 0; rank < player->count; rank++, free_times += player->simulation->workers) {
-        player->ranks[rank].free_times = free_times;
+        player->ranks[rank].workers = (timetable){player->simulation->workers, free_times};
         hold(player, rank, held_share, 0);
     }
     for (size_t i = 0; i < plan->tensor_count; i++)
@@ -303,7 +332,7 @@ weft_error *simulation_start(simulation *simulation, const weft_cluster *cluster
     options->devices = KIND_BIT(DEVICE_CPU);
     options->prefer = 0;
     memset(forecasts, 0, (size_t)cluster->ranks * sizeof *forecasts);
-    *simulation = (struct simulation){*cluster, options->workers, forecasts};
+    *simulation = (struct simulation){*cluster, options->workers, options->limits, forecasts};
     return NULL;
 }
 

@@ -1,6 +1,6 @@
 /* Predicts a run on ranks that are not there, by playing its plans through.
  *
- * Each piece goes, in the order of submission, to a worker of its rank once its tiles have arrived.
+ * Each piece goes to a worker of its rank once its tiles have arrived.
  * A rank sends one tile at a time, and receives one. Each stage starts when the last has ended. */
 #ifndef WEFT_SCHED_SIMULATION_H
 #define WEFT_SCHED_SIMULATION_H
@@ -10,6 +10,7 @@
 typedef struct simulation {
     weft_cluster cluster;
     int workers;                 /* on each rank */
+    kernel_limits limits;
     weft_rank_forecast *by_rank; /* the caller's */
     double seconds;
     table weights_seen;

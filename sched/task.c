@@ -284,18 +284,13 @@ static weft_error *submit_unless(weft_error *error, task *task)
 /* A piece of a join that is one whole tile of a part needs no copy: both tensors hold that tile. */
 static bool share_tile(const planned_cluster *join, size_t index, tensor *const *tensors)
 {
-    const extent *extents = join->pieces[index].extents;
+    const piece *piece = &join->pieces[index];
     tensor *result = tensors[join->ports[0].tensor];
-    size_t port = 1;
-    while (extents[port].begin == extents[port].end)
-        port++;
-    const tensor *part = tensors[join->ports[port].tensor];
-    size_t first = (size_t)extents[port].begin / part->tile_bytes;
-    size_t bytes = tensor_bytes_in_tile(result, index);
-    if (result->data || part->data || (size_t)extents[port].begin % part->tile_bytes ||
-        tensor_bytes_in_tile(part, first) != bytes)
+    const tensor *part = tensors[join->ports[piece->whole_port].tensor];
+    if (!piece->whole_port || result->data || part->data)
         return false;
-    result->tiles[index] = part->tiles[first];
+    result->tiles[index] =
+        part->tiles[(size_t)piece->extents[piece->whole_port].begin / part->tile_bytes];
     result->tiles[index]->references++;
     return true;
 }
@@ -303,7 +298,7 @@ static bool share_tile(const planned_cluster *join, size_t index, tensor *const 
 weft_error *task_submit(executor *executor, const planned_cluster *cluster, size_t piece_index,
                         tensor *const *tensors)
 {
-    if (cluster->is_join && share_tile(cluster, piece_index, tensors))
+    if (share_tile(cluster, piece_index, tensors))
         return NULL;
     task *task = task_create(executor, cluster, cluster->port_count);
     if (!task)

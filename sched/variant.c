@@ -39,7 +39,11 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     preparation->fill = fill;
     preparation->context = context;
     plan *plan = preparation->planner->plan;
-    return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation, packed);
+    if (!preparation->planner->options->is_outline)
+        return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation,
+                            packed);
+    *packed = plan; /* anything but NULL */
+    return weights_borrow(plan->weights, &plan->held, key, bytes, NULL);
 }
 
 static bool prepare(planner *planner, const job *job, variant *variant, device_kind kind)
@@ -49,8 +53,9 @@ static bool prepare(planner *planner, const job *job, variant *variant, device_k
     limits.device = kind;
     for (const kernel *kernel = NULL; (kernel = kernel_select(step, limits, kernel));) {
         variant->kernel = kernel;
-        if (planner->options->is_outline || planner->is_foreign)
+        if (planner->is_foreign || (planner->options->is_outline && kind != DEVICE_CPU))
             return true;
+        variant->first_held = planner->plan->held.count;
         preparation preparation = {{limits, pack}, planner, job};
         if (kernel->prepare)
             graph_check(planner->graph, kernel->prepare(step, &preparation.setup));
@@ -58,6 +63,8 @@ static bool prepare(planner *planner, const job *job, variant *variant, device_k
             continue;
         variant->state = preparation.setup.state;
         variant->packed = preparation.packed;
+        variant->held_count = planner->plan->held.count - variant->first_held;
+        variant->saving = preparation.setup.saving;
         variant->next = planner->plan->variants;
         planner->plan->variants = variant;
         if (preparation.setup.scratch_bytes > planner->kernel_scratch)

@@ -103,6 +103,8 @@ weft_SOURCES = \
 	src/cli/table.h \
 	src/cli/text.c \
 	src/cli/text.h \
+	src/cli/timing.c \
+	src/cli/timing.h \
 	src/cli/train.c \
 	src/cli/train_log.c \
 	src/cli/train_log.h

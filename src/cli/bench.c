@@ -5,8 +5,8 @@
 #include <sys/resource.h>
 
 #include "src/cli/bindings.h"
-#include "src/cli/progress.h"
 #include "src/cli/table.h"
+#include "src/cli/timing.h"
 
 enum { DEFAULT_REPEAT = 10, DEFAULT_WARMUP = 1 };
 
@@ -141,27 +141,20 @@ static status time_runs(benchmark *bench)
     return report(weft_ranks_largest(bench->ranks, bench->counts, LENGTH_OF(bench->counts)));
 }
 
-static int compare_times(const void *first, const void *second)
-{
-    double a = *(const double *)first;
-    double b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
 /* Keys end in their unit, from which the plain form is made too. Sorts the timed runs. */
 static json_t *summarize(benchmark *bench)
 {
     size_t count = bench->repeat;
     double first = bench->times[0];
     double *times = bench->times + bench->warmup;
-    qsort(times, count, sizeof *times, compare_times);
+    double median = sort_for_median(times, count);
     double total = 0;
     for (size_t i = 0; i < count; i++)
         total += times[i];
     /* clang-format off */
     json_t *results = must_have(json_pack(
         "{sf sf sf sf sf sf sf sI sI sI sI}",
-        "median_s", (times[(count - 1) / 2] + times[count / 2]) / 2,
+        "median_s", median,
         "min_s", times[0],
         "mean_s", total / (double)count,
         "max_s", times[count - 1],

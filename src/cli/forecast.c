@@ -2,11 +2,11 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "src/cli/table.h"
+#include "src/cli/timing.h"
 
-enum { DEFAULT_GBITS = 100, MOST_LISTED_RANKS = 16, PROBE_LENGTH = 512, PROBE_RUNS = 100 };
+enum { DEFAULT_GBITS = 100, MOST_LISTED_RANKS = 16, PROBE_LENGTH = 512, PROBE_RUNS = 200 };
 
 /* From a task's end on one rank to its reader's start on another, the polling included. */
 static const double latency_seconds = 100e-6;
@@ -26,23 +26,18 @@ status forecast_read(forecast *forecast, const arguments *arguments)
     return status;
 }
 
-/* Other processes on a login node would stretch the wall clock. */
-static double processor_seconds(void)
-{
-    struct timespec time;
-    (void)clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
+/* The median, which other processes on a login node seldom interrupt. */
 static weft_error *time_product(weft_session *session, weft_tensor matrix, double *seconds)
 {
     weft_binding x = {"x", matrix}, y = {"y"};
     weft_error *error = NULL;
+    double times[PROBE_RUNS] = {0};
     for (int i = 0; i < PROBE_RUNS && !error; i++) {
-        double start = processor_seconds();
+        double start = seconds_now();
         error = weft_session_run(session, &x, 1, &y, 1);
-        *seconds = fmin(*seconds, processor_seconds() - start);
+        times[i] = seconds_now() - start;
     }
+    *seconds = sort_for_median(times, PROBE_RUNS);
     weft_tensor_free(&y.tensor);
     return error;
 }

@@ -5,21 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "src/cli/text.h"
+#include "src/cli/timing.h"
 
 #define ERASE_LINE "\r\033[K"
 
 static const double redraw_seconds = 0.2, shortest_gap = 1, longest_gap = 60;
-
-double seconds_now(void)
-{
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 progress progress_start(const char *unit, int64_t done, int64_t total)
 {

@@ -18,9 +18,6 @@ typedef struct progress {
     bool is_drawn; /* the terminal's cursor is at the end of the line */
 } progress;
 
-/* From an arbitrary start. */
-double seconds_now(void);
-
 /* `unit` is a plural that outlives the job. What is `done` already counts for no rate. */
 progress progress_start(const char *unit, int64_t done, int64_t total);
 /* Cheap enough for every step. `detail`, such as "loss 0.31", may be NULL. */

@@ -14,6 +14,7 @@
 #include "src/cli/ranks.h"
 #include "src/cli/stop.h"
 #include "src/cli/table.h"
+#include "src/cli/timing.h"
 #include "src/cli/train_log.h"
 
 /* Unless the user says how often: at each epoch's end and each minute, but never so often that

@@ -28,6 +28,7 @@ typedef struct dense_conv {
 
     /* For Winograd's method, which is used unless `block_squares` is 0. */
     int64_t block_squares, block_inputs;
+    double saving;        /* as in kernel_setup */
     const float *spectra; /* the transformed weights, or NULL to transform them block by block */
 } dense_conv;
 

@@ -83,6 +83,7 @@ static weft_error *dense_prepare(const step *step, kernel_setup *setup,
     dense.panels_room = setup->scratch_bytes;
     size_t direct_bytes = direct_plan(&dense);
     size_t winograd_bytes = winograd_plan(&dense, dense.panels);
+    setup->saving = dense.saving;
     setup->scratch_bytes += direct_bytes > winograd_bytes ? direct_bytes : winograd_bytes;
     if (winograd_bytes && dense.panels && winograd_packed_bytes(&dense))
         TRY(weights_prepare(step, setup, layout_named("conv spectra", &dense),

@@ -83,7 +83,7 @@ bool winograd_suits(const convolution *conv)
 }
 
 /* Times are in products for each pair of an input and an output channel. */
-static bool is_faster(const convolution *conv, int64_t block_squares, bool keeps_weights)
+static double saving_of(const convolution *conv, int64_t block_squares, bool keeps_weights)
 {
     const double patch_time = 200, sums_time = 200, weights_time = 200;
     int64_t squares = square_count(conv);
@@ -92,7 +92,7 @@ static bool is_faster(const convolution *conv, int64_t block_squares, bool keeps
     double time = (double)squares * square_time;
     if (!keeps_weights)
         time += (double)divide_up(squares, block_squares) * weights_time;
-    return time < TAPS * (double)conv->positions;
+    return 1 - time / (TAPS * (double)conv->positions);
 }
 
 size_t winograd_packed_bytes(const dense_conv *dense)
@@ -108,8 +108,10 @@ size_t winograd_plan(dense_conv *dense, bool has_constant_weights)
         return 0;
     bool keeps_weights = has_constant_weights && winograd_packed_bytes(dense);
     int64_t squares = even_block(square_count(conv), BLOCK_SQUARES, 1);
-    if (!is_faster(conv, squares, keeps_weights))
+    double saving = saving_of(conv, squares, keeps_weights);
+    if (saving <= 0)
         return 0;
+    dense->saving = saving;
     dense->block_squares = squares;
     dense->block_inputs =
         even_block(conv->inputs, keeps_weights ? KEPT_INPUTS : MADE_INPUTS, dense->routines->lanes);

@@ -1,0 +1,12 @@
+/* The clock, and the median of what it has measured. */
+#ifndef WEFT_CLI_TIMING_H
+#define WEFT_CLI_TIMING_H
+
+#include <stddef.h>
+
+/* From an arbitrary start. */
+double seconds_now(void);
+/* Sorts the times, of which there is at least one. */
+double sort_for_median(double *times, size_t count);
+
+#endif
