@@ -55,8 +55,7 @@
     /* r[O.., n] = (x - mean) / sqrt(variance + epsilon) over n. The last stride is 1. */          \
     X(NORMALIZE, normalize)                                                                        \
     /* r[O.., m, h, e] = softmax(scale q k' + mask) v for each head h, from q[O.., m, h, d],       \
-     * k[O.., n, h, d], v[O.., n, h, e] and perhaps mask[O.., m, h, n]. O.. and m are outer.       \
-     * Plans for the CPU alone have it; any other keeps the products and the softmax. */           \
+     * k[O.., n, h, d], v[O.., n, h, e] and perhaps mask[O.., m, h, n]. O.. and m are outer. */    \
     X(ATTENTION, attention)                                                                        \
     /* The panels of linear algebra, which run on the CPU. Each fails on a NaN or an infinity.     \
      * r[O.., n, n] = the lower Cholesky factor, from the lower triangle of x[O.., n, n] */        \
@@ -86,7 +85,7 @@ extern const char *const primitive_names[PRIMITIVE_COUNT];
 
 enum { MAX_OPERANDS = 16, MAX_INSTRUCTIONS = 64, MAX_SPATIAL = 3 };
 
-#define HIDDEN_SCORE (-0x1p100)
+#define HIDDEN_SCORE (-0x1p100) /* attention.cl repeats it */
 
 /* Value i of a map program is operand i for i from 1 below `operand_count`; the instructions'
  * results follow, in order. The last instruction gives the step's result. */
@@ -167,11 +166,6 @@ static inline weft_dtype step_dtype(const step *step)
 static inline bool primitive_is_panel(primitive primitive)
 {
     return primitive >= PRIMITIVE_CHOLESKY && primitive <= PRIMITIVE_EIGH;
-}
-
-static inline bool primitive_is_for_cpu(primitive primitive)
-{
-    return primitive == PRIMITIVE_ATTENTION || primitive_is_panel(primitive);
 }
 
 /* Whether the step is one large decomposition, which has no tile algorithm but can use threads. */

@@ -2,7 +2,7 @@
 
 Kernels are compiled beforehand. Every process starts with no timing history, and its first run is
 the one that counts: the target is at most 1.15 times the better worker's time. The later runs of
-the same process show what measuring adds.
+the same process show what measuring adds. A ratio is the median of the rounds' ratios.
 """
 
 import argparse
@@ -16,8 +16,8 @@ from runtimes import Runtime
 CASES: dict[str, Shape] = {"minilm": (8, 64), "resnet50": (2, 3, 224, 224)}
 SETUPS = {
     "cpu": ("cpu", "lws"),
-    "opencl": ("opencl", "dmdas"),
     "both": ("cpu,opencl", "dmdas"),
+    "opencl": ("opencl", "dmdas"),
     "both, eager": ("cpu,opencl", "eager"),
 }
 REPEAT = 3
@@ -46,9 +46,11 @@ def compare(weft: str, model: str, rounds: int) -> None:
     for setup in SETUPS:
         line = f"  {setup:12}"
         for key in ("first_run_s", "median_s"):
-            time = typical(setup, key)
-            best = min(typical("cpu", key), typical("opencl", key))
-            line += f"{time * 1e3:9.0f} ms {time / best:6.2f}x"
+            ratio = median(
+                report[setup][key] / min(report["cpu"][key], report["opencl"][key])
+                for report in reports
+            )
+            line += f"{typical(setup, key) * 1e3:9.0f} ms {ratio:6.2f}x"
         print(f"{line}{typical(setup, 'bytes_moved') / (1 + REPEAT) / 2**20:14.2f} MiB", flush=True)
 
 
@@ -56,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"some of {', '.join(CASES)} (default: all)")
     parser.add_argument("--weft", default="build/weft", help="the program")
-    parser.add_argument("--rounds", type=int, default=3, help="processes for each figure")
+    parser.add_argument("--rounds", type=int, default=9, help="processes for each figure")
     arguments = parser.parse_args()
     if set(arguments.models) - set(CASES) or arguments.rounds < 1:
         parser.error(f"expected some of {', '.join(CASES)}, and at least one round")

@@ -97,7 +97,6 @@ typedef struct graph_settings {
     int shards;          /* the parts that large weights are cut into; 0 for none */
     size_t shard_bytes;  /* from which a weight is large */
     bool fast_math;      /* whether emit.h also applies rewrites that can change results */
-    bool attends;        /* whether planning may make attention nodes */
 } graph_settings;
 
 struct graph {

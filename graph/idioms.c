@@ -188,14 +188,6 @@ static bool is_large_softmax(const node *x)
            shape_span(&x->shape, last - 1, last + 1) >= FEWEST_SCORES;
 }
 
-bool graph_may_attend(const graph *graph)
-{
-    for (size_t i = 0; i < graph->node_count; i++)
-        if (is_large_softmax(graph->nodes[i]))
-            return true;
-    return false;
-}
-
 /* x, if y is where(x != x, 0, x); or else y. */
 static node *before_clearing(node *y)
 {
@@ -275,7 +267,7 @@ static node *heads_inside(node *x)
 
 node *idiom_attention(node *x)
 {
-    if (x->kind != NODE_MATMUL || !x->graph->settings.attends)
+    if (x->kind != NODE_MATMUL)
         return NULL;
     node *weights = before_regrouping(x->inputs[0]);
     const node *softmax = before_clearing(weights);

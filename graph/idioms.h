@@ -12,7 +12,4 @@ node *idiom_gelu(node *x);
 node *idiom_normalize(node *x);
 node *idiom_attention(node *x);
 
-/* Whether the graph has a softmax large enough for idiom_attention. */
-bool graph_may_attend(const graph *graph);
-
 #endif

@@ -22,7 +22,7 @@ enum { IDLE_NANOSECONDS = 5000000 };
 static struct {
     pthread_mutex_t lock;
     int count;
-    int idle_hook;
+    int idle_hook, progress_hook;
     bool own; /* started here, not by the host program */
 } life = {PTHREAD_MUTEX_INITIALIZER};
 
@@ -269,6 +269,9 @@ static weft_error *set_up(const fleet *fleet)
     if (status)
         return error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status));
     life.idle_hook = life.own ? starpu_idle_hook_register(give_way, NULL) : -1;
+    /* A worker also spins while it waits for a transfer, which such a device needs a core for. */
+    life.progress_hook =
+        life.own && count_emulated(fleet) ? starpu_progression_hook_register(give_way, NULL) : -1;
     return NULL;
 }
 
@@ -316,6 +319,8 @@ void engine_release(void)
         history_close();
         if (life.idle_hook >= 0)
             starpu_idle_hook_deregister(life.idle_hook);
+        if (life.progress_hook >= 0)
+            starpu_progression_hook_deregister(life.progress_hook);
         starpu_shutdown();
     }
     pthread_mutex_unlock(&life.lock);

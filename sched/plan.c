@@ -1,7 +1,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "graph/idioms.h"
 #include "graph/recompute.h"
 #include "sched/budget.h"
 #include "sched/channels.h"
@@ -356,16 +355,6 @@ static void place_parts(plan *plan, const job *job)
     }
 }
 
-/* Devices have no attention kernel. Looking for them can be slow, so a small model is spared it. */
-static bool may_fuse_attention(planner *planner)
-{
-    fleet fleet;
-    if (!graph_may_attend(planner->original->graph))
-        return false;
-    graph_check(planner->graph, fleet_choose(planner->options, &fleet));
-    return !fleet.count;
-}
-
 static void thin(void *context)
 {
     planner *planner = context;
@@ -392,7 +381,6 @@ static void build(void *context)
     const function *original = planner->original;
     bool rewrites = planner->options->rewrites;
     planner->graph->settings.fold = rewrites && planner->fold;
-    planner->graph->settings.attends = may_fuse_attention(planner);
     function function = {planner->graph, NULL, original->input_count,
                          graph_copy(planner->graph, thinned_outputs(planner),
                                     original->output_count, NULL, rewrite_for_planning),

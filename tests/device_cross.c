@@ -45,7 +45,7 @@ static void check_on_cuda(void)
 __attribute__((constructor)) static void register_primitives(void)
 {
     for (primitive primitive = 0; primitive < PRIMITIVE_CUSTOM; primitive++) {
-        if (primitive_is_for_cpu(primitive))
+        if (primitive_is_panel(primitive))
             continue;
         test_register("opencl", primitive_names[primitive], check_on_opencl, true);
         test_register("cuda", primitive_names[primitive], check_on_cuda, true);
@@ -172,6 +172,24 @@ DEVICE_TEST(products_for_the_library)
         check_conv(rig, dtype, 23, 1, 1, 130, 131);
         check_conv(rig, dtype, 45, 1, 2, 130, 131);
     }
+}
+
+DEVICE_TEST(attention_over_several_tiles_of_every_axis)
+{
+    FOR_DTYPES (dtype, rig_types(rig, DTYPES_REAL))
+        for (int64_t width = 32; width < 100; width += 33) {
+            kernel_case drawn;
+            case_start(&drawn, PRIMITIVE_ATTENTION, dtype, SHAPE(2, 70, 3, width));
+            drawn.step.outer = 2;
+            drawn.step.scale = 0.2;
+            drawn.step.hides = drawn.step.clears_nan = width % 2;
+            drawn.scale = 1;
+            case_add(&drawn, dtype, SHAPE(2, 70, 3, 35), VALUES_TAME);
+            case_add(&drawn, dtype, SHAPE(2, 131, 3, 35), VALUES_TAME);
+            case_add(&drawn, dtype, SHAPE(2, 131, 3, width), VALUES_TAME);
+            case_add(&drawn, dtype, SHAPE(2, 70, 3, 131), VALUES_MASK)->strides[2] = 0;
+            rig_check(rig, &drawn);
+        }
 }
 
 /* Broadcast along the indices, the table has more elements than 32 bits can count. */

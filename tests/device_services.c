@@ -20,7 +20,7 @@ TEST(device_kernels, every_primitive_has_rows_for_the_types_of_its_reference)
             opencl |= opencl_kernels[i].primitive == row->primitive ? opencl_kernels[i].types : 0;
             cuda |= cuda_kernels[i].primitive == row->primitive ? cuda_kernels[i].types : 0;
         }
-        if (!primitive_is_for_cpu(row->primitive) && (row->types & DTYPES_ANY & ~(opencl & cuda)))
+        if (!primitive_is_panel(row->primitive) && (row->types & DTYPES_ANY & ~(opencl & cuda)))
             FAIL("%s lacks a device kernel", primitive_names[row->primitive]);
     }
 }

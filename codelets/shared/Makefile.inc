@@ -1,4 +1,5 @@
 libcore_la_SOURCES += \
+	codelets/shared/attention.c \
 	codelets/shared/cache.c \
 	codelets/shared/cache.h \
 	codelets/shared/catalogue.c \
@@ -17,6 +18,7 @@ libcore_la_SOURCES += \
 
 embedded_files = \
 	codelets/shared/argreduce.cl \
+	codelets/shared/attention.cl \
 	codelets/shared/common.cl \
 	codelets/shared/conv.cl \
 	codelets/shared/copy.cl \
@@ -27,6 +29,7 @@ embedded_files = \
 	codelets/shared/map.cl \
 	codelets/shared/matmul.cl \
 	codelets/shared/normalize.cl \
+	codelets/shared/panels.cl \
 	codelets/shared/parameters.h \
 	codelets/shared/pool.cl \
 	codelets/shared/prefix.cl \

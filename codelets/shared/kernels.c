@@ -20,12 +20,13 @@ static bool window_fits(const step *step)
     return taps < INDEX_LIMIT;
 }
 
-/* A gather's table and a matmul's factors are often broadcast to a vast count. Their kernels number
- * only the result's elements, and those along one axis. */
+/* A gather's table, a matmul's factors and an attention's mask are often broadcast to a vast count.
+ * Their kernels number only the result's elements, and those along one axis. */
 static bool operand_of_step_fits(const step *step, int index)
 {
     operand distinct = step->operands[index];
-    if (index > 0 && (step->primitive == PRIMITIVE_GATHER || step->primitive == PRIMITIVE_MATMUL))
+    if (index > 0 && (step->primitive == PRIMITIVE_GATHER || step->primitive == PRIMITIVE_MATMUL ||
+                      step->primitive == PRIMITIVE_ATTENTION))
         for (int axis = 0; axis < distinct.shape.rank; axis++)
             if (!distinct.strides[axis] && distinct.shape.dims[axis] < INDEX_LIMIT)
                 distinct.shape.dims[axis] = 1;
@@ -65,7 +66,8 @@ static bool step_fits(const step *step)
     ROW(KIND, UNFOLD, unfold, ANY), \
     ROW(KIND, FOLD, fold, NUMBER), \
     ROW(KIND, SOFTMAX, softmax, REAL), \
-    ROW(KIND, NORMALIZE, normalize, REAL)
+    ROW(KIND, NORMALIZE, normalize, REAL), \
+    ROW(KIND, ATTENTION, attention, REAL)
 /* clang-format on */
 
 kernel_list opencl_kernels = {ROWS(OPENCL), {0}};

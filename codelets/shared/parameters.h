@@ -144,6 +144,20 @@ typedef struct product_parameters {
     teams teams;                             /* direct */
 } product_parameters;
 
+/* An operand [.., rows, heads, columns] of attention. */
+typedef struct heads {
+    view batch;
+    int32_t row_stride, head_stride, column_stride;
+} heads;
+
+typedef struct attention_parameters {
+    int64_t scale; /* its first bytes hold a T */
+    divisor queries, keys, head_count, row_tiles, column_tiles;
+    uint32_t depth, width; /* of a key, and of a value */
+    uint32_t has_mask, hides, clears_nan;
+    heads q, k, v, mask;
+} attention_parameters;
+
 typedef struct epilogue_parameters {
     uint32_t count;
     finish finish;

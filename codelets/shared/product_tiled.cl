@@ -1,42 +1,6 @@
 /* A work-group makes one square tile of the result, and an item a small square of that, in
  * registers. The factors pass through local memory, SIDE terms at a time. */
 
-enum {
-    SIDE = 16, /* the group's items form a square */
-    SPAN = PRODUCT_TILE / SIDE,
-    PITCH = PRODUCT_TILE + 4 /* staggers the banks, and keeps rows aligned */
-};
-
-/* Which term an item loads, and for which of every SIDE rows or columns. Neighbouring items go
- * whichever way the factor is closer in memory. */
-FUNCTION uint32_t loaded_term(bool terms_adjoin)
-{
-    return terms_adjoin ? ITEM % SIDE : ITEM / SIDE;
-}
-
-FUNCTION uint32_t loaded_line(bool terms_adjoin)
-{
-    return loaded_term(!terms_adjoin);
-}
-
-/* Lines beyond the edge repeat the last one, and their sums are dropped. */
-FUNCTION uint32_t clamped(uint32_t line, divisor count)
-{
-    return line < count.value ? line : count.value - 1;
-}
-
-FUNCTION void multiply_panels(T *sums, LOCAL const T *lefts, LOCAL const T *rights)
-{
-#pragma unroll
-    for (int k = 0; k < SIDE; k++)
-#pragma unroll
-        for (int i = 0; i < SPAN; i++)
-#pragma unroll
-            for (int j = 0; j < SPAN; j++)
-                sums[i * SPAN + j] =
-                    multiply_add(lefts[k * PITCH + i], rights[k * PITCH + j], sums[i * SPAN + j]);
-}
-
 KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
        PARAMETERS(product_parameters))
 {
@@ -67,7 +31,7 @@ KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
                 has_b ? ELEMENTS(T, b)[b_row + columns[q]] : 0;
         }
         BARRIER();
-        multiply_panels(sums, lefts + ITEM / SIDE * SPAN, rights + ITEM % SIDE * SPAN);
+        multiply_panels(sums, lefts + ITEM / SIDE * SPAN, rights + ITEM % SIDE * SPAN, SPAN);
         BARRIER();
     }
 
@@ -77,7 +41,7 @@ KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
         uint32_t j = left + ITEM % SIDE * SPAN + q % SPAN;
         uint32_t number = h * p.batch_pitch + i * p.row_pitch + j;
         if (i < p.m.value && j < p.n.value)
-            ELEMENTS(T, result)[number] =
-                finished(&p.finish, sums[q], number, ELEMENTS(T, bias), ELEMENTS(T, residual));
+            ELEMENTS(T, result)
+        [number] = finished(&p.finish, sums[q], number, ELEMENTS(T, bias), ELEMENTS(T, residual));
     }
 }

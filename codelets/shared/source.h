@@ -20,12 +20,14 @@
     X(NORMALIZE, normalize, REAL, 2, "team.cl", "normalize.cl")                                    \
     X(POOL, pool, ANY, 2, "team.cl", "pool.cl")                                                    \
     X(FOLD, fold, NUMBER, 2, "team.cl", "fold.cl")                                                 \
-    X(MATMUL_TILED, matmul_tiled, NUMBER, 5, "product.cl", "matmul.cl", "product_tiled.cl")        \
-    X(CONV_TILED, conv_tiled, NUMBER, 5, "product.cl", "conv.cl", "product_tiled.cl")              \
+    X(MATMUL_TILED, matmul_tiled, NUMBER, 5, "product.cl", "matmul.cl", "panels.cl",               \
+      "product_tiled.cl")                                                                          \
+    X(CONV_TILED, conv_tiled, NUMBER, 5, "product.cl", "conv.cl", "panels.cl", "product_tiled.cl") \
     X(MATMUL_DIRECT, matmul_direct, NUMBER, 5, "team.cl", "product.cl", "matmul.cl",               \
       "product_direct.cl")                                                                         \
     X(CONV_DIRECT, conv_direct, NUMBER, 5, "team.cl", "product.cl", "conv.cl",                     \
       "product_direct.cl")                                                                         \
+    X(ATTENTION, attention, REAL, 5, "product.cl", "panels.cl", "attention.cl")                    \
     X(EPILOGUE, epilogue, NUMBER, 3, "product.cl", "epilogue.cl")
 
 typedef enum program_id {

@@ -11,6 +11,7 @@ import pytest
 from command import PROGRAM, dense_model, feed, floats, node, port, refused, save_model, weft
 from models import HubUnreachableError, model_file
 from runtimes import Runtime, check_outputs, peer
+from test_idioms import MASKINGS, attention_case
 from text_models import assert_close, differentiate, run, write
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
@@ -74,6 +75,18 @@ def test_loop_gradients(kind, length):
         for name, expected in {"y": u.sum(), "x_grad": by_x, "a_grad": by_a}.items():
             assert_close(got[name], expected, 1e-12)
         assert kinds_in_trace() == set(devices)
+
+
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_attention_is_one_launch_with_the_values_of_its_long_form(kind, masking):
+    path, inputs = attention_case(masking, np.float32)
+    inputs["mask"][7], inputs["mask"][140] = -np.inf, np.finfo(np.float32).min
+    inputs["k"][0, 1, 150, 0] = inputs["v"][1, 2, 299, 0] = np.nan
+    expected = run(path, "--devices", "cpu", "--rewrites", "off", **inputs)["y"]
+    y = run(path, "--devices", kind, **inputs)["y"]
+    np.testing.assert_allclose(y, expected, rtol=0, atol=6e-6)
+    plan = json.loads(weft("plan", path, *feed(**inputs), "--devices", kind, "--json").stdout)
+    assert plan["steps"] <= 3
 
 
 @pytest.mark.parametrize("scheduler", ["dmdas", "eager", "lws"])
