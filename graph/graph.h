@@ -58,8 +58,12 @@ typedef struct node_parameters {
 
 enum { ATTENTION_CLEARS = 1, ATTENTION_HIDES = 2 }; /* in its flag */
 
-/* A tile's row and column in its grid, from 1, which decide its rank. With column 0 it is one of a
- * list, and with row 0 it has no site. */
+/* Where a node belongs among the ranks: its place in a grid of tiles, counted from 1. With row 0 it
+ * has no site. With column 0 it is one of a list, and has a rank to itself. With COLUMN_CYCLIC it
+ * is part of the column of tiles that `row` counts, which stays whole because pivots cross its
+ * rows. */
+enum { COLUMN_CYCLIC = -1 };
+
 typedef struct site {
     int32_t row, column;
 } site;
@@ -93,6 +97,7 @@ typedef struct graph_settings {
     size_t memory_limit; /* for one allocation */
     int64_t tile;        /* the longest tile of a tile algorithm, or 0 */
     bool fold;           /* whether constant nodes will be computed apart, by plans of their own */
+    int workers;         /* on all ranks, that tile algorithms are cut for */
     int ranks;           /* that sums over a batch are cut for; 0 or 1 for none */
     int shards;          /* the parts that large weights are cut into; 0 for none */
     size_t shard_bytes;  /* from which a weight is large */

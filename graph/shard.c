@@ -16,23 +16,58 @@ static node *product_on(int place, node *a, node *b)
     return product;
 }
 
-/* Each rank then holds some of the weights' columns, and the other operand travels instead. */
-static node *shard_weights(node *product)
+/* How many of these columns or filters a rank gets: a multiple of `unit`, or all. */
+static int64_t shard_width(const node *weights, int64_t length, int64_t unit)
 {
-    const graph_settings *settings = &product->graph->settings;
-    node *a = product->inputs[0], *weights = product->inputs[1];
+    const graph_settings *settings = &weights->graph->settings;
     if (settings->shards < 2 || !weights->constant || node_bytes(weights) < settings->shard_bytes)
-        return product;
-    int64_t columns = weights->shape.dims[1];
-    int64_t width = divide_up(columns, (int64_t)settings->shards * SHARD_MULTIPLE) * SHARD_MULTIPLE;
-    if (width >= columns)
-        return product;
-    node **parts = graph_alloc(product->graph, (size_t)settings->shards, sizeof(node *));
+        return length;
+    return divide_up(length, settings->shards * unit) * unit;
+}
+
+static node *product_shard(node *product, int place, int64_t first, int64_t count)
+{
+    return product_on(place, product->inputs[0],
+                      emit_slice_axis(product->inputs[1], 1, first, 1, count));
+}
+
+/* With groups, a shard has whole ones, and reads only their channels. */
+static node *conv_shard(node *conv, int place, int64_t first, int64_t count)
+{
+    node *x = conv->inputs[0], *weights = conv->inputs[1];
+    int last = x->shape.rank - 1;
+    int64_t groups = conv->parameters->flag;
+    if (groups > 1) {
+        int64_t filters = weights->shape.dims[0] / groups, channels = weights->shape.dims[last];
+        groups = count / filters;
+        x = emit_slice_axis(x, last, first / filters * channels, 1, groups * channels);
+    }
+    node *part = emit_conv(x, emit_slice_axis(weights, 0, first, 1, count),
+                           &conv->parameters->window, conv->shape.dims + 1, groups);
+    part->site = (site){place + 1};
+    return part;
+}
+
+/* Each rank then holds the weights of some of the result's last axis, and the other operand
+ * travels instead. */
+static node *shard_weights(node *whole)
+{
+    int last = whole->shape.rank - 1;
+    int64_t length = whole->shape.dims[last];
+    bool is_conv = whole->kind == NODE_CONV;
+    int64_t groups = is_conv ? whole->parameters->flag : 1;
+    if (!length)
+        return whole;
+    int64_t width =
+        shard_width(whole->inputs[1], length, groups > 1 ? length / groups : SHARD_MULTIPLE);
+    if (width >= length)
+        return whole;
+    node **parts = graph_alloc(whole->graph, (size_t)divide_up(length, width), sizeof(node *));
     int count = 0;
-    for (int64_t first = 0; first < columns; first += width, count++)
-        parts[count] = product_on(
-            count, a, emit_slice_axis(weights, 1, first, 1, min_int(width, columns - first)));
-    return emit_concat(parts, (size_t)count, 1);
+    for (int64_t first = 0; first < length; first += width, count++)
+        parts[count] = (is_conv ? conv_shard : product_shard)(whole, count, first,
+                                                              min_int(width, length - first));
+    return emit_concat(parts, (size_t)count, last);
 }
 
 /* The gradient of a weight is x' dy: a sum over the batch, whose rows are dealt out. Each rank sums
@@ -62,6 +97,8 @@ static node *split_batch_sum(node *product)
 
 node *rewrite_for_ranks(node *copy)
 {
+    if (copy->kind == NODE_CONV && !copy->constant)
+        return shard_weights(copy);
     if (copy->kind != NODE_MATMUL || copy->shape.rank != 2 || copy->constant)
         return copy;
     node *sharded = shard_weights(copy);

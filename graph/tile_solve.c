@@ -9,50 +9,85 @@ static node *substitute_tile(node *a, node *b, int64_t flags, int64_t first_pivo
                             (node_parameters){.axis = first_pivot, .flag = flags});
 }
 
-/* What the columns before it take from a diagonal tile. A large one is summed in bands of rows,
- * each of which ends at the diagonal. */
-static node *diagonal_update(grid l, int64_t j)
+enum { DIAGONAL_BANDS = 3, BAND_MULTIPLE = 96, FEW_WORKERS = 8 };
+
+/* Until a tile is factored, the grid holds the sum of its updates. A diagonal one is summed in
+ * bands of rows, each of which ends at the diagonal. */
+typedef struct cholesky {
+    node *a;
+    grid l;
+    node *(*bands)[DIAGONAL_BANDS];
+} cholesky;
+
+static cutting bands_of(const cholesky *state, int64_t j)
 {
-    enum { BANDS = 3, BAND_MULTIPLE = 96 };
-    int64_t size = span_at(l.rows, j).count, count = 0;
-    int64_t height = divide_up(size, (int64_t)BANDS * BAND_MULTIPLE) * BAND_MULTIPLE;
-    node *bands[BANDS];
-    for (int64_t first = 0; first < size; first += height) {
-        int64_t end = min_int(first + height, size);
-        node *sum = NULL;
-        for (int64_t k = 0; k < j; k++)
-            sum = tile_add_product(sum, emit_rows(*grid_at(l, j, k), first, end - first),
-                                   emit_flip(emit_rows(*grid_at(l, j, k), 0, end)), true);
-        if (!sum)
-            return NULL;
-        bands[count++] =
-            tiles_join((node *[]){sum, tile_zeros(sum, end - first, size - end)}, 2, false);
-    }
-    return tiles_join(bands, (size_t)count, true);
+    int64_t size = span_at(state->l.rows, j).count;
+    int64_t height = divide_up(size, (int64_t)DIAGONAL_BANDS * BAND_MULTIPLE) * BAND_MULTIPLE;
+    return (cutting){size, height, divide_up(size, height)};
 }
 
-/* Left-looking: a column of tiles first sums its updates, and is then factored. */
+/* Adds what the finished column k takes from column j. */
+static void update_column(const cholesky *state, int64_t j, int64_t k)
+{
+    grid l = state->l;
+    node *factor = *grid_at(l, j, k);
+    cutting bands = bands_of(state, j);
+    for (int64_t i = 0; i < bands.count; i++) {
+        span rows = span_at(bands, i);
+        state->bands[j][i] =
+            tile_add_product(state->bands[j][i], emit_rows(factor, rows.first, rows.count),
+                             emit_flip(emit_rows(factor, 0, rows.first + rows.count)), true);
+    }
+    for (int64_t i = j + 1; i < l.rows.count; i++)
+        *grid_at(l, i, j) =
+            tile_add_product(*grid_at(l, i, j), *grid_at(l, i, k), emit_flip(factor), true);
+}
+
+static node *diagonal_update(const cholesky *state, int64_t j)
+{
+    cutting bands = bands_of(state, j);
+    node **sums = state->bands[j];
+    for (int64_t i = 0; i < bands.count; i++) {
+        if (!sums[i])
+            return NULL;
+        node *zeros = tile_zeros(sums[i], rows_of(sums[i]), bands.length - columns_of(sums[i]));
+        sums[i] = tiles_join((node *[]){sums[i], zeros}, 2, false);
+    }
+    return tiles_join(sums, (size_t)bands.count, true);
+}
+
+static void factor_column(const cholesky *state, int64_t j)
+{
+    grid l = state->l;
+    span columns = span_at(l.columns, j);
+    node *rest = tile_minus(tile_of(state->a, columns, columns), diagonal_update(state, j));
+    *grid_at(l, j, j) = emit_matrix_node(NODE_CHOLESKY, &rest, 1, columns.count, columns.count,
+                                         (node_parameters){.axis = columns.first});
+    for (int64_t i = j + 1; i < l.rows.count; i++) {
+        rest = tile_minus(tile_of(state->a, span_at(l.rows, i), columns), *grid_at(l, i, j));
+        *grid_at(l, i, j) =
+            emit_flip(substitute_tile(*grid_at(l, j, j), emit_flip(rest), 0, columns.first));
+    }
+}
+
+/* The two orders make the same sums. Looking left finishes one column at a time, and so has few
+ * sums in memory and in the cache. Looking right has a task for every tile at once. */
 node *expand_cholesky(node *whole)
 {
     node *a = whole->inputs[0];
-    grid l = grid_create(a->graph, rows_of(a), rows_of(a));
-    int64_t count = l.rows.count;
+    cholesky state = {a, grid_create(a->graph, rows_of(a), rows_of(a))};
+    int64_t count = state.l.rows.count;
+    state.bands = graph_alloc(a->graph, (size_t)count, sizeof *state.bands);
+    bool looks_left = a->graph->settings.workers <= FEW_WORKERS;
     for (int64_t j = 0; j < count; j++) {
-        span columns = span_at(l.columns, j);
-        node *rest = tile_minus(tile_of(a, columns, columns), diagonal_update(l, j));
-        *grid_at(l, j, j) = emit_matrix_node(NODE_CHOLESKY, &rest, 1, columns.count, columns.count,
-                                             (node_parameters){.axis = columns.first});
-        for (int64_t k = 0; k < j; k++)
-            for (int64_t i = j + 1; i < count; i++)
-                *grid_at(l, i, j) = tile_add_product(*grid_at(l, i, j), *grid_at(l, i, k),
-                                                     emit_flip(*grid_at(l, j, k)), true);
-        for (int64_t i = j + 1; i < count; i++) {
-            rest = tile_minus(tile_of(a, span_at(l.rows, i), columns), *grid_at(l, i, j));
-            *grid_at(l, i, j) =
-                emit_flip(substitute_tile(*grid_at(l, j, j), emit_flip(rest), 0, columns.first));
-        }
+        for (int64_t k = looks_left ? 0 : max_int(j - 1, 0); k < j; k++)
+            update_column(&state, j, k);
+        factor_column(&state, j);
+        /* These come after the column, which is on the critical path. */
+        for (int64_t later = j + 1; later < count && j && !looks_left; later++)
+            update_column(&state, later, j - 1);
     }
-    return grid_join(l, a);
+    return grid_join(state.l, a);
 }
 
 /* Row of tiles by row of tiles. `a` may have more columns than rows. */
@@ -102,10 +137,12 @@ static node *sign_of(node *lu)
     return tile_of(lu, (span){0, 1}, (span){columns_of(lu) - 1, 1});
 }
 
-static node *factor_panel(node *panel, int64_t first_pivot)
+static node *factor_panel(node *column, cutting cutting, int64_t index)
 {
-    return emit_matrix_node(NODE_LU, &panel, 1, rows_of(panel), columns_of(panel) + 2,
-                            (node_parameters){.axis = first_pivot});
+    node *panel = emit_matrix_node(NODE_LU, &column, 1, rows_of(column), columns_of(column) + 2,
+                                   (node_parameters){.axis = span_at(cutting, index).first});
+    tile_in_column(order_of(panel), index);
+    return tile_in_column(panel, index);
 }
 
 /* Applies a factored panel to a column of tiles to its right. Gives that column's tile of U, and
@@ -116,10 +153,11 @@ static node *eliminate(node *panel, node *column, int64_t first_pivot, node **up
     int64_t below = rows_of(panel) - width;
     node *lower = emit_columns(panel, 0, width);
     node *order = order_of(panel);
-    *upper =
-        substitute_tile(emit_rows(lower, 0, width), take_rows(column, emit_rows(order, 0, width)),
-                        SOLVE_UNIT, first_pivot);
-    node *negated = emit_unary(SCALAR_NEG, *upper);
+    /* Negating first leaves nothing between the solve and the rows that the product updates, so
+     * those are gathered in the product's own tasks. */
+    node *top = emit_unary(SCALAR_NEG, take_rows(column, emit_rows(order, 0, width)));
+    node *negated = substitute_tile(emit_rows(lower, 0, width), top, SOLVE_UNIT, first_pivot);
+    *upper = emit_unary(SCALAR_NEG, negated);
     return tile_add_product(take_rows(column, emit_rows(order, width, below)),
                             emit_rows(lower, width, below), negated, false);
 }
@@ -142,7 +180,7 @@ static node *join_factors(grid factors, node *const *panels)
                 span rows = span_at(factors.rows, i);
                 rows.first -= span_at(factors.rows, k + 1).first;
                 *grid_at(factors, i, k) =
-                    take_rows(lower, emit_rows(order, rows.first, rows.count));
+                    tile_in_column(take_rows(lower, emit_rows(order, rows.first, rows.count)), k);
             }
             own = emit_concat((node *[]){emit_rows(own, 0, width), take_rows(own, order)}, 2,
                               own->shape.rank - 2);
@@ -166,14 +204,16 @@ node *expand_lu(node *whole)
     node **columns = graph_alloc(a->graph, (size_t)count, sizeof(node *));
     for (int64_t j = 0; j < count; j++)
         columns[j] = tile_of(a, span_from(factors.rows, 0), span_at(factors.columns, j));
-    columns[0] = factor_panel(columns[0], 0);
+    columns[0] = factor_panel(columns[0], factors.rows, 0);
     for (int64_t k = 0; k < count; k++)
         for (int64_t j = k + 1; j < count; j++) {
             columns[j] = eliminate(columns[k], columns[j], span_at(factors.rows, k).first,
                                    grid_at(factors, k, j));
+            tile_in_column(columns[j], j);
+            tile_in_column(*grid_at(factors, k, j), j);
             /* The next panel is on the critical path, so it comes before the other updates. */
             if (j == k + 1)
-                columns[j] = factor_panel(columns[j], span_at(factors.rows, j).first);
+                columns[j] = factor_panel(columns[j], factors.rows, j);
         }
     return join_factors(factors, columns);
 }

@@ -1,17 +1,26 @@
 #include "graph/tiles.h"
 
+#include <math.h>
+
 #include "graph/formula.h"
 
 enum {
     SHORTEST_TILE = 256,
+    LONG_TILE = 4096,
     TILE_MULTIPLE = 64,
-    MOST_TILES = MAX_OPERANDS - 1, /* along an axis, so that one step can join them */
+    /* Along an axis. One step can join the usual number. Every rank plans every task, and their
+     * number goes with its cube. */
+    USUAL_TILES = MAX_OPERANDS - 1,
+    MOST_TILES = 4 * USUAL_TILES,
     DEEPEST_LOOK = 24
 };
 
 cutting cutting_of(const graph *graph, int64_t length)
 {
-    int64_t tile = divide_up(length, (int64_t)MOST_TILES * TILE_MULTIPLE) * TILE_MULTIPLE;
+    /* A factorisation of t x t tiles keeps about t^2 / 8 workers busy. */
+    int64_t count = max_int((int64_t)sqrt(8.0 * graph->settings.workers), length / LONG_TILE);
+    count = min_int(divide_up(max_int(count, 1), USUAL_TILES) * USUAL_TILES, MOST_TILES);
+    int64_t tile = divide_up(length, count * TILE_MULTIPLE) * TILE_MULTIPLE;
     tile = length < SHORTEST_TILE * 3 / 2 ? max_int(length, 1) : max_int(tile, SHORTEST_TILE);
     if (graph->settings.tile)
         tile = min_int(tile, graph->settings.tile);
@@ -65,13 +74,26 @@ grid grid_create(graph *graph, int64_t rows, int64_t columns)
     return grid;
 }
 
-/* A batch of matrices, or a lone tile, is better dealt out by rows. A tile keeps its first site. */
-static void give_site(grid grid, node *tile, int64_t row, int64_t column)
+/* A batch of matrices is better dealt out by rows. A tile keeps its first site. */
+static void set_site(node *tile, site site)
 {
     while (tile->kind == NODE_TRANSPOSE || tile->kind == NODE_RESHAPE)
         tile = tile->inputs[0];
-    if (!tile->site.row && grid.rows.count > 1 && tile->shape.rank == 2)
-        tile->site = (site){(int32_t)row + 1, (int32_t)column + 1};
+    if (!tile->site.row && tile->shape.rank == 2)
+        tile->site = site;
+}
+
+node *tile_in_column(node *x, int64_t column)
+{
+    set_site(x, (site){(int32_t)column + 1, COLUMN_CYCLIC});
+    return x;
+}
+
+/* So is a lone tile. */
+static void give_site(grid grid, node *tile, int64_t row, int64_t column)
+{
+    if (grid.rows.count > 1)
+        set_site(tile, (site){(int32_t)row + 1, (int32_t)column + 1});
 }
 
 node *grid_join(grid grid, const node *like)

@@ -47,6 +47,9 @@ node *tile_add_product(node *sum, node *a, node *b, bool among_many);
 /* `sum` may be NULL. */
 node *tile_minus(node *x, node *sum);
 
+/* Keeps x, and what leads to it alone, on the rank of this column of tiles. Returns x. */
+node *tile_in_column(node *x, int64_t column);
+
 typedef struct grid {
     cutting rows, columns;
     node **tiles; /* NULL for zeros */

@@ -333,7 +333,8 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
  * other is written in place: it must have the result's type and shape, and overlap no input.
  * Strings and sequences can only be allocated. With the option "output-folder" or "spill", a large
  * output is allocated as a file there; saving it as .npy on that disk only gives the file its name,
- * and leaves the tensor read-only.
+ * and leaves the tensor read-only. With the option "batch", the inputs go through the model so many
+ * rows at a time, as in a batch job, and a scalar output gives an element for each batch.
  * After an error nothing is allocated, and the session stays usable. */
 weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
                              weft_binding *outputs, size_t output_count);
@@ -418,7 +419,8 @@ typedef struct weft_part_sink {
 } weft_part_sink;
 
 /* As weft_session_run, but no rank need hold a whole output. One that is taken in parts gets only
- * its type and shape. Strings, sequences and outputs that have data are not offered. */
+ * its type and shape. Strings, sequences and outputs that have data are not offered, nor is
+ * any under the option "batch". */
 weft_error *weft_session_run_parts(weft_session *session, const weft_binding *inputs,
                                    size_t input_count, weft_binding *outputs, size_t output_count,
                                    const weft_part_sink *sink);

@@ -85,7 +85,8 @@ libcore_la_SOURCES += \
 	sched/view.c \
 	sched/view.h \
 	sched/weights.c \
-	sched/weights.h
+	sched/weights.h \
+	sched/window.h
 
 if HAVE_MPI
 noinst_LTLIBRARIES += libnetwork.la

@@ -78,7 +78,16 @@ double job_work(const job *job)
 
 static int64_t own_rows(const job *job, const weft_options *options)
 {
-    return options->tile ? job->leading : job->is_tile || is_panel(job) ? 1 : tiling_rows(job);
+    if (options->tile)
+        return job->is_tile && job->leading <= options->tile ? 1 : job->leading;
+    return job->is_tile || is_panel(job) ? 1 : tiling_rows(job);
+}
+
+/* A large concat whose parts lie end to end. On its own it copies nothing, and can stay spread over
+ * the ranks: see place_parts and deal.c. */
+static bool is_join(const job *job)
+{
+    return job->step.primitive == PRIMITIVE_CONCAT && !job->step.outer && job->work > GRAIN_TIME;
 }
 
 /* A part of a convolution, or a job that gathers its operands: see channels.h. */
@@ -114,6 +123,8 @@ static int64_t rows_with(const cluster *cluster, demands demands, const job *job
     const struct job *last = cluster->jobs[cluster->job_count - 1];
     if (is_part(last) || is_part(job))
         return is_part(last) && is_part(job) && gathers_for_one_part(last);
+    if (is_join(last) || is_join(job))
+        return 0;
     int64_t own = own_rows(job, options);
     int64_t rows = common_divisor(cluster->rows, own);
     bool is_connected = false;
@@ -125,8 +136,10 @@ static int64_t rows_with(const cluster *cluster, demands demands, const job *job
         }
     }
     bool loses_nothing = rows == cluster->rows && rows == own;
-    if (cluster->job_count == MOST_JOBS || options->tile)
-        return cluster->job_count < MOST_JOBS && loses_nothing ? rows : 0;
+    if (cluster->job_count == MOST_JOBS || (options->tile && job->is_tile))
+        return 0;
+    if (options->tile)
+        return loses_nothing && (rows > 1 || !would_delay(cluster, job)) ? rows : 0;
 
     double work = cluster->work + job->work;
     bool all_tiny = job->work < TINY_TIME && cluster->work < TINY_TIME * (double)cluster->job_count;
@@ -137,7 +150,7 @@ static int64_t rows_with(const cluster *cluster, demands demands, const job *job
         return 0;
     demands = add_demands(demands, job);
     /* Ranks must agree on their clusters, and only some may be short of memory. */
-    bool is_lean = options->is_lean && options->rank_count == 1;
+    bool is_lean = options->is_lean && options->rank_count == 1 && !options->is_reproducible;
     double row_bytes = demands.largest_bytes / (double)rows;
     bool rows_too_large = !loses_nothing && row_bytes > (is_lean ? LEAN_BYTES : TILE_BYTES);
     bool blocks_too_large = demands.least_share * demands.largest_bytes >
@@ -145,11 +158,25 @@ static int64_t rows_with(const cluster *cluster, demands demands, const job *job
     return rows_too_large || blocks_too_large ? 0 : rows;
 }
 
+/* What leads to a tile, such as the sum of its updates, belongs with it. */
+static void spread_sites(const job_list *list)
+{
+    for (size_t j = list->count; j-- > 0;) {
+        const job *reader = list->jobs[j];
+        for (int i = 1; i < reader->step.operand_count && reader->site.column; i++) {
+            const buffer *source = reader->buffers[i];
+            if (source->writer && !source->writer->site.row && source->last_job == j &&
+                buffer_bytes(source) <= buffer_bytes(reader->buffers[0]))
+                source->writer->site = reader->site;
+        }
+    }
+}
+
 /* One of a list was made to have a rank to itself. */
 static bool sites_agree(site a, site b)
 {
     bool is_listed = (a.row && !a.column) || (b.row && !b.column);
-    return !is_listed || (a.row == b.row && a.column == b.column);
+    return (!is_listed && !(a.row && b.row)) || (a.row == b.row && a.column == b.column);
 }
 
 cluster *clusters_choose(graph *graph, job_list *list, const weft_options *options, size_t *count)
@@ -157,17 +184,20 @@ cluster *clusters_choose(graph *graph, job_list *list, const weft_options *optio
     cluster *clusters = graph_alloc(graph, list->count, sizeof *clusters);
     cluster *current = NULL;
     demands demands = {0};
+    site site = {0}; /* of the current cluster */
     *count = 0;
+    spread_sites(list);
     for (size_t i = 0; i < list->count; i++) {
         const job *job = list->jobs[i];
         bool may_join = current && job->kinds == current->jobs[0]->kinds &&
-                        i != list->trial_count && sites_agree(job->site, current->jobs[0]->site);
+                        i != list->trial_count && sites_agree(job->site, site);
         int64_t rows = may_join ? rows_with(current, demands, job, options) : 0;
         if (!rows) {
             current = &clusters[(*count)++];
             current->jobs = &list->jobs[i];
             demands = (struct demands){0};
         }
+        site = rows && !job->site.row ? site : job->site;
         current->rows = rows ? rows : own_rows(job, options);
         current->job_count++;
         current->work += job->work;

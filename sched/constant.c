@@ -126,6 +126,14 @@ static weft_error *check_size(const planner *planner, const node *constant)
     return model_node_context(bytes_check(bytes, planner->options->memory_limit), constant->origin);
 }
 
+weft_error *constant_check_room(const planner *planner, digest key, size_t bytes)
+{
+    const weights *weights = planner->plan->weights;
+    if (table_get(&weights->by_key, key) || weights->spill.folder)
+        return NULL;
+    return bytes_check((double)bytes + (double)weights->bytes, planner->options->memory_limit);
+}
+
 const char *constant_data(planner *planner, node *constant)
 {
     plan *plan = planner->plan;
@@ -144,8 +152,8 @@ const char *constant_data(planner *planner, node *constant)
         graph_check(graph, make_plain(kept, &request));
         data = kept;
     } else {
-        if (!table_get(&plan->weights->by_key, constant->digest) && !plan->weights->spill.folder)
-            graph_check(graph, check_size(planner, constant));
+        graph_check(graph, model_node_context(constant_check_room(planner, constant->digest, bytes),
+                                              constant->origin));
         graph_check(graph, weights_hold(plan->weights, &plan->held, constant->digest, bytes,
                                         make_plain, &request, &data));
     }

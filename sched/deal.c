@@ -26,20 +26,6 @@ struct dealer {
     forecast *forecasts; /* by job */
 };
 
-/* What leads to a tile, such as the sum of its updates, belongs with it. */
-static void spread_sites(const job_list *list)
-{
-    for (size_t j = list->count; j-- > 0;) {
-        const job *reader = list->jobs[j];
-        for (int i = 1; i < reader->step.operand_count && reader->site.column; i++) {
-            const buffer *source = reader->buffers[i];
-            if (source->writer && !source->writer->site.row && source->last_job == j &&
-                buffer_bytes(source) <= buffer_bytes(reader->buffers[0]))
-                source->writer->site = reader->site;
-        }
-    }
-}
-
 void deal_start(planner *planner, const job_list *list)
 {
     int count = planner->options->rank_count;
@@ -51,13 +37,12 @@ void deal_start(planner *planner, const job_list *list)
         dealer->grid_rows++;
     dealer->free_times = graph_alloc(planner->graph, (size_t)count, sizeof(double));
     dealer->forecasts = graph_alloc(planner->graph, list->count, sizeof(forecast));
-    spread_sites(list);
 }
 
 static int rank_of_site(const planner *planner, site site)
 {
     int count = planner->options->rank_count, rows = planner->dealer->grid_rows;
-    if (!site.column)
+    if (!site.column || site.column == COLUMN_CYCLIC)
         return (site.row - 1) % count;
     return (site.row - 1) % rows + rows * ((site.column - 1) % (count / rows));
 }

@@ -49,6 +49,7 @@ struct weft_options {
     int workers;
     kernel_limits limits;
     int64_t tile;        /* the longest tile along a split axis; 0 leaves it to the planner */
+    int64_t batch;       /* the rows of the inputs that a run takes at a time; 0 for all */
     size_t memory_limit; /* for tensors */
     int concurrent_runs; /* of one session; 0 leaves it to src/lanes.c */
     /* "" for none. They are held here, since options are copied freely. */

@@ -335,13 +335,15 @@ static void refuse_endless_reductions(planner *planner)
 }
 
 /* Where a concat's parts lie end to end, the jobs that make them write straight into its result.
- * The concat still runs, so that whatever reads it waits for them all. This is for host memory. */
+ * The concat still runs, so that whatever reads it waits for them all. This is for host memory.
+ * A concat that is a part itself has been placed already. */
 static void place_parts(plan *plan, const job *job)
 {
     size_t whole = job->buffers[0]->tensor;
     if (job->step.primitive != PRIMITIVE_CONCAT || job->step.outer || !whole)
         return;
-    size_t offset = 0;
+    size_t offset = plan->tensors[whole - 1].offset;
+    whole = plan->tensors[whole - 1].whole ? plan->tensors[whole - 1].whole : whole;
     for (int i = 1; i < job->step.operand_count; i++) {
         const buffer *part = job->buffers[i];
         const operand *operand = &job->step.operands[i];
@@ -418,7 +420,7 @@ static void build(void *context)
         plan->outputs[i] = tensor_of(planner, list.outputs[i]);
     set_priorities(planner, clusters);
     deal_finish(planner, clusters);
-    for (size_t i = 0; i < list.count && !planner->fleet.count && !planner->dealer; i++)
+    for (size_t i = list.count; i-- > 0 && !planner->fleet.count && !planner->dealer;)
         place_parts(plan, list.jobs[i]);
 }
 

@@ -36,6 +36,8 @@ void *planner_keep(planner *planner, const void *source, size_t count, size_t si
 /* NULL if every kernel of the kind declines. */
 const variant *variant_for(planner *planner, const job *job, const box *box, device_kind kind);
 
+/* Fails if a weight of this size is new, and would pass the memory limit. */
+weft_error *constant_check_room(const planner *planner, digest key, size_t bytes);
 /* A constant's elements, aligned, for as long as the plan lives. */
 const char *constant_data(planner *planner, node *constant);
 /* The same as one of the weights, which can be copied to an accelerator. */

@@ -46,8 +46,9 @@ void runtime_destroy(runtime *runtime)
 static void choose_cuts(const runtime *runtime, graph_settings *settings)
 {
     const weft_options *options = &runtime->options;
+    settings->workers = options_for_planning(options).workers;
     if (options->is_reproducible) {
-        settings->shards = options_for_planning(options).workers;
+        settings->shards = settings->workers;
         settings->shard_bytes = ALWAYS_SHARDED_BYTES;
         return;
     }

@@ -5,6 +5,7 @@
 
 #include "sched/cluster.h"
 #include "sched/timetable.h"
+#include "sched/window.h"
 
 /* In nanoseconds, as every time here is. */
 enum { SUBMISSION_TIME = 4000 };
@@ -16,6 +17,7 @@ typedef struct played_rank {
     timetable workers;
     double caller_time, sending_time, receiving_time;
     double live_bytes;
+    double lingering_bytes; /* let go of, but still read by tasks in flight */
 } played_rank;
 
 /* A tensor that tasks write. */
@@ -39,9 +41,19 @@ typedef struct player {
 
 static void hold(player *player, int rank, double bytes, double scratch_bytes)
 {
+    played_rank *holder = &player->ranks[rank];
     double *peak = &player->simulation->by_rank[rank].peak_bytes;
-    player->ranks[rank].live_bytes += bytes;
-    *peak = fmax(*peak, player->ranks[rank].live_bytes + scratch_bytes);
+    holder->live_bytes += bytes;
+    *peak = fmax(*peak, holder->live_bytes + holder->lingering_bytes + scratch_bytes);
+}
+
+static void release(player *player, int rank, double bytes)
+{
+    played_rank *holder = &player->ranks[rank];
+    task_window window = window_for((size_t)player->simulation->workers, player->count > 1,
+                                    (size_t)player->simulation->by_rank[rank].peak_bytes);
+    holder->live_bytes -= bytes;
+    holder->lingering_bytes = fmin(holder->lingering_bytes + bytes, (double)window.bytes);
 }
 
 static double tile_bytes(const played_tensor *tensor, size_t index)
@@ -93,7 +105,7 @@ static void drop_copies(player *player, played_tensor *tensor, int rank)
 {
     for (size_t i = 0; tensor->arrivals && i < tensor->writer->piece_count; i++) {
         float *arrival = &tensor->arrivals[(size_t)rank * tensor->writer->piece_count + i];
-        player->ranks[rank].live_bytes -= *arrival > 0 ? tile_bytes(tensor, i) : 0;
+        release(player, rank, *arrival > 0 ? tile_bytes(tensor, i) : 0);
         *arrival = 0;
     }
 }
@@ -103,12 +115,12 @@ static void drop_tensor(player *player, played_tensor *tensor)
     for (int rank = 0; rank < player->count && (tensor->arrivals || tensor->whole_bytes > 0);
          rank++) {
         drop_copies(player, tensor, rank);
-        player->ranks[rank].live_bytes -= tensor->whole_bytes;
+        release(player, rank, tensor->whole_bytes);
     }
     for (size_t i = 0; tensor->ready_times && !tensor->is_placed && i < tensor->writer->piece_count;
          i++)
         if (tensor->ready_times[i] >= 0)
-            player->ranks[tensor->writer->pieces[i].rank].live_bytes -= tile_bytes(tensor, i);
+            release(player, tensor->writer->pieces[i].rank, tile_bytes(tensor, i));
     memory_free(tensor->ready_times);
     memory_free(tensor->arrivals);
     *tensor = (played_tensor){0};
@@ -156,8 +168,10 @@ static double call_time(const simulation *simulation, const variant *variant)
     /* A triangular solve is made of small products, and runs at two thirds of their speed. */
     if (variant->step.primitive == PRIMITIVE_SUBSTITUTE)
         load = (struct load){1.5 * load.other_flops, 0, 1.5 * load.wide_flops, load.bytes};
-    return CALL_TIME + load_time_at(load, simulation->cluster.flops_per_second / 1e9) *
-                           kernel_slowdown(variant->kernel, simulation->limits);
+    double time = load_time_at(load, simulation->cluster.flops_per_second / 1e9) *
+                  kernel_slowdown(variant->kernel, simulation->limits);
+    bool is_in_cache = load.bytes <= (double)simulation->core_cache;
+    return CALL_TIME + fmax(time, is_in_cache ? 0 : load.bytes / memory_rate);
 }
 
 /* Its tiles and its weights travel between the cache and memory. */
@@ -332,7 +346,8 @@ weft_error *simulation_start(simulation *simulation, const weft_cluster *cluster
     options->devices = KIND_BIT(DEVICE_CPU);
     options->prefer = 0;
     memset(forecasts, 0, (size_t)cluster->ranks * sizeof *forecasts);
-    *simulation = (struct simulation){*cluster, options->workers, options->limits, forecasts};
+    *simulation = (struct simulation){*cluster, options->workers, options->limits,
+                                      options->core_cache, forecasts};
     return NULL;
 }
 

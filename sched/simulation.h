@@ -9,8 +9,9 @@
 
 typedef struct simulation {
     weft_cluster cluster;
-    int workers;                 /* on each rank */
+    int workers; /* on each rank */
     kernel_limits limits;
+    size_t core_cache;
     weft_rank_forecast *by_rank; /* the caller's */
     double seconds;
     table weights_seen;

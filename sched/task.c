@@ -7,8 +7,8 @@
 #include "base/deadline.h"
 #include "base/memory.h"
 #include "sched/exchange.h"
+#include "sched/window.h"
 
-enum { TASKS_PER_WORKER = 32, BYTES_PER_WORKER = 16 << 20, RANK_SLACK = 3 };
 /* In nanoseconds: how long a wait may keep a rank from seeing that another has failed. */
 enum { PATIENCE = 20000000 };
 
@@ -178,14 +178,10 @@ void executor_drain(executor *executor)
 static void throttle(executor *executor)
 {
     size_t workers = (size_t)executor->options->workers + (size_t)executor->fleet.count;
-    /* A tile is sent only when its rank reaches the reader, so ranks must be able to drift apart.
-     */
-    workers *= executor->options->ranks ? RANK_SLACK : 1;
-    size_t count = executor->tasks_in_flight;
-    size_t bytes = executor->bytes_in_flight;
-    bool is_full = count >= TASKS_PER_WORKER * workers ||
-                   (count >= 4 * workers &&
-                    (bytes >= BYTES_PER_WORKER * workers || bytes >= executor->store.limit / 16));
+    task_window window = window_for(workers, executor->options->ranks, executor->store.peak_bytes);
+    size_t count = executor->tasks_in_flight, bytes = executor->bytes_in_flight;
+    bool has_many_bytes = bytes >= window.bytes || bytes >= executor->store.limit / 16;
+    bool is_full = count >= (has_many_bytes ? window.least_tasks : window.most_tasks);
     retire(executor, is_full ? count / 2 : count);
 }
 

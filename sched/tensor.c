@@ -140,16 +140,30 @@ static weft_error *spill_memory(store *store, size_t bytes, host_memory **create
     return NULL;
 }
 
+/* Where memory is plentiful a larger spare will do, so tensors that shrink from step to step still
+ * find theirs. Raises `*bytes` to its size. */
+static host_memory *take_spare_memory(store *store, size_t *bytes)
+{
+    if (*bytes < REUSED_BYTES)
+        return NULL;
+    size_t class = size_class(bytes);
+    bool is_plentiful = store->peak_bytes < store->limit / 4;
+    size_t last = (size_t)min_int((int64_t) class + (is_plentiful ? 8 : 0), SIZE_CLASSES - 1);
+    while (class < last && !store->spare_memory[class])
+        class ++;
+    host_memory *memory = store->spare_memory[class];
+    if (memory) {
+        store->spare_memory[class] = memory->next;
+        store->spare_bytes -= *bytes = memory->bytes;
+    }
+    return memory;
+}
+
 static weft_error *memory_create(store *store, size_t bytes, host_memory **created)
 {
     if (spills_now(store, bytes))
         return spill_memory(store, bytes, created);
-    size_t class = bytes < REUSED_BYTES ? 0 : size_class(&bytes);
-    host_memory *memory = store->spare_memory[class];
-    if (memory) {
-        store->spare_memory[class] = memory->next;
-        store->spare_bytes -= bytes;
-    }
+    host_memory *memory = take_spare_memory(store, &bytes);
     store_grow(store, bytes);
     memory = memory ? memory : memory_aligned(MEMORY_ALIGNMENT + bytes);
     if (!memory) {

@@ -3,7 +3,7 @@
 #ifndef WEFT_SCHED_TIMETABLE_H
 #define WEFT_SCHED_TIMETABLE_H
 
-enum { KEPT_GAPS = 32 };
+enum { KEPT_GAPS = 128 };
 
 typedef struct gap {
     double begin, end;

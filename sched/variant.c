@@ -39,11 +39,12 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     preparation->fill = fill;
     preparation->context = context;
     plan *plan = preparation->planner->plan;
-    if (!preparation->planner->options->is_outline)
-        return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation,
-                            packed);
-    *packed = plan; /* anything but NULL */
-    return weights_borrow(plan->weights, &plan->held, key, bytes, NULL);
+    if (preparation->planner->options->is_outline) {
+        *packed = plan; /* anything but NULL */
+        return weights_borrow(plan->weights, &plan->held, key, bytes, NULL);
+    }
+    TRY(constant_check_room(preparation->planner, key, bytes));
+    return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation, packed);
 }
 
 static bool prepare(planner *planner, const job *job, variant *variant, device_kind kind)
@@ -85,7 +86,8 @@ static digest box_key(const job *job, const box *box, device_kind kind)
     return digest_of(lengths, sizeof lengths);
 }
 
-/* An operand that is not said to be constant is read where it lies. */
+/* An operand that is not said to be constant is read where it lies. That may take another kernel,
+ * so a reproducible plan packs whatever the limit, and spills or is refused. */
 static void limit_packing(const planner *planner, step *step)
 {
     for (operand *operand = step->operands; operand < step->operands + step->operand_count;
@@ -113,7 +115,8 @@ const variant *variant_for(planner *planner, const job *job, const box *box, dev
         step->start = planner_keep(planner, step->start, MAX_RANK, sizeof(int64_t));
         step->step = planner_keep(planner, step->step, MAX_RANK, sizeof(int64_t));
     }
-    limit_packing(planner, step);
+    if (!planner->options->is_reproducible)
+        limit_packing(planner, step);
     if (!prepare(planner, job, variant, kind))
         return NULL;
     graph_require(planner->graph, table_put(&planner->variants, key, variant));

@@ -5,6 +5,8 @@ libcore_la_SOURCES += \
 	src/batch/job.c \
 	src/batch/manifest.c \
 	src/batch/manifest.h \
+	src/batch/memory.c \
+	src/batch/memory.h \
 	src/batch/pipeline.c \
 	src/batch/pipeline.h \
 	src/batch/source.c \
@@ -73,6 +75,8 @@ weft_SOURCES = \
 	src/cli/differences.h \
 	src/cli/dot.c \
 	src/cli/dot.h \
+	src/cli/ending.c \
+	src/cli/ending.h \
 	src/cli/export.c \
 	src/cli/folder.c \
 	src/cli/folder.h \

@@ -94,6 +94,11 @@ static bool set_tile(weft_options *options, const char *value)
     return parse_count(value, &options->tile);
 }
 
+static bool set_batch(weft_options *options, const char *value)
+{
+    return parse_count(value, &options->batch);
+}
+
 static bool set_memory_limit(weft_options *options, const char *value)
 {
     static const char units[] = "KMGT";
@@ -200,6 +205,7 @@ static const struct option_row {
     {"backend", set_backend, "reference, simd, blas or onednn"},
     {"isa", set_isa, "baseline, avx2 or avx512"},
     {"tile", set_tile, "a whole number from 1"},
+    {"batch", set_batch, "a whole number from 1"},
     {"memory-limit", set_memory_limit, "a size such as 512M, 1G or 1.5GiB"},
     {"spill", set_spill, "a folder"},
     {"output-folder", set_output_folder, "a folder"},

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "sched/simulation.h"
+#include "src/batch/memory.h"
 #include "src/tensor.h"
 
 static weft_error *check_devices(const weft_options *options)
@@ -58,8 +59,8 @@ void weft_session_free(weft_session *session)
     memory_free(session);
 }
 
-static weft_error *run_dry(weft_session *session, runtime *runtime, const weft_binding *inputs,
-                           size_t input_count)
+weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_binding *inputs,
+                            size_t input_count)
 {
     runtime->is_dry = true;
     runtime->has_guessed = false;
@@ -89,7 +90,8 @@ static weft_error *prepare(weft_session *session, const weft_binding *inputs, si
     if (!error) {
         runtime->outline = outline;
         runtime->simulation = simulation;
-        error = run_dry(session, runtime, inputs, input_count);
+        error = (runtime->options.batch ? batches_prepare : session_run_dry)(session, runtime,
+                                                                             inputs, input_count);
     }
     ticket_return(&ticket);
     return model_context(error, session->program->model);
@@ -240,10 +242,12 @@ static weft_error *compute(weft_session *session, runtime *runtime, const weft_b
     return NULL;
 }
 
-static weft_error *run_on(weft_session *session, runtime *runtime, const weft_binding *inputs,
-                          size_t input_count, weft_binding *outputs, size_t output_count,
-                          const weft_part_sink *sink)
+weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_request *asked,
+                           const weft_part_sink *sink)
 {
+    const weft_binding *inputs = asked->inputs;
+    weft_binding *outputs = asked->outputs;
+    size_t input_count = asked->input_count, output_count = asked->output_count;
     request *requests = memory_zeroed(output_count, sizeof *requests);
     if (!requests)
         return runtime_finish(runtime, error_no_memory());
@@ -269,8 +273,8 @@ weft_error *session_perform(weft_session *session, ticket *ticket, const weft_re
     runtime *runtime = NULL;
     weft_error *error = ticket_redeem(ticket, &runtime);
     if (!error)
-        error = run_on(session, runtime, request->inputs, request->input_count, request->outputs,
-                       request->output_count, sink);
+        error = runtime->options.batch ? batches_run(session, runtime, request)
+                                       : session_run_on(session, runtime, request, sink);
     return model_context(error, session->program->model);
 }
 

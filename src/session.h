@@ -17,5 +17,10 @@ struct weft_session {
 /* Redeems the ticket, and runs the request's bindings on this thread. `sink` may be NULL. */
 weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request,
                             const weft_part_sink *sink);
+/* On a redeemed runtime, whatever the option "batch" says. */
+weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_request *request,
+                           const weft_part_sink *sink);
+weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_binding *inputs,
+                            size_t input_count);
 
 #endif

@@ -41,6 +41,38 @@ static bool allow_batches(const weft_batch_progress *progress, void *left)
     return progress->is_checking || (*(int *)left)-- > 0;
 }
 
+TEST(batch, the_option_streams_a_run_in_memory)
+{
+    weft_model *model = text_model("", "y,total");
+    weft_graph_input(weft_model_graph(model), "x", WEFT_FLOAT32, "n");
+    text_nodes(weft_model_graph(model), "y=Neg(x)");
+    weft_graph_node(weft_model_graph(model), "Size", WEFT_NAMES("x"), WEFT_NAMES("total"));
+    weft_options *options = NULL;
+    weft_session *session = NULL;
+    ASSERT_OK(weft_options_create(&options));
+    ASSERT_OK(weft_options_set(options, "batch", "7"));
+    ASSERT_OK(weft_session_create(model, options, &session));
+    weft_binding x = counting_input(WEFT_FLOAT32, ROWS);
+    float y[ROWS];
+    weft_binding outputs[] = {{"total"}, {"y", {WEFT_FLOAT32, *SHAPE(ROWS - 1), y}}};
+    ASSERT_FAILS(weft_session_run(session, &x, 1, outputs, 2), "a buffer for float32 [100]");
+    CU_ASSERT_PTR_NULL(outputs[0].tensor.data);
+
+    outputs[1].tensor.shape.dims[0] = ROWS;
+    ASSERT_OK(weft_session_run(session, &x, 1, outputs, 2));
+    for (int i = 0; i < ROWS; i++)
+        CU_ASSERT_EQUAL(y[i], (float)-i);
+    CU_ASSERT_FATAL(shape_equal(&outputs[0].tensor.shape, SHAPE(ROWS / BATCH + 1)));
+    for (int i = 0; i <= ROWS / BATCH; i++)
+        CU_ASSERT_EQUAL(weft_tensor_get(&outputs[0].tensor, i),
+                        i < ROWS / BATCH ? BATCH : ROWS % BATCH);
+    weft_tensor_free(&outputs[0].tensor);
+    weft_tensor_free(&x.tensor);
+    weft_session_free(session);
+    weft_options_free(options);
+    weft_model_free(model);
+}
+
 TEST(batch, a_job_that_is_stopped_again_and_again_ends_right)
 {
     weft_model *model = negating_model();

@@ -2,7 +2,6 @@
  *
  * Ranks take the batches in turn, on sessions of their own, and meet only at the start and the end.
  * Rank 0 owns the state. */
-#include <inttypes.h>
 #include <stdatomic.h>
 
 #include "sched/ranks.h"
@@ -51,12 +50,6 @@ static weft_error *sum_over_ranks(const runner *runner, int64_t own, int64_t *su
     return error;
 }
 
-static weft_error *in_rows(weft_error *error, const batch *batch)
-{
-    return error_context(error, "rows %" PRId64 " to %" PRId64, batch->first_row,
-                         batch->first_row + max_int(batch->rows, 1) - 1);
-}
-
 /* Takes the error, or NULL, that the saved state gave. */
 static weft_error *refuse_to_resume(const runner *runner, weft_error *error)
 {
@@ -86,18 +79,7 @@ static bool report_progress(runner *runner)
 /* Leaves the rows that are the batch's own, in a type that .npy has. */
 static weft_error *trim_output(runner *runner, const batch *batch, weft_tensor *output)
 {
-    int64_t fed = runner->source.pads ? runner->source.batch_rows : batch->rows;
-    if (weft_dtype_kind(output->dtype) == WEFT_KIND_OTHER)
-        return error_new(WEFT_UNSUPPORTED, "a batch job writes tensors of numbers alone, not a %s",
-                         weft_dtype_name(output->dtype));
-    if (!output->shape.rank && runner->source.pads && runner->source.rows % fed)
-        return error_new(WEFT_INVALID, "a scalar would count the rows that pad the last batch");
-    if (output->shape.rank && output->shape.dims[0] != fed)
-        return error_new(WEFT_INVALID,
-                         "expected %" PRId64 " rows, as the batch has, or a scalar, got %s", fed,
-                         shape_text(&output->shape).text);
-    if (output->shape.rank)
-        output->shape.dims[0] = batch->rows;
+    TRY(source_trim(&runner->source, batch, output));
     if (npy_has_type(output->dtype))
         return NULL;
     runner->widens_outputs = true;
@@ -146,8 +128,9 @@ static weft_error *read_step(void *context, size_t place, bool *is_over)
         runner->next_index++;
     *is_over = runner->next_index == runner->source.batch_count;
     batch *batch = &runner->batches[place];
-    return *is_over ? NULL
-                    : in_rows(source_read(&runner->source, runner->next_index++, batch), batch);
+    return *is_over
+               ? NULL
+               : batch_context(source_read(&runner->source, runner->next_index++, batch), batch);
 }
 
 static weft_error *work_step(void *context, size_t place, bool *is_over)
@@ -155,7 +138,7 @@ static weft_error *work_step(void *context, size_t place, bool *is_over)
     runner *runner = context;
     batch *batch = &runner->batches[place];
     *is_over = !report_progress(runner);
-    return *is_over ? NULL : in_rows(compute(runner, batch), batch);
+    return *is_over ? NULL : batch_context(compute(runner, batch), batch);
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the type is the pipeline's */
@@ -164,7 +147,7 @@ static weft_error *write_step(void *context, size_t place, bool *is_over)
     (void)is_over;
     runner *runner = context;
     batch *batch = &runner->batches[place];
-    TRY(in_rows(state_write(&runner->state, batch), batch));
+    TRY(batch_context(state_write(&runner->state, batch), batch));
     runner->written_rows += batch->rows;
     runner->due_count--;
     return NULL;
@@ -174,8 +157,8 @@ static weft_error *write_step(void *context, size_t place, bool *is_over)
 static weft_error *start_afresh(runner *runner, const json_t *manifest)
 {
     batch *first = &runner->batches[0];
-    TRY(in_rows(source_read(&runner->source, 0, first), first));
-    TRY(in_rows(compute(runner, first), first));
+    TRY(batch_context(source_read(&runner->source, 0, first), first));
+    TRY(batch_context(compute(runner, first), first));
     TRY(state_create(&runner->state, first));
     TRY(state_open(&runner->state));
     TRY(write_step(runner, 0, NULL));
@@ -228,8 +211,10 @@ static weft_error *set_up(runner *runner, const weft_options *options)
     TRY(CHECK_RESERVED(runner->job));
     weft_options alone = options ? *options : options_default();
     weft_options_spread(&alone, NULL);
+    alone.batch = 0;
     TRY(weft_session_create(runner->model, &alone, &runner->session));
     TRY(model_context(source_open(&runner->source, runner->model, runner->job), runner->model));
+    runner->source.identifies = true;
     runner->progress.rows = runner->source.rows;
     runner->is_due = memory_zeroed((size_t)runner->source.batch_count, sizeof(bool));
     if (!runner->is_due)

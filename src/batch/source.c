@@ -38,7 +38,8 @@ static weft_error *list_inputs(batch_source *source, const port_index *index,
         TRY(port_index_find(index, given->name, &place));
         if (source->inputs[place].given)
             return error_new(WEFT_INVALID, "input '%s': given twice", given->name);
-        TRY(error_context(value_check(&given->tensor), "input '%s'", given->name));
+        if (given->tensor.dtype != WEFT_NONE)
+            TRY(error_context(shape_check(&given->tensor.shape), "input '%s'", given->name));
         source->inputs[place] = (batch_input){&index->ports[place].declared, &given->tensor};
     }
     for (size_t i = 0; i < index->count; i++)
@@ -88,7 +89,7 @@ static weft_error *classify(batch_source *source, batch_input *input, const batc
     return NULL;
 }
 
-weft_error *source_open(batch_source *source, const weft_model *model, const weft_batch_job *job)
+weft_error *source_outline(batch_source *source, const weft_model *model, const weft_batch_job *job)
 {
     *source = (batch_source){.batch_rows = job->batch};
     if (job->batch < 1)
@@ -106,8 +107,16 @@ weft_error *source_open(batch_source *source, const weft_model *model, const wef
         return error_new(WEFT_INVALID, "no input has a first axis that can be cut into batches");
     source->rows = given_rows(leader);
     source->batch_count = max_int(divide_up(source->rows, job->batch), 1);
+    for (batch_input *input = source->inputs; input < source->inputs + source->count; input++)
+        TRY(error_context(classify(source, input, leader), "input '%s'", input->port->name));
+    return NULL;
+}
+
+weft_error *source_open(batch_source *source, const weft_model *model, const weft_batch_job *job)
+{
+    TRY(source_outline(source, model, job));
     for (batch_input *input = source->inputs; input < source->inputs + source->count; input++) {
-        error = classify(source, input, leader);
+        weft_error *error = value_check(input->given);
         if (!error && !input->is_streamed && needs_conversion(input))
             error = weft_tensor_convert(input->given, input->port->dtype, &input->converted);
         TRY(error_context(error, "input '%s'", input->port->name));
@@ -122,10 +131,15 @@ void source_close(batch_source *source)
     memory_free(source->inputs);
 }
 
+static batch locate(const batch_source *source, int64_t index)
+{
+    int64_t first = index * source->batch_rows;
+    return (batch){index, first, min_int(source->batch_rows, source->rows - first)};
+}
+
 batch source_describe(const batch_source *source, int64_t index)
 {
-    batch batch = {index, index * source->batch_rows};
-    batch.rows = min_int(source->batch_rows, source->rows - batch.first_row);
+    batch batch = locate(source, index);
     for (size_t i = 0; i < source->count; i++) {
         if (!source->inputs[i].is_streamed)
             continue;
@@ -169,7 +183,7 @@ static weft_error *read_rows(const batch_source *source, const batch_input *inpu
 weft_error *source_read(const batch_source *source, int64_t index, batch *batch)
 {
     struct batch before = *batch;
-    *batch = source_describe(source, index);
+    *batch = (source->identifies ? source_describe : locate)(source, index);
     batch->outputs = before.outputs;
     batch->output_count = before.output_count;
     batch->inputs =
@@ -199,4 +213,40 @@ void batch_free(const batch_source *source, batch *batch)
     memory_free(batch->inputs);
     memory_free(batch->outputs);
     *batch = (struct batch){0};
+}
+
+weft_error *batch_context(weft_error *error, const batch *batch)
+{
+    return error_context(error, "rows %" PRId64 " to %" PRId64, batch->first_row,
+                         batch->first_row + max_int(batch->rows, 1) - 1);
+}
+
+weft_error *source_trim(const batch_source *source, const batch *batch, weft_tensor *output)
+{
+    int64_t fed = source->pads ? source->batch_rows : batch->rows;
+    if (weft_dtype_kind(output->dtype) == WEFT_KIND_OTHER)
+        return error_new(WEFT_UNSUPPORTED, "a batch job writes tensors of numbers alone, not a %s",
+                         weft_dtype_name(output->dtype));
+    if (!output->shape.rank && source->pads && source->rows % fed)
+        return error_new(WEFT_INVALID, "a scalar would count the rows that pad the last batch");
+    if (output->shape.rank && output->shape.dims[0] != fed)
+        return error_new(WEFT_INVALID,
+                         "expected %" PRId64 " rows, as the batch has, or a scalar, got %s", fed,
+                         shape_text(&output->shape).text);
+    if (output->shape.rank)
+        output->shape.dims[0] = batch->rows;
+    return NULL;
+}
+
+weft_shape source_whole_shape(const batch_source *source, const weft_tensor *part)
+{
+    return part->shape.rank ? weft_tensor_rows(part, 0, source->rows).shape
+                            : *SHAPE(source->batch_count);
+}
+
+weft_tensor source_place(const batch_source *source, const batch *batch, const weft_tensor *whole)
+{
+    return whole->shape.dims[0] == source->rows
+               ? weft_tensor_rows(whole, batch->first_row, batch->rows)
+               : weft_tensor_rows(whole, batch->index, 1);
 }

@@ -18,6 +18,7 @@ typedef struct batch_source {
     int64_t rows, batch_rows;
     int64_t batch_count; /* no rows make one empty batch */
     bool pads;           /* the model takes full batches alone, so the last repeats its last row */
+    bool identifies;     /* whether a batch that is read gets its identity; set by the owner */
 } batch_source;
 
 /* One batch on its way through the job. It owns its lists, and the tensors that it was the first
@@ -31,6 +32,9 @@ typedef struct batch {
 
 /* Call source_close whatever the result. */
 weft_error *source_open(batch_source *source, const weft_model *model, const weft_batch_job *job);
+/* The same for their shapes alone: the inputs need no data, and no batch can be read. */
+weft_error *source_outline(batch_source *source, const weft_model *model,
+                           const weft_batch_job *job);
 void source_close(batch_source *source);
 
 /* Gives a batch its place and its identity, and nothing to free. */
@@ -39,5 +43,14 @@ batch source_describe(const batch_source *source, int64_t index);
  * over: new memory for each would fragment the heap. Call batch_free whatever the result. */
 weft_error *source_read(const batch_source *source, int64_t index, batch *batch);
 void batch_free(const batch_source *source, batch *batch);
+/* Takes the error, or NULL, and says in which rows it happened. */
+weft_error *batch_context(weft_error *error, const batch *batch);
+
+/* Checks a batch's output, and leaves it the rows that are the batch's own. */
+weft_error *source_trim(const batch_source *source, const batch *batch, weft_tensor *output);
+/* A scalar output has an element for each batch, and any other a row for each row. */
+weft_shape source_whole_shape(const batch_source *source, const weft_tensor *part);
+/* The batch's part of a tensor of that shape. */
+weft_tensor source_place(const batch_source *source, const batch *batch, const weft_tensor *whole);
 
 #endif

@@ -36,20 +36,6 @@ static state_file *ledger_of(const batch_state *state)
     return &state->files[state->job->output_count];
 }
 
-/* A scalar output has an element for each batch, and any other a row for each row. */
-static weft_shape whole_shape(const batch_source *source, const weft_tensor *part)
-{
-    return part->shape.rank ? weft_tensor_rows(part, 0, source->rows).shape
-                            : *SHAPE(source->batch_count);
-}
-
-static weft_tensor place_of(const batch_state *state, const state_file *file, const batch *batch)
-{
-    return file->contents.shape.dims[0] == state->source->rows
-               ? weft_tensor_rows(&file->contents, batch->first_row, batch->rows)
-               : weft_tensor_rows(&file->contents, batch->index, 1);
-}
-
 weft_error *state_init(batch_state *state, const weft_batch_job *job, const batch_source *source)
 {
     *state = (batch_state){job, source, .lock = -1};
@@ -139,7 +125,7 @@ weft_error *state_create(batch_state *state, const batch *first)
     remove_files(state);
     for (size_t i = 0; i < first->output_count; i++) {
         const weft_tensor *part = &first->outputs[i].tensor;
-        weft_shape whole = whole_shape(state->source, part);
+        weft_shape whole = source_whole_shape(state->source, part);
         TRY(error_context(create_file(state->files[i].path, part->dtype, &whole), "output '%s'",
                           first->outputs[i].name));
     }
@@ -196,7 +182,7 @@ weft_error *state_check(const batch_state *state, int64_t index, int64_t *rows)
                          batch.first_row, batch.first_row + batch.rows - 1);
     digest outputs = {0};
     for (size_t i = 0; i < state->job->output_count; i++) {
-        weft_tensor part = place_of(state, &state->files[i], &batch);
+        weft_tensor part = source_place(state->source, &batch, &state->files[i].contents);
         outputs = digest_join(outputs, identity_of_value(&part));
     }
     *rows = saved.outputs == mark_of(outputs) ? batch.rows : -1;
@@ -220,8 +206,9 @@ weft_error *state_write(batch_state *state, const batch *batch)
         const state_file *file = &state->files[i];
         weft_tensor rows = batch->outputs[i].tensor;
         rows.shape = rows.shape.rank ? rows.shape : *SHAPE(1);
-        TRY(error_context(write_rows(file, place_of(state, file, batch), &rows), "output '%s'",
-                          batch->outputs[i].name));
+        TRY(error_context(
+            write_rows(file, source_place(state->source, batch, &file->contents), &rows),
+            "output '%s'", batch->outputs[i].name));
         outputs = digest_join(outputs, identity_of_value(&rows));
     }
     entry done = {mark_of(batch->identity), mark_of(outputs)};

@@ -230,7 +230,7 @@ static status set_options(arguments *arguments)
         return STATUS_FAILED;
     for (flag_id id = 0; id < FLAG_COUNT; id++) {
         const char *value = flag_value(arguments, id);
-        if (!value || !has_flag(SESSION_FLAGS, id))
+        if (!value || !has_flag(SESSION_FLAGS | FLAG(BATCH), id))
             continue;
         weft_error *error = weft_options_set(arguments->options, flags[id].name, value);
         if (error) {

@@ -16,20 +16,12 @@ static const char *const counters[] = {"plans",           "tasks",
                                        "weight_bytes",    "peak_spilled_bytes",
                                        "peak_tape_bytes", "recomputed_iterations"};
 
-/* The inputs' data belongs to the benchmark's whole inputs. */
-typedef struct batch {
-    weft_binding *inputs;
-    bindings outputs;
-} batch;
-
 typedef struct benchmark {
     weft_model *model;
     weft_session *session;
     weft_ranks *ranks;
-    bindings inputs;
-    batch *batches;
-    size_t batch_count;
-    size_t warmup, repeat, batch_rows; /* 0 rows for one batch of them all */
+    bindings inputs, outputs;
+    size_t warmup, repeat;
     double load_time, plan_time;
     double *times; /* of the warm-up runs, then of the timed ones */
     /* The counters, and then the peak resident memory: each the largest of any rank. */
@@ -52,32 +44,6 @@ static int64_t peak_resident_bytes(void)
     return kibibytes * 1024;
 }
 
-/* Cuts the inputs that have as many rows as the first, and leaves the others whole. */
-static void cut_batches(benchmark *bench)
-{
-    const bindings *whole = &bench->inputs;
-    int64_t rows = 0, most = (int64_t)bench->batch_rows;
-    for (size_t i = 0; i < whole->count && most && !rows; i++)
-        rows = whole->items[i].tensor.shape.rank ? whole->items[i].tensor.shape.dims[0] : 0;
-    bench->batch_count = rows ? (size_t)((rows - 1) / most + 1) : 1;
-    bench->batches = allocate(bench->batch_count, sizeof *bench->batches);
-    for (size_t index = 0; index < bench->batch_count; index++) {
-        batch *batch = &bench->batches[index];
-        int64_t first = (int64_t)index * most;
-        batch->inputs = allocate(whole->count, sizeof *batch->inputs);
-        bindings_add_outputs(&batch->outputs, bench->model);
-        for (size_t i = 0; i < whole->count; i++) {
-            batch->inputs[i] = whole->items[i];
-            weft_tensor *part = &batch->inputs[i].tensor;
-            int64_t size = (int64_t)weft_dtype_size(part->dtype);
-            if (!rows || !size || !part->shape.rank || part->shape.dims[0] != rows)
-                continue;
-            part->data = (char *)part->data + weft_tensor_count(part) / rows * first * size;
-            part->shape.dims[0] = rows - first < most ? rows - first : most;
-        }
-    }
-}
-
 static status prepare(benchmark *bench, const arguments *arguments)
 {
     double start = seconds_now();
@@ -88,11 +54,11 @@ static status prepare(benchmark *bench, const arguments *arguments)
                                : bindings_read_inputs)(&bench->inputs, arguments, bench->model);
     if (status)
         return status;
-    cut_batches(bench);
+    bindings_add_outputs(&bench->outputs, bench->model);
     start = seconds_now();
     weft_error *error = weft_session_create(bench->model, arguments->options, &bench->session);
     if (!error)
-        error = weft_session_prepare(bench->session, bench->batches->inputs, bench->inputs.count);
+        error = weft_session_prepare(bench->session, bench->inputs.items, bench->inputs.count);
     bench->plan_time = seconds_now() - start;
     return report(error);
 }
@@ -112,13 +78,13 @@ static weft_error *leave_part(void *context, size_t index, int64_t first, const 
 }
 
 /* On several ranks, a run ends with each part of an output in the memory of its own rank. */
-static weft_error *run_batch(benchmark *bench, batch *batch)
+static weft_error *run_once(benchmark *bench)
 {
-    const bindings inputs = {batch->inputs, bench->inputs.count};
+    const bindings *inputs = &bench->inputs;
     if (!bench->ranks)
-        return bindings_run(bench->session, &inputs, &batch->outputs);
-    return weft_session_run_parts(bench->session, inputs.items, inputs.count, batch->outputs.items,
-                                  batch->outputs.count,
+        return bindings_run(bench->session, inputs, &bench->outputs);
+    return weft_session_run_parts(bench->session, inputs->items, inputs->count,
+                                  bench->outputs.items, bench->outputs.count,
                                   &(weft_part_sink){accept_parts, leave_part});
 }
 
@@ -128,9 +94,7 @@ static status time_runs(benchmark *bench)
     bench->times = allocate(bench->warmup + bench->repeat, sizeof *bench->times);
     for (size_t i = 0; i < bench->warmup + bench->repeat; i++) {
         double start = seconds_now();
-        weft_error *error = NULL;
-        for (size_t j = 0; j < bench->batch_count && !error; j++)
-            error = run_batch(bench, &bench->batches[j]);
+        weft_error *error = run_once(bench);
         bench->times[i] = seconds_now() - start;
         if (error)
             return report(error);
@@ -219,8 +183,6 @@ status command_bench(const arguments *arguments)
     if (!status)
         status = flag_number(arguments, FLAG_WARMUP, 0, &bench.warmup);
     if (!status)
-        status = flag_number(arguments, FLAG_BATCH, 1, &bench.batch_rows);
-    if (!status)
         status = prepare(&bench, arguments);
     if (!status)
         status = time_runs(&bench);
@@ -228,11 +190,7 @@ status command_bench(const arguments *arguments)
         print_results(&bench, flag_value(arguments, FLAG_JSON));
     free(bench.times);
     weft_session_free(bench.session);
-    for (size_t i = 0; i < bench.batch_count; i++) {
-        free(bench.batches[i].inputs);
-        bindings_free(&bench.batches[i].outputs);
-    }
-    free(bench.batches);
+    bindings_free(&bench.outputs);
     bindings_free(&bench.inputs);
     weft_model_free(bench.model);
     return status;

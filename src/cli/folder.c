@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "src/cli/ending.h"
 #include "src/cli/names.h"
 #include "src/cli/table.h"
 
@@ -138,30 +138,13 @@ void folder_free_paths(weft_binding *files, size_t count)
     free(files);
 }
 
-static volatile sig_atomic_t deferred_signal;
-
-static void defer_signal(int number)
-{
-    deferred_signal = number;
-}
-
-/* A request to end waits until the files are in place, and so leaves no temporary ones behind. A
- * second request does not wait. */
 static weft_error *save_undisturbed(const char *archive, const weft_binding *files,
                                     const weft_port *const *ports, size_t count)
 {
-    static const int signals[] = {SIGHUP, SIGINT, SIGTERM};
-    struct sigaction before[LENGTH_OF(signals)];
-    struct sigaction deferring = {.sa_handler = defer_signal,
-                                  .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-    for (size_t i = 0; i < LENGTH_OF(signals); i++)
-        (void)sigaction(signals[i], &deferring, &before[i]);
+    ending_defer();
     weft_error *error = archive ? weft_archive_save(archive, files, count)
                                 : weft_tensors_save_for(files, ports, count);
-    for (size_t i = 0; i < LENGTH_OF(signals); i++)
-        (void)sigaction(signals[i], &before[i], NULL);
-    if (deferred_signal)
-        (void)raise(deferred_signal);
+    ending_allow();
     return error;
 }
 

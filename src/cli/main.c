@@ -23,8 +23,8 @@ static const command commands[] = {
      .summary = "Time whole runs of a model",
      .details = "Loading and planning are timed apart. A run starts with the inputs in memory and\n"
                 "ends with the outputs in memory."},
-    {"check", command_check, "CASE_DIR", true, .flags = RUNNING_FLAGS, .synopsis = " CASE_DIR...",
-     .summary = "Run test cases in ONNX's layout",
+    {"check", command_check, "CASE_DIR", true, .flags = FLAG(BATCH) | RUNNING_FLAGS,
+     .synopsis = " CASE_DIR...", .summary = "Run test cases in ONNX's layout",
      .details = "A case is a folder with model.onnx and test_data_set_* folders; any other folder\n"
                 "is searched for cases. Prints a line for each failure, then the totals."},
     {"show", command_show, "MODEL.onnx",
@@ -34,7 +34,7 @@ static const command commands[] = {
      .details = "Lists the inputs, the outputs, the ops, and every unsupported op and type."},
     {"plan", command_plan, "MODEL.onnx",
      .flags = FLAG(SHAPE) | FLAG(INPUT) | FLAG(JSON) | FLAG(RANKS) | FLAG(CORE_GFLOPS) |
-              FLAG(NETWORK_GBITS) | SESSION_FLAGS,
+              FLAG(NETWORK_GBITS) | FLAG(BATCH) | SESSION_FLAGS,
      .synopsis = " MODEL.onnx [--shape NAME=2x3...] [--ranks N --workers M] [--json]",
      .summary = "Say what a run would take, without running",
      .details =
@@ -43,7 +43,7 @@ static const command commands[] = {
          "With --ranks it predicts the time, and each rank's memory and network traffic."},
     {"grad", command_grad, "MODEL.onnx",
      .flags = FLAG(OF) | FLAG(WRT) | FLAG(COTANGENT) | FLAG(CHECK) | FLAG(INPUT) | FLAG(FILE) |
-              RUNNING_FLAGS,
+              FLAG(BATCH) | RUNNING_FLAGS,
      .required = FLAG(OF) | FLAG(WRT),
      .synopsis = " MODEL.onnx --of Y --wrt A,B [-o G.onnx] [--check -i NAME=FILE...]",
      .summary = "Differentiate a model",

@@ -7,6 +7,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "src/cli/ending.h"
 #include "src/cli/folder.h"
 
 /* A smaller output is cheaper to send to rank 0 than to have every rank open. */
@@ -43,6 +44,7 @@ static weft_error *offer(void *context, size_t index, const weft_tensor *whole, 
     if (!*in_parts)
         return NULL;
     draft->path = draft_path(writing, index, ".npy");
+    ending_remove(draft->path);
     if (weft_ranks_own(writing->ranks))
         return NULL;
     weft_error *error = folder_make(writing->folder);
@@ -84,10 +86,15 @@ static weft_error *publish(const writing *writing, const weft_model *model,
         draft->path = draft_path(writing, i, extension);
         error = weft_tensors_save_for(&(weft_binding){draft->path, files[i].tensor}, &port, 1);
     }
-    for (size_t i = 0; i < writing->outputs.count; i++)
-        if (!error && rename(writing->drafts[i].path, files[i].name))
-            error =
-                weft_error_create(WEFT_IO, "%s: cannot write: %s", files[i].name, strerror(errno));
+    size_t named = 0;
+    while (!error && named < writing->outputs.count)
+        if (rename(writing->drafts[named].path, files[named].name))
+            error = weft_error_create(WEFT_IO, "%s: cannot write: %s", files[named].name,
+                                      strerror(errno));
+        else
+            named++;
+    while (error && named)
+        (void)unlink(files[--named].name);
     return error;
 }
 
@@ -107,6 +114,7 @@ status parts_run(weft_ranks *ranks, weft_session *session, const weft_model *mod
 
     bool is_first = weft_ranks_own(ranks) == 0;
     weft_binding *files = folder_paths(folder, "npy", outputs);
+    ending_defer();
     if (!error && is_first)
         error = publish(&writing, model, files);
     if (!error)
@@ -116,6 +124,7 @@ status parts_run(weft_ranks *ranks, weft_session *session, const weft_model *mod
             (void)unlink(writing.drafts[i].path);
         free(writing.drafts[i].path);
     }
+    ending_allow();
     folder_free_paths(files, outputs->count);
     free(writing.drafts);
     bindings_free(outputs);

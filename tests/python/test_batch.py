@@ -296,3 +296,12 @@ def test_memory_does_not_grow_with_the_rows():
         np.lib.format.open_memmap("x.npy", "w+", np.float32, (rows, 512))
         peaks.append(peak_bytes(*RUN, "-i", "x.npy", "--batch", 250))
     assert peaks[1] < peaks[0] + (16 << 20)
+
+
+def test_plan_sizes_one_batch():
+    dense_model()
+    plans = [
+        json.loads(weft("plan", "model.onnx", "--json", "--shape", *words).stdout)
+        for words in (["batch=100"], ["batch=1000000", "--batch", 100])
+    ]
+    assert plans[0] == plans[1]

@@ -71,6 +71,16 @@ def test_data_json_sets_the_tolerance():
     assert "data.json" in reasons["broken"]
 
 
+def test_batch_streams_a_case():
+    x = np.arange(15, dtype=f32).reshape(5, 3)
+    identity_case("rows", x, x)
+    add_data("sums", [x], [np.cumsum(x, 0)])
+    nodes = [node("CumSum", ["x", "axis"], ["y"])]
+    save_model(nodes, [port("x")], [port("y")], {"axis": np.int64(0)}, path="sums/model.onnx")
+    assert weft("check", "rows", "sums").stdout == "2 passed, 0 failed\n"
+    assert list(failures("rows", "sums", "--batch", 2, passed=1)) == ["sums"]
+
+
 def test_every_data_set_counts():
     identity_case("all/deep/case", f32([1]), f32([1]))
     add_data("all/deep/case", [f32([2])], [f32([3])], number=10)

@@ -112,6 +112,11 @@ def test_check_is_not_misled_by_scale_or_noise(op, x):
     assert results("--wrt", "x", *feed(x=np.float32(x)))["x"].startswith("ok")
 
 
+def test_check_takes_the_rows_in_batches():
+    unary_model("Tanh")
+    assert results("--wrt", "x", *feed(x=floats(7, 3)), "--batch", 3) == {"x": "ok"}
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("count", [3, 500])
 def test_check_finds_a_slope_that_the_gradient_misses(dtype, count):

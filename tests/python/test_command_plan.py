@@ -34,7 +34,7 @@ def test_the_figures_of_a_product():
     rows, weights = 4096 * 256 * 4, 256 * 256 * 4
     assert figures["flops"] == 2 * 4096 * 256 * 256
     assert figures["weight_bytes"] == weights
-    assert figures["peak_bytes"] == 2 * rows + weights
+    assert 0 <= figures["peak_bytes"] - (2 * rows + weights) < 1 << 16  # the kernel's scratch
     assert figures["traffic_bytes"] == 2 * rows + figures["tasks"] * weights
     assert figures["critical_path_tasks"] == 1
     assert figures["critical_path_s"] == pytest.approx(figures["work_s"] / figures["tasks"], 0.1)

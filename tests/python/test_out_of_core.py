@@ -220,3 +220,20 @@ def test_a_small_disk_is_refused_before_the_start():
     )
     assert result.returncode == 1
     assert re.search(r"needs 2\d\.\d MiB of disk in spill, which has 4.0 MiB free", result.stderr)
+
+
+def test_a_limit_never_changes_reproducible_bits():
+    weights = {f"w{i}": floats(256, 256, 3, 3, seed=i) / 48 for i in range(3)}
+    weights |= {f"v{i}": floats(768, 768, seed=i) / 28 for i in range(2)}
+    path = write(
+        """g (float[] x, float[] u) => (float[] y, float[] z) {
+            a = Conv(x, w0)  b = Conv(a, w1)  y = Conv(b, w2)  c = MatMul(u, v0)  z = MatMul(c, v1)
+        }""",
+        **weights,
+    )
+    inputs = {"x": floats(2, 256, 20, 20), "u": floats(300, 768)}
+    tight = ["--reproducible", "--workers", 1, "--memory-limit", "8M"]
+    refused("run", path, *feed(**inputs), *tight, "-o", "out", naming=["needs", "--spill"])
+    spilled = run(path, *tight, "--spill", "spill", **inputs)
+    for name, value in run(path, "--reproducible", **inputs).items():
+        assert spilled[name].tobytes() == value.tobytes()

@@ -13,7 +13,7 @@ import pytest
 from command import PROGRAM, feed, files_under, floats, refused, weft
 from library import LIBRARY, TOP, compile_c
 from ranks import ENVIRONMENT, MPIRUN, launch, messages, needs_mpi, on_ranks, outputs_on
-from text_models import assert_close, differentiate, write
+from text_models import assert_close, differentiate, run, write
 
 pytestmark = [pytest.mark.usefixtures("in_temporary_folder"), needs_mpi]
 
@@ -160,6 +160,23 @@ def test_weights_too_large_for_one_rank_are_sharded(rows):
     assert [rank["weight_bytes"] >> 20 for rank in predict(4, *words)["ranks"]] == [4] * 4
 
 
+@pytest.mark.parametrize("groups", [1, 4])
+def test_a_convolutions_weights_are_sharded_too(groups):
+    x = floats(2, 512, 6, 6)
+    weights = {f"w{i}": floats(512, 512 // groups, 1, 9, seed=i) / 40 for i in range(2 * groups)}
+    layers = " ".join(
+        f"c{i} = Conv<group = {groups}, pads = [0, 4, 0, 4]>(x{i}, w{i}, b)  x{i + 1} = Relu(c{i})"
+        for i in range(len(weights))
+    )
+    text = f"g (float[] x0) => (float[] y) {{ {layers} y = Add(x{len(weights)}, x0) }}"
+    path = write(text, b=floats(512), **weights)
+    words = [path, *feed(x0=x), "--memory-limit", "20M"]
+    expected = run(path, x0=x)["y"]
+    assert_close(outputs_on(4, *words)["y"], expected, 1e-4)
+    total = sum(w.nbytes for w in weights.values())
+    assert 0.2 * total < bench(4, *words)["weight_bytes"] < 0.3 * total
+
+
 def test_the_simulation_makes_the_tasks_and_the_transfers_of_a_run():
     words = [*cholesky()[0], "--workers", 1]
     predicted, measured = predict(4, *words)["ranks"], bench(4, *words)
@@ -177,6 +194,29 @@ def test_a_prediction_is_for_any_cluster():
     assert "Predicted for 64 ranks" in weft("plan", *words, "--ranks", 64).stdout
     refused("plan", *words, "--ranks", 0, naming=["--ranks"], status=2)
     refused("plan", words[0], "--core-gflops", 9, naming=["need --ranks"], status=2)
+
+
+def test_a_cholesky_keeps_a_large_cluster_busy_and_stays_spread():
+    figures = predict(8, cholesky()[0][0], "--shape", "n=65536", "--workers", 64)
+    busy = sum(rank["busy_s"] for rank in figures["ranks"])
+    assert busy / (8 * 64) > 0.4 * figures["predicted_s"]
+    assert max(rank["peak_bytes"] for rank in figures["ranks"]) < 8 * 65536**2 / 2
+
+
+@pytest.mark.parametrize(
+    ("op", "most"), [("s, y = ai.weft.SlogDet", 0.6), ("q, y = ai.weft.QR", 1)]
+)
+def test_columns_of_tiles_stay_on_their_ranks_and_panels_travel(op, most):
+    path = write(f"g (double[n,n] a) => (double[] y) {{ {op}(a) }}")
+    ranks = predict(4, path, "--shape", "n=8192", "--workers", 2)["ranks"]
+    assert max(rank["received_bytes"] for rank in ranks) < most * 8 * 8192**2
+
+
+def test_a_tall_qr_has_its_leaves_on_their_ranks():
+    a = floats(40000, 24, dtype=np.float64)
+    path = write("g (double[] a) => (double[] q, double[] r) { q, r = ai.weft.QR(a) }")
+    outputs = outputs_on(3, path, *feed(a=a))
+    assert_close(outputs["q"] @ outputs["r"], a, 1e-12)
 
 
 def test_a_host_program_keeps_its_mpi_and_passes_a_communicator():
@@ -270,6 +310,23 @@ def test_a_killed_rank_ends_the_job_and_leaves_no_output():
         os.kill(ranks[1], signal.SIGKILL)
         assert launcher.wait() == 128 + signal.SIGKILL
     assert files_under() == before
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_rank_that_is_ended_while_the_job_writes_leaves_no_draft(number):
+    path = write("g (float[] x) => (float[] y) { y = MatMul(x, x) }")
+    words = [path, *feed(x=floats(1400, 1400)), "--backend", "reference", "--workers", "1"]
+    command = [*MPIRUN, "--timeout", "200", "-n", "3", PROGRAM, "run", *words, "-o", "out"]
+    # The launcher's usual second between SIGTERM and SIGKILL.
+    patient = {**ENVIRONMENT, "OMPI_MCA_odls_base_sigkill_timeout": "1"}
+    with subprocess.Popen(command, env=patient, stderr=subprocess.DEVNULL) as launcher:
+        ranks = ranks_at_work(launcher)
+        while not list(Path("out").glob(".weft-*.npy")):
+            assert launcher.poll() is None
+            time.sleep(0.01)
+        os.kill(ranks[0], number)
+        assert launcher.wait() == 128 + number
+    assert not list(Path("out").iterdir())
 
 
 def test_a_process_on_its_own_loads_no_mpi():

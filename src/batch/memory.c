@@ -1,0 +1,116 @@
+#include "src/batch/memory.h"
+
+#include <string.h>
+
+#include "src/batch/source.h"
+#include "src/tensor.h"
+
+typedef struct stream {
+    weft_session *session;
+    runtime *runtime;
+    const weft_request *request;
+    batch_source source;
+    batch batch;
+    weft_tensor *wholes; /* the caller's buffers, or new ones that it gets if all goes well */
+} stream;
+
+static weft_error *keep_rows(const stream *stream, weft_tensor *part, weft_tensor *whole)
+{
+    TRY(source_trim(&stream->source, &stream->batch, part));
+    weft_shape shape = source_whole_shape(&stream->source, part);
+    if (!whole->data) {
+        *whole = (weft_tensor){part->dtype, shape};
+        TRY(weft_tensor_allocate(whole));
+    }
+    if (whole->dtype != part->dtype || !shape_equal(&whole->shape, &shape))
+        return error_new(WEFT_INVALID, "expected a buffer for %s %s, got %s %s",
+                         weft_dtype_name(part->dtype), shape_text(&shape).text,
+                         weft_dtype_name(whole->dtype), shape_text(&whole->shape).text);
+    memcpy(source_place(&stream->source, &stream->batch, whole).data, part->data,
+           shape_bytes(&part->shape, part->dtype));
+    return NULL;
+}
+
+static weft_error *run_batch(stream *stream, int64_t index)
+{
+    batch *batch = &stream->batch;
+    TRY(source_read(&stream->source, index, batch));
+    for (size_t i = 0; i < batch->output_count && batch->rows < stream->source.batch_rows; i++)
+        weft_tensor_free(&batch->outputs[i].tensor);
+    weft_request part = {batch->inputs, stream->source.count, batch->outputs, batch->output_count};
+    TRY(session_run_on(stream->session, stream->runtime, &part, NULL));
+    for (size_t i = 0; i < batch->output_count; i++)
+        TRY(error_context(keep_rows(stream, &batch->outputs[i].tensor, &stream->wholes[i]),
+                          "output '%s'", batch->outputs[i].name));
+    return NULL;
+}
+
+static weft_error *start(stream *stream)
+{
+    const weft_request *request = stream->request;
+    weft_batch_job job = {stream->runtime->options.batch, request->inputs, request->input_count};
+    TRY(source_open(&stream->source, stream->session->program->model, &job));
+    stream->batch.outputs = memory_zeroed(request->output_count, sizeof(weft_binding));
+    if (!stream->batch.outputs)
+        return error_no_memory();
+    stream->batch.output_count = request->output_count;
+    for (size_t i = 0; i < request->output_count; i++)
+        stream->batch.outputs[i].name = request->outputs[i].name;
+    return NULL;
+}
+
+static weft_error *run_all(stream *stream)
+{
+    TRY(start(stream));
+    /* In a session's first run, random ops then draw what they do in a batch job. */
+    uint64_t first_number = (uint64_t)stream->runtime->run_number << 32;
+    for (int64_t i = 0; i < stream->source.batch_count; i++) {
+        stream->runtime->run_number = (int64_t)(first_number + (uint64_t)i);
+        TRY(batch_context(run_batch(stream, i), &stream->batch));
+    }
+    return NULL;
+}
+
+weft_error *batches_run(weft_session *session, runtime *runtime, const weft_request *request)
+{
+    stream stream = {session, runtime, request,
+                     .wholes = memory_zeroed(request->output_count, sizeof(weft_tensor))};
+    if (!stream.wholes)
+        return error_no_memory();
+    for (size_t i = 0; i < request->output_count; i++)
+        stream.wholes[i] = request->outputs[i].tensor;
+    weft_error *error = run_all(&stream);
+    for (size_t i = 0; i < request->output_count; i++)
+        if (!error)
+            request->outputs[i].tensor = stream.wholes[i];
+        else if (!request->outputs[i].tensor.data)
+            weft_tensor_free(&stream.wholes[i]);
+    memory_free(stream.wholes);
+    batch_free(&stream.source, &stream.batch);
+    source_close(&stream.source);
+    return error;
+}
+
+weft_error *batches_prepare(weft_session *session, runtime *runtime, const weft_binding *inputs,
+                            size_t input_count)
+{
+    batch_source source;
+    weft_batch_job job = {runtime->options.batch, inputs, input_count};
+    weft_error *error = source_outline(&source, session->program->model, &job);
+    weft_binding *first = memory_zeroed(source.count, sizeof *first);
+    error = error || first ? error : error_no_memory();
+    for (size_t i = 0; i < source.count && !error; i++) {
+        const batch_input *input = &source.inputs[i];
+        first[i] = (weft_binding){input->port->name, *input->given};
+        if (!input->is_streamed)
+            continue;
+        first[i].tensor.data = source.rows < source.batch_rows ? NULL : input->given->data;
+        first[i].tensor.shape.dims[0] =
+            source.pads ? source.batch_rows : min_int(source.batch_rows, source.rows);
+    }
+    if (!error)
+        error = session_run_dry(session, runtime, first, source.count);
+    memory_free(first);
+    source_close(&source);
+    return error;
+}
