@@ -1,6 +1,7 @@
 """Times MPI ranks against workers, and checks `weft plan --ranks`. Prints Markdown tables."""
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -15,6 +16,7 @@ Report = dict[str, Any]
 CASES: dict[str, Shape] = {
     "minilm": (32, 128),
     "resnet50": (16, 3, 224, 224),
+    "mobilenet": (32, 3, 224, 224),
     "cholesky": (8192, 8192),
 }
 # Between processes of one machine, a tile moves at the speed of a copy.
@@ -33,7 +35,8 @@ def on_ranks(program: str, ranks: int, workers: int) -> Runtime:
 
 
 def measure(program: str, model: str, ranks: int, workers: int, repeat: int) -> Report:
-    flags = ("--repeat", str(repeat), "--json")
+    """The second run still takes new memory."""
+    flags = ("--warmup", str(min(repeat, 2)), "--repeat", str(repeat), "--json")
     *lines, _ = on_ranks(program, ranks, workers).call("bench", model, CASES[model], *flags)
     report: Report = json.loads("".join(lines))
     return report
@@ -58,15 +61,18 @@ def speed_row(model: str, alone: list[Report], spread: list[Report]) -> str:
     return f"| {model} | {median_time(alone):.3f} | {median_time(spread):.3f} | {share} |"
 
 
-def accuracy_row(label: str, predicted: Report, measured: list[Report]) -> str:
-    seconds = predicted["predicted_s"], median_time(measured)
+def accuracy_row(label: str, predicted: list[Report], measured: list[Report]) -> str:
+    """Each prediction was made just before its measurement, at that moment's speed of a core."""
+    pairs = zip(predicted, measured, strict=True)
+    errors = [guess["predicted_s"] / run["median_s"] - 1 for guess, run in pairs]
+    error = f"{statistics.median(errors):+.0%} ({min(errors):+.0%} to {max(errors):+.0%})"
+    seconds = statistics.median(guess["predicted_s"] for guess in predicted)
     mebibytes = (
-        max(rank["peak_bytes"] for rank in predicted["ranks"]) / 2**20,
+        max(rank["peak_bytes"] for rank in predicted[0]["ranks"]) / 2**20,
         max(run["peak_tensor_bytes"] + run["weight_bytes"] for run in measured) / 2**20,
     )
-    times = f"{seconds[0]:.3f} | {seconds[1]:.3f} | {seconds[0] / seconds[1] - 1:+.0%}"
     sizes = f"{mebibytes[0]:.0f} | {mebibytes[1]:.0f} | {mebibytes[0] / mebibytes[1] - 1:+.0%}"
-    return f"| {label} | {times} | {sizes} |"
+    return f"| {label} | {seconds:.3f} | {median_time(measured):.3f} | {error} | {sizes} |"
 
 
 def memory_rows(program: str, alone: Report) -> list[str]:
@@ -86,7 +92,7 @@ def print_table(headings: list[str], rows: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run ranks", description=__doc__)
     parser.add_argument("models", nargs="*", default=list(CASES), help=f"of {', '.join(CASES)}")
-    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("--rounds", type=int, default=7, help="default: 7")
     parser.add_argument("--unchecked", action="store_true", help="do not compare the outputs")
     parser.add_argument("--weft", default="build/weft", help="the program to measure")
     arguments = parser.parse_args()
@@ -98,15 +104,18 @@ def main() -> None:
             outputs = (on_ranks(program, n, 1).outputs(model, CASES[model]) for n in (2, 1))
             check_outputs(*outputs)
         repeat = 2 if model == "cholesky" else 5
-        alone, spread = [], []
-        for _ in range(arguments.rounds):
-            alone.append(measure(program, model, 1, 2, repeat))
-            spread.append(measure(program, model, 2, 1, repeat))
-        speeds.append(speed_row(model, alone, spread))
-        accuracies.append(accuracy_row(f"{model}, 1 x 2", predict(program, model, 1, 2), alone))
-        accuracies.append(accuracy_row(f"{model}, 2 x 1", predict(program, model, 2, 1), spread))
+        predicted: dict[int, list[Report]] = {1: [], 2: []}
+        measured: dict[int, list[Report]] = {1: [], 2: []}
+        for _, ranks in itertools.product(range(arguments.rounds), measured):
+            predicted[ranks].append(predict(program, model, ranks, 2 // ranks))
+            measured[ranks].append(measure(program, model, ranks, 2 // ranks, repeat))
+        speeds.append(speed_row(model, measured[1], measured[2]))
+        accuracies += [
+            accuracy_row(f"{model}, {ranks} x {2 // ranks}", predicted[ranks], runs)
+            for ranks, runs in measured.items()
+        ]
         if model == "cholesky":
-            memories = memory_rows(program, alone[0])
+            memories = memory_rows(program, measured[1][0])
 
     print_table(["Model", "1 rank of 2 cores, s", "2 ranks of 1 core, s", "Speed kept"], speeds)
     if memories:

@@ -20,7 +20,7 @@ ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     # Shared memory and loopback alone. Looking for other networks takes most of a start.
     "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_btl": os.environ.get("OMPI_MCA_btl", "self,vader"),  # noqa: SIM112
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
@@ -51,6 +51,11 @@ def outputs_on(count, *words):
     assert result.stderr == ""
     assert len(result.stdout.splitlines()) == len(outputs)
     return outputs
+
+
+def children_of(launcher):
+    listed = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text()
+    return [int(pid) for pid in listed.split()]
 
 
 def messages(result):

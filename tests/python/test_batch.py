@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from command import PROGRAM, dense_model, feed, files_under, floats, peak_bytes, refused, weft
-from ranks import ENVIRONMENT, MPIRUN, messages, needs_mpi, on_ranks
+from ranks import ENVIRONMENT, MPIRUN, children_of, messages, needs_mpi, on_ranks
 from text_models import assert_close, write
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
@@ -268,6 +268,27 @@ def test_ranks_share_a_job_and_any_number_can_resume_it():
     assert len(resumed.stdout.splitlines()) == 1
     np.testing.assert_array_equal(np.load("out/y.npy"), table[ids])
     assert files_under("out") == ["out/y.npy"]
+
+
+@needs_mpi
+def test_a_job_whose_rank_is_killed_resumes_to_the_bits_of_one_process():
+    write(COUNTING)
+    x, counts = floats(200, 3), np.full(200, 2)
+    words = ["run", "model.onnx", "--batch", "10", "--workers", "1", "--reproducible"]
+    endless = feed(x=x, counts=np.where(np.arange(200) < 70, counts, 10**12))
+    command = [*MPIRUN, "--timeout", "200", "-n", "3", PROGRAM, *words, *endless, "-o", "out"]
+    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.DEVNULL) as job:
+        try:
+            wait_until(lambda: saved_batches() == 7, job)
+            os.kill(children_of(job)[1], signal.SIGKILL)
+            assert job.wait() == 128 + signal.SIGKILL
+        finally:
+            job.terminate()
+    words += feed(x=x, counts=counts)
+    assert "resuming at row 70 of 200" in messages(on_ranks(4, *words, "-o", "out"))
+    weft(*words, "-o", "whole")
+    for name in ("y.npy", "noise.npy"):
+        assert Path("out", name).read_bytes() == Path("whole", name).read_bytes()
 
 
 @needs_mpi

@@ -12,7 +12,16 @@ import pytest
 
 from command import PROGRAM, feed, files_under, floats, refused, weft
 from library import LIBRARY, TOP, compile_c
-from ranks import ENVIRONMENT, MPIRUN, launch, messages, needs_mpi, on_ranks, outputs_on
+from ranks import (
+    ENVIRONMENT,
+    MPIRUN,
+    children_of,
+    launch,
+    messages,
+    needs_mpi,
+    on_ranks,
+    outputs_on,
+)
 from text_models import assert_close, differentiate, run, write
 
 pytestmark = [pytest.mark.usefixtures("in_temporary_folder"), needs_mpi]
@@ -289,11 +298,11 @@ def test_wrong_usage_is_said_once():
 def ranks_at_work(launcher):
     """The launcher's children, once each has the thread of StarPU-MPI."""
     while launcher.poll() is None:
-        children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
+        children = children_of(launcher)
         names = [file for pid in children for file in Path(f"/proc/{pid}/task").glob("*/comm")]
         try:
             if sum(file.read_text() == "MPI\n" for file in names) == 3:
-                return [int(pid) for pid in children]
+                return children
         except OSError:  # a thread has just ended
             continue
         time.sleep(0.02)
