@@ -163,6 +163,22 @@ static inline weft_dtype step_dtype(const step *step)
     return step->operands[1].dtype;
 }
 
+/* A map's values are its operands, and then the results of its instructions. */
+static inline weft_dtype step_value_dtype(const step *step, int value)
+{
+    return value < step->operand_count ? step->operands[value].dtype
+                                       : step->program[value - step->operand_count].dtype;
+}
+
+/* The types of all those values. */
+static inline dtype_set step_dtypes(const step *step)
+{
+    dtype_set types = 0;
+    for (int value = 0; value < step->operand_count + step->instruction_count; value++)
+        types |= DTYPE_BIT(step_value_dtype(step, value));
+    return types;
+}
+
 static inline bool primitive_is_panel(primitive primitive)
 {
     return primitive >= PRIMITIVE_CHOLESKY && primitive <= PRIMITIVE_EIGH;

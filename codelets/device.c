@@ -84,16 +84,6 @@ const device_traits *device_traits_of(const device *device)
     return &device->traits;
 }
 
-dtype_set step_dtypes(const step *step)
-{
-    dtype_set types = 0;
-    for (int i = 0; i < step->operand_count; i++)
-        types |= DTYPE_BIT(step->operands[i].dtype);
-    for (int i = 0; i < step->instruction_count; i++)
-        types |= DTYPE_BIT(step->program[i].dtype);
-    return types;
-}
-
 weft_error *device_allocate(device *device, size_t bytes, device_pointer *result)
 {
     *result = (device_pointer){0};

@@ -57,8 +57,6 @@ weft_error *device_open(device_kind kind, const device_handles *handles, device 
 /* Waits for the queue. NULL is allowed. */
 void device_close(device *device);
 const device_traits *device_traits_of(const device *device);
-/* A device can run a step that a row takes if these are all among its `types`. */
-dtype_set step_dtypes(const step *step);
 
 weft_error *device_allocate(device *device, size_t bytes, device_pointer *result);
 /* Work that is already queued may still use it. A NULL buffer is allowed. */

@@ -65,16 +65,6 @@ static bool is_within(const kernel *row, kernel_limits limits)
            row->level <= machine_level;
 }
 
-static dtype_set storage_types_of(const step *step)
-{
-    dtype_set types = 0;
-    for (int i = 0; i < step->operand_count; i++)
-        types |= DTYPE_BIT(step->operands[i].dtype);
-    for (int i = 0; i < step->instruction_count; i++)
-        types |= DTYPE_BIT(step->program[i].dtype);
-    return types & DTYPES_STORAGE;
-}
-
 const kernel *kernel_select(const step *step, kernel_limits limits, const kernel *after)
 {
     if (step->primitive == PRIMITIVE_CUSTOM)
@@ -86,7 +76,8 @@ const kernel *kernel_select(const step *step, kernel_limits limits, const kernel
     for (; *rows; rows++) {
         const kernel *row = *rows;
         if (is_within(row, limits) && dtype_in(step_dtype(step), row->types) &&
-            !(storage_types_of(step) & ~row->types) && (!row->applies || row->applies(step)))
+            !(step_dtypes(step) & DTYPES_STORAGE & ~row->types) &&
+            (!row->applies || row->applies(step)))
             return row;
     }
     return NULL;

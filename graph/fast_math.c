@@ -42,11 +42,6 @@ static bool is_number(const node *x, double number)
     return node_is_uniform(x, &value) && value == number;
 }
 
-static bool is_call(const node *x, scalar_id function)
-{
-    return x->kind == NODE_MAP && x->parameters->function == function;
-}
-
 /* Whether `*argument` fits. It is replaced by what the rule's formula takes from it. */
 static bool match(const pattern *pattern, node **argument, const node *first)
 {
@@ -61,12 +56,12 @@ static bool match(const pattern *pattern, node **argument, const node *first)
     case COMPUTED:
         return !x->constant;
     case CALL_ON_X:
-        if (!is_call(x, pattern->function))
+        if (!node_is_call(x, pattern->function))
             return false;
         *argument = x->inputs[0];
         return true;
     case ONE_PLUS_X:
-        for (int i = 0; i < 2 && is_call(x, SCALAR_ADD); i++)
+        for (int i = 0; i < 2 && node_is_call(x, SCALAR_ADD); i++)
             if (is_number(x->inputs[i], 1)) {
                 *argument = x->inputs[!i];
                 return true;
@@ -82,7 +77,7 @@ node *rewrite_fast_math(const node *draft)
     if (!dtype_in(draft->dtype, DTYPES_REAL))
         return NULL;
     for (const struct rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
-        if (!is_call(draft, rule->function))
+        if (!node_is_call(draft, rule->function))
             continue;
         node *a = draft->inputs[0], *b = draft->inputs[draft->input_count - 1];
         if (match(&rule->arguments[0], &a, a) && match(&rule->arguments[1], &b, draft->inputs[0]))

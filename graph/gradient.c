@@ -217,13 +217,6 @@ static void differentiate(cut *cut)
         }
 }
 
-static const node *behind_views(const node *x)
-{
-    while (node_is_view(x))
-        x = x->inputs[0];
-    return x;
-}
-
 /* Whether the backward step had better compute a forward value again than have it saved: it is
  * cheap arithmetic on values that are at hand anyway, or much smaller. */
 static bool is_recomputed(const node *x, const bool *needed)
@@ -231,7 +224,7 @@ static bool is_recomputed(const node *x, const bool *needed)
     if (x->kind != NODE_MAP || scalar_rows[x->parameters->function].cost > 3)
         return false;
     for (int i = 0; i < x->input_count; i++) {
-        const node *source = behind_views(x->inputs[i]);
+        const node *source = node_behind_views(x->inputs[i]);
         if (!source->constant && !needed[source->id] && 16 * node_bytes(source) > node_bytes(x))
             return false;
     }

@@ -171,4 +171,16 @@ static inline bool node_is_view(const node *node)
     return node->kind >= NODE_RESHAPE && node->kind <= NODE_VARIABLE;
 }
 
+static inline const node *node_behind_views(const node *x)
+{
+    while (node_is_view(x))
+        x = x->inputs[0];
+    return x;
+}
+
+static inline bool node_is_call(const node *x, scalar_id function)
+{
+    return x->kind == NODE_MAP && x->parameters->function == function;
+}
+
 #endif

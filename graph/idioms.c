@@ -6,11 +6,6 @@
 
 enum { FEWEST_QUERIES = 8, FEWEST_SCORES = 256, MOST_LINKS = 4 };
 
-static bool is_call(const node *x, scalar_id function)
-{
-    return x->kind == NODE_MAP && x->parameters->function == function;
-}
-
 /* Whether the idiom's own `count` readers are all that it has. */
 static bool is_inner(const node *x, size_t count)
 {
@@ -20,7 +15,7 @@ static bool is_inner(const node *x, size_t count)
 /* The other argument of a sum or a product that has a number for one, or NULL. */
 static node *beside_number(const node *x, scalar_id function, double *number)
 {
-    for (int i = 0; i < 2 && is_call(x, function); i++)
+    for (int i = 0; i < 2 && node_is_call(x, function); i++)
         if (node_is_uniform(x->inputs[i], number))
             return x->inputs[!i];
     return NULL;
@@ -31,7 +26,7 @@ static node *unscaled(node *x, double *factor)
 {
     double number = 0;
     node *rest = beside_number(x, SCALAR_MUL, &number);
-    if (!rest && is_call(x, SCALAR_DIV) && node_is_uniform(x->inputs[1], &number)) {
+    if (!rest && node_is_call(x, SCALAR_DIV) && node_is_uniform(x->inputs[1], &number)) {
         rest = x->inputs[0];
         number = 1 / number;
     }
@@ -61,10 +56,10 @@ static cubic cubic_in(node *y, const node *x, int depth)
     cubic result = {0};
     double factor = 1;
     node *rest = unscaled(y, &factor);
-    bool adds = is_call(y, SCALAR_ADD);
+    bool adds = node_is_call(y, SCALAR_ADD);
     if (y == x)
         return (cubic){{0, 1}};
-    if (depth == DEEPEST_POLYNOMIAL || (rest == y && !adds && !is_call(y, SCALAR_MUL)))
+    if (depth == DEEPEST_POLYNOMIAL || (rest == y && !adds && !node_is_call(y, SCALAR_MUL)))
         return node_is_uniform(y, result.terms) ? result : (cubic){{NAN}};
     cubic a = rest == y ? cubic_in(y->inputs[0], x, depth + 1) : (cubic){{factor}};
     cubic b = cubic_in(rest == y ? y->inputs[1] : rest, x, depth + 1);
@@ -89,7 +84,7 @@ static node *gated(node *x, node *curve)
         {SCALAR_ERF, SCALAR_GELU, {{0, M_SQRT1_2}}},
         {SCALAR_TANH, SCALAR_GELU_TANH, {{0, SCALAR_GELU_SLOPE / 2, 0, SCALAR_GELU_BEND / 2}}}};
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
-        if (!is_call(curve, forms[i].curve) || !is_inner(curve, 1))
+        if (!node_is_call(curve, forms[i].curve) || !is_inner(curve, 1))
             continue;
         cubic argument = cubic_in(curve->inputs[0], x, 0);
         bool fits = true;
@@ -114,13 +109,13 @@ static node *gelu_of_factors(node *linear, node *gate)
 
 node *idiom_gelu(node *x)
 {
-    if (!is_call(x, SCALAR_MUL))
+    if (!node_is_call(x, SCALAR_MUL))
         return NULL;
     /* The half may come last, and then it undoes the factor that was left here. */
     double factor = 1;
     node *inner = unscaled(unscaled(x, &factor), &factor);
     if (factor == 1 && inner != x &&
-        (is_call(inner, SCALAR_GELU) || is_call(inner, SCALAR_GELU_TANH)))
+        (node_is_call(inner, SCALAR_GELU) || node_is_call(inner, SCALAR_GELU_TANH)))
         return inner;
     node *gelu = gelu_of_factors(x->inputs[0], x->inputs[1]);
     return gelu ? gelu : gelu_of_factors(x->inputs[1], x->inputs[0]);
@@ -150,8 +145,9 @@ static node *normalized(node *centred, node *padded_variance)
     double epsilon = 0;
     node *variance = beside_number(padded_variance, SCALAR_ADD, &epsilon);
     node *squares = variance ? averaged(variance) : NULL;
-    if (!squares || !is_call(squares, SCALAR_MUL) || squares->inputs[0] != centred ||
-        squares->inputs[1] != centred || !is_call(centred, SCALAR_SUB) || !is_inner(centred, 3))
+    if (!squares || !node_is_call(squares, SCALAR_MUL) || squares->inputs[0] != centred ||
+        squares->inputs[1] != centred || !node_is_call(centred, SCALAR_SUB) ||
+        !is_inner(centred, 3))
         return NULL;
     node *x = centred->inputs[0];
     return averaged(before_broadcast(centred->inputs[1])) == x ? emit_normalize(x, epsilon) : NULL;
@@ -162,15 +158,15 @@ static node *under_root(node *x, bool inverse)
 {
     double one = 0;
     x = before_broadcast(x);
-    if (inverse && is_call(x, SCALAR_DIV) && node_is_uniform(x->inputs[0], &one) && one == 1)
+    if (inverse && node_is_call(x, SCALAR_DIV) && node_is_uniform(x->inputs[0], &one) && one == 1)
         return under_root(x->inputs[1], false);
-    return is_call(x, inverse ? SCALAR_RSQRT : SCALAR_SQRT) ? x->inputs[0] : NULL;
+    return node_is_call(x, inverse ? SCALAR_RSQRT : SCALAR_SQRT) ? x->inputs[0] : NULL;
 }
 
 node *idiom_normalize(node *x)
 {
-    bool multiplies = is_call(x, SCALAR_MUL);
-    for (int i = 0; i < (multiplies ? 2 : is_call(x, SCALAR_DIV)); i++) {
+    bool multiplies = node_is_call(x, SCALAR_MUL);
+    for (int i = 0; i < (multiplies ? 2 : node_is_call(x, SCALAR_DIV)); i++) {
         node *padded_variance = under_root(x->inputs[!i], multiplies);
         if (padded_variance)
             return normalized(x->inputs[i], padded_variance);
@@ -192,11 +188,11 @@ static bool is_large_softmax(const node *x)
 static node *before_clearing(node *y)
 {
     double zero = 1;
-    if (!is_call(y, SCALAR_WHERE) || !node_is_uniform(y->inputs[1], &zero) || zero != 0)
+    if (!node_is_call(y, SCALAR_WHERE) || !node_is_uniform(y->inputs[1], &zero) || zero != 0)
         return y;
     const node *test = y->inputs[0];
     node *x = y->inputs[2];
-    return is_call(test, SCALAR_NOT_EQUAL) && test->inputs[0] == x && test->inputs[1] == x &&
+    return node_is_call(test, SCALAR_NOT_EQUAL) && test->inputs[0] == x && test->inputs[1] == x &&
                    is_inner(test, 1)
                ? x
                : y;
@@ -229,12 +225,12 @@ static scores read_scores(node *x, int links)
         return found;
     if (product->kind == NODE_MATMUL && is_inner(product, 1))
         found.product = product;
-    for (int i = 0; i < 2 && !found.product && is_call(x, SCALAR_ADD); i++) {
+    for (int i = 0; i < 2 && !found.product && node_is_call(x, SCALAR_ADD); i++) {
         scores inner = read_scores(x->inputs[i], 1);
         if (inner.product)
             found = (scores){inner.product, x->inputs[!i], inner.scale};
     }
-    for (int i = 1; i < 3 && !found.product && is_call(x, SCALAR_WHERE); i++)
+    for (int i = 1; i < 3 && !found.product && node_is_call(x, SCALAR_WHERE); i++)
         if (is_hiding(x->inputs[3 - i]) && (found = read_scores(x->inputs[i], links - 1)).product) {
             node *arguments[] = {x->inputs[0], x->inputs[1], x->inputs[2]};
             arguments[i] = found.mask ? found.mask : emit_fill(x->graph, x->dtype, &x->shape, 0);

@@ -24,21 +24,14 @@ typedef struct pass {
     note *notes; /* by id */
 } pass;
 
-static const node *behind_views(const node *x)
-{
-    while (node_is_view(x))
-        x = x->inputs[0];
-    return x;
-}
-
 static note *note_of(const pass *pass, const node *x)
 {
-    return &pass->notes[behind_views(x)->id];
+    return &pass->notes[node_behind_views(x)->id];
 }
 
 static bool is_large(const node *x)
 {
-    return !x->constant && node_bytes(behind_views(x)) >= LARGE_BYTES;
+    return !x->constant && node_bytes(node_behind_views(x)) >= LARGE_BYTES;
 }
 
 static bool is_distant(const pass *pass, const node *reader, const node *input)
@@ -95,7 +88,7 @@ static bool choose(const pass *pass, node *const *nodes, size_t count)
     for (size_t i = 0; i < count; i++) {
         const node *source = nodes[i]->kind == NODE_MAP ? sole_source(nodes[i]) : NULL;
         if (source && pass->notes[nodes[i]->id].has_distant_map &&
-            node_bytes(nodes[i]) >= node_bytes(behind_views(source)))
+            node_bytes(nodes[i]) >= node_bytes(node_behind_views(source)))
             note_of(pass, source)->saved_children++;
     }
     bool has_any = false;

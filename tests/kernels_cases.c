@@ -106,18 +106,12 @@ static value_kind draw_combine(kernel_case *drawn, const scalar_id *choices, int
 
 static const scalar_id combiners[] = {SCALAR_ADD, SCALAR_MAX, SCALAR_MIN, SCALAR_MUL, SCALAR_CAST};
 
-static weft_dtype value_dtype(const step *step, int value)
-{
-    return value < step->operand_count ? step->operands[value].dtype
-                                       : step->program[value - step->operand_count].dtype;
-}
-
 /* One of the values so far that has this type, more often a late one; 0 if there is none. */
 static int draw_value(const step *step, weft_dtype dtype)
 {
     int chosen = 0;
     for (int value = 1; value < step->operand_count + step->instruction_count; value++)
-        if (value_dtype(step, value) == dtype && (!chosen || chance(3)))
+        if (step_value_dtype(step, value) == dtype && (!chosen || chance(3)))
             chosen = value;
     return chosen;
 }
@@ -134,7 +128,7 @@ static void try_instruction(kernel_case *drawn, bool last)
     step *step = &drawn->step;
     int value_count = step->operand_count + step->instruction_count;
     int chosen = chance(2) ? value_count - 1 : (int)test_random_int(1, value_count - 1);
-    weft_dtype dtype = value_dtype(step, chosen);
+    weft_dtype dtype = step_value_dtype(step, chosen);
     scalar_id function = (scalar_id)test_random_int(0, SCALAR_COUNT - 1);
     if (!dtype_in(dtype, scalar_rows[function].types) || (!last && scalar_rows[function].cost > 5))
         return;

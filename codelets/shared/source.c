@@ -125,12 +125,6 @@ char *source_of_program(device_kind kind, program_id program, weft_dtype dtype)
     return finished(&out);
 }
 
-static weft_dtype value_dtype(const step *step, int value)
-{
-    return value < step->operand_count ? step->operands[value].dtype
-                                       : step->program[value - step->operand_count].dtype;
-}
-
 static void put_cast(writer *out, weft_dtype to, weft_dtype from, int value)
 {
     const char *lowest = types[to].lowest;
@@ -151,7 +145,7 @@ static void put_expression(writer *out, const step *step, const instruction *ins
 {
     const int *arguments = instruction->arguments;
     const scalar_row *row = &scalar_rows[instruction->function];
-    weft_dtype dtype = value_dtype(step, arguments[0]);
+    weft_dtype dtype = step_value_dtype(step, arguments[0]);
     if (instruction->function == SCALAR_WHERE) {
         put(out, "v%d ? v%d : v%d", arguments[0], arguments[1], arguments[2]);
     } else if (instruction->function == SCALAR_CAST) {
@@ -171,7 +165,7 @@ char *source_of_map(device_kind kind, const step *step)
     put_file(&out, "map.cl");
     for (int i = 0; i < step->instruction_count; i++)
         put_function(&out, step->program[i].function,
-                     value_dtype(step, step->program[i].arguments[0]));
+                     step_value_dtype(step, step->program[i].arguments[0]));
 
     put(&out, "KERNEL(");
     for (int i = 0; i < step->operand_count; i++)
@@ -181,7 +175,7 @@ char *source_of_map(device_kind kind, const step *step)
               "    int32_t at[INPUT_COUNT];\n    locate(&p, NUMBER, at);\n");
     int value_count = step->operand_count + step->instruction_count;
     for (int value = 1; value < value_count; value++) {
-        const char *type = types[value_dtype(step, value)].name;
+        const char *type = types[step_value_dtype(step, value)].name;
         put(&out, "    %s v%d = ", type, value);
         if (value < step->operand_count)
             put(&out, "ELEMENTS(%s, x%d)[at[%d]]", type, value, value - 1);

@@ -63,7 +63,18 @@ static void TYPED(prefix)(const step *step, void *result, const void *x, walk_ax
 /* Each pass over a row waits for the total of the pass before. So short rows go through each pass
  * in groups, and the processor works on one row while it waits for another. */
 #define MAX_GROUP 16
-#define GROUP_ROWS(length) max_int(1, min_int(MAX_GROUP, 2048 / (length)))
+
+typedef void TYPED(group_loop)(const step *step, T *y, const T *x, int64_t rows, int64_t count,
+                               int64_t pitch);
+
+SPECIALISED void TYPED(by_groups)(TYPED(group_loop) loop, const step *step, T *y, const T *x,
+                                  walk_axis rows, int64_t count)
+{
+    int64_t pitch = rows.strides[FROM], group = max_int(1, min_int(MAX_GROUP, 2048 / count));
+    for (int64_t top = 0; top < rows.length; top += group)
+        loop(step, y + top * count, x + top * pitch, min_int(group, rows.length - top), count,
+             pitch);
+}
 
 /* The sum of e^(x - peak) over a row. The terms go to y, unless it is NULL. */
 SPECIALISED double TYPED(exponentiate)(T *y, const T *x, int64_t count, T peak)
@@ -93,9 +104,10 @@ SPECIALISED double TYPED(exponentiate)(T *y, const T *x, int64_t count, T peak)
     return TYPED(lanes_add)(sums);
 }
 
-static void TYPED(softmax_group)(T *y, const T *x, int64_t rows, int64_t count, int64_t pitch,
-                                 bool logarithm)
+static void TYPED(softmax_group)(const step *step, T *y, const T *x, int64_t rows, int64_t count,
+                                 int64_t pitch)
 {
+    bool logarithm = step->logarithm;
     T peaks[MAX_GROUP];
     T totals[MAX_GROUP];
     for (int64_t i = 0; i < rows; i++)
@@ -123,14 +135,7 @@ static void TYPED(softmax_group)(T *y, const T *x, int64_t rows, int64_t count, 
 static void TYPED(softmax)(const step *step, void *result, const void *x, walk_axis rows,
                            walk_axis columns)
 {
-    int64_t count = columns.length;
-    int64_t pitch = rows.strides[FROM];
-    for (int64_t top = 0, group = GROUP_ROWS(count); top < rows.length; top += group) {
-        T *to = (T *)result + top * count;
-        const T *from = (const T *)x + top * pitch;
-        int64_t height = min_int(group, rows.length - top);
-        TYPED(softmax_group)(to, from, height, count, pitch, step->logarithm);
-    }
+    TYPED(by_groups)(TYPED(softmax_group), step, result, x, rows, columns.length);
 }
 
 SPECIALISED double TYPED(variance)(const T *x, int64_t count, double mean)
@@ -147,9 +152,10 @@ SPECIALISED double TYPED(variance)(const T *x, int64_t count, double mean)
 }
 
 /* The variance has a pass of its own, in double, so that a large mean costs no accuracy. */
-static void TYPED(normalize_group)(T *y, const T *x, int64_t rows, int64_t count, int64_t pitch,
-                                   double epsilon)
+static void TYPED(normalize_group)(const step *step, T *y, const T *x, int64_t rows, int64_t count,
+                                   int64_t pitch)
 {
+    double epsilon = step->epsilon;
     double means[MAX_GROUP];
     double scales[MAX_GROUP];
     for (int64_t i = 0; i < rows; i++)
@@ -168,14 +174,7 @@ static void TYPED(normalize_group)(T *y, const T *x, int64_t rows, int64_t count
 static void TYPED(normalize)(const step *step, void *result, const void *x, walk_axis rows,
                              walk_axis columns)
 {
-    int64_t count = columns.length;
-    int64_t pitch = rows.strides[FROM];
-    for (int64_t top = 0, group = GROUP_ROWS(count); top < rows.length; top += group) {
-        T *to = (T *)result + top * count;
-        const T *from = (const T *)x + top * pitch;
-        int64_t height = min_int(group, rows.length - top);
-        TYPED(normalize_group)(to, from, height, count, pitch, step->epsilon);
-    }
+    TYPED(by_groups)(TYPED(normalize_group), step, result, x, rows, columns.length);
 }
 
 #endif

@@ -51,17 +51,11 @@ typedef struct map_plan {
     map_instruction program[];
 } map_plan;
 
-static weft_dtype value_dtype(const step *step, int value)
-{
-    return value < step->operand_count ? step->operands[value].dtype
-                                       : step->program[value - step->operand_count].dtype;
-}
-
 static map_loop *find_loop(const step *step, const instruction *instruction,
                            const level_loops *level)
 {
     int typed = instruction->arguments[instruction->function == SCALAR_WHERE];
-    weft_dtype from = value_dtype(step, typed), to = instruction->dtype;
+    weft_dtype from = step_value_dtype(step, typed), to = instruction->dtype;
     const typed_loops *loops = loops_of(level, from);
     if (from == WEFT_FLOAT32 && level->quick[instruction->function])
         return level->quick[instruction->function];
@@ -79,7 +73,7 @@ static int64_t choose_chunk(const step *step, const level_loops *level, map_plan
     int64_t widest = 1;
     bool has_float = false;
     for (int value = 0; value < step->operand_count + step->instruction_count; value++) {
-        weft_dtype dtype = value_dtype(step, value);
+        weft_dtype dtype = step_value_dtype(step, value);
         narrowest = min_int(narrowest, loops_of(level, dtype)->size);
         widest = max_int(widest, loops_of(level, dtype)->size);
         has_float |= dtype == WEFT_FLOAT32;
@@ -214,9 +208,10 @@ weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_
             setup->declined = step->program[i].function == SCALAR_CAST;
             if (setup->declined)
                 return NULL;
-            return error_new(WEFT_UNSUPPORTED, "%s is not defined on %s",
-                             scalar_rows[step->program[i].function].name,
-                             weft_dtype_name(value_dtype(step, step->program[i].arguments[0])));
+            return error_new(
+                WEFT_UNSUPPORTED, "%s is not defined on %s",
+                scalar_rows[step->program[i].function].name,
+                weft_dtype_name(step_value_dtype(step, step->program[i].arguments[0])));
         }
     }
     int64_t widest = choose_chunk(step, level, plan);
