@@ -102,6 +102,15 @@ static status check_usage(const arguments *arguments)
     return STATUS_OK;
 }
 
+/* The checkpoints' folder is made when the job starts. */
+static bool is_checkpoint_folder(const arguments *arguments, const char *folder)
+{
+    const char *checkpoints = flag_value(arguments, FLAG_CHECKPOINT);
+    size_t length = strlen(folder);
+    return checkpoints && !strncmp(checkpoints, folder, length) &&
+           !checkpoints[length + strspn(checkpoints + length, "/")];
+}
+
 /* So that no long job ends with nowhere to put its result. */
 static status check_writable(const arguments *arguments, flag_id flag)
 {
@@ -112,7 +121,8 @@ static status check_writable(const arguments *arguments, flag_id flag)
     struct stat found;
     bool exists = !stat(path, &found);
     int number = exists && S_ISDIR(found.st_mode) ? EISDIR : 0;
-    if (!number && access(exists && !S_ISREG(found.st_mode) ? path : dirname(copy), W_OK))
+    const char *needed = exists && !S_ISREG(found.st_mode) ? path : dirname(copy);
+    if (!number && !is_checkpoint_folder(arguments, needed) && access(needed, W_OK))
         number = errno;
     free(copy);
     return number ? fail(STATUS_FAILED, "%s: cannot write: %s", path, strerror(number)) : STATUS_OK;

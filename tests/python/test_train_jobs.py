@@ -295,3 +295,9 @@ def test_bad_labels(labels, texts):
 )
 def test_bad_flags(flags, status, text):
     refused(*classifier(), *flags, naming=[text], status=status)
+
+
+def test_the_result_may_go_into_a_new_folder_of_checkpoints():
+    weft(*classifier(), "--checkpoint", "job/", "-o", "job/trained.onnx")
+    assert "w1" in weights_of("job/trained.onnx")
+    refused(*classifier(), "--checkpoint", "jobs", "-o", "jo/trained.onnx", naming=["cannot write"])
