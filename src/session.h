@@ -18,7 +18,7 @@ struct weft_session {
 weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request,
                             const weft_part_sink *sink);
 /* On a redeemed runtime, whatever the option "batch" says. */
-weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_request *request,
+weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_request *asked,
                            const weft_part_sink *sink);
 weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_binding *inputs,
                             size_t input_count);
