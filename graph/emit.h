@@ -54,6 +54,8 @@ node *emit_concat(node *const *parts, size_t count, int axis);
 /* The same for the tiles of a matrix (tiles.h): the node is flagged, and is stored row by row. */
 node *emit_concat_tiles(node *const *parts, size_t count, int axis);
 node *emit_variable(node *x);
+/* The same values, in memory of their own. */
+node *emit_copy(node *x);
 /* x itself; but where the graph watches for NaN, a copy that fails the run if it holds one. */
 node *emit_watch(node *x, watch watch);
 

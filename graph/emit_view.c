@@ -185,6 +185,11 @@ node *emit_concat_tiles(node *const *parts, size_t count, int axis)
     return concat(parts, count, axis, true);
 }
 
+node *emit_copy(node *x)
+{
+    return emit_view(NODE_COPY, x, &x->shape, &(node_parameters){0});
+}
+
 node *emit_variable(node *x)
 {
     return emit_view(NODE_VARIABLE, x, &x->shape, NULL);

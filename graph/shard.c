@@ -16,19 +16,37 @@ static node *product_on(int place, node *a, node *b)
     return product;
 }
 
-/* How many of these columns or filters a rank gets: a multiple of `unit`, or all. */
-static int64_t shard_width(const node *weights, int64_t length, int64_t unit)
+static bool is_sharded(const node *weights)
 {
     const graph_settings *settings = &weights->graph->settings;
-    if (settings->shards < 2 || !weights->constant || node_bytes(weights) < settings->shard_bytes)
-        return length;
-    return divide_up(length, settings->shards * unit) * unit;
+    return settings->shards > 1 && weights->constant &&
+           node_bytes(weights) >= settings->shard_bytes;
+}
+
+/* A slice that can be had without the rest: see sched/stored.h. */
+static node *slice_of(node *x, int axis, int64_t first, int64_t count)
+{
+    node *slice = emit_slice_axis(x, axis, first, 1, count);
+    bool is_unaligned = (uintptr_t)node_behind_views(x)->data % weft_dtype_size(x->dtype);
+    return is_unaligned ? emit_copy(slice) : slice;
+}
+
+/* Cuts a product along its terms, a part for each rank. */
+static node *sum_of_parts(node *product, int parts)
+{
+    node *a = product->inputs[0], *b = product->inputs[1], *sum = NULL;
+    int64_t depth = b->shape.dims[0];
+    for (int i = 0; i < parts; i++) {
+        int64_t first = depth * i / parts, count = depth * (i + 1) / parts - first;
+        node *part = product_on(i, slice_of(a, 1, first, count), slice_of(b, 0, first, count));
+        sum = sum ? emit_binary(SCALAR_ADD, sum, part) : part;
+    }
+    return sum;
 }
 
 static node *product_shard(node *product, int place, int64_t first, int64_t count)
 {
-    return product_on(place, product->inputs[0],
-                      emit_slice_axis(product->inputs[1], 1, first, 1, count));
+    return product_on(place, product->inputs[0], slice_of(product->inputs[1], 1, first, count));
 }
 
 /* With groups, a shard has whole ones, and reads only their channels. */
@@ -42,24 +60,28 @@ static node *conv_shard(node *conv, int place, int64_t first, int64_t count)
         groups = count / filters;
         x = emit_slice_axis(x, last, first / filters * channels, 1, groups * channels);
     }
-    node *part = emit_conv(x, emit_slice_axis(weights, 0, first, 1, count),
-                           &conv->parameters->window, conv->shape.dims + 1, groups);
+    node *part = emit_conv(x, slice_of(weights, 0, first, count), &conv->parameters->window,
+                           conv->shape.dims + 1, groups);
     part->site = (site){place + 1};
     return part;
 }
 
 /* Each rank then holds the weights of some of the result's last axis, and the other operand
- * travels instead. */
+ * travels instead. A matrix with too few columns for that is cut by rows. */
 static node *shard_weights(node *whole)
 {
     int last = whole->shape.rank - 1;
     int64_t length = whole->shape.dims[last];
     bool is_conv = whole->kind == NODE_CONV;
     int64_t groups = is_conv ? whole->parameters->flag : 1;
-    if (!length)
+    int shards = whole->graph->settings.shards;
+    if (!is_sharded(whole->inputs[1]))
         return whole;
-    int64_t width =
-        shard_width(whole->inputs[1], length, groups > 1 ? length / groups : SHARD_MULTIPLE);
+    int64_t unit = groups > 1 ? length / groups : SHARD_MULTIPLE;
+    if (!is_conv && length < shards * unit && whole->inputs[1]->shape.dims[0] >= shards * unit)
+        return sum_of_parts(whole, shards);
+    unit = groups == 1 && length < shards * unit ? 1 : unit;
+    int64_t width = divide_up(length, shards * unit) * unit;
     if (width >= length)
         return whole;
     node **parts = graph_alloc(whole->graph, (size_t)divide_up(length, width), sizeof(node *));
@@ -85,14 +107,7 @@ static node *split_batch_sum(node *product)
     if (ranks < 2 || !is_batch_sum || depth < (int64_t)ranks * LEAST_DEPTH ||
         node_count(product) > node_count(a) + node_count(b))
         return product;
-    node *sum = NULL;
-    for (int i = 0; i < ranks; i++) {
-        int64_t first = depth * i / ranks, count = depth * (i + 1) / ranks - first;
-        node *part = product_on(i, emit_slice_axis(a, 1, first, 1, count),
-                                emit_slice_axis(b, 0, first, 1, count));
-        sum = sum ? emit_binary(SCALAR_ADD, sum, part) : part;
-    }
-    return sum;
+    return sum_of_parts(product, ranks);
 }
 
 node *rewrite_for_ranks(node *copy)

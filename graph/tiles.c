@@ -96,19 +96,34 @@ static void give_site(grid grid, node *tile, int64_t row, int64_t column)
         set_site(tile, (site){(int32_t)row + 1, (int32_t)column + 1});
 }
 
+/* Zeros that adjoin are one part. A long row is joined in two levels, and several of them together
+ * would be folded into a constant. */
+static node *join_row(grid grid, int64_t i, const node *like)
+{
+    node **parts = graph_alloc(like->graph, (size_t)grid.columns.count, sizeof(node *));
+    size_t count = 0;
+    for (int64_t j = 0; j < grid.columns.count; j++) {
+        node *tile = *grid_at(grid, i, j);
+        if (!tile_is_zero(tile)) {
+            give_site(grid, parts[count++] = tile, i, grid.columns.count > 1 ? j : -1);
+            continue;
+        }
+        int64_t before = count && tile_is_zero(parts[count - 1]) ? columns_of(parts[--count]) : 0;
+        parts[count++] =
+            tile_zeros(like, span_at(grid.rows, i).count, before + span_at(grid.columns, j).count);
+    }
+    node *row = tiles_join(parts, count, false);
+    give_site(grid, row, i, -1);
+    for (int part = 0; part < row->input_count && count > USUAL_TILES; part++)
+        give_site(grid, row->inputs[part], i, -1);
+    return row;
+}
+
 node *grid_join(grid grid, const node *like)
 {
     node **rows = graph_alloc(like->graph, (size_t)grid.rows.count, sizeof(node *));
-    for (int64_t i = 0; i < grid.rows.count; i++) {
-        for (int64_t j = 0; j < grid.columns.count; j++) {
-            if (!*grid_at(grid, i, j))
-                *grid_at(grid, i, j) =
-                    tile_zeros(like, span_at(grid.rows, i).count, span_at(grid.columns, j).count);
-            give_site(grid, *grid_at(grid, i, j), i, grid.columns.count > 1 ? j : -1);
-        }
-        rows[i] = tiles_join(grid_at(grid, i, 0), (size_t)grid.columns.count, false);
-        give_site(grid, rows[i], i, -1);
-    }
+    for (int64_t i = 0; i < grid.rows.count; i++)
+        rows[i] = join_row(grid, i, like);
     return tiles_join(rows, (size_t)grid.rows.count, true);
 }
 

@@ -15,6 +15,7 @@ libcore_la_SOURCES += \
 	sched/cluster.c \
 	sched/cluster.h \
 	sched/constant.c \
+	sched/copies.c \
 	sched/cost.c \
 	sched/cost.h \
 	sched/deal.c \
@@ -69,6 +70,8 @@ libcore_la_SOURCES += \
 	sched/spill.h \
 	sched/station.c \
 	sched/station.h \
+	sched/stored.c \
+	sched/stored.h \
 	sched/sweeper.c \
 	sched/sweeper.h \
 	sched/tape.c \

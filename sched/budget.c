@@ -28,12 +28,14 @@ bool budget_has_weight_room(const weft_options *options, const weights *weights,
 typedef struct forecast {
     double fixed;        /* weights and scratch memory, which never spill */
     double memory, disk; /* in all */
+    double filed;        /* outputs that a higher limit might bring from their files into memory */
     const weft_node *peak_node;
 } forecast;
 
 typedef struct holding_place {
     double memory, disk;
     bool is_made;
+    double copied_memory, copied_disk; /* of other ranks' tiles */
 } holding_place;
 
 static double scratch_bytes(const plan *plan, const weft_options *options)
@@ -59,35 +61,71 @@ static holding_place place_result(runtime *runtime, const plan *plan,
     const tensor_type *type = &plan->tensors[holder_of(plan, cluster->ports[port].tensor)];
     size_t bytes = shape_bytes(&type->shape, type->dtype);
     double held = (double)store_footprint(bytes, (size_t)cluster->pieces[0].extents[port].end);
-    /* Copies of other ranks' tiles come and go, and are left out. */
-    held *= runtime->options.rank_count > 1 ? cluster->own_share : 1;
+    bool is_whole = cluster->is_everywhere || cluster->ports[port].is_read_across;
+    held *= runtime->options.rank_count > 1 && !is_whole ? cluster->own_share : 1;
     return store_spills(runtime_store(runtime), used, bytes) ? (holding_place){0, held, true}
                                                              : (holding_place){held, 0, true};
 }
 
+/* Adds what comes with a port to `now`: the result that it writes, or the copies that it reads. */
+static void take_port(runtime *runtime, const plan *plan, const planned_cluster *cluster,
+                      size_t index, holding_place *places, holding_place *now)
+{
+    const port *port = &cluster->ports[index];
+    holding_place *place = &places[holder_of(plan, port->tensor)];
+    if (port->is_written && !place->is_made) {
+        *place = place_result(runtime, plan, cluster, index, now->memory);
+        now->memory += place->memory;
+        now->disk += place->disk;
+    }
+    bool spills = store_spills(runtime_store(runtime), now->memory, port->received_bytes);
+    *(spills ? &place->copied_disk : &place->copied_memory) += (double)port->received_bytes;
+    *(spills ? &now->disk : &now->memory) += (double)port->received_bytes;
+}
+
+static void leave_port(const planned_cluster *cluster, const port *port, holding_place *place,
+                       holding_place *now)
+{
+    if (port->is_last_use) {
+        now->memory -= place->memory;
+        now->disk -= place->disk;
+    }
+    if (port->is_last_use ||
+        (port->drops_copies && cluster->own_share > 0 && !cluster->is_everywhere)) {
+        now->memory -= place->copied_memory;
+        now->disk -= place->copied_disk;
+        place->copied_memory = place->copied_disk = 0;
+    }
+}
+
 static void walk_plan(runtime *runtime, const plan *plan, holding_place *places, forecast *forecast)
 {
-    double memory = forecast->memory, disk = 0;
+    holding_place now = {forecast->memory};
     for (size_t i = 0; i < plan->cluster_count; i++) {
         const planned_cluster *cluster = &plan->clusters[i];
         for (size_t j = 0; j < cluster->port_count; j++) {
-            const port *port = &cluster->ports[j];
-            holding_place *place = &places[holder_of(plan, port->tensor)];
-            if (!port->is_written || place->is_made)
-                continue;
-            *place = place_result(runtime, plan, cluster, j, memory);
-            memory += place->memory;
-            disk += place->disk;
-            forecast->peak_node = memory > forecast->memory ? port->writer : forecast->peak_node;
-            forecast->memory = fmax(forecast->memory, memory);
-            forecast->disk = fmax(forecast->disk, disk);
+            take_port(runtime, plan, cluster, j, places, &now);
+            if (now.memory > forecast->memory)
+                forecast->peak_node = cluster->ports[j].writer;
+            forecast->memory = fmax(forecast->memory, now.memory);
+            forecast->disk = fmax(forecast->disk, now.disk);
         }
-        for (size_t j = 0; j < cluster->port_count; j++) {
-            const port *port = &cluster->ports[j];
-            memory -= port->is_last_use ? places[port->tensor].memory : 0;
-            disk -= port->is_last_use ? places[port->tensor].disk : 0;
-        }
+        for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++)
+            leave_port(cluster, port, &places[port->tensor], &now);
     }
+}
+
+/* See budget_allocate_output. */
+static double filed_bytes(const runtime *runtime, const callable *callable, const value *outputs,
+                          double memory)
+{
+    double room = memory / (OUTPUT_SHARE - 1), bytes = 0;
+    if (!outputs || (!*runtime->options.output_folder && !*runtime->options.spill_folder))
+        return 0;
+    for (size_t i = 0; i < callable->function.output_count; i++)
+        if (outputs[i].tensor && (double)outputs[i].tensor->bytes <= room)
+            bytes += (double)outputs[i].tensor->bytes;
+    return fmin(bytes, room);
 }
 
 /* `outputs` may be NULL. */
@@ -104,6 +142,7 @@ static weft_error *foresee(runtime *runtime, const callable *callable, const val
     double fixed = (double)weight_bytes + scratch_bytes(plan, &runtime->options);
     *forecast = (struct forecast){fixed, fixed + (double)store->live_bytes};
     walk_plan(runtime, plan, places, forecast);
+    forecast->filed = filed_bytes(runtime, callable, outputs, forecast->memory);
     memory_free(places);
     return NULL;
 }
@@ -115,13 +154,15 @@ static short_text needed_text(double bytes)
     return bytes_text(ceil(bytes / tenth) * tenth);
 }
 
-static weft_error *refuse_memory(const weft_options *options, const forecast *forecast)
+static weft_error *refuse_memory(runtime *runtime, const forecast *forecast)
 {
+    const weft_options *options = &runtime->options;
+    double needed = forecast->memory + forecast->filed;
+    runtime->executor.needed_bytes = needed;
     bool can_spill = !*options->spill_folder && forecast->fixed < (double)options->memory_limit;
     return model_node_context(
         error_new(WEFT_MEMORY, "needs %s of memory, and the limit is %s%s",
-                  needed_text(forecast->memory).text,
-                  bytes_text((double)options->memory_limit).text,
+                  needed_text(needed).text, bytes_text((double)options->memory_limit).text,
                   can_spill ? "; a spill folder (--spill) would take the rest" : ""),
         forecast->peak_node);
 }
@@ -179,7 +220,7 @@ static weft_error *refuse_constants(runtime *runtime, const function *function, 
         return error;
     weft_error_free(error);
     forecast.fixed -= (double)bytes;
-    return refuse_memory(&outlining, &forecast);
+    return refuse_memory(runtime, &forecast);
 }
 
 static bool is_short_of_memory(const weft_error *error)
@@ -229,11 +270,12 @@ weft_error *budget_admit(runtime *runtime, callable *callable, const value *outp
         TRY(foresee(runtime, callable, outputs, runtime->weights->bytes, &forecast));
         if (forecast.memory <= (double)options->memory_limit) {
             runtime_store(runtime)->reserved_bytes = (size_t)forecast.fixed;
+            runtime_store(runtime)->is_roomy = 4 * forecast.memory < (double)options->memory_limit;
             return check_disk(options, &forecast);
         }
         TRY(give_way(runtime, callable, &found));
     }
-    return refuse_memory(options, &forecast);
+    return refuse_memory(runtime, &forecast);
 }
 
 weft_error *budget_allocate_output(runtime *runtime, weft_tensor *output)

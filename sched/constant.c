@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "sched/planner.h"
+#include "sched/stored.h"
 
 /* Smaller constants are not worth sharing between plans. */
 enum { SHARED_BYTES = 1024 };
@@ -106,7 +107,10 @@ static weft_error *make_plain(void *data, void *context)
     const request *request = context;
     node *constant = request->constant;
     if (!constant->data) {
-        TRY(constant_evaluate(constant, request->options, data));
+        if (stored_is_part(constant))
+            stored_copy_part(constant, data);
+        else
+            TRY(constant_evaluate(constant, request->options, data));
         return graph_guard(constant->graph, drop_sources, constant);
     }
     /* In parts, so that the file's pages and their copy are never both whole in memory. */

@@ -234,33 +234,10 @@ static void cut_joins(planner *planner, const cluster *clusters)
     }
 }
 
-/* A rank keeps a copy of another's tile for as long as it has a use for it, and holds a tensor
- * whole only if it will read it widely. */
-static void mark_ports(planner *planner)
-{
-    plan *plan = planner->plan;
-    size_t count = (size_t)planner->options->rank_count;
-    bool *is_read_later = graph_alloc(planner->graph, plan->tensor_count, count);
-    bool *is_needed_whole = graph_alloc(planner->graph, plan->tensor_count, sizeof(bool));
-    for (planned_cluster *planned = plan->clusters + plan->cluster_count;
-         planned-- > plan->clusters;)
-        for (port *port = planned->ports; port < planned->ports + planned->port_count; port++) {
-            const piece *end = planned->pieces + planned->piece_count;
-            bool *later = &is_read_later[port->tensor * count];
-            port->is_read_across = port->is_written && is_needed_whole[port->tensor];
-            is_needed_whole[port->tensor] |= port->is_read_widely && planned->own_share > 0;
-            port->drops_copies = !port->is_written;
-            for (const piece *piece = planned->pieces; piece < end; piece++)
-                port->drops_copies &= !later[piece->rank];
-            for (const piece *piece = planned->pieces; piece < end; piece++)
-                later[piece->rank] = true;
-        }
-}
-
 void deal_finish(planner *planner, const cluster *clusters)
 {
     if (!planner->dealer)
         return;
     cut_joins(planner, clusters);
-    mark_ports(planner);
+    copies_plan(planner);
 }

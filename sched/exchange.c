@@ -149,7 +149,7 @@ void exchange_vote(executor *executor, int64_t fingerprint)
     pthread_mutex_lock(&executor->mutex);
     const weft_error *own = atomic_load(&executor->failure);
     ballot ballot = {own ? error_new(weft_error_code(own), "%s", weft_error_text(own)) : NULL,
-                     atomic_load(&executor->failed_order), fingerprint};
+                     atomic_load(&executor->failed_order), fingerprint, executor->needed_bytes};
     pthread_mutex_unlock(&executor->mutex);
     weft_error *error = ranks_vote(executor->options->ranks, ballot);
     executor->has_lost_vote = error;

@@ -169,6 +169,7 @@ weft_error *executor_finish(executor *executor, weft_error *error)
         engine_leave();
     executor->is_entered = executor->has_lost_vote = false;
     executor->order = 0;
+    executor->needed_bytes = 0;
     return executor_take_failure(executor);
 }
 

@@ -32,6 +32,7 @@ typedef struct executor {
     _Atomic(weft_error *) failure;
     _Atomic int64_t failed_order; /* tasks from this one on do nothing */
     bool has_lost_vote;           /* so the failure is every rank's */
+    double needed_bytes;          /* of memory, if this run has been refused for that */
     double next_watch;            /* for other ranks' failures */
     size_t tasks_in_flight, bytes_in_flight;
     int64_t bytes_sent; /* to other ranks */

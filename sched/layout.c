@@ -1,5 +1,7 @@
 #include "sched/layout.h"
 
+#include "sched/stored.h"
+
 static buffer *new_buffer(layout *layout, weft_dtype dtype, const weft_shape *shape)
 {
     buffer *buffer = graph_alloc(layout->graph, 1, sizeof *buffer);
@@ -74,7 +76,7 @@ void job_set_outer(job *job, int outer)
 
 static bool is_folded(const layout *layout, const node *x)
 {
-    return x->kind == NODE_CONSTANT || (x->constant && layout->settings.fold);
+    return x->kind == NODE_CONSTANT || (x->constant && layout->settings.fold) || stored_is_part(x);
 }
 
 static view place_view(layout *layout, node *x)

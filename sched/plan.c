@@ -287,8 +287,9 @@ static void plan_cluster(planner *planner, cluster *cluster, planned_cluster *pl
     assign_tiles(cluster, live_bytes, planner->options, &planner->fleet);
     planned->is_trial = assign_trial(cluster, trial_time, planner->options, &planner->fleet);
     cut_pieces(&draft);
+    bool plays_all_ranks = planner->options->is_outline && !planner->options->ranks;
     planner->is_foreign = !deal_cluster(planner, cluster, planned) &&
-                          time_of(cluster) >= INLINE_TIME && !planner->options->is_outline;
+                          time_of(cluster) >= INLINE_TIME && !plays_all_ranks;
     list_kinds(&draft);
     find_wide_reads(&draft);
     assign_costs(cluster, planner->options, planned);

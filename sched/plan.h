@@ -60,9 +60,10 @@ typedef struct port {
     const weft_node *writer; /* for messages */
     bool is_written;         /* piece i writes its tile i; all but the last are of one size */
     bool is_last_use;
-    bool is_read_widely; /* pieces overlap so much that they had better share one whole copy */
-    bool is_read_across; /* where it is written: later pieces read several tiles at once */
-    bool drops_copies;   /* the ranks that read it here will not read it again */
+    bool is_read_widely;   /* pieces overlap so much that they had better share one whole copy */
+    bool is_read_across;   /* where it is written: later pieces read several tiles at once */
+    bool drops_copies;     /* the ranks that read it here will not read it again */
+    size_t received_bytes; /* of the copies that first come to this rank here */
 } port;
 
 typedef struct scratch_size {

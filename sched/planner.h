@@ -52,6 +52,8 @@ void constant_return(planner *planner);
 void deal_start(planner *planner, const job_list *list);
 bool deal_cluster(planner *planner, const cluster *cluster, planned_cluster *planned);
 void deal_finish(planner *planner, const cluster *clusters);
+/* copies.c, once every piece has its rank. */
+void copies_plan(planner *planner);
 
 /* Whether a buffer is written and last read within the cluster, and so needs no tensor. */
 bool buffer_is_internal(const buffer *buffer, const cluster *cluster);

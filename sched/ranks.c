@@ -1,5 +1,6 @@
 #include "sched/ranks.h"
 
+#include <math.h>
 #include <semaphore.h>
 #include <starpu.h>
 #include <stdio.h>
@@ -147,6 +148,18 @@ static weft_error *share_error(const network *network, int root, weft_error *err
     return names_rank ? error_context(error, "rank %d", root) : error;
 }
 
+/* The rank whose error all report: that of the first failure, unless it is a refusal and another
+ * rank's asks for more. */
+static int choose_failure(const network *network, ballot ballot, int64_t first_place)
+{
+    int first = (int)(first_place % network->count);
+    int64_t kibibytes = ballot.error ? (int64_t)fmin(ballot.needed_bytes / 1024, 0x1p40) : 0;
+    int64_t needs[] = {network->rank == first ? kibibytes : 0,
+                       kibibytes * network->count + (network->count - 1 - network->rank)};
+    network->largest(needs, COUNT_OF(needs));
+    return needs[0] ? network->count - 1 - (int)(needs[1] % network->count) : first;
+}
+
 static weft_error *tally_votes(weft_ranks *ranks, ballot ballot, bool is_leaving, int64_t *tally)
 {
     const network *network = ranks->network;
@@ -167,8 +180,8 @@ static weft_error *tally_votes(weft_ranks *ranks, ballot ballot, bool is_leaving
     size_t owed = compare_ledgers(ranks);
     if (owed)
         post_blanks(ranks, owed);
-    return share_error(network, (int)(-tally[FIRST_FAILURE] % network->count), ballot.error,
-                       tally[HAS_SUCCESS] && tally[HAS_LEAVER]);
+    return share_error(network, choose_failure(network, ballot, -tally[FIRST_FAILURE]),
+                       ballot.error, tally[HAS_SUCCESS] && tally[HAS_LEAVER]);
 }
 
 weft_error *ranks_vote(weft_ranks *ranks, ballot ballot)

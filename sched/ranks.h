@@ -35,6 +35,7 @@ typedef struct ballot {
     weft_error *error; /* or NULL */
     int64_t order;
     int64_t fingerprint; /* of what is about to be done, which must be the same on every rank */
+    double needed_bytes; /* if the error is a refusal: the largest figure will do for every rank */
 } ballot;
 
 /* Takes the ballot's error, and returns the same one on every rank, or NULL on all. After a failure

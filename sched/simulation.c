@@ -214,7 +214,7 @@ static weft_error *play_piece(player *player, const planned_cluster *cluster, si
     }
     double running = fmin(player->simulation->workers, (double)cluster->piece_count);
     hold(player, piece->rank, written, running * (double)cluster->scratch[DEVICE_CPU].bytes);
-    TRY(follows ? NULL : count_weights(player, cluster, piece, piece->rank));
+    TRY(count_weights(player, cluster, piece, piece->rank));
 
     start = fmax(start, *ready_time);
     double duration = TASK_TIME + time_of(player, cluster, piece);

@@ -115,7 +115,7 @@ static size_t size_class(size_t *bytes)
     return 8 * shift + eighths - 8;
 }
 
-static size_t rounded(size_t bytes)
+size_t store_rounded(size_t bytes)
 {
     (void)size_class(&bytes);
     return bytes;
@@ -123,8 +123,9 @@ static size_t rounded(size_t bytes)
 
 size_t store_footprint(size_t bytes, size_t tile_bytes)
 {
-    size_t tiled = bytes / tile_bytes * rounded(tile_bytes) + rounded(bytes % tile_bytes);
-    return sizeof(tensor) + (tiled > rounded(bytes) ? tiled : rounded(bytes));
+    size_t tiled =
+        bytes / tile_bytes * store_rounded(tile_bytes) + store_rounded(bytes % tile_bytes);
+    return sizeof(tensor) + (tiled > store_rounded(bytes) ? tiled : store_rounded(bytes));
 }
 
 static weft_error *spill_memory(store *store, size_t bytes, host_memory **created)
@@ -147,8 +148,7 @@ static host_memory *take_spare_memory(store *store, size_t *bytes)
     if (*bytes < REUSED_BYTES)
         return NULL;
     size_t class = size_class(bytes);
-    bool is_plentiful = store->peak_bytes < store->limit / 4;
-    size_t last = (size_t)min_int((int64_t) class + (is_plentiful ? 8 : 0), SIZE_CLASSES - 1);
+    size_t last = (size_t)min_int((int64_t) class + (store->is_roomy ? 8 : 0), SIZE_CLASSES - 1);
     while (class < last && !store->spare_memory[class])
         class ++;
     host_memory *memory = store->spare_memory[class];

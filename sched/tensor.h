@@ -32,6 +32,7 @@ typedef struct store {
     size_t live_bytes, peak_bytes;
     size_t reserved_bytes; /* of the limit, for weights and scratch memory */
     bool is_confined;      /* the limit is below the machine's memory */
+    bool is_roomy;         /* the plan being run needs little of the limit */
     spill spill;
     bool has_devices; /* so a tile's latest contents may be away from its home */
     bool has_ranks;   /* so a handle has its tile's exact length, as its copy elsewhere does */
@@ -74,6 +75,8 @@ bool store_has_room(const store *store, size_t bytes);
 weft_error *store_check(const store *store, size_t bytes);
 /* Whether a tensor or a tile goes to the spill, when `used` of the limit is taken. */
 bool store_spills(const store *store, double used, size_t bytes);
+/* What is counted for one block of memory. */
+size_t store_rounded(size_t bytes);
 /* The most that is counted for a tensor, whether it is held whole or in tiles. */
 size_t store_footprint(size_t bytes, size_t tile_bytes);
 /* For memory that is held elsewhere, but counts against the limit. */

@@ -35,13 +35,14 @@ KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
         BARRIER();
     }
 
+    GLOBAL T *target = ELEMENTS(T, result);
 #pragma unroll
     for (int q = 0; q < SPAN * SPAN; q++) {
         uint32_t i = top + ITEM / SIDE * SPAN + q / SPAN;
         uint32_t j = left + ITEM % SIDE * SPAN + q % SPAN;
         uint32_t number = h * p.batch_pitch + i * p.row_pitch + j;
         if (i < p.m.value && j < p.n.value)
-            ELEMENTS(T, result)
-        [number] = finished(&p.finish, sums[q], number, ELEMENTS(T, bias), ELEMENTS(T, residual));
+            target[number] =
+                finished(&p.finish, sums[q], number, ELEMENTS(T, bias), ELEMENTS(T, residual));
     }
 }

@@ -82,8 +82,10 @@ status command_grad(const arguments *arguments)
     bool check = flag_value(arguments, FLAG_CHECK);
     if (!path && !check)
         return fail(STATUS_USAGE, "missing --output FILE or --check; see 'weft grad --help'");
-    if (!check && flag_value(arguments, FLAG_INPUT))
-        return fail(STATUS_USAGE, "--input is only for --check; see 'weft grad --help'");
+    flag_id needs_check = flag_value(arguments, FLAG_INPUT) ? FLAG_INPUT : FLAG_BATCH;
+    if (!check && flag_value(arguments, needs_check))
+        return fail(STATUS_USAGE, "--%s is only for --check; see 'weft grad --help'",
+                    flag_name(needs_check));
     char **wrt = split_names(&arguments->flags[FLAG_WRT]);
     grad_request request = {arguments->operands.words[0], flag_value(arguments, FLAG_OF),
                             flag_value(arguments, FLAG_COTANGENT), (const char *const *)wrt};

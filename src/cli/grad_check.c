@@ -92,8 +92,14 @@ static weft_error *reference_check(const reference *reference, const char *name,
 {
     const weft_binding *value = reference->value.items;
     objective objective = {reference->session, &reference->inputs, value->name, &value->tensor};
-    return differences_check(&objective, bindings_find(&reference->inputs, name), gradient, worst,
-                             probe_count);
+    weft_tensor *x = bindings_find(&reference->inputs, name);
+    if (x->shape.rank != gradient->shape.rank ||
+        memcmp(x->shape.dims, gradient->shape.dims, (size_t)x->shape.rank * sizeof(int64_t)) != 0)
+        return weft_error_create(WEFT_INVALID,
+                                 "'%s' is not cut into batches, so its gradient cannot be checked "
+                                 "with --batch",
+                                 name);
+    return differences_check(&objective, x, gradient, worst, probe_count);
 }
 
 /* A model that cannot run in float64 is left with its first verdict. */
@@ -187,7 +193,7 @@ static status compare_gradients(trial *trial)
     for (; request->wrt[count] && !error; count++) {
         const char *output = weft_model_output(trial->model, count + 1)->name;
         const weft_tensor *gradient = bindings_find(&trial->results, output);
-        finding worst;
+        finding worst = {0};
         int probe_count = 0;
         error = check_gradient(trial, request->wrt[count], gradient, &worst, &probe_count);
         if (!error)

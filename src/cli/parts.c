@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "src/cli/ending.h"
@@ -71,6 +72,29 @@ static weft_error *close_drafts(const writing *writing, weft_error *error)
     return error;
 }
 
+static weft_error *cannot_name(const char *path, int number)
+{
+    return weft_error_create(WEFT_IO, "%s: cannot write: %s", path, strerror(number));
+}
+
+/* A folder in the way is found first, while the earlier results are all still there. */
+static weft_error *name_drafts(const writing *writing, const weft_binding *files)
+{
+    struct stat found;
+    for (size_t i = 0; i < writing->outputs.count; i++)
+        if (!lstat(files[i].name, &found) && S_ISDIR(found.st_mode))
+            return cannot_name(files[i].name, EISDIR);
+    for (size_t i = 0; i < writing->outputs.count; i++) {
+        if (!rename(writing->drafts[i].path, files[i].name))
+            continue;
+        weft_error *error = cannot_name(files[i].name, errno);
+        while (i--)
+            (void)unlink(files[i].name);
+        return error;
+    }
+    return NULL;
+}
+
 /* On rank 0: writes the outputs that came whole, and then gives every draft its name. */
 static weft_error *publish(const writing *writing, const weft_model *model,
                            const weft_binding *files)
@@ -86,16 +110,7 @@ static weft_error *publish(const writing *writing, const weft_model *model,
         draft->path = draft_path(writing, i, extension);
         error = weft_tensors_save_for(&(weft_binding){draft->path, files[i].tensor}, &port, 1);
     }
-    size_t named = 0;
-    while (!error && named < writing->outputs.count)
-        if (rename(writing->drafts[named].path, files[named].name))
-            error = weft_error_create(WEFT_IO, "%s: cannot write: %s", files[named].name,
-                                      strerror(errno));
-        else
-            named++;
-    while (error && named)
-        (void)unlink(files[--named].name);
-    return error;
+    return error ? error : name_drafts(writing, files);
 }
 
 status parts_run(weft_ranks *ranks, weft_session *session, const weft_model *model,

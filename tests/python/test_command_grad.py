@@ -115,6 +115,11 @@ def test_check_is_not_misled_by_scale_or_noise(op, x):
 def test_check_takes_the_rows_in_batches():
     unary_model("Tanh")
     assert results("--wrt", "x", *feed(x=floats(7, 3)), "--batch", 3) == {"x": "ok"}
+    save_model([node("Mul", ["x", "k"], ["y"])], [port("x"), port("k", [])], [port("y")])
+    words = ["grad", "model.onnx", "--of", "y", "--wrt", "k", "--batch", 4]
+    inputs = feed(x=floats(8, 3), k=np.float32(2))
+    assert "'k' is not cut into batches" in weft(*words, "--check", *inputs, status=1).stderr
+    refused(*words, "-o", "g.onnx", naming=["--batch is only for --check"], status=2)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

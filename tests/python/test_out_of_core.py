@@ -89,6 +89,15 @@ def test_the_figure_in_a_refusal_is_enough_and_not_much_more():
     assert_close(np.load("out/y.npy"), centred(x), 1e-5)
 
 
+def test_the_figure_allows_for_outputs_that_it_would_bring_into_memory():
+    text = CENTRING.replace("k] y)", "k] y, float[] top)")
+    write(text.replace("sc)\n}", "sc)  top = Slice (y, rows, ends) }"), ends=np.array([900]))
+    words = [*RUN, *feed(x=floats(4000, 512)), "--memory-limit"]
+    figure, unit = needed(*words, "6M")
+    weft(*words, f"{figure}{unit}")
+    np.testing.assert_array_equal(np.load("out/top.npy"), np.load("out/y.npy")[:900])
+
+
 def test_scratch_memory_cannot_spill():
     write(CENTRING)
     words = [*RUN, *feed(x=floats(4000, 512)), *SPILL, "--memory-limit"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -186,6 +187,38 @@ def test_a_convolutions_weights_are_sharded_too(groups):
     assert 0.2 * total < bench(4, *words)["weight_bytes"] < 0.3 * total
 
 
+@pytest.mark.parametrize("padding", range(4))
+@pytest.mark.parametrize(
+    ("node", "x_shape", "w_shape"),
+    [
+        ("Gemm<transB = 1>(x, w)", (3, 2048), (2048, 2048)),
+        ("MatMul(x, w)", (3, 70000), (70000, 60)),
+    ],
+)
+def test_one_weight_may_pass_a_ranks_limit_wherever_it_lies_in_its_file(
+    node, x_shape, w_shape, padding
+):
+    x, w = floats(*x_shape), floats(*w_shape) / 50
+    path = write(f"g{'g' * padding} (float[] x) => (float[] y) {{ y = {node} }}", w=w)
+    y = outputs_on(4, path, *feed(x=x), "--memory-limit", "12M")["y"]
+    assert_close(y, x.astype(float) @ (w.T if "Gemm" in node else w), 1e-4)
+
+
+def test_the_figure_in_a_refusal_is_enough_for_every_rank():
+    words, expected = cholesky()
+    refusal = on_ranks(4, "run", *words, "-o", "out", "--memory-limit", "1M", status=1)
+    (figure,) = re.findall(r"needs ([\d.]+) MiB", refusal.stderr)
+    assert float(figure) * 2**20 < expected["l"].nbytes
+    assert_close(outputs_on(4, *words, "--memory-limit", f"{figure}M")["l"], expected["l"], 1e-12)
+
+
+def test_a_prediction_counts_weights_that_follow_the_batch():
+    w = floats(8, 400, 400)
+    path = write("g (float[] x) => (float[] y) { y = MatMul(x, w) }", w=w)
+    (rank,) = predict(1, path, "--shape", "x=8x64x400", "--workers", 1)["ranks"]
+    assert rank["weight_bytes"] == w.nbytes
+
+
 def test_the_simulation_makes_the_tasks_and_the_transfers_of_a_run():
     words = [*cholesky()[0], "--workers", 1]
     predicted, measured = predict(4, *words)["ranks"], bench(4, *words)
@@ -281,6 +314,16 @@ def test_a_rank_that_cannot_write_its_part_leaves_no_file():
     (message,) = messages(launch(*links, "-n", 1, PROGRAM, *words, ":", *limited, status=1))
     assert "File too large" in message
     assert files_under() == before
+
+
+def test_a_folder_in_an_outputs_place_leaves_the_earlier_results():
+    words, _ = network()
+    Path("out/total.npy").mkdir(parents=True)
+    Path("out/y.npy").write_text("earlier")
+    (message,) = messages(on_ranks(2, "run", *words, "-o", "out", status=1))
+    assert "total.npy: cannot write" in message
+    assert sorted(file.name for file in Path("out").iterdir()) == ["total.npy", "y.npy"]
+    assert Path("out/y.npy").read_text() == "earlier"
 
 
 def test_the_first_rank_alone_writes_a_gradient():
