@@ -124,7 +124,7 @@ static weft_error *check_gradient(trial *trial, const char *name, const weft_ten
     if (error || worst->verdict == VERDICT_AGREES || gradient->dtype != WEFT_FLOAT32 ||
         !open_wide(trial))
         return error;
-    finding second;
+    finding second = *worst;
     error = reference_check(&trial->wide, name, gradient, &second, probe_count);
     if (!error && second.verdict < worst->verdict)
         *worst = second;
