@@ -286,9 +286,9 @@ static weft_error *add_counters(const scope *scope, statement *statement)
         if (is_counted || scope->region == REGION_SCAN)
             TRY(resolver_append(resolver, &inputs, is_counted ? scope->block->inputs[0] : 0));
     }
-    if (!program->run_number)
-        TRY(resolver_add_slot(resolver, "the run's number", program->main, &program->run_number));
-    TRY(resolver_append(resolver, &inputs, program->run_number));
+    if (!program->run_key)
+        TRY(resolver_add_slot(resolver, "the run's key", program->main, &program->run_key));
+    TRY(resolver_append(resolver, &inputs, program->run_key));
     statement->counter_count = inputs.count - statement->input_count;
     statement->inputs = inputs.items;
     statement->input_count = inputs.count;

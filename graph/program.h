@@ -44,7 +44,7 @@ typedef struct statement {
     size_t *captures;
     size_t capture_count;
     /* A random op's inputs end with counters: the iteration's number in each loop around it, or
-     * slot 0 in a Scan, and then the run's number. */
+     * slot 0 in a Scan, and then the run's key. */
     size_t counter_count;
     size_t later_loops; /* how many Loops and Scans follow it in its block */
 } statement;
@@ -61,6 +61,9 @@ struct block {
     size_t output_count;
 };
 
+/* A run's key is an int64 vector that each run sets, and from which random ops draw. */
+enum { RUN_KEY_NUMBER, RUN_KEY_SEED, RUN_KEY_LENGTH };
+
 typedef struct program {
     arena arena;
     const weft_model *model;
@@ -68,7 +71,7 @@ typedef struct program {
     size_t slot_count;
     block *main;
     size_t block_count;
-    size_t run_number;   /* the slot of an int64 that each run sets; 0 without random ops */
+    size_t run_key;      /* the slot of the run's key; 0 without random ops */
     weft_model *inlined; /* what the blocks come from, if the model has functions */
 } program;
 

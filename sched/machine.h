@@ -44,6 +44,8 @@ void machine_place_worker(int index, int count);
     {"HWLOC_HIDE_ERRORS", "2"}
 /* clang-format on */
 
+enum { NO_SEED = -1 };
+
 /* Every field holds the value in force: the defaults are filled in from the start. */
 struct weft_options {
     int workers;
@@ -70,11 +72,15 @@ struct weft_options {
     int rank, rank_count;    /* an outline may have several, and no `ranks` */
     weft_ranks *ranks;       /* the caller's, or NULL */
     weft_recorder *recorder; /* the caller's, or NULL */
+    int64_t seed;            /* of the random ops that have none of their own; or NO_SEED */
     /* What random ops hash in place of a count of the runs, or NULL. */
     const int64_t *run_number;
 };
 
 weft_options options_default(void);
+/* Gives options that have no seed one: 0 if they ask for reproducible results, and otherwise a new
+ * one from the system. */
+weft_error *options_choose_seed(weft_options *options);
 /* As the planner should see them: `workers` is the number on all ranks that work is cut for. */
 weft_options options_for_planning(const weft_options *options);
 

@@ -167,13 +167,14 @@ static weft_error *feed(runtime *runtime, const model_port *port, size_t slot,
     return error;
 }
 
-static weft_error *feed_run_number(runtime *runtime)
+static weft_error *feed_run_key(runtime *runtime)
 {
-    value number = {0};
+    value fed = {0};
     const int64_t *chosen = runtime->options.run_number;
-    TRY(tensor_from(runtime_store(runtime), WEFT_INT64, SCALAR_SHAPE,
-                    chosen ? chosen : &runtime->run_number, &number.tensor));
-    return frame_set(runtime, runtime->program->run_number, number);
+    int64_t key[RUN_KEY_LENGTH] = {[RUN_KEY_NUMBER] = chosen ? *chosen : runtime->run_number,
+                                   [RUN_KEY_SEED] = runtime->options.seed};
+    TRY(tensor_from(runtime_store(runtime), WEFT_INT64, SHAPE(RUN_KEY_LENGTH), key, &fed.tensor));
+    return frame_set(runtime, runtime->program->run_key, fed);
 }
 
 weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_binding *inputs,
@@ -196,7 +197,7 @@ weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_bi
                              port->shape.rank < 0 ? "of any shape" : declared_shape(port).text);
         TRY(feed(runtime, &index->ports[i], slots[i], &(weft_tensor){WEFT_NONE}));
     }
-    TRY(runtime->program->run_number ? feed_run_number(runtime) : NULL);
+    TRY(runtime->program->run_key ? feed_run_key(runtime) : NULL);
     return runtime_begin(runtime);
 }
 

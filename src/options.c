@@ -1,9 +1,11 @@
 /* A session's options, set by name from text. */
 #include <ctype.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/shape.h"
@@ -21,7 +23,19 @@ weft_options options_default(void)
         .rewrites = true,
         .core_cache = machine->core_cache,
         .rank_count = 1,
+        .seed = NO_SEED,
     };
+}
+
+weft_error *options_choose_seed(weft_options *options)
+{
+    uint64_t bits = 0;
+    if (options->seed != NO_SEED)
+        return NULL;
+    if (!options->is_reproducible && getentropy(&bits, sizeof bits))
+        return error_new(WEFT_SYSTEM, "cannot draw a seed: %s", strerror(errno));
+    options->seed = (int64_t)(bits >> 1);
+    return NULL;
 }
 
 static bool parse_count(const char *text, int64_t *count)
@@ -150,6 +164,14 @@ static bool set_reproducible(weft_options *options, const char *value)
     return parse_switch(value, &options->is_reproducible);
 }
 
+static bool set_seed(weft_options *options, const char *value)
+{
+    char *end = NULL;
+    errno = 0;
+    options->seed = strtoll(value, &end, 10);
+    return isdigit((unsigned char)*value) && !*end && !errno;
+}
+
 /* The kind with the first `length` letters as its name, or none. */
 static kind_set parse_kind(const char *text, size_t length)
 {
@@ -213,6 +235,7 @@ static const struct option_row {
     {"fast-math", set_fast_math, "on or off"},
     {"stop-on-nan", set_stop_on_nan, "on or off"},
     {"reproducible", set_reproducible, "on or off"},
+    {"seed", set_seed, "a whole number from 0"},
 };
 
 static weft_error *unknown_option(const char *name)

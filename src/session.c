@@ -20,6 +20,7 @@ static weft_error *session_init(weft_session *session, const weft_model *model,
     const weft_graph *graph = model->graph;
     weft_options defaults = options ? *options : options_default();
     TRY(model_error(model));
+    TRY(options_choose_seed(&defaults));
     TRY(program_create(model, &session->program));
     TRY(lanes_open(&session->lanes, session->program, &defaults));
     TRY(port_index_build(&session->inputs, "input", graph->inputs, graph->input_count));

@@ -18,6 +18,7 @@ static weft_tensor drawn(const weft_model *model, const char *name, int run, con
     weft_options *options = NULL;
     weft_session *session = NULL;
     ASSERT_OK(weft_options_create(&options));
+    ASSERT_OK(weft_options_set(options, "seed", "7"));
     if (tile)
         ASSERT_OK(weft_options_set(options, "tile", tile));
     ASSERT_OK(weft_session_create(model, options, &session));

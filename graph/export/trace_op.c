@@ -44,8 +44,9 @@ static void trace_inputs(exporter *exporter)
         else if (dtype_in(stored->dtype, DTYPES_REAL))
             exporter->values[slot] = opaque_input(exporter, stored->dtype, &stored->shape);
     }
-    if (program->run_number)
-        exporter->values[program->run_number] = opaque_input(exporter, WEFT_INT64, SCALAR_SHAPE);
+    if (program->run_key)
+        exporter->values[program->run_key] =
+            opaque_input(exporter, WEFT_INT64, SHAPE(RUN_KEY_LENGTH));
 }
 
 /* The oracle. It runs under the stage's guard, so it returns its errors. */

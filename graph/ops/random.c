@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "graph/ops/support.h"
+#include "graph/program.h"
 
 static node *word(graph *graph, uint64_t value)
 {
@@ -18,6 +19,11 @@ static node *hash(node *key, node *counter)
                    word(graph, UINT64_C(0xd6e8feb86659fd93)));
 }
 
+static node *part_of(node *run_key, int index)
+{
+    return emit_reshape(emit_slice_axis(run_key, 0, index, 1, 1), SCALAR_SHAPE);
+}
+
 /* The name of its result tells a node from the others, and stays when the model is edited. */
 static node *key_of(lowering *op, int stream)
 {
@@ -26,13 +32,17 @@ static node *key_of(lowering *op, int stream)
         seed && seed->kind == ATTRIBUTE_INT ? (double)seed->ints[0] : op_real(op, "seed", 0);
     digest start = digest_add(digest_of_text(op->source->outputs[0]), &value, sizeof value);
     node *key = word(op->graph, digest_add(start, &stream, sizeof stream).low);
-    for (size_t i = 0; i < op->counter_count; i++) {
+    node *run_key = op->counters[op->counter_count - 1];
+    if (!seed) /* The session's seed stands in for the node's. */
+        key = FORMULA("a + b * c", key, emit_cast(part_of(run_key, RUN_KEY_SEED), WEFT_UINT64),
+                      word(op->graph, UINT64_C(0xbf58476d1ce4e5b9)));
+    for (size_t i = 0; i + 1 < op->counter_count; i++) {
         if (!op->counters[i])
             LOWER_UNSUPPORTED(op, "a Scan's body cannot draw random numbers: use a Loop, or draw "
                                   "them outside and scan them");
         key = hash(key, op->counters[i]);
     }
-    return key;
+    return hash(key, part_of(run_key, RUN_KEY_NUMBER));
 }
 
 static node *uniform(lowering *op, weft_dtype dtype, const weft_shape *shape, int stream)

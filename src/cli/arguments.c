@@ -53,7 +53,6 @@ static const struct flag {
     [FLAG_ACCUMULATE] = {"accumulate", 0, "N", "batches in a step (default: 1)"},
     [FLAG_EPOCHS] = {"epochs", 0, "N", "passes over the data (default: 1)"},
     [FLAG_STEPS] = {"steps", 0, "N", "end after this many steps"},
-    [FLAG_SEED] = {"seed", 0, "N", "of the shuffling and of Dropout (default: 0)"},
     [FLAG_SHUFFLE] = {"shuffle", 0, "on|off", "the rows, anew in each epoch (default: on)"},
     [FLAG_TRAIN] = {"train", 0, "PATTERN", "change only initializers that match, such as 'head.*'"},
     [FLAG_FREEZE] = {"freeze", 0, "PATTERN", "leave those that match alone"},
@@ -89,6 +88,7 @@ static const struct flag {
     [FLAG_FAST_MATH] = {"fast-math", 0, NULL, "allow rewrites that can change results"},
     [FLAG_STOP_ON_NAN] = {"stop-on-nan", 0, NULL, "fail, naming the first node that makes a NaN"},
     [FLAG_REPRODUCIBLE] = {"reproducible", 0, NULL, "the same bits on any workers and ranks"},
+    [FLAG_SEED] = {"seed", 0, "N", "of random ops (default: a new one), and of training's order"},
     [FLAG_HELP] = {"help", 'h', NULL, "print this help"},
 };
 

@@ -37,7 +37,6 @@ typedef enum flag_id {
     FLAG_ACCUMULATE,
     FLAG_EPOCHS,
     FLAG_STEPS,
-    FLAG_SEED,
     FLAG_SHUFFLE,
     FLAG_TRAIN,
     FLAG_FREEZE,
@@ -73,6 +72,7 @@ typedef enum flag_id {
     FLAG_FAST_MATH,
     FLAG_STOP_ON_NAN,
     FLAG_REPRODUCIBLE,
+    FLAG_SEED,
     FLAG_HELP,
     FLAG_COUNT
 } flag_id;

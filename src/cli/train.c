@@ -65,7 +65,8 @@ static status read_recipe(job *job)
             return STATUS_USAGE;
         }
     }
-    return STATUS_OK;
+    const char *seed = flag_value(job->arguments, FLAG_SEED);
+    return seed ? report(weft_recipe_set(job->recipe, "seed", seed)) : STATUS_OK;
 }
 
 static status read_interval(job *job)

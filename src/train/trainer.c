@@ -247,6 +247,7 @@ weft_error *weft_trainer_create(const weft_model *model, const weft_recipe *reci
     made->model = model;
     made->options = options ? *options : options_default();
     made->options.run_number = &made->run_number;
+    made->options.seed = 0;  /* the recipe's seed is part of each run's number */
     made->options.batch = 0; /* the recipe has its own */
     made->locked_folder = -1;
     weft_error *error = recipe_copy(recipe, &made->recipe);
