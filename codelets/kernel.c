@@ -8,6 +8,14 @@
 #include "codelets/shared/kernels.h"
 #include "config.h"
 
+/* GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX512F hides a feature of the processor from a process. */
+#if defined(HAVE_X86_64) && __has_include(<sys/platform/x86.h>)
+#include <sys/platform/x86.h>
+#define IS_VISIBLE(feature) CPU_FEATURE_ACTIVE(feature)
+#else
+#define IS_VISIBLE(feature) true
+#endif
+
 /* Of two rows that rank alike, the earlier one is tried first. */
 static const kernel *const lists[] = {
 #ifdef HAVE_X86_64
@@ -136,10 +144,10 @@ vector_level vector_level_detect(void)
 #ifdef HAVE_X86_64
     /* These tests also see whether the operating system saves the wide registers. */
     __builtin_cpu_init();
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && IS_VISIBLE(AVX2)) {
         bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-        return avx512 ? VECTOR_AVX512 : VECTOR_AVX2;
+        return avx512 && IS_VISIBLE(AVX512F) ? VECTOR_AVX512 : VECTOR_AVX2;
     }
 #endif
     return VECTOR_BASELINE;

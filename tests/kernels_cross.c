@@ -6,7 +6,7 @@
 #include "tests/harness.h"
 #include "tests/kernels_runner.h"
 
-enum { THREAD_COUNT = 4, RUNS_PER_THREAD = 3, MAX_DRAWS = 50000 };
+enum { THREAD_COUNT = 4, RUNS_PER_THREAD = 3, MAX_DRAWS = 50000, MAX_DECLINED = 200 };
 
 static weft_error *judge(const trial *trial, const void *wanted)
 {
@@ -106,35 +106,45 @@ static bool cross_check(const kernel *kernel, kernel_case *drawn, bool threaded)
     return taken;
 }
 
-static void check_row(const kernel *kernel)
+/* False if the kernel is oneDNN's and declines every step, as its matmul does below AVX-512. */
+static bool check_row(const kernel *kernel)
 {
     int goal = (kernel->primitive == PRIMITIVE_MAP ? 400 : 100) / (test_quick() ? 4 : 1);
-    int checked = 0;
+    int offered = 0, checked = 0;
     for (int draws = 0; draws < MAX_DRAWS && checked < goal; draws++) {
         kernel_case drawn;
         case_draw(&drawn, kernel->primitive, draw_dtype(kernel->types));
+        if (!kernel_takes(kernel, &drawn.step))
+            continue;
         /* Starting threads takes longer than most cases do. Libraries are the likelier to race. */
         bool threaded = kernel->backend > BACKEND_SIMD || checked % 4 == 0;
-        if (kernel_takes(kernel, &drawn.step))
-            checked += cross_check(kernel, &drawn, threaded);
+        checked += cross_check(kernel, &drawn, threaded);
+        if (++offered == MAX_DECLINED && !checked && kernel->backend == BACKEND_ONEDNN)
+            break;
     }
+    if (offered && !checked && kernel->backend == BACKEND_ONEDNN)
+        return false;
     if (!checked)
         FAIL("%s took none of the steps that were drawn", kernel_text(kernel).text);
+    return true;
 }
 
 /* Checks the rows of the primitive that the test is named after. */
 static void check_primitive(void)
 {
     int count = 0;
+    bool all_ran = true;
     const kernel *row = NULL;
     for (size_t index = 0; (row = kernel_at(index)); index++)
         if (row->run && row->backend != BACKEND_REFERENCE && row->level <= vector_level_detect() &&
             !strcmp(primitive_names[row->primitive], test_name())) {
-            check_row(row);
+            all_ran &= check_row(row);
             count++;
         }
     if (!count)
         SKIP("this build has no tuned kernel for it");
+    if (!all_ran)
+        SKIP("the other rows agree, but oneDNN has no tuned kernel for it on this processor");
 }
 
 __attribute__((constructor)) static void register_primitives(void)
