@@ -16,7 +16,9 @@ SIDE = 512
 def square_model() -> bytes:
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "xy")
     graph = helper.make_graph([helper.make_node("MatMul", ["x", "x"], ["y"])], "square", [x], [y])
-    contents: bytes = helper.make_model(graph).SerializeToString()
+    contents: bytes = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10
+    ).SerializeToString()
     return contents
 
 

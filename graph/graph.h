@@ -85,6 +85,7 @@ struct node {
     bool constant;           /* depends on no input */
     bool borrowed;           /* `data` outlives the graph */
     bool mapped;             /* as in model_tensor */
+    bool has_twin;           /* it is computed twice, so planning must not change its rounding */
     site site;               /* given while it is planned; not part of what it computes */
     size_t visit;            /* graph_ancestors's mark */
     size_t readers;          /* for a copy, how many its originals had; a root counts as two */
@@ -102,6 +103,7 @@ typedef struct graph_settings {
     int shards;          /* the parts that large weights are cut into; 0 for none */
     size_t shard_bytes;  /* from which a weight is large */
     bool fast_math;      /* whether emit.h also applies rewrites that can change results */
+    bool has_accelerators; /* two kernels for one node may then differ in their last bits */
 } graph_settings;
 
 struct graph {

@@ -79,6 +79,8 @@ typedef enum weft_dtype {
     WEFT_FLOAT8E8M0 = 24,
     WEFT_UINT2 = 25,
     WEFT_INT2 = 26,
+    WEFT_FLOAT6E2M3 = 27,
+    WEFT_FLOAT6E3M2 = 28,
     /* These two are weft's, for the inputs and outputs that are not tensors. An optional value
      * that is present is just that value. */
     WEFT_SEQUENCE = 64, /* a vector whose elements are weft_tensor */
@@ -338,6 +340,11 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
  * After an error nothing is allocated, and the session stays usable. */
 weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
                              weft_binding *outputs, size_t output_count);
+/* The same, but about every 50 ms the calling thread asks `should_stop`, and cancels the run once
+ * that returns true. It must not use the session. A shorter run never asks. */
+weft_error *weft_session_run_until(weft_session *session, const weft_binding *inputs,
+                                   size_t input_count, weft_binding *outputs, size_t output_count,
+                                   bool (*should_stop)(void *context), void *context);
 
 /* Runs in the background */
 

@@ -61,7 +61,8 @@ def save_model(nodes, inputs, outputs, constants=None, path="model.onnx"):
     initializers = [numpy_helper.from_array(v, name) for name, v in (constants or {}).items()]
     graph = helper.make_graph(nodes, "test", inputs, outputs, initializers)
     opsets = [helper.make_opsetid(name, 1) for name in {n.domain for n in nodes} - {""}]
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20), *opsets]), path)
+    opsets.insert(0, helper.make_opsetid("", 20))
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
     return path
 
 
