@@ -8,6 +8,8 @@ libcore_la_SOURCES += \
 	base/error.h \
 	base/file.c \
 	base/file.h \
+	base/fork.c \
+	base/fork.h \
 	base/library.c \
 	base/library.h \
 	base/mapping.c \
