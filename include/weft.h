@@ -130,7 +130,7 @@ void weft_tensor_set(weft_tensor *tensor, int64_t index, double value);
 weft_error *weft_tensor_allocate(weft_tensor *tensor);
 /* Frees data that weft allocated, with its strings or items, and sets `data` to NULL. */
 void weft_tensor_free(weft_tensor *tensor);
-/* Allocates a copy in another type of the same kind. An integer that does not fit is an error. */
+/* Allocates a copy in another type of the same kind. A value beyond its range is an error. */
 weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to);
 
 /* Models */
@@ -138,11 +138,19 @@ weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_
 typedef struct weft_model weft_model;
 
 weft_error *weft_model_load(const char *path, weft_model **model);
-/* The same from an ONNX file's contents, which are copied. It can have no external data. */
+/* The same, but links may also lead its external data into these folders, a list ended by NULL. */
+weft_error *weft_model_load_with(const char *path, const char *const *data_folders,
+                                 weft_model **model);
+/* Loads an ONNX file's contents, which are copied. It can have no external data. */
 weft_error *weft_model_load_bytes(const void *bytes, size_t size, weft_model **model);
 /* Writes an ONNX file, whole or not at all. */
 weft_error *weft_model_save(const weft_model *model, const char *path);
 void weft_model_free(weft_model *model);
+/* The real paths of the model's external data files, by index from 0; NULL past the last. */
+const char *weft_model_data_file_at(const weft_model *model, size_t index);
+/* A model keeps the weights that it loaded when its files are written over. Where it could not,
+ * this fails, and so does whatever uses the weights. */
+weft_error *weft_model_check_files(const weft_model *model);
 
 /* An input or an output, as the model declares it. The strings belong to the model. */
 typedef struct weft_port {
@@ -179,6 +187,9 @@ weft_error *weft_tensors_save_for(const weft_binding *files, const weft_port *co
 /* An archive holds tensors by name: its path ends in .npz or .safetensors. */
 bool weft_is_archive(const char *path);
 weft_error *weft_archive_load(const char *path, weft_binding **tensors, size_t *count);
+/* Reads only the tensors that are wanted. The others are listed too, as WEFT_UNDEFINED. */
+weft_error *weft_archive_select(const char *path, bool (*wanted)(const char *name, void *context),
+                                void *context, weft_binding **tensors, size_t *count);
 weft_error *weft_archive_save(const char *path, const weft_binding *tensors, size_t count);
 /* Frees what weft_archive_load gave: the list, its names, and the data still in it. */
 void weft_archive_free(weft_binding *tensors, size_t count);
@@ -186,9 +197,12 @@ void weft_archive_free(weft_binding *tensors, size_t count);
 /* Tensors that stay in their files, and so may be larger than memory. */
 
 /* As weft_tensor_load_for, but the elements of a .npy file are mapped, read-only, and come from the
- * disk as they are used. The file must not shrink before weft_tensor_free. What cannot be used as
- * it lies is loaded: a pipe, a .pb file, strings, Fortran order, the other byte order. */
+ * disk as they are used. What cannot be used as it lies is loaded: a pipe, a .pb file, strings,
+ * Fortran order, the other byte order. */
 weft_error *weft_tensor_map(const char *path, const weft_port *port, weft_tensor *tensor);
+/* Fails if the file of a mapped tensor, or of a view of one, has been written since it was mapped.
+ * Runs and conversions call it. Call it after reading the elements yourself. */
+weft_error *weft_tensor_check_file(const weft_tensor *tensor);
 /* A view of a range of the first axis, which is not checked. It is not to be freed. */
 weft_tensor weft_tensor_rows(const weft_tensor *tensor, int64_t first, int64_t count);
 /* Takes a mapped tensor, or a view of one, out of the resident memory until it is next used. Does
@@ -211,6 +225,12 @@ weft_error *weft_file_write(weft_file *file, int64_t first, const weft_tensor *p
 /* Waits until all that was written is on the disk. */
 weft_error *weft_file_sync(weft_file *file);
 void weft_file_close(weft_file *file);
+/* Makes a hidden folder within `folder`, for files that are not complete yet, and writes its path.
+ * Only this user can enter it. If the process dies, the next to write in `folder` removes it. */
+weft_error *weft_draft_folder(const char *folder, char *path, size_t size);
+/* Moves each draft to its path: all of them, or none. As with every file that weft writes, one that
+ * is replaced keeps its permissions, and a symbolic link is followed. */
+weft_error *weft_files_move(const char *const *drafts, const char *const *paths, size_t count);
 
 /* Building a model. Nodes are ONNX's, and values are joined by name. Every argument is copied.
  * These calls do not fail one by one: the model keeps the first error, and whatever uses the

@@ -172,6 +172,15 @@ static bool set_seed(weft_options *options, const char *value)
     return isdigit((unsigned char)*value) && !*end && !errno;
 }
 
+static bool set_same_draws(weft_options *options, const char *value)
+{
+    static const int64_t first_run = 0;
+    bool on = false;
+    bool is_valid = parse_switch(value, &on);
+    options->run_number = on ? &first_run : NULL;
+    return is_valid;
+}
+
 /* The kind with the first `length` letters as its name, or none. */
 static kind_set parse_kind(const char *text, size_t length)
 {
@@ -236,6 +245,7 @@ static const struct option_row {
     {"stop-on-nan", set_stop_on_nan, "on or off"},
     {"reproducible", set_reproducible, "on or off"},
     {"seed", set_seed, "a whole number from 0"},
+    {"same-draws", set_same_draws, "on or off"},
 };
 
 static weft_error *unknown_option(const char *name)
