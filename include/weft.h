@@ -764,7 +764,9 @@ typedef struct weft_op_info {
     uint64_t types;    /* of the first input */
     bool has_gradient; /* false where the gradient is always zero, or is missing */
     bool is_custom;    /* a user's; one without a gradient cannot be differentiated */
-    uint64_t reserved[8];
+    /* As docs/ops.md explains them: "T _ -> T" and "int axis". Both are "" for a user's op. */
+    const char *signature, *attributes;
+    uint64_t reserved[6];
 } weft_op_info;
 
 /* Every op lowers to primitives, and only those have kernels. */

@@ -18,6 +18,7 @@ static const struct {
     {"Dropout", 12},
     {"GridSample", 20},
     {"GroupNormalization", 21},
+    {"HammingWindow", 29},
     {"Hardmax", 13},
     {"LogSoftmax", 13},
     {"OneHot", 11},
