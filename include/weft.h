@@ -461,6 +461,11 @@ weft_error *weft_ranks_leave(weft_ranks *ranks, const char *failure);
 weft_error *weft_ranks_broadcast(weft_ranks *ranks, int root, void *data, size_t bytes);
 /* Replaces each value by the largest that any rank has in its place. */
 weft_error *weft_ranks_largest(weft_ranks *ranks, int64_t *values, int count);
+/* Fails on every rank unless all give the same texts, and names the first that differs, as in
+ * "--lr" or "input 'x'". A text may be NULL. Runs, batch jobs and trainers compare what they are
+ * given. */
+weft_error *weft_ranks_compare(weft_ranks *ranks, const char *const *names,
+                               const char *const *texts, size_t count);
 
 /* Batch jobs: a data set of any size goes through a model some rows at a time, into .npy files. */
 

@@ -60,19 +60,20 @@ struct weft_options {
     bool fast_math;
     bool rewrites; /* simplification, fusion and folding; off only to test them */
     bool stop_on_nan;
-    bool has_workers;        /* the user chose their number */
-    kind_set devices;        /* none for the CPU and whatever real GPUs there are */
-    kind_set prefer;         /* one kind, or none */
-    bool tf32;               /* a GPU's float32 products may round their factors */
-    bool is_outline;         /* plans are for their figures alone: no weight is made */
-    bool is_reproducible;    /* plans ignore the number of workers and ranks */
-    size_t core_cache;       /* that blocks are sized for */
-    int asked_workers;       /* before this build's limit, for an outline; or 0 */
-    size_t planned_memory;   /* for an outline, the limit that it would run under; or 0 */
-    int rank, rank_count;    /* an outline may have several, and no `ranks` */
-    weft_ranks *ranks;       /* the caller's, or NULL */
-    weft_recorder *recorder; /* the caller's, or NULL */
-    int64_t seed;            /* of the random ops that have none of their own; or NO_SEED */
+    bool has_workers;         /* the user chose their number */
+    kind_set devices;         /* none for the CPU and whatever real GPUs there are */
+    kind_set prefer;          /* one kind, or none */
+    bool tf32;                /* a GPU's float32 products may round their factors */
+    bool is_outline;          /* plans are for their figures alone: no weight is made */
+    bool is_reproducible;     /* plans ignore the number of workers and ranks */
+    bool has_compared_inputs; /* of all ranks, so a run need not */
+    size_t core_cache;        /* that blocks are sized for */
+    int asked_workers;        /* before this build's limit, for an outline; or 0 */
+    size_t planned_memory;    /* for an outline, the limit that it would run under; or 0 */
+    int rank, rank_count;     /* an outline may have several, and no `ranks` */
+    weft_ranks *ranks;        /* the caller's, or NULL */
+    weft_recorder *recorder;  /* the caller's, or NULL */
+    int64_t seed;             /* of the random ops that have none of their own; or NO_SEED */
     /* What random ops hash in place of a count of the runs, or NULL. */
     const int64_t *run_number;
 };

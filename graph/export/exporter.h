@@ -1,7 +1,7 @@
 /* What the parts of an export share.
  *
  *   trace.c     lowers a whole program, loops and branches too, into one primitive graph
- *   reverse.c   differentiates that graph
+ *   reverse.c   has the gradient rules of its loops and branches
  *   write.c     writes its nodes into a model, through the table of forms.c
  *   export.c    keeps the nodes that are standard already, and has the others written
  *   listing.c   prints the graph instead
@@ -64,6 +64,11 @@ typedef struct exporter {
     graph *stage_graph; /* of the statement being lowered */
     table replacements;
     string_pool strings;
+    /* For a trace that is studied and not written; or NULL. The first takes the statements of
+     * bodies in place of trace_statement. The second gives elements for a value that only a run
+     * has. */
+    void (*trace)(struct exporter *exporter, const statement *statement);
+    weft_error *(*guess)(struct exporter *exporter, node *x, const void **data);
 
     weft_model *result;
     weft_graph *scope;  /* where nodes are being written */

@@ -33,7 +33,7 @@ static void expect_alike(const node *a, const node *b, const char *what)
 static node **trace_body(exporter *exporter, const statement *owner, const block *body)
 {
     for (size_t i = 0; i < body->statement_count; i++)
-        trace_statement(exporter, &body->statements[i]);
+        (exporter->trace ? exporter->trace : trace_statement)(exporter, &body->statements[i]);
     exporter->graph->origin = owner->source;
     node **outputs = graph_alloc(exporter->graph, body->output_count, sizeof(node *));
     for (size_t i = 0; i < body->output_count; i++)

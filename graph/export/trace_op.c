@@ -10,7 +10,7 @@ static node *stored_value(exporter *exporter, const slot *slot)
     node *x = emit_stored(exporter->graph, slot->stored);
     if (model_find_initializer(model, slot->name) != slot->stored)
         return x;
-    if (dtype_in(x->dtype, DTYPES_REAL)) {
+    if (dtype_in(x->dtype, DTYPES_FLOATING)) {
         node draft = *x;
         draft.digest = digest_join(x->digest, digest_of_text(slot->name));
         x = graph_add(exporter->graph, &draft);
@@ -41,7 +41,7 @@ static void trace_inputs(exporter *exporter)
                 emit_constant(exporter->graph, given->dtype, &given->shape, given->data);
         else if (given->dtype)
             exporter->values[slot] = opaque_input(exporter, given->dtype, &given->shape);
-        else if (dtype_in(stored->dtype, DTYPES_REAL))
+        else if (dtype_in(stored->dtype, DTYPES_FLOATING))
             exporter->values[slot] = opaque_input(exporter, stored->dtype, &stored->shape);
     }
     if (program->run_key)
@@ -85,7 +85,10 @@ static weft_error *evaluate(void *context, node *constant, void *result)
 
 static weft_error *read_item(void *context, size_t slot, size_t item, const void **data)
 {
-    node *x = item_of(context, slot, item);
+    exporter *exporter = context;
+    node *x = item_of(exporter, slot, item);
+    if (!x->constant && exporter->guess)
+        return exporter->guess(exporter, x, data);
     if (!x->constant)
         return error_new(WEFT_UNSUPPORTED, "a shape depends on values that only a run has; if "
                                            "they come from an input, give that input's value");
