@@ -113,8 +113,9 @@ typedef struct epilogue {
     bool relu;    /* NaN stays NaN */
 } epilogue;
 
-/* Why a copy was made, if it was to look for NaN. */
-typedef enum watch { WATCH_NONE, WATCH_VALUE, WATCH_GRADIENT } watch;
+/* Why a copy was made, if it was to look for NaN. With WATCH_TIES, a NaN means that the gradient of
+ * an SVD or an eigendecomposition met equal values. */
+typedef enum watch { WATCH_NONE, WATCH_VALUE, WATCH_GRADIENT, WATCH_TIES } watch;
 
 typedef struct operand {
     weft_dtype dtype;

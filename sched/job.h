@@ -62,6 +62,9 @@ typedef struct job_list {
 typedef struct layout_settings {
     bool fuse;
     bool fold; /* leaves constant nodes to be computed once, outside the jobs */
+    /* With `fold`: the value of a constant node that is one bool. */
+    bool (*holds)(void *context, node *condition);
+    void *context;
 } layout_settings;
 
 /* `function` has no dead nodes and no variables: see graph_copy. Its inputs may be NULL. */
