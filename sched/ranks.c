@@ -1,11 +1,13 @@
 #include "sched/ranks.h"
 
+#include <errno.h>
 #include <math.h>
 #include <semaphore.h>
 #include <starpu.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/shape.h"
@@ -184,7 +186,7 @@ static weft_error *tally_votes(weft_ranks *ranks, ballot ballot, bool is_leaving
                        ballot.error, tally[HAS_SUCCESS] && tally[HAS_LEAVER]);
 }
 
-weft_error *ranks_vote(weft_ranks *ranks, ballot ballot)
+static weft_error *vote(weft_ranks *ranks, ballot ballot, bool *is_same)
 {
     int64_t tally[TALLY_SIZE];
     weft_error *error = tally_votes(ranks, ballot, false, tally);
@@ -195,10 +197,64 @@ weft_error *ranks_vote(weft_ranks *ranks, ballot ballot)
     }
     if (!error && tally[HAS_LEAVER])
         return error_new(WEFT_SYSTEM, "another rank has left the job");
-    if (!error && tally[HIGH_PRINT] != ~tally[LOW_PRINT])
-        return error_new(WEFT_INVALID,
-                         "the ranks differ: all need the same model, options and input shapes");
+    *is_same = tally[HIGH_PRINT] == ~tally[LOW_PRINT];
     return error;
+}
+
+weft_error *ranks_vote(weft_ranks *ranks, ballot ballot)
+{
+    bool is_same = false;
+    TRY(vote(ranks, ballot, &is_same));
+    return is_same ? NULL
+                   : error_new(WEFT_INVALID, "the ranks differ: all must make the same calls, with "
+                                             "the same options and devices");
+}
+
+weft_error *ranks_match(weft_ranks *ranks, digest own, bool *is_same)
+{
+    return vote(ranks, (ballot){.fingerprint = (int64_t)own.low}, is_same);
+}
+
+weft_error *ranks_expect_same(weft_ranks *ranks, digest own, const char *subject)
+{
+    bool is_same = false;
+    TRY(ranks_match(ranks, own, &is_same));
+    return is_same ? NULL
+                   : error_new(WEFT_INVALID,
+                               "%s differs between the ranks, which must all be given the same "
+                               "job; set WEFT_MPI=off to run a separate job in each process",
+                               subject);
+}
+
+static digest digest_or_zeros(const char *text)
+{
+    return text ? digest_of_text(text) : (digest){0};
+}
+
+weft_error *weft_ranks_compare(weft_ranks *ranks, const char *const *names,
+                               const char *const *texts, size_t count)
+{
+    if (!ranks)
+        return NULL;
+    digest subjects = {0}, all = {0};
+    for (size_t i = 0; i < count; i++) {
+        subjects = digest_join(subjects, digest_of_text(names[i]));
+        all = digest_join(all, digest_or_zeros(texts[i]));
+    }
+    bool is_same = false;
+    TRY(ranks_match(ranks, digest_join(subjects, all), &is_same));
+    if (is_same)
+        return NULL;
+    TRY(ranks_expect_same(ranks, subjects, "the work"));
+    for (size_t i = 0; i < count; i++)
+        TRY(ranks_expect_same(ranks, digest_or_zeros(texts[i]), names[i]));
+    return NULL;
+}
+
+uint64_t ranks_draw_seed(weft_ranks *ranks)
+{
+    uint64_t number = ranks->next_seed++;
+    return digest_of(&number, sizeof number).low;
 }
 
 bool ranks_are_alarmed(const weft_ranks *ranks)
@@ -251,8 +307,7 @@ weft_error *weft_ranks_largest(weft_ranks *ranks, int64_t *values, int count)
 static long launched_count(void)
 {
     static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
-    const char *choice = getenv("WEFT_MPI");
-    for (size_t i = 0; i < COUNT_OF(names) && !(choice && !strcmp(choice, "off")); i++) {
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *count = getenv(names[i]);
         if (count)
             return strtol(count, NULL, 10);
@@ -274,6 +329,18 @@ static void find_least_machine(weft_ranks *ranks)
     ranks->level = (vector_level)-least[3];
 }
 
+static weft_error *share_first_seed(weft_ranks *ranks)
+{
+    uint64_t seed = 0;
+    weft_error *error = getentropy(&seed, sizeof seed)
+                            ? error_new(WEFT_SYSTEM, "cannot draw a seed: %s", strerror(errno))
+                            : NULL;
+    TRY(weft_ranks_agree(ranks, error));
+    ranks->network->broadcast(0, &seed, sizeof seed);
+    ranks->next_seed = seed;
+    return NULL;
+}
+
 static weft_error *open_ranks(const int *communicator, weft_ranks **ranks)
 {
     const network *network = NULL;
@@ -288,15 +355,26 @@ static weft_error *open_ranks(const int *communicator, weft_ranks **ranks)
     require(&opened, *ranks && opened.ledgers);
     find_least_machine(&opened);
     **ranks = opened;
-    return NULL;
+    weft_error *error = share_first_seed(*ranks);
+    if (error) {
+        weft_ranks_free(*ranks);
+        *ranks = NULL;
+    }
+    return error;
 }
 
 weft_error *weft_ranks_start(weft_ranks **ranks)
 {
     *ranks = NULL;
+    const char *choice = getenv("WEFT_MPI");
+    bool is_on = choice && !strcmp(choice, "on"), is_off = choice && !strcmp(choice, "off");
+    if (choice && *choice && !is_on && !is_off)
+        return error_new(WEFT_INVALID, "WEFT_MPI: expected on or off, got '%s'", choice);
     long expected = launched_count();
-    if (expected < 2)
+    if (is_off || (!is_on && expected < 2))
         return NULL;
+    if (expected < 2)
+        return error_context(open_ranks(NULL, ranks), "WEFT_MPI=on");
     TRY(error_context(open_ranks(NULL, ranks), "started as one of %ld ranks", expected));
     return *ranks ? NULL
                   : error_new(WEFT_SYSTEM,

@@ -5,6 +5,7 @@
 #ifndef WEFT_SCHED_RANKS_H
 #define WEFT_SCHED_RANKS_H
 
+#include "base/table.h"
 #include "sched/machine.h"
 #include "sched/network.h"
 
@@ -21,6 +22,7 @@ struct weft_ranks {
     const network *network;
     ledger *ledgers; /* by rank */
     bool holds_engine;
+    _Atomic uint64_t next_seed; /* starts as rank 0's */
 
     /* The least that any rank has, so that all make the same plans. */
     int workers;
@@ -41,6 +43,12 @@ typedef struct ballot {
 /* Takes the ballot's error, and returns the same one on every rank, or NULL on all. After a failure
  * it also finishes the transfers that only one side has posted, so that none waits for ever. */
 weft_error *ranks_vote(weft_ranks *ranks, ballot ballot);
+/* A vote on whether all the ranks give the same digest. */
+weft_error *ranks_match(weft_ranks *ranks, digest own, bool *is_same);
+/* A vote that fails unless they do. The error says that `subject` differs, and what to do. */
+weft_error *ranks_expect_same(weft_ranks *ranks, digest own, const char *subject);
+/* A new random number. Ranks that call this equally often get the same ones, and send nothing. */
+uint64_t ranks_draw_seed(weft_ranks *ranks);
 /* Whether another rank has failed, and is waiting in a vote. */
 bool ranks_are_alarmed(const weft_ranks *ranks);
 

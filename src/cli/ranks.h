@@ -6,6 +6,8 @@
 
 /* Gives NULL for a process on its own. */
 status ranks_enter(weft_ranks **ranks);
+/* Fails on every rank unless all have the same command line, and would write to the same files. */
+status ranks_compare_commands(const command *command, const arguments *arguments);
 /* Waits for the other ranks. Returns a failure if any has failed, and has rank 0 say why. */
 status ranks_exit(weft_ranks *ranks, status own);
 
