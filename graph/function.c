@@ -12,7 +12,9 @@ node *graph_copy_node(graph *into, const node *original, node **inputs)
         return graph_add(into, &draft);
     }
     draft.inputs = inputs;
-    return original->kind == NODE_VARIABLE ? inputs[0] : emit_node(into, &draft);
+    node *copy = original->kind == NODE_VARIABLE ? inputs[0] : emit_node(into, &draft);
+    copy->has_twin |= original->has_twin;
+    return copy;
 }
 
 /* The place of a node in a list that is in the graph's order. */
@@ -27,18 +29,45 @@ static size_t place_of(node *const *nodes, size_t count, const node *wanted)
     return low;
 }
 
+/* What a rewrite needs to know of a node's readers, which are not copied yet. */
+typedef struct usage {
+    size_t readers;
+    bool is_compared;
+} usage;
+
+static bool compares_reals(const node *x)
+{
+    if (!x->input_count || !dtype_in(x->inputs[0]->dtype, DTYPES_FLOATING))
+        return false;
+    if (x->kind == NODE_MAP)
+        return scalar_rows[x->parameters->function].gives_bool;
+    bool combines = x->kind == NODE_REDUCE || x->kind == NODE_POOL || x->kind == NODE_SCATTER;
+    return combines &&
+           (x->parameters->function == SCALAR_MAX || x->parameters->function == SCALAR_MIN);
+}
+
+static void find_usage(node *const *nodes, size_t count, node *const *roots, size_t root_count,
+                       usage *usages)
+{
+    for (size_t i = 0; i < root_count; i++)
+        usages[place_of(nodes, count, roots[i])].readers += 2;
+    for (size_t i = count; i-- > 0;)
+        for (int j = 0; j < nodes[i]->input_count && !nodes[i]->data; j++) {
+            usage *input = &usages[place_of(nodes, i, nodes[i]->inputs[j])];
+            input->readers++;
+            input->is_compared |= usages[i].is_compared || compares_reals(nodes[i]);
+        }
+}
+
 node **graph_copy(graph *into, node *const *roots, size_t root_count, const table *replacements,
                   rewrite_function *rewrite)
 {
     size_t count = 0;
     node **originals = graph_ancestors(into, roots, root_count, replacements, &count);
     node **copies = graph_alloc(into, count, sizeof(node *));
-    size_t *readers = graph_alloc(into, count, sizeof *readers);
-    for (size_t i = 0; i < root_count && rewrite; i++)
-        readers[place_of(originals, count, roots[i])] += 2;
-    for (size_t i = 0; i < count && rewrite; i++)
-        for (int j = 0; j < originals[i]->input_count && !originals[i]->data; j++)
-            readers[place_of(originals, i, originals[i]->inputs[j])]++;
+    usage *usages = graph_alloc(into, count, sizeof *usages);
+    if (rewrite)
+        find_usage(originals, count, roots, root_count, usages);
     for (size_t i = 0; i < count; i++) {
         const node *original = originals[i];
         copies[i] = replacements ? table_get(replacements, original->digest) : NULL;
@@ -50,7 +79,8 @@ node **graph_copy(graph *into, node *const *roots, size_t root_count, const tabl
         copies[i] = graph_copy_node(into, original, inputs);
         if (rewrite)
             copies[i] = rewrite(copies[i]);
-        copies[i]->readers += readers[i];
+        copies[i]->readers += usages[i].readers;
+        copies[i]->is_compared |= usages[i].is_compared;
     }
     into->origin = NULL;
     node **results = graph_alloc(into, root_count, sizeof(node *));

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "graph/recompute.h"
+
 weft_error *gradient_check_type(weft_dtype dtype, const char *role)
 {
     if (dtype_in(dtype, DTYPES_FLOATING))
@@ -118,43 +120,79 @@ static node *finish_sum(cotangent_sum *sum)
             end++;
         add_bands(sum, sum->bands + begin, end - begin);
     }
+    sum->band_count = 0;
     return sum->total;
+}
+
+struct reverse_sweep {
+    size_t first, end; /* the ids that it covers, by which these two lists go */
+    const bool *active;
+    cotangent_sum *sums;
+};
+
+bool reverse_is_active(const reverse_sweep *sweep, const node *x)
+{
+    return x->id >= sweep->first && x->id < sweep->end && sweep->active[x->id - sweep->first];
+}
+
+node *reverse_cotangent(reverse_sweep *sweep, const node *x)
+{
+    return reverse_is_active(sweep, x) ? finish_sum(&sweep->sums[x->id - sweep->first]) : NULL;
+}
+
+void reverse_accumulate(reverse_sweep *sweep, const node *x, node *term)
+{
+    if (term && reverse_is_active(sweep, x))
+        accumulate(&sweep->sums[x->id - sweep->first], term);
+}
+
+static void pull_back(reverse_sweep *sweep, node *y)
+{
+    node *cotangent = reverse_cotangent(sweep, y);
+    for (int i = 0; i < y->input_count && cotangent; i++) {
+        if (!reverse_is_active(sweep, y->inputs[i]))
+            continue;
+        if (!adjoint_rules[y->kind])
+            graph_fail(y->graph, WEFT_UNSUPPORTED, "this op has no gradient");
+        node *term = adjoint_rules[y->kind](y, cotangent, i);
+        if (term)
+            reverse_accumulate(sweep, y->inputs[i], emit_watch(term, WATCH_GRADIENT));
+    }
+}
+
+node **emit_gradients_through(const region_rule *regions, graph *graph, node *const *outputs,
+                              node *const *cotangents, size_t output_count, node *const *variables,
+                              size_t variable_count)
+{
+    const weft_node *origin = graph->origin;
+    reverse_sweep sweep = {graph->node_count, graph->node_count};
+    for (size_t i = 0; i < variable_count; i++)
+        sweep.first = variables[i]->id < sweep.first ? variables[i]->id : sweep.first;
+    sweep.active = find_active(graph, sweep.first, variables, variable_count);
+    sweep.sums = graph_alloc(graph, sweep.end - sweep.first, sizeof *sweep.sums);
+    for (size_t i = 0; i < output_count; i++)
+        reverse_accumulate(&sweep, outputs[i], cotangents[i]);
+
+    for (size_t id = sweep.end; id-- > sweep.first;) {
+        node *y = graph->nodes[id];
+        graph->origin = y->origin;
+        if (regions && y->kind == NODE_INPUT && y->input_count)
+            regions->pull_back(&sweep, y, regions->context);
+        else
+            pull_back(&sweep, y);
+    }
+    graph->origin = origin;
+    node **gradients = graph_alloc(graph, variable_count, sizeof(node *));
+    for (size_t i = 0; i < variable_count; i++)
+        gradients[i] = reverse_cotangent(&sweep, variables[i]);
+    return gradients;
 }
 
 node **emit_gradients(graph *graph, node *const *outputs, node *const *cotangents,
                       size_t output_count, node *const *variables, size_t variable_count)
 {
-    const weft_node *origin = graph->origin;
-    size_t end = graph->node_count;
-    size_t first = end;
-    for (size_t i = 0; i < variable_count; i++)
-        first = variables[i]->id < first ? variables[i]->id : first;
-    const bool *active = find_active(graph, first, variables, variable_count);
-    cotangent_sum *sums = graph_alloc(graph, end - first, sizeof *sums);
-    for (size_t i = 0; i < output_count; i++)
-        if (cotangents[i] && outputs[i]->id >= first && active[outputs[i]->id - first])
-            accumulate(&sums[outputs[i]->id - first], cotangents[i]);
-
-    for (size_t id = end; id-- > first;) {
-        node *y = graph->nodes[id];
-        graph->origin = y->origin;
-        node *cotangent = finish_sum(&sums[id - first]);
-        for (int i = 0; i < y->input_count && cotangent; i++) {
-            size_t source = y->inputs[i]->id;
-            if (source < first || !active[source - first])
-                continue;
-            if (!adjoint_rules[y->kind])
-                graph_fail(graph, WEFT_UNSUPPORTED, "this op has no gradient");
-            node *term = adjoint_rules[y->kind](y, cotangent, i);
-            if (term)
-                accumulate(&sums[source - first], emit_watch(term, WATCH_GRADIENT));
-        }
-    }
-    graph->origin = origin;
-    node **gradients = graph_alloc(graph, variable_count, sizeof(node *));
-    for (size_t i = 0; i < variable_count; i++)
-        gradients[i] = sums[variables[i]->id - first].total;
-    return gradients;
+    return emit_gradients_through(NULL, graph, outputs, cotangents, output_count, variables,
+                                  variable_count);
 }
 
 typedef struct cut {
@@ -221,7 +259,7 @@ static void differentiate(cut *cut)
  * cheap arithmetic on values that are at hand anyway, or much smaller. */
 static bool is_recomputed(const node *x, const bool *needed)
 {
-    if (x->kind != NODE_MAP || scalar_rows[x->parameters->function].cost > 3)
+    if (!recompute_keeps_bits(x) || scalar_rows[x->parameters->function].cost > 3)
         return false;
     for (int i = 0; i < x->input_count; i++) {
         const node *source = node_behind_views(x->inputs[i]);
@@ -246,11 +284,14 @@ static void choose_saved(cut *cut)
             continue;
         /* A view is made again from its source, unless that would keep much more. */
         bool is_cheap_view = node_is_view(x) && node_bytes(x->inputs[0]) <= 4 * node_bytes(x);
-        if (id < cut->forward_end && !is_cheap_view && !is_recomputed(x, needed))
+        bool is_forward = id < cut->forward_end;
+        if (is_forward && !is_cheap_view && !is_recomputed(x, needed)) {
             cut->saved[pullback->saved_count++] = x;
-        else
-            for (int i = 0; i < x->input_count; i++)
-                needed[x->inputs[i]->id] = true;
+            continue;
+        }
+        x->has_twin |= is_forward;
+        for (int i = 0; i < x->input_count; i++)
+            needed[x->inputs[i]->id] = true;
     }
 }
 

@@ -19,6 +19,28 @@ weft_error *gradient_check_type(weft_dtype dtype, const char *role);
 node **emit_gradients(graph *graph, node *const *outputs, node *const *cotangents,
                       size_t output_count, node *const *variables, size_t variable_count);
 
+/* One backward pass over a graph, while it runs. */
+typedef struct reverse_sweep reverse_sweep;
+
+/* The gradient of a loop or a branch, whose results are opaque nodes: a NODE_INPUT that has inputs.
+ * The sweep calls it for each of them, from the newest to the oldest. */
+typedef struct region_rule {
+    void (*pull_back)(reverse_sweep *sweep, node *result, void *context);
+    void *context;
+} region_rule;
+
+/* emit_gradients for a graph that has regions. */
+node **emit_gradients_through(const region_rule *regions, graph *graph, node *const *outputs,
+                              node *const *cotangents, size_t output_count, node *const *variables,
+                              size_t variable_count);
+
+/* Whether x is floating and depends on a variable. */
+bool reverse_is_active(const reverse_sweep *sweep, const node *x);
+/* The cotangent of x, once the sweep has passed all of its readers. NULL for zero. */
+node *reverse_cotangent(reverse_sweep *sweep, const node *x);
+/* Adds a term, or NULL for zero, to the cotangent of x, if x is active. */
+void reverse_accumulate(reverse_sweep *sweep, const node *x, node *term);
+
 /* A function cut in two, for a gradient whose backward step runs at another time.
  *
  * `forward` has the same inputs, and gives the same outputs and then the saved values: just those

@@ -51,6 +51,7 @@ typedef struct node_parameters {
             int64_t start[MAX_RANK], step[MAX_RANK]; /* slice, embed */
         };
         int64_t order[MAX_RANK]; /* transpose: the input's axis for each of the result's */
+        double hidden;           /* attention: as in a step */
         window window;
         custom_output custom;
     };
@@ -86,10 +87,11 @@ struct node {
     bool borrowed;           /* `data` outlives the graph */
     bool mapped;             /* as in model_tensor */
     bool has_twin;           /* it is computed twice, so planning must not change its rounding */
-    site site;               /* given while it is planned; not part of what it computes */
-    size_t visit;            /* graph_ancestors's mark */
-    size_t readers;          /* for a copy, how many its originals had; a root counts as two */
-    const void *data;        /* a constant's elements once they are known, at any alignment */
+    bool is_compared; /* for a copy, whether a comparison or a maximum depends on an original */
+    site site;        /* given while it is planned; not part of what it computes */
+    size_t visit;     /* graph_ancestors's mark */
+    size_t readers;   /* for a copy, how many its originals had; a root counts as two */
+    const void *data; /* a constant's elements once they are known, at any alignment */
 };
 
 typedef struct graph_settings {

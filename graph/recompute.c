@@ -7,6 +7,9 @@ enum {
      * reader needs a pass for it. */
     MOST_COST_FOR_MAP = 12,
     MOST_COST = 2,
+    /* The functions up to this cost are sums, products and choices, which every device rounds
+     * alike. Each device has its own quotients, roots and transcendental functions. */
+    MOST_PORTABLE_COST = 2,
     DEEPEST = 32
 };
 
@@ -23,6 +26,12 @@ typedef struct pass {
     graph *into;
     note *notes; /* by id */
 } pass;
+
+bool recompute_keeps_bits(const node *x)
+{
+    return x->kind == NODE_MAP && (!x->graph->settings.has_accelerators ||
+                                   scalar_rows[x->parameters->function].cost <= MOST_PORTABLE_COST);
+}
 
 static note *note_of(const pass *pass, const node *x)
 {
@@ -96,7 +105,7 @@ static bool choose(const pass *pass, node *const *nodes, size_t count)
         const node *x = nodes[i];
         note *note = &pass->notes[x->id];
         bool is_wanted = note->has_distant_map || note->has_distant_other;
-        if (x->kind == NODE_MAP && is_large(x) && !note->is_kept)
+        if (recompute_keeps_bits(x) && is_large(x) && !note->is_kept)
             note->cost = cost_from_kept(pass, x);
         if (note->has_distant_other && note->cost > MOST_COST)
             note->cost = 0;
@@ -124,7 +133,9 @@ static node *compute_again(const pass *pass, const node *x, int depth)
         flagged.function = x->parameters->function;
         draft.parameters = &flagged;
     }
-    return own->again = graph_copy_node(pass->into, &draft, inputs);
+    own->again = graph_copy_node(pass->into, &draft, inputs);
+    own->again->has_twin = own->copy->has_twin = true;
+    return own->again;
 }
 
 node *const *recompute_distant(const function *function, graph *into)

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "graph/formula.h"
+#include "graph/recompute.h"
 
 enum {
     SHORTEST_TILE = 256,
@@ -207,10 +208,13 @@ static node *look_through(node *x, part part, int depth)
     /* A part of a variable's input would hide it from a gradient that is still to be taken. */
     if (node_is_view(x) && x->kind != NODE_VARIABLE)
         return part_of_view(x, part, depth);
-    if (x->kind == NODE_MAP)
-        return part_of_map(x, part, depth);
     if (x->kind == NODE_CONCAT)
         return part_of_concat(x, part, depth);
+    /* The whole of x may be computed as well, and a comparison could tell the two apart. */
+    if (x->is_compared && !recompute_keeps_bits(x))
+        return NULL;
+    if (x->kind == NODE_MAP)
+        return part_of_map(x, part, depth);
     if (x->kind != NODE_MATMUL || columns_of(x->inputs[0]) > THIN_PRODUCT)
         return NULL;
     span inner = {0, columns_of(x->inputs[0])};

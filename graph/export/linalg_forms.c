@@ -171,7 +171,7 @@ const char *write_determinant(exporter *exporter, node *x)
 {
     node *lu = x->inputs[1], *pivots = emit_diagonal(lu);
     axis_set rows = 1U << row_axis(lu);
-    if (x->parameters->flag)
+    if (x->parameters->flag == DETERMINANT_LOG)
         return write_value(exporter, emit_reduce(SCALAR_ADD, FORMULA("log(abs(a))", pivots), rows));
     node *sign = emit_columns(emit_rows(lu, 0, 1), rows_of(lu) + 1, 1);
     return write_value(exporter, FORMULA("a * b", emit_reduce(SCALAR_MUL, pivots, rows), sign));

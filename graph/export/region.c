@@ -43,7 +43,7 @@ region *region_of(const exporter *exporter, const node *x)
 
 node *region_capture(exporter *exporter, region *region, node *outer)
 {
-    node *inner = dtype_in(outer->dtype, DTYPES_REAL) ? emit_variable(outer) : outer;
+    node *inner = dtype_in(outer->dtype, DTYPES_FLOATING) ? emit_variable(outer) : outer;
     passages_add(exporter->graph, &region->captured, (passage){outer, inner});
     return inner;
 }

@@ -1,4 +1,4 @@
-/* Reverse mode through regions.
+/* The gradient rules of regions, for the sweep of graph/gradient.h.
  *
  * The adjoint of a branch is a branch, and that of a loop is a loop in the other direction. The
  * forward loop stacks just its carried values, and the backward body computes the rest again from
@@ -8,36 +8,6 @@
 #include "graph/export/exporter.h"
 #include "graph/gradient.h"
 
-/* One backward pass, over the nodes from `first` up to `end`. */
-typedef struct sweep {
-    exporter *exporter;
-    size_t first, end;
-    bool *active;
-    node **sums;
-} sweep;
-
-static bool is_real(const node *x)
-{
-    return dtype_in(x->dtype, DTYPES_REAL);
-}
-
-static bool is_active(const sweep *sweep, const node *x)
-{
-    return x->id >= sweep->first && x->id < sweep->end && sweep->active[x->id - sweep->first];
-}
-
-static node *sum_of(const sweep *sweep, const node *x)
-{
-    return is_active(sweep, x) ? sweep->sums[x->id - sweep->first] : NULL;
-}
-
-static void accumulate(sweep *sweep, const node *x, node *term)
-{
-    node *sum = sum_of(sweep, x);
-    if (term && is_active(sweep, x))
-        sweep->sums[x->id - sweep->first] = sum ? emit_binary(SCALAR_ADD, sum, term) : term;
-}
-
 node *or_zeros(node *x, const node *like)
 {
     return x ? x : emit_fill(like->graph, like->dtype, &like->shape, 0);
@@ -45,7 +15,8 @@ node *or_zeros(node *x, const node *like)
 
 /* The backward region of `forward`, while it is being made. */
 typedef struct mirror {
-    sweep *sweep;
+    exporter *exporter;
+    reverse_sweep *sweep;
     region *forward, *backward;
     node_list outputs, cotangents; /* in the body */
     node_list variables, targets;  /* in the body, and what each stands for outside */
@@ -67,27 +38,26 @@ static void add_captures(mirror *mirror)
 {
     EACH_PASSAGE (p, mirror->forward->captured) {
         passages_add(p->outer->graph, &mirror->backward->captured, *p);
-        if (is_active(mirror->sweep, p->outer))
+        if (reverse_is_active(mirror->sweep, p->outer))
             add_variable(mirror, p);
     }
 }
 
-/* Regions nest no deeper than MAX_NESTING. NOLINTBEGIN(misc-no-recursion) */
 static node **differentiate_body(const mirror *mirror)
 {
-    return export_gradients(mirror->sweep->exporter, &mirror->outputs, &mirror->cotangents,
+    return export_gradients(mirror->exporter, &mirror->outputs, &mirror->cotangents,
                             &mirror->variables);
 }
 
 static void reverse_branch(mirror *mirror)
 {
-    exporter *exporter = mirror->sweep->exporter;
+    exporter *exporter = mirror->exporter;
     region *backward = mirror->backward;
     node_list otherwise = {0};
     backward->condition = mirror->forward->condition;
     add_captures(mirror);
     EACH_PASSAGE (p, mirror->forward->emitted) {
-        node *sum = sum_of(mirror->sweep, p->result);
+        node *sum = reverse_cotangent(mirror->sweep, p->result);
         if (sum) {
             add_seed(mirror, p->given, region_capture(exporter, backward, sum));
             node_list_add(exporter->graph, &otherwise, p->otherwise);
@@ -105,13 +75,14 @@ static void reverse_branch(mirror *mirror)
     region_close(exporter, backward);
     for (size_t i = 0; i < mirror->variables.count; i++)
         if (first[i] || second[i])
-            accumulate(mirror->sweep, mirror->targets.items[i], backward->emitted.items[i].result);
+            reverse_accumulate(mirror->sweep, mirror->targets.items[i],
+                               backward->emitted.items[i].result);
 }
 
 /* Lets a cotangent into the backward body, as a carried value or row by row. */
 static void seed_loop(mirror *mirror, passages *way, node *given, node *cotangent)
 {
-    exporter *exporter = mirror->sweep->exporter;
+    exporter *exporter = mirror->exporter;
     node *inner = opaque_input(exporter, given->dtype, &given->shape);
     passages_add(exporter->graph, way, (passage){cotangent, inner});
     add_seed(mirror, given, inner);
@@ -120,7 +91,7 @@ static void seed_loop(mirror *mirror, passages *way, node *given, node *cotangen
 /* Gives the backward body those of the forward body's inputs that it reads. */
 static void replay_inputs(mirror *mirror, node **gradients)
 {
-    exporter *exporter = mirror->sweep->exporter;
+    exporter *exporter = mirror->exporter;
     graph *graph = exporter->graph;
     node_list roots = {0};
     for (size_t i = 0; i < mirror->variables.count; i++)
@@ -141,28 +112,28 @@ static void replay_inputs(mirror *mirror, node **gradients)
  * carried values, and then the rows, whose gradients are stacked. */
 static void reverse_loop(mirror *mirror)
 {
-    sweep *sweep = mirror->sweep;
-    exporter *exporter = sweep->exporter;
+    reverse_sweep *sweep = mirror->sweep;
+    exporter *exporter = mirror->exporter;
     region *forward = mirror->forward, *backward = mirror->backward;
     backward->index = forward->index;
     backward->trips = backward->count = forward->count;
     backward->length = forward->length;
     backward->is_reversed = !forward->is_reversed;
     EACH_PASSAGE (p, forward->carried) {
-        if (!is_real(p->inner))
+        if (!dtype_in(p->inner->dtype, DTYPES_FLOATING))
             continue;
         seed_loop(mirror, &backward->carried, p->given,
-                  or_zeros(sum_of(sweep, p->result), p->result));
+                  or_zeros(reverse_cotangent(sweep, p->result), p->result));
         add_variable(mirror, p);
     }
     EACH_PASSAGE (p, forward->emitted)
-        if (sum_of(sweep, p->result))
-            seed_loop(mirror, &backward->scanned, p->given, sum_of(sweep, p->result));
+        if (reverse_cotangent(sweep, p->result))
+            seed_loop(mirror, &backward->scanned, p->given, reverse_cotangent(sweep, p->result));
     size_t first_capture = mirror->variables.count;
     add_captures(mirror);
     size_t first_row = mirror->variables.count;
     EACH_PASSAGE (p, forward->scanned)
-        if (is_active(sweep, p->outer))
+        if (reverse_is_active(sweep, p->outer))
             add_variable(mirror, p);
 
     node **gradients = differentiate_body(mirror);
@@ -187,63 +158,34 @@ static void reverse_loop(mirror *mirror)
     region_close(exporter, backward);
     size_t carried = backward->carried.count;
     for (size_t i = 0; i < targets.count; i++)
-        accumulate(sweep, targets.items[i],
-                   i < carried ? backward->carried.items[i].result
-                               : backward->emitted.items[i - carried].result);
+        reverse_accumulate(sweep, targets.items[i],
+                           i < carried ? backward->carried.items[i].result
+                                       : backward->emitted.items[i - carried].result);
 }
 
-static void reverse_region(sweep *sweep, region *forward)
+/* All of a region's results have their cotangents when the sweep comes to the first. */
+static void reverse_region(reverse_sweep *sweep, node *result, void *context)
 {
+    exporter *exporter = context;
+    region *forward = region_of(exporter, result);
+    if (result != forward->first_result)
+        return;
     bool is_reached = false;
     EACH_PASSAGE (p, forward->carried)
-        is_reached |= sum_of(sweep, p->result) != NULL;
+        is_reached |= reverse_cotangent(sweep, p->result) != NULL;
     EACH_PASSAGE (p, forward->emitted)
-        is_reached |= sum_of(sweep, p->result) != NULL;
+        is_reached |= reverse_cotangent(sweep, p->result) != NULL;
     if (!is_reached)
         return;
-    mirror mirror = {sweep, forward, graph_alloc(sweep->exporter->graph, 1, sizeof(region))};
+    mirror mirror = {exporter, sweep, forward, graph_alloc(exporter->graph, 1, sizeof(region))};
     mirror.backward->origin = forward->origin;
     (forward->index ? reverse_loop : reverse_branch)(&mirror);
-}
-
-static void reverse_node(sweep *sweep, node *y)
-{
-    y->graph->origin = y->origin;
-    region *region = region_of(sweep->exporter, y);
-    if (region && y == region->first_result)
-        reverse_region(sweep, region);
-    for (int i = 0; i < y->input_count && !region && sum_of(sweep, y); i++) {
-        if (!is_active(sweep, y->inputs[i]))
-            continue;
-        if (!adjoint_rules[y->kind])
-            graph_fail(y->graph, WEFT_UNSUPPORTED, "this op has no gradient");
-        accumulate(sweep, y->inputs[i], adjoint_rules[y->kind](y, sum_of(sweep, y), i));
-    }
 }
 
 node **export_gradients(exporter *exporter, const node_list *outputs, const node_list *cotangents,
                         const node_list *variables)
 {
-    graph *graph = exporter->graph;
-    sweep sweep = {exporter, graph->node_count, graph->node_count};
-    for (size_t i = 0; i < variables->count; i++)
-        if (variables->items[i]->id < sweep.first)
-            sweep.first = variables->items[i]->id;
-    sweep.active = graph_alloc(graph, sweep.end - sweep.first, sizeof(bool));
-    sweep.sums = graph_alloc(graph, sweep.end - sweep.first, sizeof(node *));
-    for (size_t i = 0; i < variables->count; i++)
-        sweep.active[variables->items[i]->id - sweep.first] = true;
-    for (size_t id = sweep.first; id < sweep.end; id++)
-        for (int i = 0; i < graph->nodes[id]->input_count && is_real(graph->nodes[id]); i++)
-            sweep.active[id - sweep.first] |= is_active(&sweep, graph->nodes[id]->inputs[i]);
-
-    for (size_t i = 0; i < outputs->count; i++)
-        accumulate(&sweep, outputs->items[i], cotangents->items[i]);
-    for (size_t id = sweep.end; id-- > sweep.first;)
-        reverse_node(&sweep, graph->nodes[id]);
-    node **gradients = graph_alloc(graph, variables->count, sizeof(node *));
-    for (size_t i = 0; i < variables->count; i++)
-        gradients[i] = sum_of(&sweep, variables->items[i]);
-    return gradients;
+    return emit_gradients_through(&(region_rule){reverse_region, exporter}, exporter->graph,
+                                  outputs->items, cotangents->items, outputs->count,
+                                  variables->items, variables->count);
 }
-/* NOLINTEND(misc-no-recursion) */
