@@ -2,6 +2,7 @@ libcore_la_SOURCES += \
 	graph/adjoint.c \
 	graph/adjoint_linalg.c \
 	graph/adjoint_linalg.h \
+	graph/adjoint_spectral.c \
 	graph/batched_scan.c \
 	graph/batched_scan.h \
 	graph/builder.c \

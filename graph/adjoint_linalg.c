@@ -2,6 +2,7 @@
 #include "graph/adjoint_linalg.h"
 
 #include "graph/formula.h"
+#include "graph/ops/compose.h"
 #include "graph/tiles.h"
 
 node *adjoint_band(node *y, node *cotangent, int index)
@@ -85,13 +86,57 @@ node *adjoint_solve(node *y, node *cotangent, int index)
     return index ? of_b : transposed ? minus_outer(y, of_b) : minus_outer(of_b, y);
 }
 
+static node *transposed_inverse(node *a, node *lu)
+{
+    return emit_solve(a, lu, emit_identity_like(a), true);
+}
+
+/* The factors with 1 in place of each pivot that is 0, so that a solve does not fail. */
+static node *with_nonzero_pivots(node *lu)
+{
+    return FORMULA("where(and(equal(a, 0), equal(b, 1)), 1, a)", lu, emit_identity_like(lu));
+}
+
+/* A column that is true at the first or the last pivot of 0, if there is one. */
+static node *zero_pivot(node *lu, bool last)
+{
+    node *zeros = FORMULA("1 * equal(a, 0)", emit_diagonal(lu));
+    int rows = lu->shape.rank - 2;
+    return FORMULA("and(equal(a, 1), equal(b, c))", zeros, places_along(zeros, rows),
+                   emit_argreduce(SCALAR_MAX, zeros, rows, last));
+}
+
+/* The cofactors of A, singular or not. For any B = A + w v' and X = B^-T they are
+ * det(A) X + det(B) X v w' X, and w is 0 for a regular A. Otherwise w v' is one element: in the
+ * column of the first zero pivot and the row of the last. That makes B regular if A lacks one rank.
+ * If A lacks more, both determinants are 0, and so are the cofactors. */
+static node *cofactors(node *determinant)
+{
+    node *a = determinant->inputs[0], *lu = determinant->inputs[1];
+    int rows = a->shape.rank - 2;
+    node *v = emit_cast(zero_pivot(lu, false), a->dtype);
+    node *order = emit_cast(emit_columns(lu, rows_of(a), 1), WEFT_INT64);
+    node *row = emit_scatter(SCALAR_CAST, emit_fill(a->graph, a->dtype, &v->shape, 0), order,
+                             emit_cast(zero_pivot(lu, true), a->dtype), rows);
+    node *size = emit_reduce(SCALAR_MAX, FORMULA("where(equal(b, 1), abs(a), 0)", a, emit_flip(v)),
+                             3U << rows);
+    node *w = emit_flip(FORMULA("a * where(equal(b, 0), 1, b)", row, size));
+    node *b = FORMULA("a + b * c", a, emit_flip(w), emit_flip(v));
+    node *factors = emit_lu(b);
+    node *x = transposed_inverse(b, with_nonzero_pivots(factors));
+    return FORMULA("a * b + chain(d, c) * e", determinant, x,
+                   emit_determinant(b, factors, DETERMINANT_REGULAR), emit_matmul(x, v),
+                   emit_matmul(w, x));
+}
+
 node *adjoint_determinant(node *y, node *cotangent, int index)
 {
     if (index == 1)
         return NULL;
-    node *a = y->inputs[0];
-    node *inverse = emit_solve(a, y->inputs[1], emit_identity_like(a), true);
-    return FORMULA(y->parameters->flag ? "a * b" : "a * c * b", cotangent, inverse, y);
+    if (y->parameters->flag == DETERMINANT_PLAIN)
+        return FORMULA("a * b", cotangent, cofactors(y));
+    return FORMULA(y->parameters->flag == DETERMINANT_LOG ? "a * b" : "a * c * b", cotangent,
+                   transposed_inverse(y->inputs[0], y->inputs[1]), y);
 }
 
 /* gA = (gQ + Q symmetric(R gR' - gQ' Q)) R^-T */
@@ -107,54 +152,4 @@ node *adjoint_qr(node *y, node *cotangent, int index)
         FORMULA("a - b", emit_matmul(r, emit_flip(of_r)), emit_matmul(emit_flip(of_q), q));
     node *sum = FORMULA("a + b", of_q, emit_matmul(q, emit_symmetric(middle)));
     return emit_flip(emit_substitute(r, emit_flip(sum), SOLVE_UPPER));
-}
-
-/* x / gap, and 0 where the gap is 0: there the vectors are not unique, and no gradient exists. */
-static node *over_gap(node *x, node *gap)
-{
-    return FORMULA("where(equal(b, 0), 0, a / where(equal(b, 0), 1, b))", x, gap);
-}
-
-/* V' gV - gV' V */
-static node *skew_part(node *vectors, node *cotangent)
-{
-    node *product = emit_matmul(emit_flip(vectors), cotangent);
-    return FORMULA("a - b", product, emit_flip(product));
-}
-
-static node *plus_diagonal(node *square, node *row)
-{
-    return FORMULA("a + b", square, emit_band(emit_broadcast(row, &square->shape), 0, 0));
-}
-
-node *adjoint_svd(node *y, node *cotangent, int index)
-{
-    int64_t m = rows_of(y->inputs[index]);
-    int64_t n = columns_of(y);
-    node *u = emit_rows(y, 0, m);
-    node *values = emit_rows(y, m, 1);
-    node *vt = emit_rows(y, m + 1, n);
-    node *of_u = emit_rows(cotangent, 0, m);
-    node *turns = FORMULA("a * c + d * b", skew_part(u, of_u),
-                          skew_part(emit_flip(vt), emit_flip(emit_rows(cotangent, m + 1, n))),
-                          values, emit_flip(values));
-    node *gaps = FORMULA("(a - b) * (a + b)", values, emit_flip(values));
-    node *left = emit_matmul(u, plus_diagonal(over_gap(turns, gaps), emit_rows(cotangent, m, 1)));
-    if (m > n) {
-        node *outside = FORMULA("a - b", of_u, emit_matmul(u, emit_matmul(emit_flip(u), of_u)));
-        left = FORMULA("a + b", left, over_gap(outside, values));
-    }
-    return emit_matmul(left, vt);
-}
-
-node *adjoint_eigh(node *y, node *cotangent, int index)
-{
-    (void)index;
-    int64_t n = columns_of(y);
-    node *values = emit_rows(y, 0, 1);
-    node *vectors = emit_rows(y, 1, n);
-    node *turns = over_gap(skew_part(vectors, emit_rows(cotangent, 1, n)),
-                           FORMULA("2 * (a - b)", values, emit_flip(values)));
-    node *left = emit_matmul(vectors, plus_diagonal(turns, emit_rows(cotangent, 0, 1)));
-    return emit_symmetric(emit_matmul(left, emit_flip(vectors)));
 }

@@ -197,8 +197,8 @@ node *emit_variable(node *x)
 
 node *emit_watch(node *x, watch watch)
 {
-    if (!x->graph->settings.watch_nan || x->kind == NODE_SEQUENCE ||
-        !dtype_in(x->dtype, DTYPES_FLOATING))
+    bool is_wanted = x->graph->settings.watch_nan || watch == WATCH_TIES;
+    if (!is_wanted || x->kind == NODE_SEQUENCE || !dtype_in(x->dtype, DTYPES_FLOATING))
         return x;
     node *copy = emit_view(NODE_COPY, emit_widen(x), &x->shape, &(node_parameters){.flag = watch});
     return emit_cast(copy, x->dtype);

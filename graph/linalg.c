@@ -89,13 +89,13 @@ node *emit_solve(node *a, node *lu, node *b, bool transposed)
                             (node_parameters){.flag = transposed});
 }
 
-node *emit_determinant(node *a, node *lu, bool logarithm)
+node *emit_determinant(node *a, node *lu, determinant_kind kind)
 {
     weft_shape shape = matrix_shape(a, 1, 1);
     if (!rows_of(a))
-        return emit_fill(a->graph, a->dtype, &shape, !logarithm);
+        return emit_fill(a->graph, a->dtype, &shape, kind != DETERMINANT_LOG);
     return emit_matrix_node(NODE_DETERMINANT, (node *[]){a, lu}, 2, 1, 1,
-                            (node_parameters){.flag = logarithm});
+                            (node_parameters){.flag = kind});
 }
 
 node *emit_qr(node *a)

@@ -50,8 +50,15 @@ node *emit_substitute(node *a, node *b, int64_t flags);
 node *emit_lu(node *a);
 /* The x of a x = b, or of a' x = b. `lu` is a's. */
 node *emit_solve(node *a, node *lu, node *b, bool transposed);
-/* The determinant, or the logarithm of its magnitude, as [1, 1]. */
-node *emit_determinant(node *a, node *lu, bool logarithm);
+
+typedef enum determinant_kind {
+    DETERMINANT_PLAIN,
+    DETERMINANT_LOG,    /* the logarithm of its magnitude */
+    DETERMINANT_REGULAR /* as plain, but its gradient fails on a singular matrix */
+} determinant_kind;
+
+/* As [1, 1]. */
+node *emit_determinant(node *a, node *lu, determinant_kind kind);
 /* For m >= n: Q [m, n], over R [n, n]. */
 node *emit_qr(node *a);
 /* For m >= n: U [m, n], over the falling values [1, n], over V' [n, n]. */

@@ -238,7 +238,7 @@ node *expand_determinant(node *whole)
     node *lu = whole->inputs[1];
     node *pivots = tiled_diagonal(lu);
     axis_set rows = 1U << (lu->shape.rank - 2);
-    if (whole->parameters->flag)
+    if (whole->parameters->flag == DETERMINANT_LOG)
         return emit_reduce(SCALAR_ADD, FORMULA("log(abs(a))", pivots), rows);
     return FORMULA("a * b", emit_reduce(SCALAR_MUL, pivots, rows), sign_of(lu));
 }
