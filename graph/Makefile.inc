@@ -3,6 +3,8 @@ libcore_la_SOURCES += \
 	graph/adjoint_linalg.c \
 	graph/adjoint_linalg.h \
 	graph/adjoint_spectral.c \
+	graph/axes.c \
+	graph/axes.h \
 	graph/batched_scan.c \
 	graph/batched_scan.h \
 	graph/builder.c \

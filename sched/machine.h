@@ -80,7 +80,7 @@ struct weft_options {
 
 weft_options options_default(void);
 /* Gives options that have no seed one: 0 if they ask for reproducible results, and otherwise a new
- * one from the system. */
+ * one, which ranks share. */
 weft_error *options_choose_seed(weft_options *options);
 /* As the planner should see them: `workers` is the number on all ranks that work is cut for. */
 weft_options options_for_planning(const weft_options *options);

@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "sched/machine.h"
+#include "sched/ranks.h"
 
 enum { MOST_PLANNED_WORKERS = 1024 };
 
@@ -32,7 +33,11 @@ weft_error *options_choose_seed(weft_options *options)
     uint64_t bits = 0;
     if (options->seed != NO_SEED)
         return NULL;
-    if (!options->is_reproducible && getentropy(&bits, sizeof bits))
+    if (options->is_reproducible)
+        bits = 0;
+    else if (options->ranks)
+        bits = ranks_draw_seed(options->ranks);
+    else if (getentropy(&bits, sizeof bits))
         return error_new(WEFT_SYSTEM, "cannot draw a seed: %s", strerror(errno));
     options->seed = (int64_t)(bits >> 1);
     return NULL;
