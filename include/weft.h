@@ -549,7 +549,8 @@ weft_error *weft_model_simulate(const weft_model *model, const weft_options *opt
 /* Training. See docs/training.md. */
 
 /* A recipe's settings have the names and the words of `weft train`'s flags: ("lr", "3e-4"). Each
- * "train" or "freeze" adds a pattern. After an error the recipe is unchanged. */
+ * "train" or "freeze" adds a pattern, and a switch such as "as-is" takes "on" or "off". After an
+ * error the recipe is unchanged. */
 typedef struct weft_recipe weft_recipe;
 
 weft_error *weft_recipe_create(weft_recipe **recipe);
@@ -581,7 +582,8 @@ typedef struct weft_training {
     int64_t parameters; /* elements that have a gradient */
     size_t state_bytes;
     double loss, rate; /* of the last step that this trainer took, or NaN */
-    uint64_t reserved[8];
+    int64_t seed;      /* the recipe's or the options'; or else a checkpoint's, or a new one */
+    uint64_t reserved[7];
 } weft_training;
 
 weft_training weft_trainer_progress(const weft_trainer *trainer);
@@ -603,7 +605,7 @@ typedef struct weft_score {
 
 /* Over all the validation data, with Dropout and BatchNorm as in inference. */
 weft_error *weft_trainer_validate(weft_trainer *trainer, weft_score *score);
-/* Writes the model with its new weights; or, if the path is an archive's, what changed alone. */
+/* Writes the model for inference, with its new weights; or to an archive, what changed alone. */
 weft_error *weft_trainer_save(weft_trainer *trainer, const char *path);
 /* Adds a checkpoint to a folder, which is made if needed, and removes all but the one before. */
 weft_error *weft_trainer_checkpoint(weft_trainer *trainer, const char *folder);
