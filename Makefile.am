@@ -24,7 +24,8 @@ libcore_la_LIBADD = $(STARPU_LIBS) $(HWLOC_LIBS) $(PROTOBUF_LIBS) $(XXHASH_LIBS)
 lib_LTLIBRARIES = libweft.la
 libweft_la_SOURCES =
 libweft_la_LIBADD = libcore.la
-libweft_la_LDFLAGS = -version-info $(LIBRARY_VERSION) -export-symbols-regex '^weft_'
+# dlclose must leave the code of the library's signal handler and threads in place.
+libweft_la_LDFLAGS = -version-info $(LIBRARY_VERSION) -export-symbols-regex '^weft_' -Wl,-z,nodelete
 
 bin_PROGRAMS =
 check_PROGRAMS =

@@ -1,27 +1,56 @@
 #include "base/mapping.h"
 
 #include <errno.h>
-#include <pthread.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/file.h"
+#include "base/fork.h"
+#include "base/lease.h"
+#include "base/lost_page.h"
 #include "base/memory.h"
 #include "base/probe.h"
+#include "base/snapshot.h"
 
-/* The system maps the pages around one that is touched, up to a whole huge page. */
-enum { NEIGHBOURHOOD = 2 << 20 };
+enum {
+    /* The system maps the pages around one that is touched, up to a whole huge page. */
+    NEIGHBOURHOOD = 2 << 20,
+    /* A file up to this size is copied at once, and so needs no lease. */
+    SMALL_FILE = 1 << 20,
+    /* For all the copies in memory together: before a writer has come, and then. */
+    EARLY_COPY_BUDGET = 4 << 20,
+    COPY_BUDGET = 64 << 20,
+    MOST_KEPT_OPEN = 256
+};
+
+typedef enum backing {
+    BACKING_WRITABLE_FILE,
+    BACKING_FILE,
+    BACKING_LEASED_FILE,
+    BACKING_COPY_IN_MEMORY,
+    BACKING_COPY_ON_DISK
+} backing;
 
 typedef struct mapping {
     char *bytes;
     size_t size;
-    int64_t modified;
-    int descriptor; /* or -1 */
-    struct mapping *next;
+    backing backing;
+    bool is_spoiled;
+    int descriptor;      /* or -1 */
+    unsigned fork_depth; /* of the process that took the lease */
+    struct stat opened;
+    char path[]; /* the real one, since the working folder may change */
 } mapping;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static mapping *mappings;
+static void *mappings;
+static size_t copied_bytes, kept_open;
 
 /* What is left of the last page. */
 static size_t slack_after(size_t size)
@@ -29,76 +58,245 @@ static size_t slack_after(size_t size)
     return -size % (size_t)sysconf(_SC_PAGESIZE);
 }
 
-static int64_t modified_time(int descriptor)
+static size_t footprint(const mapping *mapping)
 {
-    struct stat status;
-    if (fstat(descriptor, &status))
-        return 0;
-    return (int64_t)((uint64_t)status.st_mtim.tv_sec * 1000000000 +
-                     (uint64_t)status.st_mtim.tv_nsec);
+    return mapping->size + slack_after(mapping->size);
 }
 
-char *mapping_create(int descriptor, size_t size, bool is_writable)
+/* Ranges that overlap are equal, so that any address finds its mapping. */
+static int compare_ranges(const void *first, const void *second)
 {
-    mapping *added = memory_zeroed(1, sizeof *added);
-    if (!added) {
+    const mapping *a = first, *b = second;
+    return ((uintptr_t)a->bytes >= (uintptr_t)b->bytes + b->size) -
+           ((uintptr_t)b->bytes >= (uintptr_t)a->bytes + a->size);
+}
+
+static mapping *find(const void *address)
+{
+    mapping **found = tfind(&(mapping){(char *)address, 1}, &mappings, compare_ranges);
+    return found ? *found : NULL;
+}
+
+/* Guarding a file that is read */
+
+static bool is_same_file(const mapping *mapping, const struct stat *status)
+{
+    return status->st_dev == mapping->opened.st_dev && status->st_ino == mapping->opened.st_ino;
+}
+
+/* Through its descriptor, a file is seen under any name. Without one only its path can be watched,
+ * and another file there says nothing about this one. */
+static bool was_written(const mapping *mapping)
+{
+    if (mapping->descriptor >= 0)
+        return file_was_written(mapping->descriptor, &mapping->opened);
+    struct stat status;
+    return !stat(mapping->path, &status) && is_same_file(mapping, &status) &&
+           file_versions_differ(&status, &mapping->opened);
+}
+
+static void keep_open(mapping *mapping, int descriptor)
+{
+    int kept = kept_open < MOST_KEPT_OPEN ? fcntl(descriptor, F_DUPFD_CLOEXEC, 0) : -1;
+    if (kept >= 0 && mapping_can_keep(kept)) {
+        mapping->descriptor = kept;
+        kept_open++;
+    } else if (kept >= 0) {
+        (void)close(kept);
+    }
+}
+
+/* A child of fork shares its parent's lease, and must leave it alone. */
+static bool holds_lease(const mapping *mapping)
+{
+    return mapping->backing == BACKING_LEASED_FILE && mapping->fork_depth == fork_depth();
+}
+
+static void close_kept(mapping *mapping)
+{
+    if (mapping->descriptor < 0)
+        return;
+    if (holds_lease(mapping))
+        (void)lease_give_up(mapping->descriptor);
+    (void)close(mapping->descriptor);
+    mapping->descriptor = -1;
+    kept_open--;
+}
+
+static bool copy_to_memory(mapping *mapping, int descriptor, size_t budget)
+{
+    if (copied_bytes + footprint(mapping) > budget ||
+        !snapshot_in_memory(mapping->bytes, mapping->size, descriptor))
+        return false;
+    copied_bytes += footprint(mapping);
+    mapping->backing = BACKING_COPY_IN_MEMORY;
+    return true;
+}
+
+static void yield_if_wanted(mapping *mapping)
+{
+    int descriptor = mapping->descriptor;
+    if (!holds_lease(mapping) || !lease_is_wanted(descriptor))
+        return;
+    if (!copy_to_memory(mapping, descriptor, COPY_BUDGET))
+        mapping->backing =
+            snapshot_on_disk(mapping->bytes, mapping->size, descriptor, mapping->path)
+                ? BACKING_COPY_ON_DISK
+                : BACKING_FILE;
+    /* While the lease lasted, a new time can only have come from touch. */
+    struct stat now = mapping->opened;
+    (void)fstat(descriptor, &now);
+    if (lease_give_up(descriptor))
+        mapping->opened = now;
+    else
+        mapping->is_spoiled |= was_written(mapping);
+    if (mapping->backing != BACKING_FILE)
+        close_kept(mapping);
+}
+
+static void visit_lease(const void *node, VISIT visit, int depth)
+{
+    (void)depth;
+    if (visit == postorder || visit == leaf)
+        yield_if_wanted(*(mapping *const *)node);
+}
+
+static void yield_to_writers(void)
+{
+    process_lock(&mutex);
+    twalk(mappings, visit_lease);
+    process_unlock(&mutex);
+}
+
+/* Zeros let the reader come to its next check, which fails. No thread reads a mapping while it
+ * holds the mutex, so this can take it although it runs in a signal's handler. */
+static bool mend_lost_page(const void *address)
+{
+    process_lock(&mutex);
+    mapping *found = find(address);
+    bool is_mended = found && found->backing != BACKING_WRITABLE_FILE &&
+                     snapshot_zeros(found->bytes, found->size);
+    if (is_mended)
+        found->is_spoiled = true;
+    process_unlock(&mutex);
+    return is_mended;
+}
+
+static void guard(mapping *mapping, int descriptor, mapping_policy policy)
+{
+    bool keeps = policy == MAPPING_KEEPS;
+    if (!keeps || mapping->size > SMALL_FILE ||
+        !copy_to_memory(mapping, descriptor, EARLY_COPY_BUDGET)) {
+        lost_pages_catch(mend_lost_page);
+        keep_open(mapping, descriptor);
+    }
+    if (keeps && mapping->descriptor >= 0 && lease_take(mapping->descriptor, yield_to_writers)) {
+        mapping->backing = BACKING_LEASED_FILE;
+        mapping->fork_depth = fork_depth();
+    }
+    mapping->is_spoiled |= file_was_written(descriptor, &mapping->opened);
+}
+
+/* Only the parent hears of a writer, so a child of fork opens the file again for its own lease. */
+static void guard_inherited(mapping *mapping)
+{
+    int descriptor = open(mapping->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    mapping->backing = BACKING_FILE;
+    if (descriptor < 0)
+        return;
+    struct stat status;
+    if (!fstat(descriptor, &status) && is_same_file(mapping, &status)) {
+        close_kept(mapping);
+        guard(mapping, descriptor, MAPPING_KEEPS);
+    }
+    (void)close(descriptor);
+}
+
+static bool is_spoiled(mapping *mapping)
+{
+    if (mapping->backing == BACKING_LEASED_FILE && !holds_lease(mapping))
+        guard_inherited(mapping);
+    yield_if_wanted(mapping);
+    if (mapping->backing == BACKING_FILE)
+        mapping->is_spoiled |= was_written(mapping);
+    return mapping->is_spoiled;
+}
+
+weft_error *mapping_check(const void *address)
+{
+    process_lock(&mutex);
+    mapping *found = find(address);
+    weft_error *error = found && is_spoiled(found) ? file_changed_error(found->path) : NULL;
+    process_unlock(&mutex);
+    return error;
+}
+
+/* Making and ending mappings */
+
+static mapping *map(const char *path, int descriptor, size_t size, int protection, int sharing)
+{
+    size_t path_size = strlen(path) + 1;
+    mapping *made = memory_zeroed(1, sizeof *made + path_size);
+    if (!made) {
         errno = ENOMEM;
         return NULL;
     }
-    char *bytes = mmap(NULL, size, is_writable ? PROT_READ | PROT_WRITE : PROT_READ,
-                       is_writable ? MAP_SHARED : MAP_PRIVATE, descriptor, 0);
-    if (bytes == MAP_FAILED) {
-        memory_free(added);
+    *made = (mapping){mmap(NULL, size, protection, sharing, descriptor, 0), size, .descriptor = -1};
+    memcpy(made->path, path, path_size);
+    if (made->bytes != MAP_FAILED)
+        return made;
+    memory_free(made);
+    return NULL;
+}
+
+static char *add(mapping *made, int descriptor, mapping_policy policy)
+{
+    process_lock(&mutex);
+    bool is_added = tsearch(made, &mappings, compare_ranges);
+    if (is_added && made->backing == BACKING_FILE)
+        guard(made, descriptor, policy);
+    process_unlock(&mutex);
+    if (is_added) {
+        PROBE_FORBID(made->bytes + made->size, slack_after(made->size));
+        return made->bytes;
+    }
+    (void)munmap(made->bytes, made->size);
+    memory_free(made);
+    errno = ENOMEM;
+    return NULL;
+}
+
+char *mapping_read(const char *path, int descriptor, const struct stat *opened, size_t size,
+                   mapping_policy policy)
+{
+    char real[PATH_MAX];
+    mapping *made =
+        map(realpath(path, real) ? real : path, descriptor, size, PROT_READ, MAP_PRIVATE);
+    if (!made)
         return NULL;
-    }
-    PROBE_FORBID(bytes + size, slack_after(size));
-    *added = (mapping){bytes, size, modified_time(descriptor), -1};
-    pthread_mutex_lock(&mutex);
-    added->next = mappings;
-    mappings = added;
-    pthread_mutex_unlock(&mutex);
-    return bytes;
+    made->backing = BACKING_FILE;
+    made->opened = *opened;
+    return add(made, descriptor, policy);
 }
 
-/* The link to the mapping that holds the address, or the NULL that ends the list. */
-static mapping **link_to(const void *address)
+char *mapping_write(int descriptor, size_t size)
 {
-    mapping **link = &mappings;
-    while (*link && (uintptr_t)address - (uintptr_t)(*link)->bytes >= (*link)->size)
-        link = &(*link)->next;
-    return link;
-}
-
-void mapping_keep_descriptor(const char *start, int descriptor)
-{
-    pthread_mutex_lock(&mutex);
-    mapping *found = *link_to(start);
-    if (found)
-        found->descriptor = descriptor;
-    pthread_mutex_unlock(&mutex);
-}
-
-int mapping_take_descriptor(const char *start, size_t size)
-{
-    int descriptor = -1;
-    pthread_mutex_lock(&mutex);
-    mapping *found = *link_to(start);
-    if (found && found->bytes == start && found->size == size) {
-        descriptor = found->descriptor;
-        found->descriptor = -1;
-    }
-    pthread_mutex_unlock(&mutex);
-    return descriptor;
+    mapping *made = map("", descriptor, size, PROT_READ | PROT_WRITE, MAP_SHARED);
+    return made ? add(made, descriptor, MAPPING_FAILS) : NULL;
 }
 
 bool mapping_release(const void *address)
 {
-    pthread_mutex_lock(&mutex);
-    mapping **link = link_to(address);
-    mapping *found = *link;
-    if (found)
-        *link = found->next;
-    pthread_mutex_unlock(&mutex);
+    process_lock(&mutex);
+    mapping *found = find(address);
+    if (found) {
+        (void)tdelete(found, &mappings, compare_ranges);
+        if (found->backing != BACKING_WRITABLE_FILE)
+            close_kept(found);
+        if (found->backing == BACKING_COPY_IN_MEMORY)
+            copied_bytes -= footprint(found);
+    }
+    process_unlock(&mutex);
     if (!found)
         return false;
     PROBE_ALLOW(found->bytes + found->size, slack_after(found->size));
@@ -109,10 +307,39 @@ bool mapping_release(const void *address)
     return true;
 }
 
+bool mapping_can_keep(int descriptor)
+{
+    struct rlimit limit;
+    return !getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)descriptor < limit.rlim_cur / 2;
+}
+
+void mapping_keep_descriptor(const char *start, int descriptor)
+{
+    process_lock(&mutex);
+    mapping *found = find(start);
+    if (found)
+        found->descriptor = descriptor;
+    process_unlock(&mutex);
+}
+
+int mapping_take_descriptor(const char *start, size_t size)
+{
+    int descriptor = -1;
+    process_lock(&mutex);
+    mapping *found = find(start);
+    if (found && found->backing == BACKING_WRITABLE_FILE && found->bytes == start &&
+        found->size == size) {
+        descriptor = found->descriptor;
+        found->descriptor = -1;
+    }
+    process_unlock(&mutex);
+    return descriptor;
+}
+
 void mapping_drop_pages(const void *address, size_t size)
 {
-    pthread_mutex_lock(&mutex);
-    const mapping *found = *link_to(address);
+    process_lock(&mutex);
+    const mapping *found = find(address);
     if (found) {
         size_t offset = (size_t)((const char *)address - found->bytes);
         size_t begin = offset / NEIGHBOURHOOD * NEIGHBOURHOOD;
@@ -120,22 +347,49 @@ void mapping_drop_pages(const void *address, size_t size)
         (void)madvise(found->bytes + begin, (end < found->size ? end : found->size) - begin,
                       MADV_DONTNEED);
     }
-    pthread_mutex_unlock(&mutex);
+    process_unlock(&mutex);
 }
 
 int64_t mapping_modified(const void *address)
 {
-    pthread_mutex_lock(&mutex);
-    const mapping *found = *link_to(address);
-    int64_t modified = found ? found->modified : 0;
-    pthread_mutex_unlock(&mutex);
-    return modified;
+    process_lock(&mutex);
+    const mapping *found = find(address);
+    struct timespec time = found ? found->opened.st_mtim : (struct timespec){0};
+    process_unlock(&mutex);
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
+bool mapping_stamp(const void *address, digest *stamp)
+{
+    process_lock(&mutex);
+    const mapping *found = find(address);
+    bool is_read = found && found->backing != BACKING_WRITABLE_FILE;
+    if (is_read) {
+        const struct stat *file = &found->opened;
+        const int64_t facts[] = {(int64_t)file->st_ino,
+                                 file->st_size,
+                                 file->st_mtim.tv_sec,
+                                 file->st_mtim.tv_nsec,
+                                 file->st_ctim.tv_sec,
+                                 file->st_ctim.tv_nsec,
+                                 (const char *)address - found->bytes};
+        *stamp = digest_of(facts, sizeof facts);
+    }
+    process_unlock(&mutex);
+    return is_read;
+}
+
+static void visit_pages(const void *node, VISIT visit, int depth)
+{
+    const mapping *each = *(mapping *const *)node;
+    (void)depth;
+    if (visit == postorder || visit == leaf)
+        (void)madvise(each->bytes, each->size, MADV_DONTNEED);
 }
 
 void mappings_drop_all_pages(void)
 {
-    pthread_mutex_lock(&mutex);
-    for (const mapping *each = mappings; each; each = each->next)
-        (void)madvise(each->bytes, each->size, MADV_DONTNEED);
-    pthread_mutex_unlock(&mutex);
+    process_lock(&mutex);
+    twalk(mappings, visit_pages);
+    process_unlock(&mutex);
 }

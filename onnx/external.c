@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/foreign.h"
 #include "onnx/message.h"
 
 static const char *find_entry(const Onnx__Tensor *tensor, const char *key)
@@ -70,29 +71,43 @@ static bool is_beside(const char *path, const char *other)
     return length == folder_length(other) && strncmp(path, other, length) == 0;
 }
 
+static bool is_in_data_folder(const onnx_source *source, const char *real)
+{
+    char folder[PATH_MAX];
+    for (const char *const *given = source->data_folders; given && *given; given++)
+        if (realpath(*given, folder) && is_below(real, folder))
+            return true;
+    return false;
+}
+
 /* A model that is a link has a second folder: that of the file it leads to. In a download cache,
  * the model and its data are both links into one such folder. */
-static weft_error *locate(const char *model_path, const char *location, char real[PATH_MAX])
+static weft_error *locate(const weft_model *model, const char *location, char real[PATH_MAX])
 {
-    if (*location != '/' && !climbs(location)) {
-        char folder[PATH_MAX];
-        char real_model[PATH_MAX];
-        if (!resolve_beside(model_path, ".", folder) || !realpath(model_path, real_model))
-            return file_error(location, "find the folder for this data file");
-        if (!resolve_beside(model_path, location, real) &&
-            (errno != ENOENT || !resolve_beside(real_model, location, real)))
-            return file_error(location, "open this data file");
-        if (is_below(real, folder) || is_beside(real, real_model))
-            return NULL;
-    }
-    return error_new(WEFT_INVALID, "data file '%s' is not inside the model's folder", location);
+    if (*location == '/' || climbs(location))
+        return error_new(WEFT_INVALID, "data file '%s' is not inside the model's folder", location);
+    char folder[PATH_MAX];
+    char real_model[PATH_MAX];
+    if (!resolve_beside(model->path, ".", folder) || !realpath(model->path, real_model))
+        return file_error(location, "find the folder for this data file");
+    if (!resolve_beside(model->path, location, real) &&
+        (errno != ENOENT || !resolve_beside(real_model, location, real)))
+        return file_error(location, "open this data file");
+    if (is_below(real, folder) || is_beside(real, real_model) ||
+        is_in_data_folder(model->source, real))
+        return NULL;
+    return error_new(WEFT_INVALID,
+                     "data file '%s' is not inside the model's folder, but a link into %.*s; allow "
+                     "that folder with --data-folder (data_folders in Python, "
+                     "weft_model_load_with in C)",
+                     location, (int)folder_length(real), real);
 }
 
 static weft_error *map_once(weft_model *model, const char *location, const data_file **mapped)
 {
     onnx_source *source = model->source;
     char real[PATH_MAX] = "";
-    TRY(locate(model->path, location, real));
+    TRY(locate(model, location, real));
     *mapped = table_get(&source->by_path, digest_of_text(real));
     if (*mapped)
         return NULL;
@@ -100,14 +115,30 @@ static weft_error *map_once(weft_model *model, const char *location, const data_
     if (stat(real, &status) || !S_ISREG(status.st_mode))
         return error_new(WEFT_INVALID, "data file '%s' is not a regular file", location);
     data_file *file = arena_alloc(&model->arena, 1, sizeof *file);
-    if (!file || !table_put(&source->by_path, digest_of_text(real), file))
+    if (!file || !(file->path = arena_string(&model->arena, real)) ||
+        !arena_reserve(&model->arena, &source->data_files, &source->data_file_capacity,
+                       source->data_file_count + 1, sizeof(data_file *)) ||
+        !table_put(&source->by_path, digest_of_text(real), file))
         return error_no_memory();
-    file->next = source->data_files;
-    source->data_files = file;
+    source->data_files[source->data_file_count++] = file;
     *mapped = file;
     TRY(file_map(real, &file->view));
     source->data_was_read |= file->view.size && !file->view.mapped;
+    if (is_lfs_pointer(file->view.bytes, file->view.size))
+        return error_new(WEFT_INVALID, "data file '%s' is %s", location,
+                         foreign_kind(file->view.bytes, file->view.size));
     return NULL;
+}
+
+static weft_error *too_short(const char *location, const file_view *file, uint64_t offset,
+                             uint64_t length)
+{
+    const char *kind = foreign_kind(file->bytes, file->size);
+    return error_new(WEFT_INVALID,
+                     "data file '%s' is too short: expected %" PRIu64 " bytes at offset %" PRIu64
+                     ", got a file of %zu%s%s",
+                     location, length, offset, file->size, kind ? "; it seems to be " : "",
+                     kind ? kind : "");
 }
 
 weft_error *external_attach(weft_model *model, Onnx__Tensor *tensor)
@@ -132,10 +163,7 @@ weft_error *external_attach(weft_model *model, Onnx__Tensor *tensor)
     if (length == 0 && shape_count(&shape) && offset <= size)
         length = size - offset;
     if (offset > size || length > size - offset)
-        return error_new(WEFT_INVALID,
-                         "data file '%s' is too short: expected %" PRIu64
-                         " bytes at offset %" PRIu64 ", got a file of %zu",
-                         location, length, offset, size);
+        return too_short(location, &file->view, offset, length);
     tensor->has_raw = true;
     tensor->raw = (ProtobufCBinaryData){length, (uint8_t *)file->view.bytes + offset};
     return NULL;

@@ -3,6 +3,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/foreign.h"
+#include "base/mapping.h"
+
 const int32_t attribute_numbers[ATTRIBUTE_OTHER] = {
     [ATTRIBUTE_FLOAT] = 1, [ATTRIBUTE_INT] = 2,    [ATTRIBUTE_STRING] = 3, [ATTRIBUTE_TENSOR] = 4,
     [ATTRIBUTE_GRAPH] = 5, [ATTRIBUTE_FLOATS] = 6, [ATTRIBUTE_INTS] = 7,   [ATTRIBUTE_STRINGS] = 8};
@@ -107,6 +110,17 @@ static weft_error *unpack(weft_model *model, const ProtobufCMessageDescriptor *t
                                                          : "value");
 }
 
+/* Takes the error, or NULL, of unpacking a file, and says what the file is instead if it can. */
+static weft_error *explain(weft_error *error, const file_view *file)
+{
+    const char *kind =
+        weft_error_code(error) == WEFT_INVALID ? foreign_kind(file->bytes, file->size) : NULL;
+    if (!kind)
+        return error;
+    weft_error_free(error);
+    return error_new(WEFT_INVALID, "not an ONNX file: it is %s", kind);
+}
+
 static weft_error *attach_bytes(void *context, Onnx__Tensor *tensor)
 {
     weft_model *model = context;
@@ -127,8 +141,8 @@ static void release_source(void *context)
 {
     onnx_source *source = context;
     file_unmap(&source->file);
-    for (data_file *file = source->data_files; file; file = file->next)
-        file_unmap(&file->view);
+    for (size_t i = 0; i < source->data_file_count; i++)
+        file_unmap(&source->data_files[i]->view);
     table_free(&source->by_path);
 }
 
@@ -145,18 +159,35 @@ static weft_error *copy_contents(const file_view *contents, file_view *copy)
 
 weft_error *message_read(weft_model *model, const ProtobufCMessageDescriptor *type)
 {
-    return message_read_from(model, type, NULL);
+    return message_read_from(model, type, NULL, NULL);
 }
 
 weft_error *message_read_from(weft_model *model, const ProtobufCMessageDescriptor *type,
-                              const file_view *contents)
+                              const file_view *contents, const char *const *data_folders)
 {
     onnx_source *source = arena_alloc(&model->arena, 1, sizeof *source);
     if (!source)
         return model_context(error_no_memory(), model);
+    source->data_folders = data_folders;
     model->source = source;
     model->release_source = release_source;
     TRY(contents ? copy_contents(contents, &source->file) : file_map(model->path, &source->file));
-    TRY(model_context(unpack(model, type), model));
+    TRY(model_context(explain(unpack(model, type), &source->file), model));
     return model_context(message_visit_tensors(source->root, NULL, attach_bytes, model), model);
+}
+
+const char *weft_model_data_file_at(const weft_model *model, size_t index)
+{
+    const onnx_source *source = model->source;
+    return source && index < source->data_file_count ? source->data_files[index]->path : NULL;
+}
+
+weft_error *weft_model_check_files(const weft_model *model)
+{
+    const onnx_source *source = model->source;
+    if (source && source->file.mapped)
+        TRY(mapping_check(source->file.bytes));
+    for (size_t i = 0; source && i < source->data_file_count; i++)
+        TRY(mapping_check(source->data_files[i]->view.bytes));
+    return NULL;
 }

@@ -20,14 +20,16 @@ extern const int32_t attribute_numbers[ATTRIBUTE_OTHER];
 
 typedef struct data_file {
     file_view view;
-    struct data_file *next;
+    const char *path; /* the real one */
 } data_file;
 
 /* What a model that was read has as its `source`. */
 typedef struct onnx_source {
     ProtobufCMessage *root;
     file_view file;
-    data_file *data_files;
+    const char *const *data_folders; /* while it is read: where links may lead too; or NULL */
+    data_file **data_files;
+    size_t data_file_count, data_file_capacity;
     table by_path;      /* the data files, by their real paths */
     bool data_was_read; /* a file system refused to map one of them */
 } onnx_source;
@@ -37,7 +39,7 @@ typedef struct onnx_source {
 weft_error *message_read(weft_model *model, const ProtobufCMessageDescriptor *type);
 /* The same from a copy of `contents`, unless that is NULL. */
 weft_error *message_read_from(weft_model *model, const ProtobufCMessageDescriptor *type,
-                              const file_view *contents);
+                              const file_view *contents, const char *const *data_folders);
 
 typedef weft_error *tensor_visitor(void *context, Onnx__Tensor *tensor);
 

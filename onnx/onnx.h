@@ -5,11 +5,12 @@
 #include "base/file.h"
 #include "graph/model.h"
 
-/* Large tensors stay in their files, which the model keeps mapped. */
-weft_error *onnx_read_model(const char *path, weft_model **model);
+/* Large tensors stay in their files, which the model keeps mapped. `data_folders` is as for
+ * weft_model_load_with, or NULL. */
+weft_error *onnx_read_model(const char *path, const char *const *data_folders, weft_model **model);
 weft_error *onnx_read_model_bytes(const void *bytes, size_t size, weft_model **model);
 /* Tensors that were external go to PATH.data, and so do all large ones if the file would otherwise
- * pass the format's limit of 2 GiB. */
+ * pass the format's limit of 2 GiB. For a symbolic link, PATH is where it leads. */
 weft_error *onnx_write_model(const weft_model *model, const char *path);
 /* The same with a lower limit. */
 weft_error *onnx_write_model_within(const weft_model *model, const char *path, size_t limit);

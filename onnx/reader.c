@@ -304,7 +304,8 @@ static weft_error *read_model(weft_model *model)
     return read_hints(model->graph, message->graph);
 }
 
-static weft_error *load(const char *path, const file_view *contents, weft_model **model)
+static weft_error *load(const char *path, const file_view *contents,
+                        const char *const *data_folders, weft_model **model)
 {
     *model = NULL;
     weft_model *loaded = model_create();
@@ -314,9 +315,11 @@ static weft_error *load(const char *path, const file_view *contents, weft_model 
         return *path ? error_context(error_no_memory(), "%s", path) : error_no_memory();
     }
     loaded->path = kept_path;
-    weft_error *error = message_read_from(loaded, &onnx__model__descriptor, contents);
+    weft_error *error = message_read_from(loaded, &onnx__model__descriptor, contents, data_folders);
     if (!error)
         error = model_context(read_model(loaded), loaded);
+    if (!error)
+        error = weft_model_check_files(loaded);
     if (error)
         weft_model_free(loaded);
     else
@@ -324,14 +327,14 @@ static weft_error *load(const char *path, const file_view *contents, weft_model 
     return error;
 }
 
-weft_error *onnx_read_model(const char *path, weft_model **model)
+weft_error *onnx_read_model(const char *path, const char *const *data_folders, weft_model **model)
 {
-    return load(path, NULL, model);
+    return load(path, NULL, data_folders, model);
 }
 
 weft_error *onnx_read_model_bytes(const void *bytes, size_t size, weft_model **model)
 {
-    return load("", &(file_view){bytes, size}, model);
+    return load("", &(file_view){bytes, size}, NULL, model);
 }
 
 static bool is_text(ProtobufCBinaryData bytes, const char *text)

@@ -183,12 +183,9 @@ static weft_error *copy_message(copier *copier, span message,
 weft_error *skeleton_make(const file_view *file, const ProtobufCMessageDescriptor *type,
                           skeleton *skeleton)
 {
-    static const char pointer[] = "version https://git-lfs";
     *skeleton = (struct skeleton){0};
     if (file->size == 0)
         return error_new(WEFT_INVALID, "not an ONNX file: it is empty");
-    if (file->size >= sizeof pointer && memcmp(file->bytes, pointer, sizeof pointer - 1) == 0)
-        return error_new(WEFT_INVALID, "not an ONNX file, but a Git LFS pointer to one");
     copier copier = {file, skeleton};
     return copy_message(&copier, (span){file->bytes, file->bytes + file->size}, type, 0);
 }

@@ -4,7 +4,9 @@
  * be saved over the very files that it has mapped. */
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/mapping.h"
 #include "onnx/message.h"
 #include "onnx/onnx.h"
 
@@ -25,7 +27,7 @@ typedef struct writer {
 
     arena arena;
     file_draft drafts[FILE_COUNT];
-    char *data_path; /* NULL for a pipe or a device, which has nothing beside it */
+    const char *data_path; /* NULL for a pipe or a device, which has nothing beside it */
     size_t data_size;
     bool too_large;
 } writer;
@@ -109,18 +111,35 @@ static void stream_append(ProtobufCBuffer *stream, size_t size, const uint8_t *b
     }
 }
 
+/* The data of a model that is a link goes beside the file that the link leads to. But a reader
+ * looks beside the link first, so a file of that name there is the one to replace. */
+static bool choose_data_path(writer *writer)
+{
+    const char *path = writer->drafts[MODEL_FILE].path, *target = writer->drafts[MODEL_FILE].target;
+    if (!target)
+        return true;
+    int folder_length = (int)(basename(path) - path);
+    writer->data_path =
+        arena_format(&writer->arena, "%.*s%s.data", folder_length, path, basename(target));
+    if (writer->data_path && access(writer->data_path, F_OK))
+        writer->data_path = arena_format(&writer->arena, "%s.data", target);
+    return writer->data_path != NULL;
+}
+
+static weft_error *check_source(void *context, Onnx__Tensor *tensor)
+{
+    (void)context;
+    return mapping_check(tensor->raw.data);
+}
+
 static weft_error *write_files(writer *writer, const weft_model *model, const char *path,
                                size_t limit)
 {
     TRY(file_draft_open(&writer->drafts[MODEL_FILE], path));
-    size_t path_size = strlen(path) + sizeof ".data";
-    char *data_path = arena_alloc(&writer->arena, path_size, 1);
     writer->buffer = arena_alloc(&writer->arena, BUFFER_SIZE, 1);
     Onnx__Model *message = compose_model(&writer->arena, model);
-    if (!data_path || !writer->buffer || !message)
+    if (!writer->buffer || !message || !choose_data_path(writer))
         return no_memory(writer);
-    (void)snprintf(data_path, path_size, "%s.data", path);
-    writer->data_path = writer->drafts[MODEL_FILE].temporary ? data_path : NULL;
 
     writer->too_large = onnx__model__get_packed_size(message) > limit;
     TRY(message_visit_tensors(&message->base, &writer->arena, place_tensor, writer));
@@ -131,6 +150,7 @@ static weft_error *write_files(writer *writer, const weft_model *model, const ch
     onnx__model__pack_to_buffer(message, &writer->stream);
     write_through(writer, writer->buffer, writer->buffered);
     TRY(writer->stream_error);
+    TRY(message_visit_tensors(&message->base, NULL, check_source, NULL));
     size_t first = writer->data_size ? DATA_FILE : MODEL_FILE;
     return file_drafts_commit(writer->drafts + first, FILE_COUNT - first);
 }
@@ -138,6 +158,7 @@ static weft_error *write_files(writer *writer, const weft_model *model, const ch
 weft_error *onnx_write_model_within(const weft_model *model, const char *path, size_t limit)
 {
     TRY(error_context(model_error(model), "%s", path));
+    TRY(weft_model_check_files(model));
     writer writer = {.stream.append = stream_append};
     weft_error *error = write_files(&writer, model, path, limit);
     for (size_t i = 0; i < FILE_COUNT; i++)

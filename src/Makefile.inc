@@ -88,6 +88,8 @@ weft_SOURCES = \
 	src/cli/main.c \
 	src/cli/names.h \
 	src/cli/ops.c \
+	src/cli/overwrite.c \
+	src/cli/overwrite.h \
 	src/cli/parts.c \
 	src/cli/parts.h \
 	src/cli/plan.c \

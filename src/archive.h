@@ -9,16 +9,20 @@
 typedef struct archive {
     weft_binding *tensors;
     size_t count, capacity;
+    bool (*wanted)(const char *name, void *context); /* NULL for all */
+    void *context;
 } archive;
 
 /* Adds a tensor with no data, under a copy of `length` bytes of a name. NULL when out of memory. */
 weft_tensor *archive_add(archive *archive, const char *name, size_t length);
+/* Whether the tensor that was added last is to be read. */
+bool archive_wants_last(const archive *archive);
 
 /* The tensors to write have been checked, and their names differ. */
 weft_error *npz_read(const char *path, archive *archive);
-weft_error *npz_write(const char *path, const weft_binding *tensors, size_t count);
+weft_error *npz_write(file_draft *draft, const weft_binding *tensors, size_t count);
 weft_error *safetensors_read(const char *path, archive *archive);
-weft_error *safetensors_write(const char *path, const weft_binding *tensors, size_t count);
+weft_error *safetensors_write(file_draft *draft, const weft_binding *tensors, size_t count);
 
 /* Some of the texts that a safetensors file holds beside its tensors. */
 typedef struct metadata {

@@ -59,6 +59,7 @@ static weft_error *make_request(const weft_model *model, weft_options *options,
     *request = (export_request){model, taken, settings, evaluate, options};
     if (!taken)
         return error_no_memory();
+    TRY(files_check(model, inputs, count, NULL));
     port_index index;
     weft_error *error = port_index_build(&index, "input", graph->inputs, graph->input_count);
     if (!error)
@@ -67,9 +68,16 @@ static weft_error *make_request(const weft_model *model, weft_options *options,
     return model_context(error, model);
 }
 
-static weft_error *save(const weft_model *exported, const void *path)
+typedef struct saving {
+    const weft_model *source;
+    const char *path;
+} saving;
+
+static weft_error *save(const weft_model *exported, const void *context)
 {
-    return onnx_write_model(exported, path);
+    const saving *saving = context;
+    TRY(weft_model_check_files(saving->source));
+    return onnx_write_model(exported, saving->path);
 }
 
 weft_error *weft_model_export(const weft_model *model, const weft_binding *inputs,
@@ -79,7 +87,7 @@ weft_error *weft_model_export(const weft_model *model, const weft_binding *input
     export_request request;
     weft_error *error = make_request(model, &options, inputs, input_count, &request);
     if (!error)
-        error = export_model(&request, save, path);
+        error = export_model(&request, save, &(saving){model, path});
     memory_free((void *)request.inputs);
     return error;
 }

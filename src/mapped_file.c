@@ -32,9 +32,14 @@ static bool has_clean_bools(const weft_tensor *tensor)
 static weft_error *map_if_plain(const char *path, int descriptor, weft_tensor *tensor)
 {
     size_t offset = 0;
+    struct stat opened;
+    if (fstat(descriptor, &opened))
+        return file_error(path, "read");
     TRY(npy_locate(path, descriptor, tensor, &offset));
     size_t bytes = shape_bytes(&tensor->shape, tensor->dtype);
-    char *start = offset && bytes ? mapping_create(descriptor, offset + bytes, false) : NULL;
+    char *start = offset && bytes
+                      ? mapping_read(path, descriptor, &opened, offset + bytes, MAPPING_FAILS)
+                      : NULL;
     tensor->data = start ? start + offset : NULL;
     if (start && !has_clean_bools(tensor))
         weft_tensor_free(tensor);
@@ -54,6 +59,11 @@ weft_error *npy_map(const char *path, weft_tensor *tensor)
     weft_error *error = map_if_plain(path, descriptor, tensor);
     (void)close(descriptor);
     return error || tensor->data ? error : npy_read(path, tensor);
+}
+
+weft_error *weft_tensor_check_file(const weft_tensor *tensor)
+{
+    return tensor->data ? mapping_check(tensor->data) : NULL;
 }
 
 weft_tensor weft_tensor_rows(const weft_tensor *tensor, int64_t first, int64_t count)
@@ -146,7 +156,7 @@ weft_error *weft_file_map(weft_file *file, weft_tensor *tensor)
 {
     if (!file->tensor.data) {
         /* A byte more, so that even an empty tensor's address lies within its mapping. */
-        char *start = mapping_create(file->descriptor, file_size(file) + 1, true);
+        char *start = mapping_write(file->descriptor, file_size(file) + 1);
         if (!start)
             return file_error(file->path, "map");
         file->tensor.data = start + file->offset;

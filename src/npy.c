@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/dtype.h"
+#include "base/foreign.h"
 #include "base/memory.h"
 #include "base/shape.h"
 #include "src/tensor.h"
@@ -48,15 +49,16 @@ static weft_error *read_exactly(source *source, void *bytes, size_t size)
 
 static weft_error *read_magic(source *source)
 {
-    char start[MAGIC_SIZE] = {0};
-    TRY(source->stream->read(source->stream, start, sizeof start, &source->position));
+    char start[FOREIGN_BYTES] = {0};
+    TRY(source->stream->read(source->stream, start, MAGIC_SIZE, &source->position));
     if (!memcmp(start, magic, MAGIC_SIZE))
         return NULL;
-    const char *hint = source->position == 0       ? ": it is empty"
-                       : !memcmp(start, "PK", 2)   ? ": it is a zip archive, such as .npz"
-                       : !memcmp(start, "\x80", 1) ? ": pickled data is refused"
-                                                   : "";
-    return error_new(WEFT_INVALID, "%s: not a .npy file%s", source->path, hint);
+    size_t more = 0;
+    TRY(source->stream->read(source->stream, start + source->position,
+                             sizeof start - source->position, &more));
+    const char *kind = source->position ? foreign_kind(start, source->position + more) : "empty";
+    return error_new(WEFT_INVALID, "%s: not a .npy file%s%s", source->path, kind ? ": it is " : "",
+                     kind ? kind : "");
 }
 
 static weft_error *read_header_length(source *source, size_t *length)
@@ -273,8 +275,15 @@ weft_error *npy_read(const char *path, weft_tensor *tensor)
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return file_error(path, "open");
+    struct stat opened = {0};
+    (void)fstat(descriptor, &opened);
     npy_stream stream = stream_of_file(path, &descriptor);
     weft_error *error = npy_read_stream(&stream, tensor);
+    if (file_was_written(descriptor, &opened)) {
+        weft_tensor_free(tensor);
+        weft_error_free(error);
+        error = file_changed_error(path);
+    }
     (void)close(descriptor);
     return error;
 }

@@ -1,7 +1,10 @@
 /* NumPy's .npz format: a zip archive of .npy files. Nothing is unpacked to disk. */
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 #include <zip.h>
 
+#include "base/foreign.h"
 #include "base/memory.h"
 #include "src/archive.h"
 #include "src/npy.h"
@@ -16,12 +19,25 @@ static weft_error *zip_failure(const char *path, const char *action, zip_error_t
     return error_new(code, "%s: cannot %s: %s", path, action, zip_error_strerror(problem));
 }
 
-static weft_error *open_archive(const char *path, int flags, zip_t **zip)
+/* Says what the file is instead, where that is known. */
+static weft_error *not_an_archive(const char *path)
+{
+    file_view file;
+    TRY(file_map(path, &file));
+    bool is_zip = file.size >= 2 && !memcmp(file.bytes, "PK", 2);
+    const char *kind = is_zip ? NULL : foreign_kind(file.bytes, file.size);
+    file_unmap(&file);
+    return kind ? error_new(WEFT_INVALID, "%s: not an .npz file: it is %s", path, kind) : NULL;
+}
+
+static weft_error *open_archive(const char *path, zip_t **zip)
 {
     int code = 0;
-    *zip = zip_open(path, flags, &code);
+    *zip = zip_open(path, ZIP_RDONLY, &code);
     if (*zip)
         return NULL;
+    if (code == ZIP_ER_NOZIP)
+        TRY(not_an_archive(path));
     zip_error_t problem;
     zip_error_init_with_code(&problem, code);
     weft_error *error = zip_failure(path, "open", &problem);
@@ -61,6 +77,8 @@ static weft_error *read_entry(zip_t *zip, zip_uint64_t index, archive *archive)
     weft_tensor *tensor = archive_add(archive, entry.name, length);
     if (!tensor)
         return error_no_memory();
+    if (!archive_wants_last(archive))
+        return NULL;
     npy_stream stream = {entry.name, entry.size, read_member, zip_fopen_index(zip, index, 0)};
     if (!stream.context)
         return zip_failure(entry.name, "open", zip_get_error(zip));
@@ -74,7 +92,7 @@ static weft_error *read_entry(zip_t *zip, zip_uint64_t index, archive *archive)
 weft_error *npz_read(const char *path, archive *archive)
 {
     zip_t *zip = NULL;
-    TRY(open_archive(path, ZIP_RDONLY, &zip));
+    TRY(open_archive(path, &zip));
     weft_error *error = NULL;
     for (zip_int64_t i = 0; i < zip_get_num_entries(zip, 0) && !error; i++)
         error = error_context(read_entry(zip, (zip_uint64_t)i, archive), "%s", path);
@@ -102,13 +120,50 @@ static weft_error *add_entry(zip_t *zip, const weft_binding *given, npy_image *i
     return NULL;
 }
 
-/* libzip itself writes under a temporary name, and renames at the end. */
-weft_error *npz_write(const char *path, const weft_binding *tensors, size_t count)
+/* A draft, as the empty archive that libzip fills. */
+typedef struct sink {
+    file_draft *draft;
+    weft_error *error;
+    zip_error_t problem;
+} sink;
+
+static zip_int64_t sink_seek(sink *sink, off_t offset, int whence)
 {
-    if (!count)
-        return error_new(WEFT_INVALID, "%s: there is no tensor to write", path);
-    zip_t *zip = NULL;
-    TRY(open_archive(path, ZIP_CREATE | ZIP_TRUNCATE, &zip));
+    off_t position = lseek(sink->draft->descriptor, offset, whence);
+    if (position < 0 && !sink->error)
+        sink->error = file_error(sink->draft->path, "write");
+    return position;
+}
+
+static zip_int64_t serve(void *context, void *data, zip_uint64_t size, zip_source_cmd_t command)
+{
+    sink *sink = context;
+    const zip_source_args_seek_t *seek = data;
+    switch (command) {
+    case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    case ZIP_SOURCE_STAT:
+        zip_stat_init(data);
+        return sizeof(zip_stat_t);
+    case ZIP_SOURCE_WRITE:
+        sink->error = sink->error ? sink->error : file_draft_write(sink->draft, data, size);
+        return sink->error ? -1 : (zip_int64_t)size;
+    case ZIP_SOURCE_SEEK_WRITE:
+        return sink_seek(sink, seek->offset, seek->whence) < 0 ? -1 : 0;
+    case ZIP_SOURCE_TELL_WRITE:
+        return sink_seek(sink, 0, SEEK_CUR);
+    case ZIP_SOURCE_ERROR:
+        zip_error_set(&sink->problem, ZIP_ER_WRITE, EIO);
+        return zip_error_to_data(&sink->problem, data, size);
+    default: /* There is nothing to read, and the draft's owner commits it. */
+        return 0;
+    }
+}
+
+/* Frees the archive. */
+static weft_error *write_entries(const char *path, zip_t *zip, const weft_binding *tensors,
+                                 size_t count)
+{
     npy_image *images = memory_zeroed(count, sizeof *images);
     weft_error *error = images ? NULL : error_no_memory();
     for (size_t i = 0; images && i < count && !error; i++)
@@ -121,4 +176,22 @@ weft_error *npz_write(const char *path, const weft_binding *tensors, size_t coun
         weft_tensor_free(&images[i].converted);
     memory_free(images);
     return error;
+}
+
+weft_error *npz_write(file_draft *draft, const weft_binding *tensors, size_t count)
+{
+    if (!count)
+        return error_new(WEFT_INVALID, "%s: there is no tensor to write", draft->path);
+    sink sink = {draft};
+    zip_error_init(&sink.problem);
+    zip_source_t *source = zip_source_function_create(serve, &sink, &sink.problem);
+    zip_t *zip = source ? zip_open_from_source(source, ZIP_TRUNCATE, &sink.problem) : NULL;
+    weft_error *error = zip ? write_entries(draft->path, zip, tensors, count)
+                            : zip_failure(draft->path, "write", &sink.problem);
+    if (!zip)
+        zip_source_free(source);
+    zip_error_fini(&sink.problem);
+    if (sink.error)
+        weft_error_free(error);
+    return sink.error ? sink.error : error;
 }

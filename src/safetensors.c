@@ -4,6 +4,8 @@
 
 #include "base/dtype.h"
 #include "base/file.h"
+#include "base/foreign.h"
+#include "base/mapping.h"
 #include "base/shape.h"
 #include "src/archive.h"
 #include "src/tensor.h"
@@ -13,14 +15,24 @@ enum { LENGTH_BYTES = sizeof(uint64_t), LONGEST_HEADER = 100 << 20 };
 static const char metadata_key[] = "__metadata__";
 
 static const char *const type_names[DTYPE_LIMIT] = {
-    [WEFT_BOOL] = "BOOL",          [WEFT_INT8] = "I8",
-    [WEFT_INT16] = "I16",          [WEFT_INT32] = "I32",
-    [WEFT_INT64] = "I64",          [WEFT_UINT8] = "U8",
-    [WEFT_UINT16] = "U16",         [WEFT_UINT32] = "U32",
-    [WEFT_UINT64] = "U64",         [WEFT_FLOAT16] = "F16",
-    [WEFT_BFLOAT16] = "BF16",      [WEFT_FLOAT32] = "F32",
-    [WEFT_FLOAT64] = "F64",        [WEFT_FLOAT8E4M3FN] = "F8_E4M3",
-    [WEFT_FLOAT8E5M2] = "F8_E5M2", [WEFT_FLOAT8E8M0] = "F8_E8M0",
+    [WEFT_BOOL] = "BOOL",
+    [WEFT_INT8] = "I8",
+    [WEFT_INT16] = "I16",
+    [WEFT_INT32] = "I32",
+    [WEFT_INT64] = "I64",
+    [WEFT_UINT8] = "U8",
+    [WEFT_UINT16] = "U16",
+    [WEFT_UINT32] = "U32",
+    [WEFT_UINT64] = "U64",
+    [WEFT_FLOAT16] = "F16",
+    [WEFT_BFLOAT16] = "BF16",
+    [WEFT_FLOAT32] = "F32",
+    [WEFT_FLOAT64] = "F64",
+    [WEFT_FLOAT8E4M3FN] = "F8_E4M3",
+    [WEFT_FLOAT8E5M2] = "F8_E5M2",
+    [WEFT_FLOAT8E8M0] = "F8_E8M0",
+    [WEFT_FLOAT8E4M3FNUZ] = "F8_E4M3FNUZ",
+    [WEFT_FLOAT8E5M2FNUZ] = "F8_E5M2FNUZ",
 };
 
 static weft_error *read_layout(const char *type, const json_t *dims, weft_tensor *tensor)
@@ -87,10 +99,19 @@ static weft_error *read_entries(json_t *header, const file_view *data, archive *
         weft_tensor *tensor = archive_add(archive, name, strlen(name));
         if (!tensor)
             return error_no_memory();
-        TRY(error_context(read_entry(json_object_iter_value(at), data, &unclaimed, tensor), "'%s'",
-                          name));
+        if (archive_wants_last(archive))
+            TRY(error_context(read_entry(json_object_iter_value(at), data, &unclaimed, tensor),
+                              "'%s'", name));
     }
     return NULL;
+}
+
+static weft_error *not_safetensors(const file_view *file)
+{
+    bool has_header = file->size > LENGTH_BYTES && file->bytes[LENGTH_BYTES] == '{';
+    const char *kind = has_header ? NULL : foreign_kind(file->bytes, file->size);
+    return kind ? error_new(WEFT_INVALID, "not a safetensors file: it is %s", kind)
+                : error_new(WEFT_INVALID, "not a safetensors file, or one cut short in its header");
 }
 
 static weft_error *read_header(const file_view *file, json_t **header, size_t *start)
@@ -99,7 +120,7 @@ static weft_error *read_header(const file_view *file, json_t **header, size_t *s
     if (file->size >= LENGTH_BYTES)
         memcpy(&length, file->bytes, LENGTH_BYTES);
     if (file->size < LENGTH_BYTES || length > file->size - LENGTH_BYTES)
-        return error_new(WEFT_INVALID, "not a safetensors file, or one cut short in its header");
+        return not_safetensors(file);
     if (length > LONGEST_HEADER)
         return error_new(WEFT_UNSUPPORTED, "the header is longer than the limit of %s",
                          bytes_text(LONGEST_HEADER).text);
@@ -144,6 +165,7 @@ weft_error *safetensors_read(const char *path, archive *archive)
     file_view file = {0};
     TRY(file_map(path, &file));
     weft_error *error = error_context(read_view(&file, archive), "%s", path);
+    error = error ? error : mapping_check(file.bytes);
     file_unmap(&file);
     return error;
 }
@@ -226,24 +248,16 @@ static weft_error *write_elements(file_draft *draft, const weft_tensor *tensor)
     return error;
 }
 
-static weft_error *write_file(const char *path, const weft_binding *tensors, size_t count,
-                              char **header, file_draft *draft)
-{
-    size_t header_size = 0;
-    TRY(error_context(safetensors_header(tensors, count, NULL, header, &header_size), "%s", path));
-    TRY(file_draft_open(draft, path));
-    TRY(file_draft_write(draft, *header, header_size));
-    for (size_t i = 0; i < count; i++)
-        TRY(write_elements(draft, &tensors[i].tensor));
-    return file_drafts_commit(draft, 1);
-}
-
-weft_error *safetensors_write(const char *path, const weft_binding *tensors, size_t count)
+weft_error *safetensors_write(file_draft *draft, const weft_binding *tensors, size_t count)
 {
     char *header = NULL;
-    file_draft draft = {0};
-    weft_error *error = write_file(path, tensors, count, &header, &draft);
-    file_draft_free(&draft);
+    size_t size = 0;
+    weft_error *error =
+        error_context(safetensors_header(tensors, count, NULL, &header, &size), "%s", draft->path);
+    if (!error)
+        error = file_draft_write(draft, header, size);
+    for (size_t i = 0; i < count && !error; i++)
+        error = write_elements(draft, &tensors[i].tensor);
     memory_free(header);
     return error;
 }

@@ -2,6 +2,8 @@
 #include "config.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <string.h>
 
 #include "base/mapping.h"
 #include "base/memory.h"
@@ -50,6 +52,17 @@ weft_error *value_check(const weft_tensor *value)
                              weft_dtype_name(items[0].dtype), weft_dtype_name(items[i].dtype));
     }
     return NULL;
+}
+
+weft_error *files_check(const weft_model *model, const weft_binding *tensors, size_t count,
+                        weft_error *error)
+{
+    weft_error *changed = model ? weft_model_check_files(model) : NULL;
+    for (size_t i = 0; i < count && !changed; i++)
+        changed = weft_tensor_check_file(&tensors[i].tensor);
+    if (changed)
+        weft_error_free(error);
+    return changed ? changed : error;
 }
 
 void tensor_normalize_bools(weft_tensor *tensor)
@@ -135,20 +148,45 @@ static weft_error *convert_integers(const weft_tensor *from, weft_tensor *to)
     return NULL;
 }
 
+/* Past its range, a type with neither infinity nor NaN gives its nearest value. That is told from
+ * rounding by its size: the coarsest type rounds up to 7 to its highest value, 6. */
+static bool is_rounding_of(double value, double stored, weft_dtype dtype)
+{
+    if (!isfinite(value) || !isfinite(stored))
+        return value == stored || (isnan(value) && isnan(stored));
+    return !dtype_in(dtype, DTYPES_NARROW_REAL) || fabs(value - stored) <= fabs(stored) / 6 ||
+           (value >= dtype_lowest(dtype) && value <= dtype_highest(dtype));
+}
+
+static weft_error *convert_reals(const weft_tensor *from, weft_tensor *to)
+{
+    for (int64_t i = 0, count = weft_tensor_count(from); i < count; i++) {
+        double value = weft_tensor_get(from, i);
+        weft_tensor_set(to, i, value);
+        if (!is_rounding_of(value, weft_tensor_get(to, i), to->dtype))
+            return error_new(WEFT_INVALID, "element %" PRId64 " is %g, which does not fit %s", i,
+                             value, weft_dtype_name(to->dtype));
+    }
+    return NULL;
+}
+
 weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to)
 {
     TRY(tensor_check(from));
     if (weft_dtype_kind(from->dtype) != weft_dtype_kind(dtype) || dtype == WEFT_STRING)
         return error_new(WEFT_INVALID, "cannot convert %s to %s, a type of another kind",
                          weft_dtype_name(from->dtype), weft_dtype_name(dtype));
+    TRY(weft_tensor_check_file(from));
     weft_tensor result = {dtype, from->shape};
     TRY(weft_tensor_allocate(&result));
     weft_error *error = NULL;
-    if (weft_dtype_kind(dtype) == WEFT_KIND_INTEGER)
+    if (dtype == from->dtype && from->data)
+        memcpy(result.data, from->data, shape_bytes(&from->shape, dtype));
+    else if (weft_dtype_kind(dtype) == WEFT_KIND_INTEGER)
         error = convert_integers(from, &result);
     else
-        for (int64_t i = 0, count = weft_tensor_count(from); i < count; i++)
-            weft_tensor_set(&result, i, weft_tensor_get(from, i));
+        error = convert_reals(from, &result);
+    error = files_check(NULL, &(weft_binding){"", *from}, 1, error);
     if (error)
         weft_tensor_free(&result);
     else

@@ -1,6 +1,10 @@
 /* Loading and saving tensors: the choice of format, and publishing several files as one. */
+#include <errno.h>
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/leftovers.h"
 #include "base/memory.h"
 #include "onnx/onnx.h"
 #include "src/archive.h"
@@ -11,27 +15,18 @@
 static bool has_extension(const char *path, const char *wanted)
 {
     const char *extension = strrchr(path, '.');
-    return extension && !strcmp(extension, wanted);
-}
-
-static weft_error *load(const char *path, const weft_port *port, weft_tensor *tensor,
-                        weft_error *(*read_npy)(const char *path, weft_tensor *tensor))
-{
-    TRY(has_extension(path, ".pb") ? onnx_read_value(path, port, tensor) : read_npy(path, tensor));
-    /* Programs that lack bfloat16, older ONNX among them, store its bits as uint16. */
-    if (port && port->dtype == WEFT_BFLOAT16 && tensor->dtype == WEFT_UINT16)
-        tensor->dtype = WEFT_BFLOAT16;
-    return NULL;
+    return extension && !strcasecmp(extension, wanted);
 }
 
 weft_error *weft_tensor_load_for(const char *path, const weft_port *port, weft_tensor *tensor)
 {
-    return load(path, port, tensor, npy_read);
+    return has_extension(path, ".pb") ? onnx_read_value(path, port, tensor)
+                                      : npy_read(path, tensor);
 }
 
 weft_error *weft_tensor_map(const char *path, const weft_port *port, weft_tensor *tensor)
 {
-    return load(path, port, tensor, npy_map);
+    return has_extension(path, ".pb") ? onnx_read_value(path, port, tensor) : npy_map(path, tensor);
 }
 
 weft_error *weft_tensor_load(const char *path, weft_tensor *tensor)
@@ -45,13 +40,22 @@ static weft_error *write_drafts(file_draft *drafts, const weft_binding *files,
     for (size_t i = 0; i < count; i++) {
         const char *path = files[i].name;
         TRY(error_context(value_check(&files[i].tensor), "%s", path));
+        TRY(weft_tensor_check_file(&files[i].tensor));
         TRY(file_draft_open(&drafts[i], path));
         TRY(has_extension(path, ".pb")
                 ? onnx_write_value(&drafts[i], ports ? ports[i] : NULL, &files[i].tensor)
                 : npy_write(&drafts[i], &files[i].tensor));
+        TRY(weft_tensor_check_file(&files[i].tensor));
         TRY(file_draft_close(&drafts[i]));
     }
     return file_drafts_commit(drafts, count);
+}
+
+static void free_drafts(file_draft *drafts, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        file_draft_free(&drafts[i]);
+    memory_free(drafts);
 }
 
 weft_error *weft_tensors_save_for(const weft_binding *files, const weft_port *const *ports,
@@ -61,9 +65,7 @@ weft_error *weft_tensors_save_for(const weft_binding *files, const weft_port *co
     if (!drafts)
         return error_no_memory();
     weft_error *error = write_drafts(drafts, files, ports, count);
-    for (size_t i = 0; i < count; i++)
-        file_draft_free(&drafts[i]);
-    memory_free(drafts);
+    free_drafts(drafts, count);
     return error;
 }
 
@@ -75,6 +77,44 @@ weft_error *weft_tensors_save(const weft_binding *files, size_t count)
 weft_error *weft_tensor_save(const char *path, const weft_tensor *tensor)
 {
     return weft_tensors_save(&(weft_binding){path, *tensor}, 1);
+}
+
+/* Files that were written in place */
+
+weft_error *weft_draft_folder(const char *folder, char *path, size_t size)
+{
+    leftovers_remove(folder);
+    do {
+        char name[DRAFT_NAME_SIZE];
+        draft_name(name);
+        errno = ENAMETOOLONG;
+        if ((size_t)snprintf(path, size, "%s/%s", folder, name) < size && !mkdir(path, S_IRWXU))
+            return NULL;
+    } while (errno == EEXIST);
+    return file_error(folder, "write to this folder");
+}
+
+static weft_error *copy_drafts(file_draft *copies, const char *const *drafts,
+                               const char *const *paths, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        TRY(file_draft_open(&copies[i], paths[i]));
+        TRY(file_draft_copy(&copies[i], drafts[i]));
+        TRY(file_draft_close(&copies[i]));
+    }
+    return file_drafts_commit(copies, count);
+}
+
+weft_error *weft_files_move(const char *const *drafts, const char *const *paths, size_t count)
+{
+    file_draft *copies = memory_zeroed(count, sizeof *copies);
+    if (!copies)
+        return error_no_memory();
+    weft_error *error = copy_drafts(copies, drafts, paths, count);
+    free_drafts(copies, count);
+    for (size_t i = 0; i < count && !error; i++)
+        (void)unlink(drafts[i]);
+    return error;
 }
 
 /* Archives */
@@ -118,12 +158,24 @@ weft_tensor *archive_add(archive *archive, const char *name, size_t length)
     return &archive->tensors[archive->count++].tensor;
 }
 
+bool archive_wants_last(const archive *archive)
+{
+    return !archive->wanted ||
+           archive->wanted(archive->tensors[archive->count - 1].name, archive->context);
+}
+
 weft_error *weft_archive_load(const char *path, weft_binding **tensors, size_t *count)
+{
+    return weft_archive_select(path, NULL, NULL, tensors, count);
+}
+
+weft_error *weft_archive_select(const char *path, bool (*wanted)(const char *name, void *context),
+                                void *context, weft_binding **tensors, size_t *count)
 {
     *tensors = NULL;
     *count = 0;
     TRY(check_archive_path(path));
-    archive read = {0};
+    archive read = {.wanted = wanted, .context = context};
     weft_error *error = (has_extension(path, ".npz") ? npz_read : safetensors_read)(path, &read);
     if (!error)
         error = check_names(path, read.tensors, read.count);
@@ -136,13 +188,26 @@ weft_error *weft_archive_load(const char *path, weft_binding **tensors, size_t *
     return NULL;
 }
 
+static weft_error *write_archive(file_draft *draft, const char *path, const weft_binding *tensors,
+                                 size_t count)
+{
+    TRY(files_check(NULL, tensors, count, NULL));
+    TRY(file_draft_open(draft, path));
+    TRY((has_extension(path, ".npz") ? npz_write : safetensors_write)(draft, tensors, count));
+    TRY(files_check(NULL, tensors, count, NULL));
+    return file_drafts_commit(draft, 1);
+}
+
 weft_error *weft_archive_save(const char *path, const weft_binding *tensors, size_t count)
 {
     TRY(check_archive_path(path));
     TRY(check_names(path, tensors, count));
     for (size_t i = 0; i < count; i++)
         TRY(error_context(tensor_check(&tensors[i].tensor), "%s: '%s'", path, tensors[i].name));
-    return (has_extension(path, ".npz") ? npz_write : safetensors_write)(path, tensors, count);
+    file_draft draft = {0};
+    weft_error *error = write_archive(&draft, path, tensors, count);
+    file_draft_free(&draft);
+    return error;
 }
 
 void weft_archive_free(weft_binding *tensors, size_t count)

@@ -102,6 +102,32 @@ TEST(file, commits_all_or_none)
     CU_ASSERT_EQUAL(entry_count(), 1);
 }
 
+TEST(file, a_failed_commit_puts_the_old_files_back)
+{
+    put("a", "old");
+    file_draft drafts[2];
+    begin(&drafts[0], "a", "first");
+    begin(&drafts[1], "b", "second");
+    CU_ASSERT_FATAL(mkdir(test_path("b"), 0700) == 0);
+    ASSERT_FAILS(file_drafts_commit(drafts, 2), "b: cannot write: Is a directory");
+    file_draft_free(&drafts[0]);
+    file_draft_free(&drafts[1]);
+    CU_ASSERT(holds("a", "old"));
+    CU_ASSERT_EQUAL(entry_count(), 2);
+}
+
+TEST(file, a_draft_is_as_private_as_the_file_that_it_replaces)
+{
+    put("a", "old");
+    CU_ASSERT_FATAL(chmod(test_path("a"), 0600) == 0);
+    file_draft draft;
+    begin(&draft, "a", "new");
+    struct stat status = {0};
+    CU_ASSERT_EQUAL(stat(draft.temporary, &status), 0);
+    CU_ASSERT_EQUAL(status.st_mode & 0777, 0600);
+    file_draft_free(&draft);
+}
+
 TEST(file, takes_the_longest_name_and_refuses_a_longer_one)
 {
     char name[NAME_MAX + 2] = {0};
@@ -114,13 +140,14 @@ TEST(file, takes_the_longest_name_and_refuses_a_longer_one)
     file_draft_free(&draft);
 }
 
-TEST(file, replaces_a_link_and_not_its_target)
+TEST(file, writes_through_a_link)
 {
-    put("target", "kept");
+    put("target", "old");
     CU_ASSERT_FATAL(symlink("target", test_path("link")) == 0);
     put("link", "new");
-    CU_ASSERT(holds("target", "kept"));
-    CU_ASSERT(holds("link", "new"));
+    CU_ASSERT(holds("target", "new"));
+    char text[8];
+    CU_ASSERT_EQUAL(readlink(test_path("link"), text, sizeof text), strlen("target"));
 }
 
 TEST(file, writes_through_a_pipe)

@@ -60,3 +60,23 @@ TEST(mapped_file, bools_are_zero_or_one)
     CU_ASSERT_EQUAL(weft_tensor_get(&mask, 2), 1);
     weft_tensor_free(&mask);
 }
+
+TEST(mapped_file, a_file_that_shrinks_under_its_reader_is_an_error)
+{
+    enum { COUNT = 1 << 16 };
+    const char *path = test_path("x.npy");
+    weft_tensor saved = {WEFT_INT32, *SHAPE(COUNT)}, mapped, converted;
+    ASSERT_OK(weft_tensor_allocate(&saved));
+    memset(saved.data, 1, COUNT * sizeof(int32_t));
+    ASSERT_OK(weft_tensor_save(path, &saved));
+    ASSERT_OK(weft_tensor_map(path, NULL, &mapped));
+    ASSERT_OK(weft_tensor_check_file(&mapped));
+    CU_ASSERT_FALSE(truncate(path, 0));
+    CU_ASSERT_EQUAL(weft_tensor_get(&mapped, COUNT - 1), 0);
+    weft_tensor last_row = weft_tensor_rows(&mapped, COUNT - 1, 1);
+    ASSERT_FAILS(weft_tensor_check_file(&last_row), "x.npy: the file was changed");
+    ASSERT_FAILS(weft_tensor_convert(&mapped, WEFT_INT64, &converted), "the file was changed");
+    ASSERT_FAILS(weft_tensor_save(test_path("copy.npy"), &mapped), "the file was changed");
+    weft_tensor_free(&mapped);
+    weft_tensor_free(&saved);
+}

@@ -28,13 +28,15 @@ TEST(tensor, refuses_what_cannot_exist)
 
 TEST(tensor, converts_reals)
 {
-    weft_tensor wide = {WEFT_FLOAT64, {1, {3}}, (double[]){0.1, -1e300, NAN}};
+    weft_tensor wide = {WEFT_FLOAT64, {1, {3}}, (double[]){0.1, -INFINITY, NAN}};
     weft_tensor narrow;
     ASSERT_OK(weft_tensor_convert(&wide, WEFT_FLOAT32, &narrow));
     const float *values = narrow.data;
     CU_ASSERT(values[0] == 0.1F && values[1] == -INFINITY && isnan(values[2]));
     weft_tensor_free(&narrow);
     ASSERT_FAILS(weft_tensor_convert(&wide, WEFT_INT64, &narrow), "another kind");
+    weft_tensor_set(&wide, 1, -1e300);
+    ASSERT_FAILS(weft_tensor_convert(&wide, WEFT_FLOAT32, &narrow), "-1e+300, which does not fit");
 }
 
 TEST(tensor, converts_integers_that_fit)

@@ -24,7 +24,7 @@ static const struct flag {
                     ".npy or .pb; an archive or a sole input needs no NAME="},
     [FLAG_SHAPE] = {"shape", 0, "NAME=2x3", "an input's shape, or the length of a named dimension"},
     [FLAG_FOLDER] = {"output", 'o', "DIR",
-                     "a folder, made if needed, or an .npz or .safetensors archive"},
+                     "a folder, made if needed; or an .npy, .npz or .safetensors file"},
     [FLAG_FORMAT] = {"format", 0, "npy|pb", "of the files in the folder (default: npy)"},
     [FLAG_EXPECT] = {"expect", 0, "NAME=FILE",
                      "fail unless an output agrees with this; read as -i is"},
@@ -72,6 +72,9 @@ static const struct flag {
     [FLAG_DOT] = {"dot", 0, NULL, "print the graph for Graphviz"},
     [FLAG_PRIMITIVES] = {"primitives", 0, NULL, "print the primitives before and after rewriting"},
     [FLAG_MARKDOWN] = {"markdown", 0, NULL, "print Markdown tables"},
+    [FLAG_BFLOAT16_BITS] = {"bfloat16-bits", 0, NULL, "take a uint16 file as bfloat16's bits"},
+    [FLAG_DATA_FOLDER] = {"data-folder", 0, "DIR", "let the model's data be links into this"},
+    [FLAG_OVERWRITE] = {"overwrite", 0, NULL, "allow writing over a file that is read"},
     [FLAG_PLUGIN] = {"plugin", 0, "FILE.so", "load ops of your own; may be repeated"},
     [FLAG_TRACE] = {"trace", 0, "FILE.json", "write the tasks' timeline, for Perfetto"},
     [FLAG_PROFILE] = {"profile", 0, NULL, "print time by op and by worker, on stderr"},
@@ -134,6 +137,11 @@ status flag_number(const arguments *arguments, flag_id flag, size_t lowest, size
         return fail(STATUS_USAGE, "--%s: expected a whole number from %zu to %d, got '%s'",
                     flags[flag].name, lowest, LARGEST_NUMBER, text);
     return STATUS_OK;
+}
+
+weft_error *model_load(const arguments *arguments, const char *path, weft_model **model)
+{
+    return weft_model_load_with(path, arguments->flags[FLAG_DATA_FOLDER].words, model);
 }
 
 typedef struct grammar {

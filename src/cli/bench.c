@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "src/cli/bindings.h"
+#include "src/cli/overwrite.h"
 #include "src/cli/table.h"
 #include "src/cli/timing.h"
 
@@ -47,7 +48,7 @@ static int64_t peak_resident_bytes(void)
 static status prepare(benchmark *bench, const arguments *arguments)
 {
     double start = seconds_now();
-    status status = report(weft_model_load(arguments->operands.words[0], &bench->model));
+    status status = overwrite_load_model(arguments, &bench->model);
     bench->load_time = seconds_now() - start;
     if (!status)
         status = (bench->ranks ? bindings_map_inputs

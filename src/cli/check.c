@@ -9,16 +9,18 @@
 
 #include "src/cli/bindings.h"
 #include "src/cli/compare.h"
+#include "src/cli/overwrite.h"
 
 /* How far cases are sought below a given folder. This also ends a circle of links. */
 enum { DEEPEST_SEARCH = 3 };
 
 typedef struct tally {
-    const weft_options *options;
+    const arguments *arguments;
     size_t passed, failed;
 } tally;
 
 typedef struct test_case {
+    const arguments *arguments;
     const char *folder;
     tolerance tolerance;
     weft_model *model;
@@ -76,18 +78,25 @@ static size_t count_files(const char *folder, const char *role)
     }
 }
 
-static char *read_next(const char *folder, const char *role, const weft_port *port,
-                       bindings *tensors)
+static char *read_next(const test_case *test, const char *folder, const char *role,
+                       const weft_port *port, bindings *tensors)
 {
     char *path = text_format("%s/%s_%zu.pb", folder, role, tensors->count);
-    char *reason = reason_of(weft_tensor_load_for(path, port, bindings_add(tensors, port->name)));
+    weft_tensor *tensor = bindings_add(tensors, port->name);
+    char *reason = reason_of(overwrite_check_trace(test->arguments, path));
+    if (!reason)
+        reason = reason_of(weft_tensor_load_for(path, port, tensor));
+    /* ONNX's older cases hold bfloat16 as its bits. */
+    if (port->dtype == WEFT_BFLOAT16 && tensor->dtype == WEFT_UINT16)
+        tensor->dtype = WEFT_BFLOAT16;
     free(path);
     return reason;
 }
 
 /* The files go to the inputs in order: to those without a default, unless there are more files. */
-static char *read_inputs(const char *folder, const weft_model *model, bindings *inputs)
+static char *read_inputs(const test_case *test, const char *folder, bindings *inputs)
 {
+    const weft_model *model = test->model;
     size_t count = weft_model_input_count(model), files = count_files(folder, "input");
     size_t required = 0;
     if (files > count)
@@ -98,19 +107,20 @@ static char *read_inputs(const char *folder, const weft_model *model, bindings *
     for (size_t i = 0; i < count && inputs->count < files && !reason; i++) {
         const weft_port *port = weft_model_input(model, i);
         if (!port->has_default || files > required)
-            reason = read_next(folder, "input", port, inputs);
+            reason = read_next(test, folder, "input", port, inputs);
     }
     return reason;
 }
 
-static char *read_expected(const char *folder, const weft_model *model, bindings *expected)
+static char *read_expected(const test_case *test, const char *folder, bindings *expected)
 {
+    const weft_model *model = test->model;
     size_t count = weft_model_output_count(model), files = count_files(folder, "output");
     if (files != count)
         return text_format("expected %zu output files, got %zu", count, files);
     char *reason = NULL;
     for (size_t i = 0; i < count && !reason; i++)
-        reason = read_next(folder, "output", weft_model_output(model, i), expected);
+        reason = read_next(test, folder, "output", weft_model_output(model, i), expected);
     return reason;
 }
 
@@ -137,11 +147,11 @@ static char *test_data_set(const test_case *test, const char *name)
     bindings outputs = {0};
     bindings expected = {0};
     bindings_add_outputs(&outputs, test->model);
-    char *reason = read_inputs(folder, test->model, &inputs);
+    char *reason = read_inputs(test, folder, &inputs);
     if (!reason)
         reason = reason_of(bindings_run(test->session, &inputs, &outputs));
     if (!reason)
-        reason = read_expected(folder, test->model, &expected);
+        reason = read_expected(test, folder, &expected);
     if (!reason)
         reason = compare_outputs(test, &expected, &outputs);
     bindings_free(&expected);
@@ -165,11 +175,12 @@ static char *test_data_sets(const test_case *test)
     return reason;
 }
 
-static char *read_tolerance(const char *folder, tolerance *tolerance)
+static char *read_tolerance(test_case *test)
 {
-    char *path = text_format("%s/data.json", folder);
-    char *reason = NULL;
-    if (!access(path, F_OK)) {
+    tolerance *tolerance = &test->tolerance;
+    char *path = text_format("%s/data.json", test->folder);
+    char *reason = reason_of(overwrite_check_trace(test->arguments, path));
+    if (!reason && !access(path, F_OK)) {
         json_error_t problem;
         json_t *data = json_load_file(path, 0, &problem);
         if (!data || json_unpack_ex(data, &problem, 0, "{s?F s?F}", "rtol", &tolerance->relative,
@@ -181,20 +192,29 @@ static char *read_tolerance(const char *folder, tolerance *tolerance)
     return reason;
 }
 
-static char *test_folder(const char *folder, const weft_options *options)
+static char *read_model(test_case *test)
 {
-    test_case test = {folder, ONNX_TOLERANCE};
-    char *path = text_format("%s/model.onnx", folder);
-    char *reason = read_tolerance(folder, &test.tolerance);
+    char *path = text_format("%s/model.onnx", test->folder);
+    weft_error *error = model_load(test->arguments, path, &test->model);
+    const char *file = path;
+    for (size_t i = 0; !error && file; file = weft_model_data_file_at(test->model, i++))
+        error = overwrite_check_trace(test->arguments, file);
+    free(path);
+    return reason_of(error);
+}
+
+static char *test_folder(const char *folder, const arguments *arguments)
+{
+    test_case test = {arguments, folder, ONNX_TOLERANCE};
+    char *reason = read_tolerance(&test);
     if (!reason)
-        reason = reason_of(weft_model_load(path, &test.model));
+        reason = read_model(&test);
     if (!reason)
-        reason = reason_of(weft_session_create(test.model, options, &test.session));
+        reason = reason_of(weft_session_create(test.model, arguments->options, &test.session));
     if (!reason)
         reason = test_data_sets(&test);
     weft_session_free(test.session);
     weft_model_free(test.model);
-    free(path);
     return reason;
 }
 
@@ -232,7 +252,7 @@ static void search(tally *tally, const char *folder, size_t root_length, int dep
     for (int i = 0; i < children.count; i++) {
         char *path = text_format("%s/%s", folder, children.entries[i]->d_name);
         if (is_case(path))
-            record(tally, path + root_length + 1, test_folder(path, tally->options));
+            record(tally, path + root_length + 1, test_folder(path, tally->arguments));
         else if (depth < DEEPEST_SEARCH)
             search(tally, path, root_length, depth + 1);
         free(path);
@@ -249,7 +269,7 @@ static void check_operand(tally *tally, const char *operand)
     if (access(folder, F_OK))
         record(tally, folder, text_format("%s", strerror(errno)));
     else if (is_case(folder))
-        record(tally, basename(folder), test_folder(folder, tally->options));
+        record(tally, basename(folder), test_folder(folder, tally->arguments));
     else
         search(tally, folder, strlen(folder), 1);
     if (tally->passed + tally->failed == before)
@@ -259,9 +279,10 @@ static void check_operand(tally *tally, const char *operand)
 
 status command_check(const arguments *arguments)
 {
-    if (report(weft_workers_hold(arguments->options)))
+    if (overwrite_check(arguments, NULL, NULL, NULL) ||
+        report(weft_workers_hold(arguments->options)))
         return STATUS_FAILED;
-    tally tally = {arguments->options};
+    tally tally = {arguments};
     for (size_t i = 0; i < arguments->operands.count; i++)
         check_operand(&tally, arguments->operands.words[i]);
     weft_workers_release();

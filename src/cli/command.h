@@ -55,6 +55,9 @@ typedef enum flag_id {
     FLAG_DOT,
     FLAG_PRIMITIVES,
     FLAG_MARKDOWN,
+    FLAG_BFLOAT16_BITS,
+    FLAG_DATA_FOLDER,
+    FLAG_OVERWRITE,
     FLAG_PLUGIN,
     FLAG_TRACE,
     FLAG_PROFILE,
@@ -83,8 +86,10 @@ typedef unsigned __int128 flag_set;
 #define SESSION_FLAGS (FLAG(HELP) - FLAG(WORKERS))
 #define COMMON_FLAGS (FLAG(PLUGIN) | FLAG(HELP))
 #define TRAINING_FLAGS (2 * FLAG(WEIGHTS) - FLAG(TARGET))
-#define RUNNING_FLAGS (SESSION_FLAGS | FLAG(TRACE) | FLAG(PROFILE))
+#define RUNNING_FLAGS (SESSION_FLAGS | FLAG(TRACE) | FLAG(PROFILE) | FLAG(OVERWRITE))
+#define READING_FLAGS (FLAG(INPUT) | FLAG(BFLOAT16_BITS) | FLAG(DATA_FOLDER))
 
+/* A null pointer follows the words, unless there are none. */
 typedef struct word_list {
     const char **words;
     size_t count;
@@ -117,6 +122,8 @@ const char *flag_name(flag_id flag);
 const char *flag_value(const arguments *arguments, flag_id flag);
 /* Leaves `*number` alone if the flag was not given. */
 status flag_number(const arguments *arguments, flag_id flag, size_t lowest, size_t *number);
+/* Loads a model, whose data may lie in the folders of --data-folder. */
+weft_error *model_load(const arguments *arguments, const char *path, weft_model **model);
 
 status command_run(const arguments *arguments);
 status command_bench(const arguments *arguments);

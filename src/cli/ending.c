@@ -31,7 +31,8 @@ static void handle_once(void (*handler)(int))
 static void remove_and_end(int number)
 {
     for (const doomed *file = files; file; file = file->next)
-        (void)unlink(file->path);
+        if (unlink(file->path))
+            (void)rmdir(file->path);
     (void)raise(number);
 }
 

@@ -3,7 +3,8 @@
 #ifndef WEFT_CLI_ENDING_H
 #define WEFT_CLI_ENDING_H
 
-/* Until ending_defer, such a signal first removes this file, if it exists. */
+/* Until ending_defer, such a signal first removes this file or empty folder, if it exists. The
+ * last that was named goes first. */
 void ending_remove(const char *path);
 /* Such a signal waits for ending_allow, unless it comes twice. */
 void ending_defer(void);

@@ -1,11 +1,12 @@
 /* weft export */
+#include "src/cli/overwrite.h"
 #include "src/cli/shapes.h"
 
 status command_export(const arguments *arguments)
 {
     weft_model *model = NULL;
     bindings inputs = {0};
-    status status = report(weft_model_load(arguments->operands.words[0], &model));
+    status status = overwrite_load_model(arguments, &model);
     if (!status)
         status = bindings_read_inputs(&inputs, arguments, model);
     if (!status)

@@ -23,10 +23,43 @@ static weft_error *cannot_write(const char *folder, int number)
                              strerror(number));
 }
 
+const char *folder_file_format(const char *folder)
+{
+    const char *extension = strrchr(folder, '.');
+    struct stat found;
+    if (!extension || (!stat(folder, &found) && S_ISDIR(found.st_mode)))
+        return NULL;
+    return !strcasecmp(extension, ".npy") ? "npy" : !strcasecmp(extension, ".pb") ? "pb" : NULL;
+}
+
+bool folder_is_file(const char *folder)
+{
+    return weft_is_archive(folder) || folder_file_format(folder);
+}
+
+/* The folder itself, or that of the file. The caller frees the text. */
+static char *true_folder(const char *folder)
+{
+    char *copy = text_format("%s", folder);
+    char *found = text_format("%s", folder_is_file(folder) ? dirname(copy) : copy);
+    free(copy);
+    return found;
+}
+
+/* Jobs that write other files in the same folder each have their own. */
+char *folder_job_state(const char *folder)
+{
+    if (!folder_is_file(folder))
+        return text_format("%s/.weft-job", folder);
+    const char *slash = strrchr(folder, '/');
+    const char *name = slash ? slash + 1 : folder;
+    return text_format("%.*s.weft-job-%.*s", (int)(name - folder), folder, CUT_STEM, name);
+}
+
 char *folder_nearest(const char *folder)
 {
-    char *copy = must_have(strdup(folder));
-    char *nearest = weft_is_archive(folder) ? dirname(copy) : copy;
+    char *copy = true_folder(folder);
+    char *nearest = copy;
     while (access(nearest, F_OK) && errno == ENOENT && strcmp(nearest, ".") != 0)
         nearest = dirname(nearest);
     nearest = must_have(strdup(nearest));
@@ -50,7 +83,8 @@ status folder_check(const char *folder)
 
 weft_error *folder_make(const char *folder)
 {
-    char *path = text_format("%s/", folder);
+    char *path = true_folder(folder);
+    text_append(&path, "/");
     int number = 0;
     for (char *slash = strchr(path + 1, '/'); slash && !number; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
@@ -107,6 +141,10 @@ static const char *extension_for(const weft_tensor *value, const char *format)
 weft_binding *folder_paths(const char *folder, const char *format, const bindings *tensors)
 {
     weft_binding *files = allocate(tensors->count, sizeof *files);
+    if (tensors->count == 1 && folder_is_file(folder)) {
+        files[0] = (weft_binding){text_format("%s", folder), tensors->items[0].tensor};
+        return files;
+    }
     const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
     json_t *taken = names_create();
     for (size_t i = 0; i < tensors->count; i++) {
@@ -161,9 +199,7 @@ void folder_list(const bindings *tensors, const char *archive, const weft_bindin
 
 static status save_archive(const char *path, const bindings *tensors)
 {
-    char *copy = must_have(strdup(path));
-    status status = report(folder_make(dirname(copy)));
-    free(copy);
+    status status = report(folder_make(path));
     if (!status)
         status = report(save_undisturbed(path, tensors->items, NULL, tensors->count));
     if (!status)
@@ -180,10 +216,7 @@ status folder_save(const char *folder, const char *format, const weft_model *mod
     if (status)
         return status;
     weft_binding *files = folder_paths(folder, format, tensors);
-    const weft_port **ports = allocate(tensors->count, sizeof(weft_port *));
-    for (size_t i = 0; i < tensors->count; i++)
-        if (!strcmp(extension_for(&files[i].tensor, format), "pb"))
-            ports[i] = find_output(model, tensors->items[i].name);
+    const weft_port **ports = bindings_output_ports(tensors, model);
     status = report(save_undisturbed(NULL, files, ports, tensors->count));
     if (!status)
         folder_list(tensors, NULL, files);

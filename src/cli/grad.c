@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "src/cli/overwrite.h"
 #include "src/cli/ranks.h"
 
 /* The names in all of the lists, ended by NULL. One block holds the array and the strings. */
@@ -38,8 +39,10 @@ static bool is_static(const weft_port *port)
 }
 
 /* Gradients are expanded only once shapes are known. Where the model declares them all, an op with
- * no gradient can be reported now, and not by whoever runs the file. */
-static weft_error *plan_if_static(weft_session *session, const weft_model *model)
+ * no gradient can be reported now, and not by whoever runs the file. A new input for the cotangent
+ * is declared as its value is, which may be stale, so only a run can find its shape wrong. */
+static weft_error *plan_if_static(weft_session *session, const weft_model *model,
+                                  bool has_new_input)
 {
     weft_binding *inputs = allocate(weft_model_input_count(model), sizeof *inputs);
     size_t count = 0;
@@ -53,26 +56,24 @@ static weft_error *plan_if_static(weft_session *session, const weft_model *model
     }
     weft_error *error = known ? weft_session_prepare(session, inputs, count) : NULL;
     free(inputs);
-    if (weft_error_code(error) != WEFT_MEMORY)
+    /* The file may be meant for a machine with more memory. */
+    weft_code code = weft_error_code(error);
+    if (code != WEFT_MEMORY && !(code == WEFT_INVALID && has_new_input))
         return error;
-    weft_error_free(error); /* the file may be meant for a larger machine */
+    weft_error_free(error);
     return NULL;
 }
 
-static status write_gradient(const grad_request *request, const arguments *arguments,
-                             const char *path)
+static status write_gradient(const weft_model *model, bool has_new_input,
+                             const arguments *arguments, const char *path)
 {
-    weft_model *model = NULL;
     weft_session *session = NULL;
-    weft_error *error = grad_load(request, &model);
+    weft_error *error = weft_session_create(model, arguments->options, &session);
     if (!error)
-        error = weft_session_create(model, arguments->options, &session);
-    if (!error)
-        error = plan_if_static(session, model);
+        error = plan_if_static(session, model, has_new_input);
     weft_session_free(session);
     if (!error && is_first_rank(arguments))
         error = weft_model_save(model, path);
-    weft_model_free(model);
     return report(error);
 }
 
@@ -87,11 +88,19 @@ status command_grad(const arguments *arguments)
         return fail(STATUS_USAGE, "--%s is only for --check; see 'weft grad --help'",
                     flag_name(needs_check));
     char **wrt = split_names(&arguments->flags[FLAG_WRT]);
-    grad_request request = {arguments->operands.words[0], flag_value(arguments, FLAG_OF),
+    grad_request request = {arguments, arguments->operands.words[0], flag_value(arguments, FLAG_OF),
                             flag_value(arguments, FLAG_COTANGENT), (const char *const *)wrt};
-    status status = check ? grad_check(&request, arguments) : STATUS_OK;
+    weft_model *model = NULL;
+    status status = overwrite_load_model(arguments, &model);
+    size_t input_count = status ? 0 : weft_model_input_count(model);
+    if (!status)
+        status = report(weft_grad(model, request.of, request.wrt, request.cotangent));
+    if (!status && check)
+        status = grad_check(&request, model);
     if (!status && path)
-        status = write_gradient(&request, arguments, path);
+        status =
+            write_gradient(model, weft_model_input_count(model) > input_count, arguments, path);
+    weft_model_free(model);
     free(wrt);
     return status;
 }

@@ -20,7 +20,7 @@ typedef struct reference {
 typedef struct trial {
     const grad_request *request;
     const weft_options *options;
-    weft_model *model;
+    const weft_model *model;
     bindings inputs, results;
     reference plain, wide;
     bool wide_tried;
@@ -58,15 +58,18 @@ static weft_error *add_inputs(reference *reference, const trial *trial, bool wid
     for (const char *const *name = trial->request->wrt; *name && !error; name++)
         if (!bindings_find(inputs, *name))
             error = weft_graph_constant_copy(graph, *name, bindings_add(inputs, *name));
+    ports_by_name declared = inputs_by_name(reference->model);
     for (size_t i = 0; i < inputs->count && !error; i++)
-        if (!find_input(reference->model, inputs->items[i].name))
+        if (!ports_find(&declared, inputs->items[i].name))
             weft_graph_input(graph, inputs->items[i].name, inputs->items[i].tensor.dtype, NULL);
+    ports_free(&declared);
     return error;
 }
 
 static weft_error *reference_open(reference *reference, const trial *trial, bool wide)
 {
-    weft_error *error = weft_model_load(trial->request->path, &reference->model);
+    weft_error *error =
+        model_load(trial->request->arguments, trial->request->path, &reference->model);
     if (!error && wide)
         error = weft_model_widen(reference->model);
     if (!error)
@@ -133,12 +136,9 @@ static weft_error *check_gradient(trial *trial, const char *name, const weft_ten
 
 static status compute_gradients(trial *trial, const arguments *arguments)
 {
-    status status = report(grad_load(trial->request, &trial->model));
-    if (status)
-        return status;
     bindings_add_outputs(&trial->results, trial->model);
     weft_session *session = NULL;
-    status = report(weft_session_create(trial->model, trial->options, &session));
+    status status = report(weft_session_create(trial->model, trial->options, &session));
     if (!status)
         status = bindings_read_inputs(&trial->inputs, arguments, trial->model);
     if (!status)
@@ -207,17 +207,27 @@ static status compare_gradients(trial *trial)
                 request->path, wrong, count);
 }
 
-status grad_check(const grad_request *request, const arguments *arguments)
+/* Every run of every session must draw the same numbers, or they would be of other functions. */
+static weft_error *fix_draws(const arguments *arguments)
 {
-    trial trial = {request, arguments->options};
-    status status = compute_gradients(&trial, arguments);
+    const char *seed = flag_value(arguments, FLAG_SEED);
+    weft_error *error = weft_options_set(arguments->options, "seed", seed ? seed : "0");
+    return error ? error : weft_options_set(arguments->options, "same-draws", "on");
+}
+
+status grad_check(const grad_request *request, const weft_model *model)
+{
+    const arguments *arguments = request->arguments;
+    trial trial = {request, arguments->options, model};
+    status status = report(fix_draws(arguments));
+    if (!status)
+        status = compute_gradients(&trial, arguments);
     if (!status)
         status = report(reference_open(&trial.plain, &trial, false));
     if (!status)
         status = compare_gradients(&trial);
     reference_close(&trial.wide);
     reference_close(&trial.plain);
-    weft_model_free(trial.model);
     bindings_free(&trial.results);
     bindings_free(&trial.inputs);
     return status;

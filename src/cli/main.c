@@ -9,7 +9,7 @@
 
 static const command commands[] = {
     {"run", command_run, "MODEL.onnx",
-     .flags = FLAG(INPUT) | FLAG(FOLDER) | FLAG(FORMAT) | FLAG(EXPECT) | FLAG(RTOL) | FLAG(ATOL) |
+     .flags = READING_FLAGS | FLAG(FOLDER) | FLAG(FORMAT) | FLAG(EXPECT) | FLAG(RTOL) | FLAG(ATOL) |
               FLAG(BATCH) | RUNNING_FLAGS,
      .synopsis = " MODEL.onnx -i NAME=FILE... -o DIR [--expect NAME=FILE...]",
      .summary = "Run a model on input files",
@@ -18,22 +18,24 @@ static const command commands[] = {
                 "optional, and an output that differs is a failure. With --batch, SIGTERM or\n"
                 "SIGUSR1 ends the job with status 75, and the same command resumes it."},
     {"bench", command_bench, "MODEL.onnx",
-     .flags = FLAG(INPUT) | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | FLAG(BATCH) | RUNNING_FLAGS,
+     .flags =
+         READING_FLAGS | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | FLAG(BATCH) | RUNNING_FLAGS,
      .synopsis = " MODEL.onnx -i NAME=FILE... [--repeat N] [--json]",
      .summary = "Time whole runs of a model",
      .details = "Loading and planning are timed apart. A run starts with the inputs in memory and\n"
                 "ends with the outputs in memory."},
-    {"check", command_check, "CASE_DIR", true, .flags = FLAG(BATCH) | RUNNING_FLAGS,
-     .synopsis = " CASE_DIR...", .summary = "Run test cases in ONNX's layout",
+    {"check", command_check, "CASE_DIR", true,
+     .flags = FLAG(BATCH) | FLAG(DATA_FOLDER) | RUNNING_FLAGS, .synopsis = " CASE_DIR...",
+     .summary = "Run test cases in ONNX's layout",
      .details = "A case is a folder with model.onnx and test_data_set_* folders; any other folder\n"
                 "is searched for cases. Prints a line for each failure, then the totals."},
     {"show", command_show, "MODEL.onnx",
-     .flags = FLAG(DOT) | FLAG(PRIMITIVES) | FLAG(INPUT) | FLAG(SHAPE) | FLAG(FAST_MATH),
+     .flags = FLAG(DOT) | FLAG(PRIMITIVES) | READING_FLAGS | FLAG(SHAPE) | FLAG(FAST_MATH),
      .synopsis = " MODEL.onnx [--dot | --primitives [--shape NAME=2x3...]]",
      .summary = "Describe a model, with all that weft lacks to run it",
      .details = "Lists the inputs, the outputs, the ops, and every unsupported op and type."},
     {"plan", command_plan, "MODEL.onnx",
-     .flags = FLAG(SHAPE) | FLAG(INPUT) | FLAG(JSON) | FLAG(RANKS) | FLAG(CORE_GFLOPS) |
+     .flags = FLAG(SHAPE) | READING_FLAGS | FLAG(JSON) | FLAG(RANKS) | FLAG(CORE_GFLOPS) |
               FLAG(NETWORK_GBITS) | FLAG(BATCH) | SESSION_FLAGS,
      .synopsis = " MODEL.onnx [--shape NAME=2x3...] [--ranks N --workers M] [--json]",
      .summary = "Say what a run would take, without running",
@@ -42,7 +44,7 @@ static const command commands[] = {
          "for free dimensions, and -i for an input whose values decide a shape.\n"
          "With --ranks it predicts the time, and each rank's memory and network traffic."},
     {"grad", command_grad, "MODEL.onnx",
-     .flags = FLAG(OF) | FLAG(WRT) | FLAG(COTANGENT) | FLAG(CHECK) | FLAG(INPUT) | FLAG(FILE) |
+     .flags = FLAG(OF) | FLAG(WRT) | FLAG(COTANGENT) | FLAG(CHECK) | READING_FLAGS | FLAG(FILE) |
               FLAG(BATCH) | RUNNING_FLAGS,
      .required = FLAG(OF) | FLAG(WRT),
      .synopsis = " MODEL.onnx --of Y --wrt A,B [-o G.onnx] [--check -i NAME=FILE...]",
@@ -50,13 +52,14 @@ static const command commands[] = {
      .details = "G.onnx has the same inputs, and the outputs Y, A_grad and B_grad: the gradients\n"
                 "of the sum of Y. A name that is taken gets another _grad. With --check, a\n"
                 "mismatch is a failure, and nothing is written."},
-    {"export", command_export, "MODEL.onnx", .flags = FLAG(INPUT) | FLAG(SHAPE) | FLAG(FILE),
-     .required = FLAG(FILE), .synopsis = " MODEL.onnx [--shape NAME=2x3...] -o PLAIN.onnx",
+    {"export", command_export, "MODEL.onnx",
+     .flags = READING_FLAGS | FLAG(SHAPE) | FLAG(FILE) | FLAG(OVERWRITE), .required = FLAG(FILE),
+     .synopsis = " MODEL.onnx [--shape NAME=2x3...] -o PLAIN.onnx",
      .summary = "Write a model in standard ONNX ops alone",
      .details = "Gradients and ai.weft ops are written out for fixed input shapes, so that other\n"
                 "runtimes can run them. An input given with -i becomes a constant."},
     {"train", command_train, "MODEL.onnx",
-     .flags = FLAG(INPUT) | FLAG(FILE) | TRAINING_FLAGS | RUNNING_FLAGS, .required = FLAG(FILE),
+     .flags = READING_FLAGS | FLAG(FILE) | TRAINING_FLAGS | RUNNING_FLAGS, .required = FLAG(FILE),
      .synopsis = " MODEL.onnx -i NAME=FILE... --target FILE [--checkpoint DIR] -o TRAINED.onnx",
      .summary = "Train or fine-tune a model",
      .details =

@@ -1,10 +1,8 @@
 #include "src/cli/parts.h"
 
-#include <errno.h>
-#include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,7 +12,7 @@
 /* A smaller output is cheaper to send to rank 0 than to have every rank open. */
 enum { LEAST_BYTES_IN_PARTS = 256 << 10 };
 
-/* An output's file, under a hidden name until all are complete. */
+/* An output's file, in a hidden folder until all are complete. */
 typedef struct draft {
     char *path;      /* NULL until there is a file */
     weft_file *file; /* NULL until this rank needs it */
@@ -23,15 +21,20 @@ typedef struct draft {
 typedef struct writing {
     weft_ranks *ranks;
     const char *folder;
-    uint64_t token; /* in the drafts' names; the same on every rank */
+    char hidden[PATH_MAX]; /* the drafts' folder, which rank 0 makes; or empty */
     bindings outputs;
     draft *drafts;
 } writing;
 
 static char *draft_path(const writing *writing, size_t index, const char *extension)
 {
-    return text_format("%s/.weft-%016" PRIx64 "-%zu%s", writing->folder, writing->token, index,
-                       extension);
+    return text_format("%s/%zu%s", writing->hidden, index, extension);
+}
+
+/* During a run of days, a job on another machine may have taken the empty folder for a leftover. */
+static void renew_hidden_folder(const writing *writing)
+{
+    (void)mkdir(writing->hidden, S_IRWXU);
 }
 
 static weft_error *offer(void *context, size_t index, const weft_tensor *whole, bool *in_parts)
@@ -48,9 +51,8 @@ static weft_error *offer(void *context, size_t index, const weft_tensor *whole, 
     ending_remove(draft->path);
     if (weft_ranks_own(writing->ranks))
         return NULL;
-    weft_error *error = folder_make(writing->folder);
-    error =
-        error ? error : weft_file_create(draft->path, whole->dtype, &whole->shape, &draft->file);
+    renew_hidden_folder(writing);
+    weft_error *error = weft_file_create(draft->path, whole->dtype, &whole->shape, &draft->file);
     /* Other machines must find its header. */
     return error ? error : weft_file_sync(draft->file);
 }
@@ -72,56 +74,56 @@ static weft_error *close_drafts(const writing *writing, weft_error *error)
     return error;
 }
 
-static weft_error *cannot_name(const char *path, int number)
-{
-    return weft_error_create(WEFT_IO, "%s: cannot write: %s", path, strerror(number));
-}
-
-/* A folder in the way is found first, while the earlier results are all still there. */
-static weft_error *name_drafts(const writing *writing, const weft_binding *files)
-{
-    struct stat found;
-    for (size_t i = 0; i < writing->outputs.count; i++)
-        if (!lstat(files[i].name, &found) && S_ISDIR(found.st_mode))
-            return cannot_name(files[i].name, EISDIR);
-    for (size_t i = 0; i < writing->outputs.count; i++) {
-        if (!rename(writing->drafts[i].path, files[i].name))
-            continue;
-        weft_error *error = cannot_name(files[i].name, errno);
-        while (i--)
-            (void)unlink(files[i].name);
-        return error;
-    }
-    return NULL;
-}
-
 /* On rank 0: writes the outputs that came whole, and then gives every draft its name. */
 static weft_error *publish(const writing *writing, const weft_model *model,
                            const weft_binding *files)
 {
-    weft_error *error = folder_make(writing->folder);
-    for (size_t i = 0; i < writing->outputs.count && !error; i++) {
+    size_t count = writing->outputs.count;
+    const weft_port **ports = bindings_output_ports(&writing->outputs, model);
+    const char **drafts = allocate(2 * count, sizeof *drafts), **paths = drafts + count;
+    weft_error *error = NULL;
+    renew_hidden_folder(writing);
+    for (size_t i = 0; i < count && !error; i++) {
         draft *draft = &writing->drafts[i];
-        if (draft->path)
-            continue;
-        const char *extension = strrchr(files[i].name, '.');
-        const weft_port *port =
-            strcmp(extension, ".pb") ? NULL : find_output(model, writing->outputs.items[i].name);
-        draft->path = draft_path(writing, i, extension);
-        error = weft_tensors_save_for(&(weft_binding){draft->path, files[i].tensor}, &port, 1);
+        if (!draft->path) {
+            draft->path = draft_path(writing, i, strrchr(files[i].name, '.'));
+            error =
+                weft_tensors_save_for(&(weft_binding){draft->path, files[i].tensor}, &ports[i], 1);
+        }
+        drafts[i] = draft->path;
+        paths[i] = files[i].name;
     }
-    return error ? error : name_drafts(writing, files);
+    error = error ? error : weft_files_move(drafts, paths, count);
+    free((void *)drafts);
+    free((void *)ports);
+    return error;
+}
+
+static weft_error *make_hidden_folder(writing *writing)
+{
+    weft_error *error = NULL;
+    if (weft_ranks_own(writing->ranks) == 0) {
+        error = folder_make(writing->folder);
+        char *made = folder_nearest(writing->folder);
+        error = error ? error : weft_draft_folder(made, writing->hidden, sizeof writing->hidden);
+        free(made);
+    }
+    error = weft_ranks_agree(writing->ranks, error);
+    if (!error)
+        error = weft_ranks_broadcast(writing->ranks, 0, writing->hidden, sizeof writing->hidden);
+    if (!error)
+        ending_remove(writing->hidden);
+    return error;
 }
 
 status parts_run(weft_ranks *ranks, weft_session *session, const weft_model *model,
                  const bindings *inputs, const char *folder)
 {
-    writing writing = {ranks, folder, (uint64_t)getpid()};
+    writing writing = {ranks, folder};
     bindings *outputs = &writing.outputs;
-    (void)!getrandom(&writing.token, sizeof writing.token, 0);
     bindings_add_outputs(outputs, model);
     writing.drafts = allocate(outputs->count, sizeof *writing.drafts);
-    weft_error *error = weft_ranks_broadcast(ranks, 0, &writing.token, sizeof writing.token);
+    weft_error *error = make_hidden_folder(&writing);
     if (!error)
         error = weft_session_run_parts(session, inputs->items, inputs->count, outputs->items,
                                        outputs->count, &(weft_part_sink){offer, take, &writing});
@@ -139,6 +141,8 @@ status parts_run(weft_ranks *ranks, weft_session *session, const weft_model *mod
             (void)unlink(writing.drafts[i].path);
         free(writing.drafts[i].path);
     }
+    if (is_first)
+        (void)rmdir(writing.hidden);
     ending_allow();
     folder_free_paths(files, outputs->count);
     free(writing.drafts);

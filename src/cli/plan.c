@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "src/cli/forecast.h"
+#include "src/cli/overwrite.h"
 #include "src/cli/shapes.h"
 #include "src/cli/table.h"
 
@@ -73,7 +74,7 @@ status command_plan(const arguments *arguments)
     forecast forecast;
     status status = forecast_read(&forecast, arguments);
     if (!status)
-        status = report(weft_model_load(arguments->operands.words[0], &model));
+        status = overwrite_load_model(arguments, &model);
     if (!status)
         status = bindings_map_inputs(&inputs, arguments, model);
     if (!status)

@@ -5,6 +5,7 @@
 #include "src/cli/batch.h"
 #include "src/cli/compare.h"
 #include "src/cli/folder.h"
+#include "src/cli/overwrite.h"
 #include "src/cli/parts.h"
 #include "src/cli/ranks.h"
 
@@ -35,18 +36,22 @@ static status read_batch(const arguments *arguments, destination *to)
     status status = flag_number(arguments, FLAG_BATCH, 1, &to->batch);
     return status || !to->batch || has_npy_files(to)
                ? status
-               : fail(STATUS_USAGE, "--batch writes .npy files, and needs --output DIR for them");
+               : fail(STATUS_USAGE,
+                      "--batch writes .npy files, and needs --output DIR or FILE.npy");
 }
 
 static status read_destination(const arguments *arguments, destination *to)
 {
     const char *format = flag_value(arguments, FLAG_FORMAT);
-    *to =
-        (destination){flag_value(arguments, FLAG_FOLDER), format ? format : "npy", ONNX_TOLERANCE};
+    const char *folder = flag_value(arguments, FLAG_FOLDER);
+    const char *named = folder ? folder_file_format(folder) : NULL;
+    *to = (destination){folder, format ? format : named ? named : "npy", ONNX_TOLERANCE};
     if (!to->folder && !flag_value(arguments, FLAG_EXPECT))
         return fail(STATUS_USAGE, "missing --output DIR; see 'weft run --help'");
     if (strcmp(to->format, "npy") != 0 && strcmp(to->format, "pb") != 0)
         return fail(STATUS_USAGE, "--format: expected npy or pb, got '%s'", to->format);
+    if (named && strcmp(named, to->format) != 0)
+        return fail(STATUS_USAGE, "--format %s does not suit --output %s", to->format, folder);
     status status =
         read_tolerance(flag_value(arguments, FLAG_RTOL), "rtol", &to->tolerance.relative);
     if (!status)
@@ -56,14 +61,34 @@ static status read_destination(const arguments *arguments, destination *to)
     return !status && to->folder ? folder_check(to->folder) : status;
 }
 
+static status check_output_count(const destination *to, const weft_model *model)
+{
+    bindings outputs = {0};
+    bindings_add_outputs(&outputs, model);
+    size_t count = outputs.count;
+    bindings_free(&outputs);
+    return count == 1 || !to->folder || !folder_file_format(to->folder)
+               ? STATUS_OK
+               : fail(STATUS_USAGE,
+                      "--output %s holds one output, and the model has %zu; name a folder or an "
+                      ".npz file",
+                      to->folder, count);
+}
+
 static status compare_outputs(const bindings *expected, const bindings *outputs,
                               tolerance tolerance)
 {
     size_t wrong = 0;
     for (size_t i = 0; i < expected->count; i++) {
         const char *name = expected->items[i].name;
-        char *difference =
-            compare_tensors(&expected->items[i].tensor, bindings_find(outputs, name), tolerance);
+        const weft_tensor *wanted = &expected->items[i].tensor;
+        if (report(weft_tensor_check_file(wanted)))
+            return STATUS_FAILED;
+        char *difference = compare_tensors(wanted, bindings_find(outputs, name), tolerance);
+        if (report(weft_tensor_check_file(wanted))) {
+            free(difference);
+            return STATUS_FAILED;
+        }
         if (difference)
             say("FAIL %s: %s", name, difference);
         wrong += difference != NULL;
@@ -119,7 +144,9 @@ status command_run(const arguments *arguments)
     bindings outputs = {0}, expected = {0};
     status status = read_destination(arguments, &to);
     if (!status)
-        status = report(weft_model_load(arguments->operands.words[0], &model));
+        status = overwrite_load_model(arguments, &model);
+    if (!status)
+        status = check_output_count(&to, model);
     if (!status)
         status = bindings_read_expected(&expected, arguments, model);
     if (!status)

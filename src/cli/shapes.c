@@ -22,51 +22,69 @@ static bool parse_shape(const char *text, weft_shape *shape)
     return true;
 }
 
-/* The length of a named dimension in the inputs so far: -1 if none has it, and -2 if the model has
- * no such name. */
-static int64_t symbol_length(const char *symbol, const bindings *inputs, const weft_model *model)
+/* The inputs so far, and the lengths of the model's named dimensions, as shapes of one axis. */
+typedef struct shaping {
+    bindings *inputs;
+    ports_by_name ports;
+    bindings symbols; /* of rank 0 until the length is known */
+} shaping;
+
+/* Gives a port's names, where they have no length yet, those of a shape, which may be NULL. */
+static void learn_symbols(shaping *shaping, const weft_port *port, const weft_shape *shape)
 {
-    int64_t length = -2;
-    for (size_t i = 0; i < weft_model_input_count(model) && length < 0; i++) {
-        const weft_port *port = weft_model_input(model, i);
-        const weft_tensor *known = bindings_find(inputs, port->name);
-        for (int axis = 0; axis < port->shape.rank && length < 0; axis++)
-            if (port->symbols[axis] && !strcmp(port->symbols[axis], symbol))
-                length = known && axis < known->shape.rank ? known->shape.dims[axis] : -1;
+    for (int axis = 0; axis < port->shape.rank; axis++) {
+        const char *name = port->symbols[axis];
+        if (!name)
+            continue;
+        weft_tensor *symbol = bindings_find(&shaping->symbols, name);
+        symbol = symbol ? symbol : bindings_add(&shaping->symbols, name);
+        if (!symbol->shape.rank && shape && axis < shape->rank)
+            symbol->shape = (weft_shape){1, {shape->dims[axis]}};
     }
-    return length;
 }
 
-/* A named dimension is kept in `symbols`, as a shape of one axis. */
-static status add_given(const char *name, const weft_shape *shape, bindings *inputs,
-                        bindings *symbols, const weft_model *model)
+static status add_given(shaping *shaping, const char *name, const weft_shape *shape)
 {
-    const weft_port *port = find_input(model, name);
-    if (!port && symbol_length(name, inputs, model) < -1)
+    const weft_port *port = ports_find(&shaping->ports, name);
+    weft_tensor *symbol = bindings_find(&shaping->symbols, name);
+    if (!port && !symbol)
         return fail(STATUS_FAILED, "--shape: no input or dimension is named '%s'", name);
     if (!port && shape->rank != 1)
         return fail(STATUS_USAGE, "--shape: expected one length for the dimension '%s'", name);
-    if (bindings_find(port ? inputs : symbols, name))
+    if (port ? bindings_find(shaping->inputs, name) != NULL : symbol->shape.rank > 0)
         return fail(STATUS_USAGE, "--shape: '%s' is given twice", name);
-    *bindings_add(port ? inputs : symbols, name) =
-        (weft_tensor){port ? port->dtype : WEFT_UNDEFINED, *shape};
+    if (port)
+        *bindings_add(shaping->inputs, name) = (weft_tensor){port->dtype, *shape};
+    else
+        symbol->shape = *shape;
     return STATUS_OK;
 }
 
-static status add_declared(const weft_port *port, bindings *inputs, const bindings *symbols,
-                           const weft_model *model)
+static status read_word(shaping *shaping, const char *word)
+{
+    const char *separator = strrchr(word, '=');
+    weft_shape shape;
+    if (!separator || !parse_shape(separator + 1, &shape))
+        return fail(STATUS_USAGE, "--shape: expected NAME=2x3, got '%s'", word);
+    char *name = must_have(strndup(word, (size_t)(separator - word)));
+    status status = add_given(shaping, name, &shape);
+    free(name);
+    return status;
+}
+
+static status add_declared(const shaping *shaping, const weft_port *port)
 {
     weft_shape shape = port->shape;
     bool is_known = shape.rank >= 0;
     for (int axis = 0; axis < shape.rank; axis++) {
-        const char *symbol = shape.dims[axis] < 0 ? port->symbols[axis] : NULL;
-        const weft_tensor *given = symbol ? bindings_find(symbols, symbol) : NULL;
-        if (symbol)
-            shape.dims[axis] = given ? given->shape.dims[0] : symbol_length(symbol, inputs, model);
+        const char *name = shape.dims[axis] < 0 ? port->symbols[axis] : NULL;
+        const weft_tensor *symbol = name ? bindings_find(&shaping->symbols, name) : NULL;
+        if (symbol && symbol->shape.rank)
+            shape.dims[axis] = symbol->shape.dims[0];
         is_known &= shape.dims[axis] >= 0;
     }
     if (is_known) {
-        *bindings_add(inputs, port->name) = (weft_tensor){port->dtype, shape};
+        *bindings_add(shaping->inputs, port->name) = (weft_tensor){port->dtype, shape};
         return STATUS_OK;
     }
     char *declared = text_of_port(port);
@@ -79,25 +97,23 @@ static status add_declared(const weft_port *port, bindings *inputs, const bindin
 status shapes_add_inputs(bindings *inputs, const arguments *arguments, const weft_model *model)
 {
     const word_list *given = &arguments->flags[FLAG_SHAPE];
-    bindings symbols = {0};
+    size_t count = weft_model_input_count(model);
+    shaping shaping = {inputs, inputs_by_name(model)};
+    for (size_t i = 0; i < count; i++)
+        learn_symbols(&shaping, weft_model_input(model, i), NULL);
     status status = STATUS_OK;
-    for (size_t i = 0; i < given->count && !status; i++) {
-        const char *word = given->words[i];
-        const char *separator = strrchr(word, '=');
-        weft_shape shape;
-        if (separator && parse_shape(separator + 1, &shape)) {
-            char *name = must_have(strndup(word, (size_t)(separator - word)));
-            status = add_given(name, &shape, inputs, &symbols, model);
-            free(name);
-        } else {
-            status = fail(STATUS_USAGE, "--shape: expected NAME=2x3, got '%s'", word);
-        }
+    for (size_t i = 0; i < given->count && !status; i++)
+        status = read_word(&shaping, given->words[i]);
+    for (size_t i = 0; i < count; i++) {
+        const weft_tensor *known = bindings_find(inputs, weft_model_input(model, i)->name);
+        learn_symbols(&shaping, weft_model_input(model, i), known ? &known->shape : NULL);
     }
-    for (size_t i = 0; i < weft_model_input_count(model) && !status; i++) {
+    for (size_t i = 0; i < count && !status; i++) {
         const weft_port *port = weft_model_input(model, i);
         if (!port->has_default && !bindings_find(inputs, port->name))
-            status = add_declared(port, inputs, &symbols, model);
+            status = add_declared(&shaping, port);
     }
-    bindings_free(&symbols);
+    bindings_free(&shaping.symbols);
+    ports_free(&shaping.ports);
     return status;
 }

@@ -136,7 +136,7 @@ status command_show(const arguments *arguments)
 {
     const char *path = arguments->operands.words[0];
     weft_model *model = NULL;
-    status status = report(weft_model_load(path, &model));
+    status status = report(model_load(arguments, path, &model));
     if (!status && flag_value(arguments, FLAG_DOT))
         dot_print(weft_model_graph(model));
     else if (!status && flag_value(arguments, FLAG_PRIMITIVES))

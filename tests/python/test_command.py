@@ -30,7 +30,7 @@ def test_help_and_docs_have_every_flag(name):
     assert result.stdout.startswith(f"Usage: weft {name}")
     assert result.stderr == ""
     page = (Path(__file__).parents[2] / "docs/command.md").read_text()
-    assert [flag for flag in re.findall(r"--[a-z-]+", result.stdout) if flag not in page] == []
+    assert [flag for flag in re.findall(r"--[a-z0-9-]+", result.stdout) if flag not in page] == []
 
 
 @pytest.mark.parametrize(

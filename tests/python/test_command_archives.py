@@ -72,7 +72,7 @@ def test_a_name_picks_one_tensor_of_an_archive():
     np.savez("one.npz", floats(5))
     assert "[2]" in weft("run", "model.onnx", "-i", "x=two.npz", "-o", "out").stdout
     assert "[5]" in weft("run", "model.onnx", "-i", "x=one.npz", "-o", "out").stdout
-    refused("run", "model.onnx", "-i", "two.npz", "-o", "new", naming=["no input is named 'other'"])
+    refused("run", "model.onnx", "-i", "z=two.npz", "-o", "new", naming=["no tensor named 'z'"])
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_a_name_picks_one_tensor_of_an_archive():
     ],
 )
 def test_a_bad_safetensors_header_is_refused(header, message):
-    identity_model(["x"])
+    identity_model(["x", "y"])
     write_safetensors(header, bytes(8))
     refused(
         "run", "model.onnx", "-i", "in.safetensors", "-o", "out", naming=["in.safetensors", message]
@@ -117,8 +117,8 @@ def test_a_bad_npz_member_is_refused():
     np.savez("in.npz", x=np.array([{}]))
     refused(*words, naming=["in.npz: x.npy", "pickled"])
     with zipfile.ZipFile("in.npz", "w") as archive:
-        archive.writestr("notes.txt", "not an array")
-    refused(*words, naming=["notes.txt", "not a .npy file"])
+        archive.writestr("x.npy", "not an array")
+    refused(*words, naming=["x.npy", "not a .npy file"])
 
 
 def test_expect_sets_the_exit_status():

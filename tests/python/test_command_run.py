@@ -258,7 +258,8 @@ def test_an_output_that_is_an_input_or_listed_twice():
 def test_a_folder_that_cannot_be_written():
     fan_model(["a", "b"])
     inputs = feed(x=floats(3))
-    refused("run", "model.onnx", *inputs, "-o", "x.npy", naming=["x.npy", "Not a directory"])
+    Path("file").touch()
+    refused("run", "model.onnx", *inputs, "-o", "file", naming=["file", "Not a directory"])
     refused("run", "model.onnx", *inputs, "-o", "x.npy/out", naming=["Not a directory"])
     Path("out/b.npy").mkdir(parents=True)
     refused(*RUN, *inputs, naming=["out/b.npy", "Is a directory"])

@@ -141,7 +141,7 @@ def test_an_output_may_replace_its_own_input():
     write("m (float[n,k] y0) => (float[n,k] y) { y = Transpose (y0) }")
     x = floats(1000, 500)
     np.save("y.npy", x)
-    weft("run", "model.onnx", "-i", "y.npy", "-o", ".", "--memory-limit", "1M")
+    weft("run", "model.onnx", "-i", "y.npy", "-o", ".", "--memory-limit", "1M", "--overwrite")
     np.testing.assert_array_equal(np.load("y.npy"), x.T)
 
 

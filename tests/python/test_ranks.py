@@ -373,7 +373,7 @@ def test_a_rank_that_is_ended_while_the_job_writes_leaves_no_draft(number):
     patient = {**ENVIRONMENT, "OMPI_MCA_odls_base_sigkill_timeout": "1"}
     with subprocess.Popen(command, env=patient, stderr=subprocess.DEVNULL) as launcher:
         ranks = ranks_at_work(launcher)
-        while not list(Path("out").glob(".weft-*.npy")):
+        while not list(Path("out").glob(".weft-*/*.npy")):
             assert launcher.poll() is None
             time.sleep(0.01)
         os.kill(ranks[0], number)

@@ -1,0 +1,80 @@
+#include "base/snapshot.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+/* A writer waits for 45 seconds, by default. */
+enum { PART_BYTES = 4 << 20, LONGEST_SECONDS = 20 };
+
+static time_t seconds_now(void)
+{
+    struct timespec now = {0};
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec;
+}
+
+/* In parts, so that the copy is never resident as a whole. */
+static bool fill(char *copy, size_t size, int descriptor)
+{
+    time_t deadline = seconds_now() + LONGEST_SECONDS;
+    for (size_t done = 0; done < size;) {
+        size_t part = size - done < PART_BYTES ? size - done : PART_BYTES;
+        ssize_t count = pread(descriptor, copy + done, part, (off_t)done);
+        if (count <= 0 || seconds_now() > deadline)
+            return false;
+        file_drop_pages(copy + done, (size_t)count);
+        done += (size_t)count;
+    }
+    return true;
+}
+
+/* `store` is the file for the copy, or -1 for memory. */
+static bool replace(char *start, size_t size, int descriptor, int store)
+{
+    char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                      store < 0 ? MAP_SHARED | MAP_ANONYMOUS : MAP_SHARED, store, 0);
+    if (copy == MAP_FAILED)
+        return false;
+    if (fill(copy, size, descriptor) && !mprotect(copy, size, PROT_READ) &&
+        mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != MAP_FAILED)
+        return true;
+    (void)munmap(copy, size);
+    return false;
+}
+
+bool snapshot_in_memory(char *start, size_t size, int descriptor)
+{
+    return replace(start, size, descriptor, -1);
+}
+
+bool snapshot_on_disk(char *start, size_t size, int descriptor, const char *path)
+{
+    char copy_of_path[PATH_MAX];
+    (void)snprintf(copy_of_path, sizeof copy_of_path, "%s", path);
+    const char *folder = dirname(copy_of_path);
+    /* The writer needs room too, and passing the limit on a file's size raises a signal. */
+    struct rlimit limit;
+    if (file_free_bytes(folder) / 2 < size || getrlimit(RLIMIT_FSIZE, &limit) ||
+        limit.rlim_cur < size)
+        return false;
+    int store = open(folder, O_RDWR | O_TMPFILE | O_EXCL | O_CLOEXEC, 0600);
+    if (store < 0)
+        return false;
+    bool is_copied =
+        !posix_fallocate(store, 0, (off_t)size) && replace(start, size, descriptor, store);
+    (void)close(store);
+    return is_copied;
+}
+
+bool snapshot_zeros(char *start, size_t size)
+{
+    return mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == start;
+}
