@@ -8,12 +8,11 @@
 
 /* All of ONNX's types have a name, so that an error can say which one weft lacks. */
 static const char *const names[] = {
-    "undefined",      "float32",  "uint8",        "int8",           "uint16",
-    "int16",          "int32",    "int64",        "string",         "bool",
-    "float16",        "float64",  "uint32",       "uint64",         "complex64",
-    "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
-    "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
-    "uint2",          "int2"};
+    "undefined",      "float32",    "uint8",          "int8",       "uint16",    "int16",
+    "int32",          "int64",      "string",         "bool",       "float16",   "float64",
+    "uint32",         "uint64",     "complex64",      "complex128", "bfloat16",  "float8e4m3fn",
+    "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",      "int4",      "float4e2m1",
+    "float8e8m0",     "uint2",      "int2",           "float6e2m3", "float6e3m2"};
 
 /* The narrow types. */
 static const struct narrow_type {
@@ -28,6 +27,8 @@ static const struct narrow_type {
     [WEFT_FLOAT8E5M2] = {8, WEFT_FLOAT32, {5, 2, 15, SPECIALS_IEEE}},
     [WEFT_FLOAT8E5M2FNUZ] = {8, WEFT_FLOAT32, {5, 2, 16, SPECIALS_MINUS_ZERO_IS_NAN}},
     [WEFT_FLOAT8E8M0] = {8, WEFT_FLOAT32, {8, 0, 127, SPECIALS_LAST_IS_NAN}},
+    [WEFT_FLOAT6E2M3] = {6, WEFT_FLOAT32, {2, 3, 1, SPECIALS_NONE}},
+    [WEFT_FLOAT6E3M2] = {6, WEFT_FLOAT32, {3, 2, 3, SPECIALS_NONE}},
     [WEFT_FLOAT4E2M1] = {4, WEFT_FLOAT32, {2, 1, 1, SPECIALS_NONE}},
     [WEFT_INT4] = {4, WEFT_INT8},
     [WEFT_UINT4] = {4, WEFT_UINT8},

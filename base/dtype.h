@@ -44,8 +44,10 @@ typedef uint32_t dtype_set;
 #define DTYPES_FLOAT8                                                                              \
     (DTYPE_BIT(WEFT_FLOAT8E4M3FN) | DTYPE_BIT(WEFT_FLOAT8E4M3FNUZ) | DTYPE_BIT(WEFT_FLOAT8E5M2) |  \
      DTYPE_BIT(WEFT_FLOAT8E5M2FNUZ))
+#define DTYPES_FLOAT6 (DTYPE_BIT(WEFT_FLOAT6E2M3) | DTYPE_BIT(WEFT_FLOAT6E3M2))
 #define DTYPES_NARROW_REAL                                                                         \
-    (DTYPES_HALF | DTYPES_FLOAT8 | DTYPE_BIT(WEFT_FLOAT8E8M0) | DTYPE_BIT(WEFT_FLOAT4E2M1))
+    (DTYPES_HALF | DTYPES_FLOAT8 | DTYPE_BIT(WEFT_FLOAT8E8M0) | DTYPES_FLOAT6 |                    \
+     DTYPE_BIT(WEFT_FLOAT4E2M1))
 #define DTYPES_NARROW_INTEGER                                                                      \
     (DTYPE_BIT(WEFT_INT4) | DTYPE_BIT(WEFT_UINT4) | DTYPE_BIT(WEFT_INT2) | DTYPE_BIT(WEFT_UINT2))
 #define DTYPES_NARROW (DTYPES_NARROW_REAL | DTYPES_NARROW_INTEGER)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "graph/batched_scan.h"
-#include "graph/op.h"
+#include "graph/ops/signature.h"
 
 typedef struct inliner {
     weft_model *result;
@@ -142,6 +142,14 @@ static weft_error *add_attribute(frame *frame, weft_node *node, const attribute 
     return copy_attribute(frame, node, copy);
 }
 
+static weft_error *check_attribute(const model_function *function, const char *name)
+{
+    for (size_t i = 0; i < function->attribute_count; i++)
+        if (!strcmp(function->attribute_names[i], name))
+            return NULL;
+    return unknown_attribute(name, function->attribute_names, function->attribute_count);
+}
+
 static weft_error *check_call(const frame *frame)
 {
     const weft_graph *body = frame->function->graph;
@@ -156,6 +164,8 @@ static weft_error *check_call(const frame *frame)
                          "expected at most %zu inputs and %zu outputs, got %zu and %zu",
                          body->input_count, body->output_count, frame->call->input_count,
                          frame->call->output_count);
+    for (size_t i = 0; i < frame->call->attribute_count; i++)
+        TRY(check_attribute(frame->function, frame->call->attributes[i].name));
     return NULL;
 }
 
@@ -225,6 +235,16 @@ static weft_error *count_nodes(inliner *inliner, const weft_graph *graph, int de
     return NULL;
 }
 
+/* The nodes that replace a batched Scan are of a later opset, which has other attributes. */
+static weft_error *replace_scan(inliner *inliner, weft_node **scan)
+{
+    const op_row *row = op_find("", "Scan", BATCHED_SCAN_OPSET);
+    for (size_t i = 0; i < (*scan)->attribute_count; i++)
+        if (!(*scan)->attributes[i].reference)
+            TRY(row_check_attribute(row, BATCHED_SCAN_OPSET, *scan, i));
+    return unbatch_scan(*scan, ++inliner->call_count, scan);
+}
+
 static weft_error *copy_node(frame *frame, const weft_node *node, weft_graph *into)
 {
     inliner *inliner = frame->inliner;
@@ -241,7 +261,7 @@ static weft_error *copy_node(frame *frame, const weft_node *node, weft_graph *in
         TRY(import_domain(frame, copy));
     bool is_batched = !function && is_batched_scan(copy);
     if (is_batched)
-        TRY(model_node_context(unbatch_scan(copy, ++inliner->call_count, &copy), node));
+        TRY(model_node_context(replace_scan(inliner, &copy), node));
     copy->attribute_count = 0;
     for (size_t i = 0; i < node->attribute_count; i++) {
         attribute given = node->attributes[i];

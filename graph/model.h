@@ -78,6 +78,7 @@ typedef struct model_port {
     weft_port declared; /* of the element, for a sequence or an optional */
     value_kind kind;
     const void *source;
+    bool is_shape_hint; /* runs do not check the declared shape: see ApplyCotangent */
 } model_port;
 
 struct weft_graph {
@@ -108,6 +109,8 @@ typedef struct model_function {
     weft_node *defaults; /* holds the default attributes */
     opset_import *opsets;
     size_t opset_count;
+    const char **attribute_names; /* of all that it takes, with a default or without */
+    size_t attribute_count;
 } model_function;
 
 struct weft_model {

@@ -167,7 +167,8 @@ static weft_error *add_nodes(edit *edit)
     if (!y)
         return error_no_memory();
     if (edit->cotangent)
-        weft_graph_node(model->graph, "Mul", WEFT_NAMES(edit->of, edit->cotangent), WEFT_NAMES(y));
+        weft_graph_node(model->graph, edit->new_input ? DOMAIN_WEFT ".ApplyCotangent" : "Mul",
+                        WEFT_NAMES(edit->of, edit->cotangent), WEFT_NAMES(y));
     weft_node *node =
         weft_graph_node(model->graph, DOMAIN_TRAINING ".Gradient", edit->cuts, gradients);
     weft_node_set_strings(node, "xs", edit->wrt);
@@ -181,7 +182,7 @@ static weft_error *add_nodes(edit *edit)
 
 static weft_error *add_cotangent_input(edit *edit)
 {
-    model_port port = {edit->outputs[0].declared};
+    model_port port = {edit->outputs[0].declared, .is_shape_hint = true};
     port.declared.name = arena_string(&edit->model->arena, edit->cotangent);
     return port.declared.name && model_add_input(edit->model->graph, &port) ? NULL
                                                                             : error_no_memory();

@@ -86,6 +86,34 @@ int op_newest_version(const char *domain)
     return newest;
 }
 
+static weft_error *check_imports(const opset_import *imports, size_t count)
+{
+    prepare_registry();
+    for (size_t i = 0; i < count; i++) {
+        const opset_import *import = &imports[i];
+        int newest = 0;
+        for (size_t index = 0; index < registry.count; index++)
+            if (strcmp(domain_of(registry.rows[index]), import->domain) == 0)
+                newest = (int)max_int(newest, registry.rows[index]->since);
+        if (newest && import->version > newest)
+            return error_new(WEFT_UNSUPPORTED,
+                             "opset %d of %s is newer than weft knows: expected %d or earlier",
+                             import->version, *import->domain ? import->domain : "ai.onnx", newest);
+    }
+    return NULL;
+}
+
+weft_error *op_check_imports(const weft_model *model)
+{
+    TRY(check_imports(model->opsets, model->opset_count));
+    for (size_t i = 0; i < model->function_count; i++) {
+        const model_function *function = &model->functions[i];
+        TRY(error_context(check_imports(function->opsets, function->opset_count), "function %s",
+                          function->name));
+    }
+    return NULL;
+}
+
 const op_row *op_at(size_t index)
 {
     prepare_registry();

@@ -13,7 +13,7 @@
 #define DOMAIN_PREVIEW "ai.onnx.preview"
 #define DOMAIN_TRAINING "ai.onnx.preview.training"
 
-enum { OLDEST_OPSET = 6, NEWEST_OPSET = 27, VARIADIC = INT32_MAX };
+enum { OLDEST_OPSET = 6, NEWEST_OPSET = 29, VARIADIC = INT32_MAX };
 
 typedef struct lowering lowering;
 
@@ -31,19 +31,19 @@ typedef enum op_flags {
     OP_BROADCASTS = 1,     /* its inputs broadcast against each other */
     OP_PIECEWISE = 2,      /* its results are integers or locally constant: the gradient is zero */
     OP_TAKES_SEQUENCE = 4, /* its inputs may be sequences, which it checks itself */
-    OP_WIDE_EXTRAS = 8,    /* its results after the first stay in float32 for a narrow input */
     OP_TAKES_MODIFIERS = 16, /* it may have two bodies, for lower_modifier */
     OP_CUSTOM = 64,          /* a user's: see custom.h */
     OP_NO_GRADIENT = 128,    /* it cannot be differentiated */
     OP_RANDOM = 256,         /* it draws numbers, and so is given counters */
 } op_flags;
 
-/* Before `lower` is called, the counts of inputs and outputs have been checked, the first
- * `min_inputs` are present, and the first input has one of `types` and at least `min_rank` axes.
+/* Before `lower` is called, the attributes and the counts of inputs and outputs have been checked,
+ * the first `min_inputs` are present, and the first input has one of `types` and at least
+ * `min_rank` axes.
  *
  * An op whose `types` hold all of DTYPES_ANY takes the storage types too. It gets them as they are,
- * as does an op whose `types` name a narrow type. Any other op gets narrow reals as float32, and
- * its float32 results are narrowed again. */
+ * as does an op whose `types` name a narrow type. Any other op gets narrow reals as float32. Its
+ * results are then cast to the types in `signature`. */
 typedef struct op_row {
     const char *name;
     const char *domain; /* NULL for ONNX's own */
@@ -57,12 +57,18 @@ typedef struct op_row {
     int variant; /* for functions that serve several rows, such as a scalar_id */
     region_kind region;
     const char *formula; /* serves as `variant` does */
+    /* In the notations of ops/signature.h. */
+    const char *signature;  /* NULL for "T -> T" */
+    const char *attributes; /* NULL for none */
 } op_row;
 
 /* NULL when there is no such op in that opset. */
 const op_row *op_find(const char *domain, const char *name, int opset);
 /* The version of a domain in which its ops last changed; 1 for one that is unknown. */
 int op_newest_version(const char *domain);
+/* Fails if the model, or one of its functions, imports one of weft's own domains in a version that
+ * is newer than weft knows. */
+weft_error *op_check_imports(const weft_model *model);
 /* Every row, with users' own last, by index from 0; NULL past the end. */
 const op_row *op_at(size_t index);
 /* Fails when two rows serve one op in one opset. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "graph/inline.h"
+#include "graph/ops/signature.h"
 #include "graph/program_resolver.h"
 
 /* The names of one graph. */
@@ -166,6 +167,7 @@ static weft_error *declare_node(scope *scope, const weft_node *node)
     statement draft = {.source = node, .output_count = node->output_count};
     TRY(find_row(scope->resolver->program->model, &draft));
     TRY(check_counts(node, draft.row));
+    TRY(row_check_attributes(draft.row, draft.opset, node));
     const model_tensor *value = constant_node_value(node);
     if (value)
         return define_constant(scope, node->outputs[0], value);
@@ -186,7 +188,7 @@ static weft_error *resolve_body(const scope *scope, statement *statement, const 
                                 size_t input_count, size_t output_count)
 {
     const attribute *given = model_attribute(statement->source, name);
-    if (!given || given->kind != ATTRIBUTE_GRAPH)
+    if (!given)
         return error_new(WEFT_INVALID, "expected a graph as attribute '%s'", name);
     if (given->graph->depth > MAX_NESTING)
         return error_new(WEFT_UNSUPPORTED, "bodies are nested more than %d deep", MAX_NESTING);
@@ -213,7 +215,7 @@ static weft_error *check_carried(const statement *statement, size_t carried)
 static weft_error *resolve_scan(const scope *scope, statement *statement)
 {
     const attribute *scanned = model_attribute(statement->source, "num_scan_inputs");
-    if (!scanned || scanned->kind != ATTRIBUTE_INT)
+    if (!scanned)
         return error_new(WEFT_INVALID, "expected an integer as attribute 'num_scan_inputs'");
     if (scanned->ints[0] < 1 || (size_t)scanned->ints[0] > statement->input_count)
         return error_new(WEFT_INVALID, "expected num_scan_inputs from 1 to %zu, got %" PRId64,
@@ -249,8 +251,7 @@ static weft_error *resolve_gradient(const scope *scope, statement *statement)
     const attribute *xs = model_attribute(statement->source, "xs");
     const attribute *zs = model_attribute(statement->source, "zs");
     const attribute *y = model_attribute(statement->source, "y");
-    if (!xs || xs->kind != ATTRIBUTE_STRINGS || (zs && zs->kind != ATTRIBUTE_STRINGS) || !y ||
-        y->kind != ATTRIBUTE_STRING)
+    if (!xs || !y)
         return error_new(WEFT_INVALID,
                          "expected names as attributes 'xs' and 'zs', and one as 'y'");
     size_t cut_count = xs->count + (zs ? zs->count : 0);
@@ -369,6 +370,7 @@ static weft_error *resolve(resolver *resolver, bool share)
     program *program = resolver->program;
     size_t absent = 0;
     TRY(resolver_add_slot(resolver, "", NULL, &absent));
+    TRY(op_check_imports(program->model));
     TRY(model_inline(program->model, &program->inlined));
     const weft_model *model = program->inlined ? program->inlined : program->model;
     TRY(resolve_graph(resolver, NULL, model->graph, REGION_NONE, &program->main));

@@ -75,8 +75,8 @@ typedef struct program {
     weft_model *inlined; /* what the blocks come from, if the model has functions */
 } program;
 
-/* Fails on an unknown op, a name that is undefined or defined twice, a cycle, wrong counts of
- * inputs or outputs, or a body that is missing or does not fit its node. */
+/* Fails on an unknown opset, op or attribute, a name that is undefined or defined twice, a cycle,
+ * wrong counts of inputs or outputs, or a body that is missing or does not fit its node. */
 weft_error *program_create(const weft_model *model, program **created);
 /* The same, but a Gradient's body gives y alone, and the nodes that it copied stay in use. */
 weft_error *program_create_unshared(const weft_model *model, program **created);

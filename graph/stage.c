@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/gradient.h"
+#include "graph/ops/signature.h"
 
 enum { SPARE_OUTPUTS = 8 };
 
@@ -168,29 +169,16 @@ static dtype_set types_as_given(const op_row *row)
     return (row->types & DTYPES_ANY) == DTYPES_ANY ? DTYPES_STORED : row->types;
 }
 
-/* Returns the type for the op's float32 results: that of its first floating input. */
-static weft_dtype widen_inputs(lowering *op)
+static void widen_inputs(lowering *op)
 {
-    weft_dtype first = WEFT_UNDEFINED;
-    for (size_t i = 0; i < op->input_count && !(types_as_given(op->row) & DTYPES_NARROW); i++) {
-        node *x = op->inputs[i];
-        if (!x || x->kind == NODE_SEQUENCE || !dtype_in(x->dtype, DTYPES_FLOATING))
-            continue;
-        first = first ? first : x->dtype;
-        op->inputs[i] = emit_widen(x);
-    }
-    return first;
-}
-
-static void narrow_outputs(lowering *op, weft_dtype dtype)
-{
-    /* An op that is told its result's type has given just that. */
-    if (!dtype_in(dtype, DTYPES_NARROW_REAL) || model_attribute(op->source, "dtype"))
+    if (types_as_given(op->row) & DTYPES_NARROW)
         return;
-    size_t count = op->row->flags & OP_WIDE_EXTRAS ? 1 : op->output_count;
-    for (size_t i = 0; i < count; i++)
-        if (op->outputs[i] && op->outputs[i]->dtype == WEFT_FLOAT32)
-            op->outputs[i] = emit_cast(op->outputs[i], dtype);
+    signature_check_narrow_inputs(op);
+    for (size_t i = 0; i < op->input_count; i++) {
+        node *x = op->inputs[i];
+        if (x && x->kind != NODE_SEQUENCE && dtype_in(x->dtype, DTYPES_FLOATING))
+            op->inputs[i] = emit_widen(x);
+    }
 }
 
 static void check_inputs(lowering *op)
@@ -206,6 +194,19 @@ static void check_inputs(lowering *op)
     if (first && first->shape.rank < row->min_rank)
         LOWER_FAIL(op, "expected a first input of rank %d or more, got shape %s", row->min_rank,
                    shape_text(&first->shape).text);
+}
+
+static void lower_op(lowering *op)
+{
+    weft_dtype *types = graph_alloc(op->graph, op->output_count, sizeof *types);
+    for (size_t i = 0; i < op->output_count; i++)
+        types[i] = signature_result_type(op, i);
+    widen_inputs(op);
+    check_inputs(op);
+    op->row->lower(op);
+    for (size_t i = 0; i < op->output_count; i++)
+        if (types[i] && op->outputs[i] && op->outputs[i]->kind != NODE_SEQUENCE)
+            op->outputs[i] = emit_cast(op->outputs[i], types[i]);
 }
 
 /* Bodies nest no deeper than MAX_NESTING. NOLINTBEGIN(misc-no-recursion) */
@@ -224,8 +225,6 @@ static void inline_block(stage_builder *builder, const block *block, node **resu
 node *lower_modifier(lowering *op, const char *name, node *x)
 {
     const attribute *given = model_attribute(op->source, name);
-    if (given && given->kind != ATTRIBUTE_GRAPH)
-        LOWER_FAIL(op, "expected a graph as attribute '%s'", name);
     if (!given)
         return x;
     block *const *bodies = op->statement->bodies;
@@ -304,10 +303,7 @@ static void lower_statement(stage_builder *builder, const statement *statement)
     } else if (region == REGION_GRADIENT) {
         inline_gradient(&op, statement);
     } else {
-        weft_dtype result_type = widen_inputs(&op);
-        check_inputs(&op);
-        op.row->lower(&op);
-        narrow_outputs(&op, result_type);
+        lower_op(&op);
     }
     for (size_t i = 0; i < op.output_count; i++) {
         if (statement->outputs[i] && !op.outputs[i])

@@ -1,6 +1,8 @@
 libcore_la_SOURCES += \
 	onnx/compose.c \
 	onnx/external.c \
+	onnx/marks.c \
+	onnx/marks.h \
 	onnx/message.c \
 	onnx/message.h \
 	onnx/onnx.h \
@@ -25,6 +27,6 @@ onnx/schema.pb-c.c: $(top_srcdir)/onnx/schema.proto
 	$(AM_V_GEN)$(GENERATE_SCHEMA)
 onnx/schema.pb-c.h: onnx/schema.pb-c.c
 	@test -f $@ || $(GENERATE_SCHEMA)
-SCHEMA_USERS = onnx/compose.lo onnx/external.lo onnx/message.lo onnx/reader.lo onnx/skeleton.lo \
-	onnx/sparse.lo onnx/tensor.lo onnx/value.lo onnx/writer.lo
+SCHEMA_USERS = onnx/compose.lo onnx/external.lo onnx/marks.lo onnx/message.lo onnx/reader.lo \
+	onnx/skeleton.lo onnx/sparse.lo onnx/tensor.lo onnx/value.lo onnx/writer.lo
 $(SCHEMA_USERS): onnx/schema.pb-c.h

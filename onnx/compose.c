@@ -228,8 +228,9 @@ static Onnx__Graph *compose_graph(arena *arena, const weft_graph *graph)
 /* The oldest that can hold the model, so that the most programs can read it. */
 static int64_t needed_ir_version(const weft_model *model)
 {
-    static const int first_opset[] = {[3] = 1,  [4] = 9,   [5] = 10,  [6] = 11,  [7] = 12, [8] = 15,
-                                      [9] = 19, [10] = 21, [11] = 23, [12] = 24, [13] = 25};
+    static const int first_opset[] = {
+        [3] = 1,  [4] = 9,   [5] = 10,  [6] = 11,  [7] = 12,  [8] = 15,
+        [9] = 19, [10] = 21, [11] = 23, [12] = 24, [13] = 25, [14] = 28};
     int64_t version = COUNT_OF(first_opset) - 1;
     while (first_opset[version] > max_int(model_opset(model, ""), 1))
         version--;

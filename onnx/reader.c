@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "graph/op.h"
 #include "onnx/message.h"
 #include "onnx/onnx.h"
 
@@ -240,6 +241,22 @@ static weft_error *read_names(weft_graph *graph, char *const *names, size_t coun
     return NULL;
 }
 
+static weft_error *name_attributes(const Onnx__Function *message, model_function *function)
+{
+    const weft_node *defaults = function->defaults;
+    const char **names =
+        arena_alloc(&function->graph->model->arena,
+                    message->n_attribute_names + defaults->attribute_count, sizeof *names);
+    if (!names)
+        return error_no_memory();
+    for (size_t i = 0; i < message->n_attribute_names; i++)
+        names[function->attribute_count++] = message->attribute_names[i];
+    for (size_t i = 0; i < defaults->attribute_count; i++)
+        names[function->attribute_count++] = defaults->attributes[i].name;
+    function->attribute_names = names;
+    return NULL;
+}
+
 static weft_error *read_function(weft_model *model, const Onnx__Function *message,
                                  model_function *function)
 {
@@ -261,9 +278,10 @@ static weft_error *read_function(weft_model *model, const Onnx__Function *messag
     for (size_t i = 0; i < message->n_nodes; i++)
         TRY(read_node(graph, message->nodes[i]));
     *function->defaults = (weft_node){graph, "", "", ""};
-    return read_attributes(function->defaults,
-                           &(Onnx__Node){.n_attributes = message->n_attribute_defaults,
-                                         .attributes = message->attribute_defaults});
+    TRY(read_attributes(function->defaults,
+                        &(Onnx__Node){.n_attributes = message->n_attribute_defaults,
+                                      .attributes = message->attribute_defaults}));
+    return name_attributes(message, function);
 }
 
 static weft_error *read_functions(weft_model *model, const Onnx__Model *message)
@@ -293,6 +311,21 @@ static weft_error *read_opsets(weft_model *model, const Onnx__Model *message)
     return NULL;
 }
 
+/* A cotangent is declared with the shape that the model declares for its value, which may be stale.
+ * ApplyCotangent checks it against the true one. */
+static void mark_cotangents(weft_model *model)
+{
+    for (size_t i = 0; i < model->graph->node_count; i++) {
+        const weft_node *node = model->graph->nodes[i];
+        if (strcmp(node->op, "ApplyCotangent") != 0 || strcmp(node->domain, DOMAIN_WEFT) != 0 ||
+            node->input_count < 2)
+            continue;
+        const model_port *port = model_find_input(model, node->inputs[1]);
+        if (port)
+            model->graph->inputs[port - model->graph->inputs].is_shape_hint = true;
+    }
+}
+
 static weft_error *read_model(weft_model *model)
 {
     const Onnx__Model *message = (const Onnx__Model *)((onnx_source *)model->source)->root;
@@ -301,6 +334,7 @@ static weft_error *read_model(weft_model *model)
     TRY(read_opsets(model, message));
     TRY(read_graph(model->graph, message->graph));
     TRY(read_functions(model, message));
+    mark_cotangents(model);
     return read_hints(model->graph, message->graph);
 }
 
@@ -335,19 +369,4 @@ weft_error *onnx_read_model(const char *path, const char *const *data_folders, w
 weft_error *onnx_read_model_bytes(const void *bytes, size_t size, weft_model **model)
 {
     return load("", &(file_view){bytes, size}, NULL, model);
-}
-
-static bool is_text(ProtobufCBinaryData bytes, const char *text)
-{
-    return bytes.len == strlen(text) && !memcmp(bytes.data, text, bytes.len);
-}
-
-bool onnx_port_is_marked(const model_port *port, const char *key, const char *text)
-{
-    const Onnx__Value *message = port->source;
-    for (size_t i = 0; message && i < message->n_metadata; i++)
-        if (is_text(message->metadata[i]->key, key) &&
-            (!text || is_text(message->metadata[i]->value, text)))
-            return true;
-    return false;
 }

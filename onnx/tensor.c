@@ -54,7 +54,9 @@ static weft_error *unpack(weft_model *model, model_tensor *tensor)
         return error_no_memory();
     int sign = dtype_in(weft_dtype_wide(tensor->dtype), DTYPES_SIGNED) << (bits - 1);
     for (int64_t i = 0; i < count; i++) {
-        int code = packed[i * bits / CHAR_BIT] >> (i * bits % CHAR_BIT) & ((1 << bits) - 1);
+        int64_t first = i * bits, last = first + bits - 1;
+        int pair = packed[first / CHAR_BIT] | packed[last / CHAR_BIT] << CHAR_BIT;
+        int code = pair >> (first % CHAR_BIT) & ((1 << bits) - 1);
         elements[i] = (uint8_t)((code ^ sign) - sign);
     }
     tensor->bytes = elements;
@@ -70,11 +72,19 @@ static weft_error *check_count(const model_tensor *tensor, size_t expected, size
                      weft_dtype_name(tensor->dtype), shape_text(&tensor->shape).text, count);
 }
 
+/* Whether elements share the entries of a list, as they share raw bytes. */
+static bool lists_packed(weft_dtype dtype)
+{
+    return !dtype_in(dtype, DTYPES_FLOAT6);
+}
+
 static weft_error *read_list(weft_model *model, const Onnx__Tensor *message, model_tensor *tensor)
 {
     element_list list = list_for(message);
     size_t size = weft_dtype_size(tensor->dtype);
-    TRY(check_count(tensor, packed_size(tensor) / size, list.count));
+    size_t bytes = lists_packed(tensor->dtype) ? packed_size(tensor)
+                                               : shape_bytes(&tensor->shape, tensor->dtype);
+    TRY(check_count(tensor, bytes / size, list.count));
     if (list.count && list.dtype == tensor->dtype) {
         tensor->bytes = list.elements;
         return NULL;
@@ -152,7 +162,7 @@ static weft_error *read_elements(weft_model *model, const Onnx__Tensor *message,
     if (tensor->dtype == WEFT_STRING)
         return read_strings(model, message, tensor);
     TRY(message->raw.len ? read_raw(model, message, tensor) : read_list(model, message, tensor));
-    return unpack(model, tensor);
+    return message->raw.len || lists_packed(tensor->dtype) ? unpack(model, tensor) : NULL;
 }
 
 weft_error *tensor_read(weft_model *model, const Onnx__Tensor *message, model_tensor **tensor)
@@ -192,8 +202,11 @@ bool tensor_compose_elements(arena *arena, const model_tensor *tensor, Onnx__Ten
         return true;
     const uint8_t *elements = tensor->bytes;
     uint8_t *packed = message->raw.data = arena_alloc(arena, message->raw.len, 1);
-    for (int64_t i = 0, count = shape_count(&tensor->shape); packed && i < count; i++)
-        packed[i * bits / CHAR_BIT] |=
-            (uint8_t)((elements[i] & ((1 << bits) - 1)) << (i * bits % CHAR_BIT));
+    for (int64_t i = 0, count = shape_count(&tensor->shape); packed && i < count; i++) {
+        int64_t first = i * bits, last = first + bits - 1;
+        int pair = (elements[i] & ((1 << bits) - 1)) << (first % CHAR_BIT);
+        packed[first / CHAR_BIT] |= (uint8_t)pair;
+        packed[last / CHAR_BIT] |= (uint8_t)(pair >> CHAR_BIT);
+    }
     return packed != NULL;
 }

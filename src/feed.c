@@ -68,6 +68,8 @@ weft_error *port_check(const model_port *port, const weft_tensor *tensor)
     if (declared->dtype && declared->dtype != tensor->dtype)
         return error_new(WEFT_INVALID, "wrong type: expected %s, got %s",
                          weft_dtype_name(declared->dtype), weft_dtype_name(tensor->dtype));
+    if (port->is_shape_hint)
+        return NULL;
     bool fits = declared->shape.rank < 0 || declared->shape.rank == tensor->shape.rank;
     for (int axis = 0; axis < declared->shape.rank && fits; axis++)
         fits = declared->shape.dims[axis] < 0 ||

@@ -1,7 +1,7 @@
 /* Read-only views of a model's graphs, of the two registries and of the machine. */
 #include <string.h>
 
-#include "graph/op.h"
+#include "graph/ops/signature.h"
 #include "sched/fleet.h"
 #include "src/tensor.h"
 
@@ -123,6 +123,8 @@ bool weft_op_at(size_t index, weft_op_info *info)
         .types = row->types,
         .has_gradient = !(row->flags & (OP_PIECEWISE | OP_NO_GRADIENT)),
         .is_custom = row->flags & OP_CUSTOM,
+        .signature = row->flags & OP_CUSTOM ? "" : row_signature(row),
+        .attributes = row_attributes(row),
     };
     return true;
 }

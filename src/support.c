@@ -1,5 +1,6 @@
 /* Finds everything in a model that weft lacks, where a session would stop at the first. */
 #include "graph/inline.h"
+#include "graph/ops/signature.h"
 #include "graph/program.h"
 
 typedef struct survey {
@@ -24,6 +25,8 @@ static weft_error *report(survey *survey, weft_error *finding)
 /* Reports a finding only for the first node that has it. */
 static weft_error *report_once(survey *survey, weft_error *finding, const weft_node *node)
 {
+    if (weft_error_code(finding) == WEFT_MEMORY)
+        return finding;
     digest key = digest_of_text(weft_error_text(finding));
     bool known = table_get(&survey->seen, key);
     if (!known && table_put(&survey->seen, key, survey))
@@ -57,14 +60,18 @@ static weft_error *survey_graph(survey *survey, const weft_graph *graph);
 
 static weft_error *survey_node(survey *survey, const weft_node *node)
 {
-    int opset = model_opset(survey->model, node->domain);
-    if (!op_find(node->domain, node->op, opset))
+    int opset = node->opset ? node->opset : model_opset(survey->model, node->domain);
+    const op_row *row = op_find(node->domain, node->op, opset);
+    if (!row)
         TRY(report_once(survey,
                         error_new(WEFT_UNSUPPORTED, "op %s%s%s in opset %d", node->domain,
                                   *node->domain ? "." : "", node->op, opset),
                         node));
     for (size_t i = 0; i < node->attribute_count; i++) {
         const attribute *attribute = &node->attributes[i];
+        weft_error *fault = row ? row_check_attribute(row, opset, node, i) : NULL;
+        if (fault)
+            TRY(report_once(survey, fault, node));
         weft_dtype dtype = model_attribute_type(node, attribute);
         if (lacks_type(dtype))
             TRY(report_once(survey, error_new(WEFT_UNSUPPORTED, "type %s", weft_dtype_name(dtype)),
@@ -90,10 +97,14 @@ static weft_error *survey_graph(survey *survey, const weft_graph *graph)
     return NULL;
 }
 
-static weft_error *survey_model(survey *survey)
+/* `original` still has its functions. */
+static weft_error *survey_model(survey *survey, const weft_model *original)
 {
     const weft_graph *graph = survey->model->graph;
     TRY(model_error(survey->model));
+    weft_error *too_new = op_check_imports(original);
+    if (too_new)
+        TRY(report(survey, too_new));
     TRY(survey_ports(survey, "input", graph->inputs, graph->input_count));
     TRY(survey_ports(survey, "output", graph->outputs, graph->output_count));
     TRY(survey_graph(survey, graph));
@@ -117,7 +128,7 @@ weft_error *weft_model_survey(const weft_model *model, weft_report *unsupported,
     weft_model *inlined = NULL;
     TRY(model_context(model_inline(model, &inlined), model));
     survey survey = {inlined ? inlined : model, unsupported, context};
-    weft_error *error = survey_model(&survey);
+    weft_error *error = survey_model(&survey, model);
     weft_model_free(inlined);
     table_free(&survey.seen);
     return error;

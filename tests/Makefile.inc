@@ -7,7 +7,7 @@ TESTS += tests/exports.sh tests/install.sh tests/examples.sh tests/onnx-suite.sh
 TESTS += tests/layout.sh
 AM_TESTS_ENVIRONMENT = WEFT=$(abs_builddir)/weft; export WEFT;
 EXTRA_DIST += tests/demo.sh tests/install.sh tests/examples.sh tests/onnx-1.12-failures.txt tests/onnx-suite.sh
-EXTRA_DIST += tests/onnx-1.22-failures.txt tests/onnx-package.sh tests/ops-page.sh tests/leaks.supp
+EXTRA_DIST += tests/onnx-1.24-failures.txt tests/onnx-cases.py tests/onnx-package.sh tests/ops-page.sh tests/leaks.supp
 
 weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \
@@ -56,6 +56,7 @@ weft_tests_SOURCES = \
 	tests/property/rows_matrix.c \
 	tests/property/rows_normalization.c \
 	tests/property/rows_ordering.c \
+	tests/property/rows_packing.c \
 	tests/property/rows_pattern.c \
 	tests/property/rows_quantized.c \
 	tests/property/rows_random.c \

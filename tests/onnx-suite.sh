@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs ONNX's own test cases, from Debian's libonnx-testdata, against the list of those known not to
-# pass. A listed case counts as skipped; it fails once it passes, so the list can only shrink.
+# pass. A listed case counts as skipped; it fails once it passes, so the list can only shrink. In a
+# list, the comment above each group of cases gives their reason.
 #
 #   tests/onnx-suite.sh [--update]
 #
@@ -23,7 +24,8 @@ if ! [ -f "$list" ] && [ "$*" != --update ]; then
     exit 77
 fi
 
-report=$("$weft" check "$cases" 2>&1)
+# Under one seed, no random case passes by luck now and then.
+report=$("$weft" check --seed 0 "$cases" 2>&1)
 status=$?
 if [ "$status" -gt 1 ] || ! [[ ${report##*$'\n'} =~ ^([0-9]+)\ passed,\ [0-9]+\ failed$ ]]; then
     tail -n 40 <<<"$report"
@@ -36,13 +38,18 @@ failing() {
     sed -n 's/^FAIL \([^:]*\):.*/\1/p' <<<"$report" | sort
 }
 
+listed() {
+    grep '^[^#]' "$list" | sort
+}
+
 if [ "$*" = --update ]; then
     [ -f "$list" ] || failing >"$list"
-    failing | comm -12 "$list" - >"$list.new" && mv "$list.new" "$list"
+    grep -vxFf <(comm -23 <(listed) <(failing)) "$list" >"$list.new"
+    mv "$list.new" "$list"
 fi
 
-mapfile -t broken < <(failing | comm -13 "$list" -)
-mapfile -t mended < <(failing | comm -23 "$list" -)
+mapfile -t broken < <(comm -13 <(listed) <(failing))
+mapfile -t mended < <(comm -23 <(listed) <(failing))
 for name in "${broken[@]}"; do
     grep -F "FAIL $name:" <<<"$report"
 done
@@ -50,7 +57,7 @@ for name in "${mended[@]}"; do
     echo "FAIL $name: passes, but is listed; $0 --update strikes it out"
 done
 failed=$((${#broken[@]} + ${#mended[@]}))
-known=$(($(wc -l <"$list") - ${#mended[@]}))
+known=$(($(listed | wc -l) - ${#mended[@]}))
 echo "SKIP: the $known cases in $(basename "$list")"
 echo "$((passing - ${#mended[@]})) passed, $failed failed, $known skipped"
 [ "$failed" -eq 0 ]

@@ -67,14 +67,15 @@ static weft_model *sample_model(void)
     weft_node *loop = text_nodes(model->graph, "y=Loop(n,,x)");
     weft_node *node = text_nodes(text_body(loop, "body", "i,c,v", "c,t"), "t=Add(v,w)");
     weft_node_set_name(node, "/d/d.2/Add");
-    weft_node_set_int(node, "int", INT64_MIN);
-    weft_node_set_ints(node, "ints", (int64_t[]){-1, 2}, 2);
-    weft_node_set_ints(node, "none", NULL, 0);
-    weft_node_set_float(node, "float", 0.5F);
-    weft_node_set_floats(node, "floats", weights, 3);
-    weft_node_set_string(node, "string", "");
-    weft_node_set_strings(node, "strings", WEFT_NAMES("a", "bc"));
-    weft_node_set_tensor(node, "tensor", &w);
+    /* Any op may have attributes whose names start with two underscores. */
+    weft_node_set_int(node, "__int", INT64_MIN);
+    weft_node_set_ints(node, "__ints", (int64_t[]){-1, 2}, 2);
+    weft_node_set_ints(node, "__none", NULL, 0);
+    weft_node_set_float(node, "__float", 0.5F);
+    weft_node_set_floats(node, "__floats", weights, 3);
+    weft_node_set_string(node, "__string", "");
+    weft_node_set_strings(node, "__strings", WEFT_NAMES("a", "bc"));
+    weft_node_set_tensor(node, "__tensor", &w);
     return model;
 }
 
@@ -90,16 +91,16 @@ static void check_sample_attributes(const weft_node *node)
 {
     CU_ASSERT_STRING_EQUAL(node->name, "/d/d.2/Add");
     CU_ASSERT_FATAL(node->attribute_count == 8);
-    CU_ASSERT(model_attribute(node, "int")->ints[0] == INT64_MIN);
-    const attribute *ints = model_attribute(node, "ints");
+    CU_ASSERT(model_attribute(node, "__int")->ints[0] == INT64_MIN);
+    const attribute *ints = model_attribute(node, "__ints");
     CU_ASSERT(ints->count == 2 && ints->ints[0] == -1 && ints->ints[1] == 2);
-    const attribute *none = model_attribute(node, "none");
+    const attribute *none = model_attribute(node, "__none");
     CU_ASSERT(none->kind == ATTRIBUTE_INTS && none->count == 0);
-    CU_ASSERT(model_attribute(node, "float")->floats[0] == 0.5F);
-    CU_ASSERT(model_attribute(node, "floats")->floats[2] == 3);
-    CU_ASSERT_STRING_EQUAL(model_attribute(node, "string")->strings[0], "");
-    CU_ASSERT_STRING_EQUAL(model_attribute(node, "strings")->strings[1], "bc");
-    CU_ASSERT(element_real(WEFT_FLOAT32, model_attribute(node, "tensor")->tensor->bytes, 5) == 6);
+    CU_ASSERT(model_attribute(node, "__float")->floats[0] == 0.5F);
+    CU_ASSERT(model_attribute(node, "__floats")->floats[2] == 3);
+    CU_ASSERT_STRING_EQUAL(model_attribute(node, "__string")->strings[0], "");
+    CU_ASSERT_STRING_EQUAL(model_attribute(node, "__strings")->strings[1], "bc");
+    CU_ASSERT(element_real(WEFT_FLOAT32, model_attribute(node, "__tensor")->tensor->bytes, 5) == 6);
 }
 
 TEST(onnx, round_trip)
@@ -443,7 +444,8 @@ TEST(onnx, large_weights_move_out)
 
 TEST(onnx, ir_version_fits_the_opset)
 {
-    const int versions[][2] = {{6, 4}, {11, 6}, {13, 7}, {18, 8}, {20, 9}, {22, 10}, {27, 13}};
+    const int versions[][2] = {{6, 4},  {11, 6},  {13, 7},  {18, 8},
+                               {20, 9}, {22, 10}, {27, 13}, {29, 14}};
     for (size_t i = 0; i < COUNT_OF(versions); i++) {
         weft_model *model = NULL;
         ASSERT_OK(weft_model_create(versions[i][0], &model));

@@ -24,8 +24,8 @@ TEST(op, every_row_is_found_in_just_its_opsets)
 
 TEST(op, the_domain_is_part_of_the_name)
 {
-    CU_ASSERT_PTR_NOT_NULL(op_find(DOMAIN_WEFT, "Log1p", 1));
-    CU_ASSERT_PTR_NULL(op_find("", "Log1p", NEWEST_OPSET));
+    CU_ASSERT_PTR_NOT_NULL(op_find(DOMAIN_WEFT, "FloorDiv", 1));
+    CU_ASSERT_PTR_NULL(op_find("", "FloorDiv", NEWEST_OPSET));
     CU_ASSERT_PTR_NULL(op_find(DOMAIN_WEFT, "Log", NEWEST_OPSET));
     CU_ASSERT_PTR_NULL(op_find("", "", NEWEST_OPSET));
 }

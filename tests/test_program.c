@@ -177,7 +177,8 @@ static weft_error *resolve_region(const char *node, int64_t scanned, const char 
     weft_model *model = text_model("x", "y");
     weft_node *region = text_nodes(model->graph, node);
     text_body(region, strstr(node, "If") ? "then_branch" : "body", inputs, outputs);
-    weft_node_set_int(region, "num_scan_inputs", scanned);
+    if (strstr(node, "Scan"))
+        weft_node_set_int(region, "num_scan_inputs", scanned);
     return resolve_and_free(model);
 }
 

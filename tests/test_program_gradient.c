@@ -302,7 +302,7 @@ TEST(grad_edit, a_cotangent_costs_no_second_forward_pass)
     text_nodes(model->graph, "t=Neg(x) y=Sin(t)");
     ASSERT_OK(weft_grad(model, "y", WEFT_NAMES("x"), "c"));
     ASSERT_PROGRAM(model, "x,c: y_weighted,x_grad,y=Gradient(x)[c]{x': t'=Neg(x') y'=Sin(t') "
-                          "y_weighted'=Mul(y',c) >y_weighted',y'} >y,x_grad");
+                          "y_weighted'=ApplyCotangent(y',c) >y_weighted',y'} >y,x_grad");
     weft_model_free(model);
 }
 

@@ -13,6 +13,7 @@ libcore_la_SOURCES += \
 	graph/ops/elementwise.c \
 	graph/ops/families.h \
 	graph/ops/features.c \
+	graph/ops/gguf.c \
 	graph/ops/image.c \
 	graph/ops/indexing.c \
 	graph/ops/layout.c \
@@ -23,6 +24,7 @@ libcore_la_SOURCES += \
 	graph/ops/normalization.c \
 	graph/ops/optimizer.c \
 	graph/ops/ordering.c \
+	graph/ops/packing.c \
 	graph/ops/pattern.c \
 	graph/ops/quantized.c \
 	graph/ops/random.c \
@@ -33,6 +35,8 @@ libcore_la_SOURCES += \
 	graph/ops/sampling.h \
 	graph/ops/sequences.c \
 	graph/ops/signal.c \
+	graph/ops/signature.c \
+	graph/ops/signature.h \
 	graph/ops/slicing.c \
 	graph/ops/strings.c \
 	graph/ops/strings.h \

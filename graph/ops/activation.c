@@ -12,6 +12,23 @@ static void lower_activation(lowering *op)
     op->outputs[0] = FORMULA(op->row->formula, op->inputs[0], parameter(op, "alpha", 1));
 }
 
+static void lower_gelu(lowering *op)
+{
+    static const char *const forms[] = {"none", "tanh", NULL};
+    static const char *const formulas[] = {
+        "0.5 * a * (1 + erf(a * 0.7071067811865476))",
+        "0.5 * a * (1 + tanh(0.7978845608028654 * (a + 0.044715 * (a * a * a))))"};
+    op->outputs[0] = FORMULA(formulas[op_choice(op, "approximate", forms)], op->inputs[0]);
+}
+
+/* The row's activation, or else GELU, of the first input, times the second. */
+static void lower_gated(lowering *op)
+{
+    node *value = op_operand(op, 1, "B", &op->inputs[0]->shape);
+    (op->row->formula ? lower_activation : lower_gelu)(op);
+    op->outputs[0] = emit_binary(SCALAR_MUL, op->outputs[0], value);
+}
+
 static void lower_selu(lowering *op)
 {
     op->outputs[0] = FORMULA("c * where(less_equal(a, 0), b * expm1(a), a)", op->inputs[0],
@@ -40,23 +57,32 @@ static void lower_parametric_relu(lowering *op)
 }
 
 /* clang-format off */
-#define ACTIVATION(name, since, text, description) \
+#define ACTIVATION(name, since, takes, text, description) \
     {name, NULL, since, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_activation, description, \
-     .formula = (text)}
+     .formula = (text), .attributes = (takes)}
 /* clang-format on */
 
 const op_row activation_ops[] = {
-    ACTIVATION("Elu", 6, "where(less(a, 0), b * expm1(a), a)",
+    ACTIVATION("Elu", 6, "float alpha", "where(less(a, 0), b * expm1(a), a)",
                "x, or alpha (exp(x) - 1) where it is negative"),
-    ACTIVATION("Celu", 12, "where(less(a, 0), b * expm1(a / b), a)",
+    ACTIVATION("Celu", 12, "float alpha", "where(less(a, 0), b * expm1(a / b), a)",
                "x, or alpha (exp(x / alpha) - 1) where it is negative"),
-    ACTIVATION("ThresholdedRelu", 10, "where(less(b, a), a, 0)", "x above alpha, and otherwise 0"),
-    ACTIVATION("Softsign", 1, "a / (1 + abs(a))", "x / (1 + abs(x))"),
-    ACTIVATION("Mish", 18, "a * tanh(softplus(a))", "x tanh(softplus(x))"),
-    ACTIVATION("Swish", 24, "a * sigmoid(b * a)", "x sigmoid(alpha x)"),
-    {"Selu", NULL, 6, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_selu, "Elu, scaled by gamma"},
+    ACTIVATION("ThresholdedRelu", 10, "float alpha", "where(less(b, a), a, 0)",
+               "x above alpha, and otherwise 0"),
+    ACTIVATION("Softsign", 1, NULL, "a / (1 + abs(a))", "x / (1 + abs(x))"),
+    ACTIVATION("Mish", 18, NULL, "a * tanh(softplus(a))", "x tanh(softplus(x))"),
+    ACTIVATION("Swish", 24, "float alpha", "a * sigmoid(b * a)", "x sigmoid(alpha x)"),
+    {"SwiGLU", NULL, 28, 0, 2, 2, 1, DTYPES_REAL, 0, 0, lower_gated, "Swish(A) B",
+     .formula = "a * sigmoid(b * a)", .attributes = "float alpha"},
+    {"Gelu", NULL, 20, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_gelu,
+     "x times its normal probability, exact or by tanh", .attributes = "string approximate"},
+    {"GeGLU", NULL, 29, 0, 2, 2, 1, DTYPES_REAL, 0, 0, lower_gated, "Gelu(A) B",
+     .attributes = "string approximate"},
+    {"Selu", NULL, 6, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_selu, "Elu, scaled by gamma",
+     .attributes = "float alpha gamma"},
     {"Shrink", NULL, 9, 0, 1, 1, 1, DTYPES_NUMBER, 0, 0, lower_shrink,
-     "0 within lambd of zero, and otherwise x moved toward zero by a bias"},
+     "0 within lambd of zero, and otherwise x moved toward zero by a bias",
+     .attributes = "float bias lambd"},
     {"PRelu", NULL, 6, 0, 2, 2, 1, DTYPES_NUMBER, 0, 0, lower_parametric_relu,
      "x, scaled by a tensor of slopes where it is negative"},
     {0},

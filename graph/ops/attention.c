@@ -66,8 +66,21 @@ static node *after_past(lowering *op, size_t index, node *x)
     return past ? emit_concat((node *[]){past, x}, 2, TOKENS) : x;
 }
 
-static node *apply_mask(lowering *op, node *scores, node *mask)
+/* What the masks do to the scores, in shapes that broadcast to theirs. Each may be NULL. */
+typedef struct masks {
+    node *added;
+    node *visible; /* bool */
+    node *blind;   /* bool, with one key: the queries that see none */
+} masks;
+
+static void hide_unless(masks *masks, node *visible)
 {
+    masks->visible = masks->visible ? emit_binary(SCALAR_AND, masks->visible, visible) : visible;
+}
+
+static void read_given_mask(lowering *op, const node *scores, masks *masks)
+{
+    node *mask = op->inputs[3];
     bool chooses = mask->dtype == WEFT_BOOL;
     int last = mask->shape.rank - 1;
     int64_t keys = scores->shape.dims[WIDTH];
@@ -81,22 +94,80 @@ static node *apply_mask(lowering *op, node *scores, node *mask)
         mask = emit_concat((node *[]){mask, hidden}, 2, last);
     }
     expect_broadcast(op, "attn_mask", mask, &scores->shape);
-    return FORMULA(chooses ? "where(b, a, -inf)" : "a + b", scores, mask);
+    *(chooses ? &masks->visible : &masks->added) = mask;
 }
 
-static node *apply_masks(lowering *op, node *scores, int64_t past_length)
+/* -1 for no bound. */
+static int64_t read_window(lowering *op, const char *name)
+{
+    int64_t size = op_int(op, name, -1);
+    expect_range(op, name, size, -1, INT64_MAX);
+    return min_int(size, MAX_ELEMENTS);
+}
+
+static node *blind_queries(const masks *masks)
+{
+    node *seen = masks->visible;
+    if (masks->added)
+        seen =
+            FORMULA(seen ? "and(not_equal(a, -inf), b)" : "not_equal(a, -inf)", masks->added, seen);
+    if (seen->shape.rank > 0)
+        seen = emit_reduce(SCALAR_MAX, seen, 1U << (seen->shape.rank - 1));
+    return emit_binary(SCALAR_XOR, seen, scalar_like(seen, 1));
+}
+
+static masks read_masks(lowering *op, const node *scores, int64_t past_length)
 {
     const int64_t *dims = scores->shape.dims;
-    node *keys = emit_iota(op->graph, dims[WIDTH]);
+    masks masks = {0};
     if (op_optional(op, 3))
-        scores = apply_mask(op, scores, op->inputs[3]);
-    if (op_flag(op, "is_causal", false))
-        scores = FORMULA("where(less_equal(b, c + d), a, -inf)", scores, keys,
-                         places_along(scores, TOKENS), scalar_like(keys, (double)past_length));
+        read_given_mask(op, scores, &masks);
+    node *keys = emit_iota(op->graph, dims[WIDTH]);
+    node *offset = scalar_like(keys, (double)past_length);
     node *lengths = op_indices(op, 6, "nonpad_kv_seqlen", SHAPE(dims[BATCH]));
-    if (lengths)
-        scores = FORMULA("where(less(b, c), a, -inf)", scores, keys, extend_rank(lengths, 4));
-    return scores;
+    if (lengths) {
+        lengths = extend_rank(lengths, 4);
+        hide_unless(&masks, FORMULA("less(a, b)", keys, lengths));
+    }
+    /* In a cache that is kept outside, the queries are the last of a sample's keys. */
+    if (lengths && !op_optional(op, 4))
+        offset = FORMULA("a - b", lengths, scalar_like(keys, (double)dims[TOKENS]));
+    node *places = emit_binary(SCALAR_ADD, places_along(scores, TOKENS), offset);
+    int64_t left = read_window(op, "left_window_size"),
+            right = read_window(op, "right_window_size");
+    right = op_flag(op, "is_causal", false) ? 0 : right;
+    if (left >= 0)
+        hide_unless(&masks,
+                    FORMULA("less_equal(b - c, a)", keys, places, scalar_like(keys, (double)left)));
+    if (right >= 0)
+        hide_unless(&masks, FORMULA("less_equal(a, b + c)", keys, places,
+                                    scalar_like(keys, (double)right)));
+    if (op_optional(op, 3) || lengths || left >= 0)
+        masks.blind = blind_queries(&masks);
+    return masks;
+}
+
+static node *masked(node *scores, masks masks)
+{
+    scores = masks.added ? emit_binary(SCALAR_ADD, scores, masks.added) : scores;
+    return masks.visible ? FORMULA("where(b, a, -inf)", scores, masks.visible) : scores;
+}
+
+/* A blind query is shown the first key, since a softmax over none would put NaN in every gradient.
+ * Its result is cleared after the product with the values, where graph/idioms.c does not mind. */
+static masks with_sight(const node *scores, masks masks)
+{
+    if (masks.blind && masks.added)
+        masks.added = FORMULA("where(b, 0, a)", masks.added, masks.blind);
+    if (masks.blind && masks.visible)
+        masks.visible = FORMULA("or(b, and(c, equal(a, 0)))", places_along(scores, WIDTH),
+                                masks.visible, masks.blind);
+    return masks;
+}
+
+static node *cleared(node *x, masks masks)
+{
+    return masks.blind ? FORMULA("where(b, 0, a)", x, masks.blind) : x;
 }
 
 static void lower_attention(lowering *op)
@@ -116,13 +187,16 @@ static void lower_attention(lowering *op)
     double cap = op_real(op, "softcap", 0);
     if (cap > 0)
         scores[CAPPED] = FORMULA("b * tanh(a / b)", scores[PRODUCT], scalar_like(query, cap));
-    scores[MASKED] =
-        apply_masks(op, scores[CAPPED], key->shape.dims[TOKENS] - new_key->shape.dims[TOKENS]);
+    masks masks =
+        read_masks(op, scores[CAPPED], key->shape.dims[TOKENS] - new_key->shape.dims[TOKENS]);
+    scores[MASKED] = masked(scores[CAPPED], masks);
     bool widens = op_int(op, "softmax_precision", 0) == WEFT_FLOAT64;
-    node *logits = emit_cast(scores[MASKED], widens ? WEFT_FLOAT64 : query->dtype);
-    scores[WEIGHTS] = emit_cast(emit_softmax(logits, WIDTH, false), query->dtype);
+    node *logits = emit_cast(masked(scores[CAPPED], with_sight(scores[CAPPED], masks)),
+                             widens ? WEFT_FLOAT64 : query->dtype);
+    node *weights = emit_cast(emit_softmax(logits, WIDTH, false), query->dtype);
+    scores[WEIGHTS] = cleared(weights, masks);
 
-    node *y = grouped_product(scores[WEIGHTS], emit_cast(value, query->dtype));
+    node *y = cleared(grouped_product(weights, emit_cast(value, query->dtype)), masks);
     op->outputs[0] = op->inputs[0]->shape.rank == 3 ? join_heads(y) : y;
     int64_t shown = op_int(op, "qk_matmul_output_mode", PRODUCT);
     expect_range(op, "qk_matmul_output_mode", shown, PRODUCT, WEIGHTS);
@@ -144,8 +218,7 @@ static void lower_flex_attention(lowering *op)
     scores = emit_widen(lower_modifier(op, "score_mod", emit_cast(scores, precision)));
     node *weights = emit_cast(emit_softmax(scores, WIDTH, false), precision);
     weights = emit_widen(lower_modifier(op, "prob_mod", weights));
-    op->outputs[0] =
-        emit_cast(grouped_product(weights, emit_cast(value, weights->dtype)), query->dtype);
+    op->outputs[0] = grouped_product(weights, emit_cast(value, weights->dtype));
 }
 
 /* Rotary embedding */
@@ -210,17 +283,44 @@ static node **read_gate(lowering *op, size_t index, const char *what, bool used,
     return unstack(op, emit_insert_axis(gate, WIDTH + 1), TOKENS);
 }
 
+/* Each head several times in a row, so that there are this many. */
+static node *repeat_heads(node *x, int64_t heads)
+{
+    const int64_t *dims = x->shape.dims;
+    x = emit_broadcast(
+        emit_insert_axis(x, HEADS + 1),
+        SHAPE(dims[BATCH], dims[HEADS], heads / dims[HEADS], dims[TOKENS], dims[WIDTH]));
+    return emit_reshape(x, SHAPE(dims[BATCH], heads, dims[TOKENS], dims[WIDTH]));
+}
+
+/* The query, the key and the value by heads, with a key's head for each of the value's. */
+static void read_linear_heads(lowering *op, node **query, node **key, node **value)
+{
+    int64_t key_heads = op_count(op, "kv_num_heads"), value_heads = op_int(op, "v_num_heads", 0);
+    expect_range(op, "v_num_heads", value_heads, 0, INT32_MAX);
+    *query = split_heads(op, op->inputs[0], "query", op_count(op, "q_num_heads"));
+    *key = split_heads(op, op->inputs[1], "key", key_heads);
+    *value = split_heads(op, op->inputs[2], "value", value_heads ? value_heads : key_heads);
+    if (value_heads) {
+        expect_range(op, "q_num_heads, beside v_num_heads,", (*query)->shape.dims[HEADS], key_heads,
+                     key_heads);
+        expect_multiple(op, "v_num_heads", value_heads, key_heads);
+        *query = repeat_heads(*query, value_heads);
+        *key = repeat_heads(*key, value_heads);
+    }
+    check_heads(op, *query, *key, *value);
+    expect_length(op, "query", (size_t)(*query)->shape.dims[TOKENS],
+                  (size_t)(*key)->shape.dims[TOKENS]);
+}
+
 static void lower_linear_attention(lowering *op)
 {
     enum { GATED_DELTA, GATED, DELTA, LINEAR };
     static const char *const rules[] = {"gated_delta", "gated", "delta", "linear", NULL};
     int rule = op_choice(op, "update_rule", rules);
-    node *query = split_heads(op, op->inputs[0], "query", op_count(op, "q_num_heads"));
-    node *key = split_heads(op, op->inputs[1], "key", op_count(op, "kv_num_heads"));
-    node *value = split_heads(op, op->inputs[2], "value", key->shape.dims[HEADS]);
-    check_heads(op, query, key, value);
+    node *query = NULL, *key = NULL, *value = NULL;
+    read_linear_heads(op, &query, &key, &value);
     const int64_t *dims = key->shape.dims;
-    expect_length(op, "query", (size_t)query->shape.dims[TOKENS], (size_t)dims[TOKENS]);
     const weft_shape *shape =
         SHAPE(dims[BATCH], dims[HEADS], dims[WIDTH], value->shape.dims[WIDTH]);
     node *past = op_optional(op, 3);
@@ -236,6 +336,7 @@ static void lower_linear_attention(lowering *op)
     node **rows = unstack(op, emit_insert_axis(query, WIDTH), TOKENS);
     node **keys = unstack(op, emit_insert_axis(key, WIDTH), TOKENS);
     node **values = unstack(op, emit_insert_axis(value, WIDTH), TOKENS);
+    node **states = graph_alloc(op->graph, (size_t)dims[TOKENS], sizeof(node *));
     for (int64_t token = 0; token < dims[TOKENS]; token++) {
         node *written = values[token];
         if (decays)
@@ -245,11 +346,15 @@ static void lower_linear_attention(lowering *op)
                 FORMULA("c * (a - b)", written, emit_matmul(keys[token], state), rates[token]);
         state = FORMULA("a + b * c", state, emit_move_axis(keys[token], WIDTH, TOKENS), written);
         rows[token] = grouped_product(rows[token], state);
+        states[token] = state;
     }
     node *y = dims[TOKENS] ? emit_concat(rows, (size_t)dims[TOKENS], TOKENS)
                            : grouped_product(query, state);
     op->outputs[0] = join_heads(y);
-    op->outputs[1] = past ? emit_cast(state, past->dtype) : state;
+    op->outputs[1] = state;
+    if (op->output_count > 2)
+        op->outputs[2] = dims[TOKENS] ? stack(states, (size_t)dims[TOKENS], 1)
+                                      : emit_slice_axis(emit_insert_axis(state, 1), 1, 0, 1, 0);
 }
 
 static void lower_causal_convolution(lowering *op)
@@ -261,29 +366,41 @@ static void lower_causal_convolution(lowering *op)
     int64_t channels = x->shape.dims[1], length = x->shape.dims[2], taps = weights->shape.dims[2];
     op_operand(op, 1, "weight", SHAPE(channels, 1, taps));
     expect_range(op, "the kernel's length", taps, 1, INT32_MAX);
-    const weft_shape *kept = SHAPE(x->shape.dims[0], channels, taps - 1);
+    int64_t dilation = op_int(op, "dilation", 1);
+    expect_range(op, "dilation", dilation, 1, INT32_MAX);
+    const weft_shape *kept = SHAPE(x->shape.dims[0], channels, (taps - 1) * dilation);
     node *past = op_operand(op, 3, "past_state", kept);
     x = emit_concat((node *[]){past ? past : emit_fill(op->graph, x->dtype, kept, 0), x}, 2, 2);
     node *y = channels ? emit_conv(channels_last(x), channels_last(weights),
-                                   &(window){1, {taps}, {1}, {1}}, &length, channels)
+                                   &(window){1, {taps}, {1}, {dilation}}, &length, channels)
                        : channels_last(op->inputs[0]);
     node *bias = op_operand(op, 2, "bias", SHAPE(channels));
     y = bias ? emit_binary(SCALAR_ADD, y, bias) : y;
     y = op_choice(op, "activation", activations) ? FORMULA("a * sigmoid(a)", y) : y;
     op->outputs[0] = channels_second(y);
-    op->outputs[1] = emit_slice_axis(x, 2, length, 1, taps - 1);
+    op->outputs[1] = emit_slice_axis(x, 2, length, 1, kept->dims[2]);
 }
 
 const op_row attention_ops[] = {
     {"Attention", NULL, 23, 0, 3, 7, 4, DTYPES_REAL, 3, 0, lower_attention,
-     "Scaled dot-product attention, with grouped heads, masks and a cache"},
+     "Scaled dot-product attention, with grouped heads, masks and a cache",
+     .signature = "T T U _ T U _ -> T T U T",
+     .attributes = "int is_causal kv_num_heads left_window_size>=25 q_num_heads "
+                   "qk_matmul_output_mode right_window_size>=25 softmax_precision; float scale "
+                   "softcap"},
     {"FlexAttention", DOMAIN_PREVIEW, 1, 0, 3, 3, 1, DTYPES_REAL, 4, OP_TAKES_MODIFIERS,
-     lower_flex_attention, "Attention whose scores and weights each pass through a body"},
+     lower_flex_attention, "Attention whose scores and weights each pass through a body",
+     .attributes = "int softmax_precision; float scale; graph prob_mod score_mod"},
     {"RotaryEmbedding", NULL, 23, 0, 3, 4, 1, DTYPES_REAL, 3, 0, lower_rotary_embedding,
-     "Turns pairs of features by an angle for each position"},
-    {"LinearAttention", NULL, 27, 0, 3, 6, 2, DTYPES_REAL, 3, 0, lower_linear_attention,
-     "Attention through a recurrent state, with optional decay and the delta rule"},
+     "Turns pairs of features by an angle for each position", .signature = "T T T _ -> T",
+     .attributes = "int interleaved num_heads rotary_embedding_dim"},
+    {"LinearAttention", NULL, 27, 0, 3, 6, 3, DTYPES_REAL, 3, 0, lower_linear_attention,
+     "Attention through a recurrent state, with optional decay and the delta rule",
+     .signature = "T T T U T -> T U|T",
+     .attributes = "int chunk_size kv_num_heads q_num_heads v_num_heads>=29; float scale; string "
+                   "update_rule"},
     {"CausalConvWithState", NULL, 27, 0, 2, 4, 2, DTYPES_REAL, 3, 0, lower_causal_convolution,
-     "Convolves each channel with its own past, and carries the last inputs on"},
+     "Convolves each channel with its own past, and carries the last inputs on",
+     .attributes = "int dilation>=29; string activation"},
     {0},
 };

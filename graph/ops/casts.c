@@ -52,9 +52,11 @@ node *op_convert(lowering *op, node *x, weft_dtype dtype)
         return to_power_of_two(op, x);
     if (dtype_in(dtype, DTYPES_FLOAT8) && op_flag(op, "saturate", true))
         x = held_to_range(as_real(x), dtype);
-    /* ONNX leaves a real that is out of range undefined, and its own examples wrap here. */
-    if (dtype_in(dtype, DTYPES_NARROW_INTEGER) && dtype_in(x->dtype, DTYPES_REAL))
+    /* ONNX leaves a real that is out of range undefined, and its own examples give 0 here. */
+    if (dtype_in(dtype, DTYPES_NARROW_INTEGER) && dtype_in(x->dtype, DTYPES_REAL)) {
         x = emit_cast(x, WEFT_INT32);
+        x = FORMULA("where(equal(a, b), a, 0)", x, held_to_range(x, dtype));
+    }
     return emit_cast(x, dtype);
 }
 
@@ -84,10 +86,13 @@ static void lower_bit_cast(lowering *op)
 
 const op_row casts_ops[] = {
     {"Cast", NULL, 6, 0, 1, 1, 1, DTYPES_ANY, 0, 0, lower_cast,
-     "Converts; a real becomes an integer toward zero, held to its range, with NaN as 0"},
+     "Converts; a real becomes an integer toward zero, held to its range, with NaN as 0",
+     .signature = "_ -> to", .attributes = "int saturate>=19 to; string round_mode>=24"},
     {"CastLike", NULL, 15, 0, 2, 2, 1, DTYPES_ANY, 0, 0, lower_cast_like,
-     "Converts to the type of another tensor"},
+     "Converts to the type of another tensor", .signature = "_ T -> T",
+     .attributes = "int saturate>=19; string round_mode>=24"},
     {"BitCast", NULL, 26, 0, 1, 1, 1, DTYPES_ANY, 0, OP_PIECEWISE, lower_bit_cast,
-     "The same bits as another type of the same width"},
+     "The same bits as another type of the same width", .signature = "_ -> to",
+     .attributes = "int to"},
     {0},
 };

@@ -107,14 +107,18 @@ static void lower_size(lowering *op)
 
 const op_row creation_ops[] = {
     {"Constant", NULL, 1, 0, 0, 0, 1, DTYPES_ANY, 0, OP_PIECEWISE, lower_constant,
-     "A tensor held in an attribute"},
+     "A tensor held in an attribute", .signature = "-> *",
+     .attributes = "int value_int>=12; ints value_ints>=12; float value_float>=12; floats "
+                   "value_floats>=12; string value_string>=12; strings value_strings>=12; tensor "
+                   "sparse_value>=11 value"},
     {"ConstantOfShape", NULL, 9, 0, 1, 1, 1, DTYPES_INTEGER, 0, OP_PIECEWISE,
-     lower_constant_of_shape, "One value of any type, in a given shape"},
+     lower_constant_of_shape, "One value of any type, in a given shape",
+     .signature = "_ -> value|float32", .attributes = "tensor value"},
     {"Range", NULL, 11, 0, 3, 3, 1, DTYPES_REAL | DTYPES_SIGNED, 0, 0, lower_range,
-     "Evenly spaced values up to a limit"},
+     "Evenly spaced values up to a limit", .attributes = "int stash_type>=27"},
     {"Shape", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 0, OP_PIECEWISE, lower_shape,
-     "A tensor's dimensions"},
+     "A tensor's dimensions", .signature = "_ -> int64", .attributes = "int end>=15 start>=15"},
     {"Size", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 0, OP_PIECEWISE, lower_size,
-     "A tensor's number of elements"},
+     "A tensor's number of elements", .signature = "_ -> int64"},
     {0},
 };

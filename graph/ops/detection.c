@@ -246,10 +246,14 @@ static void lower_non_max_suppression(lowering *op)
 
 const op_row detection_ops[] = {
     {"RoiAlign", NULL, 10, 0, 3, 3, 1, DTYPES_REAL, 4, 0, lower_roi_align,
-     "Pools interpolated samples from a grid of bins in each box"},
+     "Pools interpolated samples from a grid of bins in each box", .signature = "T T _ -> T",
+     .attributes = "int output_height output_width sampling_ratio; float spatial_scale; string "
+                   "coordinate_transformation_mode>=16 mode"},
     {"MaxRoiPool", NULL, 1, 0, 2, 2, 1, DTYPES_REAL, 4, 0, lower_max_roi_pool,
-     "The greatest pixel in each of a grid of bins in each box"},
+     "The greatest pixel in each of a grid of bins in each box",
+     .attributes = "ints pooled_shape; float spatial_scale"},
     {"NonMaxSuppression", NULL, 10, 0, 2, 5, 1, DTYPE_BIT(WEFT_FLOAT32), 3, OP_PIECEWISE,
-     lower_non_max_suppression, "The best boxes of each class that overlap no better one"},
+     lower_non_max_suppression, "The best boxes of each class that overlap no better one",
+     .signature = "_ -> int64", .attributes = "int center_point_box"},
     {0},
 };

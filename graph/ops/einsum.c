@@ -260,6 +260,6 @@ static void lower_einsum(lowering *op)
 
 const op_row einsum_ops[] = {
     {"Einsum", NULL, 12, 0, 1, VARIADIC, 1, DTYPES_NUMBER, 0, 0, lower_einsum,
-     "Sums of products, written with a letter for each axis"},
+     "Sums of products, written with a letter for each axis", .attributes = "string equation"},
     {0},
 };

@@ -116,15 +116,6 @@ static void lower_erf(lowering *op)
     op->outputs[0] = emit_cast(emit_unary(SCALAR_ERF, as_real(x)), x->dtype);
 }
 
-static void lower_gelu(lowering *op)
-{
-    static const char *const forms[] = {"none", "tanh", NULL};
-    static const char *const formulas[] = {
-        "0.5 * a * (1 + erf(a * 0.7071067811865476))",
-        "0.5 * a * (1 + tanh(0.7978845608028654 * (a + 0.044715 * (a * a * a))))"};
-    op->outputs[0] = FORMULA(formulas[op_choice(op, "approximate", forms)], op->inputs[0]);
-}
-
 static void lower_hard_sigmoid(lowering *op)
 {
     node *x = op->inputs[0];
@@ -165,14 +156,28 @@ static void lower_complement(lowering *op)
     op->outputs[0] = emit_binary(SCALAR_XOR, x, emit_integer(op->graph, x->dtype, -1));
 }
 
-/* A power of two past the type's width wraps to 0, so both directions then give 0. */
+/* A power of two that is negative, or past the type's width, is 0, and so is what it divides. A
+ * negative value is shifted right as its complement is. */
 static void lower_shift(lowering *op)
 {
     static const char *const directions[] = {"LEFT", "RIGHT", NULL};
+    node *x = op->inputs[0];
     op_require(op, "direction");
-    expect_dtype(op, "Y", op->inputs[1], op->inputs[0]->dtype);
-    scalar_id function = op_choice(op, "direction", directions) ? SCALAR_DIV : SCALAR_MUL;
-    op->outputs[0] = emit_binary(function, op->inputs[0], FORMULA("pow(2, a)", op->inputs[1]));
+    expect_dtype(op, "Y", op->inputs[1], x->dtype);
+    const char *right =
+        dtype_in(x->dtype, DTYPES_SIGNED) ? "where(less(a, 0), -1 - (-1 - a) / b, a / b)" : "a / b";
+    op->outputs[0] = FORMULA(op_choice(op, "direction", directions) ? right : "a * b", x,
+                             FORMULA("pow(2, a)", op->inputs[1]));
+}
+
+static void lower_apply_cotangent(lowering *op)
+{
+    node *value = op->inputs[0], *cotangent = op->inputs[1];
+    expect_dtype(op, "the cotangent", cotangent, value->dtype);
+    if (!shape_equal(&cotangent->shape, &value->shape))
+        LOWER_FAIL(op, "the cotangent has shape %s, and the value %s",
+                   shape_text(&cotangent->shape).text, shape_text(&value->shape).text);
+    op->outputs[0] = emit_binary(SCALAR_MUL, value, cotangent);
 }
 
 /* clang-format off */
@@ -180,29 +185,40 @@ static void lower_shift(lowering *op)
     {name, domain, since, 0, 1, 1, 1, DTYPES_##types, 0, flags, lower_unary, description, \
      SCALAR_##ID}
 #define FUNCTION(name, since, ID, description) UNARY(name, NULL, since, REAL, 0, ID, description)
-#define BINARY(name, since, types, flags, lower, ID, description) \
+#define BINARY(name, since, types, flags, lower, ID, description, ...) \
     {name, NULL, since, 0, 2, 2, 1, DTYPES_##types, 0, OP_BROADCASTS | (flags), lower, \
-     description, SCALAR_##ID}
+     description, SCALAR_##ID, __VA_ARGS__}
+#define OLD_BROADCAST .attributes = "int axis<7 broadcast<7"
+#define PREDICATE(name, since, types, lower, ID, description, ...) \
+    BINARY(name, since, types, OP_PIECEWISE, lower, ID, description, .signature = "T -> bool", \
+           __VA_ARGS__)
+#define BITWISE(name, ID, description) \
+    BINARY(name, 18, INTEGER, OP_PIECEWISE, lower_binary, ID, description, .attributes = NULL)
 #define MANY(name, types, lower, ID, description) \
     {name, NULL, 6, 0, 1, VARIADIC, 1, DTYPES_##types, 0, OP_BROADCASTS, lower, description, \
      SCALAR_##ID}
 /* clang-format on */
 
 const op_row elementwise_ops[] = {
-    BINARY("Add", 6, NUMBER, 0, lower_binary, ADD, "Sum"),
-    BINARY("Sub", 6, NUMBER, 0, lower_binary, SUB, "Difference"),
-    BINARY("Mul", 6, NUMBER, 0, lower_binary, MUL, "Product"),
+    BINARY("Add", 6, NUMBER, 0, lower_binary, ADD, "Sum", OLD_BROADCAST),
+    BINARY("Sub", 6, NUMBER, 0, lower_binary, SUB, "Difference", OLD_BROADCAST),
+    BINARY("Mul", 6, NUMBER, 0, lower_binary, MUL, "Product", OLD_BROADCAST),
     BINARY("Div", 6, NUMBER, 0, lower_binary, DIV,
-           "Quotient; for integers it is cut toward zero, and x / 0 is 0"),
-    BINARY("Mod", 10, NUMBER, 0, lower_mod, MOD, "Remainder; for integers x mod 0 is 0"),
-    BINARY("Pow", 1, NUMBER, 0, lower_pow, POW, "Power, of the base's type"),
+           "Quotient; for integers it is cut toward zero, and x / 0 is 0", OLD_BROADCAST),
+    BINARY("Mod", 10, NUMBER, 0, lower_mod, MOD, "Remainder; for integers x mod 0 is 0",
+           .attributes = "int fmod"),
+    BINARY("Pow", 1, NUMBER, 0, lower_pow, POW, "Power, of the base's type",
+           .signature = "T _ -> T", OLD_BROADCAST),
     {"FloorDiv", DOMAIN_WEFT, 1, 0, 2, 2, 1, DTYPES_NUMBER, 0, OP_BROADCASTS | OP_PIECEWISE,
      lower_binary, "Quotient rounded down; for integers x / 0 is 0", SCALAR_FLOOR_DIV},
+    {"ApplyCotangent", DOMAIN_WEFT, 1, 0, 2, 2, 1, DTYPES_REAL, 0, 0, lower_apply_cotangent,
+     "A value times its cotangent, which has the same shape"},
     MANY("Sum", NUMBER, lower_variadic, ADD, "Sum of any number of tensors"),
     MANY("Mean", REAL, lower_mean, ADD, "Mean of any number of tensors"),
     MANY("Min", NUMBER, lower_variadic, MIN, "Least of any number of tensors; NaN wins"),
     MANY("Max", NUMBER, lower_variadic, MAX, "Greatest of any number of tensors; NaN wins"),
-    {"Clip", NULL, 6, 0, 1, 3, 1, DTYPES_NUMBER, 0, 0, lower_clip, "Holds values between bounds"},
+    {"Clip", NULL, 6, 0, 1, 3, 1, DTYPES_NUMBER, 0, 0, lower_clip, "Holds values between bounds",
+     .attributes = "float max<11 min<11"},
 
     UNARY("Neg", NULL, 6, NUMBER, 0, NEG, "Negation"),
     UNARY("Abs", NULL, 6, NUMBER, 0, ABS, "Absolute value"),
@@ -217,6 +233,8 @@ const op_row elementwise_ops[] = {
 
     FUNCTION("Sqrt", 6, SQRT, "Square root"),
     FUNCTION("Exp", 6, EXP, "Exponential"),
+    FUNCTION("Expm1", 29, EXPM1, "exp(x) - 1, accurate near 0"),
+    FUNCTION("Log1p", 29, LOG1P, "log(1 + x), accurate near 0"),
     FUNCTION("Log", 6, LOG, "Natural logarithm"),
     FUNCTION("Sin", 7, SIN, "Sine"),
     FUNCTION("Cos", 7, COS, "Cosine"),
@@ -240,36 +258,37 @@ const op_row elementwise_ops[] = {
     FUNCTION("Sigmoid", 6, SIGMOID, "Logistic function"),
     FUNCTION("Softplus", 1, SOFTPLUS, "log(1 + exp(x)), without overflow"),
     {"LeakyRelu", NULL, 6, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_leaky_relu,
-     "x, scaled by alpha where it is negative"},
-    {"Gelu", NULL, 20, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_gelu,
-     "x times its normal probability, exact or by tanh"},
+     "x, scaled by alpha where it is negative", .attributes = "float alpha"},
     {"HardSigmoid", NULL, 6, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_hard_sigmoid,
-     "alpha x + beta, held between 0 and 1"},
+     "alpha x + beta, held between 0 and 1", .attributes = "float alpha beta"},
     {"HardSwish", NULL, 14, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_formula,
      "x times its hard sigmoid", .formula = "hard_swish(a)"},
 
-    BINARY("Equal", 1, ANY, OP_PIECEWISE, lower_equal, EQUAL, "a = b"),
-    BINARY("Less", 1, NUMBER, OP_PIECEWISE, lower_binary, LESS, "a < b"),
-    BINARY("LessOrEqual", 12, NUMBER, OP_PIECEWISE, lower_binary, LESS_EQUAL, "a <= b"),
-    BINARY("Greater", 1, NUMBER, OP_PIECEWISE, lower_swapped, LESS, "a > b"),
-    BINARY("GreaterOrEqual", 12, NUMBER, OP_PIECEWISE, lower_swapped, LESS_EQUAL, "a >= b"),
+    PREDICATE("Equal", 1, ANY, lower_equal, EQUAL, "a = b", OLD_BROADCAST),
+    PREDICATE("Less", 1, NUMBER, lower_binary, LESS, "a < b", OLD_BROADCAST),
+    PREDICATE("LessOrEqual", 12, NUMBER, lower_binary, LESS_EQUAL, "a <= b", .attributes = NULL),
+    PREDICATE("Greater", 1, NUMBER, lower_swapped, LESS, "a > b", OLD_BROADCAST),
+    PREDICATE("GreaterOrEqual", 12, NUMBER, lower_swapped, LESS_EQUAL, "a >= b",
+              .attributes = NULL),
     {"IsNaN", NULL, 9, 0, 1, 1, 1, DTYPES_REAL, 0, OP_PIECEWISE, lower_formula, "Whether x is NaN",
-     .formula = "not_equal(a, a)"},
+     .formula = "not_equal(a, a)", .signature = "_ -> bool"},
     {"IsInf", NULL, 10, 0, 1, 1, 1, DTYPES_REAL, 0, OP_PIECEWISE, lower_is_inf,
-     "Whether x is infinite"},
-    BINARY("And", 1, BOOL, OP_PIECEWISE, lower_binary, AND, "Logical and"),
-    BINARY("Or", 1, BOOL, OP_PIECEWISE, lower_binary, OR, "Logical or"),
-    BINARY("Xor", 1, BOOL, OP_PIECEWISE, lower_binary, XOR, "Logical exclusive or"),
-    {"Not", NULL, 1, 0, 1, 1, 1, DTYPES_BOOL, 0, OP_PIECEWISE, lower_not, "Logical negation"},
+     "Whether x is infinite", .signature = "_ -> bool",
+     .attributes = "int detect_negative detect_positive"},
+    PREDICATE("And", 1, BOOL, lower_binary, AND, "Logical and", OLD_BROADCAST),
+    PREDICATE("Or", 1, BOOL, lower_binary, OR, "Logical or", OLD_BROADCAST),
+    PREDICATE("Xor", 1, BOOL, lower_binary, XOR, "Logical exclusive or", OLD_BROADCAST),
+    {"Not", NULL, 1, 0, 1, 1, 1, DTYPES_BOOL, 0, OP_PIECEWISE, lower_not, "Logical negation",
+     .signature = "_ -> bool"},
     {"Where", NULL, 9, 0, 3, 3, 1, DTYPES_BOOL, 0, OP_BROADCASTS, lower_where,
-     "Chooses between two tensors of any one type, by a condition"},
+     "Chooses between two tensors of any one type, by a condition", .signature = "_ T -> T"},
 
-    BINARY("BitwiseAnd", 18, INTEGER, OP_PIECEWISE, lower_binary, AND, "And, bit by bit"),
-    BINARY("BitwiseOr", 18, INTEGER, OP_PIECEWISE, lower_binary, OR, "Or, bit by bit"),
-    BINARY("BitwiseXor", 18, INTEGER, OP_PIECEWISE, lower_binary, XOR, "Exclusive or, bit by bit"),
+    BITWISE("BitwiseAnd", AND, "And, bit by bit"),
+    BITWISE("BitwiseOr", OR, "Or, bit by bit"),
+    BITWISE("BitwiseXor", XOR, "Exclusive or, bit by bit"),
     {"BitwiseNot", NULL, 18, 0, 1, 1, 1, DTYPES_INTEGER, 0, OP_PIECEWISE, lower_complement,
      "Flips every bit"},
-    {"BitShift", NULL, 11, 0, 2, 2, 1, DTYPES_UNSIGNED, 0, OP_BROADCASTS | OP_PIECEWISE,
-     lower_shift, "Moves the bits left or right; by the type's width or more, gives 0"},
+    {"BitShift", NULL, 11, 0, 2, 2, 1, DTYPES_INTEGER, 0, OP_BROADCASTS | OP_PIECEWISE, lower_shift,
+     "Moves the bits left, or right with copies of the sign", .attributes = "string direction"},
     {0},
 };

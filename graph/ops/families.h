@@ -18,6 +18,7 @@
     X(einsum) \
     X(elementwise) \
     X(features) \
+    X(gguf) \
     X(image) \
     X(indexing) \
     X(layout) \
@@ -28,6 +29,7 @@
     X(normalization) \
     X(optimizer) \
     X(ordering) \
+    X(packing) \
     X(pattern) \
     X(quantized) \
     X(random) \

@@ -118,10 +118,14 @@ static void lower_label_encoder(lowering *op)
 
 const op_row features_ops[] = {
     {"ArrayFeatureExtractor", DOMAIN_ML, 1, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_feature_extractor,
-     "Reads features along the last axis, by index"},
+     "Reads features along the last axis, by index", .signature = "T _ -> T"},
     {"Binarizer", DOMAIN_ML, 1, 0, 1, 1, 1, DTYPES_NUMBER, 0, OP_PIECEWISE, lower_binarizer,
-     "1 above a threshold, and otherwise 0"},
+     "1 above a threshold, and otherwise 0", .attributes = "float threshold"},
     {"LabelEncoder", DOMAIN_ML, 2, 0, 1, 1, 1, DTYPES_NUMBER | DTYPES_STRING, 0, OP_PIECEWISE,
-     lower_label_encoder, "Looks each element up in a table"},
+     lower_label_encoder, "Looks each element up in a table", .signature = "_ -> *",
+     .attributes = "int default_int64; ints keys_int64s values_int64s; float default_float; "
+                   "floats keys_floats values_floats; string default_string; strings "
+                   "keys_strings values_strings; tensor default_tensor>=4 keys_tensor>=4 "
+                   "values_tensor>=4"},
     {0},
 };

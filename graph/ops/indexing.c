@@ -16,15 +16,44 @@ static int read_axis(lowering *op)
     return op_axis(op, op_int(op, "axis", 0), op->inputs[0]->shape.rank);
 }
 
-static scalar_id read_reduction(lowering *op)
+/* The mean of each element and of its updates. That of integers is rounded down, and sums their
+ * quotients and their remainders apart, so that nothing overflows. */
+static node *scatter_mean(node *base, node *index, node *updates, int axis)
 {
-    static const char *const names[] = {"none", "add", "mul", "max", "min", NULL};
+    emit_check_type(base, DTYPES_NUMBER);
+    bool is_real = dtype_in(base->dtype, DTYPES_FLOATING);
+    weft_dtype wide = is_real                      ? WEFT_FLOAT64
+                      : base->dtype == WEFT_UINT64 ? WEFT_UINT64
+                                                   : WEFT_INT64;
+    node *counts = emit_scatter(SCALAR_ADD, emit_fill(base->graph, wide, &base->shape, 1), index,
+                                emit_fill(base->graph, wide, &index->shape, 1), axis);
+    node *own = emit_cast(base, wide), *others = emit_cast(updates, wide);
+    if (is_real)
+        return emit_cast(
+            FORMULA("a / b", emit_scatter(SCALAR_ADD, own, index, others, axis), counts),
+            base->dtype);
+    static const scalar_id parts[] = {SCALAR_FLOOR_DIV, SCALAR_MOD};
+    node *sums[COUNT_OF(parts)];
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        sums[i] =
+            emit_scatter(SCALAR_ADD, emit_binary(parts[i], own, counts), index,
+                         emit_binary(parts[i], others, emit_gather(counts, index, axis)), axis);
+    return emit_cast(FORMULA("a + b / c", sums[0], sums[1], counts), base->dtype);
+}
+
+static node *scatter_by_reduction(lowering *op, node *base, node *index, node *updates, int axis)
+{
+    enum { MEAN = 5 };
+    static const char *const names[] = {"none", "add", "mul", "max", "min", [MEAN] = "mean", NULL};
     static const scalar_id numeric[] = {SCALAR_CAST, SCALAR_ADD, SCALAR_MUL, SCALAR_MAX,
                                         SCALAR_MIN};
     static const scalar_id logical[] = {SCALAR_CAST, SCALAR_MAX, SCALAR_MIN, SCALAR_MAX,
                                         SCALAR_MIN};
     int choice = op_choice(op, "reduction", names);
-    return op->inputs[0]->dtype == WEFT_BOOL ? logical[choice] : numeric[choice];
+    if (choice == MEAN)
+        return scatter_mean(base, index, updates, axis);
+    return emit_scatter((base->dtype == WEFT_BOOL ? logical : numeric)[choice], base, index,
+                        updates, axis);
 }
 
 static void lower_gather(lowering *op)
@@ -80,8 +109,7 @@ static void lower_scatter_elements(lowering *op)
     node *corner = indexed_corner(op, indices, axis);
     expect_dtype(op, "updates", updates, data->dtype);
     expect_shape(op, "updates", updates, &indices->shape);
-    op->outputs[0] =
-        replace_corner(data, emit_scatter(read_reduction(op), corner, indices, updates, axis));
+    op->outputs[0] = replace_corner(data, scatter_by_reduction(op, corner, indices, updates, axis));
 }
 
 /* GatherND and ScatterND, as a gather or a scatter along axis 1. */
@@ -149,7 +177,7 @@ static void lower_scatter_nd(lowering *op)
     expect_dtype(op, "updates", updates, data->dtype);
     expect_shape(op, "updates", updates, &access.values);
     updates = emit_reshape(updates, &access.index->shape);
-    node *table = emit_scatter(read_reduction(op), access.table, access.index, updates, 1);
+    node *table = scatter_by_reduction(op, access.table, access.index, updates, 1);
     op->outputs[0] = emit_reshape(table, &data->shape);
 }
 
@@ -201,22 +229,29 @@ static void lower_tensor_scatter(lowering *op)
 
 const op_row indexing_ops[] = {
     {"Gather", NULL, 1, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_gather,
-     "Reads whole slices along an axis, by index"},
+     "Reads whole slices along an axis, by index", .signature = "T _ -> T",
+     .attributes = "int axis"},
     {"GatherElements", NULL, 11, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_gather_elements,
-     "Reads single elements along an axis, by index"},
+     "Reads single elements along an axis, by index", .signature = "T _ -> T",
+     .attributes = "int axis"},
     {"GatherND", NULL, 11, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_gather_nd,
-     "Reads slices by tuples of indices"},
+     "Reads slices by tuples of indices", .signature = "T _ -> T",
+     .attributes = "int batch_dims>=12"},
     {"ScatterElements", NULL, 11, 0, 3, 3, 1, DTYPES_ANY, 1, 0, lower_scatter_elements,
-     "Replaces or combines elements along an axis; of equal indices the last wins"},
+     "Replaces or combines elements along an axis; of equal indices the last wins",
+     .signature = "T _ T -> T", .attributes = "int axis; string reduction>=16"},
     {"ScatterND", NULL, 11, 0, 3, 3, 1, DTYPES_ANY, 1, 0, lower_scatter_nd,
-     "Replaces or combines slices by tuples of indices; of equal tuples the last wins"},
+     "Replaces or combines slices by tuples of indices; of equal tuples the last wins",
+     .signature = "T _ T -> T", .attributes = "string reduction>=16"},
     {"NonZero", NULL, 9, 0, 1, 1, 1, DTYPES_ANY, 0, OP_PIECEWISE, lower_non_zero,
-     "The indices of the elements that are not zero"},
+     "The indices of the elements that are not zero", .signature = "_ -> int64"},
     {"Scatter", NULL, 9, 10, 3, 3, 1, DTYPES_ANY, 1, 0, lower_scatter_elements,
-     "The old name of ScatterElements"},
+     "The old name of ScatterElements", .signature = "T _ T -> T", .attributes = "int axis"},
     {"TensorScatter", NULL, 24, 0, 2, 3, 1, DTYPES_ANY, 2, 0, lower_tensor_scatter,
-     "Writes a run of slices into a cache, from a place for each sample"},
+     "Writes a run of slices into a cache, from a place for each sample", .signature = "T T _ -> T",
+     .attributes = "int axis; string mode"},
     {"Compress", NULL, 9, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_compress,
-     "The slices along an axis for which a condition holds"},
+     "The slices along an axis for which a condition holds", .signature = "T _ -> T",
+     .attributes = "int axis"},
     {0},
 };

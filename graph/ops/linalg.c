@@ -192,9 +192,9 @@ static void lower_expm(lowering *op)
     op->outputs[0] = result;
 }
 
-#define WEFT_ROW(name, inputs, outputs, lower, description)                                        \
+#define WEFT_ROW(name, inputs, outputs, lower, ...)                                                \
     {                                                                                              \
-        name, DOMAIN_WEFT, 1, 0, inputs, inputs, outputs, DTYPES_REAL, 2, 0, lower, description    \
+        name, DOMAIN_WEFT, 1, 0, inputs, inputs, outputs, DTYPES_REAL, 2, 0, lower, __VA_ARGS__    \
     }
 
 const op_row linalg_ops[] = {
@@ -210,7 +210,7 @@ const op_row linalg_ops[] = {
     WEFT_ROW("SlogDet", 1, 2, lower_slogdet,
              "The determinant's sign, and the log of its magnitude"),
     WEFT_ROW("Solve", 2, 1, lower_solve, "The X of A X = B"),
-    WEFT_ROW("TriangularSolve", 2, 1, lower_triangular_solve,
-             "The X of A X = B, from one triangle"),
+    WEFT_ROW("TriangularSolve", 2, 1, lower_triangular_solve, "The X of A X = B, from one triangle",
+             .attributes = "int lower transpose unit"),
     {0},
 };

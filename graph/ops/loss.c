@@ -52,8 +52,10 @@ static void lower_cross_entropy(lowering *op)
 
 const op_row loss_ops[] = {
     {"NegativeLogLikelihoodLoss", NULL, 12, 0, 2, 3, 1, DTYPES_REAL, 2, 0,
-     lower_negative_log_likelihood, "Minus the weighted log-probability of each sample's class"},
+     lower_negative_log_likelihood, "Minus the weighted log-probability of each sample's class",
+     .signature = "T _ T -> T", .attributes = "int ignore_index; string reduction"},
     {"SoftmaxCrossEntropyLoss", NULL, 12, 0, 2, 3, 2, DTYPES_REAL, 2, 0, lower_cross_entropy,
-     "The negative log-likelihood of a softmax over the classes"},
+     "The negative log-likelihood of a softmax over the classes", .signature = "T _ T -> T",
+     .attributes = "int ignore_index; string reduction"},
     {0},
 };

@@ -128,6 +128,9 @@ static void lower_vectorizer(lowering *op)
 const op_row ngrams_ops[] = {
     {"TfIdfVectorizer", NULL, 9, 0, 1, 1, 1,
      DTYPES_STRING | DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64), 1, OP_PIECEWISE,
-     lower_vectorizer, "Counts the n-grams of a vocabulary in each row"},
+     lower_vectorizer, "Counts the n-grams of a vocabulary in each row",
+     .signature = "_ -> float32",
+     .attributes = "int max_gram_length max_skip_count min_gram_length; ints ngram_counts "
+                   "ngram_indexes pool_int64s; floats weights; string mode; strings pool_strings"},
     {0},
 };

@@ -52,13 +52,12 @@ static void lower_layer_normalization(lowering *op)
     if (op->output_count == 1)
         return;
     /* The stash type is that of these two results. Nothing is computed in less than x's type. */
-    int64_t stash = op_int(op, "stash_type", WEFT_FLOAT32);
-    if (stash != WEFT_FLOAT32 && stash != WEFT_FLOAT64)
-        LOWER_UNSUPPORTED(op, "stash_type is not supported: expected %d or %d, got %" PRId64,
-                          WEFT_FLOAT32, WEFT_FLOAT64, stash);
+    weft_dtype stash = op_dtype(op, "stash_type", WEFT_FLOAT32);
+    if (!dtype_in(stash, DTYPES_REAL | DTYPES_HALF))
+        LOWER_FAIL(op, "stash_type cannot be %s", weft_dtype_name(stash));
     moments found = moments_over(x, axes_from(axis, x->shape.rank));
-    op->outputs[1] = emit_cast(found.mean, (weft_dtype)stash);
-    op->outputs[2] = emit_cast(inverse_deviation(op, found.variance), (weft_dtype)stash);
+    op->outputs[1] = found.mean;
+    op->outputs[2] = inverse_deviation(op, found.variance);
 }
 
 /* An input of this shape, in x's type, lined up with x's axes from the second on. */
@@ -170,8 +169,9 @@ static void lower_mean_variance_normalization(lowering *op)
     node *x = op->inputs[0];
     int_list listed = op_ints(op, "axes");
     listed = listed.given ? listed : (int_list){true, COUNT_OF(usual), usual};
-    moments found = moments_over(x, op_axes(op, listed, x->shape.rank).set);
-    node *deviation = FORMULA("norm_root(a) + 0.000000001", found.variance);
+    moments found = moments_over(x, op_reduced_axes(op, listed, x->shape.rank));
+    node *deviation =
+        FORMULA("norm_root(a) + b", found.variance, scalar_like(x, op_real(op, "epsilon", 1e-9)));
     op->outputs[0] = FORMULA("(a - b) / c", x, found.mean, deviation);
 }
 
@@ -213,26 +213,34 @@ static void lower_hardmax(lowering *op)
 
 const op_row normalization_ops[] = {
     {"Softmax", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, 0, lower_softmax,
-     "Exponentials that sum to 1 along an axis", .variant = false},
+     "Exponentials that sum to 1 along an axis", .variant = false, .attributes = "int axis"},
     {"LogSoftmax", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, 0, lower_softmax,
-     "Logarithm of the softmax", .variant = true},
-    {"LayerNormalization", NULL, 17, 0, 2, 3, 3, DTYPES_REAL, 1, OP_WIDE_EXTRAS,
-     lower_layer_normalization, "Standardises over the last axes, then scales and shifts"},
+     "Logarithm of the softmax", .variant = true, .attributes = "int axis"},
+    {"LayerNormalization", NULL, 17, 0, 2, 3, 3, DTYPES_REAL, 1, 0, lower_layer_normalization,
+     "Standardises over the last axes, then scales and shifts",
+     .signature = "T -> T stash_type|float32", .attributes = "int axis stash_type; float epsilon"},
     {"InstanceNormalization", NULL, 6, 0, 3, 3, 1, DTYPES_REAL, 2, 0, lower_instance_normalization,
-     "Standardises each channel of each sample, then scales and shifts"},
+     "Standardises each channel of each sample, then scales and shifts",
+     .attributes = "float epsilon"},
     {"BatchNormalization", NULL, 6, 0, 5, 5, 5, DTYPES_REAL, 1, 0, lower_batch_normalization,
-     "Standardises each channel by stored statistics or the batch's, then scales and shifts"},
+     "Standardises each channel by stored statistics or the batch's, then scales and shifts",
+     .signature = "T U U V -> T V",
+     .attributes = "int is_test<7 spatial<9 training_mode>=14; float epsilon momentum"},
     {"RMSNormalization", NULL, 23, 0, 2, 2, 1, DTYPES_REAL, 1, 0, lower_rms_normalization,
-     "Divides by the root mean square over the last axes, then scales"},
+     "Divides by the root mean square over the last axes, then scales", .signature = "_ T -> T",
+     .attributes = "int axis stash_type; float epsilon"},
     {"GroupNormalization", NULL, 18, 0, 3, 3, 1, DTYPES_REAL, 2, 0, lower_group_normalization,
-     "Standardises each group of a sample's channels, then scales and shifts"},
+     "Standardises each group of a sample's channels, then scales and shifts",
+     .attributes = "int num_groups stash_type>=21; float epsilon"},
     {"MeanVarianceNormalization", NULL, 9, 0, 1, 1, 1, DTYPES_REAL, 0, 0,
-     lower_mean_variance_normalization, "Standardises over some axes"},
+     lower_mean_variance_normalization, "Standardises over some axes",
+     .attributes = "ints axes; float epsilon>=29"},
     {"LpNormalization", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, 0, lower_lp_normalization,
-     "Divides by the 1-norm or 2-norm along an axis; zeros stay zeros"},
+     "Divides by the 1-norm or 2-norm along an axis; zeros stay zeros", .attributes = "int axis p"},
     {"LRN", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 2, 0, lower_local_response_normalization,
-     "Divides by a power of the squares in the neighbouring channels"},
+     "Divides by a power of the squares in the neighbouring channels",
+     .attributes = "int size; float alpha beta bias"},
     {"Hardmax", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, OP_PIECEWISE, lower_hardmax,
-     "1 at the first maximum along an axis, and 0 elsewhere"},
+     "1 at the first maximum along an axis, and 0 elsewhere", .attributes = "int axis"},
     {0},
 };

@@ -29,8 +29,9 @@ static void adam(update *u)
     node *alpha = setting(u, "alpha", 0.9), *beta = setting(u, "beta", 0.999);
     u->states[0] = FORMULA("c * a + (1 - c) * b", u->states[0], u->gradient, alpha);
     u->states[1] = FORMULA("c * a + (1 - c) * b * b", u->states[1], u->gradient, beta);
-    node *rate = FORMULA("a * where(less(0, b), sqrt(1 - pow(d, b)) / (1 - pow(c, b)), 1)", u->rate,
-                         u->step, alpha, beta);
+    /* 1 - beta^T would cancel in the first steps. */
+    node *rate = FORMULA("a * where(less(0, b), sqrt(-expm1(b * log(d))) / -expm1(b * log(c)), 1)",
+                         u->rate, u->step, alpha, beta);
     u->x = FORMULA("(1 - f) * (a - b * c / (sqrt(d) + e))", u->x, rate, u->states[0], u->states[1],
                    setting(u, "epsilon", 1e-6), setting(u, "norm_coefficient_post", 0));
 }
@@ -48,6 +49,13 @@ static void momentum(update *u)
                    u->rate, u->states[0], u->gradient, alpha);
 }
 
+/* Each tensor has a type of its own, which its gradient, its states and its results share. */
+static node *part(lowering *op, size_t index, weft_dtype dtype)
+{
+    expect_dtype(op, "a gradient or a state", op_required(op, index), dtype);
+    return emit_widen(op->inputs[index]);
+}
+
 static void optimize(lowering *op, void (*rule)(update *), size_t state_count)
 {
     size_t count = (op->input_count - 2) / (2 + state_count);
@@ -57,17 +65,18 @@ static void optimize(lowering *op, void (*rule)(update *), size_t state_count)
          *step = single_element(op, op->inputs[1], "T");
     expect_integers(op, "T", step);
     for (size_t index = 0; index < count; index++) {
-        node *x = op_required(op, 2 + index);
+        weft_dtype given = op_required(op, 2 + index)->dtype;
+        node *x = part(op, 2 + index, given);
         emit_check_type(x, DTYPES_REAL);
         update u = {op, emit_cast(rate, x->dtype), emit_cast(step, x->dtype), .x = x};
-        u.gradient = FORMULA("a + b * c", op_required(op, 2 + count + index),
+        u.gradient = FORMULA("a + b * c", part(op, 2 + count + index, given),
                              setting(&u, "norm_coefficient", 0), x);
         for (size_t state = 0; state < state_count; state++)
-            u.states[state] = op_required(op, 2 + (2 + state) * count + index);
+            u.states[state] = part(op, 2 + (2 + state) * count + index, given);
         rule(&u);
-        op->outputs[index] = u.x;
+        op->outputs[index] = emit_cast(u.x, given);
         for (size_t state = 0; state < state_count; state++)
-            op->outputs[(1 + state) * count + index] = u.states[state];
+            op->outputs[(1 + state) * count + index] = emit_cast(u.states[state], given);
     }
 }
 
@@ -87,11 +96,15 @@ static void lower_momentum(lowering *op)
 }
 
 const op_row optimizer_ops[] = {
-    {"Adagrad", DOMAIN_TRAINING, 1, 0, 5, VARIADIC, VARIADIC, DTYPES_REAL, 0, 0, lower_adagrad,
-     "One step of descent, scaled by the summed squares of the gradients"},
-    {"Adam", DOMAIN_TRAINING, 1, 0, 6, VARIADIC, VARIADIC, DTYPES_REAL, 0, 0, lower_adam,
-     "One step of descent, by running means of the gradient and of its square"},
-    {"Momentum", DOMAIN_TRAINING, 1, 0, 5, VARIADIC, VARIADIC, DTYPES_REAL, 0, 0, lower_momentum,
-     "One step of descent with momentum, plain or Nesterov's"},
+    {"Adagrad", DOMAIN_TRAINING, 1, 0, 5, VARIADIC, VARIADIC, DTYPES_REAL | DTYPES_HALF, 0, 0,
+     lower_adagrad, "One step of descent, scaled by the summed squares of the gradients",
+     .signature = "_ -> *", .attributes = "float decay_factor epsilon norm_coefficient"},
+    {"Adam", DOMAIN_TRAINING, 1, 0, 6, VARIADIC, VARIADIC, DTYPES_REAL | DTYPES_HALF, 0, 0,
+     lower_adam, "One step of descent, by running means of the gradient and of its square",
+     .signature = "_ -> *",
+     .attributes = "float alpha beta epsilon norm_coefficient norm_coefficient_post"},
+    {"Momentum", DOMAIN_TRAINING, 1, 0, 5, VARIADIC, VARIADIC, DTYPES_REAL | DTYPES_HALF, 0, 0,
+     lower_momentum, "One step of descent with momentum, plain or Nesterov's",
+     .signature = "_ -> *", .attributes = "float alpha beta norm_coefficient; string mode"},
     {0},
 };

@@ -74,8 +74,10 @@ static void lower_unique(lowering *op)
 
 const op_row ordering_ops[] = {
     {"TopK", NULL, 1, 0, 1, 2, 2, DTYPES_NUMBER, 1, 0, lower_top_k,
-     "The greatest or least values along an axis, in order, and their indices"},
+     "The greatest or least values along an axis, in order, and their indices",
+     .signature = "T _ -> T int64", .attributes = "int axis k<10 largest>=11 sorted>=11"},
     {"Unique", NULL, 11, 0, 1, 1, 4, DTYPES_NUMBER | DTYPES_BOOL, 0, 0, lower_unique,
-     "The different elements or slices, where they occur, and how often"},
+     "The different elements or slices, where they occur, and how often",
+     .signature = "T -> T int64", .attributes = "int axis sorted"},
     {0},
 };

@@ -42,8 +42,7 @@ static void lower_eye_like(lowering *op)
     node *x = op->inputs[0];
     expect_rank(op, "the input", x, 2);
     node *chosen = emit_integer(op->graph, WEFT_INT64, op_int(op, "k", 0));
-    op->outputs[0] = emit_cast(emit_binary(SCALAR_EQUAL, diagonal_numbers(x), chosen),
-                               op_dtype(op, "dtype", x->dtype));
+    op->outputs[0] = emit_binary(SCALAR_EQUAL, diagonal_numbers(x), chosen);
 }
 
 static void lower_one_hot(lowering *op)
@@ -64,15 +63,21 @@ static void lower_one_hot(lowering *op)
                    emit_slice_axis(values, 0, 0, 1, 1));
 }
 
-static void lower_depth_to_space(lowering *op)
+/* Whether the pixels of a block are neighbours among the channels. */
+static bool keeps_blocks_together(lowering *op)
 {
     static const char *const modes[] = {"DCR", "CRD", NULL};
+    return op_choice(op, "mode", modes);
+}
+
+static void lower_depth_to_space(lowering *op)
+{
     node *x = op->inputs[0];
     expect_rank(op, "the input", x, 4);
     const int64_t *dims = x->shape.dims;
     int64_t side = op_count(op, "blocksize"), depth = dims[1] / side / side;
     expect_multiple(op, "the number of channels", dims[1], side * side);
-    if (op_choice(op, "mode", modes))
+    if (keeps_blocks_together(op))
         x = emit_reshape(x, SHAPE(dims[0], depth, side, side, dims[2], dims[3]));
     else
         x = emit_move_axis(emit_reshape(x, SHAPE(dims[0], side, side, depth, dims[2], dims[3])), 3,
@@ -90,7 +95,8 @@ static void lower_space_to_depth(lowering *op)
     expect_multiple(op, "the height", dims[2], side);
     expect_multiple(op, "the width", dims[3], side);
     x = emit_reshape(x, SHAPE(dims[0], dims[1], rows, side, columns, side));
-    op->outputs[0] = emit_reshape(emit_transpose(x, (int64_t[]){0, 3, 5, 1, 2, 4}),
+    static const int64_t orders[][6] = {{0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}};
+    op->outputs[0] = emit_reshape(emit_transpose(x, orders[keeps_blocks_together(op)]),
                                   SHAPE(dims[0], dims[1] * side * side, rows, columns));
 }
 
@@ -120,20 +126,25 @@ static void lower_reverse_sequence(lowering *op)
 }
 
 const op_row pattern_ops[] = {
-    {"Tile", NULL, 6, 0, 2, 2, 1, DTYPES_ANY, 0, 0, lower_tile, "Repeats a tensor along each axis"},
+    {"Tile", NULL, 6, 0, 2, 2, 1, DTYPES_ANY, 0, 0, lower_tile, "Repeats a tensor along each axis",
+     .signature = "T _ -> T"},
     {"Trilu", NULL, 14, 0, 1, 2, 1, DTYPES_ANY, 2, 0, lower_triangle,
-     "The upper or lower triangle of each matrix"},
+     "The upper or lower triangle of each matrix", .signature = "T _ -> T",
+     .attributes = "int upper"},
     {"EyeLike", NULL, 9, 0, 1, 1, 1, DTYPES_ANY, 2, OP_PIECEWISE, lower_eye_like,
-     "Ones on one diagonal, in the shape of a matrix"},
+     "Ones on one diagonal, in the shape of a matrix", .signature = "T -> dtype|T",
+     .attributes = "int dtype k"},
     {"OneHot", NULL, 9, 0, 3, 3, 1, DTYPES_NUMBER, 0, 0, lower_one_hot,
-     "Marks each index along a new axis"},
+     "Marks each index along a new axis", .signature = "_ _ T -> T", .attributes = "int axis"},
     {"DepthToSpace", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 4, 0, lower_depth_to_space,
-     "Spreads channels into blocks of pixels"},
+     "Spreads channels into blocks of pixels", .attributes = "int blocksize; string mode>=11"},
     {"SpaceToDepth", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 4, 0, lower_space_to_depth,
-     "Folds blocks of pixels into channels"},
+     "Folds blocks of pixels into channels", .attributes = "int blocksize; string mode>=28"},
     {"CenterCropPad", NULL, 18, 0, 2, 2, 1, DTYPES_ANY, 0, 0, lower_center_crop_pad,
-     "Cuts or pads with zeros to a shape, around the centre"},
+     "Cuts or pads with zeros to a shape, around the centre", .signature = "T _ -> T",
+     .attributes = "ints axes"},
     {"ReverseSequence", NULL, 10, 0, 2, 2, 1, DTYPES_ANY, 2, 0, lower_reverse_sequence,
-     "Reverses the start of each sequence in a batch"},
+     "Reverses the start of each sequence in a batch", .signature = "T _ -> T",
+     .attributes = "int batch_axis time_axis"},
     {0},
 };

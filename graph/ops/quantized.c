@@ -4,7 +4,7 @@
 #define BYTES (DTYPE_BIT(WEFT_INT8) | DTYPE_BIT(WEFT_UINT8))
 #define QUANTIZED                                                                                  \
     (BYTES | DTYPE_BIT(WEFT_INT16) | DTYPE_BIT(WEFT_UINT16) | DTYPES_NARROW_INTEGER |              \
-     DTYPES_FLOAT8 | DTYPE_BIT(WEFT_FLOAT4E2M1))
+     DTYPES_FLOAT8 | DTYPES_FLOAT6 | DTYPE_BIT(WEFT_FLOAT4E2M1))
 
 static void expect_type_in(lowering *op, const char *what, weft_dtype dtype, dtype_set types)
 {
@@ -92,8 +92,9 @@ static void lower_dequantize(lowering *op)
     expect_type_in(op, "the scale", scale->dtype, DTYPES_FLOATING);
     if (zero)
         expect_dtype(op, "the zero point", zero, x->dtype);
-    weft_dtype dtype = op_type_attribute(
-        op, "output_dtype", scale->dtype == WEFT_FLOAT8E8M0 ? WEFT_FLOAT32 : scale->dtype);
+    weft_dtype dtype = op_type_attribute(op, "output_dtype", scale->dtype);
+    if (dtype == WEFT_FLOAT8E8M0)
+        LOWER_FAIL(op, "with a scale of type float8e8m0, output_dtype must name another type");
     expect_type_in(op, "the result", dtype, DTYPES_REAL | DTYPES_HALF);
     weft_dtype wide = weft_dtype_wide(dtype);
     node *y = FORMULA("(a - b) * c", emit_cast(emit_widen(x), wide), parameter(op, 2, wide),
@@ -107,7 +108,7 @@ static void lower_dynamic_quantize(lowering *op)
     axis_set all = axes_from(0, x->shape.rank);
     node *low = FORMULA("min(a, 0)", emit_remove_axes(emit_reduce(SCALAR_MIN, x, all), all));
     node *high = FORMULA("max(a, 0)", emit_remove_axes(emit_reduce(SCALAR_MAX, x, all), all));
-    node *scale = FORMULA("where(equal(a, b), 1, b - a) / 255", low, high);
+    node *scale = FORMULA("where(equal(a, b), 1, (b - a) / 255)", low, high);
     node *zero = emit_cast(FORMULA("round(-a / b)", low, scale), WEFT_UINT8);
     op->outputs[0] = to_integers(emit_binary(SCALAR_DIV, x, scale), zero, WEFT_UINT8);
     op->outputs[1] = scale;
@@ -198,18 +199,24 @@ static void lower_linear_conv(lowering *op)
 const op_row quantized_ops[] = {
     {"QuantizeLinear", NULL, 10, 0, 2, 3, 1, DTYPES_REAL | DTYPES_HALF | DTYPE_BIT(WEFT_INT32), 0,
      OP_PIECEWISE, lower_quantize,
-     "round(x / scale) + zero point, for the tensor, an axis or blocks"},
+     "round(x / scale) + zero point, for the tensor, an axis or blocks",
+     .signature = "_ _ T -> output_dtype|T|uint8",
+     .attributes = "int axis>=13 block_size>=21 output_dtype>=21 precision>=23 saturate>=19"},
     {"DequantizeLinear", NULL, 10, 0, 2, 3, 1, QUANTIZED | DTYPE_BIT(WEFT_INT32), 0, 0,
-     lower_dequantize, "(x - zero point) scale, for the tensor, an axis or blocks"},
+     lower_dequantize, "(x - zero point) scale, for the tensor, an axis or blocks",
+     .signature = "T U T -> output_dtype|U",
+     .attributes = "int axis>=13 block_size>=21 output_dtype>=23"},
     {"DynamicQuantizeLinear", NULL, 11, 0, 1, 1, 3, DTYPES_REAL, 0, 0, lower_dynamic_quantize,
-     "Quantises to uint8 over the tensor's own range"},
+     "Quantises to uint8 over the tensor's own range", .signature = "T -> uint8 T uint8"},
     {"MatMulInteger", NULL, 10, 0, 2, 4, 1, BYTES, 1, OP_PIECEWISE, lower_matmul_integer,
-     "Matrix product of bytes less their zero points, in int32"},
+     "Matrix product of bytes less their zero points, in int32", .signature = "_ -> int32"},
     {"ConvInteger", NULL, 10, 0, 2, 4, 1, BYTES, 3, OP_PIECEWISE, lower_conv_integer,
-     "Convolution of bytes less their zero points, in int32"},
+     "Convolution of bytes less their zero points, in int32", .signature = "_ -> int32",
+     .attributes = "int group; ints dilations kernel_shape pads strides; string auto_pad"},
     {"QLinearMatMul", NULL, 10, 0, 8, 8, 1, BYTES | DTYPES_FLOAT8, 1, OP_PIECEWISE,
-     lower_linear_matmul, "Quantised matrix product"},
+     lower_linear_matmul, "Quantised matrix product", .signature = "T U T V U V U W -> W"},
     {"QLinearConv", NULL, 10, 0, 8, 9, 1, BYTES, 3, OP_PIECEWISE, lower_linear_conv,
-     "Quantised convolution"},
+     "Quantised convolution", .signature = "_ _ _ _ _ _ _ T _ -> T",
+     .attributes = "int group; ints dilations kernel_shape pads strides; string auto_pad"},
     {0},
 };

@@ -27,6 +27,7 @@ static node *part_of(node *run_key, int index)
 /* The name of its result tells a node from the others, and stays when the model is edited. */
 static node *key_of(lowering *op, int stream)
 {
+    /* Dropout's seed is an integer, and the others' is a float. */
     const attribute *seed = model_attribute(op->source, "seed");
     double value =
         seed && seed->kind == ATTRIBUTE_INT ? (double)seed->ints[0] : op_real(op, "seed", 0);
@@ -74,6 +75,16 @@ static weft_dtype result_type(lowering *op, weft_dtype fallback, dtype_set allow
     return (weft_dtype)dtype;
 }
 
+/* A value that rounds up to the high bound becomes the low one, which half as many round to. */
+static node *between_bounds(lowering *op, node *u, weft_dtype dtype)
+{
+    node *low = scalar_like(u, op_real(op, "low", 0)),
+         *high = scalar_like(u, op_real(op, "high", 1));
+    return FORMULA("where(equal(a, c), b, a)",
+                   emit_cast(FORMULA("b + a * (c - b)", u, low, high), dtype),
+                   emit_cast(low, dtype), emit_cast(high, dtype));
+}
+
 enum { UNIFORM, NORMAL };
 
 static void lower_random(lowering *op)
@@ -84,15 +95,16 @@ static void lower_random(lowering *op)
     weft_shape shape = like ? like->shape : op_shape(op, op_ints(op, "shape"));
     weft_dtype dtype =
         result_type(op, like ? like->dtype : WEFT_FLOAT32, DTYPES_REAL | DTYPES_HALF);
-    node *u = uniform(op, weft_dtype_wide(dtype), &shape, 0), *y = NULL;
-    if (op->row->variant == UNIFORM)
-        y = FORMULA("b + a * (c - b)", u, scalar_like(u, op_real(op, "low", 0)),
-                    scalar_like(u, op_real(op, "high", 1)));
-    else /* Box and Muller's transform */
-        y = FORMULA("c + d * sqrt(-2 * log(1 - a)) * cos(6.283185307179586 * b)", u,
-                    uniform(op, u->dtype, &shape, 1), scalar_like(u, op_real(op, "mean", 0)),
-                    scalar_like(u, op_real(op, "scale", 1)));
-    op->outputs[0] = emit_cast(y, dtype);
+    node *u = uniform(op, weft_dtype_wide(dtype), &shape, 0);
+    if (op->row->variant == UNIFORM) {
+        op->outputs[0] = between_bounds(op, u, dtype);
+        return;
+    }
+    /* Box and Muller's transform */
+    op->outputs[0] =
+        FORMULA("c + d * sqrt(-2 * log(1 - a)) * cos(6.283185307179586 * b)", u,
+                uniform(op, u->dtype, &shape, 1), scalar_like(u, op_real(op, "mean", 0)),
+                scalar_like(u, op_real(op, "scale", 1)));
 }
 
 static void lower_bernoulli(lowering *op)
@@ -158,18 +170,25 @@ static void lower_dropout(lowering *op)
 
 const op_row random_ops[] = {
     {"Bernoulli", NULL, 15, 0, 1, 1, 1, DTYPES_REAL, 0, DRAWS, lower_bernoulli,
-     "1 with the given probabilities, and otherwise 0"},
+     "1 with the given probabilities, and otherwise 0", .signature = "T -> dtype|T",
+     .attributes = "int dtype; float seed"},
     {"Dropout", NULL, 6, 0, 1, 3, 2, DTYPES_REAL, 0, OP_RANDOM, lower_dropout,
-     "In training, zeroes some elements and scales up the rest; otherwise its input"},
+     "In training, zeroes some elements and scales up the rest; otherwise its input",
+     .signature = "T _ -> T T<10|bool", .attributes = "int is_test<7 seed>=12; float ratio<12"},
     {"Multinomial", NULL, 7, 0, 1, 1, 1, DTYPES_REAL, 2, DRAWS, lower_multinomial,
-     "Classes drawn by their logits"},
+     "Classes drawn by their logits", .signature = "_ -> dtype|int32",
+     .attributes = "int dtype sample_size; float seed"},
     {"RandomNormal", NULL, 1, 0, 0, 0, 1, DTYPES_REAL, 0, DRAWS, lower_random,
-     "Normally distributed values", NORMAL},
+     "Normally distributed values", NORMAL, .signature = "-> dtype|float32",
+     .attributes = "int dtype; ints shape; float mean scale seed"},
     {"RandomNormalLike", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 0, DRAWS, lower_random,
-     "Normally distributed values, in the input's shape", NORMAL},
+     "Normally distributed values, in the input's shape", NORMAL, .signature = "T -> dtype|T",
+     .attributes = "int dtype; float mean scale seed"},
     {"RandomUniform", NULL, 1, 0, 0, 0, 1, DTYPES_REAL, 0, DRAWS, lower_random,
-     "Uniformly distributed values", UNIFORM},
+     "Uniformly distributed values", UNIFORM, .signature = "-> dtype|float32",
+     .attributes = "int dtype; ints shape; float high low seed"},
     {"RandomUniformLike", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 0, DRAWS, lower_random,
-     "Uniformly distributed values, in the input's shape", UNIFORM},
+     "Uniformly distributed values, in the input's shape", UNIFORM, .signature = "T -> dtype|T",
+     .attributes = "int dtype; float high low seed"},
     {0},
 };

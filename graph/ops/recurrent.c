@@ -267,10 +267,21 @@ static void lower_recurrent(lowering *op)
 
 const op_row recurrent_ops[] = {
     {"RNN", NULL, 1, 0, 3, 6, 2, DTYPES_REAL, 3, 0, lower_recurrent,
-     "A simple recurrent layer, in one direction or both", KIND_RNN},
+     "A simple recurrent layer, in one direction or both", KIND_RNN,
+     .signature = "T T T T _ T -> T",
+     .attributes = "int hidden_size layout>=14 output_sequence<7; float clip; floats "
+                   "activation_alpha activation_beta; string direction; strings activations"},
     {"GRU", NULL, 3, 0, 3, 6, 2, DTYPES_REAL, 3, 0, lower_recurrent,
-     "A layer of gated recurrent units, in one direction or both", KIND_GRU},
+     "A layer of gated recurrent units, in one direction or both", KIND_GRU,
+     .signature = "T T T T _ T -> T",
+     .attributes = "int hidden_size layout>=14 linear_before_reset output_sequence<7; float "
+                   "clip; floats activation_alpha activation_beta; string direction; strings "
+                   "activations"},
     {"LSTM", NULL, 1, 0, 3, 8, 3, DTYPES_REAL, 3, 0, lower_recurrent,
-     "A layer of long short-term memory, in one direction or both", KIND_LSTM},
+     "A layer of long short-term memory, in one direction or both", KIND_LSTM,
+     .signature = "T T T T _ T -> T",
+     .attributes = "int hidden_size input_forget layout>=14 output_sequence<7; float clip; "
+                   "floats activation_alpha activation_beta; string direction; strings "
+                   "activations"},
     {0},
 };

@@ -1,15 +1,19 @@
 /* Ops that combine the elements along some axes. */
+#include <math.h>
+
 #include "graph/ops/support.h"
+
+enum { MAX_LISTED_AXES = 4 * MAX_RANK }; /* with repeats */
 
 typedef node *reducer(lowering *op, node *x, axis_set axes);
 
 static void reduce_with(lowering *op, reducer *reduce, int axes_input_since)
 {
     node *x = op->inputs[0];
-    int_list listed = op_moved_ints(op, "axes", 1, axes_input_since, MAX_RANK);
-    listed.given = listed.count > 0 || op_flag(op, "noop_with_empty_axes", false);
-    axis_set axes = op_axes(op, listed, x->shape.rank).set;
-    node *result = emit_cast(reduce(op, x, axes), x->dtype);
+    int_list listed = op_moved_ints(op, "axes", 1, axes_input_since, MAX_LISTED_AXES);
+    bool keeps_all = !listed.count && op_flag(op, "noop_with_empty_axes", false);
+    axis_set axes = keeps_all ? 0 : op_reduced_axes(op, listed, x->shape.rank);
+    node *result = reduce(op, x, axes);
     op->outputs[0] = op_flag(op, "keepdims", true) ? result : emit_remove_axes(result, axes);
 }
 
@@ -40,7 +44,11 @@ static node *log_sum_exp(lowering *op, node *x, axis_set axes)
     x = as_real(x);
     /* An infinite maximum is the result already, and subtracting it would make NaN. */
     node *shift = FORMULA("where(less(abs(a), inf), a, 0)", emit_reduce(SCALAR_MAX, x, axes));
-    return emit_binary(SCALAR_ADD, log_sum(op, FORMULA("exp(a - b)", x, shift), axes), shift);
+    /* The terms near 1 give their ones to a count, so that these do not swallow the small terms. */
+    node *terms = FORMULA("exp(a - b)", x, shift);
+    node *ones = emit_cast(FORMULA("less(0.5, a)", terms), x->dtype);
+    return FORMULA("log1p(a + (b - 1)) + c", combine(op, FORMULA("a - b", terms, ones), axes),
+                   combine(op, ones, axes), shift);
 }
 
 static void lower_sum(lowering *op)
@@ -98,13 +106,33 @@ static node *delayed(node *x, int axis, int64_t count, double filler)
     return emit_concat(parts, COUNT_OF(parts), axis);
 }
 
-/* Each pass doubles the run of elements that a product covers. Nothing divides, so zeros need no
- * care, in the gradient either. */
-static node *running_products(node *x, int axis)
+/* Running results of `join`, for which `neutral` changes nothing. Each pass doubles the run of
+ * elements that a result covers. Nothing is undone, so a product's zeros need no care. */
+static node *running(node *x, int axis, node *(*join)(node *, node *), double neutral)
 {
-    for (int64_t run = 1; run < x->shape.dims[axis]; run *= 2)
-        x = emit_binary(SCALAR_MUL, delayed(x, axis, run, 1), x);
+    for (int64_t run = 1; run < x->shape.dims[axis] && node_count(x) > 0; run *= 2)
+        x = join(delayed(x, axis, run, neutral), x);
     return x;
+}
+
+static node *multiply(node *a, node *b)
+{
+    return emit_binary(SCALAR_MUL, a, b);
+}
+
+/* log(exp(a) + exp(b)). Two like infinities have no difference. */
+static node *add_logarithms(node *a, node *b)
+{
+    return FORMULA("a + softplus(where(and(equal(a, b), equal(abs(a), inf)), 0, b - a))",
+                   FORMULA("where(less(a, b), b, a)", a, b),
+                   FORMULA("where(less(a, b), a, b)", a, b));
+}
+
+static void lower_log_cumulative(lowering *op)
+{
+    node *x = op->inputs[0];
+    int axis = op_axis(op, op_int(op, "axis", 0), x->shape.rank);
+    op->outputs[0] = running(x, axis, add_logarithms, -INFINITY);
 }
 
 static void lower_cumulative(lowering *op)
@@ -116,37 +144,50 @@ static void lower_cumulative(lowering *op)
     if (node_count(x) > 0) {
         x = reverse ? reversed(x, axis) : x;
         x = exclusive ? delayed(x, axis, 1, multiplies) : x;
-        x = multiplies ? running_products(x, axis) : emit_prefix(x, axis);
+        x = multiplies ? running(x, axis, multiply, 1) : emit_prefix(x, axis);
         x = reverse ? reversed(x, axis) : x;
     }
     op->outputs[0] = x;
 }
 
 /* clang-format off */
-#define REDUCE(name, types, lower, ID, term, description) \
+/* `moved` is the opset in which the axes became an input. */
+#define REDUCE(name, moved, types, lower, ID, term, description) \
     {name, NULL, 1, 0, 1, 2, 1, DTYPES_##types, 0, 0, lower, description, SCALAR_##ID, \
-     .formula = (term)}
+     .formula = (term), .signature = "T _ -> T", \
+     .attributes = "int keepdims noop_with_empty_axes>=" #moved "; ints axes<" #moved}
 /* clang-format on */
 
 const op_row reduction_ops[] = {
-    REDUCE("ReduceSum", NUMBER, lower_sum, ADD, NULL, "Sum over some axes"),
-    REDUCE("ReduceProd", NUMBER, lower_combine, MUL, NULL, "Product over some axes"),
-    REDUCE("ReduceMin", ANY, lower_combine, MIN, NULL, "Least value over some axes; NaN wins"),
-    REDUCE("ReduceMax", ANY, lower_combine, MAX, NULL, "Greatest value over some axes; NaN wins"),
-    REDUCE("ReduceMean", NUMBER, lower_mean, ADD, NULL, "Mean over some axes"),
-    REDUCE("ReduceSumSquare", NUMBER, lower_combine, ADD, "a * a", "Sum of squares over some axes"),
-    REDUCE("ReduceL1", NUMBER, lower_combine, ADD, "abs(a)", "Sum of magnitudes over some axes"),
-    REDUCE("ReduceL2", NUMBER, lower_euclidean_norm, ADD, "a * a", "Euclidean norm over some axes"),
-    REDUCE("ReduceLogSum", NUMBER, lower_log_sum, ADD, NULL, "Logarithm of the sum over some axes"),
-    REDUCE("ReduceLogSumExp", NUMBER, lower_log_sum_exp, ADD, NULL,
+    REDUCE("ReduceSum", 13, NUMBER, lower_sum, ADD, NULL, "Sum over some axes"),
+    REDUCE("ReduceProd", 18, NUMBER, lower_combine, MUL, NULL, "Product over some axes"),
+    REDUCE("ReduceMin", 18, ANY, lower_combine, MIN, NULL, "Least value over some axes; NaN wins"),
+    REDUCE("ReduceMax", 18, ANY, lower_combine, MAX, NULL,
+           "Greatest value over some axes; NaN wins"),
+    REDUCE("ReduceMean", 18, NUMBER, lower_mean, ADD, NULL, "Mean over some axes"),
+    REDUCE("ReduceSumSquare", 18, NUMBER, lower_combine, ADD, "a * a",
+           "Sum of squares over some axes"),
+    REDUCE("ReduceL1", 18, NUMBER, lower_combine, ADD, "abs(a)",
+           "Sum of magnitudes over some axes"),
+    REDUCE("ReduceL2", 18, NUMBER, lower_euclidean_norm, ADD, "a * a",
+           "Euclidean norm over some axes"),
+    REDUCE("ReduceLogSum", 18, NUMBER, lower_log_sum, ADD, NULL,
+           "Logarithm of the sum over some axes"),
+    REDUCE("ReduceLogSumExp", 18, NUMBER, lower_log_sum_exp, ADD, NULL,
            "Logarithm of the sum of exponentials over some axes, without overflow"),
     {"ArgMin", NULL, 1, 0, 1, 1, 1, DTYPES_NUMBER, 1, OP_PIECEWISE, lower_argument,
-     "Where the least value lies along an axis", SCALAR_MIN},
+     "Where the least value lies along an axis", SCALAR_MIN, .signature = "_ -> int64",
+     .attributes = "int axis keepdims select_last_index>=12"},
     {"ArgMax", NULL, 1, 0, 1, 1, 1, DTYPES_NUMBER, 1, OP_PIECEWISE, lower_argument,
-     "Where the greatest value lies along an axis", SCALAR_MAX},
+     "Where the greatest value lies along an axis", SCALAR_MAX, .signature = "_ -> int64",
+     .attributes = "int axis keepdims select_last_index>=12"},
     {"CumSum", NULL, 11, 0, 2, 2, 1, DTYPES_NUMBER, 1, 0, lower_cumulative,
-     "Running sums along an axis", SCALAR_ADD},
+     "Running sums along an axis", SCALAR_ADD, .signature = "T _ -> T",
+     .attributes = "int exclusive reverse"},
+    {"LogCumSumExp", NULL, 29, 0, 1, 1, 1, DTYPES_REAL, 1, 0, lower_log_cumulative,
+     "Logarithms of running sums of exponentials, without overflow", .attributes = "int axis"},
     {"CumProd", NULL, 26, 0, 2, 2, 1, DTYPES_NUMBER, 1, 0, lower_cumulative,
-     "Running products along an axis", SCALAR_MUL},
+     "Running products along an axis", SCALAR_MUL, .signature = "T _ -> T",
+     .attributes = "int exclusive reverse"},
     {0},
 };

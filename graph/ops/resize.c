@@ -24,7 +24,7 @@ static const struct {
     X(HALF_PIXEL, "half_pixel", "(a + 0.5) * c / b - 0.5", NULL)                                   \
     X(SYMMETRIC, "half_pixel_symmetric", "(a + 0.5 - d / 2) * c / b + (c - 1) / 2", NULL)          \
     X(PYTORCH, "pytorch_half_pixel", "(a + 0.5) * c / b - 0.5", "a")                               \
-    X(CORNERS, "align_corners", "a * (c - 1) / (b - 1)", "a")                                      \
+    X(CORNERS, "align_corners", "a * (c - 1) / (d - 1)", "a")                                      \
     X(ASYMMETRIC, "asymmetric", "a * c / b", NULL)                                                 \
     X(TENSORFLOW, "tf_half_pixel_for_nn", "(a + 0.5) * c / b", NULL)                               \
     X(CROP, "tf_crop_and_resize", "(e * (d - 1 - a) + f * a) * (c - 1) / (d - 1)",                 \
@@ -275,7 +275,13 @@ static void lower_resize(lowering *op)
 
 const op_row resize_ops[] = {
     {"Resize", NULL, 10, 0, 1, 4, 1, DTYPES_ANY, 1, 0, lower_resize,
-     "Resamples by nearest neighbours, or by linear or cubic interpolation"},
-    {"Upsample", NULL, 7, 9, 1, 2, 1, DTYPES_ANY, 1, 0, lower_resize, "The old name of Resize"},
+     "Resamples by nearest neighbours, or by linear or cubic interpolation",
+     .signature = "T _ -> T",
+     .attributes = "int antialias>=18 exclude_outside>=11; ints axes>=18; float "
+                   "cubic_coeff_a>=11 extrapolation_value>=11; string "
+                   "coordinate_transformation_mode>=11 keep_aspect_ratio_policy>=18 mode "
+                   "nearest_mode>=11"},
+    {"Upsample", NULL, 7, 9, 1, 2, 1, DTYPES_ANY, 1, 0, lower_resize, "The old name of Resize",
+     .signature = "T _ -> T", .attributes = "floats scales<9; string mode"},
     {0},
 };

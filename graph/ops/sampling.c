@@ -135,8 +135,10 @@ static void lower_affine_grid(lowering *op)
 
 const op_row sampling_ops[] = {
     {"GridSample", NULL, 16, 0, 2, 2, 1, DTYPES_NUMBER | DTYPES_BOOL, 3, 0, lower_grid_sample,
-     "Interpolates an image of one to three axes at given coordinates"},
+     "Interpolates an image of one to three axes at given coordinates", .signature = "T _ -> T",
+     .attributes = "int align_corners; string mode padding_mode"},
     {"AffineGrid", NULL, 20, 0, 2, 2, 1, DTYPES_REAL, 3, 0, lower_affine_grid,
-     "The coordinates to which an affine map takes each pixel"},
+     "The coordinates to which an affine map takes each pixel", .signature = "T _ -> T",
+     .attributes = "int align_corners"},
     {0},
 };

@@ -216,8 +216,11 @@ static void lower_taper(lowering *op)
     double period = (double)size - !op_flag(op, "periodic", true);
     node *angles = FORMULA("a * b", real_places(op, size),
                            emit_real(op->graph, WEFT_FLOAT64, 2 * M_PI / fmax(period, 1)));
+    /* Hamming's coefficients, which became attributes in opset 29, and changed. */
+    double alpha = op->opset < 29 ? 25.0 / 46 : op_real(op, "alpha", 0.54);
+    double beta = op->opset < 29 ? 21.0 / 46 : op_real(op, "beta", 0.46);
     op->outputs[0] =
-        emit_cast(FORMULA(op->row->formula, angles), op_dtype(op, "output_datatype", WEFT_FLOAT32));
+        FORMULA(op->row->formula, angles, scalar_like(angles, alpha), scalar_like(angles, beta));
 }
 
 static node *real_scalar(lowering *op, size_t index, const char *what)
@@ -240,24 +243,28 @@ static void lower_mel_weight_matrix(lowering *op)
         emit_insert_axis(real_places(op, length / 2 + 1), 1),
         emit_slice_axis(edges, 0, 0, 1, bands), emit_slice_axis(edges, 0, 1, 1, bands),
         emit_slice_axis(edges, 0, 2, 1, bands));
-    op->outputs[0] = emit_cast(triangles, op_dtype(op, "output_datatype", WEFT_FLOAT32));
+    op->outputs[0] = triangles;
 }
 
 /* clang-format off */
-#define TAPER(name, text, description) \
+#define TAPER(name, text, more, description) \
     {name, NULL, 17, 0, 1, 1, 1, DTYPES_INTEGER, 0, OP_PIECEWISE, lower_taper, description, \
-     .formula = (text)}
+     .formula = (text), .signature = "_ -> output_datatype|float32", \
+     .attributes = "int output_datatype periodic" more}
 /* clang-format on */
 
 const op_row signal_ops[] = {
     {"DFT", NULL, 17, 0, 1, 3, 1, DTYPES_REAL, 2, 0, lower_dft,
-     "Discrete Fourier transform or its inverse, in n log n time for any length"},
+     "Discrete Fourier transform or its inverse, in n log n time for any length",
+     .signature = "T _ -> T", .attributes = "int axis<20 inverse onesided"},
     {"STFT", NULL, 17, 0, 2, 4, 1, DTYPES_REAL, 2, 0, lower_stft,
-     "Fourier transforms of a signal's overlapping frames"},
-    TAPER("HannWindow", "0.5 - 0.5 * cos(a)", "Hann's window"),
-    TAPER("HammingWindow", "(25 - 21 * cos(a)) / 46", "Hamming's window"),
-    TAPER("BlackmanWindow", "0.42 - 0.5 * cos(a) + 0.08 * cos(2 * a)", "Blackman's window"),
+     "Fourier transforms of a signal's overlapping frames", .signature = "T _ T _ -> T",
+     .attributes = "int onesided"},
+    TAPER("HannWindow", "0.5 - 0.5 * cos(a)", "", "Hann's window"),
+    TAPER("HammingWindow", "b - c * cos(a)", "; float alpha>=29 beta>=29", "Hamming's window"),
+    TAPER("BlackmanWindow", "0.42 - 0.5 * cos(a) + 0.08 * cos(2 * a)", "", "Blackman's window"),
     {"MelWeightMatrix", NULL, 17, 0, 5, 5, 1, DTYPES_INTEGER, 0, OP_PIECEWISE,
-     lower_mel_weight_matrix, "Triangular filters that take a spectrum to the mel scale"},
+     lower_mel_weight_matrix, "Triangular filters that take a spectrum to the mel scale",
+     .signature = "_ _ _ T -> output_datatype|float32", .attributes = "int output_datatype"},
     {0},
 };

@@ -280,12 +280,16 @@ static void lower_pad(lowering *op)
 
 const op_row slicing_ops[] = {
     {"Slice", NULL, 1, 0, 1, 5, 1, DTYPES_ANY, 0, 0, lower_slice,
-     "Evenly spaced elements along some axes"},
+     "Evenly spaced elements along some axes", .signature = "T _ -> T",
+     .attributes = "ints axes<10 ends<10 starts<10"},
     {"Split", NULL, 2, 0, 1, 2, VARIADIC, DTYPES_ANY, 1, 0, lower_split,
-     "Cuts a tensor into parts along an axis"},
+     "Cuts a tensor into parts along an axis", .signature = "T _ -> T",
+     .attributes = "int axis num_outputs>=18; ints split<13"},
     {"SplitToSequence", NULL, 11, 0, 1, 2, 1, DTYPES_ANY, 1, 0, lower_split_to_sequence,
-     "Cuts a tensor into a sequence along an axis"},
+     "Cuts a tensor into a sequence along an axis", .signature = "T _ -> T",
+     .attributes = "int axis keepdims"},
     {"Pad", NULL, 2, 0, 1, 4, 1, DTYPES_ANY, 0, 0, lower_pad,
-     "Adds a border, which is constant, reflected, repeated or wrapped; or cuts one off"},
+     "Adds a border, which is constant, reflected, repeated or wrapped; or cuts one off",
+     .signature = "T _ T _ -> T", .attributes = "ints pads<11; float value<11; string mode"},
     {0},
 };

@@ -298,12 +298,16 @@ static void lower_full_match(lowering *op)
 
 const op_row strings_ops[] = {
     {"StringConcat", NULL, 20, 0, 2, 2, 1, DTYPES_STRING, 0, OP_BROADCASTS | OP_PIECEWISE,
-     lower_concat, "Joins the strings of two tensors"},
+     lower_concat, "Joins the strings of two tensors", .signature = "_ -> string"},
     {"StringSplit", NULL, 20, 0, 1, 1, 2, DTYPES_STRING, 0, OP_PIECEWISE, lower_split,
-     "Cuts each string at a delimiter, or at spaces"},
+     "Cuts each string at a delimiter, or at spaces", .signature = "_ -> string int64",
+     .attributes = "int maxsplit; string delimiter"},
     {"StringNormalizer", NULL, 10, 0, 1, 1, 1, DTYPES_STRING, 1, OP_PIECEWISE, lower_normalizer,
-     "Drops stop words and changes case, letter by letter and whatever the locale"},
+     "Drops stop words and changes case, letter by letter and whatever the locale",
+     .signature = "_ -> string",
+     .attributes = "int is_case_sensitive; string case_change_action locale; strings stopwords"},
     {"RegexFullMatch", NULL, 20, 0, 1, 1, 1, DTYPES_STRING, 0, OP_PIECEWISE, lower_full_match,
-     "Whether a pattern, as PCRE2 reads it, matches the whole of each string"},
+     "Whether a pattern, as PCRE2 reads it, matches the whole of each string",
+     .signature = "_ -> bool", .attributes = "string pattern"},
     {0},
 };

@@ -3,24 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *const kind_names[] = {
-    [ATTRIBUTE_INT] = "an integer",
-    [ATTRIBUTE_INTS] = "a list of integers",
-    [ATTRIBUTE_FLOAT] = "a float",
-    [ATTRIBUTE_FLOATS] = "a list of floats",
-    [ATTRIBUTE_STRING] = "a string",
-    [ATTRIBUTE_STRINGS] = "a list of strings",
-    [ATTRIBUTE_TENSOR] = "a tensor",
-    [ATTRIBUTE_GRAPH] = "a graph",
-    [ATTRIBUTE_OTHER] = "a kind that weft does not read",
-};
-
 const attribute *op_attribute(lowering *op, const char *name, attribute_kind kind)
 {
     const attribute *found = model_attribute(op->source, name);
     if (found && found->kind != kind)
-        LOWER_FAIL(op, "attribute '%s' is of the wrong kind: expected %s, got %s", name,
-                   kind_names[kind], kind_names[found->kind]);
+        LOWER_FAIL(op, "attribute '%s' is read as another kind than its row lists", name);
     return found;
 }
 
@@ -169,9 +156,6 @@ int64_t op_single_value(lowering *op, node *x, const char *what)
 bool op_has_moved(lowering *op, const char *name, size_t index, int since)
 {
     bool moved = op->opset >= since;
-    if (moved && model_attribute(op->source, name))
-        LOWER_FAIL(op, "%s is an input in opset %d, but was given as an attribute", name,
-                   op->opset);
     if (!moved && op_optional(op, index))
         LOWER_FAIL(op, "%s is an attribute in opset %d, but was given as an input", name,
                    op->opset);
@@ -207,6 +191,14 @@ axis_list op_axes(lowering *op, int_list list, int rank)
         axes.set |= 1U << axis;
         axes.items[axes.count++] = axis;
     }
+    return axes;
+}
+
+axis_set op_reduced_axes(lowering *op, int_list list, int rank)
+{
+    axis_set axes = list.count ? 0 : axes_from(0, rank);
+    for (size_t index = 0; index < list.count; index++)
+        axes |= 1U << op_axis(op, list.items[index], rank);
     return axes;
 }
 

@@ -61,7 +61,7 @@ int64_t op_single_value(lowering *op, node *x, const char *what);
 /* A list that is an attribute before the opset `since`, and input `index` from then on. */
 int_list op_moved_ints(lowering *op, const char *name, size_t index, int since, size_t limit);
 /* Whether the attribute `name` has become input `index`, as it did in the opset `since`. Fails if
- * the node uses the other form, which would otherwise be ignored in silence. */
+ * the node has that input too early, when it would be ignored in silence. */
 bool op_has_moved(lowering *op, const char *name, size_t index, int since);
 
 /* Axes and shapes */
@@ -69,6 +69,8 @@ bool op_has_moved(lowering *op, const char *name, size_t index, int since);
 int op_axis(lowering *op, int64_t axis, int rank);
 /* All axes, when the list is not given. */
 axis_list op_axes(lowering *op, int_list list, int rank);
+/* The same for a reduction, which may list an axis twice. All axes, when the list is empty. */
+axis_set op_reduced_axes(lowering *op, int_list list, int rank);
 /* Fails unless the result passes shape_check. */
 weft_shape op_shape(lowering *op, int_list dims);
 /* Fails when the rank would pass the limit. */

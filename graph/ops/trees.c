@@ -252,6 +252,11 @@ static void lower_tree_ensemble(lowering *op)
 
 const op_row trees_ops[] = {
     {"TreeEnsemble", DOMAIN_ML, 5, 0, 1, 1, 1, DTYPES_REAL, 2, OP_PIECEWISE, lower_tree_ensemble,
-     "The scores that a forest of decision trees gives each sample"},
+     "The scores that a forest of decision trees gives each sample",
+     .attributes = "int aggregate_function n_targets post_transform; ints leaf_targetids "
+                   "nodes_falseleafs nodes_falsenodeids nodes_featureids "
+                   "nodes_missing_value_tracks_true nodes_trueleafs nodes_truenodeids "
+                   "tree_roots; tensor leaf_weights membership_values nodes_hitrates nodes_modes "
+                   "nodes_splits"},
     {0},
 };

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-enum { LAST_OPSET = 27 };
+enum { LAST_OPSET = 29 };
 
 /* `op` has its domain in front, if it has one. */
 bool op_has_row(const char *op);

@@ -41,6 +41,15 @@ static array *activation(trial *t, const test_row *row, array *x)
     return y;
 }
 
+static array *swish_gated(trial *t, const test_row *row, array *x)
+{
+    array *y = activation(t, row, x);
+    const array *value = pass(t, operand(t, x->dtype, x->shape, ORDINARY));
+    for (int64_t i = 0; i < y->count; i++)
+        y->at[i] *= value->at[i];
+    return y;
+}
+
 static array *selu(trial *t, const test_row *row, array *x)
 {
     apply(t, row->op, x);
@@ -100,12 +109,12 @@ static number bits_not(number a)
 
 static number shifted_left(number a, number b)
 {
-    return b >= 64 ? 0 : (number)((uint64_t)a << (int)b);
+    return b < 0 || b >= 64 ? 0 : (number)((uint64_t)(__int128)a << (int)b);
 }
 
 static number shifted_right(number a, number b)
 {
-    return b >= 64 ? 0 : (number)((uint64_t)a >> (int)b);
+    return (number)((__int128)a >> (b < 0 || b > 64 ? 64 : (int)b));
 }
 
 static array *bitwise(trial *t, const test_row *row, array *x)
@@ -129,6 +138,7 @@ static const test_row rows[] = {
     {"Celu", activation, 12, DTYPES_REAL, EXTREME, KINKED, .binary = celu},
     {"ThresholdedRelu", activation, 10, DTYPES_REAL, EXTREME, KINKED, .binary = thresholded},
     {"Swish", activation, 24, DTYPES_REAL, ORDINARY, .binary = swish},
+    {"SwiGLU", swish_gated, 28, DTYPES_REAL, ORDINARY, .binary = swish},
     {"Softsign", activation, 6, DTYPES_REAL, EXTREME, .unary = softsign},
     {"Mish", activation, 18, DTYPES_REAL, EXTREME, .unary = mish},
     {"Selu", selu, 6, DTYPES_REAL, EXTREME, KINKED},
@@ -138,7 +148,7 @@ static const test_row rows[] = {
     {"BitwiseOr", bitwise, 18, DTYPES_INTEGER, EXTREME, .binary = bits_or},
     {"BitwiseXor", bitwise, 18, DTYPES_INTEGER, EXTREME, .binary = bits_xor},
     {"BitwiseNot", activation, 18, DTYPES_INTEGER, EXTREME, .unary = bits_not},
-    {"BitShift", shift, 11, DTYPES_UNSIGNED, EXTREME},
+    {"BitShift", shift, 11, DTYPES_INTEGER, EXTREME},
 };
 
 TEST_ROWS(rows)

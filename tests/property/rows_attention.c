@@ -44,27 +44,35 @@ static array *present(trial *t, const array *past, headed x)
 typedef struct masks {
     const array *given, *lengths;
     bool causal;
-    int64_t past;
+    int64_t past, queries;
+    int64_t left, right; /* the window's sides, or -1 */
 } masks;
 
-/* The first key is never hidden, so that every query attends to something. */
 static const array *pass_mask(trial *t, weft_dtype dtype, weft_shape scores)
 {
     if (one_in(t, 3))
         return pass(t, NULL);
     weft_shape head = without_axis(scores, 3), shape = draw_narrower(t, &head);
     int64_t length = t->opset >= 24 && one_in(t, 3) ? draw(t, 1, scores.dims[3]) : scores.dims[3];
-    array *mask =
-        fresh(t, one_in(t, 2) ? WEFT_BOOL : dtype, with_axis(shape, shape.rank, length), ORDINARY);
-    for (int64_t i = 0; mask->dtype == WEFT_BOOL && i < mask->count; i += length)
-        mask->at[i] = 1;
-    return pass(t, mask);
+    shape = with_axis(shape, shape.rank, length);
+    return pass(t, fresh(t, one_in(t, 2) ? WEFT_BOOL : dtype, shape, ORDINARY));
+}
+
+static int64_t choose_window(trial *t, const char *name)
+{
+    if (t->opset < 25 || one_in(t, 2))
+        return -1;
+    int64_t size = draw(t, -1, 2);
+    set_int(t, name, size);
+    return size;
 }
 
 static number bias_of(const masks *m, const cursor *i)
 {
-    if ((m->causal && i->at[3] > i->at[2] + m->past) ||
-        (m->lengths && i->at[3] >= m->lengths->at[i->at[0]]))
+    int64_t length = m->lengths ? (int64_t)m->lengths->at[i->at[0]] : INT64_MAX;
+    int64_t ahead = i->at[3] - i->at[2] - (m->lengths ? length - m->queries : m->past);
+    if (i->at[3] >= length || (m->causal && ahead > 0) || (m->right >= 0 && ahead > m->right) ||
+        (m->left >= 0 && -ahead > m->left))
         return -INFINITY;
     if (!m->given)
         return 0;
@@ -98,7 +106,7 @@ static void attend(trial *t, headed y, headed query, const array *key, const arr
     }
     FOR_EACH(i, &scores->shape)
     {
-        number weight = powers->at[i.flat] / spread(totals, &i);
+        number weight = spread(totals, &i) > 0 ? powers->at[i.flat] / spread(totals, &i) : 0;
         scores->at[i.flat] = shown == 3 ? weight : scores->at[i.flat];
         for (int64_t k = 0; k < y.shape.dims[3]; k++)
             *feature(y, i.at[0], i.at[1], i.at[2], k) +=
@@ -122,8 +130,10 @@ static array *attention(trial *t, const test_row *row, array *x)
     headed query = pass_heads(t, x->dtype, queries, packed),
            key = pass_heads(t, x->dtype, keys, packed);
     headed value = pass_heads(t, x->dtype, values, packed);
-    masks m = {.past = one_in(t, 2) ? draw(t, 1, 3) : 0};
+    masks m = {.past = one_in(t, 2) ? draw(t, 1, 3) : 0, .queries = queries.dims[2]};
     m.causal = choose_flag(t, "is_causal", false);
+    m.left = choose_window(t, "left_window_size");
+    m.right = choose_window(t, "right_window_size");
     m.given = pass_mask(t, x->dtype, with_dim(queries, 3, m.past + tokens));
     const array *past_key =
         pass(t, m.past ? fresh(t, x->dtype, with_dim(keys, 2, m.past), UNIT) : NULL);
@@ -132,7 +142,7 @@ static array *attention(trial *t, const test_row *row, array *x)
     if (t->opset >= 24 && !m.past && one_in(t, 2)) {
         array *lengths = pass(t, literal(t, WEFT_INT64, *SHAPE(batch)));
         for (int64_t i = 0; i < batch; i++)
-            lengths->at[i] = draw(t, 1, tokens);
+            lengths->at[i] = draw(t, 0, tokens);
         m.lengths = lengths;
     }
     headed y = result_heads(t, x->dtype, with_dim(queries, 3, values.dims[3]), packed);
@@ -241,8 +251,11 @@ static number history(const array *past, const array *x, const cursor *i, int64_
 static array *causal_convolution(trial *t, const test_row *row, array *x)
 {
     int64_t taps = draw(t, 1, 4), channels = x->shape.dims[1];
-    weft_shape kept = with_dim(x->shape, 2, taps - 1);
+    int64_t dilation = t->opset >= 29 ? draw(t, 1, 3) : 1, reach = (taps - 1) * dilation;
+    weft_shape kept = with_dim(x->shape, 2, reach);
     apply(t, row->op, x);
+    if (dilation > 1)
+        set_int(t, "dilation", dilation);
     bool gated = choose_word(t, "activation", WEFT_NAMES("none", "silu", "swish"), 3);
     const array *weights = pass(t, fresh(t, x->dtype, *SHAPE(channels, 1, taps), UNIT));
     const array *bias = pass(t, one_in(t, 2) ? fresh(t, x->dtype, *SHAPE(channels), UNIT) : NULL);
@@ -252,11 +265,12 @@ static array *causal_convolution(trial *t, const test_row *row, array *x)
     {
         number sum = bias ? bias->at[i.at[1]] : 0;
         for (int64_t k = 0; k < taps; k++)
-            sum += AT(weights, i.at[1], 0, k) * history(past, x, &i, i.at[2] + k - (taps - 1));
+            sum +=
+                AT(weights, i.at[1], 0, k) * history(past, x, &i, i.at[2] + k * dilation - reach);
         y->at[i.flat] = gated ? sum / (1 + expl(-sum)) : sum;
     }
     FOR_EACH(i, &kept)
-    state->at[i.flat] = history(past, x, &i, x->shape.dims[2] + i.at[2] - (taps - 1));
+    state->at[i.flat] = history(past, x, &i, x->shape.dims[2] + i.at[2] - reach);
     return y;
 }
 

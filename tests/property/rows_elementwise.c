@@ -122,9 +122,10 @@ BINARY(at_least, a >= b)
 static array *mod(trial *t, const test_row *row, array *x)
 {
     apply(t, row->op, x);
-    if (is_real(x->dtype))
+    bool must_truncate = is_real(x->dtype) && t->opset < 28;
+    if (must_truncate)
         set_int(t, "fmod", 1);
-    bool truncated = is_real(x->dtype) || choose_flag(t, "fmod", false);
+    bool truncated = must_truncate || choose_flag(t, "fmod", false);
     array *divisor = pass_second(t, x, x->dtype, NONZERO);
     return zip(t, x->dtype, truncated ? fmodl : floored_remainder, x, divisor);
 }
@@ -149,6 +150,20 @@ static array *gelu(trial *t, const test_row *row, array *x)
     apply(t, row->op, x);
     bool approximate = choose_word(t, "approximate", WEFT_NAMES("none", "tanh"), 2);
     return map(t, x->dtype, approximate ? gelu_tanh : gelu_exact, x);
+}
+
+static array *gelu_gated(trial *t, const test_row *row, array *x)
+{
+    array *y = gelu(t, row, x);
+    const array *value = pass(t, operand(t, x->dtype, x->shape, ORDINARY));
+    for (int64_t i = 0; i < y->count; i++)
+        y->at[i] *= value->at[i];
+    return y;
+}
+
+static array *same_shapes(trial *t, const test_row *row, array *x)
+{
+    return combine(t, row->op, row->binary, x, operand(t, x->dtype, x->shape, row->domain));
 }
 
 static array *leaky_relu(trial *t, const test_row *row, array *x)
@@ -270,8 +285,10 @@ static const test_row rows[] = {
     {"Sqrt", unary, 6, REAL, POSITIVE, .unary = sqrtl},
     {"ai.weft.Rsqrt", unary, 6, REAL, POSITIVE, .unary = inverse_root},
     {"Exp", unary, 6, REAL, EXTREME, .unary = expl},
+    {"Expm1", unary, 29, REAL, EXTREME, .unary = expm1l},
     {"ai.weft.Expm1", unary, 6, REAL, EXTREME, .unary = expm1l},
     {"Log", unary, 6, REAL, POSITIVE, .unary = logl},
+    {"Log1p", unary, 29, REAL, UNIT, .unary = log1pl},
     {"ai.weft.Log1p", unary, 6, REAL, UNIT, .unary = log1pl},
     {"Sin", unary, 7, REAL, EXTREME, CHAINS, .unary = sinl},
     {"Cos", unary, 7, REAL, EXTREME, CHAINS, .unary = cosl},
@@ -293,6 +310,7 @@ static const test_row rows[] = {
     {"HardSwish", unary, 14, REAL, EXTREME, CHAINS | KINKED, .unary = hard_swish},
     {"Not", unary, 6, DTYPES_BOOL, .unary = is_zero},
     {"Gelu", gelu, 20, REAL, ORDINARY, CHAINS},
+    {"GeGLU", gelu_gated, 29, REAL, ORDINARY},
     {"LeakyRelu", leaky_relu, 6, REAL, EXTREME, CHAINS | KINKED},
     {"HardSigmoid", hard_sigmoid, 6, REAL, EXTREME, CHAINS | KINKED},
     {"Clip", clip, 6, NUMBER, ORDINARY, CHAINS | KINKED},
@@ -304,6 +322,7 @@ static const test_row rows[] = {
     {"Add", binary, 6, NUMBER, EXTREME, CHAINS, .binary = plus, .second_domain = EXTREME},
     {"Sub", binary, 6, NUMBER, EXTREME, CHAINS, .binary = minus, .second_domain = EXTREME},
     {"Mul", binary, 6, NUMBER, ORDINARY, CHAINS, .binary = times},
+    {"ai.weft.ApplyCotangent", same_shapes, 7, REAL, ORDINARY, .binary = times},
     {"Div", binary, 6, NUMBER, EXTREME, CHAINS, .binary = over, .second_domain = NONZERO},
     {"ai.weft.FloorDiv", binary, 7, NUMBER, .binary = floored_quotient, .second_domain = NONZERO},
     {"Mod", mod, 10, NUMBER},

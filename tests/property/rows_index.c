@@ -84,14 +84,31 @@ static array *gather_nd(trial *t, const test_row *row, array *x)
 
 typedef number (*reduction)(number old, number update);
 
+/* Sums as plus does. `finish_means` then divides. */
+static number toward_mean(number old, number update)
+{
+    return old + update;
+}
+
 /* NULL when an update replaces the old value. Indices must then not repeat. */
 static reduction choose_reduction(trial *t, weft_dtype dtype)
 {
-    static const char *const words[] = {"none", "add", "mul", "max", "min"};
-    static const reduction reductions[] = {NULL, plus, times, larger, smaller};
+    static const char *const words[] = {"none", "add", "mul", "max", "min", "mean"};
+    static const reduction reductions[] = {NULL, plus, times, larger, smaller, toward_mean};
     if (t->opset < 16 || dtype == WEFT_BOOL)
         return NULL;
-    return reductions[choose_word(t, "reduction", words, t->opset >= 18 ? 5 : 3)];
+    int count = t->opset >= 29 ? 6 : t->opset >= 18 ? 5 : 3;
+    return reductions[choose_word(t, "reduction", words, count)];
+}
+
+/* `hits` counts each element's updates. */
+static array *finish_means(array *y, const array *hits, reduction reduce)
+{
+    for (int64_t i = 0; reduce == toward_mean && i < y->count; i++) {
+        number mean = y->at[i] / (hits->at[i] + 1);
+        y->at[i] = is_real(y->dtype) ? mean : floorl(mean);
+    }
+    return y;
 }
 
 static array *pass_updates(trial *t, const array *x, weft_shape shape, reduction reduce)
@@ -110,6 +127,7 @@ static array *scatter_elements(trial *t, const test_row *row, array *x)
     array *index = pass(t, indices(t, draw_index_type(t), shape, &length, 1));
     const array *updates = pass_updates(t, x, shape, reduce);
     array *y = copy_elements(result(t, x->dtype, x->shape), x);
+    array *hits = blank(t, WEFT_INT64, x->shape);
     FOR_EACH(i, &shape)
     {
         /* Each line of indices counts on from its first, around the axis. */
@@ -117,8 +135,9 @@ static array *scatter_elements(trial *t, const test_row *row, array *x)
             index->at[i.flat] = ((int64_t)*along(index, i, axis, 0) + i.at[axis]) % length;
         number *target = along(y, i, axis, from_start(index->at[i.flat], length));
         *target = reduce ? reduce(*target, updates->at[i.flat]) : updates->at[i.flat];
+        hits->at[target - y->at]++;
     }
-    return y;
+    return finish_means(y, hits, reduce);
 }
 
 /* Makes the tuples count on from the first, so that they differ. */
@@ -146,12 +165,14 @@ static array *scatter_nd(trial *t, const test_row *row, array *x)
         make_distinct(index, x->shape.dims, depth);
     const array *updates = pass_updates(t, x, joined(tuples, &x->shape, depth, rank), reduce);
     array *y = copy_elements(result(t, x->dtype, x->shape), x);
+    array *hits = blank(t, WEFT_INT64, x->shape);
     for (int64_t i = 0; i < updates->count; i++) {
         int64_t place = tuple_offset(index, i / inner, x->shape.dims, depth);
         number *target = &y->at[place * inner + i % inner];
         *target = reduce ? reduce(*target, updates->at[i]) : updates->at[i];
+        hits->at[target - y->at]++;
     }
-    return y;
+    return finish_means(y, hits, reduce);
 }
 
 static array *nonzero(trial *t, const test_row *row, array *x)

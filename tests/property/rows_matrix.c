@@ -107,6 +107,32 @@ static array *gemm(trial *t, const test_row *row, array *a)
     return y;
 }
 
+static array *grouped_matmul(trial *t, const test_row *row, array *x)
+{
+    int64_t tokens = x->shape.dims[0], depth = x->shape.dims[1];
+    int64_t groups = draw(t, 1, 5), picks = draw(t, 0, 3), width = draw_side(t, depth);
+    apply(t, row->op, x);
+    bool turned = choose_flag(t, "transB", false);
+    weft_shape shape = turned ? *SHAPE(groups, width, depth) : *SHAPE(groups, depth, width);
+    const array *weights = pass(t, fresh(t, x->dtype, shape, ORDINARY));
+    weft_dtype index_type = one_in(t, 2) ? WEFT_INT32 : WEFT_INT64;
+    array *chosen = pass(t, indices(t, index_type, *SHAPE(tokens, picks), &groups, 1));
+    for (int64_t i = 0; i < chosen->count; i++)
+        chosen->at[i] += chosen->at[i] < 0 ? groups : 0;
+    const array *bias =
+        one_in(t, 2) ? pass(t, fresh(t, x->dtype, *SHAPE(groups, width), ORDINARY)) : NULL;
+    array *y = result(t, x->dtype, *SHAPE(tokens, picks, width));
+    FOR_EACH(i, &y->shape)
+    {
+        int64_t group = (int64_t)AT(chosen, i.at[0], i.at[1]), column = i.at[2];
+        y->at[i.flat] = bias ? AT(bias, group, column) : 0;
+        for (int64_t k = 0; k < depth; k++)
+            y->at[i.flat] += AT(x, i.at[0], k) * (turned ? AT(weights, group, column, k)
+                                                         : AT(weights, group, k, column));
+    }
+    return y;
+}
+
 #define PRODUCTS                                                                                   \
     (DTYPES_REAL | DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64) | DTYPE_BIT(WEFT_UINT32) |        \
      DTYPE_BIT(WEFT_UINT64))
@@ -114,6 +140,7 @@ static array *gemm(trial *t, const test_row *row, array *a)
 static const test_row rows[] = {
     {"MatMul", matmul, 6, PRODUCTS, ORDINARY, CHAINS, 1},
     {"Gemm", gemm, 6, PRODUCTS, ORDINARY, CHAINS, 2, 2},
+    {"GroupedMatMul", grouped_matmul, 29, DTYPES_REAL, ORDINARY, 0, 2, 2},
 };
 
 TEST_ROWS(rows)

@@ -65,6 +65,7 @@ static array *mean_variance_normalization(trial *t, const test_row *row, array *
     apply(t, row->op, x);
     if (!usual)
         set_ints(t, "axes", spell_axes(t, axes, x->shape.rank));
+    number epsilon = t->opset >= 29 ? choose_float(t, "epsilon", 1e-9F, 1e-3, 0.5) : 1e-9L;
     weft_shape groups = x->shape;
     for (int k = 0; k < axes.count; k++)
         groups.dims[axes.items[k]] = 1;
@@ -76,7 +77,7 @@ static array *mean_variance_normalization(trial *t, const test_row *row, array *
     *cell(variance, i.at) += share * powl(x->at[i.flat] - spread(mean, &i), 2);
     array *y = result(t, x->dtype, x->shape);
     FOR_EACH(i, &x->shape)
-    y->at[i.flat] = (x->at[i.flat] - spread(mean, &i)) / (sqrtl(spread(variance, &i)) + 1e-9L);
+    y->at[i.flat] = (x->at[i.flat] - spread(mean, &i)) / (sqrtl(spread(variance, &i)) + epsilon);
     return y;
 }
 

@@ -101,9 +101,10 @@ static array *space_to_depth(trial *t, const test_row *row, array *x)
     x = fresh(t, x->dtype, *SHAPE(dims[0], dims[1], rows * side, columns * side), row->domain);
     apply(t, row->op, x);
     set_int(t, "blocksize", side);
+    bool channel_first = t->opset >= 28 && choose_word(t, "mode", WEFT_NAMES("DCR", "CRD"), 2);
     array *y = result(t, x->dtype, *SHAPE(dims[0], dims[1] * side * side, rows, columns));
     FOR_EACH(i, &x->shape)
-    *deep_cell(y, &i, side, false) = x->at[i.flat];
+    *deep_cell(y, &i, side, channel_first) = x->at[i.flat];
     return y;
 }
 

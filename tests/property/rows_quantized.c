@@ -83,7 +83,7 @@ static array *quantize_dynamically(trial *t, const test_row *row, array *x)
         low = fminf(low, (float)x->at[i]);
         high = fmaxf(high, (float)x->at[i]);
     }
-    float scale = (high > low ? high - low : 1) / 255, zero = rintf(-low / scale);
+    float scale = high > low ? (high - low) / 255 : 1, zero = rintf(-low / scale);
     apply(t, row->op, x);
     array *y = result(t, WEFT_UINT8, x->shape);
     expose(t, result(t, WEFT_FLOAT32, *SCALAR_SHAPE))->at[0] = scale;

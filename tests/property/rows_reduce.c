@@ -148,6 +148,21 @@ static array *cumulative_sum(trial *t, const test_row *row, array *x)
     return y;
 }
 
+static array *log_cumulative_sum(trial *t, const test_row *row, array *x)
+{
+    apply(t, row->op, x);
+    int axis = choose_axis(t, x->shape.rank, 0);
+    array *y = result(t, x->dtype, x->shape);
+    FOR_EACH(i, &x->shape)
+    {
+        number total = 0;
+        for (int64_t k = 0; k <= i.at[axis]; k++)
+            total += expl(*along(x, i, axis, k));
+        y->at[i.flat] = logl(total);
+    }
+    return y;
+}
+
 /* Before opset 13 the axis stood for itself and all that follow it. */
 static array *softmax(trial *t, const test_row *row, array *x)
 {
@@ -276,6 +291,7 @@ static const test_row rows[] = {
     {"ArgMax", arg_reduce, 6, DTYPES_NUMBER, TIED, NOT_EMPTY | NO_GRADIENT, 1, .binary = larger},
     {"ArgMin", arg_reduce, 6, DTYPES_NUMBER, TIED, NOT_EMPTY | NO_GRADIENT, 1, .binary = smaller},
     {"CumSum", cumulative_sum, 11, SUMS, ORDINARY, CHAINS, 1},
+    {"LogCumSumExp", log_cumulative_sum, 29, REAL, SPREAD, 0, 1},
     {"Softmax", softmax, 6, REAL, ORDINARY, CHAINS, 1, .unary = expl},
     {"LogSoftmax", softmax, 6, REAL, SPREAD, CHAINS, 1},
     {"BatchNormalization", batch_normalization, 6, REAL, ORDINARY, CHAINS, 2, 5},

@@ -100,7 +100,7 @@ static number sample(const resampling *r, const stretch *s, const array *x, curs
 }
 
 /* With `exact`, the scale gives a whole length: the specification is unclear about which length
- * some transforms mean when it does not. */
+ * pytorch_half_pixel means when it does not. */
 static stretch draw_stretch(trial *t, const resampling *r, int64_t from, bool changed, bool exact)
 {
     static const double scales[] = {0.25, 0.5, 0.75, 1.25, 1.5, 2, 2, 2.5, 3};
@@ -144,7 +144,7 @@ static array *resize(trial *t, const test_row *row, array *x)
     for (int k = 0; k < count; k++) {
         int axis = has_axes ? (int)axes.items[k] : k;
         bool changed = !one_in(t, 4) && k >= count - 2;
-        bool exact = !by_size && (r.transform == CORNERS || r.transform == PYTORCH);
+        bool exact = !by_size && r.transform == PYTORCH;
         stretch s = draw_stretch(t, &r, x->shape.dims[axis], changed, exact);
         if (by_size)
             s.scale = (number)s.to / s.from;

@@ -99,11 +99,6 @@ static number hann(number angle)
     return powl(sinl(angle / 2), 2);
 }
 
-static number hamming(number angle)
-{
-    return 25.0L / 46 - (1 - 25.0L / 46) * cosl(angle);
-}
-
 static number blackman(number angle)
 {
     return hann(angle) - 0.16L * hann(2 * angle);
@@ -124,6 +119,16 @@ static array *taper(trial *t, const test_row *row, array *x)
     array *y = result(t, choose_output_type(t, x), *SHAPE(size));
     for (int64_t i = 0; i < size; i++)
         y->at[i] = row->unary(turn * i / (periodic ? size : size - 1));
+    return y;
+}
+
+static array *hamming(trial *t, const test_row *row, array *x)
+{
+    array *y = taper(t, row, x);
+    number alpha = t->opset >= 29 ? choose_float(t, "alpha", 0.54F, 0.5, 1) : 25.0L / 46;
+    number beta = t->opset >= 29 ? choose_float(t, "beta", 0.46F, 0, 0.4) : 21.0L / 46;
+    for (int64_t i = 0; i < y->count; i++)
+        y->at[i] = alpha - beta * y->at[i];
     return y;
 }
 
@@ -159,7 +164,7 @@ static const test_row rows[] = {
     {"DFT", fourier, 17, DTYPES_REAL, ORDINARY, 0, 0, 1},
     {"STFT", short_time_fourier, 17, DTYPES_REAL, ORDINARY, 0, 0, 1},
     {"HannWindow", taper, 17, DTYPES_REAL, ORDINARY, NO_GRADIENT, .unary = hann},
-    {"HammingWindow", taper, 17, DTYPES_REAL, ORDINARY, NO_GRADIENT, .unary = hamming},
+    {"HammingWindow", hamming, 17, DTYPES_REAL, ORDINARY, NO_GRADIENT, .unary = cosl},
     {"BlackmanWindow", taper, 17, DTYPES_REAL, ORDINARY, NO_GRADIENT, .unary = blackman},
     {"MelWeightMatrix", mel_weights, 17, DTYPES_REAL, ORDINARY, NO_GRADIENT},
 };

@@ -24,7 +24,7 @@ class Runner(onnx.backend.test.BackendTest):
 
 def test_onnx_runner_passes_what_the_command_passes():
     listed = (TOP / f"tests/onnx-{onnx.__version__.rpartition('.')[0]}-failures.txt").read_text()
-    known = {line.partition("/")[2] + "_cpu" for line in listed.split()}
+    known = {line.partition("/")[2] + "_cpu" for line in listed.splitlines()}
     with warnings.catch_warnings(action="ignore"):
         runner = Runner(backend, __name__)
     # The "real" ones are whole networks, which the runner may try to download.
@@ -38,7 +38,7 @@ def test_onnx_runner_passes_what_the_command_passes():
     unittest.TestSuite(cases).run(result)
     wrong = [(case, text.splitlines()[-8:]) for case, text in result.errors + result.failures]
     assert (wrong, result.skipped) == ([], [])
-    assert result.testsRun > 1800
+    assert result.testsRun > 2170
 
 
 def test_runs_one_node():

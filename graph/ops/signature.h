@@ -1,0 +1,35 @@
+/* What a row says of its op's attributes and types, and the checks that follow from it. Users' ops
+ * say nothing, and pass every check. docs/ops.md shows the same two notations to users.
+ *
+ * `attributes` is like "int keepdims noop_with_empty_axes>=18; ints axes<18": each kind, and then
+ * the names of that kind. A bound gives the opsets that have the attribute.
+ *
+ * `signature` is like "T _ -> T int64": a word for each input and for each result, of which the
+ * last stands for all that follow. Inputs with one letter have one type, and _ is any type. A
+ * result has the first of its choices, such as "dtype|T", that the node has: a letter, a type's
+ * name, or an attribute that names a type or holds a tensor. A choice may have bounds too. A result
+ * * takes its type from a body, or from the value that the op passes on. */
+#ifndef WEFT_GRAPH_OPS_SIGNATURE_H
+#define WEFT_GRAPH_OPS_SIGNATURE_H
+
+#include "graph/op.h"
+
+/* The row's texts, with their defaults. */
+const char *row_attributes(const op_row *row);
+const char *row_signature(const op_row *row);
+
+/* Fails unless the row has the node's attribute at `index`, of that kind and in that opset. */
+weft_error *row_check_attribute(const op_row *row, int opset, const weft_node *node, size_t index);
+weft_error *row_check_attributes(const op_row *row, int opset, const weft_node *node);
+/* The error for an attribute that is none of `known`. It names the one that is spelled most alike.
+ */
+weft_error *unknown_attribute(const char *name, const char *const *known, size_t count);
+
+/* These two are for an op whose inputs have not been widened. */
+
+/* Fails where widening would hide that inputs of one letter differ in type. */
+void signature_check_narrow_inputs(lowering *op);
+/* WEFT_UNDEFINED for a result *. */
+weft_dtype signature_result_type(lowering *op, size_t index);
+
+#endif
