@@ -2,6 +2,12 @@ libcore_la_SOURCES += \
 	src/archive.h \
 	src/background.c \
 	src/background.h \
+	src/batch/cuts.c \
+	src/batch/cuts.h \
+	src/batch/follow.c \
+	src/batch/follow.h \
+	src/batch/indices.c \
+	src/batch/indices.h \
 	src/batch/job.c \
 	src/batch/manifest.c \
 	src/batch/manifest.h \
@@ -9,6 +15,8 @@ libcore_la_SOURCES += \
 	src/batch/memory.h \
 	src/batch/pipeline.c \
 	src/batch/pipeline.h \
+	src/batch/probe.c \
+	src/batch/probe.h \
 	src/batch/source.c \
 	src/batch/source.h \
 	src/batch/state.c \

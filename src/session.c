@@ -57,6 +57,7 @@ void weft_session_free(weft_session *session)
     program_free(session->program);
     table_free(&session->inputs.by_name);
     table_free(&session->outputs.by_name);
+    memory_free(session->cuts.is_cut);
     memory_free(session);
 }
 

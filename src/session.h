@@ -4,6 +4,7 @@
 #define WEFT_SRC_SESSION_H
 
 #include "src/background.h"
+#include "src/batch/memory.h"
 #include "src/feed.h"
 #include "src/lanes.h"
 
@@ -12,6 +13,7 @@ struct weft_session {
     port_index inputs, outputs;
     lanes lanes;
     run_queue queue;
+    cut_memo cuts;
 };
 
 /* Redeems the ticket, and runs the request's bindings on this thread. `sink` may be NULL. */

@@ -7,7 +7,8 @@
 typedef struct export_request {
     const weft_model *model;
     /* One for each of the model's inputs. With data, the input becomes that constant; without, it
-     * has that type and shape; with no type, it keeps its default. */
+     * has that type and shape; with no type, it keeps its default. NULL if a study of the trace
+     * gives the inputs their values. */
     const weft_tensor *inputs;
     graph_settings settings;
     /* Computes a constant node. */

@@ -32,7 +32,7 @@ node *trace_value(exporter *exporter, size_t slot)
 static void trace_inputs(exporter *exporter)
 {
     const program *program = exporter->program;
-    for (size_t i = 0; i < program->main->input_count; i++) {
+    for (size_t i = 0; i < program->main->input_count && exporter->request->inputs; i++) {
         size_t slot = program->main->inputs[i];
         const weft_tensor *given = &exporter->request->inputs[i];
         const model_tensor *stored = program->slots[slot].stored;

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "sched/ranks.h"
+#include "src/batch/cuts.h"
 #include "src/batch/manifest.h"
 #include "src/batch/pipeline.h"
 #include "src/batch/state.h"
@@ -206,6 +207,13 @@ static weft_error *resume(runner *runner)
     return sum_over_ranks(runner, done_rows, &runner->progress.resumed);
 }
 
+static weft_error *open_source(runner *runner, const weft_options *options)
+{
+    TRY(source_list(&runner->source, runner->model, runner->job));
+    TRY(cuts_choose(&runner->source, runner->model, options, runner->job));
+    return source_open(&runner->source);
+}
+
 static weft_error *set_up(runner *runner, const weft_options *options)
 {
     TRY(CHECK_RESERVED(runner->job));
@@ -213,7 +221,7 @@ static weft_error *set_up(runner *runner, const weft_options *options)
     weft_options_spread(&alone, NULL);
     alone.batch = 0;
     TRY(weft_session_create(runner->model, &alone, &runner->session));
-    TRY(model_context(source_open(&runner->source, runner->model, runner->job), runner->model));
+    TRY(model_context(open_source(runner, &alone), runner->model));
     runner->source.identifies = true;
     runner->progress.rows = runner->source.rows;
     runner->is_due = memory_zeroed((size_t)runner->source.batch_count, sizeof(bool));

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
-#include "src/batch/source.h"
+#include "src/batch/cuts.h"
+#include "src/identity.h"
+#include "src/session.h"
 #include "src/tensor.h"
 
 typedef struct stream {
@@ -45,11 +47,77 @@ static weft_error *run_batch(stream *stream, int64_t index)
     return NULL;
 }
 
+/* All that a choice of cuts rests on, apart from the session's model and options. */
+static digest grounds_of(const batch_source *source, const weft_batch_job *job)
+{
+    digest sum = {0};
+    for (size_t i = 0; i < job->output_count; i++)
+        sum = digest_join(sum, digest_of_text(job->outputs[i]));
+    for (const batch_input *input = source->inputs; input < source->inputs + source->count;
+         input++) {
+        weft_tensor known = *input->given;
+        known.data = input->is_streamed ? NULL : known.data;
+        sum = digest_join(digest_join(sum, digest_of_text(input->port->name)),
+                          identity_of_value(&known));
+    }
+    return sum;
+}
+
+static bool recall_cuts(weft_session *session, batch_source *source, const weft_batch_job *job)
+{
+    const cut_memo *memo = &session->cuts;
+    pthread_mutex_lock(&session->lanes.lock);
+    digest grounds = memo->grounds;
+    bool may_fit = memo->is_cut && memo->count == source->count;
+    for (size_t i = 0; i < source->count && may_fit; i++)
+        source->inputs[i].is_streamed =
+            memo->is_cut[i] && input_given_rows(&source->inputs[i]) >= 0;
+    pthread_mutex_unlock(&session->lanes.lock);
+    return may_fit && digest_equal(grounds, grounds_of(source, job));
+}
+
+static weft_error *remember_cuts(weft_session *session, const batch_source *source,
+                                 const weft_batch_job *job)
+{
+    cut_memo memo = {memory_zeroed(source->count, sizeof(bool)), source->count,
+                     grounds_of(source, job)};
+    if (!memo.is_cut)
+        return error_no_memory();
+    for (size_t i = 0; i < source->count; i++)
+        memo.is_cut[i] = source->inputs[i].is_streamed;
+    pthread_mutex_lock(&session->lanes.lock);
+    memory_free(session->cuts.is_cut);
+    session->cuts = memo;
+    pthread_mutex_unlock(&session->lanes.lock);
+    return NULL;
+}
+
+static weft_error *choose_cuts(stream *stream, const weft_batch_job *job)
+{
+    weft_session *session = stream->session;
+    TRY(source_list(&stream->source, session->program->model, job));
+    if (recall_cuts(session, &stream->source, job)) {
+        source_count_rows(&stream->source);
+        return NULL;
+    }
+    TRY(cuts_choose(&stream->source, session->program->model, &stream->runtime->options, job));
+    return remember_cuts(session, &stream->source, job);
+}
+
 static weft_error *start(stream *stream)
 {
     const weft_request *request = stream->request;
-    weft_batch_job job = {stream->runtime->options.batch, request->inputs, request->input_count};
-    TRY(source_open(&stream->source, stream->session->program->model, &job));
+    const char **names = memory_zeroed(request->output_count, sizeof *names);
+    if (!names)
+        return error_no_memory();
+    for (size_t i = 0; i < request->output_count; i++)
+        names[i] = request->outputs[i].name ? request->outputs[i].name : "";
+    weft_batch_job job = {stream->runtime->options.batch, request->inputs, request->input_count,
+                          names, .output_count = request->output_count};
+    weft_error *error = choose_cuts(stream, &job);
+    memory_free((void *)names);
+    TRY(error);
+    TRY(source_open(&stream->source));
     stream->batch.outputs = memory_zeroed(request->output_count, sizeof(weft_binding));
     if (!stream->batch.outputs)
         return error_no_memory();
@@ -91,12 +159,26 @@ weft_error *batches_run(weft_session *session, runtime *runtime, const weft_requ
     return error;
 }
 
+/* Runs may ask for only those outputs that keep the rows apart. An outline is of all of them. */
+static weft_error *cut_for_planning(const weft_session *session, const runtime *runtime,
+                                    batch_source *source, weft_batch_job job)
+{
+    weft_error *error = cuts_choose(source, session->program->model, &runtime->options, &job);
+    if (!error || runtime->outline || weft_error_code(error) == WEFT_MEMORY)
+        return error;
+    weft_error_free(error);
+    job.outputs = WEFT_NAMES("");
+    return cuts_choose(source, session->program->model, &runtime->options, &job);
+}
+
 weft_error *batches_prepare(weft_session *session, runtime *runtime, const weft_binding *inputs,
                             size_t input_count)
 {
     batch_source source;
     weft_batch_job job = {runtime->options.batch, inputs, input_count};
-    weft_error *error = source_outline(&source, session->program->model, &job);
+    weft_error *error = source_list(&source, session->program->model, &job);
+    if (!error)
+        error = cut_for_planning(session, runtime, &source, job);
     weft_binding *first = memory_zeroed(source.count, sizeof *first);
     error = error || first ? error : error_no_memory();
     for (size_t i = 0; i < source.count && !error; i++) {

@@ -3,7 +3,15 @@
 #ifndef WEFT_SRC_BATCH_MEMORY_H
 #define WEFT_SRC_BATCH_MEMORY_H
 
-#include "src/session.h"
+#include "sched/runtime.h"
+
+/* A session's last choice of the inputs to cut, which saves following the rows again. The lock of
+ * its lanes guards it. */
+typedef struct cut_memo {
+    bool *is_cut; /* by input that was given; NULL before the first choice */
+    size_t count;
+    digest grounds;
+} cut_memo;
 
 weft_error *batches_run(weft_session *session, runtime *runtime, const weft_request *request);
 /* Plans for the first batch. */

@@ -7,13 +7,12 @@
 #include "src/identity.h"
 #include "src/tensor.h"
 
-/* The length that the model insists on for the first axis, or -1. */
-static int64_t fixed_rows(const batch_input *input)
+int64_t input_fixed_rows(const batch_input *input)
 {
     return input->port->shape.rank > 0 ? input->port->shape.dims[0] : -1;
 }
 
-static int64_t given_rows(const batch_input *input)
+int64_t input_given_rows(const batch_input *input)
 {
     const weft_tensor *given = input->given;
     bool has_rows = given->dtype != WEFT_SEQUENCE && given->dtype != WEFT_NONE && given->shape.rank;
@@ -22,9 +21,30 @@ static int64_t given_rows(const batch_input *input)
 
 static bool needs_conversion(const batch_input *input)
 {
-    weft_dtype given = input->given->dtype, wanted = input->port->dtype;
-    return given != wanted && weft_dtype_kind(given) != WEFT_KIND_OTHER &&
-           weft_dtype_kind(given) == weft_dtype_kind(wanted);
+    return input->dtype != input->given->dtype;
+}
+
+static weft_error *take_input(const model_port *port, const weft_tensor *given, batch_input *input)
+{
+    if (input->given)
+        return error_new(WEFT_INVALID, "given twice");
+    weft_dtype wanted = port->declared.dtype;
+    bool converts = weft_dtype_kind(given->dtype) != WEFT_KIND_OTHER &&
+                    weft_dtype_kind(given->dtype) == weft_dtype_kind(wanted);
+    *input = (batch_input){&port->declared, given, converts ? wanted : given->dtype};
+    if (given->dtype == WEFT_NONE)
+        return NULL;
+    TRY(shape_check(&given->shape));
+    if (given->data || given->dtype == WEFT_SEQUENCE)
+        TRY(value_check(given));
+    if (given->dtype == WEFT_SEQUENCE || port->declared.is_sequence)
+        return NULL;
+    model_port any_rows = *port;
+    any_rows.declared.shape.dims[0] = -1;
+    weft_tensor fed = {input->dtype, given->shape};
+    weft_error *error = port_check(&any_rows, &fed);
+    weft_error_free(error);
+    return error ? port_check(port, &fed) : NULL;
 }
 
 static weft_error *list_inputs(batch_source *source, const port_index *index,
@@ -36,60 +56,20 @@ static weft_error *list_inputs(batch_source *source, const port_index *index,
     for (const weft_binding *given = job->inputs; given < job->inputs + job->input_count; given++) {
         size_t place = 0;
         TRY(port_index_find(index, given->name, &place));
-        if (source->inputs[place].given)
-            return error_new(WEFT_INVALID, "input '%s': given twice", given->name);
-        if (given->tensor.dtype != WEFT_NONE)
-            TRY(error_context(shape_check(&given->tensor.shape), "input '%s'", given->name));
-        source->inputs[place] = (batch_input){&index->ports[place].declared, &given->tensor};
+        TRY(error_context(take_input(&index->ports[place], &given->tensor, &source->inputs[place]),
+                          "input '%s'", given->name));
     }
-    for (size_t i = 0; i < index->count; i++)
+    for (size_t i = 0; i < index->count; i++) {
+        const weft_port *port = &index->ports[i].declared;
         if (source->inputs[i].given)
             source->inputs[source->count++] = source->inputs[i];
+        else if (!port->has_default && !port->is_optional)
+            return error_new(WEFT_INVALID, "input '%s' is missing", port->name);
+    }
     return NULL;
 }
 
-/* The first input that the model could not take whole, or could take in parts; failing that, the
- * first that is just one batch. */
-static const batch_input *find_leader(const batch_source *source)
-{
-    const batch_input *end = source->inputs + source->count;
-    for (const batch_input *input = source->inputs; input < end; input++)
-        if (given_rows(input) >= 0 && given_rows(input) != fixed_rows(input))
-            return input;
-    for (const batch_input *input = source->inputs; input < end; input++)
-        if (given_rows(input) == source->batch_rows)
-            return input;
-    return NULL;
-}
-
-static bool names_another_axis(const batch_input *input, const batch_input *leader)
-{
-    const char *symbol = input->port->symbols[0], *leading = leader->port->symbols[0];
-    return symbol && (leading ? strcmp(symbol, leading) != 0 : fixed_rows(leader) >= 0);
-}
-
-static weft_error *classify(batch_source *source, batch_input *input, const batch_input *leader)
-{
-    int64_t rows = given_rows(input), fixed = fixed_rows(input);
-    if (rows < 0 || (rows == fixed && input != leader))
-        return NULL;
-    if (rows != source->rows)
-        return names_another_axis(input, leader)
-                   ? NULL
-                   : error_new(WEFT_INVALID, "expected %" PRId64 " rows, as '%s' has, got %" PRId64,
-                               source->rows, leader->port->name, rows);
-    if (fixed >= 0 && fixed != source->batch_rows)
-        return error_new(WEFT_INVALID,
-                         "the model takes batches of exactly %" PRId64 " rows, not %" PRId64, fixed,
-                         source->batch_rows);
-    if (fixed >= 0 && !rows)
-        return error_new(WEFT_INVALID, "it has no rows, and the model takes no empty batch");
-    input->is_streamed = true;
-    source->pads |= fixed >= 0;
-    return NULL;
-}
-
-weft_error *source_outline(batch_source *source, const weft_model *model, const weft_batch_job *job)
+weft_error *source_list(batch_source *source, const weft_model *model, const weft_batch_job *job)
 {
     *source = (batch_source){.batch_rows = job->batch};
     if (job->batch < 1)
@@ -101,24 +81,25 @@ weft_error *source_outline(batch_source *source, const weft_model *model, const 
     if (!error)
         error = list_inputs(source, &index, job);
     table_free(&index.by_name);
-    TRY(error);
-    const batch_input *leader = find_leader(source);
-    if (!leader)
-        return error_new(WEFT_INVALID, "no input has a first axis that can be cut into batches");
-    source->rows = given_rows(leader);
-    source->batch_count = max_int(divide_up(source->rows, job->batch), 1);
-    for (batch_input *input = source->inputs; input < source->inputs + source->count; input++)
-        TRY(error_context(classify(source, input, leader), "input '%s'", input->port->name));
-    return NULL;
+    return error;
 }
 
-weft_error *source_open(batch_source *source, const weft_model *model, const weft_batch_job *job)
+void source_count_rows(batch_source *source)
 {
-    TRY(source_outline(source, model, job));
+    source->pads = false;
+    for (batch_input *input = source->inputs; input < source->inputs + source->count; input++) {
+        source->rows = input->is_streamed ? input_given_rows(input) : source->rows;
+        source->pads |= input->is_streamed && input_fixed_rows(input) >= 0;
+    }
+    source->batch_count = max_int(divide_up(source->rows, source->batch_rows), 1);
+}
+
+weft_error *source_open(batch_source *source)
+{
     for (batch_input *input = source->inputs; input < source->inputs + source->count; input++) {
         weft_error *error = value_check(input->given);
         if (!error && !input->is_streamed && needs_conversion(input))
-            error = weft_tensor_convert(input->given, input->port->dtype, &input->converted);
+            error = weft_tensor_convert(input->given, input->dtype, &input->converted);
         TRY(error_context(error, "input '%s'", input->port->name));
     }
     return NULL;
@@ -172,7 +153,7 @@ static weft_error *read_rows(const batch_source *source, const batch_input *inpu
     weft_tensor rows = weft_tensor_rows(input->given, batch->first_row, batch->rows);
     weft_tensor converted = {0};
     if (needs_conversion(input))
-        TRY(weft_tensor_convert(&rows, input->port->dtype, &converted));
+        TRY(weft_tensor_convert(&rows, input->dtype, &converted));
     weft_error *error = copy_rows(converted.data ? &converted : &rows,
                                   source->pads ? source->batch_rows : batch->rows, copy);
     weft_tensor_free(&converted);

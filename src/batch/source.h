@@ -1,4 +1,4 @@
-/* A batch job's inputs: which of them are cut into batches, and the reading of one batch. */
+/* A batch job's inputs, and the reading of one batch. */
 #ifndef WEFT_SRC_BATCH_SOURCE_H
 #define WEFT_SRC_BATCH_SOURCE_H
 
@@ -7,9 +7,15 @@
 typedef struct batch_input {
     const weft_port *port;
     const weft_tensor *given; /* the caller's */
+    weft_dtype dtype;         /* in which the model gets it */
     bool is_streamed;         /* or else every batch gets the whole of it */
     weft_tensor converted;    /* the whole in the port's type, if it was given in another */
 } batch_input;
+
+/* The length that the model insists on for the first axis, or -1. */
+int64_t input_fixed_rows(const batch_input *input);
+/* The length that it has, or -1 if it has no axis. */
+int64_t input_given_rows(const batch_input *input);
 
 /* It does not change once it is open, so any thread may read from it. */
 typedef struct batch_source {
@@ -30,11 +36,12 @@ typedef struct batch {
     digest identity; /* of its rows of the inputs */
 } batch;
 
-/* Call source_close whatever the result. */
-weft_error *source_open(batch_source *source, const weft_model *model, const weft_batch_job *job);
-/* The same for their shapes alone: the inputs need no data, and no batch can be read. */
-weft_error *source_outline(batch_source *source, const weft_model *model,
-                           const weft_batch_job *job);
+/* Lists the inputs, which need no data. Call source_close whatever the result. */
+weft_error *source_list(batch_source *source, const weft_model *model, const weft_batch_job *job);
+/* Counts the rows, once it is known which inputs are streamed. */
+void source_count_rows(batch_source *source);
+/* Makes the batches ready to be read. */
+weft_error *source_open(batch_source *source);
 void source_close(batch_source *source);
 
 /* Gives a batch its place and its identity, and nothing to free. */

@@ -23,13 +23,14 @@ RUN = ("run", "model.onnx", "-o", "out")
 JOB = Path("out/.weft-job")
 
 # Each batch takes as many trips as its largest count, so a test can make one last for ever.
-COUNTING = """counting (float[n,3] x, int64[n] counts) => (float[n,3] y, float[n,3] noise) {
+COUNTING = """counting (float[n,3] x, int64[n] counts) => (float[n,3] y, float[n,3] noise, float s) {
     trips = ReduceMax <keepdims = 0> (counts)
-    y = Loop (trips, "", x) <body = step (int64 i, bool go, float[n,3] v)
-            => (bool on, float[n,3] w) {
+    total = ReduceSum <keepdims = 0> (x)
+    s = Loop (trips, "", total) <body = step (int64 i, bool go, float v) => (bool on, float w) {
         on = Identity (go)
         w = Sin (v)
     }>
+    y = Sin (x)
     noise = RandomUniformLike <seed = 1.0> (x)
 }"""
 LOOKUP = "lookup (int64[n] ids) => (float[n,3] y) { y = Gather (table, ids) }"
@@ -120,9 +121,6 @@ def test_inputs_without_rows_go_whole_to_every_batch():
         p = MatMul (x, w)  q = Mul (p, s)  y = Add (q, b) }""")
     w, x, b = floats(4, 2), floats(9, 4), floats(2)
     inputs = feed(x=x, w=w, s=np.float32(2), b=b)
-    refused(*RUN, *inputs, "--batch", 2, naming=["rows 0 to 1", "(MatMul)"])
-    write("""m (float[n,k] x, float[k,2] w, float s, float[2] b) => (float[n,2] y) {
-        p = MatMul (x, w)  q = Mul (p, s)  y = Add (q, b) }""")
     weft(*RUN, *inputs, "--batch", 2)
     assert_close(np.load("out/y.npy"), x @ w * 2 + b, 1e-6)
 
@@ -159,9 +157,10 @@ def test_what_cannot_be_batched():
     write("m (float[n] a, float[n] b) => (float y) { s = Add (a, b)  y = ReduceSum (s) }")
     words = [*RUN, "--batch", 2]
     refused(*words, *feed(a=floats(5), b=floats(6)), naming=["'b': expected 5 rows, as 'a' has"])
-    refused(*words, *feed(a=floats(5), b=floats(5)), naming=["'y': expected 2 rows", "got [1]"])
+    refused(*words, *feed(a=floats(5), b=floats(5)), naming=["(ReduceSum): it mixes the rows"])
     refused(*words, *feed(a=floats(5)), naming=["input 'b' is missing"])
-    refused(*words, naming=["no input has a first axis"])
+    write("m (float a) => (float y) { y = Neg (a) }")
+    refused(*words, *feed(a=floats()), naming=["no input has a first axis"])
     refused(*words, "--format", "pb", status=2, naming=["--batch writes .npy files"])
     refused(*RUN, "--batch", 0, status=2, naming=["--batch"])
     assert not JOB.exists()
@@ -169,8 +168,10 @@ def test_what_cannot_be_batched():
 
 def test_an_output_whose_rows_change_shape():
     write("m (float[n,1] x) => (float[n,n] y) { t = Transpose (x)  y = Mul (x, t) }")
-    failed = weft(*RUN, *feed(x=floats(5, 1)), "--batch", 3, status=1)
-    assert "expected float32 [2,3], like the first batch, got float32 [2,2]" in failed.stderr
+    refused(*RUN, *feed(x=floats(5, 1)), "--batch", 3, naming=["(Mul): it mixes the rows"])
+    write("m (float[n,1,2] x) => (float[n,2] y) { y = Squeeze (x) }")
+    failed = weft(*RUN, *feed(x=floats(4, 1, 2)), "--batch", 3, status=1)
+    assert "rows 3 to 3: output 'y': expected 1 rows, as the batch has" in failed.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
@@ -202,7 +203,7 @@ def test_a_killed_job_resumes_to_the_same_bits():
     weft(*words)
     for name in ("y.npy", "noise.npy"):
         assert Path("resumed", name).read_bytes() == Path("out", name).read_bytes()
-    assert_close(np.load("out/y.npy"), np.sin(np.sin(x)), 1e-6)
+    assert_close(np.load("out/y.npy"), np.sin(x), 1e-6)
     assert len(np.unique(np.load("out/noise.npy"))) == x.size
 
 

@@ -1,0 +1,91 @@
+#include "src/batch/indices.h"
+
+bool is_index_arithmetic(const node *x)
+{
+    if (x->constant)
+        return true;
+    for (int i = 0; i < x->input_count; i++)
+        if (!dtype_in(x->inputs[i]->dtype, DTYPES_BITS))
+            return false;
+    bool looks_up = x->kind == NODE_GATHER && x->inputs[0]->constant;
+    return dtype_in(x->dtype, DTYPES_BITS) &&
+           (x->kind == NODE_MAP || x->kind == NODE_CONCAT || node_is_view(x) || looks_up);
+}
+
+/* The index as a constant, with `value` for every element that its arithmetic starts from. */
+static node *with_data_as(probe *probe, node *index, int value)
+{
+    graph *graph = index->graph;
+    table *replacements = &probe->exporter.replacements;
+    table_free(replacements);
+    node_list found = {0};
+    node_list_add(graph, &found, index);
+    size_t visit = ++graph->visit;
+    for (size_t next = 0; next < found.count; next++) {
+        node *x = found.items[next];
+        if (x->visit == visit)
+            continue;
+        x->visit = visit;
+        if (x->constant || !is_index_arithmetic(x)) {
+            node *known = x->constant ? x : emit_fill(graph, x->dtype, &x->shape, value);
+            graph_require(graph, table_put(replacements, x->digest, known));
+            continue;
+        }
+        for (int i = 0; i < x->input_count; i++)
+            node_list_add(graph, &found, x->inputs[i]);
+    }
+    return *graph_copy(graph, &index, 1, replacements, NULL);
+}
+
+static int64_t place_at(const int64_t *places, int64_t element, int64_t length)
+{
+    return places[element] + (places[element] < 0 ? length : 0);
+}
+
+static own_places read_places(const int64_t *places, int64_t count, row_layout layout,
+                              int64_t length)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (places[i] < -length || places[i] >= length)
+            return (own_places){0};
+    own_places own = {place_at(places, layout.stride, length) - place_at(places, 0, length)};
+    if (own.step <= 0 || length % (own.step * layout.count))
+        return (own_places){0};
+    for (int64_t place = 0; place < count / layout.count; place++) {
+        int64_t first = place_at(places, element_of_row(layout, 0, place), length);
+        if (first / own.step % layout.count)
+            return (own_places){0};
+        for (int64_t row = 1; row < layout.count; row++)
+            if (place_at(places, element_of_row(layout, row, place), length) !=
+                first + row * own.step)
+                return (own_places){0};
+        int64_t within[] = {first / own.step / layout.count, first % own.step};
+        own.within = digest_add(own.within, within, sizeof within);
+    }
+    return own;
+}
+
+own_places find_own_places(probe *probe, node *index, row_layout layout, int64_t length)
+{
+    /* An index is often broadcast to the size of all that it moves. */
+    while (layout.stride && (index->kind == NODE_BROADCAST || index->kind == NODE_RESHAPE)) {
+        layout = layout_of_input(index, 0, layout);
+        index = index->inputs[0];
+    }
+    own_places found = {0};
+    /* With 0 alone, an index that adds data to the row's number would pass. */
+    for (int value = 0; value <= !index->constant && layout.stride; value++) {
+        const void *places = NULL;
+        weft_error *error = probe_evaluate(probe, with_data_as(probe, index, value), &places);
+        if (weft_error_code(error) == WEFT_NUMERIC) { /* the value is out of range */
+            weft_error_free(error);
+            continue;
+        }
+        graph_check(index->graph, error);
+        own_places own = read_places(places, node_count(index), layout, length);
+        if (!own.step || (found.step && own.step != found.step))
+            return (own_places){0};
+        found = (own_places){own.step, digest_join(found.within, own.within)};
+    }
+    return found;
+}

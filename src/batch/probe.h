@@ -1,0 +1,36 @@
+/* A probe: a model as one primitive graph, for a batch of some number of rows. Nothing runs but
+ * what shapes need. Inputs that are cut into batches are opaque, and the others are constants. */
+#ifndef WEFT_SRC_BATCH_PROBE_H
+#define WEFT_SRC_BATCH_PROBE_H
+
+#include "graph/export/exporter.h"
+#include "sched/machine.h"
+#include "src/batch/source.h"
+
+/* The caller sets the first four fields, and leaves the rest zero. */
+typedef struct probe {
+    const weft_model *model;
+    const weft_options *options;
+    const batch_source *source; /* whose `is_streamed` say what is cut */
+    int64_t rows;
+
+    /* Its `unsized` has, by slot, why a value could not be traced. */
+    exporter exporter;
+    export_request request;
+    node **inputs;          /* as the source has them */
+    const statement *doing; /* the one being lowered */
+    bool has_guessed;       /* while lowering it */
+    table random_nodes;     /* the model's nodes that draw numbers, by address */
+    table seen;             /* for the study's own use, and freed with the probe */
+} probe;
+
+/* Traces the model, and then calls `study` under the graph's guard. Close the probe in any case. */
+weft_error *probe_open(probe *probe, void (*study)(void *context), void *context);
+void probe_close(probe *probe);
+
+/* The elements of a constant node, aligned. The graph owns them. */
+weft_error *probe_evaluate(probe *probe, node *constant, const void **data);
+/* Whether x is part of the hash from which a random op draws. */
+bool probe_is_draw(const probe *probe, const node *x);
+
+#endif
