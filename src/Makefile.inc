@@ -1,4 +1,6 @@
 libcore_la_SOURCES += \
+	src/agreement.c \
+	src/agreement.h \
 	src/archive.h \
 	src/background.c \
 	src/background.h \

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "sched/simulation.h"
+#include "src/agreement.h"
 #include "src/batch/memory.h"
 #include "src/tensor.h"
 
@@ -274,6 +275,8 @@ weft_error *session_perform(weft_session *session, ticket *ticket, const weft_re
 {
     runtime *runtime = NULL;
     weft_error *error = ticket_redeem(ticket, &runtime);
+    if (!error)
+        error = agree_on_run(session, request);
     if (!error)
         error = runtime->options.batch ? batches_run(session, runtime, request)
                                        : session_run_on(session, runtime, request, sink);

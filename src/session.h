@@ -14,6 +14,7 @@ struct weft_session {
     lanes lanes;
     run_queue queue;
     cut_memo cuts;
+    bool is_agreed; /* its ranks have found that they have one model */
 };
 
 /* Redeems the ticket, and runs the request's bindings on this thread. `sink` may be NULL. */

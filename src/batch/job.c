@@ -2,20 +2,25 @@
  *
  * Ranks take the batches in turn, on sessions of their own, and meet only at the start and the end.
  * Rank 0 owns the state. */
+#include <inttypes.h>
 #include <stdatomic.h>
 
 #include "sched/ranks.h"
+#include "src/agreement.h"
 #include "src/batch/cuts.h"
 #include "src/batch/manifest.h"
 #include "src/batch/pipeline.h"
 #include "src/batch/state.h"
 #include "src/npy_header.h"
 #include "src/session.h"
+#include "src/tensor.h"
 
 typedef struct runner {
     const weft_batch_job *job;
     const weft_model *model;
     weft_ranks *ranks;
+    weft_options options; /* of this rank's own session */
+    bool has_own_seed;    /* the caller chose it */
     weft_session *session;
     batch_source source;
     batch_state state;
@@ -122,16 +127,26 @@ static weft_error *compute(runner *runner, batch *batch)
     return NULL;
 }
 
+/* Takes the error, or NULL, of a use of the inputs. */
+static weft_error *check_inputs(const runner *runner, weft_error *error)
+{
+    return files_check(NULL, runner->job->inputs, runner->job->input_count, error);
+}
+
+/* A file that was saved again since it was mapped may have given other rows, or zeros. */
+static weft_error *read_batch(const runner *runner, int64_t index, batch *batch)
+{
+    TRY(check_inputs(runner, NULL));
+    return check_inputs(runner, batch_context(source_read(&runner->source, index, batch), batch));
+}
+
 static weft_error *read_step(void *context, size_t place, bool *is_over)
 {
     runner *runner = context;
     while (runner->next_index < runner->source.batch_count && !runner->is_due[runner->next_index])
         runner->next_index++;
     *is_over = runner->next_index == runner->source.batch_count;
-    batch *batch = &runner->batches[place];
-    return *is_over
-               ? NULL
-               : batch_context(source_read(&runner->source, runner->next_index++, batch), batch);
+    return *is_over ? NULL : read_batch(runner, runner->next_index++, &runner->batches[place]);
 }
 
 static weft_error *work_step(void *context, size_t place, bool *is_over)
@@ -139,7 +154,7 @@ static weft_error *work_step(void *context, size_t place, bool *is_over)
     runner *runner = context;
     batch *batch = &runner->batches[place];
     *is_over = !report_progress(runner);
-    return *is_over ? NULL : batch_context(compute(runner, batch), batch);
+    return *is_over ? NULL : check_inputs(runner, batch_context(compute(runner, batch), batch));
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the type is the pipeline's */
@@ -158,8 +173,8 @@ static weft_error *write_step(void *context, size_t place, bool *is_over)
 static weft_error *start_afresh(runner *runner, const json_t *manifest)
 {
     batch *first = &runner->batches[0];
-    TRY(batch_context(source_read(&runner->source, 0, first), first));
-    TRY(batch_context(compute(runner, first), first));
+    TRY(read_batch(runner, 0, first));
+    TRY(check_inputs(runner, batch_context(compute(runner, first), first)));
     TRY(state_create(&runner->state, first));
     TRY(state_open(&runner->state));
     TRY(write_step(runner, 0, NULL));
@@ -167,19 +182,32 @@ static weft_error *start_afresh(runner *runner, const json_t *manifest)
     return manifest_save(manifest, runner->state.manifest_path);
 }
 
+/* A job keeps the seed that it began with. Whoever asks for another wants other draws. */
+static weft_error *take_saved_seed(runner *runner, int64_t saved)
+{
+    if (runner->has_own_seed && runner->session->program->run_key && saved != runner->options.seed)
+        return error_new(WEFT_INVALID, "the seed has changed from %" PRId64 " to %" PRId64, saved,
+                         runner->options.seed);
+    runner->options.seed = saved;
+    return NULL;
+}
+
 /* Has the owner start the job, unless there is one to resume. */
 static weft_error *claim_state(runner *runner, bool *resumes)
 {
     TRY(state_lock(&runner->state));
     json_t *manifest = NULL;
-    weft_error *error = manifest_create(runner->model, runner->job, &runner->source, &manifest);
+    int64_t seed = runner->options.seed;
+    weft_error *error = check_inputs(
+        runner, manifest_create(runner->model, runner->job, &runner->source, seed, &manifest));
     if (!error)
         error = refuse_to_resume(runner, manifest_check(manifest, &runner->source,
-                                                        runner->state.manifest_path,
+                                                        runner->state.manifest_path, &seed,
                                                         &runner->progress.modified_input));
     *resumes = state_exists(&runner->state);
-    if (!error && !*resumes)
-        error = start_afresh(runner, manifest);
+    if (!error)
+        error = *resumes ? refuse_to_resume(runner, take_saved_seed(runner, seed))
+                         : start_afresh(runner, manifest);
     json_decref(manifest);
     return error;
 }
@@ -198,30 +226,40 @@ static weft_error *find_done(runner *runner, int64_t *done_rows)
     return NULL;
 }
 
+static weft_error *open_session(runner *runner)
+{
+    weft_session_free(runner->session);
+    return weft_session_create(runner->model, &runner->options, &runner->session);
+}
+
 static weft_error *resume(runner *runner)
 {
     int64_t done_rows = 0;
+    TRY(weft_ranks_broadcast(runner->ranks, 0, &runner->options.seed, sizeof(int64_t)));
+    TRY(weft_ranks_agree(runner->ranks, open_session(runner)));
     runner->progress.is_checking = true;
-    TRY(weft_ranks_agree(runner->ranks, refuse_to_resume(runner, find_done(runner, &done_rows))));
+    weft_error *error = refuse_to_resume(runner, find_done(runner, &done_rows));
+    TRY(weft_ranks_agree(runner->ranks, check_inputs(runner, error)));
     runner->progress.is_checking = runner->is_stopped;
     return sum_over_ranks(runner, done_rows, &runner->progress.resumed);
 }
 
-static weft_error *open_source(runner *runner, const weft_options *options)
+static weft_error *open_source(runner *runner)
 {
     TRY(source_list(&runner->source, runner->model, runner->job));
-    TRY(cuts_choose(&runner->source, runner->model, options, runner->job));
+    TRY(cuts_choose(&runner->source, runner->model, &runner->options, runner->job));
     return source_open(&runner->source);
 }
 
-static weft_error *set_up(runner *runner, const weft_options *options)
+static weft_error *set_up(runner *runner)
 {
+    runner->has_own_seed = runner->options.seed != NO_SEED;
+    TRY(options_choose_seed(&runner->options));
     TRY(CHECK_RESERVED(runner->job));
-    weft_options alone = options ? *options : options_default();
-    weft_options_spread(&alone, NULL);
-    alone.batch = 0;
-    TRY(weft_session_create(runner->model, &alone, &runner->session));
-    TRY(model_context(open_source(runner, &alone), runner->model));
+    weft_options_spread(&runner->options, NULL);
+    runner->options.batch = 0;
+    TRY(open_session(runner));
+    TRY(check_inputs(runner, model_context(open_source(runner), runner->model)));
     runner->source.identifies = true;
     runner->progress.rows = runner->source.rows;
     runner->is_due = memory_zeroed((size_t)runner->source.batch_count, sizeof(bool));
@@ -233,10 +271,26 @@ static weft_error *set_up(runner *runner, const weft_options *options)
     return state_init(&runner->state, runner->job, &runner->source);
 }
 
-static weft_error *start(runner *runner, const weft_options *options)
+static weft_error *agree_on_job(const runner *runner)
+{
+    const weft_batch_job *job = runner->job;
+    if (!runner->ranks)
+        return NULL;
+    digest outputs = digest_of_text(job->state);
+    for (size_t i = 0; i < job->output_count; i++)
+        outputs = digest_join(digest_join(outputs, digest_of_text(job->outputs[i])),
+                              digest_of_text(job->paths[i]));
+    TRY(agree_on_model(runner->ranks, runner->model, &runner->options));
+    TRY(agree_on_inputs(runner->ranks, job->inputs, job->input_count));
+    TRY(ranks_expect_same(runner->ranks, (digest){(uint64_t)job->batch}, "the batch"));
+    return ranks_expect_same(runner->ranks, outputs, "the list of outputs and their paths");
+}
+
+static weft_error *start(runner *runner)
 {
     bool resumes = false;
-    TRY(weft_ranks_agree(runner->ranks, set_up(runner, options)));
+    TRY(weft_ranks_agree(runner->ranks, set_up(runner)));
+    TRY(agree_on_job(runner));
     TRY(weft_ranks_agree(runner->ranks, is_owner(runner) ? claim_state(runner, &resumes) : NULL));
     TRY(weft_ranks_broadcast(runner->ranks, 0, &resumes, sizeof resumes));
     return resumes ? resume(runner) : NULL;
@@ -257,7 +311,7 @@ static weft_error *finish(runner *runner, weft_error *error)
 {
     weft_batch_progress *progress = &runner->progress;
     int64_t written = 0, due_count = 0;
-    error = weft_ranks_agree(runner->ranks, error);
+    error = weft_ranks_agree(runner->ranks, check_inputs(runner, error));
     weft_error_free(sum_over_ranks(runner, runner->written_rows, &written));
     progress->done = progress->resumed + written;
     TRY(error);
@@ -273,8 +327,9 @@ static weft_error *finish(runner *runner, weft_error *error)
 weft_error *weft_batch_run(const weft_model *model, const weft_options *options,
                            const weft_batch_job *job, weft_batch_progress *reached)
 {
-    runner runner = {job, model, options ? options->ranks : NULL, .state.lock = -1};
-    weft_error *error = start(&runner, options);
+    runner runner = {job, model, options ? options->ranks : NULL,
+                     options ? *options : options_default(), .state.lock = -1};
+    weft_error *error = start(&runner);
     if (!error)
         error = finish(&runner, run_due_batches(&runner));
     *reached = runner.progress;

@@ -27,12 +27,12 @@ static json_t *describe_input(const batch_input *input)
 }
 
 weft_error *manifest_create(const weft_model *model, const weft_batch_job *job,
-                            const batch_source *source, json_t **manifest)
+                            const batch_source *source, int64_t seed, json_t **manifest)
 {
-    *manifest =
-        json_pack("{s:s, s:i, s:s, s:I, s:[], s:[], s:[]}", "format", format_name, "version",
-                  FORMAT_VERSION, "model", identity_text(identity_of_model(model)).text, "batch",
-                  (json_int_t)job->batch, "inputs", "modified", "outputs");
+    *manifest = json_pack(
+        "{s:s, s:i, s:s, s:I, s:I, s:[], s:[], s:[]}", "format", format_name, "version",
+        FORMAT_VERSION, "model", identity_text(identity_of_model(model)).text, "batch",
+        (json_int_t)job->batch, "seed", (json_int_t)seed, "inputs", "modified", "outputs");
     int failed = !*manifest;
     for (const batch_input *input = source->inputs; input < source->inputs + source->count;
          input++) {
@@ -105,7 +105,7 @@ static weft_error *compare(const json_t *now, const json_t *saved, const batch_s
 }
 
 weft_error *manifest_check(const json_t *manifest, const batch_source *source, const char *path,
-                           const char **modified)
+                           int64_t *seed, const char **modified)
 {
     if (access(path, F_OK))
         return NULL;
@@ -114,6 +114,8 @@ weft_error *manifest_check(const json_t *manifest, const batch_source *source, c
     if (!saved)
         return error_new(WEFT_INVALID, "job.json cannot be read: %s", problem.text);
     weft_error *error = compare(manifest, saved, source, modified);
+    *seed = number_at(saved, "seed"); /* none in a job of the first release, which drew by 0 */
+    error = error || *seed >= 0 ? error : error_new(WEFT_INVALID, "its seed is negative");
     json_decref(saved);
     return error;
 }

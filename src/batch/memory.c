@@ -58,7 +58,7 @@ static digest grounds_of(const batch_source *source, const weft_batch_job *job)
         weft_tensor known = *input->given;
         known.data = input->is_streamed ? NULL : known.data;
         sum = digest_join(digest_join(sum, digest_of_text(input->port->name)),
-                          identity_of_value(&known));
+                          stamp_of_value(&known));
     }
     return sum;
 }
@@ -147,7 +147,9 @@ weft_error *batches_run(weft_session *session, runtime *runtime, const weft_requ
         return error_no_memory();
     for (size_t i = 0; i < request->output_count; i++)
         stream.wholes[i] = request->outputs[i].tensor;
-    weft_error *error = run_all(&stream);
+    weft_error *error = files_check(NULL, request->inputs, request->input_count, NULL);
+    if (!error)
+        error = files_check(NULL, request->inputs, request->input_count, run_all(&stream));
     for (size_t i = 0; i < request->output_count; i++)
         if (!error)
             request->outputs[i].tensor = stream.wholes[i];

@@ -134,16 +134,14 @@ weft_error *state_create(batch_state *state, const batch *first)
 
 weft_error *state_publish(batch_state *state)
 {
-    const char *const *paths = state->job->paths;
+    size_t count = state->job->output_count;
+    const char **drafts = arena_alloc(&state->paths, count, sizeof *drafts);
+    if (!drafts)
+        return error_no_memory();
+    for (size_t i = 0; i < count; i++)
+        drafts[i] = state->files[i].path;
     close_files(state);
-    for (size_t i = 0; i < state->job->output_count; i++) {
-        if (!rename(state->files[i].path, paths[i]))
-            continue;
-        weft_error *error = file_error(paths[i], "write");
-        while (i--)
-            (void)rename(paths[i], state->files[i].path);
-        return error;
-    }
+    TRY(weft_files_move(drafts, state->job->paths, count));
     remove_files(state);
     return NULL;
 }

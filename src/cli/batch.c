@@ -59,7 +59,7 @@ static status write_files(const weft_model *model, const arguments *arguments, c
                           int64_t batch, const bindings *outputs, const weft_binding *files)
 {
     bindings inputs = {0};
-    char *state = text_format("%s/.weft-job", folder);
+    char *state = folder_job_state(folder);
     const char **names = allocate(2 * outputs->count, sizeof *names);
     const char **paths = names + outputs->count;
     for (size_t i = 0; i < outputs->count; i++) {

@@ -105,6 +105,8 @@ static status start(const command *command, int argc, char **argv)
     arguments.ranks = ranks;
     if (ranks && arguments.options)
         weft_options_spread(arguments.options, ranks);
+    if (!status)
+        status = ranks_compare_commands(command, &arguments);
     if (!status && flag_value(&arguments, FLAG_HELP))
         print_help(command);
     else if (!status)

@@ -23,7 +23,7 @@ RUN = ("run", "model.onnx", "-o", "out")
 JOB = Path("out/.weft-job")
 
 # Each batch takes as many trips as its largest count, so a test can make one last for ever.
-COUNTING = """counting (float[n,3] x, int64[n] counts) => (float[n,3] y, float[n,3] noise, float s) {
+COUNTING = """m (float[n,3] x, int64[n] counts) => (float[n,3] y, float[n,3] noise, float s) {
     trips = ReduceMax <keepdims = 0> (counts)
     total = ReduceSum <keepdims = 0> (x)
     s = Loop (trips, "", total) <body = step (int64 i, bool go, float v) => (bool on, float w) {

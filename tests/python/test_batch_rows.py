@@ -113,7 +113,8 @@ MIXERS = {
         i = Add (column, shift)  y = GatherElements (x, i)""",
     "NonZero": "p = NonZero (x)  f = Cast <to = 1> (p)  s = ReduceSum (f)  y = Add (x, s)",
     "Scan": """start = Gather (w, zero)  total, y = Scan (start, x) <num_scan_inputs = 1,
-        body = b (float[] s, float[] r) => (float[] t, float[] u) { t = Add (s, r) u = Neg (t) }>""",
+        body = b (float[] s, float[] r) => (float[] t, float[] u) {
+            t = Add (s, r)  u = Neg (t) }>""",
     "ReduceMin": f"""y = Loop (three, "", x) <body = b {STEP}) {{
         on = Identity (go)  m = ReduceMin (v, axis0)  u = Sub (v, m) }}>""",
     "ReduceL1": f"""m = ReduceL1 <keepdims = 0> (x)  trips = Cast <to = 7> (m)
@@ -169,7 +170,8 @@ KEEPERS = {
     "a width from the shape": """s = Shape (x)  f = Cast <to = 1> (s)  k = Gather (f, one)
         y = Div (x, k)""",
     "a token for each row": """n = Shape <end = 1> (x)  s = Concat <axis = 0> (n, axis1)
-        r = Gather (w, axis0)  e = Expand (r, s)  p = MatMul (e, w)  y = Concat <axis = 1> (p, x)""",
+        r = Gather (w, axis0)  e = Expand (r, s)  p = MatMul (e, w)
+        y = Concat <axis = 1> (p, x)""",
     "two batches end to end": """m = Neg (x)  b = Concat <axis = 0> (x, m)  p = MatMul (b, w)
         r = Relu (p)  u, v = Split <num_outputs = 2> (r)  y = Sub (u, v)""",
     "an LSTM, batch first": f"""a = {ints(0, 1, 4)}  r = Reshape (x, a)  b = {ints(1, 3, 1)}
@@ -205,7 +207,8 @@ KEEPERS = {
         on = Identity (go)  v = Gather (x, i)  r = CumSum (v, zero) }>""",
     "a scan along each row": """s = ReduceSum <keepdims = 0> (x, axis1)
         total, y = Scan (s, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
-        body = b (float[] v, float[] c) => (float[] t, float[] u) { t = Mul (v, c) u = Sin (t) }>""",
+        body = b (float[] v, float[] c) => (float[] t, float[] u) {
+            t = Mul (v, c)  u = Sin (t) }>""",
     "a scan over the rows": """y = Scan (x) <num_scan_inputs = 1,
         body = b (float[] r) => (float[] u) { m = ReduceMean (r)  u = Sub (r, m) }>""",
     "a branch on a shape": """k = Shape <start = 1> (x)  c = Equal (k, axis1)

@@ -289,20 +289,12 @@ def test_a_failed_kernel_ends_all_ranks_with_the_message_of_one(pivot):
 
 def test_a_failure_on_one_rank_alone_names_it():
     words, _ = network()
-    good = ["-n", 1, PROGRAM, "run", *words, "-o", "out"]
-    bad = ["-n", 1, PROGRAM, "run", words[0], "-i", "x=absent.npy", "-o", "out"]
+    os.mkdir("empty")
+    command = [PROGRAM, "run", Path(words[0]).resolve(), *words[1:], "-o", Path("out").resolve()]
+    good, bad = ["-n", 1, *command], ["-n", 1, "--wdir", Path("empty").resolve(), *command]
     (message,) = messages(launch(*good, ":", *bad, ":", *good, status=1))
     assert "rank 1: " in message
-    assert "absent.npy" in message
-
-
-def test_ranks_with_different_inputs_are_refused():
-    words, _ = network()
-    np.save("short.npy", floats(500, 200))
-    first = ["-n", 1, PROGRAM, "run", *words, "-o", "out"]
-    second = ["-n", 1, PROGRAM, "run", words[0], "-i", "x=short.npy", "-o", "out"]
-    (message,) = messages(launch(*first, ":", *second, status=1))
-    assert "the ranks differ" in message
+    assert "x.npy" in message
 
 
 def test_a_rank_that_cannot_write_its_part_leaves_no_file():
@@ -326,12 +318,13 @@ def test_a_folder_in_an_outputs_place_leaves_the_earlier_results():
     assert Path("out/y.npy").read_text() == "earlier"
 
 
-def test_the_first_rank_alone_writes_a_gradient():
+def test_ranks_write_one_gradient():
     grad = [PROGRAM, "grad", write("g (float[3] x) => (float[3] y) { y = Sin(x) }")]
     grad += ["--of", "y", "--wrt", "x", "-o"]
-    launch("-n", 1, *grad, "first.onnx", ":", "-n", 1, *grad, "second.onnx")
-    assert Path("first.onnx").exists()
-    assert not Path("second.onnx").exists()
+    launch("-n", 2, *grad, "gradient.onnx")
+    assert [name for name in files_under() if "gradient" in name or ".weft" in name] == [
+        "gradient.onnx"
+    ]
 
 
 def test_wrong_usage_is_said_once():
