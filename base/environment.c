@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/memory.h"
 
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
@@ -48,9 +49,9 @@ static bool make_copy(const setting *settings, size_t count)
 
 weft_error *environment_extend(const setting *settings, size_t count)
 {
-    pthread_mutex_lock(&turn);
+    process_lock(&turn);
     if (!make_copy(settings, count)) {
-        pthread_mutex_unlock(&turn);
+        process_unlock(&turn);
         return error_no_memory();
     }
     copy.original = environ;
@@ -79,5 +80,5 @@ void environment_restore(void)
         environ = copy.original;
     else if (environ)
         remove_added_entries();
-    pthread_mutex_unlock(&turn);
+    process_unlock(&turn);
 }

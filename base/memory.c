@@ -4,10 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "base/probe.h"
 
 enum { ARENA_ALIGNMENT = 16, SMALLEST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20 };
+
+/* A thread looks for room once in LOOK_BYTES of its requests. */
+enum { MARGIN_BYTES = 16 << 20, LOOK_BYTES = 256 << 10 };
 
 struct arena_block {
     _Alignas(ARENA_ALIGNMENT) struct arena_block *next;
@@ -24,6 +29,32 @@ static bool is_refused(void)
     return number >= probe->first_refused && number <= probe->last_refused;
 }
 
+bool memory_is_capped(void)
+{
+    struct rlimit limit;
+    return (!getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY) ||
+           (!getrlimit(RLIMIT_DATA, &limit) && limit.rlim_cur != RLIM_INFINITY);
+}
+
+static bool can_map(size_t bytes)
+{
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return start != MAP_FAILED && !munmap(start, bytes);
+}
+
+bool memory_has_room(size_t bytes)
+{
+    static _Thread_local size_t granted;
+    if (bytes < granted) {
+        granted -= bytes;
+        return true;
+    }
+    bool has_room = !memory_is_capped() || (bytes <= PTRDIFF_MAX && can_map(bytes + MARGIN_BYTES));
+    granted = has_room ? LOOK_BYTES : 0;
+    return has_room;
+}
+
 static bool size_of_array(size_t count, size_t size, size_t *bytes)
 {
     return !__builtin_mul_overflow(count, size, bytes) && *bytes <= PTRDIFF_MAX / 2;
@@ -32,7 +63,7 @@ static bool size_of_array(size_t count, size_t size, size_t *bytes)
 void *memory_zeroed(size_t count, size_t size)
 {
     size_t bytes = 0;
-    if (!size_of_array(count, size, &bytes) || is_refused())
+    if (!size_of_array(count, size, &bytes) || is_refused() || !memory_has_room(bytes))
         return NULL;
     return calloc(1, bytes ? bytes : 1);
 }
@@ -42,7 +73,8 @@ void *memory_zeroed(size_t count, size_t size)
 void *memory_aligned(size_t bytes)
 {
     void *memory = NULL;
-    if (is_refused() || posix_memalign(&memory, MEMORY_ALIGNMENT, bytes ? bytes : 1))
+    if (is_refused() || !memory_has_room(bytes) ||
+        posix_memalign(&memory, MEMORY_ALIGNMENT, bytes ? bytes : 1))
         return NULL;
     return memory;
 }

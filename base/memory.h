@@ -10,6 +10,13 @@
 
 enum { MEMORY_ALIGNMENT = 64 };
 
+/* Whether `ulimit -v` and `ulimit -d` leave room for so many more bytes, and for a margin. That is
+ * for the libraries underneath, which abort when an allocation fails. The functions below ask this
+ * themselves; ask it before a library allocates. */
+bool memory_has_room(size_t bytes);
+/* Whether one of those limits is set. */
+bool memory_is_capped(void);
+
 void *memory_zeroed(size_t count, size_t size);
 /* Uninitialised and aligned to MEMORY_ALIGNMENT, for tensors. Zero bytes is a valid request. */
 void *memory_aligned(size_t bytes);

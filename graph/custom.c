@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "base/fork.h"
+
 _Static_assert(WEFT_MAX_OP_INPUTS < MAX_OPERANDS, "a step holds the inputs and the result");
 
 typedef struct entry {
@@ -153,9 +155,9 @@ static weft_error *append(const weft_op *op)
 weft_error *custom_register(const weft_op *op)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
+    process_lock(&lock);
     weft_error *error = append(op);
-    pthread_mutex_unlock(&lock);
+    process_unlock(&lock);
     return error;
 }
 

@@ -35,6 +35,7 @@ libcore_la_SOURCES += \
 	sched/history.c \
 	sched/history.h \
 	sched/hoist.c \
+	sched/interrupt.h \
 	sched/job.h \
 	sched/launch.c \
 	sched/layout.c \

@@ -1,7 +1,7 @@
 /* Runs a block stage by stage, and keeps the stages for the next time. */
 #include <string.h>
 
-#include "sched/runtime.h"
+#include "sched/budget.h"
 
 /* How many stages are kept that start at one place, for different shapes or assumed values. */
 enum { STAGES_PER_SITE = 64 };
@@ -9,6 +9,7 @@ enum { STAGES_PER_SITE = 64 };
 typedef struct cached_stage {
     stage stage;
     callable callable;
+    size_t lowered_bytes;
     uint64_t generation;       /* of the last run to use it */
     struct cached_stage *next; /* the most recently used comes first */
 } cached_stage;
@@ -80,11 +81,11 @@ static weft_error *stage_fits(runtime *runtime, const stage *stage, bool *fits)
     return NULL;
 }
 
-static void free_list(cached_stage *list)
+static void free_list(runtime *runtime, cached_stage *list)
 {
     while (list) {
         cached_stage *next = list->next;
-        callable_destroy(&list->callable);
+        callable_destroy(runtime, &list->callable);
         memory_free(list);
         list = next;
     }
@@ -93,22 +94,87 @@ static void free_list(cached_stage *list)
 void stages_free(runtime *runtime, bool all)
 {
     executor_drain(&runtime->executor);
-    free_list(runtime->evicted);
+    free_list(runtime, runtime->evicted);
     runtime->evicted = NULL;
     for (size_t i = 0; all && i < runtime->sites.capacity; i++)
-        free_list(runtime->sites.entries[i].value);
+        free_list(runtime, runtime->sites.entries[i].value);
     if (all)
         table_free(&runtime->sites);
 }
 
-bool stages_drop_idle_plans(runtime *runtime)
+/* Ranks must keep the same stages, since matching one may fetch a tensor from the others. Their
+ * plans differ in size, so they go by the graphs alone. */
+static double stage_bytes(const runtime *runtime, const cached_stage *cached)
 {
-    size_t before = runtime->weights->bytes;
+    return (double)(runtime->options.ranks ? cached->lowered_bytes
+                                           : callable_bytes(&cached->callable));
+}
+
+static double list_bytes(const runtime *runtime, const cached_stage *list)
+{
+    double bytes = 0;
+    for (; list; list = list->next)
+        bytes += stage_bytes(runtime, list);
+    return bytes;
+}
+
+/* Leaves each site its latest stage, and its part of `room` for the earlier ones. */
+static void keep_within(runtime *runtime, double room)
+{
+    const table *sites = &runtime->sites;
+    double earlier = 0;
+    for (size_t i = 0; i < sites->capacity; i++) {
+        const cached_stage *latest = sites->entries[i].value;
+        earlier += latest ? list_bytes(runtime, latest->next) : 0;
+    }
+    if (earlier <= room)
+        return;
+    executor_drain(&runtime->executor);
+    for (size_t i = 0; i < sites->capacity; i++) {
+        cached_stage *last = sites->entries[i].value;
+        if (!last)
+            continue;
+        double left = room / earlier * list_bytes(runtime, last->next);
+        while (last->next && (left -= stage_bytes(runtime, last->next)) >= 0)
+            last = last->next;
+        free_list(runtime, last->next);
+        last->next = NULL;
+    }
+}
+
+void stages_trim(runtime *runtime)
+{
+    size_t share = budget_plan_share(&runtime->options);
+    /* This visits every stage, so it waits until they have grown. */
+    bool has_grown =
+        runtime->plan_bytes > share && runtime->plan_bytes > runtime->trimmed_bytes + share / 8;
+    if (has_grown || runtime->options.ranks)
+        keep_within(runtime, (double)share);
+    if (has_grown || runtime->plan_bytes < runtime->trimmed_bytes)
+        runtime->trimmed_bytes = runtime->plan_bytes;
+}
+
+static void drop_plans(runtime *runtime, bool all)
+{
     for (size_t i = 0; i < runtime->sites.capacity; i++)
         for (cached_stage *cached = runtime->sites.entries[i].value; cached; cached = cached->next)
-            if (cached->generation != runtime->generation)
-                callable_drop_plans(&cached->callable);
-    return runtime->weights->bytes < before;
+            if (all || cached->generation != runtime->generation)
+                callable_drop_plans(runtime, &cached->callable);
+}
+
+bool stages_drop_idle(runtime *runtime)
+{
+    size_t before = runtime->plan_bytes;
+    if (!runtime->tape_count && !runtime->options.ranks)
+        keep_within(runtime, 0);
+    drop_plans(runtime, false);
+    return runtime->plan_bytes < before;
+}
+
+void stages_drop_plans(runtime *runtime)
+{
+    executor_drain(&runtime->executor);
+    drop_plans(runtime, true);
 }
 
 static weft_error *lower(runtime *runtime, stage_request *request, cached_stage **lowered)
@@ -124,6 +190,8 @@ static weft_error *lower(runtime *runtime, stage_request *request, cached_stage 
         return error_no_memory();
     }
     **lowered = (cached_stage){stage, {stage.function}};
+    callable_count(runtime, &(*lowered)->callable);
+    (*lowered)->lowered_bytes = (*lowered)->callable.bytes;
     return NULL;
 }
 
@@ -145,7 +213,7 @@ static weft_error *find_stage(runtime *runtime, stage_request *request, cached_s
     if (!fits)
         TRY(lower(runtime, request, found));
     if (!table_put(&runtime->sites, key, *found)) {
-        free_list(fits ? NULL : *found);
+        free_list(runtime, fits ? NULL : *found);
         return error_no_memory();
     }
     cached_stage *unlinked = *link;
@@ -242,6 +310,9 @@ weft_error *block_run(runtime *runtime, const block *block)
         TRY(find_stage(runtime, &request, &cached));
         cached->generation = runtime->generation;
         TRY(run_stage(runtime, cached));
+        /* Only now does the stage hold the weights that it shares with those that go. */
+        if (!runtime->tape_count && !runtime->options.ranks)
+            stages_trim(runtime);
         const stage *stage = &cached->stage;
         for (size_t i = 0; i < stage->read_count; i++)
             clear_if_dead(runtime, block, stage->reads[i].slot, stage->end);

@@ -6,8 +6,13 @@
 
 enum {
     OUTPUT_SHARE = 8, /* of the limit, past which outputs go to files */
-    SMALLEST_OUTPUT_FILE = 64 << 10
+    SMALLEST_OUTPUT_FILE = 64 << 10,
+    PLAN_SHARE = 8, /* of the limit, for the plans of other shapes */
+    MOST_PLAN_BYTES = 1 << 30,
+    PROGRAM_PLAN_BYTES = 4 << 20 /* so much of the plans counts as a part of the program */
 };
+
+static const double most_weight_share = 0.875;
 
 weft_error *budget_check_tensor(const weft_options *options, size_t bytes)
 {
@@ -18,15 +23,30 @@ weft_error *budget_check_tensor(const weft_options *options, size_t bytes)
     return has_place ? NULL : bytes_check((double)bytes, options->memory_limit);
 }
 
-bool budget_has_weight_room(const weft_options *options, const weights *weights, double bytes)
+size_t budget_plan_share(const weft_options *options)
 {
-    return (double)weights->bytes + bytes <= (double)options->memory_limit / 2;
+    size_t share = options->memory_limit / PLAN_SHARE;
+    return PROGRAM_PLAN_BYTES + (share < MOST_PLAN_BYTES ? share : MOST_PLAN_BYTES);
+}
+
+/* Weights that all fit are all packed, until tensors ask for that memory. Ranks keep to half, which
+ * is what their tapes leave. */
+static bool packs_all(const runtime *runtime)
+{
+    return !runtime->is_crowded && !runtime->options.ranks &&
+           runtime->stored_bytes <= most_weight_share * (double)runtime->options.memory_limit;
+}
+
+static size_t weight_share(const runtime *runtime)
+{
+    double share = packs_all(runtime) && !runtime->tape_count ? most_weight_share : 0.5;
+    return (size_t)(share * (double)runtime->options.memory_limit);
 }
 
 /* What a call would take at its peak, found by going through its plan as the executor does. */
 
 typedef struct forecast {
-    double fixed;        /* weights and scratch memory, which never spill */
+    double fixed;        /* weights, plans and scratch memory, which never spill */
     double memory, disk; /* in all */
     double filed;        /* outputs that a higher limit might bring from their files into memory */
     const weft_node *peak_node;
@@ -139,7 +159,8 @@ static weft_error *foresee(runtime *runtime, const callable *callable, const val
         return error_no_memory();
     for (size_t i = 0; outputs && i < callable->function.output_count; i++)
         places[plan->outputs[i]].is_made |= outputs[i].tensor != NULL;
-    double fixed = (double)weight_bytes + scratch_bytes(plan, &runtime->options);
+    double fixed = (double)weight_bytes + scratch_bytes(plan, &runtime->options) +
+                   fmax((double)runtime->plan_bytes - PROGRAM_PLAN_BYTES, 0);
     *forecast = (struct forecast){fixed, fixed + (double)store->live_bytes};
     walk_plan(runtime, plan, places, forecast);
     forecast->filed = filed_bytes(runtime, callable, outputs, forecast->memory);
@@ -179,14 +200,15 @@ static weft_error *check_disk(const weft_options *options, const forecast *forec
 
 /* Planning */
 
-static weft_error *plan_with(const weft_options *options, weights *weights, callable *callable)
+static weft_error *plan_with(const weft_options *options, weights *weights, size_t weight_share,
+                             callable *callable)
 {
     weft_options planning = options_for_planning(options);
     pthread_mutex_lock(&weights->lock);
     plan_free(callable->plan);
     plan *created = NULL;
     weights->spill.folder = *options->spill_folder ? options->spill_folder : NULL;
-    weights->memory_bytes = options->is_lean ? 0 : options->memory_limit / 2;
+    weights->memory_bytes = weight_share;
     weft_error *error = plan_create(&callable->function, &planning, weights, true, &created);
     callable->plan = created;
     weights->spill.folder = NULL;
@@ -194,11 +216,21 @@ static weft_error *plan_with(const weft_options *options, weights *weights, call
     return error;
 }
 
+static weft_error *plan_freely(runtime *runtime, callable *callable)
+{
+    weft_error *error =
+        plan_with(&runtime->options, runtime->weights, weight_share(runtime), callable);
+    callable_count(runtime, callable);
+    return error;
+}
+
 static weft_error *plan_leanly(runtime *runtime, callable *callable)
 {
     weft_options lean = runtime->options;
     lean.is_lean = true;
-    return plan_with(&lean, runtime->weights, callable);
+    weft_error *error = plan_with(&lean, runtime->weights, 0, callable);
+    callable_count(runtime, callable);
+    return error;
 }
 
 /* Planning stops at the first constant that does not fit. An outline makes none, so it can give a
@@ -210,7 +242,7 @@ static weft_error *refuse_constants(runtime *runtime, const function *function, 
     weights weights = {PTHREAD_MUTEX_INITIALIZER};
     callable outline = {*function};
     forecast forecast = {0};
-    weft_error *failure = plan_with(&outlining, &weights, &outline);
+    weft_error *failure = plan_with(&outlining, &weights, 0, &outline);
     size_t bytes = runtime->weights->bytes + weights.borrowed_bytes;
     if (!failure)
         failure = foresee(runtime, &outline, NULL, bytes, &forecast);
@@ -223,6 +255,17 @@ static weft_error *refuse_constants(runtime *runtime, const function *function, 
     return refuse_memory(runtime, &forecast);
 }
 
+/* Takes the weights back to half of the limit, for good. Every plan goes, since all may hold them.
+ * Returns whether they had more. */
+static bool halve_weights(runtime *runtime)
+{
+    if (!packs_all(runtime) || runtime->weights->bytes <= runtime->options.memory_limit / 2)
+        return false;
+    runtime->is_crowded = true;
+    stages_drop_plans(runtime);
+    return true;
+}
+
 static bool is_short_of_memory(const weft_error *error)
 {
     return weft_error_code(error) == WEFT_MEMORY && error != error_no_memory();
@@ -230,10 +273,11 @@ static bool is_short_of_memory(const weft_error *error)
 
 weft_error *budget_plan(runtime *runtime, callable *callable)
 {
-    weft_error *error = plan_with(&runtime->options, runtime->weights, callable);
-    if (weft_error_code(error) == WEFT_MEMORY && stages_drop_idle_plans(runtime)) {
+    weft_error *error = plan_freely(runtime, callable);
+    if (weft_error_code(error) == WEFT_MEMORY &&
+        (stages_drop_idle(runtime) || halve_weights(runtime))) {
         weft_error_free(error);
-        error = plan_with(&runtime->options, runtime->weights, callable);
+        error = plan_freely(runtime, callable);
     }
     if (is_short_of_memory(error)) {
         weft_error_free(error);
@@ -251,7 +295,7 @@ static weft_error *give_way(runtime *runtime, callable *callable, bool *found)
     *found = true;
     if (runtime->executor.tasks_in_flight)
         executor_drain(&runtime->executor);
-    else if (stages_drop_idle_plans(runtime))
+    else if (stages_drop_idle(runtime) || halve_weights(runtime))
         return callable_plan(runtime, callable);
     else if (!callable->plan->is_lean)
         return plan_leanly(runtime, callable);
@@ -268,6 +312,10 @@ weft_error *budget_admit(runtime *runtime, callable *callable, const value *outp
     forecast forecast = {0};
     for (bool found = true; found;) {
         TRY(foresee(runtime, callable, outputs, runtime->weights->bytes, &forecast));
+        if (forecast.disk > 0 && halve_weights(runtime)) {
+            TRY(callable_plan(runtime, callable));
+            continue;
+        }
         if (forecast.memory <= (double)options->memory_limit) {
             runtime_store(runtime)->reserved_bytes = (size_t)forecast.fixed;
             runtime_store(runtime)->is_roomy = 4 * forecast.memory < (double)options->memory_limit;

@@ -1,9 +1,10 @@
 /* How the memory limit is shared out, and whether a plan fits in it.
  *
- * Weights may be packed up to half of the limit; past that, kernels read them where they lie in the
- * model's files. Each worker has its scratch memory, and tensors get the rest. Where there is a
- * spill folder, it takes the tensors and the computed weights that find no room. The caller's
- * inputs and buffers, and whatever is mapped, are outside the count. */
+ * Weights may be packed up to half of the limit, or beyond if they all fit beside the tensors; past
+ * that, kernels read them where they lie in the model's files. The plans of other shapes may keep
+ * an eighth. Each worker has its scratch memory, and tensors get the rest. Where there is a spill
+ * folder, it takes the tensors and the computed weights that find no room. The caller's inputs and
+ * buffers, and whatever is mapped, are outside the count. */
 #ifndef WEFT_SCHED_BUDGET_H
 #define WEFT_SCHED_BUDGET_H
 
@@ -12,8 +13,8 @@
 /* Fails for a tensor that neither the machine nor a disk could hold. Any other is planned, so that
  * a refusal can give the figure for the whole plan. */
 weft_error *budget_check_tensor(const weft_options *options, size_t bytes);
-/* Whether the weights' share has room for this much more. */
-bool budget_has_weight_room(const weft_options *options, const weights *weights, double bytes);
+/* What the cached stages and their plans may keep. */
+size_t budget_plan_share(const weft_options *options);
 
 /* Plans a callable. If memory is short, other plans give way, and then it is made lean: it packs
  * no weights, spills those that it computes, and keeps its blocks small. */

@@ -9,29 +9,52 @@
 /* Saved values up to this size are copied into their record, and take no tensor or handle. */
 enum { PACKED_BYTES = 1024 };
 
+void callable_count(runtime *runtime, callable *callable)
+{
+    const graph *graph = callable->function.graph;
+    runtime->plan_bytes -= callable->bytes;
+    callable->bytes = callable->plan ? callable->plan->arena.total : 0;
+    if (graph)
+        callable->bytes += graph->arena.total + graph->by_digest.capacity * sizeof(table_entry);
+    runtime->plan_bytes += callable->bytes;
+}
+
 /* Derivatives nest no deeper than tapes. NOLINTBEGIN(misc-no-recursion) */
-void callable_drop_plans(callable *callable)
+size_t callable_bytes(const callable *callable)
+{
+    size_t bytes = callable->bytes;
+    for (const derivative *each = callable->derivatives; each; each = each->next)
+        bytes += callable_bytes(&each->forward) + callable_bytes(&each->backward);
+    return bytes;
+}
+
+void callable_drop_plans(runtime *runtime, callable *callable)
+{
+    for (derivative *each = callable->derivatives; each; each = each->next) {
+        callable_drop_plans(runtime, &each->forward);
+        callable_drop_plans(runtime, &each->backward);
+    }
+    if (!callable->plan)
+        return;
+    pthread_mutex_lock(&runtime->weights->lock);
+    plan_free(callable->plan);
+    pthread_mutex_unlock(&runtime->weights->lock);
+    callable->plan = NULL;
+    callable_count(runtime, callable);
+}
+
+void callable_destroy(runtime *runtime, callable *callable)
 {
     while (callable->derivatives) {
         derivative *derivative = callable->derivatives;
         callable->derivatives = derivative->next;
-        callable_destroy(&derivative->forward);
-        callable_destroy(&derivative->backward);
+        callable_destroy(runtime, &derivative->forward);
+        callable_destroy(runtime, &derivative->backward);
         memory_free(derivative);
     }
-    if (!callable->plan)
-        return;
-    weights *weights = callable->plan->weights;
-    pthread_mutex_lock(&weights->lock);
-    plan_free(callable->plan);
-    pthread_mutex_unlock(&weights->lock);
-    callable->plan = NULL;
-}
-
-void callable_destroy(callable *callable)
-{
-    callable_drop_plans(callable);
+    callable_drop_plans(runtime, callable);
     graph_free(callable->function.graph);
+    runtime->plan_bytes -= callable->bytes;
 }
 
 weft_error *callable_plan(runtime *runtime, callable *callable)

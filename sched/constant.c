@@ -66,7 +66,7 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
     serial.prefer = 0;
     serial.is_outline = false;
     *serial.spill_folder = *serial.output_folder = '\0';
-    weights weights = {0};
+    weights weights = {.memory_bytes = options->memory_limit / 2};
     plan *plan = NULL;
     TRY(plan_create(&function, &serial, &weights, false, &plan));
     weft_error *error = check_temporaries(plan, options->memory_limit);
@@ -184,6 +184,18 @@ weight *constant_weight(planner *planner, node *constant)
         graph_check(graph,
                     weights_borrow(plan->weights, &plan->held, constant->digest, bytes, data));
     return plan->held.items[plan->held.count - 1];
+}
+
+bool constant_holds(void *context, node *condition)
+{
+    planner *planner = context;
+    if (planner->options->is_outline)
+        return true;
+    const void *value = NULL;
+    graph_check(planner->graph,
+                weights_hold(planner->plan->weights, &planner->plan->held, condition->digest, 1,
+                             make_plain, &(request){condition, planner->options}, &value));
+    return *(const bool *)value;
 }
 
 void constant_return(planner *planner)

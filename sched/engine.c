@@ -18,12 +18,16 @@
 /* Idle workers spin, and waking them can take some milliseconds: so they spin about that long. */
 enum { IDLE_NANOSECONDS = 5000000 };
 
+/* What StarPU allocates as it starts, apart from stacks, at most. */
+enum { START_BYTES = 16 << 20 };
+
 /* References. The lock is held while StarPU starts and stops. */
 static struct {
     pthread_mutex_t lock;
     int count;
     int idle_hook, progress_hook;
     bool own; /* started here, not by the host program */
+    bool is_lost;
 } life = {PTHREAD_MUTEX_INITIALIZER};
 
 /* The one guard around starpu_pause, and the thread that watches for idleness. */
@@ -37,6 +41,26 @@ static struct {
     bool timing; /* the watcher will wake by itself */
     bool stopping;
 } rest = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+/* Forks */
+
+static void note_fork(void)
+{
+    bool was_changing = pthread_mutex_trylock(&life.lock);
+    life.is_lost = life.is_lost || was_changing || starpu_is_initialized() || fleet_has_drivers();
+    if (!was_changing)
+        pthread_mutex_unlock(&life.lock);
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    (void)pthread_atfork(NULL, NULL, note_fork);
+}
+
+bool engine_is_lost(void)
+{
+    return life.is_lost;
+}
 
 /* Resting */
 
@@ -181,7 +205,6 @@ static weft_error *initialize(int workers, const fleet *fleet, const calibration
         {"STARPU_PERF_MODEL_DIR", calibration->folder, .forced = true},
         /* 1.4 also looks under the home folder, and would measure into what it finds there. */
         {"XDG_CACHE_HOME", calibration->folder, .forced = true},
-        {"STARPU_BUS_CALIBRATE", calibration->suspect ? "1" : NULL},
         /* StarPU's own pinning escapes the process's mask: in 1.3 unless it is told to look, and
          * in 1.4 when the mask has gaps. So weft places the workers, unless the user does. */
         {"STARPU_WORKERS_GETBIND", "1"},
@@ -202,11 +225,43 @@ static weft_error *initialize(int workers, const fleet *fleet, const calibration
     return status ? error_new(WEFT_SYSTEM, "StarPU did not start: %s", strerror(-status)) : NULL;
 }
 
+static void *await_unlock(void *mutex)
+{
+    pthread_mutex_lock(mutex);
+    pthread_mutex_unlock(mutex);
+    return NULL;
+}
+
+/* StarPU aborts if a thread does not start, or an allocation fails. So as many threads as it and
+ * the watcher need are started first, all at once. */
+static weft_error *rehearse(int workers, const fleet *fleet)
+{
+    const char *chosen = getenv("STARPU_NCPU") ? getenv("STARPU_NCPU") : getenv("STARPU_NCPUS");
+    int cpus = (int)min_int(chosen ? strtol(chosen, NULL, 10) : workers, STARPU_MAXCPUS);
+    pthread_t threads[STARPU_MAXCPUS + MAX_ACCELERATORS + 1];
+    pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    int count = 0, status = 0;
+    pthread_mutex_lock(&mutex);
+    while (count < cpus + fleet->count + 1 && !status) {
+        status = pthread_create(&threads[count], NULL, await_unlock, &mutex);
+        count += !status;
+    }
+    bool has_room = memory_has_room(START_BYTES);
+    pthread_mutex_unlock(&mutex);
+    while (count)
+        pthread_join(threads[--count], NULL);
+    if (status)
+        return error_new(WEFT_SYSTEM, "cannot start the threads of %d workers: %s",
+                         cpus + fleet->count, strerror(status));
+    return has_room ? NULL : error_no_memory();
+}
+
 static weft_error *start_own(int workers, const fleet *fleet)
 {
     TRY(check_users_counts());
     /* Looking extends the environment too, so it has to come first. */
     (void)machine_describe();
+    TRY(rehearse(workers, fleet));
     calibration calibration;
     TRY(calibration_hold(&calibration, fleet_count(fleet, DEVICE_OPENCL)));
     weft_error *error = initialize(workers, fleet, &calibration);
@@ -289,6 +344,8 @@ static weft_error *start(int workers, const fleet *fleet)
 
 static weft_error *acquire(int workers, const fleet *fleet)
 {
+    if (life.is_lost)
+        return NULL;
     pthread_mutex_lock(&life.lock);
     weft_error *error = life.count ? NULL : start(workers, fleet);
     life.count += !error;
@@ -311,6 +368,8 @@ weft_error *engine_acquire_for(const weft_options *options, const fleet *fleet)
 
 void engine_release(void)
 {
+    if (life.is_lost)
+        return;
     pthread_mutex_lock(&life.lock);
     if (--life.count == 0) {
         if (life.own)

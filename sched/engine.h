@@ -12,6 +12,10 @@ weft_error *engine_acquire(int workers);
 /* The same, with the workers that the options ask for, and one for each member of their fleet. */
 weft_error *engine_acquire_for(const weft_options *options, const fleet *fleet);
 void engine_release(void);
+/* Whether this process was forked from one in which StarPU or a device's driver was running. Their
+ * threads are gone, and they cannot start again: only the callers' own threads can compute, and a
+ * reference stands for nothing. */
+bool engine_is_lost(void);
 
 /* Workers run between an enter and its leave, and rest soon after the last leave. Submitting,
  * waiting, and registering or dropping handles all belong between the two. Both need a reference.

@@ -61,6 +61,9 @@ void executor_destroy(executor *executor)
 
 static weft_error *start(executor *executor)
 {
+    if (engine_is_lost())
+        return error_new(WEFT_UNSUPPORTED, "a child of fork cannot run on several ranks");
+    executor->store.is_capped = memory_is_capped();
     TRY(fleet_choose(executor->options, &executor->fleet));
     TRY(engine_acquire_for(executor->options, &executor->fleet));
     executor->workspaces = memory_zeroed(STARPU_NMAXWORKERS, sizeof *executor->workspaces);
@@ -136,9 +139,16 @@ weft_error *executor_take_failure(executor *executor)
     return failure;
 }
 
-weft_error *executor_check(executor *executor)
+void executor_watch(executor *executor)
 {
     exchange_watch(executor);
+    if (interrupt_poll(executor->interrupt))
+        executor_fail(executor, error_cancelled());
+}
+
+weft_error *executor_check(executor *executor)
+{
+    executor_watch(executor);
     return atomic_load(&executor->failure) ? error_new(WEFT_SYSTEM, "a task failed") : NULL;
 }
 
@@ -186,6 +196,8 @@ weft_error *executor_fetch(executor *executor, tensor *tensor)
         return NULL;
     TRY(executor_make_room(executor, tensor->data ? 0 : tensor->bytes));
     TRY(exchange_gather(executor, tensor));
+    if (executor->interrupt)
+        executor_await(executor, tensor);
     TRY(executor_check(executor));
     TRY(tensor_fetch(&executor->store, tensor));
     return executor_check(executor);
@@ -194,7 +206,7 @@ weft_error *executor_fetch(executor *executor, tensor *tensor)
 static bool runs_inline(const executor *executor, const plan *plan, const planned_cluster *cluster,
                         tensor *const *tensors)
 {
-    if (cluster->runs_alone || cluster->is_everywhere)
+    if (cluster->runs_alone || cluster->is_everywhere || engine_is_lost())
         return true;
     if (cluster->is_trial && (cluster->kinds & executor->untried))
         return false;
@@ -206,13 +218,12 @@ static bool runs_inline(const executor *executor, const plan *plan, const planne
     return is_ready;
 }
 
-static weft_error *run_recorded(executor *executor, const planned_cluster *cluster, size_t index)
+static weft_error *run_recorded(executor *executor, const planned_cluster *cluster,
+                                const piece *piece)
 {
-    const piece *piece = &cluster->pieces[index];
     double *times = memory_zeroed(piece->lists[DEVICE_CPU].count, sizeof *times);
     if (!times)
         return error_no_memory();
-    piece_seek(cluster, index, executor->own.bases);
     double start = clock_now();
     weft_error *error =
         piece_run(cluster, piece, executor->own.bases, executor->own.scratch, times);
@@ -224,10 +235,14 @@ static weft_error *run_recorded(executor *executor, const planned_cluster *clust
 
 static weft_error *run_pieces(executor *executor, const planned_cluster *cluster)
 {
-    if (!executor->options->recorder)
-        return cluster_run(cluster, executor->own.bases, executor->own.scratch);
-    for (size_t i = 0; i < cluster->piece_count; i++)
-        TRY(run_recorded(executor, cluster, i));
+    workspace *own = &executor->own;
+    for (size_t i = 0; i < cluster->piece_count; i++) {
+        TRY(i && !executor->options->ranks ? executor_check(executor) : NULL);
+        piece_seek(cluster, i, own->bases);
+        TRY(executor->options->recorder
+                ? run_recorded(executor, cluster, &cluster->pieces[i])
+                : piece_run(cluster, &cluster->pieces[i], own->bases, own->scratch, NULL));
+    }
     return NULL;
 }
 
@@ -241,7 +256,9 @@ static weft_error *run_alone(executor *executor, const planned_cluster *cluster)
     int cores = (int)min_int(executor->options->workers, machine_describe()->cores);
     const weft_ranks *ranks = executor->options->ranks;
     cores = ranks ? (int)min_int(executor->options->workers, ranks->workers) : cores;
-    kernel_lend_cores(executor->options->is_reproducible ? 1 : cores);
+    /* LAPACK's own threads may not have survived a fork. */
+    bool is_serial = executor->options->is_reproducible || engine_is_lost();
+    kernel_lend_cores(is_serial ? 1 : cores);
     weft_error *error = run_pieces(executor, cluster);
     kernel_lend_cores(1);
     if (executor->is_entered)

@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 
+#include "sched/interrupt.h"
 #include "sched/recorder.h"
 #include "sched/tensor.h"
 
@@ -29,6 +30,7 @@ typedef struct executor {
     workspace *workspaces; /* by worker; NULL until StarPU is first needed */
     bool is_entered;       /* whether this run has woken the workers */
     int64_t order;         /* of the cluster being submitted, in this run */
+    interrupt *interrupt;  /* of this run, or NULL */
     _Atomic(weft_error *) failure;
     _Atomic int64_t failed_order; /* tasks from this one on do nothing */
     bool has_lost_vote;           /* so the failure is every rank's */
@@ -50,6 +52,7 @@ typedef struct executor {
     pthread_cond_t progress;
     struct task *finished;
     size_t finished_count, awaited_count;
+    const tile *awaited_tile;
 } executor;
 
 /* `options` must outlive the executor. */
@@ -88,6 +91,10 @@ weft_error *executor_finish(executor *executor, weft_error *error);
 /* For the files of sched/task.h and executor.c alone. */
 /* As executor_fail, but for the tasks from this order on. The failure of the lowest order stays. */
 void executor_fail_at(executor *executor, weft_error *error, int64_t order);
+/* Marks the run if another rank has failed, or the caller wants to stop. */
+void executor_watch(executor *executor);
+/* Waits for the tasks that write the tensor, and watches meanwhile. */
+void executor_await(executor *executor, const tensor *tensor);
 void executor_record(executor *executor, const event *event);
 weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes);
 weft_error *task_submit(executor *executor, const planned_cluster *cluster, size_t piece_index,

@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "codelets/device.h"
 #include "sched/drivers.h"
+#include "sched/engine.h"
 
 typedef struct census {
     int count;
@@ -18,7 +19,7 @@ typedef struct census {
 } census;
 
 static census found[DEVICE_KIND_COUNT];
-static atomic_bool opencl_is_hidden;
+static atomic_bool opencl_is_hidden, has_drivers;
 
 /* Completes a description from the kernels' own view. A device that cannot be opened is left out.
  */
@@ -142,9 +143,17 @@ bool fleet_kind_is_built(device_kind kind)
 const accelerator *accelerator_at(device_kind kind, int index)
 {
     static pthread_once_t once[] = {PTHREAD_ONCE_INIT, PTHREAD_ONCE_INIT};
-    if (kind != DEVICE_CPU)
-        pthread_once(&once[kind == DEVICE_CUDA], kind == DEVICE_CUDA ? find_cuda : find_opencl);
+    if (kind == DEVICE_CPU || engine_is_lost())
+        return NULL;
+    if (fleet_kind_is_built(kind))
+        has_drivers = true;
+    pthread_once(&once[kind == DEVICE_CUDA], kind == DEVICE_CUDA ? find_cuda : find_opencl);
     return index < found[kind].count ? &found[kind].members[index] : NULL;
+}
+
+bool fleet_has_drivers(void)
+{
+    return has_drivers;
 }
 
 void fleet_note_opencl_hidden(void)
@@ -193,6 +202,11 @@ static weft_error *absence(device_kind kind)
     if (!fleet_kind_is_built(kind))
         return error_new(WEFT_UNSUPPORTED, "no %s device: this build of weft has no %s workers",
                          name, name);
+    if (engine_is_lost())
+        return error_new(WEFT_UNSUPPORTED,
+                         "no %s device: this process was forked from one that had workers or "
+                         "devices; fork before that, or start a new program",
+                         name);
     if (kind == DEVICE_OPENCL && opencl_is_hidden)
         return error_new(WEFT_UNSUPPORTED,
                          "no opencl device: StarPU has been started without OpenCL in this "
@@ -205,19 +219,34 @@ kind_set fleet_named(const weft_options *options)
     return (options->devices | options->prefer) & ~KIND_BIT(DEVICE_CPU);
 }
 
-weft_error *fleet_choose(const weft_options *options, fleet *fleet)
+static kind_set default_kinds(const weft_options *options)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (options->devices)
+        return 0;
+    pthread_once(&once, look_for_signs);
+    return likely_gpus;
+}
+
+bool fleet_is_likely(const weft_options *options)
+{
+    if (!options->ranks)
+        return fleet_named(options) | default_kinds(options);
+    fleet fleet;
+    weft_error_free(fleet_choose(options, &fleet));
+    return fleet.count;
+}
+
+weft_error *fleet_choose(const weft_options *options, fleet *fleet)
+{
     kind_set allowed = options->devices ? options->devices : ALL_KINDS;
     *fleet = (struct fleet){allowed & KIND_BIT(DEVICE_CPU), fleet_named(options)};
     if (options->prefer & ~allowed)
         return error_new(WEFT_INVALID, "prefer: %s is not among the devices",
                          device_kind_name((device_kind)__builtin_ctz(options->prefer)));
-    if (!options->devices)
-        pthread_once(&once, look_for_signs);
     for (device_kind kind = DEVICE_KIND_COUNT - 1; kind > DEVICE_CPU; kind--) {
         /* Where CUDA has devices, OpenCL's are usually the same ones. */
-        bool by_default = !options->devices && !fleet->count && kind_in(kind, likely_gpus);
+        bool by_default = !fleet->count && kind_in(kind, default_kinds(options));
         if (by_default || kind_in(kind, fleet->named))
             add_kind(fleet, kind);
         if (kind_in(kind, fleet->named & ~fleet->kinds))

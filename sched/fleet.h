@@ -41,5 +41,9 @@ bool fleet_kind_is_built(device_kind kind);
 const accelerator *accelerator_at(device_kind kind, int index);
 /* Records that OpenCL's loader has been shown no driver, which lasts as long as the process. */
 void fleet_note_opencl_hidden(void);
+/* Whether the fleet may have members. It asks no driver, except on ranks, which must agree. */
+bool fleet_is_likely(const weft_options *options);
+/* Whether any driver has been asked for its devices. */
+bool fleet_has_drivers(void);
 
 #endif

@@ -55,7 +55,7 @@ static weft_error *call_helper(runtime *runtime, recipe recipe, const value *inp
                             : error_no_memory();
     if (!error && table_put(&runtime->helpers, key, helper))
         return runtime_call(runtime, helper, inputs, output);
-    callable_destroy(helper);
+    callable_destroy(runtime, helper);
     memory_free(helper);
     return error ? error : error_no_memory();
 }
@@ -81,7 +81,7 @@ void helpers_clear(runtime *runtime)
     for (size_t i = 0; i < runtime->helpers.capacity; i++) {
         callable *helper = runtime->helpers.entries[i].value;
         if (helper)
-            callable_destroy(helper);
+            callable_destroy(runtime, helper);
         memory_free(helper);
     }
     table_free(&runtime->helpers);

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "base/shape.h"
+#include "sched/engine.h"
 
 /* Bindings and handles are numbered alike: the inputs, and then the outputs. */
 struct loan {
@@ -35,7 +36,7 @@ static weft_error *check_handle(const loan *loan, size_t index)
 {
     starpu_data_handle_t handle = loan->handles[index];
     const weft_tensor *tensor = &loan->bindings[index].tensor;
-    if (!starpu_is_initialized())
+    if (!starpu_is_initialized() || engine_is_lost())
         return error_new(WEFT_INVALID, "it has a handle, but StarPU is not running");
     enum starpu_data_interface_id kind = starpu_data_get_interface_id(handle);
     if (kind != STARPU_VARIABLE_INTERFACE_ID && kind != STARPU_VECTOR_INTERFACE_ID &&

@@ -1,16 +1,33 @@
 /* Running the calls of a plan, on whichever thread. */
 #include <math.h>
 
+#include "base/fork.h"
 #include "sched/plan.h"
 
 static weft_error *look_for_nan(const variant *variant, const void *data)
 {
+    static const char *const meanings[] = {
+        [WATCH_VALUE] = "its result holds a NaN",
+        [WATCH_GRADIENT] = "its gradient holds a NaN",
+        [WATCH_TIES] =
+            "its gradient is not defined here: two of its values are equal up to "
+            "rounding, or a singular value is 0, and the result depends on their vectors"};
     const operand *result = &variant->step.operands[0];
     for (int64_t i = 0, count = shape_count(&result->shape); i < count; i++)
         if (isnan(element_real(result->dtype, data, i)))
-            return error_new(WEFT_NUMERIC, "its %s holds a NaN",
-                             variant->watch == WATCH_GRADIENT ? "gradient" : "result");
+            return error_new(WEFT_NUMERIC, "%s", meanings[variant->watch]);
     return NULL;
+}
+
+/* OpenBLAS and oneDNN have locks of their own. */
+static weft_error *run_kernel(const kernel *kernel, const kernel_call *call)
+{
+    if (kernel->backend < BACKEND_BLAS)
+        return kernel->run(call);
+    fork_hold();
+    weft_error *error = kernel->run(call);
+    fork_release();
+    return error;
 }
 
 weft_error *piece_run(const planned_cluster *cluster, const piece *piece, char *const *bases,
@@ -28,8 +45,8 @@ weft_error *piece_run(const planned_cluster *cluster, const piece *piece, char *
                       : address->base == BASE_SCRATCH ? scratch + address->offset
                                                       : bases[address->base] + address->offset;
         }
-        weft_error *error = variant->kernel->run(
-            &(kernel_call){&variant->step, data, variant->state, kernel_scratch});
+        weft_error *error = run_kernel(
+            variant->kernel, &(kernel_call){&variant->step, data, variant->state, kernel_scratch});
         if (!error && variant->watch)
             error = look_for_nan(variant, data[0]);
         if (error)

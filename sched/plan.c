@@ -1,6 +1,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/fork.h"
 #include "graph/recompute.h"
 #include "sched/budget.h"
 #include "sched/channels.h"
@@ -390,7 +391,8 @@ static void build(void *context)
                          original->output_count};
     refuse_endless_reductions(planner);
     job_list list =
-        layout_function(&function, (layout_settings){rewrites, planner->graph->settings.fold});
+        layout_function(&function, (layout_settings){rewrites, planner->graph->settings.fold,
+                                                     constant_holds, planner});
     for (size_t i = 0; i < original->input_count; i++) {
         add_tensor(planner, original->inputs[i]->dtype, &original->inputs[i]->shape);
         if (list.inputs[i])
@@ -452,9 +454,11 @@ void plan_free(plan *plan)
 {
     if (!plan)
         return;
+    fork_hold();
     for (const variant *variant = plan->variants; variant; variant = variant->next)
         if (variant->kernel->release)
             variant->kernel->release(variant->state);
+    fork_release();
     if (plan->weights)
         weights_release(plan->weights, &plan->held);
     arena_free(&plan->arena);

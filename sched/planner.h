@@ -42,7 +42,10 @@ weft_error *constant_check_room(const planner *planner, digest key, size_t bytes
 const char *constant_data(planner *planner, node *constant);
 /* The same as one of the weights, which can be copied to an accelerator. */
 weight *constant_weight(planner *planner, node *constant);
-/* Its elements, but only until the next call. */
+/* The value of a constant node that is one bool, which a session's plans work out once. An outline
+ * takes it for true. `context` is the planner. */
+bool constant_holds(void *context, node *condition);
+/* A constant's elements, but only until the next call. */
 weft_error *constant_borrow(planner *planner, node *constant, const char **data);
 /* Ends the loan. */
 void constant_return(planner *planner);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/fork.h"
 #include "sched/ranks.h"
 
 enum { MOST_NAMED_OPS = 8, TEXT_LIMIT = 256, BUFFER_BYTES = 64 << 10, TIME_DIGITS = 15 };
@@ -21,6 +22,7 @@ struct weft_recorder {
     pthread_mutex_t lock;
     weft_error *failure;
     double origin;
+    unsigned fork_depth; /* of the process that writes the trace */
 
     arena arena;
     table ops_by_name;
@@ -47,6 +49,11 @@ static void note_failure(weft_recorder *recorder, weft_error *error)
 }
 
 /* The trace */
+
+static bool is_tracing(const weft_recorder *recorder)
+{
+    return recorder->trace.open || recorder->side;
+}
 
 static weft_error *side_file_error(void)
 {
@@ -223,32 +230,32 @@ static void count_ops(weft_recorder *recorder, const event *event)
 
 void recorder_add_worker(weft_recorder *recorder, int worker, device_kind kind)
 {
-    pthread_mutex_lock(&recorder->lock);
+    process_lock(&recorder->lock);
     (void)worker_for(recorder, worker, kind);
-    pthread_mutex_unlock(&recorder->lock);
+    process_unlock(&recorder->lock);
 }
 
 void recorder_add_event(weft_recorder *recorder, const event *event)
 {
-    pthread_mutex_lock(&recorder->lock);
+    process_lock(&recorder->lock);
     worker_total *worker = worker_for(recorder, event->worker, event->kind);
     if (worker) {
         worker->figures.tasks++;
         worker->figures.busy_seconds += (event->end - event->start) / 1e9;
         count_ops(recorder, event);
-        if (recorder->trace.open || recorder->side)
+        if (is_tracing(recorder) && recorder->fork_depth == fork_depth())
             trace_event(recorder, event, worker);
     }
-    pthread_mutex_unlock(&recorder->lock);
+    process_unlock(&recorder->lock);
 }
 
 void recorder_add_run(weft_recorder *recorder, double time, int64_t bytes_moved)
 {
-    pthread_mutex_lock(&recorder->lock);
+    process_lock(&recorder->lock);
     recorder->totals.runs++;
     recorder->totals.seconds += time / 1e9;
     recorder->totals.bytes_moved += bytes_moved;
-    pthread_mutex_unlock(&recorder->lock);
+    process_unlock(&recorder->lock);
 }
 
 /* One trace for all ranks */
@@ -320,6 +327,7 @@ weft_error *weft_recorder_create_for(weft_ranks *ranks, const char *trace_path,
     if (!*recorder)
         return weft_ranks_agree(ranks, error_no_memory());
     (*recorder)->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    (*recorder)->fork_depth = fork_depth();
     (*recorder)->ranks = ranks;
     /* Machines' clocks differ, but all ranks leave an agreement at about the same time. */
     weft_error *error =
@@ -339,8 +347,10 @@ weft_error *weft_recorder_create(const char *trace_path, weft_recorder **recorde
 
 weft_error *weft_recorder_finish(weft_recorder *recorder)
 {
-    pthread_mutex_lock(&recorder->lock);
-    if (recorder->ranks && (recorder->trace.open || recorder->side))
+    if (recorder->fork_depth != fork_depth() && is_tracing(recorder))
+        return error_new(WEFT_INVALID, "the trace belongs to the parent of this process");
+    process_lock(&recorder->lock);
+    if (recorder->ranks && is_tracing(recorder))
         gather_events(recorder);
     close_side(recorder);
     if (recorder->trace.open) {
@@ -353,7 +363,7 @@ weft_error *weft_recorder_finish(weft_recorder *recorder)
     }
     weft_error *error = recorder->failure;
     recorder->failure = NULL;
-    pthread_mutex_unlock(&recorder->lock);
+    process_unlock(&recorder->lock);
     return error;
 }
 
@@ -372,30 +382,30 @@ void weft_recorder_free(weft_recorder *recorder)
 
 weft_profile weft_recorder_totals(weft_recorder *recorder)
 {
-    pthread_mutex_lock(&recorder->lock);
+    process_lock(&recorder->lock);
     weft_profile totals = recorder->totals;
-    pthread_mutex_unlock(&recorder->lock);
+    process_unlock(&recorder->lock);
     return totals;
 }
 
 bool weft_recorder_op_at(weft_recorder *recorder, size_t index, weft_op_time *op)
 {
-    pthread_mutex_lock(&recorder->lock);
+    process_lock(&recorder->lock);
     bool exists = index < recorder->op_count;
     if (exists)
         *op = *recorder->ops[index];
-    pthread_mutex_unlock(&recorder->lock);
+    process_unlock(&recorder->lock);
     return exists;
 }
 
 bool weft_recorder_worker_at(weft_recorder *recorder, size_t index, weft_worker_time *worker)
 {
-    pthread_mutex_lock(&recorder->lock);
+    process_lock(&recorder->lock);
     bool exists = index < recorder->worker_count;
     if (exists) {
         *worker = recorder->workers[index].figures;
         worker->idle_seconds = fmax(recorder->totals.seconds - worker->busy_seconds, 0);
     }
-    pthread_mutex_unlock(&recorder->lock);
+    process_unlock(&recorder->lock);
     return exists;
 }

@@ -25,6 +25,10 @@ weft_error *runtime_init(runtime *runtime, const program *program, const weft_op
 {
     *runtime = (struct runtime){
         .program = program, .options = *options, .weights = weights, .next_mark = 1};
+    for (const struct slot *slot = program->slots; slot < program->slots + program->slot_count;
+         slot++)
+        if (slot->stored)
+            runtime->stored_bytes += (double)shape_bytes(&slot->stored->shape, slot->stored->dtype);
     executor_init(&runtime->executor, &runtime->options);
     runtime->frame = memory_zeroed(program->slot_count + MAX_ANSWERS, sizeof *runtime->frame);
     return runtime->frame ? limit_memory(runtime) : error_no_memory();
@@ -52,14 +56,10 @@ static void choose_cuts(const runtime *runtime, graph_settings *settings)
         settings->shard_bytes = ALWAYS_SHARDED_BYTES;
         return;
     }
-    double bytes = 0;
-    for (size_t i = 0; i < runtime->program->slot_count && options->rank_count > 1; i++) {
-        const model_tensor *stored = runtime->program->slots[i].stored;
-        bytes += stored ? (double)shape_bytes(&stored->shape, stored->dtype) : 0;
-    }
     size_t limit = options->planned_memory ? options->planned_memory : options->memory_limit;
     settings->ranks = options->rank_count;
-    settings->shards = bytes > (double)limit / 2 ? options->rank_count : 0;
+    bool is_sharded = options->rank_count > 1 && runtime->stored_bytes > (double)limit / 2;
+    settings->shards = is_sharded ? options->rank_count : 0;
     settings->shard_bytes = LEAST_SHARDED_BYTES;
 }
 
@@ -71,6 +71,7 @@ graph_settings runtime_graph_settings(const runtime *runtime)
     graph_settings settings = {options->rewrites, options->stop_on_nan,
                                options->memory_limit > least ? options->memory_limit : least,
                                options->tile, .fast_math = options->fast_math};
+    settings.has_accelerators = fleet_is_likely(options);
     choose_cuts(runtime, &settings);
     return settings;
 }
@@ -167,6 +168,7 @@ weft_error *runtime_finish(runtime *runtime, weft_error *error)
     runtime_store(runtime)->live_bytes = 0;
     bool drops_strings = runtime->strings.arena.total > MOST_STRING_BYTES;
     stages_free(runtime, drops_strings);
+    stages_trim(runtime);
     if (drops_strings)
         string_pool_free(&runtime->strings);
     runtime->generation++;

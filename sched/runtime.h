@@ -17,6 +17,7 @@ typedef struct callable {
     function function;
     plan *plan;
     struct derivative *derivatives;
+    size_t bytes; /* of the graph and the plan, as the runtime has counted them */
 } callable;
 
 /* A callable's pullback, for one set of active inputs. */
@@ -54,6 +55,10 @@ typedef struct runtime {
     table sites;                  /* the cached stages, by where they start */
     struct cached_stage *evicted; /* which a tape or a task may still need */
     table helpers;                /* callables, by what they do */
+    size_t plan_bytes;            /* of all callables */
+    size_t trimmed_bytes;         /* the same, when the stages were last trimmed */
+    double stored_bytes;          /* of the model's weights */
+    bool is_crowded;              /* tensors have needed memory that weights had */
 
     struct tape *tapes[MAX_TAPES];
     int tape_count;
@@ -94,9 +99,12 @@ weft_error *runtime_finish(runtime *runtime, weft_error *error);
 /* call.c */
 
 weft_error *callable_plan(runtime *runtime, callable *callable);
-/* And its derivatives. It can be planned again. */
-void callable_drop_plans(callable *callable);
-void callable_destroy(callable *callable);
+/* Brings the runtime's `plan_bytes` up to date, once the callable has a new graph or plan. */
+void callable_count(runtime *runtime, callable *callable);
+/* These three take in its derivatives. After the second it can be planned again. */
+size_t callable_bytes(const callable *callable);
+void callable_drop_plans(runtime *runtime, callable *callable);
+void callable_destroy(runtime *runtime, callable *callable);
 /* An output that comes with a tensor is written there, if the function computes it. */
 weft_error *runtime_call(runtime *runtime, callable *callable, const value *inputs, value *outputs);
 
@@ -116,8 +124,14 @@ weft_error *block_run(runtime *runtime, const block *block);
 weft_error *block_call(runtime *runtime, const block *block, value *inputs, value *outputs);
 /* Frees the evicted stages, or all of them. Not while a tape may need one. */
 void stages_free(runtime *runtime, bool all);
-/* Frees the plans that this run has not used. Returns whether any constants went with them. */
-bool stages_drop_idle_plans(runtime *runtime);
+/* Frees the least recently used stages, down to their share of the memory. The latest of each place
+ * stays. Not while a tape may need one. */
+void stages_trim(runtime *runtime);
+/* Frees what it can of the stages and plans that this run has no use for. Returns whether any went.
+ */
+bool stages_drop_idle(runtime *runtime);
+/* Frees every stage's plans, between two calls. */
+void stages_drop_plans(runtime *runtime);
 
 /* region.c and loop.c */
 

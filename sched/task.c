@@ -9,8 +9,11 @@
 #include "sched/exchange.h"
 #include "sched/window.h"
 
-/* In nanoseconds: how long a wait may keep a rank from seeing that another has failed. */
+/* In nanoseconds: how long a wait may keep the caller from executor_watch. */
 enum { PATIENCE = 20000000 };
+
+/* What StarPU allocates for a task and for each of its buffers, at most. */
+enum { TASK_BYTES = 4096, BUFFER_BYTES = 512 };
 
 static char *tile_data(void *const *buffers, size_t index)
 {
@@ -107,7 +110,13 @@ static void note_finished(void *argument)
     pthread_mutex_lock(&executor->mutex);
     task->next = executor->finished;
     executor->finished = task;
-    if (++executor->finished_count == executor->awaited_count)
+    bool is_awaited = ++executor->finished_count == executor->awaited_count;
+    for (const span *span = task->spans; span < task->spans + task->span_count; span++)
+        if (span->is_written) {
+            task->tiles[span->first]->is_unwritten = false;
+            is_awaited |= task->tiles[span->first] == executor->awaited_tile;
+        }
+    if (is_awaited)
         pthread_cond_signal(&executor->progress);
     pthread_mutex_unlock(&executor->mutex);
 }
@@ -136,15 +145,28 @@ static void account(const task *task)
 /* Called with the mutex, which it gives up meanwhile. */
 static void await_progress(executor *executor)
 {
-    if (!executor->options->ranks) {
+    if (!executor->options->ranks && !executor->interrupt) {
         pthread_cond_wait(&executor->progress, &executor->mutex);
         return;
     }
     struct timespec deadline = deadline_after(PATIENCE);
     pthread_cond_clockwait(&executor->progress, &executor->mutex, CLOCK_MONOTONIC, &deadline);
     pthread_mutex_unlock(&executor->mutex);
-    exchange_watch(executor);
+    executor_watch(executor);
     pthread_mutex_lock(&executor->mutex);
+}
+
+void executor_await(executor *executor, const tensor *tensor)
+{
+    pthread_mutex_lock(&executor->mutex);
+    /* The last tile tends to be written last, and then one wait does for all. */
+    for (size_t i = tensor->tile_count; i-- > 0;) {
+        executor->awaited_tile = tensor->tiles[i];
+        while (tensor->tiles[i] && tensor->tiles[i]->is_unwritten)
+            await_progress(executor);
+    }
+    executor->awaited_tile = NULL;
+    pthread_mutex_unlock(&executor->mutex);
 }
 
 /* Waits until at most `left` tasks are in flight, and lets go of all the finished ones' tiles. */
@@ -211,6 +233,7 @@ static weft_error *add_span(task *task, size_t index, size_t *capacity, tensor *
         return error_no_memory();
     if (is_written) {
         TRY(tensor_add_tile(&task->executor->store, tensor, first));
+        tensor->tiles[first]->is_unwritten = true;
         task->new_bytes += bytes;
     }
     task->spans[index] = (span){task->tile_count,
@@ -235,7 +258,7 @@ static weft_error *submit(task *task)
     /* StarPU frees both arrays with the task. */
     starpu_data_handle_t *handles = memory_zeroed(count, sizeof(starpu_data_handle_t));
     enum starpu_data_access_mode *modes = memory_zeroed(count, sizeof *modes);
-    if (!handles || !modes) {
+    if (!handles || !modes || !memory_has_room(TASK_BYTES + count * BUFFER_BYTES)) {
         memory_free(handles);
         memory_free(modes);
         return error_no_memory();

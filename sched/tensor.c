@@ -17,6 +17,9 @@ struct host_memory {
 /* Host memory from this size on is reused, since each new page costs a fault. */
 enum { REUSED_BYTES = 128 << 10 };
 
+/* What StarPU allocates for a handle, at most. */
+enum { HANDLE_BYTES = 16 << 10 };
+
 /* Less than a page is not worth spilling. */
 enum { SMALLEST_SPILLED = 4096 };
 
@@ -233,7 +236,7 @@ size_t tensor_bytes_in_tile(const tensor *tensor, size_t index)
 /* `home` is NULL for memory of StarPU's. The tile takes a reference of its own. */
 static weft_error *tile_create(host_memory *home, char *data, size_t bytes, tile **created)
 {
-    *created = memory_zeroed(1, sizeof **created);
+    *created = memory_has_room(HANDLE_BYTES) ? memory_zeroed(1, sizeof **created) : NULL;
     if (!*created)
         return error_no_memory();
     **created = (tile){.references = 1, .capacity = bytes, .length = bytes, .home = home};
@@ -284,8 +287,9 @@ weft_error *tensor_add_tile(store *store, tensor *tensor, size_t index)
                            created);
     /* StarPU keeps the memory of a freed tile for another of its size, whatever our limit. */
     bool must_return = store->is_confined && !store->has_devices && bytes >= REUSED_BYTES;
-    return must_return || spills_now(store, bytes) ? tile_with_home(store, bytes, created)
-                                                   : tile_from_pool(store, bytes, created);
+    /* And it spins for ever where it cannot allocate a tile. */
+    bool has_home = must_return || store->is_capped || spills_now(store, bytes);
+    return (has_home ? tile_with_home : tile_from_pool)(store, bytes, created);
 }
 
 void tensor_drop_tiles(store *store, tensor *tensor)

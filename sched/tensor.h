@@ -25,6 +25,7 @@ typedef struct tile {
     size_t length;     /* of its handle */
     host_memory *home; /* NULL where the memory is StarPU's */
     struct tile *next; /* among the spare ones */
+    bool is_unwritten; /* its task has not finished; under the mutex of the executor */
 } tile;
 
 typedef struct store {
@@ -32,6 +33,7 @@ typedef struct store {
     size_t live_bytes, peak_bytes;
     size_t reserved_bytes; /* of the limit, for weights and scratch memory */
     bool is_confined;      /* the limit is below the machine's memory */
+    bool is_capped;        /* see memory_is_capped */
     bool is_roomy;         /* the plan being run needs little of the limit */
     spill spill;
     bool has_devices; /* so a tile's latest contents may be away from its home */

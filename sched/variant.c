@@ -1,5 +1,5 @@
 /* Chooses and prepares a kernel for each shape of box that a job is cut into. */
-#include "sched/budget.h"
+#include "base/fork.h"
 #include "sched/planner.h"
 
 typedef struct preparation {
@@ -7,6 +7,7 @@ typedef struct preparation {
     planner *planner;
     const job *job;
     uint32_t packed;
+    uint32_t refused; /* the operand for which the weights had no room */
     /* The request being served. */
     int operand;
     pack_function *fill;
@@ -34,11 +35,18 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     digest key = digest_join(job->buffers[index]->constant->digest, layout);
     key = digest_add(key, &job->offsets[index], sizeof *job->offsets);
     key = digest_add(digest_add(key, operand->shape.dims, axes_size), operand->strides, axes_size);
+    plan *plan = preparation->planner->plan;
+    /* Doing without may take another kernel, so a reproducible plan packs whatever the limit, and
+     * spills or is refused. */
+    if (!preparation->planner->options->is_reproducible &&
+        !weights_have_room(plan->weights, key, bytes)) {
+        preparation->refused = 1U << index;
+        return error_no_memory();
+    }
     preparation->packed |= 1U << index;
     preparation->operand = index;
     preparation->fill = fill;
     preparation->context = context;
-    plan *plan = preparation->planner->plan;
     if (preparation->planner->options->is_outline) {
         *packed = plan; /* anything but NULL */
         return weights_borrow(plan->weights, &plan->held, key, bytes, NULL);
@@ -47,7 +55,10 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation, packed);
 }
 
-static bool prepare(planner *planner, const job *job, variant *variant, device_kind kind)
+/* Returns false if no kernel takes the step, or else if one asks in vain to pack an operand, which
+ * is then the bit in `*refused`. */
+static bool prepare(planner *planner, const job *job, variant *variant, device_kind kind,
+                    uint32_t *refused)
 {
     const step *step = &variant->step;
     kernel_limits limits = planner->options->limits;
@@ -58,8 +69,15 @@ static bool prepare(planner *planner, const job *job, variant *variant, device_k
             return true;
         variant->first_held = planner->plan->held.count;
         preparation preparation = {{limits, pack}, planner, job};
-        if (kernel->prepare)
-            graph_check(planner->graph, kernel->prepare(step, &preparation.setup));
+        fork_hold();
+        weft_error *error = kernel->prepare ? kernel->prepare(step, &preparation.setup) : NULL;
+        fork_release();
+        *refused = preparation.refused;
+        if (*refused) {
+            weft_error_free(error);
+            return false;
+        }
+        graph_check(planner->graph, error);
         if (preparation.setup.declined)
             continue;
         variant->state = preparation.setup.state;
@@ -86,15 +104,16 @@ static digest box_key(const job *job, const box *box, device_kind kind)
     return digest_of(lengths, sizeof lengths);
 }
 
-/* An operand that is not said to be constant is read where it lies. That may take another kernel,
- * so a reproducible plan packs whatever the limit, and spills or is refused. */
-static void limit_packing(const planner *planner, step *step)
+/* An operand that is not said to be constant is read where it lies. Returns whether any changed. */
+static bool leave_unpacked(step *step, uint32_t operands)
 {
-    for (operand *operand = step->operands; operand < step->operands + step->operand_count;
-         operand++)
-        operand->constant &= !planner->options->is_lean &&
-                             budget_has_weight_room(planner->options, planner->plan->weights,
-                                                    operand_bytes(operand));
+    bool has_changed = false;
+    for (int i = 0; i < step->operand_count; i++)
+        if (operands >> i & 1) {
+            has_changed |= step->operands[i].constant;
+            step->operands[i].constant = false;
+        }
+    return has_changed;
 }
 
 const variant *variant_for(planner *planner, const job *job, const box *box, device_kind kind)
@@ -115,10 +134,11 @@ const variant *variant_for(planner *planner, const job *job, const box *box, dev
         step->start = planner_keep(planner, step->start, MAX_RANK, sizeof(int64_t));
         step->step = planner_keep(planner, step->step, MAX_RANK, sizeof(int64_t));
     }
-    if (!planner->options->is_reproducible)
-        limit_packing(planner, step);
-    if (!prepare(planner, job, variant, kind))
-        return NULL;
+    if (planner->options->is_lean && !planner->options->is_reproducible)
+        leave_unpacked(step, UINT32_MAX);
+    for (uint32_t refused = 0; !prepare(planner, job, variant, kind, &refused); refused = 0)
+        if (!leave_unpacked(step, refused))
+            return NULL;
     graph_require(planner->graph, table_put(&planner->variants, key, variant));
     return variant;
 }

@@ -64,6 +64,11 @@ static weft_error *add(weights *weights, digest key, size_t bytes, weight_maker 
     return error;
 }
 
+bool weights_have_room(const weights *weights, digest key, size_t bytes)
+{
+    return weights->bytes + bytes <= weights->memory_bytes || table_get(&weights->by_key, key);
+}
+
 weft_error *weights_hold(weights *weights, weight_list *held, digest key, size_t bytes,
                          weight_maker *make, void *context, const void **data)
 {

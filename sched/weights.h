@@ -27,7 +27,7 @@ typedef struct weights {
     _Atomic size_t bytes;          /* that it owns, in memory */
     _Atomic size_t borrowed_bytes; /* that lie in files */
     spill spill;                   /* with a folder, it takes what would pass `memory_bytes` */
-    size_t memory_bytes;
+    size_t memory_bytes;           /* their share of the limit, for the plan being made */
 } weights;
 
 /* What one plan holds. All zeros is empty. */
@@ -38,6 +38,8 @@ typedef struct weight_list {
 
 typedef weft_error *weight_maker(void *data, void *context);
 
+/* Whether the array with this key is there already, or would fit in their share. */
+bool weights_have_room(const weights *weights, digest key, size_t bytes);
 /* Adds the array with this key to `held`, after calling `make` on new memory if there is none. */
 weft_error *weights_hold(weights *weights, weight_list *held, digest key, size_t bytes,
                          weight_maker *make, void *context, const void **data);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/deadline.h"
+#include "base/fork.h"
 #include "sched/loan.h"
 #include "src/session.h"
 
@@ -13,6 +14,7 @@
 struct weft_run {
     weft_session *session;
     weft_request request;
+    unsigned fork_depth; /* of the process that performs it */
     ticket ticket;
     loan *loan;    /* of the host's handles, or NULL */
     bool is_ready; /* in the queue, whose lock guards this */
@@ -152,10 +154,11 @@ weft_error *weft_session_start(weft_session *session, const weft_request *reques
 {
     *run = NULL;
     TRY(CHECK_RESERVED(request));
+    session_adopt(session);
     weft_run *made = memory_zeroed(1, sizeof *made);
     if (!made)
         return error_no_memory();
-    *made = (weft_run){session, *request, .lock = PTHREAD_MUTEX_INITIALIZER,
+    *made = (weft_run){session, *request, fork_depth(), .lock = PTHREAD_MUTEX_INITIALIZER,
                        .ended = PTHREAD_COND_INITIALIZER};
     weft_error *error = loan_create(request, &made->loan);
     if (!error)
@@ -174,8 +177,16 @@ weft_error *weft_session_start(weft_session *session, const weft_request *reques
     return NULL;
 }
 
+/* Such a run will get no further, and its lock may be held for good. */
+static bool is_inherited(const weft_run *run)
+{
+    return run->fork_depth != fork_depth();
+}
+
 bool weft_run_wait(weft_run *run, double seconds)
 {
+    if (is_inherited(run))
+        return true;
     const double century = 3e9;
     struct timespec deadline = deadline_after((int64_t)(1e9 * fmin(fmax(seconds, 0), century)));
     pthread_mutex_lock(&run->lock);
@@ -190,6 +201,8 @@ bool weft_run_wait(weft_run *run, double seconds)
  * keep their runs in order. */
 void weft_run_cancel(weft_run *run)
 {
+    if (is_inherited(run))
+        return;
     bool was_ready = false;
     pthread_mutex_lock(&run->lock);
     if (!run->is_done) {
@@ -209,9 +222,13 @@ weft_error *weft_run_finish(weft_run *run)
     if (!run)
         return NULL;
     weft_run_wait(run, INFINITY);
-    weft_error *error = run->error;
-    pthread_cond_destroy(&run->ended);
-    pthread_mutex_destroy(&run->lock);
+    weft_error *error =
+        run->is_done ? run->error
+                     : error_new(WEFT_CANCELLED, "the run belongs to the parent of this process");
+    if (!is_inherited(run)) {
+        pthread_cond_destroy(&run->ended);
+        pthread_mutex_destroy(&run->lock);
+    }
     memory_free(run);
     return error;
 }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/deadline.h"
+
 enum { MOST_COUNTERS = 16 };
 
 typedef struct counter {
@@ -21,6 +23,7 @@ static void note_counters(lane *lane)
     const runtime *runtime = &lane->runtime;
     const counter counters[] = {
         {"plans", runtime->plan_count},
+        {"plan_bytes", (int64_t)runtime->plan_bytes},
         {"tasks", runtime->executor.task_count},
         {"bytes_moved", runtime->executor.bytes_moved},
         {"bytes_sent", runtime->executor.bytes_sent},
@@ -33,22 +36,11 @@ static void note_counters(lane *lane)
     memcpy(lane->counters, counters, sizeof counters);
 }
 
-int64_t lanes_counter(lanes *lanes, const char *name)
-{
-    if (!strcmp(name, "weight_bytes"))
-        return (int64_t)lanes->weights.bytes;
-    int64_t sum = -1;
-    pthread_mutex_lock(&lanes->lock);
-    for (const lane *lane = lanes->first; lane; lane = lane->next)
-        for (const counter *counter = lane->counters; counter->name; counter++)
-            if (!strcmp(counter->name, name))
-                sum = max_int(sum, 0) + counter->value;
-    pthread_mutex_unlock(&lanes->lock);
-    return sum;
-}
-
 static weft_error *add_lane(lanes *lanes, lane **end)
 {
+    if (lanes->has_lost_ranks)
+        return error_new(WEFT_INVALID, "the session's ranks belong to the parent of this process");
+    TRY(options_choose_seed(&lanes->options));
     lane *added = memory_zeroed(1, sizeof *added);
     if (!added)
         return error_no_memory();
@@ -63,6 +55,22 @@ static weft_error *add_lane(lanes *lanes, lane **end)
     *end = added;
     lanes->count++;
     return NULL;
+}
+
+int64_t lanes_counter(lanes *lanes, const char *name)
+{
+    if (!strcmp(name, "weight_bytes"))
+        return (int64_t)lanes->weights.bytes;
+    int64_t sum = -1;
+    pthread_mutex_lock(&lanes->lock);
+    if (!lanes->first)
+        weft_error_free(add_lane(lanes, &lanes->first));
+    for (const lane *lane = lanes->first; lane; lane = lane->next)
+        for (const counter *counter = lane->counters; counter->name; counter++)
+            if (!strcmp(counter->name, name))
+                sum = max_int(sum, 0) + counter->value;
+    pthread_mutex_unlock(&lanes->lock);
+    return sum;
 }
 
 static int most_lanes(const weft_options *options)
@@ -81,9 +89,33 @@ weft_error *lanes_open(lanes *lanes, const program *program, const weft_options 
                             .options = *options,
                             .weights.lock = PTHREAD_MUTEX_INITIALIZER,
                             .most = most_lanes(options),
+                            .has_drawn_seed = options->seed == NO_SEED,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER};
     return add_lane(lanes, &lanes->first);
+}
+
+/* Packed weights stay shared with the parent, unless a plan was being made or freed, or the parent
+ * may free some on the disk. Nor under a limit, where they could never give way. */
+static bool keeps_weights(lanes *lanes)
+{
+    return !lanes->weights.spill.bytes &&
+           lanes->options.memory_limit >= machine_describe()->memory &&
+           !pthread_mutex_trylock(&lanes->weights.lock);
+}
+
+void lanes_reopen(lanes *lanes)
+{
+    if (!keeps_weights(lanes))
+        lanes->weights = (weights){0};
+    lanes->weights.lock = lanes->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    lanes->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    lanes->first = NULL;
+    lanes->count = 0;
+    LIST_INIT(&lanes->tickets);
+    lanes->has_lost_ranks = lanes->options.ranks;
+    if (lanes->has_drawn_seed)
+        lanes->options.seed = NO_SEED;
 }
 
 void lanes_close(lanes *lanes)
@@ -112,9 +144,20 @@ void ticket_issue(lanes *lanes, ticket *ticket, bool is_run)
     pthread_mutex_unlock(&lanes->lock);
 }
 
-static weft_error *cancellation(void)
+/* Called with the lock, which it gives up meanwhile. */
+static void await_change(lanes *lanes, ticket *ticket)
 {
-    return error_new(WEFT_CANCELLED, "the run was cancelled");
+    if (!ticket->interrupt) {
+        pthread_cond_wait(&lanes->changed, &lanes->lock);
+        return;
+    }
+    struct timespec deadline = deadline_after(INTERRUPT_NANOSECONDS);
+    if (!pthread_cond_clockwait(&lanes->changed, &lanes->lock, CLOCK_MONOTONIC, &deadline))
+        return;
+    pthread_mutex_unlock(&lanes->lock);
+    bool stops = interrupt_poll(ticket->interrupt);
+    pthread_mutex_lock(&lanes->lock);
+    ticket->is_cancelled |= stops;
 }
 
 /* Takes the first idle lane, which has the most plans. Among ranks, a run that is cancelled must
@@ -132,9 +175,9 @@ static weft_error *await_lane(lanes *lanes, ticket *ticket)
             ticket->lane->is_busy = true;
             return NULL;
         }
-        pthread_cond_wait(&lanes->changed, &lanes->lock);
+        await_change(lanes, ticket);
     }
-    return cancellation();
+    return error_cancelled();
 }
 
 weft_error *ticket_redeem(ticket *ticket, runtime **runtime)
@@ -144,8 +187,9 @@ weft_error *ticket_redeem(ticket *ticket, runtime **runtime)
     if (!error) {
         *runtime = &ticket->lane->runtime;
         (*runtime)->run_number = ticket->run_number;
+        (*runtime)->executor.interrupt = ticket->interrupt;
         if (ticket->is_cancelled)
-            executor_fail(&(*runtime)->executor, cancellation());
+            executor_fail(&(*runtime)->executor, error_cancelled());
     }
     pthread_mutex_unlock(&ticket->lanes->lock);
     return error;
@@ -160,6 +204,7 @@ void ticket_return(ticket *ticket)
     if (lane) {
         /* A cancellation that came too late for this run must not meet the next. */
         weft_error_free(executor_take_failure(&lane->runtime.executor));
+        lane->runtime.executor.interrupt = NULL;
         note_counters(lane);
         lane->is_busy = false;
         ticket->lane = NULL;
@@ -173,7 +218,7 @@ static void cancel(ticket *ticket)
 {
     ticket->is_cancelled = true;
     if (ticket->lane)
-        executor_fail(&ticket->lane->runtime.executor, cancellation());
+        executor_fail(&ticket->lane->runtime.executor, error_cancelled());
     else
         pthread_cond_broadcast(&ticket->lanes->changed);
 }

@@ -19,6 +19,7 @@ typedef struct ticket {
     lane *lane; /* while it runs */
     int64_t run_number;
     bool is_cancelled;
+    interrupt *interrupt; /* which its holder may set before redeeming it */
     LIST_ENTRY(ticket) link;
 } ticket;
 
@@ -27,6 +28,8 @@ typedef struct lanes {
     weft_options options;
     weights weights;
     int most;
+    bool has_drawn_seed; /* the user gave none */
+    bool has_lost_ranks; /* in a fork */
 
     pthread_mutex_t lock; /* over the rest */
     pthread_cond_t changed;
@@ -38,6 +41,9 @@ typedef struct lanes {
 
 /* Close them whether this succeeds or not. `program` must outlive them. */
 weft_error *lanes_open(lanes *lanes, const program *program, const weft_options *options);
+/* In a child of fork, starts again with no lane and no ticket. The parent's are never touched nor
+ * freed: they may be in mid-run, and their handles and spill files are the parent's. */
+void lanes_reopen(lanes *lanes);
 /* Once every ticket is back. */
 void lanes_close(lanes *lanes);
 void lanes_cancel_all(lanes *lanes);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/fork.h"
 #include "sched/simulation.h"
 #include "src/agreement.h"
 #include "src/batch/memory.h"
@@ -21,7 +22,6 @@ static weft_error *session_init(weft_session *session, const weft_model *model,
     const weft_graph *graph = model->graph;
     weft_options defaults = options ? *options : options_default();
     TRY(model_error(model));
-    TRY(options_choose_seed(&defaults));
     TRY(program_create(model, &session->program));
     TRY(lanes_open(&session->lanes, session->program, &defaults));
     TRY(port_index_build(&session->inputs, "input", graph->inputs, graph->input_count));
@@ -37,6 +37,7 @@ weft_error *weft_session_create(const weft_model *model, const weft_options *opt
     *session = memory_zeroed(1, sizeof **session);
     if (!*session)
         return error_no_memory();
+    (*session)->fork_depth = fork_depth();
     run_queue_open(&(*session)->queue);
     weft_error *error = session_init(*session, model, options);
     if (error) {
@@ -44,6 +45,20 @@ weft_error *weft_session_create(const weft_model *model, const weft_options *opt
         *session = NULL;
     }
     return model_context(error, model);
+}
+
+void session_adopt(weft_session *session)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (session->fork_depth == fork_depth())
+        return;
+    process_lock(&lock);
+    if (session->fork_depth != fork_depth()) {
+        lanes_reopen(&session->lanes);
+        run_queue_open(&session->queue);
+        session->fork_depth = fork_depth();
+    }
+    process_unlock(&lock);
 }
 
 void weft_session_free(weft_session *session)
@@ -88,6 +103,7 @@ static weft_error *prepare(weft_session *session, const weft_binding *inputs, si
 {
     ticket ticket;
     runtime *runtime = NULL;
+    session_adopt(session);
     ticket_issue(&session->lanes, &ticket, false);
     weft_error *error = ticket_redeem(&ticket, &runtime);
     if (!error) {
@@ -283,10 +299,30 @@ weft_error *session_perform(weft_session *session, ticket *ticket, const weft_re
     return model_context(error, session->program->model);
 }
 
+static weft_error *run_here(weft_session *session, const weft_request *request,
+                            const weft_part_sink *sink, interrupt *interrupt)
+{
+    ticket ticket;
+    session_adopt(session);
+    ticket_issue(&session->lanes, &ticket, true);
+    ticket.interrupt = interrupt;
+    weft_error *error = session_perform(session, &ticket, request, sink);
+    ticket_return(&ticket);
+    return error;
+}
+
 weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
                              weft_binding *outputs, size_t output_count)
 {
     return weft_session_run_parts(session, inputs, input_count, outputs, output_count, NULL);
+}
+
+weft_error *weft_session_run_until(weft_session *session, const weft_binding *inputs,
+                                   size_t input_count, weft_binding *outputs, size_t output_count,
+                                   bool (*should_stop)(void *context), void *context)
+{
+    return run_here(session, &(weft_request){inputs, input_count, outputs, output_count}, NULL,
+                    should_stop ? &(interrupt){should_stop, context, clock_now()} : NULL);
 }
 
 weft_error *weft_session_run_parts(weft_session *session, const weft_binding *inputs,
@@ -295,20 +331,18 @@ weft_error *weft_session_run_parts(weft_session *session, const weft_binding *in
 {
     if (sink)
         TRY(CHECK_RESERVED(sink));
-    ticket ticket;
-    ticket_issue(&session->lanes, &ticket, true);
-    weft_error *error = session_perform(
-        session, &ticket, &(weft_request){inputs, input_count, outputs, output_count}, sink);
-    ticket_return(&ticket);
-    return error;
+    return run_here(session, &(weft_request){inputs, input_count, outputs, output_count}, sink,
+                    NULL);
 }
 
 void weft_session_cancel(weft_session *session)
 {
+    session_adopt(session);
     lanes_cancel_all(&session->lanes);
 }
 
 int64_t weft_session_counter(weft_session *session, const char *name)
 {
+    session_adopt(session);
     return lanes_counter(&session->lanes, name);
 }

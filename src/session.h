@@ -15,7 +15,11 @@ struct weft_session {
     run_queue queue;
     cut_memo cuts;
     bool is_agreed; /* its ranks have found that they have one model */
+    _Atomic unsigned fork_depth; /* of the process that the lanes and the queue belong to */
 };
+
+/* Makes a session that came through a fork this process's own. Every public function starts so. */
+void session_adopt(weft_session *session);
 
 /* Redeems the ticket, and runs the request's bindings on this thread. `sink` may be NULL. */
 weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request,

@@ -83,13 +83,22 @@ static void multiply_matrices(matrix a, matrix b, target result)
 
 static void multiply(const blas *blas, matrix a, matrix b, target result)
 {
+    openblas_enter();
     if (b.columns == 1)
         multiply_vector(a, b, result.data, (int)result.row_stride);
     else if (a.rows == 1)
         multiply_vector(matrix_transposed(b), matrix_transposed(a), result.data, 1);
     else
         multiply_matrices(a, b, result);
+    openblas_leave();
     blas->tile->finish(&result);
+}
+
+static bool is_available(void)
+{
+    weft_error *error = openblas_load();
+    weft_error_free(error);
+    return !error;
 }
 
 /* On a processor newer than itself, OpenBLAS falls back to kernels of half the width or less. */
@@ -103,11 +112,6 @@ static bool knows_the_processor(void)
                  {"SkylakeX", VECTOR_AVX512},
                  {"Cooperlake", VECTOR_AVX512},
                  {"SapphireRapids", VECTOR_AVX512}};
-    weft_error *error = openblas_load();
-    if (error) {
-        weft_error_free(error);
-        return false;
-    }
     for (size_t i = 0; i < COUNT_OF(cores); i++)
         if (strcasecmp(openblas.get_corename(), cores[i].name) == 0)
             return cores[i].level >= vector_level_detect();
@@ -127,7 +131,9 @@ static bool is_wanted(const step *step, const kernel_setup *setup, int64_t m, in
         return false;
     if (m * n <= TINY_PRODUCT / k || (n > 1 && weights_are_packable(step)))
         return false;
-    return m == 1 || n == 1 || (m * n > SMALL_PRODUCT / k && knows_the_processor());
+    if (m == 1 || n == 1)
+        return is_available();
+    return m * n > SMALL_PRODUCT / k && is_available() && knows_the_processor();
 }
 
 static weft_error *keep_state(const step *step, kernel_setup *setup, blas state)

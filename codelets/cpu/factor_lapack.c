@@ -4,7 +4,9 @@
 
 /* Calls the routine for the type of the sheet `a`. */
 #define TYPED(name, ...)                                                                           \
-    (a.dtype == WEFT_FLOAT32 ? openblas.s##name(__VA_ARGS__) : openblas.d##name(__VA_ARGS__))
+    (openblas_enter(),                                                                             \
+     a.dtype == WEFT_FLOAT32 ? openblas.s##name(__VA_ARGS__) : openblas.d##name(__VA_ARGS__),      \
+     openblas_leave())
 
 static int potrf(sheet a)
 {
@@ -55,5 +57,5 @@ const factor_routines lapack_routines = {potrf, trsm, getrf, geqrt, gesdd, syevd
 void kernel_lend_cores(int count)
 {
     if (openblas.set_num_threads)
-        openblas.set_num_threads(count);
+        openblas.set_num_threads(openblas_room_for(count));
 }

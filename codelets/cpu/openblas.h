@@ -22,6 +22,7 @@
     X(cblas, dtrsm)                                                                                \
     X(openblas, get_corename)                                                                      \
     X(openblas, get_num_threads)                                                                   \
+    X(openblas, get_parallel)                                                                      \
     X(openblas, set_num_threads)
 
 /* OpenBLAS has LAPACK under its Fortran names, which LAPACKE's lapack.h declares. */
@@ -39,5 +40,11 @@ extern struct openblas {
 
 /* Any thread may call this, and it is quick after the first time. */
 weft_error *openblas_load(void);
+/* Every computing call goes between these two. A call waits for others to end if this build of
+ * OpenBLAS is not thread-safe, or if `ulimit` leaves no room for another of its buffers. */
+void openblas_enter(void);
+void openblas_leave(void);
+/* How many of so many threads of its own OpenBLAS has room for: at least one. */
+int openblas_room_for(int threads);
 
 #endif

@@ -79,6 +79,9 @@ class DeviceInfo(ctypes.Structure):
     )
 
 
+StopCheck = ctypes.CFUNCTYPE(c_bool, c_void_p)
+
+
 class _Failure(c_void_p):
     """The result of a function that can fail. Such a function raises Error instead."""
 
@@ -91,6 +94,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "error_code": (c_int, c_void_p),
     "error_text": (c_char_p, c_void_p),
     "error_free": (None, c_void_p),
+    "dtype_kind": (c_int, c_int),
+    "tensor_convert": (_Failure, POINTER(Tensor), c_int, POINTER(Tensor)),
     "tensor_free": (None, POINTER(Tensor)),
     "model_load": (_Failure, c_char_p, _RESULT),
     "model_load_bytes": (_Failure, c_char_p, c_size_t, _RESULT),
@@ -107,7 +112,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "session_create": (_Failure, c_void_p, c_void_p, _RESULT),
     "session_free": (None, c_void_p),
     "session_prepare": (_Failure, c_void_p, *_BINDINGS),
-    "session_run": (_Failure, c_void_p, *_BINDINGS, *_BINDINGS),
+    "session_run_until": (_Failure, c_void_p, *_BINDINGS, *_BINDINGS, StopCheck, c_void_p),
     "session_start": (_Failure, c_void_p, POINTER(Request), _RESULT),
     "session_cancel": (None, c_void_p),
     "session_counter": (c_int64, c_void_p, c_char_p),

@@ -14,7 +14,7 @@ from weft._library import MAX_RANK, Binding, Code, Error, Tensor, decode, encode
 Array: TypeAlias = NDArray[Any]
 Feed: TypeAlias = Mapping[str, ArrayLike | Sequence[ArrayLike] | None]
 
-STRING, SEQUENCE, NONE = 8, 64, 65
+INT64, STRING, BOOL, SEQUENCE, NONE = 7, 8, 9, 64, 65
 # By weft_dtype: NumPy's name, and ONNX's.
 TYPES = {
     1: ("float32", "float"),
@@ -23,9 +23,9 @@ TYPES = {
     4: ("uint16", "uint16"),
     5: ("int16", "int16"),
     6: ("int32", "int32"),
-    7: ("int64", "int64"),
+    INT64: ("int64", "int64"),
     STRING: ("object", "string"),
-    9: ("bool", "bool"),
+    BOOL: ("bool", "bool"),
     10: ("float16", "float16"),
     11: ("float64", "double"),
     12: ("uint32", "uint32"),
@@ -70,14 +70,23 @@ def weft_type(dtype: np.dtype[Any]) -> int:
     raise Error(f"arrays of type {dtype} are not supported", Code.UNSUPPORTED)
 
 
+@functools.cache
+def _converts(given: int, declared: int) -> bool:
+    """As the command does: within the integers, or within the floating types."""
+    kind = library.weft_dtype_kind
+    return given != declared and declared in TYPES and kind(given) == kind(declared)
+
+
 def _as_array(value: Any, declared: int) -> Array:
-    """Python's own numbers have no width, and so take the declared type if they fit it."""
+    """Python's own integers also stand for floats and bools, and an empty list for anything."""
     array = np.asarray(value)
-    if type(value) not in (int, float, list, tuple) or declared not in TYPES or declared == STRING:
+    if type(value) not in (int, list, tuple) or declared not in TYPES or declared == STRING:
         return array
-    wanted = numpy_type(declared)
-    loses_fractions = array.dtype.kind == "f" and wanted.kind in "iub" and array.size
-    return array if loses_fractions or array.dtype.kind not in "iuf" else np.array(value, wanted)
+    if not array.size:
+        return array.astype(numpy_type(declared))
+    if array.dtype.kind not in "iu" or _converts(INT64, declared) or declared == INT64:
+        return array
+    return array.astype(bool if declared == BOOL else np.float64)
 
 
 def _text_of(item: object) -> bytes:
@@ -120,11 +129,17 @@ class Bindings:
         elif is_sequence and isinstance(value, list | tuple):
             items = (Tensor * len(value))()
             for item, element in zip(items, value, strict=True):
-                self.point_at(item, _as_array(element, declared))
+                self._feed_tensor(item, element, declared)
             tensor.dtype, tensor.shape.rank, tensor.shape.dims[0] = SEQUENCE, 1, len(value)
             self._own(tensor, items)
         else:
-            self.point_at(tensor, _as_array(value, declared))
+            self._feed_tensor(tensor, value, declared)
+
+    def _feed_tensor(self, tensor: Tensor, value: Any, declared: int) -> None:
+        self.point_at(tensor, _as_array(value, declared))
+        if _converts(tensor.dtype, declared):
+            library.weft_tensor_convert(Tensor.from_buffer_copy(tensor), declared, tensor)
+            self._others.append(Allocation(tensor))
 
     def _own(self, tensor: Tensor, data: ctypes.Array[Any]) -> None:
         self._others.append(data)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import math
+import os
 import threading
 import time
 import warnings
@@ -13,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from weft._library import DeviceInfo, Error, Request, decode, encode, library
+from weft._signals import call_interruptibly
 from weft._values import SIGN_EXTENDED, Allocation, Array, Bindings, Feed, is_usable, weft_type
 from weft.model import Model, ModelSource, NodeArg
 
@@ -81,6 +83,8 @@ class _Call:
             if array is not None:
                 self._check_target(name, array)
                 self.outputs.point_at(binding.tensor, array)
+        if out:
+            self._check_overlaps(out, names)
         self.arguments = (inputs.items, len(inputs.items), self.outputs.items, len(names))
 
     def _check_target(self, name: str, array: Array) -> None:
@@ -88,8 +92,19 @@ class _Call:
             raise Error(f"out['{name}']: expected a writable array, aligned and in C order")
         if weft_type(array.dtype) in SIGN_EXTENDED:
             raise Error(f"out['{name}']: an array of {array.dtype} cannot be written in place")
-        if any(np.may_share_memory(array, x) for x in self.inputs.arrays + self.outputs.arrays):
-            raise Error(f"out['{name}'] overlaps an input or another output")
+
+    def _check_overlaps(self, out: Mapping[str, Array], names: Sequence[str]) -> None:
+        """One pass through the arrays, all of which are dense, in the order of their addresses."""
+        named = [(x, None) for x in self.inputs.arrays] + [(out[n], n) for n in names if n in out]
+        spans = [(x.ctypes.data, x.nbytes, name) for x, name in named if x.nbytes]
+        end, written_end, last_written = 0, 0, None
+        for start, size, name in sorted(spans, key=lambda span: span[0]):
+            if start < (written_end if name is None else end):
+                culprit = last_written if name is None else name
+                raise Error(f"out['{culprit}'] overlaps an input or another output")
+            end = max(end, start + size)
+            if name is not None:
+                written_end, last_written = start + size, name
 
     def results(self) -> list[Any]:
         """Once, after the run has succeeded."""
@@ -103,7 +118,7 @@ class _Call:
 class InferenceSession:
     """Holds a model's plans and packed weights, and runs it. Any thread may use it.
 
-    `options` are the command's flags, as in workers=4, memory_limit="1G" or fast_math=True. Of
+    `options` are the command's flags, as in workers=4, memory_limit="1G" or seed=7. Of
     ONNX Runtime's `sess_options`, intra_op_num_threads alone is read, as the number of workers.
     """
 
@@ -145,10 +160,11 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs, or all of them. Each is an array, a list of arrays, or None.
 
-        An output that has an array in `out` is written there. Other threads run meanwhile.
+        An output that has an array in `out` is written there. Other threads run meanwhile, and so
+        do signal handlers: one that raises, as that of Ctrl-C does, cancels the run.
         """
         call = self._call(output_names, input_feed, out)
-        self._enter(library.weft_session_run, *call.arguments)
+        self._enter(call_interruptibly, library.weft_session_run_until, self._handle, *call.arguments)
         return call.results()
 
     def start(
@@ -164,7 +180,7 @@ class InferenceSession:
     def prepare(self, input_feed: Feed) -> None:
         """Plans for inputs like these and packs the weights, so that the first run need not."""
         inputs = self._bind(input_feed)
-        self._enter(library.weft_session_prepare, inputs.items, len(inputs.items))
+        self._enter(library.weft_session_prepare, self._handle, inputs.items, len(inputs.items))
 
     def cancel(self) -> None:
         """Cancels all the runs so far, in whichever thread."""
@@ -183,7 +199,7 @@ class InferenceSession:
     def _enter(self, function: Any, *arguments: object) -> None:
         self._callers.add(threading.get_ident())
         try:
-            function(self._handle, *arguments)
+            function(*arguments)
         finally:
             self._callers.discard(threading.get_ident())
 
@@ -219,6 +235,7 @@ class Run:
         self._handle = ctypes.c_void_p()
         self._call = call
         self._is_settled = False
+        self._process = os.getpid()
         self._outcome: list[Any] | Error = Error("the wait for the run was interrupted")
         # Only a thread that holds `_waiting` may wait on the handle or free it. Freeing also takes
         # `_freeing`, which is all that a cancellation needs.
@@ -231,6 +248,7 @@ class Run:
 
     def cancel(self) -> None:
         """Makes `result` raise an Error whose code is CANCELLED, unless the run ends first."""
+        self._notice_fork()
         with self._freeing:
             if self._finalizer.alive:
                 library.weft_run_cancel(self._handle)
@@ -245,7 +263,14 @@ class Run:
             raise self._outcome
         return self._outcome
 
+    def _notice_fork(self) -> None:
+        """A thread that held a lock at the fork is not here to release it."""
+        if self._process != os.getpid():
+            self._process = os.getpid()
+            self._waiting, self._freeing = threading.Lock(), threading.Lock()
+
     def _wait(self, seconds: float) -> bool:
+        self._notice_fork()
         if not self._waiting.acquire(timeout=seconds):
             return self._is_settled
         try:

@@ -129,6 +129,7 @@ def test_errors_say_what_is_wrong_and_leave_the_session_usable():
         (weft.Code.INVALID, "input 'x' is missing", {}),
         (weft.Code.INVALID, "no input is named 'z'", {"z": 1}),
         (weft.Code.INVALID, "expected int8, got float64", {"x": [0.5, 1]}),
+        (weft.Code.INVALID, "input 'x': element 1 is 300", {"x": [1, 300]}),
         (weft.Code.INVALID, r"expected \[2\], got \[1\]", {"x": [1]}),
         (weft.Code.INVALID, "expected a tensor, got none", {"x": None}),
         (weft.Code.UNSUPPORTED, "complex128", {"x": np.array([1j, 2])}),
@@ -136,8 +137,6 @@ def test_errors_say_what_is_wrong_and_leave_the_session_usable():
     ]:
         with raises(code, text):
             session.run(None, feed)
-    with pytest.raises(OverflowError):
-        session.run(None, {"x": [1, 300]})
     with pytest.raises(TypeError):
         pickle.dumps(session)
     assert session.run(None, {"x": [1, 2]})[0].tolist() == [-1, -2]
