@@ -261,6 +261,17 @@ static node *heads_inside(node *x)
     return rows < 2 ? emit_insert_axis(x, rows + 1) : emit_move_axis(x, rows - 1, rows);
 }
 
+/* Far from 1, a factor of the queries or the keys may be what keeps their product in range. */
+static node *mildly_unscaled(node *x, double *factor)
+{
+    double number = 1;
+    node *rest = unscaled(x, &number);
+    if (fabs(number) < 0x1p-6 || fabs(number) > 0x1p6)
+        return x;
+    *factor *= number;
+    return rest;
+}
+
 node *idiom_attention(node *x)
 {
     if (x->kind != NODE_MATMUL)
@@ -276,8 +287,8 @@ node *idiom_attention(node *x)
         shape->dims[shape->rank - 1] != softmax->shape.dims[softmax->shape.rank - 1] ||
         shape->rank == MAX_RANK)
         return NULL;
-    node *queries = unscaled(found.product->inputs[0], &found.scale);
-    node *keys = keys_by_rows(unscaled(found.product->inputs[1], &found.scale));
+    node *queries = mildly_unscaled(found.product->inputs[0], &found.scale);
+    node *keys = keys_by_rows(mildly_unscaled(found.product->inputs[1], &found.scale));
     node *inputs[] = {heads_inside(queries), heads_inside(keys), heads_inside(x->inputs[1]),
                       found.mask ? heads_inside(emit_reshape(found.mask, shape)) : NULL};
     node_parameters parameters = {.flag = clears * ATTENTION_CLEARS + found.hides * ATTENTION_HIDES,

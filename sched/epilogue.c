@@ -1,6 +1,7 @@
 /* Moves a bias, a residual and a ReLU into the matmul or convolution that they follow, and a
  * constant scale for each channel into its weights, which is how BatchNorm is folded.
  * Operands are recognised by their strides, so reshapes and transposes in between do not matter. */
+#include "graph/formula.h"
 #include "sched/layout.h"
 
 static int64_t channel_count(const job *job)
@@ -45,12 +46,42 @@ static void replace_operand(layout *layout, job *job, int index, node *constant)
     job->step.operands[index] = view.operand;
 }
 
-/* Combines two constant vectors into the bias that the job already has. */
-static void change_bias(layout *layout, job *job, scalar_id function, node *vector)
+/* Whether a constant condition is true throughout. Fast math does not ask. */
+static bool holds_for_all(const layout *layout, node *condition)
 {
-    int index = job->step.epilogue.bias;
-    node *bias = constant_vector(job->buffers[index], job->offsets[index], channel_count(job));
-    replace_operand(layout, job, index, emit_binary(function, bias, vector));
+    node *flat = emit_reshape(condition, SHAPE(node_count(condition)));
+    return layout->graph->settings.fast_math ||
+           layout->settings.holds(layout->settings.context, emit_reduce(SCALAR_MIN, flat, 1));
+}
+
+/* Adding a large number and taking it away again is a way to round, which their sum would undo. So
+ * a bias must not be far larger than its sum, or than the mean of all the sums. */
+static bool may_add(const layout *layout, node *bias, node *vector)
+{
+    node *sums = FORMULA("abs(a + b)", bias, vector);
+    node *count = emit_real(layout->graph, bias->dtype, (double)node_count(bias));
+    return holds_for_all(layout,
+                         FORMULA("and(less_equal(abs(a), 256 * max(b, c / d)), less(b, inf))", bias,
+                                 sums, emit_reduce(SCALAR_ADD, sums, 1), count));
+}
+
+/* Each channel's scaled weights must be 0, or far enough from overflow and underflow that the terms
+ * of its sum stay clear of both. */
+static bool may_scale(const layout *layout, const job *job, node *bias, node *scale)
+{
+    node *weights = job->weights;
+    int rank = weights->shape.rank;
+    int channel_axis = job->step.primitive == PRIMITIVE_CONV ? 0 : rank - 1;
+    axis_set others = (axis_set)((1 << rank) - 1 - (1 << channel_axis));
+    node *peaks = emit_reshape(FORMULA("max(a, -b)", emit_reduce(SCALAR_MAX, weights, others),
+                                       emit_reduce(SCALAR_MIN, weights, others)),
+                               &scale->shape);
+    node *fits =
+        FORMULA("and(less(a * b, d), or(less(c, a * b), equal(min(a, b), 0)))", peaks,
+                emit_unary(SCALAR_ABS, scale), emit_real(layout->graph, scale->dtype, 0x1p-100),
+                emit_real(layout->graph, scale->dtype, 0x1p40));
+    return holds_for_all(layout,
+                         bias ? FORMULA("and(c, less(abs(a * b), inf))", bias, scale, fits) : fits);
 }
 
 static bool absorb_vector(layout *layout, job *job, scalar_id function, const view *other)
@@ -69,8 +100,13 @@ static bool absorb_vector(layout *layout, job *job, scalar_id function, const vi
         (function == SCALAR_MUL && !job->weights))
         return false;
     node *vector = constant_vector(other->buffer, other->offset, channels);
-    if (epilogue->bias)
-        change_bias(layout, job, function, vector);
+    int index = epilogue->bias;
+    node *bias = index ? constant_vector(job->buffers[index], job->offsets[index], channels) : NULL;
+    if (function == SCALAR_MUL ? !may_scale(layout, job, bias, vector)
+                               : !may_add(layout, bias, vector))
+        return false;
+    if (bias)
+        replace_operand(layout, job, index, emit_binary(function, bias, vector));
     if (function == SCALAR_MUL) {
         /* A convolution's weights have the result's channels first, and a matmul's last. */
         while (job->step.primitive == PRIMITIVE_CONV &&

@@ -165,9 +165,6 @@ TEST(kernels, this_processor_runs_every_row)
 
 static void check_function(scalar_id function, weft_dtype dtype, weft_dtype cast_to)
 {
-    /* The rarer casts of storage types are the reference kernel's alone. */
-    bool may_decline = function == SCALAR_CAST &&
-                       (dtype_in(dtype, DTYPES_STORAGE) || dtype_in(cast_to, DTYPES_STORAGE));
     const kernel *row = NULL;
     for (size_t index = 0; (row = kernel_at(index)); index++) {
         kernel_case drawn;
@@ -175,7 +172,7 @@ static void check_function(scalar_id function, weft_dtype dtype, weft_dtype cast
             continue;
         case_of_function(&drawn, function, dtype, cast_to, test_random_int(600, 700));
         if (kernel_takes(row, &drawn.step))
-            CU_ASSERT(cross_check(row, &drawn, false) || may_decline);
+            CU_ASSERT(cross_check(row, &drawn, false));
     }
 }
 

@@ -348,6 +348,12 @@ TEST(products, layers_that_cross_blocks)
     }
 }
 
+/* The largest sums are about 20 times the root of the number of terms. */
+static double winograd_tolerance(int64_t inputs)
+{
+    return 1e-5 * 20 * sqrt(9 * (double)inputs);
+}
+
 /* Weights that are not constant are transformed block by block, as large ones are. */
 TEST(products, winograd)
 {
@@ -357,8 +363,7 @@ TEST(products, winograd)
                                    {2, 6, 5, 21, 40, 3, 1, 2}};
     for (size_t i = 0; i < 2 * COUNT_OF(layers); i++) {
         layer layer = layers[i / 2];
-        /* The largest sums are about 20 times the root of the number of terms. */
-        trial trial = {.tolerance = 1e-5 * 20 * sqrt(9 * (double)layer.inputs)};
+        trial trial = {.tolerance = winograd_tolerance(layer.inputs)};
         draw_layer(&trial, layer, i % 2);
         check_layer(&trial);
     }
@@ -368,7 +373,7 @@ TEST(products, winograd_keeps_nan_and_infinity_to_their_windows)
 {
     const double specials[] = {NAN, INFINITY};
     for (size_t i = 0; i < COUNT_OF(specials); i++) {
-        trial trial = {.tolerance = 0};
+        trial trial = {.tolerance = winograd_tolerance(16)};
         draw_layer(&trial, (layer){1, 12, 12, 16, 16, 3, 1, 1}, true);
         element_set_real(WEFT_FLOAT32, trial.data[LEFT], pick(0, 12 * 12 * 16 - 1), specials[i]);
         check_layer(&trial);

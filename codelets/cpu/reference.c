@@ -438,14 +438,20 @@ static weft_error *run_softmax(const kernel_call *call)
     int64_t length = last_dim(&call->step->operands[1]);
     for (int64_t row = 0, count = result_count(call); row < count; row += length) {
         double peak = -INFINITY;
-        double sum = 0;
         for (int64_t i = row; i < row + length; i++)
             peak = fmax(peak, load_wide(call, 1, i).float64);
-        for (int64_t i = row; i < row + length; i++)
-            sum += exp(load_wide(call, 1, i).float64 - peak);
+        /* The terms' sum less the peak's own 1, beside which the others could be lost. */
+        double rest = 0;
+        bool has_met_peak = false;
+        for (int64_t i = row; i < row + length; i++) {
+            double term = exp(load_wide(call, 1, i).float64 - peak);
+            rest += term == 1 && !has_met_peak ? 0 : term;
+            has_met_peak |= term == 1;
+        }
         for (int64_t i = row; i < row + length; i++) {
             double shifted = load_wide(call, 1, i).float64 - peak;
-            double value = call->step->logarithm ? shifted - log(sum) : exp(shifted) / sum;
+            double value =
+                call->step->logarithm ? shifted - log1p(rest) : exp(shifted) / (1 + rest);
             store_wide(call, i, (element){.float64 = value});
         }
     }

@@ -65,8 +65,9 @@ typedef struct softmax {
 } softmax;
 
 /* Turns one query's scores into weights. `peaks` has every lane's largest. A weight that is NaN
- * counts in the total alone, so that the sums still tell whether the values were finite. */
-FUNCTION void weigh(softmax *so_far, T *scores, T *sums, LOCAL const T *peaks)
+ * counts in the total alone, so that the sums still tell whether the values were finite. All
+ * are multiplied by `shrink`, which keeps their total below 1 and the sums from overflowing. */
+FUNCTION void weigh(softmax *so_far, T *scores, T *sums, LOCAL const T *peaks, T shrink)
 {
     T peak = so_far->peak;
 #pragma unroll
@@ -78,7 +79,7 @@ FUNCTION void weigh(softmax *so_far, T *scores, T *sums, LOCAL const T *peaks)
     so_far->total *= fading;
 #pragma unroll
     for (int j = 0; j < SPAN; j++) {
-        T weight = exp(scores[j] - shift);
+        T weight = exp(scores[j] - shift) * shrink;
         so_far->total += weight;
         scores[j] = fmax(weight, (T)0);
         sums[j] *= fading;
@@ -133,6 +134,7 @@ KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
         softmaxes[i].total = 0;
     }
     T sums[SPAN * SPAN] = {0};
+    T shrink = ldexp((T)1, -1 - ilogb((T)p.keys.value));
     for (uint32_t first = 0; first < p.keys.value; first += PRODUCT_TILE) {
         T scores[SPAN * SPAN] = {0};
         for (uint32_t done = 0; done < p.depth; done += SIDE) {
@@ -156,7 +158,7 @@ KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
         BARRIER();
 #pragma unroll
         for (int i = 0; i < SPAN; i++)
-            weigh(&softmaxes[i], scores + i * SPAN, sums + i * SPAN, lefts + row + i);
+            weigh(&softmaxes[i], scores + i * SPAN, sums + i * SPAN, lefts + row + i, shrink);
         BARRIER();
 #pragma unroll 1
         for (int turn = 0; turn < SPAN; turn++) {

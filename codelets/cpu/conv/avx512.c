@@ -31,9 +31,15 @@ static inline vector larger_or_nan(vector a, vector b)
     return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
 }
 
-static inline bool has_nan(vector x)
+static inline bool all_at_most_zero(vector x)
 {
-    return _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q);
+    return !_mm512_cmp_ps_mask(x, _mm512_setzero_ps(), _CMP_NLE_UQ);
+}
+
+static inline vector where_at_most_zero(vector x, vector then, vector otherwise)
+{
+    return _mm512_mask_mov_ps(then, _mm512_cmp_ps_mask(x, _mm512_setzero_ps(), _CMP_NLE_UQ),
+                              otherwise);
 }
 
 #include "codelets/cpu/conv/level.h"

@@ -51,15 +51,12 @@ void direct_pack(const dense_conv *dense, const operand *weights, const void *pl
 void direct_run(const dense_conv *dense, const float *x, const float *panels, target result,
                 void *scratch);
 
-bool winograd_suits(const convolution *conv);
 /* 0 if the direct method is better. */
 size_t winograd_plan(dense_conv *dense, bool has_constant_weights);
 /* The size of the transformed weights if they are worth keeping, or else 0. */
 size_t winograd_packed_bytes(const dense_conv *dense);
 void winograd_pack(const dense_conv *dense, const float *panels, float *spectra);
-/* False if a sum was not finite. The transforms spread that to its neighbours, and turn an infinity
- * into NaN, so the result must then be computed directly. */
-bool winograd_run(const dense_conv *dense, const float *x, const float *panels, target result,
+void winograd_run(const dense_conv *dense, const float *x, const float *panels, target result,
                   void *scratch);
 
 /* Depthwise convolution and max pooling. */

@@ -219,7 +219,8 @@ static void multiply_panel(const dense_conv *dense, patch_product whole, int64_t
             part.ahead = next_share(supply, part.panel + count, count);
             dense->routines->multiply(&part);
             part.panel += count;
-            part.result.residual = part.result.data;
+            part.result.residual = NULL;
+            part.continues = true;
         }
 }
 

@@ -10,6 +10,8 @@
 #define store INTRINSIC(storeu)
 #define splat INTRINSIC(set1)
 #define multiply_add INTRINSIC(fmadd)
+#define smaller INTRINSIC(min)
+#define larger INTRINSIC(max)
 
 /* The instruction gives its second argument if that is NaN. */
 INLINE vector relu(vector x)
@@ -40,4 +42,5 @@ const conv_routines ROUTINES = {.lanes = LANES,
                                 .strips = strips,
                                 .transform_patch = transform_patch,
                                 .transform_weights = transform_weights,
+                                .sums_are_accurate = sums_are_accurate,
                                 .transform_sums = transform_sums};

@@ -35,6 +35,8 @@ INLINE void store_tile(const patch_product *product, int64_t corner, int rows, i
     int64_t row_stride = result->row_stride;
     float *data = (float *)result->data + corner;
     part last = first_lanes(result->columns - (vectors - 1) * LANES);
+    if (product->continues)
+        add_tile(sums, rows, vectors, data, row_stride, last);
     if (result->bias)
         add_tile(sums, rows, vectors, (const float *)result->bias, 0, last);
     if (result->residual)

@@ -24,6 +24,7 @@ typedef struct patch_product {
     const float *panel;
     target result; /* whose residual may be itself */
     lookahead ahead;
+    bool continues; /* the result holds the sums of earlier terms */
 } patch_product;
 
 /* A few neighbouring positions of a window that keeps channels apart. */
@@ -53,17 +54,31 @@ typedef struct strip_shape {
 /* Winograd's F(4 x 4, 3 x 3): a patch of 6 x 6 pixels gives a square of 4 x 4. */
 enum { PATCH_SIDE = 6, SQUARE_SIDE = 4, WINOGRAD_POINTS = PATCH_SIDE * PATCH_SIDE };
 
-/* One vector of values for each of the 36 points, `pitch` elements apart. */
+/* Two more points go through the same products, and judge the others. The ceiling sums the
+ * largest pixels times a filter's |w|, which the rounding errors scale with. The floor sums to
+ * a lower bound on the sum of |x w| in each window of the square. */
+enum { CEILING_POINT = WINOGRAD_POINTS, FLOOR_POINT, SPECTRUM_POINTS };
+
+/* One vector of values for each point, `pitch` elements apart. */
 typedef struct spectrum {
     float *data;
     int64_t pitch;
 } spectrum;
+
+/* The pixels that a square reads, and the size of that square. */
+typedef struct patch {
+    const float *pixels[WINOGRAD_POINTS];
+    int64_t lines, columns;
+} patch;
 
 /* A square of the result, which is cut short at the image's edges. */
 typedef struct square {
     target corner;      /* its first line */
     int64_t lines;      /* at most SQUARE_SIDE */
     int64_t line_pitch; /* in elements */
+    /* Its sums by the direct method, [SQUARE_SIDE, SQUARE_SIDE, whole vectors], which replace those
+     * that are not accurate. NULL if all are. */
+    const float *direct;
 } square;
 
 typedef struct conv_routines {
@@ -74,11 +89,13 @@ typedef struct conv_routines {
     const strip_shape *strips;
 
     /* `count` channels of a patch's pixels from `first` on. It writes whole vectors. */
-    void (*transform_patch)(spectrum to, const float *const *pixels, int64_t first, int64_t count);
+    void (*transform_patch)(spectrum to, const patch *from, int64_t first, int64_t count);
     /* `count` elements, in whole vectors, of nine taps that lie `tap_pitch` apart. */
     void (*transform_weights)(spectrum to, const float *taps, int64_t tap_pitch, int64_t count);
-    /* Then the epilogue. Returns whether the sums were finite. */
-    bool (*transform_sums)(const square *to, spectrum from);
+    /* Whether the first `count` channels' errors will be small against each of their windows. */
+    bool (*sums_are_accurate)(spectrum sums, int64_t count);
+    /* Then the epilogue. */
+    void (*transform_sums)(const square *to, spectrum from);
 } conv_routines;
 
 extern const conv_routines conv_routines_avx2, conv_routines_avx512;

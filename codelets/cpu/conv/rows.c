@@ -30,18 +30,6 @@ bool conv_is_tuned(const step *step)
 }
 
 #ifdef HAVE_X86_64
-/* Winograd's method may have to start again, so it cannot work in place. */
-static bool winograd_applies(const step *step)
-{
-    convolution conv = convolution_of(step);
-    return is_flat(step) && winograd_suits(&conv);
-}
-
-static bool direct_applies(const step *step)
-{
-    return dense_applies(step) && !winograd_applies(step);
-}
-
 static bool pool_applies(const step *step)
 {
     return is_flat(step) && step->combine == SCALAR_MAX;
@@ -81,10 +69,9 @@ static weft_error *dense_prepare(const step *step, kernel_setup *setup,
                         direct_packed_bytes(&dense), pack_panels, &(packing){step, &dense},
                         (const void **)&dense.panels));
     dense.panels_room = setup->scratch_bytes;
-    size_t direct_bytes = direct_plan(&dense);
     size_t winograd_bytes = winograd_plan(&dense, dense.panels);
     setup->saving = dense.saving;
-    setup->scratch_bytes += direct_bytes > winograd_bytes ? direct_bytes : winograd_bytes;
+    setup->scratch_bytes += winograd_bytes ? winograd_bytes : direct_plan(&dense);
     if (winograd_bytes && dense.panels && winograd_packed_bytes(&dense))
         TRY(weights_prepare(step, setup, layout_named("conv spectra", &dense),
                             winograd_packed_bytes(&dense), pack_spectra, &dense,
@@ -104,7 +91,9 @@ static weft_error *dense_run(const kernel_call *call)
         direct_pack(dense, &call->step->operands[2], call->data[2], call->scratch);
     void *scratch = (char *)call->scratch + dense->panels_room;
     target result = call_target(call);
-    if (!dense->block_squares || !winograd_run(dense, call->data[1], panels, result, scratch))
+    if (dense->block_squares)
+        winograd_run(dense, call->data[1], panels, result, scratch);
+    else
         direct_run(dense, call->data[1], panels, result, scratch);
     return NULL;
 }
@@ -127,8 +116,7 @@ PREPARE(strips, avx512)
     }
 #define ROWS(...) ROW(__VA_ARGS__, AVX2, avx2), ROW(__VA_ARGS__, AVX512, avx512)
 
-kernel_list conv_kernels = {ROWS(CONV, direct_applies, dense, true),
-                            ROWS(CONV, winograd_applies, dense, false),
+kernel_list conv_kernels = {ROWS(CONV, dense_applies, dense, true),
                             ROWS(CONV, depthwise_applies, strips, true),
                             ROWS(POOL, pool_applies, strips, false),
                             {0}};

@@ -3,6 +3,10 @@
  * The result is cut into squares. For a block of them the patches are transformed, each of the 36
  * points is a matrix product over the channels, and the sums are transformed back.
  *
+ * The transforms mix all the pixels of a patch, and all the taps of a filter. Where the rounding
+ * of that mixture could be large against one window's own terms, the square's sums for that filter
+ * are computed directly. routines.h has the two bounds that tell.
+ *
  * Transformed weights are four times as large. Small ones are kept. Large ones would come from
  * memory more slowly than they can be made, so they are made in cache from the direct method's
  * panels, a few input channels at a time. */
@@ -13,6 +17,7 @@
 
 enum {
     TAPS = 9,
+    SQUARE_POSITIONS = SQUARE_SIDE * SQUARE_SIDE,
     FEWEST_CHANNELS = 16,
     MOST_KEPT = 128 * 128, /* pairs of an input and an output channel */
     BLOCK_SQUARES = 48,
@@ -28,6 +33,7 @@ typedef struct workspace {
     spectrum patches; /* [blocks of inputs, points, squares, inputs of a block] */
     spectrum sums;    /* [points, squares, a panel's outputs] */
     spectrum weights; /* [points, inputs of a block, a panel's outputs] */
+    float *direct;    /* [a square's positions, a panel's outputs] */
     size_t bytes;
 } workspace;
 
@@ -54,8 +60,8 @@ static workspace workspace_for(const dense_conv *dense)
                       .weights.pitch = point_pitch(inputs * width)};
     int64_t pitches = divide_up(dense->conv.inputs, inputs) * made.patches.pitch + made.sums.pitch +
                       made.weights.pitch;
-    made.bytes = memory_round_up(squares * sizeof *made.rows) +
-                 (WINOGRAD_POINTS * pitches + dense->conv.inputs) * sizeof(float);
+    int64_t floats = SQUARE_POSITIONS * width + SPECTRUM_POINTS * pitches + dense->conv.inputs;
+    made.bytes = memory_round_up(squares * sizeof *made.rows) + floats * sizeof(float);
     return made;
 }
 
@@ -63,9 +69,10 @@ static workspace workspace_in(const dense_conv *dense, char *scratch)
 {
     workspace made = workspace_for(dense);
     made.rows = (const float **)scratch;
-    made.sums.data = (float *)(scratch + memory_round_up(dense->block_squares * sizeof *made.rows));
-    made.weights.data = made.sums.data + WINOGRAD_POINTS * made.sums.pitch;
-    made.patches.data = made.weights.data + WINOGRAD_POINTS * made.weights.pitch;
+    made.direct = (float *)(scratch + memory_round_up(dense->block_squares * sizeof *made.rows));
+    made.sums.data = made.direct + SQUARE_POSITIONS * dense->routines->panel_width;
+    made.weights.data = made.sums.data + SPECTRUM_POINTS * made.sums.pitch;
+    made.patches.data = made.weights.data + SPECTRUM_POINTS * made.weights.pitch;
     made.zeros = (float *)(scratch + made.bytes) - dense->conv.inputs;
     memset(made.zeros, 0, dense->conv.inputs * sizeof(float));
     for (int64_t i = 0; i < dense->block_squares; i++)
@@ -73,7 +80,7 @@ static workspace workspace_in(const dense_conv *dense, char *scratch)
     return made;
 }
 
-bool winograd_suits(const convolution *conv)
+static bool winograd_suits(const convolution *conv)
 {
     for (int axis = DOWN; axis <= ACROSS; axis++)
         if (conv->window.size[axis] != 3 || conv->window.stride[axis] != 1 ||
@@ -88,7 +95,7 @@ static double saving_of(const convolution *conv, int64_t block_squares, bool kee
     const double patch_time = 200, sums_time = 200, weights_time = 200;
     int64_t squares = square_count(conv);
     double square_time =
-        WINOGRAD_POINTS + patch_time / (double)conv->outputs + sums_time / (double)conv->inputs;
+        SPECTRUM_POINTS + patch_time / (double)conv->outputs + sums_time / (double)conv->inputs;
     double time = (double)squares * square_time;
     if (!keeps_weights)
         time += (double)divide_up(squares, block_squares) * weights_time;
@@ -98,7 +105,7 @@ static double saving_of(const convolution *conv, int64_t block_squares, bool kee
 size_t winograd_packed_bytes(const dense_conv *dense)
 {
     int64_t pairs = dense->conv.inputs * whole_vectors(dense->routines, dense->conv.outputs);
-    return pairs <= MOST_KEPT ? WINOGRAD_POINTS * pairs * sizeof(float) : 0;
+    return pairs <= MOST_KEPT ? SPECTRUM_POINTS * pairs * sizeof(float) : 0;
 }
 
 size_t winograd_plan(dense_conv *dense, bool has_constant_weights)
@@ -152,7 +159,7 @@ static const float *block_tap(const dense_conv *dense, const float *panels, weig
 static spectrum block_kept(const dense_conv *dense, const float *spectra, weight_block block)
 {
     int64_t before = block.column * dense->conv.inputs + block.input * block.width;
-    return (spectrum){(float *)spectra + WINOGRAD_POINTS * before, block.inputs * block.width};
+    return (spectrum){(float *)spectra + SPECTRUM_POINTS * before, block.inputs * block.width};
 }
 
 static void block_transform(const dense_conv *dense, const float *panels, weight_block block,
@@ -184,25 +191,34 @@ static void next_square(const convolution *conv, position *corner)
     corner->image++;
 }
 
-static void transform_patch(const dense_conv *dense, const workspace *workspace, const float *x,
-                            const position *corner, int64_t square)
+static patch patch_at(const convolution *conv, const workspace *workspace, const float *x,
+                      const position *corner)
 {
-    const convolution *conv = &dense->conv;
-    const float *pixels[WINOGRAD_POINTS];
+    patch found;
+    found.lines = min_int(conv->counts[DOWN] - corner->at[DOWN], SQUARE_SIDE);
+    found.columns = min_int(conv->counts[ACROSS] - corner->at[ACROSS], SQUARE_SIDE);
     int64_t left = position_place(corner, conv, ACROSS, 0);
     for (int64_t down = 0, count = 0; down < PATCH_SIDE; down++) {
         int64_t line = position_line(corner, conv, 0, down);
         for (int64_t place = left; place < left + PATCH_SIDE; place++)
-            pixels[count++] = line < 0 || place < 0 || place >= conv->places[ACROSS]
-                                  ? workspace->zeros
-                                  : x + (line + place) * conv->inputs;
+            found.pixels[count++] = line < 0 || place < 0 || place >= conv->places[ACROSS]
+                                        ? workspace->zeros
+                                        : x + (line + place) * conv->inputs;
     }
+    return found;
+}
+
+static void transform_patch(const dense_conv *dense, const workspace *workspace, const float *x,
+                            const position *corner, int64_t square)
+{
+    const convolution *conv = &dense->conv;
+    patch patch = patch_at(conv, workspace, x, corner);
     spectrum to = workspace->patches;
     to.data += square * dense->block_inputs;
     for (int64_t input = 0; input < conv->inputs; input += dense->block_inputs) {
-        dense->routines->transform_patch(to, pixels, input,
+        dense->routines->transform_patch(to, &patch, input,
                                          min_int(dense->block_inputs, conv->inputs - input));
-        to.data += WINOGRAD_POINTS * to.pitch;
+        to.data += SPECTRUM_POINTS * to.pitch;
     }
 }
 
@@ -213,6 +229,8 @@ static lookahead weights_ahead(const dense_conv *dense, const float *panels, spe
     enum { SHARES = WINOGRAD_POINTS / TAPS };
     if (dense->spectra)
         return (lookahead){weights.data + (point + 1) * weights.pitch, weights.pitch};
+    if (point >= WINOGRAD_POINTS)
+        return (lookahead){0};
     int64_t share = next.inputs * next.width / SHARES;
     return (lookahead){block_tap(dense, panels, next, point / SHARES) + point % SHARES * share,
                        share};
@@ -227,41 +245,66 @@ static void multiply_block(const dense_conv *dense, const workspace *workspace, 
     else
         block_transform(dense, panels, block, weights);
     weight_block next = block_after(dense, block);
-    int64_t first_point = block.input / dense->block_inputs * WINOGRAD_POINTS;
+    int64_t first_point = block.input / dense->block_inputs * SPECTRUM_POINTS;
     patch_product product = {.sources = workspace->rows,
                              .segments = 1,
                              .length = block.inputs,
                              .result = {NULL, sizeof(float), squares, block.width, block.width}};
-    for (int64_t point = 0; point < WINOGRAD_POINTS; point++) {
+    for (int64_t point = 0; point < SPECTRUM_POINTS; point++) {
         product.offset = (first_point + point) * workspace->patches.pitch;
         product.panel = weights.data + point * weights.pitch;
         product.result.data = (char *)(workspace->sums.data + point * workspace->sums.pitch);
-        product.result.residual = block.input ? product.result.data : NULL;
+        product.continues = block.input > 0;
         product.ahead = weights_ahead(dense, panels, weights, next, point);
         dense->routines->multiply(&product);
     }
 }
 
-/* `result` has the columns of one panel. */
-static bool store_squares(const dense_conv *dense, spectrum sums, target result, position corner,
-                          int64_t squares)
+/* A square's sums for one panel, tap by tap. */
+static const float *sum_directly(const dense_conv *dense, const workspace *workspace,
+                                 const float *panel, int64_t width, const patch *patch)
+{
+    const float *sources[SQUARE_POSITIONS];
+    patch_product product = {
+        .sources = sources,
+        .segments = 1,
+        .length = dense->conv.inputs,
+        .panel = panel,
+        .result = {(char *)workspace->direct, sizeof(float), SQUARE_POSITIONS, width, width}};
+    for (int tap = 0; tap < TAPS; tap++) {
+        for (int i = 0; i < SQUARE_POSITIONS; i++)
+            sources[i] =
+                patch->pixels[(i / SQUARE_SIDE + tap / 3) * PATCH_SIDE + i % SQUARE_SIDE + tap % 3];
+        dense->routines->multiply(&product);
+        product.panel += product.length * width;
+        product.continues = true;
+    }
+    return workspace->direct;
+}
+
+/* `result` has the columns of `panel`. */
+static void store_squares(const dense_conv *dense, const workspace *workspace, const float *x,
+                          const float *panel, target result, position corner, int64_t squares)
 {
     const int64_t *counts = dense->conv.counts;
-    bool is_finite = true;
-    for (int64_t i = 0; i < squares; i++, next_square(&dense->conv, &corner)) {
+    int64_t width = whole_vectors(dense->routines, result.columns);
+    spectrum sums = workspace->sums;
+    for (int64_t i = 0; i < squares; i++, next_square(&dense->conv, &corner), sums.data += width) {
         int64_t row =
             (corner.image * counts[DOWN] + corner.at[DOWN]) * counts[ACROSS] + corner.at[ACROSS];
         square square = {
             target_block(result, row, counts[ACROSS] - corner.at[ACROSS], 0, result.columns),
             min_int(counts[DOWN] - corner.at[DOWN], SQUARE_SIDE),
             counts[ACROSS] * result.row_stride};
-        is_finite &= dense->routines->transform_sums(&square, sums);
-        sums.data += whole_vectors(dense->routines, result.columns);
+        if (!dense->routines->sums_are_accurate(sums, width)) {
+            patch patch = patch_at(&dense->conv, workspace, x, &corner);
+            square.direct = sum_directly(dense, workspace, panel, width, &patch);
+        }
+        dense->routines->transform_sums(&square, sums);
     }
-    return is_finite;
 }
 
-bool winograd_run(const dense_conv *dense, const float *x, const float *panels, target result,
+void winograd_run(const dense_conv *dense, const float *x, const float *panels, target result,
                   void *scratch)
 {
     const convolution *conv = &dense->conv;
@@ -277,9 +320,8 @@ bool winograd_run(const dense_conv *dense, const float *x, const float *panels, 
                 multiply_block(dense, &workspace, panels, block_at(dense, input, column), squares);
             target part =
                 target_block(result, 0, result.rows, column, dense->routines->panel_width);
-            if (!store_squares(dense, workspace.sums, part, first, squares))
-                return false;
+            store_squares(dense, &workspace, x, panels + column * conv->depth, part, first,
+                          squares);
         }
     }
-    return true;
 }

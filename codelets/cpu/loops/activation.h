@@ -1,6 +1,12 @@
 /* Both GELUs in float32, written out: a network spends more time in them than in any other scalar
  * function, and through libmvec they take twice as long. */
 
+/* e^x, down to the subnormal numbers: a GELU multiplies it by enough to make them count. */
+static inline float gradual_decay(float x)
+{
+    return lifted_decay(x, 24) * 0x1p-24F;
+}
+
 /* The normal tail beyond t is e^(-t^2 / 2) u P(u), for u = 1 / (1 + 0.3 t). P is a minimax fit of
  * the relative error, which is below 3e-7. */
 static inline float gelu_float32(float x)
@@ -12,14 +18,14 @@ static inline float gelu_float32(float x)
 #pragma GCC unroll 8
     for (size_t i = 1; i < COUNT_OF(fit); i++)
         sum = multiply_add(sum, u, fit[i]);
-    float tail = sum * u * decay_float32(-0.5F * x * x);
+    float tail = sum * u * gradual_decay(-0.5F * x * x);
     return x * (x < 0 ? tail : 1 - tail);
 }
 
 static inline float gelu_tanh_float32(float x)
 {
     float logit = SCALAR_GELU_LOGIT(float, x);
-    float odds = decay_float32(-fabsf(logit));
+    float odds = gradual_decay(-fabsf(logit));
     return x * (logit < 0 ? odds : 1) / (1 + odds);
 }
 

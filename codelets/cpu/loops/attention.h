@@ -37,7 +37,11 @@ static void TYPED(weigh)(const score_block *shared)
                 scores[place + lane] = TYPED(decay)(scores[place + lane] - peaks[lane]);
                 added[lane] += scores[place + lane];
             }
+        for (int64_t key = 0; key < block.keys && block.shrink != 1; key++)
+            FOR_LANES (lane, LANES)
+                scores[key * block.width + lane] *= (T)block.shrink;
         FOR_LANES (lane, LANES) {
+            added[lane] *= (T)block.shrink;
             kept[lane] = block.is_first ? 0 : TYPED(decay)(known[lane] - peaks[lane]);
             totals[lane] = (block.is_first ? 0 : totals[lane] * kept[lane]) + added[lane];
             known[lane] = peaks[lane];
@@ -51,21 +55,19 @@ static void TYPED(weigh)(const score_block *shared)
 static bool TYPED(conclude)(const score_block *shared)
 {
     const score_block block = *shared;
-    int broken = 0;
+    T broken[LANES] = {0};
     for (int64_t first = 0; first < block.width; first += LANES) {
         T *sums = (T *)block.sums + first;
         T shares[LANES];
-#pragma omp simd reduction(| : broken)
-        for (int lane = 0; lane < LANES; lane++) {
-            T total = ((const T *)block.totals)[first + lane];
-            shares[lane] = 1 / total;
-            broken |= !(total > 0);
-        }
+        FOR_LANES (lane, LANES)
+            shares[lane] = 1 / ((const T *)block.totals)[first + lane];
         for (int64_t row = 0; row < block.depth; row++)
-            FOR_LANES (lane, LANES)
-                sums[row * block.width + lane] *= shares[lane];
+            FOR_LANES (lane, LANES) {
+                T result = sums[row * block.width + lane] *= shares[lane];
+                broken[lane] += 0 * result;
+            }
     }
-    return broken;
+    return TYPED(run_max)(broken, LANES) != 0;
 }
 
 static double TYPED(largest_size)(const void *data, walk_axis rows, walk_axis columns)

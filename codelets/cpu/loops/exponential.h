@@ -20,11 +20,11 @@ static inline float multiply_add(float a, float b, float c)
 }
 
 /* e^x = 2^n e^r, with |r| at most (ln 2) / 2, to 3e-7. It is written out because a call for each
- * vector would cost as much as the rest of the softmax. */
-static inline float decay_float32(float x)
+ * vector would cost as much as the rest of the softmax. The result is multiplied by 2^lift. */
+static inline float lifted_decay(float x, float lift)
 {
     /* Adding this rounds to an integer, and leaves 2^n's exponent field in the lowest bits. */
-    const float rounder = 0x1.8p23F + 127;
+    const float rounder = 0x1.8p23F + 127 + lift;
     /* The first part of ln 2 has few bits, so that its product with n is exact. */
     const float ln2_high = 0x1.62ep-1F;
     const float ln2_low = (float)(M_LN2 - 0x1.62ep-1);
@@ -41,7 +41,12 @@ static inline float decay_float32(float x)
     series = multiply_add(r, series, 0.5F);
     series = multiply_add(r, series, 1);
     series = multiply_add(r, series, 1);
-    return x < -87 ? 0 : series * scale.real;
+    return x < -87 - lift * (float)M_LN2 ? 0 : series * scale.real;
+}
+
+static inline float decay_float32(float x)
+{
+    return lifted_decay(x, 0);
 }
 
 /* The argument is cleared with a mask, since the compiler would see through a plain choice and

@@ -76,32 +76,37 @@ SPECIALISED void TYPED(by_groups)(TYPED(group_loop) loop, const step *step, T *y
              pitch);
 }
 
-/* The sum of e^(x - peak) over a row. The terms go to y, unless it is NULL. */
-SPECIALISED double TYPED(exponentiate)(T *y, const T *x, int64_t count, T peak)
+/* Adds a vector of terms e^(x - peak) to the sums. With `peaks`, those that are 1 go there. */
+SPECIALISED void TYPED(add_terms)(T *terms, const T *x, T peak, double *sums, double *peaks)
 {
-    double sums[LANES] = {0};
+    FOR_LANES (lane, LANES) {
+        T term = terms[lane] = TYPED(decay)(x[lane] - peak);
+        T whole = peaks && term == 1 ? 1 : 0;
+        sums[lane] += term - whole;
+        if (peaks)
+            peaks[lane] += whole;
+    }
+}
+
+/* The sum of e^(x - peak) over a row, whose terms go to y. Without y, it is that sum less the
+ * peak's own 1, beside which a small rest would be lost. */
+SPECIALISED double TYPED(exponentiate)(T *y, const T *x, int64_t count, T peak, bool has_y)
+{
+    double sums[LANES] = {0}, peaks[LANES] = {0};
     T spare[LANES];
     int64_t body = count & -LANES;
-    for (int64_t i = 0; i < body; i += LANES) {
-        T *terms = y ? y + i : spare;
-        FOR_LANES (lane, LANES) {
-            terms[lane] = TYPED(decay)(x[i + lane] - peak);
-            sums[lane] += terms[lane];
-        }
-    }
+    for (int64_t i = 0; i < body; i += LANES)
+        TYPED(add_terms)(has_y ? y + i : spare, x + i, peak, sums, has_y ? NULL : peaks);
     if (body < count) {
         size_t bytes = (size_t)(count - body) * sizeof(T);
         FOR_LANES (lane, LANES)
             spare[lane] = -INFINITY;
         memcpy(spare, x + body, bytes);
-        FOR_LANES (lane, LANES) {
-            spare[lane] = TYPED(decay)(spare[lane] - peak);
-            sums[lane] += spare[lane];
-        }
-        if (y)
+        TYPED(add_terms)(spare, spare, peak, sums, has_y ? NULL : peaks);
+        if (has_y)
             memcpy(y + body, spare, bytes);
     }
-    return TYPED(lanes_add)(sums);
+    return TYPED(lanes_add)(sums) + (has_y ? 0 : TYPED(lanes_add)(peaks) - 1);
 }
 
 static void TYPED(softmax_group)(const step *step, T *y, const T *x, int64_t rows, int64_t count,
@@ -113,9 +118,10 @@ static void TYPED(softmax_group)(const step *step, T *y, const T *x, int64_t row
     for (int64_t i = 0; i < rows; i++)
         peaks[i] = TYPED(run_max)(x + i * pitch, count);
     for (int64_t i = 0; i < rows; i++) {
-        double sum =
-            TYPED(exponentiate)(logarithm ? NULL : y + i * count, x + i * pitch, count, peaks[i]);
-        totals[i] = (T)(logarithm ? log(sum) : 1 / sum);
+        const T *row = x + i * pitch;
+        totals[i] =
+            (T)(logarithm ? log1p(TYPED(exponentiate)(NULL, row, count, peaks[i], false))
+                          : 1 / TYPED(exponentiate)(y + i * count, row, count, peaks[i], true));
     }
     for (int64_t i = 0; i < rows; i++, x += pitch, y += count) {
         T peak = peaks[i];

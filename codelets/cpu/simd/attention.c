@@ -5,6 +5,7 @@
  * where they lie, as the left operands of the two products. Keys that the mask hides from a whole
  * strip are skipped where that changes nothing, which halves causal attention. Blocks start at
  * fixed keys, so a query's result does not depend on the strip that it is in. */
+#include <float.h>
 #include <limits.h>
 #include <math.h>
 
@@ -150,12 +151,12 @@ static void clear_broken(const strip *strip, matrix values)
     }
 }
 
-static void attend(const strip *strip, int64_t head)
+/* Leaves the strip's results in the sums' rows. Returns whether any is not finite. */
+static bool sum_values(const strip *strip, int64_t head, double shrink)
 {
     const attention *attention = strip->attention;
     const step *step = strip->call->step;
     matrix keys = head_of(strip, KEYS, head), values = head_of(strip, VALUES, head);
-    load_lanes(strip, QUERIES_ROW, head_of(strip, QUERIES, head));
     score_block block = {.scores = row_at(strip, SCORES_ROW),
                          .peaks = row_at(strip, PEAKS_ROW),
                          .totals = row_at(strip, TOTALS_ROW),
@@ -163,6 +164,7 @@ static void attend(const strip *strip, int64_t head)
                          .width = strip->width,
                          .depth = values.columns,
                          .scale = step->scale,
+                         .shrink = shrink,
                          .hides = step->hides,
                          .is_first = true};
     bool skips = may_skip(strip, head);
@@ -176,9 +178,28 @@ static void attend(const strip *strip, int64_t head)
         multiply(strip, matrix_transposed(matrix_block(values, key, block.keys, 0, block.depth)),
                  block.scores, block.sums, !block.is_first);
     }
-    if (attention->loops->attention->conclude(&block) && step->clears_nan)
-        clear_broken(strip, values);
-    matrix sums = {block.sums, values.item, strip->count, block.depth, 1, strip->width};
+    return attention->loops->attention->conclude(&block);
+}
+
+static void attend(const strip *strip, int64_t head)
+{
+    const attention *attention = strip->attention;
+    matrix values = head_of(strip, VALUES, head);
+    load_lanes(strip, QUERIES_ROW, head_of(strip, QUERIES, head));
+    if (sum_values(strip, head, 1)) {
+        /* Until the end the weights add up to more than 1, so the sums of vast values overflow. */
+        double shrink = scalbn(1, -1 - ilogb((double)attention->keys));
+        if (!(largest_size(strip, values) < FLT_MAX * shrink))
+            sum_values(strip, head, shrink);
+        if (strip->call->step->clears_nan)
+            clear_broken(strip, values);
+    }
+    matrix sums = {row_at(strip, attention->sums_row),
+                   values.item,
+                   strip->count,
+                   values.columns,
+                   1,
+                   strip->width};
     matrix result = head_of(strip, 0, head);
     matrix_copy((char *)result.data, result.row_stride, sums);
 }

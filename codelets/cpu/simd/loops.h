@@ -40,6 +40,7 @@ typedef struct score_block {
     void *sums;           /* `depth` rows: the values so far, by their weights */
     int64_t keys, width, depth;
     double scale;
+    double shrink; /* a power of two, by which all the weights are multiplied */
     bool hides;    /* as in a step */
     bool is_first; /* there is nothing so far */
 } score_block;
@@ -47,7 +48,7 @@ typedef struct score_block {
 typedef struct attention_loops {
     /* Turns scores into weights, and brings what is there so far to their peaks. */
     void (*weigh)(const score_block *block);
-    /* Divides the sums by the totals. Returns whether any softmax is NaN. */
+    /* Divides the sums by the totals. Returns whether any result is not finite. */
     bool (*conclude)(const score_block *block);
     /* The greatest absolute value, or NaN if any is not finite. */
     double (*largest_size)(const void *x, walk_axis rows, walk_axis columns);

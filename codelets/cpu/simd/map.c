@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "codelets/cpu/element.h"
 #include "codelets/cpu/simd/kernels.h"
 
 enum {
@@ -32,7 +33,7 @@ typedef struct map_operand {
 
 /* A place is an operand, the result included, or one of the registers that follow them. */
 typedef struct map_instruction {
-    map_loop *loop;
+    map_loop *loop; /* NULL for one of the rarer casts of narrow types */
     uint8_t result;
     uint8_t arguments[MAX_ARITY];
     uint8_t moving;
@@ -202,12 +203,8 @@ weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_
         return error_no_memory();
     for (int i = 0; i < step->instruction_count; i++) {
         plan->program[i].loop = find_loop(step, &step->program[i], level);
-        if (!plan->program[i].loop) {
+        if (!plan->program[i].loop && step->program[i].function != SCALAR_CAST) {
             memory_free(plan);
-            /* The rarer casts of narrow types are the reference kernel's. */
-            setup->declined = step->program[i].function == SCALAR_CAST;
-            if (setup->declined)
-                return NULL;
             return error_new(
                 WEFT_UNSUPPORTED, "%s is not defined on %s",
                 scalar_rows[step->program[i].function].name,
@@ -233,15 +230,36 @@ typedef struct map_frame {
     const char *held[MAX_OPERANDS]; /* where an operand's chunk or buffer was filled from */
 } map_frame;
 
+/* A cast that has no loop goes one element at a time. Were its whole program left to the reference
+ * kernel, the functions beside it would round differently than they do in other programs. */
+static void cast_elements(const map_frame *frame, const map_instruction *cast, int64_t count)
+{
+    const instruction *source = &frame->step->program[cast - frame->plan->program];
+    weft_dtype from = step_value_dtype(frame->step, source->arguments[0]), to = source->dtype;
+    int64_t from_size = (int64_t)weft_dtype_size(from), to_size = (int64_t)weft_dtype_size(to);
+    for (int64_t i = 0; i < count; i++) {
+        element value = {0};
+        memcpy(&value, frame->places[cast->arguments[0]] + (cast->moving ? i : 0) * from_size,
+               (size_t)from_size);
+        value = element_cast(to, from, value);
+        memcpy(frame->places[cast->result] + i * to_size, &value, (size_t)to_size);
+    }
+}
+
 static void run_program(const map_frame *frame, int64_t count)
 {
     const map_plan *plan = frame->plan;
     char *const *places = frame->places;
     int64_t uniform_count = min_int(count, plan->chunk);
     const map_instruction *end = plan->program + frame->step->instruction_count;
-    for (const map_instruction *next = plan->program; next < end; next++)
-        next->loop(places[next->result], places[next->arguments[0]], places[next->arguments[1]],
-                   places[next->arguments[2]], next->uniform ? uniform_count : count, next->moving);
+    for (const map_instruction *next = plan->program; next < end; next++) {
+        int64_t length = next->uniform ? uniform_count : count;
+        if (next->loop)
+            next->loop(places[next->result], places[next->arguments[0]], places[next->arguments[1]],
+                       places[next->arguments[2]], length, next->moving);
+        else
+            cast_elements(frame, next, length);
+    }
 }
 
 static void run_tail(map_frame *frame, int64_t begin, int64_t count)

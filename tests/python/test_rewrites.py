@@ -1,0 +1,100 @@
+"""Default rewrites and fused kernels keep results, at the ends of the range too."""
+
+import numpy as np
+import pytest
+
+from command import floats, weft
+from text_models import assert_close, run, write
+
+pytestmark = pytest.mark.usefixtures("in_temporary_folder")
+ROUNDER = np.float32(1.5 * 2**23)
+
+
+@pytest.fixture(params=["cpu", "opencl"])
+def device(request):
+    if request.param == "opencl" and "opencl device" not in weft("devices").stdout:
+        pytest.skip("there is no OpenCL device")
+    return "--devices", request.param
+
+
+def after_product(op, nodes, depth=96, size=1, **vectors):
+    """A model of x whose nodes follow p, a product with 48 channels; x; and p by itself."""
+    if op == "MatMul":
+        x, w, shape = floats(256, depth), floats(depth, 48), (48,)
+    else:
+        x, w, shape = floats(1, depth, 12, 12), floats(48, depth, 3, 3), (48, 1, 1)
+    x, w = x / np.float32(size), w * np.float32(size)
+    product = run(write(f"m (float[] x) => (float[] p) {{ p = {op} (x, w) }}", w=w), x=x)["p"]
+    vectors = {k: np.broadcast_to(np.float32(v), 48).reshape(shape) for k, v in vectors.items()}
+    text = f"m (float[] x) => (float[] y) {{ p = {op} (x, w)  {nodes} }}"
+    return write(text, w=w, **vectors), x, product
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Conv"])
+@pytest.mark.parametrize(
+    ("size", "scale"), [(1, np.inf), (1, 3e38), (1e30, 1e10), (1e-30, 1e-20), (1, -2), (1, 0)]
+)
+def test_a_scale_after_a_product(op, size, scale):
+    path, x, product = after_product(op, "y = Mul (p, s)", size=size, s=scale)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(run(path, x=x)["y"], product * np.float32(scale))
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Conv"])
+@pytest.mark.parametrize("depth", [32, 2100])
+@pytest.mark.parametrize("channels", [slice(None), slice(5, 6)])
+def test_rounding_by_a_large_number(op, depth, channels):
+    up, down = floats(48), floats(48, seed=1)
+    up[channels], down[channels] = ROUNDER, -ROUNDER
+    path, x, product = after_product(op, "t = Add (p, a)  y = Add (t, b)", depth, a=up, b=down)
+    y, expected = run(path, x=x)["y"][:, channels], np.round(product[:, channels])
+    np.testing.assert_array_equal(y, np.round(y))
+    assert (y == expected).mean() > 0.999
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Conv"])
+def test_an_ordinary_batch_norm_is_folded(op):
+    bias, scale, shift = floats(48), floats(48, seed=1), floats(48, seed=2)
+    scale[3], shift[7] = 0, -bias[7] * scale[7]
+    nodes = "t = Add (p, b)  u = Mul (t, s)  y = Add (u, c)"
+    path, x, product = after_product(op, nodes, 16, b=bias, s=scale, c=shift)
+    y = np.moveaxis(run(path, x=x)["y"], 1, -1)
+    assert_close(y, (np.moveaxis(product, 1, -1) + bias) * scale + shift, 1e-5)
+    profile = weft("run", path, "-i", "x.npy", "-o", "out", "--workers", 1, "--profile").stderr
+    assert op in profile and "Add" not in profile and "Mul " not in profile.replace("MatMul", "")
+
+
+ATTENTION = """m (float[] q, float[] k, float[] v) => (float[] y) {
+    small = Mul (q, s)  scores = MatMul (small, k)  weights = Softmax (scores)
+    y = MatMul (weights, v) }"""
+
+
+@pytest.mark.parametrize("keys", [64, 700])
+def test_attention_over_vast_values(device, keys):
+    q, k = floats(2, 64, 16), floats(2, 16, keys) / 8
+    v = np.full((2, keys, 16), 2e37, np.float32)
+    v[1, :, ::2] *= -17
+    y = run(write(ATTENTION, s=np.float32(0.25)), *device, q=q, k=k, v=v)["y"]
+    np.testing.assert_allclose(y, v[:, :64], rtol=1e-5)
+
+
+def test_attention_whose_scale_keeps_the_scores_finite():
+    q, k, v = floats(2, 64, 16), floats(2, 16, 64), floats(2, 64, 16)
+    expected = run(write(ATTENTION, s=np.float32(1)), q=q, k=k, v=v)["y"]
+    path = write(ATTENTION, s=np.float32(2.0**-126))
+    assert_close(run(path, q=q * 2**63, k=k * 2**63, v=v)["y"], expected, 1e-5)
+
+
+@pytest.mark.parametrize("length", [2, 100])
+@pytest.mark.parametrize("flags", [(), ("--backend", "reference")])
+def test_the_tails_of_log_softmax(length, flags):
+    x = np.zeros((3, length))
+    x[:, 0] = 40, 700, 20
+    y = run(write("m (double[] x) => (double[] y) { y = LogSoftmax (x) }"), *flags, x=x)["y"]
+    np.testing.assert_allclose(y[:, 0], -np.log1p((length - 1) * np.exp(-x[:, 0])), rtol=1e-12)
+
+
+def test_the_tails_of_log_softmax_in_float32(device):
+    x = np.float32([[40, 0, 0], [3, 3, -50]])
+    y = run(write("m (float[] x) => (float[] y) { y = LogSoftmax (x) }"), *device, x=x)["y"]
+    np.testing.assert_allclose(y[:, 0], [-2 * np.exp(-40), -np.log(2)], rtol=1e-5)
