@@ -1,11 +1,20 @@
-/* The marks that an exporter leaves in a file's metadata_props. Each function says whether there is
- * one with this key and this text; or with any text, for NULL. What no file gave has none. */
+/* The marks that an exporter leaves in a file: its name, and the texts of metadata_props. */
 #ifndef WEFT_ONNX_MARKS_H
 #define WEFT_ONNX_MARKS_H
 
 #include "graph/model.h"
 
-bool onnx_port_is_marked(const model_port *port, const char *key, const char *text);
-bool onnx_node_is_marked(const weft_node *node, const char *key, const char *text);
+/* Text of the model's, which no NUL ends. It is empty where there is no such mark, as in whatever
+ * no file gave. */
+typedef struct mark {
+    const char *text;
+    size_t length;
+} mark;
+
+mark onnx_graph_mark(const weft_graph *graph, const char *key);
+mark onnx_node_mark(const weft_node *node, const char *key);
+mark onnx_port_mark(const model_port *port, const char *key);
+/* The program that wrote the file, or "". */
+const char *onnx_producer(const weft_model *model);
 
 #endif

@@ -14,8 +14,6 @@ weft_error *onnx_read_model_bytes(const void *bytes, size_t size, weft_model **m
 weft_error *onnx_write_model(const weft_model *model, const char *path);
 /* The same with a lower limit. */
 weft_error *onnx_write_model_within(const weft_model *model, const char *path, size_t limit);
-/* Whether the file's metadata for a value has this key, with this text; or with any, for NULL. */
-bool onnx_port_is_marked(const model_port *port, const char *key, const char *text);
 /* A .pb file, which holds a TensorProto unless `port` (or NULL) is a sequence or an optional. What
  * is read is for weft_tensor_free to free. What is written is taken to be valid. */
 weft_error *onnx_read_value(const char *path, const weft_port *port, weft_tensor *value);

@@ -52,14 +52,17 @@ libcore_la_SOURCES += \
 	src/train/dataset.c \
 	src/train/dataset.h \
 	src/train/folder.c \
+	src/train/marks.c \
 	src/train/passes.c \
 	src/train/recipe.c \
 	src/train/recipe.h \
 	src/train/result.c \
+	src/train/roles.c \
 	src/train/step.c \
 	src/train/trainer.c \
 	src/train/trainer.h \
 	src/train/traps.c \
+	src/train/usages.c \
 	src/train/variables.c \
 	src/workers.c
 
@@ -122,5 +125,7 @@ weft_SOURCES = \
 	src/cli/timing.c \
 	src/cli/timing.h \
 	src/cli/train.c \
+	src/cli/train_folder.c \
+	src/cli/train_folder.h \
 	src/cli/train_log.c \
 	src/cli/train_log.h

@@ -38,6 +38,8 @@ typedef enum flag_id {
     FLAG_EPOCHS,
     FLAG_STEPS,
     FLAG_SHUFFLE,
+    FLAG_AS_IS,
+    FLAG_RESUME_ANYWAY,
     FLAG_TRAIN,
     FLAG_FREEZE,
     FLAG_CHECKPOINT,

@@ -62,10 +62,8 @@ static const command commands[] = {
      .flags = READING_FLAGS | FLAG(FILE) | TRAINING_FLAGS | RUNNING_FLAGS, .required = FLAG(FILE),
      .synopsis = " MODEL.onnx -i NAME=FILE... --target FILE [--checkpoint DIR] -o TRAINED.onnx",
      .summary = "Train or fine-tune a model",
-     .details =
-         "Trains every floating initializer of more than one element, unless told otherwise.\n"
-         "With --checkpoint, SIGTERM or SIGUSR1 saves the state and ends with status 75, and\n"
-         "the same command resumes."},
+     .details = "Trains every parameter and no plain constant, unless told otherwise. SIGTERM or\n"
+                "SIGUSR1 saves the state and ends with status 75, and the same command resumes."},
     {"ops", command_ops, .flags = FLAG(MARKDOWN), .synopsis = " [--markdown]",
      .summary = "List the ops and the kernels",
      .details = "Ops lower to primitives, and each primitive has kernels on some back ends."},

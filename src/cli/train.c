@@ -10,11 +10,13 @@
 #include <unistd.h>
 
 #include "src/cli/bindings.h"
+#include "src/cli/overwrite.h"
 #include "src/cli/progress.h"
 #include "src/cli/ranks.h"
 #include "src/cli/stop.h"
 #include "src/cli/table.h"
 #include "src/cli/timing.h"
+#include "src/cli/train_folder.h"
 #include "src/cli/train_log.h"
 
 /* Unless the user says how often: at each epoch's end and each minute, but never so often that
@@ -40,8 +42,10 @@ typedef struct job {
     train_log log;
     progress progress;
 
-    const char *folder; /* of checkpoints, or NULL */
-    interval interval;  /* zeros for the usual */
+    char *folder;           /* of checkpoints */
+    bool keeps_checkpoints; /* as it goes, and not only when it is stopped */
+    bool has_begun;         /* the folder had checkpoints at the start */
+    interval interval;      /* zeros for the usual */
     int64_t saved_step;
     double saved_time, saving_seconds;
     double loss_sum; /* since the last line about an epoch */
@@ -65,8 +69,17 @@ static status read_recipe(job *job)
             return STATUS_USAGE;
         }
     }
-    const char *seed = flag_value(job->arguments, FLAG_SEED);
-    return seed ? report(weft_recipe_set(job->recipe, "seed", seed)) : STATUS_OK;
+    return STATUS_OK;
+}
+
+/* A job that has begun goes on with the export that it began with. */
+static status find_checkpoints(job *job)
+{
+    int64_t has_any = is_first_rank(job->arguments) && train_folder_has_checkpoints(job->folder);
+    if (report(weft_ranks_largest(job->arguments->ranks, &has_any, 1)))
+        return STATUS_FAILED;
+    job->has_begun = has_any;
+    return has_any ? report(weft_recipe_set(job->recipe, "as-is", "on")) : STATUS_OK;
 }
 
 static status read_interval(job *job)
@@ -75,7 +88,7 @@ static status read_interval(job *job)
     const char *text = flag_value(job->arguments, FLAG_CHECKPOINT_EVERY);
     if (!text)
         return STATUS_OK;
-    if (!job->folder)
+    if (!job->keeps_checkpoints)
         return fail(STATUS_USAGE, "--checkpoint-every needs --checkpoint DIR");
     char *end = NULL;
     int64_t count = strtoll(text, &end, 10);
@@ -150,7 +163,7 @@ static bool validates(const job *job)
 static status create_trainer(job *job)
 {
     const arguments *arguments = job->arguments;
-    status status = report(weft_model_load(arguments->operands.words[0], &job->model));
+    status status = overwrite_load_model(arguments, &job->model);
     if (!status)
         status = read_data(job, FLAG_INPUT, FLAG_TARGET, &job->training);
     if (!status)
@@ -185,9 +198,10 @@ static void describe_job(const job *job)
     table_write(&table, "  ", stderr);
     if (statistics)
         note("and updating %zu running statistics", statistics);
-    note("%" PRId64 " step%s of %" PRId64 " rows, %" PRId64 " to an epoch of %" PRId64 " rows",
+    note("%" PRId64 " step%s of %" PRId64 " rows, %" PRId64 " to an epoch of %" PRId64
+         " rows, with seed %" PRId64,
          training.steps, training.steps == 1 ? "" : "s", training.rows_per_step,
-         training.steps_per_epoch, training.rows);
+         training.steps_per_epoch, training.rows, training.seed);
     const char *warning = NULL;
     for (size_t i = 0; (warning = weft_trainer_warning_at(job->trainer, i)); i++)
         note("warning: %s", warning);
@@ -225,7 +239,7 @@ static status end_epoch(job *job, const weft_training *training, weft_score *sco
 static weft_error *save_checkpoint(job *job)
 {
     int64_t step = weft_trainer_progress(job->trainer).step;
-    if (!job->folder || step == job->saved_step)
+    if (step == job->saved_step)
         return NULL;
     double start = seconds_now();
     weft_error *error = weft_trainer_checkpoint(job->trainer, job->folder);
@@ -251,7 +265,8 @@ static status keep_last_good_state(job *job, weft_error *error)
 {
     progress_clear(&job->progress);
     report(error);
-    weft_error_free(save_checkpoint(job));
+    if (job->keeps_checkpoints)
+        weft_error_free(save_checkpoint(job));
     if (job->saved_step > 0)
         note("the last good state, after step %" PRId64 ", is in %s", job->saved_step, job->folder);
     return STATUS_FAILED;
@@ -263,8 +278,9 @@ static status stop(job *job)
     if (report(save_checkpoint(job)))
         return STATUS_FAILED;
     return fail(STATUS_STOPPED,
-                "stopped after step %" PRId64 "; the same command goes on from there",
-                job->saved_step);
+                "stopped after step %" PRId64
+                "; the state is in %s, and the same command goes on from there",
+                job->saved_step, job->folder);
 }
 
 /* The job */
@@ -308,7 +324,8 @@ static status take_step(job *job)
     bool ends_epoch = is_last || training.step % training.steps_per_epoch == 0;
     if (ends_epoch && end_epoch(job, &training, &row.score))
         return keep_last_good_state(job, NULL);
-    return close_step(job, &row, is_last || is_checkpoint_due(job, training.step, ends_epoch));
+    bool is_due = is_last || is_checkpoint_due(job, training.step, ends_epoch);
+    return close_step(job, &row, job->keeps_checkpoints && is_due);
 }
 
 static status save_result(const job *job, flag_id flag)
@@ -322,10 +339,11 @@ static status save_result(const job *job, flag_id flag)
 
 static status train(job *job)
 {
+    if ((job->keeps_checkpoints || job->has_begun) &&
+        report(weft_trainer_resume(job->trainer, job->folder, note_line, NULL)))
+        return STATUS_FAILED;
     if (is_first_rank(job->arguments))
         describe_job(job);
-    if (job->folder && report(weft_trainer_resume(job->trainer, job->folder, note_line, NULL)))
-        return STATUS_FAILED;
     weft_training training = weft_trainer_progress(job->trainer);
     const char *log = is_first_rank(job->arguments) ? flag_value(job->arguments, FLAG_LOG) : NULL;
     status status = log ? log_open(&job->log, log, training.step) : STATUS_OK;
@@ -336,7 +354,11 @@ static status train(job *job)
         status = take_step(job);
     if (!status)
         status = save_result(job, FLAG_FILE);
-    return status ? status : save_result(job, FLAG_WEIGHTS);
+    if (!status)
+        status = save_result(job, FLAG_WEIGHTS);
+    if (!status && !job->keeps_checkpoints && job->has_begun && is_first_rank(job->arguments))
+        train_folder_remove(job->folder);
+    return status;
 }
 
 static void data_files_free(data_files *files)
@@ -347,9 +369,9 @@ static void data_files_free(data_files *files)
 
 status command_train(const arguments *arguments)
 {
-    job job = {arguments, .folder = flag_value(arguments, FLAG_CHECKPOINT)};
-    if (job.folder)
-        stop_listen();
+    job job = {arguments, .folder = train_folder_name(arguments),
+               .keeps_checkpoints = flag_value(arguments, FLAG_CHECKPOINT) != NULL};
+    stop_listen();
     status status = check_usage(arguments);
     if (!status)
         status = read_recipe(&job);
@@ -360,6 +382,8 @@ status command_train(const arguments *arguments)
     if (!status)
         status = check_writable(arguments, FLAG_WEIGHTS);
     if (!status)
+        status = find_checkpoints(&job);
+    if (!status)
         status = create_trainer(&job);
     if (!status)
         status = train(&job);
@@ -369,5 +393,6 @@ status command_train(const arguments *arguments)
     data_files_free(&job.validation);
     weft_recipe_free(job.recipe);
     weft_model_free(job.model);
+    free(job.folder);
     return status;
 }

@@ -11,19 +11,11 @@
 #include "src/archive.h"
 #include "src/identity.h"
 
-#define FORMAT_VERSION "1"
+#define FORMAT_VERSION "2"
+/* It has a sample of the data, and the job's length only as a part of the optimiser's settings. */
+#define FIRST_VERSION "1"
 
-/* Who the state belongs to */
-
-static digest variables_digest(const weft_trainer *trainer)
-{
-    digest names = {0};
-    for (size_t i = 0; i < trainer->variable_count; i++)
-        names = digest_join(names, digest_of_text(trainer->variables[i].initial->name));
-    return names;
-}
-
-static digest tuning_digest(const weft_trainer *trainer)
+static digest tuning_digest(const weft_trainer *trainer, int64_t steps)
 {
     const weft_recipe *recipe = &trainer->recipe;
     double values[] = {recipe->rate,
@@ -34,7 +26,7 @@ static digest tuning_digest(const weft_trainer *trainer)
                        recipe_weight_decay(recipe),
                        recipe->schedule,
                        (double)recipe->warmup,
-                       (double)trainer->progress.steps,
+                       (double)steps,
                        recipe->clip,
                        (double)recipe->ignored_label};
     return digest_of(values, sizeof values);
@@ -42,9 +34,8 @@ static digest tuning_digest(const weft_trainer *trainer)
 
 /* The file's layout */
 
-/* The entries of the metadata. Those before ENTRY_TUNING must be the same for a job to resume. */
+/* The entries of the metadata. Those before ENTRY_VERSION must be the same for a job to resume. */
 typedef enum entry {
-    ENTRY_VERSION,
     ENTRY_MODEL,
     ENTRY_VARIABLES,
     ENTRY_LOSS,
@@ -54,15 +45,18 @@ typedef enum entry {
     ENTRY_ACCUMULATE,
     ENTRY_SHUFFLE,
     ENTRY_SEED,
+    ENTRY_VERSION,
+    ENTRY_FIRST_VERSION, /* whose choice of variables the job has */
     ENTRY_TUNING,
     ENTRY_DATA,
     ENTRY_STEP,
+    ENTRY_STEPS,
     ENTRY_COUNT
 } entry;
 
 static const char *const entry_names[ENTRY_COUNT] = {
-    "weft-checkpoint", "model",   "variables", "loss",   "optimizer", "rows", "batch",
-    "accumulate",      "shuffle", "seed",      "tuning", "data",      "step"};
+    "model", "variables",       "loss",     "optimizer", "rows", "batch", "accumulate", "shuffle",
+    "seed",  "weft-checkpoint", "began-in", "tuning",    "data", "step",  "steps"};
 
 typedef struct contents {
     arena arena;
@@ -82,11 +76,12 @@ static weft_error *describe_job(weft_trainer *trainer, contents *contents)
     const weft_recipe *recipe = &trainer->recipe;
     arena *arena = &contents->arena;
     const char **entries = contents->entries;
-    if (digest_equal(trainer->identity, (digest){0}))
-        trainer->identity = identity_of_model(trainer->model);
+    TRY(trainer_identify(trainer));
     entries[ENTRY_VERSION] = FORMAT_VERSION;
-    entries[ENTRY_MODEL] = digest_text(arena, trainer->identity);
-    entries[ENTRY_VARIABLES] = digest_text(arena, variables_digest(trainer));
+    entries[ENTRY_FIRST_VERSION] = trainer->has_first_choice ? FIRST_VERSION : FORMAT_VERSION;
+    entries[ENTRY_MODEL] = digest_text(arena, trainer->model_identity);
+    entries[ENTRY_VARIABLES] =
+        digest_text(arena, variables_digest(trainer, trainer->has_first_choice));
     entries[ENTRY_LOSS] = recipe->loss;
     entries[ENTRY_OPTIMIZER] =
         arena_format(arena, "%s%s", recipe_optimizer_name(recipe),
@@ -96,18 +91,18 @@ static weft_error *describe_job(weft_trainer *trainer, contents *contents)
     entries[ENTRY_ACCUMULATE] = arena_format(arena, "%" PRId64, recipe->accumulate);
     entries[ENTRY_SHUFFLE] = recipe->shuffle ? "on" : "off";
     entries[ENTRY_SEED] = arena_format(arena, "%" PRId64, recipe->seed);
-    entries[ENTRY_TUNING] = digest_text(arena, tuning_digest(trainer));
-    entries[ENTRY_DATA] = digest_text(arena, dataset_sample(&trainer->training));
+    entries[ENTRY_TUNING] = digest_text(arena, tuning_digest(trainer, trainer->progress.steps));
+    entries[ENTRY_DATA] = digest_text(arena, trainer->data_identity);
     entries[ENTRY_STEP] = arena_format(arena, "%" PRId64, trainer->progress.step);
+    entries[ENTRY_STEPS] = arena_format(arena, "%" PRId64, trainer->progress.steps);
     for (entry entry = 0; entry < ENTRY_COUNT; entry++)
         if (!entries[entry])
             return error_no_memory();
     return NULL;
 }
 
-static weft_error *list_contents(weft_trainer *trainer, contents *contents)
+static weft_error *list_tensors(weft_trainer *trainer, contents *contents)
 {
-    TRY(describe_job(trainer, contents));
     weft_binding *next = contents->tensors = arena_alloc(
         &contents->arena, STATE_PARTS * trainer->variable_count + 1, sizeof(weft_binding));
     if (!next)
@@ -149,7 +144,8 @@ static weft_error *write_file(weft_trainer *trainer, const char *path, writer *w
 {
     contents *contents = &writer->contents;
     size_t header_size = 0;
-    TRY(list_contents(trainer, contents));
+    TRY(describe_job(trainer, contents));
+    TRY(list_tensors(trainer, contents));
     TRY(safetensors_header(contents->tensors, contents->count,
                            &(metadata){entry_names, contents->entries, ENTRY_COUNT},
                            &writer->header, &header_size));
@@ -195,9 +191,6 @@ static weft_error *compare_entry(entry entry, const char *found, const char *wan
 {
     if (!strcmp(found, wanted))
         return NULL;
-    if (entry == ENTRY_VERSION)
-        return error_new(WEFT_UNSUPPORTED, "expected version %s of the format, got '%.20s'", wanted,
-                         found);
     if (entry == ENTRY_MODEL)
         return error_new(WEFT_INVALID, "this checkpoint is from another model");
     if (entry == ENTRY_VARIABLES)
@@ -206,39 +199,108 @@ static weft_error *compare_entry(entry entry, const char *found, const char *wan
                      entry_names[entry], found, wanted);
 }
 
-static weft_error *restore(weft_trainer *trainer, const file_view *file, contents *contents,
-                           checkpoint_findings *findings)
+static bool is_digest(const char *text, digest digest)
 {
-    findings->is_damaged = !has_right_checksum(file);
-    if (findings->is_damaged)
-        return error_new(WEFT_INVALID, "the checkpoint is damaged: its checksum is wrong");
-    const char *found[ENTRY_COUNT];
-    size_t offset = 0;
-    TRY(list_contents(trainer, contents));
-    TRY(safetensors_metadata(file, &(metadata){entry_names, found, ENTRY_COUNT}, &contents->arena,
-                             &offset));
-    for (entry entry = 0; entry < ENTRY_TUNING; entry++)
-        TRY(compare_entry(entry, found[entry], contents->entries[entry]));
+    return !strcmp(text, identity_text(digest).text);
+}
+
+/* What a file's metadata says. */
+typedef struct header {
+    const char *entries[ENTRY_COUNT];
+    int64_t step, seed;
+    bool is_first_version;
+    bool needs_first_choice; /* of variables, which is not the trainer's */
+} header;
+
+static weft_error *check_job(const weft_trainer *trainer, header *found, const contents *own)
+{
+    const char *version = found->entries[ENTRY_VERSION], *names = found->entries[ENTRY_VARIABLES];
+    found->is_first_version = !strcmp(version, FIRST_VERSION);
+    if (!found->is_first_version && strcmp(version, FORMAT_VERSION) != 0)
+        return error_new(WEFT_UNSUPPORTED, "expected version 1 or 2 of the format, got '%.20s'",
+                         version);
+    found->needs_first_choice =
+        (found->is_first_version || !strcmp(found->entries[ENTRY_FIRST_VERSION], FIRST_VERSION)) &&
+        strcmp(names, own->entries[ENTRY_VARIABLES]) != 0 &&
+        is_digest(names, variables_digest(trainer, true));
+    for (entry entry = 0; entry < ENTRY_VERSION; entry++)
+        if (!(entry == ENTRY_VARIABLES && found->needs_first_choice) &&
+            !(entry == ENTRY_SEED && trainer->has_drawn_seed))
+            TRY(compare_entry(entry, found->entries[entry], own->entries[entry]));
+    found->step = strtoll(found->entries[ENTRY_STEP], NULL, 10);
+    found->seed = strtoll(found->entries[ENTRY_SEED], NULL, 10);
+    if (found->step < 0 || found->seed < 0)
+        return error_new(WEFT_INVALID, "the checkpoint's step or seed is negative");
+    if (found->step > trainer->progress.steps)
+        return error_new(WEFT_INVALID,
+                         "the checkpoint is at step %" PRId64 ", past this job's last, %" PRId64,
+                         found->step, trainer->progress.steps);
+    return NULL;
+}
+
+/* Weights that were fitted to other data are never passed off as this job's. Nor are those that
+ * other settings made, which a job with no step left would give as they are. */
+static weft_error *check_changes(const weft_trainer *trainer, const header *found,
+                                 checkpoint_findings *findings)
+{
+    const char *tuning = found->entries[ENTRY_TUNING];
+    findings->has_other_recipe =
+        !is_digest(tuning, tuning_digest(trainer, trainer->progress.steps));
+    findings->has_other_data = !is_digest(
+        found->entries[ENTRY_DATA],
+        found->is_first_version ? dataset_sample(&trainer->training) : trainer->data_identity);
+    bool is_finished = found->step == trainer->progress.steps;
+    int64_t steps = strtoll(found->entries[ENTRY_STEPS], NULL, 10);
+    const char *change = NULL;
+    if (findings->has_other_data)
+        change = "the data has changed since this checkpoint";
+    else if (is_finished && found->is_first_version)
+        change = "no step is left, and this checkpoint is too old to show what data it is from";
+    else if (is_finished && !is_digest(tuning, tuning_digest(trainer, steps)))
+        change = "the optimiser's settings have changed since this checkpoint, and no step is left";
+    if (!change || trainer->recipe.resumes_anyway)
+        return NULL;
+    return error_new(WEFT_INVALID,
+                     "%s: remove its folder to start anew, or pass --resume-anyway to go on from "
+                     "its weights",
+                     change);
+}
+
+static weft_error *read_tensors(const file_view *file, size_t offset, const contents *contents)
+{
     size_t size = offset;
     for (size_t i = 0; i < contents->count; i++)
         size += bytes_of(&contents->tensors[i]);
-    int64_t step = strtoll(found[ENTRY_STEP], NULL, 10);
-    if (size != file->size || step < 0)
+    if (size != file->size)
         return error_new(WEFT_INVALID, "the checkpoint does not hold what its header says");
-    if (step > trainer->progress.steps)
-        return error_new(WEFT_INVALID,
-                         "the checkpoint is at step %" PRId64 ", past this job's last, %" PRId64,
-                         step, trainer->progress.steps);
-
     for (size_t i = 0; i < contents->count; offset += bytes_of(&contents->tensors[i++])) {
         memcpy(contents->tensors[i].tensor.data, file->bytes + offset,
                bytes_of(&contents->tensors[i]));
         if (file->mapped)
             file_drop_pages(file->bytes + offset, bytes_of(&contents->tensors[i]));
     }
-    findings->has_other_recipe = strcmp(found[ENTRY_TUNING], contents->entries[ENTRY_TUNING]) != 0;
-    findings->has_other_data = strcmp(found[ENTRY_DATA], contents->entries[ENTRY_DATA]) != 0;
-    trainer->progress.step = step;
+    return NULL;
+}
+
+static weft_error *restore(weft_trainer *trainer, const file_view *file, contents *contents,
+                           checkpoint_findings *findings)
+{
+    findings->is_damaged = !has_right_checksum(file);
+    if (findings->is_damaged)
+        return error_new(WEFT_INVALID, "the checkpoint is damaged: its checksum is wrong");
+    header found = {0};
+    size_t offset = 0;
+    TRY(describe_job(trainer, contents));
+    TRY(safetensors_metadata(file, &(metadata){entry_names, found.entries, ENTRY_COUNT},
+                             &contents->arena, &offset));
+    TRY(check_job(trainer, &found, contents));
+    TRY(check_changes(trainer, &found, findings));
+    if (found.needs_first_choice)
+        TRY(variables_take_first_choice(trainer));
+    TRY(list_tensors(trainer, contents));
+    TRY(read_tensors(file, offset, contents));
+    trainer->progress.step = found.step;
+    trainer->recipe.seed = found.seed;
     trainer->is_spoiled = false;
     return NULL;
 }

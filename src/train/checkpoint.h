@@ -14,7 +14,7 @@ typedef struct checkpoint_findings {
     bool has_other_data;
 } checkpoint_findings;
 
-/* After an error the trainer is as it was. */
+/* After an error the trainer is as it was, or else spoiled. */
 weft_error *checkpoint_read(weft_trainer *trainer, const char *path, checkpoint_findings *findings);
 
 #endif

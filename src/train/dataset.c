@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "src/identity.h"
 #include "src/tensor.h"
 
 enum { SHUFFLE_ROUNDS = 8, SAMPLED_ROWS = 64 };
@@ -21,7 +22,7 @@ uint64_t mix_keys(uint64_t first, uint64_t second)
 static int64_t row_at(const dataset *set, row_order order, int64_t place)
 {
     if (!order.is_shuffled)
-        return place;
+        return min_int(place, set->rows - 1);
     int half = (65 - __builtin_clzll((uint64_t)set->rows)) / 2;
     uint64_t mask = (UINT64_C(1) << half) - 1;
     uint64_t row = (uint64_t)place;
@@ -132,6 +133,13 @@ static weft_error *gather_rows(const dataset *set, column *column, row_order ord
     return NULL;
 }
 
+weft_error *dataset_check_files(const dataset *set)
+{
+    for (size_t i = 0; i < set->column_count; i++)
+        TRY(weft_tensor_check_file(&set->columns[i].all));
+    return NULL;
+}
+
 weft_error *dataset_gather(dataset *set, row_order order, int64_t first, int64_t count,
                            weft_binding *batch)
 {
@@ -139,6 +147,7 @@ weft_error *dataset_gather(dataset *set, row_order order, int64_t first, int64_t
         column *column = &set->columns[i];
         if (column->all.shape.rank)
             TRY(gather_rows(set, column, order, first, count));
+        TRY(weft_tensor_check_file(&column->all));
         const weft_tensor *rows = column->all.shape.rank ? &column->batch : &column->all;
         if (rows->dtype != column->dtype) {
             weft_tensor_free(&column->converted);
@@ -180,6 +189,17 @@ weft_error *dataset_check_labels(dataset *set, int64_t classes, int64_t ignored)
         note_read(target, row_bytes(&target->all));
     }
     return NULL;
+}
+
+digest dataset_identity(const dataset *set)
+{
+    digest all = {0};
+    for (const column *column = set->columns; column < set->columns + set->column_count; column++) {
+        digest own = digest_join(digest_of_text(column->name), identity_of_value(&column->all));
+        /* The columns may come in any order. */
+        all = (digest){all.low + own.low, all.high + own.high};
+    }
+    return all;
 }
 
 digest dataset_sample(const dataset *set)

@@ -38,8 +38,10 @@ weft_error *dataset_add(dataset *set, const char *name, const char *title,
 bool dataset_has(const dataset *set, const char *name);
 void dataset_free(dataset *set);
 
+/* Fails if a mapped file has been written since it was mapped. */
+weft_error *dataset_check_files(const dataset *set);
 /* Gives a binding for each column, with the rows at `count` places from `first` on. They last until
- * the next call. */
+ * the next call. In an order that is not shuffled, the places past the end have the last row. */
 weft_error *dataset_gather(dataset *set, row_order order, int64_t first, int64_t count,
                            weft_binding *batch);
 /* How many labels other than `ignored`, which may be NO_LABEL, the target has in those rows. */
@@ -47,7 +49,9 @@ int64_t dataset_count_labels(const dataset *set, row_order order, int64_t first,
                              int64_t ignored);
 /* Fails, naming the row, on a label that is neither a class nor `ignored`. */
 weft_error *dataset_check_labels(dataset *set, int64_t classes, int64_t ignored);
-/* Of some rows from all over the set, so that it costs the same for any size. */
+/* Of every element. */
+digest dataset_identity(const dataset *set);
+/* Of some rows from all over the set, as version 1 of the checkpoints' format has it. */
 digest dataset_sample(const dataset *set);
 
 /* A number that follows from two others, and looks unrelated to them. */

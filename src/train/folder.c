@@ -170,6 +170,7 @@ static weft_error *visit_folder(visit visit, weft_error *(*action)(struct visit 
     if (!visit.folder || !*visit.folder)
         return error_new(WEFT_INVALID, "the folder of checkpoints has no name");
     weft_ranks *ranks = visit.trainer->options.ranks;
+    TRY(weft_ranks_compare(ranks, WEFT_NAMES("the folder of checkpoints"), &visit.folder, 1));
     weft_error *error = weft_ranks_own(ranks) ? NULL : action(&visit);
     globfree(&visit.files);
     arena_free(&visit.arena);
@@ -180,6 +181,12 @@ static weft_error *visit_folder(visit visit, weft_error *(*action)(struct visit 
 static weft_error *share_state(weft_trainer *trainer)
 {
     weft_ranks *ranks = trainer->options.ranks;
+    bool has_first_choice = trainer->has_first_choice;
+    TRY(weft_ranks_broadcast(ranks, 0, &has_first_choice, sizeof has_first_choice));
+    TRY(weft_ranks_agree(ranks, has_first_choice == trainer->has_first_choice
+                                    ? NULL
+                                    : variables_take_first_choice(trainer)));
+    TRY(weft_ranks_broadcast(ranks, 0, &trainer->recipe.seed, sizeof trainer->recipe.seed));
     TRY(weft_ranks_broadcast(ranks, 0, &trainer->progress.step, sizeof trainer->progress.step));
     TRY(weft_ranks_broadcast(ranks, 0, &trainer->is_spoiled, sizeof trainer->is_spoiled));
     for (size_t i = 0; i < trainer->variable_count; i++)

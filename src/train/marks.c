@@ -1,2 +1,297 @@
-/* What PyTorch's exporters say, in a file, of its initializers and nodes. */
+/* What PyTorch's exporters say, in a file, of its initializers and nodes.
+ *
+ * The dynamo exporter lists the module's parameters and buffers in a signature, and gives each node
+ * the line of the traced program that it came from. The TorchScript exporter leaves only names. */
+#include <ctype.h>
+#include <string.h>
+
+#include "onnx/marks.h"
 #include "src/train/trainer.h"
+
+static const char signature_key[] = "pkg.torch.export.ExportedProgram.graph_signature",
+                  kind_key[] = "pkg.torch.export.graph_signature.InputSpec.kind",
+                  symbol_key[] = "pkg.torch.onnx.original_node_name",
+                  line_key[] = "pkg.torch.onnx.fx_node",
+                  sources_key[] = "pkg.onnxscript.optimizer.folded_from",
+                  rule_key[] = "pkg.onnxscript.rewriter.rule_name";
+
+/* Reading marks */
+
+static mark mark_of(const char *text)
+{
+    return (mark){text, strlen(text)};
+}
+
+static digest key_of(mark name)
+{
+    return digest_of(name.text, name.length);
+}
+
+static bool contains(mark mark, const char *text)
+{
+    return memmem(mark.text, mark.length, text, strlen(text)) != NULL;
+}
+
+static bool begins(mark mark, const char *text)
+{
+    return mark.length >= strlen(text) && !memcmp(mark.text, text, strlen(text));
+}
+
+static bool is_text(mark mark, const char *text)
+{
+    return mark.length == strlen(text) && begins(mark, text);
+}
+
+static mark port_mark(const usage *usage, const char *key)
+{
+    return usage->port ? onnx_port_mark(usage->port, key) : mark_of("");
+}
+
+/* Takes the next name out of `rest`: a %symbol of a traced line, or a 'name' of a Python list. */
+static bool next_name(mark *rest, char opener, mark *name)
+{
+    const char *end = rest->text + rest->length, *next = memchr(rest->text, opener, rest->length);
+    if (!next)
+        return false;
+    name->text = ++next;
+    while (next < end &&
+           (opener == '%' ? isalnum((unsigned char)*next) || *next == '_' : *next != opener))
+        next++;
+    name->length = (size_t)(next - name->text);
+    next += next < end;
+    *rest = (mark){next, (size_t)(end - next)};
+    return true;
+}
+
+/* The signature */
+
+/* A line is like "p_fc_bias: PARAMETER target='fc.bias'", or "x: USER_INPUT". */
+static weft_error *read_declaration(weft_trainer *trainer, char *line)
+{
+    export_marks *marks = &trainer->marks;
+    char *kind = strstr(line, ": "), *name = strchr(line, '\'');
+    if (!kind)
+        return NULL;
+    *kind = '\0';
+    kind += 2;
+    if (name) {
+        name++;
+        name[strcspn(name, "'")] = '\0';
+    }
+    declaration *known = name ? table_get(&marks->by_name, key_of(mark_of(name))) : NULL;
+    if (known) {
+        known->is_mutated |= begins(mark_of(kind), "BUFFER_MUTATION");
+        return NULL;
+    }
+    declaration *added = arena_alloc(&trainer->arena, 1, sizeof *added);
+    if (!added || !table_put(&marks->by_symbol, key_of(mark_of(line)), added) ||
+        (name && !table_put(&marks->by_name, key_of(mark_of(name)), added)) ||
+        !arena_reserve(&trainer->arena, &marks->declarations, &marks->capacity, marks->count + 1,
+                       sizeof(declaration *)))
+        return error_no_memory();
+    *added =
+        (declaration){line, name ? name : line, .is_parameter = begins(mark_of(kind), "PARAMETER"),
+                      .is_output = begins(mark_of(kind), "USER_OUTPUT"),
+                      .is_intact = begins(mark_of(kind), "USER_INPUT")};
+    marks->declarations[marks->count++] = added;
+    return NULL;
+}
+
+static weft_error *read_signature(weft_trainer *trainer)
+{
+    mark signature = onnx_graph_mark(trainer->model->graph, signature_key);
+    char *text = arena_alloc(&trainer->arena, signature.length + 1, 1), *rest = NULL;
+    if (!text)
+        return error_no_memory();
+    memcpy(text, signature.text, signature.length);
+    for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        TRY(read_declaration(trainer, line));
+    return NULL;
+}
+
+/* Initializers */
+
+/* A traced value has its function's name and a number, and those within one function are val_N. */
+static bool is_rearrangement(mark value)
+{
+    static const char *const functions[] = {"val",  "t",     "transpose", "permute",
+                                            "view", "clone", "squeeze",   "unsqueeze"};
+    while (value.length && strchr("_0123456789", value.text[value.length - 1]))
+        value.length--;
+    for (size_t i = 0; i < COUNT_OF(functions); i++)
+        if (is_text(value, functions[i]))
+            return true;
+    return false;
+}
+
+/* A folded initializer lists every value that went into it, if only by its shape: so a recurrent
+ * layer's weights list the zeros of its first state. */
+static void read_sources(weft_trainer *trainer, usage *usage)
+{
+    bool is_computed = !is_rearrangement(mark_of(usage->name));
+    for (mark rest = port_mark(usage, sources_key), name; next_name(&rest, '\'', &name);) {
+        declaration *source = table_get(&trainer->marks.by_name, key_of(name));
+        if (!source || !source->is_parameter) {
+            is_computed |= !is_rearrangement(name) && !begins(name, "zeros");
+            continue;
+        }
+        source->copies++;
+        usage->declared = usage->declared ? usage->declared : source;
+    }
+    usage->origin = !usage->declared ? ORIGIN_CONSTANT
+                    : is_computed    ? ORIGIN_COMPUTED
+                                     : ORIGIN_REARRANGED;
+}
+
+static void read_dynamo_marks(weft_trainer *trainer, usage *usage)
+{
+    const export_marks *marks = &trainer->marks;
+    mark kind = port_mark(usage, kind_key);
+    declaration *declared = table_get(&marks->by_symbol, key_of(port_mark(usage, symbol_key)));
+    if (!declared)
+        declared = table_get(&marks->by_name, key_of(mark_of(usage->name)));
+    usage->declared = declared;
+    if (declared) {
+        declared->is_intact = true;
+        declared->copies++;
+    }
+    if (declared || kind.length)
+        usage->origin = (declared ? declared->is_parameter : is_text(kind, "PARAMETER"))
+                            ? ORIGIN_PARAMETER
+                            : ORIGIN_CONSTANT;
+    else if (marks->count && port_mark(usage, sources_key).length)
+        read_sources(trainer, usage);
+    else if (marks->count && usage->reads && marks_has_line(usage->reads->node) &&
+             !marks_folds_batch_norm(usage->reads->node))
+        usage->origin = ORIGIN_CONSTANT; /* a number in the module's code */
+    if (usage->declared && !declared)
+        usage->alias = usage->declared->name;
+}
+
+/* A weight of the node "/layer1/layer1.0/fc/MatMul" was "layer1.0.fc.weight" in the module. */
+static weft_error *name_by_scope(weft_trainer *trainer, usage *usage)
+{
+    const node_input *read = usage->reads;
+    const char *path = read && read->node ? read->node->name : "";
+    if (*path != '/')
+        return NULL;
+    char *name = arena_alloc(&trainer->arena, strlen(path) + sizeof "weight", 1), *end = name;
+    if (!name)
+        return error_no_memory();
+    size_t last = 0;
+    for (const char *slash = NULL; (slash = strchr(++path, '/')); path = slash) {
+        if (last && !strncmp(end - last, path, last))
+            end -= last;
+        last = (size_t)(slash - path) + 1;
+        end = mempcpy(end, path, last);
+        end[-1] = '.';
+    }
+    bool is_bias = read->index >= (node_is(read->node, "Conv") ? 2 : 3);
+    (void)stpcpy(end, is_bias ? "bias" : "weight");
+    usage->alias = name;
+    return NULL;
+}
+
+/* In a TorchScript export the module's tensors keep their names, and the numbers in its code are
+ * Constant nodes, which a later tool may have made into initializers. */
+static weft_error *read_name(weft_trainer *trainer, usage *usage, bool has_scopes)
+{
+    mark name = mark_of(usage->name);
+    if (begins(name, "val_") || (begins(name, "/") && contains(name, "Constant")))
+        usage->origin = ORIGIN_LIFTED;
+    else if (begins(name, "onnx::") || begins(name, "/") ||
+             strspn(name.text, "0123456789") == name.length)
+        usage->origin = ORIGIN_FOLDED;
+    else if (has_scopes)
+        usage->origin = ORIGIN_STATE;
+    return usage->origin == ORIGIN_FOLDED ? name_by_scope(trainer, usage) : NULL;
+}
+
+/* Nodes */
+
+bool marks_has_line(const weft_node *node)
+{
+    return node && onnx_node_mark(node, line_key).length;
+}
+
+bool marks_is_from(const weft_node *node, const char *function)
+{
+    mark line = node ? onnx_node_mark(node, line_key) : mark_of("");
+    const char *arguments = memchr(line.text, '(', line.length);
+    return arguments && contains((mark){line.text, (size_t)(arguments - line.text)}, function);
+}
+
+bool marks_mentions(const weft_node *node, const char *symbol)
+{
+    for (mark rest = onnx_node_mark(node, line_key), name; next_name(&rest, '%', &name);)
+        if (is_text(name, symbol))
+            return true;
+    return false;
+}
+
+bool marks_has_rule(const weft_node *node, const char *rule)
+{
+    return node && begins(onnx_node_mark(node, rule_key), rule);
+}
+
+/* A later rule puts its own name in the first one's place, but the line stays. */
+bool marks_folds_batch_norm(const weft_node *node)
+{
+    return node_is_any(node, WEFT_NAMES("Conv", "ConvTranspose", "Gemm")) &&
+           (marks_has_rule(node, "FuseBatchNorm") || marks_is_from(node, "batch_norm"));
+}
+
+/* Whether the graph still has a traced value. Taking one of several results makes no node. */
+static bool is_kept(const export_marks *marks, const table *results, mark symbol)
+{
+    const declaration *declared = table_get(&marks->by_symbol, key_of(symbol));
+    return (declared && declared->is_intact) || table_get(results, key_of(symbol)) ||
+           begins(symbol, "getitem");
+}
+
+/* The optimiser leaves no Constant node, and what it takes out is still named by what read it. */
+static weft_error *find_optimizer(export_marks *marks, const weft_graph *graph, table *results)
+{
+    mark name;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        mark line = onnx_node_mark(graph->nodes[i], line_key);
+        if (node_is(graph->nodes[i], "Constant"))
+            return NULL;
+        if (next_name(&line, '%', &name) && !table_put(results, key_of(name), results))
+            return error_no_memory();
+    }
+    for (size_t i = 0; i < graph->node_count; i++)
+        for (mark rest = onnx_node_mark(graph->nodes[i], line_key); next_name(&rest, '%', &name);)
+            marks->is_optimized |= !is_kept(marks, results, name);
+    for (size_t i = 0; i < marks->count; i++)
+        marks->is_optimized |= marks->declarations[i]->is_output &&
+                               !is_kept(marks, results, mark_of(marks->declarations[i]->symbol));
+    return NULL;
+}
+
+weft_error *marks_read(weft_trainer *trainer)
+{
+    export_marks *marks = &trainer->marks;
+    const weft_graph *graph = trainer->model->graph;
+    TRY(read_signature(trainer));
+    marks->has_only_names = !marks->count && !strcmp(onnx_producer(trainer->model), "pytorch");
+    bool has_scopes = false;
+    for (size_t i = 0; i < graph->node_count; i++)
+        has_scopes |= graph->nodes[i]->name[0] == '/';
+    usage *usage = NULL;
+    for (size_t i = 0; (usage = usage_at(trainer, i)); i++) {
+        read_dynamo_marks(trainer, usage);
+        if (marks->has_only_names && usage->origin == ORIGIN_UNKNOWN)
+            TRY(read_name(trainer, usage, has_scopes));
+    }
+    table results = {0};
+    weft_error *error = marks->count ? find_optimizer(marks, graph, &results) : NULL;
+    table_free(&results);
+    return error;
+}
+
+void marks_free(export_marks *marks)
+{
+    table_free(&marks->by_name);
+    table_free(&marks->by_symbol);
+}

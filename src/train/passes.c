@@ -218,7 +218,7 @@ static void set_modes(writer *writer, weft_graph *graph, bool trains)
             const variable *running = variable_named(writer->trainer, node->inputs[3]);
             set_batch_norm_mode(writer, node,
                                 trains && running &&
-                                    !strcmp(mean->reader->outputs[0], node->outputs[0]));
+                                    !strcmp(mean->reads->node->outputs[0], node->outputs[0]));
         }
         for (size_t j = 0; j < node->attribute_count; j++)
             if (node->attributes[j].kind == ATTRIBUTE_GRAPH)

@@ -4,8 +4,12 @@
 #include <fnmatch.h>
 #include <locale.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "sched/machine.h"
+#include "sched/ranks.h"
 
 /* The optimisers' defaults are PyTorch's. */
 static const weft_recipe defaults = {.loss = "cross-entropy",
@@ -17,6 +21,7 @@ static const weft_recipe defaults = {.loss = "cross-entropy",
                                      .epsilon = 1e-8,
                                      .weight_decay = NAN,
                                      .accumulate = 1,
+                                     .seed = NO_SEED,
                                      .shuffle = true};
 
 static const char *const optimizers[] = {"sgd", "adamw", NULL};
@@ -128,6 +133,8 @@ static const setting settings[] = {
     {"steps", FIELD(steps), COUNT_FROM(1)},
     {"seed", FIELD(seed), set_whole, "a whole number from 0", 0, INFINITY},
     {"shuffle", FIELD(shuffle), set_choice, "on or off", .choices = switches},
+    {"as-is", FIELD(as_is), set_choice, "on or off", .choices = switches},
+    {"resume-anyway", FIELD(resumes_anyway), set_choice, "on or off", .choices = switches},
     {"train", FIELD(train), add_pattern, "a pattern"},
     {"freeze", FIELD(freeze), add_pattern, "a pattern"},
 };
@@ -218,16 +225,41 @@ bool pattern_matches(const pattern *pattern, const char *name)
     return !strcmp(pattern->text, name) || !fnmatch(pattern->text, name, 0);
 }
 
-static bool any_matches(const pattern *list, const char *name)
+static bool any_matches(const pattern *list, const char *name, const char *alias)
 {
     for (; list; list = list->next)
-        if (pattern_matches(list, name))
+        if (pattern_matches(list, name) || pattern_matches(list, alias))
             return true;
     return false;
 }
 
-bool recipe_selects(const weft_recipe *recipe, const char *name)
+bool recipe_selects(const weft_recipe *recipe, const char *name, const char *alias)
 {
-    return (!recipe->train || any_matches(recipe->train, name)) &&
-           !any_matches(recipe->freeze, name);
+    return (!recipe->train || any_matches(recipe->train, name, alias)) &&
+           !any_matches(recipe->freeze, name, alias);
+}
+
+static digest digest_of_setting(const weft_recipe *recipe, const setting *setting)
+{
+    const void *field = (const char *)recipe + setting->offset;
+    if (setting->set == set_text) {
+        const char *text = *(const char *const *)field;
+        return digest_of_text(text ? text : "");
+    }
+    if (setting->set != add_pattern)
+        return digest_of(field, setting->set == set_choice ? sizeof(int) : sizeof(int64_t));
+    digest all = {0};
+    for (const pattern *list = *(const pattern *const *)field; list; list = list->next)
+        all = digest_join(all, digest_of_text(list->text));
+    return all;
+}
+
+weft_error *recipe_compare(const weft_recipe *recipe, weft_ranks *ranks)
+{
+    for (const setting *row = settings; ranks && row < settings + COUNT_OF(settings); row++) {
+        short_text subject;
+        (void)snprintf(subject.text, sizeof subject.text, "--%s", row->name);
+        TRY(ranks_expect_same(ranks, digest_of_setting(recipe, row), subject.text));
+    }
+    return NULL;
 }

@@ -25,8 +25,9 @@ struct weft_recipe {
     int64_t batch;       /* 0 for the model's own, or else a default */
     int64_t accumulate;
     int64_t epochs, steps; /* 0 where not given */
-    int64_t warmup, seed;
-    int shuffle;
+    int64_t warmup;
+    int64_t seed; /* NO_SEED where not given */
+    int shuffle, as_is, resumes_anyway;
     const pattern *train, *freeze;
 };
 
@@ -41,7 +42,9 @@ int recipe_moment_count(const weft_recipe *recipe);
 double recipe_rate(const weft_recipe *recipe, int64_t step, int64_t steps);
 
 bool pattern_matches(const pattern *pattern, const char *name);
-/* Whether the patterns leave an initializer to be changed. */
-bool recipe_selects(const weft_recipe *recipe, const char *name);
+/* Whether the patterns leave an initializer to be changed. They may match either of its names. */
+bool recipe_selects(const weft_recipe *recipe, const char *name, const char *alias);
+/* Fails on every rank, naming the setting, unless all have the same recipe. */
+weft_error *recipe_compare(const weft_recipe *recipe, weft_ranks *ranks);
 
 #endif

@@ -7,6 +7,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "src/tensor.h"
 #include "src/train/trainer.h"
 
 /* The rows at `count` places from `first` on. */
@@ -35,9 +36,25 @@ static weft_error *open_pass(weft_trainer *trainer, pass_kind kind)
     return weft_session_create(pass->model, &trainer->options, &pass->session);
 }
 
+void passes_close(weft_trainer *trainer)
+{
+    for (pass *pass = trainer->passes; pass < trainer->passes + PASS_COUNT; pass++) {
+        weft_session_free(pass->session);
+        weft_model_free(pass->model);
+        *pass = (struct pass){0};
+    }
+    trainer->inputs = trainer->outputs = NULL;
+}
+
 static weft_binding scalar(const char *name, double *value)
 {
     return (weft_binding){name, {WEFT_FLOAT64, {0}, value}};
+}
+
+/* For an error that this rank may have alone. The others get it from their next call. */
+static weft_error *tell_ranks(const weft_trainer *trainer, weft_error *error)
+{
+    return error ? weft_ranks_agree(trainer->options.ranks, error) : NULL;
 }
 
 /* `batch` is NULL for the update alone. The first `own_count` outputs have been set. */
@@ -46,7 +63,8 @@ static weft_error *run_pass(weft_trainer *trainer, pass_kind kind, const batch *
 {
     weft_binding *input = trainer->inputs, *output = trainer->outputs + own_count;
     if (batch) {
-        TRY(dataset_gather(batch->set, batch->order, batch->first, batch->count, input));
+        TRY(tell_ranks(
+            trainer, dataset_gather(batch->set, batch->order, batch->first, batch->count, input)));
         input += batch->set->column_count;
     }
     for (factor factor = 0; factor < FACTOR_COUNT; factor++)
@@ -61,9 +79,12 @@ static weft_error *run_pass(weft_trainer *trainer, pass_kind kind, const batch *
                                            variable->parts[part == PART_VALUE ? PART_SPARE : part]};
         }
     }
-    return weft_session_run(trainer->passes[kind].session, trainer->inputs,
-                            (size_t)(input - trainer->inputs), trainer->outputs,
-                            (size_t)(output - trainer->outputs));
+    weft_error *error = weft_session_run(trainer->passes[kind].session, trainer->inputs,
+                                         (size_t)(input - trainer->inputs), trainer->outputs,
+                                         (size_t)(output - trainer->outputs));
+    /* A pass reads its constants from the files of the user's model. */
+    return error ? files_check(trainer->model, NULL, 0, error)
+                 : tell_ranks(trainer, weft_model_check_files(trainer->model));
 }
 
 static void take_next_values(weft_trainer *trainer, pass_kind kind)
@@ -111,22 +132,46 @@ static batch next_batch(weft_trainer *trainer, const batch *rows, int64_t done, 
     return (batch){rows->set, rows->order, rows->first + done, count};
 }
 
+/* Adds the batch's loss and its number of right labels, both times `weight`. */
+static weft_error *add_score(weft_trainer *trainer, const batch *batch, double weight,
+                             weft_score *score)
+{
+    double loss = 0, right = 0;
+    trainer->outputs[0] = scalar(OWN_NAME("loss"), &loss);
+    trainer->outputs[1] = scalar(OWN_NAME("right"), &right);
+    TRY(run_pass(trainer, PASS_EVALUATE, batch,
+                 1 + (recipe_loss(&trainer->recipe) == LOSS_CROSS_ENTROPY)));
+    score->loss += weight * loss;
+    score->accuracy += weight * right;
+    return NULL;
+}
+
+/* For a model that takes only whole batches, copies of the data's last row fill a short one. What
+ * they add is then taken off, by a batch of such copies alone. */
+static weft_error *add_filled_score(weft_trainer *trainer, batch batch, weft_score *score)
+{
+    double filled = (double)batch.count / (double)trainer->recipe.batch;
+    if (recipe_loss(&trainer->recipe) != LOSS_CROSS_ENTROPY)
+        trainer->factors[FACTOR_SHARE] /= filled;
+    batch.count = trainer->recipe.batch;
+    TRY(add_score(trainer, &batch, 1, score));
+    batch.first = batch.set->rows;
+    return add_score(trainer, &batch, filled - 1, score);
+}
+
 static weft_error *evaluate(weft_trainer *trainer, const batch *rows, weft_score *score)
 {
-    bool has_labels = recipe_loss(&trainer->recipe) == LOSS_CROSS_ENTROPY;
-    double terms = count_terms(trainer, rows), all_right = 0;
+    double terms = count_terms(trainer, rows);
     TRY(open_pass(trainer, PASS_EVALUATE));
     *score = (weft_score){0};
     for (int64_t done = 0; done < rows->count; done += trainer->recipe.batch) {
         batch batch = next_batch(trainer, rows, done, terms);
-        double loss = 0, right = 0;
-        trainer->outputs[0] = scalar(OWN_NAME("loss"), &loss);
-        trainer->outputs[1] = scalar(OWN_NAME("right"), &right);
-        TRY(run_pass(trainer, PASS_EVALUATE, &batch, 1 + has_labels));
-        score->loss += loss;
-        all_right += right;
+        TRY(trainer->has_fixed_batch && batch.count < trainer->recipe.batch
+                ? add_filled_score(trainer, batch, score)
+                : add_score(trainer, &batch, 1, score));
     }
-    score->accuracy = has_labels ? all_right / terms : NAN;
+    bool has_labels = recipe_loss(&trainer->recipe) == LOSS_CROSS_ENTROPY;
+    score->accuracy = has_labels ? round(score->accuracy) / terms : NAN;
     return NULL;
 }
 
@@ -135,7 +180,7 @@ weft_error *weft_trainer_validate(weft_trainer *trainer, weft_score *score)
     dataset *set = &trainer->validation;
     if (!set->rows)
         return error_new(WEFT_INVALID, "the trainer has no validation data");
-    return evaluate(trainer, &(batch){set, .count = set->used_rows}, score);
+    return evaluate(trainer, &(batch){set, .count = set->rows}, score);
 }
 
 static batch rows_of_step(weft_trainer *trainer, int64_t step)

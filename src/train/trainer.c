@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "graph/inline.h"
+#include "src/agreement.h"
 #include "src/feed.h"
+#include "src/identity.h"
 
 enum { DEFAULT_BATCH = 32 };
 
@@ -100,20 +102,23 @@ static int64_t fixed_batch(const weft_trainer *trainer)
     return 0;
 }
 
-static weft_error *leave_out_remainder(weft_trainer *trainer, dataset *set, const char *title)
+/* A short batch cannot be filled up, since a BatchNorm would count what fills it. */
+static weft_error *leave_out_remainder(weft_trainer *trainer)
 {
+    dataset *set = &trainer->training;
     int64_t batch = trainer->recipe.batch;
     set->used_rows = set->rows / batch * batch;
     if (!set->used_rows)
         return error_new(WEFT_INVALID,
-                         "the model takes %" PRId64 " rows at a time, but the %s has %" PRId64,
-                         batch, title, set->rows);
+                         "the model takes %" PRId64 " rows at a time, but the data has %" PRId64,
+                         batch, set->rows);
     if (set->used_rows == set->rows)
         return NULL;
-    return trainer_warn(trainer,
-                        "the model takes exactly %" PRId64 " rows at a time, so each pass over the "
-                        "%s leaves out %" PRId64,
-                        batch, title, set->rows - set->used_rows);
+    trainer->warning = arena_format(&trainer->arena,
+                                    "the model takes exactly %" PRId64 " rows at a time, so each "
+                                    "epoch leaves out %" PRId64,
+                                    batch, set->rows - set->used_rows);
+    return trainer->warning ? NULL : error_no_memory();
 }
 
 static weft_error *choose_batch(weft_trainer *trainer)
@@ -129,10 +134,8 @@ static weft_error *choose_batch(weft_trainer *trainer)
                          "the model takes exactly %" PRId64 " rows at a time, not %" PRId64
                          ": export it with a free batch axis, or accumulate several batches",
                          fixed, recipe->batch);
-    TRY(leave_out_remainder(trainer, &trainer->training, "data"));
-    return trainer->validation.rows
-               ? leave_out_remainder(trainer, &trainer->validation, "validation data")
-               : NULL;
+    trainer->has_fixed_batch = true;
+    return leave_out_remainder(trainer);
 }
 
 static void count_steps(weft_trainer *trainer)
@@ -196,7 +199,8 @@ static bool has_same_lengths(const weft_shape *a, const weft_shape *b)
 /* Finds whatever is wrong with a data set now, rather than hours into the job. */
 static weft_error *check_data(weft_trainer *trainer, dataset *set)
 {
-    int64_t rows = min_int(trainer->recipe.batch, set->used_rows);
+    int64_t batch = trainer->recipe.batch;
+    int64_t rows = trainer->has_fixed_batch ? batch : min_int(batch, set->rows);
     weft_shape prediction = {0};
     TRY(pass_probe(trainer, set, rows, &prediction));
     weft_shape target = set->columns[set->column_count - 1].all.shape;
@@ -214,7 +218,6 @@ static weft_error *check_data(weft_trainer *trainer, dataset *set)
 static weft_error *set_up(weft_trainer *trainer, const weft_data *training,
                           const weft_data *validation)
 {
-    TRY(model_error(trainer->model));
     TRY(model_flatten(trainer->model, &trainer->flat));
     TRY(find_prediction(trainer));
     TRY(take_data(trainer, training, "", &trainer->training));
@@ -222,16 +225,77 @@ static weft_error *set_up(weft_trainer *trainer, const weft_data *training,
         TRY(take_data(trainer, validation, "validation ", &trainer->validation));
     TRY(choose_batch(trainer));
     count_steps(trainer);
-    TRY(variables_choose(trainer));
-    return traps_find(trainer);
+    TRY(roles_find(trainer));
+    return variables_choose(trainer);
+}
+
+/* The job has one seed, which is part of each run's number. So the passes' own is always 0. */
+static weft_error *choose_seed(weft_trainer *trainer)
+{
+    weft_options *options = &trainer->options;
+    if (trainer->recipe.seed != NO_SEED)
+        options->seed = trainer->recipe.seed;
+    trainer->has_drawn_seed = options->seed == NO_SEED;
+    TRY(options_choose_seed(options));
+    trainer->recipe.seed = options->seed;
+    options->seed = 0;
+    return NULL;
+}
+
+weft_error *trainer_identify(weft_trainer *trainer)
+{
+    if (!digest_equal(trainer->model_identity, (digest){0}))
+        return NULL;
+    digest model = identity_of_model(trainer->model), data = dataset_identity(&trainer->training);
+    TRY(weft_model_check_files(trainer->model));
+    TRY(dataset_check_files(&trainer->training));
+    trainer->model_identity = model;
+    trainer->data_identity = data;
+    return NULL;
+}
+
+static weft_error *agree_on_data(weft_ranks *ranks, const weft_data *data, const char *title)
+{
+    const weft_tensor *target = data ? data->target : NULL;
+    TRY(error_context(
+        agree_on_inputs(ranks, data ? data->inputs : NULL, data ? data->input_count : 0), "%s",
+        title));
+    return error_context(
+        agree_on_inputs(ranks, &(weft_binding){"target", target ? *target : (weft_tensor){0}},
+                        target != NULL),
+        "%s", title);
+}
+
+/* Once the ranks have agreed on the job, its runs need not compare their inputs. */
+static weft_error *agree_on_job(weft_trainer *trainer, const weft_data *training,
+                                const weft_data *validation)
+{
+    weft_ranks *ranks = trainer->options.ranks;
+    TRY(recipe_compare(&trainer->recipe, ranks));
+    TRY(agree_on_model(ranks, trainer->model, &trainer->options));
+    TRY(agree_on_data(ranks, training, "the data"));
+    TRY(agree_on_data(ranks, validation, "the validation data"));
+    trainer->options.has_compared_inputs = true;
+    return NULL;
 }
 
 static weft_error *start(weft_trainer *trainer, const weft_data *training,
                          const weft_data *validation)
 {
-    TRY(model_context(set_up(trainer, training, validation), trainer->model));
+    weft_ranks *ranks = trainer->options.ranks;
+    TRY(weft_ranks_agree(ranks, model_context(model_error(trainer->model), trainer->model)));
+    TRY(agree_on_job(trainer, training, validation));
+    TRY(choose_seed(trainer));
+    TRY(weft_ranks_agree(ranks,
+                         model_context(set_up(trainer, training, validation), trainer->model)));
     TRY(check_data(trainer, &trainer->training));
-    return validation ? check_data(trainer, &trainer->validation) : NULL;
+    if (validation)
+        TRY(check_data(trainer, &trainer->validation));
+    /* A job that is told to stop has no time to read all its data. One of less than an epoch may
+     * never need to. */
+    const weft_training *progress = &trainer->progress;
+    bool identifies = progress->steps >= progress->steps_per_epoch && !weft_ranks_own(ranks);
+    return weft_ranks_agree(ranks, identifies ? trainer_identify(trainer) : NULL);
 }
 
 weft_error *weft_trainer_create(const weft_model *model, const weft_recipe *recipe,
@@ -247,7 +311,7 @@ weft_error *weft_trainer_create(const weft_model *model, const weft_recipe *reci
     made->model = model;
     made->options = options ? *options : options_default();
     made->options.run_number = &made->run_number;
-    made->options.seed = 0;  /* the recipe's seed is part of each run's number */
+    made->memory_limit = made->options.memory_limit;
     made->options.batch = 0; /* the recipe has its own */
     made->locked_folder = -1;
     weft_error *error = recipe_copy(recipe, &made->recipe);
@@ -264,20 +328,15 @@ void weft_trainer_free(weft_trainer *trainer)
 {
     if (!trainer)
         return;
-    for (pass_kind kind = 0; kind < PASS_COUNT; kind++) {
-        weft_session_free(trainer->passes[kind].session);
-        weft_model_free(trainer->passes[kind].model);
-    }
-    for (size_t i = 0; i < trainer->variable_count; i++)
-        for (part part = 0; part < PART_COUNT; part++)
-            weft_tensor_free(&trainer->variables[i].parts[part]);
+    passes_close(trainer);
+    variables_free(trainer);
     if (trainer->locked_folder >= 0)
         (void)close(trainer->locked_folder);
     dataset_free(&trainer->training);
     dataset_free(&trainer->validation);
     weft_model_free(trainer->flat);
     table_free(&trainer->usages);
-    table_free(&trainer->variables_by_name);
+    marks_free(&trainer->marks);
     arena_free(&trainer->recipe.arena);
     arena_free(&trainer->arena);
     memory_free(trainer);
@@ -285,7 +344,9 @@ void weft_trainer_free(weft_trainer *trainer)
 
 weft_training weft_trainer_progress(const weft_trainer *trainer)
 {
-    return trainer->progress;
+    weft_training progress = trainer->progress;
+    progress.seed = trainer->recipe.seed;
+    return progress;
 }
 
 bool weft_trainer_variable_at(const weft_trainer *trainer, size_t index, weft_port *port,
@@ -301,5 +362,5 @@ bool weft_trainer_variable_at(const weft_trainer *trainer, size_t index, weft_po
 
 const char *weft_trainer_warning_at(const weft_trainer *trainer, size_t index)
 {
-    return index < trainer->warning_count ? trainer->warnings[index] : NULL;
+    return index ? NULL : trainer->warning;
 }

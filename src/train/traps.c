@@ -1,26 +1,75 @@
-/* Warnings of what PyTorch's exporters do by default, which changes nothing for inference but makes
- * a model train as a different one. These go by the traces in the file. */
+/* Refuses an export that would train as another model than the one that it was made from. What
+ * exporters do by default changes nothing for inference, and leaves traces in the file. A change to
+ * what is frozen does no harm, so each trap looks only at what would be trained. */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/dtype.h"
-#include "onnx/onnx.h"
 #include "src/train/trainer.h"
 
-static const char remedy[] =
-    "to train the model that PyTorch has, export it with optimize=False; or, with dynamo=False, "
-    "with do_constant_folding=False and keep_initializers_as_inputs=True";
+static const char export_again[] =
+    "Export the module in train() with torch.onnx.export(..., optimize=False)";
 
-weft_error *trainer_warn(weft_trainer *trainer, const char *format, ...)
+static bool is_trained(const weft_trainer *trainer, const usage *usage)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    const char *text = arena_format_list(&trainer->arena, format, arguments);
-    va_end(arguments);
-    if (!text || !arena_reserve(&trainer->arena, &trainer->warnings, &trainer->warning_capacity,
-                                trainer->warning_count + 1, sizeof text))
-        return error_no_memory();
-    trainer->warnings[trainer->warning_count++] = text;
-    return NULL;
+    return variable_named(trainer, usage->name) != NULL;
+}
+
+/* Whether it is trained, or is a statistic that the user has not frozen. */
+static bool should_change(const weft_trainer *trainer, const usage *usage)
+{
+    return is_trained(trainer, usage) ||
+           (usage->role == ROLE_STATISTIC &&
+            recipe_selects(&trainer->recipe, usage->name, usage->alias));
+}
+
+/* Without marks, there are the names that the two exporters give to the bias that folding leaves.
+ */
+static bool has_batch_norm(const weft_trainer *trainer, const usage *usage)
+{
+    const node_input *read = usage->reads;
+    bool is_made_up = usage->origin == ORIGIN_FOLDED || strstr(usage->name, ".weight_bias");
+    return is_trained(trainer, usage) &&
+           (marks_folds_batch_norm(read->node) ||
+            (is_made_up && node_is(read->node, "Conv") && read->index == 2));
+}
+
+/* With a signature, lost_parameter tells a parameter from the zeros that the exporter adds. */
+static bool has_lost_its_bias(const weft_trainer *trainer, const usage *usage)
+{
+    return !trainer->marks.count && is_trained(trainer, usage) &&
+           marks_has_rule(usage->reads->node, "RemoveOptionalBias");
+}
+
+/* The TorchScript exporter keeps each merged tensor's name as an Identity's result. The dynamo
+ * exporter gives it to a node whose traced line reads another. */
+static bool stands_for_another(const weft_trainer *trainer, const usage *usage,
+                               const weft_node *reader)
+{
+    if (trainer->marks.has_only_names)
+        return node_is(reader, "Identity") && reader->output_count && *reader->outputs[0] != '/';
+    return trainer->marks.is_optimized && usage->declared && usage->reads->next &&
+           marks_has_line(reader) && !reader->graph->depth &&
+           !marks_mentions(reader, usage->declared->symbol) && !marks_mentions(reader, usage->name);
+}
+
+/* Freezing the tensor that is left would also freeze those that were merged into it. */
+static bool has_selected_twin(const weft_trainer *trainer, const usage *usage,
+                              const weft_node *reader)
+{
+    const struct usage *twin =
+        trainer->marks.has_only_names ? usage_of(trainer, reader->outputs[0]) : NULL;
+    return twin && usage->role >= ROLE_STATISTIC &&
+           recipe_selects(&trainer->recipe, twin->name, twin->name);
+}
+
+static bool is_merged(const weft_trainer *trainer, const usage *usage)
+{
+    for (const node_input *read = usage->reads; read; read = read->next)
+        if (stands_for_another(trainer, usage, read->node) &&
+            (should_change(trainer, usage) || has_selected_twin(trainer, usage, read->node)))
+            return true;
+    return false;
 }
 
 static double element_of(const model_tensor *tensor, int64_t index)
@@ -28,120 +77,133 @@ static double element_of(const model_tensor *tensor, int64_t index)
     return element_real(tensor->dtype, tensor->bytes, index);
 }
 
-/* Fresh biases and scales are all zeros or all ones, so those are what gets merged. */
-static bool is_merged(const weft_trainer *trainer, const model_tensor *tensor, const usage *usage)
+static bool has_same_elements(const model_tensor *matrix, const model_tensor *other,
+                              bool transposed)
 {
-    if (usage->read_count < 2 || !(usage->is_statistic || variable_named(trainer, tensor->name)))
-        return false;
-    for (int64_t i = 1, count = shape_count(&tensor->shape); i < count; i++)
-        if (element_of(tensor, i) != element_of(tensor, 0))
-            return false;
-    return true;
-}
-
-static bool has_same_elements(const model_tensor *table, const model_tensor *other, bool transposed)
-{
-    int64_t rows = table->shape.dims[0], columns = table->shape.dims[1];
-    if (!shape_equal(&other->shape, transposed ? SHAPE(columns, rows) : &table->shape))
+    int64_t rows = matrix->shape.dims[0], columns = matrix->shape.dims[1];
+    if (!shape_equal(&other->shape, transposed ? SHAPE(columns, rows) : &matrix->shape))
         return false;
     for (int64_t row = 0; row < rows; row++)
         for (int64_t column = 0; column < columns; column++)
-            if (element_of(table, row * columns + column) !=
+            if (element_of(matrix, row * columns + column) !=
                 element_of(other, transposed ? column * rows + row : row * columns + column))
                 return false;
     return true;
 }
 
-static bool is_untied(const weft_trainer *trainer, const model_tensor *tensor, const usage *usage)
+static bool is_untied(const weft_trainer *trainer, const usage *usage)
 {
-    if (!node_is(usage->reader, "Gather") || tensor->shape.rank != 2 ||
-        !variable_named(trainer, tensor->name))
+    if (!is_trained(trainer, usage))
         return false;
-    for (size_t i = 0; i < trainer->variable_count; i++) {
-        const model_tensor *other = trainer->variables[i].initial;
-        if (!node_is(usage_of(trainer, other->name)->reader, "Gather") &&
-            (has_same_elements(tensor, other, true) || has_same_elements(tensor, other, false)))
+    if (usage->declared)
+        return usage->declared->copies > 1;
+    if ((usage->origin != ORIGIN_FOLDED && usage->origin != ORIGIN_LIFTED) ||
+        usage->tensor->shape.rank != 2)
+        return false;
+    const struct usage *other = NULL;
+    for (size_t i = 0; (other = usage_at(trainer, i)); i++)
+        if (other != usage && other->role == ROLE_PARAMETER &&
+            (has_same_elements(usage->tensor, other->tensor, true) ||
+             has_same_elements(usage->tensor, other->tensor, false)))
             return true;
-    }
     return false;
 }
 
-static bool starts_with(const char *name, const char *start)
+/* To suit ONNX's ops, exporters transpose and join a layer's weights, which changes no gradient.
+ * A convolution's need none of that. */
+static bool is_computed(const weft_trainer *trainer, const usage *usage)
 {
-    return !strncmp(name, start, strlen(start));
-}
-
-/* These are the names that the two exporters give to the bias that folding leaves. */
-static bool is_folded(const weft_trainer *trainer, const model_tensor *tensor, const usage *usage)
-{
-    (void)trainer;
-    return node_is(usage->reader, "Conv") && usage->input == 2 &&
-           (starts_with(tensor->name, "onnx::Conv_") || strstr(tensor->name, ".weight_bias"));
-}
-
-/* An exporter makes up names and folds constants, but among weights just for a matrix that it has
- * transposed or joined. */
-static bool is_constant(const weft_trainer *trainer, const model_tensor *tensor, const usage *usage)
-{
-    static const char kind[] = "pkg.torch.export.graph_signature.InputSpec.kind";
-    static const char *const products[] = {"MatMul", "Gemm", "Conv", "LSTM", "GRU", "RNN"};
-    const model_port *hint = usage->hint;
-    if (usage->is_statistic || !variable_named(trainer, tensor->name))
+    if (!is_trained(trainer, usage))
         return false;
-    if (hint && (onnx_port_is_marked(hint, kind, "BUFFER") ||
-                 onnx_port_is_marked(hint, kind, "CONSTANT_TENSOR")))
-        return true;
-    for (size_t i = 0; i < COUNT_OF(products); i++)
-        if (node_is(usage->reader, products[i]))
-            return false;
-    return starts_with(tensor->name, "val_") || starts_with(tensor->name, "onnx::") ||
-           (hint && onnx_port_is_marked(hint, "pkg.onnxscript.optimizer.folded_from", NULL));
+    const weft_node *reader = usage->reads->node;
+    if (usage->origin == ORIGIN_FOLDED)
+        return usage->use != USE_WEIGHT || node_is_any(reader, WEFT_NAMES("Conv", "ConvTranspose"));
+    if (usage->origin == ORIGIN_REARRANGED && !strncmp(usage->name, "val_", strlen("val_")))
+        return usage->use != USE_WEIGHT && !marks_is_from(reader, "group_norm");
+    return usage->origin == ORIGIN_COMPUTED;
 }
 
-static bool is_stale(const weft_trainer *trainer, const model_tensor *tensor, const usage *usage)
+static bool is_stale_statistic(const weft_trainer *trainer, const usage *usage)
 {
-    return usage->is_statistic && !variable_named(trainer, tensor->name) &&
-           recipe_selects(&trainer->recipe, tensor->name) &&
-           (usage->read_count > 1 || !usage->reader || usage->reader->graph->depth);
+    const node_input *read = usage->reads;
+    return should_change(trainer, usage) && !is_trained(trainer, usage) &&
+           (read->next || !node_is(read->node, "BatchNormalization") || read->node->graph->depth) &&
+           !batch_norm_is_frozen(trainer, read->node);
+}
+
+static bool is_stale_buffer(const weft_trainer *trainer, const usage *usage)
+{
+    return usage->role == ROLE_CONSTANT && usage->declared && usage->declared->is_mutated &&
+           recipe_selects(&trainer->recipe, usage->name, usage->alias);
 }
 
 static const struct trap {
-    bool (*has_caught)(const weft_trainer *trainer, const model_tensor *tensor, const usage *usage);
-    const char *text;
+    bool (*has_caught)(const weft_trainer *trainer, const usage *usage);
+    const char *text, *remedy;
 } traps[] = {
-    {is_merged, "holds one value and serves several nodes: the export has probably merged equal "
-                "parameters, which will now train as one"},
-    {is_untied, "has a copy under another name: the export has probably split tied embeddings, "
-                "which will now train apart"},
-    {is_folded, "comes from a BatchNorm that the export folded into a convolution, so nothing will "
-                "normalise there"},
-    {is_constant, "is probably a plain constant and no parameter, but will be trained unless it is "
-                  "frozen"},
-    {is_stale, "is a running statistic that is shared or read in a body, so its BatchNorm stays as "
-               "in inference"},
+    {has_batch_norm, "has a BatchNorm folded into it, so nothing would normalise there",
+     export_again},
+    {has_lost_its_bias, "had a bias of zeros, which the export removed", export_again},
+    {is_merged, "was merged with other tensors of equal value, which would train as one",
+     export_again},
+    {is_untied, "is one of several copies of a tied parameter, which would train apart",
+     export_again},
+    {is_computed, "is no parameter, but what the export computed from the module's tensors",
+     export_again},
+    {is_stale_statistic,
+     "is a running statistic that is shared or read in a body, so its BatchNorm would stay as in "
+     "inference",
+     "Give each BatchNorm in the main graph its own, or freeze them"},
+    {is_stale_buffer, "is a buffer that the module updates as it trains, and the graph does not",
+     "Freeze it"},
 };
 
-static weft_error *look_for(weft_trainer *trainer, const struct trap *trap)
+/* `more` is the number of others like it. */
+static weft_error *refusal(const char *name, size_t more, const char *text, const char *remedy)
 {
-    const weft_graph *graph = trainer->flat->graph;
-    const char *first = NULL;
-    size_t count = 0;
-    for (size_t i = 0; i < graph->initializer_count; i++) {
-        const model_tensor *tensor = graph->initializers[i];
-        const usage *usage = usage_of(trainer, tensor->name);
-        if (usage && usage->read_count && tensor->bytes &&
-            trap->has_caught(trainer, tensor, usage) && !count++)
-            first = tensor->name;
-    }
-    if (count > 1)
-        return trainer_warn(trainer, "'%s', like %zu more, %s", first, count - 1, trap->text);
-    return count ? trainer_warn(trainer, "'%s' %s", first, trap->text) : NULL;
+    short_text others = {""};
+    if (more)
+        (void)snprintf(others.text, sizeof others.text, ", like %zu more,", more);
+    return error_new(WEFT_INVALID,
+                     "this export would train as another model: '%s'%s %s. %s; or pass --as-is to "
+                     "train the graph as it stands",
+                     name, others.text, text, remedy);
 }
 
-weft_error *traps_find(weft_trainer *trainer)
+static weft_error *look_for(const weft_trainer *trainer, const struct trap *trap)
 {
-    size_t before = trainer->warning_count;
+    const usage *usage = NULL, *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; (usage = usage_at(trainer, i)); i++)
+        if (usage->role && trap->has_caught(trainer, usage) && !count++)
+            first = usage;
+    /* Once exported as it should be, the model may have no such fault at all. */
+    const char *remedy = trainer->marks.is_optimized ? export_again : trap->remedy;
+    return first ? refusal(first->name, count - 1, trap->text, remedy) : NULL;
+}
+
+/* Any export leaves out the parameters that nothing reads, and all but one name of a tied one. */
+static weft_error *lost_parameter(const weft_trainer *trainer)
+{
+    const export_marks *marks = &trainer->marks;
+    const char *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < marks->count && marks->is_optimized; i++) {
+        const declaration *declared = marks->declarations[i];
+        if (declared->is_parameter && !declared->copies &&
+            recipe_selects(&trainer->recipe, declared->name, declared->name) && !count++)
+            first = declared->name;
+    }
+    return first ? refusal(first, count - 1,
+                           "is a parameter that the graph lacks: the export removed it for being "
+                           "all zeros or ones, or merged it with another",
+                           export_again)
+                 : NULL;
+}
+
+weft_error *traps_check(const weft_trainer *trainer)
+{
     for (size_t i = 0; i < COUNT_OF(traps); i++)
         TRY(look_for(trainer, &traps[i]));
-    return trainer->warning_count > before ? trainer_warn(trainer, "%s", remedy) : NULL;
+    return lost_parameter(trainer);
 }

@@ -1,162 +1,16 @@
 /* Chooses the initializers that training changes, and moves their values in and out. */
-#include <math.h>
 #include <string.h>
 
 #include "base/dtype.h"
 #include "base/file.h"
 #include "src/train/trainer.h"
 
-typedef enum reading { READS_VALUE, READS_SHAPE, READS_SETTING, READS_STATISTIC } reading;
-
-/* The floating inputs that are no weights, whatever they hold. */
-static const struct {
-    const char *op;
-    size_t first_input;
-    reading reading;
-} special_inputs[] = {
-    {"Shape", 0, READS_SHAPE},
-    {"Size", 0, READS_SHAPE},
-    {"CastLike", 1, READS_SHAPE},
-    {"Resize", 1, READS_SETTING},
-    {"Upsample", 1, READS_SETTING},
-    {"OneHot", 0, READS_SETTING},
-    {"DequantizeLinear", 1, READS_SETTING},
-    {"QuantizeLinear", 1, READS_SETTING},
-    {"BatchNormalization", 3, READS_STATISTIC},
-};
-
-bool node_is(const weft_node *node, const char *op)
-{
-    return node && !*node->domain && !strcmp(node->op, op);
-}
-
-static reading reading_of(const weft_node *node, size_t input)
-{
-    for (size_t i = 0; i < COUNT_OF(special_inputs); i++)
-        if (input >= special_inputs[i].first_input && node_is(node, special_inputs[i].op))
-            return special_inputs[i].reading;
-    return READS_VALUE;
-}
-
-const usage *usage_of(const weft_trainer *trainer, const char *name)
-{
-    return table_get(&trainer->usages, digest_of_text(name));
-}
-
 const variable *variable_named(const weft_trainer *trainer, const char *name)
 {
     return table_get(&trainer->variables_by_name, digest_of_text(name));
 }
 
-static usage *enter_usage(weft_trainer *trainer, const char *name)
-{
-    usage *entry = (usage *)usage_of(trainer, name);
-    if (entry)
-        return entry;
-    entry = arena_alloc(&trainer->arena, 1, sizeof *entry);
-    return entry && table_put(&trainer->usages, digest_of_text(name), entry) ? entry : NULL;
-}
-
-/* The search back from the prediction. */
-typedef struct search {
-    weft_trainer *trainer;
-    const weft_node **waiting;
-    size_t count, capacity;
-} search;
-
-static weft_error *note_read(search *search, const weft_node *reader, size_t input,
-                             const char *name)
-{
-    weft_trainer *trainer = search->trainer;
-    reading reading = reading_of(reader, input);
-    if (!*name || reading == READS_SHAPE)
-        return NULL;
-    usage *read = enter_usage(trainer, name);
-    if (!read || !arena_reserve(&trainer->arena, &search->waiting, &search->capacity,
-                                search->count + 1, sizeof(weft_node *)))
-        return error_no_memory();
-    read->reader = reader;
-    read->input = input;
-    read->read_count++;
-    read->is_setting |= reading == READS_SETTING;
-    read->is_statistic |= reading == READS_STATISTIC;
-    /* An exporter hands a merged initializer on through Identity nodes. */
-    if (node_is(reader, "Identity") && reader->output_count) {
-        const usage *onward = usage_of(trainer, reader->outputs[0]);
-        read->is_statistic |= onward && onward->is_statistic;
-        read->is_setting |= onward && onward->is_setting;
-    }
-    const weft_node *producer = read->producer;
-    if (!producer || read->is_needed)
-        return NULL;
-    for (size_t i = 0; i < producer->output_count; i++)
-        enter_usage(trainer, producer->outputs[i])->is_needed = true;
-    search->waiting[search->count++] = producer;
-    return NULL;
-}
-
-/* Bodies nest no deeper than MAX_NESTING. NOLINTNEXTLINE(misc-no-recursion) */
-static weft_error *note_reads(search *search, const weft_node *node)
-{
-    for (size_t i = 0; i < node->input_count; i++)
-        TRY(note_read(search, node, i, node->inputs[i]));
-    for (size_t i = 0; i < node->attribute_count; i++) {
-        if (node->attributes[i].kind != ATTRIBUTE_GRAPH)
-            continue;
-        const weft_graph *body = node->attributes[i].graph;
-        for (size_t j = 0; j < body->node_count; j++)
-            TRY(note_reads(search, body->nodes[j]));
-        for (size_t j = 0; j < body->output_count; j++)
-            TRY(note_read(search, NULL, 0, body->outputs[j].declared.name));
-    }
-    return NULL;
-}
-
-static weft_error *find_usages(weft_trainer *trainer)
-{
-    const weft_graph *graph = trainer->flat->graph;
-    for (size_t i = 0; i < graph->node_count; i++)
-        for (size_t j = 0; j < graph->nodes[i]->output_count; j++) {
-            usage *made = enter_usage(trainer, graph->nodes[i]->outputs[j]);
-            if (!made)
-                return error_no_memory();
-            made->producer = graph->nodes[i];
-        }
-    const weft_graph *original = trainer->model->graph;
-    for (size_t i = 0; i < original->hint_count; i++) {
-        usage *hinted = enter_usage(trainer, original->hints[i].declared.name);
-        if (!hinted)
-            return error_no_memory();
-        hinted->hint = &original->hints[i];
-    }
-    search search = {trainer};
-    TRY(note_read(&search, NULL, 0, trainer->prediction));
-    while (search.count)
-        TRY(note_reads(&search, search.waiting[--search.count]));
-    return NULL;
-}
-
-/* Whether training could change an initializer, if the patterns let it. */
-static bool is_candidate(const weft_trainer *trainer, const model_tensor *tensor)
-{
-    const usage *usage = tensor ? usage_of(trainer, tensor->name) : NULL;
-    return usage && usage->read_count && !usage->is_setting && tensor->bytes &&
-           dtype_in(tensor->dtype, DTYPES_REAL | DTYPES_HALF) && shape_count(&tensor->shape) &&
-           !dataset_has(&trainer->training, tensor->name);
-}
-
-/* A BatchNorm keeps running statistics if both are its own, and neither is frozen. */
-static bool keeps_statistics(const weft_trainer *trainer, const usage *usage)
-{
-    const weft_node *node = usage->reader;
-    bool keeps =
-        node_is(node, "BatchNormalization") && node->input_count == 5 && !node->graph->depth;
-    for (size_t i = 3; i < 5 && keeps; i++)
-        keeps = is_candidate(trainer, model_find_initializer(trainer->flat, node->inputs[i])) &&
-                usage_of(trainer, node->inputs[i])->read_count == 1 &&
-                recipe_selects(&trainer->recipe, node->inputs[i]);
-    return keeps;
-}
+/* Values */
 
 /* Copies between the model's [o, c, taps] and the variable's [o, taps, c]. */
 static void move_value(const variable *variable, void *stored, bool inward)
@@ -227,66 +81,138 @@ static weft_error *allocate_variable(weft_trainer *trainer, variable *variable)
     move_value(variable, (void *)initial->bytes, true);
     if (initial->mapped)
         file_drop_pages(initial->bytes, shape_bytes(&initial->shape, initial->dtype));
-    return table_put(&trainer->variables_by_name, digest_of_text(initial->name), variable)
-               ? NULL
-               : error_no_memory();
+    return NULL;
 }
 
-static bool has_infinity(const model_tensor *tensor)
+void variables_free(weft_trainer *trainer)
 {
-    for (int64_t i = 0, count = shape_count(&tensor->shape); i < count; i++)
-        if (isinf(element_real(tensor->dtype, tensor->bytes, i)))
+    for (size_t i = 0; i < trainer->variable_count; i++)
+        for (part part = 0; part < PART_COUNT; part++)
+            weft_tensor_free(&trainer->variables[i].parts[part]);
+    trainer->variable_count = 0;
+    table_free(&trainer->variables_by_name);
+    trainer->variables_by_name = (table){0};
+}
+
+/* The choice */
+
+static bool is_selected(const weft_trainer *trainer, const usage *usage, bool is_first_choice)
+{
+    return usage && usage->role &&
+           recipe_selects(&trainer->recipe, usage->name,
+                          is_first_choice ? usage->name : usage->alias);
+}
+
+/* A BatchNorm keeps running statistics if both are its own, and neither is frozen. */
+static bool keeps_statistics(const weft_trainer *trainer, const weft_node *node,
+                             bool is_first_choice)
+{
+    bool keeps = node_is(node, "BatchNormalization") && node->input_count == 5 &&
+                 !node->graph->depth && (is_first_choice || !batch_norm_is_frozen(trainer, node));
+    for (size_t i = 3; i < 5 && keeps; i++) {
+        const usage *running = usage_of(trainer, node->inputs[i]);
+        keeps = is_selected(trainer, running, is_first_choice) && !running->reads->next;
+    }
+    return keeps;
+}
+
+/* The weights of products are too many to read for an infinity, which the first loss shows. */
+static bool has_infinity(const usage *usage)
+{
+    const node_input *read = usage->reads;
+    return !(read->index == 1 && node_is_any(read->node, WEFT_NAMES("Conv", "Gemm", "MatMul"))) &&
+           tensor_has_infinity(usage->tensor);
+}
+
+static bool is_chosen(const weft_trainer *trainer, const usage *usage, bool is_first_choice)
+{
+    if (!is_selected(trainer, usage, is_first_choice))
+        return false;
+    if (usage->role == ROLE_STATISTIC)
+        return keeps_statistics(trainer, usage->reads->node, is_first_choice);
+    if (is_first_choice)
+        return (shape_count(&usage->tensor->shape) > 1 || trainer->recipe.train) &&
+               !has_infinity(usage);
+    return usage->role == ROLE_PARAMETER || usage->is_requested;
+}
+
+digest variables_digest(const weft_trainer *trainer, bool is_first_choice)
+{
+    digest names = {0};
+    const usage *usage = NULL;
+    for (size_t i = 0; (usage = usage_at(trainer, i)); i++)
+        if (is_chosen(trainer, usage, is_first_choice))
+            names = digest_join(names, digest_of_text(usage->name));
+    return names;
+}
+
+static weft_error *list_variables(weft_trainer *trainer)
+{
+    trainer->variables =
+        arena_alloc(&trainer->arena, trainer->flat->graph->initializer_count + 1, sizeof(variable));
+    if (!trainer->variables)
+        return error_no_memory();
+    const usage *usage = NULL;
+    for (size_t i = 0; (usage = usage_at(trainer, i)); i++) {
+        if (!is_chosen(trainer, usage, trainer->has_first_choice))
+            continue;
+        if (has_infinity(usage))
+            return error_new(WEFT_NUMERIC,
+                             "'%s' holds an infinity, and cannot be trained: freeze it",
+                             usage->name);
+        const node_input *read = usage->reads;
+        variable *added = &trainer->variables[trainer->variable_count++];
+        *added = (variable){usage->tensor, usage->is_statistic,
+                            node_is(read->node, "Conv") && read->index == 1 &&
+                                usage->tensor->shape.rank > 2};
+        if (!table_put(&trainer->variables_by_name, digest_of_text(usage->name), added))
+            return error_no_memory();
+    }
+    return NULL;
+}
+
+static bool matches(const pattern *pattern, const usage *usage)
+{
+    return pattern_matches(pattern, usage->name) || pattern_matches(pattern, usage->alias);
+}
+
+static bool matches_a_role(const weft_trainer *trainer, const pattern *pattern, role least)
+{
+    const usage *usage = NULL;
+    for (size_t i = 0; (usage = usage_at(trainer, i)); i++)
+        if (usage->role >= least && matches(pattern, usage))
             return true;
     return false;
-}
-
-static bool is_weight_of_product(const usage *usage)
-{
-    return usage->input == 1 && (node_is(usage->reader, "Conv") || node_is(usage->reader, "Gemm") ||
-                                 node_is(usage->reader, "MatMul"));
-}
-
-static weft_error *consider(weft_trainer *trainer, const model_tensor *tensor)
-{
-    const weft_recipe *recipe = &trainer->recipe;
-    if (!is_candidate(trainer, tensor) || !recipe_selects(recipe, tensor->name))
-        return NULL;
-    const usage *usage = usage_of(trainer, tensor->name);
-    if (usage->is_statistic ? !keeps_statistics(trainer, usage)
-                            : shape_count(&tensor->shape) == 1 && !recipe->train)
-        return NULL;
-    if (!is_weight_of_product(usage) && has_infinity(tensor))
-        return trainer_warn(trainer, "'%s' holds an infinity, as a mask does, so it is not trained",
-                            tensor->name);
-    if (!arena_reserve(&trainer->arena, &trainer->variables, &trainer->variable_capacity,
-                       trainer->variable_count + 1, sizeof(variable)))
-        return error_no_memory();
-    bool is_filter = node_is(usage->reader, "Conv") && usage->input == 1 && tensor->shape.rank > 2;
-    trainer->variables[trainer->variable_count++] =
-        (variable){tensor, usage->is_statistic, is_filter};
-    return NULL;
 }
 
 /* A pattern that matches nothing is most likely mistyped. */
 static weft_error *check_patterns(const weft_trainer *trainer, const char *setting,
                                   const pattern *list)
 {
-    const weft_graph *graph = trainer->flat->graph;
-    for (; list; list = list->next) {
-        size_t i = 0;
-        while (i < graph->initializer_count && !pattern_matches(list, graph->initializers[i]->name))
-            i++;
-        if (i == graph->initializer_count)
+    for (; list; list = list->next)
+        if (!matches_a_role(trainer, list, ROLE_NONE))
             return error_new(WEFT_INVALID, "%s: no initializer's name matches '%s'", setting,
                              list->text);
-    }
     return NULL;
+}
+
+/* A pattern for what to train that matches no parameter must mean the constants that it matches. */
+static void request_constants(weft_trainer *trainer)
+{
+    for (const pattern *pattern = trainer->recipe.train; pattern; pattern = pattern->next) {
+        bool means_constants = !matches_a_role(trainer, pattern, ROLE_PARAMETER);
+        usage *usage = NULL;
+        for (size_t i = 0; means_constants && (usage = usage_at(trainer, i)); i++)
+            usage->is_requested |= matches(pattern, usage);
+    }
 }
 
 /* The variables stay in memory, so the passes have what is left of the limit. */
 static weft_error *count_memory(weft_trainer *trainer)
 {
     double bytes = 0;
+    trainer->progress.parameters = 0;
+    trainer->options.memory_limit = trainer->memory_limit;
     for (size_t i = 0; i < trainer->variable_count; i++) {
         const variable *variable = &trainer->variables[i];
         weft_tensor held = held_type(variable);
@@ -305,21 +231,35 @@ static weft_error *count_memory(weft_trainer *trainer)
     return NULL;
 }
 
-weft_error *variables_choose(weft_trainer *trainer)
+static weft_error *allocate_variables(weft_trainer *trainer)
 {
-    const weft_graph *graph = trainer->flat->graph;
-    TRY(check_patterns(trainer, "train", trainer->recipe.train));
-    TRY(check_patterns(trainer, "freeze", trainer->recipe.freeze));
-    TRY(find_usages(trainer));
-    for (size_t i = 0; i < graph->initializer_count; i++)
-        TRY(consider(trainer, graph->initializers[i]));
     TRY(count_memory(trainer));
     if (!trainer->progress.parameters)
         return error_new(WEFT_INVALID,
-                         "there is nothing to train: '%s' depends on no floating initializer that "
-                         "has more than one element and is not frozen",
+                         "there is nothing to train: '%s' depends on no parameter that is not "
+                         "frozen. To train a plain constant, name it with --train",
                          trainer->prediction);
     for (size_t i = 0; i < trainer->variable_count; i++)
         TRY(allocate_variable(trainer, &trainer->variables[i]));
     return NULL;
+}
+
+weft_error *variables_choose(weft_trainer *trainer)
+{
+    TRY(check_patterns(trainer, "train", trainer->recipe.train));
+    TRY(check_patterns(trainer, "freeze", trainer->recipe.freeze));
+    request_constants(trainer);
+    TRY(list_variables(trainer));
+    if (!trainer->recipe.as_is)
+        TRY(traps_check(trainer));
+    return allocate_variables(trainer);
+}
+
+weft_error *variables_take_first_choice(weft_trainer *trainer)
+{
+    passes_close(trainer);
+    variables_free(trainer);
+    trainer->has_first_choice = trainer->is_spoiled = true;
+    TRY(list_variables(trainer));
+    return allocate_variables(trainer);
 }

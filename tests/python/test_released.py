@@ -11,7 +11,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from command import weft
+from command import refused, weft
+from ranks import needs_mpi, on_ranks
 
 ARCHIVES = Path(__file__).parents[1] / "released"
 
@@ -26,10 +27,12 @@ def weights_of(path):
     return {t.name: numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
 
 
+COMMAND = "train net.onnx -i x=x.npy --target target.npy --loss mse --lr 0.01 --batch 16"
+TRAIN = f"{COMMAND} --seed 1 --epochs 6 --checkpoint checkpoints -o trained.onnx".split()
+
+
 def train(*words):
-    command = "train net.onnx -i x=x.npy --target target.npy --loss mse --lr 0.01 --batch 16"
-    command += " --seed 1 --epochs 6 --checkpoint checkpoints -o trained.onnx"
-    return weft(*command.split(), *words)
+    return weft(*TRAIN, *words)
 
 
 def assert_trained_as_expected():
@@ -50,6 +53,19 @@ def test_a_training_job_resumes_again_from_its_new_checkpoints():
     train("--steps", 17)
     assert "resuming after step 17 of 24" in train().stderr
     assert_trained_as_expected()
+
+
+@needs_mpi
+def test_a_training_job_resumes_on_ranks():
+    on_ranks(2, *TRAIN, "--tile", 4)
+    assert_trained_as_expected()
+
+
+def test_a_training_job_with_other_tensors_or_data_is_refused():
+    refused(*TRAIN, "--train", "b*", naming=["other tensors"])
+    refused(*TRAIN, "--steps", 12, naming=["no step is left", "--resume-anyway"])
+    np.save("target.npy", np.load("target.npy") + 1)
+    refused(*TRAIN, naming=["the data has changed"])
 
 
 def test_a_batch_job_resumes():

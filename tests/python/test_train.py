@@ -234,33 +234,6 @@ def test_the_result_runs_elsewhere_and_scores_as_validation_said():
     np.testing.assert_allclose(model(torch.from_numpy(x)).detach(), logits, atol=1e-5)
 
 
-class Tied(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.words = nn.Embedding(5, 8)
-        self.first, self.second = nn.LayerNorm(8), nn.LayerNorm(8)
-        self.conv, self.norm = nn.Conv1d(6, 6, 1, bias=False), nn.BatchNorm1d(6)
-        nn.init.normal_(self.norm.bias)
-        self.head = nn.Linear(8, 5, bias=False)
-        self.head.weight = self.words.weight
-
-    def forward(self, tokens):
-        x = self.first(self.words(tokens)) + torch.arange(8.0).sin()
-        return self.head(self.second(self.norm(self.conv(x))))
-
-
-@pytest.mark.parametrize("optimize", [True, False])
-def test_export_traps(optimize):
-    x = np.random.default_rng(0).integers(5, size=(4, 6))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.onnx.export(Tied().eval(), (torch.from_numpy(x),), "model.onnx", optimize=optimize)
-    words = ["train", "model.onnx", *feed(tokens=x), "--target", "tokens.npy", "-o", "trained.onnx"]
-    messages = weft(*words).stderr
-    for text in ("merged", "tied", "BatchNorm", "plain constant", "optimize=False"):
-        assert (text in messages) == optimize, messages
-
-
 def test_large_activations_are_computed_again_to_the_same_result():
     def wide():
         layers = [nn.Linear(4, 1536), nn.SiLU(), nn.LayerNorm(1536, 2**-16), nn.Linear(1536, 8)]

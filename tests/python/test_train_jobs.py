@@ -1,7 +1,10 @@
 """weft train as a job: its data, its checkpoints, and what it refuses."""
 
 import csv
+import os
 import random
+import re
+import shutil
 import signal
 import subprocess
 import time
@@ -13,8 +16,8 @@ import pytest
 from onnx import TensorProto, numpy_helper
 from safetensors import safe_open
 
-from command import PROGRAM, feed, floats, node, port, refused, save_model, weft
-from ranks import messages, needs_mpi, on_ranks
+from command import PROGRAM, feed, files_under, floats, node, port, refused, save_model, weft
+from ranks import launch, messages, needs_mpi, on_ranks
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 ROWS = 50
@@ -101,7 +104,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before():
 
 
 def test_a_checkpoint_of_another_job_is_refused():
-    words = [*classifier(), "--steps", 2, "--checkpoint", "saved"]
+    words = [*classifier(), "--steps", 2, "--checkpoint", "saved", "--seed", 0]
     weft(*words)
     for flags, text in [
         (["--batch", 5], "its batch is 32, not 5"),
@@ -109,15 +112,89 @@ def test_a_checkpoint_of_another_job_is_refused():
         (["--optimizer", "sgd"], "its optimizer is adamw, not sgd"),
         (["--freeze", "w1"], "other tensors"),
         (["--steps", 1], "past this job's last"),
+        (["--lr", 0.5], "settings have changed since this checkpoint, and no step is left"),
     ]:
         assert text in weft(*words, *flags, status=1).stderr
-    assert "settings have changed" in weft(*words, "--lr", 0.5).stderr
+    assert "settings have changed" in weft(*words, "--lr", 0.5, "--steps", 3).stderr
     classifier(seed=1)
     assert "from another model" in weft(*words, status=1).stderr
 
 
+@pytest.mark.parametrize("name", ["labels.npy", "x.npy"])
+def test_mended_data_never_gets_the_old_weights(name):
+    words = [*classifier(rows=20_000), "--batch", 5000, "--checkpoint", "saved"]
+    weft(*words)
+    Path("out").unlink()
+    data = np.load(name)
+    data[12_345] = data[12_346]
+    np.save(name, data)
+    refused(*words, naming=["saved/step-", "the data has changed", "remove", "--resume-anyway"])
+    refused(*words, "--epochs", 2, naming=["the data has changed"])
+
+
+def test_the_same_data_in_a_new_file_resumes():
+    words = [*classifier(), "--checkpoint", "saved"]
+    weft(*words)
+    Path("x.npy").unlink()
+    classifier()
+    assert "resuming after step 2 of 4" in weft(*words, "--epochs", 2).stderr
+
+
+def stop_early(words):
+    """Sends SIGTERM at the job's start. The log is a pipe, whose opening holds the job there."""
+    os.mkfifo("pipe")
+    command = [PROGRAM, *map(str, words), "--log", "pipe"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
+        next(line for line in job.stderr if "to an epoch of" in line)
+        job.terminate()
+        Path("pipe").read_text()
+        message = job.stderr.read()
+    Path("pipe").unlink()
+    assert job.returncode == 75, message
+    return message
+
+
+def test_sigterm_without_a_folder_saves_beside_the_output():
+    Path("results").mkdir()
+    words = [*classifier(), "--epochs", 3, "--seed", 1, "-o", "results/out"]
+    message = stop_early(words)
+    (folder,) = Path("results").iterdir()
+    assert f"after step 1; the state is in {folder}, and the same command goes on" in message
+    assert "after step 2;" in stop_early(words)
+
+    assert "resuming" not in weft(*words, "--lr", 0.5).stderr
+    assert "resuming after step 2 of 6" in weft(*words).stderr
+    assert files_under("results") == ["results/out"]
+    assert not folder.exists()
+    weft(*words, "-o", "alone")
+    assert Path("alone").read_bytes() == Path("results/out").read_bytes()
+
+
+def seed_of(result):
+    return re.search(r"with seed (\d+)", result.stderr)[1]
+
+
+def test_each_job_draws_a_seed_unless_it_is_given_one():
+    def trained(*flags):
+        return seed_of(weft(*words, *flags)), Path("out").read_bytes()
+
+    words = [*classifier(), "--shuffle", "off"]
+    seed, model = trained()
+    assert trained()[1] != model
+    assert trained("--seed", seed) == (seed, model)
+    assert trained("--reproducible") == trained("--reproducible", "--seed", 0)
+
+
+def test_a_resumed_job_keeps_the_seed_that_it_drew():
+    words = [*classifier(), "--steps", 5]
+    seed = seed_of(weft(*words, "--steps", 2, "--checkpoint", "saved"))
+    assert seed_of(weft(*words, "--checkpoint", "saved")) == seed
+    weft(*words, "--seed", seed, "-o", "alone")
+    assert Path("alone").read_bytes() == Path("out").read_bytes()
+
+
 def test_a_nan_in_the_data_stops_the_job_with_its_state_intact():
-    words = [*classifier(), "--batch", 10, "--shuffle", "off"]
+    words = [*classifier(), "--batch", 10, "--shuffle", "off", "--seed", 0]
     weft(*words)
     wanted = Path("out").read_bytes()
     Path("out").unlink()
@@ -128,7 +205,8 @@ def test_a_nan_in_the_data_stops_the_job_with_its_state_intact():
     assert "last good state, after step 3" in messages
     assert not Path("out").exists()
     feed(x=x)
-    assert "the data has changed" in weft(*words, "--checkpoint", "saved").stderr
+    refused(*words, "--checkpoint", "saved", naming=["the data has changed"])
+    assert "after step 3" in weft(*words, "--checkpoint", "saved", "--resume-anyway").stderr
     assert Path("out").read_bytes() == wanted
 
 
@@ -186,6 +264,39 @@ def test_ranks_train_and_resume_as_one_process_does():
     assert_same_weights("out", "alone")
     losses = [np.array(column("loss", path), float) for path in ("log.csv", "alone.csv")]
     np.testing.assert_allclose(*losses, rtol=1e-12)
+
+
+@needs_mpi
+def test_ranks_keep_one_seed_and_resume_with_it():
+    words = [*classifier(), "--steps", 5]
+    seed = seed_of(on_ranks(2, *words, "--steps", 2, "--checkpoint", "saved"))
+    on_ranks(2, *words, "--checkpoint", "saved", "--tile", 4)
+    weft(*words, "--seed", seed, "-o", "alone")
+    for name, value in weights_of("alone").items():
+        np.testing.assert_allclose(weights_of("out")[name], value, atol=1e-5, err_msg=name)
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("other", "text"),
+    [(None, "--lr"), ("model.onnx", "the model"), ("x.npy", "'x'"), ("labels.npy", "target")],
+)
+def test_ranks_with_different_jobs_do_not_train(other, text, monkeypatch):
+    """The second rank has another rate, or another file under the same name."""
+    output = Path("out").resolve()
+    words = [PROGRAM, *classifier()[:-1], output]
+    shutil.copytree(".", "second")
+    with monkeypatch.context() as patch:
+        patch.chdir("second")
+        if other == "model.onnx":
+            classifier(seed=1)
+        elif other:
+            np.save(other, np.roll(np.load(other), 1))
+    second = ["-wdir", Path("second").resolve(), *words, "--lr", 0.1 if other else 0.2]
+    result = launch("-n", 1, *words, "--lr", 0.1, ":", "-n", 1, *second, status=1)
+    (message,) = messages(result)
+    assert text in message
+    assert not output.exists()
 
 
 def own_loss_model():
@@ -255,6 +366,20 @@ def test_a_fixed_batch_axis_sets_the_batch():
     assert "6 steps of 8 rows" in messages
     assert "leaves out 2" in messages
     refused(*words, "--batch", 4, naming=["exactly 8 rows"])
+
+
+@pytest.mark.parametrize("rows", [3, 21])
+@pytest.mark.parametrize("loss", ["cross-entropy", "mse"])
+def test_a_fixed_batch_axis_leaves_no_row_out_of_the_validation(rows, loss):
+    scores = []
+    for batch in (8, "batch"):
+        words = [*classifier(batch=batch, rows=8), "--loss", loss, "--log", "log.csv", "--seed", 0]
+        np.save("v.npy", floats(rows, 6))
+        for name, count in (("labels.npy", 8), ("t.npy", rows)):
+            np.save(name, floats(count, 3) if loss == "mse" else np.arange(count) % 3)
+        weft(*words, "--validation", "v.npy", "--validation-target", "t.npy")
+        scores.append((float(*column("validation_loss")), column("validation_accuracy")))
+    assert scores[0] == (pytest.approx(scores[1][0], rel=1e-5), scores[1][1])
 
 
 @pytest.mark.parametrize(
