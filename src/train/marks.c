@@ -11,6 +11,7 @@
 static const char signature_key[] = "pkg.torch.export.ExportedProgram.graph_signature",
                   kind_key[] = "pkg.torch.export.graph_signature.InputSpec.kind",
                   symbol_key[] = "pkg.torch.onnx.original_node_name",
+                  classes_key[] = "pkg.torch.onnx.class_hierarchy",
                   line_key[] = "pkg.torch.onnx.fx_node",
                   sources_key[] = "pkg.onnxscript.optimizer.folded_from",
                   rule_key[] = "pkg.onnxscript.rewriter.rule_name";
@@ -239,6 +240,18 @@ bool marks_folds_batch_norm(const weft_node *node)
 {
     return node_is_any(node, WEFT_NAMES("Conv", "ConvTranspose", "Gemm")) &&
            (marks_has_rule(node, "FuseBatchNorm") || marks_is_from(node, "batch_norm"));
+}
+
+bool marks_drops_at_random(const weft_trainer *trainer, const weft_node *node)
+{
+    static const char *const layers[] = {".Dropout1d'", ".Dropout2d'", ".Dropout3d'",
+                                         ".StochasticDepth'", ".DropPath'"};
+    bool is_product = node_is(node, "Mul") && node->input_count == 2;
+    const usage *mask = is_product ? usage_of(trainer, node->inputs[1]) : NULL;
+    for (size_t i = 0; i < COUNT_OF(layers) && mask && node_is(mask->producer, "Div"); i++)
+        if (contains(onnx_node_mark(node, classes_key), layers[i]))
+            return true;
+    return false;
 }
 
 /* Whether the graph still has a traced value. Taking one of several results makes no node. */

@@ -212,6 +212,10 @@ static void set_modes(writer *writer, weft_graph *graph, bool trains)
         weft_node *node = graph->nodes[i];
         if (node_is(node, "Dropout") && node->input_count)
             set_dropout_mode(writer, node, trains);
+        if (!trains && marks_drops_at_random(writer->trainer, node)) {
+            node->op = "Identity";
+            node->input_count = 1;
+        }
         if (node_is(node, "BatchNormalization") && !graph->depth && node->input_count == 5 &&
             node->output_count && node->inputs[3][0]) {
             const usage *mean = usage_of(writer->trainer, node->inputs[3]);

@@ -87,8 +87,14 @@ static bool is_read(const weft_graph *graph, const char *name)
 }
 
 /* A mode that the model's inputs decide stays theirs. */
-static void set_inference_mode(const weft_graph *top, const weft_graph *graph, weft_node *node)
+static void set_inference_mode(const weft_trainer *trainer, const weft_graph *graph,
+                               weft_node *node)
 {
+    const weft_graph *top = trainer->model->graph;
+    if (marks_drops_at_random(trainer, node)) {
+        node->op = "Identity";
+        node->input_count = 1;
+    }
     if (node_is(node, "Dropout") && node->input_count == 3 &&
         (is_constant(graph, node->inputs[2]) || is_constant(top, node->inputs[2])))
         node->input_count = *node->inputs[1] ? 2 : 1;
@@ -105,7 +111,8 @@ static void set_inference_mode(const weft_graph *top, const weft_graph *graph, w
 
 /* NULL when out of memory. Bodies nest no deeper than MAX_NESTING.
  * NOLINTNEXTLINE(misc-no-recursion) */
-static weft_graph *copy_for_inference(arena *arena, const weft_graph *top, const weft_graph *graph)
+static weft_graph *copy_for_inference(arena *arena, const weft_trainer *trainer,
+                                      const weft_graph *graph)
 {
     weft_graph *copy = arena_copy(arena, graph, sizeof *graph);
     weft_node **nodes = arena_alloc(arena, graph->node_count, sizeof(weft_node *));
@@ -123,11 +130,11 @@ static weft_graph *copy_for_inference(arena *arena, const weft_graph *top, const
         for (attribute *body = attributes; body < attributes + old->attribute_count; body++) {
             if (body->kind != ATTRIBUTE_GRAPH || body->reference)
                 continue;
-            body->graph = copy_for_inference(arena, top, body->graph);
+            body->graph = copy_for_inference(arena, trainer, body->graph);
             if (!body->graph)
                 return NULL;
         }
-        set_inference_mode(top, graph, nodes[i]);
+        set_inference_mode(trainer, graph, nodes[i]);
     }
     return copy;
 }
@@ -135,7 +142,7 @@ static weft_graph *copy_for_inference(arena *arena, const weft_graph *top, const
 static weft_error *save_model(const weft_trainer *trainer, const char *path, arena *arena)
 {
     weft_model model = *trainer->model;
-    weft_graph *graph = model.graph = copy_for_inference(arena, model.graph, model.graph);
+    weft_graph *graph = model.graph = copy_for_inference(arena, trainer, model.graph);
     if (!graph)
         return error_no_memory();
     graph->initializers = arena_copy(arena, (void *)graph->initializers,

@@ -55,7 +55,7 @@ static bool is_view(const weft_node *node)
 
 static const usage *input_of(const weft_trainer *trainer, const weft_node *node, size_t index)
 {
-    return index < node->input_count ? usage_of(trainer, node->inputs[index]) : NULL;
+    return node && index < node->input_count ? usage_of(trainer, node->inputs[index]) : NULL;
 }
 
 static const usage *behind_views(const weft_trainer *trainer, const usage *value)

@@ -135,24 +135,24 @@ struct weft_trainer {
     weft_model *flat; /* the model without functions, which `usages` describes */
     table usages;     /* by name */
     export_marks marks;
-    bool has_training_batch_norm; /* as the model was exported */
     weft_recipe recipe;
     weft_options options;
     size_t memory_limit; /* of the whole job; the options have what the state leaves */
-    bool has_drawn_seed; /* nobody chose the recipe's, so a checkpoint's replaces it */
 
     const char *prediction; /* the output that the loss is made from */
     int64_t classes;        /* for cross-entropy */
     int class_axis;
     bool has_classes_last;
-    bool has_fixed_batch;
     dataset training, validation;
 
     variable *variables;
     size_t variable_count;
     table variables_by_name;
-    bool has_first_choice; /* of variables: see variables_take_first_choice */
-    const char *warning;   /* or NULL */
+    bool has_first_choice;        /* of variables: see variables_take_first_choice */
+    bool has_training_batch_norm; /* as the model was exported */
+    bool has_fixed_batch;
+    bool has_drawn_seed; /* nobody chose the recipe's, so a checkpoint's replaces it */
+    const char *warning; /* or NULL */
 
     pass passes[PASS_COUNT];
     double factors[FACTOR_COUNT];
@@ -194,6 +194,9 @@ bool marks_mentions(const weft_node *node, const char *symbol);
 /* Whether the optimiser made a node, by a rule whose name starts like this. */
 bool marks_has_rule(const weft_node *node, const char *rule);
 bool marks_folds_batch_norm(const weft_node *node);
+/* Whether a node applies the mask of Dropout2d or its like, which export as plain random ops. In
+ * inference such a layer gives the node's first input. */
+bool marks_drops_at_random(const weft_trainer *trainer, const weft_node *node);
 
 /* roles.c */
 

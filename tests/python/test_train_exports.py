@@ -11,6 +11,7 @@ import torch
 from onnx import numpy_helper
 from safetensors.numpy import load_file
 from torch import nn
+from torchvision.ops import StochasticDepth
 
 from command import feed, floats, node, port, refused, save_model, weft
 
@@ -244,6 +245,23 @@ def test_an_export_in_training_mode_gives_a_model_for_inference(options):
     onnx.checker.check_model("trained.onnx", full_check=True)
     (got,) = onnxruntime.InferenceSession("trained.onnx").run(None, {"x": x})
     np.testing.assert_allclose(got, model(torch.from_numpy(x)).detach(), atol=1e-9)
+
+
+def test_layers_that_export_as_random_ops_drop_only_in_training():
+    def dropping():
+        layers = [nn.Linear(3, 3), nn.Dropout1d(), StochasticDepth(0.5, "row")]
+        return nn.Sequential(*layers), torch.randn(ROWS, 20, 3)
+
+    model = export(dropping, ADVISED).eval()
+    words = ["--validation", "x.npy", "--validation-target", "target.npy", "--log", "log.csv"]
+    weft(*TRAIN, *words, "--lr", 0, "--seed", 0)
+    x, target = np.load("x.npy"), np.load("target.npy")
+    wanted = model(torch.from_numpy(x)).detach().numpy()
+    (got,) = onnxruntime.InferenceSession("trained.onnx").run(None, {"x": x})
+    np.testing.assert_allclose(got, wanted, atol=1e-9)
+    loss, score = np.loadtxt("log.csv", delimiter=",", skiprows=1, usecols=(2, 7))
+    assert score == pytest.approx(np.mean((wanted - target) ** 2))
+    assert loss != pytest.approx(score)
 
 
 def test_a_buffer_that_the_module_updates_is_refused():
