@@ -128,16 +128,22 @@ static node *before_broadcast(node *x)
     return x->kind == NODE_BROADCAST ? x->inputs[0] : x;
 }
 
+/* What x combines by `function` along these axes, or NULL. */
+static node *reduced(const node *x, scalar_id function, axis_set axes)
+{
+    return x->kind == NODE_REDUCE && x->parameters->function == function &&
+                   x->parameters->axis == axes
+               ? x->inputs[0]
+               : NULL;
+}
+
 /* What x is the mean of along the last axis, or NULL. */
 static node *averaged(node *x)
 {
     double factor = 1;
-    const node *sum = unscaled(x, &factor);
     int last = x->shape.rank - 1;
-    if (sum->kind != NODE_REDUCE || sum->parameters->function != SCALAR_ADD ||
-        sum->parameters->axis != 1 << last)
-        return NULL;
-    return is_near(x, factor * (double)sum->inputs[0]->shape.dims[last], 1) ? sum->inputs[0] : NULL;
+    node *terms = last < 0 ? NULL : reduced(unscaled(x, &factor), SCALAR_ADD, 1U << last);
+    return terms && is_near(x, factor * (double)terms->shape.dims[last], 1) ? terms : NULL;
 }
 
 static node *normalized(node *centred, node *padded_variance)
@@ -170,6 +176,27 @@ node *idiom_normalize(node *x)
         node *padded_variance = under_root(x->inputs[!i], multiplies);
         if (padded_variance)
             return normalized(x->inputs[i], padded_variance);
+    }
+    return NULL;
+}
+
+/* Log-softmax */
+
+/* d - log(sum(exp(d))), where d is x - max(x). The long form rounds the sum's small terms away. */
+node *idiom_log_softmax(node *x)
+{
+    if (!node_is_call(x, SCALAR_SUB) || !node_is_call(x->inputs[0], SCALAR_SUB))
+        return NULL;
+    const node *shifted = x->inputs[0], *logarithm = before_broadcast(x->inputs[1]);
+    if (!node_is_call(logarithm, SCALAR_LOG))
+        return NULL;
+    node *logits = shifted->inputs[0];
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        const node *powers = reduced(logarithm->inputs[0], SCALAR_ADD, 1U << axis);
+        if (powers && node_is_call(powers, SCALAR_EXP) && powers->inputs[0] == shifted &&
+            is_inner(powers, 1) &&
+            reduced(before_broadcast(shifted->inputs[1]), SCALAR_MAX, 1U << axis) == logits)
+            return emit_softmax(logits, axis, true);
     }
     return NULL;
 }

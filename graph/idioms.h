@@ -1,4 +1,4 @@
-/* Finds GELU, layer normalisation and attention in the many nodes that exporters spell them with.
+/* Finds GELU, layer normalisation, log-softmax and attention in the many nodes that spell them.
  *
  * This happens when a function is planned, so gradients are taken of the long forms. An idiom is
  * left alone if something else reads a costly value inside it, as its backward pass would. */
@@ -10,6 +10,7 @@
 /* Each returns one node for the idiom that ends in `x`, or NULL. */
 node *idiom_gelu(node *x);
 node *idiom_normalize(node *x);
+node *idiom_log_softmax(node *x);
 node *idiom_attention(node *x);
 
 #endif

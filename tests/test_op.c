@@ -1,6 +1,6 @@
 /* The op registry. What the ops compute is tested in property/ and python/test_ops.py. */
 #include "graph/op.h"
-#include "tests/harness.h"
+#include "tests/model_text.h"
 
 TEST(op, no_two_rows_serve_one_opset)
 {
@@ -28,4 +28,24 @@ TEST(op, the_domain_is_part_of_the_name)
     CU_ASSERT_PTR_NULL(op_find("", "FloorDiv", NEWEST_OPSET));
     CU_ASSERT_PTR_NULL(op_find(DOMAIN_WEFT, "Log", NEWEST_OPSET));
     CU_ASSERT_PTR_NULL(op_find("", "", NEWEST_OPSET));
+}
+
+static weft_error *open_and_free(weft_model *model)
+{
+    weft_session *session = NULL;
+    weft_error *error = weft_session_create(model, NULL, &session);
+    weft_session_free(session);
+    weft_model_free(model);
+    return error;
+}
+
+TEST(op, the_builder_is_held_to_the_rows)
+{
+    weft_model *model = text_model("x", "y");
+    weft_node_set_int(text_nodes(model->graph, "y=Gemm(x,x)"), "transb", 1);
+    ASSERT_FAILS(open_and_free(model), "unknown attribute 'transb': did you mean 'transB'?");
+    model = text_model("x", "y");
+    weft_node_set_int(text_nodes(model->graph, "y=Elu(x)"), "alpha", 1);
+    ASSERT_FAILS(open_and_free(model), "expected a float, got an integer");
+    ASSERT_FAILS(weft_model_create(NEWEST_OPSET + 1, &model), "opset");
 }

@@ -174,7 +174,7 @@ const op_row random_ops[] = {
      .attributes = "int dtype; float seed"},
     {"Dropout", NULL, 6, 0, 1, 3, 2, DTYPES_REAL, 0, OP_RANDOM, lower_dropout,
      "In training, zeroes some elements and scales up the rest; otherwise its input",
-     .signature = "T _ -> T T<10|bool", .attributes = "int is_test<7 seed>=12; float ratio<12"},
+     .signature = "T _ -> T T<10|bool>=10", .attributes = "int is_test<7 seed>=12; float ratio<12"},
     {"Multinomial", NULL, 7, 0, 1, 1, 1, DTYPES_REAL, 2, DRAWS, lower_multinomial,
      "Classes drawn by their logits", .signature = "_ -> dtype|int32",
      .attributes = "int dtype sample_size; float seed"},

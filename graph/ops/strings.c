@@ -227,6 +227,16 @@ static int compare_texts(const void *first, const void *second)
     return strcmp(string_at(first, 0), string_at(second, 0));
 }
 
+/* Unicode gives three languages rules of their own for the case of the letter i. */
+static void check_locale(lowering *op)
+{
+    const attribute *locale = op_attribute(op, "locale", ATTRIBUTE_STRING);
+    const char *name = locale ? locale->strings[0] : "";
+    if (strcspn(name, "_-.") == 2 &&
+        (!strncmp(name, "az", 2) || !strncmp(name, "lt", 2) || !strncmp(name, "tr", 2)))
+        LOWER_UNSUPPORTED(op, "locale '%s' is not supported: it has its own rules for case", name);
+}
+
 static void lower_normalizer(lowering *op)
 {
     static const char *const actions[] = {"NONE", "LOWER", "UPPER", NULL};
@@ -236,6 +246,8 @@ static void lower_normalizer(lowering *op)
         LOWER_FAIL(op, "expected an input of shape [c] or [1,c], got %s", shape_text(&shape).text);
     letter_case action = (letter_case)op_choice(op, "case_change_action", actions);
     letter_case compared = op_flag(op, "is_case_sensitive", false) ? CASE_KEPT : CASE_LOWER;
+    if (action != CASE_KEPT || compared != CASE_KEPT)
+        check_locale(op);
     const void *texts = lower_value(op, x);
 
     const attribute *given = op_attribute(op, "stopwords", ATTRIBUTE_STRINGS);
@@ -303,8 +315,7 @@ const op_row strings_ops[] = {
      "Cuts each string at a delimiter, or at spaces", .signature = "_ -> string int64",
      .attributes = "int maxsplit; string delimiter"},
     {"StringNormalizer", NULL, 10, 0, 1, 1, 1, DTYPES_STRING, 1, OP_PIECEWISE, lower_normalizer,
-     "Drops stop words and changes case, letter by letter and whatever the locale",
-     .signature = "_ -> string",
+     "Drops stop words and changes case, letter by letter", .signature = "_ -> string",
      .attributes = "int is_case_sensitive; string case_change_action locale; strings stopwords"},
     {"RegexFullMatch", NULL, 20, 0, 1, 1, 1, DTYPES_STRING, 0, OP_PIECEWISE, lower_full_match,
      "Whether a pattern, as PCRE2 reads it, matches the whole of each string",

@@ -41,6 +41,8 @@ TYPES = {
     24: ("float8_e8m0fnu", "float8e8m0"),
     25: ("uint2", "uint2"),
     26: ("int2", "int2"),
+    27: ("float6_e2m3fn", "float6e2m3"),
+    28: ("float6_e3m2fn", "float6e3m2"),
 }
 FIRST_OF_ML_DTYPES = 16
 # weft extends their sign to a whole byte, and ml_dtypes does not.

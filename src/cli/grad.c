@@ -38,11 +38,15 @@ static bool is_static(const weft_port *port)
     return port->shape.rank >= 0 && port->dtype != WEFT_UNDEFINED;
 }
 
+/* A cotangent is declared as its value is, which may be stale, so only a run can refuse it. */
+static bool is_stale_cotangent(const weft_error *error)
+{
+    return error && strstr(weft_error_text(error), "(ApplyCotangent)");
+}
+
 /* Gradients are expanded only once shapes are known. Where the model declares them all, an op with
- * no gradient can be reported now, and not by whoever runs the file. A new input for the cotangent
- * is declared as its value is, which may be stale, so only a run can find its shape wrong. */
-static weft_error *plan_if_static(weft_session *session, const weft_model *model,
-                                  bool has_new_input)
+ * no gradient can be reported now, and not by whoever runs the file. */
+static weft_error *plan_if_static(weft_session *session, const weft_model *model)
 {
     weft_binding *inputs = allocate(weft_model_input_count(model), sizeof *inputs);
     size_t count = 0;
@@ -57,20 +61,18 @@ static weft_error *plan_if_static(weft_session *session, const weft_model *model
     weft_error *error = known ? weft_session_prepare(session, inputs, count) : NULL;
     free(inputs);
     /* The file may be meant for a machine with more memory. */
-    weft_code code = weft_error_code(error);
-    if (code != WEFT_MEMORY && !(code == WEFT_INVALID && has_new_input))
+    if (weft_error_code(error) != WEFT_MEMORY && !is_stale_cotangent(error))
         return error;
     weft_error_free(error);
     return NULL;
 }
 
-static status write_gradient(const weft_model *model, bool has_new_input,
-                             const arguments *arguments, const char *path)
+static status write_gradient(const weft_model *model, const arguments *arguments, const char *path)
 {
     weft_session *session = NULL;
     weft_error *error = weft_session_create(model, arguments->options, &session);
     if (!error)
-        error = plan_if_static(session, model, has_new_input);
+        error = plan_if_static(session, model);
     weft_session_free(session);
     if (!error && is_first_rank(arguments))
         error = weft_model_save(model, path);
@@ -92,14 +94,12 @@ status command_grad(const arguments *arguments)
                             flag_value(arguments, FLAG_COTANGENT), (const char *const *)wrt};
     weft_model *model = NULL;
     status status = overwrite_load_model(arguments, &model);
-    size_t input_count = status ? 0 : weft_model_input_count(model);
     if (!status)
         status = report(weft_grad(model, request.of, request.wrt, request.cotangent));
     if (!status && check)
         status = grad_check(&request, model);
     if (!status && path)
-        status =
-            write_gradient(model, weft_model_input_count(model) > input_count, arguments, path);
+        status = write_gradient(model, arguments, path);
     weft_model_free(model);
     free(wrt);
     return status;

@@ -71,7 +71,9 @@ static void add_op(text_table *table, const weft_op_info *op, const char *device
     table_take(table, text_of_types(op->is_custom ? 0 : op->types));
     table_cell(table, "%s", op->is_custom ? "-" : devices);
     table_cell(table, "%s", op->has_gradient ? "yes" : op->is_custom ? "no" : "zero");
+    table_cell(table, "%s", *op->signature ? op->signature : "-");
     table_cell(table, "%s", op->description);
+    table_cell(table, "%s", *op->attributes ? op->attributes : "-");
 }
 
 static text_table tabulate_ops(void)
@@ -84,8 +86,9 @@ static text_table tabulate_ops(void)
         weft_op_at(i, &ops[i]);
     qsort(ops, count, sizeof *ops, compare_ops);
 
-    text_table table = {6};
-    table_row(&table, WEFT_NAMES("Op", "Opsets", "Types", "Back ends", "Gradient", "Description"));
+    text_table table = {8};
+    table_row(&table, WEFT_NAMES("Op", "Opsets", "Types", "Back ends", "Gradient", "Signature",
+                                 "Description", "Attributes"));
     char *devices = text_of_devices();
     for (size_t i = 0; i < count; i++)
         add_op(&table, &ops[i], devices);

@@ -179,6 +179,7 @@ def test_open_shapes_must_be_given():
 # A standard node is exported as it is, so what a peer holds against it is no fault of the export.
 # The checker refuses some of these ops' cases, in which weft takes more than the specification.
 BEYOND_THE_CHECKER = {
+    "BitShift": "signed integers before opset 28",
     "CausalConvWithState": "float64",
     "Celu": "float64",
     "ConvTranspose": "an output_shape that is smaller than the input",
@@ -189,6 +190,7 @@ BEYOND_THE_CHECKER = {
     "OneHot": "a single index",
     "PRelu": "bytes",
     "RotaryEmbedding": "float64",
+    "TopK": "a k of 0",
 }
 # And ONNX Runtime refuses some of these ops' cases, or departs from the specification.
 BEYOND_ONNXRUNTIME = {
@@ -213,11 +215,29 @@ BEYOND_ONNXRUNTIME = {
 RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 
 
+def op_types(graph):
+    for each in graph.node:
+        yield each.op_type
+        for attribute in each.attribute:
+            yield from op_types(attribute.g)
+
+
+def for_onnxruntime(path, newest_opset=26, newest_ir=13):
+    """The model, in the newest opset that ONNX Runtime has if none of its ops changed since."""
+    model = onnx.load(path)
+    (opset,) = model.opset_import
+    schemas = [onnx.defs.get_schema(op, opset.version) for op in op_types(model.graph)]
+    if all(schema.since_version <= newest_opset for schema in schemas):
+        opset.version = min(opset.version, newest_opset)
+    model.ir_version = min(model.ir_version, newest_ir)
+    return model.SerializeToString()
+
+
 def matches_onnxruntime(path):
     """False where ONNX Runtime has no kernel, or not yet the opset."""
     inputs = {f.stem[6:]: np.load(f) for f in path.parent.glob("input-*")}
     try:
-        got = in_onnxruntime(path, **inputs)
+        got = in_onnxruntime(for_onnxruntime(path), **inputs)
     except Exception as error:
         if isinstance(error, NoKernel) or "is under development" in str(error):
             return False

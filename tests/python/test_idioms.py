@@ -1,4 +1,4 @@
-"""GELU, layer normalisation and attention, as exporters spell them."""
+"""GELU, layer normalisation, log-softmax and attention, as exporters spell them."""
 
 import math
 
@@ -68,6 +68,15 @@ def test_layer_normalisation_is_one_step(ending, real, tolerance):
     expected = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 0.044715)
     assert_close(run(path, x=x)["y"], expected, tolerance)
     assert counters(path, x=x)["steps"] == 1
+
+
+@TYPES
+def test_log_softmax_keeps_the_terms_that_its_long_form_loses(real, tolerance):
+    nodes = "m = ReduceMax(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last) l = Log(s)"
+    path = model_of(f"{nodes} y = Sub(d, l)", real, "x")
+    x = real([[40, 0, -np.inf], [1, 2, 3]])
+    expected = [[-math.exp(-40), -40, -np.inf], [1, 2, 3] - np.log(np.exp([1, 2, 3]).sum())]
+    np.testing.assert_allclose(run(path, x=x)["y"], expected, rtol=tolerance)
 
 
 SCORES = "t = Transpose<perm = [0, 1, 3, 2]>(k) p = MatMul(q, t) s = Div(p, three)"

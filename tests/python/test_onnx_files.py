@@ -107,8 +107,9 @@ def test_what_is_not_understood_is_kept(tmp_path):
     graph.input.append(helper.make_tensor_sequence_value_info("list", TensorProto.FLOAT, [2]))
     graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
     node = graph.node[0]
-    node.attribute.append(helper.make_attribute("text", b"a\0b", doc_string="why"))
-    node.attribute.append(helper.make_attribute("many", [graph.initializer[0]]))
+    # ONNX keeps names that start with two underscores for tools' own notes.
+    node.attribute.append(helper.make_attribute("__text", b"a\0b", doc_string="why"))
+    node.attribute.append(helper.make_attribute("__many", [graph.initializer[0]]))
     documented = [model, graph, node, graph.initializer[0], graph.input[0], graph.output[0]]
     for message in documented:
         message.doc_string = "first\0second"

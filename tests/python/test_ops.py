@@ -90,6 +90,12 @@ def evaluator(model, inputs):
     return ReferenceEvaluator(model).run(None, inputs)
 
 
+def numpy_pad(model, inputs):
+    """ONNX's evaluator refuses to reflect more than once."""
+    (x,), pads = inputs.values(), numpy_helper.to_array(model.graph.initializer[0])
+    return [np.pad(x, pads.reshape(2, -1).T, model.graph.node[0].attribute[0].s.decode())]
+
+
 def draw_window(rng):
     """A window and the lengths of an image that holds it."""
     rank = rng.randint(1, 3)
@@ -220,7 +226,7 @@ def draw_along_axis(rng):
         (draw_average_pool, 22, runtime),
         (draw_slice, 20, runtime),
         (draw_pad, 20, runtime),
-        (draw_long_pad, 20, evaluator),
+        (draw_long_pad, 20, numpy_pad),
         (draw_resize, 20, evaluator),
         (draw_first_resize, 10, runtime),
         (draw_elements, 20, runtime),
@@ -322,7 +328,7 @@ FAULTS = [
     (20, call("Concat", ONE, ONE), "attribute 'axis' is missing"),
     (20, call("Sum", ONE, None, ONE), "input 1"),
     (20, call("Clip", ONE, f32([1, 2])), "expected a scalar, got [2]"),
-    (20, call("Clip", ONE, min=0.0), "min is an input in opset 20"),
+    (20, call("Clip", ONE, min=0.0), "'min' needs opset 10 or earlier, not 20"),
     (11, call("Squeeze", ONE, [0]), "axes is an attribute in opset 11"),
     (20, call("Squeeze", GRID, [1]), "expected length 1, got 4"),
     (20, call("Unsqueeze", GRID, list(range(11))), "past the limit of 12"),
@@ -358,6 +364,8 @@ FAULTS = [
     (20, call("ConvTranspose", IMAGE, IMAGE, pads=[2] * 4), "length is out of range"),
     (20, call("MaxPool", IMAGE, kernel_shape=[3, 3]), "expected 2 or less, got 3"),
     (20, call("BatchNormalization", IMAGE, ONE, ONE, ONE, f32([1, 2])), "expected [1], got [2]"),
+    (20, call("StringNormalizer", ["I"], locale="tr_TR"), "locale 'tr_TR' is not supported"),
+    (29, call("Pack", np.uint8([1, 8]), bits=3), "out of range"),
     (20, call("Resize", ONE, None, f32([NAN])), "expected a positive number"),
     (20, call("Resize", ONE, None, f32([1e30])), "larger than any memory"),
     (20, call("Resize", ONE, None, ONE, [1]), "got both"),

@@ -15,11 +15,11 @@ from weft import backend  # noqa: E402
 
 class Runner(onnx.backend.test.BackendTest):
     @classmethod
-    def assert_similar_outputs(cls, expected, got, *others, **named):
+    def assert_similar_outputs(cls, ref_outputs, outputs, *others, **named):
         """ONNX's takes the len() of each item of a sequence, which a scalar does not have."""
-        if isinstance(expected, np.ndarray) and expected.ndim == 0:
-            expected, got = [expected], [got]
-        super().assert_similar_outputs(expected, got, *others, **named)
+        if isinstance(ref_outputs, np.ndarray) and ref_outputs.ndim == 0:
+            ref_outputs, outputs = [ref_outputs], [outputs]
+        super().assert_similar_outputs(ref_outputs, outputs, *others, **named)
 
 
 def test_onnx_runner_passes_what_the_command_passes():

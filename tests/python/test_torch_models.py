@@ -1,5 +1,6 @@
-"""Seven kinds of network, exported by PyTorch with dynamic axes, in values and input gradients."""
+"""Networks that PyTorch exports with dynamic axes, in values and gradients."""
 
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -138,3 +139,61 @@ def test_matches_pytorch(name):
         got = run(path, x=x.detach().numpy(), c=c.numpy())
         assert_close(got["y"], y.detach(), 1e-4)
         assert_close(got["x_grad"], x.grad, 1e-4)
+
+
+class CausalBlock(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
+        self.mix = nn.Sequential(nn.Linear(WIDTH, 24), nn.GELU(), nn.Linear(24, WIDTH))
+
+    def forward(self, x, mask):
+        heads = self.project(x).unflatten(2, (3, 2, WIDTH // 2)).permute(2, 0, 3, 1, 4)
+        seen = nn.functional.scaled_dot_product_attention(*heads.unbind(), attn_mask=mask)
+        return x + self.mix(seen.transpose(1, 2).flatten(2))
+
+
+class Decoder(nn.Module):
+    """The tokens that pad a sample on the left see no key."""
+
+    def __init__(self, adds_mask):
+        super().__init__()
+        self.blocks, self.adds_mask = nn.ModuleList([CausalBlock(), CausalBlock()]), adds_mask
+
+    def forward(self, x, is_token):
+        places = torch.arange(x.shape[1])
+        mask = is_token[:, None, None, :] & (places <= places[:, None])
+        if self.adds_mask:
+            mask = torch.where(mask, 0.0, -torch.inf)
+        for block in self.blocks:
+            x = block(x, mask)
+        return x
+
+
+def left_padded(tokens, *pads):
+    x = torch.randn(len(pads), tokens, WIDTH, requires_grad=True)
+    return x, torch.arange(tokens) >= torch.tensor(pads)[:, None]
+
+
+@pytest.mark.parametrize("adds_mask", [False, True])
+def test_a_left_padded_batch_at_opset_23(adds_mask):
+    torch.manual_seed(0)
+    module = Decoder(adds_mask).eval()
+    vary_vectors(module)
+    names = {"input_names": ["x", "is_token"], "output_names": ["y"], "verbose": False}
+    axes = [{0: "batch", 1: "tokens"}] * 2
+    example = left_padded(5, 0, 2)
+    torch.onnx.export(module, example, "model.onnx", opset_version=23, dynamic_shapes=axes, **names)
+    assert [node.op_type for node in onnx.load("model.onnx").graph.node].count("Attention") == 2
+    weights = {name: w for name, w in module.named_parameters() if w.dim() == 1}
+    path = differentiate("model.onnx", "y", ",".join(["x", *weights]), "--cotangent", "c")
+    for x, is_token in left_padded(6, 0, 2, 5), left_padded(150, 0, 70, 149):
+        y = module(x, is_token)
+        c = torch.randn_like(y)
+        inputs = {"x": x.detach().numpy(), "is_token": is_token.numpy()}
+        assert_close(run("model.onnx", **inputs)["y"], y.detach(), 1e-5)
+        got = run(path, c=c.numpy(), **inputs)
+        assert_close(got["y"], y.detach(), 1e-5)
+        expected = torch.autograd.grad(y, [x, *weights.values()], c)
+        for name, gradient in zip(["x", *weights], expected, strict=True):
+            assert_close(got[f"{name}_grad"], gradient, 1e-4)

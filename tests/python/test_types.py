@@ -57,12 +57,16 @@ def test_every_value_and_tie_is_rounded_as_ml_dtypes_does(name, flags):
 @pytest.mark.parametrize("saturate", [0, 1])
 def test_powers_of_two_follow_the_round_mode(mode, expected, saturate):
     cast = node("Cast", ["x"], ["y"], to=TensorProto.FLOAT8E8M0, round_mode=mode, saturate=saturate)
-    save_model([cast], ports("x"), ports("y"))
+    model = onnx.load(save_model([cast], ports("x"), ports("y")))
+    model.opset_import[0].version = 24
+    onnx.save(model, "model.onnx")
     ends = [2.0**-127, 2.0**127] if saturate else [np.nan, np.nan]
     assert_same(run(x=np.float32([1, 1.25, 1.5, 3, 0, np.inf]))["y"], np.float32(expected + ends))
 
 
-@pytest.mark.parametrize("name", ["INT4", "UINT4", "INT2", "UINT2", "FLOAT4E2M1"])
+@pytest.mark.parametrize(
+    "name", ["INT4", "UINT4", "INT2", "UINT2", "FLOAT4E2M1", "FLOAT6E2M3", "FLOAT6E3M2"]
+)
 def test_small_elements_are_packed_in_files(name):
     dtype = helper.tensor_dtype_to_np_dtype(getattr(TensorProto, name))
     table = np.arange(15, dtype=np.uint8).reshape(3, 5).astype(dtype)
