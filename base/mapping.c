@@ -21,8 +21,8 @@
 enum {
     /* The system maps the pages around one that is touched, up to a whole huge page. */
     NEIGHBOURHOOD = 2 << 20,
-    /* A file up to this size is copied at once, and so needs no lease. */
-    SMALL_FILE = 1 << 20,
+    /* Copying a file of up to this size at once costs no more than taking a lease. */
+    SMALL_FILE = 128 << 10,
     /* For all the copies in memory together: before a writer has come, and then. */
     EARLY_COPY_BUDGET = 4 << 20,
     COPY_BUDGET = 64 << 20,

@@ -98,7 +98,7 @@ static weft_error *locate(const weft_model *model, const char *location, char re
         return NULL;
     return error_new(WEFT_INVALID,
                      "data file '%s' is not inside the model's folder, but a link into %.*s; allow "
-                     "that folder with --data-folder (data_folders in Python, "
+                     "that folder with --data-folder (weft.Model's data_folders in Python, "
                      "weft_model_load_with in C)",
                      location, (int)folder_length(real), real);
 }

@@ -70,6 +70,8 @@ weft_error *onnx_read_value(const char *path, const weft_port *port, weft_tensor
                                                          : &onnx__tensor__descriptor);
     if (!error)
         error = model_context(read_root(holder, value), holder);
+    if (!error)
+        error = weft_model_check_files(holder);
     if (error)
         weft_tensor_free(value);
     weft_model_free(holder);

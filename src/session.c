@@ -77,12 +77,24 @@ void weft_session_free(weft_session *session)
     memory_free(session);
 }
 
+/* The files are checked once every task has read them, and before the ranks vote on the run. */
+static weft_error *finish(const weft_session *session, runtime *runtime, const weft_binding *inputs,
+                          size_t input_count, weft_error *error)
+{
+    if (!error)
+        executor_drain(&runtime->executor);
+    error = files_check(session->program->model, inputs, input_count, error);
+    return runtime_finish(runtime, error);
+}
+
 weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_binding *inputs,
                             size_t input_count)
 {
     runtime->is_dry = true;
     runtime->has_guessed = false;
-    weft_error *error = feed_inputs(runtime, &session->inputs, inputs, input_count);
+    weft_error *error = files_check(session->program->model, inputs, input_count, NULL);
+    if (!error)
+        error = feed_inputs(runtime, &session->inputs, inputs, input_count);
     if (!error)
         error = feed_explain(&session->inputs, inputs, input_count,
                              block_run(runtime, session->program->main));
@@ -95,7 +107,7 @@ weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_
         error = NULL;
     }
     runtime->is_dry = false;
-    return runtime_finish(runtime, error);
+    return finish(session, runtime, inputs, input_count, error);
 }
 
 static weft_error *prepare(weft_session *session, const weft_binding *inputs, size_t input_count,
@@ -270,11 +282,13 @@ weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_r
     request *requests = memory_zeroed(output_count, sizeof *requests);
     if (!requests)
         return runtime_finish(runtime, error_no_memory());
-    weft_error *error = feed_inputs(runtime, &session->inputs, inputs, input_count);
+    weft_error *error = files_check(session->program->model, inputs, input_count, NULL);
+    if (!error)
+        error = feed_inputs(runtime, &session->inputs, inputs, input_count);
     if (!error)
         error = feed_explain(&session->inputs, inputs, input_count,
                              compute(session, runtime, outputs, requests, output_count, sink));
-    error = runtime_finish(runtime, error);
+    error = finish(session, runtime, inputs, input_count, error);
     for (size_t i = 0; i < output_count; i++) {
         runtime->frame[requests[i].slot].target = NULL;
         if (!error)

@@ -180,7 +180,7 @@ weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_
     weft_tensor result = {dtype, from->shape};
     TRY(weft_tensor_allocate(&result));
     weft_error *error = NULL;
-    if (dtype == from->dtype && from->data)
+    if (dtype == from->dtype && from->data && result.data)
         memcpy(result.data, from->data, shape_bytes(&from->shape, dtype));
     else if (weft_dtype_kind(dtype) == WEFT_KIND_INTEGER)
         error = convert_integers(from, &result);

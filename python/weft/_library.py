@@ -97,7 +97,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "dtype_kind": (c_int, c_int),
     "tensor_convert": (_Failure, POINTER(Tensor), c_int, POINTER(Tensor)),
     "tensor_free": (None, POINTER(Tensor)),
-    "model_load": (_Failure, c_char_p, _RESULT),
+    "model_load_with": (_Failure, c_char_p, POINTER(c_char_p), _RESULT),
     "model_load_bytes": (_Failure, c_char_p, c_size_t, _RESULT),
     "model_save": (_Failure, c_void_p, c_char_p),
     "model_free": (None, c_void_p),

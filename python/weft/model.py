@@ -42,13 +42,22 @@ def _describe(port: Port) -> NodeArg:
 
 
 class Model:
-    """An ONNX model, from a path, from a file's bytes or from an onnx.ModelProto."""
+    """An ONNX model, from a path, from a file's bytes or from an onnx.ModelProto.
 
-    def __init__(self, source: ModelSource) -> None:
+    External data may be symbolic links into `data_folders`.
+    """
+
+    def __init__(
+        self, source: ModelSource, data_folders: Iterable[str | os.PathLike[str]] = ()
+    ) -> None:
+        if isinstance(data_folders, str):
+            raise TypeError("data_folders is a list of folders, not one")
         self._handle = ctypes.c_void_p()
         self._sessions: weakref.WeakSet[object] = weakref.WeakSet()
         if isinstance(source, str | os.PathLike):
-            library.weft_model_load(encode_path(source), self._handle)
+            folders = [encode_path(folder) for folder in data_folders]
+            listed = (ctypes.c_char_p * (len(folders) + 1))(*folders)
+            library.weft_model_load_with(encode_path(source), listed, self._handle)
         else:
             contents = source if isinstance(source, bytes) else source.SerializeToString()
             library.weft_model_load_bytes(contents, len(contents), self._handle)

@@ -11,8 +11,6 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from weft._library import DeviceInfo, Error, Request, decode, encode, library
 from weft._signals import call_interruptibly
 from weft._values import SIGN_EXTENDED, Allocation, Array, Bindings, Feed, is_usable, weft_type
@@ -164,7 +162,9 @@ class InferenceSession:
         do signal handlers: one that raises, as that of Ctrl-C does, cancels the run.
         """
         call = self._call(output_names, input_feed, out)
-        self._enter(call_interruptibly, library.weft_session_run_until, self._handle, *call.arguments)
+        self._enter(
+            call_interruptibly, library.weft_session_run_until, self._handle, *call.arguments
+        )
         return call.results()
 
     def start(

@@ -6,7 +6,7 @@
 
 weft_tensor *bindings_add(bindings *bindings, const char *name)
 {
-    if (bindings->count == bindings->capacity) {
+    if (!bindings->items || bindings->count == bindings->capacity) {
         bindings->capacity = 2 * bindings->capacity + 1;
         bindings->items =
             must_have(reallocarray(bindings->items, bindings->capacity, sizeof *bindings->items));
@@ -60,22 +60,23 @@ weft_error *bindings_run(weft_session *session, const bindings *inputs, bindings
 
 /* Ports */
 
-static ports_by_name index_ports(ports_by_name ports)
+static ports_by_name index_ports(const weft_model *model, size_t count,
+                                 const weft_port *(*at)(const weft_model *model, size_t index))
 {
-    ports.numbers = names_create();
-    for (size_t i = ports.count; i > 0; i--)
-        names_set(ports.numbers, ports.at(ports.model, i - 1)->name, i);
-    return ports;
+    json_t *numbers = names_create();
+    for (size_t i = count; i > 0; i--)
+        names_set(numbers, at(model, i - 1)->name, i);
+    return (ports_by_name){model, count, at, numbers};
 }
 
 ports_by_name inputs_by_name(const weft_model *model)
 {
-    return index_ports((ports_by_name){model, weft_model_input_count(model), weft_model_input});
+    return index_ports(model, weft_model_input_count(model), weft_model_input);
 }
 
 ports_by_name outputs_by_name(const weft_model *model)
 {
-    return index_ports((ports_by_name){model, weft_model_output_count(model), weft_model_output});
+    return index_ports(model, weft_model_output_count(model), weft_model_output);
 }
 
 const weft_port *ports_find(const ports_by_name *ports, const char *name)
@@ -124,17 +125,18 @@ static ports_by_name ports_of_flag(flag_id flag, const weft_model *model)
     return flag == FLAG_EXPECT ? outputs_by_name(model) : inputs_by_name(model);
 }
 
-/* The '=' between the name and the file, either of which may hold others; NULL for a bare file. */
-static const char *find_separator(const char *word, const ports_by_name *ports)
+/* Where the file starts in NAME=FILE, of which either part may hold an '='; 0 for a bare file. */
+static size_t file_offset(const char *word, const ports_by_name *ports)
 {
-    const char *separator = NULL;
     char *name = text_format("%s", word);
-    for (char *end; !separator && (end = strrchr(name, '='));) {
+    size_t offset = 0;
+    for (char *end; !offset && (end = strrchr(name, '='));) {
         *end = '\0';
-        separator = ports_find(ports, name) ? word + (end - name) : NULL;
+        offset = ports_find(ports, name) ? strlen(name) + 1 : 0;
     }
     free(name);
-    return separator || !access(word, F_OK) ? separator : strchr(word, '=');
+    size_t first = strcspn(word, "=");
+    return offset || !word[first] || !access(word, F_OK) ? offset : first + 1;
 }
 
 word_list bindings_files(const arguments *arguments, flag_id flag, const weft_model *model)
@@ -142,10 +144,8 @@ word_list bindings_files(const arguments *arguments, flag_id flag, const weft_mo
     const word_list *given = &arguments->flags[flag];
     word_list files = {allocate(given->count + 1, sizeof(char *)), given->count};
     ports_by_name ports = ports_of_flag(flag, model);
-    for (size_t i = 0; i < given->count; i++) {
-        const char *separator = find_separator(given->words[i], &ports);
-        files.words[i] = separator ? separator + 1 : given->words[i];
-    }
+    for (size_t i = 0; i < given->count; i++)
+        files.words[i] = given->words[i] + file_offset(given->words[i], &ports);
     ports_free(&ports);
     return files;
 }
@@ -287,10 +287,10 @@ static status read_named(const reader *reader, const char *name, const char *pat
 
 static status read_word(const reader *reader, const char *word)
 {
-    const char *separator = find_separator(word, &reader->ports);
-    if (separator) {
-        char *name = must_have(strndup(word, (size_t)(separator - word)));
-        status status = read_named(reader, name, separator + 1);
+    size_t offset = file_offset(word, &reader->ports);
+    if (offset) {
+        char *name = must_have(strndup(word, offset - 1));
+        status status = read_named(reader, name, word + offset);
         free(name);
         return status;
     }
@@ -305,39 +305,39 @@ static status read_word(const reader *reader, const char *word)
                 reader->ports.count, noun_of(reader));
 }
 
-static status read_flag(reader reader, const weft_model *model)
+static status read_flag(reader *reader, const weft_model *model)
 {
-    const word_list *given = &reader.arguments->flags[reader.flag];
-    reader.ports = ports_of_flag(reader.flag, model);
+    const word_list *given = &reader->arguments->flags[reader->flag];
+    reader->ports = ports_of_flag(reader->flag, model);
     status status = STATUS_OK;
     for (size_t i = 0; i < given->count && !status; i++)
-        status = read_word(&reader, given->words[i]);
-    for (size_t i = 0; i < reader.bound->count && reader.flag == FLAG_EXPECT && !status; i++)
-        if (!ports_find(&reader.ports, reader.bound->items[i].name))
+        status = read_word(reader, given->words[i]);
+    for (size_t i = 0; i < reader->bound->count && reader->flag == FLAG_EXPECT && !status; i++)
+        if (!ports_find(&reader->ports, reader->bound->items[i].name))
             status = fail(STATUS_FAILED, "--expect: no output is named '%s'",
-                          reader.bound->items[i].name);
-    ports_free(&reader.ports);
+                          reader->bound->items[i].name);
+    ports_free(&reader->ports);
     return status;
 }
 
 status bindings_read_inputs(bindings *inputs, const arguments *arguments, const weft_model *model)
 {
-    return read_flag((reader){inputs, arguments, FLAG_INPUT, weft_tensor_load_for}, model);
+    return read_flag(&(reader){inputs, arguments, FLAG_INPUT, weft_tensor_load_for}, model);
 }
 
 status bindings_map_inputs(bindings *inputs, const arguments *arguments, const weft_model *model)
 {
-    return read_flag((reader){inputs, arguments, FLAG_INPUT, weft_tensor_map}, model);
+    return read_flag(&(reader){inputs, arguments, FLAG_INPUT, weft_tensor_map}, model);
 }
 
 status bindings_map_rows(bindings *inputs, const arguments *arguments, flag_id flag,
                          const weft_model *model)
 {
-    return read_flag((reader){inputs, arguments, flag, weft_tensor_map, true}, model);
+    return read_flag(&(reader){inputs, arguments, flag, weft_tensor_map, true}, model);
 }
 
 status bindings_read_expected(bindings *expected, const arguments *arguments,
                               const weft_model *model)
 {
-    return read_flag((reader){expected, arguments, FLAG_EXPECT, weft_tensor_map}, model);
+    return read_flag(&(reader){expected, arguments, FLAG_EXPECT, weft_tensor_map}, model);
 }
