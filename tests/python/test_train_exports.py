@@ -216,6 +216,12 @@ def test_what_is_frozen_may_have_been_folded():
     assert_trains_as_pytorch(model, "--train", "4.*")
 
 
+def test_a_job_that_has_begun_goes_on_with_its_export():
+    export(conv_and_norm, SCRIPT)
+    weft(*TRAIN, "--checkpoint", "saved", "--as-is")
+    assert "resuming after step 1" in weft(*TRAIN, "--checkpoint", "saved", "--epochs", 2).stderr
+
+
 def test_freezing_one_of_two_merged_layers_is_refused():
     export(fresh_norms, SCRIPT)
     refused(*TRAIN, "--freeze", "0.*", naming=["merged"])
