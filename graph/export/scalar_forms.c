@@ -47,7 +47,14 @@ static const struct {
     [SCALAR_ACOSH] = {{"Acosh"}},
     [SCALAR_ATANH] = {{"Atanh"}},
     [SCALAR_ERF] = {{"Erf"}},
-    [SCALAR_ERFC] = {{NULL, "1 - erf(a)"}},
+    /* The tail, which the difference would lose, is Legendre's continued fraction. */
+    [SCALAR_ERFC] = {{NULL, "where(less(2, a), 0.5641895835477563 * min(a, 30) * exp(-a * a) / "
+                            "(a * a + 0.5 - 0.5 / (a * a + 2.5 - 3 / (a * a + 4.5 - 7.5 / (a * "
+                            "a + 6.5 - 14 / (a * a + 8.5 - 22.5 / (a * a + 10.5 - 33 / (a * a +"
+                            " 12.5 - 45.5 / (a * a + 14.5 - 60 / (a * a + 16.5 - 76.5 / (a * a "
+                            "+ 18.5 - 95 / (a * a + 20.5 - 115.5 / (a * a + 22.5 - 138 / (a * a"
+                            " + 24.5 - 162.5 / (a * a + 26.5 - 189 / (a * a + "
+                            "28.5))))))))))))))), 1 - erf(a))"}},
     [SCALAR_SIGMOID] = {{"Sigmoid"}},
     [SCALAR_SOFTPLUS] = {{"Softplus"}},
     [SCALAR_RELU] = {{"Relu"}, {NULL, "max(a, 0)"}},

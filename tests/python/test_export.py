@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import math
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -93,6 +95,13 @@ def test_accurate_near_zero(op, function):
     exported(write(f"m (float[6] x) => (float[6] y) {{ y = ai.weft.{op}(x) }}"))
     x = np.float32([1e-20, -3e-7, 1e-3, -0.9, 50, np.inf])
     np.testing.assert_allclose(in_onnxruntime("plain.onnx", x=x)["y"], function(x), rtol=1e-6)
+
+
+def test_the_tail_of_erfc():
+    exported(write("m (float[9] x) => (float[9] y) { y = ai.weft.Erfc(x) }"))
+    x = np.float32([-np.inf, -3, 0.5, 1.99, 2.01, 4, 9, 1e30, np.inf])
+    expected = [math.erfc(value) for value in x]
+    np.testing.assert_allclose(in_onnxruntime("plain.onnx", x=x)["y"], expected, rtol=5e-5)
 
 
 # The inner loop's length differs from one outer iteration to the next, and only a run knows either.

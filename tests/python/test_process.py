@@ -119,8 +119,11 @@ def test_forks_while_threads_start_plan_and_run():
 
 def test_a_child_leaves_its_parents_runs_and_spill_files_alone():
     os.rename(counting_model(), "count.onnx")
-    write(PRODUCT.replace("p = MatMul (x, w)", "v = Neg (w)  p = MatMul (x, v)"), "negated.onnx",
-          w=-floats(256, 256) / 16)
+    write(
+        PRODUCT.replace("p = MatMul (x, w)", "v = Neg (w)  p = MatMul (x, v)"),
+        "negated.onnx",
+        w=-floats(256, 256) / 16,
+    )
     run_python("""
         options = dict(memory_limit="400K", spill="spill", reproducible=True)
         sessions = [weft.InferenceSession("negated.onnx", **options)]

@@ -58,10 +58,10 @@ def test_an_ordinary_batch_norm_is_folded(op):
     scale[3], shift[7] = 0, -bias[7] * scale[7]
     nodes = "t = Add (p, b)  u = Mul (t, s)  y = Add (u, c)"
     path, x, product = after_product(op, nodes, 16, b=bias, s=scale, c=shift)
-    y = np.moveaxis(run(path, x=x)["y"], 1, -1)
-    assert_close(y, (np.moveaxis(product, 1, -1) + bias) * scale + shift, 1e-5)
-    profile = weft("run", path, "-i", "x.npy", "-o", "out", "--workers", 1, "--profile").stderr
-    assert op in profile and "Add" not in profile and "Mul " not in profile.replace("MatMul", "")
+    y = run(path, x=x)["y"]
+    assert_close(np.moveaxis(y, 1, -1), (np.moveaxis(product, 1, -1) + bias) * scale + shift, 1e-5)
+    np.testing.assert_array_equal(y, run(path, "--fast-math", x=x)["y"])
+    assert not np.array_equal(y, run(path, "--rewrites", "off", x=x)["y"])
 
 
 ATTENTION = """m (float[] q, float[] k, float[] v) => (float[] y) {
