@@ -43,6 +43,12 @@ struct kernel_setup {
      * `prepare` must not read the copy: a plan that is only for its figures makes none. */
     weft_error *(*pack)(kernel_setup *setup, int operand, digest layout, size_t bytes,
                         pack_function *fill, void *context, const void **packed);
+    /* Where a matmul's weights are some columns of a constant matrix: that matrix, and the first of
+     * them; or else NULL. A kernel that can use a part of the whole's copy sets `packs_whole`
+     * before it calls `pack`. Products of few rows and of many then share one copy. */
+    const operand *whole_weights;
+    int64_t first_column;
+    bool packs_whole;
 
     void *state;          /* passed to `run`, and at the end to `release` */
     size_t scratch_bytes; /* what `run` needs */

@@ -283,6 +283,10 @@ static weft_error *run_inline(executor *executor, const planned_cluster *cluster
     return cluster->runs_alone ? run_alone(executor, cluster) : run_pieces(executor, cluster);
 }
 
+/* StarPU's time for a task grows as the square of its buffers. Where a task would read more tiles
+ * than this, the caller waits for them all, and they become one. */
+enum { MOST_TILES_READ = 256 };
+
 static weft_error *give_tiles(executor *executor, const planned_cluster *cluster, size_t index,
                               tensor *tensor)
 {
@@ -297,6 +301,8 @@ static weft_error *give_tiles(executor *executor, const planned_cluster *cluster
     }
     if (tensor->spread)
         return NULL;
+    if (tensor->tiles && port->widest_bytes / tensor->tile_bytes > MOST_TILES_READ)
+        TRY(executor_fetch(executor, tensor));
     if (!tensor->tiles) {
         TRY(tensor_cut(tensor, tensor->bytes));
         return tensor_add_tile(&executor->store, tensor, 0);

@@ -253,11 +253,14 @@ static void find_wide_reads(const draft *draft)
 {
     planned_cluster *planned = draft->planned;
     for (size_t i = 0; i < planned->port_count; i++) {
-        double read = 0;
-        for (size_t j = 0; j < planned->piece_count; j++)
-            read +=
-                (double)(planned->pieces[j].extents[i].end - planned->pieces[j].extents[i].begin);
         port *port = &planned->ports[i];
+        double read = 0;
+        for (size_t j = 0; j < planned->piece_count; j++) {
+            extent used = planned->pieces[j].extents[i];
+            read += (double)(used.end - used.begin);
+            port->widest_bytes =
+                (size_t)max_int((int64_t)port->widest_bytes, used.end - used.begin);
+        }
         buffer *buffer = draft->buffers[i];
         port->is_read_widely = read > 1.9 * (double)buffer_bytes(buffer);
         if (port->is_written) {

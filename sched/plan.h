@@ -63,6 +63,7 @@ typedef struct port {
     bool is_read_widely;   /* pieces overlap so much that they had better share one whole copy */
     bool is_read_across;   /* where it is written: later pieces read several tiles at once */
     bool drops_copies;     /* the ranks that read it here will not read it again */
+    size_t widest_bytes;   /* that one piece uses */
     size_t received_bytes; /* of the copies that first come to this rank here */
 } port;
 

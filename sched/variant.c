@@ -10,6 +10,7 @@ typedef struct preparation {
     uint32_t refused; /* the operand for which the weights had no room */
     /* The request being served. */
     int operand;
+    int64_t offset;
     pack_function *fill;
     void *context;
 } preparation;
@@ -20,8 +21,7 @@ static weft_error *make_packed(void *data, void *context)
     const buffer *buffer = preparation->job->buffers[preparation->operand];
     const char *plain = NULL;
     TRY(constant_borrow(preparation->planner, buffer->constant, &plain));
-    plain +=
-        preparation->job->offsets[preparation->operand] * (int64_t)weft_dtype_size(buffer->dtype);
+    plain += preparation->offset * (int64_t)weft_dtype_size(buffer->dtype);
     return preparation->fill(plain, data, preparation->context);
 }
 
@@ -30,10 +30,11 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
 {
     preparation *preparation = (struct preparation *)setup;
     const job *job = preparation->job;
-    const operand *operand = &job->step.operands[index];
+    const operand *operand = setup->packs_whole ? setup->whole_weights : &job->step.operands[index];
+    preparation->offset = setup->packs_whole ? 0 : job->offsets[index];
     size_t axes_size = (size_t)operand->shape.rank * sizeof(int64_t);
     digest key = digest_join(job->buffers[index]->constant->digest, layout);
-    key = digest_add(key, &job->offsets[index], sizeof *job->offsets);
+    key = digest_add(key, &preparation->offset, sizeof preparation->offset);
     key = digest_add(digest_add(key, operand->shape.dims, axes_size), operand->strides, axes_size);
     plan *plan = preparation->planner->plan;
     /* Doing without may take another kernel, so a reproducible plan packs whatever the limit, and
@@ -55,6 +56,27 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation, packed);
 }
 
+/* Fills in the set-up's `whole_weights`, with `whole` as their room. A rank packs only its own. */
+static void offer_whole(const planner *planner, const job *job, operand *whole, kernel_setup *setup)
+{
+    if (job->step.primitive != PRIMITIVE_MATMUL || job->is_tile || !job->buffers[2]->constant ||
+        job->step.operands[2].shape.rank != 2 || planner->options->rank_count > 1)
+        return;
+    *whole = job->step.operands[2];
+    int64_t rows = whole->shape.dims[0], count = shape_count(&job->buffers[2]->shape);
+    int64_t columns = count / rows, own_columns = whole->shape.dims[1];
+    const int64_t *strides = whole->strides;
+    bool has_all_rows = count % rows == 0 && ((strides[0] == columns && strides[1] == 1) ||
+                                              (strides[0] == 1 && strides[1] == rows));
+    bool is_fair_part = own_columns * 2 * MAX_OPERANDS >= columns;
+    if (!has_all_rows || !is_fair_part || job->offsets[2] % strides[1] ||
+        job->offsets[2] / strides[1] + own_columns > columns)
+        return;
+    whole->shape.dims[1] = columns;
+    setup->whole_weights = whole;
+    setup->first_column = job->offsets[2] / strides[1];
+}
+
 /* Returns false if no kernel takes the step, or else if one asks in vain to pack an operand, which
  * is then the bit in `*refused`. */
 static bool prepare(planner *planner, const job *job, variant *variant, device_kind kind,
@@ -69,6 +91,8 @@ static bool prepare(planner *planner, const job *job, variant *variant, device_k
             return true;
         variant->first_held = planner->plan->held.count;
         preparation preparation = {{limits, pack}, planner, job};
+        operand whole;
+        offer_whole(planner, job, &whole, &preparation.setup);
         fork_hold();
         weft_error *error = kernel->prepare ? kernel->prepare(step, &preparation.setup) : NULL;
         fork_release();

@@ -120,6 +120,25 @@ static weft_error *pack_matmul(const void *plain, void *packed, void *context)
     return NULL;
 }
 
+/* Panels follow each other, so those of some columns are a stretch of the whole matrix's. */
+static weft_error *prepare_panels(const step *part, kernel_setup *setup, gemm *gemm)
+{
+    matrix b = operand_matrix(&part->operands[2], NULL, 0);
+    const operand *whole = setup->whole_weights;
+    int64_t first = setup->first_column, end = first + b.columns, width = gemm->tile->panel_width;
+    setup->packs_whole =
+        whole && first % width == 0 && (end % width == 0 || end == whole->shape.dims[1]);
+    operand operands[] = {part->operands[0], part->operands[1],
+                          setup->packs_whole ? *whole : part->operands[2]};
+    step packed = {.primitive = PRIMITIVE_MATMUL, .operands = operands, .operand_count = 3};
+    size_t bytes =
+        panels_bytes(gemm, b.rows, setup->packs_whole ? whole->shape.dims[1] : b.columns);
+    TRY(prepare_weights(&packed, setup, gemm, "panels", bytes, pack_matmul));
+    if (setup->packs_whole)
+        gemm->packed = (const char *)gemm->packed + panels_bytes(gemm, b.rows, first);
+    return NULL;
+}
+
 static weft_error *prepare_matmul(const step *step, kernel_setup *setup, vector_level level)
 {
     matrix a = operand_matrix(&step->operands[1], NULL, 0);
@@ -130,8 +149,7 @@ static weft_error *prepare_matmul(const step *step, kernel_setup *setup, vector_
         gemm->left_bytes = 0;
     /* Padding would make a kept copy of a narrow matrix many times its size. */
     if (weights_are_packable(step) && 2 * b.columns >= gemm->tile->lanes)
-        return prepare_weights(step, setup, gemm, "panels", panels_bytes(gemm, b.rows, b.columns),
-                               pack_matmul);
+        return prepare_panels(step, setup, gemm);
     int64_t columns = min_int(b.columns, BLOCK_COLUMN_BYTES / gemm->item);
     setup->scratch_bytes = gemm->left_bytes + panels_bytes(gemm, gemm->block_depth, columns);
     setup->state = gemm;
