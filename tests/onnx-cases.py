@@ -8,15 +8,17 @@ import shutil
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx.backend.test
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
 
 
-def message(value, port):
+def message(value: Any, port: onnx.ValueInfoProto) -> Any:
     """An input or an expected output, as the message that the port's type asks for."""
     if port.type.HasField("sequence_type"):
         return numpy_helper.from_list(value, port.name)
@@ -27,7 +29,8 @@ def message(value, port):
     return numpy_helper.from_array(np.asarray(value), port.name)
 
 
-def write_case(case, folder):
+def write_case(case: TestCase, folder: Path) -> None:
+    assert case.model is not None and case.data_sets is not None
     graph = case.model.graph
     folder.mkdir(parents=True)
     (folder / "model.onnx").write_bytes(case.model.SerializeToString())
@@ -44,7 +47,7 @@ def write_case(case, folder):
                 (data / f"{role}_{index}.pb").write_bytes(contents)
 
 
-def main(folder):
+def main(folder: Path) -> None:
     # The cases overflow and divide by zero on purpose.
     warnings.simplefilter("ignore")
     for case in collect_testcases():

@@ -111,6 +111,8 @@ static node *blind_queries(const masks *masks)
     if (masks->added)
         seen =
             FORMULA(seen ? "and(not_equal(a, -inf), b)" : "not_equal(a, -inf)", masks->added, seen);
+    if (!seen)
+        return NULL;
     if (seen->shape.rank > 0)
         seen = emit_reduce(SCALAR_MAX, seen, 1U << (seen->shape.rank - 1));
     return emit_binary(SCALAR_XOR, seen, scalar_like(seen, 1));
@@ -142,6 +144,7 @@ static masks read_masks(lowering *op, const node *scores, int64_t past_length)
     if (right >= 0)
         hide_unless(&masks, FORMULA("less_equal(a, b + c)", keys, places,
                                     scalar_like(keys, (double)right)));
+    /* Under the right bound alone, every query sees the first key. */
     if (op_optional(op, 3) || lengths || left >= 0)
         masks.blind = blind_queries(&masks);
     return masks;

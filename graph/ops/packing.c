@@ -29,6 +29,7 @@ static packing read_packing(lowering *op, weft_dtype word_type)
     packing form = {.axis = op_axis(op, op_int(op, "axis", -1), op->inputs[0]->shape.rank),
                     .radix = has_bits ? UINT64_C(1) << size : (uint64_t)size,
                     .group_size = has_bits ? 1 : op_count(op, "group_size"),
+                    .group_bits = 1,
                     .word_bits = dtype_bits(word_type)};
     uint64_t numbers = 1;
     for (int64_t digit = 0; digit < form.group_size; digit++) {

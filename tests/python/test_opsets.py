@@ -209,6 +209,16 @@ def test_quantising_no_range_has_a_scale_of_one():
     assert (got["y"].tolist(), got["scale"], got["zero"]) == ([0, 0, 0], 1, 0)
 
 
+def test_a_narrow_uniform_value_stays_below_its_bound():
+    y = run(write(20, "y = RandomUniformLike(x)"), x=np.zeros(100_000, np.float16))["y"]
+    assert y.dtype == np.float16 and 0.99 < y.max() < 1
+
+
+def test_a_sum_of_exponentials_keeps_its_small_terms():
+    y = run(write(20, "y = ReduceLogSumExp(x)"), x=np.array([0.0, -40.0]))["y"]
+    np.testing.assert_allclose(y, [np.exp(-40)], 1e-14)
+
+
 def test_a_repeated_axis_is_reduced_once():
     x = f32([[1, 2], [3, 5]])
     for op, expected in ("Sum", [3, 8]), ("Mean", [1.5, 4]), ("Max", [2, 5]):
