@@ -11,7 +11,7 @@
 enum { ROWS = 4, COLUMNS = 3, QUICK_STRIDE = 7 };
 
 typedef struct job {
-    const char *path, *tile;
+    const char *path, *tile, *batch;
     weft_model *model;
     weft_options *options;
     weft_session *session;
@@ -40,6 +40,8 @@ static weft_error *open_session(job *job)
     TRY(weft_options_set(job->options, "workers", "4"));
     if (job->tile)
         TRY(weft_options_set(job->options, "tile", job->tile));
+    if (job->batch)
+        TRY(weft_options_set(job->options, "batch", job->batch));
     return weft_session_create(job->model, job->options, &job->session);
 }
 
@@ -182,6 +184,11 @@ TEST(exhaustion, in_tasks)
 TEST(exhaustion, through_a_loop_and_a_branch)
 {
     exhaust(&(job){loop()}, whole_job);
+}
+
+TEST(exhaustion, following_the_rows_of_batches)
+{
+    exhaust(&(job){layer(), .batch = "2"}, whole_job);
 }
 
 TEST(exhaustion, writing_models)

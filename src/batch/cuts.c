@@ -5,8 +5,8 @@
 
 #include "src/batch/follow.h"
 
-/* A probe has the batch's own number of rows, within these bounds. Its twin has fewer. */
-enum { TWIN_ROWS = 2, LEAST_PROBE_ROWS = 3, MOST_PROBE_ROWS = 64 };
+/* Few, so that constants are cheap to compute, and unlike the usual lengths of other axes. */
+enum { PROBE_ROWS = 11, TWIN_ROWS = 5 };
 
 /* A later one is nearer to success, and so has the better explanation. */
 typedef enum outcome { UNTRIED, FAILS_TO_TRACE, LACKS_ROWS, MIXES_ROWS, HOLDS } outcome;
@@ -68,10 +68,8 @@ static weft_error *trace_and_follow(search *search)
     bool has_one_size = search->tries_one_size;
     EACH_INPUT (input, search)
         has_one_size |= input->is_streamed && input_fixed_rows(input) >= 0;
-    int64_t rows = search->source->batch_rows;
     search->first = search->twin = (probe){search->model, search->options, search->source};
-    search->first.rows =
-        has_one_size ? rows : min_int(max_int(rows, LEAST_PROBE_ROWS), MOST_PROBE_ROWS);
+    search->first.rows = has_one_size ? search->source->batch_rows : PROBE_ROWS;
     search->twin.rows = has_one_size ? 0 : TWIN_ROWS;
     search->finding = (finding){memset(search->finding.readings, 0, search->source->count)};
     weft_error *error = probe_open(&search->first, has_one_size ? study_both : open_twin, search);

@@ -104,18 +104,21 @@ static void blame_mixing(walk *walk, const need *need, const batch_input *input)
     const char *name = input->port->name;
     const node *x = need->nodes[FIRST];
     const node *mixer = find_mixer(need, layout_in(walk, FIRST, stride_of_axis(x, 0)));
+    if (mixer) {
+        const char *deed =
+            mixer->kind == NODE_CUSTOM ? "its tiling rule does not keep apart" : "it mixes";
+        weft_error *error = error_new(
+            WEFT_INVALID, "%s the rows of input '%s', so batches would change output '%s'", deed,
+            name, walk->output);
+        record(walk, MIXES_ROWS, model_node_context(error, mixer->origin));
+        return;
+    }
     while (need->reader)
         need = need->reader;
-    record(walk, mixer ? MIXES_ROWS : LACKS_ROWS,
-           model_node_context(
-               mixer ? error_new(WEFT_INVALID,
-                                 "it mixes the rows of input '%s', so batches would change output "
-                                 "'%s'",
-                                 name, walk->output)
-                     : error_new(WEFT_INVALID,
-                                 "the first axis of output '%s' is not the rows of input '%s'",
-                                 walk->output, name),
-               (mixer ? mixer : need->nodes[FIRST])->origin));
+    weft_error *error =
+        error_new(WEFT_INVALID, "the first axis of output '%s' is not the rows of input '%s'",
+                  walk->output, name);
+    record(walk, LACKS_ROWS, model_node_context(error, need->nodes[FIRST]->origin));
 }
 
 /* Needs */
@@ -301,7 +304,10 @@ static bool follow_gather(walk *walk, const need *need)
         need_input(walk, need, 0, loop->trips_per_row * stride_of_axis(table, axis), false);
         return true;
     }
-    bool may_have_rows = !table->constant || y->inputs[1]->constant;
+    /* This spares an embedding the computing of its index. */
+    const node *twin = need->nodes[TWIN];
+    bool may_have_rows =
+        !table->constant || (twin && !shape_equal(&twin->inputs[0]->shape, &table->shape));
     if (!need->stride || !may_have_rows ||
         layout_of_input(y, 0, layout_in(walk, FIRST, need->stride)).stride)
         return false;

@@ -84,11 +84,29 @@ static dependence dependence_of(const statement *statement)
 
 #define READS_THE_BATCH "it takes a shape or a decision from the values of the whole batch"
 
+typedef struct assumption {
+    probe *probe;
+    node *x;
+} assumption;
+
+static void assume_full_masks(void *context)
+{
+    assumption *assumption = context;
+    node *x = assumption->x;
+    assumption->x = *graph_copy(x->graph, &x, 1, &assumption->probe->full_masks, NULL);
+}
+
 static weft_error *guess(exporter *exporter, node *x, const void **data)
 {
     probe *probe = probe_of(exporter);
-    if (!probe->doing || dependence_of(probe->doing) == ON_ALL)
-        return error_new(WEFT_UNSUPPORTED, READS_THE_BATCH);
+    if (!probe->doing || dependence_of(probe->doing) == ON_ALL) {
+        /* An exporter may count for itself what a NonZero finds. */
+        assumption assumed = {probe, x};
+        if (probe->doing && probe->full_masks.count)
+            TRY(graph_guard(x->graph, assume_full_masks, &assumed));
+        return assumed.x->constant ? probe_evaluate(probe, assumed.x, data)
+                                   : error_new(WEFT_UNSUPPORTED, READS_THE_BATCH);
+    }
     void *elements = arena_alloc(&exporter->graph->arena, node_bytes(x), 1);
     if (!elements)
         return error_no_memory();
@@ -144,6 +162,50 @@ static void trace_dynamic_quantization(exporter *exporter, const statement *stat
         give(exporter, statement->outputs[i], results[i]);
 }
 
+/* PyTorch writes x[mask] = y, and a mixture of experts, with NonZero. It is traced as if it found
+ * every element, so that each row has its share of the list, which depends on that row. */
+static void trace_non_zero(exporter *exporter, const statement *statement)
+{
+    node *x = trace_value(exporter, statement->inputs[0]);
+    graph *graph = exporter->graph;
+    int64_t strides[MAX_RANK] = {0};
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        strides[axis] = shape_span(&x->shape, axis + 1, x->shape.rank);
+    const weft_shape *column = SHAPE(x->shape.rank, 1);
+    node *found =
+        emit_reshape(emit_cast(emit_cast(x, WEFT_BOOL), WEFT_INT64), SHAPE(node_count(x)));
+    give(exporter, statement->outputs[0],
+         FORMULA("mod(a / b, c) + d * 0", emit_iota(graph, node_count(x)),
+                 emit_constant(graph, WEFT_INT64, column, strides),
+                 emit_constant(graph, WEFT_INT64, column, x->shape.dims), found));
+    graph_require(graph, table_put(&probe_of(exporter)->full_masks, x->digest,
+                                   emit_fill(graph, x->dtype, &x->shape, 1)));
+}
+
+/* GroupedMatMul sorts the rows by group, and puts them back. Its stand-in has the same dependence,
+ * and so does the stand-in's gradient. */
+static void replace_grouped_product(exporter *exporter, const statement *statement)
+{
+    node *y = exporter->values[statement->outputs[0]], *product = NULL;
+    for (size_t i = 0; i < statement->input_count && y && !y->constant; i++) {
+        node *x = exporter->values[statement->inputs[i]];
+        if (!x)
+            continue;
+        axis_set has_rows = i % 2 == 0;
+        node *sum = emit_reduce(SCALAR_ADD, emit_cast(x, y->dtype), ~has_rows);
+        sum = emit_reshape(sum, SHAPE(node_count(sum), 1, 1));
+        product = product ? emit_binary(SCALAR_MUL, product, sum) : sum;
+    }
+    if (product)
+        give(exporter, statement->outputs[0], emit_broadcast(product, &y->shape));
+}
+
+static bool is_on_data(exporter *exporter, const statement *statement, const char *op)
+{
+    return !strcmp(statement->row->name, op) &&
+           !trace_value(exporter, statement->inputs[0])->constant;
+}
+
 static void trace_plain(probe *probe, const statement *statement)
 {
     exporter *exporter = &probe->exporter;
@@ -154,6 +216,8 @@ static void trace_plain(probe *probe, const statement *statement)
     exporter->graph->origin = statement->source;
     if (probe->has_guessed)
         replace_guessed(exporter, statement);
+    if (!strcmp(statement->row->name, "GroupedMatMul"))
+        replace_grouped_product(exporter, statement);
     if (statement->row->flags & OP_RANDOM)
         graph_require(exporter->graph,
                       table_put(&probe->random_nodes, key_of(statement->source), probe));
@@ -181,8 +245,11 @@ static const char *try_to_trace(attempt attempt)
     graph *graph = attempt.exporter->graph;
     weft_error *error = graph_guard(graph, make_attempt, &attempt);
     graph->origin = NULL;
-    probe_of(attempt.exporter)->doing = NULL;
-    if (!error || weft_error_code(error) != WEFT_UNSUPPORTED) {
+    probe *probe = probe_of(attempt.exporter);
+    probe->doing = NULL;
+    /* After a NonZero, the shapes may be ones that no run has. */
+    bool is_the_models = weft_error_code(error) != WEFT_UNSUPPORTED && !probe->full_masks.count;
+    if (!error || is_the_models || weft_error_code(error) == WEFT_MEMORY) {
         graph_check(graph, error);
         return NULL;
     }
@@ -268,9 +335,10 @@ static void trace_any(exporter *exporter, const statement *statement)
     exporter->graph->origin = statement->source;
     for (size_t i = 0; i < statement->output_count; i++)
         give(exporter, statement->outputs[i], NULL);
-    if (!strcmp(statement->row->name, "DynamicQuantizeLinear") &&
-        !trace_value(exporter, statement->inputs[0])->constant) {
+    if (is_on_data(exporter, statement, "DynamicQuantizeLinear")) {
         trace_dynamic_quantization(exporter, statement);
+    } else if (is_on_data(exporter, statement, "NonZero") && probe_of(exporter)->rows > 1) {
+        trace_non_zero(exporter, statement);
     } else if (region == REGION_NONE) {
         trace_plain(probe_of(exporter), statement);
     } else if (region == REGION_LOOP) {
@@ -381,5 +449,6 @@ void probe_close(probe *probe)
 {
     exporter_destroy(&probe->exporter);
     table_free(&probe->random_nodes);
+    table_free(&probe->full_masks);
     table_free(&probe->seen);
 }

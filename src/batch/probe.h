@@ -20,6 +20,7 @@ typedef struct probe {
     node **inputs;          /* as the source has them */
     const statement *doing; /* the one being lowered */
     bool has_guessed;       /* while lowering it */
+    table full_masks;       /* ones, by the digest of each mask that is taken to be all true */
     table random_nodes;     /* the model's nodes that draw numbers, by address */
     table seen;             /* for the study's own use, and freed with the probe */
 } probe;

@@ -43,8 +43,10 @@ static weft_error *take_input(const model_port *port, const weft_tensor *given, 
     any_rows.declared.shape.dims[0] = -1;
     weft_tensor fed = {input->dtype, given->shape};
     weft_error *error = port_check(&any_rows, &fed);
+    if (!error)
+        return NULL;
     weft_error_free(error);
-    return error ? port_check(port, &fed) : NULL;
+    return port_check(port, &fed); /* for a message with the declared shape */
 }
 
 static weft_error *list_inputs(batch_source *source, const port_index *index,

@@ -111,7 +111,8 @@ MIXERS = {
     "GatherElements": COUNT
     + """column = Unsqueeze (places, axis1)  shift = Cast <to = 7> (x)
         i = Add (column, shift)  y = GatherElements (x, i)""",
-    "NonZero": "p = NonZero (x)  f = Cast <to = 1> (p)  s = ReduceSum (f)  y = Add (x, s)",
+    "Unique": "u = Unique (x)  s = ReduceSum (u)  y = Add (x, s)",
+    "Pow": "p = NonZero (x)  s = Size (p)  y = Pow (x, s)",
     "Scan": """start = Gather (w, zero)  total, y = Scan (start, x) <num_scan_inputs = 1,
         body = b (float[] s, float[] r) => (float[] t, float[] u) {
             t = Add (s, r)  u = Neg (t) }>""",
@@ -193,6 +194,11 @@ KEEPERS = {
     "a column assigned": COUNT
     + """r = Unsqueeze (places, axis1)  z = Mul (r, zero)  j = Concat <axis = 1> (r, z)
         u = ReduceSum <keepdims = 0> (x, axis1)  y = ScatterND (x, j, u)""",
+    "elements assigned by a mask": """z = CastLike (zero, x)  m = Greater (x, z)  p = NonZero (m)
+        j = Transpose (p)  g = GatherND (x, j)  u = Sqrt (g)  y = ScatterND (x, j, u)""",
+    "one value assigned by a mask": """z = CastLike (zero, x)  m = Greater (x, z)  p = NonZero (m)
+        j = Transpose (p)  f = Reshape (m, last)  c = Cast <to = 7> (f)  k = ReduceSum (c)
+        u = Expand (z, k)  y = ScatterND (x, j, u)""",
     "a loop": f"""y, s = Loop (three, yes, x) <body = b {STEP}, float[] e) {{ on = Identity (go)
         p = MatMul (v, w)  t = Tanh (p)  u = Add (t, x)  e = Neg (u) }}>""",
     "a loop that slices by its index": f"""y = Loop (three, yes, x) <body = b {STEP}) {{
@@ -233,6 +239,15 @@ def test_a_model_that_keeps_its_rows_apart_is_accepted(name):
 )
 def test_so_is_its_gradient(name):
     assert_batches_agree(differentiate(write(KEEPERS[name]), "y", "x"), x=floats(ROWS, 4))
+
+
+def test_rows_that_are_sorted_by_group_and_put_back():
+    nodes = "g = ArgMax <axis = 1> (x)  y = GroupedMatMul (x, experts, g)"
+    model = onnx.load(write(nodes, experts=floats(4, 4, 3)))
+    model.opset_import[0].version = 29
+    onnx.save(model, "model.onnx")
+    assert_batches_agree(differentiate("model.onnx", "y", "x"), x=floats(ROWS, 4))
+    assert_refused(differentiate("model.onnx", "y", "experts"), ["mixes"], x=floats(12, 4))
 
 
 def test_rows_are_followed_through_strings():

@@ -40,6 +40,11 @@ def test_runs_in_tiles(plugin, device):
     assert [event["cat"] for event in events if event["ph"] == "X"] == [device] * 4
 
 
+def test_its_tiling_rule_lets_it_run_in_batches(plugin):
+    weft("run", distance_model(), *feed(x=X), "--plugin", plugin, "-o", "out", "--batch", 16)
+    np.testing.assert_allclose(np.load("out/y.npy"), Y, rtol=1e-6)
+
+
 @needs_mpi
 def test_runs_on_ranks(plugin):
     outputs = outputs_on(2, distance_model(), *feed(x=X), "--plugin", plugin, "--tile", 16)

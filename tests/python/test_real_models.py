@@ -52,3 +52,8 @@ def test_matches_onnxruntime(model, shape):
 @pytest.mark.parametrize("model", SMALL)
 def test_matches_on_other_kernels(model, flags):
     check(model, SMALL[model][-1], *flags.split())
+
+
+@pytest.mark.parametrize("model", ["minilm", "resnet50", *SMALL])
+def test_matches_in_batches(model):
+    check(model, SHAPES[model][-1], "--batch", "2")
