@@ -104,8 +104,10 @@ def share_of_peak(name: str, weft: Runtime, ours: list[Measurement], workers: in
     return f"{rate / measure_limits(workers).flops:.0%}"
 
 
-def compare(name: str, weft: Runtime, rounds: int, workers: int) -> dict[str, float]:
-    """Prints a row for each peer, and returns the speed-ups."""
+def compare(
+    name: str, weft: Runtime, rounds: int, workers: int, against: str | None
+) -> dict[str, float]:
+    """Prints a row for each peer, or for the other build alone, and returns the speed-ups."""
     workload = WORKLOADS[name]
     peers = [
         replace(weft, name=other, flags=weft.flags + HANDICAPS[other])
@@ -113,6 +115,8 @@ def compare(name: str, weft: Runtime, rounds: int, workers: int) -> dict[str, fl
         else peer(other, *weft.flags)
         for other in workload.peers
     ]
+    if against:
+        peers = [replace(weft, name=against, program=(against,))]
     error = check_outputs(*(r.outputs(workload.model, workload.shape) for r in (weft, peers[0])))
     results = alternate(workload, [weft, *peers], rounds)
     ours, speedups = results[weft], {}
@@ -156,6 +160,7 @@ def parse_arguments() -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0))
     parser.add_argument("--workers", type=positive, default=cores, help="default: all cores")
     parser.add_argument("--weft", default="build/weft", help="the program to measure")
+    parser.add_argument("--against", metavar="WEFT", help="another build, in place of the peers")
     parser.add_argument("--chart", type=Path, help="draw the networks' speed-ups in this SVG file")
     arguments = parser.parse_args()
 
@@ -176,12 +181,18 @@ def main() -> int:
     print(HEADER, flush=True)
     for name in arguments.names:
         try:
-            speedups[name] = compare(name, weft, arguments.rounds, arguments.workers)
+            speedups[name] = compare(
+                name, weft, arguments.rounds, arguments.workers, arguments.against
+            )
         except (RunError, HubUnreachableError) as error:
             print(f"{name}: {error}", file=sys.stderr)
             status = 1
     print(LEGEND.format(workers=arguments.workers, rounds=arguments.rounds))
-    summarise(speedups, arguments.chart)
+    if not arguments.against:
+        summarise(speedups, arguments.chart)
+    elif speedups:
+        mean = statistics.geometric_mean(row[arguments.against] for row in speedups.values())
+        print(f"\nThe geometric mean of the speed-ups: {mean:.3f}")
     return status
 
 
