@@ -2,7 +2,7 @@ AC_PREREQ([2.69])
 AC_INIT([weft], [0.1.0])
 
 # The library's interface as libtool counts it, current:revision:age. It is not the release number.
-AC_SUBST([LIBRARY_VERSION], [0:0:0])
+AC_SUBST([LIBRARY_VERSION], [1:0:1])
 
 AC_CONFIG_SRCDIR([include/weft.h])
 AC_CONFIG_AUX_DIR([build-aux])
