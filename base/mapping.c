@@ -42,6 +42,7 @@ typedef struct mapping {
     size_t size;
     backing backing;
     bool is_spoiled;
+    bool is_watched;     /* it was not whole in memory from the start */
     int descriptor;      /* or -1 */
     unsigned fork_depth; /* of the process that took the lease */
     struct stat opened;
@@ -51,6 +52,7 @@ typedef struct mapping {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static void *mappings;
 static size_t copied_bytes, kept_open;
+static _Atomic size_t watched_count; /* with none, a check takes no lock */
 
 /* What is left of the last page. */
 static size_t slack_after(size_t size)
@@ -224,6 +226,8 @@ static bool is_spoiled(mapping *mapping)
 
 weft_error *mapping_check(const void *address)
 {
+    if (!watched_count)
+        return NULL;
     process_lock(&mutex);
     mapping *found = find(address);
     weft_error *error = found && is_spoiled(found) ? file_changed_error(found->path) : NULL;
@@ -255,6 +259,8 @@ static char *add(mapping *made, int descriptor, mapping_policy policy)
     bool is_added = tsearch(made, &mappings, compare_ranges);
     if (is_added && made->backing == BACKING_FILE)
         guard(made, descriptor, policy);
+    made->is_watched = is_added && (made->backing != BACKING_COPY_IN_MEMORY || made->is_spoiled);
+    watched_count += made->is_watched;
     process_unlock(&mutex);
     if (is_added) {
         PROBE_FORBID(made->bytes + made->size, slack_after(made->size));
@@ -291,6 +297,7 @@ bool mapping_release(const void *address)
     mapping *found = find(address);
     if (found) {
         (void)tdelete(found, &mappings, compare_ranges);
+        watched_count -= found->is_watched;
         if (found->backing != BACKING_WRITABLE_FILE)
             close_kept(found);
         if (found->backing == BACKING_COPY_IN_MEMORY)

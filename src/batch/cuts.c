@@ -7,6 +7,8 @@
 
 /* Few, so that constants are cheap to compute, and unlike the usual lengths of other axes. */
 enum { PROBE_ROWS = 11, TWIN_ROWS = 5 };
+/* For a probe at the job's own number of rows. */
+enum { MOST_CONSTANT_BYTES = 4 << 20 };
 
 /* A later one is nearer to success, and so has the better explanation. */
 typedef enum outcome { UNTRIED, FAILS_TO_TRACE, LACKS_ROWS, MIXES_ROWS, HOLDS } outcome;
@@ -63,14 +65,15 @@ static void open_twin(void *context)
     graph_check(search->first.exporter.graph, probe_open(&search->twin, study_both, search));
 }
 
-static weft_error *trace_and_follow(search *search)
+static weft_error *trace_and_follow(search *search, int64_t twin_rows)
 {
     bool has_one_size = search->tries_one_size;
     EACH_INPUT (input, search)
         has_one_size |= input->is_streamed && input_fixed_rows(input) >= 0;
     search->first = search->twin = (probe){search->model, search->options, search->source};
     search->first.rows = has_one_size ? search->source->batch_rows : PROBE_ROWS;
-    search->twin.rows = has_one_size ? 0 : TWIN_ROWS;
+    search->twin.rows = has_one_size ? 0 : twin_rows;
+    search->twin.most_bytes = twin_rows > TWIN_ROWS ? MOST_CONSTANT_BYTES : 0;
     search->finding = (finding){memset(search->finding.readings, 0, search->source->count)};
     weft_error *error = probe_open(&search->first, has_one_size ? study_both : open_twin, search);
     probe_close(&search->twin);
@@ -81,7 +84,7 @@ static weft_error *trace_and_follow(search *search)
 /* Tries the inputs that are marked. Fails only for what no other choice could mend. */
 static weft_error *try_marked(search *search, outcome *outcome)
 {
-    weft_error *error = trace_and_follow(search), *fault = search->finding.fault;
+    weft_error *error = trace_and_follow(search, TWIN_ROWS), *fault = search->finding.fault;
     *outcome = error                        ? FAILS_TO_TRACE
                : !fault                     ? HOLDS
                : search->finding.lacks_rows ? LACKS_ROWS
@@ -226,6 +229,32 @@ static weft_error *find_cuts(search *search)
     return search->best == HOLDS && is_unsure ? spare_other_axes(search) : NULL;
 }
 
+/* A prime is no product of other axes' lengths, so reshapes simplify as they do in the first probe.
+ */
+static int64_t prime_from(int64_t least)
+{
+    int64_t number = least | 1;
+    for (int64_t factor = 3; factor <= number / factor; factor += 2)
+        if (number % factor == 0)
+            number += 2, factor = 1;
+    return number;
+}
+
+/* A model may treat many rows otherwise than few, as x[:100] does. So the choice is tried again at
+ * the job's own size; or, where that cannot be traced, at the largest that can. */
+static weft_error *confirm_at_full_size(search *search)
+{
+    bool is_partial = search->finding.is_partial;
+    for (int64_t rows = search->source->rows; rows > PROBE_ROWS && search->twin.rows; rows /= 8) {
+        weft_error *error = trace_and_follow(search, prime_from(rows));
+        if (!error && (is_partial || !search->finding.is_partial))
+            return search->finding.fault;
+        weft_error_free(error);
+        weft_error_free(search->finding.fault);
+    }
+    return NULL;
+}
+
 /* Faults that the shapes show by themselves. */
 static weft_error *check_rows(const search *search, const batch_input *input)
 {
@@ -258,8 +287,10 @@ weft_error *cuts_choose(batch_source *source, const weft_model *model, const wef
         TRY(error_context(check_rows(&search, input), "input '%s'", input->port->name));
     search.finding.readings = memory_zeroed(source->count, 1);
     weft_error *error = search.finding.readings ? find_cuts(&search) : error_no_memory();
-    memory_free(search.finding.readings);
     source_count_rows(source);
+    if (!error && !search.refusal)
+        error = confirm_at_full_size(&search);
+    memory_free(search.finding.readings);
     if (!error)
         return search.refusal;
     weft_error_free(search.refusal);

@@ -21,7 +21,8 @@ weft_error *probe_evaluate(probe *probe, node *constant, const void **data)
     *data = constant->data;
     if (*data && (uintptr_t)*data % weft_dtype_size(constant->dtype) == 0)
         return NULL;
-    TRY(bytes_check((double)node_bytes(constant), probe->request.settings.memory_limit));
+    size_t limit = probe->most_bytes ? probe->most_bytes : probe->request.settings.memory_limit;
+    TRY(bytes_check((double)node_bytes(constant), limit));
     void *elements = arena_alloc(&constant->graph->arena, node_bytes(constant), 1);
     *data = elements;
     return elements ? evaluate(probe, constant, elements) : error_no_memory();

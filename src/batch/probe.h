@@ -7,12 +7,13 @@
 #include "sched/machine.h"
 #include "src/batch/source.h"
 
-/* The caller sets the first four fields, and leaves the rest zero. */
+/* The caller sets the first five fields, and leaves the rest zero. */
 typedef struct probe {
     const weft_model *model;
     const weft_options *options;
     const batch_source *source; /* whose `is_streamed` say what is cut */
     int64_t rows;
+    size_t most_bytes; /* of a constant that the study computes; 0 for the machine's memory */
 
     /* Its `unsized` has, by slot, why a value could not be traced. */
     exporter exporter;

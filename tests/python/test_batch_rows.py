@@ -285,3 +285,21 @@ def test_dynamic_quantization_takes_each_batch_its_own_scale():
     np.testing.assert_array_equal(run("model.onnx", "--batch", 4, x=x)["y"], expected)
     write("q, s, z = DynamicQuantizeLinear (x)  m = ReduceMax (x)  y = Sum (x, s, m)")
     assert_refused("model.onnx", ["(ReduceMax): it mixes"], x=x)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Slice (x, axis0, limits, axis0)",
+        COUNT + "k = Min (n, limit)  c = CastLike (k, x)  d = CastLike (n, x)  "
+        "p = Mul (x, c)  y = Div (p, d)",
+        COUNT + "i = Div (places, limit)  rows = Gather (table, i)  y = Add (x, rows)",
+        COUNT
+        + """many = Greater (n, limit)  y = If (many) <
+            then_branch = a () => (float[] u) { u = Softmax <axis = 0> (x) },
+            else_branch = b () => (float[] v) { v = Neg (x) }>""",
+    ],
+)
+def test_a_model_that_changes_only_with_many_rows_is_refused(nodes):
+    path = write(nodes, limit=np.int64(100), limits=np.int64([100]))
+    assert_refused(path, ["output 'y'", "row"], x=floats(300, 4))
