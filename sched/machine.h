@@ -55,6 +55,7 @@ struct weft_options {
     size_t memory_limit; /* for tensors */
     int concurrent_runs; /* of one session; 0 leaves it to src/lanes.c */
     /* "" for none. They are held here, since options are copied freely. */
+    char cut[PATH_MAX]; /* the inputs to cut into batches, with commas between; or "" */
     char spill_folder[PATH_MAX], output_folder[PATH_MAX];
     bool is_lean; /* a plan is to take little memory, at some cost in speed */
     bool fast_math;

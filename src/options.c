@@ -134,19 +134,24 @@ static bool set_memory_limit(weft_options *options, const char *value)
     return true;
 }
 
-static bool parse_folder(const char *text, char folder[PATH_MAX])
+static bool parse_text(const char *text, char kept[PATH_MAX])
 {
-    return snprintf(folder, PATH_MAX, "%s", text) < PATH_MAX;
+    return snprintf(kept, PATH_MAX, "%s", text) < PATH_MAX;
+}
+
+static bool set_cut(weft_options *options, const char *value)
+{
+    return parse_text(value, options->cut);
 }
 
 static bool set_spill(weft_options *options, const char *value)
 {
-    return parse_folder(value, options->spill_folder);
+    return parse_text(value, options->spill_folder);
 }
 
 static bool set_output_folder(weft_options *options, const char *value)
 {
-    return parse_folder(value, options->output_folder);
+    return parse_text(value, options->output_folder);
 }
 
 static bool set_rewrites(weft_options *options, const char *value)
@@ -242,6 +247,7 @@ static const struct option_row {
     {"isa", set_isa, "baseline, avx2 or avx512"},
     {"tile", set_tile, "a whole number from 1"},
     {"batch", set_batch, "a whole number from 1"},
+    {"cut", set_cut, "names of inputs, with commas between them"},
     {"memory-limit", set_memory_limit, "a size such as 512M, 1G or 1.5GiB"},
     {"spill", set_spill, "a folder"},
     {"output-folder", set_output_folder, "a folder"},

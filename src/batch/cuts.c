@@ -187,9 +187,14 @@ static weft_error *try_lengths(search *search)
     return NULL;
 }
 
+static bool has_named_axis(const batch_input *input)
+{
+    return input->port->symbols[0] || input_fixed_rows(input) == input_given_rows(input);
+}
+
 /* A scalar output may read any input in any way, so it cannot show which lie on the rows' axis; nor
  * can a batch of one row. An input then stays whole if the model has another name for its first
- * axis, and works with all of it. */
+ * axis, and works with all of it. Where an axis has no name, the user must choose. */
 static weft_error *spare_other_axes(search *search)
 {
     const batch_input *leader = NULL;
@@ -205,7 +210,15 @@ static weft_error *spare_other_axes(search *search)
             input->is_streamed &= !share_an_axis(input, axis) || must_be_cut(input);
         outcome outcome = UNTRIED;
         TRY(try_marked(search, &outcome));
-        if (outcome == HOLDS && !search->finding.is_partial)
+        bool works_whole = outcome == HOLDS && !search->finding.is_partial;
+        if (works_whole && search->finding.has_scalars &&
+            !(has_named_axis(axis) && has_named_axis(leader)))
+            return error_new(
+                WEFT_INVALID,
+                "nothing shows whether input '%s' has the rows of '%s', since the model "
+                "also runs with all of it: name the inputs to cut, with --cut",
+                axis->port->name, leader->port->name);
+        if (works_whole)
             continue;
         EACH_INPUT (input, search)
             input->is_streamed |= share_an_axis(input, axis) && may_be_cut(search, input, rows);
@@ -276,6 +289,32 @@ static weft_error *check_rows(const search *search, const batch_input *input)
     return NULL;
 }
 
+/* The user's own choice, which is taken on trust. */
+static weft_error *mark_named(search *search, const char *names)
+{
+    const batch_input *leader = NULL;
+    EACH_INPUT (input, search)
+        input->is_streamed = false;
+    for (const char *name = names, *end = NULL; !end || *end; name = end + 1) {
+        end = strchrnul(name, ',');
+        int length = (int)(end - name);
+        batch_input *found = NULL;
+        EACH_INPUT (input, search)
+            if (!strncmp(input->port->name, name, (size_t)length) && !input->port->name[length])
+                found = input;
+        if (!found || input_given_rows(found) < 0)
+            return error_new(WEFT_INVALID, "cut: no input that has rows is named '%.*s'", length,
+                             name);
+        leader = leader ? leader : found;
+        if (input_given_rows(found) != input_given_rows(leader))
+            return error_new(WEFT_INVALID, "cut: '%s' and '%s' have different numbers of rows",
+                             leader->port->name, found->port->name);
+        found->is_streamed = true;
+    }
+    source_count_rows(search->source);
+    return NULL;
+}
+
 weft_error *cuts_choose(batch_source *source, const weft_model *model, const weft_options *options,
                         const weft_batch_job *job)
 {
@@ -285,6 +324,8 @@ weft_error *cuts_choose(batch_source *source, const weft_model *model, const wef
     search search = {source, model, &alone, job};
     EACH_INPUT (input, &search)
         TRY(error_context(check_rows(&search, input), "input '%s'", input->port->name));
+    if (*options->cut)
+        return mark_named(&search, options->cut);
     search.finding.readings = memory_zeroed(source->count, 1);
     weft_error *error = search.finding.readings ? find_cuts(&search) : error_no_memory();
     source_count_rows(source);

@@ -37,6 +37,32 @@ static node *with_data_as(probe *probe, node *index, int value)
     return *graph_copy(graph, &index, 1, replacements, NULL);
 }
 
+static bool is_times_zero(const node *x)
+{
+    double factor = 1;
+    return node_is_call(x, SCALAR_MUL) && node_is_uniform(x->inputs[1], &factor) && factor == 0;
+}
+
+/* Whether any data enters the index, other than times 0, as it does in a probe's stand-ins. */
+static bool moves_with_data(node *index)
+{
+    graph *graph = index->graph;
+    node_list found = {0};
+    node_list_add(graph, &found, index);
+    size_t visit = ++graph->visit;
+    for (size_t next = 0; next < found.count; next++) {
+        node *x = found.items[next];
+        if (x->visit == visit || x->constant || is_times_zero(x))
+            continue;
+        x->visit = visit;
+        if (!is_index_arithmetic(x))
+            return true;
+        for (int i = 0; i < x->input_count; i++)
+            node_list_add(graph, &found, x->inputs[i]);
+    }
+    return false;
+}
+
 static int64_t place_at(const int64_t *places, int64_t element, int64_t length)
 {
     return places[element] + (places[element] < 0 ? length : 0);
@@ -65,16 +91,12 @@ static own_places read_places(const int64_t *places, int64_t count, row_layout l
     return own;
 }
 
-own_places find_own_places(probe *probe, node *index, row_layout layout, int64_t length)
+/* Where the index points when its data is `least`, and one more. */
+static own_places try_values(probe *probe, node *index, row_layout layout, int64_t length,
+                             int least)
 {
-    /* An index is often broadcast to the size of all that it moves. */
-    while (layout.stride && (index->kind == NODE_BROADCAST || index->kind == NODE_RESHAPE)) {
-        layout = layout_of_input(index, 0, layout);
-        index = index->inputs[0];
-    }
     own_places found = {0};
-    /* With 0 alone, an index that adds data to the row's number would pass. */
-    for (int value = 0; value <= !index->constant && layout.stride; value++) {
+    for (int value = least; value <= least + !index->constant; value++) {
         const void *places = NULL;
         weft_error *error = probe_evaluate(probe, with_data_as(probe, index, value), &places);
         if (weft_error_code(error) == WEFT_NUMERIC) { /* the value is out of range */
@@ -88,4 +110,19 @@ own_places find_own_places(probe *probe, node *index, row_layout layout, int64_t
         found = (own_places){own.step, digest_join(found.within, own.within)};
     }
     return found;
+}
+
+own_places find_own_places(probe *probe, node *index, row_layout layout, int64_t length)
+{
+    /* An index is often broadcast to the size of all that it moves. */
+    while (layout.stride && (index->kind == NODE_BROADCAST || index->kind == NODE_RESHAPE)) {
+        layout = layout_of_input(index, 0, layout);
+        index = index->inputs[0];
+    }
+    /* Where a row has just one place, data can only lead away from it. */
+    if (!layout.stride || (length == layout.count && moves_with_data(index)))
+        return (own_places){0};
+    /* A place counts from 0, and a length from 1. */
+    own_places found = try_values(probe, index, layout, length, 0);
+    return found.step || index->constant ? found : try_values(probe, index, layout, length, 1);
 }

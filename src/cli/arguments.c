@@ -66,6 +66,7 @@ static const struct flag {
                       "also write the new weights alone, as .safetensors or .npz"},
     [FLAG_FILE] = {"output", 'o', "FILE", "the ONNX file to write"},
     [FLAG_BATCH] = {"batch", 0, "N", "rows of the inputs to take at a time"},
+    [FLAG_CUT] = {"cut", 0, "NAMES", "the inputs that --batch cuts, with no check of the rows"},
     [FLAG_REPEAT] = {"repeat", 0, "N", "timed runs (default: 10)"},
     [FLAG_WARMUP] = {"warmup", 0, "N", "runs before those (default: 1)"},
     [FLAG_JSON] = {"json", 0, NULL, "print one JSON object"},
@@ -241,7 +242,7 @@ static status set_options(arguments *arguments)
         return STATUS_FAILED;
     for (flag_id id = 0; id < FLAG_COUNT; id++) {
         const char *value = flag_value(arguments, id);
-        if (!value || !has_flag(SESSION_FLAGS | FLAG(BATCH), id))
+        if (!value || !has_flag(SESSION_FLAGS | BATCH_FLAGS, id))
             continue;
         weft_error *error = weft_options_set(arguments->options, flags[id].name, value);
         if (error) {
@@ -250,6 +251,8 @@ static status set_options(arguments *arguments)
             return STATUS_USAGE;
         }
     }
+    if (flag_value(arguments, FLAG_CUT) && !flag_value(arguments, FLAG_BATCH))
+        return fail(STATUS_USAGE, "--cut needs --batch");
     const char *workers = flag_value(arguments, FLAG_WORKERS);
     int most = weft_machine().max_workers;
     if (workers && strtoll(workers, NULL, 10) > most && !flag_value(arguments, FLAG_RANKS))

@@ -48,6 +48,7 @@ typedef enum flag_id {
     FLAG_WEIGHTS,
     FLAG_FILE,
     FLAG_BATCH,
+    FLAG_CUT,
     FLAG_REPEAT,
     FLAG_WARMUP,
     FLAG_JSON,
@@ -89,6 +90,7 @@ typedef unsigned __int128 flag_set;
 #define COMMON_FLAGS (FLAG(PLUGIN) | FLAG(HELP))
 #define TRAINING_FLAGS (2 * FLAG(WEIGHTS) - FLAG(TARGET))
 #define RUNNING_FLAGS (SESSION_FLAGS | FLAG(TRACE) | FLAG(PROFILE) | FLAG(OVERWRITE))
+#define BATCH_FLAGS (FLAG(BATCH) | FLAG(CUT))
 #define READING_FLAGS (FLAG(INPUT) | FLAG(BFLOAT16_BITS) | FLAG(DATA_FOLDER))
 
 /* A null pointer follows the words, unless there are none. */

@@ -10,7 +10,7 @@
 static const command commands[] = {
     {"run", command_run, "MODEL.onnx",
      .flags = READING_FLAGS | FLAG(FOLDER) | FLAG(FORMAT) | FLAG(EXPECT) | FLAG(RTOL) | FLAG(ATOL) |
-              FLAG(BATCH) | RUNNING_FLAGS,
+              BATCH_FLAGS | RUNNING_FLAGS,
      .synopsis = " MODEL.onnx -i NAME=FILE... -o DIR [--expect NAME=FILE...]",
      .summary = "Run a model on input files",
      .details = "Writes DIR/OUTPUT.npy for each output, and lists the files. All of them appear,\n"
@@ -19,13 +19,13 @@ static const command commands[] = {
                 "SIGUSR1 ends the job with status 75, and the same command resumes it."},
     {"bench", command_bench, "MODEL.onnx",
      .flags =
-         READING_FLAGS | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | FLAG(BATCH) | RUNNING_FLAGS,
+         READING_FLAGS | FLAG(REPEAT) | FLAG(WARMUP) | FLAG(JSON) | BATCH_FLAGS | RUNNING_FLAGS,
      .synopsis = " MODEL.onnx -i NAME=FILE... [--repeat N] [--json]",
      .summary = "Time whole runs of a model",
      .details = "Loading and planning are timed apart. A run starts with the inputs in memory and\n"
                 "ends with the outputs in memory."},
     {"check", command_check, "CASE_DIR", true,
-     .flags = FLAG(BATCH) | FLAG(DATA_FOLDER) | RUNNING_FLAGS, .synopsis = " CASE_DIR...",
+     .flags = BATCH_FLAGS | FLAG(DATA_FOLDER) | RUNNING_FLAGS, .synopsis = " CASE_DIR...",
      .summary = "Run test cases in ONNX's layout",
      .details = "A case is a folder with model.onnx and test_data_set_* folders; any other folder\n"
                 "is searched for cases. Prints a line for each failure, then the totals."},
@@ -36,7 +36,7 @@ static const command commands[] = {
      .details = "Lists the inputs, the outputs, the ops, and every unsupported op and type."},
     {"plan", command_plan, "MODEL.onnx",
      .flags = FLAG(SHAPE) | READING_FLAGS | FLAG(JSON) | FLAG(RANKS) | FLAG(CORE_GFLOPS) |
-              FLAG(NETWORK_GBITS) | FLAG(BATCH) | SESSION_FLAGS,
+              FLAG(NETWORK_GBITS) | BATCH_FLAGS | SESSION_FLAGS,
      .synopsis = " MODEL.onnx [--shape NAME=2x3...] [--ranks N --workers M] [--json]",
      .summary = "Say what a run would take, without running",
      .details =
@@ -45,7 +45,7 @@ static const command commands[] = {
          "With --ranks it predicts the time, and each rank's memory and network traffic."},
     {"grad", command_grad, "MODEL.onnx",
      .flags = FLAG(OF) | FLAG(WRT) | FLAG(COTANGENT) | FLAG(CHECK) | READING_FLAGS | FLAG(FILE) |
-              FLAG(BATCH) | RUNNING_FLAGS,
+              BATCH_FLAGS | RUNNING_FLAGS,
      .required = FLAG(OF) | FLAG(WRT),
      .synopsis = " MODEL.onnx --of Y --wrt A,B [-o G.onnx] [--check -i NAME=FILE...]",
      .summary = "Differentiate a model",

@@ -98,6 +98,20 @@ static status compare_outputs(const bindings *expected, const bindings *outputs,
     return wrong ? STATUS_FAILED : STATUS_OK;
 }
 
+/* One path may lead to another file on each rank, so all compare. Only the first prints. */
+static status compare_on_ranks(const arguments *arguments, const bindings *expected,
+                               const bindings *outputs, tolerance tolerance)
+{
+    /* A batch job leaves its outputs with the first rank alone. */
+    status status = outputs->count ? compare_outputs(expected, outputs, tolerance) : STATUS_OK;
+    int64_t worst = status;
+    if (report(weft_ranks_largest(arguments->ranks, &worst, 1)))
+        return STATUS_FAILED;
+    return worst && !status
+               ? fail(STATUS_FAILED, "--expect: the files of another rank differ from the results")
+               : status;
+}
+
 /* Large outputs are computed straight into files, on the disk where they will be saved. */
 static status aim_at_folder(weft_options *options, const char *folder)
 {
@@ -152,8 +166,8 @@ status command_run(const arguments *arguments)
     if (!status)
         status = to.batch ? batch_run(model, arguments, to.folder, (int64_t)to.batch, &outputs)
                           : run_whole(model, arguments, &to, &session, &outputs);
-    if (!status && expected.count && is_first_rank(arguments))
-        status = compare_outputs(&expected, &outputs, to.tolerance);
+    if (!status && expected.count)
+        status = compare_on_ranks(arguments, &expected, &outputs, to.tolerance);
     weft_session_free(session);
     weft_model_free(model);
     bindings_free(&expected);

@@ -13,18 +13,26 @@ static void note_request(int number)
     atomic_store(&is_requested, true);
 }
 
+/* nohup, and a shell for its background jobs, shield a job from a signal by ignoring it. */
+static void listen_unless_ignored(int number, const struct sigaction *action)
+{
+    struct sigaction before;
+    if (!sigaction(number, NULL, &before) && before.sa_handler != SIG_IGN)
+        (void)sigaction(number, action, NULL);
+}
+
 void stop_listen(void)
 {
+    /* A signal to the whole pipeline ends the reader of the output first. */
+    (void)signal(SIGPIPE, SIG_IGN);
+
     /* A scheduler's signal may come twice: directly, and passed on by mpirun or a job script. */
     struct sigaction action = {.sa_handler = note_request, .sa_flags = SA_RESTART};
     (void)sigaction(SIGTERM, &action, NULL);
     (void)sigaction(SIGUSR1, &action, NULL);
-
-    /* A shell shields its background jobs from the keyboard by ignoring SIGINT for them. */
-    struct sigaction before;
+    listen_unless_ignored(SIGHUP, &action);
     action.sa_flags |= (int)SA_RESETHAND;
-    if (!sigaction(SIGINT, NULL, &before) && before.sa_handler != SIG_IGN)
-        (void)sigaction(SIGINT, &action, NULL);
+    listen_unless_ignored(SIGINT, &action);
 }
 
 bool stop_is_requested(void)

@@ -48,6 +48,7 @@ typedef enum entry {
     ENTRY_VERSION,
     ENTRY_FIRST_VERSION, /* whose choice of variables the job has */
     ENTRY_TUNING,
+    ENTRY_PREDICTION, /* which version 1 lacks */
     ENTRY_DATA,
     ENTRY_STEP,
     ENTRY_STEPS,
@@ -55,8 +56,10 @@ typedef enum entry {
 } entry;
 
 static const char *const entry_names[ENTRY_COUNT] = {
-    "model", "variables",       "loss",     "optimizer", "rows", "batch", "accumulate", "shuffle",
-    "seed",  "weft-checkpoint", "began-in", "tuning",    "data", "step",  "steps"};
+    "model",    "variables",  "loss",       "optimizer", "rows",
+    "batch",    "accumulate", "shuffle",    "seed",      "weft-checkpoint",
+    "began-in", "tuning",     "prediction", "data",      "step",
+    "steps"};
 
 typedef struct contents {
     arena arena;
@@ -83,6 +86,7 @@ static weft_error *describe_job(weft_trainer *trainer, contents *contents)
     entries[ENTRY_VARIABLES] =
         digest_text(arena, variables_digest(trainer, trainer->has_first_choice));
     entries[ENTRY_LOSS] = recipe->loss;
+    entries[ENTRY_PREDICTION] = digest_text(arena, digest_of_text(trainer->prediction));
     entries[ENTRY_OPTIMIZER] =
         arena_format(arena, "%s%s", recipe_optimizer_name(recipe),
                      recipe_moment_count(recipe) == 1 ? " with momentum" : "");
@@ -195,6 +199,8 @@ static weft_error *compare_entry(entry entry, const char *found, const char *wan
         return error_new(WEFT_INVALID, "this checkpoint is from another model");
     if (entry == ENTRY_VARIABLES)
         return error_new(WEFT_INVALID, "this checkpoint is from a job that trained other tensors");
+    if (entry == ENTRY_PREDICTION)
+        return error_new(WEFT_INVALID, "this checkpoint is from a job with another prediction");
     return error_new(WEFT_INVALID, "this checkpoint is from another job: its %s is %.80s, not %s",
                      entry_names[entry], found, wanted);
 }
@@ -227,6 +233,9 @@ static weft_error *check_job(const weft_trainer *trainer, header *found, const c
         if (!(entry == ENTRY_VARIABLES && found->needs_first_choice) &&
             !(entry == ENTRY_SEED && trainer->has_drawn_seed))
             TRY(compare_entry(entry, found->entries[entry], own->entries[entry]));
+    if (!found->is_first_version)
+        TRY(compare_entry(ENTRY_PREDICTION, found->entries[ENTRY_PREDICTION],
+                          own->entries[ENTRY_PREDICTION]));
     found->step = strtoll(found->entries[ENTRY_STEP], NULL, 10);
     found->seed = strtoll(found->entries[ENTRY_SEED], NULL, 10);
     if (found->step < 0 || found->seed < 0)

@@ -196,7 +196,7 @@ static weft_error *lost_parameter(const weft_trainer *trainer)
     }
     return first ? refusal(first, count - 1,
                            "is a parameter that the graph lacks: the export removed it for being "
-                           "all zeros or ones, or merged it with another",
+                           "all zeros or ones, or unused, or merged it with another",
                            export_again)
                  : NULL;
 }

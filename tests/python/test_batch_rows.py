@@ -303,3 +303,43 @@ def test_dynamic_quantization_takes_each_batch_its_own_scale():
 def test_a_model_that_changes_only_with_many_rows_is_refused(nodes):
     path = write(nodes, limit=np.int64(100), limits=np.int64([100]))
     assert_refused(path, ["output 'y'", "row"], x=floats(300, 4))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "half = Div (k, three)  i = Sub (places, half)",
+        "gap = Sub (k, j)  i = Add (places, gap)",
+        "missing = Equal (k, three)  back = Sub (places, one)  i = Where (missing, back, places)",
+    ],
+)
+def test_data_that_chooses_a_neighbour_is_refused(index):
+    path = write(f"{COUNT} {index}  y = Gather (x, i)", "float[n,4] x, int64[n] k, int64[n] j")
+    k = np.arange(ROWS) % 4
+    assert_refused(path, ["Gather", "mixes the rows"], x=floats(ROWS, 4), k=k, j=k)
+
+
+def test_each_rows_last_token_by_its_length():
+    nodes = """flat = Flatten <axis = 2> (x)  starts = Mul (places, three)  back = Sub (k, one)
+        i = Add (starts, back)  y = Gather (flat, i)"""
+    path = write(COUNT + nodes, "float[n,3,4] x, int64[n] k")
+    assert_batches_agree(path, x=floats(40, 3, 4), k=np.arange(40) % 3 + 1)
+
+
+def test_the_user_chooses_where_nothing_shows_what_to_cut():
+    nodes = "y = Relu (x)  total = ReduceSum <keepdims = 0> (m)"
+    path = write(nodes, "float[?,4] x, float[?] m", "float[] y, float total")
+    inputs = {"x": floats(12, 4), "m": np.ones(12, np.float32)}
+    assert_refused(path, ["input 'm'", "--cut"], **inputs)
+    assert run(path, "--batch", 4, "--cut", "x,m", **inputs)["total"].tolist() == [4] * 3
+    assert run(path, "--batch", 4, "--cut", "x", **inputs)["total"].tolist() == [12] * 3
+    shutil.rmtree("out")
+    words = "run", path, *feed(**inputs), "-o", "out", "--cut"
+    refused(*words, "x,", "--batch", 4, naming=["no input that has rows is named ''"])
+    refused(*words, "x", naming=["--cut needs --batch"], status=2)
+
+
+def test_the_user_vouches_for_rows_that_cannot_be_followed():
+    path = write("s = SplitToSequence (x)  y = ConcatFromSequence <axis = 0> (s)")
+    x = floats(ROWS, 4)
+    np.testing.assert_array_equal(run(path, "--batch", 4, "--cut", "x", x=x)["y"], x)

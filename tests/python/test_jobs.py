@@ -80,6 +80,19 @@ def test_ranks_may_have_copies_of_the_inputs_but_not_outputs_of_their_own():
 
 
 @needs_mpi
+@pytest.mark.parametrize("flags", ["", " --batch 8"])
+def test_expected_results_on_ranks(flags):
+    script = save_in_folders() + " --expect y=y.npy" + flags
+    right = floats(40, 4) @ floats(4, 4)
+    for rank in range(2):
+        np.save(f"{rank}/y.npy", right)
+    assert "1 passed" in in_each_rank(script).stdout
+    np.save("0/y.npy" if flags else "1/y.npy", right + 1)
+    failed = in_each_rank(script, status=1)
+    assert "1 failed" in failed.stdout if flags else "another rank" in failed.stderr
+
+
+@needs_mpi
 def test_separate_jobs_get_their_own_results_without_mpi():
     save_shards()
     in_each_rank("export WEFT_MPI=off; weft run model.onnx -i x$RANK.npy -o r$RANK.npz")

@@ -170,6 +170,29 @@ def test_sigterm_without_a_folder_saves_beside_the_output():
     assert Path("alone").read_bytes() == Path("results/out").read_bytes()
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_that_also_ends_the_reader_of_the_output_loses_nothing(number):
+    os.mkfifo("pipe")
+    command = [PROGRAM, *map(str, classifier()), "--epochs", "3", "--log", "pipe"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job:
+        next(line for line in job.stdout if b"to an epoch of" in line)
+        job.stdout.close()
+        job.send_signal(number)
+        Path("pipe").read_text()
+    assert job.returncode == 75
+    assert len(list(Path().glob("out.stopped-*/step-*"))) == 1
+
+
+def test_a_checkpoint_refuses_another_prediction():
+    nodes = [node("MatMul", ["x", "w"], ["y"]), node("Neg", ["y"], ["z"])]
+    outputs = [port("y", ["n", 3]), port("z", ["n", 3])]
+    save_model(nodes, [port("x", ["n", 6])], outputs, {"w": floats(6, 3)})
+    np.save("labels.npy", np.arange(8) % 3)
+    words = ["train", "model.onnx", *feed(x=floats(8, 6)), "--target", "labels.npy", "-o", "out"]
+    weft(*words, "--checkpoint", "saved")
+    refused(*words, "--checkpoint", "saved", "--prediction", "z", naming=["another prediction"])
+
+
 def seed_of(result):
     return re.search(r"with seed (\d+)", result.stderr)[1]
 
