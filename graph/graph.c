@@ -54,7 +54,11 @@ void graph_fail(graph *graph, weft_code code, const char *format, ...)
 
 void *graph_alloc(graph *graph, size_t count, size_t size)
 {
-    graph_check(graph, bytes_check((double)count * (double)size, graph->settings.memory_limit));
+    size_t limit = graph->settings.memory_limit;
+    graph_check(graph, bytes_check((double)count * (double)size, limit));
+    if (graph->other_bytes + graph->arena.total > limit - count * size)
+        graph_fail(graph, WEFT_MEMORY, "planning needs over %s of memory, which passes the limit",
+                   bytes_text((double)limit).text);
     void *memory = arena_alloc(&graph->arena, count, size);
     graph_require(graph, memory);
     return memory;

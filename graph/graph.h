@@ -97,7 +97,7 @@ struct node {
 typedef struct graph_settings {
     bool simplify;       /* whether emit.h applies its rewrites */
     bool watch_nan;      /* whether emit_watch does anything */
-    size_t memory_limit; /* for one allocation */
+    size_t memory_limit; /* for the arena, and the graph's `other_bytes` */
     int64_t tile;        /* the longest tile of a tile algorithm, or 0 */
     bool fold;           /* whether constant nodes will be computed apart, by plans of their own */
     int workers;         /* on all ranks, that tile algorithms are cut for */
@@ -111,6 +111,7 @@ typedef struct graph_settings {
 struct graph {
     graph_settings settings;
     arena arena;
+    size_t other_bytes; /* of what it is made from or for, which shares its memory limit */
     node **nodes;
     size_t node_count, node_capacity;
     table by_digest;

@@ -9,6 +9,7 @@ enum {
     SMALLEST_OUTPUT_FILE = 64 << 10,
     PLAN_SHARE = 8, /* of the limit, for the plans of other shapes */
     MOST_PLAN_BYTES = 1 << 30,
+    TILE_HANDLE_BYTES = 4 << 10, /* what StarPU keeps for a tile */
     PROGRAM_PLAN_BYTES = 4 << 20 /* so much of the plans counts as a part of the program */
 };
 
@@ -67,6 +68,15 @@ static double scratch_bytes(const plan *plan, const weft_options *options)
         most = fmax(most, running * (double)cluster->scratch[DEVICE_CPU].bytes);
     }
     return most;
+}
+
+/* Those of the cluster with the most tiles. */
+static double handle_bytes(const plan *plan, const weft_options *options)
+{
+    double most = 0;
+    for (size_t i = 0; i < plan->cluster_count; i++)
+        most = fmax(most, (double)plan->clusters[i].piece_count);
+    return most / options->rank_count * TILE_HANDLE_BYTES;
 }
 
 /* A part of a concat is made with the whole, which outlasts it. */
@@ -159,8 +169,9 @@ static weft_error *foresee(runtime *runtime, const callable *callable, const val
         return error_no_memory();
     for (size_t i = 0; outputs && i < callable->function.output_count; i++)
         places[plan->outputs[i]].is_made |= outputs[i].tensor != NULL;
+    double bookkeeping = (double)runtime->plan_bytes + handle_bytes(plan, &runtime->options);
     double fixed = (double)weight_bytes + scratch_bytes(plan, &runtime->options) +
-                   fmax((double)runtime->plan_bytes - PROGRAM_PLAN_BYTES, 0);
+                   fmax(bookkeeping - PROGRAM_PLAN_BYTES, 0);
     *forecast = (struct forecast){fixed, fixed + (double)store->live_bytes};
     walk_plan(runtime, plan, places, forecast);
     forecast->filed = filed_bytes(runtime, callable, outputs, forecast->memory);

@@ -11,8 +11,10 @@ enum { TOP_PRIORITY = 1000 };
 
 void *planner_keep(planner *planner, const void *source, size_t count, size_t size)
 {
+    size_t before = planner->plan->arena.total;
     void *kept = arena_alloc(&planner->plan->arena, count, size);
     graph_require(planner->graph, kept);
+    planner->graph->other_bytes += planner->plan->arena.total - before;
     return source && count ? memcpy(kept, source, count * size) : kept;
 }
 
@@ -377,7 +379,9 @@ static node *const *thinned_outputs(planner *planner)
         return original->outputs;
     planner->thinned = graph_create(original->graph->settings);
     graph_require(planner->graph, planner->thinned);
+    planner->thinned->other_bytes = planner->graph->other_bytes;
     graph_check(planner->graph, graph_guard(planner->thinned, thin, planner));
+    planner->graph->other_bytes += planner->thinned->arena.total;
     return planner->outputs;
 }
 
@@ -388,6 +392,7 @@ static void build(void *context)
     const function *original = planner->original;
     bool rewrites = planner->options->rewrites;
     planner->graph->settings.fold = rewrites && planner->fold;
+    planner->graph->other_bytes = original->graph->arena.total;
     function function = {planner->graph, NULL, original->input_count,
                          graph_copy(planner->graph, thinned_outputs(planner),
                                     original->output_count, NULL, rewrite_for_planning),

@@ -66,7 +66,7 @@ static void choose_cuts(const runtime *runtime, graph_settings *settings)
 graph_settings runtime_graph_settings(const runtime *runtime)
 {
     const weft_options *options = &runtime->options;
-    /* The limit is for tensors. However low it is, a graph needs room for its own lists. */
+    /* However low the limit is, planning gets some room, as a part of the program. */
     const size_t least = 64 << 20;
     graph_settings settings = {options->rewrites, options->stop_on_nan,
                                options->memory_limit > least ? options->memory_limit : least,

@@ -23,6 +23,21 @@ def test_the_plans_of_many_lengths_stay_within_the_limit():
     assert free.counter("plan_bytes") > 24 * MIB
 
 
+def test_one_plan_that_passes_the_limit_is_refused():
+    text = "m (float[t,1,8] x) => (float[] y) { y = LSTM <hidden_size = 8> (x, w, r) }"
+    path = write(text, w=floats(1, 32, 8), r=floats(1, 32, 8))
+    session = weft.InferenceSession(path, memory_limit="70M")
+    with pytest.raises(weft.Error, match=r"planning needs over 70\.0 MiB"):
+        session.run(None, {"x": floats(40_000, 1, 8)})
+    assert session.run(None, {"x": floats(1000, 1, 8)})[0].shape == (1000, 1, 1, 8)
+
+
+def test_the_handles_of_many_tiles_count_against_the_limit():
+    path = write("m (float[] x) => (float[] y) { y = Sin (x) }")
+    with pytest.raises(weft.Error, match=r"the limit is 20\.0 MiB"):
+        weft.InferenceSession(path, memory_limit="20M", tile=7).run(None, {"x": floats(100_000)})
+
+
 @pytest.mark.parametrize("options", [{}, {"memory_limit": "32M"}, {"memory_limit": "22M"}])
 @pytest.mark.parametrize("transposed", [0, 1])
 def test_weights_are_packed_once_for_every_shape(options, transposed):
