@@ -13,6 +13,7 @@ node *graph_copy_node(graph *into, const node *original, node **inputs)
     }
     draft.inputs = inputs;
     node *copy = original->kind == NODE_VARIABLE ? inputs[0] : emit_node(into, &draft);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a variable has an input */
     copy->has_twin |= original->has_twin;
     return copy;
 }

@@ -1,6 +1,9 @@
 /* Moves a bias, a residual and a ReLU into the matmul or convolution that they follow, and a
- * constant scale for each channel into its weights, which is how BatchNorm is folded.
+ * constant scale for each channel into its weights, which is how BatchNorm is folded. A scale or a
+ * second bias changes the rounding, so by default it is folded only where an op leaves that open.
  * Operands are recognised by their strides, so reshapes and transposes in between do not matter. */
+#include <string.h>
+
 #include "graph/formula.h"
 #include "sched/layout.h"
 
@@ -54,6 +57,24 @@ static bool holds_for_all(const layout *layout, node *condition)
            layout->settings.holds(layout->settings.context, emit_reduce(SCALAR_MIN, flat, 1));
 }
 
+/* ONNX leaves open how BatchNormalization rounds, and a product op's own factors and terms. Steps
+ * that the model spells out must keep theirs: x w + 1 + 1e-8 is never 0. */
+static bool may_round_otherwise(const layout *layout, const job *job)
+{
+    const weft_node *origin = layout->graph->origin;
+    return layout->graph->settings.fast_math ||
+           (origin && (origin == job->origin || !strcmp(origin->op, "BatchNormalization")));
+}
+
+/* True also for 0 and the infinities. */
+static node *is_power_of_two(node *x)
+{
+    bool is_single = x->dtype == WEFT_FLOAT32;
+    node *bits = emit_reinterpret(x, is_single ? WEFT_INT32 : WEFT_INT64);
+    int64_t fraction = ((int64_t)1 << (is_single ? 23 : 52)) - 1;
+    return FORMULA("equal(and(a, b), 0)", bits, emit_integer(x->graph, bits->dtype, fraction));
+}
+
 /* Adding a large number and taking it away again is a way to round, which their sum would undo. So
  * a bias must not be far larger than its sum, or than the mean of all the sums. */
 static bool may_add(const layout *layout, node *bias, node *vector)
@@ -102,6 +123,9 @@ static bool absorb_vector(layout *layout, job *job, scalar_id function, const vi
     node *vector = constant_vector(other->buffer, other->offset, channels);
     int index = epilogue->bias;
     node *bias = index ? constant_vector(job->buffers[index], job->offsets[index], channels) : NULL;
+    if (!may_round_otherwise(layout, job) &&
+        !(function == SCALAR_MUL && holds_for_all(layout, is_power_of_two(vector))))
+        return false;
     if (function == SCALAR_MUL ? !may_scale(layout, job, bias, vector)
                                : !may_add(layout, bias, vector))
         return false;

@@ -14,7 +14,7 @@ struct weft_session {
     lanes lanes;
     run_queue queue;
     cut_memo cuts;
-    bool is_agreed; /* its ranks have found that they have one model */
+    bool is_agreed;              /* its ranks have found that they have one model */
     _Atomic unsigned fork_depth; /* of the process that the lanes and the queue belong to */
 };
 

@@ -19,11 +19,13 @@ def device(request):
 
 def after_product(op, nodes, depth=96, size=1, **vectors):
     """A model of x whose nodes follow p, a product with 48 channels; x; and p by itself."""
-    if op == "MatMul":
-        x, w, shape = floats(256, depth), floats(depth, 48), (48,)
-    else:
-        x, w, shape = floats(1, depth, 12, 12), floats(48, depth, 3, 3), (48, 1, 1)
-    x, w = x / np.float32(size), w * np.float32(size)
+    x, w, shape = {
+        "MatMul": ((256, depth), (depth, 48), (48,)),
+        "Conv": ((1, depth, 12, 12), (48, depth, 3, 3), (48, 1, 1)),
+        "Conv <group = 48>": ((1, 48, 20, 20), (48, 1, 3, 3), (48, 1, 1)),
+        "Conv <strides = [1, 1, 1]>": ((1, 32, 6, 6, 6), (48, 32, 3, 3, 3), (48, 1, 1, 1)),
+    }[op]
+    x, w = floats(*x) / np.float32(size), floats(*w) * np.float32(size)
     product = run(write(f"m (float[] x) => (float[] p) {{ p = {op} (x, w) }}", w=w), x=x)["p"]
     vectors = {k: np.broadcast_to(np.float32(v), 48).reshape(shape) for k, v in vectors.items()}
     text = f"m (float[] x) => (float[] y) {{ p = {op} (x, w)  {nodes} }}"
@@ -32,7 +34,7 @@ def after_product(op, nodes, depth=96, size=1, **vectors):
 
 @pytest.mark.parametrize("op", ["MatMul", "Conv"])
 @pytest.mark.parametrize(
-    ("size", "scale"), [(1, np.inf), (1, 3e38), (1e30, 1e10), (1e-30, 1e-20), (1, -2), (1, 0)]
+    ("size", "scale"), [(1, np.inf), (1, 3e38), (1e30, 1e10), (1e-30, 1e-20), (1, -2), (1, 0.1)]
 )
 def test_a_scale_after_a_product(op, size, scale):
     path, x, product = after_product(op, "y = Mul (p, s)", size=size, s=scale)
@@ -40,8 +42,14 @@ def test_a_scale_after_a_product(op, size, scale):
         np.testing.assert_array_equal(run(path, x=x)["y"], product * np.float32(scale))
 
 
-@pytest.mark.parametrize("op", ["MatMul", "Conv"])
-@pytest.mark.parametrize("depth", [32, 2100])
+@pytest.mark.parametrize(
+    ("op", "depth"),
+    [
+        *((op, depth) for op in ("MatMul", "Conv") for depth in (32, 2100)),
+        ("Conv <group = 48>", 1),
+        ("Conv <strides = [1, 1, 1]>", 32),
+    ],
+)
 @pytest.mark.parametrize("channels", [slice(None), slice(5, 6)])
 def test_rounding_by_a_large_number(op, depth, channels):
     up, down = floats(48), floats(48, seed=1)
@@ -52,16 +60,34 @@ def test_rounding_by_a_large_number(op, depth, channels):
     assert (y == expected).mean() > 0.999
 
 
-@pytest.mark.parametrize("op", ["MatMul", "Conv"])
-def test_an_ordinary_batch_norm_is_folded(op):
-    bias, scale, shift = floats(48), floats(48, seed=1), floats(48, seed=2)
-    scale[3], shift[7] = 0, -bias[7] * scale[7]
-    nodes = "t = Add (p, b)  u = Mul (t, s)  y = Add (u, c)"
-    path, x, product = after_product(op, nodes, 16, b=bias, s=scale, c=shift)
-    y = run(path, x=x)["y"]
-    assert_close(np.moveaxis(y, 1, -1), (np.moveaxis(product, 1, -1) + bias) * scale + shift, 1e-5)
+def test_a_guard_against_zero_is_kept():
+    text = "m (float[] x) => (float[] y) { p = MatMul (x, w)  t = Add (p, a)  y = Add (t, b) }"
+    vectors = {"a": np.full(48, -16, np.float32), "b": np.full(48, 1e-8, np.float32)}
+    path = write(text, w=np.ones((16, 48), np.float32), **vectors)
+    assert (run(path, x=np.ones((256, 16), np.float32))["y"] == np.float32(1e-8)).all()
+
+
+NORM = """m (float[] x) => (float[] y) {
+    p = Conv (x, w, b)  y = BatchNormalization (p, scale, shift, mean, variance) }"""
+
+
+def test_an_ordinary_batch_norm_is_folded():
+    names = "b", "scale", "shift", "mean", "variance"
+    constants = {name: np.abs(floats(48, seed=i)) for i, name in enumerate(names)}
+    constants["scale"][3] = 0
+    path, x = write(NORM, w=floats(48, 16, 1, 1), **constants), floats(1, 16, 12, 12)
+    y, unfolded = run(path, x=x)["y"], run(path, "--rewrites", "off", x=x)["y"]
+    assert_close(y, unfolded, 1e-5)
     np.testing.assert_array_equal(y, run(path, "--fast-math", x=x)["y"])
-    assert not np.array_equal(y, run(path, "--rewrites", "off", x=x)["y"])
+    assert not np.array_equal(y, unfolded)
+
+
+def test_a_batch_norm_that_would_overflow_the_weights_is_not_folded():
+    constants = dict.fromkeys(["b", "shift", "mean"], np.zeros(48, np.float32))
+    constants |= {"scale": np.full(48, 1e10, np.float32), "variance": np.ones(48, np.float32)}
+    path = write(NORM, w=floats(48, 16, 1, 1) * np.float32(1e30), **constants)
+    x = floats(1, 16, 12, 12) / np.float32(1e30)
+    assert_close(run(path, x=x)["y"], run(path, "--rewrites", "off", x=x)["y"], 1e-5)
 
 
 ATTENTION = """m (float[] q, float[] k, float[] v) => (float[] y) {

@@ -32,13 +32,16 @@ INLINE void slide_vector(const strip *strip, strip_kind kind, int64_t row, int64
     part lanes = first_lanes(result->columns - channel);
     vector sums[STRIP_WIDE], weights[LONGEST_LINE];
     UNROLLED (i, kind.width)
-        sums[i] = kind.is_maximum ? splat(-INFINITY) : bias_at(result, channel, lanes);
+        sums[i] = splat(kind.is_maximum ? -INFINITY : 0);
     for (int64_t line = 0; line < strip->lines; line++) {
         UNROLLED (tap, kind.size * !kind.is_maximum)
             weights[tap] = load_part(
                 strip->weights + (line * kind.size + tap) * result->columns + channel, lanes);
         add_line(sums, kind, strip->pixels + line * span, offset + channel, weights, lanes);
     }
+    vector bias = bias_at(result, channel, lanes);
+    UNROLLED (i, kind.width * !kind.is_maximum)
+        sums[i] += bias;
     UNROLLED (i, kind.width)
         if (row + i < result->rows)
             finish_vector(result, (row + i) * result->columns + channel, lanes, sums[i]);

@@ -367,7 +367,7 @@ weft_error *simd_map(const kernel_call *call)
     frame.plan = plan;
     frame.operand_count = step->operand_count;
     frame.scratch = call->scratch;
-    char *sources[MAX_OPERANDS];
+    char *sources[MAX_OPERANDS] = {0};
     for (int i = 1; i < frame.operand_count; i++) {
         sources[i] = call->data[i];
         frame.held[i] = NULL;
