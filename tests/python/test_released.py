@@ -71,9 +71,10 @@ def test_a_training_job_with_other_tensors_or_data_is_refused():
 def test_a_batch_job_resumes():
     result = weft("run", "lookup.onnx", "-i", "k=k.npy", "-o", "job", "--batch", 8)
     assert "resuming at row 24 of 40" in result.stderr
-    np.testing.assert_array_equal(
-        np.load("job/y.npy"), np.load("lookup-expected/y.npy"), strict=True
-    )
+    got, expected = np.load("job/y.npy"), np.load("lookup-expected/y.npy")
+    np.testing.assert_array_equal(got[:24], expected[:24], strict=True)
+    # The other rows are computed here, by whatever processor and compiler this is.
+    np.testing.assert_array_max_ulp(got, expected, 4)
 
 
 def test_a_model_with_a_gradient_node_runs():
