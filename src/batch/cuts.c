@@ -295,9 +295,9 @@ static weft_error *mark_named(search *search, const char *names)
     const batch_input *leader = NULL;
     EACH_INPUT (input, search)
         input->is_streamed = false;
-    for (const char *name = names, *end = NULL; !end || *end; name = end + 1) {
-        end = strchrnul(name, ',');
-        int length = (int)(end - name);
+    for (const char *name = names, *last = strchr(names, '\0'); name <= last;
+         name += strcspn(name, ",") + 1) {
+        int length = (int)strcspn(name, ",");
         batch_input *found = NULL;
         EACH_INPUT (input, search)
             if (!strncmp(input->port->name, name, (size_t)length) && !input->port->name[length])

@@ -1,10 +1,9 @@
 """weft export, against ONNX's checker and ONNX Runtime."""
 
+import math
 import os
 import subprocess
 from pathlib import Path
-
-import math
 
 import numpy as np
 import onnx
