@@ -19,6 +19,7 @@ typedef struct search {
     const weft_options *options;
     const weft_batch_job *job;
     bool tries_one_size; /* the model takes no number of rows but the batch's */
+    bool has_branches;   /* that constants decide, in any trial */
 
     probe first, twin;
     finding finding; /* of the last trial */
@@ -76,6 +77,7 @@ static weft_error *trace_and_follow(search *search, int64_t twin_rows)
     search->twin.most_bytes = twin_rows > TWIN_ROWS ? MOST_CONSTANT_BYTES : 0;
     search->finding = (finding){memset(search->finding.readings, 0, search->source->count)};
     weft_error *error = probe_open(&search->first, has_one_size ? study_both : open_twin, search);
+    search->has_branches |= search->first.branches.count > 0;
     probe_close(&search->twin);
     probe_close(&search->first);
     return error;
@@ -258,7 +260,7 @@ static int64_t prime_from(int64_t least)
 static weft_error *confirm_at_full_size(search *search)
 {
     bool is_partial = search->finding.is_partial;
-    for (int64_t rows = search->source->rows; rows > PROBE_ROWS && search->twin.rows; rows /= 8) {
+    for (int64_t rows = search->source->rows; rows > PROBE_ROWS; rows /= 8) {
         weft_error *error = trace_and_follow(search, prime_from(rows));
         if (!error && (is_partial || !search->finding.is_partial))
             return search->finding.fault;
@@ -266,6 +268,47 @@ static weft_error *confirm_at_full_size(search *search)
         weft_error_free(search->finding.fault);
     }
     return NULL;
+}
+
+static void study_nothing(void *context)
+{
+    (void)context;
+}
+
+/* A batch of one row cannot serve as a twin, since so much simplifies. But it may take a branch of
+ * its own, as may a batch of any other size. */
+static weft_error *compare_branches(const search *search, int64_t rows)
+{
+    probe usual = {search->model, search->options, search->source, PROBE_ROWS}, batch = usual;
+    batch.rows = rows;
+    weft_error *failure = probe_open(&usual, study_nothing, NULL);
+    if (!failure)
+        failure = probe_open(&batch, study_nothing, NULL);
+    const weft_node *culprit = failure ? NULL : probe_other_branch(&batch, &usual);
+    weft_error_free(failure);
+    probe_close(&batch);
+    probe_close(&usual);
+    if (!culprit)
+        return NULL;
+    return model_node_context(
+        error_new(WEFT_INVALID,
+                  "it takes another branch where the number of rows is %" PRId64
+                  ", so batches would change the outputs",
+                  rows),
+        culprit);
+}
+
+static weft_error *confirm(search *search)
+{
+    const batch_source *source = search->source;
+    if (!search->twin.rows || source->rows <= source->batch_rows)
+        return NULL;
+    TRY(confirm_at_full_size(search));
+    if (!search->has_branches)
+        return NULL;
+    TRY(compare_branches(search, source->batch_rows));
+    int64_t rest = source->rows % source->batch_rows;
+    return rest ? compare_branches(search, rest) : NULL;
 }
 
 /* Faults that the shapes show by themselves. */
@@ -330,7 +373,7 @@ weft_error *cuts_choose(batch_source *source, const weft_model *model, const wef
     weft_error *error = search.finding.readings ? find_cuts(&search) : error_no_memory();
     source_count_rows(source);
     if (!error && !search.refusal)
-        error = confirm_at_full_size(&search);
+        error = confirm(&search);
     memory_free(search.finding.readings);
     if (!error)
         return search.refusal;

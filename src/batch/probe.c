@@ -38,6 +38,21 @@ bool probe_is_draw(const probe *probe, const node *x)
     return x->dtype == WEFT_UINT64 && table_get(&probe->random_nodes, key_of(x->origin));
 }
 
+static digest branch_key(const weft_node *source, bool choice)
+{
+    return digest_add(key_of(source), &choice, sizeof choice);
+}
+
+const weft_node *probe_other_branch(const probe *probe, const struct probe *other)
+{
+    for (size_t i = 0; i < probe->branches.capacity; i++) {
+        const table_entry *entry = &probe->branches.entries[i];
+        if (entry->value && !table_get(&other->branches, entry->key))
+            return entry->value;
+    }
+    return NULL;
+}
+
 static void give(exporter *exporter, size_t slot, node *x)
 {
     if (slot) {
@@ -345,8 +360,11 @@ static void trace_any(exporter *exporter, const statement *statement)
     } else if (region == REGION_LOOP) {
         trace_loop(exporter, statement);
     } else if (region == REGION_IF && trace_value(exporter, statement->inputs[0])->constant) {
-        const block *taken = statement->bodies[!known_number(exporter, statement->inputs[0], 0)];
-        node **results = inline_body(exporter, statement, taken);
+        bool choice = known_number(exporter, statement->inputs[0], 0);
+        graph_require(exporter->graph,
+                      table_put(&probe_of(exporter)->branches,
+                                branch_key(statement->source, choice), (void *)statement->source));
+        node **results = inline_body(exporter, statement, statement->bodies[!choice]);
         for (size_t i = 0; i < statement->output_count; i++)
             give(exporter, statement->outputs[i], results[i]);
     } else {
@@ -450,6 +468,7 @@ void probe_close(probe *probe)
 {
     exporter_destroy(&probe->exporter);
     table_free(&probe->random_nodes);
+    table_free(&probe->branches);
     table_free(&probe->full_masks);
     table_free(&probe->seen);
 }

@@ -23,6 +23,7 @@ typedef struct probe {
     bool has_guessed;       /* while lowering it */
     table full_masks;       /* ones, by the digest of each mask that is taken to be all true */
     table random_nodes;     /* the model's nodes that draw numbers, by address */
+    table branches;         /* each If node that constants decide, by its address and its choice */
     table seen;             /* for the study's own use, and freed with the probe */
 } probe;
 
@@ -32,6 +33,8 @@ void probe_close(probe *probe);
 
 /* The elements of a constant node, aligned. The graph owns them. */
 weft_error *probe_evaluate(probe *probe, node *constant, const void **data);
+/* An If node that takes a branch in `probe` which it never takes in `other`; or NULL. */
+const weft_node *probe_other_branch(const probe *probe, const struct probe *other);
 /* Whether x is part of the hash from which a random op draws. */
 bool probe_is_draw(const probe *probe, const node *x);
 

@@ -343,3 +343,13 @@ def test_the_user_vouches_for_rows_that_cannot_be_followed():
     path = write("s = SplitToSequence (x)  y = ConcatFromSequence <axis = 0> (s)")
     x = floats(ROWS, 4)
     np.testing.assert_array_equal(run(path, "--batch", 4, "--cut", "x", x=x)["y"], x)
+
+
+def test_a_branch_that_only_a_short_batch_takes():
+    nodes = """single = Equal (n, one)  y = If (single) <
+        then_branch = a () => (float[] u) { u = Neg (x) },
+        else_branch = b () => (float[] v) { v = Relu (x) }>"""
+    path = write(COUNT + nodes)
+    assert_batches_agree(path, 8, x=floats(42, 4))
+    for batch in 8, 1:
+        assert_refused(path, ["(If)", "number of rows is 1"], batch, x=floats(41, 4))
