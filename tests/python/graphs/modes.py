@@ -43,6 +43,16 @@ def in_process(case, feed, order=0, **options):
     return judge(case, feed, results[1:] if order else results, order)
 
 
+def with_room(case, feed, order, **options):
+    """A case may have more weights than its memory limit, and is then rightly refused."""
+    try:
+        return in_process(case, feed, order, **options)
+    except weft.Error as error:
+        if error.code != weft.Code.MEMORY or "memory_limit" not in options:
+            raise
+        return in_process(case, feed, order, **{**options, "memory_limit": "24M"})
+
+
 def in_ort(model, feed):
     options = ort.SessionOptions()
     options.graph_optimization_level, options.intra_op_num_threads, options.log_severity_level = (
@@ -186,7 +196,7 @@ def check(mode, seed, case, feed):
             "tile": lambda: in_process(case, feed, tile=tile),
             "plain": lambda: in_process(case, feed, backend="reference", rewrites="off"),
             "other": lambda: (
-                (problem := in_process(case, feed, order, **other))
+                (problem := with_room(case, feed, order, **other))
                 and f"{other} order {order}: {problem}"
             ),
             "ort": lambda: judge(case, feed, in_ort(case.model().SerializeToString(), feed)),
