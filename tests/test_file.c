@@ -90,7 +90,7 @@ TEST(file, keeps_the_old_contents_until_committed)
     CU_ASSERT(holds("a", "new"));
 }
 
-TEST(file, commits_all_or_none)
+static void fail_to_commit_a_and_b(void)
 {
     file_draft drafts[2];
     begin(&drafts[0], "a", "first");
@@ -99,19 +99,18 @@ TEST(file, commits_all_or_none)
     ASSERT_FAILS(file_drafts_commit(drafts, 2), "b: cannot write: Is a directory");
     file_draft_free(&drafts[0]);
     file_draft_free(&drafts[1]);
+}
+
+TEST(file, commits_all_or_none)
+{
+    fail_to_commit_a_and_b();
     CU_ASSERT_EQUAL(entry_count(), 1);
 }
 
 TEST(file, a_failed_commit_puts_the_old_files_back)
 {
     put("a", "old");
-    file_draft drafts[2];
-    begin(&drafts[0], "a", "first");
-    begin(&drafts[1], "b", "second");
-    CU_ASSERT_FATAL(mkdir(test_path("b"), 0700) == 0);
-    ASSERT_FAILS(file_drafts_commit(drafts, 2), "b: cannot write: Is a directory");
-    file_draft_free(&drafts[0]);
-    file_draft_free(&drafts[1]);
+    fail_to_commit_a_and_b();
     CU_ASSERT(holds("a", "old"));
     CU_ASSERT_EQUAL(entry_count(), 2);
 }

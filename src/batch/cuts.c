@@ -277,17 +277,13 @@ static void study_nothing(void *context)
 
 /* A batch of one row cannot serve as a twin, since so much simplifies. But it may take a branch of
  * its own, as may a batch of any other size. */
-static weft_error *compare_branches(const search *search, int64_t rows)
+static weft_error *compare_branches(const probe *usual, int64_t rows)
 {
-    probe usual = {search->model, search->options, search->source, PROBE_ROWS}, batch = usual;
-    batch.rows = rows;
-    weft_error *failure = probe_open(&usual, study_nothing, NULL);
-    if (!failure)
-        failure = probe_open(&batch, study_nothing, NULL);
-    const weft_node *culprit = failure ? NULL : probe_other_branch(&batch, &usual);
+    probe batch = {usual->model, usual->options, usual->source, rows};
+    weft_error *failure = probe_open(&batch, study_nothing, NULL);
+    const weft_node *culprit = failure ? NULL : probe_other_branch(&batch, usual);
     weft_error_free(failure);
     probe_close(&batch);
-    probe_close(&usual);
     if (!culprit)
         return NULL;
     return model_node_context(
@@ -298,17 +294,26 @@ static weft_error *compare_branches(const search *search, int64_t rows)
         culprit);
 }
 
-static weft_error *confirm(search *search)
+static weft_error *confirm_branches(const search *search)
 {
     const batch_source *source = search->source;
-    if (!search->twin.rows || source->rows <= source->batch_rows)
+    int64_t rest = source->rows % source->batch_rows;
+    probe usual = {search->model, search->options, source, PROBE_ROWS};
+    weft_error *failure = probe_open(&usual, study_nothing, NULL);
+    weft_error *error = failure ? NULL : compare_branches(&usual, source->batch_rows);
+    if (!failure && !error && rest)
+        error = compare_branches(&usual, rest);
+    weft_error_free(failure);
+    probe_close(&usual);
+    return error;
+}
+
+static weft_error *confirm(search *search)
+{
+    if (!search->twin.rows || search->source->rows <= search->source->batch_rows)
         return NULL;
     TRY(confirm_at_full_size(search));
-    if (!search->has_branches)
-        return NULL;
-    TRY(compare_branches(search, source->batch_rows));
-    int64_t rest = source->rows % source->batch_rows;
-    return rest ? compare_branches(search, rest) : NULL;
+    return search->has_branches ? confirm_branches(search) : NULL;
 }
 
 /* Faults that the shapes show by themselves. */
