@@ -13,7 +13,8 @@ AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fwrapv -fno-math-errno $(OPENMP_CFLA
 # install.inc makes the static library.
 AM_LIBTOOLFLAGS = --tag=disable-static
 
-# The whole library, with its inner names still visible for the tests. Each folder adds its files.
+# The whole library, with its inner names still visible for the tests. Each folder adds its .c
+# files; the tarball takes the headers from git's list (install.inc).
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
 nodist_libcore_la_SOURCES =
@@ -40,7 +41,7 @@ include graph/Makefile.inc
 include graph/ops/Makefile.inc
 include onnx/Makefile.inc
 include codelets/Makefile.inc
-include codelets/shared/Makefile.inc
+include codelets/gpu/Makefile.inc
 include codelets/opencl/Makefile.inc
 include sched/Makefile.inc
 include src/Makefile.inc

@@ -44,7 +44,7 @@ WEFT_REQUIRE([JANSSON], [jansson], [libjansson-dev])
 WEFT_REQUIRE([LIBZIP], [libzip >= 1.5], [libzip-dev])
 WEFT_REQUIRE([PCRE], [libpcre2-8 >= 10.30], [libpcre2-dev])
 
-# OpenBLAS is loaded at run time, for the reason in codelets/cpu/openblas.h.
+# OpenBLAS is loaded at run time, for the reason in codelets/cpu/vendor/openblas.h.
 openblas_folder=$($PKG_CONFIG --variable=libdir openblas)
 openblas_soname=$($OBJDUMP -p "$openblas_folder/libopenblas.so" | sed -n 's/^ *SONAME *//p')
 AS_IF([test -z "$openblas_soname"], [AC_MSG_ERROR([$openblas_folder has no shared OpenBLAS])])

@@ -1,42 +1,21 @@
 libcore_la_SOURCES += \
-	base/deadline.h \
 	base/draft.c \
 	base/dtype.c \
-	base/dtype.h \
 	base/environment.c \
-	base/environment.h \
 	base/error.c \
-	base/error.h \
 	base/file.c \
-	base/file.h \
 	base/foreign.c \
-	base/foreign.h \
 	base/fork.c \
-	base/fork.h \
 	base/lease.c \
-	base/lease.h \
 	base/leftovers.c \
-	base/leftovers.h \
 	base/library.c \
-	base/library.h \
 	base/lost_page.c \
-	base/lost_page.h \
 	base/mapping.c \
-	base/mapping.h \
 	base/memory.c \
-	base/memory.h \
 	base/minifloat.c \
-	base/minifloat.h \
-	base/probe.h \
 	base/scalar.c \
-	base/scalar.h \
 	base/shape.c \
-	base/shape.h \
 	base/snapshot.c \
-	base/snapshot.h \
 	base/step.c \
-	base/step.h \
 	base/strings.c \
-	base/strings.h \
-	base/table.c \
-	base/table.h
+	base/table.c

@@ -1,8 +1,8 @@
 /* The element types: those that weft computes in, and those that it only stores.
  *
  * A storage type can be moved and cast. To compute with a narrow real, the graph widens it to
- * float32 and narrows the result (graph/stage.c, graph/simplify.c), so no arithmetic is written
- * for it. */
+ * float32 and narrows the result (graph/program/lower.c, graph/ir/simplify.c), so no arithmetic is
+ * written for it. */
 #ifndef WEFT_BASE_DTYPE_H
 #define WEFT_BASE_DTYPE_H
 

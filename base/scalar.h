@@ -7,7 +7,7 @@
  * and wrapping integers), CUDA and OpenCL C; one that does not apply is 0. No integer expression
  * can trap: x / 0 and x mod 0 are 0, and the lowest value / -1 wraps to itself.
  *
- * Each argument has a derivative, written as a formula (graph/formula.h) in a, b, c and the
+ * Each argument has a derivative, written as a formula (graph/ir/formula.h) in a, b, c and the
  * result y. "0" says that nothing flows back. */
 #ifndef WEFT_BASE_SCALAR_H
 #define WEFT_BASE_SCALAR_H

@@ -4,5 +4,4 @@ CLEANFILES += weft-measure
 weft_measure_LDADD = libcore.la
 weft_measure_SOURCES = \
 	bench/gpu/measure.c \
-	bench/gpu/networks.c \
-	bench/gpu/networks.h
+	bench/gpu/networks.c

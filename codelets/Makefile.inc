@@ -1,60 +1,38 @@
 libcore_la_SOURCES += \
-	codelets/cpu/element.c \
-	codelets/cpu/element.h \
-	codelets/cpu/lists.h \
-	codelets/cpu/reference.c \
-	codelets/cpu/reference_attention.c \
+	codelets/cpu/reference/element.c \
+	codelets/cpu/reference/reference.c \
+	codelets/cpu/reference/reference_attention.c \
 	codelets/cpu/simd/attention.c \
-	codelets/cpu/simd/kernels.h \
-	codelets/cpu/simd/loops.h \
 	codelets/cpu/simd/map.c \
 	codelets/cpu/simd/move.c \
 	codelets/cpu/simd/reduce.c \
-	codelets/cpu/simd/walk.h \
+	codelets/cpu/simd/sort.c \
 	codelets/cpu/simd/window.c \
-	codelets/cpu/sort.c \
 	codelets/custom.c \
-	codelets/custom.h \
-	codelets/device.c \
-	codelets/device.h \
-	codelets/device_driver.h \
-	codelets/kernel.c \
-	codelets/kernel.h
+	codelets/gpu/device.c \
+	codelets/kernel.c
 
 libcore_la_SOURCES += \
-	codelets/cpu/blas.c \
-	codelets/cpu/factor.c \
-	codelets/cpu/factor.h \
-	codelets/cpu/factor_lapack.c \
-	codelets/cpu/factor_plain.c \
-	codelets/cpu/gemm.c \
-	codelets/cpu/openblas.c \
-	codelets/cpu/openblas.h \
-	codelets/cpu/product.c \
-	codelets/cpu/product.h \
-	codelets/cpu/substitute.c \
-	codelets/cpu/tile.c \
-	codelets/cpu/tile.h \
-	codelets/cpu/tile_level.h \
-	codelets/cpu/tile_typed.h
+	codelets/cpu/gemm/gemm.c \
+	codelets/cpu/gemm/matrix.c \
+	codelets/cpu/gemm/microkernel.c \
+	codelets/cpu/linalg/factor.c \
+	codelets/cpu/linalg/factor_lapack.c \
+	codelets/cpu/linalg/factor_plain.c \
+	codelets/cpu/linalg/trsm.c \
+	codelets/cpu/vendor/blas.c \
+	codelets/cpu/vendor/openblas.c
 
 libcore_la_SOURCES += \
-	codelets/cpu/conv/conv.h \
+	codelets/cpu/conv/conv.c \
 	codelets/cpu/conv/direct.c \
-	codelets/cpu/conv/level.h \
-	codelets/cpu/conv/product_loops.h \
-	codelets/cpu/conv/routines.h \
-	codelets/cpu/conv/rows.c \
-	codelets/cpu/conv/strip_loops.h \
 	codelets/cpu/conv/strips.c \
-	codelets/cpu/conv/winograd.c \
-	codelets/cpu/conv/winograd_loops.h
+	codelets/cpu/conv/winograd.c
 
 if HAVE_ONEDNN
 libcore_la_SOURCES += \
-	codelets/cpu/onednn.c \
-	codelets/cpu/onednn_api.c \
-	codelets/cpu/onednn_api.h
+	codelets/cpu/vendor/onednn.c \
+	codelets/cpu/vendor/onednn_api.c
 endif
 
 # The inner loops, once for each vector level. Without contraction a result is the same in a
@@ -65,19 +43,7 @@ LOOP_CFLAGS = $(AM_CFLAGS) $(VECTORISER_CFLAGS) -ffp-contract=off -fno-trapping-
 noinst_LTLIBRARIES += libbaseline.la
 libcore_la_LIBADD += libbaseline.la
 libbaseline_la_CFLAGS = $(LOOP_CFLAGS)
-libbaseline_la_SOURCES = \
-	codelets/cpu/loops/activation.h \
-	codelets/cpu/loops/attention.h \
-	codelets/cpu/loops/baseline.c \
-	codelets/cpu/loops/combine.h \
-	codelets/cpu/loops/exponential.h \
-	codelets/cpu/loops/half.h \
-	codelets/cpu/loops/level.h \
-	codelets/cpu/loops/libmvec.h \
-	codelets/cpu/loops/map.h \
-	codelets/cpu/loops/move.h \
-	codelets/cpu/loops/rows.h \
-	codelets/cpu/loops/typed.h
+libbaseline_la_SOURCES = codelets/cpu/loops/baseline.c
 
 if HAVE_X86_64
 noinst_LTLIBRARIES += libavx2.la libavx512.la
@@ -90,23 +56,17 @@ libavx512_la_SOURCES = codelets/cpu/conv/avx512.c codelets/cpu/loops/avx512.c
 endif
 
 # The layouts need nothing of CUDA, so every build tests them.
-libcore_la_SOURCES += \
-	codelets/cuda/layout.c \
-	codelets/cuda/layout.h
+libcore_la_SOURCES += codelets/cuda/layout.c
 
 if HAVE_CUDA
 libcore_la_LIBADD += $(CUDA_LIBS)
 libcore_la_SOURCES += \
 	codelets/cuda/compiler.c \
-	codelets/cuda/compiler.h \
-	codelets/cuda/convolution.h \
-	codelets/cuda/driver.c \
-	codelets/cuda/runtime.h
+	codelets/cuda/driver.c
 endif
 
 if HAVE_CUDNN
 libcore_la_SOURCES += \
 	codelets/cuda/convolution.c \
-	codelets/cuda/graph.c \
-	codelets/cuda/graph.h
+	codelets/cuda/graph.c
 endif

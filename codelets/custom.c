@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "codelets/shared/launch.h"
+#include "codelets/gpu/launch.h"
 
 /* A user's call, with all that it points to. */
 typedef struct invocation {

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "codelets/cpu/lists.h"
 #include "codelets/custom.h"
-#include "codelets/shared/kernels.h"
+#include "codelets/gpu/kernels.h"
 #include "config.h"
 
 /* GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX512F hides a feature of the processor from a process. */

@@ -63,7 +63,7 @@ typedef struct kernel_call {
     void *scratch; /* aligned to MEMORY_ALIGNMENT, and this call's alone */
 } kernel_call;
 
-typedef struct device_call device_call; /* see codelets/device.h */
+typedef struct device_call device_call; /* see codelets/gpu/device.h */
 
 typedef struct kernel {
     primitive primitive;

@@ -1,26 +1,13 @@
 libcore_la_SOURCES += \
-	graph/adjoint.c \
-	graph/adjoint_linalg.c \
-	graph/adjoint_linalg.h \
-	graph/adjoint_spectral.c \
-	graph/axes.c \
-	graph/axes.h \
-	graph/batched_scan.c \
-	graph/batched_scan.h \
-	graph/builder.c \
-	graph/builder_helpers.c \
-	graph/custom.c \
-	graph/custom.h \
-	graph/emit.h \
-	graph/emit_compute.c \
-	graph/emit_leaf.c \
-	graph/emit_sparse.c \
-	graph/emit_view.c \
-	graph/emit_window.c \
-	graph/expand.c \
+	graph/autodiff/reverse.c \
+	graph/autodiff/vjp.c \
+	graph/autodiff/vjp_linalg.c \
+	graph/autodiff/vjp_spectral.c \
+	graph/builder/builder.c \
+	graph/builder/grad.c \
+	graph/builder/numpy.c \
+	graph/builder/widen.c \
 	graph/export/export.c \
-	graph/export/export.h \
-	graph/export/exporter.h \
 	graph/export/forms.c \
 	graph/export/linalg_forms.c \
 	graph/export/listing.c \
@@ -30,41 +17,32 @@ libcore_la_SOURCES += \
 	graph/export/trace.c \
 	graph/export/trace_op.c \
 	graph/export/write.c \
-	graph/fast_math.c \
-	graph/formula.c \
-	graph/formula.h \
-	graph/function.c \
-	graph/function.h \
-	graph/gradient.c \
-	graph/gradient.h \
-	graph/graph.c \
-	graph/graph.h \
-	graph/idioms.c \
-	graph/idioms.h \
-	graph/inline.c \
-	graph/inline.h \
-	graph/linalg.c \
-	graph/linalg.h \
-	graph/model.c \
-	graph/model.h \
-	graph/model_grad.c \
-	graph/model_widen.c \
-	graph/op.h \
-	graph/program.c \
-	graph/program.h \
-	graph/program_flow.c \
-	graph/program_gradient.c \
-	graph/program_resolver.h \
-	graph/recompute.c \
-	graph/recompute.h \
-	graph/shard.c \
-	graph/simplify.c \
-	graph/split.c \
-	graph/stage.c \
-	graph/stage.h \
-	graph/tile_algorithms.h \
-	graph/tile_qr.c \
-	graph/tile_solve.c \
-	graph/tile_structure.c \
-	graph/tiles.c \
-	graph/tiles.h
+	graph/ir/axes.c \
+	graph/ir/emit_compute.c \
+	graph/ir/emit_leaf.c \
+	graph/ir/emit_linalg.c \
+	graph/ir/emit_sparse.c \
+	graph/ir/emit_view.c \
+	graph/ir/emit_window.c \
+	graph/ir/fast_math.c \
+	graph/ir/formula.c \
+	graph/ir/function.c \
+	graph/ir/graph.c \
+	graph/ir/simplify.c \
+	graph/model/model.c \
+	graph/ops/custom.c \
+	graph/passes/patterns.c \
+	graph/passes/pipeline.c \
+	graph/passes/rematerialize.c \
+	graph/passes/shard.c \
+	graph/passes/split.c \
+	graph/program/gradient_body.c \
+	graph/program/inline.c \
+	graph/program/liveness.c \
+	graph/program/lower.c \
+	graph/program/program.c \
+	graph/program/upgrade_scan.c \
+	graph/tiled/grid.c \
+	graph/tiled/qr.c \
+	graph/tiled/solve.c \
+	graph/tiled/structure.c

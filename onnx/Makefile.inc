@@ -2,10 +2,7 @@ libcore_la_SOURCES += \
 	onnx/compose.c \
 	onnx/external.c \
 	onnx/marks.c \
-	onnx/marks.h \
 	onnx/message.c \
-	onnx/message.h \
-	onnx/onnx.h \
 	onnx/reader.c \
 	onnx/skeleton.c \
 	onnx/sparse.c \

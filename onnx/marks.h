@@ -2,7 +2,7 @@
 #ifndef WEFT_ONNX_MARKS_H
 #define WEFT_ONNX_MARKS_H
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 /* Text of the model's, which no NUL ends. It is empty where there is no such mark, as in whatever
  * no file gave. */

@@ -7,7 +7,7 @@
 #define WEFT_ONNX_MESSAGE_H
 
 #include "base/file.h"
-#include "graph/model.h"
+#include "graph/model/model.h"
 #include "onnx/schema.pb-c.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,

@@ -3,7 +3,7 @@
 #define WEFT_ONNX_ONNX_H
 
 #include "base/file.h"
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 /* Large tensors stay in their files, which the model keeps mapped. `data_folders` is as for
  * weft_model_load_with, or NULL. */

@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "graph/op.h"
+#include "graph/ops/registry.h"
 #include "onnx/message.h"
 #include "onnx/onnx.h"
 

@@ -1,70 +1,47 @@
 libcore_la_SOURCES += \
-	src/agreement.c \
-	src/agreement.h \
-	src/archive.h \
-	src/background.c \
-	src/background.h \
+	src/api/export.c \
+	src/api/inspect.c \
+	src/api/model.c \
+	src/api/plugin.c \
+	src/api/support.c \
 	src/batch/cuts.c \
-	src/batch/cuts.h \
 	src/batch/follow.c \
-	src/batch/follow.h \
 	src/batch/indices.c \
-	src/batch/indices.h \
 	src/batch/job.c \
 	src/batch/manifest.c \
-	src/batch/manifest.h \
 	src/batch/memory.c \
-	src/batch/memory.h \
 	src/batch/pipeline.c \
-	src/batch/pipeline.h \
 	src/batch/probe.c \
-	src/batch/probe.h \
 	src/batch/source.c \
-	src/batch/source.h \
 	src/batch/state.c \
-	src/batch/state.h \
-	src/export.c \
-	src/feed.c \
-	src/feed.h \
-	src/identity.c \
-	src/identity.h \
-	src/inspect.c \
-	src/mapped_file.c \
-	src/lanes.c \
-	src/lanes.h \
-	src/model.c \
-	src/npy.c \
-	src/npy.h \
-	src/npy_header.c \
-	src/npy_header.h \
-	src/npz.c \
-	src/options.c \
-	src/plugin.c \
-	src/safetensors.c \
-	src/session.c \
-	src/session.h \
-	src/support.c \
-	src/tensor.c \
-	src/tensor.h \
-	src/tensor_file.c \
+	src/io/fingerprint.c \
+	src/io/mapped_file.c \
+	src/io/npy.c \
+	src/io/npy_header.c \
+	src/io/npz.c \
+	src/io/safetensors.c \
+	src/io/tensor.c \
+	src/io/tensor_file.c \
+	src/session/agreement.c \
+	src/session/async.c \
+	src/session/context_pool.c \
+	src/session/feed.c \
+	src/session/options.c \
+	src/session/session.c \
+	src/session/workers.c \
 	src/train/checkpoint.c \
-	src/train/checkpoint.h \
 	src/train/dataset.c \
-	src/train/dataset.h \
+	src/train/export_checks.c \
+	src/train/exporter_notes.c \
 	src/train/folder.c \
-	src/train/marks.c \
 	src/train/passes.c \
 	src/train/recipe.c \
-	src/train/recipe.h \
 	src/train/result.c \
 	src/train/roles.c \
 	src/train/step.c \
 	src/train/trainer.c \
-	src/train/trainer.h \
-	src/train/traps.c \
 	src/train/usages.c \
-	src/train/variables.c \
-	src/workers.c
+	src/train/variables.c
 
 # The command uses weft.h alone. It holds its own copy of the library, so that the file in the build
 # folder is the program itself and not libtool's slow wrapper.
@@ -73,59 +50,36 @@ weft_LDADD = libcore.la $(JANSSON_LIBS)
 # Plug-ins call back into that copy.
 weft_LDFLAGS = -export-dynamic
 weft_SOURCES = \
-	src/cli/arguments.c \
-	src/cli/batch.c \
-	src/cli/batch.h \
-	src/cli/bench.c \
-	src/cli/bindings.c \
-	src/cli/bindings.h \
-	src/cli/check.c \
-	src/cli/command.h \
-	src/cli/compare.c \
-	src/cli/compare.h \
-	src/cli/devices.c \
-	src/cli/differences.c \
-	src/cli/differences.h \
-	src/cli/dot.c \
-	src/cli/dot.h \
-	src/cli/ending.c \
-	src/cli/ending.h \
-	src/cli/export.c \
-	src/cli/folder.c \
-	src/cli/folder.h \
-	src/cli/forecast.c \
-	src/cli/forecast.h \
-	src/cli/grad.c \
-	src/cli/grad.h \
-	src/cli/grad_check.c \
+	src/cli/commands/batch.c \
+	src/cli/commands/bench.c \
+	src/cli/commands/check.c \
+	src/cli/commands/devices.c \
+	src/cli/commands/differences.c \
+	src/cli/commands/dot.c \
+	src/cli/commands/export.c \
+	src/cli/commands/forecast.c \
+	src/cli/commands/grad.c \
+	src/cli/commands/grad_check.c \
+	src/cli/commands/ops.c \
+	src/cli/commands/plan.c \
+	src/cli/commands/run.c \
+	src/cli/commands/show.c \
+	src/cli/commands/train.c \
+	src/cli/commands/train_folder.c \
+	src/cli/commands/train_log.c \
+	src/cli/common/arguments.c \
+	src/cli/common/bindings.c \
+	src/cli/common/compare.c \
+	src/cli/common/output_folder.c \
+	src/cli/common/overwrite.c \
+	src/cli/common/parts.c \
+	src/cli/common/profile.c \
+	src/cli/common/ranks.c \
+	src/cli/common/shapes.c \
 	src/cli/main.c \
-	src/cli/names.h \
-	src/cli/ops.c \
-	src/cli/overwrite.c \
-	src/cli/overwrite.h \
-	src/cli/parts.c \
-	src/cli/parts.h \
-	src/cli/plan.c \
-	src/cli/profile.c \
-	src/cli/profile.h \
-	src/cli/progress.c \
-	src/cli/progress.h \
-	src/cli/ranks.c \
-	src/cli/ranks.h \
-	src/cli/run.c \
-	src/cli/shapes.c \
-	src/cli/shapes.h \
-	src/cli/show.c \
-	src/cli/stop.c \
-	src/cli/stop.h \
-	src/cli/table.c \
-	src/cli/table.h \
-	src/cli/text.c \
-	src/cli/text.h \
-	src/cli/timing.c \
-	src/cli/timing.h \
-	src/cli/train.c \
-	src/cli/train_folder.c \
-	src/cli/train_folder.h \
-	src/cli/train_log.c \
-	src/cli/train_log.h
+	src/cli/terminal/ending.c \
+	src/cli/terminal/progress.c \
+	src/cli/terminal/stop.c \
+	src/cli/terminal/table.c \
+	src/cli/terminal/text.c \
+	src/cli/terminal/timing.c

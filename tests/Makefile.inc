@@ -3,98 +3,86 @@ check_PROGRAMS += weft-tests
 TESTS += weft-tests
 endif
 
-TESTS += tests/exports.sh tests/install.sh tests/examples.sh tests/onnx-suite.sh tests/ops-page.sh
-TESTS += tests/layout.sh
+TESTS += tests/scripts/exports.sh tests/scripts/install.sh tests/scripts/examples.sh tests/scripts/onnx-suite.sh tests/scripts/ops-page.sh
+TESTS += tests/scripts/layout.sh
 AM_TESTS_ENVIRONMENT = WEFT=$(abs_builddir)/weft; export WEFT;
-EXTRA_DIST += tests/demo.sh tests/install.sh tests/examples.sh tests/onnx-1.12-failures.txt tests/onnx-suite.sh
-EXTRA_DIST += tests/onnx-1.24-failures.txt tests/onnx-cases.py tests/onnx-package.sh tests/ops-page.sh tests/leaks.supp
+EXTRA_DIST += tests/scripts/demo.sh tests/scripts/install.sh tests/scripts/examples.sh tests/scripts/onnx-1.12-failures.txt tests/scripts/onnx-suite.sh
+EXTRA_DIST += tests/scripts/onnx-1.24-failures.txt tests/scripts/onnx-cases.py tests/scripts/onnx-package.sh tests/scripts/ops-page.sh tests/leaks.supp
 
 weft_tests_LDADD = libcore.la $(CUNIT_LIBS)
 weft_tests_SOURCES = \
-	tests/device_cross.c \
-	tests/device_maps.c \
-	tests/device_runner.c \
-	tests/device_runner.h \
-	tests/device_services.c \
-	tests/edge_cases.c \
-	tests/harness.c \
-	tests/harness.h \
-	tests/kernels.c \
-	tests/kernels_cases.c \
-	tests/kernels_cases.h \
-	tests/kernels_cross.c \
-	tests/kernels_runner.c \
-	tests/kernels_runner.h \
-	tests/kernels_values.c \
-	tests/model_text.c \
-	tests/model_text.h \
+	tests/kernels/cases.c \
+	tests/kernels/cases_values.c \
+	tests/kernels/device_runner.c \
+	tests/kernels/runner.c \
+	tests/kernels/test_cross.c \
+	tests/kernels/test_cuda.c \
+	tests/kernels/test_device_cross.c \
+	tests/kernels/test_device_maps.c \
+	tests/kernels/test_device_services.c \
+	tests/kernels/test_products.c \
+	tests/kernels/test_registry.c \
 	tests/property/array.c \
 	tests/property/call.c \
+	tests/property/cases.c \
+	tests/property/cases/activation.c \
+	tests/property/cases/algebra.c \
+	tests/property/cases/attention.c \
+	tests/property/cases/classical.c \
+	tests/property/cases/control.c \
+	tests/property/cases/elementwise.c \
+	tests/property/cases/index.c \
+	tests/property/cases/linalg.c \
+	tests/property/cases/loss.c \
+	tests/property/cases/matrix.c \
+	tests/property/cases/normalization.c \
+	tests/property/cases/ordering.c \
+	tests/property/cases/packing.c \
+	tests/property/cases/pattern.c \
+	tests/property/cases/quantized.c \
+	tests/property/cases/random.c \
+	tests/property/cases/recurrent.c \
+	tests/property/cases/reduce.c \
+	tests/property/cases/resize.c \
+	tests/property/cases/sampling.c \
+	tests/property/cases/sequence.c \
+	tests/property/cases/shape.c \
+	tests/property/cases/signal.c \
+	tests/property/cases/string.c \
+	tests/property/cases/window.c \
 	tests/property/check.c \
-	tests/property/check.h \
 	tests/property/compose.c \
 	tests/property/coverage.c \
-	tests/property/coverage.h \
 	tests/property/devices.c \
 	tests/property/draw.c \
 	tests/property/exports.c \
 	tests/property/instance.c \
-	tests/property/instance.h \
 	tests/property/model.c \
-	tests/property/model.h \
-	tests/property/rows.c \
-	tests/property/rows.h \
-	tests/property/rows_activation.c \
-	tests/property/rows_algebra.c \
-	tests/property/rows_attention.c \
-	tests/property/rows_classical.c \
-	tests/property/rows_control.c \
-	tests/property/rows_elementwise.c \
-	tests/property/rows_index.c \
-	tests/property/rows_loss.c \
-	tests/property/rows_linalg.c \
-	tests/property/rows_matrix.c \
-	tests/property/rows_normalization.c \
-	tests/property/rows_ordering.c \
-	tests/property/rows_packing.c \
-	tests/property/rows_pattern.c \
-	tests/property/rows_quantized.c \
-	tests/property/rows_random.c \
-	tests/property/rows_recurrent.c \
-	tests/property/rows_reduce.c \
-	tests/property/rows_resize.c \
-	tests/property/rows_sampling.c \
-	tests/property/rows_sequence.c \
-	tests/property/rows_shape.c \
-	tests/property/rows_signal.c \
-	tests/property/rows_string.c \
-	tests/property/rows_window.c \
-	tests/property/trial.h \
 	tests/property/workers.c \
-	tests/property/workers.h \
-	tests/test_base.c \
-	tests/test_batch.c \
-	tests/test_placement.c \
-	tests/test_products.c \
-	tests/test_cuda.c \
-	tests/test_custom.c \
-	tests/test_endurance.c \
-	tests/test_engine.c \
-	tests/test_exhaustion.c \
-	tests/test_file.c \
-	tests/test_helpers.c \
-	tests/test_limits.c \
-	tests/test_machine.c \
-	tests/test_mapped_file.c \
-	tests/test_npy.c \
-	tests/test_op.c \
-	tests/test_onnx.c \
-	tests/test_options.c \
-	tests/test_program.c \
-	tests/test_program_gradient.c \
-	tests/test_random.c \
-	tests/test_runs.c \
-	tests/test_session.c \
-	tests/test_tensor.c \
-	tests/test_train.c \
-	tests/test_values.c
+	tests/support/harness.c \
+	tests/support/model_text.c \
+	tests/unit/test_base.c \
+	tests/unit/test_batch.c \
+	tests/unit/test_custom.c \
+	tests/unit/test_edge_cases.c \
+	tests/unit/test_endurance.c \
+	tests/unit/test_engine.c \
+	tests/unit/test_exhaustion.c \
+	tests/unit/test_file.c \
+	tests/unit/test_helpers.c \
+	tests/unit/test_limits.c \
+	tests/unit/test_machine.c \
+	tests/unit/test_mapped_file.c \
+	tests/unit/test_npy.c \
+	tests/unit/test_onnx.c \
+	tests/unit/test_op.c \
+	tests/unit/test_options.c \
+	tests/unit/test_placement.c \
+	tests/unit/test_program.c \
+	tests/unit/test_program_gradient.c \
+	tests/unit/test_random.c \
+	tests/unit/test_runs.c \
+	tests/unit/test_session.c \
+	tests/unit/test_tensor.c \
+	tests/unit/test_train.c \
+	tests/unit/test_values.c

@@ -3,7 +3,7 @@
 #define WEFT_CODELETS_CUDA_CONVOLUTION_H
 
 #include "codelets/cuda/runtime.h"
-#include "codelets/device_driver.h"
+#include "codelets/gpu/device_driver.h"
 
 /* Owns a cuDNN handle, a workspace, and a plan for each shape that it has met. */
 typedef struct convolver convolver;

@@ -2,7 +2,7 @@
 #ifndef WEFT_CODELETS_CUDA_LAYOUT_H
 #define WEFT_CODELETS_CUDA_LAYOUT_H
 
-#include "codelets/device_driver.h"
+#include "codelets/gpu/device_driver.h"
 
 static inline void *cuda_address(device_pointer pointer)
 {

@@ -1,7 +1,5 @@
 if HAVE_OPENCL
-libcore_la_SOURCES += \
-	codelets/opencl/driver.c \
-	codelets/opencl/opencl.h
+libcore_la_SOURCES += codelets/opencl/driver.c
 endif
 
 if HAVE_CLBLAST

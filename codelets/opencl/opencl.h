@@ -7,7 +7,7 @@
 #endif
 #include <CL/cl.h>
 
-#include "codelets/device_driver.h"
+#include "codelets/gpu/device_driver.h"
 
 typedef struct opencl_context {
     cl_context context;

@@ -2,7 +2,7 @@
 #ifndef WEFT_GRAPH_EXPORT_EXPORT_H
 #define WEFT_GRAPH_EXPORT_EXPORT_H
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 typedef struct export_request {
     const weft_model *model;

@@ -13,7 +13,7 @@
 #define WEFT_GRAPH_EXPORT_EXPORTER_H
 
 #include "graph/export/export.h"
-#include "graph/stage.h"
+#include "graph/program/lower.h"
 
 typedef struct node_list {
     node **items;

@@ -2,7 +2,7 @@
  * is the textbook's loop over columns, as a Loop that carries the whole matrix and masks the part
  * that is done. That is correct in any runtime, and fast in none. */
 #include "graph/export/exporter.h"
-#include "graph/linalg.h"
+#include "graph/ir/emit_linalg.h"
 #include "graph/ops/compose.h"
 
 static int row_axis(const node *x)

@@ -1,6 +1,6 @@
 /* Statements with bodies, as regions. */
+#include "graph/autodiff/reverse.h"
 #include "graph/export/exporter.h"
-#include "graph/gradient.h"
 
 static node *tensor_value(exporter *exporter, size_t slot)
 {

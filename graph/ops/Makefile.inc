@@ -1,17 +1,13 @@
 libcore_la_SOURCES += \
-	graph/op.c \
 	graph/ops/activation.c \
 	graph/ops/attention.c \
 	graph/ops/casts.c \
-	graph/ops/casts.h \
 	graph/ops/compose.c \
-	graph/ops/compose.h \
 	graph/ops/control.c \
 	graph/ops/creation.c \
 	graph/ops/detection.c \
 	graph/ops/einsum.c \
 	graph/ops/elementwise.c \
-	graph/ops/families.h \
 	graph/ops/features.c \
 	graph/ops/gguf.c \
 	graph/ops/image.c \
@@ -30,17 +26,14 @@ libcore_la_SOURCES += \
 	graph/ops/random.c \
 	graph/ops/recurrent.c \
 	graph/ops/reduction.c \
+	graph/ops/registry.c \
 	graph/ops/resize.c \
 	graph/ops/sampling.c \
-	graph/ops/sampling.h \
 	graph/ops/sequences.c \
 	graph/ops/signal.c \
 	graph/ops/signature.c \
-	graph/ops/signature.h \
 	graph/ops/slicing.c \
 	graph/ops/strings.c \
-	graph/ops/strings.h \
 	graph/ops/support.c \
-	graph/ops/support.h \
 	graph/ops/trees.c \
 	graph/ops/window.c

@@ -157,7 +157,8 @@ static node *masked(node *scores, masks masks)
 }
 
 /* A blind query is shown the first key, since a softmax over none would put NaN in every gradient.
- * Its result is cleared after the product with the values, where graph/idioms.c does not mind. */
+ * Its result is cleared after the product with the values, where graph/passes/patterns.c does not
+ * mind. */
 static masks with_sight(const node *scores, masks masks)
 {
     if (masks.blind && masks.added)

@@ -2,7 +2,7 @@
 #ifndef WEFT_GRAPH_OPS_COMPOSE_H
 #define WEFT_GRAPH_OPS_COMPOSE_H
 
-#include "graph/op.h"
+#include "graph/ops/registry.h"
 
 /* ONNX has channels second, and the window primitives have them last. These make views. */
 node *channels_last(node *x);

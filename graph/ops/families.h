@@ -5,7 +5,7 @@
 #ifndef WEFT_GRAPH_OPS_FAMILIES_H
 #define WEFT_GRAPH_OPS_FAMILIES_H
 
-#include "graph/op.h"
+#include "graph/ops/registry.h"
 
 /* clang-format off */
 #define OP_FAMILIES(X) \

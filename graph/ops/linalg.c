@@ -1,5 +1,5 @@
 /* Linear algebra, as numpy.linalg has it. */
-#include "graph/linalg.h"
+#include "graph/ir/emit_linalg.h"
 
 #include <float.h>
 

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "graph/ops/support.h"
-#include "graph/program.h"
+#include "graph/program/program.h"
 
 static node *word(graph *graph, uint64_t value)
 {

@@ -2,7 +2,7 @@
 #ifndef WEFT_GRAPH_OPS_SAMPLING_H
 #define WEFT_GRAPH_OPS_SAMPLING_H
 
-#include "graph/op.h"
+#include "graph/ops/registry.h"
 
 typedef enum interpolation { SAMPLE_LINEAR, SAMPLE_NEAREST, SAMPLE_CUBIC } interpolation;
 

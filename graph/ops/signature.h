@@ -12,7 +12,7 @@
 #ifndef WEFT_GRAPH_OPS_SIGNATURE_H
 #define WEFT_GRAPH_OPS_SIGNATURE_H
 
-#include "graph/op.h"
+#include "graph/ops/registry.h"
 
 /* The row's texts, with their defaults. */
 const char *row_attributes(const op_row *row);

@@ -5,8 +5,8 @@
 
 #include "base/memory.h"
 #include "base/shape.h"
-#include "sched/machine.h"
-#include "sched/mpi/loaded.h"
+#include "sched/machine/machine.h"
+#include "sched/mpi/symbols.h"
 
 /* In nanoseconds: how long a wait polls before it starts to sleep, and its longest sleep. */
 enum { POLLING_TIME = 100000, LONGEST_SLEEP = 1000000 };

@@ -1,8 +1,9 @@
 /* Whether each row of a model's outputs follows from the same row of the inputs that are cut, by
  * one and the same function: whatever the other rows, their number, and the row's own place.
  *
- * The rows are followed backwards from each output through a probe, by the rules of graph/axes.h.
- * A second probe, with another number of rows, shows what depends on that number. */
+ * The rows are followed backwards from each output through a probe, by the rules of
+ * graph/ir/axes.h. A second probe, with another number of rows, shows what depends on that number.
+ */
 #ifndef WEFT_SRC_BATCH_FOLLOW_H
 #define WEFT_SRC_BATCH_FOLLOW_H
 

@@ -4,7 +4,7 @@
 #ifndef WEFT_SRC_BATCH_INDICES_H
 #define WEFT_SRC_BATCH_INDICES_H
 
-#include "graph/axes.h"
+#include "graph/ir/axes.h"
 #include "src/batch/probe.h"
 
 typedef struct own_places {

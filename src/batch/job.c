@@ -5,15 +5,15 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 
-#include "sched/ranks.h"
-#include "src/agreement.h"
+#include "sched/mpi/ranks.h"
 #include "src/batch/cuts.h"
 #include "src/batch/manifest.h"
 #include "src/batch/pipeline.h"
 #include "src/batch/state.h"
-#include "src/npy_header.h"
-#include "src/session.h"
-#include "src/tensor.h"
+#include "src/io/npy_header.h"
+#include "src/io/tensor.h"
+#include "src/session/agreement.h"
+#include "src/session/session.h"
 
 typedef struct runner {
     const weft_batch_job *job;

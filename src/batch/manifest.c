@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/mapping.h"
-#include "src/identity.h"
+#include "src/io/fingerprint.h"
 
 enum { FORMAT_VERSION = 1 };
 

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "src/batch/cuts.h"
-#include "src/identity.h"
-#include "src/session.h"
-#include "src/tensor.h"
+#include "src/io/fingerprint.h"
+#include "src/io/tensor.h"
+#include "src/session/session.h"
 
 typedef struct stream {
     weft_session *session;

@@ -3,7 +3,7 @@
 #ifndef WEFT_SRC_BATCH_MEMORY_H
 #define WEFT_SRC_BATCH_MEMORY_H
 
-#include "sched/runtime.h"
+#include "sched/interp/interpreter.h"
 
 /* A session's last choice of the inputs to cut, which saves following the rows again. The lock of
  * its lanes guards it. */

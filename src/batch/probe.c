@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "sched/plan.h"
+#include "sched/plan/plan.h"
 
 enum { MAX_UNROLLED_TRIPS = 1 << 14 };
 

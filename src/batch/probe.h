@@ -4,7 +4,7 @@
 #define WEFT_SRC_BATCH_PROBE_H
 
 #include "graph/export/exporter.h"
-#include "sched/machine.h"
+#include "sched/machine/machine.h"
 #include "src/batch/source.h"
 
 /* The caller sets the first five fields, and leaves the rest zero. */

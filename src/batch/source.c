@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "src/feed.h"
-#include "src/identity.h"
-#include "src/tensor.h"
+#include "src/io/fingerprint.h"
+#include "src/io/tensor.h"
+#include "src/session/feed.h"
 
 int64_t input_fixed_rows(const batch_input *input)
 {

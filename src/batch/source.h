@@ -2,7 +2,7 @@
 #ifndef WEFT_SRC_BATCH_SOURCE_H
 #define WEFT_SRC_BATCH_SOURCE_H
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 typedef struct batch_input {
     const weft_port *port;

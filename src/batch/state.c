@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "src/identity.h"
+#include "src/io/fingerprint.h"
 
 /* A row of the ledger. A batch that has not been written has zeros. */
 typedef struct entry {

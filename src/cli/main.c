@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "src/cli/profile.h"
-#include "src/cli/ranks.h"
+#include "src/cli/common/profile.h"
+#include "src/cli/common/ranks.h"
 
 static const command commands[] = {
     {"run", command_run, "MODEL.onnx",

@@ -8,8 +8,8 @@
 #include <xxhash.h>
 
 #include "base/file.h"
-#include "src/archive.h"
-#include "src/identity.h"
+#include "src/io/archive.h"
+#include "src/io/fingerprint.h"
 
 #define FORMAT_VERSION "2"
 /* It has a sample of the data, and the job's length only as a part of the optimiser's settings. */

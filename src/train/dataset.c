@@ -5,8 +5,8 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "src/identity.h"
-#include "src/tensor.h"
+#include "src/io/fingerprint.h"
+#include "src/io/tensor.h"
 
 enum { SHUFFLE_ROUNDS = 8, SAMPLED_ROWS = 64 };
 /* A page fault maps the pages around it too. */

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "graph/inline.h"
-#include "graph/op.h"
+#include "graph/ops/registry.h"
+#include "graph/program/inline.h"
 #include "src/train/trainer.h"
 
 /* Added nodes are in opsets of their own, whatever the model imports. In the old one, a Dropout

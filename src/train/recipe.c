@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sched/machine.h"
-#include "sched/ranks.h"
+#include "sched/machine/machine.h"
+#include "sched/mpi/ranks.h"
 
 /* The optimisers' defaults are PyTorch's. */
 static const weft_recipe defaults = {.loss = "cross-entropy",

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "src/tensor.h"
+#include "src/io/tensor.h"
 #include "src/train/trainer.h"
 
 /* The rows at `count` places from `first` on. */

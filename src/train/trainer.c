@@ -6,10 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "graph/inline.h"
-#include "src/agreement.h"
-#include "src/feed.h"
-#include "src/identity.h"
+#include "graph/program/inline.h"
+#include "src/io/fingerprint.h"
+#include "src/session/agreement.h"
+#include "src/session/feed.h"
 
 enum { DEFAULT_BATCH = 32 };
 

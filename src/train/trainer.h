@@ -8,8 +8,8 @@
 #ifndef WEFT_SRC_TRAIN_TRAINER_H
 #define WEFT_SRC_TRAIN_TRAINER_H
 
-#include "graph/model.h"
-#include "sched/machine.h"
+#include "graph/model/model.h"
+#include "sched/machine/machine.h"
 #include "src/train/dataset.h"
 #include "src/train/recipe.h"
 

@@ -1,8 +1,7 @@
 weft_tests_SOURCES += \
 	tests/fuzz/checkpoint.c \
 	tests/fuzz/seeds.c \
-	tests/fuzz/targets.c \
-	tests/fuzz/targets.h
+	tests/fuzz/targets.c
 
 # Built on demand, by scripts/fuzz.
 EXTRA_PROGRAMS += weft-fuzz
@@ -13,6 +12,4 @@ weft_fuzz_SOURCES = \
 	tests/fuzz/checkpoint.c \
 	tests/fuzz/main.c \
 	tests/fuzz/mutate.c \
-	tests/fuzz/mutate.h \
-	tests/fuzz/targets.c \
-	tests/fuzz/targets.h
+	tests/fuzz/targets.c

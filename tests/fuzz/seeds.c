@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "tests/fuzz/targets.h"
-#include "tests/harness.h"
 #include "tests/property/instance.h"
 #include "tests/property/model.h"
+#include "tests/support/harness.h"
 
 enum { ATTEMPTS = 12, MOST_ELEMENTS = 64 };
 

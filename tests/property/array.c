@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tests/harness.h"
 #include "tests/property/trial.h"
+#include "tests/support/harness.h"
 
 static void require(bool holds, const char *what)
 {

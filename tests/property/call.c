@@ -1,6 +1,6 @@
 /* Noting a trial's nodes and their attributes. */
-#include "tests/harness.h"
 #include "tests/property/trial.h"
+#include "tests/support/harness.h"
 
 void apply(trial *t, const char *op, array *first_input)
 {

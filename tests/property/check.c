@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/harness.h"
 #include "tests/property/instance.h"
 #include "tests/property/model.h"
 #include "tests/property/workers.h"
+#include "tests/support/harness.h"
 
 enum { QUICK_SHARE = 6, VARIANT_ATTEMPTS = 12 };
 

@@ -7,7 +7,7 @@
 #ifndef WEFT_TESTS_PROPERTY_CHECK_H
 #define WEFT_TESTS_PROPERTY_CHECK_H
 
-#include "tests/property/rows.h"
+#include "tests/property/cases.h"
 
 typedef struct property {
     /* Makes the trial, opset included, and returns its main result. */

@@ -1,6 +1,6 @@
 /* Random compositions of the rows, where rewrites, fusion, tiling and clustering all meet. */
-#include "tests/harness.h"
 #include "tests/property/check.h"
+#include "tests/support/harness.h"
 
 enum { DEEPEST_BODY = 2, SMALL_CHAIN_COUNT = 1500, LARGE_CHAIN_COUNT = 500000 };
 

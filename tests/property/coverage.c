@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "graph/op.h"
-#include "tests/harness.h"
+#include "graph/ops/registry.h"
+#include "tests/support/harness.h"
 
 TEST(values, every_op_has_a_row)
 {

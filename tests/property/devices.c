@@ -1,8 +1,8 @@
 /* The rows' trials on accelerators, with the CPU excluded. Each new fused map costs a CPU's OpenCL
  * compiler most of a second, so there the rows are a sample that holds every primitive. */
 
-#include "tests/harness.h"
 #include "tests/property/check.h"
+#include "tests/support/harness.h"
 
 static const char *const sample[] = {
     "Add",    "Transpose", "Concat",  "Pad",           "ReduceSum",       "ReduceMax",

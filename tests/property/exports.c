@@ -7,10 +7,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "tests/harness.h"
 #include "tests/property/instance.h"
 #include "tests/property/model.h"
 #include "tests/property/workers.h"
+#include "tests/support/harness.h"
 
 /* The ops that a row's export holds: always the first, and otherwise only these and those that
  * PLUMBING lists. NULL says that it has no standard form. A standard op is exported as itself, and

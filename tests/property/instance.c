@@ -3,8 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "tests/harness.h"
 #include "tests/property/model.h"
+#include "tests/support/harness.h"
 
 static array *draw_real_output(trial *t, array *main)
 {

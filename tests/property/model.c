@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 weft_tensor tensor_of(trial *t, const array *x)
 {

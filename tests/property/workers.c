@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "tests/harness.h"
+#include "tests/support/harness.h"
 
 static struct {
     weft_model *model;

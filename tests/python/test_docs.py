@@ -30,7 +30,7 @@ PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
 # Commands that cannot run inside the tests, and what runs them.
 RUN_ELSEWHERE = {
     r"scripts/(setup|check)|autoreconf|\./configure": ".ci/run",
-    r"scripts/demo": "tests/demo.sh",
+    r"scripts/demo": "tests/scripts/demo.sh",
     r"scripts/bundle|tar xf weft-bundle|weft-bundle/": ".ci/bundle",
     r"pip install \./python": "tests/python/test_package.py",
     r"bench/run": "bench/run",

@@ -23,7 +23,8 @@ class Runner(onnx.backend.test.BackendTest):
 
 
 def test_onnx_runner_passes_what_the_command_passes():
-    listed = (TOP / f"tests/onnx-{onnx.__version__.rpartition('.')[0]}-failures.txt").read_text()
+    version = onnx.__version__.rpartition(".")[0]
+    listed = (TOP / f"tests/scripts/onnx-{version}-failures.txt").read_text()
     known = {line.partition("/")[2] + "_cpu" for line in listed.splitlines()}
     with warnings.catch_warnings(action="ignore"):
         runner = Runner(backend, __name__)

@@ -5,7 +5,7 @@
 #ifndef WEFT_CODELETS_CPU_CONV_ROUTINES_H
 #define WEFT_CODELETS_CPU_CONV_ROUTINES_H
 
-#include "codelets/cpu/product.h"
+#include "codelets/cpu/gemm/matrix.h"
 
 enum { CACHE_LINE_FLOATS = 16, WIDEST_PANEL = 64 };
 

@@ -10,8 +10,8 @@
 #include <math.h>
 
 #include "base/memory.h"
+#include "codelets/cpu/gemm/microkernel.h"
 #include "codelets/cpu/simd/kernels.h"
-#include "codelets/cpu/tile.h"
 
 enum { QUERIES = 1, KEYS, VALUES, MASK, BLOCK_KEYS = 22 * TILE_ROWS };
 

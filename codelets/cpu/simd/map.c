@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "codelets/cpu/element.h"
+#include "codelets/cpu/reference/element.h"
 #include "codelets/cpu/simd/kernels.h"
 
 enum {

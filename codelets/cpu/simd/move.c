@@ -1,7 +1,7 @@
 /* The kernels that move elements about: copy, concat, embed, gather and scatter. */
 #include <string.h>
 
-#include "codelets/cpu/element.h"
+#include "codelets/cpu/reference/element.h"
 #include "codelets/cpu/simd/kernels.h"
 
 static const walk_axis single = {.length = 1};

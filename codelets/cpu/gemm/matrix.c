@@ -1,0 +1,322 @@
+#include "codelets/cpu/gemm/matrix.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "config.h"
+
+#ifdef HAVE_X86_64
+#include <immintrin.h>
+#endif
+
+_Static_assert(MAX_SPATIAL == 3, "patches are gathered plane by plane and line by line");
+
+matrix operand_matrix(const operand *operand, const void *data, int64_t batch)
+{
+    const int64_t *dims = operand->shape.dims;
+    const int64_t *strides = operand->strides;
+    int last = operand->shape.rank - 1;
+    int64_t item = (int64_t)weft_dtype_size(operand->dtype);
+    matrix result = {data, item, dims[last - 1], dims[last], strides[last - 1], strides[last]};
+    for (int axis = last - 2; axis >= 0 && batch > 0; axis--) {
+        result.data += batch % dims[axis] * strides[axis] * item;
+        batch /= dims[axis];
+    }
+    /* The stride of an axis of length 1 can be anything, so choose what looks dense. */
+    if (result.columns == 1)
+        result.column_stride = 1;
+    if (result.rows == 1)
+        result.row_stride = result.column_stride == 1 ? result.columns : 1;
+    return result;
+}
+
+target call_target(const kernel_call *call)
+{
+    const operand *result = &call->step->operands[0];
+    const epilogue *epilogue = &call->step->epilogue;
+    int last = result->shape.rank - 1;
+    return (target){.data = call->data[0],
+                    .item = (int64_t)weft_dtype_size(result->dtype),
+                    .rows = shape_span(&result->shape, 0, last),
+                    .columns = result->shape.dims[last],
+                    .row_stride = result->shape.dims[last],
+                    .bias = epilogue->bias ? call->data[epilogue->bias] : NULL,
+                    .residual = epilogue->residual ? call->data[epilogue->residual] : NULL,
+                    .relu = epilogue->relu};
+}
+
+/* A strip of columns at a time, so that a transposed source is read in a few streams. */
+static inline void copy_elements(char *to, int64_t row_stride, matrix from, int64_t item)
+{
+    enum { STRIP = 8 };
+    int64_t step = from.column_stride * item;
+    for (int64_t first = 0; first < from.columns; first += STRIP) {
+        int64_t count = min_int(STRIP, from.columns - first);
+        for (int64_t row = 0; row < from.rows; row++) {
+            char *line = to + (row * row_stride + first) * item;
+            const char *source = from.data + row * from.row_stride * item + first * step;
+#pragma GCC unroll STRIP
+            for (int64_t i = 0; i < STRIP; i++)
+                if (i < count)
+                    memcpy(line + i * item, source + i * step, item);
+        }
+    }
+}
+
+typedef uint32_t quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+/* The common case of a transposed float32 matrix, in blocks of 4 by 4. */
+static void transpose_quads(char *to, int64_t row_stride, matrix from)
+{
+    int64_t step = from.column_stride * from.item;
+    for (int64_t column = 0; column < from.columns; column += 4)
+        for (int64_t row = 0; row < from.rows; row += 4) {
+            const char *source = from.data + row * from.item + column * step;
+            quad a = *(const quad *)source;
+            quad b = *(const quad *)(source + step);
+            quad c = *(const quad *)(source + 2 * step);
+            quad d = *(const quad *)(source + 3 * step);
+            quad low[] = {{a[0], b[0], a[1], b[1]}, {c[0], d[0], c[1], d[1]}};
+            quad high[] = {{a[2], b[2], a[3], b[3]}, {c[2], d[2], c[3], d[3]}};
+            char *line = to + (row * row_stride + column) * from.item;
+            int64_t bytes = row_stride * from.item;
+            *(quad *)line = (quad){low[0][0], low[0][1], low[1][0], low[1][1]};
+            *(quad *)(line + bytes) = (quad){low[0][2], low[0][3], low[1][2], low[1][3]};
+            *(quad *)(line + 2 * bytes) = (quad){high[0][0], high[0][1], high[1][0], high[1][1]};
+            *(quad *)(line + 3 * bytes) = (quad){high[0][2], high[0][3], high[1][2], high[1][3]};
+        }
+}
+
+#ifdef HAVE_X86_64
+enum { LINE = 16 };
+
+/* The same in blocks of whole cache lines, for weights that change and are packed in every step.
+ * Four rounds of interleaving the two halves of a block transpose it. */
+__attribute__((target("avx512f"))) static void transpose_lines(float *to, int64_t row_stride,
+                                                               matrix from)
+{
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(LINE / 2));
+    for (int64_t column = 0; column < from.columns; column += LINE)
+        for (int64_t row = 0; row < from.rows; row += LINE) {
+            const float *source = (const float *)from.data + row + column * from.column_stride;
+            __m512 lines[2][LINE];
+#pragma GCC unroll LINE
+            for (int i = 0; i < LINE; i++) {
+                lines[0][i] = _mm512_loadu_ps(source + i * from.column_stride);
+                __builtin_prefetch(source + i * from.column_stride + 2 * LINE);
+            }
+#pragma GCC unroll 4 * LINE
+            for (int i = 0; i < 4 * LINE; i++) {
+                const __m512 *pair = &lines[i / LINE % 2][i % LINE / 2];
+                lines[(i / LINE + 1) % 2][i % LINE] =
+                    _mm512_permutex2var_ps(pair[0], i % 2 ? high : low, pair[LINE / 2]);
+            }
+#pragma GCC unroll LINE
+            for (int i = 0; i < LINE; i++)
+                _mm512_storeu_ps(to + (row + i) * row_stride + column, lines[0][i]);
+        }
+}
+#endif
+
+void matrix_copy(void *to, int64_t row_stride, matrix from)
+{
+#ifdef HAVE_X86_64
+    if (from.item == sizeof(float) && from.row_stride == 1 && from.rows % LINE == 0 &&
+        from.columns % LINE == 0 && vector_level_detect() == VECTOR_AVX512) {
+        transpose_lines(to, row_stride, from);
+        return;
+    }
+#endif
+    if (from.column_stride == 1)
+        for (int64_t row = 0; row < from.rows; row++)
+            memcpy((char *)to + row * row_stride * from.item,
+                   from.data + row * from.row_stride * from.item, from.columns * from.item);
+    else if (from.item == sizeof(float) && from.row_stride == 1 && from.rows % 4 == 0 &&
+             from.columns % 4 == 0)
+        transpose_quads(to, row_stride, from);
+    else if (from.item == sizeof(float))
+        copy_elements(to, row_stride, from, sizeof(float));
+    else
+        copy_elements(to, row_stride, from, sizeof(double));
+}
+
+convolution convolution_of(const step *step)
+{
+    const weft_shape *result = &step->operands[0].shape;
+    int rank = (int)step->window.rank;
+    bool is_pool = step->primitive == PRIMITIVE_POOL;
+    int64_t groups = is_pool ? result->dims[rank + 1] : step->groups;
+    convolution conv = {.window = {MAX_SPATIAL, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}},
+                        .places = {1, 1, 1},
+                        .counts = {1, 1, 1},
+                        .item = (int64_t)weft_dtype_size(step_dtype(step)),
+                        .groups = groups,
+                        .inputs = step->operands[1].shape.dims[rank + 1] / groups,
+                        .outputs = result->dims[rank + 1] / groups,
+                        .positions = shape_span(result, 0, rank + 1),
+                        .taps = 1};
+    for (int from = 0; from < rank; from++) {
+        int axis = MAX_SPATIAL - rank + from;
+        conv.window.size[axis] = step->window.size[from];
+        conv.window.stride[axis] = step->window.stride[from];
+        conv.window.dilation[axis] = step->window.dilation[from];
+        conv.window.pad[axis] = step->window.pad[from];
+        conv.places[axis] = step->operands[1].shape.dims[from + 1];
+        conv.counts[axis] = result->dims[from + 1];
+        conv.tap_strides[axis] = is_pool ? 0 : step->operands[2].strides[from + 1];
+        conv.taps *= step->window.size[from];
+    }
+    conv.depth = conv.taps * conv.inputs;
+    return conv;
+}
+
+bool convolution_is_depthwise(const step *step)
+{
+    const weft_shape *weights = &step->operands[2].shape;
+    return step->groups > 1 && weights->dims[0] == step->groups &&
+           weights->dims[weights->rank - 1] == 1;
+}
+
+bool convolution_mixes_channels(const step *step)
+{
+    return !convolution_is_depthwise(step);
+}
+
+bool convolution_is_pointwise(const convolution *conv)
+{
+    for (int axis = 0; axis < MAX_SPATIAL; axis++)
+        if (conv->window.stride[axis] != 1 || conv->window.pad[axis] != 0 ||
+            conv->counts[axis] != conv->places[axis])
+            return false;
+    return conv->taps == 1;
+}
+
+matrix convolution_tap(const convolution *conv, const operand *weights, const void *data,
+                       int64_t tap)
+{
+    matrix result = {.data = data,
+                     .item = conv->item,
+                     .rows = conv->inputs,
+                     .columns = conv->groups * conv->outputs,
+                     .row_stride = weights->strides[weights->shape.rank - 1],
+                     .column_stride = weights->strides[0]};
+    for (int axis = MAX_SPATIAL - 1; axis >= 0; axis--) {
+        result.data += tap % conv->window.size[axis] * conv->tap_strides[axis] * conv->item;
+        tap /= conv->window.size[axis];
+    }
+    return result;
+}
+
+weft_error *convolution_pack_depthwise(const void *plain, void *packed, void *context)
+{
+    const step *step = context;
+    convolution conv = convolution_of(step);
+    for (int64_t tap = 0; tap < conv.taps; tap++)
+        matrix_copy((char *)packed + tap * conv.groups * conv.item, conv.groups,
+                    convolution_tap(&conv, &step->operands[2], plain, tap));
+    return NULL;
+}
+
+static position position_at(const convolution *conv, int64_t index)
+{
+    position result;
+    for (int axis = MAX_SPATIAL - 1; axis >= 0; axis--) {
+        result.at[axis] = index % conv->counts[axis];
+        index /= conv->counts[axis];
+    }
+    result.image = index;
+    return result;
+}
+
+/* A part of a patch that lies in one piece in x, but for padding at its ends. */
+typedef struct stretch {
+    int64_t tap[MAX_SPATIAL]; /* the first one */
+    int64_t taps;             /* along the last axis */
+    int64_t begin, end;       /* the wanted elements among those of these taps */
+} stretch;
+
+static inline void gather_stretch(const convolution *conv, const char *x, const position *position,
+                                  const stretch *stretch, char *to)
+{
+    int64_t line = position_line(position, conv, stretch->tap[0], stretch->tap[1]);
+    int64_t place = position_place(position, conv, 2, stretch->tap[2]);
+    int64_t begin = max_int(stretch->begin, min_int(-place, stretch->taps) * conv->inputs);
+    int64_t end = min_int(stretch->end, max_int(conv->places[2] - place, 0) * conv->inputs);
+    if (line < 0)
+        end = begin;
+    if (begin > stretch->begin || end < stretch->end)
+        memset(to, 0, (stretch->end - stretch->begin) * conv->item);
+    if (begin >= end)
+        return;
+    memcpy(to + (begin - stretch->begin) * conv->item,
+           x + ((line + place) * conv->groups * conv->inputs + begin) * conv->item,
+           (end - begin) * conv->item);
+}
+
+static void gather_patches(const convolution *conv, const char *x, patch_block block, char *room)
+{
+    const int64_t *size = conv->window.size;
+    int64_t taps = conv->groups == 1 && conv->window.dilation[2] == 1 ? size[2] : 1;
+    int64_t length = taps * conv->inputs;
+    position first = position_at(conv, block.row);
+    for (int64_t done = 0; done < block.columns;) {
+        int64_t tap = (block.column + done) / length * taps;
+        stretch stretch = {.tap = {tap / size[2] / size[1], tap / size[2] % size[1], tap % size[2]},
+                           .taps = taps,
+                           .begin = (block.column + done) % length};
+        stretch.end = min_int(length, stretch.begin + block.columns - done);
+        position position = first;
+        for (int64_t row = 0; row < block.rows; row++) {
+            gather_stretch(conv, x, &position, &stretch,
+                           room + (row * block.columns + done) * conv->item);
+            position_advance(&position, conv);
+        }
+        done += stretch.end - stretch.begin;
+    }
+}
+
+matrix convolution_patches(const convolution *conv, const void *x, patch_block block, void *room)
+{
+    const char *group = (const char *)x + block.group * conv->inputs * conv->item;
+    if (convolution_is_pointwise(conv)) {
+        matrix all = {group, conv->item, conv->positions, conv->inputs, conv->groups * conv->inputs,
+                      1};
+        return matrix_block(all, block.row, block.rows, block.column, block.columns);
+    }
+    block.rows = min_int(block.rows, conv->positions - block.row);
+    block.columns = min_int(block.columns, conv->depth - block.column);
+    gather_patches(conv, group, block, room);
+    return dense_matrix(room, conv->item, block.rows, block.columns);
+}
+
+bool weights_are_packable(const step *step)
+{
+    const operand *weights = &step->operands[2];
+    if (!weights->constant || weights->follows != 0)
+        return false;
+    return step->primitive == PRIMITIVE_CONV ||
+           shape_span(&weights->shape, 0, weights->shape.rank - 2) == 1;
+}
+
+weft_error *weights_prepare(const step *step, kernel_setup *setup, digest layout, size_t bytes,
+                            pack_function *fill, void *context, const void **packed)
+{
+    *packed = NULL;
+    if (!weights_are_packable(step)) {
+        setup->scratch_bytes += memory_round_up(bytes);
+        return NULL;
+    }
+    const operand *weights = &step->operands[2];
+    size_t axes_bytes = weights->shape.rank * sizeof(int64_t);
+    int64_t groups = step->primitive == PRIMITIVE_CONV ? step->groups : 0;
+    digest key = digest_add(layout, &groups, sizeof groups);
+    key = digest_add(key, weights->shape.dims, axes_bytes);
+    key = digest_add(key, weights->strides, axes_bytes);
+    return setup->pack(setup, 2, key, bytes, fill, context, packed);
+}
+
+bool library_is_allowed(const kernel_setup *setup)
+{
+    return setup->limits.level >= vector_level_detect();
+}

@@ -1,0 +1,330 @@
+#include "codelets/cpu/linalg/factor.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "codelets/cpu/gemm/matrix.h"
+#include "codelets/cpu/lists.h"
+#include "codelets/cpu/vendor/openblas.h"
+
+enum { MANY_COLUMNS = 16 };
+
+/* One matrix of a step's batch. */
+typedef struct problem {
+    const step *step;
+    const factor_routines *routines;
+    const tile_routines *tile; /* for a solve that is weft's own */
+    sheet a;                   /* a copy of operand 1 */
+    matrix b;
+    sheet result; /* the transpose of what is to be written, since that is row by row */
+    char *spare;
+    int *integers;
+} problem;
+
+static int64_t item_of(sheet a)
+{
+    return (int64_t)weft_dtype_size(a.dtype);
+}
+
+/* The elements of scratch beyond the copy of the matrix: other results, and LAPACK's workspace. */
+static int64_t spare_count(primitive primitive, int64_t n)
+{
+    return primitive == PRIMITIVE_SVD || primitive == PRIMITIVE_EIGH ? 6 * n * n + 256 * n
+           : primitive == PRIMITIVE_REFLECT                          ? 2 * n * n
+                                                                     : 0;
+}
+
+static sheet take_spare(problem *problem, int64_t rows, int64_t columns)
+{
+    sheet taken = {problem->a.dtype, (int)rows, (int)columns, problem->spare};
+    problem->spare += rows * columns * item_of(taken);
+    return taken;
+}
+
+static workroom take_the_rest(problem *problem)
+{
+    int64_t n = problem->a.columns;
+    int64_t count = problem->step->primitive == PRIMITIVE_REFLECT ? n * n : 4 * n * n + 255 * n;
+    return (workroom){take_spare(problem, count, 1), problem->integers};
+}
+
+/* Writes `a` to the result's first columns, from this row down. */
+static void give(const problem *problem, sheet a, int64_t first_row)
+{
+    int64_t width = problem->result.rows;
+    matrix_copy((char *)problem->result.data + first_row * width * item_of(a), width,
+                (matrix){a.data, item_of(a), a.rows, a.columns, 1, a.rows});
+}
+
+static void clear_column(sheet a, int64_t column, int64_t first, int64_t end)
+{
+    memset((char *)a.data + (column * a.rows + first) * item_of(a), 0,
+           (size_t)((end - first) * item_of(a)));
+}
+
+static void clear_triangle(sheet a, bool upper)
+{
+    for (int j = 0; j < a.columns; j++)
+        clear_column(a, j, upper ? 0 : j + 1, upper ? j : a.rows);
+}
+
+static weft_error *pivot_error(const problem *problem, const char *trouble, int64_t pivot)
+{
+    return error_new(WEFT_NUMERIC, "the matrix %s, at pivot %" PRId64, trouble,
+                     problem->step->first_pivot + pivot);
+}
+
+static bool column_is_finite(sheet a, int64_t column)
+{
+    double nothing = 0;
+#pragma omp simd reduction(+ : nothing)
+    for (int64_t i = 0; i < a.rows; i++)
+        nothing += 0 * sheet_get(a, i, column);
+    return nothing == 0;
+}
+
+/* LAPACK's iterations need not end on a NaN, and its pivoting may pass over one. */
+static weft_error *check_finite(const problem *problem, sheet a)
+{
+    for (int j = 0; j < a.columns; j++) {
+        if (!column_is_finite(a, j))
+            return pivot_error(problem, "holds or leads to a NaN or an infinity", j);
+    }
+    return NULL;
+}
+
+static weft_error *cholesky(problem *problem)
+{
+    clear_triangle(problem->a, true);
+    TRY(check_finite(problem, problem->a));
+    int failed = problem->routines->potrf(problem->a);
+    if (failed)
+        return pivot_error(problem, "is not positive definite", failed - 1);
+    give(problem, problem->a, 0);
+    return NULL;
+}
+
+/* Read by columns, the result is x', and x' a' = b'. So `a` is loaded as its transpose. */
+static weft_error *substitute(problem *problem)
+{
+    const step *step = problem->step;
+    for (int i = 0; i < problem->a.rows && !step->unit; i++) {
+        double pivot = sheet_get(problem->a, i, i);
+        if (pivot == 0 || isinf(pivot))
+            return pivot_error(problem, pivot == 0 ? "is singular" : "holds a NaN or an infinity",
+                               i);
+    }
+    sheet a = problem->a;
+    if (problem->tile) {
+        substitute_by_panels(problem->tile, dense_matrix(a.data, item_of(a), a.rows, a.rows),
+                             step->upper, step->unit, problem->b, problem->result.data,
+                             problem->integers);
+    } else {
+        matrix_copy(problem->result.data, problem->b.columns, problem->b);
+        problem->routines->trsm(a, problem->result, !step->upper, step->unit);
+    }
+    return check_finite(problem, problem->result);
+}
+
+static weft_error *lu(problem *problem)
+{
+    sheet a = problem->a;
+    TRY(check_finite(problem, a));
+    problem->routines->getrf(a, problem->integers);
+    give(problem, a, 0);
+    for (int i = 0; i < a.rows; i++)
+        sheet_set(problem->result, a.columns, i, i);
+    double sign = 1;
+    for (int i = 0; i < a.columns; i++) {
+        int other = problem->integers[i] - 1;
+        double moved = sheet_get(problem->result, a.columns, other);
+        sheet_set(problem->result, a.columns, other, sheet_get(problem->result, a.columns, i));
+        sheet_set(problem->result, a.columns, i, moved);
+        sign = other == i ? sign : -sign;
+    }
+    for (int i = 0; i < a.rows; i++)
+        sheet_set(problem->result, a.columns + 1, i, sign);
+    return NULL;
+}
+
+static weft_error *reflect(problem *problem)
+{
+    sheet a = problem->a;
+    TRY(check_finite(problem, a));
+    sheet square = take_spare(problem, a.columns, a.columns);
+    problem->routines->geqrt(a, square, take_the_rest(problem));
+    clear_triangle(square, false);
+    give(problem, square, a.rows);
+    for (int j = 0; j < a.columns; j++)
+        for (int i = 0; i <= j; i++) {
+            sheet_set(square, i, j, sheet_get(a, i, j));
+            sheet_set(a, i, j, i == j);
+        }
+    give(problem, a, 0);
+    give(problem, square, a.rows + a.columns);
+    return NULL;
+}
+
+/* A vector's sign is free. So that every back end agrees, its first large element is positive. */
+static double sign_for(sheet vectors, int column)
+{
+    double largest = 0;
+    for (int i = 0; i < vectors.rows; i++)
+        largest = fmax(largest, fabs(sheet_get(vectors, i, column)));
+    int first = 0;
+    while (first + 1 < vectors.rows && fabs(sheet_get(vectors, first, column)) < 0.6 * largest)
+        first++;
+    return copysign(1, sheet_get(vectors, first, column));
+}
+
+static weft_error *svd(problem *problem)
+{
+    int n = problem->a.rows;
+    TRY(check_finite(problem, problem->a));
+    sheet u = take_spare(problem, n, n);
+    sheet values = take_spare(problem, 1, n);
+    sheet vt = take_spare(problem, n, n);
+    if (problem->routines->gesdd(problem->a, u, values, vt, take_the_rest(problem)))
+        return error_new(WEFT_NUMERIC, "the singular values did not converge");
+    /* V decides, since it stays the same when a tall matrix is first reduced to its R. */
+    sheet v = problem->a;
+    matrix_copy(v.data, n, (matrix){vt.data, item_of(v), n, n, 1, n});
+    for (int j = 0; j < n; j++) {
+        double sign = sign_for(v, j);
+        for (int i = 0; i < n && sign < 0; i++) {
+            sheet_set(u, i, j, -sheet_get(u, i, j));
+            sheet_set(vt, j, i, -sheet_get(vt, j, i));
+        }
+    }
+    give(problem, u, 0);
+    give(problem, values, n);
+    give(problem, vt, n + 1);
+    return NULL;
+}
+
+static weft_error *eigh(problem *problem)
+{
+    sheet a = problem->a;
+    clear_triangle(a, true);
+    TRY(check_finite(problem, a));
+    sheet values = take_spare(problem, 1, a.rows);
+    if (problem->routines->syevd(a, values, take_the_rest(problem)))
+        return error_new(WEFT_NUMERIC, "the eigenvalues did not converge");
+    for (int j = 0; j < a.columns; j++) {
+        double sign = sign_for(a, j);
+        for (int i = 0; i < a.rows && sign < 0; i++)
+            sheet_set(a, i, j, -sheet_get(a, i, j));
+    }
+    give(problem, values, 0);
+    give(problem, a, 1);
+    return NULL;
+}
+
+static size_t reals_bytes(const step *step)
+{
+    matrix a = operand_matrix(&step->operands[1], NULL, 0);
+    return memory_round_up(
+        (size_t)((a.rows * a.columns + spare_count(step->primitive, a.columns)) * a.item));
+}
+
+static weft_error *run_with(const kernel_call *call, const factor_routines *routines,
+                            const tile_routines *tile)
+{
+    static weft_error *(*const solvers[PRIMITIVE_COUNT])(problem *) = {
+        [PRIMITIVE_CHOLESKY] = cholesky,
+        [PRIMITIVE_SUBSTITUTE] = substitute,
+        [PRIMITIVE_LU] = lu,
+        [PRIMITIVE_REFLECT] = reflect,
+        [PRIMITIVE_SVD] = svd,
+        [PRIMITIVE_EIGH] = eigh};
+    const step *step = call->step;
+    const operand *operands = step->operands;
+    weft_dtype dtype = step_dtype(step);
+    for (int64_t i = 0, count = shape_span(&operands[0].shape, 0, step->outer); i < count; i++) {
+        matrix result = operand_matrix(&operands[0], call->data[0], i);
+        matrix a = operand_matrix(&operands[1], call->data[1], i);
+        problem problem = {
+            step,
+            routines,
+            tile,
+            {dtype, (int)a.rows, (int)a.columns, call->scratch},
+            .result = {dtype, (int)result.columns, (int)result.rows, (void *)result.data},
+            .spare = (char *)call->scratch + a.rows * a.columns * a.item,
+            .integers = (int *)((char *)call->scratch + reals_bytes(step))};
+        if (step->primitive == PRIMITIVE_SUBSTITUTE)
+            problem.b = operand_matrix(&operands[2], call->data[2], i);
+        matrix_copy(call->scratch, a.rows,
+                    step->primitive == PRIMITIVE_SUBSTITUTE ? a : matrix_transposed(a));
+        TRY(solvers[step->primitive](&problem));
+    }
+    return NULL;
+}
+
+static weft_error *run(const kernel_call *call)
+{
+    return run_with(call, call->state, NULL);
+}
+
+static weft_error *run_panels(const kernel_call *call)
+{
+    return run_with(call, &plain_routines, call->state);
+}
+
+static weft_error *prepare_plain(const step *step, kernel_setup *setup)
+{
+    matrix a = operand_matrix(&step->operands[1], NULL, 0);
+    matrix result = operand_matrix(&step->operands[0], NULL, 0);
+    /* LAPACK counts in ints, and LU gives row numbers as reals. */
+    if (max_int(result.rows, result.columns) > 1 << 24 ||
+        spare_count(step->primitive, a.columns) > INT_MAX)
+        return error_new(WEFT_UNSUPPORTED, "a matrix of shape %s is past LAPACK's limits",
+                         shape_text(&step->operands[1].shape).text);
+    setup->scratch_bytes = reals_bytes(step) + 8 * (size_t)(a.columns + 1) * sizeof(int);
+    setup->state = (void *)&plain_routines;
+    return NULL;
+}
+
+static weft_error *prepare_lapack(const step *step, kernel_setup *setup)
+{
+    TRY(prepare_plain(step, setup));
+    setup->state = (void *)&lapack_routines;
+    return openblas_load();
+}
+
+static bool has_many_columns(const step *step)
+{
+    return operand_matrix(&step->operands[2], NULL, 0).columns >= MANY_COLUMNS;
+}
+
+static weft_error *prepare_panels(const step *step, kernel_setup *setup)
+{
+    TRY(prepare_plain(step, setup));
+    const tile_routines *tile =
+        tile_routines_for(step_dtype(step), min_int(setup->limits.level, vector_level_detect()));
+    setup->scratch_bytes +=
+        substitute_scratch_bytes(tile, operand_matrix(&step->operands[1], NULL, 0));
+    setup->state = (void *)tile;
+    return NULL;
+}
+
+#define ROWS(primitive)                                                                            \
+    {primitive, DTYPES_REAL, .prepare = prepare_plain, .run = run},                                \
+    {                                                                                              \
+        primitive, DTYPES_REAL, DEVICE_CPU, BACKEND_BLAS, .prepare = prepare_lapack, .run = run    \
+    }
+
+kernel_list factor_kernels = {
+    /* In OpenBLAS's family, and ahead of it, since it is the faster of the two. */
+    {PRIMITIVE_SUBSTITUTE, DTYPES_REAL, DEVICE_CPU, BACKEND_BLAS, .applies = has_many_columns,
+     .prepare = prepare_panels, .run = run_panels},
+    ROWS(PRIMITIVE_CHOLESKY),
+    ROWS(PRIMITIVE_SUBSTITUTE),
+    ROWS(PRIMITIVE_LU),
+    ROWS(PRIMITIVE_REFLECT),
+    ROWS(PRIMITIVE_SVD),
+    ROWS(PRIMITIVE_EIGH),
+    {0},
+};

@@ -1,0 +1,54 @@
+/* The kernels of linear algebra. factor.c moves matrices in and out, checks them and words the
+ * errors; the arithmetic is one of two sets of routines, plain C or LAPACK. */
+#ifndef WEFT_CODELETS_CPU_FACTOR_H
+#define WEFT_CODELETS_CPU_FACTOR_H
+
+#include "codelets/cpu/gemm/microkernel.h"
+
+/* A dense matrix in someone else's memory, column by column. */
+typedef struct sheet {
+    weft_dtype dtype;
+    int rows, columns;
+    void *data;
+} sheet;
+
+static inline double sheet_get(sheet a, int64_t row, int64_t column)
+{
+    int64_t place = column * a.rows + row;
+    return a.dtype == WEFT_FLOAT32 ? ((float *)a.data)[place] : ((double *)a.data)[place];
+}
+
+static inline void sheet_set(sheet a, int64_t row, int64_t column, double value)
+{
+    int64_t place = column * a.rows + row;
+    if (a.dtype == WEFT_FLOAT32)
+        ((float *)a.data)[place] = (float)value;
+    else
+        ((double *)a.data)[place] = value;
+}
+
+/* Room for a routine's own use. */
+typedef struct workroom {
+    sheet reals;
+    int *integers;
+} workroom;
+
+/* Each works in place, as its LAPACK namesake does. The ones that return a number return 0, or
+ * 1 + the pivot at which they failed. */
+typedef struct factor_routines {
+    int (*potrf)(sheet a);                                 /* the lower triangle */
+    void (*trsm)(sheet a, sheet b, bool upper, bool unit); /* b becomes the x of x a = b */
+    void (*getrf)(sheet a, int *swaps);                    /* which count from 1 */
+    void (*geqrt)(sheet a, sheet t, workroom room);
+    int (*gesdd)(sheet a, sheet u, sheet values, sheet vt, workroom room);
+    int (*syevd)(sheet a, sheet values, workroom room); /* the lower triangle */
+} factor_routines;
+
+extern const factor_routines plain_routines, lapack_routines;
+
+/* substitute.c. `result` is dense, row by row. */
+size_t substitute_scratch_bytes(const tile_routines *tile, matrix a);
+void substitute_by_panels(const tile_routines *tile, matrix a, bool upper, bool unit, matrix b,
+                          void *result, void *scratch);
+
+#endif

@@ -1,0 +1,46 @@
+/* Launching attention. */
+#include "codelets/gpu/launch.h"
+
+enum { QUERIES = 1, KEYS, VALUES, MASK };
+
+_Static_assert(sizeof(attention_parameters) + 5 * sizeof(device_pointer) <= 1024,
+               "OpenCL promises no more room for arguments");
+
+static heads heads_of(const operand *operand)
+{
+    int first = operand->shape.rank - 3;
+    const int64_t *strides = operand->strides + first;
+    return (heads){view_of(operand, 0, first), (int32_t)strides[0], (int32_t)strides[1],
+                   (int32_t)strides[2]};
+}
+
+weft_error *launch_attention(const device_call *call)
+{
+    const step *step = call->step;
+    const operand *operands = step->operands;
+    int first = operands[0].shape.rank - 3;
+    const int64_t *dims = operands[0].shape.dims + first;
+    bool has_mask = step->operand_count > MASK;
+    attention_parameters p = {.queries = divisor_of(dims[0]),
+                              .keys = divisor_of(operands[KEYS].shape.dims[first]),
+                              .head_count = divisor_of(dims[1]),
+                              .row_tiles = divisor_of(divide_up(dims[0], PRODUCT_TILE)),
+                              .column_tiles = divisor_of(divide_up(dims[2], PRODUCT_TILE)),
+                              .depth = (uint32_t)last_dim(&operands[KEYS]),
+                              .width = (uint32_t)dims[2],
+                              .has_mask = has_mask,
+                              .hides = step->hides,
+                              .clears_nan = step->clears_nan,
+                              .q = heads_of(&operands[QUERIES]),
+                              .k = heads_of(&operands[KEYS]),
+                              .v = heads_of(&operands[VALUES])};
+    if (has_mask)
+        p.mask = heads_of(&operands[MASK]);
+    element_set_real(step_dtype(step), &p.scale, 0, step->scale);
+    int64_t groups = shape_span(&operands[0].shape, 0, first) * dims[1] * p.row_tiles.value *
+                     p.column_tiles.value;
+    return device_launch(call->device, PROGRAM_ATTENTION, step_dtype(step),
+                         LAUNCH(groups, p, call->data[0], call->data[QUERIES], call->data[KEYS],
+                                call->data[VALUES],
+                                has_mask ? call->data[MASK] : (device_pointer){0}));
+}

@@ -1,0 +1,76 @@
+/* Every source text, for checking that a compiler takes them all. */
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "codelets/gpu/source.h"
+
+typedef struct visitor {
+    device_kind kind;
+    source_visitor *visit;
+    void *context;
+} visitor;
+
+/* Takes the source. */
+static weft_error *show(const visitor *visitor, const char *stem, weft_dtype dtype, char *source)
+{
+    if (!source)
+        return error_no_memory();
+    char name[64];
+    (void)snprintf(name, sizeof name, "%s_%s", stem, weft_dtype_name(dtype));
+    weft_error *error = visitor->visit(name, source, visitor->context);
+    memory_free(source);
+    return error;
+}
+
+/* A map whose values all lead to its result, so that no compiler can drop one. */
+typedef struct sampler {
+    step step;
+    operand operands[3];
+    instruction program[4 * (SCALAR_COUNT + DTYPE_LIMIT)];
+} sampler;
+
+static int last_value(const sampler *map)
+{
+    return map->step.operand_count + map->step.instruction_count - 1;
+}
+
+static void append(sampler *map, scalar_id function, weft_dtype dtype, int second, int third)
+{
+    instruction next = {function, dtype, {last_value(map), second, third}};
+    map->program[map->step.instruction_count++] = next;
+}
+
+static weft_error *show_map(const visitor *visitor, weft_dtype dtype)
+{
+    sampler map = {{PRIMITIVE_MAP, 1, COUNT_OF(map.operands), map.operands, map.program},
+                   {{dtype}, {dtype}, {dtype}}};
+    for (scalar_id function = 0; function < SCALAR_WHERE; function++) {
+        const scalar_row *row = &scalar_rows[function];
+        int before = last_value(&map);
+        if (!dtype_in(dtype, row->types))
+            continue;
+        append(&map, function, row->gives_bool ? WEFT_BOOL : dtype, 1, 2);
+        if (row->gives_bool)
+            append(&map, SCALAR_WHERE, dtype, before, 1);
+    }
+    for (weft_dtype other = 0; (int)other < DTYPE_LIMIT; other++)
+        if (dtype_in(other, DTYPES_ANY)) {
+            append(&map, SCALAR_CAST, other, 0, 0);
+            append(&map, SCALAR_CAST, dtype, 0, 0);
+        }
+    return show(visitor, "map", dtype, source_of_map(visitor->kind, &map.step));
+}
+
+weft_error *device_sources_visit(device_kind kind, source_visitor *visit, void *context)
+{
+    const visitor visitor = {kind, visit, context};
+    for (weft_dtype dtype = 0; (int)dtype < DTYPE_LIMIT; dtype++) {
+        if (dtype_in(dtype, DTYPES_ANY))
+            TRY(show_map(&visitor, dtype));
+        for (program_id program = 0; program < PROGRAM_COUNT; program++)
+            if (dtype_in(dtype, program_rows[program].types))
+                TRY(show(&visitor, program_rows[program].name, dtype,
+                         source_of_program(kind, program, dtype)));
+    }
+    return NULL;
+}

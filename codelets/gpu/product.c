@@ -1,0 +1,280 @@
+/* Launching matmul and conv: by the vendor's library where it takes them, else by our kernels. */
+#include "base/memory.h"
+#include "codelets/gpu/launch.h"
+
+_Static_assert(sizeof(product_parameters) + 5 * sizeof(device_pointer) <= 1024 &&
+                   sizeof(map_parameters) + MAX_OPERANDS * sizeof(device_pointer) <= 1024,
+               "OpenCL promises no more room for arguments");
+
+enum {
+    LEAST_TILED_SIDE = 8,
+    LEAST_LIBRARY_WORK = 1 << 20, /* multiplications; below it one fused launch is quicker */
+    MOST_PATCH_ELEMENTS = 1 << 24,
+    FEW_TILES = 16,
+    LONG_SUM = 4096
+};
+
+static void describe_matmul(const step *step, product_parameters *p)
+{
+    const operand *a = &step->operands[1];
+    operand b = step->operands[2];
+    int batch_rank = a->shape.rank - 2;
+    p->batch = divisor_of(shape_span(&a->shape, 0, batch_rank));
+    p->m = divisor_of(a->shape.dims[batch_rank]);
+    p->n = divisor_of(last_dim(&b));
+    p->k = (uint32_t)last_dim(a);
+    p->a_rows = view_of(a, 0, batch_rank + 1);
+    view a_terms = view_of(a, batch_rank + 1, batch_rank + 2);
+    p->a_stride = a_terms.outer_stride;
+    p->a_terms_adjoin = view_closeness(&a_terms) <= view_closeness(&p->a_rows);
+    p->b_terms = view_of(&b, batch_rank, batch_rank + 1);
+
+    /* Against one and the same b, a stack of matrices is one tall matrix. */
+    view b_stack = view_of(&b, 0, batch_rank);
+    if (!b_stack.inner_count && !b_stack.outer_stride) {
+        p->m = divisor_of((int64_t)p->batch.value * p->m.value);
+        p->batch = divisor_of(1);
+    }
+    b.shape.dims[batch_rank] = 1;
+    p->b_columns = view_whole(&b);
+    p->row_pitch = p->n.value;
+    p->batch_pitch = p->m.value * p->n.value;
+}
+
+static void describe_conv(const step *step, product_parameters *p)
+{
+    const operand *result = &step->operands[0];
+    const operand *w = &step->operands[2];
+    p->batch = divisor_of(step->groups);
+    p->m = divisor_of(shape_span(&result->shape, 0, result->shape.rank - 1));
+    p->n = divisor_of(last_dim(result) / step->groups);
+    p->k = (uint32_t)shape_span(&w->shape, 1, w->shape.rank);
+    p->window = sliding_of(&step->window, &step->operands[1], result);
+    p->group_channels = divisor_of(last_dim(w));
+    p->a_terms_adjoin = last_dim(w) > 1;
+    p->b_columns = view_of(w, 0, 1);
+    p->b_terms = view_of(w, 1, w->shape.rank);
+    p->row_pitch = (uint32_t)last_dim(result);
+    p->batch_pitch = p->n.value;
+}
+
+static product_parameters describe(const step *step)
+{
+    const epilogue *epilogue = &step->epilogue;
+    product_parameters p = {.finish = {epilogue->bias != 0, epilogue->residual != 0, epilogue->relu,
+                                       divisor_of(last_dim(&step->operands[0]))}};
+    (step->primitive == PRIMITIVE_CONV ? describe_conv : describe_matmul)(step, &p);
+    p.b_terms_adjoin = view_closeness(&p.b_terms) <= view_closeness(&p.b_columns);
+    p.row_tiles = divisor_of(divide_up(p.m.value, PRODUCT_TILE));
+    p.column_tiles = divisor_of(divide_up(p.n.value, PRODUCT_TILE));
+    /* In a thin product, the larger factor is the one to read in order. */
+    p.teams = teams_split(shape_count(&step->operands[0].shape), p.k,
+                          p.m.value > p.n.value ? p.a_terms_adjoin : p.b_terms_adjoin);
+    return p;
+}
+
+static int64_t tile_count(const product_parameters *p)
+{
+    return (int64_t)p->batch.value * p->row_tiles.value * p->column_tiles.value;
+}
+
+static bool is_thin(const product_parameters *p)
+{
+    return min_int(p->m.value, p->n.value) < LEAST_TILED_SIDE;
+}
+
+static bool suits_tiles(const product_parameters *p)
+{
+    return !is_thin(p) && (tile_count(p) >= FEW_TILES || p->k < LONG_SUM);
+}
+
+static bool suits_library(const step *step, const product_parameters *p)
+{
+    return dtype_in(step_dtype(step), DTYPES_REAL) &&
+           shape_count(&step->operands[0].shape) * p->k >= LEAST_LIBRARY_WORK;
+}
+
+/* Whether the image is its own matrix of patches. */
+static bool is_pointwise(const product_parameters *p)
+{
+    for (int i = 0; i < WINDOW_AXES; i++) {
+        const window_axis *axis = &p->window.axes[i];
+        if (axis->size.value != 1 || axis->stride.value != 1 || axis->pad ||
+            axis->image.value != axis->positions.value)
+            return false;
+    }
+    return true;
+}
+
+/* How many positions of a convolution are unfolded at a time; 0 if none ever are. */
+static int64_t patch_rows(const product_parameters *p)
+{
+    if (p->batch.value > 1 || is_thin(p) || is_pointwise(p))
+        return 0;
+    return min_int(p->m.value, divide_up(MOST_PATCH_ELEMENTS, p->k));
+}
+
+static size_t dense_weight_bytes(const step *step)
+{
+    const operand *w = &step->operands[2];
+    return operand_is_dense(w) ? 0 : memory_round_up(shape_bytes(&w->shape, w->dtype));
+}
+
+weft_error *prepare_product(const step *step, kernel_setup *setup)
+{
+    product_parameters p = describe(step);
+    int64_t size = (int64_t)weft_dtype_size(step_dtype(step));
+    int64_t bytes = 0;
+    if (!suits_tiles(&p) && p.teams.parts.value > 1)
+        bytes = size * p.teams.count * p.teams.parts.value;
+    if (step->primitive == PRIMITIVE_CONV && suits_library(step, &p))
+        bytes = max_int(bytes, (int64_t)dense_weight_bytes(step) + patch_rows(&p) * p.k * size);
+    setup->scratch_bytes = (size_t)bytes;
+    return NULL;
+}
+
+static device_pointer optional(const device_call *call, int operand)
+{
+    return operand ? call->data[operand] : (device_pointer){0};
+}
+
+static weft_error *launch_epilogue(const device_call *call, finish finish)
+{
+    const step *step = call->step;
+    if (!finish.has_bias && !finish.has_residual && !finish.has_relu)
+        return NULL;
+    epilogue_parameters p = {(uint32_t)shape_count(&step->operands[0].shape), finish};
+    return device_launch(call->device, PROGRAM_EPILOGUE, step_dtype(step),
+                         LAUNCH(groups_for(p.count), p, call->data[0],
+                                optional(call, step->epilogue.bias),
+                                optional(call, step->epilogue.residual)));
+}
+
+static weft_error *launch_own(const device_call *call, product_parameters p, program_id tiled,
+                              program_id direct)
+{
+    const step *step = call->step;
+    launch *launch =
+        LAUNCH(tile_count(&p), p, call->data[0], call->data[1], call->data[2],
+               optional(call, step->epilogue.bias), optional(call, step->epilogue.residual));
+    if (suits_tiles(&p))
+        return device_launch(call->device, tiled, step_dtype(step), launch);
+    launch->group_count = teams_group_count(&p.teams);
+    if (p.teams.parts.value == 1)
+        return device_launch(call->device, direct, step_dtype(step), launch);
+    finish postponed = p.finish;
+    p.finish = (finish){0};
+    launch->buffers[0] = call->scratch;
+    TRY(device_launch(call->device, direct, step_dtype(step), launch));
+    TRY(launch_second_pass(call, &p.teams, SCALAR_ADD));
+    return launch_epilogue(call, postponed);
+}
+
+/* Describes a stack of matrices as BLAS takes one, if its strides allow. */
+static bool as_matrix(view stack, view rows, int64_t row_count, view columns, int64_t column_count,
+                      device_matrix *matrix)
+{
+    if (stack.inner_count || stack.outer_stride < 0 || rows.inner_count)
+        return false;
+    matrix->batch_stride = stack.outer_stride;
+    matrix->transposed = column_count > 1 && columns.outer_stride != 1;
+    if (!matrix->transposed) {
+        matrix->leading = row_count > 1 ? rows.outer_stride : column_count;
+        return matrix->leading >= column_count;
+    }
+    matrix->leading = columns.outer_stride;
+    return (row_count == 1 || rows.outer_stride == 1) && matrix->leading >= row_count;
+}
+
+static weft_error *matmul_by_library(const device_call *call, const product_parameters *p,
+                                     bool *done)
+{
+    const operand *a = &call->step->operands[1];
+    const operand *b = &call->step->operands[2];
+    int rank = a->shape.rank;
+    int stacked = p->batch.value > 1 ? rank - 2 : 0;
+    device_product product = {a->dtype,
+                              p->batch.value,
+                              p->m.value,
+                              p->n.value,
+                              p->k,
+                              {call->data[1]},
+                              {call->data[2]},
+                              {call->data[0], p->row_pitch, p->batch_pitch},
+                              call->allow_tf32};
+    if (as_matrix(view_of(a, 0, stacked), view_of(a, stacked, rank - 1), product.m,
+                  view_of(a, rank - 1, rank), product.k, &product.a) &&
+        as_matrix(view_of(b, 0, stacked), p->b_terms, product.k, view_of(b, rank - 1, rank),
+                  product.n, &product.b))
+        return device_multiply(call->device, &product, done);
+    return NULL;
+}
+
+weft_error *launch_matmul(const device_call *call)
+{
+    product_parameters p = describe(call->step);
+    bool done = false;
+    if (suits_library(call->step, &p))
+        TRY(matmul_by_library(call, &p, &done));
+    return done ? launch_epilogue(call, p.finish)
+                : launch_own(call, p, PROGRAM_MATMUL_TILED, PROGRAM_MATMUL_DIRECT);
+}
+
+/* As a product of the patches with the dense weights. */
+static weft_error *conv_by_product(const device_call *call, const product_parameters *p,
+                                   device_pointer w, device_pointer patches, bool *done)
+{
+    int64_t size = (int64_t)weft_dtype_size(step_dtype(call->step));
+    device_product product = {
+        .dtype = step_dtype(call->step),
+        .batch = 1,
+        .m = p->m.value,
+        .n = p->n.value,
+        .k = p->k,
+        .a = {call->data[1], p->k},
+        .b = {w, p->k, .transposed = true},
+        .c = {call->data[0], p->n.value},
+        .allow_tf32 = call->allow_tf32,
+    };
+    if (p->batch.value == 1 && is_pointwise(p))
+        return device_multiply(call->device, &product, done);
+    if (!patch_rows(p))
+        return NULL;
+    /* Equal shares, so that the last is not too small for the library. */
+    int64_t rows = divide_up(p->m.value, divide_up(p->m.value, patch_rows(p)));
+    product.a.data = patches;
+    for (int64_t first = 0; first < p->m.value && (!first || *done); first += rows) {
+        product.m = min_int(rows, p->m.value - first);
+        product.c.data = device_advance(call->data[0], first * product.n * size);
+        *done = false;
+        TRY(launch_patches(call, patches, first, product.m));
+        TRY(device_multiply(call->device, &product, done));
+    }
+    return NULL;
+}
+
+static weft_error *conv_by_library(const device_call *call, const product_parameters *p, bool *done)
+{
+    const step *step = call->step;
+    size_t weight_bytes = dense_weight_bytes(step);
+    device_convolution convolution = {step, call->data[0], call->data[1],
+                                      weight_bytes ? call->scratch : call->data[2],
+                                      call->allow_tf32};
+    if (weight_bytes)
+        TRY(launch_densify(call->device, convolution.w, &step->operands[2], call->data[2]));
+    TRY(device_convolve(call->device, &convolution, done));
+    if (*done)
+        return NULL;
+    return conv_by_product(call, p, convolution.w,
+                           device_advance(call->scratch, (int64_t)weight_bytes), done);
+}
+
+weft_error *launch_conv(const device_call *call)
+{
+    product_parameters p = describe(call->step);
+    bool done = false;
+    if (suits_library(call->step, &p) && device_has_multiply(call->device))
+        TRY(conv_by_library(call, &p, &done));
+    return done ? launch_epilogue(call, p.finish)
+                : launch_own(call, p, PROGRAM_CONV_TILED, PROGRAM_CONV_DIRECT);
+}

@@ -1,0 +1,189 @@
+#include "codelets/gpu/source.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+#define PROGRAM_ROW(ID, name, types, buffers, ...) {#name, DTYPES_##types, buffers, {__VA_ARGS__}},
+const program_row program_rows[PROGRAM_COUNT] = {PROGRAMS(PROGRAM_ROW)};
+
+/* The scalar table's expressions, with its macros expanded. */
+#define QUOTED(...) #__VA_ARGS__
+#define EXPRESSIONS(ID, name, arity, types, result, cost, real, integer, ...)                      \
+    {QUOTED(real), QUOTED(integer)},
+static const struct {
+    const char *real, *integer;
+} expressions[] = {SCALAR_FUNCTIONS(EXPRESSIONS)};
+
+#define REAL_TYPE(id, name, T, lowest, highest) [id] = {#T, "-INFINITY", "INFINITY"},
+#define INTEGER_TYPE(id, name, T, lowest, highest) [id] = {#T, QUOTED(lowest), QUOTED(highest)},
+static const struct {
+    const char *name, *lowest, *highest;
+} types[DTYPE_LIMIT] = {[WEFT_BOOL] = {"uint8_t", "0", "1"},
+                        REAL_DTYPES(REAL_TYPE) INTEGER_DTYPES(INTEGER_TYPE)};
+
+/* A growing text. After a failure it takes no more. */
+typedef struct writer {
+    char *text;
+    size_t length, capacity;
+    bool has_failed;
+    dtype_set defined[SCALAR_COUNT]; /* the types for which each function has been written */
+} writer;
+
+PRINTF_LIKE(2) static void put(writer *out, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    out->has_failed |=
+        length < 0 || !memory_reserve(&out->text, &out->capacity, out->length + length + 1, 1);
+    if (out->has_failed)
+        return;
+    va_start(arguments, format);
+    out->length += vsnprintf(out->text + out->length, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+}
+
+static void put_file(writer *out, const char *name)
+{
+    for (const embedded_file *file = embedded_files; file->name; file++)
+        if (!strcmp(file->name, name))
+            put(out, "#line 1 \"%s\"\n%s#line 1 \"generated\"\n", name, file->text);
+}
+
+static void put_opening(writer *out, device_kind kind)
+{
+    put_file(out, kind == DEVICE_CUDA ? "prelude_cuda.cl" : "prelude_opencl.cl");
+    put_file(out, "integers.cl");
+    put_file(out, "parameters.h");
+    put_file(out, "common.cl");
+}
+
+static char *finished(writer *out)
+{
+    if (!out->has_failed)
+        return out->text;
+    memory_free(out->text);
+    return NULL;
+}
+
+/* Device compilers cannot be told that signed integers wrap, so these work on unsigned ones. */
+static const char *working_type(scalar_id function, weft_dtype dtype)
+{
+    bool wraps = function == SCALAR_ADD || function == SCALAR_SUB || function == SCALAR_MUL ||
+                 function == SCALAR_NEG;
+    if (!wraps || dtype_in(dtype, DTYPES_REAL))
+        return "T";
+    return weft_dtype_size(dtype) == sizeof(uint64_t) ? "uint64_t" : "uint32_t";
+}
+
+/* Defines a row of the scalar table as a function with a name like add_float32. */
+static void put_function(writer *out, scalar_id function, weft_dtype dtype)
+{
+    if (function >= COUNT_OF(expressions) || dtype_in(dtype, out->defined[function]))
+        return;
+    out->defined[function] |= DTYPE_BIT(dtype);
+    const scalar_row *row = &scalar_rows[function];
+    const char *result = row->gives_bool ? "uint8_t" : "T";
+    put(out, "#define T %s\nFUNCTION %s %s_%s(", types[dtype].name, result, row->name,
+        weft_dtype_name(dtype));
+    for (int i = 0; i < row->arity; i++)
+        put(out, "%s%s %c", i ? ", " : "", working_type(function, dtype), 'a' + i);
+    /* A sum of bools is 0 or 1 as well. */
+    scalar_id meaning = dtype == WEFT_BOOL && function == SCALAR_ADD ? SCALAR_OR : function;
+    put(out, ") { return (%s)(%s); }\n#undef T\n", result,
+        dtype_in(dtype, DTYPES_REAL) ? expressions[meaning].real : expressions[meaning].integer);
+}
+
+/* What the files may assume of their element type, T. */
+static void put_type(writer *out, weft_dtype dtype)
+{
+    static const scalar_id combiners[] = {SCALAR_ADD, SCALAR_MUL, SCALAR_MIN, SCALAR_MAX};
+    for (size_t i = 0; i < COUNT_OF(combiners); i++)
+        put_function(out, combiners[i], dtype);
+    put_function(out, SCALAR_RELU, dtype);
+    put(out, "enum { COMBINE_ADD = %d, COMBINE_MUL = %d, COMBINE_MIN = %d, COMBINE_MAX = %d };\n",
+        SCALAR_ADD, SCALAR_MUL, SCALAR_MIN, SCALAR_MAX);
+    put(out, "typedef %s T;\n#define TYPED(name) name##_%s\n", types[dtype].name,
+        weft_dtype_name(dtype));
+    put(out, "#define IS_REAL %d\n#define ELEMENT_BYTES %zu\n", dtype_in(dtype, DTYPES_REAL),
+        weft_dtype_size(dtype));
+    put(out, "#define LOWEST ((T)%s)\n#define HIGHEST ((T)%s)\n", types[dtype].lowest,
+        types[dtype].highest);
+}
+
+char *source_of_program(device_kind kind, program_id program, weft_dtype dtype)
+{
+    const program_row *row = &program_rows[program];
+    writer out = {0};
+    put_opening(&out, kind);
+    put_type(&out, dtype);
+    for (size_t i = 0; i < COUNT_OF(row->files) && row->files[i]; i++)
+        put_file(&out, row->files[i]);
+    return finished(&out);
+}
+
+static void put_cast(writer *out, weft_dtype to, weft_dtype from, int value)
+{
+    const char *lowest = types[to].lowest;
+    const char *highest = types[to].highest;
+    if (to == WEFT_BOOL) {
+        put(out, "v%d != 0", value);
+        return;
+    }
+    if (dtype_in(from, DTYPES_REAL) && dtype_in(to, DTYPES_INTEGER)) {
+        put(out, "v%d != v%d ? 0 : ", value, value);
+        put(out, "v%d <= (%s)%s ? %s : ", value, types[from].name, lowest, lowest);
+        put(out, "v%d >= (%s)%s ? %s : ", value, types[from].name, highest, highest);
+    }
+    put(out, "(%s)v%d", types[to].name, value);
+}
+
+static void put_expression(writer *out, const step *step, const instruction *instruction)
+{
+    const int *arguments = instruction->arguments;
+    const scalar_row *row = &scalar_rows[instruction->function];
+    weft_dtype dtype = step_value_dtype(step, arguments[0]);
+    if (instruction->function == SCALAR_WHERE) {
+        put(out, "v%d ? v%d : v%d", arguments[0], arguments[1], arguments[2]);
+    } else if (instruction->function == SCALAR_CAST) {
+        put_cast(out, instruction->dtype, dtype, arguments[0]);
+    } else {
+        put(out, "%s_%s(", row->name, weft_dtype_name(dtype));
+        for (int i = 0; i < row->arity; i++)
+            put(out, "v%d%s", arguments[i], i + 1 < row->arity ? ", " : ")");
+    }
+}
+
+char *source_of_map(device_kind kind, const step *step)
+{
+    writer out = {0};
+    put_opening(&out, kind);
+    put(&out, "#define INPUT_COUNT %d\n", step->operand_count - 1);
+    put_file(&out, "map.cl");
+    for (int i = 0; i < step->instruction_count; i++)
+        put_function(&out, step->program[i].function,
+                     step_value_dtype(step, step->program[i].arguments[0]));
+
+    put(&out, "KERNEL(");
+    for (int i = 0; i < step->operand_count; i++)
+        put(&out, "BUFFER(x%d), ", i);
+    put(&out, "PARAMETERS(map_parameters))\n{\n"
+              "    if (NUMBER >= p.count)\n        return;\n"
+              "    int32_t at[INPUT_COUNT];\n    locate(&p, NUMBER, at);\n");
+    int value_count = step->operand_count + step->instruction_count;
+    for (int value = 1; value < value_count; value++) {
+        const char *type = types[step_value_dtype(step, value)].name;
+        put(&out, "    %s v%d = ", type, value);
+        if (value < step->operand_count)
+            put(&out, "ELEMENTS(%s, x%d)[at[%d]]", type, value, value - 1);
+        else
+            put_expression(&out, step, &step->program[value - step->operand_count]);
+        put(&out, ";\n");
+    }
+    put(&out, "    ELEMENTS(%s, x0)[NUMBER] = v%d;\n}\n", types[step->operands[0].dtype].name,
+        value_count - 1);
+    return finished(&out);
+}

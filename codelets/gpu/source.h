@@ -1,0 +1,59 @@
+/* The source text of device programs: files of this folder, and what is generated around them. */
+#ifndef WEFT_CODELETS_SHARED_SOURCE_H
+#define WEFT_CODELETS_SHARED_SOURCE_H
+
+#include "codelets/gpu/device.h"
+
+/* X(ID, name, types, how many buffers it takes, its files...). Those that only move elements exist
+ * once for each size, as the unsigned type. */
+#define PROGRAMS(X)                                                                                \
+    X(COPY, copy, UNSIGNED, 2, "copy.cl")                                                          \
+    X(TRANSPOSE, transpose, UNSIGNED, 2, "transpose.cl")                                           \
+    X(GATHER, gather, UNSIGNED, 4, "gather.cl")                                                    \
+    X(UNFOLD, unfold, UNSIGNED, 2, "unfold.cl")                                                    \
+    X(SCATTER, scatter, ANY, 5, "team.cl", "scatter.cl")                                           \
+    X(REDUCE, reduce, ANY, 2, "team.cl", "reduce.cl")                                              \
+    X(ARGREDUCE, argreduce, ANY, 3, "team.cl", "argreduce.cl")                                     \
+    X(PREFIX, prefix, NUMBER, 3, "team.cl", "prefix.cl")                                           \
+    X(SORT, sort, ANY, 3, "sort.cl")                                                               \
+    X(SOFTMAX, softmax, REAL, 2, "team.cl", "softmax.cl")                                          \
+    X(NORMALIZE, normalize, REAL, 2, "team.cl", "normalize.cl")                                    \
+    X(POOL, pool, ANY, 2, "team.cl", "pool.cl")                                                    \
+    X(FOLD, fold, NUMBER, 2, "team.cl", "fold.cl")                                                 \
+    X(MATMUL_TILED, matmul_tiled, NUMBER, 5, "product.cl", "matmul.cl", "panels.cl",               \
+      "product_tiled.cl")                                                                          \
+    X(CONV_TILED, conv_tiled, NUMBER, 5, "product.cl", "conv.cl", "panels.cl", "product_tiled.cl") \
+    X(MATMUL_DIRECT, matmul_direct, NUMBER, 5, "team.cl", "product.cl", "matmul.cl",               \
+      "product_direct.cl")                                                                         \
+    X(CONV_DIRECT, conv_direct, NUMBER, 5, "team.cl", "product.cl", "conv.cl",                     \
+      "product_direct.cl")                                                                         \
+    X(ATTENTION, attention, REAL, 5, "product.cl", "panels.cl", "attention.cl")                    \
+    X(EPILOGUE, epilogue, NUMBER, 3, "product.cl", "epilogue.cl")
+
+typedef enum program_id {
+#define PROGRAM_ENUMERATOR(ID, ...) PROGRAM_##ID,
+    PROGRAMS(PROGRAM_ENUMERATOR) PROGRAM_COUNT
+} program_id;
+
+typedef struct program_row {
+    const char *name;
+    dtype_set types;
+    int buffer_count;
+    const char *files[4];
+} program_row;
+
+extern const program_row program_rows[PROGRAM_COUNT];
+
+/* A whole program, to be freed with memory_free. NULL when out of memory. */
+char *source_of_program(device_kind kind, program_id program, weft_dtype dtype);
+/* It depends on the instructions and the operands' types alone. */
+char *source_of_map(device_kind kind, const step *step);
+
+typedef struct embedded_file {
+    const char *name, *text;
+} embedded_file;
+
+/* Made by embed.sh, and ended by a row of zeros. */
+extern const embedded_file embedded_files[];
+
+#endif

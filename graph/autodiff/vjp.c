@@ -1,0 +1,305 @@
+/* The gradient rule of each kind of node. */
+#include <math.h>
+
+#include "graph/autodiff/vjp_linalg.h"
+#include "graph/ir/emit_linalg.h"
+#include "graph/ir/formula.h"
+#include "graph/ops/custom.h"
+
+static node *zeros_like(const node *x)
+{
+    return emit_fill(x->graph, x->dtype, &x->shape, 0);
+}
+
+static scalar_id function_of(const node *y)
+{
+    return (scalar_id)y->parameters->function;
+}
+
+static int axis_of(const node *y)
+{
+    return (int)y->parameters->axis;
+}
+
+/* 0, 1, ... along one axis of x's shape. */
+static node *positions_along(const node *x, int axis)
+{
+    node *positions = emit_iota(x->graph, x->shape.dims[axis]);
+    for (int i = axis + 1; i < x->shape.rank; i++)
+        positions = emit_insert_axis(positions, 1);
+    return emit_broadcast(positions, &x->shape);
+}
+
+static node *adjoint_map(node *y, node *cotangent, int index)
+{
+    node *arguments[FORMULA_ARGUMENTS] = {[MAX_ARITY] = y};
+    for (int i = 0; i < y->input_count; i++)
+        arguments[i] = y->inputs[i];
+    if (function_of(y) == SCALAR_CAST)
+        return emit_cast(cotangent, y->inputs[0]->dtype);
+    if (function_of(y) == SCALAR_WHERE)
+        return FORMULA(index == 1 ? "where(a, b, 0)" : "where(a, 0, b)", arguments[0], cotangent);
+
+    const char *derivative = scalar_rows[function_of(y)].derivatives[index];
+    if (derivative[0] == '0' && !derivative[1])
+        return NULL;
+    node *slope = emit_formula(derivative, arguments);
+    if (slope->dtype == WEFT_BOOL)
+        return FORMULA("where(a, b, 0)", slope, cotangent);
+    double value = 0;
+    if (node_is_uniform(slope, &value) && isfinite(value))
+        return value == 1 ? cotangent : emit_binary(SCALAR_MUL, cotangent, slope);
+    return emit_binary(SCALAR_CHAIN, cotangent, slope);
+}
+
+static node *adjoint_identity(node *y, node *cotangent, int index)
+{
+    (void)y, (void)index;
+    return cotangent;
+}
+
+static node *adjoint_reshape(node *y, node *cotangent, int index)
+{
+    return emit_reshape(cotangent, &y->inputs[index]->shape);
+}
+
+static node *adjoint_transpose(node *y, node *cotangent, int index)
+{
+    (void)index;
+    int64_t inverse[MAX_RANK] = {0};
+    for (int axis = 0; axis < y->shape.rank; axis++)
+        inverse[y->parameters->order[axis]] = axis;
+    return emit_transpose(cotangent, inverse);
+}
+
+static node *adjoint_broadcast(node *y, node *cotangent, int index)
+{
+    axis_set axes = 0;
+    for (int axis = 0; axis < y->shape.rank; axis++)
+        axes |= (axis_set)(y->inputs[index]->shape.dims[axis] == 1) << axis;
+    return emit_reduce(SCALAR_ADD, cotangent, axes);
+}
+
+static node *adjoint_slice(node *y, node *cotangent, int index)
+{
+    const weft_shape *shape = &y->inputs[index]->shape;
+    /* A slice that keeps every element only reverses axes, and so undoes itself. */
+    bool is_view = y->kind == NODE_EMBED || shape_equal(shape, &y->shape);
+    return (is_view ? emit_slice : emit_embed)(cotangent, y->parameters->start, y->parameters->step,
+                                               shape);
+}
+
+static node *adjoint_concat(node *y, node *cotangent, int index)
+{
+    int axis = axis_of(y);
+    int64_t start = 0;
+    for (int i = 0; i < index; i++)
+        start += y->inputs[i]->shape.dims[axis];
+    return emit_slice_axis(cotangent, axis, start, 1, y->inputs[index]->shape.dims[axis]);
+}
+
+/* A reduction and a scatter both combine groups of their inputs' elements. This gives, for each
+ * element of input `index`, the combination over its group of what `formula` makes of each member
+ * (a) and of the group's result (b). */
+static node *over_group(node *y, int index, scalar_id combine, const char *formula)
+{
+    node *first = FORMULA(formula, y->inputs[0], y);
+    if (y->kind == NODE_REDUCE)
+        return emit_reduce(combine, first, (axis_set)y->parameters->axis);
+    node *places = y->inputs[1];
+    node *updates = FORMULA(formula, y->inputs[2], emit_gather(y, places, axis_of(y)));
+    node *combined = emit_scatter(combine, first, places, updates, axis_of(y));
+    return index ? emit_gather(combined, places, axis_of(y)) : combined;
+}
+
+/* `result` and `cotangent` are those of each element's group. */
+static node *adjoint_group(node *y, node *result, node *cotangent, int index)
+{
+    node *x = y->inputs[index];
+    if (function_of(y) == SCALAR_ADD)
+        return emit_broadcast(cotangent, &x->shape);
+    if (function_of(y) != SCALAR_MUL) {
+        /* Ties share equally. A NaN result came from the NaN members. */
+        const char *wins = "1 * or(equal(a, b), not_equal(a, a))";
+        return FORMULA("where(less(0, a), b / c, 0)", FORMULA(wins, x, result), cotangent,
+                       over_group(y, index, SCALAR_ADD, wins));
+    }
+    /* The product of the others, with no division by zero. Where one other member is zero, its
+     * value stands in the product, so that the second derivative is right too. */
+    const char *nonzero = "where(equal(a, 0), 1, a)";
+    const char *zero_count = "1 * equal(a, 0)";
+    const char *zero_value = "where(equal(a, 0), a, 0)";
+    node *product =
+        FORMULA("a / b", over_group(y, index, SCALAR_MUL, nonzero), FORMULA(nonzero, x));
+    node *zeros =
+        FORMULA("a - b", over_group(y, index, SCALAR_ADD, zero_count), FORMULA(zero_count, x));
+    node *zero =
+        FORMULA("a - b", over_group(y, index, SCALAR_ADD, zero_value), FORMULA(zero_value, x));
+    return FORMULA("chain(a, where(equal(c, 0), b, where(equal(c, 1), b * d, 0)))", cotangent,
+                   product, zeros, zero);
+}
+
+static node *adjoint_reduce(node *y, node *cotangent, int index)
+{
+    return adjoint_group(y, y, cotangent, index);
+}
+
+static node *adjoint_prefix(node *y, node *cotangent, int index)
+{
+    (void)index;
+    int axis = axis_of(y);
+    int64_t length = y->shape.dims[axis];
+    node *sums = emit_prefix(emit_slice_axis(cotangent, axis, length - 1, -1, length), axis);
+    return emit_slice_axis(sums, axis, length - 1, -1, length);
+}
+
+static node *adjoint_gather(node *y, node *cotangent, int index)
+{
+    return emit_scatter(SCALAR_ADD, zeros_like(y->inputs[index]), y->inputs[1], cotangent,
+                        axis_of(y));
+}
+
+static node *adjoint_scatter(node *y, node *cotangent, int index)
+{
+    int axis = axis_of(y);
+    node *places = y->inputs[1];
+    node *own = index ? emit_gather(cotangent, places, axis) : cotangent;
+    if (function_of(y) != SCALAR_CAST)
+        return adjoint_group(y, index ? emit_gather(y, places, axis) : y, own, index);
+    if (!index)
+        return emit_scatter(SCALAR_CAST, cotangent, places, zeros_like(y->inputs[2]), axis);
+    /* Of the updates to one place, only the last counts. */
+    node *turns = positions_along(places, axis);
+    node *last = emit_scatter(SCALAR_CAST, emit_fill(y->graph, WEFT_INT64, &y->shape, 0), places,
+                              turns, axis);
+    return FORMULA("where(equal(b, c), a, 0)", own, emit_gather(last, places, axis), turns);
+}
+
+/* Whether matrices are a view of ones that lie column by column. */
+static bool is_transposed(const node *x)
+{
+    while (x->kind == NODE_RESHAPE)
+        x = x->inputs[0];
+    return x->kind == NODE_TRANSPOSE &&
+           x->parameters->order[x->shape.rank - 2] == x->shape.rank - 1;
+}
+
+/* The gradient of a transposed operand is formed transposed, so that it lies as its source does. */
+static node *adjoint_matmul(node *y, node *cotangent, int index)
+{
+    node *other = y->inputs[!index];
+    if (is_transposed(y->inputs[index]))
+        return emit_flip(index ? emit_matmul(emit_flip(cotangent), other)
+                               : emit_matmul(other, emit_flip(cotangent)));
+    return index ? emit_matmul(emit_flip(other), cotangent)
+                 : emit_matmul(cotangent, emit_flip(other));
+}
+
+static node *adjoint_conv(node *y, node *cotangent, int index)
+{
+    const window *window = &y->parameters->window;
+    node *x = y->inputs[0];
+    int64_t groups = y->parameters->flag;
+    return index ? emit_conv_weights(x, cotangent, window, groups)
+                 : emit_conv_transposed(cotangent, y->inputs[1], window, x->shape.dims + 1, groups);
+}
+
+static node *adjoint_unfold(node *y, node *cotangent, int index)
+{
+    return (y->kind == NODE_FOLD ? emit_unfold : emit_fold)(cotangent, &y->parameters->window,
+                                                            y->inputs[index]->shape.dims + 1);
+}
+
+/* Which tap of each window is the first to hold its maximum. The taps inside the image have falling
+ * ranks, so that a plain maximum along the channels finds it. A NaN came from the NaN taps. */
+static node *first_winners(node *y, node *taps)
+{
+    int tap_axis = y->shape.rank - 1;
+    weft_dtype dtype = y->dtype == WEFT_FLOAT64 ? WEFT_FLOAT64 : WEFT_FLOAT32;
+    weft_shape one_image = y->inputs[0]->shape;
+    one_image.dims[0] = one_image.dims[tap_axis] = 1;
+    node *inside = emit_unfold(emit_fill(y->graph, dtype, &one_image, 1), &y->parameters->window,
+                               y->shape.dims + 1);
+    node *ranks =
+        FORMULA("a * (c - b)", inside, emit_cast(positions_along(inside, tap_axis), dtype),
+                emit_real(y->graph, dtype, (double)taps->shape.dims[tap_axis]));
+    node *wins = FORMULA("or(equal(a, b), not_equal(a, a))", taps, emit_insert_axis(y, tap_axis));
+    node *claims = FORMULA("where(b, a, 0)", ranks, wins);
+    return emit_binary(SCALAR_EQUAL, claims, emit_reduce(SCALAR_MAX, claims, 1U << tap_axis));
+}
+
+/* A window's maximum goes to its first largest tap, as ONNX's Indices and PyTorch have it. */
+static node *adjoint_pool(node *y, node *cotangent, int index)
+{
+    const window *window = &y->parameters->window;
+    node *x = y->inputs[index];
+    node *taps = emit_unfold(x, window, y->shape.dims + 1);
+    node *spread = emit_broadcast(emit_insert_axis(cotangent, y->shape.rank - 1), &taps->shape);
+    if (function_of(y) == SCALAR_MAX)
+        spread = FORMULA("where(b, a, 0)", spread, first_winners(y, taps));
+    return emit_fold(spread, window, x->shape.dims + 1);
+}
+
+static node *sum_along(node *x, const node *y)
+{
+    return emit_reduce(SCALAR_ADD, x, 1U << axis_of(y));
+}
+
+static node *adjoint_softmax(node *y, node *cotangent, int index)
+{
+    (void)index;
+    if (y->parameters->flag)
+        return FORMULA("a - chain(c, exp(b))", cotangent, y, sum_along(cotangent, y));
+    node *weighted = emit_binary(SCALAR_CHAIN, cotangent, y);
+    return FORMULA("a - chain(c, b)", weighted, y, sum_along(weighted, y));
+}
+
+static node *mean_along(node *x, const node *y)
+{
+    return FORMULA("a / b", sum_along(x, y),
+                   emit_real(y->graph, y->dtype, (double)y->shape.dims[axis_of(y)]));
+}
+
+static node *adjoint_normalize(node *y, node *cotangent, int index)
+{
+    node *x = y->inputs[index];
+    node *centred = FORMULA("a - b", x, mean_along(x, y));
+    node *scale = FORMULA("rsqrt(a + b)", mean_along(FORMULA("a * a", centred), y),
+                          emit_real(y->graph, y->dtype, y->parameters->epsilon));
+    return FORMULA("chain(a - c - chain(d, b), e)", cotangent, y, mean_along(cotangent, y),
+                   mean_along(FORMULA("chain(a, b)", cotangent, y), y), scale);
+}
+
+adjoint_rule *const adjoint_rules[NODE_KIND_COUNT] = {
+    [NODE_MAP] = adjoint_map,
+    [NODE_COPY] = adjoint_identity,
+    [NODE_CONCAT] = adjoint_concat,
+    [NODE_EMBED] = adjoint_slice,
+    [NODE_REDUCE] = adjoint_reduce,
+    [NODE_PREFIX] = adjoint_prefix,
+    [NODE_GATHER] = adjoint_gather,
+    [NODE_SCATTER] = adjoint_scatter,
+    [NODE_MATMUL] = adjoint_matmul,
+    [NODE_CONV] = adjoint_conv,
+    [NODE_POOL] = adjoint_pool,
+    [NODE_UNFOLD] = adjoint_unfold,
+    [NODE_FOLD] = adjoint_unfold,
+    [NODE_SOFTMAX] = adjoint_softmax,
+    [NODE_NORMALIZE] = adjoint_normalize,
+    [NODE_CHOLESKY] = adjoint_cholesky,
+    [NODE_SUBSTITUTE] = adjoint_substitute,
+    [NODE_LU] = adjoint_lu,
+    [NODE_SVD] = adjoint_svd,
+    [NODE_EIGH] = adjoint_eigh,
+    [NODE_CUSTOM] = adjoint_custom,
+    [NODE_BAND] = adjoint_band,
+    [NODE_DIAGONAL] = adjoint_diagonal,
+    [NODE_SOLVE] = adjoint_solve,
+    [NODE_DETERMINANT] = adjoint_determinant,
+    [NODE_QR] = adjoint_qr,
+    [NODE_RESHAPE] = adjoint_reshape,
+    [NODE_TRANSPOSE] = adjoint_transpose,
+    [NODE_BROADCAST] = adjoint_broadcast,
+    [NODE_SLICE] = adjoint_slice,
+    [NODE_VARIABLE] = adjoint_identity,
+};

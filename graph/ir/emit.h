@@ -1,0 +1,121 @@
+/* Making the nodes of a primitive graph.
+ *
+ * Each function checks its arguments' types and shapes, and fails the graph with a message fit for
+ * a user. Axes are the caller's to check: they count from 0. Empty tensors are settled here, so
+ * that no kernel meets one. Where the graph simplifies, the node returned may be of another kind
+ * than the one asked for. */
+#ifndef WEFT_GRAPH_EMIT_H
+#define WEFT_GRAPH_EMIT_H
+
+#include "graph/ir/graph.h"
+
+/* graph_add, after settling empty tensors and simplifying. The draft is taken to be valid. */
+node *emit_node(graph *graph, const node *draft);
+/* What --fast-math makes of a draft, or NULL. */
+node *rewrite_fast_math(const node *draft);
+
+void emit_check_type(const node *x, dtype_set types);
+void emit_check_same_type(const node *a, const node *b);
+
+/* Leaves */
+
+node *emit_input(graph *graph, size_t index, weft_dtype dtype, const weft_shape *shape);
+/* Copies the data. */
+node *emit_constant(graph *graph, weft_dtype dtype, const weft_shape *shape, const void *data);
+/* Refers to the model's data. */
+node *emit_stored(graph *graph, const model_tensor *tensor);
+/* Scalars. The infinities stand for an integer type's lowest and highest value. */
+node *emit_real(graph *graph, weft_dtype dtype, double value);
+node *emit_integer(graph *graph, weft_dtype dtype, int64_t value);
+/* One value in a given shape, which takes no memory. */
+node *emit_fill(graph *graph, weft_dtype dtype, const weft_shape *shape, double value);
+/* The int64 vector 0, 1, ..., count - 1. */
+node *emit_iota(graph *graph, int64_t count);
+node *emit_sequence(graph *graph, weft_dtype dtype, node *const *items, size_t count);
+/* Whether every element is known, without computing anything, to be one value; and which. */
+bool node_is_uniform(const node *x, double *value);
+
+/* Views */
+
+node *emit_reshape(node *x, const weft_shape *shape);
+/* Axis i of the result is axis order[i] of x. */
+node *emit_transpose(node *x, const int64_t *order);
+node *emit_move_axis(node *x, int from, int to);
+node *emit_insert_axis(node *x, int axis);
+node *emit_remove_axes(node *x, axis_set axes);
+/* To exactly this shape, by NumPy's rule. */
+node *emit_broadcast(node *x, const weft_shape *shape);
+/* r[i] = x[start + i * step] along each axis. A step may be negative. */
+node *emit_slice(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
+node *emit_slice_axis(node *x, int axis, int64_t start, int64_t step, int64_t count);
+/* The adjoint of a slice: zeros of this shape, with r[start + i * step] = x[i]. */
+node *emit_embed(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
+node *emit_concat(node *const *parts, size_t count, int axis);
+/* The same for the tiles of a matrix (tiles.h): the node is flagged, and is stored row by row. */
+node *emit_concat_tiles(node *const *parts, size_t count, int axis);
+node *emit_variable(node *x);
+/* The same values, in memory of their own. */
+node *emit_copy(node *x);
+/* A copy that fails the run if it holds a NaN. Apart from WATCH_TIES it is x itself, unless the
+ * graph watches for NaN. */
+node *emit_watch(node *x, watch watch);
+
+/* Elementwise. Arguments broadcast by NumPy's rule, and must have one type. See also formula.h. */
+
+node *emit_map(scalar_id function, node *const *arguments);
+node *emit_unary(scalar_id function, node *a);
+node *emit_binary(scalar_id function, node *a, node *b);
+node *emit_where(node *condition, node *chosen, node *otherwise);
+node *emit_cast(node *x, weft_dtype dtype);
+/* A cast to weft_dtype_wide. */
+node *emit_widen(node *x);
+/* The same bytes as another type of the same size. At most one of the two is floating. */
+node *emit_reinterpret(node *x, weft_dtype dtype);
+
+/* Along axes */
+
+/* `combine` is ADD, MUL, MIN or MAX. The reduced axes stay, with length 1. */
+node *emit_reduce(scalar_id combine, node *x, axis_set axes);
+/* `combine` is MIN or MAX. The result is int64, and the axis stays, with length 1. */
+node *emit_argreduce(scalar_id combine, node *x, int axis, bool last);
+/* Running sums that include their own element. */
+node *emit_prefix(node *x, int axis);
+/* The int64 places of the elements, in their order. It is stable, and NaN is the greatest. */
+node *emit_sort(node *x, int axis, bool descending);
+node *emit_softmax(node *x, int axis, bool logarithm);
+/* To mean 0 and variance 1, over the last axis. */
+node *emit_normalize(node *x, double epsilon);
+
+/* NumPy's take_along_axis. `index` is of an integer type, and has x's shape apart from `axis`; the
+ * result has its shape. An index out of range fails the run. */
+node *emit_gather(node *x, node *index, int axis);
+/* NumPy's take: the index's axes replace `axis`. */
+node *emit_take(node *x, node *index, int axis);
+/* The reverse of gather: `base` with `update`, of the index's shape, combined into it by ADD, MUL,
+ * MIN or MAX, or put in its place for CAST, where the last of equal indices wins. */
+node *emit_scatter(scalar_id combine, node *base, node *index, node *update, int axis);
+
+/* NumPy's matmul, with its vectors and broadcast batch axes. */
+node *emit_matmul(node *a, node *b);
+
+/* Zeros of this shape, with a vector of values at their distinct row-major places. */
+node *emit_sparse(node *values, node *places, const weft_shape *shape);
+/* For emit_matmul, whose checks it relies on: the product of two operands of rank 2 or more, from
+ * the values of one that is a sparse matrix. NULL if neither is. */
+node *emit_sparse_product(node *a, node *b);
+
+/* Windows, with channels last and the shapes of base/step.h. `positions` and `extent` have one
+ * length for each spatial axis. */
+
+node *emit_conv(node *x, node *weights, const window *window, const int64_t *positions,
+                int64_t groups);
+node *emit_pool(scalar_id combine, node *x, const window *window, const int64_t *positions);
+node *emit_unfold(node *x, const window *window, const int64_t *positions);
+node *emit_fold(node *x, const window *window, const int64_t *extent);
+/* The adjoint of emit_conv in x: from y[n, P.., o] and the same weights to [n, extent.., c]. */
+node *emit_conv_transposed(node *y, node *weights, const window *window, const int64_t *extent,
+                           int64_t groups);
+/* The adjoint of emit_conv in the weights: from x and y[n, P.., o] to [o, K.., c / groups]. */
+node *emit_conv_weights(node *x, node *y, const window *window, int64_t groups);
+
+#endif

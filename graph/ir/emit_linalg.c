@@ -1,0 +1,114 @@
+#include "graph/ir/emit_linalg.h"
+
+weft_shape matrix_shape(const node *x, int64_t rows, int64_t columns)
+{
+    weft_shape shape = x->shape;
+    shape.dims[shape.rank - 2] = rows;
+    shape.dims[shape.rank - 1] = columns;
+    return shape;
+}
+
+node *emit_matrix_node(node_kind kind, node *const *inputs, int input_count, int64_t rows,
+                       int64_t columns, node_parameters parameters)
+{
+    return emit_node(inputs[0]->graph, &(node){.kind = kind,
+                                               .dtype = inputs[0]->dtype,
+                                               .shape = matrix_shape(inputs[0], rows, columns),
+                                               .input_count = input_count,
+                                               .inputs = (node **)inputs,
+                                               .parameters = &parameters});
+}
+
+static node *emit_of_one(node_kind kind, node *x, int64_t rows, int64_t columns)
+{
+    return emit_matrix_node(kind, &x, 1, rows, columns, (node_parameters){0});
+}
+
+node *emit_flip(node *x)
+{
+    return emit_move_axis(x, x->shape.rank - 1, x->shape.rank - 2);
+}
+
+node *emit_rows(node *x, int64_t first, int64_t count)
+{
+    return emit_slice_axis(x, x->shape.rank - 2, first, 1, count);
+}
+
+node *emit_columns(node *x, int64_t first, int64_t count)
+{
+    return emit_slice_axis(x, x->shape.rank - 1, first, 1, count);
+}
+
+node *emit_band(node *x, int64_t lowest, int64_t highest)
+{
+    return emit_matrix_node(NODE_BAND, &x, 1, rows_of(x), columns_of(x),
+                            (node_parameters){.start = {lowest, highest}});
+}
+
+node *emit_triangle(node *x, bool upper, bool with_diagonal)
+{
+    return upper ? emit_band(x, !with_diagonal, columns_of(x))
+                 : emit_band(x, -rows_of(x), -!with_diagonal);
+}
+
+node *emit_symmetric(node *x)
+{
+    return emit_binary(SCALAR_ADD, emit_triangle(x, false, true),
+                       emit_flip(emit_triangle(x, false, false)));
+}
+
+node *emit_identity_like(const node *x)
+{
+    return emit_band(emit_fill(x->graph, x->dtype, &x->shape, 1), 0, 0);
+}
+
+node *emit_diagonal(node *x)
+{
+    return emit_of_one(NODE_DIAGONAL, x, min_int(rows_of(x), columns_of(x)), 1);
+}
+
+node *emit_cholesky(node *a)
+{
+    return emit_of_one(NODE_CHOLESKY, a, rows_of(a), rows_of(a));
+}
+
+node *emit_substitute(node *a, node *b, int64_t flags)
+{
+    return emit_matrix_node(NODE_SUBSTITUTE, (node *[]){a, b}, 2, rows_of(b), columns_of(b),
+                            (node_parameters){.flag = flags});
+}
+
+node *emit_lu(node *a)
+{
+    return emit_of_one(NODE_LU, a, rows_of(a), columns_of(a) + 2);
+}
+
+node *emit_solve(node *a, node *lu, node *b, bool transposed)
+{
+    return emit_matrix_node(NODE_SOLVE, (node *[]){a, lu, b}, 3, rows_of(b), columns_of(b),
+                            (node_parameters){.flag = transposed});
+}
+
+node *emit_determinant(node *a, node *lu, determinant_kind kind)
+{
+    weft_shape shape = matrix_shape(a, 1, 1);
+    if (!rows_of(a))
+        return emit_fill(a->graph, a->dtype, &shape, kind != DETERMINANT_LOG);
+    return emit_matrix_node(NODE_DETERMINANT, (node *[]){a, lu}, 2, 1, 1,
+                            (node_parameters){.flag = kind});
+}
+
+node *emit_qr(node *a)
+{
+    return emit_of_one(NODE_QR, a, rows_of(a) + columns_of(a), columns_of(a));
+}
+
+node *emit_svd(node *a)
+{
+    return emit_of_one(NODE_SVD, a, rows_of(a) + 1 + columns_of(a), columns_of(a));
+}
+
+node *emit_eigh(node *a)
+{
+    return emit_of_one(NODE_EIGH, a, 1 + rows_of(a), rows_of(a));
+}

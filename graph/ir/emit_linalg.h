@@ -1,0 +1,69 @@
+/* Linear algebra in the primitive graph, on matrices in the last two axes of a floating tensor.
+ *
+ * These nodes stand for whole operations, and are differentiated as such. Only when a function is
+ * planned does each become a tile algorithm (tile_algorithms.h). A factorisation with several
+ * results gives them stacked in one. Shapes are the caller's to check, and batch axes must agree.
+ */
+#ifndef WEFT_GRAPH_LINALG_H
+#define WEFT_GRAPH_LINALG_H
+
+#include "graph/ir/emit.h"
+
+static inline int64_t rows_of(const node *x)
+{
+    return x->shape.dims[x->shape.rank - 2];
+}
+
+static inline int64_t columns_of(const node *x)
+{
+    return x->shape.dims[x->shape.rank - 1];
+}
+
+/* x's batch axes, followed by these two. */
+weft_shape matrix_shape(const node *x, int64_t rows, int64_t columns);
+/* A node of any kind whose result has its first input's type and batch axes. */
+node *emit_matrix_node(node_kind kind, node *const *inputs, int input_count, int64_t rows,
+                       int64_t columns, node_parameters parameters);
+
+node *emit_flip(node *x); /* the transpose of each matrix */
+node *emit_rows(node *x, int64_t first, int64_t count);
+node *emit_columns(node *x, int64_t first, int64_t count);
+
+/* Keeps the elements with lowest <= column - row <= highest. The others are 0, and are not read. */
+node *emit_band(node *x, int64_t lowest, int64_t highest);
+node *emit_triangle(node *x, bool upper, bool with_diagonal);
+/* The symmetric matrix that has x's lower triangle. */
+node *emit_symmetric(node *x);
+node *emit_identity_like(const node *x);
+/* As a column. */
+node *emit_diagonal(node *x);
+
+/* Reads the lower triangle alone. */
+node *emit_cholesky(node *a);
+
+enum { SOLVE_UPPER = 1, SOLVE_UNIT = 2 };
+
+/* The x of a x = b, where a is lower triangular unless `flags` says otherwise. */
+node *emit_substitute(node *a, node *b, int64_t flags);
+/* For m >= n, [m, n + 2]: L and U packed together, then for each row the row of `a` that it came
+ * from, then that permutation's sign. Nothing is differentiated through it. */
+node *emit_lu(node *a);
+/* The x of a x = b, or of a' x = b. `lu` is a's. */
+node *emit_solve(node *a, node *lu, node *b, bool transposed);
+
+typedef enum determinant_kind {
+    DETERMINANT_PLAIN,
+    DETERMINANT_LOG,    /* the logarithm of its magnitude */
+    DETERMINANT_REGULAR /* as plain, but its gradient fails on a singular matrix */
+} determinant_kind;
+
+/* As [1, 1]. */
+node *emit_determinant(node *a, node *lu, determinant_kind kind);
+/* For m >= n: Q [m, n], over R [n, n]. */
+node *emit_qr(node *a);
+/* For m >= n: U [m, n], over the falling values [1, n], over V' [n, n]. */
+node *emit_svd(node *a);
+/* The rising values [1, n], over their vectors as columns. Reads the lower triangle alone. */
+node *emit_eigh(node *a);
+
+#endif

@@ -1,0 +1,44 @@
+/* A function: a primitive graph with its inputs and outputs named. It is what gets planned. */
+#ifndef WEFT_GRAPH_FUNCTION_H
+#define WEFT_GRAPH_FUNCTION_H
+
+#include "graph/ir/emit.h"
+
+/* Owns its graph, which owns the arrays. Input i is the node of emit_input's index i. */
+typedef struct function {
+    graph *graph;
+    node **inputs;
+    size_t input_count;
+    node **outputs;
+    size_t output_count;
+} function;
+
+/* Has a last look at a node that was copied, and returns it or one that computes the same. */
+typedef node *rewrite_function(node *copy);
+
+/* Copies into `into` what `roots` depend on, and returns the roots' copies. Dead nodes and
+ * variables are left behind, and nodes whose data is known become constants. `replacements` (or
+ * NULL) gives, by digest, nodes of `into` that stand for the originals. `rewrite` may be NULL. */
+node **graph_copy(graph *into, node *const *roots, size_t root_count, const table *replacements,
+                  rewrite_function *rewrite);
+
+/* One node of those, on the copies of its inputs. */
+node *graph_copy_node(graph *into, const node *original, node **inputs);
+
+/* Leaves only primitives and views: linear algebra becomes tile algorithms. Where the graph
+ * simplifies, it also finds idioms, and applies rewrite_for_parallelism. */
+rewrite_function rewrite_for_planning;
+
+/* A rewrite that gives a large step independent parts where it has too few: a long reduction
+ * becomes two levels, and a product of few rows is cut by columns. It looks at shapes alone, so
+ * results do not depend on the machine. */
+rewrite_function rewrite_for_parallelism;
+
+/* Shards large weights by columns, and cuts a sum over the batch into one for each rank, as far as
+ * the graph's settings ask for either. */
+rewrite_function rewrite_for_ranks;
+
+/* Which products it cuts, and the size of each part of the right-hand matrix. */
+enum { FEW_ROWS = 32, PANEL_ELEMENTS = 1 << 18 };
+
+#endif

@@ -1,0 +1,191 @@
+/* The primitive graph: nodes with concrete types and shapes, each with one result.
+ *
+ * Nodes are made by the functions of emit.h, and never change. A graph's arena owns them, in an
+ * order in which inputs come first. Equal nodes are made once.
+ *
+ * Whatever builds nodes runs under graph_guard, and fails by graph_fail, which does not return.
+ * So such code has no error paths, and must hold no resource but the graph's own memory. */
+#ifndef WEFT_GRAPH_GRAPH_H
+#define WEFT_GRAPH_GRAPH_H
+
+#include <setjmp.h>
+
+#include "base/step.h"
+#include "graph/model/model.h"
+
+typedef enum node_kind {
+/* Each primitive is a kind of node, with the number that base/step.h gives it. */
+#define NODE_ENUMERATOR(ID, name) NODE_##ID,
+    PRIMITIVES(NODE_ENUMERATOR) NODE_CUSTOM,
+    /* Linear algebra that planning turns into primitives (linalg.h). */
+    NODE_BAND,
+    NODE_DIAGONAL,
+    NODE_SOLVE,
+    NODE_DETERMINANT,
+    NODE_QR,
+    /* Views, which move no data. */
+    NODE_RESHAPE,
+    NODE_TRANSPOSE,
+    NODE_BROADCAST,
+    NODE_SLICE,
+    NODE_VARIABLE, /* its input, under an identity of its own to differentiate by */
+    /* Leaves. */
+    NODE_INPUT,
+    NODE_CONSTANT,
+    /* A list of tensors, its inputs. Only the sequence ops take one. An empty optional is an
+     * empty list of no type, and any other optional is just its value. */
+    NODE_SEQUENCE,
+    NODE_KIND_COUNT
+} node_kind;
+
+/* Has no padding, so that it can be digested. What a kind does not use is zero. */
+typedef struct node_parameters {
+    int64_t function; /* a scalar_id: a map's function, or how to combine */
+    int64_t axis;     /* concat, gather, scatter; an axis_set for reduce; an input's index */
+    /* argreduce: last; softmax: logarithm; conv: groups; copy: a watch; scatter: it spells out a
+     * sparse tensor; matmul, concat: of tiles (tiles.h); attention, solves: their own bits */
+    int64_t flag;
+    double epsilon; /* normalize; attention: the scale */
+    union {
+        struct {
+            int64_t start[MAX_RANK], step[MAX_RANK]; /* slice, embed */
+        };
+        int64_t order[MAX_RANK]; /* transpose: the input's axis for each of the result's */
+        double hidden;           /* attention: as in a step */
+        window window;
+        custom_output custom;
+    };
+} node_parameters;
+
+enum { ATTENTION_CLEARS = 1, ATTENTION_HIDES = 2 }; /* in its flag */
+
+/* Where a node belongs among the ranks: its place in a grid of tiles, counted from 1. With row 0 it
+ * has no site. With column 0 it is one of a list, and has a rank to itself. With COLUMN_CYCLIC it
+ * is part of the column of tiles that `row` counts, which stays whole because pivots cross its
+ * rows. */
+enum { COLUMN_CYCLIC = -1 };
+
+typedef struct site {
+    int32_t row, column;
+} site;
+
+typedef struct graph graph;
+typedef struct node node;
+
+struct node {
+    graph *graph;
+    size_t id; /* its index in the graph */
+    node_kind kind;
+    weft_dtype dtype;
+    weft_shape shape;
+    int input_count;
+    node **inputs;
+    const node_parameters *parameters;
+    const weft_node *origin; /* the model's node that it came from, for messages */
+    digest digest;           /* equal for nodes that compute the same, in any graph */
+    bool constant;           /* depends on no input */
+    bool borrowed;           /* `data` outlives the graph */
+    bool mapped;             /* as in model_tensor */
+    bool has_twin;           /* it is computed twice, so planning must not change its rounding */
+    bool is_compared; /* for a copy, whether a comparison or a maximum depends on an original */
+    site site;        /* given while it is planned; not part of what it computes */
+    size_t visit;     /* graph_ancestors's mark */
+    size_t readers;   /* for a copy, how many its originals had; a root counts as two */
+    const void *data; /* a constant's elements once they are known, at any alignment */
+};
+
+typedef struct graph_settings {
+    bool simplify;       /* whether emit.h applies its rewrites */
+    bool watch_nan;      /* whether emit_watch does anything */
+    size_t memory_limit; /* for the arena, and the graph's `other_bytes` */
+    int64_t tile;        /* the longest tile of a tile algorithm, or 0 */
+    bool fold;           /* whether constant nodes will be computed apart, by plans of their own */
+    int workers;         /* on all ranks, that tile algorithms are cut for */
+    int ranks;           /* that sums over a batch are cut for; 0 or 1 for none */
+    int shards;          /* the parts that large weights are cut into; 0 for none */
+    size_t shard_bytes;  /* from which a weight is large */
+    bool fast_math;      /* whether emit.h also applies rewrites that can change results */
+    bool has_accelerators; /* two kernels for one node may then differ in their last bits */
+} graph_settings;
+
+struct graph {
+    graph_settings settings;
+    arena arena;
+    size_t other_bytes; /* of what it is made from or for, which shares its memory limit */
+    node **nodes;
+    size_t node_count, node_capacity;
+    table by_digest;
+    const weft_node *origin; /* given to new nodes */
+    size_t visit;
+    jmp_buf *escape;
+    weft_error *error;
+};
+
+graph *graph_create(graph_settings settings);
+void graph_free(graph *graph);
+
+/* Calls `build`, and returns its failure with the current origin in front. Guards nest. */
+weft_error *graph_guard(graph *graph, void (*build)(void *context), void *context);
+_Noreturn void graph_fail(graph *graph, weft_code code, const char *format, ...) PRINTF_LIKE(3);
+_Noreturn void graph_raise(graph *graph, weft_error *error);
+
+/* Fails with `error`, unless it is NULL. */
+static inline void graph_check(graph *graph, weft_error *error)
+{
+    if (error)
+        graph_raise(graph, error);
+}
+
+/* Fails for lack of memory, unless `allocated`. */
+static inline void graph_require(graph *graph, bool allocated)
+{
+    if (!allocated)
+        graph_raise(graph, error_no_memory());
+}
+
+/* Zeroed, and freed with the graph. */
+void *graph_alloc(graph *graph, size_t count, size_t size) __attribute__((returns_nonnull));
+
+/* The node that `draft` describes by its kind, type, shape, inputs and parameters (or NULL).
+ * A constant's draft also has its data and its digest. */
+node *graph_add(graph *graph, const node *draft);
+
+/* The nodes that `roots` depend on, and the roots, in the graph's order. The search does not go
+ * past a node whose data is known, nor past one that `stop` (or NULL) has under its digest. The
+ * list belongs to `owner`, whose guard is in force. */
+node **graph_ancestors(graph *owner, node *const *roots, size_t root_count, const table *stop,
+                       size_t *count);
+
+static inline int64_t node_count(const node *node)
+{
+    return shape_count(&node->shape);
+}
+
+static inline size_t node_bytes(const node *node)
+{
+    return shape_bytes(&node->shape, node->dtype);
+}
+
+static inline bool node_is_none(const node *node)
+{
+    return node->kind == NODE_SEQUENCE && node->dtype == WEFT_UNDEFINED;
+}
+
+static inline bool node_is_view(const node *node)
+{
+    return node->kind >= NODE_RESHAPE && node->kind <= NODE_VARIABLE;
+}
+
+static inline const node *node_behind_views(const node *x)
+{
+    while (node_is_view(x))
+        x = x->inputs[0];
+    return x;
+}
+
+static inline bool node_is_call(const node *x, scalar_id function)
+{
+    return x->kind == NODE_MAP && x->parameters->function == function;
+}
+
+#endif

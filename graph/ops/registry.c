@@ -1,0 +1,134 @@
+#include "graph/ops/registry.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "graph/ops/custom.h"
+#include "graph/ops/families.h"
+
+enum { MAX_ROWS = 1024 };
+
+#define FAMILY_TABLE(name) name##_ops,
+static const op_row *const families[] = {OP_FAMILIES(FAMILY_TABLE)};
+
+/* The rows of all families, by name, domain and first opset. Static, so that a lookup cannot
+ * fail for want of memory. */
+static struct {
+    const op_row *rows[MAX_ROWS];
+    size_t count;
+    bool overflowed;
+} registry;
+
+static const char *domain_of(const op_row *row)
+{
+    return row->domain ? row->domain : "";
+}
+
+static int compare_ops(const op_row *a, const op_row *b)
+{
+    int order = strcmp(a->name, b->name);
+    return order ? order : strcmp(domain_of(a), domain_of(b));
+}
+
+static int compare_rows(const void *first, const void *second)
+{
+    const op_row *a = *(const op_row *const *)first, *b = *(const op_row *const *)second;
+    int order = compare_ops(a, b);
+    return order ? order : a->since - b->since;
+}
+
+/* The key's `since` is the opset that is looked for. */
+static int compare_with_key(const void *wanted, const void *entry)
+{
+    const op_row *key = wanted, *row = *(const op_row *const *)entry;
+    int order = compare_ops(key, row);
+    if (order)
+        return order;
+    if (key->since < row->since)
+        return -1;
+    return row->until && key->since > row->until;
+}
+
+static void collect_rows(void)
+{
+    for (size_t family = 0; family < COUNT_OF(families); family++)
+        for (const op_row *row = families[family]; row->name; row++)
+            if (registry.count < MAX_ROWS)
+                registry.rows[registry.count++] = row;
+            else
+                registry.overflowed = true;
+    qsort((void *)registry.rows, registry.count, sizeof(const op_row *), compare_rows);
+}
+
+static void prepare_registry(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, collect_rows);
+}
+
+const op_row *op_find(const char *domain, const char *name, int opset)
+{
+    prepare_registry();
+    const op_row key = {.name = name, .domain = domain, .since = opset};
+    const op_row *const *found =
+        (const op_row *const *)bsearch(&key, (const void *)registry.rows, registry.count,
+                                       sizeof(const op_row *), compare_with_key);
+    return found ? *found : custom_find(domain, name, opset);
+}
+
+int op_newest_version(const char *domain)
+{
+    int newest = 1;
+    for (size_t index = 0; op_at(index); index++)
+        if (strcmp(domain_of(op_at(index)), domain) == 0 && op_at(index)->since > newest)
+            newest = op_at(index)->since;
+    return newest;
+}
+
+static weft_error *check_imports(const opset_import *imports, size_t count)
+{
+    prepare_registry();
+    for (size_t i = 0; i < count; i++) {
+        const opset_import *import = &imports[i];
+        int newest = 0;
+        for (size_t index = 0; index < registry.count; index++)
+            if (strcmp(domain_of(registry.rows[index]), import->domain) == 0)
+                newest = (int)max_int(newest, registry.rows[index]->since);
+        if (newest && import->version > newest)
+            return error_new(WEFT_UNSUPPORTED,
+                             "opset %d of %s is newer than weft knows: expected %d or earlier",
+                             import->version, *import->domain ? import->domain : "ai.onnx", newest);
+    }
+    return NULL;
+}
+
+weft_error *op_check_imports(const weft_model *model)
+{
+    TRY(check_imports(model->opsets, model->opset_count));
+    for (size_t i = 0; i < model->function_count; i++) {
+        const model_function *function = &model->functions[i];
+        TRY(error_context(check_imports(function->opsets, function->opset_count), "function %s",
+                          function->name));
+    }
+    return NULL;
+}
+
+const op_row *op_at(size_t index)
+{
+    prepare_registry();
+    return index < registry.count ? registry.rows[index] : custom_at(index - registry.count);
+}
+
+weft_error *op_registry_check(void)
+{
+    prepare_registry();
+    if (registry.overflowed)
+        return error_new(WEFT_INVALID, "the op registry has more than %d rows", MAX_ROWS);
+    for (size_t index = 1; index < registry.count; index++) {
+        const op_row *earlier = registry.rows[index - 1], *row = registry.rows[index];
+        if (compare_ops(earlier, row) == 0 && (!earlier->until || earlier->until >= row->since))
+            return error_new(WEFT_INVALID, "two rows serve %s in opset %d", row->name, row->since);
+    }
+    return NULL;
+}

@@ -1,0 +1,104 @@
+/* The op registry, and what an op's lowering function works with.
+ *
+ * A lowering function turns one node of the model into primitives (emit.h). It runs under the
+ * graph's guard, so it fails by LOWER_FAIL and frees nothing. It may be called again for the same
+ * node, and must then do the same. */
+#ifndef WEFT_GRAPH_OP_H
+#define WEFT_GRAPH_OP_H
+
+#include "graph/ir/formula.h"
+
+#define DOMAIN_WEFT "ai.weft"
+#define DOMAIN_ML "ai.onnx.ml"
+#define DOMAIN_PREVIEW "ai.onnx.preview"
+#define DOMAIN_TRAINING "ai.onnx.preview.training"
+
+enum { OLDEST_OPSET = 6, NEWEST_OPSET = 29, VARIADIC = INT32_MAX };
+
+typedef struct lowering lowering;
+
+/* Ops with bodies have no lowering function: graph/program/lower.c and sched/ run them. */
+typedef enum region_kind {
+    REGION_NONE,
+    REGION_IF,
+    REGION_LOOP,
+    REGION_SCAN,
+    REGION_SEQUENCE_MAP,
+    REGION_GRADIENT
+} region_kind;
+
+typedef enum op_flags {
+    OP_BROADCASTS = 1,     /* its inputs broadcast against each other */
+    OP_PIECEWISE = 2,      /* its results are integers or locally constant: the gradient is zero */
+    OP_TAKES_SEQUENCE = 4, /* its inputs may be sequences, which it checks itself */
+    OP_TAKES_MODIFIERS = 16, /* it may have two bodies, for lower_modifier */
+    OP_CUSTOM = 64,          /* a user's: see custom.h */
+    OP_NO_GRADIENT = 128,    /* it cannot be differentiated */
+    OP_RANDOM = 256,         /* it draws numbers, and so is given counters */
+} op_flags;
+
+/* Before `lower` is called, the attributes and the counts of inputs and outputs have been checked,
+ * the first `min_inputs` are present, and the first input has one of `types` and at least
+ * `min_rank` axes.
+ *
+ * An op whose `types` hold all of DTYPES_ANY takes the storage types too. It gets them as they are,
+ * as does an op whose `types` name a narrow type. Any other op gets narrow reals as float32. Its
+ * results are then cast to the types in `signature`. */
+typedef struct op_row {
+    const char *name;
+    const char *domain; /* NULL for ONNX's own */
+    int since, until;   /* the opsets that the row serves; `until` 0 for no end */
+    int min_inputs, max_inputs, max_outputs;
+    dtype_set types;
+    int min_rank;
+    op_flags flags;
+    void (*lower)(lowering *op);
+    const char *description;
+    int variant; /* for functions that serve several rows, such as a scalar_id */
+    region_kind region;
+    const char *formula; /* serves as `variant` does */
+    /* In the notations of ops/signature.h. */
+    const char *signature;  /* NULL for "T -> T" */
+    const char *attributes; /* NULL for none */
+} op_row;
+
+/* NULL when there is no such op in that opset. */
+const op_row *op_find(const char *domain, const char *name, int opset);
+/* The version of a domain in which its ops last changed; 1 for one that is unknown. */
+int op_newest_version(const char *domain);
+/* Fails if the model, or one of its functions, imports one of weft's own domains in a version that
+ * is newer than weft knows. */
+weft_error *op_check_imports(const weft_model *model);
+/* Every row, with users' own last, by index from 0; NULL past the end. */
+const op_row *op_at(size_t index);
+/* Fails when two rows serve one op in one opset. */
+weft_error *op_registry_check(void);
+
+struct lowering {
+    graph *graph;
+    const weft_node *source;
+    const op_row *row;
+    int opset;
+    node **inputs; /* NULL where an optional one is left out */
+    size_t input_count;
+    node **outputs; /* to be filled; has room for max(output_count, 8) */
+    size_t output_count;
+    struct stage_builder *stage;
+    const struct statement *statement;
+    node **counters; /* as in program.h; NULL for a Scan's */
+    size_t counter_count;
+};
+
+#define LOWER_FAIL(op, ...) graph_fail((op)->graph, WEFT_INVALID, __VA_ARGS__)
+
+/* The elements of `x`, dense and aligned, for a shape or another choice that depends on them.
+ * Where x is not constant, lowering stops here until a run has computed it, and the plan holds for
+ * that value alone. So ask for as little as will do: a count, rather than what was counted. */
+const void *lower_value(lowering *op, node *x);
+/* What the body in the attribute `name` makes of x, which must keep its type and shape; x itself if
+ * there is none. */
+node *lower_modifier(lowering *op, const char *name, node *x);
+/* An element for a constant of strings: a copy of the text that lasts as long as the stage. */
+const char *lower_string(lowering *op, const char *text, size_t length);
+
+#endif

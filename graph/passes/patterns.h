@@ -1,0 +1,16 @@
+/* Finds GELU, layer normalisation, log-softmax and attention in the many nodes that spell them.
+ *
+ * This happens when a function is planned, so gradients are taken of the long forms. An idiom is
+ * left alone if something else reads a costly value inside it, as its backward pass would. */
+#ifndef WEFT_GRAPH_IDIOMS_H
+#define WEFT_GRAPH_IDIOMS_H
+
+#include "graph/ir/function.h"
+
+/* Each returns one node for the idiom that ends in `x`, or NULL. */
+node *idiom_gelu(node *x);
+node *idiom_normalize(node *x);
+node *idiom_log_softmax(node *x);
+node *idiom_attention(node *x);
+
+#endif

@@ -1,0 +1,39 @@
+#include "graph/passes/patterns.h"
+#include "graph/tiled/algorithms.h"
+
+static node *speed_up(node *copy)
+{
+    static rewrite_function *const idioms[] = {idiom_gelu, idiom_normalize, idiom_log_softmax,
+                                               idiom_attention};
+    bool may_change = dtype_in(copy->dtype, DTYPES_REAL) && !copy->has_twin;
+    for (size_t i = 0; i < COUNT_OF(idioms) && may_change; i++) {
+        node *found = idioms[i](copy);
+        if (found)
+            return found;
+    }
+    return rewrite_for_parallelism(copy);
+}
+
+node *rewrite_for_planning(node *copy)
+{
+    static rewrite_function *const expansions[NODE_KIND_COUNT] = {
+        [NODE_BAND] = expand_band,
+        [NODE_DIAGONAL] = expand_diagonal,
+        [NODE_MATMUL] = expand_product,
+        [NODE_SLICE] = expand_slice,
+        [NODE_CHOLESKY] = expand_cholesky,
+        [NODE_SUBSTITUTE] = expand_substitute,
+        [NODE_LU] = expand_lu,
+        [NODE_SOLVE] = expand_solve,
+        [NODE_QR] = expand_qr,
+        [NODE_DETERMINANT] = expand_determinant,
+        [NODE_SVD] = expand_svd};
+    const graph_settings *settings = &copy->graph->settings;
+    /* A constant is folded whole, since its tiles would each compute what they share. A band's
+     * tiles share nothing, and its zeros are worth knowing. */
+    if (copy->constant && settings->fold && copy->kind != NODE_BAND)
+        return copy;
+    node *expanded = expansions[copy->kind] ? expansions[copy->kind](copy) : copy;
+    expanded = expanded == copy ? rewrite_for_ranks(copy) : expanded;
+    return expanded == copy && settings->simplify && !copy->constant ? speed_up(copy) : expanded;
+}

@@ -1,0 +1,20 @@
+/* Computes cheap elementwise values a second time, rather than keep them for a distant reader.
+ *
+ * A backward pass reads many steps of each activation function, which all follow from one value.
+ * Keeping just that one saves memory and trips to it, and lets the forward steps fuse.
+ *
+ * Both computations must give the same bits: the gradient of a maximum, for one, compares each
+ * element with the greatest. So both nodes have `has_twin`, which keeps idioms away from them. */
+#ifndef WEFT_GRAPH_RECOMPUTE_H
+#define WEFT_GRAPH_RECOMPUTE_H
+
+#include "graph/ir/function.h"
+
+/* Whether x is a map that gives the same bits wherever it may run. */
+bool recompute_keeps_bits(const node *x);
+
+/* Builds the function anew in the empty graph `into`, under that graph's guard, and returns its
+ * outputs. Returns the function's own if nothing is worth computing again. */
+node *const *recompute_distant(const function *function, graph *into);
+
+#endif

@@ -1,0 +1,185 @@
+/* What follows from who reads which slot: captures, the order of statements, and what is dead. */
+#include "graph/program/resolver.h"
+
+static weft_error *capture(resolver *resolver, const block *body, size_t slot, slot_list *captures)
+{
+    slot_notes *notes = &resolver->notes[slot];
+    if (!slot || resolver->program->slots[slot].owner == body ||
+        notes->captured == resolver->last_stamp)
+        return NULL;
+    notes->captured = resolver->last_stamp;
+    return resolver_append(resolver, captures, slot);
+}
+
+weft_error *flow_capture(resolver *resolver, statement *statement)
+{
+    slot_list captures = {0};
+    resolver->last_stamp++;
+    for (size_t which = 0; which < body_count(statement); which++) {
+        const block *body = statement->bodies[which];
+        for (size_t i = 0; i < body->statement_count; i++)
+            for (size_t j = 0; j < read_count(&body->statements[i]); j++)
+                TRY(capture(resolver, body, read_at(&body->statements[i], j), &captures));
+        for (size_t i = 0; i < body->output_count; i++)
+            TRY(capture(resolver, body, body->outputs[i], &captures));
+    }
+    statement->captures = captures.items;
+    statement->capture_count = captures.count;
+    return NULL;
+}
+
+/* Sorting */
+
+/* A statement in a depth-first search, whose stack is linked through these. */
+typedef struct visit {
+    enum { UNSEEN, OPEN, PLACED } state;
+    size_t next_read;
+    struct visit *reader;
+} visit;
+
+static void note_producers(resolver *resolver, const block *block)
+{
+    for (size_t i = 0; i < block->statement_count; i++)
+        for (size_t j = 0; j < block->statements[i].output_count; j++)
+            if (block->statements[i].outputs[j])
+                resolver->notes[block->statements[i].outputs[j]].producer = &block->statements[i];
+}
+
+/* Places a statement after everything of its block that it needs. */
+static weft_error *place(const resolver *resolver, const block *block, visit *visits, visit *top,
+                         statement **next_place)
+{
+    while (top) {
+        const statement *current = &block->statements[top - visits];
+        top->state = OPEN;
+        if (top->next_read == read_count(current)) {
+            *(*next_place)++ = *current;
+            top->state = PLACED;
+            top = top->reader;
+            continue;
+        }
+        size_t read = read_at(current, top->next_read++);
+        const slot *slot = &resolver->program->slots[read];
+        const statement *producer = resolver->notes[read].producer;
+        if (!producer || slot->owner != block)
+            continue;
+        visit *needed = &visits[producer - block->statements];
+        if (needed->state == OPEN)
+            return model_node_context(error_new(WEFT_INVALID,
+                                                "the graph has a cycle: the node needs '%s', "
+                                                "which depends on the node",
+                                                slot->name),
+                                      current->source);
+        if (needed->state == UNSEEN) {
+            needed->reader = top;
+            top = needed;
+        }
+    }
+    return NULL;
+}
+
+weft_error *flow_sort(resolver *resolver, block *block)
+{
+    size_t count = block->statement_count;
+    visit *visits = arena_alloc(&resolver->scratch, count, sizeof *visits);
+    statement *sorted = arena_alloc(&resolver->program->arena, count, sizeof *sorted);
+    if (!visits || !sorted)
+        return error_no_memory();
+    note_producers(resolver, block);
+    statement *next_place = sorted;
+    for (size_t i = 0; i < count; i++)
+        if (visits[i].state == UNSEEN)
+            TRY(place(resolver, block, visits, &visits[i], &next_place));
+    block->statements = sorted;
+    note_producers(resolver, block);
+    return NULL;
+}
+
+/* Dead code */
+
+static bool is_live(const resolver *resolver, const statement *statement, size_t stamp)
+{
+    for (size_t i = 0; i < statement->output_count; i++)
+        if (statement->outputs[i] && resolver->notes[statement->outputs[i]].live == stamp)
+            return true;
+    return false;
+}
+
+static void drop_unread_forward_values(const resolver *resolver, statement *gradient, size_t stamp)
+{
+    block *body = gradient->bodies[0];
+    size_t x_count = gradient->output_count - body->output_count;
+    size_t kept = 1;
+    for (size_t i = 1; i < body->output_count; i++) {
+        if (resolver->notes[gradient->outputs[x_count + i]].live != stamp)
+            continue;
+        gradient->outputs[x_count + kept] = gradient->outputs[x_count + i];
+        body->outputs[kept++] = body->outputs[i];
+    }
+    body->output_count = kept;
+    gradient->output_count = x_count + kept;
+}
+
+static weft_error *prune_block(resolver *resolver, block *block, size_t stamp)
+{
+    for (size_t i = 0; i < block->output_count; i++)
+        resolver->notes[block->outputs[i]].live = stamp;
+    size_t first_kept = block->statement_count;
+    for (size_t i = block->statement_count; i-- > 0;) {
+        statement *current = &block->statements[i];
+        if (!is_live(resolver, current, stamp))
+            continue;
+        for (size_t j = 0; j < current->input_count; j++)
+            resolver->notes[current->inputs[j]].live = stamp;
+        if (current->row->region == REGION_GRADIENT)
+            drop_unread_forward_values(resolver, current, stamp);
+        for (size_t j = 0; j < body_count(current); j++)
+            TRY(prune_block(resolver, current->bodies[j], stamp));
+        TRY(flow_capture(resolver, current));
+        block->statements[--first_kept] = *current;
+    }
+    block->statements += first_kept;
+    block->statement_count -= first_kept;
+    return NULL;
+}
+
+weft_error *flow_prune(resolver *resolver)
+{
+    return prune_block(resolver, resolver->program->main, ++resolver->last_stamp);
+}
+
+/* Last uses */
+
+static void note_use(program *program, const block *block, size_t read, size_t index)
+{
+    if (program->slots[read].owner == block)
+        program->slots[read].last_use = (ptrdiff_t)index;
+}
+
+static void count_later_loops(block *block)
+{
+    for (size_t i = block->statement_count, count = 0; i-- > 0;) {
+        region_kind region = block->statements[i].row->region;
+        block->statements[i].later_loops = count;
+        count += region == REGION_LOOP || region == REGION_SCAN;
+    }
+}
+
+void flow_finish(resolver *resolver, block *block)
+{
+    count_later_loops(block);
+    for (size_t i = 0; i < block->statement_count; i++) {
+        statement *current = &block->statements[i];
+        for (size_t j = 0; j < read_count(current); j++)
+            note_use(resolver->program, block, read_at(current, j), i);
+        size_t kept = 0;
+        for (size_t j = 0; j < current->capture_count; j++)
+            if (!resolver->notes[current->captures[j]].constant)
+                current->captures[kept++] = current->captures[j];
+        current->capture_count = kept;
+        for (size_t j = 0; j < body_count(current); j++)
+            flow_finish(resolver, current->bodies[j]);
+    }
+    for (size_t i = 0; i < block->output_count; i++)
+        note_use(resolver->program, block, block->outputs[i], block->statement_count);
+}

@@ -1,0 +1,72 @@
+/* Staged lowering: a run of a block's statements becomes one function, for the shapes at hand.
+ *
+ * A stage goes as far as it can. It ends with its block; or before a statement that needs a value
+ * which the stage itself computes; or before a region that must be run rather than lowered (a
+ * loop, a branch on a computed value, or a gradient through either). Where the first statement
+ * needs a value that it computes itself, as NonZero needs a count, the stage asks for that value
+ * as a question, and the next stage starts at the same statement with the answer. */
+#ifndef WEFT_GRAPH_STAGE_H
+#define WEFT_GRAPH_STAGE_H
+
+#include "base/strings.h"
+#include "graph/ir/function.h"
+#include "graph/program/program.h"
+
+/* Answer i is kept in the slot numbered program->slot_count + i. */
+enum { MAX_ANSWERS = 8 };
+
+/* What a slot holds when a stage starts. */
+typedef struct holding {
+    enum { HOLDS_NOTHING, HOLDS_TENSOR, HOLDS_SEQUENCE } kind;
+    weft_dtype dtype;
+    size_t count; /* of tensors */
+} holding;
+
+/* Lowering computes nothing, and sees no run. It asks these. */
+typedef struct stage_oracle {
+    void *context;
+    holding (*describe)(void *context, size_t slot);
+    const weft_shape *(*shape)(void *context, size_t slot, size_t item);
+    /* Whether a slot's tensor follows from shapes alone, and so is worth taking as a constant. */
+    bool (*is_settled)(void *context, size_t slot);
+    /* Waits for a tensor's elements. */
+    weft_error *(*read)(void *context, size_t slot, size_t item, const void **data);
+    /* Computes a constant node. */
+    weft_error *(*evaluate)(void *context, node *constant, void *result);
+} stage_oracle;
+
+/* A slot that a stage reads or writes. Its tensors are the function's next inputs or outputs. */
+typedef struct stage_port {
+    size_t slot;
+    holding holding;
+} stage_port;
+
+typedef enum stage_ending { STAGE_DONE, STAGE_AT_REGION, STAGE_ASKS } stage_ending;
+
+/* It holds for runs whose slots agree with `reads`, with the shapes of the function's inputs, and
+ * with the values that were assumed. The function's graph owns the arrays. */
+typedef struct stage {
+    function function;
+    size_t end; /* the first statement that it does not cover */
+    stage_ending ending;
+    stage_port *reads;
+    size_t read_count;
+    stage_port *writes;
+    size_t write_count;
+    const void **assumed; /* for each input of the function, its elements or NULL */
+} stage;
+
+typedef struct stage_request {
+    const program *program;
+    const block *block;
+    size_t begin;
+    size_t answer_count;
+    graph_settings settings;
+    stage_oracle oracle;
+    string_pool *strings; /* takes the texts that ops make; must outlive the stage */
+} stage_request;
+
+/* On success the caller owns the function's graph. */
+weft_error *stage_lower(const stage_request *request, stage *stage);
+
+#endif

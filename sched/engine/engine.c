@@ -1,0 +1,386 @@
+#include "sched/engine/engine.h"
+
+#include <limits.h>
+#include <omp.h>
+#include <pthread.h>
+#include <sched.h>
+#include <starpu.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/deadline.h"
+#include "base/environment.h"
+#include "base/memory.h"
+#include "sched/engine/calibration.h"
+#include "sched/engine/perfmodel.h"
+#include "sched/engine/worker_state.h"
+
+/* Idle workers spin, and waking them can take some milliseconds: so they spin about that long. */
+enum { IDLE_NANOSECONDS = 5000000 };
+
+/* What StarPU allocates as it starts, apart from stacks, at most. */
+enum { START_BYTES = 16 << 20 };
+
+/* References. The lock is held while StarPU starts and stops. */
+static struct {
+    pthread_mutex_t lock;
+    int count;
+    int idle_hook, progress_hook;
+    bool own; /* started here, not by the host program */
+    bool is_lost;
+} life = {PTHREAD_MUTEX_INITIALIZER};
+
+/* The one guard around starpu_pause, and the thread that watches for idleness. */
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    pthread_t watcher;
+    int users;
+    unsigned long leaves;
+    bool paused;
+    bool timing; /* the watcher will wake by itself */
+    bool stopping;
+} rest = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+/* Forks */
+
+static void note_fork(void)
+{
+    bool was_changing = pthread_mutex_trylock(&life.lock);
+    life.is_lost = life.is_lost || was_changing || starpu_is_initialized() || fleet_has_drivers();
+    if (!was_changing)
+        pthread_mutex_unlock(&life.lock);
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    (void)pthread_atfork(NULL, NULL, note_fork);
+}
+
+bool engine_is_lost(void)
+{
+    return life.is_lost;
+}
+
+/* Resting */
+
+/* Called with the lock, which it gives up while it waits. */
+static bool stays_idle(void)
+{
+    struct timespec deadline = deadline_after(IDLE_NANOSECONDS);
+    unsigned long leaves = rest.leaves;
+    rest.timing = true;
+    pthread_cond_clockwait(&rest.changed, &rest.lock, CLOCK_MONOTONIC, &deadline);
+    rest.timing = false;
+    /* Handles that were dropped without waiting leave tasks behind them. */
+    return !rest.users && rest.leaves == leaves && starpu_task_nsubmitted() == 0;
+}
+
+static void wake_workers(void)
+{
+    if (rest.paused)
+        starpu_resume();
+    rest.paused = false;
+}
+
+static void *watch_for_idleness(void *unused)
+{
+    pthread_mutex_lock(&rest.lock);
+    while (!rest.stopping) {
+        if (rest.users || rest.paused) {
+            pthread_cond_wait(&rest.changed, &rest.lock);
+        } else if (stays_idle()) {
+            starpu_pause();
+            rest.paused = true;
+        }
+    }
+    /* StarPU aborts if it is shut down while paused. */
+    wake_workers();
+    rest.stopping = false;
+    pthread_mutex_unlock(&rest.lock);
+    return unused;
+}
+
+static void stop_watching(void)
+{
+    pthread_mutex_lock(&rest.lock);
+    rest.stopping = true;
+    pthread_cond_signal(&rest.changed);
+    pthread_mutex_unlock(&rest.lock);
+    pthread_join(rest.watcher, NULL);
+}
+
+void engine_enter(void)
+{
+    pthread_mutex_lock(&rest.lock);
+    rest.users++;
+    wake_workers();
+    pthread_mutex_unlock(&rest.lock);
+}
+
+void engine_leave(void)
+{
+    pthread_mutex_lock(&rest.lock);
+    rest.leaves++;
+    if (--rest.users == 0 && !rest.timing)
+        pthread_cond_signal(&rest.changed);
+    pthread_mutex_unlock(&rest.lock);
+}
+
+bool engine_is_resting(void)
+{
+    pthread_mutex_lock(&rest.lock);
+    bool paused = rest.paused;
+    pthread_mutex_unlock(&rest.lock);
+    return paused;
+}
+
+/* Starting */
+
+/* StarPU aborts on a count that it cannot read. These are the ones that job scripts set. */
+static weft_error *check_users_counts(void)
+{
+    static const struct {
+        const char *name;
+        int lowest;
+    } counts[] = {{"STARPU_NCPU", 1},
+                  {"STARPU_NCPUS", 1},
+                  {"STARPU_RESERVE_NCPU", 0},
+                  {"STARPU_NCUDA", 0},
+                  {"STARPU_NOPENCL", 0}};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        const char *text = getenv(counts[i].name);
+        char *end = NULL;
+        long count = text ? strtol(text, &end, 10) : 0;
+        if (text && (*end || count < counts[i].lowest || count > INT_MAX))
+            return error_new(WEFT_INVALID, "%s: expected a whole number from %d, got '%s'",
+                             counts[i].name, counts[i].lowest, text);
+    }
+    return NULL;
+}
+
+static bool user_places_threads(void)
+{
+    static const char *const names[] = {"STARPU_WORKERS_NOBIND",    "STARPU_WORKERS_GETBIND",
+                                        "STARPU_WORKERS_CPUID",     "STARPU_WORKERS_COREID",
+                                        "STARPU_NTHREADS_PER_CORE", "STARPU_MAIN_THREAD_BIND",
+                                        "STARPU_MAIN_THREAD_CPUID", "STARPU_MAIN_THREAD_COREID"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (getenv(names[i]))
+            return true;
+    return false;
+}
+
+/* The user's variables for the counts and the policy override these. */
+static void configure(struct starpu_conf *conf, int workers, const fleet *fleet)
+{
+    starpu_conf_init(conf);
+    conf->ncpus = (int)min_int(max_int(workers, 1), machine_describe()->max_workers);
+    conf->ncpus = kind_in(DEVICE_CPU, fleet->kinds) ? conf->ncpus : 0;
+    conf->ncuda = fleet_count(fleet, DEVICE_CUDA);
+    conf->nopencl = fleet_count(fleet, DEVICE_OPENCL);
+#if STARPU_MINOR_VERSION >= 4
+    conf->nhip = 0;
+#endif
+    conf->sched_policy_name = fleet->count ? "dmdas" : "lws";
+}
+
+static int count_emulated(const fleet *fleet)
+{
+    int count = 0;
+    for (int i = 0; i < fleet->count; i++)
+        count += fleet->members[i]->is_cpu;
+    return count;
+}
+
+static weft_error *initialize(int workers, const fleet *fleet, const calibration *calibration)
+{
+    int emulated = count_emulated(fleet);
+    bool hides_opencl = !kind_in(DEVICE_OPENCL, fleet->kinds) && !getenv("STARPU_NOPENCL");
+    if (hides_opencl)
+        fleet_note_opencl_hidden();
+    const setting settings[] = {
+        {"STARPU_SILENT", "1"},
+        {"STARPU_CATCH_SIGNALS", "0"},
+        {"STARPU_PERF_MODEL_DIR", calibration->folder, .forced = true},
+        /* 1.4 also looks under the home folder, and would measure into what it finds there. */
+        {"XDG_CACHE_HOME", calibration->folder, .forced = true},
+        /* StarPU's own pinning escapes the process's mask: in 1.3 unless it is told to look, and
+         * in 1.4 when the mask has gaps. So weft places the workers, unless the user does. */
+        {"STARPU_WORKERS_GETBIND", "1"},
+        {"STARPU_WORKERS_NOBIND", user_places_threads() ? NULL : "1"},
+        /* OpenCL drivers are loaded even for no worker, and bring their signal handlers. */
+        {"OCL_ICD_VENDORS", hides_opencl ? calibration->empty_folder : NULL},
+        {"STARPU_OPENCL_ON_CPUS", emulated ? "1" : NULL},
+        /* A worker that polls its queue would take a core from a device that is made of cores. */
+        {"STARPU_OPENCL_PIPELINE", emulated && emulated == fleet->count ? "0" : NULL},
+        {"POCL_SIGFPE_HANDLER", "0"},
+        MACHINE_HWLOC_SETTINGS,
+    };
+    TRY(environment_extend(settings, COUNT_OF(settings)));
+    struct starpu_conf conf;
+    configure(&conf, workers, fleet);
+    int status = starpu_init(&conf);
+    environment_restore();
+    return status ? error_new(WEFT_SYSTEM, "StarPU did not start: %s", strerror(-status)) : NULL;
+}
+
+static void *await_unlock(void *mutex)
+{
+    pthread_mutex_lock(mutex);
+    pthread_mutex_unlock(mutex);
+    return NULL;
+}
+
+/* StarPU aborts if a thread does not start, or an allocation fails. So as many threads as it and
+ * the watcher need are started first, all at once. */
+static weft_error *rehearse(int workers, const fleet *fleet)
+{
+    const char *chosen = getenv("STARPU_NCPU") ? getenv("STARPU_NCPU") : getenv("STARPU_NCPUS");
+    int cpus = (int)min_int(chosen ? strtol(chosen, NULL, 10) : workers, STARPU_MAXCPUS);
+    pthread_t threads[STARPU_MAXCPUS + MAX_ACCELERATORS + 1];
+    pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    int count = 0, status = 0;
+    pthread_mutex_lock(&mutex);
+    while (count < cpus + fleet->count + 1 && !status) {
+        status = pthread_create(&threads[count], NULL, await_unlock, &mutex);
+        count += !status;
+    }
+    bool has_room = memory_has_room(START_BYTES);
+    pthread_mutex_unlock(&mutex);
+    while (count)
+        pthread_join(threads[--count], NULL);
+    if (status)
+        return error_new(WEFT_SYSTEM, "cannot start the threads of %d workers: %s",
+                         cpus + fleet->count, strerror(status));
+    return has_room ? NULL : error_no_memory();
+}
+
+static weft_error *start_own(int workers, const fleet *fleet)
+{
+    TRY(check_users_counts());
+    /* Looking extends the environment too, so it has to come first. */
+    (void)machine_describe();
+    TRY(rehearse(workers, fleet));
+    calibration calibration;
+    TRY(calibration_hold(&calibration, fleet_count(fleet, DEVICE_OPENCL)));
+    weft_error *error = initialize(workers, fleet, &calibration);
+    calibration_release(&calibration);
+    const char *chosen = getenv("WEFT_HISTORY");
+    if (!error && fleet->count)
+        history_open(chosen ? chosen : calibration.history_file);
+    return error;
+}
+
+/* StarPU counts its users, so that it outlasts the host program's own shutdown. */
+static weft_error *join_host(void)
+{
+    int status = starpu_init(NULL);
+    return status ? error_new(WEFT_SYSTEM, "cannot share StarPU: %s", strerror(-status)) : NULL;
+}
+
+static void set_up_worker(void *buffers[], void *placed)
+{
+    (void)buffers;
+    omp_set_num_threads(1);
+    if (*(const bool *)placed)
+        machine_place_worker(starpu_worker_get_id(), (int)starpu_worker_get_count());
+}
+
+/* A worker takes the tasks addressed to it before any other. So there is no need to wait for these,
+ * which would cost a time slice when the workers fill the cores. */
+static weft_error *set_up_workers(const fleet *fleet)
+{
+    static struct starpu_codelet codelet = {.cpu_funcs = {set_up_worker}, .name = "set up"};
+    static bool answers[] = {false, true};
+    int workers[STARPU_NMAXWORKERS];
+    unsigned count = starpu_worker_get_ids_by_type(STARPU_CPU_WORKER, workers, COUNT_OF(workers));
+    if (count == 0 && !fleet->count)
+        return error_new(WEFT_SYSTEM, "StarPU is running without a CPU worker");
+    bool placed = life.own && !user_places_threads() && count == starpu_worker_get_count();
+    for (unsigned i = 0; i < count; i++) {
+        int status = starpu_task_insert(&codelet, STARPU_EXECUTE_ON_WORKER, workers[i],
+                                        STARPU_CL_ARGS_NFREE, &answers[placed], sizeof placed, 0);
+        if (status)
+            return error_new(WEFT_SYSTEM, "cannot reach a worker: %s", strerror(-status));
+    }
+    return NULL;
+}
+
+/* An idle worker spins through its whole time slice, even on a core that the submitting thread or
+ * a worker with a task is waiting for. Where nobody waits, yielding returns at once. */
+static unsigned give_way(void *unused)
+{
+    (void)unused;
+    sched_yield();
+    return 1;
+}
+
+static weft_error *set_up(const fleet *fleet)
+{
+    starpu_malloc_set_align(MEMORY_ALIGNMENT);
+    TRY(set_up_workers(fleet));
+    int status = life.own ? pthread_create(&rest.watcher, NULL, watch_for_idleness, NULL) : 0;
+    if (status)
+        return error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status));
+    life.idle_hook = life.own ? starpu_idle_hook_register(give_way, NULL) : -1;
+    /* A worker also spins while it waits for a transfer, which such a device needs a core for. */
+    life.progress_hook =
+        life.own && count_emulated(fleet) ? starpu_progression_hook_register(give_way, NULL) : -1;
+    return NULL;
+}
+
+static weft_error *start(int workers, const fleet *fleet)
+{
+    life.own = !starpu_is_initialized();
+    TRY(life.own ? start_own(workers, fleet) : join_host());
+    weft_error *error = set_up(fleet);
+    if (error) {
+        history_close();
+        starpu_shutdown();
+    }
+    return error;
+}
+
+static weft_error *acquire(int workers, const fleet *fleet)
+{
+    if (life.is_lost)
+        return NULL;
+    pthread_mutex_lock(&life.lock);
+    weft_error *error = life.count ? NULL : start(workers, fleet);
+    life.count += !error;
+    pthread_mutex_unlock(&life.lock);
+    return error;
+}
+
+weft_error *engine_acquire(int workers)
+{
+    return acquire(workers, &(fleet){KIND_BIT(DEVICE_CPU)});
+}
+
+weft_error *engine_acquire_for(const weft_options *options, const fleet *fleet)
+{
+    /* The thread that feeds a GPU spins, and the GPU waits whenever that thread has no core. */
+    int free_cores = machine_describe()->cores - (fleet->count - count_emulated(fleet));
+    bool yields = !options->has_workers && free_cores < options->workers;
+    return acquire(yields ? free_cores : options->workers, fleet);
+}
+
+void engine_release(void)
+{
+    if (life.is_lost)
+        return;
+    pthread_mutex_lock(&life.lock);
+    if (--life.count == 0) {
+        if (life.own)
+            stop_watching();
+        stations_close();
+        history_close();
+        if (life.idle_hook >= 0)
+            starpu_idle_hook_deregister(life.idle_hook);
+        if (life.progress_hook >= 0)
+            starpu_progression_hook_deregister(life.progress_hook);
+        starpu_shutdown();
+    }
+    pthread_mutex_unlock(&life.lock);
+}

@@ -1,0 +1,17 @@
+/* Measured times, which correct the estimates of sched/plan/cost.h and are kept between processes.
+ * They are advice: a file that cannot be read or written is no error. Any thread may call these. */
+#ifndef WEFT_SCHED_HISTORY_H
+#define WEFT_SCHED_HISTORY_H
+
+#include "base/table.h"
+
+/* Starts from the file, unless it is missing, damaged or of another version. */
+void history_open(const char *path);
+/* Writes the file if there is news, and forgets everything. */
+void history_close(void);
+
+/* Measured over estimated time, with more weight on the latest; 0 if nothing has been measured. */
+double history_ratio(digest key);
+void history_add(digest key, double estimated, double measured);
+
+#endif

@@ -1,0 +1,177 @@
+/* StarPU chooses a task's worker. This tells it which workers may be chosen, and how long each
+ * would take: an estimate, corrected by the times that such tasks have been measured at. */
+#include <stdatomic.h>
+
+#include "sched/engine/perfmodel.h"
+#include "sched/engine/worker_state.h"
+#include "sched/exec/task.h"
+
+enum { TASK_TIME = 10000 /* what StarPU itself takes, in nanoseconds */ };
+
+static device_kind kind_of_seat(const executor *executor, int seat)
+{
+    return seat == CPU_SEAT ? DEVICE_CPU : executor->fleet.members[seat - 1]->kind;
+}
+
+static int seat_for(const fleet *fleet, int worker)
+{
+    if (worker_kind(worker) == DEVICE_CPU)
+        return kind_in(DEVICE_CPU, fleet->kinds) ? CPU_SEAT : NO_SEAT;
+    for (int i = 0; i < fleet->count; i++)
+        if (worker_drives(worker, fleet->members[i]))
+            return 1 + i;
+    return NO_SEAT;
+}
+
+weft_error *dispatch_start(executor *executor)
+{
+    executor->worker_count = (int)starpu_worker_get_count();
+    executor->kinds = 0;
+    executor->cpu_count = 0;
+    for (int worker = 0; worker < executor->worker_count; worker++) {
+        int seat = executor->workspaces[worker].seat = seat_for(&executor->fleet, worker);
+        executor->kinds |= seat == NO_SEAT ? 0 : KIND_BIT(kind_of_seat(executor, seat));
+        executor->cpu_count += seat == CPU_SEAT;
+    }
+    executor->store.has_devices = executor->kinds & ~KIND_BIT(DEVICE_CPU);
+    kind_set missing = executor->fleet.named & ~executor->kinds;
+    if (!missing)
+        return NULL;
+    const char *name = device_kind_name((device_kind)__builtin_ctz(missing));
+    return error_new(WEFT_UNSUPPORTED,
+                     "StarPU is running with no %s worker: name %s in the process's first session, "
+                     "or in weft_workers_hold",
+                     name, name);
+}
+
+static double estimate(const task *task, int seat)
+{
+    const executor *executor = task->executor;
+    load load = {.bytes = 2 * (double)task->spans[0].bytes, .calls = (double)task->spans[0].count};
+    if (task->piece)
+        load = load_share(task->cluster->load, task->piece->share);
+    if (seat != CPU_SEAT)
+        return load_time_on(load, executor->fleet.members[seat - 1], executor->cpu_count);
+    return task->piece ? task->cluster->cpu_time * task->piece->share : load_work(load);
+}
+
+/* A task has a history of its own, and shares one with those that are as rich in products. */
+typedef struct keys {
+    digest own, shared;
+} keys;
+
+static keys keys_of(const task *task, int seat)
+{
+    const executor *executor = task->executor;
+    const load *load = &task->cluster->load;
+    int64_t traits[] = {load->product_flops > 4 * load->other_flops, load->wide_flops > 0,
+                        executor->options->limits.backend, executor->options->limits.level,
+                        executor->options->tf32};
+    digest shared = digest_of(traits, sizeof traits);
+    if (seat != CPU_SEAT)
+        shared = digest_join(shared, executor->fleet.members[seat - 1]->identity);
+    return (keys){digest_join(shared, task->cluster->signature), shared};
+}
+
+static bool has_choice(const task *task)
+{
+    return task->piece && task->executor->store.has_devices &&
+           task->cluster->kinds != KIND_BIT(DEVICE_CPU);
+}
+
+static double expected_time(const task *task, int seat)
+{
+    double ratio = 0;
+    if (has_choice(task)) {
+        keys keys = keys_of(task, seat);
+        ratio = history_ratio(keys.own);
+        ratio = ratio > 0 ? ratio : history_ratio(keys.shared);
+    }
+    return TASK_TIME + estimate(task, seat) * (ratio > 0 ? ratio : 1);
+}
+
+void dispatch_learn(const task *task)
+{
+    if (!has_choice(task) || !task->is_typical || atomic_load(&task->executor->failure))
+        return;
+    int seat = task->executor->workspaces[task->worker].seat;
+    keys keys = keys_of(task, seat);
+    double estimated = estimate(task, seat);
+    history_add(keys.own, estimated, task->end - task->start);
+    /* A short task's time is mostly overhead, and says little of a long one's. */
+    if (task->cluster->cpu_time * task->piece->share > 10 * TASK_TIME)
+        history_add(keys.shared, estimated, task->end - task->start);
+}
+
+static double cost_on(const struct starpu_task *submitted, int worker)
+{
+    const task *task = submitted->cl_arg;
+    int seat = task->executor->workspaces[worker].seat;
+    return seat == NO_SEAT ? 0 : task->costs[seat];
+}
+
+static int can_execute(unsigned worker, struct starpu_task *submitted, unsigned implementation)
+{
+    return implementation == 0 && cost_on(submitted, (int)worker) > 0;
+}
+
+static double cost_function(struct starpu_task *submitted, struct starpu_perfmodel_arch *arch,
+                            unsigned implementation)
+{
+    (void)implementation;
+    const struct starpu_perfmodel_device *device = &arch->devices[0];
+    if (device->type == STARPU_CPU_WORKER)
+        return ((const task *)submitted->cl_arg)->costs[CPU_SEAT];
+    return cost_on(submitted, starpu_worker_get_by_devid(device->type, device->devid));
+}
+
+static struct starpu_perfmodel model = {.type = STARPU_PER_ARCH,
+                                        .arch_cost_function = cost_function};
+
+static struct starpu_codelet shared_codelet = {
+    .cpu_funcs = {task_run_on_cpu},
+#if WITH_OPENCL
+    .opencl_funcs = {task_launch},
+    .opencl_flags = {STARPU_OPENCL_ASYNC},
+#endif
+#if WITH_CUDA
+    .cuda_funcs = {task_launch},
+    .cuda_flags = {STARPU_CUDA_ASYNC},
+#endif
+    .can_execute = can_execute,
+    .nbuffers = STARPU_VARIABLE_NBUFFERS,
+    .model = &model,
+    .name = "weft",
+};
+
+static struct starpu_codelet cpu_codelet = {.where = STARPU_CPU,
+                                            .cpu_funcs = {task_run_on_cpu},
+                                            .nbuffers = STARPU_VARIABLE_NBUFFERS,
+                                            .name = "weft"};
+
+/* A trial goes to the next named kind that has not had one in this run. */
+static kind_set allowed_kinds(const task *task)
+{
+    executor *executor = task->executor;
+    kind_set kinds = task->cluster->kinds & executor->kinds;
+    const planned_cluster *cluster = task->cluster;
+    bool is_trial = cluster->is_trial && task->piece == &cluster->pieces[cluster->piece_count - 1];
+    kind_set untried = is_trial ? kinds & executor->untried : 0;
+    if (!untried)
+        return kinds;
+    kinds = KIND_BIT(__builtin_ctz(untried));
+    executor->untried &= ~kinds;
+    return kinds;
+}
+
+struct starpu_codelet *dispatch_task(task *task)
+{
+    const executor *executor = task->executor;
+    if (executor->cpu_count == executor->worker_count)
+        return &cpu_codelet;
+    kind_set kinds = allowed_kinds(task);
+    for (int seat = 0; seat <= executor->fleet.count; seat++)
+        if (kind_in(kind_of_seat(executor, seat), kinds))
+            task->costs[seat] = (float)(expected_time(task, seat) / 1e3);
+    return &shared_codelet;
+}

@@ -1,0 +1,169 @@
+#include "sched/exec/exchange.h"
+
+#include <limits.h>
+#include <stdatomic.h>
+
+#include "base/memory.h"
+#include "sched/exec/task.h"
+
+enum { WATCH_INTERVAL = 10000000 /* in nanoseconds */ };
+
+/* One allocation, which its tensor frees with its tiles. */
+struct spread {
+    unsigned char *copies; /* a bit for each tile and rank; kept true by the two that it concerns */
+    int owners[];
+};
+
+weft_error *exchange_place(executor *executor, const planned_cluster *cluster, tensor *tensor)
+{
+    if (!executor->options->ranks)
+        return NULL;
+    size_t count = tensor->tile_count;
+    size_t bits = count * (size_t)executor->options->rank_count;
+    struct spread *spread =
+        memory_zeroed(1, sizeof *spread + count * sizeof(int) + bits / CHAR_BIT + 1);
+    if (!spread)
+        return error_no_memory();
+    spread->copies = (unsigned char *)(spread->owners + count);
+    for (size_t i = 0; i < count; i++)
+        spread->owners[i] = cluster->pieces[i].rank;
+    tensor->spread = spread;
+    return NULL;
+}
+
+/* Returns whether that changed anything. */
+static bool set_copy(const executor *executor, const tensor *tensor, size_t index, int rank,
+                     bool has)
+{
+    size_t bit = index * (size_t)executor->options->rank_count + (size_t)rank;
+    unsigned char *byte = &tensor->spread->copies[bit / CHAR_BIT];
+    bool changes = (*byte >> bit % CHAR_BIT & 1) != has;
+    *byte ^= (unsigned char)(changes << bit % CHAR_BIT);
+    return changes;
+}
+
+static weft_error *ship(executor *executor, tensor *tensor, size_t index, int to, int priority)
+{
+    int own = executor->options->rank, from = tensor->spread->owners[index];
+    if (from == to || (own != from && own != to) || !set_copy(executor, tensor, index, to, true))
+        return NULL;
+    transfer transfer = {
+        .peer = own == to ? from : to, .is_send = own == from, .priority = priority};
+    return task_submit_transfer(executor, tensor, index, transfer);
+}
+
+weft_error *exchange_feed(executor *executor, const planned_cluster *cluster, const piece *piece,
+                          tensor *const *tensors)
+{
+    for (size_t i = 0; i < cluster->port_count && executor->options->ranks; i++) {
+        tensor *tensor = tensors[cluster->ports[i].tensor];
+        extent read = piece->extents[i];
+        if (cluster->ports[i].is_written || !tensor->spread)
+            continue;
+        /* Where each piece reads every tile, the first on a rank has seen to them all. */
+        if (piece > cluster->pieces && piece[-1].rank == piece->rank &&
+            extent_adds_no_tile(read, piece[-1].extents[i], (int64_t)tensor->tile_bytes))
+            continue;
+        for (size_t index = (size_t)read.begin / tensor->tile_bytes;
+             index * tensor->tile_bytes < (size_t)read.end; index++)
+            TRY(ship(executor, tensor, index, piece->rank, cluster->priority));
+    }
+    return NULL;
+}
+
+static void drop_copies_on(executor *executor, tensor *tensor, int rank)
+{
+    for (size_t i = 0; i < tensor->tile_count; i++)
+        if (set_copy(executor, tensor, i, rank, false) && rank == executor->options->rank) {
+            tile_release(&executor->store, tensor->tiles[i]);
+            tensor->tiles[i] = NULL;
+        }
+}
+
+void exchange_drop_copies(executor *executor, const planned_cluster *cluster,
+                          tensor *const *tensors)
+{
+    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++) {
+        tensor *tensor = tensors[port->tensor];
+        if (!port->drops_copies || port->is_last_use || !tensor->spread)
+            continue;
+        for (size_t i = 0; i < cluster->piece_count; i++)
+            if (!i || cluster->pieces[i].rank != cluster->pieces[i - 1].rank)
+                drop_copies_on(executor, tensor, cluster->pieces[i].rank);
+    }
+}
+
+weft_error *exchange_gather(executor *executor, tensor *tensor)
+{
+    if (!tensor->spread)
+        return NULL;
+    if (!tensor->data)
+        TRY(tensor_allocate(&executor->store, tensor));
+    int own = executor->options->rank;
+    for (size_t i = 0; i < tensor->tile_count; i++) {
+        TRY(ship(executor, tensor, i, own, 0));
+        for (int to = 0; to < executor->options->rank_count && tensor->spread->owners[i] == own;
+             to++)
+            TRY(ship(executor, tensor, i, to, 0));
+    }
+    /* Waiting for a handle could not be broken off, if another rank were to fail. */
+    executor_drain(executor);
+    return NULL;
+}
+
+weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visitor *visit,
+                                 void *context)
+{
+    if (!tensor->spread) {
+        TRY(executor_fetch(executor, tensor));
+        return executor->options->rank ? NULL : visit(context, 0, tensor->data, tensor->bytes);
+    }
+    executor_drain(executor);
+    TRY(executor_check(executor));
+    for (size_t i = 0; i < tensor->tile_count; i++) {
+        if (tensor->spread->owners[i] != executor->options->rank)
+            continue;
+        starpu_data_handle_t handle = tensor->tiles[i]->handle;
+        if (starpu_data_acquire(handle, STARPU_R))
+            return error_new(WEFT_SYSTEM, "StarPU could not fetch a tile");
+        weft_error *error =
+            visit(context, i * tensor->tile_bytes, starpu_data_get_local_ptr(handle),
+                  tensor_bytes_in_tile(tensor, i));
+        starpu_data_release(handle);
+        TRY(error);
+    }
+    return NULL;
+}
+
+weft_error *executor_meet(executor *executor)
+{
+    executor_drain(executor);
+    exchange_vote(executor, 0);
+    return executor_check(executor);
+}
+
+void exchange_vote(executor *executor, int64_t fingerprint)
+{
+    if (!executor->options->ranks || executor->has_lost_vote)
+        return;
+    pthread_mutex_lock(&executor->mutex);
+    const weft_error *own = atomic_load(&executor->failure);
+    ballot ballot = {own ? error_new(weft_error_code(own), "%s", weft_error_text(own)) : NULL,
+                     atomic_load(&executor->failed_order), fingerprint, executor->needed_bytes};
+    pthread_mutex_unlock(&executor->mutex);
+    weft_error *error = ranks_vote(executor->options->ranks, ballot);
+    executor->has_lost_vote = error;
+    executor_fail_at(executor, error, -1);
+}
+
+void exchange_watch(executor *executor)
+{
+    if (!executor->options->ranks || executor->has_lost_vote)
+        return;
+    bool has_failed = atomic_load(&executor->failure);
+    if (!has_failed && clock_now() < executor->next_watch)
+        return;
+    executor->next_watch = clock_now() + WATCH_INTERVAL;
+    if (has_failed || ranks_are_alarmed(executor->options->ranks))
+        exchange_vote(executor, 0);
+}

@@ -1,0 +1,387 @@
+#include "sched/exec/executor.h"
+
+#include <math.h>
+#include <stdatomic.h>
+
+#include "base/memory.h"
+#include "sched/engine/engine.h"
+#include "sched/engine/worker_state.h"
+#include "sched/exec/exchange.h"
+#include "sched/exec/task.h"
+
+/* A device's first task compiles its kernels, so it is the second that measures it. */
+enum { TRIAL_RUNS = 2 };
+
+weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes)
+{
+    if (scratch_bytes > workspace->scratch_bytes || !workspace->scratch) {
+        memory_free(workspace->scratch);
+        workspace->scratch = memory_aligned(scratch_bytes);
+        workspace->scratch_bytes = scratch_bytes;
+    }
+    bool has_bases =
+        memory_reserve(&workspace->bases, &workspace->base_capacity, base_count, sizeof(char *));
+    return workspace->scratch && has_bases ? NULL : error_no_memory();
+}
+
+static void workspace_free(workspace *workspace)
+{
+    memory_free(workspace->scratch);
+    memory_free(workspace->bases);
+}
+
+void executor_init(executor *executor, const weft_options *options)
+{
+    *executor = (struct executor){.options = options,
+                                  .store.limit = options->memory_limit,
+                                  .store.has_ranks = options->ranks,
+                                  .failed_order = INT64_MAX,
+                                  .untried = fleet_named(options),
+                                  .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                  .progress = PTHREAD_COND_INITIALIZER};
+}
+
+void executor_destroy(executor *executor)
+{
+    workspace_free(&executor->own);
+    if (!executor->workspaces)
+        store_drop_spares(&executor->store);
+    if (executor->workspaces) {
+        engine_enter();
+        store_drop_spares(&executor->store);
+        engine_leave();
+        engine_release();
+        for (size_t i = 0; i < STARPU_NMAXWORKERS; i++)
+            workspace_free(&executor->workspaces[i]);
+        memory_free(executor->workspaces);
+    }
+    pthread_cond_destroy(&executor->progress);
+    pthread_mutex_destroy(&executor->mutex);
+}
+
+static weft_error *start(executor *executor)
+{
+    if (engine_is_lost())
+        return error_new(WEFT_UNSUPPORTED, "a child of fork cannot run on several ranks");
+    executor->store.is_capped = memory_is_capped();
+    TRY(fleet_choose(executor->options, &executor->fleet));
+    TRY(engine_acquire_for(executor->options, &executor->fleet));
+    executor->workspaces = memory_zeroed(STARPU_NMAXWORKERS, sizeof *executor->workspaces);
+    weft_error *error = executor->workspaces ? dispatch_start(executor) : error_no_memory();
+    if (error) {
+        memory_free(executor->workspaces);
+        executor->workspaces = NULL;
+        engine_release();
+        return error;
+    }
+    for (int i = 0; i < executor->worker_count && executor->options->recorder; i++)
+        if (executor->workspaces[i].seat != NO_SEAT)
+            recorder_add_worker(executor->options->recorder, i, worker_kind(i));
+    return NULL;
+}
+
+/* Starts StarPU when the first task needs it, so that a small model never pays for that. */
+static weft_error *enter(executor *executor)
+{
+    if (!executor->workspaces)
+        TRY(start(executor));
+    if (!executor->is_entered)
+        engine_enter();
+    executor->is_entered = true;
+    return NULL;
+}
+
+void executor_record(executor *executor, const event *event)
+{
+    executor->first_start =
+        executor->last_end > 0 ? fmin(executor->first_start, event->start) : event->start;
+    executor->last_end = fmax(executor->last_end, event->end);
+    recorder_add_event(executor->options->recorder, event);
+}
+
+static void count_run(executor *executor)
+{
+    bool used_devices = executor->is_entered && executor->store.has_devices;
+    int64_t bytes_moved = used_devices ? workers_take_bytes_moved() : 0;
+    executor->bytes_moved += bytes_moved;
+    executor->run_count += executor->is_entered;
+    executor->untried = executor->run_count < TRIAL_RUNS ? fleet_named(executor->options) : 0;
+    if (executor->last_end > 0)
+        recorder_add_run(executor->options->recorder, executor->last_end - executor->first_start,
+                         bytes_moved);
+    executor->last_end = 0;
+}
+
+void executor_fail_at(executor *executor, weft_error *error, int64_t order)
+{
+    if (!error)
+        return;
+    pthread_mutex_lock(&executor->mutex);
+    if (order < atomic_load(&executor->failed_order)) {
+        error = atomic_exchange(&executor->failure, error);
+        atomic_store(&executor->failed_order, order);
+    }
+    pthread_mutex_unlock(&executor->mutex);
+    weft_error_free(error);
+}
+
+void executor_fail(executor *executor, weft_error *error)
+{
+    executor_fail_at(executor, error, 0);
+}
+
+weft_error *executor_take_failure(executor *executor)
+{
+    pthread_mutex_lock(&executor->mutex);
+    atomic_store(&executor->failed_order, INT64_MAX);
+    weft_error *failure = atomic_exchange(&executor->failure, NULL);
+    pthread_mutex_unlock(&executor->mutex);
+    return failure;
+}
+
+void executor_watch(executor *executor)
+{
+    exchange_watch(executor);
+    if (interrupt_poll(executor->interrupt))
+        executor_fail(executor, error_cancelled());
+}
+
+weft_error *executor_check(executor *executor)
+{
+    executor_watch(executor);
+    return atomic_load(&executor->failure) ? error_new(WEFT_SYSTEM, "a task failed") : NULL;
+}
+
+weft_error *executor_begin(executor *executor, digest fingerprint)
+{
+    const weft_options *options = executor->options;
+    if (!options->ranks)
+        return NULL;
+    TRY(enter(executor));
+    TRY(ranks_start_transfers(options->ranks, options));
+    int64_t traits[] = {options->workers,        options->tile,
+                        options->limits.backend, options->limits.level,
+                        options->rewrites,       options->fast_math,
+                        options->stop_on_nan,    options->is_reproducible,
+                        options->prefer,         (int64_t)options->memory_limit,
+                        executor->fleet.count,   executor->kinds};
+    exchange_vote(executor, (int64_t)digest_add(fingerprint, traits, sizeof traits).low);
+    return executor_check(executor);
+}
+
+weft_error *executor_finish(executor *executor, weft_error *error)
+{
+    executor_fail_at(executor, error, executor->order + 1);
+    executor_drain(executor);
+    exchange_vote(executor, 0);
+    count_run(executor);
+    if (executor->is_entered)
+        engine_leave();
+    executor->is_entered = executor->has_lost_vote = false;
+    executor->order = 0;
+    executor->needed_bytes = 0;
+    return executor_take_failure(executor);
+}
+
+weft_error *executor_make_room(executor *executor, size_t bytes)
+{
+    if (!store_has_room(&executor->store, bytes))
+        executor_drain(executor);
+    return store_check(&executor->store, bytes);
+}
+
+weft_error *executor_fetch(executor *executor, tensor *tensor)
+{
+    if (!tensor->is_pending)
+        return NULL;
+    TRY(executor_make_room(executor, tensor->data ? 0 : tensor->bytes));
+    TRY(exchange_gather(executor, tensor));
+    if (executor->interrupt)
+        executor_await(executor, tensor);
+    TRY(executor_check(executor));
+    TRY(tensor_fetch(&executor->store, tensor));
+    return executor_check(executor);
+}
+
+static bool runs_inline(const executor *executor, const plan *plan, const planned_cluster *cluster,
+                        tensor *const *tensors)
+{
+    if (cluster->runs_alone || cluster->is_everywhere || engine_is_lost())
+        return true;
+    if (cluster->is_trial && (cluster->kinds & executor->untried))
+        return false;
+    if (executor->options->stop_on_nan || executor->options->tile)
+        return executor->options->stop_on_nan;
+    bool is_ready = cluster->is_small;
+    for (size_t i = 0; i < cluster->port_count && is_ready && !plan->is_small; i++)
+        is_ready = !tensors[cluster->ports[i].tensor]->is_pending;
+    return is_ready;
+}
+
+static weft_error *run_recorded(executor *executor, const planned_cluster *cluster,
+                                const piece *piece)
+{
+    double *times = memory_zeroed(piece->lists[DEVICE_CPU].count, sizeof *times);
+    if (!times)
+        return error_no_memory();
+    double start = clock_now();
+    weft_error *error =
+        piece_run(cluster, piece, executor->own.bases, executor->own.scratch, times);
+    executor_record(executor, &(event){CALLER, DEVICE_CPU, start, clock_now(),
+                                       &piece->lists[DEVICE_CPU], times});
+    memory_free(times);
+    return error;
+}
+
+static weft_error *run_pieces(executor *executor, const planned_cluster *cluster)
+{
+    workspace *own = &executor->own;
+    for (size_t i = 0; i < cluster->piece_count; i++) {
+        TRY(i && !executor->options->ranks ? executor_check(executor) : NULL);
+        piece_seek(cluster, i, own->bases);
+        TRY(executor->options->recorder
+                ? run_recorded(executor, cluster, &cluster->pieces[i])
+                : piece_run(cluster, &cluster->pieces[i], own->bases, own->scratch, NULL));
+    }
+    return NULL;
+}
+
+/* Lends the workers' cores to LAPACK, whose thread count is one setting for the whole process. */
+static weft_error *run_alone(executor *executor, const planned_cluster *cluster)
+{
+    executor_drain(executor);
+    if (executor->is_entered)
+        engine_leave();
+    /* Its sums, and so its bits, follow that count. */
+    int cores = (int)min_int(executor->options->workers, machine_describe()->cores);
+    const weft_ranks *ranks = executor->options->ranks;
+    cores = ranks ? (int)min_int(executor->options->workers, ranks->workers) : cores;
+    /* LAPACK's own threads may not have survived a fork. */
+    bool is_serial = executor->options->is_reproducible || engine_is_lost();
+    kernel_lend_cores(is_serial ? 1 : cores);
+    weft_error *error = run_pieces(executor, cluster);
+    kernel_lend_cores(1);
+    if (executor->is_entered)
+        engine_enter();
+    return error;
+}
+
+static weft_error *run_inline(executor *executor, const planned_cluster *cluster,
+                              tensor *const *tensors)
+{
+    workspace *own = &executor->own;
+    TRY(workspace_reserve(own, cluster->port_count, cluster->scratch[DEVICE_CPU].bytes));
+    for (size_t i = 0; i < cluster->port_count; i++) {
+        tensor *tensor = tensors[cluster->ports[i].tensor];
+        TRY(executor_fetch(executor, tensor));
+        if (!tensor->data)
+            TRY(tensor_allocate(&executor->store, tensor));
+        own->bases[i] = tensor->data;
+    }
+    for (size_t i = 0; i < cluster->piece_count; i++)
+        executor->call_count += (int64_t)cluster->pieces[i].lists[DEVICE_CPU].count;
+    return cluster->runs_alone ? run_alone(executor, cluster) : run_pieces(executor, cluster);
+}
+
+/* StarPU's time for a task grows as the square of its buffers. Where a task would read more tiles
+ * than this, the caller waits for them all, and they become one. */
+enum { MOST_TILES_READ = 256 };
+
+static weft_error *give_tiles(executor *executor, const planned_cluster *cluster, size_t index,
+                              tensor *tensor)
+{
+    const port *port = &cluster->ports[index];
+    if (port->is_written) {
+        /* Tiles that lie end to end in host memory can be read across without a copy. */
+        if (port->is_read_across && !tensor->data && !executor->store.has_devices)
+            TRY(tensor_allocate(&executor->store, tensor));
+        tensor->is_pending = true;
+        TRY(tensor_cut(tensor, (size_t)cluster->pieces[0].extents[index].end));
+        return exchange_place(executor, cluster, tensor);
+    }
+    if (tensor->spread)
+        return NULL;
+    if (tensor->tiles && port->widest_bytes / tensor->tile_bytes > MOST_TILES_READ)
+        TRY(executor_fetch(executor, tensor));
+    if (!tensor->tiles) {
+        TRY(tensor_cut(tensor, tensor->bytes));
+        return tensor_add_tile(&executor->store, tensor, 0);
+    }
+    if (port->is_read_widely && tensor->tile_count > 1 && !tensor->data)
+        return task_submit_merge(executor, tensor, cluster);
+    return NULL;
+}
+
+static weft_error *run_as_tasks(executor *executor, const planned_cluster *cluster,
+                                tensor *const *tensors)
+{
+    TRY(enter(executor));
+    /* An earlier session may have started StarPU with no CPU worker. */
+    if (!(cluster->kinds & executor->kinds))
+        return kind_in(DEVICE_CPU, cluster->kinds) && !executor->options->ranks
+                   ? run_inline(executor, cluster, tensors)
+                   : error_new(WEFT_SYSTEM, "StarPU has no worker that can run a task");
+    for (size_t i = 0; i < cluster->port_count; i++)
+        TRY(give_tiles(executor, cluster, i, tensors[cluster->ports[i].tensor]));
+    for (size_t i = 0; i < cluster->piece_count; i++) {
+        TRY(executor_check(executor));
+        TRY(exchange_feed(executor, cluster, &cluster->pieces[i], tensors));
+        if (cluster->pieces[i].rank == executor->options->rank)
+            TRY(task_submit(executor, cluster, i, tensors));
+    }
+    exchange_drop_copies(executor, cluster, tensors);
+    return NULL;
+}
+
+static weft_error *create_tensor(executor *executor, const plan *plan, tensor **tensors,
+                                 size_t index)
+{
+    store *store = &executor->store;
+    const tensor_type *type = &plan->tensors[index];
+    TRY(tensor_create(store, type->dtype, &type->shape, &tensors[index]));
+    if (!type->whole || store->has_devices)
+        return NULL;
+    tensor **whole = &tensors[type->whole - 1];
+    const tensor_type *whole_type = &plan->tensors[type->whole - 1];
+    if (!*whole) {
+        TRY(executor_make_room(executor, shape_bytes(&whole_type->shape, whole_type->dtype)));
+        TRY(tensor_from(store, whole_type->dtype, &whole_type->shape, NULL, whole));
+    }
+    tensor_place(tensors[index], *whole, type->offset);
+    return NULL;
+}
+
+static weft_error *create_results(executor *executor, const plan *plan,
+                                  const planned_cluster *cluster, tensor **tensors)
+{
+    size_t bytes = 0;
+    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++) {
+        if (tensors[port->tensor])
+            continue;
+        TRY(model_node_context(create_tensor(executor, plan, tensors, port->tensor), port->writer));
+        bytes += tensors[port->tensor]->data ? 0 : tensors[port->tensor]->bytes;
+        size_t own =
+            executor->options->ranks ? (size_t)(cluster->own_share * (double)bytes) : bytes;
+        TRY(model_node_context(executor_make_room(executor, own), port->writer));
+    }
+    return NULL;
+}
+
+weft_error *executor_call(executor *executor, const plan *plan, tensor **tensors)
+{
+    for (size_t i = 0; i < plan->cluster_count; i++) {
+        const planned_cluster *cluster = &plan->clusters[i];
+        executor->order++;
+        TRY(executor_check(executor));
+        TRY(create_results(executor, plan, cluster, tensors));
+        TRY(runs_inline(executor, plan, cluster, tensors)
+                ? run_inline(executor, cluster, tensors)
+                : run_as_tasks(executor, cluster, tensors));
+        for (size_t j = 0; j < cluster->port_count; j++)
+            if (cluster->ports[j].is_last_use) {
+                tensor_release(&executor->store, tensors[cluster->ports[j].tensor]);
+                tensors[cluster->ports[j].tensor] = NULL;
+            }
+    }
+    return NULL;
+}

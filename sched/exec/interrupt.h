@@ -1,0 +1,33 @@
+/* How the thread that is inside a run asks its caller whether to go on. */
+#ifndef WEFT_SCHED_INTERRUPT_H
+#define WEFT_SCHED_INTERRUPT_H
+
+#include "base/error.h"
+#include "sched/machine/machine.h"
+
+enum { INTERRUPT_NANOSECONDS = 50000000 };
+
+typedef struct interrupt {
+    bool (*should_stop)(void *context); /* NULL once it has said so */
+    void *context;
+    double asked_at; /* or when the run began */
+} interrupt;
+
+/* Asks, if it is time to, and is true at most once. Takes NULL. Call it with no lock held. */
+static inline bool interrupt_poll(interrupt *interrupt)
+{
+    if (!interrupt || !interrupt->should_stop ||
+        clock_now() < interrupt->asked_at + INTERRUPT_NANOSECONDS)
+        return false;
+    if (interrupt->should_stop(interrupt->context))
+        interrupt->should_stop = NULL;
+    interrupt->asked_at = clock_now();
+    return !interrupt->should_stop;
+}
+
+static inline weft_error *error_cancelled(void)
+{
+    return error_new(WEFT_CANCELLED, "the run was cancelled");
+}
+
+#endif

@@ -1,0 +1,28 @@
+/* How the memory limit is shared out, and whether a plan fits in it.
+ *
+ * Weights may be packed up to half of the limit, or beyond if they all fit beside the tensors; past
+ * that, kernels read them where they lie in the model's files. The plans of other shapes may keep
+ * an eighth. Each worker has its scratch memory, and tensors get the rest. Where there is a spill
+ * folder, it takes the tensors and the computed weights that find no room. The caller's inputs and
+ * buffers, and whatever is mapped, are outside the count. */
+#ifndef WEFT_SCHED_BUDGET_H
+#define WEFT_SCHED_BUDGET_H
+
+#include "sched/interp/interpreter.h"
+
+/* Fails for a tensor that neither the machine nor a disk could hold. Any other is planned, so that
+ * a refusal can give the figure for the whole plan. */
+weft_error *budget_check_tensor(const weft_options *options, size_t bytes);
+/* What the cached stages and their plans may keep. */
+size_t budget_plan_share(const weft_options *options);
+
+/* Plans a callable. If memory is short, other plans give way, and then it is made lean: it packs
+ * no weights, spills those that it computes, and keeps its blocks small. */
+weft_error *budget_plan(runtime *runtime, callable *callable);
+/* Refuses a planned call that would not fit, with what it needs, before any of it runs. It may
+ * replace the plan by a leaner one. `outputs` is as for runtime_call. */
+weft_error *budget_admit(runtime *runtime, callable *callable, const value *outputs);
+/* As weft_tensor_allocate, for an output that becomes the caller's. A large one is a file. */
+weft_error *budget_allocate_output(runtime *runtime, weft_tensor *output);
+
+#endif

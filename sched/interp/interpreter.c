@@ -1,0 +1,178 @@
+#include "sched/interp/interpreter.h"
+
+#include "sched/interp/admission.h"
+#include "sched/memory/rss_watch.h"
+
+enum { MOST_HELPERS = 1024, MOST_STRING_BYTES = 4 << 20 };
+enum { LEAST_SHARDED_BYTES = 1 << 20, ALWAYS_SHARDED_BYTES = 64 << 20 };
+
+static weft_error *limit_memory(runtime *runtime)
+{
+    const weft_options *options = &runtime->options;
+    store *store = runtime_store(runtime);
+    if (options->is_outline)
+        return NULL;
+    if (*options->spill_folder) {
+        TRY(spill_check_folder(options->spill_folder));
+        store->spill.folder = options->spill_folder;
+    }
+    store->is_confined = options->memory_limit < machine_describe()->memory;
+    return store->is_confined ? sweeper_start(options->memory_limit, &runtime->sweeper) : NULL;
+}
+
+weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options,
+                         weights *weights)
+{
+    *runtime = (struct runtime){
+        .program = program, .options = *options, .weights = weights, .next_mark = 1};
+    for (const struct slot *slot = program->slots; slot < program->slots + program->slot_count;
+         slot++)
+        if (slot->stored)
+            runtime->stored_bytes += (double)shape_bytes(&slot->stored->shape, slot->stored->dtype);
+    executor_init(&runtime->executor, &runtime->options);
+    runtime->frame = memory_zeroed(program->slot_count + MAX_ANSWERS, sizeof *runtime->frame);
+    return runtime->frame ? limit_memory(runtime) : error_no_memory();
+}
+
+void runtime_destroy(runtime *runtime)
+{
+    stages_free(runtime, true);
+    helpers_clear(runtime);
+    executor_destroy(&runtime->executor);
+    sweeper_stop(runtime->sweeper);
+    string_pool_free(&runtime->strings);
+    memory_free(runtime->frame);
+    memory_free(runtime->used_slots);
+}
+
+/* Weights are sharded where a copy of them all would take half of a rank's memory. A reproducible
+ * plan cannot ask that, and goes by each one's size. */
+static void choose_cuts(const runtime *runtime, graph_settings *settings)
+{
+    const weft_options *options = &runtime->options;
+    settings->workers = options_for_planning(options).workers;
+    if (options->is_reproducible) {
+        settings->shards = settings->workers;
+        settings->shard_bytes = ALWAYS_SHARDED_BYTES;
+        return;
+    }
+    size_t limit = options->planned_memory ? options->planned_memory : options->memory_limit;
+    settings->ranks = options->rank_count;
+    bool is_sharded = options->rank_count > 1 && runtime->stored_bytes > (double)limit / 2;
+    settings->shards = is_sharded ? options->rank_count : 0;
+    settings->shard_bytes = LEAST_SHARDED_BYTES;
+}
+
+graph_settings runtime_graph_settings(const runtime *runtime)
+{
+    const weft_options *options = &runtime->options;
+    /* However low the limit is, planning gets some room, as a part of the program. */
+    const size_t least = 64 << 20;
+    graph_settings settings = {options->rewrites, options->stop_on_nan,
+                               options->memory_limit > least ? options->memory_limit : least,
+                               options->tile, .fast_math = options->fast_math};
+    settings.has_accelerators = fleet_is_likely(options);
+    choose_cuts(runtime, &settings);
+    return settings;
+}
+
+weft_error *runtime_begin(runtime *runtime)
+{
+    if (runtime->is_dry || !runtime->options.ranks)
+        return NULL;
+    const block *main = runtime->program->main;
+    size_t sizes[] = {runtime->program->slot_count, main->statement_count};
+    digest fingerprint = digest_of(sizes, sizeof sizes);
+    for (size_t i = 0; i < main->input_count; i++) {
+        const tensor *input = runtime->frame[main->inputs[i]].value.tensor;
+        if (input)
+            fingerprint =
+                digest_add(digest_add(fingerprint, &input->bytes, sizeof input->bytes),
+                           input->shape.dims, (size_t)input->shape.rank * sizeof(int64_t));
+    }
+    return executor_begin(&runtime->executor, fingerprint);
+}
+
+weft_error *frame_set(runtime *runtime, size_t slot, value value)
+{
+    frame_slot *entry = &runtime->frame[slot];
+    if (slot && !entry->is_listed &&
+        memory_reserve(&runtime->used_slots, &runtime->used_capacity, runtime->used_count + 1,
+                       sizeof slot)) {
+        runtime->used_slots[runtime->used_count++] = slot;
+        entry->is_listed = true;
+    }
+    if (!entry->is_listed) {
+        tensor_release(runtime_store(runtime), value.tensor);
+        return slot ? error_no_memory() : NULL;
+    }
+    tensor_release(runtime_store(runtime), entry->value.tensor);
+    entry->value = value;
+    return NULL;
+}
+
+weft_error *frame_get(runtime *runtime, size_t slot, value *result)
+{
+    *result = value_share(runtime->frame[slot].value);
+    if (result->tensor || !slot)
+        return NULL;
+    const struct slot *info = &runtime->program->slots[slot];
+    const model_tensor *stored = info->stored;
+    if (!stored)
+        return error_new(WEFT_INVALID, "'%s' has no value", info->name);
+    size_t size = weft_dtype_size(stored->dtype);
+    if (!size)
+        return error_new(WEFT_UNSUPPORTED, "'%s': type %s is not supported", info->name,
+                         weft_dtype_name(stored->dtype));
+    store *store = runtime_store(runtime);
+    if (stored->values || (uintptr_t)stored->bytes % size) {
+        TRY(tensor_from(store, stored->dtype, &stored->shape, NULL, &result->tensor));
+        model_tensor_copy(stored, result->tensor->data);
+        return NULL;
+    }
+    return tensor_borrow(store, &(weft_tensor){stored->dtype, stored->shape, (void *)stored->bytes},
+                         &result->tensor);
+}
+
+weft_error *runtime_read(runtime *runtime, tensor *tensor, const void **data)
+{
+    TRY(executor_fetch(&runtime->executor, tensor));
+    *data = tensor->data;
+    return *data ? NULL : error_new(WEFT_OK, "a dry run has no values");
+}
+
+weft_error *target_fit(runtime *runtime, size_t slot, weft_tensor *target, weft_dtype dtype,
+                       const weft_shape *shape)
+{
+    const char *name = runtime->program->slots[slot].name;
+    if (target->data) {
+        if (target->dtype == dtype && shape_equal(&target->shape, shape))
+            return NULL;
+        return error_new(WEFT_INVALID, "output '%s': expected a buffer for %s %s, got %s %s", name,
+                         weft_dtype_name(dtype), shape_text(shape).text,
+                         weft_dtype_name(target->dtype), shape_text(&target->shape).text);
+    }
+    *target = (weft_tensor){dtype, *shape};
+    return error_context(budget_allocate_output(runtime, target), "output '%s'", name);
+}
+
+weft_error *runtime_finish(runtime *runtime, weft_error *error)
+{
+    for (; runtime->used_count; runtime->used_count--) {
+        frame_slot *entry = &runtime->frame[runtime->used_slots[runtime->used_count - 1]];
+        values_clear(runtime_store(runtime), &entry->value, 1);
+        entry->is_listed = false;
+    }
+    error = executor_finish(&runtime->executor, error);
+    /* What is still counted is the outputs, which are the caller's now. */
+    runtime_store(runtime)->live_bytes = 0;
+    bool drops_strings = runtime->strings.arena.total > MOST_STRING_BYTES;
+    stages_free(runtime, drops_strings);
+    stages_trim(runtime);
+    if (drops_strings)
+        string_pool_free(&runtime->strings);
+    runtime->generation++;
+    if (runtime->helpers.count > MOST_HELPERS)
+        helpers_clear(runtime);
+    return error;
+}

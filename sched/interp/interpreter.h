@@ -1,0 +1,144 @@
+/* The runtime: takes a program through its stages and regions, for one session.
+ *
+ * Everything that computes is a call of a function (call.c), which is planned on first use and
+ * recorded on the tapes of the gradients that are being taken (tape.c). block.c finds or lowers
+ * the stages of a block, and region.c and loop.c run the statements that have bodies.
+ *
+ * A function that gives values gives references to them. When it fails it may have given some. */
+#ifndef WEFT_SCHED_RUNTIME_H
+#define WEFT_SCHED_RUNTIME_H
+
+#include "graph/autodiff/reverse.h"
+#include "graph/program/lower.h"
+#include "sched/exec/executor.h"
+
+/* A function, with what has been made of it so far. It owns all of that, and the graph. */
+typedef struct callable {
+    function function;
+    plan *plan;
+    struct derivative *derivatives;
+    size_t bytes; /* of the graph and the plan, as the runtime has counted them */
+} callable;
+
+/* A callable's pullback, for one set of active inputs. */
+typedef struct derivative {
+    pullback pullback;
+    callable forward, backward;
+    struct derivative *next;
+    bool active[];
+} derivative;
+
+typedef struct frame_slot {
+    value value;
+    weft_tensor *target; /* the caller's tensor for an output of the model */
+    bool is_listed;      /* in `used_slots` */
+} frame_slot;
+
+typedef struct runtime {
+    const program *program;
+    weft_options options;
+    executor executor;
+    weights *weights;        /* the session's, which its other runtimes share */
+    struct sweeper *sweeper; /* NULL where the system alone limits the memory */
+    string_pool strings;     /* the texts that were fed or made, to which cached stages may point */
+
+    frame_slot *frame; /* by slot */
+    size_t *used_slots;
+    size_t used_count, used_capacity;
+    /* A dry run computes nothing: its tensors have types and shapes alone, and it stops with a
+     * WEFT_OK error where it would need more. */
+    bool is_dry;
+    bool has_guessed;              /* a shape, so that a later error may be no fault of the model */
+    weft_plan_info *outline;       /* which a dry run adds its plans to, or NULL */
+    struct simulation *simulation; /* likewise */
+
+    table sites;                  /* the cached stages, by where they start */
+    struct cached_stage *evicted; /* which a tape or a task may still need */
+    table helpers;                /* callables, by what they do */
+    size_t plan_bytes;            /* of all callables */
+    size_t trimmed_bytes;         /* the same, when the stages were last trimmed */
+    double stored_bytes;          /* of the model's weights */
+    bool is_crowded;              /* tensors have needed memory that weights had */
+
+    struct tape *tapes[MAX_TAPES];
+    int tape_count;
+    uint64_t next_mark;
+    uint64_t generation; /* grows with every run, dry or not */
+
+    int64_t run_number; /* among the session's runs, for the ops that draw numbers */
+    int64_t plan_count, recomputed_count;
+    size_t tape_bytes, peak_tape_bytes;
+} runtime;
+
+static inline store *runtime_store(runtime *runtime)
+{
+    return &runtime->executor.store;
+}
+
+/* runtime.c */
+
+/* `program` and `weights` must outlive the runtime. */
+weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options,
+                         weights *weights);
+void runtime_destroy(runtime *runtime);
+graph_settings runtime_graph_settings(const runtime *runtime);
+/* Starts a run whose inputs are in the frame. */
+weft_error *runtime_begin(runtime *runtime);
+/* Takes the reference. */
+weft_error *frame_set(runtime *runtime, size_t slot, value value);
+/* The slot's value, or its constant; nothing for slot 0. */
+weft_error *frame_get(runtime *runtime, size_t slot, value *result);
+/* A tensor's elements, once they are computed. */
+weft_error *runtime_read(runtime *runtime, tensor *tensor, const void **data);
+/* Gives a caller's tensor memory for this type and shape, or checks the memory that it has. */
+weft_error *target_fit(runtime *runtime, size_t slot, weft_tensor *target, weft_dtype dtype,
+                       const weft_shape *shape);
+/* Ends a run: takes its error or NULL, empties the frame, and returns the first error. */
+weft_error *runtime_finish(runtime *runtime, weft_error *error);
+
+/* call.c */
+
+weft_error *callable_plan(runtime *runtime, callable *callable);
+/* Brings the runtime's `plan_bytes` up to date, once the callable has a new graph or plan. */
+void callable_count(runtime *runtime, callable *callable);
+/* These three take in its derivatives. After the second it can be planned again. */
+size_t callable_bytes(const callable *callable);
+void callable_drop_plans(runtime *runtime, callable *callable);
+void callable_destroy(runtime *runtime, callable *callable);
+/* An output that comes with a tensor is written there, if the function computes it. */
+weft_error *runtime_call(runtime *runtime, callable *callable, const value *inputs, value *outputs);
+
+/* helper.c: small functions that the runtime itself needs. */
+
+weft_error *helper_add(runtime *runtime, value a, value b, value *sum);
+/* Moves an axis, and reverses it where `reverse`. Replaces `x`. */
+weft_error *helper_move_axis(runtime *runtime, value *x, int from, int to, bool reverse);
+/* Not while a tape or a task may need one. */
+void helpers_clear(runtime *runtime);
+
+/* block.c */
+
+/* Runs a block whose inputs are in the frame. Leaves its outputs there. */
+weft_error *block_run(runtime *runtime, const block *block);
+/* Runs a body on `inputs`, whose references it takes, and gives its outputs. */
+weft_error *block_call(runtime *runtime, const block *block, value *inputs, value *outputs);
+/* Frees the evicted stages, or all of them. Not while a tape may need one. */
+void stages_free(runtime *runtime, bool all);
+/* Frees the least recently used stages, down to their share of the memory. The latest of each place
+ * stays. Not while a tape may need one. */
+void stages_trim(runtime *runtime);
+/* Frees what it can of the stages and plans that this run has no use for. Returns whether any went.
+ */
+bool stages_drop_idle(runtime *runtime);
+/* Frees every stage's plans, between two calls. */
+void stages_drop_plans(runtime *runtime);
+
+/* region.c and loop.c */
+
+weft_error *region_run(runtime *runtime, const statement *statement);
+weft_error *loop_run(runtime *runtime, const statement *statement, value *inputs, value *outputs);
+/* A condition or a trip count. `role` names it in an error. */
+weft_error *region_scalar(runtime *runtime, value value, weft_dtype dtype, const char *role,
+                          int64_t *result);
+
+#endif

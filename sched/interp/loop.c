@@ -1,0 +1,257 @@
+#include "sched/interp/loop.h"
+
+#include <inttypes.h>
+
+static bool is_scan(const loop *loop)
+{
+    return loop->statement->row->region == REGION_SCAN;
+}
+
+static const block *body_of(const loop *loop)
+{
+    return loop->statement->bodies[0];
+}
+
+static weft_error *in_context(const loop *loop, weft_error *error)
+{
+    return model_node_context(error, loop->statement->source);
+}
+
+void loop_release(loop *loop)
+{
+    if (--loop->references)
+        return;
+    store *store = runtime_store(loop->runtime);
+    for (size_t i = 0; loop->sources && i < loop->source_count; i++)
+        values_clear(store, &loop->sources[i].whole, 1);
+    values_clear(store, loop->captures, loop->captures ? loop->statement->capture_count : 0);
+    memory_free(loop->sources);
+    memory_free(loop->captures);
+    memory_free(loop->scratch);
+    memory_free(loop);
+}
+
+weft_error *sweep_continues(sweep *sweep, bool *continues)
+{
+    int64_t condition = 1;
+    TRY(executor_check(&sweep->loop->runtime->executor));
+    if (sweep->next < sweep->end && sweep->obeys_condition)
+        TRY(in_context(sweep->loop, region_scalar(sweep->loop->runtime, sweep->state[0], WEFT_BOOL,
+                                                  "the condition", &condition)));
+    *continues = sweep->next < sweep->end && condition;
+    return NULL;
+}
+
+/* Some exporters declare the iteration's number and the condition as vectors of one element. */
+static const weft_shape *shape_of_own_input(const loop *loop, size_t index)
+{
+    static const weft_shape shapes[] = {{0}, {1, {1}}};
+    return &shapes[body_of(loop)->source->inputs[index].declared.shape.rank == 1];
+}
+
+/* A Loop's body takes the iteration's number and the state; a Scan's, the state and the rows. */
+static weft_error *call_body(const sweep *sweep, value *inputs, value *outputs)
+{
+    const loop *loop = sweep->loop;
+    runtime *runtime = loop->runtime;
+    const block *body = body_of(loop);
+    value *next = inputs;
+    if (!is_scan(loop)) {
+        if (runtime->program->slots[body->inputs[0]].last_use >= 0)
+            TRY(tensor_from(runtime_store(runtime), WEFT_INT64, shape_of_own_input(loop, 0),
+                            &sweep->next, &next->tensor));
+        next++;
+    }
+    for (size_t i = 0; i < loop->state_count; i++)
+        *next++ = value_share(sweep->state[i]);
+    for (size_t i = 0; i < loop->source_count; i++)
+        TRY(rows_get(runtime, &loop->sources[i], sweep->next, next++));
+    return block_call(runtime, body, inputs, outputs);
+}
+
+static weft_error *emit(sweep *sweep, size_t index, value row)
+{
+    stack *stack = &sweep->stacks[index];
+    if (!sweep->is_rerun)
+        return in_context(sweep->loop, error_context(stack_append(sweep->loop->runtime, stack, row),
+                                                     "scan output %zu", index));
+    if (!memory_reserve(&stack->marks, &stack->mark_capacity, stack->count + 1, sizeof(marks)))
+        return error_no_memory();
+    stack->marks[stack->count++] = row.marks;
+    return NULL;
+}
+
+weft_error *sweep_step(sweep *sweep)
+{
+    const loop *loop = sweep->loop;
+    const block *body = body_of(loop);
+    store *store = runtime_store(loop->runtime);
+    value *outputs = loop->scratch + body->input_count;
+    weft_error *error = call_body(sweep, loop->scratch, outputs);
+    for (size_t i = 0; i < loop->state_count && !error; i++) {
+        values_clear(store, &sweep->state[i], 1);
+        sweep->state[i] = value_share(outputs[i]);
+    }
+    for (size_t i = 0; i < loop->emitted_count && !error; i++)
+        error = emit(sweep, i, outputs[loop->state_count + i]);
+    values_clear(store, loop->scratch, body->input_count + body->output_count);
+    sweep->next++;
+    return error;
+}
+
+/* With no iteration to learn from, what would be emitted is found by a dry run of the body. Where
+ * that needs a computed value, the body's declaration serves, with free dimensions as 0. */
+static weft_error *guess_rows(sweep *sweep)
+{
+    const loop *loop = sweep->loop;
+    runtime *runtime = loop->runtime;
+    const block *body = body_of(loop);
+    value *outputs = loop->scratch + body->input_count;
+    bool was_dry = runtime->is_dry;
+    runtime->is_dry = true;
+    weft_error *stop = call_body(sweep, loop->scratch, outputs);
+    runtime->is_dry = was_dry;
+    bool is_typed = true;
+    for (size_t i = 0; i < loop->emitted_count; i++) {
+        const tensor *row = outputs[loop->state_count + i].tensor;
+        const weft_port *declared = &body->source->outputs[loop->state_count + i].declared;
+        stack *stack = &sweep->stacks[i];
+        stack->dtype = stop ? declared->dtype : row->dtype;
+        stack->row_shape = stop ? declared->shape : row->shape;
+        stack->row_shape.rank = (int)max_int(stack->row_shape.rank, 0);
+        for (int axis = 0; axis < stack->row_shape.rank; axis++)
+            stack->row_shape.dims[axis] = max_int(stack->row_shape.dims[axis], 0);
+        is_typed &= weft_dtype_size(stack->dtype) > 0;
+    }
+    values_clear(runtime_store(runtime), loop->scratch, body->input_count + body->output_count);
+    weft_error_free(stop);
+    return is_typed
+               ? NULL
+               : in_context(loop, error_new(WEFT_INVALID, "no iteration ran, and the body does "
+                                                          "not declare its outputs' types"));
+}
+
+/* Entry `index` of one of Scan's lists, which are all 0 by default. */
+static weft_error *scan_setting(const loop *loop, const char *name, size_t index, int64_t lowest,
+                                int64_t highest, int64_t *setting)
+{
+    const attribute *list = is_scan(loop) ? model_attribute(loop->statement->source, name) : NULL;
+    if (list && (list->kind != ATTRIBUTE_INTS || list->count <= index))
+        return error_new(WEFT_INVALID, "attribute %s: expected %zu or more integers", name,
+                         index + 1);
+    *setting = list ? list->ints[index] : 0;
+    if (*setting < lowest || *setting > highest)
+        return error_new(WEFT_INVALID,
+                         "attribute %s: expected %" PRId64 " to %" PRId64 ", got %" PRId64, name,
+                         lowest, highest, *setting);
+    return NULL;
+}
+
+/* Moves a scanned axis from its place to the front, or back. */
+static weft_error *turn_axis(const loop *loop, bool is_input, size_t index, value *x)
+{
+    int rank = x->tensor->shape.rank;
+    if (!rank)
+        return error_new(WEFT_INVALID, "scan input %zu: expected a tensor with an axis", index);
+    int64_t axis = 0;
+    int64_t reverse = 0;
+    TRY(scan_setting(loop, is_input ? "scan_input_axes" : "scan_output_axes", index, -rank,
+                     rank - 1, &axis));
+    TRY(scan_setting(loop, is_input ? "scan_input_directions" : "scan_output_directions", index, 0,
+                     1, &reverse));
+    int place = (int)(axis < 0 ? axis + rank : axis);
+    return helper_move_axis(loop->runtime, x, is_input ? place : 0, is_input ? 0 : place, reverse);
+}
+
+static weft_error *start_scan(sweep *sweep, value *inputs)
+{
+    loop *loop = sweep->loop;
+    sweep->state = inputs;
+    for (size_t i = 0; i < loop->source_count; i++) {
+        value *source = &inputs[loop->state_count + i];
+        TRY(turn_axis(loop, true, i, source));
+        int64_t length = source->tensor->shape.dims[0];
+        if (i && length != sweep->end)
+            return error_new(WEFT_INVALID,
+                             "scan input %zu: expected length %" PRId64 ", got %" PRId64, i,
+                             sweep->end, length);
+        sweep->end = length;
+        TRY(rows_open(loop->runtime, *source, &loop->sources[i]));
+    }
+    return NULL;
+}
+
+static weft_error *start_loop(sweep *sweep, value *inputs)
+{
+    runtime *runtime = sweep->loop->runtime;
+    sweep->state = inputs + 1;
+    sweep->end = INT64_MAX;
+    /* With a trip count and no condition, ONNX ignores the condition that the body gives. */
+    sweep->obeys_condition = inputs[1].tensor || !inputs[0].tensor;
+    if (inputs[0].tensor)
+        TRY(region_scalar(runtime, inputs[0], WEFT_INT64, "the trip count", &sweep->end));
+    if (!inputs[1].tensor)
+        TRY(tensor_filled(runtime_store(runtime), WEFT_BOOL, shape_of_own_input(sweep->loop, 1), 1,
+                          &inputs[1].tensor));
+    return NULL;
+}
+
+/* The shapes that a loop gives, without running it. They are known if its state keeps its shapes
+ * and it emits nothing, and that is assumed. Its body is planned on the way. */
+static weft_error *pretend(sweep *sweep)
+{
+    if (sweep->loop->emitted_count)
+        return error_new(WEFT_OK, "a dry run cannot count iterations");
+    TRY(sweep_step(sweep));
+    sweep->loop->runtime->has_guessed = true;
+    return NULL;
+}
+
+static weft_error *run(sweep *sweep, value *inputs, value *outputs)
+{
+    loop *loop = sweep->loop;
+    for (size_t i = is_scan(loop) ? 0 : 2; i < loop->statement->input_count; i++)
+        if (!inputs[i].tensor)
+            return in_context(loop, error_new(WEFT_INVALID, "input %zu is missing", i));
+    TRY(in_context(loop, is_scan(loop) ? start_scan(sweep, inputs) : start_loop(sweep, inputs)));
+    for (size_t i = 0; i < loop->emitted_count; i++) {
+        sweep->stacks[i].final_count = (size_t)max_int(sweep->end, 0);
+        sweep->stacks[i].may_end_early = sweep->obeys_condition;
+    }
+    TRY(loop->runtime->is_dry && sweep->end > 0 ? pretend(sweep) : sweep_run(sweep));
+    if (sweep->next == 0 && loop->emitted_count)
+        TRY(guess_rows(sweep));
+    for (size_t i = !is_scan(loop); i < loop->state_count; i++)
+        *outputs++ = value_share(sweep->state[i]);
+    for (size_t i = 0; i < loop->emitted_count; i++) {
+        TRY(in_context(loop, stack_finish(loop->runtime, &sweep->stacks[i], &outputs[i])));
+        TRY(in_context(loop, turn_axis(loop, false, i, &outputs[i])));
+    }
+    return NULL;
+}
+
+weft_error *loop_run(runtime *runtime, const statement *statement, value *inputs, value *outputs)
+{
+    loop *loop = memory_zeroed(1, sizeof *loop);
+    if (!loop)
+        return error_no_memory();
+    *loop = (struct loop){1, runtime, statement};
+    const block *body = body_of(loop);
+    /* The program has checked these counts. */
+    if (is_scan(loop))
+        loop->source_count = (size_t)model_attribute(statement->source, "num_scan_inputs")->ints[0];
+    loop->state_count = body->input_count - (is_scan(loop) ? loop->source_count : 1);
+    loop->emitted_count = body->output_count - loop->state_count;
+    loop->sources = memory_zeroed(loop->source_count, sizeof *loop->sources);
+    loop->scratch = memory_zeroed(body->input_count + body->output_count, sizeof *loop->scratch);
+    sweep sweep = {loop, .stacks = memory_zeroed(loop->emitted_count, sizeof(stack))};
+
+    weft_error *error = loop->sources && loop->scratch && sweep.stacks
+                            ? run(&sweep, inputs, outputs)
+                            : error_no_memory();
+    for (size_t i = 0; sweep.stacks && i < loop->emitted_count; i++)
+        stack_free(runtime, &sweep.stacks[i]);
+    memory_free(sweep.stacks);
+    loop_release(loop);
+    return error;
+}

@@ -1,0 +1,212 @@
+#include "sched/interp/scan_stack.h"
+
+#include <string.h>
+
+/* Pending rows may take one part in this many of the memory limit. */
+enum { LAG_SHARE = 16 };
+
+typedef struct unstack_record {
+    uint64_t whole_mark, first_row_mark;
+    weft_dtype dtype;
+    weft_shape shape;
+} unstack_record;
+
+typedef struct stack_record {
+    uint64_t whole_mark;
+    size_t count;
+    uint64_t row_marks[];
+} stack_record;
+
+static weft_error *stack_cotangents(tape *tape, const unstack_record *record, stack *stack,
+                                    value *zeros)
+{
+    runtime *runtime = tape->runtime;
+    stack->dtype = record->dtype;
+    stack->final_count = (size_t)record->shape.dims[0];
+    stack->row_shape.rank = record->shape.rank - 1;
+    memcpy(stack->row_shape.dims, record->shape.dims + 1, (MAX_RANK - 1) * sizeof(int64_t));
+    TRY(tensor_filled(runtime_store(runtime), stack->dtype, &stack->row_shape, 0, &zeros->tensor));
+    for (int64_t i = 0; i < record->shape.dims[0]; i++) {
+        value row = tape_take(tape, record->first_row_mark + (uint64_t)i);
+        weft_error *error = stack_append(runtime, stack, row.tensor ? row : *zeros);
+        values_clear(runtime_store(runtime), &row, 1);
+        TRY(error);
+    }
+    values_clear(runtime_store(runtime), zeros, 1);
+    TRY(stack_finish(runtime, stack, zeros));
+    return tape_add(tape, record->whole_mark, value_share(*zeros));
+}
+
+static weft_error *unstack_backward(tape *tape, void *payload)
+{
+    stack stack = {0};
+    value held = {0};
+    weft_error *error = stack_cotangents(tape, payload, &stack, &held);
+    values_clear(runtime_store(tape->runtime), &held, 1);
+    stack_free(tape->runtime, &stack);
+    return error;
+}
+
+static weft_error *stack_backward(tape *tape, void *payload)
+{
+    runtime *runtime = tape->runtime;
+    const stack_record *record = payload;
+    value cotangent = tape_take(tape, record->whole_mark);
+    if (!cotangent.tensor)
+        return NULL;
+    rows rows = {0};
+    weft_error *error = rows_open(runtime, cotangent, &rows);
+    for (size_t i = 0; i < record->count && !error; i++) {
+        value row = {0};
+        error = rows_get(runtime, &rows, (int64_t)i, &row);
+        if (!error)
+            error = tape_add(tape, record->row_marks[i], row);
+    }
+    values_clear(runtime_store(runtime), &rows.whole, 1);
+    values_clear(runtime_store(runtime), &cotangent, 1);
+    return error;
+}
+
+static const record_kind unstack_kind = {unstack_backward};
+static const record_kind stack_kind = {stack_backward};
+
+weft_error *rows_open(runtime *runtime, value x, rows *rows)
+{
+    rows->whole = value_share((value){x.tensor});
+    TRY(executor_fetch(&runtime->executor, x.tensor));
+    for (int level = 0; level < runtime->tape_count && !runtime->is_dry; level++) {
+        tape *tape = runtime->tapes[level];
+        uint64_t mark = tape_mark_of(tape, &x.marks);
+        if (!mark)
+            continue;
+        void *payload = NULL;
+        TRY(tape_push(tape, &unstack_kind, sizeof(unstack_record), &payload));
+        uint64_t first = tape_new_marks(tape, (size_t)x.tensor->shape.dims[0]);
+        *(unstack_record *)payload =
+            (unstack_record){mark, first, x.tensor->dtype, x.tensor->shape};
+        rows->whole.marks.at[level] = first;
+    }
+    return NULL;
+}
+
+weft_error *rows_get(runtime *runtime, const rows *rows, int64_t index, value *row)
+{
+    for (int level = 0; level < MAX_TAPES; level++)
+        if (rows->whole.marks.at[level])
+            row->marks.at[level] = rows->whole.marks.at[level] + (uint64_t)index;
+    return tensor_row(runtime_store(runtime), rows->whole.tensor, index, &row->tensor);
+}
+
+/* Growing holds the old storage and the new at once, so a known size is taken from the start. */
+static size_t rows_to_hold(const stack *stack)
+{
+    size_t grown = stack->stored_count + stack->stored_count / 2 + 1;
+    return stack->final_count && (!stack->may_end_early || stack->final_count < grown)
+               ? stack->final_count
+               : grown;
+}
+
+/* Makes room for one more row. */
+static weft_error *reserve(runtime *runtime, stack *stack, size_t row_bytes)
+{
+    size_t used = stack->stored_count * row_bytes;
+    if (stack->storage && stack->storage->bytes >= used + row_bytes)
+        return NULL;
+    const store *store = runtime_store(runtime);
+    TRY(bytes_check((double)rows_to_hold(stack) * (double)row_bytes,
+                    store->spill.folder ? (size_t)MAX_ELEMENTS : store->limit));
+    size_t bytes = rows_to_hold(stack) * row_bytes;
+    tensor *grown = NULL;
+    TRY(executor_make_room(&runtime->executor, bytes));
+    TRY(tensor_from(runtime_store(runtime), WEFT_UINT8, SHAPE((int64_t)bytes), NULL, &grown));
+    if (stack->storage)
+        memcpy(grown->data, stack->storage->data, used);
+    tensor_release(runtime_store(runtime), stack->storage);
+    stack->storage = grown;
+    return NULL;
+}
+
+/* Copies rows into the storage until at most `left` are pending, and on while they are ready. */
+static weft_error *store_rows(runtime *runtime, stack *stack, size_t left)
+{
+    for (; stack->stored_count < stack->count; stack->stored_count++) {
+        tensor **row = &stack->pending[stack->stored_count % STACK_LAG];
+        if ((*row)->is_pending && stack->count - stack->stored_count <= left)
+            break;
+        const void *data = NULL;
+        size_t used = stack->stored_count * (*row)->bytes;
+        TRY(runtime_read(runtime, *row, &data));
+        TRY(reserve(runtime, stack, (*row)->bytes));
+        memcpy(stack->storage->data + used, data, (*row)->bytes);
+        tensor_release(runtime_store(runtime), *row);
+        *row = NULL;
+    }
+    return NULL;
+}
+
+weft_error *stack_append(runtime *runtime, stack *stack, value row)
+{
+    const tensor *tensor = row.tensor;
+    if (tensor->is_sequence)
+        return error_new(WEFT_INVALID, "expected a tensor, got a sequence");
+    if (stack->count &&
+        (tensor->dtype != stack->dtype || !shape_equal(&tensor->shape, &stack->row_shape)))
+        return error_new(
+            WEFT_INVALID, "iteration %zu differs from the first: expected %s %s, got %s %s",
+            stack->count, weft_dtype_name(stack->dtype), shape_text(&stack->row_shape).text,
+            weft_dtype_name(tensor->dtype), shape_text(&tensor->shape).text);
+    if (runtime->tape_count) {
+        if (!memory_reserve(&stack->marks, &stack->mark_capacity, stack->count + 1, sizeof(marks)))
+            return error_no_memory();
+        stack->marks[stack->count] = row.marks;
+    }
+    stack->dtype = tensor->dtype;
+    stack->row_shape = tensor->shape;
+    stack->pending[stack->count++ % STACK_LAG] = value_share(row).tensor;
+    size_t affordable = runtime_store(runtime)->limit / LAG_SHARE / (tensor->bytes + 1);
+    return store_rows(runtime, stack, affordable < STACK_LAG ? affordable : STACK_LAG - 1);
+}
+
+static weft_error *record_stack(tape *tape, const stack *stack, value *result)
+{
+    bool is_marked = false;
+    for (size_t i = 0; stack->marks && i < stack->count; i++)
+        is_marked |= tape_mark_of(tape, &stack->marks[i]) != 0;
+    if (!is_marked)
+        return NULL;
+    void *payload = NULL;
+    TRY(tape_push(tape, &stack_kind, sizeof(stack_record) + stack->count * sizeof(uint64_t),
+                  &payload));
+    stack_record *record = payload;
+    record->whole_mark = result->marks.at[tape->level] = tape_new_marks(tape, 1);
+    record->count = stack->count;
+    for (size_t i = 0; i < stack->count; i++)
+        record->row_marks[i] = tape_mark_of(tape, &stack->marks[i]);
+    return NULL;
+}
+
+weft_error *stack_finish(runtime *runtime, stack *stack, value *result)
+{
+    weft_shape shape = {stack->row_shape.rank + 1, {(int64_t)stack->count}};
+    memcpy(shape.dims + 1, stack->row_shape.dims, (MAX_RANK - 1) * sizeof(int64_t));
+    TRY(shape_check(&shape));
+    TRY(store_rows(runtime, stack, 0));
+    TRY(reserve(runtime, stack, 0));
+    /* Nothing else has seen the storage, so it can become the result. */
+    result->tensor = stack->storage;
+    stack->storage = NULL;
+    result->tensor->dtype = stack->dtype;
+    result->tensor->shape = shape;
+    result->tensor->bytes = shape_bytes(&shape, stack->dtype);
+    for (int level = 0; level < runtime->tape_count; level++)
+        TRY(record_stack(runtime->tapes[level], stack, result));
+    return NULL;
+}
+
+void stack_free(runtime *runtime, stack *stack)
+{
+    for (size_t i = 0; i < STACK_LAG; i++)
+        tensor_release(runtime_store(runtime), stack->pending[i]);
+    tensor_release(runtime_store(runtime), stack->storage);
+    memory_free(stack->marks);
+}

@@ -1,0 +1,345 @@
+/* Runs a block stage by stage, and keeps the stages for the next time. */
+#include <string.h>
+
+#include "sched/interp/admission.h"
+
+/* How many stages are kept that start at one place, for different shapes or assumed values. */
+enum { STAGES_PER_SITE = 64 };
+
+typedef struct cached_stage {
+    stage stage;
+    callable callable;
+    size_t lowered_bytes;
+    uint64_t generation;       /* of the last run to use it */
+    struct cached_stage *next; /* the most recently used comes first */
+} cached_stage;
+
+static value *item_of(const runtime *runtime, size_t slot, size_t item)
+{
+    value *held = &runtime->frame[slot].value;
+    return held->tensor->is_sequence ? &held->tensor->items[item] : held;
+}
+
+static holding describe(void *context, size_t slot)
+{
+    const tensor *tensor = ((runtime *)context)->frame[slot].value.tensor;
+    if (!tensor)
+        return (holding){HOLDS_NOTHING};
+    return tensor->is_sequence ? (holding){HOLDS_SEQUENCE, tensor->dtype, tensor->item_count}
+                               : (holding){HOLDS_TENSOR, tensor->dtype, 1};
+}
+
+static const weft_shape *shape_of(void *context, size_t slot, size_t item)
+{
+    return &item_of(context, slot, item)->tensor->shape;
+}
+
+static bool is_settled(void *context, size_t slot)
+{
+    const runtime *runtime = context;
+    if (slot >= runtime->program->slot_count || !runtime->frame[slot].value.tensor->is_settled)
+        return false;
+    /* A carried value that starts as a constant does not stay one. */
+    const block *owner = runtime->program->slots[slot].owner;
+    for (size_t i = 0; i < owner->input_count; i++)
+        if (owner->inputs[i] == slot)
+            return false;
+    return true;
+}
+
+static weft_error *read_item(void *context, size_t slot, size_t item, const void **data)
+{
+    return runtime_read(context, item_of(context, slot, item)->tensor, data);
+}
+
+static weft_error *evaluate(void *context, node *constant, void *result)
+{
+    return constant_evaluate(constant, &((runtime *)context)->options, result);
+}
+
+static weft_error *stage_fits(runtime *runtime, const stage *stage, bool *fits)
+{
+    *fits = false;
+    size_t input = 0;
+    for (const stage_port *read = stage->reads; read < stage->reads + stage->read_count; read++) {
+        holding held = describe(runtime, read->slot);
+        if (held.kind != read->holding.kind || held.dtype != read->holding.dtype ||
+            held.count != read->holding.count)
+            return NULL;
+        for (size_t item = 0; item < held.count; item++, input++) {
+            tensor *tensor = item_of(runtime, read->slot, item)->tensor;
+            if (!shape_equal(&tensor->shape, &stage->function.inputs[input]->shape))
+                return NULL;
+            const void *data = NULL;
+            if (stage->assumed[input])
+                TRY(runtime_read(runtime, tensor, &data));
+            if (data && memcmp(data, stage->assumed[input], tensor->bytes) != 0)
+                return NULL;
+        }
+    }
+    *fits = true;
+    return NULL;
+}
+
+static void free_list(runtime *runtime, cached_stage *list)
+{
+    while (list) {
+        cached_stage *next = list->next;
+        callable_destroy(runtime, &list->callable);
+        memory_free(list);
+        list = next;
+    }
+}
+
+void stages_free(runtime *runtime, bool all)
+{
+    executor_drain(&runtime->executor);
+    free_list(runtime, runtime->evicted);
+    runtime->evicted = NULL;
+    for (size_t i = 0; all && i < runtime->sites.capacity; i++)
+        free_list(runtime, runtime->sites.entries[i].value);
+    if (all)
+        table_free(&runtime->sites);
+}
+
+/* Ranks must keep the same stages, since matching one may fetch a tensor from the others. Their
+ * plans differ in size, so they go by the graphs alone. */
+static double stage_bytes(const runtime *runtime, const cached_stage *cached)
+{
+    return (double)(runtime->options.ranks ? cached->lowered_bytes
+                                           : callable_bytes(&cached->callable));
+}
+
+static double list_bytes(const runtime *runtime, const cached_stage *list)
+{
+    double bytes = 0;
+    for (; list; list = list->next)
+        bytes += stage_bytes(runtime, list);
+    return bytes;
+}
+
+/* Leaves each site its latest stage, and its part of `room` for the earlier ones. */
+static void keep_within(runtime *runtime, double room)
+{
+    const table *sites = &runtime->sites;
+    double earlier = 0;
+    for (size_t i = 0; i < sites->capacity; i++) {
+        const cached_stage *latest = sites->entries[i].value;
+        earlier += latest ? list_bytes(runtime, latest->next) : 0;
+    }
+    if (earlier <= room)
+        return;
+    executor_drain(&runtime->executor);
+    for (size_t i = 0; i < sites->capacity; i++) {
+        cached_stage *last = sites->entries[i].value;
+        if (!last)
+            continue;
+        double left = room / earlier * list_bytes(runtime, last->next);
+        while (last->next && (left -= stage_bytes(runtime, last->next)) >= 0)
+            last = last->next;
+        free_list(runtime, last->next);
+        last->next = NULL;
+    }
+}
+
+void stages_trim(runtime *runtime)
+{
+    size_t share = budget_plan_share(&runtime->options);
+    /* This visits every stage, so it waits until they have grown. */
+    bool has_grown =
+        runtime->plan_bytes > share && runtime->plan_bytes > runtime->trimmed_bytes + share / 8;
+    if (has_grown || runtime->options.ranks)
+        keep_within(runtime, (double)share);
+    if (has_grown || runtime->plan_bytes < runtime->trimmed_bytes)
+        runtime->trimmed_bytes = runtime->plan_bytes;
+}
+
+static void drop_plans(runtime *runtime, bool all)
+{
+    for (size_t i = 0; i < runtime->sites.capacity; i++)
+        for (cached_stage *cached = runtime->sites.entries[i].value; cached; cached = cached->next)
+            if (all || cached->generation != runtime->generation)
+                callable_drop_plans(runtime, &cached->callable);
+}
+
+bool stages_drop_idle(runtime *runtime)
+{
+    size_t before = runtime->plan_bytes;
+    if (!runtime->tape_count && !runtime->options.ranks)
+        keep_within(runtime, 0);
+    drop_plans(runtime, false);
+    return runtime->plan_bytes < before;
+}
+
+void stages_drop_plans(runtime *runtime)
+{
+    executor_drain(&runtime->executor);
+    drop_plans(runtime, true);
+}
+
+static weft_error *lower(runtime *runtime, stage_request *request, cached_stage **lowered)
+{
+    request->settings = runtime_graph_settings(runtime);
+    request->oracle = (stage_oracle){runtime, describe, shape_of, is_settled, read_item, evaluate};
+    request->strings = &runtime->strings;
+    stage stage;
+    TRY(stage_lower(request, &stage));
+    *lowered = memory_zeroed(1, sizeof **lowered);
+    if (!*lowered) {
+        graph_free(stage.function.graph);
+        return error_no_memory();
+    }
+    **lowered = (cached_stage){stage, {stage.function}};
+    callable_count(runtime, &(*lowered)->callable);
+    (*lowered)->lowered_bytes = (*lowered)->callable.bytes;
+    return NULL;
+}
+
+static weft_error *find_stage(runtime *runtime, stage_request *request, cached_stage **found)
+{
+    size_t site[] = {request->block->index, request->begin, request->answer_count};
+    digest key = digest_of(site, sizeof site);
+    cached_stage *first = table_get(&runtime->sites, key);
+    cached_stage **link = &first;
+    bool fits = false;
+    for (int kept = 1; *link; link = &(*link)->next, kept++) {
+        TRY(stage_fits(runtime, &(*link)->stage, &fits));
+        if (fits || kept == STAGES_PER_SITE)
+            break;
+    }
+    *found = *link;
+    if (fits && *found == first)
+        return NULL;
+    if (!fits)
+        TRY(lower(runtime, request, found));
+    if (!table_put(&runtime->sites, key, *found)) {
+        free_list(runtime, fits ? NULL : *found);
+        return error_no_memory();
+    }
+    cached_stage *unlinked = *link;
+    *link = unlinked ? unlinked->next : NULL;
+    (*found)->next = first;
+    if (unlinked && !fits) {
+        unlinked->next = runtime->evicted;
+        runtime->evicted = unlinked;
+        if (!runtime->tape_count)
+            stages_free(runtime, false);
+    }
+    return NULL;
+}
+
+/* Has the stage write the model's outputs straight into the caller's memory. */
+static weft_error *aim_outputs(runtime *runtime, cached_stage *cached, value *outputs)
+{
+    const stage *stage = &cached->stage;
+    size_t index = 0;
+    for (size_t i = 0; i < stage->write_count; index += stage->writes[i++].holding.count) {
+        size_t slot = stage->writes[i].slot;
+        weft_tensor *target = runtime->frame[slot].target;
+        holding written = stage->writes[i].holding;
+        if (!target || written.kind != HOLDS_TENSOR || written.dtype == WEFT_STRING)
+            continue;
+        /* Planning comes first, since it can name the node of a tensor that is too large. */
+        TRY(callable_plan(runtime, &cached->callable));
+        const node *output = stage->function.outputs[index];
+        TRY(target_fit(runtime, slot, target, output->dtype, &output->shape));
+        TRY(tensor_borrow(runtime_store(runtime), target, &outputs[index].tensor));
+    }
+    return NULL;
+}
+
+static weft_error *keep_outputs(runtime *runtime, const stage *stage, const value *outputs)
+{
+    for (const stage_port *write = stage->writes; write < stage->writes + stage->write_count;
+         outputs += write++->holding.count) {
+        value kept = {0};
+        if (write->holding.kind == HOLDS_SEQUENCE)
+            TRY(tensor_sequence(runtime_store(runtime), write->holding.dtype, outputs,
+                                write->holding.count, &kept.tensor));
+        else
+            kept = value_share(*outputs);
+        TRY(frame_set(runtime, write->slot, kept));
+    }
+    return NULL;
+}
+
+static weft_error *run_stage(runtime *runtime, cached_stage *cached)
+{
+    const stage *stage = &cached->stage;
+    const function *function = &stage->function;
+    if (!stage->write_count)
+        return NULL;
+    value *inputs = memory_zeroed(function->input_count + function->output_count, sizeof *inputs);
+    if (!inputs)
+        return error_no_memory();
+    value *outputs = inputs;
+    for (const stage_port *read = stage->reads; read < stage->reads + stage->read_count; read++)
+        for (size_t item = 0; item < read->holding.count; item++)
+            *outputs++ = *item_of(runtime, read->slot, item);
+    weft_error *error = aim_outputs(runtime, cached, outputs);
+    if (!error)
+        error = runtime_call(runtime, &cached->callable, inputs, outputs);
+    if (!error)
+        error = keep_outputs(runtime, stage, outputs);
+    values_clear(runtime_store(runtime), outputs, function->output_count);
+    memory_free(inputs);
+    return error;
+}
+
+/* Frees by liveness: empties a slot of this block that no statement from `next` on reads. */
+static void clear_if_dead(runtime *runtime, const block *block, size_t slot, size_t next)
+{
+    const program *program = runtime->program;
+    if (runtime->frame[slot].value.tensor && slot < program->slot_count &&
+        program->slots[slot].owner == block && program->slots[slot].last_use < (ptrdiff_t)next)
+        values_clear(runtime_store(runtime), &runtime->frame[slot].value, 1);
+}
+
+static void clear_dead(runtime *runtime, const block *block, const size_t *slots, size_t count,
+                       size_t next)
+{
+    for (size_t i = 0; i < count; i++)
+        clear_if_dead(runtime, block, slots[i], next);
+}
+
+weft_error *block_run(runtime *runtime, const block *block)
+{
+    stage_request request = {runtime->program, block};
+    while (request.begin < block->statement_count) {
+        cached_stage *cached = NULL;
+        TRY(find_stage(runtime, &request, &cached));
+        cached->generation = runtime->generation;
+        TRY(run_stage(runtime, cached));
+        /* Only now does the stage hold the weights that it shares with those that go. */
+        if (!runtime->tape_count && !runtime->options.ranks)
+            stages_trim(runtime);
+        const stage *stage = &cached->stage;
+        for (size_t i = 0; i < stage->read_count; i++)
+            clear_if_dead(runtime, block, stage->reads[i].slot, stage->end);
+        request.begin = stage->end;
+        request.answer_count = stage->ending == STAGE_ASKS ? request.answer_count + 1 : 0;
+        if (stage->ending != STAGE_AT_REGION)
+            continue;
+        const statement *region = &block->statements[request.begin++];
+        TRY(region_run(runtime, region));
+        clear_dead(runtime, block, region->inputs, region->input_count, request.begin);
+        clear_dead(runtime, block, region->captures, region->capture_count, request.begin);
+        clear_dead(runtime, block, region->outputs, region->output_count, request.begin);
+    }
+    return NULL;
+}
+
+weft_error *block_call(runtime *runtime, const block *block, value *inputs, value *outputs)
+{
+    for (size_t i = 0; i < block->input_count; i++) {
+        value input = inputs[i];
+        inputs[i] = (value){0};
+        TRY(frame_set(runtime, block->inputs[i], input));
+    }
+    TRY(block_run(runtime, block));
+    for (size_t i = 0; i < block->output_count; i++)
+        TRY(frame_get(runtime, block->outputs[i], &outputs[i]));
+    clear_dead(runtime, block, block->inputs, block->input_count, block->statement_count + 1);
+    clear_dead(runtime, block, block->outputs, block->output_count, block->statement_count + 1);
+    return NULL;
+}

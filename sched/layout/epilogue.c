@@ -1,0 +1,180 @@
+/* Moves a bias, a residual and a ReLU into the matmul or convolution that they follow, and a
+ * constant scale for each channel into its weights, which is how BatchNorm is folded. A scale or a
+ * second bias changes the rounding, so by default it is folded only where an op leaves that open.
+ * Operands are recognised by their strides, so reshapes and transposes in between do not matter. */
+#include <string.h>
+
+#include "graph/ir/formula.h"
+#include "sched/layout/layout.h"
+
+static int64_t channel_count(const job *job)
+{
+    const weft_shape *shape = &job->step.operands[0].shape;
+    return shape->dims[shape->rank - 1];
+}
+
+static bool is_laid_out_like(const operand *other, const operand *product)
+{
+    for (int axis = 0; axis < product->shape.rank; axis++)
+        if (product->shape.dims[axis] > 1 && other->strides[axis] != product->strides[axis])
+            return false;
+    return true;
+}
+
+/* Whether `other` is a dense vector along the product's channels, broadcast along the rest. */
+static bool is_per_channel(const operand *other, const operand *product, int64_t channels)
+{
+    operand expected = *product;
+    for (int axis = 0; axis < product->shape.rank; axis++) {
+        int64_t stride = product->strides[axis];
+        if (stride % channels == 0)
+            expected.strides[axis] = 0;
+        else if (product->shape.dims[axis] > 1 && channels % (stride * product->shape.dims[axis]))
+            return false;
+    }
+    return is_laid_out_like(other, &expected);
+}
+
+static node *constant_vector(const buffer *buffer, int64_t offset, int64_t length)
+{
+    node *flat = emit_reshape(buffer->constant, SHAPE(node_count(buffer->constant)));
+    return emit_slice_axis(flat, 0, offset, 1, length);
+}
+
+static void replace_operand(layout *layout, job *job, int index, node *constant)
+{
+    view view = layout_constant(layout, constant);
+    job->buffers[index] = view.buffer;
+    job->offsets[index] = 0;
+    job->step.operands[index] = view.operand;
+}
+
+/* Whether a constant condition is true throughout. Fast math does not ask. */
+static bool holds_for_all(const layout *layout, node *condition)
+{
+    node *flat = emit_reshape(condition, SHAPE(node_count(condition)));
+    return layout->graph->settings.fast_math ||
+           layout->settings.holds(layout->settings.context, emit_reduce(SCALAR_MIN, flat, 1));
+}
+
+/* ONNX leaves open how BatchNormalization rounds, and a product op's own factors and terms. Steps
+ * that the model spells out must keep theirs: x w + 1 + 1e-8 is never 0. */
+static bool may_round_otherwise(const layout *layout, const job *job)
+{
+    const weft_node *origin = layout->graph->origin;
+    return layout->graph->settings.fast_math ||
+           (origin && (origin == job->origin || !strcmp(origin->op, "BatchNormalization")));
+}
+
+/* True also for 0 and the infinities. */
+static node *is_power_of_two(node *x)
+{
+    bool is_single = x->dtype == WEFT_FLOAT32;
+    node *bits = emit_reinterpret(x, is_single ? WEFT_INT32 : WEFT_INT64);
+    int64_t fraction = ((int64_t)1 << (is_single ? 23 : 52)) - 1;
+    return FORMULA("equal(and(a, b), 0)", bits, emit_integer(x->graph, bits->dtype, fraction));
+}
+
+/* Adding a large number and taking it away again is a way to round, which their sum would undo. So
+ * a bias must not be far larger than its sum, or than the mean of all the sums. */
+static bool may_add(const layout *layout, node *bias, node *vector)
+{
+    node *sums = FORMULA("abs(a + b)", bias, vector);
+    node *count = emit_real(layout->graph, bias->dtype, (double)node_count(bias));
+    return holds_for_all(layout,
+                         FORMULA("and(less_equal(abs(a), 256 * max(b, c / d)), less(b, inf))", bias,
+                                 sums, emit_reduce(SCALAR_ADD, sums, 1), count));
+}
+
+/* Each channel's scaled weights must be 0, or far enough from overflow and underflow that the terms
+ * of its sum stay clear of both. */
+static bool may_scale(const layout *layout, const job *job, node *bias, node *scale)
+{
+    node *weights = job->weights;
+    int rank = weights->shape.rank;
+    int channel_axis = job->step.primitive == PRIMITIVE_CONV ? 0 : rank - 1;
+    axis_set others = (axis_set)((1 << rank) - 1 - (1 << channel_axis));
+    node *peaks = emit_reshape(FORMULA("max(a, -b)", emit_reduce(SCALAR_MAX, weights, others),
+                                       emit_reduce(SCALAR_MIN, weights, others)),
+                               &scale->shape);
+    node *fits =
+        FORMULA("and(less(a * b, d), or(less(c, a * b), equal(min(a, b), 0)))", peaks,
+                emit_unary(SCALAR_ABS, scale), emit_real(layout->graph, scale->dtype, 0x1p-100),
+                emit_real(layout->graph, scale->dtype, 0x1p40));
+    return holds_for_all(layout,
+                         bias ? FORMULA("and(c, less(abs(a * b), inf))", bias, scale, fits) : fits);
+}
+
+static bool absorb_vector(layout *layout, job *job, scalar_id function, const view *other)
+{
+    epilogue *epilogue = &job->step.epilogue;
+    int64_t channels = channel_count(job);
+    if (function == SCALAR_ADD && !epilogue->bias) {
+        view vector = *other;
+        vector.operand.shape = *SHAPE(channels);
+        operand_make_dense(&vector.operand);
+        epilogue->bias = job_add_operand(job, &vector, 0);
+        return true;
+    }
+    if (!layout->settings.fold || !other->buffer->constant ||
+        (epilogue->bias && !job->buffers[epilogue->bias]->constant) ||
+        (function == SCALAR_MUL && !job->weights))
+        return false;
+    node *vector = constant_vector(other->buffer, other->offset, channels);
+    int index = epilogue->bias;
+    node *bias = index ? constant_vector(job->buffers[index], job->offsets[index], channels) : NULL;
+    if (!may_round_otherwise(layout, job) &&
+        !(function == SCALAR_MUL && holds_for_all(layout, is_power_of_two(vector))))
+        return false;
+    if (function == SCALAR_MUL ? !may_scale(layout, job, bias, vector)
+                               : !may_add(layout, bias, vector))
+        return false;
+    if (bias)
+        replace_operand(layout, job, index, emit_binary(function, bias, vector));
+    if (function == SCALAR_MUL) {
+        /* A convolution's weights have the result's channels first, and a matmul's last. */
+        while (job->step.primitive == PRIMITIVE_CONV &&
+               vector->shape.rank < job->weights->shape.rank)
+            vector = emit_insert_axis(vector, 1);
+        job->weights = emit_binary(SCALAR_MUL, job->weights, vector);
+        replace_operand(layout, job, 2, job->weights);
+    }
+    return true;
+}
+
+static bool absorb(layout *layout, scalar_id function, const view *product, const view *other)
+{
+    job *job = product->buffer->writer;
+    step *step = &job->step;
+    if (step->epilogue.relu)
+        return false;
+    if (function == SCALAR_RELU) {
+        step->epilogue.relu = true;
+        return true;
+    }
+    if (!other || step->epilogue.residual ||
+        (other->buffer->writer && other->buffer->writer->index >= job->index))
+        return false;
+    if (is_per_channel(&other->operand, &product->operand, channel_count(job)))
+        return absorb_vector(layout, job, function, other);
+    if (function != SCALAR_ADD || !is_laid_out_like(&other->operand, &product->operand))
+        return false;
+    view residual = {other->buffer, other->offset, step->operands[0]};
+    residual.operand.constant = other->operand.constant;
+    step->epilogue.residual = job_add_operand(job, &residual, step->outer);
+    return true;
+}
+
+const view *epilogue_absorb(layout *layout, node *x)
+{
+    scalar_id function = (scalar_id)x->parameters->function;
+    if (function != SCALAR_ADD && function != SCALAR_MUL && function != SCALAR_RELU)
+        return NULL;
+    for (int i = 0; i < x->input_count; i++) {
+        const placement *product = placement_of(layout, x->inputs[i]);
+        const view *other = placement_of(layout, x->inputs[x->input_count - 1 - i])->view;
+        if (product->is_open && absorb(layout, function, product->view, other))
+            return product->view;
+    }
+    return NULL;
+}

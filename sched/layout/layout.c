@@ -1,0 +1,177 @@
+#include "sched/layout/layout.h"
+
+#include "sched/layout/weight_slice.h"
+
+static buffer *new_buffer(layout *layout, weft_dtype dtype, const weft_shape *shape)
+{
+    buffer *buffer = graph_alloc(layout->graph, 1, sizeof *buffer);
+    *buffer = (struct buffer){.dtype = dtype, .shape = *shape};
+    return buffer;
+}
+
+view layout_constant(layout *layout, node *x)
+{
+    buffer *buffer = new_buffer(layout, x->dtype, &x->shape);
+    buffer->constant = x;
+    return view_of_buffer(buffer);
+}
+
+job *layout_add_job(layout *layout, primitive primitive, weft_dtype dtype, const weft_shape *shape,
+                    const int *order, int room, view *result)
+{
+    graph *graph = layout->graph;
+    job_list *list = &layout->list;
+    job *job = graph_alloc(graph, 1, sizeof *job);
+    size_t operand_count = (size_t)room + 1;
+    *job = (struct job){.step = {.primitive = primitive,
+                                 .operands = graph_alloc(graph, operand_count, sizeof(operand))},
+                        .buffers = graph_alloc(graph, operand_count, sizeof(buffer *)),
+                        .offsets = graph_alloc(graph, operand_count, sizeof(int64_t)),
+                        .origin = graph->origin,
+                        .leading = 1,
+                        .index = list->count};
+    graph_require(graph, arena_reserve(&graph->arena, &list->jobs, &list->capacity, list->count + 1,
+                                       sizeof(struct job *)));
+    list->jobs[list->count++] = job;
+
+    *result = view_of_buffer(new_buffer(layout, dtype, shape));
+    result->buffer->writer = job;
+    view stored = order ? view_permute(result, order, shape->rank) : *result;
+    operand_make_dense(&stored.operand);
+    for (int axis = 0; order && axis < shape->rank; axis++)
+        result->operand.strides[order[axis]] = stored.operand.strides[axis];
+    job_add_operand(job, &stored, 0);
+    return job;
+}
+
+int job_add_operand(job *job, const view *view, int follows)
+{
+    int index = job->step.operand_count++;
+    job->buffers[index] = view->buffer;
+    job->offsets[index] = view->offset;
+    job->step.operands[index] = view->operand;
+    job->step.operands[index].follows = follows;
+    return index;
+}
+
+void job_set_outer(job *job, int outer)
+{
+    step *step = &job->step;
+    const weft_shape *shape = &step->operands[0].shape;
+    for (int axis = 0; axis < outer && job->leading == 1; axis++)
+        job->leading = shape->dims[axis];
+    step->outer = operands_merge_axes(step->operands, step->operand_count, 0, outer, 0);
+    bool needs_axis = shape->rank == 0;
+    for (int i = 0; i < step->operand_count; i++) {
+        operand *operand = &step->operands[i];
+        operand->follows = step->outer + needs_axis;
+        for (int axis = operand->shape.rank; needs_axis && axis >= 0; axis--) {
+            operand->shape.dims[axis] = axis ? operand->shape.dims[axis - 1] : 1;
+            operand->strides[axis] = axis ? operand->strides[axis - 1] : 1;
+        }
+        operand->shape.rank += needs_axis;
+    }
+    step->outer += needs_axis;
+}
+
+static bool is_folded(const layout *layout, const node *x)
+{
+    return x->kind == NODE_CONSTANT || (x->constant && layout->settings.fold) || stored_is_part(x);
+}
+
+static view place_view(layout *layout, node *x)
+{
+    const placement *source = placement_of(layout, x->inputs[0]);
+    view result;
+    if (view_apply(source->view, x, &result)) {
+        placement_of(layout, x)->is_open =
+            source->is_open && (x->kind == NODE_RESHAPE || x->kind == NODE_TRANSPOSE);
+        return result;
+    }
+    if (is_folded(layout, x))
+        return layout_constant(layout, x);
+    view dense = place_copy(layout, source->view, NULL);
+    view_apply(&dense, x, &result);
+    return result;
+}
+
+static view place_input(layout *layout, const node *x)
+{
+    buffer *buffer = new_buffer(layout, x->dtype, &x->shape);
+    layout->list.inputs[x->parameters->axis] = buffer;
+    return view_of_buffer(buffer);
+}
+
+static void place(layout *layout, node *x)
+{
+    placement *placement = placement_of(layout, x);
+    layout->graph->origin = x->origin;
+    view placed;
+    if (node_is_view(x)) {
+        placed = place_view(layout, x);
+    } else if (is_folded(layout, x)) {
+        placed = layout_constant(layout, x);
+    } else if (x->kind == NODE_INPUT) {
+        placed = place_input(layout, x);
+    } else if (x->kind != NODE_MAP) {
+        placed = place_primitive(layout, x);
+        placement->is_open = layout->settings.fuse && dtype_in(x->dtype, DTYPES_REAL) &&
+                             (x->kind == NODE_MATMUL || x->kind == NODE_CONV);
+    } else {
+        const view *product = epilogue_absorb(layout, x);
+        if (!product && fuse_is_member(layout, x))
+            return;
+        placed = product ? *product : fuse_place(layout, x);
+        placement->is_open = product;
+    }
+    if (x->site.row && placed.buffer->writer && !node_is_view(x))
+        placed.buffer->writer->site = x->site;
+    /* A product with a site of its own must not wait for a term from another. */
+    placement->is_open &= !x->site.row && placement->uses == 1 && !placement->is_output;
+    placement->view = graph_alloc(layout->graph, 1, sizeof placed);
+    *placement->view = placed;
+}
+
+/* An output is a whole buffer, row-major in its own shape. */
+static buffer *place_output(layout *layout, const node *x)
+{
+    layout->graph->origin = x->origin;
+    view *view = placement_of(layout, x)->view;
+    buffer *buffer = view->buffer;
+    bool is_whole = !buffer->constant && operand_is_dense(&view->operand) &&
+                    shape_count(&buffer->shape) == node_count(x);
+    bool can_take_shape = buffer->writer && !buffer->is_output;
+    if (!node_count(x))
+        buffer = new_buffer(layout, x->dtype, &x->shape);
+    else if (!is_whole || !(can_take_shape || shape_equal(&buffer->shape, &x->shape)))
+        buffer = place_copy(layout, view, NULL).buffer;
+    buffer->shape = x->shape;
+    buffer->is_output = true;
+    return buffer;
+}
+
+job_list layout_function(const function *function, layout_settings settings)
+{
+    graph *graph = function->graph;
+    size_t count = 0;
+    node **nodes = graph_ancestors(graph, function->outputs, function->output_count, NULL, &count);
+    layout layout = {graph,
+                     settings,
+                     graph_alloc(graph, graph->node_count, sizeof(placement)),
+                     {.inputs = graph_alloc(graph, function->input_count, sizeof(buffer *)),
+                      .outputs = graph_alloc(graph, function->output_count, sizeof(buffer *))}};
+    for (size_t i = 0; i < count; i++)
+        for (int j = 0; j < nodes[i]->input_count; j++)
+            placement_of(&layout, nodes[i]->inputs[j])->uses++;
+    for (size_t i = 0; i < function->output_count; i++) {
+        placement_of(&layout, function->outputs[i])->uses++;
+        placement_of(&layout, function->outputs[i])->is_output = true;
+    }
+    fuse_choose(&layout, nodes, count);
+    for (size_t i = 0; i < count; i++)
+        place(&layout, nodes[i]);
+    for (size_t i = 0; i < function->output_count; i++)
+        layout.list.outputs[i] = place_output(&layout, function->outputs[i]);
+    graph->origin = NULL;
+    return layout.list;
+}

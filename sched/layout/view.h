@@ -1,0 +1,36 @@
+/* Stride arithmetic: views of buffers. */
+#ifndef WEFT_SCHED_VIEW_H
+#define WEFT_SCHED_VIEW_H
+
+#include "sched/layout/step_list.h"
+
+/* A range of elements or of bytes. */
+typedef struct extent {
+    int64_t begin, end;
+} extent;
+
+/* Whether `next` lies within the tiles that `last` touches. `tile_bytes` is 0 for no tiles. */
+static inline bool extent_adds_no_tile(extent next, extent last, int64_t tile_bytes)
+{
+    return !tile_bytes || (last.end && next.begin / tile_bytes >= last.begin / tile_bytes &&
+                           (next.end - 1) / tile_bytes <= (last.end - 1) / tile_bytes);
+}
+
+/* The elements that an operand touches along its axes from `first` on, from the offset given. */
+extent operand_extent(const operand *operand, int first, int64_t offset);
+/* Whether no axis of the operand is broadcast. */
+bool operand_is_full(const operand *operand);
+/* Merges what can be merged, in all the operands alike, among their axes from `begin` up to `end`,
+ * and drops axes of length 1. At least `keep` axes, 0 or 1, stay. Returns how many do. */
+int operands_merge_axes(operand *operands, int count, int begin, int end, int keep);
+
+/* All of a buffer, in its own shape. */
+view view_of_buffer(buffer *buffer);
+/* What a view node makes of its input's view. False for a reshape that needs a copy. */
+bool view_apply(const view *input, const node *x, view *result);
+/* Axis i of the result is axis order[i]. */
+view view_permute(const view *view, const int *order, int rank);
+/* The axes from the largest stride to the smallest. One of length 1 keeps its place. */
+void view_memory_order(const view *view, int *order);
+
+#endif

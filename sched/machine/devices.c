@@ -1,0 +1,264 @@
+#include "sched/machine/devices.h"
+
+#include <glob.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/environment.h"
+#include "base/memory.h"
+#include "codelets/gpu/device.h"
+#include "sched/engine/engine.h"
+#include "sched/machine/drivers.h"
+
+typedef struct census {
+    int count;
+    accelerator members[MAX_ACCELERATORS / 2];
+} census;
+
+static census found[DEVICE_KIND_COUNT];
+static atomic_bool opencl_is_hidden, has_drivers;
+
+/* Completes a description from the kernels' own view. A device that cannot be opened is left out.
+ */
+__attribute__((unused)) static void enrol(accelerator described, const device_handles *handles)
+{
+    census *census = &found[described.kind];
+    device *device = NULL;
+    weft_error *error = device_open(described.kind, handles, &device);
+    if (!error && census->count < (int)COUNT_OF(census->members)) {
+        const device_traits *traits = device_traits_of(device);
+        if (!*described.name)
+            (void)snprintf(described.name, sizeof described.name, "%s", traits->name);
+        described.types = traits->types;
+        described.identity =
+            digest_add(digest_join(digest_of_text(described.name), digest_of_text(traits->version)),
+                       &described.unit_count, sizeof described.unit_count);
+        census->members[census->count++] = described;
+    }
+    device_close(error ? NULL : device);
+    weft_error_free(error);
+}
+
+#if WITH_OPENCL
+/* OpenCL does not tell. Most GPUs that are not made for computing are at least this much slower. */
+enum { USUAL_FLOAT64_SLOWDOWN = 16 };
+
+static void enrol_opencl(cl_device_id id)
+{
+    cl_device_type type = 0;
+    cl_uint units = 1, megahertz = 0;
+    cl_ulong memory = 0, largest = 0;
+    if (clGetDeviceInfo(id, CL_DEVICE_TYPE, sizeof type, &type, NULL) ||
+        clGetDeviceInfo(id, CL_DEVICE_MAX_COMPUTE_UNITS, sizeof units, &units, NULL) ||
+        clGetDeviceInfo(id, CL_DEVICE_MAX_CLOCK_FREQUENCY, sizeof megahertz, &megahertz, NULL) ||
+        clGetDeviceInfo(id, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof memory, &memory, NULL) ||
+        clGetDeviceInfo(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof largest, &largest, NULL))
+        return;
+    cl_context context = clCreateContext(NULL, 1, &id, NULL, NULL, NULL);
+    if (!context)
+        return;
+    cl_command_queue queue = clCreateCommandQueue(context, id, 0, NULL);
+    bool is_cpu = type & CL_DEVICE_TYPE_CPU;
+    if (queue) {
+        enrol((accelerator){DEVICE_OPENCL, id, .is_cpu = is_cpu, .unit_count = (int)units,
+                            .gigahertz = megahertz ? megahertz / 1e3 : 1,
+                            .float64_slowdown = is_cpu ? 2 : USUAL_FLOAT64_SLOWDOWN,
+                            .memory = memory, .largest_buffer = largest},
+              &(device_handles){context, id, queue});
+        (void)clReleaseCommandQueue(queue);
+    }
+    (void)clReleaseContext(context);
+}
+
+static void find_opencl(void)
+{
+    const setting settings[] = {{"POCL_SIGFPE_HANDLER", "0"}, MACHINE_HWLOC_SETTINGS};
+    weft_error *error = environment_extend(settings, COUNT_OF(settings));
+    if (error) {
+        weft_error_free(error);
+        return;
+    }
+    cl_platform_id platforms[MAX_ACCELERATORS];
+    cl_uint platform_count = 0;
+    if (clGetPlatformIDs(COUNT_OF(platforms), platforms, &platform_count))
+        platform_count = 0;
+    cl_device_id ids[STARPU_MAXOPENCLDEVS];
+    cl_uint total = 0;
+    for (cl_uint i = 0; i < platform_count && i < COUNT_OF(platforms); i++) {
+        cl_uint count = 0;
+        if (total < COUNT_OF(ids) && !clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL,
+                                                     COUNT_OF(ids) - total, ids + total, &count))
+            total += count;
+    }
+    environment_restore();
+    for (cl_uint i = 0; i < total && i < COUNT_OF(ids); i++)
+        enrol_opencl(ids[i]);
+}
+#else
+static void find_opencl(void)
+{
+}
+#endif
+
+#if WITH_CUDA
+static void find_cuda(void)
+{
+    int count = 0;
+    if (cudaGetDeviceCount(&count) != cudaSuccess)
+        return;
+    for (int i = 0; i < count && i < STARPU_MAXCUDADEVS; i++) {
+        struct cudaDeviceProp properties;
+        int kilohertz = 0, slowdown = 0;
+        if (cudaGetDeviceProperties(&properties, i) ||
+            cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, i) ||
+            cudaDeviceGetAttribute(&slowdown, cudaDevAttrSingleToDoublePrecisionPerfRatio, i))
+            continue;
+        accelerator described = {DEVICE_CUDA,
+                                 .ordinal = i,
+                                 .unit_count = properties.multiProcessorCount,
+                                 .gigahertz = kilohertz / 1e6,
+                                 .float64_slowdown = slowdown,
+                                 .memory = properties.totalGlobalMem,
+                                 .largest_buffer = properties.totalGlobalMem};
+        (void)snprintf(described.name, sizeof described.name, "%.127s", properties.name);
+        /* All CUDA devices compute in the same types, so the first speaks for them. */
+        enrol(described, NULL);
+    }
+}
+#else
+static void find_cuda(void)
+{
+}
+#endif
+
+bool fleet_kind_is_built(device_kind kind)
+{
+    static const bool built[DEVICE_KIND_COUNT] = {true, WITH_OPENCL, WITH_CUDA};
+    return built[kind];
+}
+
+const accelerator *accelerator_at(device_kind kind, int index)
+{
+    static pthread_once_t once[] = {PTHREAD_ONCE_INIT, PTHREAD_ONCE_INIT};
+    if (kind == DEVICE_CPU || engine_is_lost())
+        return NULL;
+    if (fleet_kind_is_built(kind))
+        has_drivers = true;
+    pthread_once(&once[kind == DEVICE_CUDA], kind == DEVICE_CUDA ? find_cuda : find_opencl);
+    return index < found[kind].count ? &found[kind].members[index] : NULL;
+}
+
+bool fleet_has_drivers(void)
+{
+    return has_drivers;
+}
+
+void fleet_note_opencl_hidden(void)
+{
+    opencl_is_hidden = true;
+}
+
+/* Whether a file matches the pattern, apart from those with `unless` (or NULL) in their path. */
+static bool has_file(const char *pattern, const char *unless)
+{
+    glob_t files = {0};
+    bool has = false;
+    if (glob(pattern, GLOB_BRACE | GLOB_NOSORT, NULL, &files) == 0)
+        for (size_t i = 0; i < files.gl_pathc; i++)
+            has |= !unless || !strstr(files.gl_pathv[i], unless);
+    globfree(&files);
+    return has;
+}
+
+static kind_set likely_gpus;
+
+/* Asking a driver takes from 30 ms up, so it is asked only where the kernel has a GPU's files. */
+static void look_for_signs(void)
+{
+    if (WITH_CUDA && has_file("/dev/{nvidiactl,dxg}", NULL))
+        likely_gpus |= KIND_BIT(DEVICE_CUDA);
+    if (WITH_OPENCL && has_file("/dev/{nvidiactl,dxg,kfd,mali0,dri/renderD*}", NULL) &&
+        (getenv("OCL_ICD_VENDORS") || getenv("OCL_ICD_FILENAMES") ||
+         has_file("/etc/OpenCL/vendors/*.icd", "pocl")))
+        likely_gpus |= KIND_BIT(DEVICE_OPENCL);
+}
+
+static void add_kind(fleet *fleet, device_kind kind)
+{
+    const accelerator *member = NULL;
+    for (int i = 0; (member = accelerator_at(kind, i)); i++)
+        if (!member->is_cpu || kind_in(kind, fleet->named)) {
+            fleet->members[fleet->count++] = member;
+            fleet->kinds |= KIND_BIT(kind);
+        }
+}
+
+static weft_error *absence(device_kind kind)
+{
+    const char *name = device_kind_name(kind);
+    if (!fleet_kind_is_built(kind))
+        return error_new(WEFT_UNSUPPORTED, "no %s device: this build of weft has no %s workers",
+                         name, name);
+    if (engine_is_lost())
+        return error_new(WEFT_UNSUPPORTED,
+                         "no %s device: this process was forked from one that had workers or "
+                         "devices; fork before that, or start a new program",
+                         name);
+    if (kind == DEVICE_OPENCL && opencl_is_hidden)
+        return error_new(WEFT_UNSUPPORTED,
+                         "no opencl device: StarPU has been started without OpenCL in this "
+                         "process; name opencl in the first session, or in weft_workers_hold");
+    return error_new(WEFT_UNSUPPORTED, "no %s device was found on this machine", name);
+}
+
+kind_set fleet_named(const weft_options *options)
+{
+    return (options->devices | options->prefer) & ~KIND_BIT(DEVICE_CPU);
+}
+
+static kind_set default_kinds(const weft_options *options)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (options->devices)
+        return 0;
+    pthread_once(&once, look_for_signs);
+    return likely_gpus;
+}
+
+bool fleet_is_likely(const weft_options *options)
+{
+    if (!options->ranks)
+        return fleet_named(options) | default_kinds(options);
+    fleet fleet;
+    weft_error_free(fleet_choose(options, &fleet));
+    return fleet.count;
+}
+
+weft_error *fleet_choose(const weft_options *options, fleet *fleet)
+{
+    kind_set allowed = options->devices ? options->devices : ALL_KINDS;
+    *fleet = (struct fleet){allowed & KIND_BIT(DEVICE_CPU), fleet_named(options)};
+    if (options->prefer & ~allowed)
+        return error_new(WEFT_INVALID, "prefer: %s is not among the devices",
+                         device_kind_name((device_kind)__builtin_ctz(options->prefer)));
+    for (device_kind kind = DEVICE_KIND_COUNT - 1; kind > DEVICE_CPU; kind--) {
+        /* Where CUDA has devices, OpenCL's are usually the same ones. */
+        bool by_default = !fleet->count && kind_in(kind, default_kinds(options));
+        if (by_default || kind_in(kind, fleet->named))
+            add_kind(fleet, kind);
+        if (kind_in(kind, fleet->named & ~fleet->kinds))
+            return absence(kind);
+    }
+    return NULL;
+}
+
+int fleet_count(const fleet *fleet, device_kind kind)
+{
+    int count = 0;
+    for (int i = 0; i < fleet->count; i++)
+        count += fleet->members[i]->kind == kind;
+    return count;
+}

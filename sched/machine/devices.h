@@ -1,0 +1,49 @@
+/* The accelerators of this machine, and those among them that a session uses. Finding them does not
+ * start StarPU, and loads no driver unless a kind is named or the machine shows signs of a GPU. */
+#ifndef WEFT_SCHED_FLEET_H
+#define WEFT_SCHED_FLEET_H
+
+#include "sched/machine/machine.h"
+
+enum { MAX_ACCELERATORS = 16 };
+
+/* What a device says of itself. It lives as long as the process. */
+typedef struct accelerator {
+    device_kind kind;
+    void *id;    /* a cl_device_id */
+    int ordinal; /* CUDA's number for it */
+    char name[128];
+    bool is_cpu;
+    dtype_set types;
+    int unit_count;
+    double gigahertz;
+    double float64_slowdown;
+    size_t memory, largest_buffer;
+    digest identity; /* equal for devices of equal speed */
+} accelerator;
+
+typedef struct fleet {
+    kind_set kinds; /* the CPU's bit, and those of the members */
+    kind_set named; /* those that the user asked for, and so must be there */
+    int count;
+    const accelerator *members[MAX_ACCELERATORS];
+} fleet;
+
+/* Fails if a kind that the options name is absent. */
+weft_error *fleet_choose(const weft_options *options, fleet *fleet);
+/* The kinds, apart from the CPU, that the options name. */
+kind_set fleet_named(const weft_options *options);
+int fleet_count(const fleet *fleet, device_kind kind);
+
+/* Whether this build has both kernels and StarPU workers for the kind. */
+bool fleet_kind_is_built(device_kind kind);
+/* Every device of a kind, by index from 0; NULL past the last. The first call loads the driver. */
+const accelerator *accelerator_at(device_kind kind, int index);
+/* Records that OpenCL's loader has been shown no driver, which lasts as long as the process. */
+void fleet_note_opencl_hidden(void);
+/* Whether the fleet may have members. It asks no driver, except on ranks, which must agree. */
+bool fleet_is_likely(const weft_options *options);
+/* Whether any driver has been asked for its devices. */
+bool fleet_has_drivers(void);
+
+#endif

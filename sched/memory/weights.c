@@ -1,0 +1,105 @@
+#include "sched/memory/weights.h"
+
+#include <starpu.h>
+
+#include "base/memory.h"
+#include "sched/engine/engine.h"
+
+struct _starpu_data_state *weight_handle(weight *weight)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!weight->handle)
+        starpu_variable_data_register(&weight->handle, STARPU_MAIN_RAM, (uintptr_t)weight->data,
+                                      weight->bytes);
+    pthread_mutex_unlock(&lock);
+    return weight->handle;
+}
+
+static void weight_free(weight *weight)
+{
+    if (weight->handle) {
+        engine_enter();
+        starpu_data_unregister_no_coherency(weight->handle);
+        engine_leave();
+    }
+    if (!weight->is_borrowed)
+        memory_free(weight->data);
+    spill_release(&weight->spilled);
+    memory_free(weight);
+}
+
+static _Atomic size_t *total_for(weights *weights, const weight *weight)
+{
+    return weight->is_borrowed ? &weights->borrowed_bytes : &weights->bytes;
+}
+
+static weft_error *allocate(weights *weights, weight *weight)
+{
+    weight->is_borrowed =
+        weights->spill.folder && weights->bytes + weight->bytes > weights->memory_bytes;
+    if (weight->is_borrowed)
+        TRY(spill_allocate(&weights->spill, weight->bytes, &weight->spilled));
+    weight->data = weight->is_borrowed ? weight->spilled.data : memory_aligned(weight->bytes);
+    return weight->data ? NULL : error_no_memory();
+}
+
+/* With no maker, `context` is the array itself. */
+static weft_error *add(weights *weights, digest key, size_t bytes, weight_maker *make,
+                       void *context)
+{
+    weight *added = memory_zeroed(1, sizeof *added);
+    if (!added)
+        return error_no_memory();
+    *added = (weight){key, 0, bytes, make ? NULL : context, !make};
+    weft_error *error = make ? allocate(weights, added) : NULL;
+    if (!error && make)
+        error = make(added->data, context);
+    if (!error && !table_put(&weights->by_key, key, added))
+        error = error_no_memory();
+    if (error)
+        weight_free(added);
+    else
+        *total_for(weights, added) += bytes;
+    return error;
+}
+
+bool weights_have_room(const weights *weights, digest key, size_t bytes)
+{
+    return weights->bytes + bytes <= weights->memory_bytes || table_get(&weights->by_key, key);
+}
+
+weft_error *weights_hold(weights *weights, weight_list *held, digest key, size_t bytes,
+                         weight_maker *make, void *context, const void **data)
+{
+    if (!memory_reserve(&held->items, &held->capacity, held->count + 1, sizeof(weight *)))
+        return error_no_memory();
+    if (!table_get(&weights->by_key, key))
+        TRY(add(weights, key, bytes, make, context));
+    weight *weight = table_get(&weights->by_key, key);
+    weight->holders++;
+    held->items[held->count++] = weight;
+    *data = weight->data;
+    return NULL;
+}
+
+weft_error *weights_borrow(weights *weights, weight_list *held, digest key, size_t bytes,
+                           const void *data)
+{
+    return weights_hold(weights, held, key, bytes, NULL, (void *)data, &data);
+}
+
+void weights_release(weights *weights, weight_list *held)
+{
+    for (size_t i = 0; i < held->count; i++) {
+        weight *weight = held->items[i];
+        if (--weight->holders)
+            continue;
+        *total_for(weights, weight) -= weight->bytes;
+        weight_free(table_remove(&weights->by_key, weight->key));
+    }
+    memory_free(held->items);
+    *held = (weight_list){0};
+    if (!weights->by_key.count)
+        table_free(&weights->by_key);
+}

@@ -1,0 +1,54 @@
+/* The arrays that a session's plans share: folded constants, and weights packed for a kernel.
+ * Each goes by a digest of how it is made, and lives while a plan holds it. So do its copies on
+ * accelerators, which StarPU makes when a task there first reads it. */
+#ifndef WEFT_SCHED_WEIGHTS_H
+#define WEFT_SCHED_WEIGHTS_H
+
+#include <pthread.h>
+
+#include "base/error.h"
+#include "base/table.h"
+#include "sched/memory/spill.h"
+
+typedef struct weight {
+    digest key;
+    size_t holders;
+    size_t bytes;
+    void *data;
+    bool is_borrowed;
+    spill_block spilled;
+    struct _starpu_data_state *handle; /* NULL until a task needs one */
+} weight;
+
+/* All zeros is empty. */
+typedef struct weights {
+    pthread_mutex_t lock; /* runs that overlap hold it while they make or free a plan */
+    table by_key;
+    _Atomic size_t bytes;          /* that it owns, in memory */
+    _Atomic size_t borrowed_bytes; /* that lie in files */
+    spill spill;                   /* with a folder, it takes what would pass `memory_bytes` */
+    size_t memory_bytes;           /* their share of the limit, for the plan being made */
+} weights;
+
+/* What one plan holds. All zeros is empty. */
+typedef struct weight_list {
+    weight **items;
+    size_t count, capacity;
+} weight_list;
+
+typedef weft_error *weight_maker(void *data, void *context);
+
+/* Whether the array with this key is there already, or would fit in their share. */
+bool weights_have_room(const weights *weights, digest key, size_t bytes);
+/* Adds the array with this key to `held`, after calling `make` on new memory if there is none. */
+weft_error *weights_hold(weights *weights, weight_list *held, digest key, size_t bytes,
+                         weight_maker *make, void *context, const void **data);
+/* The same for an array that outlives the session, and so needs no copy. */
+weft_error *weights_borrow(weights *weights, weight_list *held, digest key, size_t bytes,
+                           const void *data);
+/* No task may be using them, and the engine must still be running if one has. */
+void weights_release(weights *weights, weight_list *held);
+/* Between engine_enter and engine_leave. */
+struct _starpu_data_state *weight_handle(weight *weight);
+
+#endif

@@ -1,0 +1,432 @@
+#include "sched/mpi/ranks.h"
+
+#include <errno.h>
+#include <math.h>
+#include <semaphore.h>
+#include <starpu.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "base/shape.h"
+#include "sched/engine/engine.h"
+
+enum { LONGEST_MESSAGE = 2048 };
+
+/* Transfers */
+
+weft_error *ranks_start_transfers(weft_ranks *ranks, const weft_options *options)
+{
+    if (ranks->holds_engine)
+        return NULL;
+    TRY(engine_acquire(options->workers));
+    weft_error *error = ranks->network->start_transfers();
+    if (error)
+        engine_release();
+    ranks->holds_engine = !error;
+    return error;
+}
+
+weft_error *ranks_post(weft_ranks *ranks, transfer *transfer, size_t bytes)
+{
+    ledger *ledger = &ranks->ledgers[transfer->peer];
+    if (bytes > MESSAGE_BYTES)
+        return error_new(
+            WEFT_UNSUPPORTED,
+            "a tile of %zu bytes is too large to send between ranks: set a smaller tile", bytes);
+    if (!memory_reserve(&ledger->sizes, &ledger->capacity, ledger->count + 1, sizeof(int32_t)))
+        return error_no_memory();
+    transfer->tag = ledger->first_tag + (int64_t)ledger->count;
+    ledger->sizes[ledger->count++] = transfer->is_send ? (int32_t)bytes : -(int32_t)bytes;
+    ranks->network->post(transfer);
+    return NULL;
+}
+
+/* Clearing up after a failure */
+
+/* There is no way left to tell the other ranks of an error here. */
+static void require(const weft_ranks *ranks, bool allocated)
+{
+    if (allocated)
+        return;
+    ranks->network->abort();
+    abort();
+}
+
+/* This is also the alarm, which a rank in the middle of a run looks out for. */
+static void send_ledger_lengths(const weft_ranks *ranks)
+{
+    const network *network = ranks->network;
+    for (int peer = 0; peer < network->count; peer++)
+        if (peer != network->rank)
+            network->send(peer, &ranks->ledgers[peer].count, sizeof(size_t));
+}
+
+/* Of each pair, the rank that has posted more tells the other what. Returns how many this one owes.
+ */
+static size_t compare_ledgers(const weft_ranks *ranks)
+{
+    const network *network = ranks->network;
+    for (int peer = 0; peer < network->count; peer++)
+        if (peer != network->rank)
+            network->receive(peer, &ranks->ledgers[peer].peer_count, sizeof(size_t));
+    network->complete();
+    size_t owed = 0;
+    for (int peer = 0; peer < network->count; peer++) {
+        ledger *ledger = &ranks->ledgers[peer];
+        size_t own = ledger->count, other = ledger->peer_count;
+        require(ranks,
+                memory_reserve(&ledger->sizes, &ledger->capacity, other + 1, sizeof(int32_t)));
+        if (own > other)
+            network->send(peer, ledger->sizes + other, (own - other) * sizeof(int32_t));
+        if (own < other)
+            network->receive(peer, ledger->sizes + own, (other - own) * sizeof(int32_t));
+        owed += own < other ? other - own : 0;
+    }
+    network->complete();
+    return owed;
+}
+
+/* The missing half of a transfer, which carries nothing. */
+typedef struct blank {
+    transfer transfer;
+    void *data;
+} blank;
+
+static void count_blank(void *semaphore)
+{
+    sem_post(semaphore);
+}
+
+/* StarPU-MPI cannot cancel a transfer. */
+static void post_blanks(const weft_ranks *ranks, size_t count)
+{
+    blank *blanks = memory_zeroed(count, sizeof *blanks), *next = blanks;
+    require(ranks, blanks);
+    sem_t finished;
+    sem_init(&finished, 0, 0);
+    for (int peer = 0; peer < ranks->network->count; peer++) {
+        ledger *ledger = &ranks->ledgers[peer];
+        for (; ledger->count < ledger->peer_count; ledger->count++, next++) {
+            int32_t peer_size = ledger->sizes[ledger->count];
+            size_t bytes = (size_t)abs(peer_size);
+            *next = (blank){{NULL, peer, peer_size < 0, ledger->first_tag + (int64_t)ledger->count,
+                             .done = count_blank, .context = &finished},
+                            memory_zeroed(bytes, 1)};
+            require(ranks, next->data);
+            starpu_variable_data_register(&next->transfer.handle, STARPU_MAIN_RAM,
+                                          (uintptr_t)next->data, bytes);
+            ranks->network->post(&next->transfer);
+        }
+    }
+    for (size_t done = 0; done < count;)
+        done += !sem_wait(&finished);
+    for (size_t i = 0; i < count; i++) {
+        starpu_data_unregister_no_coherency(blanks[i].transfer.handle);
+        memory_free(blanks[i].data);
+    }
+    sem_destroy(&finished);
+    memory_free(blanks);
+}
+
+/* Agreeing */
+
+/* What a vote takes the largest of. A smallest is found as the largest of the negatives. */
+enum { FIRST_FAILURE, HAS_SUCCESS, HAS_STAYER, HAS_LEAVER, HIGH_PRINT, LOW_PRINT, TALLY_SIZE };
+
+/* An error that not every rank has says where it happened. */
+static weft_error *share_error(const network *network, int root, weft_error *error, bool names_rank)
+{
+    struct {
+        weft_code code;
+        char text[LONGEST_MESSAGE];
+    } message = {weft_error_code(error)};
+    (void)snprintf(message.text, sizeof message.text, "%s", weft_error_text(error));
+    weft_error_free(error);
+    network->broadcast(root, &message, sizeof message);
+    error = error_new(message.code, "%s", message.text);
+    return names_rank ? error_context(error, "rank %d", root) : error;
+}
+
+/* The rank whose error all report: that of the first failure, unless it is a refusal and another
+ * rank's asks for more. */
+static int choose_failure(const network *network, ballot ballot, int64_t first_place)
+{
+    int first = (int)(first_place % network->count);
+    int64_t kibibytes = ballot.error ? (int64_t)fmin(ballot.needed_bytes / 1024, 0x1p40) : 0;
+    int64_t needs[] = {network->rank == first ? kibibytes : 0,
+                       kibibytes * network->count + (network->count - 1 - network->rank)};
+    network->largest(needs, COUNT_OF(needs));
+    return needs[0] ? network->count - 1 - (int)(needs[1] % network->count) : first;
+}
+
+static weft_error *tally_votes(weft_ranks *ranks, ballot ballot, bool is_leaving, int64_t *tally)
+{
+    const network *network = ranks->network;
+    int64_t place = min_int(ballot.order, LAST_ORDER) * network->count + network->rank;
+    tally[FIRST_FAILURE] = ballot.error ? -place : INT64_MIN;
+    tally[HAS_SUCCESS] = !ballot.error;
+    tally[HAS_STAYER] = !is_leaving;
+    tally[HAS_LEAVER] = is_leaving;
+    tally[HIGH_PRINT] = ballot.fingerprint;
+    tally[LOW_PRINT] = ~ballot.fingerprint;
+    if (ballot.error)
+        send_ledger_lengths(ranks);
+    network->largest(tally, TALLY_SIZE);
+    if (tally[FIRST_FAILURE] == INT64_MIN)
+        return NULL;
+    if (!ballot.error)
+        send_ledger_lengths(ranks);
+    size_t owed = compare_ledgers(ranks);
+    if (owed)
+        post_blanks(ranks, owed);
+    return share_error(network, choose_failure(network, ballot, -tally[FIRST_FAILURE]),
+                       ballot.error, tally[HAS_SUCCESS] && tally[HAS_LEAVER]);
+}
+
+static weft_error *vote(weft_ranks *ranks, ballot ballot, bool *is_same)
+{
+    int64_t tally[TALLY_SIZE];
+    weft_error *error = tally_votes(ranks, ballot, false, tally);
+    for (ledger *ledger = ranks->ledgers; ledger < ranks->ledgers + ranks->network->count;
+         ledger++) {
+        ledger->first_tag += (int64_t)ledger->count;
+        ledger->count = 0;
+    }
+    if (!error && tally[HAS_LEAVER])
+        return error_new(WEFT_SYSTEM, "another rank has left the job");
+    *is_same = tally[HIGH_PRINT] == ~tally[LOW_PRINT];
+    return error;
+}
+
+weft_error *ranks_vote(weft_ranks *ranks, ballot ballot)
+{
+    bool is_same = false;
+    TRY(vote(ranks, ballot, &is_same));
+    return is_same ? NULL
+                   : error_new(WEFT_INVALID, "the ranks differ: all must make the same calls, with "
+                                             "the same options and devices");
+}
+
+weft_error *ranks_match(weft_ranks *ranks, digest own, bool *is_same)
+{
+    return vote(ranks, (ballot){.fingerprint = (int64_t)own.low}, is_same);
+}
+
+weft_error *ranks_expect_same(weft_ranks *ranks, digest own, const char *subject)
+{
+    bool is_same = false;
+    TRY(ranks_match(ranks, own, &is_same));
+    return is_same ? NULL
+                   : error_new(WEFT_INVALID,
+                               "%s differs between the ranks, which must all be given the same "
+                               "job; set WEFT_MPI=off to run a separate job in each process",
+                               subject);
+}
+
+static digest digest_or_zeros(const char *text)
+{
+    return text ? digest_of_text(text) : (digest){0};
+}
+
+weft_error *weft_ranks_compare(weft_ranks *ranks, const char *const *names,
+                               const char *const *texts, size_t count)
+{
+    if (!ranks)
+        return NULL;
+    digest subjects = {0}, all = {0};
+    for (size_t i = 0; i < count; i++) {
+        subjects = digest_join(subjects, digest_of_text(names[i]));
+        all = digest_join(all, digest_or_zeros(texts[i]));
+    }
+    bool is_same = false;
+    TRY(ranks_match(ranks, digest_join(subjects, all), &is_same));
+    if (is_same)
+        return NULL;
+    TRY(ranks_expect_same(ranks, subjects, "the work"));
+    for (size_t i = 0; i < count; i++)
+        TRY(ranks_expect_same(ranks, digest_or_zeros(texts[i]), names[i]));
+    return NULL;
+}
+
+uint64_t ranks_draw_seed(weft_ranks *ranks)
+{
+    uint64_t number = ranks->next_seed++;
+    return digest_of(&number, sizeof number).low;
+}
+
+bool ranks_are_alarmed(const weft_ranks *ranks)
+{
+    return ranks->network->has_message();
+}
+
+weft_error *weft_ranks_agree(weft_ranks *ranks, weft_error *error)
+{
+    return ranks ? ranks_vote(ranks, (ballot){error}) : error;
+}
+
+weft_error *weft_ranks_leave(weft_ranks *ranks, const char *failure)
+{
+    for (;;) {
+        int64_t tally[TALLY_SIZE] = {0};
+        weft_error *error = failure ? error_new(WEFT_SYSTEM, "%s", failure) : NULL;
+        if (ranks)
+            error = tally_votes(ranks, (ballot){error}, true, tally);
+        if (!tally[HAS_STAYER])
+            return error;
+        weft_error_free(error);
+    }
+}
+
+weft_error *weft_ranks_broadcast(weft_ranks *ranks, int root, void *data, size_t bytes)
+{
+    bool is_rank = root >= 0 && root < weft_ranks_count(ranks);
+    weft_error *error = is_rank ? NULL : error_new(WEFT_INVALID, "there is no rank %d", root);
+    if (!ranks)
+        return error;
+    TRY(ranks_vote(ranks, (ballot){error, .fingerprint = (int64_t)bytes << 20 | root}));
+    ranks->network->broadcast(root, data, bytes);
+    return NULL;
+}
+
+weft_error *weft_ranks_largest(weft_ranks *ranks, int64_t *values, int count)
+{
+    if (!ranks)
+        return NULL;
+    TRY(ranks_vote(ranks, (ballot){.fingerprint = -count}));
+    ranks->network->largest(values, count);
+    return NULL;
+}
+
+/* Starting and ending */
+
+/* A launcher's word for how many processes it started, or 0. SLURM_NTASKS would not do: a batch
+ * script has it too, though it runs alone. */
+static long launched_count(void)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *count = getenv(names[i]);
+        if (count)
+            return strtol(count, NULL, 10);
+    }
+    return 0;
+}
+
+static void find_least_machine(weft_ranks *ranks)
+{
+    const network *network = ranks->network;
+    const machine *machine = machine_describe();
+    int64_t least[] = {-min_int(machine->cores / network->core_sharers, machine->max_workers),
+                       -(int64_t)machine->memory / network->node_count,
+                       -(int64_t)machine->core_cache, -(int64_t)vector_level_detect()};
+    network->largest(least, COUNT_OF(least));
+    ranks->workers = (int)max_int(-least[0], 1);
+    ranks->memory = (size_t)-least[1];
+    ranks->core_cache = (size_t)-least[2];
+    ranks->level = (vector_level)-least[3];
+}
+
+static weft_error *share_first_seed(weft_ranks *ranks)
+{
+    uint64_t seed = 0;
+    weft_error *error = getentropy(&seed, sizeof seed)
+                            ? error_new(WEFT_SYSTEM, "cannot draw a seed: %s", strerror(errno))
+                            : NULL;
+    TRY(weft_ranks_agree(ranks, error));
+    ranks->network->broadcast(0, &seed, sizeof seed);
+    ranks->next_seed = seed;
+    return NULL;
+}
+
+static weft_error *open_ranks(const int *communicator, weft_ranks **ranks)
+{
+    const network *network = NULL;
+    *ranks = NULL;
+    TRY(network_open(communicator, &network));
+    if (network->count == 1) {
+        network->close();
+        return NULL;
+    }
+    weft_ranks opened = {network, memory_zeroed((size_t)network->count, sizeof(ledger))};
+    *ranks = memory_zeroed(1, sizeof opened);
+    require(&opened, *ranks && opened.ledgers);
+    find_least_machine(&opened);
+    **ranks = opened;
+    weft_error *error = share_first_seed(*ranks);
+    if (error) {
+        weft_ranks_free(*ranks);
+        *ranks = NULL;
+    }
+    return error;
+}
+
+weft_error *weft_ranks_start(weft_ranks **ranks)
+{
+    *ranks = NULL;
+    const char *choice = getenv("WEFT_MPI");
+    bool is_on = choice && !strcmp(choice, "on"), is_off = choice && !strcmp(choice, "off");
+    if (choice && *choice && !is_on && !is_off)
+        return error_new(WEFT_INVALID, "WEFT_MPI: expected on or off, got '%s'", choice);
+    long expected = launched_count();
+    if (is_off || (!is_on && expected < 2))
+        return NULL;
+    if (expected < 2)
+        return error_context(open_ranks(NULL, ranks), "WEFT_MPI=on");
+    TRY(error_context(open_ranks(NULL, ranks), "started as one of %ld ranks", expected));
+    return *ranks ? NULL
+                  : error_new(WEFT_SYSTEM,
+                              "started as one of %ld ranks, but MPI finds no others: try "
+                              "srun --mpi=pmix, or WEFT_MPI=off for separate jobs",
+                              expected);
+}
+
+weft_error *weft_ranks_join(int communicator, weft_ranks **ranks)
+{
+    return open_ranks(&communicator, ranks);
+}
+
+void weft_ranks_free(weft_ranks *ranks)
+{
+    if (!ranks)
+        return;
+    const network *network = ranks->network;
+    for (int peer = 0; peer < network->count; peer++)
+        memory_free(ranks->ledgers[peer].sizes);
+    if (ranks->holds_engine)
+        engine_enter();
+    network->close();
+    if (ranks->holds_engine)
+        engine_leave();
+    if (ranks->holds_engine && !network->keeps_starpu)
+        engine_release();
+    memory_free(ranks->ledgers);
+    memory_free(ranks);
+}
+
+int weft_ranks_count(const weft_ranks *ranks)
+{
+    return ranks ? ranks->network->count : 1;
+}
+
+int weft_ranks_own(const weft_ranks *ranks)
+{
+    return ranks ? ranks->network->rank : 0;
+}
+
+void weft_options_spread(weft_options *options, weft_ranks *ranks)
+{
+    options->ranks = ranks;
+    options->rank_count = weft_ranks_count(ranks);
+    options->rank = weft_ranks_own(ranks);
+    if (!ranks)
+        return;
+    if (!options->has_workers)
+        options->workers = ranks->workers;
+    if (options->memory_limit == machine_describe()->memory)
+        options->memory_limit = ranks->memory;
+    options->core_cache = ranks->core_cache;
+    options->limits.level = (vector_level)min_int(options->limits.level, ranks->level);
+}

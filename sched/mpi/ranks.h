@@ -1,0 +1,60 @@
+/* The processes that run a graph together, and how they agree that a step has succeeded.
+ *
+ * Everything that ranks do together begins with the same agreement. So a rank that fails on its
+ * own, and goes on to some other step, still meets the others and hands them its error. */
+#ifndef WEFT_SCHED_RANKS_H
+#define WEFT_SCHED_RANKS_H
+
+#include "base/table.h"
+#include "sched/machine/machine.h"
+#include "sched/mpi/network.h"
+
+/* The transfers that this rank has posted to one peer since their last agreement. Both post them in
+ * the same order, so the shorter of their two ledgers is the start of the longer. */
+typedef struct ledger {
+    int32_t *sizes; /* negative for a receive */
+    size_t count, capacity;
+    size_t peer_count; /* after a failure, the length of the peer's */
+    int64_t first_tag;
+} ledger;
+
+struct weft_ranks {
+    const network *network;
+    ledger *ledgers; /* by rank */
+    bool holds_engine;
+    _Atomic uint64_t next_seed; /* starts as rank 0's */
+
+    /* The least that any rank has, so that all make the same plans. */
+    int workers;
+    size_t memory, core_cache;
+    vector_level level;
+};
+
+/* Of several errors, the one of the lowest order is reported: the others may follow from it. */
+enum { LAST_ORDER = INT32_MAX };
+
+typedef struct ballot {
+    weft_error *error; /* or NULL */
+    int64_t order;
+    int64_t fingerprint; /* of what is about to be done, which must be the same on every rank */
+    double needed_bytes; /* if the error is a refusal: the largest figure will do for every rank */
+} ballot;
+
+/* Takes the ballot's error, and returns the same one on every rank, or NULL on all. After a failure
+ * it also finishes the transfers that only one side has posted, so that none waits for ever. */
+weft_error *ranks_vote(weft_ranks *ranks, ballot ballot);
+/* A vote on whether all the ranks give the same digest. */
+weft_error *ranks_match(weft_ranks *ranks, digest own, bool *is_same);
+/* A vote that fails unless they do. The error says that `subject` differs, and what to do. */
+weft_error *ranks_expect_same(weft_ranks *ranks, digest own, const char *subject);
+/* A new random number. Ranks that call this equally often get the same ones, and send nothing. */
+uint64_t ranks_draw_seed(weft_ranks *ranks);
+/* Whether another rank has failed, and is waiting in a vote. */
+bool ranks_are_alarmed(const weft_ranks *ranks);
+
+/* Between engine_enter and engine_leave. */
+weft_error *ranks_start_transfers(weft_ranks *ranks, const weft_options *options);
+/* Gives the transfer its tag, and posts it. */
+weft_error *ranks_post(weft_ranks *ranks, transfer *transfer, size_t bytes);
+
+#endif

@@ -1,0 +1,225 @@
+/* Constant folding. A constant node is computed when a kernel first needs it, by the same planner
+ * and kernels as any other node. Weights that are only ever packed are never held in plain form. */
+#include <string.h>
+
+#include "base/file.h"
+#include "sched/layout/weight_slice.h"
+#include "sched/plan/planner.h"
+
+/* Smaller constants are not worth sharing between plans. */
+enum { SHARED_BYTES = 1024 };
+
+static weft_error *run_cluster(const plan *plan, const planned_cluster *cluster, char **tensors)
+{
+    char **bases = memory_zeroed(cluster->port_count, sizeof *bases);
+    char *scratch = memory_aligned(cluster->scratch[DEVICE_CPU].bytes);
+    bool allocated = bases && scratch;
+    for (size_t i = 0; i < cluster->port_count && allocated; i++) {
+        size_t index = cluster->ports[i].tensor;
+        const tensor_type *type = &plan->tensors[index];
+        if (!tensors[index])
+            tensors[index] = memory_aligned(shape_bytes(&type->shape, type->dtype));
+        bases[i] = tensors[index];
+        allocated = bases[i];
+    }
+    weft_error *error = allocated ? cluster_run(cluster, bases, scratch) : error_no_memory();
+    for (size_t i = 0; i < cluster->port_count; i++)
+        if (cluster->ports[i].is_last_use) {
+            memory_free(tensors[cluster->ports[i].tensor]);
+            tensors[cluster->ports[i].tensor] = NULL;
+        }
+    memory_free(scratch);
+    memory_free(bases);
+    return error;
+}
+
+static weft_error *run_plan(const plan *plan, void *result)
+{
+    char **tensors = memory_zeroed(plan->tensor_count, sizeof *tensors);
+    if (!tensors)
+        return error_no_memory();
+    tensors[plan->outputs[0]] = result;
+    weft_error *error = NULL;
+    for (size_t i = 0; i < plan->cluster_count && !error; i++)
+        error = run_cluster(plan, &plan->clusters[i], tensors);
+    for (size_t i = 0; i < plan->tensor_count; i++)
+        if (i != plan->outputs[0])
+            memory_free(tensors[i]);
+    memory_free(tensors);
+    return error;
+}
+
+static weft_error *check_temporaries(const plan *plan, size_t limit)
+{
+    for (const tensor_type *type = plan->tensors; type < plan->tensors + plan->tensor_count; type++)
+        TRY(bytes_check((double)shape_bytes(&type->shape, type->dtype), limit));
+    return NULL;
+}
+
+weft_error *constant_evaluate(node *constant, const weft_options *options, void *result)
+{
+    function function = {constant->graph, .outputs = &constant, .output_count = 1};
+    weft_options serial = *options;
+    serial.workers = serial.rank_count = 1;
+    serial.tile = 0;
+    serial.devices = KIND_BIT(DEVICE_CPU);
+    serial.prefer = 0;
+    serial.is_outline = false;
+    *serial.spill_folder = *serial.output_folder = '\0';
+    weights weights = {.memory_bytes = options->memory_limit / 2};
+    plan *plan = NULL;
+    TRY(plan_create(&function, &serial, &weights, false, &plan));
+    weft_error *error = check_temporaries(plan, options->memory_limit);
+    if (!error)
+        error = run_plan(plan, result);
+    plan_free(plan);
+    return error;
+}
+
+/* The file's pages would otherwise count as a second copy of the weights. */
+static void drop_pages(const node *constant)
+{
+    if (constant->mapped)
+        file_drop_pages(constant->data, node_bytes(constant));
+}
+
+static bool is_usable(const node *constant)
+{
+    return constant->data && (uintptr_t)constant->data % weft_dtype_size(constant->dtype) == 0;
+}
+
+typedef struct request {
+    node *constant;
+    const weft_options *options;
+} request;
+
+static void drop_sources(void *context)
+{
+    node *constant = context;
+    size_t count = 0;
+    node **sources = graph_ancestors(constant->graph, &constant, 1, NULL, &count);
+    for (size_t i = 0; i < count; i++)
+        drop_pages(sources[i]);
+}
+
+static weft_error *make_plain(void *data, void *context)
+{
+    const request *request = context;
+    node *constant = request->constant;
+    if (!constant->data) {
+        if (stored_is_part(constant))
+            stored_copy_part(constant, data);
+        else
+            TRY(constant_evaluate(constant, request->options, data));
+        return graph_guard(constant->graph, drop_sources, constant);
+    }
+    /* In parts, so that the file's pages and their copy are never both whole in memory. */
+    const size_t part = 4 << 20;
+    for (size_t done = 0, total = node_bytes(constant); done < total; done += part) {
+        size_t bytes = total - done < part ? total - done : part;
+        memcpy((char *)data + done, (const char *)constant->data + done, bytes);
+        if (constant->mapped)
+            file_drop_pages((const char *)constant->data + done, bytes);
+    }
+    return NULL;
+}
+
+static weft_error *check_size(const planner *planner, const node *constant)
+{
+    double bytes = (double)node_bytes(constant) + (double)planner->plan->weights->bytes;
+    return model_node_context(bytes_check(bytes, planner->options->memory_limit), constant->origin);
+}
+
+weft_error *constant_check_room(const planner *planner, digest key, size_t bytes)
+{
+    const weights *weights = planner->plan->weights;
+    if (table_get(&weights->by_key, key) || weights->spill.folder)
+        return NULL;
+    return bytes_check((double)bytes + (double)weights->bytes, planner->options->memory_limit);
+}
+
+const char *constant_data(planner *planner, node *constant)
+{
+    plan *plan = planner->plan;
+    graph *graph = planner->graph;
+    const void *data = table_get(&planner->constants, constant->digest);
+    if (data || (constant->borrowed && is_usable(constant)))
+        return data ? data : constant->data;
+
+    /* An error from here names the constant's own node. */
+    const weft_node *origin = graph->origin;
+    graph->origin = NULL;
+    request request = {constant, planner->options};
+    size_t bytes = node_bytes(constant);
+    if (bytes < SHARED_BYTES) {
+        void *kept = planner_keep(planner, NULL, 1, bytes);
+        graph_check(graph, make_plain(kept, &request));
+        data = kept;
+    } else {
+        graph_check(graph, model_node_context(constant_check_room(planner, constant->digest, bytes),
+                                              constant->origin));
+        graph_check(graph, weights_hold(plan->weights, &plan->held, constant->digest, bytes,
+                                        make_plain, &request, &data));
+    }
+    graph->origin = origin;
+    graph_require(graph, table_put(&planner->constants, constant->digest, (void *)data));
+    /* Constants that are made from this one need not compute it again. */
+    constant->data = data;
+    constant->borrowed = true;
+    constant->mapped = false;
+    return data;
+}
+
+weight *constant_weight(planner *planner, node *constant)
+{
+    plan *plan = planner->plan;
+    graph *graph = planner->graph;
+    size_t bytes = node_bytes(constant);
+    const void *data = planner->options->is_outline ? NULL : constant_data(planner, constant);
+    /* A small constant lives in this plan alone, and its weight may outlive that. */
+    if (data && bytes < SHARED_BYTES)
+        graph_check(graph, weights_hold(plan->weights, &plan->held, constant->digest, bytes,
+                                        make_plain, &(request){constant, planner->options}, &data));
+    else
+        graph_check(graph,
+                    weights_borrow(plan->weights, &plan->held, constant->digest, bytes, data));
+    return plan->held.items[plan->held.count - 1];
+}
+
+bool constant_holds(void *context, node *condition)
+{
+    planner *planner = context;
+    if (planner->options->is_outline)
+        return true;
+    const void *value = NULL;
+    graph_check(planner->graph,
+                weights_hold(planner->plan->weights, &planner->plan->held, condition->digest, 1,
+                             make_plain, &(request){condition, planner->options}, &value));
+    return *(const bool *)value;
+}
+
+void constant_return(planner *planner)
+{
+    if (planner->unpacked)
+        drop_pages(planner->unpacked);
+    memory_free(planner->unpacked_data);
+    planner->unpacked = NULL;
+    planner->unpacked_data = NULL;
+}
+
+weft_error *constant_borrow(planner *planner, node *constant, const char **data)
+{
+    if (planner->unpacked != constant) {
+        constant_return(planner);
+        if (!is_usable(constant)) {
+            TRY(check_size(planner, constant));
+            planner->unpacked_data = memory_aligned(node_bytes(constant));
+            if (!planner->unpacked_data)
+                return error_no_memory();
+            TRY(make_plain(planner->unpacked_data, &(request){constant, planner->options}));
+        }
+        planner->unpacked = constant;
+    }
+    *data = planner->unpacked_data ? planner->unpacked_data : constant->data;
+    return NULL;
+}

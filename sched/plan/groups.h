@@ -1,0 +1,38 @@
+/* Clusters: runs of jobs that are cut into the same parts, so that one task takes a part through
+ * all of them. A task walks its tile in blocks, whose intermediate values stay in cache. */
+#ifndef WEFT_SCHED_CLUSTER_H
+#define WEFT_SCHED_CLUSTER_H
+
+#include "sched/layout/step_list.h"
+
+/* Times, in nanoseconds. A task costs about 7 microseconds, and a trip through StarPU 30. */
+enum {
+    CALL_TIME = 50,
+    TINY_TIME = 2000, /* a call with less work than this is mostly overhead */
+    TASK_TIME = 10000,
+    INLINE_TIME = 60000, /* less work than this stays on the caller's thread */
+    GRAIN_TIME = 200000  /* what a task should hold */
+};
+
+/* Row r of a cluster is the r-th of `rows` equal parts of each of its jobs. */
+typedef struct cluster {
+    job **jobs;
+    size_t job_count;
+    double work;
+    int64_t rows;
+    int64_t tile_rows;  /* in a task; the last may have fewer */
+    int64_t block_rows; /* that go through all the jobs at once */
+} cluster;
+
+/* What a job takes on one core. */
+double job_work(const job *job);
+/* Moves each elementwise job that makes an output to just after the jobs that it reads. */
+void jobs_hoist_outputs(graph *graph, job_list *list);
+/* Estimates the jobs' work, and puts them in their final order. */
+void jobs_order(graph *graph, job_list *list);
+/* Cuts the ordered jobs into clusters, each for one set of kinds. The graph owns the result. */
+cluster *clusters_choose(graph *graph, job_list *list, const weft_options *options, size_t *count);
+/* Sizes tiles and blocks. `live_bytes` is the most that the cluster's own buffers hold at once. */
+void cluster_size(cluster *cluster, size_t live_bytes, const weft_options *options);
+
+#endif

@@ -1,0 +1,168 @@
+/* Chooses and prepares a kernel for each shape of box that a job is cut into. */
+#include "base/fork.h"
+#include "sched/plan/planner.h"
+
+typedef struct preparation {
+    kernel_setup setup; /* first, so that a kernel's pointer to it leads back here */
+    planner *planner;
+    const job *job;
+    uint32_t packed;
+    uint32_t refused; /* the operand for which the weights had no room */
+    /* The request being served. */
+    int operand;
+    int64_t offset;
+    pack_function *fill;
+    void *context;
+} preparation;
+
+static weft_error *make_packed(void *data, void *context)
+{
+    const preparation *preparation = context;
+    const buffer *buffer = preparation->job->buffers[preparation->operand];
+    const char *plain = NULL;
+    TRY(constant_borrow(preparation->planner, buffer->constant, &plain));
+    plain += preparation->offset * (int64_t)weft_dtype_size(buffer->dtype);
+    return preparation->fill(plain, data, preparation->context);
+}
+
+static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes,
+                        pack_function *fill, void *context, const void **packed)
+{
+    preparation *preparation = (struct preparation *)setup;
+    const job *job = preparation->job;
+    const operand *operand = setup->packs_whole ? setup->whole_weights : &job->step.operands[index];
+    preparation->offset = setup->packs_whole ? 0 : job->offsets[index];
+    size_t axes_size = (size_t)operand->shape.rank * sizeof(int64_t);
+    digest key = digest_join(job->buffers[index]->constant->digest, layout);
+    key = digest_add(key, &preparation->offset, sizeof preparation->offset);
+    key = digest_add(digest_add(key, operand->shape.dims, axes_size), operand->strides, axes_size);
+    plan *plan = preparation->planner->plan;
+    /* Doing without may take another kernel, so a reproducible plan packs whatever the limit, and
+     * spills or is refused. */
+    if (!preparation->planner->options->is_reproducible &&
+        !weights_have_room(plan->weights, key, bytes)) {
+        preparation->refused = 1U << index;
+        return error_no_memory();
+    }
+    preparation->packed |= 1U << index;
+    preparation->operand = index;
+    preparation->fill = fill;
+    preparation->context = context;
+    if (preparation->planner->options->is_outline) {
+        *packed = plan; /* anything but NULL */
+        return weights_borrow(plan->weights, &plan->held, key, bytes, NULL);
+    }
+    TRY(constant_check_room(preparation->planner, key, bytes));
+    return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation, packed);
+}
+
+/* Fills in the set-up's `whole_weights`, with `whole` as their room. A rank packs only its own. */
+static void offer_whole(const planner *planner, const job *job, operand *whole, kernel_setup *setup)
+{
+    if (job->step.primitive != PRIMITIVE_MATMUL || job->is_tile || !job->buffers[2]->constant ||
+        job->step.operands[2].shape.rank != 2 || planner->options->rank_count > 1)
+        return;
+    *whole = job->step.operands[2];
+    int64_t rows = whole->shape.dims[0], count = shape_count(&job->buffers[2]->shape);
+    int64_t columns = count / rows, own_columns = whole->shape.dims[1];
+    const int64_t *strides = whole->strides;
+    bool has_all_rows = count % rows == 0 && ((strides[0] == columns && strides[1] == 1) ||
+                                              (strides[0] == 1 && strides[1] == rows));
+    bool is_fair_part = own_columns * 2 * MAX_OPERANDS >= columns;
+    if (!has_all_rows || !is_fair_part || job->offsets[2] % strides[1] ||
+        job->offsets[2] / strides[1] + own_columns > columns)
+        return;
+    whole->shape.dims[1] = columns;
+    setup->whole_weights = whole;
+    setup->first_column = job->offsets[2] / strides[1];
+}
+
+/* Returns false if no kernel takes the step, or else if one asks in vain to pack an operand, which
+ * is then the bit in `*refused`. */
+static bool prepare(planner *planner, const job *job, variant *variant, device_kind kind,
+                    uint32_t *refused)
+{
+    const step *step = &variant->step;
+    kernel_limits limits = planner->options->limits;
+    limits.device = kind;
+    for (const kernel *kernel = NULL; (kernel = kernel_select(step, limits, kernel));) {
+        variant->kernel = kernel;
+        if (planner->is_foreign || (planner->options->is_outline && kind != DEVICE_CPU))
+            return true;
+        variant->first_held = planner->plan->held.count;
+        preparation preparation = {{limits, pack}, planner, job};
+        operand whole;
+        offer_whole(planner, job, &whole, &preparation.setup);
+        fork_hold();
+        weft_error *error = kernel->prepare ? kernel->prepare(step, &preparation.setup) : NULL;
+        fork_release();
+        *refused = preparation.refused;
+        if (*refused) {
+            weft_error_free(error);
+            return false;
+        }
+        graph_check(planner->graph, error);
+        if (preparation.setup.declined)
+            continue;
+        variant->state = preparation.setup.state;
+        variant->packed = preparation.packed;
+        variant->held_count = planner->plan->held.count - variant->first_held;
+        variant->saving = preparation.setup.saving;
+        variant->next = planner->plan->variants;
+        planner->plan->variants = variant;
+        if (preparation.setup.scratch_bytes > planner->kernel_scratch)
+            planner->kernel_scratch = preparation.setup.scratch_bytes;
+        return true;
+    }
+    return false;
+}
+
+/* Boxes of one job differ only in their outer lengths and their halo. */
+static digest box_key(const job *job, const box *box, device_kind kind)
+{
+    int64_t lengths[MAX_RANK + 3] = {(int64_t)job->index * DEVICE_KIND_COUNT + kind,
+                                     box->step.window.pad[0]};
+    lengths[2] = box->step.window.rank ? box->operands[1].shape.dims[1] : 0;
+    for (int axis = 0; axis < box->step.outer; axis++)
+        lengths[axis + 3] = box->operands[0].shape.dims[axis];
+    return digest_of(lengths, sizeof lengths);
+}
+
+/* An operand that is not said to be constant is read where it lies. Returns whether any changed. */
+static bool leave_unpacked(step *step, uint32_t operands)
+{
+    bool has_changed = false;
+    for (int i = 0; i < step->operand_count; i++)
+        if (operands >> i & 1) {
+            has_changed |= step->operands[i].constant;
+            step->operands[i].constant = false;
+        }
+    return has_changed;
+}
+
+const variant *variant_for(planner *planner, const job *job, const box *box, device_kind kind)
+{
+    digest key = box_key(job, box, kind);
+    variant *variant = table_get(&planner->variants, key);
+    if (variant)
+        return variant;
+    variant = planner_keep(planner, NULL, 1, sizeof *variant);
+    *variant = (struct variant){box->step, .origin = job->origin, .watch = job->watch};
+    step *step = &variant->step;
+    step->operands =
+        planner_keep(planner, box->operands, (size_t)step->operand_count, sizeof(operand));
+    if (step->program)
+        step->program = planner_keep(planner, step->program, (size_t)step->instruction_count,
+                                     sizeof(instruction));
+    if (step->start) {
+        step->start = planner_keep(planner, step->start, MAX_RANK, sizeof(int64_t));
+        step->step = planner_keep(planner, step->step, MAX_RANK, sizeof(int64_t));
+    }
+    if (planner->options->is_lean && !planner->options->is_reproducible)
+        leave_unpacked(step, UINT32_MAX);
+    for (uint32_t refused = 0; !prepare(planner, job, variant, kind, &refused); refused = 0)
+        if (!leave_unpacked(step, refused))
+            return NULL;
+    graph_require(planner->graph, table_put(&planner->variants, key, variant));
+    return variant;
+}

@@ -1,0 +1,380 @@
+#include "sched/predict/simulation.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "sched/memory/in_flight.h"
+#include "sched/plan/groups.h"
+#include "sched/predict/timetable.h"
+
+/* In nanoseconds, as every time here is. */
+enum { SUBMISSION_TIME = 4000 };
+enum { MOST_RANKS = 1 << 16 };
+/* The bytes that one core moves to or from memory. */
+static const double memory_rate = 20;
+
+typedef struct played_rank {
+    timetable workers;
+    double caller_time, sending_time, receiving_time;
+    double live_bytes;
+    double lingering_bytes; /* let go of, but still read by tasks in flight */
+} played_rank;
+
+/* A tensor that tasks write. */
+typedef struct played_tensor {
+    const planned_cluster *writer; /* NULL for one that is whole on every rank */
+    int64_t bytes, tile_bytes;
+    double *ready_times; /* by tile; negative once a join has taken it over */
+    float *arrivals;     /* by rank and then tile, 0 for no copy; NULL until there is one */
+    double whole_bytes;  /* that each rank holds of one that is not spread */
+    bool is_placed;      /* its tiles lie in `whole_bytes`, its own or another's */
+} played_tensor;
+
+typedef struct player {
+    simulation *simulation;
+    const plan *plan;
+    int count;
+    played_rank *ranks;
+    played_tensor *tensors;
+    double end_time;
+} player;
+
+static void hold(player *player, int rank, double bytes, double scratch_bytes)
+{
+    played_rank *holder = &player->ranks[rank];
+    double *peak = &player->simulation->by_rank[rank].peak_bytes;
+    holder->live_bytes += bytes;
+    *peak = fmax(*peak, holder->live_bytes + holder->lingering_bytes + scratch_bytes);
+}
+
+static void release(player *player, int rank, double bytes)
+{
+    played_rank *holder = &player->ranks[rank];
+    task_window window = window_for((size_t)player->simulation->workers, player->count > 1,
+                                    (size_t)player->simulation->by_rank[rank].peak_bytes);
+    holder->live_bytes -= bytes;
+    holder->lingering_bytes = fmin(holder->lingering_bytes + bytes, (double)window.bytes);
+}
+
+static double tile_bytes(const played_tensor *tensor, size_t index)
+{
+    return (double)min_int(tensor->tile_bytes, tensor->bytes - (int64_t)index * tensor->tile_bytes);
+}
+
+/* Returns when the tile is on that rank. */
+static double bring_tile(player *player, played_tensor *tensor, size_t index, int to)
+{
+    int from = tensor->writer->pieces[index].rank;
+    if (from == to)
+        return tensor->ready_times[index];
+    float *arrival = &tensor->arrivals[(size_t)to * tensor->writer->piece_count + index];
+    if (*arrival > 0)
+        return *arrival;
+    const weft_cluster *cluster = &player->simulation->cluster;
+    played_rank *sender = &player->ranks[from], *receiver = &player->ranks[to];
+    double bytes = tile_bytes(tensor, index), duration = 1e9 * bytes / cluster->bytes_per_second;
+    /* Each end is booked apart, or a late tile would hold up all that are posted after it. */
+    sender->sending_time += duration;
+    receiver->receiving_time += duration;
+    double end = fmax(tensor->ready_times[index] + duration,
+                      fmax(sender->sending_time, receiver->receiving_time));
+    player->simulation->by_rank[from].sent_bytes += bytes;
+    player->simulation->by_rank[to].received_bytes += bytes;
+    hold(player, to, bytes, 0);
+    return *arrival = (float)(end + 1e9 * cluster->latency_seconds);
+}
+
+/* Raises `*time` to when the extent is on that rank. */
+static weft_error *bring(player *player, played_tensor *tensor, extent read, int to, double *time)
+{
+    if (!tensor->writer || read.begin == read.end)
+        return NULL;
+    for (int64_t i = read.begin / tensor->tile_bytes; i * tensor->tile_bytes < read.end; i++) {
+        if (!tensor->arrivals && tensor->writer->pieces[i].rank != to) {
+            tensor->arrivals =
+                memory_zeroed((size_t)player->count * tensor->writer->piece_count, sizeof(float));
+            if (!tensor->arrivals)
+                return error_no_memory();
+        }
+        *time = fmax(*time, bring_tile(player, tensor, (size_t)i, to));
+    }
+    return NULL;
+}
+
+static void drop_copies(player *player, played_tensor *tensor, int rank)
+{
+    for (size_t i = 0; tensor->arrivals && i < tensor->writer->piece_count; i++) {
+        float *arrival = &tensor->arrivals[(size_t)rank * tensor->writer->piece_count + i];
+        release(player, rank, *arrival > 0 ? tile_bytes(tensor, i) : 0);
+        *arrival = 0;
+    }
+}
+
+static void drop_tensor(player *player, played_tensor *tensor)
+{
+    for (int rank = 0; rank < player->count && (tensor->arrivals || tensor->whole_bytes > 0);
+         rank++) {
+        drop_copies(player, tensor, rank);
+        release(player, rank, tensor->whole_bytes);
+    }
+    for (size_t i = 0; tensor->ready_times && !tensor->is_placed && i < tensor->writer->piece_count;
+         i++)
+        if (tensor->ready_times[i] >= 0)
+            release(player, tensor->writer->pieces[i].rank, tile_bytes(tensor, i));
+    memory_free(tensor->ready_times);
+    memory_free(tensor->arrivals);
+    *tensor = (played_tensor){0};
+}
+
+/* Each rank holds a weight once, however many calls read it. */
+static weft_error *count_weight(simulation *simulation, int rank, digest key, double bytes)
+{
+    key = digest_add(key, &rank, sizeof rank);
+    if (table_get(&simulation->weights_seen, key))
+        return NULL;
+    simulation->by_rank[rank].weight_bytes += bytes;
+    return table_put(&simulation->weights_seen, key, simulation) ? NULL : error_no_memory();
+}
+
+/* The packed weights that a piece reads, and the parts of plain ones. */
+static weft_error *count_weights(player *player, const planned_cluster *cluster, const piece *piece,
+                                 int rank)
+{
+    const call_list *list = &piece->lists[DEVICE_CPU];
+    for (const call *call = list->calls; call < list->calls + list->count; call++) {
+        const variant *variant = call->variant;
+        for (size_t i = 0; i < variant->held_count; i++) {
+            const weight *packed = player->plan->held.items[variant->first_held + i];
+            TRY(count_weight(player->simulation, rank, packed->key, (double)packed->bytes));
+        }
+        /* A table stays in its file. */
+        for (int i = 0; i < variant->step.operand_count; i++) {
+            const address *address = &call->addresses[i];
+            if (address->base > BASE_WEIGHT || variant->step.primitive == PRIMITIVE_GATHER)
+                continue;
+            digest key = digest_add(cluster->weights[BASE_WEIGHT - address->base]->key,
+                                    &address->offset, sizeof address->offset);
+            TRY(count_weight(player->simulation, rank, key,
+                             operand_bytes(&variant->step.operands[i])));
+        }
+    }
+    return NULL;
+}
+
+static double call_time(const simulation *simulation, const variant *variant)
+{
+    load load = step_load(&variant->step);
+    load.product_flops *= 1 - variant->saving;
+    /* A triangular solve is made of small products, and runs at two thirds of their speed. */
+    if (variant->step.primitive == PRIMITIVE_SUBSTITUTE)
+        load = (struct load){1.5 * load.other_flops, 0, 1.5 * load.wide_flops, load.bytes};
+    double time = load_time_at(load, simulation->cluster.flops_per_second / 1e9) *
+                  kernel_slowdown(variant->kernel, simulation->limits);
+    bool is_in_cache = load.bytes <= (double)simulation->core_cache;
+    return CALL_TIME + fmax(time, is_in_cache ? 0 : load.bytes / memory_rate);
+}
+
+/* Its tiles and its weights travel between the cache and memory. */
+static double time_of(const player *player, const planned_cluster *cluster, const piece *piece)
+{
+    const call_list *list = &piece->lists[DEVICE_CPU];
+    double time = 0, bytes = 0;
+    for (const call *call = list->calls; call < list->calls + list->count; call++) {
+        const variant *variant = call->variant;
+        time += call_time(player->simulation, variant);
+        for (size_t i = 0; i < variant->held_count; i++)
+            bytes += (double)player->plan->held.items[variant->first_held + i]->bytes;
+    }
+    for (size_t i = 0; i < cluster->port_count; i++) {
+        const port *port = &cluster->ports[i];
+        bool is_shared = port->is_read_widely && piece > cluster->pieces;
+        bytes += is_shared ? 0 : (double)(piece->extents[i].end - piece->extents[i].begin);
+    }
+    return time + bytes / memory_rate;
+}
+
+static weft_error *play_piece(player *player, const planned_cluster *cluster, size_t index,
+                              double *ready_time)
+{
+    const piece *piece = &cluster->pieces[index];
+    played_rank *rank = &player->ranks[piece->rank];
+    weft_rank_forecast *forecast = &player->simulation->by_rank[piece->rank];
+    bool follows = index && piece[-1].rank == piece->rank;
+    double start = rank->caller_time += SUBMISSION_TIME, written = 0;
+    *ready_time = follows ? *ready_time : 0;
+    for (size_t i = 0; i < cluster->port_count; i++) {
+        played_tensor *tensor = &player->tensors[cluster->ports[i].tensor];
+        if (cluster->ports[i].is_written)
+            written += tensor->is_placed ? 0 : tile_bytes(tensor, index);
+        else if (!cluster->ports[i].is_read_widely)
+            TRY(bring(player, tensor, piece->extents[i], piece->rank, &start));
+        else if (!follows ||
+                 !extent_adds_no_tile(piece->extents[i], piece[-1].extents[i], tensor->tile_bytes))
+            TRY(bring(player, tensor, piece->extents[i], piece->rank, ready_time));
+    }
+    double running = fmin(player->simulation->workers, (double)cluster->piece_count);
+    hold(player, piece->rank, written, running * (double)cluster->scratch[DEVICE_CPU].bytes);
+    TRY(count_weights(player, cluster, piece, piece->rank));
+
+    start = fmax(start, *ready_time);
+    double duration = TASK_TIME + time_of(player, cluster, piece);
+    double end = timetable_book(&rank->workers, start, duration);
+    player->end_time = fmax(player->end_time, end);
+    forecast->tasks++;
+    forecast->busy_seconds += duration / 1e9;
+    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++)
+        if (port->is_written)
+            player->tensors[port->tensor].ready_times[index] = end;
+    return NULL;
+}
+
+/* As share_tile in task.c. A tile that is read again is counted twice until then. */
+static bool share_tile(player *player, const planned_cluster *join, size_t index)
+{
+    const piece *piece = &join->pieces[index];
+    const port *port = &join->ports[piece->whole_port];
+    played_tensor *part = &player->tensors[port->tensor];
+    played_tensor *result = &player->tensors[join->ports[0].tensor];
+    if (!piece->whole_port || !part->writer)
+        return false;
+    double *ready_time =
+        &part->ready_times[piece->extents[piece->whole_port].begin / part->tile_bytes];
+    result->ready_times[index] = *ready_time;
+    if (port->is_last_use)
+        *ready_time = -1;
+    else
+        hold(player, piece->rank, tile_bytes(result, index), 0);
+    return true;
+}
+
+/* Only a lone rank has the parts of a concat in its result. */
+static void place_in_whole(player *player, size_t index)
+{
+    size_t whole_index = player->plan->tensors[index].whole;
+    if (!whole_index)
+        return;
+    played_tensor *whole = &player->tensors[whole_index - 1];
+    if (!whole->is_placed)
+        hold(player, 0, whole->whole_bytes = (double)whole->bytes, 0);
+    whole->is_placed = player->tensors[index].is_placed = true;
+}
+
+static weft_error *play_as_tasks(player *player, const planned_cluster *cluster)
+{
+    for (size_t i = 0; i < cluster->port_count; i++) {
+        played_tensor *tensor = &player->tensors[cluster->ports[i].tensor];
+        if (!cluster->ports[i].is_written)
+            continue;
+        place_in_whole(player, cluster->ports[i].tensor);
+        tensor->writer = cluster;
+        tensor->tile_bytes = cluster->pieces[0].extents[i].end;
+        tensor->ready_times = memory_zeroed(cluster->piece_count, sizeof(double));
+        if (!tensor->ready_times)
+            return error_no_memory();
+    }
+    double ready_time = 0; /* of what is read widely, on the current piece's rank */
+    for (size_t i = 0; i < cluster->piece_count; i++)
+        if (!share_tile(player, cluster, i))
+            TRY(play_piece(player, cluster, i, &ready_time));
+    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++)
+        for (size_t i = 0; i < cluster->piece_count && port->drops_copies; i++)
+            if (!i || cluster->pieces[i].rank != cluster->pieces[i - 1].rank)
+                drop_copies(player, &player->tensors[port->tensor], cluster->pieces[i].rank);
+    return NULL;
+}
+
+static weft_error *play_on_caller(player *player, const planned_cluster *cluster, int rank)
+{
+    double *time = &player->ranks[rank].caller_time;
+    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++) {
+        played_tensor *tensor = &player->tensors[port->tensor];
+        TRY(bring(player, tensor, (extent){0, tensor->bytes}, rank, time));
+        if (port->is_written && !tensor->is_placed)
+            hold(player, rank, tensor->whole_bytes = (double)tensor->bytes, 0);
+    }
+    double duration = 0;
+    for (size_t i = 0; i < cluster->piece_count; i++)
+        duration += time_of(player, cluster, &cluster->pieces[i]);
+    *time += duration / (cluster->runs_alone ? player->simulation->workers : 1);
+    player->simulation->by_rank[rank].busy_seconds += duration / 1e9;
+    player->end_time = fmax(player->end_time, *time);
+    return count_weights(player, cluster, cluster->pieces, rank);
+}
+
+static weft_error *play_cluster(player *player, const planned_cluster *cluster)
+{
+    const port *end = cluster->ports + cluster->port_count;
+    bool is_inline = cluster->is_small;
+    for (const port *port = cluster->ports; port < end; port++)
+        is_inline &= !player->tensors[port->tensor].writer;
+    is_inline |= cluster->runs_alone || cluster->is_everywhere;
+    for (int rank = 0; rank < player->count && is_inline; rank++)
+        TRY(play_on_caller(player, cluster, rank));
+    TRY(is_inline ? NULL : play_as_tasks(player, cluster));
+    for (const port *port = cluster->ports; port < end; port++)
+        if (port->is_last_use)
+            drop_tensor(player, &player->tensors[port->tensor]);
+    return NULL;
+}
+
+static weft_error *play(player *player, double *free_times, double held_share)
+{
+    const plan *plan = player->plan;
+    for (int rank = 0; rank < player->count; rank++, free_times += player->simulation->workers) {
+        player->ranks[rank].workers = (timetable){player->simulation->workers, free_times};
+        hold(player, rank, held_share, 0);
+    }
+    for (size_t i = 0; i < plan->tensor_count; i++)
+        player->tensors[i].bytes =
+            (int64_t)shape_bytes(&plan->tensors[i].shape, plan->tensors[i].dtype);
+    for (size_t i = 0; i < plan->cluster_count; i++)
+        TRY(play_cluster(player, &plan->clusters[i]));
+    player->simulation->seconds += player->end_time / 1e9;
+    return NULL;
+}
+
+weft_error *simulation_start(simulation *simulation, const weft_cluster *cluster,
+                             weft_options *options, weft_rank_forecast *forecasts)
+{
+    if (cluster->ranks < 1 || cluster->ranks > MOST_RANKS || !(cluster->flops_per_second > 0) ||
+        !(cluster->bytes_per_second > 0) || !(cluster->latency_seconds >= 0))
+        return error_new(WEFT_INVALID, "a cluster needs from 1 to %d ranks, and speeds above 0",
+                         MOST_RANKS);
+    options->workers = options->asked_workers ? options->asked_workers : options->workers;
+    options->rank_count = cluster->ranks;
+    options->rank = 0;
+    options->devices = KIND_BIT(DEVICE_CPU);
+    options->prefer = 0;
+    memset(forecasts, 0, (size_t)cluster->ranks * sizeof *forecasts);
+    *simulation = (struct simulation){*cluster, options->workers, options->limits,
+                                      options->core_cache, forecasts};
+    return NULL;
+}
+
+weft_error *simulation_add(simulation *simulation, const plan *plan, size_t held_bytes)
+{
+    int count = simulation->cluster.ranks;
+    /* What the first stage finds is the inputs, which stay in their files. */
+    if (!simulation->stage_count++)
+        simulation->input_bytes = held_bytes;
+    double held = fmax((double)held_bytes - (double)simulation->input_bytes, 0);
+    player player = {simulation, plan, count, memory_zeroed((size_t)count, sizeof(played_rank)),
+                     memory_zeroed(plan->tensor_count, sizeof(played_tensor))};
+    double *free_times = memory_zeroed((size_t)count * (size_t)simulation->workers, sizeof(double));
+    bool is_allocated = player.ranks && player.tensors && free_times;
+    weft_error *error = is_allocated ? play(&player, free_times, held / count) : error_no_memory();
+    for (size_t i = 0; is_allocated && i < plan->tensor_count; i++)
+        drop_tensor(&player, &player.tensors[i]);
+    memory_free(free_times);
+    memory_free(player.tensors);
+    memory_free(player.ranks);
+    return error;
+}
+
+double simulation_end(simulation *simulation)
+{
+    for (int rank = 0; rank < simulation->cluster.ranks; rank++)
+        simulation->by_rank[rank].peak_bytes += simulation->by_rank[rank].weight_bytes;
+    table_free(&simulation->weights_seen);
+    return simulation->seconds;
+}

@@ -1,0 +1,12 @@
+/* The figures of a run that is planned but not made. */
+#ifndef WEFT_SCHED_OUTLINE_H
+#define WEFT_SCHED_OUTLINE_H
+
+#include "sched/plan/plan.h"
+
+/* Adds one call of the plan, which starts when the earlier ones have ended. `held_bytes` are in the
+ * tensors that exist before it, its inputs among them. */
+weft_error *outline_add(weft_plan_info *outline, const plan *plan, const weft_options *options,
+                        size_t held_bytes);
+
+#endif

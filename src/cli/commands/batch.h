@@ -1,0 +1,12 @@
+/* weft run --batch: the library's batch job, with a progress line and a stop on a signal. */
+#ifndef WEFT_CLI_BATCH_H
+#define WEFT_CLI_BATCH_H
+
+#include "src/cli/common/bindings.h"
+
+/* Writes the model's outputs to the folder, lists the files, and on rank 0 maps them into
+ * `outputs`. */
+status batch_run(const weft_model *model, const arguments *arguments, const char *folder,
+                 int64_t batch, bindings *outputs);
+
+#endif

@@ -1,0 +1,29 @@
+/* What `weft plan --ranks` adds: the prediction for a cluster. One of no ranks adds nothing. */
+#ifndef WEFT_CLI_FORECAST_H
+#define WEFT_CLI_FORECAST_H
+
+#include <jansson.h>
+
+#include "src/cli/common/bindings.h"
+
+typedef struct forecast {
+    weft_cluster cluster;
+    weft_rank_forecast *ranks;
+    double seconds;
+} forecast;
+
+/* Reads the cluster from the flags. Call forecast_free whatever the result. */
+status forecast_read(forecast *forecast, const arguments *arguments);
+status forecast_make(forecast *forecast, const weft_model *model, const weft_options *options,
+                     const bindings *inputs, weft_plan_info *plan);
+void forecast_add_json(const forecast *forecast, json_t *results);
+void forecast_print(const forecast *forecast);
+void forecast_free(forecast *forecast);
+
+/* A count that is too large for an integer stays a real. */
+static inline json_t *json_count(double count)
+{
+    return count < 0x1p62 ? json_integer((json_int_t)count) : json_real(count);
+}
+
+#endif

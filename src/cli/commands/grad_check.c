@@ -1,0 +1,234 @@
+/* weft grad --check. The differences come from the model as it was loaded, so that they share
+ * nothing with the gradient that they test. Where float32 cannot settle the matter, as in a deep
+ * network with a kink inside every usable step, they are taken again in float64. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "src/cli/commands/differences.h"
+#include "src/cli/commands/grad.h"
+#include "src/cli/terminal/table.h"
+
+/* The model without gradients, ready to run. */
+typedef struct reference {
+    weft_model *model;
+    weft_session *session;
+    bindings inputs; /* copies, with the initializers that are to move */
+    bindings value;  /* the one output whose sum is differentiated */
+} reference;
+
+typedef struct trial {
+    const grad_request *request;
+    const weft_options *options;
+    const weft_model *model;
+    bindings inputs, results;
+    reference plain, wide;
+    bool wide_tried;
+} trial;
+
+static void add_objective(reference *reference, const grad_request *request)
+{
+    weft_model *model = reference->model;
+    char *name = request->cotangent ? text_format("(%s) * (%s)", request->of, request->cotangent)
+                                    : text_format("%s", request->of);
+    if (request->cotangent)
+        weft_graph_node(weft_model_graph(model), "Mul", WEFT_NAMES(request->of, request->cotangent),
+                        WEFT_NAMES(name));
+    bool listed = false;
+    for (size_t i = 0; i < weft_model_output_count(model); i++)
+        listed = listed || !strcmp(weft_model_output(model, i)->name, name);
+    if (!listed)
+        weft_graph_output(weft_model_graph(model), name, WEFT_UNDEFINED, NULL);
+    bindings_add(&reference->value, name);
+    free(name);
+}
+
+static weft_error *add_inputs(reference *reference, const trial *trial, bool wide)
+{
+    bindings *inputs = &reference->inputs;
+    weft_graph *graph = weft_model_graph(reference->model);
+    weft_error *error = NULL;
+    for (size_t i = 0; i < trial->inputs.count && !error; i++) {
+        const weft_binding *given = &trial->inputs.items[i];
+        weft_dtype dtype = given->tensor.dtype;
+        error = weft_tensor_convert(&given->tensor,
+                                    wide && dtype == WEFT_FLOAT32 ? WEFT_FLOAT64 : dtype,
+                                    bindings_add(inputs, given->name));
+    }
+    for (const char *const *name = trial->request->wrt; *name && !error; name++)
+        if (!bindings_find(inputs, *name))
+            error = weft_graph_constant_copy(graph, *name, bindings_add(inputs, *name));
+    ports_by_name declared = inputs_by_name(reference->model);
+    for (size_t i = 0; i < inputs->count && !error; i++)
+        if (!ports_find(&declared, inputs->items[i].name))
+            weft_graph_input(graph, inputs->items[i].name, inputs->items[i].tensor.dtype, NULL);
+    ports_free(&declared);
+    return error;
+}
+
+static weft_error *reference_open(reference *reference, const trial *trial, bool wide)
+{
+    weft_error *error =
+        model_load(trial->request->arguments, trial->request->path, &reference->model);
+    if (!error && wide)
+        error = weft_model_widen(reference->model);
+    if (!error)
+        error = add_inputs(reference, trial, wide);
+    if (error)
+        return error;
+    add_objective(reference, trial->request);
+    error = weft_session_create(reference->model, trial->options, &reference->session);
+    return error ? error : bindings_run(reference->session, &reference->inputs, &reference->value);
+}
+
+static void reference_close(reference *reference)
+{
+    weft_session_free(reference->session);
+    weft_model_free(reference->model);
+    bindings_free(&reference->value);
+    bindings_free(&reference->inputs);
+    *reference = (struct reference){0};
+}
+
+static weft_error *reference_check(const reference *reference, const char *name,
+                                   const weft_tensor *gradient, finding *worst, int *probe_count)
+{
+    const weft_binding *value = reference->value.items;
+    objective objective = {reference->session, &reference->inputs, value->name, &value->tensor};
+    weft_tensor *x = bindings_find(&reference->inputs, name);
+    if (x->shape.rank != gradient->shape.rank ||
+        memcmp(x->shape.dims, gradient->shape.dims, (size_t)x->shape.rank * sizeof(int64_t)) != 0)
+        return weft_error_create(WEFT_INVALID,
+                                 "'%s' is not cut into batches, so its gradient cannot be checked "
+                                 "with --batch",
+                                 name);
+    return differences_check(&objective, x, gradient, worst, probe_count);
+}
+
+/* A model that cannot run in float64 is left with its first verdict. */
+static bool open_wide(trial *trial)
+{
+    weft_error *error = trial->wide_tried ? NULL : reference_open(&trial->wide, trial, true);
+    trial->wide_tried = true;
+    if (error) {
+        note("no second try in float64: %s", weft_error_text(error));
+        weft_error_free(error);
+        reference_close(&trial->wide);
+    }
+    return trial->wide.session != NULL;
+}
+
+/* The kinder verdict stands: float64 would take the rounding of a float32 gradient for a fault
+ * where the true gradient is zero. */
+static weft_error *check_gradient(trial *trial, const char *name, const weft_tensor *gradient,
+                                  finding *worst, int *probe_count)
+{
+    weft_error *error = reference_check(&trial->plain, name, gradient, worst, probe_count);
+    if (error || worst->verdict == VERDICT_AGREES || gradient->dtype != WEFT_FLOAT32 ||
+        !open_wide(trial))
+        return error;
+    finding second = *worst;
+    error = reference_check(&trial->wide, name, gradient, &second, probe_count);
+    if (!error && second.verdict < worst->verdict)
+        *worst = second;
+    return error;
+}
+
+static status compute_gradients(trial *trial, const arguments *arguments)
+{
+    bindings_add_outputs(&trial->results, trial->model);
+    weft_session *session = NULL;
+    status status = report(weft_session_create(trial->model, trial->options, &session));
+    if (!status)
+        status = bindings_read_inputs(&trial->inputs, arguments, trial->model);
+    if (!status)
+        status = report(bindings_run(session, &trial->inputs, &trial->results));
+    weft_session_free(session);
+    return status;
+}
+
+static char *text_of_place(const weft_shape *shape, int64_t element)
+{
+    if (element < 0)
+        return text_format("a direction");
+    int64_t index[WEFT_MAX_RANK] = {0};
+    for (int axis = shape->rank; axis-- > 0; element /= shape->dims[axis])
+        index[axis] = element % shape->dims[axis];
+    char *text = text_format("[");
+    for (int axis = 0; axis < shape->rank; axis++)
+        text_append(&text, "%s%" PRId64, axis ? "," : "", index[axis]);
+    text_append(&text, "]");
+    return text;
+}
+
+static void add_row(text_table *table, const char *name, const weft_tensor *x, int probe_count,
+                    const finding *worst)
+{
+    static const char *const verdicts[] = {
+        [VERDICT_AGREES] = "ok",
+        [VERDICT_IN_NOISE] = "ok, within the noise of the differences",
+        [VERDICT_NOT_SMOOTH] = "MISMATCH, at a point where the function is not smooth",
+        [VERDICT_NOT_FINITE] = "MISMATCH, at a point where there is no finite slope",
+        [VERDICT_DIFFERS] = "MISMATCH",
+    };
+    table_cell(table, "%s", name);
+    table_take(table, text_of_tensor(x));
+    table_cell(table, "%d", probe_count);
+    table_take(table, probe_count ? text_of_place(&x->shape, worst->element) : text_format("-"));
+    table_cell(table, "%.7g", worst->analytic);
+    table_cell(table, "%.7g", worst->numeric);
+    table_cell(table, "%.1e", worst->error);
+    table_cell(table, "%s", verdicts[worst->verdict]);
+}
+
+static status compare_gradients(trial *trial)
+{
+    const grad_request *request = trial->request;
+    text_table table = {8};
+    table_row(&table, WEFT_NAMES("Name", "Type", "Probes", "Worst at", "Gradient", "Difference",
+                                 "Error", "Result"));
+    weft_error *error = NULL;
+    size_t count = 0;
+    size_t wrong = 0;
+    for (; request->wrt[count] && !error; count++) {
+        const char *output = weft_model_output(trial->model, count + 1)->name;
+        const weft_tensor *gradient = bindings_find(&trial->results, output);
+        finding worst = {0};
+        int probe_count = 0;
+        error = check_gradient(trial, request->wrt[count], gradient, &worst, &probe_count);
+        if (!error)
+            add_row(&table, request->wrt[count], gradient, probe_count, &worst);
+        wrong += worst.verdict > VERDICT_IN_NOISE;
+    }
+    table_print(&table, "");
+    if (error || !wrong)
+        return report(error);
+    return fail(STATUS_FAILED, "%s: finite differences disagree with %zu of %zu gradients",
+                request->path, wrong, count);
+}
+
+/* Every run of every session must draw the same numbers, or they would be of other functions. */
+static weft_error *fix_draws(const arguments *arguments)
+{
+    const char *seed = flag_value(arguments, FLAG_SEED);
+    weft_error *error = weft_options_set(arguments->options, "seed", seed ? seed : "0");
+    return error ? error : weft_options_set(arguments->options, "same-draws", "on");
+}
+
+status grad_check(const grad_request *request, const weft_model *model)
+{
+    const arguments *arguments = request->arguments;
+    trial trial = {request, arguments->options, model};
+    status status = report(fix_draws(arguments));
+    if (!status)
+        status = compute_gradients(&trial, arguments);
+    if (!status)
+        status = report(reference_open(&trial.plain, &trial, false));
+    if (!status)
+        status = compare_gradients(&trial);
+    reference_close(&trial.wide);
+    reference_close(&trial.plain);
+    bindings_free(&trial.results);
+    bindings_free(&trial.inputs);
+    return status;
+}

@@ -1,0 +1,176 @@
+/* weft run */
+#include <stdlib.h>
+#include <string.h>
+
+#include "src/cli/commands/batch.h"
+#include "src/cli/common/compare.h"
+#include "src/cli/common/output_folder.h"
+#include "src/cli/common/overwrite.h"
+#include "src/cli/common/parts.h"
+#include "src/cli/common/ranks.h"
+
+typedef struct destination {
+    const char *folder, *format;
+    tolerance tolerance;
+    size_t batch; /* 0 for one run on the whole inputs */
+} destination;
+
+static status read_tolerance(const char *text, const char *flag, double *tolerance)
+{
+    if (!text)
+        return STATUS_OK;
+    char *end = NULL;
+    *tolerance = strtod(text, &end);
+    return !*end && *tolerance >= 0
+               ? STATUS_OK
+               : fail(STATUS_USAGE, "--%s: expected a number of 0 or more, got '%s'", flag, text);
+}
+
+static bool has_npy_files(const destination *to)
+{
+    return to->folder && !weft_is_archive(to->folder) && !strcmp(to->format, "npy");
+}
+
+static status read_batch(const arguments *arguments, destination *to)
+{
+    status status = flag_number(arguments, FLAG_BATCH, 1, &to->batch);
+    return status || !to->batch || has_npy_files(to)
+               ? status
+               : fail(STATUS_USAGE,
+                      "--batch writes .npy files, and needs --output DIR or FILE.npy");
+}
+
+static status read_destination(const arguments *arguments, destination *to)
+{
+    const char *format = flag_value(arguments, FLAG_FORMAT);
+    const char *folder = flag_value(arguments, FLAG_FOLDER);
+    const char *named = folder ? folder_file_format(folder) : NULL;
+    *to = (destination){folder, format ? format : named ? named : "npy", ONNX_TOLERANCE};
+    if (!to->folder && !flag_value(arguments, FLAG_EXPECT))
+        return fail(STATUS_USAGE, "missing --output DIR; see 'weft run --help'");
+    if (strcmp(to->format, "npy") != 0 && strcmp(to->format, "pb") != 0)
+        return fail(STATUS_USAGE, "--format: expected npy or pb, got '%s'", to->format);
+    if (named && strcmp(named, to->format) != 0)
+        return fail(STATUS_USAGE, "--format %s does not suit --output %s", to->format, folder);
+    status status =
+        read_tolerance(flag_value(arguments, FLAG_RTOL), "rtol", &to->tolerance.relative);
+    if (!status)
+        status = read_tolerance(flag_value(arguments, FLAG_ATOL), "atol", &to->tolerance.absolute);
+    if (!status)
+        status = read_batch(arguments, to);
+    return !status && to->folder ? folder_check(to->folder) : status;
+}
+
+static status check_output_count(const destination *to, const weft_model *model)
+{
+    bindings outputs = {0};
+    bindings_add_outputs(&outputs, model);
+    size_t count = outputs.count;
+    bindings_free(&outputs);
+    return count == 1 || !to->folder || !folder_file_format(to->folder)
+               ? STATUS_OK
+               : fail(STATUS_USAGE,
+                      "--output %s holds one output, and the model has %zu; name a folder or an "
+                      ".npz file",
+                      to->folder, count);
+}
+
+static status compare_outputs(const bindings *expected, const bindings *outputs,
+                              tolerance tolerance)
+{
+    size_t wrong = 0;
+    for (size_t i = 0; i < expected->count; i++) {
+        const char *name = expected->items[i].name;
+        const weft_tensor *wanted = &expected->items[i].tensor;
+        if (report(weft_tensor_check_file(wanted)))
+            return STATUS_FAILED;
+        char *difference = compare_tensors(wanted, bindings_find(outputs, name), tolerance);
+        if (report(weft_tensor_check_file(wanted))) {
+            free(difference);
+            return STATUS_FAILED;
+        }
+        if (difference)
+            say("FAIL %s: %s", name, difference);
+        wrong += difference != NULL;
+        free(difference);
+    }
+    say("%zu passed, %zu failed", expected->count - wrong, wrong);
+    return wrong ? STATUS_FAILED : STATUS_OK;
+}
+
+/* One path may lead to another file on each rank, so all compare. Only the first prints. */
+static status compare_on_ranks(const arguments *arguments, const bindings *expected,
+                               const bindings *outputs, tolerance tolerance)
+{
+    /* A batch job leaves its outputs with the first rank alone. */
+    status status = outputs->count ? compare_outputs(expected, outputs, tolerance) : STATUS_OK;
+    int64_t worst = status;
+    if (report(weft_ranks_largest(arguments->ranks, &worst, 1)))
+        return STATUS_FAILED;
+    return worst && !status
+               ? fail(STATUS_FAILED, "--expect: the files of another rank differ from the results")
+               : status;
+}
+
+/* Large outputs are computed straight into files, on the disk where they will be saved. */
+static status aim_at_folder(weft_options *options, const char *folder)
+{
+    char *nearest = folder_nearest(folder);
+    status status = report(weft_options_set(options, "output-folder", nearest));
+    free(nearest);
+    return status;
+}
+
+static status run_and_save(weft_session *session, const weft_model *model,
+                           const arguments *arguments, const destination *to,
+                           const bindings *inputs, bindings *outputs)
+{
+    if (arguments->ranks && has_npy_files(to) && !flag_value(arguments, FLAG_EXPECT))
+        return parts_run(arguments->ranks, session, model, inputs, to->folder);
+    bindings_add_outputs(outputs, model);
+    status status = report(bindings_run(session, inputs, outputs));
+    bool saves = !status && to->folder && is_first_rank(arguments);
+    return saves ? folder_save(to->folder, to->format, model, outputs) : status;
+}
+
+/* The session comes first and is left to the caller, since it keeps mapped files within the memory
+ * limit. */
+static status run_whole(const weft_model *model, const arguments *arguments, const destination *to,
+                        weft_session **session, bindings *outputs)
+{
+    bindings inputs = {0};
+    status status = to->folder ? aim_at_folder(arguments->options, to->folder) : STATUS_OK;
+    if (!status)
+        status = report(weft_session_create(model, arguments->options, session));
+    if (!status)
+        status = bindings_map_inputs(&inputs, arguments, model);
+    if (!status)
+        status = run_and_save(*session, model, arguments, to, &inputs, outputs);
+    bindings_free(&inputs);
+    return status;
+}
+
+status command_run(const arguments *arguments)
+{
+    destination to;
+    weft_model *model = NULL;
+    weft_session *session = NULL;
+    bindings outputs = {0}, expected = {0};
+    status status = read_destination(arguments, &to);
+    if (!status)
+        status = overwrite_load_model(arguments, &model);
+    if (!status)
+        status = check_output_count(&to, model);
+    if (!status)
+        status = bindings_read_expected(&expected, arguments, model);
+    if (!status)
+        status = to.batch ? batch_run(model, arguments, to.folder, (int64_t)to.batch, &outputs)
+                          : run_whole(model, arguments, &to, &session, &outputs);
+    if (!status && expected.count)
+        status = compare_on_ranks(arguments, &expected, &outputs, to.tolerance);
+    weft_session_free(session);
+    weft_model_free(model);
+    bindings_free(&expected);
+    bindings_free(&outputs);
+    return status;
+}

@@ -1,0 +1,15 @@
+/* The folder that `weft train` keeps its checkpoints in. Without --checkpoint there is one beside
+ * the output, from when the job is stopped until it ends. */
+#ifndef WEFT_CLI_TRAIN_FOLDER_H
+#define WEFT_CLI_TRAIN_FOLDER_H
+
+#include "src/cli/common/command.h"
+
+/* The caller frees it. Beside the output its name follows from the job, so that only the same
+ * command finds it. */
+char *train_folder_name(const arguments *arguments);
+bool train_folder_has_checkpoints(const char *folder);
+/* Removes the checkpoints, and then the folder unless it holds anything else. */
+void train_folder_remove(const char *folder);
+
+#endif

@@ -1,0 +1,226 @@
+#include "src/cli/common/output_folder.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "src/cli/terminal/ending.h"
+#include "src/cli/terminal/names.h"
+#include "src/cli/terminal/table.h"
+
+enum {
+    LONGEST_STEM = NAME_MAX - (sizeof ".npy" - 1),
+    CUT_STEM = 200 /* leaves room for a number */
+};
+
+static weft_error *cannot_write(const char *folder, int number)
+{
+    return weft_error_create(WEFT_IO, "%s: cannot write to this folder: %s", folder,
+                             strerror(number));
+}
+
+const char *folder_file_format(const char *folder)
+{
+    const char *extension = strrchr(folder, '.');
+    struct stat found;
+    if (!extension || (!stat(folder, &found) && S_ISDIR(found.st_mode)))
+        return NULL;
+    return !strcasecmp(extension, ".npy") ? "npy" : !strcasecmp(extension, ".pb") ? "pb" : NULL;
+}
+
+bool folder_is_file(const char *folder)
+{
+    return weft_is_archive(folder) || folder_file_format(folder);
+}
+
+/* The folder itself, or that of the file. The caller frees the text. */
+static char *true_folder(const char *folder)
+{
+    char *copy = text_format("%s", folder);
+    char *found = text_format("%s", folder_is_file(folder) ? dirname(copy) : copy);
+    free(copy);
+    return found;
+}
+
+/* Jobs that write other files in the same folder each have their own. */
+char *folder_job_state(const char *folder)
+{
+    if (!folder_is_file(folder))
+        return text_format("%s/.weft-job", folder);
+    const char *slash = strrchr(folder, '/');
+    const char *name = slash ? slash + 1 : folder;
+    return text_format("%.*s.weft-job-%.*s", (int)(name - folder), folder, CUT_STEM, name);
+}
+
+char *folder_nearest(const char *folder)
+{
+    char *copy = true_folder(folder);
+    char *nearest = copy;
+    while (access(nearest, F_OK) && errno == ENOENT && strcmp(nearest, ".") != 0)
+        nearest = dirname(nearest);
+    nearest = must_have(strdup(nearest));
+    free(copy);
+    return nearest;
+}
+
+status folder_check(const char *folder)
+{
+    char *nearest = folder_nearest(folder);
+    struct stat found;
+    int missing = stat(nearest, &found);
+    int number = 0;
+    if (!missing && !S_ISDIR(found.st_mode))
+        number = ENOTDIR;
+    else if (missing || access(nearest, W_OK | X_OK))
+        number = errno;
+    free(nearest);
+    return number ? report(cannot_write(folder, number)) : STATUS_OK;
+}
+
+weft_error *folder_make(const char *folder)
+{
+    char *path = true_folder(folder);
+    text_append(&path, "/");
+    int number = 0;
+    for (char *slash = strchr(path + 1, '/'); slash && !number; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (access(path, F_OK) && mkdir(path, 0777) && errno != EEXIST)
+            number = errno;
+        *slash = '/';
+    }
+    free(path);
+    return number ? cannot_write(folder, number) : NULL;
+}
+
+/* At most `longest` bytes of the name, with '_' for whatever could steer a path, hide the file or
+ * disturb a terminal. */
+static char *safe_stem(const char *name, size_t longest)
+{
+    char *stem = allocate(longest + 1, 1);
+    size_t length = 0;
+    while (name[length]) {
+        const char *letter = name + length;
+        bool barred = *letter == '/' || *letter == '\\' || (*letter == '.' && length == 0);
+        size_t size = barred ? 0 : printable_length(letter);
+        if (length + (size ? size : 1) > longest)
+            break;
+        memcpy(stem + length, size ? letter : "_", size ? size : 1);
+        length += size ? size : 1;
+    }
+    if (length == 0)
+        stem[0] = '_';
+    return stem;
+}
+
+/* `taken` holds, for each stem in use, the last number that was put after it. */
+static char *unused_stem(json_t *taken, const char *name)
+{
+    char *base = safe_stem(name, CUT_STEM);
+    char *stem = text_format("%s", base);
+    while (names_get(taken, stem)) {
+        size_t number = names_get(taken, base) + 1;
+        names_set(taken, base, number);
+        free(stem);
+        stem = text_format("%s-%zu", base, number);
+    }
+    names_set(taken, stem, 1);
+    free(base);
+    return stem;
+}
+
+static const char *extension_for(const weft_tensor *value, const char *format)
+{
+    return value->dtype == WEFT_SEQUENCE || value->dtype == WEFT_NONE ? "pb" : format;
+}
+
+/* Names that need no change have the first claim. */
+weft_binding *folder_paths(const char *folder, const char *format, const bindings *tensors)
+{
+    weft_binding *files = allocate(tensors->count, sizeof *files);
+    if (tensors->count == 1 && folder_is_file(folder)) {
+        files[0] = (weft_binding){text_format("%s", folder), tensors->items[0].tensor};
+        return files;
+    }
+    const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
+    json_t *taken = names_create();
+    for (size_t i = 0; i < tensors->count; i++) {
+        char *stem = safe_stem(tensors->items[i].name, LONGEST_STEM);
+        if (!strcmp(stem, tensors->items[i].name)) {
+            names_set(taken, stem, 1);
+            files[i].name = text_format("%s%s%s.%s", folder, slash, stem,
+                                        extension_for(&tensors->items[i].tensor, format));
+        }
+        free(stem);
+    }
+    for (size_t i = 0; i < tensors->count; i++) {
+        files[i].tensor = tensors->items[i].tensor;
+        if (files[i].name)
+            continue;
+        char *stem = unused_stem(taken, tensors->items[i].name);
+        files[i].name = text_format("%s%s%s.%s", folder, slash, stem,
+                                    extension_for(&tensors->items[i].tensor, format));
+        free(stem);
+    }
+    json_decref(taken);
+    return files;
+}
+
+void folder_free_paths(weft_binding *files, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        free((char *)files[i].name);
+    free(files);
+}
+
+static weft_error *save_undisturbed(const char *archive, const weft_binding *files,
+                                    const weft_port *const *ports, size_t count)
+{
+    ending_defer();
+    weft_error *error = archive ? weft_archive_save(archive, files, count)
+                                : weft_tensors_save_for(files, ports, count);
+    ending_allow();
+    return error;
+}
+
+void folder_list(const bindings *tensors, const char *archive, const weft_binding *files)
+{
+    text_table table = {3};
+    for (size_t i = 0; i < tensors->count; i++) {
+        table_cell(&table, "%s", tensors->items[i].name);
+        table_take(&table, text_of_tensor(&tensors->items[i].tensor));
+        table_cell(&table, "%s", archive ? archive : files[i].name);
+    }
+    table_print(&table, "");
+}
+
+static status save_archive(const char *path, const bindings *tensors)
+{
+    status status = report(folder_make(path));
+    if (!status)
+        status = report(save_undisturbed(path, tensors->items, NULL, tensors->count));
+    if (!status)
+        folder_list(tensors, path, tensors->items);
+    return status;
+}
+
+status folder_save(const char *folder, const char *format, const weft_model *model,
+                   const bindings *tensors)
+{
+    if (weft_is_archive(folder))
+        return save_archive(folder, tensors);
+    status status = report(folder_make(folder));
+    if (status)
+        return status;
+    weft_binding *files = folder_paths(folder, format, tensors);
+    const weft_port **ports = bindings_output_ports(tensors, model);
+    status = report(save_undisturbed(NULL, files, ports, tensors->count));
+    if (!status)
+        folder_list(tensors, NULL, files);
+    folder_free_paths(files, tensors->count);
+    free((void *)ports);
+    return status;
+}

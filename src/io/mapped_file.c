@@ -1,0 +1,199 @@
+/* Tensors that stay in their .npy files: mapped for reading, or written in place. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/mapping.h"
+#include "base/memory.h"
+#include "base/shape.h"
+#include "src/io/npy.h"
+#include "src/io/tensor.h"
+
+enum { SCANNED_BYTES = 4 << 20 };
+
+static bool has_clean_bools(const weft_tensor *tensor)
+{
+    const uint8_t *elements = tensor->data;
+    int64_t count = tensor->dtype == WEFT_BOOL ? weft_tensor_count(tensor) : 0;
+    uint8_t bits = 0;
+    for (int64_t first = 0; first < count && bits <= 1; first += SCANNED_BYTES) {
+        int64_t end = min_int(first + SCANNED_BYTES, count);
+        for (int64_t i = first; i < end; i++)
+            bits |= elements[i];
+        mapping_drop_pages(elements + first, (size_t)(end - first));
+    }
+    return bits <= 1;
+}
+
+/* Leaves `data` NULL where the file's bytes are not the tensor's, or cannot be mapped. */
+static weft_error *map_if_plain(const char *path, int descriptor, weft_tensor *tensor)
+{
+    size_t offset = 0;
+    struct stat opened;
+    if (fstat(descriptor, &opened))
+        return file_error(path, "read");
+    TRY(npy_locate(path, descriptor, tensor, &offset));
+    size_t bytes = shape_bytes(&tensor->shape, tensor->dtype);
+    char *start = offset && bytes
+                      ? mapping_read(path, descriptor, &opened, offset + bytes, MAPPING_FAILS)
+                      : NULL;
+    tensor->data = start ? start + offset : NULL;
+    if (start && !has_clean_bools(tensor))
+        weft_tensor_free(tensor);
+    return NULL;
+}
+
+weft_error *npy_map(const char *path, weft_tensor *tensor)
+{
+    *tensor = (weft_tensor){0};
+    /* A pipe can be opened only once. */
+    struct stat status;
+    if (stat(path, &status) || !S_ISREG(status.st_mode))
+        return npy_read(path, tensor);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return file_error(path, "open");
+    weft_error *error = map_if_plain(path, descriptor, tensor);
+    (void)close(descriptor);
+    return error || tensor->data ? error : npy_read(path, tensor);
+}
+
+weft_error *weft_tensor_check_file(const weft_tensor *tensor)
+{
+    return tensor->data ? mapping_check(tensor->data) : NULL;
+}
+
+weft_tensor weft_tensor_rows(const weft_tensor *tensor, int64_t first, int64_t count)
+{
+    weft_tensor rows = *tensor;
+    rows.shape.dims[0] = count;
+    if (rows.data)
+        rows.data =
+            (char *)rows.data + (size_t)(first * shape_span(&rows.shape, 1, rows.shape.rank)) *
+                                    weft_dtype_size(rows.dtype);
+    return rows;
+}
+
+void weft_tensor_evict(const weft_tensor *tensor)
+{
+    mapping_drop_pages(tensor->data, shape_bytes(&tensor->shape, tensor->dtype));
+}
+
+struct weft_file {
+    int descriptor;
+    weft_tensor tensor; /* mapped when it is first asked for */
+    size_t offset;      /* of the elements */
+    char path[];
+};
+
+static size_t file_size(const weft_file *file)
+{
+    return file->offset + shape_bytes(&file->tensor.shape, file->tensor.dtype);
+}
+
+static weft_error *open_file(const char *path, int flags, weft_file **file)
+{
+    size_t size = strlen(path) + 1;
+    *file = memory_zeroed(1, sizeof **file + size);
+    if (!*file)
+        return error_no_memory();
+    memcpy((*file)->path, path, size);
+    (*file)->descriptor = open(path, O_RDWR | O_CLOEXEC | flags, 0666);
+    return (*file)->descriptor < 0 ? file_error(path, "write") : NULL;
+}
+
+static weft_error *close_if_failed(weft_file **file, weft_error *error)
+{
+    if (error) {
+        weft_file_close(*file);
+        *file = NULL;
+    }
+    return error;
+}
+
+static weft_error *lay_out(weft_file *file, const npy_header *header)
+{
+    char start[NPY_START_ROOM];
+    file->tensor = (weft_tensor){header->dtype, header->shape};
+    file->offset = npy_start(header, start);
+    TRY(file_reserve(file->path, file->descriptor, file_size(file)));
+    return file_write_at(file->path, file->descriptor, start, file->offset, 0);
+}
+
+weft_error *weft_file_create(const char *path, weft_dtype dtype, const weft_shape *shape,
+                             weft_file **file)
+{
+    *file = NULL;
+    if (dtype == WEFT_STRING || !npy_has_type(dtype))
+        return error_new(WEFT_UNSUPPORTED, "%s: %s cannot be written in place in a .npy file", path,
+                         weft_dtype_name(dtype));
+    TRY(error_context(shape_check(shape), "%s", path));
+    TRY(close_if_failed(file, open_file(path, O_CREAT | O_EXCL, file)));
+    weft_error *error = lay_out(*file, &(npy_header){dtype, *shape});
+    if (error)
+        (void)unlink(path);
+    return close_if_failed(file, error);
+}
+
+weft_error *weft_file_open(const char *path, weft_file **file)
+{
+    TRY(close_if_failed(file, open_file(path, 0, file)));
+    weft_error *error = npy_locate(path, (*file)->descriptor, &(*file)->tensor, &(*file)->offset);
+    /* An NFS client writes the whole of a page that it has cached, stale neighbours and all. */
+    (void)posix_fadvise((*file)->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    if (!error && !(*file)->offset)
+        error = error_new(WEFT_UNSUPPORTED,
+                          "%s: only numbers in C order and this machine's byte order can be "
+                          "written in place",
+                          path);
+    return close_if_failed(file, error);
+}
+
+weft_error *weft_file_map(weft_file *file, weft_tensor *tensor)
+{
+    if (!file->tensor.data) {
+        /* A byte more, so that even an empty tensor's address lies within its mapping. */
+        char *start = mapping_write(file->descriptor, file_size(file) + 1);
+        if (!start)
+            return file_error(file->path, "map");
+        file->tensor.data = start + file->offset;
+    }
+    *tensor = file->tensor;
+    return NULL;
+}
+
+weft_error *weft_file_write(weft_file *file, int64_t first, const weft_tensor *part)
+{
+    TRY(error_context(tensor_check(part), "%s", file->path));
+    const weft_tensor *whole = &file->tensor;
+    int64_t count = weft_tensor_count(part);
+    if (part->dtype != whole->dtype || first < 0 || first > weft_tensor_count(whole) - count)
+        return error_new(WEFT_INVALID,
+                         "%s: %" PRId64 " elements of %s from element %" PRId64 " do not fit %s %s",
+                         file->path, count, weft_dtype_name(part->dtype), first,
+                         weft_dtype_name(whole->dtype), shape_text(&whole->shape).text);
+    size_t size = weft_dtype_size(whole->dtype);
+    return file_write_at(file->path, file->descriptor, part->data, (size_t)count * size,
+                         file->offset + (size_t)first * size);
+}
+
+weft_error *weft_file_sync(weft_file *file)
+{
+    char *data = file->tensor.data;
+    bool failed = (data && msync(data - file->offset, file_size(file), MS_SYNC)) ||
+                  fdatasync(file->descriptor);
+    return failed ? file_error(file->path, "write") : NULL;
+}
+
+void weft_file_close(weft_file *file)
+{
+    if (!file)
+        return;
+    (void)mapping_release(file->tensor.data);
+    if (file->descriptor >= 0)
+        (void)close(file->descriptor);
+    memory_free(file);
+}

@@ -1,0 +1,220 @@
+/* Loading and saving tensors: the choice of format, and publishing several files as one. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/leftovers.h"
+#include "base/memory.h"
+#include "onnx/onnx.h"
+#include "src/io/archive.h"
+#include "src/io/npy.h"
+#include "src/io/tensor.h"
+
+/* A TensorProto and a safetensors file have no signature, so the name is what tells. */
+static bool has_extension(const char *path, const char *wanted)
+{
+    const char *extension = strrchr(path, '.');
+    return extension && !strcasecmp(extension, wanted);
+}
+
+weft_error *weft_tensor_load_for(const char *path, const weft_port *port, weft_tensor *tensor)
+{
+    return has_extension(path, ".pb") ? onnx_read_value(path, port, tensor)
+                                      : npy_read(path, tensor);
+}
+
+weft_error *weft_tensor_map(const char *path, const weft_port *port, weft_tensor *tensor)
+{
+    return has_extension(path, ".pb") ? onnx_read_value(path, port, tensor) : npy_map(path, tensor);
+}
+
+weft_error *weft_tensor_load(const char *path, weft_tensor *tensor)
+{
+    return weft_tensor_load_for(path, NULL, tensor);
+}
+
+static weft_error *write_drafts(file_draft *drafts, const weft_binding *files,
+                                const weft_port *const *ports, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const char *path = files[i].name;
+        TRY(error_context(value_check(&files[i].tensor), "%s", path));
+        TRY(weft_tensor_check_file(&files[i].tensor));
+        TRY(file_draft_open(&drafts[i], path));
+        TRY(has_extension(path, ".pb")
+                ? onnx_write_value(&drafts[i], ports ? ports[i] : NULL, &files[i].tensor)
+                : npy_write(&drafts[i], &files[i].tensor));
+        TRY(weft_tensor_check_file(&files[i].tensor));
+        TRY(file_draft_close(&drafts[i]));
+    }
+    return file_drafts_commit(drafts, count);
+}
+
+static void free_drafts(file_draft *drafts, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        file_draft_free(&drafts[i]);
+    memory_free(drafts);
+}
+
+weft_error *weft_tensors_save_for(const weft_binding *files, const weft_port *const *ports,
+                                  size_t count)
+{
+    file_draft *drafts = memory_zeroed(count, sizeof *drafts);
+    if (!drafts)
+        return error_no_memory();
+    weft_error *error = write_drafts(drafts, files, ports, count);
+    free_drafts(drafts, count);
+    return error;
+}
+
+weft_error *weft_tensors_save(const weft_binding *files, size_t count)
+{
+    return weft_tensors_save_for(files, NULL, count);
+}
+
+weft_error *weft_tensor_save(const char *path, const weft_tensor *tensor)
+{
+    return weft_tensors_save(&(weft_binding){path, *tensor}, 1);
+}
+
+/* Files that were written in place */
+
+weft_error *weft_draft_folder(const char *folder, char *path, size_t size)
+{
+    leftovers_remove(folder);
+    do {
+        char name[DRAFT_NAME_SIZE];
+        draft_name(name);
+        errno = ENAMETOOLONG;
+        if ((size_t)snprintf(path, size, "%s/%s", folder, name) < size && !mkdir(path, S_IRWXU))
+            return NULL;
+    } while (errno == EEXIST);
+    return file_error(folder, "write to this folder");
+}
+
+static weft_error *copy_drafts(file_draft *copies, const char *const *drafts,
+                               const char *const *paths, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        TRY(file_draft_open(&copies[i], paths[i]));
+        TRY(file_draft_copy(&copies[i], drafts[i]));
+        TRY(file_draft_close(&copies[i]));
+    }
+    return file_drafts_commit(copies, count);
+}
+
+weft_error *weft_files_move(const char *const *drafts, const char *const *paths, size_t count)
+{
+    file_draft *copies = memory_zeroed(count, sizeof *copies);
+    if (!copies)
+        return error_no_memory();
+    weft_error *error = copy_drafts(copies, drafts, paths, count);
+    free_drafts(copies, count);
+    for (size_t i = 0; i < count && !error; i++)
+        (void)unlink(drafts[i]);
+    return error;
+}
+
+/* Archives */
+
+bool weft_is_archive(const char *path)
+{
+    return has_extension(path, ".npz") || has_extension(path, ".safetensors");
+}
+
+static weft_error *check_archive_path(const char *path)
+{
+    return weft_is_archive(path)
+               ? NULL
+               : error_new(WEFT_INVALID, "%s: expected a name that ends in .npz or .safetensors",
+                           path);
+}
+
+static weft_error *check_names(const char *path, const weft_binding *tensors, size_t count)
+{
+    table seen = {0};
+    weft_error *error = NULL;
+    for (size_t i = 0; i < count && !error; i++)
+        if (!table_put(&seen, digest_of_text(tensors[i].name), &seen))
+            error = error_no_memory();
+        else if (seen.count == i)
+            error =
+                error_new(WEFT_INVALID, "%s: two tensors are named '%s'", path, tensors[i].name);
+    table_free(&seen);
+    return error;
+}
+
+weft_tensor *archive_add(archive *archive, const char *name, size_t length)
+{
+    if (!memory_reserve(&archive->tensors, &archive->capacity, archive->count + 1,
+                        sizeof(weft_binding)))
+        return NULL;
+    char *copy = memory_zeroed(length + 1, 1);
+    if (!copy)
+        return NULL;
+    archive->tensors[archive->count].name = memcpy(copy, name, length);
+    return &archive->tensors[archive->count++].tensor;
+}
+
+bool archive_wants_last(const archive *archive)
+{
+    return !archive->wanted ||
+           archive->wanted(archive->tensors[archive->count - 1].name, archive->context);
+}
+
+weft_error *weft_archive_load(const char *path, weft_binding **tensors, size_t *count)
+{
+    return weft_archive_select(path, NULL, NULL, tensors, count);
+}
+
+weft_error *weft_archive_select(const char *path, bool (*wanted)(const char *name, void *context),
+                                void *context, weft_binding **tensors, size_t *count)
+{
+    *tensors = NULL;
+    *count = 0;
+    TRY(check_archive_path(path));
+    archive read = {.wanted = wanted, .context = context};
+    weft_error *error = (has_extension(path, ".npz") ? npz_read : safetensors_read)(path, &read);
+    if (!error)
+        error = check_names(path, read.tensors, read.count);
+    if (error) {
+        weft_archive_free(read.tensors, read.count);
+        return error;
+    }
+    *tensors = read.tensors;
+    *count = read.count;
+    return NULL;
+}
+
+static weft_error *write_archive(file_draft *draft, const char *path, const weft_binding *tensors,
+                                 size_t count)
+{
+    TRY(files_check(NULL, tensors, count, NULL));
+    TRY(file_draft_open(draft, path));
+    TRY((has_extension(path, ".npz") ? npz_write : safetensors_write)(draft, tensors, count));
+    TRY(files_check(NULL, tensors, count, NULL));
+    return file_drafts_commit(draft, 1);
+}
+
+weft_error *weft_archive_save(const char *path, const weft_binding *tensors, size_t count)
+{
+    TRY(check_archive_path(path));
+    TRY(check_names(path, tensors, count));
+    for (size_t i = 0; i < count; i++)
+        TRY(error_context(tensor_check(&tensors[i].tensor), "%s: '%s'", path, tensors[i].name));
+    file_draft draft = {0};
+    weft_error *error = write_archive(&draft, path, tensors, count);
+    file_draft_free(&draft);
+    return error;
+}
+
+void weft_archive_free(weft_binding *tensors, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        memory_free((char *)tensors[i].name);
+        weft_tensor_free(&tensors[i].tensor);
+    }
+    memory_free(tensors);
+}

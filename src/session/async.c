@@ -1,0 +1,234 @@
+#include "src/session/async.h"
+
+#include <errno.h>
+#include <math.h>
+#include <signal.h>
+#include <string.h>
+
+#include "base/deadline.h"
+#include "base/fork.h"
+#include "sched/engine/host_handles.h"
+#include "src/session/session.h"
+
+/* The caller owns it, and may free it as soon as it is done, even after its session. */
+struct weft_run {
+    weft_session *session;
+    weft_request request;
+    unsigned fork_depth; /* of the process that performs it */
+    ticket ticket;
+    loan *loan;    /* of the host's handles, or NULL */
+    bool is_ready; /* in the queue, whose lock guards this */
+    TAILQ_ENTRY(weft_run) link;
+
+    pthread_mutex_t lock; /* over the rest */
+    pthread_cond_t ended;
+    bool is_done;
+    weft_error *error;
+};
+
+static weft_error *perform(weft_run *run)
+{
+    if (!run->loan)
+        return session_perform(run->session, &run->ticket, &run->request, NULL);
+    weft_request bound;
+    TRY(loan_bind(run->loan, &bound));
+    TRY(session_perform(run->session, &run->ticket, &bound, NULL));
+    loan_deliver(run->loan);
+    return NULL;
+}
+
+static void complete(weft_run *run)
+{
+    run_queue *queue = &run->session->queue;
+    weft_error *error = perform(run);
+    ticket_return(&run->ticket);
+    loan_return(run->loan);
+    if (run->request.on_end)
+        run->request.on_end(error, run->request.context);
+
+    pthread_mutex_lock(&run->lock);
+    run->error = error;
+    run->is_done = true;
+    /* Before anyone can see that it is done, and start a thread for the next run in vain. */
+    pthread_mutex_lock(&queue->lock);
+    if (--queue->unfinished == 0 && queue->is_closing)
+        pthread_cond_broadcast(&queue->changed);
+    pthread_mutex_unlock(&queue->lock);
+    pthread_cond_broadcast(&run->ended);
+    pthread_mutex_unlock(&run->lock);
+}
+
+/* With the queue's lock. Returns whether the run was there. */
+static bool dequeue(run_queue *queue, weft_run *run)
+{
+    if (!run->is_ready)
+        return false;
+    TAILQ_REMOVE(&queue->ready, run, link);
+    run->is_ready = false;
+    return true;
+}
+
+static void enqueue(void *context)
+{
+    weft_run *run = context;
+    run_queue *queue = &run->session->queue;
+    pthread_mutex_lock(&queue->lock);
+    TAILQ_INSERT_TAIL(&queue->ready, run, link);
+    run->is_ready = true;
+    pthread_cond_signal(&queue->changed);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+/* NULL when there will be no more. */
+static weft_run *next_run(run_queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    while (TAILQ_EMPTY(&queue->ready) && (queue->unfinished || !queue->is_closing))
+        pthread_cond_wait(&queue->changed, &queue->lock);
+    weft_run *run = TAILQ_FIRST(&queue->ready);
+    if (run)
+        dequeue(queue, run);
+    pthread_mutex_unlock(&queue->lock);
+    return run;
+}
+
+static void *serve(void *queue)
+{
+    for (weft_run *run; (run = next_run(queue));)
+        complete(run);
+    return NULL;
+}
+
+/* Returns an errno. The host program's signals are not for this thread, but its own faults are. */
+static int add_thread(run_queue *queue)
+{
+    if (!memory_reserve(&queue->threads, &queue->thread_capacity, queue->thread_count + 1,
+                        sizeof(pthread_t)))
+        return ENOMEM;
+    static const int faults[] = {SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    int status = pthread_create(&queue->threads[queue->thread_count], NULL, serve, queue);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    queue->thread_count += !status;
+    return status;
+}
+
+/* Counts one more run, and sees that a thread will take it. */
+static weft_error *admit(run_queue *queue, size_t most_threads)
+{
+    pthread_mutex_lock(&queue->lock);
+    bool needs_thread =
+        queue->thread_count <= queue->unfinished && queue->thread_count < most_threads;
+    int status = needs_thread ? add_thread(queue) : 0;
+    queue->unfinished += !status;
+    pthread_mutex_unlock(&queue->lock);
+    return status ? error_new(status == ENOMEM ? WEFT_MEMORY : WEFT_SYSTEM,
+                              "cannot start a thread: %s", strerror(status))
+                  : NULL;
+}
+
+void run_queue_open(run_queue *queue)
+{
+    *queue = (run_queue){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+                         TAILQ_HEAD_INITIALIZER(queue->ready)};
+}
+
+void run_queue_close(run_queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    queue->is_closing = true;
+    pthread_cond_broadcast(&queue->changed);
+    pthread_mutex_unlock(&queue->lock);
+    for (size_t i = 0; i < queue->thread_count; i++)
+        pthread_join(queue->threads[i], NULL);
+    memory_free(queue->threads);
+    pthread_cond_destroy(&queue->changed);
+    pthread_mutex_destroy(&queue->lock);
+}
+
+weft_error *weft_session_start(weft_session *session, const weft_request *request, weft_run **run)
+{
+    *run = NULL;
+    TRY(CHECK_RESERVED(request));
+    session_adopt(session);
+    weft_run *made = memory_zeroed(1, sizeof *made);
+    if (!made)
+        return error_no_memory();
+    *made = (weft_run){session, *request, fork_depth(), .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .ended = PTHREAD_COND_INITIALIZER};
+    weft_error *error = loan_create(request, &made->loan);
+    if (!error)
+        error = admit(&session->queue, (size_t)session->lanes.most);
+    if (error) {
+        loan_return(made->loan);
+        memory_free(made);
+        return error;
+    }
+    *run = made;
+    ticket_issue(&session->lanes, &made->ticket, true);
+    if (made->loan)
+        loan_request(made->loan, enqueue, made);
+    else
+        enqueue(made);
+    return NULL;
+}
+
+/* Such a run will get no further, and its lock may be held for good. */
+static bool is_inherited(const weft_run *run)
+{
+    return run->fork_depth != fork_depth();
+}
+
+bool weft_run_wait(weft_run *run, double seconds)
+{
+    if (is_inherited(run))
+        return true;
+    const double century = 3e9;
+    struct timespec deadline = deadline_after((int64_t)(1e9 * fmin(fmax(seconds, 0), century)));
+    pthread_mutex_lock(&run->lock);
+    for (int status = 0; !run->is_done && !status;)
+        status = pthread_cond_clockwait(&run->ended, &run->lock, CLOCK_MONOTONIC, &deadline);
+    bool is_done = run->is_done;
+    pthread_mutex_unlock(&run->lock);
+    return is_done;
+}
+
+/* One that has not begun ends here and now, since the threads may be busy for long; but ranks must
+ * keep their runs in order. */
+void weft_run_cancel(weft_run *run)
+{
+    if (is_inherited(run))
+        return;
+    bool was_ready = false;
+    pthread_mutex_lock(&run->lock);
+    if (!run->is_done) {
+        run_queue *queue = &run->session->queue;
+        ticket_cancel(&run->ticket);
+        pthread_mutex_lock(&queue->lock);
+        was_ready = !run->session->lanes.options.ranks && dequeue(queue, run);
+        pthread_mutex_unlock(&queue->lock);
+    }
+    pthread_mutex_unlock(&run->lock);
+    if (was_ready)
+        complete(run);
+}
+
+weft_error *weft_run_finish(weft_run *run)
+{
+    if (!run)
+        return NULL;
+    weft_run_wait(run, INFINITY);
+    weft_error *error =
+        run->is_done ? run->error
+                     : error_new(WEFT_CANCELLED, "the run belongs to the parent of this process");
+    if (!is_inherited(run)) {
+        pthread_cond_destroy(&run->ended);
+        pthread_mutex_destroy(&run->lock);
+    }
+    memory_free(run);
+    return error;
+}

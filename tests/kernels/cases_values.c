@@ -1,0 +1,105 @@
+/* The elements of a case's inputs. */
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "tests/kernels/cases.h"
+#include "tests/support/harness.h"
+
+#define PICK(array) ((array)[test_random() % COUNT_OF(array)])
+
+static double draw_wild_real(void)
+{
+    static const double special[] = {
+        NAN,   INFINITY, -INFINITY, 0.0,     -0.0,    1,        -1,     0.5,     -0.5,   1.5,
+        2.5,   FLT_MAX,  -FLT_MAX,  FLT_MIN, DBL_MAX, -DBL_MAX, 1e-42,  1e-310,  127.5,  -128.5,
+        255.5, 256,      32768,     65536,   0x1p31,  -0x1p31,  0x1p32, -0x1p63, 0x1p63, 0x1p64};
+    if (chance(5))
+        return PICK(special);
+    if (chance(5))
+        return (double)test_random_int(-4, 4);
+    return ldexp(test_random_real(-1, 1), (int)(chance(4) ? test_random_int(-40, 40) : 2));
+}
+
+static double draw_real(value_kind kind, int64_t count)
+{
+    static const double holes[] = {NAN, INFINITY, -INFINITY};
+    static const double masks[] = {-INFINITY, -FLT_MAX, -10000};
+    switch (kind) {
+    case VALUES_WILD:
+        return draw_wild_real();
+    case VALUES_NEAR_ONE:
+        return test_random_real(0.999, 1.001);
+    case VALUES_LOGITS:
+        return chance(4) ? PICK(masks) : test_random_real(150, 250);
+    case VALUES_MASK:
+        return chance(3) ? (chance(2) ? 0 : test_random_real(-1, 1)) : masks[chance(2)];
+    default:
+        return kind == VALUES_HOLED && chance((int)count) ? PICK(holes) : test_random_real(-1, 1);
+    }
+}
+
+static int64_t draw_integer(value_kind kind, int64_t index_limit)
+{
+    if (kind == VALUES_INDEX)
+        return test_random_int(-index_limit, index_limit - 1);
+    if (kind == VALUES_NEAR_ONE)
+        return (int64_t)(test_random() | 1); /* a product of odd numbers never wraps to zero */
+    if (chance(2))
+        return test_random_int(-3, 3);
+    /* Each type's extremes lie on either side of a power of two. */
+    uint64_t edge = UINT64_C(1) << ((8 << test_random_int(0, 3)) - 1);
+    return (int64_t)(chance(2) ? edge - test_random() % 2 : test_random());
+}
+
+/* The block ends with the last element, where a sanitiser sees any read beyond it. It starts a few
+ * elements early, to vary the alignment. */
+static void fill_operand(kernel_case *drawn, int index)
+{
+    const operand *operand = &drawn->operands[index];
+    int64_t first = test_random_int(0, 3);
+    int64_t count = first + 1;
+    for (int axis = 0; axis < operand->shape.rank; axis++) {
+        int64_t reach = (operand->shape.dims[axis] - 1) * operand->strides[axis];
+        first -= min_int(reach, 0);
+        count += llabs(reach);
+    }
+    size_t size = weft_dtype_size(operand->dtype);
+    char *block = drawn->blocks[index] = memory_zeroed((size_t)count, size);
+    CU_ASSERT_PTR_NOT_NULL_FATAL(block);
+    drawn->data[index] = block + (size_t)first * size;
+    value_kind kind = drawn->values[index];
+    for (int64_t i = 0; i < count; i++)
+        if (dtype_in(operand->dtype, DTYPES_REAL))
+            element_set_real(operand->dtype, block, i, draw_real(kind, count));
+        else if (operand->dtype == WEFT_BOOL)
+            element_set_integer(WEFT_BOOL, block, i, chance(2));
+        else
+            element_set_integer(operand->dtype, block, i, draw_integer(kind, drawn->index_limit));
+}
+
+static void strengthen_diagonals(const operand *operand, void *data)
+{
+    const int64_t *dims = operand->shape.dims, *strides = operand->strides;
+    for (int64_t matrix = 0; matrix < dims[0]; matrix++)
+        for (int64_t i = 0; i < dims[1]; i++)
+            element_set_real(operand->dtype, data,
+                             matrix * strides[0] + i * (strides[1] + strides[2]),
+                             8 * (double)(i + 1));
+}
+
+void case_fill(kernel_case *drawn)
+{
+    for (int index = 1; index < drawn->step.operand_count; index++) {
+        fill_operand(drawn, index);
+        if (drawn->values[index] == VALUES_DOMINANT)
+            strengthen_diagonals(&drawn->operands[index], drawn->data[index]);
+    }
+}
+
+void case_free(kernel_case *drawn)
+{
+    for (int index = 1; index < drawn->step.operand_count; index++)
+        memory_free(drawn->blocks[index]);
+}

@@ -1,0 +1,173 @@
+#include "tests/kernels/device_runner.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+enum { GUARD_BYTES = 4 * MEMORY_ALIGNMENT, GUARD = 0xa5 };
+
+void rig_run(device_kind kind, void (*check)(const rig *rig))
+{
+    if (test_quick())
+        SKIP("compiling device kernels is left to the full run");
+    if (!device_kind_is_built(kind))
+        SKIP("this build has no driver for it");
+    /* PoCL would compile each kernel again for small and for large launches. */
+    CU_ASSERT_FATAL(!setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", false));
+    CU_ASSERT_FATAL(!setenv("WEFT_CLBLAST", "1", false));
+    static rig rig; /* still reachable if the check ends the test early */
+    rig.kind = kind;
+    weft_error *error = device_open(kind, NULL, &rig.device);
+    if (error && weft_error_code(error) == WEFT_UNSUPPORTED) {
+        weft_error_free(error);
+        SKIP("this machine has no such device");
+    }
+    ASSERT_OK(error);
+    check(&rig);
+    device_close(rig.device);
+}
+
+bool rig_is_thorough(const rig *rig)
+{
+    return !device_traits_of(rig->device)->is_cpu || getenv("WEFT_TEST_ALL_TYPES");
+}
+
+dtype_set rig_types(const rig *rig, dtype_set types)
+{
+    types &= device_traits_of(rig->device)->types;
+    if (rig_is_thorough(rig) || !(types & ~DTYPES_REAL))
+        return types;
+    return (types & DTYPES_REAL) | DTYPE_BIT(draw_dtype(types & ~DTYPES_REAL));
+}
+
+/* A device buffer with guard bytes around its contents. */
+typedef struct fenced {
+    device_pointer block, data;
+    size_t before, bytes;
+} fenced;
+
+/* Without contents it starts as NaNs, so that a kernel cannot count on what it finds there. */
+static fenced fenced_new(device *device, const void *contents, size_t bytes, size_t misalignment)
+{
+    fenced memory = {.before = GUARD_BYTES + misalignment, .bytes = bytes};
+    size_t total = memory.before + bytes + GUARD_BYTES;
+    char *image = memory_aligned(total);
+    CU_ASSERT_PTR_NOT_NULL_FATAL(image);
+    memset(image, GUARD, total);
+    if (contents)
+        memcpy(image + memory.before, contents, bytes);
+    else
+        memset(image + memory.before, 0xff, bytes);
+    ASSERT_OK(device_allocate(device, total, &memory.block));
+    ASSERT_OK(device_upload(device, memory.block, image, total));
+    memory_free(image);
+    memory.data = device_advance(memory.block, (int64_t)memory.before);
+    return memory;
+}
+
+static void fenced_close(device *device, const fenced *memory)
+{
+    unsigned char guards[2 * GUARD_BYTES];
+    ASSERT_OK(
+        device_download(device, guards, device_advance(memory->data, -GUARD_BYTES), GUARD_BYTES));
+    ASSERT_OK(device_download(device, guards + GUARD_BYTES,
+                              device_advance(memory->data, (int64_t)memory->bytes), GUARD_BYTES));
+    size_t whole = 0;
+    while (whole < sizeof guards && guards[whole] == GUARD)
+        whole++;
+    if (whole < sizeof guards)
+        FAIL("a kernel wrote out of bounds");
+    device_free(device, memory->block);
+}
+
+/* Uploads all that lies between the operand's extremes, and points at its first element. */
+static fenced upload(device *device, const operand *operand, const char *data,
+                     device_pointer *first)
+{
+    int64_t size = (int64_t)weft_dtype_size(operand->dtype);
+    int64_t low = 0;
+    int64_t high = size;
+    for (int axis = 0; axis < operand->shape.rank; axis++) {
+        int64_t reach = (operand->shape.dims[axis] - 1) * operand->strides[axis] * size;
+        *(reach < 0 ? &low : &high) += reach;
+    }
+    fenced memory = fenced_new(device, data ? data + low : NULL, (size_t)(high - low),
+                               test_random() % 4 * (size_t)size);
+    *first = device_advance(memory.data, -low);
+    return memory;
+}
+
+static const kernel *row_for(const rig *rig, const step *step)
+{
+    const kernel *row = kernel_select(step, (kernel_limits){.device = rig->kind}, NULL);
+    CU_ASSERT_PTR_NOT_NULL_FATAL(row);
+    return row;
+}
+
+weft_error *rig_launch(const rig *rig, const kernel_case *drawn, int overwritten, void *result)
+{
+    const step *step = &drawn->step;
+    const kernel *row = row_for(rig, step);
+    kernel_setup setup = {{.device = rig->kind}};
+    if (row->prepare)
+        ASSERT_OK(row->prepare(step, &setup));
+    CU_ASSERT_FATAL(!setup.declined);
+
+    fenced memories[MAX_OPERANDS] = {0};
+    device_pointer data[MAX_OPERANDS] = {0};
+    for (int i = 0; i < step->operand_count; i++) {
+        const void *contents = i ? drawn->data[i] : overwritten ? drawn->data[overwritten] : NULL;
+        memories[i] = upload(rig->device, &step->operands[i], contents, &data[i]);
+    }
+    data[overwritten] = data[0];
+    fenced scratch = fenced_new(rig->device, NULL, setup.scratch_bytes, 0);
+
+    ASSERT_OK(
+        row->launch(&(device_call){step, data, setup.state, scratch.data, rig->device, RIG_TAG}));
+    int tag = 0;
+    weft_error *error = device_check(rig->device, &tag);
+    CU_ASSERT_EQUAL(tag, error ? RIG_TAG : 0);
+    ASSERT_OK(device_download(rig->device, result, data[0], memories[0].bytes));
+    for (int i = 0; i < step->operand_count; i++)
+        fenced_close(rig->device, &memories[i]);
+    fenced_close(rig->device, &scratch);
+    if (row->release)
+        row->release(setup.state);
+    return error;
+}
+
+static bool can_overwrite(const kernel *row, const operand *result, const operand *operand)
+{
+    return row->in_place && operand_is_dense(operand) &&
+           shape_equal(&operand->shape, &result->shape) &&
+           weft_dtype_size(operand->dtype) == weft_dtype_size(result->dtype);
+}
+
+void rig_compare(const rig *rig, const kernel_case *drawn)
+{
+    const step *step = &drawn->step;
+    const kernel *row = row_for(rig, step);
+    size_t bytes = shape_bytes(&step->operands[0].shape, step->operands[0].dtype);
+    void *wanted = memory_aligned(bytes);
+    void *got = memory_aligned(bytes);
+    CU_ASSERT_FATAL(wanted && got);
+    ASSERT_OK(run_case(reference_for(step), drawn, wanted));
+    weft_error *error = NULL;
+    for (int i = 0; i < step->operand_count && !error; i++)
+        if (i == 0 || can_overwrite(row, &step->operands[0], &step->operands[i])) {
+            error = rig_launch(rig, drawn, i, got);
+            error = error ? error : case_compare(drawn, got, wanted);
+        }
+    if (error)
+        case_report(row, step, error);
+    memory_free(wanted);
+    memory_free(got);
+}
+
+void rig_check(const rig *rig, kernel_case *drawn)
+{
+    case_fill(drawn);
+    rig_compare(rig, drawn);
+    case_free(drawn);
+}

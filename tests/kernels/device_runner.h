@@ -1,0 +1,49 @@
+/* Runs a case on a device, and compares it with the reference.
+ *
+ * A CPU's OpenCL compiler is slow, so there the tests take a sample of the integer types, unless
+ * WEFT_TEST_ALL_TYPES is set. Compiled programs come from the user's own kernel cache. */
+#ifndef WEFT_TESTS_DEVICE_RUNNER_H
+#define WEFT_TESTS_DEVICE_RUNNER_H
+
+#include "codelets/gpu/device.h"
+#include "tests/kernels/runner.h"
+#include "tests/support/harness.h"
+
+typedef struct rig {
+    device_kind kind;
+    device *device;
+} rig;
+
+/* Defines the test `name` in both the "opencl" and the "cuda" suite. Each runs in a process of its
+ * own, because StarPU's start hides the drivers, and is skipped if there is no such device. */
+#define DEVICE_TEST(name)                                                                          \
+    static void check_##name(const rig *rig);                                                      \
+    TEST_ALONE(opencl, name)                                                                       \
+    {                                                                                              \
+        rig_run(DEVICE_OPENCL, check_##name);                                                      \
+    }                                                                                              \
+    TEST_ALONE(cuda, name)                                                                         \
+    {                                                                                              \
+        rig_run(DEVICE_CUDA, check_##name);                                                        \
+    }                                                                                              \
+    static void check_##name(const rig *rig)
+
+void rig_run(device_kind kind, void (*check)(const rig *rig));
+bool rig_is_thorough(const rig *rig);
+/* Those of `types` to test: the reals that the device has, and all or one of the others. */
+dtype_set rig_types(const rig *rig, dtype_set types);
+
+/* Runs a filled case under the tag RIG_TAG. `overwritten` is as for trial_open. */
+enum { RIG_TAG = 77 };
+weft_error *rig_launch(const rig *rig, const kernel_case *drawn, int overwritten, void *result);
+/* Checks a filled case against the reference, and in place too if its row allows that. */
+void rig_compare(const rig *rig, const kernel_case *drawn);
+/* Fills the case, checks it, and frees it. */
+void rig_check(const rig *rig, kernel_case *drawn);
+
+#define FOR_DTYPES(dtype, types)                                                                   \
+    for (dtype_set left_##dtype = (types), dtype = 0;                                              \
+         left_##dtype && (dtype = __builtin_ctz(left_##dtype), true);                              \
+         left_##dtype &= left_##dtype - 1)
+
+#endif

@@ -1,0 +1,190 @@
+#include "tests/kernels/runner.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <omp.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "tests/support/harness.h"
+
+enum { GUARD_BYTES = 4 * MEMORY_ALIGNMENT, GUARD = 0xa5 };
+
+bool kernel_takes(const kernel *kernel, const step *step)
+{
+    return kernel->run && kernel->primitive == step->primitive &&
+           kernel->level <= vector_level_detect() && dtype_in(step_dtype(step), kernel->types) &&
+           (!kernel->applies || kernel->applies(step));
+}
+
+const kernel *reference_for(const step *step)
+{
+    const kernel *reference = kernel_select(step, (kernel_limits){BACKEND_REFERENCE}, NULL);
+    CU_ASSERT_PTR_NOT_NULL_FATAL(reference);
+    return reference;
+}
+
+short_text kernel_text(const kernel *kernel)
+{
+    short_text name;
+    (void)snprintf(name.text, sizeof name.text, "%s %s %s", backend_name(kernel->backend),
+                   vector_level_name(kernel->level), primitive_names[kernel->primitive]);
+    return name;
+}
+
+static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes,
+                        pack_function *fill, void *context, const void **packed)
+{
+    (void)layout;
+    runner *owner = (runner *)setup;
+    const operand *operand = &owner->drawn->operands[index];
+    if (!operand->constant || operand->follows)
+        return error_new(WEFT_INVALID, "operand %d may not be packed", index);
+    void *copy = owner->pack_count < MAX_OPERANDS ? memory_aligned(bytes) : NULL;
+    if (!copy)
+        return error_no_memory();
+    memset(copy, 0xff, bytes);
+    *packed = owner->packs[owner->pack_count++] = copy;
+    owner->is_packed[index] = true;
+    return fill(owner->drawn->data[index], copy, context);
+}
+
+static void free_packs(runner *runner)
+{
+    for (int i = 0; i < runner->pack_count; i++)
+        memory_free(runner->packs[i]);
+}
+
+bool runner_open(runner *runner, const kernel *kernel, const kernel_case *drawn)
+{
+    /* A library picks its own vector level, and declines if the session lowers it. */
+    vector_level level = kernel->backend > BACKEND_SIMD ? vector_level_detect() : kernel->level;
+    *runner = (struct runner){{{kernel->backend, level}, pack}, kernel, drawn};
+    if (kernel->prepare)
+        ASSERT_OK(kernel->prepare(&drawn->step, &runner->setup));
+    if (runner->setup.declined)
+        free_packs(runner);
+    return !runner->setup.declined;
+}
+
+void runner_close(runner *runner)
+{
+    if (runner->kernel->release)
+        runner->kernel->release(runner->setup.state);
+    free_packs(runner);
+}
+
+/* The data starts as NaNs, so that a kernel cannot count on what it finds there. */
+static guarded guarded_new(size_t bytes, size_t misalignment)
+{
+    size_t total = bytes + misalignment + 2 * (size_t)GUARD_BYTES;
+    char *block = memory_aligned(total);
+    CU_ASSERT_PTR_NOT_NULL_FATAL(block);
+    guarded memory = {block, block + GUARD_BYTES + misalignment, bytes};
+    memset(block, GUARD, total);
+    memset(memory.data, 0xff, bytes);
+    return memory;
+}
+
+static bool guards_hold(const guarded *memory)
+{
+    const unsigned char *before = (unsigned char *)memory->data - GUARD_BYTES;
+    const unsigned char *after = (unsigned char *)memory->data + memory->bytes;
+    for (int i = 0; i < GUARD_BYTES; i++)
+        if (before[i] != GUARD || after[i] != GUARD)
+            return false;
+    return true;
+}
+
+void trial_open(trial *trial, const runner *runner, int overwritten)
+{
+    const kernel_case *drawn = runner->drawn;
+    const operand *result = &drawn->operands[0];
+    size_t misalignment = test_random() % 4 * weft_dtype_size(result->dtype);
+    *trial = (struct trial){
+        runner,
+        .result = guarded_new(shape_bytes(&result->shape, result->dtype), misalignment),
+        .scratch = guarded_new(runner->setup.scratch_bytes, 0),
+    };
+    for (int i = 1; i < drawn->step.operand_count; i++)
+        trial->data[i] = runner->is_packed[i] ? NULL : drawn->data[i];
+    if (overwritten)
+        memcpy(trial->result.data, drawn->data[overwritten], trial->result.bytes);
+    trial->data[0] = trial->data[overwritten] = trial->result.data;
+}
+
+void trial_run(trial *trial)
+{
+    const runner *runner = trial->runner;
+    omp_set_num_threads(1); /* as on a worker */
+    trial->error = runner->kernel->run(&(kernel_call){&runner->drawn->step, trial->data,
+                                                      runner->setup.state, trial->scratch.data});
+}
+
+bool trial_guards_hold(const trial *trial)
+{
+    return guards_hold(&trial->result) && guards_hold(&trial->scratch);
+}
+
+void trial_close(trial *trial)
+{
+    memory_free(trial->result.block);
+    memory_free(trial->scratch.block);
+}
+
+weft_error *run_case(const kernel *kernel, const kernel_case *drawn, void *result)
+{
+    runner runner;
+    if (!runner_open(&runner, kernel, drawn))
+        return error_new(WEFT_UNSUPPORTED, "%s declines the step", kernel_text(kernel).text);
+    trial trial;
+    trial_open(&trial, &runner, 0);
+    trial_run(&trial);
+    if (!trial_guards_hold(&trial))
+        FAIL("%s wrote out of bounds", kernel_text(kernel).text);
+    memcpy(result, trial.result.data, trial.result.bytes);
+    trial_close(&trial);
+    runner_close(&runner);
+    return trial.error;
+}
+
+static bool elements_agree(const kernel_case *drawn, const void *got, const void *wanted, int64_t i)
+{
+    weft_dtype dtype = drawn->operands[0].dtype;
+    size_t size = weft_dtype_size(dtype);
+    if (!dtype_in(dtype, DTYPES_REAL))
+        return !memcmp((const char *)got + i * size, (const char *)wanted + i * size, size);
+    double a = element_real(dtype, got, i);
+    double b = element_real(dtype, wanted, i);
+    if (!isfinite(a) || !isfinite(b))
+        return a == b || (isnan(a) && isnan(b));
+    double tolerance = dtype == WEFT_FLOAT32 ? 1e-4 : 1e-8;
+    double least_normal = dtype == WEFT_FLOAT32 ? FLT_MIN : DBL_MIN;
+    return fabs(a - b) <= tolerance * fmax(fabs(b), fmax(drawn->scale, least_normal));
+}
+
+weft_error *case_compare(const kernel_case *drawn, const void *got, const void *wanted)
+{
+    const operand *result = &drawn->operands[0];
+    for (int64_t i = 0, count = shape_count(&result->shape); i < count; i++)
+        if (!elements_agree(drawn, got, wanted, i))
+            return error_new(WEFT_NUMERIC, "element %" PRId64 " is %.17g, not %.17g", i,
+                             element_real(result->dtype, got, i),
+                             element_real(result->dtype, wanted, i));
+    return NULL;
+}
+
+void case_report(const kernel *kernel, const step *step, weft_error *error)
+{
+    const char *function =
+        step->instruction_count
+            ? scalar_rows[step->program[step->instruction_count - 1].function].name
+            : primitive_names[step->primitive];
+    FAIL("%s: %s of %s %s to %s %s, with WEFT_TEST_SEED=%" PRIu64 ": %s", kernel_text(kernel).text,
+         function, weft_dtype_name(step_dtype(step)), shape_text(&step->operands[1].shape).text,
+         weft_dtype_name(step->operands[0].dtype), shape_text(&step->operands[0].shape).text,
+         test_seed(), weft_error_text(error));
+    weft_error_free(error);
+}

@@ -1,0 +1,193 @@
+/* Every tuned row of the registry against the reference, on random steps. */
+#include <pthread.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "tests/kernels/runner.h"
+#include "tests/support/harness.h"
+
+enum { THREAD_COUNT = 4, RUNS_PER_THREAD = 3, MAX_DRAWS = 50000, MAX_DECLINED = 200 };
+
+static weft_error *judge(const trial *trial, const void *wanted)
+{
+    if (!trial_guards_hold(trial))
+        return error_new(WEFT_INVALID, "it wrote out of bounds");
+    return case_compare(trial->runner->drawn, trial->result.data, wanted);
+}
+
+typedef struct worker {
+    trial trial;
+    pthread_t thread;
+    pthread_barrier_t *start;
+} worker;
+
+static void *work(void *argument)
+{
+    worker *self = argument;
+    pthread_barrier_wait(self->start);
+    for (int run = 0; run < RUNS_PER_THREAD && !self->trial.error; run++)
+        trial_run(&self->trial);
+    return NULL;
+}
+
+static weft_error *first_error(weft_error *first, weft_error *second)
+{
+    if (first)
+        weft_error_free(second);
+    return first ? first : second;
+}
+
+/* One prepared state on several threads at once, which must all give the same bits. */
+static weft_error *check_together(const runner *runner, const void *wanted)
+{
+    worker workers[THREAD_COUNT];
+    pthread_barrier_t start;
+    CU_ASSERT_FATAL(!pthread_barrier_init(&start, NULL, THREAD_COUNT));
+    for (int i = 0; i < THREAD_COUNT; i++) {
+        trial_open(&workers[i].trial, runner, 0);
+        workers[i].start = &start;
+    }
+    for (int i = 0; i < THREAD_COUNT; i++)
+        CU_ASSERT_FATAL(!pthread_create(&workers[i].thread, NULL, work, &workers[i]));
+    for (int i = 0; i < THREAD_COUNT; i++)
+        pthread_join(workers[i].thread, NULL);
+    pthread_barrier_destroy(&start);
+
+    weft_error *error = NULL;
+    const guarded *model = &workers[0].trial.result;
+    for (int i = THREAD_COUNT - 1; i >= 0; i--) {
+        trial *trial = &workers[i].trial;
+        error = first_error(error, trial->error ? trial->error : judge(trial, wanted));
+        if (!error && memcmp(trial->result.data, model->data, model->bytes) != 0)
+            error = error_new(WEFT_NUMERIC, "two threads gave different bits");
+        trial_close(trial);
+    }
+    return error;
+}
+
+static weft_error *check_alone(const runner *runner, int overwritten, const void *wanted)
+{
+    trial trial;
+    trial_open(&trial, runner, overwritten);
+    trial_run(&trial);
+    weft_error *error = trial.error ? trial.error : judge(&trial, wanted);
+    trial_close(&trial);
+    return overwritten ? error_context(error, "in place of operand %d", overwritten) : error;
+}
+
+static weft_error *check_in_place(const runner *runner, const void *wanted)
+{
+    for (int i = 1; runner->kernel->in_place && i < runner->drawn->step.operand_count; i++)
+        if (step_may_overwrite(&runner->drawn->step, i) && !runner->is_packed[i])
+            TRY(check_alone(runner, i, wanted));
+    return NULL;
+}
+
+/* Fills the case, checks the kernel on it, and frees it. False if the kernel declines. */
+static bool cross_check(const kernel *kernel, kernel_case *drawn, bool threaded)
+{
+    case_fill(drawn);
+    runner runner;
+    bool taken = runner_open(&runner, kernel, drawn);
+    if (taken) {
+        const operand *result = &drawn->operands[0];
+        void *wanted = memory_aligned(shape_bytes(&result->shape, result->dtype));
+        CU_ASSERT_PTR_NOT_NULL_FATAL(wanted);
+        ASSERT_OK(run_case(reference_for(&drawn->step), drawn, wanted));
+        weft_error *error =
+            threaded ? check_together(&runner, wanted) : check_alone(&runner, 0, wanted);
+        error = error ? error : check_in_place(&runner, wanted);
+        if (error)
+            case_report(kernel, &drawn->step, error);
+        memory_free(wanted);
+        runner_close(&runner);
+    }
+    case_free(drawn);
+    return taken;
+}
+
+/* False if the kernel is oneDNN's and declines every step, as its matmul does below AVX-512. */
+static bool check_row(const kernel *kernel)
+{
+    int goal = (kernel->primitive == PRIMITIVE_MAP ? 400 : 100) / (test_quick() ? 4 : 1);
+    int offered = 0, checked = 0;
+    for (int draws = 0; draws < MAX_DRAWS && checked < goal; draws++) {
+        kernel_case drawn;
+        case_draw(&drawn, kernel->primitive, draw_dtype(kernel->types));
+        if (!kernel_takes(kernel, &drawn.step))
+            continue;
+        /* Starting threads takes longer than most cases do. Libraries are the likelier to race. */
+        bool threaded = kernel->backend > BACKEND_SIMD || checked % 4 == 0;
+        checked += cross_check(kernel, &drawn, threaded);
+        if (++offered == MAX_DECLINED && !checked && kernel->backend == BACKEND_ONEDNN)
+            break;
+    }
+    if (offered && !checked && kernel->backend == BACKEND_ONEDNN)
+        return false;
+    if (!checked)
+        FAIL("%s took none of the steps that were drawn", kernel_text(kernel).text);
+    return true;
+}
+
+/* Checks the rows of the primitive that the test is named after. */
+static void check_primitive(void)
+{
+    int count = 0;
+    bool all_ran = true;
+    const kernel *row = NULL;
+    for (size_t index = 0; (row = kernel_at(index)); index++)
+        if (row->run && row->backend != BACKEND_REFERENCE && row->level <= vector_level_detect() &&
+            !strcmp(primitive_names[row->primitive], test_name())) {
+            all_ran &= check_row(row);
+            count++;
+        }
+    if (!count)
+        SKIP("this build has no tuned kernel for it");
+    if (!all_ran)
+        SKIP("the other rows agree, but oneDNN has no tuned kernel for it on this processor");
+}
+
+__attribute__((constructor)) static void register_primitives(void)
+{
+    for (primitive primitive = 0; primitive < PRIMITIVE_CUSTOM; primitive++)
+        test_register("kernels", primitive_names[primitive], check_primitive, false);
+}
+
+TEST(kernels, this_processor_runs_every_row)
+{
+    const kernel *row = NULL;
+    size_t index = 0;
+    for (; (row = kernel_at(index)); index++)
+        if (row->level > vector_level_detect())
+            SKIP("rows of a vector level that this processor lacks go unchecked");
+    CU_ASSERT(index > PRIMITIVE_COUNT);
+}
+
+static void check_function(scalar_id function, weft_dtype dtype, weft_dtype cast_to)
+{
+    const kernel *row = NULL;
+    for (size_t index = 0; (row = kernel_at(index)); index++) {
+        kernel_case drawn;
+        if (row->primitive != PRIMITIVE_MAP || row->backend == BACKEND_REFERENCE)
+            continue;
+        case_of_function(&drawn, function, dtype, cast_to, test_random_int(600, 700));
+        if (kernel_takes(row, &drawn.step))
+            CU_ASSERT(cross_check(row, &drawn, false));
+    }
+}
+
+TEST(kernels, every_scalar_function_on_every_type)
+{
+    for (scalar_id function = 0; function < SCALAR_COUNT; function++)
+        for (weft_dtype dtype = 0; (int)dtype < DTYPE_LIMIT; dtype++)
+            if (dtype_in(dtype, scalar_rows[function].types))
+                check_function(function, dtype, dtype);
+}
+
+TEST(kernels, every_cast)
+{
+    for (weft_dtype from = 0; (int)from < DTYPE_LIMIT; from++)
+        for (weft_dtype to = 0; (int)to < DTYPE_LIMIT; to++)
+            if (dtype_in(from, DTYPES_ANY | DTYPES_HALF) && dtype_in(to, DTYPES_ANY | DTYPES_HALF))
+                check_function(SCALAR_CAST, from, to);
+}

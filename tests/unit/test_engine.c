@@ -1,0 +1,387 @@
+/* How StarPU starts, rests and stops in a process that is not weft's own. */
+#include <fcntl.h>
+#include <glob.h>
+#include <link.h>
+#include <omp.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <starpu.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "base/table.h"
+#include "codelets/cpu/vendor/openblas.h"
+#include "sched/engine/calibration.h"
+#include "sched/engine/engine.h"
+#include "sched/machine/machine.h"
+#include "tests/support/harness.h"
+
+/* Only a test that has hung waits this long. */
+enum { HANG_SECONDS = 120, POLL_MICROSECONDS = 2000 };
+
+/* A user who has set nothing, with an empty home. */
+static void begin_as_new_user(void)
+{
+    (void)alarm(HANG_SECONDS);
+    const char *home = test_path("home");
+    CU_ASSERT_FATAL(clearenv() == 0 && mkdir(home, S_IRWXU) == 0);
+    (void)setenv("HOME", home, true);
+    (void)setenv("TMPDIR", test_folder(), true);
+}
+
+typedef struct worker_report {
+    pid_t thread;
+    int openmp_threads;
+    cpu_set_t mask;
+} worker_report;
+
+static worker_report reports[STARPU_MAXCPUS];
+
+static void report(void *count)
+{
+    worker_report *own = &reports[starpu_worker_get_id()];
+    own->thread = gettid();
+    own->openmp_threads = omp_get_max_threads();
+    (void)sched_getaffinity(0, sizeof own->mask, &own->mask);
+    atomic_fetch_add((atomic_int *)count, 1);
+}
+
+/* Runs a task on each worker, which fills in its report. Returns how many ran. */
+static int ask_workers(void)
+{
+    atomic_int count = 0;
+    engine_enter();
+    starpu_execute_on_each_worker(report, &count, STARPU_CPU);
+    engine_leave();
+    return count;
+}
+
+/* The workers that ran in one whole life of the engine, or -1 if it did not start. */
+static int run_once(int workers)
+{
+    weft_error *error = engine_acquire(workers);
+    if (error) {
+        FAIL("%s", weft_error_text(error));
+        weft_error_free(error);
+        return -1;
+    }
+    int count = ask_workers();
+    engine_release();
+    return count;
+}
+
+static size_t count_matches(const char *pattern)
+{
+    glob_t found = {0};
+    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    globfree(&found);
+    return count;
+}
+
+static size_t count_files(const char *pattern)
+{
+    return count_matches(test_path(pattern));
+}
+
+/* Workers */
+
+TEST_ALONE(engine, starts_again_with_any_number_of_workers)
+{
+    begin_as_new_user();
+    for (int workers = 1; workers <= 4; workers++) {
+        CU_ASSERT_EQUAL(run_once(workers), workers);
+        CU_ASSERT(!starpu_is_initialized());
+    }
+    CU_ASSERT_EQUAL(run_once(1000000), STARPU_MAXCPUS);
+}
+
+TEST_ALONE(engine, later_references_share_the_first_ones_workers)
+{
+    begin_as_new_user();
+    ASSERT_OK(engine_acquire(2));
+    CU_ASSERT_EQUAL(run_once(3), 2);
+    CU_ASSERT_EQUAL(ask_workers(), 2);
+    engine_release();
+}
+
+TEST(engine, is_set_up_for_kernels)
+{
+    int workers = ask_workers();
+    for (int worker = 0; worker < workers; worker++)
+        CU_ASSERT_EQUAL(reports[worker].openmp_threads, 1);
+    void *buffers[8];
+    for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+        CU_ASSERT_FATAL(starpu_malloc(&buffers[i], 8) == 0);
+        CU_ASSERT_EQUAL((uintptr_t)buffers[i] % MEMORY_ALIGNMENT, 0);
+    }
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        starpu_free_flags(buffers[i], 8, STARPU_MALLOC_PINNED);
+}
+
+TEST_ALONE(engine, stays_inside_the_process_mask)
+{
+    begin_as_new_user();
+    cpu_set_t mask;
+    CU_ASSERT_FATAL(sched_getaffinity(0, sizeof mask, &mask) == 0);
+    if (CPU_COUNT(&mask) < 2)
+        SKIP("needs two processors");
+    for (int processor = 0; CPU_COUNT(&mask) > 1; processor++)
+        CPU_CLR(processor, &mask);
+    CU_ASSERT_FATAL(sched_setaffinity(0, sizeof mask, &mask) == 0);
+    CU_ASSERT_EQUAL(machine_describe()->cores, 1);
+    for (int workers = 1; workers <= 2; workers++) {
+        CU_ASSERT_EQUAL(run_once(workers), workers);
+        for (int worker = 0; worker < workers; worker++)
+            CU_ASSERT(CPU_EQUAL(&reports[worker].mask, &mask));
+    }
+}
+
+TEST_ALONE(engine, pins_only_one_worker_to_each_core)
+{
+    begin_as_new_user();
+    cpu_set_t all, both = {0};
+    CU_ASSERT_FATAL(sched_getaffinity(0, sizeof all, &all) == 0);
+    for (int processor = 0; processor < CPU_SETSIZE && CPU_COUNT(&both) < 2; processor++)
+        if (CPU_ISSET(processor, &all))
+            CPU_SET(processor, &both);
+    CU_ASSERT_FATAL(sched_setaffinity(0, sizeof both, &both) == 0);
+    if (machine_describe()->cores != 2)
+        SKIP("the first two processors are not two whole cores");
+
+    CU_ASSERT(run_once(1) == 1 && CPU_EQUAL(&reports[0].mask, &both));
+    CU_ASSERT(run_once(3) == 3 && CPU_EQUAL(&reports[0].mask, &both));
+    CU_ASSERT_EQUAL(run_once(2), 2);
+    CU_ASSERT(CPU_COUNT(&reports[0].mask) == 1 && CPU_COUNT(&reports[1].mask) == 1);
+    CU_ASSERT(!CPU_EQUAL(&reports[0].mask, &reports[1].mask));
+    CU_ASSERT(sched_getaffinity(0, sizeof all, &all) == 0 && CPU_EQUAL(&all, &both));
+
+    (void)setenv("STARPU_WORKERS_NOBIND", "1", true);
+    CU_ASSERT(run_once(2) == 2 && CPU_EQUAL(&reports[0].mask, &both));
+}
+
+/* Rest */
+
+static bool is_asleep(pid_t thread)
+{
+    char text[256];
+    (void)snprintf(text, sizeof text, "/proc/self/task/%d/stat", (int)thread);
+    FILE *file = fopen(text, "re");
+    CU_ASSERT_PTR_NOT_NULL_FATAL(file);
+    bool asleep = fgets(text, sizeof text, file) && strstr(text, ") S ");
+    (void)fclose(file);
+    return asleep;
+}
+
+TEST_ALONE(engine, rests_when_idle_and_wakes_for_work)
+{
+    begin_as_new_user();
+    ASSERT_OK(engine_acquire(2));
+    for (int round = 0; round < 3; round++) {
+        engine_enter();
+        CU_ASSERT_EQUAL(ask_workers(), 2);
+        (void)usleep(10 * POLL_MICROSECONDS);
+        CU_ASSERT(!engine_is_resting());
+        engine_leave();
+        while (!engine_is_resting() || !is_asleep(reports[0].thread) ||
+               !is_asleep(reports[1].thread))
+            (void)usleep(POLL_MICROSECONDS);
+    }
+    engine_release();
+    CU_ASSERT(!starpu_is_initialized());
+}
+
+static void *come_and_go(void *failures)
+{
+    for (int round = 0; round < 10; round++) {
+        weft_error *error = engine_acquire(1);
+        atomic_fetch_add((atomic_int *)failures, error || ask_workers() != 1);
+        (void)usleep((unsigned)round * 1000);
+        if (!error)
+            engine_release();
+        weft_error_free(error);
+    }
+    return NULL;
+}
+
+TEST_ALONE(engine, serves_threads_that_come_and_go)
+{
+    begin_as_new_user();
+    atomic_int failures = 0;
+    pthread_t threads[4];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CU_ASSERT_FATAL(pthread_create(&threads[i], NULL, come_and_go, &failures) == 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    CU_ASSERT(failures == 0 && !starpu_is_initialized());
+}
+
+/* The host program and the user */
+
+static digest process_state(void)
+{
+    digest state = {0};
+    for (char **entry = environ; *entry; entry++)
+        state = digest_join(state, digest_of_text(*entry));
+    for (int number = 1; number < SIGSYS; number++) {
+        struct sigaction action = {0};
+        (void)sigaction(number, NULL, &action);
+        state = digest_add(state, &action.sa_handler, sizeof action.sa_handler);
+    }
+    return state;
+}
+
+static int is_driver_or_plugin(struct dl_phdr_info *library, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    return strstr(library->dlpi_name, "pocl") || strstr(library->dlpi_name, "/hwloc/");
+}
+
+TEST_ALONE(engine, leaves_signals_and_environment_alone_and_prints_nothing)
+{
+    begin_as_new_user();
+    (void)setenv("XDG_CACHE_HOME", test_path("cache"), true);
+    int log = open(test_path("log"), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRWXU);
+    int saved = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    CU_ASSERT_FATAL(dup2(log, STDERR_FILENO) >= 0);
+
+    digest before = process_state();
+    ASSERT_OK(engine_acquire(STARPU_MAXCPUS + 1));
+    CU_ASSERT(digest_equal(process_state(), before));
+    CU_ASSERT_EQUAL(dl_iterate_phdr(is_driver_or_plugin, NULL), 0);
+    engine_release();
+    CU_ASSERT(digest_equal(process_state(), before));
+    CU_ASSERT_EQUAL(lseek(log, 0, SEEK_END), 0);
+    (void)dup2(saved, STDERR_FILENO);
+}
+
+static size_t count_threads(void)
+{
+    return count_matches("/proc/self/task/*");
+}
+
+TEST_ALONE(engine, is_not_joined_by_threads_of_openblas)
+{
+    begin_as_new_user();
+    CU_ASSERT_EQUAL(count_threads(), 1);
+    (void)setenv("OPENBLAS_NUM_THREADS", "2", true);
+    ASSERT_OK(openblas_load());
+    CU_ASSERT(openblas.get_num_threads() == 1 && count_threads() == 1);
+}
+
+static bool runs_policy(const char *name)
+{
+    ASSERT_OK(engine_acquire(1));
+    bool same = strcmp(starpu_sched_ctx_get_sched_policy(0)->policy_name, name) == 0;
+    engine_release();
+    return same;
+}
+
+TEST_ALONE(engine, obeys_the_users_variables)
+{
+    begin_as_new_user();
+    CU_ASSERT(runs_policy("lws"));
+    (void)setenv("STARPU_SCHED", "eager", true);
+    CU_ASSERT(runs_policy("eager"));
+
+    (void)setenv("STARPU_NCPU", "many", true);
+    ASSERT_FAILS(engine_acquire(1), "STARPU_NCPU: expected a whole number");
+    (void)setenv("STARPU_NCPU", "0", true);
+    ASSERT_FAILS(engine_acquire(1), "expected a whole number from 1, got '0'");
+    (void)setenv("STARPU_NCPU", "3", true);
+    CU_ASSERT_EQUAL(run_once(1), 3);
+
+    test_write("file", "");
+    (void)setenv("STARPU_PERF_MODEL_DIR", test_path("file/models"), true);
+    ASSERT_FAILS(engine_acquire(1), "STARPU_PERF_MODEL_DIR");
+    (void)setenv("STARPU_PERF_MODEL_DIR", test_path("new/models"), true);
+    CU_ASSERT_EQUAL(run_once(1), 3);
+    CU_ASSERT_EQUAL(count_files("new/models/bus/*.config"), 1);
+}
+
+TEST_ALONE(engine, leaves_a_hosts_own_starpu_running)
+{
+    begin_as_new_user();
+    (void)setenv("STARPU_SILENT", "1", true);
+    (void)setenv("STARPU_NCPU", "2", true);
+    (void)setenv("HWLOC_PLUGINS_PATH", "", true);
+    (void)setenv("OCL_ICD_VENDORS", test_path("home"), true);
+    CU_ASSERT_FATAL(starpu_init(NULL) == 0);
+    (void)unsetenv("STARPU_NCPU");
+    CU_ASSERT_EQUAL(run_once(1), 2);
+    CU_ASSERT(starpu_is_initialized());
+
+    ASSERT_OK(engine_acquire(1));
+    (void)usleep(10 * POLL_MICROSECONDS);
+    CU_ASSERT(!engine_is_resting());
+    starpu_shutdown();
+    CU_ASSERT_EQUAL(ask_workers(), 2);
+    engine_release();
+    CU_ASSERT(!starpu_is_initialized());
+}
+
+/* Calibration */
+
+TEST_ALONE(engine, starts_with_a_home_that_cannot_be_written)
+{
+    begin_as_new_user();
+    /* Permissions do not stop root, but nobody can make a folder inside a file. */
+    test_write("file", "");
+    (void)setenv("HOME", test_path("file"), true);
+    char too_long[CALIBRATION_PATH_LIMIT] = {0};
+    memset(too_long, 'x', sizeof too_long - strlen(test_folder()) - 40);
+    (void)setenv("XDG_CACHE_HOME", test_path(too_long), true);
+    CU_ASSERT_EQUAL(run_once(1), 1);
+    CU_ASSERT_EQUAL(count_files("weft-*/starpu-*-cores/bus/*.config"), 1);
+}
+
+TEST_ALONE(engine, passes_over_a_folder_that_others_can_write)
+{
+    begin_as_new_user();
+    test_write("cache/weft/file", "");
+    CU_ASSERT_FATAL(chmod(test_path("cache/weft"), ACCESSPERMS) == 0);
+    (void)setenv("XDG_CACHE_HOME", test_path("cache"), true);
+    CU_ASSERT_EQUAL(run_once(1), 1);
+    CU_ASSERT_EQUAL(count_files("cache/weft/starpu-*"), 0);
+    CU_ASSERT_EQUAL(count_files("home/.cache/weft/starpu-*-cores/bus/*.config"), 1);
+}
+
+static bool succeeded(pid_t child)
+{
+    int status = 0;
+    return waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0;
+}
+
+TEST_ALONE(engine, first_starts_of_many_processes_take_turns)
+{
+    begin_as_new_user();
+    (void)setenv("STARPU_BUS_CALIBRATE", "1", true);
+    pid_t children[8];
+    for (size_t i = 0; i < COUNT_OF(children); i++) {
+        children[i] = fork();
+        if (children[i] == 0)
+            _exit(run_once(1) != 1 || run_once(2) != 2);
+    }
+    for (size_t i = 0; i < COUNT_OF(children); i++)
+        CU_ASSERT(succeeded(children[i]));
+}
+
+TEST_ALONE(engine, measures_again_after_a_start_that_was_killed)
+{
+    begin_as_new_user();
+    CU_ASSERT_EQUAL(run_once(1), 1);
+    pid_t child = fork();
+    if (child == 0) {
+        calibration calibration;
+        glob_t found;
+        _exit(calibration_hold(&calibration, 0) ||
+              glob(test_path("home/.cache/weft/*/bus/*.config"), 0, NULL, &found) != 0 ||
+              truncate(found.gl_pathv[0], 0) != 0);
+    }
+    CU_ASSERT(succeeded(child));
+    CU_ASSERT_EQUAL(run_once(1), 1);
+}
