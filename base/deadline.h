@@ -1,6 +1,5 @@
 /* Deadlines for pthread_cond_clockwait, on CLOCK_MONOTONIC. */
-#ifndef WEFT_BASE_DEADLINE_H
-#define WEFT_BASE_DEADLINE_H
+#pragma once
 
 #include <stdint.h>
 #include <time.h>
@@ -13,5 +12,3 @@ static inline struct timespec deadline_after(int64_t nanoseconds)
     nanoseconds += now.tv_nsec;
     return (struct timespec){now.tv_sec + nanoseconds / second, nanoseconds % second};
 }
-
-#endif

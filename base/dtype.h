@@ -3,8 +3,7 @@
  * A storage type can be moved and cast. To compute with a narrow real, the graph widens it to
  * float32 and narrows the result (graph/program/lower.c, graph/ir/simplify.c), so no arithmetic is
  * written for it. */
-#ifndef WEFT_BASE_DTYPE_H
-#define WEFT_BASE_DTYPE_H
+#pragma once
 
 #include "weft.h"
 
@@ -77,5 +76,3 @@ double element_real(weft_dtype dtype, const void *data, int64_t index);
 int64_t element_integer(weft_dtype dtype, const void *data, int64_t index);
 void element_set_real(weft_dtype dtype, void *data, int64_t index, double value);
 void element_set_integer(weft_dtype dtype, void *data, int64_t index, int64_t value);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * setenv could free the array that another thread's getenv is reading. So the settings go in a copy
  * that stands in for the environment while a library starts, and the original is never written. */
-#ifndef WEFT_BASE_ENVIRONMENT_H
-#define WEFT_BASE_ENVIRONMENT_H
+#pragma once
 
 #include "base/error.h"
 
@@ -17,5 +16,3 @@ typedef struct setting {
  * different threads take turns. */
 weft_error *environment_extend(const setting *settings, size_t count);
 void environment_restore(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Errors as values. NULL is success, and an error gains context on its way up. */
-#ifndef WEFT_BASE_ERROR_H
-#define WEFT_BASE_ERROR_H
+#pragma once
 
 #include <stdarg.h>
 
@@ -33,5 +32,3 @@ weft_error *error_context(weft_error *error, const char *format, ...) PRINTF_LIK
  */
 #define CHECK_RESERVED(given) check_reserved((given)->reserved, sizeof(given)->reserved)
 weft_error *check_reserved(const uint64_t *reserved, size_t bytes);
-
-#endif

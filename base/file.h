@@ -1,6 +1,5 @@
 /* Reading a file in place, and writing files whole or not at all. Errors start with the path. */
-#ifndef WEFT_BASE_FILE_H
-#define WEFT_BASE_FILE_H
+#pragma once
 
 #include <sys/stat.h>
 
@@ -72,5 +71,3 @@ weft_error *file_draft_close(file_draft *draft);
 weft_error *file_drafts_commit(file_draft *drafts, size_t count);
 /* Removes what was not committed. */
 void file_draft_free(file_draft *draft);
-
-#endif

@@ -1,6 +1,5 @@
 /* Recognises the files that are often given in the place of a model or a tensor. */
-#ifndef WEFT_BASE_FOREIGN_H
-#define WEFT_BASE_FOREIGN_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,5 +12,3 @@ enum { FOREIGN_BYTES = 128 };
 const char *foreign_kind(const void *bytes, size_t size);
 /* The one kind that is sure, whatever the file should have held. */
 bool is_lfs_pointer(const void *bytes, size_t size);
-
-#endif

@@ -3,8 +3,7 @@
  * A lock that one of those threads held would stay locked in the child for good. So a fork waits
  * until no thread holds a lock of the whole process, be it weft's or a library's. An object with
  * threads or locks of its own notes fork_depth when it is made, to know when it is inherited. */
-#ifndef WEFT_BASE_FORK_H
-#define WEFT_BASE_FORK_H
+#pragma once
 
 #include <pthread.h>
 
@@ -22,5 +21,3 @@ void process_unlock(pthread_mutex_t *mutex);
 
 /* Call this after loading a library that has fork handlers, so that they too wait for the holds. */
 void fork_handle_first(void);
-
-#endif

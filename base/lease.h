@@ -3,8 +3,7 @@
  * this module, which takes the signal by waiting for it; so there is no signal handler.
  *
  * The caller keeps these calls apart with a lock of its own. */
-#ifndef WEFT_BASE_LEASE_H
-#define WEFT_BASE_LEASE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -14,5 +13,3 @@ bool lease_take(int descriptor, void (*on_writer)(void));
 bool lease_is_wanted(int descriptor);
 /* Returns whether the lease had lasted until now, so that nobody can have written the file. */
 bool lease_give_up(int descriptor);
-
-#endif

@@ -1,6 +1,5 @@
 /* The names of drafts, which tell whose they are, and the removal of those whose process died. */
-#ifndef WEFT_BASE_LEFTOVERS_H
-#define WEFT_BASE_LEFTOVERS_H
+#pragma once
 
 enum { DRAFT_NAME_SIZE = 64 };
 
@@ -9,5 +8,3 @@ void draft_name(char name[DRAFT_NAME_SIZE]);
 /* Removes the folder's drafts, files or folders of files, that no process can be writing. A process
  * that saves many files in one folder looks through it once. */
 void leftovers_remove(const char *folder);
-
-#endif

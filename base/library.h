@@ -1,6 +1,5 @@
 /* Functions of a shared library that is opened at run time. */
-#ifndef WEFT_BASE_LIBRARY_H
-#define WEFT_BASE_LIBRARY_H
+#pragma once
 
 #include "base/error.h"
 
@@ -12,5 +11,3 @@ typedef struct library_function {
 /* `library` is what dlopen returned, even NULL, and `title` names it in an error. */
 weft_error *library_bind(void *library, const char *title, const library_function *functions,
                          size_t count);
-
-#endif

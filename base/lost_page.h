@@ -1,12 +1,9 @@
 /* Catches the SIGBUS that comes of reading a mapped page which its file no longer has. Any other
  * SIGBUS goes on to the handler that the program had before, or ends it as it would have. */
-#ifndef WEFT_BASE_LOST_PAGE_H
-#define WEFT_BASE_LOST_PAGE_H
+#pragma once
 
 #include <stdbool.h>
 
 /* `mend` is the same in every call. It runs on the thread that read the address, and returns
  * whether that can be read now. The caller keeps these calls apart with a lock of its own. */
 void lost_pages_catch(bool (*mend)(const void *address));
-
-#endif

@@ -8,8 +8,7 @@
  *
  * To keep the old contents, a copy is put in the mapping's place: at once for a small file, and for
  * a large one when a writer comes, who waits meanwhile (base/lease.h). */
-#ifndef WEFT_BASE_MAPPING_H
-#define WEFT_BASE_MAPPING_H
+#pragma once
 
 #include <sys/stat.h>
 
@@ -49,5 +48,3 @@ int64_t mapping_modified(const void *address);
 bool mapping_stamp(const void *address, digest *stamp);
 
 void mappings_drop_all_pages(void);
-
-#endif

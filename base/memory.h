@@ -1,6 +1,5 @@
 /* Every allocation of the library goes through here. Each function returns NULL on failure. */
-#ifndef WEFT_BASE_MEMORY_H
-#define WEFT_BASE_MEMORY_H
+#pragma once
 
 #include <stdarg.h>
 #include <stdbool.h>
@@ -47,5 +46,3 @@ char *arena_format_list(arena *arena, const char *format, va_list arguments)
 /* memory_reserve for an array that lives in the arena. */
 bool arena_reserve(arena *arena, void *items, size_t *capacity, size_t count, size_t item_size);
 void arena_free(arena *arena);
-
-#endif

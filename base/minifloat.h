@@ -1,6 +1,5 @@
 /* Binary floating-point formats of up to 16 bits, converted exactly. */
-#ifndef WEFT_BASE_MINIFLOAT_H
-#define WEFT_BASE_MINIFLOAT_H
+#pragma once
 
 #include <stdint.h>
 
@@ -22,5 +21,3 @@ double minifloat_decode(const minifloat *format, unsigned code);
  * too large becomes infinity, or else NaN, or else the highest value. Without NaN, that is -0. */
 uint16_t minifloat_encode(const minifloat *format, double value);
 double minifloat_highest(const minifloat *format);
-
-#endif

@@ -1,7 +1,6 @@
 /* What tests and sanitizers may know of the library's memory. Neither costs an ordinary run more
  * than one load for each allocation. */
-#ifndef WEFT_BASE_PROBE_H
-#define WEFT_BASE_PROBE_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdint.h>
@@ -31,6 +30,4 @@ enum { PROBE_GAP = 16 };
 #define PROBE_FORBID(bytes, size) ((void)(bytes), (void)(size))
 #define PROBE_ALLOW(bytes, size) ((void)(bytes), (void)(size))
 enum { PROBE_GAP = 0 };
-#endif
-
 #endif

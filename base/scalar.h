@@ -9,8 +9,7 @@
  *
  * Each argument has a derivative, written as a formula (graph/ir/formula.h) in a, b, c and the
  * result y. "0" says that nothing flows back. */
-#ifndef WEFT_BASE_SCALAR_H
-#define WEFT_BASE_SCALAR_H
+#pragma once
 
 #include "base/dtype.h"
 
@@ -136,5 +135,3 @@ static inline uint64_t scalar_integer_power(uint64_t base, uint64_t power, bool 
             result *= base;
     return result;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Shapes, and the sizes that follow from them. */
-#ifndef WEFT_BASE_SHAPE_H
-#define WEFT_BASE_SHAPE_H
+#pragma once
 
 #include "weft.h"
 
@@ -52,5 +51,3 @@ static inline int64_t divide_up(int64_t a, int64_t b)
 {
     return a / b + (a % b != 0);
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* Putting other pages in the place of a read-only file mapping, at the same address and in one
  * step, so that threads may go on reading it. A copy is shared memory or a nameless file, and so
  * survives MADV_DONTNEED as the file did. After a failure the mapping is as it was. */
-#ifndef WEFT_BASE_SNAPSHOT_H
-#define WEFT_BASE_SNAPSHOT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -11,5 +10,3 @@ bool snapshot_in_memory(char *start, size_t size, int descriptor);
 /* In the folder of `path`. It fails rather than outlast the patience of a lease's writer. */
 bool snapshot_on_disk(char *start, size_t size, int descriptor, const char *path);
 bool snapshot_zeros(char *start, size_t size);
-
-#endif

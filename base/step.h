@@ -7,8 +7,7 @@
  * The first `outer` axes of the result are independent: any box of them can be computed alone.
  * That is the tiling rule. An operand shares the first `follows` of these axes with the result,
  * and is read whole along its others. Below, O.. stands for the outer axes. */
-#ifndef WEFT_BASE_STEP_H
-#define WEFT_BASE_STEP_H
+#pragma once
 
 #include "base/scalar.h"
 #include "base/shape.h"
@@ -191,5 +190,3 @@ bool step_wants_all_cores(const step *step);
 bool operand_is_dense(const operand *operand);
 /* Gives the operand the row-major strides of its shape. */
 void operand_make_dense(operand *operand);
-
-#endif

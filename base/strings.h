@@ -2,8 +2,7 @@
  *
  * An element is a pointer, so strings move as any other elements do. Equal texts need not have
  * equal pointers; but while a pointer is in use, its text does not change. */
-#ifndef WEFT_BASE_STRINGS_H
-#define WEFT_BASE_STRINGS_H
+#pragma once
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -35,5 +34,3 @@ weft_error *tensor_own_strings(weft_tensor *tensor);
 uint32_t utf8_take(const char **cursor);
 /* Writes up to four bytes, and returns their end. */
 char *utf8_put(char *end, uint32_t character);
-
-#endif

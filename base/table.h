@@ -2,8 +2,7 @@
  *
  * A digest has 128 bits and stands for what it was made from: equal digests are taken for equal
  * contents. So a table stores no keys, and names, nodes and weights all use the same one. */
-#ifndef WEFT_BASE_TABLE_H
-#define WEFT_BASE_TABLE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -43,5 +42,3 @@ bool table_put(table *table, digest key, void *value);
 /* Returns what was removed, or NULL. */
 void *table_remove(table *table, digest key);
 void table_free(table *table);
-
-#endif

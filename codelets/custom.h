@@ -1,10 +1,7 @@
 /* The kernels of users' own ops, behind rows like those of the registry. */
-#ifndef WEFT_CODELETS_CUSTOM_H
-#define WEFT_CODELETS_CUSTOM_H
+#pragma once
 
 #include "codelets/kernel.h"
 
 /* The row for a PRIMITIVE_CUSTOM step, if one of its op's kernels applies on that device. */
 const kernel *custom_select(const step *step, kernel_limits limits);
-
-#endif

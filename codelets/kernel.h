@@ -2,8 +2,7 @@
  *
  * A kernel runs on one thread, keeps no state between calls beyond what `prepare` made, and may be
  * running on several workers at once with that same state. */
-#ifndef WEFT_CODELETS_KERNEL_H
-#define WEFT_CODELETS_KERNEL_H
+#pragma once
 
 #include "base/error.h"
 #include "base/step.h"
@@ -110,5 +109,3 @@ vector_level vector_level_detect(void);
 const char *vector_level_name(vector_level level);
 const char *backend_name(backend backend);
 const char *device_kind_name(device_kind kind);
-
-#endif

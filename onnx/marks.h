@@ -1,6 +1,5 @@
 /* The marks that an exporter leaves in a file: its name, and the texts of metadata_props. */
-#ifndef WEFT_ONNX_MARKS_H
-#define WEFT_ONNX_MARKS_H
+#pragma once
 
 #include "graph/model/model.h"
 
@@ -16,5 +15,3 @@ mark onnx_node_mark(const weft_node *node, const char *key);
 mark onnx_port_mark(const model_port *port, const char *key);
 /* The program that wrote the file, or "". */
 const char *onnx_producer(const weft_model *model);
-
-#endif

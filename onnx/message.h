@@ -3,8 +3,7 @@
  * In the messages of a file that has been read, the `raw` field of every tensor that has one points
  * at its bytes, wherever they lie: in the file's mapping, or in that of an external data file. A
  * tensor of the second kind still has its `location`. */
-#ifndef WEFT_ONNX_MESSAGE_H
-#define WEFT_ONNX_MESSAGE_H
+#pragma once
 
 #include "base/file.h"
 #include "graph/model/model.h"
@@ -99,5 +98,3 @@ weft_error *sparse_read(weft_model *model, const Onnx__SparseTensor *message,
                         model_tensor **tensor);
 /* NULL when out of memory. */
 Onnx__SparseTensor *sparse_compose(arena *arena, const model_tensor *tensor);
-
-#endif

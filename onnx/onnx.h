@@ -1,6 +1,5 @@
 /* Reading and writing ONNX files. Errors start with the file's path. */
-#ifndef WEFT_ONNX_ONNX_H
-#define WEFT_ONNX_ONNX_H
+#pragma once
 
 #include "base/file.h"
 #include "graph/model/model.h"
@@ -18,5 +17,3 @@ weft_error *onnx_write_model_within(const weft_model *model, const char *path, s
  * is read is for weft_tensor_free to free. What is written is taken to be valid. */
 weft_error *onnx_read_value(const char *path, const weft_port *port, weft_tensor *value);
 weft_error *onnx_write_value(file_draft *draft, const weft_port *port, const weft_tensor *value);
-
-#endif

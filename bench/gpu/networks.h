@@ -1,6 +1,5 @@
 /* Networks with the layers and shapes of well-known models, and seeded random weights. */
-#ifndef WEFT_BENCH_GPU_NETWORKS_H
-#define WEFT_BENCH_GPU_NETWORKS_H
+#pragma once
 
 #include "weft.h"
 
@@ -13,5 +12,3 @@ weft_error *minilm_create(weft_model **model);
 
 /* Uniform between -1 and 1. */
 double random_real(uint64_t *state);
-
-#endif

@@ -1,6 +1,5 @@
 /* The lists of CPU kernels that the registry joins. */
-#ifndef WEFT_CODELETS_CPU_LISTS_H
-#define WEFT_CODELETS_CPU_LISTS_H
+#pragma once
 
 #include "codelets/kernel.h"
 
@@ -13,5 +12,3 @@ extern kernel_list blas_kernels;
 extern kernel_list onednn_kernels;
 /* The SIMD family, by vector level. The last two exist on x86-64 alone. */
 extern kernel_list baseline_kernels, avx2_kernels, avx512_kernels;
-
-#endif

@@ -1,6 +1,5 @@
 /* Compiling CUDA source with NVRTC, which needs neither a device nor the driver. */
-#ifndef WEFT_CODELETS_CUDA_COMPILER_H
-#define WEFT_CODELETS_CUDA_COMPILER_H
+#pragma once
 
 #include "base/error.h"
 
@@ -9,5 +8,3 @@
 weft_error *cuda_compile(const char *source, int architecture, void **binary, size_t *size);
 /* Such as 1300 for 13.0. */
 int cuda_compiler_version(void);
-
-#endif

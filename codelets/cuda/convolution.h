@@ -1,6 +1,5 @@
 /* Convolutions through cuDNN, on one stream of the calling thread's device. */
-#ifndef WEFT_CODELETS_CUDA_CONVOLUTION_H
-#define WEFT_CODELETS_CUDA_CONVOLUTION_H
+#pragma once
 
 #include "codelets/cuda/runtime.h"
 #include "codelets/gpu/device_driver.h"
@@ -14,5 +13,3 @@ weft_error *convolver_create(cudaStream_t stream, convolver **result);
 void convolver_free(convolver *convolver);
 /* Leaves `*done` false if no engine takes the convolution at full precision. */
 weft_error *convolver_run(convolver *convolver, const device_convolution *convolution, bool *done);
-
-#endif

@@ -1,6 +1,5 @@
 /* cuDNN's graph interface, opened at run time: a node may have CUDA without it. */
-#ifndef WEFT_CODELETS_CUDA_GRAPH_H
-#define WEFT_CODELETS_CUDA_GRAPH_H
+#pragma once
 
 #include <cudnn.h>
 
@@ -57,5 +56,3 @@ void descriptor_set_free(descriptor_set *set);
 descriptor describe_convolution(descriptor_set *set, const convolution_layout *layout);
 descriptor describe_call(descriptor_set *set, const device_convolution *convolution,
                          void *workspace);
-
-#endif

@@ -1,6 +1,5 @@
 /* Products and convolutions in the terms of cuBLAS and cuDNN. Nothing here needs CUDA. */
-#ifndef WEFT_CODELETS_CUDA_LAYOUT_H
-#define WEFT_CODELETS_CUDA_LAYOUT_H
+#pragma once
 
 #include "codelets/gpu/device_driver.h"
 
@@ -44,5 +43,3 @@ typedef struct convolution_layout {
 
 /* False if the convolution is beyond what cuDNN can describe. */
 bool convolution_layout_of(const device_convolution *convolution, convolution_layout *layout);
-
-#endif

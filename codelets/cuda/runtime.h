@@ -1,6 +1,5 @@
 /* The CUDA runtime's failures, as weft's errors. */
-#ifndef WEFT_CODELETS_CUDA_RUNTIME_H
-#define WEFT_CODELETS_CUDA_RUNTIME_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 
@@ -15,5 +14,3 @@ static inline weft_error *cuda_error(cudaError_t status, const char *action)
     return error_new(status == cudaErrorMemoryAllocation ? WEFT_MEMORY : WEFT_SYSTEM,
                      "CUDA cannot %s: %s", action, cudaGetErrorString(status));
 }
-
-#endif

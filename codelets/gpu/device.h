@@ -3,8 +3,7 @@
  * A device wraps one in-order queue, and all that is asked of it happens in the order of asking.
  * One thread uses it at a time. Calls return before their work is done, unless they say that they
  * wait. Programs are compiled at first use, and kept on disk. */
-#ifndef WEFT_CODELETS_DEVICE_H
-#define WEFT_CODELETS_DEVICE_H
+#pragma once
 
 #include "codelets/kernel.h"
 
@@ -85,5 +84,3 @@ weft_error *device_check(device *device, int *tag);
  * maps that use every scalar function and cast. Needs neither a device nor the kind's driver. */
 typedef weft_error *source_visitor(const char *name, const char *source, void *context);
 weft_error *device_sources_visit(device_kind kind, source_visitor *visit, void *context);
-
-#endif

@@ -1,6 +1,5 @@
 /* What OpenCL and CUDA each supply. All else about a device is written once, over this table. */
-#ifndef WEFT_CODELETS_DEVICE_DRIVER_H
-#define WEFT_CODELETS_DEVICE_DRIVER_H
+#pragma once
 
 #include "codelets/gpu/device.h"
 
@@ -72,5 +71,3 @@ typedef struct device_driver {
 
 extern const device_driver opencl_driver; /* with HAVE_OPENCL */
 extern const device_driver cuda_driver;   /* with HAVE_CUDA */
-
-#endif

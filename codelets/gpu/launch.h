@@ -1,6 +1,5 @@
 /* What the host's side of the shared kernels stands on. */
-#ifndef WEFT_CODELETS_SHARED_LAUNCH_H
-#define WEFT_CODELETS_SHARED_LAUNCH_H
+#pragma once
 
 #include "codelets/gpu/device_driver.h"
 #include "codelets/gpu/parameters.h"
@@ -84,5 +83,3 @@ weft_error *prepare_reduction(const step *step, kernel_setup *setup);
 weft_error *prepare_prefix(const step *step, kernel_setup *setup);
 weft_error *prepare_sort(const step *step, kernel_setup *setup);
 weft_error *prepare_product(const step *step, kernel_setup *setup);
-
-#endif

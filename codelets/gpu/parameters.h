@@ -1,7 +1,7 @@
 /* What the host passes to each kernel, by value. C, OpenCL C and CUDA all read this file and lay it
  * out alike. Sizes, strides and offsets count elements, and are below INDEX_LIMIT. */
-#ifndef WEFT_CODELETS_SHARED_PARAMETERS_H
-#define WEFT_CODELETS_SHARED_PARAMETERS_H
+#ifndef WEFT_CODELETS_GPU_PARAMETERS_H
+#define WEFT_CODELETS_GPU_PARAMETERS_H
 
 #ifndef KERNEL
 #include <stdint.h>

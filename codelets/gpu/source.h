@@ -1,6 +1,5 @@
 /* The source text of device programs: files of this folder, and what is generated around them. */
-#ifndef WEFT_CODELETS_SHARED_SOURCE_H
-#define WEFT_CODELETS_SHARED_SOURCE_H
+#pragma once
 
 #include "codelets/gpu/device.h"
 
@@ -55,5 +54,3 @@ typedef struct embedded_file {
 
 /* Made by embed.sh, and ended by a row of zeros. */
 extern const embedded_file embedded_files[];
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of the OpenCL driver share. */
-#ifndef WEFT_CODELETS_OPENCL_OPENCL_H
-#define WEFT_CODELETS_OPENCL_OPENCL_H
+#pragma once
 
 #ifndef CL_TARGET_OPENCL_VERSION
 #define CL_TARGET_OPENCL_VERSION 120
@@ -23,5 +22,3 @@ weft_error *opencl_error(cl_int status, const char *action);
 /* Loads CLBlast, if this device should use it. Only then is the driver's `multiply` called. */
 bool clblast_is_usable(const opencl_context *self);
 weft_error *clblast_multiply(void *context, const device_product *product, bool *done);
-
-#endif

@@ -1,7 +1,6 @@
 /* Reverse-mode differentiation of the primitive graph. A gradient is made of ordinary nodes, so it
  * can be differentiated again. */
-#ifndef WEFT_GRAPH_GRADIENT_H
-#define WEFT_GRAPH_GRADIENT_H
+#pragma once
 
 #include "graph/ir/function.h"
 
@@ -58,5 +57,3 @@ typedef struct pullback {
 /* On success the caller owns both graphs, and the forward one owns the arrays. */
 weft_error *function_pullback(const function *original, const bool *active_inputs,
                               pullback *pullback);
-
-#endif

@@ -1,6 +1,5 @@
 /* A model for fixed input shapes, written out again: in standard ONNX ops alone, or as text. */
-#ifndef WEFT_GRAPH_EXPORT_EXPORT_H
-#define WEFT_GRAPH_EXPORT_EXPORT_H
+#pragma once
 
 #include "graph/ir/graph.h"
 
@@ -23,5 +22,3 @@ weft_error *export_model(const export_request *request,
 
 /* Reports the primitive graph, a line for each node. */
 weft_error *export_listing(const export_request *request, weft_report *report, void *context);
-
-#endif

@@ -9,8 +9,7 @@
  * A value that the graph cannot compute is opaque, a NODE_INPUT: an input of the model or of a
  * body, or a result of a region, whose inputs are then all that the region reads. Everything runs
  * under the graph's guard, and the graph's arena owns the lists. */
-#ifndef WEFT_GRAPH_EXPORT_EXPORTER_H
-#define WEFT_GRAPH_EXPORT_EXPORTER_H
+#pragma once
 
 #include "graph/export/export.h"
 #include "graph/program/lower.h"
@@ -149,5 +148,3 @@ const char *primitive_name(const node *x);
 
 /* The forms need this opset or a later one. */
 enum { FORMS_OPSET = 18 };
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Along a parallel axis, each slice of the result follows from the same slice of some inputs and
  * from the whole of the others. */
-#ifndef WEFT_GRAPH_AXES_H
-#define WEFT_GRAPH_AXES_H
+#pragma once
 
 #include "graph/ir/graph.h"
 
@@ -23,5 +22,3 @@ int layout_axis(row_layout layout, const weft_shape *shape, int64_t *inner);
 row_layout layout_of_input(const node *y, int input, row_layout layout);
 /* The inverse: where an input's rows lie in y. The stride is 0 if y does not keep them apart. */
 row_layout layout_of_result(const node *y, int input, row_layout layout);
-
-#endif

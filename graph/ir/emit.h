@@ -4,8 +4,7 @@
  * a user. Axes are the caller's to check: they count from 0. Empty tensors are settled here, so
  * that no kernel meets one. Where the graph simplifies, the node returned may be of another kind
  * than the one asked for. */
-#ifndef WEFT_GRAPH_EMIT_H
-#define WEFT_GRAPH_EMIT_H
+#pragma once
 
 #include "graph/ir/graph.h"
 
@@ -117,5 +116,3 @@ node *emit_conv_transposed(node *y, node *weights, const window *window, const i
                            int64_t groups);
 /* The adjoint of emit_conv in the weights: from x and y[n, P.., o] to [o, K.., c / groups]. */
 node *emit_conv_weights(node *x, node *y, const window *window, int64_t groups);
-
-#endif

@@ -4,8 +4,7 @@
  * planned does each become a tile algorithm (tile_algorithms.h). A factorisation with several
  * results gives them stacked in one. Shapes are the caller's to check, and batch axes must agree.
  */
-#ifndef WEFT_GRAPH_LINALG_H
-#define WEFT_GRAPH_LINALG_H
+#pragma once
 
 #include "graph/ir/emit.h"
 
@@ -65,5 +64,3 @@ node *emit_qr(node *a);
 node *emit_svd(node *a);
 /* The rising values [1, n], over their vectors as columns. Reads the lower triangle alone. */
 node *emit_eigh(node *a);
-
-#endif

@@ -4,8 +4,7 @@
  * base/scalar.h. The letters a to h are the arguments in order; y is a second name for d. Numbers,
  * and bools that meet arithmetic, take the type of the first argument that is not bool.
  * Formulas are part of weft's source, and never come from a user. */
-#ifndef WEFT_GRAPH_FORMULA_H
-#define WEFT_GRAPH_FORMULA_H
+#pragma once
 
 #include "graph/ir/emit.h"
 
@@ -15,5 +14,3 @@ enum { FORMULA_ARGUMENTS = 8 };
 
 /* Arguments that the text does not use may be NULL, apart from the first. */
 node *emit_formula(const char *text, node *const arguments[FORMULA_ARGUMENTS]);
-
-#endif

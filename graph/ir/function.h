@@ -1,6 +1,5 @@
 /* A function: a primitive graph with its inputs and outputs named. It is what gets planned. */
-#ifndef WEFT_GRAPH_FUNCTION_H
-#define WEFT_GRAPH_FUNCTION_H
+#pragma once
 
 #include "graph/ir/emit.h"
 
@@ -40,5 +39,3 @@ rewrite_function rewrite_for_ranks;
 
 /* Which products it cuts, and the size of each part of the right-hand matrix. */
 enum { FEW_ROWS = 32, PANEL_ELEMENTS = 1 << 18 };
-
-#endif

@@ -5,8 +5,7 @@
  *
  * Whatever builds nodes runs under graph_guard, and fails by graph_fail, which does not return.
  * So such code has no error paths, and must hold no resource but the graph's own memory. */
-#ifndef WEFT_GRAPH_GRAPH_H
-#define WEFT_GRAPH_GRAPH_H
+#pragma once
 
 #include <setjmp.h>
 
@@ -187,5 +186,3 @@ static inline bool node_is_call(const node *x, scalar_id function)
 {
     return x->kind == NODE_MAP && x->parameters->function == function;
 }
-
-#endif

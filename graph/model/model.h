@@ -2,8 +2,7 @@
  * builder both make it, and nothing in it is checked until it becomes a program (program.h).
  *
  * The model's arena owns everything here. No string is NULL; an absent one is "". */
-#ifndef WEFT_GRAPH_MODEL_H
-#define WEFT_GRAPH_MODEL_H
+#pragma once
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -165,5 +164,3 @@ weft_error *model_node_context(weft_error *error, const weft_node *node);
 const char *model_node_name(const weft_node *node);
 /* Puts the model's path, if it has one, in front of an error. */
 weft_error *model_context(weft_error *error, const weft_model *model);
-
-#endif

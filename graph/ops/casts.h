@@ -1,6 +1,5 @@
 /* What the quantised ops share with Cast. */
-#ifndef WEFT_GRAPH_OPS_CASTS_H
-#define WEFT_GRAPH_OPS_CASTS_H
+#pragma once
 
 #include "graph/ops/support.h"
 
@@ -10,5 +9,3 @@ weft_dtype op_type_attribute(lowering *op, const char *name, weft_dtype fallback
 node *held_to_range(node *x, weft_dtype dtype);
 /* Converts as Cast does, by the node's `saturate` and `round_mode`. */
 node *op_convert(lowering *op, node *x, weft_dtype dtype);
-
-#endif

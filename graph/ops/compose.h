@@ -1,6 +1,5 @@
 /* Compositions of primitives that several families of ops share. */
-#ifndef WEFT_GRAPH_OPS_COMPOSE_H
-#define WEFT_GRAPH_OPS_COMPOSE_H
+#pragma once
 
 #include "graph/ops/registry.h"
 
@@ -26,5 +25,3 @@ node *stack(node *const *parts, size_t count, int axis);
 /* The slices along an axis, without that axis, for an op that is unrolled. The graph owns the list.
  */
 node **unstack(lowering *op, node *x, int axis);
-
-#endif

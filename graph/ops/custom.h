@@ -2,8 +2,7 @@
  *
  * Each output of such an op is one node, of the kind NODE_CUSTOM. The definitions stay the user's,
  * and last as long as the process. Nothing that their rules answer is trusted. */
-#ifndef WEFT_GRAPH_CUSTOM_H
-#define WEFT_GRAPH_CUSTOM_H
+#pragma once
 
 #include "graph/autodiff/reverse.h"
 #include "graph/ops/registry.h"
@@ -17,5 +16,3 @@ const op_row *custom_at(size_t index);
 adjoint_rule adjoint_custom;
 /* What the op's tiling rule says of this node. */
 weft_tiling custom_tiling(const node *x);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A row's `since` is the opset that introduced the oldest form of the op that weft serves. It may
  * lie below OLDEST_OPSET, because a model may import the opset in which its ops last changed. */
-#ifndef WEFT_GRAPH_OPS_FAMILIES_H
-#define WEFT_GRAPH_OPS_FAMILIES_H
+#pragma once
 
 #include "graph/ops/registry.h"
 
@@ -47,5 +46,3 @@
 
 #define DECLARE_FAMILY(name) extern const op_row name##_ops[];
 OP_FAMILIES(DECLARE_FAMILY)
-
-#endif

@@ -3,8 +3,7 @@
  * A lowering function turns one node of the model into primitives (emit.h). It runs under the
  * graph's guard, so it fails by LOWER_FAIL and frees nothing. It may be called again for the same
  * node, and must then do the same. */
-#ifndef WEFT_GRAPH_OP_H
-#define WEFT_GRAPH_OP_H
+#pragma once
 
 #include "graph/ir/formula.h"
 
@@ -100,5 +99,3 @@ const void *lower_value(lowering *op, node *x);
 node *lower_modifier(lowering *op, const char *name, node *x);
 /* An element for a constant of strings: a copy of the text that lasts as long as the stage. */
 const char *lower_string(lowering *op, const char *text, size_t length);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reading an image between its pixels, at coordinates that are computed. */
-#ifndef WEFT_GRAPH_OPS_SAMPLING_H
-#define WEFT_GRAPH_OPS_SAMPLING_H
+#pragma once
 
 #include "graph/ops/registry.h"
 
@@ -27,5 +26,3 @@ taps taps_around(node *coordinates, int64_t length, interpolation mode, border b
  * taps of all `rank` axes broadcast to [n, S..], and the result is [n, S.., channels]. Where n
  * holds several images end to end, the int64 `image` says which one each sample reads. */
 node *sample_images(node *images, node *image, const taps *axes, int rank, scalar_id combine);
-
-#endif

@@ -9,8 +9,7 @@
  * result has the first of its choices, such as "dtype|T", that the node has: a letter, a type's
  * name, or an attribute that names a type or holds a tensor. A choice may have bounds too. A result
  * * takes its type from a body, or from the value that the op passes on. */
-#ifndef WEFT_GRAPH_OPS_SIGNATURE_H
-#define WEFT_GRAPH_OPS_SIGNATURE_H
+#pragma once
 
 #include "graph/ops/registry.h"
 
@@ -31,5 +30,3 @@ weft_error *unknown_attribute(const char *name, const char *const *known, size_t
 void signature_check_narrow_inputs(lowering *op);
 /* WEFT_UNDEFINED for a result *. */
 weft_dtype signature_result_type(lowering *op, size_t index);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * No kernel reads a text. An op on strings waits for its input (lower_value), works on the host,
  * and gives a constant. */
-#ifndef WEFT_GRAPH_OPS_STRINGS_H
-#define WEFT_GRAPH_OPS_STRINGS_H
+#pragma once
 
 #include "base/strings.h"
 #include "graph/ops/support.h"
@@ -13,5 +12,3 @@ node *strings_equal(lowering *op, node *a, node *b);
 node *strings_from_numbers(lowering *op, node *x);
 /* The result has a wide type, from which a cast to `dtype` is all that is left. */
 node *strings_to_numbers(lowering *op, node *x, weft_dtype dtype);
-
-#endif

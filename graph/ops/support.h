@@ -3,8 +3,7 @@
  * Nothing that a model says is trusted. Each function fails the graph when what it reads is of the
  * wrong kind, length or range; `what` is the name that the message gives it. Lists belong to the
  * model or to the graph. */
-#ifndef WEFT_GRAPH_OPS_SUPPORT_H
-#define WEFT_GRAPH_OPS_SUPPORT_H
+#pragma once
 
 #include <inttypes.h>
 
@@ -118,5 +117,3 @@ static inline int64_t clamp_int(int64_t value, int64_t lowest, int64_t highest)
 {
     return min_int(max_int(value, lowest), highest);
 }
-
-#endif

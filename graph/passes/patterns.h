@@ -2,8 +2,7 @@
  *
  * This happens when a function is planned, so gradients are taken of the long forms. An idiom is
  * left alone if something else reads a costly value inside it, as its backward pass would. */
-#ifndef WEFT_GRAPH_IDIOMS_H
-#define WEFT_GRAPH_IDIOMS_H
+#pragma once
 
 #include "graph/ir/function.h"
 
@@ -12,5 +11,3 @@ node *idiom_gelu(node *x);
 node *idiom_normalize(node *x);
 node *idiom_log_softmax(node *x);
 node *idiom_attention(node *x);
-
-#endif

@@ -5,8 +5,7 @@
  *
  * Both computations must give the same bits: the gradient of a maximum, for one, compares each
  * element with the greatest. So both nodes have `has_twin`, which keeps idioms away from them. */
-#ifndef WEFT_GRAPH_RECOMPUTE_H
-#define WEFT_GRAPH_RECOMPUTE_H
+#pragma once
 
 #include "graph/ir/function.h"
 
@@ -16,5 +15,3 @@ bool recompute_keeps_bits(const node *x);
 /* Builds the function anew in the empty graph `into`, under that graph's guard, and returns its
  * outputs. Returns the function's own if nothing is worth computing again. */
 node *const *recompute_distant(const function *function, graph *into);
-
-#endif

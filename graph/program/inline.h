@@ -2,8 +2,7 @@
  *
  * A function's values get names of their own in each call, and its attribute references become the
  * call's attributes or else the function's defaults. A Scan of opset 8 is replaced too. */
-#ifndef WEFT_GRAPH_INLINE_H
-#define WEFT_GRAPH_INLINE_H
+#pragma once
 
 #include "graph/model/model.h"
 
@@ -13,5 +12,3 @@
 weft_error *model_inline(const weft_model *model, weft_model **inlined);
 /* The same, but a model without functions is copied too. The copy's nodes and lists are its own. */
 weft_error *model_flatten(const weft_model *model, weft_model **flat);
-
-#endif

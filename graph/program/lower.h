@@ -5,8 +5,7 @@
  * loop, a branch on a computed value, or a gradient through either). Where the first statement
  * needs a value that it computes itself, as NonZero needs a count, the stage asks for that value
  * as a question, and the next stage starts at the same statement with the answer. */
-#ifndef WEFT_GRAPH_STAGE_H
-#define WEFT_GRAPH_STAGE_H
+#pragma once
 
 #include "base/strings.h"
 #include "graph/ir/function.h"
@@ -68,5 +67,3 @@ typedef struct stage_request {
 
 /* On success the caller owns the function's graph. */
 weft_error *stage_lower(const stage_request *request, stage *stage);
-
-#endif

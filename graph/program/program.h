@@ -4,8 +4,7 @@
  * block's statements are in an order that can run; and what no output needs is gone. Constant
  * nodes that hold a tensor have become stored slots. The program refers to its model, and its
  * arena owns the rest. */
-#ifndef WEFT_GRAPH_PROGRAM_H
-#define WEFT_GRAPH_PROGRAM_H
+#pragma once
 
 #include "graph/ops/registry.h"
 
@@ -83,5 +82,3 @@ weft_error *program_create_unshared(const weft_model *model, program **created);
 /* The tensor of a Constant node that becomes a stored slot; NULL for any other node. */
 const model_tensor *constant_node_value(const weft_node *node);
 void program_free(program *program);
-
-#endif

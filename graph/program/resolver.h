@@ -5,8 +5,7 @@
  *   program_gradient.c  gives each Gradient statement its body
  *
  * Until flow_finish, captures include constants, since a Gradient may name one among its xs. */
-#ifndef WEFT_GRAPH_PROGRAM_RESOLVER_H
-#define WEFT_GRAPH_PROGRAM_RESOLVER_H
+#pragma once
 
 #include "graph/program/program.h"
 
@@ -71,5 +70,3 @@ void flow_finish(resolver *resolver, block *block);
 weft_error *gradients_expand(resolver *resolver);
 /* Makes later statements read the forward values that a Gradient's body computes. */
 weft_error *gradients_share(resolver *resolver, block *block);
-
-#endif

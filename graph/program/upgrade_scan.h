@@ -1,7 +1,6 @@
 /* In opset 8 a Scan had a batch axis in front of everything, and a length for each sample. That is
  * one of today's Scans over the batch, around another over the sample's sequence. */
-#ifndef WEFT_GRAPH_BATCHED_SCAN_H
-#define WEFT_GRAPH_BATCHED_SCAN_H
+#pragma once
 
 #include "graph/model/model.h"
 
@@ -11,5 +10,3 @@ bool is_batched_scan(const weft_node *node);
 /* Turns the node into the outer Scan, and gives the inner one, which has the attributes that the
  * node had. `number` makes the new names differ from those of any other. */
 weft_error *unbatch_scan(weft_node *scan, size_t number, weft_node **inner);
-
-#endif

@@ -1,7 +1,6 @@
 /* The tile algorithms: each turns a node of linalg.h into primitives on tiles. A small matrix is
  * one tile, and a batch of them one step. Updates are matmuls, which run on any device. */
-#ifndef WEFT_GRAPH_TILE_ALGORITHMS_H
-#define WEFT_GRAPH_TILE_ALGORITHMS_H
+#pragma once
 
 #include "graph/ir/function.h"
 #include "graph/tiled/grid.h"
@@ -18,5 +17,3 @@ rewrite_function expand_cholesky, expand_substitute, expand_lu, expand_solve, ex
 
 /* tile_qr.c */
 rewrite_function expand_qr, expand_svd;
-
-#endif

@@ -4,8 +4,7 @@
  * tile_of looks through the joining, and through views and elementwise nodes, so tiles pass from
  * one algorithm to the next with no whole matrix between. Structure needs no more than that: a tile
  * that is known to be zero is skipped, and one that nothing takes is dead and is never computed. */
-#ifndef WEFT_GRAPH_TILES_H
-#define WEFT_GRAPH_TILES_H
+#pragma once
 
 #include "graph/ir/emit_linalg.h"
 
@@ -68,5 +67,3 @@ node *grid_join(grid grid, const node *like);
 node *tiles_join(node *const *parts, size_t count, bool below);
 /* Whether x is a view of joined tiles. */
 bool tiles_are_joined(const node *x);
-
-#endif

@@ -3,8 +3,7 @@
  * StarPU aborts if it cannot write there, or if it reads a file that is damaged or that another
  * process is writing. So a process holds the folder, alone, while StarPU starts, and then leaves a
  * digest of the files. Files that do not match it are removed, and StarPU measures again. */
-#ifndef WEFT_SCHED_CALIBRATION_H
-#define WEFT_SCHED_CALIBRATION_H
+#pragma once
 
 #include "base/error.h"
 
@@ -25,5 +24,3 @@ typedef struct calibration {
  * `opencl_count` is the number of OpenCL devices that StarPU will see. */
 weft_error *calibration_hold(calibration *calibration, int opencl_count);
 void calibration_release(calibration *calibration);
-
-#endif

@@ -1,8 +1,7 @@
 /* StarPU's life in this process: started when first needed, at rest while no run is using it, and
  * shut down with its last user. A host program that started StarPU itself keeps control of it.
  * Any thread may call these. */
-#ifndef WEFT_SCHED_ENGINE_H
-#define WEFT_SCHED_ENGINE_H
+#pragma once
 
 #include "sched/machine/devices.h"
 
@@ -23,5 +22,3 @@ bool engine_is_lost(void);
 void engine_enter(void);
 void engine_leave(void);
 bool engine_is_resting(void);
-
-#endif

@@ -3,8 +3,7 @@
  * They are all asked for at once, so the run has a place among the host's tasks as one task would:
  * after those submitted before it, and before those submitted later. While it holds them, their
  * elements are in main memory, and the run uses them there as it does any caller's buffers. */
-#ifndef WEFT_SCHED_LOAN_H
-#define WEFT_SCHED_LOAN_H
+#pragma once
 
 #include "base/error.h"
 
@@ -20,5 +19,3 @@ weft_error *loan_bind(loan *loan, weft_request *bound);
 void loan_deliver(const loan *loan);
 /* Releases what was granted, and frees the loan. NULL is allowed. */
 void loan_return(loan *loan);
-
-#endif

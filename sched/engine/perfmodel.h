@@ -1,7 +1,6 @@
 /* Measured times, which correct the estimates of sched/plan/cost.h and are kept between processes.
  * They are advice: a file that cannot be read or written is no error. Any thread may call these. */
-#ifndef WEFT_SCHED_HISTORY_H
-#define WEFT_SCHED_HISTORY_H
+#pragma once
 
 #include "base/table.h"
 
@@ -13,5 +12,3 @@ void history_close(void);
 /* Measured over estimated time, with more weight on the latest; 0 if nothing has been measured. */
 double history_ratio(digest key);
 void history_add(digest key, double estimated, double measured);
-
-#endif

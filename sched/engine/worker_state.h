@@ -1,7 +1,6 @@
 /* Stations: what each of StarPU's accelerator workers keeps from task to task, for all sessions.
  * A station is used by its worker's thread alone. */
-#ifndef WEFT_SCHED_STATION_H
-#define WEFT_SCHED_STATION_H
+#pragma once
 
 #include "codelets/gpu/device.h"
 #include "sched/machine/devices.h"
@@ -27,5 +26,3 @@ device_kind worker_kind(int worker);
 bool worker_drives(int worker, const accelerator *accelerator);
 /* The bytes that StarPU has moved between memories since the last call. */
 int64_t workers_take_bytes_moved(void);
-
-#endif

@@ -5,8 +5,7 @@
  * sends or receives. A tensor that tasks write is spread over the ranks; any other, and one that
  * has been fetched, is whole on all of them. What decides a transfer must never depend on timing or
  * on the rank. These are for executor.c and task.c, and do nothing where there are no ranks. */
-#ifndef WEFT_SCHED_EXCHANGE_H
-#define WEFT_SCHED_EXCHANGE_H
+#pragma once
 
 #include "sched/exec/executor.h"
 
@@ -25,5 +24,3 @@ weft_error *exchange_gather(executor *executor, tensor *tensor);
 void exchange_watch(executor *executor);
 /* Votes, unless the run has lost a vote already. A lost one becomes the executor's failure. */
 void exchange_vote(executor *executor, int64_t fingerprint);
-
-#endif

@@ -2,8 +2,7 @@
  * cost more than the work. A call returns once its tasks are submitted, and nothing waits for
  * them until a value is needed. The first kernel to fail marks the run, and later tasks do nothing.
  */
-#ifndef WEFT_SCHED_EXECUTOR_H
-#define WEFT_SCHED_EXECUTOR_H
+#pragma once
 
 #include <pthread.h>
 
@@ -101,5 +100,3 @@ weft_error *task_submit(executor *executor, const planned_cluster *cluster, size
                         tensor *const *tensors);
 /* Replaces a tensor's tiles by one. */
 weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_cluster *reader);
-
-#endif

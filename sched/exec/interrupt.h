@@ -1,6 +1,5 @@
 /* How the thread that is inside a run asks its caller whether to go on. */
-#ifndef WEFT_SCHED_INTERRUPT_H
-#define WEFT_SCHED_INTERRUPT_H
+#pragma once
 
 #include "base/error.h"
 #include "sched/machine/machine.h"
@@ -29,5 +28,3 @@ static inline weft_error *error_cancelled(void)
 {
     return error_new(WEFT_CANCELLED, "the run was cancelled");
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* The recorder behind traces and profiles. Events are written as they come and only totals are
  * kept, so its memory does not grow with a run's length. Any thread may call these.
  * A failure is kept for weft_recorder_finish: it never fails a run. */
-#ifndef WEFT_SCHED_RECORDER_H
-#define WEFT_SCHED_RECORDER_H
+#pragma once
 
 #include "sched/plan/plan.h"
 
@@ -23,5 +22,3 @@ void recorder_add_worker(weft_recorder *recorder, int worker, device_kind kind);
 void recorder_add_event(weft_recorder *recorder, const event *event);
 /* `time` goes from the start of the run's first event to the end of its last. */
 void recorder_add_run(weft_recorder *recorder, double time, int64_t bytes_moved);
-
-#endif

@@ -1,7 +1,6 @@
 /* A task, as its parts share it: task.c submits it and runs it on the CPU, launch.c runs it on an
  * accelerator, and dispatch.c tells StarPU where it may run and what it costs there. */
-#ifndef WEFT_SCHED_TASK_H
-#define WEFT_SCHED_TASK_H
+#pragma once
 
 #include "sched/exec/executor.h"
 #include "sched/machine/drivers.h"
@@ -64,5 +63,3 @@ weft_error *dispatch_start(executor *executor);
 struct starpu_codelet *dispatch_task(task *task);
 /* Learns from a finished task. */
 void dispatch_learn(const task *task);
-
-#endif

@@ -5,8 +5,7 @@
  * an eighth. Each worker has its scratch memory, and tensors get the rest. Where there is a spill
  * folder, it takes the tensors and the computed weights that find no room. The caller's inputs and
  * buffers, and whatever is mapped, are outside the count. */
-#ifndef WEFT_SCHED_BUDGET_H
-#define WEFT_SCHED_BUDGET_H
+#pragma once
 
 #include "sched/interp/interpreter.h"
 
@@ -24,5 +23,3 @@ weft_error *budget_plan(runtime *runtime, callable *callable);
 weft_error *budget_admit(runtime *runtime, callable *callable, const value *outputs);
 /* As weft_tensor_allocate, for an output that becomes the caller's. A large one is a file. */
 weft_error *budget_allocate_output(runtime *runtime, weft_tensor *output);
-
-#endif

@@ -5,8 +5,7 @@
  * the stages of a block, and region.c and loop.c run the statements that have bodies.
  *
  * A function that gives values gives references to them. When it fails it may have given some. */
-#ifndef WEFT_SCHED_RUNTIME_H
-#define WEFT_SCHED_RUNTIME_H
+#pragma once
 
 #include "graph/autodiff/reverse.h"
 #include "graph/program/lower.h"
@@ -140,5 +139,3 @@ weft_error *loop_run(runtime *runtime, const statement *statement, value *inputs
 /* A condition or a trip count. `role` names it in an error. */
 weft_error *region_scalar(runtime *runtime, value value, weft_dtype dtype, const char *role,
                           int64_t *result);
-
-#endif

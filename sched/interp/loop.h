@@ -1,7 +1,6 @@
 /* Loop and Scan, as loop.c and checkpoint.c share them. A body is a block like any other, so it is
  * planned once for each shape, and its tasks are submitted as far ahead as the condition allows. */
-#ifndef WEFT_SCHED_LOOP_H
-#define WEFT_SCHED_LOOP_H
+#pragma once
 
 #include "sched/interp/scan_stack.h"
 
@@ -33,5 +32,3 @@ weft_error *sweep_continues(sweep *sweep, bool *continues);
 weft_error *sweep_step(sweep *sweep);
 /* Runs to the end. Under a gradient, the tape is held within the memory limit. */
 weft_error *sweep_run(sweep *sweep);
-
-#endif

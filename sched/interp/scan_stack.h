@@ -1,7 +1,6 @@
 /* Taking a tensor apart along its first axis, and stacking one up, for what loops scan. Each is the
  * other's gradient, and each is one record on a tape, however many rows there are. */
-#ifndef WEFT_SCHED_ROWS_H
-#define WEFT_SCHED_ROWS_H
+#pragma once
 
 #include "sched/interp/tape.h"
 
@@ -37,5 +36,3 @@ weft_error *stack_append(runtime *runtime, stack *stack, value row);
 /* For a stack with no rows, `dtype` and `row_shape` are the caller's to set. */
 weft_error *stack_finish(runtime *runtime, stack *stack, value *result);
 void stack_free(runtime *runtime, stack *stack);
-
-#endif

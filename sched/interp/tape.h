@@ -5,8 +5,7 @@
  * their steps as ordinary calls; so the tapes of enclosing gradients record those in turn, and
  * higher derivatives follow. Marks only grow, so one that an earlier tape left is simply ignored.
  */
-#ifndef WEFT_SCHED_TAPE_H
-#define WEFT_SCHED_TAPE_H
+#pragma once
 
 #include "sched/interp/interpreter.h"
 
@@ -55,5 +54,3 @@ value tape_take(tape *tape, uint64_t mark);
 
 /* Counts memory that a record keeps alive. */
 void tape_count(runtime *runtime, ptrdiff_t bytes);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the parts of the layout pass share: layout.c walks the nodes, place.c makes the job of each
  * primitive, fuse.c joins elementwise nodes, and epilogue.c moves them into products. */
-#ifndef WEFT_SCHED_LAYOUT_H
-#define WEFT_SCHED_LAYOUT_H
+#pragma once
 
 #include "sched/layout/view.h"
 
@@ -57,5 +56,3 @@ view fuse_place(layout *layout, node *root);
 
 /* Makes a map part of the product that it follows, if it can, and returns that product's view. */
 const view *epilogue_absorb(layout *layout, node *x);
-
-#endif

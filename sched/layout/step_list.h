@@ -4,8 +4,7 @@
  * or a convolution its epilogue. A result is stored in the order of its operands' memory, so
  * channels stay last from one convolution to the next, and most transposes cost nothing.
  * The graph's arena owns everything here, and its guard is in force. */
-#ifndef WEFT_SCHED_JOB_H
-#define WEFT_SCHED_JOB_H
+#pragma once
 
 #include "graph/ir/function.h"
 #include "sched/machine/machine.h"
@@ -74,5 +73,3 @@ static inline size_t buffer_bytes(const buffer *buffer)
 {
     return shape_bytes(&buffer->shape, buffer->dtype);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Stride arithmetic: views of buffers. */
-#ifndef WEFT_SCHED_VIEW_H
-#define WEFT_SCHED_VIEW_H
+#pragma once
 
 #include "sched/layout/step_list.h"
 
@@ -32,5 +31,3 @@ bool view_apply(const view *input, const node *x, view *result);
 view view_permute(const view *view, const int *order, int rank);
 /* The axes from the largest stride to the smallest. One of length 1 keeps its place. */
 void view_memory_order(const view *view, int *order);
-
-#endif

@@ -1,13 +1,10 @@
 /* Parts of a stored weight, copied straight from its file. Kernels cannot read a weight that is
  * unaligned there, and an aligned copy of the whole might not fit on a rank that needs one shard.
  */
-#ifndef WEFT_SCHED_STORED_H
-#define WEFT_SCHED_STORED_H
+#pragma once
 
 #include "graph/ir/graph.h"
 
 /* Whether x is a copy of slices and transposes of a stored constant. */
 bool stored_is_part(const node *x);
 void stored_copy_part(const node *x, void *result);
-
-#endif

@@ -1,7 +1,6 @@
 /* The accelerators of this machine, and those among them that a session uses. Finding them does not
  * start StarPU, and loads no driver unless a kind is named or the machine shows signs of a GPU. */
-#ifndef WEFT_SCHED_FLEET_H
-#define WEFT_SCHED_FLEET_H
+#pragma once
 
 #include "sched/machine/machine.h"
 
@@ -45,5 +44,3 @@ void fleet_note_opencl_hidden(void);
 bool fleet_is_likely(const weft_options *options);
 /* Whether any driver has been asked for its devices. */
 bool fleet_has_drivers(void);
-
-#endif

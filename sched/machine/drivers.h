@@ -1,6 +1,5 @@
 /* A kind of accelerator needs both weft's kernels and StarPU's workers. */
-#ifndef WEFT_SCHED_DRIVERS_H
-#define WEFT_SCHED_DRIVERS_H
+#pragma once
 
 #include "config.h"
 
@@ -20,6 +19,4 @@
 #define WITH_CUDA 1
 #else
 #define WITH_CUDA 0
-#endif
-
 #endif

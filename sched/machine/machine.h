@@ -1,6 +1,5 @@
 /* What the planner knows of the machine, and what a user can set. */
-#ifndef WEFT_SCHED_MACHINE_H
-#define WEFT_SCHED_MACHINE_H
+#pragma once
 
 #include <limits.h>
 
@@ -85,5 +84,3 @@ weft_options options_default(void);
 weft_error *options_choose_seed(weft_options *options);
 /* As the planner should see them: `workers` is the number on all ranks that work is cut for. */
 weft_options options_for_planning(const weft_options *options);
-
-#endif

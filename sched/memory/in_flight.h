@@ -1,7 +1,6 @@
 /* How far submission may run ahead of the workers. A task's results have their memory from when it
  * is submitted, and its operands keep theirs until it is retired. */
-#ifndef WEFT_SCHED_WINDOW_H
-#define WEFT_SCHED_WINDOW_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -19,5 +18,3 @@ static inline task_window window_for(size_t workers, bool has_ranks, size_t peak
     size_t usual = workers * (16 << 20), affordable = peak_bytes / 8;
     return (task_window){4 * workers, 32 * workers, usual > affordable ? usual : affordable};
 }
-
-#endif

@@ -3,8 +3,7 @@
  * The system leaves a touched page resident until memory is short, and a single kernel call may
  * touch more than the limit. So a thread watches the process's resident size, and past the limit it
  * gives back every mapped page. Those that are still in use return at the price of a page fault. */
-#ifndef WEFT_SCHED_SWEEPER_H
-#define WEFT_SCHED_SWEEPER_H
+#pragma once
 
 #include "base/error.h"
 
@@ -14,5 +13,3 @@ typedef struct sweeper sweeper;
  * result is NULL. */
 weft_error *sweeper_start(size_t limit, sweeper **started);
 void sweeper_stop(sweeper *sweeper);
-
-#endif

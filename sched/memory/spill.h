@@ -4,8 +4,7 @@
  * reserved before use, so a full disk is an error here and nowhere later. The system moves their
  * pages in and out; to kernels and to StarPU they are host memory, and no task ever waits for room.
  */
-#ifndef WEFT_SCHED_SPILL_H
-#define WEFT_SCHED_SPILL_H
+#pragma once
 
 #include "base/error.h"
 
@@ -30,5 +29,3 @@ typedef struct spill_block {
 weft_error *spill_check_folder(const char *folder);
 weft_error *spill_allocate(spill *spill, size_t bytes, spill_block *block);
 void spill_release(spill_block *block);
-
-#endif

@@ -5,8 +5,7 @@
  * store reuses by size class. Near the limit, new memory comes from the spill instead, if there is
  * one. A tensor is written once. Everything here is counted by references, and used by the
  * session's calling thread alone. */
-#ifndef WEFT_SCHED_TENSOR_H
-#define WEFT_SCHED_TENSOR_H
+#pragma once
 
 #include "base/error.h"
 #include "base/shape.h"
@@ -125,5 +124,3 @@ static inline value value_share(value original)
 
 /* Releases values and leaves them empty. */
 void values_clear(store *store, value *values, size_t count);
-
-#endif

@@ -1,8 +1,7 @@
 /* The arrays that a session's plans share: folded constants, and weights packed for a kernel.
  * Each goes by a digest of how it is made, and lives while a plan holds it. So do its copies on
  * accelerators, which StarPU makes when a task there first reads it. */
-#ifndef WEFT_SCHED_WEIGHTS_H
-#define WEFT_SCHED_WEIGHTS_H
+#pragma once
 
 #include <pthread.h>
 
@@ -50,5 +49,3 @@ weft_error *weights_borrow(weights *weights, weight_list *held, digest key, size
 void weights_release(weights *weights, weight_list *held);
 /* Between engine_enter and engine_leave. */
 struct _starpu_data_state *weight_handle(weight *weight);
-
-#endif

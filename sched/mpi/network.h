@@ -2,8 +2,7 @@
  *
  * Both libraries are loaded when a network is opened, so that a process on its own never pays for
  * them. A process has one network at a time. A failure of MPI itself ends the job. */
-#ifndef WEFT_SCHED_NETWORK_H
-#define WEFT_SCHED_NETWORK_H
+#pragma once
 
 #include "base/error.h"
 
@@ -51,5 +50,3 @@ typedef struct network {
 
 /* `communicator` is what MPI_Comm_c2f gave. NULL is the whole job, with MPI started if need be. */
 weft_error *network_open(const int *communicator, const network **opened);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Everything that ranks do together begins with the same agreement. So a rank that fails on its
  * own, and goes on to some other step, still meets the others and hands them its error. */
-#ifndef WEFT_SCHED_RANKS_H
-#define WEFT_SCHED_RANKS_H
+#pragma once
 
 #include "base/table.h"
 #include "sched/machine/machine.h"
@@ -56,5 +55,3 @@ bool ranks_are_alarmed(const weft_ranks *ranks);
 weft_error *ranks_start_transfers(weft_ranks *ranks, const weft_options *options);
 /* Gives the transfer its tag, and posts it. */
 weft_error *ranks_post(weft_ranks *ranks, transfer *transfer, size_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* MPI and StarPU-MPI as they are loaded at run time, and what the files of this folder share. */
-#ifndef WEFT_SCHED_MPI_LOADED_H
-#define WEFT_SCHED_MPI_LOADED_H
+#pragma once
 
 #include <dlfcn.h>
 #include <starpu_mpi.h>
@@ -46,5 +45,3 @@ bool courier_is_running(void);
 void courier_rest(void);
 /* Every process of the job calls this, or none does. */
 void courier_stop(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What work should take before anything has been measured. Times are in nanoseconds. */
-#ifndef WEFT_SCHED_COST_H
-#define WEFT_SCHED_COST_H
+#pragma once
 
 #include "sched/machine/devices.h"
 
@@ -33,5 +32,3 @@ double kernel_slowdown(const kernel *kernel, kernel_limits limits);
 double load_time_at(load load, double flops_per_nanosecond);
 /* A device that is made of CPU cores has only those that `cpu_workers` leave it. */
 double load_time_on(load load, const accelerator *device, int cpu_workers);
-
-#endif

@@ -1,7 +1,6 @@
 /* Clusters: runs of jobs that are cut into the same parts, so that one task takes a part through
  * all of them. A task walks its tile in blocks, whose intermediate values stay in cache. */
-#ifndef WEFT_SCHED_CLUSTER_H
-#define WEFT_SCHED_CLUSTER_H
+#pragma once
 
 #include "sched/layout/step_list.h"
 
@@ -34,5 +33,3 @@ void jobs_order(graph *graph, job_list *list);
 cluster *clusters_choose(graph *graph, job_list *list, const weft_options *options, size_t *count);
 /* Sizes tiles and blocks. `live_bytes` is the most that the cluster's own buffers hold at once. */
 void cluster_size(cluster *cluster, size_t live_bytes, const weft_options *options);
-
-#endif

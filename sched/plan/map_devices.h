@@ -1,7 +1,6 @@
 /* What accelerators change in a plan: the kinds of worker that may run each job, and the tiles.
  * Only what a device says of itself counts here, never a measured time. */
-#ifndef WEFT_SCHED_ASSIGN_H
-#define WEFT_SCHED_ASSIGN_H
+#pragma once
 
 #include "sched/plan/groups.h"
 #include "sched/plan/plan.h"
@@ -21,5 +20,3 @@ void assign_costs(const cluster *cluster, const weft_options *options, planned_c
 
 /* Fails for a step that none of these kinds can run. */
 _Noreturn void assign_fail(graph *graph, const step *step, kind_set kinds);
-
-#endif

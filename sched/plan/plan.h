@@ -2,8 +2,7 @@
  *
  * A plan follows from the function, the options and the machine's description, and never changes.
  * Running one takes no decision and prepares no kernel. */
-#ifndef WEFT_SCHED_PLAN_H
-#define WEFT_SCHED_PLAN_H
+#pragma once
 
 #include "sched/layout/view.h"
 #include "sched/memory/weights.h"
@@ -132,5 +131,3 @@ weft_error *cluster_run(const planned_cluster *cluster, char **bases, char *scra
 
 /* Computes a constant node on this thread, with a plan of its own. */
 weft_error *constant_evaluate(node *constant, const weft_options *options, void *result);
-
-#endif

@@ -1,8 +1,7 @@
 /* What the parts of planning share: plan.c lists the calls, variant.c prepares their kernels,
  * constant.c supplies their constants, and scratch.c places their intermediate values.
  * They run under the guard of the planner's own graph. */
-#ifndef WEFT_SCHED_PLANNER_H
-#define WEFT_SCHED_PLANNER_H
+#pragma once
 
 #include "sched/plan/map_devices.h"
 #include "sched/plan/plan.h"
@@ -63,5 +62,3 @@ bool buffer_is_internal(const buffer *buffer, const cluster *cluster);
 /* Places the internal buffers for blocks of so many rows, and returns the bytes needed.
  * `in_place` (or NULL) says for each job whether its result may replace an operand. */
 size_t scratch_place(graph *graph, const cluster *cluster, int64_t rows, const bool *in_place);
-
-#endif

@@ -4,12 +4,9 @@
  * many weights, as in the last layers of a network at batch 1, that reading takes longer than the
  * products. Such a job becomes one for each worker, with a part of the weights and a result of its
  * own. A part that reads such results first joins them, in its own task. */
-#ifndef WEFT_SCHED_CHANNELS_H
-#define WEFT_SCHED_CHANNELS_H
+#pragma once
 
 #include "sched/layout/step_list.h"
 
 /* For ordered jobs that all run on the CPU. It leaves them ordered. */
 void channels_split(graph *graph, job_list *list, const weft_options *options);
-
-#endif

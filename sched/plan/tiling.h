@@ -2,8 +2,7 @@
  *
  * A job's outer axes, flattened, are its rows. Any range of rows is a few boxes, and writes one
  * contiguous range of the result. So a tile is a range of a buffer, and survives any reshape. */
-#ifndef WEFT_SCHED_TILING_H
-#define WEFT_SCHED_TILING_H
+#pragma once
 
 #include "sched/layout/view.h"
 
@@ -20,5 +19,3 @@ int64_t tiling_box(const job *job, int64_t begin, int64_t end, box *box);
 /* The largest n such that each n-th part of the job's rows reads only the same n-th part of the
  * operand's buffer. The same then holds for every divisor of n. */
 int64_t tiling_alignment(const job *job, int index);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Each piece goes to a worker of its rank once its tiles have arrived.
  * A rank sends one tile at a time, and receives one. Each stage starts when the last has ended. */
-#ifndef WEFT_SCHED_SIMULATION_H
-#define WEFT_SCHED_SIMULATION_H
+#pragma once
 
 #include "sched/plan/plan.h"
 
@@ -25,5 +24,3 @@ weft_error *simulation_start(simulation *simulation, const weft_cluster *cluster
 weft_error *simulation_add(simulation *simulation, const plan *plan, size_t held_bytes);
 /* Adds the weights to each rank's peak, frees what the simulation holds, and returns its time. */
 double simulation_end(simulation *simulation);
-
-#endif

@@ -1,6 +1,5 @@
 /* The figures of a run that is planned but not made. */
-#ifndef WEFT_SCHED_OUTLINE_H
-#define WEFT_SCHED_OUTLINE_H
+#pragma once
 
 #include "sched/plan/plan.h"
 
@@ -8,5 +7,3 @@
  * tensors that exist before it, its inputs among them. */
 weft_error *outline_add(weft_plan_info *outline, const plan *plan, const weft_options *options,
                         size_t held_bytes);
-
-#endif

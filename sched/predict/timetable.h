@@ -1,7 +1,6 @@
 /* When the workers of a simulated rank are busy. Tasks are booked in the order of submission, and
  * one that is ready early may fill a gap that an earlier one has left, as it would in a run. */
-#ifndef WEFT_SCHED_TIMETABLE_H
-#define WEFT_SCHED_TIMETABLE_H
+#pragma once
 
 enum { KEPT_GAPS = 128 };
 
@@ -19,5 +18,3 @@ typedef struct timetable {
 
 /* Returns when the task ends. */
 double timetable_book(timetable *table, double ready_time, double duration);
-
-#endif

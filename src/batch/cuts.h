@@ -2,8 +2,7 @@
  *
  * Shapes alone cannot tell, since any two lengths may be equal. So the inputs of each length are
  * tried in turn, until follow.h finds that batches give what one run would. */
-#ifndef WEFT_SRC_BATCH_CUTS_H
-#define WEFT_SRC_BATCH_CUTS_H
+#pragma once
 
 #include "src/batch/source.h"
 
@@ -11,5 +10,3 @@
  * for the job's outputs stands for all the model's. */
 weft_error *cuts_choose(batch_source *source, const weft_model *model, const weft_options *options,
                         const weft_batch_job *job);
-
-#endif

@@ -4,8 +4,7 @@
  * The rows are followed backwards from each output through a probe, by the rules of
  * graph/ir/axes.h. A second probe, with another number of rows, shows what depends on that number.
  */
-#ifndef WEFT_SRC_BATCH_FOLLOW_H
-#define WEFT_SRC_BATCH_FOLLOW_H
+#pragma once
 
 #include "src/batch/probe.h"
 
@@ -24,5 +23,3 @@ typedef struct finding {
  */
 void follow_rows(probe *first, probe *twin, const char *const *outputs, size_t output_count,
                  finding *finding);
-
-#endif

@@ -1,8 +1,7 @@
 /* Gathers and scatters along the axis of the rows in which each row keeps to itself, as PyTorch
  * writes x[arange(n), i] and x[:, 0] = y. Their indices are computed, with made-up values for what
  * they take from the data. */
-#ifndef WEFT_SRC_BATCH_INDICES_H
-#define WEFT_SRC_BATCH_INDICES_H
+#pragma once
 
 #include "graph/ir/axes.h"
 #include "src/batch/probe.h"
@@ -22,5 +21,3 @@ static inline int64_t element_of_row(row_layout layout, int64_t row, int64_t pla
 {
     return (place / layout.stride * layout.count + row) * layout.stride + place % layout.stride;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* job.json: what a batch job is, so that a later one can tell whether it is the same. */
-#ifndef WEFT_SRC_BATCH_MANIFEST_H
-#define WEFT_SRC_BATCH_MANIFEST_H
+#pragma once
 
 #include <jansson.h>
 
@@ -15,5 +14,3 @@ weft_error *manifest_save(const json_t *manifest, const char *path);
  * to since, if there is one. */
 weft_error *manifest_check(const json_t *manifest, const batch_source *source, const char *path,
                            int64_t *seed, const char **modified);
-
-#endif

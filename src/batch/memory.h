@@ -1,7 +1,6 @@
 /* Runs under the option "batch": inputs in memory go through the model some rows at a time, into
  * outputs in memory. What is cut, and how results are put together, is as for a batch job. */
-#ifndef WEFT_SRC_BATCH_MEMORY_H
-#define WEFT_SRC_BATCH_MEMORY_H
+#pragma once
 
 #include "sched/interp/interpreter.h"
 
@@ -17,5 +16,3 @@ weft_error *batches_run(weft_session *session, runtime *runtime, const weft_requ
 /* Plans for the first batch. */
 weft_error *batches_prepare(weft_session *session, runtime *runtime, const weft_binding *inputs,
                             size_t input_count);
-
-#endif

@@ -1,7 +1,6 @@
 /* Three steps that overlap: while the caller's thread works on one item, a thread reads the next,
  * and another writes the last. Each step sees the items in order. */
-#ifndef WEFT_SRC_BATCH_PIPELINE_H
-#define WEFT_SRC_BATCH_PIPELINE_H
+#pragma once
 
 #include "base/error.h"
 
@@ -14,5 +13,3 @@ typedef weft_error *pipeline_function(void *context, size_t place, bool *is_over
 /* When a step ends or fails, those before it stop, and those after it finish what they were given.
  * Returns the error of the earliest item. */
 weft_error *pipeline_run(pipeline_function *const steps[PIPELINE_DEPTH], void *context);
-
-#endif

@@ -1,7 +1,6 @@
 /* A probe: a model as one primitive graph, for a batch of some number of rows. Nothing runs but
  * what shapes need. Inputs that are cut into batches are opaque, and the others are constants. */
-#ifndef WEFT_SRC_BATCH_PROBE_H
-#define WEFT_SRC_BATCH_PROBE_H
+#pragma once
 
 #include "graph/export/exporter.h"
 #include "sched/machine/machine.h"
@@ -37,5 +36,3 @@ weft_error *probe_evaluate(probe *probe, node *constant, const void **data);
 const weft_node *probe_other_branch(const probe *probe, const struct probe *other);
 /* Whether x is part of the hash from which a random op draws. */
 bool probe_is_draw(const probe *probe, const node *x);
-
-#endif

@@ -1,6 +1,5 @@
 /* A batch job's inputs, and the reading of one batch. */
-#ifndef WEFT_SRC_BATCH_SOURCE_H
-#define WEFT_SRC_BATCH_SOURCE_H
+#pragma once
 
 #include "graph/model/model.h"
 
@@ -59,5 +58,3 @@ weft_error *source_trim(const batch_source *source, const batch *batch, weft_ten
 weft_shape source_whole_shape(const batch_source *source, const weft_tensor *part);
 /* The batch's part of a tensor of that shape. */
 weft_tensor source_place(const batch_source *source, const batch *batch, const weft_tensor *whole);
-
-#endif

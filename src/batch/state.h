@@ -4,8 +4,7 @@
  * that resumes trusts a batch only where both still match, so nothing depends on the order in which
  * writes reach the disk, nor on how the job before it ended. Processes that share a job write
  * different batches, and one of them, the owner, locks, creates and publishes. */
-#ifndef WEFT_SRC_BATCH_STATE_H
-#define WEFT_SRC_BATCH_STATE_H
+#pragma once
 
 #include "src/batch/source.h"
 
@@ -50,5 +49,3 @@ weft_error *state_open(batch_state *state);
 weft_error *state_check(const batch_state *state, int64_t index, int64_t *rows);
 weft_error *state_write(batch_state *state, const batch *batch);
 weft_error *state_sync(batch_state *state);
-
-#endif

@@ -1,6 +1,5 @@
 /* The formats that hold several tensors by name. Errors start with the file's path. */
-#ifndef WEFT_SRC_ARCHIVE_H
-#define WEFT_SRC_ARCHIVE_H
+#pragma once
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -38,5 +37,3 @@ weft_error *safetensors_header(const weft_binding *tensors, size_t count, const 
 /* Finds the keys' values, which are "" where missing, and where in the file the elements start. */
 weft_error *safetensors_metadata(const file_view *file, const metadata *metadata, arena *arena,
                                  size_t *start);
-
-#endif

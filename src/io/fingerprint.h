@@ -1,7 +1,6 @@
 /* Digests of contents, equal from one process to the next, by which a job knows its own work. They
  * read mapped files without leaving them resident. */
-#ifndef WEFT_SRC_IDENTITY_H
-#define WEFT_SRC_IDENTITY_H
+#pragma once
 
 #include "graph/model/model.h"
 
@@ -15,5 +14,3 @@ digest stamp_of_value(const weft_tensor *value);
 digest stamp_of_model(const weft_model *model);
 /* As a job's files hold it: 32 hexadecimal digits. */
 short_text identity_text(digest digest);
-
-#endif

@@ -1,6 +1,5 @@
 /* NumPy's .npy format. Errors start with the file's path. */
-#ifndef WEFT_SRC_NPY_H
-#define WEFT_SRC_NPY_H
+#pragma once
 
 #include "base/file.h"
 #include "src/io/npy_header.h"
@@ -43,5 +42,3 @@ typedef struct npy_image {
 } npy_image;
 
 weft_error *npy_image_of(const weft_tensor *tensor, npy_image *image);
-
-#endif

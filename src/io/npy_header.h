@@ -1,6 +1,5 @@
 /* The header of a .npy file: a Python dictionary that describes the array. */
-#ifndef WEFT_SRC_NPY_HEADER_H
-#define WEFT_SRC_NPY_HEADER_H
+#pragma once
 
 #include "base/error.h"
 
@@ -20,5 +19,3 @@ weft_error *npy_header_parse(const char *text, npy_header *header);
 /* Describes a checked tensor, and returns the length of the text. */
 size_t npy_header_format(const npy_header *header, char text[NPY_HEADER_ROOM]);
 bool npy_has_type(weft_dtype dtype);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the public functions share in handling a caller's tensors. */
-#ifndef WEFT_SRC_TENSOR_H
-#define WEFT_SRC_TENSOR_H
+#pragma once
 
 #include "base/strings.h"
 
@@ -14,5 +13,3 @@ weft_error *files_check(const weft_model *model, const weft_binding *tensors, si
                         weft_error *error);
 /* A file may hold any byte but zero for true, and the kernels rely on 1. */
 void tensor_normalize_bools(weft_tensor *tensor);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Every rank makes each of these calls. They fail on all, with a message that names what differs,
  * and do nothing without ranks. What is mapped from one and the same file is not read. */
-#ifndef WEFT_SRC_AGREEMENT_H
-#define WEFT_SRC_AGREEMENT_H
+#pragma once
 
 #include "sched/machine/machine.h"
 #include "src/io/fingerprint.h"
@@ -14,5 +13,3 @@ weft_error *agree_on_model(weft_ranks *ranks, const weft_model *model, const wef
 weft_error *agree_on_inputs(weft_ranks *ranks, const weft_binding *inputs, size_t count);
 /* Before each run. The first of a session also compares the model and the processors. */
 weft_error *agree_on_run(weft_session *session, const weft_request *request);
-
-#endif

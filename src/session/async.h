@@ -1,7 +1,6 @@
 /* Runs that a caller starts and does not wait in: their queue, and the threads that perform them.
  * Such a thread does what a caller of weft_session_run would: it plans, submits and waits. */
-#ifndef WEFT_SRC_BACKGROUND_H
-#define WEFT_SRC_BACKGROUND_H
+#pragma once
 
 #include <pthread.h>
 #include <sys/queue.h>
@@ -21,5 +20,3 @@ typedef struct run_queue {
 void run_queue_open(run_queue *queue);
 /* Waits for every run, and ends the threads. */
 void run_queue_close(run_queue *queue);
-
-#endif

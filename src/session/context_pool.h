@@ -4,8 +4,7 @@
  * others are busy. They have their own plans and tensors, and share the packed weights and the
  * workers. A run holds a ticket from when it is asked for until it ends. Any thread may call these.
  */
-#ifndef WEFT_SRC_LANES_H
-#define WEFT_SRC_LANES_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -58,5 +57,3 @@ weft_error *ticket_redeem(ticket *ticket, runtime **runtime);
 void ticket_return(ticket *ticket);
 /* Does nothing to one that has been returned. */
 void ticket_cancel(ticket *ticket);
-
-#endif

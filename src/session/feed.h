@@ -1,6 +1,5 @@
 /* Checks a caller's inputs against what the model declares, and puts them in the frame. */
-#ifndef WEFT_SRC_FEED_H
-#define WEFT_SRC_FEED_H
+#pragma once
 
 #include "sched/interp/interpreter.h"
 
@@ -26,5 +25,3 @@ weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_bi
  * dimensions that have nothing to do with each other. */
 weft_error *feed_explain(const port_index *index, const weft_binding *inputs, size_t count,
                          weft_error *error);
-
-#endif

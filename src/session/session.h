@@ -1,7 +1,6 @@
 /* A session, as its parts share it: session.c makes it and performs one run, lanes.c lets runs
  * overlap and be cancelled, and background.c has the threads for those that nobody waits in. */
-#ifndef WEFT_SRC_SESSION_H
-#define WEFT_SRC_SESSION_H
+#pragma once
 
 #include "src/batch/memory.h"
 #include "src/session/async.h"
@@ -29,5 +28,3 @@ weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_r
                            const weft_part_sink *sink);
 weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_binding *inputs,
                             size_t input_count);
-
-#endif

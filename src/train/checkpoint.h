@@ -1,7 +1,6 @@
 /* One checkpoint file. docs/training.md gives its format; folder.c decides which files there are.
  */
-#ifndef WEFT_SRC_TRAIN_CHECKPOINT_H
-#define WEFT_SRC_TRAIN_CHECKPOINT_H
+#pragma once
 
 #include "src/train/trainer.h"
 
@@ -16,5 +15,3 @@ typedef struct checkpoint_findings {
 
 /* After an error the trainer is as it was, or else spoiled. */
 weft_error *checkpoint_read(weft_trainer *trainer, const char *path, checkpoint_findings *findings);
-
-#endif

@@ -1,7 +1,6 @@
 /* A data set: the caller's tensors, which share their first axis, and batches gathered from them.
  * The tensors may be mapped files of any size: nothing here takes memory for each row. */
-#ifndef WEFT_SRC_TRAIN_DATASET_H
-#define WEFT_SRC_TRAIN_DATASET_H
+#pragma once
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -56,5 +55,3 @@ digest dataset_sample(const dataset *set);
 
 /* A number that follows from two others, and looks unrelated to them. */
 uint64_t mix_keys(uint64_t first, uint64_t second);
-
-#endif

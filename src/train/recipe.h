@@ -1,6 +1,5 @@
 /* A recipe: how to train. Every field holds the value in force, unless it says otherwise. */
-#ifndef WEFT_SRC_TRAIN_RECIPE_H
-#define WEFT_SRC_TRAIN_RECIPE_H
+#pragma once
 
 #include "src/train/dataset.h"
 
@@ -46,5 +45,3 @@ bool pattern_matches(const pattern *pattern, const char *name);
 bool recipe_selects(const weft_recipe *recipe, const char *name, const char *alias);
 /* Fails on every rank, naming the setting, unless all have the same recipe. */
 weft_error *recipe_compare(const weft_recipe *recipe, weft_ranks *ranks);
-
-#endif

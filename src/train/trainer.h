@@ -5,8 +5,7 @@
  * an export that has become another model. passes.c writes each pass over a batch as a model of its
  * own, around a copy of the user's. step.c runs those, checkpoint.c saves and restores the state,
  * and result.c writes the trained model. */
-#ifndef WEFT_SRC_TRAIN_TRAINER_H
-#define WEFT_SRC_TRAIN_TRAINER_H
+#pragma once
 
 #include "graph/model/model.h"
 #include "sched/machine/machine.h"
@@ -244,5 +243,3 @@ weft_error *pass_probe(weft_trainer *trainer, dataset *set, int64_t rows, weft_s
 weft_error *trainer_check_unspoiled(const weft_trainer *trainer);
 /* That too, and that all of the state is finite. */
 weft_error *trainer_check_state(const weft_trainer *trainer);
-
-#endif

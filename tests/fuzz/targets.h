@@ -1,7 +1,6 @@
 /* What is done with each file that a fuzzer makes. The tests give their own files to the same
  * functions. See scripts/fuzz. */
-#ifndef WEFT_TESTS_FUZZ_TARGETS_H
-#define WEFT_TESTS_FUZZ_TARGETS_H
+#pragma once
 
 #include "weft.h"
 
@@ -16,5 +15,3 @@ fuzz_function fuzz_checkpoint;
 
 /* Writes a checkpoint of the job that fuzz_checkpoint expects. */
 weft_error *fuzz_checkpoint_write(const char *path);
-
-#endif

@@ -1,6 +1,5 @@
 /* Random valid steps of each primitive, with their operands' elements, for the kernel tests. */
-#ifndef WEFT_TESTS_KERNELS_CASES_H
-#define WEFT_TESTS_KERNELS_CASES_H
+#pragma once
 
 #include "base/step.h"
 
@@ -46,5 +45,3 @@ void case_free(kernel_case *drawn);
 
 bool chance(int odds);
 weft_dtype draw_dtype(dtype_set types);
-
-#endif

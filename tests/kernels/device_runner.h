@@ -2,8 +2,7 @@
  *
  * A CPU's OpenCL compiler is slow, so there the tests take a sample of the integer types, unless
  * WEFT_TEST_ALL_TYPES is set. Compiled programs come from the user's own kernel cache. */
-#ifndef WEFT_TESTS_DEVICE_RUNNER_H
-#define WEFT_TESTS_DEVICE_RUNNER_H
+#pragma once
 
 #include "codelets/gpu/device.h"
 #include "tests/kernels/runner.h"
@@ -45,5 +44,3 @@ void rig_check(const rig *rig, kernel_case *drawn);
     for (dtype_set left_##dtype = (types), dtype = 0;                                              \
          left_##dtype && (dtype = __builtin_ctz(left_##dtype), true);                              \
          left_##dtype &= left_##dtype - 1)
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs a kernel on a case as the executor would, and watches what it writes. */
-#ifndef WEFT_TESTS_KERNELS_RUNNER_H
-#define WEFT_TESTS_KERNELS_RUNNER_H
+#pragma once
 
 #include "codelets/kernel.h"
 #include "tests/kernels/cases.h"
@@ -54,5 +53,3 @@ weft_error *run_case(const kernel *kernel, const kernel_case *drawn, void *resul
 weft_error *case_compare(const kernel_case *drawn, const void *got, const void *wanted);
 /* Fails the test with what is needed to find the case again, and frees the error. */
 void case_report(const kernel *kernel, const step *step, weft_error *error);
-
-#endif

@@ -3,8 +3,7 @@
  * A row gives its op a test of values (values.Add) and, where it takes and gives reals, tests of
  * first and second derivatives (gradients.Add, hessians.Add). Rows that can be chained also make
  * up the random compositions. Expected values follow the ONNX specification, never weft's code. */
-#ifndef WEFT_TESTS_PROPERTY_ROWS_H
-#define WEFT_TESTS_PROPERTY_ROWS_H
+#pragma once
 
 #include "tests/property/coverage.h"
 #include "tests/property/trial.h"
@@ -79,5 +78,3 @@ static inline number smaller(number a, number b)
 array *combine(trial *t, const char *op, number (*function)(number, number), array *a, array *b);
 /* Adds the nodes for x[x > 0], whose shape depends on the data. */
 array *positive_elements(trial *t, array *x);
-
-#endif

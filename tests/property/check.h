@@ -4,8 +4,7 @@
  * WEFT_TEST_SOAK=N runs N times as many trials. WEFT_TEST_VERBOSE=1 prints each one before it
  * runs, which names the trial behind a crash or a hang. WEFT_TEST_DEVICES=opencl, or any other
  * value of --devices, runs every trial there. */
-#ifndef WEFT_TESTS_PROPERTY_CHECK_H
-#define WEFT_TESTS_PROPERTY_CHECK_H
+#pragma once
 
 #include "tests/property/cases.h"
 
@@ -21,5 +20,3 @@ typedef struct property {
 void check_property(const property *property, int trial_count);
 /* The test of the exports of the row that test_name() names. */
 void check_exports(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the rows cover. Kept apart so that the rows never see the library's own graph headers. */
-#ifndef WEFT_TESTS_PROPERTY_COVERAGE_H
-#define WEFT_TESTS_PROPERTY_COVERAGE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -8,5 +7,3 @@ enum { LAST_OPSET = 29 };
 
 /* `op` has its domain in front, if it has one. */
 bool op_has_row(const char *op);
-
-#endif

@@ -1,6 +1,5 @@
 /* A property's trial, with what is to be differentiated, and the verdict on weft's answers. */
-#ifndef WEFT_TESTS_PROPERTY_INSTANCE_H
-#define WEFT_TESTS_PROPERTY_INSTANCE_H
+#pragma once
 
 #include "tests/property/check.h"
 
@@ -27,5 +26,3 @@ typedef struct verdict {
 
 /* `outputs` are the model's, in order. */
 verdict instance_judge(instance *made, const weft_binding *outputs);
-
-#endif

@@ -1,6 +1,5 @@
 /* Turns a trial into a weft model and tensors, or into text. */
-#ifndef WEFT_TESTS_PROPERTY_MODEL_H
-#define WEFT_TESTS_PROPERTY_MODEL_H
+#pragma once
 
 #include "base/error.h"
 #include "tests/property/trial.h"
@@ -24,5 +23,3 @@ void say(text *out, const char *format, ...) PRINTF_LIKE(2);
 void print_model(text *out, const trial *t);
 /* The shapes of the fed inputs, and the elements of those that a row chose. */
 void print_feeds(text *out, const trial *t);
-
-#endif

@@ -6,8 +6,7 @@
  * For that to work, no choice may depend on the elements of an operand.
  *
  * Everything belongs to the trial's arena. Running out of memory ends the test. */
-#ifndef WEFT_TESTS_PROPERTY_TRIAL_H
-#define WEFT_TESTS_PROPERTY_TRIAL_H
+#pragma once
 
 #include <float.h>
 #include <math.h>
@@ -255,5 +254,3 @@ number lowest_of(weft_dtype dtype);
 number highest_of(weft_dtype dtype);
 /* `value` as an element: a real is rounded, and an integer is cut toward zero and wraps. */
 number stored(weft_dtype dtype, number value);
-
-#endif

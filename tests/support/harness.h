@@ -8,8 +8,7 @@
  * asks for the part that suits each commit. Checks belong on the thread that the test began on.
  *
  * StarPU is already running, with four workers however few the cores, except in a TEST_ALONE. */
-#ifndef WEFT_TESTS_HARNESS_H
-#define WEFT_TESTS_HARNESS_H
+#pragma once
 
 #include <CUnit/CUnit.h>
 #include <stdbool.h>
@@ -79,6 +78,4 @@ _Noreturn void test_stop(void);
 #ifdef __clang_analyzer__
 #define CU_assertImplementation(holds, line, text, file, function, fatal)                          \
     (!(holds) && (fatal) ? test_stop() : (void)((line), (text), (file)))
-#endif
-
 #endif

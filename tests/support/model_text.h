@@ -1,6 +1,5 @@
 /* Models and programs as short texts, for the tests of what makes them. */
-#ifndef WEFT_TESTS_MODEL_TEXT_H
-#define WEFT_TESTS_MODEL_TEXT_H
+#pragma once
 
 #include "graph/program/program.h"
 #include "tests/support/harness.h"
@@ -29,5 +28,3 @@ void expect_program(const weft_model *model, const char *text, const char *file,
 
 /* Resolves the model, frees it, and returns the error. */
 weft_error *resolve_and_free(weft_model *model);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * direct.c multiplies patches where they lie by packed weights, winograd.c does 3 x 3 windows in
  * fewer products, and strips.c has the windows that keep channels apart. rows.c registers them. */
-#ifndef WEFT_CODELETS_CPU_CONV_CONV_H
-#define WEFT_CODELETS_CPU_CONV_CONV_H
+#pragma once
 
 #include "codelets/cpu/conv/routines.h"
 
@@ -62,5 +61,3 @@ void winograd_run(const dense_conv *dense, const float *x, const float *panels, 
 /* Depthwise convolution and max pooling. */
 weft_error *strips_prepare(const step *step, kernel_setup *setup, const conv_routines *routines);
 weft_error *strips_run(const kernel_call *call);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Channels fill the vectors. The loops know no geometry: they find pixels through tables of
  * pointers, in which padding is a pointer to a pixel that changes nothing. */
-#ifndef WEFT_CODELETS_CPU_CONV_ROUTINES_H
-#define WEFT_CODELETS_CPU_CONV_ROUTINES_H
+#pragma once
 
 #include "codelets/cpu/gemm/matrix.h"
 
@@ -99,5 +98,3 @@ typedef struct conv_routines {
 } conv_routines;
 
 extern const conv_routines conv_routines_avx2, conv_routines_avx512;
-
-#endif

@@ -1,6 +1,5 @@
 /* Matmuls and convolutions seen as plain matrix products, for the kernels that compute them so. */
-#ifndef WEFT_CODELETS_CPU_PRODUCT_H
-#define WEFT_CODELETS_CPU_PRODUCT_H
+#pragma once
 
 #include "codelets/kernel.h"
 
@@ -157,5 +156,3 @@ bool weights_are_packable(const step *step);
 /* OpenBLAS and oneDNN choose their instructions once for the whole process, so a session that
  * lowers the vector level must do without them. */
 bool library_is_allowed(const kernel_setup *setup);
-
-#endif

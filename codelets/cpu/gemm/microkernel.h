@@ -1,6 +1,5 @@
 /* The innermost loops of weft's own matrix product, for each type and vector level. */
-#ifndef WEFT_CODELETS_CPU_TILE_H
-#define WEFT_CODELETS_CPU_TILE_H
+#pragma once
 
 #include "codelets/cpu/gemm/matrix.h"
 
@@ -43,5 +42,3 @@ typedef struct tile_routines {
 
 /* For a type in TILE_DTYPES, and a level that the processor has. */
 const tile_routines *tile_routines_for(weft_dtype dtype, vector_level level);
-
-#endif

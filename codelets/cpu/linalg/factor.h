@@ -1,7 +1,6 @@
 /* The kernels of linear algebra. factor.c moves matrices in and out, checks them and words the
  * errors; the arithmetic is one of two sets of routines, plain C or LAPACK. */
-#ifndef WEFT_CODELETS_CPU_FACTOR_H
-#define WEFT_CODELETS_CPU_FACTOR_H
+#pragma once
 
 #include "codelets/cpu/gemm/microkernel.h"
 
@@ -50,5 +49,3 @@ extern const factor_routines plain_routines, lapack_routines;
 size_t substitute_scratch_bytes(const tile_routines *tile, matrix a);
 void substitute_by_panels(const tile_routines *tile, matrix a, bool upper, bool unit, matrix b,
                           void *result, void *scratch);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A result too small to be a normal number is 0. Attention masks make many of those, and libmvec
  * would take each on its scalar path. */
-#ifndef WEFT_CODELETS_CPU_LOOPS_EXPONENTIAL_H
-#define WEFT_CODELETS_CPU_LOOPS_EXPONENTIAL_H
+#pragma once
 
 #include <math.h>
 #include <stdint.h>
@@ -61,5 +60,3 @@ static inline double decay_float64(double x)
     argument.bits &= (uint64_t)vanishes - 1;
     return exp(argument.real) - vanishes;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Tells the compiler which functions of libm have vector forms in glibc's libmvec. <math.h> would
  * say so only under -ffast-math. Without these, the loops call libm for each lane. */
-#ifndef WEFT_CODELETS_CPU_LOOPS_LIBMVEC_H
-#define WEFT_CODELETS_CPU_LOOPS_LIBMVEC_H
+#pragma once
 
 #include <math.h>
 
@@ -41,8 +40,6 @@ HAS_VECTOR_FORM(log2);
 HAS_VECTOR_FORM(sinh);
 HAS_VECTOR_FORM(tan);
 HAS_VECTOR_FORM(tanh);
-#endif
-
 #endif
 
 #endif

@@ -1,6 +1,5 @@
 /* Single elements of any type, and what the scalar table makes of them. */
-#ifndef WEFT_CODELETS_CPU_ELEMENT_H
-#define WEFT_CODELETS_CPU_ELEMENT_H
+#pragma once
 
 #include "base/error.h"
 #include "base/scalar.h"
@@ -24,5 +23,3 @@ static inline weft_error *index_resolve(int64_t index, int64_t length, int64_t *
     *place = index < 0 ? index + length : index;
     return (uint64_t)*place < (uint64_t)length ? NULL : index_error(index, length);
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A map and an attention have states of their own, which memory_free releases. The state of every
  * other kernel is the typed_loops of its step's type. */
-#ifndef WEFT_CODELETS_CPU_SIMD_KERNELS_H
-#define WEFT_CODELETS_CPU_SIMD_KERNELS_H
+#pragma once
 
 #include "codelets/cpu/simd/loops.h"
 #include "codelets/kernel.h"
@@ -34,5 +33,3 @@ static inline void *element_at(const void *data, int64_t offset, int64_t size)
 {
     return (char *)data + offset * size;
 }
-
-#endif

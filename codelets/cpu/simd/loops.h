@@ -2,8 +2,7 @@
  *
  * The kernels in this folder walk over a step, know no element type, and are compiled once. The
  * loops, in codelets/cpu/loops, are compiled for each element type and each vector level. */
-#ifndef WEFT_CODELETS_CPU_SIMD_LOOPS_H
-#define WEFT_CODELETS_CPU_SIMD_LOOPS_H
+#pragma once
 
 #include "base/step.h"
 #include "codelets/cpu/simd/walk.h"
@@ -94,5 +93,3 @@ enum { MAX_TOTALS = 1024 };
 
 /* Copies the box that the walk covers, and uses the walk up. */
 void copy_box(const typed_loops *loops, void *to, const void *from, walk *walk);
-
-#endif

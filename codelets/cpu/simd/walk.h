@@ -5,8 +5,7 @@
  *     walk_axis row = walk_take(&walk);       what an inner loop will cover
  *     do ... walk.offsets ... while (walk_next(&walk));
  */
-#ifndef WEFT_CODELETS_CPU_SIMD_WALK_H
-#define WEFT_CODELETS_CPU_SIMD_WALK_H
+#pragma once
 
 #include "base/shape.h"
 
@@ -67,5 +66,3 @@ static inline bool walk_next(walk *walk)
     }
     return false;
 }
-
-#endif

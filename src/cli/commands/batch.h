@@ -1,6 +1,5 @@
 /* weft run --batch: the library's batch job, with a progress line and a stop on a signal. */
-#ifndef WEFT_CLI_BATCH_H
-#define WEFT_CLI_BATCH_H
+#pragma once
 
 #include "src/cli/common/bindings.h"
 
@@ -8,5 +7,3 @@
  * `outputs`. */
 status batch_run(const weft_model *model, const arguments *arguments, const char *folder,
                  int64_t batch, bindings *outputs);
-
-#endif

@@ -3,8 +3,7 @@
  * No one step suits every function: a long one meets curvature and kinks, and a short one drowns
  * in rounding. So each probe tries a ladder of steps, and passes if any agrees. If none does, it
  * is judged at the most trustworthy step, against the noise measured in the function itself. */
-#ifndef WEFT_CLI_DIFFERENCES_H
-#define WEFT_CLI_DIFFERENCES_H
+#pragma once
 
 #include "src/cli/common/bindings.h"
 
@@ -35,5 +34,3 @@ typedef struct finding {
  * Gives the worst finding, and the number of probes. */
 weft_error *differences_check(const objective *objective, weft_tensor *x,
                               const weft_tensor *gradient, finding *worst, int *probe_count);
-
-#endif

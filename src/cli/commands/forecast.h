@@ -1,6 +1,5 @@
 /* What `weft plan --ranks` adds: the prediction for a cluster. One of no ranks adds nothing. */
-#ifndef WEFT_CLI_FORECAST_H
-#define WEFT_CLI_FORECAST_H
+#pragma once
 
 #include <jansson.h>
 
@@ -25,5 +24,3 @@ static inline json_t *json_count(double count)
 {
     return count < 0x1p62 ? json_integer((json_int_t)count) : json_real(count);
 }
-
-#endif

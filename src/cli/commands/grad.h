@@ -1,6 +1,5 @@
 /* What the two halves of `weft grad` share. */
-#ifndef WEFT_CLI_GRAD_H
-#define WEFT_CLI_GRAD_H
+#pragma once
 
 #include "src/cli/common/command.h"
 
@@ -13,5 +12,3 @@ typedef struct grad_request {
 /* For a model that computes the gradients. Prints a row for each, and fails if any differs from
  * finite differences. */
 status grad_check(const grad_request *request, const weft_model *model);
-
-#endif

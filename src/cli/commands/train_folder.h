@@ -1,7 +1,6 @@
 /* The folder that `weft train` keeps its checkpoints in. Without --checkpoint there is one beside
  * the output, from when the job is stopped until it ends. */
-#ifndef WEFT_CLI_TRAIN_FOLDER_H
-#define WEFT_CLI_TRAIN_FOLDER_H
+#pragma once
 
 #include "src/cli/common/command.h"
 
@@ -11,5 +10,3 @@ char *train_folder_name(const arguments *arguments);
 bool train_folder_has_checkpoints(const char *folder);
 /* Removes the checkpoints, and then the folder unless it holds anything else. */
 void train_folder_remove(const char *folder);
-
-#endif

@@ -1,6 +1,5 @@
 /* The CSV log of a training job: a row for each step. */
-#ifndef WEFT_CLI_TRAIN_LOG_H
-#define WEFT_CLI_TRAIN_LOG_H
+#pragma once
 
 #include "src/cli/terminal/text.h"
 
@@ -20,5 +19,3 @@ typedef struct log_row {
 status log_open(train_log *log, const char *path, int64_t steps);
 status log_write(train_log *log, const log_row *row);
 void log_close(train_log *log);
-
-#endif

@@ -1,6 +1,5 @@
 /* Lists of named tensors: a run's inputs, read from the command line's files, and its outputs. */
-#ifndef WEFT_CLI_BINDINGS_H
-#define WEFT_CLI_BINDINGS_H
+#pragma once
 
 #include "src/cli/common/command.h"
 #include "src/cli/terminal/names.h"
@@ -49,5 +48,3 @@ ports_by_name outputs_by_name(const weft_model *model);
 /* NULL when there is none of that name. */
 const weft_port *ports_find(const ports_by_name *ports, const char *name);
 void ports_free(ports_by_name *ports);
-
-#endif

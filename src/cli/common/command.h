@@ -1,6 +1,5 @@
 /* The subcommands, and the parsed command line that each of them receives. */
-#ifndef WEFT_CLI_COMMAND_H
-#define WEFT_CLI_COMMAND_H
+#pragma once
 
 #include "src/cli/terminal/text.h"
 
@@ -139,5 +138,3 @@ status command_export(const arguments *arguments);
 status command_train(const arguments *arguments);
 status command_ops(const arguments *arguments);
 status command_devices(const arguments *arguments);
-
-#endif

@@ -1,6 +1,5 @@
 /* Comparing a result with what was expected. */
-#ifndef WEFT_CLI_COMPARE_H
-#define WEFT_CLI_COMPARE_H
+#pragma once
 
 #include "weft.h"
 
@@ -15,5 +14,3 @@ typedef struct tolerance {
 /* NULL if the tensors agree, or else how they differ, for the caller to free. Types, shapes,
  * integers and infinities must be equal, and NaN equals NaN. */
 char *compare_tensors(const weft_tensor *expected, const weft_tensor *got, tolerance tolerance);
-
-#endif

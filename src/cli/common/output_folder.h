@@ -1,7 +1,6 @@
 /* The folder that receives a run's outputs. No tensor's name can lead out of it. A path that
  * names an archive, or a .npy or .pb file for a sole output, stands for that one file instead. */
-#ifndef WEFT_CLI_FOLDER_H
-#define WEFT_CLI_FOLDER_H
+#pragma once
 
 #include "src/cli/common/bindings.h"
 
@@ -27,5 +26,3 @@ weft_binding *folder_paths(const char *folder, const char *format, const binding
 void folder_free_paths(weft_binding *files, size_t count);
 /* `archive` is NULL unless all the tensors are in that one file. */
 void folder_list(const bindings *tensors, const char *archive, const weft_binding *files);
-
-#endif

@@ -1,7 +1,6 @@
 /* Keeps a command from writing over a file that it reads, or writing two things to one file. Files
  * are told apart by what they are, whatever links and paths lead to them. */
-#ifndef WEFT_CLI_OVERWRITE_H
-#define WEFT_CLI_OVERWRITE_H
+#pragma once
 
 #include "src/cli/common/command.h"
 
@@ -14,5 +13,3 @@ status overwrite_check(const arguments *arguments, const weft_model *model, cons
                        const char *role);
 /* For a command that finds its files as it goes, and writes only a trace: fails if that is this. */
 weft_error *overwrite_check_trace(const arguments *arguments, const char *path);
-
-#endif

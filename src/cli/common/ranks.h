@@ -1,6 +1,5 @@
 /* A command under mpirun or srun. Every rank runs it, and rank 0 speaks for them all. */
-#ifndef WEFT_CLI_RANKS_H
-#define WEFT_CLI_RANKS_H
+#pragma once
 
 #include "src/cli/common/command.h"
 
@@ -15,5 +14,3 @@ static inline bool is_first_rank(const arguments *arguments)
 {
     return weft_ranks_own(arguments->ranks) == 0;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* SIGHUP, SIGINT and SIGTERM while outputs are being written: they end the process as ever, but
  * leave no temporary file behind. */
-#ifndef WEFT_CLI_ENDING_H
-#define WEFT_CLI_ENDING_H
+#pragma once
 
 /* Until ending_defer, such a signal first removes this file or empty folder, if it exists. The
  * last that was named goes first. */
@@ -9,5 +8,3 @@ void ending_remove(const char *path);
 /* Such a signal waits for ending_allow, unless it comes twice. */
 void ending_defer(void);
 void ending_allow(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* A map from names to numbers, which keeps the order of first insertion. It is a JSON object,
  * since the command has those already: iterate and free it as one. Keys may be any bytes. */
-#ifndef WEFT_CLI_NAMES_H
-#define WEFT_CLI_NAMES_H
+#pragma once
 
 #include <jansson.h>
 
@@ -23,5 +22,3 @@ static inline void names_set(json_t *names, const char *name, size_t number)
     if (json_object_set_new_nocheck(names, name, json_integer((json_int_t)number)))
         must_have(NULL);
 }
-
-#endif

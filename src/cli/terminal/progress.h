@@ -4,8 +4,7 @@
  *
  * A terminal gets one line, redrawn. A log gets plain lines: the first at once, and the others
  * further and further apart, up to a minute. */
-#ifndef WEFT_CLI_PROGRESS_H
-#define WEFT_CLI_PROGRESS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -24,5 +23,3 @@ progress progress_start(const char *unit, int64_t done, int64_t total);
 void progress_update(progress *progress, int64_t done, const char *detail);
 /* Makes way for another message, and at the end. The next update draws the line again. */
 void progress_clear(progress *progress);
-
-#endif

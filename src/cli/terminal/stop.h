@@ -1,12 +1,9 @@
 /* Signals that ask a long job to save its state and end. The job looks between its steps, saves,
  * and returns STATUS_STOPPED. */
-#ifndef WEFT_CLI_STOP_H
-#define WEFT_CLI_STOP_H
+#pragma once
 
 #include <stdbool.h>
 
 /* From here on SIGTERM, SIGUSR1 and SIGINT are only noted. A second SIGINT ends the process. */
 void stop_listen(void);
 bool stop_is_requested(void);
-
-#endif

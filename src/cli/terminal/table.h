@@ -1,6 +1,5 @@
 /* Rows of text, printed in aligned columns or as Markdown. */
-#ifndef WEFT_CLI_TABLE_H
-#define WEFT_CLI_TABLE_H
+#pragma once
 
 #include "src/cli/terminal/text.h"
 
@@ -23,5 +22,3 @@ void table_print(text_table *table, const char *indent);
 void table_print_markdown(text_table *table);
 /* table_print, to any stream. */
 void table_write(text_table *table, const char *indent, FILE *stream);
-
-#endif

@@ -2,8 +2,7 @@
  * printed through here has its control characters and broken UTF-8 written as \xNN.
  *
  * Unlike the library, the command ends at once when a small allocation fails. */
-#ifndef WEFT_CLI_TEXT_H
-#define WEFT_CLI_TEXT_H
+#pragma once
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -51,5 +50,3 @@ char *text_of_seconds(double seconds);
 
 /* The length in bytes of the character at `text`, or 0 if it is not printable UTF-8. */
 size_t printable_length(const char *text);
-
-#endif

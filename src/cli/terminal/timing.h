@@ -1,6 +1,5 @@
 /* The clock, and the median of what it has measured. */
-#ifndef WEFT_CLI_TIMING_H
-#define WEFT_CLI_TIMING_H
+#pragma once
 
 #include <stddef.h>
 
@@ -8,5 +7,3 @@
 double seconds_now(void);
 /* Sorts the times, of which there is at least one. */
 double sort_for_median(double *times, size_t count);
-
-#endif
