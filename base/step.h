@@ -112,9 +112,14 @@ typedef struct epilogue {
     bool relu;    /* NaN stays NaN */
 } epilogue;
 
-/* Why a copy was made, if it was to look for NaN. With WATCH_TIES, a NaN means that the gradient of
- * an SVD or an eigendecomposition met equal values. */
-typedef enum watch { WATCH_NONE, WATCH_VALUE, WATCH_GRADIENT, WATCH_TIES } watch;
+/* Why a copy was made, if it was to look for NaN. With NAN_CHECK_TIES, a NaN means that the
+ * gradient of an SVD or an eigendecomposition met equal values. */
+typedef enum nan_check {
+    NAN_CHECK_NONE,
+    NAN_CHECK_VALUE,
+    NAN_CHECK_GRADIENT,
+    NAN_CHECK_TIES
+} nan_check;
 
 typedef struct operand {
     weft_dtype dtype;

@@ -156,7 +156,7 @@ static void pull_back(reverse_sweep *sweep, node *y)
             graph_fail(y->graph, WEFT_UNSUPPORTED, "this op has no gradient");
         node *term = adjoint_rules[y->kind](y, cotangent, i);
         if (term)
-            reverse_accumulate(sweep, y->inputs[i], emit_watch(term, WATCH_GRADIENT));
+            reverse_accumulate(sweep, y->inputs[i], emit_nan_check(term, NAN_CHECK_GRADIENT));
     }
 }
 

@@ -199,7 +199,7 @@ static node *adjoint_conv(node *y, node *cotangent, int index)
 {
     const window *window = &y->parameters->window;
     node *x = y->inputs[0];
-    int64_t groups = y->parameters->flag;
+    int64_t groups = y->parameters->groups;
     return index ? emit_conv_weights(x, cotangent, window, groups)
                  : emit_conv_transposed(cotangent, y->inputs[1], window, x->shape.dims + 1, groups);
 }
@@ -248,7 +248,7 @@ static node *sum_along(node *x, const node *y)
 static node *adjoint_softmax(node *y, node *cotangent, int index)
 {
     (void)index;
-    if (y->parameters->flag)
+    if (y->parameters->is_logarithm)
         return FORMULA("a - chain(c, exp(b))", cotangent, y, sum_along(cotangent, y));
     node *weighted = emit_binary(SCALAR_CHAIN, cotangent, y);
     return FORMULA("a - chain(c, b)", weighted, y, sum_along(weighted, y));

@@ -64,7 +64,7 @@ static node *minus_outer(node *left, node *right)
 /* gB = A^-T gX, and gA = -gB X' */
 node *adjoint_substitute(node *y, node *cotangent, int index)
 {
-    int64_t flags = y->parameters->flag;
+    int64_t flags = y->parameters->triangle;
     node *of_b = emit_substitute(emit_flip(y->inputs[0]), cotangent, flags ^ SOLVE_UPPER);
     return index ? of_b
                  : emit_triangle(minus_outer(of_b, y), flags & SOLVE_UPPER, !(flags & SOLVE_UNIT));
@@ -81,7 +81,7 @@ node *adjoint_solve(node *y, node *cotangent, int index)
 {
     if (index == 1)
         return NULL;
-    bool transposed = y->parameters->flag;
+    bool transposed = y->parameters->is_transposed;
     node *of_b = emit_solve(y->inputs[0], y->inputs[1], cotangent, !transposed);
     return index ? of_b : transposed ? minus_outer(y, of_b) : minus_outer(of_b, y);
 }
@@ -133,9 +133,9 @@ node *adjoint_determinant(node *y, node *cotangent, int index)
 {
     if (index == 1)
         return NULL;
-    if (y->parameters->flag == DETERMINANT_PLAIN)
+    if (y->parameters->determinant == DETERMINANT_PLAIN)
         return FORMULA("a * b", cotangent, cofactors(y));
-    return FORMULA(y->parameters->flag == DETERMINANT_LOG ? "a * b" : "a * c * b", cotangent,
+    return FORMULA(y->parameters->determinant == DETERMINANT_LOG ? "a * b" : "a * c * b", cotangent,
                    transposed_inverse(y->inputs[0], y->inputs[1]), y);
 }
 

@@ -74,8 +74,9 @@ static dependence of_pairs(dependence each)
 static node *zero_unless_any(node *undefined, weft_dtype dtype)
 {
     node *any = largest_of(emit_cast(undefined, dtype));
-    return emit_watch(FORMULA("where(equal(a, 0), 0, b)", any, emit_real(any->graph, dtype, NAN)),
-                      WATCH_TIES);
+    return emit_nan_check(
+        FORMULA("where(equal(a, 0), 0, b)", any, emit_real(any->graph, dtype, NAN)),
+        NAN_CHECK_TIES);
 }
 
 /* turn / gap, where `turn` is the slope of the result as two vectors rotate into each other.

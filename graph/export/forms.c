@@ -202,7 +202,7 @@ static const char *write_argreduce(exporter *exporter, node *x)
 {
     weft_node *written =
         write_on_inputs(exporter, function_of(x) == SCALAR_MIN ? "ArgMin" : "ArgMax", x, 1, NULL);
-    weft_node_set_int(written, "select_last_index", x->parameters->flag);
+    weft_node_set_int(written, "select_last_index", x->parameters->picks_last);
     return with_axis(written, x);
 }
 
@@ -257,7 +257,7 @@ static const char *write_matmul(exporter *exporter, node *x)
 
 static const char *write_softmax(exporter *exporter, node *x)
 {
-    const char *op = x->parameters->flag ? "LogSoftmax" : "Softmax";
+    const char *op = x->parameters->is_logarithm ? "LogSoftmax" : "Softmax";
     return with_axis(write_on_inputs(exporter, op, x, 1, NULL), x);
 }
 
@@ -352,7 +352,7 @@ static const char *write_fold(exporter *exporter, node *x)
 static node *conv_as_product(const node *x)
 {
     node *taps = taps_of(x, 0), *weights = x->inputs[1];
-    int64_t groups = x->parameters->flag, rows = taps->shape.dims[0];
+    int64_t groups = x->parameters->groups, rows = taps->shape.dims[0];
     int64_t size = taps->shape.dims[1], channels = taps->shape.dims[2] / groups;
     taps = emit_move_axis(emit_reshape(taps, SHAPE(rows, size, groups, channels)), 2, 0);
     weights =
@@ -385,7 +385,7 @@ static const char *write_conv(exporter *exporter, node *x)
     weft_node_set_ints(conv, "strides", window->stride, (size_t)rank);
     weft_node_set_ints(conv, "dilations", window->dilation, (size_t)rank);
     weft_node_set_ints(conv, "pads", pads, 2 * (size_t)rank);
-    weft_node_set_int(conv, "group", x->parameters->flag);
+    weft_node_set_int(conv, "group", x->parameters->groups);
     node *result = opaque_input(exporter, x->dtype, &emit_move_axis(x, rank + 1, 1)->shape);
     write_known(exporter, result, conv->outputs[0]);
     return write_value(exporter, emit_move_axis(result, 1, rank + 1));

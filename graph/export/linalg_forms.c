@@ -124,7 +124,7 @@ static node *substituted(exporter *exporter, node *a, node *b, int64_t flags)
 const char *write_substitute(exporter *exporter, node *x)
 {
     return write_value(exporter,
-                       substituted(exporter, x->inputs[0], x->inputs[1], x->parameters->flag));
+                       substituted(exporter, x->inputs[0], x->inputs[1], x->parameters->triangle));
 }
 
 /* The state has the form of the result, whose last two columns are swapped with their rows. */
@@ -158,7 +158,7 @@ const char *write_solve(exporter *exporter, node *x)
 {
     node *lu = x->inputs[1], *b = x->inputs[2], *factors = emit_columns(lu, 0, rows_of(lu));
     node *order = emit_cast(emit_columns(lu, rows_of(lu), 1), WEFT_INT64);
-    if (!x->parameters->flag) {
+    if (!x->parameters->is_transposed) {
         b = substituted(exporter, factors, rows_in_order(b, order), SOLVE_UNIT);
         return write_value(exporter, substituted(exporter, factors, b, SOLVE_UPPER));
     }
@@ -171,7 +171,7 @@ const char *write_determinant(exporter *exporter, node *x)
 {
     node *lu = x->inputs[1], *pivots = emit_diagonal(lu);
     axis_set rows = 1U << row_axis(lu);
-    if (x->parameters->flag == DETERMINANT_LOG)
+    if (x->parameters->determinant == DETERMINANT_LOG)
         return write_value(exporter, emit_reduce(SCALAR_ADD, FORMULA("log(abs(a))", pivots), rows));
     node *sign = emit_columns(emit_rows(lu, 0, 1), rows_of(lu) + 1, 1);
     return write_value(exporter, FORMULA("a * b", emit_reduce(SCALAR_MUL, pivots, rows), sign));

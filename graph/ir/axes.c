@@ -66,7 +66,7 @@ static int conv_axis(const node *y, int input, int axis)
 {
     if (input == 0)
         return image_axis(y, axis);
-    return axis == y->shape.rank - 1 && y->parameters->flag == 1 ? 0 : NO_AXIS;
+    return axis == y->shape.rank - 1 && y->parameters->groups == 1 ? 0 : NO_AXIS;
 }
 
 static int pool_axis(const node *y, int input, int axis)

@@ -55,9 +55,9 @@ node *emit_concat_tiles(node *const *parts, size_t count, int axis);
 node *emit_variable(node *x);
 /* The same values, in memory of their own. */
 node *emit_copy(node *x);
-/* A copy that fails the run if it holds a NaN. Apart from WATCH_TIES it is x itself, unless the
+/* A copy that fails the run if it holds a NaN. Apart from NAN_CHECK_TIES it is x itself, unless the
  * graph watches for NaN. */
-node *emit_watch(node *x, watch watch);
+node *emit_nan_check(node *x, nan_check nan_check);
 
 /* Elementwise. Arguments broadcast by NumPy's rule, and must have one type. See also formula.h. */
 

@@ -115,7 +115,7 @@ node *emit_argreduce(scalar_id combine, node *x, int axis, bool last)
     weft_shape shape = x->shape;
     shape.dims[axis] = 1;
     return emit_from(NODE_ARGREDUCE, x, WEFT_INT64, &shape,
-                     &(node_parameters){.function = combine, .axis = axis, .flag = last});
+                     &(node_parameters){.function = combine, .axis = axis, .picks_last = last});
 }
 
 node *emit_prefix(node *x, int axis)
@@ -135,7 +135,7 @@ node *emit_softmax(node *x, int axis, bool logarithm)
 {
     emit_check_type(x, DTYPES_REAL);
     return emit_from(NODE_SOFTMAX, x, x->dtype, &x->shape,
-                     &(node_parameters){.axis = axis, .flag = logarithm});
+                     &(node_parameters){.axis = axis, .is_logarithm = logarithm});
 }
 
 node *emit_normalize(node *x, double epsilon)

@@ -75,7 +75,7 @@ node *emit_cholesky(node *a)
 node *emit_substitute(node *a, node *b, int64_t flags)
 {
     return emit_matrix_node(NODE_SUBSTITUTE, (node *[]){a, b}, 2, rows_of(b), columns_of(b),
-                            (node_parameters){.flag = flags});
+                            (node_parameters){.triangle = flags});
 }
 
 node *emit_lu(node *a)
@@ -86,7 +86,7 @@ node *emit_lu(node *a)
 node *emit_solve(node *a, node *lu, node *b, bool transposed)
 {
     return emit_matrix_node(NODE_SOLVE, (node *[]){a, lu, b}, 3, rows_of(b), columns_of(b),
-                            (node_parameters){.flag = transposed});
+                            (node_parameters){.is_transposed = transposed});
 }
 
 node *emit_determinant(node *a, node *lu, determinant_kind kind)
@@ -95,7 +95,7 @@ node *emit_determinant(node *a, node *lu, determinant_kind kind)
     if (!rows_of(a))
         return emit_fill(a->graph, a->dtype, &shape, kind != DETERMINANT_LOG);
     return emit_matrix_node(NODE_DETERMINANT, (node *[]){a, lu}, 2, 1, 1,
-                            (node_parameters){.flag = kind});
+                            (node_parameters){.determinant = kind});
 }
 
 node *emit_qr(node *a)

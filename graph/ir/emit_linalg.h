@@ -50,12 +50,6 @@ node *emit_lu(node *a);
 /* The x of a x = b, or of a' x = b. `lu` is a's. */
 node *emit_solve(node *a, node *lu, node *b, bool transposed);
 
-typedef enum determinant_kind {
-    DETERMINANT_PLAIN,
-    DETERMINANT_LOG,    /* the logarithm of its magnitude */
-    DETERMINANT_REGULAR /* as plain, but its gradient fails on a singular matrix */
-} determinant_kind;
-
 /* As [1, 1]. */
 node *emit_determinant(node *a, node *lu, determinant_kind kind);
 /* For m >= n: Q [m, n], over R [n, n]. */

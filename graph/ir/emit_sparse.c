@@ -10,7 +10,7 @@ node *emit_sparse(node *values, node *places, const weft_shape *shape)
                   .shape = zeros->shape,
                   .input_count = 3,
                   .inputs = (node *[]){zeros, places, values},
-                  .parameters = &(node_parameters){.function = SCALAR_CAST, .flag = true}};
+                  .parameters = &(node_parameters){.function = SCALAR_CAST, .is_sparse = true}};
     return emit_reshape(emit_node(values->graph, &draft), shape);
 }
 
@@ -30,7 +30,7 @@ static bool find_entries(node *matrix, entries *found)
     if (x->shape.rank != 2 || x->kind != NODE_RESHAPE)
         return false;
     const node *scatter = x->inputs[0];
-    if (scatter->kind != NODE_SCATTER || !scatter->parameters->flag)
+    if (scatter->kind != NODE_SCATTER || !scatter->parameters->is_sparse)
         return false;
     node *width = emit_integer(x->graph, WEFT_INT64, x->shape.dims[1]);
     found->values = emit_cast(scatter->inputs[2], matrix->dtype);

@@ -169,7 +169,7 @@ static node *concat(node *const *parts, size_t count, int axis, bool of_tiles)
         size_t joined = 0;
         for (size_t i = 0; i < left; i += width)
             level[joined++] = concat_few(level + i, left - i < width ? left - i : width,
-                                         &(node_parameters){.axis = axis, .flag = of_tiles});
+                                         &(node_parameters){.axis = axis, .is_of_tiles = of_tiles});
         left = joined;
     }
     return left ? level[0] : parts[0];
@@ -195,11 +195,12 @@ node *emit_variable(node *x)
     return emit_view(NODE_VARIABLE, x, &x->shape, NULL);
 }
 
-node *emit_watch(node *x, watch watch)
+node *emit_nan_check(node *x, nan_check nan_check)
 {
-    bool is_wanted = x->graph->settings.watch_nan || watch == WATCH_TIES;
+    bool is_wanted = x->graph->settings.checks_nan || nan_check == NAN_CHECK_TIES;
     if (!is_wanted || x->kind == NODE_SEQUENCE || !dtype_in(x->dtype, DTYPES_FLOATING))
         return x;
-    node *copy = emit_view(NODE_COPY, emit_widen(x), &x->shape, &(node_parameters){.flag = watch});
+    node *copy =
+        emit_view(NODE_COPY, emit_widen(x), &x->shape, &(node_parameters){.nan_check = nan_check});
     return emit_cast(copy, x->dtype);
 }

@@ -96,7 +96,7 @@ node *emit_conv(node *x, node *weights, const window *window, const int64_t *pos
     node_parameters parameters = checked_window(x, window, 2);
     check_weights(x, weights, window, groups);
     check_channels(x, channels_of(weights), groups);
-    parameters.flag = groups;
+    parameters.groups = groups;
     return emit_windowed(NODE_CONV, x, weights,
                          image_shape(x->shape.dims[0], window, positions, weights->shape.dims[0]),
                          &parameters);

@@ -37,14 +37,29 @@ typedef enum node_kind {
     NODE_KIND_COUNT
 } node_kind;
 
-/* Has no padding, so that it can be digested. What a kind does not use is zero. */
+typedef enum determinant_kind {
+    DETERMINANT_PLAIN,
+    DETERMINANT_LOG,    /* the logarithm of its magnitude */
+    DETERMINANT_REGULAR /* as plain, but its gradient fails on a singular matrix */
+} determinant_kind;
+
+/* What a node computes, beyond its kind and its inputs. The struct has no padding, so that it can
+ * be digested. The fields that a kind does not use are zero. */
 typedef struct node_parameters {
-    int64_t function; /* a scalar_id: a map's function, or how to combine */
-    int64_t axis;     /* concat, gather, scatter; an axis_set for reduce; an input's index */
-    /* argreduce: last; softmax: logarithm; conv: groups; copy: a watch; scatter: it spells out a
-     * sparse tensor; matmul, concat: of tiles (tiles.h); attention, solves: their own bits */
-    int64_t flag;
-    double epsilon; /* normalize; attention: the scale */
+    int64_t function;    /* a scalar_id: a map's function, or how to combine */
+    int64_t axis;        /* concat, gather, scatter; an axis_set for reduce; an input's index */
+    int64_t groups;      /* conv */
+    int64_t triangle;    /* substitute: SOLVE_UPPER and SOLVE_UNIT */
+    nan_check nan_check; /* copy */
+    determinant_kind determinant; /* determinant */
+    bool picks_last;              /* argreduce: of equal elements, the last one wins */
+    bool is_logarithm;            /* softmax */
+    bool is_sparse;               /* scatter: it spells out a sparse tensor */
+    bool is_of_tiles;   /* matmul, concat: its inputs are tiles of a grid (graph/tiled/grid.h) */
+    bool is_recomputed; /* map: keeps a second computation apart from the first, equal node */
+    bool is_transposed; /* solve */
+    bool hides, clears_nan; /* attention: as in a step */
+    double epsilon;         /* normalize; attention: the scale */
     union {
         struct {
             int64_t start[MAX_RANK], step[MAX_RANK]; /* slice, embed */
@@ -55,8 +70,6 @@ typedef struct node_parameters {
         custom_output custom;
     };
 } node_parameters;
-
-enum { ATTENTION_CLEARS = 1, ATTENTION_HIDES = 2 }; /* in its flag */
 
 /* Where a node belongs among the ranks: its place in a grid of tiles, counted from 1. With row 0 it
  * has no site. With column 0 it is one of a list, and has a rank to itself. With COLUMN_CYCLIC it
@@ -95,7 +108,7 @@ struct node {
 
 typedef struct graph_settings {
     bool simplify;       /* whether emit.h applies its rewrites */
-    bool watch_nan;      /* whether emit_watch does anything */
+    bool checks_nan;     /* whether emit_nan_check does anything */
     size_t memory_limit; /* for the arena, and the graph's `other_bytes` */
     int64_t tile;        /* the longest tile of a tile algorithm, or 0 */
     bool fold;           /* whether constant nodes will be computed apart, by plans of their own */

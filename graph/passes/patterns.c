@@ -206,7 +206,7 @@ node *idiom_log_softmax(node *x)
 static bool is_large_softmax(const node *x)
 {
     int last = x->shape.rank - 1;
-    return x->kind == NODE_SOFTMAX && !x->parameters->flag && x->parameters->axis == last &&
+    return x->kind == NODE_SOFTMAX && !x->parameters->is_logarithm && x->parameters->axis == last &&
            last > 0 && x->shape.dims[last - 1] >= FEWEST_QUERIES &&
            shape_span(&x->shape, last - 1, last + 1) >= FEWEST_SCORES;
 }
@@ -318,8 +318,8 @@ node *idiom_attention(node *x)
     node *keys = keys_by_rows(mildly_unscaled(found.product->inputs[1], &found.scale));
     node *inputs[] = {heads_inside(queries), heads_inside(keys), heads_inside(x->inputs[1]),
                       found.mask ? heads_inside(emit_reshape(found.mask, shape)) : NULL};
-    node_parameters parameters = {.flag = clears * ATTENTION_CLEARS + found.hides * ATTENTION_HIDES,
-                                  .epsilon = found.scale};
+    node_parameters parameters = {
+        .hides = found.hides, .clears_nan = clears, .epsilon = found.scale};
     node draft = {.kind = NODE_ATTENTION,
                   .dtype = x->dtype,
                   .shape = heads_inside(x)->shape,

@@ -115,8 +115,7 @@ static bool choose(const pass *pass, node *const *nodes, size_t count)
     return has_any;
 }
 
-/* A map's flag means nothing, but makes it another node than the first.
- * NOLINTNEXTLINE(misc-no-recursion): it goes no deeper than DEEPEST */
+/* NOLINTNEXTLINE(misc-no-recursion): it goes no deeper than DEEPEST */
 static node *compute_again(const pass *pass, const node *x, int depth)
 {
     note *own = &pass->notes[x->id];
@@ -128,10 +127,10 @@ static node *compute_again(const pass *pass, const node *x, int depth)
     for (int i = 0; i < x->input_count; i++)
         inputs[i] = compute_again(pass, x->inputs[i], depth + 1);
     node draft = *x;
-    node_parameters flagged = {.flag = 1};
+    node_parameters second = {.is_recomputed = true};
     if (x->kind == NODE_MAP) {
-        flagged.function = x->parameters->function;
-        draft.parameters = &flagged;
+        second.function = x->parameters->function;
+        draft.parameters = &second;
     }
     own->again = graph_copy_node(pass->into, &draft, inputs);
     own->again->has_twin = own->copy->has_twin = true;

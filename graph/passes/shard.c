@@ -54,7 +54,7 @@ static node *conv_shard(node *conv, int place, int64_t first, int64_t count)
 {
     node *x = conv->inputs[0], *weights = conv->inputs[1];
     int last = x->shape.rank - 1;
-    int64_t groups = conv->parameters->flag;
+    int64_t groups = conv->parameters->groups;
     if (groups > 1) {
         int64_t filters = weights->shape.dims[0] / groups, channels = weights->shape.dims[last];
         groups = count / filters;
@@ -73,7 +73,7 @@ static node *shard_weights(node *whole)
     int last = whole->shape.rank - 1;
     int64_t length = whole->shape.dims[last];
     bool is_conv = whole->kind == NODE_CONV;
-    int64_t groups = is_conv ? whole->parameters->flag : 1;
+    int64_t groups = is_conv ? whole->parameters->groups : 1;
     int shards = whole->graph->settings.shards;
     if (!is_sharded(whole->inputs[1]))
         return whole;

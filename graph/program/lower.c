@@ -309,7 +309,7 @@ static void lower_statement(stage_builder *builder, const statement *statement)
         if (statement->outputs[i] && !op.outputs[i])
             graph_fail(graph, WEFT_UNSUPPORTED, "output %zu is not supported", i);
         if (statement->outputs[i])
-            bind(builder, statement->outputs[i], emit_watch(op.outputs[i], WATCH_VALUE));
+            bind(builder, statement->outputs[i], emit_nan_check(op.outputs[i], NAN_CHECK_VALUE));
     }
 }
 /* NOLINTEND(misc-no-recursion) */

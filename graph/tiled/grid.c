@@ -46,7 +46,7 @@ node *tile_add_product(node *sum, node *a, node *b, bool among_many)
         return sum;
     node *product = among_many && a->shape.rank == 2
                         ? emit_matrix_node(NODE_MATMUL, (node *[]){a, b}, 2, rows_of(a),
-                                           columns_of(b), (node_parameters){.flag = true})
+                                           columns_of(b), (node_parameters){.is_of_tiles = true})
                         : emit_matmul(a, b);
     return tile_is_zero(sum) ? product : emit_binary(SCALAR_ADD, product, sum);
 }
@@ -65,7 +65,7 @@ bool tiles_are_joined(const node *x)
 {
     while (x->kind == NODE_TRANSPOSE || x->kind == NODE_RESHAPE)
         x = x->inputs[0];
-    return x->kind == NODE_CONCAT && x->parameters->flag;
+    return x->kind == NODE_CONCAT && x->parameters->is_of_tiles;
 }
 
 grid grid_create(graph *graph, int64_t rows, int64_t columns)

@@ -6,7 +6,7 @@
 static node *substitute_tile(node *a, node *b, int64_t flags, int64_t first_pivot)
 {
     return emit_matrix_node(NODE_SUBSTITUTE, (node *[]){a, b}, 2, rows_of(b), columns_of(b),
-                            (node_parameters){.axis = first_pivot, .flag = flags});
+                            (node_parameters){.axis = first_pivot, .triangle = flags});
 }
 
 enum { DIAGONAL_BANDS = 3, BAND_MULTIPLE = 96, FEW_WORKERS = 8 };
@@ -116,7 +116,7 @@ static node *substitute(node *a, node *b, int64_t flags)
 
 node *expand_substitute(node *whole)
 {
-    return substitute(whole->inputs[0], whole->inputs[1], whole->parameters->flag);
+    return substitute(whole->inputs[0], whole->inputs[1], whole->parameters->triangle);
 }
 
 /* `order` is a column of row numbers. */
@@ -222,7 +222,7 @@ node *expand_solve(node *whole)
 {
     node *lu = whole->inputs[1];
     node *b = whole->inputs[2];
-    if (!whole->parameters->flag)
+    if (!whole->parameters->is_transposed)
         return substitute(lu, substitute(lu, take_rows(b, order_of(lu)), SOLVE_UNIT), SOLVE_UPPER);
     node *flipped = emit_flip(lu);
     node *x = substitute(flipped, substitute(flipped, b, 0), SOLVE_UPPER | SOLVE_UNIT);
@@ -238,7 +238,7 @@ node *expand_determinant(node *whole)
     node *lu = whole->inputs[1];
     node *pivots = tiled_diagonal(lu);
     axis_set rows = 1U << (lu->shape.rank - 2);
-    if (whole->parameters->flag == DETERMINANT_LOG)
+    if (whole->parameters->determinant == DETERMINANT_LOG)
         return emit_reduce(SCALAR_ADD, FORMULA("log(abs(a))", pivots), rows);
     return FORMULA("a * b", emit_reduce(SCALAR_MUL, pivots, rows), sign_of(lu));
 }

@@ -37,10 +37,10 @@ view place_copy(layout *layout, const view *source, const int *order)
     return place_copy_as(layout, source, order, source->operand.dtype);
 }
 
-static view place_watch(layout *layout, node *x)
+static view place_nan_check(layout *layout, node *x)
 {
     view result = place_copy_as(layout, input_view(layout, x, 0), NULL, x->dtype);
-    result.buffer->writer->watch = (watch)x->parameters->flag;
+    result.buffer->writer->nan_check = x->parameters->nan_check;
     return result;
 }
 
@@ -64,7 +64,7 @@ static view place_reduction(layout *layout, node *x)
     int outer = order_with_inner(source, x->kind == NODE_REDUCE ? axis : 1 << axis, order);
     view result;
     job *job = add_job(layout, x, order, 1, &result);
-    job->step.last = x->parameters->flag;
+    job->step.last = x->parameters->picks_last;
     job->step.operands[0].shape.rank = outer;
     add_permuted(job, source, order);
     operands_merge_axes(&job->step.operands[1], 1, outer, x->shape.rank, 1);
@@ -85,7 +85,7 @@ static view place_rows(layout *layout, node *x)
         source = place_copy(layout, &source, order);
     view result;
     job *job = add_job(layout, x, order, 1, &result);
-    job->step.logarithm = x->parameters->flag;
+    job->step.logarithm = x->parameters->is_logarithm;
     job->step.epsilon = x->parameters->epsilon;
     add_permuted(job, &source, order);
     job_set_outer(job, outer);
@@ -124,9 +124,9 @@ static view place_along_axis(layout *layout, node *x)
         if (node_count(x->inputs[i]) > node_count(x->inputs[largest]))
             largest = i;
     int order[MAX_RANK];
-    view_memory_order(x->parameters->flag ? &(view){.operand.shape = x->shape}
-                                          : input_view(layout, x, largest),
-                      order);
+    bool is_row_major = x->parameters->is_of_tiles || x->parameters->is_sparse;
+    view_memory_order(
+        is_row_major ? &(view){.operand.shape = x->shape} : input_view(layout, x, largest), order);
     view result;
     job *job = add_job(layout, x, order, x->input_count, &result);
     for (int i = 0; i < x->input_count; i++)
@@ -189,7 +189,7 @@ static view place_matmul(layout *layout, node *x)
     job *job = add_unmerged_job(layout, x, outer, &result);
     job_add_operand(job, input_view(layout, x, 0), outer);
     job_add_operand(job, input_view(layout, x, 1), outer - 1);
-    job->is_tile = x->parameters && x->parameters->flag;
+    job->is_tile = x->parameters && x->parameters->is_of_tiles;
     job->weights = outer == 1 && x->inputs[1]->constant ? x->inputs[1] : NULL;
     return result;
 }
@@ -200,8 +200,8 @@ static view place_attention(layout *layout, node *x)
     view result;
     job *job = add_unmerged_job(layout, x, outer, &result);
     job->step.scale = x->parameters->epsilon;
-    job->step.hides = x->parameters->flag & ATTENTION_HIDES;
-    job->step.clears_nan = x->parameters->flag & ATTENTION_CLEARS;
+    job->step.hides = x->parameters->hides;
+    job->step.clears_nan = x->parameters->clears_nan;
     for (int i = 0; i < x->input_count; i++)
         job_add_operand(job, input_view(layout, x, i), outer - (i == 1 || i == 2));
     return result;
@@ -226,7 +226,7 @@ static view place_window(layout *layout, node *x)
     job->step.window = *window;
     job_add_operand(job, &source, 1 + (rows_are_outer && !needs_halo));
     if (x->kind == NODE_CONV) {
-        job->step.groups = x->parameters->flag;
+        job->step.groups = x->parameters->groups;
         job_add_operand(job, input_view(layout, x, 1), 0);
         job->weights = x->inputs[1]->constant ? x->inputs[1] : NULL;
     }
@@ -239,8 +239,8 @@ static view place_panel(layout *layout, node *x)
     view result;
     job *job = add_job(layout, x, NULL, x->input_count, &result);
     job->step.first_pivot = x->parameters->axis;
-    job->step.upper = x->parameters->flag & SOLVE_UPPER;
-    job->step.unit = x->parameters->flag & SOLVE_UNIT;
+    job->step.upper = x->parameters->triangle & SOLVE_UPPER;
+    job->step.unit = x->parameters->triangle & SOLVE_UNIT;
     for (int i = 0; i < x->input_count; i++)
         add_permuted(job, input_view(layout, x, i), NULL);
     job_set_outer(job, x->shape.rank - 2);
@@ -274,7 +274,7 @@ static view place_custom(layout *layout, node *x)
 view place_primitive(layout *layout, node *x)
 {
     static view (*const rules[PRIMITIVE_COUNT])(struct layout *, node *) = {
-        [NODE_COPY] = place_watch,          [NODE_CONCAT] = place_along_axis,
+        [NODE_COPY] = place_nan_check,      [NODE_CONCAT] = place_along_axis,
         [NODE_EMBED] = place_embed,         [NODE_REDUCE] = place_reduction,
         [NODE_ARGREDUCE] = place_reduction, [NODE_PREFIX] = place_rows,
         [NODE_GATHER] = place_gather,       [NODE_SCATTER] = place_along_axis,

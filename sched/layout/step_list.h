@@ -39,7 +39,7 @@ struct job {
     buffer **buffers; /* for each operand */
     int64_t *offsets;
     const weft_node *origin;
-    watch watch;
+    nan_check nan_check;
     site site;
     bool is_tile;    /* one of a tile algorithm's many products, which is not cut further */
     int64_t leading; /* the length of its first outer axis above 1, before axes were merged */

@@ -21,7 +21,7 @@ static int list_views(const node *x, const node **chain)
 
 bool stored_is_part(const node *x)
 {
-    if (x->kind != NODE_COPY || x->parameters->flag || !x->shape.rank || !node_count(x))
+    if (x->kind != NODE_COPY || x->parameters->nan_check || !x->shape.rank || !node_count(x))
         return false;
     const node *chain[LONGEST_CHAIN + 1];
     const node *source = chain[list_views(x, chain)];

@@ -29,7 +29,7 @@ static bool *find_hoisted(graph *graph, const job_list *list)
 void jobs_hoist_outputs(graph *graph, job_list *list)
 {
     /* The first node to make a NaN is the first in the model's order. */
-    if (graph->settings.watch_nan)
+    if (graph->settings.checks_nan)
         return;
     const bool *is_hoisted = find_hoisted(graph, list);
     /* Chain i + 1 starts with job i, if that stays. Chain 0 comes before them all. */

@@ -34,7 +34,7 @@ void assign_fail(graph *graph, const step *step, kind_set kinds)
 static kind_set capable_kinds(const job *job, const weft_options *options, const fleet *fleet)
 {
     /* Only the CPU looks at a watched copy. */
-    kind_set kinds = job->watch ? fleet->kinds & KIND_BIT(DEVICE_CPU) : fleet->kinds;
+    kind_set kinds = job->nan_check ? fleet->kinds & KIND_BIT(DEVICE_CPU) : fleet->kinds;
     for (int i = 0; i < fleet->count; i++) {
         const accelerator *member = fleet->members[i];
         kernel_limits limits = options->limits;

@@ -80,7 +80,7 @@ void jobs_order(graph *graph, job_list *list)
                          graph_alloc(graph, list->count, sizeof(bool)),
                          graph_alloc(graph, list->count, sizeof(int))};
     /* The first node to make a NaN is the first in the model's order. */
-    bool may_move = !graph->settings.watch_nan;
+    bool may_move = !graph->settings.checks_nan;
     for (size_t i = 0; i < list->count; i++) {
         job *job = list->jobs[i];
         job->work = job_work(job);

@@ -375,7 +375,7 @@ static void thin(void *context)
 static node *const *thinned_outputs(planner *planner)
 {
     const function *original = planner->original;
-    if (!planner->options->rewrites || !planner->fold || original->graph->settings.watch_nan)
+    if (!planner->options->rewrites || !planner->fold || original->graph->settings.checks_nan)
         return original->outputs;
     planner->thinned = graph_create(original->graph->settings);
     graph_require(planner->graph, planner->thinned);

@@ -14,7 +14,7 @@ typedef struct variant {
     const kernel *kernel;
     void *state;
     const weft_node *origin;
-    watch watch;
+    nan_check nan_check;
     uint32_t packed;               /* a bit for each operand that the kernel has its own copy of */
     size_t first_held, held_count; /* those copies, among the plan's held weights */
     double saving;                 /* as in kernel_setup */

@@ -147,7 +147,7 @@ const variant *variant_for(planner *planner, const job *job, const box *box, dev
     if (variant)
         return variant;
     variant = planner_keep(planner, NULL, 1, sizeof *variant);
-    *variant = (struct variant){box->step, .origin = job->origin, .watch = job->watch};
+    *variant = (struct variant){box->step, .origin = job->origin, .nan_check = job->nan_check};
     step *step = &variant->step;
     step->operands =
         planner_keep(planner, box->operands, (size_t)step->operand_count, sizeof(operand));

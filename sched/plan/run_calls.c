@@ -7,15 +7,15 @@
 static weft_error *look_for_nan(const variant *variant, const void *data)
 {
     static const char *const meanings[] = {
-        [WATCH_VALUE] = "its result holds a NaN",
-        [WATCH_GRADIENT] = "its gradient holds a NaN",
-        [WATCH_TIES] =
+        [NAN_CHECK_VALUE] = "its result holds a NaN",
+        [NAN_CHECK_GRADIENT] = "its gradient holds a NaN",
+        [NAN_CHECK_TIES] =
             "its gradient is not defined here: two of its values are equal up to "
             "rounding, or a singular value is 0, and the result depends on their vectors"};
     const operand *result = &variant->step.operands[0];
     for (int64_t i = 0, count = shape_count(&result->shape); i < count; i++)
         if (isnan(element_real(result->dtype, data, i)))
-            return error_new(WEFT_NUMERIC, "%s", meanings[variant->watch]);
+            return error_new(WEFT_NUMERIC, "%s", meanings[variant->nan_check]);
     return NULL;
 }
 
@@ -47,7 +47,7 @@ weft_error *piece_run(const planned_cluster *cluster, const piece *piece, char *
         }
         weft_error *error = run_kernel(
             variant->kernel, &(kernel_call){&variant->step, data, variant->state, kernel_scratch});
-        if (!error && variant->watch)
+        if (!error && variant->nan_check)
             error = look_for_nan(variant, data[0]);
         if (error)
             return model_node_context(error, variant->origin);
