@@ -43,7 +43,7 @@ weft_error *weft_error_create(weft_code code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    /* Inside weft, an error whose code is WEFT_OK stops work without failing it. */
+    /* A failure must not have the code of success. */
     weft_error *error = error_newv(code == WEFT_OK ? WEFT_INVALID : code, format, arguments);
     va_end(arguments);
     return error;

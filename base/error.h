@@ -15,6 +15,10 @@
             return try_error;                                                                      \
     } while (0)
 
+/* The code of an error that unwinds work without failing it, as when lowering or a dry run needs a
+ * value that is not there. Whoever started the work frees the error: no user sees this code. */
+#define ERROR_STOPPED ((weft_code)-1)
+
 weft_error *error_new(weft_code code, const char *format, ...) PRINTF_LIKE(2)
     __attribute__((returns_nonnull));
 weft_error *error_newv(weft_code code, const char *format, va_list arguments)

@@ -42,7 +42,7 @@ static _Noreturn void interrupt(stage_builder *builder, node *question)
 {
     builder->interrupted = true;
     builder->question = question;
-    graph_fail(builder->graph, WEFT_OK, "interrupted");
+    graph_fail(builder->graph, ERROR_STOPPED, "interrupted");
 }
 
 static node *add_input(stage_builder *builder, size_t slot, size_t item, weft_dtype dtype)

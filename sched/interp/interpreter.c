@@ -138,7 +138,7 @@ weft_error *runtime_read(runtime *runtime, tensor *tensor, const void **data)
 {
     TRY(executor_fetch(&runtime->executor, tensor));
     *data = tensor->data;
-    return *data ? NULL : error_new(WEFT_OK, "a dry run has no values");
+    return *data ? NULL : error_new(ERROR_STOPPED, "a dry run has no values");
 }
 
 weft_error *target_fit(runtime *runtime, size_t slot, weft_tensor *target, weft_dtype dtype,

@@ -44,8 +44,8 @@ typedef struct runtime {
     frame_slot *frame; /* by slot */
     size_t *used_slots;
     size_t used_count, used_capacity;
-    /* A dry run computes nothing: its tensors have types and shapes alone, and it stops with a
-     * WEFT_OK error where it would need more. */
+    /* A dry run computes nothing: its tensors have types and shapes alone, and it ends with
+     * ERROR_STOPPED where it would need more. */
     bool is_dry;
     bool has_guessed;              /* a shape, so that a later error may be no fault of the model */
     weft_plan_info *outline;       /* which a dry run adds its plans to, or NULL */

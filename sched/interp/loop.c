@@ -201,7 +201,7 @@ static weft_error *start_loop(sweep *sweep, value *inputs)
 static weft_error *pretend(sweep *sweep)
 {
     if (sweep->loop->emitted_count)
-        return error_new(WEFT_OK, "a dry run cannot count iterations");
+        return error_new(ERROR_STOPPED, "a dry run cannot count iterations");
     TRY(sweep_step(sweep));
     sweep->loop->runtime->has_guessed = true;
     return NULL;

@@ -102,7 +102,7 @@ weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_
         runtime->outline->is_cut_short = error;
         runtime->outline->counts_loops_once = runtime->has_guessed;
     }
-    if (weft_error_code(error) == WEFT_OK || runtime->has_guessed) {
+    if (weft_error_code(error) == ERROR_STOPPED || runtime->has_guessed) {
         weft_error_free(error);
         error = NULL;
     }
