@@ -113,16 +113,16 @@ typedef enum scalar_id {
 
 enum { MAX_ARITY = 3 };
 
-typedef struct scalar_row {
+typedef struct scalar_entry {
     const char *name;
     int arity;
     dtype_set types;
     bool gives_bool;
     int cost;
     const char *derivatives[MAX_ARITY];
-} scalar_row;
+} scalar_entry;
 
-extern const scalar_row scalar_rows[SCALAR_COUNT];
+extern const scalar_entry scalar_table[SCALAR_COUNT];
 
 /* Wraps like repeated multiplication. A negative power is 0, unless the base is 1 or -1. */
 static inline uint64_t scalar_integer_power(uint64_t base, uint64_t power, bool negative)

@@ -45,7 +45,7 @@ static weft_error *show_map(const visitor *visitor, weft_dtype dtype)
     sampler map = {{PRIMITIVE_MAP, 1, COUNT_OF(map.operands), map.operands, map.program},
                    {{dtype}, {dtype}, {dtype}}};
     for (scalar_id function = 0; function < SCALAR_WHERE; function++) {
-        const scalar_row *row = &scalar_rows[function];
+        const scalar_entry *row = &scalar_table[function];
         int before = last_value(&map);
         if (!dtype_in(dtype, row->types))
             continue;

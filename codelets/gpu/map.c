@@ -50,7 +50,7 @@ static digest key_of(const step *step)
         const instruction *instruction = &step->program[i];
         words[count++] = instruction->function;
         words[count++] = instruction->dtype;
-        for (int j = 0; j < scalar_rows[instruction->function].arity; j++)
+        for (int j = 0; j < scalar_table[instruction->function].arity; j++)
             words[count++] = instruction->arguments[j];
     }
     return digest_of(words, count * sizeof *words);

@@ -85,7 +85,7 @@ static void put_function(writer *out, scalar_id function, weft_dtype dtype)
     if (function >= COUNT_OF(expressions) || dtype_in(dtype, out->defined[function]))
         return;
     out->defined[function] |= DTYPE_BIT(dtype);
-    const scalar_row *row = &scalar_rows[function];
+    const scalar_entry *row = &scalar_table[function];
     const char *result = row->gives_bool ? "uint8_t" : "T";
     put(out, "#define T %s\nFUNCTION %s %s_%s(", types[dtype].name, result, row->name,
         weft_dtype_name(dtype));
@@ -144,7 +144,7 @@ static void put_cast(writer *out, weft_dtype to, weft_dtype from, int value)
 static void put_expression(writer *out, const step *step, const instruction *instruction)
 {
     const int *arguments = instruction->arguments;
-    const scalar_row *row = &scalar_rows[instruction->function];
+    const scalar_entry *row = &scalar_table[instruction->function];
     weft_dtype dtype = step_value_dtype(step, arguments[0]);
     if (instruction->function == SCALAR_WHERE) {
         put(out, "v%d ? v%d : v%d", arguments[0], arguments[1], arguments[2]);

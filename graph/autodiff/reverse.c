@@ -152,9 +152,9 @@ static void pull_back(reverse_sweep *sweep, node *y)
     for (int i = 0; i < y->input_count && cotangent; i++) {
         if (!reverse_is_active(sweep, y->inputs[i]))
             continue;
-        if (!adjoint_rules[y->kind])
+        if (!vjp_rules[y->kind])
             graph_fail(y->graph, WEFT_UNSUPPORTED, "this op has no gradient");
-        node *term = adjoint_rules[y->kind](y, cotangent, i);
+        node *term = vjp_rules[y->kind](y, cotangent, i);
         if (term)
             reverse_accumulate(sweep, y->inputs[i], emit_nan_check(term, NAN_CHECK_GRADIENT));
     }
@@ -259,7 +259,7 @@ static void differentiate(cut *cut)
  * cheap arithmetic on values that are at hand anyway, or much smaller. */
 static bool is_recomputed(const node *x, const bool *needed)
 {
-    if (!recompute_keeps_bits(x) || scalar_rows[x->parameters->function].cost > 3)
+    if (!recompute_keeps_bits(x) || scalar_table[x->parameters->function].cost > 3)
         return false;
     for (int i = 0; i < x->input_count; i++) {
         const node *source = node_behind_views(x->inputs[i]);

@@ -5,10 +5,10 @@
 #include "graph/ir/function.h"
 
 /* The part of the cotangent of `y` that belongs to its input `index`, or NULL for zero. */
-typedef node *adjoint_rule(node *y, node *cotangent, int index);
+typedef node *vjp_rule(node *y, node *cotangent, int index);
 
 /* NULL for a kind that has no gradient. */
-extern adjoint_rule *const adjoint_rules[NODE_KIND_COUNT];
+extern vjp_rule *const vjp_rules[NODE_KIND_COUNT];
 
 /* Fails unless the type is floating. `role` says of what. */
 weft_error *gradient_check_type(weft_dtype dtype, const char *role);

@@ -30,7 +30,7 @@ static node *positions_along(const node *x, int axis)
     return emit_broadcast(positions, &x->shape);
 }
 
-static node *adjoint_map(node *y, node *cotangent, int index)
+static node *vjp_map(node *y, node *cotangent, int index)
 {
     node *arguments[FORMULA_ARGUMENTS] = {[MAX_ARITY] = y};
     for (int i = 0; i < y->input_count; i++)
@@ -40,7 +40,7 @@ static node *adjoint_map(node *y, node *cotangent, int index)
     if (function_of(y) == SCALAR_WHERE)
         return FORMULA(index == 1 ? "where(a, b, 0)" : "where(a, 0, b)", arguments[0], cotangent);
 
-    const char *derivative = scalar_rows[function_of(y)].derivatives[index];
+    const char *derivative = scalar_table[function_of(y)].derivatives[index];
     if (derivative[0] == '0' && !derivative[1])
         return NULL;
     node *slope = emit_formula(derivative, arguments);
@@ -52,18 +52,18 @@ static node *adjoint_map(node *y, node *cotangent, int index)
     return emit_binary(SCALAR_CHAIN, cotangent, slope);
 }
 
-static node *adjoint_identity(node *y, node *cotangent, int index)
+static node *vjp_identity(node *y, node *cotangent, int index)
 {
     (void)y, (void)index;
     return cotangent;
 }
 
-static node *adjoint_reshape(node *y, node *cotangent, int index)
+static node *vjp_reshape(node *y, node *cotangent, int index)
 {
     return emit_reshape(cotangent, &y->inputs[index]->shape);
 }
 
-static node *adjoint_transpose(node *y, node *cotangent, int index)
+static node *vjp_transpose(node *y, node *cotangent, int index)
 {
     (void)index;
     int64_t inverse[MAX_RANK] = {0};
@@ -72,7 +72,7 @@ static node *adjoint_transpose(node *y, node *cotangent, int index)
     return emit_transpose(cotangent, inverse);
 }
 
-static node *adjoint_broadcast(node *y, node *cotangent, int index)
+static node *vjp_broadcast(node *y, node *cotangent, int index)
 {
     axis_set axes = 0;
     for (int axis = 0; axis < y->shape.rank; axis++)
@@ -80,7 +80,7 @@ static node *adjoint_broadcast(node *y, node *cotangent, int index)
     return emit_reduce(SCALAR_ADD, cotangent, axes);
 }
 
-static node *adjoint_slice(node *y, node *cotangent, int index)
+static node *vjp_slice(node *y, node *cotangent, int index)
 {
     const weft_shape *shape = &y->inputs[index]->shape;
     /* A slice that keeps every element only reverses axes, and so undoes itself. */
@@ -89,7 +89,7 @@ static node *adjoint_slice(node *y, node *cotangent, int index)
                                                shape);
 }
 
-static node *adjoint_concat(node *y, node *cotangent, int index)
+static node *vjp_concat(node *y, node *cotangent, int index)
 {
     int axis = axis_of(y);
     int64_t start = 0;
@@ -139,12 +139,12 @@ static node *adjoint_group(node *y, node *result, node *cotangent, int index)
                    product, zeros, zero);
 }
 
-static node *adjoint_reduce(node *y, node *cotangent, int index)
+static node *vjp_reduce(node *y, node *cotangent, int index)
 {
     return adjoint_group(y, y, cotangent, index);
 }
 
-static node *adjoint_prefix(node *y, node *cotangent, int index)
+static node *vjp_prefix(node *y, node *cotangent, int index)
 {
     (void)index;
     int axis = axis_of(y);
@@ -153,13 +153,13 @@ static node *adjoint_prefix(node *y, node *cotangent, int index)
     return emit_slice_axis(sums, axis, length - 1, -1, length);
 }
 
-static node *adjoint_gather(node *y, node *cotangent, int index)
+static node *vjp_gather(node *y, node *cotangent, int index)
 {
     return emit_scatter(SCALAR_ADD, zeros_like(y->inputs[index]), y->inputs[1], cotangent,
                         axis_of(y));
 }
 
-static node *adjoint_scatter(node *y, node *cotangent, int index)
+static node *vjp_scatter(node *y, node *cotangent, int index)
 {
     int axis = axis_of(y);
     node *places = y->inputs[1];
@@ -185,7 +185,7 @@ static bool is_transposed(const node *x)
 }
 
 /* The gradient of a transposed operand is formed transposed, so that it lies as its source does. */
-static node *adjoint_matmul(node *y, node *cotangent, int index)
+static node *vjp_matmul(node *y, node *cotangent, int index)
 {
     node *other = y->inputs[!index];
     if (is_transposed(y->inputs[index]))
@@ -195,7 +195,7 @@ static node *adjoint_matmul(node *y, node *cotangent, int index)
                  : emit_matmul(cotangent, emit_flip(other));
 }
 
-static node *adjoint_conv(node *y, node *cotangent, int index)
+static node *vjp_conv(node *y, node *cotangent, int index)
 {
     const window *window = &y->parameters->window;
     node *x = y->inputs[0];
@@ -204,7 +204,7 @@ static node *adjoint_conv(node *y, node *cotangent, int index)
                  : emit_conv_transposed(cotangent, y->inputs[1], window, x->shape.dims + 1, groups);
 }
 
-static node *adjoint_unfold(node *y, node *cotangent, int index)
+static node *vjp_unfold(node *y, node *cotangent, int index)
 {
     return (y->kind == NODE_FOLD ? emit_unfold : emit_fold)(cotangent, &y->parameters->window,
                                                             y->inputs[index]->shape.dims + 1);
@@ -229,7 +229,7 @@ static node *first_winners(node *y, node *taps)
 }
 
 /* A window's maximum goes to its first largest tap, as ONNX's Indices and PyTorch have it. */
-static node *adjoint_pool(node *y, node *cotangent, int index)
+static node *vjp_pool(node *y, node *cotangent, int index)
 {
     const window *window = &y->parameters->window;
     node *x = y->inputs[index];
@@ -245,7 +245,7 @@ static node *sum_along(node *x, const node *y)
     return emit_reduce(SCALAR_ADD, x, 1U << axis_of(y));
 }
 
-static node *adjoint_softmax(node *y, node *cotangent, int index)
+static node *vjp_softmax(node *y, node *cotangent, int index)
 {
     (void)index;
     if (y->parameters->is_logarithm)
@@ -260,7 +260,7 @@ static node *mean_along(node *x, const node *y)
                    emit_real(y->graph, y->dtype, (double)y->shape.dims[axis_of(y)]));
 }
 
-static node *adjoint_normalize(node *y, node *cotangent, int index)
+static node *vjp_normalize(node *y, node *cotangent, int index)
 {
     node *x = y->inputs[index];
     node *centred = FORMULA("a - b", x, mean_along(x, y));
@@ -270,36 +270,36 @@ static node *adjoint_normalize(node *y, node *cotangent, int index)
                    mean_along(FORMULA("chain(a, b)", cotangent, y), y), scale);
 }
 
-adjoint_rule *const adjoint_rules[NODE_KIND_COUNT] = {
-    [NODE_MAP] = adjoint_map,
-    [NODE_COPY] = adjoint_identity,
-    [NODE_CONCAT] = adjoint_concat,
-    [NODE_EMBED] = adjoint_slice,
-    [NODE_REDUCE] = adjoint_reduce,
-    [NODE_PREFIX] = adjoint_prefix,
-    [NODE_GATHER] = adjoint_gather,
-    [NODE_SCATTER] = adjoint_scatter,
-    [NODE_MATMUL] = adjoint_matmul,
-    [NODE_CONV] = adjoint_conv,
-    [NODE_POOL] = adjoint_pool,
-    [NODE_UNFOLD] = adjoint_unfold,
-    [NODE_FOLD] = adjoint_unfold,
-    [NODE_SOFTMAX] = adjoint_softmax,
-    [NODE_NORMALIZE] = adjoint_normalize,
-    [NODE_CHOLESKY] = adjoint_cholesky,
-    [NODE_SUBSTITUTE] = adjoint_substitute,
-    [NODE_LU] = adjoint_lu,
-    [NODE_SVD] = adjoint_svd,
-    [NODE_EIGH] = adjoint_eigh,
-    [NODE_CUSTOM] = adjoint_custom,
-    [NODE_BAND] = adjoint_band,
-    [NODE_DIAGONAL] = adjoint_diagonal,
-    [NODE_SOLVE] = adjoint_solve,
-    [NODE_DETERMINANT] = adjoint_determinant,
-    [NODE_QR] = adjoint_qr,
-    [NODE_RESHAPE] = adjoint_reshape,
-    [NODE_TRANSPOSE] = adjoint_transpose,
-    [NODE_BROADCAST] = adjoint_broadcast,
-    [NODE_SLICE] = adjoint_slice,
-    [NODE_VARIABLE] = adjoint_identity,
+vjp_rule *const vjp_rules[NODE_KIND_COUNT] = {
+    [NODE_MAP] = vjp_map,
+    [NODE_COPY] = vjp_identity,
+    [NODE_CONCAT] = vjp_concat,
+    [NODE_EMBED] = vjp_slice,
+    [NODE_REDUCE] = vjp_reduce,
+    [NODE_PREFIX] = vjp_prefix,
+    [NODE_GATHER] = vjp_gather,
+    [NODE_SCATTER] = vjp_scatter,
+    [NODE_MATMUL] = vjp_matmul,
+    [NODE_CONV] = vjp_conv,
+    [NODE_POOL] = vjp_pool,
+    [NODE_UNFOLD] = vjp_unfold,
+    [NODE_FOLD] = vjp_unfold,
+    [NODE_SOFTMAX] = vjp_softmax,
+    [NODE_NORMALIZE] = vjp_normalize,
+    [NODE_CHOLESKY] = vjp_cholesky,
+    [NODE_SUBSTITUTE] = vjp_substitute,
+    [NODE_LU] = vjp_lu,
+    [NODE_SVD] = vjp_svd,
+    [NODE_EIGH] = vjp_eigh,
+    [NODE_CUSTOM] = vjp_custom,
+    [NODE_BAND] = vjp_band,
+    [NODE_DIAGONAL] = vjp_diagonal,
+    [NODE_SOLVE] = vjp_solve,
+    [NODE_DETERMINANT] = vjp_determinant,
+    [NODE_QR] = vjp_qr,
+    [NODE_RESHAPE] = vjp_reshape,
+    [NODE_TRANSPOSE] = vjp_transpose,
+    [NODE_BROADCAST] = vjp_broadcast,
+    [NODE_SLICE] = vjp_slice,
+    [NODE_VARIABLE] = vjp_identity,
 };

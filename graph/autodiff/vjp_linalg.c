@@ -5,13 +5,13 @@
 #include "graph/ops/compose.h"
 #include "graph/tiled/grid.h"
 
-node *adjoint_band(node *y, node *cotangent, int index)
+node *vjp_band(node *y, node *cotangent, int index)
 {
     (void)index;
     return emit_band(cotangent, y->parameters->start[0], y->parameters->start[1]);
 }
 
-node *adjoint_diagonal(node *y, node *cotangent, int index)
+node *vjp_diagonal(node *y, node *cotangent, int index)
 {
     const node *x = y->inputs[index];
     node *line = rows_of(x) <= columns_of(x) ? cotangent : emit_flip(cotangent);
@@ -19,7 +19,7 @@ node *adjoint_diagonal(node *y, node *cotangent, int index)
 }
 
 /* gA = L^-T symmetric(L' gL) L^-1 / 2, of which one triangle is computed. */
-static node *adjoint_cholesky_tile(node *y, node *cotangent)
+static node *vjp_cholesky_tile(node *y, node *cotangent)
 {
     node *upper = emit_flip(y);
     node *middle = emit_symmetric(emit_matmul(upper, emit_triangle(cotangent, false, true)));
@@ -29,7 +29,7 @@ static node *adjoint_cholesky_tile(node *y, node *cotangent)
 
 /* The tile algorithm in reverse, from its last column to its first. That takes twice the forward
  * work, where the formula for one tile would take five times. */
-node *adjoint_cholesky(node *y, node *cotangent, int index)
+node *vjp_cholesky(node *y, node *cotangent, int index)
 {
     (void)index;
     grid of_a = grid_create(y->graph, rows_of(y), rows_of(y));
@@ -49,9 +49,9 @@ node *adjoint_cholesky(node *y, node *cotangent, int index)
             *grid_at(of_a, i, j) = emit_flip(flipped);
             from_below = tile_add_product(from_below, flipped, tile_of(y, rows, columns), true);
         }
-        *grid_at(of_a, j, j) = adjoint_cholesky_tile(
-            corner, tile_minus(tile_of(cotangent, columns, columns),
-                               from_below ? FORMULA("2 * a", from_below) : NULL));
+        *grid_at(of_a, j, j) =
+            vjp_cholesky_tile(corner, tile_minus(tile_of(cotangent, columns, columns),
+                                                 from_below ? FORMULA("2 * a", from_below) : NULL));
     }
     return grid_join(of_a, y);
 }
@@ -62,7 +62,7 @@ static node *minus_outer(node *left, node *right)
 }
 
 /* gB = A^-T gX, and gA = -gB X' */
-node *adjoint_substitute(node *y, node *cotangent, int index)
+node *vjp_substitute(node *y, node *cotangent, int index)
 {
     int64_t flags = y->parameters->triangle;
     node *of_b = emit_substitute(emit_flip(y->inputs[0]), cotangent, flags ^ SOLVE_UPPER);
@@ -71,13 +71,13 @@ node *adjoint_substitute(node *y, node *cotangent, int index)
 }
 
 /* Whatever uses the factors takes the matrix too, and gives its gradient to that. */
-node *adjoint_lu(node *y, node *cotangent, int index)
+node *vjp_lu(node *y, node *cotangent, int index)
 {
     (void)y, (void)cotangent, (void)index;
     return NULL;
 }
 
-node *adjoint_solve(node *y, node *cotangent, int index)
+node *vjp_solve(node *y, node *cotangent, int index)
 {
     if (index == 1)
         return NULL;
@@ -129,7 +129,7 @@ static node *cofactors(node *determinant)
                    emit_matmul(w, x));
 }
 
-node *adjoint_determinant(node *y, node *cotangent, int index)
+node *vjp_determinant(node *y, node *cotangent, int index)
 {
     if (index == 1)
         return NULL;
@@ -140,7 +140,7 @@ node *adjoint_determinant(node *y, node *cotangent, int index)
 }
 
 /* gA = (gQ + Q symmetric(R gR' - gQ' Q)) R^-T */
-node *adjoint_qr(node *y, node *cotangent, int index)
+node *vjp_qr(node *y, node *cotangent, int index)
 {
     int64_t m = rows_of(y->inputs[index]);
     int64_t n = columns_of(y);

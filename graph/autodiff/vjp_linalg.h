@@ -4,5 +4,5 @@
 
 #include "graph/autodiff/reverse.h"
 
-adjoint_rule adjoint_band, adjoint_diagonal, adjoint_cholesky, adjoint_substitute, adjoint_lu,
-    adjoint_solve, adjoint_determinant, adjoint_qr, adjoint_svd, adjoint_eigh;
+vjp_rule vjp_band, vjp_diagonal, vjp_cholesky, vjp_substitute, vjp_lu, vjp_solve, vjp_determinant,
+    vjp_qr, vjp_svd, vjp_eigh;

@@ -131,7 +131,7 @@ static node *singular_vector_sums(node *stacked, int64_t m)
 }
 
 /* U and V turn together over the differences of the values, and apart over their sums. */
-node *adjoint_svd(node *y, node *cotangent, int index)
+node *vjp_svd(node *y, node *cotangent, int index)
 {
     int64_t m = rows_of(y->inputs[index]);
     int64_t n = columns_of(y);
@@ -156,7 +156,7 @@ node *adjoint_svd(node *y, node *cotangent, int index)
     return emit_matmul(left, vt);
 }
 
-node *adjoint_eigh(node *y, node *cotangent, int index)
+node *vjp_eigh(node *y, node *cotangent, int index)
 {
     (void)index;
     int64_t n = columns_of(y);

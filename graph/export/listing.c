@@ -20,7 +20,7 @@ const char *primitive_name(const node *x)
                                                         [NODE_DETERMINANT] = "determinant",
                                                         [NODE_QR] = "qr"};
     if (x->kind == NODE_MAP)
-        return scalar_rows[x->parameters->function].name;
+        return scalar_table[x->parameters->function].name;
     if ((int)x->kind < PRIMITIVE_COUNT)
         return primitive_names[x->kind];
     return others[x->kind];
@@ -65,7 +65,7 @@ static void list_node(listing *listing, const node *x, int indent, const char *n
         : region->index ? "loop"
                         : "if");
     if (x->kind == NODE_REDUCE || x->kind == NODE_ARGREDUCE || x->kind == NODE_POOL)
-        say(listing, " %s", scalar_rows[x->parameters->function].name);
+        say(listing, " %s", scalar_table[x->parameters->function].name);
     if (x->kind == NODE_CONSTANT && node_count(x) == 1 && dtype_in(x->dtype, DTYPES_NUMBER))
         say(listing, " %g", element_real(x->dtype, x->data, 0));
     if (name)

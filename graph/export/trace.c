@@ -281,6 +281,6 @@ void trace_statement(exporter *exporter, const statement *statement)
         [REGION_SEQUENCE_MAP] = trace_sequence_map,
         [REGION_GRADIENT] = trace_gradient};
     exporter->graph->origin = statement->source;
-    tracers[statement->row->region](exporter, statement);
+    tracers[statement->entry->region](exporter, statement);
 }
 /* NOLINTEND(misc-no-recursion) */

@@ -57,13 +57,13 @@ static node *item_of(const exporter *exporter, size_t slot, size_t item)
     return x->kind == NODE_SEQUENCE ? x->inputs[item] : x;
 }
 
-static holding describe(void *context, size_t slot)
+static slot_type describe(void *context, size_t slot)
 {
     const node *x = ((exporter *)context)->values[slot];
     if (!x)
-        return (holding){HOLDS_NOTHING};
-    return x->kind == NODE_SEQUENCE ? (holding){HOLDS_SEQUENCE, x->dtype, (size_t)x->input_count}
-                                    : (holding){HOLDS_TENSOR, x->dtype, 1};
+        return (slot_type){HOLDS_NOTHING};
+    return x->kind == NODE_SEQUENCE ? (slot_type){HOLDS_SEQUENCE, x->dtype, (size_t)x->input_count}
+                                    : (slot_type){HOLDS_TENSOR, x->dtype, 1};
 }
 
 static const weft_shape *shape_of(void *context, size_t slot, size_t item)
@@ -71,7 +71,7 @@ static const weft_shape *shape_of(void *context, size_t slot, size_t item)
     return &item_of(context, slot, item)->shape;
 }
 
-static bool is_settled(void *context, size_t slot)
+static bool is_shape_derived(void *context, size_t slot)
 {
     const node *x = ((exporter *)context)->values[slot];
     return x->constant && dtype_in(x->dtype, DTYPES_BITS) && node_count(x) <= MAX_RANK;
@@ -114,13 +114,13 @@ static void copy_stage(exporter *exporter, const stage *stage)
     node **input = function->inputs;
     table_free(&exporter->replacements);
     for (size_t i = 0; i < stage->read_count; i++)
-        for (size_t item = 0; item < stage->reads[i].holding.count; item++)
+        for (size_t item = 0; item < stage->reads[i].slot_type.count; item++)
             graph_require(graph, table_put(&exporter->replacements, (*input++)->digest,
                                            item_of(exporter, stage->reads[i].slot, item)));
     node **copies =
         graph_copy(graph, function->outputs, function->output_count, &exporter->replacements, NULL);
     for (size_t i = 0; i < stage->write_count; i++) {
-        holding held = stage->writes[i].holding;
+        slot_type held = stage->writes[i].slot_type;
         exporter->values[stage->writes[i].slot] =
             held.kind == HOLDS_SEQUENCE ? emit_sequence(graph, held.dtype, copies, held.count)
                                         : *copies;
@@ -139,7 +139,7 @@ void trace_op(exporter *exporter, const statement *statement)
         .program = exporter->program,
         .block = &(block){.statements = &alone, .statement_count = 1},
         .settings = exporter->request->settings,
-        .oracle = {exporter, describe, shape_of, is_settled, read_item, evaluate},
+        .environment = {exporter, describe, shape_of, is_shape_derived, read_item, evaluate},
         .strings = &exporter->strings};
     exporter->graph->origin = NULL; /* the stage's errors name the node */
     for (stage stage = {.ending = STAGE_ASKS}; stage.ending == STAGE_ASKS; request.answer_count++) {

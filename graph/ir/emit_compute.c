@@ -35,7 +35,7 @@ static node *emit_from(node_kind kind, node *x, weft_dtype dtype, const weft_sha
 
 node *emit_map(scalar_id function, node *const *arguments)
 {
-    const scalar_row *row = &scalar_rows[function];
+    const scalar_entry *row = &scalar_table[function];
     graph *graph = arguments[0]->graph;
     int first_typed = function == SCALAR_WHERE;
     if (first_typed)
@@ -99,7 +99,7 @@ node *emit_reinterpret(node *x, weft_dtype dtype)
 
 node *emit_reduce(scalar_id combine, node *x, axis_set axes)
 {
-    emit_check_type(x, scalar_rows[combine].types);
+    emit_check_type(x, scalar_table[combine].types);
     weft_shape shape = x->shape;
     node_parameters parameters = {.function = combine};
     for (int axis = 0; axis < shape.rank; axis++)
@@ -201,7 +201,7 @@ node *emit_take(node *x, node *index, int axis)
 
 node *emit_scatter(scalar_id combine, node *base, node *index, node *update, int axis)
 {
-    emit_check_type(base, scalar_rows[combine].types);
+    emit_check_type(base, scalar_table[combine].types);
     emit_check_same_type(base, update);
     check_index_shape(base, index, axis);
     if (!shape_equal(&index->shape, &update->shape))

@@ -40,7 +40,7 @@ static node *apply(const parser *parser, scalar_id function, node *a, node *b, n
 {
     node *arguments[MAX_ARITY] = {a, b, c};
     int first = function == SCALAR_WHERE;
-    bool stay_bool = dtype_in(WEFT_BOOL, scalar_rows[function].types);
+    bool stay_bool = dtype_in(WEFT_BOOL, scalar_table[function].types);
     for (int i = first; i < MAX_ARITY && arguments[i]; i++)
         stay_bool &= arguments[i]->dtype == WEFT_BOOL;
     for (int i = first; i < MAX_ARITY && arguments[i] && !stay_bool; i++)
@@ -69,7 +69,7 @@ static double parse_number(parser *parser)
 static node *parse_call(parser *parser, const char *name, size_t length)
 {
     for (scalar_id function = 0; function < SCALAR_CAST; function++) {
-        const scalar_row *row = &scalar_rows[function];
+        const scalar_entry *row = &scalar_table[function];
         if (strncmp(row->name, name, length) != 0 || row->name[length])
             continue;
         node *arguments[MAX_ARITY] = {0};

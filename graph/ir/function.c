@@ -41,7 +41,7 @@ static bool compares_reals(const node *x)
     if (!x->input_count || !dtype_in(x->inputs[0]->dtype, DTYPES_FLOATING))
         return false;
     if (x->kind == NODE_MAP)
-        return scalar_rows[x->parameters->function].gives_bool;
+        return scalar_table[x->parameters->function].gives_bool;
     bool combines = x->kind == NODE_REDUCE || x->kind == NODE_POOL || x->kind == NODE_SCATTER;
     return combines &&
            (x->parameters->function == SCALAR_MAX || x->parameters->function == SCALAR_MIN);

@@ -77,9 +77,9 @@ typedef struct node_parameters {
  * rows. */
 enum { COLUMN_CYCLIC = -1 };
 
-typedef struct site {
+typedef struct placement {
     int32_t row, column;
-} site;
+} placement;
 
 typedef struct graph graph;
 typedef struct node node;
@@ -99,11 +99,11 @@ struct node {
     bool borrowed;           /* `data` outlives the graph */
     bool mapped;             /* as in model_tensor */
     bool has_twin;           /* it is computed twice, so planning must not change its rounding */
-    bool is_compared; /* for a copy, whether a comparison or a maximum depends on an original */
-    site site;        /* given while it is planned; not part of what it computes */
-    size_t visit;     /* graph_ancestors's mark */
-    size_t readers;   /* for a copy, how many its originals had; a root counts as two */
-    const void *data; /* a constant's elements once they are known, at any alignment */
+    bool is_compared;    /* for a copy, whether a comparison or a maximum depends on an original */
+    placement placement; /* given while it is planned; not part of what it computes */
+    size_t visit;        /* graph_ancestors's mark */
+    size_t readers;      /* for a copy, how many its originals had; a root counts as two */
+    const void *data;    /* a constant's elements once they are known, at any alignment */
 };
 
 typedef struct graph_settings {

@@ -9,7 +9,7 @@ static node *parameter(lowering *op, const char *name, double fallback)
 /* The row's formula of x and alpha. */
 static void lower_activation(lowering *op)
 {
-    op->outputs[0] = FORMULA(op->row->formula, op->inputs[0], parameter(op, "alpha", 1));
+    op->outputs[0] = FORMULA(op->entry->formula, op->inputs[0], parameter(op, "alpha", 1));
 }
 
 static void lower_gelu(lowering *op)
@@ -25,7 +25,7 @@ static void lower_gelu(lowering *op)
 static void lower_gated(lowering *op)
 {
     node *value = op_operand(op, 1, "B", &op->inputs[0]->shape);
-    (op->row->formula ? lower_activation : lower_gelu)(op);
+    (op->entry->formula ? lower_activation : lower_gelu)(op);
     op->outputs[0] = emit_binary(SCALAR_MUL, op->outputs[0], value);
 }
 
@@ -62,7 +62,7 @@ static void lower_parametric_relu(lowering *op)
      .formula = (text), .attributes = (takes)}
 /* clang-format on */
 
-const op_row activation_ops[] = {
+const op_entry activation_ops[] = {
     ACTIVATION("Elu", 6, "float alpha", "where(less(a, 0), b * expm1(a), a)",
                "x, or alpha (exp(x) - 1) where it is negative"),
     ACTIVATION("Celu", 12, "float alpha", "where(less(a, 0), b * expm1(a / b), a)",

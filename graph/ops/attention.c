@@ -385,7 +385,7 @@ static void lower_causal_convolution(lowering *op)
     op->outputs[1] = emit_slice_axis(x, 2, length, 1, kept->dims[2]);
 }
 
-const op_row attention_ops[] = {
+const op_entry attention_ops[] = {
     {"Attention", NULL, 23, 0, 3, 7, 4, DTYPES_REAL, 3, 0, lower_attention,
      "Scaled dot-product attention, with grouped heads, masks and a cache",
      .signature = "T T U _ T U _ -> T T U T",

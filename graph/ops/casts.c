@@ -84,7 +84,7 @@ static void lower_bit_cast(lowering *op)
     op->outputs[0] = (dtype_in(dtype, DTYPES_FLOATING) ? emit_reinterpret : emit_cast)(x, dtype);
 }
 
-const op_row casts_ops[] = {
+const op_entry casts_ops[] = {
     {"Cast", NULL, 6, 0, 1, 1, 1, DTYPES_ANY, 0, 0, lower_cast,
      "Converts; a real becomes an integer toward zero, held to its range, with NaN as 0",
      .signature = "_ -> to", .attributes = "int saturate>=19 to; string round_mode>=24"},

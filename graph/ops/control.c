@@ -1,7 +1,7 @@
 /* Ops with bodies. They have rows alone: the stages and the executor give them their meaning. */
 #include "graph/ops/families.h"
 
-const op_row control_ops[] = {
+const op_entry control_ops[] = {
     {"If", NULL, 1, 0, 1, 1, VARIADIC, DTYPES_BOOL, 0, 0, NULL, "Runs one of two branches",
      .region = REGION_IF, .signature = "_ -> *", .attributes = "graph else_branch then_branch"},
     /* Both the trip count and the condition may be left out. */

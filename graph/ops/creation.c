@@ -105,7 +105,7 @@ static void lower_size(lowering *op)
     op->outputs[0] = emit_integer(op->graph, WEFT_INT64, node_count(op->inputs[0]));
 }
 
-const op_row creation_ops[] = {
+const op_entry creation_ops[] = {
     {"Constant", NULL, 1, 0, 0, 0, 1, DTYPES_ANY, 0, OP_PIECEWISE, lower_constant,
      "A tensor held in an attribute", .signature = "-> *",
      .attributes = "int value_int>=12; ints value_ints>=12; float value_float>=12; floats "

@@ -8,14 +8,14 @@
 
 _Static_assert(WEFT_MAX_OP_INPUTS < MAX_OPERANDS, "a step holds the inputs and the result");
 
-typedef struct entry {
-    op_row row; /* first, so that a pointer to it leads back here */
+typedef struct registered_op {
+    op_entry entry; /* first, so that a pointer to it leads back here */
     const weft_op *op;
-    struct entry *_Atomic next;
-} entry;
+    struct registered_op *_Atomic next;
+} registered_op;
 
 /* In the order of registration. Entries are only ever added, so readers take no lock. */
-static entry *_Atomic entries;
+static registered_op *_Atomic entries;
 
 /* Nodes */
 
@@ -61,7 +61,7 @@ static node *emit_custom(custom_output custom, node **inputs, int input_count, c
 /* Kernels meet no storage type: inputs are widened, and float32 results are narrowed again. */
 static void lower_custom(lowering *op)
 {
-    const weft_op *definition = ((const entry *)op->row)->op;
+    const weft_op *definition = ((const registered_op *)op->entry)->op;
     weft_dtype first_floating = WEFT_UNDEFINED;
     for (size_t i = 0; i < op->input_count; i++) {
         if (!first_floating && dtype_in(op->inputs[i]->dtype, DTYPES_FLOATING))
@@ -77,7 +77,7 @@ static void lower_custom(lowering *op)
     }
 }
 
-node *adjoint_custom(node *y, node *cotangent, int index)
+node *vjp_custom(node *y, node *cotangent, int index)
 {
     const custom_output *custom = &y->parameters->custom;
     if (!custom->op->gradients)
@@ -120,34 +120,34 @@ weft_tiling custom_tiling(const node *x)
 
 /* The registry */
 
-static bool is_named(const op_row *row, const char *domain, const char *name)
+static bool is_named(const op_entry *entry, const char *domain, const char *name)
 {
-    return !strcmp(row->name, name) && !strcmp(row->domain, domain);
+    return !strcmp(entry->name, name) && !strcmp(entry->domain, domain);
 }
 
 static weft_error *append(const weft_op *op)
 {
     int since = op->version ? op->version : 1;
-    entry *_Atomic *link = &entries;
-    for (const entry *old; (old = *link); link = &(*link)->next)
-        if (is_named(&old->row, op->domain, op->name) && old->row.since == since)
+    registered_op *_Atomic *link = &entries;
+    for (const registered_op *old; (old = *link); link = &(*link)->next)
+        if (is_named(&old->entry, op->domain, op->name) && old->entry.since == since)
             return old->op == op
                        ? NULL
                        : error_new(WEFT_INVALID, "version %d is registered already", since);
-    entry *added = memory_zeroed(1, sizeof *added);
+    registered_op *added = memory_zeroed(1, sizeof *added);
     if (!added)
         return error_no_memory();
     added->op = op;
-    added->row = (op_row){.name = op->name,
-                          .domain = op->domain,
-                          .since = since,
-                          .min_inputs = op->input_count,
-                          .max_inputs = op->input_count,
-                          .max_outputs = op->output_count,
-                          .types = DTYPES_ANY,
-                          .flags = OP_CUSTOM | (op->gradients ? 0 : OP_NO_GRADIENT),
-                          .lower = lower_custom,
-                          .description = op->description};
+    added->entry = (op_entry){.name = op->name,
+                              .domain = op->domain,
+                              .since = since,
+                              .min_inputs = op->input_count,
+                              .max_inputs = op->input_count,
+                              .max_outputs = op->output_count,
+                              .types = DTYPES_ANY,
+                              .flags = OP_CUSTOM | (op->gradients ? 0 : OP_NO_GRADIENT),
+                              .lower = lower_custom,
+                              .description = op->description};
     *link = added;
     return NULL;
 }
@@ -161,22 +161,24 @@ weft_error *custom_register(const weft_op *op)
     return error;
 }
 
-const op_row *custom_find(const char *domain, const char *name, int opset)
+const op_entry *custom_find(const char *domain, const char *name, int opset)
 {
-    const op_row *newest = NULL;
-    for (const entry *entry = entries; entry && domain; entry = entry->next) {
-        const op_row *row = &entry->row;
-        if (is_named(row, domain, name) && row->since <= opset &&
-            (!newest || row->since > newest->since))
-            newest = row;
+    const op_entry *newest = NULL;
+    for (const registered_op *registered_op = entries; registered_op && domain;
+         registered_op = registered_op->next) {
+        const op_entry *entry = &registered_op->entry;
+        if (is_named(entry, domain, name) && entry->since <= opset &&
+            (!newest || entry->since > newest->since))
+            newest = entry;
     }
     return newest;
 }
 
-const op_row *custom_at(size_t index)
+const op_entry *custom_at(size_t index)
 {
-    for (const entry *entry = entries; entry; entry = entry->next)
+    for (const registered_op *registered_op = entries; registered_op;
+         registered_op = registered_op->next)
         if (index-- == 0)
-            return &entry->row;
+            return &registered_op->entry;
     return NULL;
 }

@@ -10,9 +10,9 @@
 /* Takes a definition that has been checked. The same one may come again. */
 weft_error *custom_register(const weft_op *op);
 /* As op_find and op_at, among these ops. */
-const op_row *custom_find(const char *domain, const char *name, int opset);
-const op_row *custom_at(size_t index);
+const op_entry *custom_find(const char *domain, const char *name, int opset);
+const op_entry *custom_at(size_t index);
 
-adjoint_rule adjoint_custom;
+vjp_rule vjp_custom;
 /* What the op's tiling rule says of this node. */
 weft_tiling custom_tiling(const node *x);

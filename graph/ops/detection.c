@@ -244,7 +244,7 @@ static void lower_non_max_suppression(lowering *op)
     op->outputs[0] = emit_constant(op->graph, WEFT_INT64, SHAPE(found, 3), chosen);
 }
 
-const op_row detection_ops[] = {
+const op_entry detection_ops[] = {
     {"RoiAlign", NULL, 10, 0, 3, 3, 1, DTYPES_REAL, 4, 0, lower_roi_align,
      "Pools interpolated samples from a grid of bins in each box", .signature = "T T _ -> T",
      .attributes = "int output_height output_width sampling_ratio; float spatial_scale; string "

@@ -258,7 +258,7 @@ static void lower_einsum(lowering *op)
     op->outputs[0] = emit_reshape(ordered(result, &labels), &shape);
 }
 
-const op_row einsum_ops[] = {
+const op_entry einsum_ops[] = {
     {"Einsum", NULL, 12, 0, 1, VARIADIC, 1, DTYPES_NUMBER, 0, 0, lower_einsum,
      "Sums of products, written with a letter for each axis", .attributes = "string equation"},
     {0},

@@ -6,12 +6,12 @@
 
 static void lower_unary(lowering *op)
 {
-    op->outputs[0] = emit_unary(op->row->variant, op->inputs[0]);
+    op->outputs[0] = emit_unary(op->entry->variant, op->inputs[0]);
 }
 
 static void lower_formula(lowering *op)
 {
-    op->outputs[0] = FORMULA(op->row->formula, op->inputs[0]);
+    op->outputs[0] = FORMULA(op->entry->formula, op->inputs[0]);
 }
 
 /* Before opset 7, `axis` could align the second operand with any run of the first one's axes. */
@@ -33,7 +33,7 @@ static node *second_operand(lowering *op)
 
 static void lower_binary(lowering *op)
 {
-    op->outputs[0] = emit_binary(op->row->variant, op->inputs[0], second_operand(op));
+    op->outputs[0] = emit_binary(op->entry->variant, op->inputs[0], second_operand(op));
 }
 
 static void lower_equal(lowering *op)
@@ -47,7 +47,7 @@ static void lower_equal(lowering *op)
 static void lower_swapped(lowering *op)
 {
     expect_dtype(op, "B", op->inputs[1], op->inputs[0]->dtype);
-    op->outputs[0] = emit_binary(op->row->variant, second_operand(op), op->inputs[0]);
+    op->outputs[0] = emit_binary(op->entry->variant, second_operand(op), op->inputs[0]);
 }
 
 static void lower_mod(lowering *op)
@@ -83,7 +83,7 @@ static void lower_variadic(lowering *op)
 {
     node *result = op->inputs[0];
     for (size_t index = 1; index < op->input_count; index++)
-        result = emit_binary(op->row->variant, result, op_required(op, index));
+        result = emit_binary(op->entry->variant, result, op_required(op, index));
     op->outputs[0] = result;
 }
 
@@ -199,7 +199,7 @@ static void lower_apply_cotangent(lowering *op)
      SCALAR_##ID}
 /* clang-format on */
 
-const op_row elementwise_ops[] = {
+const op_entry elementwise_ops[] = {
     BINARY("Add", 6, NUMBER, 0, lower_binary, ADD, "Sum", OLD_BROADCAST),
     BINARY("Sub", 6, NUMBER, 0, lower_binary, SUB, "Difference", OLD_BROADCAST),
     BINARY("Mul", 6, NUMBER, 0, lower_binary, MUL, "Product", OLD_BROADCAST),

@@ -44,5 +44,5 @@
     X(window)
 /* clang-format on */
 
-#define DECLARE_FAMILY(name) extern const op_row name##_ops[];
+#define DECLARE_FAMILY(name) extern const op_entry name##_ops[];
 OP_FAMILIES(DECLARE_FAMILY)

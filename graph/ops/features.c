@@ -116,7 +116,7 @@ static void lower_label_encoder(lowering *op)
         emit_concat((node *[]){values, read_default(op, values->dtype)}, 2, 0), places, 0);
 }
 
-const op_row features_ops[] = {
+const op_entry features_ops[] = {
     {"ArrayFeatureExtractor", DOMAIN_ML, 1, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_feature_extractor,
      "Reads features along the last axis, by index", .signature = "T _ -> T"},
     {"Binarizer", DOMAIN_ML, 1, 0, 1, 1, 1, DTYPES_NUMBER, 0, OP_PIECEWISE, lower_binarizer,

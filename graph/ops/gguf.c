@@ -293,7 +293,7 @@ static void lower_dequantize_packed(lowering *op)
         emit_reshape(format->decode(emit_reshape(x, SHAPE(count, format->bytes))), &shape);
 }
 
-const op_row gguf_ops[] = {
+const op_entry gguf_ops[] = {
     {"DequantizePacked", NULL, 29, 0, 1, 1, 1, DTYPE_BIT(WEFT_UINT8), 1, OP_PIECEWISE,
      lower_dequantize_packed, "Decodes blocks in a quantised format of GGUF",
      .signature = "_ -> output_dtype|float32",

@@ -84,7 +84,7 @@ static void lower_image_decoder(lowering *op)
     op->outputs[0] = emit_constant(op->graph, WEFT_UINT8, &shape, channels);
 }
 
-const op_row image_ops[] = {
+const op_entry image_ops[] = {
     {"ImageDecoder", NULL, 20, 0, 1, 1, 1, DTYPE_BIT(WEFT_UINT8), 1, OP_PIECEWISE,
      lower_image_decoder, "The pixels of a BMP, JPEG, JPEG 2000, PNG, PNM, TIFF or WebP file",
      .signature = "_ -> uint8", .attributes = "string pixel_format"},

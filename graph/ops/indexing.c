@@ -227,7 +227,7 @@ static void lower_tensor_scatter(lowering *op)
     op->outputs[0] = emit_scatter(SCALAR_CAST, cache, emit_broadcast(places, &shape), update, axis);
 }
 
-const op_row indexing_ops[] = {
+const op_entry indexing_ops[] = {
     {"Gather", NULL, 1, 0, 2, 2, 1, DTYPES_ANY, 1, 0, lower_gather,
      "Reads whole slices along an axis, by index", .signature = "T _ -> T",
      .attributes = "int axis"},

@@ -120,7 +120,7 @@ static void lower_concat(lowering *op)
     op->outputs[0] = emit_concat(op->inputs, op->input_count, axis);
 }
 
-const op_row layout_ops[] = {
+const op_entry layout_ops[] = {
     {"Identity", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 0, OP_TAKES_SEQUENCE, lower_identity,
      "Its input"},
     {"Reshape", NULL, 5, 0, 2, 2, 1, DTYPES_ANY, 0, 0, lower_reshape,

@@ -197,7 +197,7 @@ static void lower_expm(lowering *op)
         name, DOMAIN_WEFT, 1, 0, inputs, inputs, outputs, DTYPES_REAL, 2, 0, lower, __VA_ARGS__    \
     }
 
-const op_row linalg_ops[] = {
+const op_entry linalg_ops[] = {
     {"Det", NULL, 11, 0, 1, 1, 1, DTYPES_REAL, 2, 0, lower_det, "Determinant"},
     WEFT_ROW("Cholesky", 1, 1, lower_cholesky, "The lower L of A = L L', from A's lower triangle"),
     WEFT_ROW("Diagonal", 1, 1, lower_diagonal, "The main diagonal"),

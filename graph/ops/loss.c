@@ -50,7 +50,7 @@ static void lower_cross_entropy(lowering *op)
     op->outputs[0] = likelihood_loss(op, op->outputs[1]);
 }
 
-const op_row loss_ops[] = {
+const op_entry loss_ops[] = {
     {"NegativeLogLikelihoodLoss", NULL, 12, 0, 2, 3, 1, DTYPES_REAL, 2, 0,
      lower_negative_log_likelihood, "Minus the weighted log-probability of each sample's class",
      .signature = "T _ T -> T", .attributes = "int ignore_index; string reduction"},

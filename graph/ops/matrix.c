@@ -101,7 +101,7 @@ static void lower_grouped_matmul(lowering *op)
     op->outputs[0] = emit_reshape(y, &op->outputs[0]->shape);
 }
 
-const op_row matrix_ops[] = {
+const op_entry matrix_ops[] = {
     {"MatMul", NULL, 1, 0, 2, 2, 1, DTYPES_NUMBER, 1, 0, lower_matmul,
      "Matrix product, with NumPy's vectors and batch axes"},
     {"Gemm", NULL, 6, 0, 2, 3, 1, DTYPES_NUMBER, 1, 0, lower_gemm,

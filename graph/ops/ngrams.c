@@ -125,7 +125,7 @@ static void lower_vectorizer(lowering *op)
     op->outputs[0] = weighted(op, emit_constant(op->graph, WEFT_FLOAT32, &shape, counts), width);
 }
 
-const op_row ngrams_ops[] = {
+const op_entry ngrams_ops[] = {
     {"TfIdfVectorizer", NULL, 9, 0, 1, 1, 1,
      DTYPES_STRING | DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64), 1, OP_PIECEWISE,
      lower_vectorizer, "Counts the n-grams of a vocabulary in each row",

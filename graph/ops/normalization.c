@@ -7,7 +7,7 @@ static void lower_softmax(lowering *op)
     /* Before opset 13 the axis stood for all the axes from it on. */
     bool merges = op->opset < 13;
     int axis = op_axis(op, op_int(op, "axis", merges ? 1 : -1), x->shape.rank);
-    node *result = emit_softmax(merges ? merge_axes_from(x, axis) : x, axis, op->row->variant);
+    node *result = emit_softmax(merges ? merge_axes_from(x, axis) : x, axis, op->entry->variant);
     op->outputs[0] = emit_reshape(result, &x->shape);
 }
 
@@ -211,7 +211,7 @@ static void lower_hardmax(lowering *op)
     op->outputs[0] = emit_reshape(emit_cast(rows, x->dtype), &x->shape);
 }
 
-const op_row normalization_ops[] = {
+const op_entry normalization_ops[] = {
     {"Softmax", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, 0, lower_softmax,
      "Exponentials that sum to 1 along an axis", .variant = false, .attributes = "int axis"},
     {"LogSoftmax", NULL, 1, 0, 1, 1, 1, DTYPES_REAL, 1, 0, lower_softmax,

@@ -95,7 +95,7 @@ static void lower_momentum(lowering *op)
     optimize(op, momentum, 1);
 }
 
-const op_row optimizer_ops[] = {
+const op_entry optimizer_ops[] = {
     {"Adagrad", DOMAIN_TRAINING, 1, 0, 5, VARIADIC, VARIADIC, DTYPES_REAL | DTYPES_HALF, 0, 0,
      lower_adagrad, "One step of descent, scaled by the summed squares of the gradients",
      .signature = "_ -> *", .attributes = "float decay_factor epsilon norm_coefficient"},

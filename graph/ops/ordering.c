@@ -72,7 +72,7 @@ static void lower_unique(lowering *op)
                                   emit_fill(graph, WEFT_INT64, SHAPE(length), 1), 0);
 }
 
-const op_row ordering_ops[] = {
+const op_entry ordering_ops[] = {
     {"TopK", NULL, 1, 0, 1, 2, 2, DTYPES_NUMBER, 1, 0, lower_top_k,
      "The greatest or least values along an axis, in order, and their indices",
      .signature = "T _ -> T int64", .attributes = "int axis k<10 largest>=11 sorted>=11"},

@@ -112,7 +112,7 @@ static void lower_unpack(lowering *op)
     op->outputs[0] = emit_move_axis(x, last, form.axis);
 }
 
-const op_row packing_ops[] = {
+const op_entry packing_ops[] = {
     {"Pack", NULL, 29, 0, 1, 1, 1, DTYPE_BIT(WEFT_UINT8), 1, OP_PIECEWISE, lower_pack,
      "Packs small codes into words along an axis", .signature = "_ -> output_type|uint8",
      .attributes = "int axis bits group_size output_type radix"},

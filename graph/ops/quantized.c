@@ -143,10 +143,10 @@ static node *centred(lowering *op, size_t index, size_t zero_index, int axis)
 static node *convolve(lowering *op, node *x, node *weights, node *bias)
 {
     lowering inner = *op;
-    inner.row = op_find("", "Conv", op->opset);
+    inner.entry = op_find("", "Conv", op->opset);
     inner.inputs = (node *[]){x, weights, bias};
     inner.input_count = 3;
-    inner.row->lower(&inner);
+    inner.entry->lower(&inner);
     return inner.outputs[0];
 }
 
@@ -196,7 +196,7 @@ static void lower_linear_conv(lowering *op)
     op->outputs[0] = requantize(op, product, 0, 1);
 }
 
-const op_row quantized_ops[] = {
+const op_entry quantized_ops[] = {
     {"QuantizeLinear", NULL, 10, 0, 2, 3, 1, DTYPES_REAL | DTYPES_HALF | DTYPE_BIT(WEFT_INT32), 0,
      OP_PIECEWISE, lower_quantize,
      "round(x / scale) + zero point, for the tensor, an axis or blocks",

@@ -96,7 +96,7 @@ static void lower_random(lowering *op)
     weft_dtype dtype =
         result_type(op, like ? like->dtype : WEFT_FLOAT32, DTYPES_REAL | DTYPES_HALF);
     node *u = uniform(op, weft_dtype_wide(dtype), &shape, 0);
-    if (op->row->variant == UNIFORM) {
+    if (op->entry->variant == UNIFORM) {
         op->outputs[0] = between_bounds(op, u, dtype);
         return;
     }
@@ -168,7 +168,7 @@ static void lower_dropout(lowering *op)
 
 #define DRAWS (OP_RANDOM | OP_PIECEWISE)
 
-const op_row random_ops[] = {
+const op_entry random_ops[] = {
     {"Bernoulli", NULL, 15, 0, 1, 1, 1, DTYPES_REAL, 0, DRAWS, lower_bernoulli,
      "1 with the given probabilities, and otherwise 0", .signature = "T -> dtype|T",
      .attributes = "int dtype; float seed"},

@@ -129,7 +129,7 @@ static activation find_activation(lowering *op, const char *name)
 /* Those of each direction in turn. Each takes from the lists of parameters only what it uses. */
 static const activation *read_activations(lowering *op, int directions)
 {
-    const struct cell_kind *kind = &kinds[op->row->variant];
+    const struct cell_kind *kind = &kinds[op->entry->variant];
     const attribute *names = op_attribute(op, "activations", ATTRIBUTE_STRINGS);
     const attribute *lists[] = {op_attribute(op, "activation_alpha", ATTRIBUTE_FLOATS),
                                 op_attribute(op, "activation_beta", ATTRIBUTE_FLOATS)};
@@ -178,7 +178,7 @@ static node *project(const network *net, int direction, layer *made)
     int count = net->kind->gate_count;
     node *biases = slice_at(net->biases, direction),
          *recurrent_bias = gates(made, biases, count, count);
-    if (op->row->variant == KIND_GRU && op_int(op, "linear_before_reset", 0)) {
+    if (op->entry->variant == KIND_GRU && op_int(op, "linear_before_reset", 0)) {
         made->reset_bias = gates(made, recurrent_bias, 2, 1);
         recurrent_bias = fit_axis(gates(made, recurrent_bias, 0, 2), 0, 0, count * net->width);
     }
@@ -220,7 +220,7 @@ static node *operand_or_zeros(lowering *op, size_t index, const char *what, cons
 static network read_network(lowering *op, int directions, bool batch_first)
 {
     static const char *const state_names[] = {"initial_h", "initial_c"};
-    network net = {op, &kinds[op->row->variant], directions};
+    network net = {op, &kinds[op->entry->variant], directions};
     expect_rank(op, "X", op->inputs[INPUT_X], 3);
     expect_rank(op, "R", op->inputs[INPUT_R], 3);
     net.x = emit_move_axis(op->inputs[INPUT_X], batch_first, 0);
@@ -265,7 +265,7 @@ static void lower_recurrent(lowering *op)
     }
 }
 
-const op_row recurrent_ops[] = {
+const op_entry recurrent_ops[] = {
     {"RNN", NULL, 1, 0, 3, 6, 2, DTYPES_REAL, 3, 0, lower_recurrent,
      "A simple recurrent layer, in one direction or both", KIND_RNN,
      .signature = "T T T T _ T -> T",

@@ -20,7 +20,8 @@ static void reduce_with(lowering *op, reducer *reduce, int axes_input_since)
 /* The row's function, over the row's formula of the elements. */
 static node *combine(lowering *op, node *x, axis_set axes)
 {
-    return emit_reduce(op->row->variant, op->row->formula ? FORMULA(op->row->formula, x) : x, axes);
+    return emit_reduce(op->entry->variant, op->entry->formula ? FORMULA(op->entry->formula, x) : x,
+                       axes);
 }
 
 static node *mean(lowering *op, node *x, axis_set axes)
@@ -86,7 +87,7 @@ static void lower_argument(lowering *op)
     node *x = op->inputs[0];
     int axis = op_axis(op, op_int(op, "axis", 0), x->shape.rank);
     node *place =
-        emit_argreduce(op->row->variant, x, axis, op_flag(op, "select_last_index", false));
+        emit_argreduce(op->entry->variant, x, axis, op_flag(op, "select_last_index", false));
     op->outputs[0] = op_flag(op, "keepdims", true) ? place : emit_remove_axes(place, 1U << axis);
 }
 
@@ -138,7 +139,7 @@ static void lower_log_cumulative(lowering *op)
 static void lower_cumulative(lowering *op)
 {
     node *x = op->inputs[0];
-    bool multiplies = op->row->variant == SCALAR_MUL;
+    bool multiplies = op->entry->variant == SCALAR_MUL;
     bool reverse = op_flag(op, "reverse", false), exclusive = op_flag(op, "exclusive", false);
     int axis = op_axis(op, op_single_value(op, op->inputs[1], "axis"), x->shape.rank);
     if (node_count(x) > 0) {
@@ -158,7 +159,7 @@ static void lower_cumulative(lowering *op)
      .attributes = "int keepdims noop_with_empty_axes>=" #moved "; ints axes<" #moved}
 /* clang-format on */
 
-const op_row reduction_ops[] = {
+const op_entry reduction_ops[] = {
     REDUCE("ReduceSum", 13, NUMBER, lower_sum, ADD, NULL, "Sum over some axes"),
     REDUCE("ReduceProd", 18, NUMBER, lower_combine, MUL, NULL, "Product over some axes"),
     REDUCE("ReduceMin", 18, ANY, lower_combine, MIN, NULL, "Least value over some axes; NaN wins"),

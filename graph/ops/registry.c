@@ -10,22 +10,22 @@
 enum { MAX_ROWS = 1024 };
 
 #define FAMILY_TABLE(name) name##_ops,
-static const op_row *const families[] = {OP_FAMILIES(FAMILY_TABLE)};
+static const op_entry *const families[] = {OP_FAMILIES(FAMILY_TABLE)};
 
 /* The rows of all families, by name, domain and first opset. Static, so that a lookup cannot
  * fail for want of memory. */
 static struct {
-    const op_row *rows[MAX_ROWS];
+    const op_entry *rows[MAX_ROWS];
     size_t count;
     bool overflowed;
 } registry;
 
-static const char *domain_of(const op_row *row)
+static const char *domain_of(const op_entry *entry)
 {
-    return row->domain ? row->domain : "";
+    return entry->domain ? entry->domain : "";
 }
 
-static int compare_ops(const op_row *a, const op_row *b)
+static int compare_ops(const op_entry *a, const op_entry *b)
 {
     int order = strcmp(a->name, b->name);
     return order ? order : strcmp(domain_of(a), domain_of(b));
@@ -33,32 +33,32 @@ static int compare_ops(const op_row *a, const op_row *b)
 
 static int compare_rows(const void *first, const void *second)
 {
-    const op_row *a = *(const op_row *const *)first, *b = *(const op_row *const *)second;
+    const op_entry *a = *(const op_entry *const *)first, *b = *(const op_entry *const *)second;
     int order = compare_ops(a, b);
     return order ? order : a->since - b->since;
 }
 
 /* The key's `since` is the opset that is looked for. */
-static int compare_with_key(const void *wanted, const void *entry)
+static int compare_with_key(const void *wanted, const void *element)
 {
-    const op_row *key = wanted, *row = *(const op_row *const *)entry;
-    int order = compare_ops(key, row);
+    const op_entry *key = wanted, *entry = *(const op_entry *const *)element;
+    int order = compare_ops(key, entry);
     if (order)
         return order;
-    if (key->since < row->since)
+    if (key->since < entry->since)
         return -1;
-    return row->until && key->since > row->until;
+    return entry->until && key->since > entry->until;
 }
 
 static void collect_rows(void)
 {
     for (size_t family = 0; family < COUNT_OF(families); family++)
-        for (const op_row *row = families[family]; row->name; row++)
+        for (const op_entry *entry = families[family]; entry->name; entry++)
             if (registry.count < MAX_ROWS)
-                registry.rows[registry.count++] = row;
+                registry.rows[registry.count++] = entry;
             else
                 registry.overflowed = true;
-    qsort((void *)registry.rows, registry.count, sizeof(const op_row *), compare_rows);
+    qsort((void *)registry.rows, registry.count, sizeof(const op_entry *), compare_rows);
 }
 
 static void prepare_registry(void)
@@ -67,13 +67,13 @@ static void prepare_registry(void)
     pthread_once(&once, collect_rows);
 }
 
-const op_row *op_find(const char *domain, const char *name, int opset)
+const op_entry *op_find(const char *domain, const char *name, int opset)
 {
     prepare_registry();
-    const op_row key = {.name = name, .domain = domain, .since = opset};
-    const op_row *const *found =
-        (const op_row *const *)bsearch(&key, (const void *)registry.rows, registry.count,
-                                       sizeof(const op_row *), compare_with_key);
+    const op_entry key = {.name = name, .domain = domain, .since = opset};
+    const op_entry *const *found =
+        (const op_entry *const *)bsearch(&key, (const void *)registry.rows, registry.count,
+                                         sizeof(const op_entry *), compare_with_key);
     return found ? *found : custom_find(domain, name, opset);
 }
 
@@ -114,7 +114,7 @@ weft_error *op_check_imports(const weft_model *model)
     return NULL;
 }
 
-const op_row *op_at(size_t index)
+const op_entry *op_at(size_t index)
 {
     prepare_registry();
     return index < registry.count ? registry.rows[index] : custom_at(index - registry.count);
@@ -126,9 +126,10 @@ weft_error *op_registry_check(void)
     if (registry.overflowed)
         return error_new(WEFT_INVALID, "the op registry has more than %d rows", MAX_ROWS);
     for (size_t index = 1; index < registry.count; index++) {
-        const op_row *earlier = registry.rows[index - 1], *row = registry.rows[index];
-        if (compare_ops(earlier, row) == 0 && (!earlier->until || earlier->until >= row->since))
-            return error_new(WEFT_INVALID, "two rows serve %s in opset %d", row->name, row->since);
+        const op_entry *earlier = registry.rows[index - 1], *entry = registry.rows[index];
+        if (compare_ops(earlier, entry) == 0 && (!earlier->until || earlier->until >= entry->since))
+            return error_new(WEFT_INVALID, "two rows serve %s in opset %d", entry->name,
+                             entry->since);
     }
     return NULL;
 }

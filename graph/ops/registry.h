@@ -43,7 +43,7 @@ typedef enum op_flags {
  * An op whose `types` hold all of DTYPES_ANY takes the storage types too. It gets them as they are,
  * as does an op whose `types` name a narrow type. Any other op gets narrow reals as float32. Its
  * results are then cast to the types in `signature`. */
-typedef struct op_row {
+typedef struct op_entry {
     const char *name;
     const char *domain; /* NULL for ONNX's own */
     int since, until;   /* the opsets that the row serves; `until` 0 for no end */
@@ -59,24 +59,24 @@ typedef struct op_row {
     /* In the notations of ops/signature.h. */
     const char *signature;  /* NULL for "T -> T" */
     const char *attributes; /* NULL for none */
-} op_row;
+} op_entry;
 
 /* NULL when there is no such op in that opset. */
-const op_row *op_find(const char *domain, const char *name, int opset);
+const op_entry *op_find(const char *domain, const char *name, int opset);
 /* The version of a domain in which its ops last changed; 1 for one that is unknown. */
 int op_newest_version(const char *domain);
 /* Fails if the model, or one of its functions, imports one of weft's own domains in a version that
  * is newer than weft knows. */
 weft_error *op_check_imports(const weft_model *model);
 /* Every row, with users' own last, by index from 0; NULL past the end. */
-const op_row *op_at(size_t index);
+const op_entry *op_at(size_t index);
 /* Fails when two rows serve one op in one opset. */
 weft_error *op_registry_check(void);
 
 struct lowering {
     graph *graph;
     const weft_node *source;
-    const op_row *row;
+    const op_entry *entry;
     int opset;
     node **inputs; /* NULL where an optional one is left out */
     size_t input_count;

@@ -273,7 +273,7 @@ static void lower_resize(lowering *op)
     op->outputs[0] = emit_cast(keeps_fractions ? x : emit_unary(SCALAR_ROUND, x), dtype);
 }
 
-const op_row resize_ops[] = {
+const op_entry resize_ops[] = {
     {"Resize", NULL, 10, 0, 1, 4, 1, DTYPES_ANY, 1, 0, lower_resize,
      "Resamples by nearest neighbours, or by linear or cubic interpolation",
      .signature = "T _ -> T",

@@ -133,7 +133,7 @@ static void lower_affine_grid(lowering *op)
     op->outputs[0] = grid;
 }
 
-const op_row sampling_ops[] = {
+const op_entry sampling_ops[] = {
     {"GridSample", NULL, 16, 0, 2, 2, 1, DTYPES_NUMBER | DTYPES_BOOL, 3, 0, lower_grid_sample,
      "Interpolates an image of one to three axes at given coordinates", .signature = "T _ -> T",
      .attributes = "int align_corners; string mode padding_mode"},

@@ -111,7 +111,7 @@ static void lower_get_element(lowering *op)
 
 #define TAKES(flags) DTYPES_ANY, 0, OP_TAKES_SEQUENCE | (flags)
 
-const op_row sequences_ops[] = {
+const op_entry sequences_ops[] = {
     {"SequenceEmpty", NULL, 11, 0, 0, 0, 1, DTYPES_ANY, 0, OP_PIECEWISE, lower_empty,
      "A sequence with no items", .signature = "-> dtype|float32", .attributes = "int dtype"},
     {"SequenceConstruct", NULL, 11, 0, 1, VARIADIC, 1, DTYPES_ANY, 0, 0, lower_construct,

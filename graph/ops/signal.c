@@ -220,7 +220,7 @@ static void lower_taper(lowering *op)
     double alpha = op->opset < 29 ? 25.0 / 46 : op_real(op, "alpha", 0.54);
     double beta = op->opset < 29 ? 21.0 / 46 : op_real(op, "beta", 0.46);
     op->outputs[0] =
-        FORMULA(op->row->formula, angles, scalar_like(angles, alpha), scalar_like(angles, beta));
+        FORMULA(op->entry->formula, angles, scalar_like(angles, alpha), scalar_like(angles, beta));
 }
 
 static node *real_scalar(lowering *op, size_t index, const char *what)
@@ -253,7 +253,7 @@ static void lower_mel_weight_matrix(lowering *op)
      .attributes = "int output_datatype periodic" more}
 /* clang-format on */
 
-const op_row signal_ops[] = {
+const op_entry signal_ops[] = {
     {"DFT", NULL, 17, 0, 1, 3, 1, DTYPES_REAL, 2, 0, lower_dft,
      "Discrete Fourier transform or its inverse, in n log n time for any length",
      .signature = "T _ -> T", .attributes = "int axis<20 inverse onesided"},

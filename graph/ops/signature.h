@@ -14,12 +14,13 @@
 #include "graph/ops/registry.h"
 
 /* The row's texts, with their defaults. */
-const char *row_attributes(const op_row *row);
-const char *row_signature(const op_row *row);
+const char *row_attributes(const op_entry *entry);
+const char *row_signature(const op_entry *entry);
 
 /* Fails unless the row has the node's attribute at `index`, of that kind and in that opset. */
-weft_error *row_check_attribute(const op_row *row, int opset, const weft_node *node, size_t index);
-weft_error *row_check_attributes(const op_row *row, int opset, const weft_node *node);
+weft_error *row_check_attribute(const op_entry *entry, int opset, const weft_node *node,
+                                size_t index);
+weft_error *row_check_attributes(const op_entry *entry, int opset, const weft_node *node);
 /* The error for an attribute that is none of `known`. It names the one that is spelled most alike.
  */
 weft_error *unknown_attribute(const char *name, const char *const *known, size_t count);

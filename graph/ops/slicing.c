@@ -278,7 +278,7 @@ static void lower_pad(lowering *op)
         pad_with_value(&border, value ? value : scalar_like(border.kept, op_real(op, "value", 0)));
 }
 
-const op_row slicing_ops[] = {
+const op_entry slicing_ops[] = {
     {"Slice", NULL, 1, 0, 1, 5, 1, DTYPES_ANY, 0, 0, lower_slice,
      "Evenly spaced elements along some axes", .signature = "T _ -> T",
      .attributes = "ints axes<10 ends<10 starts<10"},

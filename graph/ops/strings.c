@@ -308,7 +308,7 @@ static void lower_full_match(lowering *op)
     op->outputs[0] = emit_constant(op->graph, WEFT_BOOL, &x->shape, matches);
 }
 
-const op_row strings_ops[] = {
+const op_entry strings_ops[] = {
     {"StringConcat", NULL, 20, 0, 2, 2, 1, DTYPES_STRING, 0, OP_BROADCASTS | OP_PIECEWISE,
      lower_concat, "Joins the strings of two tensors", .signature = "_ -> string"},
     {"StringSplit", NULL, 20, 0, 1, 1, 2, DTYPES_STRING, 0, OP_PIECEWISE, lower_split,

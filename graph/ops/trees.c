@@ -250,7 +250,7 @@ static void lower_tree_ensemble(lowering *op)
     op->outputs[0] = transformed(op, aggregate(op, descend(&forest, x), weights));
 }
 
-const op_row trees_ops[] = {
+const op_entry trees_ops[] = {
     {"TreeEnsemble", DOMAIN_ML, 5, 0, 1, 1, 1, DTYPES_REAL, 2, OP_PIECEWISE, lower_tree_ensemble,
      "The scores that a forest of decision trees gives each sample",
      .attributes = "int aggregate_function n_targets post_transform; ints leaf_targetids "

@@ -453,7 +453,7 @@ static void lower_global_lp_pool(lowering *op)
     op->outputs[0] = root_of(op, emit_reduce(SCALAR_ADD, powers, axes_from(2, powers->shape.rank)));
 }
 
-const op_row window_ops[] = {
+const op_entry window_ops[] = {
     {"Conv", NULL, 1, 0, 2, 3, 1, DTYPES_REAL, 3, 0, lower_conv,
      "Convolution over one to three axes, in groups",
      .attributes = "int group; ints dilations kernel_shape pads strides; string auto_pad"},

@@ -107,7 +107,7 @@ static node *gelu_of_factors(node *linear, node *gate)
     return gelu ? emit_binary(SCALAR_MUL, gelu, emit_real(gelu->graph, gelu->dtype, factor)) : NULL;
 }
 
-node *idiom_gelu(node *x)
+node *match_gelu(node *x)
 {
     if (!node_is_call(x, SCALAR_MUL))
         return NULL;
@@ -169,7 +169,7 @@ static node *under_root(node *x, bool inverse)
     return node_is_call(x, inverse ? SCALAR_RSQRT : SCALAR_SQRT) ? x->inputs[0] : NULL;
 }
 
-node *idiom_normalize(node *x)
+node *match_normalize(node *x)
 {
     bool multiplies = node_is_call(x, SCALAR_MUL);
     for (int i = 0; i < (multiplies ? 2 : node_is_call(x, SCALAR_DIV)); i++) {
@@ -183,7 +183,7 @@ node *idiom_normalize(node *x)
 /* Log-softmax */
 
 /* d - log(sum(exp(d))), where d is x - max(x). The long form rounds the sum's small terms away. */
-node *idiom_log_softmax(node *x)
+node *match_log_softmax(node *x)
 {
     if (!node_is_call(x, SCALAR_SUB) || !node_is_call(x->inputs[0], SCALAR_SUB))
         return NULL;
@@ -299,7 +299,7 @@ static node *mildly_unscaled(node *x, double *factor)
     return rest;
 }
 
-node *idiom_attention(node *x)
+node *match_attention(node *x)
 {
     if (x->kind != NODE_MATMUL)
         return NULL;

@@ -7,7 +7,7 @@
 #include "graph/ir/function.h"
 
 /* Each returns one node for the idiom that ends in `x`, or NULL. */
-node *idiom_gelu(node *x);
-node *idiom_normalize(node *x);
-node *idiom_log_softmax(node *x);
-node *idiom_attention(node *x);
+node *match_gelu(node *x);
+node *match_normalize(node *x);
+node *match_log_softmax(node *x);
+node *match_attention(node *x);

@@ -3,8 +3,8 @@
 
 static node *speed_up(node *copy)
 {
-    static rewrite_function *const idioms[] = {idiom_gelu, idiom_normalize, idiom_log_softmax,
-                                               idiom_attention};
+    static rewrite_function *const idioms[] = {match_gelu, match_normalize, match_log_softmax,
+                                               match_attention};
     bool may_change = dtype_in(copy->dtype, DTYPES_REAL) && !copy->has_twin;
     for (size_t i = 0; i < COUNT_OF(idioms) && may_change; i++) {
         node *found = idioms[i](copy);

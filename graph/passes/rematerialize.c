@@ -29,8 +29,9 @@ typedef struct pass {
 
 bool recompute_keeps_bits(const node *x)
 {
-    return x->kind == NODE_MAP && (!x->graph->settings.has_accelerators ||
-                                   scalar_rows[x->parameters->function].cost <= MOST_PORTABLE_COST);
+    return x->kind == NODE_MAP &&
+           (!x->graph->settings.has_accelerators ||
+            scalar_table[x->parameters->function].cost <= MOST_PORTABLE_COST);
 }
 
 static note *note_of(const pass *pass, const node *x)
@@ -77,7 +78,7 @@ static const node *sole_source(const node *x)
 
 static int cost_from_kept(const pass *pass, const node *x)
 {
-    int cost = scalar_rows[x->parameters->function].cost;
+    int cost = scalar_table[x->parameters->function].cost;
     bool has_source = false;
     for (int i = 0; i < x->input_count; i++) {
         const note *input = note_of(pass, x->inputs[i]);

@@ -10,9 +10,9 @@ enum {
 static node *product_on(int place, node *a, node *b)
 {
     node *product = rewrite_for_parallelism(emit_matmul(a, b));
-    product->site = (site){place + 1};
+    product->placement = (placement){place + 1};
     for (int i = 0; i < product->input_count && product->kind == NODE_CONCAT; i++)
-        product->inputs[i]->site = product->site;
+        product->inputs[i]->placement = product->placement;
     return product;
 }
 
@@ -62,7 +62,7 @@ static node *conv_shard(node *conv, int place, int64_t first, int64_t count)
     }
     node *part = emit_conv(x, slice_of(weights, 0, first, count), &conv->parameters->window,
                            conv->shape.dims + 1, groups);
-    part->site = (site){place + 1};
+    part->placement = (placement){place + 1};
     return part;
 }
 

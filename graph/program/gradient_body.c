@@ -214,7 +214,7 @@ static weft_error *expand_block(expansion *expansion, block *block, int depth)
         for (size_t j = 0; j < body_count(current); j++)
             TRY(model_node_context(expand_block(expansion, current->bodies[j], depth + 1),
                                    current->source));
-        if (current->row->region == REGION_GRADIENT)
+        if (current->entry->region == REGION_GRADIENT)
             TRY(model_node_context(expand_gradient(expansion, current, depth + 1),
                                    current->source));
         TRY(flow_capture(expansion->resolver, current));
@@ -288,7 +288,7 @@ static weft_error *share_value(sharing *sharing, size_t inner, size_t outer)
 static weft_error *share_statement(sharing *sharing, const statement *inner, const statement *twin)
 {
     size_t count = inner->output_count;
-    if (inner->row->region == REGION_GRADIENT)
+    if (inner->entry->region == REGION_GRADIENT)
         count -= inner->bodies[0]->output_count - 1; /* what the two hand out may differ */
     for (size_t i = 0; i < count; i++)
         if (inner->outputs[i])
@@ -334,7 +334,7 @@ static weft_error *share_block(resolver *resolver, block *block, table *earlier)
         redirect(resolver, current->inputs, current->input_count);
         for (size_t j = 0; j < body_count(current); j++)
             TRY(gradients_share(resolver, current->bodies[j]));
-        if (current->row->region == REGION_GRADIENT)
+        if (current->entry->region == REGION_GRADIENT)
             TRY(share_gradient(resolver, block, current, earlier));
         if (!table_put(earlier, source_key(current), current))
             return error_no_memory();

@@ -238,10 +238,10 @@ static weft_error *count_nodes(inliner *inliner, const weft_graph *graph, int de
 /* The nodes that replace a batched Scan are of a later opset, which has other attributes. */
 static weft_error *replace_scan(inliner *inliner, weft_node **scan)
 {
-    const op_row *row = op_find("", "Scan", BATCHED_SCAN_OPSET);
+    const op_entry *entry = op_find("", "Scan", BATCHED_SCAN_OPSET);
     for (size_t i = 0; i < (*scan)->attribute_count; i++)
         if (!(*scan)->attributes[i].reference)
-            TRY(row_check_attribute(row, BATCHED_SCAN_OPSET, *scan, i));
+            TRY(row_check_attribute(entry, BATCHED_SCAN_OPSET, *scan, i));
     return unbatch_scan(*scan, ++inliner->call_count, scan);
 }
 

@@ -131,7 +131,7 @@ static weft_error *prune_block(resolver *resolver, block *block, size_t stamp)
             continue;
         for (size_t j = 0; j < current->input_count; j++)
             resolver->notes[current->inputs[j]].live = stamp;
-        if (current->row->region == REGION_GRADIENT)
+        if (current->entry->region == REGION_GRADIENT)
             drop_unread_forward_values(resolver, current, stamp);
         for (size_t j = 0; j < body_count(current); j++)
             TRY(prune_block(resolver, current->bodies[j], stamp));
@@ -159,7 +159,7 @@ static void note_use(program *program, const block *block, size_t read, size_t i
 static void count_later_loops(block *block)
 {
     for (size_t i = block->statement_count, count = 0; i-- > 0;) {
-        region_kind region = block->statements[i].row->region;
+        region_kind region = block->statements[i].entry->region;
         block->statements[i].later_loops = count;
         count += region == REGION_LOOP || region == REGION_SCAN;
     }

@@ -12,7 +12,7 @@ typedef struct stage_builder {
     stage *stage;
     graph *graph;
     table nodes; /* by slot */
-    size_t read_capacity, write_capacity, input_capacity, assumed_capacity, output_capacity;
+    size_t read_capacity, write_capacity, input_capacity, guard_capacity, output_capacity;
     struct input_source {
         size_t slot, item;
     } * sources; /* for each input of the function */
@@ -47,14 +47,14 @@ static _Noreturn void interrupt(stage_builder *builder, node *question)
 
 static node *add_input(stage_builder *builder, size_t slot, size_t item, weft_dtype dtype)
 {
-    const stage_oracle *oracle = &builder->request->oracle;
+    const stage_environment *environment = &builder->request->environment;
     function *function = &builder->stage->function;
     size_t index = function->input_count;
-    node *input =
-        emit_input(builder->graph, index, dtype, oracle->shape(oracle->context, slot, item));
+    node *input = emit_input(builder->graph, index, dtype,
+                             environment->shape(environment->context, slot, item));
     const void *nothing = NULL;
     APPEND(builder, function->inputs, index, builder->input_capacity, input);
-    APPEND(builder, builder->stage->assumed, index, builder->assumed_capacity, nothing);
+    APPEND(builder, builder->stage->guards, index, builder->guard_capacity, nothing);
     APPEND(builder, builder->sources, index, builder->source_capacity,
            ((struct input_source){slot, item}));
     function->input_count++;
@@ -64,38 +64,38 @@ static node *add_input(stage_builder *builder, size_t slot, size_t item, weft_dt
 /* The elements of an input, to which the stage is bound from now on. */
 static const void *assume(stage_builder *builder, const node *input)
 {
-    const stage_oracle *oracle = &builder->request->oracle;
+    const stage_environment *environment = &builder->request->environment;
     size_t index = (size_t)input->parameters->axis;
-    const void **assumed = &builder->stage->assumed[index];
-    if (!*assumed) {
+    const void **guards = &builder->stage->guards[index];
+    if (!*guards) {
         const void *data = NULL;
         const struct input_source *source = &builder->sources[index];
         graph_check(builder->graph,
-                    oracle->read(oracle->context, source->slot, source->item, &data));
-        *assumed = arena_copy(&builder->graph->arena, data, node_bytes(input));
-        graph_require(builder->graph, *assumed);
+                    environment->read(environment->context, source->slot, source->item, &data));
+        *guards = arena_copy(&builder->graph->arena, data, node_bytes(input));
+        graph_require(builder->graph, *guards);
     }
-    return *assumed;
+    return *guards;
 }
 
 /* What a slot held before the stage, or NULL. */
 static node *read_slot(stage_builder *builder, size_t slot)
 {
-    const stage_oracle *oracle = &builder->request->oracle;
+    const stage_environment *environment = &builder->request->environment;
     stage *stage = builder->stage;
-    holding holding = oracle->describe(oracle->context, slot);
+    slot_type slot_type = environment->describe(environment->context, slot);
     APPEND(builder, stage->reads, stage->read_count, builder->read_capacity,
-           ((stage_port){slot, holding}));
+           ((stage_port){slot, slot_type}));
     stage->read_count++;
-    if (holding.kind == HOLDS_NOTHING)
+    if (slot_type.kind == HOLDS_NOTHING)
         return NULL;
-    node **items = graph_alloc(builder->graph, holding.count, sizeof(node *));
-    for (size_t i = 0; i < holding.count; i++)
-        items[i] = add_input(builder, slot, i, holding.dtype);
-    if (holding.kind == HOLDS_SEQUENCE)
-        return emit_sequence(builder->graph, holding.dtype, items, holding.count);
-    if (oracle->is_settled(oracle->context, slot))
-        return emit_constant(builder->graph, holding.dtype, &items[0]->shape,
+    node **items = graph_alloc(builder->graph, slot_type.count, sizeof(node *));
+    for (size_t i = 0; i < slot_type.count; i++)
+        items[i] = add_input(builder, slot, i, slot_type.dtype);
+    if (slot_type.kind == HOLDS_SEQUENCE)
+        return emit_sequence(builder->graph, slot_type.dtype, items, slot_type.count);
+    if (environment->is_shape_derived(environment->context, slot))
+        return emit_constant(builder->graph, slot_type.dtype, &items[0]->shape,
                              assume(builder, items[0]));
     return items[0];
 }
@@ -119,7 +119,7 @@ static node *lookup(stage_builder *builder, size_t index)
 
 static const void *constant_value(stage_builder *builder, node *x)
 {
-    const stage_oracle *oracle = &builder->request->oracle;
+    const stage_environment *environment = &builder->request->environment;
     if (x->data && (uintptr_t)x->data % weft_dtype_size(x->dtype) == 0)
         return x->data;
     void *data = graph_alloc(builder->graph, node_bytes(x), 1);
@@ -128,7 +128,7 @@ static const void *constant_value(stage_builder *builder, node *x)
     /* The evaluator's error names the node at fault, which may be an earlier one. */
     const weft_node *origin = builder->graph->origin;
     builder->graph->origin = NULL;
-    graph_check(builder->graph, oracle->evaluate(oracle->context, x, data));
+    graph_check(builder->graph, environment->evaluate(environment->context, x, data));
     builder->graph->origin = origin;
     /* A known node is copied as a constant, which would hide it from differentiation. */
     if (!dtype_in(x->dtype, DTYPES_FLOATING))
@@ -149,7 +149,7 @@ const void *lower_value(lowering *op, node *x)
     if (x->kind == NODE_INPUT)
         return assume(builder, x);
     if (builder->stage->end != request->begin ||
-        request->block->statements[request->begin].row->region)
+        request->block->statements[request->begin].entry->region)
         interrupt(builder, NULL);
     if (builder->answers_used == request->answer_count)
         interrupt(builder, x);
@@ -164,14 +164,14 @@ const char *lower_string(lowering *op, const char *text, size_t length)
     return kept;
 }
 
-static dtype_set types_as_given(const op_row *row)
+static dtype_set types_as_given(const op_entry *entry)
 {
-    return (row->types & DTYPES_ANY) == DTYPES_ANY ? DTYPES_STORED : row->types;
+    return (entry->types & DTYPES_ANY) == DTYPES_ANY ? DTYPES_STORED : entry->types;
 }
 
 static void widen_inputs(lowering *op)
 {
-    if (types_as_given(op->row) & DTYPES_NARROW)
+    if (types_as_given(op->entry) & DTYPES_NARROW)
         return;
     signature_check_narrow_inputs(op);
     for (size_t i = 0; i < op->input_count; i++) {
@@ -183,16 +183,16 @@ static void widen_inputs(lowering *op)
 
 static void check_inputs(lowering *op)
 {
-    const op_row *row = op->row;
-    for (size_t i = 0; i < op->input_count && !(row->flags & OP_TAKES_SEQUENCE); i++)
+    const op_entry *entry = op->entry;
+    for (size_t i = 0; i < op->input_count && !(entry->flags & OP_TAKES_SEQUENCE); i++)
         if (op->inputs[i] && op->inputs[i]->kind == NODE_SEQUENCE)
             LOWER_FAIL(op, "input %zu: expected a tensor, got %s", i,
                        node_is_none(op->inputs[i]) ? "an empty optional" : "a sequence");
     const node *first = op->input_count ? op->inputs[0] : NULL;
-    if (first && !node_is_none(first) && !dtype_in(first->dtype, types_as_given(row)))
+    if (first && !node_is_none(first) && !dtype_in(first->dtype, types_as_given(entry)))
         LOWER_FAIL(op, "its first input cannot be of type %s", weft_dtype_name(first->dtype));
-    if (first && first->shape.rank < row->min_rank)
-        LOWER_FAIL(op, "expected a first input of rank %d or more, got shape %s", row->min_rank,
+    if (first && first->shape.rank < entry->min_rank)
+        LOWER_FAIL(op, "expected a first input of rank %d or more, got shape %s", entry->min_rank,
                    shape_text(&first->shape).text);
 }
 
@@ -203,7 +203,7 @@ static void lower_op(lowering *op)
         types[i] = signature_result_type(op, i);
     widen_inputs(op);
     check_inputs(op);
-    op->row->lower(op);
+    op->entry->lower(op);
     for (size_t i = 0; i < op->output_count; i++)
         if (types[i] && op->outputs[i] && op->outputs[i]->kind != NODE_SEQUENCE)
             op->outputs[i] = emit_cast(op->outputs[i], types[i]);
@@ -278,12 +278,12 @@ static void lower_statement(stage_builder *builder, const statement *statement)
 {
     graph *graph = builder->graph;
     graph->origin = statement->source;
-    region_kind region = statement->row->region;
+    region_kind region = statement->entry->region;
     if (region == REGION_LOOP || region == REGION_SCAN || region == REGION_SEQUENCE_MAP)
         interrupt(builder, NULL);
     lowering op = {.graph = graph,
                    .source = statement->source,
-                   .row = statement->row,
+                   .entry = statement->entry,
                    .opset = statement->opset,
                    .inputs = graph_alloc(graph, statement->input_count, sizeof(node *)),
                    .input_count = statement->input_count,
@@ -327,12 +327,12 @@ static void write_slot(stage_builder *builder, size_t slot, node *value)
     stage *stage = builder->stage;
     function *function = &stage->function;
     bool is_sequence = value->kind == NODE_SEQUENCE;
-    holding holding = {is_sequence ? HOLDS_SEQUENCE : HOLDS_TENSOR, value->dtype,
-                       is_sequence ? (size_t)value->input_count : 1};
+    slot_type slot_type = {is_sequence ? HOLDS_SEQUENCE : HOLDS_TENSOR, value->dtype,
+                           is_sequence ? (size_t)value->input_count : 1};
     APPEND(builder, stage->writes, stage->write_count, builder->write_capacity,
-           ((stage_port){slot, holding}));
+           ((stage_port){slot, slot_type}));
     stage->write_count++;
-    for (size_t i = 0; i < holding.count; i++, function->output_count++)
+    for (size_t i = 0; i < slot_type.count; i++, function->output_count++)
         APPEND(builder, function->outputs, function->output_count, builder->output_capacity,
                is_sequence ? value->inputs[i] : value);
 }
@@ -354,7 +354,7 @@ static void finish(void *context)
     }
     if (!builder->interrupted)
         return;
-    if (request->block->statements[stage->end].row->region) {
+    if (request->block->statements[stage->end].entry->region) {
         stage->ending = STAGE_AT_REGION;
     } else if (stage->end == request->begin) {
         builder->graph->origin = request->block->statements[stage->end].source;

@@ -15,29 +15,29 @@
 enum { MAX_ANSWERS = 8 };
 
 /* What a slot holds when a stage starts. */
-typedef struct holding {
+typedef struct slot_type {
     enum { HOLDS_NOTHING, HOLDS_TENSOR, HOLDS_SEQUENCE } kind;
     weft_dtype dtype;
     size_t count; /* of tensors */
-} holding;
+} slot_type;
 
 /* Lowering computes nothing, and sees no run. It asks these. */
-typedef struct stage_oracle {
+typedef struct stage_environment {
     void *context;
-    holding (*describe)(void *context, size_t slot);
+    slot_type (*describe)(void *context, size_t slot);
     const weft_shape *(*shape)(void *context, size_t slot, size_t item);
     /* Whether a slot's tensor follows from shapes alone, and so is worth taking as a constant. */
-    bool (*is_settled)(void *context, size_t slot);
+    bool (*is_shape_derived)(void *context, size_t slot);
     /* Waits for a tensor's elements. */
     weft_error *(*read)(void *context, size_t slot, size_t item, const void **data);
     /* Computes a constant node. */
     weft_error *(*evaluate)(void *context, node *constant, void *result);
-} stage_oracle;
+} stage_environment;
 
 /* A slot that a stage reads or writes. Its tensors are the function's next inputs or outputs. */
 typedef struct stage_port {
     size_t slot;
-    holding holding;
+    slot_type slot_type;
 } stage_port;
 
 typedef enum stage_ending { STAGE_DONE, STAGE_AT_REGION, STAGE_ASKS } stage_ending;
@@ -52,7 +52,7 @@ typedef struct stage {
     size_t read_count;
     stage_port *writes;
     size_t write_count;
-    const void **assumed; /* for each input of the function, its elements or NULL */
+    const void **guards; /* for each input of the function, its elements or NULL */
 } stage;
 
 typedef struct stage_request {
@@ -61,7 +61,7 @@ typedef struct stage_request {
     size_t begin;
     size_t answer_count;
     graph_settings settings;
-    stage_oracle oracle;
+    stage_environment environment;
     string_pool *strings; /* takes the texts that ops make; must outlive the stage */
 } stage_request;
 

@@ -123,8 +123,8 @@ static weft_error *find_row(const weft_model *model, statement *statement)
     statement->opset = node->opset ? node->opset : model_opset(model, node->domain);
     if (!statement->opset)
         return error_new(WEFT_INVALID, "the model imports no opset of domain %s", domain);
-    statement->row = op_find(node->domain, node->op, statement->opset);
-    if (!statement->row)
+    statement->entry = op_find(node->domain, node->op, statement->opset);
+    if (!statement->entry)
         return error_new(WEFT_UNSUPPORTED, "op %s is unknown or not supported in opset %d of %s",
                          node->op, statement->opset, domain);
     return NULL;
@@ -140,13 +140,13 @@ static weft_error *check_count(const char *noun, size_t count, int least, int mo
                      noun, bound == 1 ? "" : "s", count);
 }
 
-static weft_error *check_counts(const weft_node *node, const op_row *row)
+static weft_error *check_counts(const weft_node *node, const op_entry *entry)
 {
-    TRY(check_count("input", node->input_count, row->min_inputs, row->max_inputs));
-    TRY(check_count("output", node->output_count, 1, row->max_outputs));
+    TRY(check_count("input", node->input_count, entry->min_inputs, entry->max_inputs));
+    TRY(check_count("output", node->output_count, 1, entry->max_outputs));
     /* A loop may leave out its trip count and its condition. No list may have gaps. */
-    size_t first = row->region == REGION_LOOP ? 2 : 0;
-    size_t end = row->max_inputs == VARIADIC ? node->input_count : (size_t)row->min_inputs;
+    size_t first = entry->region == REGION_LOOP ? 2 : 0;
+    size_t end = entry->max_inputs == VARIADIC ? node->input_count : (size_t)entry->min_inputs;
     for (size_t i = first; i < end; i++)
         if (!*node->inputs[i])
             return error_new(WEFT_INVALID, "input %zu is required, but has no name", i);
@@ -166,8 +166,8 @@ static weft_error *declare_node(scope *scope, const weft_node *node)
 {
     statement draft = {.source = node, .output_count = node->output_count};
     TRY(find_row(scope->resolver->program->model, &draft));
-    TRY(check_counts(node, draft.row));
-    TRY(row_check_attributes(draft.row, draft.opset, node));
+    TRY(check_counts(node, draft.entry));
+    TRY(row_check_attributes(draft.entry, draft.opset, node));
     const model_tensor *value = constant_node_value(node);
     if (value)
         return define_constant(scope, node->outputs[0], value);
@@ -194,7 +194,7 @@ static weft_error *resolve_body(const scope *scope, statement *statement, const 
         return error_new(WEFT_UNSUPPORTED, "bodies are nested more than %d deep", MAX_NESTING);
     block *body = NULL;
     weft_error *error =
-        resolve_graph(scope->resolver, scope, given->graph, statement->row->region, &body);
+        resolve_graph(scope->resolver, scope, given->graph, statement->entry->region, &body);
     if (error)
         return error_context(error, "%s", name);
     if (body->input_count != input_count || body->output_count != output_count)
@@ -299,7 +299,7 @@ static weft_error *add_counters(const scope *scope, statement *statement)
 static weft_error *resolve_statement(const scope *scope, statement *statement)
 {
     const weft_node *node = statement->source;
-    region_kind region = statement->row->region;
+    region_kind region = statement->entry->region;
     statement->input_count = region == REGION_LOOP && node->input_count < 2 ? 2 : node->input_count;
     TRY(resolver_slots(scope->resolver, statement->input_count, &statement->inputs));
     for (size_t i = 0; i < node->input_count; i++)
@@ -321,9 +321,9 @@ static weft_error *resolve_statement(const scope *scope, statement *statement)
     case REGION_GRADIENT:
         return resolve_gradient(scope, statement);
     default:
-        if (statement->row->flags & OP_TAKES_MODIFIERS)
+        if (statement->entry->flags & OP_TAKES_MODIFIERS)
             return resolve_modifiers(scope, statement);
-        return statement->row->flags & OP_RANDOM ? add_counters(scope, statement) : NULL;
+        return statement->entry->flags & OP_RANDOM ? add_counters(scope, statement) : NULL;
     }
 }
 

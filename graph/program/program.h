@@ -32,7 +32,7 @@ typedef struct slot {
  * so that the forward pass does not run twice. */
 typedef struct statement {
     const weft_node *source;
-    const op_row *row;
+    const op_entry *entry;
     int opset;
     size_t *inputs;
     size_t input_count;

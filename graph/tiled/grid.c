@@ -76,25 +76,25 @@ grid grid_create(graph *graph, int64_t rows, int64_t columns)
 }
 
 /* A batch of matrices is better dealt out by rows. A tile keeps its first site. */
-static void set_site(node *tile, site site)
+static void set_placement(node *tile, placement placement)
 {
     while (tile->kind == NODE_TRANSPOSE || tile->kind == NODE_RESHAPE)
         tile = tile->inputs[0];
-    if (!tile->site.row && tile->shape.rank == 2)
-        tile->site = site;
+    if (!tile->placement.row && tile->shape.rank == 2)
+        tile->placement = placement;
 }
 
 node *tile_in_column(node *x, int64_t column)
 {
-    set_site(x, (site){(int32_t)column + 1, COLUMN_CYCLIC});
+    set_placement(x, (placement){(int32_t)column + 1, COLUMN_CYCLIC});
     return x;
 }
 
 /* So is a lone tile. */
-static void give_site(grid grid, node *tile, int64_t row, int64_t column)
+static void give_placement(grid grid, node *tile, int64_t row, int64_t column)
 {
     if (grid.rows.count > 1)
-        set_site(tile, (site){(int32_t)row + 1, (int32_t)column + 1});
+        set_placement(tile, (placement){(int32_t)row + 1, (int32_t)column + 1});
 }
 
 /* Zeros that adjoin are one part. A long row is joined in two levels, and several of them together
@@ -106,7 +106,7 @@ static node *join_row(grid grid, int64_t i, const node *like)
     for (int64_t j = 0; j < grid.columns.count; j++) {
         node *tile = *grid_at(grid, i, j);
         if (!tile_is_zero(tile)) {
-            give_site(grid, parts[count++] = tile, i, grid.columns.count > 1 ? j : -1);
+            give_placement(grid, parts[count++] = tile, i, grid.columns.count > 1 ? j : -1);
             continue;
         }
         int64_t before = count && tile_is_zero(parts[count - 1]) ? columns_of(parts[--count]) : 0;
@@ -114,9 +114,9 @@ static node *join_row(grid grid, int64_t i, const node *like)
             tile_zeros(like, span_at(grid.rows, i).count, before + span_at(grid.columns, j).count);
     }
     node *row = tiles_join(parts, count, false);
-    give_site(grid, row, i, -1);
+    give_placement(grid, row, i, -1);
     for (int part = 0; part < row->input_count && count > USUAL_TILES; part++)
-        give_site(grid, row->inputs[part], i, -1);
+        give_placement(grid, row->inputs[part], i, -1);
     return row;
 }
 

@@ -128,7 +128,7 @@ static bool furnish_folder(calibration *calibration, const char *host)
            format_path(calibration->bus_files, "%s/%s", path, host) &&
            format_path(calibration->empty_folder, "%s/empty", folder) &&
            make_folder(calibration->empty_folder) &&
-           format_path(calibration->history_file, "%s/%s.times", folder, host);
+           format_path(calibration->perfmodel_file, "%s/%s.times", folder, host);
 }
 
 static bool hold_folder(calibration *calibration, const char *host)
@@ -159,7 +159,7 @@ static bool hold_private(calibration *calibration, const char *parent, const cha
     bool is_furnished = furnish_folder(calibration, host);
     if (!is_furnished)
         remove_folder(calibration->folder);
-    *calibration->history_file = '\0';
+    *calibration->perfmodel_file = '\0';
     calibration->lock = -1;
     return is_furnished;
 }

@@ -13,7 +13,7 @@ enum { CALIBRATION_PATH_LIMIT = 256 };
 typedef struct calibration {
     char folder[CALIBRATION_PATH_LIMIT];
     char empty_folder[CALIBRATION_PATH_LIMIT];
-    char history_file[CALIBRATION_PATH_LIMIT];
+    char perfmodel_file[CALIBRATION_PATH_LIMIT];
     char bus_files[CALIBRATION_PATH_LIMIT]; /* their path, up to the dot */
     int lock;                               /* -1 for a folder that is this start's alone */
 } calibration;

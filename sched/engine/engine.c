@@ -47,7 +47,8 @@ static struct {
 static void note_fork(void)
 {
     bool was_changing = pthread_mutex_trylock(&life.lock);
-    life.is_lost = life.is_lost || was_changing || starpu_is_initialized() || fleet_has_drivers();
+    life.is_lost =
+        life.is_lost || was_changing || starpu_is_initialized() || devices_have_drivers();
     if (!was_changing)
         pthread_mutex_unlock(&life.lock);
 }
@@ -172,33 +173,34 @@ static bool user_places_threads(void)
 }
 
 /* The user's variables for the counts and the policy override these. */
-static void configure(struct starpu_conf *conf, int workers, const fleet *fleet)
+static void configure(struct starpu_conf *conf, int workers, const device_set *device_set)
 {
     starpu_conf_init(conf);
     conf->ncpus = (int)min_int(max_int(workers, 1), machine_describe()->max_workers);
-    conf->ncpus = kind_in(DEVICE_CPU, fleet->kinds) ? conf->ncpus : 0;
-    conf->ncuda = fleet_count(fleet, DEVICE_CUDA);
-    conf->nopencl = fleet_count(fleet, DEVICE_OPENCL);
+    conf->ncpus = kind_in(DEVICE_CPU, device_set->kinds) ? conf->ncpus : 0;
+    conf->ncuda = device_set_count(device_set, DEVICE_CUDA);
+    conf->nopencl = device_set_count(device_set, DEVICE_OPENCL);
 #if STARPU_MINOR_VERSION >= 4
     conf->nhip = 0;
 #endif
-    conf->sched_policy_name = fleet->count ? "dmdas" : "lws";
+    conf->sched_policy_name = device_set->count ? "dmdas" : "lws";
 }
 
-static int count_emulated(const fleet *fleet)
+static int count_emulated(const device_set *device_set)
 {
     int count = 0;
-    for (int i = 0; i < fleet->count; i++)
-        count += fleet->members[i]->is_cpu;
+    for (int i = 0; i < device_set->count; i++)
+        count += device_set->members[i]->is_cpu;
     return count;
 }
 
-static weft_error *initialize(int workers, const fleet *fleet, const calibration *calibration)
+static weft_error *initialize(int workers, const device_set *device_set,
+                              const calibration *calibration)
 {
-    int emulated = count_emulated(fleet);
-    bool hides_opencl = !kind_in(DEVICE_OPENCL, fleet->kinds) && !getenv("STARPU_NOPENCL");
+    int emulated = count_emulated(device_set);
+    bool hides_opencl = !kind_in(DEVICE_OPENCL, device_set->kinds) && !getenv("STARPU_NOPENCL");
     if (hides_opencl)
-        fleet_note_opencl_hidden();
+        devices_note_opencl_hidden();
     const setting settings[] = {
         {"STARPU_SILENT", "1"},
         {"STARPU_CATCH_SIGNALS", "0"},
@@ -213,13 +215,13 @@ static weft_error *initialize(int workers, const fleet *fleet, const calibration
         {"OCL_ICD_VENDORS", hides_opencl ? calibration->empty_folder : NULL},
         {"STARPU_OPENCL_ON_CPUS", emulated ? "1" : NULL},
         /* A worker that polls its queue would take a core from a device that is made of cores. */
-        {"STARPU_OPENCL_PIPELINE", emulated && emulated == fleet->count ? "0" : NULL},
+        {"STARPU_OPENCL_PIPELINE", emulated && emulated == device_set->count ? "0" : NULL},
         {"POCL_SIGFPE_HANDLER", "0"},
         MACHINE_HWLOC_SETTINGS,
     };
     TRY(environment_extend(settings, COUNT_OF(settings)));
     struct starpu_conf conf;
-    configure(&conf, workers, fleet);
+    configure(&conf, workers, device_set);
     int status = starpu_init(&conf);
     environment_restore();
     return status ? error_new(WEFT_SYSTEM, "StarPU did not start: %s", strerror(-status)) : NULL;
@@ -234,7 +236,7 @@ static void *await_unlock(void *mutex)
 
 /* StarPU aborts if a thread does not start, or an allocation fails. So as many threads as it and
  * the watcher need are started first, all at once. */
-static weft_error *rehearse(int workers, const fleet *fleet)
+static weft_error *rehearse(int workers, const device_set *device_set)
 {
     const char *chosen = getenv("STARPU_NCPU") ? getenv("STARPU_NCPU") : getenv("STARPU_NCPUS");
     int cpus = (int)min_int(chosen ? strtol(chosen, NULL, 10) : workers, STARPU_MAXCPUS);
@@ -242,7 +244,7 @@ static weft_error *rehearse(int workers, const fleet *fleet)
     pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     int count = 0, status = 0;
     pthread_mutex_lock(&mutex);
-    while (count < cpus + fleet->count + 1 && !status) {
+    while (count < cpus + device_set->count + 1 && !status) {
         status = pthread_create(&threads[count], NULL, await_unlock, &mutex);
         count += !status;
     }
@@ -252,23 +254,23 @@ static weft_error *rehearse(int workers, const fleet *fleet)
         pthread_join(threads[--count], NULL);
     if (status)
         return error_new(WEFT_SYSTEM, "cannot start the threads of %d workers: %s",
-                         cpus + fleet->count, strerror(status));
+                         cpus + device_set->count, strerror(status));
     return has_room ? NULL : error_no_memory();
 }
 
-static weft_error *start_own(int workers, const fleet *fleet)
+static weft_error *start_own(int workers, const device_set *device_set)
 {
     TRY(check_users_counts());
     /* Looking extends the environment too, so it has to come first. */
     (void)machine_describe();
-    TRY(rehearse(workers, fleet));
+    TRY(rehearse(workers, device_set));
     calibration calibration;
-    TRY(calibration_hold(&calibration, fleet_count(fleet, DEVICE_OPENCL)));
-    weft_error *error = initialize(workers, fleet, &calibration);
+    TRY(calibration_hold(&calibration, device_set_count(device_set, DEVICE_OPENCL)));
+    weft_error *error = initialize(workers, device_set, &calibration);
     calibration_release(&calibration);
     const char *chosen = getenv("WEFT_HISTORY");
-    if (!error && fleet->count)
-        history_open(chosen ? chosen : calibration.history_file);
+    if (!error && device_set->count)
+        perfmodel_open(chosen ? chosen : calibration.perfmodel_file);
     return error;
 }
 
@@ -289,13 +291,13 @@ static void set_up_worker(void *buffers[], void *placed)
 
 /* A worker takes the tasks addressed to it before any other. So there is no need to wait for these,
  * which would cost a time slice when the workers fill the cores. */
-static weft_error *set_up_workers(const fleet *fleet)
+static weft_error *set_up_workers(const device_set *device_set)
 {
     static struct starpu_codelet codelet = {.cpu_funcs = {set_up_worker}, .name = "set up"};
     static bool answers[] = {false, true};
     int workers[STARPU_NMAXWORKERS];
     unsigned count = starpu_worker_get_ids_by_type(STARPU_CPU_WORKER, workers, COUNT_OF(workers));
-    if (count == 0 && !fleet->count)
+    if (count == 0 && !device_set->count)
         return error_new(WEFT_SYSTEM, "StarPU is running without a CPU worker");
     bool placed = life.own && !user_places_threads() && count == starpu_worker_get_count();
     for (unsigned i = 0; i < count; i++) {
@@ -316,38 +318,39 @@ static unsigned give_way(void *unused)
     return 1;
 }
 
-static weft_error *set_up(const fleet *fleet)
+static weft_error *set_up(const device_set *device_set)
 {
     starpu_malloc_set_align(MEMORY_ALIGNMENT);
-    TRY(set_up_workers(fleet));
+    TRY(set_up_workers(device_set));
     int status = life.own ? pthread_create(&rest.watcher, NULL, watch_for_idleness, NULL) : 0;
     if (status)
         return error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status));
     life.idle_hook = life.own ? starpu_idle_hook_register(give_way, NULL) : -1;
     /* A worker also spins while it waits for a transfer, which such a device needs a core for. */
-    life.progress_hook =
-        life.own && count_emulated(fleet) ? starpu_progression_hook_register(give_way, NULL) : -1;
+    life.progress_hook = life.own && count_emulated(device_set)
+                             ? starpu_progression_hook_register(give_way, NULL)
+                             : -1;
     return NULL;
 }
 
-static weft_error *start(int workers, const fleet *fleet)
+static weft_error *start(int workers, const device_set *device_set)
 {
     life.own = !starpu_is_initialized();
-    TRY(life.own ? start_own(workers, fleet) : join_host());
-    weft_error *error = set_up(fleet);
+    TRY(life.own ? start_own(workers, device_set) : join_host());
+    weft_error *error = set_up(device_set);
     if (error) {
-        history_close();
+        perfmodel_close();
         starpu_shutdown();
     }
     return error;
 }
 
-static weft_error *acquire(int workers, const fleet *fleet)
+static weft_error *acquire(int workers, const device_set *device_set)
 {
     if (life.is_lost)
         return NULL;
     pthread_mutex_lock(&life.lock);
-    weft_error *error = life.count ? NULL : start(workers, fleet);
+    weft_error *error = life.count ? NULL : start(workers, device_set);
     life.count += !error;
     pthread_mutex_unlock(&life.lock);
     return error;
@@ -355,15 +358,15 @@ static weft_error *acquire(int workers, const fleet *fleet)
 
 weft_error *engine_acquire(int workers)
 {
-    return acquire(workers, &(fleet){KIND_BIT(DEVICE_CPU)});
+    return acquire(workers, &(device_set){KIND_BIT(DEVICE_CPU)});
 }
 
-weft_error *engine_acquire_for(const weft_options *options, const fleet *fleet)
+weft_error *engine_acquire_for(const weft_options *options, const device_set *device_set)
 {
     /* The thread that feeds a GPU spins, and the GPU waits whenever that thread has no core. */
-    int free_cores = machine_describe()->cores - (fleet->count - count_emulated(fleet));
+    int free_cores = machine_describe()->cores - (device_set->count - count_emulated(device_set));
     bool yields = !options->has_workers && free_cores < options->workers;
-    return acquire(yields ? free_cores : options->workers, fleet);
+    return acquire(yields ? free_cores : options->workers, device_set);
 }
 
 void engine_release(void)
@@ -374,8 +377,8 @@ void engine_release(void)
     if (--life.count == 0) {
         if (life.own)
             stop_watching();
-        stations_close();
-        history_close();
+        worker_states_close();
+        perfmodel_close();
         if (life.idle_hook >= 0)
             starpu_idle_hook_deregister(life.idle_hook);
         if (life.progress_hook >= 0)

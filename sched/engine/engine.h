@@ -9,7 +9,7 @@
  * those. */
 weft_error *engine_acquire(int workers);
 /* The same, with the workers that the options ask for, and one for each member of their fleet. */
-weft_error *engine_acquire_for(const weft_options *options, const fleet *fleet);
+weft_error *engine_acquire_for(const weft_options *options, const device_set *device_set);
 void engine_release(void);
 /* Whether this process was forked from one in which StarPU or a device's driver was running. Their
  * threads are gone, and they cannot start again: only the callers' own threads can compute, and a

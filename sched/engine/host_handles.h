@@ -7,15 +7,16 @@
 
 #include "base/error.h"
 
-typedef struct loan loan;
+typedef struct host_handles host_handles;
 
 /* Checks the request's handles. Gives NULL if it has none. Its outputs must outlive the loan. */
-weft_error *loan_create(const weft_request *request, loan **created);
+weft_error *host_handles_create(const weft_request *request, host_handles **created);
 /* Calls `granted` once all the handles are held: before it returns, or on a thread of StarPU's. */
-void loan_request(loan *loan, void (*granted)(void *context), void *context);
+void host_handles_acquire(host_handles *host_handles, void (*granted)(void *context),
+                          void *context);
 /* Once granted: the request's bindings, with the handles' memory as their data. */
-weft_error *loan_bind(loan *loan, weft_request *bound);
+weft_error *host_handles_bind(host_handles *host_handles, weft_request *bound);
 /* After a run on those has succeeded: gives the caller the outputs that have no handle. */
-void loan_deliver(const loan *loan);
+void host_handles_deliver(const host_handles *host_handles);
 /* Releases what was granted, and frees the loan. NULL is allowed. */
-void loan_return(loan *loan);
+void host_handles_release(host_handles *host_handles);

@@ -64,7 +64,7 @@ static void read_entries(const file_view *file)
     }
 }
 
-void history_open(const char *path)
+void perfmodel_open(const char *path)
 {
     pthread_mutex_lock(&lock);
     (void)snprintf(history.path, sizeof history.path, "%s", path);
@@ -91,7 +91,7 @@ static weft_error *write_entries(file_draft *draft, entry *entries)
     return file_drafts_commit(draft, 1);
 }
 
-void history_close(void)
+void perfmodel_close(void)
 {
     pthread_mutex_lock(&lock);
     entry *entries = history.has_news && *history.path
@@ -108,7 +108,7 @@ void history_close(void)
     pthread_mutex_unlock(&lock);
 }
 
-double history_ratio(digest key)
+double perfmodel_ratio(digest key)
 {
     pthread_mutex_lock(&lock);
     const entry *entry = table_get(&history.entries, key);
@@ -117,7 +117,7 @@ double history_ratio(digest key)
     return ratio;
 }
 
-void history_add(digest key, double estimated, double measured)
+void perfmodel_add(digest key, double estimated, double measured)
 {
     pthread_mutex_lock(&lock);
     entry *entry = estimated > 0 && measured > 0 ? entry_for(key) : NULL;

@@ -5,10 +5,10 @@
 #include "base/table.h"
 
 /* Starts from the file, unless it is missing, damaged or of another version. */
-void history_open(const char *path);
+void perfmodel_open(const char *path);
 /* Writes the file if there is news, and forgets everything. */
-void history_close(void);
+void perfmodel_close(void);
 
 /* Measured over estimated time, with more weight on the latest; 0 if nothing has been measured. */
-double history_ratio(digest key);
-void history_add(digest key, double estimated, double measured);
+double perfmodel_ratio(digest key);
+void perfmodel_add(digest key, double estimated, double measured);

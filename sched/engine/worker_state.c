@@ -3,11 +3,11 @@
 #include "base/memory.h"
 #include "sched/machine/drivers.h"
 
-static station stations[STARPU_NMAXWORKERS];
+static worker_state worker_states[STARPU_NMAXWORKERS];
 
-station *station_of(int worker)
+worker_state *worker_state_of(int worker)
 {
-    return &stations[worker];
+    return &worker_states[worker];
 }
 
 device_kind worker_kind(int worker)
@@ -55,33 +55,33 @@ static device_handles own_handles(device_kind kind)
     return (device_handles){0};
 }
 
-weft_error *station_open(station **opened)
+weft_error *worker_state_open(worker_state **opened)
 {
     int worker = starpu_worker_get_id();
-    station *station = *opened = &stations[worker];
-    if (station->device)
+    worker_state *worker_state = *opened = &worker_states[worker];
+    if (worker_state->device)
         return NULL;
-    station->kind = worker_kind(worker);
-    device_handles handles = own_handles(station->kind);
-    return device_open(station->kind, &handles, &station->device);
+    worker_state->kind = worker_kind(worker);
+    device_handles handles = own_handles(worker_state->kind);
+    return device_open(worker_state->kind, &handles, &worker_state->device);
 }
 
 static void close_own(void *unused)
 {
     (void)unused;
-    station *station = &stations[starpu_worker_get_id()];
-    device_close(station->device);
-    memory_free(station->ports);
-    table_free(&station->shapes_met);
-    *station = (struct station){0};
+    worker_state *worker_state = &worker_states[starpu_worker_get_id()];
+    device_close(worker_state->device);
+    memory_free(worker_state->ports);
+    table_free(&worker_state->shapes_met);
+    *worker_state = (struct worker_state){0};
 }
 
-void stations_close(void)
+void worker_states_close(void)
 {
     unsigned workers[STARPU_NMAXWORKERS];
     unsigned count = 0;
     for (unsigned i = 0; i < STARPU_NMAXWORKERS; i++)
-        if (stations[i].device)
+        if (worker_states[i].device)
             workers[count++] = i;
     if (count)
         starpu_execute_on_specific_workers(close_own, NULL, count, workers, "close");

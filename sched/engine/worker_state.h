@@ -5,7 +5,7 @@
 #include "codelets/gpu/device.h"
 #include "sched/machine/devices.h"
 
-typedef struct station {
+typedef struct worker_state {
     device_kind kind;
     device *device; /* over the worker's own queue */
     device_pointer *ports;
@@ -13,13 +13,13 @@ typedef struct station {
     table shapes_met;
     unsigned long cold_starts; /* the launches that may have compiled something */
     double idle_since;
-} station;
+} worker_state;
 
 /* The calling worker's, whose device is opened at first use. */
-weft_error *station_open(station **opened);
-station *station_of(int worker);
+weft_error *worker_state_open(worker_state **opened);
+worker_state *worker_state_of(int worker);
 /* While the workers are awake and have no tasks. */
-void stations_close(void);
+void worker_states_close(void);
 
 /* DEVICE_KIND_COUNT for a worker that weft cannot use. */
 device_kind worker_kind(int worker);

@@ -8,19 +8,20 @@
 
 enum { TASK_TIME = 10000 /* what StarPU itself takes, in nanoseconds */ };
 
-static device_kind kind_of_seat(const executor *executor, int seat)
+static device_kind kind_of_class(const executor *executor, int worker_class)
 {
-    return seat == CPU_SEAT ? DEVICE_CPU : executor->fleet.members[seat - 1]->kind;
+    return worker_class == CPU_CLASS ? DEVICE_CPU
+                                     : executor->device_set.members[worker_class - 1]->kind;
 }
 
-static int seat_for(const fleet *fleet, int worker)
+static int class_for(const device_set *device_set, int worker)
 {
     if (worker_kind(worker) == DEVICE_CPU)
-        return kind_in(DEVICE_CPU, fleet->kinds) ? CPU_SEAT : NO_SEAT;
-    for (int i = 0; i < fleet->count; i++)
-        if (worker_drives(worker, fleet->members[i]))
+        return kind_in(DEVICE_CPU, device_set->kinds) ? CPU_CLASS : NO_WORKER_CLASS;
+    for (int i = 0; i < device_set->count; i++)
+        if (worker_drives(worker, device_set->members[i]))
             return 1 + i;
-    return NO_SEAT;
+    return NO_WORKER_CLASS;
 }
 
 weft_error *dispatch_start(executor *executor)
@@ -29,12 +30,14 @@ weft_error *dispatch_start(executor *executor)
     executor->kinds = 0;
     executor->cpu_count = 0;
     for (int worker = 0; worker < executor->worker_count; worker++) {
-        int seat = executor->workspaces[worker].seat = seat_for(&executor->fleet, worker);
-        executor->kinds |= seat == NO_SEAT ? 0 : KIND_BIT(kind_of_seat(executor, seat));
-        executor->cpu_count += seat == CPU_SEAT;
+        int worker_class = executor->workspaces[worker].worker_class =
+            class_for(&executor->device_set, worker);
+        executor->kinds |=
+            worker_class == NO_WORKER_CLASS ? 0 : KIND_BIT(kind_of_class(executor, worker_class));
+        executor->cpu_count += worker_class == CPU_CLASS;
     }
     executor->store.has_devices = executor->kinds & ~KIND_BIT(DEVICE_CPU);
-    kind_set missing = executor->fleet.named & ~executor->kinds;
+    kind_set missing = executor->device_set.named & ~executor->kinds;
     if (!missing)
         return NULL;
     const char *name = device_kind_name((device_kind)__builtin_ctz(missing));
@@ -44,15 +47,16 @@ weft_error *dispatch_start(executor *executor)
                      name, name);
 }
 
-static double estimate(const task *task, int seat)
+static double estimate(const task *task, int worker_class)
 {
     const executor *executor = task->executor;
     load load = {.bytes = 2 * (double)task->spans[0].bytes, .calls = (double)task->spans[0].count};
-    if (task->piece)
-        load = load_share(task->cluster->load, task->piece->share);
-    if (seat != CPU_SEAT)
-        return load_time_on(load, executor->fleet.members[seat - 1], executor->cpu_count);
-    return task->piece ? task->cluster->cpu_time * task->piece->share : load_work(load);
+    if (task->planned_task)
+        load = load_share(task->group->load, task->planned_task->share);
+    if (worker_class != CPU_CLASS)
+        return load_time_on(load, executor->device_set.members[worker_class - 1],
+                            executor->cpu_count);
+    return task->planned_task ? task->group->cpu_time * task->planned_task->share : load_work(load);
 }
 
 /* A task has a history of its own, and shares one with those that are as rich in products. */
@@ -60,54 +64,54 @@ typedef struct keys {
     digest own, shared;
 } keys;
 
-static keys keys_of(const task *task, int seat)
+static keys keys_of(const task *task, int worker_class)
 {
     const executor *executor = task->executor;
-    const load *load = &task->cluster->load;
+    const load *load = &task->group->load;
     int64_t traits[] = {load->product_flops > 4 * load->other_flops, load->wide_flops > 0,
                         executor->options->limits.backend, executor->options->limits.level,
                         executor->options->tf32};
     digest shared = digest_of(traits, sizeof traits);
-    if (seat != CPU_SEAT)
-        shared = digest_join(shared, executor->fleet.members[seat - 1]->identity);
-    return (keys){digest_join(shared, task->cluster->signature), shared};
+    if (worker_class != CPU_CLASS)
+        shared = digest_join(shared, executor->device_set.members[worker_class - 1]->identity);
+    return (keys){digest_join(shared, task->group->signature), shared};
 }
 
 static bool has_choice(const task *task)
 {
-    return task->piece && task->executor->store.has_devices &&
-           task->cluster->kinds != KIND_BIT(DEVICE_CPU);
+    return task->planned_task && task->executor->store.has_devices &&
+           task->group->kinds != KIND_BIT(DEVICE_CPU);
 }
 
-static double expected_time(const task *task, int seat)
+static double expected_time(const task *task, int worker_class)
 {
     double ratio = 0;
     if (has_choice(task)) {
-        keys keys = keys_of(task, seat);
-        ratio = history_ratio(keys.own);
-        ratio = ratio > 0 ? ratio : history_ratio(keys.shared);
+        keys keys = keys_of(task, worker_class);
+        ratio = perfmodel_ratio(keys.own);
+        ratio = ratio > 0 ? ratio : perfmodel_ratio(keys.shared);
     }
-    return TASK_TIME + estimate(task, seat) * (ratio > 0 ? ratio : 1);
+    return TASK_TIME + estimate(task, worker_class) * (ratio > 0 ? ratio : 1);
 }
 
 void dispatch_learn(const task *task)
 {
     if (!has_choice(task) || !task->is_typical || atomic_load(&task->executor->failure))
         return;
-    int seat = task->executor->workspaces[task->worker].seat;
-    keys keys = keys_of(task, seat);
-    double estimated = estimate(task, seat);
-    history_add(keys.own, estimated, task->end - task->start);
+    int worker_class = task->executor->workspaces[task->worker].worker_class;
+    keys keys = keys_of(task, worker_class);
+    double estimated = estimate(task, worker_class);
+    perfmodel_add(keys.own, estimated, task->end - task->start);
     /* A short task's time is mostly overhead, and says little of a long one's. */
-    if (task->cluster->cpu_time * task->piece->share > 10 * TASK_TIME)
-        history_add(keys.shared, estimated, task->end - task->start);
+    if (task->group->cpu_time * task->planned_task->share > 10 * TASK_TIME)
+        perfmodel_add(keys.shared, estimated, task->end - task->start);
 }
 
 static double cost_on(const struct starpu_task *submitted, int worker)
 {
     const task *task = submitted->cl_arg;
-    int seat = task->executor->workspaces[worker].seat;
-    return seat == NO_SEAT ? 0 : task->costs[seat];
+    int worker_class = task->executor->workspaces[worker].worker_class;
+    return worker_class == NO_WORKER_CLASS ? 0 : task->costs[worker_class];
 }
 
 static int can_execute(unsigned worker, struct starpu_task *submitted, unsigned implementation)
@@ -121,7 +125,7 @@ static double cost_function(struct starpu_task *submitted, struct starpu_perfmod
     (void)implementation;
     const struct starpu_perfmodel_device *device = &arch->devices[0];
     if (device->type == STARPU_CPU_WORKER)
-        return ((const task *)submitted->cl_arg)->costs[CPU_SEAT];
+        return ((const task *)submitted->cl_arg)->costs[CPU_CLASS];
     return cost_on(submitted, starpu_worker_get_by_devid(device->type, device->devid));
 }
 
@@ -153,10 +157,11 @@ static struct starpu_codelet cpu_codelet = {.where = STARPU_CPU,
 static kind_set allowed_kinds(const task *task)
 {
     executor *executor = task->executor;
-    kind_set kinds = task->cluster->kinds & executor->kinds;
-    const planned_cluster *cluster = task->cluster;
-    bool is_trial = cluster->is_trial && task->piece == &cluster->pieces[cluster->piece_count - 1];
-    kind_set untried = is_trial ? kinds & executor->untried : 0;
+    kind_set kinds = task->group->kinds & executor->kinds;
+    const planned_group *group = task->group;
+    bool is_calibration =
+        group->is_calibration && task->planned_task == &group->tasks[group->task_count - 1];
+    kind_set untried = is_calibration ? kinds & executor->untried : 0;
     if (!untried)
         return kinds;
     kinds = KIND_BIT(__builtin_ctz(untried));
@@ -170,8 +175,8 @@ struct starpu_codelet *dispatch_task(task *task)
     if (executor->cpu_count == executor->worker_count)
         return &cpu_codelet;
     kind_set kinds = allowed_kinds(task);
-    for (int seat = 0; seat <= executor->fleet.count; seat++)
-        if (kind_in(kind_of_seat(executor, seat), kinds))
-            task->costs[seat] = (float)(expected_time(task, seat) / 1e3);
+    for (int worker_class = 0; worker_class <= executor->device_set.count; worker_class++)
+        if (kind_in(kind_of_class(executor, worker_class), kinds))
+            task->costs[worker_class] = (float)(expected_time(task, worker_class) / 1e3);
     return &shared_codelet;
 }

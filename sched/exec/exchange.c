@@ -14,7 +14,7 @@ struct spread {
     int owners[];
 };
 
-weft_error *exchange_place(executor *executor, const planned_cluster *cluster, tensor *tensor)
+weft_error *exchange_place(executor *executor, const planned_group *group, tensor *tensor)
 {
     if (!executor->options->ranks)
         return NULL;
@@ -26,7 +26,7 @@ weft_error *exchange_place(executor *executor, const planned_cluster *cluster, t
         return error_no_memory();
     spread->copies = (unsigned char *)(spread->owners + count);
     for (size_t i = 0; i < count; i++)
-        spread->owners[i] = cluster->pieces[i].rank;
+        spread->owners[i] = group->tasks[i].rank;
     tensor->spread = spread;
     return NULL;
 }
@@ -52,21 +52,21 @@ static weft_error *ship(executor *executor, tensor *tensor, size_t index, int to
     return task_submit_transfer(executor, tensor, index, transfer);
 }
 
-weft_error *exchange_feed(executor *executor, const planned_cluster *cluster, const piece *piece,
-                          tensor *const *tensors)
+weft_error *exchange_feed(executor *executor, const planned_group *group,
+                          const planned_task *planned_task, tensor *const *tensors)
 {
-    for (size_t i = 0; i < cluster->port_count && executor->options->ranks; i++) {
-        tensor *tensor = tensors[cluster->ports[i].tensor];
-        extent read = piece->extents[i];
-        if (cluster->ports[i].is_written || !tensor->spread)
+    for (size_t i = 0; i < group->port_count && executor->options->ranks; i++) {
+        tensor *tensor = tensors[group->ports[i].tensor];
+        extent read = planned_task->extents[i];
+        if (group->ports[i].is_written || !tensor->spread)
             continue;
         /* Where each piece reads every tile, the first on a rank has seen to them all. */
-        if (piece > cluster->pieces && piece[-1].rank == piece->rank &&
-            extent_adds_no_tile(read, piece[-1].extents[i], (int64_t)tensor->tile_bytes))
+        if (planned_task > group->tasks && planned_task[-1].rank == planned_task->rank &&
+            extent_adds_no_tile(read, planned_task[-1].extents[i], (int64_t)tensor->tile_bytes))
             continue;
         for (size_t index = (size_t)read.begin / tensor->tile_bytes;
              index * tensor->tile_bytes < (size_t)read.end; index++)
-            TRY(ship(executor, tensor, index, piece->rank, cluster->priority));
+            TRY(ship(executor, tensor, index, planned_task->rank, group->priority));
     }
     return NULL;
 }
@@ -80,16 +80,15 @@ static void drop_copies_on(executor *executor, tensor *tensor, int rank)
         }
 }
 
-void exchange_drop_copies(executor *executor, const planned_cluster *cluster,
-                          tensor *const *tensors)
+void exchange_drop_copies(executor *executor, const planned_group *group, tensor *const *tensors)
 {
-    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++) {
+    for (const port *port = group->ports; port < group->ports + group->port_count; port++) {
         tensor *tensor = tensors[port->tensor];
         if (!port->drops_copies || port->is_last_use || !tensor->spread)
             continue;
-        for (size_t i = 0; i < cluster->piece_count; i++)
-            if (!i || cluster->pieces[i].rank != cluster->pieces[i - 1].rank)
-                drop_copies_on(executor, tensor, cluster->pieces[i].rank);
+        for (size_t i = 0; i < group->task_count; i++)
+            if (!i || group->tasks[i].rank != group->tasks[i - 1].rank)
+                drop_copies_on(executor, tensor, group->tasks[i].rank);
     }
 }
 
@@ -138,32 +137,33 @@ weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visito
 weft_error *executor_meet(executor *executor)
 {
     executor_drain(executor);
-    exchange_vote(executor, 0);
+    exchange_status(executor, 0);
     return executor_check(executor);
 }
 
-void exchange_vote(executor *executor, int64_t fingerprint)
+void exchange_status(executor *executor, int64_t fingerprint)
 {
-    if (!executor->options->ranks || executor->has_lost_vote)
+    if (!executor->options->ranks || executor->has_shared_failure)
         return;
     pthread_mutex_lock(&executor->mutex);
     const weft_error *own = atomic_load(&executor->failure);
-    ballot ballot = {own ? error_new(weft_error_code(own), "%s", weft_error_text(own)) : NULL,
-                     atomic_load(&executor->failed_order), fingerprint, executor->needed_bytes};
+    rank_status rank_status = {
+        own ? error_new(weft_error_code(own), "%s", weft_error_text(own)) : NULL,
+        atomic_load(&executor->failed_order), fingerprint, executor->needed_bytes};
     pthread_mutex_unlock(&executor->mutex);
-    weft_error *error = ranks_vote(executor->options->ranks, ballot);
-    executor->has_lost_vote = error;
+    weft_error *error = ranks_exchange_status(executor->options->ranks, rank_status);
+    executor->has_shared_failure = error;
     executor_fail_at(executor, error, -1);
 }
 
 void exchange_watch(executor *executor)
 {
-    if (!executor->options->ranks || executor->has_lost_vote)
+    if (!executor->options->ranks || executor->has_shared_failure)
         return;
     bool has_failed = atomic_load(&executor->failure);
     if (!has_failed && clock_now() < executor->next_watch)
         return;
     executor->next_watch = clock_now() + WATCH_INTERVAL;
     if (has_failed || ranks_are_alarmed(executor->options->ranks))
-        exchange_vote(executor, 0);
+        exchange_status(executor, 0);
 }

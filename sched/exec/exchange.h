@@ -10,17 +10,16 @@
 #include "sched/exec/executor.h"
 
 /* Records where the pieces leave the tiles of a tensor that has just been cut. */
-weft_error *exchange_place(executor *executor, const planned_cluster *cluster, tensor *tensor);
+weft_error *exchange_place(executor *executor, const planned_group *group, tensor *tensor);
 /* Brings the tiles that a piece reads to its rank. */
-weft_error *exchange_feed(executor *executor, const planned_cluster *cluster, const piece *piece,
-                          tensor *const *tensors);
+weft_error *exchange_feed(executor *executor, const planned_group *group,
+                          const planned_task *planned_task, tensor *const *tensors);
 /* After the last piece: lets go of the copies that the plan has no more use for. */
-void exchange_drop_copies(executor *executor, const planned_cluster *cluster,
-                          tensor *const *tensors);
+void exchange_drop_copies(executor *executor, const planned_group *group, tensor *const *tensors);
 /* Brings every tile to every rank, and waits for that. */
 weft_error *exchange_gather(executor *executor, tensor *tensor);
 
 /* Looks, now and then, for a failure on any rank. If there is one, the run has failed on all. */
 void exchange_watch(executor *executor);
 /* Votes, unless the run has lost a vote already. A lost one becomes the executor's failure. */
-void exchange_vote(executor *executor, int64_t fingerprint);
+void exchange_status(executor *executor, int64_t fingerprint);

@@ -10,7 +10,7 @@
 #include "sched/exec/task.h"
 
 /* A device's first task compiles its kernels, so it is the second that measures it. */
-enum { TRIAL_RUNS = 2 };
+enum { CALIBRATION_RUNS = 2 };
 
 weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes)
 {
@@ -36,7 +36,7 @@ void executor_init(executor *executor, const weft_options *options)
                                   .store.limit = options->memory_limit,
                                   .store.has_ranks = options->ranks,
                                   .failed_order = INT64_MAX,
-                                  .untried = fleet_named(options),
+                                  .untried = devices_named(options),
                                   .mutex = PTHREAD_MUTEX_INITIALIZER,
                                   .progress = PTHREAD_COND_INITIALIZER};
 }
@@ -64,8 +64,8 @@ static weft_error *start(executor *executor)
     if (engine_is_lost())
         return error_new(WEFT_UNSUPPORTED, "a child of fork cannot run on several ranks");
     executor->store.is_capped = memory_is_capped();
-    TRY(fleet_choose(executor->options, &executor->fleet));
-    TRY(engine_acquire_for(executor->options, &executor->fleet));
+    TRY(device_set_choose(executor->options, &executor->device_set));
+    TRY(engine_acquire_for(executor->options, &executor->device_set));
     executor->workspaces = memory_zeroed(STARPU_NMAXWORKERS, sizeof *executor->workspaces);
     weft_error *error = executor->workspaces ? dispatch_start(executor) : error_no_memory();
     if (error) {
@@ -75,7 +75,7 @@ static weft_error *start(executor *executor)
         return error;
     }
     for (int i = 0; i < executor->worker_count && executor->options->recorder; i++)
-        if (executor->workspaces[i].seat != NO_SEAT)
+        if (executor->workspaces[i].worker_class != NO_WORKER_CLASS)
             recorder_add_worker(executor->options->recorder, i, worker_kind(i));
     return NULL;
 }
@@ -105,7 +105,8 @@ static void count_run(executor *executor)
     int64_t bytes_moved = used_devices ? workers_take_bytes_moved() : 0;
     executor->bytes_moved += bytes_moved;
     executor->run_count += executor->is_entered;
-    executor->untried = executor->run_count < TRIAL_RUNS ? fleet_named(executor->options) : 0;
+    executor->untried =
+        executor->run_count < CALIBRATION_RUNS ? devices_named(executor->options) : 0;
     if (executor->last_end > 0)
         recorder_add_run(executor->options->recorder, executor->last_end - executor->first_start,
                          bytes_moved);
@@ -159,13 +160,19 @@ weft_error *executor_begin(executor *executor, digest fingerprint)
         return NULL;
     TRY(enter(executor));
     TRY(ranks_start_transfers(options->ranks, options));
-    int64_t traits[] = {options->workers,        options->tile,
-                        options->limits.backend, options->limits.level,
-                        options->rewrites,       options->fast_math,
-                        options->stop_on_nan,    options->is_reproducible,
-                        options->prefer,         (int64_t)options->memory_limit,
-                        executor->fleet.count,   executor->kinds};
-    exchange_vote(executor, (int64_t)digest_add(fingerprint, traits, sizeof traits).low);
+    int64_t traits[] = {options->workers,
+                        options->tile,
+                        options->limits.backend,
+                        options->limits.level,
+                        options->rewrites,
+                        options->fast_math,
+                        options->stop_on_nan,
+                        options->is_reproducible,
+                        options->prefer,
+                        (int64_t)options->memory_limit,
+                        executor->device_set.count,
+                        executor->kinds};
+    exchange_status(executor, (int64_t)digest_add(fingerprint, traits, sizeof traits).low);
     return executor_check(executor);
 }
 
@@ -173,11 +180,11 @@ weft_error *executor_finish(executor *executor, weft_error *error)
 {
     executor_fail_at(executor, error, executor->order + 1);
     executor_drain(executor);
-    exchange_vote(executor, 0);
+    exchange_status(executor, 0);
     count_run(executor);
     if (executor->is_entered)
         engine_leave();
-    executor->is_entered = executor->has_lost_vote = false;
+    executor->is_entered = executor->has_shared_failure = false;
     executor->order = 0;
     executor->needed_bytes = 0;
     return executor_take_failure(executor);
@@ -203,51 +210,51 @@ weft_error *executor_fetch(executor *executor, tensor *tensor)
     return executor_check(executor);
 }
 
-static bool runs_inline(const executor *executor, const plan *plan, const planned_cluster *cluster,
+static bool runs_inline(const executor *executor, const plan *plan, const planned_group *group,
                         tensor *const *tensors)
 {
-    if (cluster->runs_alone || cluster->is_everywhere || engine_is_lost())
+    if (group->runs_alone || group->is_everywhere || engine_is_lost())
         return true;
-    if (cluster->is_trial && (cluster->kinds & executor->untried))
+    if (group->is_calibration && (group->kinds & executor->untried))
         return false;
     if (executor->options->stop_on_nan || executor->options->tile)
         return executor->options->stop_on_nan;
-    bool is_ready = cluster->is_small;
-    for (size_t i = 0; i < cluster->port_count && is_ready && !plan->is_small; i++)
-        is_ready = !tensors[cluster->ports[i].tensor]->is_pending;
+    bool is_ready = group->is_small;
+    for (size_t i = 0; i < group->port_count && is_ready && !plan->is_small; i++)
+        is_ready = !tensors[group->ports[i].tensor]->is_pending;
     return is_ready;
 }
 
-static weft_error *run_recorded(executor *executor, const planned_cluster *cluster,
-                                const piece *piece)
+static weft_error *run_recorded(executor *executor, const planned_group *group,
+                                const planned_task *planned_task)
 {
-    double *times = memory_zeroed(piece->lists[DEVICE_CPU].count, sizeof *times);
+    double *times = memory_zeroed(planned_task->lists[DEVICE_CPU].count, sizeof *times);
     if (!times)
         return error_no_memory();
     double start = clock_now();
     weft_error *error =
-        piece_run(cluster, piece, executor->own.bases, executor->own.scratch, times);
+        planned_task_run(group, planned_task, executor->own.bases, executor->own.scratch, times);
     executor_record(executor, &(event){CALLER, DEVICE_CPU, start, clock_now(),
-                                       &piece->lists[DEVICE_CPU], times});
+                                       &planned_task->lists[DEVICE_CPU], times});
     memory_free(times);
     return error;
 }
 
-static weft_error *run_pieces(executor *executor, const planned_cluster *cluster)
+static weft_error *run_tasks(executor *executor, const planned_group *group)
 {
     workspace *own = &executor->own;
-    for (size_t i = 0; i < cluster->piece_count; i++) {
+    for (size_t i = 0; i < group->task_count; i++) {
         TRY(i && !executor->options->ranks ? executor_check(executor) : NULL);
-        piece_seek(cluster, i, own->bases);
+        planned_task_seek(group, i, own->bases);
         TRY(executor->options->recorder
-                ? run_recorded(executor, cluster, &cluster->pieces[i])
-                : piece_run(cluster, &cluster->pieces[i], own->bases, own->scratch, NULL));
+                ? run_recorded(executor, group, &group->tasks[i])
+                : planned_task_run(group, &group->tasks[i], own->bases, own->scratch, NULL));
     }
     return NULL;
 }
 
 /* Lends the workers' cores to LAPACK, whose thread count is one setting for the whole process. */
-static weft_error *run_alone(executor *executor, const planned_cluster *cluster)
+static weft_error *run_alone(executor *executor, const planned_group *group)
 {
     executor_drain(executor);
     if (executor->is_entered)
@@ -259,45 +266,45 @@ static weft_error *run_alone(executor *executor, const planned_cluster *cluster)
     /* LAPACK's own threads may not have survived a fork. */
     bool is_serial = executor->options->is_reproducible || engine_is_lost();
     kernel_lend_cores(is_serial ? 1 : cores);
-    weft_error *error = run_pieces(executor, cluster);
+    weft_error *error = run_tasks(executor, group);
     kernel_lend_cores(1);
     if (executor->is_entered)
         engine_enter();
     return error;
 }
 
-static weft_error *run_inline(executor *executor, const planned_cluster *cluster,
+static weft_error *run_inline(executor *executor, const planned_group *group,
                               tensor *const *tensors)
 {
     workspace *own = &executor->own;
-    TRY(workspace_reserve(own, cluster->port_count, cluster->scratch[DEVICE_CPU].bytes));
-    for (size_t i = 0; i < cluster->port_count; i++) {
-        tensor *tensor = tensors[cluster->ports[i].tensor];
+    TRY(workspace_reserve(own, group->port_count, group->scratch[DEVICE_CPU].bytes));
+    for (size_t i = 0; i < group->port_count; i++) {
+        tensor *tensor = tensors[group->ports[i].tensor];
         TRY(executor_fetch(executor, tensor));
         if (!tensor->data)
             TRY(tensor_allocate(&executor->store, tensor));
         own->bases[i] = tensor->data;
     }
-    for (size_t i = 0; i < cluster->piece_count; i++)
-        executor->call_count += (int64_t)cluster->pieces[i].lists[DEVICE_CPU].count;
-    return cluster->runs_alone ? run_alone(executor, cluster) : run_pieces(executor, cluster);
+    for (size_t i = 0; i < group->task_count; i++)
+        executor->call_count += (int64_t)group->tasks[i].lists[DEVICE_CPU].count;
+    return group->runs_alone ? run_alone(executor, group) : run_tasks(executor, group);
 }
 
 /* StarPU's time for a task grows as the square of its buffers. Where a task would read more tiles
  * than this, the caller waits for them all, and they become one. */
 enum { MOST_TILES_READ = 256 };
 
-static weft_error *give_tiles(executor *executor, const planned_cluster *cluster, size_t index,
+static weft_error *give_tiles(executor *executor, const planned_group *group, size_t index,
                               tensor *tensor)
 {
-    const port *port = &cluster->ports[index];
+    const port *port = &group->ports[index];
     if (port->is_written) {
         /* Tiles that lie end to end in host memory can be read across without a copy. */
         if (port->is_read_across && !tensor->data && !executor->store.has_devices)
             TRY(tensor_allocate(&executor->store, tensor));
         tensor->is_pending = true;
-        TRY(tensor_cut(tensor, (size_t)cluster->pieces[0].extents[index].end));
-        return exchange_place(executor, cluster, tensor);
+        TRY(tensor_cut(tensor, (size_t)group->tasks[0].extents[index].end));
+        return exchange_place(executor, group, tensor);
     }
     if (tensor->spread)
         return NULL;
@@ -308,28 +315,28 @@ static weft_error *give_tiles(executor *executor, const planned_cluster *cluster
         return tensor_add_tile(&executor->store, tensor, 0);
     }
     if (port->is_read_widely && tensor->tile_count > 1 && !tensor->data)
-        return task_submit_merge(executor, tensor, cluster);
+        return task_submit_merge(executor, tensor, group);
     return NULL;
 }
 
-static weft_error *run_as_tasks(executor *executor, const planned_cluster *cluster,
+static weft_error *run_as_tasks(executor *executor, const planned_group *group,
                                 tensor *const *tensors)
 {
     TRY(enter(executor));
     /* An earlier session may have started StarPU with no CPU worker. */
-    if (!(cluster->kinds & executor->kinds))
-        return kind_in(DEVICE_CPU, cluster->kinds) && !executor->options->ranks
-                   ? run_inline(executor, cluster, tensors)
+    if (!(group->kinds & executor->kinds))
+        return kind_in(DEVICE_CPU, group->kinds) && !executor->options->ranks
+                   ? run_inline(executor, group, tensors)
                    : error_new(WEFT_SYSTEM, "StarPU has no worker that can run a task");
-    for (size_t i = 0; i < cluster->port_count; i++)
-        TRY(give_tiles(executor, cluster, i, tensors[cluster->ports[i].tensor]));
-    for (size_t i = 0; i < cluster->piece_count; i++) {
+    for (size_t i = 0; i < group->port_count; i++)
+        TRY(give_tiles(executor, group, i, tensors[group->ports[i].tensor]));
+    for (size_t i = 0; i < group->task_count; i++) {
         TRY(executor_check(executor));
-        TRY(exchange_feed(executor, cluster, &cluster->pieces[i], tensors));
-        if (cluster->pieces[i].rank == executor->options->rank)
-            TRY(task_submit(executor, cluster, i, tensors));
+        TRY(exchange_feed(executor, group, &group->tasks[i], tensors));
+        if (group->tasks[i].rank == executor->options->rank)
+            TRY(task_submit(executor, group, i, tensors));
     }
-    exchange_drop_copies(executor, cluster, tensors);
+    exchange_drop_copies(executor, group, tensors);
     return NULL;
 }
 
@@ -351,17 +358,16 @@ static weft_error *create_tensor(executor *executor, const plan *plan, tensor **
     return NULL;
 }
 
-static weft_error *create_results(executor *executor, const plan *plan,
-                                  const planned_cluster *cluster, tensor **tensors)
+static weft_error *create_results(executor *executor, const plan *plan, const planned_group *group,
+                                  tensor **tensors)
 {
     size_t bytes = 0;
-    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++) {
+    for (const port *port = group->ports; port < group->ports + group->port_count; port++) {
         if (tensors[port->tensor])
             continue;
         TRY(model_node_context(create_tensor(executor, plan, tensors, port->tensor), port->writer));
         bytes += tensors[port->tensor]->data ? 0 : tensors[port->tensor]->bytes;
-        size_t own =
-            executor->options->ranks ? (size_t)(cluster->own_share * (double)bytes) : bytes;
+        size_t own = executor->options->ranks ? (size_t)(group->own_share * (double)bytes) : bytes;
         TRY(model_node_context(executor_make_room(executor, own), port->writer));
     }
     return NULL;
@@ -369,18 +375,17 @@ static weft_error *create_results(executor *executor, const plan *plan,
 
 weft_error *executor_call(executor *executor, const plan *plan, tensor **tensors)
 {
-    for (size_t i = 0; i < plan->cluster_count; i++) {
-        const planned_cluster *cluster = &plan->clusters[i];
+    for (size_t i = 0; i < plan->group_count; i++) {
+        const planned_group *group = &plan->groups[i];
         executor->order++;
         TRY(executor_check(executor));
-        TRY(create_results(executor, plan, cluster, tensors));
-        TRY(runs_inline(executor, plan, cluster, tensors)
-                ? run_inline(executor, cluster, tensors)
-                : run_as_tasks(executor, cluster, tensors));
-        for (size_t j = 0; j < cluster->port_count; j++)
-            if (cluster->ports[j].is_last_use) {
-                tensor_release(&executor->store, tensors[cluster->ports[j].tensor]);
-                tensors[cluster->ports[j].tensor] = NULL;
+        TRY(create_results(executor, plan, group, tensors));
+        TRY(runs_inline(executor, plan, group, tensors) ? run_inline(executor, group, tensors)
+                                                        : run_as_tasks(executor, group, tensors));
+        for (size_t j = 0; j < group->port_count; j++)
+            if (group->ports[j].is_last_use) {
+                tensor_release(&executor->store, tensors[group->ports[j].tensor]);
+                tensors[group->ports[j].tensor] = NULL;
             }
     }
     return NULL;

@@ -11,7 +11,7 @@
 #include "sched/memory/tensor.h"
 
 /* A seat is a sort of worker with one speed: the CPU, and then each member of the fleet. */
-enum { NO_SEAT = -1, CPU_SEAT = 0, MAX_SEATS = 1 + MAX_ACCELERATORS };
+enum { NO_WORKER_CLASS = -1, CPU_CLASS = 0, MAX_WORKER_CLASSES = 1 + MAX_ACCELERATORS };
 
 /* Memory that one thread reuses from piece to piece. */
 typedef struct workspace {
@@ -19,7 +19,7 @@ typedef struct workspace {
     size_t scratch_bytes;
     char **bases;
     size_t base_capacity;
-    int seat; /* of its worker */
+    int worker_class; /* of its worker */
 } workspace;
 
 typedef struct executor {
@@ -32,7 +32,7 @@ typedef struct executor {
     interrupt *interrupt;  /* of this run, or NULL */
     _Atomic(weft_error *) failure;
     _Atomic int64_t failed_order; /* tasks from this one on do nothing */
-    bool has_lost_vote;           /* so the failure is every rank's */
+    bool has_shared_failure;      /* so the failure is every rank's */
     double needed_bytes;          /* of memory, if this run has been refused for that */
     double next_watch;            /* for other ranks' failures */
     size_t tasks_in_flight, bytes_in_flight;
@@ -40,7 +40,7 @@ typedef struct executor {
     int64_t task_count, call_count, run_count, bytes_moved;
 
     /* Once StarPU is running. */
-    fleet fleet;
+    device_set device_set;
     kind_set kinds; /* of the workers that have a seat */
     int worker_count, cpu_count;
     kind_set untried; /* the named kinds that are still owed a trial task in this run */
@@ -96,7 +96,7 @@ void executor_watch(executor *executor);
 void executor_await(executor *executor, const tensor *tensor);
 void executor_record(executor *executor, const event *event);
 weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes);
-weft_error *task_submit(executor *executor, const planned_cluster *cluster, size_t piece_index,
+weft_error *task_submit(executor *executor, const planned_group *group, size_t task_index,
                         tensor *const *tensors);
 /* Replaces a tensor's tiles by one. */
-weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_cluster *reader);
+weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_group *reader);

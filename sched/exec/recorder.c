@@ -110,9 +110,10 @@ static json_t *text_of(const char *name)
     return json_string(plain);
 }
 
-static const char *op_of(const variant *variant)
+static const char *op_of(const prepared_step *prepared_step)
 {
-    return variant->origin ? variant->origin->op : primitive_names[variant->step.primitive];
+    return prepared_step->origin ? prepared_step->origin->op
+                                 : primitive_names[prepared_step->step.primitive];
 }
 
 /* Its ops, each once, such as "Conv+Relu". */
@@ -121,7 +122,7 @@ static json_t *name_of(const call_list *list)
     const char *ops[MOST_NAMED_OPS];
     char name[TEXT_LIMIT] = "";
     for (size_t i = 0, count = 0; i < list->count; i++) {
-        const char *op = op_of(list->calls[i].variant);
+        const char *op = op_of(list->calls[i].prepared_step);
         size_t place = 0, used = strlen(name);
         while (place < count && strcmp(ops[place], op) != 0)
             place++;
@@ -138,7 +139,7 @@ static json_t *name_of(const call_list *list)
 
 static json_t *node_of(const call *call)
 {
-    return text_of(call->variant->origin ? model_node_name(call->variant->origin) : "");
+    return text_of(call->prepared_step->origin ? model_node_name(call->prepared_step->origin) : "");
 }
 
 static double microseconds(double nanoseconds)
@@ -210,7 +211,7 @@ static void count_op(weft_recorder *recorder, const char *name, double time)
 
 static double work_of(const call *call)
 {
-    return load_work(step_load(&call->variant->step));
+    return load_work(step_load(&call->prepared_step->step));
 }
 
 static void count_ops(weft_recorder *recorder, const event *event)
@@ -224,7 +225,7 @@ static void count_ops(weft_recorder *recorder, const event *event)
     for (size_t i = 0; i < list->count && !event->call_times; i++)
         work += work_of(&list->calls[i]);
     for (size_t i = 0; i < list->count; i++)
-        count_op(recorder, op_of(list->calls[i].variant),
+        count_op(recorder, op_of(list->calls[i].prepared_step),
                  event->call_times ? event->call_times[i] : time * work_of(&list->calls[i]) / work);
 }
 

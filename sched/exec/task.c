@@ -52,10 +52,10 @@ static void copy_spans(const task *task, void *const *buffers)
         target = span->is_written ? target : assemble(span, buffers, target);
 }
 
-static weft_error *run_piece(const task *task, void *const *buffers)
+static weft_error *run_task(const task *task, void *const *buffers)
 {
     workspace *workspace = &task->executor->workspaces[starpu_worker_get_id()];
-    size_t used = task->cluster->scratch[DEVICE_CPU].bytes;
+    size_t used = task->group->scratch[DEVICE_CPU].bytes;
     size_t needed = used;
     for (const span *span = task->spans; span < task->spans + task->span_count; span++)
         needed += is_contiguous(span, buffers) ? 0 : memory_round_up(span->bytes);
@@ -69,8 +69,8 @@ static weft_error *run_piece(const task *task, void *const *buffers)
             used += memory_round_up(span->bytes);
         }
     }
-    return piece_run(task->cluster, task->piece, workspace->bases, workspace->scratch,
-                     task->call_times);
+    return planned_task_run(task->group, task->planned_task, workspace->bases, workspace->scratch,
+                            task->call_times);
 }
 
 void task_fail(const task *task, weft_error *error)
@@ -91,8 +91,8 @@ void task_run_on_cpu(void *buffers[], void *argument)
     if (task->order >= atomic_load(&task->executor->failed_order))
         return;
     task->start = is_timed(task->executor) ? clock_now() : 0;
-    if (task->piece)
-        task_fail(task, run_piece(task, buffers));
+    if (task->planned_task)
+        task_fail(task, run_task(task, buffers));
     else
         copy_spans(task, buffers);
     task->end = is_timed(task->executor) ? clock_now() : 0;
@@ -105,7 +105,7 @@ static void note_finished(void *argument)
     executor *executor = task->executor;
     if (task->kind != DEVICE_CPU)
         task_landed(task);
-    if (task->cluster && executor->options->ranks)
+    if (task->group && executor->options->ranks)
         executor->options->ranks->network->nudge();
     pthread_mutex_lock(&executor->mutex);
     task->next = executor->finished;
@@ -133,7 +133,7 @@ static void task_free(task *task)
 static void account(const task *task)
 {
     executor *executor = task->executor;
-    const call_list *calls = task->piece ? &task->piece->lists[task->kind] : NULL;
+    const call_list *calls = task->planned_task ? &task->planned_task->lists[task->kind] : NULL;
     executor->bytes_in_flight -= task->new_bytes;
     executor->call_count += calls ? (int64_t)calls->count : 0;
     dispatch_learn(task);
@@ -199,7 +199,7 @@ void executor_drain(executor *executor)
  */
 static void throttle(executor *executor)
 {
-    size_t workers = (size_t)executor->options->workers + (size_t)executor->fleet.count;
+    size_t workers = (size_t)executor->options->workers + (size_t)executor->device_set.count;
     task_window window = window_for(workers, executor->options->ranks, executor->store.peak_bytes);
     size_t count = executor->tasks_in_flight, bytes = executor->bytes_in_flight;
     bool has_many_bytes = bytes >= window.bytes || bytes >= executor->store.limit / 16;
@@ -207,13 +207,13 @@ static void throttle(executor *executor)
     retire(executor, is_full ? count / 2 : count);
 }
 
-static task *task_create(executor *executor, const planned_cluster *cluster, size_t span_count)
+static task *task_create(executor *executor, const planned_group *group, size_t span_count)
 {
     throttle(executor);
     task *task = memory_zeroed(1, sizeof *task + span_count * sizeof(span));
     if (task) {
         task->executor = executor;
-        task->cluster = cluster;
+        task->group = group;
         task->order = executor->order;
         task->span_count = span_count;
     }
@@ -251,9 +251,9 @@ static weft_error *add_span(task *task, size_t index, size_t *capacity, tensor *
 
 static weft_error *submit(task *task)
 {
-    const planned_cluster *cluster = task->cluster;
+    const planned_group *group = task->group;
     size_t weight_count =
-        task->piece && task->executor->store.has_devices ? cluster->weight_count : 0;
+        task->planned_task && task->executor->store.has_devices ? group->weight_count : 0;
     size_t count = task->tile_count + weight_count;
     /* StarPU frees both arrays with the task. */
     starpu_data_handle_t *handles = memory_zeroed(count, sizeof(starpu_data_handle_t));
@@ -269,7 +269,7 @@ static weft_error *submit(task *task)
             modes[i] = span->is_written ? STARPU_W : STARPU_R;
         }
     for (size_t i = 0; i < weight_count; i++) {
-        handles[task->tile_count + i] = weight_handle(cluster->weights[i]);
+        handles[task->tile_count + i] = weight_handle(group->weights[i]);
         modes[task->tile_count + i] = STARPU_R;
     }
     struct starpu_task *submitted = starpu_task_create();
@@ -279,7 +279,7 @@ static weft_error *submit(task *task)
     submitted->nbuffers = (int)count;
     submitted->dyn_handles = handles;
     submitted->dyn_modes = modes;
-    submitted->priority = cluster->priority;
+    submitted->priority = group->priority;
     if (starpu_task_submit(submitted)) {
         submitted->destroy = 0;
         starpu_task_destroy(submitted);
@@ -301,37 +301,38 @@ static weft_error *submit_unless(weft_error *error, task *task)
 }
 
 /* A piece of a join that is one whole tile of a part needs no copy: both tensors hold that tile. */
-static bool share_tile(const planned_cluster *join, size_t index, tensor *const *tensors)
+static bool share_tile(const planned_group *join, size_t index, tensor *const *tensors)
 {
-    const piece *piece = &join->pieces[index];
+    const planned_task *planned_task = &join->tasks[index];
     tensor *result = tensors[join->ports[0].tensor];
-    const tensor *part = tensors[join->ports[piece->whole_port].tensor];
-    if (!piece->whole_port || result->data || part->data)
+    const tensor *part = tensors[join->ports[planned_task->whole_port].tensor];
+    if (!planned_task->whole_port || result->data || part->data)
         return false;
     result->tiles[index] =
-        part->tiles[(size_t)piece->extents[piece->whole_port].begin / part->tile_bytes];
+        part->tiles[(size_t)planned_task->extents[planned_task->whole_port].begin /
+                    part->tile_bytes];
     result->tiles[index]->references++;
     return true;
 }
 
-weft_error *task_submit(executor *executor, const planned_cluster *cluster, size_t piece_index,
+weft_error *task_submit(executor *executor, const planned_group *group, size_t task_index,
                         tensor *const *tensors)
 {
-    if (share_tile(cluster, piece_index, tensors))
+    if (share_tile(group, task_index, tensors))
         return NULL;
-    task *task = task_create(executor, cluster, cluster->port_count);
+    task *task = task_create(executor, group, group->port_count);
     if (!task)
         return error_no_memory();
-    const piece *piece = &cluster->pieces[piece_index];
-    task->piece = cluster->is_join ? NULL : piece;
+    const planned_task *planned_task = &group->tasks[task_index];
+    task->planned_task = group->is_join ? NULL : planned_task;
     weft_error *error = NULL;
-    if (executor->options->recorder && !cluster->is_join) {
-        task->call_times = memory_zeroed(piece->lists[DEVICE_CPU].count, sizeof(double));
+    if (executor->options->recorder && !group->is_join) {
+        task->call_times = memory_zeroed(planned_task->lists[DEVICE_CPU].count, sizeof(double));
         error = task->call_times ? NULL : error_no_memory();
     }
-    for (size_t i = 0, capacity = 0; i < cluster->port_count && !error; i++)
-        error = add_span(task, i, &capacity, tensors[cluster->ports[i].tensor], piece->extents[i],
-                         cluster->ports[i].is_written);
+    for (size_t i = 0, capacity = 0; i < group->port_count && !error; i++)
+        error = add_span(task, i, &capacity, tensors[group->ports[i].tensor],
+                         planned_task->extents[i], group->ports[i].is_written);
     return submit_unless(error, task);
 }
 
@@ -368,7 +369,7 @@ weft_error *task_submit_transfer(executor *executor, tensor *tensor, size_t inde
     return NULL;
 }
 
-weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_cluster *reader)
+weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_group *reader)
 {
     TRY(executor_make_room(executor, tensor->bytes));
     task *task = task_create(executor, reader, 2);

@@ -20,14 +20,14 @@ typedef struct span {
 typedef struct task {
     struct task *next;
     executor *executor;
-    const planned_cluster *cluster; /* for a merge, the one that reads the result */
-    const piece *piece;             /* NULL for a merge */
+    const planned_group *group;       /* for a merge, the one that reads the result */
+    const planned_task *planned_task; /* NULL for a merge */
     int64_t order;
     transfer transfer;
     size_t new_bytes;
     tile **tiles;
     size_t tile_count;
-    float costs[MAX_SEATS]; /* in microseconds; 0 where it may not run */
+    float costs[MAX_WORKER_CLASSES]; /* in microseconds; 0 where it may not run */
 
     /* What happened, where the executor is timing. */
     int worker;

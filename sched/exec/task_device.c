@@ -26,93 +26,94 @@ static weft_error *assemble(device *device, const span *span, void *const *buffe
 }
 
 /* Finds the start of each port. Spans over several tiles are put together after the scratch. */
-static weft_error *find_ports(const task *task, void *const *buffers, station *station,
+static weft_error *find_ports(const task *task, void *const *buffers, worker_state *worker_state,
                               device_pointer *scratch)
 {
-    size_t used = task->cluster->scratch[station->kind].bytes;
+    size_t used = task->group->scratch[worker_state->kind].bytes;
     size_t needed = used + MEMORY_ALIGNMENT;
     for (const span *span = task->spans; span < task->spans + task->span_count; span++)
         needed += span->count > 1 ? memory_round_up(span->bytes) : 0;
-    if (!memory_reserve(&station->ports, &station->port_capacity, task->span_count,
-                        sizeof *station->ports))
+    if (!memory_reserve(&worker_state->ports, &worker_state->port_capacity, task->span_count,
+                        sizeof *worker_state->ports))
         return error_no_memory();
-    TRY(device_workspace(station->device, needed, scratch));
+    TRY(device_workspace(worker_state->device, needed, scratch));
     for (size_t i = 0; i < task->span_count; i++) {
         const span *span = &task->spans[i];
-        station->ports[i] = device_advance(buffer_at(buffers, span->first), (int64_t)span->skip);
+        worker_state->ports[i] =
+            device_advance(buffer_at(buffers, span->first), (int64_t)span->skip);
         if (span->count > 1) {
-            station->ports[i] = device_advance(*scratch, (int64_t)used);
-            TRY(assemble(station->device, span, buffers, station->ports[i]));
+            worker_state->ports[i] = device_advance(*scratch, (int64_t)used);
+            TRY(assemble(worker_state->device, span, buffers, worker_state->ports[i]));
             used += memory_round_up(span->bytes);
         }
     }
     return NULL;
 }
 
-static weft_error *launch_calls(const task *task, void *const *buffers, station *station)
+static weft_error *launch_calls(const task *task, void *const *buffers, worker_state *worker_state)
 {
     device_pointer scratch = {0};
-    TRY(find_ports(task, buffers, station, &scratch));
-    const call_list *list = &task->piece->lists[station->kind];
+    TRY(find_ports(task, buffers, worker_state, &scratch));
+    const call_list *list = &task->planned_task->lists[worker_state->kind];
     device_pointer data[MAX_OPERANDS] = {0};
     device_call launched = {
         .data = data,
         .scratch =
-            device_advance(scratch, (int64_t)task->cluster->scratch[station->kind].block_bytes),
-        .device = station->device,
+            device_advance(scratch, (int64_t)task->group->scratch[worker_state->kind].block_bytes),
+        .device = worker_state->device,
         .allow_tf32 = task->executor->options->tf32};
     for (const call *call = list->calls; call < list->calls + list->count; call++, launched.tag++) {
-        const variant *variant = call->variant;
-        for (int i = 0; i < variant->step.operand_count; i++) {
+        const prepared_step *prepared_step = call->prepared_step;
+        for (int i = 0; i < prepared_step->step.operand_count; i++) {
             ptrdiff_t base = call->addresses[i].base;
             device_pointer start =
                 base <= BASE_WEIGHT
                     ? buffer_at(buffers, task->tile_count + (size_t)(BASE_WEIGHT - base))
                 : base == BASE_SCRATCH ? scratch
-                                       : station->ports[base];
+                                       : worker_state->ports[base];
             data[i] = device_advance(start, call->addresses[i].offset);
         }
-        launched.step = &variant->step;
-        launched.state = variant->state;
-        TRY(model_node_context(variant->kernel->launch(&launched), variant->origin));
+        launched.step = &prepared_step->step;
+        launched.state = prepared_step->state;
+        TRY(model_node_context(prepared_step->kernel->launch(&launched), prepared_step->origin));
     }
     return NULL;
 }
 
 /* A task whose kernels can fail is waited for, so that nothing is decided on what it left. */
-static weft_error *launch_piece(const task *task, void *const *buffers, station *station)
+static weft_error *launch_task(const task *task, void *const *buffers, worker_state *worker_state)
 {
-    const call_list *list = &task->piece->lists[station->kind];
-    weft_error *error = launch_calls(task, buffers, station);
+    const call_list *list = &task->planned_task->lists[worker_state->kind];
+    weft_error *error = launch_calls(task, buffers, worker_state);
     int tag = -1;
-    weft_error *failure = device_check(station->device, &tag);
+    weft_error *failure = device_check(worker_state->device, &tag);
     if (!failure)
         return error;
     weft_error_free(error);
     bool is_tagged = tag >= 0 && (size_t)tag < list->count;
-    return model_node_context(failure, is_tagged ? list->calls[tag].variant->origin : NULL);
+    return model_node_context(failure, is_tagged ? list->calls[tag].prepared_step->origin : NULL);
 }
 
 /* A driver compiles when it first meets a kernel, and PoCL again for a new size of launch. */
-static void note_shape(const task *task, station *station)
+static void note_shape(const task *task, worker_state *worker_state)
 {
-    digest key = digest_add(task->cluster->signature, &task->piece->share, sizeof(double));
-    if (table_get(&station->shapes_met, key))
+    digest key = digest_add(task->group->signature, &task->planned_task->share, sizeof(double));
+    if (table_get(&worker_state->shapes_met, key))
         return;
-    station->cold_starts++;
-    (void)table_put(&station->shapes_met, key, station);
+    worker_state->cold_starts++;
+    (void)table_put(&worker_state->shapes_met, key, worker_state);
 }
 
 static weft_error *launch(task *task, void *const *buffers)
 {
-    station *station = NULL;
-    TRY(station_open(&station));
-    task->cold_starts = station->cold_starts;
-    if (!task->piece)
-        return assemble(station->device, &task->spans[0], buffers,
+    worker_state *worker_state = NULL;
+    TRY(worker_state_open(&worker_state));
+    task->cold_starts = worker_state->cold_starts;
+    if (!task->planned_task)
+        return assemble(worker_state->device, &task->spans[0], buffers,
                         buffer_at(buffers, task->spans[1].first));
-    note_shape(task, station);
-    return launch_piece(task, buffers, station);
+    note_shape(task, worker_state);
+    return launch_task(task, buffers, worker_state);
 }
 
 void task_launch(void *buffers[], void *argument)
@@ -129,8 +130,8 @@ void task_launch(void *buffers[], void *argument)
  * the worker was compiling for the next task meanwhile. */
 void task_landed(task *task)
 {
-    station *station = station_of(task->worker);
-    task->start = task->start > station->idle_since ? task->start : station->idle_since;
-    task->end = station->idle_since = clock_now();
-    task->is_typical = task->cold_starts == station->cold_starts;
+    worker_state *worker_state = worker_state_of(task->worker);
+    task->start = task->start > worker_state->idle_since ? task->start : worker_state->idle_since;
+    task->end = worker_state->idle_since = clock_now();
+    task->is_typical = task->cold_starts == worker_state->cold_starts;
 }

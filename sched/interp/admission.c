@@ -15,7 +15,7 @@ enum {
 
 static const double most_weight_share = 0.875;
 
-weft_error *budget_check_tensor(const weft_options *options, size_t bytes)
+weft_error *limit_check_tensor(const weft_options *options, size_t bytes)
 {
     bytes /= (size_t)options->rank_count;
     bool has_place = bytes <= machine_describe()->memory ||
@@ -24,7 +24,7 @@ weft_error *budget_check_tensor(const weft_options *options, size_t bytes)
     return has_place ? NULL : bytes_check((double)bytes, options->memory_limit);
 }
 
-size_t budget_plan_share(const weft_options *options)
+size_t admission_plan_share(const weft_options *options)
 {
     size_t share = options->memory_limit / PLAN_SHARE;
     return PROGRAM_PLAN_BYTES + (share < MOST_PLAN_BYTES ? share : MOST_PLAN_BYTES);
@@ -62,10 +62,10 @@ typedef struct holding_place {
 static double scratch_bytes(const plan *plan, const weft_options *options)
 {
     double most = 0;
-    for (size_t i = 0; i < plan->cluster_count; i++) {
-        const planned_cluster *cluster = &plan->clusters[i];
-        double running = fmin(options->workers, (double)cluster->piece_count);
-        most = fmax(most, running * (double)cluster->scratch[DEVICE_CPU].bytes);
+    for (size_t i = 0; i < plan->group_count; i++) {
+        const planned_group *group = &plan->groups[i];
+        double running = fmin(options->workers, (double)group->task_count);
+        most = fmax(most, running * (double)group->scratch[DEVICE_CPU].bytes);
     }
     return most;
 }
@@ -74,8 +74,8 @@ static double scratch_bytes(const plan *plan, const weft_options *options)
 static double handle_bytes(const plan *plan, const weft_options *options)
 {
     double most = 0;
-    for (size_t i = 0; i < plan->cluster_count; i++)
-        most = fmax(most, (double)plan->clusters[i].piece_count);
+    for (size_t i = 0; i < plan->group_count; i++)
+        most = fmax(most, (double)plan->groups[i].task_count);
     return most / options->rank_count * TILE_HANDLE_BYTES;
 }
 
@@ -85,26 +85,26 @@ static size_t holder_of(const plan *plan, size_t tensor)
     return plan->tensors[tensor].whole ? plan->tensors[tensor].whole - 1 : tensor;
 }
 
-static holding_place place_result(runtime *runtime, const plan *plan,
-                                  const planned_cluster *cluster, size_t port, double used)
+static holding_place place_result(runtime *runtime, const plan *plan, const planned_group *group,
+                                  size_t port, double used)
 {
-    const tensor_type *type = &plan->tensors[holder_of(plan, cluster->ports[port].tensor)];
+    const tensor_type *type = &plan->tensors[holder_of(plan, group->ports[port].tensor)];
     size_t bytes = shape_bytes(&type->shape, type->dtype);
-    double held = (double)store_footprint(bytes, (size_t)cluster->pieces[0].extents[port].end);
-    bool is_whole = cluster->is_everywhere || cluster->ports[port].is_read_across;
-    held *= runtime->options.rank_count > 1 && !is_whole ? cluster->own_share : 1;
+    double held = (double)store_footprint(bytes, (size_t)group->tasks[0].extents[port].end);
+    bool is_whole = group->is_everywhere || group->ports[port].is_read_across;
+    held *= runtime->options.rank_count > 1 && !is_whole ? group->own_share : 1;
     return store_spills(runtime_store(runtime), used, bytes) ? (holding_place){0, held, true}
                                                              : (holding_place){held, 0, true};
 }
 
 /* Adds what comes with a port to `now`: the result that it writes, or the copies that it reads. */
-static void take_port(runtime *runtime, const plan *plan, const planned_cluster *cluster,
-                      size_t index, holding_place *places, holding_place *now)
+static void take_port(runtime *runtime, const plan *plan, const planned_group *group, size_t index,
+                      holding_place *places, holding_place *now)
 {
-    const port *port = &cluster->ports[index];
+    const port *port = &group->ports[index];
     holding_place *place = &places[holder_of(plan, port->tensor)];
     if (port->is_written && !place->is_made) {
-        *place = place_result(runtime, plan, cluster, index, now->memory);
+        *place = place_result(runtime, plan, group, index, now->memory);
         now->memory += place->memory;
         now->disk += place->disk;
     }
@@ -113,7 +113,7 @@ static void take_port(runtime *runtime, const plan *plan, const planned_cluster 
     *(spills ? &now->disk : &now->memory) += (double)port->received_bytes;
 }
 
-static void leave_port(const planned_cluster *cluster, const port *port, holding_place *place,
+static void leave_port(const planned_group *group, const port *port, holding_place *place,
                        holding_place *now)
 {
     if (port->is_last_use) {
@@ -121,7 +121,7 @@ static void leave_port(const planned_cluster *cluster, const port *port, holding
         now->disk -= place->disk;
     }
     if (port->is_last_use ||
-        (port->drops_copies && cluster->own_share > 0 && !cluster->is_everywhere)) {
+        (port->drops_copies && group->own_share > 0 && !group->is_everywhere)) {
         now->memory -= place->copied_memory;
         now->disk -= place->copied_disk;
         place->copied_memory = place->copied_disk = 0;
@@ -131,21 +131,21 @@ static void leave_port(const planned_cluster *cluster, const port *port, holding
 static void walk_plan(runtime *runtime, const plan *plan, holding_place *places, forecast *forecast)
 {
     holding_place now = {forecast->memory};
-    for (size_t i = 0; i < plan->cluster_count; i++) {
-        const planned_cluster *cluster = &plan->clusters[i];
-        for (size_t j = 0; j < cluster->port_count; j++) {
-            take_port(runtime, plan, cluster, j, places, &now);
+    for (size_t i = 0; i < plan->group_count; i++) {
+        const planned_group *group = &plan->groups[i];
+        for (size_t j = 0; j < group->port_count; j++) {
+            take_port(runtime, plan, group, j, places, &now);
             if (now.memory > forecast->memory)
-                forecast->peak_node = cluster->ports[j].writer;
+                forecast->peak_node = group->ports[j].writer;
             forecast->memory = fmax(forecast->memory, now.memory);
             forecast->disk = fmax(forecast->disk, now.disk);
         }
-        for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++)
-            leave_port(cluster, port, &places[port->tensor], &now);
+        for (const port *port = group->ports; port < group->ports + group->port_count; port++)
+            leave_port(group, port, &places[port->tensor], &now);
     }
 }
 
-/* See budget_allocate_output. */
+/* See admission_allocate_output. */
 static double filed_bytes(const runtime *runtime, const callable *callable, const value *outputs,
                           double memory)
 {
@@ -249,15 +249,15 @@ static weft_error *plan_leanly(runtime *runtime, callable *callable)
 static weft_error *refuse_constants(runtime *runtime, const function *function, weft_error *error)
 {
     weft_options outlining = runtime->options;
-    outlining.is_outline = outlining.is_lean = true;
+    outlining.is_dry_plan = outlining.is_lean = true;
     weights weights = {PTHREAD_MUTEX_INITIALIZER};
-    callable outline = {*function};
+    callable summary = {*function};
     forecast forecast = {0};
-    weft_error *failure = plan_with(&outlining, &weights, 0, &outline);
+    weft_error *failure = plan_with(&outlining, &weights, 0, &summary);
     size_t bytes = runtime->weights->bytes + weights.borrowed_bytes;
     if (!failure)
-        failure = foresee(runtime, &outline, NULL, bytes, &forecast);
-    plan_free(outline.plan);
+        failure = foresee(runtime, &summary, NULL, bytes, &forecast);
+    plan_free(summary.plan);
     weft_error_free(failure);
     if (forecast.memory <= (double)outlining.memory_limit)
         return error;
@@ -282,7 +282,7 @@ static bool is_short_of_memory(const weft_error *error)
     return weft_error_code(error) == WEFT_MEMORY && error != error_no_memory();
 }
 
-weft_error *budget_plan(runtime *runtime, callable *callable)
+weft_error *admission_plan(runtime *runtime, callable *callable)
 {
     weft_error *error = plan_freely(runtime, callable);
     if (weft_error_code(error) == WEFT_MEMORY &&
@@ -315,7 +315,7 @@ static weft_error *give_way(runtime *runtime, callable *callable, bool *found)
     return NULL;
 }
 
-weft_error *budget_admit(runtime *runtime, callable *callable, const value *outputs)
+weft_error *admission_check(runtime *runtime, callable *callable, const value *outputs)
 {
     const weft_options *options = &runtime->options;
     if (callable->plan->is_small)
@@ -337,7 +337,7 @@ weft_error *budget_admit(runtime *runtime, callable *callable, const value *outp
     return refuse_memory(runtime, &forecast);
 }
 
-weft_error *budget_allocate_output(runtime *runtime, weft_tensor *output)
+weft_error *admission_allocate_output(runtime *runtime, weft_tensor *output)
 {
     size_t bytes = shape_bytes(&output->shape, output->dtype);
     const weft_options *options = &runtime->options;

@@ -11,15 +11,15 @@
 
 /* Fails for a tensor that neither the machine nor a disk could hold. Any other is planned, so that
  * a refusal can give the figure for the whole plan. */
-weft_error *budget_check_tensor(const weft_options *options, size_t bytes);
+weft_error *limit_check_tensor(const weft_options *options, size_t bytes);
 /* What the cached stages and their plans may keep. */
-size_t budget_plan_share(const weft_options *options);
+size_t admission_plan_share(const weft_options *options);
 
 /* Plans a callable. If memory is short, other plans give way, and then it is made lean: it packs
  * no weights, spills those that it computes, and keeps its blocks small. */
-weft_error *budget_plan(runtime *runtime, callable *callable);
+weft_error *admission_plan(runtime *runtime, callable *callable);
 /* Refuses a planned call that would not fit, with what it needs, before any of it runs. It may
  * replace the plan by a leaner one. `outputs` is as for runtime_call. */
-weft_error *budget_admit(runtime *runtime, callable *callable, const value *outputs);
+weft_error *admission_check(runtime *runtime, callable *callable, const value *outputs);
 /* As weft_tensor_allocate, for an output that becomes the caller's. A large one is a file. */
-weft_error *budget_allocate_output(runtime *runtime, weft_tensor *output);
+weft_error *admission_allocate_output(runtime *runtime, weft_tensor *output);

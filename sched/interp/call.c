@@ -62,7 +62,7 @@ weft_error *callable_plan(runtime *runtime, callable *callable)
     if (callable->plan)
         return NULL;
     runtime->plan_count++;
-    return budget_plan(runtime, callable);
+    return admission_plan(runtime, callable);
 }
 
 static weft_error *give_outputs(runtime *runtime, const callable *callable, tensor **tensors,
@@ -74,8 +74,9 @@ static weft_error *give_outputs(runtime *runtime, const callable *callable, tens
         tensor **tensor = &tensors[callable->plan->outputs[i]];
         if (!*tensor) /* no step writes an empty tensor */
             TRY(tensor_from(store, output->dtype, &output->shape, NULL, tensor));
-        (*tensor)->is_settled |= output->constant && !dtype_in(output->dtype, DTYPES_FLOATING) &&
-                                 node_count(output) <= MAX_RANK;
+        (*tensor)->is_shape_derived |= output->constant &&
+                                       !dtype_in(output->dtype, DTYPES_FLOATING) &&
+                                       node_count(output) <= MAX_RANK;
         outputs[i] = value_share((value){*tensor});
     }
     return NULL;
@@ -86,7 +87,7 @@ static weft_error *execute(runtime *runtime, callable *callable, const value *in
 {
     store *store = runtime_store(runtime);
     TRY(callable_plan(runtime, callable));
-    TRY(budget_admit(runtime, callable, outputs));
+    TRY(admission_check(runtime, callable, outputs));
     const plan *plan = callable->plan;
     tensor **tensors = memory_zeroed(plan->tensor_count, sizeof(tensor *));
     if (!tensors)
@@ -116,13 +117,13 @@ static size_t frame_bytes(const runtime *runtime)
     return bytes;
 }
 
-static weft_error *pretend(runtime *runtime, callable *callable, value *outputs)
+static weft_error *dry_call(runtime *runtime, callable *callable, value *outputs)
 {
-    if (!runtime->tape_count || runtime->outline)
+    if (!runtime->tape_count || runtime->summary)
         TRY(callable_plan(runtime, callable));
-    if (runtime->outline) {
-        runtime->outline->omits_backward_pass |= runtime->tape_count > 0;
-        TRY(outline_add(runtime->outline, callable->plan, &runtime->options, frame_bytes(runtime)));
+    if (runtime->summary) {
+        runtime->summary->omits_backward_pass |= runtime->tape_count > 0;
+        TRY(summary_add(runtime->summary, callable->plan, &runtime->options, frame_bytes(runtime)));
     }
     if (runtime->simulation)
         TRY(simulation_add(runtime->simulation, callable->plan, frame_bytes(runtime)));
@@ -322,6 +323,6 @@ static weft_error *call_under(runtime *runtime, int levels, callable *callable, 
 
 weft_error *runtime_call(runtime *runtime, callable *callable, const value *inputs, value *outputs)
 {
-    return runtime->is_dry ? pretend(runtime, callable, outputs)
+    return runtime->is_dry ? dry_call(runtime, callable, outputs)
                            : call_under(runtime, runtime->tape_count, callable, inputs, outputs);
 }

@@ -10,14 +10,14 @@ static weft_error *limit_memory(runtime *runtime)
 {
     const weft_options *options = &runtime->options;
     store *store = runtime_store(runtime);
-    if (options->is_outline)
+    if (options->is_dry_plan)
         return NULL;
     if (*options->spill_folder) {
         TRY(spill_check_folder(options->spill_folder));
         store->spill.folder = options->spill_folder;
     }
     store->is_confined = options->memory_limit < machine_describe()->memory;
-    return store->is_confined ? sweeper_start(options->memory_limit, &runtime->sweeper) : NULL;
+    return store->is_confined ? rss_watch_start(options->memory_limit, &runtime->rss_watch) : NULL;
 }
 
 weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options,
@@ -39,7 +39,7 @@ void runtime_destroy(runtime *runtime)
     stages_free(runtime, true);
     helpers_clear(runtime);
     executor_destroy(&runtime->executor);
-    sweeper_stop(runtime->sweeper);
+    rss_watch_stop(runtime->rss_watch);
     string_pool_free(&runtime->strings);
     memory_free(runtime->frame);
     memory_free(runtime->used_slots);
@@ -71,7 +71,7 @@ graph_settings runtime_graph_settings(const runtime *runtime)
     graph_settings settings = {options->rewrites, options->stop_on_nan,
                                options->memory_limit > least ? options->memory_limit : least,
                                options->tile, .fast_math = options->fast_math};
-    settings.has_accelerators = fleet_is_likely(options);
+    settings.has_accelerators = devices_are_likely(options);
     choose_cuts(runtime, &settings);
     return settings;
 }
@@ -153,7 +153,7 @@ weft_error *target_fit(runtime *runtime, size_t slot, weft_tensor *target, weft_
                          weft_dtype_name(target->dtype), shape_text(&target->shape).text);
     }
     *target = (weft_tensor){dtype, *shape};
-    return error_context(budget_allocate_output(runtime, target), "output '%s'", name);
+    return error_context(admission_allocate_output(runtime, target), "output '%s'", name);
 }
 
 weft_error *runtime_finish(runtime *runtime, weft_error *error)

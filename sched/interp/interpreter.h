@@ -37,9 +37,9 @@ typedef struct runtime {
     const program *program;
     weft_options options;
     executor executor;
-    weights *weights;        /* the session's, which its other runtimes share */
-    struct sweeper *sweeper; /* NULL where the system alone limits the memory */
-    string_pool strings;     /* the texts that were fed or made, to which cached stages may point */
+    weights *weights;            /* the session's, which its other runtimes share */
+    struct rss_watch *rss_watch; /* NULL where the system alone limits the memory */
+    string_pool strings; /* the texts that were fed or made, to which cached stages may point */
 
     frame_slot *frame; /* by slot */
     size_t *used_slots;
@@ -48,7 +48,7 @@ typedef struct runtime {
      * ERROR_STOPPED where it would need more. */
     bool is_dry;
     bool has_guessed;              /* a shape, so that a later error may be no fault of the model */
-    weft_plan_info *outline;       /* which a dry run adds its plans to, or NULL */
+    weft_plan_info *summary;       /* which a dry run adds its plans to, or NULL */
     struct simulation *simulation; /* likewise */
 
     table sites;                  /* the cached stages, by where they start */

@@ -4,7 +4,7 @@
 
 static bool is_scan(const loop *loop)
 {
-    return loop->statement->row->region == REGION_SCAN;
+    return loop->statement->entry->region == REGION_SCAN;
 }
 
 static const block *body_of(const loop *loop)
@@ -198,7 +198,7 @@ static weft_error *start_loop(sweep *sweep, value *inputs)
 
 /* The shapes that a loop gives, without running it. They are known if its state keeps its shapes
  * and it emits nothing, and that is assumed. Its body is planned on the way. */
-static weft_error *pretend(sweep *sweep)
+static weft_error *dry_call(sweep *sweep)
 {
     if (sweep->loop->emitted_count)
         return error_new(ERROR_STOPPED, "a dry run cannot count iterations");
@@ -218,7 +218,7 @@ static weft_error *run(sweep *sweep, value *inputs, value *outputs)
         sweep->stacks[i].final_count = (size_t)max_int(sweep->end, 0);
         sweep->stacks[i].may_end_early = sweep->obeys_condition;
     }
-    TRY(loop->runtime->is_dry && sweep->end > 0 ? pretend(sweep) : sweep_run(sweep));
+    TRY(loop->runtime->is_dry && sweep->end > 0 ? dry_call(sweep) : sweep_run(sweep));
     if (sweep->next == 0 && loop->emitted_count)
         TRY(guess_rows(sweep));
     for (size_t i = !is_scan(loop); i < loop->state_count; i++)

@@ -166,7 +166,7 @@ weft_error *region_run(runtime *runtime, const statement *statement)
         error = model_node_context(frame_get(runtime, statement->inputs[i], &values[i]),
                                    statement->source);
     if (!error)
-        error = runners[statement->row->region](runtime, statement, values, values + input_room);
+        error = runners[statement->entry->region](runtime, statement, values, values + input_room);
     for (size_t i = 0; i < statement->output_count && !error; i++)
         error = frame_set(runtime, statement->outputs[i], value_share(values[input_room + i]));
     values_clear(runtime_store(runtime), values, count);

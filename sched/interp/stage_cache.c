@@ -20,13 +20,13 @@ static value *item_of(const runtime *runtime, size_t slot, size_t item)
     return held->tensor->is_sequence ? &held->tensor->items[item] : held;
 }
 
-static holding describe(void *context, size_t slot)
+static slot_type describe(void *context, size_t slot)
 {
     const tensor *tensor = ((runtime *)context)->frame[slot].value.tensor;
     if (!tensor)
-        return (holding){HOLDS_NOTHING};
-    return tensor->is_sequence ? (holding){HOLDS_SEQUENCE, tensor->dtype, tensor->item_count}
-                               : (holding){HOLDS_TENSOR, tensor->dtype, 1};
+        return (slot_type){HOLDS_NOTHING};
+    return tensor->is_sequence ? (slot_type){HOLDS_SEQUENCE, tensor->dtype, tensor->item_count}
+                               : (slot_type){HOLDS_TENSOR, tensor->dtype, 1};
 }
 
 static const weft_shape *shape_of(void *context, size_t slot, size_t item)
@@ -34,10 +34,11 @@ static const weft_shape *shape_of(void *context, size_t slot, size_t item)
     return &item_of(context, slot, item)->tensor->shape;
 }
 
-static bool is_settled(void *context, size_t slot)
+static bool is_shape_derived(void *context, size_t slot)
 {
     const runtime *runtime = context;
-    if (slot >= runtime->program->slot_count || !runtime->frame[slot].value.tensor->is_settled)
+    if (slot >= runtime->program->slot_count ||
+        !runtime->frame[slot].value.tensor->is_shape_derived)
         return false;
     /* A carried value that starts as a constant does not stay one. */
     const block *owner = runtime->program->slots[slot].owner;
@@ -62,18 +63,18 @@ static weft_error *stage_fits(runtime *runtime, const stage *stage, bool *fits)
     *fits = false;
     size_t input = 0;
     for (const stage_port *read = stage->reads; read < stage->reads + stage->read_count; read++) {
-        holding held = describe(runtime, read->slot);
-        if (held.kind != read->holding.kind || held.dtype != read->holding.dtype ||
-            held.count != read->holding.count)
+        slot_type held = describe(runtime, read->slot);
+        if (held.kind != read->slot_type.kind || held.dtype != read->slot_type.dtype ||
+            held.count != read->slot_type.count)
             return NULL;
         for (size_t item = 0; item < held.count; item++, input++) {
             tensor *tensor = item_of(runtime, read->slot, item)->tensor;
             if (!shape_equal(&tensor->shape, &stage->function.inputs[input]->shape))
                 return NULL;
             const void *data = NULL;
-            if (stage->assumed[input])
+            if (stage->guards[input])
                 TRY(runtime_read(runtime, tensor, &data));
-            if (data && memcmp(data, stage->assumed[input], tensor->bytes) != 0)
+            if (data && memcmp(data, stage->guards[input], tensor->bytes) != 0)
                 return NULL;
         }
     }
@@ -144,7 +145,7 @@ static void keep_within(runtime *runtime, double room)
 
 void stages_trim(runtime *runtime)
 {
-    size_t share = budget_plan_share(&runtime->options);
+    size_t share = admission_plan_share(&runtime->options);
     /* This visits every stage, so it waits until they have grown. */
     bool has_grown =
         runtime->plan_bytes > share && runtime->plan_bytes > runtime->trimmed_bytes + share / 8;
@@ -180,7 +181,8 @@ void stages_drop_plans(runtime *runtime)
 static weft_error *lower(runtime *runtime, stage_request *request, cached_stage **lowered)
 {
     request->settings = runtime_graph_settings(runtime);
-    request->oracle = (stage_oracle){runtime, describe, shape_of, is_settled, read_item, evaluate};
+    request->environment =
+        (stage_environment){runtime, describe, shape_of, is_shape_derived, read_item, evaluate};
     request->strings = &runtime->strings;
     stage stage;
     TRY(stage_lower(request, &stage));
@@ -233,10 +235,10 @@ static weft_error *aim_outputs(runtime *runtime, cached_stage *cached, value *ou
 {
     const stage *stage = &cached->stage;
     size_t index = 0;
-    for (size_t i = 0; i < stage->write_count; index += stage->writes[i++].holding.count) {
+    for (size_t i = 0; i < stage->write_count; index += stage->writes[i++].slot_type.count) {
         size_t slot = stage->writes[i].slot;
         weft_tensor *target = runtime->frame[slot].target;
-        holding written = stage->writes[i].holding;
+        slot_type written = stage->writes[i].slot_type;
         if (!target || written.kind != HOLDS_TENSOR || written.dtype == WEFT_STRING)
             continue;
         /* Planning comes first, since it can name the node of a tensor that is too large. */
@@ -251,11 +253,11 @@ static weft_error *aim_outputs(runtime *runtime, cached_stage *cached, value *ou
 static weft_error *keep_outputs(runtime *runtime, const stage *stage, const value *outputs)
 {
     for (const stage_port *write = stage->writes; write < stage->writes + stage->write_count;
-         outputs += write++->holding.count) {
+         outputs += write++->slot_type.count) {
         value kept = {0};
-        if (write->holding.kind == HOLDS_SEQUENCE)
-            TRY(tensor_sequence(runtime_store(runtime), write->holding.dtype, outputs,
-                                write->holding.count, &kept.tensor));
+        if (write->slot_type.kind == HOLDS_SEQUENCE)
+            TRY(tensor_sequence(runtime_store(runtime), write->slot_type.dtype, outputs,
+                                write->slot_type.count, &kept.tensor));
         else
             kept = value_share(*outputs);
         TRY(frame_set(runtime, write->slot, kept));
@@ -274,7 +276,7 @@ static weft_error *run_stage(runtime *runtime, cached_stage *cached)
         return error_no_memory();
     value *outputs = inputs;
     for (const stage_port *read = stage->reads; read < stage->reads + stage->read_count; read++)
-        for (size_t item = 0; item < read->holding.count; item++)
+        for (size_t item = 0; item < read->slot_type.count; item++)
             *outputs++ = *item_of(runtime, read->slot, item);
     weft_error *error = aim_outputs(runtime, cached, outputs);
     if (!error)

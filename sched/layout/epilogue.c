@@ -7,9 +7,9 @@
 #include "graph/ir/formula.h"
 #include "sched/layout/layout.h"
 
-static int64_t channel_count(const job *job)
+static int64_t channel_count(const scheduled_step *scheduled)
 {
-    const weft_shape *shape = &job->step.operands[0].shape;
+    const weft_shape *shape = &scheduled->step.operands[0].shape;
     return shape->dims[shape->rank - 1];
 }
 
@@ -41,12 +41,12 @@ static node *constant_vector(const buffer *buffer, int64_t offset, int64_t lengt
     return emit_slice_axis(flat, 0, offset, 1, length);
 }
 
-static void replace_operand(layout *layout, job *job, int index, node *constant)
+static void replace_operand(layout *layout, scheduled_step *scheduled, int index, node *constant)
 {
     view view = layout_constant(layout, constant);
-    job->buffers[index] = view.buffer;
-    job->offsets[index] = 0;
-    job->step.operands[index] = view.operand;
+    scheduled->buffers[index] = view.buffer;
+    scheduled->offsets[index] = 0;
+    scheduled->step.operands[index] = view.operand;
 }
 
 /* Whether a constant condition is true throughout. Fast math does not ask. */
@@ -59,11 +59,11 @@ static bool holds_for_all(const layout *layout, node *condition)
 
 /* ONNX leaves open how BatchNormalization rounds, and a product op's own factors and terms. Steps
  * that the model spells out must keep theirs: x w + 1 + 1e-8 is never 0. */
-static bool may_round_otherwise(const layout *layout, const job *job)
+static bool may_round_otherwise(const layout *layout, const scheduled_step *scheduled)
 {
     const weft_node *origin = layout->graph->origin;
     return layout->graph->settings.fast_math ||
-           (origin && (origin == job->origin || !strcmp(origin->op, "BatchNormalization")));
+           (origin && (origin == scheduled->origin || !strcmp(origin->op, "BatchNormalization")));
 }
 
 /* True also for 0 and the infinities. */
@@ -88,11 +88,12 @@ static bool may_add(const layout *layout, node *bias, node *vector)
 
 /* Each channel's scaled weights must be 0, or far enough from overflow and underflow that the terms
  * of its sum stay clear of both. */
-static bool may_scale(const layout *layout, const job *job, node *bias, node *scale)
+static bool may_scale(const layout *layout, const scheduled_step *scheduled, node *bias,
+                      node *scale)
 {
-    node *weights = job->weights;
+    node *weights = scheduled->weights;
     int rank = weights->shape.rank;
-    int channel_axis = job->step.primitive == PRIMITIVE_CONV ? 0 : rank - 1;
+    int channel_axis = scheduled->step.primitive == PRIMITIVE_CONV ? 0 : rank - 1;
     axis_set others = (axis_set)((1 << rank) - 1 - (1 << channel_axis));
     node *peaks = emit_reshape(FORMULA("max(a, -b)", emit_reduce(SCALAR_MAX, weights, others),
                                        emit_reduce(SCALAR_MIN, weights, others)),
@@ -105,47 +106,50 @@ static bool may_scale(const layout *layout, const job *job, node *bias, node *sc
                          bias ? FORMULA("and(c, less(abs(a * b), inf))", bias, scale, fits) : fits);
 }
 
-static bool absorb_vector(layout *layout, job *job, scalar_id function, const view *other)
+static bool absorb_vector(layout *layout, scheduled_step *scheduled, scalar_id function,
+                          const view *other)
 {
-    epilogue *epilogue = &job->step.epilogue;
-    int64_t channels = channel_count(job);
+    epilogue *epilogue = &scheduled->step.epilogue;
+    int64_t channels = channel_count(scheduled);
     if (function == SCALAR_ADD && !epilogue->bias) {
         view vector = *other;
         vector.operand.shape = *SHAPE(channels);
         operand_make_dense(&vector.operand);
-        epilogue->bias = job_add_operand(job, &vector, 0);
+        epilogue->bias = scheduled_add_operand(scheduled, &vector, 0);
         return true;
     }
     if (!layout->settings.fold || !other->buffer->constant ||
-        (epilogue->bias && !job->buffers[epilogue->bias]->constant) ||
-        (function == SCALAR_MUL && !job->weights))
+        (epilogue->bias && !scheduled->buffers[epilogue->bias]->constant) ||
+        (function == SCALAR_MUL && !scheduled->weights))
         return false;
     node *vector = constant_vector(other->buffer, other->offset, channels);
     int index = epilogue->bias;
-    node *bias = index ? constant_vector(job->buffers[index], job->offsets[index], channels) : NULL;
-    if (!may_round_otherwise(layout, job) &&
+    node *bias =
+        index ? constant_vector(scheduled->buffers[index], scheduled->offsets[index], channels)
+              : NULL;
+    if (!may_round_otherwise(layout, scheduled) &&
         !(function == SCALAR_MUL && holds_for_all(layout, is_power_of_two(vector))))
         return false;
-    if (function == SCALAR_MUL ? !may_scale(layout, job, bias, vector)
+    if (function == SCALAR_MUL ? !may_scale(layout, scheduled, bias, vector)
                                : !may_add(layout, bias, vector))
         return false;
     if (bias)
-        replace_operand(layout, job, index, emit_binary(function, bias, vector));
+        replace_operand(layout, scheduled, index, emit_binary(function, bias, vector));
     if (function == SCALAR_MUL) {
         /* A convolution's weights have the result's channels first, and a matmul's last. */
-        while (job->step.primitive == PRIMITIVE_CONV &&
-               vector->shape.rank < job->weights->shape.rank)
+        while (scheduled->step.primitive == PRIMITIVE_CONV &&
+               vector->shape.rank < scheduled->weights->shape.rank)
             vector = emit_insert_axis(vector, 1);
-        job->weights = emit_binary(SCALAR_MUL, job->weights, vector);
-        replace_operand(layout, job, 2, job->weights);
+        scheduled->weights = emit_binary(SCALAR_MUL, scheduled->weights, vector);
+        replace_operand(layout, scheduled, 2, scheduled->weights);
     }
     return true;
 }
 
 static bool absorb(layout *layout, scalar_id function, const view *product, const view *other)
 {
-    job *job = product->buffer->writer;
-    step *step = &job->step;
+    scheduled_step *scheduled = product->buffer->writer;
+    step *step = &scheduled->step;
     if (step->epilogue.relu)
         return false;
     if (function == SCALAR_RELU) {
@@ -153,15 +157,15 @@ static bool absorb(layout *layout, scalar_id function, const view *product, cons
         return true;
     }
     if (!other || step->epilogue.residual ||
-        (other->buffer->writer && other->buffer->writer->index >= job->index))
+        (other->buffer->writer && other->buffer->writer->index >= scheduled->index))
         return false;
-    if (is_per_channel(&other->operand, &product->operand, channel_count(job)))
-        return absorb_vector(layout, job, function, other);
+    if (is_per_channel(&other->operand, &product->operand, channel_count(scheduled)))
+        return absorb_vector(layout, scheduled, function, other);
     if (function != SCALAR_ADD || !is_laid_out_like(&other->operand, &product->operand))
         return false;
     view residual = {other->buffer, other->offset, step->operands[0]};
     residual.operand.constant = other->operand.constant;
-    step->epilogue.residual = job_add_operand(job, &residual, step->outer);
+    step->epilogue.residual = scheduled_add_operand(scheduled, &residual, step->outer);
     return true;
 }
 
@@ -171,8 +175,8 @@ const view *epilogue_absorb(layout *layout, node *x)
     if (function != SCALAR_ADD && function != SCALAR_MUL && function != SCALAR_RELU)
         return NULL;
     for (int i = 0; i < x->input_count; i++) {
-        const placement *product = placement_of(layout, x->inputs[i]);
-        const view *other = placement_of(layout, x->inputs[x->input_count - 1 - i])->view;
+        const node_layout *product = layout_of(layout, x->inputs[i]);
+        const view *other = layout_of(layout, x->inputs[x->input_count - 1 - i])->view;
         if (product->is_open && absorb(layout, function, product->view, other))
             return product->view;
     }

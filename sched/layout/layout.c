@@ -16,50 +16,51 @@ view layout_constant(layout *layout, node *x)
     return view_of_buffer(buffer);
 }
 
-job *layout_add_job(layout *layout, primitive primitive, weft_dtype dtype, const weft_shape *shape,
-                    const int *order, int room, view *result)
+scheduled_step *layout_add_step(layout *layout, primitive primitive, weft_dtype dtype,
+                                const weft_shape *shape, const int *order, int room, view *result)
 {
     graph *graph = layout->graph;
-    job_list *list = &layout->list;
-    job *job = graph_alloc(graph, 1, sizeof *job);
+    step_list *list = &layout->list;
+    scheduled_step *scheduled = graph_alloc(graph, 1, sizeof *scheduled);
     size_t operand_count = (size_t)room + 1;
-    *job = (struct job){.step = {.primitive = primitive,
-                                 .operands = graph_alloc(graph, operand_count, sizeof(operand))},
-                        .buffers = graph_alloc(graph, operand_count, sizeof(buffer *)),
-                        .offsets = graph_alloc(graph, operand_count, sizeof(int64_t)),
-                        .origin = graph->origin,
-                        .leading = 1,
-                        .index = list->count};
-    graph_require(graph, arena_reserve(&graph->arena, &list->jobs, &list->capacity, list->count + 1,
-                                       sizeof(struct job *)));
-    list->jobs[list->count++] = job;
+    *scheduled = (struct scheduled_step){
+        .step = {.primitive = primitive,
+                 .operands = graph_alloc(graph, operand_count, sizeof(operand))},
+        .buffers = graph_alloc(graph, operand_count, sizeof(buffer *)),
+        .offsets = graph_alloc(graph, operand_count, sizeof(int64_t)),
+        .origin = graph->origin,
+        .leading = 1,
+        .index = list->count};
+    graph_require(graph, arena_reserve(&graph->arena, &list->steps, &list->capacity,
+                                       list->count + 1, sizeof(struct scheduled_step *)));
+    list->steps[list->count++] = scheduled;
 
     *result = view_of_buffer(new_buffer(layout, dtype, shape));
-    result->buffer->writer = job;
+    result->buffer->writer = scheduled;
     view stored = order ? view_permute(result, order, shape->rank) : *result;
     operand_make_dense(&stored.operand);
     for (int axis = 0; order && axis < shape->rank; axis++)
         result->operand.strides[order[axis]] = stored.operand.strides[axis];
-    job_add_operand(job, &stored, 0);
-    return job;
+    scheduled_add_operand(scheduled, &stored, 0);
+    return scheduled;
 }
 
-int job_add_operand(job *job, const view *view, int follows)
+int scheduled_add_operand(scheduled_step *scheduled, const view *view, int follows)
 {
-    int index = job->step.operand_count++;
-    job->buffers[index] = view->buffer;
-    job->offsets[index] = view->offset;
-    job->step.operands[index] = view->operand;
-    job->step.operands[index].follows = follows;
+    int index = scheduled->step.operand_count++;
+    scheduled->buffers[index] = view->buffer;
+    scheduled->offsets[index] = view->offset;
+    scheduled->step.operands[index] = view->operand;
+    scheduled->step.operands[index].follows = follows;
     return index;
 }
 
-void job_set_outer(job *job, int outer)
+void scheduled_set_outer(scheduled_step *scheduled, int outer)
 {
-    step *step = &job->step;
+    step *step = &scheduled->step;
     const weft_shape *shape = &step->operands[0].shape;
-    for (int axis = 0; axis < outer && job->leading == 1; axis++)
-        job->leading = shape->dims[axis];
+    for (int axis = 0; axis < outer && scheduled->leading == 1; axis++)
+        scheduled->leading = shape->dims[axis];
     step->outer = operands_merge_axes(step->operands, step->operand_count, 0, outer, 0);
     bool needs_axis = shape->rank == 0;
     for (int i = 0; i < step->operand_count; i++) {
@@ -81,10 +82,10 @@ static bool is_folded(const layout *layout, const node *x)
 
 static view place_view(layout *layout, node *x)
 {
-    const placement *source = placement_of(layout, x->inputs[0]);
+    const node_layout *source = layout_of(layout, x->inputs[0]);
     view result;
     if (view_apply(source->view, x, &result)) {
-        placement_of(layout, x)->is_open =
+        layout_of(layout, x)->is_open =
             source->is_open && (x->kind == NODE_RESHAPE || x->kind == NODE_TRANSPOSE);
         return result;
     }
@@ -104,7 +105,7 @@ static view place_input(layout *layout, const node *x)
 
 static void place(layout *layout, node *x)
 {
-    placement *placement = placement_of(layout, x);
+    node_layout *node_layout = layout_of(layout, x);
     layout->graph->origin = x->origin;
     view placed;
     if (node_is_view(x)) {
@@ -115,28 +116,28 @@ static void place(layout *layout, node *x)
         placed = place_input(layout, x);
     } else if (x->kind != NODE_MAP) {
         placed = place_primitive(layout, x);
-        placement->is_open = layout->settings.fuse && dtype_in(x->dtype, DTYPES_REAL) &&
-                             (x->kind == NODE_MATMUL || x->kind == NODE_CONV);
+        node_layout->is_open = layout->settings.fuse && dtype_in(x->dtype, DTYPES_REAL) &&
+                               (x->kind == NODE_MATMUL || x->kind == NODE_CONV);
     } else {
         const view *product = epilogue_absorb(layout, x);
         if (!product && fuse_is_member(layout, x))
             return;
         placed = product ? *product : fuse_place(layout, x);
-        placement->is_open = product;
+        node_layout->is_open = product;
     }
-    if (x->site.row && placed.buffer->writer && !node_is_view(x))
-        placed.buffer->writer->site = x->site;
+    if (x->placement.row && placed.buffer->writer && !node_is_view(x))
+        placed.buffer->writer->placement = x->placement;
     /* A product with a site of its own must not wait for a term from another. */
-    placement->is_open &= !x->site.row && placement->uses == 1 && !placement->is_output;
-    placement->view = graph_alloc(layout->graph, 1, sizeof placed);
-    *placement->view = placed;
+    node_layout->is_open &= !x->placement.row && node_layout->uses == 1 && !node_layout->is_output;
+    node_layout->view = graph_alloc(layout->graph, 1, sizeof placed);
+    *node_layout->view = placed;
 }
 
 /* An output is a whole buffer, row-major in its own shape. */
 static buffer *place_output(layout *layout, const node *x)
 {
     layout->graph->origin = x->origin;
-    view *view = placement_of(layout, x)->view;
+    view *view = layout_of(layout, x)->view;
     buffer *buffer = view->buffer;
     bool is_whole = !buffer->constant && operand_is_dense(&view->operand) &&
                     shape_count(&buffer->shape) == node_count(x);
@@ -150,22 +151,22 @@ static buffer *place_output(layout *layout, const node *x)
     return buffer;
 }
 
-job_list layout_function(const function *function, layout_settings settings)
+step_list layout_function(const function *function, layout_settings settings)
 {
     graph *graph = function->graph;
     size_t count = 0;
     node **nodes = graph_ancestors(graph, function->outputs, function->output_count, NULL, &count);
     layout layout = {graph,
                      settings,
-                     graph_alloc(graph, graph->node_count, sizeof(placement)),
+                     graph_alloc(graph, graph->node_count, sizeof(node_layout)),
                      {.inputs = graph_alloc(graph, function->input_count, sizeof(buffer *)),
                       .outputs = graph_alloc(graph, function->output_count, sizeof(buffer *))}};
     for (size_t i = 0; i < count; i++)
         for (int j = 0; j < nodes[i]->input_count; j++)
-            placement_of(&layout, nodes[i]->inputs[j])->uses++;
+            layout_of(&layout, nodes[i]->inputs[j])->uses++;
     for (size_t i = 0; i < function->output_count; i++) {
-        placement_of(&layout, function->outputs[i])->uses++;
-        placement_of(&layout, function->outputs[i])->is_output = true;
+        layout_of(&layout, function->outputs[i])->uses++;
+        layout_of(&layout, function->outputs[i])->is_output = true;
     }
     fuse_choose(&layout, nodes, count);
     for (size_t i = 0; i < count; i++)

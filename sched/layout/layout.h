@@ -6,7 +6,7 @@
 
 typedef struct fusion fusion;
 
-typedef struct placement {
+typedef struct node_layout {
     view *view;  /* NULL for a node that lives inside a fused program */
     size_t uses; /* an output counts as one */
     bool is_output;
@@ -16,18 +16,18 @@ typedef struct placement {
     bool readers_differ; /* not all of its readers are in that program */
     node *next_member;
     int value; /* its number in the program being written */
-} placement;
+} node_layout;
 
 typedef struct layout {
     graph *graph;
     layout_settings settings;
-    placement *placements; /* by node id */
-    job_list list;
+    node_layout *nodes; /* by node id */
+    step_list list;
 } layout;
 
-static inline placement *placement_of(const layout *layout, const node *x)
+static inline node_layout *layout_of(const layout *layout, const node *x)
 {
-    return &layout->placements[x->id];
+    return &layout->nodes[x->id];
 }
 
 /* A view of a constant that is computed outside the jobs. */
@@ -35,12 +35,12 @@ view layout_constant(layout *layout, node *x);
 /* Adds a job whose result has this type and shape, and is stored with its axes in `order`. The
  * result is its only operand yet, with room for `room` more. `result` sees it in the given shape.
  */
-job *layout_add_job(layout *layout, primitive primitive, weft_dtype dtype, const weft_shape *shape,
-                    const int *order, int room, view *result);
+scheduled_step *layout_add_step(layout *layout, primitive primitive, weft_dtype dtype,
+                                const weft_shape *shape, const int *order, int room, view *result);
 /* Returns the operand's index. */
-int job_add_operand(job *job, const view *view, int follows);
+int scheduled_add_operand(scheduled_step *scheduled, const view *view, int follows);
 /* For a job whose operands all follow its first `outer` axes: merges those where it can. */
-void job_set_outer(job *job, int outer);
+void scheduled_set_outer(scheduled_step *scheduled, int outer);
 
 /* A copy of `source` with its axes stored in `order`, or in their own order for NULL. */
 view place_copy(layout *layout, const view *source, const int *order);

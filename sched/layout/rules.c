@@ -5,30 +5,33 @@
 
 static const view *input_view(const layout *layout, const node *x, int index)
 {
-    return placement_of(layout, x->inputs[index])->view;
+    return layout_of(layout, x->inputs[index])->view;
 }
 
-static job *add_job(layout *layout, const node *x, const int *order, int room, view *result)
+static scheduled_step *add_step(layout *layout, const node *x, const int *order, int room,
+                                view *result)
 {
-    job *job = layout_add_job(layout, (primitive)x->kind, x->dtype, &x->shape, order, room, result);
+    scheduled_step *scheduled =
+        layout_add_step(layout, (primitive)x->kind, x->dtype, &x->shape, order, room, result);
     if (x->parameters)
-        job->step.combine = (scalar_id)x->parameters->function;
-    return job;
+        scheduled->step.combine = (scalar_id)x->parameters->function;
+    return scheduled;
 }
 
-static void add_permuted(job *job, const view *source, const int *order)
+static void add_permuted(scheduled_step *scheduled, const view *source, const int *order)
 {
     view permuted = order ? view_permute(source, order, source->operand.shape.rank) : *source;
-    job_add_operand(job, &permuted, 0);
+    scheduled_add_operand(scheduled, &permuted, 0);
 }
 
 static view place_copy_as(layout *layout, const view *source, const int *order, weft_dtype dtype)
 {
     const operand *operand = &source->operand;
     view result;
-    job *job = layout_add_job(layout, PRIMITIVE_COPY, dtype, &operand->shape, order, 1, &result);
-    add_permuted(job, source, order);
-    job_set_outer(job, operand->shape.rank);
+    scheduled_step *scheduled =
+        layout_add_step(layout, PRIMITIVE_COPY, dtype, &operand->shape, order, 1, &result);
+    add_permuted(scheduled, source, order);
+    scheduled_set_outer(scheduled, operand->shape.rank);
     return result;
 }
 
@@ -63,12 +66,12 @@ static view place_reduction(layout *layout, node *x)
     int order[MAX_RANK];
     int outer = order_with_inner(source, x->kind == NODE_REDUCE ? axis : 1 << axis, order);
     view result;
-    job *job = add_job(layout, x, order, 1, &result);
-    job->step.last = x->parameters->picks_last;
-    job->step.operands[0].shape.rank = outer;
-    add_permuted(job, source, order);
-    operands_merge_axes(&job->step.operands[1], 1, outer, x->shape.rank, 1);
-    job_set_outer(job, outer);
+    scheduled_step *scheduled = add_step(layout, x, order, 1, &result);
+    scheduled->step.last = x->parameters->picks_last;
+    scheduled->step.operands[0].shape.rank = outer;
+    add_permuted(scheduled, source, order);
+    operands_merge_axes(&scheduled->step.operands[1], 1, outer, x->shape.rank, 1);
+    scheduled_set_outer(scheduled, outer);
     return result;
 }
 
@@ -84,11 +87,11 @@ static view place_rows(layout *layout, node *x)
     if (x->kind != NODE_PREFIX && source.operand.strides[axis] != 1)
         source = place_copy(layout, &source, order);
     view result;
-    job *job = add_job(layout, x, order, 1, &result);
-    job->step.logarithm = x->parameters->is_logarithm;
-    job->step.epsilon = x->parameters->epsilon;
-    add_permuted(job, &source, order);
-    job_set_outer(job, outer);
+    scheduled_step *scheduled = add_step(layout, x, order, 1, &result);
+    scheduled->step.logarithm = x->parameters->is_logarithm;
+    scheduled->step.epsilon = x->parameters->epsilon;
+    add_permuted(scheduled, &source, order);
+    scheduled_set_outer(scheduled, outer);
     return result;
 }
 
@@ -109,10 +112,10 @@ static view place_gather(layout *layout, node *x)
     order[operand->shape.rank++] = rank;
 
     view result;
-    job *job = add_job(layout, x, order, 2, &result);
-    add_permuted(job, &table, order);
-    add_permuted(job, input_view(layout, x, 1), order);
-    job_set_outer(job, rank);
+    scheduled_step *scheduled = add_step(layout, x, order, 2, &result);
+    add_permuted(scheduled, &table, order);
+    add_permuted(scheduled, input_view(layout, x, 1), order);
+    scheduled_set_outer(scheduled, rank);
     return result;
 }
 
@@ -128,13 +131,13 @@ static view place_along_axis(layout *layout, node *x)
     view_memory_order(
         is_row_major ? &(view){.operand.shape = x->shape} : input_view(layout, x, largest), order);
     view result;
-    job *job = add_job(layout, x, order, x->input_count, &result);
+    scheduled_step *scheduled = add_step(layout, x, order, x->input_count, &result);
     for (int i = 0; i < x->input_count; i++)
-        add_permuted(job, input_view(layout, x, i), order);
+        add_permuted(scheduled, input_view(layout, x, i), order);
     int outer = 0;
     while (order[outer] != x->parameters->axis)
         outer++;
-    job_set_outer(job, outer);
+    scheduled_set_outer(scheduled, outer);
     return result;
 }
 
@@ -149,48 +152,48 @@ static view place_embed(layout *layout, node *x)
            x->shape.dims[order[outer]] == source->operand.shape.dims[order[outer]])
         outer++;
     view result;
-    job *job = add_job(layout, x, order, 1, &result);
-    add_permuted(job, source, order);
-    job_set_outer(job, outer);
+    scheduled_step *scheduled = add_step(layout, x, order, 1, &result);
+    add_permuted(scheduled, source, order);
+    scheduled_set_outer(scheduled, outer);
 
     int64_t *start = graph_alloc(layout->graph, MAX_RANK, sizeof *start);
     int64_t *step = graph_alloc(layout->graph, MAX_RANK, sizeof *step);
-    for (int axis = 0; axis < job->step.operands[0].shape.rank; axis++) {
-        bool is_outer = axis < job->step.outer;
-        int original = is_outer ? 0 : order[axis - job->step.outer + outer];
+    for (int axis = 0; axis < scheduled->step.operands[0].shape.rank; axis++) {
+        bool is_outer = axis < scheduled->step.outer;
+        int original = is_outer ? 0 : order[axis - scheduled->step.outer + outer];
         start[axis] = is_outer ? 0 : x->parameters->start[original];
         step[axis] = is_outer ? 1 : x->parameters->step[original];
     }
-    job->step.start = start;
-    job->step.step = step;
+    scheduled->step.start = start;
+    scheduled->step.step = step;
     return result;
 }
 
-/* As job_set_outer, but merges no axes. */
-static void job_keep_outer(job *job, int outer)
+/* As scheduled_set_outer, but merges no axes. */
+static void scheduled_keep_outer(scheduled_step *scheduled, int outer)
 {
-    job->step.outer = job->step.operands[0].follows = outer;
-    for (int axis = 0; axis < outer && job->leading == 1; axis++)
-        job->leading = job->step.operands[0].shape.dims[axis];
+    scheduled->step.outer = scheduled->step.operands[0].follows = outer;
+    for (int axis = 0; axis < outer && scheduled->leading == 1; axis++)
+        scheduled->leading = scheduled->step.operands[0].shape.dims[axis];
 }
 
 /* For jobs whose axes are not merged. They have room for an epilogue. */
-static job *add_unmerged_job(layout *layout, const node *x, int outer, view *result)
+static scheduled_step *add_unmerged_step(layout *layout, const node *x, int outer, view *result)
 {
-    job *job = add_job(layout, x, NULL, 4, result);
-    job_keep_outer(job, outer);
-    return job;
+    scheduled_step *scheduled = add_step(layout, x, NULL, 4, result);
+    scheduled_keep_outer(scheduled, outer);
+    return scheduled;
 }
 
 static view place_matmul(layout *layout, node *x)
 {
     int outer = x->shape.rank - 1;
     view result;
-    job *job = add_unmerged_job(layout, x, outer, &result);
-    job_add_operand(job, input_view(layout, x, 0), outer);
-    job_add_operand(job, input_view(layout, x, 1), outer - 1);
-    job->is_tile = x->parameters && x->parameters->is_of_tiles;
-    job->weights = outer == 1 && x->inputs[1]->constant ? x->inputs[1] : NULL;
+    scheduled_step *scheduled = add_unmerged_step(layout, x, outer, &result);
+    scheduled_add_operand(scheduled, input_view(layout, x, 0), outer);
+    scheduled_add_operand(scheduled, input_view(layout, x, 1), outer - 1);
+    scheduled->is_tile = x->parameters && x->parameters->is_of_tiles;
+    scheduled->weights = outer == 1 && x->inputs[1]->constant ? x->inputs[1] : NULL;
     return result;
 }
 
@@ -198,12 +201,12 @@ static view place_attention(layout *layout, node *x)
 {
     int outer = x->shape.rank - 2;
     view result;
-    job *job = add_unmerged_job(layout, x, outer, &result);
-    job->step.scale = x->parameters->epsilon;
-    job->step.hides = x->parameters->hides;
-    job->step.clears_nan = x->parameters->clears_nan;
+    scheduled_step *scheduled = add_unmerged_step(layout, x, outer, &result);
+    scheduled->step.scale = x->parameters->epsilon;
+    scheduled->step.hides = x->parameters->hides;
+    scheduled->step.clears_nan = x->parameters->clears_nan;
     for (int i = 0; i < x->input_count; i++)
-        job_add_operand(job, input_view(layout, x, i), outer - (i == 1 || i == 2));
+        scheduled_add_operand(scheduled, input_view(layout, x, i), outer - (i == 1 || i == 2));
     return result;
 }
 
@@ -222,13 +225,13 @@ static view place_window(layout *layout, node *x)
     bool needs_halo =
         window->size[0] > 1 || window->stride[0] > 1 || window->pad[0] || rows != positions;
     view result;
-    job *job = add_unmerged_job(layout, x, 1 + rows_are_outer, &result);
-    job->step.window = *window;
-    job_add_operand(job, &source, 1 + (rows_are_outer && !needs_halo));
+    scheduled_step *scheduled = add_unmerged_step(layout, x, 1 + rows_are_outer, &result);
+    scheduled->step.window = *window;
+    scheduled_add_operand(scheduled, &source, 1 + (rows_are_outer && !needs_halo));
     if (x->kind == NODE_CONV) {
-        job->step.groups = x->parameters->groups;
-        job_add_operand(job, input_view(layout, x, 1), 0);
-        job->weights = x->inputs[1]->constant ? x->inputs[1] : NULL;
+        scheduled->step.groups = x->parameters->groups;
+        scheduled_add_operand(scheduled, input_view(layout, x, 1), 0);
+        scheduled->weights = x->inputs[1]->constant ? x->inputs[1] : NULL;
     }
     return result;
 }
@@ -237,13 +240,13 @@ static view place_window(layout *layout, node *x)
 static view place_panel(layout *layout, node *x)
 {
     view result;
-    job *job = add_job(layout, x, NULL, x->input_count, &result);
-    job->step.first_pivot = x->parameters->axis;
-    job->step.upper = x->parameters->triangle & SOLVE_UPPER;
-    job->step.unit = x->parameters->triangle & SOLVE_UNIT;
+    scheduled_step *scheduled = add_step(layout, x, NULL, x->input_count, &result);
+    scheduled->step.first_pivot = x->parameters->axis;
+    scheduled->step.upper = x->parameters->triangle & SOLVE_UPPER;
+    scheduled->step.unit = x->parameters->triangle & SOLVE_UNIT;
     for (int i = 0; i < x->input_count; i++)
-        add_permuted(job, input_view(layout, x, i), NULL);
-    job_set_outer(job, x->shape.rank - 2);
+        add_permuted(scheduled, input_view(layout, x, i), NULL);
+    scheduled_set_outer(scheduled, x->shape.rank - 2);
     return result;
 }
 
@@ -262,12 +265,12 @@ static view place_custom(layout *layout, node *x)
         operand_make_dense(&sources[i].operand);
     }
     view result;
-    job *job = add_job(layout, x, NULL, x->input_count, &result);
-    job_keep_outer(job, tiling.axes);
-    job->step.custom = x->parameters->custom;
-    job->step.custom.cost = tiling.cost;
+    scheduled_step *scheduled = add_step(layout, x, NULL, x->input_count, &result);
+    scheduled_keep_outer(scheduled, tiling.axes);
+    scheduled->step.custom = x->parameters->custom;
+    scheduled->step.custom.cost = tiling.cost;
     for (int i = 0; i < x->input_count; i++)
-        job_add_operand(job, &sources[i], tiling.follows[i]);
+        scheduled_add_operand(scheduled, &sources[i], tiling.follows[i]);
     return result;
 }
 

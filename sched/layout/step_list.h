@@ -9,22 +9,22 @@
 #include "graph/ir/function.h"
 #include "sched/machine/machine.h"
 
-typedef struct job job;
+typedef struct scheduled_step scheduled_step;
 
 /* A dense array: a constant, an input of the function, or the result of one job. */
 typedef struct buffer {
     weft_dtype dtype;
     weft_shape shape; /* as its tensor has it; jobs see only the count */
     node *constant;
-    job *writer;
+    scheduled_step *writer;
     bool is_output;
-    size_t last_job; /* the last to use it */
+    size_t last_step; /* the last to use it */
 
     /* Set by planning. */
     size_t tensor;         /* 1 + its place among the plan's tensors, or 0 */
     size_t local;          /* its place among the buffers of the cluster being planned */
     struct port *port;     /* of the cluster that writes it */
-    size_t piece_count;    /* likewise */
+    size_t task_count;     /* likewise */
     size_t scratch_offset; /* for one that stays within its cluster */
 } buffer;
 
@@ -34,13 +34,13 @@ typedef struct view {
     operand operand;
 } view;
 
-struct job {
+struct scheduled_step {
     step step;
     buffer **buffers; /* for each operand */
     int64_t *offsets;
     const weft_node *origin;
     nan_check nan_check;
-    site site;
+    placement placement;
     bool is_tile;    /* one of a tile algorithm's many products, which is not cut further */
     int64_t leading; /* the length of its first outer axis above 1, before axes were merged */
     size_t index;
@@ -49,14 +49,14 @@ struct job {
     node *weights;  /* of a product that can take a scale into them */
 };
 
-typedef struct job_list {
-    job **jobs;
+typedef struct step_list {
+    scheduled_step **steps;
     size_t count, capacity;
-    size_t trial_count; /* the first jobs, which a cluster must end with: see assign.c */
-    double trial_time;  /* what a trial task may take; 0 for no trial */
-    buffer **inputs;    /* for each input of the function; NULL where it is not used */
-    buffer **outputs;   /* for each output; one may be an input's, or serve twice */
-} job_list;
+    size_t calibration_count; /* the first jobs, which a cluster must end with: see assign.c */
+    double calibration_time;  /* what a trial task may take; 0 for no trial */
+    buffer **inputs;          /* for each input of the function; NULL where it is not used */
+    buffer **outputs;         /* for each output; one may be an input's, or serve twice */
+} step_list;
 
 typedef struct layout_settings {
     bool fuse;
@@ -67,7 +67,7 @@ typedef struct layout_settings {
 } layout_settings;
 
 /* `function` has no dead nodes and no variables: see graph_copy. Its inputs may be NULL. */
-job_list layout_function(const function *function, layout_settings settings);
+step_list layout_function(const function *function, layout_settings settings);
 
 static inline size_t buffer_bytes(const buffer *buffer)
 {

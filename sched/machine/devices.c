@@ -134,7 +134,7 @@ static void find_cuda(void)
 }
 #endif
 
-bool fleet_kind_is_built(device_kind kind)
+bool device_kind_is_built(device_kind kind)
 {
     static const bool built[DEVICE_KIND_COUNT] = {true, WITH_OPENCL, WITH_CUDA};
     return built[kind];
@@ -145,18 +145,18 @@ const accelerator *accelerator_at(device_kind kind, int index)
     static pthread_once_t once[] = {PTHREAD_ONCE_INIT, PTHREAD_ONCE_INIT};
     if (kind == DEVICE_CPU || engine_is_lost())
         return NULL;
-    if (fleet_kind_is_built(kind))
+    if (device_kind_is_built(kind))
         has_drivers = true;
     pthread_once(&once[kind == DEVICE_CUDA], kind == DEVICE_CUDA ? find_cuda : find_opencl);
     return index < found[kind].count ? &found[kind].members[index] : NULL;
 }
 
-bool fleet_has_drivers(void)
+bool devices_have_drivers(void)
 {
     return has_drivers;
 }
 
-void fleet_note_opencl_hidden(void)
+void devices_note_opencl_hidden(void)
 {
     opencl_is_hidden = true;
 }
@@ -186,20 +186,20 @@ static void look_for_signs(void)
         likely_gpus |= KIND_BIT(DEVICE_OPENCL);
 }
 
-static void add_kind(fleet *fleet, device_kind kind)
+static void add_kind(device_set *device_set, device_kind kind)
 {
     const accelerator *member = NULL;
     for (int i = 0; (member = accelerator_at(kind, i)); i++)
-        if (!member->is_cpu || kind_in(kind, fleet->named)) {
-            fleet->members[fleet->count++] = member;
-            fleet->kinds |= KIND_BIT(kind);
+        if (!member->is_cpu || kind_in(kind, device_set->named)) {
+            device_set->members[device_set->count++] = member;
+            device_set->kinds |= KIND_BIT(kind);
         }
 }
 
 static weft_error *absence(device_kind kind)
 {
     const char *name = device_kind_name(kind);
-    if (!fleet_kind_is_built(kind))
+    if (!device_kind_is_built(kind))
         return error_new(WEFT_UNSUPPORTED, "no %s device: this build of weft has no %s workers",
                          name, name);
     if (engine_is_lost())
@@ -214,7 +214,7 @@ static weft_error *absence(device_kind kind)
     return error_new(WEFT_UNSUPPORTED, "no %s device was found on this machine", name);
 }
 
-kind_set fleet_named(const weft_options *options)
+kind_set devices_named(const weft_options *options)
 {
     return (options->devices | options->prefer) & ~KIND_BIT(DEVICE_CPU);
 }
@@ -228,37 +228,37 @@ static kind_set default_kinds(const weft_options *options)
     return likely_gpus;
 }
 
-bool fleet_is_likely(const weft_options *options)
+bool devices_are_likely(const weft_options *options)
 {
     if (!options->ranks)
-        return fleet_named(options) | default_kinds(options);
-    fleet fleet;
-    weft_error_free(fleet_choose(options, &fleet));
-    return fleet.count;
+        return devices_named(options) | default_kinds(options);
+    device_set device_set;
+    weft_error_free(device_set_choose(options, &device_set));
+    return device_set.count;
 }
 
-weft_error *fleet_choose(const weft_options *options, fleet *fleet)
+weft_error *device_set_choose(const weft_options *options, device_set *device_set)
 {
     kind_set allowed = options->devices ? options->devices : ALL_KINDS;
-    *fleet = (struct fleet){allowed & KIND_BIT(DEVICE_CPU), fleet_named(options)};
+    *device_set = (struct device_set){allowed & KIND_BIT(DEVICE_CPU), devices_named(options)};
     if (options->prefer & ~allowed)
         return error_new(WEFT_INVALID, "prefer: %s is not among the devices",
                          device_kind_name((device_kind)__builtin_ctz(options->prefer)));
     for (device_kind kind = DEVICE_KIND_COUNT - 1; kind > DEVICE_CPU; kind--) {
         /* Where CUDA has devices, OpenCL's are usually the same ones. */
-        bool by_default = !fleet->count && kind_in(kind, default_kinds(options));
-        if (by_default || kind_in(kind, fleet->named))
-            add_kind(fleet, kind);
-        if (kind_in(kind, fleet->named & ~fleet->kinds))
+        bool by_default = !device_set->count && kind_in(kind, default_kinds(options));
+        if (by_default || kind_in(kind, device_set->named))
+            add_kind(device_set, kind);
+        if (kind_in(kind, device_set->named & ~device_set->kinds))
             return absence(kind);
     }
     return NULL;
 }
 
-int fleet_count(const fleet *fleet, device_kind kind)
+int device_set_count(const device_set *device_set, device_kind kind)
 {
     int count = 0;
-    for (int i = 0; i < fleet->count; i++)
-        count += fleet->members[i]->kind == kind;
+    for (int i = 0; i < device_set->count; i++)
+        count += device_set->members[i]->kind == kind;
     return count;
 }

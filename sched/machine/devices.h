@@ -21,26 +21,26 @@ typedef struct accelerator {
     digest identity; /* equal for devices of equal speed */
 } accelerator;
 
-typedef struct fleet {
+typedef struct device_set {
     kind_set kinds; /* the CPU's bit, and those of the members */
     kind_set named; /* those that the user asked for, and so must be there */
     int count;
     const accelerator *members[MAX_ACCELERATORS];
-} fleet;
+} device_set;
 
 /* Fails if a kind that the options name is absent. */
-weft_error *fleet_choose(const weft_options *options, fleet *fleet);
+weft_error *device_set_choose(const weft_options *options, device_set *device_set);
 /* The kinds, apart from the CPU, that the options name. */
-kind_set fleet_named(const weft_options *options);
-int fleet_count(const fleet *fleet, device_kind kind);
+kind_set devices_named(const weft_options *options);
+int device_set_count(const device_set *device_set, device_kind kind);
 
 /* Whether this build has both kernels and StarPU workers for the kind. */
-bool fleet_kind_is_built(device_kind kind);
+bool device_kind_is_built(device_kind kind);
 /* Every device of a kind, by index from 0; NULL past the last. The first call loads the driver. */
 const accelerator *accelerator_at(device_kind kind, int index);
 /* Records that OpenCL's loader has been shown no driver, which lasts as long as the process. */
-void fleet_note_opencl_hidden(void);
+void devices_note_opencl_hidden(void);
 /* Whether the fleet may have members. It asks no driver, except on ranks, which must agree. */
-bool fleet_is_likely(const weft_options *options);
+bool devices_are_likely(const weft_options *options);
 /* Whether any driver has been asked for its devices. */
-bool fleet_has_drivers(void);
+bool devices_have_drivers(void);

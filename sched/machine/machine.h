@@ -64,7 +64,7 @@ struct weft_options {
     kind_set devices;         /* none for the CPU and whatever real GPUs there are */
     kind_set prefer;          /* one kind, or none */
     bool tf32;                /* a GPU's float32 products may round their factors */
-    bool is_outline;          /* plans are for their figures alone: no weight is made */
+    bool is_dry_plan;         /* plans are for their figures alone: no weight is made */
     bool is_reproducible;     /* plans ignore the number of workers and ranks */
     bool has_compared_inputs; /* of all ranks, so a run need not */
     size_t core_cache;        /* that blocks are sized for */

@@ -19,7 +19,7 @@ enum {
     LONGEST_NAP = 8000000
 };
 
-struct sweeper {
+struct rss_watch {
     int statm;
     size_t ceiling;
     pthread_t thread;
@@ -30,10 +30,10 @@ typedef struct residence {
     size_t total, from_files;
 } residence;
 
-static residence measure(const sweeper *sweeper)
+static residence measure(const rss_watch *rss_watch)
 {
     char text[128] = "";
-    if (pread(sweeper->statm, text, sizeof text - 1, 0) < 0)
+    if (pread(rss_watch->statm, text, sizeof text - 1, 0) < 0)
         return (residence){0};
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     char *next = text;
@@ -44,16 +44,16 @@ static residence measure(const sweeper *sweeper)
 
 static void *watch(void *argument)
 {
-    sweeper *sweeper = argument;
-    residence last = measure(sweeper);
+    rss_watch *rss_watch = argument;
+    residence last = measure(rss_watch);
     size_t unswept = last.from_files; /* such as the libraries */
-    for (long nap = SHORTEST_NAP; !atomic_load(&sweeper->is_stopping);) {
+    for (long nap = SHORTEST_NAP; !atomic_load(&rss_watch->is_stopping);) {
         (void)nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
-        residence now = measure(sweeper);
+        residence now = measure(rss_watch);
         nap = now.from_files > last.from_files ? SHORTEST_NAP : nap < LONGEST_NAP ? 2 * nap : nap;
-        if (now.total > sweeper->ceiling && now.from_files > unswept + LEAST_WINDOW) {
+        if (now.total > rss_watch->ceiling && now.from_files > unswept + LEAST_WINDOW) {
             mappings_drop_all_pages();
-            now = measure(sweeper);
+            now = measure(rss_watch);
             unswept = now.from_files;
         }
         unswept = now.from_files < unswept ? now.from_files : unswept;
@@ -63,42 +63,42 @@ static void *watch(void *argument)
 }
 
 /* The program's signals are for its own threads. */
-static bool start_thread(sweeper *sweeper)
+static bool start_thread(rss_watch *rss_watch)
 {
     sigset_t all, before;
     (void)sigfillset(&all);
     (void)pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool is_started = !pthread_create(&sweeper->thread, NULL, watch, sweeper);
+    bool is_started = !pthread_create(&rss_watch->thread, NULL, watch, rss_watch);
     (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
     return is_started;
 }
 
-weft_error *sweeper_start(size_t limit, sweeper **started)
+weft_error *rss_watch_start(size_t limit, rss_watch **started)
 {
     *started = NULL;
     int statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
     if (statm < 0)
         return NULL;
-    sweeper *sweeper = memory_zeroed(1, sizeof *sweeper);
-    if (sweeper) {
-        sweeper->statm = statm;
-        sweeper->ceiling = measure(sweeper).total + limit;
+    rss_watch *rss_watch = memory_zeroed(1, sizeof *rss_watch);
+    if (rss_watch) {
+        rss_watch->statm = statm;
+        rss_watch->ceiling = measure(rss_watch).total + limit;
     }
-    if (sweeper && start_thread(sweeper)) {
-        *started = sweeper;
+    if (rss_watch && start_thread(rss_watch)) {
+        *started = rss_watch;
         return NULL;
     }
     (void)close(statm);
-    memory_free(sweeper);
+    memory_free(rss_watch);
     return error_no_memory();
 }
 
-void sweeper_stop(sweeper *sweeper)
+void rss_watch_stop(rss_watch *rss_watch)
 {
-    if (!sweeper)
+    if (!rss_watch)
         return;
-    atomic_store(&sweeper->is_stopping, true);
-    (void)pthread_join(sweeper->thread, NULL);
-    (void)close(sweeper->statm);
-    memory_free(sweeper);
+    atomic_store(&rss_watch->is_stopping, true);
+    (void)pthread_join(rss_watch->thread, NULL);
+    (void)close(rss_watch->statm);
+    memory_free(rss_watch);
 }

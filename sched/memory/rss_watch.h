@@ -7,9 +7,9 @@
 
 #include "base/error.h"
 
-typedef struct sweeper sweeper;
+typedef struct rss_watch rss_watch;
 
 /* `limit` is on top of what is resident now. Without /proc there is nothing to watch, and the
  * result is NULL. */
-weft_error *sweeper_start(size_t limit, sweeper **started);
-void sweeper_stop(sweeper *sweeper);
+weft_error *rss_watch_start(size_t limit, rss_watch **started);
+void rss_watch_stop(rss_watch *rss_watch);

@@ -64,7 +64,7 @@ struct tensor {
     size_t tile_count, tile_bytes;
     struct spread *spread; /* which ranks have the tiles (exchange.h), or NULL */
     bool is_pending;       /* tasks write it, and nobody has waited for them */
-    bool is_settled;       /* it follows from shapes alone */
+    bool is_shape_derived; /* it follows from shapes alone */
     bool is_sequence;      /* it is a list of `items`, and has only a type */
     value *items;
     size_t item_count;

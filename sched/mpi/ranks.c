@@ -31,15 +31,17 @@ weft_error *ranks_start_transfers(weft_ranks *ranks, const weft_options *options
 
 weft_error *ranks_post(weft_ranks *ranks, transfer *transfer, size_t bytes)
 {
-    ledger *ledger = &ranks->ledgers[transfer->peer];
+    transfer_log *transfer_log = &ranks->transfer_logs[transfer->peer];
     if (bytes > MESSAGE_BYTES)
         return error_new(
             WEFT_UNSUPPORTED,
             "a tile of %zu bytes is too large to send between ranks: set a smaller tile", bytes);
-    if (!memory_reserve(&ledger->sizes, &ledger->capacity, ledger->count + 1, sizeof(int32_t)))
+    if (!memory_reserve(&transfer_log->sizes, &transfer_log->capacity, transfer_log->count + 1,
+                        sizeof(int32_t)))
         return error_no_memory();
-    transfer->tag = ledger->first_tag + (int64_t)ledger->count;
-    ledger->sizes[ledger->count++] = transfer->is_send ? (int32_t)bytes : -(int32_t)bytes;
+    transfer->tag = transfer_log->first_tag + (int64_t)transfer_log->count;
+    transfer_log->sizes[transfer_log->count++] =
+        transfer->is_send ? (int32_t)bytes : -(int32_t)bytes;
     ranks->network->post(transfer);
     return NULL;
 }
@@ -56,33 +58,33 @@ static void require(const weft_ranks *ranks, bool allocated)
 }
 
 /* This is also the alarm, which a rank in the middle of a run looks out for. */
-static void send_ledger_lengths(const weft_ranks *ranks)
+static void send_log_lengths(const weft_ranks *ranks)
 {
     const network *network = ranks->network;
     for (int peer = 0; peer < network->count; peer++)
         if (peer != network->rank)
-            network->send(peer, &ranks->ledgers[peer].count, sizeof(size_t));
+            network->send(peer, &ranks->transfer_logs[peer].count, sizeof(size_t));
 }
 
 /* Of each pair, the rank that has posted more tells the other what. Returns how many this one owes.
  */
-static size_t compare_ledgers(const weft_ranks *ranks)
+static size_t compare_logs(const weft_ranks *ranks)
 {
     const network *network = ranks->network;
     for (int peer = 0; peer < network->count; peer++)
         if (peer != network->rank)
-            network->receive(peer, &ranks->ledgers[peer].peer_count, sizeof(size_t));
+            network->receive(peer, &ranks->transfer_logs[peer].peer_count, sizeof(size_t));
     network->complete();
     size_t owed = 0;
     for (int peer = 0; peer < network->count; peer++) {
-        ledger *ledger = &ranks->ledgers[peer];
-        size_t own = ledger->count, other = ledger->peer_count;
-        require(ranks,
-                memory_reserve(&ledger->sizes, &ledger->capacity, other + 1, sizeof(int32_t)));
+        transfer_log *transfer_log = &ranks->transfer_logs[peer];
+        size_t own = transfer_log->count, other = transfer_log->peer_count;
+        require(ranks, memory_reserve(&transfer_log->sizes, &transfer_log->capacity, other + 1,
+                                      sizeof(int32_t)));
         if (own > other)
-            network->send(peer, ledger->sizes + other, (own - other) * sizeof(int32_t));
+            network->send(peer, transfer_log->sizes + other, (own - other) * sizeof(int32_t));
         if (own < other)
-            network->receive(peer, ledger->sizes + own, (other - own) * sizeof(int32_t));
+            network->receive(peer, transfer_log->sizes + own, (other - own) * sizeof(int32_t));
         owed += own < other ? other - own : 0;
     }
     network->complete();
@@ -108,11 +110,12 @@ static void post_blanks(const weft_ranks *ranks, size_t count)
     sem_t finished;
     sem_init(&finished, 0, 0);
     for (int peer = 0; peer < ranks->network->count; peer++) {
-        ledger *ledger = &ranks->ledgers[peer];
-        for (; ledger->count < ledger->peer_count; ledger->count++, next++) {
-            int32_t peer_size = ledger->sizes[ledger->count];
+        transfer_log *transfer_log = &ranks->transfer_logs[peer];
+        for (; transfer_log->count < transfer_log->peer_count; transfer_log->count++, next++) {
+            int32_t peer_size = transfer_log->sizes[transfer_log->count];
             size_t bytes = (size_t)abs(peer_size);
-            *next = (blank){{NULL, peer, peer_size < 0, ledger->first_tag + (int64_t)ledger->count,
+            *next = (blank){{NULL, peer, peer_size < 0,
+                             transfer_log->first_tag + (int64_t)transfer_log->count,
                              .done = count_blank, .context = &finished},
                             memory_zeroed(bytes, 1)};
             require(ranks, next->data);
@@ -152,48 +155,50 @@ static weft_error *share_error(const network *network, int root, weft_error *err
 
 /* The rank whose error all report: that of the first failure, unless it is a refusal and another
  * rank's asks for more. */
-static int choose_failure(const network *network, ballot ballot, int64_t first_place)
+static int choose_failure(const network *network, rank_status rank_status, int64_t first_place)
 {
     int first = (int)(first_place % network->count);
-    int64_t kibibytes = ballot.error ? (int64_t)fmin(ballot.needed_bytes / 1024, 0x1p40) : 0;
+    int64_t kibibytes =
+        rank_status.error ? (int64_t)fmin(rank_status.needed_bytes / 1024, 0x1p40) : 0;
     int64_t needs[] = {network->rank == first ? kibibytes : 0,
                        kibibytes * network->count + (network->count - 1 - network->rank)};
     network->largest(needs, COUNT_OF(needs));
     return needs[0] ? network->count - 1 - (int)(needs[1] % network->count) : first;
 }
 
-static weft_error *tally_votes(weft_ranks *ranks, ballot ballot, bool is_leaving, int64_t *tally)
+static weft_error *tally_votes(weft_ranks *ranks, rank_status rank_status, bool is_leaving,
+                               int64_t *tally)
 {
     const network *network = ranks->network;
-    int64_t place = min_int(ballot.order, LAST_ORDER) * network->count + network->rank;
-    tally[FIRST_FAILURE] = ballot.error ? -place : INT64_MIN;
-    tally[HAS_SUCCESS] = !ballot.error;
+    int64_t place = min_int(rank_status.order, LAST_ORDER) * network->count + network->rank;
+    tally[FIRST_FAILURE] = rank_status.error ? -place : INT64_MIN;
+    tally[HAS_SUCCESS] = !rank_status.error;
     tally[HAS_STAYER] = !is_leaving;
     tally[HAS_LEAVER] = is_leaving;
-    tally[HIGH_PRINT] = ballot.fingerprint;
-    tally[LOW_PRINT] = ~ballot.fingerprint;
-    if (ballot.error)
-        send_ledger_lengths(ranks);
+    tally[HIGH_PRINT] = rank_status.fingerprint;
+    tally[LOW_PRINT] = ~rank_status.fingerprint;
+    if (rank_status.error)
+        send_log_lengths(ranks);
     network->largest(tally, TALLY_SIZE);
     if (tally[FIRST_FAILURE] == INT64_MIN)
         return NULL;
-    if (!ballot.error)
-        send_ledger_lengths(ranks);
-    size_t owed = compare_ledgers(ranks);
+    if (!rank_status.error)
+        send_log_lengths(ranks);
+    size_t owed = compare_logs(ranks);
     if (owed)
         post_blanks(ranks, owed);
-    return share_error(network, choose_failure(network, ballot, -tally[FIRST_FAILURE]),
-                       ballot.error, tally[HAS_SUCCESS] && tally[HAS_LEAVER]);
+    return share_error(network, choose_failure(network, rank_status, -tally[FIRST_FAILURE]),
+                       rank_status.error, tally[HAS_SUCCESS] && tally[HAS_LEAVER]);
 }
 
-static weft_error *vote(weft_ranks *ranks, ballot ballot, bool *is_same)
+static weft_error *vote(weft_ranks *ranks, rank_status rank_status, bool *is_same)
 {
     int64_t tally[TALLY_SIZE];
-    weft_error *error = tally_votes(ranks, ballot, false, tally);
-    for (ledger *ledger = ranks->ledgers; ledger < ranks->ledgers + ranks->network->count;
-         ledger++) {
-        ledger->first_tag += (int64_t)ledger->count;
-        ledger->count = 0;
+    weft_error *error = tally_votes(ranks, rank_status, false, tally);
+    for (transfer_log *transfer_log = ranks->transfer_logs;
+         transfer_log < ranks->transfer_logs + ranks->network->count; transfer_log++) {
+        transfer_log->first_tag += (int64_t)transfer_log->count;
+        transfer_log->count = 0;
     }
     if (!error && tally[HAS_LEAVER])
         return error_new(WEFT_SYSTEM, "another rank has left the job");
@@ -201,10 +206,10 @@ static weft_error *vote(weft_ranks *ranks, ballot ballot, bool *is_same)
     return error;
 }
 
-weft_error *ranks_vote(weft_ranks *ranks, ballot ballot)
+weft_error *ranks_exchange_status(weft_ranks *ranks, rank_status rank_status)
 {
     bool is_same = false;
-    TRY(vote(ranks, ballot, &is_same));
+    TRY(vote(ranks, rank_status, &is_same));
     return is_same ? NULL
                    : error_new(WEFT_INVALID, "the ranks differ: all must make the same calls, with "
                                              "the same options and devices");
@@ -212,7 +217,7 @@ weft_error *ranks_vote(weft_ranks *ranks, ballot ballot)
 
 weft_error *ranks_match(weft_ranks *ranks, digest own, bool *is_same)
 {
-    return vote(ranks, (ballot){.fingerprint = (int64_t)own.low}, is_same);
+    return vote(ranks, (rank_status){.fingerprint = (int64_t)own.low}, is_same);
 }
 
 weft_error *ranks_expect_same(weft_ranks *ranks, digest own, const char *subject)
@@ -264,7 +269,7 @@ bool ranks_are_alarmed(const weft_ranks *ranks)
 
 weft_error *weft_ranks_agree(weft_ranks *ranks, weft_error *error)
 {
-    return ranks ? ranks_vote(ranks, (ballot){error}) : error;
+    return ranks ? ranks_exchange_status(ranks, (rank_status){error}) : error;
 }
 
 weft_error *weft_ranks_leave(weft_ranks *ranks, const char *failure)
@@ -273,7 +278,7 @@ weft_error *weft_ranks_leave(weft_ranks *ranks, const char *failure)
         int64_t tally[TALLY_SIZE] = {0};
         weft_error *error = failure ? error_new(WEFT_SYSTEM, "%s", failure) : NULL;
         if (ranks)
-            error = tally_votes(ranks, (ballot){error}, true, tally);
+            error = tally_votes(ranks, (rank_status){error}, true, tally);
         if (!tally[HAS_STAYER])
             return error;
         weft_error_free(error);
@@ -286,7 +291,8 @@ weft_error *weft_ranks_broadcast(weft_ranks *ranks, int root, void *data, size_t
     weft_error *error = is_rank ? NULL : error_new(WEFT_INVALID, "there is no rank %d", root);
     if (!ranks)
         return error;
-    TRY(ranks_vote(ranks, (ballot){error, .fingerprint = (int64_t)bytes << 20 | root}));
+    TRY(ranks_exchange_status(ranks,
+                              (rank_status){error, .fingerprint = (int64_t)bytes << 20 | root}));
     ranks->network->broadcast(root, data, bytes);
     return NULL;
 }
@@ -295,7 +301,7 @@ weft_error *weft_ranks_largest(weft_ranks *ranks, int64_t *values, int count)
 {
     if (!ranks)
         return NULL;
-    TRY(ranks_vote(ranks, (ballot){.fingerprint = -count}));
+    TRY(ranks_exchange_status(ranks, (rank_status){.fingerprint = -count}));
     ranks->network->largest(values, count);
     return NULL;
 }
@@ -350,9 +356,9 @@ static weft_error *open_ranks(const int *communicator, weft_ranks **ranks)
         network->close();
         return NULL;
     }
-    weft_ranks opened = {network, memory_zeroed((size_t)network->count, sizeof(ledger))};
+    weft_ranks opened = {network, memory_zeroed((size_t)network->count, sizeof(transfer_log))};
     *ranks = memory_zeroed(1, sizeof opened);
-    require(&opened, *ranks && opened.ledgers);
+    require(&opened, *ranks && opened.transfer_logs);
     find_least_machine(&opened);
     **ranks = opened;
     weft_error *error = share_first_seed(*ranks);
@@ -394,7 +400,7 @@ void weft_ranks_free(weft_ranks *ranks)
         return;
     const network *network = ranks->network;
     for (int peer = 0; peer < network->count; peer++)
-        memory_free(ranks->ledgers[peer].sizes);
+        memory_free(ranks->transfer_logs[peer].sizes);
     if (ranks->holds_engine)
         engine_enter();
     network->close();
@@ -402,7 +408,7 @@ void weft_ranks_free(weft_ranks *ranks)
         engine_leave();
     if (ranks->holds_engine && !network->keeps_starpu)
         engine_release();
-    memory_free(ranks->ledgers);
+    memory_free(ranks->transfer_logs);
     memory_free(ranks);
 }
 

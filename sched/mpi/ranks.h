@@ -10,16 +10,16 @@
 
 /* The transfers that this rank has posted to one peer since their last agreement. Both post them in
  * the same order, so the shorter of their two ledgers is the start of the longer. */
-typedef struct ledger {
+typedef struct transfer_log {
     int32_t *sizes; /* negative for a receive */
     size_t count, capacity;
     size_t peer_count; /* after a failure, the length of the peer's */
     int64_t first_tag;
-} ledger;
+} transfer_log;
 
 struct weft_ranks {
     const network *network;
-    ledger *ledgers; /* by rank */
+    transfer_log *transfer_logs; /* by rank */
     bool holds_engine;
     _Atomic uint64_t next_seed; /* starts as rank 0's */
 
@@ -32,16 +32,16 @@ struct weft_ranks {
 /* Of several errors, the one of the lowest order is reported: the others may follow from it. */
 enum { LAST_ORDER = INT32_MAX };
 
-typedef struct ballot {
+typedef struct rank_status {
     weft_error *error; /* or NULL */
     int64_t order;
     int64_t fingerprint; /* of what is about to be done, which must be the same on every rank */
     double needed_bytes; /* if the error is a refusal: the largest figure will do for every rank */
-} ballot;
+} rank_status;
 
 /* Takes the ballot's error, and returns the same one on every rank, or NULL on all. After a failure
  * it also finishes the transfers that only one side has posted, so that none waits for ever. */
-weft_error *ranks_vote(weft_ranks *ranks, ballot ballot);
+weft_error *ranks_exchange_status(weft_ranks *ranks, rank_status rank_status);
 /* A vote on whether all the ranks give the same digest. */
 weft_error *ranks_match(weft_ranks *ranks, digest own, bool *is_same);
 /* A vote that fails unless they do. The error says that `subject` differs, and what to do. */

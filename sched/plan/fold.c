@@ -9,24 +9,24 @@
 /* Smaller constants are not worth sharing between plans. */
 enum { SHARED_BYTES = 1024 };
 
-static weft_error *run_cluster(const plan *plan, const planned_cluster *cluster, char **tensors)
+static weft_error *run_group(const plan *plan, const planned_group *group, char **tensors)
 {
-    char **bases = memory_zeroed(cluster->port_count, sizeof *bases);
-    char *scratch = memory_aligned(cluster->scratch[DEVICE_CPU].bytes);
+    char **bases = memory_zeroed(group->port_count, sizeof *bases);
+    char *scratch = memory_aligned(group->scratch[DEVICE_CPU].bytes);
     bool allocated = bases && scratch;
-    for (size_t i = 0; i < cluster->port_count && allocated; i++) {
-        size_t index = cluster->ports[i].tensor;
+    for (size_t i = 0; i < group->port_count && allocated; i++) {
+        size_t index = group->ports[i].tensor;
         const tensor_type *type = &plan->tensors[index];
         if (!tensors[index])
             tensors[index] = memory_aligned(shape_bytes(&type->shape, type->dtype));
         bases[i] = tensors[index];
         allocated = bases[i];
     }
-    weft_error *error = allocated ? cluster_run(cluster, bases, scratch) : error_no_memory();
-    for (size_t i = 0; i < cluster->port_count; i++)
-        if (cluster->ports[i].is_last_use) {
-            memory_free(tensors[cluster->ports[i].tensor]);
-            tensors[cluster->ports[i].tensor] = NULL;
+    weft_error *error = allocated ? group_run(group, bases, scratch) : error_no_memory();
+    for (size_t i = 0; i < group->port_count; i++)
+        if (group->ports[i].is_last_use) {
+            memory_free(tensors[group->ports[i].tensor]);
+            tensors[group->ports[i].tensor] = NULL;
         }
     memory_free(scratch);
     memory_free(bases);
@@ -40,8 +40,8 @@ static weft_error *run_plan(const plan *plan, void *result)
         return error_no_memory();
     tensors[plan->outputs[0]] = result;
     weft_error *error = NULL;
-    for (size_t i = 0; i < plan->cluster_count && !error; i++)
-        error = run_cluster(plan, &plan->clusters[i], tensors);
+    for (size_t i = 0; i < plan->group_count && !error; i++)
+        error = run_group(plan, &plan->groups[i], tensors);
     for (size_t i = 0; i < plan->tensor_count; i++)
         if (i != plan->outputs[0])
             memory_free(tensors[i]);
@@ -64,7 +64,7 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
     serial.tile = 0;
     serial.devices = KIND_BIT(DEVICE_CPU);
     serial.prefer = 0;
-    serial.is_outline = false;
+    serial.is_dry_plan = false;
     *serial.spill_folder = *serial.output_folder = '\0';
     weights weights = {.memory_bytes = options->memory_limit / 2};
     plan *plan = NULL;
@@ -175,7 +175,7 @@ weight *constant_weight(planner *planner, node *constant)
     plan *plan = planner->plan;
     graph *graph = planner->graph;
     size_t bytes = node_bytes(constant);
-    const void *data = planner->options->is_outline ? NULL : constant_data(planner, constant);
+    const void *data = planner->options->is_dry_plan ? NULL : constant_data(planner, constant);
     /* A small constant lives in this plan alone, and its weight may outlive that. */
     if (data && bytes < SHARED_BYTES)
         graph_check(graph, weights_hold(plan->weights, &plan->held, constant->digest, bytes,
@@ -189,7 +189,7 @@ weight *constant_weight(planner *planner, node *constant)
 bool constant_holds(void *context, node *condition)
 {
     planner *planner = context;
-    if (planner->options->is_outline)
+    if (planner->options->is_dry_plan)
         return true;
     const void *value = NULL;
     graph_check(planner->graph,

@@ -14,22 +14,23 @@ enum {
 };
 
 /* Row r of a cluster is the r-th of `rows` equal parts of each of its jobs. */
-typedef struct cluster {
-    job **jobs;
-    size_t job_count;
+typedef struct fusion_group {
+    scheduled_step **steps;
+    size_t step_count;
     double work;
     int64_t rows;
     int64_t tile_rows;  /* in a task; the last may have fewer */
     int64_t block_rows; /* that go through all the jobs at once */
-} cluster;
+} fusion_group;
 
 /* What a job takes on one core. */
-double job_work(const job *job);
+double scheduled_work(const scheduled_step *scheduled);
 /* Moves each elementwise job that makes an output to just after the jobs that it reads. */
-void jobs_hoist_outputs(graph *graph, job_list *list);
+void steps_hoist_outputs(graph *graph, step_list *list);
 /* Estimates the jobs' work, and puts them in their final order. */
-void jobs_order(graph *graph, job_list *list);
+void steps_order(graph *graph, step_list *list);
 /* Cuts the ordered jobs into clusters, each for one set of kinds. The graph owns the result. */
-cluster *clusters_choose(graph *graph, job_list *list, const weft_options *options, size_t *count);
+fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *options,
+                            size_t *count);
 /* Sizes tiles and blocks. `live_bytes` is the most that the cluster's own buffers hold at once. */
-void cluster_size(cluster *cluster, size_t live_bytes, const weft_options *options);
+void group_size(fusion_group *group, size_t live_bytes, const weft_options *options);

@@ -7,19 +7,19 @@
 #include "codelets/gpu/device.h"
 
 enum {
-    MOST_TRIAL_JOBS = 8,
+    MOST_CALIBRATION_STEPS = 8,
     MOST_SHARES = 32,           /* the tasks that are made for the sake of a slow worker */
     OVERLAP_TIME = 20000000,    /* of a GPU's task, past which hiding its transfers pays */
     DEVICE_TILE_BYTES = 1 << 30 /* StarPU has 32-bit lengths here and there */
 };
 
 /* The part of a plan's time that may go to trying a slow device out. */
-static const double trial_share = 0.02;
+static const double calibration_share = 0.02;
 /* Workers that would do less of a cluster than this do not decide its tiles. */
 static const double least_share = 0.03;
 static const double least_cpu_share = 0.2;
 
-void assign_fail(graph *graph, const step *step, kind_set kinds)
+void map_devices_fail(graph *graph, const step *step, kind_set kinds)
 {
     char where[64] = "";
     for (device_kind kind = DEVICE_CPU + 1; kind < DEVICE_KIND_COUNT; kind++)
@@ -31,64 +31,68 @@ void assign_fail(graph *graph, const step *step, kind_set kinds)
                *where ? ", and the CPU is not among the devices" : "");
 }
 
-static kind_set capable_kinds(const job *job, const weft_options *options, const fleet *fleet)
+static kind_set capable_kinds(const scheduled_step *scheduled, const weft_options *options,
+                              const device_set *device_set)
 {
     /* Only the CPU looks at a watched copy. */
-    kind_set kinds = job->nan_check ? fleet->kinds & KIND_BIT(DEVICE_CPU) : fleet->kinds;
-    for (int i = 0; i < fleet->count; i++) {
-        const accelerator *member = fleet->members[i];
+    kind_set kinds =
+        scheduled->nan_check ? device_set->kinds & KIND_BIT(DEVICE_CPU) : device_set->kinds;
+    for (int i = 0; i < device_set->count; i++) {
+        const accelerator *member = device_set->members[i];
         kernel_limits limits = options->limits;
         limits.device = member->kind;
-        if ((step_dtypes(&job->step) & ~member->types) || !kernel_select(&job->step, limits, NULL))
+        if ((step_dtypes(&scheduled->step) & ~member->types) ||
+            !kernel_select(&scheduled->step, limits, NULL))
             kinds &= ~KIND_BIT(member->kind);
     }
     return kinds;
 }
 
-static double slowest_time(load load, const weft_options *options, const fleet *fleet)
+static double slowest_time(load load, const weft_options *options, const device_set *device_set)
 {
     double time = 0;
-    for (int i = 0; i < fleet->count; i++)
-        time = fmax(time, load_time_on(load, fleet->members[i], options->workers));
+    for (int i = 0; i < device_set->count; i++)
+        time = fmax(time, load_time_on(load, device_set->members[i], options->workers));
     return time;
 }
 
 /* A device that looks slow would never get a task, and so never be measured. Where the user has
  * named one, the plan starts with a task that costs little on any worker: the first few jobs, or
  * else a few rows of the first cluster. */
-static size_t count_trial_jobs(const job_list *list, const weft_options *options,
-                               const fleet *fleet)
+static size_t count_calibration_steps(const step_list *list, const weft_options *options,
+                                      const device_set *device_set)
 {
-    double budget = list->trial_time;
+    double budget = list->calibration_time;
     size_t count = 0;
-    for (; count < MOST_TRIAL_JOBS && count < (list->count + 1) / 2; count++) {
-        const job *job = list->jobs[count];
-        budget -= slowest_time(step_load(&job->step), options, fleet);
-        if (budget < 0 || job->kinds != fleet->kinds)
+    for (; count < MOST_CALIBRATION_STEPS && count < (list->count + 1) / 2; count++) {
+        const scheduled_step *scheduled = list->steps[count];
+        budget -= slowest_time(step_load(&scheduled->step), options, device_set);
+        if (budget < 0 || scheduled->kinds != device_set->kinds)
             break;
     }
     return count;
 }
 
-void assign_jobs(graph *graph, job_list *list, const weft_options *options, fleet *fleet)
+void map_steps_to_devices(graph *graph, step_list *list, const weft_options *options,
+                          device_set *device_set)
 {
     double work = 0;
     for (size_t i = 0; i < list->count; i++)
-        work += list->jobs[i]->work;
-    *fleet = (struct fleet){KIND_BIT(DEVICE_CPU)};
-    if (!options->stop_on_nan && (fleet_named(options) || work >= INLINE_TIME))
-        graph_check(graph, fleet_choose(options, fleet));
+        work += list->steps[i]->work;
+    *device_set = (struct device_set){KIND_BIT(DEVICE_CPU)};
+    if (!options->stop_on_nan && (devices_named(options) || work >= INLINE_TIME))
+        graph_check(graph, device_set_choose(options, device_set));
     for (size_t i = 0; i < list->count; i++) {
-        job *job = list->jobs[i];
-        kind_set kinds = capable_kinds(job, options, fleet);
-        job->kinds = kinds & options->prefer ? options->prefer : kinds;
-        graph->origin = job->origin;
-        if (!job->kinds)
-            assign_fail(graph, &job->step, fleet->kinds);
+        scheduled_step *scheduled = list->steps[i];
+        kind_set kinds = capable_kinds(scheduled, options, device_set);
+        scheduled->kinds = kinds & options->prefer ? options->prefer : kinds;
+        graph->origin = scheduled->origin;
+        if (!scheduled->kinds)
+            map_devices_fail(graph, &scheduled->step, device_set->kinds);
     }
-    if (fleet->named && kind_in(DEVICE_CPU, fleet->kinds) && !options->prefer) {
-        list->trial_time = fmax(trial_share * work / options->workers, 5 * GRAIN_TIME);
-        list->trial_count = count_trial_jobs(list, options, fleet);
+    if (device_set->named && kind_in(DEVICE_CPU, device_set->kinds) && !options->prefer) {
+        list->calibration_time = fmax(calibration_share * work / options->workers, 5 * GRAIN_TIME);
+        list->calibration_count = count_calibration_steps(list, options, device_set);
     }
 }
 
@@ -98,14 +102,14 @@ typedef struct crew {
     double scratch_bytes, buffer_bytes; /* the most that a task should ask of any of them */
 } crew;
 
-static crew crew_of(const cluster *cluster, load load, const weft_options *options,
-                    const fleet *fleet)
+static crew crew_of(const fusion_group *group, load load, const weft_options *options,
+                    const device_set *device_set)
 {
-    int cpu_workers = kind_in(DEVICE_CPU, cluster->jobs[0]->kinds) ? options->workers : 0;
+    int cpu_workers = kind_in(DEVICE_CPU, group->steps[0]->kinds) ? options->workers : 0;
     crew crew = {0, 0, INFINITY, INFINITY, DEVICE_TILE_BYTES};
-    for (int i = 0; i < fleet->count; i++) {
-        const accelerator *member = fleet->members[i];
-        if (!kind_in(member->kind, cluster->jobs[0]->kinds))
+    for (int i = 0; i < device_set->count; i++) {
+        const accelerator *member = device_set->members[i];
+        if (!kind_in(member->kind, group->steps[0]->kinds))
             continue;
         double speed = 1 / load_time_on(load, member, cpu_workers);
         double room = fmin((double)member->memory / 8, (double)member->largest_buffer / 2);
@@ -117,65 +121,64 @@ static crew crew_of(const cluster *cluster, load load, const weft_options *optio
     return crew;
 }
 
-static load cluster_load(const cluster *cluster)
+static load group_load(const fusion_group *group)
 {
     load load = {0};
-    for (size_t i = 0; i < cluster->job_count; i++)
-        load = load_add(load, step_load(&cluster->jobs[i]->step));
+    for (size_t i = 0; i < group->step_count; i++)
+        load = load_add(load, step_load(&group->steps[i]->step));
     return load;
 }
 
-void assign_tiles(cluster *cluster, size_t live_bytes, const weft_options *options,
-                  const fleet *fleet)
+void map_devices_tiles(fusion_group *group, size_t live_bytes, const weft_options *options,
+                       const device_set *device_set)
 {
-    kind_set kinds = cluster->jobs[0]->kinds;
+    kind_set kinds = group->steps[0]->kinds;
     if (kinds == KIND_BIT(DEVICE_CPU))
         return;
     double largest_bytes = 0;
-    for (size_t i = 0; i < cluster->job_count; i++)
-        largest_bytes = fmax(largest_bytes, (double)buffer_bytes(cluster->jobs[i]->buffers[0]));
-    crew crew = crew_of(cluster, cluster_load(cluster), options, fleet);
-    double cpu_speed = kind_in(DEVICE_CPU, kinds) ? options->workers / fmax(cluster->work, 1) : 0;
+    for (size_t i = 0; i < group->step_count; i++)
+        largest_bytes = fmax(largest_bytes, (double)buffer_bytes(group->steps[i]->buffers[0]));
+    crew crew = crew_of(group, group_load(group), options, device_set);
+    double cpu_speed = kind_in(DEVICE_CPU, kinds) ? options->workers / fmax(group->work, 1) : 0;
     double speed = crew.speed + cpu_speed;
-    double tasks = (double)divide_up(cluster->rows, cluster->tile_rows);
+    double tasks = (double)divide_up(group->rows, group->tile_rows);
     if (cpu_speed < least_cpu_share * speed) {
         /* A GPU is filled by large tiles alone, and loses more on small ones than cores add. */
         tasks = crew.count * (1 / speed > 2 * OVERLAP_TIME ? 2 : 1);
-        tasks = cluster->work < crew.count * GRAIN_TIME ? 1 : tasks;
+        tasks = group->work < crew.count * GRAIN_TIME ? 1 : tasks;
     } else if (crew.slowest_speed >= least_share * speed) {
         /* The slowest worker's fair part must be at least one task. */
         double slowest = fmin(crew.slowest_speed, cpu_speed / options->workers);
         double shares = fmin(2 * speed / slowest, MOST_SHARES + options->workers);
-        tasks = fmax(tasks, fmin(shares, cluster->work / GRAIN_TIME / (double)cluster->job_count));
+        tasks = fmax(tasks, fmin(shares, group->work / GRAIN_TIME / (double)group->step_count));
     }
     tasks = fmax(tasks,
                  fmax((double)live_bytes / crew.scratch_bytes, largest_bytes / crew.buffer_bytes));
-    cluster->tile_rows =
-        divide_up(cluster->rows, (int64_t)fmin(ceil(tasks), (double)cluster->rows));
+    group->tile_rows = divide_up(group->rows, (int64_t)fmin(ceil(tasks), (double)group->rows));
     if (options->tile)
-        cluster->tile_rows = min_int(cluster->tile_rows, options->tile);
-    cluster->block_rows = min_int(cluster->block_rows, cluster->tile_rows);
+        group->tile_rows = min_int(group->tile_rows, options->tile);
+    group->block_rows = min_int(group->block_rows, group->tile_rows);
 }
 
-bool assign_trial(cluster *cluster, double trial_time, const weft_options *options,
-                  const fleet *fleet)
+bool map_devices_calibration(fusion_group *group, double calibration_time,
+                             const weft_options *options, const device_set *device_set)
 {
-    if (trial_time <= 0 || cluster->jobs[0]->kinds != fleet->kinds)
+    if (calibration_time <= 0 || group->steps[0]->kinds != device_set->kinds)
         return false;
-    load load = cluster_load(cluster);
-    double fixed = slowest_time(load_share(load, 0), options, fleet);
-    double whole = slowest_time(load, options, fleet);
-    double share = fmax(fmin((trial_time - fixed) / fmax(whole - fixed, 1), 1), 0);
-    int64_t most_rows = (int64_t)(share * (double)cluster->rows);
-    int64_t tiles = divide_up(cluster->rows, cluster->tile_rows);
-    if (cluster->rows - (tiles - 1) * cluster->tile_rows <= most_rows)
+    load load = group_load(group);
+    double fixed = slowest_time(load_share(load, 0), options, device_set);
+    double whole = slowest_time(load, options, device_set);
+    double share = fmax(fmin((calibration_time - fixed) / fmax(whole - fixed, 1), 1), 0);
+    int64_t most_rows = (int64_t)(share * (double)group->rows);
+    int64_t tiles = divide_up(group->rows, group->tile_rows);
+    if (group->rows - (tiles - 1) * group->tile_rows <= most_rows)
         return true;
     /* Only the last tile can be shorter than the others, so they all give up a little to it. */
-    int64_t tile_rows = divide_up(cluster->rows - most_rows, tiles);
-    if (whole < cluster->work || tiles * tile_rows >= cluster->rows)
+    int64_t tile_rows = divide_up(group->rows - most_rows, tiles);
+    if (whole < group->work || tiles * tile_rows >= group->rows)
         return false;
-    cluster->tile_rows = tile_rows;
-    cluster->block_rows = min_int(cluster->block_rows, tile_rows);
+    group->tile_rows = tile_rows;
+    group->block_rows = min_int(group->block_rows, tile_rows);
     return true;
 }
 
@@ -195,22 +198,23 @@ static digest add_step(digest key, const step *step)
     return key;
 }
 
-void assign_costs(const cluster *cluster, const weft_options *options, planned_cluster *planned)
+void map_devices_costs(const fusion_group *group, const weft_options *options,
+                       planned_group *planned)
 {
-    planned->signature = digest_of(&cluster->tile_rows, sizeof cluster->tile_rows);
-    for (size_t j = 0; j < cluster->job_count; j++) {
-        const job *job = cluster->jobs[j];
-        const step *step = &job->step;
+    planned->signature = digest_of(&group->tile_rows, sizeof group->tile_rows);
+    for (size_t j = 0; j < group->step_count; j++) {
+        const scheduled_step *scheduled = group->steps[j];
+        const step *step = &scheduled->step;
         planned->load = load_add(planned->load, step_load(step));
         const kernel *kernel = kernel_select(step, options->limits, NULL);
-        planned->cpu_time += job->work * kernel_slowdown(kernel, options->limits);
+        planned->cpu_time += scheduled->work * kernel_slowdown(kernel, options->limits);
         if (planned->kinds != KIND_BIT(DEVICE_CPU))
             planned->signature = add_step(planned->signature, step);
         for (int i = 1; i < step->operand_count; i++) {
             const operand *x = &step->operands[step->primitive == PRIMITIVE_GATHER ? 0 : i];
-            if (job->buffers[i]->constant)
+            if (scheduled->buffers[i]->constant)
                 planned->constant_traffic +=
-                    operand_bytes(x) * (x->follows ? 1 : (double)planned->piece_count);
+                    operand_bytes(x) * (x->follows ? 1 : (double)planned->task_count);
         }
     }
 }

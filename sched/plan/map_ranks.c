@@ -20,56 +20,57 @@ typedef struct forecast {
     double time;
 } forecast;
 
-struct dealer {
+struct rank_mapper {
     int grid_rows;       /* the ranks form a grid, which is as square as can be and never wide */
     double *free_times;  /* by rank */
     forecast *forecasts; /* by job */
 };
 
-void deal_start(planner *planner, const job_list *list)
+void map_ranks_start(planner *planner, const step_list *list)
 {
     int count = planner->options->rank_count;
     if (count < 2)
         return;
-    dealer *dealer = planner->dealer = graph_alloc(planner->graph, 1, sizeof *dealer);
-    dealer->grid_rows = (int)ceil(sqrt(count));
-    while (count % dealer->grid_rows)
-        dealer->grid_rows++;
-    dealer->free_times = graph_alloc(planner->graph, (size_t)count, sizeof(double));
-    dealer->forecasts = graph_alloc(planner->graph, list->count, sizeof(forecast));
+    rank_mapper *rank_mapper = planner->rank_mapper =
+        graph_alloc(planner->graph, 1, sizeof *rank_mapper);
+    rank_mapper->grid_rows = (int)ceil(sqrt(count));
+    while (count % rank_mapper->grid_rows)
+        rank_mapper->grid_rows++;
+    rank_mapper->free_times = graph_alloc(planner->graph, (size_t)count, sizeof(double));
+    rank_mapper->forecasts = graph_alloc(planner->graph, list->count, sizeof(forecast));
 }
 
-static int rank_of_site(const planner *planner, site site)
+static int rank_of_placement(const planner *planner, placement placement)
 {
-    int count = planner->options->rank_count, rows = planner->dealer->grid_rows;
-    if (!site.column || site.column == COLUMN_CYCLIC)
-        return (site.row - 1) % count;
-    return (site.row - 1) % rows + rows * ((site.column - 1) % (count / rows));
+    int count = planner->options->rank_count, rows = planner->rank_mapper->grid_rows;
+    if (!placement.column || placement.column == COLUMN_CYCLIC)
+        return (placement.row - 1) % count;
+    return (placement.row - 1) % rows + rows * ((placement.column - 1) % (count / rows));
 }
 
 /* That of its heaviest job which has one. */
-static site site_of(const cluster *cluster)
+static placement placement_of(const fusion_group *group)
 {
-    const job *best = cluster->jobs[0];
-    for (size_t j = 1; j < cluster->job_count; j++) {
-        const job *job = cluster->jobs[j];
-        if (job->site.row && (!best->site.row || job->work > best->work))
-            best = job;
+    const scheduled_step *best = group->steps[0];
+    for (size_t j = 1; j < group->step_count; j++) {
+        const scheduled_step *scheduled = group->steps[j];
+        if (scheduled->placement.row && (!best->placement.row || scheduled->work > best->work))
+            best = scheduled;
     }
-    return best->site;
+    return best->placement;
 }
 
 /* When the cluster could start on a rank. */
-static double start_time(const planner *planner, const cluster *cluster, int rank)
+static double start_time(const planner *planner, const fusion_group *group, int rank)
 {
-    const dealer *dealer = planner->dealer;
-    double start = dealer->free_times[rank], moving = 0;
-    for (size_t j = 0; j < cluster->job_count; j++)
-        for (int i = 1; i < cluster->jobs[j]->step.operand_count; i++) {
-            const buffer *source = cluster->jobs[j]->buffers[i];
-            if (!source->writer || source->writer->index >= cluster->jobs[0]->index)
+    const rank_mapper *rank_mapper = planner->rank_mapper;
+    double start = rank_mapper->free_times[rank], moving = 0;
+    for (size_t j = 0; j < group->step_count; j++)
+        for (int i = 1; i < group->steps[j]->step.operand_count; i++) {
+            const buffer *source = group->steps[j]->buffers[i];
+            if (!source->writer || source->writer->index >= group->steps[0]->index)
                 continue;
-            forecast made = dealer->forecasts[source->writer->index];
+            forecast made = rank_mapper->forecasts[source->writer->index];
             start = fmax(start, made.time);
             if (made.rank != rank && made.rank != ON_EVERY_RANK)
                 moving += move_latency + (double)buffer_bytes(source) / move_rate;
@@ -77,12 +78,12 @@ static double start_time(const planner *planner, const cluster *cluster, int ran
     return start + moving;
 }
 
-static int earliest_rank(const planner *planner, const cluster *cluster)
+static int earliest_rank(const planner *planner, const fusion_group *group)
 {
     int best = 0;
     double best_time = INFINITY;
     for (int rank = 0; rank < planner->options->rank_count; rank++) {
-        double time = start_time(planner, cluster, rank);
+        double time = start_time(planner, group, rank);
         best = time < best_time ? rank : best;
         best_time = fmin(time, best_time);
     }
@@ -90,75 +91,79 @@ static int earliest_rank(const planner *planner, const cluster *cluster)
 }
 
 /* A string is a pointer, which means nothing to another process. */
-static bool must_run_everywhere(const planner *planner, const cluster *cluster,
-                                const planned_cluster *planned)
+static bool must_run_everywhere(const planner *planner, const fusion_group *group,
+                                const planned_group *planned)
 {
     bool must = planner->options->stop_on_nan;
-    for (size_t j = 0; j < cluster->job_count; j++)
-        must |= step_wants_all_cores(&cluster->jobs[j]->step);
+    for (size_t j = 0; j < group->step_count; j++)
+        must |= step_wants_all_cores(&group->steps[j]->step);
     for (size_t i = 0; i < planned->port_count; i++)
         must |= planner->plan->tensors[planned->ports[i].tensor].dtype == WEFT_STRING;
     return must;
 }
 
-static void add_forecast(planner *planner, const cluster *cluster, const planned_cluster *planned)
+static void add_forecast(planner *planner, const fusion_group *group, const planned_group *planned)
 {
-    dealer *dealer = planner->dealer;
-    const piece *first = planned->pieces, *end = first + planned->piece_count;
+    rank_mapper *rank_mapper = planner->rank_mapper;
+    const planned_task *first = planned->tasks, *end = first + planned->task_count;
     forecast made = {planned->is_everywhere        ? ON_EVERY_RANK
                      : first->rank == end[-1].rank ? first->rank
                                                    : ON_MANY_RANKS};
     double workers = (double)planner->options->workers / planner->options->rank_count;
-    for (const piece *piece = first; piece < end && !planned->is_everywhere; piece++) {
-        double *free_time = &dealer->free_times[piece->rank];
-        if (made.rank != ON_MANY_RANKS && piece == first && !site_of(cluster).row)
-            *free_time = start_time(planner, cluster, piece->rank);
-        *free_time += cluster->work * piece->share / workers;
+    for (const planned_task *planned_task = first; planned_task < end && !planned->is_everywhere;
+         planned_task++) {
+        double *free_time = &rank_mapper->free_times[planned_task->rank];
+        if (made.rank != ON_MANY_RANKS && planned_task == first && !placement_of(group).row)
+            *free_time = start_time(planner, group, planned_task->rank);
+        *free_time += group->work * planned_task->share / workers;
         made.time = fmax(made.time, *free_time);
     }
-    for (size_t j = 0; j < cluster->job_count; j++)
-        dealer->forecasts[cluster->jobs[j]->index] = made;
+    for (size_t j = 0; j < group->step_count; j++)
+        rank_mapper->forecasts[group->steps[j]->index] = made;
 }
 
-bool deal_cluster(planner *planner, const cluster *cluster, planned_cluster *planned)
+bool map_ranks_group(planner *planner, const fusion_group *group, planned_group *planned)
 {
-    if (!planner->dealer)
+    if (!planner->rank_mapper)
         return true;
-    site site = site_of(cluster);
+    placement placement = placement_of(group);
     int count = planner->options->rank_count;
-    int sole = site.row                    ? rank_of_site(planner, site)
-               : planned->piece_count == 1 ? earliest_rank(planner, cluster)
-                                           : ON_MANY_RANKS;
-    planned->is_everywhere = must_run_everywhere(planner, cluster, planned);
+    int sole = placement.row              ? rank_of_placement(planner, placement)
+               : planned->task_count == 1 ? earliest_rank(planner, group)
+                                          : ON_MANY_RANKS;
+    planned->is_everywhere = must_run_everywhere(planner, group, planned);
     /* By its middle row, so that clusters which are cut differently still agree. */
     double before = 0;
-    for (piece *piece = planned->pieces; piece < planned->pieces + planned->piece_count; piece++) {
-        piece->rank = sole != ON_MANY_RANKS ? sole : (int)((before + piece->share / 2) * count);
-        planned->own_share += piece->rank == planner->options->rank ? piece->share : 0;
-        before += piece->share;
+    for (planned_task *planned_task = planned->tasks;
+         planned_task < planned->tasks + planned->task_count; planned_task++) {
+        planned_task->rank =
+            sole != ON_MANY_RANKS ? sole : (int)((before + planned_task->share / 2) * count);
+        planned->own_share +=
+            planned_task->rank == planner->options->rank ? planned_task->share : 0;
+        before += planned_task->share;
     }
-    add_forecast(planner, cluster, planned);
+    add_forecast(planner, group, planned);
     return planned->is_everywhere || planned->own_share > 0;
 }
 
 /* A concat whose parts lie end to end is one piece, which would bring them all to one rank. */
-static bool is_join(const plan *plan, const cluster *cluster, const planned_cluster *planned)
+static bool is_join(const plan *plan, const fusion_group *group, const planned_group *planned)
 {
-    const step *step = &cluster->jobs[0]->step;
-    bool is = cluster->job_count == 1 && step->primitive == PRIMITIVE_CONCAT && !step->outer &&
+    const step *step = &group->steps[0]->step;
+    bool is = group->step_count == 1 && step->primitive == PRIMITIVE_CONCAT && !step->outer &&
               planned->port_count == (size_t)step->operand_count && !planned->is_everywhere &&
-              cluster->work > INLINE_TIME && kind_in(DEVICE_CPU, planned->kinds) && !plan->is_small;
+              group->work > INLINE_TIME && kind_in(DEVICE_CPU, planned->kinds) && !plan->is_small;
     for (int i = 1; i < step->operand_count && is; i++) {
         const operand *part = &step->operands[i];
         is = operand_is_dense(part) &&
-             shape_bytes(&part->shape, part->dtype) == buffer_bytes(cluster->jobs[0]->buffers[i]);
+             shape_bytes(&part->shape, part->dtype) == buffer_bytes(group->steps[0]->buffers[i]);
     }
     return is;
 }
 
 /* Where a tensor is written: nowhere, for an input. */
 typedef struct source {
-    const planned_cluster *cluster;
+    const planned_group *group;
     int64_t tile_bytes;
 } source;
 
@@ -169,28 +174,28 @@ static int64_t bytes_of(const plan *plan, const port *port)
 }
 
 /* Finds what a piece of a join reads, and puts it where its first byte is. */
-static void find_parts(const plan *plan, const planned_cluster *join, const source *sources,
-                       piece *piece)
+static void find_parts(const plan *plan, const planned_group *join, const source *sources,
+                       planned_task *planned_task)
 {
-    extent own = piece->extents[0];
+    extent own = planned_task->extents[0];
     int64_t start = 0;
     for (size_t i = 1; i < join->port_count; start += bytes_of(plan, &join->ports[i++])) {
         extent part = {max_int(own.begin - start, 0),
                        min_int(own.end - start, bytes_of(plan, &join->ports[i]))};
         const source *source = &sources[join->ports[i].tensor];
-        piece->extents[i] = part.begin < part.end ? part : (extent){0};
+        planned_task->extents[i] = part.begin < part.end ? part : (extent){0};
         if (part.begin >= part.end || own.begin < start || !source->tile_bytes)
             continue;
-        piece->rank = source->cluster->pieces[part.begin / source->tile_bytes].rank;
+        planned_task->rank = source->group->tasks[part.begin / source->tile_bytes].rank;
         int64_t tile_end =
             min_int(part.begin + source->tile_bytes, bytes_of(plan, &join->ports[i]));
         if (part.begin % source->tile_bytes == 0 && own.end - start == tile_end)
-            piece->whole_port = (int)i;
+            planned_task->whole_port = (int)i;
     }
 }
 
 /* Cuts a join as its largest part is cut. */
-static void cut_join(planner *planner, planned_cluster *join, const source *sources)
+static void cut_join(planner *planner, planned_group *join, const source *sources)
 {
     const plan *plan = planner->plan;
     const port *largest = &join->ports[1];
@@ -200,44 +205,44 @@ static void cut_join(planner *planner, planned_cluster *join, const source *sour
     int64_t tile = sources[largest->tensor].tile_bytes;
     tile = tile && tile <= LARGEST_JOINED_TILE ? tile * divide_up(SMALLEST_JOINED_TILE, tile)
                                                : LARGEST_JOINED_TILE;
-    join->piece_count = (size_t)divide_up(total, tile);
-    join->pieces = planner_keep(planner, NULL, join->piece_count, sizeof(piece));
+    join->task_count = (size_t)divide_up(total, tile);
+    join->tasks = planner_keep(planner, NULL, join->task_count, sizeof(planned_task));
     join->own_share = 0;
-    for (size_t p = 0; p < join->piece_count; p++) {
+    for (size_t p = 0; p < join->task_count; p++) {
         extent own = {(int64_t)p * tile, min_int((int64_t)(p + 1) * tile, total)};
-        piece *piece = &join->pieces[p];
-        piece->extents = planner_keep(planner, NULL, join->port_count, sizeof(extent));
-        piece->extents[0] = own;
-        piece->share = (double)(own.end - own.begin) / (double)total;
-        piece->rank = (int)(p * (size_t)planner->options->rank_count / join->piece_count);
-        find_parts(plan, join, sources, piece);
-        join->own_share += piece->rank == planner->options->rank ? piece->share : 0;
+        planned_task *planned_task = &join->tasks[p];
+        planned_task->extents = planner_keep(planner, NULL, join->port_count, sizeof(extent));
+        planned_task->extents[0] = own;
+        planned_task->share = (double)(own.end - own.begin) / (double)total;
+        planned_task->rank = (int)(p * (size_t)planner->options->rank_count / join->task_count);
+        find_parts(plan, join, sources, planned_task);
+        join->own_share += planned_task->rank == planner->options->rank ? planned_task->share : 0;
     }
     join->is_join = true;
-    join->is_small = join->is_trial = false;
+    join->is_small = join->is_calibration = false;
     join->kinds = KIND_BIT(DEVICE_CPU);
     join->weight_count = 0;
 }
 
-static void cut_joins(planner *planner, const cluster *clusters)
+static void cut_joins(planner *planner, const fusion_group *groups)
 {
     plan *plan = planner->plan;
     source *sources = graph_alloc(planner->graph, plan->tensor_count, sizeof *sources);
-    for (size_t c = 0; c < plan->cluster_count; c++) {
-        planned_cluster *planned = &plan->clusters[c];
-        if (is_join(plan, &clusters[c], planned))
+    for (size_t c = 0; c < plan->group_count; c++) {
+        planned_group *planned = &plan->groups[c];
+        if (is_join(plan, &groups[c], planned))
             cut_join(planner, planned, sources);
         for (size_t i = 0; i < planned->port_count; i++)
             if (planned->ports[i].is_written)
                 sources[planned->ports[i].tensor] =
-                    (source){planned, planned->pieces[0].extents[i].end};
+                    (source){planned, planned->tasks[0].extents[i].end};
     }
 }
 
-void deal_finish(planner *planner, const cluster *clusters)
+void map_ranks_finish(planner *planner, const fusion_group *groups)
 {
-    if (!planner->dealer)
+    if (!planner->rank_mapper)
         return;
-    cut_joins(planner, clusters);
-    copies_plan(planner);
+    cut_joins(planner, groups);
+    replicas_plan(planner);
 }

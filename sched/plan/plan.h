@@ -9,7 +9,7 @@
 #include "sched/plan/cost.h"
 
 /* A step in one shape of box, with its kernel prepared. */
-typedef struct variant {
+typedef struct prepared_step {
     step step;
     const kernel *kernel;
     void *state;
@@ -18,8 +18,8 @@ typedef struct variant {
     uint32_t packed;               /* a bit for each operand that the kernel has its own copy of */
     size_t first_held, held_count; /* those copies, among the plan's held weights */
     double saving;                 /* as in kernel_setup */
-    struct variant *next;
-} variant;
+    struct prepared_step *next;
+} prepared_step;
 
 enum { BASE_WEIGHT = -3, BASE_CONSTANT = -2, BASE_SCRATCH = -1 };
 
@@ -34,7 +34,7 @@ typedef struct address {
 } address;
 
 typedef struct call {
-    const variant *variant;
+    const prepared_step *prepared_step;
     address *addresses;
 } call;
 
@@ -45,13 +45,13 @@ typedef struct call_list {
 
 /* One task's worth of a cluster. The CPU goes through it block by block, and an accelerator takes
  * each step over the whole tile. */
-typedef struct piece {
+typedef struct planned_task {
     call_list lists[DEVICE_KIND_COUNT];
     extent *extents; /* the bytes of each port that it uses */
     double share;    /* of the cluster's rows */
     int rank;
     int whole_port; /* in a join, the port of which the piece is exactly one tile; or 0 */
-} piece;
+} planned_task;
 
 /* A tensor that a cluster reads or writes. */
 typedef struct port {
@@ -71,28 +71,28 @@ typedef struct scratch_size {
     size_t bytes;       /* those, and then what the kernels need */
 } scratch_size;
 
-typedef struct planned_cluster {
+typedef struct planned_group {
     port *ports;
     size_t port_count;
-    piece *pieces;
-    size_t piece_count;
+    planned_task *tasks;
+    size_t task_count;
     kind_set kinds; /* those that its pieces have calls for */
     scratch_size scratch[DEVICE_KIND_COUNT];
     weight **weights; /* the constants that its calls read on an accelerator */
     size_t weight_count;
-    bool runs_alone;    /* on the caller's thread, with all the cores to itself */
-    bool is_small;      /* not worth a task, and the CPU may run it */
-    bool is_trial;      /* its last piece can go to any device at little cost, to measure it */
-    bool is_everywhere; /* each rank runs all of it, on the caller's thread */
-    bool is_join;       /* its pieces have no calls: each copies what it reads, end to end */
-    double own_share;   /* of its rows, on this rank, if there are several */
-    int priority;       /* higher for a longer path from here to the end */
+    bool runs_alone;     /* on the caller's thread, with all the cores to itself */
+    bool is_small;       /* not worth a task, and the CPU may run it */
+    bool is_calibration; /* its last piece can go to any device at little cost, to measure it */
+    bool is_everywhere;  /* each rank runs all of it, on the caller's thread */
+    bool is_join;        /* its pieces have no calls: each copies what it reads, end to end */
+    double own_share;    /* of its rows, on this rank, if there are several */
+    int priority;        /* higher for a longer path from here to the end */
 
     load load;
     double cpu_time;         /* an estimate, for one core and the kernels allowed */
     double constant_traffic; /* the bytes of constants that its tasks read */
     digest signature;        /* equal for clusters of equal speed, if an accelerator may run it */
-} planned_cluster;
+} planned_group;
 
 typedef struct tensor_type {
     weft_dtype dtype;
@@ -106,9 +106,9 @@ typedef struct plan {
     arena arena;
     weights *weights;
     weight_list held;
-    variant *variants;
-    planned_cluster *clusters;
-    size_t cluster_count;
+    prepared_step *prepared_steps;
+    planned_group *groups;
+    size_t group_count;
     tensor_type *tensors; /* the function's inputs first */
     size_t tensor_count, input_count;
     size_t *outputs; /* the tensor of each output */
@@ -122,12 +122,12 @@ void plan_free(plan *plan);
 
 /* On the CPU. `bases` has the start of the piece's extent in each port, and `scratch` the cluster's
  * size. `call_times`, unless NULL, receives the time of each call. */
-weft_error *piece_run(const planned_cluster *cluster, const piece *piece, char *const *bases,
-                      char *scratch, double *call_times);
+weft_error *planned_task_run(const planned_group *group, const planned_task *planned_task,
+                             char *const *bases, char *scratch, double *call_times);
 /* Moves `bases` to this piece from the one before, or for the first from the start of each port. */
-void piece_seek(const planned_cluster *cluster, size_t index, char **bases);
+void planned_task_seek(const planned_group *group, size_t index, char **bases);
 /* Runs a whole cluster on this thread. `bases` has the start of each port, and is left changed. */
-weft_error *cluster_run(const planned_cluster *cluster, char **bases, char *scratch);
+weft_error *group_run(const planned_group *group, char **bases, char *scratch);
 
 /* Computes a constant node on this thread, with a plan of its own. */
 weft_error *constant_evaluate(node *constant, const weft_options *options, void *result);

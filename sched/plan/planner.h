@@ -7,7 +7,7 @@
 #include "sched/plan/plan.h"
 #include "sched/plan/tiling.h"
 
-typedef struct dealer dealer;
+typedef struct rank_mapper rank_mapper;
 
 typedef struct planner {
     const function *original;
@@ -15,11 +15,11 @@ typedef struct planner {
     bool fold;
     graph *graph; /* a copy of the function's, and the memory that only planning needs */
     plan *plan;
-    fleet fleet;
-    dealer *dealer;  /* NULL for one rank */
+    device_set device_set;
+    rank_mapper *rank_mapper; /* NULL for one rank */
     bool is_foreign; /* other ranks run all of the current cluster: it needs no kernel or weight */
     size_t tensor_capacity;
-    table variants;        /* by job, box shape and kind of device */
+    table prepared_steps;  /* by job, box shape and kind of device */
     table constants;       /* the plain data that the plan holds, by digest */
     size_t kernel_scratch; /* the most that a kernel of the current cluster needs */
     /* The latest weights to be packed, in plain form: often several kernels pack the same. */
@@ -33,7 +33,8 @@ typedef struct planner {
 void *planner_keep(planner *planner, const void *source, size_t count, size_t size);
 
 /* NULL if every kernel of the kind declines. */
-const variant *variant_for(planner *planner, const job *job, const box *box, device_kind kind);
+const prepared_step *prepare_step(planner *planner, const scheduled_step *scheduled, const box *box,
+                                  device_kind kind);
 
 /* Fails if a weight of this size is new, and would pass the memory limit. */
 weft_error *constant_check_room(const planner *planner, digest key, size_t bytes);
@@ -51,14 +52,14 @@ void constant_return(planner *planner);
 
 /* deal.c. The second takes each cluster in turn, once it has pieces, and says whether this rank
  * runs any. */
-void deal_start(planner *planner, const job_list *list);
-bool deal_cluster(planner *planner, const cluster *cluster, planned_cluster *planned);
-void deal_finish(planner *planner, const cluster *clusters);
+void map_ranks_start(planner *planner, const step_list *list);
+bool map_ranks_group(planner *planner, const fusion_group *group, planned_group *planned);
+void map_ranks_finish(planner *planner, const fusion_group *groups);
 /* copies.c, once every piece has its rank. */
-void copies_plan(planner *planner);
+void replicas_plan(planner *planner);
 
 /* Whether a buffer is written and last read within the cluster, and so needs no tensor. */
-bool buffer_is_internal(const buffer *buffer, const cluster *cluster);
+bool buffer_is_internal(const buffer *buffer, const fusion_group *group);
 /* Places the internal buffers for blocks of so many rows, and returns the bytes needed.
  * `in_place` (or NULL) says for each job whether its result may replace an operand. */
-size_t scratch_place(graph *graph, const cluster *cluster, int64_t rows, const bool *in_place);
+size_t scratch_place(graph *graph, const fusion_group *group, int64_t rows, const bool *in_place);

@@ -5,7 +5,7 @@
 typedef struct preparation {
     kernel_setup setup; /* first, so that a kernel's pointer to it leads back here */
     planner *planner;
-    const job *job;
+    const scheduled_step *scheduled;
     uint32_t packed;
     uint32_t refused; /* the operand for which the weights had no room */
     /* The request being served. */
@@ -18,7 +18,7 @@ typedef struct preparation {
 static weft_error *make_packed(void *data, void *context)
 {
     const preparation *preparation = context;
-    const buffer *buffer = preparation->job->buffers[preparation->operand];
+    const buffer *buffer = preparation->scheduled->buffers[preparation->operand];
     const char *plain = NULL;
     TRY(constant_borrow(preparation->planner, buffer->constant, &plain));
     plain += preparation->offset * (int64_t)weft_dtype_size(buffer->dtype);
@@ -29,11 +29,12 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
                         pack_function *fill, void *context, const void **packed)
 {
     preparation *preparation = (struct preparation *)setup;
-    const job *job = preparation->job;
-    const operand *operand = setup->packs_whole ? setup->whole_weights : &job->step.operands[index];
-    preparation->offset = setup->packs_whole ? 0 : job->offsets[index];
+    const scheduled_step *scheduled = preparation->scheduled;
+    const operand *operand =
+        setup->packs_whole ? setup->whole_weights : &scheduled->step.operands[index];
+    preparation->offset = setup->packs_whole ? 0 : scheduled->offsets[index];
     size_t axes_size = (size_t)operand->shape.rank * sizeof(int64_t);
-    digest key = digest_join(job->buffers[index]->constant->digest, layout);
+    digest key = digest_join(scheduled->buffers[index]->constant->digest, layout);
     key = digest_add(key, &preparation->offset, sizeof preparation->offset);
     key = digest_add(digest_add(key, operand->shape.dims, axes_size), operand->strides, axes_size);
     plan *plan = preparation->planner->plan;
@@ -48,7 +49,7 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     preparation->operand = index;
     preparation->fill = fill;
     preparation->context = context;
-    if (preparation->planner->options->is_outline) {
+    if (preparation->planner->options->is_dry_plan) {
         *packed = plan; /* anything but NULL */
         return weights_borrow(plan->weights, &plan->held, key, bytes, NULL);
     }
@@ -57,42 +58,44 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
 }
 
 /* Fills in the set-up's `whole_weights`, with `whole` as their room. A rank packs only its own. */
-static void offer_whole(const planner *planner, const job *job, operand *whole, kernel_setup *setup)
+static void offer_whole(const planner *planner, const scheduled_step *scheduled, operand *whole,
+                        kernel_setup *setup)
 {
-    if (job->step.primitive != PRIMITIVE_MATMUL || job->is_tile || !job->buffers[2]->constant ||
-        job->step.operands[2].shape.rank != 2 || planner->options->rank_count > 1)
+    if (scheduled->step.primitive != PRIMITIVE_MATMUL || scheduled->is_tile ||
+        !scheduled->buffers[2]->constant || scheduled->step.operands[2].shape.rank != 2 ||
+        planner->options->rank_count > 1)
         return;
-    *whole = job->step.operands[2];
-    int64_t rows = whole->shape.dims[0], count = shape_count(&job->buffers[2]->shape);
+    *whole = scheduled->step.operands[2];
+    int64_t rows = whole->shape.dims[0], count = shape_count(&scheduled->buffers[2]->shape);
     int64_t columns = count / rows, own_columns = whole->shape.dims[1];
     const int64_t *strides = whole->strides;
     bool has_all_rows = count % rows == 0 && ((strides[0] == columns && strides[1] == 1) ||
                                               (strides[0] == 1 && strides[1] == rows));
     bool is_fair_part = own_columns * 2 * MAX_OPERANDS >= columns;
-    if (!has_all_rows || !is_fair_part || job->offsets[2] % strides[1] ||
-        job->offsets[2] / strides[1] + own_columns > columns)
+    if (!has_all_rows || !is_fair_part || scheduled->offsets[2] % strides[1] ||
+        scheduled->offsets[2] / strides[1] + own_columns > columns)
         return;
     whole->shape.dims[1] = columns;
     setup->whole_weights = whole;
-    setup->first_column = job->offsets[2] / strides[1];
+    setup->first_column = scheduled->offsets[2] / strides[1];
 }
 
 /* Returns false if no kernel takes the step, or else if one asks in vain to pack an operand, which
  * is then the bit in `*refused`. */
-static bool prepare(planner *planner, const job *job, variant *variant, device_kind kind,
-                    uint32_t *refused)
+static bool prepare(planner *planner, const scheduled_step *scheduled, prepared_step *prepared_step,
+                    device_kind kind, uint32_t *refused)
 {
-    const step *step = &variant->step;
+    const step *step = &prepared_step->step;
     kernel_limits limits = planner->options->limits;
     limits.device = kind;
     for (const kernel *kernel = NULL; (kernel = kernel_select(step, limits, kernel));) {
-        variant->kernel = kernel;
-        if (planner->is_foreign || (planner->options->is_outline && kind != DEVICE_CPU))
+        prepared_step->kernel = kernel;
+        if (planner->is_foreign || (planner->options->is_dry_plan && kind != DEVICE_CPU))
             return true;
-        variant->first_held = planner->plan->held.count;
-        preparation preparation = {{limits, pack}, planner, job};
+        prepared_step->first_held = planner->plan->held.count;
+        preparation preparation = {{limits, pack}, planner, scheduled};
         operand whole;
-        offer_whole(planner, job, &whole, &preparation.setup);
+        offer_whole(planner, scheduled, &whole, &preparation.setup);
         fork_hold();
         weft_error *error = kernel->prepare ? kernel->prepare(step, &preparation.setup) : NULL;
         fork_release();
@@ -104,12 +107,12 @@ static bool prepare(planner *planner, const job *job, variant *variant, device_k
         graph_check(planner->graph, error);
         if (preparation.setup.declined)
             continue;
-        variant->state = preparation.setup.state;
-        variant->packed = preparation.packed;
-        variant->held_count = planner->plan->held.count - variant->first_held;
-        variant->saving = preparation.setup.saving;
-        variant->next = planner->plan->variants;
-        planner->plan->variants = variant;
+        prepared_step->state = preparation.setup.state;
+        prepared_step->packed = preparation.packed;
+        prepared_step->held_count = planner->plan->held.count - prepared_step->first_held;
+        prepared_step->saving = preparation.setup.saving;
+        prepared_step->next = planner->plan->prepared_steps;
+        planner->plan->prepared_steps = prepared_step;
         if (preparation.setup.scratch_bytes > planner->kernel_scratch)
             planner->kernel_scratch = preparation.setup.scratch_bytes;
         return true;
@@ -118,9 +121,9 @@ static bool prepare(planner *planner, const job *job, variant *variant, device_k
 }
 
 /* Boxes of one job differ only in their outer lengths and their halo. */
-static digest box_key(const job *job, const box *box, device_kind kind)
+static digest box_key(const scheduled_step *scheduled, const box *box, device_kind kind)
 {
-    int64_t lengths[MAX_RANK + 3] = {(int64_t)job->index * DEVICE_KIND_COUNT + kind,
+    int64_t lengths[MAX_RANK + 3] = {(int64_t)scheduled->index * DEVICE_KIND_COUNT + kind,
                                      box->step.window.pad[0]};
     lengths[2] = box->step.window.rank ? box->operands[1].shape.dims[1] : 0;
     for (int axis = 0; axis < box->step.outer; axis++)
@@ -140,15 +143,17 @@ static bool leave_unpacked(step *step, uint32_t operands)
     return has_changed;
 }
 
-const variant *variant_for(planner *planner, const job *job, const box *box, device_kind kind)
+const prepared_step *prepare_step(planner *planner, const scheduled_step *scheduled, const box *box,
+                                  device_kind kind)
 {
-    digest key = box_key(job, box, kind);
-    variant *variant = table_get(&planner->variants, key);
-    if (variant)
-        return variant;
-    variant = planner_keep(planner, NULL, 1, sizeof *variant);
-    *variant = (struct variant){box->step, .origin = job->origin, .nan_check = job->nan_check};
-    step *step = &variant->step;
+    digest key = box_key(scheduled, box, kind);
+    prepared_step *prepared_step = table_get(&planner->prepared_steps, key);
+    if (prepared_step)
+        return prepared_step;
+    prepared_step = planner_keep(planner, NULL, 1, sizeof *prepared_step);
+    *prepared_step = (struct prepared_step){box->step, .origin = scheduled->origin,
+                                            .nan_check = scheduled->nan_check};
+    step *step = &prepared_step->step;
     step->operands =
         planner_keep(planner, box->operands, (size_t)step->operand_count, sizeof(operand));
     if (step->program)
@@ -160,9 +165,10 @@ const variant *variant_for(planner *planner, const job *job, const box *box, dev
     }
     if (planner->options->is_lean && !planner->options->is_reproducible)
         leave_unpacked(step, UINT32_MAX);
-    for (uint32_t refused = 0; !prepare(planner, job, variant, kind, &refused); refused = 0)
+    for (uint32_t refused = 0; !prepare(planner, scheduled, prepared_step, kind, &refused);
+         refused = 0)
         if (!leave_unpacked(step, refused))
             return NULL;
-    graph_require(planner->graph, table_put(&planner->variants, key, variant));
-    return variant;
+    graph_require(planner->graph, table_put(&planner->prepared_steps, key, prepared_step));
+    return prepared_step;
 }

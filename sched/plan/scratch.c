@@ -3,51 +3,51 @@
 
 #include "sched/plan/planner.h"
 
-bool buffer_is_internal(const buffer *buffer, const cluster *cluster)
+bool buffer_is_internal(const buffer *buffer, const fusion_group *group)
 {
-    size_t first = cluster->jobs[0]->index;
+    size_t first = group->steps[0]->index;
     return buffer->writer && !buffer->is_output && buffer->writer->index >= first &&
-           buffer->last_job < first + cluster->job_count;
+           buffer->last_step < first + group->step_count;
 }
 
 /* Whether the job reads the buffer for the last time, and only as it writes its own result. */
-static bool can_replace(const job *job, const buffer *old)
+static bool can_replace(const scheduled_step *scheduled, const buffer *old)
 {
     bool is_read = false;
-    for (int i = 1; i < job->step.operand_count; i++) {
-        if (job->buffers[i] != old)
+    for (int i = 1; i < scheduled->step.operand_count; i++) {
+        if (scheduled->buffers[i] != old)
             continue;
-        if (!step_may_overwrite(&job->step, i))
+        if (!step_may_overwrite(&scheduled->step, i))
             return false;
         is_read = true;
     }
-    return is_read && old->last_job == job->index &&
-           buffer_bytes(old) == buffer_bytes(job->buffers[0]);
+    return is_read && old->last_step == scheduled->index &&
+           buffer_bytes(old) == buffer_bytes(scheduled->buffers[0]);
 }
 
-static size_t block_bytes(const buffer *buffer, const cluster *cluster, int64_t rows)
+static size_t block_bytes(const buffer *buffer, const fusion_group *group, int64_t rows)
 {
-    return memory_round_up(buffer_bytes(buffer) / (size_t)cluster->rows * (size_t)rows);
+    return memory_round_up(buffer_bytes(buffer) / (size_t)group->rows * (size_t)rows);
 }
 
-size_t scratch_place(graph *graph, const cluster *cluster, int64_t rows, const bool *in_place)
+size_t scratch_place(graph *graph, const fusion_group *group, int64_t rows, const bool *in_place)
 {
-    buffer **live = graph_alloc(graph, cluster->job_count + 1, sizeof(buffer *)); /* by offset */
+    buffer **live = graph_alloc(graph, group->step_count + 1, sizeof(buffer *)); /* by offset */
     size_t live_count = 0;
     size_t total = 0;
-    for (size_t j = 0; j < cluster->job_count; j++) {
-        const job *job = cluster->jobs[j];
-        buffer *result = job->buffers[0];
-        if (!buffer_is_internal(result, cluster))
+    for (size_t j = 0; j < group->step_count; j++) {
+        const scheduled_step *scheduled = group->steps[j];
+        buffer *result = scheduled->buffers[0];
+        if (!buffer_is_internal(result, group))
             continue;
         size_t kept = 0;
         bool is_placed = false;
         for (size_t i = 0; i < live_count; i++) {
-            if (!is_placed && in_place && in_place[j] && can_replace(job, live[i])) {
+            if (!is_placed && in_place && in_place[j] && can_replace(scheduled, live[i])) {
                 result->scratch_offset = live[i]->scratch_offset;
                 live[kept++] = result;
                 is_placed = true;
-            } else if (live[i]->last_job >= job->index) {
+            } else if (live[i]->last_step >= scheduled->index) {
                 live[kept++] = live[i];
             }
         }
@@ -55,11 +55,11 @@ size_t scratch_place(graph *graph, const cluster *cluster, int64_t rows, const b
         if (is_placed)
             continue;
 
-        size_t bytes = block_bytes(result, cluster, rows);
+        size_t bytes = block_bytes(result, group, rows);
         size_t offset = 0;
         size_t place = 0;
         for (; place < live_count && offset + bytes > live[place]->scratch_offset; place++)
-            offset = live[place]->scratch_offset + block_bytes(live[place], cluster, rows);
+            offset = live[place]->scratch_offset + block_bytes(live[place], group, rows);
         memmove(live + place + 1, live + place, (live_count++ - place) * sizeof(buffer *));
         live[place] = result;
         result->scratch_offset = offset;

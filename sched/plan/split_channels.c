@@ -13,7 +13,7 @@ enum {
 
 /* A result [positions, channels] that lies in parts. */
 typedef struct split {
-    job *original;
+    scheduled_step *original;
     int64_t positions, channels;
     int64_t width; /* of all parts but the last */
     int count;
@@ -24,21 +24,22 @@ typedef struct split {
 /* Until the end, every job has the index of the one that it was made from. */
 typedef struct splitter {
     graph *graph;
-    job_list *list;
+    step_list *list;
     split **splits; /* by that index */
 } splitter;
 
 /* The channels in a part, or 0 if tiles of rows are better. */
-static int64_t part_width(const job *job, int workers)
+static int64_t part_width(const scheduled_step *scheduled, int workers)
 {
-    const step *step = &job->step;
+    const step *step = &scheduled->step;
     if (step->primitive != PRIMITIVE_CONV || step->groups != 1 ||
         operand_bytes(&step->operands[2]) < MANY_WEIGHT_BYTES)
         return 0;
     int64_t channels = step->operands[2].shape.dims[0];
     int64_t positions = shape_count(&step->operands[0].shape) / channels;
     int64_t width = divide_up(channels, min_int(workers, MOST_PARTS) * CHANNEL_UNIT) * CHANNEL_UNIT;
-    bool keeps_workers_busy = divide_up(channels, width) >= min_int(workers, tiling_rows(job));
+    bool keeps_workers_busy =
+        divide_up(channels, width) >= min_int(workers, tiling_rows(scheduled));
     return positions < FEW_POSITIONS * (int64_t)workers && width < channels && keeps_workers_busy
                ? width
                : 0;
@@ -50,54 +51,55 @@ static split *split_of(const splitter *splitter, const buffer *buffer)
     return split && split->original->buffers[0] == buffer ? split : NULL;
 }
 
-static void append(splitter *splitter, job *job)
+static void append(splitter *splitter, scheduled_step *scheduled)
 {
-    job_list *list = splitter->list;
+    step_list *list = splitter->list;
     graph_require(splitter->graph,
-                  arena_reserve(&splitter->graph->arena, &list->jobs, &list->capacity,
-                                list->count + 1, sizeof(struct job *)));
-    list->jobs[list->count++] = job;
+                  arena_reserve(&splitter->graph->arena, &list->steps, &list->capacity,
+                                list->count + 1, sizeof(struct scheduled_step *)));
+    list->steps[list->count++] = scheduled;
 }
 
 /* Adds a job like `model` that is one task, and has this step with operands still to be set. It
  * writes `result`, or else a new buffer. */
-static job *add_job(splitter *splitter, const job *model, step step, const weft_shape *shape,
-                    buffer *result)
+static scheduled_step *add_step(splitter *splitter, const scheduled_step *model, step step,
+                                const weft_shape *shape, buffer *result)
 {
     graph *graph = splitter->graph;
     size_t count = (size_t)step.operand_count;
-    job *job = graph_alloc(graph, 1, sizeof *job);
-    *job = *model;
-    job->is_tile = true;
-    job->step = step;
-    job->step.operands = graph_alloc(graph, count, sizeof(operand));
-    job->buffers = graph_alloc(graph, count, sizeof(buffer *));
-    job->offsets = graph_alloc(graph, count, sizeof(int64_t));
-    operand *first = job->step.operands;
+    scheduled_step *scheduled = graph_alloc(graph, 1, sizeof *scheduled);
+    *scheduled = *model;
+    scheduled->is_tile = true;
+    scheduled->step = step;
+    scheduled->step.operands = graph_alloc(graph, count, sizeof(operand));
+    scheduled->buffers = graph_alloc(graph, count, sizeof(buffer *));
+    scheduled->offsets = graph_alloc(graph, count, sizeof(int64_t));
+    operand *first = scheduled->step.operands;
     *first = (operand){step_dtype(&model->step), step.outer, .shape = *shape};
     operand_make_dense(first);
     if (!result) {
         result = graph_alloc(graph, 1, sizeof *result);
         *result = (buffer){first->dtype, *shape};
     }
-    result->writer = job;
-    job->buffers[0] = result;
-    append(splitter, job);
-    return job;
+    result->writer = scheduled;
+    scheduled->buffers[0] = result;
+    append(splitter, scheduled);
+    return scheduled;
 }
 
 static buffer *add_join(splitter *splitter, const split *split, buffer *result)
 {
-    job *job = add_job(splitter, split->original, (step){PRIMITIVE_CONCAT, 1, 1 + split->count},
-                       SHAPE(split->positions, split->channels), result);
+    scheduled_step *scheduled =
+        add_step(splitter, split->original, (step){PRIMITIVE_CONCAT, 1, 1 + split->count},
+                 SHAPE(split->positions, split->channels), result);
     for (int i = 0; i < split->count; i++) {
-        operand *part = &job->step.operands[1 + i];
-        *part = job->step.operands[0];
+        operand *part = &scheduled->step.operands[1 + i];
+        *part = scheduled->step.operands[0];
         part->shape.dims[1] = shape_count(&split->parts[i]->shape) / split->positions;
         operand_make_dense(part);
-        job->buffers[1 + i] = split->parts[i];
+        scheduled->buffers[1 + i] = split->parts[i];
     }
-    return job->buffers[0];
+    return scheduled->buffers[0];
 }
 
 static void make_whole(splitter *splitter, buffer *buffer)
@@ -124,8 +126,8 @@ static buffer *residual_part(splitter *splitter, const split *split, int64_t fir
     if (matching)
         return matching->parts[first / split->width];
     int index = split->original->step.epilogue.residual;
-    job *copy = add_job(splitter, split->original, (step){PRIMITIVE_COPY, 2, 2},
-                        SHAPE(split->positions, width), NULL);
+    scheduled_step *copy = add_step(splitter, split->original, (step){PRIMITIVE_COPY, 2, 2},
+                                    SHAPE(split->positions, width), NULL);
     copy->step.operands[1] = copy->step.operands[0];
     copy->step.operands[1].strides[0] = split->channels;
     copy->buffers[1] = split->original->buffers[index];
@@ -135,7 +137,7 @@ static buffer *residual_part(splitter *splitter, const split *split, int64_t fir
 
 static buffer *add_part(splitter *splitter, const split *split, int64_t first)
 {
-    const job *whole = split->original;
+    const scheduled_step *whole = split->original;
     const epilogue *epilogue = &whole->step.epilogue;
     int64_t width = min_int(split->width, split->channels - first);
     const struct split *source = split_of(splitter, whole->buffers[1]);
@@ -144,7 +146,7 @@ static buffer *add_part(splitter *splitter, const split *split, int64_t first)
 
     weft_shape shape = whole->step.operands[0].shape;
     shape.dims[shape.rank - 1] = width;
-    job *part = add_job(splitter, whole, whole->step, &shape, NULL);
+    scheduled_step *part = add_step(splitter, whole, whole->step, &shape, NULL);
     for (int i = 1; i < whole->step.operand_count; i++) {
         bool is_residual = i == epilogue->residual;
         part->step.operands[i] = is_residual ? part->step.operands[0] : whole->step.operands[i];
@@ -158,45 +160,45 @@ static buffer *add_part(splitter *splitter, const split *split, int64_t first)
     return part->buffers[0];
 }
 
-static void add_parts(splitter *splitter, job *job, int64_t width)
+static void add_parts(splitter *splitter, scheduled_step *scheduled, int64_t width)
 {
     split *split = graph_alloc(splitter->graph, 1, sizeof *split);
-    int64_t channels = job->step.operands[2].shape.dims[0];
-    *split =
-        (struct split){job, shape_count(&job->step.operands[0].shape) / channels, channels, width};
-    for (int i = 2; i < job->step.operand_count; i++)
-        if (i != job->step.epilogue.residual || !matching_residual(splitter, split))
-            make_whole(splitter, job->buffers[i]);
+    int64_t channels = scheduled->step.operands[2].shape.dims[0];
+    *split = (struct split){scheduled, shape_count(&scheduled->step.operands[0].shape) / channels,
+                            channels, width};
+    for (int i = 2; i < scheduled->step.operand_count; i++)
+        if (i != scheduled->step.epilogue.residual || !matching_residual(splitter, split))
+            make_whole(splitter, scheduled->buffers[i]);
     for (int64_t first = 0; first < channels; first += width)
         split->parts[split->count++] = add_part(splitter, split, first);
-    splitter->splits[job->index] = split;
-    if (job->buffers[0]->is_output)
-        make_whole(splitter, job->buffers[0]);
+    splitter->splits[scheduled->index] = split;
+    if (scheduled->buffers[0]->is_output)
+        make_whole(splitter, scheduled->buffers[0]);
 }
 
-void channels_split(graph *graph, job_list *list, const weft_options *options)
+void channels_split(graph *graph, step_list *list, const weft_options *options)
 {
     bool is_needed = false;
     for (size_t i = 0; i < list->count && !options->tile; i++)
-        is_needed |= part_width(list->jobs[i], options->workers) > 0;
+        is_needed |= part_width(list->steps[i], options->workers) > 0;
     if (!is_needed)
         return;
-    job_list old = *list;
-    list->jobs = NULL;
+    step_list old = *list;
+    list->steps = NULL;
     list->count = list->capacity = 0;
     splitter splitter = {graph, list, graph_alloc(graph, old.count, sizeof(split *))};
     for (size_t i = 0; i < old.count; i++) {
-        job *job = old.jobs[i];
-        int64_t width = part_width(job, options->workers);
+        scheduled_step *scheduled = old.steps[i];
+        int64_t width = part_width(scheduled, options->workers);
         if (width) {
-            add_parts(&splitter, job, width);
+            add_parts(&splitter, scheduled, width);
             continue;
         }
-        for (int j = 1; j < job->step.operand_count; j++)
-            make_whole(&splitter, job->buffers[j]);
-        append(&splitter, job);
+        for (int j = 1; j < scheduled->step.operand_count; j++)
+            make_whole(&splitter, scheduled->buffers[j]);
+        append(&splitter, scheduled);
     }
     for (size_t i = 0; i < list->count; i++)
-        list->jobs[i]->index = i;
-    jobs_order(graph, list);
+        list->steps[i]->index = i;
+    steps_order(graph, list);
 }

@@ -9,4 +9,4 @@
 #include "sched/layout/step_list.h"
 
 /* For ordered jobs that all run on the CPU. It leaves them ordered. */
-void channels_split(graph *graph, job_list *list, const weft_options *options);
+void channels_split(graph *graph, step_list *list, const weft_options *options);

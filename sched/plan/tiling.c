@@ -1,8 +1,8 @@
 #include "sched/plan/tiling.h"
 
-int64_t tiling_rows(const job *job)
+int64_t tiling_rows(const scheduled_step *scheduled)
 {
-    return shape_span(&job->step.operands[0].shape, 0, job->step.outer);
+    return shape_span(&scheduled->step.operands[0].shape, 0, scheduled->step.outer);
 }
 
 /* Narrows the input of a window primitive to the rows that these positions read. */
@@ -34,17 +34,17 @@ static void narrow(box *box, int axis, int64_t first, int64_t count)
     }
 }
 
-int64_t tiling_box(const job *job, int64_t begin, int64_t end, box *box)
+int64_t tiling_box(const scheduled_step *scheduled, int64_t begin, int64_t end, box *box)
 {
-    box->step = job->step;
+    box->step = scheduled->step;
     box->step.operands = box->operands;
-    for (int i = 0; i < job->step.operand_count; i++) {
-        box->operands[i] = job->step.operands[i];
-        box->offsets[i] = job->offsets[i];
+    for (int i = 0; i < scheduled->step.operand_count; i++) {
+        box->operands[i] = scheduled->step.operands[i];
+        box->offsets[i] = scheduled->offsets[i];
     }
-    const weft_shape *shape = &job->step.operands[0].shape;
-    for (int axis = 0; axis < job->step.outer; axis++) {
-        int64_t inner = shape_span(shape, axis + 1, job->step.outer);
+    const weft_shape *shape = &scheduled->step.operands[0].shape;
+    for (int axis = 0; axis < scheduled->step.outer; axis++) {
+        int64_t inner = shape_span(shape, axis + 1, scheduled->step.outer);
         int64_t first = begin / inner % shape->dims[axis];
         int64_t whole =
             begin % inner ? 0 : min_int((end - begin) / inner, shape->dims[axis] - first);
@@ -55,16 +55,16 @@ int64_t tiling_box(const job *job, int64_t begin, int64_t end, box *box)
     return end;
 }
 
-int64_t tiling_alignment(const job *job, int index)
+int64_t tiling_alignment(const scheduled_step *scheduled, int index)
 {
-    const operand *operand = &job->step.operands[index];
-    int64_t span = shape_count(&job->buffers[index]->shape);
+    const operand *operand = &scheduled->step.operands[index];
+    int64_t span = shape_count(&scheduled->buffers[index]->shape);
     int64_t parts = 1;
     for (int axis = 0; axis < operand->follows; axis++) {
         int64_t length = operand->shape.dims[axis];
         if (length == 1)
             continue;
-        extent first_part = operand_extent(operand, axis + 1, job->offsets[index]);
+        extent first_part = operand_extent(operand, axis + 1, scheduled->offsets[index]);
         if (operand->strides[axis] * length != span || first_part.end > operand->strides[axis])
             break;
         parts *= length;

@@ -13,9 +13,9 @@ typedef struct box {
     int64_t offsets[MAX_OPERANDS]; /* in each operand's buffer */
 } box;
 
-int64_t tiling_rows(const job *job);
+int64_t tiling_rows(const scheduled_step *scheduled);
 /* The largest box that starts at row `begin` and ends by `end`. Returns the row after it. */
-int64_t tiling_box(const job *job, int64_t begin, int64_t end, box *box);
+int64_t tiling_box(const scheduled_step *scheduled, int64_t begin, int64_t end, box *box);
 /* The largest n such that each n-th part of the job's rows reads only the same n-th part of the
  * operand's buffer. The same then holds for every divisor of n. */
-int64_t tiling_alignment(const job *job, int index);
+int64_t tiling_alignment(const scheduled_step *scheduled, int index);

@@ -22,7 +22,7 @@ typedef struct played_rank {
 
 /* A tensor that tasks write. */
 typedef struct played_tensor {
-    const planned_cluster *writer; /* NULL for one that is whole on every rank */
+    const planned_group *writer; /* NULL for one that is whole on every rank */
     int64_t bytes, tile_bytes;
     double *ready_times; /* by tile; negative once a join has taken it over */
     float *arrivals;     /* by rank and then tile, 0 for no copy; NULL until there is one */
@@ -64,10 +64,10 @@ static double tile_bytes(const played_tensor *tensor, size_t index)
 /* Returns when the tile is on that rank. */
 static double bring_tile(player *player, played_tensor *tensor, size_t index, int to)
 {
-    int from = tensor->writer->pieces[index].rank;
+    int from = tensor->writer->tasks[index].rank;
     if (from == to)
         return tensor->ready_times[index];
-    float *arrival = &tensor->arrivals[(size_t)to * tensor->writer->piece_count + index];
+    float *arrival = &tensor->arrivals[(size_t)to * tensor->writer->task_count + index];
     if (*arrival > 0)
         return *arrival;
     const weft_cluster *cluster = &player->simulation->cluster;
@@ -90,9 +90,9 @@ static weft_error *bring(player *player, played_tensor *tensor, extent read, int
     if (!tensor->writer || read.begin == read.end)
         return NULL;
     for (int64_t i = read.begin / tensor->tile_bytes; i * tensor->tile_bytes < read.end; i++) {
-        if (!tensor->arrivals && tensor->writer->pieces[i].rank != to) {
+        if (!tensor->arrivals && tensor->writer->tasks[i].rank != to) {
             tensor->arrivals =
-                memory_zeroed((size_t)player->count * tensor->writer->piece_count, sizeof(float));
+                memory_zeroed((size_t)player->count * tensor->writer->task_count, sizeof(float));
             if (!tensor->arrivals)
                 return error_no_memory();
         }
@@ -103,8 +103,8 @@ static weft_error *bring(player *player, played_tensor *tensor, extent read, int
 
 static void drop_copies(player *player, played_tensor *tensor, int rank)
 {
-    for (size_t i = 0; tensor->arrivals && i < tensor->writer->piece_count; i++) {
-        float *arrival = &tensor->arrivals[(size_t)rank * tensor->writer->piece_count + i];
+    for (size_t i = 0; tensor->arrivals && i < tensor->writer->task_count; i++) {
+        float *arrival = &tensor->arrivals[(size_t)rank * tensor->writer->task_count + i];
         release(player, rank, *arrival > 0 ? tile_bytes(tensor, i) : 0);
         *arrival = 0;
     }
@@ -117,10 +117,10 @@ static void drop_tensor(player *player, played_tensor *tensor)
         drop_copies(player, tensor, rank);
         release(player, rank, tensor->whole_bytes);
     }
-    for (size_t i = 0; tensor->ready_times && !tensor->is_placed && i < tensor->writer->piece_count;
+    for (size_t i = 0; tensor->ready_times && !tensor->is_placed && i < tensor->writer->task_count;
          i++)
         if (tensor->ready_times[i] >= 0)
-            release(player, tensor->writer->pieces[i].rank, tile_bytes(tensor, i));
+            release(player, tensor->writer->tasks[i].rank, tile_bytes(tensor, i));
     memory_free(tensor->ready_times);
     memory_free(tensor->arrivals);
     *tensor = (played_tensor){0};
@@ -137,113 +137,115 @@ static weft_error *count_weight(simulation *simulation, int rank, digest key, do
 }
 
 /* The packed weights that a piece reads, and the parts of plain ones. */
-static weft_error *count_weights(player *player, const planned_cluster *cluster, const piece *piece,
-                                 int rank)
+static weft_error *count_weights(player *player, const planned_group *group,
+                                 const planned_task *planned_task, int rank)
 {
-    const call_list *list = &piece->lists[DEVICE_CPU];
+    const call_list *list = &planned_task->lists[DEVICE_CPU];
     for (const call *call = list->calls; call < list->calls + list->count; call++) {
-        const variant *variant = call->variant;
-        for (size_t i = 0; i < variant->held_count; i++) {
-            const weight *packed = player->plan->held.items[variant->first_held + i];
+        const prepared_step *prepared_step = call->prepared_step;
+        for (size_t i = 0; i < prepared_step->held_count; i++) {
+            const weight *packed = player->plan->held.items[prepared_step->first_held + i];
             TRY(count_weight(player->simulation, rank, packed->key, (double)packed->bytes));
         }
         /* A table stays in its file. */
-        for (int i = 0; i < variant->step.operand_count; i++) {
+        for (int i = 0; i < prepared_step->step.operand_count; i++) {
             const address *address = &call->addresses[i];
-            if (address->base > BASE_WEIGHT || variant->step.primitive == PRIMITIVE_GATHER)
+            if (address->base > BASE_WEIGHT || prepared_step->step.primitive == PRIMITIVE_GATHER)
                 continue;
-            digest key = digest_add(cluster->weights[BASE_WEIGHT - address->base]->key,
+            digest key = digest_add(group->weights[BASE_WEIGHT - address->base]->key,
                                     &address->offset, sizeof address->offset);
             TRY(count_weight(player->simulation, rank, key,
-                             operand_bytes(&variant->step.operands[i])));
+                             operand_bytes(&prepared_step->step.operands[i])));
         }
     }
     return NULL;
 }
 
-static double call_time(const simulation *simulation, const variant *variant)
+static double call_time(const simulation *simulation, const prepared_step *prepared_step)
 {
-    load load = step_load(&variant->step);
-    load.product_flops *= 1 - variant->saving;
+    load load = step_load(&prepared_step->step);
+    load.product_flops *= 1 - prepared_step->saving;
     /* A triangular solve is made of small products, and runs at two thirds of their speed. */
-    if (variant->step.primitive == PRIMITIVE_SUBSTITUTE)
+    if (prepared_step->step.primitive == PRIMITIVE_SUBSTITUTE)
         load = (struct load){1.5 * load.other_flops, 0, 1.5 * load.wide_flops, load.bytes};
     double time = load_time_at(load, simulation->cluster.flops_per_second / 1e9) *
-                  kernel_slowdown(variant->kernel, simulation->limits);
+                  kernel_slowdown(prepared_step->kernel, simulation->limits);
     bool is_in_cache = load.bytes <= (double)simulation->core_cache;
     return CALL_TIME + fmax(time, is_in_cache ? 0 : load.bytes / memory_rate);
 }
 
 /* Its tiles and its weights travel between the cache and memory. */
-static double time_of(const player *player, const planned_cluster *cluster, const piece *piece)
+static double time_of(const player *player, const planned_group *group,
+                      const planned_task *planned_task)
 {
-    const call_list *list = &piece->lists[DEVICE_CPU];
+    const call_list *list = &planned_task->lists[DEVICE_CPU];
     double time = 0, bytes = 0;
     for (const call *call = list->calls; call < list->calls + list->count; call++) {
-        const variant *variant = call->variant;
-        time += call_time(player->simulation, variant);
-        for (size_t i = 0; i < variant->held_count; i++)
-            bytes += (double)player->plan->held.items[variant->first_held + i]->bytes;
+        const prepared_step *prepared_step = call->prepared_step;
+        time += call_time(player->simulation, prepared_step);
+        for (size_t i = 0; i < prepared_step->held_count; i++)
+            bytes += (double)player->plan->held.items[prepared_step->first_held + i]->bytes;
     }
-    for (size_t i = 0; i < cluster->port_count; i++) {
-        const port *port = &cluster->ports[i];
-        bool is_shared = port->is_read_widely && piece > cluster->pieces;
-        bytes += is_shared ? 0 : (double)(piece->extents[i].end - piece->extents[i].begin);
+    for (size_t i = 0; i < group->port_count; i++) {
+        const port *port = &group->ports[i];
+        bool is_shared = port->is_read_widely && planned_task > group->tasks;
+        bytes +=
+            is_shared ? 0 : (double)(planned_task->extents[i].end - planned_task->extents[i].begin);
     }
     return time + bytes / memory_rate;
 }
 
-static weft_error *play_piece(player *player, const planned_cluster *cluster, size_t index,
-                              double *ready_time)
+static weft_error *simulate_task(player *player, const planned_group *group, size_t index,
+                                 double *ready_time)
 {
-    const piece *piece = &cluster->pieces[index];
-    played_rank *rank = &player->ranks[piece->rank];
-    weft_rank_forecast *forecast = &player->simulation->by_rank[piece->rank];
-    bool follows = index && piece[-1].rank == piece->rank;
+    const planned_task *planned_task = &group->tasks[index];
+    played_rank *rank = &player->ranks[planned_task->rank];
+    weft_rank_forecast *forecast = &player->simulation->by_rank[planned_task->rank];
+    bool follows = index && planned_task[-1].rank == planned_task->rank;
     double start = rank->caller_time += SUBMISSION_TIME, written = 0;
     *ready_time = follows ? *ready_time : 0;
-    for (size_t i = 0; i < cluster->port_count; i++) {
-        played_tensor *tensor = &player->tensors[cluster->ports[i].tensor];
-        if (cluster->ports[i].is_written)
+    for (size_t i = 0; i < group->port_count; i++) {
+        played_tensor *tensor = &player->tensors[group->ports[i].tensor];
+        if (group->ports[i].is_written)
             written += tensor->is_placed ? 0 : tile_bytes(tensor, index);
-        else if (!cluster->ports[i].is_read_widely)
-            TRY(bring(player, tensor, piece->extents[i], piece->rank, &start));
-        else if (!follows ||
-                 !extent_adds_no_tile(piece->extents[i], piece[-1].extents[i], tensor->tile_bytes))
-            TRY(bring(player, tensor, piece->extents[i], piece->rank, ready_time));
+        else if (!group->ports[i].is_read_widely)
+            TRY(bring(player, tensor, planned_task->extents[i], planned_task->rank, &start));
+        else if (!follows || !extent_adds_no_tile(planned_task->extents[i],
+                                                  planned_task[-1].extents[i], tensor->tile_bytes))
+            TRY(bring(player, tensor, planned_task->extents[i], planned_task->rank, ready_time));
     }
-    double running = fmin(player->simulation->workers, (double)cluster->piece_count);
-    hold(player, piece->rank, written, running * (double)cluster->scratch[DEVICE_CPU].bytes);
-    TRY(count_weights(player, cluster, piece, piece->rank));
+    double running = fmin(player->simulation->workers, (double)group->task_count);
+    hold(player, planned_task->rank, written, running * (double)group->scratch[DEVICE_CPU].bytes);
+    TRY(count_weights(player, group, planned_task, planned_task->rank));
 
     start = fmax(start, *ready_time);
-    double duration = TASK_TIME + time_of(player, cluster, piece);
+    double duration = TASK_TIME + time_of(player, group, planned_task);
     double end = timetable_book(&rank->workers, start, duration);
     player->end_time = fmax(player->end_time, end);
     forecast->tasks++;
     forecast->busy_seconds += duration / 1e9;
-    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++)
+    for (const port *port = group->ports; port < group->ports + group->port_count; port++)
         if (port->is_written)
             player->tensors[port->tensor].ready_times[index] = end;
     return NULL;
 }
 
 /* As share_tile in task.c. A tile that is read again is counted twice until then. */
-static bool share_tile(player *player, const planned_cluster *join, size_t index)
+static bool share_tile(player *player, const planned_group *join, size_t index)
 {
-    const piece *piece = &join->pieces[index];
-    const port *port = &join->ports[piece->whole_port];
+    const planned_task *planned_task = &join->tasks[index];
+    const port *port = &join->ports[planned_task->whole_port];
     played_tensor *part = &player->tensors[port->tensor];
     played_tensor *result = &player->tensors[join->ports[0].tensor];
-    if (!piece->whole_port || !part->writer)
+    if (!planned_task->whole_port || !part->writer)
         return false;
-    double *ready_time =
-        &part->ready_times[piece->extents[piece->whole_port].begin / part->tile_bytes];
+    double *ready_time = &part->ready_times[planned_task->extents[planned_task->whole_port].begin /
+                                            part->tile_bytes];
     result->ready_times[index] = *ready_time;
     if (port->is_last_use)
         *ready_time = -1;
     else
-        hold(player, piece->rank, tile_bytes(result, index), 0);
+        hold(player, planned_task->rank, tile_bytes(result, index), 0);
     return true;
 }
 
@@ -259,65 +261,65 @@ static void place_in_whole(player *player, size_t index)
     whole->is_placed = player->tensors[index].is_placed = true;
 }
 
-static weft_error *play_as_tasks(player *player, const planned_cluster *cluster)
+static weft_error *simulate_as_tasks(player *player, const planned_group *group)
 {
-    for (size_t i = 0; i < cluster->port_count; i++) {
-        played_tensor *tensor = &player->tensors[cluster->ports[i].tensor];
-        if (!cluster->ports[i].is_written)
+    for (size_t i = 0; i < group->port_count; i++) {
+        played_tensor *tensor = &player->tensors[group->ports[i].tensor];
+        if (!group->ports[i].is_written)
             continue;
-        place_in_whole(player, cluster->ports[i].tensor);
-        tensor->writer = cluster;
-        tensor->tile_bytes = cluster->pieces[0].extents[i].end;
-        tensor->ready_times = memory_zeroed(cluster->piece_count, sizeof(double));
+        place_in_whole(player, group->ports[i].tensor);
+        tensor->writer = group;
+        tensor->tile_bytes = group->tasks[0].extents[i].end;
+        tensor->ready_times = memory_zeroed(group->task_count, sizeof(double));
         if (!tensor->ready_times)
             return error_no_memory();
     }
     double ready_time = 0; /* of what is read widely, on the current piece's rank */
-    for (size_t i = 0; i < cluster->piece_count; i++)
-        if (!share_tile(player, cluster, i))
-            TRY(play_piece(player, cluster, i, &ready_time));
-    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++)
-        for (size_t i = 0; i < cluster->piece_count && port->drops_copies; i++)
-            if (!i || cluster->pieces[i].rank != cluster->pieces[i - 1].rank)
-                drop_copies(player, &player->tensors[port->tensor], cluster->pieces[i].rank);
+    for (size_t i = 0; i < group->task_count; i++)
+        if (!share_tile(player, group, i))
+            TRY(simulate_task(player, group, i, &ready_time));
+    for (const port *port = group->ports; port < group->ports + group->port_count; port++)
+        for (size_t i = 0; i < group->task_count && port->drops_copies; i++)
+            if (!i || group->tasks[i].rank != group->tasks[i - 1].rank)
+                drop_copies(player, &player->tensors[port->tensor], group->tasks[i].rank);
     return NULL;
 }
 
-static weft_error *play_on_caller(player *player, const planned_cluster *cluster, int rank)
+static weft_error *simulate_on_caller(player *player, const planned_group *group, int rank)
 {
     double *time = &player->ranks[rank].caller_time;
-    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++) {
+    for (const port *port = group->ports; port < group->ports + group->port_count; port++) {
         played_tensor *tensor = &player->tensors[port->tensor];
         TRY(bring(player, tensor, (extent){0, tensor->bytes}, rank, time));
         if (port->is_written && !tensor->is_placed)
             hold(player, rank, tensor->whole_bytes = (double)tensor->bytes, 0);
     }
     double duration = 0;
-    for (size_t i = 0; i < cluster->piece_count; i++)
-        duration += time_of(player, cluster, &cluster->pieces[i]);
-    *time += duration / (cluster->runs_alone ? player->simulation->workers : 1);
+    for (size_t i = 0; i < group->task_count; i++)
+        duration += time_of(player, group, &group->tasks[i]);
+    *time += duration / (group->runs_alone ? player->simulation->workers : 1);
     player->simulation->by_rank[rank].busy_seconds += duration / 1e9;
     player->end_time = fmax(player->end_time, *time);
-    return count_weights(player, cluster, cluster->pieces, rank);
+    return count_weights(player, group, group->tasks, rank);
 }
 
-static weft_error *play_cluster(player *player, const planned_cluster *cluster)
+static weft_error *simulate_group(player *player, const planned_group *group)
 {
-    const port *end = cluster->ports + cluster->port_count;
-    bool is_inline = cluster->is_small;
-    for (const port *port = cluster->ports; port < end; port++)
+    const port *end = group->ports + group->port_count;
+    bool is_inline = group->is_small;
+    for (const port *port = group->ports; port < end; port++)
         is_inline &= !player->tensors[port->tensor].writer;
-    is_inline |= cluster->runs_alone || cluster->is_everywhere;
+    is_inline |= group->runs_alone || group->is_everywhere;
     for (int rank = 0; rank < player->count && is_inline; rank++)
-        TRY(play_on_caller(player, cluster, rank));
-    TRY(is_inline ? NULL : play_as_tasks(player, cluster));
-    for (const port *port = cluster->ports; port < end; port++)
+        TRY(simulate_on_caller(player, group, rank));
+    TRY(is_inline ? NULL : simulate_as_tasks(player, group));
+    for (const port *port = group->ports; port < end; port++)
         if (port->is_last_use)
             drop_tensor(player, &player->tensors[port->tensor]);
     return NULL;
 }
 
-static weft_error *play(player *player, double *free_times, double held_share)
+static weft_error *simulate(player *player, double *free_times, double held_share)
 {
     const plan *plan = player->plan;
     for (int rank = 0; rank < player->count; rank++, free_times += player->simulation->workers) {
@@ -327,8 +329,8 @@ static weft_error *play(player *player, double *free_times, double held_share)
     for (size_t i = 0; i < plan->tensor_count; i++)
         player->tensors[i].bytes =
             (int64_t)shape_bytes(&plan->tensors[i].shape, plan->tensors[i].dtype);
-    for (size_t i = 0; i < plan->cluster_count; i++)
-        TRY(play_cluster(player, &plan->clusters[i]));
+    for (size_t i = 0; i < plan->group_count; i++)
+        TRY(simulate_group(player, &plan->groups[i]));
     player->simulation->seconds += player->end_time / 1e9;
     return NULL;
 }
@@ -362,7 +364,8 @@ weft_error *simulation_add(simulation *simulation, const plan *plan, size_t held
                      memory_zeroed(plan->tensor_count, sizeof(played_tensor))};
     double *free_times = memory_zeroed((size_t)count * (size_t)simulation->workers, sizeof(double));
     bool is_allocated = player.ranks && player.tensors && free_times;
-    weft_error *error = is_allocated ? play(&player, free_times, held / count) : error_no_memory();
+    weft_error *error =
+        is_allocated ? simulate(&player, free_times, held / count) : error_no_memory();
     for (size_t i = 0; is_allocated && i < plan->tensor_count; i++)
         drop_tensor(&player, &player.tensors[i]);
     memory_free(free_times);

@@ -20,7 +20,7 @@ typedef struct simulation {
 /* Changes the options to those of one rank of the cluster. */
 weft_error *simulation_start(simulation *simulation, const weft_cluster *cluster,
                              weft_options *options, weft_rank_forecast *forecasts);
-/* Adds one call of an outline's plan. `held_bytes` is as for outline_add. */
+/* Adds one call of an outline's plan. `held_bytes` is as for summary_add. */
 weft_error *simulation_add(simulation *simulation, const plan *plan, size_t held_bytes);
 /* Adds the weights to each rank's peak, frees what the simulation holds, and returns its time. */
 double simulation_end(simulation *simulation);

@@ -13,54 +13,55 @@ static path longer(path a, path b)
     return a.time >= b.time ? a : b;
 }
 
-static path extend_paths(path *paths, const planned_cluster *cluster)
+static path extend_paths(path *paths, const planned_group *group)
 {
-    const port *end = cluster->ports + cluster->port_count;
+    const port *end = group->ports + group->port_count;
     path path = {0};
-    for (const port *port = cluster->ports; port < end; port++)
+    for (const port *port = group->ports; port < end; port++)
         path = longer(path, paths[port->tensor]);
-    path.time += cluster->cpu_time * cluster->pieces[0].share;
+    path.time += group->cpu_time * group->tasks[0].share;
     path.tasks++;
-    for (const port *port = cluster->ports; port < end; port++)
+    for (const port *port = group->ports; port < end; port++)
         if (port->is_written)
             paths[port->tensor] = path;
     return path;
 }
 
-static void add_work(weft_plan_info *outline, const planned_cluster *cluster)
+static void add_work(weft_plan_info *summary, const planned_group *group)
 {
-    device_kind kind = (device_kind)__builtin_ctz(cluster->kinds);
-    outline->tasks += (int64_t)cluster->piece_count;
-    outline->flops += cluster->load.product_flops + cluster->load.other_flops;
-    outline->work_seconds += cluster->cpu_time / 1e9;
-    outline->traffic_bytes += cluster->constant_traffic;
-    for (const piece *piece = cluster->pieces; piece < cluster->pieces + cluster->piece_count;
-         piece++) {
-        outline->steps += (int64_t)piece->lists[kind].count;
-        for (size_t i = 0; i < cluster->port_count; i++)
-            outline->traffic_bytes += (double)(piece->extents[i].end - piece->extents[i].begin);
+    device_kind kind = (device_kind)__builtin_ctz(group->kinds);
+    summary->tasks += (int64_t)group->task_count;
+    summary->flops += group->load.product_flops + group->load.other_flops;
+    summary->work_seconds += group->cpu_time / 1e9;
+    summary->traffic_bytes += group->constant_traffic;
+    for (const planned_task *planned_task = group->tasks;
+         planned_task < group->tasks + group->task_count; planned_task++) {
+        summary->steps += (int64_t)planned_task->lists[kind].count;
+        for (size_t i = 0; i < group->port_count; i++)
+            summary->traffic_bytes +=
+                (double)(planned_task->extents[i].end - planned_task->extents[i].begin);
     }
 }
 
 /* Returns what is live after the cluster. The caller keeps the inputs, so they are not freed. */
-static double add_memory(weft_plan_info *outline, const plan *plan, const planned_cluster *cluster,
+static double add_memory(weft_plan_info *summary, const plan *plan, const planned_group *group,
                          int workers, double live)
 {
     double freed = 0;
-    for (const port *port = cluster->ports; port < cluster->ports + cluster->port_count; port++) {
+    for (const port *port = group->ports; port < group->ports + group->port_count; port++) {
         const tensor_type *type = &plan->tensors[port->tensor];
         double bytes = (double)shape_bytes(&type->shape, type->dtype);
         live += port->is_written ? bytes : 0;
         freed += port->is_last_use && port->tensor >= plan->input_count ? bytes : 0;
     }
-    device_kind kind = (device_kind)__builtin_ctz(cluster->kinds);
-    double running = fmin(kind == DEVICE_CPU ? workers : 1, (double)cluster->piece_count);
-    double scratch = running * (double)cluster->scratch[kind].bytes;
-    outline->peak_bytes = fmax(outline->peak_bytes, live + scratch);
+    device_kind kind = (device_kind)__builtin_ctz(group->kinds);
+    double running = fmin(kind == DEVICE_CPU ? workers : 1, (double)group->task_count);
+    double scratch = running * (double)group->scratch[kind].bytes;
+    summary->peak_bytes = fmax(summary->peak_bytes, live + scratch);
     return live - freed;
 }
 
-weft_error *outline_add(weft_plan_info *outline, const plan *plan, const weft_options *options,
+weft_error *summary_add(weft_plan_info *summary, const plan *plan, const weft_options *options,
                         size_t held_bytes)
 {
     path *paths = memory_zeroed(plan->tensor_count, sizeof *paths);
@@ -68,15 +69,15 @@ weft_error *outline_add(weft_plan_info *outline, const plan *plan, const weft_op
         return error_no_memory();
     path critical = {0};
     double live = (double)held_bytes;
-    outline->peak_bytes = fmax(outline->peak_bytes, live);
-    for (size_t i = 0; i < plan->cluster_count; i++) {
-        add_work(outline, &plan->clusters[i]);
-        live = add_memory(outline, plan, &plan->clusters[i], options->workers, live);
-        critical = longer(critical, extend_paths(paths, &plan->clusters[i]));
+    summary->peak_bytes = fmax(summary->peak_bytes, live);
+    for (size_t i = 0; i < plan->group_count; i++) {
+        add_work(summary, &plan->groups[i]);
+        live = add_memory(summary, plan, &plan->groups[i], options->workers, live);
+        critical = longer(critical, extend_paths(paths, &plan->groups[i]));
     }
-    outline->stages++;
-    outline->critical_path_tasks += critical.tasks;
-    outline->critical_path_seconds += critical.time / 1e9;
+    summary->stages++;
+    summary->critical_path_tasks += critical.tasks;
+    summary->critical_path_seconds += critical.time / 1e9;
     memory_free(paths);
     return NULL;
 }

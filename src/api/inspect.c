@@ -111,7 +111,7 @@ const float *weft_node_get_floats(const weft_node *node, const char *name, size_
 
 bool weft_op_at(size_t index, weft_op_info *info)
 {
-    const op_row *row = op_at(index);
+    const op_entry *row = op_at(index);
     if (!row)
         return false;
     *info = (weft_op_info){
@@ -143,20 +143,21 @@ bool weft_kernel_at(size_t index, weft_kernel_info *info)
 bool weft_device_at(size_t index, weft_device_info *info)
 {
     weft_options defaults = options_default();
-    fleet fleet = {0};
-    weft_error_free(fleet_choose(&defaults, &fleet));
+    device_set device_set = {0};
+    weft_error_free(device_set_choose(&defaults, &device_set));
     for (device_kind kind = DEVICE_CPU + 1; kind < DEVICE_KIND_COUNT; kind++) {
         const accelerator *found = NULL;
         for (int i = 0; (found = accelerator_at(kind, i)); i++) {
             if (index-- > 0)
                 continue;
-            *info = (weft_device_info){.kind = device_kind_name(kind),
-                                       .name = found->name,
-                                       .units = found->unit_count,
-                                       .memory = found->memory,
-                                       .types = found->types,
-                                       .is_cpu = found->is_cpu,
-                                       .is_default = !found->is_cpu && kind_in(kind, fleet.kinds)};
+            *info =
+                (weft_device_info){.kind = device_kind_name(kind),
+                                   .name = found->name,
+                                   .units = found->unit_count,
+                                   .memory = found->memory,
+                                   .types = found->types,
+                                   .is_cpu = found->is_cpu,
+                                   .is_default = !found->is_cpu && kind_in(kind, device_set.kinds)};
             return true;
         }
     }
@@ -170,8 +171,8 @@ weft_machine_info weft_machine(void)
     return (weft_machine_info){
         .cores = machine->cores,
         .numa_nodes = machine->numa_nodes,
-        .has_opencl = fleet_kind_is_built(DEVICE_OPENCL),
-        .has_cuda = fleet_kind_is_built(DEVICE_CUDA),
+        .has_opencl = device_kind_is_built(DEVICE_OPENCL),
+        .has_cuda = device_kind_is_built(DEVICE_CUDA),
         .default_workers = defaults.workers,
         .max_workers = machine->max_workers,
         .isa = vector_level_name(defaults.limits.level),

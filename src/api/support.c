@@ -61,7 +61,7 @@ static weft_error *survey_graph(survey *survey, const weft_graph *graph);
 static weft_error *survey_node(survey *survey, const weft_node *node)
 {
     int opset = node->opset ? node->opset : model_opset(survey->model, node->domain);
-    const op_row *row = op_find(node->domain, node->op, opset);
+    const op_entry *row = op_find(node->domain, node->op, opset);
     if (!row)
         TRY(report_once(survey,
                         error_new(WEFT_UNSUPPORTED, "op %s%s%s in opset %d", node->domain,

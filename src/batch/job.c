@@ -118,7 +118,7 @@ static weft_error *compute(runner *runner, batch *batch)
     const weft_batch_job *job = runner->job;
     TRY(prepare_outputs(runner, batch));
     /* Random numbers then follow from the batch, whichever process computes it. */
-    runner->session->lanes.run_count = batch->index;
+    runner->session->context_pool.run_count = batch->index;
     TRY(weft_session_run(runner->session, batch->inputs, runner->source.count, batch->outputs,
                          batch->output_count));
     for (size_t i = 0; i < batch->output_count; i++)

@@ -66,13 +66,13 @@ static digest grounds_of(const batch_source *source, const weft_batch_job *job)
 static bool recall_cuts(weft_session *session, batch_source *source, const weft_batch_job *job)
 {
     const cut_memo *memo = &session->cuts;
-    pthread_mutex_lock(&session->lanes.lock);
+    pthread_mutex_lock(&session->context_pool.lock);
     digest grounds = memo->grounds;
     bool may_fit = memo->is_cut && memo->count == source->count;
     for (size_t i = 0; i < source->count && may_fit; i++)
         source->inputs[i].is_streamed =
             memo->is_cut[i] && input_given_rows(&source->inputs[i]) >= 0;
-    pthread_mutex_unlock(&session->lanes.lock);
+    pthread_mutex_unlock(&session->context_pool.lock);
     return may_fit && digest_equal(grounds, grounds_of(source, job));
 }
 
@@ -85,10 +85,10 @@ static weft_error *remember_cuts(weft_session *session, const batch_source *sour
         return error_no_memory();
     for (size_t i = 0; i < source->count; i++)
         memo.is_cut[i] = source->inputs[i].is_streamed;
-    pthread_mutex_lock(&session->lanes.lock);
+    pthread_mutex_lock(&session->context_pool.lock);
     memory_free(session->cuts.is_cut);
     session->cuts = memo;
-    pthread_mutex_unlock(&session->lanes.lock);
+    pthread_mutex_unlock(&session->context_pool.lock);
     return NULL;
 }
 
@@ -166,7 +166,7 @@ static weft_error *cut_for_planning(const weft_session *session, const runtime *
                                     batch_source *source, weft_batch_job job)
 {
     weft_error *error = cuts_choose(source, session->program->model, &runtime->options, &job);
-    if (!error || runtime->outline || weft_error_code(error) == WEFT_MEMORY)
+    if (!error || runtime->summary || weft_error_code(error) == WEFT_MEMORY)
         return error;
     weft_error_free(error);
     job.outputs = WEFT_NAMES("");

@@ -93,7 +93,7 @@ static dependence dependence_of(const statement *statement)
                  {"StringSplit", ON_ELEMENT},  {"TfIdfVectorizer", ON_LAST_AXIS}};
     const attribute *stopwords = model_attribute(statement->source, "stopwords");
     for (size_t i = 0; i < COUNT_OF(known) && !(stopwords && stopwords->count); i++)
-        if (!strcmp(statement->row->name, known[i].op))
+        if (!strcmp(statement->entry->name, known[i].op))
             return known[i].dependence;
     return ON_ALL;
 }
@@ -148,7 +148,7 @@ static void replace_guessed(exporter *exporter, const statement *statement)
 {
     dependence dependence = dependence_of(statement);
     node *read = stand_in(exporter->values[statement->inputs[0]], WEFT_BOOL);
-    if (statement->row->flags & OP_BROADCASTS)
+    if (statement->entry->flags & OP_BROADCASTS)
         read = emit_binary(SCALAR_OR, read,
                            stand_in(exporter->values[statement->inputs[1]], WEFT_BOOL));
     if (dependence == ON_LAST_AXIS)
@@ -218,7 +218,7 @@ static void replace_grouped_product(exporter *exporter, const statement *stateme
 
 static bool is_on_data(exporter *exporter, const statement *statement, const char *op)
 {
-    return !strcmp(statement->row->name, op) &&
+    return !strcmp(statement->entry->name, op) &&
            !trace_value(exporter, statement->inputs[0])->constant;
 }
 
@@ -232,9 +232,9 @@ static void trace_plain(probe *probe, const statement *statement)
     exporter->graph->origin = statement->source;
     if (probe->has_guessed)
         replace_guessed(exporter, statement);
-    if (!strcmp(statement->row->name, "GroupedMatMul"))
+    if (!strcmp(statement->entry->name, "GroupedMatMul"))
         replace_grouped_product(exporter, statement);
-    if (statement->row->flags & OP_RANDOM)
+    if (statement->entry->flags & OP_RANDOM)
         graph_require(exporter->graph,
                       table_put(&probe->random_nodes, key_of(statement->source), probe));
 }
@@ -347,7 +347,7 @@ static void trace_loop(exporter *exporter, const statement *statement)
 
 static void trace_any(exporter *exporter, const statement *statement)
 {
-    region_kind region = statement->row->region;
+    region_kind region = statement->entry->region;
     exporter->graph->origin = statement->source;
     for (size_t i = 0; i < statement->output_count; i++)
         give(exporter, statement->outputs[i], NULL);

@@ -113,7 +113,7 @@ static weft_error *agree_on_processor(weft_ranks *ranks, const weft_options *opt
 
 weft_error *agree_on_run(weft_session *session, const weft_request *request)
 {
-    const weft_options *options = &session->lanes.options;
+    const weft_options *options = &session->context_pool.options;
     weft_ranks *ranks = options->ranks;
     if (!ranks)
         return NULL;

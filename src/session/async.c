@@ -15,9 +15,9 @@ struct weft_run {
     weft_session *session;
     weft_request request;
     unsigned fork_depth; /* of the process that performs it */
-    ticket ticket;
-    loan *loan;    /* of the host's handles, or NULL */
-    bool is_ready; /* in the queue, whose lock guards this */
+    run_token run_token;
+    host_handles *host_handles; /* of the host's handles, or NULL */
+    bool is_ready;              /* in the queue, whose lock guards this */
     TAILQ_ENTRY(weft_run) link;
 
     pthread_mutex_t lock; /* over the rest */
@@ -28,12 +28,12 @@ struct weft_run {
 
 static weft_error *perform(weft_run *run)
 {
-    if (!run->loan)
-        return session_perform(run->session, &run->ticket, &run->request, NULL);
+    if (!run->host_handles)
+        return session_perform(run->session, &run->run_token, &run->request, NULL);
     weft_request bound;
-    TRY(loan_bind(run->loan, &bound));
-    TRY(session_perform(run->session, &run->ticket, &bound, NULL));
-    loan_deliver(run->loan);
+    TRY(host_handles_bind(run->host_handles, &bound));
+    TRY(session_perform(run->session, &run->run_token, &bound, NULL));
+    host_handles_deliver(run->host_handles);
     return NULL;
 }
 
@@ -41,8 +41,8 @@ static void complete(weft_run *run)
 {
     run_queue *queue = &run->session->queue;
     weft_error *error = perform(run);
-    ticket_return(&run->ticket);
-    loan_return(run->loan);
+    run_token_release(&run->run_token);
+    host_handles_release(run->host_handles);
     if (run->request.on_end)
         run->request.on_end(error, run->request.context);
 
@@ -160,18 +160,18 @@ weft_error *weft_session_start(weft_session *session, const weft_request *reques
         return error_no_memory();
     *made = (weft_run){session, *request, fork_depth(), .lock = PTHREAD_MUTEX_INITIALIZER,
                        .ended = PTHREAD_COND_INITIALIZER};
-    weft_error *error = loan_create(request, &made->loan);
+    weft_error *error = host_handles_create(request, &made->host_handles);
     if (!error)
-        error = admit(&session->queue, (size_t)session->lanes.most);
+        error = admit(&session->queue, (size_t)session->context_pool.most);
     if (error) {
-        loan_return(made->loan);
+        host_handles_release(made->host_handles);
         memory_free(made);
         return error;
     }
     *run = made;
-    ticket_issue(&session->lanes, &made->ticket, true);
-    if (made->loan)
-        loan_request(made->loan, enqueue, made);
+    run_token_issue(&session->context_pool, &made->run_token, true);
+    if (made->host_handles)
+        host_handles_acquire(made->host_handles, enqueue, made);
     else
         enqueue(made);
     return NULL;
@@ -207,9 +207,9 @@ void weft_run_cancel(weft_run *run)
     pthread_mutex_lock(&run->lock);
     if (!run->is_done) {
         run_queue *queue = &run->session->queue;
-        ticket_cancel(&run->ticket);
+        run_token_cancel(&run->run_token);
         pthread_mutex_lock(&queue->lock);
-        was_ready = !run->session->lanes.options.ranks && dequeue(queue, run);
+        was_ready = !run->session->context_pool.options.ranks && dequeue(queue, run);
         pthread_mutex_unlock(&queue->lock);
     }
     pthread_mutex_unlock(&run->lock);

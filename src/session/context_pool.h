@@ -10,19 +10,19 @@
 
 #include "sched/interp/interpreter.h"
 
-typedef struct lane lane;
+typedef struct run_context run_context;
 
 /* Its holder owns it. The lock of its lanes guards it. */
-typedef struct ticket {
-    struct lanes *lanes;
-    lane *lane; /* while it runs */
+typedef struct run_token {
+    struct context_pool *context_pool;
+    run_context *run_context; /* while it runs */
     int64_t run_number;
     bool is_cancelled;
     interrupt *interrupt; /* which its holder may set before redeeming it */
-    LIST_ENTRY(ticket) link;
-} ticket;
+    LIST_ENTRY(run_token) link;
+} run_token;
 
-typedef struct lanes {
+typedef struct context_pool {
     const program *program; /* NULL until they are opened */
     weft_options options;
     weights weights;
@@ -32,28 +32,29 @@ typedef struct lanes {
 
     pthread_mutex_t lock; /* over the rest */
     pthread_cond_t changed;
-    lane *first;
+    run_context *first;
     int count;
     int64_t run_count;
-    LIST_HEAD(, ticket) tickets;
-} lanes;
+    LIST_HEAD(, run_token) tokens;
+} context_pool;
 
 /* Close them whether this succeeds or not. `program` must outlive them. */
-weft_error *lanes_open(lanes *lanes, const program *program, const weft_options *options);
+weft_error *context_pool_open(context_pool *context_pool, const program *program,
+                              const weft_options *options);
 /* In a child of fork, starts again with no lane and no ticket. The parent's are never touched nor
  * freed: they may be in mid-run, and their handles and spill files are the parent's. */
-void lanes_reopen(lanes *lanes);
+void context_pool_reopen(context_pool *context_pool);
 /* Once every ticket is back. */
-void lanes_close(lanes *lanes);
-void lanes_cancel_all(lanes *lanes);
+void context_pool_close(context_pool *context_pool);
+void context_pool_cancel_all(context_pool *context_pool);
 /* As weft_session_counter: the sum over the lanes, of the runs that have ended. */
-int64_t lanes_counter(lanes *lanes, const char *name);
+int64_t context_pool_counter(context_pool *context_pool, const char *name);
 
 /* `is_run` is false for a dry run, which takes no number. */
-void ticket_issue(lanes *lanes, ticket *ticket, bool is_run);
+void run_token_issue(context_pool *context_pool, run_token *run_token, bool is_run);
 /* Waits for a lane. If the ticket is cancelled first, this fails, or else the run will. */
-weft_error *ticket_redeem(ticket *ticket, runtime **runtime);
+weft_error *run_token_acquire(run_token *run_token, runtime **runtime);
 /* Whether it was redeemed or not. */
-void ticket_return(ticket *ticket);
+void run_token_release(run_token *run_token);
 /* Does nothing to one that has been returned. */
-void ticket_cancel(ticket *ticket);
+void run_token_cancel(run_token *run_token);

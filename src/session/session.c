@@ -12,8 +12,9 @@ static weft_error *check_devices(const weft_options *options)
 {
     if (options->stop_on_nan && options->devices && !kind_in(DEVICE_CPU, options->devices))
         return error_new(WEFT_INVALID, "stop-on-nan needs the CPU among the devices");
-    fleet fleet;
-    return options->devices || fleet_named(options) ? fleet_choose(options, &fleet) : NULL;
+    device_set device_set;
+    return options->devices || devices_named(options) ? device_set_choose(options, &device_set)
+                                                      : NULL;
 }
 
 static weft_error *session_init(weft_session *session, const weft_model *model,
@@ -23,7 +24,7 @@ static weft_error *session_init(weft_session *session, const weft_model *model,
     weft_options defaults = options ? *options : options_default();
     TRY(model_error(model));
     TRY(program_create(model, &session->program));
-    TRY(lanes_open(&session->lanes, session->program, &defaults));
+    TRY(context_pool_open(&session->context_pool, session->program, &defaults));
     TRY(port_index_build(&session->inputs, "input", graph->inputs, graph->input_count));
     return port_index_build(&session->outputs, "output", graph->outputs, graph->output_count);
 }
@@ -54,7 +55,7 @@ void session_adopt(weft_session *session)
         return;
     process_lock(&lock);
     if (session->fork_depth != fork_depth()) {
-        lanes_reopen(&session->lanes);
+        context_pool_reopen(&session->context_pool);
         run_queue_open(&session->queue);
         session->fork_depth = fork_depth();
     }
@@ -65,10 +66,10 @@ void weft_session_free(weft_session *session)
 {
     if (!session)
         return;
-    if (session->lanes.program) {
+    if (session->context_pool.program) {
         weft_session_cancel(session);
         run_queue_close(&session->queue);
-        lanes_close(&session->lanes);
+        context_pool_close(&session->context_pool);
     }
     program_free(session->program);
     table_free(&session->inputs.by_name);
@@ -98,9 +99,9 @@ weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_
     if (!error)
         error = feed_explain(&session->inputs, inputs, input_count,
                              block_run(runtime, session->program->main));
-    if (runtime->outline) {
-        runtime->outline->is_cut_short = error;
-        runtime->outline->counts_loops_once = runtime->has_guessed;
+    if (runtime->summary) {
+        runtime->summary->is_cut_short = error;
+        runtime->summary->counts_loops_once = runtime->has_guessed;
     }
     if (weft_error_code(error) == ERROR_STOPPED || runtime->has_guessed) {
         weft_error_free(error);
@@ -111,20 +112,20 @@ weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_
 }
 
 static weft_error *prepare(weft_session *session, const weft_binding *inputs, size_t input_count,
-                           weft_plan_info *outline, simulation *simulation)
+                           weft_plan_info *summary, simulation *simulation)
 {
-    ticket ticket;
+    run_token run_token;
     runtime *runtime = NULL;
     session_adopt(session);
-    ticket_issue(&session->lanes, &ticket, false);
-    weft_error *error = ticket_redeem(&ticket, &runtime);
+    run_token_issue(&session->context_pool, &run_token, false);
+    weft_error *error = run_token_acquire(&run_token, &runtime);
     if (!error) {
-        runtime->outline = outline;
+        runtime->summary = summary;
         runtime->simulation = simulation;
         error = (runtime->options.batch ? batches_prepare : session_run_dry)(session, runtime,
                                                                              inputs, input_count);
     }
-    ticket_return(&ticket);
+    run_token_release(&run_token);
     return model_context(error, session->program->model);
 }
 
@@ -134,11 +135,11 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
     return prepare(session, inputs, input_count, NULL, NULL);
 }
 
-static weft_error *outline(const weft_model *model, weft_options outlining,
+static weft_error *summary(const weft_model *model, weft_options outlining,
                            const weft_binding *inputs, size_t input_count, weft_plan_info *info,
                            simulation *simulation)
 {
-    outlining.is_outline = true;
+    outlining.is_dry_plan = true;
     outlining.ranks = NULL;
     /* How much a model needs is one of the answers, so that is no reason to fail. */
     outlining.planned_memory = outlining.memory_limit;
@@ -149,7 +150,7 @@ static weft_error *outline(const weft_model *model, weft_options outlining,
     if (!session)
         return error;
     error = prepare(session, inputs, input_count, info, simulation);
-    info->weight_bytes = (double)session->lanes.weights.borrowed_bytes;
+    info->weight_bytes = (double)session->context_pool.weights.borrowed_bytes;
     info->peak_bytes += info->weight_bytes;
     weft_session_free(session);
     return error;
@@ -158,7 +159,7 @@ static weft_error *outline(const weft_model *model, weft_options outlining,
 weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
                             const weft_binding *inputs, size_t input_count, weft_plan_info *info)
 {
-    return outline(model, options ? *options : options_default(), inputs, input_count, info, NULL);
+    return summary(model, options ? *options : options_default(), inputs, input_count, info, NULL);
 }
 
 weft_error *weft_model_simulate(const weft_model *model, const weft_options *options,
@@ -170,7 +171,7 @@ weft_error *weft_model_simulate(const weft_model *model, const weft_options *opt
     simulation simulation;
     TRY(CHECK_RESERVED(cluster));
     TRY(simulation_start(&simulation, cluster, &imagined, forecasts));
-    weft_error *error = outline(model, imagined, inputs, input_count, info, &simulation);
+    weft_error *error = summary(model, imagined, inputs, input_count, info, &simulation);
     *seconds = simulation_end(&simulation);
     return error;
 }
@@ -300,11 +301,11 @@ weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_r
     return error;
 }
 
-weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request,
-                            const weft_part_sink *sink)
+weft_error *session_perform(weft_session *session, run_token *run_token,
+                            const weft_request *request, const weft_part_sink *sink)
 {
     runtime *runtime = NULL;
-    weft_error *error = ticket_redeem(ticket, &runtime);
+    weft_error *error = run_token_acquire(run_token, &runtime);
     if (!error)
         error = agree_on_run(session, request);
     if (!error)
@@ -316,12 +317,12 @@ weft_error *session_perform(weft_session *session, ticket *ticket, const weft_re
 static weft_error *run_here(weft_session *session, const weft_request *request,
                             const weft_part_sink *sink, interrupt *interrupt)
 {
-    ticket ticket;
+    run_token run_token;
     session_adopt(session);
-    ticket_issue(&session->lanes, &ticket, true);
-    ticket.interrupt = interrupt;
-    weft_error *error = session_perform(session, &ticket, request, sink);
-    ticket_return(&ticket);
+    run_token_issue(&session->context_pool, &run_token, true);
+    run_token.interrupt = interrupt;
+    weft_error *error = session_perform(session, &run_token, request, sink);
+    run_token_release(&run_token);
     return error;
 }
 
@@ -352,11 +353,11 @@ weft_error *weft_session_run_parts(weft_session *session, const weft_binding *in
 void weft_session_cancel(weft_session *session)
 {
     session_adopt(session);
-    lanes_cancel_all(&session->lanes);
+    context_pool_cancel_all(&session->context_pool);
 }
 
 int64_t weft_session_counter(weft_session *session, const char *name)
 {
     session_adopt(session);
-    return lanes_counter(&session->lanes, name);
+    return context_pool_counter(&session->context_pool, name);
 }

@@ -10,7 +10,7 @@
 struct weft_session {
     program *program;
     port_index inputs, outputs;
-    lanes lanes;
+    context_pool context_pool;
     run_queue queue;
     cut_memo cuts;
     bool is_agreed;              /* its ranks have found that they have one model */
@@ -21,8 +21,8 @@ struct weft_session {
 void session_adopt(weft_session *session);
 
 /* Redeems the ticket, and runs the request's bindings on this thread. `sink` may be NULL. */
-weft_error *session_perform(weft_session *session, ticket *ticket, const weft_request *request,
-                            const weft_part_sink *sink);
+weft_error *session_perform(weft_session *session, run_token *run_token,
+                            const weft_request *request, const weft_part_sink *sink);
 /* On a redeemed runtime, whatever the option "batch" says. */
 weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_request *asked,
                            const weft_part_sink *sink);

@@ -118,7 +118,9 @@ static int draw_value(const step *step, weft_dtype dtype)
 
 static weft_dtype result_dtype(scalar_id function, weft_dtype dtype, weft_dtype cast_to)
 {
-    return function == SCALAR_CAST ? cast_to : scalar_rows[function].gives_bool ? WEFT_BOOL : dtype;
+    return function == SCALAR_CAST             ? cast_to
+           : scalar_table[function].gives_bool ? WEFT_BOOL
+                                               : dtype;
 }
 
 /* Only the last instruction may be a costly one, which libraries round in their own ways: a
@@ -130,10 +132,11 @@ static void try_instruction(kernel_case *drawn, bool last)
     int chosen = chance(2) ? value_count - 1 : (int)test_random_int(1, value_count - 1);
     weft_dtype dtype = step_value_dtype(step, chosen);
     scalar_id function = (scalar_id)test_random_int(0, SCALAR_COUNT - 1);
-    if (!dtype_in(dtype, scalar_rows[function].types) || (!last && scalar_rows[function].cost > 5))
+    if (!dtype_in(dtype, scalar_table[function].types) ||
+        (!last && scalar_table[function].cost > 5))
         return;
     instruction made = {function, result_dtype(function, dtype, draw_dtype(DTYPES_ANY))};
-    int arity = scalar_rows[function].arity;
+    int arity = scalar_table[function].arity;
     for (int i = 0; i < arity; i++)
         made.arguments[i] = draw_value(step, dtype);
     made.arguments[test_random_int(0, arity - 1)] = chosen;
@@ -165,7 +168,7 @@ void case_of_function(kernel_case *drawn, scalar_id function, weft_dtype dtype, 
     weft_dtype result = result_dtype(function, dtype, cast_to);
     case_start(drawn, PRIMITIVE_MAP, result, SHAPE(count));
     drawn->program[drawn->step.instruction_count++] = (instruction){function, result};
-    for (int i = 0; i < scalar_rows[function].arity; i++) {
+    for (int i = 0; i < scalar_table[function].arity; i++) {
         bool condition = function == SCALAR_WHERE && i == 0;
         case_add(drawn, condition ? WEFT_BOOL : dtype, SHAPE(count), VALUES_WILD);
         drawn->program[0].arguments[i] = i + 1;

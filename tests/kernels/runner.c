@@ -180,7 +180,7 @@ void case_report(const kernel *kernel, const step *step, weft_error *error)
 {
     const char *function =
         step->instruction_count
-            ? scalar_rows[step->program[step->instruction_count - 1].function].name
+            ? scalar_table[step->program[step->instruction_count - 1].function].name
             : primitive_names[step->primitive];
     FAIL("%s: %s of %s %s to %s %s, with WEFT_TEST_SEED=%" PRIu64 ": %s", kernel_text(kernel).text,
          function, weft_dtype_name(step_dtype(step)), shape_text(&step->operands[1].shape).text,

@@ -180,7 +180,7 @@ TEST(kernels, every_scalar_function_on_every_type)
 {
     for (scalar_id function = 0; function < SCALAR_COUNT; function++)
         for (weft_dtype dtype = 0; (int)dtype < DTYPE_LIMIT; dtype++)
-            if (dtype_in(dtype, scalar_rows[function].types))
+            if (dtype_in(dtype, scalar_table[function].types))
                 check_function(function, dtype, dtype);
 }
 

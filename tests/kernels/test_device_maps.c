@@ -57,7 +57,7 @@ static scalar_id check_functions(const rig *rig, weft_dtype dtype, scalar_id fun
     for (int i = 0; i < MAX_ARITY; i++)
         case_add(&map.drawn, dtype, SHAPE(LENGTH), VALUES_WILD);
     for (; function < SCALAR_WHERE && map.count < MOST_CHOICES; function++) {
-        const scalar_row *row = &scalar_rows[function];
+        const scalar_entry *row = &scalar_table[function];
         if (!dtype_in(dtype, row->types))
             continue;
         int value = append(&map, (instruction){function,

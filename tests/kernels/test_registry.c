@@ -222,7 +222,8 @@ static void check_tiles(kernel_case *drawn)
                          shape_count(&tile.operands[0].shape)))
             FAIL("%s: a tile of %s %s differs from the whole (%s)", kernel_text(row).text,
                  weft_dtype_name(step_dtype(&drawn->step)), shape_text(&result->shape).text,
-                 drawn->step.instruction_count ? scalar_rows[drawn->program[0].function].name : "");
+                 drawn->step.instruction_count ? scalar_table[drawn->program[0].function].name
+                                               : "");
     }
     case_free(drawn);
     memory_free(whole);
@@ -231,7 +232,7 @@ static void check_tiles(kernel_case *drawn)
 TEST(kernels, an_element_does_not_depend_on_its_place_in_a_block)
 {
     for (scalar_id function = 0; function < SCALAR_COUNT; function++)
-        for (int round = 0; round < 12 && (scalar_rows[function].types & DTYPES_REAL); round++) {
+        for (int round = 0; round < 12 && (scalar_table[function].types & DTYPES_REAL); round++) {
             kernel_case drawn;
             weft_dtype dtype = round % 2 ? WEFT_FLOAT32 : WEFT_FLOAT64;
             case_of_function(&drawn, function, dtype, dtype, 150);

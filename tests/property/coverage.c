@@ -10,7 +10,7 @@ TEST(values, every_op_has_a_row)
     CU_ASSERT_EQUAL((int)LAST_OPSET, (int)NEWEST_OPSET);
     CU_ASSERT_PTR_NOT_NULL(op_at(0));
     for (size_t i = 0; op_at(i); i++) {
-        const op_row *op = op_at(i);
+        const op_entry *op = op_at(i);
         char name[128];
         (void)snprintf(name, sizeof name, "%s%s%s", op->domain ? op->domain : "",
                        op->domain ? "." : "", op->name);

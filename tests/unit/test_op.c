@@ -10,7 +10,7 @@ TEST(op, no_two_rows_serve_one_opset)
 TEST(op, every_row_is_found_in_just_its_opsets)
 {
     size_t count = 0;
-    for (const op_row *row; (row = op_at(count)); count++) {
+    for (const op_entry *row; (row = op_at(count)); count++) {
         for (int opset = 0; opset <= NEWEST_OPSET; opset++) {
             bool serves = opset >= row->since && (!row->until || opset <= row->until);
             if ((op_find(row->domain ? row->domain : "", row->name, opset) == row) != serves)

@@ -189,7 +189,7 @@ TEST_ALONE(devices, the_caller_stands_in_for_missing_cpu_workers)
 
 TEST_ALONE(devices, a_late_wish_for_opencl_is_explained)
 {
-    if (!fleet_kind_is_built(DEVICE_OPENCL))
+    if (!device_kind_is_built(DEVICE_OPENCL))
         SKIP("this build has no OpenCL");
     test_hold_device("cpu");
     rig rig;
@@ -215,9 +215,9 @@ TEST(devices, a_gpu_is_expected_to_be_faster_and_an_emulated_device_slower)
 /* Reopens the history, and gives what it then knows of the key. */
 static double stored_ratio(const char *path, digest key)
 {
-    history_open(path);
-    double ratio = history_ratio(key);
-    history_close();
+    perfmodel_open(path);
+    double ratio = perfmodel_ratio(key);
+    perfmodel_close();
     return ratio;
 }
 
@@ -225,10 +225,10 @@ TEST_ALONE(history, is_kept_and_survives_damage)
 {
     const char *path = test_path("times");
     digest key = digest_of_text("task");
-    history_open(path);
-    CU_ASSERT_EQUAL(history_ratio(key), 0);
-    history_add(key, 100, 300);
-    history_close();
+    perfmodel_open(path);
+    CU_ASSERT_EQUAL(perfmodel_ratio(key), 0);
+    perfmodel_add(key, 100, 300);
+    perfmodel_close();
     CU_ASSERT_EQUAL(stored_ratio(path, key), 3);
     CU_ASSERT_EQUAL(stored_ratio(path, digest_of_text("other")), 0);
 
@@ -245,12 +245,12 @@ TEST_ALONE(history, is_kept_and_survives_damage)
 TEST_ALONE(history, follows_measurements_but_not_one_outlier)
 {
     digest key = digest_of_text("task");
-    history_open(test_path("no/such/folder"));
-    history_add(key, 100, 100);
-    history_add(key, 100, 1e9);
-    CU_ASSERT(history_ratio(key) < 3);
+    perfmodel_open(test_path("no/such/folder"));
+    perfmodel_add(key, 100, 100);
+    perfmodel_add(key, 100, 1e9);
+    CU_ASSERT(perfmodel_ratio(key) < 3);
     for (int i = 0; i < 30; i++)
-        history_add(key, 100, 50);
-    CU_ASSERT(fabs(history_ratio(key) - 0.5) < 0.01);
-    history_close();
+        perfmodel_add(key, 100, 50);
+    CU_ASSERT(fabs(perfmodel_ratio(key) - 0.5) < 0.01);
+    perfmodel_close();
 }

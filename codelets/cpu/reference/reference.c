@@ -84,7 +84,7 @@ static element evaluate(const instruction *instruction, const element *values,
                         const weft_dtype *dtypes)
 {
     element arguments[MAX_ARITY] = {zero, zero, zero};
-    for (int i = 0; i < scalar_rows[instruction->function].arity; i++)
+    for (int i = 0; i < scalar_table[instruction->function].arity; i++)
         arguments[i] = values[instruction->arguments[i]];
     weft_dtype dtype = dtypes[instruction->arguments[0]];
     if (instruction->function == SCALAR_WHERE)

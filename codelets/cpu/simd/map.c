@@ -91,7 +91,7 @@ static void allocate_registers(const step *step, map_plan *plan)
     int first = step->operand_count;
     int last_reader[MAX_VALUES] = {0};
     for (int i = 0; i < step->instruction_count; i++)
-        for (int j = 0; j < scalar_rows[step->program[i].function].arity; j++)
+        for (int j = 0; j < scalar_table[step->program[i].function].arity; j++)
             last_reader[step->program[i].arguments[j]] = i;
 
     uint64_t taken = 0;
@@ -103,7 +103,7 @@ static void allocate_registers(const step *step, map_plan *plan)
             compiled->result = (uint8_t)(first + number);
             plan->register_count = (int)max_int(plan->register_count, number + 1);
         }
-        for (int j = 0; j < scalar_rows[step->program[i].function].arity; j++) {
+        for (int j = 0; j < scalar_table[step->program[i].function].arity; j++) {
             int value = step->program[i].arguments[j];
             int place = value < first ? value : plan->program[value - first].result;
             compiled->arguments[j] = (uint8_t)place;
@@ -185,7 +185,7 @@ static void mark_uniform(const step *step, map_plan *plan)
     int first = step->operand_count;
     for (int i = 0; i < step->instruction_count; i++) {
         map_instruction *compiled = &plan->program[i];
-        for (int j = 0; j < scalar_rows[step->program[i].function].arity; j++) {
+        for (int j = 0; j < scalar_table[step->program[i].function].arity; j++) {
             int value = step->program[i].arguments[j];
             bool uniform = value < first ? plan->operands[value].access == ACCESS_UNIFORM
                                          : plan->program[value - first].uniform;
@@ -207,7 +207,7 @@ weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_
             memory_free(plan);
             return error_new(
                 WEFT_UNSUPPORTED, "%s is not defined on %s",
-                scalar_rows[step->program[i].function].name,
+                scalar_table[step->program[i].function].name,
                 weft_dtype_name(step_value_dtype(step, step->program[i].arguments[0])));
         }
     }
