@@ -8,7 +8,8 @@ libcore_la_SOURCES += \
 	codelets/cpu/simd/reduce.c \
 	codelets/cpu/simd/sort.c \
 	codelets/cpu/simd/window.c \
-	codelets/custom.c \
+	codelets/registry/custom.c \
+	codelets/registry/registry.c \
 	codelets/gpu/device.c \
 	codelets/kernel.c
 

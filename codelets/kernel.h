@@ -93,14 +93,6 @@ static inline bool step_may_overwrite(const step *step, int index)
 /* The rows of one source file or family, ended by a row of all zeros. */
 typedef const kernel kernel_list[];
 
-/* The best kernel for the step within the limits that ranks below `after` (NULL for the best of
- * all). Rows rank by family, then by vector level. NULL when none is left. */
-const kernel *kernel_select(const step *step, kernel_limits limits, const kernel *after);
-/* Every row of this build, by index from 0; NULL past the end. */
-const kernel *kernel_at(size_t index);
-/* Fails on a duplicate row, or on a primitive without a reference row. */
-weft_error *kernel_registry_check(void);
-
 /* How many threads LAPACK may use, in the whole process. It is 1 unless no task is running. */
 void kernel_lend_cores(int count);
 

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/foreign.h"
+#include "base/files/foreign.h"
 #include "onnx/message.h"
 
 static const char *find_entry(const Onnx__Tensor *tensor, const char *key)

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "base/foreign.h"
-#include "base/mapping.h"
+#include "base/files/foreign.h"
+#include "base/files/mapping.h"
 
 const int32_t attribute_numbers[ATTRIBUTE_OTHER] = {
     [ATTRIBUTE_FLOAT] = 1, [ATTRIBUTE_INT] = 2,    [ATTRIBUTE_STRING] = 3, [ATTRIBUTE_TENSOR] = 4,

@@ -5,7 +5,7 @@
  * tensor of the second kind still has its `location`. */
 #pragma once
 
-#include "base/file.h"
+#include "base/files/file.h"
 #include "graph/model/model.h"
 #include "onnx/schema.pb-c.h"
 

@@ -1,10 +1,10 @@
-/* From messages to a model, which goes on using their strings and arrays. */
+#include "onnx/reader.h"
+
 #include <limits.h>
 #include <string.h>
 
 #include "graph/ops/registry.h"
 #include "onnx/message.h"
-#include "onnx/onnx.h"
 
 enum { FIRST_IR_WITH_OPSETS = 3 };
 

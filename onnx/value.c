@@ -1,7 +1,8 @@
-/* A .pb file: one tensor, sequence or optional. */
+#include "onnx/value.h"
+
+#include "base/files/draft.h"
 #include "base/strings.h"
 #include "onnx/message.h"
-#include "onnx/onnx.h"
 
 /* What a sequence or an optional says that it holds. */
 enum { HOLDS_TENSORS = 1, HOLDS_SEQUENCES = 3 };

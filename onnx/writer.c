@@ -1,14 +1,12 @@
-/* Writes a model's messages, and decides which tensors go to a data file.
- *
- * Both files are drafts until they are whole, and then replace the old ones by name. So a model can
- * be saved over the very files that it has mapped. */
+#include "onnx/writer.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/mapping.h"
+#include "base/files/draft.h"
+#include "base/files/mapping.h"
 #include "onnx/message.h"
-#include "onnx/onnx.h"
 
 enum {
     BUFFER_SIZE = 1 << 16,

@@ -9,7 +9,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/file.h"
+#include "base/files/draft.h"
+#include "base/files/file.h"
 #include "base/memory.h"
 
 static bool find_path(digest key, char path[PATH_MAX])

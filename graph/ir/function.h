@@ -23,19 +23,3 @@ node **graph_copy(graph *into, node *const *roots, size_t root_count, const tabl
 
 /* One node of those, on the copies of its inputs. */
 node *graph_copy_node(graph *into, const node *original, node **inputs);
-
-/* Leaves only primitives and views: linear algebra becomes tile algorithms. Where the graph
- * simplifies, it also finds idioms, and applies rewrite_for_parallelism. */
-rewrite_function rewrite_for_planning;
-
-/* A rewrite that gives a large step independent parts where it has too few: a long reduction
- * becomes two levels, and a product of few rows is cut by columns. It looks at shapes alone, so
- * results do not depend on the machine. */
-rewrite_function rewrite_for_parallelism;
-
-/* Shards large weights by columns, and cuts a sum over the batch into one for each rank, as far as
- * the graph's settings ask for either. */
-rewrite_function rewrite_for_ranks;
-
-/* Which products it cuts, and the size of each part of the right-hand matrix. */
-enum { FEW_ROWS = 32, PANEL_ELEMENTS = 1 << 18 };

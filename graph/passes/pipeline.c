@@ -1,4 +1,8 @@
+#include "graph/passes/pipeline.h"
+
 #include "graph/passes/patterns.h"
+#include "graph/passes/shard.h"
+#include "graph/passes/split.h"
 #include "graph/tiled/algorithms.h"
 
 static node *speed_up(node *copy)

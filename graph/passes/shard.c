@@ -1,5 +1,6 @@
-/* Rewrites that keep a product's large operand on the ranks that have it. */
-#include "graph/ir/function.h"
+#include "graph/passes/shard.h"
+
+#include "graph/passes/split.h"
 
 enum {
     SHARD_MULTIPLE = 64,

@@ -1,5 +1,4 @@
-/* Rewrites that make independent work out of steps whose results are too small to tile. */
-#include "graph/ir/function.h"
+#include "graph/passes/split.h"
 
 enum {
     LONG_REDUCTION = 1 << 17, /* elements read */

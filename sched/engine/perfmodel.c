@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "base/files/draft.h"
+#include "base/files/file.h"
 #include "base/memory.h"
 
 /* A file is its entries, and then a digest of them that starts from this text. Change the text

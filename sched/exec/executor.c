@@ -8,6 +8,7 @@
 #include "sched/engine/worker_state.h"
 #include "sched/exec/exchange.h"
 #include "sched/exec/task.h"
+#include "sched/plan/run_calls.h"
 
 /* A device's first task compiles its kernels, so it is the second that measures it. */
 enum { CALIBRATION_RUNS = 2 };

@@ -7,7 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "base/files/draft.h"
+#include "base/files/file.h"
 #include "base/fork.h"
 #include "sched/mpi/ranks.h"
 

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "sched/exec/exchange.h"
 #include "sched/memory/in_flight.h"
+#include "sched/plan/run_calls.h"
 
 /* In nanoseconds: how long a wait may keep the caller from executor_watch. */
 enum { PATIENCE = 20000000 };

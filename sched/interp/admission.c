@@ -2,7 +2,9 @@
 
 #include <math.h>
 
-#include "base/file.h"
+#include "base/files/file.h"
+#include "sched/interp/call.h"
+#include "sched/interp/stage_cache.h"
 
 enum {
     OUTPUT_SHARE = 8, /* of the limit, past which outputs go to files */

@@ -1,6 +1,8 @@
+#include "sched/interp/builtins.h"
+
 #include <string.h>
 
-#include "sched/interp/interpreter.h"
+#include "sched/interp/call.h"
 
 /* Has no padding, so that it can be digested. */
 typedef struct recipe {

@@ -1,4 +1,5 @@
-/* Calling a function: planning it, running it, and recording it for each gradient being taken. */
+#include "sched/interp/call.h"
+
 #include <string.h>
 
 #include "sched/interp/admission.h"

@@ -1,6 +1,8 @@
 #include "sched/interp/interpreter.h"
 
 #include "sched/interp/admission.h"
+#include "sched/interp/builtins.h"
+#include "sched/interp/stage_cache.h"
 #include "sched/memory/rss_watch.h"
 
 enum { MOST_HELPERS = 1024, MOST_STRING_BYTES = 4 << 20 };

@@ -97,45 +97,8 @@ weft_error *runtime_finish(runtime *runtime, weft_error *error);
 
 /* call.c */
 
-weft_error *callable_plan(runtime *runtime, callable *callable);
-/* Brings the runtime's `plan_bytes` up to date, once the callable has a new graph or plan. */
-void callable_count(runtime *runtime, callable *callable);
-/* These three take in its derivatives. After the second it can be planned again. */
-size_t callable_bytes(const callable *callable);
-void callable_drop_plans(runtime *runtime, callable *callable);
-void callable_destroy(runtime *runtime, callable *callable);
-/* An output that comes with a tensor is written there, if the function computes it. */
-weft_error *runtime_call(runtime *runtime, callable *callable, const value *inputs, value *outputs);
-
 /* helper.c: small functions that the runtime itself needs. */
-
-weft_error *helper_add(runtime *runtime, value a, value b, value *sum);
-/* Moves an axis, and reverses it where `reverse`. Replaces `x`. */
-weft_error *helper_move_axis(runtime *runtime, value *x, int from, int to, bool reverse);
-/* Not while a tape or a task may need one. */
-void helpers_clear(runtime *runtime);
 
 /* block.c */
 
-/* Runs a block whose inputs are in the frame. Leaves its outputs there. */
-weft_error *block_run(runtime *runtime, const block *block);
-/* Runs a body on `inputs`, whose references it takes, and gives its outputs. */
-weft_error *block_call(runtime *runtime, const block *block, value *inputs, value *outputs);
-/* Frees the evicted stages, or all of them. Not while a tape may need one. */
-void stages_free(runtime *runtime, bool all);
-/* Frees the least recently used stages, down to their share of the memory. The latest of each place
- * stays. Not while a tape may need one. */
-void stages_trim(runtime *runtime);
-/* Frees what it can of the stages and plans that this run has no use for. Returns whether any went.
- */
-bool stages_drop_idle(runtime *runtime);
-/* Frees every stage's plans, between two calls. */
-void stages_drop_plans(runtime *runtime);
-
 /* region.c and loop.c */
-
-weft_error *region_run(runtime *runtime, const statement *statement);
-weft_error *loop_run(runtime *runtime, const statement *statement, value *inputs, value *outputs);
-/* A condition or a trip count. `role` names it in an error. */
-weft_error *region_scalar(runtime *runtime, value value, weft_dtype dtype, const char *role,
-                          int64_t *result);

@@ -2,6 +2,10 @@
 
 #include <inttypes.h>
 
+#include "sched/interp/builtins.h"
+#include "sched/interp/region.h"
+#include "sched/interp/stage_cache.h"
+
 static bool is_scan(const loop *loop)
 {
     return loop->statement->entry->region == REGION_SCAN;

@@ -32,3 +32,5 @@ weft_error *sweep_continues(sweep *sweep, bool *continues);
 weft_error *sweep_step(sweep *sweep);
 /* Runs to the end. Under a gradient, the tape is held within the memory limit. */
 weft_error *sweep_run(sweep *sweep);
+
+weft_error *loop_run(runtime *runtime, const statement *statement, value *inputs, value *outputs);

@@ -1,4 +1,7 @@
-/* The statements with bodies that could not be lowered into a stage. Loops are in loop.c. */
+#include "sched/interp/region.h"
+
+#include "sched/interp/loop.h"
+#include "sched/interp/stage_cache.h"
 #include "sched/interp/tape.h"
 
 weft_error *region_scalar(runtime *runtime, value value, weft_dtype dtype, const char *role,

@@ -1,7 +1,11 @@
-/* Runs a block stage by stage, and keeps the stages for the next time. */
+#include "sched/interp/stage_cache.h"
+
 #include <string.h>
 
 #include "sched/interp/admission.h"
+#include "sched/interp/call.h"
+#include "sched/interp/region.h"
+#include "sched/plan/fold.h"
 
 /* How many stages are kept that start at one place, for different shapes or assumed values. */
 enum { STAGES_PER_SITE = 64 };

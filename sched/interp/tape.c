@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "sched/interp/builtins.h"
+
 enum { CHUNK_BYTES = 64 << 10 };
 
 typedef struct record {

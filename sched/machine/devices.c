@@ -134,7 +134,7 @@ static void find_cuda(void)
 }
 #endif
 
-bool device_kind_is_built(device_kind kind)
+bool device_kind_is_usable(device_kind kind)
 {
     static const bool built[DEVICE_KIND_COUNT] = {true, WITH_OPENCL, WITH_CUDA};
     return built[kind];
@@ -145,7 +145,7 @@ const accelerator *accelerator_at(device_kind kind, int index)
     static pthread_once_t once[] = {PTHREAD_ONCE_INIT, PTHREAD_ONCE_INIT};
     if (kind == DEVICE_CPU || engine_is_lost())
         return NULL;
-    if (device_kind_is_built(kind))
+    if (device_kind_is_usable(kind))
         has_drivers = true;
     pthread_once(&once[kind == DEVICE_CUDA], kind == DEVICE_CUDA ? find_cuda : find_opencl);
     return index < found[kind].count ? &found[kind].members[index] : NULL;
@@ -199,7 +199,7 @@ static void add_kind(device_set *device_set, device_kind kind)
 static weft_error *absence(device_kind kind)
 {
     const char *name = device_kind_name(kind);
-    if (!device_kind_is_built(kind))
+    if (!device_kind_is_usable(kind))
         return error_new(WEFT_UNSUPPORTED, "no %s device: this build of weft has no %s workers",
                          name, name);
     if (engine_is_lost())

@@ -2,7 +2,7 @@
  * start StarPU, and loads no driver unless a kind is named or the machine shows signs of a GPU. */
 #pragma once
 
-#include "sched/machine/machine.h"
+#include "sched/machine/options.h"
 
 enum { MAX_ACCELERATORS = 16 };
 
@@ -35,7 +35,7 @@ kind_set devices_named(const weft_options *options);
 int device_set_count(const device_set *device_set, device_kind kind);
 
 /* Whether this build has both kernels and StarPU workers for the kind. */
-bool device_kind_is_built(device_kind kind);
+bool device_kind_is_usable(device_kind kind);
 /* Every device of a kind, by index from 0; NULL past the last. The first call loads the driver. */
 const accelerator *accelerator_at(device_kind kind, int index);
 /* Records that OpenCL's loader has been shown no driver, which lasts as long as the process. */

@@ -1,5 +1,7 @@
 #include "sched/machine/machine.h"
 
+#include "sched/machine/options.h"
+
 #include <hwloc.h>
 #include <hwloc/glibc-sched.h>
 #include <math.h>

@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/mapping.h"
+#include "base/files/mapping.h"
 #include "base/memory.h"
 
 enum {

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
-#include "base/mapping.h"
+#include "base/files/file.h"
+#include "base/files/mapping.h"
 #include "base/memory.h"
 
 /* Small blocks share a file of this size, since a process may have only about 65,000 mappings. */

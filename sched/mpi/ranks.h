@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/table.h"
-#include "sched/machine/machine.h"
+#include "sched/machine/options.h"
 #include "sched/mpi/network.h"
 
 /* The transfers that this rank has posted to one peer since their last agreement. Both post them in

@@ -1,10 +1,11 @@
-/* Constant folding. A constant node is computed when a kernel first needs it, by the same planner
- * and kernels as any other node. Weights that are only ever packed are never held in plain form. */
+#include "sched/plan/fold.h"
+
 #include <string.h>
 
-#include "base/file.h"
+#include "base/files/file.h"
 #include "sched/layout/weight_slice.h"
 #include "sched/plan/planner.h"
+#include "sched/plan/run_calls.h"
 
 /* Smaller constants are not worth sharing between plans. */
 enum { SHARED_BYTES = 1024 };

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "graph/passes/split.h"
 #include "sched/plan/cost.h"
 #include "sched/plan/tiling.h"
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "codelets/gpu/device.h"
+#include "codelets/registry/registry.h"
 
 enum {
     MOST_CALIBRATION_STEPS = 8,

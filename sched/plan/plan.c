@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/fork.h"
+#include "graph/passes/pipeline.h"
 #include "graph/passes/rematerialize.h"
 #include "sched/interp/admission.h"
 #include "sched/plan/planner.h"

@@ -1,5 +1,6 @@
 /* Chooses and prepares a kernel for each shape of box that a job is cut into. */
 #include "base/fork.h"
+#include "codelets/registry/registry.h"
 #include "sched/plan/planner.h"
 
 typedef struct preparation {

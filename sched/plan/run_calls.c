@@ -1,8 +1,8 @@
-/* Running the calls of a plan, on whichever thread. */
+#include "sched/plan/run_calls.h"
+
 #include <math.h>
 
 #include "base/fork.h"
-#include "sched/plan/plan.h"
 
 static weft_error *look_for_nan(const prepared_step *prepared_step, const void *data)
 {

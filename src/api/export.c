@@ -1,6 +1,7 @@
 /* weft_model_export and weft_model_primitives. */
 #include "graph/export/export.h"
-#include "onnx/onnx.h"
+#include "onnx/writer.h"
+#include "sched/plan/fold.h"
 #include "src/io/tensor.h"
 #include "src/session/feed.h"
 

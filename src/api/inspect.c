@@ -1,6 +1,7 @@
 /* Read-only views of a model's graphs, of the two registries and of the machine. */
 #include <string.h>
 
+#include "codelets/registry/registry.h"
 #include "graph/ops/signature.h"
 #include "sched/machine/devices.h"
 #include "src/io/tensor.h"
@@ -171,8 +172,8 @@ weft_machine_info weft_machine(void)
     return (weft_machine_info){
         .cores = machine->cores,
         .numa_nodes = machine->numa_nodes,
-        .has_opencl = device_kind_is_built(DEVICE_OPENCL),
-        .has_cuda = device_kind_is_built(DEVICE_CUDA),
+        .has_opencl = device_kind_is_usable(DEVICE_OPENCL),
+        .has_cuda = device_kind_is_usable(DEVICE_CUDA),
         .default_workers = defaults.workers,
         .max_workers = machine->max_workers,
         .isa = vector_level_name(defaults.limits.level),

@@ -1,5 +1,6 @@
 /* Models in files. ONNX is the only format. */
-#include "onnx/onnx.h"
+#include "onnx/reader.h"
+#include "onnx/writer.h"
 
 weft_error *weft_model_load(const char *path, weft_model **model)
 {

@@ -2,8 +2,9 @@
 
 #include <unistd.h>
 
-#include "base/file.h"
-#include "base/mapping.h"
+#include "base/files/draft.h"
+#include "base/files/file.h"
+#include "base/files/mapping.h"
 #include "src/io/fingerprint.h"
 
 enum { FORMAT_VERSION = 1 };

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "sched/plan/fold.h"
 #include "sched/plan/plan.h"
 
 enum { MAX_UNROLLED_TRIPS = 1 << 14 };

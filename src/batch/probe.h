@@ -3,7 +3,7 @@
 #pragma once
 
 #include "graph/export/exporter.h"
-#include "sched/machine/machine.h"
+#include "sched/machine/options.h"
 #include "src/batch/source.h"
 
 /* The caller sets the first five fields, and leaves the rest zero. */

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/files/file.h"
 #include "src/io/fingerprint.h"
 
 /* A row of the ledger. A batch that has not been written has zeros. */

@@ -1,7 +1,7 @@
 /* The formats that hold several tensors by name. Errors start with the file's path. */
 #pragma once
 
-#include "base/file.h"
+#include "base/files/file.h"
 #include "base/memory.h"
 
 /* What has been read so far, for weft_archive_free, also after an error. */

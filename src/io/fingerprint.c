@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/mapping.h"
+#include "base/files/mapping.h"
 #include "base/strings.h"
 
 enum { PART_BYTES = 16 << 20 };

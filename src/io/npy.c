@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #include "base/dtype.h"
-#include "base/foreign.h"
+#include "base/files/draft.h"
+#include "base/files/foreign.h"
 #include "base/memory.h"
 #include "base/shape.h"
 #include "src/io/tensor.h"

@@ -1,7 +1,7 @@
 /* NumPy's .npy format. Errors start with the file's path. */
 #pragma once
 
-#include "base/file.h"
+#include "base/files/draft.h"
 #include "src/io/npy_header.h"
 
 /* Reads from start to end, so the file may be a pipe. The caller frees the tensor. */

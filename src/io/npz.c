@@ -4,7 +4,8 @@
 #include <unistd.h>
 #include <zip.h>
 
-#include "base/foreign.h"
+#include "base/files/draft.h"
+#include "base/files/foreign.h"
 #include "base/memory.h"
 #include "src/io/archive.h"
 #include "src/io/npy.h"

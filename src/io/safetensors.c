@@ -3,9 +3,10 @@
 #include <string.h>
 
 #include "base/dtype.h"
-#include "base/file.h"
-#include "base/foreign.h"
-#include "base/mapping.h"
+#include "base/files/draft.h"
+#include "base/files/file.h"
+#include "base/files/foreign.h"
+#include "base/files/mapping.h"
 #include "base/shape.h"
 #include "src/io/archive.h"
 #include "src/io/tensor.h"

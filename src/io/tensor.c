@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/mapping.h"
+#include "base/files/mapping.h"
 #include "base/memory.h"
 #include "base/shape.h"
 #include "sched/machine/machine.h"

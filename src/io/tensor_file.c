@@ -4,9 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/leftovers.h"
+#include "base/files/draft.h"
+#include "base/files/leftovers.h"
 #include "base/memory.h"
-#include "onnx/onnx.h"
+#include "onnx/value.h"
 #include "src/io/archive.h"
 #include "src/io/npy.h"
 #include "src/io/tensor.h"

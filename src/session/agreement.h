@@ -4,7 +4,7 @@
  * and do nothing without ranks. What is mapped from one and the same file is not read. */
 #pragma once
 
-#include "sched/machine/machine.h"
+#include "sched/machine/options.h"
 #include "src/io/fingerprint.h"
 
 /* The model with its weights, and the options that decide its results. */

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/deadline.h"
+#include "sched/interp/builtins.h"
+#include "sched/interp/stage_cache.h"
 
 enum { MOST_COUNTERS = 16 };
 

@@ -9,7 +9,7 @@
 
 #include "base/memory.h"
 #include "base/shape.h"
-#include "sched/machine/machine.h"
+#include "sched/machine/options.h"
 #include "sched/mpi/ranks.h"
 
 enum { MOST_PLANNED_WORKERS = 1024 };

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/fork.h"
+#include "sched/interp/stage_cache.h"
 #include "sched/predict/simulation.h"
 #include "src/batch/memory.h"
 #include "src/io/tensor.h"

@@ -7,7 +7,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "base/file.h"
+#include "base/files/draft.h"
+#include "base/files/file.h"
 #include "src/io/archive.h"
 #include "src/io/fingerprint.h"
 

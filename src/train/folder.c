@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/files/file.h"
 #include "src/train/checkpoint.h"
 
 enum { KEPT_CHECKPOINTS = 2 };

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "graph/model/model.h"
-#include "sched/machine/machine.h"
+#include "sched/machine/options.h"
 #include "src/train/dataset.h"
 #include "src/train/recipe.h"
 

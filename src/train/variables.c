@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/dtype.h"
-#include "base/file.h"
+#include "base/files/file.h"
 #include "src/train/trainer.h"
 
 const variable *variable_named(const weft_trainer *trainer, const char *name)

@@ -1,7 +1,8 @@
 /* The target for checkpoints, which only a trainer of the same job will read. */
 #include <xxhash.h>
 
-#include "base/file.h"
+#include "base/files/draft.h"
+#include "base/files/file.h"
 #include "src/train/checkpoint.h"
 #include "tests/fuzz/targets.h"
 

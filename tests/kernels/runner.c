@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "codelets/registry/registry.h"
 #include "tests/support/harness.h"
 
 enum { GUARD_BYTES = 4 * MEMORY_ALIGNMENT, GUARD = 0xa5 };

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "codelets/registry/registry.h"
 #include "tests/kernels/runner.h"
 #include "tests/support/harness.h"
 

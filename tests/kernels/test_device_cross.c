@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "codelets/registry/registry.h"
 #include "tests/kernels/device_runner.h"
 
 static const kernel *row_named(device_kind kind, const char *name)

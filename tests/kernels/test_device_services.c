@@ -9,6 +9,7 @@
 #include "codelets/gpu/cache.h"
 #include "codelets/gpu/kernels.h"
 #include "codelets/gpu/launch.h"
+#include "codelets/registry/registry.h"
 #include "tests/kernels/device_runner.h"
 
 TEST(device_kernels, every_primitive_has_rows_for_the_types_of_its_reference)

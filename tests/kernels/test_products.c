@@ -9,6 +9,7 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "codelets/kernel.h"
+#include "codelets/registry/registry.h"
 #include "tests/support/harness.h"
 
 enum { RESULT, LEFT, RIGHT, BIAS, RESIDUAL, OPERAND_COUNT };

@@ -14,7 +14,7 @@
 
 #include "base/memory.h"
 #include "base/table.h"
-#include "sched/machine/machine.h"
+#include "sched/machine/options.h"
 
 enum { DEFAULT_SEED = 1, WORKERS = 4, FAILURES_SHOWN = 10, MESSAGE_LIMIT = 2048 };
 

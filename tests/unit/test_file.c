@@ -8,7 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/files/draft.h"
+#include "base/files/file.h"
 #include "tests/support/harness.h"
 
 static void begin(file_draft *draft, const char *name, const char *text)

@@ -8,7 +8,7 @@
 
 #include "base/dtype.h"
 #include "onnx/message.h"
-#include "onnx/onnx.h"
+#include "onnx/writer.h"
 #include "tests/support/model_text.h"
 
 static const char *write_file(const char *name, const void *bytes, size_t size)

@@ -1,6 +1,6 @@
 /* Options set from text. */
 #include "base/memory.h"
-#include "sched/machine/machine.h"
+#include "sched/machine/options.h"
 #include "tests/support/harness.h"
 
 TEST(options, defaults_suit_the_machine)

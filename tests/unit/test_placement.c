@@ -189,7 +189,7 @@ TEST_ALONE(devices, the_caller_stands_in_for_missing_cpu_workers)
 
 TEST_ALONE(devices, a_late_wish_for_opencl_is_explained)
 {
-    if (!device_kind_is_built(DEVICE_OPENCL))
+    if (!device_kind_is_usable(DEVICE_OPENCL))
         SKIP("this build has no OpenCL");
     test_hold_device("cpu");
     rig rig;

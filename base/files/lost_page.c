@@ -1,4 +1,4 @@
-#include "base/lost_page.h"
+#include "base/files/lost_page.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -3,11 +3,11 @@
  * touching them brings them back.
  *
  * A file that is mapped for reading may be written over, which changes the mapping or takes its
- * pages away. Lost pages read as zeros (base/lost_page.h). Only mapping_check tells of either, so
- * whoever reads a mapping calls it before and after.
+ * pages away. Lost pages read as zeros (base/files/lost_page.h). Only mapping_check tells of
+ * either, so whoever reads a mapping calls it before and after.
  *
  * To keep the old contents, a copy is put in the mapping's place: at once for a small file, and for
- * a large one when a writer comes, who waits meanwhile (base/lease.h). */
+ * a large one when a writer comes, who waits meanwhile (base/files/lease.h). */
 #pragma once
 
 #include <sys/stat.h>

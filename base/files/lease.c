@@ -1,4 +1,4 @@
-#include "base/lease.h"
+#include "base/files/lease.h"
 
 #include <fcntl.h>
 #include <semaphore.h>

@@ -1,4 +1,5 @@
-/* The drafts of base/file.h. */
+#include "base/files/draft.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -10,10 +11,9 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/files/leftovers.h"
+#include "base/files/mapping.h"
 #include "base/fork.h"
-#include "base/leftovers.h"
-#include "base/mapping.h"
 #include "base/memory.h"
 
 enum { NAME_ATTEMPTS = 1000, MOST_LINKS = 40, LONGEST_ACL = 8192, SENT_BYTES = 1 << 30 };

@@ -1,4 +1,4 @@
-#include "base/snapshot.h"
+#include "base/files/snapshot.h"
 
 #include <fcntl.h>
 #include <libgen.h>
@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/files/file.h"
 
 /* A writer waits for 45 seconds, by default. */
 enum { PART_BYTES = 4 << 20, LONGEST_SECONDS = 20 };

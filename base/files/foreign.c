@@ -1,4 +1,4 @@
-#include "base/foreign.h"
+#include "base/files/foreign.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "base/mapping.h"
+#include "base/files/mapping.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,13 +10,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/files/file.h"
+#include "base/files/lease.h"
+#include "base/files/lost_page.h"
+#include "base/files/snapshot.h"
 #include "base/fork.h"
-#include "base/lease.h"
-#include "base/lost_page.h"
 #include "base/memory.h"
 #include "base/probe.h"
-#include "base/snapshot.h"
 
 enum {
     /* The system maps the pages around one that is touched, up to a whole huge page. */

@@ -1,4 +1,4 @@
-#include "base/leftovers.h"
+#include "base/files/leftovers.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "codelets/custom.h"
+#include "codelets/registry/custom.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,0 +1,14 @@
+/* Calling a function: planning it, running it, and recording it for each gradient being taken. */
+#pragma once
+
+#include "sched/interp/interpreter.h"
+
+weft_error *callable_plan(runtime *runtime, callable *callable);
+/* Brings the runtime's `plan_bytes` up to date, once the callable has a new graph or plan. */
+void callable_count(runtime *runtime, callable *callable);
+/* These three take in its derivatives. After the second it can be planned again. */
+size_t callable_bytes(const callable *callable);
+void callable_drop_plans(runtime *runtime, callable *callable);
+void callable_destroy(runtime *runtime, callable *callable);
+/* An output that comes with a tensor is written there, if the function computes it. */
+weft_error *runtime_call(runtime *runtime, callable *callable, const value *inputs, value *outputs);
