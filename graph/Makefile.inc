@@ -1,4 +1,5 @@
 libcore_la_SOURCES += \
+	graph/autodiff/pullback.c \
 	graph/autodiff/reverse.c \
 	graph/autodiff/vjp.c \
 	graph/autodiff/vjp_linalg.c \
@@ -19,6 +20,7 @@ libcore_la_SOURCES += \
 	graph/export/write.c \
 	graph/ir/axes.c \
 	graph/ir/emit_compute.c \
+	graph/ir/emit_custom.c \
 	graph/ir/emit_leaf.c \
 	graph/ir/emit_linalg.c \
 	graph/ir/emit_sparse.c \

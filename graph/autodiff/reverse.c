@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "graph/passes/rematerialize.h"
+#include "graph/autodiff/vjp.h"
 
 weft_error *gradient_check_type(weft_dtype dtype, const char *role)
 {
@@ -12,8 +12,7 @@ weft_error *gradient_check_type(weft_dtype dtype, const char *role)
                      weft_dtype_name(dtype));
 }
 
-/* Marks, by id from `first`, the floating nodes that depend on a variable. */
-static bool *find_active(graph *graph, size_t first, node *const *variables, size_t variable_count)
+bool *find_active_nodes(graph *graph, size_t first, node *const *variables, size_t variable_count)
 {
     bool *active = graph_alloc(graph, graph->node_count - first, sizeof *active);
     for (size_t i = 0; i < variable_count; i++)
@@ -168,7 +167,7 @@ node **emit_gradients_through(const region_rule *regions, graph *graph, node *co
     reverse_sweep sweep = {graph->node_count, graph->node_count};
     for (size_t i = 0; i < variable_count; i++)
         sweep.first = variables[i]->id < sweep.first ? variables[i]->id : sweep.first;
-    sweep.active = find_active(graph, sweep.first, variables, variable_count);
+    sweep.active = find_active_nodes(graph, sweep.first, variables, variable_count);
     sweep.sums = graph_alloc(graph, sweep.end - sweep.first, sizeof *sweep.sums);
     for (size_t i = 0; i < output_count; i++)
         reverse_accumulate(&sweep, outputs[i], cotangents[i]);
@@ -193,154 +192,4 @@ node **emit_gradients(graph *graph, node *const *outputs, node *const *cotangent
 {
     return emit_gradients_through(NULL, graph, outputs, cotangents, output_count, variables,
                                   variable_count);
-}
-
-typedef struct cut {
-    const function *original;
-    const bool *active_inputs;
-    pullback *pullback;
-    size_t forward_end; /* the ids below it are the forward step's */
-    node **cotangents;  /* one for each active output */
-    node **gradients;   /* one for each reached input */
-    node **saved;
-    table replacements;
-} cut;
-
-/* Builds both steps in one graph, the forward one first. */
-static void differentiate(cut *cut)
-{
-    const function *original = cut->original;
-    pullback *pullback = cut->pullback;
-    function *forward = &pullback->forward;
-    graph *graph = forward->graph;
-    forward->input_count = original->input_count;
-    forward->inputs = graph_alloc(graph, original->input_count, sizeof(node *));
-    node **variables = graph_alloc(graph, original->input_count, sizeof(node *));
-    pullback->reached_inputs = graph_alloc(graph, original->input_count, sizeof(size_t));
-    size_t variable_count = 0;
-    for (size_t i = 0; i < original->input_count; i++) {
-        const node *input = original->inputs[i];
-        forward->inputs[i] = emit_input(graph, i, input->dtype, &input->shape);
-        if (cut->active_inputs[i]) {
-            pullback->reached_inputs[variable_count] = i;
-            variables[variable_count++] = forward->inputs[i];
-        }
-    }
-    forward->output_count = original->output_count;
-    forward->outputs = graph_copy(graph, original->outputs, original->output_count, NULL, NULL);
-    cut->forward_end = graph->node_count;
-
-    const bool *active = find_active(graph, 0, variables, variable_count);
-    node **outputs = graph_alloc(graph, forward->output_count, sizeof(node *));
-    cut->cotangents = graph_alloc(graph, forward->output_count, sizeof(node *));
-    pullback->active_outputs = graph_alloc(graph, forward->output_count, sizeof(size_t));
-    for (size_t i = 0; i < forward->output_count; i++) {
-        node *output = forward->outputs[i];
-        if (!active[output->id])
-            continue;
-        size_t place = pullback->active_count++;
-        pullback->active_outputs[place] = i;
-        outputs[place] = output;
-        cut->cotangents[place] =
-            emit_input(graph, forward->input_count + place, output->dtype, &output->shape);
-    }
-
-    cut->gradients = emit_gradients(graph, outputs, cut->cotangents, pullback->active_count,
-                                    variables, variable_count);
-    size_t *reached = &pullback->backward.output_count;
-    for (size_t i = 0; i < variable_count; i++)
-        if (cut->gradients[i]) {
-            pullback->reached_inputs[*reached] = pullback->reached_inputs[i];
-            cut->gradients[(*reached)++] = cut->gradients[i];
-        }
-}
-
-/* Whether the backward step had better compute a forward value again than have it saved: it is
- * cheap arithmetic on values that are at hand anyway, or much smaller. */
-static bool is_recomputed(const node *x, const bool *needed)
-{
-    if (!recompute_keeps_bits(x) || scalar_table[x->parameters->function].cost > 3)
-        return false;
-    for (int i = 0; i < x->input_count; i++) {
-        const node *source = node_behind_views(x->inputs[i]);
-        if (!source->constant && !needed[source->id] && 16 * node_bytes(source) > node_bytes(x))
-            return false;
-    }
-    return true;
-}
-
-/* Follows the gradients back to the forward values that they read. */
-static void choose_saved(cut *cut)
-{
-    pullback *pullback = cut->pullback;
-    graph *graph = pullback->forward.graph;
-    bool *needed = graph_alloc(graph, graph->node_count, sizeof *needed);
-    cut->saved = graph_alloc(graph, cut->forward_end, sizeof(node *));
-    for (size_t i = 0; i < pullback->backward.output_count; i++)
-        needed[cut->gradients[i]->id] = true;
-    for (size_t id = graph->node_count; id-- > 0;) {
-        node *x = graph->nodes[id];
-        if (!needed[id] || x->constant)
-            continue;
-        /* A view is made again from its source, unless that would keep much more. */
-        bool is_cheap_view = node_is_view(x) && node_bytes(x->inputs[0]) <= 4 * node_bytes(x);
-        bool is_forward = id < cut->forward_end;
-        if (is_forward && !is_cheap_view && !is_recomputed(x, needed)) {
-            cut->saved[pullback->saved_count++] = x;
-            continue;
-        }
-        x->has_twin |= is_forward;
-        for (int i = 0; i < x->input_count; i++)
-            needed[x->inputs[i]->id] = true;
-    }
-}
-
-static void build_forward(void *context)
-{
-    cut *cut = context;
-    differentiate(cut);
-    choose_saved(cut);
-    function *forward = &cut->pullback->forward;
-    size_t count = forward->output_count;
-    forward->output_count += cut->pullback->saved_count;
-    node **outputs = graph_alloc(forward->graph, forward->output_count, sizeof(node *));
-    for (size_t i = 0; i < forward->output_count; i++)
-        outputs[i] = i < count ? forward->outputs[i] : cut->saved[i - count];
-    forward->outputs = outputs;
-}
-
-static void build_backward(void *context)
-{
-    cut *cut = context;
-    function *backward = &cut->pullback->backward;
-    graph *graph = backward->graph;
-    size_t saved_count = cut->pullback->saved_count;
-    backward->input_count = saved_count + cut->pullback->active_count;
-    backward->inputs = graph_alloc(graph, backward->input_count, sizeof(node *));
-    for (size_t i = 0; i < backward->input_count; i++) {
-        const node *source = i < saved_count ? cut->saved[i] : cut->cotangents[i - saved_count];
-        backward->inputs[i] = emit_input(graph, i, source->dtype, &source->shape);
-        graph_require(graph, table_put(&cut->replacements, source->digest, backward->inputs[i]));
-    }
-    backward->outputs =
-        graph_copy(graph, cut->gradients, backward->output_count, &cut->replacements, NULL);
-}
-
-weft_error *function_pullback(const function *original, const bool *active_inputs,
-                              pullback *pullback)
-{
-    graph *forward = graph_create(original->graph->settings);
-    graph *backward = graph_create(original->graph->settings);
-    *pullback = (struct pullback){.forward.graph = forward, .backward.graph = backward};
-    cut cut = {original, active_inputs, pullback};
-    weft_error *error =
-        forward && backward ? graph_guard(forward, build_forward, &cut) : error_no_memory();
-    if (!error)
-        error = graph_guard(backward, build_backward, &cut);
-    table_free(&cut.replacements);
-    if (error) {
-        graph_free(forward);
-        graph_free(backward);
-    }
-    return error;
 }

@@ -2,13 +2,7 @@
  * can be differentiated again. */
 #pragma once
 
-#include "graph/ir/function.h"
-
-/* The part of the cotangent of `y` that belongs to its input `index`, or NULL for zero. */
-typedef node *vjp_rule(node *y, node *cotangent, int index);
-
-/* NULL for a kind that has no gradient. */
-extern vjp_rule *const vjp_rules[NODE_KIND_COUNT];
+#include "graph/autodiff/pullback.h"
 
 /* Fails unless the type is floating. `role` says of what. */
 weft_error *gradient_check_type(weft_dtype dtype, const char *role);
@@ -40,20 +34,6 @@ node *reverse_cotangent(reverse_sweep *sweep, const node *x);
 /* Adds a term, or NULL for zero, to the cotangent of x, if x is active. */
 void reverse_accumulate(reverse_sweep *sweep, const node *x, node *term);
 
-/* A function cut in two, for a gradient whose backward step runs at another time.
- *
- * `forward` has the same inputs, and gives the same outputs and then the saved values: just those
- * that the backward step reads. `backward` takes the saved values and then a cotangent for each
- * active output, and gives a cotangent for each reached input. */
-typedef struct pullback {
-    function forward;
-    function backward;
-    size_t saved_count;
-    size_t *active_outputs; /* indices of the outputs that depend on an active input */
-    size_t active_count;
-    size_t *reached_inputs; /* as many as backward has outputs */
-} pullback;
-
-/* On success the caller owns both graphs, and the forward one owns the arrays. */
-weft_error *function_pullback(const function *original, const bool *active_inputs,
-                              pullback *pullback);
+/* Returns a flag for each node from the id `first` on: whether it is active, which means that it is
+ * floating and depends on a variable. The graph owns the array. */
+bool *find_active_nodes(graph *graph, size_t first, node *const *variables, size_t variable_count);

@@ -1,10 +1,10 @@
-/* The gradient rule of each kind of node. */
-#include <math.h>
+#include "graph/autodiff/vjp.h"
 
-#include "graph/autodiff/vjp_linalg.h"
-#include "graph/ir/emit_linalg.h"
+#include <math.h>
+#include <string.h>
+
+#include "graph/ir/emit_custom.h"
 #include "graph/ir/formula.h"
-#include "graph/ops/custom.h"
 
 static node *zeros_like(const node *x)
 {
@@ -268,6 +268,21 @@ static node *vjp_normalize(node *y, node *cotangent, int index)
                           emit_real(y->graph, y->dtype, y->parameters->epsilon));
     return FORMULA("chain(a - c - chain(d, b), e)", cotangent, y, mean_along(cotangent, y),
                    mean_along(FORMULA("chain(a, b)", cotangent, y), y), scale);
+}
+
+static node *vjp_custom(node *y, node *cotangent, int index)
+{
+    const custom_output *custom = &y->parameters->custom;
+    if (!custom->op->gradients)
+        graph_fail(y->graph, WEFT_UNSUPPORTED, "this op has no gradient%s",
+                   (size_t)y->input_count > custom->node->input_count ? " of so high an order"
+                                                                      : "");
+    node *inputs[MAX_OPERANDS];
+    memcpy((void *)inputs, (const void *)y->inputs, (size_t)y->input_count * sizeof(node *));
+    inputs[y->input_count] = y;
+    inputs[y->input_count + 1] = cotangent;
+    return emit_custom((custom_output){&custom->op->gradients[custom->index], custom->node, index},
+                       inputs, y->input_count + 2, y->inputs[index]);
 }
 
 vjp_rule *const vjp_rules[NODE_KIND_COUNT] = {

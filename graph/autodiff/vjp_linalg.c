@@ -1,8 +1,6 @@
 /* In the comments, a prime is a transpose and gX is the cotangent of X. */
-#include "graph/autodiff/vjp_linalg.h"
-
+#include "graph/autodiff/vjp.h"
 #include "graph/ir/formula.h"
-#include "graph/ops/compose.h"
 #include "graph/tiled/grid.h"
 
 node *vjp_band(node *y, node *cotangent, int index)

@@ -5,8 +5,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "graph/autodiff/vjp_linalg.h"
-#include "graph/ir/emit_linalg.h"
+#include "graph/autodiff/vjp.h"
 #include "graph/ir/formula.h"
 
 enum {

@@ -143,8 +143,5 @@ standard_form write_band, write_diagonal, write_cholesky, write_substitute, writ
 /* Fails where there is none. */
 standard_form *form_of(const node *x);
 
-/* listing.c: of a node's kind, or of a map's function. */
-const char *primitive_name(const node *x);
-
 /* The forms need this opset or a later one. */
 enum { FORMS_OPSET = 18 };

@@ -436,6 +436,6 @@ standard_form *form_of(const node *x)
         graph_fail(x->graph, WEFT_UNSUPPORTED,
                    "its primitive '%s' has no form in standard ops: split the model there and "
                    "compute that step outside it, or run the model with weft",
-                   primitive_name(x));
+                   node_kind_name(x));
     return forms[x->kind];
 }

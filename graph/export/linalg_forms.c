@@ -3,7 +3,6 @@
  * that is done. That is correct in any runtime, and fast in none. */
 #include "graph/export/exporter.h"
 #include "graph/ir/emit_linalg.h"
-#include "graph/ops/compose.h"
 
 static int row_axis(const node *x)
 {

@@ -4,28 +4,6 @@
 
 #include "graph/export/exporter.h"
 
-const char *primitive_name(const node *x)
-{
-    static const char *const others[NODE_KIND_COUNT] = {[NODE_RESHAPE] = "reshape",
-                                                        [NODE_TRANSPOSE] = "transpose",
-                                                        [NODE_BROADCAST] = "broadcast",
-                                                        [NODE_SLICE] = "slice",
-                                                        [NODE_VARIABLE] = "variable",
-                                                        [NODE_INPUT] = "input",
-                                                        [NODE_CONSTANT] = "constant",
-                                                        [NODE_SEQUENCE] = "sequence",
-                                                        [NODE_BAND] = "band",
-                                                        [NODE_DIAGONAL] = "diagonal",
-                                                        [NODE_SOLVE] = "solve",
-                                                        [NODE_DETERMINANT] = "determinant",
-                                                        [NODE_QR] = "qr"};
-    if (x->kind == NODE_MAP)
-        return scalar_table[x->parameters->function].name;
-    if ((int)x->kind < PRIMITIVE_COUNT)
-        return primitive_names[x->kind];
-    return others[x->kind];
-}
-
 typedef struct listing {
     exporter exporter;
     weft_report *report;
@@ -61,7 +39,7 @@ static void list_node(listing *listing, const node *x, int indent, const char *n
     const region *region = region_of(&listing->exporter, x);
     listing->numbers[x->id] = ++listing->last_number;
     say(listing, "%*s%%%zu = %s", indent, "", listing->last_number,
-        !region         ? primitive_name(x)
+        !region         ? node_kind_name(x)
         : region->index ? "loop"
                         : "if");
     if (x->kind == NODE_REDUCE || x->kind == NODE_ARGREDUCE || x->kind == NODE_POOL)

@@ -1,6 +1,6 @@
 #include "graph/ir/axes.h"
 
-#include "graph/ops/custom.h"
+#include "graph/ir/emit_custom.h"
 
 /* The axis of y's input that is parallel to `axis` of y, or NO_AXIS. */
 typedef int axis_rule(const node *y, int input, int axis);

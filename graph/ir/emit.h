@@ -30,6 +30,8 @@ node *emit_integer(graph *graph, weft_dtype dtype, int64_t value);
 node *emit_fill(graph *graph, weft_dtype dtype, const weft_shape *shape, double value);
 /* The int64 vector 0, 1, ..., count - 1. */
 node *emit_iota(graph *graph, int64_t count);
+/* The int64 values 0, 1, ... along one axis of x, in a shape that broadcasts against x. */
+node *places_along(const node *x, int axis);
 node *emit_sequence(graph *graph, weft_dtype dtype, node *const *items, size_t count);
 /* Whether every element is known, without computing anything, to be one value; and which. */
 bool node_is_uniform(const node *x, double *value);
@@ -41,6 +43,8 @@ node *emit_reshape(node *x, const weft_shape *shape);
 node *emit_transpose(node *x, const int64_t *order);
 node *emit_move_axis(node *x, int from, int to);
 node *emit_insert_axis(node *x, int axis);
+/* Appends axes of length 1 to x, up to this rank. */
+node *extend_rank(node *x, int rank);
 node *emit_remove_axes(node *x, axis_set axes);
 /* To exactly this shape, by NumPy's rule. */
 node *emit_broadcast(node *x, const weft_shape *shape);

@@ -107,3 +107,8 @@ bool node_is_uniform(const node *x, double *value)
     *value = element_real(x->dtype, x->data, 0);
     return true;
 }
+
+node *places_along(const node *x, int axis)
+{
+    return extend_rank(emit_iota(x->graph, x->shape.dims[axis]), x->shape.rank - axis);
+}

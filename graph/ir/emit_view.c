@@ -204,3 +204,11 @@ node *emit_nan_check(node *x, nan_check nan_check)
         emit_view(NODE_COPY, emit_widen(x), &x->shape, &(node_parameters){.nan_check = nan_check});
     return emit_cast(copy, x->dtype);
 }
+
+node *extend_rank(node *x, int rank)
+{
+    weft_shape shape = x->shape;
+    while (shape.rank < rank)
+        shape.dims[shape.rank++] = 1;
+    return emit_reshape(x, &shape);
+}

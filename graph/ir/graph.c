@@ -163,3 +163,35 @@ node **graph_ancestors(graph *owner, node *const *roots, size_t root_count, cons
     qsort(found, *count, sizeof(node *), by_id);
     return found;
 }
+
+bool node_is_reproducible_map(const node *x)
+{
+    /* The functions up to this cost are sums, products and choices, which every device rounds
+     * alike. Each device has its own quotients, roots and transcendental functions. */
+    enum { MOST_PORTABLE_COST = 2 };
+    return x->kind == NODE_MAP &&
+           (!x->graph->settings.has_accelerators ||
+            scalar_table[x->parameters->function].cost <= MOST_PORTABLE_COST);
+}
+
+const char *node_kind_name(const node *x)
+{
+    static const char *const others[NODE_KIND_COUNT] = {[NODE_RESHAPE] = "reshape",
+                                                        [NODE_TRANSPOSE] = "transpose",
+                                                        [NODE_BROADCAST] = "broadcast",
+                                                        [NODE_SLICE] = "slice",
+                                                        [NODE_VARIABLE] = "variable",
+                                                        [NODE_INPUT] = "input",
+                                                        [NODE_CONSTANT] = "constant",
+                                                        [NODE_SEQUENCE] = "sequence",
+                                                        [NODE_BAND] = "band",
+                                                        [NODE_DIAGONAL] = "diagonal",
+                                                        [NODE_SOLVE] = "solve",
+                                                        [NODE_DETERMINANT] = "determinant",
+                                                        [NODE_QR] = "qr"};
+    if (x->kind == NODE_MAP)
+        return scalar_table[x->parameters->function].name;
+    if ((int)x->kind < PRIMITIVE_COUNT)
+        return primitive_names[x->kind];
+    return others[x->kind];
+}

@@ -55,9 +55,9 @@ typedef struct node_parameters {
     bool picks_last;              /* argreduce: of equal elements, the last one wins */
     bool is_logarithm;            /* softmax */
     bool is_sparse;               /* scatter: it spells out a sparse tensor */
-    bool is_of_tiles;   /* matmul, concat: its inputs are tiles of a grid (graph/tiled/grid.h) */
-    bool is_recomputed; /* map: keeps a second computation apart from the first, equal node */
-    bool is_transposed; /* solve */
+    bool is_of_tiles; /* matmul, concat: its inputs are tiles of a grid (graph/tiled/grid.h) */
+    bool is_rematerialized; /* map: keeps a second computation apart from the first, equal node */
+    bool is_transposed;     /* solve */
     bool hides, clears_nan; /* attention: as in a step */
     double epsilon;         /* normalize; attention: the scale */
     union {
@@ -167,6 +167,11 @@ node *graph_add(graph *graph, const node *draft);
  * list belongs to `owner`, whose guard is in force. */
 node **graph_ancestors(graph *owner, node *const *roots, size_t root_count, const table *stop,
                        size_t *count);
+
+/* Whether x is a map that gives the same bits wherever it may run, and so may be computed twice. */
+bool node_is_reproducible_map(const node *x);
+/* The name of the node's kind or, for a map, of its scalar function. */
+const char *node_kind_name(const node *x);
 
 static inline int64_t node_count(const node *node)
 {

@@ -13,11 +13,6 @@ node *channels_second(node *x)
     return emit_move_axis(x, x->shape.rank - 1, 1);
 }
 
-node *places_along(const node *x, int axis)
-{
-    return extend_rank(emit_iota(x->graph, x->shape.dims[axis]), x->shape.rank - axis);
-}
-
 node *unsigned_index(node *index, int64_t length)
 {
     return FORMULA("where(less(a, 0), b, a)", emit_cast(index, WEFT_INT64),

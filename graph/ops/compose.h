@@ -7,8 +7,6 @@
 node *channels_last(node *x);
 node *channels_second(node *x);
 
-/* The int64 values 0, 1, ... along one axis of x, in a shape that broadcasts against x. */
-node *places_along(const node *x, int axis);
 /* An int64 index into an axis of this length, which fails the run rather than count from the end.
  */
 node *unsigned_index(node *index, int64_t length);

@@ -1,12 +1,9 @@
 #include "graph/ops/custom.h"
 
-#include <math.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "base/fork.h"
-
-_Static_assert(WEFT_MAX_OP_INPUTS < MAX_OPERANDS, "a step holds the inputs and the result");
 
 typedef struct registered_op {
     op_entry entry; /* first, so that a pointer to it leads back here */
@@ -16,47 +13,6 @@ typedef struct registered_op {
 
 /* In the order of registration. Entries are only ever added, so readers take no lock. */
 static registered_op *_Atomic entries;
-
-/* Nodes */
-
-/* The question about one output, for a rule. `inputs` has room for the draft's. */
-static weft_call call_about(const node *draft, weft_tensor *inputs)
-{
-    const custom_output *custom = &draft->parameters->custom;
-    for (int i = 0; i < draft->input_count; i++)
-        inputs[i] = (weft_tensor){draft->inputs[i]->dtype, draft->inputs[i]->shape};
-    return (weft_call){.node = custom->node,
-                       .inputs = inputs,
-                       .input_count = draft->input_count,
-                       .output_index = (int)custom->index,
-                       .output = {draft->dtype, draft->shape},
-                       .context = custom->op->context};
-}
-
-/* With `like`, the output has that node's type and shape, and the shape rule is not asked. */
-static node *emit_custom(custom_output custom, node **inputs, int input_count, const node *like)
-{
-    graph *graph = inputs[0]->graph;
-    /* The union is larger than this member, and all of it is digested. */
-    node_parameters parameters;
-    memset(&parameters, 0, sizeof parameters);
-    parameters.custom = custom;
-    node draft = {.kind = NODE_CUSTOM,
-                  .inputs = inputs,
-                  .input_count = input_count,
-                  .parameters = &parameters};
-    weft_tensor described[MAX_OPERANDS];
-    weft_call call = call_about(&draft, described);
-    weft_tensor output = like ? (weft_tensor){like->dtype, like->shape} : call.output;
-    if (!like)
-        graph_check(graph, custom.op->shape(&call, &output));
-    if (!dtype_in(output.dtype, DTYPES_ANY))
-        graph_fail(graph, WEFT_UNSUPPORTED, "its shape rule gave output %d the type %s",
-                   call.output_index, weft_dtype_name(output.dtype));
-    draft.dtype = output.dtype;
-    draft.shape = output.shape;
-    return emit_node(graph, &draft);
-}
 
 /* Kernels meet no storage type: inputs are widened, and float32 results are narrowed again. */
 static void lower_custom(lowering *op)
@@ -76,49 +32,6 @@ static void lower_custom(lowering *op)
         op->outputs[i] = narrows ? emit_cast(y, first_floating) : y;
     }
 }
-
-node *vjp_custom(node *y, node *cotangent, int index)
-{
-    const custom_output *custom = &y->parameters->custom;
-    if (!custom->op->gradients)
-        graph_fail(y->graph, WEFT_UNSUPPORTED, "this op has no gradient%s",
-                   (size_t)y->input_count > custom->node->input_count ? " of so high an order"
-                                                                      : "");
-    node *inputs[MAX_OPERANDS];
-    memcpy((void *)inputs, (const void *)y->inputs, (size_t)y->input_count * sizeof(node *));
-    inputs[y->input_count] = y;
-    inputs[y->input_count + 1] = cotangent;
-    return emit_custom((custom_output){&custom->op->gradients[custom->index], custom->node, index},
-                       inputs, y->input_count + 2, y->inputs[index]);
-}
-
-weft_tiling custom_tiling(const node *x)
-{
-    weft_tensor described[MAX_OPERANDS];
-    weft_call call = call_about(x, described);
-    weft_tiling tiling = {0};
-    const weft_op *op = x->parameters->custom.op;
-    if (op->tile)
-        op->tile(&call, &tiling);
-    graph_check(x->graph, CHECK_RESERVED(&tiling));
-    if (tiling.axes < 0 || tiling.axes > x->shape.rank)
-        graph_fail(x->graph, WEFT_INVALID, "its tiling rule cuts %d axes of an output of shape %s",
-                   tiling.axes, shape_text(&x->shape).text);
-    for (int i = 0; i < x->input_count; i++) {
-        const weft_shape *shape = &x->inputs[i]->shape;
-        int follows = tiling.follows[i];
-        if (follows < 0 || follows > min_int(tiling.axes, shape->rank) ||
-            memcmp(shape->dims, x->shape.dims, (size_t)follows * sizeof *shape->dims) != 0)
-            graph_fail(x->graph, WEFT_INVALID,
-                       "its tiling rule has input %d, of shape %s, follow %d of the %d axes that "
-                       "it cuts in an output of shape %s",
-                       i, shape_text(shape).text, follows, tiling.axes, shape_text(&x->shape).text);
-    }
-    tiling.cost = fmin(fmax(tiling.cost, 0), (double)MAX_ELEMENTS);
-    return tiling;
-}
-
-/* The registry */
 
 static bool is_named(const op_entry *entry, const char *domain, const char *name)
 {
@@ -164,9 +77,8 @@ weft_error *custom_register(const weft_op *op)
 const op_entry *custom_find(const char *domain, const char *name, int opset)
 {
     const op_entry *newest = NULL;
-    for (const registered_op *registered_op = entries; registered_op && domain;
-         registered_op = registered_op->next) {
-        const op_entry *entry = &registered_op->entry;
+    for (const registered_op *each = entries; each && domain; each = each->next) {
+        const op_entry *entry = &each->entry;
         if (is_named(entry, domain, name) && entry->since <= opset &&
             (!newest || entry->since > newest->since))
             newest = entry;
@@ -176,9 +88,8 @@ const op_entry *custom_find(const char *domain, const char *name, int opset)
 
 const op_entry *custom_at(size_t index)
 {
-    for (const registered_op *registered_op = entries; registered_op;
-         registered_op = registered_op->next)
+    for (const registered_op *each = entries; each; each = each->next)
         if (index-- == 0)
-            return &registered_op->entry;
+            return &each->entry;
     return NULL;
 }

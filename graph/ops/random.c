@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "graph/ops/support.h"
-#include "graph/program/program.h"
 
 static node *word(graph *graph, uint64_t value)
 {

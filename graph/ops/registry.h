@@ -73,6 +73,9 @@ const op_entry *op_at(size_t index);
 /* Fails when two rows serve one op in one opset. */
 weft_error *op_registry_check(void);
 
+/* A run's key is an int64 vector that each run sets, and from which random ops draw. */
+enum { RUN_KEY_NUMBER, RUN_KEY_SEED, RUN_KEY_LENGTH };
+
 struct lowering {
     graph *graph;
     const weft_node *source;

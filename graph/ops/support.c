@@ -284,14 +284,6 @@ node *int_vector(graph *graph, const int64_t *items, size_t count)
     return emit_constant(graph, WEFT_INT64, SHAPE((int64_t)count), items);
 }
 
-node *extend_rank(node *x, int rank)
-{
-    weft_shape shape = x->shape;
-    while (shape.rank < rank)
-        shape.dims[shape.rank++] = 1;
-    return emit_reshape(x, &shape);
-}
-
 node *merge_axes_from(node *x, int first)
 {
     weft_shape shape = x->shape;

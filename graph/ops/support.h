@@ -97,8 +97,6 @@ node *op_random(lowering *op, weft_dtype dtype, const weft_shape *shape);
 /* A scalar of x's type. */
 node *scalar_like(const node *x, double value);
 node *int_vector(graph *graph, const int64_t *items, size_t count);
-/* `x` with axes of length 1 at its end, up to this rank. */
-node *extend_rank(node *x, int rank);
 /* `x` with the axes from `first` on merged into one. */
 node *merge_axes_from(node *x, int first);
 /* `x` if it is real, and otherwise as float64. */

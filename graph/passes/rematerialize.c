@@ -7,9 +7,6 @@ enum {
      * reader needs a pass for it. */
     MOST_COST_FOR_MAP = 12,
     MOST_COST = 2,
-    /* The functions up to this cost are sums, products and choices, which every device rounds
-     * alike. Each device has its own quotients, roots and transcendental functions. */
-    MOST_PORTABLE_COST = 2,
     DEEPEST = 32
 };
 
@@ -26,13 +23,6 @@ typedef struct pass {
     graph *into;
     note *notes; /* by id */
 } pass;
-
-bool recompute_keeps_bits(const node *x)
-{
-    return x->kind == NODE_MAP &&
-           (!x->graph->settings.has_accelerators ||
-            scalar_table[x->parameters->function].cost <= MOST_PORTABLE_COST);
-}
 
 static note *note_of(const pass *pass, const node *x)
 {
@@ -106,7 +96,7 @@ static bool choose(const pass *pass, node *const *nodes, size_t count)
         const node *x = nodes[i];
         note *note = &pass->notes[x->id];
         bool is_wanted = note->has_distant_map || note->has_distant_other;
-        if (recompute_keeps_bits(x) && is_large(x) && !note->is_kept)
+        if (node_is_reproducible_map(x) && is_large(x) && !note->is_kept)
             note->cost = cost_from_kept(pass, x);
         if (note->has_distant_other && note->cost > MOST_COST)
             note->cost = 0;
@@ -128,7 +118,7 @@ static node *compute_again(const pass *pass, const node *x, int depth)
     for (int i = 0; i < x->input_count; i++)
         inputs[i] = compute_again(pass, x->inputs[i], depth + 1);
     node draft = *x;
-    node_parameters second = {.is_recomputed = true};
+    node_parameters second = {.is_rematerialized = true};
     if (x->kind == NODE_MAP) {
         second.function = x->parameters->function;
         draft.parameters = &second;

@@ -9,9 +9,6 @@
 
 #include "graph/ir/function.h"
 
-/* Whether x is a map that gives the same bits wherever it may run. */
-bool recompute_keeps_bits(const node *x);
-
 /* Builds the function anew in the empty graph `into`, under that graph's guard, and returns its
  * outputs. Returns the function's own if nothing is worth computing again. */
 node *const *recompute_distant(const function *function, graph *into);

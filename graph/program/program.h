@@ -60,9 +60,6 @@ struct block {
     size_t output_count;
 };
 
-/* A run's key is an int64 vector that each run sets, and from which random ops draw. */
-enum { RUN_KEY_NUMBER, RUN_KEY_SEED, RUN_KEY_LENGTH };
-
 typedef struct program {
     arena arena;
     const weft_model *model;

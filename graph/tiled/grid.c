@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "graph/ir/formula.h"
-#include "graph/passes/rematerialize.h"
 
 enum {
     SHORTEST_TILE = 256,
@@ -211,7 +210,7 @@ static node *look_through(node *x, part part, int depth)
     if (x->kind == NODE_CONCAT)
         return part_of_concat(x, part, depth);
     /* The whole of x may be computed as well, and a comparison could tell the two apart. */
-    if (x->is_compared && !recompute_keeps_bits(x))
+    if (x->is_compared && !node_is_reproducible_map(x))
         return NULL;
     if (x->kind == NODE_MAP)
         return part_of_map(x, part, depth);
