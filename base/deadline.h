@@ -1,14 +1,20 @@
-/* Deadlines for pthread_cond_clockwait, on CLOCK_MONOTONIC. */
+/* The monotonic clock, and deadlines on it for pthread_cond_clockwait. */
 #pragma once
 
 #include <stdint.h>
 #include <time.h>
 
+enum { NANOSECONDS_PER_SECOND = 1000000000 };
+
+static inline int64_t clock_nanoseconds(void)
+{
+    struct timespec now = {0};
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * NANOSECONDS_PER_SECOND + now.tv_nsec;
+}
+
 static inline struct timespec deadline_after(int64_t nanoseconds)
 {
-    const int64_t second = 1000000000;
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    nanoseconds += now.tv_nsec;
-    return (struct timespec){now.tv_sec + nanoseconds / second, nanoseconds % second};
+    int64_t end = clock_nanoseconds() + nanoseconds;
+    return (struct timespec){end / NANOSECONDS_PER_SECOND, end % NANOSECONDS_PER_SECOND};
 }

@@ -9,6 +9,7 @@ libcore_la_SOURCES += \
 	graph/builder/numpy.c \
 	graph/builder/widen.c \
 	graph/export/export.c \
+	graph/export/exporter.c \
 	graph/export/forms.c \
 	graph/export/linalg_forms.c \
 	graph/export/listing.c \
@@ -16,13 +17,13 @@ libcore_la_SOURCES += \
 	graph/export/reverse.c \
 	graph/export/scalar_forms.c \
 	graph/export/trace.c \
-	graph/export/trace_op.c \
 	graph/export/write.c \
 	graph/ir/axes.c \
 	graph/ir/emit_compute.c \
 	graph/ir/emit_custom.c \
 	graph/ir/emit_leaf.c \
 	graph/ir/emit_linalg.c \
+	graph/ir/emit_node.c \
 	graph/ir/emit_sparse.c \
 	graph/ir/emit_view.c \
 	graph/ir/emit_window.c \
@@ -43,6 +44,7 @@ libcore_la_SOURCES += \
 	graph/program/liveness.c \
 	graph/program/lower.c \
 	graph/program/program.c \
+	graph/program/resolver.c \
 	graph/program/upgrade_scan.c \
 	graph/tiled/grid.c \
 	graph/tiled/qr.c \

@@ -1,8 +1,9 @@
-/* From a model to messages. Each starts as a copy of the one that it was read from, if any, so that
- * the fields that weft does not understand are kept. */
+#include "onnx/compose.h"
+
 #include <string.h>
 
-#include "onnx/message.h"
+#include "onnx/sparse.h"
+#include "onnx/tensor.h"
 
 enum { FIRST_IR_WITH_PLAIN_INITIALIZERS = 4 };
 

@@ -1,5 +1,5 @@
-/* Tensors whose bytes lie in other files. A model must not be able to name a file elsewhere on the
- * machine, whose contents it could then give out as its result. */
+#include "onnx/external.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "base/files/foreign.h"
-#include "onnx/message.h"
+#include "onnx/tensor.h"
 
 static const char *find_entry(const Onnx__Tensor *tensor, const char *key)
 {
@@ -35,18 +35,12 @@ static weft_error *read_size(const Onnx__Tensor *tensor, const char *key, uint64
     return NULL;
 }
 
-/* With its closing slash; 0 for a path without one. */
-static size_t folder_length(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? (size_t)(slash - path) + 1 : 0;
-}
-
 /* The real path of `name` in the folder of `path`. False, with errno set, when there is none. */
 static bool resolve_beside(const char *path, const char *name, char real[PATH_MAX])
 {
     char joined[PATH_MAX];
-    int length = snprintf(joined, sizeof joined, "%.*s%s", (int)folder_length(path), path, name);
+    int length =
+        snprintf(joined, sizeof joined, "%.*s%s", (int)path_folder_length(path), path, name);
     errno = ENAMETOOLONG;
     return length >= 0 && length < PATH_MAX && realpath(joined, real);
 }
@@ -67,8 +61,8 @@ static bool is_below(const char *path, const char *folder)
 
 static bool is_beside(const char *path, const char *other)
 {
-    size_t length = folder_length(path);
-    return length == folder_length(other) && strncmp(path, other, length) == 0;
+    size_t length = path_folder_length(path);
+    return length == path_folder_length(other) && strncmp(path, other, length) == 0;
 }
 
 static bool is_in_data_folder(const onnx_source *source, const char *real)
@@ -100,7 +94,7 @@ static weft_error *locate(const weft_model *model, const char *location, char re
                      "data file '%s' is not inside the model's folder, but a link into %.*s; allow "
                      "that folder with --data-folder (weft.Model's data_folders in Python, "
                      "weft_model_load_with in C)",
-                     location, (int)folder_length(real), real);
+                     location, (int)path_folder_length(real), real);
 }
 
 static weft_error *map_once(weft_model *model, const char *location, const data_file **mapped)

@@ -5,6 +5,8 @@
 
 #include "base/files/foreign.h"
 #include "base/files/mapping.h"
+#include "onnx/external.h"
+#include "onnx/skeleton.h"
 
 const int32_t attribute_numbers[ATTRIBUTE_OTHER] = {
     [ATTRIBUTE_FLOAT] = 1, [ATTRIBUTE_INT] = 2,    [ATTRIBUTE_STRING] = 3, [ATTRIBUTE_TENSOR] = 4,
@@ -157,13 +159,8 @@ static weft_error *copy_contents(const file_view *contents, file_view *copy)
     return NULL;
 }
 
-weft_error *message_read(weft_model *model, const ProtobufCMessageDescriptor *type)
-{
-    return message_read_from(model, type, NULL, NULL);
-}
-
-weft_error *message_read_from(weft_model *model, const ProtobufCMessageDescriptor *type,
-                              const file_view *contents, const char *const *data_folders)
+weft_error *message_read(weft_model *model, const ProtobufCMessageDescriptor *type,
+                         const file_view *contents, const char *const *data_folders)
 {
     onnx_source *source = arena_alloc(&model->arena, 1, sizeof *source);
     if (!source)

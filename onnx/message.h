@@ -17,6 +17,11 @@ enum { LOCATION_EXTERNAL = 1, SPARSE_ATTRIBUTE_NUMBER = 11 };
 /* The format's number for each attribute_kind below ATTRIBUTE_OTHER. */
 extern const int32_t attribute_numbers[ATTRIBUTE_OTHER];
 
+/* Stands in a skeleton for any `raw` field that is at least as long as this is. */
+typedef struct raw_reference {
+    uint64_t offset, size;
+} raw_reference;
+
 typedef struct data_file {
     file_view view;
     const char *path; /* the real one */
@@ -33,12 +38,11 @@ typedef struct onnx_source {
     bool data_was_read; /* a file system refused to map one of them */
 } onnx_source;
 
-/* Reads the file at the model's path, as one message of this type, into the model's arena, and sets
- * the model's source. Errors start with the path. */
-weft_error *message_read(weft_model *model, const ProtobufCMessageDescriptor *type);
-/* The same from a copy of `contents`, unless that is NULL. */
-weft_error *message_read_from(weft_model *model, const ProtobufCMessageDescriptor *type,
-                              const file_view *contents, const char *const *data_folders);
+/* Reads one message of this type into the model's arena, and sets the model's source. It comes from
+ * a copy of `contents` or, if that is NULL, from the file at the model's path. Errors start with
+ * the path. */
+weft_error *message_read(weft_model *model, const ProtobufCMessageDescriptor *type,
+                         const file_view *contents, const char *const *data_folders);
 
 typedef weft_error *tensor_visitor(void *context, Onnx__Tensor *tensor);
 
@@ -54,47 +58,3 @@ static inline const char *text_or_empty(const char *text)
 {
     return text ? text : "";
 }
-
-/* skeleton.c */
-
-/* Stands in a skeleton for any `raw` field that is at least as long as this is. */
-typedef struct raw_reference {
-    uint64_t offset, size;
-} raw_reference;
-
-typedef struct skeleton {
-    unsigned char *bytes; /* for the caller to free, also after an error */
-    size_t size, capacity;
-} skeleton;
-
-/* Copies a file without its weights, and checks that protobuf-c can safely unpack the copy. */
-weft_error *skeleton_make(const file_view *file, const ProtobufCMessageDescriptor *type,
-                          skeleton *skeleton);
-
-/* compose.c */
-
-/* Messages that share strings, arrays and other messages with the model. NULL when out of memory.
- */
-Onnx__Model *compose_model(arena *arena, const weft_model *model);
-Onnx__Tensor *compose_tensor(arena *arena, const model_tensor *tensor);
-
-/* external.c */
-
-/* Maps the data file that a tensor names, and points the tensor's `raw` into it. */
-weft_error *external_attach(weft_model *model, Onnx__Tensor *tensor);
-
-/* tensor.c */
-
-/* The bytes that a tensor takes in a file; 0 for a type that weft lacks. */
-size_t tensor_packed_size(weft_dtype dtype, const weft_shape *shape);
-weft_error *tensor_read_shape(const Onnx__Tensor *message, weft_shape *shape);
-weft_error *tensor_read(weft_model *model, const Onnx__Tensor *message, model_tensor **tensor);
-/* False when out of memory. */
-bool tensor_compose_elements(arena *arena, const model_tensor *tensor, Onnx__Tensor *message);
-
-/* sparse.c */
-
-weft_error *sparse_read(weft_model *model, const Onnx__SparseTensor *message,
-                        model_tensor **tensor);
-/* NULL when out of memory. */
-Onnx__SparseTensor *sparse_compose(arena *arena, const model_tensor *tensor);

@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "graph/ops/registry.h"
-#include "onnx/message.h"
+#include "onnx/sparse.h"
+#include "onnx/tensor.h"
 
 enum { FIRST_IR_WITH_OPSETS = 3 };
 
@@ -349,7 +350,7 @@ static weft_error *load(const char *path, const file_view *contents,
         return *path ? error_context(error_no_memory(), "%s", path) : error_no_memory();
     }
     loaded->path = kept_path;
-    weft_error *error = message_read_from(loaded, &onnx__model__descriptor, contents, data_folders);
+    weft_error *error = message_read(loaded, &onnx__model__descriptor, contents, data_folders);
     if (!error)
         error = model_context(read_model(loaded), loaded);
     if (!error)

@@ -1,8 +1,6 @@
-/* The pass over the wire format that comes before protobuf-c, which would recurse without a limit
- * and copy every weight. */
-#include <string.h>
+#include "onnx/skeleton.h"
 
-#include "onnx/message.h"
+#include <string.h>
 
 /* A body is three messages deep: a graph, in an attribute, in a node. Types nest a little too. */
 enum { MAX_DEPTH = 3 * MAX_NESTING + 32 };
@@ -12,16 +10,16 @@ enum { MAX_FIELDS = 32 * MAX_NODES };
 
 enum { TENSOR_DTYPE = 2, TENSOR_FLOATS = 4, TENSOR_RAW = 9, TENSOR_DOUBLES = 10 };
 
-typedef struct span {
+typedef struct wire_bytes {
     const unsigned char *next, *end;
-} span;
+} wire_bytes;
 
 typedef struct field {
     const unsigned char *start, *after_key;
     uint64_t number;
     unsigned wire_type;
     uint64_t integer;
-    span content; /* the field ends where this does */
+    wire_bytes content; /* the field ends where this does */
 } field;
 
 typedef struct copier {
@@ -30,12 +28,12 @@ typedef struct copier {
     size_t field_count, node_count;
 } copier;
 
-static size_t span_size(span span)
+static size_t span_size(wire_bytes span)
 {
     return (size_t)(span.end - span.next);
 }
 
-static bool read_varint(span *span, uint64_t *value)
+static bool read_varint(wire_bytes *span, uint64_t *value)
 {
     *value = 0;
     for (int shift = 0; shift < 64 && span->next < span->end; shift += 7) {
@@ -54,7 +52,7 @@ static void write_varint(unsigned char *bytes, size_t width, uint64_t value)
         bytes[i] = (unsigned char)((value & 0x7f) | (i + 1 < width ? 0x80 : 0));
 }
 
-static bool read_field(span *message, field *field)
+static bool read_field(wire_bytes *message, field *field)
 {
     uint64_t key = 0;
     *field = (struct field){.start = message->next};
@@ -75,7 +73,7 @@ static bool read_field(span *message, field *field)
         return false;
     if (size > span_size(*message))
         return false;
-    field->content = (span){message->next, message->next + size};
+    field->content = (wire_bytes){message->next, message->next + size};
     message->next += size;
     return true;
 }
@@ -91,26 +89,26 @@ static weft_error *append(skeleton *skeleton, const void *bytes, size_t size)
 
 /* The field of a tensor that can be used where it lies. Besides `raw`, that is a list of floats or
  * doubles in one packed piece, which has the same bytes. */
-static uint64_t field_in_place(span tensor)
+static uint64_t field_in_place(wire_bytes tensor)
 {
     uint64_t dtype = 0;
     uint64_t number = 0;
-    size_t pieces = 0;
+    size_t runs = 0;
     for (field field; read_field(&tensor, &field);) {
         if (field.number == TENSOR_DTYPE)
             dtype = field.integer;
         if (field.number == TENSOR_FLOATS || field.number == TENSOR_DOUBLES ||
             field.number == TENSOR_RAW) {
             number = field.number;
-            pieces++;
+            runs++;
         }
     }
     bool fits = (dtype == WEFT_FLOAT32 && number == TENSOR_FLOATS) ||
                 (dtype == WEFT_FLOAT64 && number == TENSOR_DOUBLES);
-    return fits && pieces == 1 ? number : TENSOR_RAW;
+    return fits && runs == 1 ? number : TENSOR_RAW;
 }
 
-static weft_error *append_reference(const copier *copier, span content)
+static weft_error *append_reference(const copier *copier, wire_bytes content)
 {
     const unsigned char header[] = {TENSOR_RAW << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED,
                                     sizeof(raw_reference)};
@@ -125,7 +123,7 @@ static weft_error *refuse(const copier *copier, const field *field, const char *
                      field->start - copier->file->bytes, fault);
 }
 
-static weft_error *copy_message(copier *copier, span message,
+static weft_error *copy_message(copier *copier, wire_bytes message,
                                 const ProtobufCMessageDescriptor *type, int depth);
 
 static weft_error *copy_submessage(copier *copier, const field *field,
@@ -145,7 +143,7 @@ static weft_error *copy_submessage(copier *copier, const field *field,
     return NULL;
 }
 
-static weft_error *copy_message(copier *copier, span message,
+static weft_error *copy_message(copier *copier, wire_bytes message,
                                 const ProtobufCMessageDescriptor *type, int depth)
 {
     uint64_t in_place = type == &onnx__tensor__descriptor ? field_in_place(message) : 0;
@@ -187,5 +185,5 @@ weft_error *skeleton_make(const file_view *file, const ProtobufCMessageDescripto
     if (file->size == 0)
         return error_new(WEFT_INVALID, "not an ONNX file: it is empty");
     copier copier = {file, skeleton};
-    return copy_message(&copier, (span){file->bytes, file->bytes + file->size}, type, 0);
+    return copy_message(&copier, (wire_bytes){file->bytes, file->bytes + file->size}, type, 0);
 }

@@ -1,8 +1,10 @@
-/* Sparse tensors, whose indices a file gives either as row-major places or as coordinates. */
+#include "onnx/sparse.h"
+
 #include <inttypes.h>
 
 #include "base/dtype.h"
-#include "onnx/message.h"
+#include "onnx/compose.h"
+#include "onnx/tensor.h"
 
 /* -1 for an index that lies outside the shape. */
 static int64_t place_of(const model_tensor *indices, int64_t entry, const weft_shape *shape)

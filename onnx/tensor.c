@@ -1,11 +1,11 @@
-/* A tensor's elements, from and to whichever field of its message holds them. */
+#include "onnx/tensor.h"
+
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
 
 #include "base/dtype.h"
 #include "base/strings.h"
-#include "onnx/message.h"
 
 typedef struct element_list {
     weft_dtype dtype;

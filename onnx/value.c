@@ -1,8 +1,8 @@
 #include "onnx/value.h"
 
-#include "base/files/draft.h"
 #include "base/strings.h"
-#include "onnx/message.h"
+#include "onnx/compose.h"
+#include "onnx/tensor.h"
 
 /* What a sequence or an optional says that it holds. */
 enum { HOLDS_TENSORS = 1, HOLDS_SEQUENCES = 3 };
@@ -65,10 +65,11 @@ weft_error *onnx_read_value(const char *path, const weft_port *port, weft_tensor
     if (!holder)
         return error_context(error_no_memory(), "%s", path);
     holder->path = path;
-    weft_error *error =
-        message_read(holder, port && port->is_optional   ? &onnx__optional__descriptor
-                             : port && port->is_sequence ? &onnx__sequence__descriptor
-                                                         : &onnx__tensor__descriptor);
+    const ProtobufCMessageDescriptor *type = port && port->is_optional ? &onnx__optional__descriptor
+                                             : port && port->is_sequence
+                                                 ? &onnx__sequence__descriptor
+                                                 : &onnx__tensor__descriptor;
+    weft_error *error = message_read(holder, type, NULL, NULL);
     if (!error)
         error = model_context(read_root(holder, value), holder);
     if (!error)

@@ -6,7 +6,7 @@
 
 #include "base/files/draft.h"
 #include "base/files/mapping.h"
-#include "onnx/message.h"
+#include "onnx/compose.h"
 
 enum {
     BUFFER_SIZE = 1 << 16,
@@ -17,7 +17,7 @@ enum {
 /* The data goes first, so that the model never appears without it. */
 enum { DATA_FILE, MODEL_FILE, FILE_COUNT };
 
-typedef struct writer {
+typedef struct model_writer {
     ProtobufCBuffer stream; /* first, since protobuf-c passes its address back */
     unsigned char *buffer;
     size_t buffered;
@@ -28,14 +28,15 @@ typedef struct writer {
     const char *data_path; /* NULL for a pipe or a device, which has nothing beside it */
     size_t data_size;
     bool too_large;
-} writer;
+} model_writer;
 
-static weft_error *no_memory(const writer *writer)
+static weft_error *no_memory(const model_writer *writer)
 {
     return error_context(error_no_memory(), "%s", writer->drafts[MODEL_FILE].path);
 }
 
-static bool add_entry(writer *writer, Onnx__Tensor *tensor, const char *key, const char *value)
+static bool add_entry(model_writer *writer, Onnx__Tensor *tensor, const char *key,
+                      const char *value)
 {
     Onnx__Pair *pair = arena_alloc(&writer->arena, 1, sizeof *pair);
     if (!pair)
@@ -47,14 +48,14 @@ static bool add_entry(writer *writer, Onnx__Tensor *tensor, const char *key, con
     return pair->value != NULL;
 }
 
-static bool add_size(writer *writer, Onnx__Tensor *tensor, const char *key, size_t size)
+static bool add_size(model_writer *writer, Onnx__Tensor *tensor, const char *key, size_t size)
 {
     char digits[24];
     (void)snprintf(digits, sizeof digits, "%zu", size);
     return add_entry(writer, tensor, key, digits);
 }
 
-static weft_error *move_to_data_file(writer *writer, Onnx__Tensor *tensor)
+static weft_error *move_to_data_file(model_writer *writer, Onnx__Tensor *tensor)
 {
     static const char padding[MEMORY_ALIGNMENT];
     file_draft *draft = &writer->drafts[DATA_FILE];
@@ -65,13 +66,11 @@ static weft_error *move_to_data_file(writer *writer, Onnx__Tensor *tensor)
     TRY(file_draft_write(draft, tensor->raw.data, tensor->raw.len));
     writer->data_size = offset + tensor->raw.len;
 
-    const char *slash = strrchr(writer->data_path, '/');
     tensor->has_raw = false;
     tensor->has_location = true;
     tensor->location = LOCATION_EXTERNAL;
     tensor->external = arena_alloc(&writer->arena, 3, sizeof(Onnx__Pair *));
-    if (!tensor->external ||
-        !add_entry(writer, tensor, "location", slash ? slash + 1 : writer->data_path) ||
+    if (!tensor->external || !add_entry(writer, tensor, "location", basename(writer->data_path)) ||
         !add_size(writer, tensor, "offset", offset) ||
         !add_size(writer, tensor, "length", tensor->raw.len))
         return no_memory(writer);
@@ -80,7 +79,7 @@ static weft_error *move_to_data_file(writer *writer, Onnx__Tensor *tensor)
 
 static weft_error *place_tensor(void *context, Onnx__Tensor *tensor)
 {
-    writer *writer = context;
+    model_writer *writer = context;
     bool was_external = tensor->location == LOCATION_EXTERNAL;
     tensor->has_location = tensor->has_location && !was_external;
     tensor->n_external = 0;
@@ -88,7 +87,7 @@ static weft_error *place_tensor(void *context, Onnx__Tensor *tensor)
     return moves && tensor->raw.len && writer->data_path ? move_to_data_file(writer, tensor) : NULL;
 }
 
-static void write_through(writer *writer, const void *bytes, size_t size)
+static void write_through(model_writer *writer, const void *bytes, size_t size)
 {
     if (!writer->stream_error)
         writer->stream_error = file_draft_write(&writer->drafts[MODEL_FILE], bytes, size);
@@ -96,7 +95,7 @@ static void write_through(writer *writer, const void *bytes, size_t size)
 
 static void stream_append(ProtobufCBuffer *stream, size_t size, const uint8_t *bytes)
 {
-    writer *writer = (struct writer *)stream;
+    model_writer *writer = (struct model_writer *)stream;
     if (size > BUFFER_SIZE - writer->buffered) {
         write_through(writer, writer->buffer, writer->buffered);
         writer->buffered = 0;
@@ -111,14 +110,13 @@ static void stream_append(ProtobufCBuffer *stream, size_t size, const uint8_t *b
 
 /* The data of a model that is a link goes beside the file that the link leads to. But a reader
  * looks beside the link first, so a file of that name there is the one to replace. */
-static bool choose_data_path(writer *writer)
+static bool choose_data_path(model_writer *writer)
 {
     const char *path = writer->drafts[MODEL_FILE].path, *target = writer->drafts[MODEL_FILE].target;
     if (!target)
         return true;
-    int folder_length = (int)(basename(path) - path);
-    writer->data_path =
-        arena_format(&writer->arena, "%.*s%s.data", folder_length, path, basename(target));
+    writer->data_path = arena_format(&writer->arena, "%.*s%s.data", (int)path_folder_length(path),
+                                     path, basename(target));
     if (writer->data_path && access(writer->data_path, F_OK))
         writer->data_path = arena_format(&writer->arena, "%s.data", target);
     return writer->data_path != NULL;
@@ -130,7 +128,7 @@ static weft_error *check_source(void *context, Onnx__Tensor *tensor)
     return mapping_check(tensor->raw.data);
 }
 
-static weft_error *write_files(writer *writer, const weft_model *model, const char *path,
+static weft_error *write_files(model_writer *writer, const weft_model *model, const char *path,
                                size_t limit)
 {
     TRY(file_draft_open(&writer->drafts[MODEL_FILE], path));
@@ -157,7 +155,7 @@ weft_error *onnx_write_model_within(const weft_model *model, const char *path, s
 {
     TRY(error_context(model_error(model), "%s", path));
     TRY(weft_model_check_files(model));
-    writer writer = {.stream.append = stream_append};
+    model_writer writer = {.stream.append = stream_append};
     weft_error *error = write_files(&writer, model, path, limit);
     for (size_t i = 0; i < FILE_COUNT; i++)
         file_draft_free(&writer.drafts[i]);

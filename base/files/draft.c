@@ -18,13 +18,6 @@
 
 enum { NAME_ATTEMPTS = 1000, MOST_LINKS = 40, LONGEST_ACL = 8192, SENT_BYTES = 1 << 30 };
 
-/* With its closing slash; 0 for a path without one. */
-static size_t folder_length(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? (size_t)(slash - path) + 1 : 0;
-}
-
 /* A new name in the folder of `path`. It is not made from the file's own, which may be as long as a
  * name can be. False, with errno set, if the path is too long. */
 static bool name_beside(const char *path, char beside[PATH_MAX])
@@ -32,7 +25,8 @@ static bool name_beside(const char *path, char beside[PATH_MAX])
     char name[DRAFT_NAME_SIZE];
     draft_name(name);
     errno = ENAMETOOLONG;
-    return snprintf(beside, PATH_MAX, "%.*s%s", (int)folder_length(path), path, name) < PATH_MAX;
+    return snprintf(beside, PATH_MAX, "%.*s%s", (int)path_folder_length(path), path, name) <
+           PATH_MAX;
 }
 
 static char *copy_of(const char *text)
@@ -64,7 +58,7 @@ static bool find_target(const char *path, char target[PATH_MAX])
         if (length <= 0)
             return true;
         next[length] = '\0';
-        size_t kept = *next == '/' ? 0 : folder_length(target);
+        size_t kept = *next == '/' ? 0 : path_folder_length(target);
         if (is_descriptor_link(target) || kept + (size_t)length >= PATH_MAX)
             return false;
         memcpy(target + kept, next, (size_t)length + 1);
@@ -99,7 +93,8 @@ static void inherit_access(int descriptor, const char *path)
 static weft_error *open_temporary(file_draft *draft)
 {
     char name[PATH_MAX];
-    (void)snprintf(name, sizeof name, "%.*s.", (int)folder_length(draft->target), draft->target);
+    (void)snprintf(name, sizeof name, "%.*s.", (int)path_folder_length(draft->target),
+                   draft->target);
     leftovers_remove(name);
     mode_t mode = access(draft->target, F_OK) ? DEFFILEMODE : S_IRUSR | S_IWUSR;
     for (int attempt = 0; attempt < NAME_ATTEMPTS && name_beside(draft->target, name); attempt++) {

@@ -33,6 +33,12 @@ weft_error *file_changed_error(const char *path)
     return error_new(WEFT_IO, "%s: the file was changed while it was in use", path);
 }
 
+size_t path_folder_length(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? (size_t)(slash - path) + 1 : 0;
+}
+
 bool file_versions_differ(const struct stat *a, const struct stat *b)
 {
     return a->st_size != b->st_size || a->st_mtim.tv_sec != b->st_mtim.tv_sec ||

@@ -9,6 +9,9 @@
 weft_error *file_error(const char *path, const char *action) __attribute__((returns_nonnull));
 
 weft_error *file_changed_error(const char *path) __attribute__((returns_nonnull));
+/* The length of the folder part of a path, with its closing slash; 0 if the path has no slash. */
+size_t path_folder_length(const char *path);
+
 /* Whether a file was written between two looks at it, or since one. */
 bool file_versions_differ(const struct stat *a, const struct stat *b);
 bool file_was_written(int descriptor, const struct stat *opened);

@@ -6,29 +6,22 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/deadline.h"
 #include "base/files/file.h"
 
 /* A writer waits for 45 seconds, by default. */
 enum { PART_BYTES = 4 << 20, LONGEST_SECONDS = 20 };
 
-static time_t seconds_now(void)
-{
-    struct timespec now = {0};
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec;
-}
-
 /* In parts, so that the copy is never resident as a whole. */
 static bool fill(char *copy, size_t size, int descriptor)
 {
-    time_t deadline = seconds_now() + LONGEST_SECONDS;
+    int64_t deadline = clock_nanoseconds() + (int64_t)LONGEST_SECONDS * NANOSECONDS_PER_SECOND;
     for (size_t done = 0; done < size;) {
         size_t part = size - done < PART_BYTES ? size - done : PART_BYTES;
         ssize_t count = pread(descriptor, copy + done, part, (off_t)done);
-        if (count <= 0 || seconds_now() > deadline)
+        if (count <= 0 || clock_nanoseconds() > deadline)
             return false;
         file_drop_pages(copy + done, (size_t)count);
         done += (size_t)count;

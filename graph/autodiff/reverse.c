@@ -26,17 +26,17 @@ bool *find_active_nodes(graph *graph, size_t first, node *const *variables, size
 }
 
 /* A term that is zero outside one range of one axis, as the adjoint of a slice is. */
-typedef struct band {
+typedef struct cotangent_band {
     node *term;
     int axis;
     int64_t start;
-} band;
+} cotangent_band;
 
 /* A cotangent that is being summed. Bands wait until all have come: added one by one, those of a
  * tensor that was cut into n parts would take n passes over all of it. */
 typedef struct cotangent_sum {
     node *total;
-    band *bands;
+    cotangent_band *bands;
     size_t band_count, band_capacity;
 } cotangent_sum;
 
@@ -65,15 +65,15 @@ static void accumulate(cotangent_sum *sum, node *term)
         add_now(sum, term);
         return;
     }
-    graph_require(term->graph, arena_reserve(&term->graph->arena, &sum->bands, &sum->band_capacity,
-                                             sum->band_count + 1, sizeof(band)));
-    sum->bands[sum->band_count++] = (band){term, axis, term->parameters->start[axis]};
+    graph_reserve(term->graph, &sum->bands, &sum->band_capacity, sum->band_count + 1,
+                  sizeof(cotangent_band));
+    sum->bands[sum->band_count++] = (cotangent_band){term, axis, term->parameters->start[axis]};
 }
 
 static int compare_bands(const void *left, const void *right)
 {
-    const band *a = left;
-    const band *b = right;
+    const cotangent_band *a = left;
+    const cotangent_band *b = right;
     if (a->axis != b->axis)
         return a->axis - b->axis;
     if (a->start != b->start)
@@ -81,31 +81,24 @@ static int compare_bands(const void *left, const void *right)
     return (a->term->id > b->term->id) - (a->term->id < b->term->id);
 }
 
-static node *zero_band(const node *whole, int axis, int64_t length)
-{
-    weft_shape shape = whole->shape;
-    shape.dims[axis] = length;
-    return emit_fill(whole->graph, whole->dtype, &shape, 0);
-}
-
 /* Adds sorted bands of one axis. Those that do not overlap are joined into one term. */
-static void add_bands(cotangent_sum *sum, const band *bands, size_t count)
+static void add_bands(cotangent_sum *sum, const cotangent_band *bands, size_t count)
 {
     node *first = bands->term;
     int axis = bands->axis;
     node **parts = graph_alloc(first->graph, 2 * count + 1, sizeof(node *));
     size_t part_count = 0;
     int64_t end = 0;
-    for (const band *next = bands; next < bands + count; next++) {
+    for (const cotangent_band *next = bands; next < bands + count; next++) {
         if (next->start < end) {
             add_now(sum, next->term);
             continue;
         }
-        parts[part_count++] = zero_band(first, axis, next->start - end);
+        parts[part_count++] = emit_fill_along(first, axis, next->start - end, 0);
         parts[part_count++] = next->term->inputs[0];
         end = next->start + next->term->inputs[0]->shape.dims[axis];
     }
-    parts[part_count] = zero_band(first, axis, first->shape.dims[axis] - end);
+    parts[part_count] = emit_fill_along(first, axis, first->shape.dims[axis] - end, 0);
     add_now(sum, part_count == 2 ? first : emit_concat(parts, part_count + 1, axis));
 }
 
@@ -113,7 +106,7 @@ static void add_bands(cotangent_sum *sum, const band *bands, size_t count)
 static node *finish_sum(cotangent_sum *sum)
 {
     if (sum->band_count)
-        qsort(sum->bands, sum->band_count, sizeof(band), compare_bands);
+        qsort(sum->bands, sum->band_count, sizeof(cotangent_band), compare_bands);
     for (size_t begin = 0, end = 0; begin < sum->band_count; begin = end) {
         while (end < sum->band_count && sum->bands[end].axis == sum->bands[begin].axis)
             end++;

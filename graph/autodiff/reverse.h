@@ -12,6 +12,12 @@ weft_error *gradient_check_type(weft_dtype dtype, const char *role);
 node **emit_gradients(graph *graph, node *const *outputs, node *const *cotangents,
                       size_t output_count, node *const *variables, size_t variable_count);
 
+/* Turns a gradient that may be NULL into a node. */
+static inline node *or_zeros(node *gradient, const node *like)
+{
+    return gradient ? gradient : emit_zeros_like(like);
+}
+
 /* One backward pass over a graph, while it runs. */
 typedef struct reverse_sweep reverse_sweep;
 

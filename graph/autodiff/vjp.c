@@ -6,41 +6,17 @@
 #include "graph/ir/emit_custom.h"
 #include "graph/ir/formula.h"
 
-static node *zeros_like(const node *x)
-{
-    return emit_fill(x->graph, x->dtype, &x->shape, 0);
-}
-
-static scalar_id function_of(const node *y)
-{
-    return (scalar_id)y->parameters->function;
-}
-
-static int axis_of(const node *y)
-{
-    return (int)y->parameters->axis;
-}
-
-/* 0, 1, ... along one axis of x's shape. */
-static node *positions_along(const node *x, int axis)
-{
-    node *positions = emit_iota(x->graph, x->shape.dims[axis]);
-    for (int i = axis + 1; i < x->shape.rank; i++)
-        positions = emit_insert_axis(positions, 1);
-    return emit_broadcast(positions, &x->shape);
-}
-
 static node *vjp_map(node *y, node *cotangent, int index)
 {
     node *arguments[FORMULA_ARGUMENTS] = {[MAX_ARITY] = y};
     for (int i = 0; i < y->input_count; i++)
         arguments[i] = y->inputs[i];
-    if (function_of(y) == SCALAR_CAST)
+    if (node_function(y) == SCALAR_CAST)
         return emit_cast(cotangent, y->inputs[0]->dtype);
-    if (function_of(y) == SCALAR_WHERE)
+    if (node_function(y) == SCALAR_WHERE)
         return FORMULA(index == 1 ? "where(a, b, 0)" : "where(a, 0, b)", arguments[0], cotangent);
 
-    const char *derivative = scalar_table[function_of(y)].derivatives[index];
+    const char *derivative = scalar_table[node_function(y)].derivatives[index];
     if (derivative[0] == '0' && !derivative[1])
         return NULL;
     node *slope = emit_formula(derivative, arguments);
@@ -91,7 +67,7 @@ static node *vjp_slice(node *y, node *cotangent, int index)
 
 static node *vjp_concat(node *y, node *cotangent, int index)
 {
-    int axis = axis_of(y);
+    int axis = node_axis(y);
     int64_t start = 0;
     for (int i = 0; i < index; i++)
         start += y->inputs[i]->shape.dims[axis];
@@ -105,20 +81,20 @@ static node *over_group(node *y, int index, scalar_id combine, const char *formu
 {
     node *first = FORMULA(formula, y->inputs[0], y);
     if (y->kind == NODE_REDUCE)
-        return emit_reduce(combine, first, (axis_set)y->parameters->axis);
+        return emit_reduce(combine, first, (axis_set)y->parameters->reduced_axes);
     node *places = y->inputs[1];
-    node *updates = FORMULA(formula, y->inputs[2], emit_gather(y, places, axis_of(y)));
-    node *combined = emit_scatter(combine, first, places, updates, axis_of(y));
-    return index ? emit_gather(combined, places, axis_of(y)) : combined;
+    node *updates = FORMULA(formula, y->inputs[2], emit_gather(y, places, node_axis(y)));
+    node *combined = emit_scatter(combine, first, places, updates, node_axis(y));
+    return index ? emit_gather(combined, places, node_axis(y)) : combined;
 }
 
 /* `result` and `cotangent` are those of each element's group. */
-static node *adjoint_group(node *y, node *result, node *cotangent, int index)
+static node *vjp_of_group(node *y, node *result, node *cotangent, int index)
 {
     node *x = y->inputs[index];
-    if (function_of(y) == SCALAR_ADD)
+    if (node_function(y) == SCALAR_ADD)
         return emit_broadcast(cotangent, &x->shape);
-    if (function_of(y) != SCALAR_MUL) {
+    if (node_function(y) != SCALAR_MUL) {
         /* Ties share equally. A NaN result came from the NaN members. */
         const char *wins = "1 * or(equal(a, b), not_equal(a, a))";
         return FORMULA("where(less(0, a), b / c, 0)", FORMULA(wins, x, result), cotangent,
@@ -141,35 +117,33 @@ static node *adjoint_group(node *y, node *result, node *cotangent, int index)
 
 static node *vjp_reduce(node *y, node *cotangent, int index)
 {
-    return adjoint_group(y, y, cotangent, index);
+    return vjp_of_group(y, y, cotangent, index);
 }
 
 static node *vjp_prefix(node *y, node *cotangent, int index)
 {
     (void)index;
-    int axis = axis_of(y);
-    int64_t length = y->shape.dims[axis];
-    node *sums = emit_prefix(emit_slice_axis(cotangent, axis, length - 1, -1, length), axis);
-    return emit_slice_axis(sums, axis, length - 1, -1, length);
+    int axis = node_axis(y);
+    return emit_reverse(emit_prefix(emit_reverse(cotangent, axis), axis), axis);
 }
 
 static node *vjp_gather(node *y, node *cotangent, int index)
 {
-    return emit_scatter(SCALAR_ADD, zeros_like(y->inputs[index]), y->inputs[1], cotangent,
-                        axis_of(y));
+    return emit_scatter(SCALAR_ADD, emit_zeros_like(y->inputs[index]), y->inputs[1], cotangent,
+                        node_axis(y));
 }
 
 static node *vjp_scatter(node *y, node *cotangent, int index)
 {
-    int axis = axis_of(y);
+    int axis = node_axis(y);
     node *places = y->inputs[1];
     node *own = index ? emit_gather(cotangent, places, axis) : cotangent;
-    if (function_of(y) != SCALAR_CAST)
-        return adjoint_group(y, index ? emit_gather(y, places, axis) : y, own, index);
+    if (node_function(y) != SCALAR_CAST)
+        return vjp_of_group(y, index ? emit_gather(y, places, axis) : y, own, index);
     if (!index)
-        return emit_scatter(SCALAR_CAST, cotangent, places, zeros_like(y->inputs[2]), axis);
+        return emit_scatter(SCALAR_CAST, cotangent, places, emit_zeros_like(y->inputs[2]), axis);
     /* Of the updates to one place, only the last counts. */
-    node *turns = positions_along(places, axis);
+    node *turns = emit_broadcast(places_along(places, axis), &places->shape);
     node *last = emit_scatter(SCALAR_CAST, emit_fill(y->graph, WEFT_INT64, &y->shape, 0), places,
                               turns, axis);
     return FORMULA("where(equal(b, c), a, 0)", own, emit_gather(last, places, axis), turns);
@@ -220,9 +194,9 @@ static node *first_winners(node *y, node *taps)
     one_image.dims[0] = one_image.dims[tap_axis] = 1;
     node *inside = emit_unfold(emit_fill(y->graph, dtype, &one_image, 1), &y->parameters->window,
                                y->shape.dims + 1);
-    node *ranks =
-        FORMULA("a * (c - b)", inside, emit_cast(positions_along(inside, tap_axis), dtype),
-                emit_real(y->graph, dtype, (double)taps->shape.dims[tap_axis]));
+    node *numbers = emit_broadcast(places_along(inside, tap_axis), &inside->shape);
+    node *ranks = FORMULA("a * (c - b)", inside, emit_cast(numbers, dtype),
+                          emit_real(y->graph, dtype, (double)taps->shape.dims[tap_axis]));
     node *wins = FORMULA("or(equal(a, b), not_equal(a, a))", taps, emit_insert_axis(y, tap_axis));
     node *claims = FORMULA("where(b, a, 0)", ranks, wins);
     return emit_binary(SCALAR_EQUAL, claims, emit_reduce(SCALAR_MAX, claims, 1U << tap_axis));
@@ -235,14 +209,14 @@ static node *vjp_pool(node *y, node *cotangent, int index)
     node *x = y->inputs[index];
     node *taps = emit_unfold(x, window, y->shape.dims + 1);
     node *spread = emit_broadcast(emit_insert_axis(cotangent, y->shape.rank - 1), &taps->shape);
-    if (function_of(y) == SCALAR_MAX)
+    if (node_function(y) == SCALAR_MAX)
         spread = FORMULA("where(b, a, 0)", spread, first_winners(y, taps));
     return emit_fold(spread, window, x->shape.dims + 1);
 }
 
 static node *sum_along(node *x, const node *y)
 {
-    return emit_reduce(SCALAR_ADD, x, 1U << axis_of(y));
+    return emit_reduce(SCALAR_ADD, x, 1U << node_axis(y));
 }
 
 static node *vjp_softmax(node *y, node *cotangent, int index)
@@ -257,7 +231,7 @@ static node *vjp_softmax(node *y, node *cotangent, int index)
 static node *mean_along(node *x, const node *y)
 {
     return FORMULA("a / b", sum_along(x, y),
-                   emit_real(y->graph, y->dtype, (double)y->shape.dims[axis_of(y)]));
+                   emit_real(y->graph, y->dtype, (double)y->shape.dims[node_axis(y)]));
 }
 
 static node *vjp_normalize(node *y, node *cotangent, int index)

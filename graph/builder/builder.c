@@ -7,18 +7,6 @@
 #include "base/strings.h"
 #include "graph/ops/registry.h"
 
-/* False if there is an error, which the model keeps if it is the first. */
-static bool succeeded(weft_model *model, weft_error *error)
-{
-    if (!error)
-        return true;
-    if (model->error)
-        weft_error_free(error);
-    else
-        model->error = error;
-    return false;
-}
-
 static weft_error *copy_text(weft_model *model, const char *text, const char **copy)
 {
     if (!text)
@@ -151,13 +139,13 @@ static weft_error *add_port(weft_graph *graph, const char *name, weft_dtype dtyp
 void weft_graph_input(weft_graph *graph, const char *name, weft_dtype dtype, const char *shape)
 {
     if (graph)
-        succeeded(graph->model, add_port(graph, name, dtype, shape, model_add_input));
+        model_keep_error(graph->model, add_port(graph, name, dtype, shape, model_add_input));
 }
 
 void weft_graph_output(weft_graph *graph, const char *name, weft_dtype dtype, const char *shape)
 {
     if (graph)
-        succeeded(graph->model, add_port(graph, name, dtype, shape, model_add_output));
+        model_keep_error(graph->model, add_port(graph, name, dtype, shape, model_add_output));
 }
 
 static weft_error *add_constant(weft_graph *graph, const char *name, const weft_tensor *tensor)
@@ -171,7 +159,7 @@ static weft_error *add_constant(weft_graph *graph, const char *name, const weft_
 void weft_graph_constant(weft_graph *graph, const char *name, const weft_tensor *tensor)
 {
     if (graph)
-        succeeded(graph->model, add_constant(graph, name, tensor));
+        model_keep_error(graph->model, add_constant(graph, name, tensor));
 }
 
 /* Nodes */
@@ -212,12 +200,12 @@ weft_node *weft_graph_node(weft_graph *graph, const char *op, const char *const 
     if (!graph)
         return NULL;
     weft_node *node = model_add_node(graph);
-    return succeeded(graph->model, fill_node(node, op, inputs, outputs)) ? node : NULL;
+    return model_keep_error(graph->model, fill_node(node, op, inputs, outputs)) ? NULL : node;
 }
 
 static bool node_succeeded(const weft_node *node, weft_error *error)
 {
-    return succeeded(node->graph->model, model_node_context(error, node));
+    return !model_keep_error(node->graph->model, model_node_context(error, node));
 }
 
 void weft_node_set_name(weft_node *node, const char *name)

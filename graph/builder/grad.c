@@ -1,5 +1,4 @@
 /* weft_grad: adds ONNX's Gradient node to a model, and makes its results the outputs. */
-#include <stdio.h>
 #include <string.h>
 
 #include "base/dtype.h"
@@ -140,14 +139,9 @@ static weft_error *survey(edit *edit)
 static const char *new_name(edit *edit, const char *name, const char *suffix)
 {
     do {
-        size_t size = strlen(name) + strlen(suffix) + 1;
-        char *longer = arena_alloc(&edit->model->arena, size, 1);
-        if (!longer)
-            return NULL;
-        (void)snprintf(longer, size, "%s%s", name, suffix);
-        name = longer;
-    } while (has_name(&edit->taken, name));
-    return add_name(&edit->taken, name) ? name : NULL;
+        name = arena_format(&edit->model->arena, "%s%s", name, suffix);
+    } while (name && has_name(&edit->taken, name));
+    return name && add_name(&edit->taken, name) ? name : NULL;
 }
 
 static weft_error *add_nodes(edit *edit)

@@ -1,9 +1,9 @@
-/* Goes through the main graph. A standard node is copied, and traced only for its shapes and so
- * that a gradient can read its results. Any other is written from its primitives. */
+#include "graph/export/export.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#include "graph/export/exporter.h"
+#include "graph/export/forms.h"
 
 /* The last opset in which an op changed such that an older node is invalid or means another thing.
  * "Reduce" stands for that family. Before FIRST_LISTED_OPSET most ops did. */
@@ -156,14 +156,14 @@ static void prune(exporter *exporter, weft_graph *graph)
 
 /* The main graph */
 
-typedef struct attempt {
+typedef struct trace_attempt {
     exporter *exporter;
     const statement *statement;
-} attempt;
+} trace_attempt;
 
 static void attempt_trace(void *context)
 {
-    const attempt *attempt = context;
+    const trace_attempt *attempt = context;
     trace_statement(attempt->exporter, attempt->statement);
 }
 
@@ -171,13 +171,10 @@ static void attempt_trace(void *context)
 static const char *try_to_trace(exporter *exporter, const statement *statement)
 {
     graph *graph = exporter->graph;
-    for (size_t i = 0; i < statement->input_count + statement->capture_count; i++) {
-        size_t read = i < statement->input_count ? statement->inputs[i]
-                                                 : statement->captures[i - statement->input_count];
-        if (exporter->unsized[read])
-            return exporter->unsized[read];
-    }
-    weft_error *error = graph_guard(graph, attempt_trace, &(attempt){exporter, statement});
+    for (size_t i = 0; i < statement_read_count(statement); i++)
+        if (exporter->unsized[statement_read_at(statement, i)])
+            return exporter->unsized[statement_read_at(statement, i)];
+    weft_error *error = graph_guard(graph, attempt_trace, &(trace_attempt){exporter, statement});
     graph->origin = NULL;
     if (!error || weft_error_code(error) != WEFT_UNSUPPORTED) {
         graph_check(graph, error);

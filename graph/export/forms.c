@@ -1,14 +1,7 @@
-/* Each kind of node in standard ONNX ops. A form writes an op, or else
- * other primitives that compute the same. */
+#include "graph/export/forms.h"
+
 #include <math.h>
 #include <string.h>
-
-#include "graph/export/exporter.h"
-
-static scalar_id function_of(const node *x)
-{
-    return (scalar_id)x->parameters->function;
-}
 
 /* Writes `op` on the first `count` inputs of x, then on `extra` unless that is NULL. */
 static weft_node *write_on_inputs(exporter *exporter, const char *op, const node *x, int count,
@@ -52,9 +45,9 @@ static const char *write_map(exporter *exporter, node *x)
         arguments[0] = x->inputs[0];
     weft_node *written = write_on_inputs(exporter, form.op, &(node){x->graph, .inputs = arguments},
                                          x->input_count, NULL);
-    if (function_of(x) == SCALAR_CAST)
+    if (node_function(x) == SCALAR_CAST)
         weft_node_set_int(written, "to", x->dtype);
-    if (function_of(x) == SCALAR_FMOD)
+    if (node_function(x) == SCALAR_FMOD)
         weft_node_set_int(written, "fmod", 1);
     return written->outputs[0];
 }
@@ -125,27 +118,20 @@ static const char *write_sequence(exporter *exporter, node *x)
     return written->outputs[0];
 }
 
-static node *filled(const node *x, int axis, int64_t length, double value)
-{
-    weft_shape shape = x->shape;
-    shape.dims[axis] = length;
-    return emit_fill(x->graph, x->dtype, &shape, value);
-}
-
 /* Takes `places` along an axis, on which the place after the last holds `padding`. */
 static node *take_padded(node *x, int axis, node *places, double padding)
 {
-    return emit_take(emit_concat((node *[]){x, filled(x, axis, 1, padding)}, 2, axis), places,
-                     axis);
+    return emit_take(emit_concat((node *[]){x, emit_fill_along(x, axis, 1, padding)}, 2, axis),
+                     places, axis);
 }
 
 static node *embed_axis(node *x, int axis, int64_t start, int64_t step, int64_t length)
 {
     int64_t count = x->shape.dims[axis];
     if (step == 1)
-        return emit_concat(
-            (node *[]){filled(x, axis, start, 0), x, filled(x, axis, length - start - count, 0)}, 3,
-            axis);
+        return emit_concat((node *[]){emit_fill_along(x, axis, start, 0), x,
+                                      emit_fill_along(x, axis, length - start - count, 0)},
+                           3, axis);
     int64_t *places = graph_alloc(x->graph, (size_t)length, sizeof *places);
     for (int64_t i = 0; i < length; i++)
         places[i] = count;
@@ -184,16 +170,17 @@ static node *widened(node *x)
 
 static const char *write_reduce(exporter *exporter, node *x)
 {
-    axis_set set = (axis_set)x->parameters->axis;
+    axis_set set = (axis_set)x->parameters->reduced_axes;
     if (is_narrow(x))
         return write_value(
-            exporter, emit_cast(emit_reduce(function_of(x), widened(x->inputs[0]), set), x->dtype));
+            exporter,
+            emit_cast(emit_reduce(node_function(x), widened(x->inputs[0]), set), x->dtype));
     int64_t axes[MAX_RANK] = {0};
     int count = 0;
     for (int axis = 0; axis < x->shape.rank; axis++)
         if (set >> axis & 1)
             axes[count++] = axis;
-    return write_on_inputs(exporter, reductions[function_of(x)][0], x, 1,
+    return write_on_inputs(exporter, reductions[node_function(x)][0], x, 1,
                            write_ints(exporter, axes, count))
         ->outputs[0];
 }
@@ -201,14 +188,14 @@ static const char *write_reduce(exporter *exporter, node *x)
 static const char *write_argreduce(exporter *exporter, node *x)
 {
     weft_node *written =
-        write_on_inputs(exporter, function_of(x) == SCALAR_MIN ? "ArgMin" : "ArgMax", x, 1, NULL);
+        write_on_inputs(exporter, node_function(x) == SCALAR_MIN ? "ArgMin" : "ArgMax", x, 1, NULL);
     weft_node_set_int(written, "select_last_index", x->parameters->picks_last);
     return with_axis(written, x);
 }
 
 static const char *write_prefix(exporter *exporter, node *x)
 {
-    int axis = (int)x->parameters->axis;
+    int axis = node_axis(x);
     if (is_narrow(x))
         return write_value(exporter, emit_cast(emit_prefix(widened(x->inputs[0]), axis), x->dtype));
     const char *name = write_value(exporter, emit_integer(x->graph, WEFT_INT64, axis));
@@ -223,7 +210,7 @@ static const char *write_sort(exporter *exporter, node *x)
     weft_node *written = weft_graph_node(exporter->scope, "TopK", WEFT_NAMES(values, count),
                                          WEFT_NAMES(sorted, places));
     graph_require(exporter->graph, written);
-    weft_node_set_int(written, "largest", function_of(x) == SCALAR_MAX);
+    weft_node_set_int(written, "largest", node_function(x) == SCALAR_MAX);
     with_axis(written, x);
     return places;
 }
@@ -243,7 +230,7 @@ static const char *write_gather(exporter *exporter, node *x)
 static const char *write_scatter(exporter *exporter, node *x)
 {
     weft_node *written = write_on_inputs(exporter, "ScatterElements", x, 3, NULL);
-    weft_node_set_string(written, "reduction", reductions[function_of(x)][1]);
+    weft_node_set_string(written, "reduction", reductions[node_function(x)][1]);
     return with_axis(written, x);
 }
 
@@ -333,9 +320,9 @@ static const char *write_unfold(exporter *exporter, node *x)
 
 static const char *write_pool(exporter *exporter, node *x)
 {
-    node *taps = taps_of(x, function_of(x) == SCALAR_MAX ? -INFINITY : 0);
+    node *taps = taps_of(x, node_function(x) == SCALAR_MAX ? -INFINITY : 0);
     return write_value(exporter,
-                       emit_reshape(emit_reduce(function_of(x), taps, 1U << 1), &x->shape));
+                       emit_reshape(emit_reduce(node_function(x), taps, 1U << 1), &x->shape));
 }
 
 static const char *write_fold(exporter *exporter, node *x)
@@ -343,7 +330,7 @@ static const char *write_fold(exporter *exporter, node *x)
     node *taps = as_pixels(x->inputs[0]);
     int64_t pixels = shape_span(&x->shape, 1, x->shape.rank - 1);
     node *places = tap_places(x->graph, &x->parameters->window, &x->shape, &x->inputs[0]->shape);
-    node *sums = emit_scatter(SCALAR_ADD, filled(taps, 1, pixels + 1, 0),
+    node *sums = emit_scatter(SCALAR_ADD, emit_fill_along(taps, 1, pixels + 1, 0),
                               emit_broadcast(emit_insert_axis(places, 1), &taps->shape), taps, 1);
     return write_value(exporter, emit_reshape(emit_slice_axis(sums, 1, 0, 1, pixels), &x->shape));
 }
@@ -428,7 +415,7 @@ static standard_form *const forms[NODE_KIND_COUNT] = {
 standard_form *form_of(const node *x)
 {
     bool is_map = x->kind == NODE_MAP;
-    if (is_map && function_of(x) == SCALAR_SCRAMBLE)
+    if (is_map && node_function(x) == SCALAR_SCRAMBLE)
         graph_fail(x->graph, WEFT_UNSUPPORTED,
                    "standard ops cannot draw the same random numbers again: draw them with a node "
                    "of the main graph that does not depend on what is differentiated");

@@ -1,7 +1,7 @@
 /* Linear algebra in standard ONNX ops, which have none of it but Det. Each factorisation or solve
  * is the textbook's loop over columns, as a Loop that carries the whole matrix and masks the part
  * that is done. That is correct in any runtime, and fast in none. */
-#include "graph/export/exporter.h"
+#include "graph/export/forms.h"
 #include "graph/ir/emit_linalg.h"
 
 static int row_axis(const node *x)
@@ -32,12 +32,6 @@ static node *row_at(node *x, node *k)
 static node *column_at(node *x, node *k)
 {
     return emit_take(x, emit_reshape(k, SHAPE(1)), column_axis(x));
-}
-
-/* Row i of the result is row order[i] of x. */
-static node *rows_in_order(node *x, node *order)
-{
-    return emit_gather(x, emit_broadcast(order, &x->shape), row_axis(x));
 }
 
 static node *side_by_side(node *left, node *right)
@@ -134,7 +128,7 @@ static node *elimination_step(node *a, node *k, node *unused)
     node *n = emit_integer(a->graph, WEFT_INT64, columns_of(a) - 2);
     node *sizes = FORMULA("where(less(b, c), -1, abs(a))", column_at(a, k), i, k);
     node *best = emit_argreduce(SCALAR_MAX, sizes, row_axis(a), false);
-    a = rows_in_order(a, FORMULA("where(equal(a, b), c, where(equal(a, c), b, a))", i, k, best));
+    a = emit_take_rows(a, FORMULA("where(equal(a, b), c, where(equal(a, c), b, a))", i, k, best));
     a = FORMULA("where(and(less(b, c), not_equal(d, e)), -a, a)", a, n, j, best, k);
 
     node *column = column_at(a, k);
@@ -158,12 +152,12 @@ const char *write_solve(exporter *exporter, node *x)
     node *lu = x->inputs[1], *b = x->inputs[2], *factors = emit_columns(lu, 0, rows_of(lu));
     node *order = emit_cast(emit_columns(lu, rows_of(lu), 1), WEFT_INT64);
     if (!x->parameters->is_transposed) {
-        b = substituted(exporter, factors, rows_in_order(b, order), SOLVE_UNIT);
+        b = substituted(exporter, factors, emit_take_rows(b, order), SOLVE_UNIT);
         return write_value(exporter, substituted(exporter, factors, b, SOLVE_UPPER));
     }
     b = substituted(exporter, emit_flip(factors), b, 0);
     b = substituted(exporter, emit_flip(factors), b, SOLVE_UPPER | SOLVE_UNIT);
-    return write_value(exporter, rows_in_order(b, emit_sort(order, row_axis(b), false)));
+    return write_value(exporter, emit_take_rows(b, emit_sort(order, row_axis(b), false)));
 }
 
 const char *write_determinant(exporter *exporter, node *x)

@@ -4,16 +4,16 @@
 
 #include "graph/export/exporter.h"
 
-typedef struct listing {
+typedef struct graph_listing {
     exporter exporter;
     weft_report *report;
     void *context;
     size_t *numbers; /* by node, from 1; 0 until it is listed */
     size_t last_number;
     char line[512];
-} listing;
+} graph_listing;
 
-static void PRINTF_LIKE(2) say(listing *listing, const char *format, ...)
+static void PRINTF_LIKE(2) say(graph_listing *listing, const char *format, ...)
 {
     size_t used = strlen(listing->line);
     va_list arguments;
@@ -22,19 +22,19 @@ static void PRINTF_LIKE(2) say(listing *listing, const char *format, ...)
     va_end(arguments);
 }
 
-static void end_line(listing *listing)
+static void end_line(graph_listing *listing)
 {
     listing->report(listing->line, listing->context);
     listing->line[0] = '\0';
 }
 
-static void say_nodes(listing *listing, node *const *nodes, size_t count)
+static void say_nodes(graph_listing *listing, node *const *nodes, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         say(listing, " %%%zu", listing->numbers[nodes[i]->id]);
 }
 
-static void list_node(listing *listing, const node *x, int indent, const char *name)
+static void list_node(graph_listing *listing, const node *x, int indent, const char *name)
 {
     const region *region = region_of(&listing->exporter, x);
     listing->numbers[x->id] = ++listing->last_number;
@@ -54,9 +54,9 @@ static void list_node(listing *listing, const node *x, int indent, const char *n
 }
 
 /* Regions nest no deeper than MAX_NESTING. NOLINTBEGIN(misc-no-recursion) */
-static void list_nodes(listing *listing, const node_list *roots, int indent);
+static void list_nodes(graph_listing *listing, const node_list *roots, int indent);
 
-static void list_body(listing *listing, const region *region, bool is_second, int indent)
+static void list_body(graph_listing *listing, const region *region, bool is_second, int indent)
 {
     graph *graph = listing->exporter.graph;
     node_list given = {0};
@@ -70,7 +70,7 @@ static void list_body(listing *listing, const region *region, bool is_second, in
 }
 
 /* A region's bodies follow the first of its results to be listed. */
-static bool is_listed(const listing *listing, const region *region)
+static bool is_listed(const graph_listing *listing, const region *region)
 {
     bool found = false;
     EACH_PASSAGE (p, region->carried)
@@ -80,7 +80,7 @@ static bool is_listed(const listing *listing, const region *region)
     return found;
 }
 
-static void list_nodes(listing *listing, const node_list *roots, int indent)
+static void list_nodes(graph_listing *listing, const node_list *roots, int indent)
 {
     size_t count = 0;
     node **nodes =
@@ -102,7 +102,7 @@ static void list_nodes(listing *listing, const node_list *roots, int indent)
 
 static void list_program(void *context)
 {
-    listing *listing = context;
+    graph_listing *listing = context;
     exporter *exporter = &listing->exporter;
     const block *main = exporter->program->main;
     for (size_t i = 0; i < main->statement_count; i++)
@@ -122,7 +122,7 @@ static void list_program(void *context)
 
 weft_error *export_listing(const export_request *request, weft_report *report, void *context)
 {
-    listing listing = {{request}, report, context};
+    graph_listing listing = {{request}, report, context};
     weft_error *error = exporter_run(&listing.exporter, list_program, &listing);
     exporter_destroy(&listing.exporter);
     return model_context(error, request->model);

@@ -1,17 +1,16 @@
-/* Opaque nodes, and the regions that they are results of. */
+#include "graph/export/region.h"
+
 #include "graph/export/exporter.h"
 
 void node_list_add(graph *graph, node_list *list, node *x)
 {
-    graph_require(graph, arena_reserve(&graph->arena, &list->items, &list->capacity,
-                                       list->count + 1, sizeof(node *)));
+    graph_reserve(graph, &list->items, &list->capacity, list->count + 1, sizeof(node *));
     list->items[list->count++] = x;
 }
 
 void passages_add(graph *graph, passages *list, passage added)
 {
-    graph_require(graph, arena_reserve(&graph->arena, &list->items, &list->capacity,
-                                       list->count + 1, sizeof added));
+    graph_reserve(graph, &list->items, &list->capacity, list->count + 1, sizeof added);
     list->items[list->count++] = added;
 }
 
@@ -19,16 +18,16 @@ static node *opaque(exporter *exporter, region *region, weft_dtype dtype, const 
 {
     graph *graph = exporter->graph;
     size_t index = exporter->opaque_count++;
-    graph_require(graph,
-                  arena_reserve(&graph->arena, &exporter->regions, &exporter->opaque_capacity,
-                                index + 1, sizeof(struct region *)));
+    graph_reserve(graph, &exporter->regions, &exporter->opaque_capacity, index + 1,
+                  sizeof(struct region *));
     exporter->regions[index] = region;
-    return graph_add(graph, &(node){.kind = NODE_INPUT,
-                                    .dtype = dtype,
-                                    .shape = *shape,
-                                    .input_count = region ? (int)region->operands.count : 0,
-                                    .inputs = region ? region->operands.items : NULL,
-                                    .parameters = &(node_parameters){.axis = (int64_t)index}});
+    return graph_add(graph,
+                     &(node){.kind = NODE_INPUT,
+                             .dtype = dtype,
+                             .shape = *shape,
+                             .input_count = region ? (int)region->operands.count : 0,
+                             .inputs = region ? region->operands.items : NULL,
+                             .parameters = &(node_parameters){.input_index = (int64_t)index}});
 }
 
 node *opaque_input(exporter *exporter, weft_dtype dtype, const weft_shape *shape)
@@ -38,7 +37,7 @@ node *opaque_input(exporter *exporter, weft_dtype dtype, const weft_shape *shape
 
 region *region_of(const exporter *exporter, const node *x)
 {
-    return x->kind == NODE_INPUT ? exporter->regions[x->parameters->axis] : NULL;
+    return x->kind == NODE_INPUT ? exporter->regions[x->parameters->input_index] : NULL;
 }
 
 node *region_capture(exporter *exporter, region *region, node *outer)

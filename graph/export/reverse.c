@@ -1,17 +1,6 @@
-/* The gradient rules of regions, for the sweep of graph/autodiff/reverse.h.
- *
- * The adjoint of a branch is a branch, and that of a loop is a loop in the other direction. The
- * forward loop stacks just its carried values, and the backward body computes the rest again from
- * them. So an inner loop's stacks never leave a body, and may differ in length from one outer
- * iteration to the next. A backward body is made of the forward one's own nodes, whose opaque
- * inputs it binds anew. */
-#include "graph/autodiff/reverse.h"
-#include "graph/export/exporter.h"
+#include "graph/export/reverse.h"
 
-node *or_zeros(node *x, const node *like)
-{
-    return x ? x : emit_fill(like->graph, like->dtype, &like->shape, 0);
-}
+#include "graph/autodiff/reverse.h"
 
 /* The backward region of `forward`, while it is being made. */
 typedef struct mirror {
@@ -149,7 +138,7 @@ static void reverse_loop(mirror *mirror)
             node *total = opaque_input(exporter, x->dtype, &x->shape);
             passages_add(
                 x->graph, &backward->carried,
-                (passage){or_zeros(NULL, x), total, FORMULA("a + b", total, gradients[i])});
+                (passage){emit_zeros_like(x), total, FORMULA("a + b", total, gradients[i])});
         } else {
             passages_add(x->graph, &backward->emitted, (passage){.given = gradients[i]});
         }

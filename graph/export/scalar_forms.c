@@ -1,5 +1,5 @@
 /* Each scalar function as a standard ONNX op, or as a formula in those that are. */
-#include "graph/export/exporter.h"
+#include "graph/export/forms.h"
 
 /* The first form serves reals, and whatever has none of its own. */
 static const struct {

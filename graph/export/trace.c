@@ -1,6 +1,6 @@
 /* Statements with bodies, as regions. */
 #include "graph/autodiff/reverse.h"
-#include "graph/export/exporter.h"
+#include "graph/export/reverse.h"
 
 static node *tensor_value(exporter *exporter, size_t slot)
 {
@@ -190,7 +190,7 @@ static node *turn_axis(const statement *scan, node *x, bool is_input, size_t ind
         x = emit_move_axis(x, axis, 0);
     if (scan_setting(scan, x, is_input ? "scan_input_directions" : "scan_output_directions", index,
                      2))
-        x = emit_slice_axis(x, 0, x->shape.dims[0] - 1, -1, x->shape.dims[0]);
+        x = emit_reverse(x, 0);
     return is_input ? x : emit_move_axis(x, 0, axis);
 }
 

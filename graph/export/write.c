@@ -1,15 +1,15 @@
-/* Writes nodes of the primitive graph into the exported model, each once in a scope. */
+#include "graph/export/write.h"
+
 #include <stdio.h>
 
-#include "graph/export/exporter.h"
+#include "graph/export/forms.h"
 
 /* A gradient's copy of the forward pass reads variables. Seeing through them lets it share the
  * values of the nodes that were kept. */
 static digest key_of(exporter *exporter, const node *x)
 {
     graph *graph = exporter->graph;
-    graph_require(graph, arena_reserve(&graph->arena, &exporter->keys, &exporter->key_capacity,
-                                       x->id + 1, sizeof(digest)));
+    graph_reserve(graph, &exporter->keys, &exporter->key_capacity, x->id + 1, sizeof(digest));
     digest *keys = exporter->keys;
     for (; exporter->key_count <= x->id; exporter->key_count++) {
         const node *y = graph->nodes[exporter->key_count];
@@ -153,7 +153,7 @@ static void write_loop_body(exporter *exporter, const region *loop, const char *
             write_known(exporter, p->inner,
                         write_op(exporter, "Gather", WEFT_NAMES(rows, index))->outputs[0]);
         else /* the row is empty, or there is no iteration */
-            write_known(exporter, p->inner, write_value(exporter, or_zeros(NULL, p->inner)));
+            write_known(exporter, p->inner, write_value(exporter, emit_zeros_like(p->inner)));
     }
     add_output(exporter, loop->goes_on ? loop->goes_on : truth);
     EACH_PASSAGE (p, loop->carried)

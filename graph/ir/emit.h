@@ -10,8 +10,9 @@
 
 /* graph_add, after settling empty tensors and simplifying. The draft is taken to be valid. */
 node *emit_node(graph *graph, const node *draft);
-/* What --fast-math makes of a draft, or NULL. */
-node *rewrite_fast_math(const node *draft);
+/* Calls emit_node with a draft of these parts. `parameters` may be NULL. */
+node *emit_of_kind(node_kind kind, weft_dtype dtype, const weft_shape *shape, node *const *inputs,
+                   int input_count, const node_parameters *parameters);
 
 void emit_check_type(const node *x, dtype_set types);
 void emit_check_same_type(const node *a, const node *b);
@@ -28,6 +29,9 @@ node *emit_real(graph *graph, weft_dtype dtype, double value);
 node *emit_integer(graph *graph, weft_dtype dtype, int64_t value);
 /* One value in a given shape, which takes no memory. */
 node *emit_fill(graph *graph, weft_dtype dtype, const weft_shape *shape, double value);
+/* A fill with the type and shape of `like`, except that one axis has this length. */
+node *emit_fill_along(const node *like, int axis, int64_t length, double value);
+node *emit_zeros_like(const node *x);
 /* The int64 vector 0, 1, ..., count - 1. */
 node *emit_iota(graph *graph, int64_t count);
 /* The int64 values 0, 1, ... along one axis of x, in a shape that broadcasts against x. */
@@ -48,9 +52,11 @@ node *extend_rank(node *x, int rank);
 node *emit_remove_axes(node *x, axis_set axes);
 /* To exactly this shape, by NumPy's rule. */
 node *emit_broadcast(node *x, const weft_shape *shape);
-/* r[i] = x[start + i * step] along each axis. A step may be negative. */
+/* r[i] = x[start + i * step] along each axis. A step may be negative. `step` may be NULL for steps
+ * of 1, here and in emit_embed. */
 node *emit_slice(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
 node *emit_slice_axis(node *x, int axis, int64_t start, int64_t step, int64_t count);
+node *emit_reverse(node *x, int axis);
 /* The adjoint of a slice: zeros of this shape, with r[start + i * step] = x[i]. */
 node *emit_embed(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
 node *emit_concat(node *const *parts, size_t count, int axis);

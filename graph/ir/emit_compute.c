@@ -25,30 +25,25 @@ void emit_check_same_type(const node *a, const node *b)
 static node *emit_from(node_kind kind, node *x, weft_dtype dtype, const weft_shape *shape,
                        const node_parameters *parameters)
 {
-    return emit_node(x->graph, &(node){.kind = kind,
-                                       .dtype = dtype,
-                                       .shape = *shape,
-                                       .input_count = 1,
-                                       .inputs = &x,
-                                       .parameters = parameters});
+    return emit_of_kind(kind, dtype, shape, &x, 1, parameters);
 }
 
 node *emit_map(scalar_id function, node *const *arguments)
 {
-    const scalar_entry *row = &scalar_table[function];
+    const scalar_entry *entry = &scalar_table[function];
     graph *graph = arguments[0]->graph;
     int first_typed = function == SCALAR_WHERE;
     if (first_typed)
         emit_check_type(arguments[0], DTYPES_BOOL);
-    emit_check_type(arguments[first_typed], row->types);
+    emit_check_type(arguments[first_typed], entry->types);
 
     node *inputs[MAX_ARITY];
     node draft = {.kind = NODE_MAP,
-                  .dtype = row->gives_bool ? WEFT_BOOL : arguments[first_typed]->dtype,
-                  .input_count = row->arity,
+                  .dtype = entry->gives_bool ? WEFT_BOOL : arguments[first_typed]->dtype,
+                  .input_count = entry->arity,
                   .inputs = inputs,
                   .parameters = &(node_parameters){.function = function}};
-    for (int i = 0; i < row->arity && i < MAX_ARITY; i++) {
+    for (int i = 0; i < entry->arity && i < MAX_ARITY; i++) {
         if (i > first_typed)
             emit_check_same_type(arguments[first_typed], arguments[i]);
         if (!shape_broadcast(&draft.shape, &arguments[i]->shape, &draft.shape))
@@ -56,7 +51,7 @@ node *emit_map(scalar_id function, node *const *arguments)
                        "shapes do not broadcast: expected one that fits %s, got %s",
                        shape_text(&draft.shape).text, shape_text(&arguments[i]->shape).text);
     }
-    for (int i = 0; i < row->arity && i < MAX_ARITY; i++)
+    for (int i = 0; i < entry->arity && i < MAX_ARITY; i++)
         inputs[i] = emit_broadcast(arguments[i], &draft.shape);
     return emit_node(graph, &draft);
 }
@@ -104,10 +99,10 @@ node *emit_reduce(scalar_id combine, node *x, axis_set axes)
     node_parameters parameters = {.function = combine};
     for (int axis = 0; axis < shape.rank; axis++)
         if ((axes >> axis & 1) && shape.dims[axis] != 1) {
-            parameters.axis |= 1 << axis;
+            parameters.reduced_axes |= 1 << axis;
             shape.dims[axis] = 1;
         }
-    return parameters.axis ? emit_from(NODE_REDUCE, x, x->dtype, &shape, &parameters) : x;
+    return parameters.reduced_axes ? emit_from(NODE_REDUCE, x, x->dtype, &shape, &parameters) : x;
 }
 
 node *emit_argreduce(scalar_id combine, node *x, int axis, bool last)
@@ -164,12 +159,8 @@ static void check_index_shape(const node *x, const node *index, int axis)
 node *emit_gather(node *x, node *index, int axis)
 {
     check_index_shape(x, index, axis);
-    return emit_node(x->graph, &(node){.kind = NODE_GATHER,
-                                       .dtype = x->dtype,
-                                       .shape = index->shape,
-                                       .input_count = 2,
-                                       .inputs = (node *[]){x, as_index(index)},
-                                       .parameters = &(node_parameters){.axis = axis}});
+    return emit_of_kind(NODE_GATHER, x->dtype, &index->shape, (node *[]){x, as_index(index)}, 2,
+                        &(node_parameters){.axis = axis});
 }
 
 node *emit_take(node *x, node *index, int axis)
@@ -210,13 +201,9 @@ node *emit_scatter(scalar_id combine, node *base, node *index, node *update, int
     if (!node_count(base) && node_count(index))
         graph_fail(base->graph, WEFT_NUMERIC,
                    "every index is out of range for an axis of length 0");
-    return emit_node(base->graph,
-                     &(node){.kind = NODE_SCATTER,
-                             .dtype = base->dtype,
-                             .shape = base->shape,
-                             .input_count = 3,
-                             .inputs = (node *[]){base, as_index(index), update},
-                             .parameters = &(node_parameters){.function = combine, .axis = axis}});
+    return emit_of_kind(NODE_SCATTER, base->dtype, &base->shape,
+                        (node *[]){base, as_index(index), update}, 3,
+                        &(node_parameters){.function = combine, .axis = axis});
 }
 
 static weft_shape with_matrix(weft_shape batch, int64_t rows, int64_t columns)
@@ -236,13 +223,9 @@ static weft_shape batch_of(const node *matrices)
 /* For operands of equal batch axes. */
 static node *multiply(node *a, node *b)
 {
-    node draft = {.kind = NODE_MATMUL,
-                  .dtype = a->dtype,
-                  .shape = a->shape,
-                  .input_count = 2,
-                  .inputs = (node *[]){a, b}};
-    draft.shape.dims[a->shape.rank - 1] = b->shape.dims[b->shape.rank - 1];
-    return emit_node(a->graph, &draft);
+    weft_shape shape = a->shape;
+    shape.dims[shape.rank - 1] = b->shape.dims[b->shape.rank - 1];
+    return emit_of_kind(NODE_MATMUL, a->dtype, &shape, (node *[]){a, b}, 2, NULL);
 }
 
 node *emit_matmul(node *a, node *b)

@@ -5,10 +5,11 @@ enum { SMALL_CONSTANT_BYTES = 128 };
 
 node *emit_input(graph *graph, size_t index, weft_dtype dtype, const weft_shape *shape)
 {
-    return graph_add(graph, &(node){.kind = NODE_INPUT,
-                                    .dtype = dtype,
-                                    .shape = *shape,
-                                    .parameters = &(node_parameters){.axis = (int64_t)index}});
+    return graph_add(graph,
+                     &(node){.kind = NODE_INPUT,
+                             .dtype = dtype,
+                             .shape = *shape,
+                             .parameters = &(node_parameters){.input_index = (int64_t)index}});
 }
 
 static node constant_draft(graph *graph, weft_dtype dtype, const weft_shape *shape)
@@ -63,6 +64,18 @@ node *emit_integer(graph *graph, weft_dtype dtype, int64_t value)
 node *emit_fill(graph *graph, weft_dtype dtype, const weft_shape *shape, double value)
 {
     return emit_broadcast(emit_real(graph, dtype, value), shape);
+}
+
+node *emit_fill_along(const node *like, int axis, int64_t length, double value)
+{
+    weft_shape shape = like->shape;
+    shape.dims[axis] = length;
+    return emit_fill(like->graph, like->dtype, &shape, value);
+}
+
+node *emit_zeros_like(const node *x)
+{
+    return emit_fill(x->graph, x->dtype, &x->shape, 0);
 }
 
 node *emit_iota(graph *graph, int64_t count)

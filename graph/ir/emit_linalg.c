@@ -11,12 +11,8 @@ weft_shape matrix_shape(const node *x, int64_t rows, int64_t columns)
 node *emit_matrix_node(node_kind kind, node *const *inputs, int input_count, int64_t rows,
                        int64_t columns, node_parameters parameters)
 {
-    return emit_node(inputs[0]->graph, &(node){.kind = kind,
-                                               .dtype = inputs[0]->dtype,
-                                               .shape = matrix_shape(inputs[0], rows, columns),
-                                               .input_count = input_count,
-                                               .inputs = (node **)inputs,
-                                               .parameters = &parameters});
+    weft_shape shape = matrix_shape(inputs[0], rows, columns);
+    return emit_of_kind(kind, inputs[0]->dtype, &shape, inputs, input_count, &parameters);
 }
 
 static node *emit_of_one(node_kind kind, node *x, int64_t rows, int64_t columns)
@@ -37,6 +33,12 @@ node *emit_rows(node *x, int64_t first, int64_t count)
 node *emit_columns(node *x, int64_t first, int64_t count)
 {
     return emit_slice_axis(x, x->shape.rank - 1, first, 1, count);
+}
+
+node *emit_take_rows(node *x, node *order)
+{
+    weft_shape shape = matrix_shape(x, rows_of(order), columns_of(x));
+    return emit_gather(x, emit_broadcast(order, &shape), x->shape.rank - 2);
 }
 
 node *emit_band(node *x, int64_t lowest, int64_t highest)

@@ -28,6 +28,8 @@ node *emit_flip(node *x); /* the transpose of each matrix */
 node *emit_rows(node *x, int64_t first, int64_t count);
 node *emit_columns(node *x, int64_t first, int64_t count);
 
+/* Row i of the result is row order[i] of x, where `order` is a column of integers. */
+node *emit_take_rows(node *x, node *order);
 /* Keeps the elements with lowest <= column - row <= highest. The others are 0, and are not read. */
 node *emit_band(node *x, int64_t lowest, int64_t highest);
 node *emit_triangle(node *x, bool upper, bool with_diagonal);

@@ -5,13 +5,10 @@
 node *emit_sparse(node *values, node *places, const weft_shape *shape)
 {
     node *zeros = emit_fill(values->graph, values->dtype, SHAPE(shape_count(shape)), 0);
-    node draft = {.kind = NODE_SCATTER,
-                  .dtype = zeros->dtype,
-                  .shape = zeros->shape,
-                  .input_count = 3,
-                  .inputs = (node *[]){zeros, places, values},
-                  .parameters = &(node_parameters){.function = SCALAR_CAST, .is_sparse = true}};
-    return emit_reshape(emit_node(values->graph, &draft), shape);
+    node *flat =
+        emit_of_kind(NODE_SCATTER, zeros->dtype, &zeros->shape, (node *[]){zeros, places, values},
+                     3, &(node_parameters){.function = SCALAR_CAST, .is_sparse = true});
+    return emit_reshape(flat, shape);
 }
 
 typedef struct entries {

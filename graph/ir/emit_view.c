@@ -3,12 +3,7 @@
 static node *emit_view(node_kind kind, node *x, const weft_shape *shape,
                        const node_parameters *parameters)
 {
-    return emit_node(x->graph, &(node){.kind = kind,
-                                       .dtype = x->dtype,
-                                       .shape = *shape,
-                                       .input_count = 1,
-                                       .inputs = &x,
-                                       .parameters = parameters});
+    return emit_of_kind(kind, x->dtype, shape, &x, 1, parameters);
 }
 
 node *emit_reshape(node *x, const weft_shape *shape)
@@ -93,8 +88,8 @@ static node *emit_strided(node_kind kind, node *x, const int64_t *start, const i
     bool is_all = shape_equal(part, whole);
     for (int axis = 0; axis < shape->rank && shape_count(part); axis++) {
         parameters.start[axis] = start[axis];
-        parameters.step[axis] = part->dims[axis] == 1 ? 1 : step[axis];
-        __int128 last = start[axis] + (__int128)(part->dims[axis] - 1) * step[axis];
+        parameters.step[axis] = part->dims[axis] == 1 || !step ? 1 : step[axis];
+        __int128 last = start[axis] + (__int128)(part->dims[axis] - 1) * parameters.step[axis];
         if (!parameters.step[axis] || start[axis] < 0 || start[axis] >= whole->dims[axis] ||
             last < 0 || last >= whole->dims[axis])
             graph_fail(x->graph, WEFT_INVALID, "a slice of shape %s does not fit in %s",
@@ -127,20 +122,20 @@ node *emit_slice_axis(node *x, int axis, int64_t start, int64_t step, int64_t co
     return emit_slice(x, starts, steps, &shape);
 }
 
+node *emit_reverse(node *x, int axis)
+{
+    return emit_slice_axis(x, axis, x->shape.dims[axis] - 1, -1, x->shape.dims[axis]);
+}
+
 static node *concat_few(node **parts, size_t count, const node_parameters *parameters)
 {
     if (count == 1)
         return parts[0];
     int64_t axis = parameters->axis;
-    node draft = {.kind = NODE_CONCAT,
-                  .dtype = parts[0]->dtype,
-                  .shape = parts[0]->shape,
-                  .input_count = (int)count,
-                  .inputs = parts,
-                  .parameters = parameters};
+    weft_shape shape = parts[0]->shape;
     for (size_t i = 1; i < count; i++)
-        draft.shape.dims[axis] += parts[i]->shape.dims[axis];
-    return emit_node(parts[0]->graph, &draft);
+        shape.dims[axis] += parts[i]->shape.dims[axis];
+    return emit_of_kind(NODE_CONCAT, parts[0]->dtype, &shape, parts, (int)count, parameters);
 }
 
 static void check_joinable(const node *first, const node *part, int axis)

@@ -59,12 +59,8 @@ static int64_t channels_of(const node *x)
 static node *emit_windowed(node_kind kind, node *x, node *weights, weft_shape shape,
                            const node_parameters *parameters)
 {
-    return emit_node(x->graph, &(node){.kind = kind,
-                                       .dtype = x->dtype,
-                                       .shape = shape,
-                                       .input_count = weights ? 2 : 1,
-                                       .inputs = (node *[]){x, weights},
-                                       .parameters = parameters});
+    return emit_of_kind(kind, x->dtype, &shape, (node *[]){x, weights}, weights ? 2 : 1,
+                        parameters);
 }
 
 static void check_weights(const node *x, const node *weights, const window *window, int64_t groups)
@@ -163,8 +159,7 @@ static node *mirror_weights(node *weights, const window *window, int64_t groups)
     int64_t filters = weights->shape.dims[0] / groups, channels = channels_of(weights);
     int64_t taps = tap_count(weights->graph, window);
     node *grouped = emit_reshape(weights, SHAPE(groups, filters, taps, channels));
-    grouped =
-        emit_transpose(emit_slice_axis(grouped, 2, taps - 1, -1, taps), (int64_t[]){0, 3, 2, 1});
+    grouped = emit_transpose(emit_reverse(grouped, 2), (int64_t[]){0, 3, 2, 1});
     weft_shape shape = image_shape(groups * channels, window, window->size, filters);
     return emit_reshape(grouped, &shape);
 }

@@ -1,19 +1,20 @@
-/* The rewrites of --fast-math. Each is true of real numbers, and can change a floating result. */
+#include "graph/ir/fast_math.h"
+
 #include "graph/ir/formula.h"
 
 /* What an argument must be. It gives the formula its a or b: itself, or the x in it. */
-typedef struct pattern {
+typedef struct argument_pattern {
     enum { ANYTHING, THE_FIRST, NUMBER, CONSTANT_FLOAT32, COMPUTED, CALL_ON_X, ONE_PLUS_X } kind;
     double number;
     scalar_id function;
-} pattern;
+} argument_pattern;
 
 #define CALL(name) CALL_ON_X, .function = SCALAR_##name
 
 /* The first rule that fits applies. */
 static const struct rule {
     scalar_id function;
-    pattern arguments[2];
+    argument_pattern arguments[2];
     const char *formula;
 } rules[] = {
     {SCALAR_ADD, {{ANYTHING}, {NUMBER, 0}}, "a"},
@@ -43,7 +44,7 @@ static bool is_number(const node *x, double number)
 }
 
 /* Whether `*argument` fits. It is replaced by what the rule's formula takes from it. */
-static bool match(const pattern *pattern, node **argument, const node *first)
+static bool match(const argument_pattern *pattern, node **argument, const node *first)
 {
     node *x = *argument;
     switch (pattern->kind) {

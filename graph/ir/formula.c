@@ -69,11 +69,11 @@ static double parse_number(parser *parser)
 static node *parse_call(parser *parser, const char *name, size_t length)
 {
     for (scalar_id function = 0; function < SCALAR_CAST; function++) {
-        const scalar_entry *row = &scalar_table[function];
-        if (strncmp(row->name, name, length) != 0 || row->name[length])
+        const scalar_entry *entry = &scalar_table[function];
+        if (strncmp(entry->name, name, length) != 0 || entry->name[length])
             continue;
         node *arguments[MAX_ARITY] = {0};
-        for (int i = 0; i < row->arity; i++) {
+        for (int i = 0; i < entry->arity; i++) {
             expect(parser, i ? ',' : '(');
             arguments[i] = parse_sum(parser);
         }

@@ -31,10 +31,10 @@ static size_t place_of(node *const *nodes, size_t count, const node *wanted)
 }
 
 /* What a rewrite needs to know of a node's readers, which are not copied yet. */
-typedef struct usage {
+typedef struct node_usage {
     size_t readers;
     bool is_compared;
-} usage;
+} node_usage;
 
 static bool compares_reals(const node *x)
 {
@@ -48,13 +48,13 @@ static bool compares_reals(const node *x)
 }
 
 static void find_usage(node *const *nodes, size_t count, node *const *roots, size_t root_count,
-                       usage *usages)
+                       node_usage *usages)
 {
     for (size_t i = 0; i < root_count; i++)
         usages[place_of(nodes, count, roots[i])].readers += 2;
     for (size_t i = count; i-- > 0;)
         for (int j = 0; j < nodes[i]->input_count && !nodes[i]->data; j++) {
-            usage *input = &usages[place_of(nodes, i, nodes[i]->inputs[j])];
+            node_usage *input = &usages[place_of(nodes, i, nodes[i]->inputs[j])];
             input->readers++;
             input->is_compared |= usages[i].is_compared || compares_reals(nodes[i]);
         }
@@ -66,7 +66,7 @@ node **graph_copy(graph *into, node *const *roots, size_t root_count, const tabl
     size_t count = 0;
     node **originals = graph_ancestors(into, roots, root_count, replacements, &count);
     node **copies = graph_alloc(into, count, sizeof(node *));
-    usage *usages = graph_alloc(into, count, sizeof *usages);
+    node_usage *usages = graph_alloc(into, count, sizeof *usages);
     if (rewrite)
         find_usage(originals, count, roots, root_count, usages);
     for (size_t i = 0; i < count; i++) {

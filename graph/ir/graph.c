@@ -64,6 +64,11 @@ void *graph_alloc(graph *graph, size_t count, size_t size)
     return memory;
 }
 
+void graph_reserve(graph *graph, void *items, size_t *capacity, size_t count, size_t item_size)
+{
+    graph_require(graph, arena_reserve(&graph->arena, items, capacity, count, item_size));
+}
+
 static digest digest_draft(const node *draft)
 {
     int64_t head[MAX_RANK + 2] = {draft->kind, draft->dtype};
@@ -146,8 +151,7 @@ node **graph_ancestors(graph *owner, node *const *roots, size_t root_count, cons
     size_t next_count = root_count;
     *count = 0;
     for (size_t done = 0;; done++) {
-        graph_require(owner, arena_reserve(&owner->arena, &found, &capacity,
-                                           *count + next_count + 1, sizeof(node *)));
+        graph_reserve(owner, &found, &capacity, *count + next_count + 1, sizeof(node *));
         for (size_t i = 0; i < next_count; i++)
             if (next[i]->visit != visit) {
                 next[i]->visit = visit;

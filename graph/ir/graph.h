@@ -46,11 +46,16 @@ typedef enum determinant_kind {
 /* What a node computes, beyond its kind and its inputs. The struct has no padding, so that it can
  * be digested. The fields that a kind does not use are zero. */
 typedef struct node_parameters {
-    int64_t function;    /* a scalar_id: a map's function, or how to combine */
-    int64_t axis;        /* concat, gather, scatter; an axis_set for reduce; an input's index */
-    int64_t groups;      /* conv */
-    int64_t triangle;    /* substitute: SOLVE_UPPER and SOLVE_UNIT */
-    nan_check nan_check; /* copy */
+    int64_t function; /* a scalar_id: a map's function, or how elements are combined */
+    union {
+        int64_t axis;         /* concat, and the kinds that work along one axis, such as gather */
+        int64_t reduced_axes; /* reduce: an axis_set */
+        int64_t input_index;  /* input */
+        int64_t first_pivot;  /* panels: as in a step */
+    };
+    int64_t groups;               /* conv */
+    int64_t triangle;             /* substitute: SOLVE_UPPER and SOLVE_UNIT */
+    nan_check nan_check;          /* copy */
     determinant_kind determinant; /* determinant */
     bool picks_last;              /* argreduce: of equal elements, the last one wins */
     bool is_logarithm;            /* softmax */
@@ -59,13 +64,15 @@ typedef struct node_parameters {
     bool is_rematerialized; /* map: keeps a second computation apart from the first, equal node */
     bool is_transposed;     /* solve */
     bool hides, clears_nan; /* attention: as in a step */
-    double epsilon;         /* normalize; attention: the scale */
+    union {
+        double epsilon; /* normalize */
+        double scale;   /* attention */
+    };
     union {
         struct {
-            int64_t start[MAX_RANK], step[MAX_RANK]; /* slice, embed */
+            int64_t start[MAX_RANK], step[MAX_RANK]; /* slice, embed; band: its two bounds */
         };
         int64_t order[MAX_RANK]; /* transpose: the input's axis for each of the result's */
-        double hidden;           /* attention: as in a step */
         window window;
         custom_output custom;
     };
@@ -157,6 +164,8 @@ static inline void graph_require(graph *graph, bool allocated)
 
 /* Zeroed, and freed with the graph. */
 void *graph_alloc(graph *graph, size_t count, size_t size) __attribute__((returns_nonnull));
+/* Does arena_reserve in the graph's arena, and fails the graph if there is no memory. */
+void graph_reserve(graph *graph, void *items, size_t *capacity, size_t count, size_t item_size);
 
 /* The node that `draft` describes by its kind, type, shape, inputs and parameters (or NULL).
  * A constant's draft also has its data and its digest. */
@@ -198,6 +207,16 @@ static inline const node *node_behind_views(const node *x)
     while (node_is_view(x))
         x = x->inputs[0];
     return x;
+}
+
+static inline scalar_id node_function(const node *x)
+{
+    return (scalar_id)x->parameters->function;
+}
+
+static inline int node_axis(const node *x)
+{
+    return (int)x->parameters->axis;
 }
 
 static inline bool node_is_call(const node *x, scalar_id function)

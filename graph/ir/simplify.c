@@ -1,40 +1,6 @@
-/* What happens to a node on its way into the graph. Every rewrite here keeps the result, apart
- * from small whole powers, which round as products do. */
+#include "graph/ir/simplify.h"
+
 #include <math.h>
-
-#include "graph/ir/emit.h"
-
-static double identity_of(scalar_id combine)
-{
-    return combine == SCALAR_MUL   ? 1
-           : combine == SCALAR_MIN ? INFINITY
-           : combine == SCALAR_MAX ? -INFINITY
-                                   : 0;
-}
-
-/* A result that has elements, from an input that has none. */
-static node *from_nothing(graph *graph, const node *draft)
-{
-    if (draft->kind == NODE_SCATTER)
-        return draft->inputs[0];
-    if (draft->kind == NODE_GATHER)
-        graph_fail(graph, WEFT_NUMERIC, "every index is out of range for an axis of length 0");
-    if (draft->kind == NODE_ARGREDUCE)
-        graph_fail(graph, WEFT_INVALID, "an axis of length 0 has no least or greatest element");
-    bool combines = draft->kind == NODE_REDUCE || draft->kind == NODE_POOL;
-    double value = combines ? identity_of((scalar_id)draft->parameters->function) : 0;
-    /* No bool is below false, though -inf would convert to true. */
-    return emit_fill(graph, draft->dtype, &draft->shape,
-                     draft->dtype == WEFT_BOOL ? value > 0 : value);
-}
-
-static bool reads_nothing(const node *draft)
-{
-    for (int i = 0; i < draft->input_count && draft->kind != NODE_CUSTOM; i++)
-        if (node_count(draft->inputs[i]) == 0)
-            return true;
-    return false;
-}
 
 static bool is_all(const node *x, double wanted)
 {
@@ -55,7 +21,7 @@ static node *map_before_broadcast(const node *draft)
     }
     if (shape_equal(&common, &draft->shape))
         return NULL;
-    scalar_id function = (scalar_id)draft->parameters->function;
+    scalar_id function = node_function(draft);
     node *small =
         function == SCALAR_CAST ? emit_cast(sources[0], draft->dtype) : emit_map(function, sources);
     return emit_broadcast(small, &draft->shape);
@@ -63,7 +29,7 @@ static node *map_before_broadcast(const node *draft)
 
 static node *simplify_map(const node *draft)
 {
-    scalar_id function = (scalar_id)draft->parameters->function;
+    scalar_id function = node_function(draft);
     node *a = draft->inputs[0];
     node *b = draft->inputs[draft->input_count > 1];
     double value = 0;
@@ -93,7 +59,7 @@ static node *join_transposes(const node *draft)
     return emit_transpose(inner->inputs[0], order);
 }
 
-static node *simplify(const node *draft)
+node *rewrite_simplify(const node *draft)
 {
     if (draft->kind == NODE_MAP)
         return simplify_map(draft);
@@ -109,47 +75,4 @@ static node *simplify(const node *draft)
     default:
         return NULL;
     }
-}
-
-static bool only_moves(const node *draft)
-{
-    if (draft->kind == NODE_MAP || draft->kind == NODE_SCATTER)
-        return draft->parameters->function == SCALAR_CAST ||
-               draft->parameters->function == SCALAR_WHERE;
-    return draft->kind >= NODE_RESHAPE || draft->kind == NODE_COPY || draft->kind == NODE_CONCAT ||
-           draft->kind == NODE_EMBED || draft->kind == NODE_GATHER;
-}
-
-/* A node that computes on a storage type, done in float32. Whole ops are widened before they are
- * lowered, so this serves gradients and the ops that take any type. */
-static node *widen_computation(graph *graph, const node *draft)
-{
-    if (!draft->input_count || !dtype_in(draft->inputs[0]->dtype, DTYPES_STORAGE) ||
-        only_moves(draft))
-        return NULL;
-    emit_check_type(draft->inputs[0], DTYPES_ANY);
-    node wide = *draft;
-    wide.dtype = weft_dtype_wide(draft->dtype);
-    wide.inputs = graph_alloc(graph, (size_t)draft->input_count, sizeof(node *));
-    for (int i = 0; i < draft->input_count; i++)
-        wide.inputs[i] = emit_widen(draft->inputs[i]);
-    return emit_cast(emit_node(graph, &wide), draft->dtype);
-}
-
-node *emit_node(graph *graph, const node *draft)
-{
-    graph_check(graph, shape_check(&draft->shape));
-    for (int i = 0; i < draft->input_count; i++)
-        if (draft->inputs[i]->kind == NODE_SEQUENCE)
-            graph_fail(graph, WEFT_INVALID, "expected a tensor, got a sequence");
-    if (draft->kind < NODE_VARIABLE && node_count(draft) == 0)
-        return emit_constant(graph, draft->dtype, &draft->shape, "");
-    if (draft->kind < NODE_VARIABLE && reads_nothing(draft))
-        return from_nothing(graph, draft);
-    node *result = widen_computation(graph, draft);
-    if (!result && graph->settings.simplify)
-        result = simplify(draft);
-    if (!result && graph->settings.fast_math)
-        result = rewrite_fast_math(draft);
-    return result ? result : graph_add(graph, draft);
 }

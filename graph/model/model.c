@@ -205,6 +205,16 @@ weft_dtype model_attribute_type(const weft_node *node, const attribute *attribut
     return WEFT_UNDEFINED;
 }
 
+bool model_keep_error(weft_model *model, weft_error *error)
+{
+    bool failed = error != NULL;
+    if (model->error)
+        weft_error_free(error);
+    else
+        model->error = error;
+    return failed;
+}
+
 weft_error *model_error(const weft_model *model)
 {
     if (!model->error)

@@ -155,6 +155,9 @@ int model_opset(const weft_model *model, const char *domain);
 const attribute *model_attribute(const weft_node *node, const char *name);
 /* The type of the tensor that an attribute holds or asks for, or else WEFT_UNDEFINED. */
 weft_dtype model_attribute_type(const weft_node *node, const attribute *attribute);
+/* Takes a builder's error, or NULL, and keeps it if it is the first. Returns whether there was one.
+ */
+bool model_keep_error(weft_model *model, weft_error *error);
 /* A copy of the builder's first error, or NULL. */
 weft_error *model_error(const weft_model *model);
 /* Puts "node 'fc1' (MatMul)" in front of an error. A node with no name goes by its first output.

@@ -21,7 +21,6 @@ libcore_la_SOURCES += \
 	graph/ops/optimizer.c \
 	graph/ops/ordering.c \
 	graph/ops/packing.c \
-	graph/ops/pattern.c \
 	graph/ops/quantized.c \
 	graph/ops/random.c \
 	graph/ops/recurrent.c \
@@ -30,6 +29,7 @@ libcore_la_SOURCES += \
 	graph/ops/resize.c \
 	graph/ops/sampling.c \
 	graph/ops/sequences.c \
+	graph/ops/shuffle.c \
 	graph/ops/signal.c \
 	graph/ops/signature.c \
 	graph/ops/slicing.c \

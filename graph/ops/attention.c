@@ -67,18 +67,18 @@ static node *after_past(lowering *op, size_t index, node *x)
 }
 
 /* What the masks do to the scores, in shapes that broadcast to theirs. Each may be NULL. */
-typedef struct masks {
+typedef struct attention_masks {
     node *added;
     node *visible; /* bool */
     node *blind;   /* bool, with one key: the queries that see none */
-} masks;
+} attention_masks;
 
-static void hide_unless(masks *masks, node *visible)
+static void hide_unless(attention_masks *masks, node *visible)
 {
     masks->visible = masks->visible ? emit_binary(SCALAR_AND, masks->visible, visible) : visible;
 }
 
-static void read_given_mask(lowering *op, const node *scores, masks *masks)
+static void read_given_mask(lowering *op, const node *scores, attention_masks *masks)
 {
     node *mask = op->inputs[3];
     bool chooses = mask->dtype == WEFT_BOOL;
@@ -88,9 +88,8 @@ static void read_given_mask(lowering *op, const node *scores, masks *masks)
         mask = emit_cast(mask, scores->dtype);
     /* From opset 24 on, a mask that is too short hides the remaining keys. */
     if (op->opset >= 24 && last >= 0 && mask->shape.dims[last] < keys) {
-        weft_shape rest = mask->shape;
-        rest.dims[last] = keys - rest.dims[last];
-        node *hidden = emit_fill(op->graph, mask->dtype, &rest, chooses ? 0 : -INFINITY);
+        node *hidden =
+            emit_fill_along(mask, last, keys - mask->shape.dims[last], chooses ? 0 : -INFINITY);
         mask = emit_concat((node *[]){mask, hidden}, 2, last);
     }
     expect_broadcast(op, "attn_mask", mask, &scores->shape);
@@ -105,7 +104,7 @@ static int64_t read_window(lowering *op, const char *name)
     return min_int(size, MAX_ELEMENTS);
 }
 
-static node *blind_queries(const masks *masks)
+static node *blind_queries(const attention_masks *masks)
 {
     node *seen = masks->visible;
     if (masks->added)
@@ -118,10 +117,10 @@ static node *blind_queries(const masks *masks)
     return emit_binary(SCALAR_XOR, seen, scalar_like(seen, 1));
 }
 
-static masks read_masks(lowering *op, const node *scores, int64_t past_length)
+static attention_masks read_masks(lowering *op, const node *scores, int64_t past_length)
 {
     const int64_t *dims = scores->shape.dims;
-    masks masks = {0};
+    attention_masks masks = {0};
     if (op_optional(op, 3))
         read_given_mask(op, scores, &masks);
     node *keys = emit_iota(op->graph, dims[WIDTH]);
@@ -150,7 +149,7 @@ static masks read_masks(lowering *op, const node *scores, int64_t past_length)
     return masks;
 }
 
-static node *masked(node *scores, masks masks)
+static node *masked(node *scores, attention_masks masks)
 {
     scores = masks.added ? emit_binary(SCALAR_ADD, scores, masks.added) : scores;
     return masks.visible ? FORMULA("where(b, a, -inf)", scores, masks.visible) : scores;
@@ -159,7 +158,7 @@ static node *masked(node *scores, masks masks)
 /* A blind query is shown the first key, since a softmax over none would put NaN in every gradient.
  * Its result is cleared after the product with the values, where graph/passes/patterns.c does not
  * mind. */
-static masks with_sight(const node *scores, masks masks)
+static attention_masks with_sight(const node *scores, attention_masks masks)
 {
     if (masks.blind && masks.added)
         masks.added = FORMULA("where(b, 0, a)", masks.added, masks.blind);
@@ -169,7 +168,7 @@ static masks with_sight(const node *scores, masks masks)
     return masks;
 }
 
-static node *cleared(node *x, masks masks)
+static node *cleared(node *x, attention_masks masks)
 {
     return masks.blind ? FORMULA("where(b, 0, a)", x, masks.blind) : x;
 }
@@ -191,7 +190,7 @@ static void lower_attention(lowering *op)
     double cap = op_real(op, "softcap", 0);
     if (cap > 0)
         scores[CAPPED] = FORMULA("b * tanh(a / b)", scores[PRODUCT], scalar_like(query, cap));
-    masks masks =
+    attention_masks masks =
         read_masks(op, scores[CAPPED], key->shape.dims[TOKENS] - new_key->shape.dims[TOKENS]);
     scores[MASKED] = masked(scores[CAPPED], masks);
     bool widens = op_int(op, "softmax_precision", 0) == WEFT_FLOAT64;

@@ -18,7 +18,8 @@ weft_dtype op_type_attribute(lowering *op, const char *name, weft_dtype fallback
     return dtype;
 }
 
-node *held_to_range(node *x, weft_dtype dtype)
+/* Clips the real x to the finite values of an integer type or a narrow real. NaN stays. */
+static node *held_to_range(node *x, weft_dtype dtype)
 {
     return FORMULA("clip(a, b, c)", x, scalar_like(x, dtype_lowest(dtype)),
                    scalar_like(x, dtype_highest(dtype)));

@@ -5,7 +5,5 @@
 
 /* The type that an attribute names, or `fallback` where it is absent or 0. */
 weft_dtype op_type_attribute(lowering *op, const char *name, weft_dtype fallback);
-/* A real `x`, held to the finite values of an integer type or a narrow real. NaN stays. */
-node *held_to_range(node *x, weft_dtype dtype);
 /* Converts as Cast does, by the node's `saturate` and `round_mode`. */
 node *op_convert(lowering *op, node *x, weft_dtype dtype);

@@ -1,3 +1,5 @@
+#include "graph/ops/compose.h"
+
 #include "graph/ops/support.h"
 
 /* Each step of an unrolled op takes some nodes, and an empty tensor could ask for any number. */
@@ -33,16 +35,14 @@ node *nonzero_places(lowering *op, node *x)
 
 node *fit_axis(node *x, int axis, int64_t shift, int64_t length)
 {
-    int64_t start[MAX_RANK] = {0}, step[MAX_RANK];
-    for (int other = 0; other < MAX_RANK; other++)
-        step[other] = 1;
+    int64_t start[MAX_RANK] = {0};
     weft_shape shape = x->shape;
     shape.dims[axis] = length;
     start[axis] = max_int(shift, 0);
     int64_t kept = min_int(x->shape.dims[axis] + shift, length) - start[axis];
     if (kept <= 0)
         return emit_fill(x->graph, x->dtype, &shape, 0);
-    return emit_embed(emit_slice_axis(x, axis, start[axis] - shift, 1, kept), start, step, &shape);
+    return emit_embed(emit_slice_axis(x, axis, start[axis] - shift, 1, kept), start, NULL, &shape);
 }
 
 node *reverse_starts(node *x, int axis, node *lengths)
@@ -71,4 +71,45 @@ node **unstack(lowering *op, node *x, int axis)
     for (int64_t index = 0; index < length; index++)
         slices[index] = emit_remove_axes(emit_slice_axis(x, axis, index, 1, 1), 1U << axis);
     return slices;
+}
+
+node *scalar_like(const node *x, double value)
+{
+    return emit_real(x->graph, x->dtype, value);
+}
+
+node *int_vector(graph *graph, const int64_t *items, size_t count)
+{
+    return emit_constant(graph, WEFT_INT64, SHAPE((int64_t)count), items);
+}
+
+node *merge_axes_from(node *x, int first)
+{
+    weft_shape shape = x->shape;
+    shape.dims[first] = shape_span(&shape, first, shape.rank);
+    shape.rank = first + 1;
+    return emit_reshape(x, &shape);
+}
+
+node *as_real(node *x)
+{
+    return dtype_in(x->dtype, DTYPES_FLOATING) ? emit_widen(x) : emit_cast(x, WEFT_FLOAT64);
+}
+
+static int64_t reduced_count(const node *x, axis_set axes)
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (axes & 1U << axis)
+            count *= x->shape.dims[axis];
+    return count;
+}
+
+node *mean_over(node *x, axis_set axes)
+{
+    /* A narrow integer type holds neither the sum nor the count. */
+    bool narrow = dtype_in(x->dtype, DTYPES_INTEGER) && x->dtype != WEFT_UINT64;
+    node *sum = emit_reduce(SCALAR_ADD, narrow ? emit_cast(x, WEFT_INT64) : x, axes);
+    node *count = emit_integer(x->graph, sum->dtype, reduced_count(x, axes));
+    return emit_cast(emit_binary(SCALAR_DIV, sum, count), x->dtype);
 }

@@ -3,6 +3,16 @@
 
 #include "graph/ops/registry.h"
 
+/* A scalar of x's type. */
+node *scalar_like(const node *x, double value);
+node *int_vector(graph *graph, const int64_t *items, size_t count);
+/* `x` with the axes from `first` on merged into one. */
+node *merge_axes_from(node *x, int first);
+/* `x` if it is real, and otherwise as float64. */
+node *as_real(node *x);
+/* The axes stay, with length 1. */
+node *mean_over(node *x, axis_set axes);
+
 /* ONNX has channels second, and the window primitives have them last. These make views. */
 node *channels_last(node *x);
 node *channels_second(node *x);

@@ -167,13 +167,13 @@ static int by_score(const void *first, const void *second)
                                 : (a->box > b->box) - (a->box < b->box);
 }
 
-static candidate read_candidate(const suppression *job, int64_t box)
+static candidate read_candidate(const suppression *settings, int64_t box)
 {
-    candidate result = {box, job->scores[box]};
+    candidate result = {box, settings->scores[box]};
     for (int axis = 0; axis < 2; axis++) {
-        float a = job->boxes[4 * box + axis], b = job->boxes[4 * box + axis + 2];
-        result.low[axis] = job->centred ? a - b / 2 : fminf(a, b);
-        result.high[axis] = job->centred ? a + b / 2 : fmaxf(a, b);
+        float a = settings->boxes[4 * box + axis], b = settings->boxes[4 * box + axis + 2];
+        result.low[axis] = settings->centred ? a - b / 2 : fminf(a, b);
+        result.high[axis] = settings->centred ? a + b / 2 : fmaxf(a, b);
     }
     return result;
 }
@@ -190,16 +190,17 @@ static bool overlaps(const candidate *a, const candidate *b, float threshold)
 }
 
 /* For one class of one image. Leaves the chosen at the front of `list`, and returns their count. */
-static int64_t suppress(const suppression *job, candidate *list)
+static int64_t suppress(const suppression *settings, candidate *list)
 {
     int64_t count = 0, kept = 0;
-    for (int64_t box = 0; box < job->box_count; box++)
-        if (job->has_least_score ? job->scores[box] > job->least_score : !isnan(job->scores[box]))
-            list[count++] = read_candidate(job, box);
+    for (int64_t box = 0; box < settings->box_count; box++)
+        if (settings->has_least_score ? settings->scores[box] > settings->least_score
+                                      : !isnan(settings->scores[box]))
+            list[count++] = read_candidate(settings, box);
     qsort(list, (size_t)count, sizeof *list, by_score);
-    for (int64_t next = 0; next < count && kept < job->most; next++) {
+    for (int64_t next = 0; next < count && kept < settings->most; next++) {
         int64_t rival = 0;
-        while (rival < kept && !overlaps(&list[rival], &list[next], job->overlap))
+        while (rival < kept && !overlaps(&list[rival], &list[next], settings->overlap))
             rival++;
         if (rival == kept)
             list[kept++] = list[next];
@@ -220,22 +221,23 @@ static void lower_non_max_suppression(lowering *op)
     expect_dtype(op, "scores", scores, WEFT_FLOAT32);
     int64_t classes = scores->shape.dims[1], count = scores->shape.dims[2];
     expect_shape(op, "boxes", boxes, SHAPE(scores->shape.dims[0], count, 4));
-    suppression job = {.box_count = count,
-                       .centred = op_flag(op, "center_point_box", false),
-                       .has_least_score = op_optional(op, 4)};
-    job.most =
+    suppression settings = {.box_count = count,
+                            .centred = op_flag(op, "center_point_box", false),
+                            .has_least_score = op_optional(op, 4)};
+    settings.most =
         most ? clamp_int(op_single_value(op, most, "max_output_boxes_per_class"), 0, count) : 0;
-    job.overlap = read_threshold(op, 3, "iou_threshold");
-    job.least_score = read_threshold(op, 4, "score_threshold");
+    settings.overlap = read_threshold(op, 3, "iou_threshold");
+    settings.least_score = read_threshold(op, 4, "score_threshold");
     const float *all_boxes = lower_value(op, boxes), *all_scores = lower_value(op, scores);
 
-    int64_t lines = job.most ? scores->shape.dims[0] * classes : 0, found = 0;
+    int64_t lines = settings.most ? scores->shape.dims[0] * classes : 0, found = 0;
     candidate *list = graph_alloc(op->graph, (size_t)count + 1, sizeof *list);
-    int64_t *chosen = graph_alloc(op->graph, (size_t)(lines * job.most) + 1, 3 * sizeof *chosen);
+    int64_t *chosen =
+        graph_alloc(op->graph, (size_t)(lines * settings.most) + 1, 3 * sizeof *chosen);
     for (int64_t line = 0; line < lines; line++) {
-        job.boxes = all_boxes + line / classes * count * 4;
-        job.scores = all_scores + line * count;
-        for (int64_t index = 0, kept = suppress(&job, list); index < kept; index++, found++) {
+        settings.boxes = all_boxes + line / classes * count * 4;
+        settings.scores = all_scores + line * count;
+        for (int64_t index = 0, kept = suppress(&settings, list); index < kept; index++, found++) {
             chosen[3 * found] = line / classes;
             chosen[3 * found + 1] = line % classes;
             chosen[3 * found + 2] = list[index].box;

@@ -29,7 +29,6 @@
     X(optimizer) \
     X(ordering) \
     X(packing) \
-    X(pattern) \
     X(quantized) \
     X(random) \
     X(recurrent) \
@@ -37,6 +36,7 @@
     X(resize) \
     X(sampling) \
     X(sequences) \
+    X(shuffle) \
     X(signal) \
     X(slicing) \
     X(strings) \

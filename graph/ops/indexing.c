@@ -89,15 +89,13 @@ static void lower_gather_elements(lowering *op)
 static node *replace_corner(node *whole, node *corner)
 {
     for (int axis = 0; axis < whole->shape.rank; axis++) {
-        int64_t start[MAX_RANK] = {0}, step[MAX_RANK];
-        for (int other = 0; other < MAX_RANK; other++)
-            step[other] = 1;
+        int64_t start[MAX_RANK] = {0};
         weft_shape rest = corner->shape;
         start[axis] = corner->shape.dims[axis];
         rest.dims[axis] = whole->shape.dims[axis] - start[axis];
         if (rest.dims[axis] > 0)
             corner =
-                emit_concat((node *[]){corner, emit_slice(whole, start, step, &rest)}, 2, axis);
+                emit_concat((node *[]){corner, emit_slice(whole, start, NULL, &rest)}, 2, axis);
     }
     return corner;
 }

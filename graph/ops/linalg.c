@@ -99,7 +99,7 @@ static void lower_lstsq(lowering *op)
 static void lower_det(lowering *op)
 {
     node *a = square_input(op);
-    op->outputs[0] = without_last(emit_determinant(a, emit_lu(a), false), 2);
+    op->outputs[0] = without_last(emit_determinant(a, emit_lu(a), DETERMINANT_PLAIN), 2);
 }
 
 static void lower_slogdet(lowering *op)
@@ -111,7 +111,7 @@ static void lower_slogdet(lowering *op)
     int rows = a->shape.rank - 2;
     op->outputs[0] =
         without_last(emit_reduce(SCALAR_MUL, emit_concat(signs, 2, rows), 1U << rows), 2);
-    op->outputs[1] = without_last(emit_determinant(a, lu, true), 2);
+    op->outputs[1] = without_last(emit_determinant(a, lu, DETERMINANT_LOG), 2);
 }
 
 static void lower_qr(lowering *op)
@@ -192,25 +192,24 @@ static void lower_expm(lowering *op)
     op->outputs[0] = result;
 }
 
-#define WEFT_ROW(name, inputs, outputs, lower, ...)                                                \
+#define WEFT_OP(name, inputs, outputs, lower, ...)                                                 \
     {                                                                                              \
         name, DOMAIN_WEFT, 1, 0, inputs, inputs, outputs, DTYPES_REAL, 2, 0, lower, __VA_ARGS__    \
     }
 
 const op_entry linalg_ops[] = {
     {"Det", NULL, 11, 0, 1, 1, 1, DTYPES_REAL, 2, 0, lower_det, "Determinant"},
-    WEFT_ROW("Cholesky", 1, 1, lower_cholesky, "The lower L of A = L L', from A's lower triangle"),
-    WEFT_ROW("Diagonal", 1, 1, lower_diagonal, "The main diagonal"),
-    WEFT_ROW("Eigh", 1, 2, lower_eigh, "Rising eigenvalues, and vectors, from the lower triangle"),
-    WEFT_ROW("Expm", 1, 1, lower_expm, "Matrix exponential"),
-    WEFT_ROW("Inverse", 1, 1, lower_inverse, "Matrix inverse"),
-    WEFT_ROW("Lstsq", 2, 1, lower_lstsq, "Least squares or least norm, for a matrix of full rank"),
-    WEFT_ROW("QR", 1, 2, lower_qr, "Reduced QR factorisation"),
-    WEFT_ROW("SVD", 1, 3, lower_svd, "Reduced singular value decomposition"),
-    WEFT_ROW("SlogDet", 1, 2, lower_slogdet,
-             "The determinant's sign, and the log of its magnitude"),
-    WEFT_ROW("Solve", 2, 1, lower_solve, "The X of A X = B"),
-    WEFT_ROW("TriangularSolve", 2, 1, lower_triangular_solve, "The X of A X = B, from one triangle",
-             .attributes = "int lower transpose unit"),
+    WEFT_OP("Cholesky", 1, 1, lower_cholesky, "The lower L of A = L L', from A's lower triangle"),
+    WEFT_OP("Diagonal", 1, 1, lower_diagonal, "The main diagonal"),
+    WEFT_OP("Eigh", 1, 2, lower_eigh, "Rising eigenvalues, and vectors, from the lower triangle"),
+    WEFT_OP("Expm", 1, 1, lower_expm, "Matrix exponential"),
+    WEFT_OP("Inverse", 1, 1, lower_inverse, "Matrix inverse"),
+    WEFT_OP("Lstsq", 2, 1, lower_lstsq, "Least squares or least norm, for a matrix of full rank"),
+    WEFT_OP("QR", 1, 2, lower_qr, "Reduced QR factorisation"),
+    WEFT_OP("SVD", 1, 3, lower_svd, "Reduced singular value decomposition"),
+    WEFT_OP("SlogDet", 1, 2, lower_slogdet, "The determinant's sign, and the log of its magnitude"),
+    WEFT_OP("Solve", 2, 1, lower_solve, "The X of A X = B"),
+    WEFT_OP("TriangularSolve", 2, 1, lower_triangular_solve, "The X of A X = B, from one triangle",
+            .attributes = "int lower transpose unit"),
     {0},
 };

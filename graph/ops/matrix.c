@@ -68,10 +68,10 @@ static node *product_by_groups(node *rows, node *weights, node *groups)
     node *owners = emit_scatter(
         SCALAR_MAX, emit_fill(graph, WEFT_INT64, SHAPE(blocks), 0),
         FORMULA("a / b", places, emit_integer(graph, WEFT_INT64, block_rows)), groups, 0);
-    node *dealt = emit_scatter(
+    node *blocked = emit_scatter(
         SCALAR_ADD, emit_fill(graph, rows->dtype, SHAPE(blocks * block_rows, dims[1]), 0),
         emit_broadcast(emit_insert_axis(places, 1), &rows->shape), rows, 0);
-    node *products = emit_matmul(emit_reshape(dealt, SHAPE(blocks, block_rows, dims[1])),
+    node *products = emit_matmul(emit_reshape(blocked, SHAPE(blocks, block_rows, dims[1])),
                                  emit_take(weights, owners, 0));
     return emit_take(emit_reshape(products, SHAPE(blocks * block_rows, dims[2])), places, 0);
 }

@@ -11,14 +11,14 @@ static void lower_softmax(lowering *op)
     op->outputs[0] = emit_reshape(result, &x->shape);
 }
 
-typedef struct moments {
+typedef struct mean_variance {
     node *mean, *variance;
-} moments;
+} mean_variance;
 
-static moments moments_over(node *x, axis_set axes)
+static mean_variance moments_over(node *x, axis_set axes)
 {
     node *mean = mean_over(x, axes);
-    return (moments){mean, mean_over(FORMULA("(a - b) * (a - b)", x, mean), axes)};
+    return (mean_variance){mean, mean_over(FORMULA("(a - b) * (a - b)", x, mean), axes)};
 }
 
 static double read_epsilon(lowering *op)
@@ -55,7 +55,7 @@ static void lower_layer_normalization(lowering *op)
     weft_dtype stash = op_dtype(op, "stash_type", WEFT_FLOAT32);
     if (!dtype_in(stash, DTYPES_REAL | DTYPES_HALF))
         LOWER_FAIL(op, "stash_type cannot be %s", weft_dtype_name(stash));
-    moments found = moments_over(x, axes_from(axis, x->shape.rank));
+    mean_variance found = moments_over(x, axes_from(axis, x->shape.rank));
     op->outputs[1] = found.mean;
     op->outputs[2] = inverse_deviation(op, found.variance);
 }
@@ -71,7 +71,7 @@ static node *channel_parameter(lowering *op, size_t index, const char *what,
     return extend_rank(emit_cast(parameter, x->dtype), x->shape.rank - 1);
 }
 
-static node *standardize(lowering *op, moments found, node *scale, node *bias)
+static node *standardize(lowering *op, mean_variance found, node *scale, node *bias)
 {
     node *factor = emit_binary(SCALAR_MUL, scale, inverse_deviation(op, found.variance));
     return FORMULA("(a - b) * c + d", op->inputs[0], found.mean, factor, bias);
@@ -124,7 +124,7 @@ static void lower_batch_normalization(lowering *op)
     node *mean = channel_parameter(op, 3, "mean", &shape);
     node *variance = channel_parameter(op, 4, "var", &shape);
     if (is_training(op)) {
-        moments found = moments_over(x, 1U | axes_from(end, rank));
+        mean_variance found = moments_over(x, 1U | axes_from(end, rank));
         op->outputs[0] = standardize(op, found, scale, bias);
         output_statistic(op, 1, found.mean);
         output_statistic(op, 2, found.variance);
@@ -169,7 +169,7 @@ static void lower_mean_variance_normalization(lowering *op)
     node *x = op->inputs[0];
     int_list listed = op_ints(op, "axes");
     listed = listed.given ? listed : (int_list){true, COUNT_OF(usual), usual};
-    moments found = moments_over(x, op_reduced_axes(op, listed, x->shape.rank));
+    mean_variance found = moments_over(x, op_reduced_axes(op, listed, x->shape.rank));
     node *deviation =
         FORMULA("norm_root(a) + b", found.variance, scalar_like(x, op_real(op, "epsilon", 1e-9)));
     op->outputs[0] = FORMULA("(a - b) / c", x, found.mean, deviation);

@@ -6,17 +6,17 @@
 enum { MAX_STATES = 2 };
 
 /* One tensor's update. A rule replaces `x` and the states. */
-typedef struct update {
+typedef struct tensor_update {
     lowering *op;
     node *rate, *step, *gradient, *x, *states[MAX_STATES];
-} update;
+} tensor_update;
 
-static node *setting(const update *update, const char *name, double fallback)
+static node *setting(const tensor_update *update, const char *name, double fallback)
 {
     return scalar_like(update->x, op_real(update->op, name, fallback));
 }
 
-static void adagrad(update *u)
+static void adagrad(tensor_update *u)
 {
     node *rate = FORMULA("a / (1 + b * c)", u->rate, u->step, setting(u, "decay_factor", 0));
     u->states[0] = FORMULA("a + b * b", u->states[0], u->gradient);
@@ -24,7 +24,7 @@ static void adagrad(update *u)
                    setting(u, "epsilon", 1e-6));
 }
 
-static void adam(update *u)
+static void adam(tensor_update *u)
 {
     node *alpha = setting(u, "alpha", 0.9), *beta = setting(u, "beta", 0.999);
     u->states[0] = FORMULA("c * a + (1 - c) * b", u->states[0], u->gradient, alpha);
@@ -36,7 +36,7 @@ static void adam(update *u)
                    setting(u, "epsilon", 1e-6), setting(u, "norm_coefficient_post", 0));
 }
 
-static void momentum(update *u)
+static void momentum(tensor_update *u)
 {
     static const char *const modes[] = {"standard", "nesterov", NULL};
     static const char *const required[] = {"alpha", "beta", "mode", "norm_coefficient"};
@@ -56,7 +56,7 @@ static node *part(lowering *op, size_t index, weft_dtype dtype)
     return emit_widen(op->inputs[index]);
 }
 
-static void optimize(lowering *op, void (*rule)(update *), size_t state_count)
+static void optimize(lowering *op, void (*rule)(tensor_update *), size_t state_count)
 {
     size_t count = (op->input_count - 2) / (2 + state_count);
     expect_length(op, "the list of inputs", op->input_count, 2 + count * (2 + state_count));
@@ -68,7 +68,7 @@ static void optimize(lowering *op, void (*rule)(update *), size_t state_count)
         weft_dtype given = op_required(op, 2 + index)->dtype;
         node *x = part(op, 2 + index, given);
         emit_check_type(x, DTYPES_REAL);
-        update u = {op, emit_cast(rate, x->dtype), emit_cast(step, x->dtype), .x = x};
+        tensor_update u = {op, emit_cast(rate, x->dtype), emit_cast(step, x->dtype), .x = x};
         u.gradient = FORMULA("a + b * c", part(op, 2 + count + index, given),
                              setting(&u, "norm_coefficient", 0), x);
         for (size_t state = 0; state < state_count; state++)

@@ -6,16 +6,16 @@
 
 enum { MAX_DIGITS = 63 };
 
-typedef struct packing {
+typedef struct code_packing {
     int axis;
     uint64_t radix;
     int64_t group_size;
     int group_bits, word_bits;
     int unit_bits;         /* the longest run of bits that crosses no group's or word's edge */
     weft_dtype group_type; /* holds a group's number */
-} packing;
+} code_packing;
 
-static packing read_packing(lowering *op, weft_dtype word_type)
+static code_packing read_packing(lowering *op, weft_dtype word_type)
 {
     if (!dtype_in(word_type, WORDS))
         LOWER_FAIL(op, "expected words of type uint8 or uint32, got %s",
@@ -26,11 +26,11 @@ static packing read_packing(lowering *op, weft_dtype word_type)
         LOWER_FAIL(op, "expected either bits, or radix and group_size");
     int64_t size = has_bits ? op_count(op, "bits") : op_count(op, "radix");
     expect_range(op, has_bits ? "bits" : "radix", size, has_bits ? 1 : 2, has_bits ? 8 : 256);
-    packing form = {.axis = op_axis(op, op_int(op, "axis", -1), op->inputs[0]->shape.rank),
-                    .radix = has_bits ? UINT64_C(1) << size : (uint64_t)size,
-                    .group_size = has_bits ? 1 : op_count(op, "group_size"),
-                    .group_bits = 1,
-                    .word_bits = dtype_bits(word_type)};
+    code_packing form = {.axis = op_axis(op, op_int(op, "axis", -1), op->inputs[0]->shape.rank),
+                         .radix = has_bits ? UINT64_C(1) << size : (uint64_t)size,
+                         .group_size = has_bits ? 1 : op_count(op, "group_size"),
+                         .group_bits = 1,
+                         .word_bits = dtype_bits(word_type)};
     uint64_t numbers = 1;
     for (int64_t digit = 0; digit < form.group_size; digit++) {
         if (numbers > INT64_MAX / form.radix)
@@ -81,7 +81,7 @@ static node *from_digits(node *x, uint64_t radix, int64_t count, weft_dtype dtyp
 static void lower_pack(lowering *op)
 {
     weft_dtype word_type = op_type_attribute(op, "output_type", WEFT_UINT8);
-    packing form = read_packing(op, word_type);
+    code_packing form = read_packing(op, word_type);
     int last = op->inputs[0]->shape.rank - 1, units = form.group_bits / form.unit_bits;
     uint64_t unit = UINT64_C(1) << form.unit_bits;
     node *x = emit_move_axis(op->inputs[0], form.axis, last);
@@ -97,7 +97,7 @@ static void lower_pack(lowering *op)
 static void lower_unpack(lowering *op)
 {
     node *x = op->inputs[0];
-    packing form = read_packing(op, x->dtype);
+    code_packing form = read_packing(op, x->dtype);
     int last = x->shape.rank - 1, units = form.group_bits / form.unit_bits;
     uint64_t unit = UINT64_C(1) << form.unit_bits;
     int64_t count = op_single_value(op, op->inputs[1], "count");

@@ -45,6 +45,8 @@ static node *key_of(lowering *op, int stream)
     return hash(key, part_of(run_key, RUN_KEY_NUMBER));
 }
 
+/* Returns float32 or float64 values that are uniform in [0, 1). They follow from the `seed`
+ * attribute, the node, the run and the iteration. Different streams give independent values. */
 static node *uniform(lowering *op, weft_dtype dtype, const weft_shape *shape, int stream)
 {
     int digits = dtype == WEFT_FLOAT64 ? 53 : 24;
@@ -60,18 +62,12 @@ static node *uniform(lowering *op, weft_dtype dtype, const weft_shape *shape, in
     return FORMULA("a * b", emit_cast(high, dtype), emit_real(graph, dtype, ldexp(1, -digits)));
 }
 
-node *op_random(lowering *op, weft_dtype dtype, const weft_shape *shape)
-{
-    return uniform(op, dtype, shape, 0);
-}
-
 static weft_dtype result_type(lowering *op, weft_dtype fallback, dtype_set allowed)
 {
-    int64_t dtype = op_int(op, "dtype", fallback);
-    expect_range(op, "dtype", dtype, 1, DTYPE_LIMIT - 1);
-    if (!dtype_in((weft_dtype)dtype, allowed))
-        LOWER_FAIL(op, "its result cannot be of type %s", weft_dtype_name((weft_dtype)dtype));
-    return (weft_dtype)dtype;
+    weft_dtype dtype = op_dtype(op, "dtype", fallback);
+    if (!dtype_in(dtype, allowed))
+        LOWER_FAIL(op, "its result cannot be of type %s", weft_dtype_name(dtype));
+    return dtype;
 }
 
 /* A value that rounds up to the high bound becomes the low one, which half as many round to. */
@@ -109,7 +105,7 @@ static void lower_random(lowering *op)
 static void lower_bernoulli(lowering *op)
 {
     node *chance = op->inputs[0];
-    node *drawn = emit_binary(SCALAR_LESS, op_random(op, chance->dtype, &chance->shape), chance);
+    node *drawn = emit_binary(SCALAR_LESS, uniform(op, chance->dtype, &chance->shape, 0), chance);
     op->outputs[0] = emit_cast(drawn, result_type(op, chance->dtype, DTYPES_ANY | DTYPES_HALF));
 }
 
@@ -123,7 +119,7 @@ static void lower_multinomial(lowering *op)
     expect_range(op, "sample_size", samples, 0, INT32_MAX);
     weft_dtype dtype = result_type(op, WEFT_INT32, DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64));
     node *totals = emit_insert_axis(emit_prefix(emit_softmax(logits, 1, false), 1), 1);
-    node *u = op_random(op, WEFT_FLOAT64, SHAPE(logits->shape.dims[0], samples, 1));
+    node *u = uniform(op, WEFT_FLOAT64, SHAPE(logits->shape.dims[0], samples, 1), 0);
     node *reached = FORMULA("less_equal(a, b * c)", emit_slice_axis(totals, 2, 0, 1, classes - 1),
                             u, emit_slice_axis(totals, 2, classes - 1, 1, 1));
     op->outputs[0] =
@@ -157,7 +153,7 @@ static void lower_dropout(lowering *op)
     node *x = op->inputs[0], *kept = emit_fill(op->graph, WEFT_BOOL, &x->shape, 1);
     double ratio = drops(op) ? read_ratio(op) : 0;
     if (ratio > 0) {
-        node *u = op_random(op, x->dtype, &x->shape);
+        node *u = uniform(op, x->dtype, &x->shape, 0);
         kept = emit_binary(SCALAR_LESS_EQUAL, scalar_like(u, ratio), u);
         x = FORMULA("where(b, a * c, 0)", x, kept, scalar_like(x, 1 / (1 - ratio)));
     }

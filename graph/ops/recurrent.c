@@ -30,7 +30,7 @@ static const activation known_activations[] = {
 };
 
 /* One direction of the op. */
-typedef struct layer {
+typedef struct recurrent_layer {
     lowering *op;
     int64_t width;
     const activation *activations;
@@ -38,22 +38,22 @@ typedef struct layer {
     node *reset_bias; /* for a GRU that applies R before its reset gate */
     node *peepholes;
     node *limit; /* of what goes into a gate */
-} layer;
+} recurrent_layer;
 
 /* `count` gates from `first` on, along the last axis. */
-static node *gates(const layer *layer, node *x, int first, int count)
+static node *gates(const recurrent_layer *layer, node *x, int first, int count)
 {
     return emit_slice_axis(x, x->shape.rank - 1, first * layer->width, 1, count * layer->width);
 }
 
-static node *activate(const layer *layer, int which, node *x)
+static node *activate(const recurrent_layer *layer, int which, node *x)
 {
     const activation *chosen = &layer->activations[which];
     return FORMULA(chosen->formula, x, scalar_like(x, chosen->parameters[0]),
                    scalar_like(x, chosen->parameters[1]));
 }
 
-static node *open_gate(const layer *layer, int which, node *x)
+static node *open_gate(const recurrent_layer *layer, int which, node *x)
 {
     return activate(layer, which, layer->limit ? FORMULA("clip(a, -b, b)", x, layer->limit) : x);
 }
@@ -63,12 +63,12 @@ static node *add_product(node *sum, node *a, node *b)
     return emit_binary(SCALAR_ADD, emit_matmul(a, b), sum);
 }
 
-static void step_simple(const layer *layer, node *input, node **state)
+static void step_simple(const recurrent_layer *layer, node *input, node **state)
 {
     state[HIDDEN] = open_gate(layer, 0, add_product(input, state[HIDDEN], layer->recurrence));
 }
 
-static void step_gated(const layer *layer, node *input, node **state)
+static void step_gated(const recurrent_layer *layer, node *input, node **state)
 {
     enum { UPDATE, RESET, NEW };
     node *hidden = state[HIDDEN], *mixing = gates(layer, layer->recurrence, NEW, 1);
@@ -84,7 +84,7 @@ static void step_gated(const layer *layer, node *input, node **state)
                             open_gate(layer, 1, sum), hidden);
 }
 
-static node *peeping_gate(const layer *layer, node *sums, int gate, node *cell)
+static node *peeping_gate(const recurrent_layer *layer, node *sums, int gate, node *cell)
 {
     node *sum = gates(layer, sums, gate, 1);
     if (layer->peepholes)
@@ -92,7 +92,7 @@ static node *peeping_gate(const layer *layer, node *sums, int gate, node *cell)
     return open_gate(layer, 0, sum);
 }
 
-static void step_memory(const layer *layer, node *input, node **state)
+static void step_memory(const recurrent_layer *layer, node *input, node **state)
 {
     enum { ADMIT, SHOW, KEEP, NEW };
     node *sums = add_product(input, state[HIDDEN], layer->recurrence);
@@ -109,7 +109,7 @@ static void step_memory(const layer *layer, node *input, node **state)
 enum { KIND_RNN, KIND_GRU, KIND_LSTM };
 
 static const struct cell_kind {
-    void (*step)(const layer *layer, node *input, node **state);
+    void (*step)(const recurrent_layer *layer, node *input, node **state);
     int gate_count, state_count, activation_count;
     const char *activations[MAX_ACTIVATIONS];
 } kinds[] = {
@@ -151,14 +151,14 @@ static const activation *read_activations(lowering *op, int directions)
 }
 
 /* The op's inputs, with time or direction as the first axis. */
-typedef struct network {
+typedef struct recurrent_inputs {
     lowering *op;
     const struct cell_kind *kind;
     int directions;
     int64_t width;
     const activation *activations;
     node *x, *lengths, *biases, *peepholes, *states[MAX_STATES];
-} network;
+} recurrent_inputs;
 
 static node *slice_at(node *x, int index)
 {
@@ -166,11 +166,12 @@ static node *slice_at(node *x, int index)
 }
 
 /* Makes one direction's layer, and what its steps take from the input. */
-static node *project(const network *net, int direction, layer *made)
+static node *project(const recurrent_inputs *net, int direction, recurrent_layer *made)
 {
     lowering *op = net->op;
-    *made = (layer){op, net->width, net->activations + direction * net->kind->activation_count,
-                    emit_move_axis(slice_at(op->inputs[INPUT_R], direction), 0, 1)};
+    *made = (recurrent_layer){op, net->width,
+                              net->activations + direction * net->kind->activation_count,
+                              emit_move_axis(slice_at(op->inputs[INPUT_R], direction), 0, 1)};
     if (net->peepholes)
         made->peepholes = slice_at(net->peepholes, direction);
     if (op_attribute(op, "clip", ATTRIBUTE_FLOAT))
@@ -187,9 +188,9 @@ static node *project(const network *net, int direction, layer *made)
 }
 
 /* Sets the hidden states of all steps, and then the last state's parts. */
-static void run_direction(const network *net, int direction, bool backward, node **results)
+static void run_direction(const recurrent_inputs *net, int direction, bool backward, node **results)
 {
-    layer layer;
+    recurrent_layer layer;
     node **steps = unstack(net->op, project(net, direction, &layer), 0), **state = results + 1;
     int64_t length = net->x->shape.dims[0];
     for (int part = 0; part < net->kind->state_count; part++)
@@ -217,10 +218,10 @@ static node *operand_or_zeros(lowering *op, size_t index, const char *what, cons
     return x ? x : emit_fill(op->graph, op->inputs[0]->dtype, shape, 0);
 }
 
-static network read_network(lowering *op, int directions, bool batch_first)
+static recurrent_inputs read_network(lowering *op, int directions, bool batch_first)
 {
     static const char *const state_names[] = {"initial_h", "initial_c"};
-    network net = {op, &kinds[op->entry->variant], directions};
+    recurrent_inputs net = {op, &kinds[op->entry->variant], directions};
     expect_rank(op, "X", op->inputs[INPUT_X], 3);
     expect_rank(op, "R", op->inputs[INPUT_R], 3);
     net.x = emit_move_axis(op->inputs[INPUT_X], batch_first, 0);
@@ -254,7 +255,7 @@ static void lower_recurrent(lowering *op)
     static const char *const ways[] = {"forward", "reverse", "bidirectional", NULL};
     int way = op_choice(op, "direction", ways);
     bool batch_first = op_flag(op, "layout", false);
-    network net = read_network(op, way == BOTH ? 2 : 1, batch_first);
+    recurrent_inputs net = read_network(op, way == BOTH ? 2 : 1, batch_first);
     node *results[MAX_DIRECTIONS][1 + MAX_STATES] = {0};
     for (int direction = 0; direction < net.directions; direction++)
         run_direction(&net, direction, way == REVERSE || direction == 1, results[direction]);

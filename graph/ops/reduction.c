@@ -1,85 +1,69 @@
 /* Ops that combine the elements along some axes. */
 #include <math.h>
+#include <string.h>
 
 #include "graph/ops/support.h"
 
 enum { MAX_LISTED_AXES = 4 * MAX_RANK }; /* with repeats */
 
-typedef node *reducer(lowering *op, node *x, axis_set axes);
-
-static void reduce_with(lowering *op, reducer *reduce, int axes_input_since)
+static axis_set read_axes(lowering *op)
 {
-    node *x = op->inputs[0];
-    int_list listed = op_moved_ints(op, "axes", 1, axes_input_since, MAX_LISTED_AXES);
+    int input_since = strcmp(op->entry->name, "ReduceSum") == 0 ? 13 : 18;
+    int_list listed = op_moved_ints(op, "axes", 1, input_since, MAX_LISTED_AXES);
     bool keeps_all = !listed.count && op_flag(op, "noop_with_empty_axes", false);
-    axis_set axes = keeps_all ? 0 : op_reduced_axes(op, listed, x->shape.rank);
-    node *result = reduce(op, x, axes);
+    return keeps_all ? 0 : op_reduced_axes(op, listed, op->inputs[0]->shape.rank);
+}
+
+/* `result` still has the reduced axes, with length 1. */
+static void give_reduced(lowering *op, node *result, axis_set axes)
+{
     op->outputs[0] = op_flag(op, "keepdims", true) ? result : emit_remove_axes(result, axes);
 }
 
-/* The row's function, over the row's formula of the elements. */
+/* Applies the entry's formula, if any, to each element, and reduces by the entry's function. */
 static node *combine(lowering *op, node *x, axis_set axes)
 {
     return emit_reduce(op->entry->variant, op->entry->formula ? FORMULA(op->entry->formula, x) : x,
                        axes);
 }
 
-static node *mean(lowering *op, node *x, axis_set axes)
+static void lower_combine(lowering *op)
 {
-    (void)op;
-    return mean_over(x, axes);
+    axis_set axes = read_axes(op);
+    give_reduced(op, combine(op, op->inputs[0], axes), axes);
 }
 
-static node *euclidean_norm(lowering *op, node *x, axis_set axes)
+static void lower_mean(lowering *op)
 {
-    return emit_unary(SCALAR_NORM_ROOT, combine(op, as_real(x), axes));
+    axis_set axes = read_axes(op);
+    give_reduced(op, mean_over(op->inputs[0], axes), axes);
 }
 
-static node *log_sum(lowering *op, node *x, axis_set axes)
+static void lower_euclidean_norm(lowering *op)
 {
-    return emit_unary(SCALAR_LOG, combine(op, as_real(x), axes));
+    axis_set axes = read_axes(op);
+    give_reduced(op, emit_unary(SCALAR_NORM_ROOT, combine(op, as_real(op->inputs[0]), axes)), axes);
 }
 
-static node *log_sum_exp(lowering *op, node *x, axis_set axes)
+static void lower_log_sum(lowering *op)
 {
-    x = as_real(x);
+    axis_set axes = read_axes(op);
+    give_reduced(op, emit_unary(SCALAR_LOG, combine(op, as_real(op->inputs[0]), axes)), axes);
+}
+
+static void lower_log_sum_exp(lowering *op)
+{
+    axis_set axes = read_axes(op);
+    node *x = as_real(op->inputs[0]);
     /* An infinite maximum is the result already, and subtracting it would make NaN. */
     node *shift = FORMULA("where(less(abs(a), inf), a, 0)", emit_reduce(SCALAR_MAX, x, axes));
     /* The terms near 1 give their ones to a count, so that these do not swallow the small terms. */
     node *terms = FORMULA("exp(a - b)", x, shift);
     node *ones = emit_cast(FORMULA("less(0.5, a)", terms), x->dtype);
-    return FORMULA("log1p(a + (b - 1)) + c", combine(op, FORMULA("a - b", terms, ones), axes),
-                   combine(op, ones, axes), shift);
-}
-
-static void lower_sum(lowering *op)
-{
-    reduce_with(op, combine, 13);
-}
-
-static void lower_combine(lowering *op)
-{
-    reduce_with(op, combine, 18);
-}
-
-static void lower_mean(lowering *op)
-{
-    reduce_with(op, mean, 18);
-}
-
-static void lower_euclidean_norm(lowering *op)
-{
-    reduce_with(op, euclidean_norm, 18);
-}
-
-static void lower_log_sum(lowering *op)
-{
-    reduce_with(op, log_sum, 18);
-}
-
-static void lower_log_sum_exp(lowering *op)
-{
-    reduce_with(op, log_sum_exp, 18);
+    node *result =
+        FORMULA("log1p(a + (b - 1)) + c", combine(op, FORMULA("a - b", terms, ones), axes),
+                combine(op, ones, axes), shift);
+    give_reduced(op, result, axes);
 }
 
 static void lower_argument(lowering *op)
@@ -88,21 +72,13 @@ static void lower_argument(lowering *op)
     int axis = op_axis(op, op_int(op, "axis", 0), x->shape.rank);
     node *place =
         emit_argreduce(op->entry->variant, x, axis, op_flag(op, "select_last_index", false));
-    op->outputs[0] = op_flag(op, "keepdims", true) ? place : emit_remove_axes(place, 1U << axis);
-}
-
-static node *reversed(node *x, int axis)
-{
-    int64_t length = x->shape.dims[axis];
-    return emit_slice_axis(x, axis, length - 1, -1, length);
+    give_reduced(op, place, 1U << axis);
 }
 
 /* `count` places further along the axis, behind copies of `filler`. */
 static node *delayed(node *x, int axis, int64_t count, double filler)
 {
-    weft_shape gap = x->shape;
-    gap.dims[axis] = count;
-    node *parts[] = {emit_fill(x->graph, x->dtype, &gap, filler),
+    node *parts[] = {emit_fill_along(x, axis, count, filler),
                      emit_slice_axis(x, axis, 0, 1, x->shape.dims[axis] - count)};
     return emit_concat(parts, COUNT_OF(parts), axis);
 }
@@ -143,10 +119,10 @@ static void lower_cumulative(lowering *op)
     bool reverse = op_flag(op, "reverse", false), exclusive = op_flag(op, "exclusive", false);
     int axis = op_axis(op, op_single_value(op, op->inputs[1], "axis"), x->shape.rank);
     if (node_count(x) > 0) {
-        x = reverse ? reversed(x, axis) : x;
+        x = reverse ? emit_reverse(x, axis) : x;
         x = exclusive ? delayed(x, axis, 1, multiplies) : x;
         x = multiplies ? running(x, axis, multiply, 1) : emit_prefix(x, axis);
-        x = reverse ? reversed(x, axis) : x;
+        x = reverse ? emit_reverse(x, axis) : x;
     }
     op->outputs[0] = x;
 }
@@ -160,7 +136,7 @@ static void lower_cumulative(lowering *op)
 /* clang-format on */
 
 const op_entry reduction_ops[] = {
-    REDUCE("ReduceSum", 13, NUMBER, lower_sum, ADD, NULL, "Sum over some axes"),
+    REDUCE("ReduceSum", 13, NUMBER, lower_combine, ADD, NULL, "Sum over some axes"),
     REDUCE("ReduceProd", 18, NUMBER, lower_combine, MUL, NULL, "Product over some axes"),
     REDUCE("ReduceMin", 18, ANY, lower_combine, MIN, NULL, "Least value over some axes; NaN wins"),
     REDUCE("ReduceMax", 18, ANY, lower_combine, MAX, NULL,

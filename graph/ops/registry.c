@@ -7,7 +7,7 @@
 #include "graph/ops/custom.h"
 #include "graph/ops/families.h"
 
-enum { MAX_ROWS = 1024 };
+enum { MAX_ENTRIES = 1024 };
 
 #define FAMILY_TABLE(name) name##_ops,
 static const op_entry *const families[] = {OP_FAMILIES(FAMILY_TABLE)};
@@ -15,7 +15,7 @@ static const op_entry *const families[] = {OP_FAMILIES(FAMILY_TABLE)};
 /* The rows of all families, by name, domain and first opset. Static, so that a lookup cannot
  * fail for want of memory. */
 static struct {
-    const op_entry *rows[MAX_ROWS];
+    const op_entry *entries[MAX_ENTRIES];
     size_t count;
     bool overflowed;
 } registry;
@@ -31,7 +31,7 @@ static int compare_ops(const op_entry *a, const op_entry *b)
     return order ? order : strcmp(domain_of(a), domain_of(b));
 }
 
-static int compare_rows(const void *first, const void *second)
+static int compare_entries(const void *first, const void *second)
 {
     const op_entry *a = *(const op_entry *const *)first, *b = *(const op_entry *const *)second;
     int order = compare_ops(a, b);
@@ -50,21 +50,21 @@ static int compare_with_key(const void *wanted, const void *element)
     return entry->until && key->since > entry->until;
 }
 
-static void collect_rows(void)
+static void collect_entries(void)
 {
     for (size_t family = 0; family < COUNT_OF(families); family++)
         for (const op_entry *entry = families[family]; entry->name; entry++)
-            if (registry.count < MAX_ROWS)
-                registry.rows[registry.count++] = entry;
+            if (registry.count < MAX_ENTRIES)
+                registry.entries[registry.count++] = entry;
             else
                 registry.overflowed = true;
-    qsort((void *)registry.rows, registry.count, sizeof(const op_entry *), compare_rows);
+    qsort((void *)registry.entries, registry.count, sizeof(const op_entry *), compare_entries);
 }
 
 static void prepare_registry(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, collect_rows);
+    pthread_once(&once, collect_entries);
 }
 
 const op_entry *op_find(const char *domain, const char *name, int opset)
@@ -72,7 +72,7 @@ const op_entry *op_find(const char *domain, const char *name, int opset)
     prepare_registry();
     const op_entry key = {.name = name, .domain = domain, .since = opset};
     const op_entry *const *found =
-        (const op_entry *const *)bsearch(&key, (const void *)registry.rows, registry.count,
+        (const op_entry *const *)bsearch(&key, (const void *)registry.entries, registry.count,
                                          sizeof(const op_entry *), compare_with_key);
     return found ? *found : custom_find(domain, name, opset);
 }
@@ -93,8 +93,8 @@ static weft_error *check_imports(const opset_import *imports, size_t count)
         const opset_import *import = &imports[i];
         int newest = 0;
         for (size_t index = 0; index < registry.count; index++)
-            if (strcmp(domain_of(registry.rows[index]), import->domain) == 0)
-                newest = (int)max_int(newest, registry.rows[index]->since);
+            if (strcmp(domain_of(registry.entries[index]), import->domain) == 0)
+                newest = (int)max_int(newest, registry.entries[index]->since);
         if (newest && import->version > newest)
             return error_new(WEFT_UNSUPPORTED,
                              "opset %d of %s is newer than weft knows: expected %d or earlier",
@@ -117,16 +117,16 @@ weft_error *op_check_imports(const weft_model *model)
 const op_entry *op_at(size_t index)
 {
     prepare_registry();
-    return index < registry.count ? registry.rows[index] : custom_at(index - registry.count);
+    return index < registry.count ? registry.entries[index] : custom_at(index - registry.count);
 }
 
 weft_error *op_registry_check(void)
 {
     prepare_registry();
     if (registry.overflowed)
-        return error_new(WEFT_INVALID, "the op registry has more than %d rows", MAX_ROWS);
+        return error_new(WEFT_INVALID, "the op registry has more than %d rows", MAX_ENTRIES);
     for (size_t index = 1; index < registry.count; index++) {
-        const op_entry *earlier = registry.rows[index - 1], *entry = registry.rows[index];
+        const op_entry *earlier = registry.entries[index - 1], *entry = registry.entries[index];
         if (compare_ops(earlier, entry) == 0 && (!earlier->until || earlier->until >= entry->since))
             return error_new(WEFT_INVALID, "two rows serve %s in opset %d", entry->name,
                              entry->since);

@@ -32,12 +32,12 @@ static const struct {
 
 #define TRANSFORM_ENUMERATOR(ID, name, general, single) TRANSFORM_##ID,
 #define TRANSFORM_NAME(ID, name, general, single) name,
-#define TRANSFORM_ROW(ID, name, general, single) {general, single},
+#define TRANSFORM_ENTRY(ID, name, general, single) {general, single},
 enum { TRANSFORMS(TRANSFORM_ENUMERATOR) };
 static const char *const transform_names[] = {TRANSFORMS(TRANSFORM_NAME) NULL};
 static const struct {
     const char *general, *single;
-} transforms[] = {TRANSFORMS(TRANSFORM_ROW)};
+} transforms[] = {TRANSFORMS(TRANSFORM_ENTRY)};
 
 /* Up to this many taps are added in one fused map. More get an axis of their own. */
 enum { UNROLLED_TAPS = 4 };

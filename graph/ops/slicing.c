@@ -225,12 +225,8 @@ static node *pad_with_value(const padding *border, node *value)
     if (node_count(x) == 0)
         return emit_broadcast(value, &border->shape);
     double known = 0;
-    if (node_is_uniform(value, &known) && known == 0 && !signbit(known)) {
-        int64_t step[MAX_RANK];
-        for (int axis = 0; axis < MAX_RANK; axis++)
-            step[axis] = 1;
-        return emit_embed(x, border->before, step, &border->shape);
-    }
+    if (node_is_uniform(value, &known) && known == 0 && !signbit(known))
+        return emit_embed(x, border->before, NULL, &border->shape);
     for (int axis = 0; axis < x->shape.rank; axis++) {
         weft_shape before = x->shape, after = x->shape;
         before.dims[axis] = border->before[axis];

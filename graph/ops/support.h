@@ -88,24 +88,6 @@ void expect_shape(lowering *op, const char *what, const node *x, const weft_shap
 /* That x broadcasts to `shape` without enlarging it. */
 void expect_broadcast(lowering *op, const char *what, const node *x, const weft_shape *shape);
 
-/* For an OP_RANDOM op: float32 or float64 values that are uniform from 0 up to, but without, 1.
- * They follow from its `seed` attribute, the node, the run and the iteration. */
-node *op_random(lowering *op, weft_dtype dtype, const weft_shape *shape);
-
-/* Small compositions */
-
-/* A scalar of x's type. */
-node *scalar_like(const node *x, double value);
-node *int_vector(graph *graph, const int64_t *items, size_t count);
-/* `x` with the axes from `first` on merged into one. */
-node *merge_axes_from(node *x, int first);
-/* `x` if it is real, and otherwise as float64. */
-node *as_real(node *x);
-/* How many elements a reduction over `axes` combines into each of its results. */
-int64_t reduced_count(const node *x, axis_set axes);
-/* The axes stay, with length 1. */
-node *mean_over(node *x, axis_set axes);
-
 static inline axis_set axes_from(int first, int rank)
 {
     return ((1U << rank) - 1) & ~((1U << first) - 1);

@@ -203,12 +203,13 @@ static node *aggregate(lowering *op, node *leaves, node *weights)
     const int64_t *targets = read_list(op, "leaf_targetids", node_count(weights), width);
     node *places =
         emit_take(int_vector(op->graph, targets, (size_t)node_count(weights)), leaves, 0);
-    node *votes = emit_take(weights, leaves, 0);
-    node *scores = emit_fill(op->graph, votes->dtype, SHAPE(leaves->shape.dims[0], width), 0);
+    node *leaf_scores = emit_take(weights, leaves, 0);
+    node *scores = emit_fill(op->graph, leaf_scores->dtype, SHAPE(leaves->shape.dims[0], width), 0);
     if (function >= LEAST)
         return emit_scatter(function == LEAST ? SCALAR_MIN : SCALAR_MAX,
-                            emit_scatter(SCALAR_CAST, scores, places, votes, 1), places, votes, 1);
-    scores = emit_scatter(SCALAR_ADD, scores, places, votes, 1);
+                            emit_scatter(SCALAR_CAST, scores, places, leaf_scores, 1), places,
+                            leaf_scores, 1);
+    scores = emit_scatter(SCALAR_ADD, scores, places, leaf_scores, 1);
     double trees = (double)max_int(leaves->shape.dims[1], 1);
     return function == SUM ? scores : FORMULA("a / b", scores, scalar_like(scores, trees));
 }

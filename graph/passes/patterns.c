@@ -132,7 +132,7 @@ static node *before_broadcast(node *x)
 static node *reduced(const node *x, scalar_id function, axis_set axes)
 {
     return x->kind == NODE_REDUCE && x->parameters->function == function &&
-                   x->parameters->axis == axes
+                   x->parameters->reduced_axes == axes
                ? x->inputs[0]
                : NULL;
 }
@@ -260,7 +260,7 @@ static scores read_scores(node *x, int links)
     for (int i = 1; i < 3 && !found.product && node_is_call(x, SCALAR_WHERE); i++)
         if (is_hiding(x->inputs[3 - i]) && (found = read_scores(x->inputs[i], links - 1)).product) {
             node *arguments[] = {x->inputs[0], x->inputs[1], x->inputs[2]};
-            arguments[i] = found.mask ? found.mask : emit_fill(x->graph, x->dtype, &x->shape, 0);
+            arguments[i] = found.mask ? found.mask : emit_zeros_like(x);
             found.mask = emit_map(SCALAR_WHERE, arguments);
             found.hides = true;
         }
@@ -318,15 +318,9 @@ node *match_attention(node *x)
     node *keys = keys_by_rows(mildly_unscaled(found.product->inputs[1], &found.scale));
     node *inputs[] = {heads_inside(queries), heads_inside(keys), heads_inside(x->inputs[1]),
                       found.mask ? heads_inside(emit_reshape(found.mask, shape)) : NULL};
-    node_parameters parameters = {
-        .hides = found.hides, .clears_nan = clears, .epsilon = found.scale};
-    node draft = {.kind = NODE_ATTENTION,
-                  .dtype = x->dtype,
-                  .shape = heads_inside(x)->shape,
-                  .input_count = found.mask ? 4 : 3,
-                  .inputs = inputs,
-                  .parameters = &parameters};
-    node *result = emit_node(x->graph, &draft);
+    node_parameters parameters = {.hides = found.hides, .clears_nan = clears, .scale = found.scale};
+    node *result = emit_of_kind(NODE_ATTENTION, x->dtype, &heads_inside(x)->shape, inputs,
+                                found.mask ? 4 : 3, &parameters);
     int rows = x->shape.rank - 2;
     return rows < 2 ? emit_reshape(result, &x->shape) : emit_move_axis(result, rows - 1, rows);
 }

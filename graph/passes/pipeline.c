@@ -7,11 +7,11 @@
 
 static node *speed_up(node *copy)
 {
-    static rewrite_function *const idioms[] = {match_gelu, match_normalize, match_log_softmax,
-                                               match_attention};
+    static rewrite_function *const matchers[] = {match_gelu, match_normalize, match_log_softmax,
+                                                 match_attention};
     bool may_change = dtype_in(copy->dtype, DTYPES_REAL) && !copy->has_twin;
-    for (size_t i = 0; i < COUNT_OF(idioms) && may_change; i++) {
-        node *found = idioms[i](copy);
+    for (size_t i = 0; i < COUNT_OF(matchers) && may_change; i++) {
+        node *found = matchers[i](copy);
         if (found)
             return found;
     }

@@ -19,12 +19,12 @@ typedef struct note {
     node *copy, *again;
 } note;
 
-typedef struct pass {
+typedef struct rematerializer {
     graph *into;
     note *notes; /* by id */
-} pass;
+} rematerializer;
 
-static note *note_of(const pass *pass, const node *x)
+static note *note_of(const rematerializer *pass, const node *x)
 {
     return &pass->notes[node_behind_views(x)->id];
 }
@@ -34,13 +34,13 @@ static bool is_large(const node *x)
     return !x->constant && node_bytes(node_behind_views(x)) >= LARGE_BYTES;
 }
 
-static bool is_distant(const pass *pass, const node *reader, const node *input)
+static bool is_distant(const rematerializer *pass, const node *reader, const node *input)
 {
     return !node_is_view(reader) && is_large(input) &&
            pass->notes[reader->id].products >= note_of(pass, input)->products + DISTANT_PRODUCTS;
 }
 
-static void note_readers(const pass *pass, node *const *nodes, size_t count)
+static void note_readers(const rematerializer *pass, node *const *nodes, size_t count)
 {
     for (size_t i = 0, products = 0; i < count; i++) {
         const node *x = nodes[i];
@@ -66,7 +66,7 @@ static const node *sole_source(const node *x)
     return source;
 }
 
-static int cost_from_kept(const pass *pass, const node *x)
+static int cost_from_kept(const rematerializer *pass, const node *x)
 {
     int cost = scalar_table[x->parameters->function].cost;
     bool has_source = false;
@@ -83,7 +83,7 @@ static int cost_from_kept(const pass *pass, const node *x)
 }
 
 /* Returns whether anything is to be computed again. */
-static bool choose(const pass *pass, node *const *nodes, size_t count)
+static bool choose(const rematerializer *pass, node *const *nodes, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         const node *source = nodes[i]->kind == NODE_MAP ? sole_source(nodes[i]) : NULL;
@@ -107,7 +107,7 @@ static bool choose(const pass *pass, node *const *nodes, size_t count)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): it goes no deeper than DEEPEST */
-static node *compute_again(const pass *pass, const node *x, int depth)
+static node *rematerialize(const rematerializer *pass, const node *x, int depth)
 {
     note *own = &pass->notes[x->id];
     if (!note_of(pass, x)->cost || depth == DEEPEST)
@@ -116,7 +116,7 @@ static node *compute_again(const pass *pass, const node *x, int depth)
         return own->again;
     node *inputs[MAX_ARITY] = {0};
     for (int i = 0; i < x->input_count; i++)
-        inputs[i] = compute_again(pass, x->inputs[i], depth + 1);
+        inputs[i] = rematerialize(pass, x->inputs[i], depth + 1);
     node draft = *x;
     node_parameters second = {.is_rematerialized = true};
     if (x->kind == NODE_MAP) {
@@ -132,7 +132,7 @@ node *const *recompute_distant(const function *function, graph *into)
 {
     size_t count = 0;
     node **nodes = graph_ancestors(into, function->outputs, function->output_count, NULL, &count);
-    pass pass = {into, graph_alloc(into, function->graph->node_count, sizeof(note))};
+    rematerializer pass = {into, graph_alloc(into, function->graph->node_count, sizeof(note))};
     for (size_t i = 0; i < function->output_count; i++)
         note_of(&pass, function->outputs[i])->is_kept = true;
     note_readers(&pass, nodes, count);
@@ -143,7 +143,7 @@ node *const *recompute_distant(const function *function, graph *into)
         const node *x = nodes[i];
         node *inputs[MAX_OPERANDS] = {0};
         for (int j = 0; j < x->input_count && !x->data; j++)
-            inputs[j] = is_distant(&pass, x, x->inputs[j]) ? compute_again(&pass, x->inputs[j], 0)
+            inputs[j] = is_distant(&pass, x, x->inputs[j]) ? rematerialize(&pass, x->inputs[j], 0)
                                                            : pass.notes[x->inputs[j]->id].copy;
         pass.notes[x->id].copy = graph_copy_node(into, x, inputs);
     }

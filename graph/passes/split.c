@@ -26,7 +26,7 @@ static node *reduce_runs(scalar_id combine, node *x, axis_set axes, int axis, in
 static node *split_reduction(node *reduction)
 {
     node *x = reduction->inputs[0];
-    axis_set axes = (axis_set)reduction->parameters->axis;
+    axis_set axes = (axis_set)reduction->parameters->reduced_axes;
     int axis = __builtin_ctz(axes);
     if (node_count(x) < LONG_REDUCTION || shape_span(&x->shape, 0, axis) > 1 ||
         x->shape.rank == MAX_RANK)
@@ -38,7 +38,7 @@ static node *split_reduction(node *reduction)
         run *= 2;
     if (length < 2 * run)
         return reduction;
-    scalar_id combine = (scalar_id)reduction->parameters->function;
+    scalar_id combine = node_function(reduction);
     return emit_reduce(combine, reduce_runs(combine, x, axes, axis, run), 1U << axis);
 }
 

@@ -1,12 +1,8 @@
-/* The bodies of Gradient statements.
- *
- * ONNX's Gradient names a part of the graph, from its xs and zs to its y, and evaluates it at the
- * node's inputs. So that part is first copied, which is right in every case. Only when all bodies
- * exist is the forward pass shared: a statement that already read a Gradient's values would hide
- * from a later Gradient what it depends on. */
+#include "graph/program/gradient_body.h"
+
 #include <stdlib.h>
 
-#include "graph/program/resolver.h"
+#include "graph/program/liveness.h"
 
 /* Gradients of gradients can double a program each time, so its growth has a limit. */
 enum { SPARE_SLOTS = 1 << 20, MAX_GROWTH = 32 };
@@ -172,8 +168,8 @@ static weft_error *find_ancestors(expansion *expansion, size_t y)
     TRY(need(expansion, y));
     for (size_t i = 0; i < expansion->ancestor_count; i++) {
         const statement *reader = expansion->ancestors[i].statement;
-        for (size_t j = 0; j < read_count(reader); j++)
-            TRY(need(expansion, read_at(reader, j)));
+        for (size_t j = 0; j < statement_read_count(reader); j++)
+            TRY(need(expansion, statement_read_at(reader, j)));
     }
     if (expansion->ancestor_count)
         qsort(expansion->ancestors, expansion->ancestor_count, sizeof(ancestor), compare_ancestors);
@@ -182,8 +178,8 @@ static weft_error *find_ancestors(expansion *expansion, size_t y)
 
 static bool reads_a_copy(const expansion *expansion, const statement *statement)
 {
-    for (size_t i = 0; i < read_count(statement); i++)
-        if (is_copied(expansion, read_at(statement, i)))
+    for (size_t i = 0; i < statement_read_count(statement); i++)
+        if (is_copied(expansion, statement_read_at(statement, i)))
             return true;
     return false;
 }
@@ -217,7 +213,7 @@ static weft_error *expand_block(expansion *expansion, block *block, int depth)
         if (current->entry->region == REGION_GRADIENT)
             TRY(model_node_context(expand_gradient(expansion, current, depth + 1),
                                    current->source));
-        TRY(flow_capture(expansion->resolver, current));
+        TRY(liveness_capture(expansion->resolver, current));
     }
     return NULL;
 }
@@ -259,10 +255,11 @@ static digest source_key(const statement *statement)
 
 static bool reads_the_same(const resolver *resolver, const statement *a, const statement *b)
 {
-    if (read_count(a) != read_count(b))
+    if (statement_read_count(a) != statement_read_count(b))
         return false;
-    for (size_t i = 0; i < read_count(a); i++)
-        if (original_of(resolver, read_at(a, i)) != original_of(resolver, read_at(b, i)))
+    for (size_t i = 0; i < statement_read_count(a); i++)
+        if (original_of(resolver, statement_read_at(a, i)) !=
+            original_of(resolver, statement_read_at(b, i)))
             return false;
     return true;
 }

@@ -1,6 +1,5 @@
 #include "graph/program/inline.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "graph/ops/signature.h"
@@ -45,11 +44,10 @@ static weft_error *translate(frame *frame, const char **name)
         *name = known;
         return NULL;
     }
-    size_t size = strlen(frame->function->name) + strlen(*name) + 24;
-    char *made = arena_alloc(&frame->inliner->result->arena, size, 1);
+    const char *made = arena_format(&frame->inliner->result->arena, "%s#%zu/%s",
+                                    frame->function->name, frame->number, *name);
     if (!made)
         return error_no_memory();
-    (void)snprintf(made, size, "%s#%zu/%s", frame->function->name, frame->number, *name);
     TRY(bind_name(frame, *name, made));
     *name = made;
     return NULL;

@@ -1,5 +1,4 @@
-/* What follows from who reads which slot: captures, the order of statements, and what is dead. */
-#include "graph/program/resolver.h"
+#include "graph/program/liveness.h"
 
 static weft_error *capture(resolver *resolver, const block *body, size_t slot, slot_list *captures)
 {
@@ -11,15 +10,15 @@ static weft_error *capture(resolver *resolver, const block *body, size_t slot, s
     return resolver_append(resolver, captures, slot);
 }
 
-weft_error *flow_capture(resolver *resolver, statement *statement)
+weft_error *liveness_capture(resolver *resolver, statement *statement)
 {
     slot_list captures = {0};
     resolver->last_stamp++;
     for (size_t which = 0; which < body_count(statement); which++) {
         const block *body = statement->bodies[which];
         for (size_t i = 0; i < body->statement_count; i++)
-            for (size_t j = 0; j < read_count(&body->statements[i]); j++)
-                TRY(capture(resolver, body, read_at(&body->statements[i], j), &captures));
+            for (size_t j = 0; j < statement_read_count(&body->statements[i]); j++)
+                TRY(capture(resolver, body, statement_read_at(&body->statements[i], j), &captures));
         for (size_t i = 0; i < body->output_count; i++)
             TRY(capture(resolver, body, body->outputs[i], &captures));
     }
@@ -31,11 +30,11 @@ weft_error *flow_capture(resolver *resolver, statement *statement)
 /* Sorting */
 
 /* A statement in a depth-first search, whose stack is linked through these. */
-typedef struct visit {
+typedef struct search_frame {
     enum { UNSEEN, OPEN, PLACED } state;
     size_t next_read;
-    struct visit *reader;
-} visit;
+    struct search_frame *reader;
+} search_frame;
 
 static void note_producers(resolver *resolver, const block *block)
 {
@@ -46,24 +45,24 @@ static void note_producers(resolver *resolver, const block *block)
 }
 
 /* Places a statement after everything of its block that it needs. */
-static weft_error *place(const resolver *resolver, const block *block, visit *visits, visit *top,
-                         statement **next_place)
+static weft_error *place(const resolver *resolver, const block *block, search_frame *visits,
+                         search_frame *top, statement **next_place)
 {
     while (top) {
         const statement *current = &block->statements[top - visits];
         top->state = OPEN;
-        if (top->next_read == read_count(current)) {
+        if (top->next_read == statement_read_count(current)) {
             *(*next_place)++ = *current;
             top->state = PLACED;
             top = top->reader;
             continue;
         }
-        size_t read = read_at(current, top->next_read++);
+        size_t read = statement_read_at(current, top->next_read++);
         const slot *slot = &resolver->program->slots[read];
         const statement *producer = resolver->notes[read].producer;
         if (!producer || slot->owner != block)
             continue;
-        visit *needed = &visits[producer - block->statements];
+        search_frame *needed = &visits[producer - block->statements];
         if (needed->state == OPEN)
             return model_node_context(error_new(WEFT_INVALID,
                                                 "the graph has a cycle: the node needs '%s', "
@@ -78,10 +77,10 @@ static weft_error *place(const resolver *resolver, const block *block, visit *vi
     return NULL;
 }
 
-weft_error *flow_sort(resolver *resolver, block *block)
+weft_error *liveness_sort(resolver *resolver, block *block)
 {
     size_t count = block->statement_count;
-    visit *visits = arena_alloc(&resolver->scratch, count, sizeof *visits);
+    search_frame *visits = arena_alloc(&resolver->scratch, count, sizeof *visits);
     statement *sorted = arena_alloc(&resolver->program->arena, count, sizeof *sorted);
     if (!visits || !sorted)
         return error_no_memory();
@@ -135,7 +134,7 @@ static weft_error *prune_block(resolver *resolver, block *block, size_t stamp)
             drop_unread_forward_values(resolver, current, stamp);
         for (size_t j = 0; j < body_count(current); j++)
             TRY(prune_block(resolver, current->bodies[j], stamp));
-        TRY(flow_capture(resolver, current));
+        TRY(liveness_capture(resolver, current));
         block->statements[--first_kept] = *current;
     }
     block->statements += first_kept;
@@ -143,7 +142,7 @@ static weft_error *prune_block(resolver *resolver, block *block, size_t stamp)
     return NULL;
 }
 
-weft_error *flow_prune(resolver *resolver)
+weft_error *liveness_prune(resolver *resolver)
 {
     return prune_block(resolver, resolver->program->main, ++resolver->last_stamp);
 }
@@ -165,20 +164,20 @@ static void count_later_loops(block *block)
     }
 }
 
-void flow_finish(resolver *resolver, block *block)
+void liveness_finish(resolver *resolver, block *block)
 {
     count_later_loops(block);
     for (size_t i = 0; i < block->statement_count; i++) {
         statement *current = &block->statements[i];
-        for (size_t j = 0; j < read_count(current); j++)
-            note_use(resolver->program, block, read_at(current, j), i);
+        for (size_t j = 0; j < statement_read_count(current); j++)
+            note_use(resolver->program, block, statement_read_at(current, j), i);
         size_t kept = 0;
         for (size_t j = 0; j < current->capture_count; j++)
             if (!resolver->notes[current->captures[j]].constant)
                 current->captures[kept++] = current->captures[j];
         current->capture_count = kept;
         for (size_t j = 0; j < body_count(current); j++)
-            flow_finish(resolver, current->bodies[j]);
+            liveness_finish(resolver, current->bodies[j]);
     }
     for (size_t i = 0; i < block->output_count; i++)
         note_use(resolver->program, block, block->outputs[i], block->statement_count);

@@ -23,8 +23,7 @@ typedef struct stage_builder {
 } stage_builder;
 
 #define APPEND(builder, array, count, capacity, item)                                              \
-    (graph_require((builder)->graph, arena_reserve(&(builder)->graph->arena, &(array),             \
-                                                   &(capacity), (count) + 1, sizeof(item))),       \
+    (graph_reserve((builder)->graph, &(array), &(capacity), (count) + 1, sizeof(item)),            \
      (array)[count] = (item))
 
 static digest slot_key(size_t slot)
@@ -62,10 +61,10 @@ static node *add_input(stage_builder *builder, size_t slot, size_t item, weft_dt
 }
 
 /* The elements of an input, to which the stage is bound from now on. */
-static const void *assume(stage_builder *builder, const node *input)
+static const void *guard_input(stage_builder *builder, const node *input)
 {
     const stage_environment *environment = &builder->request->environment;
-    size_t index = (size_t)input->parameters->axis;
+    size_t index = (size_t)input->parameters->input_index;
     const void **guards = &builder->stage->guards[index];
     if (!*guards) {
         const void *data = NULL;
@@ -96,7 +95,7 @@ static node *read_slot(stage_builder *builder, size_t slot)
         return emit_sequence(builder->graph, slot_type.dtype, items, slot_type.count);
     if (environment->is_shape_derived(environment->context, slot))
         return emit_constant(builder->graph, slot_type.dtype, &items[0]->shape,
-                             assume(builder, items[0]));
+                             guard_input(builder, items[0]));
     return items[0];
 }
 
@@ -147,14 +146,14 @@ const void *lower_value(lowering *op, node *x)
     while (x->kind == NODE_RESHAPE || x->kind == NODE_VARIABLE)
         x = x->inputs[0];
     if (x->kind == NODE_INPUT)
-        return assume(builder, x);
+        return guard_input(builder, x);
     if (builder->stage->end != request->begin ||
         request->block->statements[request->begin].entry->region)
         interrupt(builder, NULL);
     if (builder->answers_used == request->answer_count)
         interrupt(builder, x);
     node *answer = read_slot(builder, request->program->slot_count + builder->answers_used++);
-    return answer->constant ? answer->data : assume(builder, answer);
+    return answer->constant ? answer->data : guard_input(builder, answer);
 }
 
 const char *lower_string(lowering *op, const char *text, size_t length)
@@ -267,11 +266,8 @@ static void inline_gradient(lowering *op, const statement *statement)
     graph_check(op->graph, gradient_check_type(y->dtype, "what is differentiated"));
     node *ones = emit_fill(op->graph, y->dtype, &y->shape, 1);
     node **gradients = emit_gradients(op->graph, &y, &ones, 1, op->inputs, variable_count);
-    for (size_t i = 0; i < variable_count; i++) {
-        const node *x = op->inputs[i];
-        op->outputs[i + 1] =
-            gradients[i] ? gradients[i] : emit_fill(op->graph, x->dtype, &x->shape, 0);
-    }
+    for (size_t i = 0; i < variable_count; i++)
+        op->outputs[i + 1] = or_zeros(gradients[i], op->inputs[i]);
 }
 
 static void lower_statement(stage_builder *builder, const statement *statement)

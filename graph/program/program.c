@@ -4,57 +4,22 @@
 #include <string.h>
 
 #include "graph/ops/signature.h"
+#include "graph/program/gradient_body.h"
 #include "graph/program/inline.h"
-#include "graph/program/resolver.h"
+#include "graph/program/liveness.h"
 
 /* The names of one graph. */
-typedef struct scope {
+typedef struct name_scope {
     resolver *resolver;
-    const struct scope *outer;
+    const struct name_scope *outer;
     block *block;
     region_kind region; /* of the node whose body this is */
     table names;        /* to a slot's number, in the resolver's scratch arena */
-} scope;
-
-weft_error *resolver_add_slot(resolver *resolver, const char *name, const block *owner,
-                              size_t *added)
-{
-    program *program = resolver->program;
-    size_t count = program->slot_count + 1;
-    if (!memory_reserve(&program->slots, &resolver->slot_capacity, count, sizeof(slot)) ||
-        !memory_reserve(&resolver->notes, &resolver->notes_capacity, count, sizeof(slot_notes)))
-        return error_no_memory();
-    *added = program->slot_count++;
-    program->slots[*added] = (slot){.name = name, .owner = owner, .last_use = -1};
-    return NULL;
-}
-
-block *resolver_add_block(resolver *resolver, const weft_graph *source)
-{
-    block *added = arena_alloc(&resolver->program->arena, 1, sizeof *added);
-    if (added)
-        *added = (block){.index = resolver->program->block_count++, .source = source};
-    return added;
-}
-
-weft_error *resolver_slots(resolver *resolver, size_t count, size_t **slots)
-{
-    *slots = arena_alloc(&resolver->program->arena, count, sizeof **slots);
-    return *slots ? NULL : error_no_memory();
-}
-
-weft_error *resolver_append(resolver *resolver, slot_list *list, size_t slot)
-{
-    if (!arena_reserve(&resolver->program->arena, &list->items, &list->capacity, list->count + 1,
-                       sizeof slot))
-        return error_no_memory();
-    list->items[list->count++] = slot;
-    return NULL;
-}
+} name_scope;
 
 /* Names */
 
-static weft_error *define(scope *scope, const char *name, size_t *defined)
+static weft_error *define(name_scope *scope, const char *name, size_t *defined)
 {
     TRY(resolver_add_slot(scope->resolver, name, scope->block, defined));
     if (!*name)
@@ -68,7 +33,7 @@ static weft_error *define(scope *scope, const char *name, size_t *defined)
     return NULL;
 }
 
-static weft_error *define_constant(scope *scope, const char *name, const model_tensor *tensor)
+static weft_error *define_constant(name_scope *scope, const char *name, const model_tensor *tensor)
 {
     size_t defined = 0;
     TRY(define(scope, name, &defined));
@@ -79,7 +44,8 @@ static weft_error *define_constant(scope *scope, const char *name, const model_t
     return NULL;
 }
 
-static weft_error *look_up(const scope *scope, const char *role, const char *name, size_t *found)
+static weft_error *look_up(const name_scope *scope, const char *role, const char *name,
+                           size_t *found)
 {
     digest key = digest_of_text(name);
     for (; scope; scope = scope->outer) {
@@ -94,7 +60,7 @@ static weft_error *look_up(const scope *scope, const char *role, const char *nam
 
 /* An input that is also an initializer has a default in the main graph. In a body it is a constant:
  * before IR version 4 every initializer had to be listed as an input. */
-static weft_error *define_inputs(scope *scope, const weft_graph *graph)
+static weft_error *define_inputs(name_scope *scope, const weft_graph *graph)
 {
     resolver *resolver = scope->resolver;
     block *block = scope->block;
@@ -116,7 +82,7 @@ static weft_error *define_inputs(scope *scope, const weft_graph *graph)
 
 /* A node's op and outputs */
 
-static weft_error *find_row(const weft_model *model, statement *statement)
+static weft_error *find_entry(const weft_model *model, statement *statement)
 {
     const weft_node *node = statement->source;
     const char *domain = *node->domain ? node->domain : "ai.onnx";
@@ -162,10 +128,10 @@ const model_tensor *constant_node_value(const weft_node *node)
     return value && value->kind == ATTRIBUTE_TENSOR ? value->tensor : NULL;
 }
 
-static weft_error *declare_node(scope *scope, const weft_node *node)
+static weft_error *declare_node(name_scope *scope, const weft_node *node)
 {
     statement draft = {.source = node, .output_count = node->output_count};
-    TRY(find_row(scope->resolver->program->model, &draft));
+    TRY(find_entry(scope->resolver->program->model, &draft));
     TRY(check_counts(node, draft.entry));
     TRY(row_check_attributes(draft.entry, draft.opset, node));
     const model_tensor *value = constant_node_value(node);
@@ -181,10 +147,10 @@ static weft_error *declare_node(scope *scope, const weft_node *node)
 
 /* A node's inputs and bodies */
 
-static weft_error *resolve_graph(resolver *resolver, const scope *outer, const weft_graph *graph,
-                                 region_kind region, block **resolved);
+static weft_error *resolve_graph(resolver *resolver, const name_scope *outer,
+                                 const weft_graph *graph, region_kind region, block **resolved);
 
-static weft_error *resolve_body(const scope *scope, statement *statement, const char *name,
+static weft_error *resolve_body(const name_scope *scope, statement *statement, const char *name,
                                 size_t input_count, size_t output_count)
 {
     const attribute *given = model_attribute(statement->source, name);
@@ -201,7 +167,7 @@ static weft_error *resolve_body(const scope *scope, statement *statement, const 
         return error_new(WEFT_INVALID, "%s: expected %zu inputs and %zu outputs, got %zu and %zu",
                          name, input_count, output_count, body->input_count, body->output_count);
     statement->bodies[body_count(statement)] = body;
-    return flow_capture(scope->resolver, statement);
+    return liveness_capture(scope->resolver, statement);
 }
 
 static weft_error *check_carried(const statement *statement, size_t carried)
@@ -212,7 +178,7 @@ static weft_error *check_carried(const statement *statement, size_t carried)
                      carried, statement->output_count);
 }
 
-static weft_error *resolve_scan(const scope *scope, statement *statement)
+static weft_error *resolve_scan(const name_scope *scope, statement *statement)
 {
     const attribute *scanned = model_attribute(statement->source, "num_scan_inputs");
     if (!scanned)
@@ -224,7 +190,7 @@ static weft_error *resolve_scan(const scope *scope, statement *statement)
     return resolve_body(scope, statement, "body", statement->input_count, statement->output_count);
 }
 
-static weft_error *resolve_modifiers(const scope *scope, statement *statement)
+static weft_error *resolve_modifiers(const name_scope *scope, statement *statement)
 {
     const weft_node *node = statement->source;
     for (size_t i = 0; i < node->attribute_count; i++) {
@@ -237,7 +203,8 @@ static weft_error *resolve_modifiers(const scope *scope, statement *statement)
     return NULL;
 }
 
-static weft_error *capture_names(const scope *scope, statement *statement, const attribute *names)
+static weft_error *capture_names(const name_scope *scope, statement *statement,
+                                 const attribute *names)
 {
     for (size_t i = 0; names && i < names->count; i++)
         TRY(look_up(scope, "value", names->strings[i],
@@ -246,7 +213,7 @@ static weft_error *capture_names(const scope *scope, statement *statement, const
 }
 
 /* Leaves the statement as gradients_expand wants it. */
-static weft_error *resolve_gradient(const scope *scope, statement *statement)
+static weft_error *resolve_gradient(const name_scope *scope, statement *statement)
 {
     const attribute *xs = model_attribute(statement->source, "xs");
     const attribute *zs = model_attribute(statement->source, "zs");
@@ -276,7 +243,7 @@ static weft_error *resolve_gradient(const scope *scope, statement *statement)
     return resolver_add_slot(resolver, y->strings[0], scope->block, &outputs[0]);
 }
 
-static weft_error *add_counters(const scope *scope, statement *statement)
+static weft_error *add_counters(const name_scope *scope, statement *statement)
 {
     resolver *resolver = scope->resolver;
     program *program = resolver->program;
@@ -296,7 +263,7 @@ static weft_error *add_counters(const scope *scope, statement *statement)
     return NULL;
 }
 
-static weft_error *resolve_statement(const scope *scope, statement *statement)
+static weft_error *resolve_statement(const name_scope *scope, statement *statement)
 {
     const weft_node *node = statement->source;
     region_kind region = statement->entry->region;
@@ -330,7 +297,7 @@ static weft_error *resolve_statement(const scope *scope, statement *statement)
 /* Graphs */
 
 /* Every name is defined before any is looked up, so the nodes may come in any order. */
-static weft_error *fill_block(scope *scope, const weft_graph *graph)
+static weft_error *fill_block(name_scope *scope, const weft_graph *graph)
 {
     resolver *resolver = scope->resolver;
     block *block = scope->block;
@@ -347,11 +314,11 @@ static weft_error *fill_block(scope *scope, const weft_graph *graph)
     TRY(resolver_slots(resolver, block->output_count, &block->outputs));
     for (size_t i = 0; i < block->output_count; i++)
         TRY(look_up(scope, "output", graph->outputs[i].declared.name, &block->outputs[i]));
-    return flow_sort(resolver, block);
+    return liveness_sort(resolver, block);
 }
 
-static weft_error *resolve_graph(resolver *resolver, const scope *outer, const weft_graph *graph,
-                                 region_kind region, block **resolved)
+static weft_error *resolve_graph(resolver *resolver, const name_scope *outer,
+                                 const weft_graph *graph, region_kind region, block **resolved)
 {
     *resolved = resolver_add_block(resolver, graph);
     if (!*resolved)
@@ -359,7 +326,7 @@ static weft_error *resolve_graph(resolver *resolver, const scope *outer, const w
     resolver->node_count += graph->node_count;
     if (resolver->node_count > MAX_NODES)
         return error_new(WEFT_UNSUPPORTED, "a model is limited to %d nodes", MAX_NODES);
-    scope scope = {.resolver = resolver, .outer = outer, .block = *resolved, .region = region};
+    name_scope scope = {.resolver = resolver, .outer = outer, .block = *resolved, .region = region};
     weft_error *error = fill_block(&scope, graph);
     table_free(&scope.names);
     return error;
@@ -378,11 +345,11 @@ static weft_error *resolve(resolver *resolver, bool share)
         TRY(gradients_expand(resolver));
     if (resolver->has_gradient && share) {
         /* Nothing should come to read a Gradient that is otherwise dead. */
-        TRY(flow_prune(resolver));
+        TRY(liveness_prune(resolver));
         TRY(gradients_share(resolver, program->main));
     }
-    TRY(flow_prune(resolver));
-    flow_finish(resolver, program->main);
+    TRY(liveness_prune(resolver));
+    liveness_finish(resolver, program->main);
     return NULL;
 }
 

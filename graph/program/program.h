@@ -48,6 +48,18 @@ typedef struct statement {
     size_t later_loops; /* how many Loops and Scans follow it in its block */
 } statement;
 
+/* What a statement reads: its inputs, then its captures. */
+static inline size_t statement_read_count(const statement *statement)
+{
+    return statement->input_count + statement->capture_count;
+}
+
+static inline size_t statement_read_at(const statement *statement, size_t index)
+{
+    return index < statement->input_count ? statement->inputs[index]
+                                          : statement->captures[index - statement->input_count];
+}
+
 /* An output may be any slot that the block can see, and may be listed twice. */
 struct block {
     size_t index;             /* among the program's blocks */

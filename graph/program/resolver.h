@@ -4,14 +4,14 @@
  *   program_flow.c      finds captures, sorts, drops what is dead, and records last uses
  *   program_gradient.c  gives each Gradient statement its body
  *
- * Until flow_finish, captures include constants, since a Gradient may name one among its xs. */
+ * Until liveness_finish, captures include constants, since a Gradient may name one among its xs. */
 #pragma once
 
 #include "graph/program/program.h"
 
 /* A mark holds for the pass whose stamp it equals, so that no pass has to clear them. */
 typedef struct slot_notes {
-    const statement *producer; /* NULL for an input or a constant; stale after flow_prune */
+    const statement *producer; /* NULL for an input or a constant; stale after liveness_prune */
     bool constant;
     size_t captured, live, needed, copied; /* marks */
     size_t copy;                           /* what stands for it in the body being made */
@@ -41,32 +41,7 @@ block *resolver_add_block(resolver *resolver, const weft_graph *source); /* NULL
 weft_error *resolver_slots(resolver *resolver, size_t count, size_t **slots);
 weft_error *resolver_append(resolver *resolver, slot_list *list, size_t slot);
 
-/* What a statement reads: its inputs, then its captures. */
-static inline size_t read_count(const statement *statement)
-{
-    return statement->input_count + statement->capture_count;
-}
-
-static inline size_t read_at(const statement *statement, size_t index)
-{
-    return index < statement->input_count ? statement->inputs[index]
-                                          : statement->captures[index - statement->input_count];
-}
-
 static inline size_t body_count(const statement *statement)
 {
     return !statement->bodies[0] ? 0 : statement->bodies[1] ? 2 : 1;
 }
-
-/* Finds the captures of a statement, from those of the statements in its bodies. */
-weft_error *flow_capture(resolver *resolver, statement *statement);
-/* Sorts one block, whose statements' captures are known, into the program's arena. */
-weft_error *flow_sort(resolver *resolver, block *block);
-weft_error *flow_prune(resolver *resolver);
-void flow_finish(resolver *resolver, block *block);
-
-/* Before this, a Gradient statement has no body. It has an output for y and for each of the xs, and
- * its captures are the xs, the zs and y. */
-weft_error *gradients_expand(resolver *resolver);
-/* Makes later statements read the forward values that a Gradient's body computes. */
-weft_error *gradients_share(resolver *resolver, block *block);

@@ -1,6 +1,5 @@
 #include "graph/program/upgrade_scan.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* The opset of the nodes that are made here: the first whose Pad takes axes. */
@@ -21,10 +20,8 @@ bool is_batched_scan(const weft_node *node)
 /* NULL without memory, which the builder then reports. */
 static const char *new_name(sample *sample)
 {
-    short_text name;
-    (void)snprintf(name.text, sizeof name.text, "Scan#%zu/%zu", sample->number,
-                   sample->name_count++);
-    return arena_string(&sample->body->model->arena, name.text);
+    return arena_format(&sample->body->model->arena, "Scan#%zu/%zu", sample->number,
+                        sample->name_count++);
 }
 
 static const char *add_input(sample *sample)

@@ -140,7 +140,7 @@ static node *part_of_map(node *x, part part, int depth)
     node *inputs[MAX_ARITY] = {0};
     for (int i = 0; i < x->input_count; i++)
         inputs[i] = part_of(x->inputs[i], part, depth);
-    scalar_id function = (scalar_id)x->parameters->function;
+    scalar_id function = node_function(x);
     if (function == SCALAR_ADD && tile_is_zero(inputs[0]))
         return inputs[1];
     if ((function == SCALAR_ADD || function == SCALAR_SUB) && tile_is_zero(inputs[1]))
@@ -150,10 +150,10 @@ static node *part_of_map(node *x, part part, int depth)
 
 static node *part_of_concat(node *x, part part, int depth)
 {
-    int side = (int)x->parameters->axis - (x->shape.rank - 2);
+    int side = node_axis(x) - (x->shape.rank - 2);
     if (side < 0)
         return NULL;
-    node *pieces[MAX_OPERANDS];
+    node *parts[MAX_OPERANDS];
     size_t count = 0;
     span wanted = part.along[side];
     for (int i = 0; i < x->input_count; i++) {
@@ -161,10 +161,10 @@ static node *part_of_concat(node *x, part part, int depth)
         int64_t first = max_int(wanted.first, 0);
         part.along[side] = (span){first, min_int(wanted.first + wanted.count, length) - first};
         if (part.along[side].count > 0)
-            pieces[count++] = part_of(x->inputs[i], part, depth);
+            parts[count++] = part_of(x->inputs[i], part, depth);
         wanted.first -= length;
     }
-    return count ? tiles_join(pieces, count, !side) : NULL;
+    return count ? tiles_join(parts, count, !side) : NULL;
 }
 
 /* NULL unless the view leaves each matrix in the last two axes. */

@@ -3,9 +3,9 @@
 
 enum { TREE_WIDTH = MAX_OPERANDS - 2, LEAF_ELEMENTS = 1 << 17, LEAF_ASPECT = 4 };
 
-typedef struct factors {
+typedef struct qr_factors {
     node *q, *r;
-} factors;
+} qr_factors;
 
 /* The reflections of one panel, which together are I + v minus_t v'. */
 typedef struct reflector {
@@ -15,13 +15,13 @@ typedef struct reflector {
 
 /* Which of a list of ranks computes each column of tiles: `first + j * step`; or any, if negative.
  */
-typedef struct dealing {
+typedef struct column_ranks {
     int64_t first, step;
-} dealing;
+} column_ranks;
 
-static node *dealt(node *x, dealing dealing, int64_t j)
+static node *place_column(node *x, column_ranks ranks, int64_t j)
 {
-    return dealing.first < 0 ? x : tile_in_column(x, dealing.first + j * dealing.step);
+    return ranks.first < 0 ? x : tile_in_column(x, ranks.first + j * ranks.step);
 }
 
 static reflector reflect_panel(node *panel, int64_t first_pivot, node **r)
@@ -29,7 +29,7 @@ static reflector reflect_panel(node *panel, int64_t first_pivot, node **r)
     int64_t m = rows_of(panel);
     int64_t n = columns_of(panel);
     node *packed = emit_matrix_node(NODE_REFLECT, &panel, 1, m + 2 * n, n,
-                                    (node_parameters){.axis = first_pivot});
+                                    (node_parameters){.first_pivot = first_pivot});
     *r = emit_rows(packed, m + n, n);
     return (reflector){emit_rows(packed, 0, m), emit_unary(SCALAR_NEG, emit_rows(packed, m, n)),
                        packed};
@@ -48,7 +48,7 @@ static node *reflected_rows(reflector reflector, node *weights, node *x, int64_t
 }
 
 /* Column j of Q, from that of the identity: the later reflectors leave it alone. */
-static node *column_of_q(const reflector *reflectors, int64_t j, dealing dealing)
+static node *column_of_q(const reflector *reflectors, int64_t j, column_ranks ranks)
 {
     node *v = reflectors[j].v;
     int64_t width = columns_of(v);
@@ -57,25 +57,27 @@ static node *column_of_q(const reflector *reflectors, int64_t j, dealing dealing
     node *weights = emit_matmul(reflectors[j].minus_t, emit_flip(emit_rows(v, 0, width)));
     node *top = reflected_rows(reflectors[j], weights, identity, 0);
     node *rest = emit_matmul(emit_rows(v, width, rows_of(v) - width), weights);
-    node *column = emit_concat((node *[]){dealt(top, dealing, j), dealt(rest, dealing, j)}, 2,
-                               v->shape.rank - 2);
+    node *column =
+        emit_concat((node *[]){place_column(top, ranks, j), place_column(rest, ranks, j)}, 2,
+                    v->shape.rank - 2);
     for (int64_t k = j; k-- > 0;) {
         width = columns_of(reflectors[k].v);
         weights = weights_for(reflectors[k], column, width, false);
         top = emit_matmul(emit_rows(reflectors[k].v, 0, width), weights);
         rest = reflected_rows(reflectors[k], weights, column, width);
-        column = emit_concat((node *[]){dealt(top, dealing, j), dealt(rest, dealing, j)}, 2,
-                             v->shape.rank - 2);
+        column = emit_concat((node *[]){place_column(top, ranks, j), place_column(rest, ranks, j)},
+                             2, v->shape.rank - 2);
     }
     return column;
 }
 
 /* `leaf` is the place of a tree's leaf, which stays on one rank, or negative. */
-static factors qr_by_columns(node *a, int64_t leaf)
+static qr_factors qr_by_columns(node *a, int64_t leaf)
 {
     grid r = grid_create(a->graph, columns_of(a), columns_of(a));
     int64_t count = r.columns.count;
-    dealing dealing = leaf < 0 && count > 1 ? (struct dealing){0, 1} : (struct dealing){leaf};
+    column_ranks ranks =
+        leaf < 0 && count > 1 ? (struct column_ranks){0, 1} : (struct column_ranks){leaf};
     node **columns = graph_alloc(a->graph, (size_t)count, sizeof(node *));
     reflector *reflectors = graph_alloc(a->graph, (size_t)count, sizeof *reflectors);
     for (int64_t j = 0; j < count; j++)
@@ -88,26 +90,27 @@ static factors qr_by_columns(node *a, int64_t leaf)
             node *below = emit_rows(columns[j], width, rows_of(columns[j]) - width);
             *grid_at(r, k, j) =
                 reflected_rows(reflectors[k], weights, emit_rows(columns[j], 0, width), 0);
-            columns[j] = dealt(reflected_rows(reflectors[k], weights, below, width), dealing, j);
-            dealt(*grid_at(r, k, j), dealing, j);
+            columns[j] =
+                place_column(reflected_rows(reflectors[k], weights, below, width), ranks, j);
+            place_column(*grid_at(r, k, j), ranks, j);
             /* The next panel is on the critical path, so it comes before the other updates. */
             if (j == k + 1)
                 reflectors[j] =
                     reflect_panel(columns[j], span_at(r.columns, j).first, grid_at(r, j, j));
         }
     for (int64_t j = 0; j < count; j++) {
-        dealt(reflectors[j].packed, dealing, j);
-        dealt(reflectors[j].minus_t, dealing, j);
-        columns[j] = column_of_q(reflectors, j, dealing);
+        place_column(reflectors[j].packed, ranks, j);
+        place_column(reflectors[j].minus_t, ranks, j);
+        columns[j] = column_of_q(reflectors, j, ranks);
     }
-    return (factors){tiles_join(columns, (size_t)count, false), grid_join(r, a)};
+    return (qr_factors){tiles_join(columns, (size_t)count, false), grid_join(r, a)};
 }
 
 /* Each level shortens the matrix by a constant factor. NOLINTBEGIN(misc-no-recursion) */
 
 /* A tall matrix is cut into leaves, whose R factors are stacked and factored again. The top n rows
  * go up the tree as they are, which gives every reflection the sign that it has without a tree. */
-static factors qr(node *a, int64_t place)
+static qr_factors qr(node *a, int64_t place)
 {
     int64_t n = columns_of(a);
     int64_t below = rows_of(a) - n;
@@ -122,22 +125,22 @@ static factors qr(node *a, int64_t place)
     for (int64_t i = 0; i < leaves; i++) {
         span rows = {n + below / leaves * i,
                      below / leaves + (i + 1 == leaves ? below % leaves : 0)};
-        factors leaf = qr(tile_of(a, rows, (span){0, n}), max_int(place, 0) * leaves + i);
+        qr_factors leaf = qr(tile_of(a, rows, (span){0, n}), max_int(place, 0) * leaves + i);
         q[i + 1] = leaf.q;
         r[i + 1] = leaf.r;
     }
-    factors root = qr(tiles_join(r, (size_t)leaves + 1, true), -1);
+    qr_factors root = qr(tiles_join(r, (size_t)leaves + 1, true), -1);
     for (int64_t i = 0; i <= leaves; i++) {
         node *part = emit_rows(root.q, i * n, n);
         q[i] = i ? emit_matmul(q[i], part) : part;
     }
-    return (factors){tiles_join(q, (size_t)leaves + 1, true), root.r};
+    return (qr_factors){tiles_join(q, (size_t)leaves + 1, true), root.r};
 }
 /* NOLINTEND(misc-no-recursion) */
 
 node *expand_qr(node *whole)
 {
-    factors factors = qr(whole->inputs[0], -1);
+    qr_factors factors = qr(whole->inputs[0], -1);
     return tiles_join((node *[]){factors.q, factors.r}, 2, true);
 }
 
@@ -147,7 +150,7 @@ node *expand_svd(node *whole)
     int64_t n = columns_of(a);
     if (rows_of(a) == n)
         return whole;
-    factors factors = qr(a, -1);
+    qr_factors factors = qr(a, -1);
     node *square = emit_svd(factors.r);
     node *parts[] = {emit_matmul(factors.q, emit_rows(square, 0, n)), emit_rows(square, n, n + 1)};
     return tiles_join(parts, COUNT_OF(parts), true);

@@ -6,7 +6,7 @@
 static node *substitute_tile(node *a, node *b, int64_t flags, int64_t first_pivot)
 {
     return emit_matrix_node(NODE_SUBSTITUTE, (node *[]){a, b}, 2, rows_of(b), columns_of(b),
-                            (node_parameters){.axis = first_pivot, .triangle = flags});
+                            (node_parameters){.first_pivot = first_pivot, .triangle = flags});
 }
 
 enum { DIAGONAL_BANDS = 3, BAND_MULTIPLE = 96, FEW_WORKERS = 8 };
@@ -62,7 +62,7 @@ static void factor_column(const cholesky *state, int64_t j)
     span columns = span_at(l.columns, j);
     node *rest = tile_minus(tile_of(state->a, columns, columns), diagonal_update(state, j));
     *grid_at(l, j, j) = emit_matrix_node(NODE_CHOLESKY, &rest, 1, columns.count, columns.count,
-                                         (node_parameters){.axis = columns.first});
+                                         (node_parameters){.first_pivot = columns.first});
     for (int64_t i = j + 1; i < l.rows.count; i++) {
         rest = tile_minus(tile_of(state->a, span_at(l.rows, i), columns), *grid_at(l, i, j));
         *grid_at(l, i, j) =
@@ -119,13 +119,6 @@ node *expand_substitute(node *whole)
     return substitute(whole->inputs[0], whole->inputs[1], whole->parameters->triangle);
 }
 
-/* `order` is a column of row numbers. */
-static node *take_rows(node *x, node *order)
-{
-    weft_shape shape = matrix_shape(x, rows_of(order), columns_of(x));
-    return emit_gather(x, emit_broadcast(order, &shape), x->shape.rank - 2);
-}
-
 static node *order_of(node *lu)
 {
     return emit_cast(tile_of(lu, (span){0, rows_of(lu)}, (span){columns_of(lu) - 2, 1}),
@@ -140,7 +133,7 @@ static node *sign_of(node *lu)
 static node *factor_panel(node *column, cutting cutting, int64_t index)
 {
     node *panel = emit_matrix_node(NODE_LU, &column, 1, rows_of(column), columns_of(column) + 2,
-                                   (node_parameters){.axis = span_at(cutting, index).first});
+                                   (node_parameters){.first_pivot = span_at(cutting, index).first});
     tile_in_column(order_of(panel), index);
     return tile_in_column(panel, index);
 }
@@ -155,10 +148,10 @@ static node *eliminate(node *panel, node *column, int64_t first_pivot, node **up
     node *order = order_of(panel);
     /* Negating first leaves nothing between the solve and the rows that the product updates, so
      * those are gathered in the product's own tasks. */
-    node *top = emit_unary(SCALAR_NEG, take_rows(column, emit_rows(order, 0, width)));
+    node *top = emit_unary(SCALAR_NEG, emit_take_rows(column, emit_rows(order, 0, width)));
     node *negated = substitute_tile(emit_rows(lower, 0, width), top, SOLVE_UNIT, first_pivot);
     *upper = emit_unary(SCALAR_NEG, negated);
-    return tile_add_product(take_rows(column, emit_rows(order, width, below)),
+    return tile_add_product(emit_take_rows(column, emit_rows(order, width, below)),
                             emit_rows(lower, width, below), negated, false);
 }
 
@@ -179,10 +172,10 @@ static node *join_factors(grid factors, node *const *panels)
             for (int64_t i = k + 1; i < count; i++) {
                 span rows = span_at(factors.rows, i);
                 rows.first -= span_at(factors.rows, k + 1).first;
-                *grid_at(factors, i, k) =
-                    tile_in_column(take_rows(lower, emit_rows(order, rows.first, rows.count)), k);
+                *grid_at(factors, i, k) = tile_in_column(
+                    emit_take_rows(lower, emit_rows(order, rows.first, rows.count)), k);
             }
-            own = emit_concat((node *[]){emit_rows(own, 0, width), take_rows(own, order)}, 2,
+            own = emit_concat((node *[]){emit_rows(own, 0, width), emit_take_rows(own, order)}, 2,
                               own->shape.rank - 2);
         }
         order = own;
@@ -223,14 +216,15 @@ node *expand_solve(node *whole)
     node *lu = whole->inputs[1];
     node *b = whole->inputs[2];
     if (!whole->parameters->is_transposed)
-        return substitute(lu, substitute(lu, take_rows(b, order_of(lu)), SOLVE_UNIT), SOLVE_UPPER);
+        return substitute(lu, substitute(lu, emit_take_rows(b, order_of(lu)), SOLVE_UNIT),
+                          SOLVE_UPPER);
     node *flipped = emit_flip(lu);
     node *x = substitute(flipped, substitute(flipped, b, 0), SOLVE_UPPER | SOLVE_UNIT);
     /* Row i of that belongs in row order[i]. */
     node *order = order_of(lu);
     node *places =
         emit_broadcast(emit_insert_axis(emit_iota(b->graph, rows_of(b)), 1), &order->shape);
-    return take_rows(x, emit_scatter(SCALAR_CAST, places, order, places, b->shape.rank - 2));
+    return emit_take_rows(x, emit_scatter(SCALAR_CAST, places, order, places, b->shape.rank - 2));
 }
 
 node *expand_determinant(node *whole)

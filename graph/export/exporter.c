@@ -1,6 +1,6 @@
-/* The slots' values, and statements without bodies. Each of these is lowered as a stage of its own
- * and copied into the export's graph, so that it means here what it means in a run. */
 #include "graph/export/exporter.h"
+
+#include "graph/export/write.h"
 
 /* A floating initializer is a node of its own even where another has the same elements, since
  * whoever trains the exported model replaces it by name. */
@@ -151,21 +151,21 @@ void trace_op(exporter *exporter, const statement *statement)
     }
 }
 
-typedef struct job {
+typedef struct export_start {
     exporter *exporter;
     void (*work)(void *context);
     void *context;
-} job;
+} export_start;
 
-static void start(void *context)
+static void start_trace(void *context)
 {
-    const job *job = context;
-    exporter *exporter = job->exporter;
+    const export_start *start = context;
+    exporter *exporter = start->exporter;
     size_t count = exporter->program->slot_count + MAX_ANSWERS;
     exporter->values = graph_alloc(exporter->graph, count, sizeof(node *));
     exporter->unsized = graph_alloc(exporter->graph, count, sizeof(char *));
     trace_inputs(exporter);
-    job->work(job->context);
+    start->work(start->context);
 }
 
 weft_error *exporter_run(exporter *exporter, void (*work)(void *context), void *context)
@@ -174,7 +174,7 @@ weft_error *exporter_run(exporter *exporter, void (*work)(void *context), void *
     exporter->graph = graph_create(exporter->request->settings);
     if (!exporter->graph)
         return error_no_memory();
-    return graph_guard(exporter->graph, start, &(job){exporter, work, context});
+    return graph_guard(exporter->graph, start_trace, &(export_start){exporter, work, context});
 }
 
 void exporter_destroy(exporter *exporter)

@@ -125,7 +125,7 @@ static void lower_reverse_sequence(lowering *op)
     op->outputs[0] = reverse_starts(x, time, extend_rank(lengths, x->shape.rank - batch));
 }
 
-const op_entry pattern_ops[] = {
+const op_entry shuffle_ops[] = {
     {"Tile", NULL, 6, 0, 2, 2, 1, DTYPES_ANY, 0, 0, lower_tile, "Repeats a tensor along each axis",
      .signature = "T _ -> T"},
     {"Trilu", NULL, 14, 0, 1, 2, 1, DTYPES_ANY, 2, 0, lower_triangle,

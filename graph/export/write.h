@@ -1,0 +1,14 @@
+/* Writes nodes of the primitive graph into the exported model, each once in a scope. */
+#pragma once
+
+#include "graph/export/exporter.h"
+
+/* Writes x and what it needs, unless they have names in this scope. */
+const char *write_value(exporter *exporter, node *x);
+/* Says that the model has x under this name, unless it has another. */
+void write_known(exporter *exporter, node *x, const char *name);
+const char *new_name(exporter *exporter);
+/* Adds a node with one output, which has a new name. */
+weft_node *write_op(exporter *exporter, const char *op, const char *const *inputs);
+const char *write_ints(exporter *exporter, const int64_t *values, int count);
+model_port port_of(const char *name, const node *x);

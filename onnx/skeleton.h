@@ -1,0 +1,14 @@
+/* The pass over the wire format that comes before protobuf-c, which would recurse without a limit
+ * and copy every weight. */
+#pragma once
+
+#include "onnx/message.h"
+
+typedef struct skeleton {
+    unsigned char *bytes; /* for the caller to free, also after an error */
+    size_t size, capacity;
+} skeleton;
+
+/* Copies a file without its weights, and checks that protobuf-c can safely unpack the copy. */
+weft_error *skeleton_make(const file_view *file, const ProtobufCMessageDescriptor *type,
+                          skeleton *skeleton);
