@@ -51,7 +51,7 @@ static digest digest_of_files(const calibration *calibration)
     return all;
 }
 
-/* Each of these returns false, with errno set, on failure. */
+/* The functions below that return a bool return false on failure, and set errno. */
 
 PRINTF_LIKE(2) static bool format_path(char path[CALIBRATION_PATH_LIMIT], const char *format, ...)
 {
@@ -86,7 +86,8 @@ static bool make_own_folder(char *path)
     return S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !(status.st_mode & S_IWOTH);
 }
 
-/* The lock file holds the digest, and zeros while it is held. Writing those finds a full disk. */
+/* Takes the lock, and removes the bus files unless they match the digest in the lock file. The
+ * digest is zeroed while the lock is held, and that write also detects a full disk. */
 static bool take_lock(calibration *calibration, const char *path)
 {
     int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
@@ -119,7 +120,7 @@ static bool find_host(char host[CALIBRATION_PATH_LIMIT])
                : format_path(host, "%.*s", (int)strcspn(system.nodename, "."), system.nodename);
 }
 
-static bool furnish_folder(calibration *calibration, const char *host)
+static bool prepare_folder(calibration *calibration, const char *host)
 {
     const char *folder = calibration->folder;
     char path[CALIBRATION_PATH_LIMIT];
@@ -134,7 +135,7 @@ static bool furnish_folder(calibration *calibration, const char *host)
 static bool hold_folder(calibration *calibration, const char *host)
 {
     char path[CALIBRATION_PATH_LIMIT];
-    return furnish_folder(calibration, host) &&
+    return prepare_folder(calibration, host) &&
            format_path(path, "%s/%s.lock", calibration->folder, host) &&
            take_lock(calibration, path);
 }
@@ -156,16 +157,16 @@ static bool hold_private(calibration *calibration, const char *parent, const cha
     if (!format_path(calibration->folder, "%s/weft-XXXXXX", parent) ||
         !mkdtemp(calibration->folder))
         return false;
-    bool is_furnished = furnish_folder(calibration, host);
-    if (!is_furnished)
+    bool is_prepared = prepare_folder(calibration, host);
+    if (!is_prepared)
         remove_folder(calibration->folder);
     *calibration->perfmodel_file = '\0';
     calibration->lock = -1;
-    return is_furnished;
+    return is_prepared;
 }
 
 /* StarPU measures again whenever the number of cores or devices differs from the one on file, and
- * its versions write different files under the same names. */
+ * its versions write different files under the same names. So each combination has a folder. */
 static bool hold_under(calibration *calibration, const char *parent, const char *name,
                        const char *host, int opencl_count)
 {
@@ -221,7 +222,7 @@ void calibration_release(calibration *calibration)
         return;
     }
     digest files = digest_of_files(calibration);
-    /* If this fails, the next start measures again for nothing. */
+    /* If this write fails, the only harm is that the next start measures again. */
     ssize_t ignored = pwrite(calibration->lock, &files, sizeof files, 0);
     (void)ignored;
     /* A child forked meanwhile shares the lock, and closing alone would leave it held. */

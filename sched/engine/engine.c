@@ -15,124 +15,126 @@
 #include "sched/engine/perfmodel.h"
 #include "sched/engine/worker_state.h"
 
-/* Idle workers spin, and waking them can take some milliseconds: so they spin about that long. */
+/* Idle workers spin this long before they are paused, since waking them can take about as long. */
 enum { IDLE_NANOSECONDS = 5000000 };
 
 /* What StarPU allocates as it starts, apart from stacks, at most. */
 enum { START_BYTES = 16 << 20 };
 
-/* References. The lock is held while StarPU starts and stops. */
+/* The count of references, and what the first one set up. The lock is held to start and stop. */
 static struct {
     pthread_mutex_t lock;
     int count;
     int idle_hook, progress_hook;
     bool own; /* started here, not by the host program */
     bool is_lost;
-} life = {PTHREAD_MUTEX_INITIALIZER};
+} engine = {PTHREAD_MUTEX_INITIALIZER};
 
-/* The one guard around starpu_pause, and the thread that watches for idleness. */
+/* The thread that pauses idle workers, and its state. Nothing else calls starpu_pause. */
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    pthread_t watcher;
+    pthread_t thread;
     int users;
     unsigned long leaves;
     bool paused;
-    bool timing; /* the watcher will wake by itself */
+    bool timing; /* the thread is in a timed wait, so it needs no signal */
     bool stopping;
-} rest = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+} idle = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 /* Forks */
 
 static void note_fork(void)
 {
-    bool was_changing = pthread_mutex_trylock(&life.lock);
-    life.is_lost =
-        life.is_lost || was_changing || starpu_is_initialized() || devices_have_drivers();
+    bool was_changing = pthread_mutex_trylock(&engine.lock);
+    engine.is_lost =
+        engine.is_lost || was_changing || starpu_is_initialized() || devices_have_drivers();
+    if (engine.is_lost)
+        devices_note_lost();
     if (!was_changing)
-        pthread_mutex_unlock(&life.lock);
+        pthread_mutex_unlock(&engine.lock);
 }
 
-__attribute__((constructor)) static void watch_for_forks(void)
+__attribute__((constructor)) static void handle_forks(void)
 {
     (void)pthread_atfork(NULL, NULL, note_fork);
 }
 
 bool engine_is_lost(void)
 {
-    return life.is_lost;
+    return engine.is_lost;
 }
 
-/* Resting */
+/* Pausing idle workers */
 
-/* Called with the lock, which it gives up while it waits. */
+/* Waits IDLE_NANOSECONDS, without the lock, and returns whether nothing used StarPU meanwhile. */
 static bool stays_idle(void)
 {
     struct timespec deadline = deadline_after(IDLE_NANOSECONDS);
-    unsigned long leaves = rest.leaves;
-    rest.timing = true;
-    pthread_cond_clockwait(&rest.changed, &rest.lock, CLOCK_MONOTONIC, &deadline);
-    rest.timing = false;
+    unsigned long leaves = idle.leaves;
+    idle.timing = true;
+    pthread_cond_clockwait(&idle.changed, &idle.lock, CLOCK_MONOTONIC, &deadline);
+    idle.timing = false;
     /* Handles that were dropped without waiting leave tasks behind them. */
-    return !rest.users && rest.leaves == leaves && starpu_task_nsubmitted() == 0;
+    return !idle.users && idle.leaves == leaves && starpu_task_nsubmitted() == 0;
 }
 
 static void wake_workers(void)
 {
-    if (rest.paused)
+    if (idle.paused)
         starpu_resume();
-    rest.paused = false;
+    idle.paused = false;
 }
 
-static void *watch_for_idleness(void *unused)
+static void *pause_when_idle(void *unused)
 {
-    pthread_mutex_lock(&rest.lock);
-    while (!rest.stopping) {
-        if (rest.users || rest.paused) {
-            pthread_cond_wait(&rest.changed, &rest.lock);
+    pthread_mutex_lock(&idle.lock);
+    while (!idle.stopping) {
+        if (idle.users || idle.paused) {
+            pthread_cond_wait(&idle.changed, &idle.lock);
         } else if (stays_idle()) {
             starpu_pause();
-            rest.paused = true;
+            idle.paused = true;
         }
     }
     /* StarPU aborts if it is shut down while paused. */
     wake_workers();
-    rest.stopping = false;
-    pthread_mutex_unlock(&rest.lock);
+    idle.stopping = false;
+    pthread_mutex_unlock(&idle.lock);
     return unused;
 }
 
-static void stop_watching(void)
+static void stop_idle_thread(void)
 {
-    pthread_mutex_lock(&rest.lock);
-    rest.stopping = true;
-    pthread_cond_signal(&rest.changed);
-    pthread_mutex_unlock(&rest.lock);
-    pthread_join(rest.watcher, NULL);
+    pthread_mutex_lock(&idle.lock);
+    idle.stopping = true;
+    pthread_cond_signal(&idle.changed);
+    pthread_mutex_unlock(&idle.lock);
+    pthread_join(idle.thread, NULL);
 }
 
 void engine_enter(void)
 {
-    pthread_mutex_lock(&rest.lock);
-    rest.users++;
+    pthread_mutex_lock(&idle.lock);
+    idle.users++;
     wake_workers();
-    pthread_mutex_unlock(&rest.lock);
+    pthread_mutex_unlock(&idle.lock);
 }
 
 void engine_leave(void)
 {
-    pthread_mutex_lock(&rest.lock);
-    rest.leaves++;
-    if (--rest.users == 0 && !rest.timing)
-        pthread_cond_signal(&rest.changed);
-    pthread_mutex_unlock(&rest.lock);
+    pthread_mutex_lock(&idle.lock);
+    idle.leaves++;
+    if (--idle.users == 0 && !idle.timing)
+        pthread_cond_signal(&idle.changed);
+    pthread_mutex_unlock(&idle.lock);
 }
 
 bool engine_is_resting(void)
 {
-    pthread_mutex_lock(&rest.lock);
-    bool paused = rest.paused;
-    pthread_mutex_unlock(&rest.lock);
+    pthread_mutex_lock(&idle.lock);
+    bool paused = idle.paused;
+    pthread_mutex_unlock(&idle.lock);
     return paused;
 }
 
@@ -172,40 +174,41 @@ static bool user_places_threads(void)
     return false;
 }
 
-/* The user's variables for the counts and the policy override these. */
-static void configure(struct starpu_conf *conf, int workers, const device_set *device_set)
+/* The user's STARPU_ variables for the numbers of workers and the policy override these choices. */
+static void configure(struct starpu_conf *conf, int workers, const device_set *devices)
 {
     starpu_conf_init(conf);
     conf->ncpus = (int)min_int(max_int(workers, 1), machine_describe()->max_workers);
-    conf->ncpus = kind_in(DEVICE_CPU, device_set->kinds) ? conf->ncpus : 0;
-    conf->ncuda = device_set_count(device_set, DEVICE_CUDA);
-    conf->nopencl = device_set_count(device_set, DEVICE_OPENCL);
+    conf->ncpus = kind_in(DEVICE_CPU, devices->kinds) ? conf->ncpus : 0;
+    conf->ncuda = device_set_count(devices, DEVICE_CUDA);
+    conf->nopencl = device_set_count(devices, DEVICE_OPENCL);
 #if STARPU_MINOR_VERSION >= 4
     conf->nhip = 0;
 #endif
-    conf->sched_policy_name = device_set->count ? "dmdas" : "lws";
+    conf->sched_policy_name = devices->count ? "dmdas" : "lws";
 }
 
-static int count_emulated(const device_set *device_set)
+/* The number of accelerators that are really the CPU's cores, as with PoCL. */
+static int count_emulated(const device_set *devices)
 {
     int count = 0;
-    for (int i = 0; i < device_set->count; i++)
-        count += device_set->members[i]->is_cpu;
+    for (int i = 0; i < devices->count; i++)
+        count += devices->members[i]->is_cpu;
     return count;
 }
 
-static weft_error *initialize(int workers, const device_set *device_set,
+static weft_error *initialize(int workers, const device_set *devices,
                               const calibration *calibration)
 {
-    int emulated = count_emulated(device_set);
-    bool hides_opencl = !kind_in(DEVICE_OPENCL, device_set->kinds) && !getenv("STARPU_NOPENCL");
+    int emulated = count_emulated(devices);
+    bool hides_opencl = !kind_in(DEVICE_OPENCL, devices->kinds) && !getenv("STARPU_NOPENCL");
     if (hides_opencl)
         devices_note_opencl_hidden();
     const setting settings[] = {
         {"STARPU_SILENT", "1"},
         {"STARPU_CATCH_SIGNALS", "0"},
         {"STARPU_PERF_MODEL_DIR", calibration->folder, .forced = true},
-        /* 1.4 also looks under the home folder, and would measure into what it finds there. */
+        /* StarPU 1.4 also looks under the home folder, and would write its measurements there. */
         {"XDG_CACHE_HOME", calibration->folder, .forced = true},
         /* StarPU's own pinning escapes the process's mask: in 1.3 unless it is told to look, and
          * in 1.4 when the mask has gaps. So weft places the workers, unless the user does. */
@@ -215,13 +218,13 @@ static weft_error *initialize(int workers, const device_set *device_set,
         {"OCL_ICD_VENDORS", hides_opencl ? calibration->empty_folder : NULL},
         {"STARPU_OPENCL_ON_CPUS", emulated ? "1" : NULL},
         /* A worker that polls its queue would take a core from a device that is made of cores. */
-        {"STARPU_OPENCL_PIPELINE", emulated && emulated == device_set->count ? "0" : NULL},
+        {"STARPU_OPENCL_PIPELINE", emulated && emulated == devices->count ? "0" : NULL},
         {"POCL_SIGFPE_HANDLER", "0"},
         MACHINE_HWLOC_SETTINGS,
     };
     TRY(environment_extend(settings, COUNT_OF(settings)));
     struct starpu_conf conf;
-    configure(&conf, workers, device_set);
+    configure(&conf, workers, devices);
     int status = starpu_init(&conf);
     environment_restore();
     return status ? error_new(WEFT_SYSTEM, "StarPU did not start: %s", strerror(-status)) : NULL;
@@ -234,9 +237,9 @@ static void *await_unlock(void *mutex)
     return NULL;
 }
 
-/* StarPU aborts if a thread does not start, or an allocation fails. So as many threads as it and
- * the watcher need are started first, all at once. */
-static weft_error *rehearse(int workers, const device_set *device_set)
+/* StarPU aborts if a thread does not start or an allocation fails. To give an error instead, this
+ * tries the memory and all the threads that StarPU and the idle thread need, at once. */
+static weft_error *check_resources(int workers, const device_set *devices)
 {
     const char *chosen = getenv("STARPU_NCPU") ? getenv("STARPU_NCPU") : getenv("STARPU_NCPUS");
     int cpus = (int)min_int(chosen ? strtol(chosen, NULL, 10) : workers, STARPU_MAXCPUS);
@@ -244,7 +247,7 @@ static weft_error *rehearse(int workers, const device_set *device_set)
     pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     int count = 0, status = 0;
     pthread_mutex_lock(&mutex);
-    while (count < cpus + device_set->count + 1 && !status) {
+    while (count < cpus + devices->count + 1 && !status) {
         status = pthread_create(&threads[count], NULL, await_unlock, &mutex);
         count += !status;
     }
@@ -254,27 +257,27 @@ static weft_error *rehearse(int workers, const device_set *device_set)
         pthread_join(threads[--count], NULL);
     if (status)
         return error_new(WEFT_SYSTEM, "cannot start the threads of %d workers: %s",
-                         cpus + device_set->count, strerror(status));
+                         cpus + devices->count, strerror(status));
     return has_room ? NULL : error_no_memory();
 }
 
-static weft_error *start_own(int workers, const device_set *device_set)
+static weft_error *start_own(int workers, const device_set *devices)
 {
     TRY(check_users_counts());
-    /* Looking extends the environment too, so it has to come first. */
+    /* machine_describe extends the environment too, so it must be done before `initialize` does. */
     (void)machine_describe();
-    TRY(rehearse(workers, device_set));
+    TRY(check_resources(workers, devices));
     calibration calibration;
-    TRY(calibration_hold(&calibration, device_set_count(device_set, DEVICE_OPENCL)));
-    weft_error *error = initialize(workers, device_set, &calibration);
+    TRY(calibration_hold(&calibration, device_set_count(devices, DEVICE_OPENCL)));
+    weft_error *error = initialize(workers, devices, &calibration);
     calibration_release(&calibration);
     const char *chosen = getenv("WEFT_HISTORY");
-    if (!error && device_set->count)
+    if (!error && devices->count)
         perfmodel_open(chosen ? chosen : calibration.perfmodel_file);
     return error;
 }
 
-/* StarPU counts its users, so that it outlasts the host program's own shutdown. */
+/* StarPU counts its users, so this call keeps it running past the host program's own shutdown. */
 static weft_error *join_host(void)
 {
     int status = starpu_init(NULL);
@@ -289,20 +292,20 @@ static void set_up_worker(void *buffers[], void *placed)
         machine_place_worker(starpu_worker_get_id(), (int)starpu_worker_get_count());
 }
 
-/* A worker takes the tasks addressed to it before any other. So there is no need to wait for these,
- * which would cost a time slice when the workers fill the cores. */
-static weft_error *set_up_workers(const device_set *device_set)
+/* Sends each CPU worker a task that sets it up. A worker takes the tasks addressed to it before any
+ * other, so there is no need to wait for them, which would cost a time slice on full cores. */
+static weft_error *set_up_workers(const device_set *devices)
 {
     static struct starpu_codelet codelet = {.cpu_funcs = {set_up_worker}, .name = "set up"};
-    static bool answers[] = {false, true};
+    static bool booleans[] = {false, true};
     int workers[STARPU_NMAXWORKERS];
     unsigned count = starpu_worker_get_ids_by_type(STARPU_CPU_WORKER, workers, COUNT_OF(workers));
-    if (count == 0 && !device_set->count)
+    if (count == 0 && !devices->count)
         return error_new(WEFT_SYSTEM, "StarPU is running without a CPU worker");
-    bool placed = life.own && !user_places_threads() && count == starpu_worker_get_count();
+    bool placed = engine.own && !user_places_threads() && count == starpu_worker_get_count();
     for (unsigned i = 0; i < count; i++) {
         int status = starpu_task_insert(&codelet, STARPU_EXECUTE_ON_WORKER, workers[i],
-                                        STARPU_CL_ARGS_NFREE, &answers[placed], sizeof placed, 0);
+                                        STARPU_CL_ARGS_NFREE, &booleans[placed], sizeof placed, 0);
         if (status)
             return error_new(WEFT_SYSTEM, "cannot reach a worker: %s", strerror(-status));
     }
@@ -311,33 +314,33 @@ static weft_error *set_up_workers(const device_set *device_set)
 
 /* An idle worker spins through its whole time slice, even on a core that the submitting thread or
  * a worker with a task is waiting for. Where nobody waits, yielding returns at once. */
-static unsigned give_way(void *unused)
+static unsigned yield_core(void *unused)
 {
     (void)unused;
     sched_yield();
     return 1;
 }
 
-static weft_error *set_up(const device_set *device_set)
+static weft_error *set_up(const device_set *devices)
 {
     starpu_malloc_set_align(MEMORY_ALIGNMENT);
-    TRY(set_up_workers(device_set));
-    int status = life.own ? pthread_create(&rest.watcher, NULL, watch_for_idleness, NULL) : 0;
+    TRY(set_up_workers(devices));
+    int status = engine.own ? pthread_create(&idle.thread, NULL, pause_when_idle, NULL) : 0;
     if (status)
         return error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status));
-    life.idle_hook = life.own ? starpu_idle_hook_register(give_way, NULL) : -1;
-    /* A worker also spins while it waits for a transfer, which such a device needs a core for. */
-    life.progress_hook = life.own && count_emulated(device_set)
-                             ? starpu_progression_hook_register(give_way, NULL)
-                             : -1;
+    engine.idle_hook = engine.own ? starpu_idle_hook_register(yield_core, NULL) : -1;
+    /* A worker also spins during a transfer, for which an emulated device needs a core. */
+    engine.progress_hook = engine.own && count_emulated(devices)
+                               ? starpu_progression_hook_register(yield_core, NULL)
+                               : -1;
     return NULL;
 }
 
-static weft_error *start(int workers, const device_set *device_set)
+static weft_error *start(int workers, const device_set *devices)
 {
-    life.own = !starpu_is_initialized();
-    TRY(life.own ? start_own(workers, device_set) : join_host());
-    weft_error *error = set_up(device_set);
+    engine.own = !starpu_is_initialized();
+    TRY(engine.own ? start_own(workers, devices) : join_host());
+    weft_error *error = set_up(devices);
     if (error) {
         perfmodel_close();
         starpu_shutdown();
@@ -345,14 +348,14 @@ static weft_error *start(int workers, const device_set *device_set)
     return error;
 }
 
-static weft_error *acquire(int workers, const device_set *device_set)
+static weft_error *acquire(int workers, const device_set *devices)
 {
-    if (life.is_lost)
+    if (engine.is_lost)
         return NULL;
-    pthread_mutex_lock(&life.lock);
-    weft_error *error = life.count ? NULL : start(workers, device_set);
-    life.count += !error;
-    pthread_mutex_unlock(&life.lock);
+    pthread_mutex_lock(&engine.lock);
+    weft_error *error = engine.count ? NULL : start(workers, devices);
+    engine.count += !error;
+    pthread_mutex_unlock(&engine.lock);
     return error;
 }
 
@@ -361,29 +364,30 @@ weft_error *engine_acquire(int workers)
     return acquire(workers, &(device_set){KIND_BIT(DEVICE_CPU)});
 }
 
-weft_error *engine_acquire_for(const weft_options *options, const device_set *device_set)
+weft_error *engine_acquire_for(const weft_options *options, const device_set *devices)
 {
-    /* The thread that feeds a GPU spins, and the GPU waits whenever that thread has no core. */
-    int free_cores = machine_describe()->cores - (device_set->count - count_emulated(device_set));
+    /* The thread that feeds a GPU spins, and the GPU waits whenever that thread has no core. So by
+     * default each GPU takes the place of a CPU worker. */
+    int free_cores = machine_describe()->cores - (devices->count - count_emulated(devices));
     bool yields = !options->has_workers && free_cores < options->workers;
-    return acquire(yields ? free_cores : options->workers, device_set);
+    return acquire(yields ? free_cores : options->workers, devices);
 }
 
 void engine_release(void)
 {
-    if (life.is_lost)
+    if (engine.is_lost)
         return;
-    pthread_mutex_lock(&life.lock);
-    if (--life.count == 0) {
-        if (life.own)
-            stop_watching();
+    pthread_mutex_lock(&engine.lock);
+    if (--engine.count == 0) {
+        if (engine.own)
+            stop_idle_thread();
         worker_states_close();
         perfmodel_close();
-        if (life.idle_hook >= 0)
-            starpu_idle_hook_deregister(life.idle_hook);
-        if (life.progress_hook >= 0)
-            starpu_progression_hook_deregister(life.progress_hook);
+        if (engine.idle_hook >= 0)
+            starpu_idle_hook_deregister(engine.idle_hook);
+        if (engine.progress_hook >= 0)
+            starpu_progression_hook_deregister(engine.progress_hook);
         starpu_shutdown();
     }
-    pthread_mutex_unlock(&life.lock);
+    pthread_mutex_unlock(&engine.lock);
 }

@@ -12,30 +12,30 @@
 struct host_handles {
     weft_request request;
     size_t count;
-    void (*granted)(void *context); /* NULL until it is requested */
+    void (*granted)(void *context); /* NULL until host_handles_acquire */
     void *context;
     atomic_size_t awaited;
-    void **handles; /* they lie after the bindings */
+    void **handles; /* in the same allocation, after the bindings */
     weft_binding bindings[];
 };
 
-static bool is_output(const host_handles *host_handles, size_t index)
+static bool is_output(const host_handles *held, size_t index)
 {
-    return index >= host_handles->request.input_count;
+    return index >= held->request.input_count;
 }
 
-static weft_error *in_context(const host_handles *host_handles, size_t index, weft_error *error)
+static weft_error *in_context(const host_handles *held, size_t index, weft_error *error)
 {
-    const char *name = host_handles->bindings[index].name;
-    return error_context(error, "%s '%s'", is_output(host_handles, index) ? "output" : "input",
+    const char *name = held->bindings[index].name;
+    return error_context(error, "%s '%s'", is_output(held, index) ? "output" : "input",
                          name ? name : "");
 }
 
-/* StarPU would abort on most of these, or hang. */
-static weft_error *check_handle(const host_handles *host_handles, size_t index)
+/* Refuses a handle that a run cannot use. StarPU would abort or hang on most of them. */
+static weft_error *check_handle(const host_handles *held, size_t index)
 {
-    starpu_data_handle_t handle = host_handles->handles[index];
-    const weft_tensor *tensor = &host_handles->bindings[index].tensor;
+    starpu_data_handle_t handle = held->handles[index];
+    const weft_tensor *tensor = &held->bindings[index].tensor;
     if (!starpu_is_initialized() || engine_is_lost())
         return error_new(WEFT_INVALID, "it has a handle, but StarPU is not running");
     enum starpu_data_interface_id kind = starpu_data_get_interface_id(handle);
@@ -53,8 +53,8 @@ static weft_error *check_handle(const host_handles *host_handles, size_t index)
         return error_new(WEFT_INVALID, "expected a handle of %zu bytes for %s %s, got one of %zu",
                          bytes, weft_dtype_name(tensor->dtype), shape_text(&tensor->shape).text,
                          starpu_data_get_size(handle));
-    for (size_t other = 0; other < index && is_output(host_handles, index); other++)
-        if (host_handles->handles[other] == handle)
+    for (size_t other = 0; other < index && is_output(held, index); other++)
+        if (held->handles[other] == handle)
             return error_new(WEFT_INVALID, "its handle is that of another input or output too");
     return NULL;
 }
@@ -65,51 +65,50 @@ weft_error *host_handles_create(const weft_request *request, host_handles **crea
     if (!request->input_handles && !request->output_handles)
         return NULL;
     size_t count = request->input_count + request->output_count;
-    host_handles *host_handles = *created =
-        memory_zeroed(1, sizeof *host_handles + count * (sizeof(weft_binding) + sizeof(void *)));
-    if (!host_handles)
+    host_handles *held = *created =
+        memory_zeroed(1, sizeof *held + count * (sizeof(weft_binding) + sizeof(void *)));
+    if (!held)
         return error_no_memory();
-    host_handles->request = *request;
-    host_handles->count = count;
-    host_handles->handles = (void **)(host_handles->bindings + count);
+    held->request = *request;
+    held->count = count;
+    held->handles = (void **)(held->bindings + count);
     for (size_t i = 0; i < count; i++) {
-        size_t place = is_output(host_handles, i) ? i - request->input_count : i;
+        size_t place = is_output(held, i) ? i - request->input_count : i;
         void *const *handles =
-            is_output(host_handles, i) ? request->output_handles : request->input_handles;
-        host_handles->bindings[i] =
-            is_output(host_handles, i) ? request->outputs[place] : request->inputs[place];
-        host_handles->handles[i] = handles ? handles[place] : NULL;
-        if (host_handles->handles[i])
-            TRY(in_context(host_handles, i, check_handle(host_handles, i)));
+            is_output(held, i) ? request->output_handles : request->input_handles;
+        held->bindings[i] = is_output(held, i) ? request->outputs[place] : request->inputs[place];
+        held->handles[i] = handles ? handles[place] : NULL;
+        if (held->handles[i])
+            TRY(in_context(held, i, check_handle(held, i)));
     }
     return NULL;
 }
 
 static void note_granted(void *argument)
 {
-    host_handles *host_handles = argument;
-    if (atomic_fetch_sub(&host_handles->awaited, 1) == 1)
-        host_handles->granted(host_handles->context);
+    host_handles *held = argument;
+    if (atomic_fetch_sub(&held->awaited, 1) == 1)
+        held->granted(held->context);
 }
 
-void host_handles_acquire(host_handles *host_handles, void (*granted)(void *context), void *context)
+void host_handles_acquire(host_handles *held, void (*granted)(void *context), void *context)
 {
-    /* Two loans that took turns in asking could each get a handle that the other waits for. */
+    /* Without this lock, two runs could each acquire a handle that the other waits for. */
     static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
-    host_handles->granted = granted;
-    host_handles->context = context;
-    host_handles->awaited = 1;
+    held->granted = granted;
+    held->context = context;
+    held->awaited = 1;
     pthread_mutex_lock(&asking);
-    for (size_t i = 0; i < host_handles->count; i++) {
-        if (!host_handles->handles[i])
+    for (size_t i = 0; i < held->count; i++) {
+        if (!held->handles[i])
             continue;
-        host_handles->awaited++;
-        starpu_data_acquire_on_node_cb(host_handles->handles[i], STARPU_MAIN_RAM,
-                                       is_output(host_handles, i) ? STARPU_W : STARPU_R,
-                                       note_granted, host_handles);
+        held->awaited++;
+        starpu_data_acquire_on_node_cb(held->handles[i], STARPU_MAIN_RAM,
+                                       is_output(held, i) ? STARPU_W : STARPU_R, note_granted,
+                                       held);
     }
     pthread_mutex_unlock(&asking);
-    note_granted(host_handles);
+    note_granted(held);
 }
 
 /* Strides are known only once StarPU has given the handle a place in main memory. */
@@ -129,38 +128,37 @@ static bool is_dense(starpu_data_handle_t handle)
     }
 }
 
-weft_error *host_handles_bind(host_handles *host_handles, weft_request *bound)
+weft_error *host_handles_bind(host_handles *held, weft_request *bound)
 {
-    for (size_t i = 0; i < host_handles->count; i++) {
-        starpu_data_handle_t handle = host_handles->handles[i];
+    for (size_t i = 0; i < held->count; i++) {
+        starpu_data_handle_t handle = held->handles[i];
         if (!handle)
             continue;
         if (!is_dense(handle))
-            return in_context(host_handles, i,
+            return in_context(held, i,
                               error_new(WEFT_INVALID, "its handle has gaps between its rows"));
-        /* An empty handle has no memory, and an output without data would be allocated. */
+        /* An empty handle has no memory. It gets a dummy pointer, since NULL would ask the run to
+         * allocate the output. */
         void *data = starpu_data_handle_to_pointer(handle, STARPU_MAIN_RAM);
-        host_handles->bindings[i].tensor.data = data ? data : host_handles;
+        held->bindings[i].tensor.data = data ? data : held;
     }
-    size_t input_count = host_handles->request.input_count;
-    *bound =
-        (weft_request){host_handles->bindings, input_count, host_handles->bindings + input_count,
-                       host_handles->request.output_count};
+    size_t input_count = held->request.input_count;
+    *bound = (weft_request){held->bindings, input_count, held->bindings + input_count,
+                            held->request.output_count};
     return NULL;
 }
 
-void host_handles_deliver(const host_handles *host_handles)
+void host_handles_deliver(const host_handles *held)
 {
-    for (size_t i = host_handles->request.input_count; i < host_handles->count; i++)
-        if (!host_handles->handles[i])
-            host_handles->request.outputs[i - host_handles->request.input_count] =
-                host_handles->bindings[i];
+    for (size_t i = held->request.input_count; i < held->count; i++)
+        if (!held->handles[i])
+            held->request.outputs[i - held->request.input_count] = held->bindings[i];
 }
 
-void host_handles_release(host_handles *host_handles)
+void host_handles_release(host_handles *held)
 {
-    for (size_t i = 0; host_handles && host_handles->granted && i < host_handles->count; i++)
-        if (host_handles->handles[i])
-            starpu_data_release_on_node(host_handles->handles[i], STARPU_MAIN_RAM);
-    memory_free(host_handles);
+    for (size_t i = 0; held && held->granted && i < held->count; i++)
+        if (held->handles[i])
+            starpu_data_release_on_node(held->handles[i], STARPU_MAIN_RAM);
+    memory_free(held);
 }

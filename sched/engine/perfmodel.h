@@ -1,12 +1,13 @@
-/* Measured times, which correct the estimates of sched/plan/cost.h and are kept between processes.
- * They are advice: a file that cannot be read or written is no error. Any thread may call these. */
+/* The performance model: measured task times, which correct the estimates of sched/plan/cost.h and
+ * are kept in a file between processes. They only guide scheduling, so a file that cannot be read
+ * or written is no error. Any thread may call these functions. */
 #pragma once
 
 #include "base/table.h"
 
 /* Starts from the file, unless it is missing, damaged or of another version. */
 void perfmodel_open(const char *path);
-/* Writes the file if there is news, and forgets everything. */
+/* Writes the file if a time has been added, and empties the model. */
 void perfmodel_close(void);
 
 /* Measured over estimated time, with more weight on the latest; 0 if nothing has been measured. */

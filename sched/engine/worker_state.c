@@ -58,22 +58,22 @@ static device_handles own_handles(device_kind kind)
 weft_error *worker_state_open(worker_state **opened)
 {
     int worker = starpu_worker_get_id();
-    worker_state *worker_state = *opened = &worker_states[worker];
-    if (worker_state->device)
+    worker_state *state = *opened = &worker_states[worker];
+    if (state->device)
         return NULL;
-    worker_state->kind = worker_kind(worker);
-    device_handles handles = own_handles(worker_state->kind);
-    return device_open(worker_state->kind, &handles, &worker_state->device);
+    state->kind = worker_kind(worker);
+    device_handles handles = own_handles(state->kind);
+    return device_open(state->kind, &handles, &state->device);
 }
 
 static void close_own(void *unused)
 {
     (void)unused;
-    worker_state *worker_state = &worker_states[starpu_worker_get_id()];
-    device_close(worker_state->device);
-    memory_free(worker_state->ports);
-    table_free(&worker_state->shapes_met);
-    *worker_state = (struct worker_state){0};
+    worker_state *state = &worker_states[starpu_worker_get_id()];
+    device_close(state->device);
+    memory_free(state->ports);
+    table_free(&state->shapes_seen);
+    *state = (worker_state){0};
 }
 
 void worker_states_close(void)

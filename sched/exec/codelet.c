@@ -1,10 +1,10 @@
-/* StarPU chooses a task's worker. This tells it which workers may be chosen, and how long each
- * would take: an estimate, corrected by the times that such tasks have been measured at. */
+#include "sched/exec/codelet.h"
+
 #include <stdatomic.h>
 
 #include "sched/engine/perfmodel.h"
 #include "sched/engine/worker_state.h"
-#include "sched/exec/task.h"
+#include "sched/exec/task_device.h"
 
 enum { TASK_TIME = 10000 /* what StarPU itself takes, in nanoseconds */ };
 
@@ -14,17 +14,17 @@ static device_kind kind_of_class(const executor *executor, int worker_class)
                                      : executor->device_set.members[worker_class - 1]->kind;
 }
 
-static int class_for(const device_set *device_set, int worker)
+static int class_for(const device_set *devices, int worker)
 {
     if (worker_kind(worker) == DEVICE_CPU)
-        return kind_in(DEVICE_CPU, device_set->kinds) ? CPU_CLASS : NO_WORKER_CLASS;
-    for (int i = 0; i < device_set->count; i++)
-        if (worker_drives(worker, device_set->members[i]))
+        return kind_in(DEVICE_CPU, devices->kinds) ? CPU_CLASS : NO_WORKER_CLASS;
+    for (int i = 0; i < devices->count; i++)
+        if (worker_drives(worker, devices->members[i]))
             return 1 + i;
     return NO_WORKER_CLASS;
 }
 
-weft_error *dispatch_start(executor *executor)
+weft_error *codelet_classify_workers(executor *executor)
 {
     executor->worker_count = (int)starpu_worker_get_count();
     executor->kinds = 0;
@@ -47,6 +47,7 @@ weft_error *dispatch_start(executor *executor)
                      name, name);
 }
 
+/* The cost model's time for the task, in nanoseconds. A merge or a join counts as a copy. */
 static double estimate(const task *task, int worker_class)
 {
     const executor *executor = task->executor;
@@ -59,12 +60,13 @@ static double estimate(const task *task, int worker_class)
     return task->planned_task ? task->group->cpu_time * task->planned_task->share : load_work(load);
 }
 
-/* A task has a history of its own, and shares one with those that are as rich in products. */
-typedef struct keys {
+/* A task's keys in the performance model: its own, and a fallback that it shares with the tasks
+ * that have a similar mix of arithmetic. */
+typedef struct model_keys {
     digest own, shared;
-} keys;
+} model_keys;
 
-static keys keys_of(const task *task, int worker_class)
+static model_keys keys_of(const task *task, int worker_class)
 {
     const executor *executor = task->executor;
     const load *load = &task->group->load;
@@ -74,9 +76,10 @@ static keys keys_of(const task *task, int worker_class)
     digest shared = digest_of(traits, sizeof traits);
     if (worker_class != CPU_CLASS)
         shared = digest_join(shared, executor->device_set.members[worker_class - 1]->identity);
-    return (keys){digest_join(shared, task->group->signature), shared};
+    return (model_keys){digest_join(shared, task->group->signature), shared};
 }
 
+/* Whether StarPU has a choice of device for the task, so that its times matter. */
 static bool has_choice(const task *task)
 {
     return task->planned_task && task->executor->store.has_devices &&
@@ -87,19 +90,19 @@ static double expected_time(const task *task, int worker_class)
 {
     double ratio = 0;
     if (has_choice(task)) {
-        keys keys = keys_of(task, worker_class);
+        model_keys keys = keys_of(task, worker_class);
         ratio = perfmodel_ratio(keys.own);
         ratio = ratio > 0 ? ratio : perfmodel_ratio(keys.shared);
     }
     return TASK_TIME + estimate(task, worker_class) * (ratio > 0 ? ratio : 1);
 }
 
-void dispatch_learn(const task *task)
+void codelet_record_time(const task *task)
 {
     if (!has_choice(task) || !task->is_typical || atomic_load(&task->executor->failure))
         return;
     int worker_class = task->executor->workspaces[task->worker].worker_class;
-    keys keys = keys_of(task, worker_class);
+    model_keys keys = keys_of(task, worker_class);
     double estimated = estimate(task, worker_class);
     perfmodel_add(keys.own, estimated, task->end - task->start);
     /* A short task's time is mostly overhead, and says little of a long one's. */
@@ -135,11 +138,11 @@ static struct starpu_perfmodel model = {.type = STARPU_PER_ARCH,
 static struct starpu_codelet shared_codelet = {
     .cpu_funcs = {task_run_on_cpu},
 #if WITH_OPENCL
-    .opencl_funcs = {task_launch},
+    .opencl_funcs = {task_run_on_device},
     .opencl_flags = {STARPU_OPENCL_ASYNC},
 #endif
 #if WITH_CUDA
-    .cuda_funcs = {task_launch},
+    .cuda_funcs = {task_run_on_device},
     .cuda_flags = {STARPU_CUDA_ASYNC},
 #endif
     .can_execute = can_execute,
@@ -153,7 +156,8 @@ static struct starpu_codelet cpu_codelet = {.where = STARPU_CPU,
                                             .nbuffers = STARPU_VARIABLE_NBUFFERS,
                                             .name = "weft"};
 
-/* A trial goes to the next named kind that has not had one in this run. */
+/* The kinds of worker that may run the task. A calibration task goes to the next kind that the user
+ * named and that has not had one in this run. */
 static kind_set allowed_kinds(const task *task)
 {
     executor *executor = task->executor;
@@ -161,15 +165,15 @@ static kind_set allowed_kinds(const task *task)
     const planned_group *group = task->group;
     bool is_calibration =
         group->is_calibration && task->planned_task == &group->tasks[group->task_count - 1];
-    kind_set untried = is_calibration ? kinds & executor->untried : 0;
-    if (!untried)
+    kind_set uncalibrated = is_calibration ? kinds & executor->uncalibrated : 0;
+    if (!uncalibrated)
         return kinds;
-    kinds = KIND_BIT(__builtin_ctz(untried));
-    executor->untried &= ~kinds;
+    kinds = KIND_BIT(__builtin_ctz(uncalibrated));
+    executor->uncalibrated &= ~kinds;
     return kinds;
 }
 
-struct starpu_codelet *dispatch_task(task *task)
+struct starpu_codelet *codelet_for_task(task *task)
 {
     const executor *executor = task->executor;
     if (executor->cpu_count == executor->worker_count)

@@ -6,11 +6,11 @@
 #include "base/memory.h"
 #include "sched/exec/task.h"
 
-enum { WATCH_INTERVAL = 10000000 /* in nanoseconds */ };
+enum { POLL_INTERVAL = 10000000 /* in nanoseconds */ };
 
-/* One allocation, which its tensor frees with its tiles. */
+/* Which ranks have a tensor's tiles. It is one allocation, freed with the tiles. */
 struct spread {
-    unsigned char *copies; /* a bit for each tile and rank; kept true by the two that it concerns */
+    unsigned char *copies; /* a bit for each tile and rank; known to that rank and the owner */
     int owners[];
 };
 
@@ -31,7 +31,7 @@ weft_error *exchange_place(executor *executor, const planned_group *group, tenso
     return NULL;
 }
 
-/* Returns whether that changed anything. */
+/* Records whether a rank has a copy of a tile, and returns whether the record changed. */
 static bool set_copy(const executor *executor, const tensor *tensor, size_t index, int rank,
                      bool has)
 {
@@ -42,7 +42,8 @@ static bool set_copy(const executor *executor, const tensor *tensor, size_t inde
     return changes;
 }
 
-static weft_error *ship(executor *executor, tensor *tensor, size_t index, int to, int priority)
+static weft_error *transfer_tile(executor *executor, tensor *tensor, size_t index, int to,
+                                 int priority)
 {
     int own = executor->options->rank, from = tensor->spread->owners[index];
     if (from == to || (own != from && own != to) || !set_copy(executor, tensor, index, to, true))
@@ -52,21 +53,22 @@ static weft_error *ship(executor *executor, tensor *tensor, size_t index, int to
     return task_submit_transfer(executor, tensor, index, transfer);
 }
 
-weft_error *exchange_feed(executor *executor, const planned_group *group,
-                          const planned_task *planned_task, tensor *const *tensors)
+weft_error *exchange_inputs(executor *executor, const planned_group *group,
+                            const planned_task *planned, tensor *const *tensors)
 {
     for (size_t i = 0; i < group->port_count && executor->options->ranks; i++) {
         tensor *tensor = tensors[group->ports[i].tensor];
-        extent read = planned_task->extents[i];
+        extent read = planned->extents[i];
         if (group->ports[i].is_written || !tensor->spread)
             continue;
-        /* Where each piece reads every tile, the first on a rank has seen to them all. */
-        if (planned_task > group->tasks && planned_task[-1].rank == planned_task->rank &&
-            extent_adds_no_tile(read, planned_task[-1].extents[i], (int64_t)tensor->tile_bytes))
+        /* Skips the tiles that the task before has brought to this rank, which are often all of
+         * them. */
+        if (planned > group->tasks && planned[-1].rank == planned->rank &&
+            extent_adds_no_tile(read, planned[-1].extents[i], (int64_t)tensor->tile_bytes))
             continue;
         for (size_t index = (size_t)read.begin / tensor->tile_bytes;
              index * tensor->tile_bytes < (size_t)read.end; index++)
-            TRY(ship(executor, tensor, index, planned_task->rank, group->priority));
+            TRY(transfer_tile(executor, tensor, index, planned->rank, group->priority));
     }
     return NULL;
 }
@@ -100,25 +102,19 @@ weft_error *exchange_gather(executor *executor, tensor *tensor)
         TRY(tensor_allocate(&executor->store, tensor));
     int own = executor->options->rank;
     for (size_t i = 0; i < tensor->tile_count; i++) {
-        TRY(ship(executor, tensor, i, own, 0));
+        TRY(transfer_tile(executor, tensor, i, own, 0));
         for (int to = 0; to < executor->options->rank_count && tensor->spread->owners[i] == own;
              to++)
-            TRY(ship(executor, tensor, i, to, 0));
+            TRY(transfer_tile(executor, tensor, i, to, 0));
     }
-    /* Waiting for a handle could not be broken off, if another rank were to fail. */
+    /* Waits here, since a wait for a handle could not be broken off if another rank failed. */
     executor_drain(executor);
     return NULL;
 }
 
-weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visitor *visit,
-                                 void *context)
+weft_error *exchange_visit_own_tiles(const executor *executor, const tensor *tensor,
+                                     part_visitor *visit, void *context)
 {
-    if (!tensor->spread) {
-        TRY(executor_fetch(executor, tensor));
-        return executor->options->rank ? NULL : visit(context, 0, tensor->data, tensor->bytes);
-    }
-    executor_drain(executor);
-    TRY(executor_check(executor));
     for (size_t i = 0; i < tensor->tile_count; i++) {
         if (tensor->spread->owners[i] != executor->options->rank)
             continue;
@@ -134,36 +130,29 @@ weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visito
     return NULL;
 }
 
-weft_error *executor_meet(executor *executor)
-{
-    executor_drain(executor);
-    exchange_status(executor, 0);
-    return executor_check(executor);
-}
-
 void exchange_status(executor *executor, int64_t fingerprint)
 {
     if (!executor->options->ranks || executor->has_shared_failure)
         return;
     pthread_mutex_lock(&executor->mutex);
     const weft_error *own = atomic_load(&executor->failure);
-    rank_status rank_status = {
-        own ? error_new(weft_error_code(own), "%s", weft_error_text(own)) : NULL,
-        atomic_load(&executor->failed_order), fingerprint, executor->needed_bytes};
+    rank_status status = {own ? error_new(weft_error_code(own), "%s", weft_error_text(own)) : NULL,
+                          atomic_load(&executor->failed_order), fingerprint,
+                          executor->needed_bytes};
     pthread_mutex_unlock(&executor->mutex);
-    weft_error *error = ranks_exchange_status(executor->options->ranks, rank_status);
+    weft_error *error = ranks_exchange_status(executor->options->ranks, status);
     executor->has_shared_failure = error;
     executor_fail_at(executor, error, -1);
 }
 
-void exchange_watch(executor *executor)
+void exchange_poll(executor *executor)
 {
     if (!executor->options->ranks || executor->has_shared_failure)
         return;
     bool has_failed = atomic_load(&executor->failure);
-    if (!has_failed && clock_now() < executor->next_watch)
+    if (!has_failed && clock_now() < executor->next_poll)
         return;
-    executor->next_watch = clock_now() + WATCH_INTERVAL;
+    executor->next_poll = clock_now() + POLL_INTERVAL;
     if (has_failed || ranks_are_alarmed(executor->options->ranks))
         exchange_status(executor, 0);
 }

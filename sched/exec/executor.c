@@ -6,11 +6,11 @@
 #include "base/memory.h"
 #include "sched/engine/engine.h"
 #include "sched/engine/worker_state.h"
+#include "sched/exec/codelet.h"
 #include "sched/exec/exchange.h"
-#include "sched/exec/task.h"
 #include "sched/plan/run_calls.h"
 
-/* A device's first task compiles its kernels, so it is the second that measures it. */
+/* Runs with a calibration task. A device's first task compiles its kernels; the second is timed. */
 enum { CALIBRATION_RUNS = 2 };
 
 weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes)
@@ -37,7 +37,7 @@ void executor_init(executor *executor, const weft_options *options)
                                   .store.limit = options->memory_limit,
                                   .store.has_ranks = options->ranks,
                                   .failed_order = INT64_MAX,
-                                  .untried = devices_named(options),
+                                  .uncalibrated = devices_named(options),
                                   .mutex = PTHREAD_MUTEX_INITIALIZER,
                                   .progress = PTHREAD_COND_INITIALIZER};
 }
@@ -45,9 +45,9 @@ void executor_init(executor *executor, const weft_options *options)
 void executor_destroy(executor *executor)
 {
     workspace_free(&executor->own);
-    if (!executor->workspaces)
+    if (!executor->workspaces) {
         store_drop_spares(&executor->store);
-    if (executor->workspaces) {
+    } else {
         engine_enter();
         store_drop_spares(&executor->store);
         engine_leave();
@@ -68,7 +68,8 @@ static weft_error *start(executor *executor)
     TRY(device_set_choose(executor->options, &executor->device_set));
     TRY(engine_acquire_for(executor->options, &executor->device_set));
     executor->workspaces = memory_zeroed(STARPU_NMAXWORKERS, sizeof *executor->workspaces);
-    weft_error *error = executor->workspaces ? dispatch_start(executor) : error_no_memory();
+    weft_error *error =
+        executor->workspaces ? codelet_classify_workers(executor) : error_no_memory();
     if (error) {
         memory_free(executor->workspaces);
         executor->workspaces = NULL;
@@ -106,7 +107,7 @@ static void count_run(executor *executor)
     int64_t bytes_moved = used_devices ? workers_take_bytes_moved() : 0;
     executor->bytes_moved += bytes_moved;
     executor->run_count += executor->is_entered;
-    executor->untried =
+    executor->uncalibrated =
         executor->run_count < CALIBRATION_RUNS ? devices_named(executor->options) : 0;
     if (executor->last_end > 0)
         recorder_add_run(executor->options->recorder, executor->last_end - executor->first_start,
@@ -141,16 +142,16 @@ weft_error *executor_take_failure(executor *executor)
     return failure;
 }
 
-void executor_watch(executor *executor)
+void executor_poll(executor *executor)
 {
-    exchange_watch(executor);
+    exchange_poll(executor);
     if (interrupt_poll(executor->interrupt))
         executor_fail(executor, error_cancelled());
 }
 
 weft_error *executor_check(executor *executor)
 {
-    executor_watch(executor);
+    executor_poll(executor);
     return atomic_load(&executor->failure) ? error_new(WEFT_SYSTEM, "a task failed") : NULL;
 }
 
@@ -191,6 +192,19 @@ weft_error *executor_finish(executor *executor, weft_error *error)
     return executor_take_failure(executor);
 }
 
+void executor_drain(executor *executor)
+{
+    if (executor->tasks_in_flight)
+        tasks_retire(executor, 0);
+}
+
+weft_error *executor_meet(executor *executor)
+{
+    executor_drain(executor);
+    exchange_status(executor, 0);
+    return executor_check(executor);
+}
+
 weft_error *executor_make_room(executor *executor, size_t bytes)
 {
     if (!store_has_room(&executor->store, bytes))
@@ -205,18 +219,31 @@ weft_error *executor_fetch(executor *executor, tensor *tensor)
     TRY(executor_make_room(executor, tensor->data ? 0 : tensor->bytes));
     TRY(exchange_gather(executor, tensor));
     if (executor->interrupt)
-        executor_await(executor, tensor);
+        tasks_await_tensor(executor, tensor);
     TRY(executor_check(executor));
     TRY(tensor_fetch(&executor->store, tensor));
     return executor_check(executor);
 }
 
+weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visitor *visit,
+                                 void *context)
+{
+    if (!tensor->spread) {
+        TRY(executor_fetch(executor, tensor));
+        return executor->options->rank ? NULL : visit(context, 0, tensor->data, tensor->bytes);
+    }
+    executor_drain(executor);
+    TRY(executor_check(executor));
+    return exchange_visit_own_tiles(executor, tensor, visit, context);
+}
+
+/* Whether a group runs on the caller's thread instead of as tasks. */
 static bool runs_inline(const executor *executor, const plan *plan, const planned_group *group,
                         tensor *const *tensors)
 {
     if (group->runs_alone || group->is_everywhere || engine_is_lost())
         return true;
-    if (group->is_calibration && (group->kinds & executor->untried))
+    if (group->is_calibration && (group->kinds & executor->uncalibrated))
         return false;
     if (executor->options->stop_on_nan || executor->options->tile)
         return executor->options->stop_on_nan;
@@ -227,16 +254,16 @@ static bool runs_inline(const executor *executor, const plan *plan, const planne
 }
 
 static weft_error *run_recorded(executor *executor, const planned_group *group,
-                                const planned_task *planned_task)
+                                const planned_task *planned)
 {
-    double *times = memory_zeroed(planned_task->lists[DEVICE_CPU].count, sizeof *times);
+    double *times = memory_zeroed(planned->lists[DEVICE_CPU].count, sizeof *times);
     if (!times)
         return error_no_memory();
     double start = clock_now();
     weft_error *error =
-        planned_task_run(group, planned_task, executor->own.bases, executor->own.scratch, times);
+        planned_task_run(group, planned, executor->own.bases, executor->own.scratch, times);
     executor_record(executor, &(event){CALLER, DEVICE_CPU, start, clock_now(),
-                                       &planned_task->lists[DEVICE_CPU], times});
+                                       &planned->lists[DEVICE_CPU], times});
     memory_free(times);
     return error;
 }
@@ -260,7 +287,7 @@ static weft_error *run_alone(executor *executor, const planned_group *group)
     executor_drain(executor);
     if (executor->is_entered)
         engine_leave();
-    /* Its sums, and so its bits, follow that count. */
+    /* LAPACK's order of summing, and so its results' bits, depend on the number of threads. */
     int cores = (int)min_int(executor->options->workers, machine_describe()->cores);
     const weft_ranks *ranks = executor->options->ranks;
     cores = ranks ? (int)min_int(executor->options->workers, ranks->workers) : cores;
@@ -295,6 +322,7 @@ static weft_error *run_inline(executor *executor, const planned_group *group,
  * than this, the caller waits for them all, and they become one. */
 enum { MOST_TILES_READ = 256 };
 
+/* Gives the tensor at one of a group's ports the tiles that the group's tasks will use. */
 static weft_error *give_tiles(executor *executor, const planned_group *group, size_t index,
                               tensor *tensor)
 {
@@ -333,7 +361,7 @@ static weft_error *run_as_tasks(executor *executor, const planned_group *group,
         TRY(give_tiles(executor, group, i, tensors[group->ports[i].tensor]));
     for (size_t i = 0; i < group->task_count; i++) {
         TRY(executor_check(executor));
-        TRY(exchange_feed(executor, group, &group->tasks[i], tensors));
+        TRY(exchange_inputs(executor, group, &group->tasks[i], tensors));
         if (group->tasks[i].rank == executor->options->rank)
             TRY(task_submit(executor, group, i, tensors));
     }

@@ -1,7 +1,10 @@
-/* Runs plans on tensors: each piece as a StarPU task, or on the caller's thread where a task would
- * cost more than the work. A call returns once its tasks are submitted, and nothing waits for
- * them until a value is needed. The first kernel to fail marks the run, and later tasks do nothing.
- */
+/* sched/exec/ runs plans on tensors. executor.c goes through a plan's fusion groups, and runs each
+ * planned task as a StarPU task (task.h, task_device.h, codelet.h), or on the caller's thread where
+ * a task would cost more than the work. exchange.h moves tiles between ranks, recorder.h keeps
+ * traces and profiles, and interrupt.h lets the caller stop a run.
+ *
+ * A call returns once its tasks are submitted, and nothing waits for them until a value is needed.
+ * The first kernel to fail makes the run fail, and later tasks do nothing. */
 #pragma once
 
 #include <pthread.h>
@@ -10,10 +13,10 @@
 #include "sched/exec/recorder.h"
 #include "sched/memory/tensor.h"
 
-/* A seat is a sort of worker with one speed: the CPU, and then each member of the fleet. */
+/* A worker class is a set of workers of one speed: the CPU's, and then one for each accelerator. */
 enum { NO_WORKER_CLASS = -1, CPU_CLASS = 0, MAX_WORKER_CLASSES = 1 + MAX_ACCELERATORS };
 
-/* Memory that one thread reuses from piece to piece. */
+/* Memory that one thread reuses from task to task. */
 typedef struct workspace {
     char *scratch;
     size_t scratch_bytes;
@@ -28,26 +31,26 @@ typedef struct executor {
     workspace own;
     workspace *workspaces; /* by worker; NULL until StarPU is first needed */
     bool is_entered;       /* whether this run has woken the workers */
-    int64_t order;         /* of the cluster being submitted, in this run */
+    int64_t order;         /* counts the fusion groups that this run has started */
     interrupt *interrupt;  /* of this run, or NULL */
     _Atomic(weft_error *) failure;
     _Atomic int64_t failed_order; /* tasks from this one on do nothing */
     bool has_shared_failure;      /* so the failure is every rank's */
     double needed_bytes;          /* of memory, if this run has been refused for that */
-    double next_watch;            /* for other ranks' failures */
+    double next_poll;             /* when to check next for other ranks' failures */
     size_t tasks_in_flight, bytes_in_flight;
     int64_t bytes_sent; /* to other ranks */
     int64_t task_count, call_count, run_count, bytes_moved;
 
     /* Once StarPU is running. */
     device_set device_set;
-    kind_set kinds; /* of the workers that have a seat */
+    kind_set kinds; /* of the workers that have a class */
     int worker_count, cpu_count;
-    kind_set untried; /* the named kinds that are still owed a trial task in this run */
+    kind_set uncalibrated; /* the named kinds that still need a calibration task in this run */
 
     double first_start, last_end; /* of this run's events, for a recorder */
 
-    pthread_mutex_t mutex; /* over the rest */
+    pthread_mutex_t mutex; /* guards the fields below */
     pthread_cond_t progress;
     struct task *finished;
     size_t finished_count, awaited_count;
@@ -61,14 +64,14 @@ void executor_destroy(executor *executor);
 /* Starts a run. Fails unless every rank has come here, with the same fingerprint of its inputs. */
 weft_error *executor_begin(executor *executor, digest fingerprint);
 
-/* `tensors` has room for the plan's tensors. It comes with a reference to each input, and to each
- * output that has a place in host memory already. It leaves with references to be released, the
- * outputs among them, whether the call fails or not. */
+/* Runs a plan. `tensors` has room for the plan's tensors, and comes with a reference to each input
+ * and to each output that has a place in host memory already. Whether the call fails or not, the
+ * caller must release what it holds afterwards, which includes the outputs. */
 weft_error *executor_call(executor *executor, const plan *plan, tensor **tensors);
 /* Waits until the tensor's elements are in host memory. */
 weft_error *executor_fetch(executor *executor, tensor *tensor);
-/* Waits for the tensor too, but leaves it spread over the ranks, and shows each the parts that it
- * has computed. One that is not spread is all rank 0's. */
+/* Waits for the tensor without gathering it: each rank visits the parts that it has computed. A
+ * tensor that is not spread over the ranks is visited whole, on rank 0. */
 typedef weft_error *part_visitor(void *context, size_t offset, const void *data, size_t bytes);
 weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visitor *visit,
                                  void *context);
@@ -78,25 +81,20 @@ weft_error *executor_meet(executor *executor);
 weft_error *executor_make_room(executor *executor, size_t bytes);
 /* Waits for every task. */
 void executor_drain(executor *executor);
-/* Takes the error, or NULL. The first one marks the run. Any thread may call this. */
+/* Makes the run fail, unless `error` is NULL. Takes the error. Any thread may call this. */
 void executor_fail(executor *executor, weft_error *error);
-/* Fails once the run is marked, with a stand-in that unwinds it; executor_finish has the cause. */
+/* Once the run has failed, returns a placeholder error to unwind with. executor_finish returns the
+ * real one. */
 weft_error *executor_check(executor *executor);
-/* Clears the mark, and returns its error or NULL. */
+/* Returns the run's failure or NULL, and clears it. */
 weft_error *executor_take_failure(executor *executor);
 /* Ends a run whose tensors are all released: takes its `error` or NULL, and returns the first. */
 weft_error *executor_finish(executor *executor, weft_error *error);
 
-/* For the files of sched/exec/task.h and executor.c alone. */
-/* As executor_fail, but for the tasks from this order on. The failure of the lowest order stays. */
+/* For the other files of sched/exec/ alone. */
+/* As executor_fail, but earlier tasks than `order` still run. The lowest order's error is kept. */
 void executor_fail_at(executor *executor, weft_error *error, int64_t order);
-/* Marks the run if another rank has failed, or the caller wants to stop. */
-void executor_watch(executor *executor);
-/* Waits for the tasks that write the tensor, and watches meanwhile. */
-void executor_await(executor *executor, const tensor *tensor);
+/* Makes the run fail if another rank has failed, or the caller wants to stop. */
+void executor_poll(executor *executor);
 void executor_record(executor *executor, const event *event);
 weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes);
-weft_error *task_submit(executor *executor, const planned_group *group, size_t task_index,
-                        tensor *const *tensors);
-/* Replaces a tensor's tiles by one. */
-weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_group *reader);

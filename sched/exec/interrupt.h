@@ -7,12 +7,13 @@
 enum { INTERRUPT_NANOSECONDS = 50000000 };
 
 typedef struct interrupt {
-    bool (*should_stop)(void *context); /* NULL once it has said so */
+    bool (*should_stop)(void *context); /* NULL once it has returned true */
     void *context;
     double asked_at; /* or when the run began */
 } interrupt;
 
-/* Asks, if it is time to, and is true at most once. Takes NULL. Call it with no lock held. */
+/* Calls `should_stop` if the interval has passed, and returns true at most once. `interrupt` may be
+ * NULL. Call this with no lock held. */
 static inline bool interrupt_poll(interrupt *interrupt)
 {
     if (!interrupt || !interrupt->should_stop ||

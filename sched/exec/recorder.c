@@ -35,7 +35,7 @@ struct weft_recorder {
 
     weft_ranks *ranks;
     file_draft trace; /* on rank 0 */
-    FILE *side;       /* on the others: their events, until the end */
+    FILE *side_file;  /* on the other ranks: their events, until rank 0 gathers them */
     bool has_events;
     size_t buffered;
     char buffer[BUFFER_BYTES];
@@ -53,7 +53,7 @@ static void note_failure(weft_recorder *recorder, weft_error *error)
 
 static bool is_tracing(const weft_recorder *recorder)
 {
-    return recorder->trace.open || recorder->side;
+    return recorder->trace.open || recorder->side_file;
 }
 
 static weft_error *side_file_error(void)
@@ -63,11 +63,11 @@ static weft_error *side_file_error(void)
 
 static void flush(weft_recorder *recorder)
 {
-    if (!recorder->failure && !recorder->side)
+    if (!recorder->failure && !recorder->side_file)
         recorder->failure =
             file_draft_write(&recorder->trace, recorder->buffer, recorder->buffered);
-    if (recorder->side &&
-        fwrite(recorder->buffer, 1, recorder->buffered, recorder->side) != recorder->buffered)
+    if (recorder->side_file &&
+        fwrite(recorder->buffer, 1, recorder->buffered, recorder->side_file) != recorder->buffered)
         note_failure(recorder, side_file_error());
     recorder->buffered = 0;
 }
@@ -111,13 +111,12 @@ static json_t *text_of(const char *name)
     return json_string(plain);
 }
 
-static const char *op_of(const prepared_step *prepared_step)
+static const char *op_of(const prepared_step *prepared)
 {
-    return prepared_step->origin ? prepared_step->origin->op
-                                 : primitive_names[prepared_step->step.primitive];
+    return prepared->origin ? prepared->origin->op : primitive_names[prepared->step.primitive];
 }
 
-/* Its ops, each once, such as "Conv+Relu". */
+/* Names a list of calls by its ops, each once, such as "Conv+Relu". */
 static json_t *name_of(const call_list *list)
 {
     const char *ops[MOST_NAMED_OPS];
@@ -273,11 +272,12 @@ static weft_error *open_trace(weft_recorder *recorder, const char *path)
                             "pid", rank, "args", "name", json_sprintf("rank %d", rank)));
     if (!rank)
         return file_draft_open(&recorder->trace, path);
-    recorder->side = tmpfile();
-    return recorder->side ? NULL : side_file_error();
+    recorder->side_file = tmpfile();
+    return recorder->side_file ? NULL : side_file_error();
 }
 
-/* Takes a buffer between this rank and a peer. An empty one is the last. */
+/* Receives a buffer of events from `peer`, or sends one if `peer` is rank 0. Returns false after
+ * the last buffer, which is empty. */
 static bool pass_buffer(weft_recorder *recorder, int peer)
 {
     const network *network = recorder->ranks->network;
@@ -286,7 +286,7 @@ static bool pass_buffer(weft_recorder *recorder, int peer)
         network->complete();
         network->receive(peer, recorder->buffer, recorder->buffered);
     } else {
-        recorder->buffered = fread(recorder->buffer, 1, BUFFER_BYTES, recorder->side);
+        recorder->buffered = fread(recorder->buffer, 1, BUFFER_BYTES, recorder->side_file);
         network->send(peer, &recorder->buffered, sizeof recorder->buffered);
         network->complete();
         network->send(peer, recorder->buffer, recorder->buffered);
@@ -298,29 +298,29 @@ static bool pass_buffer(weft_recorder *recorder, int peer)
 static void gather_events(weft_recorder *recorder)
 {
     flush(recorder);
-    if (recorder->side && fseek(recorder->side, 0, SEEK_SET))
+    if (recorder->side_file && fseek(recorder->side_file, 0, SEEK_SET))
         note_failure(recorder, side_file_error());
     recorder->failure = weft_ranks_agree(recorder->ranks, recorder->failure);
     if (recorder->failure)
         return;
-    while (recorder->side && pass_buffer(recorder, 0))
+    while (recorder->side_file && pass_buffer(recorder, 0))
         ;
-    for (int peer = 1; !recorder->side && peer < weft_ranks_count(recorder->ranks); peer++)
+    for (int peer = 1; !recorder->side_file && peer < weft_ranks_count(recorder->ranks); peer++)
         while (pass_buffer(recorder, peer))
             flush(recorder);
-    if (recorder->side && ferror(recorder->side))
+    if (recorder->side_file && ferror(recorder->side_file))
         note_failure(recorder, side_file_error());
     recorder->failure = weft_ranks_agree(recorder->ranks, recorder->failure);
 }
 
-static void close_side(weft_recorder *recorder)
+static void close_side_file(weft_recorder *recorder)
 {
-    if (recorder->side)
-        (void)fclose(recorder->side);
-    recorder->side = NULL;
+    if (recorder->side_file)
+        (void)fclose(recorder->side_file);
+    recorder->side_file = NULL;
 }
 
-/* The public side */
+/* The functions of weft.h */
 
 weft_error *weft_recorder_create_for(weft_ranks *ranks, const char *trace_path,
                                      weft_recorder **recorder)
@@ -331,7 +331,7 @@ weft_error *weft_recorder_create_for(weft_ranks *ranks, const char *trace_path,
     (*recorder)->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     (*recorder)->fork_depth = fork_depth();
     (*recorder)->ranks = ranks;
-    /* Machines' clocks differ, but all ranks leave an agreement at about the same time. */
+    /* Machines' clocks differ, but all ranks leave a status exchange at about the same time. */
     weft_error *error =
         weft_ranks_agree(ranks, trace_path ? open_trace(*recorder, trace_path) : NULL);
     (*recorder)->origin = clock_now();
@@ -354,7 +354,7 @@ weft_error *weft_recorder_finish(weft_recorder *recorder)
     process_lock(&recorder->lock);
     if (recorder->ranks && is_tracing(recorder))
         gather_events(recorder);
-    close_side(recorder);
+    close_side_file(recorder);
     if (recorder->trace.open) {
         put_text(recorder, "\n]}\n");
         flush(recorder);
@@ -373,7 +373,7 @@ void weft_recorder_free(weft_recorder *recorder)
 {
     if (!recorder)
         return;
-    close_side(recorder);
+    close_side_file(recorder);
     file_draft_free(&recorder->trace);
     weft_error_free(recorder->failure);
     table_free(&recorder->ops_by_name);

@@ -1,11 +1,11 @@
 /* The recorder behind traces and profiles. Events are written as they come and only totals are
- * kept, so its memory does not grow with a run's length. Any thread may call these.
- * A failure is kept for weft_recorder_finish: it never fails a run. */
+ * kept, so its memory does not grow with a run's length. Any thread may call these functions. A
+ * failure is kept for weft_recorder_finish: it never fails a run. */
 #pragma once
 
 #include "sched/plan/plan.h"
 
-/* The worker of what runs on the caller's thread. */
+/* The worker number of events on the caller's thread. */
 enum { CALLER = 9999 };
 
 typedef struct event {
@@ -13,7 +13,7 @@ typedef struct event {
     device_kind kind;
     double start, end;      /* by clock_now */
     const call_list *calls; /* NULL for a merge of tiles */
-    /* Of each call. With NULL the event's time is shared out by their estimates. */
+    /* The time of each call, or NULL to share out the event's time by the calls' estimates. */
     const double *call_times;
 } event;
 

@@ -1,4 +1,3 @@
-/* StarPU tasks: their submission, their run on the CPU, and the bound on how many are in flight. */
 #include "sched/exec/task.h"
 
 #include <stdatomic.h>
@@ -6,12 +5,13 @@
 
 #include "base/deadline.h"
 #include "base/memory.h"
-#include "sched/exec/exchange.h"
+#include "sched/exec/codelet.h"
+#include "sched/exec/task_device.h"
 #include "sched/memory/in_flight.h"
 #include "sched/plan/run_calls.h"
 
-/* In nanoseconds: how long a wait may keep the caller from executor_watch. */
-enum { PATIENCE = 20000000 };
+/* The longest wait between two calls of executor_poll, in nanoseconds. */
+enum { LONGEST_WAIT = 20000000 };
 
 /* What StarPU allocates for a task and for each of its buffers, at most. */
 enum { TASK_BYTES = 4096, BUFFER_BYTES = 512 };
@@ -21,7 +21,7 @@ static char *tile_data(void *const *buffers, size_t index)
     return (char *)STARPU_VARIABLE_GET_PTR(buffers[index]); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-static bool is_contiguous(const span *span, void *const *buffers)
+static bool is_contiguous(const tile_span *span, void *const *buffers)
 {
     for (size_t i = span->first + 1; i < span->first + span->count; i++)
         if ((uintptr_t)tile_data(buffers, i) !=
@@ -30,8 +30,8 @@ static bool is_contiguous(const span *span, void *const *buffers)
     return true;
 }
 
-/* Returns the end of the copy. */
-static char *assemble(const span *span, void *const *buffers, char *target)
+/* Copies a span's bytes from its tiles to `target`, and returns the end of the copy. */
+static char *assemble(const tile_span *span, void *const *buffers, char *target)
 {
     size_t skip = span->skip;
     for (size_t i = span->first, left = span->bytes; left; i++, skip = 0) {
@@ -45,11 +45,11 @@ static char *assemble(const span *span, void *const *buffers, char *target)
 /* For a merge or a join: what the task reads goes end to end into what it writes. */
 static void copy_spans(const task *task, void *const *buffers)
 {
-    const span *written = task->spans;
+    const tile_span *written = task->spans;
     while (!written->is_written)
         written++;
     char *target = tile_data(buffers, written->first);
-    for (const span *span = task->spans; span < task->spans + task->span_count; span++)
+    for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
         target = span->is_written ? target : assemble(span, buffers, target);
 }
 
@@ -58,11 +58,11 @@ static weft_error *run_task(const task *task, void *const *buffers)
     workspace *workspace = &task->executor->workspaces[starpu_worker_get_id()];
     size_t used = task->group->scratch[DEVICE_CPU].bytes;
     size_t needed = used;
-    for (const span *span = task->spans; span < task->spans + task->span_count; span++)
+    for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
         needed += is_contiguous(span, buffers) ? 0 : memory_round_up(span->bytes);
     TRY(workspace_reserve(workspace, task->span_count, needed));
     for (size_t i = 0; i < task->span_count; i++) {
-        const span *span = &task->spans[i];
+        const tile_span *span = &task->spans[i];
         workspace->bases[i] = tile_data(buffers, span->first) + span->skip;
         if (!is_contiguous(span, buffers)) {
             workspace->bases[i] = workspace->scratch + used;
@@ -88,7 +88,8 @@ void task_run_on_cpu(void *buffers[], void *argument)
 {
     task *task = argument;
     task->worker = starpu_worker_get_id();
-    /* Earlier ones still run: another rank could fail on their results, and hide the cause. */
+    /* Tasks from before the failure still run. Otherwise another rank could fail on their missing
+     * results, and hide the cause. */
     if (task->order >= atomic_load(&task->executor->failed_order))
         return;
     task->start = is_timed(task->executor) ? clock_now() : 0;
@@ -105,14 +106,14 @@ static void note_finished(void *argument)
     task *task = argument;
     executor *executor = task->executor;
     if (task->kind != DEVICE_CPU)
-        task_landed(task);
+        task_end_on_device(task);
     if (task->group && executor->options->ranks)
         executor->options->ranks->network->nudge();
     pthread_mutex_lock(&executor->mutex);
     task->next = executor->finished;
     executor->finished = task;
     bool is_awaited = ++executor->finished_count == executor->awaited_count;
-    for (const span *span = task->spans; span < task->spans + task->span_count; span++)
+    for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
         if (span->is_written) {
             task->tiles[span->first]->is_unwritten = false;
             is_awaited |= task->tiles[span->first] == executor->awaited_tile;
@@ -137,27 +138,27 @@ static void account(const task *task)
     const call_list *calls = task->planned_task ? &task->planned_task->lists[task->kind] : NULL;
     executor->bytes_in_flight -= task->new_bytes;
     executor->call_count += calls ? (int64_t)calls->count : 0;
-    dispatch_learn(task);
+    codelet_record_time(task);
     if (executor->options->recorder && task->end > 0)
         executor_record(executor, &(event){task->worker, task->kind, task->start, task->end, calls,
                                            task->kind == DEVICE_CPU ? task->call_times : NULL});
 }
 
-/* Called with the mutex, which it gives up meanwhile. */
+/* Called with the executor's mutex, which it releases while it waits. */
 static void await_progress(executor *executor)
 {
     if (!executor->options->ranks && !executor->interrupt) {
         pthread_cond_wait(&executor->progress, &executor->mutex);
         return;
     }
-    struct timespec deadline = deadline_after(PATIENCE);
+    struct timespec deadline = deadline_after(LONGEST_WAIT);
     pthread_cond_clockwait(&executor->progress, &executor->mutex, CLOCK_MONOTONIC, &deadline);
     pthread_mutex_unlock(&executor->mutex);
-    executor_watch(executor);
+    executor_poll(executor);
     pthread_mutex_lock(&executor->mutex);
 }
 
-void executor_await(executor *executor, const tensor *tensor)
+void tasks_await_tensor(executor *executor, const tensor *tensor)
 {
     pthread_mutex_lock(&executor->mutex);
     /* The last tile tends to be written last, and then one wait does for all. */
@@ -170,8 +171,7 @@ void executor_await(executor *executor, const tensor *tensor)
     pthread_mutex_unlock(&executor->mutex);
 }
 
-/* Waits until at most `left` tasks are in flight, and lets go of all the finished ones' tiles. */
-static void retire(executor *executor, size_t left)
+void tasks_retire(executor *executor, size_t left)
 {
     pthread_mutex_lock(&executor->mutex);
     executor->awaited_count = executor->tasks_in_flight - left;
@@ -190,14 +190,8 @@ static void retire(executor *executor, size_t left)
     }
 }
 
-void executor_drain(executor *executor)
-{
-    if (executor->tasks_in_flight)
-        retire(executor, 0);
-}
-
-/* When the window is full it waits for half, so that the caller seldom takes a core from a worker.
- */
+/* Retires the finished tasks. When too many are in flight it waits for half of them, so that the
+ * caller seldom wakes and takes a core from a worker. */
 static void throttle(executor *executor)
 {
     size_t workers = (size_t)executor->options->workers + (size_t)executor->device_set.count;
@@ -205,13 +199,13 @@ static void throttle(executor *executor)
     size_t count = executor->tasks_in_flight, bytes = executor->bytes_in_flight;
     bool has_many_bytes = bytes >= window.bytes || bytes >= executor->store.limit / 16;
     bool is_full = count >= (has_many_bytes ? window.least_tasks : window.most_tasks);
-    retire(executor, is_full ? count / 2 : count);
+    tasks_retire(executor, is_full ? count / 2 : count);
 }
 
 static task *task_create(executor *executor, const planned_group *group, size_t span_count)
 {
     throttle(executor);
-    task *task = memory_zeroed(1, sizeof *task + span_count * sizeof(span));
+    task *task = memory_zeroed(1, sizeof *task + span_count * sizeof(tile_span));
     if (task) {
         task->executor = executor;
         task->group = group;
@@ -237,12 +231,12 @@ static weft_error *add_span(task *task, size_t index, size_t *capacity, tensor *
         tensor->tiles[first]->is_unwritten = true;
         task->new_bytes += bytes;
     }
-    task->spans[index] = (span){task->tile_count,
-                                count,
-                                tensor->tile_bytes,
-                                (size_t)extent.begin % tensor->tile_bytes,
-                                bytes,
-                                is_written};
+    task->spans[index] = (tile_span){task->tile_count,
+                                     count,
+                                     tensor->tile_bytes,
+                                     (size_t)extent.begin % tensor->tile_bytes,
+                                     bytes,
+                                     is_written};
     for (size_t i = first; i < first + count; i++) {
         tensor->tiles[i]->references++;
         task->tiles[task->tile_count++] = tensor->tiles[i];
@@ -264,7 +258,7 @@ static weft_error *submit(task *task)
         memory_free(modes);
         return error_no_memory();
     }
-    for (const span *span = task->spans; span < task->spans + task->span_count; span++)
+    for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
         for (size_t i = span->first; i < span->first + span->count; i++) {
             handles[i] = task->tiles[i]->handle;
             modes[i] = span->is_written ? STARPU_W : STARPU_R;
@@ -274,7 +268,7 @@ static weft_error *submit(task *task)
         modes[task->tile_count + i] = STARPU_R;
     }
     struct starpu_task *submitted = starpu_task_create();
-    submitted->cl = dispatch_task(task);
+    submitted->cl = codelet_for_task(task);
     submitted->cl_arg = submitted->callback_arg = task;
     submitted->callback_func = note_finished;
     submitted->nbuffers = (int)count;
@@ -301,17 +295,16 @@ static weft_error *submit_unless(weft_error *error, task *task)
     return error;
 }
 
-/* A piece of a join that is one whole tile of a part needs no copy: both tensors hold that tile. */
+/* A join's tile that is exactly one tile of a part needs no copy: both tensors hold that tile. */
 static bool share_tile(const planned_group *join, size_t index, tensor *const *tensors)
 {
-    const planned_task *planned_task = &join->tasks[index];
+    const planned_task *planned = &join->tasks[index];
     tensor *result = tensors[join->ports[0].tensor];
-    const tensor *part = tensors[join->ports[planned_task->whole_port].tensor];
-    if (!planned_task->whole_port || result->data || part->data)
+    const tensor *part = tensors[join->ports[planned->whole_port].tensor];
+    if (!planned->whole_port || result->data || part->data)
         return false;
     result->tiles[index] =
-        part->tiles[(size_t)planned_task->extents[planned_task->whole_port].begin /
-                    part->tile_bytes];
+        part->tiles[(size_t)planned->extents[planned->whole_port].begin / part->tile_bytes];
     result->tiles[index]->references++;
     return true;
 }
@@ -324,16 +317,16 @@ weft_error *task_submit(executor *executor, const planned_group *group, size_t t
     task *task = task_create(executor, group, group->port_count);
     if (!task)
         return error_no_memory();
-    const planned_task *planned_task = &group->tasks[task_index];
-    task->planned_task = group->is_join ? NULL : planned_task;
+    const planned_task *planned = &group->tasks[task_index];
+    task->planned_task = group->is_join ? NULL : planned;
     weft_error *error = NULL;
     if (executor->options->recorder && !group->is_join) {
-        task->call_times = memory_zeroed(planned_task->lists[DEVICE_CPU].count, sizeof(double));
+        task->call_times = memory_zeroed(planned->lists[DEVICE_CPU].count, sizeof(double));
         error = task->call_times ? NULL : error_no_memory();
     }
     for (size_t i = 0, capacity = 0; i < group->port_count && !error; i++)
-        error = add_span(task, i, &capacity, tensors[group->ports[i].tensor],
-                         planned_task->extents[i], group->ports[i].is_written);
+        error = add_span(task, i, &capacity, tensors[group->ports[i].tensor], planned->extents[i],
+                         group->ports[i].is_written);
     return submit_unless(error, task);
 }
 
@@ -347,7 +340,7 @@ weft_error *task_submit_transfer(executor *executor, tensor *tensor, size_t inde
     int64_t begin = (int64_t)(index * tensor->tile_bytes);
     weft_error *error =
         transfer.is_send || tensor->data ? NULL : executor_make_room(executor, bytes);
-    /* This comes after all waiting, in which the ranks may have closed their ledgers. */
+    /* The check comes after all waiting, during which a status exchange may have reset the logs. */
     if (!error)
         error = executor_check(executor);
     if (!error)

@@ -1,5 +1,5 @@
-/* A task, as its parts share it: task.c submits it and runs it on the CPU, launch.c runs it on an
- * accelerator, and dispatch.c tells StarPU where it may run and what it costs there. */
+/* StarPU tasks: their submission, their run on the CPU, and the bound on how many are in flight.
+ * The executor owns a task from its submission until it is retired. */
 #pragma once
 
 #include "sched/exec/executor.h"
@@ -7,21 +7,21 @@
 #include "sched/mpi/ranks.h"
 
 /* A range of bytes in a tensor, as the tiles that hold it. */
-typedef struct span {
+typedef struct tile_span {
     size_t first, count; /* among the task's tiles */
     size_t tile_bytes;
     size_t skip; /* in the first tile */
     size_t bytes;
     bool is_written;
-} span;
+} tile_span;
 
-/* Its buffers are its tiles, and then its cluster's weights. A transfer between ranks is held and
- * retired as a task too, with one tile and no cluster. */
+/* A task's StarPU buffers are its tiles, and then its group's weights. A transfer between ranks is
+ * held and retired as a task too, with one tile and no group. */
 typedef struct task {
     struct task *next;
     executor *executor;
     const planned_group *group;       /* for a merge, the one that reads the result */
-    const planned_task *planned_task; /* NULL for a merge */
+    const planned_task *planned_task; /* NULL for a merge, a join or a transfer */
     int64_t order;
     transfer transfer;
     size_t new_bytes;
@@ -29,7 +29,7 @@ typedef struct task {
     size_t tile_count;
     float costs[MAX_WORKER_CLASSES]; /* in microseconds; 0 where it may not run */
 
-    /* What happened, where the executor is timing. */
+    /* Where and when it ran. The times are taken only for a recorder, or with accelerators. */
     int worker;
     device_kind kind;
     double start, end;
@@ -38,28 +38,27 @@ typedef struct task {
     bool is_typical;           /* no compiling or first use is in its time */
 
     size_t span_count;
-    span spans[];
+    tile_span spans[];
 } task;
 
-/* Takes the error, or NULL. */
-void task_fail(const task *task, weft_error *error);
-/* Sends or receives one tile, which a receive makes. `transfer` needs its peer and direction. */
+/* Submits one of a group's planned tasks. `tensors` are the plan's. */
+weft_error *task_submit(executor *executor, const planned_group *group, size_t task_index,
+                        tensor *const *tensors);
+/* Submits a merge: a task that copies a tensor's tiles into a single tile, which replaces them. */
+weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_group *reader);
+/* Sends or receives one tile, which a receive creates. `transfer` needs its peer and direction. */
 weft_error *task_submit_transfer(executor *executor, tensor *tensor, size_t index,
                                  transfer transfer);
+
+/* The codelet's function for a CPU worker. `argument` is the task. */
 void task_run_on_cpu(void *buffers[], void *argument);
+/* Fails the run from this task on, unless `error` is NULL. Takes the error. */
+void task_fail(const task *task, weft_error *error);
 
-/* launch.c */
+/* Both of these call executor_poll while they wait. */
 
-/* Queues the task on the calling worker's device. */
-void task_launch(void *buffers[], void *argument);
-/* On the same worker, once the device is done with it. */
-void task_landed(task *task);
-
-/* dispatch.c */
-
-/* Seats the running workers. Fails if a kind that the user named has none. */
-weft_error *dispatch_start(executor *executor);
-/* Sets the task's costs, and returns the codelet for it. */
-struct starpu_codelet *dispatch_task(task *task);
-/* Learns from a finished task. */
-void dispatch_learn(const task *task);
+/* Waits for the tasks that write the tensor. */
+void tasks_await_tensor(executor *executor, const tensor *tensor);
+/* Waits until at most `left` tasks are in flight. Frees the finished ones, and releases their
+ * tiles. */
+void tasks_retire(executor *executor, size_t left);

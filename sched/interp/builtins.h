@@ -1,10 +1,11 @@
-/* TODO */
+/* The small functions that the interpreter itself calls. Each is built once for each type and
+ * shape, and is called like any other function, so gradients go through it. */
 #pragma once
 
 #include "sched/interp/interpreter.h"
 
-weft_error *helper_add(runtime *runtime, value a, value b, value *sum);
-/* Moves an axis, and reverses it where `reverse`. Replaces `x`. */
-weft_error *helper_move_axis(runtime *runtime, value *x, int from, int to, bool reverse);
-/* Not while a tape or a task may need one. */
+weft_error *builtin_add(runtime *runtime, value a, value b, value *sum);
+/* Replaces `x` by `x` with one axis moved, and reversed too if `reverse` is set. */
+weft_error *builtin_move_axis(runtime *runtime, value *x, int from, int to, bool reverse);
+/* Frees the builtins that have been built. No tape or task may still need one. */
 void helpers_clear(runtime *runtime);

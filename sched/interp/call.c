@@ -136,17 +136,18 @@ static weft_error *dry_call(runtime *runtime, callable *callable, value *outputs
     return NULL;
 }
 
-/* After these come a mark for each reached input, and then the saved values. */
+/* A call on the tape. After the tape id of each input that the gradient reaches come the saved
+ * values. */
 typedef struct call_record {
     derivative *derivative;
-    uint64_t first_mark : 63; /* of the active outputs */
-    uint64_t is_packed : 1;   /* the saved values are elements, not references */
-    uint64_t input_marks[];
+    uint64_t first_id : 63; /* of the active outputs */
+    uint64_t is_packed : 1; /* the saved values are elements, not references */
+    uint64_t input_ids[];
 } call_record;
 
 static void *saved_values(call_record *record)
 {
-    return record->input_marks + record->derivative->backward.function.output_count;
+    return record->input_ids + record->derivative->backward.function.output_count;
 }
 
 static ptrdiff_t saved_bytes(const derivative *derivative)
@@ -167,14 +168,14 @@ static void discard_call(tape *tape, void *payload)
     tape_count(tape->runtime, -saved_bytes(record->derivative));
 }
 
-/* The backward step's inputs. Returns with `*needed` false if no cotangent has come. */
+/* Gathers the backward function's inputs. Leaves `*needed` false if no output has a cotangent. */
 static weft_error *backward_inputs(tape *tape, call_record *record, value *inputs, bool *needed)
 {
     store *store = runtime_store(tape->runtime);
     const function *backward = &record->derivative->backward.function;
     size_t saved_count = record->derivative->pullback.saved_count;
     for (size_t i = saved_count; i < backward->input_count; i++) {
-        inputs[i] = tape_take(tape, record->first_mark + i - saved_count);
+        inputs[i] = tape_take(tape, record->first_id + i - saved_count);
         *needed |= inputs[i].tensor != NULL;
     }
     const char *packed = saved_values(record);
@@ -207,7 +208,7 @@ static weft_error *call_backward(tape *tape, void *payload)
     if (!error && needed)
         error = runtime_call(tape->runtime, backward, values, values + input_count);
     for (size_t i = input_count; i < count && !error; i++)
-        error = tape_add(tape, record->input_marks[i - input_count], value_share(values[i]));
+        error = tape_add(tape, record->input_ids[i - input_count], value_share(values[i]));
     values_clear(runtime_store(tape->runtime), values, count);
     memory_free(values);
     return error;
@@ -215,14 +216,14 @@ static weft_error *call_backward(tape *tape, void *payload)
 
 static const record_kind call_kind = {call_backward, discard_call};
 
-/* A value that an outer tape knows must stay a reference, with its marks. */
+/* A value that is on an outer tape cannot be packed, since it would lose its tape ids. */
 static bool can_pack(const tape *tape, const value *saved, size_t count)
 {
     bool can = true;
     for (size_t i = 0; i < count; i++) {
         can &= !saved[i].tensor->is_pending && saved[i].tensor->bytes <= PACKED_BYTES;
         for (int level = 0; level < tape->level; level++)
-            can &= !tape_mark_of(tape->runtime->tapes[level], &saved[i].marks);
+            can &= !tape_id_of(tape->runtime->tapes[level], &saved[i].ids);
     }
     return can;
 }
@@ -241,11 +242,11 @@ static weft_error *record_call(tape *tape, derivative *derivative, const value *
     TRY(tape_push(tape, &call_kind, sizeof(call_record) + reached_count * sizeof(uint64_t) + bytes,
                   &payload));
     call_record *record = payload;
-    *record = (call_record){derivative, tape_new_marks(tape, pullback->active_count), is_packed};
+    *record = (call_record){derivative, tape_new_ids(tape, pullback->active_count), is_packed};
     for (size_t i = 0; i < reached_count; i++)
-        record->input_marks[i] = inputs[pullback->reached_inputs[i]].marks.at[tape->level];
+        record->input_ids[i] = inputs[pullback->reached_inputs[i]].ids.at[tape->level];
     for (size_t i = 0; i < pullback->active_count; i++)
-        outputs[pullback->active_outputs[i]].marks.at[tape->level] = record->first_mark + i;
+        outputs[pullback->active_outputs[i]].ids.at[tape->level] = record->first_id + i;
 
     char *packed = saved_values(record);
     for (size_t i = 0; i < pullback->saved_count; i++)
@@ -258,13 +259,14 @@ static weft_error *record_call(tape *tape, derivative *derivative, const value *
     return NULL;
 }
 
+/* Finds or makes the callable's derivative with respect to the inputs that are on the tape. */
 static weft_error *derivative_for(const tape *tape, callable *callable, const value *inputs,
                                   derivative **found)
 {
     size_t count = callable->function.input_count;
     for (*found = callable->derivatives; *found; *found = (*found)->next) {
         size_t same = 0;
-        while (same < count && (*found)->active[same] == !!tape_mark_of(tape, &inputs[same].marks))
+        while (same < count && (*found)->active[same] == !!tape_id_of(tape, &inputs[same].ids))
             same++;
         if (same == count)
             return NULL;
@@ -273,7 +275,7 @@ static weft_error *derivative_for(const tape *tape, callable *callable, const va
     if (!made)
         return error_no_memory();
     for (size_t i = 0; i < count; i++)
-        made->active[i] = tape_mark_of(tape, &inputs[i].marks);
+        made->active[i] = tape_id_of(tape, &inputs[i].ids);
     weft_error *error = function_pullback(&callable->function, made->active, &made->pullback);
     if (error) {
         memory_free(made);
@@ -286,21 +288,21 @@ static weft_error *derivative_for(const tape *tape, callable *callable, const va
     return NULL;
 }
 
-static bool has_marked(const tape *tape, const value *values, size_t count)
+static bool any_is_on_tape(const tape *tape, const value *values, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (tape_mark_of(tape, &values[i].marks))
+        if (tape_id_of(tape, &values[i].ids))
             return true;
     return false;
 }
 
-/* A call as the first `levels` tapes see it. The innermost that knows an input turns it into a call
- * of the forward step, for the others to see. */
+/* Makes a call, and records it on the first `levels` tapes. The innermost tape that has one of the
+ * inputs replaces it by a call of the forward function, which the outer tapes then record. */
 static weft_error *call_under(runtime *runtime, int levels, callable *callable, const value *inputs,
                               value *outputs)
 {
     while (levels &&
-           !has_marked(runtime->tapes[levels - 1], inputs, callable->function.input_count))
+           !any_is_on_tape(runtime->tapes[levels - 1], inputs, callable->function.input_count))
         levels--;
     if (!levels)
         return execute(runtime, callable, inputs, outputs);

@@ -6,9 +6,9 @@
 weft_error *callable_plan(runtime *runtime, callable *callable);
 /* Brings the runtime's `plan_bytes` up to date, once the callable has a new graph or plan. */
 void callable_count(runtime *runtime, callable *callable);
-/* These three take in its derivatives. After the second it can be planned again. */
+/* These three include the derivatives. A callable without its plans can be planned again. */
 size_t callable_bytes(const callable *callable);
 void callable_drop_plans(runtime *runtime, callable *callable);
 void callable_destroy(runtime *runtime, callable *callable);
-/* An output that comes with a tensor is written there, if the function computes it. */
+/* Calls a function. If an output comes with a tensor, and is computed, it is written there. */
 weft_error *runtime_call(runtime *runtime, callable *callable, const value *inputs, value *outputs);

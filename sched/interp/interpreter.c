@@ -5,7 +5,7 @@
 #include "sched/interp/stage_cache.h"
 #include "sched/memory/rss_watch.h"
 
-enum { MOST_HELPERS = 1024, MOST_STRING_BYTES = 4 << 20 };
+enum { MOST_BUILTINS = 1024, MOST_STRING_BYTES = 4 << 20 };
 enum { LEAST_SHARDED_BYTES = 1 << 20, ALWAYS_SHARDED_BYTES = 64 << 20 };
 
 static weft_error *limit_memory(runtime *runtime)
@@ -26,7 +26,7 @@ weft_error *runtime_init(runtime *runtime, const program *program, const weft_op
                          weights *weights)
 {
     *runtime = (struct runtime){
-        .program = program, .options = *options, .weights = weights, .next_mark = 1};
+        .program = program, .options = *options, .weights = weights, .next_tape_id = 1};
     for (const struct slot *slot = program->slots; slot < program->slots + program->slot_count;
          slot++)
         if (slot->stored)
@@ -48,7 +48,7 @@ void runtime_destroy(runtime *runtime)
 }
 
 /* Weights are sharded where a copy of them all would take half of a rank's memory. A reproducible
- * plan cannot ask that, and goes by each one's size. */
+ * plan must not depend on the ranks or their memory, so it goes by each weight's size. */
 static void choose_cuts(const runtime *runtime, graph_settings *settings)
 {
     const weft_options *options = &runtime->options;
@@ -68,7 +68,7 @@ static void choose_cuts(const runtime *runtime, graph_settings *settings)
 graph_settings runtime_graph_settings(const runtime *runtime)
 {
     const weft_options *options = &runtime->options;
-    /* However low the limit is, planning gets some room, as a part of the program. */
+    /* However low the limit is, a graph may take this much: it counts as part of the program. */
     const size_t least = 64 << 20;
     graph_settings settings = {options->rewrites, options->stop_on_nan,
                                options->memory_limit > least ? options->memory_limit : least,
@@ -174,7 +174,7 @@ weft_error *runtime_finish(runtime *runtime, weft_error *error)
     if (drops_strings)
         string_pool_free(&runtime->strings);
     runtime->generation++;
-    if (runtime->helpers.count > MOST_HELPERS)
+    if (runtime->builtins.count > MOST_BUILTINS)
         helpers_clear(runtime);
     return error;
 }

@@ -1,8 +1,8 @@
-/* The runtime: takes a program through its stages and regions, for one session.
- *
- * Everything that computes is a call of a function (call.c), which is planned on first use and
- * recorded on the tapes of the gradients that are being taken (tape.c). block.c finds or lowers
- * the stages of a block, and region.c and loop.c run the statements that have bodies.
+/* sched/interp/ runs a program. This file has the runtime, which serves one run of a session at a
+ * time, and its frame of values. stage_cache.h runs a block of the program stage by stage.
+ * Everything that computes is a call of a function (call.h, builtins.h), which must fit in memory
+ * (admission.h) and is recorded on the tapes of the gradients being taken (tape.h). region.h runs
+ * the statements that have bodies, with loop.h, loop_checkpoint.h and scan_stack.h for loops.
  *
  * A function that gives values gives references to them. When it fails it may have given some. */
 #pragma once
@@ -11,7 +11,7 @@
 #include "graph/program/lower.h"
 #include "sched/exec/executor.h"
 
-/* A function, with what has been made of it so far. It owns all of that, and the graph. */
+/* A function, with its plan and derivatives once they are made. It owns those, and the graph. */
 typedef struct callable {
     function function;
     plan *plan;
@@ -47,21 +47,21 @@ typedef struct runtime {
     /* A dry run computes nothing: its tensors have types and shapes alone, and it ends with
      * ERROR_STOPPED where it would need more. */
     bool is_dry;
-    bool has_guessed;              /* a shape, so that a later error may be no fault of the model */
+    bool has_guessed;              /* a shape was guessed, so a later error may not be real */
     weft_plan_info *summary;       /* which a dry run adds its plans to, or NULL */
-    struct simulation *simulation; /* likewise */
+    struct simulation *simulation; /* which a dry run simulates its plans in, or NULL */
 
-    table sites;                  /* the cached stages, by where they start */
+    table stages;                 /* lists of cached stages, by where they start */
     struct cached_stage *evicted; /* which a tape or a task may still need */
-    table helpers;                /* callables, by what they do */
+    table builtins;               /* the callables of builtins.h, by what they do */
     size_t plan_bytes;            /* of all callables */
-    size_t trimmed_bytes;         /* the same, when the stages were last trimmed */
+    size_t trimmed_bytes;         /* `plan_bytes` when the stages were last trimmed */
     double stored_bytes;          /* of the model's weights */
     bool is_crowded;              /* tensors have needed memory that weights had */
 
     struct tape *tapes[MAX_TAPES];
     int tape_count;
-    uint64_t next_mark;
+    uint64_t next_tape_id;
     uint64_t generation; /* grows with every run, dry or not */
 
     int64_t run_number; /* among the session's runs, for the ops that draw numbers */
@@ -74,8 +74,6 @@ static inline store *runtime_store(runtime *runtime)
     return &runtime->executor.store;
 }
 
-/* runtime.c */
-
 /* `program` and `weights` must outlive the runtime. */
 weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options,
                          weights *weights);
@@ -83,9 +81,9 @@ void runtime_destroy(runtime *runtime);
 graph_settings runtime_graph_settings(const runtime *runtime);
 /* Starts a run whose inputs are in the frame. */
 weft_error *runtime_begin(runtime *runtime);
-/* Takes the reference. */
+/* Puts a value in a slot, and takes the reference. */
 weft_error *frame_set(runtime *runtime, size_t slot, value value);
-/* The slot's value, or its constant; nothing for slot 0. */
+/* Gives the slot's value, or else its constant. Slot 0 gives no tensor. */
 weft_error *frame_get(runtime *runtime, size_t slot, value *result);
 /* A tensor's elements, once they are computed. */
 weft_error *runtime_read(runtime *runtime, tensor *tensor, const void **data);
@@ -94,11 +92,3 @@ weft_error *target_fit(runtime *runtime, size_t slot, weft_tensor *target, weft_
                        const weft_shape *shape);
 /* Ends a run: takes its error or NULL, empties the frame, and returns the first error. */
 weft_error *runtime_finish(runtime *runtime, weft_error *error);
-
-/* call.c */
-
-/* helper.c: small functions that the runtime itself needs. */
-
-/* block.c */
-
-/* region.c and loop.c */

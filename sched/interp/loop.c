@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "sched/interp/builtins.h"
+#include "sched/interp/loop_checkpoint.h"
 #include "sched/interp/region.h"
 #include "sched/interp/stage_cache.h"
 
@@ -26,8 +27,7 @@ void loop_release(loop *loop)
     if (--loop->references)
         return;
     store *store = runtime_store(loop->runtime);
-    for (size_t i = 0; loop->sources && i < loop->source_count; i++)
-        values_clear(store, &loop->sources[i].whole, 1);
+    values_clear(store, loop->sources, loop->sources ? loop->source_count : 0);
     values_clear(store, loop->captures, loop->captures ? loop->statement->capture_count : 0);
     memory_free(loop->sources);
     memory_free(loop->captures);
@@ -35,14 +35,21 @@ void loop_release(loop *loop)
     memory_free(loop);
 }
 
-weft_error *sweep_continues(sweep *sweep, bool *continues)
+void iterator_free_stacks(loop_iterator *iterator)
+{
+    for (size_t i = 0; iterator->stacks && i < iterator->loop->emitted_count; i++)
+        stack_free(iterator->loop->runtime, &iterator->stacks[i]);
+    memory_free(iterator->stacks);
+}
+
+weft_error *iterator_continues(loop_iterator *iterator, bool *continues)
 {
     int64_t condition = 1;
-    TRY(executor_check(&sweep->loop->runtime->executor));
-    if (sweep->next < sweep->end && sweep->obeys_condition)
-        TRY(in_context(sweep->loop, region_scalar(sweep->loop->runtime, sweep->state[0], WEFT_BOOL,
-                                                  "the condition", &condition)));
-    *continues = sweep->next < sweep->end && condition;
+    TRY(executor_check(&iterator->loop->runtime->executor));
+    if (iterator->next < iterator->end && iterator->obeys_condition)
+        TRY(in_context(iterator->loop, region_scalar(iterator->loop->runtime, iterator->state[0],
+                                                     WEFT_BOOL, "the condition", &condition)));
+    *continues = iterator->next < iterator->end && condition;
     return NULL;
 }
 
@@ -54,72 +61,73 @@ static const weft_shape *shape_of_own_input(const loop *loop, size_t index)
 }
 
 /* A Loop's body takes the iteration's number and the state; a Scan's, the state and the rows. */
-static weft_error *call_body(const sweep *sweep, value *inputs, value *outputs)
+static weft_error *call_body(const loop_iterator *iterator, value *inputs, value *outputs)
 {
-    const loop *loop = sweep->loop;
+    const loop *loop = iterator->loop;
     runtime *runtime = loop->runtime;
     const block *body = body_of(loop);
     value *next = inputs;
     if (!is_scan(loop)) {
         if (runtime->program->slots[body->inputs[0]].last_use >= 0)
             TRY(tensor_from(runtime_store(runtime), WEFT_INT64, shape_of_own_input(loop, 0),
-                            &sweep->next, &next->tensor));
+                            &iterator->next, &next->tensor));
         next++;
     }
     for (size_t i = 0; i < loop->state_count; i++)
-        *next++ = value_share(sweep->state[i]);
+        *next++ = value_share(iterator->state[i]);
     for (size_t i = 0; i < loop->source_count; i++)
-        TRY(rows_get(runtime, &loop->sources[i], sweep->next, next++));
+        TRY(unstack_row(runtime, &loop->sources[i], iterator->next, next++));
     return block_call(runtime, body, inputs, outputs);
 }
 
-static weft_error *emit(sweep *sweep, size_t index, value row)
+static weft_error *emit(loop_iterator *iterator, size_t index, value row)
 {
-    stack *stack = &sweep->stacks[index];
-    if (!sweep->is_rerun)
-        return in_context(sweep->loop, error_context(stack_append(sweep->loop->runtime, stack, row),
-                                                     "scan output %zu", index));
-    if (!memory_reserve(&stack->marks, &stack->mark_capacity, stack->count + 1, sizeof(marks)))
-        return error_no_memory();
-    stack->marks[stack->count++] = row.marks;
+    stack *stack = &iterator->stacks[index];
+    if (!iterator->is_rerun)
+        return in_context(iterator->loop,
+                          error_context(stack_append(iterator->loop->runtime, stack, row),
+                                        "scan output %zu", index));
+    TRY(stack_keep_ids(stack, row.ids));
+    stack->count++;
     return NULL;
 }
 
-weft_error *sweep_step(sweep *sweep)
+weft_error *iterator_step(loop_iterator *iterator)
 {
-    const loop *loop = sweep->loop;
+    const loop *loop = iterator->loop;
     const block *body = body_of(loop);
     store *store = runtime_store(loop->runtime);
     value *outputs = loop->scratch + body->input_count;
-    weft_error *error = call_body(sweep, loop->scratch, outputs);
+    weft_error *error = call_body(iterator, loop->scratch, outputs);
     for (size_t i = 0; i < loop->state_count && !error; i++) {
-        values_clear(store, &sweep->state[i], 1);
-        sweep->state[i] = value_share(outputs[i]);
+        values_clear(store, &iterator->state[i], 1);
+        iterator->state[i] = value_share(outputs[i]);
     }
     for (size_t i = 0; i < loop->emitted_count && !error; i++)
-        error = emit(sweep, i, outputs[loop->state_count + i]);
+        error = emit(iterator, i, outputs[loop->state_count + i]);
     values_clear(store, loop->scratch, body->input_count + body->output_count);
-    sweep->next++;
+    iterator->next++;
     return error;
 }
 
-/* With no iteration to learn from, what would be emitted is found by a dry run of the body. Where
- * that needs a computed value, the body's declaration serves, with free dimensions as 0. */
-static weft_error *guess_rows(sweep *sweep)
+/* After a loop of no iterations, finds the types and shapes of the rows that it would emit, by a
+ * dry run of the body. If that needs a computed value, the body's declared outputs serve instead,
+ * with free dimensions as 0. */
+static weft_error *guess_rows(loop_iterator *iterator)
 {
-    const loop *loop = sweep->loop;
+    const loop *loop = iterator->loop;
     runtime *runtime = loop->runtime;
     const block *body = body_of(loop);
     value *outputs = loop->scratch + body->input_count;
     bool was_dry = runtime->is_dry;
     runtime->is_dry = true;
-    weft_error *stop = call_body(sweep, loop->scratch, outputs);
+    weft_error *stop = call_body(iterator, loop->scratch, outputs);
     runtime->is_dry = was_dry;
     bool is_typed = true;
     for (size_t i = 0; i < loop->emitted_count; i++) {
         const tensor *row = outputs[loop->state_count + i].tensor;
         const weft_port *declared = &body->source->outputs[loop->state_count + i].declared;
-        stack *stack = &sweep->stacks[i];
+        stack *stack = &iterator->stacks[i];
         stack->dtype = stop ? declared->dtype : row->dtype;
         stack->row_shape = stop ? declared->shape : row->shape;
         stack->row_shape.rank = (int)max_int(stack->row_shape.rank, 0);
@@ -135,7 +143,7 @@ static weft_error *guess_rows(sweep *sweep)
                                                           "not declare its outputs' types"));
 }
 
-/* Entry `index` of one of Scan's lists, which are all 0 by default. */
+/* Entry `index` of one of Scan's list attributes, whose entries are all 0 by default. */
 static weft_error *scan_setting(const loop *loop, const char *name, size_t index, int64_t lowest,
                                 int64_t highest, int64_t *setting)
 {
@@ -152,7 +160,7 @@ static weft_error *scan_setting(const loop *loop, const char *name, size_t index
 }
 
 /* Moves a scanned axis from its place to the front, or back. */
-static weft_error *turn_axis(const loop *loop, bool is_input, size_t index, value *x)
+static weft_error *move_scanned_axis(const loop *loop, bool is_input, size_t index, value *x)
 {
     int rank = x->tensor->shape.rank;
     if (!rank)
@@ -164,72 +172,73 @@ static weft_error *turn_axis(const loop *loop, bool is_input, size_t index, valu
     TRY(scan_setting(loop, is_input ? "scan_input_directions" : "scan_output_directions", index, 0,
                      1, &reverse));
     int place = (int)(axis < 0 ? axis + rank : axis);
-    return helper_move_axis(loop->runtime, x, is_input ? place : 0, is_input ? 0 : place, reverse);
+    return builtin_move_axis(loop->runtime, x, is_input ? place : 0, is_input ? 0 : place, reverse);
 }
 
-static weft_error *start_scan(sweep *sweep, value *inputs)
+static weft_error *start_scan(loop_iterator *iterator, value *inputs)
 {
-    loop *loop = sweep->loop;
-    sweep->state = inputs;
+    loop *loop = iterator->loop;
+    iterator->state = inputs;
     for (size_t i = 0; i < loop->source_count; i++) {
         value *source = &inputs[loop->state_count + i];
-        TRY(turn_axis(loop, true, i, source));
+        TRY(move_scanned_axis(loop, true, i, source));
         int64_t length = source->tensor->shape.dims[0];
-        if (i && length != sweep->end)
+        if (i && length != iterator->end)
             return error_new(WEFT_INVALID,
                              "scan input %zu: expected length %" PRId64 ", got %" PRId64, i,
-                             sweep->end, length);
-        sweep->end = length;
-        TRY(rows_open(loop->runtime, *source, &loop->sources[i]));
+                             iterator->end, length);
+        iterator->end = length;
+        TRY(unstack_begin(loop->runtime, *source, &loop->sources[i]));
     }
     return NULL;
 }
 
-static weft_error *start_loop(sweep *sweep, value *inputs)
+static weft_error *start_loop(loop_iterator *iterator, value *inputs)
 {
-    runtime *runtime = sweep->loop->runtime;
-    sweep->state = inputs + 1;
-    sweep->end = INT64_MAX;
+    runtime *runtime = iterator->loop->runtime;
+    iterator->state = inputs + 1;
+    iterator->end = INT64_MAX;
     /* With a trip count and no condition, ONNX ignores the condition that the body gives. */
-    sweep->obeys_condition = inputs[1].tensor || !inputs[0].tensor;
+    iterator->obeys_condition = inputs[1].tensor || !inputs[0].tensor;
     if (inputs[0].tensor)
-        TRY(region_scalar(runtime, inputs[0], WEFT_INT64, "the trip count", &sweep->end));
+        TRY(region_scalar(runtime, inputs[0], WEFT_INT64, "the trip count", &iterator->end));
     if (!inputs[1].tensor)
-        TRY(tensor_filled(runtime_store(runtime), WEFT_BOOL, shape_of_own_input(sweep->loop, 1), 1,
-                          &inputs[1].tensor));
+        TRY(tensor_filled(runtime_store(runtime), WEFT_BOOL, shape_of_own_input(iterator->loop, 1),
+                          1, &inputs[1].tensor));
     return NULL;
 }
 
-/* The shapes that a loop gives, without running it. They are known if its state keeps its shapes
- * and it emits nothing, and that is assumed. Its body is planned on the way. */
-static weft_error *dry_call(sweep *sweep)
+/* Finds a loop's result shapes in a dry run, by one dry iteration, which also plans the body. This
+ * assumes that the state keeps its shapes. A loop that emits rows stops the dry run. */
+static weft_error *dry_call(loop_iterator *iterator)
 {
-    if (sweep->loop->emitted_count)
+    if (iterator->loop->emitted_count)
         return error_new(ERROR_STOPPED, "a dry run cannot count iterations");
-    TRY(sweep_step(sweep));
-    sweep->loop->runtime->has_guessed = true;
+    TRY(iterator_step(iterator));
+    iterator->loop->runtime->has_guessed = true;
     return NULL;
 }
 
-static weft_error *run(sweep *sweep, value *inputs, value *outputs)
+static weft_error *run(loop_iterator *iterator, value *inputs, value *outputs)
 {
-    loop *loop = sweep->loop;
+    loop *loop = iterator->loop;
     for (size_t i = is_scan(loop) ? 0 : 2; i < loop->statement->input_count; i++)
         if (!inputs[i].tensor)
             return in_context(loop, error_new(WEFT_INVALID, "input %zu is missing", i));
-    TRY(in_context(loop, is_scan(loop) ? start_scan(sweep, inputs) : start_loop(sweep, inputs)));
+    TRY(in_context(loop,
+                   is_scan(loop) ? start_scan(iterator, inputs) : start_loop(iterator, inputs)));
     for (size_t i = 0; i < loop->emitted_count; i++) {
-        sweep->stacks[i].final_count = (size_t)max_int(sweep->end, 0);
-        sweep->stacks[i].may_end_early = sweep->obeys_condition;
+        iterator->stacks[i].final_count = (size_t)max_int(iterator->end, 0);
+        iterator->stacks[i].may_end_early = iterator->obeys_condition;
     }
-    TRY(loop->runtime->is_dry && sweep->end > 0 ? dry_call(sweep) : sweep_run(sweep));
-    if (sweep->next == 0 && loop->emitted_count)
-        TRY(guess_rows(sweep));
+    TRY(loop->runtime->is_dry && iterator->end > 0 ? dry_call(iterator) : iterator_run(iterator));
+    if (iterator->next == 0 && loop->emitted_count)
+        TRY(guess_rows(iterator));
     for (size_t i = !is_scan(loop); i < loop->state_count; i++)
-        *outputs++ = value_share(sweep->state[i]);
+        *outputs++ = value_share(iterator->state[i]);
     for (size_t i = 0; i < loop->emitted_count; i++) {
-        TRY(in_context(loop, stack_finish(loop->runtime, &sweep->stacks[i], &outputs[i])));
-        TRY(in_context(loop, turn_axis(loop, false, i, &outputs[i])));
+        TRY(in_context(loop, stack_finish(loop->runtime, &iterator->stacks[i], &outputs[i])));
+        TRY(in_context(loop, move_scanned_axis(loop, false, i, &outputs[i])));
     }
     return NULL;
 }
@@ -248,14 +257,12 @@ weft_error *loop_run(runtime *runtime, const statement *statement, value *inputs
     loop->emitted_count = body->output_count - loop->state_count;
     loop->sources = memory_zeroed(loop->source_count, sizeof *loop->sources);
     loop->scratch = memory_zeroed(body->input_count + body->output_count, sizeof *loop->scratch);
-    sweep sweep = {loop, .stacks = memory_zeroed(loop->emitted_count, sizeof(stack))};
+    loop_iterator iterator = {loop, .stacks = memory_zeroed(loop->emitted_count, sizeof(stack))};
 
-    weft_error *error = loop->sources && loop->scratch && sweep.stacks
-                            ? run(&sweep, inputs, outputs)
+    weft_error *error = loop->sources && loop->scratch && iterator.stacks
+                            ? run(&iterator, inputs, outputs)
                             : error_no_memory();
-    for (size_t i = 0; sweep.stacks && i < loop->emitted_count; i++)
-        stack_free(runtime, &sweep.stacks[i]);
-    memory_free(sweep.stacks);
+    iterator_free_stacks(&iterator);
     loop_release(loop);
     return error;
 }

@@ -1,5 +1,5 @@
-/* Loop and Scan, as loop.c and checkpoint.c share them. A body is a block like any other, so it is
- * planned once for each shape, and its tasks are submitted as far ahead as the condition allows. */
+/* Loop and Scan. A body is a block like any other, so it is planned once for each shape, and its
+ * tasks are submitted as far ahead as the condition allows. */
 #pragma once
 
 #include "sched/interp/scan_stack.h"
@@ -11,26 +11,25 @@ typedef struct loop {
     const statement *statement;
     size_t state_count; /* a Loop's condition, and then the carried values */
     size_t source_count, emitted_count;
-    rows *sources;   /* what a Scan scans */
-    value *captures; /* once there are checkpoints */
+    value *sources;  /* what a Scan scans, from unstack_begin */
+    value *captures; /* the captured slots' values; NULL until there are checkpoints */
     value *scratch;  /* for a body's inputs and outputs */
 } loop;
 
-/* A run of iterations. */
-typedef struct sweep {
+/* Steps through a range of a loop's iterations: all of them, or a segment that is run again. */
+typedef struct loop_iterator {
     loop *loop;
     value *state;
     int64_t first, next, end;
     bool obeys_condition;
     stack *stacks; /* for what each iteration emits */
-    bool is_rerun; /* then the stacks take marks alone */
-} sweep;
+    bool is_rerun; /* a segment is run again, and the stacks keep only tape ids */
+} loop_iterator;
 
 void loop_release(loop *loop);
 /* Whether another iteration is due. */
-weft_error *sweep_continues(sweep *sweep, bool *continues);
-weft_error *sweep_step(sweep *sweep);
-/* Runs to the end. Under a gradient, the tape is held within the memory limit. */
-weft_error *sweep_run(sweep *sweep);
+weft_error *iterator_continues(loop_iterator *iterator, bool *continues);
+weft_error *iterator_step(loop_iterator *iterator);
+void iterator_free_stacks(loop_iterator *iterator);
 
 weft_error *loop_run(runtime *runtime, const statement *statement, value *inputs, value *outputs);

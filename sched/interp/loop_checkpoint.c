@@ -1,33 +1,25 @@
-/* Keeps a loop's tape within the memory limit, without knowing how long the loop will be.
- *
- * A loop is recorded in full while that fits. When it would not, its records are dropped, and the
- * loop goes on unrecorded, keeping its state at evenly spaced iterations. Whenever those
- * checkpoints outweigh the records of the stretch between two of them, every other one is dropped;
- * so n iterations need memory for about 2 sqrt(n). Each stretch becomes one record, whose backward
- * step runs the stretch again by this same rule. So a stretch that does not fit is divided further.
- */
+#include "sched/interp/loop_checkpoint.h"
+
 #include <math.h>
 
-#include "sched/interp/loop.h"
-
-/* Of the memory limit, what may be in use before a loop stops recording. */
+/* The share of the memory limit that may be in use before a loop stops recording. */
 static const double usable_share = 0.75;
-/* Of what is left for the loop, what its checkpoints may take. */
+/* The share of a loop's room that its checkpoints may take. */
 static const double checkpoint_share = 0.6;
 
 enum { FEWEST_CHECKPOINTS = 4 };
 
-/* Iterations to be run again. Their results have consecutive marks: the final state, and then
- * what each iteration emitted. */
-typedef struct stretch {
+/* A checkpoint, and the iterations to be run again from it. Their results have consecutive tape
+ * ids: the final state, and then what each iteration emitted. */
+typedef struct loop_segment {
     loop *loop;
     int64_t first, end;
-    uint64_t first_mark;
+    uint64_t first_id;
     value state[]; /* before iteration `first` */
-} stretch;
+} loop_segment;
 
 typedef struct checkpoints {
-    stretch **items;
+    loop_segment **items;
     size_t count, capacity;
 } checkpoints;
 
@@ -39,35 +31,35 @@ static size_t state_bytes(const loop *loop, const value *state)
     return bytes;
 }
 
-static void stretch_free(stretch *stretch)
+static void segment_free(loop_segment *segment)
 {
-    if (!stretch)
+    if (!segment)
         return;
-    loop *loop = stretch->loop;
-    values_clear(runtime_store(loop->runtime), stretch->state, loop->state_count);
+    loop *loop = segment->loop;
+    values_clear(runtime_store(loop->runtime), segment->state, loop->state_count);
     loop_release(loop);
-    memory_free(stretch);
+    memory_free(segment);
 }
 
-static weft_error *add_checkpoint(checkpoints *list, const sweep *sweep)
+static weft_error *add_checkpoint(checkpoints *list, const loop_iterator *iterator)
 {
-    loop *loop = sweep->loop;
-    stretch *added = memory_zeroed(1, sizeof *added + loop->state_count * sizeof(value));
+    loop *loop = iterator->loop;
+    loop_segment *added = memory_zeroed(1, sizeof *added + loop->state_count * sizeof(value));
     if (!added ||
-        !memory_reserve(&list->items, &list->capacity, list->count + 1, sizeof(stretch *))) {
+        !memory_reserve(&list->items, &list->capacity, list->count + 1, sizeof(loop_segment *))) {
         memory_free(added);
         return error_no_memory();
     }
     loop->references++;
     added->loop = loop;
-    added->first = sweep->next;
+    added->first = iterator->next;
     for (size_t i = 0; i < loop->state_count; i++)
-        added->state[i] = value_share(sweep->state[i]);
+        added->state[i] = value_share(iterator->state[i]);
     list->items[list->count++] = added;
     return NULL;
 }
 
-/* Drops every other checkpoint. The first two stay: the stretch between them is known to fit. */
+/* Drops every other checkpoint. The first two stay: the segment between them is known to fit. */
 static void thin(checkpoints *list)
 {
     size_t kept = 2;
@@ -75,7 +67,7 @@ static void thin(checkpoints *list)
         if (i % 2)
             list->items[kept++] = list->items[i];
         else
-            stretch_free(list->items[i]);
+            segment_free(list->items[i]);
     list->count = kept;
 }
 
@@ -90,77 +82,75 @@ static void swap_captures(loop *loop)
     }
 }
 
-/* Hands the cotangents of a stretch's results to the values that its rerun has made. */
-static weft_error *hand_over(tape *tape, const stretch *stretch, const sweep *sweep)
+/* Hands the cotangents of a segment's results to the values that its rerun has made. */
+static weft_error *hand_over(tape *tape, const loop_segment *segment, const loop_iterator *iterator)
 {
-    const loop *loop = sweep->loop;
-    uint64_t mark = stretch->first_mark;
+    const loop *loop = iterator->loop;
+    uint64_t id = segment->first_id;
     tape->is_paused = true;
     for (size_t i = 0; i < loop->state_count; i++)
-        TRY(tape_add(tape, sweep->state[i].marks.at[tape->level], tape_take(tape, mark++)));
-    for (size_t row = 0; row < (size_t)(stretch->end - stretch->first); row++)
+        TRY(tape_add(tape, iterator->state[i].ids.at[tape->level], tape_take(tape, id++)));
+    for (size_t row = 0; row < (size_t)(segment->end - segment->first); row++)
         for (size_t i = 0; i < loop->emitted_count; i++)
-            TRY(tape_add(tape, sweep->stacks[i].marks[row].at[tape->level],
-                         tape_take(tape, mark++)));
+            TRY(tape_add(tape, iterator->stacks[i].ids[row].at[tape->level],
+                         tape_take(tape, id++)));
     return NULL;
 }
 
 static weft_error *rerun(tape *tape, void *payload)
 {
-    stretch *stretch = *(struct stretch **)payload;
-    loop *loop = stretch->loop;
-    sweep sweep = {loop,
-                   stretch->state,
-                   stretch->first,
-                   stretch->first,
-                   stretch->end,
-                   .stacks = memory_zeroed(loop->emitted_count, sizeof(stack)),
-                   .is_rerun = true};
-    tape_count(tape->runtime, -(ptrdiff_t)state_bytes(loop, stretch->state));
-    loop->runtime->recomputed_count += stretch->end - stretch->first;
+    loop_segment *segment = *(loop_segment **)payload;
+    loop *loop = segment->loop;
+    loop_iterator iterator = {loop,
+                              segment->state,
+                              segment->first,
+                              segment->first,
+                              segment->end,
+                              .stacks = memory_zeroed(loop->emitted_count, sizeof(stack)),
+                              .is_rerun = true};
+    tape_count(tape->runtime, -(ptrdiff_t)state_bytes(loop, segment->state));
+    loop->runtime->recomputed_count += segment->end - segment->first;
     swap_captures(loop);
     tape->is_paused = false;
-    weft_error *error = sweep.stacks ? sweep_run(&sweep) : error_no_memory();
+    weft_error *error = iterator.stacks ? iterator_run(&iterator) : error_no_memory();
     swap_captures(loop);
     if (!error)
-        error = hand_over(tape, stretch, &sweep);
-    for (size_t i = 0; sweep.stacks && i < loop->emitted_count; i++)
-        stack_free(loop->runtime, &sweep.stacks[i]);
-    memory_free(sweep.stacks);
-    stretch_free(stretch);
+        error = hand_over(tape, segment, &iterator);
+    iterator_free_stacks(&iterator);
+    segment_free(segment);
     return error;
 }
 
 static void discard(tape *tape, void *payload)
 {
-    stretch *stretch = *(struct stretch **)payload;
-    tape_count(tape->runtime, -(ptrdiff_t)state_bytes(stretch->loop, stretch->state));
-    stretch_free(stretch);
+    loop_segment *segment = *(loop_segment **)payload;
+    tape_count(tape->runtime, -(ptrdiff_t)state_bytes(segment->loop, segment->state));
+    segment_free(segment);
 }
 
-static const record_kind stretch_kind = {rerun, discard};
+static const record_kind segment_kind = {rerun, discard};
 
-/* Marks a stretch's results. Which of them depend on a variable is no longer known, so every
- * floating one is taken to. */
-static void mark_results(tape *tape, stretch *stretch, value *state, const sweep *sweep)
+/* Gives a segment's results their tape ids. Which of them depend on a variable is no longer known,
+ * so every floating-point one is assumed to. */
+static void number_results(tape *tape, loop_segment *segment, value *state,
+                           const loop_iterator *iterator)
 {
-    const loop *loop = sweep->loop;
-    size_t rows = (size_t)(stretch->end - stretch->first);
-    uint64_t mark = tape_new_marks(tape, loop->state_count + rows * loop->emitted_count);
-    stretch->first_mark = mark;
-    for (size_t i = 0; i < loop->state_count; i++, mark++)
-        state[i].marks.at[tape->level] =
-            dtype_in(state[i].tensor->dtype, DTYPES_FLOATING) ? mark : 0;
-    for (int64_t row = stretch->first; row < stretch->end; row++)
-        for (stack *stack = sweep->stacks; stack < sweep->stacks + loop->emitted_count;
-             stack++, mark++)
-            stack->marks[row - sweep->first].at[tape->level] =
-                sweep->is_rerun || dtype_in(stack->dtype, DTYPES_FLOATING) ? mark : 0;
+    const loop *loop = iterator->loop;
+    size_t rows = (size_t)(segment->end - segment->first);
+    uint64_t id = tape_new_ids(tape, loop->state_count + rows * loop->emitted_count);
+    segment->first_id = id;
+    for (size_t i = 0; i < loop->state_count; i++, id++)
+        state[i].ids.at[tape->level] = dtype_in(state[i].tensor->dtype, DTYPES_FLOATING) ? id : 0;
+    for (int64_t row = segment->first; row < segment->end; row++)
+        for (stack *stack = iterator->stacks; stack < iterator->stacks + loop->emitted_count;
+             stack++, id++)
+            stack->ids[row - iterator->first].at[tape->level] =
+                iterator->is_rerun || dtype_in(stack->dtype, DTYPES_FLOATING) ? id : 0;
 }
 
-static weft_error *record_stretches(tape *tape, checkpoints *list, sweep *sweep)
+static weft_error *record_segments(tape *tape, checkpoints *list, loop_iterator *iterator)
 {
-    loop *loop = sweep->loop;
+    loop *loop = iterator->loop;
     if (!loop->captures) {
         loop->captures = memory_zeroed(loop->statement->capture_count, sizeof(value));
         if (!loop->captures)
@@ -170,35 +160,38 @@ static weft_error *record_stretches(tape *tape, checkpoints *list, sweep *sweep)
                 value_share(loop->runtime->frame[loop->statement->captures[i]].value);
     }
     for (size_t i = 0; i < list->count; i++) {
-        stretch *stretch = list->items[i];
+        loop_segment *segment = list->items[i];
         bool is_last = i + 1 == list->count;
-        stretch->end = is_last ? sweep->next : list->items[i + 1]->first;
-        mark_results(tape, stretch, is_last ? sweep->state : list->items[i + 1]->state, sweep);
+        segment->end = is_last ? iterator->next : list->items[i + 1]->first;
+        number_results(tape, segment, is_last ? iterator->state : list->items[i + 1]->state,
+                       iterator);
         void *payload = NULL;
-        TRY(tape_push(tape, &stretch_kind, sizeof(struct stretch *), &payload));
-        *(struct stretch **)payload = stretch;
+        TRY(tape_push(tape, &segment_kind, sizeof(loop_segment *), &payload));
+        *(loop_segment **)payload = segment;
         list->items[i] = NULL;
-        tape_count(tape->runtime, (ptrdiff_t)state_bytes(loop, stretch->state));
+        tape_count(tape->runtime, (ptrdiff_t)state_bytes(loop, segment->state));
     }
     return NULL;
 }
 
-/* The rest of the loop, with the tape paused. An iteration's records would take `record_bytes`. */
-static weft_error *run_unrecorded(sweep *sweep, checkpoints *list, double room, double record_bytes)
+/* Runs the rest of the loop with the tape paused. `record_bytes` would record one iteration. */
+static weft_error *run_unrecorded(loop_iterator *iterator, checkpoints *list, double room,
+                                  double record_bytes)
 {
     int64_t spacing = 1;
     for (bool continues = true; continues;) {
-        if (list->count == 1 || sweep->next - list->items[list->count - 1]->first >= spacing) {
-            TRY(add_checkpoint(list, sweep));
-            double bytes = (double)list->count * (double)state_bytes(sweep->loop, sweep->state);
+        if (list->count == 1 || iterator->next - list->items[list->count - 1]->first >= spacing) {
+            TRY(add_checkpoint(list, iterator));
+            double bytes =
+                (double)list->count * (double)state_bytes(iterator->loop, iterator->state);
             if (list->count >= FEWEST_CHECKPOINTS &&
                 bytes > fmin(checkpoint_share * room, 2 * (double)spacing * record_bytes)) {
                 thin(list);
                 spacing *= 2;
             }
         }
-        TRY(sweep_step(sweep));
-        TRY(sweep_continues(sweep, &continues));
+        TRY(iterator_step(iterator));
+        TRY(iterator_continues(iterator, &continues));
     }
     return NULL;
 }
@@ -212,61 +205,60 @@ static double bytes_in_use(runtime *runtime)
                                   : (double)store->live_bytes + (double)runtime->weights->bytes;
 }
 
-static weft_error *run_within_limit(tape *tape, sweep *sweep, checkpoints *list)
+static weft_error *run_within_limit(tape *tape, loop_iterator *iterator, checkpoints *list)
 {
     const store *store = runtime_store(tape->runtime);
     const struct record *before = tape->top;
     double limit = (double)store->limit;
     double start = bytes_in_use(tape->runtime);
     double left = usable_share * limit - start;
-    /* The records of a loop that has ended cannot be dropped, so it leaves the later ones a share.
-     */
-    size_t sharers = 1 + (sweep->is_rerun ? 0 : sweep->loop->statement->later_loops);
+    /* A loop's records cannot be dropped once it has ended, so it leaves room for later loops. */
+    size_t sharers = 1 + (iterator->is_rerun ? 0 : iterator->loop->statement->later_loops);
     double room = fmax(left / (double)sharers, limit / 64);
-    TRY(add_checkpoint(list, sweep));
+    TRY(add_checkpoint(list, iterator));
     for (;;) {
         bool continues = false;
-        TRY(sweep_continues(sweep, &continues));
+        TRY(iterator_continues(iterator, &continues));
         if (!continues)
             return NULL;
-        double done = (double)(sweep->next - sweep->first);
+        double done = (double)(iterator->next - iterator->first);
         double used = bytes_in_use(tape->runtime) - start;
         if (done > 0 && used + used / done > room && tape->top != before) {
             tape_rewind(tape, before);
             tape->is_paused = true;
-            TRY(run_unrecorded(sweep, list, room, used / done));
+            TRY(run_unrecorded(iterator, list, room, used / done));
             tape->is_paused = false;
-            return record_stretches(tape, list, sweep);
+            return record_segments(tape, list, iterator);
         }
-        TRY(sweep_step(sweep));
+        TRY(iterator_step(iterator));
     }
 }
 
-/* Under a second tape, dropping records would free nothing: that one holds the same values. */
-static bool can_checkpoint(const sweep *sweep)
+/* With nested tapes, dropping records would free nothing: the outer tape holds the same values. */
+static bool can_checkpoint(const loop_iterator *iterator)
 {
-    const runtime *runtime = sweep->loop->runtime;
+    const runtime *runtime = iterator->loop->runtime;
     bool can = runtime->tape_count == 1 && !runtime->tapes[0]->is_paused;
-    for (size_t i = 0; i < sweep->loop->state_count; i++)
-        can &= !sweep->state[i].tensor->is_sequence;
+    for (size_t i = 0; i < iterator->loop->state_count; i++)
+        can &= !iterator->state[i].tensor->is_sequence;
     return can;
 }
 
-weft_error *sweep_run(sweep *sweep)
+weft_error *iterator_run(loop_iterator *iterator)
 {
-    if (can_checkpoint(sweep)) {
+    if (can_checkpoint(iterator)) {
         checkpoints list = {0};
-        weft_error *error = run_within_limit(sweep->loop->runtime->tapes[0], sweep, &list);
+        weft_error *error = run_within_limit(iterator->loop->runtime->tapes[0], iterator, &list);
         for (size_t i = 0; i < list.count; i++)
-            stretch_free(list.items[i]);
+            segment_free(list.items[i]);
         memory_free(list.items);
         return error;
     }
     for (;;) {
         bool continues = false;
-        TRY(sweep_continues(sweep, &continues));
+        TRY(iterator_continues(iterator, &continues));
         if (!continues)
             return NULL;
-        TRY(sweep_step(sweep));
+        TRY(iterator_step(iterator));
     }
 }

@@ -109,15 +109,14 @@ static weft_error *differentiate(tape *tape, const statement *statement, value *
     store *store = runtime_store(runtime);
     const block *body = statement->bodies[0];
     size_t count = statement->output_count - body->output_count;
-    uint64_t first_mark = tape_new_marks(tape, count);
-    /* The body takes `inputs`, so the spare room after them keeps what the variables looked like.
-     */
+    uint64_t first_id = tape_new_ids(tape, count);
+    /* The body takes `inputs`, so the room after them keeps the variables' types and shapes. */
     value *variables = inputs + statement->input_count;
     for (size_t i = 0; i < count; i++) {
         const tensor *x = inputs[i].tensor;
         TRY(check_differentiable(statement, x, "a variable"));
         TRY(tensor_create(store, x->dtype, &x->shape, &variables[i].tensor));
-        inputs[i].marks.at[tape->level] = first_mark + i;
+        inputs[i].ids.at[tape->level] = first_id + i;
     }
     TRY(block_call(runtime, body, inputs, outputs + count));
     outputs[0] = outputs[count];
@@ -128,12 +127,12 @@ static weft_error *differentiate(tape *tape, const statement *statement, value *
     value ones = {0};
     if (!runtime->is_dry)
         TRY(tensor_filled(store, y->dtype, &y->shape, 1, &ones.tensor));
-    TRY(tape_add(tape, tape_mark_of(tape, &outputs[0].marks), ones));
+    TRY(tape_add(tape, tape_id_of(tape, &outputs[0].ids), ones));
     TRY(tape_backward(tape));
     for (size_t i = 0; i < count; i++) {
         const tensor *x = variables[i].tensor;
         outputs[i + 1] =
-            runtime->is_dry ? value_share(variables[i]) : tape_take(tape, first_mark + i);
+            runtime->is_dry ? value_share(variables[i]) : tape_take(tape, first_id + i);
         if (!outputs[i + 1].tensor)
             TRY(tensor_filled(store, x->dtype, &x->shape, 0, &outputs[i + 1].tensor));
     }

@@ -6,15 +6,15 @@
 enum { LAG_SHARE = 16 };
 
 typedef struct unstack_record {
-    uint64_t whole_mark, first_row_mark;
+    uint64_t whole_id, first_row_id;
     weft_dtype dtype;
     weft_shape shape;
 } unstack_record;
 
 typedef struct stack_record {
-    uint64_t whole_mark;
+    uint64_t whole_id;
     size_t count;
-    uint64_t row_marks[];
+    uint64_t row_ids[];
 } stack_record;
 
 static weft_error *stack_cotangents(tape *tape, const unstack_record *record, stack *stack,
@@ -27,14 +27,14 @@ static weft_error *stack_cotangents(tape *tape, const unstack_record *record, st
     memcpy(stack->row_shape.dims, record->shape.dims + 1, (MAX_RANK - 1) * sizeof(int64_t));
     TRY(tensor_filled(runtime_store(runtime), stack->dtype, &stack->row_shape, 0, &zeros->tensor));
     for (int64_t i = 0; i < record->shape.dims[0]; i++) {
-        value row = tape_take(tape, record->first_row_mark + (uint64_t)i);
+        value row = tape_take(tape, record->first_row_id + (uint64_t)i);
         weft_error *error = stack_append(runtime, stack, row.tensor ? row : *zeros);
         values_clear(runtime_store(runtime), &row, 1);
         TRY(error);
     }
     values_clear(runtime_store(runtime), zeros, 1);
     TRY(stack_finish(runtime, stack, zeros));
-    return tape_add(tape, record->whole_mark, value_share(*zeros));
+    return tape_add(tape, record->whole_id, value_share(*zeros));
 }
 
 static weft_error *unstack_backward(tape *tape, void *payload)
@@ -51,18 +51,18 @@ static weft_error *stack_backward(tape *tape, void *payload)
 {
     runtime *runtime = tape->runtime;
     const stack_record *record = payload;
-    value cotangent = tape_take(tape, record->whole_mark);
+    value cotangent = tape_take(tape, record->whole_id);
     if (!cotangent.tensor)
         return NULL;
-    rows rows = {0};
-    weft_error *error = rows_open(runtime, cotangent, &rows);
+    value source = {0};
+    weft_error *error = unstack_begin(runtime, cotangent, &source);
     for (size_t i = 0; i < record->count && !error; i++) {
         value row = {0};
-        error = rows_get(runtime, &rows, (int64_t)i, &row);
+        error = unstack_row(runtime, &source, (int64_t)i, &row);
         if (!error)
-            error = tape_add(tape, record->row_marks[i], row);
+            error = tape_add(tape, record->row_ids[i], row);
     }
-    values_clear(runtime_store(runtime), &rows.whole, 1);
+    values_clear(runtime_store(runtime), &source, 1);
     values_clear(runtime_store(runtime), &cotangent, 1);
     return error;
 }
@@ -70,31 +70,30 @@ static weft_error *stack_backward(tape *tape, void *payload)
 static const record_kind unstack_kind = {unstack_backward};
 static const record_kind stack_kind = {stack_backward};
 
-weft_error *rows_open(runtime *runtime, value x, rows *rows)
+weft_error *unstack_begin(runtime *runtime, value x, value *source)
 {
-    rows->whole = value_share((value){x.tensor});
+    *source = value_share((value){x.tensor});
     TRY(executor_fetch(&runtime->executor, x.tensor));
     for (int level = 0; level < runtime->tape_count && !runtime->is_dry; level++) {
         tape *tape = runtime->tapes[level];
-        uint64_t mark = tape_mark_of(tape, &x.marks);
-        if (!mark)
+        uint64_t id = tape_id_of(tape, &x.ids);
+        if (!id)
             continue;
         void *payload = NULL;
         TRY(tape_push(tape, &unstack_kind, sizeof(unstack_record), &payload));
-        uint64_t first = tape_new_marks(tape, (size_t)x.tensor->shape.dims[0]);
-        *(unstack_record *)payload =
-            (unstack_record){mark, first, x.tensor->dtype, x.tensor->shape};
-        rows->whole.marks.at[level] = first;
+        uint64_t first = tape_new_ids(tape, (size_t)x.tensor->shape.dims[0]);
+        *(unstack_record *)payload = (unstack_record){id, first, x.tensor->dtype, x.tensor->shape};
+        source->ids.at[level] = first;
     }
     return NULL;
 }
 
-weft_error *rows_get(runtime *runtime, const rows *rows, int64_t index, value *row)
+weft_error *unstack_row(runtime *runtime, const value *source, int64_t index, value *row)
 {
     for (int level = 0; level < MAX_TAPES; level++)
-        if (rows->whole.marks.at[level])
-            row->marks.at[level] = rows->whole.marks.at[level] + (uint64_t)index;
-    return tensor_row(runtime_store(runtime), rows->whole.tensor, index, &row->tensor);
+        if (source->ids.at[level])
+            row->ids.at[level] = source->ids.at[level] + (uint64_t)index;
+    return tensor_row(runtime_store(runtime), source->tensor, index, &row->tensor);
 }
 
 /* Growing holds the old storage and the new at once, so a known size is taken from the start. */
@@ -144,6 +143,14 @@ static weft_error *store_rows(runtime *runtime, stack *stack, size_t left)
     return NULL;
 }
 
+weft_error *stack_keep_ids(stack *stack, tape_ids ids)
+{
+    if (!memory_reserve(&stack->ids, &stack->id_capacity, stack->count + 1, sizeof ids))
+        return error_no_memory();
+    stack->ids[stack->count] = ids;
+    return NULL;
+}
+
 weft_error *stack_append(runtime *runtime, stack *stack, value row)
 {
     const tensor *tensor = row.tensor;
@@ -155,11 +162,8 @@ weft_error *stack_append(runtime *runtime, stack *stack, value row)
             WEFT_INVALID, "iteration %zu differs from the first: expected %s %s, got %s %s",
             stack->count, weft_dtype_name(stack->dtype), shape_text(&stack->row_shape).text,
             weft_dtype_name(tensor->dtype), shape_text(&tensor->shape).text);
-    if (runtime->tape_count) {
-        if (!memory_reserve(&stack->marks, &stack->mark_capacity, stack->count + 1, sizeof(marks)))
-            return error_no_memory();
-        stack->marks[stack->count] = row.marks;
-    }
+    if (runtime->tape_count)
+        TRY(stack_keep_ids(stack, row.ids));
     stack->dtype = tensor->dtype;
     stack->row_shape = tensor->shape;
     stack->pending[stack->count++ % STACK_LAG] = value_share(row).tensor;
@@ -169,19 +173,19 @@ weft_error *stack_append(runtime *runtime, stack *stack, value row)
 
 static weft_error *record_stack(tape *tape, const stack *stack, value *result)
 {
-    bool is_marked = false;
-    for (size_t i = 0; stack->marks && i < stack->count; i++)
-        is_marked |= tape_mark_of(tape, &stack->marks[i]) != 0;
-    if (!is_marked)
+    bool is_on_tape = false;
+    for (size_t i = 0; stack->ids && i < stack->count; i++)
+        is_on_tape |= tape_id_of(tape, &stack->ids[i]) != 0;
+    if (!is_on_tape)
         return NULL;
     void *payload = NULL;
     TRY(tape_push(tape, &stack_kind, sizeof(stack_record) + stack->count * sizeof(uint64_t),
                   &payload));
     stack_record *record = payload;
-    record->whole_mark = result->marks.at[tape->level] = tape_new_marks(tape, 1);
+    record->whole_id = result->ids.at[tape->level] = tape_new_ids(tape, 1);
     record->count = stack->count;
     for (size_t i = 0; i < stack->count; i++)
-        record->row_marks[i] = tape_mark_of(tape, &stack->marks[i]);
+        record->row_ids[i] = tape_id_of(tape, &stack->ids[i]);
     return NULL;
 }
 
@@ -208,5 +212,5 @@ void stack_free(runtime *runtime, stack *stack)
     for (size_t i = 0; i < STACK_LAG; i++)
         tensor_release(runtime_store(runtime), stack->pending[i]);
     tensor_release(runtime_store(runtime), stack->storage);
-    memory_free(stack->marks);
+    memory_free(stack->ids);
 }

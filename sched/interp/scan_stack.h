@@ -4,18 +4,14 @@
 
 #include "sched/interp/tape.h"
 
-/* A tensor whose rows can be taken. `whole.marks` are those of row 0. */
-typedef struct rows {
-    value whole;
-} rows;
-
-/* Shares `x`, which has at least one axis. */
-weft_error *rows_open(runtime *runtime, value x, rows *rows);
-weft_error *rows_get(runtime *runtime, const rows *rows, int64_t index, value *row);
+/* Prepares `x`, which has at least one axis, for unstack_row. `source` gets a reference to it, with
+ * the tape ids of row 0. */
+weft_error *unstack_begin(runtime *runtime, value x, value *source);
+weft_error *unstack_row(runtime *runtime, const value *source, int64_t index, value *row);
 
 enum { STACK_LAG = 16 };
 
-/* All zeros is empty. */
+/* Rows that are being stacked into one tensor. All zeros is an empty stack. */
 typedef struct stack {
     weft_dtype dtype;
     weft_shape row_shape;
@@ -27,10 +23,12 @@ typedef struct stack {
     /* The latest rows, whose tasks are not waited for until more have been submitted. */
     tensor *pending[STACK_LAG];
     size_t stored_count;
-    marks *marks; /* of each row, while there are tapes */
-    size_t mark_capacity;
+    tape_ids *ids; /* of each row, while there are tapes */
+    size_t id_capacity;
 } stack;
 
+/* Keeps the tape ids of the next row. stack_append calls this. */
+weft_error *stack_keep_ids(stack *stack, tape_ids ids);
 /* Fails on a row that is unlike the first. */
 weft_error *stack_append(runtime *runtime, stack *stack, value row);
 /* For a stack with no rows, `dtype` and `row_shape` are the caller's to set. */

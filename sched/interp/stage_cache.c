@@ -7,8 +7,8 @@
 #include "sched/interp/region.h"
 #include "sched/plan/fold.h"
 
-/* How many stages are kept that start at one place, for different shapes or assumed values. */
-enum { STAGES_PER_SITE = 64 };
+/* How many stages are kept that start at one place, for different shapes or guards. */
+enum { STAGES_PER_START = 64 };
 
 typedef struct cached_stage {
     stage stage;
@@ -101,10 +101,10 @@ void stages_free(runtime *runtime, bool all)
     executor_drain(&runtime->executor);
     free_list(runtime, runtime->evicted);
     runtime->evicted = NULL;
-    for (size_t i = 0; all && i < runtime->sites.capacity; i++)
-        free_list(runtime, runtime->sites.entries[i].value);
+    for (size_t i = 0; all && i < runtime->stages.capacity; i++)
+        free_list(runtime, runtime->stages.entries[i].value);
     if (all)
-        table_free(&runtime->sites);
+        table_free(&runtime->stages);
 }
 
 /* Ranks must keep the same stages, since matching one may fetch a tensor from the others. Their
@@ -123,20 +123,20 @@ static double list_bytes(const runtime *runtime, const cached_stage *list)
     return bytes;
 }
 
-/* Leaves each site its latest stage, and its part of `room` for the earlier ones. */
+/* Leaves each list its latest stage, and its part of `room` for the earlier ones. */
 static void keep_within(runtime *runtime, double room)
 {
-    const table *sites = &runtime->sites;
+    const table *stages = &runtime->stages;
     double earlier = 0;
-    for (size_t i = 0; i < sites->capacity; i++) {
-        const cached_stage *latest = sites->entries[i].value;
+    for (size_t i = 0; i < stages->capacity; i++) {
+        const cached_stage *latest = stages->entries[i].value;
         earlier += latest ? list_bytes(runtime, latest->next) : 0;
     }
     if (earlier <= room)
         return;
     executor_drain(&runtime->executor);
-    for (size_t i = 0; i < sites->capacity; i++) {
-        cached_stage *last = sites->entries[i].value;
+    for (size_t i = 0; i < stages->capacity; i++) {
+        cached_stage *last = stages->entries[i].value;
         if (!last)
             continue;
         double left = room / earlier * list_bytes(runtime, last->next);
@@ -161,8 +161,8 @@ void stages_trim(runtime *runtime)
 
 static void drop_plans(runtime *runtime, bool all)
 {
-    for (size_t i = 0; i < runtime->sites.capacity; i++)
-        for (cached_stage *cached = runtime->sites.entries[i].value; cached; cached = cached->next)
+    for (size_t i = 0; i < runtime->stages.capacity; i++)
+        for (cached_stage *cached = runtime->stages.entries[i].value; cached; cached = cached->next)
             if (all || cached->generation != runtime->generation)
                 callable_drop_plans(runtime, &cached->callable);
 }
@@ -203,14 +203,14 @@ static weft_error *lower(runtime *runtime, stage_request *request, cached_stage 
 
 static weft_error *find_stage(runtime *runtime, stage_request *request, cached_stage **found)
 {
-    size_t site[] = {request->block->index, request->begin, request->answer_count};
-    digest key = digest_of(site, sizeof site);
-    cached_stage *first = table_get(&runtime->sites, key);
+    size_t start[] = {request->block->index, request->begin, request->answer_count};
+    digest key = digest_of(start, sizeof start);
+    cached_stage *first = table_get(&runtime->stages, key);
     cached_stage **link = &first;
     bool fits = false;
     for (int kept = 1; *link; link = &(*link)->next, kept++) {
         TRY(stage_fits(runtime, &(*link)->stage, &fits));
-        if (fits || kept == STAGES_PER_SITE)
+        if (fits || kept == STAGES_PER_START)
             break;
     }
     *found = *link;
@@ -218,7 +218,7 @@ static weft_error *find_stage(runtime *runtime, stage_request *request, cached_s
         return NULL;
     if (!fits)
         TRY(lower(runtime, request, found));
-    if (!table_put(&runtime->sites, key, *found)) {
+    if (!table_put(&runtime->stages, key, *found)) {
         free_list(runtime, fits ? NULL : *found);
         return error_no_memory();
     }
@@ -235,7 +235,7 @@ static weft_error *find_stage(runtime *runtime, stage_request *request, cached_s
 }
 
 /* Has the stage write the model's outputs straight into the caller's memory. */
-static weft_error *aim_outputs(runtime *runtime, cached_stage *cached, value *outputs)
+static weft_error *bind_targets(runtime *runtime, cached_stage *cached, value *outputs)
 {
     const stage *stage = &cached->stage;
     size_t index = 0;
@@ -282,7 +282,7 @@ static weft_error *run_stage(runtime *runtime, cached_stage *cached)
     for (const stage_port *read = stage->reads; read < stage->reads + stage->read_count; read++)
         for (size_t item = 0; item < read->slot_type.count; item++)
             *outputs++ = *item_of(runtime, read->slot, item);
-    weft_error *error = aim_outputs(runtime, cached, outputs);
+    weft_error *error = bind_targets(runtime, cached, outputs);
     if (!error)
         error = runtime_call(runtime, &cached->callable, inputs, outputs);
     if (!error)
@@ -292,7 +292,7 @@ static weft_error *run_stage(runtime *runtime, cached_stage *cached)
     return error;
 }
 
-/* Frees by liveness: empties a slot of this block that no statement from `next` on reads. */
+/* Empties a slot of this block if no statement from `next` on reads it. */
 static void clear_if_dead(runtime *runtime, const block *block, size_t slot, size_t next)
 {
     const program *program = runtime->program;
@@ -316,7 +316,7 @@ weft_error *block_run(runtime *runtime, const block *block)
         TRY(find_stage(runtime, &request, &cached));
         cached->generation = runtime->generation;
         TRY(run_stage(runtime, cached));
-        /* Only now does the stage hold the weights that it shares with those that go. */
+        /* Only now can stages be trimmed without freeing the weights that this one shares. */
         if (!runtime->tape_count && !runtime->options.ranks)
             stages_trim(runtime);
         const stage *stage = &cached->stage;

@@ -1,4 +1,5 @@
-/* Runs a block stage by stage, and keeps the stages for the next time. */
+/* Runs a block of a program stage by stage, and caches the stages. Each place where a stage starts
+ * has a list of them, for different shapes and guards. The runtime owns them all. */
 #pragma once
 
 #include "sched/interp/interpreter.h"
@@ -7,13 +8,12 @@
 weft_error *block_run(runtime *runtime, const block *block);
 /* Runs a body on `inputs`, whose references it takes, and gives its outputs. */
 weft_error *block_call(runtime *runtime, const block *block, value *inputs, value *outputs);
-/* Frees the evicted stages, or all of them. Not while a tape may need one. */
+/* Frees the evicted stages, or all stages. No tape may still need one. */
 void stages_free(runtime *runtime, bool all);
-/* Frees the least recently used stages, down to their share of the memory. The latest of each place
- * stays. Not while a tape may need one. */
+/* Frees the least recently used stages, down to their share of the memory. The latest of each list
+ * stays. No tape may still need one. */
 void stages_trim(runtime *runtime);
-/* Frees what it can of the stages and plans that this run has no use for. Returns whether any went.
- */
+/* Frees the stages and plans that this run has not used, where it can. Returns whether any went. */
 bool stages_drop_idle(runtime *runtime);
 /* Frees every stage's plans, between two calls. */
 void stages_drop_plans(runtime *runtime);

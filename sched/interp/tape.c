@@ -30,7 +30,7 @@ weft_error *tape_begin(runtime *runtime, tape *tape)
     if (runtime->tape_count == MAX_TAPES)
         return error_new(WEFT_UNSUPPORTED, "gradients through loops are limited to order %d",
                          MAX_TAPES);
-    *tape = (struct tape){runtime, runtime->tape_count, .first_mark = runtime->next_mark};
+    *tape = (struct tape){runtime, runtime->tape_count, .first_id = runtime->next_tape_id};
     runtime->tapes[runtime->tape_count++] = tape;
     return NULL;
 }
@@ -111,30 +111,30 @@ weft_error *tape_backward(tape *tape)
     return NULL;
 }
 
-uint64_t tape_new_marks(tape *tape, size_t count)
+uint64_t tape_new_ids(tape *tape, size_t count)
 {
-    tape->runtime->next_mark += count;
-    return tape->runtime->next_mark - count;
+    tape->runtime->next_tape_id += count;
+    return tape->runtime->next_tape_id - count;
 }
 
-static digest key_of(uint64_t mark)
+static digest key_of(uint64_t id)
 {
-    return digest_of(&mark, sizeof mark);
+    return digest_of(&id, sizeof id);
 }
 
-weft_error *tape_add(tape *tape, uint64_t mark, value cotangent)
+weft_error *tape_add(tape *tape, uint64_t id, value cotangent)
 {
     store *store = runtime_store(tape->runtime);
     weft_error *error = NULL;
-    value *sum = table_get(&tape->cotangents, key_of(mark));
+    value *sum = table_get(&tape->cotangents, key_of(id));
     if (sum && cotangent.tensor) {
         value old = *sum;
         *sum = (value){0};
-        error = helper_add(tape->runtime, old, cotangent, sum);
+        error = builtin_add(tape->runtime, old, cotangent, sum);
         tensor_release(store, old.tensor);
-    } else if (mark && cotangent.tensor) {
+    } else if (id && cotangent.tensor) {
         sum = memory_zeroed(1, sizeof *sum);
-        if (sum && table_put(&tape->cotangents, key_of(mark), sum)) {
+        if (sum && table_put(&tape->cotangents, key_of(id), sum)) {
             *sum = cotangent;
             return NULL;
         }
@@ -145,9 +145,9 @@ weft_error *tape_add(tape *tape, uint64_t mark, value cotangent)
     return error;
 }
 
-value tape_take(tape *tape, uint64_t mark)
+value tape_take(tape *tape, uint64_t id)
 {
-    value *kept = table_remove(&tape->cotangents, key_of(mark));
+    value *kept = table_remove(&tape->cotangents, key_of(id));
     value taken = kept ? *kept : (value){0};
     memory_free(kept);
     return taken;

@@ -8,23 +8,23 @@
 
 #include "base/memory.h"
 
-/* A field of a group's file. */
-typedef struct source {
+/* Where a number is: one of a control group's files, and the field of its first line. */
+typedef struct group_field {
     const char *file;
     int field;
-} source;
+} group_field;
 
 static const struct hierarchy {
     const char *controller; /* version 2 has one hierarchy, without a name */
-    source memory, quota, period;
+    group_field memory, quota, period;
 } hierarchies[] = {
     {"", {"memory.max"}, {"cpu.max", 0}, {"cpu.max", 1}},
     {"memory", .memory = {"memory.limit_in_bytes"}},
     {"cpu", .quota = {"cpu.cfs_quota_us"}, .period = {"cpu.cfs_period_us"}},
 };
 
-/* NAN, which fmin passes over, for a missing file and for the ways to say "no limit". */
-static double read_number(const char *folder, source source)
+/* Returns NAN, which fmin ignores, if the file is missing or says that there is no limit. */
+static double read_number(const char *folder, group_field source)
 {
     char text[PATH_MAX];
     if (!source.file || snprintf(text, sizeof text, "%s/%s", folder, source.file) >= PATH_MAX)
@@ -40,7 +40,8 @@ static double read_number(const char *folder, source source)
     return number > 0 ? (double)number : NAN;
 }
 
-/* Ends at the mount itself, which is where a container sees its own group. */
+/* Lowers `limits` by those of the group and its ancestors. The last one read is the mount itself,
+ * which is where a container sees its own group. */
 static void read_upward(const struct hierarchy *hierarchy, const char *mount, const char *group,
                         cgroup_limits *limits)
 {

@@ -1,8 +1,7 @@
-/* The limits that a container or a batch job sets through Linux's control groups, version 1 or 2.
- */
+/* The limits that Linux's control groups, version 1 or 2, set for this process. */
 #pragma once
 
-/* Each is the lowest of the process's group and of those above it, and INFINITY for no limit. */
+/* Each limit is the lowest among the process's group and its ancestors, or INFINITY if none. */
 typedef struct cgroup_limits {
     double memory; /* bytes */
     double cores;  /* processor time for each unit of real time */

@@ -10,25 +10,23 @@
 #include "base/environment.h"
 #include "base/memory.h"
 #include "codelets/gpu/device.h"
-#include "sched/engine/engine.h"
 #include "sched/machine/drivers.h"
 
-typedef struct census {
+typedef struct device_list {
     int count;
     accelerator members[MAX_ACCELERATORS / 2];
-} census;
+} device_list;
 
-static census found[DEVICE_KIND_COUNT];
-static atomic_bool opencl_is_hidden, has_drivers;
+static device_list found[DEVICE_KIND_COUNT];
+static atomic_bool opencl_is_hidden, has_drivers, are_lost;
 
-/* Completes a description from the kernels' own view. A device that cannot be opened is left out.
- */
-__attribute__((unused)) static void enrol(accelerator described, const device_handles *handles)
+/* Adds a device to `found`, with the traits that its kernels see, unless it cannot be opened. */
+__attribute__((unused)) static void add_device(accelerator described, const device_handles *handles)
 {
-    census *census = &found[described.kind];
+    device_list *list = &found[described.kind];
     device *device = NULL;
     weft_error *error = device_open(described.kind, handles, &device);
-    if (!error && census->count < (int)COUNT_OF(census->members)) {
+    if (!error && list->count < (int)COUNT_OF(list->members)) {
         const device_traits *traits = device_traits_of(device);
         if (!*described.name)
             (void)snprintf(described.name, sizeof described.name, "%s", traits->name);
@@ -36,17 +34,18 @@ __attribute__((unused)) static void enrol(accelerator described, const device_ha
         described.identity =
             digest_add(digest_join(digest_of_text(described.name), digest_of_text(traits->version)),
                        &described.unit_count, sizeof described.unit_count);
-        census->members[census->count++] = described;
+        list->members[list->count++] = described;
     }
     device_close(error ? NULL : device);
     weft_error_free(error);
 }
 
 #if WITH_OPENCL
-/* OpenCL does not tell. Most GPUs that are not made for computing are at least this much slower. */
+/* OpenCL does not report the speed of float64. On most consumer GPUs it is at least this much
+ * slower than float32. */
 enum { USUAL_FLOAT64_SLOWDOWN = 16 };
 
-static void enrol_opencl(cl_device_id id)
+static void add_opencl_device(cl_device_id id)
 {
     cl_device_type type = 0;
     cl_uint units = 1, megahertz = 0;
@@ -63,11 +62,11 @@ static void enrol_opencl(cl_device_id id)
     cl_command_queue queue = clCreateCommandQueue(context, id, 0, NULL);
     bool is_cpu = type & CL_DEVICE_TYPE_CPU;
     if (queue) {
-        enrol((accelerator){DEVICE_OPENCL, id, .is_cpu = is_cpu, .unit_count = (int)units,
-                            .gigahertz = megahertz ? megahertz / 1e3 : 1,
-                            .float64_slowdown = is_cpu ? 2 : USUAL_FLOAT64_SLOWDOWN,
-                            .memory = memory, .largest_buffer = largest},
-              &(device_handles){context, id, queue});
+        add_device((accelerator){DEVICE_OPENCL, id, .is_cpu = is_cpu, .unit_count = (int)units,
+                                 .gigahertz = megahertz ? megahertz / 1e3 : 1,
+                                 .float64_slowdown = is_cpu ? 2 : USUAL_FLOAT64_SLOWDOWN,
+                                 .memory = memory, .largest_buffer = largest},
+                   &(device_handles){context, id, queue});
         (void)clReleaseCommandQueue(queue);
     }
     (void)clReleaseContext(context);
@@ -95,7 +94,7 @@ static void find_opencl(void)
     }
     environment_restore();
     for (cl_uint i = 0; i < total && i < COUNT_OF(ids); i++)
-        enrol_opencl(ids[i]);
+        add_opencl_device(ids[i]);
 }
 #else
 static void find_opencl(void)
@@ -125,7 +124,7 @@ static void find_cuda(void)
                                  .largest_buffer = properties.totalGlobalMem};
         (void)snprintf(described.name, sizeof described.name, "%.127s", properties.name);
         /* All CUDA devices compute in the same types, so the first speaks for them. */
-        enrol(described, NULL);
+        add_device(described, NULL);
     }
 }
 #else
@@ -143,7 +142,7 @@ bool device_kind_is_usable(device_kind kind)
 const accelerator *accelerator_at(device_kind kind, int index)
 {
     static pthread_once_t once[] = {PTHREAD_ONCE_INIT, PTHREAD_ONCE_INIT};
-    if (kind == DEVICE_CPU || engine_is_lost())
+    if (kind == DEVICE_CPU || are_lost)
         return NULL;
     if (device_kind_is_usable(kind))
         has_drivers = true;
@@ -154,6 +153,11 @@ const accelerator *accelerator_at(device_kind kind, int index)
 bool devices_have_drivers(void)
 {
     return has_drivers;
+}
+
+void devices_note_lost(void)
+{
+    are_lost = true;
 }
 
 void devices_note_opencl_hidden(void)
@@ -175,8 +179,8 @@ static bool has_file(const char *pattern, const char *unless)
 
 static kind_set likely_gpus;
 
-/* Asking a driver takes from 30 ms up, so it is asked only where the kernel has a GPU's files. */
-static void look_for_signs(void)
+/* Asking a driver takes 30 ms or more, so by default it is asked only if /dev has a GPU's files. */
+static void find_likely_gpus(void)
 {
     if (WITH_CUDA && has_file("/dev/{nvidiactl,dxg}", NULL))
         likely_gpus |= KIND_BIT(DEVICE_CUDA);
@@ -186,23 +190,23 @@ static void look_for_signs(void)
         likely_gpus |= KIND_BIT(DEVICE_OPENCL);
 }
 
-static void add_kind(device_set *device_set, device_kind kind)
+static void add_kind(device_set *devices, device_kind kind)
 {
     const accelerator *member = NULL;
     for (int i = 0; (member = accelerator_at(kind, i)); i++)
-        if (!member->is_cpu || kind_in(kind, device_set->named)) {
-            device_set->members[device_set->count++] = member;
-            device_set->kinds |= KIND_BIT(kind);
+        if (!member->is_cpu || kind_in(kind, devices->named)) {
+            devices->members[devices->count++] = member;
+            devices->kinds |= KIND_BIT(kind);
         }
 }
 
-static weft_error *absence(device_kind kind)
+static weft_error *absence_error(device_kind kind)
 {
     const char *name = device_kind_name(kind);
     if (!device_kind_is_usable(kind))
         return error_new(WEFT_UNSUPPORTED, "no %s device: this build of weft has no %s workers",
                          name, name);
-    if (engine_is_lost())
+    if (are_lost)
         return error_new(WEFT_UNSUPPORTED,
                          "no %s device: this process was forked from one that had workers or "
                          "devices; fork before that, or start a new program",
@@ -224,7 +228,7 @@ static kind_set default_kinds(const weft_options *options)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (options->devices)
         return 0;
-    pthread_once(&once, look_for_signs);
+    pthread_once(&once, find_likely_gpus);
     return likely_gpus;
 }
 
@@ -232,33 +236,33 @@ bool devices_are_likely(const weft_options *options)
 {
     if (!options->ranks)
         return devices_named(options) | default_kinds(options);
-    device_set device_set;
-    weft_error_free(device_set_choose(options, &device_set));
-    return device_set.count;
+    device_set devices;
+    weft_error_free(device_set_choose(options, &devices));
+    return devices.count;
 }
 
-weft_error *device_set_choose(const weft_options *options, device_set *device_set)
+weft_error *device_set_choose(const weft_options *options, device_set *devices)
 {
     kind_set allowed = options->devices ? options->devices : ALL_KINDS;
-    *device_set = (struct device_set){allowed & KIND_BIT(DEVICE_CPU), devices_named(options)};
+    *devices = (device_set){allowed & KIND_BIT(DEVICE_CPU), devices_named(options)};
     if (options->prefer & ~allowed)
         return error_new(WEFT_INVALID, "prefer: %s is not among the devices",
                          device_kind_name((device_kind)__builtin_ctz(options->prefer)));
     for (device_kind kind = DEVICE_KIND_COUNT - 1; kind > DEVICE_CPU; kind--) {
         /* Where CUDA has devices, OpenCL's are usually the same ones. */
-        bool by_default = !device_set->count && kind_in(kind, default_kinds(options));
-        if (by_default || kind_in(kind, device_set->named))
-            add_kind(device_set, kind);
-        if (kind_in(kind, device_set->named & ~device_set->kinds))
-            return absence(kind);
+        bool by_default = !devices->count && kind_in(kind, default_kinds(options));
+        if (by_default || kind_in(kind, devices->named))
+            add_kind(devices, kind);
+        if (kind_in(kind, devices->named & ~devices->kinds))
+            return absence_error(kind);
     }
     return NULL;
 }
 
-int device_set_count(const device_set *device_set, device_kind kind)
+int device_set_count(const device_set *devices, device_kind kind)
 {
     int count = 0;
-    for (int i = 0; i < device_set->count; i++)
-        count += device_set->members[i]->kind == kind;
+    for (int i = 0; i < devices->count; i++)
+        count += devices->members[i]->kind == kind;
     return count;
 }

@@ -1,16 +1,17 @@
-/* The accelerators of this machine, and those among them that a session uses. Finding them does not
- * start StarPU, and loads no driver unless a kind is named or the machine shows signs of a GPU. */
+/* The accelerators of this machine, and the device set: those of them that a session uses. Finding
+ * them does not start StarPU, and loads no driver unless the user names a kind of device or /dev
+ * has a GPU's files. */
 #pragma once
 
 #include "sched/machine/options.h"
 
 enum { MAX_ACCELERATORS = 16 };
 
-/* What a device says of itself. It lives as long as the process. */
+/* A device, as its driver describes it. The description lives as long as the process. */
 typedef struct accelerator {
     device_kind kind;
     void *id;    /* a cl_device_id */
-    int ordinal; /* CUDA's number for it */
+    int ordinal; /* CUDA's device number */
     char name[128];
     bool is_cpu;
     dtype_set types;
@@ -29,18 +30,22 @@ typedef struct device_set {
 } device_set;
 
 /* Fails if a kind that the options name is absent. */
-weft_error *device_set_choose(const weft_options *options, device_set *device_set);
+weft_error *device_set_choose(const weft_options *options, device_set *devices);
 /* The kinds, apart from the CPU, that the options name. */
 kind_set devices_named(const weft_options *options);
-int device_set_count(const device_set *device_set, device_kind kind);
+int device_set_count(const device_set *devices, device_kind kind);
 
 /* Whether this build has both kernels and StarPU workers for the kind. */
 bool device_kind_is_usable(device_kind kind);
 /* Every device of a kind, by index from 0; NULL past the last. The first call loads the driver. */
 const accelerator *accelerator_at(device_kind kind, int index);
-/* Records that OpenCL's loader has been shown no driver, which lasts as long as the process. */
+/* Records that OpenCL's loader was started with no driver, which holds until the process ends. */
 void devices_note_opencl_hidden(void);
-/* Whether the fleet may have members. It asks no driver, except on ranks, which must agree. */
+/* Whether the device set may have members. To be quick this asks no driver, except with several
+ * ranks, whose answers must be the same. */
 bool devices_are_likely(const weft_options *options);
 /* Whether any driver has been asked for its devices. */
 bool devices_have_drivers(void);
+/* Records that this process was forked from one that ran StarPU or a driver. A driver cannot be
+ * used after that, so no device is found. */
+void devices_note_lost(void);

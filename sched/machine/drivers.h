@@ -1,4 +1,4 @@
-/* A kind of accelerator needs both weft's kernels and StarPU's workers. */
+/* Which kinds of accelerator this build can use: each needs weft's kernels and StarPU's workers. */
 #pragma once
 
 #include "config.h"

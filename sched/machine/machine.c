@@ -1,7 +1,5 @@
 #include "sched/machine/machine.h"
 
-#include "sched/machine/options.h"
-
 #include <hwloc.h>
 #include <hwloc/glibc-sched.h>
 #include <math.h>
@@ -15,11 +13,13 @@
 #include "base/environment.h"
 #include "base/memory.h"
 #include "sched/machine/cgroup.h"
+#include "sched/machine/options.h"
 
 /* For systems that do not report their caches, as some virtual machines do not. */
 enum { USUAL_CORE_CACHE = 512 << 10 };
 
-/* Enough tasks for some hundred workers, at a small cost to one. */
+/* A reproducible plan is cut for this many workers, however many there are. That makes enough tasks
+ * for about a hundred, and costs a single worker little. */
 enum { REPRODUCIBLE_WORKERS = 32 };
 
 static machine description;
@@ -47,8 +47,7 @@ static void add_openmp_places(cpu_set_t *set)
 
 static void find_allowed_processors(void)
 {
-    /* The first thread speaks for the process: the caller may be one that its program has pinned.
-     */
+    /* Reads the main thread's mask, since the host program may have pinned the calling thread. */
     if (sched_getaffinity(getpid(), sizeof processors.allowed, &processors.allowed) != 0)
         for (long processor = 0; processor < sysconf(_SC_NPROCESSORS_ONLN); processor++)
             CPU_SET(processor, &processors.allowed);
@@ -67,14 +66,20 @@ static void read_caches(const struct hwloc_obj *core)
     }
 }
 
+static cpu_set_t allowed_threads(hwloc_topology_t topology, const struct hwloc_obj *object)
+{
+    cpu_set_t threads;
+    hwloc_cpuset_to_glibc_sched_affinity(topology, object->cpuset, &threads, sizeof threads);
+    CPU_AND(&threads, &threads, &processors.allowed);
+    return threads;
+}
+
 static void read_cores(hwloc_topology_t topology)
 {
     int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
     for (hwloc_obj_t core = hwloc_get_obj_by_depth(topology, depth, 0); core;
          core = core->next_cousin) {
-        cpu_set_t threads;
-        hwloc_cpuset_to_glibc_sched_affinity(topology, core->cpuset, &threads, sizeof threads);
-        CPU_AND(&threads, &threads, &processors.allowed);
+        cpu_set_t threads = allowed_threads(topology, core);
         if (CPU_COUNT(&threads) == 0)
             continue;
         if (processors.core_count == 0)
@@ -89,9 +94,7 @@ static void read_numa_nodes(hwloc_topology_t topology)
 {
     for (hwloc_obj_t node = hwloc_get_obj_by_type(topology, HWLOC_OBJ_NUMANODE, 0); node;
          node = node->next_cousin) {
-        cpu_set_t threads;
-        hwloc_cpuset_to_glibc_sched_affinity(topology, node->cpuset, &threads, sizeof threads);
-        CPU_AND(&threads, &threads, &processors.allowed);
+        cpu_set_t threads = allowed_threads(topology, node);
         description.numa_nodes += CPU_COUNT(&threads) > 0;
     }
 }
@@ -160,6 +163,6 @@ void machine_place_worker(int index, int count)
     (void)machine_describe();
     const cpu_set_t *set =
         count == processors.core_count ? &processors.cores[index] : &processors.allowed;
-    /* A refusal costs speed alone. */
+    /* If the system refuses, the worker is only slower. */
     (void)sched_setaffinity(0, sizeof *set, set);
 }

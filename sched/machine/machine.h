@@ -1,4 +1,6 @@
-/* What the planner knows of the machine. */
+/* sched/machine/ describes what there is to run on, without starting StarPU. This file has the
+ * cores, caches and memory, within the limits of cgroup.h. devices.h finds the accelerators, of the
+ * kinds that drivers.h allows, and options.h holds what the user has set. */
 #pragma once
 
 #include "codelets/kernel.h"
@@ -22,19 +24,19 @@ typedef struct machine {
     size_t memory;       /* the machine's, or the cgroup's limit if that is lower */
 } machine;
 
-/* Looks once, and does not start StarPU. */
+/* Examines the machine at the first call, and keeps the result. */
 const machine *machine_describe(void);
 
 /* In nanoseconds, from an arbitrary start. */
 double clock_now(void);
 
 /* Keeps the calling thread, one of `count` workers, on the cores that the process may use. It is
- * pinned only when there is one worker for each: with fewer, the cores may be shared with other
- * processes, which would all choose the same ones. `count` is at most max_workers. */
+ * pinned to one core only when every core has a worker: with fewer workers, other processes may
+ * share the cores, and all would choose the same ones. `count` is at most max_workers. */
 void machine_place_worker(int index, int count);
 
-/* For base/environment.h. Left to itself hwloc loads GPU drivers, lists the PCI devices, and visits
- * every core in turn, waiting for those that are busy. */
+/* Settings for environment_extend. Without them hwloc loads GPU drivers, lists the PCI devices, and
+ * visits every core in turn, waiting for those that are busy. */
 /* clang-format off */
 #define MACHINE_HWLOC_SETTINGS \
     {"HWLOC_PLUGINS_PATH", ""}, {"HWLOC_COMPONENTS", "-x86,-linux:pci,-linux:io"}, \

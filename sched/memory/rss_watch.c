@@ -12,11 +12,11 @@
 #include "base/memory.h"
 
 enum {
-    /* However full the rest of memory is, this much may be mapped between two sweeps. */
+    /* However full the rest of memory is, this much may be mapped between two drops. */
     LEAST_WINDOW = 32 << 20,
-    /* In nanoseconds. A core touches some tens of MiB in the longer one. */
-    SHORTEST_NAP = 1000000,
-    LONGEST_NAP = 8000000
+    /* Between two measurements, in nanoseconds. A core touches tens of MiB in the longest. */
+    SHORTEST_INTERVAL = 1000000,
+    LONGEST_INTERVAL = 8000000
 };
 
 struct rss_watch {
@@ -26,49 +26,51 @@ struct rss_watch {
     atomic_bool is_stopping;
 };
 
-typedef struct residence {
+typedef struct resident_size {
     size_t total, from_files;
-} residence;
+} resident_size;
 
-static residence measure(const rss_watch *rss_watch)
+static resident_size measure(const rss_watch *watch)
 {
     char text[128] = "";
-    if (pread(rss_watch->statm, text, sizeof text - 1, 0) < 0)
-        return (residence){0};
+    if (pread(watch->statm, text, sizeof text - 1, 0) < 0)
+        return (resident_size){0};
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     char *next = text;
     (void)strtoull(next, &next, 10);
     size_t total = strtoull(next, &next, 10) * page;
-    return (residence){total, strtoull(next, &next, 10) * page};
+    return (resident_size){total, strtoull(next, &next, 10) * page};
 }
 
-static void *watch(void *argument)
+static void *poll_resident_size(void *argument)
 {
-    rss_watch *rss_watch = argument;
-    residence last = measure(rss_watch);
-    size_t unswept = last.from_files; /* such as the libraries */
-    for (long nap = SHORTEST_NAP; !atomic_load(&rss_watch->is_stopping);) {
-        (void)nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
-        residence now = measure(rss_watch);
-        nap = now.from_files > last.from_files ? SHORTEST_NAP : nap < LONGEST_NAP ? 2 * nap : nap;
-        if (now.total > rss_watch->ceiling && now.from_files > unswept + LEAST_WINDOW) {
+    rss_watch *watch = argument;
+    resident_size last = measure(watch);
+    size_t undroppable = last.from_files; /* such as the libraries */
+    for (long interval = SHORTEST_INTERVAL; !atomic_load(&watch->is_stopping);) {
+        (void)nanosleep(&(struct timespec){.tv_nsec = interval}, NULL);
+        resident_size now = measure(watch);
+        interval = now.from_files > last.from_files ? SHORTEST_INTERVAL
+                   : interval < LONGEST_INTERVAL    ? 2 * interval
+                                                    : interval;
+        if (now.total > watch->ceiling && now.from_files > undroppable + LEAST_WINDOW) {
             mappings_drop_all_pages();
-            now = measure(rss_watch);
-            unswept = now.from_files;
+            now = measure(watch);
+            undroppable = now.from_files;
         }
-        unswept = now.from_files < unswept ? now.from_files : unswept;
+        undroppable = now.from_files < undroppable ? now.from_files : undroppable;
         last = now;
     }
     return NULL;
 }
 
-/* The program's signals are for its own threads. */
-static bool start_thread(rss_watch *rss_watch)
+/* Starts the thread with all signals blocked: the host program expects them on its own threads. */
+static bool start_thread(rss_watch *watch)
 {
     sigset_t all, before;
     (void)sigfillset(&all);
     (void)pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool is_started = !pthread_create(&rss_watch->thread, NULL, watch, rss_watch);
+    bool is_started = !pthread_create(&watch->thread, NULL, poll_resident_size, watch);
     (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
     return is_started;
 }
@@ -79,26 +81,26 @@ weft_error *rss_watch_start(size_t limit, rss_watch **started)
     int statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
     if (statm < 0)
         return NULL;
-    rss_watch *rss_watch = memory_zeroed(1, sizeof *rss_watch);
-    if (rss_watch) {
-        rss_watch->statm = statm;
-        rss_watch->ceiling = measure(rss_watch).total + limit;
+    rss_watch *watch = memory_zeroed(1, sizeof *watch);
+    if (watch) {
+        watch->statm = statm;
+        watch->ceiling = measure(watch).total + limit;
     }
-    if (rss_watch && start_thread(rss_watch)) {
-        *started = rss_watch;
+    if (watch && start_thread(watch)) {
+        *started = watch;
         return NULL;
     }
     (void)close(statm);
-    memory_free(rss_watch);
+    memory_free(watch);
     return error_no_memory();
 }
 
-void rss_watch_stop(rss_watch *rss_watch)
+void rss_watch_stop(rss_watch *watch)
 {
-    if (!rss_watch)
+    if (!watch)
         return;
-    atomic_store(&rss_watch->is_stopping, true);
-    (void)pthread_join(rss_watch->thread, NULL);
-    (void)close(rss_watch->statm);
-    memory_free(rss_watch);
+    atomic_store(&watch->is_stopping, true);
+    (void)pthread_join(watch->thread, NULL);
+    (void)close(watch->statm);
+    memory_free(watch);
 }

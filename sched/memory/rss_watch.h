@@ -9,7 +9,6 @@
 
 typedef struct rss_watch rss_watch;
 
-/* `limit` is on top of what is resident now. Without /proc there is nothing to watch, and the
- * result is NULL. */
+/* `limit` is in addition to what is resident now. Gives NULL on a system without /proc. */
 weft_error *rss_watch_start(size_t limit, rss_watch **started);
-void rss_watch_stop(rss_watch *rss_watch);
+void rss_watch_stop(rss_watch *watch);

@@ -12,8 +12,8 @@
 /* Small blocks share a file of this size, since a process may have only about 65,000 mappings. */
 enum { SHARED_FILE_BYTES = 32 << 20 };
 
-/* It is given out from its start to its end, and no part twice: a part used again would first be
- * read back from the disk. */
+/* A file is given out from its start to its end, and no part twice: a part that was used again
+ * would first be read back from the disk. */
 struct spill_file {
     spill *spill;
     char *start;

@@ -1,17 +1,16 @@
 /* Memory on the disk, for tensors and weights past the memory limit.
  *
- * It is mapped files without names, so none outlives the process, however that ends. Their space is
- * reserved before use, so a full disk is an error here and nowhere later. The system moves their
- * pages in and out; to kernels and to StarPU they are host memory, and no task ever waits for room.
- */
+ * It consists of mapped files without names, so none outlives the process, however that ends. Their
+ * space is reserved before use, so a full disk is an error here and nowhere later. The system moves
+ * their pages in and out. To kernels and StarPU they are host memory, so no task waits for room. */
 #pragma once
 
 #include "base/error.h"
 
 typedef struct spill_file spill_file;
 
-/* Used by one thread at a time. With only `folder` set it is empty, and it holds nothing once its
- * blocks are released. */
+/* One thread at a time may use a spill. It starts as zeros with `folder` set, and needs no freeing
+ * once its blocks are released. */
 typedef struct spill {
     const char *folder; /* NULL where nothing may spill */
     spill_file *current;

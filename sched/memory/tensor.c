@@ -23,8 +23,8 @@ enum { HANDLE_BYTES = 16 << 10 };
 /* Less than a page is not worth spilling. */
 enum { SMALLEST_SPILLED = 4096 };
 
-/* Spilling starts here. The rest of the limit is for the spilled pages in use and for what cannot
- * spill; and a loop's tape gives way to checkpoints before it gets this far. */
+/* The share of the limit at which spilling starts. The rest is for the spilled pages in use and for
+ * what cannot spill. A loop's tape changes to checkpoints before this share is reached. */
 static const double spill_share = 0.875;
 
 static double bytes_with(const store *store, size_t bytes)
@@ -65,7 +65,7 @@ void store_discount(store *store, size_t bytes)
     store->live_bytes -= bytes;
 }
 
-/* What an accelerator wrote comes home, since the memory may outlive the tile. */
+/* A tile in host memory is first brought back from any accelerator: the memory may outlive it. */
 static void tile_free(const store *store, tile *tile)
 {
     if (tile->home && store->has_devices)
@@ -98,7 +98,7 @@ void store_drop_spares(store *store)
     trim_spares(store, 0);
 }
 
-/* Counts new memory. Spare tiles may stay while the total is little more than has been needed. */
+/* Counts new memory, and frees the spares that would take the total well past its peak. */
 static void store_grow(store *store, size_t bytes)
 {
     store_count(store, bytes);
@@ -108,7 +108,7 @@ static void store_grow(store *store, size_t bytes)
     trim_spares(store, allowed > store->live_bytes ? allowed - store->live_bytes : 0);
 }
 
-/* Eight classes to each power of two. Rounds `*bytes` up to its class. */
+/* Returns the size class, of which each power of two has eight, and rounds `*bytes` up to it. */
 static size_t size_class(size_t *bytes)
 {
     *bytes = *bytes < MEMORY_ALIGNMENT ? MEMORY_ALIGNMENT : *bytes;
@@ -144,8 +144,8 @@ static weft_error *spill_memory(store *store, size_t bytes, host_memory **create
     return NULL;
 }
 
-/* Where memory is plentiful a larger spare will do, so tensors that shrink from step to step still
- * find theirs. Raises `*bytes` to its size. */
+/* Takes a spare allocation, or returns NULL, and raises `*bytes` to its size. Where memory is
+ * plentiful a larger spare will do, so tensors that shrink from step to step still find one. */
 static host_memory *take_spare_memory(store *store, size_t *bytes)
 {
     if (*bytes < REUSED_BYTES)
@@ -242,7 +242,7 @@ static weft_error *tile_create(host_memory *home, char *data, size_t bytes, tile
     **created = (tile){.references = 1, .capacity = bytes, .length = bytes, .home = home};
     if (home)
         home->references++;
-    /* A variable, because a vector's length is cut to 32 bits. */
+    /* The handle is a StarPU variable, because a vector's length is cut to 32 bits. */
     starpu_variable_data_register(&(*created)->handle, home ? STARPU_MAIN_RAM : -1, (uintptr_t)data,
                                   bytes);
     return NULL;
@@ -287,7 +287,7 @@ weft_error *tensor_add_tile(store *store, tensor *tensor, size_t index)
                            created);
     /* StarPU keeps the memory of a freed tile for another of its size, whatever our limit. */
     bool must_return = store->is_confined && !store->has_devices && bytes >= REUSED_BYTES;
-    /* And it spins for ever where it cannot allocate a tile. */
+    /* StarPU also spins for ever when it cannot allocate a tile, as under a cap. */
     bool has_home = must_return || store->is_capped || spills_now(store, bytes);
     return (has_home ? tile_with_home : tile_from_pool)(store, bytes, created);
 }
@@ -421,7 +421,7 @@ weft_error *tensor_sequence(store *store, weft_dtype dtype, const value *items, 
     return NULL;
 }
 
-/* A sequence's items are no sequences. NOLINTBEGIN(misc-no-recursion) */
+/* Sequences do not nest, so this recurses once. NOLINTBEGIN(misc-no-recursion) */
 void tensor_release(store *store, tensor *tensor)
 {
     if (!tensor || --tensor->references)

@@ -1,17 +1,20 @@
-/* Tensors at run time, and the store that accounts for their memory.
+/* sched/memory/ holds the data of a run. This file has the tensors, and the store that accounts for
+ * their memory. weights.h has the constants that plans share. Four files keep to the memory limit:
+ * limit.h checks sizes against it, in_flight.h bounds the submitted tasks, spill.h puts data on the
+ * disk, and rss_watch.h drops mapped pages.
  *
  * A tensor's elements are in host memory, or in tiles, or both. Each tile is a StarPU handle: over
  * a part of the host memory where there is some, and otherwise over memory of StarPU's, which the
- * store reuses by size class. Near the limit, new memory comes from the spill instead, if there is
- * one. A tensor is written once. Everything here is counted by references, and used by the
- * session's calling thread alone. */
+ * store reuses by size class. Near the limit, new memory comes from the spill, if there is one. A
+ * tensor is written once. Everything here is counted by references, and used by the session's
+ * calling thread alone. */
 #pragma once
 
 #include "base/error.h"
 #include "base/shape.h"
 #include "sched/memory/spill.h"
 
-/* How deep gradients through loops and computed branches may nest. */
+/* MAX_TAPES is how deep gradients through loops and computed branches may nest. */
 enum { MAX_TAPES = 6, SIZE_CLASSES = 8 * 64 };
 
 typedef struct host_memory host_memory;
@@ -22,7 +25,7 @@ typedef struct tile {
     size_t references;
     size_t capacity;
     size_t length;     /* of its handle */
-    host_memory *home; /* NULL where the memory is StarPU's */
+    host_memory *home; /* the host memory that it lies in; NULL for memory of StarPU's */
     struct tile *next; /* among the spare ones */
     bool is_unwritten; /* its task has not finished; under the mutex of the executor */
 } tile;
@@ -42,15 +45,15 @@ typedef struct store {
     host_memory *spare_memory[SIZE_CLASSES];
 } store;
 
-/* A value's name on each tape (tape.h). */
-typedef struct marks {
+/* A value's id on each tape (sched/interp/tape.h). */
+typedef struct tape_ids {
     uint64_t at[MAX_TAPES];
-} marks;
+} tape_ids;
 
 /* One reference to a tensor, or nothing if `tensor` is NULL. */
 typedef struct value {
     tensor *tensor;
-    marks marks;
+    tape_ids ids;
 } value;
 
 struct tensor {
@@ -62,7 +65,7 @@ struct tensor {
     host_memory *memory;
     tile **tiles; /* all but the last hold `tile_bytes` */
     size_t tile_count, tile_bytes;
-    struct spread *spread; /* which ranks have the tiles (exchange.h), or NULL */
+    struct spread *spread; /* which ranks have the tiles (sched/exec/exchange.h), or NULL */
     bool is_pending;       /* tasks write it, and nobody has waited for them */
     bool is_shape_derived; /* it follows from shapes alone */
     bool is_sequence;      /* it is a list of `items`, and has only a type */
@@ -72,17 +75,18 @@ struct tensor {
 
 /* Whether tensors can have this much more, in memory or in the spill. */
 bool store_has_room(const store *store, size_t bytes);
-/* Fails, with the figures, if not. */
+/* Fails where store_has_room is false, with a message that gives the figures. */
 weft_error *store_check(const store *store, size_t bytes);
 /* Whether a tensor or a tile goes to the spill, when `used` of the limit is taken. */
 bool store_spills(const store *store, double used, size_t bytes);
-/* What is counted for one block of memory. */
+/* The bytes that are counted for one allocation: its size, rounded up to a size class. */
 size_t store_rounded(size_t bytes);
 /* The most that is counted for a tensor, whether it is held whole or in tiles. */
 size_t store_footprint(size_t bytes, size_t tile_bytes);
-/* For memory that is held elsewhere, but counts against the limit. */
+/* These two count memory that is allocated elsewhere against the limit. */
 void store_count(store *store, size_t bytes);
 void store_discount(store *store, size_t bytes);
+/* Frees the tiles and the host memory that were kept for reuse. */
 void store_drop_spares(store *store);
 
 /* A tensor with no elements anywhere yet. */
@@ -98,8 +102,8 @@ weft_error *tensor_filled(store *store, weft_dtype dtype, const weft_shape *shap
                           tensor **created);
 /* Gives a new tensor a part of the host memory of `whole`. */
 void tensor_place(tensor *part, const tensor *whole, size_t offset);
-/* One index of the first axis, which shares the host memory of `whole`. A row past the end, which
- * only a dry run asks for, has no elements. */
+/* Gives one index of the first axis, in the host memory of `whole`. A row past the end, which only
+ * a dry run asks for, has no elements. */
 weft_error *tensor_row(store *store, tensor *whole, int64_t index, tensor **created);
 /* Takes a reference to each item. */
 weft_error *tensor_sequence(store *store, weft_dtype dtype, const value *items, size_t count,

@@ -1,6 +1,6 @@
-/* The arrays that a session's plans share: folded constants, and weights packed for a kernel.
- * Each goes by a digest of how it is made, and lives while a plan holds it. So do its copies on
- * accelerators, which StarPU makes when a task there first reads it. */
+/* The arrays that a session's plans share: folded constants, and weights packed for a kernel. Each
+ * is found by a digest of how it is made, and lives while a plan holds it. Its copies on
+ * accelerators, which StarPU makes when a task there first reads it, live as long. */
 #pragma once
 
 #include <pthread.h>
@@ -37,15 +37,15 @@ typedef struct weight_list {
 
 typedef weft_error *weight_maker(void *data, void *context);
 
-/* Whether the array with this key is there already, or would fit in their share. */
+/* Whether the array with this key is there already, or would fit in `memory_bytes`. */
 bool weights_have_room(const weights *weights, digest key, size_t bytes);
 /* Adds the array with this key to `held`, after calling `make` on new memory if there is none. */
 weft_error *weights_hold(weights *weights, weight_list *held, digest key, size_t bytes,
                          weight_maker *make, void *context, const void **data);
-/* The same for an array that outlives the session, and so needs no copy. */
+/* As weights_hold, for an array that outlives the session and so needs no copy. */
 weft_error *weights_borrow(weights *weights, weight_list *held, digest key, size_t bytes,
                            const void *data);
-/* No task may be using them, and the engine must still be running if one has. */
+/* No task may be using the weights, and if one has used them the engine must still be running. */
 void weights_release(weights *weights, weight_list *held);
-/* Between engine_enter and engine_leave. */
+/* The weight's StarPU handle, made at first use. Call it between engine_enter and engine_leave. */
 struct _starpu_data_state *weight_handle(weight *weight);

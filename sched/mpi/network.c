@@ -1,12 +1,14 @@
-/* The network over MPI. weft's own messages and its tiles each have a copy of the communicator, so
- * that neither can meet the host program's. */
+/* The network over MPI. weft's messages and its tiles each use a duplicate of the communicator, so
+ * that neither can be mistaken for the host program's messages. */
+#include "sched/mpi/network.h"
+
 #include <sched.h>
 #include <time.h>
 
 #include "base/memory.h"
 #include "base/shape.h"
 #include "sched/machine/machine.h"
-#include "sched/mpi/symbols.h"
+#include "sched/mpi/transfers.h"
 
 /* In nanoseconds: how long a wait polls before it starts to sleep, and its longest sleep. */
 enum { POLLING_TIME = 100000, LONGEST_SLEEP = 1000000 };
@@ -75,7 +77,7 @@ static bool has_message(void)
 
 static weft_error *start_transfers(void)
 {
-    return courier_start(state.tiles, state.network.rank);
+    return transfers_start(state.tiles, state.network.rank);
 }
 
 static void abort_job(void)
@@ -83,17 +85,17 @@ static void abort_job(void)
     mpi.Abort(state.messages, 1);
 }
 
-/* StarPU-MPI's shutdown waits for every process of the job, and it goes on listening to a
- * communicator that it has seen. So under a host program both are left as they are. */
+/* StarPU-MPI's shutdown waits for every process of the MPI job, and StarPU-MPI goes on listening to
+ * any communicator that it has seen. So under a host program, it and `tiles` are left open. */
 static void close_network(void)
 {
-    courier_rest();
-    int64_t some_never_started = !courier_is_running();
+    transfers_drain();
+    int64_t some_never_started = !transfers_are_running();
     find_largest(&some_never_started, 1);
-    state.network.keeps_starpu = courier_is_running() && (some_never_started || !state.owns_mpi);
-    if (courier_is_running() && !state.network.keeps_starpu)
-        courier_stop();
-    if (!courier_is_running())
+    state.network.keeps_starpu = transfers_are_running() && (some_never_started || !state.owns_mpi);
+    if (transfers_are_running() && !state.network.keeps_starpu)
+        transfers_stop();
+    if (!transfers_are_running())
         mpi.Comm_free(&state.tiles);
     mpi.Comm_free(&state.messages);
     if (state.owns_mpi)
@@ -156,8 +158,8 @@ weft_error *network_open(const int *communicator, const network **opened)
                                 .complete = complete,
                                 .has_message = has_message,
                                 .start_transfers = start_transfers,
-                                .post = courier_post,
-                                .nudge = courier_nudge,
+                                .post = transfers_post,
+                                .nudge = transfers_nudge,
                                 .abort = abort_job};
     mpi.Comm_dup(given, &state.messages);
     mpi.Comm_dup(given, &state.tiles);

@@ -1,7 +1,7 @@
 /* All that weft asks of MPI and StarPU-MPI, in terms that need neither's header.
  *
  * Both libraries are loaded when a network is opened, so that a process on its own never pays for
- * them. A process has one network at a time. A failure of MPI itself ends the job. */
+ * them. A process has one network at a time. A failure of MPI itself ends every rank. */
 #pragma once
 
 #include "base/error.h"
@@ -25,13 +25,13 @@ typedef struct network {
     int node_count;   /* of the ranks that share this one's memory, itself included */
     int core_sharers; /* of those, the ones that may run on its cores */
 
-    /* Every rank calls these. */
+    /* Collective calls, which every rank makes. `largest` replaces each value by its maximum. */
     void (*largest)(int64_t *values, int count);
     void (*broadcast)(int root, void *data, size_t bytes);
     void (*close)(void);
 
-    /* Messages between two ranks arrive in order. Their memory is in use until `complete`, before
-     * which there may be one send and one receive for each peer. */
+    /* Messages between two ranks arrive in order, and their memory is in use until `complete`.
+     * Before that call there may be one send and one receive for each peer. */
     void (*send)(int peer, const void *data, size_t bytes);
     void (*receive)(int peer, void *data, size_t bytes);
     void (*complete)(void);
@@ -40,7 +40,7 @@ typedef struct network {
     /* StarPU is running from the first call of `start_transfers` until `close`, and after that too
      * if `keeps_starpu`. */
     weft_error *(*start_transfers)(void);
-    void (*post)(const transfer *transfer); /* which must live until it is done */
+    void (*post)(const transfer *transfer); /* the transfer must live until it is done */
     /* Says that a task has ended, so that there may be something to send. */
     void (*nudge)(void);
     bool keeps_starpu;
@@ -48,5 +48,5 @@ typedef struct network {
     void (*abort)(void);
 } network;
 
-/* `communicator` is what MPI_Comm_c2f gave. NULL is the whole job, with MPI started if need be. */
+/* `communicator` is from MPI_Comm_c2f. NULL means MPI_COMM_WORLD, and starts MPI if need be. */
 weft_error *network_open(const int *communicator, const network **opened);

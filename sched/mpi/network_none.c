@@ -1,4 +1,4 @@
-/* Stands in for sched/mpi/ in a build without MPI. */
+/* Replaces sched/mpi/network.c in a build without MPI. */
 #include "sched/mpi/network.h"
 
 weft_error *network_open(const int *communicator, const network **opened)

@@ -31,24 +31,22 @@ weft_error *ranks_start_transfers(weft_ranks *ranks, const weft_options *options
 
 weft_error *ranks_post(weft_ranks *ranks, transfer *transfer, size_t bytes)
 {
-    transfer_log *transfer_log = &ranks->transfer_logs[transfer->peer];
+    transfer_log *log = &ranks->transfer_logs[transfer->peer];
     if (bytes > MESSAGE_BYTES)
         return error_new(
             WEFT_UNSUPPORTED,
             "a tile of %zu bytes is too large to send between ranks: set a smaller tile", bytes);
-    if (!memory_reserve(&transfer_log->sizes, &transfer_log->capacity, transfer_log->count + 1,
-                        sizeof(int32_t)))
+    if (!memory_reserve(&log->sizes, &log->capacity, log->count + 1, sizeof(int32_t)))
         return error_no_memory();
-    transfer->tag = transfer_log->first_tag + (int64_t)transfer_log->count;
-    transfer_log->sizes[transfer_log->count++] =
-        transfer->is_send ? (int32_t)bytes : -(int32_t)bytes;
+    transfer->tag = log->first_tag + (int64_t)log->count;
+    log->sizes[log->count++] = transfer->is_send ? (int32_t)bytes : -(int32_t)bytes;
     ranks->network->post(transfer);
     return NULL;
 }
 
 /* Clearing up after a failure */
 
-/* There is no way left to tell the other ranks of an error here. */
+/* Ends every rank if an allocation has failed, where there is no way left to send them an error. */
 static void require(const weft_ranks *ranks, bool allocated)
 {
     if (allocated)
@@ -57,7 +55,7 @@ static void require(const weft_ranks *ranks, bool allocated)
     abort();
 }
 
-/* This is also the alarm, which a rank in the middle of a run looks out for. */
+/* These messages also tell a rank in the middle of a run that this one has failed. */
 static void send_log_lengths(const weft_ranks *ranks)
 {
     const network *network = ranks->network;
@@ -66,8 +64,8 @@ static void send_log_lengths(const weft_ranks *ranks)
             network->send(peer, &ranks->transfer_logs[peer].count, sizeof(size_t));
 }
 
-/* Of each pair, the rank that has posted more tells the other what. Returns how many this one owes.
- */
+/* In each pair of ranks, the one that has posted more transfers sends the other their sizes.
+ * Returns how many transfers this rank has yet to post. */
 static size_t compare_logs(const weft_ranks *ranks)
 {
     const network *network = ranks->network;
@@ -77,14 +75,13 @@ static size_t compare_logs(const weft_ranks *ranks)
     network->complete();
     size_t owed = 0;
     for (int peer = 0; peer < network->count; peer++) {
-        transfer_log *transfer_log = &ranks->transfer_logs[peer];
-        size_t own = transfer_log->count, other = transfer_log->peer_count;
-        require(ranks, memory_reserve(&transfer_log->sizes, &transfer_log->capacity, other + 1,
-                                      sizeof(int32_t)));
+        transfer_log *log = &ranks->transfer_logs[peer];
+        size_t own = log->count, other = log->peer_count;
+        require(ranks, memory_reserve(&log->sizes, &log->capacity, other + 1, sizeof(int32_t)));
         if (own > other)
-            network->send(peer, transfer_log->sizes + other, (own - other) * sizeof(int32_t));
+            network->send(peer, log->sizes + other, (own - other) * sizeof(int32_t));
         if (own < other)
-            network->receive(peer, transfer_log->sizes + own, (other - own) * sizeof(int32_t));
+            network->receive(peer, log->sizes + own, (other - own) * sizeof(int32_t));
         owed += own < other ? other - own : 0;
     }
     network->complete();
@@ -92,32 +89,32 @@ static size_t compare_logs(const weft_ranks *ranks)
 }
 
 /* The missing half of a transfer, which carries nothing. */
-typedef struct blank {
+typedef struct dummy_transfer {
     transfer transfer;
     void *data;
-} blank;
+} dummy_transfer;
 
-static void count_blank(void *semaphore)
+static void count_dummy(void *semaphore)
 {
     sem_post(semaphore);
 }
 
-/* StarPU-MPI cannot cancel a transfer. */
-static void post_blanks(const weft_ranks *ranks, size_t count)
+/* StarPU-MPI cannot cancel a transfer, so this posts each missing half, and waits for them all. */
+static void post_dummies(const weft_ranks *ranks, size_t count)
 {
-    blank *blanks = memory_zeroed(count, sizeof *blanks), *next = blanks;
-    require(ranks, blanks);
+    dummy_transfer *dummies = memory_zeroed(count, sizeof *dummies), *next = dummies;
+    require(ranks, dummies);
     sem_t finished;
     sem_init(&finished, 0, 0);
     for (int peer = 0; peer < ranks->network->count; peer++) {
-        transfer_log *transfer_log = &ranks->transfer_logs[peer];
-        for (; transfer_log->count < transfer_log->peer_count; transfer_log->count++, next++) {
-            int32_t peer_size = transfer_log->sizes[transfer_log->count];
+        transfer_log *log = &ranks->transfer_logs[peer];
+        for (; log->count < log->peer_count; log->count++, next++) {
+            int32_t peer_size = log->sizes[log->count];
             size_t bytes = (size_t)abs(peer_size);
-            *next = (blank){{NULL, peer, peer_size < 0,
-                             transfer_log->first_tag + (int64_t)transfer_log->count,
-                             .done = count_blank, .context = &finished},
-                            memory_zeroed(bytes, 1)};
+            *next =
+                (dummy_transfer){{NULL, peer, peer_size < 0, log->first_tag + (int64_t)log->count,
+                                  .done = count_dummy, .context = &finished},
+                                 memory_zeroed(bytes, 1)};
             require(ranks, next->data);
             starpu_variable_data_register(&next->transfer.handle, STARPU_MAIN_RAM,
                                           (uintptr_t)next->data, bytes);
@@ -127,19 +124,27 @@ static void post_blanks(const weft_ranks *ranks, size_t count)
     for (size_t done = 0; done < count;)
         done += !sem_wait(&finished);
     for (size_t i = 0; i < count; i++) {
-        starpu_data_unregister_no_coherency(blanks[i].transfer.handle);
-        memory_free(blanks[i].data);
+        starpu_data_unregister_no_coherency(dummies[i].transfer.handle);
+        memory_free(dummies[i].data);
     }
     sem_destroy(&finished);
-    memory_free(blanks);
+    memory_free(dummies);
 }
 
-/* Agreeing */
+/* The status exchange */
 
-/* What a vote takes the largest of. A smallest is found as the largest of the negatives. */
-enum { FIRST_FAILURE, HAS_SUCCESS, HAS_STAYER, HAS_LEAVER, HIGH_PRINT, LOW_PRINT, TALLY_SIZE };
+/* An exchange finds the maximum of each of these over the ranks. A minimum is sent negated. */
+enum {
+    FIRST_FAILURE,
+    SOME_SUCCEED,
+    SOME_STAY,
+    SOME_LEAVE,
+    HIGHEST_FINGERPRINT,
+    LOWEST_FINGERPRINT,
+    MAXIMA_COUNT
+};
 
-/* An error that not every rank has says where it happened. */
+/* Gives every rank the error of `root`. With `names_rank`, the error says where it happened. */
 static weft_error *share_error(const network *network, int root, weft_error *error, bool names_rank)
 {
     struct {
@@ -153,63 +158,61 @@ static weft_error *share_error(const network *network, int root, weft_error *err
     return names_rank ? error_context(error, "rank %d", root) : error;
 }
 
-/* The rank whose error all report: that of the first failure, unless it is a refusal and another
- * rank's asks for more. */
-static int choose_failure(const network *network, rank_status rank_status, int64_t first_place)
+/* The rank whose error all report: the first to fail, unless its error is a refusal for lack of
+ * memory and another rank needs more. */
+static int choose_failure(const network *network, rank_status status, int64_t first_place)
 {
     int first = (int)(first_place % network->count);
-    int64_t kibibytes =
-        rank_status.error ? (int64_t)fmin(rank_status.needed_bytes / 1024, 0x1p40) : 0;
+    int64_t kibibytes = status.error ? (int64_t)fmin(status.needed_bytes / 1024, 0x1p40) : 0;
     int64_t needs[] = {network->rank == first ? kibibytes : 0,
                        kibibytes * network->count + (network->count - 1 - network->rank)};
     network->largest(needs, COUNT_OF(needs));
     return needs[0] ? network->count - 1 - (int)(needs[1] % network->count) : first;
 }
 
-static weft_error *tally_votes(weft_ranks *ranks, rank_status rank_status, bool is_leaving,
-                               int64_t *tally)
+static weft_error *exchange(weft_ranks *ranks, rank_status status, bool is_leaving, int64_t *maxima)
 {
     const network *network = ranks->network;
-    int64_t place = min_int(rank_status.order, LAST_ORDER) * network->count + network->rank;
-    tally[FIRST_FAILURE] = rank_status.error ? -place : INT64_MIN;
-    tally[HAS_SUCCESS] = !rank_status.error;
-    tally[HAS_STAYER] = !is_leaving;
-    tally[HAS_LEAVER] = is_leaving;
-    tally[HIGH_PRINT] = rank_status.fingerprint;
-    tally[LOW_PRINT] = ~rank_status.fingerprint;
-    if (rank_status.error)
+    int64_t place = min_int(status.order, LAST_ORDER) * network->count + network->rank;
+    maxima[FIRST_FAILURE] = status.error ? -place : INT64_MIN;
+    maxima[SOME_SUCCEED] = !status.error;
+    maxima[SOME_STAY] = !is_leaving;
+    maxima[SOME_LEAVE] = is_leaving;
+    maxima[HIGHEST_FINGERPRINT] = status.fingerprint;
+    maxima[LOWEST_FINGERPRINT] = ~status.fingerprint;
+    if (status.error)
         send_log_lengths(ranks);
-    network->largest(tally, TALLY_SIZE);
-    if (tally[FIRST_FAILURE] == INT64_MIN)
+    network->largest(maxima, MAXIMA_COUNT);
+    if (maxima[FIRST_FAILURE] == INT64_MIN)
         return NULL;
-    if (!rank_status.error)
+    if (!status.error)
         send_log_lengths(ranks);
     size_t owed = compare_logs(ranks);
     if (owed)
-        post_blanks(ranks, owed);
-    return share_error(network, choose_failure(network, rank_status, -tally[FIRST_FAILURE]),
-                       rank_status.error, tally[HAS_SUCCESS] && tally[HAS_LEAVER]);
+        post_dummies(ranks, owed);
+    return share_error(network, choose_failure(network, status, -maxima[FIRST_FAILURE]),
+                       status.error, maxima[SOME_SUCCEED] && maxima[SOME_LEAVE]);
 }
 
-static weft_error *vote(weft_ranks *ranks, rank_status rank_status, bool *is_same)
+static weft_error *agree(weft_ranks *ranks, rank_status status, bool *is_same)
 {
-    int64_t tally[TALLY_SIZE];
-    weft_error *error = tally_votes(ranks, rank_status, false, tally);
-    for (transfer_log *transfer_log = ranks->transfer_logs;
-         transfer_log < ranks->transfer_logs + ranks->network->count; transfer_log++) {
-        transfer_log->first_tag += (int64_t)transfer_log->count;
-        transfer_log->count = 0;
+    int64_t maxima[MAXIMA_COUNT];
+    weft_error *error = exchange(ranks, status, false, maxima);
+    for (transfer_log *log = ranks->transfer_logs;
+         log < ranks->transfer_logs + ranks->network->count; log++) {
+        log->first_tag += (int64_t)log->count;
+        log->count = 0;
     }
-    if (!error && tally[HAS_LEAVER])
+    if (!error && maxima[SOME_LEAVE])
         return error_new(WEFT_SYSTEM, "another rank has left the job");
-    *is_same = tally[HIGH_PRINT] == ~tally[LOW_PRINT];
+    *is_same = maxima[HIGHEST_FINGERPRINT] == ~maxima[LOWEST_FINGERPRINT];
     return error;
 }
 
-weft_error *ranks_exchange_status(weft_ranks *ranks, rank_status rank_status)
+weft_error *ranks_exchange_status(weft_ranks *ranks, rank_status status)
 {
     bool is_same = false;
-    TRY(vote(ranks, rank_status, &is_same));
+    TRY(agree(ranks, status, &is_same));
     return is_same ? NULL
                    : error_new(WEFT_INVALID, "the ranks differ: all must make the same calls, with "
                                              "the same options and devices");
@@ -217,7 +220,7 @@ weft_error *ranks_exchange_status(weft_ranks *ranks, rank_status rank_status)
 
 weft_error *ranks_match(weft_ranks *ranks, digest own, bool *is_same)
 {
-    return vote(ranks, (rank_status){.fingerprint = (int64_t)own.low}, is_same);
+    return agree(ranks, (rank_status){.fingerprint = (int64_t)own.low}, is_same);
 }
 
 weft_error *ranks_expect_same(weft_ranks *ranks, digest own, const char *subject)
@@ -272,14 +275,15 @@ weft_error *weft_ranks_agree(weft_ranks *ranks, weft_error *error)
     return ranks ? ranks_exchange_status(ranks, (rank_status){error}) : error;
 }
 
+/* Takes part in the exchanges of the ranks that go on, until all are leaving. */
 weft_error *weft_ranks_leave(weft_ranks *ranks, const char *failure)
 {
     for (;;) {
-        int64_t tally[TALLY_SIZE] = {0};
+        int64_t maxima[MAXIMA_COUNT] = {0};
         weft_error *error = failure ? error_new(WEFT_SYSTEM, "%s", failure) : NULL;
         if (ranks)
-            error = tally_votes(ranks, (rank_status){error}, true, tally);
-        if (!tally[HAS_STAYER])
+            error = exchange(ranks, (rank_status){error}, true, maxima);
+        if (!maxima[SOME_STAY])
             return error;
         weft_error_free(error);
     }
@@ -308,7 +312,7 @@ weft_error *weft_ranks_largest(weft_ranks *ranks, int64_t *values, int count)
 
 /* Starting and ending */
 
-/* A launcher's word for how many processes it started, or 0. SLURM_NTASKS would not do: a batch
+/* How many processes the launcher says that it started, or 0. SLURM_NTASKS would not do: a batch
  * script has it too, though it runs alone. */
 static long launched_count(void)
 {

@@ -1,26 +1,25 @@
-/* MPI and StarPU-MPI as they are loaded at run time, and what the files of this folder share. */
+/* The functions of MPI and StarPU-MPI, which mpi_load finds at run time. */
 #pragma once
 
 #include <dlfcn.h>
 #include <starpu_mpi.h>
 
-#include "sched/mpi/network.h"
+#include "base/error.h"
 
-/* Open MPI's constants are the addresses of its variables, which would tie weft to it at link time.
- */
+/* Open MPI's constants are the addresses of its variables, which would have to be linked. */
 #ifdef OMPI_PREDEFINED_GLOBAL
 #undef OMPI_PREDEFINED_GLOBAL
 #define OMPI_PREDEFINED_GLOBAL(type, variable) ((type)dlsym(RTLD_DEFAULT, #variable))
 #endif
 
 /* clang-format off */
-#define MPI_FUNCTIONS(ROW) \
-    ROW(Abort) ROW(Allgather) ROW(Comm_dup) ROW(Comm_free) ROW(Comm_rank) \
-    ROW(Comm_set_errhandler) ROW(Comm_size) ROW(Comm_split_type) ROW(Finalize) ROW(Finalized) \
-    ROW(Iallreduce) ROW(Ibcast) ROW(Init_thread) ROW(Initialized) ROW(Iprobe) ROW(Irecv) \
-    ROW(Isend) ROW(Query_thread) ROW(Test)
-#define STARPU_MPI_FUNCTIONS(ROW) \
-    ROW(init_comm) ROW(irecv_detached) ROW(isend_detached_prio) ROW(shutdown)
+#define MPI_FUNCTIONS(ENTRY) \
+    ENTRY(Abort) ENTRY(Allgather) ENTRY(Comm_dup) ENTRY(Comm_free) ENTRY(Comm_rank) \
+    ENTRY(Comm_set_errhandler) ENTRY(Comm_size) ENTRY(Comm_split_type) ENTRY(Finalize) ENTRY(Finalized) \
+    ENTRY(Iallreduce) ENTRY(Ibcast) ENTRY(Init_thread) ENTRY(Initialized) ENTRY(Iprobe) ENTRY(Irecv) \
+    ENTRY(Isend) ENTRY(Query_thread) ENTRY(Test)
+#define STARPU_MPI_FUNCTIONS(ENTRY) \
+    ENTRY(init_comm) ENTRY(irecv_detached) ENTRY(isend_detached_prio) ENTRY(shutdown)
 /* clang-format on */
 
 #define MPI_POINTER(name) __typeof__(MPI_##name) *(name);
@@ -34,14 +33,3 @@ extern struct mpi {
 } mpi;
 
 weft_error *mpi_load(void);
-
-/* courier.c: the transfers of tiles, on a communicator that nothing else uses. */
-
-weft_error *courier_start(MPI_Comm communicator, int rank);
-void courier_post(const transfer *transfer);
-void courier_nudge(void);
-bool courier_is_running(void);
-/* Waits until it has nothing in flight. */
-void courier_rest(void);
-/* Every process of the job calls this, or none does. */
-void courier_stop(void);

@@ -1,10 +1,5 @@
-/* Transfers of tiles, through StarPU-MPI.
- *
- * Its thread polls without a pause while any transfer is pending, and so would take half of a
- * worker's core. The only code of ours that it runs with no lock held is a transfer's callback. So
- * the rank keeps sending itself a token, whose callback naps, or sleeps while nothing is pending.
- * The token must not stop between transfers: whoever started it again could lose the core to the
- * polling half way. */
+#include "sched/mpi/transfers.h"
+
 #include <pthread.h>
 #include <string.h>
 
@@ -12,19 +7,18 @@
 #include "base/environment.h"
 #include "base/memory.h"
 #include "base/shape.h"
-#include "sched/mpi/symbols.h"
 
-/* In nanoseconds. A nap is short while a worker has nothing to do. Otherwise it grows with the time
- * since anything happened, so it delays a transfer by no more than that has taken already. */
+/* Naps, in nanoseconds. They are short while a worker has nothing to do. Otherwise they grow with
+ * the time since anything happened, so they at most double the time that a transfer takes. */
 enum { SHORT_NAP = 20000, FIRST_BUSY_NAP = 500000, LONGEST_NAP = 8000000 };
-/* Laps of the token without a nap after a transfer starts or ends, since others tend to follow. */
+/* Round trips of the token with no nap after a transfer ends, since others tend to follow. */
 enum { EAGER_LAPS = 2 };
 
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool is_running;
-    bool is_stopping; /* the token, once nothing is pending */
+    bool is_stopping; /* the token stops once nothing is pending */
     MPI_Comm communicator;
     int rank;
     size_t pending;
@@ -33,21 +27,22 @@ static struct {
     int token_halves; /* its send and its receive, while they are in flight */
     char bytes[2];
     starpu_data_handle_t token[2];
-} courier = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+} transfers = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
-/* Called with the lock, which it gives up meanwhile. */
+/* Called with the lock, which it releases while it waits. */
 static void nap(void)
 {
-    if (!courier.pending) {
-        while (!courier.pending && !courier.is_stopping)
-            pthread_cond_wait(&courier.changed, &courier.lock);
-    } else if (courier.eager_laps) {
-        courier.eager_laps--;
+    if (!transfers.pending) {
+        while (!transfers.pending && !transfers.is_stopping)
+            pthread_cond_wait(&transfers.changed, &transfers.lock);
+    } else if (transfers.eager_laps) {
+        transfers.eager_laps--;
     } else {
         bool is_busy = starpu_task_nready() >= (int)starpu_worker_get_count();
-        struct timespec deadline = deadline_after(is_busy ? courier.busy_nap : SHORT_NAP);
-        courier.busy_nap = min_int(is_busy ? 2 * courier.busy_nap : FIRST_BUSY_NAP, LONGEST_NAP);
-        pthread_cond_clockwait(&courier.changed, &courier.lock, CLOCK_MONOTONIC, &deadline);
+        struct timespec deadline = deadline_after(is_busy ? transfers.busy_nap : SHORT_NAP);
+        transfers.busy_nap =
+            min_int(is_busy ? 2 * transfers.busy_nap : FIRST_BUSY_NAP, LONGEST_NAP);
+        pthread_cond_clockwait(&transfers.changed, &transfers.lock, CLOCK_MONOTONIC, &deadline);
     }
 }
 
@@ -56,24 +51,24 @@ static void token_arrived(void *unused);
 /* The receive comes first, so that both callbacks are on StarPU-MPI's thread. */
 static void send_token(void)
 {
-    mpi.irecv_detached(courier.token[0], courier.rank, 0, courier.communicator, token_arrived,
+    mpi.irecv_detached(transfers.token[0], transfers.rank, 0, transfers.communicator, token_arrived,
                        NULL);
-    mpi.isend_detached_prio(courier.token[1], courier.rank, 0, 0, courier.communicator,
+    mpi.isend_detached_prio(transfers.token[1], transfers.rank, 0, 0, transfers.communicator,
                             token_arrived, NULL);
 }
 
 static void token_arrived(void *unused)
 {
     (void)unused;
-    pthread_mutex_lock(&courier.lock);
-    bool is_last_half = courier.token_halves == 1;
+    pthread_mutex_lock(&transfers.lock);
+    bool is_last_half = transfers.token_halves == 1;
     if (is_last_half)
         nap();
-    bool goes_on = is_last_half && (courier.pending || !courier.is_stopping);
-    courier.token_halves += goes_on ? 1 : -1;
-    if (!courier.token_halves)
-        pthread_cond_broadcast(&courier.changed);
-    pthread_mutex_unlock(&courier.lock);
+    bool goes_on = is_last_half && (transfers.pending || !transfers.is_stopping);
+    transfers.token_halves += goes_on ? 1 : -1;
+    if (!transfers.token_halves)
+        pthread_cond_broadcast(&transfers.changed);
+    pthread_mutex_unlock(&transfers.lock);
     if (goes_on)
         send_token();
 }
@@ -81,90 +76,90 @@ static void token_arrived(void *unused)
 static void delivered(void *argument)
 {
     const transfer *transfer = argument;
-    pthread_mutex_lock(&courier.lock);
-    courier.pending--;
-    courier.eager_laps = EAGER_LAPS;
-    courier.busy_nap = FIRST_BUSY_NAP;
-    pthread_mutex_unlock(&courier.lock);
+    pthread_mutex_lock(&transfers.lock);
+    transfers.pending--;
+    transfers.eager_laps = EAGER_LAPS;
+    transfers.busy_nap = FIRST_BUSY_NAP;
+    pthread_mutex_unlock(&transfers.lock);
     transfer->done(transfer->context);
 }
 
-void courier_post(const transfer *transfer)
+void transfers_post(const transfer *transfer)
 {
     void *argument = (void *)transfer;
-    pthread_mutex_lock(&courier.lock);
-    courier.pending++;
-    pthread_mutex_unlock(&courier.lock);
+    pthread_mutex_lock(&transfers.lock);
+    transfers.pending++;
+    pthread_mutex_unlock(&transfers.lock);
     if (transfer->is_send)
         mpi.isend_detached_prio(transfer->handle, transfer->peer, transfer->tag, transfer->priority,
-                                courier.communicator, delivered, argument);
+                                transfers.communicator, delivered, argument);
     else
-        mpi.irecv_detached(transfer->handle, transfer->peer, transfer->tag, courier.communicator,
+        mpi.irecv_detached(transfer->handle, transfer->peer, transfer->tag, transfers.communicator,
                            delivered, argument);
-    courier_nudge();
+    transfers_nudge();
 }
 
-void courier_nudge(void)
+void transfers_nudge(void)
 {
-    pthread_mutex_lock(&courier.lock);
-    courier.busy_nap = FIRST_BUSY_NAP;
-    bool has_work = courier.pending;
-    pthread_mutex_unlock(&courier.lock);
+    pthread_mutex_lock(&transfers.lock);
+    transfers.busy_nap = FIRST_BUSY_NAP;
+    bool has_work = transfers.pending;
+    pthread_mutex_unlock(&transfers.lock);
     if (has_work)
-        pthread_cond_broadcast(&courier.changed);
+        pthread_cond_broadcast(&transfers.changed);
 }
 
 static weft_error *start_starpu_mpi(MPI_Comm communicator)
 {
-    /* Left to itself, it would pin its thread to a core that may be another process's. */
+    /* By default StarPU-MPI pins its thread, to a core that may be another process's. */
     const setting settings[] = {{"STARPU_SILENT", "1"}, {"STARPU_MPI_NOBIND", "1"}};
     TRY(environment_extend(settings, COUNT_OF(settings)));
     int status = mpi.init_comm(NULL, NULL, 0, communicator);
     environment_restore();
     if (status)
         return error_new(WEFT_SYSTEM, "StarPU-MPI did not start: %s", strerror(-status));
-    for (size_t i = 0; i < COUNT_OF(courier.token); i++) {
-        starpu_variable_data_register(&courier.token[i], STARPU_MAIN_RAM,
-                                      (uintptr_t)&courier.bytes[i], 1);
-        starpu_data_set_sequential_consistency_flag(courier.token[i], 0);
+    for (size_t i = 0; i < COUNT_OF(transfers.token); i++) {
+        starpu_variable_data_register(&transfers.token[i], STARPU_MAIN_RAM,
+                                      (uintptr_t)&transfers.bytes[i], 1);
+        starpu_data_set_sequential_consistency_flag(transfers.token[i], 0);
     }
-    courier.is_running = true;
+    transfers.is_running = true;
     return NULL;
 }
 
-weft_error *courier_start(MPI_Comm communicator, int rank)
+weft_error *transfers_start(MPI_Comm communicator, int rank)
 {
-    if (!courier.is_running)
+    if (!transfers.is_running)
         TRY(start_starpu_mpi(communicator));
     else if (mpi.register_communicator)
         mpi.register_communicator(communicator);
-    courier.communicator = communicator;
-    courier.rank = rank;
-    courier.is_stopping = false;
-    courier.token_halves = 2;
+    transfers.communicator = communicator;
+    transfers.rank = rank;
+    transfers.is_stopping = false;
+    transfers.token_halves = 2;
     send_token();
     return NULL;
 }
 
-bool courier_is_running(void)
+bool transfers_are_running(void)
 {
-    return courier.is_running;
+    return transfers.is_running;
 }
 
-void courier_rest(void)
+void transfers_drain(void)
 {
-    pthread_mutex_lock(&courier.lock);
-    courier.is_stopping = true;
-    pthread_cond_broadcast(&courier.changed);
-    while (courier.token_halves)
-        pthread_cond_wait(&courier.changed, &courier.lock);
-    pthread_mutex_unlock(&courier.lock);
+    pthread_mutex_lock(&transfers.lock);
+    transfers.is_stopping = true;
+    pthread_cond_broadcast(&transfers.changed);
+    while (transfers.token_halves)
+        pthread_cond_wait(&transfers.changed, &transfers.lock);
+    pthread_mutex_unlock(&transfers.lock);
 }
 
-void courier_stop(void)
+void transfers_stop(void)
 {
-    for (size_t i = 0; i < COUNT_OF(courier.token); i++)
-        starpu_data_unregister_no_coherency(courier.token[i]);
+    for (size_t i = 0; i < COUNT_OF(transfers.token); i++)
+        starpu_data_unregister_no_coherency(transfers.token[i]);
     mpi.shutdown();
-    courier.is_running = false;
+    transfers.is_running = false;
 }
