@@ -14,7 +14,7 @@ static const char *const names[] = {
     "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",      "int4",      "float4e2m1",
     "float8e8m0",     "uint2",      "int2",           "float6e2m3", "float6e3m2"};
 
-/* The narrow types. */
+/* The types that are only stored, and the type that each is widened to for computing. */
 static const struct narrow_type {
     int bits;
     weft_dtype wide;
@@ -116,14 +116,15 @@ static void narrow_set(weft_dtype dtype, void *data, int64_t index, double value
         ((uint8_t *)data)[index] = (uint8_t)code;
 }
 
-/* A double that a narrow type takes to the same element as it would the integer itself. */
+/* Returns a double that converts to the same narrow element as the integer `value` would. */
 static double narrow_stand_in(weft_dtype dtype, int64_t value)
 {
     if (dtype_in(dtype, DTYPES_NARROW_INTEGER)) {
         int64_t lowest = (int64_t)dtype_lowest(dtype);
         return (double)(((value - lowest) & ((1 << dtype_bits(dtype)) - 1)) + lowest);
     }
-    /* The bits that a double would round away are kept as one, so that nothing is rounded twice. */
+    /* The low bits that a double cannot hold become one sticky bit, so that the value is not
+     * rounded twice. */
     const int64_t exact = INT64_C(1) << 53, lost = (1 << 11) - 1;
     if ((value > exact || value < -exact) && (value & lost))
         value = (value & ~lost) | (lost + 1);

@@ -1,7 +1,7 @@
 /* The element types: those that weft computes in, and those that it only stores.
  *
  * A storage type can be moved and cast. To compute with a narrow real, the graph widens it to
- * float32 and narrows the result (graph/program/lower.c, graph/ir/simplify.c), so no arithmetic is
+ * float32 and narrows the result (graph/program/lower.c, graph/ir/emit_node.c), so no arithmetic is
  * written for it. */
 #pragma once
 
@@ -65,13 +65,13 @@ int dtype_bits(weft_dtype dtype);
 /* The lowest and the highest finite value of an integer type or a narrow real. */
 double dtype_lowest(weft_dtype dtype);
 double dtype_highest(weft_dtype dtype);
-/* The unsigned integer type that is as large in memory. */
+/* The unsigned integer type whose elements take as many bytes in memory. */
 weft_dtype dtype_unsigned(weft_dtype dtype);
 
-/* One element, at any alignment. A narrow real is rounded to the nearest, with ties to even, and
- * overflows to infinity or else to NaN, if it has either. A string counts as 0. A real value stored
- * as an integer is cut toward zero and held to the type's range, with NaN as 0; an integer that
- * does not fit wraps; bool is "not zero". */
+/* These read and write one element, at any alignment. A narrow real is rounded to the nearest, with
+ * ties to even, and overflows to infinity or else to NaN, if it has either. A string counts as 0. A
+ * real value stored as an integer is cut toward zero and held to the type's range, with NaN as 0;
+ * an integer that does not fit wraps; bool is "not zero". */
 double element_real(weft_dtype dtype, const void *data, int64_t index);
 int64_t element_integer(weft_dtype dtype, const void *data, int64_t index);
 void element_set_real(weft_dtype dtype, void *data, int64_t index, double value);

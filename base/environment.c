@@ -15,7 +15,7 @@ static struct {
     char **original;
     char **entries; /* the added ones come first, where getenv finds them first */
     size_t added;
-    arena arena; /* kept until the next turn, as another thread may still be reading */
+    arena arena; /* kept until the next copy, as another thread may still be reading */
 } copy;
 
 static bool add_entry(const setting *setting)
@@ -59,8 +59,8 @@ weft_error *environment_extend(const setting *settings, size_t count)
     return NULL;
 }
 
-/* For when a library has called setenv meanwhile: that made a third array from the copy, and may
- * have freed the original. */
+/* Undoes the settings in place. This is needed when a library has called setenv meanwhile, which
+ * made a third array from the copy and may have freed the original. */
 static void remove_added_entries(void)
 {
     char **kept = environ;

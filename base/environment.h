@@ -12,7 +12,7 @@ typedef struct setting {
     bool forced;       /* otherwise the user's own value, if there is one, stays in force */
 } setting;
 
-/* After a success, the same thread calls environment_restore. Pairs do not nest, and those of
- * different threads take turns. */
+/* Puts the settings in force. After a success, the same thread must call environment_restore. Such
+ * pairs of calls do not nest, and those of different threads take turns. */
 weft_error *environment_extend(const setting *settings, size_t count);
 void environment_restore(void);

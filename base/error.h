@@ -32,7 +32,7 @@ static inline weft_error *error_no_memory(void)
 /* Takes `error`, and returns it with "CONTEXT: " in front. NULL stays NULL. */
 weft_error *error_context(weft_error *error, const char *format, ...) PRINTF_LIKE(2);
 
-/* Fails if a caller's struct has a field set that only a later version of weft.h can have given it.
- */
+/* Fails unless a caller's struct has zeros in its reserved room. Only a later version of weft.h can
+ * have put anything there. */
 #define CHECK_RESERVED(given) check_reserved((given)->reserved, sizeof(given)->reserved)
 weft_error *check_reserved(const uint64_t *reserved, size_t bytes);

@@ -1,6 +1,7 @@
 #include "base/fork.h"
 
-/* Holds are its readers, and a fork is its writer, which busy workers must not starve. */
+/* fork_hold takes this lock for reading, and a fork takes it for writing. It prefers the writer, so
+ * that busy workers cannot starve a fork. */
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static unsigned depth;
 
@@ -37,7 +38,8 @@ void process_unlock(pthread_mutex_t *mutex)
     fork_release();
 }
 
-/* A fork within a hold cannot wait. It is a library's, such as MPI's, and is followed by exec. */
+/* A thread that forks between its own fork_hold and fork_release cannot wait for itself. Only
+ * libraries such as MPI do that, and they call exec next. */
 static void before_fork(void)
 {
     if (handlers++ == 0 && !holds)

@@ -10,12 +10,12 @@
 /* The number of forks between the process that loaded weft and this one. */
 unsigned fork_depth(void);
 
-/* Other threads' forks wait from a hold until its release. Pairs nest. Between the two, a thread
- * must not run the user's code, nor wait for a thread that has yet to take a hold. */
+/* Between these two calls, a fork in any other thread waits. Pairs may nest. Between them, a thread
+ * must not run the user's code, nor wait for a thread that has yet to call fork_hold. */
 void fork_hold(void);
 void fork_release(void);
 
-/* For a mutex of the whole process: a hold, and then the lock. */
+/* These lock and unlock a process-wide mutex, and hold off forks while it is locked. */
 void process_lock(pthread_mutex_t *mutex);
 void process_unlock(pthread_mutex_t *mutex);
 

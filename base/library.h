@@ -8,6 +8,7 @@ typedef struct library_function {
     void *pointer; /* the address of the function pointer that receives it */
 } library_function;
 
-/* `library` is what dlopen returned, even NULL, and `title` names it in an error. */
+/* Looks each function up and stores its address. `library` is what dlopen returned, which may be
+ * NULL, and `title` names the library in an error. */
 weft_error *library_bind(void *library, const char *title, const library_function *functions,
                          size_t count);

@@ -11,7 +11,8 @@
 
 enum { ARENA_ALIGNMENT = 16, SMALLEST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20 };
 
-/* A thread looks for room once in LOOK_BYTES of its requests. */
+/* Checking for room takes system calls, so a thread does it once per LOOK_BYTES that it
+ * requests. */
 enum { MARGIN_BYTES = 16 << 20, LOOK_BYTES = 256 << 10 };
 
 struct arena_block {
@@ -68,8 +69,8 @@ void *memory_zeroed(size_t count, size_t size)
     return calloc(1, bytes ? bytes : 1);
 }
 
-/* It asks for no huge pages: in a virtual machine, fresh ones can take five times as long to fill.
- */
+/* This does not ask for huge pages: in a virtual machine, fresh ones can take five times as long to
+ * fill. */
 void *memory_aligned(size_t bytes)
 {
     void *memory = NULL;

@@ -9,11 +9,11 @@
 
 enum { MEMORY_ALIGNMENT = 64 };
 
-/* Whether `ulimit -v` and `ulimit -d` leave room for so many more bytes, and for a margin. That is
- * for the libraries underneath, which abort when an allocation fails. The functions below ask this
- * themselves; ask it before a library allocates. */
+/* Whether `ulimit -v` and `ulimit -d` leave room for this many more bytes, plus a margin. The
+ * margin is for the libraries underneath, which abort when an allocation fails. The functions below
+ * check this themselves; call it before a library allocates. */
 bool memory_has_room(size_t bytes);
-/* Whether one of those limits is set. */
+/* Whether `ulimit -v` or `ulimit -d` is set. */
 bool memory_is_capped(void);
 
 void *memory_zeroed(size_t count, size_t size);

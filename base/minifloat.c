@@ -8,7 +8,7 @@ static unsigned sign_bit(const minifloat *format)
     return 1U << (format->exponent_bits + format->mantissa_bits);
 }
 
-/* Where there is an infinity, its code is the next one. */
+/* The code of the highest finite value. In a format with an infinity, the next code is that. */
 static unsigned highest_code(const minifloat *format)
 {
     unsigned last = sign_bit(format) - 1;

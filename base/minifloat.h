@@ -17,7 +17,8 @@ typedef struct minifloat {
 } minifloat;
 
 double minifloat_decode(const minifloat *format, unsigned code);
-/* Rounds to the nearest value, with ties to even; between powers of two alone, ties go up. What is
- * too large becomes infinity, or else NaN, or else the highest value. Without NaN, that is -0. */
+/* Rounds to the nearest value, with ties to even; between powers of two alone, ties go up. A value
+ * that is too large becomes infinity if the format has it, or else NaN, or else the highest value.
+ * In a format without NaN, a NaN becomes -0. */
 uint16_t minifloat_encode(const minifloat *format, double value);
 double minifloat_highest(const minifloat *format);

@@ -1,11 +1,12 @@
-/* What tests and sanitizers may know of the library's memory. Neither costs an ordinary run more
- * than one load for each allocation. */
+/* Hooks that let tests make allocations fail, and let AddressSanitizer see inside arenas and
+ * mappings. They cost an ordinary run no more than one load for each allocation. */
 #pragma once
 
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* Counts while `is_on`. A request is any allocation of base/memory.h, also one from an arena. */
+/* While `is_on`, requests are counted and some are refused. A request is any allocation through
+ * base/memory.h, including one from an arena. */
 typedef struct memory_probe {
     atomic_bool is_on;
     _Atomic int64_t requests;

@@ -1,4 +1,4 @@
-/* The scalar functions: one row each, from which every back end and the gradient are made.
+/* The scalar functions: one entry each, from which every back end and the gradient are made.
  *
  * X(ID, name, arity, types, result, cost, real expression, integer expression, derivatives...)
  *
@@ -75,7 +75,7 @@
     X(ERFC, erfc, 1, REAL, SAME, 20, erfc(a), 0, "-1.1283791670955126 * exp(-a * a)") \
     X(SIGMOID, sigmoid, 1, REAL, SAME, 11, 1 / (1 + exp(-a)), 0, "y * (1 - y)") \
     X(SOFTPLUS, softplus, 1, REAL, SAME, 20, (a > 0 ? a : 0) + log1p(exp(-fabs(a))), 0, "sigmoid(a)") \
-    /* Planning alone makes these two, of the longer forms that are differentiated and exported. */ \
+    /* Only planning makes these two: their longer forms are what is differentiated and exported. */ \
     X(GELU, gelu, 1, REAL, SAME, 12, a * (erfc(a * (T)-0.7071067811865476) / 2), 0, NULL) \
     X(GELU_TANH, gelu_tanh, 1, REAL, SAME, 10, a / (1 + exp(-SCALAR_GELU_LOGIT(T, a))), 0, NULL) \
     X(RELU, relu, 1, NUMBER, SAME, 1, a < 0 ? 0 : a, a > 0 ? a : 0, "less(0, y)") \

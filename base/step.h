@@ -1,12 +1,16 @@
-/* The primitives, and the step: one primitive on strided operands, as a kernel gets it.
+/* base/ is what every other folder stands on. This header and base/scalar.h say what can be
+ * computed, on the types of base/dtype.h and the shapes of base/shape.h. base/error.h,
+ * base/memory.h and base/table.h are used everywhere. The other files each solve one problem of the
+ * process or of a number format, and base/files/ maps and writes files.
  *
- * Operand 0 is the result. It is dense and row-major, and overlaps no other operand unless the
+ * This header has the primitives, and the step: one primitive on strided operands, as a kernel gets
+ * it. Operand 0 is the result. It is dense and row-major, and overlaps no other operand unless the
  * kernel works in place. The others have any strides, zero and negative too, except where a
  * primitive says "dense". No operand is empty, and every one has at least one axis.
  *
- * The first `outer` axes of the result are independent: any box of them can be computed alone.
- * That is the tiling rule. An operand shares the first `follows` of these axes with the result,
- * and is read whole along its others. Below, O.. stands for the outer axes. */
+ * The first `outer` axes of the result are independent: any box of them can be computed alone. That
+ * is the tiling rule. An operand shares the first `follows` of these axes with the result, and is
+ * read whole along its others. Below, O.. stands for the outer axes. */
 #pragma once
 
 #include "base/scalar.h"
@@ -75,7 +79,7 @@ typedef enum primitive {
 #define PRIMITIVE_ENUMERATOR(ID, name) PRIMITIVE_##ID,
     PRIMITIVES(PRIMITIVE_ENUMERATOR)
     /* r[O.., I..] = what a user's kernel makes of dense inputs, which alone may be empty or have no
-     * axes. Its kernels are not among the registry's rows. */
+     * axes. Its kernels are not among the registry's entries. */
     PRIMITIVE_CUSTOM,
     PRIMITIVE_COUNT
 } primitive;
@@ -84,7 +88,7 @@ extern const char *const primitive_names[PRIMITIVE_COUNT];
 
 enum { MAX_OPERANDS = 16, MAX_INSTRUCTIONS = 64, MAX_SPATIAL = 3 };
 
-#define HIDDEN_SCORE (-0x1p100) /* attention.cl repeats it */
+#define HIDDEN_SCORE (-0x1p100) /* codelets/gpu/kernels/attention.cl repeats it */
 
 /* Value i of a map program is operand i for i from 1 below `operand_count`; the instructions'
  * results follow, in order. The last instruction gives the step's result. */
@@ -104,8 +108,8 @@ typedef struct window {
     int64_t pad[MAX_SPATIAL];
 } window;
 
-/* What follows a matmul or a convolution, in this order. Operands are given by index, 0 for none.
- */
+/* Work that is fused onto the result of a matmul or a convolution, in this order. `bias` and
+ * `residual` are indices of operands, or 0 for none. */
 typedef struct epilogue {
     int bias;     /* adds a dense vector along the result's last axis */
     int residual; /* adds a dense operand of the result's shape */
@@ -129,10 +133,10 @@ typedef struct operand {
     int64_t strides[MAX_RANK]; /* in elements; meaningless where the dimension is 1 */
 } operand;
 
-/* One output of a user's op. It has no padding. */
+/* One output of a user's op. The struct has no padding, so that it can be digested. */
 typedef struct custom_output {
     const weft_op *op;
-    const weft_node *node; /* whose attributes it reads */
+    const weft_node *node; /* whose attributes the op reads */
     int64_t index;
     double cost; /* as in weft_tiling */
 } custom_output;
@@ -175,7 +179,7 @@ static inline weft_dtype step_value_dtype(const step *step, int value)
                                        : step->program[value - step->operand_count].dtype;
 }
 
-/* The types of all those values. */
+/* The types of all of a step's operands and instructions. */
 static inline dtype_set step_dtypes(const step *step)
 {
     dtype_set types = 0;

@@ -20,7 +20,7 @@ const char *string_intern(string_pool *pool, const char *text, size_t length);
 bool strings_intern(string_pool *pool, const char **elements, size_t count);
 void string_pool_free(string_pool *pool);
 
-/* An element, at any alignment. Never NULL. */
+/* Reads one element, at any alignment. A NULL element reads as "". */
 const char *string_at(const void *elements, int64_t index);
 /* Copies elements and their texts to `room`, which is aligned and has strings_size bytes. */
 size_t strings_size(const void *elements, int64_t count);

@@ -81,7 +81,7 @@ void *table_remove(table *table, digest key)
         return NULL;
     entry->value = NULL;
     table->count--;
-    /* Seat again the entries behind the gap, which a probe would no longer reach. */
+    /* The entries behind the gap are inserted again, because a probe would no longer reach them. */
     size_t mask = table->capacity - 1;
     for (size_t i = ((size_t)(entry - table->entries) + 1) & mask; table->entries[i].value;
          i = (i + 1) & mask) {

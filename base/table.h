@@ -16,7 +16,7 @@ digest digest_of(const void *bytes, size_t size);
 digest digest_of_text(const char *text);
 digest digest_join(digest first, digest second);
 digest digest_add(digest start, const void *bytes, size_t size);
-/* One that no other call returns, for contents too large to read. */
+/* Returns a digest that no other call returns, for contents that are too large to read. */
 digest digest_unique(void);
 
 static inline bool digest_equal(digest a, digest b)

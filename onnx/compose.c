@@ -23,7 +23,7 @@ static char *field_text(const char *text)
     return text && *text ? (char *)text : NULL;
 }
 
-/* Each of these functions returns NULL or false when out of memory. */
+/* The functions below return NULL or false when out of memory. */
 
 Onnx__Tensor *compose_tensor(arena *arena, const model_tensor *tensor)
 {
@@ -226,7 +226,7 @@ static Onnx__Graph *compose_graph(arena *arena, const weft_graph *graph)
     return compose_initializers(arena, graph, message) ? message : NULL;
 }
 
-/* The oldest that can hold the model, so that the most programs can read it. */
+/* Returns the oldest IR version that can hold the model, so that the most programs can read it. */
 static int64_t needed_ir_version(const weft_model *model)
 {
     static const int first_opset[] = {
@@ -243,7 +243,7 @@ static int64_t needed_ir_version(const weft_model *model)
     return version;
 }
 
-/* A model's imports begin with those of its file. */
+/* A model's imports begin with those of its file, in order, so their messages can be reused. */
 static bool compose_opsets(arena *arena, const weft_model *model, Onnx__Model *message)
 {
     Onnx__Opset **opsets = arena_alloc(arena, model->opset_count, sizeof(Onnx__Opset *));

@@ -4,7 +4,6 @@
 
 #include "onnx/message.h"
 
-/* Messages that share strings, arrays and other messages with the model. NULL when out of memory.
- */
+/* The messages share strings, arrays and other messages with the model. NULL when out of memory. */
 Onnx__Model *compose_model(arena *arena, const weft_model *model);
 Onnx__Tensor *compose_tensor(arena *arena, const model_tensor *tensor);

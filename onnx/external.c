@@ -19,7 +19,7 @@ static const char *find_entry(const Onnx__Tensor *tensor, const char *key)
     return NULL;
 }
 
-/* 0 when there is no such entry. */
+/* Sets `*size` to 0 when the tensor has no such entry. */
 static weft_error *read_size(const Onnx__Tensor *tensor, const char *key, uint64_t *size)
 {
     const char *text = find_entry(tensor, key);
@@ -74,8 +74,9 @@ static bool is_in_data_folder(const onnx_source *source, const char *real)
     return false;
 }
 
-/* A model that is a link has a second folder: that of the file it leads to. In a download cache,
- * the model and its data are both links into one such folder. */
+/* Finds a data file, and refuses one that lies outside the allowed folders. A model that is a link
+ * may also use the folder of the file that it leads to: in a download cache, the model and its data
+ * are both links into one such folder. */
 static weft_error *locate(const weft_model *model, const char *location, char real[PATH_MAX])
 {
     if (*location == '/' || climbs(location))

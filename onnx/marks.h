@@ -1,10 +1,10 @@
-/* The marks that an exporter leaves in a file: its name, and the texts of metadata_props. */
+/* The metadata that an exporter leaves in a file: its own name, and the texts of metadata_props. */
 #pragma once
 
 #include "graph/model/model.h"
 
-/* Text of the model's, which no NUL ends. It is empty where there is no such mark, as in whatever
- * no file gave. */
+/* One value of metadata_props. The model owns the text, which has no closing NUL. It is empty if
+ * the key is absent, or if the graph, node or port did not come from a file. */
 typedef struct mark {
     const char *text;
     size_t length;

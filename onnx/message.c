@@ -26,7 +26,8 @@ const char **message_strings(arena *arena, const ProtobufCBinaryData *texts, siz
     return strings;
 }
 
-/* The messages in one field, as an array that may be written to. */
+/* Gives the messages of one field as an array. With `copies`, that array is a copy and may be
+ * changed. */
 static weft_error *field_messages(ProtobufCMessage *parent, const ProtobufCFieldDescriptor *field,
                                   arena *copies, ProtobufCMessage ***messages, size_t *count)
 {
@@ -96,7 +97,7 @@ static weft_error *unpack(weft_model *model, const ProtobufCMessageDescriptor *t
     ProtobufCAllocator allocator = {allocate, leave_to_arena, &unpacking};
     skeleton skeleton;
     weft_error *error = skeleton_make(&source->file, type, &skeleton);
-    /* The pass has touched the pages around each header, most of which hold weights. */
+    /* skeleton_make has touched the pages around each header. Most of them hold weights. */
     if (source->file.mapped)
         (void)madvise((void *)source->file.bytes, source->file.size, MADV_DONTNEED);
     if (!error)
@@ -112,7 +113,8 @@ static weft_error *unpack(weft_model *model, const ProtobufCMessageDescriptor *t
                                                          : "value");
 }
 
-/* Takes the error, or NULL, of unpacking a file, and says what the file is instead if it can. */
+/* Replaces an error from unpacking by one that says what kind of file this is, if that can be
+ * told. */
 static weft_error *explain(weft_error *error, const file_view *file)
 {
     const char *kind =

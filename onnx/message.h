@@ -17,7 +17,8 @@ enum { LOCATION_EXTERNAL = 1, SPARSE_ATTRIBUTE_NUMBER = 11 };
 /* The format's number for each attribute_kind below ATTRIBUTE_OTHER. */
 extern const int32_t attribute_numbers[ATTRIBUTE_OTHER];
 
-/* Stands in a skeleton for any `raw` field that is at least as long as this is. */
+/* In a skeleton (onnx/skeleton.h), this replaces any `raw` field that is at least as long as
+ * itself. */
 typedef struct raw_reference {
     uint64_t offset, size;
 } raw_reference;
@@ -27,11 +28,11 @@ typedef struct data_file {
     const char *path; /* the real one */
 } data_file;
 
-/* What a model that was read has as its `source`. */
+/* The files and messages behind a model that was read. The model holds this as its `source`. */
 typedef struct onnx_source {
     ProtobufCMessage *root;
     file_view file;
-    const char *const *data_folders; /* while it is read: where links may lead too; or NULL */
+    const char *const *data_folders; /* while reading: other folders that links may lead to */
     data_file **data_files;
     size_t data_file_count, data_file_capacity;
     table by_path;      /* the data files, by their real paths */
@@ -51,7 +52,7 @@ typedef weft_error *tensor_visitor(void *context, Onnx__Tensor *tensor);
 weft_error *message_visit_tensors(ProtobufCMessage *root, arena *copies, tensor_visitor *visit,
                                   void *context);
 
-/* Copies, each ended by a NUL. NULL when out of memory. */
+/* Copies the texts into the arena, and ends each with a NUL. NULL when out of memory. */
 const char **message_strings(arena *arena, const ProtobufCBinaryData *texts, size_t count);
 
 static inline const char *text_or_empty(const char *text)

@@ -79,7 +79,7 @@ static weft_error *read_hints(weft_graph *graph, const Onnx__Graph *message)
 
 /* Attributes */
 
-/* The oldest files give no kind, and there the field that is present tells. */
+/* The oldest files give no kind. For them it follows from which field is present. */
 static attribute_kind attribute_kind_of(const Onnx__Attribute *message)
 {
     const bool present[ATTRIBUTE_OTHER] = {
@@ -140,7 +140,7 @@ static weft_error *read_attribute(const weft_graph *graph, const Onnx__Attribute
                                         .reference = message->reference};
         return NULL;
     }
-    /* An empty list has an address too, as it has from the builder. */
+    /* An empty list gets a pointer that is not NULL, as it does from the builder. */
     switch (attribute->kind) {
     case ATTRIBUTE_INT:
         attribute->ints = &message->integer;
@@ -301,7 +301,8 @@ static weft_error *read_opsets(weft_model *model, const Onnx__Model *message)
 {
     if (!message->n_opsets && message->ir_version > 0 && message->ir_version < FIRST_IR_WITH_OPSETS)
         return model_add_opset(model, "", 1) ? NULL : error_no_memory();
-    /* Imports follow the graph in a file. */
+    /* In a file the imports come after the graph, so they are the first to be lost if it is cut
+     * short. */
     if (!message->n_opsets)
         return error_new(WEFT_INVALID, "the model imports no opset, and may have been cut short");
     for (size_t i = 0; i < message->n_opsets; i++) {
@@ -312,8 +313,8 @@ static weft_error *read_opsets(weft_model *model, const Onnx__Model *message)
     return NULL;
 }
 
-/* A cotangent is declared with the shape that the model declares for its value, which may be stale.
- * ApplyCotangent checks it against the true one. */
+/* weft_grad declares a cotangent with the shape that the model declares for its value, which may be
+ * stale. So that shape is only a hint, and ApplyCotangent checks against the true one. */
 static void mark_cotangents(weft_model *model)
 {
     for (size_t i = 0; i < model->graph->node_count; i++) {

@@ -5,7 +5,8 @@
 /* A body is three messages deep: a graph, in an attribute, in a node. Types nest a little too. */
 enum { MAX_DEPTH = 3 * MAX_NESTING + 32 };
 
-/* A field of two bytes can unpack to a hundred times that. A packed list counts as one. */
+/* A field of two bytes can unpack to a hundred times that, so the number of fields is limited. A
+ * packed list counts as one field. */
 enum { MAX_FIELDS = 32 * MAX_NODES };
 
 enum { TENSOR_DTYPE = 2, TENSOR_FLOATS = 4, TENSOR_RAW = 9, TENSOR_DOUBLES = 10 };
@@ -87,8 +88,8 @@ static weft_error *append(skeleton *skeleton, const void *bytes, size_t size)
     return NULL;
 }
 
-/* The field of a tensor that can be used where it lies. Besides `raw`, that is a list of floats or
- * doubles in one packed piece, which has the same bytes. */
+/* Returns the number of the tensor's field whose bytes can be used where they lie. That is `raw`,
+ * or a list of floats or doubles in one packed run, which has the same bytes. */
 static uint64_t field_in_place(wire_bytes tensor)
 {
     uint64_t dtype = 0;
@@ -160,7 +161,8 @@ static weft_error *copy_message(copier *copier, wire_bytes message,
                 : NULL;
         size_t size = span_size(field.content);
         if (known && known->type == PROTOBUF_C_TYPE_MESSAGE) {
-            /* No writer does this, and protobuf-c would take quadratic time to merge the parts. */
+            /* No writer repeats a single message, and protobuf-c would take quadratic time to merge
+             * the parts. */
             uint64_t bit = UINT64_C(1) << (known - type->fields);
             if (known->label != PROTOBUF_C_LABEL_REPEATED && (seen & bit))
                 return refuse(copier, &field, "appears twice");

@@ -1,5 +1,5 @@
-/* The pass over the wire format that comes before protobuf-c, which would recurse without a limit
- * and copy every weight. */
+/* A skeleton: a copy of a file's wire format without its weights. It is made before protobuf-c sees
+ * the file, because protobuf-c would recurse without a limit and copy every weight. */
 #pragma once
 
 #include "onnx/message.h"

@@ -6,7 +6,7 @@
 #include "onnx/compose.h"
 #include "onnx/tensor.h"
 
-/* -1 for an index that lies outside the shape. */
+/* Returns the row-major place of one value, or -1 if its index lies outside the shape. */
 static int64_t place_of(const model_tensor *indices, int64_t entry, const weft_shape *shape)
 {
     const weft_shape flat = {1, {shape_count(shape)}};

@@ -13,7 +13,7 @@ typedef struct element_list {
     const void *elements;
 } element_list;
 
-/* Types without a list of their own use that of a wider one. */
+/* Returns the message's list for its type. A type without a list of its own uses a wider type's. */
 static element_list list_for(const Onnx__Tensor *message)
 {
     switch (message->dtype) {
@@ -72,7 +72,8 @@ static weft_error *check_count(const model_tensor *tensor, size_t expected, size
                      weft_dtype_name(tensor->dtype), shape_text(&tensor->shape).text, count);
 }
 
-/* Whether elements share the entries of a list, as they share raw bytes. */
+/* Whether a list packs several narrow elements into one entry, as `raw` packs them into one
+ * byte. */
 static bool lists_packed(weft_dtype dtype)
 {
     return !dtype_in(dtype, DTYPES_FLOAT6);

@@ -4,7 +4,7 @@
 #include "onnx/compose.h"
 #include "onnx/tensor.h"
 
-/* What a sequence or an optional says that it holds. */
+/* The values of the `kind` field of a sequence's or an optional's message. */
 enum { HOLDS_TENSORS = 1, HOLDS_SEQUENCES = 3 };
 
 static weft_error *read_tensor(weft_model *holder, const Onnx__Tensor *message, weft_tensor *tensor)
@@ -80,7 +80,7 @@ weft_error *onnx_read_value(const char *path, const weft_port *port, weft_tensor
     return error;
 }
 
-/* Each of these functions returns NULL when out of memory. */
+/* The compose_ functions below return NULL when out of memory. */
 
 static Onnx__Tensor *compose_dense(arena *arena, const weft_tensor *tensor, const char *name)
 {

@@ -9,5 +9,5 @@
 /* Tensors that were external go to PATH.data, and so do all large ones if the file would otherwise
  * pass the format's limit of 2 GiB. For a symbolic link, PATH is where it leads. */
 weft_error *onnx_write_model(const weft_model *model, const char *path);
-/* The same with a lower limit. */
+/* Does onnx_write_model with a lower limit than 2 GiB, for tests. */
 weft_error *onnx_write_model_within(const weft_model *model, const char *path, size_t limit);

@@ -18,8 +18,8 @@
 
 enum { NAME_ATTEMPTS = 1000, MOST_LINKS = 40, LONGEST_ACL = 8192, SENT_BYTES = 1 << 30 };
 
-/* A new name in the folder of `path`. It is not made from the file's own, which may be as long as a
- * name can be. False, with errno set, if the path is too long. */
+/* Makes a new name in the folder of `path`. The file's own name is no part of it, since that may be
+ * as long as a name can be. Returns false, with errno set, if the path is too long. */
 static bool name_beside(const char *path, char beside[PATH_MAX])
 {
     char name[DRAFT_NAME_SIZE];
@@ -36,16 +36,18 @@ static char *copy_of(const char *text)
     return copy ? memcpy(copy, text, size) : NULL;
 }
 
-/* Such as /dev/stdout, which stands for an open file and not for its name. */
+/* Whether the path is a link in /proc, as /dev/stdout leads to. Such a link stands for an open file
+ * and not for its name. */
 static bool is_descriptor_link(const char *path)
 {
     struct stat link, proc;
     return !lstat(path, &link) && !lstat("/proc/self", &proc) && link.st_dev == proc.st_dev;
 }
 
-/* Finds the name to replace, which need not exist. False for what must be written directly: a
- * rename would put a plain file in the place of a pipe or a device. A folder and a path that cannot
- * be count too, so that they fail when opened and not when committed. */
+/* Follows links to the name to replace, which need not exist. Returns false for what must be
+ * written directly, since a rename would put a plain file in the place of a pipe or a device. It
+ * does so for a folder or an impossible path too, so that those fail when they are opened and not
+ * when they are committed. */
 static bool find_target(const char *path, char target[PATH_MAX])
 {
     struct stat status;
@@ -66,8 +68,9 @@ static bool find_target(const char *path, char target[PATH_MAX])
     return false;
 }
 
-/* Gives a file the owner, group and permissions of the one at `path`, if there is one. It never
- * lets in more users than that does, so a group that cannot be kept gets no more than others. */
+/* Gives a file the owner, group and permissions of the old file at `path`, if there is one. It
+ * never admits more users than the old file does: if the group cannot be kept, the new group gets
+ * no more rights than others have. */
 static void inherit_access(int descriptor, const char *path)
 {
     static const char acl_name[] = "system.posix_acl_access";
@@ -83,7 +86,7 @@ static void inherit_access(int descriptor, const char *path)
     (void)fremovexattr(descriptor, acl_name);
     if (has_group && size > 0 && !fsetxattr(descriptor, acl_name, acl, (size_t)size, 0))
         return;
-    /* With an ACL, the group's bits are the most that anyone in it has. */
+    /* With an ACL, the group's mode bits are a mask: the most that any entry of the ACL grants. */
     if (!has_group || has_acl)
         mode &= ~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3;
     (void)fchmod(descriptor, mode);
@@ -143,8 +146,8 @@ weft_error *file_draft_write(file_draft *draft, const void *bytes, size_t size)
     return NULL;
 }
 
-/* Makes the open file at `source` the draft's own. A link cannot replace a name, so it takes
- * another first. */
+/* Makes the open file at `source` the draft's temporary file. A hard link cannot replace an
+ * existing name, so it is made under a new name and then renamed. */
 static bool take_file(file_draft *draft, const char *source, int descriptor)
 {
     char linked[PATH_MAX];
@@ -207,7 +210,8 @@ weft_error *file_draft_close(file_draft *draft)
     return close(draft->descriptor) ? file_error(draft->path, "write") : NULL;
 }
 
-/* If a later draft may yet fail, the file that this one replaces keeps a second name. */
+/* Renames a draft to its target. If a later draft may yet fail, the replaced file keeps a second
+ * name, from which it can be put back. */
 static weft_error *give_name(file_draft *draft, bool may_be_undone)
 {
     char spare[PATH_MAX];

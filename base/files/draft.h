@@ -19,12 +19,13 @@ typedef struct file_draft {
 
 weft_error *file_draft_open(file_draft *draft, const char *path);
 weft_error *file_draft_write(file_draft *draft, const void *bytes, size_t size);
-/* Makes an empty draft hold the header and then the data, with no copying, if the data is the rest
- * of a nameless file on the same disk. The data is read-only from then on. Returns whether it did.
- */
+/* Fills an empty draft with the header and then the data, without copying. That works only if the
+ * data is the rest of a nameless file on the same disk. Returns whether it worked; the data is then
+ * read-only. */
 bool file_draft_adopt(file_draft *draft, const void *header, size_t header_size, const void *data,
                       size_t size);
-/* Makes an empty draft hold what a file does. On the same disk that is a hard link. */
+/* Fills an empty draft with the contents of the file `source`, by a hard link if both are on one
+ * disk. */
 weft_error *file_draft_copy(file_draft *draft, const char *source);
 /* Gives up the descriptor early, so that any number of drafts can wait to be committed. */
 weft_error *file_draft_close(file_draft *draft);

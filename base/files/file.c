@@ -17,7 +17,7 @@
 
 enum { READ_CHUNK = 1 << 16 };
 
-/* Protobuf's own bound, and what keeps an endless stream from filling the memory. */
+/* This is protobuf's own limit, and it keeps an endless stream from filling the memory. */
 #define LONGEST_STREAM ((size_t)1 << 31)
 
 weft_error *file_error(const char *path, const char *action)
@@ -166,7 +166,7 @@ size_t file_free_bytes(const char *folder)
     return disk.f_blocks ? disk.f_bavail * disk.f_frsize : SIZE_MAX;
 }
 
-/* Where the file system cannot make a file without a name, it has one for a moment. */
+/* Where the file system cannot make a file without a name, the file is made and then unlinked. */
 static int open_nameless(const char *folder)
 {
     int descriptor = open(folder, O_RDWR | O_TMPFILE | O_CLOEXEC, 0666);

@@ -1,4 +1,11 @@
-/* Reading a file in place, and writing files whole or not at all. Errors start with the path. */
+/* base/files/ reads files in place, and writes them whole or not at all. Errors start with the
+ * path.
+ *
+ * This header has the small operations and the read-only view. base/files/draft.h writes a file
+ * under a temporary name, and base/files/leftovers.h removes the drafts of dead processes.
+ * base/files/mapping.h guards mapped files against being written over, by means of leases,
+ * snapshots and a handler for lost pages. base/files/foreign.h recognises files of the wrong
+ * kind. */
 #pragma once
 
 #include <sys/stat.h>
@@ -12,7 +19,7 @@ weft_error *file_changed_error(const char *path) __attribute__((returns_nonnull)
 /* The length of the folder part of a path, with its closing slash; 0 if the path has no slash. */
 size_t path_folder_length(const char *path);
 
-/* Whether a file was written between two looks at it, or since one. */
+/* These tell whether a file was written between two calls of stat, or since it was opened. */
 bool file_versions_differ(const struct stat *a, const struct stat *b);
 bool file_was_written(int descriptor, const struct stat *opened);
 
@@ -24,7 +31,8 @@ weft_error *file_write_at(const char *path, int descriptor, const void *bytes, s
  * signal when a mapped page is written. */
 weft_error *file_reserve(const char *path, int descriptor, size_t size);
 
-/* A file's contents, read-only, for mapping_check to vouch for. A view of all zeros is closed. */
+/* A file's contents, read-only. Call mapping_check to learn whether the file has changed under
+ * them. A view of all zeros is closed. */
 typedef struct file_view {
     const unsigned char *bytes; /* not NULL while open, even for an empty file */
     size_t size;
@@ -36,11 +44,11 @@ void file_unmap(file_view *view);
 /* Takes part of a mapped view out of the resident set. Reading it again brings it back. */
 void file_drop_pages(const void *bytes, size_t size);
 
-/* What this user may still write on the folder's disk. 0 if there is no such folder. */
+/* The bytes that this user may still write on the folder's disk; 0 if there is no such folder. */
 size_t file_free_bytes(const char *folder);
-/* Maps a new file of zeros, with its space reserved, for mapping_release. It has no name, so it
- * goes with the process, unless `may_be_named` and a draft adopts it. */
+/* Maps a new file of zeros, with its space reserved; mapping_release unmaps it. The file has no
+ * name, so it vanishes with the process, unless `may_be_named` is set and a draft adopts it. */
 weft_error *file_map_nameless(const char *folder, size_t size, bool may_be_named, char **start);
 
-/* What a nameless file leaves free at its start, for file_draft_adopt. */
+/* The bytes that a nameless file leaves free at its start, for file_draft_adopt's header. */
 enum { FILE_HEADER_ROOM = 128 };

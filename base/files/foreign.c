@@ -13,7 +13,7 @@ static const char web_page[] = "an HTML page, as a failed download leaves; fetch
 static const char pickle[] = "pickled data, which is refused";
 static const char pytorch[] = "a PyTorch file; export the model with torch.onnx.export";
 
-/* The first row that matches counts. */
+/* The first entry that matches counts. */
 static const struct {
     int offset;
     const char *signature;

@@ -4,11 +4,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* No more of a file's start than this is looked at. */
+/* Only this many bytes at the start of a file are looked at. */
 enum { FOREIGN_BYTES = 128 };
 
-/* Such as "a gzip file; unpack it first", or NULL. This is for a file that has been found wrong:
- * a good one may start with the same bytes. */
+/* Returns a description such as "a gzip file; unpack it first", or NULL. Call it only for a file
+ * that has failed to read, since a good one may start with the same bytes. */
 const char *foreign_kind(const void *bytes, size_t size);
-/* The one kind that is sure, whatever the file should have held. */
+/* A Git LFS pointer is the one kind that is certain, whatever the file should have held. */
 bool is_lfs_pointer(const void *bytes, size_t size);

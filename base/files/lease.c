@@ -10,7 +10,7 @@
 /* A signal that is ignored by default, and so does no harm wherever it lands. */
 enum { WRITER_SIGNAL = SIGURG, STACK_BYTES = 512 << 10 };
 
-/* The thread sleeps from the first lease until the process ends. */
+/* The thread that waits for the signal. It lives from the first lease until the process ends. */
 static struct {
     void (*on_writer)(void);
     sem_t has_id;

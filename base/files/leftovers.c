@@ -21,8 +21,8 @@ enum { DAY = 24 * 60 * 60, REMEMBERED_FOLDERS = 64 };
 
 static const char prefix[] = ".weft-";
 
-/* Processes with the same number here can see each other's ids: they share a kernel, since its last
- * boot, and a container. 0 when /proc does not tell. */
+/* Identifies the kernel's boot and the PID namespace. Processes with the same number can see each
+ * other's ids. Returns 0 if /proc does not tell. */
 static uint64_t machine_number(void)
 {
     static _Atomic uint64_t known;
@@ -46,7 +46,8 @@ void draft_name(char name[DRAFT_NAME_SIZE])
                    atomic_fetch_add(&serial, 1), machine_number());
 }
 
-/* A lock alone would not do: some cluster file systems keep each machine's locks to itself. */
+/* For a draft from another machine, whose process cannot be looked up. The lock alone would not do,
+ * since some cluster file systems keep each machine's locks to that machine. */
 static bool is_old_and_unlocked(int folder, const char *name)
 {
     struct stat status;

@@ -1,10 +1,11 @@
-/* The names of drafts, which tell whose they are, and the removal of those whose process died. */
+/* Temporary names for drafts, and the removal of the drafts that dead processes left behind. A name
+ * tells which process on which machine made it. */
 #pragma once
 
 enum { DRAFT_NAME_SIZE = 64 };
 
-/* ".weft-PID-SERIAL-MACHINE.tmp", another in each call. */
+/* Writes ".weft-PID-SERIAL-MACHINE.tmp", with a new serial number in each call. */
 void draft_name(char name[DRAFT_NAME_SIZE]);
-/* Removes the folder's drafts, files or folders of files, that no process can be writing. A process
- * that saves many files in one folder looks through it once. */
+/* Removes the drafts in a folder that no process can still be writing. A draft may be a file or a
+ * folder of files. A process that saves many files in one folder searches it only once. */
 void leftovers_remove(const char *folder);

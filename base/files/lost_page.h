@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
-/* `mend` is the same in every call. It runs on the thread that read the address, and returns
- * whether that can be read now. The caller keeps these calls apart with a lock of its own. */
+/* Installs the handler, once. `mend` must be the same in every call. It runs on the thread that
+ * read the address, and returns whether the address can be read now. The caller serialises these
+ * calls with a lock of its own. */
 void lost_pages_catch(bool (*mend)(const void *address));

@@ -23,7 +23,8 @@ enum {
     NEIGHBOURHOOD = 2 << 20,
     /* Copying a file of up to this size at once costs no more than taking a lease. */
     SMALL_FILE = 128 << 10,
-    /* For all the copies in memory together: before a writer has come, and then. */
+    /* Limits on the total size of the copies in memory: for those made as soon as a file is mapped,
+     * and for those made when a writer comes. */
     EARLY_COPY_BUDGET = 4 << 20,
     COPY_BUDGET = 64 << 20,
     MOST_KEPT_OPEN = 256
@@ -42,7 +43,7 @@ typedef struct mapping {
     size_t size;
     backing backing;
     bool is_spoiled;
-    bool is_watched;     /* it was not whole in memory from the start */
+    bool is_watched;     /* it was not copied to memory at once, and so needs checks */
     int descriptor;      /* or -1 */
     unsigned fork_depth; /* of the process that took the lease */
     struct stat opened;
@@ -54,7 +55,7 @@ static void *mappings;
 static size_t copied_bytes, kept_open;
 static _Atomic size_t watched_count; /* with none, a check takes no lock */
 
-/* What is left of the last page. */
+/* The unused bytes in the last page of a mapping of this size. */
 static size_t slack_after(size_t size)
 {
     return -size % (size_t)sysconf(_SC_PAGESIZE);
@@ -86,8 +87,8 @@ static bool is_same_file(const mapping *mapping, const struct stat *status)
     return status->st_dev == mapping->opened.st_dev && status->st_ino == mapping->opened.st_ino;
 }
 
-/* Through its descriptor, a file is seen under any name. Without one only its path can be watched,
- * and another file there says nothing about this one. */
+/* A descriptor follows the file under any name. Without one only the path can be checked, and if
+ * another file now has that path, nothing is known about this one. */
 static bool was_written(const mapping *mapping)
 {
     if (mapping->descriptor >= 0)
@@ -135,6 +136,7 @@ static bool copy_to_memory(mapping *mapping, int descriptor, size_t budget)
     return true;
 }
 
+/* If a writer waits for the mapping's lease, copies the old contents and gives the lease up. */
 static void yield_if_wanted(mapping *mapping)
 {
     int descriptor = mapping->descriptor;
@@ -145,7 +147,8 @@ static void yield_if_wanted(mapping *mapping)
             snapshot_on_disk(mapping->bytes, mapping->size, descriptor, mapping->path)
                 ? BACKING_COPY_ON_DISK
                 : BACKING_FILE;
-    /* While the lease lasted, a new time can only have come from touch. */
+    /* While the lease lasted nobody could write, so a new modification time can only come from
+     * `touch`. */
     struct stat now = mapping->opened;
     (void)fstat(descriptor, &now);
     if (lease_give_up(descriptor))
@@ -170,8 +173,9 @@ static void yield_to_writers(void)
     process_unlock(&mutex);
 }
 
-/* Zeros let the reader come to its next check, which fails. No thread reads a mapping while it
- * holds the mutex, so this can take it although it runs in a signal's handler. */
+/* Replaces a mapping that has lost a page by zeros, so that the reader goes on to its next check,
+ * which fails. No thread reads a mapping while it holds the mutex, so this can take the mutex
+ * although it runs in a signal handler. */
 static bool mend_lost_page(const void *address)
 {
     process_lock(&mutex);
@@ -184,6 +188,7 @@ static bool mend_lost_page(const void *address)
     return is_mended;
 }
 
+/* Protects a mapping for reading, by an immediate copy or else by a lease, as far as it can. */
 static void guard(mapping *mapping, int descriptor, mapping_policy policy)
 {
     bool keeps = policy == MAPPING_KEEPS;

@@ -3,8 +3,8 @@
  * touching them brings them back.
  *
  * A file that is mapped for reading may be written over, which changes the mapping or takes its
- * pages away. Lost pages read as zeros (base/files/lost_page.h). Only mapping_check tells of
- * either, so whoever reads a mapping calls it before and after.
+ * pages away. Lost pages read as zeros (base/files/lost_page.h). Only mapping_check reports either
+ * change, so whoever reads a mapping calls it before and after.
  *
  * To keep the old contents, a copy is put in the mapping's place: at once for a small file, and for
  * a large one when a writer comes, who waits meanwhile (base/files/lease.h). */
@@ -17,8 +17,8 @@
 
 /* What becomes of a mapping whose file is written over. */
 typedef enum mapping_policy {
-    MAPPING_KEEPS, /* the old contents, where a copy can be made; or else it fails */
-    MAPPING_FAILS  /* its next check */
+    MAPPING_KEEPS, /* it keeps its old contents if a copy can be made, or else fails */
+    MAPPING_FAILS  /* mapping_check fails from then on */
 } mapping_policy;
 
 /* These map the first `size` bytes of a file, which may then be closed. NULL, with errno set, on an
@@ -31,7 +31,7 @@ char *mapping_write(int descriptor, size_t size);
 bool mapping_can_keep(int descriptor);
 /* Hands the descriptor to the writable mapping that starts here, to be closed with it. */
 void mapping_keep_descriptor(const char *start, int descriptor);
-/* Takes it back from a mapping with this very start and size. -1 if there is none. */
+/* Takes the descriptor back from the mapping with exactly this start and size, or returns -1. */
 int mapping_take_descriptor(const char *start, size_t size);
 
 /* These take any address, and do nothing if it is in no mapping. */
@@ -40,7 +40,7 @@ weft_error *mapping_check(const void *address);
 /* Unmaps the whole mapping. Returns whether there was one. */
 bool mapping_release(const void *address);
 void mapping_drop_pages(const void *address, size_t size);
-/* When the file had last been written as it was mapped, in nanoseconds since 1970; or else 0. */
+/* The file's modification time when it was mapped, in nanoseconds since 1970, or else 0. */
 int64_t mapping_modified(const void *address);
 /* Whether the address lies in a mapping for reading. If so, `*stamp` becomes a digest of the file's
  * inode, size and times as it was mapped, and of the address's offset in it. The device is left

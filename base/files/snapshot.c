@@ -11,10 +11,10 @@
 #include "base/deadline.h"
 #include "base/files/file.h"
 
-/* A writer waits for 45 seconds, by default. */
+/* LONGEST_SECONDS is well below the 45 seconds for which a lease holds a writer off by default. */
 enum { PART_BYTES = 4 << 20, LONGEST_SECONDS = 20 };
 
-/* In parts, so that the copy is never resident as a whole. */
+/* Reads the file into the copy in parts, so that the copy is never resident as a whole. */
 static bool fill(char *copy, size_t size, int descriptor)
 {
     int64_t deadline = clock_nanoseconds() + (int64_t)LONGEST_SECONDS * NANOSECONDS_PER_SECOND;

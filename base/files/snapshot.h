@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 bool snapshot_in_memory(char *start, size_t size, int descriptor);
-/* In the folder of `path`. It fails rather than outlast the patience of a lease's writer. */
+/* Makes the copy in the folder of `path`. It fails if copying takes so long that the system would
+ * break the lease and let the writer in. */
 bool snapshot_on_disk(char *start, size_t size, int descriptor, const char *path);
 bool snapshot_zeros(char *start, size_t size);

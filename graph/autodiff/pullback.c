@@ -62,8 +62,8 @@ static void differentiate(pullback_builder *builder)
         }
 }
 
-/* Whether the backward step had better compute a forward value again than have it saved: it is
- * cheap arithmetic on values that are at hand anyway, or much smaller. */
+/* Whether the backward step should compute a forward value again rather than have it saved. It
+ * should if that is cheap arithmetic on values that are needed anyway, or that are much smaller. */
 static bool is_rematerialized(const node *x, const bool *needed)
 {
     if (!node_is_reproducible_map(x) || scalar_table[x->parameters->function].cost > 3)

@@ -32,8 +32,8 @@ typedef struct cotangent_band {
     int64_t start;
 } cotangent_band;
 
-/* A cotangent that is being summed. Bands wait until all have come: added one by one, those of a
- * tensor that was cut into n parts would take n passes over all of it. */
+/* A cotangent that is being summed. Bands are held back until all terms have come. Added one by
+ * one, the n bands of a tensor that was cut into n parts would take n passes over all of it. */
 typedef struct cotangent_sum {
     node *total;
     cotangent_band *bands;
@@ -102,7 +102,7 @@ static void add_bands(cotangent_sum *sum, const cotangent_band *bands, size_t co
     add_now(sum, part_count == 2 ? first : emit_concat(parts, part_count + 1, axis));
 }
 
-/* Once every term has come. NULL for zero. */
+/* Returns the sum, or NULL for zero. Call it only once every term has come. */
 static node *finish_sum(cotangent_sum *sum)
 {
     if (sum->band_count)
@@ -117,7 +117,7 @@ static node *finish_sum(cotangent_sum *sum)
 }
 
 struct reverse_sweep {
-    size_t first, end; /* the ids that it covers, by which these two lists go */
+    size_t first, end; /* the range of node ids that index `active` and `sums` */
     const bool *active;
     cotangent_sum *sums;
 };

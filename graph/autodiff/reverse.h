@@ -1,10 +1,13 @@
-/* Reverse-mode differentiation of the primitive graph. A gradient is made of ordinary nodes, so it
- * can be differentiated again. */
+/* graph/autodiff/ is reverse-mode differentiation of the primitive graph. A gradient is made of
+ * ordinary nodes, so it can be differentiated again.
+ *
+ * This module has the backward sweep, which applies each node's rule from graph/autodiff/vjp.h.
+ * graph/autodiff/pullback.h cuts a function into a forward and a backward one, for the tape. */
 #pragma once
 
 #include "graph/autodiff/pullback.h"
 
-/* Fails unless the type is floating. `role` says of what. */
+/* Fails unless the type is floating. `role` names the value in the message. */
 weft_error *gradient_check_type(weft_dtype dtype, const char *role);
 
 /* The gradient of the sum of all outputs[i] * cotangents[i] for each variable, or NULL where it is
@@ -18,7 +21,7 @@ static inline node *or_zeros(node *gradient, const node *like)
     return gradient ? gradient : emit_zeros_like(like);
 }
 
-/* One backward pass over a graph, while it runs. */
+/* The state of one backward pass over a graph. */
 typedef struct reverse_sweep reverse_sweep;
 
 /* The gradient of a loop or a branch, whose results are opaque nodes: a NODE_INPUT that has inputs.

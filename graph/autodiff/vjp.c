@@ -88,7 +88,8 @@ static node *over_group(node *y, int index, scalar_id combine, const char *formu
     return index ? emit_gather(combined, places, node_axis(y)) : combined;
 }
 
-/* `result` and `cotangent` are those of each element's group. */
+/* The gradient of a reduction or a scatter. For each element of input `index`, `result` and
+ * `cotangent` hold those of the group that the element belongs to. */
 static node *vjp_of_group(node *y, node *result, node *cotangent, int index)
 {
     node *x = y->inputs[index];
@@ -149,7 +150,7 @@ static node *vjp_scatter(node *y, node *cotangent, int index)
     return FORMULA("where(equal(b, c), a, 0)", own, emit_gather(last, places, axis), turns);
 }
 
-/* Whether matrices are a view of ones that lie column by column. */
+/* Whether x is a transposed view, so that its matrices lie column by column in memory. */
 static bool is_transposed(const node *x)
 {
     while (x->kind == NODE_RESHAPE)
@@ -184,8 +185,9 @@ static node *vjp_unfold(node *y, node *cotangent, int index)
                                                             y->inputs[index]->shape.dims + 1);
 }
 
-/* Which tap of each window is the first to hold its maximum. The taps inside the image have falling
- * ranks, so that a plain maximum along the channels finds it. A NaN came from the NaN taps. */
+/* Returns true at the first tap of each window that holds its maximum. The taps inside the image
+ * get falling ranks, so that a plain maximum over the taps finds the first. A maximum that is NaN
+ * came from the taps that are NaN. */
 static node *first_winners(node *y, node *taps)
 {
     int tap_axis = y->shape.rank - 1;

@@ -25,8 +25,8 @@ static node *vjp_cholesky_tile(node *y, node *cotangent)
     return emit_symmetric(FORMULA("a / 2", emit_substitute(upper, right, SOLVE_UPPER)));
 }
 
-/* The tile algorithm in reverse, from its last column to its first. That takes twice the forward
- * work, where the formula for one tile would take five times. */
+/* Runs the tile algorithm in reverse, from its last column to its first. That takes twice the
+ * forward work, where the formula for one tile would take five times. */
 node *vjp_cholesky(node *y, node *cotangent, int index)
 {
     (void)index;
@@ -68,7 +68,8 @@ node *vjp_substitute(node *y, node *cotangent, int index)
                  : emit_triangle(minus_outer(of_b, y), flags & SOLVE_UPPER, !(flags & SOLVE_UNIT));
 }
 
-/* Whatever uses the factors takes the matrix too, and gives its gradient to that. */
+/* Every node that reads the LU factors also has the matrix as an input, and passes its gradient
+ * straight to the matrix. */
 node *vjp_lu(node *y, node *cotangent, int index)
 {
     (void)y, (void)cotangent, (void)index;

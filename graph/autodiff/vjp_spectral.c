@@ -9,13 +9,14 @@
 #include "graph/ir/formula.h"
 
 enum {
-    MOST_LOOKS = 256,   /* at nodes, for one support */
-    TIE_ROUNDINGS = 32, /* of the largest value: values closer than this count as equal */
-    SUM_ROUNDINGS = 8   /* of its terms' sizes: a smaller sum counts as 0 */
+    MOST_LOOKS = 256,   /* the nodes that one call of support_of may visit */
+    TIE_ROUNDINGS = 32, /* values this many roundings of the largest apart are equal */
+    SUM_ROUNDINGS = 8   /* a sum within this many roundings of its terms counts as 0 */
 };
 
-/* Positive where x may be other than 0, and 0 where it is 0 by construction, as outside a slice. A
- * 0 that is merely computed is not enough, since the values nearby need not be 0.
+/* Returns a tensor that is positive where x may be other than 0, and 0 where it is 0 by
+ * construction, as outside a slice. A 0 that is merely computed is not enough, since the values
+ * nearby need not be 0.
  * NOLINTNEXTLINE(misc-no-recursion): it makes at most MOST_LOOKS calls */
 static node *support_of(node *x, int *looks)
 {
@@ -39,9 +40,10 @@ static node *support_of(node *x, int *looks)
     return emit_node(x->graph, &draft);
 }
 
-/* What a result depends on, for each value as a row or for each pair of values as a matrix. */
+/* How the differentiated result depends on a decomposition. Each field is a row with an element for
+ * each eigenvalue or singular value, or a matrix with an element for each pair of them. */
 typedef struct dependence {
-    node *on_values, *on_vectors; /* positive where it does */
+    node *on_values, *on_vectors; /* positive where the result depends on them */
     node *size;                   /* of the vectors' cotangents */
 } dependence;
 
@@ -60,7 +62,7 @@ static node *sums_of_pairs(node *row)
     return FORMULA("a + b", row, emit_flip(row));
 }
 
-/* A vector makes no pair with itself. */
+/* Turns the dependence on each value into that on each pair. A vector makes no pair with itself. */
 static dependence of_pairs(dependence each)
 {
     node *vectors = sums_of_pairs(each.on_vectors);
@@ -69,7 +71,7 @@ static dependence of_pairs(dependence each)
                         sums_of_pairs(each.size)};
 }
 
-/* 0, by way of a check that fails the run if any element of `undefined` is true. */
+/* Returns 0, computed through a check that fails the run if any element of `undefined` is true. */
 static node *zero_unless_any(node *undefined, weft_dtype dtype)
 {
     node *any = largest_of(emit_cast(undefined, dtype));
@@ -78,7 +80,8 @@ static node *zero_unless_any(node *undefined, weft_dtype dtype)
         NAN_CHECK_TIES);
 }
 
-/* turn / gap, where `turn` is the slope of the result as two vectors rotate into each other.
+/* Returns turn / gap, where `turn` is the slope of the result as two vectors rotate into each
+ * other.
  *
  * The quotient is 0 if the result does not depend on the vectors; or, near a tie, if it depends
  * neither on their values nor on that rotation. Otherwise a gap of mere rounding is trusted only
@@ -129,7 +132,8 @@ static node *singular_vector_sums(node *stacked, int64_t m)
                    column_sums(emit_flip(emit_rows(stacked, m + 1, columns_of(stacked)))));
 }
 
-/* U and V turn together over the differences of the values, and apart over their sums. */
+/* A rotation of U and V in the same direction is divided by the differences of the singular values,
+ * and one in opposite directions by their sums. */
 node *vjp_svd(node *y, node *cotangent, int index)
 {
     int64_t m = rows_of(y->inputs[index]);

@@ -1,5 +1,10 @@
-/* The builder of weft.h. A call that fails leaves its error in the model, and gives NULL for a node
- * or a graph; every call accepts that NULL and does nothing. */
+/* graph/builder/ implements the calls of weft.h that make and change models, so it has no headers.
+ * This file adds ports, constants, nodes and attributes. graph/builder/numpy.c has the helpers that
+ * add several nodes, graph/builder/grad.c has weft_grad, and graph/builder/widen.c has
+ * weft_model_widen.
+ *
+ * A call that fails leaves its error in the model, and gives NULL for a node or a graph. Every call
+ * accepts that NULL and does nothing. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +23,7 @@ static weft_error *copy_text(weft_model *model, const char *text, const char **c
     return NULL;
 }
 
-/* NULL is an empty list. */
+/* Copies a list that ends with NULL. `list` itself may be NULL, for an empty one. */
 static weft_error *copy_list(weft_model *model, const char *const *list, const char ***copy,
                              size_t *count)
 {

@@ -11,7 +11,7 @@ typedef struct edit {
     size_t wrt_count;
     const char *cotangent;
     bool new_input;      /* whether the cotangent has to be added */
-    model_port *outputs; /* of, then the gradients */
+    model_port *outputs; /* `of`, then the gradients */
     const char **cuts;   /* wrt, then the other inputs that are needed; ended by NULL */
     size_t cut_count;
     table taken;  /* every name in the model, at any depth */
@@ -38,7 +38,8 @@ static bool find_port(const model_port *ports, size_t count, const char *name, m
     return false;
 }
 
-/* What the main graph declares of a value, which may be nothing. False if it has no such value. */
+/* Sets `*port` to what the main graph declares of a value, which may be only its name. Returns
+ * false if there is no such value. */
 static bool describe(const weft_model *model, const char *name, model_port *port)
 {
     const weft_graph *graph = model->graph;
@@ -182,7 +183,7 @@ static weft_error *add_cotangent_input(edit *edit)
                                                                             : error_no_memory();
 }
 
-/* Only added nodes and imports are left to be undone if this fails. */
+/* If this fails, the caller need only drop the added nodes and imports. */
 static weft_error *apply(edit *edit)
 {
     weft_graph *graph = edit->model->graph;

@@ -1,5 +1,6 @@
 /* The builder's helpers of weft.h: what NumPy does in one call and ONNX in several nodes. They know
- * no shapes, so the nodes work those out. As in builder.c, an error stays in the model. */
+ * no shapes, so the nodes work those out. As in graph/builder/builder.c, an error stays in the
+ * model. */
 
 #include "base/dtype.h"
 #include "graph/model/model.h"
@@ -120,7 +121,7 @@ static const char *product(helper_call *call, const char *list)
     return OP(call, "ReduceProd", list);
 }
 
-/* To the lists of lengths, end to end. */
+/* Reshapes x to the shape that these lists of lengths make, end to end. */
 #define RESHAPE(call, x, ...) reshape(call, x, WEFT_NAMES(__VA_ARGS__))
 
 static const char *reshape(helper_call *call, const char *x, const char *const *lists)
@@ -141,7 +142,7 @@ void weft_dot(weft_graph *graph, const char *a, const char *b, const char *y)
     helper_call call = begin(graph, y, a && b);
     const char *depth = dims(&call, a, -1, MAX_RANK), *lead = dims(&call, b, 0, -2);
     const char *after_first = dims(&call, b, 1, MAX_RANK), *last = list_of(&call, -1);
-    /* No length for a vector. */
+    /* `width` lists b's last length, or is empty if b is a vector. */
     const char *width = OP(&call, "Slice", after_first, last, list_of(&call, MAX_RANK));
     const char *count = product(&call, lead), *columns = product(&call, width);
     const char *turned = OP(&call, "Transpose", RESHAPE(&call, b, count, depth, columns));
@@ -260,7 +261,8 @@ void weft_diagonal(weft_graph *graph, const char *x, int64_t offset, const char 
     end(&call, take(&call, flat, places, -1));
 }
 
-/* Parts. To write to one, it is first read from a tensor that holds each element's position. */
+/* Parts. To write to a part, the same part is first read from a tensor of each element's
+ * position. */
 
 static const char *slice(helper_call *call, const char *x, const weft_range *ranges, int count)
 {

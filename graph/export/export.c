@@ -64,7 +64,7 @@ static bool is_standard(const statement *statement, int opset)
 
 /* Copying */
 
-/* The program has made slots of a graph's initializers and Constant nodes. */
+/* Copies a graph's initializers and Constant nodes, which have no statements in the program. */
 static void copy_constants(exporter *exporter, const weft_graph *from, weft_graph *to)
 {
     for (size_t i = 0; i < from->initializer_count; i++) {
@@ -109,7 +109,8 @@ static void copy_statement(exporter *exporter, const statement *statement, weft_
     }
 }
 
-/* Dead code, of which broadcasts leave much. The table of names serves for those that are used. */
+/* Removing dead code, of which broadcasts leave much. `exporter->names` is reused here for the
+ * names that are read. */
 
 static void mark_used(exporter *exporter, const char *name)
 {
@@ -167,7 +168,8 @@ static void attempt_trace(void *context)
     trace_statement(attempt->exporter, attempt->statement);
 }
 
-/* A standard node needs no shapes itself. If it has none, the reason waits for one that does. */
+/* Traces a standard node, and returns NULL or the reason why its shapes are not fixed. The node
+ * needs no shapes itself, so that reason becomes an error only if a later node does need them. */
 static const char *try_to_trace(exporter *exporter, const statement *statement)
 {
     graph *graph = exporter->graph;
@@ -245,7 +247,7 @@ static void add_outputs(exporter *exporter)
     }
 }
 
-/* "weft" and as many underscores as it takes. */
+/* Returns "weft" and as many underscores as it takes for no name of the model to start so. */
 static const char *unused_prefix(const exporter *exporter)
 {
     const program *program = exporter->program;

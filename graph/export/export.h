@@ -1,4 +1,14 @@
-/* A model for fixed input shapes, written out again: in standard ONNX ops alone, or as text. */
+/* graph/export/ writes a model for fixed input shapes out again, in standard ONNX ops alone or as
+ * text. That is how gradients reach other runtimes.
+ *
+ * graph/export/exporter.h and graph/export/trace.c trace the program into one primitive graph, with
+ * loops and branches as regions (graph/export/region.h), whose gradients are in
+ * graph/export/reverse.h. graph/export/write.h writes that graph's nodes by the table of
+ * graph/export/forms.h, and graph/export/listing.c prints them instead.
+ *
+ * This module goes through the main graph. A standard node is copied, and traced only for its
+ * shapes and so that a gradient can read its results. Any other node is written from its
+ * primitives. */
 #pragma once
 
 #include "graph/ir/graph.h"
@@ -6,8 +16,8 @@
 typedef struct export_request {
     const weft_model *model;
     /* One for each of the model's inputs. With data, the input becomes that constant; without, it
-     * has that type and shape; with no type, it keeps its default. NULL if a study of the trace
-     * gives the inputs their values. */
+     * has that type and shape; with no type, it keeps its default. It is NULL if the caller of
+     * exporter_run gives the inputs their values itself. */
     const weft_tensor *inputs;
     graph_settings settings;
     /* Computes a constant node. */

@@ -49,7 +49,7 @@ static void trace_inputs(exporter *exporter)
             opaque_input(exporter, WEFT_INT64, SHAPE(RUN_KEY_LENGTH));
 }
 
-/* The oracle. It runs under the stage's guard, so it returns its errors. */
+/* The stage_environment. It is called under the stage's graph_guard, so it returns its errors. */
 
 static node *item_of(const exporter *exporter, size_t slot, size_t item)
 {

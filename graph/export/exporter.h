@@ -15,24 +15,24 @@ struct exporter {
     program *program;
     graph *graph;
 
-    node **values;        /* by slot, with the answers of stage.h at the end */
+    node **values;        /* by slot, with the stages' answers at the end */
     const char **unsized; /* by slot: why a value has no fixed shape, or NULL */
     region **regions;     /* by an opaque node's index; NULL for an input */
     size_t opaque_count, opaque_capacity;
     graph *stage_graph; /* of the statement being lowered */
     table replacements;
     string_pool strings;
-    /* For a trace that is studied and not written; or NULL. The first takes the statements of
-     * bodies in place of trace_statement. The second gives elements for a value that only a run
-     * has. */
+    /* These hooks are for a trace that is analysed and not written, and may be NULL. `trace` takes
+     * the statements of bodies in place of trace_statement. `guess` gives elements for a value that
+     * only a run has. */
     void (*trace)(struct exporter *exporter, const statement *statement);
     weft_error *(*guess)(struct exporter *exporter, node *x, const void **data);
 
     weft_model *result;
     weft_graph *scope;  /* where nodes are being written */
-    const char *prefix; /* that none of the model's names has */
+    const char *prefix; /* for new names; none of the model's names starts with it */
     size_t name_count;
-    table names;      /* by key */
+    table names;      /* the names of the nodes that are written, by `keys` */
     node_list named;  /* in order, so that a body's names can be forgotten */
     node_list wanted; /* waiting for their inputs to be written */
     digest *keys;     /* by node: its digest, were variables the same as their inputs */
@@ -42,7 +42,7 @@ struct exporter {
 /* Resolves the program, and calls `work` under the guard. Destroy the exporter in any case. */
 weft_error *exporter_run(exporter *exporter, void (*work)(void *context), void *context);
 void exporter_destroy(exporter *exporter);
-/* Fails with WEFT_UNSUPPORTED where a shape is not fixed. */
+/* Returns a slot's node. Fails with WEFT_UNSUPPORTED if the slot's shape is not fixed. */
 node *trace_value(exporter *exporter, size_t slot);
 /* The element of a slot that holds a constant. */
 int64_t trace_integer(exporter *exporter, size_t slot);

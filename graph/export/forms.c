@@ -27,7 +27,7 @@ static node *before_broadcast(node *x)
     return x->kind == NODE_RESHAPE && !x->inputs[0]->shape.rank ? x->inputs[0] : x;
 }
 
-/* ONNX's ops broadcast by themselves. */
+/* ONNX's ops broadcast by themselves, so a map reads its inputs from before their broadcasts. */
 static const char *write_map(exporter *exporter, node *x)
 {
     scalar_form form = scalar_form_of(x);
@@ -335,7 +335,8 @@ static const char *write_fold(exporter *exporter, node *x)
     return write_value(exporter, emit_reshape(emit_slice_axis(sums, 1, 0, 1, pixels), &x->shape));
 }
 
-/* For the types in which other runtimes have no Conv. */
+/* Writes a convolution as a matrix product, for the types and pads that other runtimes' Conv
+ * lacks. */
 static node *conv_as_product(const node *x)
 {
     node *taps = taps_of(x, 0), *weights = x->inputs[1];

@@ -6,18 +6,18 @@
 #include "graph/export/write.h"
 
 typedef struct scalar_form {
-    const char *op;      /* or else: */
-    const char *formula; /* in which h is true, and whose functions' forms do not lead back */
+    const char *op;      /* NULL if there is a formula instead */
+    const char *formula; /* h is the constant true; its functions' forms must not lead back */
 } scalar_form;
 
-/* For a map. Both are NULL where there is none. */
+/* Returns the form of a map. Both fields are NULL if it has none. */
 scalar_form scalar_form_of(const node *x);
 
 /* Writes x, whose inputs are written, and returns its name. */
 typedef const char *standard_form(exporter *exporter, node *x);
 standard_form write_band, write_diagonal, write_cholesky, write_substitute, write_lu, write_solve,
     write_determinant, write_qr;
-/* Fails where there is none. */
+/* Returns the form of any node, or fails if it has none. */
 standard_form *form_of(const node *x);
 
 /* The forms need this opset or a later one. */

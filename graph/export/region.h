@@ -38,7 +38,7 @@ typedef struct region {
     node *trips;
     node *goes_on;    /* the body's condition for the next iteration */
     node *count;      /* of the iterations that ran */
-    int64_t length;   /* the same, or -1 if only a run can tell */
+    int64_t length;   /* `count` as a number, or -1 if only a run can tell */
     bool is_reversed; /* the index runs down to 0 */
     passages captured, carried, scanned;
     passages emitted; /* a loop's stacks, or a branch's results */
@@ -49,11 +49,11 @@ typedef struct region {
 void node_list_add(graph *graph, node_list *list, node *x);
 void passages_add(graph *graph, passages *list, passage added);
 node *opaque_input(exporter *exporter, weft_dtype dtype, const weft_shape *shape);
-/* NULL unless x is a region's result. */
+/* Returns the region that x is a result of, or NULL. */
 region *region_of(const exporter *exporter, const node *x);
 /* Lets the body read `outer`, and returns what stands for it there. */
 node *region_capture(exporter *exporter, region *region, node *outer);
-/* Makes the results. Only region_emit may add to the region after this. */
+/* Makes the region's results. After this, only region_emit may add to the region. */
 void region_close(exporter *exporter, region *region);
-/* The stack of a value of a closed loop's body. */
+/* Returns the stack of a value of a closed loop's body, with one row for each iteration. */
 node *region_emit(exporter *exporter, region *region, node *row);

@@ -68,7 +68,7 @@ static void reverse_branch(mirror *mirror)
                                backward->emitted.items[i].result);
 }
 
-/* Lets a cotangent into the backward body, as a carried value or row by row. */
+/* Passes a cotangent into the backward body, as a carried value or row by row. */
 static void seed_loop(mirror *mirror, passages *way, node *given, node *cotangent)
 {
     exporter *exporter = mirror->exporter;
@@ -152,7 +152,8 @@ static void reverse_loop(mirror *mirror)
                                        : backward->emitted.items[i - carried].result);
 }
 
-/* All of a region's results have their cotangents when the sweep comes to the first. */
+/* Differentiates a region when the sweep comes to its oldest result. By then all of its results
+ * have their cotangents. */
 static void reverse_region(reverse_sweep *sweep, node *result, void *context)
 {
     exporter *exporter = context;

@@ -1,6 +1,6 @@
 /* The gradient rules of regions, for the sweep of graph/autodiff/reverse.h.
  *
- * The adjoint of a branch is a branch, and that of a loop is a loop in the other direction. The
+ * The gradient of a branch is a branch, and that of a loop is a loop in the other direction. The
  * forward loop stacks just its carried values, and the backward body computes the rest again from
  * them. So an inner loop's stacks never leave a body, and may differ in length from one outer
  * iteration to the next. A backward body is made of the forward one's own nodes, whose opaque

@@ -1,7 +1,7 @@
 /* Each scalar function as a standard ONNX op, or as a formula in those that are. */
 #include "graph/export/forms.h"
 
-/* The first form serves reals, and whatever has none of its own. */
+/* `usual` serves reals, and integers and bools that have no form of their own. */
 static const struct {
     scalar_form usual, integer, boolean;
 } scalar_forms[SCALAR_COUNT] = {

@@ -1,4 +1,4 @@
-/* Statements with bodies, as regions. */
+/* Traces any statement. Loops and branches become regions, and other bodies are traced in line. */
 #include "graph/autodiff/reverse.h"
 #include "graph/export/reverse.h"
 
@@ -50,7 +50,8 @@ static region *open_region(exporter *exporter, const statement *statement)
     return region;
 }
 
-/* Where this fails the slots keep their stand-ins, which compute the same. */
+/* Traces one body, with the captured slots bound to their stand-ins inside the region. After a
+ * failure the slots keep those stand-ins, which compute the same. */
 static node **trace_inside(exporter *exporter, const statement *statement, const region *region,
                            int which)
 {
@@ -94,7 +95,8 @@ static void trace_if(exporter *exporter, const statement *statement)
 
 /* Loops */
 
-/* The statement's inputs from `first` up to `end` are the body's of the same indices. */
+/* Opens a loop that carries the statement's inputs from `first` up to `end`, each as the body's
+ * input of the same index. */
 static region *open_loop(exporter *exporter, const statement *statement, size_t first, size_t end)
 {
     region *loop = open_region(exporter, statement);

@@ -4,8 +4,8 @@
 
 #include "graph/export/forms.h"
 
-/* A gradient's copy of the forward pass reads variables. Seeing through them lets it share the
- * values of the nodes that were kept. */
+/* Returns a digest of x that looks through variables. A gradient's copy of the forward pass reads
+ * variables, and so shares the values of the nodes that were kept. */
 static digest key_of(exporter *exporter, const node *x)
 {
     graph *graph = exporter->graph;
@@ -35,7 +35,7 @@ void write_known(exporter *exporter, node *x, const char *name)
     if (known_name(exporter, x))
         return;
     graph_require(exporter->graph, table_put(&exporter->names, key_of(exporter, x), (void *)name));
-    if (x->kind != NODE_CONSTANT) /* those belong to the main graph */
+    if (x->kind != NODE_CONSTANT) /* constants belong to the main graph, and outlive a body */
         node_list_add(exporter->graph, &exporter->named, x);
 }
 

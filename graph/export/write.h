@@ -5,7 +5,7 @@
 
 /* Writes x and what it needs, unless they have names in this scope. */
 const char *write_value(exporter *exporter, node *x);
-/* Says that the model has x under this name, unless it has another. */
+/* Records that the exported model has x under this name, unless x has a name already. */
 void write_known(exporter *exporter, node *x, const char *name);
 const char *new_name(exporter *exporter);
 /* Adds a node with one output, which has a new name. */

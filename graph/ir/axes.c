@@ -52,7 +52,8 @@ static int solve_axis(const node *y, int input, int axis)
     return is_column ? axis : batch_axis(y, input, axis);
 }
 
-/* Axis 0 of an image, or a spatial axis along which the window has one tap and moves by one. */
+/* The parallel axes of an image are axis 0, and any spatial axis along which the window has one
+ * tap, a stride of 1 and no pad. */
 static int image_axis(const node *y, int axis)
 {
     const window *window = &y->parameters->window;
@@ -135,8 +136,9 @@ int layout_axis(row_layout layout, const weft_shape *shape, int64_t *inner)
     return NO_AXIS;
 }
 
-/* A slice keeps the rows apart if it takes whole sets of them, as from two batches end to end; or
- * if it takes the same places from each row. So does its adjoint. */
+/* Returns the rows' stride along an axis of the input of a slice or an embed, or 0 if the node
+ * mixes rows. It keeps them apart if it takes whole sets of rows, as from two batches end to end,
+ * or if it takes the same places from each row. */
 static int64_t inner_through_slice(const node *y, int axis, int64_t count, int64_t inner)
 {
     int64_t start = y->parameters->start[axis], step = y->parameters->step[axis];

@@ -18,7 +18,9 @@ typedef struct row_layout {
 /* The axis that holds all the rows, or NO_AXIS. `*inner` becomes their stride along that axis. */
 int layout_axis(row_layout layout, const weft_shape *shape, int64_t *inner);
 
-/* How each row of y reads an input: the same row of this layout, or for a stride of 0 all of it. */
+/* Given where the rows lie in y, returns where they lie in its input. The stride is 0 if each row
+ * of y reads all of the input. */
 row_layout layout_of_input(const node *y, int input, row_layout layout);
-/* The inverse: where an input's rows lie in y. The stride is 0 if y does not keep them apart. */
+/* Given where the rows lie in an input, returns where they lie in y. The stride is 0 if y does not
+ * keep them apart. */
 row_layout layout_of_result(const node *y, int input, row_layout layout);

@@ -1,14 +1,14 @@
 /* Making the nodes of a primitive graph.
  *
  * Each function checks its arguments' types and shapes, and fails the graph with a message fit for
- * a user. Axes are the caller's to check: they count from 0. Empty tensors are settled here, so
+ * a user. Axes are the caller's to check: they count from 0. Empty tensors are replaced here, so
  * that no kernel meets one. Where the graph simplifies, the node returned may be of another kind
  * than the one asked for. */
 #pragma once
 
 #include "graph/ir/graph.h"
 
-/* graph_add, after settling empty tensors and simplifying. The draft is taken to be valid. */
+/* Does graph_add, after replacing empty tensors and simplifying. The draft must be valid. */
 node *emit_node(graph *graph, const node *draft);
 /* Calls emit_node with a draft of these parts. `parameters` may be NULL. */
 node *emit_of_kind(node_kind kind, weft_dtype dtype, const weft_shape *shape, node *const *inputs,
@@ -50,7 +50,7 @@ node *emit_insert_axis(node *x, int axis);
 /* Appends axes of length 1 to x, up to this rank. */
 node *extend_rank(node *x, int rank);
 node *emit_remove_axes(node *x, axis_set axes);
-/* To exactly this shape, by NumPy's rule. */
+/* Broadcasts x to exactly this shape, by NumPy's rule. */
 node *emit_broadcast(node *x, const weft_shape *shape);
 /* r[i] = x[start + i * step] along each axis. A step may be negative. `step` may be NULL for steps
  * of 1, here and in emit_embed. */
@@ -60,16 +60,19 @@ node *emit_reverse(node *x, int axis);
 /* The adjoint of a slice: zeros of this shape, with r[start + i * step] = x[i]. */
 node *emit_embed(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
 node *emit_concat(node *const *parts, size_t count, int axis);
-/* The same for the tiles of a matrix (tiles.h): the node is flagged, and is stored row by row. */
+/* A concat of the tiles of a matrix (graph/tiled/grid.h). It has `is_of_tiles`, and its result is
+ * stored row by row. */
 node *emit_concat_tiles(node *const *parts, size_t count, int axis);
+/* Gives x an identity of its own, so that a gradient can be taken with respect to it. */
 node *emit_variable(node *x);
 /* The same values, in memory of their own. */
 node *emit_copy(node *x);
-/* A copy that fails the run if it holds a NaN. Apart from NAN_CHECK_TIES it is x itself, unless the
- * graph watches for NaN. */
+/* Returns a copy that fails the run if it holds a NaN. If the graph does not check for NaN it
+ * returns x itself, except for NAN_CHECK_TIES, which is always checked. */
 node *emit_nan_check(node *x, nan_check nan_check);
 
-/* Elementwise. Arguments broadcast by NumPy's rule, and must have one type. See also formula.h. */
+/* Elementwise. Arguments broadcast by NumPy's rule, and must have one type. See also
+ * graph/ir/formula.h. */
 
 node *emit_map(scalar_id function, node *const *arguments);
 node *emit_unary(scalar_id function, node *a);
@@ -92,7 +95,7 @@ node *emit_prefix(node *x, int axis);
 /* The int64 places of the elements, in their order. It is stable, and NaN is the greatest. */
 node *emit_sort(node *x, int axis, bool descending);
 node *emit_softmax(node *x, int axis, bool logarithm);
-/* To mean 0 and variance 1, over the last axis. */
+/* Normalises x to mean 0 and variance 1, over the last axis. */
 node *emit_normalize(node *x, double epsilon);
 
 /* NumPy's take_along_axis. `index` is of an integer type, and has x's shape apart from `axis`; the
@@ -109,8 +112,9 @@ node *emit_matmul(node *a, node *b);
 
 /* Zeros of this shape, with a vector of values at their distinct row-major places. */
 node *emit_sparse(node *values, node *places, const weft_shape *shape);
-/* For emit_matmul, whose checks it relies on: the product of two operands of rank 2 or more, from
- * the values of one that is a sparse matrix. NULL if neither is. */
+/* Multiplies two operands of rank 2 or more, of which one is a sparse matrix, from that one's
+ * values alone. Returns NULL if neither is sparse. Only emit_matmul, which checks the shapes, may
+ * call it. */
 node *emit_sparse_product(node *a, node *b);
 
 /* Windows, with channels last and the shapes of base/step.h. `positions` and `extent` have one

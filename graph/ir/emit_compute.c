@@ -220,7 +220,7 @@ static weft_shape batch_of(const node *matrices)
     return batch;
 }
 
-/* For operands of equal batch axes. */
+/* Multiplies matrices whose batch axes are equal. */
 static node *multiply(node *a, node *b)
 {
     weft_shape shape = a->shape;
@@ -255,7 +255,8 @@ node *emit_matmul(node *a, node *b)
     graph_check(a->graph, shape_check(&shape));
     node *product = emit_sparse_product(a, b);
     if (!product && shape_count(&b_batch) == 1) {
-        /* One b for the whole batch: a single tall product, whose gradient in b is one too. */
+        /* With one b for the whole batch, this is a single tall product, and so is its gradient in
+         * b. */
         product = multiply(emit_reshape(a, SHAPE(shape_count(&batch) * m, k)),
                            emit_reshape(b, SHAPE(k, n)));
     } else if (!product) {

@@ -5,7 +5,8 @@
 
 _Static_assert(WEFT_MAX_OP_INPUTS < MAX_OPERANDS, "a step holds the inputs and the result");
 
-/* The question about one output, for a rule. `inputs` has room for the draft's. */
+/* Describes one output to the user's shape or tiling rule. `inputs` has room for the draft's
+ * inputs. */
 static weft_call call_about(const node *draft, weft_tensor *inputs)
 {
     const custom_output *custom = &draft->parameters->custom;

@@ -1,6 +1,7 @@
 #include "graph/ir/emit.h"
 
-/* Stored tensors up to this size go by their contents, so that equal ones are one node. */
+/* Stored tensors up to this size are digested by their contents, so that equal ones are one
+ * node. */
 enum { SMALL_CONSTANT_BYTES = 128 };
 
 node *emit_input(graph *graph, size_t index, weft_dtype dtype, const weft_shape *shape)

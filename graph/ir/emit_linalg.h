@@ -1,9 +1,9 @@
 /* Linear algebra in the primitive graph, on matrices in the last two axes of a floating tensor.
  *
  * These nodes stand for whole operations, and are differentiated as such. Only when a function is
- * planned does each become a tile algorithm (tile_algorithms.h). A factorisation with several
- * results gives them stacked in one. Shapes are the caller's to check, and batch axes must agree.
- */
+ * planned does each become a tile algorithm (graph/tiled/algorithms.h). A factorisation with
+ * several results gives them stacked in one. Shapes are the caller's to check, and batch axes must
+ * agree. */
 #pragma once
 
 #include "graph/ir/emit.h"
@@ -36,27 +36,29 @@ node *emit_triangle(node *x, bool upper, bool with_diagonal);
 /* The symmetric matrix that has x's lower triangle. */
 node *emit_symmetric(node *x);
 node *emit_identity_like(const node *x);
-/* As a column. */
+/* Returns the main diagonal, as a column. */
 node *emit_diagonal(node *x);
 
-/* Reads the lower triangle alone. */
+/* Returns the lower Cholesky factor. It reads only the lower triangle of `a`. */
 node *emit_cholesky(node *a);
 
 enum { SOLVE_UPPER = 1, SOLVE_UNIT = 2 };
 
 /* The x of a x = b, where a is lower triangular unless `flags` says otherwise. */
 node *emit_substitute(node *a, node *b, int64_t flags);
-/* For m >= n, [m, n + 2]: L and U packed together, then for each row the row of `a` that it came
- * from, then that permutation's sign. Nothing is differentiated through it. */
+/* Factors a [m, n], for m >= n. The result is [m, n + 2]: L and U packed together, then for each
+ * row the row of `a` that it came from, then that permutation's sign. No gradient flows through
+ * it. */
 node *emit_lu(node *a);
-/* The x of a x = b, or of a' x = b. `lu` is a's. */
+/* The x of a x = b, or of a' x = b. `lu` is emit_lu(a). */
 node *emit_solve(node *a, node *lu, node *b, bool transposed);
 
-/* As [1, 1]. */
+/* The result is a [1, 1] matrix. `lu` is emit_lu(a). */
 node *emit_determinant(node *a, node *lu, determinant_kind kind);
-/* For m >= n: Q [m, n], over R [n, n]. */
+/* For m >= n, returns Q [m, n] stacked over R [n, n]. */
 node *emit_qr(node *a);
-/* For m >= n: U [m, n], over the falling values [1, n], over V' [n, n]. */
+/* For m >= n, returns U [m, n] over the falling singular values [1, n] over V' [n, n]. */
 node *emit_svd(node *a);
-/* The rising values [1, n], over their vectors as columns. Reads the lower triangle alone. */
+/* Returns the rising eigenvalues [1, n] over their vectors as columns. It reads only the lower
+ * triangle of `a`. */
 node *emit_eigh(node *a);

@@ -13,7 +13,7 @@ static double identity_of(scalar_id combine)
                                    : 0;
 }
 
-/* A result that has elements, from an input that has none. */
+/* Returns the result of a node that has elements although one of its inputs has none. */
 static node *from_nothing(graph *graph, const node *draft)
 {
     if (draft->kind == NODE_SCATTER)
@@ -46,8 +46,9 @@ static bool only_moves(const node *draft)
            draft->kind == NODE_EMBED || draft->kind == NODE_GATHER;
 }
 
-/* A node that computes on a storage type, done in float32. Whole ops are widened before they are
- * lowered, so this serves gradients and the ops that take any type. */
+/* If the draft computes on a storage type, does that in float32; otherwise returns NULL. Most ops
+ * are widened whole before they are lowered, so this serves gradients and the ops that take any
+ * type. */
 static node *widen_computation(graph *graph, const node *draft)
 {
     if (!draft->input_count || !dtype_in(draft->inputs[0]->dtype, DTYPES_STORAGE) ||

@@ -1,5 +1,5 @@
-/* Sparse tensors. One is a scatter into zeros, which is computed only if something reads it; and a
- * matrix product looks through it to the values. */
+/* A sparse tensor is a scatter into zeros, which is computed only if something reads it. A matrix
+ * product does not: it works on the scatter's values and places. */
 #include "graph/ir/emit.h"
 
 node *emit_sparse(node *values, node *places, const weft_shape *shape)

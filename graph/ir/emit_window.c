@@ -140,7 +140,8 @@ static node *by_group(node *y, int64_t groups)
     return emit_move_axis(emit_reshape(y, SHAPE(rows, groups, channels_of(y) / groups)), 1, 0);
 }
 
-/* With strides of 1, the adjoint of a window is the same window backward, padded by the rest. */
+/* With strides of 1, the adjoint of a window is the same window backward, with the complementary
+ * pads. Returns false if the window has no such mirror image. */
 static bool mirror_window(const window *given, window *mirrored)
 {
     bool can = true;
@@ -190,7 +191,7 @@ node *emit_conv_weights(node *x, node *y, const window *window, int64_t groups)
     int64_t channels = channels_of(x) / groups;
     node *patches = emit_unfold(x, window, y->shape.dims + 1);
     weft_shape shape = image_shape(channels_of(y), window, window->size, channels);
-    /* One group is a plain x' dy, which planning knows how to cut. */
+    /* With one group this is a plain product x' dy, which planning knows how to cut. */
     node *left = groups == 1 ? emit_reshape(y, SHAPE(rows, channels_of(y))) : by_group(y, groups);
     if (groups > 1)
         patches = emit_move_axis(emit_reshape(patches, SHAPE(rows, taps, groups, channels)), 2, 0);

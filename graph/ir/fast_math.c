@@ -2,7 +2,8 @@
 
 #include "graph/ir/formula.h"
 
-/* What an argument must be. It gives the formula its a or b: itself, or the x in it. */
+/* What a rule asks of one argument. The formula's a or b is that argument, or the x inside it for
+ * CALL_ON_X and ONE_PLUS_X. */
 typedef struct argument_pattern {
     enum { ANYTHING, THE_FIRST, NUMBER, CONSTANT_FLOAT32, COMPUTED, CALL_ON_X, ONE_PLUS_X } kind;
     double number;
@@ -27,7 +28,8 @@ static const struct rule {
     {SCALAR_MUL, {{NUMBER, 0}, {ANYTHING}}, "0"},
     {SCALAR_DIV, {{ANYTHING}, {THE_FIRST}}, "1"},
     {SCALAR_DIV, {{NUMBER, 1}, {CALL(SQRT)}}, "rsqrt(b)"},
-    /* Not in float64, in which ops work out lengths. */
+    /* This rule leaves float64 alone, because ops work out lengths in it and need exact
+     * quotients. */
     {SCALAR_DIV, {{COMPUTED}, {CONSTANT_FLOAT32}}, "a * (1 / b)"},
     {SCALAR_POW, {{ANYTHING}, {NUMBER, 0.5}}, "sqrt(a)"},
     {SCALAR_POW, {{ANYTHING}, {NUMBER, -1}}, "1 / a"},

@@ -5,7 +5,8 @@ node *graph_copy_node(graph *into, const node *original, node **inputs)
     into->origin = original->origin;
     node draft = *original;
     if (original->data) {
-        /* It keeps its digest, so what is made from it is shared whether it was known or not. */
+        /* The constant keeps the node's digest, so that what is made from it is shared whether or
+         * not its data was known. */
         draft.kind = NODE_CONSTANT;
         draft.input_count = 0;
         draft.parameters = NULL;

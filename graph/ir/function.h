@@ -12,7 +12,7 @@ typedef struct function {
     size_t output_count;
 } function;
 
-/* Has a last look at a node that was copied, and returns it or one that computes the same. */
+/* A rewrite takes a node that was just copied, and returns it or another that computes the same. */
 typedef node *rewrite_function(node *copy);
 
 /* Copies into `into` what `roots` depend on, and returns the roots' copies. Dead nodes and
@@ -21,5 +21,5 @@ typedef node *rewrite_function(node *copy);
 node **graph_copy(graph *into, node *const *roots, size_t root_count, const table *replacements,
                   rewrite_function *rewrite);
 
-/* One node of those, on the copies of its inputs. */
+/* Copies one node into `into`. `inputs` are the copies of its inputs. */
 node *graph_copy_node(graph *into, const node *original, node **inputs);

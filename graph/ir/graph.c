@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* One op can make many, so a small model could otherwise fill the memory with them. */
+/* One op can make many nodes, so without a limit a small model could fill the memory with them. */
 enum { MAX_PRIMITIVES = 8 * MAX_NODES };
 
 graph *graph_create(graph_settings settings)

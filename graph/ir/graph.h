@@ -1,10 +1,13 @@
-/* The primitive graph: nodes with concrete types and shapes, each with one result.
+/* graph/ir/ is the primitive graph: nodes with concrete types and shapes, each with one result.
  *
- * Nodes are made by the functions of emit.h, and never change. A graph's arena owns them, in an
- * order in which inputs come first. Equal nodes are made once.
+ * Nodes are made by the functions of graph/ir/emit.h, or from text by graph/ir/formula.h, and never
+ * change. On the way in, graph/ir/simplify.h and graph/ir/fast_math.h may rewrite them.
+ * graph/ir/function.h gives a graph inputs and outputs, and graph/ir/axes.h follows axes through
+ * it.
  *
- * Whatever builds nodes runs under graph_guard, and fails by graph_fail, which does not return.
- * So such code has no error paths, and must hold no resource but the graph's own memory. */
+ * A graph's arena owns its nodes, in an order in which inputs come first. Equal nodes are made
+ * once. Whatever builds nodes runs under graph_guard, and fails by graph_fail, which does not
+ * return. So such code has no error paths, and must hold no resource but the graph's own memory. */
 #pragma once
 
 #include <setjmp.h>
@@ -16,7 +19,7 @@ typedef enum node_kind {
 /* Each primitive is a kind of node, with the number that base/step.h gives it. */
 #define NODE_ENUMERATOR(ID, name) NODE_##ID,
     PRIMITIVES(NODE_ENUMERATOR) NODE_CUSTOM,
-    /* Linear algebra that planning turns into primitives (linalg.h). */
+    /* Linear algebra that planning turns into primitives (graph/ir/emit_linalg.h). */
     NODE_BAND,
     NODE_DIAGONAL,
     NODE_SOLVE,
@@ -78,10 +81,10 @@ typedef struct node_parameters {
     };
 } node_parameters;
 
-/* Where a node belongs among the ranks: its place in a grid of tiles, counted from 1. With row 0 it
- * has no site. With column 0 it is one of a list, and has a rank to itself. With COLUMN_CYCLIC it
- * is part of the column of tiles that `row` counts, which stays whole because pivots cross its
- * rows. */
+/* Where a node belongs among the ranks: its row and column in a grid of tiles, counted from 1. Row
+ * 0 means that the node has no placement. Column 0 means that `row` counts in a list, each item of
+ * which has a rank to itself. COLUMN_CYCLIC means that `row` counts columns of tiles, each of which
+ * stays on one rank because pivots cross its rows. */
 enum { COLUMN_CYCLIC = -1 };
 
 typedef struct placement {
@@ -106,31 +109,31 @@ struct node {
     bool borrowed;           /* `data` outlives the graph */
     bool mapped;             /* as in model_tensor */
     bool has_twin;           /* it is computed twice, so planning must not change its rounding */
-    bool is_compared;    /* for a copy, whether a comparison or a maximum depends on an original */
-    placement placement; /* given while it is planned; not part of what it computes */
-    size_t visit;        /* graph_ancestors's mark */
-    size_t readers;      /* for a copy, how many its originals had; a root counts as two */
-    const void *data;    /* a constant's elements once they are known, at any alignment */
+    bool is_compared;        /* set by graph_copy: a comparison or a maximum depends on it */
+    placement placement;     /* set during planning; no part of its digest */
+    size_t visit;            /* the last search of graph_ancestors that reached it */
+    size_t readers;          /* set by graph_copy: its originals' readers; a root adds two */
+    const void *data;        /* a constant's elements once they are known, at any alignment */
 };
 
 typedef struct graph_settings {
-    bool simplify;       /* whether emit.h applies its rewrites */
+    bool simplify;       /* whether emit_node applies its exact rewrites */
     bool checks_nan;     /* whether emit_nan_check does anything */
     size_t memory_limit; /* for the arena, and the graph's `other_bytes` */
     int64_t tile;        /* the longest tile of a tile algorithm, or 0 */
     bool fold;           /* whether constant nodes will be computed apart, by plans of their own */
-    int workers;         /* on all ranks, that tile algorithms are cut for */
+    int workers;         /* that tile algorithms are cut for, summed over all ranks */
     int ranks;           /* that sums over a batch are cut for; 0 or 1 for none */
     int shards;          /* the parts that large weights are cut into; 0 for none */
-    size_t shard_bytes;  /* from which a weight is large */
-    bool fast_math;      /* whether emit.h also applies rewrites that can change results */
+    size_t shard_bytes;  /* the size from which a weight is cut into shards */
+    bool fast_math;      /* whether emit_node also applies rewrites that can change results */
     bool has_accelerators; /* two kernels for one node may then differ in their last bits */
 } graph_settings;
 
 struct graph {
     graph_settings settings;
     arena arena;
-    size_t other_bytes; /* of what it is made from or for, which shares its memory limit */
+    size_t other_bytes; /* memory outside the arena that counts toward the limit */
     node **nodes;
     size_t node_count, node_capacity;
     table by_digest;
@@ -167,8 +170,8 @@ void *graph_alloc(graph *graph, size_t count, size_t size) __attribute__((return
 /* Does arena_reserve in the graph's arena, and fails the graph if there is no memory. */
 void graph_reserve(graph *graph, void *items, size_t *capacity, size_t count, size_t item_size);
 
-/* The node that `draft` describes by its kind, type, shape, inputs and parameters (or NULL).
- * A constant's draft also has its data and its digest. */
+/* Adds, or finds, the node that `draft` describes by its kind, type, shape, inputs and parameters
+ * (or NULL). A constant's draft also has its data and its digest. */
 node *graph_add(graph *graph, const node *draft);
 
 /* The nodes that `roots` depend on, and the roots, in the graph's order. The search does not go

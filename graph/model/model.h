@@ -1,5 +1,5 @@
-/* The model: ONNX-level nodes with symbolic shapes, joined by name. The ONNX reader and the C
- * builder both make it, and nothing in it is checked until it becomes a program (program.h).
+/* The model: ONNX's nodes with symbolic shapes, joined by name. The ONNX reader and the C builder
+ * both make one, and nothing in it is checked until it becomes a program (graph/program/program.h).
  *
  * The model's arena owns everything here. No string is NULL; an absent one is "". */
 #pragma once
@@ -11,12 +11,12 @@
 
 /* How deep bodies may nest. Code may recurse on this depth, and on no other. */
 enum { MAX_NESTING = 64 };
-/* Of a model, with those of its bodies and of the functions that it calls. */
+/* The most nodes in a model, counting its bodies and the functions that it calls. */
 enum { MAX_NODES = 1 << 20 };
 
 /* A tensor stored in the model. Its shape has passed shape_check, and `bytes` holds all of it, in
- * this machine's byte order but at any alignment. For a type that weft lacks, `bytes` is NULL.
- * So it is for a sparse tensor, which is zero but for `values` at the row-major `places`. */
+ * this machine's byte order but at any alignment. `bytes` is NULL for a type that weft lacks, and
+ * for a sparse tensor, which is zero except for `values` at the row-major `places`. */
 typedef struct model_tensor {
     const char *name;
     weft_dtype dtype;
@@ -108,7 +108,7 @@ typedef struct model_function {
     weft_node *defaults; /* holds the default attributes */
     opset_import *opsets;
     size_t opset_count;
-    const char **attribute_names; /* of all that it takes, with a default or without */
+    const char **attribute_names; /* of every attribute, with a default or without */
     size_t attribute_count;
 } model_function;
 
@@ -121,12 +121,12 @@ struct weft_model {
     model_function *functions;
     size_t function_count;
     table interface;   /* the main graph's inputs and initializers, which may share a name */
-    weft_error *error; /* the builder's first */
+    weft_error *error; /* the first error of the builder's calls */
     void *source;
     void (*release_source)(void *source); /* unmaps the files */
 };
 
-/* What the reader and the builder make a model with. Each returns NULL or false when out of
+/* The reader and the builder make a model with these. Each returns NULL or false when out of
  * memory. They keep the strings and tensors that they are given, without copying. */
 
 weft_model *model_create(void);
@@ -141,13 +141,13 @@ bool model_add_opset(weft_model *model, const char *domain, int version);
 
 /* "" for either name of ONNX's own domain, and otherwise `domain`. */
 const char *model_domain(const char *domain);
-/* Bools that are 0 or 1: `bytes` if they already are, or else a copy. NULL when out of memory. */
+/* Returns `bytes` if each is 0 or 1, or else a copy in which each is. NULL when out of memory. */
 const void *model_bools(weft_model *model, const void *bytes, size_t count);
 
 /* Writes all the elements of a tensor, sparse or not. */
 void model_tensor_copy(const model_tensor *tensor, void *elements);
 
-/* Of the main graph; NULL when it has none of that name. */
+/* These search the main graph, and return NULL if it has nothing of that name. */
 const model_port *model_find_input(const weft_model *model, const char *name);
 const model_tensor *model_find_initializer(const weft_model *model, const char *name);
 /* The version that the model imports of a domain, or 0. */
@@ -155,8 +155,7 @@ int model_opset(const weft_model *model, const char *domain);
 const attribute *model_attribute(const weft_node *node, const char *name);
 /* The type of the tensor that an attribute holds or asks for, or else WEFT_UNDEFINED. */
 weft_dtype model_attribute_type(const weft_node *node, const attribute *attribute);
-/* Takes a builder's error, or NULL, and keeps it if it is the first. Returns whether there was one.
- */
+/* Takes a builder's error, or NULL, and keeps the first. Returns whether `error` was one. */
 bool model_keep_error(weft_model *model, weft_error *error);
 /* A copy of the builder's first error, or NULL. */
 weft_error *model_error(const weft_model *model);

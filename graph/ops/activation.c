@@ -6,7 +6,7 @@ static node *parameter(lowering *op, const char *name, double fallback)
     return scalar_like(op->inputs[0], op_real(op, name, fallback));
 }
 
-/* The row's formula of x and alpha. */
+/* Applies the entry's formula to x and alpha. */
 static void lower_activation(lowering *op)
 {
     op->outputs[0] = FORMULA(op->entry->formula, op->inputs[0], parameter(op, "alpha", 1));
@@ -21,7 +21,7 @@ static void lower_gelu(lowering *op)
     op->outputs[0] = FORMULA(formulas[op_choice(op, "approximate", forms)], op->inputs[0]);
 }
 
-/* The row's activation, or else GELU, of the first input, times the second. */
+/* Applies the entry's formula, or else GELU, to the first input, and multiplies by the second. */
 static void lower_gated(lowering *op)
 {
     node *value = op_operand(op, 1, "B", &op->inputs[0]->shape);

@@ -5,7 +5,7 @@
 
 enum { BATCH, HEADS, TOKENS, WIDTH };
 
-/* From [batch, tokens, heads * width]. */
+/* Turns [batch, tokens, heads * width] into [batch, heads, tokens, width]. */
 static node *split_heads(lowering *op, node *x, const char *what, int64_t heads)
 {
     expect_rank(op, what, x, 3);
@@ -20,7 +20,8 @@ static node *join_heads(node *x)
     return merge_axes_from(emit_move_axis(x, HEADS, 2), 2);
 }
 
-/* An input in the first one's form: with an axis of heads, or with their number in an attribute. */
+/* Reads an input by heads. If the first input has rank 4, all have an axis of heads; otherwise the
+ * attribute `count` gives the number of heads. */
 static node *read_heads(lowering *op, size_t index, const char *what, const char *count)
 {
     node *x = op->inputs[index];
@@ -70,7 +71,7 @@ static node *after_past(lowering *op, size_t index, node *x)
 typedef struct attention_masks {
     node *added;
     node *visible; /* bool */
-    node *blind;   /* bool, with one key: the queries that see none */
+    node *blind;   /* bool, of length 1 along the keys: the queries that see no key */
 } attention_masks;
 
 static void hide_unless(attention_masks *masks, node *visible)
@@ -96,7 +97,7 @@ static void read_given_mask(lowering *op, const node *scores, attention_masks *m
     *(chooses ? &masks->visible : &masks->added) = mask;
 }
 
-/* -1 for no bound. */
+/* Reads the size of a sliding window; -1 means no bound. */
 static int64_t read_window(lowering *op, const char *name)
 {
     int64_t size = op_int(op, name, -1);
@@ -130,7 +131,8 @@ static attention_masks read_masks(lowering *op, const node *scores, int64_t past
         lengths = extend_rank(lengths, 4);
         hide_unless(&masks, FORMULA("less(a, b)", keys, lengths));
     }
-    /* In a cache that is kept outside, the queries are the last of a sample's keys. */
+    /* Without past_key, the caller keeps the cache, and the queries are the last of a sample's
+     * keys. */
     if (lengths && !op_optional(op, 4))
         offset = FORMULA("a - b", lengths, scalar_like(keys, (double)dims[TOKENS]));
     node *places = emit_binary(SCALAR_ADD, places_along(scores, TOKENS), offset);
@@ -155,9 +157,9 @@ static node *masked(node *scores, attention_masks masks)
     return masks.visible ? FORMULA("where(b, a, -inf)", scores, masks.visible) : scores;
 }
 
-/* A blind query is shown the first key, since a softmax over none would put NaN in every gradient.
- * Its result is cleared after the product with the values, where graph/passes/patterns.c does not
- * mind. */
+/* Lets each query that sees no key see the first one, since a softmax over no keys would put NaN in
+ * every gradient. Its result is cleared after the product with the values, so that
+ * graph/passes/patterns.c still finds the attention. */
 static attention_masks with_sight(const node *scores, attention_masks masks)
 {
     if (masks.blind && masks.added)
@@ -268,8 +270,8 @@ static void lower_rotary_embedding(lowering *op)
 
 /* Linear attention */
 
-/* The decay or beta, token by token, or NULL where the rule has none. Its last axis is as long as
- * there are heads, or else `other`. */
+/* Returns the decay or beta, token by token, or NULL if the update rule has none. The input's last
+ * axis has the length `other`, or else the number of heads. */
 static node **read_gate(lowering *op, size_t index, const char *what, bool used, const node *key,
                         int64_t other)
 {
@@ -286,7 +288,7 @@ static node **read_gate(lowering *op, size_t index, const char *what, bool used,
     return unstack(op, emit_insert_axis(gate, WIDTH + 1), TOKENS);
 }
 
-/* Each head several times in a row, so that there are this many. */
+/* Repeats each head, one copy after the other, until there are `heads` in all. */
 static node *repeat_heads(node *x, int64_t heads)
 {
     const int64_t *dims = x->shape.dims;
@@ -296,7 +298,8 @@ static node *repeat_heads(node *x, int64_t heads)
     return emit_reshape(x, SHAPE(dims[BATCH], heads, dims[TOKENS], dims[WIDTH]));
 }
 
-/* The query, the key and the value by heads, with a key's head for each of the value's. */
+/* Reads the query, the key and the value by heads. The key gets one head for each of the
+ * value's. */
 static void read_linear_heads(lowering *op, node **query, node **key, node **value)
 {
     int64_t key_heads = op_count(op, "kv_num_heads"), value_heads = op_int(op, "v_num_heads", 0);

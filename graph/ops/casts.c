@@ -71,7 +71,7 @@ static void lower_cast_like(lowering *op)
     op->outputs[0] = op_convert(op, op->inputs[0], op->inputs[1]->dtype);
 }
 
-/* By way of unsigned integers, whose casts keep the low bits. */
+/* A BitCast goes by way of unsigned integers, because casts between those keep the low bits. */
 static void lower_bit_cast(lowering *op)
 {
     node *x = op->inputs[0];

@@ -96,6 +96,7 @@ node *as_real(node *x)
     return dtype_in(x->dtype, DTYPES_FLOATING) ? emit_widen(x) : emit_cast(x, WEFT_FLOAT64);
 }
 
+/* How many elements a reduction over `axes` combines into each of its results. */
 static int64_t reduced_count(const node *x, axis_set axes)
 {
     int64_t count = 1;

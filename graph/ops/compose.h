@@ -10,18 +10,17 @@ node *int_vector(graph *graph, const int64_t *items, size_t count);
 node *merge_axes_from(node *x, int first);
 /* `x` if it is real, and otherwise as float64. */
 node *as_real(node *x);
-/* The axes stay, with length 1. */
+/* Returns the mean over some axes, which stay with length 1. */
 node *mean_over(node *x, axis_set axes);
 
 /* ONNX has channels second, and the window primitives have them last. These make views. */
 node *channels_last(node *x);
 node *channels_second(node *x);
 
-/* An int64 index into an axis of this length, which fails the run rather than count from the end.
- */
+/* Casts an index into an axis of this length to int64. A negative index is put out of range, so
+ * that it fails the run rather than count from the end. */
 node *unsigned_index(node *index, int64_t length);
-/* The int64 vector of the places, in row-major order, where x is not zero. Waits for their count.
- */
+/* Returns the int64 row-major places where x is not zero. Lowering waits for their count. */
 node *nonzero_places(lowering *op, node *x);
 
 /* `x` moved `shift` places along an axis that now has this length: cut, or padded with zeros. */
@@ -30,6 +29,6 @@ node *fit_axis(node *x, int axis, int64_t shift, int64_t length);
 node *reverse_starts(node *x, int axis, node *lengths);
 /* Joins one or more parts along a new axis. */
 node *stack(node *const *parts, size_t count, int axis);
-/* The slices along an axis, without that axis, for an op that is unrolled. The graph owns the list.
- */
+/* Returns the slices along an axis, without that axis, for an op that is unrolled. The graph owns
+ * the list. */
 node **unstack(lowering *op, node *x, int axis);

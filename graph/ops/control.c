@@ -1,4 +1,5 @@
-/* Ops with bodies. They have rows alone: the stages and the executor give them their meaning. */
+/* Ops with bodies. They have no lowering functions: graph/program/lower.c and sched/interp/ give
+ * them their meaning. */
 #include "graph/ops/families.h"
 
 const op_entry control_ops[] = {

@@ -6,7 +6,7 @@
 #include "base/fork.h"
 
 typedef struct registered_op {
-    op_entry entry; /* first, so that a pointer to it leads back here */
+    op_entry entry; /* first, so that its address is this struct's */
     const weft_op *op;
     struct registered_op *_Atomic next;
 } registered_op;

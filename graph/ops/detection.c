@@ -9,7 +9,7 @@
  * and two for the samples within a bin. */
 enum { BINS = 2, SAMPLES = 4, REGION_RANK = 6 };
 
-/* The values of a vector along one of those axes. */
+/* Lays a vector along one of the REGION_RANK axes. */
 static node *lined_up(node *vector, int axis)
 {
     weft_shape shape = {REGION_RANK, {1, 1, 1, 1, 1, 1}};
@@ -27,8 +27,8 @@ static node *box_column(node *boxes, int64_t column)
     return lined_up(emit_slice_axis(boxes, 1, column, 1, 1), 1);
 }
 
-/* Boxes differ in how many samples they need. All get the most, and only that number is waited for.
- */
+/* Boxes differ in how many samples they need. All get the greatest number, so that lowering waits
+ * for that one value alone. */
 static int64_t most_samples(lowering *op, node *counts)
 {
     node *most = emit_reduce(SCALAR_MAX, emit_cast(counts, WEFT_INT64), axes_from(0, REGION_RANK));
@@ -189,7 +189,8 @@ static bool overlaps(const candidate *a, const candidate *b, float threshold)
     return common / (a_area + b_area - common) > threshold;
 }
 
-/* For one class of one image. Leaves the chosen at the front of `list`, and returns their count. */
+/* Chooses the boxes for one class of one image. It moves them to the front of `list`, and returns
+ * their count. */
 static int64_t suppress(const suppression *settings, candidate *list)
 {
     int64_t count = 0, kept = 0;

@@ -40,7 +40,7 @@ static label_set set_of(const label_list *labels)
     return set;
 }
 
-/* -1 when it is not there. */
+/* Returns the axis that has this label, or -1. */
 static int axis_of(const label_list *labels, int label)
 {
     for (int axis = 0; axis < labels->count; axis++)
@@ -98,7 +98,7 @@ static label_list parse_labels(equation *equation, label_set unnamed)
     }
 }
 
-/* An axis of length 1 broadcasts. */
+/* Reads one input's labels, and records their lengths. An axis of length 1 broadcasts. */
 static term parse_term(equation *equation, size_t index)
 {
     lowering *op = equation->op;
@@ -196,8 +196,8 @@ static node *ordered(term given, const label_list *labels)
     return emit_transpose(given.x, order);
 }
 
-/* Adds those of the term's labels that are in `set`, in its own order, which saves copies. Returns
- * the product of their lengths. */
+/* Appends those of the term's labels that are in `set`. It keeps the term's own order, which saves
+ * copies. Returns the product of their lengths. */
 static int64_t add_group(const equation *equation, label_list *labels, const term *from,
                          label_set set)
 {
@@ -246,7 +246,7 @@ static void lower_einsum(lowering *op)
         terms[index] = simplified(&equation, parse_term(&equation, index));
     }
     label_list labels = parse_result(&equation);
-    /* What is still needed once each operand has been used. */
+    /* kept[i] has the labels that are still needed once operand i has been used. */
     label_set *kept = graph_alloc(op->graph, count, sizeof *kept);
     kept[count - 1] = set_of(&labels);
     for (size_t index = count - 1; index > 0; index--)

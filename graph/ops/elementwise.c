@@ -56,7 +56,7 @@ static void lower_mod(lowering *op)
     op->outputs[0] = emit_binary(function, op->inputs[0], op->inputs[1]);
 }
 
-/* A type that keeps the exponent's fraction, sign and parity. */
+/* Returns a type to compute the power in, which keeps the exponent's fraction, sign and parity. */
 static weft_dtype power_dtype(const node *base, const node *exponent)
 {
     if (base->dtype == exponent->dtype)
@@ -134,7 +134,7 @@ static void lower_leaky_relu(lowering *op)
 static void lower_is_inf(lowering *op)
 {
     node *x = op->inputs[0];
-    /* Nothing equals NaN. */
+    /* An infinity that is not to be detected is replaced by NaN, which nothing equals. */
     node *negative = scalar_like(x, op_flag(op, "detect_negative", true) ? -INFINITY : NAN);
     node *positive = scalar_like(x, op_flag(op, "detect_positive", true) ? INFINITY : NAN);
     op->outputs[0] = FORMULA("or(equal(a, b), equal(a, c))", x, negative, positive);
@@ -156,8 +156,9 @@ static void lower_complement(lowering *op)
     op->outputs[0] = emit_binary(SCALAR_XOR, x, emit_integer(op->graph, x->dtype, -1));
 }
 
-/* A power of two that is negative, or past the type's width, is 0, and so is what it divides. A
- * negative value is shifted right as its complement is. */
+/* A shift multiplies or divides by a power of two. That power is 0 if the count is negative or past
+ * the type's width, and then so is the result. A negative value is shifted right as its complement
+ * is. */
 static void lower_shift(lowering *op)
 {
     static const char *const directions[] = {"LEFT", "RIGHT", NULL};

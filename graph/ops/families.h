@@ -1,7 +1,9 @@
-/* The families of ops. Each is one file of this folder, whose table of rows ends with an empty one.
+/* The families of ops. Each is one file of this folder, with a table of entries that ends with an
+ * empty one.
  *
- * A row's `since` is the opset that introduced the oldest form of the op that weft serves. It may
- * lie below OLDEST_OPSET, because a model may import the opset in which its ops last changed. */
+ * An entry's `since` is the opset that introduced the oldest form of the op that weft serves. It
+ * may lie below OLDEST_OPSET, because a model may import the opset in which its ops last
+ * changed. */
 #pragma once
 
 #include "graph/ops/registry.h"

@@ -23,7 +23,7 @@ static void lower_feature_extractor(lowering *op)
 
 /* LabelEncoder */
 
-/* Its keys, values and default are each in one of four attributes, whose names end like this. */
+/* The keys, the values and the default are each in one of four attributes, with these endings. */
 static const struct label_form {
     const char *ending;
     attribute_kind list, single;

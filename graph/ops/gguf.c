@@ -32,7 +32,8 @@ static node *signed_at(node *blocks, int64_t offset, int64_t count)
     return emit_cast(emit_cast(bytes_at(blocks, offset, count), WEFT_INT8), WEFT_FLOAT32);
 }
 
-/* The formula of a byte and of radix^digit, for each run of bytes, each digit, and each byte. */
+/* Takes bytes apart. For each run of bytes, each digit and each byte of the run, in that order, it
+ * gives `formula` of the byte (a), radix^digit (b) and the radix (c). */
 static node *digits_of(node *bytes, int64_t run, int radix, int digits, const char *formula)
 {
     uint8_t powers[8] = {1};
@@ -51,7 +52,7 @@ static node *fields_at(node *blocks, int64_t offset, int64_t count, int bits, in
     return digits_of(bytes_at(blocks, offset, count), run, 1 << bits, 8 / bits, "mod(a / b, c)");
 }
 
-/* Each scale, for every one of its share of `count` values. */
+/* Repeats each scale over its equal share of `count` values. */
 static node *spread(node *scales, int64_t count)
 {
     const int64_t *dims = scales->shape.dims;

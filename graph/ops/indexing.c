@@ -1,7 +1,8 @@
 /* Ops that read, write or find elements by index. */
 #include "graph/ops/support.h"
 
-/* No axis is so long that an unsigned index could mean to wrap and count from the end. */
+/* Reads the indices. A uint64 is capped, so that a large one is out of range rather than wrap and
+ * count from the end. */
 static node *read_indices(lowering *op)
 {
     node *indices = op->inputs[1];
@@ -16,8 +17,8 @@ static int read_axis(lowering *op)
     return op_axis(op, op_int(op, "axis", 0), op->inputs[0]->shape.rank);
 }
 
-/* The mean of each element and of its updates. That of integers is rounded down, and sums their
- * quotients and their remainders apart, so that nothing overflows. */
+/* Returns the mean of each element and its updates. For integers it is rounded down, and the
+ * quotients and the remainders are summed apart, so that nothing overflows. */
 static node *scatter_mean(node *base, node *index, node *updates, int axis)
 {
     emit_check_type(base, DTYPES_NUMBER);
@@ -61,7 +62,8 @@ static void lower_gather(lowering *op)
     op->outputs[0] = emit_take(op->inputs[0], read_indices(op), read_axis(op));
 }
 
-/* The corner of the data that the indices cover: off `axis`, they may be the shorter. */
+/* Returns the corner of the data that the indices cover, since they may be shorter than the data
+ * along the axes other than `axis`. */
 static node *indexed_corner(lowering *op, const node *indices, int axis)
 {
     node *corner = op->inputs[0];
@@ -117,8 +119,9 @@ typedef struct flat_access {
     weft_shape values; /* the shape of what is read or written, as the model sees it */
 } flat_access;
 
-/* In the sum, a component that is out of range could pass for a place in the next row. So each one
- * also reads from zeros as long as its axis, which take no memory, and that fails the run. */
+/* Turns tuples of indices into numbers of rows. In that sum, a component that is out of range could
+ * pass for a place in the next row. So each component also indexes zeros as long as its axis, which
+ * take no memory, and a bad one fails the run there. */
 static node *row_numbers(node *tuples, const int64_t *dims)
 {
     graph *graph = tuples->graph;

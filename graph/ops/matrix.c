@@ -42,7 +42,8 @@ static void lower_gemm(lowering *op)
     op->outputs[0] = result;
 }
 
-/* Where each row goes when the rows are sorted by group, and each group starts a new block. */
+/* Returns where each row goes when the rows are sorted by group, and each group starts a new
+ * block. */
 static node *places_in_blocks(node *groups, int64_t group_count, int64_t block_rows)
 {
     graph *graph = groups->graph;
@@ -56,8 +57,9 @@ static node *places_in_blocks(node *groups, int64_t group_count, int64_t block_r
                    emit_take(FORMULA("a - b", emit_prefix(gaps, 0), gaps), groups, 0));
 }
 
-/* Each row times its group's matrix. A block holds as many rows as the mean group has, so twice as
- * many blocks as groups are enough, and one plan serves however the rows are dealt. */
+/* Multiplies each row by its group's matrix. A block holds as many rows as the mean group has, so
+ * twice as many blocks as groups are enough, and one plan serves however the rows fall into
+ * groups. */
 static node *product_by_groups(node *rows, node *weights, node *groups)
 {
     graph *graph = rows->graph;

@@ -1,4 +1,5 @@
-/* TfIdfVectorizer, which counts on the host. A gram goes by the digest of its tokens. */
+/* TfIdfVectorizer, which counts on the host. An n-gram is identified by the digest of its
+ * tokens. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -88,7 +89,7 @@ static void count_from(const vocabulary *vocabulary, weft_dtype dtype, const voi
     }
 }
 
-/* The weights, by their place in the result, which is how ONNX's own evaluator applies them. */
+/* Applies the weights by their place in the result, as ONNX's own evaluator does. */
 static node *weighted(lowering *op, node *counts, int64_t width)
 {
     enum { TF, IDF, TFIDF };

@@ -98,7 +98,8 @@ static bool is_training(lowering *op)
     return training;
 }
 
-/* Sets the running value and the batch's own, in the form of the input that holds the first. */
+/* Sets two outputs: the new running statistic and the batch's own. Both get the type and shape of
+ * the input that holds the old running one. */
 static void output_statistic(lowering *op, size_t index, node *of_batch)
 {
     node *running = op->inputs[index + 2];
@@ -130,7 +131,8 @@ static void lower_batch_normalization(lowering *op)
         output_statistic(op, 2, found.variance);
         return;
     }
-    /* One product and one sum with small operands, which fold into a convolution's own. */
+    /* Inference is one product and one sum with small operands, which can be folded into a
+     * convolution's weights and bias. */
     node *factor = emit_binary(SCALAR_MUL, scale, inverse_deviation(op, variance));
     op->outputs[0] = FORMULA("a * b + c", x, factor, FORMULA("a - b * c", bias, mean, factor));
 }
@@ -190,7 +192,7 @@ static void lower_local_response_normalization(lowering *op)
 {
     node *x = op->inputs[0];
     int64_t size = op_count(op, "size");
-    /* The window slides over the channels, and the pixels stand in the place of its own. */
+    /* The window slides over the channels, and the pixels serve as the pool's channels. */
     node *sums = emit_pool(SCALAR_ADD, merge_axes_from(FORMULA("a * a", x), 2),
                            &(window){1, {size}, {1}, {1}, {(size - 1) / 2}}, &x->shape.dims[1]);
     op->outputs[0] = FORMULA("a / pow(c + d * b, e)", x, emit_reshape(sums, &x->shape),

@@ -49,7 +49,8 @@ static void momentum(tensor_update *u)
                    u->rate, u->states[0], u->gradient, alpha);
 }
 
-/* Each tensor has a type of its own, which its gradient, its states and its results share. */
+/* Reads and widens one input. Each tensor has a type of its own, which its gradient, its states and
+ * its results share. */
 static node *part(lowering *op, size_t index, weft_dtype dtype)
 {
     expect_dtype(op, "a gradient or a state", op_required(op, index), dtype);

@@ -29,7 +29,7 @@ static node *dense_ranks(node *x)
                         1);
 }
 
-/* The same for whole columns, in dictionary order. Each pass joins the rows in pairs. */
+/* Does dense_ranks for whole columns, in dictionary order. Each pass joins the rows in pairs. */
 static node *column_ranks(node *x)
 {
     int64_t length = x->shape.dims[1];

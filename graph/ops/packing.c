@@ -85,7 +85,8 @@ static void lower_pack(lowering *op)
     int last = op->inputs[0]->shape.rank - 1, units = form.group_bits / form.unit_bits;
     uint64_t unit = UINT64_C(1) << form.unit_bits;
     node *x = emit_move_axis(op->inputs[0], form.axis, last);
-    /* A code that is too large would spill into its neighbours. As an index, it fails the run. */
+    /* A code that is too large would spill into its neighbours. So each is used as an index into
+     * the valid codes, where a bad one fails the run. */
     node *codes = emit_cast(emit_iota(op->graph, (int64_t)form.radix), x->dtype);
     x = emit_take(codes, emit_cast(x, WEFT_INT64), 0);
     x = from_digits(x, form.radix, form.group_size, form.group_type);

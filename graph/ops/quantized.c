@@ -39,7 +39,8 @@ static node *along_axis(lowering *op, const char *what, node *values, const node
     return extend_rank(values, x->shape.rank - place);
 }
 
-/* Input `index` of QuantizeLinear or DequantizeLinear, ready to meet the first; or 0. */
+/* Returns the scale or the zero point of QuantizeLinear or DequantizeLinear, in a shape that
+ * broadcasts against the first input; or 0 if it is left out. */
 static node *parameter(lowering *op, size_t index, weft_dtype dtype)
 {
     const char *what = index == 1 ? "the scale" : "the zero point";
@@ -53,7 +54,7 @@ static node *parameter(lowering *op, size_t index, weft_dtype dtype)
     return along_axis(op, what, values, x, axis);
 }
 
-/* What an operation on `x` would get in this precision, though it is computed in a wide type. */
+/* Rounds x to this precision, and widens it again for computing. */
 static node *rounded_to(node *x, weft_dtype precision)
 {
     return emit_widen(emit_cast(x, precision));
@@ -139,7 +140,7 @@ static node *centred(lowering *op, size_t index, size_t zero_index, int axis)
                        for_factor(op, "a zero point", emit_cast(zero, exact), x, axis));
 }
 
-/* Conv's own lowering reads the attributes. */
+/* Calls Conv's lowering function, which reads this node's attributes. */
 static node *convolve(lowering *op, node *x, node *weights, node *bias)
 {
     lowering inner = *op;
@@ -150,8 +151,9 @@ static node *convolve(lowering *op, node *x, node *weights, node *bias)
     return inner.outputs[0];
 }
 
-/* The inputs are each factor with its scale and zero point, then the result's scale and zero
- * point. The factors' scales run along these axes of the product. */
+/* Quantises a product. The op's inputs are each factor with its scale and zero point, then the
+ * result's scale and zero point. The factors' scales run along the two given axes of the
+ * product. */
 static node *requantize(lowering *op, node *product, int first_axis, int second_axis)
 {
     const struct {

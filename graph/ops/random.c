@@ -23,7 +23,8 @@ static node *part_of(node *run_key, int index)
     return emit_reshape(emit_slice_axis(run_key, 0, index, 1, 1), SCALAR_SHAPE);
 }
 
-/* The name of its result tells a node from the others, and stays when the model is edited. */
+/* Returns the key of one stream of a node. The node is identified by the name of its output, which
+ * stays the same when the model is edited. */
 static node *key_of(lowering *op, int stream)
 {
     /* Dropout's seed is an integer, and the others' is a float. */
@@ -51,7 +52,7 @@ static node *uniform(lowering *op, weft_dtype dtype, const weft_shape *shape, in
 {
     int digits = dtype == WEFT_FLOAT64 ? 53 : 24;
     graph *graph = op->graph;
-    /* Rows and columns are counted apart, so that no list is as long as the tensor. */
+    /* The indices are built axis by axis, so that no constant is as large as the tensor. */
     node *places = emit_integer(graph, WEFT_INT64, 0);
     for (int axis = 0; axis < shape->rank; axis++)
         places = FORMULA("a * b + c", extend_rank(places, axis + 1),
@@ -70,7 +71,8 @@ static weft_dtype result_type(lowering *op, weft_dtype fallback, dtype_set allow
     return dtype;
 }
 
-/* A value that rounds up to the high bound becomes the low one, which half as many round to. */
+/* Scales u to the node's bounds. The high bound is excluded, so a value that rounds up to it
+ * becomes the low bound, to which only half as many values round as to the others. */
 static node *between_bounds(lowering *op, node *u, weft_dtype dtype)
 {
     node *low = scalar_like(u, op_real(op, "low", 0)),
@@ -126,8 +128,8 @@ static void lower_multinomial(lowering *op)
         emit_remove_axes(emit_reduce(SCALAR_ADD, emit_cast(reached, dtype), 1U << 2), 1U << 2);
 }
 
-/* In opset 6 an attribute says whether it trains, from opset 12 on an input; between, nothing can.
- */
+/* Whether Dropout trains. In opset 6 an attribute says so, and from opset 12 on an input. In
+ * between, it never trains. */
 static bool drops(lowering *op)
 {
     node *mode = op_optional(op, 2);

@@ -8,7 +8,7 @@ enum { INPUT_X, INPUT_W, INPUT_R, INPUT_B, INPUT_LENGTHS, INPUT_STATE, INPUT_PEE
 enum { HIDDEN, CELL, MAX_STATES };
 enum { MAX_ACTIVATIONS = 3, MAX_DIRECTIONS = 2 };
 
-/* A formula of x, alpha and beta, of which it takes the first `parameter_count`. */
+/* `formula` takes x and then the first `parameter_count` of alpha and beta. */
 typedef struct activation {
     const char *name, *formula;
     int parameter_count;
@@ -126,7 +126,8 @@ static activation find_activation(lowering *op, const char *name)
     LOWER_FAIL(op, "unknown activation '%s'", name);
 }
 
-/* Those of each direction in turn. Each takes from the lists of parameters only what it uses. */
+/* Reads the activations of each direction in turn. Each takes from the lists of alphas and betas
+ * only what it uses. */
 static const activation *read_activations(lowering *op, int directions)
 {
     const struct cell_kind *kind = &kinds[op->entry->variant];
@@ -165,7 +166,7 @@ static node *slice_at(node *x, int index)
     return emit_remove_axes(emit_slice_axis(x, 0, index, 1, 1), 1U);
 }
 
-/* Makes one direction's layer, and what its steps take from the input. */
+/* Sets up one direction's layer, and returns the projected inputs of all its steps. */
 static node *project(const recurrent_inputs *net, int direction, recurrent_layer *made)
 {
     lowering *op = net->op;

@@ -4,7 +4,7 @@
 
 #include "graph/ops/support.h"
 
-enum { MAX_LISTED_AXES = 4 * MAX_RANK }; /* with repeats */
+enum { MAX_LISTED_AXES = 4 * MAX_RANK }; /* an axis may be listed twice */
 
 static axis_set read_axes(lowering *op)
 {
@@ -57,7 +57,8 @@ static void lower_log_sum_exp(lowering *op)
     node *x = as_real(op->inputs[0]);
     /* An infinite maximum is the result already, and subtracting it would make NaN. */
     node *shift = FORMULA("where(less(abs(a), inf), a, 0)", emit_reduce(SCALAR_MAX, x, axes));
-    /* The terms near 1 give their ones to a count, so that these do not swallow the small terms. */
+    /* Each term near 1 has 1 taken off and counted apart, so that the small terms are not rounded
+     * away. */
     node *terms = FORMULA("exp(a - b)", x, shift);
     node *ones = emit_cast(FORMULA("less(0.5, a)", terms), x->dtype);
     node *result =
@@ -75,7 +76,7 @@ static void lower_argument(lowering *op)
     give_reduced(op, place, 1U << axis);
 }
 
-/* `count` places further along the axis, behind copies of `filler`. */
+/* Shifts x by `count` places along the axis, and fills the gap at the start with `filler`. */
 static node *delayed(node *x, int axis, int64_t count, double filler)
 {
     node *parts[] = {emit_fill_along(x, axis, count, filler),
@@ -83,8 +84,8 @@ static node *delayed(node *x, int axis, int64_t count, double filler)
     return emit_concat(parts, COUNT_OF(parts), axis);
 }
 
-/* Running results of `join`, for which `neutral` changes nothing. Each pass doubles the run of
- * elements that a result covers. Nothing is undone, so a product's zeros need no care. */
+/* Returns the running results of `join`, whose identity is `neutral`. Each pass doubles the run of
+ * elements that a result covers. Nothing is divided out, so a product's zeros need no care. */
 static node *running(node *x, int axis, node *(*join)(node *, node *), double neutral)
 {
     for (int64_t run = 1; run < x->shape.dims[axis] && node_count(x) > 0; run *= 2)
@@ -97,7 +98,7 @@ static node *multiply(node *a, node *b)
     return emit_binary(SCALAR_MUL, a, b);
 }
 
-/* log(exp(a) + exp(b)). Two like infinities have no difference. */
+/* Returns log(exp(a) + exp(b)). The difference of two equal infinities is taken as 0. */
 static node *add_logarithms(node *a, node *b)
 {
     return FORMULA("a + softplus(where(and(equal(a, b), equal(abs(a), inf)), 0, b - a))",

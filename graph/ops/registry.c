@@ -12,8 +12,8 @@ enum { MAX_ENTRIES = 1024 };
 #define FAMILY_TABLE(name) name##_ops,
 static const op_entry *const families[] = {OP_FAMILIES(FAMILY_TABLE)};
 
-/* The rows of all families, by name, domain and first opset. Static, so that a lookup cannot
- * fail for want of memory. */
+/* The entries of all families, sorted by name, domain and first opset. The array is static, so that
+ * a lookup cannot fail for want of memory. */
 static struct {
     const op_entry *entries[MAX_ENTRIES];
     size_t count;

@@ -1,8 +1,12 @@
-/* The op registry, and what an op's lowering function works with.
+/* graph/ops/ has ONNX's ops. Each is an entry in the table of one family (graph/ops/families.h),
+ * with a function that lowers it to primitives (graph/ir/emit.h). To add an op, write both in a
+ * family's file; graph/ops/activation.c is a short example. graph/ops/support.h reads and checks
+ * attributes and inputs, graph/ops/compose.h has shared compositions, graph/ops/signature.h checks
+ * a node against its entry, and graph/ops/custom.h adds users' ops.
  *
- * A lowering function turns one node of the model into primitives (emit.h). It runs under the
- * graph's guard, so it fails by LOWER_FAIL and frees nothing. It may be called again for the same
- * node, and must then do the same. */
+ * This header has the registry, and what a lowering function works with. Such a function runs under
+ * the graph's guard, so it fails by LOWER_FAIL and frees nothing. It may be called again for the
+ * same node, and must then do the same. */
 #pragma once
 
 #include "graph/ir/formula.h"
@@ -31,7 +35,7 @@ typedef enum op_flags {
     OP_PIECEWISE = 2,      /* its results are integers or locally constant: the gradient is zero */
     OP_TAKES_SEQUENCE = 4, /* its inputs may be sequences, which it checks itself */
     OP_TAKES_MODIFIERS = 16, /* it may have two bodies, for lower_modifier */
-    OP_CUSTOM = 64,          /* a user's: see custom.h */
+    OP_CUSTOM = 64,          /* a user's: see graph/ops/custom.h */
     OP_NO_GRADIENT = 128,    /* it cannot be differentiated */
     OP_RANDOM = 256,         /* it draws numbers, and so is given counters */
 } op_flags;
@@ -46,17 +50,17 @@ typedef enum op_flags {
 typedef struct op_entry {
     const char *name;
     const char *domain; /* NULL for ONNX's own */
-    int since, until;   /* the opsets that the row serves; `until` 0 for no end */
+    int since, until;   /* the opsets that it serves; `until` is 0 for no end */
     int min_inputs, max_inputs, max_outputs;
     dtype_set types;
     int min_rank;
     op_flags flags;
     void (*lower)(lowering *op);
     const char *description;
-    int variant; /* for functions that serve several rows, such as a scalar_id */
+    int variant; /* tells apart the entries that share `lower`, as by a scalar_id */
     region_kind region;
-    const char *formula; /* serves as `variant` does */
-    /* In the notations of ops/signature.h. */
+    const char *formula; /* tells them apart by a formula */
+    /* These are in the notations of graph/ops/signature.h. */
     const char *signature;  /* NULL for "T -> T" */
     const char *attributes; /* NULL for none */
 } op_entry;
@@ -68,9 +72,9 @@ int op_newest_version(const char *domain);
 /* Fails if the model, or one of its functions, imports one of weft's own domains in a version that
  * is newer than weft knows. */
 weft_error *op_check_imports(const weft_model *model);
-/* Every row, with users' own last, by index from 0; NULL past the end. */
+/* Returns each entry by its index from 0, with users' own last; NULL past the end. */
 const op_entry *op_at(size_t index);
-/* Fails when two rows serve one op in one opset. */
+/* Fails when two entries serve one op in one opset. */
 weft_error *op_registry_check(void);
 
 /* A run's key is an int64 vector that each run sets, and from which random ops draw. */
@@ -87,18 +91,21 @@ struct lowering {
     size_t output_count;
     struct stage_builder *stage;
     const struct statement *statement;
-    node **counters; /* as in program.h; NULL for a Scan's */
+    node **counters; /* see `counter_count` in graph/program/program.h */
     size_t counter_count;
 };
 
 #define LOWER_FAIL(op, ...) graph_fail((op)->graph, WEFT_INVALID, __VA_ARGS__)
 
-/* The elements of `x`, dense and aligned, for a shape or another choice that depends on them.
- * Where x is not constant, lowering stops here until a run has computed it, and the plan holds for
- * that value alone. So ask for as little as will do: a count, rather than what was counted. */
+/* graph/program/lower.c defines the three functions below, since they need the stage.
+ *
+ * Returns the elements of `x`, dense and aligned, for a shape or another choice that depends on
+ * them. Where x is not constant, lowering stops here until a run has computed it, and the plan
+ * holds for that value alone. So ask for as little as will do: a count, rather than what was
+ * counted. */
 const void *lower_value(lowering *op, node *x);
-/* What the body in the attribute `name` makes of x, which must keep its type and shape; x itself if
- * there is none. */
+/* Applies the body in the attribute `name` to x, whose type and shape it must keep. Returns x
+ * itself if the node has no such body. */
 node *lower_modifier(lowering *op, const char *name, node *x);
 /* An element for a constant of strings: a copy of the text that lasts as long as the stage. */
 const char *lower_string(lowering *op, const char *text, size_t length);

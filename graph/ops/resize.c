@@ -184,7 +184,7 @@ static node *resize_nearest(const resizing *resize, node *x, int axis, node *coo
     static const char *const formulas[] = {"ceil(a - 0.5)", "floor(a + 0.5)", "floor(a)",
                                            "ceil(a)"};
     const char *rounding = formulas[op_choice(resize->op, "nearest_mode", names)];
-    /* Opset 10 has no such attribute, and this is what its runtimes do. */
+    /* Opset 10 has no nearest_mode, and its runtimes round like this. */
     if (resize->op->opset < 11)
         rounding = resize->width[axis] < (double)x->shape.dims[axis] ? "ceil(a)" : "floor(a)";
     return take_clamped(x, FORMULA(rounding, coordinates), axis);

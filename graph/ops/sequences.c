@@ -1,5 +1,5 @@
 /* Sequences and optionals. A sequence's length is known to its stage, so these ops only rearrange
- * lists of nodes, and gradients pass through them. SplitToSequence is in slicing.c. */
+ * lists of nodes, and gradients pass through them. SplitToSequence is in graph/ops/slicing.c. */
 #include "graph/ops/casts.h"
 
 static node *sequence_input(lowering *op)
@@ -11,7 +11,7 @@ static node *sequence_input(lowering *op)
     return sequence;
 }
 
-/* A place in the sequence, up to `last`, which is also the default. */
+/* Reads a position in the sequence. `last` is the highest that is allowed, and the default. */
 static size_t position_input(lowering *op, size_t index, int64_t last)
 {
     node *given = op_optional(op, index);

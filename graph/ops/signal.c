@@ -52,7 +52,7 @@ static pair transposed(pair x)
     return (pair){emit_move_axis(x.real, 1, 2), emit_move_axis(x.imaginary, 1, 2)};
 }
 
-/* From here on the transform runs along the last axis. */
+/* In the functions below, the transform runs along the last axis. */
 static int64_t length_of(pair x)
 {
     return x.real->shape.dims[x.real->shape.rank - 1];
@@ -114,7 +114,7 @@ static pair transform(pair x)
     return transform_by_chirp(x);
 }
 
-/* From a signal whose last axis holds a real part, or both parts. */
+/* Splits a signal, whose last axis holds the real part or both parts, and moves `axis` last. */
 static pair read_signal(lowering *op, node *x, int axis)
 {
     int last = x->shape.rank - 1;
@@ -209,7 +209,7 @@ static node *real_places(lowering *op, int64_t count)
     return emit_cast(emit_iota(op->graph, count), WEFT_FLOAT64);
 }
 
-/* The row's formula of an angle that goes once around. */
+/* A window function is the entry's formula of an angle that goes once around. */
 static void lower_taper(lowering *op)
 {
     int64_t size = read_size(op, 0, "size");

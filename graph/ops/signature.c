@@ -16,7 +16,7 @@ typedef struct word {
     int since, end;
 } word;
 
-/* Leaves `at` on what follows the word. */
+/* Reads one word, and moves `*at` past it. */
 static word read_word(const char **at)
 {
     word read = {.end = INT_MAX};
@@ -178,7 +178,8 @@ weft_error *row_check_attributes(const op_entry *entry, int opset, const weft_no
 
 /* Types */
 
-/* Where word `index` starts, among those up to the arrow or the end; or else the last of them. */
+/* Returns the start of word `index`, among the words before the arrow or the end. If there are
+ * fewer, it returns the last one. */
 static const char *word_at(const char *words, size_t index)
 {
     for (; index > 0; index--) {
@@ -213,7 +214,8 @@ void signature_check_narrow_inputs(lowering *op)
     }
 }
 
-/* WEFT_UNDEFINED where the node does not have what the choice names. */
+/* Returns the type that a choice names, or WEFT_UNDEFINED if the node lacks that input or
+ * attribute. */
 static weft_dtype chosen_type(lowering *op, const char *choice)
 {
     if (isupper((unsigned char)*choice)) {

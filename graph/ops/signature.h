@@ -1,5 +1,5 @@
-/* What a row says of its op's attributes and types, and the checks that follow from it. Users' ops
- * say nothing, and pass every check. docs/ops.md shows the same two notations to users.
+/* What a registry entry says of its op's attributes and types, and the checks that follow from it.
+ * Users' ops say nothing, and pass every check. docs/ops.md shows the same two notations to users.
  *
  * `attributes` is like "int keepdims noop_with_empty_axes>=18; ints axes<18": each kind, and then
  * the names of that kind. A bound gives the opsets that have the attribute.
@@ -13,21 +13,20 @@
 
 #include "graph/ops/registry.h"
 
-/* The row's texts, with their defaults. */
+/* These return the entry's texts, or their defaults. */
 const char *row_attributes(const op_entry *entry);
 const char *row_signature(const op_entry *entry);
 
-/* Fails unless the row has the node's attribute at `index`, of that kind and in that opset. */
+/* Fails unless the entry has the node's attribute at `index`, of that kind and in that opset. */
 weft_error *row_check_attribute(const op_entry *entry, int opset, const weft_node *node,
                                 size_t index);
 weft_error *row_check_attributes(const op_entry *entry, int opset, const weft_node *node);
-/* The error for an attribute that is none of `known`. It names the one that is spelled most alike.
- */
+/* The error for an attribute that is not in `known`. It suggests the one spelled most alike. */
 weft_error *unknown_attribute(const char *name, const char *const *known, size_t count);
 
-/* These two are for an op whose inputs have not been widened. */
+/* The two functions below must be called before the op's inputs are widened. */
 
 /* Fails where widening would hide that inputs of one letter differ in type. */
 void signature_check_narrow_inputs(lowering *op);
-/* WEFT_UNDEFINED for a result *. */
+/* Returns the type of a result, or WEFT_UNDEFINED where the signature has * for it. */
 weft_dtype signature_result_type(lowering *op, size_t index);

@@ -71,7 +71,8 @@ static node *bounds_vector(lowering *op, node *bounds, const char *what)
     return emit_cast(extend_rank(bounds, 1), WEFT_INT64);
 }
 
-/* Only the lengths are waited for, so that one plan serves x[i:i+1] for every i. */
+/* Slices by bounds that a run computes. Lowering waits for the lengths alone, so that one plan
+ * serves x[i:i+1] for every i. */
 static node *slice_by_values(lowering *op, node *starts, node *ends)
 {
     static const char clamped[] = "clip(where(less(a, 0), a + b, a), c, d)";
@@ -121,7 +122,7 @@ static void split_by_lengths(lowering *op, int axis, int_list lengths, node **pa
         LOWER_FAIL(op, "split has the wrong sum: expected %" PRId64 ", got %" PRId64, total, start);
 }
 
-/* The last parts get what is left. */
+/* Cuts x into parts of this length. The last parts get what is left, which may be nothing. */
 static void split_evenly(node *x, int axis, int64_t length, node **parts, size_t count)
 {
     int64_t start = 0;
@@ -191,7 +192,7 @@ typedef struct padding {
     weft_shape shape;
 } padding;
 
-/* Negative pads take their effect here, before anything is added. */
+/* Reads the pads. Negative ones cut the input here, before anything is added. */
 static padding read_padding(lowering *op)
 {
     node *x = op->inputs[0];

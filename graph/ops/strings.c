@@ -22,7 +22,7 @@ static void open_locale(void)
     unicode_locale = newlocale(LC_ALL_MASK, "C.UTF-8", (locale_t)0);
 }
 
-/* Unicode's letter cases, and C's numbers. */
+/* Returns a locale that has Unicode's letter cases and C's format for numbers. */
 static locale_t text_locale(lowering *op)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -166,7 +166,7 @@ node *strings_to_numbers(lowering *op, node *x, weft_dtype dtype)
 
 /* StringSplit */
 
-/* Counts the parts of a text, and keeps them if there is room in `parts`. */
+/* Counts the parts of a text, and keeps them unless `parts` is NULL. */
 static int64_t split_text(lowering *op, const char *text, const char **parts)
 {
     const char *delimiter = text_attribute(op, "delimiter");

@@ -27,11 +27,11 @@ typedef struct axis_list {
 
 /* Attributes */
 
-/* NULL when it is absent. */
+/* Returns NULL if the node has no such attribute. */
 const attribute *op_attribute(lowering *op, const char *name, attribute_kind kind);
 void op_require(lowering *op, const char *name);
 int64_t op_int(lowering *op, const char *name, int64_t fallback);
-/* One that must be given, from 1 to INT32_MAX. */
+/* Reads an integer that must be given, from 1 to INT32_MAX. */
 int64_t op_count(lowering *op, const char *name);
 weft_dtype op_dtype(lowering *op, const char *name, weft_dtype fallback);
 bool op_flag(lowering *op, const char *name, bool fallback);
@@ -42,7 +42,7 @@ int op_choice(lowering *op, const char *name, const char *const *choices);
 
 /* Inputs */
 
-/* NULL when it is left out. */
+/* Returns NULL if the input is left out. */
 node *op_optional(const lowering *op, size_t index);
 node *op_required(lowering *op, size_t index);
 /* An input of this shape and of the first input's type; NULL when it is left out. */
@@ -66,9 +66,9 @@ bool op_has_moved(lowering *op, const char *name, size_t index, int since);
 /* Axes and shapes */
 
 int op_axis(lowering *op, int64_t axis, int rank);
-/* All axes, when the list is not given. */
+/* Checks a list of axes. If the list is not given, the result has all axes. */
 axis_list op_axes(lowering *op, int_list list, int rank);
-/* The same for a reduction, which may list an axis twice. All axes, when the list is empty. */
+/* Does op_axes for a reduction, which may list an axis twice. An empty list gives all axes. */
 axis_set op_reduced_axes(lowering *op, int_list list, int rank);
 /* Fails unless the result passes shape_check. */
 weft_shape op_shape(lowering *op, int_list dims);
@@ -85,7 +85,7 @@ void expect_rank(lowering *op, const char *what, const node *x, int rank);
 void expect_dtype(lowering *op, const char *what, const node *x, weft_dtype dtype);
 void expect_integers(lowering *op, const char *what, const node *x);
 void expect_shape(lowering *op, const char *what, const node *x, const weft_shape *shape);
-/* That x broadcasts to `shape` without enlarging it. */
+/* Fails unless x broadcasts to `shape` without enlarging it. */
 void expect_broadcast(lowering *op, const char *what, const node *x, const weft_shape *shape);
 
 static inline axis_set axes_from(int first, int rank)

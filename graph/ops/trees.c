@@ -8,8 +8,8 @@
 /* How a feature compares with a split. */
 enum { BELOW, EQUAL, ABOVE, MISSING, OUTCOMES };
 
-/* The leaves come first, and lead to themselves; then the model's nodes; then the nodes of the
- * search trees that stand for its sets. */
+/* The tables of all trees, by node. The leaves come first, and lead to themselves. Then come the
+ * model's nodes, and then the nodes of the search trees that stand for its membership sets. */
 typedef struct forest {
     lowering *op;
     int64_t leaf_count, node_count, count;
@@ -70,8 +70,9 @@ static int compare_reals(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
-/* Adds a search of sorted members on behalf of node `owner`, which so far tests for equality, and
- * returns its root. It goes log2(count) deep. NOLINTNEXTLINE(misc-no-recursion) */
+/* Adds a binary search of the sorted members for node `owner`, which so far tests for equality, and
+ * returns the search's root. It recurses log2(count) deep.
+ * NOLINTNEXTLINE(misc-no-recursion) */
 static int64_t add_search(forest *forest, int64_t owner, const double *members, int64_t count)
 {
     if (!count)
@@ -149,7 +150,7 @@ static forest read_forest(lowering *op, int64_t leaf_count)
     return forest;
 }
 
-/* The most steps to a leaf. A node is queued once all that lead to it have been. */
+/* Returns the most steps from any node to a leaf. A node is queued once all that lead to it are. */
 static int64_t depth_of(const forest *forest)
 {
     graph *graph = forest->op->graph;
@@ -194,7 +195,7 @@ static node *descend(const forest *forest, node *x)
     return at;
 }
 
-/* A target that no tree speaks for scores 0. */
+/* Combines the trees' leaves into a score for each target. A target that no leaf names scores 0. */
 static node *aggregate(lowering *op, node *leaves, node *weights)
 {
     enum { AVERAGE, SUM, LEAST, GREATEST };

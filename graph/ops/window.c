@@ -21,7 +21,7 @@ static int64_t window_span(const window *window, int axis)
     return (window->size[axis] - 1) * window->dilation[axis] + 1;
 }
 
-/* Each value defaults to the lowest that is allowed. */
+/* Reads a list of `count` values. If it is absent, each is `lowest`. */
 static void read_values(lowering *op, const char *name, int count, int64_t lowest, int64_t *values)
 {
     int_list list = op_ints(op, name);
@@ -165,7 +165,8 @@ static void lower_conv(lowering *op)
                                      sliding.positions, groups));
 }
 
-/* The input holds the window's positions, and the extent is the result's. */
+/* Reads the window of a transposed op, whose input holds the positions and whose result has the
+ * extent. */
 static geometry spread_window(lowering *op, const node *weights)
 {
     geometry result = read_geometry(op, weights);
@@ -265,7 +266,7 @@ static weft_shape resized_shape(lowering *op, const node *x, const int64_t *leng
     return shape;
 }
 
-/* An ordinary convolution whose window is one row of patches. */
+/* DeformConv samples its patches, and then is an ordinary convolution over each row of them. */
 static void lower_deform_conv(lowering *op)
 {
     int64_t groups = read_groups(op, false);
@@ -407,7 +408,7 @@ static void lower_global_max_pool(lowering *op)
     op->outputs[0] = emit_reduce(SCALAR_MAX, x, axes_from(2, x->shape.rank));
 }
 
-/* The indices count within the result, as MaxPool's did within its input. */
+/* MaxUnpool's indices are places in its result, as MaxPool's are places in its input. */
 static void lower_max_unpool(lowering *op)
 {
     node *x = op->inputs[0];

@@ -6,13 +6,14 @@
 
 enum { FEWEST_QUERIES = 8, FEWEST_SCORES = 256, MOST_LINKS = 4 };
 
-/* Whether the idiom's own `count` readers are all that it has. */
+/* Whether x has no readers besides the `count` that the pattern itself accounts for. */
 static bool is_inner(const node *x, size_t count)
 {
     return x->readers <= count;
 }
 
-/* The other argument of a sum or a product that has a number for one, or NULL. */
+/* If x calls `function` on a number and another node, sets `*number` and returns that node.
+ * Otherwise it returns NULL. */
 static node *beside_number(const node *x, scalar_id function, double *number)
 {
     for (int i = 0; i < 2 && node_is_call(x, function); i++)
@@ -21,7 +22,8 @@ static node *beside_number(const node *x, scalar_id function, double *number)
     return NULL;
 }
 
-/* If x is a number times another node: that node, with `factor` multiplied. Otherwise x. */
+/* If x is a number times another node, multiplies `*factor` by the number and returns that node.
+ * Otherwise it returns x. */
 static node *unscaled(node *x, double *factor)
 {
     double number = 0;
@@ -48,7 +50,7 @@ static bool is_near(const node *x, double value, double wanted)
 enum { TERMS = 4, DEEPEST_POLYNOMIAL = 5 };
 
 typedef struct cubic {
-    double terms[TERMS]; /* NaN if it is not one */
+    double terms[TERMS]; /* the coefficients, or NaN if the expression is no cubic */
 } cubic;
 
 static cubic cubic_in(node *y, const node *x, int depth)
@@ -74,7 +76,7 @@ static cubic cubic_in(node *y, const node *x, int depth)
     return result;
 }
 
-/* x (1 + curve), where the curve is one of these functions of a cubic in x. */
+/* Returns GELU(x) if x (1 + curve) / 2 is one of its two forms, or else NULL. */
 static node *gated(node *x, node *curve)
 {
     static const struct {
@@ -111,7 +113,8 @@ node *match_gelu(node *x)
 {
     if (!node_is_call(x, SCALAR_MUL))
         return NULL;
-    /* The half may come last, and then it undoes the factor that was left here. */
+    /* The factor 0.5 may come last. It then cancels the 2 that gelu_of_factors has put around a
+     * GELU. */
     double factor = 1;
     node *inner = unscaled(unscaled(x, &factor), &factor);
     if (factor == 1 && inner != x &&
@@ -128,7 +131,7 @@ static node *before_broadcast(node *x)
     return x->kind == NODE_BROADCAST ? x->inputs[0] : x;
 }
 
-/* What x combines by `function` along these axes, or NULL. */
+/* If x reduces a node by `function` along exactly these axes, returns that node; or else NULL. */
 static node *reduced(const node *x, scalar_id function, axis_set axes)
 {
     return x->kind == NODE_REDUCE && x->parameters->function == function &&
@@ -137,7 +140,7 @@ static node *reduced(const node *x, scalar_id function, axis_set axes)
                : NULL;
 }
 
-/* What x is the mean of along the last axis, or NULL. */
+/* If x is the mean of a node along the last axis, returns that node; or else NULL. */
 static node *averaged(node *x)
 {
     double factor = 1;
@@ -159,7 +162,7 @@ static node *normalized(node *centred, node *padded_variance)
     return averaged(before_broadcast(centred->inputs[1])) == x ? emit_normalize(x, epsilon) : NULL;
 }
 
-/* What x is the root of, or with `inverse` one over the root of; or NULL. */
+/* If x is sqrt(y), or with `inverse` 1 / sqrt(y), returns y; or else NULL. */
 static node *under_root(node *x, bool inverse)
 {
     double one = 0;
@@ -182,7 +185,8 @@ node *match_normalize(node *x)
 
 /* Log-softmax */
 
-/* d - log(sum(exp(d))), where d is x - max(x). The long form rounds the sum's small terms away. */
+/* Matches d - log(sum(exp(d))), where d is x - max(x). The primitive is more accurate, since this
+ * long form rounds the sum's small terms away. */
 node *match_log_softmax(node *x)
 {
     if (!node_is_call(x, SCALAR_SUB) || !node_is_call(x->inputs[0], SCALAR_SUB))
@@ -211,7 +215,7 @@ static bool is_large_softmax(const node *x)
            shape_span(&x->shape, last - 1, last + 1) >= FEWEST_SCORES;
 }
 
-/* x, if y is where(x != x, 0, x); or else y. */
+/* If y is where(x != x, 0, x), returns x; or else y. */
 static node *before_clearing(node *y)
 {
     double zero = 1;
@@ -243,7 +247,8 @@ static bool is_hiding(const node *x)
     return node_is_uniform(x, &value) && value <= HIDDEN_SCORE;
 }
 
-/* A product, times a number, under at most one mask that is added and then any that choose. */
+/* Matches the scores: a product, times a number, plus at most one mask, and then under any masks
+ * that choose by `where`. `links` limits the depth. `product` is NULL if x has no such form. */
 static scores read_scores(node *x, int links)
 {
     scores found = {.scale = 1};
@@ -267,7 +272,8 @@ static scores read_scores(node *x, int links)
     return found.mask && links == 1 ? (scores){0} : found;
 }
 
-/* PyTorch transposes the keys with their batch axes merged, which would take a copy. */
+/* Returns the keys untransposed. PyTorch transposes them with their batch axes merged, which would
+ * take a copy, so this looks through that. */
 static node *keys_by_rows(node *columns)
 {
     node *keys = emit_flip(columns);
@@ -288,7 +294,8 @@ static node *heads_inside(node *x)
     return rows < 2 ? emit_insert_axis(x, rows + 1) : emit_move_axis(x, rows - 1, rows);
 }
 
-/* Far from 1, a factor of the queries or the keys may be what keeps their product in range. */
+/* Does `unscaled` for a factor near 1 alone. A factor of the queries or the keys that is far from 1
+ * may be what keeps their product in range. */
 static node *mildly_unscaled(node *x, double *factor)
 {
     double number = 1;

@@ -1,8 +1,12 @@
-/* TODO */
+/* graph/passes/ has the rewrites that run when a function is planned, after differentiation.
+ *
+ * This module puts each node through them in turn: the tile algorithms of graph/tiled/,
+ * graph/passes/shard.h for ranks, graph/passes/patterns.h, and graph/passes/split.h for workers.
+ * graph/passes/rematerialize.h is a separate pass over a whole function. */
 #pragma once
 
 #include "graph/ir/function.h"
 
 /* Leaves only primitives and views: linear algebra becomes tile algorithms. Where the graph
- * simplifies, it also finds idioms, and applies rewrite_for_parallelism. */
+ * simplifies, it also matches patterns, and applies rewrite_for_parallelism. */
 rewrite_function rewrite_for_planning;

@@ -2,19 +2,19 @@
 
 enum {
     LARGE_BYTES = 256 << 10,
-    DISTANT_PRODUCTS = 2, /* between a value and a reader */
-    /* In additions. A map takes the second computation into its own program, while any other
-     * reader needs a pass for it. */
+    DISTANT_PRODUCTS = 2, /* matmuls or convolutions between a value and a distant reader */
+    /* The most that a second computation may cost, in additions. A map takes it into its own
+     * program, while any other reader needs a pass over memory for it. */
     MOST_COST_FOR_MAP = 12,
     MOST_COST = 2,
     DEEPEST = 32
 };
 
 typedef struct note {
-    size_t products; /* that come before the node */
+    size_t products; /* the matmuls and convolutions up to this node */
     bool has_distant_map, has_distant_other;
-    int saved_children; /* maps of it that would each be kept */
-    bool is_kept;       /* in memory until late, in any case */
+    int saved_children; /* how many maps of it would each be kept for a distant reader */
+    bool is_kept;       /* it stays in memory until late in any case */
     int cost;           /* of computing it from what is kept; 0 if that cannot be done */
     node *copy, *again;
 } note;

@@ -1,10 +1,12 @@
-/* Computes cheap elementwise values a second time, rather than keep them for a distant reader.
+/* Rematerialization: computes cheap elementwise values a second time, rather than keep them for a
+ * distant reader.
  *
  * A backward pass reads many steps of each activation function, which all follow from one value.
  * Keeping just that one saves memory and trips to it, and lets the forward steps fuse.
  *
  * Both computations must give the same bits: the gradient of a maximum, for one, compares each
- * element with the greatest. So both nodes have `has_twin`, which keeps idioms away from them. */
+ * element with the greatest. So both nodes have `has_twin`, which keeps the rewrites of
+ * graph/passes/patterns.h away from them. */
 #pragma once
 
 #include "graph/ir/function.h"

@@ -7,7 +7,7 @@ enum {
     LEAST_DEPTH = 32, /* of one rank's part of a sum */
 };
 
-/* On the rank of this place in a list. */
+/* Emits a b, placed on the rank that has the number `place`. */
 static node *product_on(int place, node *a, node *b)
 {
     node *product = rewrite_for_parallelism(emit_matmul(a, b));
@@ -24,7 +24,7 @@ static bool is_sharded(const node *weights)
            node_bytes(weights) >= settings->shard_bytes;
 }
 
-/* A slice that can be had without the rest: see sched/layout/weight_slice.h. */
+/* Returns a slice that a rank can load without the rest of x: see sched/layout/weight_slice.h. */
 static node *slice_of(node *x, int axis, int64_t first, int64_t count)
 {
     node *slice = emit_slice_axis(x, axis, first, 1, count);
@@ -32,7 +32,7 @@ static node *slice_of(node *x, int axis, int64_t first, int64_t count)
     return is_unaligned ? emit_copy(slice) : slice;
 }
 
-/* Cuts a product along its terms, a part for each rank. */
+/* Cuts a product along its inner axis into one part for each rank, and adds the parts. */
 static node *sum_of_parts(node *product, int parts)
 {
     node *a = product->inputs[0], *b = product->inputs[1], *sum = NULL;
@@ -50,7 +50,7 @@ static node *product_shard(node *product, int place, int64_t first, int64_t coun
     return product_on(place, product->inputs[0], slice_of(product->inputs[1], 1, first, count));
 }
 
-/* With groups, a shard has whole ones, and reads only their channels. */
+/* In a grouped convolution, a shard has whole groups, and reads only their channels. */
 static node *conv_shard(node *conv, int place, int64_t first, int64_t count)
 {
     node *x = conv->inputs[0], *weights = conv->inputs[1];
@@ -67,8 +67,9 @@ static node *conv_shard(node *conv, int place, int64_t first, int64_t count)
     return part;
 }
 
-/* Each rank then holds the weights of some of the result's last axis, and the other operand
- * travels instead. A matrix with too few columns for that is cut by rows. */
+/* Cuts a product or a convolution along the result's last axis. Each rank then holds only its own
+ * weights, and the other operand travels instead. A matrix with too few columns for that is cut by
+ * rows. */
 static node *shard_weights(node *whole)
 {
     int last = whole->shape.rank - 1;
@@ -93,15 +94,14 @@ static node *shard_weights(node *whole)
     return emit_concat(parts, (size_t)count, last);
 }
 
-/* The gradient of a weight is x' dy: a sum over the batch, whose rows are dealt out. Each rank sums
- * its own rows, so that the partial results travel and not the batch. */
+/* The gradient of a weight is x' dy: a sum over the batch, whose rows are spread over the ranks.
+ * Each rank sums its own rows, so that the partial results travel and not the batch. */
 static node *split_batch_sum(node *product)
 {
     int ranks = product->graph->settings.ranks;
     node *a = product->inputs[0], *b = product->inputs[1];
     int64_t depth = b->shape.dims[0];
-    /* A convolution's patches are better left to split.c, under which they never leave the cache.
-     */
+    /* A convolution's patches are left to graph/passes/split.c, which keeps them in the cache. */
     bool is_of_patches =
         b->kind == NODE_UNFOLD || (b->kind == NODE_RESHAPE && b->inputs[0]->kind == NODE_UNFOLD);
     bool is_batch_sum = a->kind == NODE_TRANSPOSE && !a->constant && !b->constant && !is_of_patches;

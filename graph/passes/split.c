@@ -3,7 +3,7 @@
 enum {
     LONG_REDUCTION = 1 << 17, /* elements read */
     PARTIAL_ELEMENTS = 1 << 14,
-    PARTIAL_TERMS = 32, /* at least, so that the second level is much smaller than the first */
+    PARTIAL_TERMS = 32, /* the fewest for a partial result, to keep the second level small */
     PANEL_MULTIPLE = 64,
     PARTIAL_DEPTH = 512 /* the fewest terms in a part of a long product */
 };
@@ -42,7 +42,8 @@ static node *split_reduction(node *reduction)
     return emit_reduce(combine, reduce_runs(combine, x, axes, axis, run), 1U << axis);
 }
 
-/* With few rows the time goes into reading the right-hand matrix, so workers should share that. */
+/* Cuts a product of few rows by columns. Its time goes into reading the right-hand matrix, so the
+ * workers should share that. */
 static node *split_product(node *product)
 {
     node *b = product->inputs[1];

@@ -16,7 +16,7 @@ typedef struct ancestor {
 typedef struct expansion {
     resolver *resolver;
     size_t slot_limit;
-    size_t stamp; /* of the Gradient in hand */
+    size_t stamp; /* of the Gradient that is being expanded */
     ancestor *ancestors;
     size_t ancestor_count, ancestor_capacity;
 } expansion;
@@ -31,8 +31,8 @@ static size_t copy_of(const expansion *expansion, size_t slot)
     return is_copied(expansion, slot) ? expansion->resolver->notes[slot].copy : slot;
 }
 
-/* The first copy of a slot is the one that is read: one of the xs or zs stays the body's input,
- * though its producer may be copied for the sake of another output. */
+/* Adds a copy of a slot. Only the first copy of a slot is read: one of the xs or zs stays the
+ * body's input, even if its producer is copied for the sake of another output. */
 static weft_error *copy_slot(expansion *expansion, size_t slot, const block *owner, size_t *copy)
 {
     resolver *resolver = expansion->resolver;
@@ -47,7 +47,7 @@ static weft_error *copy_slot(expansion *expansion, size_t slot, const block *own
     return NULL;
 }
 
-/* These two replace a list with its copy. */
+/* copy_writes and copy_reads each replace a list of slots with its copy. */
 
 static weft_error *copy_writes(expansion *expansion, size_t **slots, size_t count,
                                const block *owner)
@@ -152,7 +152,7 @@ static weft_error *need(expansion *expansion, size_t slot)
     return NULL;
 }
 
-/* Outer blocks first, and each in its own order. */
+/* Sorts outer blocks first, and the statements of one block in their own order. */
 static int compare_ancestors(const void *left, const void *right)
 {
     const ancestor *a = left;
@@ -202,7 +202,7 @@ static weft_error *expand_gradient(expansion *expansion, statement *gradient, in
     return NULL;
 }
 
-/* In order, so that whatever a Gradient copies has been expanded already. */
+/* Expands the Gradients in order, so that whatever one copies has been expanded already. */
 static weft_error *expand_block(expansion *expansion, block *block, int depth)
 {
     for (size_t i = 0; i < block->statement_count; i++) {
@@ -264,7 +264,8 @@ static bool reads_the_same(const resolver *resolver, const statement *a, const s
     return true;
 }
 
-/* Hands `inner` out of the body, to be read in place of `outer`. If nothing does, it is pruned. */
+/* Makes `inner` an output of the Gradient's body, which later statements read in place of `outer`.
+ * If none does, the output is pruned. */
 static weft_error *share_value(sharing *sharing, size_t inner, size_t outer)
 {
     resolver *resolver = sharing->resolver;
@@ -286,7 +287,7 @@ static weft_error *share_statement(sharing *sharing, const statement *inner, con
 {
     size_t count = inner->output_count;
     if (inner->entry->region == REGION_GRADIENT)
-        count -= inner->bodies[0]->output_count - 1; /* what the two hand out may differ */
+        count -= inner->bodies[0]->output_count - 1; /* their shared values may differ */
     for (size_t i = 0; i < count; i++)
         if (inner->outputs[i])
             TRY(share_value(sharing, inner->outputs[i], twin->outputs[i]));
@@ -322,8 +323,8 @@ static void redirect(const resolver *resolver, size_t *slots, size_t count)
         slots[i] = replacement_of(resolver, slots[i]);
 }
 
-/* A body is done before its inputs are equated with the statement's. Inside it they are separate
- * variables, even where two of them are fed one value. */
+/* A body is shared within itself before its inputs are equated with the statement's. Inside the
+ * body they are separate variables, even where two of them are fed one value. */
 static weft_error *share_block(resolver *resolver, block *block, table *earlier)
 {
     for (size_t i = 0; i < block->statement_count; i++) {

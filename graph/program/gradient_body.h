@@ -8,8 +8,8 @@
 
 #include "graph/program/resolver.h"
 
-/* Before this, a Gradient statement has no body. It has an output for y and for each of the xs, and
- * its captures are the xs, the zs and y. */
+/* Gives every Gradient statement its body. Until then such a statement has an output for y and one
+ * for each of the xs, and its captures are the xs, the zs and y. */
 weft_error *gradients_expand(resolver *resolver);
 /* Makes later statements read the forward values that a Gradient's body computes. */
 weft_error *gradients_share(resolver *resolver, block *block);

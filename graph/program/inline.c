@@ -20,7 +20,7 @@ typedef struct frame {
     const weft_node *call; /* with the names and attributes that it has in the result */
     size_t number;
     int depth;
-    table names; /* the function's, to the result's */
+    table names; /* from the function's names to the result's */
 } frame;
 
 static digest function_key(const char *domain, const char *name, const char *overload)
@@ -209,8 +209,9 @@ static weft_error *check_size(size_t node_count)
                            MAX_NODES);
 }
 
-/* Nested calls can double a model at each level, which this finds before any is replaced. It counts
- * no bodies, and leaves calls that are recursive or too deep for check_call to report. */
+/* Counts the nodes that inlining would make, before any are made, because nested calls can double a
+ * model at each level. It counts no bodies, and leaves calls that are recursive or too deep for
+ * check_call to report. */
 static weft_error *count_nodes(inliner *inliner, const weft_graph *graph, int depth, size_t *count)
 {
     *count += depth ? graph->node_count : 0;

@@ -7,8 +7,9 @@
 #include "graph/model/model.h"
 
 /* Gives a model that computes the same and has no functions, or NULL if there is nothing to
- * replace. It shares strings and tensors with `model`, which must outlive it. Fails on recursion.
- */
+ * replace. It shares strings and tensors with `model`, which must outlive it. Fails on
+ * recursion. */
 weft_error *model_inline(const weft_model *model, weft_model **inlined);
-/* The same, but a model without functions is copied too. The copy's nodes and lists are its own. */
+/* Does model_inline, but copies a model without functions too. The copy owns its nodes and
+ * lists. */
 weft_error *model_flatten(const weft_model *model, weft_model **flat);

@@ -29,7 +29,8 @@ weft_error *liveness_capture(resolver *resolver, statement *statement)
 
 /* Sorting */
 
-/* A statement in a depth-first search, whose stack is linked through these. */
+/* The state of one statement in a depth-first search. The search's stack is linked through
+ * `reader`. */
 typedef struct search_frame {
     enum { UNSEEN, OPEN, PLACED } state;
     size_t next_read;

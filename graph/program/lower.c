@@ -36,7 +36,8 @@ static void bind(stage_builder *builder, size_t slot, node *value)
     graph_require(builder->graph, !slot || table_put(&builder->nodes, slot_key(slot), value));
 }
 
-/* Gives up the current statement of the stage's own block, which no error is to blame for. */
+/* Ends the stage before the current statement of its block, without a failure. `question` is the
+ * value that the statement needs, or NULL. */
 static _Noreturn void interrupt(stage_builder *builder, node *question)
 {
     builder->interrupted = true;
@@ -60,7 +61,7 @@ static node *add_input(stage_builder *builder, size_t slot, size_t item, weft_dt
     return input;
 }
 
-/* The elements of an input, to which the stage is bound from now on. */
+/* Returns the elements of an input, and keeps them as a guard: the stage is valid only for them. */
 static const void *guard_input(stage_builder *builder, const node *input)
 {
     const stage_environment *environment = &builder->request->environment;
@@ -77,7 +78,7 @@ static const void *guard_input(stage_builder *builder, const node *input)
     return *guards;
 }
 
-/* What a slot held before the stage, or NULL. */
+/* Returns a node for what a slot held before the stage, or NULL if it held nothing. */
 static node *read_slot(stage_builder *builder, size_t slot)
 {
     const stage_environment *environment = &builder->request->environment;
@@ -333,7 +334,7 @@ static void write_slot(stage_builder *builder, size_t slot, node *value)
                is_sequence ? value->inputs[i] : value);
 }
 
-/* The stage's outputs: what later statements read, and the question. */
+/* Sets the stage's outputs: what later statements read, and the question if there is one. */
 static void finish(void *context)
 {
     stage_builder *builder = context;

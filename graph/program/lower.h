@@ -14,14 +14,14 @@
 /* Answer i is kept in the slot numbered program->slot_count + i. */
 enum { MAX_ANSWERS = 8 };
 
-/* What a slot holds when a stage starts. */
+/* The kind of value that a slot holds when a stage starts. */
 typedef struct slot_type {
     enum { HOLDS_NOTHING, HOLDS_TENSOR, HOLDS_SEQUENCE } kind;
     weft_dtype dtype;
     size_t count; /* of tensors */
 } slot_type;
 
-/* Lowering computes nothing, and sees no run. It asks these. */
+/* Lowering computes nothing and sees no run. It learns about the slots through these callbacks. */
 typedef struct stage_environment {
     void *context;
     slot_type (*describe)(void *context, size_t slot);
@@ -42,8 +42,8 @@ typedef struct stage_port {
 
 typedef enum stage_ending { STAGE_DONE, STAGE_AT_REGION, STAGE_ASKS } stage_ending;
 
-/* It holds for runs whose slots agree with `reads`, with the shapes of the function's inputs, and
- * with the values that were assumed. The function's graph owns the arrays. */
+/* A stage is valid for the runs whose slots agree with `reads`, with the shapes of the function's
+ * inputs, and with the values in `guards`. The function's graph owns the arrays. */
 typedef struct stage {
     function function;
     size_t end; /* the first statement that it does not cover */
@@ -52,7 +52,7 @@ typedef struct stage {
     size_t read_count;
     stage_port *writes;
     size_t write_count;
-    const void **guards; /* for each input of the function, its elements or NULL */
+    const void **guards; /* for each input, the elements that it must have, or NULL */
 } stage;
 
 typedef struct stage_request {

@@ -212,7 +212,7 @@ static weft_error *capture_names(const name_scope *scope, statement *statement,
     return NULL;
 }
 
-/* Leaves the statement as gradients_expand wants it. */
+/* Gives a Gradient statement the captures and outputs that gradients_expand expects. */
 static weft_error *resolve_gradient(const name_scope *scope, statement *statement)
 {
     const attribute *xs = model_attribute(statement->source, "xs");
@@ -344,7 +344,8 @@ static weft_error *resolve(resolver *resolver, bool share)
     if (resolver->has_gradient)
         TRY(gradients_expand(resolver));
     if (resolver->has_gradient && share) {
-        /* Nothing should come to read a Gradient that is otherwise dead. */
+        /* Pruning comes first, so that sharing cannot give readers to a Gradient that is otherwise
+         * dead. */
         TRY(liveness_prune(resolver));
         TRY(gradients_share(resolver, program->main));
     }

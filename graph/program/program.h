@@ -1,9 +1,13 @@
-/* The program: a model that has been checked and resolved, ready to be lowered.
+/* graph/program/ turns a model into a program, and a program's statements into primitives.
  *
- * Names have become slots, numbered across the whole program; ops have their registry rows; each
- * block's statements are in an order that can run; and what no output needs is gone. Constant
- * nodes that hold a tensor have become stored slots. The program refers to its model, and its
- * arena owns the rest. */
+ * graph/program/inline.h first replaces calls of functions. This module then resolves names, with
+ * the passes that graph/program/resolver.h lists. In a run, graph/program/lower.h lowers the
+ * program one stage at a time.
+ *
+ * In a program, names have become slots, numbered across all blocks; ops have their registry
+ * entries; each block's statements are in an order that can run; and what no output needs is gone.
+ * Constant nodes that hold a tensor have become stored slots. The program refers to its model, and
+ * its arena owns the rest. */
 #pragma once
 
 #include "graph/ops/registry.h"
@@ -86,7 +90,8 @@ typedef struct program {
 /* Fails on an unknown opset, op or attribute, a name that is undefined or defined twice, a cycle,
  * wrong counts of inputs or outputs, or a body that is missing or does not fit its node. */
 weft_error *program_create(const weft_model *model, program **created);
-/* The same, but a Gradient's body gives y alone, and the nodes that it copied stay in use. */
+/* Does program_create without sharing forward passes: a Gradient's body gives y alone, and the
+ * statements that it copied stay in use. */
 weft_error *program_create_unshared(const weft_model *model, program **created);
 /* The tensor of a Constant node that becomes a stored slot; NULL for any other node. */
 const model_tensor *constant_node_value(const weft_node *node);

@@ -1,19 +1,16 @@
-/* What the passes that make a program share. In their order:
- *
- *   program.c           turns names into slots, and checks each node
- *   program_flow.c      finds captures, sorts, drops what is dead, and records last uses
- *   program_gradient.c  gives each Gradient statement its body
- *
- * Until liveness_finish, captures include constants, since a Gradient may name one among its xs. */
+/* The state that is shared by the passes that make a program. graph/program/program.c turns names
+ * into slots and checks each node. graph/program/gradient_body.h gives each Gradient statement its
+ * body. graph/program/liveness.h finds captures, sorts, drops dead code and records last uses. */
 #pragma once
 
 #include "graph/program/program.h"
 
-/* A mark holds for the pass whose stamp it equals, so that no pass has to clear them. */
+/* What the passes know of one slot. Each pass takes a new stamp, and a flag is set if it equals
+ * that stamp, so that no pass has to clear the flags. */
 typedef struct slot_notes {
     const statement *producer; /* NULL for an input or a constant; stale after liveness_prune */
     bool constant;
-    size_t captured, live, needed, copied; /* marks */
+    size_t captured, live, needed, copied; /* flags, as stamps */
     size_t copy;                           /* what stands for it in the body being made */
     size_t original;    /* a slot, nearer to the model's own, that has the same value; or 0 */
     size_t replacement; /* what statements from here on read instead; or 0 */

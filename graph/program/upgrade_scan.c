@@ -5,7 +5,7 @@
 /* The opset of the nodes that are made here: the first whose Pad takes axes. */
 enum { NEW_OPSET = 18 };
 
-/* The outer Scan's body. Like the builder, it leaves its errors in the model. */
+/* The outer Scan's body while it is built. As with the builder, errors are left in the model. */
 typedef struct sample {
     weft_graph *body;
     size_t number, name_count;
@@ -17,7 +17,7 @@ bool is_batched_scan(const weft_node *node)
     return !*node->domain && !strcmp(node->op, "Scan") && opset == BATCHED_SCAN_OPSET;
 }
 
-/* NULL without memory, which the builder then reports. */
+/* Returns NULL when out of memory, which the builder then reports. */
 static const char *new_name(sample *sample)
 {
     return arena_format(&sample->body->model->arena, "Scan#%zu/%zu", sample->number,

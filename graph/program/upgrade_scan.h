@@ -1,5 +1,6 @@
-/* In opset 8 a Scan had a batch axis in front of everything, and a length for each sample. That is
- * one of today's Scans over the batch, around another over the sample's sequence. */
+/* Replaces a Scan of opset 8, which had a batch axis in front of everything and a length for each
+ * sample. It becomes a later opset's Scan over the batch, around another over the sample's
+ * sequence. */
 #pragma once
 
 #include "graph/model/model.h"

@@ -8,8 +8,8 @@ enum {
     SHORTEST_TILE = 256,
     LONG_TILE = 4096,
     TILE_MULTIPLE = 64,
-    /* Along an axis. One step can join the usual number. Every rank plans every task, and their
-     * number goes with its cube. */
+    /* The number of tiles along an axis. One concat step can join USUAL_TILES. There is a limit
+     * because every rank plans every task, and the number of tasks grows with its cube. */
     USUAL_TILES = MAX_OPERANDS - 1,
     MOST_TILES = 4 * USUAL_TILES,
     DEEPEST_LOOK = 24
@@ -74,7 +74,8 @@ grid grid_create(graph *graph, int64_t rows, int64_t columns)
     return grid;
 }
 
-/* A batch of matrices is better dealt out by rows. A tile keeps its first site. */
+/* A tile keeps its first placement. A batch of matrices gets none, because it is better spread over
+ * the ranks by rows. */
 static void set_placement(node *tile, placement placement)
 {
     while (tile->kind == NODE_TRANSPOSE || tile->kind == NODE_RESHAPE)
@@ -89,15 +90,16 @@ node *tile_in_column(node *x, int64_t column)
     return x;
 }
 
-/* So is a lone tile. */
+/* A grid with one row of tiles gets no placement, because it is better spread over the ranks by
+ * rows. */
 static void give_placement(grid grid, node *tile, int64_t row, int64_t column)
 {
     if (grid.rows.count > 1)
         set_placement(tile, (placement){(int32_t)row + 1, (int32_t)column + 1});
 }
 
-/* Zeros that adjoin are one part. A long row is joined in two levels, and several of them together
- * would be folded into a constant. */
+/* Joins one row of tiles. Adjacent zero tiles become one part: a long row is joined in two levels,
+ * and a concat of zeros alone would be folded into a large constant. */
 static node *join_row(grid grid, int64_t i, const node *like)
 {
     node **parts = graph_alloc(like->graph, (size_t)grid.columns.count, sizeof(node *));
@@ -132,7 +134,8 @@ typedef struct part {
     span along[2];
 } part;
 
-/* It goes no deeper than DEEPEST_LOOK. NOLINTBEGIN(misc-no-recursion) */
+/* part_of recurses no deeper than DEEPEST_LOOK.
+ * NOLINTBEGIN(misc-no-recursion) */
 static node *part_of(node *x, part part, int depth);
 
 static node *part_of_map(node *x, part part, int depth)
@@ -167,7 +170,7 @@ static node *part_of_concat(node *x, part part, int depth)
     return count ? tiles_join(parts, count, !side) : NULL;
 }
 
-/* NULL unless the view leaves each matrix in the last two axes. */
+/* Returns NULL unless the view leaves each matrix in the last two axes. */
 static node *part_of_view(node *x, part part, int depth)
 {
     node *source = x->inputs[0];
@@ -198,7 +201,7 @@ static node *part_of_view(node *x, part part, int depth)
     return emit_broadcast(part_of(source, part, depth), &shape);
 }
 
-/* The part, made from parts of x's inputs; or NULL where that is not worth it. */
+/* Makes the part of x from parts of x's inputs, or returns NULL where that is not worth it. */
 static node *look_through(node *x, part part, int depth)
 {
     double value = 0;

@@ -8,7 +8,7 @@
 
 #include "graph/ir/emit_linalg.h"
 
-/* A product of this inner length is cheaper to compute than to store. */
+/* A product with at most this inner length is cheaper to compute again than to store. */
 enum { THIN_PRODUCT = 64 };
 
 /* A range of rows or of columns. */
@@ -40,13 +40,13 @@ static inline span span_from(cutting cutting, int64_t index)
 node *tile_of(node *x, span rows, span columns);
 node *tile_zeros(const node *like, int64_t rows, int64_t columns);
 bool tile_is_zero(const node *tile);
-/* sum + a b, unless a factor is zero. `sum` may be NULL, and then so may the result. `among_many`
- * says that other products can run beside this one, so that it had better be one task. */
+/* Returns sum + a b, or `sum` if a factor is zero. `sum` and the result may be NULL for zero.
+ * `among_many` says that other products can run beside this one, so that it should be one task. */
 node *tile_add_product(node *sum, node *a, node *b, bool among_many);
-/* `sum` may be NULL. */
+/* Returns x - sum, where `sum` may be NULL for zero. */
 node *tile_minus(node *x, node *sum);
 
-/* Keeps x, and what leads to it alone, on the rank of this column of tiles. Returns x. */
+/* Places x, and the nodes that only x reads, on the rank of this column of tiles. Returns x. */
 node *tile_in_column(node *x, int64_t column);
 
 typedef struct grid {
@@ -61,9 +61,9 @@ static inline node **grid_at(grid grid, int64_t row, int64_t column)
     return &grid.tiles[row * grid.columns.count + column];
 }
 
-/* The whole matrix. `like` has its type and batch axes. */
+/* Joins the tiles into the whole matrix, which has the type and batch axes of `like`. */
 node *grid_join(grid grid, const node *like);
-/* Parts one below the other, or else side by side. */
+/* Joins parts one below the other, or else side by side. */
 node *tiles_join(node *const *parts, size_t count, bool below);
 /* Whether x is a view of joined tiles. */
 bool tiles_are_joined(const node *x);

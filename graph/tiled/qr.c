@@ -10,11 +10,11 @@ typedef struct qr_factors {
 /* The reflections of one panel, which together are I + v minus_t v'. */
 typedef struct reflector {
     node *v, *minus_t;
-    node *packed; /* that both are parts of */
+    node *packed; /* the node that v and minus_t are taken from */
 } reflector;
 
-/* Which of a list of ranks computes each column of tiles: `first + j * step`; or any, if negative.
- */
+/* Column j of tiles goes to the rank with the number `first + j * step`. If `first` is negative,
+ * the columns get no placement. */
 typedef struct column_ranks {
     int64_t first, step;
 } column_ranks;
@@ -35,7 +35,8 @@ static reflector reflect_panel(node *panel, int64_t first_pivot, node **r)
                        packed};
 }
 
-/* What the reflector adds to a matrix is v times this. The matrix is x, from row `first` on. */
+/* Returns the W for which the reflector adds v W to a matrix. That matrix holds x from its row
+ * `first` on, and zeros above. */
 static node *weights_for(reflector reflector, node *x, int64_t first, bool transposed)
 {
     node *projection = emit_matmul(emit_flip(emit_rows(reflector.v, first, rows_of(x))), x);
@@ -47,7 +48,8 @@ static node *reflected_rows(reflector reflector, node *weights, node *x, int64_t
     return tile_add_product(x, emit_rows(reflector.v, first, rows_of(x)), weights, false);
 }
 
-/* Column j of Q, from that of the identity: the later reflectors leave it alone. */
+/* Computes column j of Q's tiles from that of the identity, which the reflectors after j leave
+ * alone. */
 static node *column_of_q(const reflector *reflectors, int64_t j, column_ranks ranks)
 {
     node *v = reflectors[j].v;
@@ -71,13 +73,13 @@ static node *column_of_q(const reflector *reflectors, int64_t j, column_ranks ra
     return column;
 }
 
-/* `leaf` is the place of a tree's leaf, which stays on one rank, or negative. */
+/* For a leaf of the tree, which stays on one rank, `leaf` is its number; otherwise it is
+ * negative. */
 static qr_factors qr_by_columns(node *a, int64_t leaf)
 {
     grid r = grid_create(a->graph, columns_of(a), columns_of(a));
     int64_t count = r.columns.count;
-    column_ranks ranks =
-        leaf < 0 && count > 1 ? (struct column_ranks){0, 1} : (struct column_ranks){leaf};
+    column_ranks ranks = leaf < 0 && count > 1 ? (column_ranks){0, 1} : (column_ranks){leaf};
     node **columns = graph_alloc(a->graph, (size_t)count, sizeof(node *));
     reflector *reflectors = graph_alloc(a->graph, (size_t)count, sizeof *reflectors);
     for (int64_t j = 0; j < count; j++)

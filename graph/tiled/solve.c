@@ -1,5 +1,5 @@
-/* Cholesky, triangular solves, and LU with partial pivoting, with what follows from its factors.
- * A node's `axis` is the number of its first pivot in the whole matrix, for messages. */
+/* Cholesky, triangular solves, and LU with partial pivoting, with what follows from its factors. A
+ * panel's `first_pivot` says where it lies in the whole matrix, for messages. */
 #include "graph/ir/formula.h"
 #include "graph/tiled/algorithms.h"
 
@@ -26,7 +26,7 @@ static cutting bands_of(const cholesky *state, int64_t j)
     return (cutting){size, height, divide_up(size, height)};
 }
 
-/* Adds what the finished column k takes from column j. */
+/* Adds the update from the finished column k to the sums of column j. */
 static void update_column(const cholesky *state, int64_t j, int64_t k)
 {
     grid l = state->l;
@@ -70,8 +70,9 @@ static void factor_column(const cholesky *state, int64_t j)
     }
 }
 
-/* The two orders make the same sums. Looking left finishes one column at a time, and so has few
- * sums in memory and in the cache. Looking right has a task for every tile at once. */
+/* The left-looking and the right-looking order make the same sums. Looking left finishes one column
+ * at a time, and so keeps few sums in memory and in the cache. Looking right has a task ready for
+ * every tile at once. */
 node *expand_cholesky(node *whole)
 {
     node *a = whole->inputs[0];
@@ -83,14 +84,14 @@ node *expand_cholesky(node *whole)
         for (int64_t k = looks_left ? 0 : max_int(j - 1, 0); k < j; k++)
             update_column(&state, j, k);
         factor_column(&state, j);
-        /* These come after the column, which is on the critical path. */
+        /* The later columns' updates come after column j, which is on the critical path. */
         for (int64_t later = j + 1; later < count && j && !looks_left; later++)
             update_column(&state, later, j - 1);
     }
     return grid_join(state.l, a);
 }
 
-/* Row of tiles by row of tiles. `a` may have more columns than rows. */
+/* Solves a x = b, one row of tiles at a time. `a` may have more columns than rows. */
 static node *substitute(node *a, node *b, int64_t flags)
 {
     grid x = grid_create(a->graph, rows_of(b), columns_of(b));
@@ -155,7 +156,8 @@ static node *eliminate(node *panel, node *column, int64_t first_pivot, node **up
                             emit_rows(lower, width, below), negated, false);
 }
 
-/* Each panel's rows are still to be moved by the pivots of the later ones. */
+/* Joins the panels into the result of emit_lu. On the way, each panel's rows are permuted by the
+ * pivots of the later panels. */
 static node *join_factors(grid factors, node *const *panels)
 {
     graph *graph = panels[0]->graph;
@@ -220,7 +222,7 @@ node *expand_solve(node *whole)
                           SOLVE_UPPER);
     node *flipped = emit_flip(lu);
     node *x = substitute(flipped, substitute(flipped, b, 0), SOLVE_UPPER | SOLVE_UNIT);
-    /* Row i of that belongs in row order[i]. */
+    /* Row i of x belongs in row order[i] of the solution. */
     node *order = order_of(lu);
     node *places =
         emit_broadcast(emit_insert_axis(emit_iota(b->graph, rows_of(b)), 1), &order->shape);

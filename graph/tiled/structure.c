@@ -61,7 +61,7 @@ node *expand_product(node *product)
     node *b = product->inputs[1];
     graph *graph = product->graph;
     bool is_structured = tiles_are_joined(a) || tiles_are_joined(b);
-    /* The symmetric rank-k update. */
+    /* A product a a' is symmetric, so only its lower tiles are computed. */
     bool is_symmetric = (a->kind == NODE_TRANSPOSE || b->kind == NODE_TRANSPOSE) &&
                         cutting_of(graph, rows_of(a)).count > 1 && emit_flip(a) == b;
     if (!is_structured && (!is_symmetric || columns_of(a) <= THIN_PRODUCT))
