@@ -23,7 +23,6 @@ weft_tests_SOURCES = \
 	tests/kernels/test_products.c \
 	tests/kernels/test_registry.c \
 	tests/property/array.c \
-	tests/property/call.c \
 	tests/property/cases.c \
 	tests/property/cases/activation.c \
 	tests/property/cases/algebra.c \
@@ -58,6 +57,7 @@ weft_tests_SOURCES = \
 	tests/property/exports.c \
 	tests/property/instance.c \
 	tests/property/model.c \
+	tests/property/nodes.c \
 	tests/property/workers.c \
 	tests/support/harness.c \
 	tests/support/model_text.c \

@@ -1,18 +1,18 @@
-/* The target for checkpoints, which only a trainer of the same job will read. */
+#include "tests/fuzz/checkpoint.h"
+
 #include <xxhash.h>
 
 #include "base/files/draft.h"
 #include "base/files/file.h"
 #include "src/train/checkpoint.h"
-#include "tests/fuzz/targets.h"
 
-typedef struct job {
+typedef struct training_job {
     weft_model *model;
     weft_recipe *recipe;
     weft_trainer *trainer;
-} job;
+} training_job;
 
-static weft_error *start_job(job *job)
+static weft_error *start_job(training_job *job)
 {
     static float numbers[] = {1, 2, 3, 4};
     static const weft_binding x = {"x", {WEFT_FLOAT32, {2, {2, 2}}, numbers}};
@@ -33,7 +33,7 @@ static weft_error *start_job(job *job)
 static weft_error *with_trainer(weft_error *(*action)(weft_trainer *, const char *),
                                 const char *path)
 {
-    job job = {0};
+    training_job job = {0};
     weft_error *error = start_job(&job);
     if (!error)
         error = action(job.trainer, path);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "tests/fuzz/checkpoint.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/fuzz/targets.h"
 
@@ -29,7 +30,7 @@ static _Noreturn void give_up(const char *why)
     _Exit(2);
 }
 
-/* Otherwise they would start and stop for every model that needs them. */
+/* Without this, StarPU would start and stop for every model that needs a worker. */
 static void hold_one_worker(void)
 {
     weft_options *options = NULL;

@@ -8,17 +8,17 @@
 enum { MOST_PLACES = 4096, MOST_CHANGES = 3 };
 
 /* One value of a field. */
-typedef struct place {
+typedef struct field_value {
     const ProtobufCFieldDescriptor *field;
     void *value;
     size_t *count; /* of the list that it is in, or NULL */
     size_t index;
-} place;
+} field_value;
 
 typedef struct mutator {
     arena arena;
     digest state;
-    place places[MOST_PLACES];
+    field_value places[MOST_PLACES];
     size_t place_count;
 } mutator;
 
@@ -75,7 +75,7 @@ static void list_places(mutator *mutator, ProtobufCMessage *message)
         size_t length = count ? *count : is_present(message, field);
         for (size_t at = 0; at < length && mutator->place_count < MOST_PLACES; at++) {
             void *value = values + at * value_size(field);
-            mutator->places[mutator->place_count++] = (place){field, value, count, at};
+            mutator->places[mutator->place_count++] = (field_value){field, value, count, at};
             if (field->type == PROTOBUF_C_TYPE_MESSAGE)
                 list_places(mutator, *(ProtobufCMessage **)value);
         }
@@ -96,13 +96,13 @@ static void change_element(mutator *mutator, const ProtobufCBinaryData *data)
 /* A name changes to another of the model's, which joins the nodes in a new way. */
 static void change_name(mutator *mutator, char **name)
 {
-    const place *other = &mutator->places[draw(mutator, mutator->place_count)];
+    const field_value *other = &mutator->places[draw(mutator, mutator->place_count)];
     while (other->field->type != PROTOBUF_C_TYPE_STRING)
         other = &mutator->places[draw(mutator, mutator->place_count)];
     *name = draw(mutator, 8) ? *(char **)other->value : "";
 }
 
-static void change(mutator *mutator, const place *place)
+static void change(mutator *mutator, const field_value *place)
 {
     ProtobufCType type = place->field->type;
     if (place->count && !draw(mutator, 8))
@@ -120,10 +120,10 @@ static void change(mutator *mutator, const place *place)
 }
 
 /* Most changes to anything but a number make a model that is refused early. */
-static const place *draw_place(mutator *mutator)
+static const field_value *draw_place(mutator *mutator)
 {
     for (;;) {
-        const place *place = &mutator->places[draw(mutator, mutator->place_count)];
+        const field_value *place = &mutator->places[draw(mutator, mutator->place_count)];
         ProtobufCType type = place->field->type;
         if (type == PROTOBUF_C_TYPE_INT64 || type == PROTOBUF_C_TYPE_BYTES ||
             type == PROTOBUF_C_TYPE_FLOAT || !draw(mutator, 8))

@@ -2,6 +2,7 @@
  * WEFT_TEST_KEEP set, the files stay to seed the fuzzers. */
 #include <stdio.h>
 
+#include "tests/fuzz/checkpoint.h"
 #include "tests/fuzz/targets.h"
 #include "tests/property/instance.h"
 #include "tests/property/model.h"
@@ -10,16 +11,16 @@
 enum { ATTEMPTS = 12, MOST_ELEMENTS = 64 };
 
 /* False where the trial is large, or does not suit the target's made-up inputs. */
-static bool try_row(const test_row *row, int order, uint64_t attempt)
+static bool try_case(const op_case *test, int order, uint64_t attempt)
 {
     /* A seed that four divides makes the model declare its shapes. */
-    instance *made = instance_make(&(property){build_alone, row, order},
+    instance *made = instance_make(&(property){build_alone, test, order},
                                    (script){4 * mix(test_seed(), attempt), order});
     trial *t = &made->trial;
     for (int i = 0; i < t->top.inputs.count; i++)
         t->top.inputs.items[i]->fed &= t->top.inputs.items[i]->seed && !t->shapes_from_data;
     char name[100];
-    (void)snprintf(name, sizeof name, "%s-%d.onnx", row->op, order);
+    (void)snprintf(name, sizeof name, "%s-%d.onnx", test->op, order);
     weft_model *model = NULL;
     ASSERT_OK(model_of(t, &model));
     if (order)
@@ -38,14 +39,12 @@ static bool try_row(const test_row *row, int order, uint64_t attempt)
 
 TEST(seeds, models)
 {
-    const test_row *row = NULL;
-    for (size_t i = 0; (row = row_at(i)); i++) {
-        bool has_gradient = !(row->traits & NO_GRADIENT) && (row->types & DTYPES_REAL);
-        for (int order = 0; order <= has_gradient; order++)
+    const op_case *test = NULL;
+    for (size_t i = 0; (test = op_case_at(i)); i++)
+        for (int order = 0; order <= op_case_has_gradient(test); order++)
             for (uint64_t attempt = 0; attempt < ATTEMPTS; attempt++)
-                if (try_row(row, order, attempt))
+                if (try_case(test, order, attempt))
                     break;
-    }
 }
 
 static const char *path_for(weft_dtype dtype, const char *extension)

@@ -48,7 +48,7 @@ weft_error *fuzz_archive(const char *path)
     return NULL;
 }
 
-typedef struct trial {
+typedef struct model_run {
     arena arena;
     weft_model *model;
     weft_options *options;
@@ -56,9 +56,9 @@ typedef struct trial {
     weft_binding *inputs;
     size_t input_count;
     bool has_data; /* false where an input is too large to be given any */
-} trial;
+} model_run;
 
-static weft_error *make_up(trial *trial, const weft_port *port, weft_tensor *tensor)
+static weft_error *make_up(model_run *state, const weft_port *port, weft_tensor *tensor)
 {
     *tensor = (weft_tensor){port->dtype ? port->dtype : WEFT_FLOAT32,
                             port->shape.rank < 0 ? *SHAPE(-1, -1) : port->shape};
@@ -67,10 +67,10 @@ static weft_error *make_up(trial *trial, const weft_port *port, weft_tensor *ten
             tensor->shape.dims[axis] = FREE_LENGTH;
     TRY(shape_check(&tensor->shape));
     int64_t count = shape_count(&tensor->shape);
-    trial->has_data &= count <= MOST_ELEMENTS;
+    state->has_data &= count <= MOST_ELEMENTS;
     if (count > MOST_ELEMENTS)
         return NULL;
-    tensor->data = arena_alloc(&trial->arena, (size_t)count, weft_dtype_size(tensor->dtype));
+    tensor->data = arena_alloc(&state->arena, (size_t)count, weft_dtype_size(tensor->dtype));
     if (!tensor->data)
         return error_no_memory();
     for (int64_t i = 0; i < count && weft_dtype_kind(tensor->dtype) != WEFT_KIND_OTHER; i++)
@@ -78,37 +78,37 @@ static weft_error *make_up(trial *trial, const weft_port *port, weft_tensor *ten
     if (!port->is_sequence)
         return NULL;
     *tensor =
-        (weft_tensor){WEFT_SEQUENCE, *SHAPE(1), arena_copy(&trial->arena, tensor, sizeof *tensor)};
+        (weft_tensor){WEFT_SEQUENCE, *SHAPE(1), arena_copy(&state->arena, tensor, sizeof *tensor)};
     return tensor->data ? NULL : error_no_memory();
 }
 
-static weft_error *make_up_inputs(trial *trial)
+static weft_error *make_up_inputs(model_run *state)
 {
-    size_t count = weft_model_input_count(trial->model);
-    trial->inputs = arena_alloc(&trial->arena, count, sizeof *trial->inputs);
-    if (!trial->inputs)
+    size_t count = weft_model_input_count(state->model);
+    state->inputs = arena_alloc(&state->arena, count, sizeof *state->inputs);
+    if (!state->inputs)
         return error_no_memory();
-    trial->has_data = true;
+    state->has_data = true;
     for (size_t i = 0; i < count; i++) {
-        const weft_port *port = weft_model_input(trial->model, i);
+        const weft_port *port = weft_model_input(state->model, i);
         if (port->has_default)
             continue;
-        weft_binding *input = &trial->inputs[trial->input_count++];
+        weft_binding *input = &state->inputs[state->input_count++];
         input->name = port->name;
-        TRY(make_up(trial, port, &input->tensor));
+        TRY(make_up(state, port, &input->tensor));
     }
     return NULL;
 }
 
-static weft_error *run(trial *trial)
+static weft_error *run(model_run *state)
 {
-    size_t count = weft_model_output_count(trial->model);
-    weft_binding *outputs = arena_alloc(&trial->arena, count, sizeof *outputs);
+    size_t count = weft_model_output_count(state->model);
+    weft_binding *outputs = arena_alloc(&state->arena, count, sizeof *outputs);
     if (!outputs)
         return error_no_memory();
     for (size_t i = 0; i < count; i++)
-        outputs[i].name = weft_model_output(trial->model, i)->name;
-    TRY(weft_session_run(trial->session, trial->inputs, trial->input_count, outputs, count));
+        outputs[i].name = weft_model_output(state->model, i)->name;
+    TRY(weft_session_run(state->session, state->inputs, state->input_count, outputs, count));
     for (size_t i = 0; i < count; i++) {
         touch(&outputs[i].tensor);
         weft_tensor_free(&outputs[i].tensor);
@@ -121,33 +121,33 @@ static void read_line(const char *text, void *length)
     *(size_t *)length += strlen(text);
 }
 
-static weft_error *try_model(trial *trial, const char *path)
+static weft_error *try_model(model_run *state, const char *path)
 {
     weft_plan_info plan;
-    TRY(weft_model_load(path, &trial->model));
-    TRY(weft_model_save(trial->model, "/dev/null"));
-    TRY(weft_model_survey(trial->model, read_line, &(size_t){0}));
-    TRY(make_up_inputs(trial));
-    TRY(weft_options_create(&trial->options));
-    TRY(weft_options_set(trial->options, "workers", "1"));
-    TRY(weft_options_set(trial->options, "isa", "baseline")); /* replays on any machine */
-    TRY(weft_options_set(trial->options, "memory-limit", "16M"));
-    TRY(weft_session_create(trial->model, trial->options, &trial->session));
-    TRY(weft_session_prepare(trial->session, trial->inputs, trial->input_count));
-    TRY(weft_model_plan(trial->model, trial->options, trial->inputs, trial->input_count, &plan));
+    TRY(weft_model_load(path, &state->model));
+    TRY(weft_model_save(state->model, "/dev/null"));
+    TRY(weft_model_survey(state->model, read_line, &(size_t){0}));
+    TRY(make_up_inputs(state));
+    TRY(weft_options_create(&state->options));
+    TRY(weft_options_set(state->options, "workers", "1"));
+    TRY(weft_options_set(state->options, "isa", "baseline")); /* replays on any machine */
+    TRY(weft_options_set(state->options, "memory-limit", "16M"));
+    TRY(weft_session_create(state->model, state->options, &state->session));
+    TRY(weft_session_prepare(state->session, state->inputs, state->input_count));
+    TRY(weft_model_plan(state->model, state->options, state->inputs, state->input_count, &plan));
     /* A valid model may well loop for ever. */
     bool is_quick =
         plan.work_seconds < longest_run_seconds && !plan.is_cut_short && !plan.counts_loops_once;
-    return trial->has_data && is_quick ? run(trial) : NULL;
+    return state->has_data && is_quick ? run(state) : NULL;
 }
 
 weft_error *fuzz_model(const char *path)
 {
-    trial trial = {0};
-    weft_error *error = try_model(&trial, path);
-    weft_session_free(trial.session);
-    weft_options_free(trial.options);
-    weft_model_free(trial.model);
-    arena_free(&trial.arena);
+    model_run state = {0};
+    weft_error *error = try_model(&state, path);
+    weft_session_free(state.session);
+    weft_options_free(state.options);
+    weft_model_free(state.model);
+    arena_free(&state.arena);
     return error;
 }

@@ -10,8 +10,3 @@ typedef weft_error *fuzz_function(const char *path);
 /* Goes on to save and plan the model, and runs it on made-up inputs if that will be quick. */
 fuzz_function fuzz_model;
 fuzz_function fuzz_tensor, fuzz_archive;
-/* Also mends the file's checksum, and reads it again. */
-fuzz_function fuzz_checkpoint;
-
-/* Writes a checkpoint of the job that fuzz_checkpoint expects. */
-weft_error *fuzz_checkpoint_write(const char *path);

@@ -1,8 +1,8 @@
-/* The arrays, lists and shapes of a trial. */
+#include "tests/property/array.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#include "tests/property/trial.h"
 #include "tests/support/harness.h"
 
 static void require(bool holds, const char *what)

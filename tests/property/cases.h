@@ -1,12 +1,16 @@
-/* The table of test rows: one for each op, in a file for each family.
+/* The property tests. Each op has a case, in its family's file under cases/. A case draws a random
+ * trial (trial.h, draw.h, nodes.h), and check.h compares weft's results with the trial's.
  *
- * A row gives its op a test of values (values.Add) and, where it takes and gives reals, tests of
- * first and second derivatives (gradients.Add, hessians.Add). Rows that can be chained also make
- * up the random compositions. Expected values follow the ONNX specification, never weft's code. */
+ * A case gives its op a test of values (values.Add), one of its export (exports.Add) and, where it
+ * takes and gives reals, tests of first and second derivatives (gradients.Add, hessians.Add). Cases
+ * that can be chained also make up the random compositions of compose.h. Expected values follow the
+ * ONNX specification, never weft's code. */
 #pragma once
 
-#include "tests/property/coverage.h"
-#include "tests/property/trial.h"
+#include "tests/property/nodes.h"
+
+/* The newest opset that the cases know. */
+enum { LAST_OPSET = 29 };
 
 typedef enum trait {
     CHAINS = 1,       /* takes any real values, and gives reals of a like size */
@@ -17,40 +21,43 @@ typedef enum trait {
     HAS_BODY = 32
 } trait;
 
-typedef struct test_row {
+typedef struct op_case {
     const char *op; /* as weft_graph_node takes it */
     /* Adds the node, with `x` as its first operand, and returns the expected result. Any further
      * results go through `expose`. An op without such an operand takes x's type and shape. */
-    array *(*build)(trial *t, const struct test_row *row, array *x);
+    array *(*build)(trial *t, const struct op_case *test, array *x);
     int since;       /* the first opset to try */
     dtype_set types; /* this and what follows describe x */
     domain domain;
     trait traits;
     int lowest_rank;
     int highest_rank; /* 0 for the usual limit */
-    /* For functions that serve several rows. */
+    /* For `build` functions that serve several cases. */
     number (*unary)(number a);
     number (*binary)(number a, number b);
     domain second_domain;
-} test_row;
+} op_case;
 
-/* Adds a file's rows to the table. */
-#define TEST_ROWS(rows)                                                                            \
-    __attribute__((constructor)) static void register_rows(void)                                   \
+/* Adds a file's cases to the table. */
+#define REGISTER_CASES(cases)                                                                      \
+    __attribute__((constructor)) static void register_cases(void)                                  \
     {                                                                                              \
-        rows_register(rows, COUNT_OF(rows));                                                       \
+        op_cases_register(cases, COUNT_OF(cases));                                                 \
     }
 
-void rows_register(const test_row *rows, size_t count);
-/* Every row, by index from 0; NULL past the end. */
-const test_row *row_at(size_t index);
-/* NULL when the op has no row. */
-const test_row *row_find(const char *op);
+void op_cases_register(const op_case *cases, size_t count);
+/* Every case, by index from 0; NULL past the end. */
+const op_case *op_case_at(size_t index);
+/* NULL when the op has no case. */
+const op_case *op_case_find(const char *op);
 
-/* Draws an opset and a first operand for the row, and builds it. */
-array *build_alone(trial *t, const test_row *row);
-/* A few random ops on `x` that keep its shape, then a bounded one. For the inside of a body. */
-array *chain_in_place(trial *t, array *x);
+static inline bool op_case_has_gradient(const op_case *test)
+{
+    return !(test->traits & NO_GRADIENT) && (test->types & DTYPES_REAL);
+}
+
+/* Draws an opset and a first operand for the case, and builds its node. */
+array *build_alone(trial *t, const op_case *test);
 
 /* Shared by several families. */
 

@@ -19,7 +19,8 @@ typedef struct choices {
     const char *values[COUNT_OF(option_names)]; /* NULL leaves an option unset */
 } choices;
 
-/* A set tile forces tasks on tensors of any size. It grows with them, to bound the task count. */
+/* Setting the tile size forces tasks on any tensor. Larger tensors get larger tiles, to bound the
+ * number of tasks. */
 static choices draw_options(const trial *t, const char *devices)
 {
     static const char *const tiles[] = {"1", "2", "3", "7", "16", "50"};
@@ -49,19 +50,6 @@ static weft_error *open_session(const weft_model *model, const choices *chosen,
     return error;
 }
 
-weft_error *instance_differentiate(instance *made, weft_model *model)
-{
-    const char *names[GROUP_LIMIT + 1] = {0};
-    char inner_gradient[32] = "";
-    for (int k = 0; k < made->variables.count; k++)
-        names[k] = made->variables.items[k]->name;
-    TRY(weft_grad(model, made->of->name, names, made->cotangent ? made->cotangent->name : NULL));
-    if (!made->inner)
-        return NULL;
-    (void)snprintf(inner_gradient, sizeof inner_gradient, "%s_grad", made->inner->name);
-    return weft_grad(model, inner_gradient, names, made->inner_cotangent->name);
-}
-
 /* The model, and the derivative that is asked of it. */
 static const char *question_of(instance *made)
 {
@@ -83,8 +71,8 @@ static const char *feeds_of(instance *made)
     return out.letters ? out.letters : "";
 }
 
-/* The same model with other shapes or other axes, bounds or counts fed to it, which a plan that
- * was cached for `made` must not serve. Found by changing one draw; NULL when none turns up. */
+/* Finds, by changing one draw, an instance with the same model as `made` but other shapes, axes,
+ * bounds or counts fed to it, which a cached plan must not serve. NULL when none turns up. */
 static instance *find_variant(instance *made)
 {
     script changed = made->trial.script;

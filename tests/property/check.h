@@ -10,13 +10,11 @@
 
 typedef struct property {
     /* Makes the trial, opset included, and returns its main result. */
-    array *(*make)(trial *t, const test_row *row);
-    const test_row *row;
+    array *(*make)(trial *t, const op_case *test);
+    const op_case *test;
     int order;           /* 0 checks values; 1 and 2 check derivatives against finite differences */
     const char *devices; /* NULL for the CPU, or for $WEFT_TEST_DEVICES */
 } property;
 
 /* Stops at the first trial that fails. Quick mode runs a fraction of `trial_count`. */
 void check_property(const property *property, int trial_count);
-/* The test of the exports of the row that test_name() names. */
-void check_exports(void);

@@ -1,19 +1,20 @@
-/* Random compositions of the rows, where rewrites, fusion, tiling and clustering all meet. */
+#include "tests/property/compose.h"
+
 #include "tests/property/check.h"
 #include "tests/support/harness.h"
 
 enum { DEEPEST_BODY = 2, SMALL_CHAIN_COUNT = 1500, LARGE_CHAIN_COUNT = 500000 };
 
-static bool fits(const trial *t, const test_row *row, const array *x)
+static bool fits(const trial *t, const op_case *test, const array *x)
 {
-    int highest_rank = row->highest_rank ? row->highest_rank : MAX_RANK;
-    if (x->shape.rank < row->lowest_rank || x->shape.rank > highest_rank || t->opset < row->since)
+    int highest_rank = test->highest_rank ? test->highest_rank : MAX_RANK;
+    if (x->shape.rank < test->lowest_rank || x->shape.rank > highest_rank || t->opset < test->since)
         return false;
-    if ((row->traits & KINKED) && t->smooth)
+    if ((test->traits & KINKED) && t->smooth)
         return false;
-    if ((row->traits & GROWS) && x->count > SMALL_CHAIN_COUNT / 8)
+    if ((test->traits & GROWS) && x->count > SMALL_CHAIN_COUNT / 8)
         return false;
-    return (row->traits & CHAINS) && !((row->traits & HAS_BODY) && t->depth >= DEEPEST_BODY);
+    return (test->traits & CHAINS) && !((test->traits & HAS_BODY) && t->depth >= DEEPEST_BODY);
 }
 
 /* Lets later ops use `y` again, and now and then makes it an output as well. */
@@ -27,10 +28,10 @@ static array *keep(trial *t, array *y)
     return one_in(t, 6) ? expose(t, y) : y;
 }
 
-/* Leaves x as it is when the row does not fit. */
-static array *link_row(trial *t, const test_row *row, array *x)
+/* Leaves x as it is when the case does not fit. */
+static array *link_case(trial *t, const op_case *test, array *x)
 {
-    return fits(t, row, x) ? keep(t, row->build(t, row, x)) : x;
+    return fits(t, test, x) ? keep(t, test->build(t, test, x)) : x;
 }
 
 static array *link_one_of(trial *t, const char *const *ops, array *x)
@@ -38,25 +39,26 @@ static array *link_one_of(trial *t, const char *const *ops, array *x)
     int count = 0;
     while (ops[count])
         count++;
-    return link_row(t, row_find(ops[draw_index(t, count)]), x);
+    return link_case(t, op_case_find(ops[draw_index(t, count)]), x);
 }
 
 static array *link_any(trial *t, array *x)
 {
     int count = 0;
-    while (row_at((size_t)count))
+    while (op_case_at((size_t)count))
         count++;
-    const test_row *row;
+    const op_case *test;
     do
-        row = row_at((size_t)draw_index(t, count));
-    while (!fits(t, row, x));
-    return link_row(t, row, x);
+        test = op_case_at((size_t)draw_index(t, count));
+    while (!fits(t, test, x));
+    return link_case(t, test, x);
 }
 
 static array *link_pair(trial *t, const char *op, array *x, array *other)
 {
     bool swapped = one_in(t, 2);
-    return keep(t, combine(t, op, row_find(op)->binary, swapped ? other : x, swapped ? x : other));
+    return keep(t,
+                combine(t, op, op_case_find(op)->binary, swapped ? other : x, swapped ? x : other));
 }
 
 static bool broadcasts_to(const weft_shape *from, const weft_shape *to)
@@ -69,7 +71,7 @@ static bool broadcasts_to(const weft_shape *from, const weft_shape *to)
     return true;
 }
 
-/* Meets an earlier value again: a residual, or a reduction with what it came from. */
+/* Combines x with an earlier value, as a residual does, or a reduction with its operand. */
 static array *link_back(trial *t, array *x)
 {
     static const char *const ops[] = {"Add", "Add", "Sub", "Mul"};
@@ -95,7 +97,7 @@ static array *link_layer(trial *t, array *x)
 {
     bool image = x->shape.rank >= 3 && x->shape.rank <= 5 && !one_in(t, 3);
     const char *op = image ? "Conv" : x->shape.rank == 2 && one_in(t, 2) ? "Gemm" : "MatMul";
-    array *y = link_row(t, row_find(op), x);
+    array *y = link_case(t, op_case_find(op), x);
     if (one_in(t, 2) && y->shape.rank > 0) {
         weft_shape bias = *SHAPE(y->shape.dims[image ? 1 : y->shape.rank - 1]);
         while (image && bias.rank < y->shape.rank - 1)
@@ -103,7 +105,7 @@ static array *link_layer(trial *t, array *x)
         y = link_pair(t, one_in(t, 4) ? "Mul" : "Add", y, fresh(t, y->dtype, bias, ORDINARY));
     }
     if (one_in(t, 2))
-        y = link_row(t, row_find("BatchNormalization"), y);
+        y = link_case(t, op_case_find("BatchNormalization"), y);
     if (one_in(t, 2))
         y = link_pair(t, "Add", y, operand(t, y->dtype, y->shape, ORDINARY));
     return one_in(t, 5) ? y : link_activation(t, y);
@@ -112,7 +114,7 @@ static array *link_layer(trial *t, array *x)
 array *chain_in_place(trial *t, array *x)
 {
     if (t->nests)
-        x = link_row(t, row_find("Loop"), x);
+        x = link_case(t, op_case_find("Loop"), x);
     for (int64_t links = draw(t, 0, 2); links > 0; links--) {
         if (one_in(t, 2)) {
             array *other = operand(t, x->dtype, draw_narrower(t, &x->shape), ORDINARY);
@@ -123,10 +125,10 @@ array *chain_in_place(trial *t, array *x)
             x = link_one_of(t, WEFT_NAMES("Sin", "Relu", "Neg", "Erf", "Softmax", "Identity"), x);
         }
     }
-    return link_row(t, row_find("Tanh"), x);
+    return link_case(t, op_case_find("Tanh"), x);
 }
 
-/* Mostly the newest value. Not one that has outgrown the trial, or shrunk out of a large one. */
+/* Draws the next op's operand: mostly the newest value, but none that is too large or too small. */
 static array *draw_source(trial *t, array *newest)
 {
     const group *pool = &t->position.pool;
@@ -185,7 +187,7 @@ static array *begin_chain(trial *t)
     return x;
 }
 
-static array *compose(trial *t, const test_row *unused)
+static array *compose(trial *t, const op_case *unused)
 {
     (void)unused;
     array *x = begin_chain(t), *y = link_any(t, x);
@@ -198,22 +200,22 @@ static array *compose(trial *t, const test_row *unused)
     return y == x ? link_any(t, x) : y;
 }
 
-static array *compose_large(trial *t, const test_row *unused)
+static array *compose_large(trial *t, const op_case *unused)
 {
     t->large = true;
     return compose(t, unused);
 }
 
-static array *nest_loops(trial *t, const test_row *loop)
+static array *nest_loops(trial *t, const op_case *loop)
 {
     t->nests = true;
     array *x = begin_chain(t);
-    return keep(t,
-                loop->build(t, loop, x->shape.rank > 3 ? link_row(t, row_find("Flatten"), x) : x));
+    return keep(
+        t, loop->build(t, loop, x->shape.rank > 3 ? link_case(t, op_case_find("Flatten"), x) : x));
 }
 
 /* Nothing after the selection may draw from its shape, which is only known from the data. */
-static array *select_by_data(trial *t, const test_row *unused)
+static array *select_by_data(trial *t, const op_case *unused)
 {
     (void)unused;
     array *x = begin_chain(t);
@@ -249,12 +251,12 @@ TEST(gradients, large_compositions)
 
 TEST(gradients, nested_loops)
 {
-    check_property(&(property){nest_loops, row_find("Loop"), 1}, 16);
+    check_property(&(property){nest_loops, op_case_find("Loop"), 1}, 16);
 }
 
 TEST(hessians, nested_loops)
 {
-    check_property(&(property){nest_loops, row_find("Loop"), 2}, 12);
+    check_property(&(property){nest_loops, op_case_find("Loop"), 2}, 12);
 }
 
 TEST(gradients, shapes_from_data)

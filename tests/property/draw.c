@@ -1,10 +1,6 @@
-/* A trial's random choices and inputs.
- *
- * Each draw is a hash of the seed and of how many draws came before it, so that one draw can be
- * changed, or a stretch of them repeated, without disturbing the others. */
-#include <string.h>
+#include "tests/property/draw.h"
 
-#include "tests/property/trial.h"
+#include <string.h>
 
 /* Shapes of up to this many elements may be widened further. */
 enum { SMALL_COUNT = 120 };
@@ -149,7 +145,8 @@ static number integer_element(weft_dtype dtype, domain domain, uint64_t bits)
     uint64_t more = mix(bits, 0);
     if (dtype == WEFT_BOOL)
         return bits & 1;
-    /* Odd, so that a trip through a double shows, and short of where a sum of two would round. */
+    /* A huge integer: odd, so that a trip through a double shows, yet small enough that a sum of
+     * two is exact. */
     if (domain == EXTREME && more % 3 == 0)
         return stored(dtype, bits >> 2 | 1);
     bool is_signed = lowest_of(dtype) < 0;
@@ -160,7 +157,7 @@ static number integer_element(weft_dtype dtype, domain domain, uint64_t bits)
     return is_signed || value >= 0 ? value : -value;
 }
 
-/* Ties and special values are kinks, so they are kept from `gentle` trials. */
+/* A `gentle` trial gets no ties or special values, since derivatives jump at those. */
 static number real_element(domain domain, uint64_t bits, bool gentle)
 {
     static const double specials[] = {NAN, INFINITY, -INFINITY, 0,   -0.0, 1,   -1,

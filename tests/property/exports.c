@@ -1,7 +1,5 @@
-/* Exports each row's model, and its derivatives, and holds the file to the row's expected values.
- *
- * With WEFT_TEST_EXPORTS=DIR each case is kept there, with its inputs and weft's outputs, for
- * tests/python/test_export.py to give to other programs. */
+#include "tests/property/exports.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,9 +10,9 @@
 #include "tests/property/workers.h"
 #include "tests/support/harness.h"
 
-/* The ops that a row's export holds: always the first, and otherwise only these and those that
- * PLUMBING lists. NULL says that it has no standard form. A standard op is exported as itself, and
- * needs no line. */
+/* The ops that each op's export holds: always the first of its list, and otherwise only those
+ * listed or in PLUMBING. NULL says that it has no standard form. A standard op is exported as
+ * itself, and needs no entry. */
 #define BY_COLUMNS                                                                                 \
     "Loop Add And Concat Div Equal Gather Less LessOrEqual Mul Slice Sub Transpose Where"
 #define BY_PIVOTING BY_COLUMNS " Abs ArgMax Cast GatherElements Neg Xor"
@@ -75,24 +73,24 @@ static void expect_same_ops(const weft_graph *original, const weft_graph *export
     }
 }
 
-static const struct exported_op *line_of(const test_row *row)
+static const struct exported_op *export_entry_of(const op_case *test)
 {
     for (size_t i = 0; i < COUNT_OF(exported_ops); i++)
-        if (!strcmp(exported_ops[i].op, row->op))
+        if (!strcmp(exported_ops[i].op, test->op))
             return &exported_ops[i];
     return NULL;
 }
 
-static void expect_ops(const test_row *row, weft_model *model, weft_model *exported, bool is_empty)
+static void expect_ops(const op_case *test, weft_model *model, weft_model *exported, bool is_empty)
 {
-    const char *holds = line_of(row) ? line_of(row)->holds : NULL, *domain = NULL;
+    const char *holds = export_entry_of(test) ? export_entry_of(test)->holds : NULL, *domain = NULL;
     int version = 0;
     if (!weft_model_opset_at(model, 1, &domain, &version))
         expect_same_ops(weft_model_graph(model), weft_model_graph(exported));
-    if (!strchr(row->op, '.') || strstr(row->op, ".Gradient"))
+    if (!strchr(test->op, '.') || strstr(test->op, ".Gradient"))
         return;
     if (!holds) {
-        FAIL("%s has no line in exported_ops", row->op);
+        FAIL("%s has no line in exported_ops", test->op);
         return;
     }
     weft_node_info node;
@@ -100,12 +98,12 @@ static void expect_ops(const test_row *row, weft_model *model, weft_model *expor
     for (size_t i = 0; weft_graph_node_at(weft_model_graph(exported), i, &node); i++) {
         has_first |= has_word(holds, node.op) && strstr(holds, node.op) == holds;
         if (!has_word(holds, node.op) && !has_word(PLUMBING, node.op))
-            FAIL("the export of %s holds %s", row->op, node.op);
+            FAIL("the export of %s holds %s", test->op, node.op);
     }
     CU_ASSERT(has_first);
 }
 
-/* An input that the row chose, such as a list of axes, is given by value only if it has to be. */
+/* An input that the case chose, such as a list of axes, is given by value only if it has to be. */
 static weft_error *export_trial(trial *t, const weft_model *model, const char *path)
 {
     weft_binding *inputs = trial_alloc(t, (size_t)t->top.inputs.count + 1, sizeof *inputs);
@@ -173,7 +171,7 @@ static bool check_export(const property *property, uint64_t seed)
     const char *kept = getenv("WEFT_TEST_EXPORTS");
     char folder[1024], path[1100];
     (void)snprintf(folder, sizeof folder, "%s/%s-%d-%x", kept ? kept : test_folder(),
-                   property->row->op, property->order, (unsigned)seed);
+                   property->test->op, property->order, (unsigned)seed);
     (void)snprintf(path, sizeof path, "%s/model.onnx", folder);
     CU_ASSERT_EQUAL(mkdir(folder, 0777), 0);
 
@@ -193,7 +191,7 @@ static bool check_export(const property *property, uint64_t seed)
         const char *domain = NULL;
         CU_ASSERT(!weft_model_opset_at(exported, 1, &domain, &(int){0}));
         if (!property->order)
-            expect_ops(property->row, model, exported, !made->trial.top.outputs.items[0]->count);
+            expect_ops(property->test, model, exported, !made->trial.top.outputs.items[0]->count);
         verdict v = run_export(made, exported, kept ? folder : NULL);
         if (v.outcome == DIFFERS)
             FAIL("%s: %s", folder, v.why);
@@ -205,16 +203,16 @@ static bool check_export(const property *property, uint64_t seed)
     return was_exported;
 }
 
-static void check_refusal(const test_row *row)
+static void check_refusal(const op_case *test)
 {
-    instance *made = instance_make(&(property){build_alone, row}, (script){test_random()});
+    instance *made = instance_make(&(property){build_alone, test}, (script){test_random()});
     char path[1100];
     (void)snprintf(path, sizeof path, "%s/refused.onnx", test_folder());
     weft_model *model = NULL;
     ASSERT_OK(model_of(&made->trial, &model));
     weft_error *error = export_trial(&made->trial, model, path);
     CU_ASSERT_EQUAL_FATAL(weft_error_code(error), WEFT_UNSUPPORTED);
-    CU_ASSERT_PTR_NOT_NULL(strstr(weft_error_text(error), strrchr(row->op, '.') + 1));
+    CU_ASSERT_PTR_NOT_NULL(strstr(weft_error_text(error), strrchr(test->op, '.') + 1));
     CU_ASSERT_PTR_NOT_NULL(strstr(weft_error_text(error), "split the model there"));
     weft_error_free(error);
     weft_model_free(model);
@@ -223,18 +221,17 @@ static void check_refusal(const test_row *row)
 
 void check_exports(void)
 {
-    const test_row *row = row_find(test_name());
-    if (line_of(row) && !line_of(row)->holds) {
-        check_refusal(row);
+    const op_case *test = op_case_find(test_name());
+    if (export_entry_of(test) && !export_entry_of(test)->holds) {
+        check_refusal(test);
         return;
     }
-    bool has_gradient = !(row->traits & NO_GRADIENT) && (row->types & DTYPES_REAL);
-    int wanted = (row->traits & HAS_BODY ? 8 : 2) / (test_quick() ? 2 : 1);
+    int wanted = (test->traits & HAS_BODY ? 8 : 2) / (test_quick() ? 2 : 1);
     keep_workers();
-    for (int order = 0; order <= (has_gradient ? 2 : 0); order++) {
+    for (int order = 0; order <= (op_case_has_gradient(test) ? 2 : 0); order++) {
         int done = 0;
         for (uint64_t i = 0; i < 8 * (uint64_t)wanted && done < wanted; i++)
-            done += check_export(&(property){build_alone, row, order},
+            done += check_export(&(property){build_alone, test, order},
                                  mix(mix(test_random(), i), (uint64_t)order));
         CU_ASSERT_EQUAL(done, wanted);
     }

@@ -19,7 +19,7 @@ static void choose_derivative(instance *made, array *y)
         if (t->top.inputs.items[i]->variable)
             add(&made->variables, t->top.inputs.items[i]);
     y = draw_real_output(t, y);
-    /* The square gives a linear op a second derivative, which runs its adjoint's adjoint. */
+    /* Squaring gives a linear op a second derivative, which differentiates its VJP rule. */
     made->of = t->script.order == 2 ? expose(t, combine(t, "Mul", times, y, y)) : y;
     if (!one_in(t, 8)) {
         made->cotangent = coefficients(t, y->dtype, y->shape);
@@ -44,7 +44,7 @@ instance *instance_make(const property *property, script script)
     made->trial = first;
     trial *t = &made->trial;
     t->body = &t->top;
-    array *y = expose(t, property->make(t, property->row));
+    array *y = expose(t, property->make(t, property->test));
     if (script.order > 0)
         choose_derivative(made, y);
     return made;
@@ -54,6 +54,19 @@ void instance_free(instance *made)
 {
     arena memory = made->trial.arena;
     arena_free(&memory);
+}
+
+weft_error *instance_differentiate(instance *made, weft_model *model)
+{
+    const char *names[GROUP_LIMIT + 1] = {0};
+    char inner_gradient[32] = "";
+    for (int k = 0; k < made->variables.count; k++)
+        names[k] = made->variables.items[k]->name;
+    TRY(weft_grad(model, made->of->name, names, made->cotangent ? made->cotangent->name : NULL));
+    if (!made->inner)
+        return NULL;
+    (void)snprintf(inner_gradient, sizeof inner_gradient, "%s_grad", made->inner->name);
+    return weft_grad(model, inner_gradient, names, made->inner_cotangent->name);
 }
 
 PRINTF_LIKE(1) static verdict differs(const char *format, ...)
@@ -163,7 +176,8 @@ static verdict judge_slope(instance *made, const weft_binding *gradients, const 
     if (isfinite(got) &&
         error <= tolerance * (1 + made->trial.peak + sqrtl(squares)) + rounding_noise(made))
         return (verdict){AGREES};
-    /* A kink within the step, or a sharp curve, moves the difference as much as it spoils it. */
+    /* A kink or a sharp curve within the step spoils a finite difference, and shows as a change of
+     * about the same size when the difference is taken one step further on. */
     if (isfinite(got) && !(error > 4 * fabsl(difference(made, name, 1) - want)))
         return (verdict){UNRESOLVED};
     return differs("the derivative along %s: finite differences give %.12Lg, got %.12Lg",

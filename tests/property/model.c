@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "tests/property/draw.h"
 #include "tests/support/harness.h"
 
 weft_tensor tensor_of(trial *t, const array *x)
@@ -53,7 +54,7 @@ static const char *const *names_of(trial *t, const group *values)
 
 static void fill_graph(trial *t, const body *body, weft_graph *graph);
 
-static void set_attribute(trial *t, weft_node *node, const setting *s)
+static void set_attribute(trial *t, weft_node *node, const trial_attribute *s)
 {
     weft_tensor numbers = s->numbers ? tensor_of(t, s->numbers) : (weft_tensor){0};
     size_t count = s->numbers ? (size_t)s->numbers->count : 0;
@@ -85,7 +86,7 @@ static void set_attribute(trial *t, weft_node *node, const setting *s)
     }
 }
 
-/* "2,3" */
+/* The shape without its brackets, such as "2,3". */
 static short_text dims_text(const array *x)
 {
     short_text dims = shape_text(&x->shape);
@@ -114,11 +115,11 @@ static void fill_graph(trial *t, const body *body, weft_graph *graph)
         else
             weft_graph_input(graph, x->name, x->dtype, x->shape.rank == 0 ? "" : NULL);
     }
-    for (const call *call = body->first; call; call = call->next) {
-        weft_node *node = weft_graph_node(graph, call->op, names_of(t, &call->inputs),
-                                          names_of(t, &call->outputs));
-        for (int i = 0; i < call->setting_count; i++)
-            set_attribute(t, node, &call->settings[i]);
+    for (const trial_node *noted = body->first; noted; noted = noted->next) {
+        weft_node *node = weft_graph_node(graph, noted->op, names_of(t, &noted->inputs),
+                                          names_of(t, &noted->outputs));
+        for (int i = 0; i < noted->attribute_count; i++)
+            set_attribute(t, node, &noted->attributes[i]);
     }
     for (int i = 0; i < body->outputs.count; i++) {
         const array *y = body->outputs.items[i];
@@ -169,7 +170,7 @@ static void print_names(text *out, const group *values)
 
 static void print_nodes(text *out, const body *body, int indent);
 
-static void print_setting(text *out, const setting *s, int indent)
+static void print_attribute(text *out, const trial_attribute *s, int indent)
 {
     say(out, " %s=", s->name);
     if (s->kind == AS_TENSOR)
@@ -189,14 +190,14 @@ static void print_setting(text *out, const setting *s, int indent)
 
 static void print_nodes(text *out, const body *body, int indent)
 {
-    for (const call *call = body->first; call; call = call->next) {
+    for (const trial_node *noted = body->first; noted; noted = noted->next) {
         say(out, "%*s", indent, "");
-        print_names(out, &call->outputs);
-        say(out, " = %s(", call->op);
-        print_names(out, &call->inputs);
+        print_names(out, &noted->outputs);
+        say(out, " = %s(", noted->op);
+        print_names(out, &noted->inputs);
         say(out, ")");
-        for (int i = 0; i < call->setting_count; i++)
-            print_setting(out, &call->settings[i], indent);
+        for (int i = 0; i < noted->attribute_count; i++)
+            print_attribute(out, &noted->attributes[i], indent);
         say(out, "\n");
     }
     say(out, "%*sreturn ", indent, "");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "tests/property/trial.h"
+#include "tests/property/array.h"
 
 /* The tensor's data belongs to the trial. */
 weft_tensor tensor_of(trial *t, const array *x);
@@ -21,5 +21,5 @@ void say(text *out, const char *format, ...) PRINTF_LIKE(2);
 
 /* Two trials make the same model exactly when this prints the same for both. */
 void print_model(text *out, const trial *t);
-/* The shapes of the fed inputs, and the elements of those that a row chose. */
+/* Prints the shapes of the fed inputs, and the elements of those that a case chose. */
 void print_feeds(text *out, const trial *t);

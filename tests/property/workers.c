@@ -25,12 +25,7 @@ void keep_workers(void)
     weft_graph_input(graph, "x", WEFT_FLOAT32, "4");
     weft_graph_node(graph, "Neg", WEFT_NAMES("x"), WEFT_NAMES("y"));
     weft_graph_output(graph, "y", WEFT_FLOAT32, "4");
-    weft_options *options = NULL;
-    ASSERT_OK(weft_options_create(&options));
-    ASSERT_OK(weft_options_set(options, "workers", "4"));
-    ASSERT_OK(weft_options_set(options, "tile", "1"));
-    ASSERT_OK(weft_session_create(keeper.model, options, &keeper.session));
-    weft_options_free(options);
+    keeper.session = test_session(keeper.model, WEFT_NAMES("workers", "4", "tile", "1"));
     float x[4] = {0}, y[4];
     weft_binding input = {"x", {WEFT_FLOAT32, {1, {4}}, x}},
                  output = {"y", {WEFT_FLOAT32, {1, {4}}, y}};

@@ -1,4 +1,4 @@
-/* Starting StarPU takes far longer than a small test case does, so tests with many keep it up. */
+/* Keeps StarPU running for tests with many trials: starting it takes far longer than a trial. */
 #pragma once
 
 /* Keeps four workers until the program ends. */

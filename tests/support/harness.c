@@ -1,5 +1,6 @@
 #include "tests/support/harness.h"
 
+#include <dirent.h>
 #include <ftw.h>
 #include <inttypes.h>
 #include <setjmp.h>
@@ -150,6 +151,17 @@ void test_write(const char *name, const char *text)
         give_up(path);
 }
 
+int test_file_count(void)
+{
+    DIR *folder = opendir(test_folder());
+    CU_ASSERT_FATAL(folder != NULL);
+    int count = 0;
+    while (readdir(folder))
+        count++;
+    (void)closedir(folder);
+    return count - 2;
+}
+
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
 {
     (void)status, (void)kind, (void)place;
@@ -186,7 +198,7 @@ double test_random_real(double lowest, double highest)
     return lowest + (highest - lowest) * 0x1p-53 * (double)(test_random() >> 11);
 }
 
-/* Workers */
+/* Workers and sessions */
 
 const char *test_devices(void)
 {
@@ -214,6 +226,19 @@ void test_hold_device(const char *kind)
     }
     ASSERT_OK(error);
     CU_ASSERT_EQUAL(atexit(weft_workers_release), 0);
+}
+
+weft_session *test_session(const weft_model *model, const char *const *settings)
+{
+    weft_options *options = NULL;
+    weft_session *session = NULL;
+    ASSERT_OK(weft_options_create(&options));
+    for (; settings[0]; settings += 2)
+        if (settings[1])
+            ASSERT_OK(weft_options_set(options, settings[0], settings[1]));
+    ASSERT_OK(weft_session_create(model, options, &session));
+    weft_options_free(options);
+    return session;
 }
 
 /* Running one test */
@@ -359,7 +384,7 @@ int main(int argc, char **argv)
             (void)fprintf(stderr, "weft-tests: no test is named '%s'; try --list\n", argv[i]);
             return 2;
         }
-    /* Held to the end, since every shutdown waits up to a second for the watchdog. */
+    /* The workers stay to the end, since each shutdown waits up to a second for the watchdog. */
     weft_error *error = run.is_child ? NULL : hold_workers(test_devices());
     if (error) {
         (void)fprintf(stderr, "weft-tests: %s\n", weft_error_text(error));

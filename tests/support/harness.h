@@ -18,7 +18,7 @@
 
 /* TEST(suite, name) { ... } defines a test and registers it. */
 #define TEST(suite, name) DEFINE_TEST(suite, name, false)
-/* The same in a new process, for a test that changes or inspects the state of the whole process. */
+/* As TEST, in a new process: for a test that changes or inspects the state of the whole process. */
 #define TEST_ALONE(suite, name) DEFINE_TEST(suite, name, true)
 
 /* Ends the test, with the error's text, unless `call` succeeds. */
@@ -31,11 +31,14 @@
 #define SKIP(why) test_skip(why)
 
 bool test_quick(void);
-/* $WEFT_TEST_DEVICES, or else "cpu": where tests that can run anywhere do. */
+/* The devices for the tests that can run anywhere: $WEFT_TEST_DEVICES, or else "cpu". */
 const char *test_devices(void);
 /* For a TEST_ALONE: starts CPU workers and those of a kind of device, until the process ends. Skips
  * the test if there is no such device. */
 void test_hold_device(const char *kind);
+/* A session with these options: names and values in turn, from WEFT_NAMES. A NULL value is skipped.
+ */
+weft_session *test_session(const weft_model *model, const char *const *settings);
 
 /* An empty folder, removed when the test ends unless WEFT_TEST_KEEP is set. */
 const char *test_folder(void);
@@ -43,6 +46,8 @@ const char *test_folder(void);
 const char *test_path(const char *name);
 /* Makes a text file there, and the folders that lead to it. */
 void test_write(const char *name, const char *text);
+/* How many files and folders are directly in test_folder(). */
+int test_file_count(void);
 
 /* The run's seed. Each test's generator starts from it and from the test's name, so a test draws
  * the same cases whether or not it runs with others. */
@@ -52,13 +57,13 @@ uint64_t test_random(void);
 int64_t test_random_int(int64_t lowest, int64_t highest); /* both included */
 double test_random_real(double lowest, double highest);
 
-/* Adds a test at start-up, from a constructor: for tests made from the rows of a table. The
+/* Adds a test at start-up, from a constructor: for tests made from the entries of a table. The
  * strings are kept, not copied. */
 void test_register(const char *suite, const char *name, void (*body)(void), bool alone);
 /* The name, within its suite, of the test that is running. */
 const char *test_name(void);
 
-/* What the macros stand on. */
+/* For the macros above. */
 
 bool test_succeeded(weft_error *error, const char *file, int line);
 void test_expect_error(weft_error *error, const char *text, const char *file, int line);

@@ -93,11 +93,11 @@ typedef struct checker {
 } checker;
 
 /* The blocks around a read, from the innermost. */
-typedef struct place {
+typedef struct block_place {
     const block *block;
     size_t index;
-    const struct place *outer;
-} place;
+    const struct block_place *outer;
+} block_place;
 
 static bool is_constant(const program *program, size_t slot)
 {
@@ -105,7 +105,8 @@ static bool is_constant(const program *program, size_t slot)
            !contains(program->main->inputs, program->main->input_count, slot);
 }
 
-static void check_reads(const checker *checker, const place *at, const size_t *slots, size_t count)
+static void check_reads(const checker *checker, const block_place *at, const size_t *slots,
+                        size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (!slots[i])
@@ -113,7 +114,7 @@ static void check_reads(const checker *checker, const place *at, const size_t *s
         const slot *read = &checker->program->slots[slots[i]];
         bool constant = is_constant(checker->program, slots[i]);
         CU_ASSERT(constant || checker->written[slots[i]]);
-        const place *place = at;
+        const block_place *place = at;
         for (; place->outer && place->block != read->owner; place = place->outer) {
             const statement *holder = &place->outer->block->statements[place->outer->index];
             CU_ASSERT(contains(holder->captures, holder->capture_count, slots[i]) != constant);
@@ -136,9 +137,9 @@ static void check_writes(const checker *checker, const block *owner, const size_
     }
 }
 
-static void check_block(const checker *checker, const block *block, const place *outer)
+static void check_block(const checker *checker, const block *block, const block_place *outer)
 {
-    place place = {block, 0, outer};
+    block_place place = {block, 0, outer};
     CU_ASSERT(block->index < checker->program->block_count);
     check_writes(checker, block, block->inputs, block->input_count);
     for (; place.index < block->statement_count; place.index++) {
@@ -169,13 +170,13 @@ void check_program(const program *program)
 
 /* Printing */
 
-static void print_slots(FILE *stream, const program *program, const place *at, const size_t *slots,
-                        size_t count)
+static void print_slots(FILE *stream, const program *program, const block_place *at,
+                        const size_t *slots, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         const slot *slot = &program->slots[slots[i]];
         (void)fprintf(stream, "%s%s", i ? "," : "", slot->name);
-        const place *place = at;
+        const block_place *place = at;
         while (place->outer && place->block != slot->owner)
             place = place->outer;
         for (; place->outer; place = place->outer)
@@ -184,9 +185,9 @@ static void print_slots(FILE *stream, const program *program, const place *at, c
 }
 
 static void print_block(FILE *stream, const program *program, const block *block,
-                        const place *outer)
+                        const block_place *outer)
 {
-    place place = {block, 0, outer};
+    block_place place = {block, 0, outer};
     print_slots(stream, program, &place, block->inputs, block->input_count);
     (void)fputs(": ", stream);
     for (size_t i = 0; i < block->statement_count; i++) {

@@ -1,4 +1,4 @@
-/* Models and programs as short texts, for the tests of what makes them. */
+/* Models and programs written as short texts, for tests. */
 #pragma once
 
 #include "graph/program/program.h"
@@ -14,7 +14,7 @@ void text_gradient(weft_graph *graph, const char *node, const char *xs, const ch
                    const char *y);
 void text_constant(weft_graph *graph, const char *name, float value);
 
-/* Checks all that program.h promises of slots, order, captures and last uses. */
+/* Checks all that graph/program/program.h promises of slots, order, captures and last uses. */
 void check_program(const program *program);
 
 /* The model must resolve to a program that passes that check, and that reads like this:

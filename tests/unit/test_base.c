@@ -156,7 +156,7 @@ TEST(shape, density_ignores_axes_of_one)
     CU_ASSERT(!operand_is_dense(&operand));
 }
 
-/* Both store at an odd address, and read back. */
+/* These two store a value at an odd address, and read it back. */
 static int64_t stored_real(weft_dtype dtype, double value)
 {
     _Alignas(8) char bytes[17] = {0};

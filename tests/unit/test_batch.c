@@ -47,11 +47,7 @@ TEST(batch, the_option_streams_a_run_in_memory)
     weft_graph_input(weft_model_graph(model), "x", WEFT_FLOAT32, "n");
     text_nodes(weft_model_graph(model), "y=Neg(x)");
     weft_graph_node(weft_model_graph(model), "Size", WEFT_NAMES("x"), WEFT_NAMES("total"));
-    weft_options *options = NULL;
-    weft_session *session = NULL;
-    ASSERT_OK(weft_options_create(&options));
-    ASSERT_OK(weft_options_set(options, "batch", "7"));
-    ASSERT_OK(weft_session_create(model, options, &session));
+    weft_session *session = test_session(model, WEFT_NAMES("batch", "7"));
     weft_binding x = counting_input(WEFT_FLOAT32, ROWS);
     float y[ROWS];
     weft_binding outputs[] = {{"total"}, {"y", {WEFT_FLOAT32, *SHAPE(ROWS - 1), y}}};
@@ -69,7 +65,6 @@ TEST(batch, the_option_streams_a_run_in_memory)
     weft_tensor_free(&outputs[0].tensor);
     weft_tensor_free(&x.tensor);
     weft_session_free(session);
-    weft_options_free(options);
     weft_model_free(model);
 }
 
@@ -132,14 +127,9 @@ TEST(batch, a_large_output_is_a_file_that_can_be_saved_twice)
 {
     enum { LENGTH = 1 << 18 };
     weft_model *model = negating_model();
-    weft_options *options = NULL;
-    weft_session *session = NULL;
+    weft_session *session =
+        test_session(model, WEFT_NAMES("memory-limit", "512K", "output-folder", test_folder()));
     weft_binding x = counting_input(WEFT_FLOAT32, LENGTH), y = {"y"};
-    ASSERT_OK(weft_options_create(&options));
-    ASSERT_OK(weft_options_set(options, "memory-limit", "512K"));
-    ASSERT_OK(weft_options_set(options, "output-folder", test_folder()));
-    ASSERT_OK(weft_session_create(model, options, &session));
-    weft_options_free(options);
     ASSERT_OK(weft_session_run(session, &x, 1, &y, 1));
     weft_session_free(session);
     ASSERT_OK(weft_tensor_save(test_path("named.npy"), &y.tensor));

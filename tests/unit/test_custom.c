@@ -58,7 +58,7 @@ static double cube_slope(const double *in, int output)
     return 3 * in[0] * in[0] * in[2];
 }
 
-/* Of cube_slope, by x, by y and by y's cotangent. */
+/* The gradients of cube_slope: by x, by y and by y's cotangent. */
 static double cube_curve(const double *in, int output)
 {
     return in[4] * (output == 0 ? 6 * in[0] * in[2] : output == 1 ? 0 : 3 * in[0] * in[0]);
@@ -177,7 +177,7 @@ static weft_error *give_scalar(const weft_call *call, weft_tensor *output)
 }
 
 /* Gives 100 for each axis, 1 for each element, and the attribute. */
-static weft_error *run_census(const weft_call *call)
+static weft_error *run_summary(const weft_call *call)
 {
     const weft_tensor *x = &call->inputs[0];
     if (x->dtype != WEFT_FLOAT32)
@@ -187,10 +187,10 @@ static weft_error *run_census(const weft_call *call)
     return NULL;
 }
 
-static const weft_op census_op = {
+static const weft_op summary_op = {
     "test",           "Op",
     .input_count = 1, .output_count = 1,
-    give_scalar,      .kernels = &(weft_kernel){"cpu", .run = run_census},
+    give_scalar,      .kernels = &(weft_kernel){"cpu", .run = run_summary},
     .kernel_count = 1};
 
 static double scalar_result(weft_model *model, const char *option, const char *setting,
@@ -206,7 +206,7 @@ static double scalar_result(weft_model *model, const char *option, const char *s
 
 TEST_ALONE(custom, takes_scalars_empty_tensors_narrow_types_and_attributes)
 {
-    ASSERT_OK(weft_op_register(&census_op));
+    ASSERT_OK(weft_op_register(&summary_op));
     const struct {
         weft_tensor x;
         double result;
@@ -225,7 +225,7 @@ TEST_ALONE(custom, takes_scalars_empty_tensors_narrow_types_and_attributes)
 
 TEST_ALONE(custom, errors_name_the_node)
 {
-    ASSERT_OK(weft_op_register(&census_op));
+    ASSERT_OK(weft_op_register(&summary_op));
     weft_binding y = {"y"};
     ASSERT_FAILS(run(model_of("y=test.Op(x)", "y"), "tile", "2", matrix, &y), "(Op): met float64");
     ASSERT_FAILS(run(model_of("y=test.Op(x,x)", "y"), "tile", "2", matrix, &y), "expected 1 input");
@@ -254,7 +254,7 @@ TEST_ALONE(custom, the_highest_kernel_that_applies_runs)
     static const weft_kernel kernels[] = {
         {"cpu", 5, give_2}, {"cpu", 90, give_3, takes_vectors}, {"cpu", -1, give_1}};
     static weft_op op;
-    op = census_op;
+    op = summary_op;
     op.kernels = kernels;
     op.kernel_count = COUNT_OF(kernels);
     ASSERT_OK(weft_op_register(&op));
@@ -284,7 +284,7 @@ static void give_wrong_tiling(const weft_call *call, weft_tiling *tiling)
 TEST_ALONE(custom, wrong_answers_of_its_rules_are_errors)
 {
     static weft_op op;
-    op = census_op;
+    op = summary_op;
     op.shape = give_wrong_output;
     op.tile = give_wrong_tiling;
     ASSERT_OK(weft_op_register(&op));

@@ -79,17 +79,12 @@ static void expect(const example *e, const char *name, weft_tensor want)
 {
     const char *const settings[][2] = {{"workers", "4"}, {"tile", e->tile}, {"rewrites", "off"}};
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        weft_options *options = NULL;
-        weft_session *session = NULL;
+        weft_session *session = test_session(e->model, WEFT_NAMES(settings[i][0], settings[i][1]));
         weft_binding got = {name};
-        ASSERT_OK(weft_options_create(&options));
-        ASSERT_OK(weft_options_set(options, settings[i][0], settings[i][1]));
-        ASSERT_OK(weft_session_create(e->model, options, &session));
         ASSERT_OK(weft_session_run(session, e->inputs, e->input_count, &got, 1));
         compare(settings[i][0], &got, &want);
         weft_tensor_free(&got.tensor);
         weft_session_free(session);
-        weft_options_free(options);
     }
 }
 

@@ -10,12 +10,12 @@
 
 enum { RANK = 3, LONGEST = 48, MOST_ELEMENTS = LONGEST * LONGEST * LONGEST, CALLERS = 4 };
 
-typedef struct caller {
+typedef struct run_series {
     weft_session *session;
     uint64_t seed;
     int64_t runs, longest;
     int64_t errors, surprises;
-} caller;
+} run_series;
 
 static float ones[MOST_ELEMENTS];
 
@@ -35,32 +35,25 @@ static weft_model *model_with_gradient(void)
 
 static weft_session *tiled_session(const weft_model *model, const char *tile)
 {
-    weft_options *options = NULL;
-    weft_session *session = NULL;
-    ASSERT_OK(weft_options_create(&options));
-    ASSERT_OK(weft_options_set(options, "workers", "4"));
-    ASSERT_OK(weft_options_set(options, "tile", tile));
-    ASSERT_OK(weft_session_create(model, options, &session));
-    weft_options_free(options);
-    return session;
+    return test_session(model, WEFT_NAMES("workers", "4", "tile", tile));
 }
 
 /* One run in eight has a fault that a kernel finds, and one a fault that is found before that. */
-static void run_once(caller *caller, uint64_t draw)
+static void run_once(run_series *series, uint64_t draw)
 {
     weft_shape shape = {RANK};
-    for (int axis = 0; axis < RANK; axis++, draw /= (uint64_t)caller->longest)
-        shape.dims[axis] = 1 + (int64_t)(draw % (uint64_t)caller->longest);
+    for (int axis = 0; axis < RANK; axis++, draw /= (uint64_t)series->longest)
+        shape.dims[axis] = 1 + (int64_t)(draw % (uint64_t)series->longest);
     weft_code expected = draw % 8 == 0 ? WEFT_NUMERIC : draw % 8 == 1 ? WEFT_INVALID : WEFT_OK;
     int64_t index = expected == WEFT_NUMERIC ? shape.dims[0] : 0;
     weft_binding inputs[] = {{"x", {WEFT_FLOAT32, shape, ones}},
                              {"index", {WEFT_INT64, {0}, &index}}};
     weft_binding outputs[] = {{"y"}, {expected == WEFT_INVALID ? "absent" : "x_grad"}};
-    weft_error *error = weft_session_run(caller->session, inputs, 2, outputs, 2);
-    caller->errors += error != NULL;
-    caller->surprises += weft_error_code(error) != expected;
+    weft_error *error = weft_session_run(series->session, inputs, 2, outputs, 2);
+    series->errors += error != NULL;
+    series->surprises += weft_error_code(error) != expected;
     if (!error)
-        caller->surprises +=
+        series->surprises +=
             weft_tensor_get(&outputs[0].tensor, 0) != (double)shape_span(&shape, 1, RANK) ||
             weft_tensor_get(&outputs[1].tensor, 0) != 2;
     weft_error_free(error);
@@ -70,9 +63,9 @@ static void run_once(caller *caller, uint64_t draw)
 
 static void *call(void *context)
 {
-    caller *caller = context;
-    for (int64_t run = 0; run < caller->runs; run++)
-        run_once(caller, digest_add((digest){caller->seed}, &run, sizeof run).low);
+    run_series *series = context;
+    for (int64_t run = 0; run < series->runs; run++)
+        run_once(series, digest_add((digest){series->seed}, &run, sizeof run).low);
     return NULL;
 }
 
@@ -84,10 +77,10 @@ static int64_t scaled(int64_t runs)
 
 size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
 
-/* Of the whole process, after runs that leave the same plans in the session's cache each time. */
-static int64_t settled_heap(caller *caller)
+/* The bytes of the process's heap, after runs that always leave the same plans in the cache. */
+static int64_t settled_heap(run_series *series)
 {
-    struct caller settling = {caller->session, .runs = 200, .longest = LONGEST};
+    run_series settling = {series->session, .runs = 200, .longest = LONGEST};
     call(&settling);
     if (__sanitizer_get_current_allocated_bytes)
         return (int64_t)__sanitizer_get_current_allocated_bytes();
@@ -100,21 +93,21 @@ TEST(endurance, memory_does_not_grow)
     /* The buffers that wait in the pools vary with the order in which tasks end. */
     enum { SLACK = 1 << 20 };
     weft_model *model = model_with_gradient();
-    caller caller = {tiled_session(model, "1000"), test_random(), scaled(4000) / 4, LONGEST};
+    run_series series = {tiled_session(model, "1000"), test_random(), scaled(4000) / 4, LONGEST};
     int64_t heaps[4];
-    for (size_t i = 0; i < COUNT_OF(heaps); i++, caller.seed++) {
-        call(&caller);
-        heaps[i] = settled_heap(&caller);
+    for (size_t i = 0; i < COUNT_OF(heaps); i++, series.seed++) {
+        call(&series);
+        heaps[i] = settled_heap(&series);
         if (getenv("WEFT_TEST_SOAK"))
             printf("  %" PRId64 " runs, %" PRId64 " errors: %" PRId64 " bytes of heap\n",
-                   caller.runs * (int64_t)(i + 1), caller.errors, heaps[i]);
+                   series.runs * (int64_t)(i + 1), series.errors, heaps[i]);
     }
-    CU_ASSERT(caller.errors > 0);
-    CU_ASSERT_EQUAL(caller.surprises, 0);
-    CU_ASSERT(weft_session_counter(caller.session, "tasks") > 0);
+    CU_ASSERT(series.errors > 0);
+    CU_ASSERT_EQUAL(series.surprises, 0);
+    CU_ASSERT(weft_session_counter(series.session, "tasks") > 0);
     if (heaps[COUNT_OF(heaps) - 1] > heaps[0] + SLACK)
         FAIL("the heap grew by %" PRId64 " bytes", heaps[COUNT_OF(heaps) - 1] - heaps[0]);
-    weft_session_free(caller.session);
+    weft_session_free(series.session);
     weft_model_free(model);
 }
 
@@ -122,11 +115,11 @@ TEST(endurance, memory_does_not_grow)
 TEST(endurance, four_callers)
 {
     weft_model *model = model_with_gradient();
-    caller callers[CALLERS];
+    run_series callers[CALLERS];
     pthread_t threads[CALLERS];
     for (int i = 0; i < CALLERS; i++)
-        callers[i] = (caller){i == 1 ? callers[0].session : tiled_session(model, "4"),
-                              test_random(), scaled(60), 6};
+        callers[i] = (run_series){i == 1 ? callers[0].session : tiled_session(model, "4"),
+                                  test_random(), scaled(60), 6};
     for (int i = 0; i < CALLERS; i++)
         CU_ASSERT_FATAL(!pthread_create(&threads[i], NULL, call, &callers[i]));
     for (int i = 0; i < CALLERS; i++)

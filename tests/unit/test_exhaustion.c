@@ -1,6 +1,6 @@
-/* Runs out of memory at every allocation of a job in turn. The step that meets the failure must say
- * so, succeed when it is tried again on the same objects, and leak nothing, which the sanitized
- * build checks at exit. */
+/* Runs out of memory at every allocation of a scenario in turn. The step that meets the failure
+ * must say so, succeed when it is tried again on the same objects, and leak nothing, which the
+ * sanitized build checks at exit. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,30 +10,30 @@
 
 enum { ROWS = 4, COLUMNS = 3, QUICK_STRIDE = 7 };
 
-typedef struct job {
+typedef struct scenario {
     const char *path, *tile, *batch;
     weft_model *model;
     weft_options *options;
     weft_session *session;
     float gradient[ROWS * COLUMNS];
-} job;
+} scenario;
 
-typedef weft_error *job_step(job *job);
+typedef weft_error *job_step(scenario *job);
 
 static const float numbers[ROWS * COLUMNS] = {0.5F, -1, 2, 1, 0.25F, -2, 1.5F, 1, -0.5F, 3, 2, -1};
 static const weft_binding x = {"x", {WEFT_FLOAT32, {2, {ROWS, COLUMNS}}, (void *)numbers}};
 
-static weft_error *load(job *job)
+static weft_error *load(scenario *job)
 {
     return weft_model_load(job->path, &job->model);
 }
 
-static weft_error *differentiate(job *job)
+static weft_error *differentiate(scenario *job)
 {
     return weft_grad(job->model, "y", WEFT_NAMES("x"), NULL);
 }
 
-static weft_error *open_session(job *job)
+static weft_error *open_session(scenario *job)
 {
     if (!job->options)
         TRY(weft_options_create(&job->options));
@@ -45,7 +45,7 @@ static weft_error *open_session(job *job)
     return weft_session_create(job->model, job->options, &job->session);
 }
 
-static weft_error *run(job *job)
+static weft_error *run(scenario *job)
 {
     weft_binding outputs[] = {{"y"}, {"x_grad", {x.tensor.dtype, x.tensor.shape, job->gradient}}};
     TRY(weft_session_run(job->session, &x, 1, outputs, COUNT_OF(outputs)));
@@ -53,24 +53,24 @@ static weft_error *run(job *job)
     return NULL;
 }
 
-static weft_error *save(job *job)
+static weft_error *save(scenario *job)
 {
     return weft_model_save(job->model, "/dev/null");
 }
 
-static weft_error *export(job *job)
+static weft_error *export(scenario *job)
 {
     return weft_model_export(job->model, &(weft_binding){"x", {x.tensor.dtype, x.tensor.shape}}, 1,
                              "/dev/null");
 }
 
-static weft_error *write_tensor(job *job)
+static weft_error *write_tensor(scenario *job)
 {
     return weft_is_archive(job->path) ? weft_archive_save(job->path, &x, 1)
                                       : weft_tensor_save(job->path, &x.tensor);
 }
 
-static weft_error *read_tensor(job *job)
+static weft_error *read_tensor(scenario *job)
 {
     weft_binding *archive = NULL;
     size_t count = 0;
@@ -85,7 +85,7 @@ static weft_error *read_tensor(job *job)
 }
 
 /* Requests `first` to `last` fail, until a step reports it. Returns how many requests were made. */
-static int64_t attempt(job *job, job_step *const *steps, int64_t first, int64_t last)
+static int64_t attempt(scenario *job, job_step *const *steps, int64_t first, int64_t last)
 {
     memory_probe *probe = &the_memory_probe;
     probe->requests = 0;
@@ -111,9 +111,9 @@ static int64_t attempt(job *job, job_step *const *steps, int64_t first, int64_t 
     return probe->requests;
 }
 
-static void exhaust(const job *start, job_step *const *steps)
+static void exhaust(const scenario *start, job_step *const *steps)
 {
-    job right = *start;
+    scenario right = *start;
     int64_t count = attempt(&right, steps, 0, 0);
     CU_ASSERT(count > 1);
     if (getenv("WEFT_TEST_VERBOSE"))
@@ -122,7 +122,7 @@ static void exhaust(const job *start, job_step *const *steps)
         /* Memory is short for a moment, or for good, which also fails the making of the message. */
         const int64_t ends[] = {first, INT64_MAX};
         for (size_t i = 0; i < COUNT_OF(ends); i++) {
-            job job = *start;
+            scenario job = *start;
             attempt(&job, steps, first, ends[i]);
             for (size_t at = 0; at < COUNT_OF(job.gradient); at++)
                 if (job.gradient[at] != right.gradient[at])
@@ -173,32 +173,33 @@ static job_step *const whole_job[] = {load, differentiate, open_session, run, NU
 
 TEST(exhaustion, on_the_callers_thread)
 {
-    exhaust(&(job){layer()}, whole_job);
+    exhaust(&(scenario){layer()}, whole_job);
 }
 
 TEST(exhaustion, in_tasks)
 {
-    exhaust(&(job){layer(), "2"}, whole_job);
+    exhaust(&(scenario){layer(), "2"}, whole_job);
 }
 
 TEST(exhaustion, through_a_loop_and_a_branch)
 {
-    exhaust(&(job){loop()}, whole_job);
+    exhaust(&(scenario){loop()}, whole_job);
 }
 
 TEST(exhaustion, following_the_rows_of_batches)
 {
-    exhaust(&(job){layer(), .batch = "2"}, whole_job);
+    exhaust(&(scenario){layer(), .batch = "2"}, whole_job);
 }
 
 TEST(exhaustion, writing_models)
 {
-    exhaust(&(job){layer()}, (job_step *const[]){load, differentiate, save, export, NULL});
+    exhaust(&(scenario){layer()}, (job_step *const[]){load, differentiate, save, export, NULL});
 }
 
 TEST(exhaustion, tensor_files)
 {
     static const char *const names[] = {"a.npy", "a.pb", "a.npz", "a.safetensors"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        exhaust(&(job){test_path(names[i])}, (job_step *const[]){write_tensor, read_tensor, NULL});
+        exhaust(&(scenario){test_path(names[i])},
+                (job_step *const[]){write_tensor, read_tensor, NULL});
 }

@@ -1,6 +1,6 @@
 /* Mapped files, and files that appear whole or not at all. */
-#include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -35,24 +35,13 @@ static bool holds(const char *name, const char *text)
     return same;
 }
 
-static int entry_count(void)
-{
-    DIR *folder = opendir(test_folder());
-    CU_ASSERT_FATAL(folder != NULL);
-    int count = 0;
-    while (readdir(folder))
-        count++;
-    (void)closedir(folder);
-    return count - 2;
-}
-
 TEST(file, maps_what_was_written)
 {
     put("full", "contents");
     put("empty", "");
     CU_ASSERT(holds("full", "contents"));
     CU_ASSERT(holds("empty", ""));
-    CU_ASSERT_EQUAL(entry_count(), 2);
+    CU_ASSERT_EQUAL(test_file_count(), 2);
 }
 
 TEST(file, says_why_it_cannot_read)
@@ -86,7 +75,7 @@ TEST(file, keeps_the_old_contents_until_committed)
     CU_ASSERT(holds("a", "old"));
     file_draft_free(&draft);
     CU_ASSERT(holds("a", "old"));
-    CU_ASSERT_EQUAL(entry_count(), 1);
+    CU_ASSERT_EQUAL(test_file_count(), 1);
     put("a", "new");
     CU_ASSERT(holds("a", "new"));
 }
@@ -105,7 +94,7 @@ static void fail_to_commit_a_and_b(void)
 TEST(file, commits_all_or_none)
 {
     fail_to_commit_a_and_b();
-    CU_ASSERT_EQUAL(entry_count(), 1);
+    CU_ASSERT_EQUAL(test_file_count(), 1);
 }
 
 TEST(file, a_failed_commit_puts_the_old_files_back)
@@ -113,7 +102,7 @@ TEST(file, a_failed_commit_puts_the_old_files_back)
     put("a", "old");
     fail_to_commit_a_and_b();
     CU_ASSERT(holds("a", "old"));
-    CU_ASSERT_EQUAL(entry_count(), 2);
+    CU_ASSERT_EQUAL(test_file_count(), 2);
 }
 
 TEST(file, a_draft_is_as_private_as_the_file_that_it_replaces)
@@ -183,5 +172,5 @@ TEST_ALONE(file, leaves_nothing_when_there_is_no_room)
     CU_ASSERT_EQUAL(setrlimit(RLIMIT_FSIZE, &limit), 0);
     ASSERT_FAILS(error, "a: cannot write: File too large");
     file_draft_free(&draft);
-    CU_ASSERT_EQUAL(entry_count(), 0);
+    CU_ASSERT_EQUAL(test_file_count(), 0);
 }

@@ -14,7 +14,7 @@ static weft_graph *start(void)
     return weft_model_graph(model);
 }
 
-/* Without values, it counts from 0. */
+/* Adds a constant. Where no values are given, its elements count from 0. */
 static void give(weft_graph *graph, const char *name, weft_dtype dtype, const weft_shape *shape,
                  const double *values, int64_t count)
 {

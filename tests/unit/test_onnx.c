@@ -1,6 +1,5 @@
 /* Reading and writing ONNX files. tests/python/test_onnx_files.py checks both against ONNX's own
  * package. */
-#include <dirent.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -36,17 +35,6 @@ static weft_error *load_and_free(const char *path)
     CU_ASSERT(!error != !model);
     weft_model_free(model);
     return error;
-}
-
-static size_t file_count(void)
-{
-    DIR *folder = opendir(test_folder());
-    CU_ASSERT_FATAL(folder != NULL);
-    size_t count = 0;
-    while (readdir(folder))
-        count++;
-    (void)closedir(folder);
-    return count - 2;
 }
 
 static bool stores(const weft_model *model, const char *name, const void *bytes, size_t size)
@@ -126,7 +114,7 @@ TEST(onnx, round_trip)
     file_unmap(&second);
 }
 
-/* Every size on either side of that of a reference into the file. */
+/* Tries every size below and above that of a raw_reference, which points into the file. */
 TEST(onnx, small_tensors)
 {
     uint8_t bytes[2 * sizeof(raw_reference)];
@@ -412,9 +400,9 @@ TEST(onnx, saves_over_its_own_files)
         ASSERT_OK(weft_model_save(model, test_path("a.onnx")));
         expect_weights("a.onnx");
     }
-    CU_ASSERT(stores(model, "same_w", weights, sizeof weights) && file_count() == 2);
+    CU_ASSERT(stores(model, "same_w", weights, sizeof weights) && test_file_count() == 2);
     save_and_free(model, "b.onnx");
-    CU_ASSERT(unlink(test_path("a.onnx.data")) == 0 && file_count() == 3);
+    CU_ASSERT(unlink(test_path("a.onnx.data")) == 0 && test_file_count() == 3);
     expect_weights("b.onnx");
 }
 
@@ -425,9 +413,9 @@ TEST(onnx, large_weights_move_out)
     weft_graph_constant(model->graph, "large", &(weft_tensor){WEFT_FLOAT32, {1, {40000}}, large});
     ASSERT_FAILS(onnx_write_model_within(model, test_path("a.onnx"), 100), "at most 100 bytes");
     ASSERT_FAILS(weft_model_save(model, test_path("no/a.onnx")), "no/a.onnx: cannot write");
-    CU_ASSERT(file_count() == 0);
+    CU_ASSERT(test_file_count() == 0);
     ASSERT_OK(weft_model_save(model, test_path("inline.onnx")));
-    CU_ASSERT(file_count() == 1);
+    CU_ASSERT(test_file_count() == 1);
     ASSERT_OK(onnx_write_model_within(model, test_path("a.onnx"), 10000));
     weft_model_free(model);
 

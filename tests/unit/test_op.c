@@ -1,23 +1,24 @@
-/* The op registry. What the ops compute is tested in property/ and python/test_ops.py. */
+/* The op registry. tests/property/ and tests/python/test_ops.py test what the ops compute. */
 #include "graph/ops/registry.h"
 #include "tests/support/model_text.h"
 
-TEST(op, no_two_rows_serve_one_opset)
+TEST(op, no_two_entries_serve_one_opset)
 {
     ASSERT_OK(op_registry_check());
 }
 
-TEST(op, every_row_is_found_in_just_its_opsets)
+TEST(op, every_entry_is_found_in_just_its_opsets)
 {
     size_t count = 0;
-    for (const op_entry *row; (row = op_at(count)); count++) {
+    for (const op_entry *entry; (entry = op_at(count)); count++) {
         for (int opset = 0; opset <= NEWEST_OPSET; opset++) {
-            bool serves = opset >= row->since && (!row->until || opset <= row->until);
-            if ((op_find(row->domain ? row->domain : "", row->name, opset) == row) != serves)
-                FAIL("%s is %s in opset %d", row->name, serves ? "missing" : "found", opset);
+            bool serves = opset >= entry->since && (!entry->until || opset <= entry->until);
+            if ((op_find(entry->domain ? entry->domain : "", entry->name, opset) == entry) !=
+                serves)
+                FAIL("%s is %s in opset %d", entry->name, serves ? "missing" : "found", opset);
         }
-        CU_ASSERT(!row->lower != !row->region);
-        CU_ASSERT(row->description && row->types && row->min_inputs <= row->max_inputs);
+        CU_ASSERT(!entry->lower != !entry->region);
+        CU_ASSERT(entry->description && entry->types && entry->min_inputs <= entry->max_inputs);
     }
     CU_ASSERT(count > 0);
 }
@@ -39,7 +40,7 @@ static weft_error *open_and_free(weft_model *model)
     return error;
 }
 
-TEST(op, the_builder_is_held_to_the_rows)
+TEST(op, the_builder_is_held_to_the_entries)
 {
     weft_model *model = text_model("x", "y");
     weft_node_set_int(text_nodes(model->graph, "y=Gemm(x,x)"), "transb", 1);

@@ -1,4 +1,4 @@
-/* Sessions on several kinds of worker, measured times, and what the recorder and outlines say. */
+/* Sessions on several kinds of worker, what the recorder says of them, and measured times. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,11 +11,11 @@
 
 enum { ROWS = 6, WIDTH = 1000 };
 
-typedef struct rig {
+typedef struct recorded_rig {
     weft_model *model;
     weft_recorder *recorder;
     weft_session *session;
-} rig;
+} recorded_rig;
 
 /* y = x + w, where w[j] = j. */
 static weft_model *shift_model(void)
@@ -33,9 +33,9 @@ static weft_model *shift_model(void)
     return model;
 }
 
-static weft_error *rig_open(rig *rig, weft_model *model, const char *devices)
+static weft_error *rig_open(recorded_rig *rig, weft_model *model, const char *devices)
 {
-    *rig = (struct rig){model};
+    *rig = (recorded_rig){model};
     weft_options options = options_default();
     options.tile = 2;
     ASSERT_OK(weft_options_set(&options, "devices", devices));
@@ -44,14 +44,14 @@ static weft_error *rig_open(rig *rig, weft_model *model, const char *devices)
     return weft_session_create(model, &options, &rig->session);
 }
 
-static void rig_close(rig *rig)
+static void rig_close(recorded_rig *rig)
 {
     weft_session_free(rig->session);
     weft_recorder_free(rig->recorder);
     weft_model_free(rig->model);
 }
 
-static void run_shift(const rig *rig, int64_t rows)
+static void run_shift(const recorded_rig *rig, int64_t rows)
 {
     static float x[ROWS * WIDTH], y[ROWS * WIDTH];
     for (size_t i = 0; i < COUNT_OF(x); i++)
@@ -63,7 +63,7 @@ static void run_shift(const rig *rig, int64_t rows)
         CU_ASSERT_FATAL(y[i] == x[i] + (float)(i % WIDTH));
 }
 
-static int64_t tasks_of(const rig *rig, const char *kind)
+static int64_t tasks_of(const recorded_rig *rig, const char *kind)
 {
     int64_t tasks = 0;
     weft_worker_time worker;
@@ -74,7 +74,7 @@ static int64_t tasks_of(const rig *rig, const char *kind)
 
 static void check_weights_stay(const char *kind)
 {
-    rig rig;
+    recorded_rig rig;
     ASSERT_OK(rig_open(&rig, shift_model(), kind));
     int64_t row_bytes = WIDTH * sizeof(float), rows = 0;
     for (int64_t run = 0; run < 4; run++) {
@@ -94,7 +94,7 @@ static void check_weights_stay(const char *kind)
 
 static void check_cpu_session_keeps_off(void)
 {
-    rig rig;
+    recorded_rig rig;
     ASSERT_OK(rig_open(&rig, shift_model(), "cpu"));
     run_shift(&rig, ROWS);
     CU_ASSERT_EQUAL(tasks_of(&rig, "cpu"), weft_session_counter(rig.session, "tasks"));
@@ -112,7 +112,7 @@ static void check_errors_come_back(const char *kind)
     weft_node_set_name(weft_graph_node(graph, "Gather", WEFT_NAMES("x", "at"), WEFT_NAMES("y")),
                        "lookup");
     weft_graph_output(graph, "y", WEFT_FLOAT32, "4");
-    rig rig;
+    recorded_rig rig;
     ASSERT_OK(rig_open(&rig, model, kind));
     float x[] = {10, 20, 30}, y[4];
     int64_t at[] = {2, 0, 1, 3};
@@ -157,7 +157,7 @@ static accelerator *opencl_device(void)
 TEST_ALONE(devices, a_missing_type_goes_to_the_cpu_or_is_named)
 {
     opencl_device()->types &= ~DTYPE_BIT(WEFT_FLOAT32);
-    rig rig;
+    recorded_rig rig;
     ASSERT_OK(rig_open(&rig, shift_model(), "opencl"));
     weft_binding input = {"x", {WEFT_FLOAT32, *SHAPE(ROWS, WIDTH)}};
     ASSERT_FAILS(weft_session_prepare(rig.session, &input, 1),
@@ -172,7 +172,7 @@ TEST_ALONE(devices, a_missing_type_goes_to_the_cpu_or_is_named)
 TEST_ALONE(devices, the_caller_stands_in_for_missing_cpu_workers)
 {
     (void)opencl_device();
-    rig first, second;
+    recorded_rig first, second;
     ASSERT_OK(rig_open(&first, shift_model(), "opencl"));
     run_shift(&first, ROWS);
     ASSERT_OK(rig_open(&second, shift_model(), "cpu"));
@@ -192,7 +192,7 @@ TEST_ALONE(devices, a_late_wish_for_opencl_is_explained)
     if (!device_kind_is_usable(DEVICE_OPENCL))
         SKIP("this build has no OpenCL");
     test_hold_device("cpu");
-    rig rig;
+    recorded_rig rig;
     weft_error *error = rig_open(&rig, shift_model(), "opencl");
     rig_close(&rig);
     if (!error)
@@ -212,7 +212,7 @@ TEST(devices, a_gpu_is_expected_to_be_faster_and_an_emulated_device_slower)
     CU_ASSERT(load_time_on(product, &device, 1) > 5 * load_work(product));
 }
 
-/* Reopens the history, and gives what it then knows of the key. */
+/* Reopens the performance model, and gives what it then knows of the key. */
 static double stored_ratio(const char *path, digest key)
 {
     perfmodel_open(path);
@@ -221,7 +221,7 @@ static double stored_ratio(const char *path, digest key)
     return ratio;
 }
 
-TEST_ALONE(history, is_kept_and_survives_damage)
+TEST_ALONE(perfmodel, is_kept_and_survives_damage)
 {
     const char *path = test_path("times");
     digest key = digest_of_text("task");
@@ -242,7 +242,7 @@ TEST_ALONE(history, is_kept_and_survives_damage)
     }
 }
 
-TEST_ALONE(history, follows_measurements_but_not_one_outlier)
+TEST_ALONE(perfmodel, follows_measurements_but_not_one_outlier)
 {
     digest key = digest_of_text("task");
     perfmodel_open(test_path("no/such/folder"));

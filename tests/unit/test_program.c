@@ -214,7 +214,7 @@ TEST(program, nesting_has_a_limit)
     ASSERT_FAILS(resolve_nest(MAX_NESTING + 1), "nested more than 64 deep");
 }
 
-/* Backwards, so that the sort has the whole chain on its stack. */
+/* The nodes are listed backwards, so that the sort has the whole chain on its stack. */
 TEST(program, long_chain)
 {
     enum { LENGTH = 200000 };

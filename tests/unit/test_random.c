@@ -15,20 +15,13 @@ static weft_node *add_draw(weft_graph *graph, const char *text, int64_t count)
 /* The output `name` of run number `run` in a new session, in which x is 2. */
 static weft_tensor drawn(const weft_model *model, const char *name, int run, const char *tile)
 {
-    weft_options *options = NULL;
-    weft_session *session = NULL;
-    ASSERT_OK(weft_options_create(&options));
-    ASSERT_OK(weft_options_set(options, "seed", "7"));
-    if (tile)
-        ASSERT_OK(weft_options_set(options, "tile", tile));
-    ASSERT_OK(weft_session_create(model, options, &session));
+    weft_session *session = test_session(model, WEFT_NAMES("seed", "7", "tile", tile));
     weft_binding x = {"x", {WEFT_FLOAT32, {0}, &(float){2}}}, y = {name};
     for (int i = 0; i <= run; i++) {
         weft_tensor_free(&y.tensor);
         ASSERT_OK(weft_session_run(session, &x, 1, &y, 1));
     }
     weft_session_free(session);
-    weft_options_free(options);
     return y.tensor;
 }
 
@@ -44,7 +37,8 @@ static int64_t equal_count(weft_tensor a, weft_tensor b)
     return count;
 }
 
-/* To within four standard errors, and with no correlation between neighbours. */
+/* Checks the share of y below each bound, to within four standard errors, and that neighbours are
+ * not correlated. */
 static void expect_shares(weft_tensor y, const double (*shares_below)[2], size_t count)
 {
     for (size_t k = 0; k < count; k++) {

@@ -1,4 +1,4 @@
-/* Runs that overlap, that nobody waits in, that are cancelled, and that use a host's handles. */
+/* Runs that overlap, that go on in the background, that are cancelled, or use a host's handles. */
 #include <math.h>
 #include <pthread.h>
 #include <starpu.h>
@@ -13,7 +13,7 @@
 /* Only a test that has hung waits this long. */
 enum { HANG_SECONDS = 240, LENGTH = 64, CALLERS = 4 };
 
-/* y = x + n, one at a time. With n = ENDLESS, only a cancellation ends it. */
+/* The counting model gives y = x + n, in n iterations. With this n, only a cancellation ends it. */
 #define ENDLESS INT64_MAX
 
 static weft_model *counting_model(void)
@@ -29,27 +29,20 @@ static weft_model *counting_model(void)
     return model;
 }
 
-typedef struct rig {
+typedef struct run_rig {
     weft_model *model;
     weft_session *session;
-} rig;
+} run_rig;
 
 /* With a tile, every step is a task. */
-static rig rig_of(weft_model *model, const char *concurrent_runs, const char *tile)
+static run_rig rig_of(weft_model *model, const char *concurrent_runs, const char *tile)
 {
     (void)alarm(HANG_SECONDS);
-    rig rig = {model};
-    weft_options *options = NULL;
-    ASSERT_OK(weft_options_create(&options));
-    ASSERT_OK(weft_options_set(options, "concurrent-runs", concurrent_runs));
-    if (tile)
-        ASSERT_OK(weft_options_set(options, "tile", tile));
-    ASSERT_OK(weft_session_create(model, options, &rig.session));
-    weft_options_free(options);
-    return rig;
+    return (run_rig){
+        model, test_session(model, WEFT_NAMES("concurrent-runs", concurrent_runs, "tile", tile))};
 }
 
-static void rig_free(rig rig)
+static void rig_free(run_rig rig)
 {
     weft_session_free(rig.session);
     weft_model_free(rig.model);
@@ -82,7 +75,7 @@ static weft_request count_request(count *count, int64_t n)
     return (weft_request){count->inputs, 2, &count->output, 1, .on_end = note_end, count};
 }
 
-static void count_start(rig rig, count *count, int64_t n)
+static void count_start(run_rig rig, count *count, int64_t n)
 {
     weft_request request = count_request(count, n);
     ASSERT_OK(weft_session_start(rig.session, &request, &count->run));
@@ -99,7 +92,7 @@ static void expect_end(count *count, weft_code code)
 
 TEST(runs, many_are_started_and_finished_in_any_order)
 {
-    rig rig = rig_of(counting_model(), "3", "32");
+    run_rig rig = rig_of(counting_model(), "3", "32");
     static count counts[12];
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         count_start(rig, &counts[i], (int64_t)i);
@@ -120,7 +113,7 @@ TEST(runs, one_passes_an_endless_one_which_is_then_cancelled)
 {
     static const char *const tiles[] = {NULL, "32"};
     for (size_t i = 0; i < COUNT_OF(tiles); i++) {
-        rig rig = rig_of(counting_model(), "2", tiles[i]);
+        run_rig rig = rig_of(counting_model(), "2", tiles[i]);
         count endless, brief;
         count_start(rig, &endless, ENDLESS);
         count_start(rig, &brief, 3);
@@ -138,7 +131,7 @@ TEST(runs, one_passes_an_endless_one_which_is_then_cancelled)
 
 TEST(runs, a_waiting_one_is_cancelled_alone_and_the_rest_with_their_session)
 {
-    rig rig = rig_of(counting_model(), "1", NULL);
+    run_rig rig = rig_of(counting_model(), "1", NULL);
     count counts[3];
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         count_start(rig, &counts[i], ENDLESS);
@@ -152,7 +145,7 @@ TEST(runs, a_waiting_one_is_cancelled_alone_and_the_rest_with_their_session)
 
 TEST(runs, a_cancellation_at_any_moment_spares_the_next_run)
 {
-    rig rig = rig_of(counting_model(), "1", NULL);
+    run_rig rig = rig_of(counting_model(), "1", NULL);
     for (int i = 0; i < 200; i++) {
         count first, second;
         count_start(rig, &first, 20);
@@ -167,18 +160,18 @@ TEST(runs, a_cancellation_at_any_moment_spares_the_next_run)
     rig_free(rig);
 }
 
-typedef struct caller {
+typedef struct caller_thread {
     weft_session *session;
     pthread_t thread;
     int64_t number;
     weft_error *error;
     int wrong_count;
     atomic_bool has_returned;
-} caller;
+} caller_thread;
 
 static void *count_without_end(void *argument)
 {
-    caller *caller = argument;
+    caller_thread *caller = argument;
     count count;
     count_request(&count, ENDLESS);
     count.output.tensor.data = NULL;
@@ -190,8 +183,8 @@ static void *count_without_end(void *argument)
 
 TEST(runs, another_thread_cancels_a_caller_that_waits)
 {
-    rig rig = rig_of(counting_model(), "1", NULL);
-    caller caller = {rig.session};
+    run_rig rig = rig_of(counting_model(), "1", NULL);
+    caller_thread caller = {rig.session};
     CU_ASSERT_FATAL(!pthread_create(&caller.thread, NULL, count_without_end, &caller));
     while (!caller.has_returned) {
         (void)usleep(2000);
@@ -220,7 +213,7 @@ static weft_model *product_model(void)
 
 static void *multiply_often(void *argument)
 {
-    caller *caller = argument;
+    caller_thread *caller = argument;
     float x[4 * LENGTH], y[4 * LENGTH];
     for (size_t i = 0; i < COUNT_OF(x); i++)
         x[i] = (float)caller->number;
@@ -239,10 +232,10 @@ TEST(runs, callers_share_a_session_and_one_copy_of_its_weights)
 {
     int64_t weight_bytes[2] = {0};
     for (size_t overlaps = 0; overlaps < 2; overlaps++) {
-        rig rig = rig_of(product_model(), overlaps ? "3" : "1", "2");
-        caller callers[CALLERS];
+        run_rig rig = rig_of(product_model(), overlaps ? "3" : "1", "2");
+        caller_thread callers[CALLERS];
         for (int i = 0; i < CALLERS; i++) {
-            callers[i] = (caller){rig.session, .number = i + 1};
+            callers[i] = (caller_thread){rig.session, .number = i + 1};
             CU_ASSERT_FATAL(!pthread_create(&callers[i].thread, NULL, multiply_often, &callers[i]));
         }
         for (int i = 0; i < CALLERS; i++)
@@ -265,7 +258,7 @@ TEST(runs, random_numbers_follow_the_order_of_starting)
         weft_model *model = text_model("x", "y");
         weft_node_set_float(text_nodes(weft_model_graph(model), "y=RandomUniformLike(x)"), "seed",
                             1);
-        rig rig = rig_of(model, overlaps ? "4" : "1", NULL);
+        run_rig rig = rig_of(model, overlaps ? "4" : "1", NULL);
         weft_binding x = {"x", {WEFT_FLOAT32, {0}, &(float){0}}}, y[RUNS];
         weft_run *runs[RUNS];
         for (int i = 0; i < RUNS; i++) {
@@ -333,7 +326,7 @@ static starpu_data_handle_t vector_handle(float *elements, uint32_t count)
 }
 
 /* `handles` has x, NULL for n, and y. */
-static weft_error *start_on(rig rig, count *count, int64_t n, void *const *handles)
+static weft_error *start_on(run_rig rig, count *count, int64_t n, void *const *handles)
 {
     weft_request request = count_request(count, n);
     count->inputs[0].tensor.data = NULL;
@@ -344,7 +337,7 @@ static weft_error *start_on(rig rig, count *count, int64_t n, void *const *handl
 
 TEST_ALONE(runs, take_their_turn_among_the_tasks_of_a_host)
 {
-    rig rig = rig_of(counting_model(), "1", "32");
+    run_rig rig = rig_of(counting_model(), "1", "32");
     float x[LENGTH] = {[LENGTH - 1] = 1};
     start_as_host();
     starpu_data_handle_t first = vector_handle(x, LENGTH), second = vector_handle(NULL, LENGTH);
@@ -373,7 +366,7 @@ TEST_ALONE(runs, take_their_turn_among_the_tasks_of_a_host)
 
 TEST_ALONE(runs, wrong_handles_are_refused_and_a_failed_run_releases_its_own)
 {
-    rig rig = rig_of(counting_model(), "1", NULL);
+    run_rig rig = rig_of(counting_model(), "1", NULL);
     float x[2 * LENGTH] = {0};
     start_as_host();
     starpu_data_handle_t good = vector_handle(x, LENGTH), small = vector_handle(NULL, 3), gapped;

@@ -5,17 +5,6 @@
 
 enum { LONGEST = 9000 };
 
-static weft_session *session_of(const weft_model *model, const char *option, const char *setting)
-{
-    weft_options *options = NULL;
-    weft_session *session = NULL;
-    ASSERT_OK(weft_options_create(&options));
-    ASSERT_OK(weft_options_set(options, option, setting));
-    ASSERT_OK(weft_session_create(model, options, &session));
-    weft_options_free(options);
-    return session;
-}
-
 static weft_binding zeros(const char *name, int64_t length)
 {
     static float elements[LONGEST];
@@ -32,7 +21,7 @@ TEST(session, constants_of_earlier_shapes_give_way)
     weft_node_set_int(text_nodes(graph, "size=Size(x) n=Cast(size)"), "to", WEFT_FLOAT32);
     text_nodes(graph, "places=Range(zero,n,one) sum=Add(x,places)");
     weft_node_set_int(text_nodes(graph, "y=ReduceMax(sum)"), "keepdims", 0);
-    weft_session *session = session_of(model, "memory-limit", "256K");
+    weft_session *session = test_session(model, WEFT_NAMES("memory-limit", "256K"));
     for (int64_t run = 0; run < 40; run++) {
         int64_t length = LONGEST - run % 20;
         weft_binding x = zeros("x", length);

@@ -1,4 +1,4 @@
-/* Training through the C API. tests/python/test_train*.py have the command, and PyTorch. */
+/* Training through the C API. tests/python/test_train*.py test the command, against PyTorch. */
 #include <math.h>
 
 #include "base/shape.h"

@@ -1,4 +1,4 @@
-/* Rows for the activations with parameters, and for the ops on bits. */
+/* Cases for the activations with parameters, and for the ops on bits. */
 #include "tests/property/cases.h"
 
 static number elu(number a, number alpha)
@@ -31,28 +31,28 @@ static number mish(number a)
     return a * tanhl(logl(1 + expl(a)));
 }
 
-static array *activation(trial *t, const test_row *row, array *x)
+static array *activation(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
-    number alpha = row->binary ? choose_float(t, "alpha", 1, 0.3, 2) : 0;
+    apply(t, test->op, x);
+    number alpha = test->binary ? choose_float(t, "alpha", 1, 0.3, 2) : 0;
     array *y = result(t, x->dtype, x->shape);
     for (int64_t i = 0; i < y->count; i++)
-        y->at[i] = row->binary ? row->binary(x->at[i], alpha) : row->unary(x->at[i]);
+        y->at[i] = test->binary ? test->binary(x->at[i], alpha) : test->unary(x->at[i]);
     return y;
 }
 
-static array *swish_gated(trial *t, const test_row *row, array *x)
+static array *swish_gated(trial *t, const op_case *test, array *x)
 {
-    array *y = activation(t, row, x);
+    array *y = activation(t, test, x);
     const array *value = pass(t, operand(t, x->dtype, x->shape, ORDINARY));
     for (int64_t i = 0; i < y->count; i++)
         y->at[i] *= value->at[i];
     return y;
 }
 
-static array *selu(trial *t, const test_row *row, array *x)
+static array *selu(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     number alpha = choose_float(t, "alpha", 1.67326319217681884765625F, 0.3, 2);
     number gamma = choose_float(t, "gamma", 1.05070102214813232421875F, 0.3, 2);
     array *y = result(t, x->dtype, x->shape);
@@ -61,9 +61,9 @@ static array *selu(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *shrink(trial *t, const test_row *row, array *x)
+static array *shrink(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     number edge = choose_float(t, "lambd", 0.5F, 0.5, 1.5),
            bias = choose_float(t, "bias", 0, -1, 0.5);
     array *y = result(t, x->dtype, x->shape);
@@ -72,11 +72,11 @@ static array *shrink(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *parametric_relu(trial *t, const test_row *row, array *x)
+static array *parametric_relu(trial *t, const op_case *test, array *x)
 {
     bool by_channel = t->opset < 7 && x->shape.rank >= 2;
     weft_shape shape = by_channel ? *SHAPE(x->shape.dims[1]) : draw_narrower(t, &x->shape);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     const array *slope = pass(t, fresh(t, x->dtype, shape, ORDINARY));
     array *y = result(t, x->dtype, x->shape);
     FOR_EACH(i, &y->shape)
@@ -117,23 +117,23 @@ static number shifted_right(number a, number b)
     return (number)((__int128)a >> (b < 0 || b > 64 ? 64 : (int)b));
 }
 
-static array *bitwise(trial *t, const test_row *row, array *x)
+static array *bitwise(trial *t, const op_case *test, array *x)
 {
-    return combine(t, row->op, row->binary, x,
+    return combine(t, test->op, test->binary, x,
                    fresh(t, x->dtype, draw_partner(t, &x->shape), EXTREME));
 }
 
-static array *shift(trial *t, const test_row *row, array *x)
+static array *shift(trial *t, const op_case *test, array *x)
 {
     bool left = one_in(t, 2);
     array *counts =
         fresh(t, x->dtype, draw_partner(t, &x->shape), one_in(t, 2) ? SPREAD : ORDINARY);
-    array *y = combine(t, row->op, left ? shifted_left : shifted_right, x, counts);
+    array *y = combine(t, test->op, left ? shifted_left : shifted_right, x, counts);
     set_word(t, "direction", left ? "LEFT" : "RIGHT");
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Elu", activation, 6, DTYPES_REAL, EXTREME, KINKED, .binary = elu},
     {"Celu", activation, 12, DTYPES_REAL, EXTREME, KINKED, .binary = celu},
     {"ThresholdedRelu", activation, 10, DTYPES_REAL, EXTREME, KINKED, .binary = thresholded},
@@ -151,4 +151,4 @@ static const test_row rows[] = {
     {"BitShift", shift, 11, DTYPES_INTEGER, EXTREME},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

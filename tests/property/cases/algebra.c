@@ -1,4 +1,4 @@
-/* Rows for Einsum and the optimisers. */
+/* Cases for Einsum and the optimisers. */
 #include <string.h>
 
 #include "tests/property/cases.h"
@@ -45,7 +45,7 @@ static list draw_result(trial *t, const int *uses, char *text)
     return labels;
 }
 
-static array *einsum(trial *t, const test_row *row, array *x)
+static array *einsum(trial *t, const op_case *test, array *x)
 {
     int count = (int)draw(t, 1, MAX_TERMS), uses[LABELS] = {0};
     weft_shape lengths = {LABELS}, all = {LABELS, {1, 1, 1, 1, 1}};
@@ -54,7 +54,7 @@ static array *einsum(trial *t, const test_row *row, array *x)
     char *text = trial_alloc(t, 64, 1);
     list terms[MAX_TERMS] = {0};
     const array *operands[MAX_TERMS] = {0};
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     for (int k = 0; k < count; k++) {
         int64_t named = draw(t, 0, 3), gap = draw(t, 0, named);
         for (int64_t place = 0; place <= named; place++) {
@@ -97,10 +97,10 @@ typedef struct descent {
     const array *gradients[2];
 } descent;
 
-static descent begin_descent(trial *t, const test_row *row, array *x, int state_count)
+static descent begin_descent(trial *t, const op_case *test, array *x, int state_count)
 {
     descent d = {.count = (int)draw(t, 1, 2)};
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     d.rate = pass(t, fresh(t, x->dtype, *SCALAR_SHAPE, UNIT))->at[0];
     d.step = pass(t, literal_scalar(t, WEFT_INT64, draw(t, 0, 3)))->at[0];
     d.penalty = draw_float(t, 0, 0.5);
@@ -123,9 +123,9 @@ static number slope(const descent *d, int k, int64_t i)
     return d->gradients[k]->at[i] + d->penalty * d->x[k]->at[i];
 }
 
-static array *adagrad(trial *t, const test_row *row, array *x)
+static array *adagrad(trial *t, const op_case *test, array *x)
 {
-    descent d = begin_descent(t, row, x, 1);
+    descent d = begin_descent(t, test, x, 1);
     number decay = choose_float(t, "decay_factor", 0, 0, 1),
            epsilon = choose_float(t, "epsilon", 1e-6F, 0, 1);
     for (int k = 0; k < d.count; k++)
@@ -136,9 +136,9 @@ static array *adagrad(trial *t, const test_row *row, array *x)
     return d.x[0];
 }
 
-static array *adam(trial *t, const test_row *row, array *x)
+static array *adam(trial *t, const op_case *test, array *x)
 {
-    descent d = begin_descent(t, row, x, 2);
+    descent d = begin_descent(t, test, x, 2);
     number alpha = choose_float(t, "alpha", 0.9F, 0.1, 0.9),
            beta = choose_float(t, "beta", 0.999F, 0.1, 0.9);
     number epsilon = choose_float(t, "epsilon", 1e-6F, 0, 1),
@@ -157,9 +157,9 @@ static array *adam(trial *t, const test_row *row, array *x)
     return d.x[0];
 }
 
-static array *momentum(trial *t, const test_row *row, array *x)
+static array *momentum(trial *t, const op_case *test, array *x)
 {
-    descent d = begin_descent(t, row, x, 1);
+    descent d = begin_descent(t, test, x, 1);
     float alpha = draw_float(t, 0, 1), beta = draw_float(t, 0, 1);
     bool nesterov = one_in(t, 2);
     set_float(t, "alpha", alpha);
@@ -174,11 +174,11 @@ static array *momentum(trial *t, const test_row *row, array *x)
     return d.x[0];
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Einsum", einsum, 12, DTYPES_NUMBER, ORDINARY, 0, 0, 1},
     {"ai.onnx.preview.training.Adagrad", adagrad, 12, DTYPES_REAL, ORDINARY, 0, 0, 2},
     {"ai.onnx.preview.training.Adam", adam, 12, DTYPES_REAL, ORDINARY, 0, 0, 2},
     {"ai.onnx.preview.training.Momentum", momentum, 12, DTYPES_REAL, ORDINARY, 0, 0, 2},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

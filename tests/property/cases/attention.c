@@ -1,4 +1,4 @@
-/* Rows for attention and its relatives. */
+/* Cases for attention and its relatives. */
 #include "tests/property/cases.h"
 
 /* A tensor of [batch, heads, tokens, width], which may be packed as [batch, tokens, the rest]. */
@@ -41,12 +41,12 @@ static array *present(trial *t, const array *past, headed x)
     return expose(t, y);
 }
 
-typedef struct masks {
+typedef struct drawn_masks {
     const array *given, *lengths;
     bool causal;
     int64_t past, queries;
     int64_t left, right; /* the window's sides, or -1 */
-} masks;
+} drawn_masks;
 
 static const array *pass_mask(trial *t, weft_dtype dtype, weft_shape scores)
 {
@@ -67,7 +67,7 @@ static int64_t choose_window(trial *t, const char *name)
     return size;
 }
 
-static number bias_of(const masks *m, const cursor *i)
+static number bias_of(const drawn_masks *m, const cursor *i)
 {
     int64_t length = m->lengths ? (int64_t)m->lengths->at[i->at[0]] : INT64_MAX;
     int64_t ahead = i->at[3] - i->at[2] - (m->lengths ? length - m->queries : m->past);
@@ -82,7 +82,7 @@ static number bias_of(const masks *m, const cursor *i)
 }
 
 static void attend(trial *t, headed y, headed query, const array *key, const array *value,
-                   const masks *m)
+                   const drawn_masks *m)
 {
     int64_t width = query.shape.dims[3], group = query.shape.dims[1] / key->shape.dims[1];
     number scale = choose_float(t, "scale", 0, 0.2, 2), cap = choose_float(t, "softcap", 0, 0.5, 2);
@@ -114,7 +114,7 @@ static void attend(trial *t, headed y, headed query, const array *key, const arr
     }
 }
 
-static array *attention(trial *t, const test_row *row, array *x)
+static array *attention(trial *t, const op_case *test, array *x)
 {
     int64_t batch = draw(t, 1, 2), heads = draw(t, 1, 2), group = draw(t, 1, 3),
             tokens = draw(t, 1, 4);
@@ -122,7 +122,7 @@ static array *attention(trial *t, const test_row *row, array *x)
     weft_shape keys = *SHAPE(batch, heads, tokens, x->shape.dims[0]),
                values = with_dim(keys, 3, draw(t, 1, 4));
     bool packed = one_in(t, 2);
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     if (packed) {
         set_int(t, "q_num_heads", heads * group);
         set_int(t, "kv_num_heads", heads);
@@ -130,7 +130,7 @@ static array *attention(trial *t, const test_row *row, array *x)
     headed query = pass_heads(t, x->dtype, queries, packed),
            key = pass_heads(t, x->dtype, keys, packed);
     headed value = pass_heads(t, x->dtype, values, packed);
-    masks m = {.past = one_in(t, 2) ? draw(t, 1, 3) : 0, .queries = queries.dims[2]};
+    drawn_masks m = {.past = one_in(t, 2) ? draw(t, 1, 3) : 0, .queries = queries.dims[2]};
     m.causal = choose_flag(t, "is_causal", false);
     m.left = choose_window(t, "left_window_size");
     m.right = choose_window(t, "right_window_size");
@@ -151,12 +151,12 @@ static array *attention(trial *t, const test_row *row, array *x)
     return y.data;
 }
 
-static array *rotary_embedding(trial *t, const test_row *row, array *x)
+static array *rotary_embedding(trial *t, const op_case *test, array *x)
 {
     int64_t pairs = draw(t, 1, 4), spare = 2 * draw(t, 0, 1), batch = draw(t, 1, 2);
     weft_shape shape = *SHAPE(batch, draw(t, 1, 3), x->shape.dims[0], 2 * pairs + spare);
     bool packed = one_in(t, 2), indexed = one_in(t, 2);
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     if (packed)
         set_int(t, "num_heads", shape.dims[1]);
     if (spare)
@@ -203,13 +203,13 @@ static void write_column(array *state, const cursor *i, headed key, headed value
         *along(state, *i, 2, k) += *feature(key, sample, head, token, k) * written;
 }
 
-static array *linear_attention(trial *t, const test_row *row, array *x)
+static array *linear_attention(trial *t, const op_case *test, array *x)
 {
     int64_t heads = draw(t, 1, 2), group = draw(t, 1, 2), width = draw(t, 1, 3),
             batch = draw(t, 1, 2);
     weft_shape keys = *SHAPE(batch, heads, draw(t, 0, 6), width),
                values = with_dim(keys, 3, draw(t, 1, 3));
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     set_int(t, "q_num_heads", heads * group);
     set_int(t, "kv_num_heads", heads);
     int rule =
@@ -248,12 +248,12 @@ static number history(const array *past, const array *x, const cursor *i, int64_
                       : 0;
 }
 
-static array *causal_convolution(trial *t, const test_row *row, array *x)
+static array *causal_convolution(trial *t, const op_case *test, array *x)
 {
     int64_t taps = draw(t, 1, 4), channels = x->shape.dims[1];
     int64_t dilation = t->opset >= 29 ? draw(t, 1, 3) : 1, reach = (taps - 1) * dilation;
     weft_shape kept = with_dim(x->shape, 2, reach);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     if (dilation > 1)
         set_int(t, "dilation", dilation);
     bool gated = choose_word(t, "activation", WEFT_NAMES("none", "silu", "swish"), 3);
@@ -290,14 +290,14 @@ static number modifier(trial *t, const char *name, array *factor)
     return factor->at[0];
 }
 
-static array *flex_attention(trial *t, const test_row *row, array *x)
+static array *flex_attention(trial *t, const op_case *test, array *x)
 {
     int64_t heads = x->shape.dims[1], group = draw(t, 1, 2), width = x->shape.dims[3];
     weft_shape queries = with_dim(with_dim(x->shape, 1, heads * group), 2, draw(t, 1, 3));
     array *gain = fresh(t, x->dtype, *SCALAR_SHAPE, UNIT);
     array *share = fresh(t, x->dtype, *SCALAR_SHAPE, UNIT);
     array *query = fresh(t, x->dtype, queries, UNIT);
-    apply(t, row->op, query);
+    apply(t, test->op, query);
     pass(t, x);
     const array *value = pass(t, fresh(t, x->dtype, with_dim(x->shape, 3, draw(t, 1, 3)), UNIT));
     number after = modifier(t, "prob_mod", share), scale = choose_float(t, "scale", 0, 0.2, 2);
@@ -319,7 +319,7 @@ static array *flex_attention(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Attention", attention, 23, DTYPES_REAL, ORDINARY, NOT_EMPTY, 1, 1},
     {"ai.onnx.preview.FlexAttention", flex_attention, 13, DTYPES_REAL, UNIT, NOT_EMPTY, 4, 4},
     {"RotaryEmbedding", rotary_embedding, 23, DTYPES_REAL, ORDINARY, 0, 1, 1},
@@ -327,4 +327,4 @@ static const test_row rows[] = {
     {"CausalConvWithState", causal_convolution, 27, DTYPES_REAL, ORDINARY, 0, 3, 3},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

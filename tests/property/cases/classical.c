@@ -1,11 +1,11 @@
-/* Rows for the ops of ai.onnx.ml, and for ImageDecoder. */
+/* Cases for the ops of ai.onnx.ml, and for ImageDecoder. */
 #include <stdio.h>
 
 #include "tests/property/cases.h"
 
-static array *binarize(trial *t, const test_row *row, array *x)
+static array *binarize(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     number threshold = choose_float(t, "threshold", 0, -2, 2);
     array *y = result(t, x->dtype, x->shape);
     for (int64_t i = 0; i < x->count; i++)
@@ -13,13 +13,13 @@ static array *binarize(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *extract(trial *t, const test_row *row, array *x)
+static array *extract(trial *t, const op_case *test, array *x)
 {
     int64_t length = x->shape.dims[x->shape.rank - 1], count = draw(t, 1, 4);
     array *places = literal(t, WEFT_INT64, one_in(t, 2) ? *SHAPE(count) : *SHAPE(1, count));
     for (int64_t i = 0; i < count; i++)
         places->at[i] = draw(t, 0, length - 1);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     pass(t, places);
     array *y = result(t, x->dtype,
                       x->shape.rank == 1 ? *SHAPE(1, count)
@@ -36,9 +36,9 @@ static array *set_tensor(trial *t, const char *name, weft_dtype dtype, int64_t c
     return tensor;
 }
 
-static array *encode(trial *t, const test_row *row, array *x)
+static array *encode(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     array *keys = set_tensor(t, "keys_tensor", x->dtype, draw(t, 1, 9));
     list values = {0};
     for (int64_t i = 0; i < keys->count; i++) {
@@ -59,11 +59,10 @@ static array *encode(trial *t, const test_row *row, array *x)
     return y;
 }
 
-/* Two trees of one node each, whose leaves 0 and 2 are for true. The Python tests have deep ones.
- */
-static array *stumps(trial *t, const test_row *row, array *x)
+/* Two trees of one node each, with leaves 0 and 2 for true. The Python tests have deep ones. */
+static array *stumps(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     array *modes = set_tensor(t, "nodes_modes", WEFT_UINT8, 2);
     array *splits = set_tensor(t, "nodes_splits", x->dtype, 2);
     array *weights = set_tensor(t, "leaf_weights", x->dtype, 4);
@@ -95,7 +94,7 @@ static array *stumps(trial *t, const test_row *row, array *x)
 }
 
 /* A binary PPM file, which is a header and then the pixels. */
-static array *decode(trial *t, const test_row *row, array *x)
+static array *decode(trial *t, const op_case *test, array *x)
 {
     static const char *const formats[] = {"RGB", "BGR"};
     weft_shape shape = with_axis(x->shape, 2, 3);
@@ -105,7 +104,7 @@ static array *decode(trial *t, const test_row *row, array *x)
     array *file = literal(t, WEFT_UINT8, *SHAPE(length + shape_count(&shape)));
     for (int64_t i = 0; i < file->count; i++)
         file->at[i] = i < length ? header[i] : 64 + draw(t, 0, 191);
-    apply(t, row->op, file);
+    apply(t, test->op, file);
     bool is_reversed = choose_word(t, "pixel_format", formats, 2);
     array *y = result(t, WEFT_UINT8, shape);
     for (int64_t i = 0; i < y->count; i++)
@@ -114,7 +113,7 @@ static array *decode(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"ai.onnx.ml.ArrayFeatureExtractor", extract, 7, DTYPES_NUMBER, ORDINARY, NOT_EMPTY, 1},
     {"ai.onnx.ml.Binarizer", binarize, 7, DTYPES_REAL | DTYPES_SIGNED, TIED_NAN, NO_GRADIENT},
     {"ai.onnx.ml.LabelEncoder", encode, 7, DTYPES_REAL | DTYPES_SIGNED, TIED_NAN, NO_GRADIENT},
@@ -122,4 +121,4 @@ static const test_row rows[] = {
     {"ImageDecoder", decode, 20, DTYPE_BIT(WEFT_UINT8), ORDINARY, NO_GRADIENT | NOT_EMPTY, 2, 2},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,19 +1,20 @@
-/* Rows for the ops that have bodies, and for the Gradient op.
+/* Cases for the ops that have bodies, and for the Gradient op.
  *
  * A body is noted once. Its expected values then come from making it again for each iteration,
  * muted, with the same draws. */
 #include "tests/property/cases.h"
+#include "tests/property/compose.h"
 
-typedef struct scope {
+typedef struct saved_scope {
     body *outer;
     bool muted;
     int pool_count;
-} scope;
+} saved_scope;
 
 /* Begins the body `name` of the current node or, for NULL, goes through a body again. */
-static scope enter(trial *t, const char *name)
+static saved_scope enter(trial *t, const char *name)
 {
-    scope around = {t->body, t->muted, t->position.pool.count};
+    saved_scope around = {t->body, t->muted, t->position.pool.count};
     body *inner = trial_alloc(t, 1, sizeof *inner);
     if (name)
         set(t, name, AS_BODY)->body = inner;
@@ -23,7 +24,7 @@ static scope enter(trial *t, const char *name)
     return around;
 }
 
-static void leave(trial *t, scope around)
+static void leave(trial *t, saved_scope around)
 {
     t->body = around.outer;
     t->muted = around.muted;
@@ -56,16 +57,16 @@ static array *result_copy(trial *t, const array *y)
 
 static array *branch(trial *t, const char *name, array *x)
 {
-    scope around = enter(t, name);
+    saved_scope around = enter(t, name);
     array *y = give(t, chain_in_place(t, x));
     leave(t, around);
     return y;
 }
 
-static array *either(trial *t, const test_row *row, array *x)
+static array *either(trial *t, const op_case *test, array *x)
 {
     array *condition = fresh(t, WEFT_BOOL, one_in(t, 4) ? *SHAPE(1) : *SCALAR_SHAPE, ORDINARY);
-    apply(t, row->op, condition);
+    apply(t, test->op, condition);
     const array *yes = branch(t, "then_branch", x);
     const array *no = branch(t, "else_branch", x);
     return result_copy(t, condition->at[0] != 0 ? yes : no);
@@ -102,8 +103,8 @@ static array *plus_trip(trial *t, array *x, array *trip)
 
 static bool holds_a_body(const body *body)
 {
-    for (const call *call = body->first; call; call = call->next)
-        if (row_find(call->op)->traits & HAS_BODY)
+    for (const trial_node *node = body->first; node; node = node->next)
+        if (op_case_find(node->op)->traits & HAS_BODY)
             return true;
     return false;
 }
@@ -112,7 +113,7 @@ static bool holds_a_body(const body *body)
 static loop_state loop_body(trial *t, const char *name, loop_state state, int64_t index,
                             array *last)
 {
-    scope around = enter(t, name);
+    saved_scope around = enter(t, name);
     array *trip = take(t, WEFT_INT64, *SCALAR_SHAPE);
     array *condition = take(t, WEFT_BOOL, *SCALAR_SHAPE);
     array *x = take_copy(t, state.carried);
@@ -154,20 +155,20 @@ static int64_t draw_trips(trial *t, int fewest)
     return draw(t, fewest, t->depth > 0 || t->large ? 2 : 4);
 }
 
-static array *loop(trial *t, const test_row *row, array *x)
+static array *loop(trial *t, const op_case *test, array *x)
 {
     bool conditional = one_in(t, 2), counted = one_in(t, 2) || !conditional;
     bool grows = one_in(t, 4) && x->count > 0 && !t->large;
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     const array *limit = pass(t, counted ? literal_scalar(t, WEFT_INT64, draw_trips(t, 0)) : NULL);
     const array *start = pass(t, conditional ? literal_scalar(t, WEFT_BOOL, !one_in(t, 6)) : NULL);
     array *last = conditional ? literal_scalar(t, WEFT_INT64, draw_trips(t, 1) - 1) : NULL;
     loop_state state = {pass(t, x), .goes_on = !start || start->at[0] != 0};
     if (grows)
         state.history = pass(t, fresh(t, x->dtype, *SHAPE(draw(t, 0, 2)), ORDINARY));
-    position first = t->position;
+    trial_position first = t->position;
     loop_body(t, "body", state, 0, last);
-    position after = t->position;
+    trial_position after = t->position;
     group emitted = {0};
     while (state.goes_on && (!limit || emitted.count < limit->at[0])) {
         t->position = first;
@@ -188,7 +189,7 @@ static array *loop(trial *t, const test_row *row, array *x)
 static loop_state scan_body(trial *t, const char *name, loop_state state, const array *sequence,
                             int axis, int64_t index)
 {
-    scope around = enter(t, name);
+    saved_scope around = enter(t, name);
     array *x = take_copy(t, state.carried), *slice = take(t, x->dtype, x->shape);
     int64_t inner = shape_span(&x->shape, axis, x->shape.rank), length = sequence->shape.dims[axis];
     for (int64_t i = 0; i < slice->count; i++)
@@ -211,9 +212,9 @@ static int choose_item(trial *t, const char *name, int count, bool is_axis)
     return item;
 }
 
-static array *scan(trial *t, const test_row *row, array *x)
+static array *scan(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     set_int(t, "num_scan_inputs", 1);
     int input_axis = choose_item(t, "scan_input_axes", x->shape.rank + 1, true);
     int output_axis = choose_item(t, "scan_output_axes", x->shape.rank + 1, true);
@@ -223,7 +224,7 @@ static array *scan(trial *t, const test_row *row, array *x)
     const array *sequence =
         pass(t, fresh(t, x->dtype, with_axis(x->shape, input_axis, length), ORDINARY));
     loop_state state = {x};
-    position first = t->position;
+    trial_position first = t->position;
     scan_body(t, "body", state, sequence, input_axis, 0);
     group emitted = {0};
     for (int64_t k = 0; k < length; k++) {
@@ -239,16 +240,16 @@ static array *scan(trial *t, const test_row *row, array *x)
 }
 
 /* The gradient of the sum of sin(x) * w, at the graph's own x or at another point. */
-static array *gradient(trial *t, const test_row *row, array *x)
+static array *gradient(trial *t, const op_case *test, array *x)
 {
-    const test_row *sine = row_find("Sin");
+    const op_case *sine = op_case_find("Sin");
     array *w = fresh(t, x->dtype, draw_narrower(t, &x->shape), ORDINARY);
     const array *product = combine(t, "Mul", times, sine->build(t, sine, x), w);
     array *point = one_in(t, 4) ? fresh(t, x->dtype, x->shape, ORDINARY) : x;
-    apply(t, row->op, point);
+    apply(t, test->op, point);
     pass(t, w);
     set_word(t, "y", product->name);
-    setting *variables = set(t, "xs", AS_WORDS);
+    trial_attribute *variables = set(t, "xs", AS_WORDS);
     variables->words[0] = x->name;
     array *by_x = result(t, x->dtype, x->shape);
     FOR_EACH(i, &x->shape)
@@ -264,11 +265,11 @@ static array *gradient(trial *t, const test_row *row, array *x)
     return by_x;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"If", either, 11, DTYPES_REAL, ORDINARY, CHAINS | HAS_BODY, 0, 3},
     {"Loop", loop, 11, DTYPES_REAL, ORDINARY, CHAINS | HAS_BODY, 0, 3},
     {"Scan", scan, 11, DTYPES_REAL, ORDINARY, CHAINS | HAS_BODY, 0, 3},
     {"ai.onnx.preview.training.Gradient", gradient, 12, DTYPES_REAL, ORDINARY, NO_GRADIENT},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,4 +1,4 @@
-/* Rows for the ops that work on each element by itself. */
+/* Cases for the ops that work on each element by itself. */
 #include "tests/property/cases.h"
 
 static array *map(trial *t, weft_dtype dtype, number (*function)(number), const array *x)
@@ -24,10 +24,10 @@ array *combine(trial *t, const char *op, number (*function)(number, number), arr
     return zip(t, a->dtype, function, a, pass(t, b));
 }
 
-static array *unary(trial *t, const test_row *row, array *x)
+static array *unary(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
-    return map(t, x->dtype, row->unary, x);
+    apply(t, test->op, x);
+    return map(t, x->dtype, test->unary, x);
 }
 
 /* Passes a second operand, and returns it in a shape that lines up with x from the right. Before
@@ -48,44 +48,44 @@ static array *pass_second(trial *t, const array *x, weft_dtype dtype, domain dom
     return copy_elements(blank(t, dtype, aligned), b);
 }
 
-static array *binary(trial *t, const test_row *row, array *x)
+static array *binary(trial *t, const op_case *test, array *x)
 {
-    if (t->opset >= 7 && row->domain == row->second_domain && one_in(t, 2)) {
-        array *first = operand(t, x->dtype, draw_partner(t, &x->shape), row->domain);
-        return combine(t, row->op, row->binary, first, x);
+    if (t->opset >= 7 && test->domain == test->second_domain && one_in(t, 2)) {
+        array *first = operand(t, x->dtype, draw_partner(t, &x->shape), test->domain);
+        return combine(t, test->op, test->binary, first, x);
     }
-    apply(t, row->op, x);
-    return zip(t, x->dtype, row->binary, x, pass_second(t, x, x->dtype, row->second_domain));
+    apply(t, test->op, x);
+    return zip(t, x->dtype, test->binary, x, pass_second(t, x, x->dtype, test->second_domain));
 }
 
-static array *comparison(trial *t, const test_row *row, array *x)
+static array *comparison(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
-    return zip(t, WEFT_BOOL, row->binary, x, pass_second(t, x, x->dtype, row->domain));
+    apply(t, test->op, x);
+    return zip(t, WEFT_BOOL, test->binary, x, pass_second(t, x, x->dtype, test->domain));
 }
 
-static array *variadic(trial *t, const test_row *row, array *x)
+static array *variadic(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     const group *inputs = &t->body->last->inputs;
     weft_shape shape = x->shape;
     for (int64_t more = draw(t, 0, 3); more > 0; more--) {
         weft_shape next = t->opset >= 8 ? draw_partner(t, &shape) : shape;
-        shape = broadcast(shape, pass(t, operand(t, x->dtype, next, row->domain))->shape);
+        shape = broadcast(shape, pass(t, operand(t, x->dtype, next, test->domain))->shape);
     }
     array *y = result(t, x->dtype, shape);
     FOR_EACH(i, &shape)
     {
         y->at[i.flat] = spread(x, &i);
         for (int k = 1; k < inputs->count; k++)
-            y->at[i.flat] = row->binary(y->at[i.flat], spread(inputs->items[k], &i));
+            y->at[i.flat] = test->binary(y->at[i.flat], spread(inputs->items[k], &i));
     }
     return y;
 }
 
-static array *mean(trial *t, const test_row *row, array *x)
+static array *mean(trial *t, const op_case *test, array *x)
 {
-    array *y = variadic(t, row, x);
+    array *y = variadic(t, test, x);
     for (int64_t i = 0; i < y->count; i++)
         y->at[i] /= t->body->last->inputs.count;
     return y;
@@ -119,9 +119,9 @@ BINARY(at_most, a <= b)
 BINARY(at_least, a >= b)
 /* clang-format on */
 
-static array *mod(trial *t, const test_row *row, array *x)
+static array *mod(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     bool must_truncate = is_real(x->dtype) && t->opset < 28;
     if (must_truncate)
         set_int(t, "fmod", 1);
@@ -131,44 +131,44 @@ static array *mod(trial *t, const test_row *row, array *x)
 }
 
 /* Exporters' favourite exponents have fast paths, and the whole ones take negative bases. */
-static array *power(trial *t, const test_row *row, array *x)
+static array *power(trial *t, const op_case *test, array *x)
 {
     static const double favourites[] = {0, 1, 2, 3, 4, -1, -2, 0.5, -0.5, 1.5};
-    weft_dtype dtype = t->opset >= 12 && one_in(t, 3) ? draw_type(t, row->types) : x->dtype;
+    weft_dtype dtype = t->opset >= 12 && one_in(t, 3) ? draw_type(t, test->types) : x->dtype;
     bool whole = !is_real(x->dtype) || !is_real(dtype);
     double favourite = favourites[draw_index(t, whole ? 5 : (int)COUNT_OF(favourites))];
     if (t->opset >= 7 && (whole || one_in(t, 2))) {
         array *base = favourite == rint(favourite) ? fresh(t, x->dtype, x->shape, NONZERO) : x;
-        return combine(t, row->op, powl, base, literal_scalar(t, dtype, favourite));
+        return combine(t, test->op, powl, base, literal_scalar(t, dtype, favourite));
     }
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     return zip(t, x->dtype, powl, x, pass_second(t, x, dtype, ORDINARY));
 }
 
-static array *gelu(trial *t, const test_row *row, array *x)
+static array *gelu(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     bool approximate = choose_word(t, "approximate", WEFT_NAMES("none", "tanh"), 2);
     return map(t, x->dtype, approximate ? gelu_tanh : gelu_exact, x);
 }
 
-static array *gelu_gated(trial *t, const test_row *row, array *x)
+static array *gelu_gated(trial *t, const op_case *test, array *x)
 {
-    array *y = gelu(t, row, x);
+    array *y = gelu(t, test, x);
     const array *value = pass(t, operand(t, x->dtype, x->shape, ORDINARY));
     for (int64_t i = 0; i < y->count; i++)
         y->at[i] *= value->at[i];
     return y;
 }
 
-static array *same_shapes(trial *t, const test_row *row, array *x)
+static array *same_shapes(trial *t, const op_case *test, array *x)
 {
-    return combine(t, row->op, row->binary, x, operand(t, x->dtype, x->shape, row->domain));
+    return combine(t, test->op, test->binary, x, operand(t, x->dtype, x->shape, test->domain));
 }
 
-static array *leaky_relu(trial *t, const test_row *row, array *x)
+static array *leaky_relu(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     number alpha = choose_float(t, "alpha", 0.01F, -1.5, 1.5);
     array *y = result(t, x->dtype, x->shape);
     for (int64_t i = 0; i < y->count; i++)
@@ -176,9 +176,9 @@ static array *leaky_relu(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *hard_sigmoid(trial *t, const test_row *row, array *x)
+static array *hard_sigmoid(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     number alpha = choose_float(t, "alpha", 0.2F, -1, 1);
     number beta = choose_float(t, "beta", 0.5F, 0.1, 0.9);
     array *y = result(t, x->dtype, x->shape);
@@ -202,9 +202,9 @@ static number clip_bound(trial *t, const char *name, weft_dtype dtype, number ab
 }
 
 /* The bounds are drawn apart: where they cross, the specification lets the upper one win. */
-static array *clip(trial *t, const test_row *row, array *x)
+static array *clip(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     number low = clip_bound(t, "min", x->dtype, -INFINITY);
     number high = clip_bound(t, "max", x->dtype, INFINITY);
     array *y = result(t, x->dtype, x->shape);
@@ -213,13 +213,13 @@ static array *clip(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *where(trial *t, const test_row *row, array *x)
+static array *where(trial *t, const op_case *test, array *x)
 {
-    array *other = operand(t, x->dtype, draw_partner(t, &x->shape), row->domain);
+    array *other = operand(t, x->dtype, draw_partner(t, &x->shape), test->domain);
     weft_shape both = broadcast(x->shape, other->shape);
     array *condition = fresh(t, WEFT_BOOL, draw_partner(t, &both), ORDINARY);
     bool x_first = one_in(t, 2);
-    apply(t, row->op, condition);
+    apply(t, test->op, condition);
     const array *yes = pass(t, x_first ? x : other), *no = pass(t, x_first ? other : x);
     array *y = result(t, x->dtype, broadcast(both, condition->shape));
     FOR_EACH(i, &y->shape)
@@ -227,15 +227,15 @@ static array *where(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *test_nan(trial *t, const test_row *row, array *x)
+static array *test_nan(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     return map(t, WEFT_BOOL, is_nan, x);
 }
 
-static array *test_infinite(trial *t, const test_row *row, array *x)
+static array *test_infinite(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     bool below = choose_flag(t, "detect_negative", true);
     bool above = choose_flag(t, "detect_positive", true);
     array *y = result(t, WEFT_BOOL, x->shape);
@@ -258,14 +258,14 @@ static array *cast_to(trial *t, const char *op, array *x, bool by_example)
     return copy_elements(result(t, dtype, x->shape), x);
 }
 
-static array *cast(trial *t, const test_row *row, array *x)
+static array *cast(trial *t, const op_case *test, array *x)
 {
-    return cast_to(t, row->op, x, false);
+    return cast_to(t, test->op, x, false);
 }
 
-static array *cast_like(trial *t, const test_row *row, array *x)
+static array *cast_like(trial *t, const op_case *test, array *x)
 {
-    return cast_to(t, row->op, x, true);
+    return cast_to(t, test->op, x, true);
 }
 
 #define REAL DTYPES_REAL
@@ -273,7 +273,7 @@ static array *cast_like(trial *t, const test_row *row, array *x)
 #define SIGNED (DTYPES_REAL | DTYPES_SIGNED)
 #define POWERS (DTYPES_REAL | DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64))
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Abs", unary, 6, NUMBER, EXTREME, CHAINS | KINKED, .unary = fabsl},
     {"Neg", unary, 6, SIGNED, EXTREME, CHAINS, .unary = negative},
     {"Sign", unary, 9, NUMBER, EXTREME, .unary = sign},
@@ -343,4 +343,4 @@ static const test_row rows[] = {
     {"Where", where, 9, DTYPES_ANY, EXTREME, CHAINS},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,4 +1,4 @@
-/* Rows for the ops that read, write or find elements by index. */
+/* Cases for the ops that read, write or find elements by index. */
 #include "tests/property/cases.h"
 
 static weft_dtype draw_index_type(trial *t)
@@ -11,9 +11,9 @@ static int64_t from_start(number index, int64_t length)
     return (int64_t)index + (index < 0 ? length : 0);
 }
 
-static array *gather(trial *t, const test_row *row, array *x)
+static array *gather(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, 0);
     int64_t length = x->shape.dims[axis], inner = shape_span(&x->shape, axis + 1, x->shape.rank);
     weft_shape picks = length ? draw_shape(t, 0, x->count < 50 ? 2 : 1, !t->chained) : *SHAPE(0);
@@ -37,9 +37,9 @@ static weft_shape draw_within(trial *t, weft_shape shape)
     return shape;
 }
 
-static array *gather_elements(trial *t, const test_row *row, array *x)
+static array *gather_elements(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, 0);
     int64_t length = x->shape.dims[axis];
     weft_shape shape = draw_within(t, x->shape);
@@ -60,14 +60,14 @@ static int64_t tuple_offset(const array *index, int64_t tuple, const int64_t *le
     return offset;
 }
 
-static array *gather_nd(trial *t, const test_row *row, array *x)
+static array *gather_nd(trial *t, const op_case *test, array *x)
 {
     int rank = x->shape.rank, batch = t->opset >= 12 && one_in(t, 2) ? draw_index(t, rank) : 0;
     int depth = (int)draw(t, 1, rank - batch);
     const int64_t *lengths = x->shape.dims + batch;
     weft_shape picks = draw_shape(t, 0, x->count < 50 ? 2 : 1, true);
     weft_shape tuples = joined(joined(*SCALAR_SHAPE, &x->shape, 0, batch), &picks, 0, picks.rank);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     if (batch > 0)
         set_int(t, "batch_dims", batch);
     const array *index =
@@ -84,7 +84,7 @@ static array *gather_nd(trial *t, const test_row *row, array *x)
 
 typedef number (*reduction)(number old, number update);
 
-/* Sums as plus does. `finish_means` then divides. */
+/* The same sum as `plus`, under another address so that `finish_means` knows to divide. */
 static number toward_mean(number old, number update)
 {
     return old + update;
@@ -116,9 +116,9 @@ static array *pass_updates(trial *t, const array *x, weft_shape shape, reduction
     return pass(t, fresh(t, x->dtype, shape, reduce == times ? FACTORS : ORDINARY));
 }
 
-static array *scatter_elements(trial *t, const test_row *row, array *x)
+static array *scatter_elements(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, 0);
     reduction reduce = choose_reduction(t, x->dtype);
     int64_t length = x->shape.dims[axis];
@@ -150,9 +150,9 @@ static void make_distinct(array *index, const int64_t *lengths, int depth)
     }
 }
 
-static array *scatter_nd(trial *t, const test_row *row, array *x)
+static array *scatter_nd(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     reduction reduce = choose_reduction(t, x->dtype);
     int rank = x->shape.rank, depth = (int)draw(t, 1, rank);
     int64_t places = shape_span(&x->shape, 0, depth), inner = x->count / places;
@@ -175,12 +175,12 @@ static array *scatter_nd(trial *t, const test_row *row, array *x)
     return finish_means(y, hits, reduce);
 }
 
-static array *nonzero(trial *t, const test_row *row, array *x)
+static array *nonzero(trial *t, const op_case *test, array *x)
 {
     int64_t count = 0, found = 0;
     for (int64_t i = 0; i < x->count; i++)
         count += x->at[i] != 0;
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     array *y = result(t, WEFT_INT64, *SHAPE(x->shape.rank, count));
     FOR_EACH(i, &x->shape)
     {
@@ -202,7 +202,7 @@ array *positive_elements(trial *t, array *x)
     array *mask = result(t, WEFT_BOOL, x->shape);
     for (int64_t i = 0; i < x->count; i++)
         mask->at[i] = x->at[i] > 0;
-    array *columns = nonzero(t, row_find("NonZero"), mask);
+    array *columns = nonzero(t, op_case_find("NonZero"), mask);
     apply(t, "Transpose", columns);
     array *tuples = result(t, WEFT_INT64, *SHAPE(columns->shape.dims[1], x->shape.rank));
     FOR_EACH(i, &tuples->shape)
@@ -215,15 +215,15 @@ array *positive_elements(trial *t, array *x)
     return y;
 }
 
-static array *scatter(trial *t, const test_row *row, array *x)
+static array *scatter(trial *t, const op_case *test, array *x)
 {
     t->opset = (int)draw(t, 9, 10);
-    return scatter_elements(t, row, x);
+    return scatter_elements(t, test, x);
 }
 
-static array *tensor_scatter(trial *t, const test_row *row, array *x)
+static array *tensor_scatter(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = (int)draw(t, 1, x->shape.rank - 1);
     if (axis != x->shape.rank - 2)
         set_int(t, "axis", spell(t, axis, x->shape.rank));
@@ -242,10 +242,10 @@ static array *tensor_scatter(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *compress(trial *t, const test_row *row, array *x)
+static array *compress(trial *t, const op_case *test, array *x)
 {
     t->shapes_from_data = true;
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     bool flat = one_in(t, 3);
     int axis = flat ? 0 : choose_axis(t, x->shape.rank, NO_PRESET);
     array source = *x;
@@ -262,7 +262,7 @@ static array *compress(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Gather", gather, 6, DTYPES_ANY, EXTREME, CHAINS | GROWS, 1},
     {"GatherElements", gather_elements, 11, DTYPES_ANY, EXTREME, CHAINS | NOT_EMPTY, 1},
     {"GatherND", gather_nd, 11, DTYPES_ANY, EXTREME, NOT_EMPTY, 1},
@@ -274,4 +274,4 @@ static const test_row rows[] = {
     {"Compress", compress, 9, DTYPES_ANY, EXTREME, 0, 1},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

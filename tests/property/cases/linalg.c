@@ -1,4 +1,4 @@
-/* Rows for linear algebra. Each makes its own matrix, with a diagonal that keeps it well
+/* Cases for linear algebra. Each makes its own matrix, with a diagonal that keeps it well
  * conditioned and its eigenvalues apart, and takes only the type from x. */
 #include <string.h>
 
@@ -6,47 +6,47 @@
 
 enum { SIDE = 7 };
 
-typedef struct matrix {
+typedef struct small_matrix {
     int64_t rows, columns;
     number at[SIDE][SIDE];
-} matrix;
+} small_matrix;
 
-static matrix matrix_in(const array *x, int64_t batch)
+static small_matrix matrix_in(const array *x, int64_t batch)
 {
-    matrix a = {x->shape.dims[1], x->shape.dims[2]};
+    small_matrix a = {x->shape.dims[1], x->shape.dims[2]};
     for (int64_t i = 0; i < a.rows; i++)
         for (int64_t j = 0; j < a.columns; j++)
             a.at[i][j] = x->at[(batch * a.rows + i) * a.columns + j];
     return a;
 }
 
-static void put(array *y, int64_t batch, matrix a)
+static void put(array *y, int64_t batch, small_matrix a)
 {
     for (int64_t i = 0; i < a.rows; i++)
         for (int64_t j = 0; j < a.columns; j++)
             y->at[(batch * a.rows + i) * a.columns + j] = a.at[i][j];
 }
 
-static matrix identity(int64_t n)
+static small_matrix identity(int64_t n)
 {
-    matrix a = {n, n};
+    small_matrix a = {n, n};
     for (int64_t i = 0; i < n; i++)
         a.at[i][i] = 1;
     return a;
 }
 
-static matrix flipped(matrix a)
+static small_matrix flipped(small_matrix a)
 {
-    matrix b = {a.columns, a.rows};
+    small_matrix b = {a.columns, a.rows};
     for (int64_t i = 0; i < a.rows; i++)
         for (int64_t j = 0; j < a.columns; j++)
             b.at[j][i] = a.at[i][j];
     return b;
 }
 
-static matrix product(matrix a, matrix b)
+static small_matrix product(small_matrix a, small_matrix b)
 {
-    matrix c = {a.rows, b.columns};
+    small_matrix c = {a.rows, b.columns};
     for (int64_t i = 0; i < a.rows; i++)
         for (int64_t j = 0; j < b.columns; j++)
             for (int64_t k = 0; k < a.columns; k++)
@@ -55,7 +55,7 @@ static matrix product(matrix a, matrix b)
 }
 
 /* Gauss-Jordan elimination, which a large diagonal lets go without pivoting. */
-static matrix solved(matrix a, matrix b, number *determinant)
+static small_matrix solved(small_matrix a, small_matrix b, number *determinant)
 {
     for (int64_t k = 0; k < a.rows; k++) {
         number pivot = a.at[k][k];
@@ -72,9 +72,9 @@ static matrix solved(matrix a, matrix b, number *determinant)
     return b;
 }
 
-static matrix root_of(matrix a)
+static small_matrix root_of(small_matrix a)
 {
-    matrix lower = {a.rows, a.rows};
+    small_matrix lower = {a.rows, a.rows};
     for (int64_t i = 0; i < a.rows; i++)
         for (int64_t j = 0; j <= i; j++) {
             number rest = a.at[i][j];
@@ -86,21 +86,21 @@ static matrix root_of(matrix a)
 }
 
 /* Jacobi's rotations. The values keep the diagonal's order, and each vector stays near its axis. */
-static matrix eigenvectors(matrix a, matrix *values)
+static small_matrix eigenvectors(small_matrix a, small_matrix *values)
 {
-    matrix vectors = identity(a.rows);
+    small_matrix vectors = identity(a.rows);
     for (int sweep = 0; sweep < 6; sweep++)
         for (int64_t q = 0; q < a.rows; q++)
             for (int64_t p = 0; p < q; p++) {
                 number angle = atanl(2 * a.at[p][q] / (a.at[q][q] - a.at[p][p])) / 2;
-                matrix turn = identity(a.rows);
+                small_matrix turn = identity(a.rows);
                 turn.at[p][p] = turn.at[q][q] = cosl(angle);
                 turn.at[p][q] = sinl(angle);
                 turn.at[q][p] = -sinl(angle);
                 a = product(flipped(turn), product(a, turn));
                 vectors = product(vectors, turn);
             }
-    *values = (matrix){1, a.rows};
+    *values = (small_matrix){1, a.rows};
     for (int64_t i = 0; i < a.rows; i++)
         values->at[0][i] = a.at[i][i];
     return vectors;
@@ -129,31 +129,31 @@ static array *draw_matrices(trial *t, const array *x, form form)
 
 #define FOR_MATRICES(b, a) for (int64_t b = 0; (b) < (a)->shape.dims[0]; (b)++)
 
-static bool is(const test_row *row, const char *name)
+static bool is(const op_case *test, const char *name)
 {
-    return !strcmp(row->op + strlen("ai.weft."), name);
+    return !strcmp(test->op + strlen("ai.weft."), name);
 }
 
-static array *square_function(trial *t, const test_row *row, array *x)
+static array *square_function(trial *t, const op_case *test, array *x)
 {
-    array *a = draw_matrices(t, x, is(row, "Cholesky") ? SYMMETRIC : SQUARE);
-    apply(t, row->op, a);
+    array *a = draw_matrices(t, x, is(test, "Cholesky") ? SYMMETRIC : SQUARE);
+    apply(t, test->op, a);
     array *y = result(t, a->dtype, a->shape);
     FOR_MATRICES (b, a) {
-        matrix m = matrix_in(a, b);
-        put(y, b, is(row, "Cholesky") ? root_of(m) : solved(m, identity(m.rows), NULL));
+        small_matrix m = matrix_in(a, b);
+        put(y, b, is(test, "Cholesky") ? root_of(m) : solved(m, identity(m.rows), NULL));
     }
     return y;
 }
 
-static array *expm(trial *t, const test_row *row, array *x)
+static array *expm(trial *t, const op_case *test, array *x)
 {
     int64_t n = draw(t, 1, 4);
     array *a = operand(t, x->dtype, *SHAPE(draw(t, 1, 3), n, n), UNIT);
-    apply(t, row->op, a);
+    apply(t, test->op, a);
     array *y = result(t, a->dtype, a->shape);
     FOR_MATRICES (b, a) {
-        matrix sum = identity(n);
+        small_matrix sum = identity(n);
         for (int term = 40; term > 0; term--) {
             sum = product(matrix_in(a, b), sum);
             for (int64_t i = 0; i < n * n; i++)
@@ -164,24 +164,24 @@ static array *expm(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *solver(trial *t, const test_row *row, array *x)
+static array *solver(trial *t, const op_case *test, array *x)
 {
-    array *a = draw_matrices(t, x, is(row, "Lstsq") ? TALL : SQUARE);
+    array *a = draw_matrices(t, x, is(test, "Lstsq") ? TALL : SQUARE);
     array *right = operand(t, x->dtype, with_dim(a->shape, 2, draw(t, 1, 3)), UNIT);
-    apply(t, row->op, a);
+    apply(t, test->op, a);
     pass(t, right);
-    bool triangular = is(row, "TriangularSolve");
+    bool triangular = is(test, "TriangularSolve");
     bool lower = triangular && choose_flag(t, "lower", true);
     bool transpose = triangular && choose_flag(t, "transpose", false);
     bool unit = triangular && choose_flag(t, "unit", false);
     array *y = result(t, a->dtype, with_dim(right->shape, 1, a->shape.dims[2]));
     FOR_MATRICES (b, a) {
-        matrix m = matrix_in(a, b);
+        small_matrix m = matrix_in(a, b);
         for (int64_t i = 0; i < m.rows && triangular; i++)
             for (int64_t j = 0; j < m.rows; j++)
                 if (i == j ? unit : lower == (j > i))
                     m.at[i][j] = i == j;
-        matrix adjoint = transpose ? m : flipped(m);
+        small_matrix adjoint = transpose ? m : flipped(m);
         put(y, b,
             solved(product(adjoint, flipped(adjoint)), product(adjoint, matrix_in(right, b)),
                    NULL));
@@ -189,12 +189,12 @@ static array *solver(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *determinant(trial *t, const test_row *row, array *x)
+static array *determinant(trial *t, const op_case *test, array *x)
 {
-    bool logarithm = strcmp(row->op, "Det") != 0;
+    bool logarithm = strcmp(test->op, "Det") != 0;
     array *a = draw_matrices(t, x, SQUARE);
     a = combine(t, "Mul", times, a, literal_scalar(t, a->dtype, one_in(t, 2) ? 0.0625 : -0.0625));
-    apply(t, row->op, a);
+    apply(t, test->op, a);
     array *sign = logarithm ? expose(t, result(t, a->dtype, *SHAPE(a->shape.dims[0]))) : NULL;
     array *y = result(t, a->dtype, *SHAPE(a->shape.dims[0]));
     FOR_MATRICES (b, a) {
@@ -207,12 +207,12 @@ static array *determinant(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *diagonal(trial *t, const test_row *row, array *x)
+static array *diagonal(trial *t, const op_case *test, array *x)
 {
     int rank = x->shape.rank;
     int64_t rows = x->shape.dims[rank - 2], columns = x->shape.dims[rank - 1];
     int64_t length = min_int(rows, columns);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     array *y = result(t, x->dtype, with_dim(without_axis(x->shape, rank - 1), rank - 2, length));
     for (int64_t i = 0; i < y->count; i++)
         y->at[i] = x->at[i / length * rows * columns + i % length * (columns + 1)];
@@ -220,14 +220,14 @@ static array *diagonal(trial *t, const test_row *row, array *x)
 }
 
 /* Householder's reflections turn a positive diagonal into a negative one. */
-static array *qr(trial *t, const test_row *row, array *x)
+static array *qr(trial *t, const op_case *test, array *x)
 {
     array *a = draw_matrices(t, x, TALL);
-    apply(t, row->op, a);
+    apply(t, test->op, a);
     array *q = result(t, a->dtype, a->shape);
     array *r = expose(t, result(t, a->dtype, with_dim(a->shape, 1, a->shape.dims[2])));
     FOR_MATRICES (b, a) {
-        matrix m = matrix_in(a, b), lower = root_of(product(flipped(m), m));
+        small_matrix m = matrix_in(a, b), lower = root_of(product(flipped(m), m));
         for (int64_t i = 0; i < lower.rows * lower.rows; i++)
             lower.at[i / lower.rows][i % lower.rows] *= -1;
         put(r, b, flipped(lower));
@@ -236,16 +236,16 @@ static array *qr(trial *t, const test_row *row, array *x)
     return q;
 }
 
-static array *svd(trial *t, const test_row *row, array *x)
+static array *svd(trial *t, const op_case *test, array *x)
 {
     array *a = draw_matrices(t, x, TALL);
-    apply(t, row->op, a);
+    apply(t, test->op, a);
     array *u = result(t, a->dtype, a->shape);
     array *s = expose(t, result(t, a->dtype, without_axis(a->shape, 1)));
     array *vt = expose(t, result(t, a->dtype, with_dim(a->shape, 1, a->shape.dims[2])));
     FOR_MATRICES (b, a) {
-        matrix m = matrix_in(a, b), values, inverse = identity(m.columns);
-        matrix v = eigenvectors(product(flipped(m), m), &values);
+        small_matrix m = matrix_in(a, b), values, inverse = identity(m.columns);
+        small_matrix v = eigenvectors(product(flipped(m), m), &values);
         for (int64_t i = 0; i < m.columns; i++)
             inverse.at[i][i] /= values.at[0][i] = sqrtl(values.at[0][i]);
         put(u, b, product(m, product(v, inverse)));
@@ -255,21 +255,21 @@ static array *svd(trial *t, const test_row *row, array *x)
     return u;
 }
 
-static array *eigh(trial *t, const test_row *row, array *x)
+static array *eigh(trial *t, const op_case *test, array *x)
 {
     array *a = draw_matrices(t, x, SYMMETRIC);
-    apply(t, row->op, a);
+    apply(t, test->op, a);
     array *w = expose(t, result(t, a->dtype, without_axis(a->shape, 1)));
     array *v = result(t, a->dtype, a->shape);
     FOR_MATRICES (b, a) {
-        matrix values;
+        small_matrix values;
         put(v, b, eigenvectors(matrix_in(a, b), &values));
         put(w, b, values);
     }
     return v;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Det", determinant, 11, DTYPES_REAL},
     {"ai.weft.Cholesky", square_function, 7, DTYPES_REAL},
     {"ai.weft.Diagonal", diagonal, 7, DTYPES_REAL, ORDINARY, 0, 2},
@@ -284,4 +284,4 @@ static const test_row rows[] = {
     {"ai.weft.TriangularSolve", solver, 7, DTYPES_REAL},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,4 +1,4 @@
-/* Rows for the losses. */
+/* Cases for the losses. */
 #include "tests/property/cases.h"
 
 static array *likelihood(trial *t, const array *logarithms)
@@ -31,13 +31,13 @@ static array *likelihood(trial *t, const array *logarithms)
     return y;
 }
 
-static array *negative_log_likelihood(trial *t, const test_row *row, array *x)
+static array *negative_log_likelihood(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     return likelihood(t, x);
 }
 
-static array *cross_entropy(trial *t, const test_row *row, array *x)
+static array *cross_entropy(trial *t, const op_case *test, array *x)
 {
     array *logarithms = blank(t, x->dtype, x->shape);
     FOR_EACH(i, &x->shape)
@@ -47,16 +47,16 @@ static array *cross_entropy(trial *t, const test_row *row, array *x)
             sum += expl(*along(x, i, 1, k));
         logarithms->at[i.flat] = x->at[i.flat] - logl(sum);
     }
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     array *y = likelihood(t, logarithms);
     if (one_in(t, 2))
         expose(t, copy_elements(result(t, x->dtype, x->shape), logarithms));
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"NegativeLogLikelihoodLoss", negative_log_likelihood, 12, DTYPES_REAL, ORDINARY, NOT_EMPTY, 2},
     {"SoftmaxCrossEntropyLoss", cross_entropy, 12, DTYPES_REAL, ORDINARY, NOT_EMPTY, 2},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,14 +1,14 @@
-/* Rows for matrix products. */
+/* Cases for matrix products. */
 #include "tests/property/cases.h"
 
 /* A matrix inside an array. */
-typedef struct matrix {
+typedef struct strided_matrix {
     const number *at;
     int64_t row_step, column_step;
-} matrix;
+} strided_matrix;
 
-static void multiply(number *product, matrix a, matrix b, int64_t height, int64_t width,
-                     int64_t depth)
+static void multiply(number *product, strided_matrix a, strided_matrix b, int64_t height,
+                     int64_t width, int64_t depth)
 {
     for (int64_t i = 0; i < height; i++) {
         for (int64_t j = 0; j < width; j++) {
@@ -55,7 +55,7 @@ static array *draw_factor(trial *t, const array *x, bool on_left)
     return operand(t, x->dtype, shape, ORDINARY);
 }
 
-static array *matmul(trial *t, const test_row *row, array *x)
+static array *matmul(trial *t, const op_case *test, array *x)
 {
     bool on_left = one_in(t, 4);
     array *other = draw_factor(t, x, on_left), *a = on_left ? other : x, *b = on_left ? x : other;
@@ -63,7 +63,7 @@ static array *matmul(trial *t, const test_row *row, array *x)
     int64_t height = a->shape.rank > 1 ? a->shape.dims[a->shape.rank - 2] : 1;
     int64_t width = b->shape.rank > 1 ? b->shape.dims[b->shape.rank - 1] : 1;
     weft_shape batch = broadcast(batch_of(a), batch_of(b));
-    apply(t, row->op, a);
+    apply(t, test->op, a);
     pass(t, b);
     /* A vector contributes no axis. */
     array *y = result(
@@ -71,22 +71,22 @@ static array *matmul(trial *t, const test_row *row, array *x)
         joined(batch, SHAPE(height, width), a->shape.rank > 1 ? 0 : 1, b->shape.rank > 1 ? 2 : 1));
     FOR_EACH(i, &batch)
     {
-        matrix left = {matrix_under(a, &i, height * depth), depth, 1};
-        matrix right = {matrix_under(b, &i, depth * width), width, 1};
+        strided_matrix left = {matrix_under(a, &i, height * depth), depth, 1};
+        strided_matrix right = {matrix_under(b, &i, depth * width), width, 1};
         multiply(y->at + i.flat * height * width, left, right, height, width, depth);
     }
     return y;
 }
 
-static matrix matrix_of(const array *x, bool transposed)
+static strided_matrix matrix_of(const array *x, bool transposed)
 {
     int64_t width = x->shape.dims[1];
-    return transposed ? (matrix){x->at, 1, width} : (matrix){x->at, width, 1};
+    return transposed ? (strided_matrix){x->at, 1, width} : (strided_matrix){x->at, width, 1};
 }
 
-static array *gemm(trial *t, const test_row *row, array *a)
+static array *gemm(trial *t, const op_case *test, array *a)
 {
-    apply(t, row->op, a);
+    apply(t, test->op, a);
     bool turn_a = choose_flag(t, "transA", false), turn_b = choose_flag(t, "transB", false);
     number alpha = is_real(a->dtype) ? choose_float(t, "alpha", 1, -2, 2) : 1;
     number beta = is_real(a->dtype) ? choose_float(t, "beta", 1, -2, 2) : 1;
@@ -107,11 +107,11 @@ static array *gemm(trial *t, const test_row *row, array *a)
     return y;
 }
 
-static array *grouped_matmul(trial *t, const test_row *row, array *x)
+static array *grouped_matmul(trial *t, const op_case *test, array *x)
 {
     int64_t tokens = x->shape.dims[0], depth = x->shape.dims[1];
     int64_t groups = draw(t, 1, 5), picks = draw(t, 0, 3), width = draw_side(t, depth);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     bool turned = choose_flag(t, "transB", false);
     weft_shape shape = turned ? *SHAPE(groups, width, depth) : *SHAPE(groups, depth, width);
     const array *weights = pass(t, fresh(t, x->dtype, shape, ORDINARY));
@@ -137,10 +137,10 @@ static array *grouped_matmul(trial *t, const test_row *row, array *x)
     (DTYPES_REAL | DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64) | DTYPE_BIT(WEFT_UINT32) |        \
      DTYPE_BIT(WEFT_UINT64))
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"MatMul", matmul, 6, PRODUCTS, ORDINARY, CHAINS, 1},
     {"Gemm", gemm, 6, PRODUCTS, ORDINARY, CHAINS, 2, 2},
     {"GroupedMatMul", grouped_matmul, 29, DTYPES_REAL, ORDINARY, 0, 2, 2},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

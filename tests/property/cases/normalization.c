@@ -1,4 +1,4 @@
-/* Rows for the less common normalisations, Hardmax and CumProd. */
+/* Cases for the less common normalisations, Hardmax and CumProd. */
 #include "tests/property/cases.h"
 
 /* Of the `count` elements from `first` on, the mean of (element - centre) ^ power. */
@@ -10,9 +10,9 @@ static number moment(const number *first, int64_t count, number centre, int powe
     return sum / count;
 }
 
-static array *rms_normalization(trial *t, const test_row *row, array *x)
+static array *rms_normalization(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, -1);
     number epsilon = choose_float(t, "epsilon", 1e-5F, 0.01, 1);
     weft_shape tail = joined(*SCALAR_SHAPE, &x->shape, axis, x->shape.rank);
@@ -28,9 +28,9 @@ static array *rms_normalization(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *group_normalization(trial *t, const test_row *row, array *x)
+static array *group_normalization(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int64_t channels = x->shape.dims[1], groups = draw(t, 1, channels);
     while (channels % groups != 0)
         groups--;
@@ -55,14 +55,14 @@ static array *group_normalization(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *mean_variance_normalization(trial *t, const test_row *row, array *x)
+static array *mean_variance_normalization(trial *t, const op_case *test, array *x)
 {
     bool usual = x->shape.rank == 4 && one_in(t, 2);
     list axes =
         usual ? (list){3, {0, 2, 3}} : draw_axes(t, x->shape.rank, (int)draw(t, 1, x->shape.rank));
     /* A group of two or three can have almost no variance, which float32 cannot then resolve. */
     x = fresh(t, x->dtype, with_dim(x->shape, (int)axes.items[0], draw(t, 6, 8)), ORDINARY);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     if (!usual)
         set_ints(t, "axes", spell_axes(t, axes, x->shape.rank));
     number epsilon = t->opset >= 29 ? choose_float(t, "epsilon", 1e-9F, 1e-3, 0.5) : 1e-9L;
@@ -81,9 +81,9 @@ static array *mean_variance_normalization(trial *t, const test_row *row, array *
     return y;
 }
 
-static array *lp_normalization(trial *t, const test_row *row, array *x)
+static array *lp_normalization(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, -1);
     bool absolute = one_in(t, 2);
     if (absolute)
@@ -100,9 +100,9 @@ static array *lp_normalization(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *local_response(trial *t, const test_row *row, array *x)
+static array *local_response(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int64_t size = draw(t, 1, 6);
     set_int(t, "size", size);
     number alpha = choose_float(t, "alpha", 1e-4F, 0.1, 1),
@@ -120,9 +120,9 @@ static array *local_response(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *hardmax(trial *t, const test_row *row, array *x)
+static array *hardmax(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, t->opset < 13 ? 1 : -1);
     array lines = *x;
     if (t->opset < 13)
@@ -139,9 +139,9 @@ static array *hardmax(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *cumulative_product(trial *t, const test_row *row, array *x)
+static array *cumulative_product(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = draw_index(t, x->shape.rank);
     pass(t, literal_scalar(t, WEFT_INT32, spell(t, axis, x->shape.rank)));
     bool reverse = choose_flag(t, "reverse", false), exclusive = choose_flag(t, "exclusive", false);
@@ -156,7 +156,7 @@ static array *cumulative_product(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"RMSNormalization", rms_normalization, 23, DTYPES_REAL, NONZERO, 0, 1},
     {"GroupNormalization", group_normalization, 18, DTYPES_REAL, ORDINARY, NOT_EMPTY, 2},
     {"MeanVarianceNormalization", mean_variance_normalization, 9, DTYPES_REAL, ORDINARY, NOT_EMPTY,
@@ -167,4 +167,4 @@ static const test_row rows[] = {
     {"CumProd", cumulative_product, 26, DTYPES_NUMBER, FACTORS, 0, 1},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

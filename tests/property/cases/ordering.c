@@ -1,4 +1,5 @@
-/* Rows for the ops that sort. An element's place is found by counting those that come before it. */
+/* Cases for the ops that sort. An element's place is found by counting those that come before it.
+ */
 #include "tests/property/cases.h"
 
 /* NaN is the greatest. */
@@ -7,10 +8,10 @@ static int compare(number a, number b)
     return isnan(a) || isnan(b) ? !!isnan(a) - !!isnan(b) : (a > b) - (a < b);
 }
 
-static array *top_k(trial *t, const test_row *row, array *x)
+static array *top_k(trial *t, const op_case *test, array *x)
 {
     x = one_in(t, 2) ? x : fresh(t, x->dtype, x->shape, EXTREME);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, -1);
     int64_t length = x->shape.dims[axis], count = draw(t, t->opset < 10, length);
     if (t->opset < 10)
@@ -47,10 +48,10 @@ static int compare_slices(const array *x, int axis, int64_t a, int64_t b)
     return 0;
 }
 
-static array *unique(trial *t, const test_row *row, array *x)
+static array *unique(trial *t, const op_case *test, array *x)
 {
     t->shapes_from_data = true;
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     bool flat = one_in(t, 3), sorted = choose_flag(t, "sorted", true);
     int axis = flat ? 0 : choose_axis(t, x->shape.rank, NO_PRESET);
     array source = *x;
@@ -80,9 +81,9 @@ static array *unique(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"TopK", top_k, 6, DTYPES_NUMBER, TIED_NAN, KINKED | NOT_EMPTY, 1},
     {"Unique", unique, 11, DTYPES_NUMBER | DTYPES_BOOL, TIED_NAN, KINKED, 1, 2},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,16 +1,16 @@
-/* Rows for the ops that pack small codes into words, and that decode packed blocks. */
+/* Cases for the ops that pack small codes into words, and that decode packed blocks. */
 #include "tests/property/cases.h"
 
-typedef struct packing {
+typedef struct word_format {
     int axis, group_bits, word_bits;
     int64_t radix, group_size;
     weft_dtype word_type;
-} packing;
+} word_format;
 
-static packing draw_packing(trial *t, int rank)
+static word_format draw_packing(trial *t, int rank)
 {
     bool by_bits = one_in(t, 2);
-    packing p = {.axis = draw_index(t, rank), .word_bits = one_in(t, 2) ? 8 : 32};
+    word_format p = {.axis = draw_index(t, rank), .word_bits = one_in(t, 2) ? 8 : 32};
     p.word_type = p.word_bits == 8 ? WEFT_UINT8 : WEFT_UINT32;
     p.radix = by_bits ? 1 << draw(t, 1, 8) : draw(t, 2, one_in(t, 2) ? 7 : 256);
     p.group_size = by_bits ? 1 : draw(t, 1, 7);
@@ -19,7 +19,7 @@ static packing draw_packing(trial *t, int rank)
     return p;
 }
 
-static void set_packing(trial *t, const packing *p, int rank)
+static void set_packing(trial *t, const word_format *p, int rank)
 {
     set_int(t, "axis", spell(t, p->axis, rank));
     if (p->group_size == 1 && p->radix == 1 << p->group_bits) {
@@ -30,7 +30,7 @@ static void set_packing(trial *t, const packing *p, int rank)
     set_int(t, "group_size", p->group_size);
 }
 
-static array *draw_codes(trial *t, const packing *p, weft_shape shape)
+static array *draw_codes(trial *t, const word_format *p, weft_shape shape)
 {
     array *codes = literal(t, WEFT_UINT8, shape);
     uint64_t seed = (uint64_t)draw(t, 0, INT32_MAX);
@@ -39,14 +39,14 @@ static array *draw_codes(trial *t, const packing *p, weft_shape shape)
     return codes;
 }
 
-static weft_shape packed_shape(const packing *p, weft_shape codes)
+static weft_shape packed_shape(const word_format *p, weft_shape codes)
 {
     int64_t groups = divide_up(codes.dims[p->axis], p->group_size);
     return with_dim(codes, p->axis, divide_up(groups * p->group_bits, p->word_bits));
 }
 
 /* Sets the words' bits one at a time. */
-static array *fill_words(array *words, const packing *p, const array *codes)
+static array *fill_words(array *words, const word_format *p, const array *codes)
 {
     int64_t length = codes->shape.dims[p->axis];
     weft_shape groups = with_dim(codes->shape, p->axis, divide_up(length, p->group_size));
@@ -64,22 +64,22 @@ static array *fill_words(array *words, const packing *p, const array *codes)
     return words;
 }
 
-static array *pack(trial *t, const test_row *row, array *x)
+static array *pack(trial *t, const op_case *test, array *x)
 {
-    packing p = draw_packing(t, x->shape.rank);
+    word_format p = draw_packing(t, x->shape.rank);
     array *codes = draw_codes(t, &p, x->shape);
-    apply(t, row->op, codes);
+    apply(t, test->op, codes);
     set_packing(t, &p, x->shape.rank);
     if (p.word_type != WEFT_UINT8)
         set_int(t, "output_type", p.word_type);
     return fill_words(result(t, p.word_type, packed_shape(&p, x->shape)), &p, codes);
 }
 
-static array *unpack(trial *t, const test_row *row, array *x)
+static array *unpack(trial *t, const op_case *test, array *x)
 {
-    packing p = draw_packing(t, x->shape.rank);
+    word_format p = draw_packing(t, x->shape.rank);
     const array *codes = draw_codes(t, &p, x->shape);
-    apply(t, row->op, fill_words(literal(t, p.word_type, packed_shape(&p, x->shape)), &p, codes));
+    apply(t, test->op, fill_words(literal(t, p.word_type, packed_shape(&p, x->shape)), &p, codes));
     pass(t, literal_scalar(t, WEFT_INT64, x->shape.dims[p.axis]));
     set_packing(t, &p, x->shape.rank);
     return copy_elements(result(t, WEFT_UINT8, x->shape), codes);
@@ -87,15 +87,15 @@ static array *unpack(trial *t, const test_row *row, array *x)
 
 /* Q4_0 and Q8_0: a float16 scale, here a power of two, and then 32 codes. The other formats are
  * held to ONNX's own decoder by tests/python/test_opsets.py. */
-static array *dequantize_packed(trial *t, const test_row *row, array *x)
+static array *dequantize_packed(trial *t, const op_case *test, array *x)
 {
     enum { BLOCK = 32, HALF_BIAS = 15 };
     bool nibbles = one_in(t, 2);
     int64_t size = 2 + (nibbles ? BLOCK / 2 : BLOCK), width = BLOCK * draw(t, 1, 2);
     weft_shape shape = with_axis(x->shape, x->shape.rank, width);
     int64_t blocks = shape_count(&shape) / BLOCK;
-    array *bytes = draw_codes(t, &(packing){.radix = 256}, *SHAPE(blocks * size));
-    apply(t, row->op, bytes);
+    array *bytes = draw_codes(t, &(word_format){.radix = 256}, *SHAPE(blocks * size));
+    apply(t, test->op, bytes);
     set_word(t, "format", nibbles ? "gguf:q4_0" : "gguf:q8_0");
     set_ints(t, "shape", list_of_dims(&shape));
     array *y = result(t, WEFT_FLOAT32, shape);
@@ -113,10 +113,10 @@ static array *dequantize_packed(trial *t, const test_row *row, array *x)
 
 #define BYTE DTYPE_BIT(WEFT_UINT8)
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Pack", pack, 29, BYTE, ORDINARY, NO_GRADIENT, 1},
     {"Unpack", unpack, 29, BYTE, ORDINARY, NO_GRADIENT, 1},
     {"DequantizePacked", dequantize_packed, 29, BYTE, ORDINARY, NO_GRADIENT, 0, 2},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,7 +1,7 @@
-/* Rows for the ops that repeat, shuffle or mask elements in a fixed pattern. */
+/* Cases for the ops that repeat, shuffle or mask elements in a fixed pattern. */
 #include "tests/property/cases.h"
 
-static array *tile(trial *t, const test_row *row, array *x)
+static array *tile(trial *t, const op_case *test, array *x)
 {
     list repeats = {0};
     weft_shape shape = x->shape;
@@ -9,7 +9,7 @@ static array *tile(trial *t, const test_row *row, array *x)
         append(&repeats, draw(t, !one_in(t, 6), shape_count(&shape) < 200 ? 3 : 1));
         shape.dims[axis] *= repeats.items[axis];
     }
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     pass_list(t, "repeats", repeats, 6);
     array *y = result(t, x->dtype, shape);
     FOR_EACH(i, &shape)
@@ -22,9 +22,9 @@ static array *tile(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *triangle(trial *t, const test_row *row, array *x)
+static array *triangle(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     bool upper = choose_flag(t, "upper", true);
     number edge = one_in(t, 3) ? 0 : pass(t, literal_scalar(t, WEFT_INT64, draw(t, -6, 6)))->at[0];
     array *y = result(t, x->dtype, x->shape);
@@ -36,11 +36,11 @@ static array *triangle(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *eye_like(trial *t, const test_row *row, array *x)
+static array *eye_like(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int64_t diagonal = draw(t, -3, 3);
-    weft_dtype dtype = one_in(t, 2) ? x->dtype : draw_type(t, row->types);
+    weft_dtype dtype = one_in(t, 2) ? x->dtype : draw_type(t, test->types);
     if (diagonal)
         set_int(t, "k", diagonal);
     if (dtype != x->dtype)
@@ -51,11 +51,11 @@ static array *eye_like(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *one_hot(trial *t, const test_row *row, array *x)
+static array *one_hot(trial *t, const op_case *test, array *x)
 {
     int64_t depth = draw(t, 1, 6);
     array *places = fresh(t, draw_type(t, DTYPES_SIGNED), x->shape, ORDINARY);
-    apply(t, row->op, places);
+    apply(t, test->op, places);
     pass(t, literal_scalar(t, draw_type(t, DTYPES_NUMBER), depth));
     const array *values = pass(t, fresh(t, x->dtype, *SHAPE(2), ORDINARY));
     int axis = choose_axis(t, x->shape.rank + 1, -1);
@@ -80,11 +80,11 @@ static number *deep_cell(const array *deep, const cursor *wide, int64_t side, bo
     return &AT(deep, at[0], channel, at[2] / side, at[3] / side);
 }
 
-static array *depth_to_space(trial *t, const test_row *row, array *x)
+static array *depth_to_space(trial *t, const op_case *test, array *x)
 {
     int64_t side = draw(t, 1, 3), depth = draw(t, 1, 2);
-    x = fresh(t, x->dtype, with_dim(x->shape, 1, depth * side * side), row->domain);
-    apply(t, row->op, x);
+    x = fresh(t, x->dtype, with_dim(x->shape, 1, depth * side * side), test->domain);
+    apply(t, test->op, x);
     set_int(t, "blocksize", side);
     bool channel_first = t->opset >= 11 && choose_word(t, "mode", WEFT_NAMES("DCR", "CRD"), 2);
     const int64_t *dims = x->shape.dims;
@@ -94,12 +94,12 @@ static array *depth_to_space(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *space_to_depth(trial *t, const test_row *row, array *x)
+static array *space_to_depth(trial *t, const op_case *test, array *x)
 {
     int64_t side = draw(t, 1, 3), rows = draw(t, 1, 3), columns = draw(t, 1, 3);
     const int64_t *dims = x->shape.dims;
-    x = fresh(t, x->dtype, *SHAPE(dims[0], dims[1], rows * side, columns * side), row->domain);
-    apply(t, row->op, x);
+    x = fresh(t, x->dtype, *SHAPE(dims[0], dims[1], rows * side, columns * side), test->domain);
+    apply(t, test->op, x);
     set_int(t, "blocksize", side);
     bool channel_first = t->opset >= 28 && choose_word(t, "mode", WEFT_NAMES("DCR", "CRD"), 2);
     array *y = result(t, x->dtype, *SHAPE(dims[0], dims[1] * side * side, rows, columns));
@@ -108,7 +108,7 @@ static array *space_to_depth(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *center_crop_pad(trial *t, const test_row *row, array *x)
+static array *center_crop_pad(trial *t, const op_case *test, array *x)
 {
     int rank = x->shape.rank;
     bool listed = one_in(t, 2);
@@ -116,7 +116,7 @@ static array *center_crop_pad(trial *t, const test_row *row, array *x)
     weft_shape shape = x->shape;
     for (int k = 0; k < axes.count; k++)
         append(&lengths, shape.dims[listed ? axes.items[k] : k] = draw(t, 1, 6));
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     pass_list(t, "shape", lengths, 18);
     if (listed)
         set_ints(t, "axes", spell_axes(t, axes, rank));
@@ -135,9 +135,9 @@ static array *center_crop_pad(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *reverse_sequence(trial *t, const test_row *row, array *x)
+static array *reverse_sequence(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int time = choose_flag(t, "time_axis", false), batch = !time;
     if (time)
         set_int(t, "batch_axis", batch);
@@ -154,7 +154,7 @@ static array *reverse_sequence(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Tile", tile, 6, DTYPES_ANY, EXTREME, GROWS},
     {"Trilu", triangle, 14, DTYPES_ANY, EXTREME, 0, 2},
     {"EyeLike", eye_like, 9, DTYPES_NUMBER | DTYPES_BOOL, ORDINARY, NO_GRADIENT, 2, 2},
@@ -165,4 +165,4 @@ static const test_row rows[] = {
     {"ReverseSequence", reverse_sequence, 10, DTYPES_ANY, EXTREME, 0, 2},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,5 +1,5 @@
-/* Rows for the quantised ops and BitCast. Scales are powers of two, so that no rounding is in doubt
- * and ties are common. */
+/* Cases for the quantised ops and BitCast. Scales are powers of two, so that no rounding is in
+ * doubt and ties are common. */
 #include <string.h>
 
 #include "tests/property/cases.h"
@@ -8,7 +8,7 @@
 #define SMALL_INTEGERS (BYTES | DTYPE_BIT(WEFT_INT16) | DTYPE_BIT(WEFT_UINT16))
 #define FLOAT32 DTYPE_BIT(WEFT_FLOAT32)
 
-/* Elements follow from one draw, however many there are. */
+/* Takes one draw for any number of elements, so that later draws do not depend on the shape. */
 static array *powers_of_two(trial *t, weft_shape shape, int least, int most)
 {
     array *x = literal(t, WEFT_FLOAT32, shape);
@@ -56,10 +56,10 @@ static number parameter_at(const granularity *g, const array *values, cursor i)
     return values->at[values->shape.rank ? i.at[g->axis] : 0];
 }
 
-static array *quantize(trial *t, const test_row *row, array *x)
+static array *quantize(trial *t, const op_case *test, array *x)
 {
     weft_dtype dtype = draw_type(t, SMALL_INTEGERS);
-    granularity g = apply_with_parameters(t, row->op, x, dtype);
+    granularity g = apply_with_parameters(t, test->op, x, dtype);
     array *y = result(t, dtype, x->shape);
     FOR_EACH(i, &x->shape)
     y->at[i.flat] = saturated(dtype, rintl(x->at[i.flat] / parameter_at(&g, g.scale, i)) +
@@ -67,16 +67,16 @@ static array *quantize(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *dequantize(trial *t, const test_row *row, array *x)
+static array *dequantize(trial *t, const op_case *test, array *x)
 {
-    granularity g = apply_with_parameters(t, row->op, x, x->dtype);
+    granularity g = apply_with_parameters(t, test->op, x, x->dtype);
     array *y = result(t, WEFT_FLOAT32, x->shape);
     FOR_EACH(i, &x->shape)
     y->at[i.flat] = (x->at[i.flat] - parameter_at(&g, g.zero, i)) * parameter_at(&g, g.scale, i);
     return y;
 }
 
-static array *quantize_dynamically(trial *t, const test_row *row, array *x)
+static array *quantize_dynamically(trial *t, const op_case *test, array *x)
 {
     float low = 0, high = 0;
     for (int64_t i = 0; i < x->count; i++) {
@@ -84,7 +84,7 @@ static array *quantize_dynamically(trial *t, const test_row *row, array *x)
         high = fmaxf(high, (float)x->at[i]);
     }
     float scale = high > low ? (high - low) / 255 : 1, zero = rintf(-low / scale);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     array *y = result(t, WEFT_UINT8, x->shape);
     expose(t, result(t, WEFT_FLOAT32, *SCALAR_SHAPE))->at[0] = scale;
     expose(t, result(t, WEFT_UINT8, *SCALAR_SHAPE))->at[0] = zero;
@@ -94,20 +94,20 @@ static array *quantize_dynamically(trial *t, const test_row *row, array *x)
 }
 
 /* A product's two factors. The second has parameters for each output channel, or one for all. */
-typedef struct factors {
+typedef struct quantized_operands {
     array *x, *x_scale, *x_zero, *w, *w_scale, *w_zero, *y_scale, *y_zero;
-} factors;
+} quantized_operands;
 
 static number for_channel(const array *values, int64_t channel)
 {
     return values->at[values->shape.rank ? channel : 0];
 }
 
-static factors apply_product(trial *t, const char *op, array *x, weft_shape weights,
-                             int64_t channels)
+static quantized_operands apply_product(trial *t, const char *op, array *x, weft_shape weights,
+                                        int64_t channels)
 {
     weft_shape each = one_in(t, 2) ? *SHAPE(channels) : *SCALAR_SHAPE;
-    factors f = {x, .x_zero = fresh(t, x->dtype, *SCALAR_SHAPE, EXTREME)};
+    quantized_operands f = {x, .x_zero = fresh(t, x->dtype, *SCALAR_SHAPE, EXTREME)};
     f.w = fresh(t, draw_type(t, BYTES), weights, EXTREME);
     f.w_zero = fresh(t, f.w->dtype, each, EXTREME);
     if (strstr(op, "Integer")) {
@@ -128,12 +128,12 @@ static factors apply_product(trial *t, const char *op, array *x, weft_shape weig
     return f;
 }
 
-static number term(const factors *f, int64_t in_x, int64_t in_w, int64_t channel)
+static number term(const quantized_operands *f, int64_t in_x, int64_t in_w, int64_t channel)
 {
     return (f->x->at[in_x] - f->x_zero->at[0]) * (f->w->at[in_w] - for_channel(f->w_zero, channel));
 }
 
-static number finished(const factors *f, number sum, int64_t channel)
+static number finished(const quantized_operands *f, number sum, int64_t channel)
 {
     if (!f->y_zero)
         return sum;
@@ -141,11 +141,11 @@ static number finished(const factors *f, number sum, int64_t channel)
     return saturated(f->y_zero->dtype, rintl(sum) + f->y_zero->at[0]);
 }
 
-static array *matmul(trial *t, const test_row *row, array *x)
+static array *matmul(trial *t, const op_case *test, array *x)
 {
     int last = x->shape.rank - 1;
     int64_t depth = x->shape.dims[last], width = draw(t, 1, 5);
-    factors f = apply_product(t, row->op, x, *SHAPE(depth, width), width);
+    quantized_operands f = apply_product(t, test->op, x, *SHAPE(depth, width), width);
     array *y = result(t, f.y_zero ? f.y_zero->dtype : WEFT_INT32, with_dim(x->shape, last, width));
     for (int64_t i = 0; i < y->count; i++) {
         number sum = 0;
@@ -157,11 +157,11 @@ static array *matmul(trial *t, const test_row *row, array *x)
 }
 
 /* Along one axis, with padding, which must count as the zero point. */
-static array *convolve(trial *t, const test_row *row, array *x)
+static array *convolve(trial *t, const op_case *test, array *x)
 {
     int64_t channels = x->shape.dims[1], length = x->shape.dims[2];
     int64_t filters = draw(t, 1, 4), taps = draw(t, 1, 3), pad = draw(t, taps - 1, 2);
-    factors f = apply_product(t, row->op, x, *SHAPE(filters, channels, taps), filters);
+    quantized_operands f = apply_product(t, test->op, x, *SHAPE(filters, channels, taps), filters);
     array *bias =
         f.y_zero && one_in(t, 2) ? pass(t, fresh(t, WEFT_INT32, *SHAPE(filters), ORDINARY)) : NULL;
     set_ints(t, "pads", (list){2, {pad, 0}});
@@ -181,11 +181,11 @@ static array *convolve(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *bit_cast(trial *t, const test_row *row, array *x)
+static array *bit_cast(trial *t, const op_case *test, array *x)
 {
     bool single = x->dtype == WEFT_FLOAT32;
     weft_dtype dtype = single ? WEFT_INT32 : WEFT_UINT64;
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     set_int(t, "to", dtype);
     array *y = result(t, dtype, x->shape);
     for (int64_t i = 0; i < x->count; i++) {
@@ -202,7 +202,7 @@ static array *bit_cast(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"QuantizeLinear", quantize, 21, FLOAT32, ORDINARY, NO_GRADIENT},
     {"DequantizeLinear", dequantize, 21, SMALL_INTEGERS, EXTREME, NO_GRADIENT},
     {"DynamicQuantizeLinear", quantize_dynamically, 11, FLOAT32, ORDINARY, NO_GRADIENT},
@@ -213,4 +213,4 @@ static const test_row rows[] = {
     {"BitCast", bit_cast, 26, DTYPES_REAL, POSITIVE, NO_GRADIENT},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

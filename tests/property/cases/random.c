@@ -1,4 +1,4 @@
-/* Rows for the random ops, with distributions that allow one outcome. They check types, shapes and
+/* Cases for the random ops, with distributions that allow one outcome. They check types, shapes and
  * attributes; tests/unit/test_random.c checks the distributions. */
 #include <string.h>
 
@@ -13,10 +13,10 @@ static weft_dtype choose_type(trial *t, weft_dtype preset, dtype_set types)
     return dtype;
 }
 
-static array *one_point(trial *t, const test_row *row, array *x)
+static array *one_point(trial *t, const op_case *test, array *x)
 {
-    bool is_like = strstr(row->op, "Like"), is_normal = strstr(row->op, "Normal");
-    apply(t, row->op, is_like ? x : NULL);
+    bool is_like = strstr(test->op, "Like"), is_normal = strstr(test->op, "Normal");
+    apply(t, test->op, is_like ? x : NULL);
     if (!is_like)
         set_ints(t, "shape", list_of_dims(&x->shape));
     float point = draw_float(t, -3, 3);
@@ -29,20 +29,20 @@ static array *one_point(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *bernoulli(trial *t, const test_row *row, array *x)
+static array *bernoulli(trial *t, const op_case *test, array *x)
 {
     array *chances = literal(t, x->dtype, x->shape);
     for (int64_t i = 0; i < chances->count; i++)
         chances->at[i] = one_in(t, 2);
-    apply(t, row->op, chances);
+    apply(t, test->op, chances);
     return copy_elements(result(t, choose_type(t, x->dtype, DTYPES_ANY), x->shape), chances);
 }
 
-static array *multinomial(trial *t, const test_row *row, array *x)
+static array *multinomial(trial *t, const op_case *test, array *x)
 {
     int64_t classes = x->shape.dims[1], samples = draw(t, 1, 5);
     array *logits = literal(t, x->dtype, x->shape);
-    apply(t, row->op, logits);
+    apply(t, test->op, logits);
     set_int(t, "sample_size", samples);
     array *y = result(t, choose_type(t, WEFT_INT32, DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64)),
                       with_dim(x->shape, 1, samples));
@@ -56,9 +56,9 @@ static array *multinomial(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *dropout(trial *t, const test_row *row, array *x)
+static array *dropout(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     if (t->opset < 7)
         set_int(t, "is_test", 1);
     if (t->opset < 12) {
@@ -75,7 +75,7 @@ static array *dropout(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Bernoulli", bernoulli, 15, DTYPES_REAL, ORDINARY, NO_GRADIENT},
     {"Multinomial", multinomial, 7, DTYPES_REAL, ORDINARY, NO_GRADIENT | NOT_EMPTY, 2, 2},
     {"RandomNormal", one_point, 6, DTYPES_REAL, ORDINARY, NO_GRADIENT},
@@ -85,4 +85,4 @@ static const test_row rows[] = {
     {"Dropout", dropout, 6, DTYPES_REAL, EXTREME},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

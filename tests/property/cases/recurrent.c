@@ -1,4 +1,4 @@
-/* Rows for RNN, GRU and LSTM, one sequence and one unit at a time. */
+/* Cases for RNN, GRU and LSTM, one sequence and one unit at a time. */
 #include <string.h>
 
 #include "tests/property/cases.h"
@@ -6,7 +6,7 @@
 enum { MAX_WIDTH = 3, RNN_GATES = 1, GRU_GATES = 3, LSTM_GATES = 4 };
 enum { SIGMOID, TANH, AFFINE, SCALED_TANH };
 
-typedef struct layer {
+typedef struct rnn_walk {
     int gates;
     int64_t width, directions;
     bool batch_first, reversed, variant; /* linear_before_reset, or input_forget */
@@ -16,9 +16,9 @@ typedef struct layer {
     /* Where the work has got to. */
     int64_t direction, sample, time;
     number hidden[MAX_WIDTH], cell[MAX_WIDTH];
-} layer;
+} rnn_walk;
 
-static number activate(const layer *l, int which, number a)
+static number activate(const rnn_walk *l, int which, number a)
 {
     switch (l->functions[which]) {
     case SIGMOID:
@@ -32,12 +32,12 @@ static number activate(const layer *l, int which, number a)
     }
 }
 
-static number gate(const layer *l, int which, number sum)
+static number gate(const rnn_walk *l, int which, number sum)
 {
     return activate(l, which, l->clip != 0 ? smaller(larger(sum, -l->clip), l->clip) : sum);
 }
 
-static number from_input(const layer *l, int which, int64_t unit)
+static number from_input(const rnn_walk *l, int which, int64_t unit)
 {
     int64_t row = which * l->width + unit;
     number sum = l->biases ? AT(l->biases, l->direction, row) : 0;
@@ -47,7 +47,7 @@ static number from_input(const layer *l, int which, int64_t unit)
     return sum;
 }
 
-static number from_state(const layer *l, int which, int64_t unit, const number *state)
+static number from_state(const rnn_walk *l, int which, int64_t unit, const number *state)
 {
     int64_t row = which * l->width + unit;
     number sum = l->biases ? AT(l->biases, l->direction, l->gates * l->width + row) : 0;
@@ -56,7 +56,7 @@ static number from_state(const layer *l, int which, int64_t unit, const number *
     return sum;
 }
 
-static number sum_for(const layer *l, int which, int64_t unit)
+static number sum_for(const rnn_walk *l, int which, int64_t unit)
 {
     number peep = l->peepholes && which < 3
                       ? AT(l->peepholes, l->direction, which * l->width + unit) * l->cell[unit]
@@ -64,7 +64,7 @@ static number sum_for(const layer *l, int which, int64_t unit)
     return from_input(l, which, unit) + from_state(l, which, unit, l->hidden) + peep;
 }
 
-static number gated_unit(const layer *l, int64_t unit)
+static number gated_unit(const rnn_walk *l, int64_t unit)
 {
     number reset[MAX_WIDTH] = {0}, update = gate(l, 0, sum_for(l, 0, unit));
     for (int64_t k = 0; k < l->width; k++)
@@ -74,7 +74,7 @@ static number gated_unit(const layer *l, int64_t unit)
     return (1 - update) * gate(l, 1, from_input(l, 2, unit) + recalled) + update * l->hidden[unit];
 }
 
-static number memory_unit(layer *l, int64_t unit)
+static number memory_unit(rnn_walk *l, int64_t unit)
 {
     number input = gate(l, 0, sum_for(l, 0, unit)),
            forget = l->variant ? 1 - input : gate(l, 0, sum_for(l, 2, unit));
@@ -82,13 +82,13 @@ static number memory_unit(layer *l, int64_t unit)
     return gate(l, 0, sum_for(l, 1, unit)) * activate(l, 2, l->cell[unit]);
 }
 
-static number *state_of(const layer *l, const array *states)
+static number *state_of(const rnn_walk *l, const array *states)
 {
     return l->batch_first ? &AT(states, l->sample, l->direction)
                           : &AT(states, l->direction, l->sample);
 }
 
-static void run_sequence(layer *l, array *y, array *const *ends)
+static void run_sequence(rnn_walk *l, array *y, array *const *ends)
 {
     size_t bytes = (size_t)l->width * sizeof(number);
     number *parts[] = {l->hidden, l->cell}, next[MAX_WIDTH] = {0};
@@ -119,7 +119,7 @@ static void set_pair(trial *t, const char *name, number first, number second)
     set(t, name, AS_FLOATS)->numbers = values;
 }
 
-static void choose_attributes(trial *t, layer *l)
+static void choose_attributes(trial *t, rnn_walk *l)
 {
     int way = choose_word(t, "direction", WEFT_NAMES("forward", "reverse", "bidirectional"), 3);
     l->reversed = way == 1;
@@ -134,7 +134,7 @@ static void choose_attributes(trial *t, layer *l)
     l->functions[1] = l->functions[2] = TANH;
     if (l->directions == 2 || one_in(t, 2))
         return;
-    setting *names = set(t, "activations", AS_WORDS);
+    trial_attribute *names = set(t, "activations", AS_WORDS);
     names->words[0] = "Affine";
     names->words[1] = l->gates == GRU_GATES    ? "ScaledTanh"
                       : l->gates == LSTM_GATES ? "Sigmoid"
@@ -152,15 +152,15 @@ static const array *pass_or_omit(trial *t, weft_dtype dtype, weft_shape shape)
     return pass(t, one_in(t, 3) ? NULL : fresh(t, dtype, shape, UNIT));
 }
 
-static array *recurrent(trial *t, const test_row *row, array *x)
+static array *recurrent(trial *t, const op_case *test, array *x)
 {
-    layer l = {row->op[0] == 'R'   ? RNN_GATES
-               : row->op[0] == 'G' ? GRU_GATES
-                                   : LSTM_GATES,
-               draw(t, 1, MAX_WIDTH)};
+    rnn_walk l = {test->op[0] == 'R'   ? RNN_GATES
+                  : test->op[0] == 'G' ? GRU_GATES
+                                       : LSTM_GATES,
+                  draw(t, 1, MAX_WIDTH)};
     int64_t steps = draw(t, 1, 5), batch = draw(t, 1, 3), size = draw(t, 1, 3),
             rows = l.gates * l.width;
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     choose_attributes(t, &l);
     l.x = pass(t, fresh(t, x->dtype,
                         l.batch_first ? *SHAPE(batch, steps, size) : *SHAPE(steps, batch, size),
@@ -188,10 +188,10 @@ static array *recurrent(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"RNN", recurrent, 6, DTYPES_REAL, ORDINARY, KINKED, 0, 1},
     {"GRU", recurrent, 6, DTYPES_REAL, ORDINARY, KINKED, 0, 1},
     {"LSTM", recurrent, 6, DTYPES_REAL, ORDINARY, KINKED, 0, 1},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,4 +1,4 @@
-/* Rows for reductions, running sums and normalisations. */
+/* Cases for reductions, running sums and normalisations. */
 #include "tests/property/cases.h"
 
 /* `shape` with the axes of the set cut down to length 1. */
@@ -49,9 +49,9 @@ static array *average(trial *t, const array *x, axis_set axes)
 }
 
 /* Draws a Reduce op's axes. ReduceSum took them as an input five opsets before the others. */
-static axis_set choose_axes(trial *t, const test_row *row, int rank)
+static axis_set choose_axes(trial *t, const op_case *test, int rank)
 {
-    int input_since = row == row_find("ReduceSum") ? 13 : 18;
+    int input_since = test == op_case_find("ReduceSum") ? 13 : 18;
     bool may_skip = t->opset >= input_since && choose_flag(t, "noop_with_empty_axes", false);
     list axes = draw_axes(t, rank, draw_index(t, rank + 1));
     if (axes.count > 0 || (t->opset >= input_since && one_in(t, 2)))
@@ -62,26 +62,26 @@ static axis_set choose_axes(trial *t, const test_row *row, int rank)
     return set;
 }
 
-static number start_of(const test_row *row, weft_dtype dtype)
+static number start_of(const op_case *test, weft_dtype dtype)
 {
-    if (row->binary == larger)
+    if (test->binary == larger)
         return lowest_of(dtype);
-    if (row->binary == smaller)
+    if (test->binary == smaller)
         return highest_of(dtype);
-    return row->binary == times;
+    return test->binary == times;
 }
 
-/* Folds the row's binary function and applies its unary one. With neither, averages. */
-static array *reduce(trial *t, const test_row *row, array *x)
+/* Folds the case's binary function and applies its unary one. With neither, averages. */
+static array *reduce(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
-    axis_set axes = choose_axes(t, row, x->shape.rank);
+    apply(t, test->op, x);
+    axis_set axes = choose_axes(t, test, x->shape.rank);
     bool keep_axes = choose_flag(t, "keepdims", true);
-    array *totals =
-        row->binary ? fold(t, x, axes, row->binary, start_of(row, x->dtype)) : average(t, x, axes);
+    array *totals = test->binary ? fold(t, x, axes, test->binary, start_of(test, x->dtype))
+                                 : average(t, x, axes);
     array *y = result(t, x->dtype, keep_axes ? totals->shape : dropped(x->shape, axes));
     for (int64_t i = 0; i < y->count; i++)
-        y->at[i] = row->unary ? row->unary(totals->at[i]) : totals->at[i];
+        y->at[i] = test->unary ? test->unary(totals->at[i]) : totals->at[i];
     return y;
 }
 
@@ -100,21 +100,21 @@ static number plus_exponential(number total, number a)
     return total + expl(a);
 }
 
-static array *global_pool(trial *t, const test_row *row, array *x)
+static array *global_pool(trial *t, const op_case *test, array *x)
 {
     axis_set axes = axes_from(2, x->shape.rank);
-    array *y = row->binary ? fold(t, x, axes, row->binary, -INFINITY) : average(t, x, axes);
-    apply(t, row->op, x);
+    array *y = test->binary ? fold(t, x, axes, test->binary, -INFINITY) : average(t, x, axes);
+    apply(t, test->op, x);
     return copy_elements(result(t, x->dtype, y->shape), y);
 }
 
-static array *arg_reduce(trial *t, const test_row *row, array *x)
+static array *arg_reduce(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, 0);
     bool keep_axis = choose_flag(t, "keepdims", true);
     bool last = t->opset >= 12 && choose_flag(t, "select_last_index", false);
-    const array *best = fold(t, x, 1U << axis, row->binary, start_of(row, x->dtype));
+    const array *best = fold(t, x, 1U << axis, test->binary, start_of(test, x->dtype));
     array *y = result(t, WEFT_INT64, keep_axis ? best->shape : without_axis(x->shape, axis));
     FOR_EACH(i, &best->shape)
     {
@@ -126,11 +126,11 @@ static array *arg_reduce(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *cumulative_sum(trial *t, const test_row *row, array *x)
+static array *cumulative_sum(trial *t, const op_case *test, array *x)
 {
     int axis = draw_index(t, x->shape.rank);
     int64_t length = x->shape.dims[axis], spelling = spell(t, axis, x->shape.rank);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     pass(t, literal_scalar(t, one_in(t, 2) ? WEFT_INT32 : WEFT_INT64, spelling));
     bool exclusive = choose_flag(t, "exclusive", false), reverse = choose_flag(t, "reverse", false);
     array *y = result(t, x->dtype, x->shape);
@@ -148,9 +148,9 @@ static array *cumulative_sum(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *log_cumulative_sum(trial *t, const test_row *row, array *x)
+static array *log_cumulative_sum(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, 0);
     array *y = result(t, x->dtype, x->shape);
     FOR_EACH(i, &x->shape)
@@ -164,9 +164,9 @@ static array *log_cumulative_sum(trial *t, const test_row *row, array *x)
 }
 
 /* Before opset 13 the axis stood for itself and all that follow it. */
-static array *softmax(trial *t, const test_row *row, array *x)
+static array *softmax(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, t->opset >= 13 ? -1 : 1);
     axis_set axes = t->opset >= 13 ? 1U << axis : axes_from(axis, x->shape.rank);
     const array *peaks = fold(t, x, axes, larger, -INFINITY);
@@ -177,8 +177,8 @@ static array *softmax(trial *t, const test_row *row, array *x)
     FOR_EACH(i, &x->shape)
     {
         y->at[i.flat] -= logl(*cell(totals, i.at));
-        if (row->unary)
-            y->at[i.flat] = row->unary(y->at[i.flat]);
+        if (test->unary)
+            y->at[i.flat] = test->unary(y->at[i.flat]);
     }
     return y;
 }
@@ -193,20 +193,20 @@ static number choose_epsilon(trial *t)
     return epsilon;
 }
 
-typedef struct moments {
+typedef struct statistics {
     const array *mean, *variance;
-} moments;
+} statistics;
 
-static moments moments_of(trial *t, const array *x, axis_set axes)
+static statistics moments_of(trial *t, const array *x, axis_set axes)
 {
     const array *mean = average(t, x, axes);
     array *squares = blank(t, x->dtype, x->shape);
     FOR_EACH(i, &x->shape)
     squares->at[i.flat] = plus_square(0, x->at[i.flat] - spread(mean, &i));
-    return (moments){mean, average(t, squares, axes)};
+    return (statistics){mean, average(t, squares, axes)};
 }
 
-static array *normalise(trial *t, const array *x, moments m, number epsilon, const array *scale,
+static array *normalise(trial *t, const array *x, statistics m, number epsilon, const array *scale,
                         const array *bias)
 {
     array *y = result(t, x->dtype, x->shape);
@@ -227,11 +227,11 @@ static const array *pass_channels(trial *t, const array *x, domain domain)
     return copy_elements(blank(t, x->dtype, shape), vector);
 }
 
-static array *batch_normalization(trial *t, const test_row *row, array *x)
+static array *batch_normalization(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     const array *scale = pass_channels(t, x, ORDINARY), *bias = pass_channels(t, x, ORDINARY);
-    moments running;
+    statistics running;
     running.mean = pass_channels(t, x, ORDINARY);
     running.variance = pass_channels(t, x, POSITIVE);
     if (t->opset < 7)
@@ -239,17 +239,17 @@ static array *batch_normalization(trial *t, const test_row *row, array *x)
     return normalise(t, x, running, choose_epsilon(t), scale, bias);
 }
 
-static array *instance_normalization(trial *t, const test_row *row, array *x)
+static array *instance_normalization(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     const array *scale = pass_channels(t, x, ORDINARY), *bias = pass_channels(t, x, ORDINARY);
-    moments m = moments_of(t, x, axes_from(2, x->shape.rank));
+    statistics m = moments_of(t, x, axes_from(2, x->shape.rank));
     return normalise(t, x, m, choose_epsilon(t), scale, bias);
 }
 
-static array *layer_normalization(trial *t, const test_row *row, array *x)
+static array *layer_normalization(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int rank = x->shape.rank, axis = choose_axis(t, rank, -1);
     weft_shape layer = joined(*SCALAR_SHAPE, &x->shape, axis, rank);
     if (one_in(t, 4))
@@ -257,7 +257,7 @@ static array *layer_normalization(trial *t, const test_row *row, array *x)
     const array *scale = pass(t, operand(t, x->dtype, layer, ORDINARY));
     const array *bias = pass(t, one_in(t, 3) ? NULL : operand(t, x->dtype, layer, ORDINARY));
     number epsilon = choose_epsilon(t);
-    moments m = moments_of(t, x, axes_from(axis, rank));
+    statistics m = moments_of(t, x, axes_from(axis, rank));
     array *y = normalise(t, x, m, epsilon, scale, bias);
     if (one_in(t, 3)) {
         /* These two have the type that stash_type names, whatever x's is. */
@@ -275,7 +275,7 @@ static array *layer_normalization(trial *t, const test_row *row, array *x)
      DTYPE_BIT(WEFT_UINT64))
 #define ORDERED (SUMS | DTYPE_BIT(WEFT_INT8) | DTYPE_BIT(WEFT_UINT8) | DTYPES_BOOL)
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"ReduceSum", reduce, 6, SUMS, ORDINARY, CHAINS, .binary = plus},
     {"ReduceMean", reduce, 6, SUMS, ORDINARY, CHAINS | NOT_EMPTY},
     {"ReduceProd", reduce, 6, SUMS, FACTORS, .binary = times},
@@ -299,4 +299,4 @@ static const test_row rows[] = {
     {"LayerNormalization", layer_normalization, 17, REAL, ORDINARY, CHAINS | NOT_EMPTY, 1},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

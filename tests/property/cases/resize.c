@@ -1,4 +1,4 @@
-/* The row for Resize, which resamples one axis after another.
+/* Cases for Resize and Upsample, which resample one axis after another.
  *
  * Scales and regions are short binary fractions, so that a sample that falls exactly between two
  * pixels does so in any precision. */
@@ -14,10 +14,10 @@ typedef struct resampling {
     number cubic_a, outside;
 } resampling;
 
-typedef struct stretch {
+typedef struct resized_axis {
     int64_t from, to;
     number scale, start, end;
-} stretch;
+} resized_axis;
 
 static resampling choose_resampling(trial *t, weft_dtype dtype)
 {
@@ -43,7 +43,7 @@ static resampling choose_resampling(trial *t, weft_dtype dtype)
     return r;
 }
 
-static number source_of(const resampling *r, const stretch *s, int64_t index)
+static number source_of(const resampling *r, const resized_axis *s, int64_t index)
 {
     number last = s->from - 1, centred = (index + 0.5L) / s->scale - 0.5L;
     switch (r->transform) {
@@ -80,7 +80,7 @@ static number weight_at(const resampling *r, number distance)
     return d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
 }
 
-static number sample(const resampling *r, const stretch *s, const array *x, cursor i, int axis)
+static number sample(const resampling *r, const resized_axis *s, const array *x, cursor i, int axis)
 {
     number at = snapped(source_of(r, s, i.at[axis]));
     if (r->transform == CROP && (at < 0 || at > s->from - 1))
@@ -101,10 +101,11 @@ static number sample(const resampling *r, const stretch *s, const array *x, curs
 
 /* With `exact`, the scale gives a whole length: the specification is unclear about which length
  * pytorch_half_pixel means when it does not. */
-static stretch draw_stretch(trial *t, const resampling *r, int64_t from, bool changed, bool exact)
+static resized_axis draw_resized_axis(trial *t, const resampling *r, int64_t from, bool changed,
+                                      bool exact)
 {
     static const double scales[] = {0.25, 0.5, 0.75, 1.25, 1.5, 2, 2, 2.5, 3};
-    stretch s = {from, from, 1, 0, 1};
+    resized_axis s = {from, from, 1, 0, 1};
     if (!changed)
         return s;
     s.scale = scales[draw_index(t, COUNT_OF(scales))];
@@ -118,7 +119,8 @@ static stretch draw_stretch(trial *t, const resampling *r, int64_t from, bool ch
     return s;
 }
 
-static array *resample(trial *t, const resampling *r, const stretch *s, const array *x, int axis)
+static array *resample(trial *t, const resampling *r, const resized_axis *s, const array *x,
+                       int axis)
 {
     array *y = blank(t, x->dtype, with_dim(x->shape, axis, s->to));
     FOR_EACH(i, &y->shape)
@@ -126,9 +128,9 @@ static array *resample(trial *t, const resampling *r, const stretch *s, const ar
     return y;
 }
 
-static array *resize(trial *t, const test_row *row, array *x)
+static array *resize(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     resampling r = choose_resampling(t, x->dtype);
     bool has_axes = t->opset >= 18 && one_in(t, 2), by_size = one_in(t, 2) || r.transform == CROP;
     int rank = x->shape.rank, count = has_axes ? (int)draw(t, 1, rank) : rank;
@@ -145,7 +147,7 @@ static array *resize(trial *t, const test_row *row, array *x)
         int axis = has_axes ? (int)axes.items[k] : k;
         bool changed = !one_in(t, 4) && k >= count - 2;
         bool exact = !by_size && r.transform == PYTORCH;
-        stretch s = draw_stretch(t, &r, x->shape.dims[axis], changed, exact);
+        resized_axis s = draw_resized_axis(t, &r, x->shape.dims[axis], changed, exact);
         if (by_size)
             s.scale = (number)s.to / s.from;
         amounts->at[k] = by_size ? s.to : s.scale;
@@ -160,10 +162,10 @@ static array *resize(trial *t, const test_row *row, array *x)
     return copy_elements(result(t, x->dtype, y->shape), y);
 }
 
-static array *upsample(trial *t, const test_row *row, array *x)
+static array *upsample(trial *t, const op_case *test, array *x)
 {
     t->opset = (int)draw(t, 7, 9);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     resampling r = {.transform = ASYMMETRIC, .rounding = 2};
     r.mode = choose_word(t, "mode", WEFT_NAMES("nearest", "linear"), is_real(x->dtype) ? 2 : 1);
     int rank = x->shape.rank;
@@ -175,14 +177,14 @@ static array *upsample(trial *t, const test_row *row, array *x)
     for (int axis = 0; axis < rank; axis++) {
         number scale = scales->at[axis] = axis < rank - 2 ? 1 : draw(t, 2, 5) / 2.0L;
         int64_t from = x->shape.dims[axis];
-        y = resample(t, &r, &(stretch){from, (int64_t)(from * scale), scale, 0, 1}, y, axis);
+        y = resample(t, &r, &(resized_axis){from, (int64_t)(from * scale), scale, 0, 1}, y, axis);
     }
     return copy_elements(result(t, x->dtype, y->shape), y);
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Resize", resize, 11, DTYPES_NUMBER, ORDINARY, CHAINS | GROWS | NOT_EMPTY, 1},
     {"Upsample", upsample, 7, DTYPES_NUMBER, ORDINARY, GROWS | NOT_EMPTY, 1},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,4 +1,4 @@
-/* Rows for the ops that read an image at computed coordinates, and for those on boxes. */
+/* Cases for the ops that read an image at computed coordinates, and for those on boxes. */
 #include "tests/property/cases.h"
 
 enum { LINEAR, NEAREST, CUBIC };
@@ -49,12 +49,12 @@ static number interpolate(const sampling *how, const array *x, int64_t image, in
     return sum;
 }
 
-static array *grid_sample(trial *t, const test_row *row, array *x)
+static array *grid_sample(trial *t, const op_case *test, array *x)
 {
     if (t->opset < 20 && x->shape.rank != 4)
         t->opset = 20;
     int rank = x->shape.rank - 2;
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     sampling how = {choose_word(t, "mode",
                                 t->opset < 20 ? WEFT_NAMES("bilinear", "nearest", "bicubic")
                                               : WEFT_NAMES("linear", "nearest", "cubic"),
@@ -82,14 +82,14 @@ static array *grid_sample(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *affine_grid(trial *t, const test_row *row, array *x)
+static array *affine_grid(trial *t, const op_case *test, array *x)
 {
     int rank = (int)draw(t, 2, 3);
     weft_shape size = {rank + 2, {draw(t, 1, 3), 2}};
     for (int axis = 0; axis < rank; axis++)
         size.dims[axis + 2] = draw(t, 1, 4);
     array *theta = fresh(t, x->dtype, *SHAPE(size.dims[0], rank, rank + 1), ORDINARY);
-    apply(t, row->op, theta);
+    apply(t, test->op, theta);
     pass_list(t, "size", list_of_dims(&size), 20);
     bool aligned = choose_flag(t, "align_corners", false);
     array *y = result(t, x->dtype, with_axis(without_axis(size, 1), rank + 1, rank));
@@ -107,7 +107,7 @@ static array *affine_grid(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *deformed_convolution(trial *t, const test_row *row, array *x)
+static array *deformed_convolution(trial *t, const op_case *test, array *x)
 {
     int64_t groups = draw(t, 1, 2), offset_groups = draw(t, 1, 2), batch = draw(t, 1, 2),
             outputs = draw(t, 1, 2);
@@ -116,7 +116,7 @@ static array *deformed_convolution(trial *t, const test_row *row, array *x)
             width = draw(t, 1, 2);
     int64_t rows = (x->shape.dims[2] + pad - 2) / stride + 1, columns = 3 - (width - 1) * dilation,
             taps = 2 * width;
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     set_int(t, "group", groups);
     set_int(t, "offset_group", offset_groups);
     set_ints(t, "strides", (list){2, {stride, 1}});
@@ -185,9 +185,9 @@ static number aligned_sample(const array *x, int64_t image, int64_t channel, con
     return value;
 }
 
-static array *roi_align(trial *t, const test_row *row, array *x)
+static array *roi_align(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     const array *boxes = pass_boxes(t, x, 4);
     array *images = pass(t, literal(t, WEFT_INT64, *SHAPE(boxes->shape.dims[0])));
     for (int64_t i = 0; i < images->count; i++)
@@ -226,9 +226,9 @@ static array *roi_align(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *max_roi_pool(trial *t, const test_row *row, array *x)
+static array *max_roi_pool(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     const array *boxes = pass_boxes(t, x, 5);
     list bins = {2, {draw(t, 1, 3), 2}};
     number scale = one_in(t, 2) ? 1 : 0.5;
@@ -282,13 +282,13 @@ static number overlap(const number *a, const number *b, bool centred)
     return both / either;
 }
 
-static array *non_max_suppression(trial *t, const test_row *row, array *x)
+static array *non_max_suppression(trial *t, const op_case *test, array *x)
 {
     int64_t images = draw(t, 1, 2), classes = draw(t, 1, 2), count = draw(t, 0, 7), found = 0;
     array *boxes = literal(t, x->dtype, *SHAPE(images, count, 4));
     for (int64_t i = 0; i < boxes->count; i++)
         boxes->at[i] = draw(t, 0, 4);
-    apply(t, row->op, boxes);
+    apply(t, test->op, boxes);
     bool centred = choose_flag(t, "center_point_box", false);
     const array *scores = pass(t, fresh(t, x->dtype, *SHAPE(images, classes, count), TIED));
     number most = pass(t, literal_scalar(t, WEFT_INT64, draw(t, 0, 8)))->at[0];
@@ -316,7 +316,7 @@ static array *non_max_suppression(trial *t, const test_row *row, array *x)
     return copy_elements(result(t, WEFT_INT64, *SHAPE(found / 3, 3)), chosen);
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"GridSample", grid_sample, 16, DTYPES_REAL, ORDINARY, KINKED | NOT_EMPTY, 3, 5},
     {"AffineGrid", affine_grid, 20, DTYPES_REAL, ORDINARY, 0, 0, 1},
     {"DeformConv", deformed_convolution, 19, DTYPES_REAL, ORDINARY, KINKED, 0, 1},
@@ -326,4 +326,4 @@ static const test_row rows[] = {
      0, 1},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,4 +1,4 @@
-/* Rows for sequences and optionals. A trial's outputs are tensors, so each row reads one back. */
+/* Cases for sequences and optionals. A trial's outputs are tensors, so each reads a tensor back. */
 #include "tests/property/cases.h"
 #include "tests/support/harness.h"
 
@@ -30,18 +30,18 @@ static array *pick(trial *t, array *sequence, const group *items)
     return copy_elements(result(t, item->dtype, item->shape), item);
 }
 
-static array *construct_and_pick(trial *t, const test_row *row, array *x)
+static array *construct_and_pick(trial *t, const op_case *test, array *x)
 {
-    (void)row;
+    (void)test;
     group items = {0};
     array *sequence = construct(t, x, false, &items);
     return pick(t, sequence, &items);
 }
 
-static array *length(trial *t, const test_row *row, array *x)
+static array *length(trial *t, const op_case *test, array *x)
 {
     group items = {0};
-    apply(t, row->op, construct(t, x, false, &items));
+    apply(t, test->op, construct(t, x, false, &items));
     array *y = result(t, WEFT_INT64, *SCALAR_SHAPE);
     y->at[0] = items.count;
     return y;
@@ -62,31 +62,31 @@ static array *insert_into(trial *t, array *sequence, const group *items, array *
     return pick(t, result(t, WEFT_UNDEFINED, *SCALAR_SHAPE), &longer);
 }
 
-static array *insert(trial *t, const test_row *row, array *x)
+static array *insert(trial *t, const op_case *test, array *x)
 {
-    (void)row;
+    (void)test;
     group items = {0};
     array *sequence = construct(t, fresh(t, x->dtype, *SHAPE(2), ORDINARY), false, &items);
     return insert_into(t, sequence, &items, x);
 }
 
-static array *empty(trial *t, const test_row *row, array *x)
+static array *empty(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     t->body->last->inputs.count = 0;
     if (x->dtype != WEFT_FLOAT32 || one_in(t, 2))
         set_int(t, "dtype", x->dtype);
     return insert_into(t, result(t, WEFT_UNDEFINED, *SCALAR_SHAPE), &(group){0}, x);
 }
 
-static array *erase(trial *t, const test_row *row, array *x)
+static array *erase(trial *t, const op_case *test, array *x)
 {
     group items = {0}, shorter = {0};
     array *sequence = construct(t, x, false, &items);
     bool at_end = one_in(t, 3);
     int index = at_end ? items.count - 1 : draw_index(t, items.count);
     array *place = at_end ? NULL : position_of(t, index, items.count);
-    apply(t, row->op, sequence);
+    apply(t, test->op, sequence);
     if (place)
         pass(t, place);
     for (int i = 0; i < items.count; i++)
@@ -95,10 +95,10 @@ static array *erase(trial *t, const test_row *row, array *x)
     return pick(t, result(t, WEFT_UNDEFINED, *SCALAR_SHAPE), &shorter);
 }
 
-static array *concat(trial *t, const test_row *row, array *x)
+static array *concat(trial *t, const op_case *test, array *x)
 {
     group items = {0};
-    apply(t, row->op, construct(t, x, true, &items));
+    apply(t, test->op, construct(t, x, true, &items));
     bool stacks = choose_flag(t, "new_axis", false);
     int axis = choose_axis(t, x->shape.rank + stacks, NO_PRESET);
     weft_shape part = stacks ? with_axis(x->shape, axis, 1) : x->shape;
@@ -110,11 +110,11 @@ static array *concat(trial *t, const test_row *row, array *x)
 }
 
 /* The body multiplies each item by one tensor that is not a sequence. */
-static array *map(trial *t, const test_row *row, array *x)
+static array *map(trial *t, const op_case *test, array *x)
 {
     group items = {0}, products = {0};
     array *factor = fresh(t, x->dtype, *SCALAR_SHAPE, ORDINARY);
-    apply(t, row->op, construct(t, x, false, &items));
+    apply(t, test->op, construct(t, x, false, &items));
     pass(t, factor);
     array *mapped = result(t, WEFT_UNDEFINED, *SCALAR_SHAPE);
 
@@ -142,23 +142,23 @@ static array *wrap(trial *t, array *x)
     return result(t, WEFT_UNDEFINED, *SCALAR_SHAPE);
 }
 
-static array *get_element(trial *t, const test_row *row, array *x)
+static array *get_element(trial *t, const op_case *test, array *x)
 {
-    (void)row;
+    (void)test;
     apply(t, "OptionalGetElement", wrap(t, x));
     return copy_elements(result(t, x->dtype, x->shape), x);
 }
 
-static array *has_element(trial *t, const test_row *row, array *x)
+static array *has_element(trial *t, const op_case *test, array *x)
 {
     bool present = one_in(t, 2);
-    apply(t, row->op, wrap(t, present ? x : NULL));
+    apply(t, test->op, wrap(t, present ? x : NULL));
     array *y = result(t, WEFT_BOOL, *SCALAR_SHAPE);
     y->at[0] = present;
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"SequenceConstruct", construct_and_pick, 11, DTYPES_ANY, EXTREME},
     {"SequenceLength", length, 11, DTYPES_ANY, ORDINARY, NO_GRADIENT},
     {"SequenceInsert", insert, 11, DTYPES_ANY, EXTREME},
@@ -171,4 +171,4 @@ static const test_row rows[] = {
     {"OptionalHasElement", has_element, 15, DTYPES_ANY, ORDINARY, NO_GRADIENT},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

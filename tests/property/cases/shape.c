@@ -1,4 +1,4 @@
-/* Rows for the ops that make tensors, or rearrange them in a way that the shapes decide. */
+/* Cases for the ops that make tensors, or rearrange them in a way that the shapes decide. */
 #include "tests/property/cases.h"
 
 static array *same_elements(trial *t, const array *x, weft_shape shape)
@@ -6,9 +6,9 @@ static array *same_elements(trial *t, const array *x, weft_shape shape)
     return copy_elements(result(t, x->dtype, shape), x);
 }
 
-static array *identity(trial *t, const test_row *row, array *x)
+static array *identity(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     return same_elements(t, x, x->shape);
 }
 
@@ -27,11 +27,11 @@ static weft_shape draw_regrouping(trial *t, const weft_shape *from)
     return shape;
 }
 
-static array *reshape(trial *t, const test_row *row, array *x)
+static array *reshape(trial *t, const op_case *test, array *x)
 {
     weft_shape shape = draw_regrouping(t, &x->shape);
     list wanted = list_of_dims(&shape);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     bool zero_is_zero = t->opset >= 14 && choose_flag(t, "allowzero", false);
     for (int axis = 0; !zero_is_zero && axis < shape.rank && axis < x->shape.rank; axis++)
         if (one_in(t, 3) && shape.dims[axis] == x->shape.dims[axis])
@@ -45,17 +45,17 @@ static array *reshape(trial *t, const test_row *row, array *x)
     return same_elements(t, x, shape);
 }
 
-static array *flatten(trial *t, const test_row *row, array *x)
+static array *flatten(trial *t, const op_case *test, array *x)
 {
     int rank = x->shape.rank, axis = draw_index(t, rank + 1);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     if (one_in(t, 2) || axis != 1)
         set_int(t, "axis", spell(t, axis, rank));
     int64_t height = shape_span(&x->shape, 0, axis), width = shape_span(&x->shape, axis, rank);
     return same_elements(t, x, *SHAPE(height, width));
 }
 
-static array *squeeze(trial *t, const test_row *row, array *x)
+static array *squeeze(trial *t, const op_case *test, array *x)
 {
     bool all = one_in(t, 3);
     list axes = {0};
@@ -66,13 +66,13 @@ static array *squeeze(trial *t, const test_row *row, array *x)
             shape = without_axis(shape, axis);
         }
     }
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     if (!all && axes.count > 0)
         pass_list(t, "axes", spell_axes(t, axes, x->shape.rank), 13);
     return same_elements(t, x, shape);
 }
 
-static array *unsqueeze(trial *t, const test_row *row, array *x)
+static array *unsqueeze(trial *t, const op_case *test, array *x)
 {
     int added = (int)draw(t, 1, 2), rank = x->shape.rank + added;
     list axes = draw_axes(t, rank, added);
@@ -81,12 +81,12 @@ static array *unsqueeze(trial *t, const test_row *row, array *x)
         for (int i = 0; i < added; i++)
             if (axes.items[i] == axis)
                 shape = with_axis(shape, axis, 1);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     pass_list(t, "axes", spell_axes(t, axes, rank), 13);
     return same_elements(t, x, shape);
 }
 
-static array *transpose(trial *t, const test_row *row, array *x)
+static array *transpose(trial *t, const op_case *test, array *x)
 {
     int rank = x->shape.rank;
     list order = draw_axes(t, rank, rank);
@@ -97,7 +97,7 @@ static array *transpose(trial *t, const test_row *row, array *x)
             order.items[axis] = rank - 1 - axis;
         shape.dims[axis] = x->shape.dims[order.items[axis]];
     }
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     if (!reversed)
         set_ints(t, "perm", order);
     array *y = result(t, x->dtype, shape);
@@ -111,10 +111,10 @@ static array *transpose(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *expand(trial *t, const test_row *row, array *x)
+static array *expand(trial *t, const op_case *test, array *x)
 {
     weft_shape wanted = draw_partner(t, &x->shape);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     pass_list(t, "shape", list_of_dims(&wanted), 8);
     array *y = result(t, x->dtype, broadcast(x->shape, wanted));
     FOR_EACH(i, &y->shape)
@@ -122,16 +122,16 @@ static array *expand(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *concat(trial *t, const test_row *row, array *x)
+static array *concat(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     const group *parts = &t->body->last->inputs;
     int axis = choose_axis(t, x->shape.rank, NO_PRESET);
     int count = (int)draw(t, 1, 3), place_of_x = draw_index(t, count);
     int64_t total = 0;
     for (int k = 0; k < count; k++) {
         weft_shape shape = one_in(t, 2) ? x->shape : with_dim(x->shape, axis, draw(t, 0, 3));
-        array *part = k == place_of_x ? x : operand(t, x->dtype, shape, row->domain);
+        array *part = k == place_of_x ? x : operand(t, x->dtype, shape, test->domain);
         total += pass(t, part)->shape.dims[axis];
     }
     array *y = result(t, x->dtype, with_dim(x->shape, axis, total));
@@ -142,7 +142,7 @@ static array *concat(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *piece(trial *t, const array *x, int axis, int64_t start, int64_t length)
+static array *split_part(trial *t, const array *x, int axis, int64_t start, int64_t length)
 {
     array *y = result(t, x->dtype, with_dim(x->shape, axis, length));
     FOR_EACH(i, &y->shape)
@@ -170,9 +170,9 @@ static list even_lengths(int64_t total, int64_t each)
     return lengths;
 }
 
-static array *split(trial *t, const test_row *row, array *x)
+static array *split(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int axis = choose_axis(t, x->shape.rank, 0);
     int64_t total = x->shape.dims[axis], count = draw(t, 1, 4);
     list lengths = even_lengths(total, divide_up(total, count));
@@ -184,7 +184,7 @@ static array *split(trial *t, const test_row *row, array *x)
     }
     int64_t start = 0;
     for (int k = 0; k < lengths.count; start += lengths.items[k++]) {
-        array *y = piece(t, x, axis, start, lengths.items[k]);
+        array *y = split_part(t, x, axis, start, lengths.items[k]);
         if (!one_in(t, 3))
             expose(t, y);
     }
@@ -192,9 +192,9 @@ static array *split(trial *t, const test_row *row, array *x)
 }
 
 /* A trial's outputs are tensors, so SplitToSequence and SequenceAt test each other. */
-static array *split_and_pick(trial *t, const test_row *row, array *x)
+static array *split_and_pick(trial *t, const op_case *test, array *x)
 {
-    (void)row;
+    (void)test;
     apply(t, "SplitToSequence", x);
     int axis = choose_axis(t, x->shape.rank, 0);
     bool keep_axis = choose_flag(t, "keepdims", true);
@@ -216,7 +216,7 @@ static array *split_and_pick(trial *t, const test_row *row, array *x)
     int64_t start = 0;
     for (int k = 0; k < picked; k++)
         start += lengths.items[k];
-    array *y = piece(t, x, axis, start, lengths.items[picked]);
+    array *y = split_part(t, x, axis, start, lengths.items[picked]);
     if (singles && !keep_axis)
         y->shape = without_axis(y->shape, axis);
     return y;
@@ -249,7 +249,7 @@ static int64_t draw_range(trial *t, int64_t length, int64_t step, int64_t bounds
     return count;
 }
 
-static array *slice(trial *t, const test_row *row, array *x)
+static array *slice(trial *t, const op_case *test, array *x)
 {
     int rank = x->shape.rank;
     list axes = draw_axes(t, rank, (int)draw(t, 1, t->large ? 1 : rank));
@@ -266,7 +266,7 @@ static array *slice(trial *t, const test_row *row, array *x)
         append(&starts, bounds[0]);
         append(&ends, bounds[1]);
     }
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     pass_list(t, "starts", starts, 10);
     pass_list(t, "ends", ends, 10);
     if (has_axes)
@@ -320,10 +320,10 @@ static number pad_constant(trial *t, weft_dtype dtype)
     return constant ? constant->at[0] : 0;
 }
 
-static array *pad(trial *t, const test_row *row, array *x)
+static array *pad(trial *t, const op_case *test, array *x)
 {
     static const char *const modes[] = {"constant", "reflect", "edge", "wrap"};
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int rank = x->shape.rank, mode = choose_word(t, "mode", modes, t->opset >= 19 ? 4 : 3);
     bool has_axes = t->opset >= 18 && one_in(t, 2);
     list axes = draw_axes(t, rank, has_axes ? (int)draw(t, 1, rank) : rank);
@@ -363,9 +363,9 @@ static int64_t choose_shape_bound(trial *t, const char *name, int rank, int64_t 
     return clamp_bound(bound, rank, 0, rank);
 }
 
-static array *shape_of(trial *t, const test_row *row, array *x)
+static array *shape_of(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int64_t start = choose_shape_bound(t, "start", x->shape.rank, 0);
     int64_t end = choose_shape_bound(t, "end", x->shape.rank, x->shape.rank);
     array *y = result(t, WEFT_INT64, *SHAPE(max_int(end - start, 0)));
@@ -374,9 +374,9 @@ static array *shape_of(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *size_of(trial *t, const test_row *row, array *x)
+static array *size_of(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     array *y = result(t, WEFT_INT64, *SCALAR_SHAPE);
     y->at[0] = x->count;
     return y;
@@ -392,7 +392,7 @@ static array *set_drawn_numbers(trial *t, const char *name, int kind, weft_dtype
     return value;
 }
 
-static array *constant(trial *t, const test_row *row, array *x)
+static array *constant(trial *t, const op_case *test, array *x)
 {
     const struct {
         const char *name;
@@ -407,15 +407,15 @@ static array *constant(trial *t, const test_row *row, array *x)
         {"value_floats", AS_FLOATS, WEFT_FLOAT32, {1, {x->shape.rank + 1}}},
     };
     int k = t->opset >= 12 && one_in(t, 2) ? draw_index(t, COUNT_OF(forms)) : 0;
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     array *value =
         set_drawn_numbers(t, forms[k].name, forms[k].kind, forms[k].dtype, forms[k].shape);
     return same_elements(t, value, value->shape);
 }
 
-static array *constant_of_shape(trial *t, const test_row *row, array *x)
+static array *constant_of_shape(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, literal_list(t, WEFT_INT64, list_of_dims(&x->shape)));
+    apply(t, test->op, literal_list(t, WEFT_INT64, list_of_dims(&x->shape)));
     if (one_in(t, 4))
         return result(t, WEFT_FLOAT32, x->shape);
     number value = set_drawn_numbers(t, "value", AS_TENSOR, x->dtype, *SHAPE(1))->at[0];
@@ -426,14 +426,14 @@ static array *constant_of_shape(trial *t, const test_row *row, array *x)
 }
 
 /* Quarters are exact, so that rounding cannot change the count. */
-static array *range(trial *t, const test_row *row, array *x)
+static array *range(trial *t, const op_case *test, array *x)
 {
     number unit = is_real(x->dtype) ? 0.25L : 1;
     number start = unit * draw(t, -20, 20), limit = unit * draw(t, -40, 40);
     number delta = unit * draw(t, 1, 4);
     if ((limit < start) != one_in(t, 8))
         delta = -delta;
-    apply(t, row->op, literal_scalar(t, x->dtype, start));
+    apply(t, test->op, literal_scalar(t, x->dtype, start));
     pass(t, literal_scalar(t, x->dtype, limit));
     pass(t, literal_scalar(t, x->dtype, delta));
     array *y = result(t, x->dtype, *SHAPE(max_int((int64_t)ceill((limit - start) / delta), 0)));
@@ -444,7 +444,7 @@ static array *range(trial *t, const test_row *row, array *x)
 
 #define RANGES (DTYPES_REAL | (DTYPES_SIGNED & ~DTYPE_BIT(WEFT_INT8)))
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Identity", identity, 6, DTYPES_ANY, EXTREME, CHAINS},
     {"Reshape", reshape, 6, DTYPES_ANY, EXTREME, CHAINS},
     {"Flatten", flatten, 6, DTYPES_ANY, EXTREME, CHAINS},
@@ -465,4 +465,4 @@ static const test_row rows[] = {
     {"Range", range, 11, RANGES, ORDINARY, NO_GRADIENT},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

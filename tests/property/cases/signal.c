@@ -1,4 +1,4 @@
-/* Rows for the Fourier transforms, windows and filters. */
+/* Cases for the Fourier transforms, windows and filters. */
 #include <complex.h>
 
 #include "tests/property/cases.h"
@@ -32,7 +32,7 @@ static number part_of(phasor value, const cursor *i)
     return i->at[i->shape->rank - 1] ? cimagl(value) : creall(value);
 }
 
-static array *fourier(trial *t, const test_row *row, array *x)
+static array *fourier(trial *t, const op_case *test, array *x)
 {
     /* Too long for one matrix: with small factors, prime, and twice a prime. */
     static const int64_t long_lengths[] = {72, 77, 128, 67, 134};
@@ -44,7 +44,7 @@ static array *fourier(trial *t, const test_row *row, array *x)
     bool inverse = one_in(t, 2), one_sided = one_in(t, 2), stated = one_in(t, 2);
     shape.dims[2] = one_sided ? 1 + inverse : draw(t, 1, 2);
     x = fresh(t, x->dtype, shape, UNIT);
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     set_int(t, "inverse", inverse);
     set_int(t, "onesided", one_sided);
     int64_t length = inverse && one_sided ? 2 * (given - 1) : given;
@@ -71,11 +71,11 @@ static array *fourier(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *short_time_fourier(trial *t, const test_row *row, array *x)
+static array *short_time_fourier(trial *t, const op_case *test, array *x)
 {
     int64_t length = draw(t, 1, 8), step = draw(t, 1, 5), samples = length + draw(t, 0, 9);
     weft_shape shape = *SHAPE(draw(t, 1, 2), samples, 1);
-    apply(t, row->op, NULL);
+    apply(t, test->op, NULL);
     bool one_sided = choose_flag(t, "onesided", true);
     x = pass(t, fresh(t, x->dtype, with_dim(shape, 2, one_sided ? 1 : draw(t, 1, 2)), ORDINARY));
     pass(t, literal_scalar(t, WEFT_INT64, step));
@@ -111,20 +111,20 @@ static weft_dtype choose_output_type(trial *t, const array *x)
     return x->dtype;
 }
 
-static array *taper(trial *t, const test_row *row, array *x)
+static array *taper(trial *t, const op_case *test, array *x)
 {
     int64_t size = draw(t, 2, 20);
-    apply(t, row->op, literal_scalar(t, WEFT_INT32, size));
+    apply(t, test->op, literal_scalar(t, WEFT_INT32, size));
     bool periodic = choose_flag(t, "periodic", true);
     array *y = result(t, choose_output_type(t, x), *SHAPE(size));
     for (int64_t i = 0; i < size; i++)
-        y->at[i] = row->unary(turn * i / (periodic ? size : size - 1));
+        y->at[i] = test->unary(turn * i / (periodic ? size : size - 1));
     return y;
 }
 
-static array *hamming(trial *t, const test_row *row, array *x)
+static array *hamming(trial *t, const op_case *test, array *x)
 {
-    array *y = taper(t, row, x);
+    array *y = taper(t, test, x);
     number alpha = t->opset >= 29 ? choose_float(t, "alpha", 0.54F, 0.5, 1) : 25.0L / 46;
     number beta = t->opset >= 29 ? choose_float(t, "beta", 0.46F, 0, 0.4) : 21.0L / 46;
     for (int64_t i = 0; i < y->count; i++)
@@ -132,11 +132,11 @@ static array *hamming(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *mel_weights(trial *t, const test_row *row, array *x)
+static array *mel_weights(trial *t, const op_case *test, array *x)
 {
     enum { RATE = 8000 };
     int64_t bands = draw(t, 1, 8), length = draw(t, 8, 64), edges[10] = {0};
-    apply(t, row->op, literal_scalar(t, WEFT_INT32, bands));
+    apply(t, test->op, literal_scalar(t, WEFT_INT32, bands));
     pass(t, literal_scalar(t, WEFT_INT32, length));
     pass(t, literal_scalar(t, WEFT_INT32, RATE));
     number low =
@@ -160,7 +160,7 @@ static array *mel_weights(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"DFT", fourier, 17, DTYPES_REAL, ORDINARY, 0, 0, 1},
     {"STFT", short_time_fourier, 17, DTYPES_REAL, ORDINARY, 0, 0, 1},
     {"HannWindow", taper, 17, DTYPES_REAL, ORDINARY, NO_GRADIENT, .unary = hann},
@@ -169,4 +169,4 @@ static const test_row rows[] = {
     {"MelWeightMatrix", mel_weights, 17, DTYPES_REAL, ORDINARY, NO_GRADIENT},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

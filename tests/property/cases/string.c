@@ -1,4 +1,4 @@
-/* Rows for the ops on strings. A trial holds numbers, so its strings are their decimal digits, and
+/* Cases for the ops on strings. A trial holds numbers, so its strings are their decimal digits, and
  * the expected values are arithmetic. */
 #include "tests/property/cases.h"
 
@@ -11,12 +11,12 @@ static array *cast_to(trial *t, array *x, weft_dtype dtype)
     return copy_elements(result(t, dtype, x->shape), x);
 }
 
-static array *concat(trial *t, const test_row *row, array *x)
+static array *concat(trial *t, const op_case *test, array *x)
 {
     array *first = cast_to(t, x, WEFT_STRING);
     array *second =
         cast_to(t, fresh(t, WEFT_UINT8, draw_partner(t, &x->shape), EXTREME), WEFT_STRING);
-    apply(t, row->op, first);
+    apply(t, test->op, first);
     pass(t, second);
     array *y = result(t, WEFT_STRING, broadcast(first->shape, second->shape));
     FOR_EACH(i, &y->shape)
@@ -27,9 +27,9 @@ static array *concat(trial *t, const test_row *row, array *x)
     return cast_to(t, y, WEFT_INT32);
 }
 
-static array *split(trial *t, const test_row *row, array *x)
+static array *split(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, cast_to(t, x, WEFT_STRING));
+    apply(t, test->op, cast_to(t, x, WEFT_STRING));
     set_word(t, "delimiter", "1");
     int64_t most = draw(t, 0, 3);
     set_int(t, "maxsplit", most);
@@ -44,7 +44,7 @@ static array *split(trial *t, const test_row *row, array *x)
     return counts;
 }
 
-static array *normalize(trial *t, const test_row *row, array *x)
+static array *normalize(trial *t, const op_case *test, array *x)
 {
     (void)x;
     array *words = literal(t, WEFT_INT32, *SHAPE(draw(t, 1, 9)));
@@ -54,8 +54,8 @@ static array *normalize(trial *t, const test_row *row, array *x)
         if (words->at[i] != 0 && words->at[i] != 2)
             append(&kept, (int64_t)words->at[i]);
     }
-    apply(t, row->op, cast_to(t, words, WEFT_STRING));
-    setting *stops = set(t, "stopwords", AS_WORDS);
+    apply(t, test->op, cast_to(t, words, WEFT_STRING));
+    trial_attribute *stops = set(t, "stopwords", AS_WORDS);
     stops->words[0] = "2";
     stops->words[1] = "0";
     array *y = result(t, WEFT_STRING, *SHAPE(kept.count));
@@ -65,9 +65,9 @@ static array *normalize(trial *t, const test_row *row, array *x)
     return cast_to(t, y, WEFT_INT32);
 }
 
-static array *full_match(trial *t, const test_row *row, array *x)
+static array *full_match(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, cast_to(t, x, WEFT_STRING));
+    apply(t, test->op, cast_to(t, x, WEFT_STRING));
     set_word(t, "pattern", "1|\\d?[05]");
     array *y = result(t, WEFT_BOOL, x->shape);
     for (int64_t i = 0; i < x->count; i++)
@@ -76,9 +76,9 @@ static array *full_match(trial *t, const test_row *row, array *x)
 }
 
 /* The vocabulary is 0, 1, (0, 1) and (1, 1), and the result lists them backwards. */
-static array *vectorize(trial *t, const test_row *row, array *x)
+static array *vectorize(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     int64_t shortest = draw(t, 1, 2), skip = draw(t, 0, 3),
             length = x->shape.dims[x->shape.rank - 1];
     bool binary = one_in(t, 3);
@@ -103,7 +103,7 @@ static array *vectorize(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"StringConcat", concat, 20, BYTE, EXTREME, NO_GRADIENT},
     {"StringSplit", split, 20, BYTE, EXTREME, NO_GRADIENT},
     {"StringNormalizer", normalize, 10, BYTE, ORDINARY, NO_GRADIENT},
@@ -112,4 +112,4 @@ static const test_row rows[] = {
      NO_GRADIENT, 1, 2},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

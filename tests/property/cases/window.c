@@ -1,30 +1,30 @@
-/* Rows for the ops that slide a window over an image: convolutions and pools. */
+/* Cases for the ops that slide a window over an image: convolutions and pools. */
 #include "tests/property/cases.h"
 
 enum { EXPLICIT, VALID, SAME_UPPER, SAME_LOWER };
 
 /* A window visits `places`, and at each its taps read from `image`. In a transposed convolution
  * the places are the input's pixels, and the taps write. */
-typedef struct window {
+typedef struct window_walk {
     weft_shape image, places, taps;
     list strides, dilations;
     list pads; /* before each axis, then after each */
     int padding;
-} window;
+} window_walk;
 
-static int64_t reach(const window *w, int axis)
+static int64_t reach(const window_walk *w, int axis)
 {
     return (w->taps.dims[axis] - 1) * w->dilations.items[axis] + 1;
 }
 
-static int64_t coordinate(const window *w, const cursor *place, const cursor *tap, int axis)
+static int64_t coordinate(const window_walk *w, const cursor *place, const cursor *tap, int axis)
 {
     return place->at[axis] * w->strides.items[axis] + tap->at[axis] * w->dilations.items[axis] -
            w->pads.items[axis];
 }
 
 /* The pixel under a tap, or -1 outside the image. */
-static int64_t pixel_under(const window *w, const cursor *place, const cursor *tap)
+static int64_t pixel_under(const window_walk *w, const cursor *place, const cursor *tap)
 {
     int64_t pixel = 0;
     for (int axis = 0; axis < w->image.rank; axis++) {
@@ -36,11 +36,11 @@ static int64_t pixel_under(const window *w, const cursor *place, const cursor *t
     return pixel;
 }
 
-static window draw_window(trial *t, const array *x, bool dilated)
+static window_walk draw_window(trial *t, const array *x, bool dilated)
 {
     static const char *const paddings[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"};
     weft_shape image = joined(*SCALAR_SHAPE, &x->shape, 2, x->shape.rank);
-    window w = {image, image, image, .pads = {2 * image.rank}};
+    window_walk w = {image, image, image, .pads = {2 * image.rank}};
     w.padding = one_in(t, 2) ? choose_word(t, "auto_pad", paddings, 4) : EXPLICIT;
     bool strided = one_in(t, 2), pointwise = one_in(t, 6);
     dilated = one_in(t, 3) && dilated;
@@ -56,7 +56,7 @@ static window draw_window(trial *t, const array *x, bool dilated)
     return w;
 }
 
-static void share_padding(window *w, int axis, int64_t total)
+static void share_padding(window_walk *w, int axis, int64_t total)
 {
     w->pads.items[axis] = w->padding == SAME_UPPER ? total / 2 : total - total / 2;
     w->pads.items[w->image.rank + axis] = total - w->pads.items[axis];
@@ -64,7 +64,7 @@ static void share_padding(window *w, int axis, int64_t total)
 
 /* Pads one axis and counts its places. The taps are cut to fit, and a pool's are kept from lying
  * wholly in the padding, where it would have no defined result. */
-static void fit_axis(trial *t, window *w, int axis, bool is_pool, bool round_up)
+static void fit_axis(trial *t, window_walk *w, int axis, bool is_pool, bool round_up)
 {
     int64_t length = w->image.dims[axis], stride = w->strides.items[axis];
     while (reach(w, axis) > length &&
@@ -86,7 +86,7 @@ static void fit_axis(trial *t, window *w, int axis, bool is_pool, bool round_up)
     w->places.dims[axis] = round_up && last * stride >= length + *before ? last : last + 1;
 }
 
-static void fit_window(trial *t, window *w, bool is_pool)
+static void fit_window(trial *t, window_walk *w, bool is_pool)
 {
     bool round_up =
         is_pool && t->opset >= 10 && w->padding == EXPLICIT && choose_flag(t, "ceil_mode", false);
@@ -147,7 +147,7 @@ static void connect(array *y, int64_t to, const array *x, int64_t from, const ar
     }
 }
 
-static array *convolve(trial *t, const array *x, const window *w, bool transposed)
+static array *convolve(trial *t, const array *x, const window_walk *w, bool transposed)
 {
     grouping g = choose_grouping(t, x);
     weft_shape head = transposed ? *SHAPE(g.groups * g.inputs, g.outputs)
@@ -168,18 +168,18 @@ static array *convolve(trial *t, const array *x, const window *w, bool transpose
     return y;
 }
 
-static array *conv(trial *t, const test_row *row, array *x)
+static array *conv(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
-    window w = draw_window(t, x, true);
+    apply(t, test->op, x);
+    window_walk w = draw_window(t, x, true);
     fit_window(t, &w, false);
     return convolve(t, x, &w, false);
 }
 
-static array *conv_transpose(trial *t, const test_row *row, array *x)
+static array *conv_transpose(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
-    window w = draw_window(t, x, true);
+    apply(t, test->op, x);
+    window_walk w = draw_window(t, x, true);
     /* Until opset 11 the text put an odd pad at the other end than runtimes did. */
     bool by_shape = w.padding == EXPLICIT && t->opset >= 11 && one_in(t, 3);
     bool extended = w.padding < SAME_UPPER && one_in(t, 2);
@@ -209,13 +209,13 @@ static array *conv_transpose(trial *t, const test_row *row, array *x)
     return convolve(t, x, &w, true);
 }
 
-static weft_shape pooled_shape(const array *x, const window *w)
+static weft_shape pooled_shape(const array *x, const window_walk *w)
 {
     return joined(joined(*SCALAR_SHAPE, &x->shape, 0, 2), &w->places, 0, w->places.rank);
 }
 
 /* A window that ceil_mode adds can hang over the padding's end, and that part never counts. */
-static bool within_padding(const window *w, const cursor *place, const cursor *tap)
+static bool within_padding(const window_walk *w, const cursor *place, const cursor *tap)
 {
     for (int axis = 0; axis < w->image.rank; axis++)
         if (coordinate(w, place, tap, axis) >=
@@ -224,10 +224,10 @@ static bool within_padding(const window *w, const cursor *place, const cursor *t
     return true;
 }
 
-static array *average_pool(trial *t, const test_row *row, array *x)
+static array *average_pool(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
-    window w = draw_window(t, x, t->opset >= 19);
+    apply(t, test->op, x);
+    window_walk w = draw_window(t, x, t->opset >= 19);
     fit_window(t, &w, true);
     bool padding_counts = t->opset >= 7 && choose_flag(t, "count_include_pad", false);
     array *y = result(t, x->dtype, pooled_shape(x, &w));
@@ -256,10 +256,10 @@ static int64_t column_major(const weft_shape *image, int64_t pixel)
     return turned;
 }
 
-static array *max_pool(trial *t, const test_row *row, array *x)
+static array *max_pool(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
-    window w = draw_window(t, x, t->opset >= 10);
+    apply(t, test->op, x);
+    window_walk w = draw_window(t, x, t->opset >= 10);
     fit_window(t, &w, true);
     array *y = result(t, x->dtype, pooled_shape(x, &w));
     bool has_indices = t->opset >= 8 && !t->chained && one_in(t, 3);
@@ -293,11 +293,12 @@ static number choose_power(trial *t)
     return power;
 }
 
-static array *lp_pool(trial *t, const test_row *row, array *x)
+static array *lp_pool(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
-    window w = draw_window(t, x, t->opset >= 18);
-    t->opset = t->opset < 18 ? min_int(t->opset, 9) : t->opset; /* which has no ceil_mode either */
+    apply(t, test->op, x);
+    window_walk w = draw_window(t, x, t->opset >= 18);
+    /* LpPool has ceil_mode from opset 18. Below 10, fit_window draws none. */
+    t->opset = t->opset < 18 ? min_int(t->opset, 9) : t->opset;
     fit_window(t, &w, true);
     number power = choose_power(t);
     array *y = result(t, x->dtype, pooled_shape(x, &w));
@@ -316,9 +317,9 @@ static array *lp_pool(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *global_lp_pool(trial *t, const test_row *row, array *x)
+static array *global_lp_pool(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     number power = choose_power(t);
     array *y = result(t, x->dtype,
                       (weft_shape){x->shape.rank, {x->shape.dims[0], x->shape.dims[1], 1, 1, 1}});
@@ -329,9 +330,9 @@ static array *global_lp_pool(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *max_unpool(trial *t, const test_row *row, array *x)
+static array *max_unpool(trial *t, const op_case *test, array *x)
 {
-    apply(t, row->op, x);
+    apply(t, test->op, x);
     bool stated = one_in(t, 2);
     list sizes = {0}, strides = {0}, pads = {2 * (x->shape.rank - 2)};
     weft_shape shape = x->shape;
@@ -355,10 +356,10 @@ static array *max_unpool(trial *t, const test_row *row, array *x)
     return y;
 }
 
-static array *columns_to_image(trial *t, const test_row *row, array *x)
+static array *columns_to_image(trial *t, const op_case *test, array *x)
 {
     weft_shape image = joined(*SCALAR_SHAPE, &x->shape, 2, x->shape.rank);
-    window w = {image, image, image, .pads = {2 * image.rank}};
+    window_walk w = {image, image, image, .pads = {2 * image.rank}};
     for (int axis = 0; axis < image.rank; axis++) {
         append(&w.strides, draw(t, 1, 3));
         append(&w.dilations, draw(t, 1, 2));
@@ -368,7 +369,7 @@ static array *columns_to_image(trial *t, const test_row *row, array *x)
     int64_t taps = shape_count(&w.taps), places = shape_count(&w.places);
     array *columns =
         fresh(t, x->dtype, *SHAPE(x->shape.dims[0], x->shape.dims[1] * taps, places), ORDINARY);
-    apply(t, row->op, columns);
+    apply(t, test->op, columns);
     pass_list(t, "image_shape", list_of_dims(&image), 18);
     pass_list(t, "block_shape", list_of_dims(&w.taps), 18);
     set_ints(t, "strides", w.strides);
@@ -388,7 +389,7 @@ static array *columns_to_image(trial *t, const test_row *row, array *x)
 
 #define PIXELS (DTYPES_REAL | DTYPE_BIT(WEFT_INT8) | DTYPE_BIT(WEFT_UINT8))
 
-static const test_row rows[] = {
+static const op_case cases[] = {
     {"Conv", conv, 6, DTYPES_REAL, ORDINARY, CHAINS | NOT_EMPTY, 3, 5},
     {"ConvTranspose", conv_transpose, 11, DTYPES_REAL, ORDINARY, CHAINS | GROWS | NOT_EMPTY, 3, 5},
     {"AveragePool", average_pool, 6, DTYPES_REAL, ORDINARY, CHAINS | NOT_EMPTY, 3, 5},
@@ -399,4 +400,4 @@ static const test_row rows[] = {
     {"Col2Im", columns_to_image, 18, DTYPES_NUMBER, ORDINARY, NOT_EMPTY, 3, 5},
 };
 
-TEST_ROWS(rows)
+REGISTER_CASES(cases)

@@ -1,10 +1,10 @@
-/* Noting a trial's nodes and their attributes. */
-#include "tests/property/trial.h"
+#include "tests/property/nodes.h"
+
 #include "tests/support/harness.h"
 
 void apply(trial *t, const char *op, array *first_input)
 {
-    call *next = trial_alloc(t, 1, sizeof *next);
+    trial_node *next = trial_alloc(t, 1, sizeof *next);
     next->op = op;
     *(t->body->last ? &t->body->last->next : &t->body->first) = next;
     t->body->last = next;
@@ -43,12 +43,12 @@ array *expose(trial *t, array *y)
     return y;
 }
 
-setting *set(trial *t, const char *name, int kind)
+trial_attribute *set(trial *t, const char *name, int kind)
 {
-    call *call = t->body->last;
-    CU_ASSERT_FATAL(call->setting_count < ATTRIBUTE_LIMIT);
-    setting *next = &call->settings[call->setting_count++];
-    *next = (setting){.name = name, .kind = kind};
+    trial_node *node = t->body->last;
+    CU_ASSERT_FATAL(node->attribute_count < ATTRIBUTE_LIMIT);
+    trial_attribute *next = &node->attributes[node->attribute_count++];
+    *next = (trial_attribute){.name = name, .kind = kind};
     return next;
 }
 
