@@ -29,6 +29,7 @@ libcore_la_SOURCES += \
 	src/session/options.c \
 	src/session/session.c \
 	src/session/workers.c \
+	src/settings/settings.c \
 	src/train/checkpoint.c \
 	src/train/dataset.c \
 	src/train/export_checks.c \
@@ -43,8 +44,8 @@ libcore_la_SOURCES += \
 	src/train/usages.c \
 	src/train/variables.c
 
-# The command uses weft.h alone. It holds its own copy of the library, so that the file in the build
-# folder is the program itself and not libtool's slow wrapper.
+# The command uses only weft.h and src/settings/. It holds its own copy of the library, so that the
+# file in the build folder is the program itself and not libtool's slow wrapper.
 bin_PROGRAMS += weft
 weft_LDADD = libcore.la $(JANSSON_LIBS)
 # Plug-ins call back into that copy.

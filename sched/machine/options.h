@@ -11,10 +11,10 @@ enum { NO_SEED = -1 };
 struct weft_options {
     int workers;
     kernel_limits limits;
-    int64_t tile;        /* the longest tile along a split axis; 0 leaves it to the planner */
-    int64_t batch;       /* the rows of the inputs that a run takes at a time; 0 for all */
-    size_t memory_limit; /* for tensors */
-    int concurrent_runs; /* of one session; 0 leaves it to src/session/context_pool.c */
+    int64_t tile;            /* the longest tile along a split axis; 0 leaves it to the planner */
+    int64_t batch;           /* the rows of the inputs that a run takes at a time; 0 for all */
+    size_t memory_limit;     /* for tensors */
+    int64_t concurrent_runs; /* of one session; 0 leaves it to src/session/context_pool.c */
     /* "" for none. They are held here, since options are copied freely. */
     char cut[PATH_MAX]; /* the inputs to cut into batches, with commas between; or "" */
     char spill_folder[PATH_MAX], output_folder[PATH_MAX];
@@ -41,8 +41,5 @@ struct weft_options {
 };
 
 weft_options options_default(void);
-/* Gives options that have no seed one: 0 if they ask for reproducible results, and otherwise a new
- * one, which ranks share. */
-weft_error *options_choose_seed(weft_options *options);
 /* As the planner should see them: `workers` is the number on all ranks that work is cut for. */
 weft_options options_for_planning(const weft_options *options);

@@ -13,6 +13,7 @@
 #include "src/io/npy_header.h"
 #include "src/io/tensor.h"
 #include "src/session/agreement.h"
+#include "src/session/options.h"
 #include "src/session/session.h"
 
 typedef struct runner {

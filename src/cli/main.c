@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "src/cli/commands/commands.h"
 #include "src/cli/common/profile.h"
 #include "src/cli/common/ranks.h"
 

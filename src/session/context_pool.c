@@ -5,6 +5,7 @@
 #include "base/deadline.h"
 #include "sched/interp/builtins.h"
 #include "sched/interp/stage_cache.h"
+#include "src/session/options.h"
 
 enum { MOST_COUNTERS = 16 };
 
@@ -82,7 +83,7 @@ static int most_contexts(const weft_options *options)
     if (options->ranks) /* which must all make the same run at a time */
         return 1;
     if (options->concurrent_runs)
-        return options->concurrent_runs;
+        return (int)options->concurrent_runs;
     /* Each lane counts its own memory, so a limit holds for the session only if there is one. */
     return options->memory_limit < machine_describe()->memory ? 1 : options->workers;
 }

@@ -1,15 +1,14 @@
 #include "src/train/recipe.h"
 
-#include <errno.h>
+#include <float.h>
 #include <fnmatch.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "sched/machine/machine.h"
 #include "sched/mpi/ranks.h"
+#include "src/settings/settings.h"
 
 /* The optimisers' defaults are PyTorch's. */
 static const weft_recipe defaults = {.loss = "cross-entropy",
@@ -26,117 +25,60 @@ static const weft_recipe defaults = {.loss = "cross-entropy",
 
 static const char *const optimizers[] = {"sgd", "adamw", NULL};
 static const char *const schedules[] = {"constant", "cosine", "linear", NULL};
-static const char *const switches[] = {"off", "on", NULL};
 
-typedef struct setting setting;
-
-/* What sets a field from text, or fails with `refusal`. */
-typedef weft_error *setter(const setting *setting, arena *arena, void *field, const char *text);
-
-struct setting {
-    const char *name;
-    size_t offset;
-    setter *set;
-    const char *expected;
-    double least, below;
-    const char *const *choices;
-};
-
-static weft_error *refusal(const setting *setting, const char *text)
+/* Keeps a copy of the text in the recipe's arena. */
+static weft_code store_text(void *recipe, void *field, setting_value value)
 {
-    return error_new(WEFT_INVALID, "%s: expected %s, got '%s'", setting->name, setting->expected,
-                     text);
+    const char *copy = arena_string(&((weft_recipe *)recipe)->arena, value.text);
+    if (copy)
+        *(const char **)field = copy;
+    return copy ? WEFT_OK : WEFT_MEMORY;
 }
 
-static weft_error *set_real(const setting *setting, arena *arena, void *field, const char *text)
-{
-    (void)arena;
-    /* The host program's locale may have another decimal point. */
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
-        return error_no_memory();
-    char *end = NULL;
-    double value = strtod_l(text, &end, plain);
-    freelocale(plain);
-    if (*end || !(value >= setting->least && value < setting->below))
-        return refusal(setting, text);
-    *(double *)field = value;
-    return NULL;
-}
-
-static weft_error *set_whole(const setting *setting, arena *arena, void *field, const char *text)
-{
-    (void)arena;
-    char *end = NULL;
-    errno = 0;
-    int64_t value = strtoll(text, &end, 10);
-    if (*end || errno || (double)value < setting->least || (double)value >= setting->below)
-        return refusal(setting, text);
-    *(int64_t *)field = value;
-    return NULL;
-}
-
-static weft_error *set_choice(const setting *setting, arena *arena, void *field, const char *text)
-{
-    (void)arena;
-    for (int i = 0; setting->choices[i]; i++)
-        if (!strcmp(setting->choices[i], text)) {
-            *(int *)field = i;
-            return NULL;
-        }
-    return refusal(setting, text);
-}
-
-static weft_error *set_text(const setting *setting, arena *arena, void *field, const char *text)
-{
-    (void)setting;
-    const char *copy = arena_string(arena, text);
-    if (!copy)
-        return error_no_memory();
-    *(const char **)field = copy;
-    return NULL;
-}
-
-static weft_error *add_pattern(const setting *setting, arena *arena, void *field, const char *text)
+static weft_code add_pattern(void *recipe, void *field, setting_value value)
 {
     const pattern **first = field;
-    pattern *added = arena_copy(arena, &(pattern){*first}, sizeof *added);
-    if (!added)
-        return error_no_memory();
-    TRY(set_text(setting, arena, (void *)&added->text, text));
+    pattern *added = arena_copy(&((weft_recipe *)recipe)->arena, &(pattern){*first}, sizeof *added);
+    if (!added || store_text(recipe, (void *)&added->text, value))
+        return WEFT_MEMORY;
     *first = added;
-    return NULL;
+    return WEFT_OK;
 }
 
 #define FIELD(name) offsetof(weft_recipe, name)
-#define AMOUNT set_real, "a number of 0 or more", 0, INFINITY
-#define FRACTION set_real, "a number of 0 or more, below 1", 0, 1
-#define COUNT_FROM(least) set_whole, "a whole number from " #least ", below 2^31", least, 0x1p31
+#define BELOW(power_of_two) ((power_of_two) * (1 - DBL_EPSILON / 2)) /* the double just below */
+#define AMOUNT SETTING_REAL, "a number of 0 or more", 0, DBL_MAX
+#define FRACTION SETTING_REAL, "a number of 0 or more, below 1", 0, BELOW(1)
+#define COUNT_FROM(least)                                                                          \
+    SETTING_INTEGER, "a whole number from " #least ", below 2^31", least, INT32_MAX
 
-static const setting settings[] = {
-    {"loss", FIELD(loss), set_text, "cross-entropy, mse or an output's name"},
-    {"prediction", FIELD(prediction), set_text, "an output's name"},
-    {"ignore-label", FIELD(ignored_label), set_whole, "a whole number", -0x1p62, 0x1p62},
-    {"optimizer", FIELD(optimizer), set_choice, "sgd or adamw", .choices = optimizers},
+static const setting_entry settings[] = {
+    {"loss", FIELD(loss), SETTING_TEXT, "cross-entropy, mse or an output's name",
+     .store = store_text},
+    {"prediction", FIELD(prediction), SETTING_TEXT, "an output's name", .store = store_text},
+    {"ignore-label", FIELD(ignored_label), SETTING_INTEGER, "a whole number", -0x1p62,
+     BELOW(0x1p62)},
+    {"optimizer", FIELD(optimizer), SETTING_CHOICE, "sgd or adamw", .choices = optimizers},
     {"lr", FIELD(rate), AMOUNT},
     {"momentum", FIELD(momentum), FRACTION},
     {"beta1", FIELD(beta1), FRACTION},
     {"beta2", FIELD(beta2), FRACTION},
-    {"epsilon", FIELD(epsilon), set_real, "a number above 0", 1e-30, INFINITY},
+    {"epsilon", FIELD(epsilon), SETTING_REAL, "a number above 0", 1e-30, DBL_MAX},
     {"weight-decay", FIELD(weight_decay), AMOUNT},
     {"clip", FIELD(clip), AMOUNT},
-    {"schedule", FIELD(schedule), set_choice, "constant, cosine or linear", .choices = schedules},
+    {"schedule", FIELD(schedule), SETTING_CHOICE, "constant, cosine or linear",
+     .choices = schedules},
     {"warmup", FIELD(warmup), COUNT_FROM(0)},
     {"batch", FIELD(batch), COUNT_FROM(1)},
     {"accumulate", FIELD(accumulate), COUNT_FROM(1)},
     {"epochs", FIELD(epochs), COUNT_FROM(1)},
     {"steps", FIELD(steps), COUNT_FROM(1)},
-    {"seed", FIELD(seed), set_whole, "a whole number from 0", 0, INFINITY},
-    {"shuffle", FIELD(shuffle), set_choice, "on or off", .choices = switches},
-    {"as-is", FIELD(as_is), set_choice, "on or off", .choices = switches},
-    {"resume-anyway", FIELD(resumes_anyway), set_choice, "on or off", .choices = switches},
-    {"train", FIELD(train), add_pattern, "a pattern"},
-    {"freeze", FIELD(freeze), add_pattern, "a pattern"},
+    {"seed", FIELD(seed), SETTING_INTEGER, "a whole number from 0", 0, INFINITY},
+    {"shuffle", FIELD(shuffle), SETTING_ON_OFF},
+    {"as-is", FIELD(as_is), SETTING_ON_OFF},
+    {"resume-anyway", FIELD(resumes_anyway), SETTING_ON_OFF},
+    {"train", FIELD(train), SETTING_TEXT, "a pattern", .store = add_pattern},
+    {"freeze", FIELD(freeze), SETTING_TEXT, "a pattern", .store = add_pattern},
 };
 
 weft_error *weft_recipe_create(weft_recipe **recipe)
@@ -152,11 +94,9 @@ weft_error *weft_recipe_set(weft_recipe *recipe, const char *name, const char *v
 {
     if (!recipe || !name || !value)
         return error_new(WEFT_INVALID, "a setting needs a recipe, a name and a value");
-    for (const setting *row = settings; row < settings + COUNT_OF(settings); row++)
-        if (!strcmp(row->name, name))
-            return *value ? row->set(row, &recipe->arena, (char *)recipe + row->offset, value)
-                          : refusal(row, value);
-    return error_new(WEFT_INVALID, "a recipe has no setting '%s'", name);
+    const setting_entry *entry = setting_find(settings, COUNT_OF(settings), name);
+    return entry ? setting_apply(entry, recipe, value)
+                 : error_new(WEFT_INVALID, "a recipe has no setting '%s'", name);
 }
 
 void weft_recipe_free(weft_recipe *recipe)
@@ -166,23 +106,24 @@ void weft_recipe_free(weft_recipe *recipe)
     memory_free(recipe);
 }
 
-static weft_error *copy_patterns(arena *arena, const pattern **list)
+static weft_error *copy_patterns(weft_recipe *copy, const char *name, const pattern *list)
 {
-    const pattern *next = *list;
-    for (*list = NULL; next; next = next->next)
-        TRY(add_pattern(NULL, arena, (void *)list, next->text));
+    for (; list; list = list->next)
+        TRY(weft_recipe_set(copy, name, list->text));
     return NULL;
 }
 
 weft_error *recipe_copy(const weft_recipe *recipe, weft_recipe *copy)
 {
-    *copy = recipe ? *recipe : defaults;
+    recipe = recipe ? recipe : &defaults;
+    *copy = *recipe;
     copy->arena = (arena){0};
-    TRY(set_text(NULL, &copy->arena, (void *)&copy->loss, copy->loss));
-    if (copy->prediction)
-        TRY(set_text(NULL, &copy->arena, (void *)&copy->prediction, copy->prediction));
-    TRY(copy_patterns(&copy->arena, &copy->train));
-    return copy_patterns(&copy->arena, &copy->freeze);
+    copy->train = copy->freeze = NULL;
+    TRY(weft_recipe_set(copy, "loss", recipe->loss));
+    if (recipe->prediction)
+        TRY(weft_recipe_set(copy, "prediction", recipe->prediction));
+    TRY(copy_patterns(copy, "train", recipe->train));
+    return copy_patterns(copy, "freeze", recipe->freeze);
 }
 
 loss_kind recipe_loss(const weft_recipe *recipe)
@@ -239,15 +180,15 @@ bool recipe_selects(const weft_recipe *recipe, const char *name, const char *ali
            !any_matches(recipe->freeze, name, alias);
 }
 
-static digest digest_of_setting(const weft_recipe *recipe, const setting *setting)
+static digest digest_of_setting(const weft_recipe *recipe, const setting_entry *entry)
 {
-    const void *field = (const char *)recipe + setting->offset;
-    if (setting->set == set_text) {
+    const void *field = (const char *)recipe + entry->offset;
+    if (entry->store == store_text) {
         const char *text = *(const char *const *)field;
         return digest_of_text(text ? text : "");
     }
-    if (setting->set != add_pattern)
-        return digest_of(field, setting->set == set_choice ? sizeof(int) : sizeof(int64_t));
+    if (entry->store != add_pattern)
+        return digest_of(field, setting_bytes(entry->type));
     digest all = {0};
     for (const pattern *list = *(const pattern *const *)field; list; list = list->next)
         all = digest_join(all, digest_of_text(list->text));
@@ -256,10 +197,10 @@ static digest digest_of_setting(const weft_recipe *recipe, const setting *settin
 
 weft_error *recipe_compare(const weft_recipe *recipe, weft_ranks *ranks)
 {
-    for (const setting *row = settings; ranks && row < settings + COUNT_OF(settings); row++) {
+    for (size_t i = 0; ranks && i < COUNT_OF(settings); i++) {
         short_text subject;
-        (void)snprintf(subject.text, sizeof subject.text, "--%s", row->name);
-        TRY(ranks_expect_same(ranks, digest_of_setting(recipe, row), subject.text));
+        (void)snprintf(subject.text, sizeof subject.text, "--%s", settings[i].name);
+        TRY(ranks_expect_same(ranks, digest_of_setting(recipe, &settings[i]), subject.text));
     }
     return NULL;
 }

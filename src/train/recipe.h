@@ -26,7 +26,7 @@ struct weft_recipe {
     int64_t epochs, steps; /* 0 where not given */
     int64_t warmup;
     int64_t seed; /* NO_SEED where not given */
-    int shuffle, as_is, resumes_anyway;
+    bool shuffle, as_is, resumes_anyway;
     const pattern *train, *freeze;
 };
 

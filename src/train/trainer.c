@@ -10,6 +10,7 @@
 #include "src/io/fingerprint.h"
 #include "src/session/agreement.h"
 #include "src/session/feed.h"
+#include "src/session/options.h"
 
 enum { DEFAULT_BATCH = 32 };
 

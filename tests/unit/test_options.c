@@ -1,4 +1,6 @@
 /* Options set from text. */
+#include <string.h>
+
 #include "base/memory.h"
 #include "sched/machine/options.h"
 #include "tests/support/harness.h"
@@ -62,6 +64,9 @@ TEST(options, a_bad_value_is_named_and_changes_nothing)
         {"workers", "0", "workers: expected a whole number from 1, got '0'"},
         {"workers", "-1", "'-1'"},
         {"workers", "2x", "'2x'"},
+        {"concurrent-runs", "1025", "from 1 to 1024"},
+        {"seed", "", "got ''"},
+        {"seed", "9223372036854775808", "from 0"},
         {"tile", "", "got ''"},
         {"tile", "99999999999999999999", "whole number"},
         {"backend", "mkl", "reference, simd, blas or onednn"},
@@ -85,4 +90,35 @@ TEST(options, a_bad_value_is_named_and_changes_nothing)
     weft_options defaults = options_default();
     CU_ASSERT(options.workers == defaults.workers && options.tile == 0 && options.rewrites);
     CU_ASSERT_EQUAL(options.memory_limit, defaults.memory_limit);
+    CU_ASSERT(!options.devices && !options.prefer && options.seed == NO_SEED);
+}
+
+TEST(options, a_path_may_be_empty_but_must_fit)
+{
+    static char path[PATH_MAX + 1];
+    weft_options options = options_default();
+    ASSERT_FAILS(weft_options_set(&options, "spill", memset(path, 'a', PATH_MAX)), "a folder");
+    ASSERT_OK(weft_options_set(&options, "spill", path + 1));
+    CU_ASSERT_STRING_EQUAL(options.spill_folder, path + 1);
+    ASSERT_OK(weft_options_set(&options, "spill", ""));
+    CU_ASSERT_STRING_EQUAL(options.spill_folder, "");
+}
+
+TEST(options, a_recipe_takes_its_bounds_and_nothing_beyond)
+{
+    static const char *const cases[][3] = {{"momentum", "0.9999999999999999", "1"},
+                                           {"lr", "1.7976931348623157e308", "inf"},
+                                           {"clip", "0", "nan"},
+                                           {"steps", "2147483647", "2147483648"},
+                                           {"ignore-label", "-100", "4611686018427387904"},
+                                           {"seed", "9223372036854775807", "-1"},
+                                           {"schedule", "linear", "step"},
+                                           {"loss", "mse", ""}};
+    weft_recipe *recipe = NULL;
+    ASSERT_OK(weft_recipe_create(&recipe));
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        ASSERT_OK(weft_recipe_set(recipe, cases[i][0], cases[i][1]));
+        ASSERT_FAILS(weft_recipe_set(recipe, cases[i][0], cases[i][2]), ": expected ");
+    }
+    weft_recipe_free(recipe);
 }

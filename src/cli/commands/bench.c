@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "src/cli/commands/commands.h"
 #include "src/cli/common/bindings.h"
 #include "src/cli/common/overwrite.h"
 #include "src/cli/terminal/table.h"
@@ -22,12 +23,15 @@ typedef struct benchmark {
     weft_session *session;
     weft_ranks *ranks;
     bindings inputs, outputs;
-    size_t warmup, repeat;
+    int64_t warmup, repeat;
     double load_time, plan_time;
     double *times; /* of the warm-up runs, then of the timed ones */
     /* The counters, and then the peak resident memory: each the largest of any rank. */
     int64_t counts[LENGTH_OF(counters) + 1];
 } benchmark;
+
+static const setting_entry settings[] = {{"repeat", offsetof(benchmark, repeat), COUNT_FROM(1)},
+                                         {"warmup", offsetof(benchmark, warmup), COUNT_FROM(0)}};
 
 /* getrusage is the second choice: its peak carries over from the process that started this one. */
 static int64_t peak_resident_bytes(void)
@@ -92,8 +96,8 @@ static weft_error *run_once(benchmark *bench)
 /* The first run allocates the outputs, and the others write into them. */
 static status time_runs(benchmark *bench)
 {
-    bench->times = allocate(bench->warmup + bench->repeat, sizeof *bench->times);
-    for (size_t i = 0; i < bench->warmup + bench->repeat; i++) {
+    bench->times = allocate((size_t)(bench->warmup + bench->repeat), sizeof *bench->times);
+    for (int64_t i = 0; i < bench->warmup + bench->repeat; i++) {
         double start = seconds_now();
         weft_error *error = run_once(bench);
         bench->times[i] = seconds_now() - start;
@@ -109,7 +113,7 @@ static status time_runs(benchmark *bench)
 /* Keys end in their unit, from which the plain form is made too. Sorts the timed runs. */
 static json_t *summarize(benchmark *bench)
 {
-    size_t count = bench->repeat;
+    size_t count = (size_t)bench->repeat;
     double first = bench->times[0];
     double *times = bench->times + bench->warmup;
     double median = sort_for_median(times, count);
@@ -180,9 +184,7 @@ status command_bench(const arguments *arguments)
 {
     benchmark bench = {
         .ranks = arguments->ranks, .warmup = DEFAULT_WARMUP, .repeat = DEFAULT_REPEAT};
-    status status = flag_number(arguments, FLAG_REPEAT, 1, &bench.repeat);
-    if (!status)
-        status = flag_number(arguments, FLAG_WARMUP, 0, &bench.warmup);
+    status status = flags_read(arguments, settings, LENGTH_OF(settings), &bench);
     if (!status)
         status = prepare(&bench, arguments);
     if (!status)

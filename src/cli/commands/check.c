@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "src/cli/commands/commands.h"
 #include "src/cli/common/bindings.h"
 #include "src/cli/common/compare.h"
 #include "src/cli/common/overwrite.h"

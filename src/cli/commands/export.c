@@ -1,4 +1,5 @@
 /* weft export */
+#include "src/cli/commands/commands.h"
 #include "src/cli/common/overwrite.h"
 #include "src/cli/common/shapes.h"
 

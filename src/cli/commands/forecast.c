@@ -11,18 +11,23 @@ enum { DEFAULT_GBITS = 100, MOST_LISTED_RANKS = 16, PROBE_LENGTH = 512, PROBE_RU
 /* From a task's end on one rank to its reader's start on another, the polling included. */
 static const double latency_seconds = 100e-6;
 
+typedef struct cluster_flags {
+    int64_t ranks, gflops, gbits;
+} cluster_flags;
+
+static const setting_entry settings[] = {
+    {"ranks", offsetof(cluster_flags, ranks), COUNT_FROM(1)},
+    {"core-gflops", offsetof(cluster_flags, gflops), COUNT_FROM(1)},
+    {"network-gbits", offsetof(cluster_flags, gbits), COUNT_FROM(1)}};
+
 status forecast_read(forecast *forecast, const arguments *arguments)
 {
-    size_t ranks = 0, gflops = 0, gbits = DEFAULT_GBITS;
-    status status = flag_number(arguments, FLAG_RANKS, 1, &ranks);
-    if (!status)
-        status = flag_number(arguments, FLAG_CORE_GFLOPS, 1, &gflops);
-    if (!status)
-        status = flag_number(arguments, FLAG_NETWORK_GBITS, 1, &gbits);
-    if (!status && !ranks && (gflops || flag_value(arguments, FLAG_NETWORK_GBITS)))
+    cluster_flags given = {.gbits = DEFAULT_GBITS};
+    status status = flags_read(arguments, settings, LENGTH_OF(settings), &given);
+    if (!status && !given.ranks && (given.gflops || flag_value(arguments, FLAG_NETWORK_GBITS)))
         status = fail(STATUS_USAGE, "--core-gflops and --network-gbits need --ranks");
-    *forecast = (struct forecast){
-        {(int)ranks, 1e9 * (double)gflops, 1e9 / 8 * (double)gbits, latency_seconds}};
+    *forecast = (struct forecast){{(int)given.ranks, 1e9 * (double)given.gflops,
+                                   1e9 / 8 * (double)given.gbits, latency_seconds}};
     return status;
 }
 

@@ -1,9 +1,9 @@
 /* weft grad */
-#include "src/cli/commands/grad.h"
-
 #include <stdlib.h>
 #include <string.h>
 
+#include "src/cli/commands/commands.h"
+#include "src/cli/commands/grad_check.h"
 #include "src/cli/common/overwrite.h"
 #include "src/cli/common/ranks.h"
 

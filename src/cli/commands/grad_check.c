@@ -1,12 +1,10 @@
-/* weft grad --check. The differences come from the model as it was loaded, so that they share
- * nothing with the gradient that they test. Where float32 cannot settle the matter, as in a deep
- * network with a kink inside every usable step, they are taken again in float64. */
+#include "src/cli/commands/grad_check.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "src/cli/commands/differences.h"
-#include "src/cli/commands/grad.h"
 #include "src/cli/terminal/table.h"
 
 /* The model without gradients, ready to run. */

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "src/cli/common/command.h"
+#include "src/cli/commands/commands.h"
 #include "src/cli/terminal/names.h"
 #include "src/cli/terminal/table.h"
 

@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "src/cli/commands/commands.h"
 #include "src/cli/commands/forecast.h"
 #include "src/cli/common/overwrite.h"
 #include "src/cli/common/shapes.h"

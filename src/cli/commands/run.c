@@ -1,64 +1,60 @@
 /* weft run */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "src/cli/commands/batch.h"
+#include "src/cli/commands/commands.h"
 #include "src/cli/common/compare.h"
 #include "src/cli/common/output_folder.h"
 #include "src/cli/common/overwrite.h"
 #include "src/cli/common/parts.h"
 #include "src/cli/common/ranks.h"
 
+static const char *const formats[] = {"npy", "pb", NULL};
+
 typedef struct destination {
     const char *folder, *format;
     tolerance tolerance;
-    size_t batch; /* 0 for one run on the whole inputs */
+    int64_t batch; /* 0 for one run on the whole inputs */
 } destination;
 
-static status read_tolerance(const char *text, const char *flag, double *tolerance)
+static weft_code store_format(void *target, void *field, setting_value value)
 {
-    if (!text)
-        return STATUS_OK;
-    char *end = NULL;
-    *tolerance = strtod(text, &end);
-    return !*end && *tolerance >= 0
-               ? STATUS_OK
-               : fail(STATUS_USAGE, "--%s: expected a number of 0 or more, got '%s'", flag, text);
+    (void)target;
+    *(const char **)field = formats[value.choice];
+    return WEFT_OK;
 }
+
+#define FIELD(name) offsetof(destination, name)
+
+static const setting_entry settings[] = {
+    {"format", FIELD(format), SETTING_CHOICE, "npy or pb", .choices = formats,
+     .store = store_format},
+    {"rtol", FIELD(tolerance.relative), SETTING_REAL, "a number of 0 or more", 0, INFINITY},
+    {"atol", FIELD(tolerance.absolute), SETTING_REAL, "a number of 0 or more", 0, INFINITY},
+    /* The batch is an option too, but a batch job takes it as a number, which no option gives. */
+    {"batch", FIELD(batch), COUNT_FROM(1)}};
 
 static bool has_npy_files(const destination *to)
 {
     return to->folder && !weft_is_archive(to->folder) && !strcmp(to->format, "npy");
 }
 
-static status read_batch(const arguments *arguments, destination *to)
-{
-    status status = flag_number(arguments, FLAG_BATCH, 1, &to->batch);
-    return status || !to->batch || has_npy_files(to)
-               ? status
-               : fail(STATUS_USAGE,
-                      "--batch writes .npy files, and needs --output DIR or FILE.npy");
-}
-
 static status read_destination(const arguments *arguments, destination *to)
 {
-    const char *format = flag_value(arguments, FLAG_FORMAT);
     const char *folder = flag_value(arguments, FLAG_FOLDER);
     const char *named = folder ? folder_file_format(folder) : NULL;
-    *to = (destination){folder, format ? format : named ? named : "npy", ONNX_TOLERANCE};
-    if (!to->folder && !flag_value(arguments, FLAG_EXPECT))
+    *to = (destination){folder, named ? named : "npy", ONNX_TOLERANCE};
+    if (!folder && !flag_value(arguments, FLAG_EXPECT))
         return fail(STATUS_USAGE, "missing --output DIR; see 'weft run --help'");
-    if (strcmp(to->format, "npy") != 0 && strcmp(to->format, "pb") != 0)
-        return fail(STATUS_USAGE, "--format: expected npy or pb, got '%s'", to->format);
+    if (flags_read(arguments, settings, LENGTH_OF(settings), to))
+        return STATUS_USAGE;
     if (named && strcmp(named, to->format) != 0)
         return fail(STATUS_USAGE, "--format %s does not suit --output %s", to->format, folder);
-    status status =
-        read_tolerance(flag_value(arguments, FLAG_RTOL), "rtol", &to->tolerance.relative);
-    if (!status)
-        status = read_tolerance(flag_value(arguments, FLAG_ATOL), "atol", &to->tolerance.absolute);
-    if (!status)
-        status = read_batch(arguments, to);
-    return !status && to->folder ? folder_check(to->folder) : status;
+    if (to->batch && !has_npy_files(to))
+        return fail(STATUS_USAGE, "--batch writes .npy files, and needs --output DIR or FILE.npy");
+    return folder ? folder_check(folder) : STATUS_OK;
 }
 
 static status check_output_count(const destination *to, const weft_model *model)
@@ -164,7 +160,7 @@ status command_run(const arguments *arguments)
     if (!status)
         status = bindings_read_expected(&expected, arguments, model);
     if (!status)
-        status = to.batch ? batch_run(model, arguments, to.folder, (int64_t)to.batch, &outputs)
+        status = to.batch ? batch_run(model, arguments, to.folder, to.batch, &outputs)
                           : run_whole(model, arguments, &to, &session, &outputs);
     if (!status && expected.count)
         status = compare_on_ranks(arguments, &expected, &outputs, to.tolerance);

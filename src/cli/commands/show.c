@@ -1,8 +1,8 @@
 /* weft show */
 #include <stdlib.h>
 
+#include "src/cli/commands/commands.h"
 #include "src/cli/commands/dot.h"
-#include "src/cli/common/command.h"
 #include "src/cli/common/shapes.h"
 #include "src/cli/terminal/names.h"
 #include "src/cli/terminal/table.h"

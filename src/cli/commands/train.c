@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "src/cli/commands/commands.h"
 #include "src/cli/commands/train_folder.h"
 #include "src/cli/commands/train_log.h"
 #include "src/cli/common/bindings.h"
@@ -60,14 +61,9 @@ static status read_recipe(job *job)
         return STATUS_FAILED;
     for (flag_id id = FLAG_LOSS; id <= FLAG_FREEZE; id++) {
         const word_list *given = &job->arguments->flags[id];
-        for (size_t i = 0; i < given->count; i++) {
-            weft_error *error = weft_recipe_set(job->recipe, flag_name(id), given->words[i]);
-            if (!error)
-                continue;
-            note("--%s", weft_error_text(error));
-            weft_error_free(error);
-            return STATUS_USAGE;
-        }
+        for (size_t i = 0; i < given->count; i++)
+            if (flag_refuse(weft_recipe_set(job->recipe, flag_name(id), given->words[i])))
+                return STATUS_USAGE;
     }
     return STATUS_OK;
 }
@@ -82,25 +78,29 @@ static status find_checkpoints(job *job)
     return has_any ? report(weft_recipe_set(job->recipe, "as-is", "on")) : STATUS_OK;
 }
 
+static weft_code store_interval(void *target, void *field, setting_value value)
+{
+    (void)target;
+    static const char units[] = "smh";
+    char *end = NULL;
+    int64_t count = strtoll(value.text, &end, 10);
+    const char *unit = *end && !end[1] ? strchr(units, *end) : NULL;
+    if (!isdigit((unsigned char)*value.text) || count < 1 || (*end && !unit))
+        return WEFT_INVALID;
+    *(interval *)field =
+        unit ? (interval){.seconds = (double)count * pow(60, (double)(unit - units))}
+             : (interval){.steps = count};
+    return WEFT_OK;
+}
+
 static status read_interval(job *job)
 {
-    static const char units[] = "smh";
-    const char *text = flag_value(job->arguments, FLAG_CHECKPOINT_EVERY);
-    if (!text)
-        return STATUS_OK;
-    if (!job->keeps_checkpoints)
+    static const setting_entry entry = {"checkpoint-every", 0, SETTING_TEXT,
+                                        "a number of steps, or a time such as 30s, 10m or 2h",
+                                        .store = store_interval};
+    if (flag_value(job->arguments, FLAG_CHECKPOINT_EVERY) && !job->keeps_checkpoints)
         return fail(STATUS_USAGE, "--checkpoint-every needs --checkpoint DIR");
-    char *end = NULL;
-    int64_t count = strtoll(text, &end, 10);
-    const char *unit = *end && !end[1] ? strchr(units, *end) : NULL;
-    if (!isdigit((unsigned char)*text) || count < 1 || (*end && !unit))
-        return fail(STATUS_USAGE,
-                    "--checkpoint-every: expected a number of steps, or a time such as 30s, 10m "
-                    "or 2h, got '%s'",
-                    text);
-    job->interval = unit ? (interval){.seconds = (double)count * pow(60, (double)(unit - units))}
-                         : (interval){.steps = count};
-    return STATUS_OK;
+    return flags_read(job->arguments, &entry, 1, &job->interval);
 }
 
 static status check_usage(const arguments *arguments)

@@ -2,7 +2,7 @@
  * the output, from when the job is stopped until it ends. */
 #pragma once
 
-#include "src/cli/common/command.h"
+#include "src/cli/common/arguments.h"
 
 /* The caller frees it. Beside the output its name follows from the job, so that only the same
  * command finds it. */

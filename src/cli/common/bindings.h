@@ -1,7 +1,7 @@
 /* Lists of named tensors: a run's inputs, read from the command line's files, and its outputs. */
 #pragma once
 
-#include "src/cli/common/command.h"
+#include "src/cli/common/arguments.h"
 #include "src/cli/terminal/names.h"
 
 /* Owns its names and tensors. A list of all zeros is empty. */

@@ -2,7 +2,7 @@
  * are told apart by what they are, whatever links and paths lead to them. */
 #pragma once
 
-#include "src/cli/common/command.h"
+#include "src/cli/common/arguments.h"
 
 /* Loads the model that the command names, and checks all the files of its flags. Call it before
  * anything is written. The caller frees the model, also after a failure. */

@@ -1,7 +1,7 @@
 /* A command under mpirun or srun. Every rank runs it, and rank 0 speaks for them all. */
 #pragma once
 
-#include "src/cli/common/command.h"
+#include "src/cli/common/arguments.h"
 
 /* Gives NULL for a process on its own. */
 status ranks_enter(weft_ranks **ranks);

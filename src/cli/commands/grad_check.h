@@ -1,7 +1,9 @@
-/* What the two halves of `weft grad` share. */
+/* weft grad --check. The differences come from the model as it was loaded, so that they share
+ * nothing with the gradient that they test. Where float32 cannot settle the matter, as in a deep
+ * network with a kink inside every usable step, they are taken again in float64. */
 #pragma once
 
-#include "src/cli/common/command.h"
+#include "src/cli/common/arguments.h"
 
 typedef struct grad_request {
     const arguments *arguments;

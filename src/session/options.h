@@ -1,0 +1,10 @@
+/* The defaults of a session's options, and the table by which they are set from text. To add an
+ * option, give it a field in sched/machine/options.h and an entry in that table; and a line in
+ * src/cli/common/flags.h, if the command is to have it. */
+#pragma once
+
+#include "sched/machine/options.h"
+
+/* Gives options that have no seed one: 0 if they ask for reproducible results, and otherwise a new
+ * one, which ranks share. */
+weft_error *options_choose_seed(weft_options *options);
