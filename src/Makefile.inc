@@ -3,13 +3,14 @@ libcore_la_SOURCES += \
 	src/api/inspect.c \
 	src/api/model.c \
 	src/api/plugin.c \
-	src/api/support.c \
+	src/api/run.c \
+	src/api/survey.c \
 	src/batch/cuts.c \
 	src/batch/follow.c \
+	src/batch/in_memory.c \
 	src/batch/indices.c \
 	src/batch/job.c \
 	src/batch/manifest.c \
-	src/batch/memory.c \
 	src/batch/pipeline.c \
 	src/batch/probe.c \
 	src/batch/source.c \
@@ -28,7 +29,6 @@ libcore_la_SOURCES += \
 	src/session/feed.c \
 	src/session/options.c \
 	src/session/session.c \
-	src/session/workers.c \
 	src/settings/settings.c \
 	src/train/checkpoint.c \
 	src/train/dataset.c \

@@ -1,10 +1,17 @@
 /* Read-only views of a model's graphs, of the two registries and of the machine. */
+#include "config.h"
+
 #include <string.h>
 
 #include "codelets/registry/registry.h"
 #include "graph/ops/signature.h"
 #include "sched/machine/devices.h"
 #include "src/io/tensor.h"
+
+const char *weft_version(void)
+{
+    return PACKAGE_VERSION;
+}
 
 bool weft_model_opset_at(const weft_model *model, size_t index, const char **domain, int *version)
 {
@@ -112,40 +119,40 @@ const float *weft_node_get_floats(const weft_node *node, const char *name, size_
 
 bool weft_op_at(size_t index, weft_op_info *info)
 {
-    const op_entry *row = op_at(index);
-    if (!row)
+    const op_entry *entry = op_at(index);
+    if (!entry)
         return false;
     *info = (weft_op_info){
-        .name = row->name,
-        .domain = row->domain ? row->domain : "",
-        .description = row->description ? row->description : "",
-        .since = row->since,
-        .until = row->until,
-        .types = row->types,
-        .has_gradient = !(row->flags & (OP_PIECEWISE | OP_NO_GRADIENT)),
-        .is_custom = row->flags & OP_CUSTOM,
-        .signature = row->flags & OP_CUSTOM ? "" : row_signature(row),
-        .attributes = row_attributes(row),
+        .name = entry->name,
+        .domain = entry->domain ? entry->domain : "",
+        .description = entry->description ? entry->description : "",
+        .since = entry->since,
+        .until = entry->until,
+        .types = entry->types,
+        .has_gradient = !(entry->flags & (OP_PIECEWISE | OP_NO_GRADIENT)),
+        .is_custom = entry->flags & OP_CUSTOM,
+        .signature = entry->flags & OP_CUSTOM ? "" : row_signature(entry),
+        .attributes = row_attributes(entry),
     };
     return true;
 }
 
 bool weft_kernel_at(size_t index, weft_kernel_info *info)
 {
-    const kernel *row = kernel_at(index);
-    if (!row)
+    const kernel *entry = kernel_at(index);
+    if (!entry)
         return false;
-    *info =
-        (weft_kernel_info){primitive_names[row->primitive], device_kind_name(row->device),
-                           backend_name(row->backend), vector_level_name(row->level), row->types};
+    *info = (weft_kernel_info){primitive_names[entry->primitive], device_kind_name(entry->device),
+                               backend_name(entry->backend), vector_level_name(entry->level),
+                               entry->types};
     return true;
 }
 
 bool weft_device_at(size_t index, weft_device_info *info)
 {
     weft_options defaults = options_default();
-    device_set device_set = {0};
-    weft_error_free(device_set_choose(&defaults, &device_set));
+    device_set devices = {0};
+    weft_error_free(device_set_choose(&defaults, &devices));
     for (device_kind kind = DEVICE_CPU + 1; kind < DEVICE_KIND_COUNT; kind++) {
         const accelerator *found = NULL;
         for (int i = 0; (found = accelerator_at(kind, i)); i++) {
@@ -158,7 +165,7 @@ bool weft_device_at(size_t index, weft_device_info *info)
                                    .memory = found->memory,
                                    .types = found->types,
                                    .is_cpu = found->is_cpu,
-                                   .is_default = !found->is_cpu && kind_in(kind, device_set.kinds)};
+                                   .is_default = !found->is_cpu && kind_in(kind, devices.kinds)};
             return true;
         }
     }

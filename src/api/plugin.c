@@ -58,7 +58,7 @@ static bool is_below(const char *domain, const char *root)
     return !strncmp(domain, root, length) && (!domain[length] || domain[length] == '.');
 }
 
-static weft_error *admit(const weft_op *op)
+static weft_error *check_and_register(const weft_op *op)
 {
     if (is_below(op->domain, "ai.onnx") || is_below(op->domain, DOMAIN_WEFT))
         return error_new(WEFT_INVALID, "that domain is reserved");
@@ -75,7 +75,7 @@ weft_error *weft_op_register(const weft_op *op)
 {
     if (!op || !op->domain || !*op->domain || !op->name || !*op->name)
         return error_new(WEFT_INVALID, "an op needs a domain and a name");
-    return error_context(admit(op), "op %s.%s", op->domain, op->name);
+    return error_context(check_and_register(op), "op %s.%s", op->domain, op->name);
 }
 
 weft_error *weft_plugin_load(const char *path)

@@ -70,7 +70,7 @@ static weft_error *trace_and_follow(search *search, int64_t twin_rows)
 {
     bool has_one_size = search->tries_one_size;
     EACH_INPUT (input, search)
-        has_one_size |= input->is_streamed && input_fixed_rows(input) >= 0;
+        has_one_size |= input->is_cut && input_fixed_rows(input) >= 0;
     search->first = search->twin = (probe){search->model, search->options, search->source};
     search->first.rows = has_one_size ? search->source->batch_rows : PROBE_ROWS;
     search->twin.rows = has_one_size ? 0 : twin_rows;
@@ -121,8 +121,8 @@ static bool unmark_those_read_whole(search *search)
     EACH_INPUT (input, search) {
         bool is_whole = reading_of(search, input) == READ_WHOLE && !must_be_cut(input);
         has_changed |= is_whole;
-        input->is_streamed &= !is_whole;
-        has_some |= input->is_streamed;
+        input->is_cut &= !is_whole;
+        has_some |= input->is_cut;
     }
     return has_changed && has_some;
 }
@@ -134,8 +134,8 @@ static weft_error *try_choice(search *search, int64_t rows, const batch_input *a
     size_t marked = 0, left = 0;
     EACH_INPUT (input, search) {
         bool is_chosen = !axis || share_an_axis(input, axis) == shares || must_be_cut(input);
-        input->is_streamed = may_be_cut(search, input, rows) && is_chosen;
-        marked += input->is_streamed;
+        input->is_cut = may_be_cut(search, input, rows) && is_chosen;
+        marked += input->is_cut;
         left += may_be_cut(search, input, rows) && !is_chosen;
     }
     if (!marked || (axis && !left))
@@ -204,12 +204,12 @@ static weft_error *spare_other_axes(search *search)
         if (!leader && (reading_of(search, input) || must_be_cut(input)))
             leader = input;
     EACH_INPUT (axis, search) {
-        leader = leader || !axis->is_streamed ? leader : axis;
-        if (!axis->is_streamed || share_an_axis(axis, leader) || must_be_cut(axis))
+        leader = leader || !axis->is_cut ? leader : axis;
+        if (!axis->is_cut || share_an_axis(axis, leader) || must_be_cut(axis))
             continue;
         int64_t rows = input_given_rows(axis);
         EACH_INPUT (input, search)
-            input->is_streamed &= !share_an_axis(input, axis) || must_be_cut(input);
+            input->is_cut &= !share_an_axis(input, axis) || must_be_cut(input);
         outcome outcome = UNTRIED;
         TRY(try_marked(search, &outcome));
         bool works_whole = outcome == HOLDS && !search->finding.is_partial;
@@ -223,7 +223,7 @@ static weft_error *spare_other_axes(search *search)
         if (works_whole)
             continue;
         EACH_INPUT (input, search)
-            input->is_streamed |= share_an_axis(input, axis) && may_be_cut(search, input, rows);
+            input->is_cut |= share_an_axis(input, axis) && may_be_cut(search, input, rows);
     }
     return NULL;
 }
@@ -342,7 +342,7 @@ static weft_error *mark_named(search *search, const char *names)
 {
     const batch_input *leader = NULL;
     EACH_INPUT (input, search)
-        input->is_streamed = false;
+        input->is_cut = false;
     for (const char *name = names, *last = strchr(names, '\0'); name <= last;
          name += strcspn(name, ",") + 1) {
         int length = (int)strcspn(name, ",");
@@ -357,7 +357,7 @@ static weft_error *mark_named(search *search, const char *names)
         if (input_given_rows(found) != input_given_rows(leader))
             return error_new(WEFT_INVALID, "cut: '%s' and '%s' have different numbers of rows",
                              leader->port->name, found->port->name);
-        found->is_streamed = true;
+        found->is_cut = true;
     }
     source_count_rows(search->source);
     return NULL;

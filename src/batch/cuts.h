@@ -6,7 +6,7 @@
 
 #include "src/batch/source.h"
 
-/* Sets each input's `is_streamed` and counts the rows, or fails with the node that mixes them. NULL
+/* Sets each input's `is_cut` and counts the rows, or fails with the node that mixes them. NULL
  * for the job's outputs stands for all the model's. */
 weft_error *cuts_choose(batch_source *source, const weft_model *model, const weft_options *options,
                         const weft_batch_job *job);

@@ -558,7 +558,7 @@ void follow_rows(probe *first, probe *twin, const char *const *outputs, size_t o
     walk walk = {{first, twin}, first->exporter.graph, &first->seen, .finding = finding};
     const batch_source *source = first->source;
     for (size_t i = 0; i < source->count; i++)
-        if (source->inputs[i].is_streamed)
+        if (source->inputs[i].is_cut)
             graph_require(walk.graph,
                           table_put(walk.seen, first->inputs[i]->digest, &source->inputs[i]));
     for (size_t i = 0; i < output_count; i++)

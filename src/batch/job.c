@@ -119,7 +119,7 @@ static weft_error *compute(runner *runner, batch *batch)
     const weft_batch_job *job = runner->job;
     TRY(prepare_outputs(runner, batch));
     /* Random numbers then follow from the batch, whichever process computes it. */
-    runner->session->context_pool.run_count = batch->index;
+    runner->session->pool.run_count = batch->index;
     TRY(weft_session_run(runner->session, batch->inputs, runner->source.count, batch->outputs,
                          batch->output_count));
     for (size_t i = 0; i < batch->output_count; i++)
@@ -261,7 +261,7 @@ static weft_error *set_up(runner *runner)
     runner->options.batch = 0;
     TRY(open_session(runner));
     TRY(check_inputs(runner, model_context(open_source(runner), runner->model)));
-    runner->source.identifies = true;
+    runner->source.takes_fingerprints = true;
     runner->progress.rows = runner->source.rows;
     runner->is_due = memory_zeroed((size_t)runner->source.batch_count, sizeof(bool));
     if (!runner->is_due)

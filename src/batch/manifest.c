@@ -15,7 +15,7 @@ static const char format_name[] = "weft-batch-job";
 static json_t *name_of(const char *name)
 {
     json_t *text = json_string(name);
-    return text ? text : json_string(identity_text(digest_of_text(name)).text);
+    return text ? text : json_string(fingerprint_text(digest_of_text(name)).text);
 }
 
 static json_t *describe_input(const batch_input *input)
@@ -24,7 +24,7 @@ static json_t *describe_input(const batch_input *input)
     return json_pack(
         "{s:o, s:s, s:s, s:s}", "name", name_of(input->port->name), "type",
         weft_dtype_name(given->dtype), "shape", shape_text(&given->shape).text, "contents",
-        input->is_streamed ? "streamed" : identity_text(identity_of_value(given)).text);
+        input->is_cut ? "streamed" : fingerprint_text(fingerprint_of_value(given)).text);
 }
 
 weft_error *manifest_create(const weft_model *model, const weft_batch_job *job,
@@ -32,12 +32,12 @@ weft_error *manifest_create(const weft_model *model, const weft_batch_job *job,
 {
     *manifest = json_pack(
         "{s:s, s:i, s:s, s:I, s:I, s:[], s:[], s:[]}", "format", format_name, "version",
-        FORMAT_VERSION, "model", identity_text(identity_of_model(model)).text, "batch",
+        FORMAT_VERSION, "model", fingerprint_text(fingerprint_of_model(model)).text, "batch",
         (json_int_t)job->batch, "seed", (json_int_t)seed, "inputs", "modified", "outputs");
     int failed = !*manifest;
     for (const batch_input *input = source->inputs; input < source->inputs + source->count;
          input++) {
-        int64_t modified = input->is_streamed ? mapping_modified(input->given->data) : 0;
+        int64_t modified = input->is_cut ? mapping_modified(input->given->data) : 0;
         failed |=
             json_array_append_new(json_object_get(*manifest, "inputs"), describe_input(input));
         failed |=

@@ -412,7 +412,7 @@ static node *input_value(probe *probe, const batch_input *input)
         return emit_sequence(exporter->graph, list.count ? items->dtype : input->port->dtype,
                              list.items, list.count);
     }
-    if (!input->is_streamed)
+    if (!input->is_cut)
         return emit_cast(whole_tensor(exporter, given), input->dtype);
     weft_shape shape = given->shape;
     shape.dims[0] = probe->rows;

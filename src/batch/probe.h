@@ -10,7 +10,7 @@
 typedef struct probe {
     const weft_model *model;
     const weft_options *options;
-    const batch_source *source; /* whose `is_streamed` say what is cut */
+    const batch_source *source; /* whose `is_cut` say what is cut */
     int64_t rows;
     size_t most_bytes; /* of a constant that the study computes; 0 for the machine's memory */
 

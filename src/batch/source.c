@@ -90,8 +90,8 @@ void source_count_rows(batch_source *source)
 {
     source->pads = false;
     for (batch_input *input = source->inputs; input < source->inputs + source->count; input++) {
-        source->rows = input->is_streamed ? input_given_rows(input) : source->rows;
-        source->pads |= input->is_streamed && input_fixed_rows(input) >= 0;
+        source->rows = input->is_cut ? input_given_rows(input) : source->rows;
+        source->pads |= input->is_cut && input_fixed_rows(input) >= 0;
     }
     source->batch_count = max_int(divide_up(source->rows, source->batch_rows), 1);
 }
@@ -100,7 +100,7 @@ weft_error *source_open(batch_source *source)
 {
     for (batch_input *input = source->inputs; input < source->inputs + source->count; input++) {
         weft_error *error = value_check(input->given);
-        if (!error && !input->is_streamed && needs_conversion(input))
+        if (!error && !input->is_cut && needs_conversion(input))
             error = weft_tensor_convert(input->given, input->dtype, &input->converted);
         TRY(error_context(error, "input '%s'", input->port->name));
     }
@@ -124,10 +124,10 @@ batch source_describe(const batch_source *source, int64_t index)
 {
     batch batch = locate(source, index);
     for (size_t i = 0; i < source->count; i++) {
-        if (!source->inputs[i].is_streamed)
+        if (!source->inputs[i].is_cut)
             continue;
         weft_tensor rows = weft_tensor_rows(source->inputs[i].given, batch.first_row, batch.rows);
-        batch.identity = digest_join(batch.identity, identity_of_value(&rows));
+        batch.fingerprint = digest_join(batch.fingerprint, fingerprint_of_value(&rows));
     }
     return batch;
 }
@@ -166,7 +166,7 @@ static weft_error *read_rows(const batch_source *source, const batch_input *inpu
 weft_error *source_read(const batch_source *source, int64_t index, batch *batch)
 {
     struct batch before = *batch;
-    *batch = (source->identifies ? source_describe : locate)(source, index);
+    *batch = (source->takes_fingerprints ? source_describe : locate)(source, index);
     batch->outputs = before.outputs;
     batch->output_count = before.output_count;
     batch->inputs =
@@ -177,7 +177,7 @@ weft_error *source_read(const batch_source *source, int64_t index, batch *batch)
         const batch_input *input = &source->inputs[i];
         weft_binding *bound = &batch->inputs[i];
         bound->name = input->port->name;
-        if (input->is_streamed)
+        if (input->is_cut)
             TRY(error_context(read_rows(source, input, batch, &bound->tensor), "input '%s'",
                               bound->name));
         else
@@ -189,7 +189,7 @@ weft_error *source_read(const batch_source *source, int64_t index, batch *batch)
 void batch_free(const batch_source *source, batch *batch)
 {
     for (size_t i = 0; batch->inputs && i < source->count; i++)
-        if (source->inputs[i].is_streamed)
+        if (source->inputs[i].is_cut)
             weft_tensor_free(&batch->inputs[i].tensor);
     for (size_t i = 0; i < batch->output_count; i++)
         weft_tensor_free(&batch->outputs[i].tensor);

@@ -7,7 +7,7 @@ typedef struct batch_input {
     const weft_port *port;
     const weft_tensor *given; /* the caller's */
     weft_dtype dtype;         /* in which the model gets it */
-    bool is_streamed;         /* or else every batch gets the whole of it */
+    bool is_cut;              /* or else every batch gets the whole of it */
     weft_tensor converted;    /* the whole in the port's type, if it was given in another */
 } batch_input;
 
@@ -23,7 +23,7 @@ typedef struct batch_source {
     int64_t rows, batch_rows;
     int64_t batch_count; /* no rows make one empty batch */
     bool pads;           /* the model takes full batches alone, so the last repeats its last row */
-    bool identifies;     /* whether a batch that is read gets its identity; set by the owner */
+    bool takes_fingerprints; /* whether a batch that is read gets its identity; set by the owner */
 } batch_source;
 
 /* One batch on its way through the job. It owns its lists, and the tensors that it was the first
@@ -32,7 +32,7 @@ typedef struct batch {
     int64_t index, first_row, rows;
     weft_binding *inputs, *outputs;
     size_t output_count;
-    digest identity; /* of its rows of the inputs */
+    digest fingerprint; /* of its rows of the inputs */
 } batch;
 
 /* Lists the inputs, which need no data. Call source_close whatever the result. */

@@ -175,13 +175,13 @@ weft_error *state_check(const batch_state *state, int64_t index, int64_t *rows)
     if (!saved.inputs)
         return NULL;
     batch batch = source_describe(state->source, index);
-    if (saved.inputs != mark_of(batch.identity))
+    if (saved.inputs != mark_of(batch.fingerprint))
         return error_new(WEFT_INVALID, "the inputs have changed in rows %" PRId64 " to %" PRId64,
                          batch.first_row, batch.first_row + batch.rows - 1);
     digest outputs = {0};
     for (size_t i = 0; i < state->job->output_count; i++) {
         weft_tensor part = source_place(state->source, &batch, &state->files[i].contents);
-        outputs = digest_join(outputs, identity_of_value(&part));
+        outputs = digest_join(outputs, fingerprint_of_value(&part));
     }
     *rows = saved.outputs == mark_of(outputs) ? batch.rows : -1;
     return NULL;
@@ -207,9 +207,9 @@ weft_error *state_write(batch_state *state, const batch *batch)
         TRY(error_context(
             write_rows(file, source_place(state->source, batch, &file->contents), &rows),
             "output '%s'", batch->outputs[i].name));
-        outputs = digest_join(outputs, identity_of_value(&rows));
+        outputs = digest_join(outputs, fingerprint_of_value(&rows));
     }
-    entry done = {mark_of(batch->identity), mark_of(outputs)};
+    entry done = {mark_of(batch->fingerprint), mark_of(outputs)};
     return weft_file_write(ledger_of(state)->file, 2 * batch->index,
                            &(weft_tensor){WEFT_UINT64, *SHAPE(2), &done});
 }

@@ -5,12 +5,12 @@
 #include "graph/model/model.h"
 
 /* Of a checked tensor, sequence or empty optional. */
-digest identity_of_value(const weft_tensor *value);
+digest fingerprint_of_value(const weft_tensor *value);
 /* Of all that decides the model's results, its weights included. */
-digest identity_of_model(const weft_model *model);
+digest fingerprint_of_model(const weft_model *model);
 /* The same without reading what is mapped from files. Equal stamps mean equal contents, but copies
  * of one file have different stamps. */
 digest stamp_of_value(const weft_tensor *value);
 digest stamp_of_model(const weft_model *model);
 /* As a job's files hold it: 32 hexadecimal digits. */
-short_text identity_text(digest digest);
+short_text fingerprint_text(digest digest);

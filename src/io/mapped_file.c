@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/files/mapping.h"
@@ -11,55 +10,6 @@
 #include "base/shape.h"
 #include "src/io/npy.h"
 #include "src/io/tensor.h"
-
-enum { SCANNED_BYTES = 4 << 20 };
-
-static bool has_clean_bools(const weft_tensor *tensor)
-{
-    const uint8_t *elements = tensor->data;
-    int64_t count = tensor->dtype == WEFT_BOOL ? weft_tensor_count(tensor) : 0;
-    uint8_t bits = 0;
-    for (int64_t first = 0; first < count && bits <= 1; first += SCANNED_BYTES) {
-        int64_t end = min_int(first + SCANNED_BYTES, count);
-        for (int64_t i = first; i < end; i++)
-            bits |= elements[i];
-        mapping_drop_pages(elements + first, (size_t)(end - first));
-    }
-    return bits <= 1;
-}
-
-/* Leaves `data` NULL where the file's bytes are not the tensor's, or cannot be mapped. */
-static weft_error *map_if_plain(const char *path, int descriptor, weft_tensor *tensor)
-{
-    size_t offset = 0;
-    struct stat opened;
-    if (fstat(descriptor, &opened))
-        return file_error(path, "read");
-    TRY(npy_locate(path, descriptor, tensor, &offset));
-    size_t bytes = shape_bytes(&tensor->shape, tensor->dtype);
-    char *start = offset && bytes
-                      ? mapping_read(path, descriptor, &opened, offset + bytes, MAPPING_FAILS)
-                      : NULL;
-    tensor->data = start ? start + offset : NULL;
-    if (start && !has_clean_bools(tensor))
-        weft_tensor_free(tensor);
-    return NULL;
-}
-
-weft_error *npy_map(const char *path, weft_tensor *tensor)
-{
-    *tensor = (weft_tensor){0};
-    /* A pipe can be opened only once. */
-    struct stat status;
-    if (stat(path, &status) || !S_ISREG(status.st_mode))
-        return npy_read(path, tensor);
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return file_error(path, "open");
-    weft_error *error = map_if_plain(path, descriptor, tensor);
-    (void)close(descriptor);
-    return error || tensor->data ? error : npy_read(path, tensor);
-}
 
 weft_error *weft_tensor_check_file(const weft_tensor *tensor)
 {

@@ -5,10 +5,10 @@
 #include "src/io/npy_header.h"
 
 /* Reads from start to end, so the file may be a pipe. The caller frees the tensor. */
-weft_error *npy_read(const char *path, weft_tensor *tensor);
+weft_error *npy_read(const char *path, const weft_port *port, weft_tensor *tensor);
 /* As weft_tensor_map. */
-weft_error *npy_map(const char *path, weft_tensor *tensor);
-weft_error *npy_write(file_draft *draft, const weft_tensor *tensor);
+weft_error *npy_map(const char *path, const weft_port *port, weft_tensor *tensor);
+weft_error *npy_write(file_draft *draft, const weft_port *port, const weft_tensor *tensor);
 
 /* Reads the type and the shape from a file just opened, and finds where the elements start. That is
  * 0 unless they lie there as they would in memory. */

@@ -1,13 +1,13 @@
-/* NumPy's .npz format: a zip archive of .npy files. Nothing is unpacked to disk. */
+#include "src/io/npz.h"
+
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 #include <zip.h>
 
-#include "base/files/draft.h"
+#include "base/files/file.h"
 #include "base/files/foreign.h"
 #include "base/memory.h"
-#include "src/io/archive.h"
 #include "src/io/npy.h"
 
 static const char extension[] = ".npy";
@@ -136,7 +136,8 @@ static zip_int64_t sink_seek(sink *sink, off_t offset, int whence)
     return position;
 }
 
-static zip_int64_t serve(void *context, void *data, zip_uint64_t size, zip_source_cmd_t command)
+static zip_int64_t on_zip_command(void *context, void *data, zip_uint64_t size,
+                                  zip_source_cmd_t command)
 {
     sink *sink = context;
     const zip_source_args_seek_t *seek = data;
@@ -185,7 +186,7 @@ weft_error *npz_write(file_draft *draft, const weft_binding *tensors, size_t cou
         return error_new(WEFT_INVALID, "%s: there is no tensor to write", draft->path);
     sink sink = {draft};
     zip_error_init(&sink.problem);
-    zip_source_t *source = zip_source_function_create(serve, &sink, &sink.problem);
+    zip_source_t *source = zip_source_function_create(on_zip_command, &sink, &sink.problem);
     zip_t *zip = source ? zip_open_from_source(source, ZIP_TRUNCATE, &sink.problem) : NULL;
     weft_error *error = zip ? write_entries(draft->path, zip, tensors, count)
                             : zip_failure(draft->path, "write", &sink.problem);

@@ -1,14 +1,12 @@
-/* The safetensors format: eight bytes of length, a JSON header of that length, and the elements. */
+#include "src/io/safetensors.h"
+
 #include <jansson.h>
 #include <string.h>
 
 #include "base/dtype.h"
-#include "base/files/draft.h"
-#include "base/files/file.h"
 #include "base/files/foreign.h"
 #include "base/files/mapping.h"
 #include "base/shape.h"
-#include "src/io/archive.h"
 #include "src/io/tensor.h"
 
 enum { LENGTH_BYTES = sizeof(uint64_t), LONGEST_HEADER = 100 << 20 };

@@ -1,5 +1,4 @@
-/* Tensors in the caller's hands: their memory, and conversion between types. */
-#include "config.h"
+#include "src/io/tensor.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -9,12 +8,6 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "sched/machine/machine.h"
-#include "src/io/tensor.h"
-
-const char *weft_version(void)
-{
-    return PACKAGE_VERSION;
-}
 
 int64_t weft_tensor_count(const weft_tensor *tensor)
 {

@@ -1,33 +1,44 @@
-/* Loading and saving tensors: the choice of format, and publishing several files as one. */
+#include "src/io/tensor_file.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/files/draft.h"
+#include "base/files/file.h"
 #include "base/files/leftovers.h"
-#include "base/memory.h"
+#include "base/shape.h"
 #include "onnx/value.h"
-#include "src/io/archive.h"
 #include "src/io/npy.h"
+#include "src/io/npz.h"
+#include "src/io/safetensors.h"
 #include "src/io/tensor.h"
 
-/* A TensorProto and a safetensors file have no signature, so the name is what tells. */
-static bool has_extension(const char *path, const char *wanted)
+/* The first also serves a path with no known extension, such as a pipe's. */
+static const file_format formats[] = {
+    {".npy", npy_read, npy_map, npy_write},
+    {".pb", onnx_read_value, onnx_read_value, onnx_write_value},
+    {".npz", .read_archive = npz_read, .write_archive = npz_write},
+    {".safetensors", .read_archive = safetensors_read, .write_archive = safetensors_write},
+};
+
+static const file_format *format_of(const char *path, bool is_archive)
 {
     const char *extension = strrchr(path, '.');
-    return extension && !strcasecmp(extension, wanted);
+    for (const file_format *each = formats; extension && each < formats + COUNT_OF(formats); each++)
+        if ((each->read_archive != NULL) == is_archive && !strcasecmp(extension, each->extension))
+            return each;
+    return formats;
 }
 
 weft_error *weft_tensor_load_for(const char *path, const weft_port *port, weft_tensor *tensor)
 {
-    return has_extension(path, ".pb") ? onnx_read_value(path, port, tensor)
-                                      : npy_read(path, tensor);
+    return format_of(path, false)->read(path, port, tensor);
 }
 
 weft_error *weft_tensor_map(const char *path, const weft_port *port, weft_tensor *tensor)
 {
-    return has_extension(path, ".pb") ? onnx_read_value(path, port, tensor) : npy_map(path, tensor);
+    return format_of(path, false)->map(path, port, tensor);
 }
 
 weft_error *weft_tensor_load(const char *path, weft_tensor *tensor)
@@ -43,9 +54,7 @@ static weft_error *write_drafts(file_draft *drafts, const weft_binding *files,
         TRY(error_context(value_check(&files[i].tensor), "%s", path));
         TRY(weft_tensor_check_file(&files[i].tensor));
         TRY(file_draft_open(&drafts[i], path));
-        TRY(has_extension(path, ".pb")
-                ? onnx_write_value(&drafts[i], ports ? ports[i] : NULL, &files[i].tensor)
-                : npy_write(&drafts[i], &files[i].tensor));
+        TRY(format_of(path, false)->write(&drafts[i], ports ? ports[i] : NULL, &files[i].tensor));
         TRY(weft_tensor_check_file(&files[i].tensor));
         TRY(file_draft_close(&drafts[i]));
     }
@@ -122,15 +131,19 @@ weft_error *weft_files_move(const char *const *drafts, const char *const *paths,
 
 bool weft_is_archive(const char *path)
 {
-    return has_extension(path, ".npz") || has_extension(path, ".safetensors");
+    return format_of(path, true)->read_archive != NULL;
 }
 
 static weft_error *check_archive_path(const char *path)
 {
-    return weft_is_archive(path)
-               ? NULL
-               : error_new(WEFT_INVALID, "%s: expected a name that ends in .npz or .safetensors",
-                           path);
+    if (weft_is_archive(path))
+        return NULL;
+    short_text known = {""};
+    for (size_t i = 0, used = 0; i < COUNT_OF(formats) && used < sizeof known.text; i++)
+        if (formats[i].read_archive)
+            used += (size_t)snprintf(known.text + used, sizeof known.text - used, "%s%s",
+                                     used ? " or " : "", formats[i].extension);
+    return error_new(WEFT_INVALID, "%s: expected a name that ends in %s", path, known.text);
 }
 
 static weft_error *check_names(const char *path, const weft_binding *tensors, size_t count)
@@ -177,7 +190,7 @@ weft_error *weft_archive_select(const char *path, bool (*wanted)(const char *nam
     *count = 0;
     TRY(check_archive_path(path));
     archive read = {.wanted = wanted, .context = context};
-    weft_error *error = (has_extension(path, ".npz") ? npz_read : safetensors_read)(path, &read);
+    weft_error *error = format_of(path, true)->read_archive(path, &read);
     if (!error)
         error = check_names(path, read.tensors, read.count);
     if (error) {
@@ -194,7 +207,7 @@ static weft_error *write_archive(file_draft *draft, const char *path, const weft
 {
     TRY(files_check(NULL, tensors, count, NULL));
     TRY(file_draft_open(draft, path));
-    TRY((has_extension(path, ".npz") ? npz_write : safetensors_write)(draft, tensors, count));
+    TRY(format_of(path, true)->write_archive(draft, tensors, count));
     TRY(files_check(NULL, tensors, count, NULL));
     return file_drafts_commit(draft, 1);
 }

@@ -37,7 +37,7 @@ weft_error *agree_on_model(weft_ranks *ranks, const weft_model *model, const wef
     bool is_same = false;
     TRY(ranks_match(ranks, stamp_of_model(model), &is_same));
     if (!is_same)
-        TRY(ranks_expect_same(ranks, identity_of_model(model), "the model"));
+        TRY(ranks_expect_same(ranks, fingerprint_of_model(model), "the model"));
     return agree_on_options(ranks, options);
 }
 
@@ -66,7 +66,7 @@ static weft_error *agree_on_input(weft_ranks *ranks, const weft_binding *input)
         return NULL;
     char subject[256];
     (void)snprintf(subject, sizeof subject, "input '%.200s'", input->name ? input->name : "");
-    return ranks_expect_same(ranks, digest_of_input(input, identity_of_value), subject);
+    return ranks_expect_same(ranks, digest_of_input(input, fingerprint_of_value), subject);
 }
 
 static digest stamp_of_inputs(const weft_binding *inputs, size_t count)
@@ -113,7 +113,7 @@ static weft_error *agree_on_processor(weft_ranks *ranks, const weft_options *opt
 
 weft_error *agree_on_run(weft_session *session, const weft_request *request)
 {
-    const weft_options *options = &session->context_pool.options;
+    const weft_options *options = &session->pool.options;
     weft_ranks *ranks = options->ranks;
     if (!ranks)
         return NULL;

@@ -14,10 +14,11 @@
 struct weft_run {
     weft_session *session;
     weft_request request;
+    run_function *perform;
     unsigned fork_depth; /* of the process that performs it */
-    run_token run_token;
-    host_handles *host_handles; /* of the host's handles, or NULL */
-    bool is_ready;              /* in the queue, whose lock guards this */
+    run_token token;
+    host_handles *handles; /* of the host's handles, or NULL */
+    bool is_ready;         /* in the queue, whose lock guards this */
     TAILQ_ENTRY(weft_run) link;
 
     pthread_mutex_t lock; /* over the rest */
@@ -26,23 +27,23 @@ struct weft_run {
     weft_error *error;
 };
 
-static weft_error *perform(weft_run *run)
+static weft_error *perform_request(weft_run *run)
 {
-    if (!run->host_handles)
-        return session_perform(run->session, &run->run_token, &run->request, NULL);
+    if (!run->handles)
+        return run->perform(run->session, &run->token, &run->request, NULL);
     weft_request bound;
-    TRY(host_handles_bind(run->host_handles, &bound));
-    TRY(session_perform(run->session, &run->run_token, &bound, NULL));
-    host_handles_deliver(run->host_handles);
+    TRY(host_handles_bind(run->handles, &bound));
+    TRY(run->perform(run->session, &run->token, &bound, NULL));
+    host_handles_deliver(run->handles);
     return NULL;
 }
 
 static void complete(weft_run *run)
 {
     run_queue *queue = &run->session->queue;
-    weft_error *error = perform(run);
-    run_token_release(&run->run_token);
-    host_handles_release(run->host_handles);
+    weft_error *error = perform_request(run);
+    run_token_release(&run->token);
+    host_handles_release(run->handles);
     if (run->request.on_end)
         run->request.on_end(error, run->request.context);
 
@@ -150,7 +151,8 @@ void run_queue_close(run_queue *queue)
     pthread_mutex_destroy(&queue->lock);
 }
 
-weft_error *weft_session_start(weft_session *session, const weft_request *request, weft_run **run)
+weft_error *run_queue_start(weft_session *session, const weft_request *request,
+                            run_function *perform, weft_run **run)
 {
     *run = NULL;
     TRY(CHECK_RESERVED(request));
@@ -158,20 +160,24 @@ weft_error *weft_session_start(weft_session *session, const weft_request *reques
     weft_run *made = memory_zeroed(1, sizeof *made);
     if (!made)
         return error_no_memory();
-    *made = (weft_run){session, *request, fork_depth(), .lock = PTHREAD_MUTEX_INITIALIZER,
+    *made = (weft_run){session,
+                       *request,
+                       perform,
+                       fork_depth(),
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
                        .ended = PTHREAD_COND_INITIALIZER};
-    weft_error *error = host_handles_create(request, &made->host_handles);
+    weft_error *error = host_handles_create(request, &made->handles);
     if (!error)
-        error = admit(&session->queue, (size_t)session->context_pool.most);
+        error = admit(&session->queue, (size_t)session->pool.most);
     if (error) {
-        host_handles_release(made->host_handles);
+        host_handles_release(made->handles);
         memory_free(made);
         return error;
     }
     *run = made;
-    run_token_issue(&session->context_pool, &made->run_token, true);
-    if (made->host_handles)
-        host_handles_acquire(made->host_handles, enqueue, made);
+    run_token_issue(&session->pool, &made->token, true);
+    if (made->handles)
+        host_handles_acquire(made->handles, enqueue, made);
     else
         enqueue(made);
     return NULL;
@@ -207,9 +213,9 @@ void weft_run_cancel(weft_run *run)
     pthread_mutex_lock(&run->lock);
     if (!run->is_done) {
         run_queue *queue = &run->session->queue;
-        run_token_cancel(&run->run_token);
+        run_token_cancel(&run->token);
         pthread_mutex_lock(&queue->lock);
-        was_ready = !run->session->context_pool.options.ranks && dequeue(queue, run);
+        was_ready = !run->session->pool.options.ranks && dequeue(queue, run);
         pthread_mutex_unlock(&queue->lock);
     }
     pthread_mutex_unlock(&run->lock);

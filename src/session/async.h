@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
-#include "weft.h"
+#include "src/session/context_pool.h"
 
 typedef struct run_queue {
     pthread_mutex_t lock; /* over the rest */
@@ -17,6 +17,13 @@ typedef struct run_queue {
     bool is_closing;
 } run_queue;
 
+/* Performs a request on the calling thread, under a token that has been issued. */
+typedef weft_error *run_function(weft_session *session, run_token *token,
+                                 const weft_request *request, const weft_part_sink *sink);
+
+/* Does the work of weft_session_start. One of the queue's threads will call `perform`. */
+weft_error *run_queue_start(weft_session *session, const weft_request *request,
+                            run_function *perform, weft_run **run);
 void run_queue_open(run_queue *queue);
 /* Waits for every run, and ends the threads. */
 void run_queue_close(run_queue *queue);

@@ -14,8 +14,8 @@ typedef struct run_context run_context;
 
 /* Its holder owns it. The lock of its lanes guards it. */
 typedef struct run_token {
-    struct context_pool *context_pool;
-    run_context *run_context; /* while it runs */
+    struct context_pool *pool;
+    run_context *context; /* while it runs */
     int64_t run_number;
     bool is_cancelled;
     interrupt *interrupt; /* which its holder may set before redeeming it */
@@ -39,22 +39,22 @@ typedef struct context_pool {
 } context_pool;
 
 /* Close them whether this succeeds or not. `program` must outlive them. */
-weft_error *context_pool_open(context_pool *context_pool, const program *program,
+weft_error *context_pool_open(context_pool *pool, const program *program,
                               const weft_options *options);
 /* In a child of fork, starts again with no lane and no ticket. The parent's are never touched nor
  * freed: they may be in mid-run, and their handles and spill files are the parent's. */
-void context_pool_reopen(context_pool *context_pool);
+void context_pool_reopen(context_pool *pool);
 /* Once every ticket is back. */
-void context_pool_close(context_pool *context_pool);
-void context_pool_cancel_all(context_pool *context_pool);
+void context_pool_close(context_pool *pool);
+void context_pool_cancel_all(context_pool *pool);
 /* As weft_session_counter: the sum over the lanes, of the runs that have ended. */
-int64_t context_pool_counter(context_pool *context_pool, const char *name);
+int64_t context_pool_counter(context_pool *pool, const char *name);
 
 /* `is_run` is false for a dry run, which takes no number. */
-void run_token_issue(context_pool *context_pool, run_token *run_token, bool is_run);
+void run_token_issue(context_pool *pool, run_token *token, bool is_run);
 /* Waits for a lane. If the ticket is cancelled first, this fails, or else the run will. */
-weft_error *run_token_acquire(run_token *run_token, runtime **runtime);
+weft_error *run_token_acquire(run_token *token, runtime **runtime);
 /* Whether it was redeemed or not. */
-void run_token_release(run_token *run_token);
+void run_token_release(run_token *token);
 /* Does nothing to one that has been returned. */
-void run_token_cancel(run_token *run_token);
+void run_token_cancel(run_token *token);

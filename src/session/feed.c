@@ -221,8 +221,8 @@ static int64_t length_named(const port_index *index, const weft_binding *input, 
 
 /* Puts the first disagreement of this input with an earlier one in front of the error. `seen` has,
  * by symbol, the first input to use it. */
-static bool note_disagreement(const port_index *index, const weft_binding *input, table *seen,
-                              weft_error **error)
+static bool explain_symbol(const port_index *index, const weft_binding *input, table *seen,
+                           weft_error **error)
 {
     const weft_port *port = declared_port(index, input);
     for (int axis = 0; axis < port->shape.rank; axis++) {
@@ -248,7 +248,7 @@ weft_error *feed_explain(const port_index *index, const weft_binding *inputs, si
     table seen = {0};
     bool is_done = weft_error_code(error) != WEFT_INVALID;
     for (size_t i = 0; i < count && !is_done; i++)
-        is_done = note_disagreement(index, &inputs[i], &seen, &error);
+        is_done = explain_symbol(index, &inputs[i], &seen, &error);
     table_free(&seen);
     return error;
 }

@@ -3,29 +3,26 @@
 #include <string.h>
 
 #include "base/fork.h"
+#include "sched/engine/engine.h"
 #include "sched/interp/stage_cache.h"
-#include "sched/predict/simulation.h"
-#include "src/batch/memory.h"
 #include "src/io/tensor.h"
-#include "src/session/agreement.h"
 
 static weft_error *check_devices(const weft_options *options)
 {
     if (options->stop_on_nan && options->devices && !kind_in(DEVICE_CPU, options->devices))
         return error_new(WEFT_INVALID, "stop-on-nan needs the CPU among the devices");
-    device_set device_set;
-    return options->devices || devices_named(options) ? device_set_choose(options, &device_set)
-                                                      : NULL;
+    device_set devices;
+    return options->devices || devices_named(options) ? device_set_choose(options, &devices) : NULL;
 }
 
 static weft_error *session_init(weft_session *session, const weft_model *model,
                                 const weft_options *options)
 {
     const weft_graph *graph = model->graph;
-    weft_options defaults = options ? *options : options_default();
+    weft_options chosen = options ? *options : options_default();
     TRY(model_error(model));
     TRY(program_create(model, &session->program));
-    TRY(context_pool_open(&session->context_pool, session->program, &defaults));
+    TRY(context_pool_open(&session->pool, session->program, &chosen));
     TRY(port_index_build(&session->inputs, "input", graph->inputs, graph->input_count));
     return port_index_build(&session->outputs, "output", graph->outputs, graph->output_count);
 }
@@ -56,7 +53,7 @@ void session_adopt(weft_session *session)
         return;
     process_lock(&lock);
     if (session->fork_depth != fork_depth()) {
-        context_pool_reopen(&session->context_pool);
+        context_pool_reopen(&session->pool);
         run_queue_open(&session->queue);
         session->fork_depth = fork_depth();
     }
@@ -67,16 +64,23 @@ void weft_session_free(weft_session *session)
 {
     if (!session)
         return;
-    if (session->context_pool.program) {
+    if (session->pool.program) {
         weft_session_cancel(session);
         run_queue_close(&session->queue);
-        context_pool_close(&session->context_pool);
+        context_pool_close(&session->pool);
     }
     program_free(session->program);
     table_free(&session->inputs.by_name);
     table_free(&session->outputs.by_name);
     memory_free(session->cuts.is_cut);
     memory_free(session);
+}
+
+static weft_error *begin(const weft_session *session, runtime *runtime, const weft_binding *inputs,
+                         size_t input_count)
+{
+    TRY(files_check(session->program->model, inputs, input_count, NULL));
+    return feed_inputs(runtime, &session->inputs, inputs, input_count);
 }
 
 /* The files are checked once every task has read them, and before the ranks vote on the run. */
@@ -94,9 +98,7 @@ weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_
 {
     runtime->is_dry = true;
     runtime->has_guessed = false;
-    weft_error *error = files_check(session->program->model, inputs, input_count, NULL);
-    if (!error)
-        error = feed_inputs(runtime, &session->inputs, inputs, input_count);
+    weft_error *error = begin(session, runtime, inputs, input_count);
     if (!error)
         error = feed_explain(&session->inputs, inputs, input_count,
                              block_run(runtime, session->program->main));
@@ -112,77 +114,12 @@ weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_
     return finish(session, runtime, inputs, input_count, error);
 }
 
-static weft_error *prepare(weft_session *session, const weft_binding *inputs, size_t input_count,
-                           weft_plan_info *summary, simulation *simulation)
-{
-    run_token run_token;
-    runtime *runtime = NULL;
-    session_adopt(session);
-    run_token_issue(&session->context_pool, &run_token, false);
-    weft_error *error = run_token_acquire(&run_token, &runtime);
-    if (!error) {
-        runtime->summary = summary;
-        runtime->simulation = simulation;
-        error = (runtime->options.batch ? batches_prepare : session_run_dry)(session, runtime,
-                                                                             inputs, input_count);
-    }
-    run_token_release(&run_token);
-    return model_context(error, session->program->model);
-}
-
-weft_error *weft_session_prepare(weft_session *session, const weft_binding *inputs,
-                                 size_t input_count)
-{
-    return prepare(session, inputs, input_count, NULL, NULL);
-}
-
-static weft_error *summary(const weft_model *model, weft_options outlining,
-                           const weft_binding *inputs, size_t input_count, weft_plan_info *info,
-                           simulation *simulation)
-{
-    outlining.is_dry_plan = true;
-    outlining.ranks = NULL;
-    /* How much a model needs is one of the answers, so that is no reason to fail. */
-    outlining.planned_memory = outlining.memory_limit;
-    outlining.memory_limit = (size_t)MAX_ELEMENTS;
-    weft_session *session = NULL;
-    *info = (weft_plan_info){0};
-    weft_error *error = weft_session_create(model, &outlining, &session);
-    if (!session)
-        return error;
-    error = prepare(session, inputs, input_count, info, simulation);
-    info->weight_bytes = (double)session->context_pool.weights.borrowed_bytes;
-    info->peak_bytes += info->weight_bytes;
-    weft_session_free(session);
-    return error;
-}
-
-weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
-                            const weft_binding *inputs, size_t input_count, weft_plan_info *info)
-{
-    return summary(model, options ? *options : options_default(), inputs, input_count, info, NULL);
-}
-
-weft_error *weft_model_simulate(const weft_model *model, const weft_options *options,
-                                const weft_binding *inputs, size_t input_count,
-                                const weft_cluster *cluster, weft_plan_info *info,
-                                weft_rank_forecast *forecasts, double *seconds)
-{
-    weft_options imagined = options ? *options : options_default();
-    simulation simulation;
-    TRY(CHECK_RESERVED(cluster));
-    TRY(simulation_start(&simulation, cluster, &imagined, forecasts));
-    weft_error *error = summary(model, imagined, inputs, input_count, info, &simulation);
-    *seconds = simulation_end(&simulation);
-    return error;
-}
-
 /* An output that the caller asked for. Its tensor is handed over only if the run succeeds. */
-typedef struct request {
+typedef struct wanted_output {
     size_t slot;
     weft_tensor tensor;
     bool is_in_parts;
-} request;
+} wanted_output;
 
 /* Most outputs have been written in place by now. The others are copied. */
 static weft_error *deliver_tensor(runtime *runtime, size_t slot, weft_tensor *target,
@@ -196,59 +133,58 @@ static weft_error *deliver_tensor(runtime *runtime, size_t slot, weft_tensor *ta
     return tensor_own_strings(target);
 }
 
-static weft_error *deliver(runtime *runtime, request *request, tensor *result)
+static weft_error *deliver(runtime *runtime, wanted_output *wanted, tensor *result)
 {
-    if (request->tensor.data && (result->is_sequence || result->dtype == WEFT_STRING))
+    if (wanted->tensor.data && (result->is_sequence || result->dtype == WEFT_STRING))
         return error_new(WEFT_INVALID,
                          "output '%s': only a tensor of numbers can be written in place",
-                         runtime->program->slots[request->slot].name);
+                         runtime->program->slots[wanted->slot].name);
     if (!result->is_sequence)
-        return deliver_tensor(runtime, request->slot, &request->tensor, result);
+        return deliver_tensor(runtime, wanted->slot, &wanted->tensor, result);
     if (result->dtype == WEFT_UNDEFINED) {
-        request->tensor = (weft_tensor){WEFT_NONE};
+        wanted->tensor = (weft_tensor){WEFT_NONE};
         return NULL;
     }
     weft_tensor *items = memory_zeroed(result->item_count, sizeof *items);
     if (!items)
         return error_no_memory();
-    request->tensor = (weft_tensor){WEFT_SEQUENCE, *SHAPE((int64_t)result->item_count), items};
+    wanted->tensor = (weft_tensor){WEFT_SEQUENCE, *SHAPE((int64_t)result->item_count), items};
     for (size_t i = 0; i < result->item_count; i++)
-        TRY(deliver_tensor(runtime, request->slot, &items[i], result->items[i].tensor));
+        TRY(deliver_tensor(runtime, wanted->slot, &items[i], result->items[i].tensor));
     return NULL;
 }
 
-static weft_error *offer_outputs(runtime *runtime, const weft_part_sink *sink, request *requests,
-                                 size_t count)
+static weft_error *offer_outputs(runtime *runtime, const weft_part_sink *sink,
+                                 wanted_output *wanted, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        const tensor *result = runtime->frame[requests[i].slot].value.tensor;
-        if (!result || requests[i].tensor.data || result->is_sequence ||
-            result->dtype == WEFT_STRING)
+        const tensor *result = runtime->frame[wanted[i].slot].value.tensor;
+        if (!result || wanted[i].tensor.data || result->is_sequence || result->dtype == WEFT_STRING)
             continue;
         weft_tensor whole = {result->dtype, result->shape};
-        requests[i].is_in_parts = true;
-        TRY(sink->offer(sink->context, i, &whole, &requests[i].is_in_parts));
-        requests[i].tensor = whole;
+        wanted[i].is_in_parts = true;
+        TRY(sink->offer(sink->context, i, &whole, &wanted[i].is_in_parts));
+        wanted[i].tensor = whole;
     }
     return executor_meet(&runtime->executor);
 }
 
-typedef struct handover {
+typedef struct part_target {
     const weft_part_sink *sink;
     size_t index;
     weft_dtype dtype;
-} handover;
+} part_target;
 
-static weft_error *hand_over(void *context, size_t offset, const void *data, size_t bytes)
+static weft_error *give_part(void *context, size_t offset, const void *data, size_t bytes)
 {
-    const handover *to = context;
+    const part_target *to = context;
     size_t size = weft_dtype_size(to->dtype);
     weft_tensor part = {to->dtype, *SHAPE((int64_t)(bytes / size)), (void *)data};
     return to->sink->take(to->sink->context, to->index, (int64_t)(offset / size), &part);
 }
 
 static weft_error *compute(weft_session *session, runtime *runtime, const weft_binding *outputs,
-                           request *requests, size_t count, const weft_part_sink *sink)
+                           wanted_output *wanted, size_t count, const weft_part_sink *sink)
 {
     const block *main = session->program->main;
     for (size_t i = 0; i < count; i++) {
@@ -256,109 +192,72 @@ static weft_error *compute(weft_session *session, runtime *runtime, const weft_b
         TRY(port_index_find(&session->outputs, outputs[i].name, &place));
         if (outputs[i].tensor.data)
             TRY(error_context(tensor_check(&outputs[i].tensor), "output '%s'", outputs[i].name));
-        requests[i] = (request){main->outputs[place], outputs[i].tensor};
+        wanted[i] = (wanted_output){main->outputs[place], outputs[i].tensor};
         if (!sink || outputs[i].tensor.data)
-            runtime->frame[requests[i].slot].target = &requests[i].tensor;
+            runtime->frame[wanted[i].slot].target = &wanted[i].tensor;
     }
     TRY(block_run(runtime, main));
-    TRY(sink ? offer_outputs(runtime, sink, requests, count) : NULL);
+    TRY(sink ? offer_outputs(runtime, sink, wanted, count) : NULL);
     for (size_t i = 0; i < count; i++) {
         value result = {0};
-        TRY(frame_get(runtime, requests[i].slot, &result));
-        weft_error *error = requests[i].is_in_parts
-                                ? executor_visit_parts(&runtime->executor, result.tensor, hand_over,
-                                                       &(handover){sink, i, result.tensor->dtype})
-                                : deliver(runtime, &requests[i], result.tensor);
+        TRY(frame_get(runtime, wanted[i].slot, &result));
+        weft_error *error =
+            wanted[i].is_in_parts
+                ? executor_visit_parts(&runtime->executor, result.tensor, give_part,
+                                       &(part_target){sink, i, result.tensor->dtype})
+                : deliver(runtime, &wanted[i], result.tensor);
         values_clear(runtime_store(runtime), &result, 1);
         TRY(error);
     }
     return NULL;
 }
 
-weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_request *asked,
+weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_request *request,
                            const weft_part_sink *sink)
 {
-    const weft_binding *inputs = asked->inputs;
-    weft_binding *outputs = asked->outputs;
-    size_t input_count = asked->input_count, output_count = asked->output_count;
-    request *requests = memory_zeroed(output_count, sizeof *requests);
-    if (!requests)
+    const weft_binding *inputs = request->inputs;
+    weft_binding *outputs = request->outputs;
+    size_t input_count = request->input_count, output_count = request->output_count;
+    wanted_output *wanted = memory_zeroed(output_count, sizeof *wanted);
+    if (!wanted)
         return runtime_finish(runtime, error_no_memory());
-    weft_error *error = files_check(session->program->model, inputs, input_count, NULL);
-    if (!error)
-        error = feed_inputs(runtime, &session->inputs, inputs, input_count);
+    weft_error *error = begin(session, runtime, inputs, input_count);
     if (!error)
         error = feed_explain(&session->inputs, inputs, input_count,
-                             compute(session, runtime, outputs, requests, output_count, sink));
+                             compute(session, runtime, outputs, wanted, output_count, sink));
     error = finish(session, runtime, inputs, input_count, error);
     for (size_t i = 0; i < output_count; i++) {
-        runtime->frame[requests[i].slot].target = NULL;
+        runtime->frame[wanted[i].slot].target = NULL;
         if (!error)
-            outputs[i].tensor = requests[i].tensor;
+            outputs[i].tensor = wanted[i].tensor;
         else if (!outputs[i].tensor.data)
-            weft_tensor_free(&requests[i].tensor);
+            weft_tensor_free(&wanted[i].tensor);
     }
-    memory_free(requests);
+    memory_free(wanted);
     return error;
-}
-
-weft_error *session_perform(weft_session *session, run_token *run_token,
-                            const weft_request *request, const weft_part_sink *sink)
-{
-    runtime *runtime = NULL;
-    weft_error *error = run_token_acquire(run_token, &runtime);
-    if (!error)
-        error = agree_on_run(session, request);
-    if (!error)
-        error = runtime->options.batch ? batches_run(session, runtime, request)
-                                       : session_run_on(session, runtime, request, sink);
-    return model_context(error, session->program->model);
-}
-
-static weft_error *run_here(weft_session *session, const weft_request *request,
-                            const weft_part_sink *sink, interrupt *interrupt)
-{
-    run_token run_token;
-    session_adopt(session);
-    run_token_issue(&session->context_pool, &run_token, true);
-    run_token.interrupt = interrupt;
-    weft_error *error = session_perform(session, &run_token, request, sink);
-    run_token_release(&run_token);
-    return error;
-}
-
-weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
-                             weft_binding *outputs, size_t output_count)
-{
-    return weft_session_run_parts(session, inputs, input_count, outputs, output_count, NULL);
-}
-
-weft_error *weft_session_run_until(weft_session *session, const weft_binding *inputs,
-                                   size_t input_count, weft_binding *outputs, size_t output_count,
-                                   bool (*should_stop)(void *context), void *context)
-{
-    return run_here(session, &(weft_request){inputs, input_count, outputs, output_count}, NULL,
-                    should_stop ? &(interrupt){should_stop, context, clock_now()} : NULL);
-}
-
-weft_error *weft_session_run_parts(weft_session *session, const weft_binding *inputs,
-                                   size_t input_count, weft_binding *outputs, size_t output_count,
-                                   const weft_part_sink *sink)
-{
-    if (sink)
-        TRY(CHECK_RESERVED(sink));
-    return run_here(session, &(weft_request){inputs, input_count, outputs, output_count}, sink,
-                    NULL);
 }
 
 void weft_session_cancel(weft_session *session)
 {
     session_adopt(session);
-    context_pool_cancel_all(&session->context_pool);
+    context_pool_cancel_all(&session->pool);
 }
 
 int64_t weft_session_counter(weft_session *session, const char *name)
 {
     session_adopt(session);
-    return context_pool_counter(&session->context_pool, name);
+    return context_pool_counter(&session->pool, name);
+}
+
+weft_error *weft_workers_hold(const weft_options *options)
+{
+    weft_options chosen = options ? *options : options_default();
+    device_set devices;
+    TRY(device_set_choose(&chosen, &devices));
+    return engine_acquire_for(&chosen, &devices);
+}
+
+void weft_workers_release(void)
+{
+    engine_release();
 }

@@ -2,15 +2,22 @@
  * overlap and be cancelled, and background.c has the threads for those that nobody waits in. */
 #pragma once
 
-#include "src/batch/memory.h"
 #include "src/session/async.h"
 #include "src/session/context_pool.h"
 #include "src/session/feed.h"
 
+/* A session's last choice of the inputs to cut, which saves following the rows again. The lock of
+ * its lanes guards it. */
+typedef struct cut_memo {
+    bool *is_cut; /* by input that was given; NULL before the first choice */
+    size_t count;
+    digest key;
+} cut_memo;
+
 struct weft_session {
     program *program;
     port_index inputs, outputs;
-    context_pool context_pool;
+    context_pool pool;
     run_queue queue;
     cut_memo cuts;
     bool is_agreed;              /* its ranks have found that they have one model */
@@ -20,11 +27,8 @@ struct weft_session {
 /* Makes a session that came through a fork this process's own. Every public function starts so. */
 void session_adopt(weft_session *session);
 
-/* Redeems the ticket, and runs the request's bindings on this thread. `sink` may be NULL. */
-weft_error *session_perform(weft_session *session, run_token *run_token,
-                            const weft_request *request, const weft_part_sink *sink);
 /* On a redeemed runtime, whatever the option "batch" says. */
-weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_request *asked,
+weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_request *request,
                            const weft_part_sink *sink);
 weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_binding *inputs,
                             size_t input_count);

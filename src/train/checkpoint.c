@@ -9,8 +9,8 @@
 
 #include "base/files/draft.h"
 #include "base/files/file.h"
-#include "src/io/archive.h"
 #include "src/io/fingerprint.h"
+#include "src/io/safetensors.h"
 
 #define FORMAT_VERSION "2"
 /* It has a sample of the data, and the job's length only as a part of the optimiser's settings. */
@@ -72,7 +72,7 @@ typedef struct contents {
 
 static const char *digest_text(arena *arena, digest digest)
 {
-    return arena_string(arena, identity_text(digest).text);
+    return arena_string(arena, fingerprint_text(digest).text);
 }
 
 static weft_error *describe_job(weft_trainer *trainer, contents *contents)
@@ -80,10 +80,10 @@ static weft_error *describe_job(weft_trainer *trainer, contents *contents)
     const weft_recipe *recipe = &trainer->recipe;
     arena *arena = &contents->arena;
     const char **entries = contents->entries;
-    TRY(trainer_identify(trainer));
+    TRY(trainer_fingerprint(trainer));
     entries[ENTRY_VERSION] = FORMAT_VERSION;
     entries[ENTRY_FIRST_VERSION] = trainer->has_first_choice ? FIRST_VERSION : FORMAT_VERSION;
-    entries[ENTRY_MODEL] = digest_text(arena, trainer->model_identity);
+    entries[ENTRY_MODEL] = digest_text(arena, trainer->model_fingerprint);
     entries[ENTRY_VARIABLES] =
         digest_text(arena, variables_digest(trainer, trainer->has_first_choice));
     entries[ENTRY_LOSS] = recipe->loss;
@@ -97,7 +97,7 @@ static weft_error *describe_job(weft_trainer *trainer, contents *contents)
     entries[ENTRY_SHUFFLE] = recipe->shuffle ? "on" : "off";
     entries[ENTRY_SEED] = arena_format(arena, "%" PRId64, recipe->seed);
     entries[ENTRY_TUNING] = digest_text(arena, tuning_digest(trainer, trainer->progress.steps));
-    entries[ENTRY_DATA] = digest_text(arena, trainer->data_identity);
+    entries[ENTRY_DATA] = digest_text(arena, trainer->data_fingerprint);
     entries[ENTRY_STEP] = arena_format(arena, "%" PRId64, trainer->progress.step);
     entries[ENTRY_STEPS] = arena_format(arena, "%" PRId64, trainer->progress.steps);
     for (entry entry = 0; entry < ENTRY_COUNT; entry++)
@@ -208,7 +208,7 @@ static weft_error *compare_entry(entry entry, const char *found, const char *wan
 
 static bool is_digest(const char *text, digest digest)
 {
-    return !strcmp(text, identity_text(digest).text);
+    return !strcmp(text, fingerprint_text(digest).text);
 }
 
 /* What a file's metadata says. */
@@ -258,7 +258,7 @@ static weft_error *check_changes(const weft_trainer *trainer, const header *foun
         !is_digest(tuning, tuning_digest(trainer, trainer->progress.steps));
     findings->has_other_data = !is_digest(
         found->entries[ENTRY_DATA],
-        found->is_first_version ? dataset_sample(&trainer->training) : trainer->data_identity);
+        found->is_first_version ? dataset_sample(&trainer->training) : trainer->data_fingerprint);
     bool is_finished = found->step == trainer->progress.steps;
     int64_t steps = strtoll(found->entries[ENTRY_STEPS], NULL, 10);
     const char *change = NULL;

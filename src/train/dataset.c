@@ -191,11 +191,11 @@ weft_error *dataset_check_labels(dataset *set, int64_t classes, int64_t ignored)
     return NULL;
 }
 
-digest dataset_identity(const dataset *set)
+digest dataset_fingerprint(const dataset *set)
 {
     digest all = {0};
     for (const column *column = set->columns; column < set->columns + set->column_count; column++) {
-        digest own = digest_join(digest_of_text(column->name), identity_of_value(&column->all));
+        digest own = digest_join(digest_of_text(column->name), fingerprint_of_value(&column->all));
         /* The columns may come in any order. */
         all = (digest){all.low + own.low, all.high + own.high};
     }

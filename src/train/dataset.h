@@ -49,7 +49,7 @@ int64_t dataset_count_labels(const dataset *set, row_order order, int64_t first,
 /* Fails, naming the row, on a label that is neither a class nor `ignored`. */
 weft_error *dataset_check_labels(dataset *set, int64_t classes, int64_t ignored);
 /* Of every element. */
-digest dataset_identity(const dataset *set);
+digest dataset_fingerprint(const dataset *set);
 /* Of some rows from all over the set, as version 1 of the checkpoints' format has it. */
 digest dataset_sample(const dataset *set);
 

@@ -243,15 +243,16 @@ static weft_error *choose_seed(weft_trainer *trainer)
     return NULL;
 }
 
-weft_error *trainer_identify(weft_trainer *trainer)
+weft_error *trainer_fingerprint(weft_trainer *trainer)
 {
-    if (!digest_equal(trainer->model_identity, (digest){0}))
+    if (!digest_equal(trainer->model_fingerprint, (digest){0}))
         return NULL;
-    digest model = identity_of_model(trainer->model), data = dataset_identity(&trainer->training);
+    digest model = fingerprint_of_model(trainer->model),
+           data = dataset_fingerprint(&trainer->training);
     TRY(weft_model_check_files(trainer->model));
     TRY(dataset_check_files(&trainer->training));
-    trainer->model_identity = model;
-    trainer->data_identity = data;
+    trainer->model_fingerprint = model;
+    trainer->data_fingerprint = data;
     return NULL;
 }
 
@@ -295,8 +296,8 @@ static weft_error *start(weft_trainer *trainer, const weft_data *training,
     /* A job that is told to stop has no time to read all its data. One of less than an epoch may
      * never need to. */
     const weft_training *progress = &trainer->progress;
-    bool identifies = progress->steps >= progress->steps_per_epoch && !weft_ranks_own(ranks);
-    return weft_ranks_agree(ranks, identifies ? trainer_identify(trainer) : NULL);
+    bool fingerprints_now = progress->steps >= progress->steps_per_epoch && !weft_ranks_own(ranks);
+    return weft_ranks_agree(ranks, fingerprints_now ? trainer_fingerprint(trainer) : NULL);
 }
 
 weft_error *weft_trainer_create(const weft_model *model, const weft_recipe *recipe,

@@ -160,14 +160,14 @@ struct weft_trainer {
     weft_training progress;
     bool is_spoiled; /* a failed step has left a state that is not worth keeping */
 
-    digest model_identity, data_identity; /* zeros until trainer_identify */
-    int locked_folder;                    /* a descriptor, or -1 */
+    digest model_fingerprint, data_fingerprint; /* zeros until trainer_fingerprint */
+    int locked_folder;                          /* a descriptor, or -1 */
 };
 
 /* trainer.c */
 
 /* Reads all of the model and of the training data, unless that has been done. */
-weft_error *trainer_identify(weft_trainer *trainer);
+weft_error *trainer_fingerprint(weft_trainer *trainer);
 
 /* usages.c */
 

@@ -1,11 +1,10 @@
-#include "src/batch/memory.h"
+#include "src/batch/in_memory.h"
 
 #include <string.h>
 
 #include "src/batch/cuts.h"
 #include "src/io/fingerprint.h"
 #include "src/io/tensor.h"
-#include "src/session/session.h"
 
 typedef struct stream {
     weft_session *session;
@@ -48,7 +47,7 @@ static weft_error *run_batch(stream *stream, int64_t index)
 }
 
 /* All that a choice of cuts rests on, apart from the session's model and options. */
-static digest grounds_of(const batch_source *source, const weft_batch_job *job)
+static digest memo_key(const batch_source *source, const weft_batch_job *job)
 {
     digest sum = {0};
     for (size_t i = 0; i < job->output_count; i++)
@@ -56,7 +55,7 @@ static digest grounds_of(const batch_source *source, const weft_batch_job *job)
     for (const batch_input *input = source->inputs; input < source->inputs + source->count;
          input++) {
         weft_tensor known = *input->given;
-        known.data = input->is_streamed ? NULL : known.data;
+        known.data = input->is_cut ? NULL : known.data;
         sum = digest_join(digest_join(sum, digest_of_text(input->port->name)),
                           stamp_of_value(&known));
     }
@@ -66,29 +65,28 @@ static digest grounds_of(const batch_source *source, const weft_batch_job *job)
 static bool recall_cuts(weft_session *session, batch_source *source, const weft_batch_job *job)
 {
     const cut_memo *memo = &session->cuts;
-    pthread_mutex_lock(&session->context_pool.lock);
-    digest grounds = memo->grounds;
+    pthread_mutex_lock(&session->pool.lock);
+    digest key = memo->key;
     bool may_fit = memo->is_cut && memo->count == source->count;
     for (size_t i = 0; i < source->count && may_fit; i++)
-        source->inputs[i].is_streamed =
-            memo->is_cut[i] && input_given_rows(&source->inputs[i]) >= 0;
-    pthread_mutex_unlock(&session->context_pool.lock);
-    return may_fit && digest_equal(grounds, grounds_of(source, job));
+        source->inputs[i].is_cut = memo->is_cut[i] && input_given_rows(&source->inputs[i]) >= 0;
+    pthread_mutex_unlock(&session->pool.lock);
+    return may_fit && digest_equal(key, memo_key(source, job));
 }
 
 static weft_error *remember_cuts(weft_session *session, const batch_source *source,
                                  const weft_batch_job *job)
 {
     cut_memo memo = {memory_zeroed(source->count, sizeof(bool)), source->count,
-                     grounds_of(source, job)};
+                     memo_key(source, job)};
     if (!memo.is_cut)
         return error_no_memory();
     for (size_t i = 0; i < source->count; i++)
-        memo.is_cut[i] = source->inputs[i].is_streamed;
-    pthread_mutex_lock(&session->context_pool.lock);
+        memo.is_cut[i] = source->inputs[i].is_cut;
+    pthread_mutex_lock(&session->pool.lock);
     memory_free(session->cuts.is_cut);
     session->cuts = memo;
-    pthread_mutex_unlock(&session->context_pool.lock);
+    pthread_mutex_unlock(&session->pool.lock);
     return NULL;
 }
 
@@ -186,7 +184,7 @@ weft_error *batches_prepare(weft_session *session, runtime *runtime, const weft_
     for (size_t i = 0; i < source.count && !error; i++) {
         const batch_input *input = &source.inputs[i];
         first[i] = (weft_binding){input->port->name, *input->given};
-        if (!input->is_streamed)
+        if (!input->is_cut)
             continue;
         first[i].tensor.data = source.rows < source.batch_rows ? NULL : input->given->data;
         first[i].tensor.shape.dims[0] =

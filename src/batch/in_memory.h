@@ -2,15 +2,7 @@
  * outputs in memory. What is cut, and how results are put together, is as for a batch job. */
 #pragma once
 
-#include "sched/interp/interpreter.h"
-
-/* A session's last choice of the inputs to cut, which saves following the rows again. The lock of
- * its lanes guards it. */
-typedef struct cut_memo {
-    bool *is_cut; /* by input that was given; NULL before the first choice */
-    size_t count;
-    digest grounds;
-} cut_memo;
+#include "src/session/session.h"
 
 weft_error *batches_run(weft_session *session, runtime *runtime, const weft_request *request);
 /* Plans for the first batch. */

@@ -61,15 +61,15 @@ static weft_error *survey_graph(survey *survey, const weft_graph *graph);
 static weft_error *survey_node(survey *survey, const weft_node *node)
 {
     int opset = node->opset ? node->opset : model_opset(survey->model, node->domain);
-    const op_entry *row = op_find(node->domain, node->op, opset);
-    if (!row)
+    const op_entry *entry = op_find(node->domain, node->op, opset);
+    if (!entry)
         TRY(report_once(survey,
                         error_new(WEFT_UNSUPPORTED, "op %s%s%s in opset %d", node->domain,
                                   *node->domain ? "." : "", node->op, opset),
                         node));
     for (size_t i = 0; i < node->attribute_count; i++) {
         const attribute *attribute = &node->attributes[i];
-        weft_error *fault = row ? row_check_attribute(row, opset, node, i) : NULL;
+        weft_error *fault = entry ? row_check_attribute(entry, opset, node, i) : NULL;
         if (fault)
             TRY(report_once(survey, fault, node));
         weft_dtype dtype = model_attribute_type(node, attribute);

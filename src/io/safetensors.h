@@ -1,25 +1,9 @@
-/* The formats that hold several tensors by name. Errors start with the file's path. */
+/* The safetensors format: eight bytes of length, a JSON header of that length, and the elements. */
 #pragma once
 
 #include "base/files/file.h"
-#include "base/memory.h"
+#include "src/io/tensor_file.h"
 
-/* What has been read so far, for weft_archive_free, also after an error. */
-typedef struct archive {
-    weft_binding *tensors;
-    size_t count, capacity;
-    bool (*wanted)(const char *name, void *context); /* NULL for all */
-    void *context;
-} archive;
-
-/* Adds a tensor with no data, under a copy of `length` bytes of a name. NULL when out of memory. */
-weft_tensor *archive_add(archive *archive, const char *name, size_t length);
-/* Whether the tensor that was added last is to be read. */
-bool archive_wants_last(const archive *archive);
-
-/* The tensors to write have been checked, and their names differ. */
-weft_error *npz_read(const char *path, archive *archive);
-weft_error *npz_write(file_draft *draft, const weft_binding *tensors, size_t count);
 weft_error *safetensors_read(const char *path, archive *archive);
 weft_error *safetensors_write(file_draft *draft, const weft_binding *tensors, size_t count);
 
