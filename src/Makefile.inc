@@ -5,6 +5,7 @@ libcore_la_SOURCES += \
 	src/api/plugin.c \
 	src/api/run.c \
 	src/api/survey.c \
+	src/batch/cut_check.c \
 	src/batch/cuts.c \
 	src/batch/follow.c \
 	src/batch/in_memory.c \

@@ -6,22 +6,22 @@
 #include "src/batch/indices.h"
 
 /* Whatever is held twice has the first probe's, and then the twin's or NULL. */
-enum { FIRST, TWIN, PROBE_COUNT };
+enum { FIRST, SECOND, PROBE_COUNT };
 
 /* A loop or a branch that the walk is inside. */
-typedef struct scope {
+typedef struct region_scope {
     const region *regions[PROBE_COUNT];
-    const struct scope *outer;
+    const struct region_scope *outer;
     /* For a loop that runs over the rows, how many iterations in turn serve one row; or 0. */
     int64_t trips_per_row;
-} scope;
+} region_scope;
 
 /* What a row of an output needs of a node: its own row, in the layout of this stride, or for a
  * stride of 0 all of it. The fields before `reader` tell one need from another. */
 typedef struct need {
     node *nodes[PROBE_COUNT];
     int64_t stride;
-    const scope *scope;
+    const region_scope *scope;
     int64_t is_index; /* in the arithmetic of one whose constants find_own_places has checked */
     const struct need *reader;
     int input; /* of the reader's node; -1 on the way into or out of a region */
@@ -31,17 +31,17 @@ typedef struct need {
 /* A later one is the better explanation. */
 typedef enum fault_kind { NO_FAULT, USES_COUNT, USES_PLACE, LACKS_ROWS, MIXES_ROWS } fault_kind;
 
-typedef struct walk {
+typedef struct row_walk {
     probe *probes[PROBE_COUNT];
     graph *graph; /* owns the needs and the scopes */
     table *seen;  /* these, by their keys; and the source's inputs, by their nodes' digests */
     need *waiting;
     const char *output;
-    finding *finding;
+    row_finding *finding;
     fault_kind fault;
-} walk;
+} row_walk;
 
-static row_layout layout_in(const walk *walk, int which, int64_t stride)
+static row_layout layout_in(const row_walk *walk, int which, int64_t stride)
 {
     return (row_layout){walk->probes[which]->rows, stride};
 }
@@ -54,7 +54,7 @@ static int64_t stride_of_axis(const node *x, int axis)
 /* Faults */
 
 /* Takes the error. */
-static void record(walk *walk, fault_kind kind, weft_error *error)
+static void record(row_walk *walk, fault_kind kind, weft_error *error)
 {
     if (kind <= walk->fault) {
         weft_error_free(error);
@@ -65,17 +65,17 @@ static void record(walk *walk, fault_kind kind, weft_error *error)
     walk->fault = kind;
 }
 
-static void blame(walk *walk, fault_kind kind, const weft_node *culprit, const char *deed)
+static void blame(row_walk *walk, fault_kind kind, const weft_node *culprit, const char *reason)
 {
     if (kind > walk->fault)
         record(walk, kind,
                model_node_context(error_new(WEFT_INVALID, "%s, so batches would change output '%s'",
-                                            deed, walk->output),
+                                            reason, walk->output),
                                   culprit));
 }
 
 /* Blames the first node that brings a constant together with the data. */
-static void blame_reader(walk *walk, fault_kind kind, const need *need)
+static void blame_reader(row_walk *walk, fault_kind kind, const need *need)
 {
     while (need->reader && (need->nodes[FIRST]->constant || !need->nodes[FIRST]->origin))
         need = need->reader;
@@ -99,16 +99,16 @@ static const node *find_mixer(const need *from, row_layout layout)
     return NULL;
 }
 
-static void blame_mixing(walk *walk, const need *need, const batch_input *input)
+static void blame_mixing(row_walk *walk, const need *need, const batch_input *input)
 {
     const char *name = input->port->name;
     const node *x = need->nodes[FIRST];
     const node *mixer = find_mixer(need, layout_in(walk, FIRST, stride_of_axis(x, 0)));
     if (mixer) {
-        const char *deed =
+        const char *reason =
             mixer->kind == NODE_CUSTOM ? "its tiling rule does not keep apart" : "it mixes";
         weft_error *error = error_new(
-            WEFT_INVALID, "%s the rows of input '%s', so batches would change output '%s'", deed,
+            WEFT_INVALID, "%s the rows of input '%s', so batches would change output '%s'", reason,
             name, walk->output);
         record(walk, MIXES_ROWS, model_node_context(error, mixer->origin));
         return;
@@ -123,7 +123,7 @@ static void blame_mixing(walk *walk, const need *need, const batch_input *input)
 
 /* Needs */
 
-static void add_need(walk *walk, need draft)
+static void add_need(row_walk *walk, need draft)
 {
     digest key = digest_of(&draft, offsetof(need, reader));
     if (!draft.nodes[FIRST] || table_get(walk->seen, key))
@@ -135,14 +135,15 @@ static void add_need(walk *walk, need draft)
     graph_require(walk->graph, table_put(walk->seen, key, added));
 }
 
-static void need_input(walk *walk, const need *y, int input, int64_t stride, bool is_index)
+static void need_input(row_walk *walk, const need *y, int input, int64_t stride, bool is_index)
 {
-    node *twin = y->nodes[TWIN] ? y->nodes[TWIN]->inputs[input] : NULL;
-    add_need(walk,
-             (need){{y->nodes[FIRST]->inputs[input], twin}, stride, y->scope, is_index, y, input});
+    node *second = y->nodes[SECOND] ? y->nodes[SECOND]->inputs[input] : NULL;
+    add_need(
+        walk,
+        (need){{y->nodes[FIRST]->inputs[input], second}, stride, y->scope, is_index, y, input});
 }
 
-static bool have_like_parameters(const walk *walk, const node *a, const node *b, int row_axis)
+static bool have_like_parameters(const row_walk *walk, const node *a, const node *b, int row_axis)
 {
     if (a->kind == NODE_CUSTOM)
         return a->parameters->custom.op == b->parameters->custom.op;
@@ -152,14 +153,14 @@ static bool have_like_parameters(const walk *walk, const node *a, const node *b,
     bool has_start = a->kind == NODE_SLICE || a->kind == NODE_EMBED;
     if (has_start && row_axis != NO_AXIS && scaled.step[row_axis] == 1)
         scaled.start[row_axis] =
-            scaled.start[row_axis] / walk->probes[TWIN]->rows * walk->probes[FIRST]->rows;
+            scaled.start[row_axis] / walk->probes[SECOND]->rows * walk->probes[FIRST]->rows;
     return digest_equal(digest_of(a->parameters, sizeof scaled), digest_of(&scaled, sizeof scaled));
 }
 
 /* Whether a row has one shape in both probes. */
-static bool have_like_shapes(const walk *walk, const need *need, int *row_axis)
+static bool have_like_shapes(const row_walk *walk, const need *need, int *row_axis)
 {
-    const node *a = need->nodes[FIRST], *b = need->nodes[TWIN];
+    const node *a = need->nodes[FIRST], *b = need->nodes[SECOND];
     int64_t inner = 0;
     *row_axis = layout_axis(layout_in(walk, FIRST, need->stride), &a->shape, &inner);
     if (a->dtype != b->dtype || a->shape.rank != b->shape.rank)
@@ -169,13 +170,13 @@ static bool have_like_shapes(const walk *walk, const need *need, int *row_axis)
     for (int axis = 0; axis < a->shape.rank && *row_axis != NO_AXIS; axis++)
         if (axis != *row_axis && a->shape.dims[axis] != b->shape.dims[axis])
             return false;
-    return node_count(a) / walk->probes[FIRST]->rows * walk->probes[TWIN]->rows == node_count(b);
+    return node_count(a) / walk->probes[FIRST]->rows * walk->probes[SECOND]->rows == node_count(b);
 }
 
 /* Whether both probes do the same to a row, in this one node. */
-static bool are_alike(const walk *walk, const need *need)
+static bool are_alike(const row_walk *walk, const need *need)
 {
-    const node *a = need->nodes[FIRST], *b = need->nodes[TWIN];
+    const node *a = need->nodes[FIRST], *b = need->nodes[SECOND];
     int row_axis = NO_AXIS;
     return !b ||
            (a->kind == b->kind && a->input_count == b->input_count &&
@@ -183,7 +184,7 @@ static bool are_alike(const walk *walk, const need *need)
 }
 
 /* Whether the node does the same for each row, and takes the differences from its inputs. */
-static bool passes_rows_on(const walk *walk, const need *need)
+static bool passes_rows_on(const row_walk *walk, const need *need)
 {
     const node *y = need->nodes[FIRST];
     row_layout layout = layout_in(walk, FIRST, need->stride);
@@ -195,15 +196,16 @@ static bool passes_rows_on(const walk *walk, const need *need)
            (node_count(y->inputs[0]) == 1 || layout_axis(layout, &y->shape, &inner) != NO_AXIS);
 }
 
-static void follow_inputs(walk *walk, const need *need)
+static void follow_inputs(row_walk *walk, const need *need)
 {
-    const node *y = need->nodes[FIRST], *twin = need->nodes[TWIN];
+    const node *y = need->nodes[FIRST], *second = need->nodes[SECOND];
     if (need->stride && !passes_rows_on(walk, need))
         blame_reader(walk, USES_PLACE, need);
     bool is_index = need->is_index && is_index_arithmetic(y);
     for (int i = 0; i < y->input_count; i++) {
         int64_t stride = layout_of_input(y, i, layout_in(walk, FIRST, need->stride)).stride;
-        if (twin && layout_of_input(twin, i, layout_in(walk, TWIN, need->stride)).stride != stride)
+        if (second &&
+            layout_of_input(second, i, layout_in(walk, SECOND, need->stride)).stride != stride)
             blame_reader(walk, USES_COUNT, need);
         /* A draw's constants number its elements. */
         if (!y->inputs[i]->constant || !probe_is_draw(walk->probes[FIRST], y))
@@ -226,7 +228,7 @@ static bool are_same_elements(weft_dtype dtype, const char *a, int64_t a_first, 
 }
 
 /* A whole constant counts as one row. */
-static fault_kind compare_elements(walk *walk, const need *need)
+static fault_kind compare_elements(row_walk *walk, const need *need)
 {
     const node *x = need->nodes[FIRST];
     const void *data[PROBE_COUNT] = {0};
@@ -253,10 +255,10 @@ static fault_kind compare_elements(walk *walk, const need *need)
     return fault;
 }
 
-static void follow_constant(walk *walk, const need *need)
+static void follow_constant(row_walk *walk, const need *need)
 {
-    const node *x = need->nodes[FIRST], *twin = need->nodes[TWIN];
-    if (need->is_index || (!need->stride && (!twin || digest_equal(x->digest, twin->digest))))
+    const node *x = need->nodes[FIRST], *second = need->nodes[SECOND];
+    if (need->is_index || (!need->stride && (!second || digest_equal(x->digest, second->digest))))
         return;
     /* Views may be large, and arithmetic may round equal rows differently. */
     bool only_moves = x->kind == NODE_GATHER || x->kind == NODE_SCATTER || x->kind == NODE_SLICE;
@@ -267,7 +269,7 @@ static void follow_constant(walk *walk, const need *need)
         return;
     }
     int row_axis = NO_AXIS;
-    bool is_comparable = !twin || (twin->constant && have_like_shapes(walk, need, &row_axis));
+    bool is_comparable = !second || (second->constant && have_like_shapes(walk, need, &row_axis));
     fault_kind fault = is_comparable ? compare_elements(walk, need) : USES_COUNT;
     if (fault)
         blame_reader(walk, fault, need);
@@ -276,7 +278,7 @@ static void follow_constant(walk *walk, const need *need)
 /* Gathers and scatters along the rows' own axis. These return whether each row keeps to itself. */
 
 /* The step from one row's places to the next one's, or 0. */
-static int64_t own_step(walk *walk, const need *need, int64_t index_stride)
+static int64_t own_step(row_walk *walk, const need *need, int64_t index_stride)
 {
     own_places places[PROBE_COUNT] = {0};
     for (int which = 0; which < PROBE_COUNT && need->nodes[which]; which++) {
@@ -293,11 +295,11 @@ static int64_t own_step(walk *walk, const need *need, int64_t index_stride)
     return places[FIRST].step;
 }
 
-static bool follow_gather(walk *walk, const need *need)
+static bool follow_gather(row_walk *walk, const need *need)
 {
     const node *y = need->nodes[FIRST], *table = y->inputs[0];
     int axis = (int)y->parameters->axis;
-    const scope *loop = need->scope;
+    const region_scope *loop = need->scope;
     if (!need->stride && loop && loop->trips_per_row &&
         node_behind_views(y->inputs[1]) == loop->regions[FIRST]->index &&
         table->shape.dims[axis] == loop->regions[FIRST]->length) {
@@ -305,9 +307,9 @@ static bool follow_gather(walk *walk, const need *need)
         return true;
     }
     /* This spares an embedding the computing of its index. */
-    const node *twin = need->nodes[TWIN];
+    const node *second = need->nodes[SECOND];
     bool may_have_rows =
-        !table->constant || (twin && !shape_equal(&twin->inputs[0]->shape, &table->shape));
+        !table->constant || (second && !shape_equal(&second->inputs[0]->shape, &table->shape));
     if (!need->stride || !may_have_rows ||
         layout_of_input(y, 0, layout_in(walk, FIRST, need->stride)).stride)
         return false;
@@ -319,7 +321,7 @@ static bool follow_gather(walk *walk, const need *need)
     return true;
 }
 
-static bool follow_scatter(walk *walk, const need *need)
+static bool follow_scatter(row_walk *walk, const need *need)
 {
     const node *y = need->nodes[FIRST], *index = y->inputs[1];
     row_layout layout = layout_in(walk, FIRST, need->stride);
@@ -342,10 +344,10 @@ static bool follow_scatter(walk *walk, const need *need)
 
 /* Regions */
 
-static const scope *enter(walk *walk, scope draft)
+static const region_scope *enter(row_walk *walk, region_scope draft)
 {
     digest key = digest_of(&draft, sizeof draft);
-    scope *known = table_get(walk->seen, key);
+    region_scope *known = table_get(walk->seen, key);
     if (!known) {
         known = graph_alloc(walk->graph, 1, sizeof *known);
         *known = draft;
@@ -354,51 +356,53 @@ static const scope *enter(walk *walk, scope draft)
     return known;
 }
 
-static void need_across(walk *walk, const need *reader, node *first, node *twin, int64_t stride,
-                        const scope *scope)
+static void need_across(row_walk *walk, const need *reader, node *first, node *second,
+                        int64_t stride, const region_scope *scope)
 {
     add_need(walk,
-             (need){{first, reader->nodes[TWIN] ? twin : NULL}, stride, scope, 0, reader, -1});
+             (need){{first, reader->nodes[SECOND] ? second : NULL}, stride, scope, 0, reader, -1});
 }
 
-typedef enum way { CAPTURED, CARRIED, SCANNED, EMITTED, WAY_COUNT } way;
+typedef enum passage_kind { CAPTURED, CARRIED, SCANNED, EMITTED } passage_kind;
 
-static const passages *passages_of(const region *region, way way)
+static const passages *passages_of(const region *region, passage_kind kind)
 {
     const passages *const lists[] = {&region->captured, &region->carried, &region->scanned,
                                      &region->emitted};
-    return lists[way];
+    return lists[kind];
 }
 
 /* The passage whose inner value or result is x, and the one in its place in the twin. */
-static bool find_passage(const scope *scope, way way, const node *x, passage found[PROBE_COUNT])
+static bool find_passage(const region_scope *scope, passage_kind kind, const node *x,
+                         passage found[PROBE_COUNT])
 {
-    const passages *list = passages_of(scope->regions[FIRST], way);
-    const passages *twins = scope->regions[TWIN] ? passages_of(scope->regions[TWIN], way) : NULL;
+    const passages *list = passages_of(scope->regions[FIRST], kind);
+    const passages *seconds =
+        scope->regions[SECOND] ? passages_of(scope->regions[SECOND], kind) : NULL;
     for (size_t i = 0; i < list->count; i++) {
         if (list->items[i].inner != x && list->items[i].result != x)
             continue;
         found[FIRST] = list->items[i];
-        found[TWIN] = twins && i < twins->count ? twins->items[i] : (passage){0};
+        found[SECOND] = seconds && i < seconds->count ? seconds->items[i] : (passage){0};
         return true;
     }
     return false;
 }
 
 /* All rows share what decides which branch is taken, and when a loop ends. */
-static void need_control(walk *walk, const need *need, const scope *inside)
+static void need_control(row_walk *walk, const need *need, const region_scope *inside)
 {
     const region *a = inside->regions[FIRST];
-    const region *b = inside->regions[TWIN] ? inside->regions[TWIN] : a;
+    const region *b = inside->regions[SECOND] ? inside->regions[SECOND] : a;
     need_across(walk, need, a->trips, b->trips, 0, inside->outer);
     need_across(walk, need, a->condition, b->condition, 0, inside->outer);
     need_across(walk, need, a->goes_on, b->goes_on, 0, inside);
 }
 
-static void follow_result(walk *walk, const need *need)
+static void follow_result(row_walk *walk, const need *need)
 {
     const node *x = need->nodes[FIRST];
-    scope draft = {.outer = need->scope};
+    region_scope draft = {.outer = need->scope};
     for (int which = 0; which < PROBE_COUNT && need->nodes[which]; which++)
         draft.regions[which] = region_of(&walk->probes[which]->exporter, need->nodes[which]);
     passage p[PROBE_COUNT] = {0};
@@ -411,17 +415,17 @@ static void follow_result(walk *walk, const need *need)
         blame_reader(walk, USES_PLACE, need);
         return;
     }
-    const scope *inside = enter(walk, draft);
+    const region_scope *inside = enter(walk, draft);
     int64_t stride = stays_inside ? need->stride : 0;
     if (stays_inside)
         need_control(walk, need, inside);
-    need_across(walk, need, p[FIRST].outer, p[TWIN].outer, stride, need->scope);
-    need_across(walk, need, p[FIRST].given, p[TWIN].given, stride, inside);
-    need_across(walk, need, p[FIRST].otherwise, p[TWIN].otherwise, stride, inside);
+    need_across(walk, need, p[FIRST].outer, p[SECOND].outer, stride, need->scope);
+    need_across(walk, need, p[FIRST].given, p[SECOND].given, stride, inside);
+    need_across(walk, need, p[FIRST].otherwise, p[SECOND].otherwise, stride, inside);
 }
 
 /* Returns whether the node is an input of this scope's body. */
-static bool follow_body_input(walk *walk, const need *need, const scope *scope)
+static bool follow_body_input(row_walk *walk, const need *need, const region_scope *scope)
 {
     const node *x = need->nodes[FIRST];
     const region *loop = scope->regions[FIRST];
@@ -433,12 +437,12 @@ static bool follow_body_input(walk *walk, const need *need, const scope *scope)
         int64_t stride = scope->trips_per_row ? scope->trips_per_row * node_count(x) : need->stride;
         if (scope->trips_per_row && need->stride)
             blame_reader(walk, USES_PLACE, need);
-        need_across(walk, need, p[FIRST].outer, p[TWIN].outer, stride, scope->outer);
+        need_across(walk, need, p[FIRST].outer, p[SECOND].outer, stride, scope->outer);
     } else if (find_passage(scope, CARRIED, x, p)) {
         if (scope->trips_per_row && p[FIRST].given != x)
             blame(walk, MIXES_ROWS, loop->origin, "it carries a value from row to row");
-        need_across(walk, need, p[FIRST].outer, p[TWIN].outer, need->stride, scope->outer);
-        need_across(walk, need, p[FIRST].given, p[TWIN].given, need->stride, scope);
+        need_across(walk, need, p[FIRST].outer, p[SECOND].outer, need->stride, scope->outer);
+        need_across(walk, need, p[FIRST].given, p[SECOND].given, need->stride, scope);
     } else {
         return false;
     }
@@ -447,14 +451,14 @@ static bool follow_body_input(walk *walk, const need *need, const scope *scope)
 
 /* The walk */
 
-static void follow_opaque(walk *walk, const need *need)
+static void follow_opaque(row_walk *walk, const need *need)
 {
     const node *x = need->nodes[FIRST];
     if (region_of(&walk->probes[FIRST]->exporter, x)) {
         follow_result(walk, need);
         return;
     }
-    for (const scope *scope = need->scope; scope; scope = scope->outer)
+    for (const region_scope *scope = need->scope; scope; scope = scope->outer)
         if (follow_body_input(walk, need, scope))
             return;
     const batch_input *input = table_get(walk->seen, x->digest);
@@ -470,14 +474,14 @@ static void follow_opaque(walk *walk, const need *need)
         blame_mixing(walk, need, input);
 }
 
-static void follow_need(walk *walk, need *need)
+static void follow_need(row_walk *walk, need *need)
 {
     const node *x = need->nodes[FIRST];
     passage p[PROBE_COUNT];
     if (need->scope && !x->constant && find_passage(need->scope, CAPTURED, x, p)) {
         struct need outside = *need;
         outside.nodes[FIRST] = p[FIRST].outer;
-        outside.nodes[TWIN] = need->nodes[TWIN] ? p[TWIN].outer : NULL;
+        outside.nodes[SECOND] = need->nodes[SECOND] ? p[SECOND].outer : NULL;
         outside.scope = need->scope->outer;
         add_need(walk, outside);
         return;
@@ -489,7 +493,7 @@ static void follow_need(walk *walk, need *need)
     if (!are_alike(walk, need)) {
         /* The first probe alone may yet show a node that mixes rows. */
         blame_reader(walk, USES_COUNT, need);
-        need->nodes[TWIN] = NULL;
+        need->nodes[SECOND] = NULL;
     }
     if (x->kind == NODE_INPUT)
         follow_opaque(walk, need);
@@ -499,7 +503,7 @@ static void follow_need(walk *walk, need *need)
 }
 
 /* Leaves NULL for an output that could not be traced. With one row, nothing can mix. */
-static void find_output(walk *walk, size_t place, node *outputs[PROBE_COUNT])
+static void find_output(row_walk *walk, size_t place, node *outputs[PROBE_COUNT])
 {
     for (int which = 0; which < PROBE_COUNT && walk->probes[which]; which++) {
         exporter *exporter = &walk->probes[which]->exporter;
@@ -519,7 +523,7 @@ static void find_output(walk *walk, size_t place, node *outputs[PROBE_COUNT])
     }
 }
 
-static void follow_output(walk *walk, size_t place)
+static void follow_output(row_walk *walk, size_t place)
 {
     need root = {.input = -1};
     find_output(walk, place, root.nodes);
@@ -552,10 +556,10 @@ static void follow_output(walk *walk, size_t place)
                               y->origin));
 }
 
-void follow_rows(probe *first, probe *twin, const char *const *outputs, size_t output_count,
-                 finding *finding)
+void follow_rows(probe *first, probe *second, const char *const *outputs, size_t output_count,
+                 row_finding *finding)
 {
-    walk walk = {{first, twin}, first->exporter.graph, &first->seen, .finding = finding};
+    row_walk walk = {{first, second}, first->exporter.graph, &first->seen, .finding = finding};
     const batch_source *source = first->source;
     for (size_t i = 0; i < source->count; i++)
         if (source->inputs[i].is_cut)

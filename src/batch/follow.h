@@ -11,15 +11,15 @@
 enum { READ_BY_ROWS = 1, READ_WHOLE = 2 };
 
 /* The caller gives it `readings`, all zeros, and frees its fault. */
-typedef struct finding {
+typedef struct row_finding {
     uint8_t *readings; /* by input that is cut: how the outputs with rows read it */
     weft_error *fault; /* why batches would not give what one run does; or NULL */
     bool lacks_rows;   /* the first axis of some output is not the rows' */
     bool has_scalars;  /* among the outputs */
     bool is_partial;   /* some output could not be traced */
-} finding;
+} row_finding;
 
-/* Runs under the guards of both probes. `twin` is NULL for a model that takes one number of rows.
+/* Runs under the guards of both probes. `second` is NULL for a model that takes one number of rows.
  */
-void follow_rows(probe *first, probe *twin, const char *const *outputs, size_t output_count,
-                 finding *finding);
+void follow_rows(probe *first, probe *second, const char *const *outputs, size_t output_count,
+                 row_finding *finding);

@@ -12,7 +12,7 @@ typedef struct stream {
     const weft_request *request;
     batch_source source;
     batch batch;
-    weft_tensor *wholes; /* the caller's buffers, or new ones that it gets if all goes well */
+    weft_tensor *results; /* the caller's buffers, or new ones that it gets if all goes well */
 } stream;
 
 static weft_error *keep_rows(const stream *stream, weft_tensor *part, weft_tensor *whole)
@@ -41,7 +41,7 @@ static weft_error *run_batch(stream *stream, int64_t index)
     weft_request part = {batch->inputs, stream->source.count, batch->outputs, batch->output_count};
     TRY(session_run_on(stream->session, stream->runtime, &part, NULL));
     for (size_t i = 0; i < batch->output_count; i++)
-        TRY(error_context(keep_rows(stream, &batch->outputs[i].tensor, &stream->wholes[i]),
+        TRY(error_context(keep_rows(stream, &batch->outputs[i].tensor, &stream->results[i]),
                           "output '%s'", batch->outputs[i].name));
     return NULL;
 }
@@ -52,8 +52,7 @@ static digest memo_key(const batch_source *source, const weft_batch_job *job)
     digest sum = {0};
     for (size_t i = 0; i < job->output_count; i++)
         sum = digest_join(sum, digest_of_text(job->outputs[i]));
-    for (const batch_input *input = source->inputs; input < source->inputs + source->count;
-         input++) {
+    EACH_INPUT (input, source) {
         weft_tensor known = *input->given;
         known.data = input->is_cut ? NULL : known.data;
         sum = digest_join(digest_join(sum, digest_of_text(input->port->name)),
@@ -140,20 +139,20 @@ static weft_error *run_all(stream *stream)
 weft_error *batches_run(weft_session *session, runtime *runtime, const weft_request *request)
 {
     stream stream = {session, runtime, request,
-                     .wholes = memory_zeroed(request->output_count, sizeof(weft_tensor))};
-    if (!stream.wholes)
+                     .results = memory_zeroed(request->output_count, sizeof(weft_tensor))};
+    if (!stream.results)
         return error_no_memory();
     for (size_t i = 0; i < request->output_count; i++)
-        stream.wholes[i] = request->outputs[i].tensor;
+        stream.results[i] = request->outputs[i].tensor;
     weft_error *error = files_check(NULL, request->inputs, request->input_count, NULL);
     if (!error)
         error = files_check(NULL, request->inputs, request->input_count, run_all(&stream));
     for (size_t i = 0; i < request->output_count; i++)
         if (!error)
-            request->outputs[i].tensor = stream.wholes[i];
+            request->outputs[i].tensor = stream.results[i];
         else if (!request->outputs[i].tensor.data)
-            weft_tensor_free(&stream.wholes[i]);
-    memory_free(stream.wholes);
+            weft_tensor_free(&stream.results[i]);
+    memory_free(stream.results);
     batch_free(&stream.source, &stream.batch);
     source_close(&stream.source);
     return error;

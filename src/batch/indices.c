@@ -12,54 +12,55 @@ bool is_index_arithmetic(const node *x)
            (x->kind == NODE_MAP || x->kind == NODE_CONCAT || node_is_view(x) || looks_up);
 }
 
-/* The index as a constant, with `value` for every element that its arithmetic starts from. */
-static node *with_data_as(probe *probe, node *index, int value)
-{
-    graph *graph = index->graph;
-    table *replacements = &probe->exporter.replacements;
-    table_free(replacements);
-    node_list found = {0};
-    node_list_add(graph, &found, index);
-    size_t visit = ++graph->visit;
-    for (size_t next = 0; next < found.count; next++) {
-        node *x = found.items[next];
-        if (x->visit == visit)
-            continue;
-        x->visit = visit;
-        if (x->constant || !is_index_arithmetic(x)) {
-            node *known = x->constant ? x : emit_fill(graph, x->dtype, &x->shape, value);
-            graph_require(graph, table_put(replacements, x->digest, known));
-            continue;
-        }
-        for (int i = 0; i < x->input_count; i++)
-            node_list_add(graph, &found, x->inputs[i]);
-    }
-    return *graph_copy(graph, &index, 1, replacements, NULL);
-}
-
 static bool is_times_zero(const node *x)
 {
     double factor = 1;
     return node_is_call(x, SCALAR_MUL) && node_is_uniform(x->inputs[1], &factor) && factor == 0;
 }
 
-/* Whether any data enters the index, other than times 0, as it does in a probe's stand-ins. */
-static bool moves_with_data(node *index)
+/* The nodes that an index's arithmetic starts from: constants, and values taken from the data. */
+static node_list find_operands(node *index, bool skips_times_zero)
 {
     graph *graph = index->graph;
-    node_list found = {0};
+    node_list found = {0}, operands = {0};
     node_list_add(graph, &found, index);
     size_t visit = ++graph->visit;
     for (size_t next = 0; next < found.count; next++) {
         node *x = found.items[next];
-        if (x->visit == visit || x->constant || is_times_zero(x))
+        if (x->visit == visit || (skips_times_zero && is_times_zero(x)))
             continue;
         x->visit = visit;
-        if (!is_index_arithmetic(x))
-            return true;
-        for (int i = 0; i < x->input_count; i++)
-            node_list_add(graph, &found, x->inputs[i]);
+        if (x->constant || !is_index_arithmetic(x))
+            node_list_add(graph, &operands, x);
+        else
+            for (int i = 0; i < x->input_count; i++)
+                node_list_add(graph, &found, x->inputs[i]);
     }
+    return operands;
+}
+
+/* The index as a constant, with `value` in place of every element that it takes from the data. */
+static node *with_data_as(probe *probe, node *index, int value)
+{
+    graph *graph = index->graph;
+    table *replacements = &probe->exporter.replacements;
+    table_free(replacements);
+    node_list operands = find_operands(index, false);
+    for (size_t i = 0; i < operands.count; i++) {
+        node *x = operands.items[i];
+        node *known = x->constant ? x : emit_fill(graph, x->dtype, &x->shape, value);
+        graph_require(graph, table_put(replacements, x->digest, known));
+    }
+    return *graph_copy(graph, &index, 1, replacements, NULL);
+}
+
+/* Whether the data can change the index. A probe's stand-ins add data times 0, which cannot. */
+static bool moves_with_data(node *index)
+{
+    node_list operands = find_operands(index, true);
+    for (size_t i = 0; i < operands.count; i++)
+        if (!operands.items[i]->constant)
+            return true;
     return false;
 }
 

@@ -16,7 +16,7 @@
 #include "src/session/options.h"
 #include "src/session/session.h"
 
-typedef struct runner {
+typedef struct job_runner {
     const weft_batch_job *job;
     const weft_model *model;
     weft_ranks *ranks;
@@ -35,14 +35,14 @@ typedef struct runner {
     weft_batch_progress progress;
     bool is_stopped;
     bool widens_outputs;
-} runner;
+} job_runner;
 
-static bool is_owner(const runner *runner)
+static bool is_owner(const job_runner *runner)
 {
     return weft_ranks_own(runner->ranks) == 0;
 }
 
-static weft_error *sum_over_ranks(const runner *runner, int64_t own, int64_t *sum)
+static weft_error *sum_over_ranks(const job_runner *runner, int64_t own, int64_t *sum)
 {
     int count = weft_ranks_count(runner->ranks);
     int64_t *values = memory_zeroed((size_t)count, sizeof *values);
@@ -58,7 +58,7 @@ static weft_error *sum_over_ranks(const runner *runner, int64_t own, int64_t *su
 }
 
 /* Takes the error, or NULL, that the saved state gave. */
-static weft_error *refuse_to_resume(const runner *runner, weft_error *error)
+static weft_error *refuse_to_resume(const job_runner *runner, weft_error *error)
 {
     if (!error || weft_error_code(error) == WEFT_MEMORY)
         return error;
@@ -71,7 +71,7 @@ static weft_error *refuse_to_resume(const runner *runner, weft_error *error)
 }
 
 /* Returns whether to go on. */
-static bool report_progress(runner *runner)
+static bool report_progress(job_runner *runner)
 {
     const weft_batch_job *job = runner->job;
     weft_batch_progress *progress = &runner->progress;
@@ -84,7 +84,7 @@ static bool report_progress(runner *runner)
 }
 
 /* Leaves the rows that are the batch's own, in a type that .npy has. */
-static weft_error *trim_output(runner *runner, const batch *batch, weft_tensor *output)
+static weft_error *trim_output(job_runner *runner, const batch *batch, weft_tensor *output)
 {
     TRY(source_trim(&runner->source, batch, output));
     if (npy_has_type(output->dtype))
@@ -98,7 +98,7 @@ static weft_error *trim_output(runner *runner, const batch *batch, weft_tensor *
 }
 
 /* Keeps the memory of an earlier batch's outputs, where these will have the same form. */
-static weft_error *prepare_outputs(const runner *runner, batch *batch)
+static weft_error *prepare_outputs(const job_runner *runner, batch *batch)
 {
     const weft_batch_job *job = runner->job;
     if (!batch->outputs)
@@ -114,7 +114,7 @@ static weft_error *prepare_outputs(const runner *runner, batch *batch)
     return NULL;
 }
 
-static weft_error *compute(runner *runner, batch *batch)
+static weft_error *compute(job_runner *runner, batch *batch)
 {
     const weft_batch_job *job = runner->job;
     TRY(prepare_outputs(runner, batch));
@@ -129,13 +129,13 @@ static weft_error *compute(runner *runner, batch *batch)
 }
 
 /* Takes the error, or NULL, of a use of the inputs. */
-static weft_error *check_inputs(const runner *runner, weft_error *error)
+static weft_error *check_inputs(const job_runner *runner, weft_error *error)
 {
     return files_check(NULL, runner->job->inputs, runner->job->input_count, error);
 }
 
 /* A file that was saved again since it was mapped may have given other rows, or zeros. */
-static weft_error *read_batch(const runner *runner, int64_t index, batch *batch)
+static weft_error *read_batch(const job_runner *runner, int64_t index, batch *batch)
 {
     TRY(check_inputs(runner, NULL));
     return check_inputs(runner, batch_context(source_read(&runner->source, index, batch), batch));
@@ -143,7 +143,7 @@ static weft_error *read_batch(const runner *runner, int64_t index, batch *batch)
 
 static weft_error *read_step(void *context, size_t place, bool *is_over)
 {
-    runner *runner = context;
+    job_runner *runner = context;
     while (runner->next_index < runner->source.batch_count && !runner->is_due[runner->next_index])
         runner->next_index++;
     *is_over = runner->next_index == runner->source.batch_count;
@@ -152,7 +152,7 @@ static weft_error *read_step(void *context, size_t place, bool *is_over)
 
 static weft_error *work_step(void *context, size_t place, bool *is_over)
 {
-    runner *runner = context;
+    job_runner *runner = context;
     batch *batch = &runner->batches[place];
     *is_over = !report_progress(runner);
     return *is_over ? NULL : check_inputs(runner, batch_context(compute(runner, batch), batch));
@@ -162,7 +162,7 @@ static weft_error *work_step(void *context, size_t place, bool *is_over)
 static weft_error *write_step(void *context, size_t place, bool *is_over)
 {
     (void)is_over;
-    runner *runner = context;
+    job_runner *runner = context;
     batch *batch = &runner->batches[place];
     TRY(batch_context(state_write(&runner->state, batch), batch));
     runner->written_rows += batch->rows;
@@ -171,7 +171,7 @@ static weft_error *write_step(void *context, size_t place, bool *is_over)
 }
 
 /* The outputs' shapes are known only once a batch has run. */
-static weft_error *start_afresh(runner *runner, const json_t *manifest)
+static weft_error *start_afresh(job_runner *runner, const json_t *manifest)
 {
     batch *first = &runner->batches[0];
     TRY(read_batch(runner, 0, first));
@@ -184,7 +184,7 @@ static weft_error *start_afresh(runner *runner, const json_t *manifest)
 }
 
 /* A job keeps the seed that it began with. Whoever asks for another wants other draws. */
-static weft_error *take_saved_seed(runner *runner, int64_t saved)
+static weft_error *take_saved_seed(job_runner *runner, int64_t saved)
 {
     if (runner->has_own_seed && runner->session->program->run_key && saved != runner->options.seed)
         return error_new(WEFT_INVALID, "the seed has changed from %" PRId64 " to %" PRId64, saved,
@@ -194,7 +194,7 @@ static weft_error *take_saved_seed(runner *runner, int64_t saved)
 }
 
 /* Has the owner start the job, unless there is one to resume. */
-static weft_error *claim_state(runner *runner, bool *resumes)
+static weft_error *claim_state(job_runner *runner, bool *resumes)
 {
     TRY(state_lock(&runner->state));
     json_t *manifest = NULL;
@@ -213,7 +213,7 @@ static weft_error *claim_state(runner *runner, bool *resumes)
     return error;
 }
 
-static weft_error *find_done(runner *runner, int64_t *done_rows)
+static weft_error *find_done(job_runner *runner, int64_t *done_rows)
 {
     TRY(state_open(&runner->state));
     for (int64_t i = 0; i < runner->source.batch_count; i++) {
@@ -227,13 +227,13 @@ static weft_error *find_done(runner *runner, int64_t *done_rows)
     return NULL;
 }
 
-static weft_error *open_session(runner *runner)
+static weft_error *open_session(job_runner *runner)
 {
     weft_session_free(runner->session);
     return weft_session_create(runner->model, &runner->options, &runner->session);
 }
 
-static weft_error *resume(runner *runner)
+static weft_error *resume(job_runner *runner)
 {
     int64_t done_rows = 0;
     TRY(weft_ranks_broadcast(runner->ranks, 0, &runner->options.seed, sizeof(int64_t)));
@@ -245,14 +245,14 @@ static weft_error *resume(runner *runner)
     return sum_over_ranks(runner, done_rows, &runner->progress.resumed);
 }
 
-static weft_error *open_source(runner *runner)
+static weft_error *open_source(job_runner *runner)
 {
     TRY(source_list(&runner->source, runner->model, runner->job));
     TRY(cuts_choose(&runner->source, runner->model, &runner->options, runner->job));
     return source_open(&runner->source);
 }
 
-static weft_error *set_up(runner *runner)
+static weft_error *set_up(job_runner *runner)
 {
     runner->has_own_seed = runner->options.seed != NO_SEED;
     TRY(options_choose_seed(&runner->options));
@@ -272,7 +272,7 @@ static weft_error *set_up(runner *runner)
     return state_init(&runner->state, runner->job, &runner->source);
 }
 
-static weft_error *agree_on_job(const runner *runner)
+static weft_error *agree_on_job(const job_runner *runner)
 {
     const weft_batch_job *job = runner->job;
     if (!runner->ranks)
@@ -287,7 +287,7 @@ static weft_error *agree_on_job(const runner *runner)
     return ranks_expect_same(runner->ranks, outputs, "the list of outputs and their paths");
 }
 
-static weft_error *start(runner *runner)
+static weft_error *start(job_runner *runner)
 {
     bool resumes = false;
     TRY(weft_ranks_agree(runner->ranks, set_up(runner)));
@@ -297,7 +297,7 @@ static weft_error *start(runner *runner)
     return resumes ? resume(runner) : NULL;
 }
 
-static weft_error *run_due_batches(runner *runner)
+static weft_error *run_due_batches(job_runner *runner)
 {
     static pipeline_function *const steps[] = {read_step, work_step, write_step};
     /* Opening again forgets the pages that were read, which other ranks may now write. */
@@ -308,7 +308,7 @@ static weft_error *run_due_batches(runner *runner)
 }
 
 /* Takes the error, or NULL, of this rank's batches. */
-static weft_error *finish(runner *runner, weft_error *error)
+static weft_error *finish(job_runner *runner, weft_error *error)
 {
     weft_batch_progress *progress = &runner->progress;
     int64_t written = 0, due_count = 0;
@@ -328,8 +328,8 @@ static weft_error *finish(runner *runner, weft_error *error)
 weft_error *weft_batch_run(const weft_model *model, const weft_options *options,
                            const weft_batch_job *job, weft_batch_progress *reached)
 {
-    runner runner = {job, model, options ? options->ranks : NULL,
-                     options ? *options : options_default(), .state.lock = -1};
+    job_runner runner = {job, model, options ? options->ranks : NULL,
+                         options ? *options : options_default(), .state.lock = -1};
     weft_error *error = start(&runner);
     if (!error)
         error = finish(&runner, run_due_batches(&runner));

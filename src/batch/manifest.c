@@ -35,8 +35,7 @@ weft_error *manifest_create(const weft_model *model, const weft_batch_job *job,
         FORMAT_VERSION, "model", fingerprint_text(fingerprint_of_model(model)).text, "batch",
         (json_int_t)job->batch, "seed", (json_int_t)seed, "inputs", "modified", "outputs");
     int failed = !*manifest;
-    for (const batch_input *input = source->inputs; input < source->inputs + source->count;
-         input++) {
+    EACH_INPUT (input, source) {
         int64_t modified = input->is_cut ? mapping_modified(input->given->data) : 0;
         failed |=
             json_array_append_new(json_object_get(*manifest, "inputs"), describe_input(input));

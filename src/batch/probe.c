@@ -54,7 +54,7 @@ const weft_node *probe_other_branch(const probe *probe, const struct probe *othe
     return NULL;
 }
 
-static void give(exporter *exporter, size_t slot, node *x)
+static void set_value(exporter *exporter, size_t slot, node *x)
 {
     if (slot) {
         exporter->values[slot] = x;
@@ -116,10 +116,10 @@ static void assume_full_masks(void *context)
 static weft_error *guess(exporter *exporter, node *x, const void **data)
 {
     probe *probe = probe_of(exporter);
-    if (!probe->doing || dependence_of(probe->doing) == ON_ALL) {
+    if (!probe->lowering || dependence_of(probe->lowering) == ON_ALL) {
         /* An exporter may count for itself what a NonZero finds. */
         assumption assumed = {probe, x};
-        if (probe->doing && probe->full_masks.count)
+        if (probe->lowering && probe->full_masks.count)
             TRY(graph_guard(x->graph, assume_full_masks, &assumed));
         return assumed.x->constant ? probe_evaluate(probe, assumed.x, data)
                                    : error_new(WEFT_UNSUPPORTED, READS_THE_BATCH);
@@ -176,7 +176,7 @@ static void trace_dynamic_quantization(exporter *exporter, const statement *stat
                        opaque_input(exporter, WEFT_FLOAT32, SCALAR_SHAPE),
                        opaque_input(exporter, WEFT_UINT8, SCALAR_SHAPE)};
     for (size_t i = 0; i < statement->output_count && i < COUNT_OF(results); i++)
-        give(exporter, statement->outputs[i], results[i]);
+        set_value(exporter, statement->outputs[i], results[i]);
 }
 
 /* PyTorch writes x[mask] = y, and a mixture of experts, with NonZero. It is traced as if it found
@@ -191,10 +191,10 @@ static void trace_non_zero(exporter *exporter, const statement *statement)
     const weft_shape *column = SHAPE(x->shape.rank, 1);
     node *found =
         emit_reshape(emit_cast(emit_cast(x, WEFT_BOOL), WEFT_INT64), SHAPE(node_count(x)));
-    give(exporter, statement->outputs[0],
-         FORMULA("mod(a / b, c) + d * 0", emit_iota(graph, node_count(x)),
-                 emit_constant(graph, WEFT_INT64, column, strides),
-                 emit_constant(graph, WEFT_INT64, column, x->shape.dims), found));
+    set_value(exporter, statement->outputs[0],
+              FORMULA("mod(a / b, c) + d * 0", emit_iota(graph, node_count(x)),
+                      emit_constant(graph, WEFT_INT64, column, strides),
+                      emit_constant(graph, WEFT_INT64, column, x->shape.dims), found));
     graph_require(graph, table_put(&probe_of(exporter)->full_masks, x->digest,
                                    emit_fill(graph, x->dtype, &x->shape, 1)));
 }
@@ -214,7 +214,7 @@ static void replace_grouped_product(exporter *exporter, const statement *stateme
         product = product ? emit_binary(SCALAR_MUL, product, sum) : sum;
     }
     if (product)
-        give(exporter, statement->outputs[0], emit_broadcast(product, &y->shape));
+        set_value(exporter, statement->outputs[0], emit_broadcast(product, &y->shape));
 }
 
 static bool is_on_data(exporter *exporter, const statement *statement, const char *op)
@@ -226,10 +226,10 @@ static bool is_on_data(exporter *exporter, const statement *statement, const cha
 static void trace_plain(probe *probe, const statement *statement)
 {
     exporter *exporter = &probe->exporter;
-    probe->doing = statement;
+    probe->lowering = statement;
     probe->has_guessed = false;
     trace_op(exporter, statement);
-    probe->doing = NULL;
+    probe->lowering = NULL;
     exporter->graph->origin = statement->source;
     if (probe->has_guessed)
         replace_guessed(exporter, statement);
@@ -244,29 +244,29 @@ static void trace_plain(probe *probe, const statement *statement)
 
 static void trace_any(exporter *exporter, const statement *statement);
 
-typedef struct attempt {
+typedef struct trace_attempt {
     exporter *exporter;
     const statement *statement;
     void (*trace)(exporter *exporter, const statement *statement);
-} attempt;
+} trace_attempt;
 
 static void make_attempt(void *context)
 {
-    const attempt *attempt = context;
+    const trace_attempt *attempt = context;
     attempt->trace(attempt->exporter, attempt->statement);
 }
 
 /* Returns why the statement cannot be traced so, or NULL. A faulty model fails the graph. */
-static const char *try_to_trace(attempt attempt)
+static const char *try_to_trace(trace_attempt attempt)
 {
     graph *graph = attempt.exporter->graph;
     weft_error *error = graph_guard(graph, make_attempt, &attempt);
     graph->origin = NULL;
     probe *probe = probe_of(attempt.exporter);
-    probe->doing = NULL;
+    probe->lowering = NULL;
     /* After a NonZero, the shapes may be ones that no run has. */
-    bool is_the_models = weft_error_code(error) != WEFT_UNSUPPORTED && !probe->full_masks.count;
-    if (!error || is_the_models || weft_error_code(error) == WEFT_MEMORY) {
+    bool is_model_fault = weft_error_code(error) != WEFT_UNSUPPORTED && !probe->full_masks.count;
+    if (!error || is_model_fault || weft_error_code(error) == WEFT_MEMORY) {
         graph_check(graph, error);
         return NULL;
     }
@@ -299,7 +299,7 @@ static void stack_rows(exporter *exporter, size_t slot, const node_list *rows)
 {
     if (!rows->count)
         graph_fail(exporter->graph, WEFT_UNSUPPORTED, "a scan output has no iteration to shape it");
-    give(exporter, slot, emit_concat(rows->items, rows->count, 0));
+    set_value(exporter, slot, emit_concat(rows->items, rows->count, 0));
 }
 
 /* For a loop that is no region: its values change shape, are sequences, or decide when it ends. */
@@ -320,10 +320,10 @@ static void unroll(exporter *exporter, const statement *statement)
             graph_fail(graph, WEFT_UNSUPPORTED,
                        "rows can be followed through %d iterations of such a loop, and no more",
                        MAX_UNROLLED_TRIPS);
-        give(exporter, body->inputs[0], emit_integer(graph, WEFT_INT64, trip));
-        give(exporter, body->inputs[1], emit_integer(graph, WEFT_BOOL, 1));
+        set_value(exporter, body->inputs[0], emit_integer(graph, WEFT_INT64, trip));
+        set_value(exporter, body->inputs[1], emit_integer(graph, WEFT_BOOL, 1));
         for (size_t i = 0; i < carried; i++)
-            give(exporter, body->inputs[i + 2], state[i]);
+            set_value(exporter, body->inputs[i + 2], state[i]);
         state = inline_body(exporter, statement, body) + 1;
         for (size_t i = carried; i < statement->output_count; i++)
             node_list_add(graph, &rows[i], emit_insert_axis(state[i], 0));
@@ -332,14 +332,14 @@ static void unroll(exporter *exporter, const statement *statement)
     }
     for (size_t i = 0; i < statement->output_count; i++)
         if (i < carried)
-            give(exporter, statement->outputs[i], state[i]);
+            set_value(exporter, statement->outputs[i], state[i]);
         else
             stack_rows(exporter, statement->outputs[i], &rows[i]);
 }
 
 static void trace_loop(exporter *exporter, const statement *statement)
 {
-    bool is_region = !try_to_trace((attempt){exporter, statement, trace_statement});
+    bool is_region = !try_to_trace((trace_attempt){exporter, statement, trace_statement});
     for (size_t i = 0; i < statement->output_count; i++)
         is_region &= !exporter->unsized[statement->outputs[i]];
     if (!is_region)
@@ -351,7 +351,7 @@ static void trace_any(exporter *exporter, const statement *statement)
     region_kind region = statement->entry->region;
     exporter->graph->origin = statement->source;
     for (size_t i = 0; i < statement->output_count; i++)
-        give(exporter, statement->outputs[i], NULL);
+        set_value(exporter, statement->outputs[i], NULL);
     if (is_on_data(exporter, statement, "DynamicQuantizeLinear")) {
         trace_dynamic_quantization(exporter, statement);
     } else if (is_on_data(exporter, statement, "NonZero") && probe_of(exporter)->rows > 1) {
@@ -367,7 +367,7 @@ static void trace_any(exporter *exporter, const statement *statement)
                                 branch_key(statement->source, choice), (void *)statement->source));
         node **results = inline_body(exporter, statement, statement->bodies[!choice]);
         for (size_t i = 0; i < statement->output_count; i++)
-            give(exporter, statement->outputs[i], results[i]);
+            set_value(exporter, statement->outputs[i], results[i]);
     } else {
         trace_statement(exporter, statement);
     }
@@ -383,7 +383,7 @@ static void trace_or_note(exporter *exporter, const statement *statement)
     for (size_t i = 0; i < statement->capture_count && !reason; i++)
         reason = exporter->unsized[statement->captures[i]];
     if (!reason)
-        reason = try_to_trace((attempt){exporter, statement, trace_any});
+        reason = try_to_trace((trace_attempt){exporter, statement, trace_any});
     for (size_t i = 0; i < statement->output_count && reason; i++)
         if (statement->outputs[i])
             exporter->unsized[statement->outputs[i]] = reason;
@@ -441,7 +441,7 @@ static void bind_inputs(probe *probe)
 
 typedef struct opening {
     probe *probe;
-    void (*study)(void *context);
+    void (*inspect)(void *context);
     void *context;
 } opening;
 
@@ -454,15 +454,15 @@ static void trace_model(void *context)
     for (size_t i = 0; i < main->statement_count; i++)
         trace_or_note(exporter, &main->statements[i]);
     exporter->graph->origin = NULL;
-    opening->study(opening->context);
+    opening->inspect(opening->context);
 }
 
-weft_error *probe_open(probe *probe, void (*study)(void *context), void *context)
+weft_error *probe_open(probe *probe, void (*inspect)(void *context), void *context)
 {
     graph_settings settings = {.simplify = true, .memory_limit = machine_describe()->memory};
     probe->request = (export_request){probe->model, NULL, settings, evaluate, probe};
     probe->exporter = (exporter){&probe->request, .trace = trace_any, .guess = guess};
-    return exporter_run(&probe->exporter, trace_model, &(opening){probe, study, context});
+    return exporter_run(&probe->exporter, trace_model, &(opening){probe, inspect, context});
 }
 
 void probe_close(probe *probe)

@@ -17,17 +17,18 @@ typedef struct probe {
     /* Its `unsized` has, by slot, why a value could not be traced. */
     exporter exporter;
     export_request request;
-    node **inputs;          /* as the source has them */
-    const statement *doing; /* the one being lowered */
-    bool has_guessed;       /* while lowering it */
-    table full_masks;       /* ones, by the digest of each mask that is taken to be all true */
-    table random_nodes;     /* the model's nodes that draw numbers, by address */
-    table branches;         /* each If node that constants decide, by its address and its choice */
-    table seen;             /* for the study's own use, and freed with the probe */
+    node **inputs;             /* as the source has them */
+    const statement *lowering; /* the one being lowered */
+    bool has_guessed;          /* while lowering it */
+    table full_masks;          /* ones, by the digest of each mask that is taken to be all true */
+    table random_nodes;        /* the model's nodes that draw numbers, by address */
+    table branches; /* each If node that constants decide, by its address and its choice */
+    table seen;     /* for the study's own use, and freed with the probe */
 } probe;
 
-/* Traces the model, and then calls `study` under the graph's guard. Close the probe in any case. */
-weft_error *probe_open(probe *probe, void (*study)(void *context), void *context);
+/* Traces the model, and then calls `inspect` under the graph's guard. Close the probe in any case.
+ */
+weft_error *probe_open(probe *probe, void (*inspect)(void *context), void *context);
 void probe_close(probe *probe);
 
 /* The elements of a constant node, aligned. The graph owns them. */

@@ -89,7 +89,7 @@ weft_error *source_list(batch_source *source, const weft_model *model, const wef
 void source_count_rows(batch_source *source)
 {
     source->pads = false;
-    for (batch_input *input = source->inputs; input < source->inputs + source->count; input++) {
+    EACH_INPUT (input, source) {
         source->rows = input->is_cut ? input_given_rows(input) : source->rows;
         source->pads |= input->is_cut && input_fixed_rows(input) >= 0;
     }
@@ -98,7 +98,7 @@ void source_count_rows(batch_source *source)
 
 weft_error *source_open(batch_source *source)
 {
-    for (batch_input *input = source->inputs; input < source->inputs + source->count; input++) {
+    EACH_INPUT (input, source) {
         weft_error *error = value_check(input->given);
         if (!error && !input->is_cut && needs_conversion(input))
             error = weft_tensor_convert(input->given, input->dtype, &input->converted);

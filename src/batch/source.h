@@ -26,6 +26,9 @@ typedef struct batch_source {
     bool takes_fingerprints; /* whether a batch that is read gets its identity; set by the owner */
 } batch_source;
 
+#define EACH_INPUT(input, source)                                                                  \
+    for (batch_input *input = (source)->inputs; input < (source)->inputs + (source)->count; input++)
+
 /* One batch on its way through the job. It owns its lists, and the tensors that it was the first
  * to hold. */
 typedef struct batch {

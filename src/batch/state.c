@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,22 +11,13 @@
 #include "src/io/fingerprint.h"
 
 /* A row of the ledger. A batch that has not been written has zeros. */
-typedef struct entry {
+typedef struct ledger_row {
     uint64_t inputs, outputs;
-} entry;
+} ledger_row;
 
-static uint64_t mark_of(digest digest)
+static uint64_t ledger_word(digest digest)
 {
     return digest.low | 1;
-}
-
-static const char *path_of(batch_state *state, const char *name)
-{
-    size_t size = strlen(state->job->state) + strlen(name) + sizeof "/";
-    char *path = arena_alloc(&state->paths, size, 1);
-    if (path)
-        (void)snprintf(path, size, "%s/%s", state->job->state, name);
-    return path;
 }
 
 static state_file *ledger_of(const batch_state *state)
@@ -39,16 +28,16 @@ static state_file *ledger_of(const batch_state *state)
 weft_error *state_init(batch_state *state, const weft_batch_job *job, const batch_source *source)
 {
     *state = (batch_state){job, source, .lock = -1};
-    state->manifest_path = path_of(state, "job.json");
-    state->lock_path = path_of(state, "lock");
+    state->manifest_path = arena_format(&state->paths, "%s/job.json", job->state);
+    state->lock_path = arena_format(&state->paths, "%s/lock", job->state);
     state->files = arena_alloc(&state->paths, job->output_count + 1, sizeof *state->files);
     if (!state->manifest_path || !state->lock_path || !state->files)
         return error_no_memory();
     for (size_t i = 0; i <= job->output_count; i++, state->file_count++) {
-        char name[64] = "ledger.npy";
-        if (i < job->output_count)
-            (void)snprintf(name, sizeof name, "output-%zu.npy", i);
-        if (!(state->files[i].path = path_of(state, name)))
+        state->files[i].path = i < job->output_count
+                                   ? arena_format(&state->paths, "%s/output-%zu.npy", job->state, i)
+                                   : arena_format(&state->paths, "%s/ledger.npy", job->state);
+        if (!state->files[i].path)
             return error_no_memory();
     }
     return NULL;
@@ -73,14 +62,14 @@ void state_close(batch_state *state)
 {
     close_files(state);
     if (state->lock >= 0) {
-        bool is_spent = access(state->manifest_path, F_OK) && errno == ENOENT;
-        if (is_spent) {
+        bool has_no_job = access(state->manifest_path, F_OK) && errno == ENOENT;
+        if (has_no_job) {
             remove_files(state);
             (void)unlink(state->lock_path);
         }
         /* A network file system keeps an open file in its folder, under another name. */
         (void)close(state->lock);
-        if (is_spent)
+        if (has_no_job)
             (void)rmdir(state->job->state);
     }
     arena_free(&state->paths);
@@ -171,11 +160,11 @@ weft_error *state_open(batch_state *state)
 weft_error *state_check(const batch_state *state, int64_t index, int64_t *rows)
 {
     *rows = -1;
-    entry saved = ((const entry *)ledger_of(state)->contents.data)[index];
+    ledger_row saved = ((const ledger_row *)ledger_of(state)->contents.data)[index];
     if (!saved.inputs)
         return NULL;
     batch batch = source_describe(state->source, index);
-    if (saved.inputs != mark_of(batch.fingerprint))
+    if (saved.inputs != ledger_word(batch.fingerprint))
         return error_new(WEFT_INVALID, "the inputs have changed in rows %" PRId64 " to %" PRId64,
                          batch.first_row, batch.first_row + batch.rows - 1);
     digest outputs = {0};
@@ -183,7 +172,7 @@ weft_error *state_check(const batch_state *state, int64_t index, int64_t *rows)
         weft_tensor part = source_place(state->source, &batch, &state->files[i].contents);
         outputs = digest_join(outputs, fingerprint_of_value(&part));
     }
-    *rows = saved.outputs == mark_of(outputs) ? batch.rows : -1;
+    *rows = saved.outputs == ledger_word(outputs) ? batch.rows : -1;
     return NULL;
 }
 
@@ -209,7 +198,7 @@ weft_error *state_write(batch_state *state, const batch *batch)
             "output '%s'", batch->outputs[i].name));
         outputs = digest_join(outputs, fingerprint_of_value(&rows));
     }
-    entry done = {mark_of(batch->fingerprint), mark_of(outputs)};
+    ledger_row done = {ledger_word(batch->fingerprint), ledger_word(outputs)};
     return weft_file_write(ledger_of(state)->file, 2 * batch->index,
                            &(weft_tensor){WEFT_UINT64, *SHAPE(2), &done});
 }
