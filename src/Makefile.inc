@@ -32,10 +32,10 @@ libcore_la_SOURCES += \
 	src/session/session.c \
 	src/settings/settings.c \
 	src/train/checkpoint.c \
+	src/train/checkpoint_folder.c \
 	src/train/dataset.c \
 	src/train/export_checks.c \
 	src/train/exporter_notes.c \
-	src/train/folder.c \
 	src/train/passes.c \
 	src/train/recipe.c \
 	src/train/result.c \
@@ -79,9 +79,8 @@ weft_SOURCES = \
 	src/cli/common/ranks.c \
 	src/cli/common/shapes.c \
 	src/cli/main.c \
-	src/cli/terminal/ending.c \
 	src/cli/terminal/progress.c \
-	src/cli/terminal/stop.c \
+	src/cli/terminal/signals.c \
 	src/cli/terminal/table.c \
 	src/cli/terminal/text.c \
 	src/cli/terminal/timing.c

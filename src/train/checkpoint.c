@@ -82,10 +82,11 @@ static weft_error *describe_job(weft_trainer *trainer, contents *contents)
     const char **entries = contents->entries;
     TRY(trainer_fingerprint(trainer));
     entries[ENTRY_VERSION] = FORMAT_VERSION;
-    entries[ENTRY_FIRST_VERSION] = trainer->has_first_choice ? FIRST_VERSION : FORMAT_VERSION;
+    entries[ENTRY_FIRST_VERSION] =
+        trainer->has_version_1_variables ? FIRST_VERSION : FORMAT_VERSION;
     entries[ENTRY_MODEL] = digest_text(arena, trainer->model_fingerprint);
     entries[ENTRY_VARIABLES] =
-        digest_text(arena, variables_digest(trainer, trainer->has_first_choice));
+        digest_text(arena, variables_digest(trainer, trainer->has_version_1_variables));
     entries[ENTRY_LOSS] = recipe->loss;
     entries[ENTRY_PREDICTION] = digest_text(arena, digest_of_text(trainer->prediction));
     entries[ENTRY_OPTIMIZER] =
@@ -132,20 +133,20 @@ static size_t bytes_of(const weft_binding *binding)
 
 /* Writing */
 
-typedef struct writer {
+typedef struct checkpoint_writer {
     contents contents;
     file_draft draft;
     XXH3_state_t *hash;
     char *header;
-} writer;
+} checkpoint_writer;
 
-static weft_error *write_hashed(writer *writer, const void *bytes, size_t size)
+static weft_error *write_hashed(checkpoint_writer *writer, const void *bytes, size_t size)
 {
     XXH3_128bits_update(writer->hash, bytes, size);
     return file_draft_write(&writer->draft, bytes, size);
 }
 
-static weft_error *write_file(weft_trainer *trainer, const char *path, writer *writer)
+static weft_error *write_file(weft_trainer *trainer, const char *path, checkpoint_writer *writer)
 {
     contents *contents = &writer->contents;
     size_t header_size = 0;
@@ -169,7 +170,7 @@ static weft_error *write_file(weft_trainer *trainer, const char *path, writer *w
 
 weft_error *checkpoint_write(weft_trainer *trainer, const char *path)
 {
-    writer writer = {.hash = XXH3_createState()};
+    checkpoint_writer writer = {.hash = XXH3_createState()};
     weft_error *error = writer.hash ? write_file(trainer, path, &writer) : error_no_memory();
     XXH3_freeState(writer.hash);
     memory_free(writer.header);
@@ -215,26 +216,26 @@ static bool is_digest(const char *text, digest digest)
 typedef struct header {
     const char *entries[ENTRY_COUNT];
     int64_t step, seed;
-    bool is_first_version;
-    bool needs_first_choice; /* of variables, which is not the trainer's */
+    bool is_version_1;
+    bool needs_version_1_variables; /* of variables, which is not the trainer's */
 } header;
 
 static weft_error *check_job(const weft_trainer *trainer, header *found, const contents *own)
 {
     const char *version = found->entries[ENTRY_VERSION], *names = found->entries[ENTRY_VARIABLES];
-    found->is_first_version = !strcmp(version, FIRST_VERSION);
-    if (!found->is_first_version && strcmp(version, FORMAT_VERSION) != 0)
+    found->is_version_1 = !strcmp(version, FIRST_VERSION);
+    if (!found->is_version_1 && strcmp(version, FORMAT_VERSION) != 0)
         return error_new(WEFT_UNSUPPORTED, "expected version 1 or 2 of the format, got '%.20s'",
                          version);
-    found->needs_first_choice =
-        (found->is_first_version || !strcmp(found->entries[ENTRY_FIRST_VERSION], FIRST_VERSION)) &&
+    found->needs_version_1_variables =
+        (found->is_version_1 || !strcmp(found->entries[ENTRY_FIRST_VERSION], FIRST_VERSION)) &&
         strcmp(names, own->entries[ENTRY_VARIABLES]) != 0 &&
         is_digest(names, variables_digest(trainer, true));
     for (entry entry = 0; entry < ENTRY_VERSION; entry++)
-        if (!(entry == ENTRY_VARIABLES && found->needs_first_choice) &&
+        if (!(entry == ENTRY_VARIABLES && found->needs_version_1_variables) &&
             !(entry == ENTRY_SEED && trainer->has_drawn_seed))
             TRY(compare_entry(entry, found->entries[entry], own->entries[entry]));
-    if (!found->is_first_version)
+    if (!found->is_version_1)
         TRY(compare_entry(ENTRY_PREDICTION, found->entries[ENTRY_PREDICTION],
                           own->entries[ENTRY_PREDICTION]));
     found->step = strtoll(found->entries[ENTRY_STEP], NULL, 10);
@@ -256,15 +257,15 @@ static weft_error *check_changes(const weft_trainer *trainer, const header *foun
     const char *tuning = found->entries[ENTRY_TUNING];
     findings->has_other_recipe =
         !is_digest(tuning, tuning_digest(trainer, trainer->progress.steps));
-    findings->has_other_data = !is_digest(
-        found->entries[ENTRY_DATA],
-        found->is_first_version ? dataset_sample(&trainer->training) : trainer->data_fingerprint);
+    findings->has_other_data = !is_digest(found->entries[ENTRY_DATA],
+                                          found->is_version_1 ? dataset_sample(&trainer->training)
+                                                              : trainer->data_fingerprint);
     bool is_finished = found->step == trainer->progress.steps;
     int64_t steps = strtoll(found->entries[ENTRY_STEPS], NULL, 10);
     const char *change = NULL;
     if (findings->has_other_data)
         change = "the data has changed since this checkpoint";
-    else if (is_finished && found->is_first_version)
+    else if (is_finished && found->is_version_1)
         change = "no step is left, and this checkpoint is too old to show what data it is from";
     else if (is_finished && !is_digest(tuning, tuning_digest(trainer, steps)))
         change = "the optimiser's settings have changed since this checkpoint, and no step is left";
@@ -305,8 +306,8 @@ static weft_error *restore(weft_trainer *trainer, const file_view *file, content
                              &contents->arena, &offset));
     TRY(check_job(trainer, &found, contents));
     TRY(check_changes(trainer, &found, findings));
-    if (found.needs_first_choice)
-        TRY(variables_take_first_choice(trainer));
+    if (found.needs_version_1_variables)
+        TRY(variables_choose_as_version_1(trainer));
     TRY(list_tensors(trainer, contents));
     TRY(read_tensors(file, offset, contents));
     trainer->progress.step = found.step;

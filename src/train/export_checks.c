@@ -1,10 +1,10 @@
-/* Refuses an export that would train as another model than the one that it was made from. What
- * exporters do by default changes nothing for inference, and leaves traces in the file. A change to
- * what is frozen does no harm, so each trap looks only at what would be trained. */
+#include "src/train/export_checks.h"
+
 #include <stdio.h>
 #include <string.h>
 
 #include "base/dtype.h"
+#include "src/train/roles.h"
 #include "src/train/trainer.h"
 
 static const char export_again[] =
@@ -30,15 +30,15 @@ static bool has_batch_norm(const weft_trainer *trainer, const usage *usage)
     const node_input *read = usage->reads;
     bool is_made_up = usage->origin == ORIGIN_FOLDED || strstr(usage->name, ".weight_bias");
     return is_trained(trainer, usage) &&
-           (marks_folds_batch_norm(read->node) ||
+           (notes_folds_batch_norm(read->node) ||
             (is_made_up && node_is(read->node, "Conv") && read->index == 2));
 }
 
 /* With a signature, lost_parameter tells a parameter from the zeros that the exporter adds. */
 static bool has_lost_its_bias(const weft_trainer *trainer, const usage *usage)
 {
-    return !trainer->marks.count && is_trained(trainer, usage) &&
-           marks_has_rule(usage->reads->node, "RemoveOptionalBias");
+    return !trainer->notes.count && is_trained(trainer, usage) &&
+           notes_has_rule(usage->reads->node, "RemoveOptionalBias");
 }
 
 /* The TorchScript exporter keeps each merged tensor's name as an Identity's result. The dynamo
@@ -46,28 +46,28 @@ static bool has_lost_its_bias(const weft_trainer *trainer, const usage *usage)
 static bool stands_for_another(const weft_trainer *trainer, const usage *usage,
                                const weft_node *reader)
 {
-    if (trainer->marks.has_only_names)
+    if (trainer->notes.has_only_names)
         return node_is(reader, "Identity") && reader->output_count && *reader->outputs[0] != '/';
-    return trainer->marks.is_optimized && usage->declared && usage->reads->next &&
-           marks_has_line(reader) && !reader->graph->depth &&
-           !marks_mentions(reader, usage->declared->symbol) && !marks_mentions(reader, usage->name);
+    return trainer->notes.is_optimized && usage->declared && usage->reads->next &&
+           notes_has_line(reader) && !reader->graph->depth &&
+           !notes_mentions(reader, usage->declared->symbol) && !notes_mentions(reader, usage->name);
 }
 
 /* Freezing the tensor that is left would also freeze those that were merged into it. */
-static bool has_selected_twin(const weft_trainer *trainer, const usage *usage,
-                              const weft_node *reader)
+static bool has_selected_alias(const weft_trainer *trainer, const usage *usage,
+                               const weft_node *reader)
 {
-    const struct usage *twin =
-        trainer->marks.has_only_names ? usage_of(trainer, reader->outputs[0]) : NULL;
-    return twin && usage->role >= ROLE_STATISTIC &&
-           recipe_selects(&trainer->recipe, twin->name, twin->name);
+    const struct usage *merged =
+        trainer->notes.has_only_names ? usage_of(trainer, reader->outputs[0]) : NULL;
+    return merged && usage->role >= ROLE_STATISTIC &&
+           recipe_selects(&trainer->recipe, merged->name, merged->name);
 }
 
 static bool is_merged(const weft_trainer *trainer, const usage *usage)
 {
     for (const node_input *read = usage->reads; read; read = read->next)
         if (stands_for_another(trainer, usage, read->node) &&
-            (should_change(trainer, usage) || has_selected_twin(trainer, usage, read->node)))
+            (should_change(trainer, usage) || has_selected_alias(trainer, usage, read->node)))
             return true;
     return false;
 }
@@ -119,7 +119,7 @@ static bool is_computed(const weft_trainer *trainer, const usage *usage)
     if (usage->origin == ORIGIN_FOLDED)
         return usage->use != USE_WEIGHT || node_is_any(reader, WEFT_NAMES("Conv", "ConvTranspose"));
     if (usage->origin == ORIGIN_REARRANGED && !strncmp(usage->name, "val_", strlen("val_")))
-        return usage->use != USE_WEIGHT && !marks_is_from(reader, "group_norm");
+        return usage->use != USE_WEIGHT && !notes_is_from(reader, "group_norm");
     return usage->origin == ORIGIN_COMPUTED;
 }
 
@@ -137,10 +137,10 @@ static bool is_stale_buffer(const weft_trainer *trainer, const usage *usage)
            recipe_selects(&trainer->recipe, usage->name, usage->alias);
 }
 
-static const struct trap {
-    bool (*has_caught)(const weft_trainer *trainer, const usage *usage);
+static const struct export_fault {
+    bool (*applies)(const weft_trainer *trainer, const usage *usage);
     const char *text, *remedy;
-} traps[] = {
+} faults[] = {
     {has_batch_norm, "has a BatchNorm folded into it, so nothing would normalise there",
      export_again},
     {has_lost_its_bias, "had a bias of zeros, which the export removed", export_again},
@@ -170,26 +170,26 @@ static weft_error *refusal(const char *name, size_t more, const char *text, cons
                      name, others.text, text, remedy);
 }
 
-static weft_error *look_for(const weft_trainer *trainer, const struct trap *trap)
+static weft_error *find_fault(const weft_trainer *trainer, const struct export_fault *fault)
 {
     const usage *usage = NULL, *first = NULL;
     size_t count = 0;
     for (size_t i = 0; (usage = usage_at(trainer, i)); i++)
-        if (usage->role && trap->has_caught(trainer, usage) && !count++)
+        if (usage->role && fault->applies(trainer, usage) && !count++)
             first = usage;
     /* Once exported as it should be, the model may have no such fault at all. */
-    const char *remedy = trainer->marks.is_optimized ? export_again : trap->remedy;
-    return first ? refusal(first->name, count - 1, trap->text, remedy) : NULL;
+    const char *remedy = trainer->notes.is_optimized ? export_again : fault->remedy;
+    return first ? refusal(first->name, count - 1, fault->text, remedy) : NULL;
 }
 
 /* Any export leaves out the parameters that nothing reads, and all but one name of a tied one. */
 static weft_error *lost_parameter(const weft_trainer *trainer)
 {
-    const export_marks *marks = &trainer->marks;
+    const exporter_notes *notes = &trainer->notes;
     const char *first = NULL;
     size_t count = 0;
-    for (size_t i = 0; i < marks->count && marks->is_optimized; i++) {
-        const declaration *declared = marks->declarations[i];
+    for (size_t i = 0; i < notes->count && notes->is_optimized; i++) {
+        const declaration *declared = notes->declarations[i];
         if (declared->is_parameter && !declared->copies &&
             recipe_selects(&trainer->recipe, declared->name, declared->name) && !count++)
             first = declared->name;
@@ -201,9 +201,9 @@ static weft_error *lost_parameter(const weft_trainer *trainer)
                  : NULL;
 }
 
-weft_error *traps_check(const weft_trainer *trainer)
+weft_error *export_check(const weft_trainer *trainer)
 {
-    for (size_t i = 0; i < COUNT_OF(traps); i++)
-        TRY(look_for(trainer, &traps[i]));
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        TRY(find_fault(trainer, &faults[i]));
     return lost_parameter(trainer);
 }

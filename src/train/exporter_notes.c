@@ -1,7 +1,5 @@
-/* What PyTorch's exporters say, in a file, of its initializers and nodes.
- *
- * The dynamo exporter lists the module's parameters and buffers in a signature, and gives each node
- * the line of the traced program that it came from. The TorchScript exporter leaves only names. */
+#include "src/train/exporter_notes.h"
+
 #include <ctype.h>
 #include <string.h>
 
@@ -28,19 +26,19 @@ static digest key_of(mark name)
     return digest_of(name.text, name.length);
 }
 
-static bool contains(mark mark, const char *text)
+static bool contains(mark note, const char *text)
 {
-    return memmem(mark.text, mark.length, text, strlen(text)) != NULL;
+    return memmem(note.text, note.length, text, strlen(text)) != NULL;
 }
 
-static bool begins(mark mark, const char *text)
+static bool begins(mark note, const char *text)
 {
-    return mark.length >= strlen(text) && !memcmp(mark.text, text, strlen(text));
+    return note.length >= strlen(text) && !memcmp(note.text, text, strlen(text));
 }
 
-static bool is_text(mark mark, const char *text)
+static bool is_text(mark note, const char *text)
 {
-    return mark.length == strlen(text) && begins(mark, text);
+    return note.length == strlen(text) && begins(note, text);
 }
 
 static mark port_mark(const usage *usage, const char *key)
@@ -69,7 +67,7 @@ static bool next_name(mark *rest, char opener, mark *name)
 /* A line is like "p_fc_bias: PARAMETER target='fc.bias'", or "x: USER_INPUT". */
 static weft_error *read_declaration(weft_trainer *trainer, char *line)
 {
-    export_marks *marks = &trainer->marks;
+    exporter_notes *notes = &trainer->notes;
     char *kind = strstr(line, ": "), *name = strchr(line, '\'');
     if (!kind)
         return NULL;
@@ -79,22 +77,22 @@ static weft_error *read_declaration(weft_trainer *trainer, char *line)
         name++;
         name[strcspn(name, "'")] = '\0';
     }
-    declaration *known = name ? table_get(&marks->by_name, key_of(mark_of(name))) : NULL;
+    declaration *known = name ? table_get(&notes->by_name, key_of(mark_of(name))) : NULL;
     if (known) {
         known->is_mutated |= begins(mark_of(kind), "BUFFER_MUTATION");
         return NULL;
     }
     declaration *added = arena_alloc(&trainer->arena, 1, sizeof *added);
-    if (!added || !table_put(&marks->by_symbol, key_of(mark_of(line)), added) ||
-        (name && !table_put(&marks->by_name, key_of(mark_of(name)), added)) ||
-        !arena_reserve(&trainer->arena, &marks->declarations, &marks->capacity, marks->count + 1,
+    if (!added || !table_put(&notes->by_symbol, key_of(mark_of(line)), added) ||
+        (name && !table_put(&notes->by_name, key_of(mark_of(name)), added)) ||
+        !arena_reserve(&trainer->arena, &notes->declarations, &notes->capacity, notes->count + 1,
                        sizeof(declaration *)))
         return error_no_memory();
     *added =
         (declaration){line, name ? name : line, .is_parameter = begins(mark_of(kind), "PARAMETER"),
                       .is_output = begins(mark_of(kind), "USER_OUTPUT"),
                       .is_intact = begins(mark_of(kind), "USER_INPUT")};
-    marks->declarations[marks->count++] = added;
+    notes->declarations[notes->count++] = added;
     return NULL;
 }
 
@@ -131,7 +129,7 @@ static void read_sources(weft_trainer *trainer, usage *usage)
 {
     bool is_computed = !is_rearrangement(mark_of(usage->name));
     for (mark rest = port_mark(usage, sources_key), name; next_name(&rest, '\'', &name);) {
-        declaration *source = table_get(&trainer->marks.by_name, key_of(name));
+        declaration *source = table_get(&trainer->notes.by_name, key_of(name));
         if (!source || !source->is_parameter) {
             is_computed |= !is_rearrangement(name) && !begins(name, "zeros");
             continue;
@@ -144,13 +142,13 @@ static void read_sources(weft_trainer *trainer, usage *usage)
                                      : ORIGIN_REARRANGED;
 }
 
-static void read_dynamo_marks(weft_trainer *trainer, usage *usage)
+static void read_dynamo_notes(weft_trainer *trainer, usage *usage)
 {
-    const export_marks *marks = &trainer->marks;
+    const exporter_notes *notes = &trainer->notes;
     mark kind = port_mark(usage, kind_key);
-    declaration *declared = table_get(&marks->by_symbol, key_of(port_mark(usage, symbol_key)));
+    declaration *declared = table_get(&notes->by_symbol, key_of(port_mark(usage, symbol_key)));
     if (!declared)
-        declared = table_get(&marks->by_name, key_of(mark_of(usage->name)));
+        declared = table_get(&notes->by_name, key_of(mark_of(usage->name)));
     usage->declared = declared;
     if (declared) {
         declared->is_intact = true;
@@ -160,10 +158,10 @@ static void read_dynamo_marks(weft_trainer *trainer, usage *usage)
         usage->origin = (declared ? declared->is_parameter : is_text(kind, "PARAMETER"))
                             ? ORIGIN_PARAMETER
                             : ORIGIN_CONSTANT;
-    else if (marks->count && port_mark(usage, sources_key).length)
+    else if (notes->count && port_mark(usage, sources_key).length)
         read_sources(trainer, usage);
-    else if (marks->count && usage->reads && marks_has_line(usage->reads->node) &&
-             !marks_folds_batch_norm(usage->reads->node))
+    else if (notes->count && usage->reads && notes_has_line(usage->reads->node) &&
+             !notes_folds_batch_norm(usage->reads->node))
         usage->origin = ORIGIN_CONSTANT; /* a number in the module's code */
     if (usage->declared && !declared)
         usage->alias = usage->declared->name;
@@ -210,19 +208,19 @@ static weft_error *read_name(weft_trainer *trainer, usage *usage, bool has_scope
 
 /* Nodes */
 
-bool marks_has_line(const weft_node *node)
+bool notes_has_line(const weft_node *node)
 {
     return node && onnx_node_mark(node, line_key).length;
 }
 
-bool marks_is_from(const weft_node *node, const char *function)
+bool notes_is_from(const weft_node *node, const char *function)
 {
     mark line = node ? onnx_node_mark(node, line_key) : mark_of("");
     const char *arguments = memchr(line.text, '(', line.length);
     return arguments && contains((mark){line.text, (size_t)(arguments - line.text)}, function);
 }
 
-bool marks_mentions(const weft_node *node, const char *symbol)
+bool notes_mentions(const weft_node *node, const char *symbol)
 {
     for (mark rest = onnx_node_mark(node, line_key), name; next_name(&rest, '%', &name);)
         if (is_text(name, symbol))
@@ -230,19 +228,19 @@ bool marks_mentions(const weft_node *node, const char *symbol)
     return false;
 }
 
-bool marks_has_rule(const weft_node *node, const char *rule)
+bool notes_has_rule(const weft_node *node, const char *rule)
 {
     return node && begins(onnx_node_mark(node, rule_key), rule);
 }
 
 /* A later rule puts its own name in the first one's place, but the line stays. */
-bool marks_folds_batch_norm(const weft_node *node)
+bool notes_folds_batch_norm(const weft_node *node)
 {
     return node_is_any(node, WEFT_NAMES("Conv", "ConvTranspose", "Gemm")) &&
-           (marks_has_rule(node, "FuseBatchNorm") || marks_is_from(node, "batch_norm"));
+           (notes_has_rule(node, "FuseBatchNorm") || notes_is_from(node, "batch_norm"));
 }
 
-bool marks_drops_at_random(const weft_trainer *trainer, const weft_node *node)
+bool notes_drops_at_random(const weft_trainer *trainer, const weft_node *node)
 {
     static const char *const layers[] = {".Dropout1d'", ".Dropout2d'", ".Dropout3d'",
                                          ".StochasticDepth'", ".DropPath'"};
@@ -255,15 +253,15 @@ bool marks_drops_at_random(const weft_trainer *trainer, const weft_node *node)
 }
 
 /* Whether the graph still has a traced value. Taking one of several results makes no node. */
-static bool is_kept(const export_marks *marks, const table *results, mark symbol)
+static bool is_kept(const exporter_notes *notes, const table *results, mark symbol)
 {
-    const declaration *declared = table_get(&marks->by_symbol, key_of(symbol));
+    const declaration *declared = table_get(&notes->by_symbol, key_of(symbol));
     return (declared && declared->is_intact) || table_get(results, key_of(symbol)) ||
            begins(symbol, "getitem");
 }
 
 /* The optimiser leaves no Constant node, and what it takes out is still named by what read it. */
-static weft_error *find_optimizer(export_marks *marks, const weft_graph *graph, table *results)
+static weft_error *find_optimizer(exporter_notes *notes, const weft_graph *graph, table *results)
 {
     mark name;
     for (size_t i = 0; i < graph->node_count; i++) {
@@ -275,36 +273,36 @@ static weft_error *find_optimizer(export_marks *marks, const weft_graph *graph, 
     }
     for (size_t i = 0; i < graph->node_count; i++)
         for (mark rest = onnx_node_mark(graph->nodes[i], line_key); next_name(&rest, '%', &name);)
-            marks->is_optimized |= !is_kept(marks, results, name);
-    for (size_t i = 0; i < marks->count; i++)
-        marks->is_optimized |= marks->declarations[i]->is_output &&
-                               !is_kept(marks, results, mark_of(marks->declarations[i]->symbol));
+            notes->is_optimized |= !is_kept(notes, results, name);
+    for (size_t i = 0; i < notes->count; i++)
+        notes->is_optimized |= notes->declarations[i]->is_output &&
+                               !is_kept(notes, results, mark_of(notes->declarations[i]->symbol));
     return NULL;
 }
 
-weft_error *marks_read(weft_trainer *trainer)
+weft_error *notes_read(weft_trainer *trainer)
 {
-    export_marks *marks = &trainer->marks;
+    exporter_notes *notes = &trainer->notes;
     const weft_graph *graph = trainer->model->graph;
     TRY(read_signature(trainer));
-    marks->has_only_names = !marks->count && !strcmp(onnx_producer(trainer->model), "pytorch");
+    notes->has_only_names = !notes->count && !strcmp(onnx_producer(trainer->model), "pytorch");
     bool has_scopes = false;
     for (size_t i = 0; i < graph->node_count; i++)
         has_scopes |= graph->nodes[i]->name[0] == '/';
     usage *usage = NULL;
     for (size_t i = 0; (usage = usage_at(trainer, i)); i++) {
-        read_dynamo_marks(trainer, usage);
-        if (marks->has_only_names && usage->origin == ORIGIN_UNKNOWN)
+        read_dynamo_notes(trainer, usage);
+        if (notes->has_only_names && usage->origin == ORIGIN_UNKNOWN)
             TRY(read_name(trainer, usage, has_scopes));
     }
     table results = {0};
-    weft_error *error = marks->count ? find_optimizer(marks, graph, &results) : NULL;
+    weft_error *error = notes->count ? find_optimizer(notes, graph, &results) : NULL;
     table_free(&results);
     return error;
 }
 
-void marks_free(export_marks *marks)
+void notes_free(exporter_notes *notes)
 {
-    table_free(&marks->by_name);
-    table_free(&marks->by_symbol);
+    table_free(&notes->by_name);
+    table_free(&notes->by_symbol);
 }

@@ -1,6 +1,5 @@
-/* Writes each pass as a model: a copy of the user's that takes its variables as inputs, with the
- * loss, ONNX's Gradient node and the optimiser's arithmetic added. So a step is one graph, and is
- * planned and run like any other. The builder keeps its first error, which is read at the end. */
+#include "src/train/passes.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -15,15 +14,15 @@ enum { OWN_OPSET = 20, OLD_DROPOUT_OPSET = 6, DROPOUT_INPUTS_OPSET = 12 };
 const char *const factor_names[FACTOR_COUNT] = {
     OWN_NAME("share"), OWN_NAME("carry"), OWN_NAME("rate"), OWN_NAME("decay"), OWN_NAME("epsilon")};
 
-typedef struct writer {
+typedef struct pass_writer {
     const weft_trainer *trainer;
     pass_kind kind;
     weft_graph *graph;
     weft_node *last;
     size_t serial;
-} writer;
+} pass_writer;
 
-static const char *new_name(writer *writer)
+static const char *new_name(pass_writer *writer)
 {
     weft_model *model = writer->graph->model;
     const char *name = arena_format(&model->arena, OWN_NAME("%zu"), ++writer->serial);
@@ -32,7 +31,7 @@ static const char *new_name(writer *writer)
     return name ? name : "";
 }
 
-static const char *add_node(writer *writer, const char *op, const char *const *inputs,
+static const char *add_node(pass_writer *writer, const char *op, const char *const *inputs,
                             const char *result)
 {
     result = result ? result : new_name(writer);
@@ -45,38 +44,39 @@ static const char *add_node(writer *writer, const char *op, const char *const *i
 /* Adds a node, and gives the name of its result. These use the function's `writer`. */
 #define OP(op, ...) add_node(writer, op, WEFT_NAMES(__VA_ARGS__), NULL)
 
-static const char *constant(writer *writer, weft_dtype dtype, const weft_shape *shape, void *data)
+static const char *constant(pass_writer *writer, weft_dtype dtype, const weft_shape *shape,
+                            void *data)
 {
     const char *name = new_name(writer);
     weft_graph_constant(writer->graph, name, &(weft_tensor){dtype, *shape, data});
     return name;
 }
 
-static const char *number(writer *writer, double value, const char *like)
+static const char *number(pass_writer *writer, double value, const char *like)
 {
     return OP("CastLike", constant(writer, WEFT_FLOAT64, SCALAR_SHAPE, &value), like);
 }
 
-static const char *factor_like(writer *writer, factor factor, const char *like)
+static const char *factor_like(pass_writer *writer, factor factor, const char *like)
 {
     return OP("CastLike", factor_names[factor], like);
 }
 
-static const char *cast(writer *writer, const char *x, weft_dtype dtype)
+static const char *cast(pass_writer *writer, const char *x, weft_dtype dtype)
 {
     const char *result = OP("Cast", x);
     weft_node_set_int(writer->last, "to", dtype);
     return result;
 }
 
-static const char *reduce_all(writer *writer, const char *op, const char *x)
+static const char *reduce_all(pass_writer *writer, const char *op, const char *x)
 {
     const char *result = OP(op, x);
     weft_node_set_int(writer->last, "keepdims", 0);
     return result;
 }
 
-static void give(writer *writer, const char *value, const char *name)
+static void add_output(pass_writer *writer, const char *value, const char *name)
 {
     add_node(writer, "Identity", WEFT_NAMES(value), name);
     weft_graph_output(writer->graph, name, WEFT_UNDEFINED, NULL);
@@ -95,7 +95,7 @@ bool pass_writes(pass_kind kind, const variable *variable, part part)
 
 /* Takes out the initializers that are variables, with their places among the inputs. The update
  * alone needs nothing of the user's model. */
-static void clear_interface(writer *writer)
+static void clear_interface(pass_writer *writer)
 {
     weft_graph *graph = writer->graph;
     size_t input_count = graph->input_count, initializer_count = graph->initializer_count;
@@ -113,7 +113,7 @@ static void clear_interface(writer *writer)
 }
 
 /* Declares its parts, and gives its value to the model under the initializer's name. */
-static void add_variable(writer *writer, const variable *variable)
+static void add_variable(pass_writer *writer, const variable *variable)
 {
     const model_tensor *initial = variable->initial;
     for (part part = 0; part < PART_SPARE; part++)
@@ -138,7 +138,7 @@ static int opset_of(const weft_node *node)
     return node->opset ? node->opset : model_opset(node->graph->model, node->domain);
 }
 
-static void set_dropout_mode(writer *writer, weft_node *node, bool trains)
+static void set_dropout_mode(pass_writer *writer, weft_node *node, bool trains)
 {
     if (opset_of(node) < DROPOUT_INPUTS_OPSET) {
         node->opset = OLD_DROPOUT_OPSET;
@@ -165,7 +165,7 @@ static double real_attribute(const weft_node *node, const char *name, double fal
 }
 
 /* Like PyTorch, and unlike ONNX's own rule, it keeps the unbiased variance. */
-static void update_statistics(writer *writer, const weft_node *node, double momentum)
+static void update_statistics(pass_writer *writer, const weft_node *node, double momentum)
 {
     const char *size = cast(writer, OP("Size", node->inputs[0]), WEFT_FLOAT64);
     const char *count = OP("Div", size, OP("CastLike", OP("Size", node->inputs[3]), size));
@@ -177,13 +177,13 @@ static void update_statistics(writer *writer, const weft_node *node, double mome
         const char *weight = OP("Mul", corrections[i], number(writer, 1 - momentum, count));
         const char *fresh =
             OP("Mul", OP("CastLike", node->outputs[1 + i], old), OP("CastLike", weight, old));
-        give(writer, OP("Add", OP("Mul", old, number(writer, momentum, old)), fresh),
-             running->next_names[PART_VALUE]);
+        add_output(writer, OP("Add", OP("Mul", old, number(writer, momentum, old)), fresh),
+                   running->next_names[PART_VALUE]);
     }
 }
 
 /* A new node takes over the result. The old one stays for whatever reads its other outputs. */
-static void set_batch_norm_mode(writer *writer, weft_node *old, bool trains)
+static void set_batch_norm_mode(pass_writer *writer, weft_node *old, bool trains)
 {
     const char *const *inputs = old->inputs;
     const char *result = old->outputs[0];
@@ -206,13 +206,13 @@ static void set_batch_norm_mode(writer *writer, weft_node *old, bool trains)
 }
 
 /* Bodies nest no deeper than MAX_NESTING. NOLINTNEXTLINE(misc-no-recursion) */
-static void set_modes(writer *writer, weft_graph *graph, bool trains)
+static void set_modes(pass_writer *writer, weft_graph *graph, bool trains)
 {
     for (size_t i = 0, count = graph->node_count; i < count; i++) {
         weft_node *node = graph->nodes[i];
         if (node_is(node, "Dropout") && node->input_count)
             set_dropout_mode(writer, node, trains);
-        if (!trains && marks_drops_at_random(writer->trainer, node)) {
+        if (!trains && notes_drops_at_random(writer->trainer, node)) {
             node->op = "Identity";
             node->input_count = 1;
         }
@@ -232,13 +232,13 @@ static void set_modes(writer *writer, weft_graph *graph, bool trains)
 
 /* The loss */
 
-static const char *reshaped(writer *writer, const char *x, const weft_shape *shape)
+static const char *reshaped(pass_writer *writer, const char *x, const weft_shape *shape)
 {
     return OP("Reshape", x, constant(writer, WEFT_INT64, SHAPE(shape->rank), (void *)shape->dims));
 }
 
 /* The sum over the labels. With the classes last, each label has a row of its own. */
-static const char *cross_entropy(writer *writer, const char *logits)
+static const char *cross_entropy(pass_writer *writer, const char *logits)
 {
     const weft_trainer *trainer = writer->trainer;
     const char *labels = OWN_NAME("target");
@@ -250,9 +250,10 @@ static const char *cross_entropy(writer *writer, const char *logits)
         const char *best = OP("ArgMax", logits);
         weft_node_set_int(writer->last, "axis", 1);
         weft_node_set_int(writer->last, "keepdims", 0);
-        give(writer,
-             reduce_all(writer, "ReduceSum", cast(writer, OP("Equal", best, labels), WEFT_FLOAT64)),
-             OWN_NAME("right"));
+        add_output(
+            writer,
+            reduce_all(writer, "ReduceSum", cast(writer, OP("Equal", best, labels), WEFT_FLOAT64)),
+            OWN_NAME("right"));
     }
     const char *sum = OP("SoftmaxCrossEntropyLoss", logits, labels);
     weft_node_set_string(writer->last, "reduction", "sum");
@@ -261,7 +262,7 @@ static const char *cross_entropy(writer *writer, const char *logits)
     return sum;
 }
 
-static const char *mean_square_error(writer *writer, const char *prediction)
+static const char *mean_square_error(pass_writer *writer, const char *prediction)
 {
     const char *target = OP("CastLike", OWN_NAME("target"), prediction);
     const char *error = OP("Sub", prediction, OP("Reshape", target, OP("Shape", prediction)));
@@ -269,7 +270,7 @@ static const char *mean_square_error(writer *writer, const char *prediction)
 }
 
 /* The batch's share of the step's loss. It is never in a type narrower than the variables'. */
-static const char *add_loss(writer *writer)
+static const char *add_loss(pass_writer *writer)
 {
     const weft_trainer *trainer = writer->trainer;
     weft_dtype dtype = WEFT_FLOAT32;
@@ -282,12 +283,12 @@ static const char *add_loss(writer *writer)
                         : kind == LOSS_MSE         ? mean_square_error(writer, prediction)
                                                    : reduce_all(writer, "ReduceMean", prediction);
     const char *loss = OP("Mul", whole, factor_like(writer, FACTOR_SHARE, whole));
-    give(writer, cast(writer, loss, WEFT_FLOAT64), OWN_NAME("loss"));
+    add_output(writer, cast(writer, loss, WEFT_FLOAT64), OWN_NAME("loss"));
     return loss;
 }
 
 /* `gradients` has a place for each variable. Those of statistics are left alone. */
-static weft_error *add_gradients(writer *writer, const char *loss, const char **gradients)
+static weft_error *add_gradients(pass_writer *writer, const char *loss, const char **gradients)
 {
     const weft_trainer *trainer = writer->trainer;
     arena *arena = &writer->graph->model->arena;
@@ -316,13 +317,13 @@ static weft_error *add_gradients(writer *writer, const char *loss, const char **
 /* The update */
 
 /* What the updates of all the parameters share. */
-typedef struct update {
+typedef struct shared_update {
     const char *is_finite; /* the loss; NULL for the update alone */
     const char *scale;     /* of the gradients; NULL without clipping */
-} update;
+} shared_update;
 
 /* Scales the gradients to a norm of at most the limit, as PyTorch's clip_grad_norm_ does. */
-static const char *clipping_scale(writer *writer, const char *const *gradients)
+static const char *clipping_scale(pass_writer *writer, const char *const *gradients)
 {
     const weft_trainer *trainer = writer->trainer;
     const char *total = constant(writer, WEFT_FLOAT64, SCALAR_SHAPE, &(double){0});
@@ -342,8 +343,8 @@ static const char *clipping_scale(writer *writer, const char *const *gradients)
  * job down severalfold. Adding and subtracting a tiny number rounds those to zero.
  *
  * A moment is written over its own input, so after a loss that is not finite it must stay. */
-static const char *next_moment(writer *writer, const update *update, const variable *variable,
-                               part part, double keep, const char *fresh)
+static const char *next_moment(pass_writer *writer, const shared_update *update,
+                               const variable *variable, part part, double keep, const char *fresh)
 {
     const char *old = variable->names[part];
     const char *tiny = number(writer, 1e-22, old);
@@ -351,13 +352,13 @@ static const char *next_moment(writer *writer, const update *update, const varia
     next = OP("Sub", OP("Add", next, tiny), tiny);
     if (update->is_finite)
         next = OP("Where", update->is_finite, next, old);
-    give(writer, next, variable->next_names[part]);
+    add_output(writer, next, variable->next_names[part]);
     return next;
 }
 
 /* Each optimiser gives the variable's next value. */
 
-static const char *sgd(writer *writer, const update *update, const variable *variable,
+static const char *sgd(pass_writer *writer, const shared_update *update, const variable *variable,
                        const char *gradient)
 {
     const weft_recipe *recipe = &writer->trainer->recipe;
@@ -371,7 +372,7 @@ static const char *sgd(writer *writer, const update *update, const variable *var
 }
 
 /* The corrections of the moments' bias are in the factors. */
-static const char *adamw(writer *writer, const update *update, const variable *variable,
+static const char *adamw(pass_writer *writer, const shared_update *update, const variable *variable,
                          const char *gradient)
 {
     const weft_recipe *recipe = &writer->trainer->recipe;
@@ -387,10 +388,10 @@ static const char *adamw(writer *writer, const update *update, const variable *v
 }
 
 /* `loss` may be NULL. */
-static void add_updates(writer *writer, const char *loss, const char *const *gradients)
+static void add_updates(pass_writer *writer, const char *loss, const char *const *gradients)
 {
     const weft_trainer *trainer = writer->trainer;
-    update update = {0};
+    shared_update update = {0};
     if (loss)
         update.is_finite = OP("Less", OP("Abs", loss), number(writer, INFINITY, loss));
     if (trainer->recipe.clip > 0)
@@ -402,27 +403,27 @@ static void add_updates(writer *writer, const char *loss, const char *const *gra
             continue;
         if (update.scale)
             gradient = OP("Mul", gradient, OP("CastLike", update.scale, gradient));
-        give(writer,
-             (trainer->recipe.optimizer == OPTIMIZER_SGD ? sgd : adamw)(writer, &update, variable,
-                                                                        gradient),
-             variable->next_names[PART_VALUE]);
+        add_output(writer,
+                   (trainer->recipe.optimizer == OPTIMIZER_SGD ? sgd : adamw)(writer, &update,
+                                                                              variable, gradient),
+                   variable->next_names[PART_VALUE]);
     }
 }
 
-static void add_sums(writer *writer, const char *const *gradients)
+static void add_sums(pass_writer *writer, const char *const *gradients)
 {
     const char *carries = cast(writer, factor_names[FACTOR_CARRY], WEFT_BOOL);
     for (size_t i = 0; i < writer->trainer->variable_count; i++) {
         const variable *variable = &writer->trainer->variables[i];
         if (gradients[i])
-            give(writer,
-                 OP("Where", carries, OP("Add", variable->names[PART_SUM], gradients[i]),
-                    gradients[i]),
-                 variable->next_names[PART_SUM]);
+            add_output(writer,
+                       OP("Where", carries, OP("Add", variable->names[PART_SUM], gradients[i]),
+                          gradients[i]),
+                       variable->next_names[PART_SUM]);
     }
 }
 
-static weft_error *add_learning(writer *writer)
+static weft_error *add_learning(pass_writer *writer)
 {
     const weft_trainer *trainer = writer->trainer;
     const char **gradients =
@@ -444,7 +445,7 @@ static weft_error *add_learning(writer *writer)
 weft_error *pass_build(const weft_trainer *trainer, pass_kind kind, weft_model **model)
 {
     TRY(model_flatten(trainer->flat, model));
-    writer *writer = &(struct writer){trainer, kind, (*model)->graph};
+    pass_writer *writer = &(pass_writer){trainer, kind, (*model)->graph};
     clear_interface(writer);
     set_modes(writer, writer->graph, kind == PASS_STEP || kind == PASS_ACCUMULATE);
     for (size_t i = 0; i < trainer->variable_count; i++)
@@ -454,7 +455,7 @@ weft_error *pass_build(const weft_trainer *trainer, pass_kind kind, weft_model *
     if (kind != PASS_APPLY && recipe_loss(&trainer->recipe) != LOSS_OWN)
         weft_graph_input(writer->graph, OWN_NAME("target"), WEFT_UNDEFINED, NULL);
     if (kind == PASS_PROBE)
-        give(writer, OP("Shape", trainer->prediction), OWN_NAME("shape"));
+        add_output(writer, OP("Shape", trainer->prediction), OWN_NAME("shape"));
     else if (kind == PASS_EVALUATE)
         add_loss(writer);
     else

@@ -37,8 +37,9 @@ static weft_code store_text(void *recipe, void *field, setting_value value)
 
 static weft_code add_pattern(void *recipe, void *field, setting_value value)
 {
-    const pattern **first = field;
-    pattern *added = arena_copy(&((weft_recipe *)recipe)->arena, &(pattern){*first}, sizeof *added);
+    const name_pattern **first = field;
+    name_pattern *added =
+        arena_copy(&((weft_recipe *)recipe)->arena, &(name_pattern){*first}, sizeof *added);
     if (!added || store_text(recipe, (void *)&added->text, value))
         return WEFT_MEMORY;
     *first = added;
@@ -106,7 +107,7 @@ void weft_recipe_free(weft_recipe *recipe)
     memory_free(recipe);
 }
 
-static weft_error *copy_patterns(weft_recipe *copy, const char *name, const pattern *list)
+static weft_error *copy_patterns(weft_recipe *copy, const char *name, const name_pattern *list)
 {
     for (; list; list = list->next)
         TRY(weft_recipe_set(copy, name, list->text));
@@ -161,12 +162,12 @@ double recipe_rate(const weft_recipe *recipe, int64_t step, int64_t steps)
 }
 
 /* A name may hold what a pattern reads specially, so it always matches itself. */
-bool pattern_matches(const pattern *pattern, const char *name)
+bool pattern_matches(const name_pattern *pattern, const char *name)
 {
     return !strcmp(pattern->text, name) || !fnmatch(pattern->text, name, 0);
 }
 
-static bool any_matches(const pattern *list, const char *name, const char *alias)
+static bool any_matches(const name_pattern *list, const char *name, const char *alias)
 {
     for (; list; list = list->next)
         if (pattern_matches(list, name) || pattern_matches(list, alias))
@@ -190,7 +191,7 @@ static digest digest_of_setting(const weft_recipe *recipe, const setting_entry *
     if (entry->store != add_pattern)
         return digest_of(field, setting_bytes(entry->type));
     digest all = {0};
-    for (const pattern *list = *(const pattern *const *)field; list; list = list->next)
+    for (const name_pattern *list = *(const name_pattern *const *)field; list; list = list->next)
         all = digest_join(all, digest_of_text(list->text));
     return all;
 }

@@ -7,10 +7,10 @@ typedef enum optimizer { OPTIMIZER_SGD, OPTIMIZER_ADAMW } optimizer;
 typedef enum schedule { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_LINEAR } schedule;
 typedef enum loss_kind { LOSS_CROSS_ENTROPY, LOSS_MSE, LOSS_OWN } loss_kind;
 
-typedef struct pattern {
-    const struct pattern *next;
+typedef struct name_pattern {
+    const struct name_pattern *next;
     const char *text;
-} pattern;
+} name_pattern;
 
 struct weft_recipe {
     arena arena; /* owns the strings and the patterns */
@@ -27,7 +27,7 @@ struct weft_recipe {
     int64_t warmup;
     int64_t seed; /* NO_SEED where not given */
     bool shuffle, as_is, resumes_anyway;
-    const pattern *train, *freeze;
+    const name_pattern *train, *freeze;
 };
 
 /* `copy` has an arena of its own, to be freed also after an error. NULL stands for the defaults. */
@@ -40,7 +40,7 @@ int recipe_moment_count(const weft_recipe *recipe);
 /* The learning rate of a step, counted from 0, of `steps` in all. */
 double recipe_rate(const weft_recipe *recipe, int64_t step, int64_t steps);
 
-bool pattern_matches(const pattern *pattern, const char *name);
+bool pattern_matches(const name_pattern *pattern, const char *name);
 /* Whether the patterns leave an initializer to be changed. They may match either of its names. */
 bool recipe_selects(const weft_recipe *recipe, const char *name, const char *alias);
 /* Fails on every rank, naming the setting, unless all have the same recipe. */

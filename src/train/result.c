@@ -1,43 +1,7 @@
 /* Writes what was trained: the user's model with new weights, or the weights alone. */
-#include <inttypes.h>
 #include <string.h>
 
-#include "base/dtype.h"
 #include "src/train/trainer.h"
-
-weft_error *trainer_check_unspoiled(const weft_trainer *trainer)
-{
-    return trainer->is_spoiled
-               ? error_new(WEFT_NUMERIC, "a step has failed, and left a state that cannot be used")
-               : NULL;
-}
-
-/* Zero times a number is zero, unless the number is not finite. */
-#define DEFINE_IS_FINITE(id, name, T, lowest, highest)                                             \
-    static bool is_finite_##name(const T *elements, int64_t count)                                 \
-    {                                                                                              \
-        T sum = 0;                                                                                 \
-        _Pragma("omp simd reduction(+ : sum)") for (int64_t i = 0; i < count; i++) sum +=          \
-            elements[i] * 0;                                                                       \
-        return sum == 0;                                                                           \
-    }
-
-REAL_DTYPES(DEFINE_IS_FINITE)
-
-weft_error *trainer_check_state(const weft_trainer *trainer)
-{
-    TRY(trainer_check_unspoiled(trainer));
-    for (size_t i = 0; i < trainer->variable_count; i++)
-        for (part part = 0; part < STATE_PARTS; part++) {
-            const weft_tensor *held = &trainer->variables[i].parts[part];
-            int64_t count = held->data ? weft_tensor_count(held) : 0;
-            if (held->dtype == WEFT_FLOAT32 ? !is_finite_float32(held->data, count)
-                                            : !is_finite_float64(held->data, count))
-                return error_new(WEFT_NUMERIC, "after step %" PRId64 ", '%s' is not finite",
-                                 trainer->progress.step, trainer->variables[i].initial->name);
-        }
-    return NULL;
-}
 
 /* Between steps the spare part is free to hold the value as the model has it. */
 static weft_tensor exported(const variable *variable)
@@ -91,7 +55,7 @@ static void set_inference_mode(const weft_trainer *trainer, const weft_graph *gr
                                weft_node *node)
 {
     const weft_graph *top = trainer->model->graph;
-    if (marks_drops_at_random(trainer, node)) {
+    if (notes_drops_at_random(trainer, node)) {
         node->op = "Identity";
         node->input_count = 1;
     }

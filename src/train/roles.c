@@ -1,5 +1,5 @@
-/* Tells the parameters of a model from its plain constants: by an exporter's marks where there are
- * any, and otherwise by what reads them. */
+#include "src/train/roles.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -194,7 +194,7 @@ static bool was_training(const weft_node *node)
 {
     return node_is(node, "BatchNormalization") &&
            (weft_node_get_int(node, "training_mode", node->output_count > 1) ||
-            marks_is_from(node, "batch_norm_legit_functional"));
+            notes_is_from(node, "batch_norm_legit_functional"));
 }
 
 bool batch_norm_is_frozen(const weft_trainer *trainer, const weft_node *node)
@@ -206,7 +206,7 @@ bool batch_norm_is_frozen(const weft_trainer *trainer, const weft_node *node)
 weft_error *roles_find(weft_trainer *trainer)
 {
     TRY(usages_find(trainer));
-    TRY(marks_read(trainer));
+    TRY(notes_read(trainer));
     const weft_graph *graph = trainer->flat->graph;
     for (size_t i = 0; i < graph->node_count; i++)
         trainer->has_training_batch_norm |= was_training(graph->nodes[i]);

@@ -1,8 +1,5 @@
-/* Runs the passes: a step of training, and an evaluation.
- *
- * A step follows from the state, the seed and its own number alone, which is what lets a job
- * resume exactly. Moments and sums are written over their own inputs. A session allows that to no
- * caller, but here each element's one reader is what computes its next value. */
+#include "src/train/step.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -11,15 +8,15 @@
 #include "src/train/trainer.h"
 
 /* The rows at `count` places from `first` on. */
-typedef struct batch {
+typedef struct row_span {
     dataset *set;
     row_order order;
     int64_t first, count;
-} batch;
+} row_span;
 
 static weft_error *open_pass(weft_trainer *trainer, pass_kind kind)
 {
-    pass *pass = &trainer->passes[kind];
+    training_pass *pass = &trainer->passes[kind];
     if (!trainer->inputs) {
         size_t room = trainer->flat->graph->input_count + 2 + FACTOR_COUNT +
                       PART_COUNT * trainer->variable_count;
@@ -38,10 +35,10 @@ static weft_error *open_pass(weft_trainer *trainer, pass_kind kind)
 
 void passes_close(weft_trainer *trainer)
 {
-    for (pass *pass = trainer->passes; pass < trainer->passes + PASS_COUNT; pass++) {
+    for (training_pass *pass = trainer->passes; pass < trainer->passes + PASS_COUNT; pass++) {
         weft_session_free(pass->session);
         weft_model_free(pass->model);
-        *pass = (struct pass){0};
+        *pass = (training_pass){0};
     }
     trainer->inputs = trainer->outputs = NULL;
 }
@@ -58,7 +55,7 @@ static weft_error *tell_ranks(const weft_trainer *trainer, weft_error *error)
 }
 
 /* `batch` is NULL for the update alone. The first `own_count` outputs have been set. */
-static weft_error *run_pass(weft_trainer *trainer, pass_kind kind, const batch *batch,
+static weft_error *run_pass(weft_trainer *trainer, pass_kind kind, const row_span *batch,
                             size_t own_count)
 {
     weft_binding *input = trainer->inputs, *output = trainer->outputs + own_count;
@@ -104,7 +101,7 @@ weft_error *pass_probe(weft_trainer *trainer, dataset *set, int64_t rows, weft_s
     TRY(open_pass(trainer, PASS_PROBE));
     weft_binding *shape = trainer->outputs;
     *shape = (weft_binding){OWN_NAME("shape")};
-    TRY(run_pass(trainer, PASS_PROBE, &(batch){set, .count = rows}, 1));
+    TRY(run_pass(trainer, PASS_PROBE, &(row_span){set, .count = rows}, 1));
     prediction->rank = (int)weft_tensor_count(&shape->tensor);
     memcpy(prediction->dims, shape->tensor.data, (size_t)prediction->rank * sizeof(int64_t));
     weft_tensor_free(&shape->tensor);
@@ -112,7 +109,7 @@ weft_error *pass_probe(weft_trainer *trainer, dataset *set, int64_t rows, weft_s
 }
 
 /* What the loss of some rows is a mean over: their labels, or else the rows. At least 1. */
-static double count_terms(const weft_trainer *trainer, const batch *rows)
+static double count_terms(const weft_trainer *trainer, const row_span *rows)
 {
     int64_t count = rows->count;
     if (recipe_loss(&trainer->recipe) == LOSS_CROSS_ENTROPY)
@@ -122,18 +119,18 @@ static double count_terms(const weft_trainer *trainer, const batch *rows)
 }
 
 /* The batch of `rows` that starts `done` rows in. Sets its share in a mean over `terms`. */
-static batch next_batch(weft_trainer *trainer, const batch *rows, int64_t done, double terms)
+static row_span next_batch(weft_trainer *trainer, const row_span *rows, int64_t done, double terms)
 {
     int64_t count = min_int(trainer->recipe.batch, rows->count - done);
     bool is_sum = recipe_loss(&trainer->recipe) == LOSS_CROSS_ENTROPY;
     trainer->factors[FACTOR_SHARE] = (is_sum ? 1 : (double)count) / terms;
     trainer->factors[FACTOR_CARRY] = done > 0;
     trainer->run_number = (int64_t)mix_keys(~rows->order.key, (uint64_t)(rows->first + done));
-    return (batch){rows->set, rows->order, rows->first + done, count};
+    return (row_span){rows->set, rows->order, rows->first + done, count};
 }
 
 /* Adds the batch's loss and its number of right labels, both times `weight`. */
-static weft_error *add_score(weft_trainer *trainer, const batch *batch, double weight,
+static weft_error *add_score(weft_trainer *trainer, const row_span *batch, double weight,
                              weft_score *score)
 {
     double loss = 0, right = 0;
@@ -148,7 +145,7 @@ static weft_error *add_score(weft_trainer *trainer, const batch *batch, double w
 
 /* For a model that takes only whole batches, copies of the data's last row fill a short one. What
  * they add is then taken off, by a batch of such copies alone. */
-static weft_error *add_filled_score(weft_trainer *trainer, batch batch, weft_score *score)
+static weft_error *add_filled_score(weft_trainer *trainer, row_span batch, weft_score *score)
 {
     double filled = (double)batch.count / (double)trainer->recipe.batch;
     if (recipe_loss(&trainer->recipe) != LOSS_CROSS_ENTROPY)
@@ -159,13 +156,13 @@ static weft_error *add_filled_score(weft_trainer *trainer, batch batch, weft_sco
     return add_score(trainer, &batch, filled - 1, score);
 }
 
-static weft_error *evaluate(weft_trainer *trainer, const batch *rows, weft_score *score)
+static weft_error *evaluate(weft_trainer *trainer, const row_span *rows, weft_score *score)
 {
     double terms = count_terms(trainer, rows);
     TRY(open_pass(trainer, PASS_EVALUATE));
     *score = (weft_score){0};
     for (int64_t done = 0; done < rows->count; done += trainer->recipe.batch) {
-        batch batch = next_batch(trainer, rows, done, terms);
+        row_span batch = next_batch(trainer, rows, done, terms);
         TRY(trainer->has_fixed_batch && batch.count < trainer->recipe.batch
                 ? add_filled_score(trainer, batch, score)
                 : add_score(trainer, &batch, 1, score));
@@ -180,27 +177,27 @@ weft_error *weft_trainer_validate(weft_trainer *trainer, weft_score *score)
     dataset *set = &trainer->validation;
     if (!set->rows)
         return error_new(WEFT_INVALID, "the trainer has no validation data");
-    return evaluate(trainer, &(batch){set, .count = set->rows}, score);
+    return evaluate(trainer, &(row_span){set, .count = set->rows}, score);
 }
 
-static batch rows_of_step(weft_trainer *trainer, int64_t step)
+static row_span rows_of_step(weft_trainer *trainer, int64_t step)
 {
     const weft_training *progress = &trainer->progress;
     uint64_t epoch = (uint64_t)(step / progress->steps_per_epoch);
     int64_t first = step % progress->steps_per_epoch * progress->rows_per_step;
-    return (batch){&trainer->training,
-                   {trainer->recipe.shuffle, mix_keys((uint64_t)trainer->recipe.seed, epoch)},
-                   first,
-                   min_int(progress->rows_per_step, progress->rows - first)};
+    return (row_span){&trainer->training,
+                      {trainer->recipe.shuffle, mix_keys((uint64_t)trainer->recipe.seed, epoch)},
+                      first,
+                      min_int(progress->rows_per_step, progress->rows - first)};
 }
 
 static void set_update_factors(weft_trainer *trainer, double rate)
 {
     const weft_recipe *recipe = &trainer->recipe;
-    double turn = (double)trainer->progress.step + 1;
-    double spread = sqrt(1 - pow(recipe->beta2, turn));
+    double step_number = (double)trainer->progress.step + 1;
+    double spread = sqrt(1 - pow(recipe->beta2, step_number));
     trainer->factors[FACTOR_RATE] = recipe->optimizer == OPTIMIZER_ADAMW
-                                        ? rate * spread / (1 - pow(recipe->beta1, turn))
+                                        ? rate * spread / (1 - pow(recipe->beta1, step_number))
                                         : rate;
     trainer->factors[FACTOR_EPSILON] = recipe->epsilon * spread;
     trainer->factors[FACTOR_DECAY] = 1 - rate * recipe_weight_decay(recipe);
@@ -221,7 +218,7 @@ static weft_error *refuse_loss(weft_trainer *trainer, double loss, int64_t done)
     int64_t step = trainer->progress.step;
     weft_score score = {0};
     if (step) {
-        batch before = rows_of_step(trainer, step - 1);
+        row_span before = rows_of_step(trainer, step - 1);
         TRY(evaluate(trainer, &before, &score));
     }
     trainer->is_spoiled = !isfinite(score.loss) || (done && has_statistics(trainer));
@@ -236,12 +233,12 @@ static weft_error *take_step(weft_trainer *trainer, double *step_loss)
     const weft_recipe *recipe = &trainer->recipe;
     int64_t step = trainer->progress.step;
     pass_kind kind = recipe->accumulate > 1 ? PASS_ACCUMULATE : PASS_STEP;
-    batch rows = rows_of_step(trainer, step);
+    row_span rows = rows_of_step(trainer, step);
     double terms = count_terms(trainer, &rows);
     TRY(open_pass(trainer, kind));
     trainer->is_spoiled = true;
     for (int64_t done = 0; done < rows.count; done += recipe->batch) {
-        batch batch = next_batch(trainer, &rows, done, terms);
+        row_span batch = next_batch(trainer, &rows, done, terms);
         double loss = 0;
         trainer->outputs[0] = scalar(OWN_NAME("loss"), &loss);
         TRY(run_pass(trainer, kind, &batch, 1));

@@ -1,4 +1,3 @@
-/* Setting a trainer up: its data, its loss, and the length of the job. */
 #include "src/train/trainer.h"
 
 #include <inttypes.h>
@@ -6,11 +5,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/dtype.h"
 #include "graph/program/inline.h"
 #include "src/io/fingerprint.h"
 #include "src/session/agreement.h"
 #include "src/session/feed.h"
 #include "src/session/options.h"
+#include "src/train/roles.h"
+#include "src/train/step.h"
 
 enum { DEFAULT_BATCH = 32 };
 
@@ -256,6 +258,40 @@ weft_error *trainer_fingerprint(weft_trainer *trainer)
     return NULL;
 }
 
+weft_error *trainer_check_unspoiled(const weft_trainer *trainer)
+{
+    return trainer->is_spoiled
+               ? error_new(WEFT_NUMERIC, "a step has failed, and left a state that cannot be used")
+               : NULL;
+}
+
+/* Zero times a number is zero, unless the number is not finite. */
+#define DEFINE_IS_FINITE(id, name, T, lowest, highest)                                             \
+    static bool is_finite_##name(const T *elements, int64_t count)                                 \
+    {                                                                                              \
+        T sum = 0;                                                                                 \
+        _Pragma("omp simd reduction(+ : sum)") for (int64_t i = 0; i < count; i++) sum +=          \
+            elements[i] * 0;                                                                       \
+        return sum == 0;                                                                           \
+    }
+
+REAL_DTYPES(DEFINE_IS_FINITE)
+
+weft_error *trainer_check_state(const weft_trainer *trainer)
+{
+    TRY(trainer_check_unspoiled(trainer));
+    for (size_t i = 0; i < trainer->variable_count; i++)
+        for (part part = 0; part < STATE_PARTS; part++) {
+            const weft_tensor *held = &trainer->variables[i].parts[part];
+            int64_t count = held->data ? weft_tensor_count(held) : 0;
+            if (held->dtype == WEFT_FLOAT32 ? !is_finite_float32(held->data, count)
+                                            : !is_finite_float64(held->data, count))
+                return error_new(WEFT_NUMERIC, "after step %" PRId64 ", '%s' is not finite",
+                                 trainer->progress.step, trainer->variables[i].initial->name);
+        }
+    return NULL;
+}
+
 static weft_error *agree_on_data(weft_ranks *ranks, const weft_data *data, const char *title)
 {
     const weft_tensor *target = data ? data->target : NULL;
@@ -338,7 +374,7 @@ void weft_trainer_free(weft_trainer *trainer)
     dataset_free(&trainer->validation);
     weft_model_free(trainer->flat);
     table_free(&trainer->usages);
-    marks_free(&trainer->marks);
+    notes_free(&trainer->notes);
     arena_free(&trainer->recipe.arena);
     arena_free(&trainer->arena);
     memory_free(trainer);

@@ -1,4 +1,5 @@
-/* Finds how the nodes that the loss depends on read each value. */
+#include "src/train/usages.h"
+
 #include <string.h>
 
 #include "src/train/trainer.h"
@@ -57,13 +58,13 @@ static usage *enter_usage(weft_trainer *trainer, const char *name)
 }
 
 /* The search back from the prediction. */
-typedef struct search {
+typedef struct usage_search {
     weft_trainer *trainer;
     const weft_node **waiting;
     size_t count, capacity;
-} search;
+} usage_search;
 
-static weft_error *note_read(search *search, const weft_node *reader, size_t input,
+static weft_error *note_read(usage_search *search, const weft_node *reader, size_t input,
                              const char *name)
 {
     weft_trainer *trainer = search->trainer;
@@ -96,7 +97,7 @@ static weft_error *note_read(search *search, const weft_node *reader, size_t inp
 }
 
 /* Bodies nest no deeper than MAX_NESTING. NOLINTNEXTLINE(misc-no-recursion) */
-static weft_error *note_reads(search *search, const weft_node *node)
+static weft_error *note_reads(usage_search *search, const weft_node *node)
 {
     for (size_t i = 0; i < node->input_count; i++)
         TRY(note_read(search, node, i, node->inputs[i]));
@@ -141,7 +142,7 @@ weft_error *usages_find(weft_trainer *trainer)
     }
     TRY(note_ports(trainer, original->hints, original->hint_count));
     TRY(note_ports(trainer, original->inputs, original->input_count));
-    search search = {trainer};
+    usage_search search = {trainer};
     TRY(note_read(&search, NULL, 0, trainer->prediction));
     while (search.count)
         TRY(note_reads(&search, search.waiting[--search.count]));

@@ -1,8 +1,12 @@
-/* Chooses the initializers that training changes, and moves their values in and out. */
+#include "src/train/variables.h"
+
 #include <string.h>
 
 #include "base/dtype.h"
 #include "base/files/file.h"
+#include "src/train/export_checks.h"
+#include "src/train/roles.h"
+#include "src/train/step.h"
 #include "src/train/trainer.h"
 
 const variable *variable_named(const weft_trainer *trainer, const char *name)
@@ -62,7 +66,7 @@ static weft_tensor held_type(const variable *variable)
 
 static weft_error *allocate_variable(weft_trainer *trainer, variable *variable)
 {
-    static const char *const titles[PART_COUNT] = {"value", "mean", "square", "sum", "spare"};
+    static const char *const part_names[PART_COUNT] = {"value", "mean", "square", "sum", "spare"};
     const model_tensor *initial = variable->initial;
     for (part part = 0; part < PART_COUNT; part++) {
         if (!has_part(&trainer->recipe, variable, part))
@@ -72,9 +76,9 @@ static weft_error *allocate_variable(weft_trainer *trainer, variable *variable)
         TRY(weft_tensor_allocate(tensor));
         memset(tensor->data, 0, shape_bytes(&tensor->shape, tensor->dtype));
         const char *name = variable->names[part] =
-            arena_format(&trainer->arena, OWN_NAME("%s/%s"), titles[part], initial->name);
+            arena_format(&trainer->arena, OWN_NAME("%s/%s"), part_names[part], initial->name);
         variable->next_names[part] =
-            arena_format(&trainer->arena, OWN_NAME("next/%s/%s"), titles[part], initial->name);
+            arena_format(&trainer->arena, OWN_NAME("next/%s/%s"), part_names[part], initial->name);
         if (!name || !variable->next_names[part])
             return error_no_memory();
     }
@@ -96,22 +100,20 @@ void variables_free(weft_trainer *trainer)
 
 /* The choice */
 
-static bool is_selected(const weft_trainer *trainer, const usage *usage, bool is_first_choice)
+static bool is_selected(const weft_trainer *trainer, const usage *usage, bool is_version_1)
 {
     return usage && usage->role &&
-           recipe_selects(&trainer->recipe, usage->name,
-                          is_first_choice ? usage->name : usage->alias);
+           recipe_selects(&trainer->recipe, usage->name, is_version_1 ? usage->name : usage->alias);
 }
 
 /* A BatchNorm keeps running statistics if both are its own, and neither is frozen. */
-static bool keeps_statistics(const weft_trainer *trainer, const weft_node *node,
-                             bool is_first_choice)
+static bool keeps_statistics(const weft_trainer *trainer, const weft_node *node, bool is_version_1)
 {
     bool keeps = node_is(node, "BatchNormalization") && node->input_count == 5 &&
-                 !node->graph->depth && (is_first_choice || !batch_norm_is_frozen(trainer, node));
+                 !node->graph->depth && (is_version_1 || !batch_norm_is_frozen(trainer, node));
     for (size_t i = 3; i < 5 && keeps; i++) {
         const usage *running = usage_of(trainer, node->inputs[i]);
-        keeps = is_selected(trainer, running, is_first_choice) && !running->reads->next;
+        keeps = is_selected(trainer, running, is_version_1) && !running->reads->next;
     }
     return keeps;
 }
@@ -124,24 +126,24 @@ static bool has_infinity(const usage *usage)
            tensor_has_infinity(usage->tensor);
 }
 
-static bool is_chosen(const weft_trainer *trainer, const usage *usage, bool is_first_choice)
+static bool is_chosen(const weft_trainer *trainer, const usage *usage, bool is_version_1)
 {
-    if (!is_selected(trainer, usage, is_first_choice))
+    if (!is_selected(trainer, usage, is_version_1))
         return false;
     if (usage->role == ROLE_STATISTIC)
-        return keeps_statistics(trainer, usage->reads->node, is_first_choice);
-    if (is_first_choice)
+        return keeps_statistics(trainer, usage->reads->node, is_version_1);
+    if (is_version_1)
         return (shape_count(&usage->tensor->shape) > 1 || trainer->recipe.train) &&
                !has_infinity(usage);
     return usage->role == ROLE_PARAMETER || usage->is_requested;
 }
 
-digest variables_digest(const weft_trainer *trainer, bool is_first_choice)
+digest variables_digest(const weft_trainer *trainer, bool is_version_1)
 {
     digest names = {0};
     const usage *usage = NULL;
     for (size_t i = 0; (usage = usage_at(trainer, i)); i++)
-        if (is_chosen(trainer, usage, is_first_choice))
+        if (is_chosen(trainer, usage, is_version_1))
             names = digest_join(names, digest_of_text(usage->name));
     return names;
 }
@@ -154,7 +156,7 @@ static weft_error *list_variables(weft_trainer *trainer)
         return error_no_memory();
     const usage *usage = NULL;
     for (size_t i = 0; (usage = usage_at(trainer, i)); i++) {
-        if (!is_chosen(trainer, usage, trainer->has_first_choice))
+        if (!is_chosen(trainer, usage, trainer->has_version_1_variables))
             continue;
         if (has_infinity(usage))
             return error_new(WEFT_NUMERIC,
@@ -171,12 +173,12 @@ static weft_error *list_variables(weft_trainer *trainer)
     return NULL;
 }
 
-static bool matches(const pattern *pattern, const usage *usage)
+static bool matches(const name_pattern *pattern, const usage *usage)
 {
     return pattern_matches(pattern, usage->name) || pattern_matches(pattern, usage->alias);
 }
 
-static bool matches_a_role(const weft_trainer *trainer, const pattern *pattern, role least)
+static bool matches_a_role(const weft_trainer *trainer, const name_pattern *pattern, role least)
 {
     const usage *usage = NULL;
     for (size_t i = 0; (usage = usage_at(trainer, i)); i++)
@@ -187,7 +189,7 @@ static bool matches_a_role(const weft_trainer *trainer, const pattern *pattern, 
 
 /* A pattern that matches nothing is most likely mistyped. */
 static weft_error *check_patterns(const weft_trainer *trainer, const char *setting,
-                                  const pattern *list)
+                                  const name_pattern *list)
 {
     for (; list; list = list->next)
         if (!matches_a_role(trainer, list, ROLE_NONE))
@@ -199,7 +201,7 @@ static weft_error *check_patterns(const weft_trainer *trainer, const char *setti
 /* A pattern for what to train that matches no parameter must mean the constants that it matches. */
 static void request_constants(weft_trainer *trainer)
 {
-    for (const pattern *pattern = trainer->recipe.train; pattern; pattern = pattern->next) {
+    for (const name_pattern *pattern = trainer->recipe.train; pattern; pattern = pattern->next) {
         bool means_constants = !matches_a_role(trainer, pattern, ROLE_PARAMETER);
         usage *usage = NULL;
         for (size_t i = 0; means_constants && (usage = usage_at(trainer, i)); i++)
@@ -251,15 +253,15 @@ weft_error *variables_choose(weft_trainer *trainer)
     request_constants(trainer);
     TRY(list_variables(trainer));
     if (!trainer->recipe.as_is)
-        TRY(traps_check(trainer));
+        TRY(export_check(trainer));
     return allocate_variables(trainer);
 }
 
-weft_error *variables_take_first_choice(weft_trainer *trainer)
+weft_error *variables_choose_as_version_1(weft_trainer *trainer)
 {
     passes_close(trainer);
     variables_free(trainer);
-    trainer->has_first_choice = trainer->is_spoiled = true;
+    trainer->has_version_1_variables = trainer->is_spoiled = true;
     TRY(list_variables(trainer));
     return allocate_variables(trainer);
 }

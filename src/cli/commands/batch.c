@@ -6,7 +6,7 @@
 #include "src/cli/common/output_folder.h"
 #include "src/cli/common/ranks.h"
 #include "src/cli/terminal/progress.h"
-#include "src/cli/terminal/stop.h"
+#include "src/cli/terminal/signals.h"
 
 static void announce_resuming(const weft_batch_progress *now)
 {
@@ -29,7 +29,7 @@ static bool watch(const weft_batch_progress *now, void *context)
     return !stop_is_requested();
 }
 
-static bool watch_in_silence(const weft_batch_progress *now, void *context)
+static bool watch_quietly(const weft_batch_progress *now, void *context)
 {
     (void)now, (void)context;
     return !stop_is_requested();
@@ -39,7 +39,7 @@ static status run_job(const weft_model *model, const arguments *arguments, weft_
 {
     progress line = {0};
     weft_batch_progress reached;
-    job.watch = is_first_rank(arguments) ? watch : watch_in_silence;
+    job.watch = is_first_rank(arguments) ? watch : watch_quietly;
     job.context = &line;
     stop_listen();
     weft_error *error = weft_batch_run(model, arguments->options, &job, &reached);

@@ -29,10 +29,10 @@ typedef struct test_case {
 } test_case;
 
 /* A folder's entries, with numbers in their natural order. `count` is -1 on an error. */
-typedef struct listing {
+typedef struct folder_entries {
     struct dirent **entries;
     int count;
-} listing;
+} folder_entries;
 
 static int is_visible(const struct dirent *entry)
 {
@@ -45,14 +45,14 @@ static int is_data_set(const struct dirent *entry)
     return !strncmp(entry->d_name, prefix, strlen(prefix));
 }
 
-static listing list_folder(const char *folder, int (*keep)(const struct dirent *))
+static folder_entries list_folder(const char *folder, int (*keep)(const struct dirent *))
 {
-    listing listing = {0};
+    folder_entries listing = {0};
     listing.count = scandir(folder, &listing.entries, keep, versionsort);
     return listing;
 }
 
-static void listing_free(listing *listing)
+static void listing_free(folder_entries *listing)
 {
     for (int i = 0; i < listing->count; i++)
         free(listing->entries[i]);
@@ -164,7 +164,7 @@ static char *test_data_set(const test_case *test, const char *name)
 
 static char *test_data_sets(const test_case *test)
 {
-    listing sets = list_folder(test->folder, is_data_set);
+    folder_entries sets = list_folder(test->folder, is_data_set);
     char *reason = sets.count > 0 ? NULL : text_format("there is no test_data_set_* folder");
     for (int i = 0; i < sets.count && !reason; i++) {
         char *cause = test_data_set(test, sets.entries[i]->d_name);
@@ -240,7 +240,7 @@ static int is_part_of_case(const struct dirent *entry)
 
 static bool is_case(const char *folder)
 {
-    listing parts = list_folder(folder, is_part_of_case);
+    folder_entries parts = list_folder(folder, is_part_of_case);
     bool unreadable = parts.count < 0 && errno == EACCES;
     listing_free(&parts);
     return parts.count > 0 || unreadable;
@@ -249,7 +249,7 @@ static bool is_case(const char *folder)
 /* A case goes by its path below the folder that was given, whose length is `root_length`. */
 static void search(tally *tally, const char *folder, size_t root_length, int depth)
 {
-    listing children = list_folder(folder, is_visible);
+    folder_entries children = list_folder(folder, is_visible);
     for (int i = 0; i < children.count; i++) {
         char *path = text_format("%s/%s", folder, children.entries[i]->d_name);
         if (is_case(path))

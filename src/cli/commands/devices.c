@@ -1,6 +1,5 @@
 /* weft devices */
 #include <stdlib.h>
-#include <string.h>
 
 #include "src/cli/commands/commands.h"
 #include "src/cli/terminal/table.h"
@@ -10,15 +9,8 @@ static char *text_of_backends(void)
     char *text = NULL;
     weft_kernel_info kernel;
     for (size_t i = 0; weft_kernel_at(i, &kernel); i++)
-        if (!text || !strstr(text, kernel.backend))
-            text_append(&text, "%s%s", text ? ", " : "", kernel.backend);
+        text_list_once(&text, kernel.backend);
     return text;
-}
-
-static void add_fact(text_table *table, const char *label, char *value)
-{
-    table_cell(table, "%s", label);
-    table_take(table, value);
 }
 
 static void add_devices(text_table *table)
@@ -40,19 +32,19 @@ status command_devices(const arguments *arguments)
     (void)arguments;
     weft_machine_info machine = weft_machine();
     text_table table = {2};
-    add_fact(&table, "cpu workers", text_format("%d", machine.default_workers));
-    add_fact(&table, "cores allowed", text_format("%d", machine.cores));
-    add_fact(&table, "NUMA nodes", text_format("%d", machine.numa_nodes));
+    table_fact(&table, "cpu workers", text_format("%d", machine.default_workers));
+    table_fact(&table, "cores allowed", text_format("%d", machine.cores));
+    table_fact(&table, "NUMA nodes", text_format("%d", machine.numa_nodes));
     add_devices(&table);
-    add_fact(&table, "vector level", text_format("%s", machine.isa));
-    add_fact(&table, "back ends", text_of_backends());
-    add_fact(&table, "host memory", text_of_bytes((double)machine.memory));
-    add_fact(&table, "cache of a core", text_of_bytes((double)machine.core_cache));
-    add_fact(&table, "shared cache", text_of_bytes((double)machine.shared_cache));
-    add_fact(&table, "build limits",
-             text_format("at most %d CPU workers, %s, %s, tensors of rank up to %d",
-                         machine.max_workers, machine.has_opencl ? "OpenCL" : "no OpenCL",
-                         machine.has_cuda ? "CUDA" : "no CUDA", WEFT_MAX_RANK));
+    table_fact(&table, "vector level", text_format("%s", machine.isa));
+    table_fact(&table, "back ends", text_of_backends());
+    table_fact(&table, "host memory", text_of_bytes((double)machine.memory));
+    table_fact(&table, "cache of a core", text_of_bytes((double)machine.core_cache));
+    table_fact(&table, "shared cache", text_of_bytes((double)machine.shared_cache));
+    table_fact(&table, "build limits",
+               text_format("at most %d CPU workers, %s, %s, tensors of rank up to %d",
+                           machine.max_workers, machine.has_opencl ? "OpenCL" : "no OpenCL",
+                           machine.has_cuda ? "CUDA" : "no CUDA", WEFT_MAX_RANK));
     table_print(&table, "");
     if (machine.cores > machine.max_workers)
         printf(

@@ -2,7 +2,8 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
+
+#include "src/cli/terminal/timing.h"
 
 enum {
     EVERY_ELEMENT_UP_TO = 64,
@@ -37,11 +38,11 @@ typedef struct experiment {
 } experiment;
 
 /* A line through x: along one element, or with every element going up or down at random. */
-typedef struct probe {
+typedef struct probe_line {
     int64_t element; /* -1 for all */
     uint64_t seed;
     double unit; /* the distance that a step of 1 stands for */
-} probe;
+} probe_line;
 
 /* How much the objective changed, and how much the gradient says that it should have. */
 typedef struct change {
@@ -107,7 +108,7 @@ static double run_moved(experiment *experiment)
 }
 
 /* In a random direction each element moves in proportion to itself, and so keeps its sign. */
-static double direction_at(const experiment *experiment, const probe *probe, int64_t index)
+static double direction_at(const experiment *experiment, const probe_line *probe, int64_t index)
 {
     if (probe->element >= 0)
         return 1;
@@ -117,7 +118,7 @@ static double direction_at(const experiment *experiment, const probe *probe, int
 }
 
 /* The prediction uses the move as it was after rounding. */
-static change move(experiment *experiment, const probe *probe, double distance)
+static change move(experiment *experiment, const probe_line *probe, double distance)
 {
     weft_tensor *x = experiment->x;
     int64_t begin = probe->element < 0 ? 0 : probe->element;
@@ -137,19 +138,12 @@ static change move(experiment *experiment, const probe *probe, double distance)
     return change;
 }
 
-static int compare_numbers(const void *first, const void *second)
-{
-    double a = *(const double *)first;
-    double b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
 /* Over points this close a smooth function is a line, so second differences show its rounding
  * alone, including any cancellation inside it. Their median ignores a jump. */
 static double measure_noise(experiment *experiment)
 {
     const objective *objective = experiment->objective;
-    probe probe = {-1, DIRECTIONS, experiment->typical_x};
+    probe_line probe = {-1, DIRECTIONS, experiment->typical_x};
     double spacing = probe.unit * sqrt(experiment->precision.epsilon) / 4;
     double samples[NOISE_SAMPLES];
     for (int i = 0; i < NOISE_SAMPLES; i++) {
@@ -160,8 +154,7 @@ static double measure_noise(experiment *experiment)
         double second = fabs(samples[i] - 2 * samples[i + 1] + samples[i + 2]);
         samples[i] = isfinite(second) ? second : 0;
     }
-    qsort(samples, NOISE_SAMPLES - 2, sizeof *samples, compare_numbers);
-    double noise = samples[(NOISE_SAMPLES - 2) / 2];
+    double noise = sort_for_median(samples, NOISE_SAMPLES - 2);
     for (int64_t i = 0, count = weft_tensor_count(objective->value); i < count; i++) {
         double term = fabs(weft_tensor_get(objective->value, i));
         if (isfinite(term))
@@ -170,7 +163,7 @@ static double measure_noise(experiment *experiment)
     return noise;
 }
 
-static estimate estimate_at(experiment *experiment, const probe *probe, int rung)
+static estimate estimate_at(experiment *experiment, const probe_line *probe, int rung)
 {
     double step = ldexp(probe->unit * longest_step, -2 * rung);
     double size = probe->element < 0 ? probe->unit
@@ -185,15 +178,15 @@ static estimate estimate_at(experiment *experiment, const probe *probe, int rung
                       fabs(up.measured + down.measured) / step};
 }
 
-static finding judge(const experiment *experiment, const probe *probe, estimate estimate)
+static probe_finding judge(const experiment *experiment, const probe_line *probe, estimate estimate)
 {
     double moved = probe->element < 0 ? (double)weft_tensor_count(experiment->x) : 1;
     double scale = fmax(fmax(fabs(estimate.analytic), fabs(estimate.numeric)),
                         negligible * experiment->typical_slope * sqrt(moved));
     double gap = fabs(estimate.analytic - estimate.numeric);
     double error = gap == 0 ? 0 : gap / scale;
-    return (finding){error <= experiment->tolerance ? VERDICT_AGREES : VERDICT_DIFFERS,
-                     probe->element, estimate.analytic, estimate.numeric, error};
+    return (probe_finding){error <= experiment->tolerance ? VERDICT_AGREES : VERDICT_DIFFERS,
+                           probe->element, estimate.analytic, estimate.numeric, error};
 }
 
 static double drift(const estimate ladder[RUNGS], int rung)
@@ -211,8 +204,8 @@ static bool crosses_jump(const experiment *experiment, const estimate ladder[RUN
 /* Judges at the rung that is closest to both its neighbours, rounding counted in. Among the many
  * kinks of a deep network the error shrinks only as the root of the step, and erratically, so it
  * can be a few times the drift between rungs. */
-static finding judge_ladder(const experiment *experiment, const probe *probe,
-                            const estimate ladder[RUNGS])
+static probe_finding judge_ladder(const experiment *experiment, const probe_line *probe,
+                                  const estimate ladder[RUNGS])
 {
     int best = experiment->precision.first_rung;
     double doubt = INFINITY;
@@ -224,7 +217,7 @@ static finding judge_ladder(const experiment *experiment, const probe *probe,
             best = rung;
         }
     }
-    finding finding = judge(experiment, probe, ladder[best]);
+    probe_finding finding = judge(experiment, probe, ladder[best]);
     double gap = fabs(finding.analytic - finding.numeric);
     bool jump = crosses_jump(experiment, ladder, best);
     if (finding.verdict == VERDICT_AGREES)
@@ -238,14 +231,14 @@ static finding judge_ladder(const experiment *experiment, const probe *probe,
     return finding;
 }
 
-static finding run_probe(experiment *experiment, const probe *probe)
+static probe_finding run_probe(experiment *experiment, const probe_line *probe)
 {
     estimate ladder[RUNGS] = {0};
     for (int tried = 0; tried < RUNGS; tried++) {
         int first = experiment->precision.first_rung;
         int rung = first + tried < RUNGS ? first + tried : RUNGS - 1 - tried;
         ladder[rung] = estimate_at(experiment, probe, rung);
-        finding finding = judge(experiment, probe, ladder[rung]);
+        probe_finding finding = judge(experiment, probe, ladder[rung]);
         /* A step too short to move the output would confirm any zero. */
         if (finding.verdict == VERDICT_AGREES && (rung <= first || finding.numeric != 0))
             return finding;
@@ -267,29 +260,29 @@ static int64_t steepest_element(const weft_tensor *gradient)
 
 /* A large tensor gets its steepest element, some random ones, and then random directions, in which
  * every element takes part. */
-static probe choose_probe(const experiment *experiment, int index)
+static probe_line choose_probe(const experiment *experiment, int index)
 {
     int64_t count = weft_tensor_count(experiment->x);
     int64_t element = index;
     if (count > EVERY_ELEMENT_UP_TO) {
         if (index >= SAMPLED_ELEMENTS)
-            return (probe){-1, (uint64_t)(index - SAMPLED_ELEMENTS), experiment->typical_x};
+            return (probe_line){-1, (uint64_t)(index - SAMPLED_ELEMENTS), experiment->typical_x};
         element = index ? (int64_t)(scramble(UINT16_MAX, index) % (uint64_t)count)
                         : steepest_element(experiment->gradient);
     }
     double size = fabs(weft_tensor_get(&experiment->original, element));
-    return (probe){element, 0, fmax(size, experiment->typical_x)};
+    return (probe_line){element, 0, fmax(size, experiment->typical_x)};
 }
 
-static void run_probes(experiment *experiment, finding *worst, int *probe_count)
+static void run_probes(experiment *experiment, probe_finding *worst, int *probe_count)
 {
     int64_t count = weft_tensor_count(experiment->x);
     int wanted = count > EVERY_ELEMENT_UP_TO ? SAMPLED_ELEMENTS + DIRECTIONS : (int)count;
     for (int index = 0; index < wanted && !experiment->error; index++) {
-        probe probe = choose_probe(experiment, index);
+        probe_line probe = choose_probe(experiment, index);
         if (!isfinite(probe.unit))
             continue; /* an infinite element, as in a mask, has no neighbours */
-        finding finding = run_probe(experiment, &probe);
+        probe_finding finding = run_probe(experiment, &probe);
         if ((*probe_count)++ == 0 || finding.verdict > worst->verdict ||
             (finding.verdict == worst->verdict && finding.error > worst->error))
             *worst = finding;
@@ -297,9 +290,9 @@ static void run_probes(experiment *experiment, finding *worst, int *probe_count)
 }
 
 weft_error *differences_check(const objective *objective, weft_tensor *x,
-                              const weft_tensor *gradient, finding *worst, int *probe_count)
+                              const weft_tensor *gradient, probe_finding *worst, int *probe_count)
 {
-    *worst = (finding){0};
+    *worst = (probe_finding){0};
     *probe_count = 0;
     if (weft_tensor_count(x) == 0)
         return NULL;

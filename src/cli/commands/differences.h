@@ -24,13 +24,13 @@ typedef enum verdict {
     VERDICT_DIFFERS
 } verdict;
 
-typedef struct finding {
+typedef struct probe_finding {
     verdict verdict;
     int64_t element; /* -1 for a random direction */
     double analytic, numeric, error;
-} finding;
+} probe_finding;
 
 /* Probes `x`, one of the objective's inputs, and restores it. `gradient` has its shape.
  * Gives the worst finding, and the number of probes. */
 weft_error *differences_check(const objective *objective, weft_tensor *x,
-                              const weft_tensor *gradient, finding *worst, int *probe_count);
+                              const weft_tensor *gradient, probe_finding *worst, int *probe_count);

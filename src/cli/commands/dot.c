@@ -8,11 +8,11 @@
 enum { LONGEST_LINE = 120 };
 
 /* Vertices are numbered from 1. */
-typedef struct scope {
-    const struct scope *outer;
+typedef struct dot_scope {
+    const struct dot_scope *outer;
     json_t *producers; /* the vertex that gives each value */
     size_t *vertex_count;
-} scope;
+} dot_scope;
 
 static void print_line(const char *raw)
 {
@@ -29,7 +29,7 @@ static void print_line(const char *raw)
     free(text);
 }
 
-static size_t print_vertex(const scope *scope, const char *shape, const char *title,
+static size_t print_vertex(const dot_scope *scope, const char *shape, const char *title,
                            const char *subtitle)
 {
     printf("  n%zu [shape=%s, label=\"", ++*scope->vertex_count, shape);
@@ -40,7 +40,7 @@ static size_t print_vertex(const scope *scope, const char *shape, const char *ti
     return *scope->vertex_count;
 }
 
-static size_t print_port(const scope *scope, const char *shape, const weft_port *port)
+static size_t print_port(const dot_scope *scope, const char *shape, const weft_port *port)
 {
     char *type = text_of_port(port);
     size_t vertex = print_vertex(scope, shape, port->name, type);
@@ -48,7 +48,7 @@ static size_t print_port(const scope *scope, const char *shape, const weft_port 
     return vertex;
 }
 
-static void print_edge(FILE *edges, const scope *scope, const char *value, size_t reader)
+static void print_edge(FILE *edges, const dot_scope *scope, const char *value, size_t reader)
 {
     size_t producer = 0;
     for (; scope && !producer && *value; scope = scope->outer)
@@ -57,7 +57,7 @@ static void print_edge(FILE *edges, const scope *scope, const char *value, size_
         (void)fprintf(edges, "  n%zu -> n%zu;\n", producer, reader);
 }
 
-static void print_sources(const scope *scope, const weft_graph *graph)
+static void print_sources(const dot_scope *scope, const weft_graph *graph)
 {
     const weft_port *input = NULL;
     for (size_t i = 0; (input = weft_graph_input_at(graph, i)); i++)
@@ -68,7 +68,7 @@ static void print_sources(const scope *scope, const weft_graph *graph)
             names_set(scope->producers, constant.name, print_port(scope, "note", &constant));
 }
 
-static void print_nodes(const scope *scope, const weft_graph *graph)
+static void print_nodes(const dot_scope *scope, const weft_graph *graph)
 {
     weft_node_info node;
     for (size_t i = 0; weft_graph_node_at(graph, i, &node); i++) {
@@ -82,9 +82,9 @@ static void print_nodes(const scope *scope, const weft_graph *graph)
 
 /* Edges go to `edges`, to be printed last: one inside a cluster would pull both its ends in.
  * `owner` is the vertex of the node whose body this is, or 0. */
-static void print_graph(FILE *edges, const scope *outer, const weft_graph *graph, size_t owner)
+static void print_graph(FILE *edges, const dot_scope *outer, const weft_graph *graph, size_t owner)
 {
-    scope scope = {outer, names_create(), outer->vertex_count};
+    dot_scope scope = {outer, names_create(), outer->vertex_count};
     print_sources(&scope, graph);
     size_t first_node = *scope.vertex_count + 1;
     print_nodes(&scope, graph);
@@ -120,7 +120,7 @@ void dot_print(const weft_graph *graph)
     size_t vertex_count = 0;
     FILE *edges = must_have(open_memstream(&text, &size));
     printf("digraph model {\n");
-    print_graph(edges, &(scope){.vertex_count = &vertex_count}, graph, 0);
+    print_graph(edges, &(dot_scope){.vertex_count = &vertex_count}, graph, 0);
     bool failed = ferror(edges);
     printf("%s}\n", (char *)must_have(fclose(edges) || failed ? NULL : text));
     free(text);

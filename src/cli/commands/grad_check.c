@@ -15,14 +15,14 @@ typedef struct reference {
     bindings value;  /* the one output whose sum is differentiated */
 } reference;
 
-typedef struct trial {
+typedef struct gradient_check {
     const grad_request *request;
     const weft_options *options;
     const weft_model *model;
     bindings inputs, results;
     reference plain, wide;
     bool wide_tried;
-} trial;
+} gradient_check;
 
 static void add_objective(reference *reference, const grad_request *request)
 {
@@ -41,19 +41,19 @@ static void add_objective(reference *reference, const grad_request *request)
     free(name);
 }
 
-static weft_error *add_inputs(reference *reference, const trial *trial, bool wide)
+static weft_error *add_inputs(reference *reference, const gradient_check *check, bool wide)
 {
     bindings *inputs = &reference->inputs;
     weft_graph *graph = weft_model_graph(reference->model);
     weft_error *error = NULL;
-    for (size_t i = 0; i < trial->inputs.count && !error; i++) {
-        const weft_binding *given = &trial->inputs.items[i];
+    for (size_t i = 0; i < check->inputs.count && !error; i++) {
+        const weft_binding *given = &check->inputs.items[i];
         weft_dtype dtype = given->tensor.dtype;
         error = weft_tensor_convert(&given->tensor,
                                     wide && dtype == WEFT_FLOAT32 ? WEFT_FLOAT64 : dtype,
                                     bindings_add(inputs, given->name));
     }
-    for (const char *const *name = trial->request->wrt; *name && !error; name++)
+    for (const char *const *name = check->request->wrt; *name && !error; name++)
         if (!bindings_find(inputs, *name))
             error = weft_graph_constant_copy(graph, *name, bindings_add(inputs, *name));
     ports_by_name declared = inputs_by_name(reference->model);
@@ -64,18 +64,18 @@ static weft_error *add_inputs(reference *reference, const trial *trial, bool wid
     return error;
 }
 
-static weft_error *reference_open(reference *reference, const trial *trial, bool wide)
+static weft_error *reference_open(reference *reference, const gradient_check *check, bool wide)
 {
     weft_error *error =
-        model_load(trial->request->arguments, trial->request->path, &reference->model);
+        model_load(check->request->arguments, check->request->path, &reference->model);
     if (!error && wide)
         error = weft_model_widen(reference->model);
     if (!error)
-        error = add_inputs(reference, trial, wide);
+        error = add_inputs(reference, check, wide);
     if (error)
         return error;
-    add_objective(reference, trial->request);
-    error = weft_session_create(reference->model, trial->options, &reference->session);
+    add_objective(reference, check->request);
+    error = weft_session_create(reference->model, check->options, &reference->session);
     return error ? error : bindings_run(reference->session, &reference->inputs, &reference->value);
 }
 
@@ -89,7 +89,8 @@ static void reference_close(reference *reference)
 }
 
 static weft_error *reference_check(const reference *reference, const char *name,
-                                   const weft_tensor *gradient, finding *worst, int *probe_count)
+                                   const weft_tensor *gradient, probe_finding *worst,
+                                   int *probe_count)
 {
     const weft_binding *value = reference->value.items;
     objective objective = {reference->session, &reference->inputs, value->name, &value->tensor};
@@ -104,43 +105,44 @@ static weft_error *reference_check(const reference *reference, const char *name,
 }
 
 /* A model that cannot run in float64 is left with its first verdict. */
-static bool open_wide(trial *trial)
+static bool open_wide(gradient_check *check)
 {
-    weft_error *error = trial->wide_tried ? NULL : reference_open(&trial->wide, trial, true);
-    trial->wide_tried = true;
+    weft_error *error = check->wide_tried ? NULL : reference_open(&check->wide, check, true);
+    check->wide_tried = true;
     if (error) {
         note("no second try in float64: %s", weft_error_text(error));
         weft_error_free(error);
-        reference_close(&trial->wide);
+        reference_close(&check->wide);
     }
-    return trial->wide.session != NULL;
+    return check->wide.session != NULL;
 }
 
 /* The kinder verdict stands: float64 would take the rounding of a float32 gradient for a fault
  * where the true gradient is zero. */
-static weft_error *check_gradient(trial *trial, const char *name, const weft_tensor *gradient,
-                                  finding *worst, int *probe_count)
+static weft_error *check_gradient(gradient_check *check, const char *name,
+                                  const weft_tensor *gradient, probe_finding *worst,
+                                  int *probe_count)
 {
-    weft_error *error = reference_check(&trial->plain, name, gradient, worst, probe_count);
+    weft_error *error = reference_check(&check->plain, name, gradient, worst, probe_count);
     if (error || worst->verdict == VERDICT_AGREES || gradient->dtype != WEFT_FLOAT32 ||
-        !open_wide(trial))
+        !open_wide(check))
         return error;
-    finding second = *worst;
-    error = reference_check(&trial->wide, name, gradient, &second, probe_count);
+    probe_finding second = *worst;
+    error = reference_check(&check->wide, name, gradient, &second, probe_count);
     if (!error && second.verdict < worst->verdict)
         *worst = second;
     return error;
 }
 
-static status compute_gradients(trial *trial, const arguments *arguments)
+static status compute_gradients(gradient_check *check, const arguments *arguments)
 {
-    bindings_add_outputs(&trial->results, trial->model);
+    bindings_add_outputs(&check->results, check->model);
     weft_session *session = NULL;
-    status status = report(weft_session_create(trial->model, trial->options, &session));
+    status status = report(weft_session_create(check->model, check->options, &session));
     if (!status)
-        status = bindings_read_inputs(&trial->inputs, arguments, trial->model);
+        status = bindings_read_inputs(&check->inputs, arguments, check->model);
     if (!status)
-        status = report(bindings_run(session, &trial->inputs, &trial->results));
+        status = report(bindings_run(session, &check->inputs, &check->results));
     weft_session_free(session);
     return status;
 }
@@ -160,7 +162,7 @@ static char *text_of_place(const weft_shape *shape, int64_t element)
 }
 
 static void add_row(text_table *table, const char *name, const weft_tensor *x, int probe_count,
-                    const finding *worst)
+                    const probe_finding *worst)
 {
     static const char *const verdicts[] = {
         [VERDICT_AGREES] = "ok",
@@ -169,8 +171,7 @@ static void add_row(text_table *table, const char *name, const weft_tensor *x, i
         [VERDICT_NOT_FINITE] = "MISMATCH, at a point where there is no finite slope",
         [VERDICT_DIFFERS] = "MISMATCH",
     };
-    table_cell(table, "%s", name);
-    table_take(table, text_of_tensor(x));
+    table_fact(table, name, text_of_tensor(x));
     table_cell(table, "%d", probe_count);
     table_take(table, probe_count ? text_of_place(&x->shape, worst->element) : text_format("-"));
     table_cell(table, "%.7g", worst->analytic);
@@ -179,9 +180,9 @@ static void add_row(text_table *table, const char *name, const weft_tensor *x, i
     table_cell(table, "%s", verdicts[worst->verdict]);
 }
 
-static status compare_gradients(trial *trial)
+static status compare_gradients(gradient_check *check)
 {
-    const grad_request *request = trial->request;
+    const grad_request *request = check->request;
     text_table table = {8};
     table_row(&table, WEFT_NAMES("Name", "Type", "Probes", "Worst at", "Gradient", "Difference",
                                  "Error", "Result"));
@@ -189,11 +190,11 @@ static status compare_gradients(trial *trial)
     size_t count = 0;
     size_t wrong = 0;
     for (; request->wrt[count] && !error; count++) {
-        const char *output = weft_model_output(trial->model, count + 1)->name;
-        const weft_tensor *gradient = bindings_find(&trial->results, output);
-        finding worst = {0};
+        const char *output = weft_model_output(check->model, count + 1)->name;
+        const weft_tensor *gradient = bindings_find(&check->results, output);
+        probe_finding worst = {0};
         int probe_count = 0;
-        error = check_gradient(trial, request->wrt[count], gradient, &worst, &probe_count);
+        error = check_gradient(check, request->wrt[count], gradient, &worst, &probe_count);
         if (!error)
             add_row(&table, request->wrt[count], gradient, probe_count, &worst);
         wrong += worst.verdict > VERDICT_IN_NOISE;
@@ -216,17 +217,17 @@ static weft_error *fix_draws(const arguments *arguments)
 status grad_check(const grad_request *request, const weft_model *model)
 {
     const arguments *arguments = request->arguments;
-    trial trial = {request, arguments->options, model};
+    gradient_check check = {request, arguments->options, model};
     status status = report(fix_draws(arguments));
     if (!status)
-        status = compute_gradients(&trial, arguments);
+        status = compute_gradients(&check, arguments);
     if (!status)
-        status = report(reference_open(&trial.plain, &trial, false));
+        status = report(reference_open(&check.plain, &check, false));
     if (!status)
-        status = compare_gradients(&trial);
-    reference_close(&trial.wide);
-    reference_close(&trial.plain);
-    bindings_free(&trial.results);
-    bindings_free(&trial.inputs);
+        status = compare_gradients(&check);
+    reference_close(&check.wide);
+    reference_close(&check.plain);
+    bindings_free(&check.results);
+    bindings_free(&check.inputs);
     return status;
 }

@@ -55,8 +55,7 @@ static char *text_of_devices(void)
     char *text = NULL;
     weft_kernel_info kernel;
     for (size_t i = 0; weft_kernel_at(i, &kernel); i++)
-        if (!text || !strstr(text, kernel.device))
-            text_append(&text, "%s%s", text ? ", " : "", kernel.device);
+        text_list_once(&text, kernel.device);
     return text;
 }
 
@@ -114,8 +113,7 @@ static void add_family(text_table *table, size_t index, weft_kernel_info family)
         if (i < index)
             return;
         family.types |= kernel.types;
-        if (!levels || !strstr(levels, kernel.isa))
-            text_append(&levels, "%s%s", levels ? ", " : "", kernel.isa);
+        text_list_once(&levels, kernel.isa);
     }
     table_cell(table, "%s", family.primitive);
     table_cell(table, "%s %s", family.device, family.backend);

@@ -37,8 +37,7 @@ static void print_json(const weft_plan_info *plan, const forecast *forecast)
 
 static void add_figure(text_table *table, const char *label, char *figure, const char *remark)
 {
-    table_cell(table, "%s", label);
-    table_take(table, figure);
+    table_fact(table, label, figure);
     table_cell(table, "%s", remark);
 }
 

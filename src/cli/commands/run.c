@@ -109,7 +109,7 @@ static status compare_on_ranks(const arguments *arguments, const bindings *expec
 }
 
 /* Large outputs are computed straight into files, on the disk where they will be saved. */
-static status aim_at_folder(weft_options *options, const char *folder)
+static status set_output_folder(weft_options *options, const char *folder)
 {
     char *nearest = folder_nearest(folder);
     status status = report(weft_options_set(options, "output-folder", nearest));
@@ -135,7 +135,7 @@ static status run_whole(const weft_model *model, const arguments *arguments, con
                         weft_session **session, bindings *outputs)
 {
     bindings inputs = {0};
-    status status = to->folder ? aim_at_folder(arguments->options, to->folder) : STATUS_OK;
+    status status = to->folder ? set_output_folder(arguments->options, to->folder) : STATUS_OK;
     if (!status)
         status = report(weft_session_create(model, arguments->options, session));
     if (!status)

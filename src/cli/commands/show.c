@@ -7,34 +7,34 @@
 #include "src/cli/terminal/names.h"
 #include "src/cli/terminal/table.h"
 
-typedef struct census {
+typedef struct model_counts {
     json_t *ops; /* the number of nodes of each */
     size_t nodes, constants;
     double constant_bytes;
-} census;
+} model_counts;
 
-static void count_graph(census *census, const weft_graph *graph)
+static void count_graph(model_counts *counts, const weft_graph *graph)
 {
     weft_port constant;
     for (size_t i = 0; weft_graph_constant_at(graph, i, &constant); i++) {
         weft_tensor layout = {constant.dtype, constant.shape};
-        census->constants++;
-        census->constant_bytes +=
+        counts->constants++;
+        counts->constant_bytes +=
             (double)weft_tensor_count(&layout) * (double)weft_dtype_size(layout.dtype);
     }
     weft_node_info node;
     for (size_t i = 0; weft_graph_node_at(graph, i, &node); i++) {
         char *op = text_of_op(node.domain, node.op);
-        names_set(census->ops, op, names_get(census->ops, op) + 1);
+        names_set(counts->ops, op, names_get(counts->ops, op) + 1);
         free(op);
-        census->nodes++;
+        counts->nodes++;
         const weft_graph *body = NULL;
         for (size_t b = 0; (body = weft_node_body_at(node.node, b, NULL)); b++)
-            count_graph(census, body);
+            count_graph(counts, body);
     }
 }
 
-static void print_summary(const weft_model *model, const census *census)
+static void print_summary(const weft_model *model, const model_counts *counts)
 {
     text_table table = {2};
     const char *domain = NULL;
@@ -44,10 +44,10 @@ static void print_summary(const weft_model *model, const census *census)
         table_cell(&table, "%s %d", *domain ? domain : "ai.onnx", version);
     }
     table_cell(&table, "nodes");
-    table_cell(&table, "%zu", census->nodes);
-    char *size = text_of_bytes(census->constant_bytes);
+    table_cell(&table, "%zu", counts->nodes);
+    char *size = text_of_bytes(counts->constant_bytes);
     table_cell(&table, "initializers");
-    table_cell(&table, "%zu (%s)", census->constants, size);
+    table_cell(&table, "%zu (%s)", counts->constants, size);
     free(size);
     table_print(&table, "  ");
 }
@@ -58,8 +58,7 @@ static void print_ports(const char *title, const weft_graph *graph,
     text_table table = {3};
     const weft_port *port = NULL;
     for (size_t i = 0; (port = port_at(graph, i)); i++) {
-        table_cell(&table, "%s", port->name);
-        table_take(&table, text_of_port(port));
+        table_fact(&table, port->name, text_of_port(port));
         table_cell(&table, "%s", port->has_default ? "has a default" : "");
     }
     printf("\n%s:%s\n", title, table.count ? "" : " none");
@@ -85,14 +84,14 @@ static void add_finding(const char *text, void *table)
 static status describe(weft_model *model, const char *path)
 {
     const weft_graph *graph = weft_model_graph(model);
-    census census = {names_create()};
-    count_graph(&census, graph);
+    model_counts counts = {names_create()};
+    count_graph(&counts, graph);
     say("%s", path);
-    print_summary(model, &census);
+    print_summary(model, &counts);
     print_ports("Inputs", graph, weft_graph_input_at);
     print_ports("Outputs", graph, weft_graph_output_at);
-    print_ops(census.ops);
-    json_decref(census.ops);
+    print_ops(counts.ops);
+    json_decref(counts.ops);
 
     text_table findings = {1};
     weft_error *error = weft_model_survey(model, add_finding, &findings);

@@ -49,7 +49,7 @@ static char *text_of_element(const weft_tensor *tensor, int64_t index)
 }
 
 /* Takes both strings. */
-static char *contrast(char *expected, char *got)
+static char *text_of_mismatch(char *expected, char *got)
 {
     char *text = text_format("expected %s, got %s", expected, got);
     free(expected);
@@ -72,7 +72,7 @@ static char *compare_items(const weft_tensor *expected, const weft_tensor *got, 
 char *compare_tensors(const weft_tensor *expected, const weft_tensor *got, tolerance tolerance)
 {
     if (!same_layout(expected, got))
-        return contrast(text_of_tensor(expected), text_of_tensor(got));
+        return text_of_mismatch(text_of_tensor(expected), text_of_tensor(got));
     int64_t count = got->dtype == WEFT_NONE ? 0 : weft_tensor_count(got);
     if (got->dtype == WEFT_SEQUENCE)
         return compare_items(expected->data, got->data, count, tolerance);
@@ -83,7 +83,7 @@ char *compare_tensors(const weft_tensor *expected, const weft_tensor *got, toler
             first = i;
     if (!wrong)
         return NULL;
-    char *text = contrast(text_of_element(expected, first), text_of_element(got, first));
+    char *text = text_of_mismatch(text_of_element(expected, first), text_of_element(got, first));
     text_append(&text, " at element %" PRId64 " (%" PRId64 " of %" PRId64 " differ)", first, wrong,
                 count);
     return text;

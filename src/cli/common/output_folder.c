@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "src/cli/terminal/ending.h"
 #include "src/cli/terminal/names.h"
+#include "src/cli/terminal/signals.h"
 #include "src/cli/terminal/table.h"
 
 enum {
@@ -176,13 +176,13 @@ void folder_free_paths(weft_binding *files, size_t count)
     free(files);
 }
 
-static weft_error *save_undisturbed(const char *archive, const weft_binding *files,
-                                    const weft_port *const *ports, size_t count)
+static weft_error *save_uninterrupted(const char *archive, const weft_binding *files,
+                                      const weft_port *const *ports, size_t count)
 {
-    ending_defer();
+    signals_defer();
     weft_error *error = archive ? weft_archive_save(archive, files, count)
                                 : weft_tensors_save_for(files, ports, count);
-    ending_allow();
+    signals_allow();
     return error;
 }
 
@@ -190,8 +190,7 @@ void folder_list(const bindings *tensors, const char *archive, const weft_bindin
 {
     text_table table = {3};
     for (size_t i = 0; i < tensors->count; i++) {
-        table_cell(&table, "%s", tensors->items[i].name);
-        table_take(&table, text_of_tensor(&tensors->items[i].tensor));
+        table_fact(&table, tensors->items[i].name, text_of_tensor(&tensors->items[i].tensor));
         table_cell(&table, "%s", archive ? archive : files[i].name);
     }
     table_print(&table, "");
@@ -201,7 +200,7 @@ static status save_archive(const char *path, const bindings *tensors)
 {
     status status = report(folder_make(path));
     if (!status)
-        status = report(save_undisturbed(path, tensors->items, NULL, tensors->count));
+        status = report(save_uninterrupted(path, tensors->items, NULL, tensors->count));
     if (!status)
         folder_list(tensors, path, tensors->items);
     return status;
@@ -217,7 +216,7 @@ status folder_save(const char *folder, const char *format, const weft_model *mod
         return status;
     weft_binding *files = folder_paths(folder, format, tensors);
     const weft_port **ports = bindings_output_ports(tensors, model);
-    status = report(save_undisturbed(NULL, files, ports, tensors->count));
+    status = report(save_uninterrupted(NULL, files, ports, tensors->count));
     if (!status)
         folder_list(tensors, NULL, files);
     folder_free_paths(files, tensors->count);

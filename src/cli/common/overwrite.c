@@ -56,19 +56,19 @@ static bool is_same_path(const char *first, const char *second)
     return is_same;
 }
 
-typedef struct identity {
+typedef struct file_id {
     char text[40]; /* empty unless there is a regular file */
     bool exists;
-} identity;
+} file_id;
 
-static identity identity_of(const char *path)
+static file_id id_of(const char *path)
 {
     struct stat found;
-    identity identity = {.exists = !stat(path, &found)};
-    if (identity.exists && S_ISREG(found.st_mode))
-        (void)snprintf(identity.text, sizeof identity.text, "%jx:%jx", (uintmax_t)found.st_dev,
+    file_id id = {.exists = !stat(path, &found)};
+    if (id.exists && S_ISREG(found.st_mode))
+        (void)snprintf(id.text, sizeof id.text, "%jx:%jx", (uintmax_t)found.st_dev,
                        (uintmax_t)found.st_ino);
-    return identity;
+    return id;
 }
 
 /* Both maps give a file's role, such as "--log". `status` is that of the first conflict. */
@@ -86,9 +86,9 @@ static void set_role(json_t *roles, const char *key, const char *role)
 
 static void add_read(file_roles *files, const char *path, const char *role)
 {
-    identity identity = identity_of(path);
-    if (*identity.text)
-        set_role(files->read, identity.text, role);
+    file_id id = id_of(path);
+    if (*id.text)
+        set_role(files->read, id.text, role);
 }
 
 static weft_error *conflict(const char *path, const char *writer, const char *reader)
@@ -104,16 +104,16 @@ static void add_written(file_roles *files, const char *path, const char *role)
     if (!path || files->status)
         return;
     char *real = real_path(path);
-    identity identity = identity_of(path);
-    identity = identity.exists ? identity : identity_of(real);
-    const char *reader = json_string_value(json_object_get(files->read, identity.text));
+    file_id id = id_of(path);
+    id = id.exists ? id : id_of(real);
+    const char *reader = json_string_value(json_object_get(files->read, id.text));
     const char *writer = json_string_value(json_object_get(files->written, real));
     if (reader)
         files->status = report(conflict(path, role, reader));
     else if (writer)
         files->status =
             fail(STATUS_FAILED, "%s: both %s and %s would write this file", path, writer, role);
-    else if (*identity.text || !identity.exists)
+    else if (*id.text || !id.exists)
         set_role(files->written, real, role);
     free(real);
 }
@@ -241,8 +241,8 @@ weft_error *overwrite_check_trace(const arguments *arguments, const char *path)
     const char *trace = flag_value(arguments, FLAG_TRACE);
     if (!trace || flag_value(arguments, FLAG_OVERWRITE))
         return NULL;
-    identity written = identity_of(trace);
-    return *written.text && !strcmp(written.text, identity_of(path).text)
+    file_id written = id_of(trace);
+    return *written.text && !strcmp(written.text, id_of(path).text)
                ? conflict(trace, "--trace", "part of a case")
                : NULL;
 }

@@ -7,23 +7,23 @@
 #include <unistd.h>
 
 #include "src/cli/common/output_folder.h"
-#include "src/cli/terminal/ending.h"
+#include "src/cli/terminal/signals.h"
 
 /* A smaller output is cheaper to send to rank 0 than to have every rank open. */
 enum { LEAST_BYTES_IN_PARTS = 256 << 10 };
 
 /* An output's file, in a hidden folder until all are complete. */
-typedef struct draft {
+typedef struct output_draft {
     char *path;      /* NULL until there is a file */
     weft_file *file; /* NULL until this rank needs it */
-} draft;
+} output_draft;
 
 typedef struct writing {
     weft_ranks *ranks;
     const char *folder;
     char hidden[PATH_MAX]; /* the drafts' folder, which rank 0 makes; or empty */
     bindings outputs;
-    draft *drafts;
+    output_draft *drafts;
 } writing;
 
 static char *draft_path(const writing *writing, size_t index, const char *extension)
@@ -40,7 +40,7 @@ static void renew_hidden_folder(const writing *writing)
 static weft_error *offer(void *context, size_t index, const weft_tensor *whole, bool *in_parts)
 {
     writing *writing = context;
-    draft *draft = &writing->drafts[index];
+    output_draft *draft = &writing->drafts[index];
     bool npy_has_type =
         weft_dtype_wide(whole->dtype) == whole->dtype || whole->dtype == WEFT_FLOAT16;
     size_t bytes = (size_t)weft_tensor_count(whole) * weft_dtype_size(whole->dtype);
@@ -48,7 +48,7 @@ static weft_error *offer(void *context, size_t index, const weft_tensor *whole, 
     if (!*in_parts)
         return NULL;
     draft->path = draft_path(writing, index, ".npy");
-    ending_remove(draft->path);
+    signals_remove_on_exit(draft->path);
     if (weft_ranks_own(writing->ranks))
         return NULL;
     renew_hidden_folder(writing);
@@ -59,14 +59,14 @@ static weft_error *offer(void *context, size_t index, const weft_tensor *whole, 
 
 static weft_error *take(void *context, size_t index, int64_t first, const weft_tensor *part)
 {
-    draft *draft = &((writing *)context)->drafts[index];
+    output_draft *draft = &((writing *)context)->drafts[index];
     weft_error *error = draft->file ? NULL : weft_file_open(draft->path, &draft->file);
     return error ? error : weft_file_write(draft->file, first, part);
 }
 
 static weft_error *close_drafts(const writing *writing, weft_error *error)
 {
-    for (draft *draft = writing->drafts; draft < writing->drafts + writing->outputs.count;
+    for (output_draft *draft = writing->drafts; draft < writing->drafts + writing->outputs.count;
          draft++) {
         error = error || !draft->file ? error : weft_file_sync(draft->file);
         weft_file_close(draft->file);
@@ -84,7 +84,7 @@ static weft_error *publish(const writing *writing, const weft_model *model,
     weft_error *error = NULL;
     renew_hidden_folder(writing);
     for (size_t i = 0; i < count && !error; i++) {
-        draft *draft = &writing->drafts[i];
+        output_draft *draft = &writing->drafts[i];
         if (!draft->path) {
             draft->path = draft_path(writing, i, strrchr(files[i].name, '.'));
             error =
@@ -112,7 +112,7 @@ static weft_error *make_hidden_folder(writing *writing)
     if (!error)
         error = weft_ranks_broadcast(writing->ranks, 0, writing->hidden, sizeof writing->hidden);
     if (!error)
-        ending_remove(writing->hidden);
+        signals_remove_on_exit(writing->hidden);
     return error;
 }
 
@@ -131,7 +131,7 @@ status parts_run(weft_ranks *ranks, weft_session *session, const weft_model *mod
 
     bool is_first = weft_ranks_own(ranks) == 0;
     weft_binding *files = folder_paths(folder, "npy", outputs);
-    ending_defer();
+    signals_defer();
     if (!error && is_first)
         error = publish(&writing, model, files);
     if (!error)
@@ -143,7 +143,7 @@ status parts_run(weft_ranks *ranks, weft_session *session, const weft_model *mod
     }
     if (is_first)
         (void)rmdir(writing.hidden);
-    ending_allow();
+    signals_allow();
     folder_free_paths(files, outputs->count);
     free(writing.drafts);
     bindings_free(outputs);

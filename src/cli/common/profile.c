@@ -65,10 +65,8 @@ static void print_profile(weft_recorder *recorder)
     text_table table = {2};
     table_cell(&table, "runs");
     table_cell(&table, "%" PRId64, totals.runs);
-    table_cell(&table, "time");
-    table_take(&table, text_of_seconds(totals.seconds));
-    table_cell(&table, "bytes moved");
-    table_take(&table, text_of_bytes((double)totals.bytes_moved));
+    table_fact(&table, "time", text_of_seconds(totals.seconds));
+    table_fact(&table, "bytes moved", text_of_bytes((double)totals.bytes_moved));
     table_write(&table, "", stderr);
 }
 

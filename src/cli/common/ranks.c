@@ -13,7 +13,7 @@ status ranks_enter(weft_ranks **ranks)
 {
     status status = report(weft_ranks_start(ranks));
     if (weft_ranks_own(*ranks))
-        text_fall_silent();
+        text_silence();
     return status;
 }
 

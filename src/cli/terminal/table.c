@@ -24,6 +24,12 @@ void table_cell(text_table *table, const char *format, ...)
     va_end(arguments);
 }
 
+void table_fact(text_table *table, const char *label, char *value)
+{
+    table_cell(table, "%s", label);
+    table_take(table, value);
+}
+
 void table_row(text_table *table, const char *const *cells)
 {
     for (size_t i = 0; i < table->columns; i++)

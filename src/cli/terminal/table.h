@@ -14,6 +14,8 @@ typedef struct text_table {
 void table_cell(text_table *table, const char *format, ...) FORMAT(2);
 /* The same for a string that the table is to free. */
 void table_take(text_table *table, char *text);
+/* Adds two cells: a label, and a string that the table is to free. */
+void table_fact(text_table *table, const char *label, char *value);
 /* Adds a row, of `columns` strings. */
 void table_row(text_table *table, const char *const *cells);
 

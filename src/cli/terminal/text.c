@@ -48,6 +48,12 @@ void text_append(char **text, const char *format, ...)
     *text = joined;
 }
 
+void text_list_once(char **list, const char *item)
+{
+    if (!*list || !strstr(*list, item))
+        text_append(list, "%s%s", *list ? ", " : "", item);
+}
+
 static bool is_printable(uint32_t code)
 {
     /* Controls; line separators and the marks that reorder text; surrogates; non-characters. */
@@ -108,7 +114,7 @@ __attribute__((format(printf, 2, 0))) static void write_line(FILE *stream, const
     free(raw);
 }
 
-void text_fall_silent(void)
+void text_silence(void)
 {
     is_silent = true;
     must_have(freopen("/dev/null", "w", stdout));

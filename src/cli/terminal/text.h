@@ -28,7 +28,7 @@ status fail(status status, const char *format, ...) FORMAT(2);
 /* Notes and frees an error. NULL gives STATUS_OK. */
 status report(weft_error *error);
 /* For all ranks but the first: from now on stdout is discarded, and notes are only remembered. */
-void text_fall_silent(void);
+void text_silence(void);
 bool text_is_silent(void);
 const char *text_last_note(void);
 
@@ -41,6 +41,8 @@ char *text_format(const char *format, ...) FORMAT(1) __attribute__((returns_nonn
 char *text_format_list(const char *format, va_list arguments) __attribute__((format(printf, 1, 0)));
 /* Replaces `*text`, which may be NULL, by a longer string. */
 void text_append(char **text, const char *format, ...) FORMAT(2);
+/* Appends to a list with commas, unless it has that text already. */
+void text_list_once(char **list, const char *item);
 char *text_printable(const char *text);
 char *text_of_port(const weft_port *port);       /* float32 [batch,3] */
 char *text_of_tensor(const weft_tensor *tensor); /* float32 [8,3] */

@@ -15,16 +15,16 @@
 
 enum { KEPT_CHECKPOINTS = 2 };
 
-typedef struct visit {
+typedef struct folder_visit {
     weft_trainer *trainer;
     const char *folder;
     arena arena;
     glob_t files; /* the last that were listed, in the order of their names */
     weft_report *report;
     void *context;
-} visit;
+} folder_visit;
 
-static weft_error *list_files(visit *visit, const char *pattern)
+static weft_error *list_files(folder_visit *visit, const char *pattern)
 {
     size_t length = strlen(visit->folder);
     char *escaped = arena_alloc(&visit->arena, 2 * length + 1, 1);
@@ -42,12 +42,12 @@ static weft_error *list_files(visit *visit, const char *pattern)
                                      : NULL;
 }
 
-static weft_error *list_checkpoints(visit *visit)
+static weft_error *list_checkpoints(folder_visit *visit)
 {
     return list_files(visit, "step-*[0-9].safetensors");
 }
 
-static weft_error *make_folders(visit *visit)
+static weft_error *make_folders(folder_visit *visit)
 {
     char *path = (char *)arena_format(&visit->arena, "%s/", visit->folder);
     if (!path)
@@ -69,7 +69,7 @@ static bool is_same_file(int descriptor, const char *path)
 }
 
 /* Some network file systems have no locks, and then the job goes on without one. */
-static weft_error *take_folder(visit *visit)
+static weft_error *take_folder(folder_visit *visit)
 {
     int *descriptor = &visit->trainer->locked_folder;
     if (*descriptor >= 0 && is_same_file(*descriptor, visit->folder))
@@ -92,7 +92,7 @@ static weft_error *take_folder(visit *visit)
     return NULL;
 }
 
-static weft_error *add_checkpoint(visit *visit)
+static weft_error *add_checkpoint(folder_visit *visit)
 {
     weft_trainer *trainer = visit->trainer;
     TRY(trainer_check_state(trainer));
@@ -112,7 +112,7 @@ static weft_error *add_checkpoint(visit *visit)
     return NULL;
 }
 
-static void PRINTF_LIKE(2) tell(visit *visit, const char *format, ...)
+static void PRINTF_LIKE(2) report_line(folder_visit *visit, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -123,7 +123,7 @@ static void PRINTF_LIKE(2) tell(visit *visit, const char *format, ...)
 }
 
 /* Sets aside the damaged files from `first` on, so that they do not count among those kept. */
-static weft_error *set_aside(visit *visit, size_t first)
+static weft_error *set_aside(folder_visit *visit, size_t first)
 {
     for (size_t i = first; i < visit->files.gl_pathc; i++) {
         const char *path = visit->files.gl_pathv[i];
@@ -136,7 +136,7 @@ static weft_error *set_aside(visit *visit, size_t first)
     return NULL;
 }
 
-static weft_error *resume(visit *visit)
+static weft_error *resume(folder_visit *visit)
 {
     TRY(take_folder(visit));
     TRY(list_checkpoints(visit));
@@ -150,22 +150,23 @@ static weft_error *resume(visit *visit)
                                               "again")
                        : error;
         if (error) {
-            tell(visit, "%s; falling back to the one before", weft_error_text(error));
+            report_line(visit, "%s; falling back to the one before", weft_error_text(error));
             weft_error_free(error);
             continue;
         }
-        tell(visit, "resuming after step %" PRId64 " of %" PRId64 ", from %s",
-             visit->trainer->progress.step, visit->trainer->progress.steps, path);
+        report_line(visit, "resuming after step %" PRId64 " of %" PRId64 ", from %s",
+                    visit->trainer->progress.step, visit->trainer->progress.steps, path);
         if (findings.has_other_recipe)
-            tell(visit, "the job's length or the optimiser's settings have changed since then");
+            report_line(visit,
+                        "the job's length or the optimiser's settings have changed since then");
         if (findings.has_other_data)
-            tell(visit, "the data has changed since then");
+            report_line(visit, "the data has changed since then");
         return set_aside(visit, i + 1);
     }
     return NULL;
 }
 
-static weft_error *visit_folder(visit visit, weft_error *(*action)(struct visit *visit))
+static weft_error *visit_folder(folder_visit visit, weft_error *(*action)(folder_visit *visit))
 {
     if (!visit.folder || !*visit.folder)
         return error_new(WEFT_INVALID, "the folder of checkpoints has no name");
@@ -181,11 +182,11 @@ static weft_error *visit_folder(visit visit, weft_error *(*action)(struct visit 
 static weft_error *share_state(weft_trainer *trainer)
 {
     weft_ranks *ranks = trainer->options.ranks;
-    bool has_first_choice = trainer->has_first_choice;
-    TRY(weft_ranks_broadcast(ranks, 0, &has_first_choice, sizeof has_first_choice));
-    TRY(weft_ranks_agree(ranks, has_first_choice == trainer->has_first_choice
+    bool has_version_1_variables = trainer->has_version_1_variables;
+    TRY(weft_ranks_broadcast(ranks, 0, &has_version_1_variables, sizeof has_version_1_variables));
+    TRY(weft_ranks_agree(ranks, has_version_1_variables == trainer->has_version_1_variables
                                     ? NULL
-                                    : variables_take_first_choice(trainer)));
+                                    : variables_choose_as_version_1(trainer)));
     TRY(weft_ranks_broadcast(ranks, 0, &trainer->recipe.seed, sizeof trainer->recipe.seed));
     TRY(weft_ranks_broadcast(ranks, 0, &trainer->progress.step, sizeof trainer->progress.step));
     TRY(weft_ranks_broadcast(ranks, 0, &trainer->is_spoiled, sizeof trainer->is_spoiled));
@@ -201,12 +202,13 @@ static weft_error *share_state(weft_trainer *trainer)
 
 weft_error *weft_trainer_checkpoint(weft_trainer *trainer, const char *folder)
 {
-    return visit_folder((visit){trainer, folder}, add_checkpoint);
+    return visit_folder((folder_visit){trainer, folder}, add_checkpoint);
 }
 
 weft_error *weft_trainer_resume(weft_trainer *trainer, const char *folder, weft_report *report,
                                 void *context)
 {
-    TRY(visit_folder((visit){trainer, folder, .report = report, .context = context}, resume));
+    TRY(visit_folder((folder_visit){trainer, folder, .report = report, .context = context},
+                     resume));
     return share_state(trainer);
 }

@@ -1,0 +1,38 @@
+/* Chooses the initializers that training changes, and moves their values in and out. */
+#pragma once
+
+#include "graph/model/model.h"
+
+/* The tensors that a variable may have. The state, which checkpoints hold, comes first. */
+typedef enum part {
+    PART_VALUE,
+    PART_MEAN,   /* of the gradient: SGD's momentum, or AdamW's first moment */
+    PART_SQUARE, /* AdamW's second moment */
+    PART_SUM,    /* of the gradients of a step's batches so far */
+    PART_SPARE,  /* takes the next value, since the backward pass still reads this one */
+    PART_COUNT,
+    STATE_PARTS = PART_SUM
+} part;
+
+/* An initializer that training changes. It is held in float32 at least. */
+typedef struct variable {
+    const model_tensor *initial;
+    bool is_statistic; /* a running mean or variance, which has no gradient */
+    bool is_filter;    /* a convolution's, held with its channels last as the kernels want it */
+    const char *names[PART_COUNT];      /* as a pass's inputs */
+    const char *next_names[PART_COUNT]; /* as its outputs */
+    weft_tensor parts[PART_COUNT];      /* with no data where it has no such part */
+} variable;
+
+/* Lists and allocates the variables, unless the export is refused. */
+weft_error *variables_choose(weft_trainer *trainer);
+/* Jobs that began in version 1 of the checkpoints' format chose their variables by size, and go on
+ * with them. This replaces the trainer's by those. It is spoiled until their state has been read.
+ */
+weft_error *variables_choose_as_version_1(weft_trainer *trainer);
+/* Of the names that a choice takes. */
+digest variables_digest(const weft_trainer *trainer, bool is_version_1);
+void variables_free(weft_trainer *trainer);
+const variable *variable_named(const weft_trainer *trainer, const char *name);
+/* The value as the model has it. `elements` has room for the initializer's type and shape. */
+void variable_export(const variable *variable, void *elements);
