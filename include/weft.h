@@ -41,18 +41,18 @@ typedef enum weft_code {
 weft_code weft_error_code(const weft_error *error);
 const char *weft_error_text(const weft_error *error); /* lives as long as the error */
 void weft_error_free(weft_error *error);
-/* For an op of your own to return. The text is made as by printf. */
+/* Makes an error for an op of your own to return. The text is formatted as by printf. */
 weft_error *weft_error_create(weft_code code, const char *format, ...)
     __attribute__((__format__(__printf__, 2, 3)));
 
-/* Takes a line of text for the user, which lasts for the call. */
+/* A callback that receives a line of text for the user. The text is valid only during the call. */
 typedef void weft_report(const char *text, void *context);
 
 /* Tensors */
 
-/* The numbers are ONNX's. A bool is one byte, 0 or 1. So is an element of fewer than 8 bits, which
- * only files pack; int4 and int2 are held as int8 is. A string is a `const char *` to UTF-8 text,
- * where NULL reads as "". */
+/* The numbers are ONNX's. A bool is one byte, 0 or 1. An element of fewer than 8 bits also takes a
+ * byte, and is packed only in files; int4 and int2 are held as int8 is. A string is a `const char
+ * *` to UTF-8 text, where NULL reads as "". */
 typedef enum weft_dtype {
     WEFT_UNDEFINED = 0,
     WEFT_FLOAT32 = 1,
@@ -138,7 +138,8 @@ weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_
 typedef struct weft_model weft_model;
 
 weft_error *weft_model_load(const char *path, weft_model **model);
-/* The same, but links may also lead its external data into these folders, a list ended by NULL. */
+/* As weft_model_load, but the model's external data may also be symbolic links into these folders,
+ * a list ended by NULL. */
 weft_error *weft_model_load_with(const char *path, const char *const *data_folders,
                                  weft_model **model);
 /* Loads an ONNX file's contents, which are copied. It can have no external data. */
@@ -148,8 +149,8 @@ weft_error *weft_model_save(const weft_model *model, const char *path);
 void weft_model_free(weft_model *model);
 /* The real paths of the model's external data files, by index from 0; NULL past the last. */
 const char *weft_model_data_file_at(const weft_model *model, size_t index);
-/* A model keeps the weights that it loaded when its files are written over. Where it could not,
- * this fails, and so does whatever uses the weights. */
+/* A model keeps the weights that it loaded even if its files are written over. If it could not keep
+ * them, this fails, and so does every call that uses the weights. */
 weft_error *weft_model_check_files(const weft_model *model);
 
 /* An input or an output, as the model declares it. The strings belong to the model. */
@@ -173,14 +174,14 @@ const weft_port *weft_model_output(const weft_model *model, size_t index);
 
 /* Reads a .npy file, or an ONNX TensorProto if the path ends in .pb. It may be a pipe. */
 weft_error *weft_tensor_load(const char *path, weft_tensor *tensor);
-/* The same for a model's input or output, which alone can tell that a .pb file holds a
- * SequenceProto or an OptionalProto. `port` may be NULL. */
+/* As weft_tensor_load, for a model's input or output. Only the port can tell that a .pb file holds
+ * a SequenceProto or an OptionalProto. `port` may be NULL. */
 weft_error *weft_tensor_load_for(const char *path, const weft_port *port, weft_tensor *tensor);
 /* The path chooses the format, as above. A type that .npy lacks is written as weft_dtype_wide. */
 weft_error *weft_tensor_save(const char *path, const weft_tensor *tensor);
 /* Writes each tensor to the file whose path is its name. All of them appear, or none. */
 weft_error *weft_tensors_save(const weft_binding *files, size_t count);
-/* The same with a port, or NULL, for each file, as weft_tensor_load_for would read it. */
+/* As weft_tensors_save, with a port or NULL for each file, as for weft_tensor_load_for. */
 weft_error *weft_tensors_save_for(const weft_binding *files, const weft_port *const *ports,
                                   size_t count);
 
@@ -217,7 +218,7 @@ typedef struct weft_file weft_file;
 weft_error *weft_file_create(const char *path, weft_dtype dtype, const weft_shape *shape,
                              weft_file **file);
 weft_error *weft_file_open(const char *path, weft_file **file);
-/* The whole tensor, to read and write, as an output of a run for one. It belongs to the file. */
+/* Maps the whole tensor, to read or write, for instance as a run's output. The file owns it. */
 weft_error *weft_file_map(weft_file *file, weft_tensor *tensor);
 /* Writes `part` from the row-major element `first` on. Processes on several machines must write
  * this way, since a mapping writes whole pages, over their neighbours' elements. */
@@ -272,7 +273,7 @@ weft_graph *weft_node_set_graph(weft_node *node, const char *name);
 /* Helpers that add the standard nodes for one NumPy call, in opset 16 or later. `y` names the
  * result, and the values on the way to it are y/1, y/2 and so on. */
 
-/* Of tensors with an axis or more. */
+/* numpy.dot, for tensors that have at least one axis. */
 void weft_dot(weft_graph *graph, const char *a, const char *b, const char *y);
 /* y[i] is the product of a[i] and b[i], over the last axis of one and the first of the other. */
 void weft_batched_dot(weft_graph *graph, const char *a, const char *b, const char *y);
@@ -280,7 +281,7 @@ void weft_batched_dot(weft_graph *graph, const char *a, const char *b, const cha
 void weft_floor_divide(weft_graph *graph, const char *a, const char *b, weft_dtype dtype,
                        const char *y);
 void weft_not_equal(weft_graph *graph, const char *a, const char *b, const char *y);
-/* To the nearest whole number, and halves away from zero. */
+/* Rounds to the nearest whole number, and halves away from zero. */
 void weft_round_away(weft_graph *graph, const char *x, const char *y);
 void weft_repeat(weft_graph *graph, const char *x, int64_t repeats, int axis, const char *y);
 void weft_arange(weft_graph *graph, double start, double stop, double step, weft_dtype dtype,
@@ -360,13 +361,14 @@ weft_error *weft_session_prepare(weft_session *session, const weft_binding *inpu
  * After an error nothing is allocated, and the session stays usable. */
 weft_error *weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
                              weft_binding *outputs, size_t output_count);
-/* The same, but about every 50 ms the calling thread asks `should_stop`, and cancels the run once
- * that returns true. It must not use the session. A shorter run never asks. */
+/* As weft_session_run, but about every 50 ms the calling thread calls `should_stop`, and cancels
+ * the run once that returns true. `should_stop` must not use the session. A shorter run never calls
+ * it. */
 weft_error *weft_session_run_until(weft_session *session, const weft_binding *inputs,
                                    size_t input_count, weft_binding *outputs, size_t output_count,
                                    bool (*should_stop)(void *context), void *context);
 
-/* Runs in the background */
+/* Asynchronous runs */
 
 typedef struct weft_run weft_run;
 
@@ -388,7 +390,7 @@ typedef struct weft_request {
 
 /* Returns at once. Runs begin in the order of these calls, as far as their handles allow. */
 weft_error *weft_session_start(weft_session *session, const weft_request *request, weft_run **run);
-/* Whether the run is done, after waiting for that for up to so many seconds. */
+/* Waits up to so many seconds for the run, and returns whether it is done. */
 bool weft_run_wait(weft_run *run, double seconds);
 /* Ends the run soon with WEFT_CANCELLED, unless it ends otherwise first. Does not wait. */
 void weft_run_cancel(weft_run *run);
@@ -423,7 +425,7 @@ weft_error *weft_ranks_start(weft_ranks **ranks);
 /* The ranks of a program's own communicator, as MPI_Comm_c2f gives it. The program has started MPI
  * with MPI_THREAD_MULTIPLE, and ends it. A process has one set of ranks at a time. */
 weft_error *weft_ranks_join(int communicator, weft_ranks **ranks);
-/* After their sessions. Ends MPI if weft started it. */
+/* Call it after freeing the sessions that use the ranks. Ends MPI if weft started it. */
 void weft_ranks_free(weft_ranks *ranks);
 
 /* Spreads the sessions that are made with these options. Where the workers or the memory limit have
@@ -433,13 +435,13 @@ void weft_options_spread(weft_options *options, weft_ranks *ranks);
 int weft_ranks_count(const weft_ranks *ranks);
 int weft_ranks_own(const weft_ranks *ranks);
 
-/* Takes outputs as they lie, in parts on the ranks that computed them. `index` is among the run's
- * outputs. Both functions are called on the run's thread, and an error of theirs fails the run. */
+/* Receives outputs in parts, on the ranks that computed them. `index` is among the run's outputs.
+ * Both functions are called on the run's thread, and an error of theirs fails the run. */
 typedef struct weft_part_sink {
-    /* On every rank, with an output's type and shape. To have it whole, as usual, every rank clears
-     * `*in_parts`. All ranks have returned from all these calls before any part is taken. */
+    /* Every rank gets an output's type and shape. To have it whole, as usual, every rank clears
+     * `*in_parts`. No part is taken until all these calls have returned on all ranks. */
     weft_error *(*offer)(void *context, size_t index, const weft_tensor *whole, bool *in_parts);
-    /* A vector of elements, from the row-major `first` on. Each element comes to one rank. */
+    /* Receives a vector of elements, from the row-major index `first` on. Each goes to one rank. */
     weft_error *(*take)(void *context, size_t index, int64_t first, const weft_tensor *part);
     void *context;
     uint64_t reserved[8];
@@ -453,7 +455,7 @@ weft_error *weft_session_run_parts(weft_session *session, const weft_binding *in
                                    const weft_part_sink *sink);
 
 /* Takes this rank's error or NULL, and gives every rank the error of the first that has one. A rank
- * that has failed may call it in place of any other call: the others' then fail with its error. */
+ * that has failed may call it in place of any other call, which then fails on the other ranks. */
 weft_error *weft_ranks_agree(weft_ranks *ranks, weft_error *error);
 /* For a program's end: fails every call of the other ranks until all have come here. `failure` is a
  * message or NULL, and the result is the first rank's that has one. */
@@ -603,11 +605,11 @@ typedef struct weft_score {
     uint64_t reserved[8];
 } weft_score;
 
-/* Over all the validation data, with Dropout and BatchNorm as in inference. */
+/* Scores all the validation data, with Dropout and BatchNorm as in inference. */
 weft_error *weft_trainer_validate(weft_trainer *trainer, weft_score *score);
-/* Writes the model for inference, with its new weights; or to an archive, what changed alone. */
+/* Writes the model for inference, with its new weights. An archive gets only what changed. */
 weft_error *weft_trainer_save(weft_trainer *trainer, const char *path);
-/* Adds a checkpoint to a folder, which is made if needed, and removes all but the one before. */
+/* Adds a checkpoint to a folder, which is made if needed, and keeps only it and the one before. */
 weft_error *weft_trainer_checkpoint(weft_trainer *trainer, const char *folder);
 /* Goes on from the folder's last good checkpoint, if it has any. `report` may be NULL. */
 weft_error *weft_trainer_resume(weft_trainer *trainer, const char *folder, weft_report *report,
@@ -642,7 +644,8 @@ typedef struct weft_worker_time {
 
 /* With a path, it also writes a trace in Chrome's format. */
 weft_error *weft_recorder_create(const char *trace_path, weft_recorder **recorder);
-/* The same on every rank. Rank 0 writes the one trace, and each rank has its own totals. */
+/* As weft_recorder_create, called on every rank. Rank 0 writes the one trace, and each rank has its
+ * own totals. */
 weft_error *weft_recorder_create_for(weft_ranks *ranks, const char *trace_path,
                                      weft_recorder **recorder);
 void weft_options_record(weft_options *options, weft_recorder *recorder);
@@ -751,7 +754,7 @@ typedef struct weft_op {
     uint64_t reserved[8];
 } weft_op;
 
-/* For the whole process. The op, and all that it points to, must stay as it is from now on. */
+/* Registers an op for the whole process. The op, and all that it points to, must never change. */
 weft_error *weft_op_register(const weft_op *op);
 /* Registers the ops of a shared library, which defines this list and ends it with NULL. */
 weft_error *weft_plugin_load(const char *path);
@@ -767,7 +770,7 @@ weft_error *weft_call_launch(const weft_call *call, const char *source, int64_t 
 
 typedef struct weft_op_info {
     const char *name, *domain, *description;
-    int since, until;  /* the opsets that this row serves; `until` is 0 for no end */
+    int since, until;  /* the opsets that this entry serves; `until` is 0 for no end */
     uint64_t types;    /* of the first input */
     bool has_gradient; /* false where the gradient is always zero, or is missing */
     bool is_custom;    /* a user's; one without a gradient cannot be differentiated */

@@ -1,4 +1,5 @@
-/* What a user can set for a session, and what the session adds for the planner. */
+/* What a user can set for a session (src/session/options.c has the table of their names), and what
+ * the session adds for the planner. */
 #pragma once
 
 #include <limits.h>
@@ -13,33 +14,34 @@ struct weft_options {
     kernel_limits limits;
     int64_t tile;            /* the longest tile along a split axis; 0 leaves it to the planner */
     int64_t batch;           /* the rows of the inputs that a run takes at a time; 0 for all */
-    size_t memory_limit;     /* for tensors */
-    int64_t concurrent_runs; /* of one session; 0 leaves it to src/session/context_pool.c */
-    /* "" for none. They are held here, since options are copied freely. */
-    char cut[PATH_MAX]; /* the inputs to cut into batches, with commas between; or "" */
+    size_t memory_limit;     /* in bytes, for tensors */
+    int64_t concurrent_runs; /* 0 leaves it to src/session/context_pool.c */
+    /* These three are "" when not set. They are arrays so that a copy of the struct owns them. */
+    char cut[PATH_MAX]; /* the names of the inputs to cut into batches, with commas between */
     char spill_folder[PATH_MAX], output_folder[PATH_MAX];
-    bool is_lean; /* a plan is to take little memory, at some cost in speed */
+    bool is_lean; /* plans take little memory, at some cost in speed */
     bool fast_math;
     bool rewrites; /* simplification, fusion and folding; off only to test them */
     bool stop_on_nan;
-    bool has_workers;         /* the user chose their number */
+    bool has_workers;         /* the user has set `workers` */
     kind_set devices;         /* none for the CPU and whatever real GPUs there are */
-    kind_set prefer;          /* one kind, or none */
+    kind_set prefer;          /* the kind that gets every task it can run, or none */
     bool tf32;                /* a GPU's float32 products may round their factors */
-    bool is_dry_plan;         /* plans are for their figures alone: no weight is made */
+    bool is_dry_plan;         /* plans are only summarised, so no weight is made */
     bool is_reproducible;     /* plans ignore the number of workers and ranks */
-    bool has_compared_inputs; /* of all ranks, so a run need not */
-    size_t core_cache;        /* that blocks are sized for */
-    int asked_workers;        /* before this build's limit, for an outline; or 0 */
-    size_t planned_memory;    /* for an outline, the limit that it would run under; or 0 */
-    int rank, rank_count;     /* an outline may have several, and no `ranks` */
+    bool has_compared_inputs; /* the ranks' inputs are known to be equal: no run checks */
+    size_t core_cache;        /* the bytes of cache that blocks are sized for */
+    int asked_workers;        /* for a dry plan: `workers` before this build's cap, or 0 */
+    size_t planned_memory;    /* for a dry plan: the limit that a real run would have, or 0 */
+    int rank, rank_count;     /* a dry plan may have several ranks while `ranks` is NULL */
     weft_ranks *ranks;        /* the caller's, or NULL */
     weft_recorder *recorder;  /* the caller's, or NULL */
-    int64_t seed;             /* of the random ops that have none of their own; or NO_SEED */
-    /* What random ops hash in place of a count of the runs, or NULL. */
+    int64_t seed;             /* for random ops that have no seed of their own; or NO_SEED */
+    /* Random ops hash the number of the run. Unless NULL, this points to the number to use. */
     const int64_t *run_number;
 };
 
+/* src/session/options.c defines this. */
 weft_options options_default(void);
-/* As the planner should see them: `workers` is the number on all ranks that work is cut for. */
+/* The options for the planner, in which `workers` counts the workers of all ranks together. */
 weft_options options_for_planning(const weft_options *options);

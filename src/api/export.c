@@ -1,4 +1,4 @@
-/* weft_model_export and weft_model_primitives. */
+/* Writing a model in standard ONNX ops, and listing its primitives, for fixed input shapes. */
 #include "graph/export/export.h"
 #include "onnx/writer.h"
 #include "sched/plan/fold.h"

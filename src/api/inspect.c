@@ -1,4 +1,4 @@
-/* Read-only views of a model's graphs, of the two registries and of the machine. */
+/* Read-only views of a model's graphs, of the registries of ops and kernels, and of the machine. */
 #include "config.h"
 
 #include <string.h>

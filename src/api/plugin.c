@@ -1,4 +1,4 @@
-/* Taking in users' own ops, one by one or from a shared library, and checking their definitions. */
+/* Checks and registers users' own ops, one by one or from a shared library. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
@@ -43,7 +43,7 @@ static weft_error *check_definition(const weft_op *op, int input_count, int outp
         TRY(error_context(check_kernel(&op->kernels[i], op->kernels), "kernel %zu", i));
         has_cpu |= !strcmp(op->kernels[i].device, device_kind_name(DEVICE_CPU));
     }
-    /* Constants are folded there, and small graphs run there. */
+    /* Constant folding and small graphs always run on the CPU. */
     if (!has_cpu)
         return error_new(WEFT_INVALID, "it has no kernel for the CPU");
     for (int i = 0; op->gradients && i < output_count; i++)
@@ -92,7 +92,7 @@ weft_error *weft_plugin_load(const char *path)
         dlclose(library);
         return error_new(WEFT_INVALID, "%s: not a plug-in: it defines no weft_plugin_ops", path);
     }
-    /* From here on it stays loaded, since the registry points into it. */
+    /* The library is never unloaded from here on, since the registry points into it. */
     for (; *ops; ops++)
         TRY(error_context(weft_op_register(*ops), "%s", path));
     return NULL;

@@ -93,7 +93,7 @@ static weft_error *plan_dry(const weft_model *model, weft_options options,
 {
     options.is_dry_plan = true;
     options.ranks = NULL;
-    /* How much a model needs is one of the answers, so that is no reason to fail. */
+    /* The memory that a model needs is one of the results, so needing too much is not an error. */
     options.planned_memory = options.memory_limit;
     options.memory_limit = (size_t)MAX_ELEMENTS;
     weft_session *session = NULL;

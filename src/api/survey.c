@@ -11,7 +11,7 @@ typedef struct survey {
     size_t findings;
 } survey;
 
-/* Takes `finding`. */
+/* Reports the finding and frees it. Running out of memory is returned as an error instead. */
 static weft_error *report(survey *survey, weft_error *finding)
 {
     if (weft_error_code(finding) == WEFT_MEMORY)
@@ -97,7 +97,7 @@ static weft_error *survey_graph(survey *survey, const weft_graph *graph)
     return NULL;
 }
 
-/* `original` still has its functions. */
+/* The survey's model has its functions inlined. `original` still has them, with their imports. */
 static weft_error *survey_model(survey *survey, const weft_model *original)
 {
     const weft_graph *graph = survey->model->graph;

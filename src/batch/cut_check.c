@@ -3,9 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* Few, so that constants are cheap to compute, and unlike the usual lengths of other axes. */
+/* The probes have few rows, so that constants are cheap to compute. The numbers are unlikely to be
+ * the lengths of other axes. */
 enum { PROBE_ROWS = 11, SECOND_ROWS = 5 };
-/* For a probe at the job's own number of rows. */
+/* The largest constant to compute in a probe at the job's own number of rows. */
 enum { MOST_CONSTANT_BYTES = 4 << 20 };
 
 static void follow_both(void *context)
@@ -43,8 +44,7 @@ weft_error *cut_check_quick(cut_check *check)
     return trace_and_follow(check, SECOND_ROWS);
 }
 
-/* A prime is no product of other axes' lengths, so reshapes simplify as they do in the first probe.
- */
+/* A prime is no product of other axes' lengths, so reshapes simplify as in the first probe. */
 static int64_t prime_from(int64_t least)
 {
     int64_t number = least | 1;
@@ -74,8 +74,8 @@ static void inspect_nothing(void *context)
     (void)context;
 }
 
-/* A batch of one row cannot serve as a twin, since so much simplifies. But it may take a branch of
- * its own, as may a batch of any other size. */
+/* Fails if a batch of this many rows takes a branch that the usual probe does not. The rows are not
+ * followed here: with a single row so much simplifies that the graphs cannot be compared. */
 static weft_error *compare_branches(const probe *usual, int64_t rows)
 {
     probe batch = {usual->model, usual->options, usual->source, rows};

@@ -5,7 +5,7 @@
 
 #include "src/batch/cut_check.h"
 
-/* A later one is nearer to success, and so has the better explanation. */
+/* What came of a choice. A later outcome is nearer to success, so its error explains more. */
 typedef enum outcome { UNTRIED, FAILS_TO_TRACE, LACKS_ROWS, MIXES_ROWS, HOLDS } outcome;
 
 typedef struct cut_search {
@@ -14,7 +14,7 @@ typedef struct cut_search {
     weft_error *refusal; /* the error of the choice with the best outcome */
 } cut_search;
 
-/* Its file is longer or shorter than the model allows, so the model can only take it in parts. */
+/* An input with more or fewer rows than the model's fixed number can only go in as batches. */
 static bool must_be_cut(const batch_input *input)
 {
     return input_fixed_rows(input) >= 0 && input_given_rows(input) >= 0 &&
@@ -34,7 +34,8 @@ static bool share_an_axis(const batch_input *a, const batch_input *b)
     return a == b || (first && second && !strcmp(first, second));
 }
 
-/* Tries the inputs that are marked. Fails only for what no other choice could mend. */
+/* Checks the current choice, and keeps its error if it is the best so far. Fails only for lack of
+ * memory, which no other choice could mend. */
 static weft_error *try_current(cut_search *search, outcome *outcome)
 {
     weft_error *error = cut_check_quick(&search->check), *fault = search->check.finding.fault;
@@ -65,7 +66,7 @@ static uint8_t reading_of(const cut_search *search, const batch_input *input)
     return search->check.finding.readings[input - search->check.source->inputs];
 }
 
-/* Unmarks the inputs that every row reads whole. Returns whether that makes a new choice. */
+/* Leaves uncut the inputs that every row reads whole. Returns whether that makes a new choice. */
 static bool uncut_those_read_whole(cut_search *search)
 {
     bool has_changed = false, has_some = false;
@@ -78,8 +79,8 @@ static bool uncut_those_read_whole(cut_search *search)
     return has_changed && has_some;
 }
 
-/* Tries the inputs with this many rows: all for a NULL `axis`; or else those that share its first
- * axis, or those that do not. */
+/* Tries cutting inputs that have this many rows. With a NULL `axis` it cuts them all. Otherwise it
+ * cuts those that share that input's first axis, or if `shares` is false those that do not. */
 static weft_error *try_choice(cut_search *search, int64_t rows, const batch_input *axis,
                               bool shares)
 {
@@ -196,7 +197,7 @@ static weft_error *find_cuts(cut_search *search)
     return search->best == HOLDS && is_unsure ? keep_other_axes_whole(search) : NULL;
 }
 
-/* Faults that the shapes show by themselves. */
+/* Fails on the faults that the shapes alone show, before anything is traced. */
 static weft_error *check_rows(const cut_search *search, const batch_input *input)
 {
     int64_t rows = input_given_rows(input), fixed = input_fixed_rows(input);
@@ -218,7 +219,7 @@ static weft_error *check_rows(const cut_search *search, const batch_input *input
     return NULL;
 }
 
-/* The user's own choice, which is taken on trust. */
+/* Cuts the inputs that the option "cut" names, without following the rows. */
 static weft_error *cut_named(cut_search *search, const char *names)
 {
     const batch_input *leader = NULL;

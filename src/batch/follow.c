@@ -5,7 +5,7 @@
 #include "base/strings.h"
 #include "src/batch/indices.h"
 
-/* Whatever is held twice has the first probe's, and then the twin's or NULL. */
+/* Indexes the arrays with an item for each probe. The second is NULL if there is no such probe. */
 enum { FIRST, SECOND, PROBE_COUNT };
 
 /* A loop or a branch that the walk is inside. */
@@ -16,25 +16,26 @@ typedef struct region_scope {
     int64_t trips_per_row;
 } region_scope;
 
-/* What a row of an output needs of a node: its own row, in the layout of this stride, or for a
- * stride of 0 all of it. The fields before `reader` tell one need from another. */
+/* What one row of an output needs of a node. That is the same row of the node, where rows lie
+ * `stride` elements apart; or all of the node, for a stride of 0. The fields before `reader` are
+ * the key by which a need is visited only once. */
 typedef struct need {
     node *nodes[PROBE_COUNT];
     int64_t stride;
     const region_scope *scope;
-    int64_t is_index; /* in the arithmetic of one whose constants find_own_places has checked */
+    int64_t is_index; /* the node is part of an index that find_own_places has checked */
     const struct need *reader;
-    int input; /* of the reader's node; -1 on the way into or out of a region */
+    int input; /* which input of the reader's node this is; -1 across a region's border */
     struct need *next;
 } need;
 
-/* A later one is the better explanation. */
+/* Of several faults, the latest in this list is reported, since it explains the most. */
 typedef enum fault_kind { NO_FAULT, USES_COUNT, USES_PLACE, LACKS_ROWS, MIXES_ROWS } fault_kind;
 
 typedef struct row_walk {
     probe *probes[PROBE_COUNT];
     graph *graph; /* owns the needs and the scopes */
-    table *seen;  /* these, by their keys; and the source's inputs, by their nodes' digests */
+    table *seen;  /* needs and scopes by key, and the source's inputs by their nodes' digests */
     need *waiting;
     const char *output;
     row_finding *finding;
@@ -53,7 +54,7 @@ static int64_t stride_of_axis(const node *x, int axis)
 
 /* Faults */
 
-/* Takes the error. */
+/* Takes the error, and keeps it if it is of a later kind than the fault so far. */
 static void record(row_walk *walk, fault_kind kind, weft_error *error)
 {
     if (kind <= walk->fault) {
@@ -183,7 +184,7 @@ static bool are_alike(const row_walk *walk, const need *need)
             have_like_shapes(walk, need, &row_axis) && have_like_parameters(walk, a, b, row_axis));
 }
 
-/* Whether the node does the same for each row, and takes the differences from its inputs. */
+/* Whether the node treats all rows alike, so that they differ only as its inputs' rows do. */
 static bool passes_rows_on(const row_walk *walk, const need *need)
 {
     const node *y = need->nodes[FIRST];
@@ -207,7 +208,7 @@ static void follow_inputs(row_walk *walk, const need *need)
         if (second &&
             layout_of_input(second, i, layout_in(walk, SECOND, need->stride)).stride != stride)
             blame_reader(walk, USES_COUNT, need);
-        /* A draw's constants number its elements. */
+        /* A random op hashes constants that number its elements. Those may differ between rows. */
         if (!y->inputs[i]->constant || !probe_is_draw(walk->probes[FIRST], y))
             need_input(walk, need, i, stride, is_index);
     }
@@ -227,7 +228,8 @@ static bool are_same_elements(weft_dtype dtype, const char *a, int64_t a_first, 
     return true;
 }
 
-/* A whole constant counts as one row. */
+/* Compares a constant's rows with each other, and across the probes. One that is needed whole
+ * counts as a single row. */
 static fault_kind compare_elements(row_walk *walk, const need *need)
 {
     const node *x = need->nodes[FIRST];
@@ -260,7 +262,8 @@ static void follow_constant(row_walk *walk, const need *need)
     const node *x = need->nodes[FIRST], *second = need->nodes[SECOND];
     if (need->is_index || (!need->stride && (!second || digest_equal(x->digest, second->digest))))
         return;
-    /* Views may be large, and arithmetic may round equal rows differently. */
+    /* Comparing elements is the last resort: views may be large, and floating-point arithmetic may
+     * round equal rows differently. */
     bool only_moves = x->kind == NODE_GATHER || x->kind == NODE_SCATTER || x->kind == NODE_SLICE;
     bool is_better_followed =
         !only_moves && (dtype_in(x->dtype, DTYPES_FLOATING) || node_is_view(x));
@@ -306,7 +309,7 @@ static bool follow_gather(row_walk *walk, const need *need)
         need_input(walk, need, 0, loop->trips_per_row * stride_of_axis(table, axis), false);
         return true;
     }
-    /* This spares an embedding the computing of its index. */
+    /* A constant table of one size in both probes has no rows. This skips an embedding's index. */
     const node *second = need->nodes[SECOND];
     bool may_have_rows =
         !table->constant || (second && !shape_equal(&second->inputs[0]->shape, &table->shape));
@@ -372,7 +375,7 @@ static const passages *passages_of(const region *region, passage_kind kind)
     return lists[kind];
 }
 
-/* The passage whose inner value or result is x, and the one in its place in the twin. */
+/* Finds the passage whose inner value or result is x, and its counterpart in the second probe. */
 static bool find_passage(const region_scope *scope, passage_kind kind, const node *x,
                          passage found[PROBE_COUNT])
 {
@@ -389,7 +392,7 @@ static bool find_passage(const region_scope *scope, passage_kind kind, const nod
     return false;
 }
 
-/* All rows share what decides which branch is taken, and when a loop ends. */
+/* What decides a branch or ends a loop serves all rows at once, so it is needed whole. */
 static void need_control(row_walk *walk, const need *need, const region_scope *inside)
 {
     const region *a = inside->regions[FIRST];
@@ -502,7 +505,8 @@ static void follow_need(row_walk *walk, need *need)
         follow_inputs(walk, need);
 }
 
-/* Leaves NULL for an output that could not be traced. With one row, nothing can mix. */
+/* Leaves NULL for an output that could not be traced. That is a fault unless the output is a scalar
+ * or the probe has one row, where nothing can mix. */
 static void find_output(row_walk *walk, size_t place, node *outputs[PROBE_COUNT])
 {
     for (int which = 0; which < PROBE_COUNT && walk->probes[which]; which++) {

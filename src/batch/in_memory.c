@@ -12,7 +12,7 @@ typedef struct stream {
     const weft_request *request;
     batch_source source;
     batch batch;
-    weft_tensor *results; /* the caller's buffers, or new ones that it gets if all goes well */
+    weft_tensor *results; /* the caller's buffers, or new ones that the caller gets on success */
 } stream;
 
 static weft_error *keep_rows(const stream *stream, weft_tensor *part, weft_tensor *whole)
@@ -46,7 +46,7 @@ static weft_error *run_batch(stream *stream, int64_t index)
     return NULL;
 }
 
-/* All that a choice of cuts rests on, apart from the session's model and options. */
+/* A digest of all that a choice of cuts depends on, apart from the session's model and options. */
 static digest memo_key(const batch_source *source, const weft_batch_job *job)
 {
     digest sum = {0};
@@ -127,7 +127,7 @@ static weft_error *start(stream *stream)
 static weft_error *run_all(stream *stream)
 {
     TRY(start(stream));
-    /* In a session's first run, random ops then draw what they do in a batch job. */
+    /* With these numbers, random ops draw in a session's first run what a batch job would. */
     uint64_t first_number = (uint64_t)stream->runtime->run_number << 32;
     for (int64_t i = 0; i < stream->source.batch_count; i++) {
         stream->runtime->run_number = (int64_t)(first_number + (uint64_t)i);
@@ -158,7 +158,8 @@ weft_error *batches_run(weft_session *session, runtime *runtime, const weft_requ
     return error;
 }
 
-/* Runs may ask for only those outputs that keep the rows apart. An outline is of all of them. */
+/* Later runs may ask for only the outputs that keep rows apart, so if all together cannot be
+ * batched, this chooses again with none. A dry plan's summary is of all outputs, so it fails. */
 static weft_error *cut_for_planning(const weft_session *session, const runtime *runtime,
                                     batch_source *source, weft_batch_job job)
 {

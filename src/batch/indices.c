@@ -92,7 +92,7 @@ static own_places read_places(const int64_t *places, int64_t count, row_layout l
     return own;
 }
 
-/* Where the index points when its data is `least`, and one more. */
+/* Finds where the index points when all its data is `least`, and again when it is one more. */
 static own_places try_values(probe *probe, node *index, row_layout layout, int64_t length,
                              int least)
 {
@@ -120,10 +120,10 @@ own_places find_own_places(probe *probe, node *index, row_layout layout, int64_t
         layout = layout_of_input(index, 0, layout);
         index = index->inputs[0];
     }
-    /* Where a row has just one place, data can only lead away from it. */
+    /* If each row has just one place, an index that moves with the data must leave its row. */
     if (!layout.stride || (length == layout.count && moves_with_data(index)))
         return (own_places){0};
-    /* A place counts from 0, and a length from 1. */
+    /* The data may be a position, which counts from 0, or a length, which counts from 1. */
     own_places found = try_values(probe, index, layout, length, 0);
     return found.step || index->constant ? found : try_values(probe, index, layout, length, 1);
 }

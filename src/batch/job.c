@@ -1,7 +1,13 @@
-/* weft_batch_run: starts or resumes a job, and takes its batches through the pipeline.
+/* Batches: a data set goes through a model some rows at a time.
+ *
+ * This file is weft_batch_run, which starts or resumes a job that writes files. in_memory.h is the
+ * option "batch", for outputs in memory. Both read batches through source.h, and choose the inputs
+ * to cut with cuts.h. That stands on cut_check.h, which traces the model (probe.h) and follows its
+ * rows (follow.h, indices.h). A job overlaps reading, running and writing (pipeline.h), and keeps
+ * what it needs to resume in a folder (state.h, manifest.h).
  *
  * Ranks take the batches in turn, on sessions of their own, and meet only at the start and the end.
- * Rank 0 owns the state. */
+ * Rank 0 owns the folder. */
 #include <inttypes.h>
 #include <stdatomic.h>
 
@@ -21,16 +27,16 @@ typedef struct job_runner {
     const weft_model *model;
     weft_ranks *ranks;
     weft_options options; /* of this rank's own session */
-    bool has_own_seed;    /* the caller chose it */
+    bool has_own_seed;    /* the caller chose the seed */
     weft_session *session;
     batch_source source;
     batch_state state;
     bool *is_due; /* by batch: it is this rank's, and was not done at the start */
 
     batch batches[PIPELINE_DEPTH];
-    int64_t next_index;           /* the reader's */
-    int64_t due_count;            /* the writer's */
-    _Atomic int64_t written_rows; /* the writer's */
+    int64_t next_index;           /* only the reading thread uses it */
+    int64_t due_count;            /* the writing thread changes it */
+    _Atomic int64_t written_rows; /* the writing thread changes it */
 
     weft_batch_progress progress;
     bool is_stopped;
@@ -57,7 +63,7 @@ static weft_error *sum_over_ranks(const job_runner *runner, int64_t own, int64_t
     return error;
 }
 
-/* Takes the error, or NULL, that the saved state gave. */
+/* Takes the error, or NULL, from reading the saved state, and adds what the user can do. */
 static weft_error *refuse_to_resume(const job_runner *runner, weft_error *error)
 {
     if (!error || weft_error_code(error) == WEFT_MEMORY)
@@ -83,7 +89,7 @@ static bool report_progress(job_runner *runner)
     return !runner->is_stopped;
 }
 
-/* Leaves the rows that are the batch's own, in a type that .npy has. */
+/* Drops the padding rows, and converts the output to a type that .npy has. */
 static weft_error *trim_output(job_runner *runner, const batch *batch, weft_tensor *output)
 {
     TRY(source_trim(&runner->source, batch, output));
@@ -118,7 +124,7 @@ static weft_error *compute(job_runner *runner, batch *batch)
 {
     const weft_batch_job *job = runner->job;
     TRY(prepare_outputs(runner, batch));
-    /* Random numbers then follow from the batch, whichever process computes it. */
+    /* Random ops hash the run's number, so a batch draws the same on whichever rank computes it. */
     runner->session->pool.run_count = batch->index;
     TRY(weft_session_run(runner->session, batch->inputs, runner->source.count, batch->outputs,
                          batch->output_count));
@@ -128,7 +134,7 @@ static weft_error *compute(job_runner *runner, batch *batch)
     return NULL;
 }
 
-/* Takes the error, or NULL, of a use of the inputs. */
+/* Takes the error or NULL, and replaces it if an input's file has changed. */
 static weft_error *check_inputs(const job_runner *runner, weft_error *error)
 {
     return files_check(NULL, runner->job->inputs, runner->job->input_count, error);
@@ -183,7 +189,8 @@ static weft_error *start_afresh(job_runner *runner, const json_t *manifest)
     return manifest_save(manifest, runner->state.manifest_path);
 }
 
-/* A job keeps the seed that it began with. Whoever asks for another wants other draws. */
+/* A job keeps the seed that it began with. If the caller asks for another and the model draws
+ * random numbers, the saved rows are not the ones wanted. */
 static weft_error *take_saved_seed(job_runner *runner, int64_t saved)
 {
     if (runner->has_own_seed && runner->session->program->run_key && saved != runner->options.seed)
@@ -193,7 +200,7 @@ static weft_error *take_saved_seed(job_runner *runner, int64_t saved)
     return NULL;
 }
 
-/* Has the owner start the job, unless there is one to resume. */
+/* On the owner: locks the folder, and starts the job unless there is one to resume. */
 static weft_error *claim_state(job_runner *runner, bool *resumes)
 {
     TRY(state_lock(&runner->state));

@@ -11,7 +11,7 @@ enum { FORMAT_VERSION = 1 };
 
 static const char format_name[] = "weft-batch-job";
 
-/* A name need not be UTF-8, as JSON must be. */
+/* JSON must be UTF-8, so a name that is not is written as its digest. */
 static json_t *name_of(const char *name)
 {
     json_t *text = json_string(name);
@@ -114,7 +114,7 @@ weft_error *manifest_check(const json_t *manifest, const batch_source *source, c
     if (!saved)
         return error_new(WEFT_INVALID, "job.json cannot be read: %s", problem.text);
     weft_error *error = compare(manifest, saved, source, modified);
-    *seed = number_at(saved, "seed"); /* none in a job of the first release, which drew by 0 */
+    *seed = number_at(saved, "seed"); /* the first release saved none, and used 0 */
     error = error || *seed >= 0 ? error : error_new(WEFT_INVALID, "its seed is negative");
     json_decref(saved);
     return error;

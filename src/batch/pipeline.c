@@ -7,7 +7,7 @@ typedef struct pipeline {
     void *context;
     weft_error *errors[PIPELINE_DEPTH];
 
-    pthread_mutex_t mutex; /* over the rest */
+    pthread_mutex_t mutex; /* guards the fields below */
     pthread_cond_t change;
     size_t passed[PIPELINE_DEPTH];
     bool has_ended[PIPELINE_DEPTH];
@@ -27,7 +27,7 @@ static bool is_cut_off(const pipeline *pipeline, pipeline_step step)
     return step != STEP_READ && pipeline->has_ended[step - 1] && !has_item(pipeline, step);
 }
 
-/* Counts the item that the step has just passed on, if any. Returns whether it has another. */
+/* Records how many items the step has passed on. Waits for another, and returns whether it came. */
 static bool take_turn(pipeline *pipeline, pipeline_step step, size_t passed, bool is_over)
 {
     pthread_mutex_lock(&pipeline->mutex);

@@ -6,8 +6,9 @@
 
 typedef enum pipeline_step { STEP_READ, STEP_WORK, STEP_WRITE, PIPELINE_DEPTH } pipeline_step;
 
-/* `place` is below PIPELINE_DEPTH, and the item's own until it has been written. A step sets
- * `*is_over` to say that it has not taken this item, and will take no more. */
+/* `place` names the item's buffer, below PIPELINE_DEPTH, which is not reused until the item has
+ * been written. A step sets `*is_over` to say that it has not taken this item, and will take no
+ * more. */
 typedef weft_error *pipeline_function(void *context, size_t place, bool *is_over);
 
 /* When a step ends or fails, those before it stop, and those after it finish what they were given.

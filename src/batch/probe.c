@@ -62,7 +62,7 @@ static void set_value(exporter *exporter, size_t slot, node *x)
     }
 }
 
-/* Takes the error. The graph owns the text. */
+/* Frees the error, and returns its text, which the graph owns. */
 static const char *reason_from(graph *graph, weft_error *error)
 {
     const char *reason = arena_string(&graph->arena, weft_error_text(error));
@@ -77,8 +77,8 @@ static const char *reason_from(graph *graph, weft_error *error)
 
 typedef enum dependence {
     ON_ALL,       /* the shapes follow from the data, so the trace ends here */
-    ON_ELEMENT,   /* each element on those in the same place */
-    ON_LAST_AXIS, /* each vector on the input's in the same place */
+    ON_ELEMENT,   /* each element depends on the inputs' in the same place */
+    ON_LAST_AXIS, /* each vector depends on the input's in the same place */
     AS_LOWERED,   /* what is read only bounds a loop, in which each matrix stops by itself */
 } dependence;
 
@@ -117,7 +117,8 @@ static weft_error *guess(exporter *exporter, node *x, const void **data)
 {
     probe *probe = probe_of(exporter);
     if (!probe->lowering || dependence_of(probe->lowering) == ON_ALL) {
-        /* An exporter may count for itself what a NonZero finds. */
+        /* An exported model may count a mask's true elements itself. That must agree with
+         * trace_non_zero, so the masks are taken as all true here too. */
         assumption assumed = {probe, x};
         if (probe->lowering && probe->full_masks.count)
             TRY(graph_guard(x->graph, assume_full_masks, &assumed));
@@ -134,7 +135,7 @@ static weft_error *guess(exporter *exporter, node *x, const void **data)
     return NULL;
 }
 
-/* A cast between any two types, strings too. It is never computed. */
+/* A node of any type that depends on x element by element. It is never computed. */
 static node *stand_in(node *x, weft_dtype dtype)
 {
     return graph_add(x->graph, &(node){.kind = NODE_MAP,
@@ -168,8 +169,8 @@ static void replace_guessed(exporter *exporter, const statement *statement)
     }
 }
 
-/* DynamicQuantizeLinear takes its range from the batch, as whoever quantizes a model so expects.
- * The range is therefore traced as if it came from no row. */
+/* DynamicQuantizeLinear takes its range from the whole batch, which users of such models expect. So
+ * the range is traced as if it came from no row. */
 static void trace_dynamic_quantization(exporter *exporter, const statement *statement)
 {
     node *results[] = {stand_in(trace_value(exporter, statement->inputs[0]), WEFT_UINT8),
@@ -199,8 +200,8 @@ static void trace_non_zero(exporter *exporter, const statement *statement)
                                    emit_fill(graph, x->dtype, &x->shape, 1)));
 }
 
-/* GroupedMatMul sorts the rows by group, and puts them back. Its stand-in has the same dependence,
- * and so does the stand-in's gradient. */
+/* GroupedMatMul sorts the rows by group and puts them back, which would look like mixing them. Its
+ * stand-in has the true dependence, and so does the stand-in's gradient. */
 static void replace_grouped_product(exporter *exporter, const statement *statement)
 {
     node *y = exporter->values[statement->outputs[0]], *product = NULL;
@@ -256,7 +257,7 @@ static void make_attempt(void *context)
     attempt->trace(attempt->exporter, attempt->statement);
 }
 
-/* Returns why the statement cannot be traced so, or NULL. A faulty model fails the graph. */
+/* Returns why the attempt cannot trace the statement, or NULL. A faulty model fails the graph. */
 static const char *try_to_trace(trace_attempt attempt)
 {
     graph *graph = attempt.exporter->graph;
@@ -264,7 +265,7 @@ static const char *try_to_trace(trace_attempt attempt)
     graph->origin = NULL;
     probe *probe = probe_of(attempt.exporter);
     probe->lowering = NULL;
-    /* After a NonZero, the shapes may be ones that no run has. */
+    /* After a NonZero the shapes may be ones that no run has, so the model may not be at fault. */
     bool is_model_fault = weft_error_code(error) != WEFT_UNSUPPORTED && !probe->full_masks.count;
     if (!error || is_model_fault || weft_error_code(error) == WEFT_MEMORY) {
         graph_check(graph, error);
@@ -273,7 +274,7 @@ static const char *try_to_trace(trace_attempt attempt)
     return reason_from(graph, error);
 }
 
-/* Unlike a region's, these results may be sequences. */
+/* Traces a body in line. Unlike a region's results, these may be sequences. */
 static node **inline_body(exporter *exporter, const statement *owner, const block *body)
 {
     for (size_t i = 0; i < body->statement_count; i++)
@@ -302,7 +303,8 @@ static void stack_rows(exporter *exporter, size_t slot, const node_list *rows)
     set_value(exporter, slot, emit_concat(rows->items, rows->count, 0));
 }
 
-/* For a loop that is no region: its values change shape, are sequences, or decide when it ends. */
+/* Traces each iteration of a loop that cannot be a region, because its values change shape, are
+ * sequences, or decide when it ends. */
 static void unroll(exporter *exporter, const statement *statement)
 {
     graph *graph = exporter->graph;
@@ -374,7 +376,8 @@ static void trace_any(exporter *exporter, const statement *statement)
 }
 /* NOLINTEND(misc-no-recursion) */
 
-/* What cannot be traced matters only if an output with rows needs it, so the reason waits. */
+/* A value that cannot be traced matters only if an output with rows needs it. So this does not
+ * fail, but passes the reason on to the statement's results. */
 static void trace_or_note(exporter *exporter, const statement *statement)
 {
     const char *reason = NULL;

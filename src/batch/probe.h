@@ -1,5 +1,6 @@
-/* A probe: a model as one primitive graph, for a batch of some number of rows. Nothing runs but
- * what shapes need. Inputs that are cut into batches are opaque, and the others are constants. */
+/* A probe is a model traced into one primitive graph, for a batch of some number of rows. Nothing
+ * is computed but what shapes need. Inputs that are cut are opaque, and the others are
+ * constants. */
 #pragma once
 
 #include "graph/export/exporter.h"
@@ -10,24 +11,23 @@
 typedef struct probe {
     const weft_model *model;
     const weft_options *options;
-    const batch_source *source; /* whose `is_cut` say what is cut */
+    const batch_source *source; /* its inputs' `is_cut` say what is cut */
     int64_t rows;
-    size_t most_bytes; /* of a constant that the study computes; 0 for the machine's memory */
+    size_t most_bytes; /* the largest constant to compute; 0 for the machine's memory */
 
-    /* Its `unsized` has, by slot, why a value could not be traced. */
+    /* The exporter's `unsized` has, by slot, the reason why a value could not be traced. */
     exporter exporter;
     export_request request;
-    node **inputs;             /* as the source has them */
-    const statement *lowering; /* the one being lowered */
-    bool has_guessed;          /* while lowering it */
-    table full_masks;          /* ones, by the digest of each mask that is taken to be all true */
-    table random_nodes;        /* the model's nodes that draw numbers, by address */
-    table branches; /* each If node that constants decide, by its address and its choice */
-    table seen;     /* for the study's own use, and freed with the probe */
+    node **inputs;             /* in the source's order */
+    const statement *lowering; /* the statement being lowered, or NULL */
+    bool has_guessed;          /* that statement has read made-up elements */
+    table full_masks;   /* a tensor of ones, by the digest of each mask that is taken as all true */
+    table random_nodes; /* the model's nodes that draw numbers, by address */
+    table branches;     /* each If node that constants decide, by its address and its choice */
+    table seen;         /* for `inspect` to use; freed with the probe */
 } probe;
 
-/* Traces the model, and then calls `inspect` under the graph's guard. Close the probe in any case.
- */
+/* Traces the model, and then calls `inspect` under graph_guard. Close the probe in any case. */
 weft_error *probe_open(probe *probe, void (*inspect)(void *context), void *context);
 void probe_close(probe *probe);
 

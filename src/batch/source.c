@@ -148,7 +148,7 @@ static weft_error *copy_rows(const weft_tensor *from, int64_t count, weft_tensor
     return NULL;
 }
 
-/* A copy, so that it is this thread that waits for the disk, and not the workers. */
+/* The rows are copied, so that this thread waits for the disk and the workers do not. */
 static weft_error *read_rows(const batch_source *source, const batch_input *input,
                              const batch *batch, weft_tensor *copy)
 {

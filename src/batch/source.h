@@ -6,31 +6,30 @@
 typedef struct batch_input {
     const weft_port *port;
     const weft_tensor *given; /* the caller's */
-    weft_dtype dtype;         /* in which the model gets it */
-    bool is_cut;              /* or else every batch gets the whole of it */
-    weft_tensor converted;    /* the whole in the port's type, if it was given in another */
+    weft_dtype dtype;         /* the type in which the model gets it */
+    bool is_cut;              /* otherwise every batch gets all of it */
+    weft_tensor converted;    /* all of an uncut input in `dtype`, if it was given in another */
 } batch_input;
 
 /* The length that the model insists on for the first axis, or -1. */
 int64_t input_fixed_rows(const batch_input *input);
-/* The length that it has, or -1 if it has no axis. */
+/* The length of the given tensor's first axis, or -1 if it has no axis. */
 int64_t input_given_rows(const batch_input *input);
 
-/* It does not change once it is open, so any thread may read from it. */
+/* A source does not change once it is open, so any thread may read from it. */
 typedef struct batch_source {
     batch_input *inputs; /* in the model's order */
     size_t count;
     int64_t rows, batch_rows;
-    int64_t batch_count; /* no rows make one empty batch */
-    bool pads;           /* the model takes full batches alone, so the last repeats its last row */
-    bool takes_fingerprints; /* whether a batch that is read gets its identity; set by the owner */
+    int64_t batch_count; /* at least 1: a job of no rows has one empty batch */
+    bool pads; /* the model takes only full batches, so the last is padded with its last row */
+    bool takes_fingerprints; /* source_read sets each batch's fingerprint; the owner sets this */
 } batch_source;
 
 #define EACH_INPUT(input, source)                                                                  \
     for (batch_input *input = (source)->inputs; input < (source)->inputs + (source)->count; input++)
 
-/* One batch on its way through the job. It owns its lists, and the tensors that it was the first
- * to hold. */
+/* One batch on its way through the job. It owns its two lists, its outputs and its cut inputs. */
 typedef struct batch {
     int64_t index, first_row, rows;
     weft_binding *inputs, *outputs;
@@ -40,24 +39,25 @@ typedef struct batch {
 
 /* Lists the inputs, which need no data. Call source_close whatever the result. */
 weft_error *source_list(batch_source *source, const weft_model *model, const weft_batch_job *job);
-/* Counts the rows, once it is known which inputs are streamed. */
+/* Counts the rows, once it is known which inputs are cut. */
 void source_count_rows(batch_source *source);
-/* Makes the batches ready to be read. */
+/* Checks the inputs' data, and converts those that are not cut. */
 weft_error *source_open(batch_source *source);
 void source_close(batch_source *source);
 
-/* Gives a batch its place and its identity, and nothing to free. */
+/* Gives a batch with its rows' range and fingerprint, but no tensors and so nothing to free. */
 batch source_describe(const batch_source *source, int64_t index);
-/* Also copies its inputs into memory. `batch` is all zeros, or an earlier one whose memory it takes
- * over: new memory for each would fragment the heap. Call batch_free whatever the result. */
+/* Copies a batch's rows of the inputs into memory. `batch` is all zeros, or an earlier batch whose
+ * memory is reused: new memory for each would fragment the heap. Call batch_free whatever the
+ * result. */
 weft_error *source_read(const batch_source *source, int64_t index, batch *batch);
 void batch_free(const batch_source *source, batch *batch);
 /* Takes the error, or NULL, and says in which rows it happened. */
 weft_error *batch_context(weft_error *error, const batch *batch);
 
-/* Checks a batch's output, and leaves it the rows that are the batch's own. */
+/* Checks a batch's output, and drops the rows that were only padding. */
 weft_error *source_trim(const batch_source *source, const batch *batch, weft_tensor *output);
 /* A scalar output has an element for each batch, and any other a row for each row. */
 weft_shape source_whole_shape(const batch_source *source, const weft_tensor *part);
-/* The batch's part of a tensor of that shape. */
+/* A view of the batch's part of a whole output. */
 weft_tensor source_place(const batch_source *source, const batch *batch, const weft_tensor *whole);

@@ -15,6 +15,7 @@ typedef struct ledger_row {
     uint64_t inputs, outputs;
 } ledger_row;
 
+/* Never zero, which stands for a batch that has not been written. */
 static uint64_t ledger_word(digest digest)
 {
     return digest.low | 1;
@@ -67,7 +68,8 @@ void state_close(batch_state *state)
             remove_files(state);
             (void)unlink(state->lock_path);
         }
-        /* A network file system keeps an open file in its folder, under another name. */
+        /* The lock is closed first: NFS keeps a deleted file that is open, and the folder would not
+         * be empty. */
         (void)close(state->lock);
         if (has_no_job)
             (void)rmdir(state->job->state);

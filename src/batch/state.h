@@ -1,14 +1,14 @@
 /* The folder that holds a batch job until it is complete. docs/batch.md gives its format.
  *
- * For each batch that is written, a ledger gets the digests of its inputs and of its outputs. A job
- * that resumes trusts a batch only where both still match, so nothing depends on the order in which
- * writes reach the disk, nor on how the job before it ended. Processes that share a job write
+ * For each batch that is written, ledger.npy gets the digests of its inputs and of its outputs. A
+ * job that resumes trusts a batch only where both still match, so nothing depends on the order in
+ * which writes reach the disk, nor on how the job before it ended. Processes that share a job write
  * different batches, and one of them, the owner, locks, creates and publishes. */
 #pragma once
 
 #include "src/batch/source.h"
 
-/* The outputs in the job's order, and then the ledger. */
+/* A state has one of these for each output, in the job's order, and a last one for the ledger. */
 typedef struct state_file {
     const char *path;
     weft_file *file;

@@ -1,4 +1,5 @@
-/* The weft command: the table of subcommands, and what is common to them all. */
+/* The weft command's entry: the table of commands, and what is done around each of them. The
+ * commands are in src/cli/commands/, and use src/cli/common/ and src/cli/terminal/. */
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
@@ -141,7 +142,7 @@ static status dispatch(int argc, char **argv)
     return fail(STATUS_USAGE, "unknown command '%s'; see 'weft --help'", name);
 }
 
-/* How the system reports a mapped page that it cannot read or write. */
+/* SIGBUS is how the system reports a mapped page that it cannot read or write. */
 static void report_lost_page(int number)
 {
     static const char text[] = "weft: a file in use has shrunk, or its disk is full or failing\n";
@@ -152,7 +153,7 @@ static void report_lost_page(int number)
 
 int main(int argc, char **argv)
 {
-    /* Passing the limit on a file's size is then an error like a full disk. */
+    /* With SIGXFSZ ignored, passing the limit on a file's size is an error like a full disk. */
     (void)signal(SIGXFSZ, SIG_IGN);
     (void)signal(SIGBUS, report_lost_page);
     status status = dispatch(argc, argv);

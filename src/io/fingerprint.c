@@ -8,7 +8,7 @@
 
 enum { PART_BYTES = 16 << 20 };
 
-/* Whether what lies in a mapped file is read, or is known by the file and its place there. */
+/* For data in a mapped file: a fingerprint reads it, and a stamp takes the file and the offset. */
 typedef enum digest_mode { BY_CONTENTS, BY_FILE } digest_mode;
 
 static digest add_number(digest sum, int64_t number)

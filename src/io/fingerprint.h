@@ -1,16 +1,16 @@
-/* Digests of contents, equal from one process to the next, by which a job knows its own work. They
- * read mapped files without leaving them resident. */
+/* Digests of tensors and models that are equal from one process to the next. A resumed job
+ * recognises its inputs by them, and ranks compare theirs. They leave no mapped page resident. */
 #pragma once
 
 #include "graph/model/model.h"
 
-/* Of a checked tensor, sequence or empty optional. */
+/* The value is a tensor, a sequence or an empty optional that has passed value_check. */
 digest fingerprint_of_value(const weft_tensor *value);
-/* Of all that decides the model's results, its weights included. */
+/* Covers all that decides the model's results, its weights included. */
 digest fingerprint_of_model(const weft_model *model);
-/* The same without reading what is mapped from files. Equal stamps mean equal contents, but copies
- * of one file have different stamps. */
+/* A stamp is a cheap fingerprint: data that is mapped from a file counts by the file and its place
+ * there, unread. Equal stamps mean equal contents, but copies of one file have different stamps. */
 digest stamp_of_value(const weft_tensor *value);
 digest stamp_of_model(const weft_model *model);
-/* As a job's files hold it: 32 hexadecimal digits. */
+/* 32 hexadecimal digits, as a job's files hold a fingerprint. */
 short_text fingerprint_text(digest digest);

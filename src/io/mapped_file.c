@@ -1,4 +1,4 @@
-/* Tensors that stay in their .npy files: mapped for reading, or written in place. */
+/* Views of mapped tensors, and .npy files that are written in place. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>

@@ -95,7 +95,7 @@ static weft_error *read_header(npy_reader *reader)
     return error;
 }
 
-/* Where the size is known, a header that promises too much costs no memory. */
+/* Checked before allocating, so that a header which promises too much costs no memory. */
 static weft_error *check_size(const npy_reader *reader, const weft_tensor *layout)
 {
     size_t needed = reader->position + shape_bytes(&layout->shape, layout->dtype);
@@ -172,7 +172,7 @@ static void swap_bytes(weft_tensor *tensor)
     }
 }
 
-/* For a tensor that has its type and shape. */
+/* Allocates and reads the elements of a tensor that has its type and shape already. */
 static weft_error *read_numbers(npy_reader *reader, weft_tensor *tensor)
 {
     TRY(error_context(shape_check(&tensor->shape), "%s", reader->path));

@@ -4,14 +4,15 @@
 #include "base/files/draft.h"
 #include "src/io/npy_header.h"
 
-/* Reads from start to end, so the file may be a pipe. The caller frees the tensor. */
+/* Reads from start to end, so the file may be a pipe. The caller frees the tensor. These three take
+ * a port only to fit the table of formats. */
 weft_error *npy_read(const char *path, const weft_port *port, weft_tensor *tensor);
 /* As weft_tensor_map. */
 weft_error *npy_map(const char *path, const weft_port *port, weft_tensor *tensor);
 weft_error *npy_write(file_draft *draft, const weft_port *port, const weft_tensor *tensor);
 
-/* Reads the type and the shape from a file just opened, and finds where the elements start. That is
- * 0 unless they lie there as they would in memory. */
+/* Reads the type and the shape from a file just opened, and sets `*offset` to where the elements
+ * start; or to 0 if they are not stored as they would be in memory. */
 weft_error *npy_locate(const char *path, int descriptor, weft_tensor *tensor, size_t *offset);
 
 enum { NPY_START_ROOM = NPY_HEADER_ROOM + 128 };
@@ -19,7 +20,7 @@ enum { NPY_START_ROOM = NPY_HEADER_ROOM + 128 };
 /* Writes all that comes before the elements, and returns its size. */
 size_t npy_start(const npy_header *header, char start[NPY_START_ROOM]);
 
-/* The same for an array that is not a file of its own. */
+/* Reading and writing an array that is a member of an .npz file */
 
 typedef struct npy_stream npy_stream;
 struct npy_stream {

@@ -16,6 +16,6 @@ enum { NPY_HEADER_ROOM = 64 + WEFT_MAX_RANK * 22 };
 
 /* On success the type is one that weft computes in, and the shape has been checked. */
 weft_error *npy_header_parse(const char *text, npy_header *header);
-/* Describes a checked tensor, and returns the length of the text. */
+/* Writes the dictionary for a checked tensor, and returns the length of the text. */
 size_t npy_header_format(const npy_header *header, char text[NPY_HEADER_ROOM]);
 bool npy_has_type(weft_dtype dtype);

@@ -20,7 +20,7 @@ static weft_error *zip_failure(const char *path, const char *action, zip_error_t
     return error_new(code, "%s: cannot %s: %s", path, action, zip_error_strerror(problem));
 }
 
-/* Says what the file is instead, where that is known. */
+/* Fails with what kind of file this is, if that can be told. Otherwise returns NULL. */
 static weft_error *not_an_archive(const char *path)
 {
     file_view file;
@@ -121,7 +121,7 @@ static weft_error *add_entry(zip_t *zip, const weft_binding *given, npy_image *i
     return NULL;
 }
 
-/* A draft, as the empty archive that libzip fills. */
+/* The state of a libzip source that starts empty, and writes to a draft. */
 typedef struct sink {
     file_draft *draft;
     weft_error *error;
@@ -162,7 +162,7 @@ static zip_int64_t on_zip_command(void *context, void *data, zip_uint64_t size,
     }
 }
 
-/* Frees the archive. */
+/* Frees `zip`, whether it succeeds or not. */
 static weft_error *write_entries(const char *path, zip_t *zip, const weft_binding *tensors,
                                  size_t count)
 {

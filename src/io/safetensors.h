@@ -7,14 +7,14 @@
 weft_error *safetensors_read(const char *path, archive *archive);
 weft_error *safetensors_write(file_draft *draft, const weft_binding *tensors, size_t count);
 
-/* Some of the texts that a safetensors file holds beside its tensors. */
+/* Named texts that a safetensors file holds beside its tensors. */
 typedef struct metadata {
     const char *const *keys;
     const char **values;
     size_t count;
 } metadata;
 
-/* All of a file that comes before its tensors' elements. The caller frees `*bytes`, also after an
+/* Makes the bytes that come before the tensors' elements. The caller frees `*bytes`, also after an
  * error. `metadata` may be NULL. */
 weft_error *safetensors_header(const weft_binding *tensors, size_t count, const metadata *metadata,
                                char **bytes, size_t *size);

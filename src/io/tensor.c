@@ -129,7 +129,7 @@ static weft_error *convert_integers(const weft_tensor *from, weft_tensor *to)
     for (int64_t i = 0, count = weft_tensor_count(from); i < count; i++) {
         int64_t value = element_integer(from->dtype, from->data, i);
         element_set_integer(to->dtype, to->data, i, value);
-        /* At 64 bits a change of sign survives the round trip. */
+        /* Between int64 and uint64 the bits always survive, so the sign is checked too. */
         if (element_integer(to->dtype, to->data, i) == value && !(signs_differ && value < 0))
             continue;
         bool negative = from_signed && value < 0;
@@ -141,8 +141,9 @@ static weft_error *convert_integers(const weft_tensor *from, weft_tensor *to)
     return NULL;
 }
 
-/* Past its range, a type with neither infinity nor NaN gives its nearest value. That is told from
- * rounding by its size: the coarsest type rounds up to 7 to its highest value, 6. */
+/* Whether `stored` is `value` rounded, and not clamped. A type with no infinity or NaN clamps what
+ * is past its range, so only the size of the change tells. The largest true rounding is a sixth:
+ * the coarsest type rounds 7 to its highest value, 6. */
 static bool is_rounding_of(double value, double stored, weft_dtype dtype)
 {
     if (!isfinite(value) || !isfinite(stored))

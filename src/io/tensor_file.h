@@ -5,16 +5,16 @@
  * mapped_file.c writes .npy files in place. Every error starts with the file's path.
  *
  * To add a format, write its functions in a new file here, and add an entry to `formats` in
- * tensor_file.c. Every function of weft.h, and every command's input, then takes it. So does
- * --output for an archive; for one tensor, see folder_file_format in
- * src/cli/common/output_folder.c.
- */
+ * tensor_file.c. Then weft.h loads and saves it, every command reads it, and --output writes it if
+ * it is an archive. To write a format of one tensor, `weft run` must also have its name, in
+ * `formats` of src/cli/commands/run.c and in folder_file_format of
+ * src/cli/common/output_folder.c. */
 #pragma once
 
 #include "base/files/draft.h"
 #include "base/memory.h"
 
-/* What has been read so far, for weft_archive_free, also after an error. */
+/* The tensors read from an archive so far. weft_archive_free frees them, also after an error. */
 typedef struct archive {
     weft_binding *tensors;
     size_t count, capacity;

@@ -49,7 +49,7 @@ static digest digest_of_names(const weft_binding *bindings, size_t count)
     return names;
 }
 
-/* An input that cannot be read is for the run to refuse. */
+/* A malformed input counts as zero here, since the run itself will refuse it. */
 static digest digest_of_input(const weft_binding *input, digest (*of)(const weft_tensor *value))
 {
     weft_error *error = value_check(&input->tensor);
@@ -126,7 +126,7 @@ weft_error *agree_on_run(weft_session *session, const weft_request *request)
         return NULL;
     digest outputs = digest_of_names(request->outputs, request->output_count);
     digest inputs = stamp_of_inputs(request->inputs, request->input_count);
-    /* Ranks that hold several sessions may each be running another. */
+    /* Ranks that hold several sessions might be running different ones, which this tells apart. */
     digest seed = {(uint64_t)options->seed, session->program->slot_count};
     bool is_same = false;
     TRY(ranks_match(ranks, digest_join(digest_join(inputs, outputs), seed), &is_same));

@@ -10,18 +10,18 @@
 #include "sched/engine/host_handles.h"
 #include "src/session/session.h"
 
-/* The caller owns it, and may free it as soon as it is done, even after its session. */
+/* The caller owns a run. Once it is done the caller may free it, before or after its session. */
 struct weft_run {
     weft_session *session;
     weft_request request;
     run_function *perform;
     unsigned fork_depth; /* of the process that performs it */
     run_token token;
-    host_handles *handles; /* of the host's handles, or NULL */
-    bool is_ready;         /* in the queue, whose lock guards this */
+    host_handles *handles; /* NULL if the request has none */
+    bool is_ready;         /* it is in the queue, whose lock guards this field */
     TAILQ_ENTRY(weft_run) link;
 
-    pthread_mutex_t lock; /* over the rest */
+    pthread_mutex_t lock; /* guards the fields below */
     pthread_cond_t ended;
     bool is_done;
     weft_error *error;
@@ -50,7 +50,8 @@ static void complete(weft_run *run)
     pthread_mutex_lock(&run->lock);
     run->error = error;
     run->is_done = true;
-    /* Before anyone can see that it is done, and start a thread for the next run in vain. */
+    /* The count drops before a caller can see that the run is done. Otherwise the caller's next run
+     * would find every thread busy, and start another for nothing. */
     pthread_mutex_lock(&queue->lock);
     if (--queue->unfinished == 0 && queue->is_closing)
         pthread_cond_broadcast(&queue->changed);
@@ -59,7 +60,7 @@ static void complete(weft_run *run)
     pthread_mutex_unlock(&run->lock);
 }
 
-/* With the queue's lock. Returns whether the run was there. */
+/* Call with the queue's lock held. Returns whether the run was in the queue. */
 static bool dequeue(run_queue *queue, weft_run *run)
 {
     if (!run->is_ready)
@@ -80,7 +81,7 @@ static void enqueue(void *context)
     pthread_mutex_unlock(&queue->lock);
 }
 
-/* NULL when there will be no more. */
+/* Waits for a run that is ready. Returns NULL once the queue is closing and all runs are done. */
 static weft_run *next_run(run_queue *queue)
 {
     pthread_mutex_lock(&queue->lock);
@@ -100,7 +101,7 @@ static void *serve(void *queue)
     return NULL;
 }
 
-/* Returns an errno. The host program's signals are not for this thread, but its own faults are. */
+/* Returns an errno. The new thread blocks the host program's signals, but not its own faults. */
 static int add_thread(run_queue *queue)
 {
     if (!memory_reserve(&queue->threads, &queue->thread_capacity, queue->thread_count + 1,
@@ -118,7 +119,7 @@ static int add_thread(run_queue *queue)
     return status;
 }
 
-/* Counts one more run, and sees that a thread will take it. */
+/* Counts one more run, and starts a thread for it if all are busy and the limit allows. */
 static weft_error *admit(run_queue *queue, size_t most_threads)
 {
     pthread_mutex_lock(&queue->lock);
@@ -168,7 +169,7 @@ weft_error *run_queue_start(weft_session *session, const weft_request *request,
                        .ended = PTHREAD_COND_INITIALIZER};
     weft_error *error = host_handles_create(request, &made->handles);
     if (!error)
-        error = admit(&session->queue, (size_t)session->pool.most);
+        error = admit(&session->queue, (size_t)session->pool.most_contexts);
     if (error) {
         host_handles_release(made->handles);
         memory_free(made);
@@ -183,7 +184,7 @@ weft_error *run_queue_start(weft_session *session, const weft_request *request,
     return NULL;
 }
 
-/* Such a run will get no further, and its lock may be held for good. */
+/* A run that came through a fork will never finish here, and its lock may stay held. */
 static bool is_inherited(const weft_run *run)
 {
     return run->fork_depth != fork_depth();
@@ -203,8 +204,8 @@ bool weft_run_wait(weft_run *run, double seconds)
     return is_done;
 }
 
-/* One that has not begun ends here and now, since the threads may be busy for long; but ranks must
- * keep their runs in order. */
+/* A run that has not begun ends at once on this thread, since the queue's threads may be busy for
+ * long. With ranks it keeps its turn, because all ranks must make their runs in the same order. */
 void weft_run_cancel(weft_run *run)
 {
     if (is_inherited(run))

@@ -1,5 +1,5 @@
-/* Runs that a caller starts and does not wait in: their queue, and the threads that perform them.
- * Such a thread does what a caller of weft_session_run would: it plans, submits and waits. */
+/* Asynchronous runs: a session's queue of them, and the threads that perform them. Such a thread
+ * does what a caller of weft_session_run would: it plans, submits and waits. */
 #pragma once
 
 #include <pthread.h>
@@ -8,9 +8,9 @@
 #include "src/session/context_pool.h"
 
 typedef struct run_queue {
-    pthread_mutex_t lock; /* over the rest */
+    pthread_mutex_t lock; /* guards the fields below */
     pthread_cond_t changed;
-    TAILQ_HEAD(, weft_run) ready; /* those that have their handles, and no thread yet */
+    TAILQ_HEAD(, weft_run) ready; /* runs that hold their host handles, and wait for a thread */
     size_t unfinished;
     pthread_t *threads;
     size_t thread_count, thread_capacity;

@@ -17,7 +17,7 @@ typedef struct counter {
 struct run_context {
     runtime runtime;
     bool is_busy;
-    counter counters[MOST_COUNTERS]; /* as its last run left them, to be read during the next */
+    counter counters[MOST_COUNTERS]; /* a copy from its last run, safe to read during the next */
     run_context *next;
 };
 
@@ -79,11 +79,11 @@ int64_t context_pool_counter(context_pool *pool, const char *name)
 
 static int most_contexts(const weft_options *options)
 {
-    if (options->ranks) /* which must all make the same run at a time */
+    if (options->ranks) /* all ranks must be in the same run */
         return 1;
     if (options->concurrent_runs)
         return (int)options->concurrent_runs;
-    /* Each lane counts its own memory, so a limit holds for the session only if there is one. */
+    /* Each context counts its own memory, so a limit holds only if there is a single context. */
     return options->memory_limit < machine_describe()->memory ? 1 : options->workers;
 }
 
@@ -93,15 +93,16 @@ weft_error *context_pool_open(context_pool *pool, const program *program,
     *pool = (context_pool){.program = program,
                            .options = *options,
                            .weights.lock = PTHREAD_MUTEX_INITIALIZER,
-                           .most = most_contexts(options),
+                           .most_contexts = most_contexts(options),
                            .has_drawn_seed = options->seed == NO_SEED,
                            .lock = PTHREAD_MUTEX_INITIALIZER,
                            .changed = PTHREAD_COND_INITIALIZER};
     return add_context(pool, &pool->first);
 }
 
-/* Packed weights stay shared with the parent, unless a plan was being made or freed, or the parent
- * may free some on the disk. Nor under a limit, where they could never give way. */
+/* Whether a child of fork can go on using the parent's packed weights. It cannot if some are
+ * spilled to files that the parent may free, or if the fork came while a plan held their lock.
+ * Under a memory limit it does not either, since it could never free them to make room. */
 static bool keeps_weights(context_pool *pool)
 {
     return !pool->weights.spill.bytes && pool->options.memory_limit >= machine_describe()->memory &&
@@ -124,7 +125,7 @@ void context_pool_reopen(context_pool *pool)
 
 void context_pool_close(context_pool *pool)
 {
-    /* A weight's handle needs StarPU, which any one lane may be the last to keep running. */
+    /* Weights go first: freeing their handles needs StarPU, which stops with the last runtime. */
     for (run_context *context = pool->first; context; context = context->next) {
         stages_free(&context->runtime, true);
         helpers_clear(&context->runtime);
@@ -148,7 +149,7 @@ void run_token_issue(context_pool *pool, run_token *token, bool is_run)
     pthread_mutex_unlock(&pool->lock);
 }
 
-/* Called with the lock, which it gives up meanwhile. */
+/* Call with the pool's lock held. It is released during the wait. */
 static void await_change(context_pool *pool, run_token *token)
 {
     if (!token->interrupt) {
@@ -164,15 +165,15 @@ static void await_change(context_pool *pool, run_token *token)
     token->is_cancelled |= stops;
 }
 
-/* Takes the first idle lane, which has the most plans. Among ranks, a run that is cancelled must
- * still begin: the others would pair theirs with this rank's next. */
+/* Takes the first idle context, which has the most plans cached. With ranks even a cancelled run
+ * must begin, or the other ranks would pair their run with this rank's next one. */
 static weft_error *await_context(context_pool *pool, run_token *token)
 {
     while (!token->is_cancelled || pool->options.ranks) {
         run_context **link = &pool->first;
         while (*link && (*link)->is_busy)
             link = &(*link)->next;
-        if (!*link && pool->count < pool->most)
+        if (!*link && pool->count < pool->most_contexts)
             TRY(add_context(pool, link));
         if (*link) {
             token->context = *link;

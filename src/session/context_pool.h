@@ -1,9 +1,9 @@
-/* What lets a session's runs overlap, and be cancelled.
+/* Lets a session's runs overlap, and be cancelled.
  *
- * A runtime serves one run at a time. So a session has several, its lanes, each made when all the
- * others are busy. They have their own plans and tensors, and share the packed weights and the
- * workers. A run holds a ticket from when it is asked for until it ends. Any thread may call these.
- */
+ * A runtime serves one run at a time, so a session has a pool of run contexts, each with a runtime.
+ * A context is added when all the others are busy. Each has its own plans and tensors, and all
+ * share the packed weights and the workers. A run holds a token from when it is asked for until it
+ * ends. Any thread may call these functions. */
 #pragma once
 
 #include <sys/queue.h>
@@ -12,25 +12,25 @@
 
 typedef struct run_context run_context;
 
-/* Its holder owns it. The lock of its lanes guards it. */
+/* A run's claim on a context. The run owns it, and the pool's lock guards it. */
 typedef struct run_token {
     struct context_pool *pool;
-    run_context *context; /* while it runs */
+    run_context *context; /* NULL while the run waits for one */
     int64_t run_number;
     bool is_cancelled;
-    interrupt *interrupt; /* which its holder may set before redeeming it */
+    interrupt *interrupt; /* optional; set it before run_token_acquire */
     LIST_ENTRY(run_token) link;
 } run_token;
 
 typedef struct context_pool {
-    const program *program; /* NULL until they are opened */
+    const program *program; /* NULL until the pool is opened */
     weft_options options;
     weights weights;
-    int most;
-    bool has_drawn_seed; /* the user gave none */
-    bool has_lost_ranks; /* in a fork */
+    int most_contexts;
+    bool has_drawn_seed; /* the user gave no seed */
+    bool has_lost_ranks; /* the ranks stayed with the parent of a fork */
 
-    pthread_mutex_t lock; /* over the rest */
+    pthread_mutex_t lock; /* guards the fields below */
     pthread_cond_t changed;
     run_context *first;
     int count;
@@ -38,23 +38,23 @@ typedef struct context_pool {
     LIST_HEAD(, run_token) tokens;
 } context_pool;
 
-/* Close them whether this succeeds or not. `program` must outlive them. */
+/* Close the pool whether this succeeds or not. `program` must outlive the pool. */
 weft_error *context_pool_open(context_pool *pool, const program *program,
                               const weft_options *options);
-/* In a child of fork, starts again with no lane and no ticket. The parent's are never touched nor
- * freed: they may be in mid-run, and their handles and spill files are the parent's. */
+/* In a child of fork, starts again with no context and no token. The parent's are never touched or
+ * freed: they may be in the middle of a run, and their handles and spill files are the parent's. */
 void context_pool_reopen(context_pool *pool);
-/* Once every ticket is back. */
+/* Call it once every token has been released. */
 void context_pool_close(context_pool *pool);
 void context_pool_cancel_all(context_pool *pool);
-/* As weft_session_counter: the sum over the lanes, of the runs that have ended. */
+/* As weft_session_counter: the sum over the contexts, for the runs that have ended. */
 int64_t context_pool_counter(context_pool *pool, const char *name);
 
 /* `is_run` is false for a dry run, which takes no number. */
 void run_token_issue(context_pool *pool, run_token *token, bool is_run);
-/* Waits for a lane. If the ticket is cancelled first, this fails, or else the run will. */
+/* Waits for a context. If the token is cancelled meanwhile, either this fails or the run will. */
 weft_error *run_token_acquire(run_token *token, runtime **runtime);
-/* Whether it was redeemed or not. */
+/* Ends the token, and frees its context for another run if it acquired one. */
 void run_token_release(run_token *token);
-/* Does nothing to one that has been returned. */
+/* Does nothing to a token that has been released. */
 void run_token_cancel(run_token *token);

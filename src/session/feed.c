@@ -87,7 +87,8 @@ static weft_error *check_for_nan(const weft_tensor *tensor)
     return NULL;
 }
 
-/* The texts go to the session's pool, where a stage that has assumed them can tell a change. */
+/* The texts are copied into the runtime's string pool. A cached stage's guards compare pointers, so
+ * they would miss a change in the caller's own memory. */
 static weft_error *take_strings(runtime *runtime, const weft_tensor *given, tensor **taken)
 {
     TRY(tensor_from(runtime_store(runtime), WEFT_STRING, &given->shape, given->data, taken));
@@ -97,7 +98,8 @@ static weft_error *take_strings(runtime *runtime, const weft_tensor *given, tens
                : error_no_memory();
 }
 
-/* These give a reference, and may have given it when they fail. */
+/* This and take_sequence set `*taken` to a reference, which the caller drops even after an
+ * error. */
 static weft_error *take_tensor(runtime *runtime, const model_port *port, const weft_tensor *given,
                                tensor **taken)
 {
@@ -133,7 +135,7 @@ static weft_error *take_sequence(runtime *runtime, const model_port *port, const
     value *items = memory_zeroed(count, sizeof *items);
     if (!items)
         return error_no_memory();
-    /* ONNX's own cases declare one shape for items that differ, so the type alone is held to. */
+    /* ONNX's test cases declare one shape for items that differ, so only the type is checked. */
     model_port any_shape = *port;
     any_shape.declared.shape.rank = -1;
     weft_error *error = NULL;
@@ -219,8 +221,8 @@ static int64_t length_named(const port_index *index, const weft_binding *input, 
     return -1;
 }
 
-/* Puts the first disagreement of this input with an earlier one in front of the error. `seen` has,
- * by symbol, the first input to use it. */
+/* If the input gives a named dimension another length than an earlier input did, adds that to the
+ * error and returns true. `seen` maps each name to the first input that used it. */
 static bool explain_symbol(const port_index *index, const weft_binding *input, table *seen,
                            weft_error **error)
 {

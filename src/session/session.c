@@ -83,7 +83,8 @@ static weft_error *begin(const weft_session *session, runtime *runtime, const we
     return feed_inputs(runtime, &session->inputs, inputs, input_count);
 }
 
-/* The files are checked once every task has read them, and before the ranks vote on the run. */
+/* Mapped files are checked again after every task has read them, and before the ranks exchange the
+ * run's status. */
 static weft_error *finish(const weft_session *session, runtime *runtime, const weft_binding *inputs,
                           size_t input_count, weft_error *error)
 {

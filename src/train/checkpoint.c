@@ -13,7 +13,8 @@
 #include "src/io/safetensors.h"
 
 #define FORMAT_VERSION "2"
-/* It has a sample of the data, and the job's length only as a part of the optimiser's settings. */
+/* Version 1 digests only a sample of the data, and has the job's length only within the digest of
+ * the optimiser's settings. */
 #define FIRST_VERSION "1"
 
 static digest tuning_digest(const weft_trainer *trainer, int64_t steps)
@@ -47,7 +48,7 @@ typedef enum entry {
     ENTRY_SHUFFLE,
     ENTRY_SEED,
     ENTRY_VERSION,
-    ENTRY_FIRST_VERSION, /* whose choice of variables the job has */
+    ENTRY_FIRST_VERSION, /* the version whose rule chose the job's variables */
     ENTRY_TUNING,
     ENTRY_PREDICTION, /* which version 1 lacks */
     ENTRY_DATA,
@@ -217,7 +218,8 @@ typedef struct header {
     const char *entries[ENTRY_COUNT];
     int64_t step, seed;
     bool is_version_1;
-    bool needs_version_1_variables; /* of variables, which is not the trainer's */
+    /* the file's variables follow version 1's rule, and the trainer's do not */
+    bool needs_version_1_variables;
 } header;
 
 static weft_error *check_job(const weft_trainer *trainer, header *found, const contents *own)
@@ -249,8 +251,9 @@ static weft_error *check_job(const weft_trainer *trainer, header *found, const c
     return NULL;
 }
 
-/* Weights that were fitted to other data are never passed off as this job's. Nor are those that
- * other settings made, which a job with no step left would give as they are. */
+/* Refuses a checkpoint from other data, whose weights would pass for this job's. Also refuses one
+ * from other settings if no step is left, since the job would write its weights unchanged. The
+ * setting "resume-anyway" allows both. */
 static weft_error *check_changes(const weft_trainer *trainer, const header *found,
                                  checkpoint_findings *findings)
 {

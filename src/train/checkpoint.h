@@ -1,5 +1,5 @@
-/* One checkpoint file. docs/training.md gives its format; folder.c decides which files there are.
- */
+/* One checkpoint file. docs/training.md gives its format, and src/train/checkpoint_folder.c decides
+ * which files there are. */
 #pragma once
 
 #include "src/train/trainer.h"
@@ -8,10 +8,10 @@
 weft_error *checkpoint_write(weft_trainer *trainer, const char *path);
 
 typedef struct checkpoint_findings {
-    bool is_damaged;       /* rather than sound but of another job; goes with an error */
-    bool has_other_recipe; /* in what may change in the course of a job */
+    bool is_damaged;       /* the error is a bad checksum, and not a checkpoint of another job */
+    bool has_other_recipe; /* the job's length or the optimiser's settings differ */
     bool has_other_data;
 } checkpoint_findings;
 
-/* After an error the trainer is as it was, or else spoiled. */
+/* After an error the trainer is either unchanged, or has `is_spoiled` set. */
 weft_error *checkpoint_read(weft_trainer *trainer, const char *path, checkpoint_findings *findings);

@@ -102,7 +102,7 @@ static weft_error *add_checkpoint(folder_visit *visit)
     if (!path)
         return error_no_memory();
     TRY(checkpoint_write(trainer, path));
-    /* The new name must be on the disk before an old file goes. */
+    /* The new file's name must be on the disk before an old file is removed. */
     if (fsync(trainer->locked_folder) && errno != EINVAL)
         return file_error(visit->folder, "write");
     TRY(list_checkpoints(visit));
@@ -178,7 +178,7 @@ static weft_error *visit_folder(folder_visit visit, weft_error *(*action)(folder
     return weft_ranks_agree(ranks, error);
 }
 
-/* Gives every rank the first one's state. */
+/* Sends the state that rank 0 has read to every rank. */
 static weft_error *share_state(weft_trainer *trainer)
 {
     weft_ranks *ranks = trainer->options.ranks;

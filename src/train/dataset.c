@@ -9,7 +9,7 @@
 #include "src/io/tensor.h"
 
 enum { SHUFFLE_ROUNDS = 8, SAMPLED_ROWS = 64 };
-/* A page fault maps the pages around it too. */
+/* A page fault maps the pages around it too, so a shuffled row counts FAULT_BYTES more. */
 enum { MOST_RESIDENT_BYTES = 64 << 20, FAULT_BYTES = 64 << 10 };
 
 uint64_t mix_keys(uint64_t first, uint64_t second)

@@ -14,18 +14,18 @@ typedef struct column {
     weft_tensor all;   /* a scalar goes whole into every batch */
     weft_dtype dtype;  /* that the input takes */
     weft_tensor batch, converted;
-    size_t resident_bytes; /* at most, of a mapped file */
+    size_t resident_bytes; /* a bound on how much of a mapped file is resident */
 } column;
 
 /* All zeros is empty. The target, if there is one, is the last column. */
 typedef struct dataset {
     column *columns;
     size_t column_count, column_capacity;
-    int64_t rows;      /* that the columns have */
-    int64_t used_rows; /* in one pass */
+    int64_t rows;      /* in each column */
+    int64_t used_rows; /* in one epoch */
 } dataset;
 
-/* The order of one pass over the rows. Any place in it is found without the ones before. */
+/* The order of the rows in one epoch. The row at any place is computed directly, with no list. */
 typedef struct row_order {
     bool is_shuffled;
     uint64_t key;
@@ -48,10 +48,10 @@ int64_t dataset_count_labels(const dataset *set, row_order order, int64_t first,
                              int64_t ignored);
 /* Fails, naming the row, on a label that is neither a class nor `ignored`. */
 weft_error *dataset_check_labels(dataset *set, int64_t classes, int64_t ignored);
-/* Of every element. */
+/* A digest of every element. */
 digest dataset_fingerprint(const dataset *set);
-/* Of some rows from all over the set, as version 1 of the checkpoints' format has it. */
+/* A digest of some rows from all over the set, as version 1 of the checkpoints' format has it. */
 digest dataset_sample(const dataset *set);
 
-/* A number that follows from two others, and looks unrelated to them. */
+/* Hashes two numbers into one. */
 uint64_t mix_keys(uint64_t first, uint64_t second);

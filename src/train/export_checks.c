@@ -23,8 +23,8 @@ static bool should_change(const weft_trainer *trainer, const usage *usage)
             recipe_selects(&trainer->recipe, usage->name, usage->alias));
 }
 
-/* Without marks, there are the names that the two exporters give to the bias that folding leaves.
- */
+/* Whether a BatchNorm was folded into the tensor. If the exporter left no note of that, the name
+ * that it gave to the convolution's new bias shows it. */
 static bool has_batch_norm(const weft_trainer *trainer, const usage *usage)
 {
     const node_input *read = usage->reads;
@@ -34,15 +34,17 @@ static bool has_batch_norm(const weft_trainer *trainer, const usage *usage)
             (is_made_up && node_is(read->node, "Conv") && read->index == 2));
 }
 
-/* With a signature, lost_parameter tells a parameter from the zeros that the exporter adds. */
+/* Applies only without a signature. With one, lost_parameter is more exact: it can tell a bias from
+ * the zeros that the exporter adds itself. */
 static bool has_lost_its_bias(const weft_trainer *trainer, const usage *usage)
 {
     return !trainer->notes.count && is_trained(trainer, usage) &&
            notes_has_rule(usage->reads->node, "RemoveOptionalBias");
 }
 
-/* The TorchScript exporter keeps each merged tensor's name as an Identity's result. The dynamo
- * exporter gives it to a node whose traced line reads another. */
+/* Whether `reader` read another tensor, which was merged into this one. The TorchScript exporter
+ * keeps the merged tensor's name as an Identity's result. With the dynamo exporter, the reader's
+ * traced line still names the other tensor. */
 static bool stands_for_another(const weft_trainer *trainer, const usage *usage,
                                const weft_node *reader)
 {
@@ -53,7 +55,8 @@ static bool stands_for_another(const weft_trainer *trainer, const usage *usage,
            !notes_mentions(reader, usage->declared->symbol) && !notes_mentions(reader, usage->name);
 }
 
-/* Freezing the tensor that is left would also freeze those that were merged into it. */
+/* Whether a tensor that was merged into this one is to be trained. Freezing this one would freeze
+ * that one too. */
 static bool has_selected_alias(const weft_trainer *trainer, const usage *usage,
                                const weft_node *reader)
 {
@@ -109,8 +112,9 @@ static bool is_untied(const weft_trainer *trainer, const usage *usage)
     return false;
 }
 
-/* To suit ONNX's ops, exporters transpose and join a layer's weights, which changes no gradient.
- * A convolution's need none of that. */
+/* Whether the exporter computed the tensor from parameters. Merely transposing and joining a
+ * layer's weights to suit ONNX's ops does not count, since it changes no gradient. A convolution's
+ * weights need no such rearranging, so for them any folding counts. */
 static bool is_computed(const weft_trainer *trainer, const usage *usage)
 {
     if (!is_trained(trainer, usage))
@@ -158,7 +162,7 @@ static const struct export_fault {
      "Freeze it"},
 };
 
-/* `more` is the number of others like it. */
+/* `more` is the number of other tensors that have the same fault. */
 static weft_error *refusal(const char *name, size_t more, const char *text, const char *remedy)
 {
     short_text others = {""};
@@ -177,12 +181,13 @@ static weft_error *find_fault(const weft_trainer *trainer, const struct export_f
     for (size_t i = 0; (usage = usage_at(trainer, i)); i++)
         if (usage->role && fault->applies(trainer, usage) && !count++)
             first = usage;
-    /* Once exported as it should be, the model may have no such fault at all. */
+    /* The fault may be the optimiser's doing, and vanish in an export without it. */
     const char *remedy = trainer->notes.is_optimized ? export_again : fault->remedy;
     return first ? refusal(first->name, count - 1, fault->text, remedy) : NULL;
 }
 
-/* Any export leaves out the parameters that nothing reads, and all but one name of a tied one. */
+/* Fails if the graph lacks a parameter. Only an optimised export counts, since every export leaves
+ * out the parameters that nothing reads, and all but one name of a tied one. */
 static weft_error *lost_parameter(const weft_trainer *trainer)
 {
     const exporter_notes *notes = &trainer->notes;

@@ -14,7 +14,7 @@ static const char signature_key[] = "pkg.torch.export.ExportedProgram.graph_sign
                   sources_key[] = "pkg.onnxscript.optimizer.folded_from",
                   rule_key[] = "pkg.onnxscript.rewriter.rule_name";
 
-/* Reading marks */
+/* The text of a note */
 
 static mark mark_of(const char *text)
 {
@@ -110,7 +110,8 @@ static weft_error *read_signature(weft_trainer *trainer)
 
 /* Initializers */
 
-/* A traced value has its function's name and a number, and those within one function are val_N. */
+/* Whether a traced value only rearranges elements, judged by its name. That is its function's name
+ * and a number, or val_N for a value inside one function. */
 static bool is_rearrangement(mark value)
 {
     static const char *const functions[] = {"val",  "t",     "transpose", "permute",
@@ -123,8 +124,8 @@ static bool is_rearrangement(mark value)
     return false;
 }
 
-/* A folded initializer lists every value that went into it, if only by its shape: so a recurrent
- * layer's weights list the zeros of its first state. */
+/* Sets the origin of a folded initializer from its list of sources. The list has even values that
+ * gave only their shape: a recurrent layer's weights list the zeros of its first state. */
 static void read_sources(weft_trainer *trainer, usage *usage)
 {
     bool is_computed = !is_rearrangement(mark_of(usage->name));
@@ -233,7 +234,7 @@ bool notes_has_rule(const weft_node *node, const char *rule)
     return node && begins(onnx_node_mark(node, rule_key), rule);
 }
 
-/* A later rule puts its own name in the first one's place, but the line stays. */
+/* A later rule of the optimiser overwrites the note of this one, but the traced line stays. */
 bool notes_folds_batch_norm(const weft_node *node)
 {
     return node_is_any(node, WEFT_NAMES("Conv", "ConvTranspose", "Gemm")) &&
@@ -260,7 +261,8 @@ static bool is_kept(const exporter_notes *notes, const table *results, mark symb
            begins(symbol, "getitem");
 }
 
-/* The optimiser leaves no Constant node, and what it takes out is still named by what read it. */
+/* Finds out whether the exporter's optimiser ran. It leaves no Constant node, and the values that
+ * it removes are still named in the traced lines of their readers. */
 static weft_error *find_optimizer(exporter_notes *notes, const weft_graph *graph, table *results)
 {
     mark name;

@@ -9,11 +9,11 @@
 /* A line of the signature that PyTorch's dynamo exporter writes. */
 typedef struct declaration {
     const char *symbol; /* in the traced program */
-    const char *name;   /* in the module */
+    const char *name;   /* in the PyTorch module */
     bool is_parameter, is_output;
     bool is_mutated; /* a buffer that the module writes */
-    bool is_intact;  /* the graph has it as it was */
-    size_t copies;   /* the initializers that hold it, in any form */
+    bool is_intact;  /* the graph still has it, unchanged */
+    size_t copies;   /* how many initializers hold it, in any form */
 } declaration;
 
 typedef struct exporter_notes {
@@ -24,11 +24,11 @@ typedef struct exporter_notes {
     bool has_only_names; /* PyTorch wrote it, with no signature */
 } exporter_notes;
 
-/* What an export says of an initializer. From ORIGIN_CONSTANT on, that decides its role. */
+/* What an export says of an initializer. From ORIGIN_CONSTANT on, this alone decides its role. */
 typedef enum origin {
     ORIGIN_UNKNOWN,
     ORIGIN_STATE,  /* a parameter or a buffer */
-    ORIGIN_FOLDED, /* computed from those */
+    ORIGIN_FOLDED, /* computed from parameters or buffers */
     ORIGIN_LIFTED, /* probably a number in the module's code */
     ORIGIN_CONSTANT,
     ORIGIN_PARAMETER,
@@ -36,11 +36,11 @@ typedef enum origin {
     ORIGIN_COMPUTED    /* from parameters */
 } origin;
 
-/* Sets the trainer's marks, and each initializer's origin, declaration and alias. */
+/* Sets the trainer's notes, and each initializer's origin, declaration and alias. */
 weft_error *notes_read(weft_trainer *trainer);
 void notes_free(exporter_notes *notes);
-/* Whether a node has a line of the traced program; one that calls a function with this in its name;
- * one that reads this symbol. */
+/* Whether a node has its line of the traced program; whether that line calls a function with
+ * `function` in its name; and whether it reads `symbol`. */
 bool notes_has_line(const weft_node *node);
 bool notes_is_from(const weft_node *node, const char *function);
 bool notes_mentions(const weft_node *node, const char *symbol);

@@ -7,8 +7,8 @@
 #include "graph/program/inline.h"
 #include "src/train/trainer.h"
 
-/* Added nodes are in opsets of their own, whatever the model imports. In the old one, a Dropout
- * trains unless it is told not to. */
+/* Added nodes have an opset of their own, whatever the model imports. In OLD_DROPOUT_OPSET a
+ * Dropout trains unless its attribute is_test is set. */
 enum { OWN_OPSET = 20, OLD_DROPOUT_OPSET = 6, DROPOUT_INPUTS_OPSET = 12 };
 
 const char *const factor_names[FACTOR_COUNT] = {
@@ -41,7 +41,7 @@ static const char *add_node(pass_writer *writer, const char *op, const char *con
     return result;
 }
 
-/* Adds a node, and gives the name of its result. These use the function's `writer`. */
+/* Adds a node, and gives the name of its result. It uses the calling function's `writer`. */
 #define OP(op, ...) add_node(writer, op, WEFT_NAMES(__VA_ARGS__), NULL)
 
 static const char *constant(pass_writer *writer, weft_dtype dtype, const weft_shape *shape,
@@ -93,8 +93,8 @@ bool pass_writes(pass_kind kind, const variable *variable, part part)
 
 /* The interface */
 
-/* Takes out the initializers that are variables, with their places among the inputs. The update
- * alone needs nothing of the user's model. */
+/* Removes the outputs, and the initializers and inputs that are variables. PASS_APPLY only updates,
+ * so it keeps nothing of the user's model. */
 static void clear_interface(pass_writer *writer)
 {
     weft_graph *graph = writer->graph;
@@ -112,7 +112,7 @@ static void clear_interface(pass_writer *writer)
             graph->initializers[graph->initializer_count++] = graph->initializers[i];
 }
 
-/* Declares its parts, and gives its value to the model under the initializer's name. */
+/* Makes the variable's parts inputs, and gives the model its value under the initializer's name. */
 static void add_variable(pass_writer *writer, const variable *variable)
 {
     const model_tensor *initial = variable->initial;
@@ -164,7 +164,8 @@ static double real_attribute(const weft_node *node, const char *name, double fal
     return (float)decimal == given->floats[0] ? decimal : given->floats[0];
 }
 
-/* Like PyTorch, and unlike ONNX's own rule, it keeps the unbiased variance. */
+/* Updates a BatchNorm's running statistics, with the unbiased variance: like PyTorch, unlike
+ * ONNX. */
 static void update_statistics(pass_writer *writer, const weft_node *node, double momentum)
 {
     const char *size = cast(writer, OP("Size", node->inputs[0]), WEFT_FLOAT64);
@@ -182,7 +183,8 @@ static void update_statistics(pass_writer *writer, const weft_node *node, double
     }
 }
 
-/* A new node takes over the result. The old one stays for whatever reads its other outputs. */
+/* Adds a BatchNorm in the wanted mode, which takes over the old node's result. The old node stays
+ * for whatever reads its other outputs. */
 static void set_batch_norm_mode(pass_writer *writer, weft_node *old, bool trains)
 {
     const char *const *inputs = old->inputs;
@@ -237,7 +239,7 @@ static const char *reshaped(pass_writer *writer, const char *x, const weft_shape
     return OP("Reshape", x, constant(writer, WEFT_INT64, SHAPE(shape->rank), (void *)shape->dims));
 }
 
-/* The sum over the labels. With the classes last, each label has a row of its own. */
+/* The cross-entropy, summed over the labels. With the classes last, each label gets a row. */
 static const char *cross_entropy(pass_writer *writer, const char *logits)
 {
     const weft_trainer *trainer = writer->trainer;
@@ -305,7 +307,7 @@ static weft_error *add_gradients(pass_writer *writer, const char *loss, const ch
     weft_node_set_name(node, "backward pass");
     weft_node_set_strings(node, "xs", values);
     weft_node_set_string(node, "y", loss);
-    /* Only the nodes after a Gradient share its forward pass. */
+    /* Only the nodes after a Gradient share its forward pass, so it moves ahead of those added. */
     weft_graph *graph = writer->graph;
     if (node) {
         graph->nodes[graph->node_count - 1] = graph->nodes[trainer->flat->graph->node_count];
@@ -318,7 +320,7 @@ static weft_error *add_gradients(pass_writer *writer, const char *loss, const ch
 
 /* What the updates of all the parameters share. */
 typedef struct shared_update {
-    const char *is_finite; /* the loss; NULL for the update alone */
+    const char *is_finite; /* whether the loss is finite; NULL in PASS_APPLY */
     const char *scale;     /* of the gradients; NULL without clipping */
 } shared_update;
 
@@ -371,7 +373,7 @@ static const char *sgd(pass_writer *writer, const shared_update *update, const v
     return OP("Sub", x, OP("Mul", gradient, factor_like(writer, FACTOR_RATE, x)));
 }
 
-/* The corrections of the moments' bias are in the factors. */
+/* The moments' bias corrections are part of the factors, which src/train/step.c computes. */
 static const char *adamw(pass_writer *writer, const shared_update *update, const variable *variable,
                          const char *gradient)
 {

@@ -21,7 +21,7 @@ typedef struct training_pass {
 
 /* The numbers that a pass takes besides tensors, so that one plan serves every step. */
 typedef enum factor {
-    FACTOR_SHARE, /* of a batch's loss in its step's */
+    FACTOR_SHARE, /* the weight of a batch's loss in its step's */
     FACTOR_CARRY, /* 0 for a step's first batch, and then 1 */
     FACTOR_RATE,
     FACTOR_DECAY,
@@ -31,7 +31,7 @@ typedef enum factor {
 
 extern const char *const factor_names[FACTOR_COUNT];
 
-/* The model may be there to free after an error. */
+/* Free `*model` also after an error. */
 weft_error *pass_build(const weft_trainer *trainer, pass_kind kind, weft_model **model);
 /* Whether the pass gives the next value of this part. */
 bool pass_writes(pass_kind kind, const variable *variable, part part);

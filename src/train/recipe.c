@@ -161,7 +161,7 @@ double recipe_rate(const weft_recipe *recipe, int64_t step, int64_t steps)
                                                                  : 1);
 }
 
-/* A name may hold what a pattern reads specially, so it always matches itself. */
+/* A name may hold characters that are special in a pattern, so an exact match counts too. */
 bool pattern_matches(const name_pattern *pattern, const char *name)
 {
     return !strcmp(pattern->text, name) || !fnmatch(pattern->text, name, 0);

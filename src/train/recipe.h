@@ -21,7 +21,7 @@ struct weft_recipe {
     double rate, momentum, beta1, beta2, epsilon;
     double weight_decay; /* NaN for the optimiser's own default */
     double clip;         /* 0 for none */
-    int64_t batch;       /* 0 for the model's own, or else a default */
+    int64_t batch;       /* 0 for the model's fixed number of rows, or else a default */
     int64_t accumulate;
     int64_t epochs, steps; /* 0 where not given */
     int64_t warmup;
@@ -30,7 +30,7 @@ struct weft_recipe {
     const name_pattern *train, *freeze;
 };
 
-/* `copy` has an arena of its own, to be freed also after an error. NULL stands for the defaults. */
+/* `copy` gets its own arena, to be freed even after an error. A NULL recipe gives the defaults. */
 weft_error *recipe_copy(const weft_recipe *recipe, weft_recipe *copy);
 loss_kind recipe_loss(const weft_recipe *recipe);
 const char *recipe_optimizer_name(const weft_recipe *recipe);

@@ -50,7 +50,7 @@ static bool is_read(const weft_graph *graph, const char *name)
     return false;
 }
 
-/* A mode that the model's inputs decide stays theirs. */
+/* Puts a node in inference mode, unless an input of the model decides its mode. */
 static void set_inference_mode(const weft_trainer *trainer, const weft_graph *graph,
                                weft_node *node)
 {

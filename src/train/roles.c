@@ -8,7 +8,7 @@
 
 /* How many nodes a value is followed through. */
 enum { LONGEST_CHAIN = 8 };
-/* What an exporter adds to a score to hide it is this or less. */
+/* An attention mask hides a score by adding this number or a lower one. */
 static const double hiding_score = -1e4;
 
 /* The inputs whose use the op alone decides. */
@@ -65,8 +65,8 @@ static const usage *behind_views(const weft_trainer *trainer, const usage *value
     return value;
 }
 
-/* Whether a value is a product by weights, with no bias yet, whose bias could have this shape. One
- * of a single element fits only a layer with a single output. */
+/* Whether a value is a product by weights that has no bias yet, and whose bias could have this
+ * shape. A bias of one element fits only a layer with one output. */
 static bool takes_bias(const weft_trainer *trainer, const usage *value, const weft_shape *bias)
 {
     value = behind_views(trainer, value);

@@ -48,13 +48,13 @@ static weft_binding scalar(const char *name, double *value)
     return (weft_binding){name, {WEFT_FLOAT64, {0}, value}};
 }
 
-/* For an error that this rank may have alone. The others get it from their next call. */
+/* Shares an error that only this rank may have. The other ranks get it from their next call. */
 static weft_error *tell_ranks(const weft_trainer *trainer, weft_error *error)
 {
     return error ? weft_ranks_agree(trainer->options.ranks, error) : NULL;
 }
 
-/* `batch` is NULL for the update alone. The first `own_count` outputs have been set. */
+/* `batch` is NULL for PASS_APPLY. The caller has bound the first `own_count` outputs. */
 static weft_error *run_pass(weft_trainer *trainer, pass_kind kind, const row_span *batch,
                             size_t own_count)
 {
@@ -108,7 +108,7 @@ weft_error *pass_probe(weft_trainer *trainer, dataset *set, int64_t rows, weft_s
     return NULL;
 }
 
-/* What the loss of some rows is a mean over: their labels, or else the rows. At least 1. */
+/* How many terms the rows' loss is a mean of: their labels, or else the rows. At least 1. */
 static double count_terms(const weft_trainer *trainer, const row_span *rows)
 {
     int64_t count = rows->count;
@@ -118,7 +118,7 @@ static double count_terms(const weft_trainer *trainer, const row_span *rows)
     return (double)max_int(count, 1);
 }
 
-/* The batch of `rows` that starts `done` rows in. Sets its share in a mean over `terms`. */
+/* The batch of `rows` that starts `done` rows in. Sets its factors, for a mean over `terms`. */
 static row_span next_batch(weft_trainer *trainer, const row_span *rows, int64_t done, double terms)
 {
     int64_t count = min_int(trainer->recipe.batch, rows->count - done);
@@ -143,8 +143,8 @@ static weft_error *add_score(weft_trainer *trainer, const row_span *batch, doubl
     return NULL;
 }
 
-/* For a model that takes only whole batches, copies of the data's last row fill a short one. What
- * they add is then taken off, by a batch of such copies alone. */
+/* Scores a short batch for a model that takes only full ones. It is padded with copies of the
+ * data's last row, and their share is then subtracted by scoring a batch of such copies alone. */
 static weft_error *add_filled_score(weft_trainer *trainer, row_span batch, weft_score *score)
 {
     double filled = (double)batch.count / (double)trainer->recipe.batch;
@@ -211,8 +211,9 @@ static bool has_statistics(const weft_trainer *trainer)
     return false;
 }
 
-/* The step has changed nothing, unless an earlier batch of it moved the running statistics. If the
- * weights still do on the rows of the step before, the fault is in the data and they are good. */
+/* Makes the error for a loss that is not finite, and decides whether the state is spoiled. The step
+ * has changed nothing, unless an earlier batch of it moved the running statistics. If the weights
+ * give a finite loss on the previous step's rows, they are good and the fault is in the data. */
 static weft_error *refuse_loss(weft_trainer *trainer, double loss, int64_t done)
 {
     int64_t step = trainer->progress.step;

@@ -1,8 +1,8 @@
 /* Runs the passes: a step of training, and an evaluation.
  *
- * A step follows from the state, the seed and its own number alone, which is what lets a job
- * resume exactly. Moments and sums are written over their own inputs. A session allows that to no
- * caller, but here each element's one reader is what computes its next value. */
+ * A step follows from the state, the seed and its own number alone, which is what lets a job resume
+ * exactly. Moments and sums are written over their own inputs. weft.h forbids such overlap, but it
+ * is safe here: each element is read only by what computes its next value. */
 #pragma once
 
 #include "src/train/dataset.h"

@@ -105,7 +105,7 @@ static int64_t fixed_batch(const weft_trainer *trainer)
     return 0;
 }
 
-/* A short batch cannot be filled up, since a BatchNorm would count what fills it. */
+/* Leaves out a short last batch. It cannot be padded, since a BatchNorm would count the padding. */
 static weft_error *leave_out_remainder(weft_trainer *trainer)
 {
     dataset *set = &trainer->training;
@@ -186,7 +186,7 @@ static weft_error *check_labels(weft_trainer *trainer, dataset *set, const weft_
     return dataset_check_labels(set, trainer->classes, trainer->recipe.ignored_label);
 }
 
-/* Axes of length 1 do not count, but nothing is broadcast. */
+/* Whether two shapes are equal apart from axes of length 1. */
 static bool has_same_lengths(const weft_shape *a, const weft_shape *b)
 {
     for (int i = 0, j = 0;; i++, j++) {
@@ -232,7 +232,7 @@ static weft_error *set_up(weft_trainer *trainer, const weft_data *training,
     return variables_choose(trainer);
 }
 
-/* The job has one seed, which is part of each run's number. So the passes' own is always 0. */
+/* The job's seed goes into each run's number, so the passes' sessions always have the seed 0. */
 static weft_error *choose_seed(weft_trainer *trainer)
 {
     weft_options *options = &trainer->options;
@@ -329,8 +329,8 @@ static weft_error *start(weft_trainer *trainer, const weft_data *training,
     TRY(check_data(trainer, &trainer->training));
     if (validation)
         TRY(check_data(trainer, &trainer->validation));
-    /* A job that is told to stop has no time to read all its data. One of less than an epoch may
-     * never need to. */
+    /* Checkpoints need the data's fingerprint. It is taken now, since a job that is told to stop
+     * has no time to read all its data; but a job of less than an epoch may never need it. */
     const weft_training *progress = &trainer->progress;
     bool fingerprints_now = progress->steps >= progress->steps_per_epoch && !weft_ranks_own(ranks);
     return weft_ranks_agree(ranks, fingerprints_now ? trainer_fingerprint(trainer) : NULL);

@@ -1,10 +1,12 @@
-/* What the parts of a trainer share.
+/* Training. A trainer's struct is here, and trainer.c sets it up from a recipe (recipe.h) and data
+ * (dataset.h).
  *
- * usages.c finds what reads each initializer and marks.c what the exporter said of it. From those
- * roles.c tells parameters from constants, variables.c chooses what is trained, and traps.c refuses
- * an export that has become another model. passes.c writes each pass over a batch as a model of its
- * own, around a copy of the user's. step.c runs those, checkpoint.c saves and restores the state,
- * and result.c writes the trained model. */
+ * usages.h finds what reads each initializer, and exporter_notes.h what the exporter said of it.
+ * From those roles.h tells parameters from constants, variables.h chooses what is trained, and
+ * export_checks.h refuses an export that would train as another model. passes.h writes each pass
+ * over a batch as a model of its own, around a copy of the user's, and step.h runs those.
+ * checkpoint.h saves and restores the state, in the files that checkpoint_folder.c manages.
+ * result.c writes the trained model. */
 #pragma once
 
 #include "sched/machine/options.h"
@@ -34,16 +36,16 @@ struct weft_trainer {
     variable *variables;
     size_t variable_count;
     table variables_by_name;
-    bool has_version_1_variables; /* of variables: see variables_choose_as_version_1 */
-    bool has_training_batch_norm; /* as the model was exported */
+    bool has_version_1_variables; /* see variables_choose_as_version_1 */
+    bool has_training_batch_norm; /* some BatchNorm was exported in training mode */
     bool has_fixed_batch;
-    bool has_drawn_seed; /* nobody chose the recipe's, so a checkpoint's replaces it */
+    bool has_drawn_seed; /* the user gave no seed, so a checkpoint's replaces it */
     const char *warning; /* or NULL */
 
     training_pass passes[PASS_COUNT];
     double factors[FACTOR_COUNT];
-    int64_t run_number; /* for random ops: it follows from the seed and the batch's place */
-    weft_binding *inputs, *outputs; /* room for any pass's */
+    int64_t run_number; /* what random ops hash; it follows from the seed and the batch's place */
+    weft_binding *inputs, *outputs; /* room for the bindings of any pass */
     weft_training progress;
     bool is_spoiled; /* a failed step has left a state that is not worth keeping */
 
@@ -51,8 +53,8 @@ struct weft_trainer {
     int locked_folder;                          /* a descriptor, or -1 */
 };
 
-/* Reads all of the model and of the training data, unless that has been done. */
+/* Takes the fingerprints of the model and the training data, once. This reads all of both. */
 weft_error *trainer_fingerprint(weft_trainer *trainer);
 weft_error *trainer_check_unspoiled(const weft_trainer *trainer);
-/* That too, and that all of the state is finite. */
+/* Fails if the trainer is spoiled, or if any element of its state is not finite. */
 weft_error *trainer_check_state(const weft_trainer *trainer);

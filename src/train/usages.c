@@ -6,7 +6,7 @@
 
 typedef enum reading { READS_VALUE, READS_SHAPE, READS_SETTING, READS_STATISTIC } reading;
 
-/* The floating inputs that are no weights, whatever they hold. */
+/* The inputs, from `first_input` on, that are not weights even when they hold reals. */
 static const struct {
     const char *op;
     size_t first_input;

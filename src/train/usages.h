@@ -3,7 +3,7 @@
 
 #include "src/train/exporter_notes.h"
 
-/* What a reader makes of a value. A later one is better evidence of a parameter. */
+/* How a node uses a value. A later use in this list is better evidence of a parameter. */
 typedef enum use {
     USE_UNKNOWN,
     USE_NO_GRADIENT,
@@ -12,7 +12,7 @@ typedef enum use {
     USE_WEIGHT /* of a layer, or its bias */
 } use;
 
-/* ROLE_NONE is for what no pattern can have trained: integers, shapes, and what is not read. */
+/* ROLE_NONE cannot be trained even on request: integers, shapes, and what nothing reads. */
 typedef enum role { ROLE_NONE, ROLE_CONSTANT, ROLE_STATISTIC, ROLE_PARAMETER } role;
 
 typedef struct node_input {
@@ -28,7 +28,7 @@ typedef struct usage {
     const model_port *port;     /* what the file says of it, or NULL */
     const model_tensor *tensor; /* for an initializer of the main graph */
     const weft_node *producer;
-    const node_input *reads; /* the last one found comes first */
+    const node_input *reads; /* the latest that was found comes first */
     bool is_needed;
     bool is_setting; /* some reader takes a shape or a mode from it */
     bool is_statistic;
@@ -40,10 +40,10 @@ typedef struct usage {
 } usage;
 
 weft_error *usages_find(weft_trainer *trainer);
-/* NULL for a name that has none. */
+/* Returns NULL for an unknown name. */
 usage *usage_of(const weft_trainer *trainer, const char *name);
-/* Those of the initializers, by index from 0; NULL past the last. */
+/* The usage of each initializer, by index from 0; NULL past the last. */
 usage *usage_at(const weft_trainer *trainer, size_t index);
-/* `node` may be NULL, and `ops` ends with NULL. */
+/* Whether a node (or NULL) is this standard op, or one of a list that ends with NULL. */
 bool node_is(const weft_node *node, const char *op);
 bool node_is_any(const weft_node *node, const char *const *ops);

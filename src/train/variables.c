@@ -118,7 +118,7 @@ static bool keeps_statistics(const weft_trainer *trainer, const weft_node *node,
     return keeps;
 }
 
-/* The weights of products are too many to read for an infinity, which the first loss shows. */
+/* The weights of products are too large to scan, and an infinity there shows in the first loss. */
 static bool has_infinity(const usage *usage)
 {
     const node_input *read = usage->reads;
@@ -226,7 +226,7 @@ static weft_error *count_memory(weft_trainer *trainer)
     TRY(error_context(bytes_check(bytes + 1, trainer->options.memory_limit),
                       "the weights and the optimiser's state"));
     trainer->progress.state_bytes = (size_t)bytes;
-    /* A limit below the machine's has a cost, which a small state is not worth. */
+    /* Any limit below the machine's memory slows runs down, so none is made for a small state. */
     size_t machine = machine_describe()->memory;
     if (trainer->options.memory_limit < machine || (size_t)bytes > machine / 16)
         trainer->options.memory_limit -= (size_t)bytes;

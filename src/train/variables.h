@@ -19,20 +19,20 @@ typedef struct variable {
     const model_tensor *initial;
     bool is_statistic; /* a running mean or variance, which has no gradient */
     bool is_filter;    /* a convolution's, held with its channels last as the kernels want it */
-    const char *names[PART_COUNT];      /* as a pass's inputs */
-    const char *next_names[PART_COUNT]; /* as its outputs */
-    weft_tensor parts[PART_COUNT];      /* with no data where it has no such part */
+    const char *names[PART_COUNT];      /* of the parts, as a pass's inputs */
+    const char *next_names[PART_COUNT]; /* of their next values, as its outputs */
+    weft_tensor parts[PART_COUNT];      /* `data` is NULL for a part that it lacks */
 } variable;
 
 /* Lists and allocates the variables, unless the export is refused. */
 weft_error *variables_choose(weft_trainer *trainer);
-/* Jobs that began in version 1 of the checkpoints' format chose their variables by size, and go on
- * with them. This replaces the trainer's by those. It is spoiled until their state has been read.
- */
+/* Version 1 of the checkpoints' format chose the variables by size, and a job that began then keeps
+ * those. This replaces the trainer's variables by them, and leaves it spoiled until their state has
+ * been read. */
 weft_error *variables_choose_as_version_1(weft_trainer *trainer);
-/* Of the names that a choice takes. */
+/* A digest of the names of the variables that the current rule chooses, or version 1's. */
 digest variables_digest(const weft_trainer *trainer, bool is_version_1);
 void variables_free(weft_trainer *trainer);
 const variable *variable_named(const weft_trainer *trainer, const char *name);
-/* The value as the model has it. `elements` has room for the initializer's type and shape. */
+/* Writes the value in the initializer's own type and layout. `elements` has room for that. */
 void variable_export(const variable *variable, void *elements);

@@ -86,7 +86,7 @@ status batch_run(const weft_model *model, const arguments *arguments, const char
     weft_binding *files = folder_paths(folder, "npy", outputs);
     size_t count = outputs->count;
     status status = write_files(model, arguments, folder, batch, outputs, files);
-    /* Another machine may not see the new names at once. */
+    /* Only rank 0 maps the files, since another machine may not see their new names at once. */
     if (!is_first_rank(arguments))
         bindings_free(outputs);
     for (size_t i = 0; i < outputs->count && !status; i++)

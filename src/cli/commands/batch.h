@@ -3,7 +3,6 @@
 
 #include "src/cli/common/bindings.h"
 
-/* Writes the model's outputs to the folder, lists the files, and on rank 0 maps them into
- * `outputs`. */
+/* Writes the outputs to the folder and lists the files. Rank 0 also maps them into `outputs`. */
 status batch_run(const weft_model *model, const arguments *arguments, const char *folder,
                  int64_t batch, bindings *outputs);

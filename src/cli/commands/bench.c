@@ -1,4 +1,4 @@
-/* weft bench */
+/* weft bench: times whole runs of a model, apart from loading and planning. */
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,7 +33,7 @@ typedef struct benchmark {
 static const setting_entry settings[] = {{"repeat", offsetof(benchmark, repeat), COUNT_FROM(1)},
                                          {"warmup", offsetof(benchmark, warmup), COUNT_FROM(0)}};
 
-/* getrusage is the second choice: its peak carries over from the process that started this one. */
+/* Prefers /proc, since getrusage's peak carries over from the process that started this one. */
 static int64_t peak_resident_bytes(void)
 {
     static const char key[] = "VmHWM:";
@@ -110,7 +110,7 @@ static status time_runs(benchmark *bench)
     return report(weft_ranks_largest(bench->ranks, bench->counts, LENGTH_OF(bench->counts)));
 }
 
-/* Keys end in their unit, from which the plain form is made too. Sorts the timed runs. */
+/* Each key ends in its unit, by which print_plain formats the value. Sorts the timed runs. */
 static json_t *summarize(benchmark *bench)
 {
     size_t count = (size_t)bench->repeat;

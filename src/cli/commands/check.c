@@ -1,5 +1,5 @@
-/* weft check. The functions that test something return NULL for a pass, or else the reason for the
- * failure, which the caller frees. */
+/* weft check: runs test cases in ONNX's layout. The functions that test something return NULL for a
+ * pass, or else the reason for the failure, which the caller frees. */
 #include <dirent.h>
 #include <errno.h>
 #include <jansson.h>
@@ -59,7 +59,7 @@ static void listing_free(folder_entries *listing)
     free(listing->entries);
 }
 
-/* Takes `error`. */
+/* Frees the error, and returns a copy of its text. NULL gives NULL. */
 static char *reason_of(weft_error *error)
 {
     char *reason = error ? text_format("%s", weft_error_text(error)) : NULL;
@@ -219,7 +219,7 @@ static char *test_folder(const char *folder, const arguments *arguments)
     return reason;
 }
 
-/* Takes `reason`. */
+/* Counts a case, and prints and frees the reason if it failed. */
 static void record(tally *tally, const char *name, char *reason)
 {
     if (!reason) {
@@ -246,7 +246,7 @@ static bool is_case(const char *folder)
     return parts.count > 0 || unreadable;
 }
 
-/* A case goes by its path below the folder that was given, whose length is `root_length`. */
+/* Runs the cases below a folder. A case's name is its path, less the first `root_length` bytes. */
 static void search(tally *tally, const char *folder, size_t root_length, int depth)
 {
     folder_entries children = list_folder(folder, is_visible);

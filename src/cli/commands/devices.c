@@ -1,4 +1,4 @@
-/* weft devices */
+/* weft devices: describes the machine and this build's limits. */
 #include <stdlib.h>
 
 #include "src/cli/commands/commands.h"

@@ -34,7 +34,7 @@ typedef struct experiment {
     double tolerance;
     double typical_x, typical_slope;
     double noise;      /* in the objective's value */
-    weft_error *error; /* the first, after which nothing runs */
+    weft_error *error; /* the first error, after which nothing runs */
 } experiment;
 
 /* A line through x: along one element, or with every element going up or down at random. */
@@ -89,7 +89,7 @@ static double change_of_sum(const objective *objective, const weft_tensor *moved
     return sum;
 }
 
-/* NaN where the step has left the function's domain. */
+/* Runs at the moved x, and returns the objective's change; NaN outside the function's domain. */
 static double run_moved(experiment *experiment)
 {
     const objective *objective = experiment->objective;
@@ -117,7 +117,7 @@ static double direction_at(const experiment *experiment, const probe_line *probe
     return scramble(probe->seed, index) >> 32 & 1 ? length : -length;
 }
 
-/* The prediction uses the move as it was after rounding. */
+/* Moves x along the probe, measures, and moves it back. The prediction uses the rounded move. */
 static change move(experiment *experiment, const probe_line *probe, double distance)
 {
     weft_tensor *x = experiment->x;
@@ -194,7 +194,7 @@ static double drift(const estimate ladder[RUNGS], int rung)
     return ladder[rung].numeric - ladder[rung - 1].numeric;
 }
 
-/* Across a jump the estimate grows exactly as fast as the step shrinks. */
+/* Whether the step crosses a jump, where the estimate grows exactly as fast as the step shrinks. */
 static bool crosses_jump(const experiment *experiment, const estimate ladder[RUNGS], int rung)
 {
     return fabs(drift(ladder, rung + 1) / drift(ladder, rung) - 4) < 0.1 &&

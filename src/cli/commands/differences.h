@@ -15,12 +15,12 @@ typedef struct objective {
     const weft_tensor *value; /* of `of`, at the inputs as they are */
 } objective;
 
-/* From best to worst. */
+/* What a probe found, from best to worst. */
 typedef enum verdict {
     VERDICT_AGREES,
     VERDICT_IN_NOISE,   /* the difference is no more than finite differences can resolve */
     VERDICT_NOT_SMOOTH, /* they differ, and so do the slopes on the two sides */
-    VERDICT_NOT_FINITE, /* the gradient, or the function at every step */
+    VERDICT_NOT_FINITE, /* the gradient is not finite, or the function is not at any step */
     VERDICT_DIFFERS
 } verdict;
 

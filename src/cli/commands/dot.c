@@ -7,7 +7,7 @@
 /* Graphviz refuses very long strings, and nobody could read them. */
 enum { LONGEST_LINE = 120 };
 
-/* Vertices are numbered from 1. */
+/* The values that a graph can read. Vertices are numbered from 1. */
 typedef struct dot_scope {
     const struct dot_scope *outer;
     json_t *producers; /* the vertex that gives each value */
@@ -80,7 +80,7 @@ static void print_nodes(const dot_scope *scope, const weft_graph *graph)
     }
 }
 
-/* Edges go to `edges`, to be printed last: one inside a cluster would pull both its ends in.
+/* Edges go to `edges`, to be printed last: one inside a subgraph would pull both its ends in.
  * `owner` is the vertex of the node whose body this is, or 0. */
 static void print_graph(FILE *edges, const dot_scope *outer, const weft_graph *graph, size_t owner)
 {

@@ -3,5 +3,5 @@
 
 #include "weft.h"
 
-/* Prints to stdout. Bodies become clusters. Names appear only in labels, as plain text. */
+/* Prints to stdout. Bodies become boxed subgraphs. Names appear only in labels, as plain text. */
 void dot_print(const weft_graph *graph);

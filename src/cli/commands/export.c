@@ -1,4 +1,4 @@
-/* weft export */
+/* weft export: writes a model in standard ONNX ops, for fixed shapes. */
 #include "src/cli/commands/commands.h"
 #include "src/cli/common/overwrite.h"
 #include "src/cli/common/shapes.h"

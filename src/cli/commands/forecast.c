@@ -8,7 +8,7 @@
 
 enum { DEFAULT_GBITS = 100, MOST_LISTED_RANKS = 16, PROBE_LENGTH = 512, PROBE_RUNS = 200 };
 
-/* From a task's end on one rank to its reader's start on another, the polling included. */
+/* The time from a task's end on one rank to its reader's start on another, polling included. */
 static const double latency_seconds = 100e-6;
 
 typedef struct cluster_flags {
@@ -31,7 +31,7 @@ status forecast_read(forecast *forecast, const arguments *arguments)
     return status;
 }
 
-/* The median, which other processes on a login node seldom interrupt. */
+/* Gives the median time, which other processes on a login node seldom disturb. */
 static weft_error *time_product(weft_session *session, weft_tensor matrix, double *seconds)
 {
     weft_binding x = {"x", matrix}, y = {"y"};

@@ -1,4 +1,4 @@
-/* What `weft plan --ranks` adds: the prediction for a cluster. One of no ranks adds nothing. */
+/* weft plan --ranks: predicts a run on a cluster. A forecast with no ranks prints nothing. */
 #pragma once
 
 #include <jansson.h>

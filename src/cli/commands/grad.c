@@ -1,4 +1,4 @@
-/* weft grad */
+/* weft grad: makes a model compute gradients, and writes or checks it. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,7 +38,8 @@ static bool is_static(const weft_port *port)
     return port->shape.rank >= 0 && port->dtype != WEFT_UNDEFINED;
 }
 
-/* A cotangent is declared as its value is, which may be stale, so only a run can refuse it. */
+/* Whether the error is about the cotangent's shape. That is copied from the declaration of the
+ * value, which may be out of date, so only a real run can refuse it. */
 static bool is_stale_cotangent(const weft_error *error)
 {
     return error && strstr(weft_error_text(error), "(ApplyCotangent)");

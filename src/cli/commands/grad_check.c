@@ -104,7 +104,7 @@ static weft_error *reference_check(const reference *reference, const char *name,
     return differences_check(&objective, x, gradient, worst, probe_count);
 }
 
-/* A model that cannot run in float64 is left with its first verdict. */
+/* Opens the float64 reference, once. If the model cannot run so, the first verdict stands. */
 static bool open_wide(gradient_check *check)
 {
     weft_error *error = check->wide_tried ? NULL : reference_open(&check->wide, check, true);
@@ -117,8 +117,8 @@ static bool open_wide(gradient_check *check)
     return check->wide.session != NULL;
 }
 
-/* The kinder verdict stands: float64 would take the rounding of a float32 gradient for a fault
- * where the true gradient is zero. */
+/* Checks in the model's own types, and if that fails, in float64. The better verdict stands: where
+ * the true gradient is zero, float64 would take a float32 gradient's rounding for a fault. */
 static weft_error *check_gradient(gradient_check *check, const char *name,
                                   const weft_tensor *gradient, probe_finding *worst,
                                   int *probe_count)
@@ -206,7 +206,8 @@ static status compare_gradients(gradient_check *check)
                 request->path, wrong, count);
 }
 
-/* Every run of every session must draw the same numbers, or they would be of other functions. */
+/* Makes all runs of all sessions draw the same random numbers, so that they compute one
+ * function. */
 static weft_error *fix_draws(const arguments *arguments)
 {
     const char *seed = flag_value(arguments, FLAG_SEED);

@@ -11,6 +11,5 @@ typedef struct grad_request {
     const char *const *wrt; /* ended by NULL */
 } grad_request;
 
-/* For a model that computes the gradients. Prints a row for each, and fails if any differs from
- * finite differences. */
+/* Prints a line for each gradient of `model`, and fails if any differs from finite differences. */
 status grad_check(const grad_request *request, const weft_model *model);

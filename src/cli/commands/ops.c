@@ -1,4 +1,4 @@
-/* weft ops */
+/* weft ops: lists the ops and the kernels. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,7 +18,7 @@ static uint64_t types_of_kind(weft_kind kind)
     return types;
 }
 
-/* A whole kind goes by one word. */
+/* Names the types, with one word such as "floats" where all of a kind are there. */
 static char *text_of_types(uint64_t types)
 {
     static const char *const kinds[] = {
@@ -49,7 +49,7 @@ static int compare_ops(const void *first, const void *second)
     return order ? order : a->since - b->since;
 }
 
-/* The kinds of worker that have kernels. */
+/* Lists the kinds of device that have kernels. */
 static char *text_of_devices(void)
 {
     char *text = NULL;
@@ -66,7 +66,7 @@ static void add_op(text_table *table, const weft_op_info *op, const char *device
         table_cell(table, "%d-%d", op->since, op->until);
     else
         table_cell(table, "%d+", op->since);
-    /* A user's op decides these itself, when it sees its inputs. */
+    /* A user's op declares no types or devices: it decides when it sees its inputs. */
     table_take(table, text_of_types(op->is_custom ? 0 : op->types));
     table_cell(table, "%s", op->is_custom ? "-" : devices);
     table_cell(table, "%s", op->has_gradient ? "yes" : op->is_custom ? "no" : "zero");
@@ -102,7 +102,7 @@ static bool same_family(const weft_kernel_info *a, const weft_kernel_info *b)
            !strcmp(a->backend, b->backend);
 }
 
-/* One row for all the kernels in the family of the one at `index`, if it is their first. */
+/* Adds a line for all the kernels in the family of the one at `index`, if that is their first. */
 static void add_family(text_table *table, size_t index, weft_kernel_info family)
 {
     char *levels = NULL;

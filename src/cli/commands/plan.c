@@ -1,4 +1,4 @@
-/* weft plan */
+/* weft plan: prints the summary of a dry plan. */
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* weft run */
+/* weft run: runs a model on input files, and saves or compares its outputs. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -129,8 +129,8 @@ static status run_and_save(weft_session *session, const weft_model *model,
     return saves ? folder_save(to->folder, to->format, model, outputs) : status;
 }
 
-/* The session comes first and is left to the caller, since it keeps mapped files within the memory
- * limit. */
+/* The session keeps mapped files within the memory limit. So it is made before the inputs are
+ * mapped, and the caller frees it only after using the outputs. */
 static status run_whole(const weft_model *model, const arguments *arguments, const destination *to,
                         weft_session **session, bindings *outputs)
 {

@@ -1,4 +1,4 @@
-/* weft show */
+/* weft show: describes a model, or prints its graph or its primitives. */
 #include <stdlib.h>
 
 #include "src/cli/commands/commands.h"

@@ -1,4 +1,4 @@
-/* weft train */
+/* weft train: drives a trainer, with progress, a log, checkpoints and a stop on a signal. */
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -20,8 +20,8 @@
 #include "src/cli/terminal/table.h"
 #include "src/cli/terminal/timing.h"
 
-/* Unless the user says how often: at each epoch's end and each minute, but never so often that
- * checkpoints take more than a twentieth of the time. */
+/* By default a checkpoint is saved at each epoch's end and each minute, but never so often that
+ * saving takes more than a twentieth of the time. */
 static const double usual_interval = 60, most_checkpoint_share = 0.05;
 
 typedef struct interval {
@@ -44,9 +44,9 @@ typedef struct training_job {
     progress progress;
 
     char *folder;           /* of checkpoints */
-    bool keeps_checkpoints; /* as it goes, and not only when it is stopped */
+    bool keeps_checkpoints; /* it saves as it goes, and not only when it is stopped */
     bool has_begun;         /* the folder had checkpoints at the start */
-    interval interval;      /* zeros for the usual */
+    interval interval;      /* zeros for the default */
     int64_t saved_step;
     double saved_time, saving_seconds;
     double loss_sum; /* since the last line about an epoch */
@@ -68,7 +68,7 @@ static status read_recipe(training_job *job)
     return STATUS_OK;
 }
 
-/* A job that has begun goes on with the export that it began with. */
+/* A job that has checkpoints has accepted its export, so that is not checked again. */
 static status find_checkpoints(training_job *job)
 {
     int64_t has_any = is_first_rank(job->arguments) && train_folder_has_checkpoints(job->folder);
@@ -116,7 +116,7 @@ static status check_usage(const arguments *arguments)
     return STATUS_OK;
 }
 
-/* The checkpoints' folder is made when the job starts. */
+/* Whether this is the checkpoints' folder, which need not exist yet since the job will make it. */
 static bool is_checkpoint_folder(const arguments *arguments, const char *folder)
 {
     const char *checkpoints = flag_value(arguments, FLAG_CHECKPOINT);
@@ -125,7 +125,7 @@ static bool is_checkpoint_folder(const arguments *arguments, const char *folder)
            !checkpoints[length + strspn(checkpoints + length, "/")];
 }
 
-/* So that no long job ends with nowhere to put its result. */
+/* Checks an output's path early, so that no long job ends with nowhere to put its result. */
 static status check_writable(const arguments *arguments, flag_id flag)
 {
     const char *path = flag_value(arguments, flag);
@@ -259,7 +259,7 @@ static bool is_checkpoint_due(const training_job *job, int64_t step, bool ends_e
            job->saving_seconds <= most_checkpoint_share * elapsed;
 }
 
-/* The trainer refuses to save a state that is no good. */
+/* Reports a failure, and tries to save the state. The trainer refuses if that is spoiled. */
 static status keep_last_good_state(training_job *job, weft_error *error)
 {
     progress_clear(&job->progress);
@@ -284,7 +284,8 @@ static status stop(training_job *job)
 
 /* The job */
 
-/* Logs the step, and saves or stops. Ranks have their own clocks and signals, so they vote. */
+/* Logs the step, and saves or stops. Ranks have their own clocks and signals, so all do what any
+ * one of them asks for. */
 static status close_step(training_job *job, const log_row *row, bool is_due)
 {
     enum { FAILS, STOPS, SAVES, REQUEST_COUNT };

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Those that decide the result. --as-is and --resume-anyway only lift a refusal. */
+/* The flags that decide the result. --as-is and --resume-anyway only lift a refusal. */
 #define JOB_FLAGS                                                                                  \
     (FLAG(INPUT) | FLAG(TARGET) | FLAG(SEED) |                                                     \
      ((2 * FLAG(FREEZE) - FLAG(LOSS)) & ~(FLAG(AS_IS) | FLAG(RESUME_ANYWAY))))
@@ -22,7 +22,7 @@ static uint32_t add_words(uint32_t hash, const word_list *list)
     return hash;
 }
 
-/* A flag goes by its name, since its number may differ in the next release. */
+/* A flag is hashed by its name, since its number may differ in the next release. */
 static uint32_t hash_job(const arguments *arguments)
 {
     uint32_t hash = add_words(UINT32_C(2166136261), &arguments->operands);
@@ -40,7 +40,7 @@ char *train_folder_name(const arguments *arguments)
     const char *given = flag_value(arguments, FLAG_CHECKPOINT);
     if (given)
         return text_format("%s", given);
-    /* A pipe or a device has nothing beside it, so the current folder serves. */
+    /* An output that is a pipe or a device has no folder to write in, so the current one serves. */
     const char *output = flag_value(arguments, FLAG_FILE), *slash = strrchr(output, '/');
     struct stat found;
     if (slash && !stat(output, &found) && !S_ISREG(found.st_mode))

@@ -4,8 +4,8 @@
 
 #include "src/cli/common/arguments.h"
 
-/* The caller frees it. Beside the output its name follows from the job, so that only the same
- * command finds it. */
+/* The caller frees the name. Without --checkpoint it includes a hash of the job's flags, so that
+ * only the same command finds the folder. */
 char *train_folder_name(const arguments *arguments);
 bool train_folder_has_checkpoints(const char *folder);
 /* Removes the checkpoints, and then the folder unless it holds anything else. */

@@ -83,7 +83,7 @@ typedef struct grammar {
 
 static void build_grammar(flag_set set, grammar *grammar)
 {
-    /* Operands come in their turn, and a missing value is told apart from an unknown flag. */
+    /* To getopt, "-" keeps operands in order, and ":" tells a missing value from a bad flag. */
     *grammar = (struct grammar){.letters = "-:"};
     struct option *option = grammar->options;
     char *letter = grammar->letters + 2;
@@ -100,7 +100,7 @@ static void build_grammar(flag_set set, grammar *grammar)
     }
 }
 
-/* FLAG_COUNT if the code is none of the set's. */
+/* The flag for a code that getopt_long returned; FLAG_COUNT if it is none of the set's. */
 static flag_id flag_of_code(flag_set set, int code)
 {
     for (flag_id id = 0; id < FLAG_COUNT; id++)

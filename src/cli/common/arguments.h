@@ -1,4 +1,8 @@
-/* The subcommands, and the parsed command line that each of them receives. */
+/* What the commands share. This file parses the command line, whose flags flags.h lists.
+ *
+ * bindings.h reads input files, and shapes.h makes inputs from --shape. output_folder.h names and
+ * saves outputs, parts.h does so from several ranks, and overwrite.h keeps them off the files that
+ * are read. compare.h checks results. ranks.h and profile.h wrap the commands that run a model. */
 #pragma once
 
 #include "src/cli/common/flags.h"
@@ -22,7 +26,7 @@ typedef struct arguments {
 typedef struct command {
     const char *name;
     status (*run)(const arguments *arguments);
-    const char *operand; /* what it needs one of, or NULL */
+    const char *operand; /* the name of the operand that it needs, or NULL */
     bool many_operands;
     flag_set flags, required;
     const char *synopsis, *summary, *details;

@@ -150,7 +150,7 @@ word_list bindings_files(const arguments *arguments, flag_id flag, const weft_mo
     return files;
 }
 
-/* Takes `error`. */
+/* Reports and frees an error or NULL, with the name of the input or output in front. */
 static status report_on(const reader *reader, const char *name, weft_error *error)
 {
     if (!error)
@@ -207,7 +207,7 @@ static bool is_named(const char *name, void *wanted)
     return !strcmp(name, wanted);
 }
 
-/* The names of what was not read, or NULL. The caller frees the text. */
+/* Lists the tensors of an archive that were not read, or gives NULL. The caller frees the text. */
 static char *text_of_unread(const weft_binding *tensors, size_t count)
 {
     enum { MOST_NAMED = 5 };
@@ -221,8 +221,8 @@ static char *text_of_unread(const weft_binding *tensors, size_t count)
     return text;
 }
 
-/* Binds each tensor under its own name. What no input needs is left out. --expect leaves out only
- * the inputs, so that a misspelt output is not passed over. */
+/* Binds each tensor of an archive under its own name. -i skips those that no input needs. --expect
+ * skips only those named like inputs, so that a misspelt output is an error. */
 static status read_archive(const reader *reader, const char *path)
 {
     bool expects = reader->flag == FLAG_EXPECT;

@@ -48,7 +48,7 @@ static char *text_of_element(const weft_tensor *tensor, int64_t index)
                        weft_tensor_get(tensor, index));
 }
 
-/* Takes both strings. */
+/* Frees both strings. */
 static char *text_of_mismatch(char *expected, char *got)
 {
     char *text = text_format("expected %s, got %s", expected, got);

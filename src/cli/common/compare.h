@@ -8,7 +8,7 @@ typedef struct tolerance {
     double relative, absolute;
 } tolerance;
 
-/* That of ONNX's own tests. */
+/* The tolerance of ONNX's own tests. */
 #define ONNX_TOLERANCE ((tolerance){.relative = 1e-3, .absolute = 1e-7})
 
 /* NULL if the tensors agree, or else how they differ, for the caller to free. Types, shapes,

@@ -37,7 +37,7 @@ bool folder_is_file(const char *folder)
     return weft_is_archive(folder) || folder_file_format(folder);
 }
 
-/* The folder itself, or that of the file. The caller frees the text. */
+/* The path itself, or its folder if it names one file. The caller frees the text. */
 static char *true_folder(const char *folder)
 {
     char *copy = text_format("%s", folder);
@@ -46,7 +46,7 @@ static char *true_folder(const char *folder)
     return found;
 }
 
-/* Jobs that write other files in the same folder each have their own. */
+/* A job that writes one file has a state named after it, so that several can share a folder. */
 char *folder_job_state(const char *folder)
 {
     if (!folder_is_file(folder))
@@ -137,7 +137,7 @@ static const char *extension_for(const weft_tensor *value, const char *format)
     return value->dtype == WEFT_SEQUENCE || value->dtype == WEFT_NONE ? "pb" : format;
 }
 
-/* Names that need no change have the first claim. */
+/* Names that are safe as they stand get their files first, so that no altered name takes one. */
 weft_binding *folder_paths(const char *folder, const char *format, const bindings *tensors)
 {
     weft_binding *files = allocate(tensors->count, sizeof *files);

@@ -14,15 +14,15 @@ status folder_check(const char *folder);
 status folder_save(const char *folder, const char *format, const weft_model *model,
                    const bindings *tensors);
 
-/* The steps of that, for files that are written another way. */
+/* The steps of folder_save, for files that are written another way */
 
 /* The folder if it exists, or else the one in which it would be made. The caller frees the text. */
 char *folder_nearest(const char *folder);
 weft_error *folder_make(const char *folder);
 /* Where a batch job keeps its state. The caller frees the text. */
 char *folder_job_state(const char *folder);
-/* The tensors under their paths. */
+/* Lists the tensors, each with its file's path as its name. Free that with folder_free_paths. */
 weft_binding *folder_paths(const char *folder, const char *format, const bindings *tensors);
 void folder_free_paths(weft_binding *files, size_t count);
-/* `archive` is NULL unless all the tensors are in that one file. */
+/* Prints the list of files. `archive` is NULL unless all the tensors are in that one file. */
 void folder_list(const bindings *tensors, const char *archive, const weft_binding *files);

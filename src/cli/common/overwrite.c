@@ -57,7 +57,7 @@ static bool is_same_path(const char *first, const char *second)
 }
 
 typedef struct file_id {
-    char text[40]; /* empty unless there is a regular file */
+    char text[40]; /* the device and inode of a regular file, or else empty */
     bool exists;
 } file_id;
 
@@ -73,7 +73,7 @@ static file_id id_of(const char *path)
 
 /* Both maps give a file's role, such as "--log". `status` is that of the first conflict. */
 typedef struct file_roles {
-    json_t *read;    /* by identity */
+    json_t *read;    /* by file_id */
     json_t *written; /* by real path, since the file need not exist */
     status status;
 } file_roles;
@@ -209,7 +209,8 @@ status overwrite_check(const arguments *arguments, const weft_model *model, cons
     bool protects = !flag_value(arguments, FLAG_OVERWRITE);
     for (size_t i = 0; i < LENGTH_OF(read_flags) && protects; i++)
         add_flag_read(&files, arguments, read_flags[i], model);
-    /* A model may be rewritten in its own place, so there it is not yet among what is read. */
+    /* A model may be written over its own file, so that output is checked before the model counts
+     * as read. */
     const char *rewritten = flag_value(arguments, FLAG_FILE);
     bool is_in_place = rewritten && is_same_path(rewritten, arguments->operands.words[0]);
     if (is_in_place)

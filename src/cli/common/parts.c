@@ -31,7 +31,8 @@ static char *draft_path(const writing *writing, size_t index, const char *extens
     return text_format("%s/%zu%s", writing->hidden, index, extension);
 }
 
-/* During a run of days, a job on another machine may have taken the empty folder for a leftover. */
+/* Makes the hidden folder again. During a long run it stays empty, and a job on another machine may
+ * have removed it as a leftover. */
 static void renew_hidden_folder(const writing *writing)
 {
     (void)mkdir(writing->hidden, S_IRWXU);
@@ -53,7 +54,7 @@ static weft_error *offer(void *context, size_t index, const weft_tensor *whole, 
         return NULL;
     renew_hidden_folder(writing);
     weft_error *error = weft_file_create(draft->path, whole->dtype, &whole->shape, &draft->file);
-    /* Other machines must find its header. */
+    /* Ranks on other machines will open the file, so its header must be on the disk. */
     return error ? error : weft_file_sync(draft->file);
 }
 

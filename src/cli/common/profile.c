@@ -53,7 +53,7 @@ static void print_workers(weft_recorder *recorder, double seconds)
     table_write(&table, "", stderr);
 }
 
-/* On stderr, so that a command's results can still be read from stdout by a program. */
+/* Prints to stderr, so that a program can still read the command's results from stdout. */
 static void print_profile(weft_recorder *recorder)
 {
     weft_profile totals = weft_recorder_totals(recorder);

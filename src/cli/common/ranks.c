@@ -4,7 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* These may suit each rank's own machine. A run compares the workers and the limit in force. */
+/* These flags may differ between ranks, to suit each machine. The library compares the workers and
+ * the memory limit that are in force. */
 #define LOCAL_FLAGS (FLAG(SPILL) | FLAG(WORKERS) | FLAG(MEMORY_LIMIT))
 #define OUTPUT_FLAGS                                                                               \
     (FLAG(FOLDER) | FLAG(FILE) | FLAG(WEIGHTS) | FLAG(LOG) | FLAG(CHECKPOINT) | FLAG(TRACE))
@@ -17,7 +18,7 @@ status ranks_enter(weft_ranks **ranks)
     return status;
 }
 
-/* With a `folder`, the words are paths that may start from it. */
+/* Joins the words, to compare them. Given a `folder`, it goes before each relative path. */
 static char *text_of_words(const word_list *list, const char *folder)
 {
     char *text = text_format("%zu", list->count);
@@ -65,7 +66,7 @@ status ranks_exit(weft_ranks *ranks, status own)
         weft_error_free(first);
     else if (first)
         status = report(first);
-    /* The launcher ends all ranks when one exits with a failure. */
+    /* Flushes first, since the launcher kills all ranks when one exits with a failure. */
     (void)fflush(stdout);
     weft_ranks_free(ranks);
     return status;

@@ -1,9 +1,9 @@
-/* A command under mpirun or srun. Every rank runs it, and rank 0 speaks for them all. */
+/* A command under mpirun or srun. Every rank runs it, and only rank 0 prints. */
 #pragma once
 
 #include "src/cli/common/arguments.h"
 
-/* Gives NULL for a process on its own. */
+/* Starts the ranks, and silences all but the first. Gives NULL for a process on its own. */
 status ranks_enter(weft_ranks **ranks);
 /* Fails on every rank unless all have the same command line, and would write to the same files. */
 status ranks_compare_commands(const command *command, const arguments *arguments);

@@ -29,7 +29,7 @@ typedef struct shaping {
     bindings symbols; /* of rank 0 until the length is known */
 } shaping;
 
-/* Gives a port's names, where they have no length yet, those of a shape, which may be NULL. */
+/* Lists a port's named dimensions. Those with no length yet take it from `shape`, if not NULL. */
 static void learn_symbols(shaping *shaping, const weft_port *port, const weft_shape *shape)
 {
     for (int axis = 0; axis < port->shape.rank; axis++) {

@@ -49,7 +49,7 @@ static char *describe(const progress *progress, int64_t done, double elapsed)
     return line;
 }
 
-/* A line that wraps could not be erased. */
+/* Cuts the line to the terminal's width, since a line that wraps could not be erased. */
 static void draw(progress *progress, const char *line)
 {
     static const char name[] = "weft: ";

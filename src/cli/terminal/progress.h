@@ -17,9 +17,9 @@ typedef struct progress {
     bool is_drawn; /* the terminal's cursor is at the end of the line */
 } progress;
 
-/* `unit` is a plural that outlives the job. What is `done` already counts for no rate. */
+/* `unit` is a plural noun that outlives the job. The rate leaves out what is `done` already. */
 progress progress_start(const char *unit, int64_t done, int64_t total);
 /* Cheap enough for every step. `detail`, such as "loss 0.31", may be NULL. */
 void progress_update(progress *progress, int64_t done, const char *detail);
-/* Makes way for another message, and at the end. The next update draws the line again. */
+/* Erases the line, before another message or at the end. The next update draws it again. */
 void progress_clear(progress *progress);

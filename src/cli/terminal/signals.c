@@ -74,7 +74,7 @@ static void note_request(int number)
 
 void stop_listen(void)
 {
-    /* A signal to the whole pipeline ends the reader of the output first. */
+    /* A signal to a whole pipeline may end the output's reader first. The job must still save. */
     (void)signal(SIGPIPE, SIG_IGN);
 
     /* A scheduler's signal may come twice: directly, and passed on by mpirun or a job script. */

@@ -4,8 +4,7 @@
 #include <stdbool.h>
 
 /* While outputs are written, SIGHUP, SIGINT and SIGTERM end the process but leave no temporary
- * file. Until signals_defer, they first remove each file or empty folder named here, the latest
- * first. */
+ * file. Until signals_defer they remove each file or empty folder named here, the latest first. */
 void signals_remove_on_exit(const char *path);
 /* Holds those signals back until signals_allow, unless one comes twice. */
 void signals_defer(void);

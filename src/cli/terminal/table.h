@@ -12,7 +12,7 @@ typedef struct text_table {
 
 /* Adds the next cell, row by row. */
 void table_cell(text_table *table, const char *format, ...) FORMAT(2);
-/* The same for a string that the table is to free. */
+/* Adds the next cell from a string that the table is to free. */
 void table_take(text_table *table, char *text);
 /* Adds two cells: a label, and a string that the table is to free. */
 void table_fact(text_table *table, const char *label, char *value);
@@ -22,5 +22,5 @@ void table_row(text_table *table, const char *const *cells);
 /* Both print to stdout, and free the cells. In Markdown the first row is the heading. */
 void table_print(text_table *table, const char *indent);
 void table_print_markdown(text_table *table);
-/* table_print, to any stream. */
+/* As table_print, but to any stream. */
 void table_write(text_table *table, const char *indent, FILE *stream);

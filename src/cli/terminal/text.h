@@ -1,7 +1,10 @@
-/* The command's messages, and the text that goes into them. Names come from files, so whatever is
- * printed through here has its control characters and broken UTF-8 written as \xNN.
+/* How the command meets its terminal. This file has its messages and the text that goes into them.
+ * table.h aligns columns, progress.h shows a long job's progress, signals.h handles signals,
+ * timing.h is the clock, and names.h a map of names.
  *
- * Unlike the library, the command ends at once when a small allocation fails. */
+ * Names come from files, so whatever is printed through here has its control characters and broken
+ * UTF-8 written as \xNN. Unlike the library, the command ends at once when a small allocation
+ * fails. */
 #pragma once
 
 #include <stdarg.h>
@@ -19,9 +22,9 @@ typedef enum status {
     STATUS_STOPPED = 75 /* EX_TEMPFAIL: the job saved its state, and can be resumed */
 } status;
 
-/* A line on stdout. */
+/* Prints a line on stdout. */
 void say(const char *format, ...) FORMAT(1);
-/* A line on stderr, after the program's name. */
+/* Prints a line on stderr, after the program's name. */
 void note(const char *format, ...) FORMAT(1);
 /* Notes why the command ends, and returns `status`. */
 status fail(status status, const char *format, ...) FORMAT(2);

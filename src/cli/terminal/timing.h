@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-/* From an arbitrary start. */
+/* The seconds since an arbitrary start. */
 double seconds_now(void);
-/* Sorts the times, of which there is at least one. */
+/* Sorts the numbers, of which there is at least one, and returns their median. */
 double sort_for_median(double *times, size_t count);
