@@ -117,11 +117,11 @@ static weft_code store_one_kind(void *target, void *field, setting_value name)
 }
 
 #define FIELD(name) offsetof(weft_options, name)
-#define COUNT SETTING_INTEGER, "a whole number from 1", 1, MAX_ELEMENTS
+#define COUNT SETTING_DIGITS, "a whole number from 1", 1, MAX_ELEMENTS
 
 static const setting_entry settings[] = {
     {"workers", FIELD(workers), COUNT, .store = store_workers},
-    {"concurrent-runs", FIELD(concurrent_runs), SETTING_INTEGER, "a whole number from 1 to 1024", 1,
+    {"concurrent-runs", FIELD(concurrent_runs), SETTING_DIGITS, "a whole number from 1 to 1024", 1,
      1024},
     {"devices", FIELD(devices), SETTING_TEXT,
      "some of cpu, opencl and cuda, with commas between them", .store = store_kinds},
@@ -141,7 +141,7 @@ static const setting_entry settings[] = {
     {"fast-math", FIELD(fast_math), SETTING_ON_OFF},
     {"stop-on-nan", FIELD(stop_on_nan), SETTING_ON_OFF},
     {"reproducible", FIELD(is_reproducible), SETTING_ON_OFF},
-    {"seed", FIELD(seed), SETTING_INTEGER, "a whole number from 0", 0, INFINITY},
+    {"seed", FIELD(seed), SETTING_DIGITS, "a whole number from 0", 0, INFINITY},
     {"same-draws", FIELD(run_number), SETTING_ON_OFF, .store = store_same_draws},
 };
 

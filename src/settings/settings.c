@@ -75,6 +75,8 @@ static bool parse(const setting_entry *entry, const char *text, setting_value *v
         return value->is_on || !strcmp(text, "off");
     case SETTING_INTEGER:
         return parse_integer(entry, text, &value->integer);
+    case SETTING_DIGITS:
+        return isdigit((unsigned char)*text) && parse_integer(entry, text, &value->integer);
     case SETTING_SIZE:
         return parse_size(entry, text, &value->size);
     case SETTING_REAL:
@@ -92,11 +94,11 @@ static bool parse(const setting_entry *entry, const char *text, setting_value *v
 
 size_t setting_bytes(setting_type type)
 {
-    static const size_t sizes[SETTING_TEXT + 1] = {[SETTING_SWITCH] = sizeof(bool),
-                                                   [SETTING_INTEGER] = sizeof(int64_t),
-                                                   [SETTING_SIZE] = sizeof(size_t),
-                                                   [SETTING_REAL] = sizeof(double),
-                                                   [SETTING_CHOICE] = sizeof(int)};
+    static const size_t sizes[SETTING_TEXT + 1] = {
+        [SETTING_SWITCH] = sizeof(bool),    [SETTING_INTEGER] = sizeof(int64_t),
+        [SETTING_DIGITS] = sizeof(int64_t), [SETTING_SIZE] = sizeof(size_t),
+        [SETTING_REAL] = sizeof(double),    [SETTING_CHOICE] = sizeof(int),
+    };
     return sizes[type];
 }
 

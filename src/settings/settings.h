@@ -13,6 +13,7 @@
 typedef enum setting_type {
     SETTING_SWITCH,  /* bool, from "on" or "off" */
     SETTING_INTEGER, /* int64_t, within the bounds */
+    SETTING_DIGITS,  /* int64_t, within the bounds, written with no sign or space */
     SETTING_SIZE,    /* size_t, within the bounds, from a number of bytes such as 1.5GiB */
     SETTING_REAL,    /* double, within the bounds */
     SETTING_CHOICE,  /* int: the index of the text among the choices */

@@ -65,6 +65,7 @@ TEST(options, a_bad_value_is_named_and_changes_nothing)
         {"workers", "-1", "'-1'"},
         {"workers", "2x", "'2x'"},
         {"concurrent-runs", "1025", "from 1 to 1024"},
+        {"workers", "+2", "'+2'"},
         {"seed", "", "got ''"},
         {"seed", "9223372036854775808", "from 0"},
         {"tile", "", "got ''"},

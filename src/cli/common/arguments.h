@@ -47,7 +47,7 @@ status flags_read(const arguments *arguments, const setting_entry *table, size_t
 status flag_refuse(weft_error *error);
 /* The type of an entry that is a count, in a table for flags_read. */
 #define COUNT_FROM(least)                                                                          \
-    SETTING_INTEGER, "a whole number from " #least " to 100000000", least, 100000000
+    SETTING_DIGITS, "a whole number from " #least " to 100000000", least, 100000000
 
 /* Loads a model, whose data may lie in the folders of --data-folder. */
 weft_error *model_load(const arguments *arguments, const char *path, weft_model **model);
