@@ -7,7 +7,7 @@
  * A function that gives values gives references to them. When it fails it may have given some. */
 #pragma once
 
-#include "graph/autodiff/reverse.h"
+#include "graph/autodiff/pullback.h"
 #include "graph/program/lower.h"
 #include "sched/exec/executor.h"
 

@@ -1,5 +1,6 @@
 #include "sched/interp/region.h"
 
+#include "graph/autodiff/reverse.h"
 #include "sched/interp/loop.h"
 #include "sched/interp/stage_cache.h"
 #include "sched/interp/tape.h"
