@@ -2,18 +2,61 @@
 
 #include <math.h>
 
-/* For one core, or for one unit of a device at 1 GHz, in a nanosecond. */
-typedef struct rates {
-    double product_flops, other_flops, bytes;
-    double launch_time;
-} rates;
+#include "sched/plan/plan.h"
 
-/* They need only rank jobs and size tiles. */
-static const rates core_rates = {100, 25, 40};
-static const rates gpu_rates = {160, 64, 8, 6000};
+const rates nominal_core = {.product_flops = 100,
+                            .other_flops = 25,
+                            .cache_bytes = 40,
+                            .memory_bytes = 10,
+                            .wide_slowdown = 2,
+                            .call_overhead = CALL_OVERHEAD};
+/* One unit of a device at 1 GHz. All of a device's bytes are priced at its `cache_bytes`. */
+static const rates gpu_unit = {160, 64, 8, INFINITY, .call_overhead = 6000};
 /* Kernels that are written for a GPU run badly on a CPU. A guess that is too hopeful would leave
  * the CPU workers waiting, while one that is too gloomy loses only the little that it could add. */
-static const rates emulated_rates = {1, 0.4, 0.3, 50000};
+static const rates emulated_unit = {1, 0.4, 0.3, INFINITY, .call_overhead = 50000};
+
+static rates sped_up(rates rates, double factor)
+{
+    rates.product_flops *= factor;
+    rates.other_flops *= factor;
+    rates.cache_bytes *= factor;
+    return rates;
+}
+
+rates core_rates(double flops_per_nanosecond)
+{
+    return sped_up(nominal_core, flops_per_nanosecond / nominal_core.product_flops);
+}
+
+double load_time(load load, rates rates)
+{
+    double wide_share = load.wide_flops / fmax(load.product_flops + load.other_flops, 1);
+    double arithmetic =
+        load.product_flops / rates.product_flops + load.other_flops / rates.other_flops;
+    double busy =
+        load.bytes / rates.cache_bytes + arithmetic * (1 + wide_share * (rates.wide_slowdown - 1));
+    return load.calls * rates.call_overhead + fmax(busy, load.uncached_bytes / rates.memory_bytes);
+}
+
+double load_work(load load)
+{
+    load.calls = 0;
+    return load_time(load, nominal_core);
+}
+
+double load_time_on(load load, const accelerator *device, int cpu_workers)
+{
+    double units = device->unit_count;
+    if (device->is_cpu)
+        units = fmin(units, fmax(machine_describe()->cores - cpu_workers, 0.5));
+    /* Of two drivers for one GPU, the one with the better kernels must look faster. */
+    double priority = device->kind == DEVICE_CUDA ? BACKEND_CUDA : BACKEND_OPENCL;
+    rates rates = sped_up(device->is_cpu ? emulated_unit : gpu_unit,
+                          units * device->gigahertz * priority / BACKEND_CUDA);
+    rates.wide_slowdown = device->float64_slowdown;
+    return load_time(load, rates);
+}
 
 double operand_bytes(const operand *operand)
 {
@@ -41,7 +84,8 @@ load step_load(const step *step)
     load load = {.calls = 1};
     for (int i = 0; i < step->operand_count; i++)
         load.bytes += operand_bytes(&operands[step->primitive == PRIMITIVE_GATHER ? 0 : i]);
-    /* Parts of one size are then cut alike, even where some are mostly zeros: see deal.c. */
+    /* Concats of one size then get the same tiles, even where some operands are broadcast zeros.
+     * The joins of sched/plan/map_ranks.c can pass such tiles on without a copy. */
     if (step->primitive == PRIMITIVE_CONCAT)
         load.bytes = 2 * operand_bytes(&operands[0]);
     if (step_is_product(step)) {
@@ -75,27 +119,22 @@ load step_load(const step *step)
 
 load load_add(load a, load b)
 {
-    return (load){a.product_flops + b.product_flops, a.other_flops + b.other_flops,
-                  a.wide_flops + b.wide_flops, a.bytes + b.bytes, a.calls + b.calls};
+    return (load){a.product_flops + b.product_flops,
+                  a.other_flops + b.other_flops,
+                  a.wide_flops + b.wide_flops,
+                  a.bytes + b.bytes,
+                  a.calls + b.calls,
+                  a.uncached_bytes + b.uncached_bytes};
 }
 
 load load_share(load load, double share)
 {
-    return (struct load){share * load.product_flops, share * load.other_flops,
-                         share * load.wide_flops, share * load.bytes, load.calls};
-}
-
-static double time_at(load load, const rates *rates, double wide_slowdown)
-{
-    double wide_share = load.wide_flops / fmax(load.product_flops + load.other_flops, 1);
-    double computing =
-        load.product_flops / rates->product_flops + load.other_flops / rates->other_flops;
-    return load.bytes / rates->bytes + computing * (1 + wide_share * (wide_slowdown - 1));
-}
-
-double load_work(load load)
-{
-    return time_at(load, &core_rates, 2);
+    return (struct load){share * load.product_flops,
+                         share * load.other_flops,
+                         share * load.wide_flops,
+                         share * load.bytes,
+                         load.calls,
+                         share * load.uncached_bytes};
 }
 
 double kernel_slowdown(const kernel *kernel, kernel_limits limits)
@@ -106,22 +145,37 @@ double kernel_slowdown(const kernel *kernel, kernel_limits limits)
     return exp2(fmax((int)vector_level_detect() - (int)limits.level, 0));
 }
 
-double load_time_at(load load, double flops_per_nanosecond)
+static load call_load(const plan *plan, const prepared_step *prepared, kernel_limits limits)
 {
-    double wide_share = load.wide_flops / fmax(load.product_flops + load.other_flops, 1);
-    double products = load.product_flops * (1 + wide_share) / core_rates.product_flops;
-    double others = load.other_flops * (1 + wide_share) / core_rates.other_flops;
-    double time = fmax(products, load.bytes / core_rates.bytes) + others;
-    return time * core_rates.product_flops / flops_per_nanosecond;
+    load load = step_load(&prepared->step);
+    load.product_flops *= 1 - prepared->saving;
+    /* A triangular solve is made of small products, and runs at two thirds of their speed. */
+    if (prepared->step.primitive == PRIMITIVE_SUBSTITUTE)
+        load = (struct load){1.5 * load.other_flops, 0, 1.5 * load.wide_flops, load.bytes, 1};
+    double packed_bytes = 0;
+    for (size_t i = 0; i < prepared->held_count; i++)
+        packed_bytes += (double)plan->held.items[prepared->first_held + i]->bytes;
+    /* The panels of a product share one packed matrix, and each reads only its own part. */
+    packed_bytes = fmin(packed_bytes, load.bytes);
+    load = load_share(load, kernel_slowdown(prepared->kernel, limits));
+    load.uncached_bytes = packed_bytes;
+    return load;
 }
 
-double load_time_on(load load, const accelerator *device, int cpu_workers)
+/* A task's tiles and packed weights come from memory, and its intermediate values stay in cache. */
+load planned_task_load(const plan *plan, const planned_group *group, size_t index,
+                       kernel_limits limits)
 {
-    const rates *rates = device->is_cpu ? &emulated_rates : &gpu_rates;
-    double units = device->unit_count;
-    if (device->is_cpu)
-        units = fmin(units, fmax(machine_describe()->cores - cpu_workers, 0.5));
-    double priority = device->kind == DEVICE_CUDA ? BACKEND_CUDA : BACKEND_OPENCL;
-    double speed = units * device->gigahertz * priority / BACKEND_CUDA;
-    return load.calls * rates->launch_time + time_at(load, rates, device->float64_slowdown) / speed;
+    const planned_task *task = &group->tasks[index];
+    const call_list *list = &task->lists[group_first_kind(group)];
+    load load = {0};
+    if (task->whole_port) /* it passes a tile on, and copies nothing */
+        return load;
+    for (const call *call = list->calls; call < list->calls + list->count; call++)
+        load = load_add(load, call_load(plan, call->prepared_step, limits));
+    /* What all the tasks read stays in the shared cache after the first. */
+    for (size_t i = 0; i < group->port_count; i++)
+        if (!index || !group->ports[i].is_read_widely)
+            load.uncached_bytes += (double)(task->extents[i].end - task->extents[i].begin);
+    return load;
 }

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "graph/passes/split.h"
-#include "sched/plan/cost.h"
 #include "sched/plan/tiling.h"
 
 enum {
@@ -16,8 +15,6 @@ enum {
     LEAN_BYTES = 256 << 10 /* stands for both of those in a lean plan */
 };
 
-/* What one core reads from memory in a nanosecond. */
-static const double memory_bytes_rate = 10;
 /* The share of a product's time that reading its weights again may take. */
 static const double weights_share = 0.08;
 
@@ -51,7 +48,7 @@ static demands add_demands(demands demands, const scheduled_step *scheduled)
         fmax(demands.largest_bytes, (double)buffer_bytes(scheduled->buffers[0]));
     if (step_is_product(&scheduled->step) && !scheduled->step.operands[2].follows) {
         double bytes = operand_bytes(&scheduled->step.operands[2]);
-        double share = bytes / memory_bytes_rate / (weights_share * scheduled->work);
+        double share = bytes / nominal_core.memory_bytes / (weights_share * scheduled->work);
         /* Its weights matter only where they outweigh the values that a block carries. */
         if (is_on_summaries(demands, scheduled))
             share = fmin(share, bytes / (2 * demands.largest_bytes));
@@ -71,11 +68,11 @@ static bool is_panel(const scheduled_step *scheduled)
 
 double scheduled_work(const scheduled_step *scheduled)
 {
-    double work = load_work(step_load(&scheduled->step));
-    /* A panel's weights come from memory, not from the cache that other estimates assume. */
+    load load = step_load(&scheduled->step);
+    /* A panel reads its weights once, so they are never in cache. */
     if (is_panel(scheduled))
-        work = fmax(work, operand_bytes(&scheduled->step.operands[2]) / memory_bytes_rate);
-    return work;
+        load.uncached_bytes = operand_bytes(&scheduled->step.operands[2]);
+    return load_work(load);
 }
 
 static int64_t own_rows(const scheduled_step *scheduled, const weft_options *options)

@@ -3,15 +3,7 @@
 #pragma once
 
 #include "sched/layout/step_list.h"
-
-/* Times, in nanoseconds. A task costs about 7 microseconds, and a trip through StarPU 30. */
-enum {
-    CALL_TIME = 50,
-    TINY_TIME = 2000, /* a call with less work than this is mostly overhead */
-    TASK_TIME = 10000,
-    INLINE_TIME = 60000, /* less work than this stays on the caller's thread */
-    GRAIN_TIME = 200000  /* what a task should hold */
-};
+#include "sched/plan/cost.h"
 
 /* Row r of a cluster is the r-th of `rows` equal parts of each of its jobs. */
 typedef struct fusion_group {

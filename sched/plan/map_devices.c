@@ -10,7 +10,6 @@
 enum {
     MOST_CALIBRATION_STEPS = 8,
     MOST_SHARES = 32,           /* the tasks that are made for the sake of a slow worker */
-    OVERLAP_TIME = 20000000,    /* of a GPU's task, past which hiding its transfers pays */
     DEVICE_TILE_BYTES = 1 << 30 /* StarPU has 32-bit lengths here and there */
 };
 

@@ -10,10 +10,6 @@
 enum { ON_EVERY_RANK = -1, ON_MANY_RANKS = -2 };
 enum { SMALLEST_JOINED_TILE = 256 << 10, LARGEST_JOINED_TILE = 32 << 20 };
 
-/* A usual network, in nanoseconds and bytes. They need only weigh a move against a wait. */
-static const double move_latency = 50000;
-static const double move_rate = 2;
-
 /* Where and when a job's result should be there. */
 typedef struct forecast {
     int rank;
@@ -73,7 +69,7 @@ static double start_time(const planner *planner, const fusion_group *group, int 
             forecast made = rank_mapper->forecasts[source->writer->index];
             start = fmax(start, made.time);
             if (made.rank != rank && made.rank != ON_EVERY_RANK)
-                moving += move_latency + (double)buffer_bytes(source) / move_rate;
+                moving += LINK_LATENCY + (double)buffer_bytes(source) / LINK_BYTES_PER_NANOSECOND;
         }
     return start + moving;
 }

@@ -53,7 +53,7 @@ static bool trails(const ordering *ordering, const scheduled_step *scheduled)
                        (writer && writer->step.primitive == PRIMITIVE_REDUCE &&
                         tiling_rows(writer) > tiling_rows(scheduled));
     }
-    return follows_sum && scheduled->work < TASK_TIME;
+    return follows_sum && scheduled->work < TASK_OVERHEAD;
 }
 
 static int delay_of(const ordering *ordering, const scheduled_step *scheduled)

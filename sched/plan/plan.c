@@ -280,7 +280,7 @@ static void find_wide_reads(const draft *draft)
 
 static double time_of(const fusion_group *group)
 {
-    return group->work + CALL_TIME * (double)group->step_count;
+    return group->work + CALL_OVERHEAD * (double)group->step_count;
 }
 
 static void plan_group(planner *planner, fusion_group *group, planned_group *planned,
@@ -430,7 +430,7 @@ static void build(void *context)
     plan->is_small = time < INLINE_TIME;
     /* In a large plan, small clusters may be many, and then the workers should share them. */
     for (size_t i = 0; i < plan->group_count && !plan->is_small; i++)
-        plan->groups[i].is_small &= time_of(&groups[i]) < TASK_TIME;
+        plan->groups[i].is_small &= time_of(&groups[i]) < TASK_OVERHEAD;
     plan->outputs = planner_keep(planner, NULL, original->output_count, sizeof *plan->outputs);
     for (size_t i = 0; i < original->output_count; i++)
         plan->outputs[i] = tensor_of(planner, list.outputs[i]);

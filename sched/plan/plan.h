@@ -115,6 +115,17 @@ typedef struct plan {
     bool is_small, is_lean;
 } plan;
 
+/* The CPU, if the group has calls for it, and otherwise an accelerator for which it has. */
+static inline device_kind group_first_kind(const planned_group *group)
+{
+    return (device_kind)__builtin_ctz(group->kinds);
+}
+
+static inline size_t plan_tensor_bytes(const plan *plan, size_t tensor)
+{
+    return shape_bytes(&plan->tensors[tensor].shape, plan->tensors[tensor].dtype);
+}
+
 /* With `fold`, constant nodes are computed now. `weights` must outlive the plan. */
 weft_error *plan_create(const function *function, const weft_options *options, weights *weights,
                         bool fold, plan **created);

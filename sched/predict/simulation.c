@@ -4,18 +4,14 @@
 #include <string.h>
 
 #include "sched/memory/in_flight.h"
-#include "sched/plan/groups.h"
 #include "sched/predict/timetable.h"
 
-/* In nanoseconds, as every time here is. */
-enum { SUBMISSION_TIME = 4000 };
 enum { MOST_RANKS = 1 << 16 };
-/* The bytes that one core moves to or from memory. */
-static const double memory_rate = 20;
 
 typedef struct played_rank {
     timetable workers;
-    double caller_time, sending_time, receiving_time;
+    double caller_time, sending_time, receiving_time; /* when each of the three is next free */
+    double busy_time;                                 /* of the workers and the caller together */
     double live_bytes;
     double lingering_bytes; /* let go of, but still read by tasks in flight */
 } played_rank;
@@ -161,38 +157,15 @@ static weft_error *count_weights(player *player, const planned_group *group,
     return NULL;
 }
 
-static double call_time(const simulation *simulation, const prepared_step *prepared_step)
+/* Charges a rank with one of a group's tasks, and returns how long that takes. */
+static double charge(player *player, const planned_group *group, size_t index, int rank,
+                     double overhead)
 {
-    load load = step_load(&prepared_step->step);
-    load.product_flops *= 1 - prepared_step->saving;
-    /* A triangular solve is made of small products, and runs at two thirds of their speed. */
-    if (prepared_step->step.primitive == PRIMITIVE_SUBSTITUTE)
-        load = (struct load){1.5 * load.other_flops, 0, 1.5 * load.wide_flops, load.bytes};
-    double time = load_time_at(load, simulation->cluster.flops_per_second / 1e9) *
-                  kernel_slowdown(prepared_step->kernel, simulation->limits);
-    bool is_in_cache = load.bytes <= (double)simulation->core_cache;
-    return CALL_TIME + fmax(time, is_in_cache ? 0 : load.bytes / memory_rate);
-}
-
-/* Its tiles and its weights travel between the cache and memory. */
-static double time_of(const player *player, const planned_group *group,
-                      const planned_task *planned_task)
-{
-    const call_list *list = &planned_task->lists[DEVICE_CPU];
-    double time = 0, bytes = 0;
-    for (const call *call = list->calls; call < list->calls + list->count; call++) {
-        const prepared_step *prepared_step = call->prepared_step;
-        time += call_time(player->simulation, prepared_step);
-        for (size_t i = 0; i < prepared_step->held_count; i++)
-            bytes += (double)player->plan->held.items[prepared_step->first_held + i]->bytes;
-    }
-    for (size_t i = 0; i < group->port_count; i++) {
-        const port *port = &group->ports[i];
-        bool is_shared = port->is_read_widely && planned_task > group->tasks;
-        bytes +=
-            is_shared ? 0 : (double)(planned_task->extents[i].end - planned_task->extents[i].begin);
-    }
-    return time + bytes / memory_rate;
+    const simulation *simulation = player->simulation;
+    load load = planned_task_load(player->plan, group, index, simulation->limits);
+    double duration = overhead + load_time(load, simulation->core);
+    player->ranks[rank].busy_time += duration;
+    return duration;
 }
 
 static weft_error *simulate_task(player *player, const planned_group *group, size_t index,
@@ -200,9 +173,8 @@ static weft_error *simulate_task(player *player, const planned_group *group, siz
 {
     const planned_task *planned_task = &group->tasks[index];
     played_rank *rank = &player->ranks[planned_task->rank];
-    weft_rank_forecast *forecast = &player->simulation->by_rank[planned_task->rank];
     bool follows = index && planned_task[-1].rank == planned_task->rank;
-    double start = rank->caller_time += SUBMISSION_TIME, written = 0;
+    double start = rank->caller_time += SUBMISSION_OVERHEAD, written = 0;
     *ready_time = follows ? *ready_time : 0;
     for (size_t i = 0; i < group->port_count; i++) {
         played_tensor *tensor = &player->tensors[group->ports[i].tensor];
@@ -219,11 +191,10 @@ static weft_error *simulate_task(player *player, const planned_group *group, siz
     TRY(count_weights(player, group, planned_task, planned_task->rank));
 
     start = fmax(start, *ready_time);
-    double duration = TASK_TIME + time_of(player, group, planned_task);
+    double duration = charge(player, group, index, planned_task->rank, TASK_OVERHEAD);
     double end = timetable_book(&rank->workers, start, duration);
     player->end_time = fmax(player->end_time, end);
-    forecast->tasks++;
-    forecast->busy_seconds += duration / 1e9;
+    player->simulation->by_rank[planned_task->rank].tasks++;
     for (const port *port = group->ports; port < group->ports + group->port_count; port++)
         if (port->is_written)
             player->tensors[port->tensor].ready_times[index] = end;
@@ -296,9 +267,8 @@ static weft_error *simulate_on_caller(player *player, const planned_group *group
     }
     double duration = 0;
     for (size_t i = 0; i < group->task_count; i++)
-        duration += time_of(player, group, &group->tasks[i]);
+        duration += charge(player, group, i, rank, 0);
     *time += duration / (group->runs_alone ? player->simulation->workers : 1);
-    player->simulation->by_rank[rank].busy_seconds += duration / 1e9;
     player->end_time = fmax(player->end_time, *time);
     return count_weights(player, group, group->tasks, rank);
 }
@@ -331,6 +301,12 @@ static weft_error *simulate(player *player, double *free_times, double held_shar
             (int64_t)shape_bytes(&plan->tensors[i].shape, plan->tensors[i].dtype);
     for (size_t i = 0; i < plan->group_count; i++)
         TRY(simulate_group(player, &plan->groups[i]));
+    for (int rank = 0; rank < player->count; rank++) {
+        double busy_time = player->ranks[rank].busy_time;
+        player->simulation->by_rank[rank].busy_seconds += busy_time / 1e9;
+        /* The caller has no core of its own: what it runs takes the workers' time. */
+        player->end_time = fmax(player->end_time, busy_time / player->simulation->workers);
+    }
     player->simulation->seconds += player->end_time / 1e9;
     return NULL;
 }
@@ -349,7 +325,7 @@ weft_error *simulation_start(simulation *simulation, const weft_cluster *cluster
     options->prefer = 0;
     memset(forecasts, 0, (size_t)cluster->ranks * sizeof *forecasts);
     *simulation = (struct simulation){*cluster, options->workers, options->limits,
-                                      options->core_cache, forecasts};
+                                      core_rates(cluster->flops_per_second / 1e9), forecasts};
     return NULL;
 }
 

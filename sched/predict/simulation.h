@@ -10,7 +10,7 @@ typedef struct simulation {
     weft_cluster cluster;
     int workers; /* on each rank */
     kernel_limits limits;
-    size_t core_cache;
+    rates core;
     weft_rank_forecast *by_rank; /* the caller's */
     double seconds;
     table weights_seen;

@@ -9,6 +9,7 @@ import pytest
 from onnx import TensorProto
 
 from command import dense_model, feed, floats, node, port, refused, save_model, unary_model, weft
+from text_models import write
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 CPU = ("--devices", "cpu")
@@ -42,6 +43,33 @@ def test_the_figures_of_a_product():
     words = ["bench", "model.onnx", "--repeat", 1, "--warmup", 0, "--json", "--workers", 2, *CPU]
     run = json.loads(weft(*words, *feed(x=floats(4096, 256))).stdout)
     assert (run["tasks"], run["steps"]) == (figures["tasks"], figures["steps"])
+
+
+TIMED_GRAPHS = {
+    "cholesky": ("y = ai.weft.Cholesky(x)", "8192x8192"),
+    "lu": ("s, y = ai.weft.SlogDet(x)", "8192x8192"),
+    "qr": ("q, y = ai.weft.QR(x)", "4096x2048"),
+    "on all cores": ("w, y = ai.weft.Eigh(x)", "1024x1024"),
+    "layers": ("p = MatMul(x, m) h = Relu(p) q = MatMul(h, m) y = Softmax(q)", "10001x256"),
+    "uneven tiles": ("e = Exp(x) t = Transpose(e) s = Softmax(t) y = ReduceSum(s)", "1009x1013"),
+    "concat": ("a = Exp(x) b = Sin(x) y = Concat<axis = 0>(a, b)", "2048x2048"),
+    "on the caller": ("a = Softmax(x) y = ReduceMax(a)", "4x8"),
+}
+
+
+@pytest.mark.parametrize("name", TIMED_GRAPHS)
+@pytest.mark.parametrize(("ranks", "workers"), [(1, 1), (1, 64), (2, 1), (16, 8)])
+@pytest.mark.parametrize("gflops", [100])
+def test_no_prediction_beats_the_work_or_the_critical_path(name, ranks, workers, gflops):
+    statements, shape = TIMED_GRAPHS[name]
+    write(f"g (float[] x) => (float[] y) {{ {statements} }}", m=floats(256, 256))
+    cluster = ["--ranks", ranks, "--workers", workers, "--core-gflops", gflops]
+    figures = plan("--shape", f"x={shape}", *cluster)
+    predicted = figures["predicted_s"] * (1 + 1e-5)  # the figures have six digits
+    assert predicted >= figures["critical_path_s"] > 0
+    assert predicted >= figures["work_s"] / (ranks * workers)
+    if ranks * workers == 1:  # only the overhead of tasks comes on top of the work
+        assert figures["predicted_s"] <= 1.001 * figures["work_s"] + 15e-6 * figures["tasks"]
 
 
 def test_a_plan_may_be_larger_than_memory():
