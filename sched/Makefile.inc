@@ -29,6 +29,7 @@ libcore_la_SOURCES += \
 	sched/machine/cgroup.c \
 	sched/machine/devices.c \
 	sched/machine/machine.c \
+	sched/memory/limit.c \
 	sched/memory/rss_watch.c \
 	sched/memory/spill.c \
 	sched/memory/tensor.c \
@@ -48,6 +49,7 @@ libcore_la_SOURCES += \
 	sched/plan/scratch.c \
 	sched/plan/split_channels.c \
 	sched/plan/tiling.c \
+	sched/predict/lifetimes.c \
 	sched/predict/simulation.c \
 	sched/predict/summary.c \
 	sched/predict/timetable.c

@@ -5,6 +5,7 @@
 #include "base/files/file.h"
 #include "sched/interp/call.h"
 #include "sched/interp/stage_cache.h"
+#include "sched/predict/lifetimes.h"
 
 enum {
     OUTPUT_SHARE = 8, /* of the limit, past which outputs go to files */
@@ -12,19 +13,11 @@ enum {
     PLAN_SHARE = 8, /* of the limit, for the plans of other shapes */
     MOST_PLAN_BYTES = 1 << 30,
     TILE_HANDLE_BYTES = 4 << 10, /* what StarPU keeps for a tile */
-    PROGRAM_PLAN_BYTES = 4 << 20 /* so much of the plans counts as a part of the program */
+    PROGRAM_PLAN_BYTES = 4 << 20 /* of plans count as weft's own memory, outside the limit */
 };
 
+/* The most of the limit that packed weights ever take. */
 static const double most_weight_share = 0.875;
-
-weft_error *limit_check_tensor(const weft_options *options, size_t bytes)
-{
-    bytes /= (size_t)options->rank_count;
-    bool has_place = bytes <= machine_describe()->memory ||
-                     bytes <= file_free_bytes(options->spill_folder) ||
-                     bytes <= file_free_bytes(options->output_folder);
-    return has_place ? NULL : bytes_check((double)bytes, options->memory_limit);
-}
 
 size_t admission_plan_share(const weft_options *options)
 {
@@ -32,8 +25,8 @@ size_t admission_plan_share(const weft_options *options)
     return PROGRAM_PLAN_BYTES + (share < MOST_PLAN_BYTES ? share : MOST_PLAN_BYTES);
 }
 
-/* Weights that all fit are all packed, until tensors ask for that memory. Ranks keep to half, which
- * is what their tapes leave. */
+/* Weights that all fit are all packed, until tensors ask for that memory. On several ranks, weights
+ * keep to half of the limit, since tapes may take the other half. */
 static bool packs_all(const runtime *runtime)
 {
     return !runtime->is_crowded && !runtime->options.ranks &&
@@ -46,33 +39,43 @@ static size_t weight_share(const runtime *runtime)
     return (size_t)(share * (double)runtime->options.memory_limit);
 }
 
-/* What a call would take at its peak, found by going through its plan as the executor does. */
-
-typedef struct forecast {
+/* What a call would take at its peak. */
+typedef struct peak_need {
     double fixed;        /* weights, plans and scratch memory, which never spill */
     double memory, disk; /* in all */
     double filed;        /* outputs that a higher limit might bring from their files into memory */
-    const weft_node *peak_node;
-} forecast;
+    const weft_node *node; /* that writes the tensor with which the memory peaks */
+} peak_need;
 
-typedef struct holding_place {
+/* Bytes in memory, and bytes that have spilled. */
+typedef struct footprint {
     double memory, disk;
-    bool is_made;
-    double copied_memory, copied_disk; /* of other ranks' tiles */
-} holding_place;
+} footprint;
 
+typedef struct counted_tensor {
+    footprint own, copies; /* the tiles that this rank writes, and those that it receives */
+    bool is_allocated;     /* by the caller, before the call */
+} counted_tensor;
+
+/* The count of this rank's bytes, as it goes through a plan's lifetimes. */
+typedef struct byte_count {
+    runtime *runtime;
+    const plan *plan;
+    counted_tensor *tensors;
+    peak_need *need;
+    footprint now;
+} byte_count;
+
+/* The most scratch memory that any group's tasks use at once. */
 static double scratch_bytes(const plan *plan, const weft_options *options)
 {
     double most = 0;
-    for (size_t i = 0; i < plan->group_count; i++) {
-        const planned_group *group = &plan->groups[i];
-        double running = fmin(options->workers, (double)group->task_count);
-        most = fmax(most, running * (double)group->scratch[DEVICE_CPU].bytes);
-    }
+    for (size_t i = 0; i < plan->group_count; i++)
+        most = fmax(most, group_scratch_bytes(&plan->groups[i], DEVICE_CPU, options->workers));
     return most;
 }
 
-/* Those of the cluster with the most tiles. */
+/* StarPU's handles for this rank's tiles of the group that has the most. */
 static double handle_bytes(const plan *plan, const weft_options *options)
 {
     double most = 0;
@@ -81,73 +84,54 @@ static double handle_bytes(const plan *plan, const weft_options *options)
     return most / options->rank_count * TILE_HANDLE_BYTES;
 }
 
-/* A part of a concat is made with the whole, which outlasts it. */
-static size_t holder_of(const plan *plan, size_t tensor)
+/* Counts `held` bytes more, on disk if the store would now spill an allocation of `asked` bytes. */
+static void take(byte_count *count, footprint *holder, size_t asked, double held,
+                 const weft_node *writer)
 {
-    return plan->tensors[tensor].whole ? plan->tensors[tensor].whole - 1 : tensor;
+    footprint *now = &count->now;
+    bool spills = store_spills(runtime_store(count->runtime), now->memory, asked);
+    *(spills ? &holder->disk : &holder->memory) += held;
+    *(spills ? &now->disk : &now->memory) += held;
+    if (now->memory > count->need->memory)
+        count->need->node = writer;
+    count->need->memory = fmax(count->need->memory, now->memory);
+    count->need->disk = fmax(count->need->disk, now->disk);
 }
 
-static holding_place place_result(runtime *runtime, const plan *plan, const planned_group *group,
-                                  size_t port, double used)
+static void give_back(byte_count *count, footprint *holder)
 {
-    const tensor_type *type = &plan->tensors[holder_of(plan, group->ports[port].tensor)];
-    size_t bytes = shape_bytes(&type->shape, type->dtype);
-    double held = (double)store_footprint(bytes, (size_t)group->tasks[0].extents[port].end);
-    bool is_whole = group->is_everywhere || group->ports[port].is_read_across;
-    held *= runtime->options.rank_count > 1 && !is_whole ? group->own_share : 1;
-    return store_spills(runtime_store(runtime), used, bytes) ? (holding_place){0, held, true}
-                                                             : (holding_place){held, 0, true};
+    count->now.memory -= holder->memory;
+    count->now.disk -= holder->disk;
+    *holder = (footprint){0};
 }
 
-/* Adds what comes with a port to `now`: the result that it writes, or the copies that it reads. */
-static void take_port(runtime *runtime, const plan *plan, const planned_group *group, size_t index,
-                      holding_place *places, holding_place *now)
+static weft_error *count_event(void *context, lifetime_event event)
 {
-    const port *port = &group->ports[index];
-    holding_place *place = &places[holder_of(plan, port->tensor)];
-    if (port->is_written && !place->is_made) {
-        *place = place_result(runtime, plan, group, index, now->memory);
-        now->memory += place->memory;
-        now->disk += place->disk;
+    byte_count *count = context;
+    const planned_group *group = event.group;
+    const port *port = &group->ports[event.port];
+    counted_tensor *tensor = &count->tensors[event.tensor];
+    if (event.kind == LIFETIME_BORN && !tensor->is_allocated) {
+        size_t bytes = plan_tensor_bytes(count->plan, event.tensor);
+        size_t held = store_footprint(bytes, (size_t)group->tasks[0].extents[event.port].end);
+        bool is_spread = count->runtime->options.rank_count > 1 && !group->is_everywhere &&
+                         !port->is_read_across;
+        take(count, &tensor->own, bytes, (double)held * (is_spread ? group->own_share : 1),
+             port->writer);
+    } else if (event.kind == LIFETIME_READ) {
+        take(count, &tensor->copies, port->received_bytes, (double)port->received_bytes,
+             port->writer);
+    } else if (event.kind == LIFETIME_COPIES_DROPPED && group->own_share > 0) {
+        give_back(count, &tensor->copies);
+    } else if (event.kind == LIFETIME_FREED) {
+        give_back(count, &tensor->own);
+        give_back(count, &tensor->copies);
     }
-    bool spills = store_spills(runtime_store(runtime), now->memory, port->received_bytes);
-    *(spills ? &place->copied_disk : &place->copied_memory) += (double)port->received_bytes;
-    *(spills ? &now->disk : &now->memory) += (double)port->received_bytes;
+    return NULL;
 }
 
-static void leave_port(const planned_group *group, const port *port, holding_place *place,
-                       holding_place *now)
-{
-    if (port->is_last_use) {
-        now->memory -= place->memory;
-        now->disk -= place->disk;
-    }
-    if (port->is_last_use ||
-        (port->drops_copies && group->own_share > 0 && !group->is_everywhere)) {
-        now->memory -= place->copied_memory;
-        now->disk -= place->copied_disk;
-        place->copied_memory = place->copied_disk = 0;
-    }
-}
-
-static void walk_plan(runtime *runtime, const plan *plan, holding_place *places, forecast *forecast)
-{
-    holding_place now = {forecast->memory};
-    for (size_t i = 0; i < plan->group_count; i++) {
-        const planned_group *group = &plan->groups[i];
-        for (size_t j = 0; j < group->port_count; j++) {
-            take_port(runtime, plan, group, j, places, &now);
-            if (now.memory > forecast->memory)
-                forecast->peak_node = group->ports[j].writer;
-            forecast->memory = fmax(forecast->memory, now.memory);
-            forecast->disk = fmax(forecast->disk, now.disk);
-        }
-        for (const port *port = group->ports; port < group->ports + group->port_count; port++)
-            leave_port(group, port, &places[port->tensor], &now);
-    }
-}
-
-/* See admission_allocate_output. */
+/* Large outputs lie in files (see admission_allocate_output). Under a limit that is raised to
+ * `memory`, so many of their bytes could come back into memory, and a refusal must allow for it. */
 static double filed_bytes(const runtime *runtime, const callable *callable, const value *outputs,
                           double memory)
 {
@@ -161,24 +145,24 @@ static double filed_bytes(const runtime *runtime, const callable *callable, cons
 }
 
 /* `outputs` may be NULL. */
-static weft_error *foresee(runtime *runtime, const callable *callable, const value *outputs,
-                           size_t weight_bytes, forecast *forecast)
+static weft_error *find_need(runtime *runtime, const callable *callable, const value *outputs,
+                             size_t weight_bytes, peak_need *need)
 {
     const plan *plan = callable->plan;
-    const store *store = runtime_store(runtime);
-    holding_place *places = memory_zeroed(plan->tensor_count, sizeof *places);
-    if (!places)
+    counted_tensor *tensors = memory_zeroed(plan->tensor_count, sizeof *tensors);
+    if (!tensors)
         return error_no_memory();
     for (size_t i = 0; outputs && i < callable->function.output_count; i++)
-        places[plan->outputs[i]].is_made |= outputs[i].tensor != NULL;
+        tensors[plan->outputs[i]].is_allocated |= outputs[i].tensor != NULL;
     double bookkeeping = (double)runtime->plan_bytes + handle_bytes(plan, &runtime->options);
     double fixed = (double)weight_bytes + scratch_bytes(plan, &runtime->options) +
                    fmax(bookkeeping - PROGRAM_PLAN_BYTES, 0);
-    *forecast = (struct forecast){fixed, fixed + (double)store->live_bytes};
-    walk_plan(runtime, plan, places, forecast);
-    forecast->filed = filed_bytes(runtime, callable, outputs, forecast->memory);
-    memory_free(places);
-    return NULL;
+    *need = (peak_need){fixed, fixed + (double)runtime_store(runtime)->live_bytes};
+    byte_count count = {runtime, plan, tensors, need, {need->memory}};
+    weft_error *error = lifetimes_walk(plan, count_event, &count);
+    need->filed = filed_bytes(runtime, callable, outputs, need->memory);
+    memory_free(tensors);
+    return error;
 }
 
 /* Rounded up, so that the figure will do as a limit. */
@@ -188,30 +172,28 @@ static short_text needed_text(double bytes)
     return bytes_text(ceil(bytes / tenth) * tenth);
 }
 
-static weft_error *refuse_memory(runtime *runtime, const forecast *forecast)
+static weft_error *refuse_memory(runtime *runtime, const peak_need *need)
 {
     const weft_options *options = &runtime->options;
-    double needed = forecast->memory + forecast->filed;
+    double needed = need->memory + need->filed;
     runtime->executor.needed_bytes = needed;
-    bool can_spill = !*options->spill_folder && forecast->fixed < (double)options->memory_limit;
+    bool can_spill = !*options->spill_folder && need->fixed < (double)options->memory_limit;
     return model_node_context(
         error_new(WEFT_MEMORY, "needs %s of memory, and the limit is %s%s",
                   needed_text(needed).text, bytes_text((double)options->memory_limit).text,
                   can_spill ? "; a spill folder (--spill) would take the rest" : ""),
-        forecast->peak_node);
+        need->node);
 }
 
-static weft_error *check_disk(const weft_options *options, const forecast *forecast)
+static weft_error *check_disk(const weft_options *options, const peak_need *need)
 {
-    double free_bytes = forecast->disk > 0 ? (double)file_free_bytes(options->spill_folder) : 0;
-    if (forecast->disk <= free_bytes)
+    double free_bytes = need->disk > 0 ? (double)file_free_bytes(options->spill_folder) : 0;
+    if (need->disk <= free_bytes)
         return NULL;
     return error_new(WEFT_IO, "needs %s of disk in %s, which has %s free",
-                     needed_text(forecast->disk).text, options->spill_folder,
+                     needed_text(need->disk).text, options->spill_folder,
                      bytes_text(free_bytes).text);
 }
-
-/* Planning */
 
 static weft_error *plan_with(const weft_options *options, weights *weights, size_t weight_share,
                              callable *callable)
@@ -246,30 +228,31 @@ static weft_error *plan_leanly(runtime *runtime, callable *callable)
     return error;
 }
 
-/* Planning stops at the first constant that does not fit. An outline makes none, so it can give a
- * figure for them all. Takes the error. */
+/* Planning stops at the first constant that does not fit. A dry plan makes no constant, so it can
+ * give a figure for them all. Takes the error, and returns it if that figure is within the limit.
+ */
 static weft_error *refuse_constants(runtime *runtime, const function *function, weft_error *error)
 {
-    weft_options outlining = runtime->options;
-    outlining.is_dry_plan = outlining.is_lean = true;
+    weft_options dry_options = runtime->options;
+    dry_options.is_dry_plan = dry_options.is_lean = true;
     weights weights = {PTHREAD_MUTEX_INITIALIZER};
-    callable summary = {*function};
-    forecast forecast = {0};
-    weft_error *failure = plan_with(&outlining, &weights, 0, &summary);
+    callable dry_callable = {*function};
+    peak_need need = {0};
+    weft_error *failure = plan_with(&dry_options, &weights, 0, &dry_callable);
     size_t bytes = runtime->weights->bytes + weights.borrowed_bytes;
     if (!failure)
-        failure = foresee(runtime, &summary, NULL, bytes, &forecast);
-    plan_free(summary.plan);
+        failure = find_need(runtime, &dry_callable, NULL, bytes, &need);
+    plan_free(dry_callable.plan);
     weft_error_free(failure);
-    if (forecast.memory <= (double)outlining.memory_limit)
+    if (need.memory <= (double)dry_options.memory_limit)
         return error;
     weft_error_free(error);
-    forecast.fixed -= (double)bytes;
-    return refuse_memory(runtime, &forecast);
+    need.fixed -= (double)bytes;
+    return refuse_memory(runtime, &need);
 }
 
-/* Takes the weights back to half of the limit, for good. Every plan goes, since all may hold them.
- * Returns whether they had more. */
+/* Takes the weights back to half of the limit, for good. Every plan is dropped, since any may hold
+ * them. Returns false, and does nothing, if they had no more than half. */
 static bool halve_weights(runtime *runtime)
 {
     if (!packs_all(runtime) || runtime->weights->bytes <= runtime->options.memory_limit / 2)
@@ -279,6 +262,7 @@ static bool halve_weights(runtime *runtime)
     return true;
 }
 
+/* Whether the limit was reached, rather than an allocation failing. */
 static bool is_short_of_memory(const weft_error *error)
 {
     return weft_error_code(error) == WEFT_MEMORY && error != error_no_memory();
@@ -300,8 +284,6 @@ weft_error *admission_plan(runtime *runtime, callable *callable)
                                      : error;
 }
 
-/* Admission */
-
 /* Frees what memory it can, the cheapest to lose first. `*found` is false when none is left. */
 static weft_error *give_way(runtime *runtime, callable *callable, bool *found)
 {
@@ -322,21 +304,21 @@ weft_error *admission_check(runtime *runtime, callable *callable, const value *o
     const weft_options *options = &runtime->options;
     if (callable->plan->is_small)
         return NULL;
-    forecast forecast = {0};
+    peak_need need = {0};
     for (bool found = true; found;) {
-        TRY(foresee(runtime, callable, outputs, runtime->weights->bytes, &forecast));
-        if (forecast.disk > 0 && halve_weights(runtime)) {
+        TRY(find_need(runtime, callable, outputs, runtime->weights->bytes, &need));
+        if (need.disk > 0 && halve_weights(runtime)) {
             TRY(callable_plan(runtime, callable));
             continue;
         }
-        if (forecast.memory <= (double)options->memory_limit) {
-            runtime_store(runtime)->reserved_bytes = (size_t)forecast.fixed;
-            runtime_store(runtime)->is_roomy = 4 * forecast.memory < (double)options->memory_limit;
-            return check_disk(options, &forecast);
+        if (need.memory <= (double)options->memory_limit) {
+            runtime_store(runtime)->reserved_bytes = (size_t)need.fixed;
+            runtime_store(runtime)->is_roomy = 4 * need.memory < (double)options->memory_limit;
+            return check_disk(options, &need);
         }
         TRY(give_way(runtime, callable, &found));
     }
-    return refuse_memory(runtime, &forecast);
+    return refuse_memory(runtime, &need);
 }
 
 weft_error *admission_allocate_output(runtime *runtime, weft_tensor *output)

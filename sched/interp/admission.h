@@ -9,9 +9,6 @@
 
 #include "sched/interp/interpreter.h"
 
-/* Fails for a tensor that neither the machine nor a disk could hold. Any other is planned, so that
- * a refusal can give the figure for the whole plan. */
-weft_error *limit_check_tensor(const weft_options *options, size_t bytes);
 /* What the cached stages and their plans may keep. */
 size_t admission_plan_share(const weft_options *options);
 

@@ -4,7 +4,7 @@
 #include "base/fork.h"
 #include "graph/passes/pipeline.h"
 #include "graph/passes/rematerialize.h"
-#include "sched/interp/admission.h"
+#include "sched/memory/limit.h"
 #include "sched/plan/planner.h"
 #include "sched/plan/split_channels.h"
 

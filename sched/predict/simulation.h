@@ -1,6 +1,6 @@
-/* Predicts a run on ranks that are not there, by playing its plans through.
+/* Predicts a run on ranks that are not there, by simulating its plans.
  *
- * Each piece goes to a worker of its rank once its tiles have arrived.
+ * Each task goes to a worker of its rank once its tiles have arrived.
  * A rank sends one tile at a time, and receives one. Each stage starts when the last has ended. */
 #pragma once
 
@@ -13,14 +13,14 @@ typedef struct simulation {
     rates core;
     weft_rank_forecast *by_rank; /* the caller's */
     double seconds;
-    table weights_seen;
+    table weights_seen; /* by weight and rank */
     size_t stage_count, input_bytes;
 } simulation;
 
 /* Changes the options to those of one rank of the cluster. */
 weft_error *simulation_start(simulation *simulation, const weft_cluster *cluster,
                              weft_options *options, weft_rank_forecast *forecasts);
-/* Adds one call of an outline's plan. `held_bytes` is as for summary_add. */
+/* Adds one call of a dry plan. `held_bytes` is as for summary_add. */
 weft_error *simulation_add(simulation *simulation, const plan *plan, size_t held_bytes);
 /* Adds the weights to each rank's peak, frees what the simulation holds, and returns its time. */
 double simulation_end(simulation *simulation);

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "sched/predict/lifetimes.h"
+
 /* A chain of tasks, each of which reads what the one before it wrote. */
 typedef struct task_chain {
     double time;
@@ -20,6 +22,7 @@ typedef struct summarizer {
     const plan *plan;
     const weft_options *options;
     rates core;
+    double live_bytes;
     tensor_chains *tensors;
     task_chain *to_next_task; /* room for the chains that end in the tasks still to come */
     task_chain critical;
@@ -68,6 +71,11 @@ static void add_group(summarizer *summarizer, const planned_group *group)
     summary->tasks += (int64_t)group->task_count;
     summary->flops += group->load.product_flops + group->load.other_flops;
     summary->traffic_bytes += group->constant_traffic;
+    device_kind kind = group_first_kind(group);
+    double scratch =
+        group_scratch_bytes(group, kind, kind == DEVICE_CPU ? summarizer->options->workers : 1);
+    summary->peak_bytes = fmax(summary->peak_bytes, summarizer->live_bytes + scratch);
+
     task_chain *to_task = summarizer->to_next_task, longest = {0};
     summarizer->to_next_task += group->task_count;
     for (size_t i = 0; i < group->task_count; i++) {
@@ -81,22 +89,16 @@ static void add_group(summarizer *summarizer, const planned_group *group)
     summarizer->critical = longer(summarizer->critical, longest);
 }
 
-/* Returns what is live after the cluster. The caller keeps the inputs, so they are not freed. */
-static double add_memory(weft_plan_info *summary, const plan *plan, const planned_group *group,
-                         int workers, double live)
+static weft_error *summarize_event(void *context, lifetime_event event)
 {
-    double freed = 0;
-    for (const port *port = group->ports; port < group->ports + group->port_count; port++) {
-        const tensor_type *type = &plan->tensors[port->tensor];
-        double bytes = (double)shape_bytes(&type->shape, type->dtype);
-        live += port->is_written ? bytes : 0;
-        freed += port->is_last_use && port->tensor >= plan->input_count ? bytes : 0;
-    }
-    device_kind kind = (device_kind)__builtin_ctz(group->kinds);
-    double running = fmin(kind == DEVICE_CPU ? workers : 1, (double)group->task_count);
-    double scratch = running * (double)group->scratch[kind].bytes;
-    summary->peak_bytes = fmax(summary->peak_bytes, live + scratch);
-    return live - freed;
+    summarizer *summarizer = context;
+    if (event.kind == LIFETIME_BORN)
+        summarizer->live_bytes += (double)plan_tensor_bytes(summarizer->plan, event.tensor);
+    else if (event.kind == LIFETIME_GROUP_RUNS)
+        add_group(summarizer, event.group);
+    else if (event.kind == LIFETIME_FREED)
+        summarizer->live_bytes -= (double)plan_tensor_bytes(summarizer->plan, event.tensor);
+    return NULL;
 }
 
 weft_error *summary_add(weft_plan_info *summary, const plan *plan, const weft_options *options,
@@ -107,14 +109,11 @@ weft_error *summary_add(weft_plan_info *summary, const plan *plan, const weft_op
         task_count += plan->groups[i].task_count;
     task_chain *chains = memory_zeroed(task_count, sizeof *chains);
     tensor_chains *tensors = memory_zeroed(plan->tensor_count, sizeof *tensors);
-    summarizer summarizer = {summary, plan, options, nominal_core, tensors, chains};
-    double live = (double)held_bytes;
-    summary->peak_bytes = fmax(summary->peak_bytes, live);
-    weft_error *error = chains && tensors ? NULL : error_no_memory();
-    for (size_t i = 0; i < plan->group_count && !error; i++) {
-        add_group(&summarizer, &plan->groups[i]);
-        live = add_memory(summary, plan, &plan->groups[i], options->workers, live);
-    }
+    summarizer summarizer = {summary, plan,  options, nominal_core, (double)held_bytes,
+                             tensors, chains};
+    summary->peak_bytes = fmax(summary->peak_bytes, summarizer.live_bytes);
+    weft_error *error =
+        chains && tensors ? lifetimes_walk(plan, summarize_event, &summarizer) : error_no_memory();
     summary->stages++;
     summary->critical_path_tasks += summarizer.critical.tasks;
     summary->critical_path_seconds += summarizer.critical.time / 1e9;

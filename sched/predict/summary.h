@@ -1,4 +1,12 @@
-/* The figures of a run that is planned but not made. */
+/* This folder says what a plan would take, without running it. Nothing here changes a plan.
+ *
+ *   summary.h     the totals that `weft plan` prints: work, critical path, memory and traffic
+ *   simulation.h  the time and each rank's figures on a cluster, for `weft plan --ranks`
+ *   timetable.h   the workers of one simulated rank
+ *   lifetimes.h   when tensors are born and freed, for both of those and for admission
+ *
+ * The summary and the simulator take each task's time from sched/plan/cost.h, so a prediction is
+ * never below the critical path, nor below the work divided by the workers. */
 #pragma once
 
 #include "sched/plan/plan.h"

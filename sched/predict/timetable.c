@@ -19,7 +19,8 @@ static gap *earliest_gap(timetable *table, double ready_time, double duration)
     return best;
 }
 
-/* Of the workers that are free in time, the last to be so; or else the first to be free. */
+/* Of the workers that are free by `ready_time`, the one that has idled least. If none is, the first
+ * to become free. */
 static double *choose_worker(const timetable *table, double ready_time)
 {
     double *best = table->free_times;

@@ -8,13 +8,13 @@ typedef struct gap {
     double begin, end;
 } gap;
 
-/* It starts as zeros, apart from its workers. */
+/* A new timetable is zeros, apart from the first two fields. */
 typedef struct timetable {
     int worker_count;
     double *free_times; /* by worker; the caller's */
     gap gaps[KEPT_GAPS];
-    unsigned gap_count; /* ever made; the oldest is forgotten first */
+    unsigned gap_count; /* of all gaps ever made; a new one replaces the oldest */
 } timetable;
 
-/* Returns when the task ends. */
+/* Books a task that can start at `ready_time`, and returns when it ends. */
 double timetable_book(timetable *table, double ready_time, double duration);
