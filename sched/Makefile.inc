@@ -38,11 +38,11 @@ libcore_la_SOURCES += \
 	sched/plan/cost.c \
 	sched/plan/fold.c \
 	sched/plan/groups.c \
-	sched/plan/hoist.c \
 	sched/plan/map_devices.c \
 	sched/plan/map_ranks.c \
 	sched/plan/order.c \
 	sched/plan/plan.c \
+	sched/plan/planner.c \
 	sched/plan/prepare.c \
 	sched/plan/replicas.c \
 	sched/plan/run_calls.c \

@@ -1,11 +1,8 @@
-/* Moves a bias, a residual and a ReLU into the matmul or convolution that they follow, and a
- * constant scale for each channel into its weights, which is how BatchNorm is folded. A scale or a
- * second bias changes the rounding, so by default it is folded only where an op leaves that open.
- * Operands are recognised by their strides, so reshapes and transposes in between do not matter. */
+#include "sched/layout/epilogue.h"
+
 #include <string.h>
 
 #include "graph/ir/formula.h"
-#include "sched/layout/layout.h"
 
 static int64_t channel_count(const scheduled_step *scheduled)
 {
@@ -49,7 +46,7 @@ static void replace_operand(layout *layout, scheduled_step *scheduled, int index
     scheduled->step.operands[index] = view.operand;
 }
 
-/* Whether a constant condition is true throughout. Fast math does not ask. */
+/* Whether a constant condition is true throughout. Fast math takes that for granted. */
 static bool holds_for_all(const layout *layout, node *condition)
 {
     node *flat = emit_reshape(condition, SHAPE(node_count(condition)));
@@ -57,8 +54,8 @@ static bool holds_for_all(const layout *layout, node *condition)
            layout->settings.holds(layout->settings.context, emit_reduce(SCALAR_MIN, flat, 1));
 }
 
-/* ONNX leaves open how BatchNormalization rounds, and a product op's own factors and terms. Steps
- * that the model spells out must keep theirs: x w + 1 + 1e-8 is never 0. */
+/* ONNX leaves open how BatchNormalization rounds, and how one op such as Gemm applies its own
+ * factors and terms. Separate nodes must keep their rounding: x w + 1 + 1e-8 is never 0. */
 static bool may_round_otherwise(const layout *layout, const scheduled_step *scheduled)
 {
     const weft_node *origin = layout->graph->origin;
@@ -66,7 +63,7 @@ static bool may_round_otherwise(const layout *layout, const scheduled_step *sche
            (origin && (origin == scheduled->origin || !strcmp(origin->op, "BatchNormalization")));
 }
 
-/* True also for 0 and the infinities. */
+/* Tests for an empty fraction, so 0 and the infinities pass as well. */
 static node *is_power_of_two(node *x)
 {
     bool is_single = x->dtype == WEFT_FLOAT32;
@@ -106,6 +103,8 @@ static bool may_scale(const layout *layout, const scheduled_step *scheduled, nod
                          bias ? FORMULA("and(c, less(abs(a * b), inf))", bias, scale, fits) : fits);
 }
 
+/* Takes a vector with one value for each channel: as the bias, or folded into the constant bias and
+ * weights that the product has. Returns false, and changes nothing, if it cannot. */
 static bool absorb_vector(layout *layout, scheduled_step *scheduled, scalar_id function,
                           const view *other)
 {
@@ -146,6 +145,7 @@ static bool absorb_vector(layout *layout, scheduled_step *scheduled, scalar_id f
     return true;
 }
 
+/* An epilogue runs in the order bias, residual, ReLU, so none may come after a later one. */
 static bool absorb(layout *layout, scalar_id function, const view *product, const view *other)
 {
     scheduled_step *scheduled = product->buffer->writer;

@@ -1,5 +1,8 @@
 #include "sched/layout/layout.h"
 
+#include "sched/layout/epilogue.h"
+#include "sched/layout/fuse.h"
+#include "sched/layout/rules.h"
 #include "sched/layout/weight_slice.h"
 
 static buffer *new_buffer(layout *layout, weft_dtype dtype, const weft_shape *shape)
@@ -62,6 +65,7 @@ void scheduled_set_outer(scheduled_step *scheduled, int outer)
     for (int axis = 0; axis < outer && scheduled->leading == 1; axis++)
         scheduled->leading = shape->dims[axis];
     step->outer = operands_merge_axes(step->operands, step->operand_count, 0, outer, 0);
+    /* Kernels expect an axis, so a scalar result gets one of length 1. */
     bool needs_axis = shape->rank == 0;
     for (int i = 0; i < step->operand_count; i++) {
         operand *operand = &step->operands[i];
@@ -77,10 +81,11 @@ void scheduled_set_outer(scheduled_step *scheduled, int outer)
 
 static bool is_folded(const layout *layout, const node *x)
 {
-    return x->kind == NODE_CONSTANT || (x->constant && layout->settings.fold) || stored_is_part(x);
+    return x->kind == NODE_CONSTANT || (x->constant && layout->settings.fold) ||
+           node_is_weight_slice(x);
 }
 
-static view place_view(layout *layout, node *x)
+static view lay_out_view(layout *layout, node *x)
 {
     const node_layout *source = layout_of(layout, x->inputs[0]);
     view result;
@@ -91,50 +96,50 @@ static view place_view(layout *layout, node *x)
     }
     if (is_folded(layout, x))
         return layout_constant(layout, x);
-    view dense = place_copy(layout, source->view, NULL);
+    view dense = lay_out_copy(layout, source->view, NULL);
     view_apply(&dense, x, &result);
     return result;
 }
 
-static view place_input(layout *layout, const node *x)
+static view lay_out_input(layout *layout, const node *x)
 {
     buffer *buffer = new_buffer(layout, x->dtype, &x->shape);
     layout->list.inputs[x->parameters->axis] = buffer;
     return view_of_buffer(buffer);
 }
 
-static void place(layout *layout, node *x)
+static void lay_out_node(layout *layout, node *x)
 {
-    node_layout *node_layout = layout_of(layout, x);
+    node_layout *own = layout_of(layout, x);
     layout->graph->origin = x->origin;
-    view placed;
+    view result;
     if (node_is_view(x)) {
-        placed = place_view(layout, x);
+        result = lay_out_view(layout, x);
     } else if (is_folded(layout, x)) {
-        placed = layout_constant(layout, x);
+        result = layout_constant(layout, x);
     } else if (x->kind == NODE_INPUT) {
-        placed = place_input(layout, x);
+        result = lay_out_input(layout, x);
     } else if (x->kind != NODE_MAP) {
-        placed = place_primitive(layout, x);
-        node_layout->is_open = layout->settings.fuse && dtype_in(x->dtype, DTYPES_REAL) &&
-                               (x->kind == NODE_MATMUL || x->kind == NODE_CONV);
+        result = lay_out_primitive(layout, x);
+        own->is_open = layout->settings.fuse && dtype_in(x->dtype, DTYPES_REAL) &&
+                       (x->kind == NODE_MATMUL || x->kind == NODE_CONV);
     } else {
         const view *product = epilogue_absorb(layout, x);
         if (!product && fuse_is_member(layout, x))
             return;
-        placed = product ? *product : fuse_place(layout, x);
-        node_layout->is_open = product;
+        result = product ? *product : fuse_lay_out(layout, x);
+        own->is_open = product;
     }
-    if (x->placement.row && placed.buffer->writer && !node_is_view(x))
-        placed.buffer->writer->placement = x->placement;
-    /* A product with a site of its own must not wait for a term from another. */
-    node_layout->is_open &= !x->placement.row && node_layout->uses == 1 && !node_layout->is_output;
-    node_layout->view = graph_alloc(layout->graph, 1, sizeof placed);
-    *node_layout->view = placed;
+    if (x->placement.row && result.buffer->writer && !node_is_view(x))
+        result.buffer->writer->placement = x->placement;
+    /* A product with a placement takes no epilogue: it would wait for another rank's term. */
+    own->is_open &= !x->placement.row && own->uses == 1 && !own->is_output;
+    own->view = graph_alloc(layout->graph, 1, sizeof result);
+    *own->view = result;
 }
 
 /* An output is a whole buffer, row-major in its own shape. */
-static buffer *place_output(layout *layout, const node *x)
+static buffer *lay_out_output(layout *layout, const node *x)
 {
     layout->graph->origin = x->origin;
     view *view = layout_of(layout, x)->view;
@@ -145,7 +150,7 @@ static buffer *place_output(layout *layout, const node *x)
     if (!node_count(x))
         buffer = new_buffer(layout, x->dtype, &x->shape);
     else if (!is_whole || !(can_take_shape || shape_equal(&buffer->shape, &x->shape)))
-        buffer = place_copy(layout, view, NULL).buffer;
+        buffer = lay_out_copy(layout, view, NULL).buffer;
     buffer->shape = x->shape;
     buffer->is_output = true;
     return buffer;
@@ -170,9 +175,9 @@ step_list layout_function(const function *function, layout_settings settings)
     }
     fuse_choose(&layout, nodes, count);
     for (size_t i = 0; i < count; i++)
-        place(&layout, nodes[i]);
+        lay_out_node(&layout, nodes[i]);
     for (size_t i = 0; i < function->output_count; i++)
-        layout.list.outputs[i] = place_output(&layout, function->outputs[i]);
+        layout.list.outputs[i] = lay_out_output(&layout, function->outputs[i]);
     graph->origin = NULL;
     return layout.list;
 }

@@ -1,7 +1,7 @@
-/* The job of each primitive: the order of its axes, and which of them are outer. */
+#include "sched/layout/rules.h"
+
 #include "graph/ir/emit_linalg.h"
 #include "graph/ops/custom.h"
-#include "sched/layout/layout.h"
 
 static const view *input_view(const layout *layout, const node *x, int index)
 {
@@ -24,7 +24,7 @@ static void add_permuted(scheduled_step *scheduled, const view *source, const in
     scheduled_add_operand(scheduled, &permuted, 0);
 }
 
-static view place_copy_as(layout *layout, const view *source, const int *order, weft_dtype dtype)
+static view lay_out_copy_as(layout *layout, const view *source, const int *order, weft_dtype dtype)
 {
     const operand *operand = &source->operand;
     view result;
@@ -35,19 +35,19 @@ static view place_copy_as(layout *layout, const view *source, const int *order, 
     return result;
 }
 
-view place_copy(layout *layout, const view *source, const int *order)
+view lay_out_copy(layout *layout, const view *source, const int *order)
 {
-    return place_copy_as(layout, source, order, source->operand.dtype);
+    return lay_out_copy_as(layout, source, order, source->operand.dtype);
 }
 
-static view place_nan_check(layout *layout, node *x)
+static view lay_out_nan_check(layout *layout, node *x)
 {
-    view result = place_copy_as(layout, input_view(layout, x, 0), NULL, x->dtype);
+    view result = lay_out_copy_as(layout, input_view(layout, x, 0), NULL, x->dtype);
     result.buffer->writer->nan_check = x->parameters->nan_check;
     return result;
 }
 
-/* Memory order, but with the axes of `inner` last. Returns how many come before them. */
+/* Fills `order` with the memory order, but with the `inner` axes last. Returns how many others. */
 static int order_with_inner(const view *source, axis_set inner, int *order)
 {
     int rank = source->operand.shape.rank;
@@ -59,7 +59,7 @@ static int order_with_inner(const view *source, axis_set inner, int *order)
     return outer;
 }
 
-static view place_reduction(layout *layout, node *x)
+static view lay_out_reduction(layout *layout, node *x)
 {
     const view *source = input_view(layout, x, 0);
     int64_t axis = x->parameters->axis;
@@ -75,8 +75,8 @@ static view place_reduction(layout *layout, node *x)
     return result;
 }
 
-/* Prefix, sort, softmax and normalize. */
-static view place_rows(layout *layout, node *x)
+/* For prefix, sort, softmax and normalize, which each work along one axis. */
+static view lay_out_rows(layout *layout, node *x)
 {
     view source = *input_view(layout, x, 0);
     int axis = (int)x->parameters->axis;
@@ -85,7 +85,7 @@ static view place_rows(layout *layout, node *x)
     if (x->shape.dims[axis] == 1)
         source.operand.strides[axis] = 1;
     if (x->kind != NODE_PREFIX && source.operand.strides[axis] != 1)
-        source = place_copy(layout, &source, order);
+        source = lay_out_copy(layout, &source, order);
     view result;
     scheduled_step *scheduled = add_step(layout, x, order, 1, &result);
     scheduled->step.logarithm = x->parameters->is_logarithm;
@@ -95,7 +95,9 @@ static view place_rows(layout *layout, node *x)
     return result;
 }
 
-static view place_gather(layout *layout, node *x)
+/* The table's gathered axis moves to an extra, last place, so that its others match the result's.
+ */
+static view lay_out_gather(layout *layout, node *x)
 {
     int rank = x->shape.rank;
     int axis = (int)x->parameters->axis;
@@ -119,8 +121,8 @@ static view place_gather(layout *layout, node *x)
     return result;
 }
 
-/* Concat and scatter, whose operands agree with the result up to one axis. */
-static view place_along_axis(layout *layout, node *x)
+/* For concat and scatter, whose operands have the result's lengths on all axes but one. */
+static view lay_out_along_axis(layout *layout, node *x)
 {
     int largest = 0;
     for (int i = 1; i < x->input_count && x->kind == NODE_CONCAT; i++)
@@ -141,7 +143,7 @@ static view place_along_axis(layout *layout, node *x)
     return result;
 }
 
-static view place_embed(layout *layout, node *x)
+static view lay_out_embed(layout *layout, node *x)
 {
     const view *source = input_view(layout, x, 0);
     int rank = x->shape.rank;
@@ -177,7 +179,7 @@ static void scheduled_keep_outer(scheduled_step *scheduled, int outer)
         scheduled->leading = scheduled->step.operands[0].shape.dims[axis];
 }
 
-/* For jobs whose axes are not merged. They have room for an epilogue. */
+/* Adds a step whose axes are not merged, with room for the operands of an epilogue. */
 static scheduled_step *add_unmerged_step(layout *layout, const node *x, int outer, view *result)
 {
     scheduled_step *scheduled = add_step(layout, x, NULL, 4, result);
@@ -185,7 +187,7 @@ static scheduled_step *add_unmerged_step(layout *layout, const node *x, int oute
     return scheduled;
 }
 
-static view place_matmul(layout *layout, node *x)
+static view lay_out_matmul(layout *layout, node *x)
 {
     int outer = x->shape.rank - 1;
     view result;
@@ -197,7 +199,7 @@ static view place_matmul(layout *layout, node *x)
     return result;
 }
 
-static view place_attention(layout *layout, node *x)
+static view lay_out_attention(layout *layout, node *x)
 {
     int outer = x->shape.rank - 2;
     view result;
@@ -210,13 +212,14 @@ static view place_attention(layout *layout, node *x)
     return result;
 }
 
-/* Images are outer, and so are rows of positions, which then need a halo of the input's rows. */
-static view place_window(layout *layout, node *x)
+/* For convolution, pool, unfold and fold. The axis of images is outer. Where possible the first
+ * axis of positions is too, and a tile of it then reads a halo of the input's rows. */
+static view lay_out_window(layout *layout, node *x)
 {
     const window *window = &x->parameters->window;
     view source = *input_view(layout, x, 0);
     if (!operand_is_dense(&source.operand))
-        source = place_copy(layout, &source, NULL);
+        source = lay_out_copy(layout, &source, NULL);
     operand_make_dense(&source.operand);
     int64_t rows = source.operand.shape.dims[1];
     int64_t positions = x->shape.dims[1];
@@ -236,8 +239,9 @@ static view place_window(layout *layout, node *x)
     return result;
 }
 
-/* Only batch axes are outer: a large matrix has been cut into tiles already. */
-static view place_panel(layout *layout, node *x)
+/* For factorisations and solves. Only batch axes are outer: a large matrix has been cut into tiles
+ * already. */
+static view lay_out_panel(layout *layout, node *x)
 {
     view result;
     scheduled_step *scheduled = add_step(layout, x, NULL, x->input_count, &result);
@@ -251,16 +255,16 @@ static view place_panel(layout *layout, node *x)
 }
 
 /* A user's kernel sees dense tensors in their own shapes. */
-static view place_custom(layout *layout, node *x)
+static view lay_out_custom(layout *layout, node *x)
 {
     weft_tiling tiling = custom_tiling(x);
     view sources[MAX_OPERANDS];
     for (int i = 0; i < x->input_count; i++) {
         sources[i] = *input_view(layout, x, i);
-        if (!node_count(x->inputs[i])) /* it has no tiles, and any address will do */
+        if (!node_count(x->inputs[i])) /* an empty input has no tiles, and any address will do */
             sources[i] = layout_constant(layout, emit_real(layout->graph, x->inputs[i]->dtype, 0));
         else if (!operand_is_dense(&sources[i].operand))
-            sources[i] = place_copy(layout, &sources[i], NULL);
+            sources[i] = lay_out_copy(layout, &sources[i], NULL);
         sources[i].operand.shape = x->inputs[i]->shape;
         operand_make_dense(&sources[i].operand);
     }
@@ -274,18 +278,18 @@ static view place_custom(layout *layout, node *x)
     return result;
 }
 
-view place_primitive(layout *layout, node *x)
+view lay_out_primitive(layout *layout, node *x)
 {
     static view (*const rules[PRIMITIVE_COUNT])(struct layout *, node *) = {
-        [NODE_COPY] = place_nan_check,      [NODE_CONCAT] = place_along_axis,
-        [NODE_EMBED] = place_embed,         [NODE_REDUCE] = place_reduction,
-        [NODE_ARGREDUCE] = place_reduction, [NODE_PREFIX] = place_rows,
-        [NODE_GATHER] = place_gather,       [NODE_SCATTER] = place_along_axis,
-        [NODE_MATMUL] = place_matmul,       [NODE_CONV] = place_window,
-        [NODE_POOL] = place_window,         [NODE_UNFOLD] = place_window,
-        [NODE_FOLD] = place_window,         [NODE_SOFTMAX] = place_rows,
-        [NODE_NORMALIZE] = place_rows,      [NODE_SORT] = place_rows,
-        [NODE_CUSTOM] = place_custom,       [NODE_ATTENTION] = place_attention};
-    return primitive_is_panel((primitive)x->kind) ? place_panel(layout, x)
+        [NODE_COPY] = lay_out_nan_check,      [NODE_CONCAT] = lay_out_along_axis,
+        [NODE_EMBED] = lay_out_embed,         [NODE_REDUCE] = lay_out_reduction,
+        [NODE_ARGREDUCE] = lay_out_reduction, [NODE_PREFIX] = lay_out_rows,
+        [NODE_GATHER] = lay_out_gather,       [NODE_SCATTER] = lay_out_along_axis,
+        [NODE_MATMUL] = lay_out_matmul,       [NODE_CONV] = lay_out_window,
+        [NODE_POOL] = lay_out_window,         [NODE_UNFOLD] = lay_out_window,
+        [NODE_FOLD] = lay_out_window,         [NODE_SOFTMAX] = lay_out_rows,
+        [NODE_NORMALIZE] = lay_out_rows,      [NODE_SORT] = lay_out_rows,
+        [NODE_CUSTOM] = lay_out_custom,       [NODE_ATTENTION] = lay_out_attention};
+    return primitive_is_panel((primitive)x->kind) ? lay_out_panel(layout, x)
                                                   : rules[x->kind](layout, x);
 }

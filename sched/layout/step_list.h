@@ -1,4 +1,4 @@
-/* Jobs: a function's nodes as steps on buffers, before they are cut into tiles.
+/* Scheduled steps: a function's nodes as primitives on buffers, before they are cut into tiles.
  *
  * Views have become strides, runs of elementwise nodes single programs, and what follows a matmul
  * or a convolution its epilogue. A result is stored in the order of its operands' memory, so
@@ -11,23 +11,24 @@
 
 typedef struct scheduled_step scheduled_step;
 
-/* A dense array: a constant, an input of the function, or the result of one job. */
+/* A dense array: a constant, an input of the function, or the result of one step. */
 typedef struct buffer {
     weft_dtype dtype;
-    weft_shape shape; /* as its tensor has it; jobs see only the count */
+    weft_shape shape; /* as its tensor has it; steps have shapes of their own for it */
     node *constant;
     scheduled_step *writer;
     bool is_output;
-    size_t last_step; /* the last to use it */
+    size_t last_step; /* the index of the last step to use it */
 
     /* Set by planning. */
     size_t tensor;         /* 1 + its place among the plan's tensors, or 0 */
-    size_t local;          /* its place among the buffers of the cluster being planned */
-    struct port *port;     /* of the cluster that writes it */
-    size_t task_count;     /* likewise */
-    size_t scratch_offset; /* for one that stays within its cluster */
+    size_t local;          /* its place among the buffers of the group being planned */
+    struct port *port;     /* by which its group writes it */
+    size_t task_count;     /* of the group that writes it */
+    size_t scratch_offset; /* if it never leaves its group */
 } buffer;
 
+/* A strided part of a buffer. */
 typedef struct view {
     buffer *buffer;
     int64_t offset; /* in elements */
@@ -37,37 +38,27 @@ typedef struct view {
 struct scheduled_step {
     step step;
     buffer **buffers; /* for each operand */
-    int64_t *offsets;
+    int64_t *offsets; /* of each operand in its buffer, in elements */
     const weft_node *origin;
     nan_check nan_check;
     placement placement;
-    bool is_tile;    /* one of a tile algorithm's many products, which is not cut further */
+    bool is_tile;    /* a tile algorithm's product, or a part of a split: it is not cut further */
     int64_t leading; /* the length of its first outer axis above 1, before axes were merged */
-    size_t index;
-    double work;    /* an estimate, in nanoseconds */
-    kind_set kinds; /* of the workers that may run it */
-    node *weights;  /* of a product that can take a scale into them */
+    size_t index;    /* in its list */
+    double work;     /* an estimate, in nanoseconds */
+    kind_set kinds;  /* of the workers that may run it */
+    node *weights;   /* a product's constant weights, if a scale can be folded into them */
 };
 
 typedef struct step_list {
     scheduled_step **steps;
     size_t count, capacity;
-    size_t calibration_count; /* the first jobs, which a cluster must end with: see assign.c */
-    double calibration_time;  /* what a trial task may take; 0 for no trial */
+    /* For the calibration task of sched/plan/map_devices.c. */
+    size_t calibration_count; /* a group must end after so many steps */
+    double calibration_time;  /* that the task may take; 0 for no such task */
     buffer **inputs;          /* for each input of the function; NULL where it is not used */
-    buffer **outputs;         /* for each output; one may be an input's, or serve twice */
+    buffer **outputs; /* for each output; a buffer may be an input too, or several outputs */
 } step_list;
-
-typedef struct layout_settings {
-    bool fuse;
-    bool fold; /* leaves constant nodes to be computed once, outside the jobs */
-    /* With `fold`: the value of a constant node that is one bool. */
-    bool (*holds)(void *context, node *condition);
-    void *context;
-} layout_settings;
-
-/* `function` has no dead nodes and no variables: see graph_copy. Its inputs may be NULL. */
-step_list layout_function(const function *function, layout_settings settings);
 
 static inline size_t buffer_bytes(const buffer *buffer)
 {

@@ -1,4 +1,4 @@
-/* Stride arithmetic: views of buffers. */
+/* Stride arithmetic: how views see their buffers, and which elements they touch. */
 #pragma once
 
 #include "sched/layout/step_list.h"
@@ -19,15 +19,17 @@ static inline bool extent_adds_no_tile(extent next, extent last, int64_t tile_by
 extent operand_extent(const operand *operand, int first, int64_t offset);
 /* Whether no axis of the operand is broadcast. */
 bool operand_is_full(const operand *operand);
-/* Merges what can be merged, in all the operands alike, among their axes from `begin` up to `end`,
- * and drops axes of length 1. At least `keep` axes, 0 or 1, stay. Returns how many do. */
+/* Among the axes from `begin` up to `end`, merges neighbours that are contiguous in all the
+ * operands, and drops axes of length 1. At least `keep` axes, 0 or 1, stay. Returns how many do. */
 int operands_merge_axes(operand *operands, int count, int begin, int end, int keep);
 
 /* All of a buffer, in its own shape. */
 view view_of_buffer(buffer *buffer);
-/* What a view node makes of its input's view. False for a reshape that needs a copy. */
+/* Applies the view node x to the view of its input. Returns false for a reshape that needs a copy.
+ */
 bool view_apply(const view *input, const node *x, view *result);
 /* Axis i of the result is axis order[i]. */
 view view_permute(const view *view, const int *order, int rank);
-/* The axes from the largest stride to the smallest. One of length 1 keeps its place. */
+/* Lists the axes from the largest stride to the smallest. An axis of length 1 keeps its place, and
+ * so do all the axes of a broadcast view. */
 void view_memory_order(const view *view, int *order);

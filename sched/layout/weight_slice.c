@@ -19,7 +19,7 @@ static int list_views(const node *x, const node **chain)
     return count;
 }
 
-bool stored_is_part(const node *x)
+bool node_is_weight_slice(const node *x)
 {
     if (x->kind != NODE_COPY || x->parameters->nan_check || !x->shape.rank || !node_count(x))
         return false;
@@ -28,7 +28,7 @@ bool stored_is_part(const node *x)
     return source->data && source->dtype == x->dtype;
 }
 
-void stored_copy_part(const node *x, void *result)
+void weight_slice_copy(const node *x, void *result)
 {
     const node *chain[LONGEST_CHAIN + 1];
     int count = list_views(x, chain);

@@ -6,5 +6,6 @@
 #include "graph/ir/graph.h"
 
 /* Whether x is a copy of slices and transposes of a stored constant. */
-bool stored_is_part(const node *x);
-void stored_copy_part(const node *x, void *result);
+bool node_is_weight_slice(const node *x);
+/* Writes the elements of such a node, densely. */
+void weight_slice_copy(const node *x, void *result);

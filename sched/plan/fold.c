@@ -17,13 +17,13 @@ static weft_error *run_group(const plan *plan, const planned_group *group, char 
     bool allocated = bases && scratch;
     for (size_t i = 0; i < group->port_count && allocated; i++) {
         size_t index = group->ports[i].tensor;
-        const tensor_type *type = &plan->tensors[index];
         if (!tensors[index])
-            tensors[index] = memory_aligned(shape_bytes(&type->shape, type->dtype));
+            tensors[index] = memory_aligned(plan_tensor_bytes(plan, index));
         bases[i] = tensors[index];
         allocated = bases[i];
     }
-    weft_error *error = allocated ? group_run(group, bases, scratch) : error_no_memory();
+    weft_error *error =
+        allocated ? group_run(group, bases, scratch, NULL, NULL) : error_no_memory();
     for (size_t i = 0; i < group->port_count; i++)
         if (group->ports[i].is_last_use) {
             memory_free(tensors[group->ports[i].tensor]);
@@ -52,8 +52,8 @@ static weft_error *run_plan(const plan *plan, void *result)
 
 static weft_error *check_temporaries(const plan *plan, size_t limit)
 {
-    for (const tensor_type *type = plan->tensors; type < plan->tensors + plan->tensor_count; type++)
-        TRY(bytes_check((double)shape_bytes(&type->shape, type->dtype), limit));
+    for (size_t i = 0; i < plan->tensor_count; i++)
+        TRY(bytes_check((double)plan_tensor_bytes(plan, i), limit));
     return NULL;
 }
 
@@ -77,22 +77,23 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
     return error;
 }
 
-/* The file's pages would otherwise count as a second copy of the weights. */
+/* Once a mapped constant has been copied, its file's pages would count as a second copy. */
 static void drop_pages(const node *constant)
 {
     if (constant->mapped)
         file_drop_pages(constant->data, node_bytes(constant));
 }
 
-static bool is_usable(const node *constant)
+static bool has_aligned_data(const node *constant)
 {
     return constant->data && (uintptr_t)constant->data % weft_dtype_size(constant->dtype) == 0;
 }
 
-typedef struct request {
+/* The context of make_plain. */
+typedef struct constant_request {
     node *constant;
     const weft_options *options;
-} request;
+} constant_request;
 
 static void drop_sources(void *context)
 {
@@ -103,18 +104,20 @@ static void drop_sources(void *context)
         drop_pages(sources[i]);
 }
 
+/* Writes a constant's elements densely to `data`, by computing them or by copying them. */
 static weft_error *make_plain(void *data, void *context)
 {
-    const request *request = context;
+    const constant_request *request = context;
     node *constant = request->constant;
     if (!constant->data) {
-        if (stored_is_part(constant))
-            stored_copy_part(constant, data);
+        if (node_is_weight_slice(constant))
+            weight_slice_copy(constant, data);
         else
             TRY(constant_evaluate(constant, request->options, data));
         return graph_guard(constant->graph, drop_sources, constant);
     }
-    /* In parts, so that the file's pages and their copy are never both whole in memory. */
+    /* The copy goes in parts, so that the file's pages and their copy are never both whole in
+     * memory. */
     const size_t part = 4 << 20;
     for (size_t done = 0, total = node_bytes(constant); done < total; done += part) {
         size_t bytes = total - done < part ? total - done : part;
@@ -144,13 +147,13 @@ const char *constant_data(planner *planner, node *constant)
     plan *plan = planner->plan;
     graph *graph = planner->graph;
     const void *data = table_get(&planner->constants, constant->digest);
-    if (data || (constant->borrowed && is_usable(constant)))
+    if (data || (constant->borrowed && has_aligned_data(constant)))
         return data ? data : constant->data;
 
     /* An error from here names the constant's own node. */
     const weft_node *origin = graph->origin;
     graph->origin = NULL;
-    request request = {constant, planner->options};
+    constant_request request = {constant, planner->options};
     size_t bytes = node_bytes(constant);
     if (bytes < SHARED_BYTES) {
         void *kept = planner_keep(planner, NULL, 1, bytes);
@@ -177,10 +180,12 @@ weight *constant_weight(planner *planner, node *constant)
     graph *graph = planner->graph;
     size_t bytes = node_bytes(constant);
     const void *data = planner->options->is_dry_plan ? NULL : constant_data(planner, constant);
-    /* A small constant lives in this plan alone, and its weight may outlive that. */
+    /* A small constant's data goes with this plan, and its weight may outlive that: it gets a copy.
+     */
     if (data && bytes < SHARED_BYTES)
-        graph_check(graph, weights_hold(plan->weights, &plan->held, constant->digest, bytes,
-                                        make_plain, &(request){constant, planner->options}, &data));
+        graph_check(graph,
+                    weights_hold(plan->weights, &plan->held, constant->digest, bytes, make_plain,
+                                 &(constant_request){constant, planner->options}, &data));
     else
         graph_check(graph,
                     weights_borrow(plan->weights, &plan->held, constant->digest, bytes, data));
@@ -195,7 +200,7 @@ bool constant_holds(void *context, node *condition)
     const void *value = NULL;
     graph_check(planner->graph,
                 weights_hold(planner->plan->weights, &planner->plan->held, condition->digest, 1,
-                             make_plain, &(request){condition, planner->options}, &value));
+                             make_plain, &(constant_request){condition, planner->options}, &value));
     return *(const bool *)value;
 }
 
@@ -212,12 +217,13 @@ weft_error *constant_borrow(planner *planner, node *constant, const char **data)
 {
     if (planner->unpacked != constant) {
         constant_return(planner);
-        if (!is_usable(constant)) {
+        if (!has_aligned_data(constant)) {
             TRY(check_size(planner, constant));
             planner->unpacked_data = memory_aligned(node_bytes(constant));
             if (!planner->unpacked_data)
                 return error_no_memory();
-            TRY(make_plain(planner->unpacked_data, &(request){constant, planner->options}));
+            TRY(make_plain(planner->unpacked_data,
+                           &(constant_request){constant, planner->options}));
         }
         planner->unpacked = constant;
     }

@@ -6,3 +6,18 @@
 
 /* Computes a constant node on this thread, with a plan of its own. */
 weft_error *constant_evaluate(node *constant, const weft_options *options, void *result);
+
+struct planner;
+
+/* A constant's elements, aligned, for as long as the plan lives. */
+const char *constant_data(struct planner *planner, node *constant);
+/* A constant as one of the weights, which can be copied to an accelerator. */
+weight *constant_weight(struct planner *planner, node *constant);
+/* A constant's elements, but only until another is borrowed, or until constant_return. */
+weft_error *constant_borrow(struct planner *planner, node *constant, const char **data);
+void constant_return(struct planner *planner);
+/* The value of a constant node that is one bool, which a session's plans work out once. A dry plan
+ * takes it for true. `context` is the planner. */
+bool constant_holds(void *context, node *condition);
+/* Fails if the weight with this key is new, and its bytes would pass the memory limit. */
+weft_error *constant_check_room(const struct planner *planner, digest key, size_t bytes);

@@ -6,13 +6,13 @@
 #include "sched/plan/tiling.h"
 
 enum {
-    MOST_STEPS = 1024,
+    MOST_STEPS = 1024, /* in a group */
     MOST_BLOCKS = 1 << 14,
     TASKS_PER_WORKER = 8,
     SUMMARY_RATIO = 16,
     BLOCK_BYTES = 4 << 20, /* of one buffer in a block, where weights ask for large blocks */
-    TILE_BYTES = 32 << 20,
-    LEAN_BYTES = 256 << 10 /* stands for both of those in a lean plan */
+    TILE_BYTES = 32 << 20, /* of one buffer in a tile */
+    LEAN_BYTES = 256 << 10 /* replaces BLOCK_BYTES and TILE_BYTES in a lean plan */
 };
 
 /* The share of a product's time that reading its weights again may take. */
@@ -28,14 +28,14 @@ static int64_t common_divisor(int64_t a, int64_t b)
     return a;
 }
 
-/* What the jobs of a cluster ask of a block, as shares of all its rows. */
+/* What the steps of a group ask of the size of its blocks. */
 typedef struct demands {
-    double weight_bytes;
-    double least_share; /* below which reading weights again would dominate */
-    double largest_bytes;
+    double weight_bytes;  /* that every block reads */
+    double least_share;   /* of the rows; a smaller block spends too long reading weights */
+    double largest_bytes; /* of any step's result */
 } demands;
 
-/* Whether a product works on summaries of the cluster's large values, as a channel gate does. */
+/* Whether a product works on summaries of the group's large values, as a channel gate does. */
 static bool is_on_summaries(demands demands, const scheduled_step *scheduled)
 {
     size_t bytes = buffer_bytes(scheduled->buffers[0]) + buffer_bytes(scheduled->buffers[1]);
@@ -49,7 +49,8 @@ static demands add_demands(demands demands, const scheduled_step *scheduled)
     if (step_is_product(&scheduled->step) && !scheduled->step.operands[2].follows) {
         double bytes = operand_bytes(&scheduled->step.operands[2]);
         double share = bytes / nominal_core.memory_bytes / (weights_share * scheduled->work);
-        /* Its weights matter only where they outweigh the values that a block carries. */
+        /* Such a product's weights matter only where they outweigh the values that a block carries.
+         */
         if (is_on_summaries(demands, scheduled))
             share = fmin(share, bytes / (2 * demands.largest_bytes));
         demands.weight_bytes += bytes;
@@ -58,7 +59,8 @@ static demands add_demands(demands demands, const scheduled_step *scheduled)
     return demands;
 }
 
-/* A product of few rows has been cut by columns already, so that its weights are read once. */
+/* A panel is a part of a product of few rows, which graph/passes/split.h has cut by columns so that
+ * its weights are read once. It is not cut again. */
 static bool is_panel(const scheduled_step *scheduled)
 {
     const operand *right = &scheduled->step.operands[2];
@@ -75,6 +77,7 @@ double scheduled_work(const scheduled_step *scheduled)
     return load_work(load);
 }
 
+/* The parts that a step could be cut into, if it were a group on its own. */
 static int64_t own_rows(const scheduled_step *scheduled, const weft_options *options)
 {
     if (options->tile)
@@ -83,20 +86,21 @@ static int64_t own_rows(const scheduled_step *scheduled, const weft_options *opt
 }
 
 /* A large concat whose parts lie end to end. On its own it copies nothing, and can stay spread over
- * the ranks: see place_parts and deal.c. */
+ * the ranks: see place_parts in sched/plan/plan.c, and cut_join in sched/plan/map_ranks.c. */
 static bool is_join(const scheduled_step *scheduled)
 {
     return scheduled->step.primitive == PRIMITIVE_CONCAT && !scheduled->step.outer &&
            scheduled->work > GRAIN_TIME;
 }
 
-/* A part of a convolution, or a job that gathers its operands: see channels.h. */
+/* A part of a convolution, or a step that gathers for one: see sched/plan/split_channels.h. */
 static bool is_part(const scheduled_step *scheduled)
 {
     return scheduled->is_tile && scheduled->step.primitive != PRIMITIVE_MATMUL;
 }
 
-/* The part then comes next, or after the copy of its residual. */
+/* Whether a step gathers an operand for just one part of a convolution. That part is then the next
+ * step, or the one after the copy of its residual. */
 static bool gathers_for_one_part(const scheduled_step *scheduled)
 {
     const buffer *result = scheduled->buffers[0];
@@ -104,7 +108,7 @@ static bool gathers_for_one_part(const scheduled_step *scheduled)
            result->last_step <= scheduled->index + 2;
 }
 
-/* Whether a long job had better have a task of its own: others that read the cluster's results
+/* Whether a long step had better have a task of its own: others that read the group's results
  * would wait for it, and a tile algorithm's sum would wait as a whole for its latest term. */
 static bool would_delay(const fusion_group *group, const scheduled_step *scheduled)
 {
@@ -116,12 +120,12 @@ static bool would_delay(const fusion_group *group, const scheduled_step *schedul
     return delays;
 }
 
-/* The cluster's rows if the job should join it, or else 0. */
+/* Decides whether a step joins the group before it. Returns the rows of both together, or 0. */
 static int64_t rows_with(const fusion_group *group, demands demands,
                          const scheduled_step *scheduled, const weft_options *options)
 {
     /* A part shares its task with nothing that others read, or they would wait for it. */
-    const struct scheduled_step *last = group->steps[group->step_count - 1];
+    const scheduled_step *last = group->steps[group->step_count - 1];
     if (is_part(last) || is_part(scheduled))
         return is_part(last) && is_part(scheduled) && gathers_for_one_part(last);
     if (is_join(last) || is_join(scheduled))
@@ -130,7 +134,7 @@ static int64_t rows_with(const fusion_group *group, demands demands,
     int64_t rows = common_divisor(group->rows, own);
     bool is_connected = false;
     for (int i = 1; i < scheduled->step.operand_count; i++) {
-        const struct scheduled_step *writer = scheduled->buffers[i]->writer;
+        const scheduled_step *writer = scheduled->buffers[i]->writer;
         if (writer && writer->index >= group->steps[0]->index) {
             is_connected = true;
             rows = common_divisor(rows, tiling_alignment(scheduled, i));
@@ -151,7 +155,7 @@ static int64_t rows_with(const fusion_group *group, demands demands,
     if (!keeps_workers_busy && (!loses_nothing || !is_connected || would_delay(group, scheduled)))
         return 0;
     demands = add_demands(demands, scheduled);
-    /* Ranks must agree on their clusters, and only some may be short of memory. */
+    /* Ranks must agree on their groups, and only some may be short of memory. */
     bool is_lean = options->is_lean && options->rank_count == 1 && !options->is_reproducible;
     double row_bytes = demands.largest_bytes / (double)rows;
     bool rows_too_large = !loses_nothing && row_bytes > (is_lean ? LEAN_BYTES : TILE_BYTES);
@@ -160,7 +164,7 @@ static int64_t rows_with(const fusion_group *group, demands demands,
     return rows_too_large || blocks_too_large ? 0 : rows;
 }
 
-/* What leads to a tile, such as the sum of its updates, belongs with it. */
+/* Gives a matrix tile's placement to the steps that lead to it, such as the sum of its updates. */
 static void spread_placements(const step_list *list)
 {
     for (size_t j = list->count; j-- > 0;) {
@@ -174,7 +178,9 @@ static void spread_placements(const step_list *list)
     }
 }
 
-/* One of a list was made to have a rank to itself. */
+/* Whether steps with these placements may share a group. A step that has none may join a matrix
+ * tile's. A placement with no column was made to have a rank to itself, and agrees only with its
+ * equal. */
 static bool placements_agree(placement a, placement b)
 {
     bool is_listed = (a.row && !a.column) || (b.row && !b.column);
@@ -187,7 +193,7 @@ fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *o
     fusion_group *groups = graph_alloc(graph, list->count, sizeof *groups);
     fusion_group *current = NULL;
     demands demands = {0};
-    placement placement = {0}; /* of the current cluster */
+    placement placement = {0}; /* of the current group */
     *count = 0;
     spread_placements(list);
     for (size_t i = 0; i < list->count; i++) {
@@ -210,7 +216,8 @@ fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *o
     return groups;
 }
 
-/* The length of about `parts` equal parts; of a few more, if that many divide the rows evenly. */
+/* The rows in each of about `parts` parts. Their number is 1 or is rounded up to `multiple`, and is
+ * up to half as large again if that divides the rows evenly. */
 static int64_t part_length(int64_t rows, double parts, int64_t multiple)
 {
     int64_t count = (int64_t)fmin(fmax(parts, 1), (double)rows);

@@ -1,28 +1,30 @@
-/* Clusters: runs of jobs that are cut into the same parts, so that one task takes a part through
- * all of them. A task walks its tile in blocks, whose intermediate values stay in cache. */
+/* Fusion groups: runs of steps that are cut into the same parts, so that one task takes a part
+ * through all of them. A task walks its tile in blocks, whose intermediate values stay in cache. */
 #pragma once
 
 #include "sched/layout/step_list.h"
 #include "sched/plan/cost.h"
 
-/* Row r of a cluster is the r-th of `rows` equal parts of each of its jobs. */
+/* Row r of a group is the r-th of `rows` equal parts of each of its steps. */
 typedef struct fusion_group {
     scheduled_step **steps;
     size_t step_count;
-    double work;
+    double work; /* the sum of its steps' */
     int64_t rows;
     int64_t tile_rows;  /* in a task; the last may have fewer */
-    int64_t block_rows; /* that go through all the jobs at once */
+    int64_t block_rows; /* that go through all the steps at once */
 } fusion_group;
 
-/* What a job takes on one core. */
+/* A step's work, as load_work measures it. */
 double scheduled_work(const scheduled_step *scheduled);
-/* Moves each elementwise job that makes an output to just after the jobs that it reads. */
-void steps_hoist_outputs(graph *graph, step_list *list);
-/* Estimates the jobs' work, and puts them in their final order. */
-void steps_order(graph *graph, step_list *list);
-/* Cuts the ordered jobs into clusters, each for one set of kinds. The graph owns the result. */
+/* Cuts the ordered steps into groups, each for one set of device kinds. The graph owns them. */
 fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *options,
                             size_t *count);
-/* Sizes tiles and blocks. `live_bytes` is the most that the cluster's own buffers hold at once. */
+/* Sizes tiles and blocks. `live_bytes` is the most that the group's own buffers hold at once. */
 void group_size(fusion_group *group, size_t live_bytes, const weft_options *options);
+
+/* The time of a whole group on the nominal core, with one call for each step. */
+static inline double group_time(const fusion_group *group)
+{
+    return group->work + CALL_OVERHEAD * (double)group->step_count;
+}

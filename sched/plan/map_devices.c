@@ -13,9 +13,10 @@ enum {
     DEVICE_TILE_BYTES = 1 << 30 /* StarPU has 32-bit lengths here and there */
 };
 
-/* The part of a plan's time that may go to trying a slow device out. */
+/* The part of a plan's time that may go to measuring a slow device. */
 static const double calibration_share = 0.02;
-/* Workers that would do less of a cluster than this do not decide its tiles. */
+/* An accelerator, or the CPU's workers together, that would do less of a group than this share has
+ * no say in the size of its tiles. */
 static const double least_share = 0.03;
 static const double least_cpu_share = 0.2;
 
@@ -34,7 +35,7 @@ void map_devices_fail(graph *graph, const step *step, kind_set kinds)
 static kind_set capable_kinds(const scheduled_step *scheduled, const weft_options *options,
                               const device_set *device_set)
 {
-    /* Only the CPU looks at a watched copy. */
+    /* Only the CPU can check a result for NaNs. */
     kind_set kinds =
         scheduled->nan_check ? device_set->kinds & KIND_BIT(DEVICE_CPU) : device_set->kinds;
     for (int i = 0; i < device_set->count; i++) {
@@ -57,8 +58,8 @@ static double slowest_time(load load, const weft_options *options, const device_
 }
 
 /* A device that looks slow would never get a task, and so never be measured. Where the user has
- * named one, the plan starts with a task that costs little on any worker: the first few jobs, or
- * else a few rows of the first cluster. */
+ * named one, the plan starts with a task that costs little on any worker: the first few steps, or
+ * else a few rows of the first group. */
 static size_t count_calibration_steps(const step_list *list, const weft_options *options,
                                       const device_set *device_set)
 {
@@ -96,17 +97,17 @@ void map_steps_to_devices(graph *graph, step_list *list, const weft_options *opt
     }
 }
 
-/* The accelerators that may run a cluster. A speed is how often it could be run in a nanosecond. */
-typedef struct crew {
+/* The accelerators that may run a group. A speed is in runs of the whole group per nanosecond. */
+typedef struct eligible_devices {
     double count, speed, slowest_speed;
     double scratch_bytes, buffer_bytes; /* the most that a task should ask of any of them */
-} crew;
+} eligible_devices;
 
-static crew crew_of(const fusion_group *group, load load, const weft_options *options,
-                    const device_set *device_set)
+static eligible_devices find_eligible(const fusion_group *group, load load,
+                                      const weft_options *options, const device_set *device_set)
 {
     int cpu_workers = kind_in(DEVICE_CPU, group->steps[0]->kinds) ? options->workers : 0;
-    crew crew = {0, 0, INFINITY, INFINITY, DEVICE_TILE_BYTES};
+    eligible_devices eligible = {0, 0, INFINITY, INFINITY, DEVICE_TILE_BYTES};
     for (int i = 0; i < device_set->count; i++) {
         const accelerator *member = device_set->members[i];
         if (!kind_in(member->kind, group->steps[0]->kinds))
@@ -115,10 +116,11 @@ static crew crew_of(const fusion_group *group, load load, const weft_options *op
         double room = fmin((double)member->memory / 8, (double)member->largest_buffer / 2);
         if (member->is_cpu)
             room = fmin(room, (double)options->memory_limit / 8);
-        crew = (struct crew){crew.count + 1, crew.speed + speed, fmin(crew.slowest_speed, speed),
-                             fmin(crew.scratch_bytes, room), fmin(crew.buffer_bytes, room)};
+        eligible = (struct eligible_devices){
+            eligible.count + 1, eligible.speed + speed, fmin(eligible.slowest_speed, speed),
+            fmin(eligible.scratch_bytes, room), fmin(eligible.buffer_bytes, room)};
     }
-    return crew;
+    return eligible;
 }
 
 static load group_load(const fusion_group *group)
@@ -138,22 +140,22 @@ void map_devices_tiles(fusion_group *group, size_t live_bytes, const weft_option
     double largest_bytes = 0;
     for (size_t i = 0; i < group->step_count; i++)
         largest_bytes = fmax(largest_bytes, (double)buffer_bytes(group->steps[i]->buffers[0]));
-    crew crew = crew_of(group, group_load(group), options, device_set);
+    eligible_devices eligible = find_eligible(group, group_load(group), options, device_set);
     double cpu_speed = kind_in(DEVICE_CPU, kinds) ? options->workers / fmax(group->work, 1) : 0;
-    double speed = crew.speed + cpu_speed;
+    double speed = eligible.speed + cpu_speed;
     double tasks = (double)divide_up(group->rows, group->tile_rows);
     if (cpu_speed < least_cpu_share * speed) {
         /* A GPU is filled by large tiles alone, and loses more on small ones than cores add. */
-        tasks = crew.count * (1 / speed > 2 * OVERLAP_TIME ? 2 : 1);
-        tasks = group->work < crew.count * GRAIN_TIME ? 1 : tasks;
-    } else if (crew.slowest_speed >= least_share * speed) {
+        tasks = eligible.count * (1 / speed > 2 * OVERLAP_TIME ? 2 : 1);
+        tasks = group->work < eligible.count * GRAIN_TIME ? 1 : tasks;
+    } else if (eligible.slowest_speed >= least_share * speed) {
         /* The slowest worker's fair part must be at least one task. */
-        double slowest = fmin(crew.slowest_speed, cpu_speed / options->workers);
+        double slowest = fmin(eligible.slowest_speed, cpu_speed / options->workers);
         double shares = fmin(2 * speed / slowest, MOST_SHARES + options->workers);
         tasks = fmax(tasks, fmin(shares, group->work / GRAIN_TIME / (double)group->step_count));
     }
-    tasks = fmax(tasks,
-                 fmax((double)live_bytes / crew.scratch_bytes, largest_bytes / crew.buffer_bytes));
+    tasks = fmax(tasks, fmax((double)live_bytes / eligible.scratch_bytes,
+                             largest_bytes / eligible.buffer_bytes));
     group->tile_rows = divide_up(group->rows, (int64_t)fmin(ceil(tasks), (double)group->rows));
     if (options->tile)
         group->tile_rows = min_int(group->tile_rows, options->tile);
@@ -182,7 +184,8 @@ bool map_devices_calibration(fusion_group *group, double calibration_time,
     return true;
 }
 
-static digest add_step(digest key, const step *step)
+/* Adds to a signature all that decides a step's speed. */
+static digest add_to_signature(digest key, const step *step)
 {
     key = digest_add(key, &step->primitive, sizeof step->primitive);
     if (step->custom.node)
@@ -201,15 +204,15 @@ static digest add_step(digest key, const step *step)
 void map_devices_costs(const fusion_group *group, const weft_options *options,
                        planned_group *planned)
 {
+    planned->load = group_load(group);
     planned->signature = digest_of(&group->tile_rows, sizeof group->tile_rows);
     for (size_t j = 0; j < group->step_count; j++) {
         const scheduled_step *scheduled = group->steps[j];
         const step *step = &scheduled->step;
-        planned->load = load_add(planned->load, step_load(step));
         const kernel *kernel = kernel_select(step, options->limits, NULL);
         planned->cpu_time += scheduled->work * kernel_slowdown(kernel, options->limits);
         if (planned->kinds != KIND_BIT(DEVICE_CPU))
-            planned->signature = add_step(planned->signature, step);
+            planned->signature = add_to_signature(planned->signature, step);
         for (int i = 1; i < step->operand_count; i++) {
             const operand *x = &step->operands[step->primitive == PRIMITIVE_GATHER ? 0 : i];
             if (scheduled->buffers[i]->constant)

@@ -1,39 +1,35 @@
-/* Gives every piece of a plan its rank. Each rank does this alone, and all reach the same answer.
- *
- * A cluster with a site goes where that says, which is 2-D block-cyclic for a tile algorithm. The
- * pieces of any other are dealt out in runs, so that a part of the batch stays on one rank from
- * cluster to cluster. A cluster of one piece goes where it could start first. */
+#include "sched/plan/map_ranks.h"
+
 #include <math.h>
 
-#include "sched/plan/planner.h"
+#include "sched/plan/replicas.h"
 
 enum { ON_EVERY_RANK = -1, ON_MANY_RANKS = -2 };
 enum { SMALLEST_JOINED_TILE = 256 << 10, LARGEST_JOINED_TILE = 32 << 20 };
 
-/* Where and when a job's result should be there. */
-typedef struct forecast {
+/* On which rank, and when, a step's result is expected to be made. */
+typedef struct expected_result {
     int rank;
     double time;
-} forecast;
+} expected_result;
 
-struct rank_mapper {
-    int grid_rows;       /* the ranks form a grid, which is as square as can be and never wide */
-    double *free_times;  /* by rank */
-    forecast *forecasts; /* by job */
-};
+typedef struct rank_mapper {
+    int grid_rows;            /* the ranks form a grid, as square as can be and never wide */
+    double *free_times;       /* by rank */
+    expected_result *results; /* by step */
+} rank_mapper;
 
 void map_ranks_start(planner *planner, const step_list *list)
 {
     int count = planner->options->rank_count;
     if (count < 2)
         return;
-    rank_mapper *rank_mapper = planner->rank_mapper =
-        graph_alloc(planner->graph, 1, sizeof *rank_mapper);
-    rank_mapper->grid_rows = (int)ceil(sqrt(count));
-    while (count % rank_mapper->grid_rows)
-        rank_mapper->grid_rows++;
-    rank_mapper->free_times = graph_alloc(planner->graph, (size_t)count, sizeof(double));
-    rank_mapper->forecasts = graph_alloc(planner->graph, list->count, sizeof(forecast));
+    rank_mapper *mapper = planner->rank_mapper = graph_alloc(planner->graph, 1, sizeof *mapper);
+    mapper->grid_rows = (int)ceil(sqrt(count));
+    while (count % mapper->grid_rows)
+        mapper->grid_rows++;
+    mapper->free_times = graph_alloc(planner->graph, (size_t)count, sizeof(double));
+    mapper->results = graph_alloc(planner->graph, list->count, sizeof(expected_result));
 }
 
 static int rank_of_placement(const planner *planner, placement placement)
@@ -44,7 +40,7 @@ static int rank_of_placement(const planner *planner, placement placement)
     return (placement.row - 1) % rows + rows * ((placement.column - 1) % (count / rows));
 }
 
-/* That of its heaviest job which has one. */
+/* A group's placement is that of its heaviest step that has one. */
 static placement placement_of(const fusion_group *group)
 {
     const scheduled_step *best = group->steps[0];
@@ -56,17 +52,17 @@ static placement placement_of(const fusion_group *group)
     return best->placement;
 }
 
-/* When the cluster could start on a rank. */
+/* When a group could start on a rank: once the rank is free, and the operands have come. */
 static double start_time(const planner *planner, const fusion_group *group, int rank)
 {
-    const rank_mapper *rank_mapper = planner->rank_mapper;
-    double start = rank_mapper->free_times[rank], moving = 0;
+    const rank_mapper *mapper = planner->rank_mapper;
+    double start = mapper->free_times[rank], moving = 0;
     for (size_t j = 0; j < group->step_count; j++)
         for (int i = 1; i < group->steps[j]->step.operand_count; i++) {
             const buffer *source = group->steps[j]->buffers[i];
             if (!source->writer || source->writer->index >= group->steps[0]->index)
                 continue;
-            forecast made = rank_mapper->forecasts[source->writer->index];
+            expected_result made = mapper->results[source->writer->index];
             start = fmax(start, made.time);
             if (made.rank != rank && made.rank != ON_EVERY_RANK)
                 moving += LINK_LATENCY + (double)buffer_bytes(source) / LINK_BYTES_PER_NANOSECOND;
@@ -86,7 +82,8 @@ static int earliest_rank(const planner *planner, const fusion_group *group)
     return best;
 }
 
-/* A string is a pointer, which means nothing to another process. */
+/* A NaN check and a step that wants all the cores run on the caller's thread, of which each rank
+ * has its own. A string is a pointer, which means nothing to another process. */
 static bool must_run_everywhere(const planner *planner, const fusion_group *group,
                                 const planned_group *planned)
 {
@@ -98,24 +95,25 @@ static bool must_run_everywhere(const planner *planner, const fusion_group *grou
     return must;
 }
 
-static void add_forecast(planner *planner, const fusion_group *group, const planned_group *planned)
+/* Adds a group's work to its ranks' times, for the sake of later calls of earliest_rank. */
+static void expect_results(planner *planner, const fusion_group *group,
+                           const planned_group *planned)
 {
-    rank_mapper *rank_mapper = planner->rank_mapper;
+    rank_mapper *mapper = planner->rank_mapper;
     const planned_task *first = planned->tasks, *end = first + planned->task_count;
-    forecast made = {planned->is_everywhere        ? ON_EVERY_RANK
-                     : first->rank == end[-1].rank ? first->rank
-                                                   : ON_MANY_RANKS};
+    expected_result made = {planned->is_everywhere        ? ON_EVERY_RANK
+                            : first->rank == end[-1].rank ? first->rank
+                                                          : ON_MANY_RANKS};
     double workers = (double)planner->options->workers / planner->options->rank_count;
-    for (const planned_task *planned_task = first; planned_task < end && !planned->is_everywhere;
-         planned_task++) {
-        double *free_time = &rank_mapper->free_times[planned_task->rank];
-        if (made.rank != ON_MANY_RANKS && planned_task == first && !placement_of(group).row)
-            *free_time = start_time(planner, group, planned_task->rank);
-        *free_time += group->work * planned_task->share / workers;
+    for (const planned_task *task = first; task < end && !planned->is_everywhere; task++) {
+        double *free_time = &mapper->free_times[task->rank];
+        if (made.rank != ON_MANY_RANKS && task == first && !placement_of(group).row)
+            *free_time = start_time(planner, group, task->rank);
+        *free_time += group->work * task->share / workers;
         made.time = fmax(made.time, *free_time);
     }
     for (size_t j = 0; j < group->step_count; j++)
-        rank_mapper->forecasts[group->steps[j]->index] = made;
+        mapper->results[group->steps[j]->index] = made;
 }
 
 bool map_ranks_group(planner *planner, const fusion_group *group, planned_group *planned)
@@ -128,21 +126,19 @@ bool map_ranks_group(planner *planner, const fusion_group *group, planned_group 
                : planned->task_count == 1 ? earliest_rank(planner, group)
                                           : ON_MANY_RANKS;
     planned->is_everywhere = must_run_everywhere(planner, group, planned);
-    /* By its middle row, so that clusters which are cut differently still agree. */
+    /* A task's middle row decides, so that groups which are cut differently still agree. */
     double before = 0;
-    for (planned_task *planned_task = planned->tasks;
-         planned_task < planned->tasks + planned->task_count; planned_task++) {
-        planned_task->rank =
-            sole != ON_MANY_RANKS ? sole : (int)((before + planned_task->share / 2) * count);
-        planned->own_share +=
-            planned_task->rank == planner->options->rank ? planned_task->share : 0;
-        before += planned_task->share;
+    for (planned_task *task = planned->tasks; task < planned->tasks + planned->task_count; task++) {
+        task->rank = sole != ON_MANY_RANKS ? sole : (int)((before + task->share / 2) * count);
+        planned->own_share += task->rank == planner->options->rank ? task->share : 0;
+        before += task->share;
     }
-    add_forecast(planner, group, planned);
+    expect_results(planner, group, planned);
     return planned->is_everywhere || planned->own_share > 0;
 }
 
-/* A concat whose parts lie end to end is one piece, which would bring them all to one rank. */
+/* Whether a group is a large concat whose parts lie end to end. As one task it would bring them all
+ * to one rank, so it becomes a join: many tasks, each on the rank that has its bytes. */
 static bool is_join(const plan *plan, const fusion_group *group, const planned_group *planned)
 {
     const step *step = &group->steps[0]->step;
@@ -157,41 +153,40 @@ static bool is_join(const plan *plan, const fusion_group *group, const planned_g
     return is;
 }
 
-/* Where a tensor is written: nowhere, for an input. */
-typedef struct source {
+/* The group that writes a tensor, and the size of its tiles. An input has zeros. */
+typedef struct tile_source {
     const planned_group *group;
     int64_t tile_bytes;
-} source;
+} tile_source;
 
 static int64_t bytes_of(const plan *plan, const port *port)
 {
-    const tensor_type *type = &plan->tensors[port->tensor];
-    return (int64_t)shape_bytes(&type->shape, type->dtype);
+    return (int64_t)plan_tensor_bytes(plan, port->tensor);
 }
 
-/* Finds what a piece of a join reads, and puts it where its first byte is. */
-static void find_parts(const plan *plan, const planned_group *join, const source *sources,
-                       planned_task *planned_task)
+/* Sets the extents that a task of a join reads, and gives it the rank that has its first byte. */
+static void find_parts(const plan *plan, const planned_group *join, const tile_source *sources,
+                       planned_task *task)
 {
-    extent own = planned_task->extents[0];
+    extent own = task->extents[0];
     int64_t start = 0;
     for (size_t i = 1; i < join->port_count; start += bytes_of(plan, &join->ports[i++])) {
         extent part = {max_int(own.begin - start, 0),
                        min_int(own.end - start, bytes_of(plan, &join->ports[i]))};
-        const source *source = &sources[join->ports[i].tensor];
-        planned_task->extents[i] = part.begin < part.end ? part : (extent){0};
+        const tile_source *source = &sources[join->ports[i].tensor];
+        task->extents[i] = part.begin < part.end ? part : (extent){0};
         if (part.begin >= part.end || own.begin < start || !source->tile_bytes)
             continue;
-        planned_task->rank = source->group->tasks[part.begin / source->tile_bytes].rank;
+        task->rank = source->group->tasks[part.begin / source->tile_bytes].rank;
         int64_t tile_end =
             min_int(part.begin + source->tile_bytes, bytes_of(plan, &join->ports[i]));
         if (part.begin % source->tile_bytes == 0 && own.end - start == tile_end)
-            planned_task->whole_port = (int)i;
+            task->whole_port = (int)i;
     }
 }
 
-/* Cuts a join as its largest part is cut. */
-static void cut_join(planner *planner, planned_group *join, const source *sources)
+/* Cuts a join into tiles like those of its largest part, so that many need no copy. */
+static void cut_join(planner *planner, planned_group *join, const tile_source *sources)
 {
     const plan *plan = planner->plan;
     const port *largest = &join->ports[1];
@@ -206,13 +201,13 @@ static void cut_join(planner *planner, planned_group *join, const source *source
     join->own_share = 0;
     for (size_t p = 0; p < join->task_count; p++) {
         extent own = {(int64_t)p * tile, min_int((int64_t)(p + 1) * tile, total)};
-        planned_task *planned_task = &join->tasks[p];
-        planned_task->extents = planner_keep(planner, NULL, join->port_count, sizeof(extent));
-        planned_task->extents[0] = own;
-        planned_task->share = (double)(own.end - own.begin) / (double)total;
-        planned_task->rank = (int)(p * (size_t)planner->options->rank_count / join->task_count);
-        find_parts(plan, join, sources, planned_task);
-        join->own_share += planned_task->rank == planner->options->rank ? planned_task->share : 0;
+        planned_task *task = &join->tasks[p];
+        task->extents = planner_keep(planner, NULL, join->port_count, sizeof(extent));
+        task->extents[0] = own;
+        task->share = (double)(own.end - own.begin) / (double)total;
+        task->rank = (int)(p * (size_t)planner->options->rank_count / join->task_count);
+        find_parts(plan, join, sources, task);
+        join->own_share += task->rank == planner->options->rank ? task->share : 0;
     }
     join->is_join = true;
     join->is_small = join->is_calibration = false;
@@ -223,15 +218,15 @@ static void cut_join(planner *planner, planned_group *join, const source *source
 static void cut_joins(planner *planner, const fusion_group *groups)
 {
     plan *plan = planner->plan;
-    source *sources = graph_alloc(planner->graph, plan->tensor_count, sizeof *sources);
-    for (size_t c = 0; c < plan->group_count; c++) {
-        planned_group *planned = &plan->groups[c];
-        if (is_join(plan, &groups[c], planned))
+    tile_source *sources = graph_alloc(planner->graph, plan->tensor_count, sizeof *sources);
+    for (size_t g = 0; g < plan->group_count; g++) {
+        planned_group *planned = &plan->groups[g];
+        if (is_join(plan, &groups[g], planned))
             cut_join(planner, planned, sources);
         for (size_t i = 0; i < planned->port_count; i++)
             if (planned->ports[i].is_written)
                 sources[planned->ports[i].tensor] =
-                    (source){planned, planned->tasks[0].extents[i].end};
+                    (tile_source){planned, planned->tasks[0].extents[i].end};
     }
 }
 

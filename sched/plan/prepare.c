@@ -1,15 +1,16 @@
-/* Chooses and prepares a kernel for each shape of box that a job is cut into. */
+#include "sched/plan/prepare.h"
+
 #include "base/fork.h"
 #include "codelets/registry/registry.h"
-#include "sched/plan/planner.h"
+#include "sched/plan/fold.h"
 
 typedef struct preparation {
     kernel_setup setup; /* first, so that a kernel's pointer to it leads back here */
     planner *planner;
     const scheduled_step *scheduled;
-    uint32_t packed;
-    uint32_t refused; /* the operand for which the weights had no room */
-    /* The request being served. */
+    uint32_t packed;  /* a bit for each operand that has been packed */
+    uint32_t refused; /* the bit of the operand for which the weights had no room */
+    /* The arguments of the kernel's current call of `pack`. */
     int operand;
     int64_t offset;
     pack_function *fill;
@@ -39,8 +40,8 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     key = digest_add(key, &preparation->offset, sizeof preparation->offset);
     key = digest_add(digest_add(key, operand->shape.dims, axes_size), operand->strides, axes_size);
     plan *plan = preparation->planner->plan;
-    /* Doing without may take another kernel, so a reproducible plan packs whatever the limit, and
-     * spills or is refused. */
+    /* Leaving an operand unpacked may select another kernel, with other bits. So a reproducible
+     * plan packs whatever the limit, and spills or is refused. */
     if (!preparation->planner->options->is_reproducible &&
         !weights_have_room(plan->weights, key, bytes)) {
         preparation->refused = 1U << index;
@@ -58,7 +59,9 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation, packed);
 }
 
-/* Fills in the set-up's `whole_weights`, with `whole` as their room. A rank packs only its own. */
+/* Where a matmul reads some columns of a constant matrix, offers the kernel the whole matrix, so
+ * that all its panels can share one packed copy. `whole` is room for the offer. Nothing is offered
+ * on several ranks, since each packs only its own columns. */
 static void offer_whole(const planner *planner, const scheduled_step *scheduled, operand *whole,
                         kernel_setup *setup)
 {
@@ -81,19 +84,19 @@ static void offer_whole(const planner *planner, const scheduled_step *scheduled,
     setup->first_column = scheduled->offsets[2] / strides[1];
 }
 
-/* Returns false if no kernel takes the step, or else if one asks in vain to pack an operand, which
- * is then the bit in `*refused`. */
-static bool prepare(planner *planner, const scheduled_step *scheduled, prepared_step *prepared_step,
+/* Tries the kernels from the best down. Returns false if none takes the step, or if one asks to
+ * pack an operand for which there is no room. `*refused` then has that operand's bit. */
+static bool prepare(planner *planner, const scheduled_step *scheduled, prepared_step *prepared,
                     device_kind kind, uint32_t *refused)
 {
-    const step *step = &prepared_step->step;
+    const step *step = &prepared->step;
     kernel_limits limits = planner->options->limits;
     limits.device = kind;
     for (const kernel *kernel = NULL; (kernel = kernel_select(step, limits, kernel));) {
-        prepared_step->kernel = kernel;
+        prepared->kernel = kernel;
         if (planner->is_foreign || (planner->options->is_dry_plan && kind != DEVICE_CPU))
             return true;
-        prepared_step->first_held = planner->plan->held.count;
+        prepared->first_held = planner->plan->held.count;
         preparation preparation = {{limits, pack}, planner, scheduled};
         operand whole;
         offer_whole(planner, scheduled, &whole, &preparation.setup);
@@ -108,12 +111,12 @@ static bool prepare(planner *planner, const scheduled_step *scheduled, prepared_
         graph_check(planner->graph, error);
         if (preparation.setup.declined)
             continue;
-        prepared_step->state = preparation.setup.state;
-        prepared_step->packed = preparation.packed;
-        prepared_step->held_count = planner->plan->held.count - prepared_step->first_held;
-        prepared_step->saving = preparation.setup.saving;
-        prepared_step->next = planner->plan->prepared_steps;
-        planner->plan->prepared_steps = prepared_step;
+        prepared->state = preparation.setup.state;
+        prepared->packed = preparation.packed;
+        prepared->held_count = planner->plan->held.count - prepared->first_held;
+        prepared->saving = preparation.setup.saving;
+        prepared->next = planner->plan->prepared_steps;
+        planner->plan->prepared_steps = prepared;
         if (preparation.setup.scratch_bytes > planner->kernel_scratch)
             planner->kernel_scratch = preparation.setup.scratch_bytes;
         return true;
@@ -121,7 +124,7 @@ static bool prepare(planner *planner, const scheduled_step *scheduled, prepared_
     return false;
 }
 
-/* Boxes of one job differ only in their outer lengths and their halo. */
+/* Boxes of one step differ only in their outer lengths and their halo. */
 static digest box_key(const scheduled_step *scheduled, const box *box, device_kind kind)
 {
     int64_t lengths[MAX_RANK + 3] = {(int64_t)scheduled->index * DEVICE_KIND_COUNT + kind,
@@ -132,7 +135,8 @@ static digest box_key(const scheduled_step *scheduled, const box *box, device_ki
     return digest_of(lengths, sizeof lengths);
 }
 
-/* An operand that is not said to be constant is read where it lies. Returns whether any changed. */
+/* Hides from kernels that these operands are constant, so that they read them where they lie.
+ * Returns whether any was constant. */
 static bool leave_unpacked(step *step, uint32_t operands)
 {
     bool has_changed = false;
@@ -148,13 +152,13 @@ const prepared_step *prepare_step(planner *planner, const scheduled_step *schedu
                                   device_kind kind)
 {
     digest key = box_key(scheduled, box, kind);
-    prepared_step *prepared_step = table_get(&planner->prepared_steps, key);
-    if (prepared_step)
-        return prepared_step;
-    prepared_step = planner_keep(planner, NULL, 1, sizeof *prepared_step);
-    *prepared_step = (struct prepared_step){box->step, .origin = scheduled->origin,
-                                            .nan_check = scheduled->nan_check};
-    step *step = &prepared_step->step;
+    prepared_step *prepared = table_get(&planner->prepared_steps, key);
+    if (prepared)
+        return prepared;
+    prepared = planner_keep(planner, NULL, 1, sizeof *prepared);
+    *prepared =
+        (prepared_step){box->step, .origin = scheduled->origin, .nan_check = scheduled->nan_check};
+    step *step = &prepared->step;
     step->operands =
         planner_keep(planner, box->operands, (size_t)step->operand_count, sizeof(operand));
     if (step->program)
@@ -166,10 +170,9 @@ const prepared_step *prepare_step(planner *planner, const scheduled_step *schedu
     }
     if (planner->options->is_lean && !planner->options->is_reproducible)
         leave_unpacked(step, UINT32_MAX);
-    for (uint32_t refused = 0; !prepare(planner, scheduled, prepared_step, kind, &refused);
-         refused = 0)
+    for (uint32_t refused = 0; !prepare(planner, scheduled, prepared, kind, &refused); refused = 0)
         if (!leave_unpacked(step, refused))
             return NULL;
-    graph_require(planner->graph, table_put(&planner->prepared_steps, key, prepared_step));
-    return prepared_step;
+    graph_require(planner->graph, table_put(&planner->prepared_steps, key, prepared));
+    return prepared;
 }

@@ -1,8 +1,8 @@
-/* The copies that a rank holds of other ranks' tiles: for how long, and what memory they take. */
+#include "sched/plan/replicas.h"
+
 #include <string.h>
 
 #include "sched/memory/tensor.h"
-#include "sched/plan/planner.h"
 
 /* A rank keeps a copy of another's tile for as long as it has a use for it, and holds a tensor
  * whole only if it will read it widely. */
@@ -19,12 +19,10 @@ static void mark_ports(planner *planner)
             port->is_read_across = port->is_written && is_needed_whole[port->tensor];
             is_needed_whole[port->tensor] |= port->is_read_widely && planned->own_share > 0;
             port->drops_copies = !port->is_written;
-            for (const planned_task *planned_task = planned->tasks; planned_task < end;
-                 planned_task++)
-                port->drops_copies &= !later[planned_task->rank];
-            for (const planned_task *planned_task = planned->tasks; planned_task < end;
-                 planned_task++)
-                later[planned_task->rank] = true;
+            for (const planned_task *task = planned->tasks; task < end; task++)
+                port->drops_copies &= !later[task->rank];
+            for (const planned_task *task = planned->tasks; task < end; task++)
+                later[task->rank] = true;
         }
 }
 
@@ -35,6 +33,7 @@ typedef struct spread_tensor {
     bool *is_here; /* by tile: this rank has a copy */
 } spread_tensor;
 
+/* Marks the tiles of an extent as here, and returns the bytes of those that had to be sent. */
 static size_t receive(const planner *planner, const spread_tensor *tensor, extent read)
 {
     const planned_task *tasks = tensor->writer->tasks;
@@ -54,15 +53,14 @@ static void count_received(const planner *planner, const planned_group *reader, 
     if (!tensor->writer || tensor->port->is_read_across || tensor->writer->is_everywhere)
         return;
     if (reader->is_everywhere) {
-        const tensor_type *type = &planner->plan->tensors[port->tensor];
-        port->received_bytes = store_rounded(shape_bytes(&type->shape, type->dtype));
+        port->received_bytes = store_rounded(plan_tensor_bytes(planner->plan, port->tensor));
         return;
     }
     extent last = {0};
-    for (const planned_task *planned_task = reader->tasks;
-         planned_task < reader->tasks + reader->task_count; planned_task++) {
-        extent read = planned_task->extents[index];
-        if (planned_task->rank != planner->options->rank || read.begin == read.end ||
+    for (const planned_task *task = reader->tasks; task < reader->tasks + reader->task_count;
+         task++) {
+        extent read = task->extents[index];
+        if (task->rank != planner->options->rank || read.begin == read.end ||
             (read.begin >= last.begin && read.end <= last.end))
             continue;
         port->received_bytes += receive(planner, tensor, last = read);

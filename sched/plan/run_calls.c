@@ -4,7 +4,7 @@
 
 #include "base/fork.h"
 
-static weft_error *look_for_nan(const prepared_step *prepared_step, const void *data)
+static weft_error *look_for_nan(const prepared_step *prepared, const void *data)
 {
     static const char *const meanings[] = {
         [NAN_CHECK_VALUE] = "its result holds a NaN",
@@ -12,14 +12,14 @@ static weft_error *look_for_nan(const prepared_step *prepared_step, const void *
         [NAN_CHECK_TIES] =
             "its gradient is not defined here: two of its values are equal up to "
             "rounding, or a singular value is 0, and the result depends on their vectors"};
-    const operand *result = &prepared_step->step.operands[0];
+    const operand *result = &prepared->step.operands[0];
     for (int64_t i = 0, count = shape_count(&result->shape); i < count; i++)
         if (isnan(element_real(result->dtype, data, i)))
-            return error_new(WEFT_NUMERIC, "%s", meanings[prepared_step->nan_check]);
+            return error_new(WEFT_NUMERIC, "%s", meanings[prepared->nan_check]);
     return NULL;
 }
 
-/* OpenBLAS and oneDNN have locks of their own. */
+/* OpenBLAS and oneDNN take locks of their own, which a child of fork must not inherit held. */
 static weft_error *run_kernel(const kernel *kernel, const kernel_call *call)
 {
     if (kernel->backend < BACKEND_BLAS)
@@ -30,28 +30,28 @@ static weft_error *run_kernel(const kernel *kernel, const kernel_call *call)
     return error;
 }
 
-weft_error *planned_task_run(const planned_group *group, const planned_task *planned_task,
+weft_error *planned_task_run(const planned_group *group, const planned_task *task,
                              char *const *bases, char *scratch, double *call_times)
 {
-    const call_list *list = &planned_task->lists[DEVICE_CPU];
+    const call_list *list = &task->lists[DEVICE_CPU];
     char *kernel_scratch = scratch + group->scratch[DEVICE_CPU].block_bytes;
     void *data[MAX_OPERANDS] = {0};
     for (const call *call = list->calls; call < list->calls + list->count; call++) {
         double start = call_times ? clock_now() : 0;
-        const prepared_step *prepared_step = call->prepared_step;
-        for (int i = 0; i < prepared_step->step.operand_count; i++) {
+        const prepared_step *prepared = call->prepared_step;
+        for (int i = 0; i < prepared->step.operand_count; i++) {
             const address *address = &call->addresses[i];
             data[i] = address->base == BASE_CONSTANT  ? (void *)address->constant
                       : address->base == BASE_SCRATCH ? scratch + address->offset
                                                       : bases[address->base] + address->offset;
         }
         weft_error *error =
-            run_kernel(prepared_step->kernel, &(kernel_call){&prepared_step->step, data,
-                                                             prepared_step->state, kernel_scratch});
-        if (!error && prepared_step->nan_check)
-            error = look_for_nan(prepared_step, data[0]);
+            run_kernel(prepared->kernel,
+                       &(kernel_call){&prepared->step, data, prepared->state, kernel_scratch});
+        if (!error && prepared->nan_check)
+            error = look_for_nan(prepared, data[0]);
         if (error)
-            return model_node_context(error, prepared_step->origin);
+            return model_node_context(error, prepared->origin);
         if (call_times)
             *call_times++ = clock_now() - start;
     }
@@ -60,17 +60,18 @@ weft_error *planned_task_run(const planned_group *group, const planned_task *pla
 
 void planned_task_seek(const planned_group *group, size_t index, char **bases)
 {
-    const planned_task *planned_task = &group->tasks[index];
+    const planned_task *task = &group->tasks[index];
     for (size_t i = 0; i < group->port_count; i++)
-        bases[i] +=
-            planned_task->extents[i].begin - (index ? planned_task[-1].extents[i].begin : 0);
+        bases[i] += task->extents[i].begin - (index ? task[-1].extents[i].begin : 0);
 }
 
-weft_error *group_run(const planned_group *group, char **bases, char *scratch)
+weft_error *group_run(const planned_group *group, char **bases, char *scratch,
+                      task_wrapper *wrapper, void *context)
 {
     for (size_t i = 0; i < group->task_count; i++) {
         planned_task_seek(group, i, bases);
-        TRY(planned_task_run(group, &group->tasks[i], bases, scratch, NULL));
+        TRY(wrapper ? wrapper(context, group, &group->tasks[i], bases, scratch)
+                    : planned_task_run(group, &group->tasks[i], bases, scratch, NULL));
     }
     return NULL;
 }

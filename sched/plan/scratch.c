@@ -1,7 +1,6 @@
-/* Shares a task's scratch memory among the values that never leave it, by liveness. */
-#include <string.h>
+#include "sched/plan/scratch.h"
 
-#include "sched/plan/planner.h"
+#include <string.h>
 
 bool buffer_is_internal(const buffer *buffer, const fusion_group *group)
 {
@@ -10,7 +9,8 @@ bool buffer_is_internal(const buffer *buffer, const fusion_group *group)
            buffer->last_step < first + group->step_count;
 }
 
-/* Whether the job reads the buffer for the last time, and only as it writes its own result. */
+/* Whether a step's result can take the place of `old`: the step is its last reader, and reads each
+ * element before it writes there. */
 static bool can_replace(const scheduled_step *scheduled, const buffer *old)
 {
     bool is_read = false;

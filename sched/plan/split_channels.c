@@ -1,7 +1,7 @@
 #include "sched/plan/split_channels.h"
 
 #include "sched/plan/cost.h"
-#include "sched/plan/groups.h"
+#include "sched/plan/order.h"
 #include "sched/plan/tiling.h"
 
 enum {
@@ -21,7 +21,7 @@ typedef struct split {
     bool is_joined; /* the original's buffer has a writer again */
 } split;
 
-/* Until the end, every job has the index of the one that it was made from. */
+/* Until the end, every new step has the index of the one that it was made from. */
 typedef struct splitter {
     graph *graph;
     step_list *list;
@@ -56,12 +56,12 @@ static void append(splitter *splitter, scheduled_step *scheduled)
     step_list *list = splitter->list;
     graph_require(splitter->graph,
                   arena_reserve(&splitter->graph->arena, &list->steps, &list->capacity,
-                                list->count + 1, sizeof(struct scheduled_step *)));
+                                list->count + 1, sizeof(scheduled_step *)));
     list->steps[list->count++] = scheduled;
 }
 
-/* Adds a job like `model` that is one task, and has this step with operands still to be set. It
- * writes `result`, or else a new buffer. */
+/* Adds `step` as one task, with the origin and the devices of `model`. It writes `result`, or a new
+ * buffer for NULL. The caller sets its other operands. */
 static scheduled_step *add_step(splitter *splitter, const scheduled_step *model, step step,
                                 const weft_shape *shape, buffer *result)
 {
@@ -102,6 +102,8 @@ static buffer *add_join(splitter *splitter, const split *split, buffer *result)
     return scheduled->buffers[0];
 }
 
+/* Joins the parts of a split result in its original buffer, once, for a reader that needs it all.
+ */
 static void make_whole(splitter *splitter, buffer *buffer)
 {
     split *split = split_of(splitter, buffer);
@@ -111,7 +113,7 @@ static void make_whole(splitter *splitter, buffer *buffer)
     }
 }
 
-/* The parts of the job's residual, if they match its own. */
+/* The split of a convolution's residual, if its parts match the convolution's own; or NULL. */
 static const split *matching_residual(const splitter *splitter, const split *own)
 {
     int index = own->original->step.epilogue.residual;

@@ -1,0 +1,10 @@
+/* The layout rule of each primitive but the map: the order of its step's axes, and which of them
+ * are outer. A new primitive needs a function in rules.c, and an entry in lay_out_primitive. */
+#pragma once
+
+#include "sched/layout/layout.h"
+
+/* Adds the step that computes x, and returns a view of its result. */
+view lay_out_primitive(layout *layout, node *x);
+/* Adds a copy of `source` with its axes stored in `order`, or in their own order for NULL. */
+view lay_out_copy(layout *layout, const view *source, const int *order);

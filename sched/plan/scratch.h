@@ -1,0 +1,10 @@
+/* Shares a task's scratch memory among the values that never leave it, by liveness. */
+#pragma once
+
+#include "sched/plan/groups.h"
+
+/* Whether a buffer is written and last read within the group, and so needs no tensor. */
+bool buffer_is_internal(const buffer *buffer, const fusion_group *group);
+/* Places the internal buffers for blocks of so many rows, and returns the bytes needed.
+ * `in_place` (or NULL) says for each step whether its result may replace an operand. */
+size_t scratch_place(graph *graph, const fusion_group *group, int64_t rows, const bool *in_place);
