@@ -229,8 +229,7 @@ static weft_error *plan_leanly(runtime *runtime, callable *callable)
 }
 
 /* Planning stops at the first constant that does not fit. A dry plan makes no constant, so it can
- * give a figure for them all. Takes the error, and returns it if that figure is within the limit.
- */
+ * give a figure for them all. Takes the error, and returns it if that figure fits. */
 static weft_error *refuse_constants(runtime *runtime, const function *function, weft_error *error)
 {
     weft_options dry_options = runtime->options;

@@ -171,7 +171,7 @@ static bool absorb(layout *layout, scalar_id function, const view *product, cons
 
 const view *epilogue_absorb(layout *layout, node *x)
 {
-    scalar_id function = (scalar_id)x->parameters->function;
+    scalar_id function = node_function(x);
     if (function != SCALAR_ADD && function != SCALAR_MUL && function != SCALAR_RELU)
         return NULL;
     for (int i = 0; i < x->input_count; i++) {

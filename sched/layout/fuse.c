@@ -83,7 +83,7 @@ static void write_program(layout *layout, const fused_program *program, step *st
             continue;
         own->value = step->operand_count + step->instruction_count;
         instruction *instruction = &instructions[step->instruction_count++];
-        *instruction = (struct instruction){(scalar_id)x->parameters->function, x->dtype};
+        *instruction = (struct instruction){node_function(x), x->dtype};
         for (int i = 0; i < x->input_count; i++)
             instruction->arguments[i] = layout_of(layout, x->inputs[i])->value;
     }

@@ -104,7 +104,7 @@ static view lay_out_view(layout *layout, node *x)
 static view lay_out_input(layout *layout, const node *x)
 {
     buffer *buffer = new_buffer(layout, x->dtype, &x->shape);
-    layout->list.inputs[x->parameters->axis] = buffer;
+    layout->list.inputs[x->parameters->input_index] = buffer;
     return view_of_buffer(buffer);
 }
 

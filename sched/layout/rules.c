@@ -1,7 +1,7 @@
 #include "sched/layout/rules.h"
 
+#include "graph/ir/emit_custom.h"
 #include "graph/ir/emit_linalg.h"
-#include "graph/ops/custom.h"
 
 static const view *input_view(const layout *layout, const node *x, int index)
 {
@@ -14,7 +14,7 @@ static scheduled_step *add_step(layout *layout, const node *x, const int *order,
     scheduled_step *scheduled =
         layout_add_step(layout, (primitive)x->kind, x->dtype, &x->shape, order, room, result);
     if (x->parameters)
-        scheduled->step.combine = (scalar_id)x->parameters->function;
+        scheduled->step.combine = node_function(x);
     return scheduled;
 }
 
@@ -62,9 +62,10 @@ static int order_with_inner(const view *source, axis_set inner, int *order)
 static view lay_out_reduction(layout *layout, node *x)
 {
     const view *source = input_view(layout, x, 0);
-    int64_t axis = x->parameters->axis;
+    axis_set reduced =
+        x->kind == NODE_REDUCE ? (axis_set)x->parameters->reduced_axes : 1U << node_axis(x);
     int order[MAX_RANK];
-    int outer = order_with_inner(source, x->kind == NODE_REDUCE ? axis : 1 << axis, order);
+    int outer = order_with_inner(source, reduced, order);
     view result;
     scheduled_step *scheduled = add_step(layout, x, order, 1, &result);
     scheduled->step.last = x->parameters->picks_last;
@@ -79,7 +80,7 @@ static view lay_out_reduction(layout *layout, node *x)
 static view lay_out_rows(layout *layout, node *x)
 {
     view source = *input_view(layout, x, 0);
-    int axis = (int)x->parameters->axis;
+    int axis = node_axis(x);
     int order[MAX_RANK];
     int outer = order_with_inner(&source, 1U << axis, order);
     if (x->shape.dims[axis] == 1)
@@ -95,12 +96,11 @@ static view lay_out_rows(layout *layout, node *x)
     return result;
 }
 
-/* The table's gathered axis moves to an extra, last place, so that its others match the result's.
- */
+/* The table's gathered axis moves to an extra last place, so its others match the result's. */
 static view lay_out_gather(layout *layout, node *x)
 {
     int rank = x->shape.rank;
-    int axis = (int)x->parameters->axis;
+    int axis = node_axis(x);
     if (rank == MAX_RANK)
         graph_fail(layout->graph, WEFT_UNSUPPORTED, "gathering is limited to rank %d", rank - 1);
     view table = *input_view(layout, x, 0);
@@ -204,7 +204,7 @@ static view lay_out_attention(layout *layout, node *x)
     int outer = x->shape.rank - 2;
     view result;
     scheduled_step *scheduled = add_unmerged_step(layout, x, outer, &result);
-    scheduled->step.scale = x->parameters->epsilon;
+    scheduled->step.scale = x->parameters->scale;
     scheduled->step.hides = x->parameters->hides;
     scheduled->step.clears_nan = x->parameters->clears_nan;
     for (int i = 0; i < x->input_count; i++)
@@ -239,13 +239,12 @@ static view lay_out_window(layout *layout, node *x)
     return result;
 }
 
-/* For factorisations and solves. Only batch axes are outer: a large matrix has been cut into tiles
- * already. */
+/* For factorisations and solves. Only batch axes are outer: a large matrix is in tiles by now. */
 static view lay_out_panel(layout *layout, node *x)
 {
     view result;
     scheduled_step *scheduled = add_step(layout, x, NULL, x->input_count, &result);
-    scheduled->step.first_pivot = x->parameters->axis;
+    scheduled->step.first_pivot = x->parameters->first_pivot;
     scheduled->step.upper = x->parameters->triangle & SOLVE_UPPER;
     scheduled->step.unit = x->parameters->triangle & SOLVE_UNIT;
     for (int i = 0; i < x->input_count; i++)

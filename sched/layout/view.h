@@ -25,8 +25,7 @@ int operands_merge_axes(operand *operands, int count, int begin, int end, int ke
 
 /* All of a buffer, in its own shape. */
 view view_of_buffer(buffer *buffer);
-/* Applies the view node x to the view of its input. Returns false for a reshape that needs a copy.
- */
+/* Applies the view node x to its input's view. Returns false for a reshape that needs a copy. */
 bool view_apply(const view *input, const node *x, view *result);
 /* Axis i of the result is axis order[i]. */
 view view_permute(const view *view, const int *order, int rank);

@@ -1,6 +1,5 @@
 /* Parts of a stored weight, copied straight from its file. Kernels cannot read a weight that is
- * unaligned there, and an aligned copy of the whole might not fit on a rank that needs one shard.
- */
+ * unaligned there, and an aligned copy of the whole might not fit on the rank of one shard. */
 #pragma once
 
 #include "graph/ir/graph.h"

@@ -116,8 +116,7 @@ static weft_error *make_plain(void *data, void *context)
             TRY(constant_evaluate(constant, request->options, data));
         return graph_guard(constant->graph, drop_sources, constant);
     }
-    /* The copy goes in parts, so that the file's pages and their copy are never both whole in
-     * memory. */
+    /* Copying in parts keeps the file's pages and their copy from both being whole in memory. */
     const size_t part = 4 << 20;
     for (size_t done = 0, total = node_bytes(constant); done < total; done += part) {
         size_t bytes = total - done < part ? total - done : part;
@@ -180,8 +179,7 @@ weight *constant_weight(planner *planner, node *constant)
     graph *graph = planner->graph;
     size_t bytes = node_bytes(constant);
     const void *data = planner->options->is_dry_plan ? NULL : constant_data(planner, constant);
-    /* A small constant's data goes with this plan, and its weight may outlive that: it gets a copy.
-     */
+    /* A small constant is freed with this plan, so its weight, which may live on, is a copy. */
     if (data && bytes < SHARED_BYTES)
         graph_check(graph,
                     weights_hold(plan->weights, &plan->held, constant->digest, bytes, make_plain,

@@ -49,8 +49,7 @@ static demands add_demands(demands demands, const scheduled_step *scheduled)
     if (step_is_product(&scheduled->step) && !scheduled->step.operands[2].follows) {
         double bytes = operand_bytes(&scheduled->step.operands[2]);
         double share = bytes / nominal_core.memory_bytes / (weights_share * scheduled->work);
-        /* Such a product's weights matter only where they outweigh the values that a block carries.
-         */
+        /* Such a product's weights matter only where they outweigh a block's values. */
         if (is_on_summaries(demands, scheduled))
             share = fmin(share, bytes / (2 * demands.largest_bytes));
         demands.weight_bytes += bytes;
@@ -178,9 +177,8 @@ static void spread_placements(const step_list *list)
     }
 }
 
-/* Whether steps with these placements may share a group. A step that has none may join a matrix
- * tile's. A placement with no column was made to have a rank to itself, and agrees only with its
- * equal. */
+/* Whether steps with these placements may share a group. A step with none may join a matrix tile.
+ * A placement with no column is meant to have a rank to itself, so it must be matched exactly. */
 static bool placements_agree(placement a, placement b)
 {
     bool is_listed = (a.row && !a.column) || (b.row && !b.column);

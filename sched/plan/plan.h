@@ -4,17 +4,16 @@
  * Running one takes no decision and prepares no kernel. `build` in plan.c calls the passes in turn.
  * A new scheduling rule goes in the one that makes its decision:
  *
- *   the order of steps            order.c (split_channels.c then cuts some convolutions)
- *   the kinds of device           map_devices.c: map_steps_to_devices
- *   which steps share tasks       groups.c: rows_with
- *   the sizes of tiles and blocks groups.c: group_size; for accelerators, map_devices_tiles
- *   the rank of a task            map_ranks.c (replicas.c then follows the copies of tiles)
- *   the priority of a task        plan.c: set_priorities
- *   how long anything takes       cost.h
+ *   the order of steps       order.c (split_channels.c then cuts some convolutions)
+ *   the kinds of device      map_devices.c: map_steps_to_devices
+ *   which steps share tasks  groups.c: rows_with
+ *   tile and block sizes     groups.c: group_size; for accelerators, map_devices_tiles
+ *   the rank of a task       map_ranks.c (replicas.c then follows the copies of tiles)
+ *   the priority of a task   plan.c: set_priorities
+ *   how long anything takes  cost.h
  *
- * planner.c lists a group's calls, with the help of tiling.h (what a range of rows reads),
- * prepare.h (kernels), fold.h (constants) and scratch.h (intermediate values). run_calls.h runs
- * them. */
+ * planner.c lists a group's calls, from tiling.h (what a range of rows reads), prepare.h (kernels),
+ * fold.h (constants) and scratch.h (intermediate values). run_calls.h runs them. */
 #pragma once
 
 #include "sched/layout/view.h"

@@ -3,6 +3,5 @@
 
 #include "sched/plan/planner.h"
 
-/* Sets `is_read_across`, `drops_copies` and `received_bytes` in all ports, once tasks have ranks.
- */
+/* Sets `is_read_across`, `drops_copies` and `received_bytes` in ports, once tasks have ranks. */
 void replicas_plan(planner *planner);

@@ -102,8 +102,7 @@ static buffer *add_join(splitter *splitter, const split *split, buffer *result)
     return scheduled->buffers[0];
 }
 
-/* Joins the parts of a split result in its original buffer, once, for a reader that needs it all.
- */
+/* Joins a split result's parts in its original buffer, once, for readers that need it all. */
 static void make_whole(splitter *splitter, buffer *buffer)
 {
     split *split = split_of(splitter, buffer);

@@ -6,8 +6,7 @@
 
 #include "sched/plan/plan.h"
 
-/* For each group: the births and reads of its ports, then its run, then what its ports let go of.
- */
+/* For each group: the births and reads of its ports, then its run, then what they give up. */
 typedef enum lifetime_kind {
     LIFETIME_BORN,           /* the tensor needs memory from here on */
     LIFETIME_READ,           /* the group reads the tensor, so other ranks' tiles are copied here */
