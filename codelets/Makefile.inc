@@ -26,7 +26,9 @@ libcore_la_SOURCES += \
 
 libcore_la_SOURCES += \
 	codelets/cpu/conv/conv.c \
+	codelets/cpu/conv/depthwise.c \
 	codelets/cpu/conv/direct.c \
+	codelets/cpu/conv/geometry.c \
 	codelets/cpu/conv/strips.c \
 	codelets/cpu/conv/winograd.c
 

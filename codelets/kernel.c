@@ -1,5 +1,7 @@
 #include "codelets/kernel.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 #include "config.h"
 
@@ -10,6 +12,15 @@
 #else
 #define IS_VISIBLE(feature) true
 #endif
+
+weft_error *kernel_keep_state(kernel_setup *setup, const void *state, size_t bytes)
+{
+    setup->state = memory_zeroed(1, bytes);
+    if (!setup->state)
+        return error_no_memory();
+    memcpy(setup->state, state, bytes);
+    return NULL;
+}
 
 vector_level vector_level_detect(void)
 {

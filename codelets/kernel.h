@@ -93,6 +93,9 @@ static inline bool step_may_overwrite(const step *step, int index)
 /* The rows of one source file or family, ended by a row of all zeros. */
 typedef const kernel kernel_list[];
 
+/* Makes a copy of `state` the set-up's, for a kernel whose `release` is memory_free. */
+weft_error *kernel_keep_state(kernel_setup *setup, const void *state, size_t bytes);
+
 /* How many threads LAPACK may use, in the whole process. It is 1 unless no task is running. */
 void kernel_lend_cores(int count);
 

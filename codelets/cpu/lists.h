@@ -1,14 +1,36 @@
-/* The lists of CPU kernels that the registry joins. */
+/* The lists of CPU kernels, which codelets/registry/registry.c joins.
+ *
+ * To add a kernel, write its functions and put an entry (see codelets/kernel.h) in the list of its
+ * folder. A new list is declared here and named in `lists` in registry.c, and a new file goes in
+ * codelets/Makefile.inc. */
 #pragma once
 
 #include "codelets/kernel.h"
+#include "config.h"
 
-extern kernel_list reference_kernels, attention_kernels;
-extern kernel_list factor_kernels; /* linear algebra, in the reference and BLAS families */
-extern kernel_list gemm_kernels;
-extern kernel_list conv_kernels; /* on x86-64 alone */
-extern kernel_list sort_kernels;
-extern kernel_list blas_kernels;
-extern kernel_list onednn_kernels;
-/* The SIMD family, by vector level. The last two exist on x86-64 alone. */
+extern kernel_list reference_kernels; /* reference/reference.c */
+extern kernel_list attention_kernels; /* reference/reference_attention.c */
+extern kernel_list factor_kernels;    /* linalg/factor.c, in the reference and BLAS families */
+extern kernel_list gemm_kernels;      /* gemm/gemm.c */
+extern kernel_list conv_kernels;      /* conv/conv.c */
+extern kernel_list sort_kernels;      /* simd/sort.c */
+extern kernel_list blas_kernels;      /* vendor/blas.c */
+extern kernel_list onednn_kernels;    /* vendor/onednn.c */
+/* loops/level.h: the other kernels of simd/, by vector level. The last two are x86-64's alone. */
 extern kernel_list baseline_kernels, avx2_kernels, avx512_kernels;
+
+/* X(level, ...) for each vector level of this build, and for those above the baseline. */
+#define EACH_LEVEL(X, ...) X(VECTOR_BASELINE, __VA_ARGS__) EACH_WIDE_LEVEL(X, __VA_ARGS__)
+#ifdef HAVE_X86_64
+#define EACH_WIDE_LEVEL(X, ...) X(VECTOR_AVX2, __VA_ARGS__) X(VECTOR_AVX512, __VA_ARGS__)
+#else
+#define EACH_WIDE_LEVEL(X, ...)
+#endif
+
+/* From a function(step, setup, level), defines function_VECTOR_AVX2 and so on: the `prepare` of its
+ * entry at that level. */
+#define PREPARE_AT_LEVEL(level, function)                                                          \
+    static weft_error *function##_##level(const step *step, kernel_setup *setup)                   \
+    {                                                                                              \
+        return function(step, setup, level);                                                       \
+    }

@@ -10,10 +10,7 @@
 
 /* Of two rows that rank alike, the earlier one is tried first. */
 static const kernel *const lists[] = {
-#ifdef HAVE_X86_64
-    conv_kernels,
-#endif
-    reference_kernels, attention_kernels, factor_kernels, gemm_kernels, blas_kernels,
+    reference_kernels, attention_kernels, factor_kernels, gemm_kernels, conv_kernels, blas_kernels,
 #ifdef HAVE_ONEDNN
     onednn_kernels,
 #endif

@@ -1,39 +1,14 @@
 /* The convolution routines for AVX2. Makefile.inc gives the compiler its flags. */
-#include <immintrin.h>
-
 #include "codelets/cpu/conv/routines.h"
+#include "codelets/cpu/gemm/partial.h"
 
 #define ROUTINES conv_routines_avx2
 #define INTRINSIC(name) _mm256_##name##_ps
-#define PANEL_VECTORS 2
+#define load_part load_words_avx2
+#define store_part store_words_avx2
 
 typedef __m256 vector;
-typedef int part;
 enum { LANES = 8 };
-
-static inline part first_lanes(int64_t count)
-{
-    return (part)min_int(count, LANES);
-}
-
-static inline __m256i mask_of(part lanes)
-{
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-}
-
-static inline vector load_part(const float *from, part lanes)
-{
-    return _mm256_maskload_ps(from, mask_of(lanes));
-}
-
-/* A masked store is very slow on some processors. */
-static inline void store_part(float *to, part lanes, vector x)
-{
-    if (lanes == LANES)
-        _mm256_storeu_ps(to, x);
-    else
-        _mm256_maskstore_ps(to, mask_of(lanes), x);
-}
 
 static inline vector larger_or_nan(vector a, vector b)
 {

@@ -1,30 +1,14 @@
 /* The convolution routines for AVX-512. Makefile.inc gives the compiler its flags. */
-#include <immintrin.h>
-
 #include "codelets/cpu/conv/routines.h"
+#include "codelets/cpu/gemm/partial.h"
 
 #define ROUTINES conv_routines_avx512
 #define INTRINSIC(name) _mm512_##name##_ps
-#define PANEL_VECTORS 4
+#define load_part load_words_avx512
+#define store_part store_words_avx512
 
 typedef __m512 vector;
-typedef __mmask16 part;
 enum { LANES = 16 };
-
-static inline part first_lanes(int64_t count)
-{
-    return (part)((1U << min_int(count, LANES)) - 1);
-}
-
-static inline vector load_part(const float *from, part lanes)
-{
-    return _mm512_maskz_loadu_ps(lanes, from);
-}
-
-static inline void store_part(float *to, part lanes, vector x)
-{
-    _mm512_mask_storeu_ps(to, lanes, x);
-}
 
 static inline vector larger_or_nan(vector a, vector b)
 {

@@ -1,10 +1,6 @@
 /* A template: the convolution routines of one vector level, under the name ROUTINES. The file that
- * includes it defines a `vector` of LANES floats, a `part` of one, and what intrinsics lack. */
+ * includes it defines a `vector` of LANES floats, and the operations that differ between levels. */
 #include <math.h>
-
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED(index, count)                                                                     \
-    _Pragma("GCC unroll 32") for (int index = 0; index < (count); index++)
 
 #define load INTRINSIC(loadu)
 #define store INTRINSIC(storeu)
@@ -13,33 +9,35 @@
 #define smaller INTRINSIC(min)
 #define larger INTRINSIC(max)
 
-/* The instruction gives its second argument if that is NaN. */
+/* How many lanes of a vector are in use, where `left` channels remain. */
+INLINE int first_lanes(int64_t left)
+{
+    return (int)min_int(left, LANES);
+}
+
+/* NaN stays NaN, since the instruction gives its second argument if either is one. */
 INLINE vector relu(vector x)
 {
     return INTRINSIC(max)(splat(0), x);
 }
 
 /* The epilogue and the store of one vector, `offset` elements into the result. */
-INLINE void finish_vector(const target *result, int64_t offset, part lanes, vector sum)
+INLINE void finish_vector(const target *result, int64_t offset, int lanes, vector sum)
 {
     if (result->residual)
         sum += load_part((const float *)result->residual + offset, lanes);
     store_part((float *)result->data + offset, lanes, result->relu ? relu(sum) : sum);
 }
 
-INLINE vector bias_at(const target *result, int64_t column, part lanes)
+INLINE vector bias_at(const target *result, int64_t column, int lanes)
 {
     return result->bias ? load_part((const float *)result->bias + column, lanes) : splat(0);
 }
 
-#include "codelets/cpu/conv/product_loops.h"
 #include "codelets/cpu/conv/strip_loops.h"
 #include "codelets/cpu/conv/winograd_loops.h"
 
-const conv_routines ROUTINES = {.lanes = LANES,
-                                .panel_width = PANEL_VECTORS * LANES,
-                                .multiply = multiply,
-                                .strips = strips,
+const conv_routines ROUTINES = {.strips = strips,
                                 .transform_patch = transform_patch,
                                 .transform_weights = transform_weights,
                                 .sums_are_accurate = sums_are_accurate,

@@ -1,30 +1,13 @@
-/* The innermost loops of the float32 convolutions, for AVX2 and for AVX-512.
+/* The innermost loops of strips.c and winograd.c, in float32, for AVX2 and for AVX-512.
  *
  * Channels fill the vectors. The loops know no geometry: they find pixels through tables of
  * pointers, in which padding is a pointer to a pixel that changes nothing. */
 #pragma once
 
-#include "codelets/cpu/gemm/matrix.h"
+#include "codelets/cpu/gemm/microkernel.h"
+#include "config.h"
 
-enum { CACHE_LINE_FLOATS = 16, WIDEST_PANEL = 64 };
-
-/* Memory that is asked into the second-level cache while a product runs. */
-typedef struct lookahead {
-    const float *data;
-    int64_t count;
-} lookahead;
-
-/* Each row of the result sums `segments` runs of `length` terms. A panel is the weights of a few
- * output channels: a row for each term, padded with zeros to whole vectors. */
-typedef struct patch_product {
-    const float *const *sources; /* run s of row r is at sources[s * pitch + r] + offset */
-    int64_t pitch, offset;
-    int64_t segments, length;
-    const float *panel;
-    target result; /* whose residual may be itself */
-    lookahead ahead;
-    bool continues; /* the result holds the sums of earlier terms */
-} patch_product;
+enum { CACHE_LINE_FLOATS = CACHE_LINE / sizeof(float) };
 
 /* A few neighbouring positions of a window that keeps channels apart. */
 enum { STRIP_NARROW = 7, STRIP_WIDE = 8 };
@@ -81,9 +64,6 @@ typedef struct square {
 } square;
 
 typedef struct conv_routines {
-    int64_t lanes;       /* elements in a vector */
-    int64_t panel_width; /* at most */
-    void (*multiply)(const patch_product *product);
     /* Ended by lines of one tap, which can express any window. */
     const strip_shape *strips;
 
@@ -98,3 +78,14 @@ typedef struct conv_routines {
 } conv_routines;
 
 extern const conv_routines conv_routines_avx2, conv_routines_avx512;
+
+/* NULL at the baseline level, which has none. */
+static inline const conv_routines *conv_routines_for(vector_level level)
+{
+#ifdef HAVE_X86_64
+    if (level != VECTOR_BASELINE)
+        return level == VECTOR_AVX2 ? &conv_routines_avx2 : &conv_routines_avx512;
+#endif
+    (void)level;
+    return NULL;
+}

@@ -10,7 +10,7 @@ typedef struct strip_kind {
 } strip_kind;
 
 INLINE void add_line(vector sums[STRIP_WIDE], strip_kind kind, const float *const *pixels,
-                     int64_t offset, const vector weights[LONGEST_LINE], part lanes)
+                     int64_t offset, const vector weights[LONGEST_LINE], int lanes)
 {
     UNROLLED (place, (kind.width - 1) * kind.stride + kind.size) {
         vector x = load_part(pixels[place] + offset, lanes);
@@ -29,7 +29,7 @@ INLINE void slide_vector(const strip *strip, strip_kind kind, int64_t row, int64
 {
     const target *result = &strip->result;
     const int span = (kind.width - 1) * kind.stride + kind.size;
-    part lanes = first_lanes(result->columns - channel);
+    int lanes = first_lanes(result->columns - channel);
     vector sums[STRIP_WIDE], weights[LONGEST_LINE];
     UNROLLED (i, kind.width)
         sums[i] = splat(kind.is_maximum ? -INFINITY : 0);

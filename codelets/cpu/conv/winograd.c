@@ -1,41 +1,30 @@
-/* 3 x 3 convolution by Winograd's F(4 x 4, 3 x 3), which needs a quarter of the products.
- *
- * The result is cut into squares. For a block of them the patches are transformed, each of the 36
- * points is a matrix product over the channels, and the sums are transformed back.
- *
- * The transforms mix all the pixels of a patch, and all the taps of a filter. Where the rounding
- * of that mixture could be large against one window's own terms, the square's sums for that filter
- * are computed directly. routines.h has the two bounds that tell.
- *
- * Transformed weights are four times as large. Small ones are kept. Large ones would come from
- * memory more slowly than they can be made, so they are made in cache from the direct method's
- * panels, a few input channels at a time. */
+#include "codelets/cpu/conv/winograd.h"
+
 #include <string.h>
 
-#include "base/memory.h"
-#include "codelets/cpu/conv/conv.h"
+#include "codelets/cpu/conv/routines.h"
 
 enum {
     TAPS = 9,
     SQUARE_POSITIONS = SQUARE_SIDE * SQUARE_SIDE,
     FEWEST_CHANNELS = 16,
-    MOST_KEPT = 128 * 128, /* pairs of an input and an output channel */
+    MOST_KEPT = 128 * 128, /* the pairs of input and output channels, for weights that are kept */
     BLOCK_SQUARES = 48,
-    /* Input channels in a block. Weights that are made share the cache with the sums. */
+    /* Input channels in a block: with kept weights, and with weights that are transformed for the
+     * block, which share the cache with the sums. */
     KEPT_INPUTS = 128,
     MADE_INPUTS = 64
 };
 
 /* The scratch of a call. */
-typedef struct workspace {
-    const float **rows; /* where each square's channels start in the first point of `patches` */
+typedef struct winograd_scratch {
     float *zeros;
     spectrum patches; /* [blocks of inputs, points, squares, inputs of a block] */
     spectrum sums;    /* [points, squares, a panel's outputs] */
     spectrum weights; /* [points, inputs of a block, a panel's outputs] */
     float *direct;    /* [a square's positions, a panel's outputs] */
     size_t bytes;
-} workspace;
+} winograd_scratch;
 
 static int64_t square_count(const convolution *conv)
 {
@@ -50,33 +39,30 @@ static int64_t point_pitch(int64_t floats)
     return (divide_up(floats, CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS;
 }
 
-/* A workspace with its pitches and its size, and no memory yet. */
-static workspace workspace_for(const dense_conv *dense)
+/* The scratch with its pitches and its size, and no memory yet. */
+static winograd_scratch scratch_for(const dense_conv *dense)
 {
-    int64_t width = dense->routines->panel_width;
+    int64_t width = dense->micro->panel_width;
     int64_t squares = dense->block_squares, inputs = dense->block_inputs;
-    workspace made = {.patches.pitch = point_pitch(squares * inputs),
-                      .sums.pitch = point_pitch(squares * width),
-                      .weights.pitch = point_pitch(inputs * width)};
+    winograd_scratch made = {.patches.pitch = point_pitch(squares * inputs),
+                             .sums.pitch = point_pitch(squares * width),
+                             .weights.pitch = point_pitch(inputs * width)};
     int64_t pitches = divide_up(dense->conv.inputs, inputs) * made.patches.pitch + made.sums.pitch +
                       made.weights.pitch;
     int64_t floats = SQUARE_POSITIONS * width + SPECTRUM_POINTS * pitches + dense->conv.inputs;
-    made.bytes = memory_round_up(squares * sizeof *made.rows) + floats * sizeof(float);
+    made.bytes = floats * sizeof(float);
     return made;
 }
 
-static workspace workspace_in(const dense_conv *dense, char *scratch)
+static winograd_scratch scratch_in(const dense_conv *dense, char *scratch)
 {
-    workspace made = workspace_for(dense);
-    made.rows = (const float **)scratch;
-    made.direct = (float *)(scratch + memory_round_up(dense->block_squares * sizeof *made.rows));
-    made.sums.data = made.direct + SQUARE_POSITIONS * dense->routines->panel_width;
+    winograd_scratch made = scratch_for(dense);
+    made.direct = (float *)scratch;
+    made.sums.data = made.direct + SQUARE_POSITIONS * dense->micro->panel_width;
     made.weights.data = made.sums.data + SPECTRUM_POINTS * made.sums.pitch;
     made.patches.data = made.weights.data + SPECTRUM_POINTS * made.weights.pitch;
     made.zeros = (float *)(scratch + made.bytes) - dense->conv.inputs;
     memset(made.zeros, 0, dense->conv.inputs * sizeof(float));
-    for (int64_t i = 0; i < dense->block_squares; i++)
-        made.rows[i] = made.patches.data + i * dense->block_inputs;
     return made;
 }
 
@@ -89,7 +75,8 @@ static bool winograd_suits(const convolution *conv)
     return conv->groups == 1 && min_int(conv->inputs, conv->outputs) >= FEWEST_CHANNELS;
 }
 
-/* Times are in products for each pair of an input and an output channel. */
+/* The share of the direct method's time that this one saves. Times are counted in multiplications
+ * for each pair of an input and an output channel. */
 static double saving_of(const convolution *conv, int64_t block_squares, bool keeps_weights)
 {
     const double patch_time = 200, sums_time = 200, weights_time = 200;
@@ -104,14 +91,14 @@ static double saving_of(const convolution *conv, int64_t block_squares, bool kee
 
 size_t winograd_packed_bytes(const dense_conv *dense)
 {
-    int64_t pairs = dense->conv.inputs * whole_vectors(dense->routines, dense->conv.outputs);
+    int64_t pairs = dense->conv.inputs * whole_vectors(dense->micro, dense->conv.outputs);
     return pairs <= MOST_KEPT ? SPECTRUM_POINTS * pairs * sizeof(float) : 0;
 }
 
 size_t winograd_plan(dense_conv *dense, bool has_constant_weights)
 {
     const convolution *conv = &dense->conv;
-    if (!winograd_suits(conv))
+    if (!dense->routines || !winograd_suits(conv))
         return 0;
     bool keeps_weights = has_constant_weights && winograd_packed_bytes(dense);
     int64_t squares = even_block(square_count(conv), BLOCK_SQUARES, 1);
@@ -121,8 +108,8 @@ size_t winograd_plan(dense_conv *dense, bool has_constant_weights)
     dense->saving = saving;
     dense->block_squares = squares;
     dense->block_inputs =
-        even_block(conv->inputs, keeps_weights ? KEPT_INPUTS : MADE_INPUTS, dense->routines->lanes);
-    return workspace_for(dense).bytes;
+        even_block(conv->inputs, keeps_weights ? KEPT_INPUTS : MADE_INPUTS, dense->micro->lanes);
+    return scratch_for(dense).bytes;
 }
 
 /* The weights of some input channels for the outputs of one panel. */
@@ -136,12 +123,12 @@ static weight_block block_at(const dense_conv *dense, int64_t input, int64_t col
 {
     if (input >= dense->conv.inputs) {
         input = 0;
-        column += dense->routines->panel_width;
+        column += dense->micro->panel_width;
     }
     if (column >= dense->conv.outputs)
         column = 0;
     return (weight_block){input, min_int(dense->block_inputs, dense->conv.inputs - input), column,
-                          dense_panel_width(dense, column)};
+                          panel_width_for(dense->micro, dense->conv.outputs - column)};
 }
 
 static weight_block block_after(const dense_conv *dense, weight_block block)
@@ -191,7 +178,7 @@ static void next_square(const convolution *conv, position *corner)
     corner->image++;
 }
 
-static patch patch_at(const convolution *conv, const workspace *workspace, const float *x,
+static patch patch_at(const convolution *conv, const winograd_scratch *room, const float *x,
                       const position *corner)
 {
     patch found;
@@ -202,18 +189,18 @@ static patch patch_at(const convolution *conv, const workspace *workspace, const
         int64_t line = position_line(corner, conv, 0, down);
         for (int64_t place = left; place < left + PATCH_SIDE; place++)
             found.pixels[count++] = line < 0 || place < 0 || place >= conv->places[ACROSS]
-                                        ? workspace->zeros
+                                        ? room->zeros
                                         : x + (line + place) * conv->inputs;
     }
     return found;
 }
 
-static void transform_patch(const dense_conv *dense, const workspace *workspace, const float *x,
+static void transform_patch(const dense_conv *dense, const winograd_scratch *room, const float *x,
                             const position *corner, int64_t square)
 {
     const convolution *conv = &dense->conv;
-    patch patch = patch_at(conv, workspace, x, corner);
-    spectrum to = workspace->patches;
+    patch patch = patch_at(conv, room, x, corner);
+    spectrum to = room->patches;
     to.data += square * dense->block_inputs;
     for (int64_t input = 0; input < conv->inputs; input += dense->block_inputs) {
         dense->routines->transform_patch(to, &patch, input,
@@ -222,73 +209,77 @@ static void transform_patch(const dense_conv *dense, const workspace *workspace,
     }
 }
 
+static lookahead floats_ahead(const float *first, int64_t count)
+{
+    return (lookahead){(const char *)first, count * (int64_t)sizeof(float)};
+}
+
 /* What to fetch during the product of one point: the next point, or a share of the next block. */
 static lookahead weights_ahead(const dense_conv *dense, const float *panels, spectrum weights,
                                weight_block next, int64_t point)
 {
     enum { SHARES = WINOGRAD_POINTS / TAPS };
     if (dense->spectra)
-        return (lookahead){weights.data + (point + 1) * weights.pitch, weights.pitch};
+        return floats_ahead(weights.data + (point + 1) * weights.pitch, weights.pitch);
     if (point >= WINOGRAD_POINTS)
         return (lookahead){0};
     int64_t share = next.inputs * next.width / SHARES;
-    return (lookahead){block_tap(dense, panels, next, point / SHARES) + point % SHARES * share,
-                       share};
+    return floats_ahead(block_tap(dense, panels, next, point / SHARES) + point % SHARES * share,
+                        share);
 }
 
-static void multiply_block(const dense_conv *dense, const workspace *workspace, const float *panels,
-                           weight_block block, int64_t squares)
+static void multiply_block(const dense_conv *dense, const winograd_scratch *room,
+                           const float *panels, weight_block block, int64_t squares)
 {
-    spectrum weights = workspace->weights;
+    spectrum weights = room->weights;
     if (dense->spectra)
         weights = block_kept(dense, dense->spectra, block);
     else
         block_transform(dense, panels, block, weights);
     weight_block next = block_after(dense, block);
     int64_t first_point = block.input / dense->block_inputs * SPECTRUM_POINTS;
-    patch_product product = {.sources = workspace->rows,
-                             .segments = 1,
-                             .length = block.inputs,
-                             .result = {NULL, sizeof(float), squares, block.width, block.width}};
+    panel_product product = {{NULL, sizeof(float), squares, block.inputs, dense->block_inputs, 1},
+                             .result = {NULL, sizeof(float), squares, block.width, block.width},
+                             .accumulate = block.input > 0};
     for (int64_t point = 0; point < SPECTRUM_POINTS; point++) {
-        product.offset = (first_point + point) * workspace->patches.pitch;
-        product.panel = weights.data + point * weights.pitch;
-        product.result.data = (char *)(workspace->sums.data + point * workspace->sums.pitch);
-        product.continues = block.input > 0;
+        product.a.data = (char *)(room->patches.data + (first_point + point) * room->patches.pitch);
+        product.panel = (char *)(weights.data + point * weights.pitch);
+        product.result.data = (char *)(room->sums.data + point * room->sums.pitch);
         product.ahead = weights_ahead(dense, panels, weights, next, point);
-        dense->routines->multiply(&product);
+        dense->micro->multiply(&product);
     }
 }
 
-/* A square's sums for one panel, tap by tap. */
-static const float *sum_directly(const dense_conv *dense, const workspace *workspace,
+/* Computes a square's sums for one panel by the direct method, tap by tap. */
+static const float *sum_directly(const dense_conv *dense, const winograd_scratch *room,
                                  const float *panel, int64_t width, const patch *patch)
 {
-    const float *sources[SQUARE_POSITIONS];
-    patch_product product = {
-        .sources = sources,
-        .segments = 1,
-        .length = dense->conv.inputs,
-        .panel = panel,
-        .result = {(char *)workspace->direct, sizeof(float), SQUARE_POSITIONS, width, width}};
+    const char *sources[SQUARE_POSITIONS];
+    panel_product product = {
+        dense_matrix(NULL, sizeof(float), SQUARE_POSITIONS, dense->conv.inputs),
+        (const char *)panel,
+        {(char *)room->direct, sizeof(float), SQUARE_POSITIONS, width, width},
+        .indirect = {sources, 1}};
     for (int tap = 0; tap < TAPS; tap++) {
         for (int i = 0; i < SQUARE_POSITIONS; i++)
             sources[i] =
-                patch->pixels[(i / SQUARE_SIDE + tap / 3) * PATCH_SIDE + i % SQUARE_SIDE + tap % 3];
-        dense->routines->multiply(&product);
-        product.panel += product.length * width;
-        product.continues = true;
+                (const char *)patch
+                    ->pixels[(i / SQUARE_SIDE + tap / 3) * PATCH_SIDE + i % SQUARE_SIDE + tap % 3];
+        dense->micro->multiply(&product);
+        product.panel += product.a.columns * width * sizeof(float);
+        product.accumulate = true;
     }
-    return workspace->direct;
+    return room->direct;
 }
 
-/* `result` has the columns of `panel`. */
-static void store_squares(const dense_conv *dense, const workspace *workspace, const float *x,
+/* Transforms the sums of the squares from `corner` on back into `result`, which has only the
+ * columns of `panel`. */
+static void store_squares(const dense_conv *dense, const winograd_scratch *room, const float *x,
                           const float *panel, target result, position corner, int64_t squares)
 {
     const int64_t *counts = dense->conv.counts;
-    int64_t width = whole_vectors(dense->routines, result.columns);
-    spectrum sums = workspace->sums;
+    int64_t width = whole_vectors(dense->micro, result.columns);
+    spectrum sums = room->sums;
     for (int64_t i = 0; i < squares; i++, next_square(&dense->conv, &corner), sums.data += width) {
         int64_t row =
             (corner.image * counts[DOWN] + corner.at[DOWN]) * counts[ACROSS] + corner.at[ACROSS];
@@ -297,8 +288,8 @@ static void store_squares(const dense_conv *dense, const workspace *workspace, c
             min_int(counts[DOWN] - corner.at[DOWN], SQUARE_SIDE),
             counts[ACROSS] * result.row_stride};
         if (!dense->routines->sums_are_accurate(sums, width)) {
-            patch patch = patch_at(&dense->conv, workspace, x, &corner);
-            square.direct = sum_directly(dense, workspace, panel, width, &patch);
+            patch patch = patch_at(&dense->conv, room, x, &corner);
+            square.direct = sum_directly(dense, room, panel, width, &patch);
         }
         dense->routines->transform_sums(&square, sums);
     }
@@ -308,20 +299,18 @@ void winograd_run(const dense_conv *dense, const float *x, const float *panels, 
                   void *scratch)
 {
     const convolution *conv = &dense->conv;
-    workspace workspace = workspace_in(dense, scratch);
+    winograd_scratch room = scratch_in(dense, scratch);
     position next = {0};
     for (int64_t left = square_count(conv); left > 0; left -= dense->block_squares) {
         int64_t squares = min_int(left, dense->block_squares);
         position first = next;
         for (int64_t i = 0; i < squares; i++, next_square(conv, &next))
-            transform_patch(dense, &workspace, x, &next, i);
-        for (int64_t column = 0; column < conv->outputs; column += dense->routines->panel_width) {
+            transform_patch(dense, &room, x, &next, i);
+        for (int64_t column = 0; column < conv->outputs; column += dense->micro->panel_width) {
             for (int64_t input = 0; input < conv->inputs; input += dense->block_inputs)
-                multiply_block(dense, &workspace, panels, block_at(dense, input, column), squares);
-            target part =
-                target_block(result, 0, result.rows, column, dense->routines->panel_width);
-            store_squares(dense, &workspace, x, panels + column * conv->depth, part, first,
-                          squares);
+                multiply_block(dense, &room, panels, block_at(dense, input, column), squares);
+            target part = target_block(result, 0, result.rows, column, dense->micro->panel_width);
+            store_squares(dense, &room, x, panels + column * conv->depth, part, first, squares);
         }
     }
 }

@@ -83,7 +83,7 @@ INLINE void sum_triples(vector to[SQUARE_SIDE], const vector x[PATCH_SIDE])
 
 /* Stores the greatest sum of |x| over half a line of the patch, and then the least over a window.
  * The first is NaN if any pixel is not finite. */
-INLINE void bound_patch(float *to, int64_t pitch, const patch *from, int64_t channel, part lanes)
+INLINE void bound_patch(float *to, int64_t pitch, const patch *from, int64_t channel, int lanes)
 {
     vector half[PATCH_SIDE][SQUARE_SIDE], x[PATCH_SIDE], windows[SQUARE_SIDE];
     UNROLLED (row, PATCH_SIDE) {
@@ -126,7 +126,7 @@ static void transform_patch(spectrum to, const patch *from, int64_t first, int64
 {
     const float *const *pixels = from->pixels;
     for (int64_t channel = 0; channel < count; channel += LANES) {
-        part lanes = first_lanes(count - channel);
+        int lanes = first_lanes(count - channel);
         vector half[PATCH_SIDE][PATCH_SIDE], x[PATCH_SIDE], points[PATCH_SIDE];
         UNROLLED (column, PATCH_SIDE) {
             UNROLLED (row, PATCH_SIDE)
@@ -184,7 +184,7 @@ static void transform_sums(const square *to, spectrum from)
     const float *direct = to->direct;
     int64_t width = divide_up(result.columns, LANES) * LANES;
     for (int64_t channel = 0; channel < result.columns; channel += LANES) {
-        part lanes = first_lanes(result.columns - channel);
+        int lanes = first_lanes(result.columns - channel);
         vector half[PATCH_SIDE][SQUARE_SIDE], x[PATCH_SIDE], sums[SQUARE_SIDE];
         const float *next = from.data + channel;
         UNROLLED (row, PATCH_SIDE) {

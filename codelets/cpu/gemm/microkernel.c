@@ -2,63 +2,105 @@
 
 #include <string.h>
 
-#include "config.h"
+#include "codelets/cpu/gemm/partial.h"
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED(index, count) _Pragma("GCC unroll 8") for (int index = 0; index < (count); index++)
+/* A narrow panel leaves registers for more rows. */
+enum { MOST_REGISTER_ROWS = 8 };
 
-enum { FEW_ROWS = 2, CACHE_LINE = 64 };
+/* Consecutive register blocks of one height. Each term of their sums prefetches the address
+ * `ahead`, and moves it on by `pace` bytes. */
+typedef struct block_run {
+    int64_t row, end;
+    int64_t terms; /* in each sum */
+    uintptr_t ahead;
+    int64_t pace;
+} block_run;
 
-/* Into the second-level cache. The address may lie past the end of what it was derived from. */
-INLINE void prefetch_far(uintptr_t address)
+typedef void block_routine(const panel_product *product, const block_run *run);
+
+INLINE void prefetch_block(const char *corner, int64_t row_bytes, int rows, int bytes)
 {
-    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-}
-
-/* The bytes of the next panel to ask for at each step, so that all tiles together cover it. */
-INLINE int64_t prefetch_pace(int64_t rows, int64_t panel_row_bytes)
-{
-    return min_int(CACHE_LINE, divide_up(panel_row_bytes, divide_up(rows, TILE_ROWS)));
-}
-
-INLINE void prefetch_result(const target *result, int64_t row, int bytes)
-{
-    int64_t offset = row * result->row_stride * result->item;
-    UNROLLED (line, (bytes + CACHE_LINE - 1) / CACHE_LINE)
-        __builtin_prefetch(result->data + offset + line * CACHE_LINE, 1);
-    if (result->residual)
+    UNROLLED (row, rows) {
         UNROLLED (line, (bytes + CACHE_LINE - 1) / CACHE_LINE)
-            __builtin_prefetch(result->residual + offset + line * CACHE_LINE);
+            __builtin_prefetch(corner + line * CACHE_LINE);
+        corner += row_bytes;
+    }
 }
+
+/* `routines` has one for each height. The heights that are used differ by one row at most, since
+ * a short block would leave the multipliers idle. */
+INLINE void multiply_with(block_routine *const routines[], const panel_product *product)
+{
+    int64_t rows = product->result.rows;
+    int64_t blocks = routines[MOST_REGISTER_ROWS] ? divide_up(rows, MOST_REGISTER_ROWS)
+                                                  : divide_up(rows, REGISTER_ROWS);
+    int64_t height = rows / blocks, taller = rows % blocks;
+    int64_t terms = max_int(product->indirect.segments, 1) * product->a.columns;
+    block_run run = {0, taller * (height + 1), terms, (uintptr_t)product->ahead.data};
+    if (product->ahead.bytes)
+        run.pace = min_int(divide_up(product->ahead.bytes, blocks * terms), CACHE_LINE);
+    else
+        run.ahead = (uintptr_t)product->panel; /* prefetching an unmapped address is slow */
+    if (taller)
+        routines[height + 1](product, &run);
+    run = (block_run){run.end, rows, terms, run.ahead + taller * terms * run.pace, run.pace};
+    routines[height](product, &run);
+}
+
+/* X(rows, vectors), for the register blocks that fit 16 vector registers, and those that fit 32 */
+#define SHORT_BLOCKS(X, n) X(1, n) X(2, n) X(3, n) X(4, n) X(5, n) X(6, n)
+#define TALL_BLOCKS(X, n) SHORT_BLOCKS(X, n) X(7, n) X(8, n)
+#define BLOCKS_IN_16(X) TALL_BLOCKS(X, 1) SHORT_BLOCKS(X, 2)
+#define BLOCKS_IN_32(X) TALL_BLOCKS(X, 1) TALL_BLOCKS(X, 2) SHORT_BLOCKS(X, 3) SHORT_BLOCKS(X, 4)
 
 #define LEVELLED(name) name##_baseline
 #define TARGET
-#define VECTOR_BYTES 16
+#define WORDS four_words
 #define PANEL_VECTORS 2
+#define BLOCKS BLOCKS_IN_16
 #include "codelets/cpu/gemm/microkernel_level.h"
 
 #ifdef HAVE_X86_64
 #define LEVELLED(name) name##_avx2
-#define TARGET __attribute__((target("avx2,fma")))
-#define VECTOR_BYTES 32
+#define TARGET TARGET_AVX2
+#define WORDS __m256
 #define PANEL_VECTORS 2
+#define BLOCKS BLOCKS_IN_16
 #include "codelets/cpu/gemm/microkernel_level.h"
 
 #define LEVELLED(name) name##_avx512
-#define TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma")))
-#define VECTOR_BYTES 64
+#define TARGET TARGET_AVX512
+#define WORDS __m512
 #define PANEL_VECTORS 4
+#define BLOCKS BLOCKS_IN_32
 #include "codelets/cpu/gemm/microkernel_level.h"
 #endif
 
-const tile_routines *tile_routines_for(weft_dtype dtype, vector_level level)
+const microkernel *microkernel_for(weft_dtype dtype, vector_level level)
 {
-    static const tile_routines *const *const levels[] = {
-        routines_baseline,
+    static const microkernel *const *const levels[] = {
+        microkernels_baseline,
 #ifdef HAVE_X86_64
-        routines_avx2,
-        routines_avx512,
+        microkernels_avx2,
+        microkernels_avx512,
 #endif
     };
     return levels[level][dtype];
+}
+
+void panels_pack(const microkernel *micro, void *panels, int64_t depth, int64_t row, matrix from)
+{
+    for (int64_t column = 0; column < from.columns; column += micro->panel_width) {
+        int64_t width = panel_width_for(micro, from.columns - column);
+        char *to = (char *)panels + (column * depth + row * width) * from.item;
+        if (column + width > from.columns)
+            memset(to, 0, from.rows * width * from.item);
+        matrix_copy(to, width, matrix_block(from, 0, from.rows, column, width));
+    }
+}
+
+digest panels_layout(const microkernel *micro, const char *name)
+{
+    int64_t sizes[] = {micro->lanes, micro->panel_width};
+    return digest_add(digest_of_text(name), sizes, sizeof sizes);
 }

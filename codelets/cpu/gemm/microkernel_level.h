@@ -1,5 +1,6 @@
-/* A template: the tile routines of one vector level, named by LEVELLED(), for all types. It needs
- * the functions' TARGET attribute, VECTOR_BYTES, and PANEL_VECTORS, which is 2 or 4. */
+/* A template: the micro-kernels of one vector level, named by LEVELLED(), for all types. It needs
+ * the functions' TARGET attribute, the vector type WORDS that partial.h has for the level, the
+ * PANEL_VECTORS in a full panel's row, and the list of register BLOCKS. */
 
 #define T float
 #define BITS int32_t
@@ -21,14 +22,15 @@
 #define TYPED(name) LEVELLED(name##_int64)
 #include "codelets/cpu/gemm/microkernel_typed.h"
 
-static const tile_routines *const LEVELLED(routines)[DTYPE_LIMIT] = {
-    [WEFT_FLOAT32] = &LEVELLED(routines_float32),
-    [WEFT_FLOAT64] = &LEVELLED(routines_float64),
-    [WEFT_INT32] = &LEVELLED(routines_int32),
-    [WEFT_INT64] = &LEVELLED(routines_int64),
+static const microkernel *const LEVELLED(microkernels)[DTYPE_LIMIT] = {
+    [WEFT_FLOAT32] = &LEVELLED(microkernel_float32),
+    [WEFT_FLOAT64] = &LEVELLED(microkernel_float64),
+    [WEFT_INT32] = &LEVELLED(microkernel_int32),
+    [WEFT_INT64] = &LEVELLED(microkernel_int64),
 };
 
 #undef LEVELLED
 #undef TARGET
-#undef VECTOR_BYTES
+#undef WORDS
 #undef PANEL_VECTORS
+#undef BLOCKS

@@ -1,11 +1,13 @@
-/* A template: the tile routines for the element type T, named by TYPED(). tile_level.h says what
- * else it needs. */
+/* A template: the micro-kernel for the element type T, named by TYPED(). BITS is the integer type
+ * of T's size. microkernel_level.h says what else it needs. */
 
-typedef T TYPED(vector) __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));
-typedef BITS TYPED(mask) __attribute__((vector_size(VECTOR_BYTES)));
+typedef T TYPED(vector) __attribute__((vector_size(sizeof(WORDS)), aligned(sizeof(T)), may_alias));
+/* Sums have the plain type. With the other, GCC shuffles them between registers at every term. */
+typedef T TYPED(sum) __attribute__((vector_size(sizeof(WORDS))));
+typedef BITS TYPED(mask) __attribute__((vector_size(sizeof(WORDS))));
 
 #define VECTOR TYPED(vector)
-#define LANES ((int64_t)(VECTOR_BYTES / sizeof(T)))
+#define LANES ((int64_t)(sizeof(WORDS) / sizeof(T)))
 
 /* NaN is not below zero, so it stays. */
 TARGET INLINE VECTOR TYPED(relu)(VECTOR x)
@@ -49,112 +51,110 @@ TARGET static void TYPED(finish)(const target *shared)
     }
 }
 
-/* Stores a tile that overhangs the result. */
-TARGET static void TYPED(store_edge)(const panel_product *product, int64_t first_row, int rows,
-                                     const T *sums)
+/* Adds a block of memory to the sums. Of each row's last vector, it reads only `last` words. */
+TARGET INLINE void TYPED(add_block)(TYPED(sum) sums[][PANEL_VECTORS], int rows, int vectors,
+                                    int last, const T *corner, int64_t row_stride)
 {
-    target edge = target_block(product->result, first_row, rows, 0, product->result.columns);
-    for (int64_t row = 0; row < edge.rows; row++) {
-        T *line = (T *)edge.data + row * edge.row_stride;
-        const T *sum = sums + row * PANEL_VECTORS * LANES;
-        if (!product->accumulate)
-            memcpy(line, sum, edge.columns * sizeof(T));
-        else
-            for (int64_t column = 0; column < edge.columns; column++)
-                line[column] += sum[column];
+    UNROLLED (row, rows) {
+        const VECTOR *from = (const VECTOR *)corner;
+        UNROLLED (i, vectors - 1)
+            sums[row][i] += from[i];
+        sums[row][vectors - 1] += (VECTOR)LEVELLED(load_words)(from + vectors - 1, last);
+        corner += row_stride;
     }
-    TYPED(finish)(&edge);
 }
 
-TARGET INLINE void TYPED(add_tile)(VECTOR sums[TILE_ROWS][PANEL_VECTORS], int rows, int vectors,
-                                   const T *corner, int64_t row_stride)
+TARGET INLINE void TYPED(store_block)(TYPED(sum) sums[][PANEL_VECTORS], int rows, int vectors,
+                                      const panel_product *product, int64_t corner)
 {
-    UNROLLED (row, rows)
-        UNROLLED (i, vectors)
-            sums[row][i] += ((const VECTOR *)(corner + row * row_stride))[i];
-}
-
-TARGET INLINE void TYPED(store_tile)(const panel_product *product, int64_t first_row, int rows,
-                                     int vectors, VECTOR sums[TILE_ROWS][PANEL_VECTORS])
-{
-    const target result = product->result;
-    if (first_row + rows > result.rows || vectors * LANES > result.columns) {
-        VECTOR spilled[TILE_ROWS][PANEL_VECTORS];
-        UNROLLED (row, rows)
-            UNROLLED (i, vectors)
-                spilled[row][i] = sums[row][i];
-        TYPED(store_edge)(product, first_row, rows, (const T *)spilled);
-        return;
-    }
-    int64_t corner = first_row * result.row_stride;
-    T *data = (T *)result.data + corner;
+    const target *result = &product->result;
+    const int64_t row_stride = result->row_stride;
+    T *data = (T *)result->data + corner;
+    int last = (int)((result->columns - (vectors - 1) * LANES) * (sizeof(T) / sizeof(word)));
     if (product->accumulate)
-        TYPED(add_tile)(sums, rows, vectors, data, result.row_stride);
-    if (result.bias)
-        TYPED(add_tile)(sums, rows, vectors, (const T *)result.bias, 0);
-    const T *residual = (const T *)result.residual;
+        TYPED(add_block)(sums, rows, vectors, last, data, row_stride);
+    if (result->bias)
+        TYPED(add_block)(sums, rows, vectors, last, (const T *)result->bias, 0);
+    const T *residual = (const T *)result->residual;
     if (residual)
-        TYPED(add_tile)(sums, rows, vectors, residual + corner, result.row_stride);
-    if (result.relu)
+        TYPED(add_block)(sums, rows, vectors, last, residual + corner, row_stride);
+    if (result->relu)
         UNROLLED (row, rows)
             UNROLLED (i, vectors)
                 sums[row][i] = TYPED(relu)(sums[row][i]);
-    UNROLLED (row, rows)
-        UNROLLED (i, vectors)
-            ((VECTOR *)(data + row * result.row_stride))[i] = sums[row][i];
+    UNROLLED (row, rows) {
+        VECTOR *to = (VECTOR *)data;
+        UNROLLED (i, vectors - 1)
+            to[i] = sums[row][i];
+        LEVELLED(store_words)(to + vectors - 1, last, (WORDS)sums[row][vectors - 1]);
+        data += row_stride;
+    }
 }
 
-/* `rows` and `vectors` are constants, so that the sums are registers. Rows past the end repeat
- * the last one. */
-TARGET INLINE void TYPED(multiply_tile)(const panel_product *product, int64_t first_row, int rows,
-                                        int vectors, int64_t pace)
+TARGET INLINE void TYPED(sum_block)(TYPED(sum) sums[][PANEL_VECTORS], int rows, int vectors,
+                                    const panel_product *product, block_run *run)
 {
     const matrix *a = &product->a;
-    const T *lines[TILE_ROWS];
-    VECTOR sums[TILE_ROWS][PANEL_VECTORS];
-    UNROLLED (row, rows) {
-        int64_t source = min_int(first_row + row, a->rows - 1);
-        lines[row] = (const T *)a->data + source * a->row_stride;
-        prefetch_result(&product->result, source, vectors * VECTOR_BYTES);
-        UNROLLED (i, vectors)
-            sums[row][i] = (VECTOR){0};
-    }
+    const indirection *indirect = &product->indirect;
+    /* A plain matrix is the case of one segment, whose rows lie evenly apart. */
+    const char *plain[MOST_REGISTER_ROWS];
+    const char *const *sources = plain;
+    if (indirect->sources)
+        sources = indirect->sources + run->row;
+    else
+        UNROLLED (row, rows)
+            plain[row] = a->data + (run->row + row) * a->row_stride * (int64_t)sizeof(T);
     const VECTOR *panel = (const VECTOR *)product->panel;
-    const VECTOR *end = panel + a->columns * vectors;
-    uintptr_t ahead = (uintptr_t)product->next + first_row / TILE_ROWS * a->columns * pace;
-    for (int64_t offset = 0; panel < end; panel += vectors, offset += a->column_stride) {
-        prefetch_far(ahead);
-        ahead += pace;
+    for (const VECTOR *last = panel + run->terms * vectors; panel != last;
+         sources += indirect->pitch) {
+        const VECTOR *end = panel + a->columns * vectors;
+        int64_t at = indirect->offset;
+        do {
+            /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may pass the end of the weights */
+            __builtin_prefetch((const void *)run->ahead, 0, 2);
+            run->ahead += run->pace;
+            UNROLLED (row, rows)
+                UNROLLED (i, vectors)
+                    sums[row][i] += ((const T *)sources[row])[at] * panel[i];
+            at += a->column_stride;
+            panel += vectors;
+        } while (panel != end);
+    }
+}
+
+/* `rows` and `vectors` are constants, so that the sums are registers. */
+TARGET INLINE void TYPED(multiply_blocks)(const panel_product *product, block_run run, int rows,
+                                          int vectors)
+{
+    const target *result = &product->result;
+    for (; run.row < run.end; run.row += rows) {
+        int64_t row_bytes = result->row_stride * (int64_t)sizeof(T), offset = run.row * row_bytes;
+        prefetch_block(result->data + offset, row_bytes, rows, vectors * (int)sizeof(VECTOR));
+        if (result->residual && result->residual != result->data)
+            prefetch_block(result->residual + offset, row_bytes, rows,
+                           vectors * (int)sizeof(VECTOR));
+        TYPED(sum) sums[MOST_REGISTER_ROWS][PANEL_VECTORS];
         UNROLLED (row, rows)
             UNROLLED (i, vectors)
-                sums[row][i] += lines[row][offset] * panel[i];
+                sums[row][i] = (TYPED(sum)){0};
+        TYPED(sum_block)(sums, rows, vectors, product, &run);
+        TYPED(store_block)(sums, rows, vectors, product, run.row * result->row_stride);
     }
-    TYPED(store_tile)(product, first_row, rows, vectors, sums);
 }
 
-TARGET INLINE void TYPED(multiply_rows)(const panel_product *product, int vectors)
-{
-    int64_t pace = prefetch_pace(product->a.rows, vectors * VECTOR_BYTES);
-    int64_t row = 0;
-    for (; product->a.rows - row > TILE_ROWS - FEW_ROWS; row += TILE_ROWS)
-        TYPED(multiply_tile)(product, row, TILE_ROWS, vectors, pace);
-    for (; row < product->a.rows; row += FEW_ROWS)
-        TYPED(multiply_tile)(product, row, FEW_ROWS, vectors, pace);
-}
+#define DEFINE_BLOCK(rows, vectors)                                                                \
+    TARGET static void TYPED(multiply_##rows##_by_##vectors)(const panel_product *product,         \
+                                                             const block_run *run)                 \
+    {                                                                                              \
+        TYPED(multiply_blocks)(product, *run, rows, vectors);                                      \
+    }
+#define LIST_BLOCK(rows, vectors) [vectors][rows] = TYPED(multiply_##rows##_by_##vectors),
+BLOCKS(DEFINE_BLOCK)
 
-TARGET static void TYPED(multiply)(const panel_product *product)
+static void TYPED(multiply)(const panel_product *product)
 {
-    int64_t vectors = divide_up(product->result.columns, LANES);
-    if (vectors == PANEL_VECTORS)
-        TYPED(multiply_rows)(product, PANEL_VECTORS);
-#if PANEL_VECTORS == 4
-    else if (vectors == 3)
-        TYPED(multiply_rows)(product, 3);
-    else if (vectors == 2)
-        TYPED(multiply_rows)(product, 2);
-#endif
-    else
-        TYPED(multiply_rows)(product, 1);
+    static block_routine *const routines[][MOST_REGISTER_ROWS + 1] = {BLOCKS(LIST_BLOCK)};
+    multiply_with(routines[divide_up(product->result.columns, LANES)], product);
 }
 
 TARGET static void TYPED(blend)(const target *shared, const char *const *inputs,
@@ -162,7 +162,7 @@ TARGET static void TYPED(blend)(const target *shared, const char *const *inputs,
 {
     const target result = *shared;
     T *line = (T *)result.data;
-    /* The last vector overlaps the one before, rather than leave elements over. */
+    /* The last vector overlaps the one before it, so that no elements are left over. */
     for (int64_t next = 0; result.columns >= LANES && next < result.columns; next += LANES) {
         int64_t column = min_int(next, result.columns - LANES);
         VECTOR sum = {0};
@@ -196,9 +196,11 @@ TARGET static void TYPED(substitute)(const small_solve *solve)
     }
 }
 
-static const tile_routines TYPED(routines) = {
+static const microkernel TYPED(microkernel) = {
     LANES, PANEL_VECTORS *LANES, TYPED(multiply), TYPED(finish), TYPED(blend), TYPED(substitute)};
 
+#undef DEFINE_BLOCK
+#undef LIST_BLOCK
 #undef LANES
 #undef VECTOR
 #undef T

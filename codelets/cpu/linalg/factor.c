@@ -16,8 +16,8 @@ enum { MANY_COLUMNS = 16 };
 typedef struct problem {
     const step *step;
     const factor_routines *routines;
-    const tile_routines *tile; /* for a solve that is weft's own */
-    sheet a;                   /* a copy of operand 1 */
+    const microkernel *micro; /* for a solve that is weft's own */
+    sheet a;                  /* a copy of operand 1 */
     matrix b;
     sheet result; /* the transpose of what is to be written, since that is row by row */
     char *spare;
@@ -118,8 +118,8 @@ static weft_error *substitute(problem *problem)
                                i);
     }
     sheet a = problem->a;
-    if (problem->tile) {
-        substitute_by_panels(problem->tile, dense_matrix(a.data, item_of(a), a.rows, a.rows),
+    if (problem->micro) {
+        substitute_by_panels(problem->micro, dense_matrix(a.data, item_of(a), a.rows, a.rows),
                              step->upper, step->unit, problem->b, problem->result.data,
                              problem->integers);
     } else {
@@ -231,7 +231,7 @@ static size_t reals_bytes(const step *step)
 }
 
 static weft_error *run_with(const kernel_call *call, const factor_routines *routines,
-                            const tile_routines *tile)
+                            const microkernel *micro)
 {
     static weft_error *(*const solvers[PRIMITIVE_COUNT])(problem *) = {
         [PRIMITIVE_CHOLESKY] = cholesky,
@@ -249,7 +249,7 @@ static weft_error *run_with(const kernel_call *call, const factor_routines *rout
         problem problem = {
             step,
             routines,
-            tile,
+            micro,
             {dtype, (int)a.rows, (int)a.columns, call->scratch},
             .result = {dtype, (int)result.columns, (int)result.rows, (void *)result.data},
             .spare = (char *)call->scratch + a.rows * a.columns * a.item,
@@ -302,11 +302,11 @@ static bool has_many_columns(const step *step)
 static weft_error *prepare_panels(const step *step, kernel_setup *setup)
 {
     TRY(prepare_plain(step, setup));
-    const tile_routines *tile =
-        tile_routines_for(step_dtype(step), min_int(setup->limits.level, vector_level_detect()));
+    const microkernel *micro =
+        microkernel_for(step_dtype(step), min_int(setup->limits.level, vector_level_detect()));
     setup->scratch_bytes +=
-        substitute_scratch_bytes(tile, operand_matrix(&step->operands[1], NULL, 0));
-    setup->state = (void *)tile;
+        substitute_scratch_bytes(micro, operand_matrix(&step->operands[1], NULL, 0));
+    setup->state = (void *)micro;
     return NULL;
 }
 

@@ -46,6 +46,6 @@ typedef struct factor_routines {
 extern const factor_routines plain_routines, lapack_routines;
 
 /* substitute.c. `result` is dense, row by row. */
-size_t substitute_scratch_bytes(const tile_routines *tile, matrix a);
-void substitute_by_panels(const tile_routines *tile, matrix a, bool upper, bool unit, matrix b,
+size_t substitute_scratch_bytes(const microkernel *micro, matrix a);
+void substitute_by_panels(const microkernel *micro, matrix a, bool upper, bool unit, matrix b,
                           void *result, void *scratch);

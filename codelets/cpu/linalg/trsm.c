@@ -2,43 +2,37 @@
  *
  * A panel of the solution is solved a few rows at a time. The rows that are known already are the
  * packed operand of the product that the next ones need. */
-#include <string.h>
-
-#include "base/memory.h"
 #include "codelets/cpu/gemm/microkernel.h"
 #include "codelets/cpu/linalg/factor.h"
 
-size_t substitute_scratch_bytes(const tile_routines *tile, matrix a)
+size_t substitute_scratch_bytes(const microkernel *micro, matrix a)
 {
-    return (size_t)((a.rows + TILE_ROWS) * tile->panel_width * a.item);
+    return (size_t)((a.rows + REGISTER_ROWS) * micro->panel_width * a.item);
 }
 
-static void solve_panel(const tile_routines *tile, matrix a, bool upper, bool unit, target x)
+static void solve_panel(const microkernel *micro, matrix a, bool upper, bool unit, target x)
 {
     int64_t row_bytes = x.row_stride * x.item;
     char *sums = x.data + x.rows * row_bytes;
-    for (int64_t done = 0; done < a.rows; done += TILE_ROWS) {
-        int64_t count = min_int(TILE_ROWS, a.rows - done);
+    for (int64_t done = 0; done < a.rows; done += REGISTER_ROWS) {
+        int64_t count = min_int(REGISTER_ROWS, a.rows - done);
         int64_t first = upper ? a.rows - done - count : done, known = upper ? first + count : 0;
-        tile->multiply(&(panel_product){matrix_block(a, first, count, known, done),
-                                        x.data + known * row_bytes,
-                                        {sums, x.item, count, x.columns, x.row_stride},
-                                        .next = x.data});
-        tile->substitute(&(small_solve){matrix_block(a, first, count, first, count), upper, unit,
-                                        x.data + first * row_bytes, sums, x.row_stride});
+        micro->multiply(&(panel_product){matrix_block(a, first, count, known, done),
+                                         x.data + known * row_bytes,
+                                         {sums, x.item, count, x.columns, x.row_stride}});
+        micro->substitute(&(small_solve){matrix_block(a, first, count, first, count), upper, unit,
+                                         x.data + first * row_bytes, sums, x.row_stride});
     }
 }
 
-void substitute_by_panels(const tile_routines *tile, matrix a, bool upper, bool unit, matrix b,
+void substitute_by_panels(const microkernel *micro, matrix a, bool upper, bool unit, matrix b,
                           void *result, void *scratch)
 {
-    for (int64_t column = 0; column < b.columns; column += tile->panel_width) {
-        matrix part = matrix_block(b, 0, b.rows, column, tile->panel_width);
-        int64_t width = divide_up(part.columns, tile->lanes) * tile->lanes;
-        if (part.columns < width)
-            memset(scratch, 0, (size_t)(b.rows * width * b.item));
-        matrix_copy(scratch, width, part);
-        solve_panel(tile, a, upper, unit, (target){scratch, b.item, b.rows, width, width});
+    for (int64_t column = 0; column < b.columns; column += micro->panel_width) {
+        matrix part = matrix_block(b, 0, b.rows, column, micro->panel_width);
+        int64_t width = whole_vectors(micro, part.columns);
+        panels_pack(micro, scratch, b.rows, 0, part);
+        solve_panel(micro, a, upper, unit, (target){scratch, b.item, b.rows, width, width});
         matrix_copy((char *)result + column * b.item, b.columns,
                     (matrix){scratch, b.item, b.rows, part.columns, width, 1});
     }

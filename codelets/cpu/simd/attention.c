@@ -13,14 +13,14 @@
 #include "codelets/cpu/gemm/microkernel.h"
 #include "codelets/cpu/simd/kernels.h"
 
-enum { QUERIES = 1, KEYS, VALUES, MASK, BLOCK_KEYS = 22 * TILE_ROWS };
+enum { QUERIES = 1, KEYS, VALUES, MASK, BLOCK_KEYS = 22 * REGISTER_ROWS };
 
 /* The rows of the scratch, each as wide as the strip. */
 enum { PEAKS_ROW, TOTALS_ROW, SCORES_ROW, QUERIES_ROW = SCORES_ROW + BLOCK_KEYS };
 
 typedef struct attention {
     const typed_loops *loops;
-    const tile_routines *tile;
+    const microkernel *micro;
     int64_t queries, heads, keys, key_depth;
     int64_t sums_row, mask_row;
 } attention;
@@ -134,8 +134,8 @@ static bool may_skip(const strip *strip, int64_t head)
 
 static void multiply(const strip *strip, matrix a, const char *panel, char *result, bool accumulate)
 {
-    strip->attention->tile->multiply(&(panel_product){
-        a, panel, {result, a.item, a.rows, strip->width, strip->width}, accumulate, panel});
+    strip->attention->micro->multiply(&(panel_product){
+        a, panel, {result, a.item, a.rows, strip->width, strip->width}, accumulate});
 }
 
 /* A softmax that is NaN counts as zeros, and zeros times the values are 0 unless those are NaN. */
@@ -210,12 +210,11 @@ weft_error *simd_attention(const kernel_call *call)
     const weft_shape *shape = &call->step->operands[0].shape;
     bool has_mask = call->step->operand_count > MASK;
     bool heads_differ = has_mask && call->step->operands[MASK].strides[shape->rank - 2];
-    int64_t lanes = attention->tile->lanes;
     strip strip = {attention, call, .end = attention->keys};
     for (; strip.batch < shape_span(shape, 0, shape->rank - 3); strip.batch++)
         for (strip.first = 0; strip.first < attention->queries; strip.first += strip.count) {
-            strip.count = min_int(attention->tile->panel_width, attention->queries - strip.first);
-            strip.width = divide_up(strip.count, lanes) * lanes;
+            strip.count = min_int(attention->micro->panel_width, attention->queries - strip.first);
+            strip.width = whole_vectors(attention->micro, strip.count);
             for (int64_t head = 0; head < attention->heads; head++) {
                 if (has_mask && (!head || heads_differ))
                     load_mask(&strip, head_of(&strip, MASK, head));
@@ -235,7 +234,7 @@ weft_error *simd_prepare_attention(const step *step, kernel_setup *setup, const 
     const int64_t *result = step->operands[0].shape.dims + first;
     const int64_t *keys = step->operands[KEYS].shape.dims + first;
     *attention = (struct attention){.loops = loops_of(loops, step_dtype(step)),
-                                    .tile = tile_routines_for(step_dtype(step), level),
+                                    .micro = microkernel_for(step_dtype(step), level),
                                     .queries = result[0],
                                     .heads = result[1],
                                     .keys = keys[0],
@@ -243,6 +242,6 @@ weft_error *simd_prepare_attention(const step *step, kernel_setup *setup, const 
                                     .mask_row = QUERIES_ROW + keys[2] + result[2],
                                     .key_depth = keys[2]};
     int64_t rows = attention->mask_row + (step->operand_count > MASK ? attention->keys : 0);
-    setup->scratch_bytes = rows * attention->tile->panel_width * attention->loops->size;
+    setup->scratch_bytes = rows * attention->micro->panel_width * attention->loops->size;
     return NULL;
 }
