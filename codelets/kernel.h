@@ -1,4 +1,13 @@
-/* The kernel registry: which code runs a step on which device.
+/* codelets/ has the kernels: the code that computes one step (base/step.h) on one device.
+ *
+ * A kernel is an entry, the struct `kernel` below, in a list. codelets/cpu/lists.h names the CPU's
+ * lists and says how to add to them, and codelets/gpu/kernels.c has the devices'.
+ *
+ * To find a step's kernel, codelets/registry/registry.h ranks the entries of its primitive by
+ * backend and then by vector level. It takes the first that is within the session's limits, has
+ * the step's types and `applies`. The planner calls its `prepare` once for each shape of step, and
+ * goes on to the next entry if it declines. Every primitive has a reference kernel at the bottom,
+ * and tests/kernels/test_cross.c checks each other entry against that, without being told of it.
  *
  * A kernel runs on one thread, keeps no state between calls beyond what `prepare` made, and may be
  * running on several workers at once with that same state. */
@@ -10,7 +19,7 @@
 
 typedef enum device_kind { DEVICE_CPU, DEVICE_OPENCL, DEVICE_CUDA, DEVICE_KIND_COUNT } device_kind;
 
-/* A kernel family. Its value is its priority. */
+/* A family of kernels. Its value is its priority: the highest one that takes a step runs it. */
 typedef enum backend {
     BACKEND_REFERENCE = 0,
     BACKEND_SIMD = 10,
@@ -36,10 +45,10 @@ typedef weft_error *pack_function(const void *plain, void *packed, void *context
 typedef struct kernel_setup kernel_setup;
 struct kernel_setup {
     kernel_limits limits;
-    /* A packed copy, aligned and of `bytes` bytes, of a constant operand with `follows` 0. All the
-     * plans of a session share it by `layout`, and `fill` is called only if it is new. It outlives
-     * the kernel's state. After this call the operand's `data` may be NULL when the kernel runs.
-     * `prepare` must not read the copy: a plan that is only for its figures makes none. */
+    /* Gives a packed copy, aligned and of `bytes` bytes, of a constant operand whose `follows` is
+     * 0. All the plans of a session share it by `layout`, and `fill` is called only if it is new.
+     * It outlives the kernel's state. After this call the operand's `data` may be NULL when the
+     * kernel runs. `prepare` must not read the copy, since a dry plan makes none. */
     weft_error *(*pack)(kernel_setup *setup, int operand, digest layout, size_t bytes,
                         pack_function *fill, void *context, const void **packed);
     /* Where a matmul's weights are some columns of a constant matrix: that matrix, and the first of
@@ -51,7 +60,7 @@ struct kernel_setup {
 
     void *state;          /* passed to `run`, and at the end to `release` */
     size_t scratch_bytes; /* what `run` needs */
-    double saving;        /* the share of the textbook method's time that its own spares */
+    double saving;        /* the share of the textbook method's time that this kernel saves */
     bool declined;        /* leaves the step to the next kernel; `release` is not called */
 };
 
@@ -90,13 +99,14 @@ static inline bool step_may_overwrite(const step *step, int index)
            weft_dtype_size(operand->dtype) == weft_dtype_size(result->dtype);
 }
 
-/* The rows of one source file or family, ended by a row of all zeros. */
+/* The entries of one source file or family, ended by one of all zeros. */
 typedef const kernel kernel_list[];
 
-/* Makes a copy of `state` the set-up's, for a kernel whose `release` is memory_free. */
+/* Sets `setup->state` to a copy of `state`, for a kernel whose `release` is memory_free. */
 weft_error *kernel_keep_state(kernel_setup *setup, const void *state, size_t bytes);
 
-/* How many threads LAPACK may use, in the whole process. It is 1 unless no task is running. */
+/* Sets how many threads LAPACK may use, in the whole process. That must be 1 while tasks run.
+ * codelets/cpu/vendor/openblas.c defines it. */
 void kernel_lend_cores(int count);
 
 /* The highest level that both this processor and this build have. */

@@ -16,7 +16,7 @@ struct convolver {
     cudnnHandle_t handle; /* NULL without cuDNN */
     cudaStream_t stream;
     table plans;     /* by the digest of a layout */
-    void *workspace; /* large enough for each of them */
+    void *workspace; /* large enough for each plan */
     int64_t workspace_bytes;
 };
 
@@ -220,7 +220,7 @@ weft_error *convolver_run(convolver *convolver, const device_convolution *convol
     cudnnStatus_t status =
         call ? cudnn.BackendExecute(convolver->handle, plan->execution_plan, call) : set.status;
     descriptor_set_free(&set);
-    /* Some engines find out only now. */
+    /* Some engines refuse a problem only when they are run. */
     if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
         plan->execution_plan = NULL;
         return NULL;

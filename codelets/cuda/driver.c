@@ -1,4 +1,6 @@
-/* The CUDA driver: memory and streams through the runtime, kernels through NVRTC, and cuBLAS. */
+/* The CUDA driver, which implements the table of codelets/gpu/device_driver.h: memory and streams
+ * through the runtime (runtime.h), kernels through NVRTC (compiler.h), products through cuBLAS, and
+ * convolutions through cuDNN (convolution.h and graph.h). layout.h restates steps for those two. */
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <dlfcn.h>
@@ -18,17 +20,17 @@ typedef struct gpu {
     int architecture;
     cudaStream_t stream;
     bool owns_stream;
-    cublasHandle_t cublas; /* made at first use, as is the next */
+    cublasHandle_t cublas; /* this and the convolver are made at first use */
     convolver *convolver;
 } gpu;
 
-typedef struct program {
+typedef struct cuda_program {
     CUmodule module;
     CUfunction entry;
-} program;
+} cuda_program;
 
-/* The runtime cannot load compiled code before CUDA 12.8. The library that can comes with the
- * kernel's driver, so a program that was linked to it would not start on a machine without one. */
+/* The runtime cannot load compiled code before CUDA 12.8. libcuda can, but it comes with the GPU's
+ * driver. So it is opened at run time, or weft would not start on a machine without a GPU. */
 #define LIBCUDA_FUNCTIONS(X)                                                                       \
     X(cuGetErrorString)                                                                            \
     X(cuModuleLoadData)                                                                            \
@@ -43,8 +45,8 @@ static struct {
 
 static weft_error *libcuda_load(void)
 {
-#define ROW(name) {#name, &libcuda.name},
-    static const library_function functions[] = {LIBCUDA_FUNCTIONS(ROW)};
+#define ENTRY(name) {#name, &libcuda.name},
+    static const library_function functions[] = {LIBCUDA_FUNCTIONS(ENTRY)};
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static bool loaded;
     weft_error *error = NULL;
@@ -188,7 +190,7 @@ static weft_error *compile(void *context, const char *source, void **binary, siz
 
 static void unload(void *context, void *loaded)
 {
-    program *program = loaded;
+    cuda_program *program = loaded;
     weft_error_free(finish(context));
     if (program->module)
         libcuda.cuModuleUnload(program->module);
@@ -200,7 +202,7 @@ static weft_error *load(void *context, const void *binary, size_t size, void **r
 {
     (void)size;
     TRY(enter(context));
-    program *program = memory_zeroed(1, sizeof *program);
+    cuda_program *program = memory_zeroed(1, sizeof *program);
     if (!program)
         return error_no_memory();
     CUresult status = libcuda.cuModuleLoadData(&program->module, binary);
@@ -217,7 +219,7 @@ static weft_error *launch(void *context, void *loaded, int64_t group_count,
                           device_arguments *arguments)
 {
     const gpu *gpu = context;
-    const program *program = loaded;
+    const cuda_program *program = loaded;
     TRY(enter(gpu));
     return libcuda_error(libcuda.cuLaunchKernel(program->entry, (unsigned)group_count, 1, 1,
                                                 DEVICE_GROUP_SIZE, 1, 1, 0, gpu->stream,

@@ -12,8 +12,8 @@ static bool loaded;
 
 static void load(void)
 {
-#define ROW(name) {"cudnn" #name, &cudnn.name},
-    static const library_function functions[] = {CUDNN_FUNCTIONS(ROW)};
+#define ENTRY(name) {"cudnn" #name, &cudnn.name},
+    static const library_function functions[] = {CUDNN_FUNCTIONS(ENTRY)};
     char name[32];
     (void)snprintf(name, sizeof name, "libcudnn.so.%d", CUDNN_MAJOR);
     weft_error *error =
@@ -40,7 +40,7 @@ weft_error *cudnn_error(cudnnStatus_t status)
 }
 
 descriptor descriptor_add(descriptor_set *set, cudnnBackendDescriptorType_t kind,
-                          const attribute *attributes)
+                          const cudnn_attribute *attributes)
 {
     descriptor result = NULL;
     if (!set->status && !memory_reserve(&set->items, &set->capacity, set->count + 1, sizeof result))
@@ -52,7 +52,7 @@ descriptor descriptor_add(descriptor_set *set, cudnnBackendDescriptorType_t kind
     set->items[set->count++] = result;
     if (!attributes)
         return result;
-    for (const attribute *each = attributes; each->values && !set->status; each++)
+    for (const cudnn_attribute *each = attributes; each->values && !set->status; each++)
         set->status =
             cudnn.BackendSetAttribute(result, each->name, each->type, each->count, each->values);
     if (!set->status)
@@ -68,7 +68,7 @@ void descriptor_set_free(descriptor_set *set)
     *set = (descriptor_set){0};
 }
 
-/* What joins a call's addresses to the operation's tensors. */
+/* The ids by which cuDNN matches a call's addresses to the operation's tensors. */
 enum { X_ID = 1, W_ID, RESULT_ID };
 
 static cudnnDataType_t type_of(const convolution_layout *layout)

@@ -36,23 +36,23 @@ typedef struct descriptor_set {
     cudnnStatus_t status;
 } descriptor_set;
 
-typedef struct attribute {
+typedef struct cudnn_attribute {
     cudnnBackendAttributeName_t name;
     cudnnBackendAttributeType_t type;
     int64_t count;
     const void *values;
-} attribute;
+} cudnn_attribute;
 
 /* A list of attributes, ended by one of no values. */
-#define ATTRIBUTES(...) ((const attribute[]){__VA_ARGS__, {0}})
+#define ATTRIBUTES(...) ((const cudnn_attribute[]){__VA_ARGS__, {0}})
 
 /* With NULL attributes the descriptor is left blank, for cuDNN to fill. */
 descriptor descriptor_add(descriptor_set *set, cudnnBackendDescriptorType_t kind,
-                          const attribute *attributes);
+                          const cudnn_attribute *attributes);
 void descriptor_set_free(descriptor_set *set);
 
-/* The forward convolution as an operation, and the addresses of one call. Neither needs a device.
- */
+/* These describe the forward convolution as an operation, and the addresses of one call. Neither
+ * needs a device. */
 descriptor describe_convolution(descriptor_set *set, const convolution_layout *layout);
 descriptor describe_call(descriptor_set *set, const device_convolution *convolution,
                          void *workspace);

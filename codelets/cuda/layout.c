@@ -18,7 +18,7 @@ column_product column_product_of(const device_product *product)
                             .c = column_matrix_of(&product->c)};
 }
 
-/* No engine asks for more. */
+/* No engine of cuDNN asks for a wider alignment, in bytes. */
 enum { WIDEST_ALIGNMENT = 32 };
 
 /* A dense tensor with channels last. Spatial axes of length 1 go in front, up to `rank` of them. */

@@ -25,21 +25,21 @@ embedded_files = \
 	codelets/gpu/kernels/matmul.cl \
 	codelets/gpu/kernels/normalize.cl \
 	codelets/gpu/kernels/panels.cl \
-	codelets/gpu/parameters.h \
 	codelets/gpu/kernels/pool.cl \
 	codelets/gpu/kernels/prefix.cl \
 	codelets/gpu/kernels/prelude_cuda.cl \
 	codelets/gpu/kernels/prelude_opencl.cl \
 	codelets/gpu/kernels/product.cl \
+	codelets/gpu/kernels/product_blocked.cl \
 	codelets/gpu/kernels/product_direct.cl \
-	codelets/gpu/kernels/product_tiled.cl \
 	codelets/gpu/kernels/reduce.cl \
 	codelets/gpu/kernels/scatter.cl \
 	codelets/gpu/kernels/softmax.cl \
 	codelets/gpu/kernels/sort.cl \
 	codelets/gpu/kernels/team.cl \
 	codelets/gpu/kernels/transpose.cl \
-	codelets/gpu/kernels/unfold.cl
+	codelets/gpu/kernels/unfold.cl \
+	codelets/gpu/parameters.h
 
 EXTRA_DIST += $(embedded_files) codelets/gpu/embed.sh
 nodist_libcore_la_SOURCES += codelets/gpu/embedded.c

@@ -1,4 +1,5 @@
 /* Launching attention. */
+#include "codelets/gpu/kernels.h"
 #include "codelets/gpu/launch.h"
 
 enum { QUERIES = 1, KEYS, VALUES, MASK };
@@ -24,8 +25,8 @@ weft_error *launch_attention(const device_call *call)
     attention_parameters p = {.queries = divisor_of(dims[0]),
                               .keys = divisor_of(operands[KEYS].shape.dims[first]),
                               .head_count = divisor_of(dims[1]),
-                              .row_tiles = divisor_of(divide_up(dims[0], PRODUCT_TILE)),
-                              .column_tiles = divisor_of(divide_up(dims[2], PRODUCT_TILE)),
+                              .row_blocks = divisor_of(divide_up(dims[0], PRODUCT_BLOCK)),
+                              .column_blocks = divisor_of(divide_up(dims[2], PRODUCT_BLOCK)),
                               .depth = (uint32_t)last_dim(&operands[KEYS]),
                               .width = (uint32_t)dims[2],
                               .has_mask = has_mask,
@@ -37,8 +38,8 @@ weft_error *launch_attention(const device_call *call)
     if (has_mask)
         p.mask = heads_of(&operands[MASK]);
     element_set_real(step_dtype(step), &p.scale, 0, step->scale);
-    int64_t groups = shape_span(&operands[0].shape, 0, first) * dims[1] * p.row_tiles.value *
-                     p.column_tiles.value;
+    int64_t groups = shape_span(&operands[0].shape, 0, first) * dims[1] * p.row_blocks.value *
+                     p.column_blocks.value;
     return device_launch(call->device, PROGRAM_ATTENTION, step_dtype(step),
                          LAUNCH(groups, p, call->data[0], call->data[QUERIES], call->data[KEYS],
                                 call->data[VALUES],

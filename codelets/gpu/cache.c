@@ -1,5 +1,5 @@
-/* An entry is the digest of its key and its binary, and then the binary. Drivers crash on a damaged
- * binary sooner than refuse it. */
+/* An entry is the digest of its key and its binary, and then the binary. The digest is
+ * checked because a driver may crash on a damaged binary instead of refusing it. */
 #include "codelets/gpu/cache.h"
 
 #include <inttypes.h>
@@ -52,7 +52,7 @@ static bool load_entry(const device_driver *driver, void *context, digest key, c
     return is_loaded;
 }
 
-/* Whatever goes wrong here shows when the file is opened. */
+/* Errors are ignored here, since opening the file then fails. */
 static void make_parents(char *path)
 {
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {

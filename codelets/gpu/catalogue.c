@@ -1,4 +1,5 @@
-/* Every source text, for checking that a compiler takes them all. */
+#include "codelets/gpu/catalogue.h"
+
 #include <stdio.h>
 
 #include "base/memory.h"
@@ -10,7 +11,7 @@ typedef struct visitor {
     void *context;
 } visitor;
 
-/* Takes the source. */
+/* Visits one source and frees it. A NULL source means that memory ran out. */
 static weft_error *show(const visitor *visitor, const char *stem, weft_dtype dtype, char *source)
 {
     if (!source)
@@ -45,12 +46,12 @@ static weft_error *show_map(const visitor *visitor, weft_dtype dtype)
     sampler map = {{PRIMITIVE_MAP, 1, COUNT_OF(map.operands), map.operands, map.program},
                    {{dtype}, {dtype}, {dtype}}};
     for (scalar_id function = 0; function < SCALAR_WHERE; function++) {
-        const scalar_entry *row = &scalar_table[function];
+        const scalar_entry *entry = &scalar_table[function];
         int before = last_value(&map);
-        if (!dtype_in(dtype, row->types))
+        if (!dtype_in(dtype, entry->types))
             continue;
-        append(&map, function, row->gives_bool ? WEFT_BOOL : dtype, 1, 2);
-        if (row->gives_bool)
+        append(&map, function, entry->gives_bool ? WEFT_BOOL : dtype, 1, 2);
+        if (entry->gives_bool)
             append(&map, SCALAR_WHERE, dtype, before, 1);
     }
     for (weft_dtype other = 0; (int)other < DTYPE_LIMIT; other++)
@@ -68,8 +69,8 @@ weft_error *device_sources_visit(device_kind kind, source_visitor *visit, void *
         if (dtype_in(dtype, DTYPES_ANY))
             TRY(show_map(&visitor, dtype));
         for (program_id program = 0; program < PROGRAM_COUNT; program++)
-            if (dtype_in(dtype, program_rows[program].types))
-                TRY(show(&visitor, program_rows[program].name, dtype,
+            if (dtype_in(dtype, program_table[program].types))
+                TRY(show(&visitor, program_table[program].name, dtype,
                          source_of_program(kind, program, dtype)));
     }
     return NULL;

@@ -15,7 +15,7 @@ struct device {
     void *queue; /* the one that it was given, or NULL */
     device_traits traits;
 
-    table programs; /* the driver's, once loaded */
+    table programs; /* the driver's loaded programs, by key */
     device_pointer workspace;
     size_t workspace_bytes;
     device_pointer fault;
@@ -166,7 +166,7 @@ weft_error *device_convolve(device *device, const device_convolution *convolutio
     return driver->convolve ? driver->convolve(device->context, convolution, done) : NULL;
 }
 
-/* Takes the source. */
+/* Loads a program under `key`, and frees `source`. A NULL source means that memory ran out. */
 static weft_error *add_program(device *device, digest key, const char *name, char *source)
 {
     if (!source)
@@ -203,12 +203,12 @@ static weft_error *launch_program(device *device, digest key, int buffer_count, 
 
 weft_error *device_launch(device *device, program_id program, weft_dtype dtype, launch *launch)
 {
-    const program_row *row = &program_rows[program];
+    const program_entry *entry = &program_table[program];
     const int32_t words[] = {program, dtype};
     digest key = digest_of(words, sizeof words);
     if (!table_get(&device->programs, key))
-        TRY(add_program(device, key, row->name, source_of_program(device->kind, program, dtype)));
-    return launch_program(device, key, row->buffer_count, launch);
+        TRY(add_program(device, key, entry->name, source_of_program(device->kind, program, dtype)));
+    return launch_program(device, key, entry->buffer_count, launch);
 }
 
 weft_error *device_launch_map(device *device, const step *step, digest key, launch *launch)

@@ -1,8 +1,15 @@
-/* Running steps on an accelerator: what the scheduler and the tests call.
+/* The kernels that OpenCL and CUDA share, and the devices that they run on. To read on:
+ *
+ *   device.h         this file: what the scheduler and the tests call
+ *   kernels.c        the registry's entries, whose functions kernels.h declares
+ *   kernels/         the device code, in what the two languages have in common
+ *   parameters.h     what the host passes to that code, which geometry.h fills in
+ *   launch.h         launching a program, which source.h assembles and cache.h keeps on disk
+ *   device_driver.h  what codelets/opencl/ and codelets/cuda/ each supply
  *
  * A device wraps one in-order queue, and all that is asked of it happens in the order of asking.
  * One thread uses it at a time. Calls return before their work is done, unless they say that they
- * wait. Programs are compiled at first use, and kept on disk. */
+ * wait. Programs are compiled at first use. */
 #pragma once
 
 #include "codelets/kernel.h"
@@ -20,7 +27,8 @@ static inline device_pointer device_advance(device_pointer pointer, int64_t byte
     return (device_pointer){pointer.buffer, pointer.offset + bytes};
 }
 
-/* What a worker already has. They stay their owner's, and outlive the device. */
+/* The handles of a worker that already has a queue. The worker owns them, and they must outlive
+ * the device. */
 typedef struct device_handles {
     void *context; /* cl_context; unused by CUDA, which takes the calling thread's */
     void *id;      /* cl_device_id; unused by CUDA */
@@ -36,7 +44,7 @@ typedef struct device_traits {
     bool shuns_library; /* the driver's `multiply` is not for this device */
 } device_traits;
 
-/* What a device row's `launch` gets. Its `prepare` ran with no device at hand and never calls
+/* What a device kernel's `launch` gets. Its `prepare` ran with no device at hand and never calls
  * `pack`, so one state serves every device of the kind. */
 struct device_call {
     const step *step;
@@ -58,16 +66,16 @@ void device_close(device *device);
 const device_traits *device_traits_of(const device *device);
 
 weft_error *device_allocate(device *device, size_t bytes, device_pointer *result);
-/* Work that is already queued may still use it. A NULL buffer is allowed. */
+/* Work that is already queued may still use the buffer. A NULL buffer is allowed. */
 void device_free(device *device, device_pointer pointer);
 /* The device's own buffer, grown to at least this size. It is valid until the next such call. */
 weft_error *device_workspace(device *device, size_t bytes, device_pointer *result);
-/* These two wait until the host's memory is no longer needed, or is filled. */
+/* An upload waits until the host's memory has been read, and a download until it is filled. */
 weft_error *device_upload(device *device, device_pointer to, const void *from, size_t bytes);
 weft_error *device_download(device *device, void *to, device_pointer from, size_t bytes);
-/* The two ranges do not overlap. */
+/* The two ranges must not overlap. */
 weft_error *device_copy(device *device, device_pointer to, device_pointer from, size_t bytes);
-/* Copies a box of elements. Both sides have any strides, which count elements. */
+/* Copies a box of elements. Both sides have any strides, which count elements. move.c has it. */
 weft_error *device_copy_box(device *device, weft_dtype dtype, const weft_shape *shape,
                             device_pointer to, const int64_t *to_strides, device_pointer from,
                             const int64_t *from_strides);
@@ -79,8 +87,3 @@ weft_error *device_finish(device *device);
  * are harmless. This waits only if a kernel that can fail has been launched since the last check.
  */
 weft_error *device_check(device *device, int *tag);
-
-/* Calls `visit` with the whole source, prelude included, of every program for every type, and of
- * maps that use every scalar function and cast. Needs neither a device nor the kind's driver. */
-typedef weft_error *source_visitor(const char *name, const char *source, void *context);
-weft_error *device_sources_visit(device_kind kind, source_visitor *visit, void *context);

@@ -1,7 +1,6 @@
-/* Shapes, strides and windows in the form that kernels take them. */
-#include <stdlib.h>
+#include "codelets/gpu/geometry.h"
 
-#include "codelets/gpu/launch.h"
+#include <stdlib.h>
 
 _Static_assert((int)VIEW_AXES == MAX_RANK && (int)WINDOW_AXES == MAX_SPATIAL &&
                    (int)GROUP_SIZE == DEVICE_GROUP_SIZE,
@@ -11,7 +10,7 @@ enum {
     WARP_BITS = 5,         /* so many neighbouring items should read neighbouring memory */
     BUSY_ITEMS = 1 << 17,  /* about what a large GPU runs at once */
     TERMS_PER_LANE = 8,    /* with fewer, combining the lanes costs more than it saves */
-    LEAST_PART_TERMS = 32, /* likewise for a second pass */
+    LEAST_PART_TERMS = 32, /* with fewer for each lane, a second pass costs more than it saves */
 };
 
 bool operand_fits(const operand *operand)
@@ -28,7 +27,8 @@ static int bits_for(int64_t value)
     return value > 1 ? 64 - __builtin_clzll((uint64_t)value - 1) : 0;
 }
 
-/* Granlund and Montgomery's method. `peel` is exact for numbers below 2^31. */
+/* Granlund and Montgomery's method. `peel`, in kernels/common.cl, is exact for numbers below 2^31.
+ */
 divisor divisor_of(int64_t value)
 {
     int shift = bits_for(value);
@@ -36,9 +36,9 @@ divisor divisor_of(int64_t value)
     return (divisor){(uint32_t)value, (uint32_t)multiplier, (uint32_t)shift};
 }
 
-view view_of(const operand *operand, int begin, int end)
+device_view view_of(const operand *operand, int begin, int end)
 {
-    view made = {0};
+    device_view made = {0};
     int64_t outer_length = 1;
     for (int axis = end - 1; axis >= begin; axis--) {
         int64_t length = operand->shape.dims[axis];
@@ -56,17 +56,17 @@ view view_of(const operand *operand, int begin, int end)
     return made;
 }
 
-view view_whole(const operand *operand)
+device_view view_whole(const operand *operand)
 {
     return view_of(operand, 0, operand->shape.rank);
 }
 
-view view_linear(int64_t stride)
+device_view view_linear(int64_t stride)
 {
-    return (view){.outer_stride = (int32_t)stride};
+    return (device_view){.outer_stride = (int32_t)stride};
 }
 
-int32_t view_closeness(const view *view)
+int32_t view_closeness(const device_view *view)
 {
     int32_t stride = view->inner_count ? view->strides[0] : view->outer_stride;
     return stride ? abs(stride) : INT32_MAX;

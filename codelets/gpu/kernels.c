@@ -1,6 +1,6 @@
 #include "codelets/gpu/kernels.h"
 
-#include "codelets/gpu/launch.h"
+#include "codelets/gpu/geometry.h"
 
 /* Whether every place that the window visits, padding included, is below the limit. */
 static bool window_fits(const step *step)
@@ -45,30 +45,30 @@ static bool step_fits(const step *step)
 }
 
 /* clang-format off */
-#define ROW(KIND, ID, name, types, ...) \
+#define ENTRY(KIND, ID, name, types, ...) \
     {PRIMITIVE_##ID, DTYPES_##types, DEVICE_##KIND, BACKEND_##KIND, .applies = step_fits, \
      .launch = launch_##name, __VA_ARGS__}
 
-#define ROWS(KIND) \
-    ROW(KIND, MAP, map, ANY, .in_place = true), \
-    ROW(KIND, COPY, copy, ANY), \
-    ROW(KIND, CONCAT, concat, ANY), \
-    ROW(KIND, EMBED, embed, ANY), \
-    ROW(KIND, REDUCE, reduce, ANY, .prepare = prepare_reduction), \
-    ROW(KIND, ARGREDUCE, argreduce, ANY, .prepare = prepare_reduction), \
-    ROW(KIND, PREFIX, prefix, NUMBER, .prepare = prepare_prefix), \
-    ROW(KIND, SORT, sort, ANY, .prepare = prepare_sort), \
-    ROW(KIND, GATHER, gather, ANY), \
-    ROW(KIND, SCATTER, scatter, ANY, .prepare = prepare_scatter), \
-    ROW(KIND, MATMUL, matmul, NUMBER, .prepare = prepare_product), \
-    ROW(KIND, CONV, conv, NUMBER, .prepare = prepare_product), \
-    ROW(KIND, POOL, pool, ANY), \
-    ROW(KIND, UNFOLD, unfold, ANY), \
-    ROW(KIND, FOLD, fold, NUMBER), \
-    ROW(KIND, SOFTMAX, softmax, REAL), \
-    ROW(KIND, NORMALIZE, normalize, REAL), \
-    ROW(KIND, ATTENTION, attention, REAL)
+#define ENTRIES(KIND) \
+    ENTRY(KIND, MAP, map, ANY, .in_place = true), \
+    ENTRY(KIND, COPY, copy, ANY), \
+    ENTRY(KIND, CONCAT, concat, ANY), \
+    ENTRY(KIND, EMBED, embed, ANY), \
+    ENTRY(KIND, REDUCE, reduce, ANY, .prepare = prepare_reduction), \
+    ENTRY(KIND, ARGREDUCE, argreduce, ANY, .prepare = prepare_reduction), \
+    ENTRY(KIND, PREFIX, prefix, NUMBER, .prepare = prepare_prefix), \
+    ENTRY(KIND, SORT, sort, ANY, .prepare = prepare_sort), \
+    ENTRY(KIND, GATHER, gather, ANY), \
+    ENTRY(KIND, SCATTER, scatter, ANY, .prepare = prepare_scatter), \
+    ENTRY(KIND, MATMUL, matmul, NUMBER, .prepare = prepare_product), \
+    ENTRY(KIND, CONV, conv, NUMBER, .prepare = prepare_product), \
+    ENTRY(KIND, POOL, pool, ANY), \
+    ENTRY(KIND, UNFOLD, unfold, ANY), \
+    ENTRY(KIND, FOLD, fold, NUMBER), \
+    ENTRY(KIND, SOFTMAX, softmax, REAL), \
+    ENTRY(KIND, NORMALIZE, normalize, REAL), \
+    ENTRY(KIND, ATTENTION, attention, REAL)
 /* clang-format on */
 
-kernel_list opencl_kernels = {ROWS(OPENCL), {0}};
-kernel_list cuda_kernels = {ROWS(CUDA), {0}};
+kernel_list opencl_kernels = {ENTRIES(OPENCL), {0}};
+kernel_list cuda_kernels = {ENTRIES(CUDA), {0}};

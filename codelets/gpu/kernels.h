@@ -1,6 +1,18 @@
-/* The registry's rows for the shared kernels. */
+/* The registry's entries for the device kernels, and the functions that those entries name. */
 #pragma once
 
 #include "codelets/kernel.h"
 
 extern kernel_list opencl_kernels, cuda_kernels;
+
+/* Each primitive's launch_NAME is in map.c, move.c, rows.c, window.c, product.c or attention.c. */
+#define DECLARE_LAUNCH(ID, name) weft_error *launch_##name(const device_call *call);
+PRIMITIVES(DECLARE_LAUNCH)
+
+/* Whether the strides of a map's inputs fit its parameters. */
+bool map_fits(const step *step);
+weft_error *prepare_scatter(const step *step, kernel_setup *setup);
+weft_error *prepare_reduction(const step *step, kernel_setup *setup);
+weft_error *prepare_prefix(const step *step, kernel_setup *setup);
+weft_error *prepare_sort(const step *step, kernel_setup *setup);
+weft_error *prepare_product(const step *step, kernel_setup *setup);

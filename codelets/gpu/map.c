@@ -1,10 +1,11 @@
 /* Launching a map. */
+#include "codelets/gpu/kernels.h"
 #include "codelets/gpu/launch.h"
 
 /* The result's axes, from the innermost, merged where every input allows. */
 typedef struct merged_axes {
     int count;
-    int innermost[MAX_RANK]; /* of those that each was made from */
+    int innermost[MAX_RANK]; /* for each, the innermost of the step's axes that went into it */
     int64_t lengths[MAX_RANK];
 } merged_axes;
 

@@ -1,10 +1,12 @@
-/* Launching the primitives that move elements: copy, concat, embed, gather and scatter. */
+#include "codelets/gpu/move.h"
+
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "codelets/gpu/kernels.h"
 #include "codelets/gpu/launch.h"
 
-/* With a side shorter than this, most of a transposing tile would be empty. */
+/* With a side shorter than this, most of a transposed block would be empty. */
 enum { LEAST_TRANSPOSED = 8 };
 
 static device_pointer advance(device_pointer pointer, weft_dtype dtype, int64_t elements)
@@ -49,8 +51,8 @@ static transpose_parameters transposition(operand to, operand from, int row_axis
     return (transpose_parameters){
         .rows = (uint32_t)rows,
         .columns = (uint32_t)columns,
-        .row_tiles = divisor_of(divide_up(rows, TRANSPOSE_TILE)),
-        .column_tiles = divisor_of(divide_up(columns, TRANSPOSE_TILE)),
+        .row_blocks = divisor_of(divide_up(rows, TRANSPOSE_BLOCK)),
+        .column_blocks = divisor_of(divide_up(columns, TRANSPOSE_BLOCK)),
         .to_row = (int32_t)to.strides[row_axis],
         .to_column = (int32_t)to.strides[column_axis],
         .from_row = (int32_t)from.strides[row_axis],
@@ -71,7 +73,7 @@ static weft_error *copy_small_box(device *device, operand target, device_pointer
     if (row_axis != column_axis && row_axis >= 0 && column_axis >= 0 &&
         min_int(target.shape.dims[row_axis], target.shape.dims[column_axis]) >= LEAST_TRANSPOSED) {
         transpose_parameters p = transposition(target, source, row_axis, column_axis);
-        int64_t groups = count / p.rows / p.columns * p.row_tiles.value * p.column_tiles.value;
+        int64_t groups = count / p.rows / p.columns * p.row_blocks.value * p.column_blocks.value;
         return device_launch(device, PROGRAM_TRANSPOSE, dtype, LAUNCH(groups, p, to, from));
     }
     copy_parameters p = {(uint32_t)count, false, view_whole(&target), view_whole(&source)};
@@ -122,7 +124,7 @@ weft_error *launch_densify(device *device, device_pointer to, const operand *ope
     return copy_box(device, dense_like(*operand), to, *operand, from);
 }
 
-weft_error *launch_clear(device *device, weft_dtype dtype, device_pointer to, int64_t count)
+static weft_error *launch_clear(device *device, weft_dtype dtype, device_pointer to, int64_t count)
 {
     copy_parameters p = {(uint32_t)count, true, view_linear(1)};
     return device_launch(device, PROGRAM_COPY, dtype_unsigned(dtype),
@@ -179,7 +181,8 @@ weft_error *launch_gather(const device_call *call)
                                 device_expect_fault(call->device)));
 }
 
-/* Atomics take whole words, which in the result itself could reach beyond either end. */
+/* Atomics work on whole words. For narrow elements those could reach beyond the ends of the result,
+ * so they are combined in the scratch. */
 static bool combines_in_scratch(const step *step)
 {
     return step->combine != SCALAR_CAST && weft_dtype_size(step_dtype(step)) < sizeof(uint32_t);

@@ -14,8 +14,8 @@ enum {
     VIEW_AXES = 12,
     WINDOW_AXES = 3,
     MAP_STRIDES = 144, /* what fits in the 1 KiB of arguments that OpenCL promises */
-    TRANSPOSE_TILE = 32,
-    PRODUCT_TILE = 64
+    TRANSPOSE_BLOCK = 32,
+    PRODUCT_BLOCK = 64
 };
 
 /* Devices divide slowly, so the host works out a multiplication that does the same. */
@@ -23,13 +23,13 @@ typedef struct divisor {
     uint32_t value, multiplier, shift;
 } divisor;
 
-/* Leads from an element's row-major number to its offset. */
-typedef struct view {
-    int32_t inner_count; /* the axes but for the outermost, listed from the innermost */
+/* Maps an element's row-major number to its offset. */
+typedef struct device_view {
+    int32_t inner_count; /* of the axes below, which are all but the outermost, innermost first */
     int32_t outer_stride;
     divisor dims[VIEW_AXES - 1];
     int32_t strides[VIEW_AXES - 1];
-} view;
+} device_view;
 
 /* How `count` outputs, each made from `length` terms, are shared out. The terms are cut into parts,
  * and a team of items within one work-group, its lanes, takes one part of one output. */
@@ -46,12 +46,13 @@ typedef struct window_axis {
     int32_t dilation, pad;
 } window_axis;
 
-/* Axes are listed from the innermost, and those that the window lacks have length 1. */
+/* A sliding window. Its axes are listed from the innermost, and those it lacks have length 1. */
 typedef struct sliding {
     window_axis axes[WINDOW_AXES];
     divisor channels, taps;
 } sliding;
 
+/* The epilogue of a product. */
 typedef struct finish {
     uint32_t has_bias, has_residual, has_relu;
     divisor columns;
@@ -74,21 +75,21 @@ typedef struct map_parameters {
 typedef struct copy_parameters {
     uint32_t count;
     uint32_t clears; /* writes zeros, and reads nothing */
-    view to, from;
+    device_view to, from;
 } copy_parameters;
 
 /* A stack of matrices, where `from` is closest along a column and `to` along a row. */
 typedef struct transpose_parameters {
     uint32_t rows, columns;
-    divisor row_tiles, column_tiles;
+    divisor row_blocks, column_blocks;
     int32_t to_row, to_column, from_row, from_column;
-    view to, from; /* of the stack */
+    device_view to, from; /* of the stack */
 } transpose_parameters;
 
 typedef struct gather_parameters {
     uint32_t count;
     int32_t tag, length, stride;
-    view table, index;
+    device_view table, index;
 } gather_parameters;
 
 enum { SCATTER_CLAIM, SCATTER_REPLACE, SCATTER_COMBINE };
@@ -97,7 +98,7 @@ typedef struct scatter_parameters {
     uint32_t count;
     int32_t tag, length, phase, combine;
     divisor turns, inner;
-    view index, updates;
+    device_view index, updates;
 } scatter_parameters;
 
 /* For reduce, argreduce, prefix, softmax and normalize. */
@@ -107,14 +108,14 @@ typedef struct row_parameters {
     uint32_t last, logarithm;
     uint32_t follows_pass; /* an earlier launch has left a value for each part */
     teams teams;
-    view rows, terms;
+    device_view rows, terms;
 } row_parameters;
 
 typedef struct sort_parameters {
     uint32_t count, descends;
-    uint32_t run; /* the length of what is in order already, a power of two */
+    uint32_t run; /* the length of the runs that are sorted already, a power of two */
     divisor length;
-    view rows;
+    device_view rows;
 } sort_parameters;
 
 /* For pool, unfold and fold. */
@@ -132,27 +133,27 @@ typedef struct product_parameters {
     divisor batch, m, n;
     uint32_t k;
     uint32_t batch_pitch, row_pitch; /* of r */
-    view a_rows;                     /* matmul: over h and m */
+    device_view a_rows;              /* matmul: over h and m */
     int32_t a_stride;                /* matmul: along k */
     sliding window;                  /* conv */
     divisor group_channels;          /* conv */
-    view b_columns, b_terms;         /* over h and n, and over k */
+    device_view b_columns, b_terms;  /* over h and n, and over k */
     finish finish;
 
-    uint32_t a_terms_adjoin, b_terms_adjoin; /* tiled */
-    divisor row_tiles, column_tiles;         /* tiled */
+    uint32_t a_terms_adjoin, b_terms_adjoin; /* blocked */
+    divisor row_blocks, column_blocks;       /* blocked */
     teams teams;                             /* direct */
 } product_parameters;
 
 /* An operand [.., rows, heads, columns] of attention. */
 typedef struct heads {
-    view batch;
+    device_view batch;
     int32_t row_stride, head_stride, column_stride;
 } heads;
 
 typedef struct attention_parameters {
     int64_t scale; /* its first bytes hold a T */
-    divisor queries, keys, head_count, row_tiles, column_tiles;
+    divisor queries, keys, head_count, row_blocks, column_blocks;
     uint32_t depth, width; /* of a key, and of a value */
     uint32_t has_mask, hides, clears_nan;
     heads q, k, v, mask;

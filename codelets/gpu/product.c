@@ -1,16 +1,20 @@
 /* Launching matmul and conv: by the vendor's library where it takes them, else by our kernels. */
 #include "base/memory.h"
+#include "codelets/gpu/kernels.h"
 #include "codelets/gpu/launch.h"
+#include "codelets/gpu/move.h"
+#include "codelets/gpu/rows.h"
+#include "codelets/gpu/window.h"
 
 _Static_assert(sizeof(product_parameters) + 5 * sizeof(device_pointer) <= 1024 &&
                    sizeof(map_parameters) + MAX_OPERANDS * sizeof(device_pointer) <= 1024,
                "OpenCL promises no more room for arguments");
 
 enum {
-    LEAST_TILED_SIDE = 8,
+    LEAST_BLOCKED_SIDE = 8,
     LEAST_LIBRARY_WORK = 1 << 20, /* multiplications; below it one fused launch is quicker */
     MOST_PATCH_ELEMENTS = 1 << 24,
-    FEW_TILES = 16,
+    FEW_BLOCKS = 16,
     LONG_SUM = 4096
 };
 
@@ -24,13 +28,13 @@ static void describe_matmul(const step *step, product_parameters *p)
     p->n = divisor_of(last_dim(&b));
     p->k = (uint32_t)last_dim(a);
     p->a_rows = view_of(a, 0, batch_rank + 1);
-    view a_terms = view_of(a, batch_rank + 1, batch_rank + 2);
+    device_view a_terms = view_of(a, batch_rank + 1, batch_rank + 2);
     p->a_stride = a_terms.outer_stride;
     p->a_terms_adjoin = view_closeness(&a_terms) <= view_closeness(&p->a_rows);
     p->b_terms = view_of(&b, batch_rank, batch_rank + 1);
 
-    /* Against one and the same b, a stack of matrices is one tall matrix. */
-    view b_stack = view_of(&b, 0, batch_rank);
+    /* If the whole stack has the same b, its left factors are one tall matrix. */
+    device_view b_stack = view_of(&b, 0, batch_rank);
     if (!b_stack.inner_count && !b_stack.outer_stride) {
         p->m = divisor_of((int64_t)p->batch.value * p->m.value);
         p->batch = divisor_of(1);
@@ -65,27 +69,27 @@ static product_parameters describe(const step *step)
                                        divisor_of(last_dim(&step->operands[0]))}};
     (step->primitive == PRIMITIVE_CONV ? describe_conv : describe_matmul)(step, &p);
     p.b_terms_adjoin = view_closeness(&p.b_terms) <= view_closeness(&p.b_columns);
-    p.row_tiles = divisor_of(divide_up(p.m.value, PRODUCT_TILE));
-    p.column_tiles = divisor_of(divide_up(p.n.value, PRODUCT_TILE));
+    p.row_blocks = divisor_of(divide_up(p.m.value, PRODUCT_BLOCK));
+    p.column_blocks = divisor_of(divide_up(p.n.value, PRODUCT_BLOCK));
     /* In a thin product, the larger factor is the one to read in order. */
     p.teams = teams_split(shape_count(&step->operands[0].shape), p.k,
                           p.m.value > p.n.value ? p.a_terms_adjoin : p.b_terms_adjoin);
     return p;
 }
 
-static int64_t tile_count(const product_parameters *p)
+static int64_t block_count(const product_parameters *p)
 {
-    return (int64_t)p->batch.value * p->row_tiles.value * p->column_tiles.value;
+    return (int64_t)p->batch.value * p->row_blocks.value * p->column_blocks.value;
 }
 
 static bool is_thin(const product_parameters *p)
 {
-    return min_int(p->m.value, p->n.value) < LEAST_TILED_SIDE;
+    return min_int(p->m.value, p->n.value) < LEAST_BLOCKED_SIDE;
 }
 
-static bool suits_tiles(const product_parameters *p)
+static bool suits_blocks(const product_parameters *p)
 {
-    return !is_thin(p) && (tile_count(p) >= FEW_TILES || p->k < LONG_SUM);
+    return !is_thin(p) && (block_count(p) >= FEW_BLOCKS || p->k < LONG_SUM);
 }
 
 static bool suits_library(const step *step, const product_parameters *p)
@@ -125,7 +129,7 @@ weft_error *prepare_product(const step *step, kernel_setup *setup)
     product_parameters p = describe(step);
     int64_t size = (int64_t)weft_dtype_size(step_dtype(step));
     int64_t bytes = 0;
-    if (!suits_tiles(&p) && p.teams.parts.value > 1)
+    if (!suits_blocks(&p) && p.teams.parts.value > 1)
         bytes = size * p.teams.count * p.teams.parts.value;
     if (step->primitive == PRIMITIVE_CONV && suits_library(step, &p))
         bytes = max_int(bytes, (int64_t)dense_weight_bytes(step) + patch_rows(&p) * p.k * size);
@@ -150,15 +154,15 @@ static weft_error *launch_epilogue(const device_call *call, finish finish)
                                 optional(call, step->epilogue.residual)));
 }
 
-static weft_error *launch_own(const device_call *call, product_parameters p, program_id tiled,
+static weft_error *launch_own(const device_call *call, product_parameters p, program_id blocked,
                               program_id direct)
 {
     const step *step = call->step;
     launch *launch =
-        LAUNCH(tile_count(&p), p, call->data[0], call->data[1], call->data[2],
+        LAUNCH(block_count(&p), p, call->data[0], call->data[1], call->data[2],
                optional(call, step->epilogue.bias), optional(call, step->epilogue.residual));
-    if (suits_tiles(&p))
-        return device_launch(call->device, tiled, step_dtype(step), launch);
+    if (suits_blocks(&p))
+        return device_launch(call->device, blocked, step_dtype(step), launch);
     launch->group_count = teams_group_count(&p.teams);
     if (p.teams.parts.value == 1)
         return device_launch(call->device, direct, step_dtype(step), launch);
@@ -171,8 +175,8 @@ static weft_error *launch_own(const device_call *call, product_parameters p, pro
 }
 
 /* Describes a stack of matrices as BLAS takes one, if its strides allow. */
-static bool as_matrix(view stack, view rows, int64_t row_count, view columns, int64_t column_count,
-                      device_matrix *matrix)
+static bool as_matrix(device_view stack, device_view rows, int64_t row_count, device_view columns,
+                      int64_t column_count, device_matrix *matrix)
 {
     if (stack.inner_count || stack.outer_stride < 0 || rows.inner_count)
         return false;
@@ -217,10 +221,10 @@ weft_error *launch_matmul(const device_call *call)
     if (suits_library(call->step, &p))
         TRY(matmul_by_library(call, &p, &done));
     return done ? launch_epilogue(call, p.finish)
-                : launch_own(call, p, PROGRAM_MATMUL_TILED, PROGRAM_MATMUL_DIRECT);
+                : launch_own(call, p, PROGRAM_MATMUL_BLOCKED, PROGRAM_MATMUL_DIRECT);
 }
 
-/* As a product of the patches with the dense weights. */
+/* Computes a convolution as the product of its patches and the dense weights. */
 static weft_error *conv_by_product(const device_call *call, const product_parameters *p,
                                    device_pointer w, device_pointer patches, bool *done)
 {
@@ -276,5 +280,5 @@ weft_error *launch_conv(const device_call *call)
     if (suits_library(call->step, &p) && device_has_multiply(call->device))
         TRY(conv_by_library(call, &p, &done));
     return done ? launch_epilogue(call, p.finish)
-                : launch_own(call, p, PROGRAM_CONV_TILED, PROGRAM_CONV_DIRECT);
+                : launch_own(call, p, PROGRAM_CONV_BLOCKED, PROGRAM_CONV_DIRECT);
 }

@@ -1,11 +1,12 @@
-/* Launching the primitives that work along rows: reduce, argreduce, prefix, sort, softmax and
- * normalize. */
+#include "codelets/gpu/rows.h"
+
 #include "base/memory.h"
+#include "codelets/gpu/kernels.h"
 #include "codelets/gpu/launch.h"
 
 typedef teams team_maker(int64_t count, int64_t length, bool terms_adjoin);
 
-/* For the rows of operand 1, which are made of its axes from `split` on. */
+/* The parameters for the rows of operand 1, which are made of its axes from `split` on. */
 static row_parameters rows_of(const step *step, int split, team_maker *make_teams)
 {
     const operand *x = &step->operands[1];
@@ -33,7 +34,7 @@ static size_t parts_bytes(const teams *teams, weft_dtype dtype)
     return parts > 1 ? memory_round_up(teams->count * parts * weft_dtype_size(dtype)) : 0;
 }
 
-/* For the rows that an earlier pass has made, of one value for each part. */
+/* The parameters for the rows that an earlier pass has made, with one value for each part. */
 static row_parameters rows_of_parts(const teams *first, scalar_id combine, team_maker *make_teams)
 {
     return (row_parameters){.combine = combine,
@@ -87,7 +88,7 @@ weft_error *launch_argreduce(const device_call *call)
 /* Teams whose lanes have one term each. */
 static teams scanning_teams(int64_t count, int64_t length, bool terms_adjoin)
 {
-    (void)terms_adjoin; /* the result's always do */
+    (void)terms_adjoin; /* the terms of the result always adjoin */
     uint32_t bits = 0;
     while (bits < GROUP_BITS && 1 << bits < length)
         bits++;

@@ -5,8 +5,9 @@
 
 #include "base/memory.h"
 
-#define PROGRAM_ROW(ID, name, types, buffers, ...) {#name, DTYPES_##types, buffers, {__VA_ARGS__}},
-const program_row program_rows[PROGRAM_COUNT] = {PROGRAMS(PROGRAM_ROW)};
+#define PROGRAM_ENTRY(ID, name, types, buffers, ...)                                               \
+    {#name, DTYPES_##types, buffers, {__VA_ARGS__}},
+const program_entry program_table[PROGRAM_COUNT] = {PROGRAMS(PROGRAM_ENTRY)};
 
 /* The scalar table's expressions, with its macros expanded. */
 #define QUOTED(...) #__VA_ARGS__
@@ -24,14 +25,14 @@ static const struct {
                         REAL_DTYPES(REAL_TYPE) INTEGER_DTYPES(INTEGER_TYPE)};
 
 /* A growing text. After a failure it takes no more. */
-typedef struct writer {
+typedef struct source_writer {
     char *text;
     size_t length, capacity;
     bool has_failed;
     dtype_set defined[SCALAR_COUNT]; /* the types for which each function has been written */
-} writer;
+} source_writer;
 
-PRINTF_LIKE(2) static void put(writer *out, const char *format, ...)
+PRINTF_LIKE(2) static void put(source_writer *out, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -46,14 +47,14 @@ PRINTF_LIKE(2) static void put(writer *out, const char *format, ...)
     va_end(arguments);
 }
 
-static void put_file(writer *out, const char *name)
+static void put_file(source_writer *out, const char *name)
 {
     for (const embedded_file *file = embedded_files; file->name; file++)
         if (!strcmp(file->name, name))
             put(out, "#line 1 \"%s\"\n%s#line 1 \"generated\"\n", name, file->text);
 }
 
-static void put_opening(writer *out, device_kind kind)
+static void put_opening(source_writer *out, device_kind kind)
 {
     put_file(out, kind == DEVICE_CUDA ? "prelude_cuda.cl" : "prelude_opencl.cl");
     put_file(out, "integers.cl");
@@ -61,7 +62,7 @@ static void put_opening(writer *out, device_kind kind)
     put_file(out, "common.cl");
 }
 
-static char *finished(writer *out)
+static char *finished(source_writer *out)
 {
     if (!out->has_failed)
         return out->text;
@@ -69,7 +70,8 @@ static char *finished(writer *out)
     return NULL;
 }
 
-/* Device compilers cannot be told that signed integers wrap, so these work on unsigned ones. */
+/* Device compilers cannot be told that signed integers wrap, so the functions that may overflow
+ * work on unsigned ones. */
 static const char *working_type(scalar_id function, weft_dtype dtype)
 {
     bool wraps = function == SCALAR_ADD || function == SCALAR_SUB || function == SCALAR_MUL ||
@@ -79,17 +81,17 @@ static const char *working_type(scalar_id function, weft_dtype dtype)
     return weft_dtype_size(dtype) == sizeof(uint64_t) ? "uint64_t" : "uint32_t";
 }
 
-/* Defines a row of the scalar table as a function with a name like add_float32. */
-static void put_function(writer *out, scalar_id function, weft_dtype dtype)
+/* Defines an entry of the scalar table as a function with a name like add_float32. */
+static void put_function(source_writer *out, scalar_id function, weft_dtype dtype)
 {
     if (function >= COUNT_OF(expressions) || dtype_in(dtype, out->defined[function]))
         return;
     out->defined[function] |= DTYPE_BIT(dtype);
-    const scalar_entry *row = &scalar_table[function];
-    const char *result = row->gives_bool ? "uint8_t" : "T";
-    put(out, "#define T %s\nFUNCTION %s %s_%s(", types[dtype].name, result, row->name,
+    const scalar_entry *entry = &scalar_table[function];
+    const char *result = entry->gives_bool ? "uint8_t" : "T";
+    put(out, "#define T %s\nFUNCTION %s %s_%s(", types[dtype].name, result, entry->name,
         weft_dtype_name(dtype));
-    for (int i = 0; i < row->arity; i++)
+    for (int i = 0; i < entry->arity; i++)
         put(out, "%s%s %c", i ? ", " : "", working_type(function, dtype), 'a' + i);
     /* A sum of bools is 0 or 1 as well. */
     scalar_id meaning = dtype == WEFT_BOOL && function == SCALAR_ADD ? SCALAR_OR : function;
@@ -97,8 +99,8 @@ static void put_function(writer *out, scalar_id function, weft_dtype dtype)
         dtype_in(dtype, DTYPES_REAL) ? expressions[meaning].real : expressions[meaning].integer);
 }
 
-/* What the files may assume of their element type, T. */
-static void put_type(writer *out, weft_dtype dtype)
+/* Defines what the kernel files may assume of their element type, T. */
+static void put_type(source_writer *out, weft_dtype dtype)
 {
     static const scalar_id combiners[] = {SCALAR_ADD, SCALAR_MUL, SCALAR_MIN, SCALAR_MAX};
     for (size_t i = 0; i < COUNT_OF(combiners); i++)
@@ -116,16 +118,16 @@ static void put_type(writer *out, weft_dtype dtype)
 
 char *source_of_program(device_kind kind, program_id program, weft_dtype dtype)
 {
-    const program_row *row = &program_rows[program];
-    writer out = {0};
+    const program_entry *entry = &program_table[program];
+    source_writer out = {0};
     put_opening(&out, kind);
     put_type(&out, dtype);
-    for (size_t i = 0; i < COUNT_OF(row->files) && row->files[i]; i++)
-        put_file(&out, row->files[i]);
+    for (size_t i = 0; i < COUNT_OF(entry->files) && entry->files[i]; i++)
+        put_file(&out, entry->files[i]);
     return finished(&out);
 }
 
-static void put_cast(writer *out, weft_dtype to, weft_dtype from, int value)
+static void put_cast(source_writer *out, weft_dtype to, weft_dtype from, int value)
 {
     const char *lowest = types[to].lowest;
     const char *highest = types[to].highest;
@@ -141,25 +143,25 @@ static void put_cast(writer *out, weft_dtype to, weft_dtype from, int value)
     put(out, "(%s)v%d", types[to].name, value);
 }
 
-static void put_expression(writer *out, const step *step, const instruction *instruction)
+static void put_expression(source_writer *out, const step *step, const instruction *instruction)
 {
     const int *arguments = instruction->arguments;
-    const scalar_entry *row = &scalar_table[instruction->function];
+    const scalar_entry *entry = &scalar_table[instruction->function];
     weft_dtype dtype = step_value_dtype(step, arguments[0]);
     if (instruction->function == SCALAR_WHERE) {
         put(out, "v%d ? v%d : v%d", arguments[0], arguments[1], arguments[2]);
     } else if (instruction->function == SCALAR_CAST) {
         put_cast(out, instruction->dtype, dtype, arguments[0]);
     } else {
-        put(out, "%s_%s(", row->name, weft_dtype_name(dtype));
-        for (int i = 0; i < row->arity; i++)
-            put(out, "v%d%s", arguments[i], i + 1 < row->arity ? ", " : ")");
+        put(out, "%s_%s(", entry->name, weft_dtype_name(dtype));
+        for (int i = 0; i < entry->arity; i++)
+            put(out, "v%d%s", arguments[i], i + 1 < entry->arity ? ", " : ")");
     }
 }
 
 char *source_of_map(device_kind kind, const step *step)
 {
-    writer out = {0};
+    source_writer out = {0};
     put_opening(&out, kind);
     put(&out, "#define INPUT_COUNT %d\n", step->operand_count - 1);
     put_file(&out, "map.cl");

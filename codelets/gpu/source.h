@@ -1,10 +1,10 @@
-/* The source text of device programs: files of this folder, and what is generated around them. */
+/* The source text of device programs: the files of kernels/, and what is generated around them. */
 #pragma once
 
 #include "codelets/gpu/device.h"
 
-/* X(ID, name, types, how many buffers it takes, its files...). Those that only move elements exist
- * once for each size, as the unsigned type. */
+/* X(ID, name, types, how many buffers it takes, its files...). Programs that only move elements
+ * exist once for each size, as the unsigned type. */
 #define PROGRAMS(X)                                                                                \
     X(COPY, copy, UNSIGNED, 2, "copy.cl")                                                          \
     X(TRANSPOSE, transpose, UNSIGNED, 2, "transpose.cl")                                           \
@@ -19,9 +19,10 @@
     X(NORMALIZE, normalize, REAL, 2, "team.cl", "normalize.cl")                                    \
     X(POOL, pool, ANY, 2, "team.cl", "pool.cl")                                                    \
     X(FOLD, fold, NUMBER, 2, "team.cl", "fold.cl")                                                 \
-    X(MATMUL_TILED, matmul_tiled, NUMBER, 5, "product.cl", "matmul.cl", "panels.cl",               \
-      "product_tiled.cl")                                                                          \
-    X(CONV_TILED, conv_tiled, NUMBER, 5, "product.cl", "conv.cl", "panels.cl", "product_tiled.cl") \
+    X(MATMUL_BLOCKED, matmul_blocked, NUMBER, 5, "product.cl", "matmul.cl", "panels.cl",           \
+      "product_blocked.cl")                                                                        \
+    X(CONV_BLOCKED, conv_blocked, NUMBER, 5, "product.cl", "conv.cl", "panels.cl",                 \
+      "product_blocked.cl")                                                                        \
     X(MATMUL_DIRECT, matmul_direct, NUMBER, 5, "team.cl", "product.cl", "matmul.cl",               \
       "product_direct.cl")                                                                         \
     X(CONV_DIRECT, conv_direct, NUMBER, 5, "team.cl", "product.cl", "conv.cl",                     \
@@ -34,23 +35,23 @@ typedef enum program_id {
     PROGRAMS(PROGRAM_ENUMERATOR) PROGRAM_COUNT
 } program_id;
 
-typedef struct program_row {
+typedef struct program_entry {
     const char *name;
     dtype_set types;
     int buffer_count;
     const char *files[4];
-} program_row;
+} program_entry;
 
-extern const program_row program_rows[PROGRAM_COUNT];
+extern const program_entry program_table[PROGRAM_COUNT];
 
 /* A whole program, to be freed with memory_free. NULL when out of memory. */
 char *source_of_program(device_kind kind, program_id program, weft_dtype dtype);
-/* It depends on the instructions and the operands' types alone. */
+/* A map's program, owned in the same way. It depends only on the instructions and the types. */
 char *source_of_map(device_kind kind, const step *step);
 
 typedef struct embedded_file {
     const char *name, *text;
 } embedded_file;
 
-/* Made by embed.sh, and ended by a row of zeros. */
+/* Made by embed.sh, and ended by an entry of zeros. */
 extern const embedded_file embedded_files[];

@@ -1,4 +1,6 @@
-/* Launching pool, unfold and fold. */
+#include "codelets/gpu/window.h"
+
+#include "codelets/gpu/kernels.h"
 #include "codelets/gpu/launch.h"
 
 weft_error *launch_pool(const device_call *call)

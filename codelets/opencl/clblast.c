@@ -1,5 +1,4 @@
-/* Large products by CLBlast. It is loaded with a device, so CPU runs do not pay for it. */
-#include "codelets/opencl/opencl.h"
+#include "codelets/opencl/clblast.h"
 
 #include <clblast_c.h>
 #include <dlfcn.h>
@@ -31,7 +30,7 @@ static CLBlastTranspose transposition(const device_matrix *matrix)
     return matrix->transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
 }
 
-/* In elements, as CLBlast counts. */
+/* Where matrix h starts in its buffer, in elements, as CLBlast counts. */
 static size_t offset_of(const device_product *product, const device_matrix *matrix, int64_t h)
 {
     return (size_t)matrix->data.offset / weft_dtype_size(product->dtype) +
@@ -47,7 +46,7 @@ static CLBlastStatusCode multiply_one(opencl_context *self, const device_product
     return p->dtype == WEFT_FLOAT32 ? GEMM(clblast.sgemm) : GEMM(clblast.dgemm);
 }
 
-/* On a CPU it compiles for far longer than most runs take. */
+/* On a CPU, CLBlast compiles for far longer than most runs take. */
 static bool is_wanted(const opencl_context *self)
 {
     const char *choice = getenv("WEFT_CLBLAST");

@@ -4,6 +4,7 @@
 
 #include "base/environment.h"
 #include "base/memory.h"
+#include "codelets/opencl/clblast.h"
 #include "codelets/opencl/opencl.h"
 #include "config.h"
 
@@ -19,7 +20,7 @@ weft_error *opencl_error(cl_int status, const char *action)
     return error_new(WEFT_SYSTEM, "OpenCL cannot %s: error %d", action, status);
 }
 
-/* A GPU if there is one. */
+/* Finds the first GPU, or else the first device of any type. */
 static weft_error *find_device(cl_device_id *id)
 {
     /* PoCL would take SIGFPE from the host program. */
@@ -64,7 +65,7 @@ static weft_error *borrow_queue(opencl_context *self, const device_handles *hand
     return NULL;
 }
 
-/* To be freed with memory_free; NULL on any failure. */
+/* A text property of the device, to be freed with memory_free; NULL on any failure. */
 static char *device_text(cl_device_id id, cl_device_info what)
 {
     size_t size = 0;
@@ -252,7 +253,7 @@ static weft_error *compile(void *context, const char *source, void **binary, siz
     return error;
 }
 
-/* What it gives is the kernel, which keeps its program alive. */
+/* Sets `*loaded` to the cl_kernel, which keeps its program alive. */
 static weft_error *load(void *context, const void *binary, size_t size, void **loaded)
 {
     const opencl_context *self = context;

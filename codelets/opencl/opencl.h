@@ -1,4 +1,5 @@
-/* What the files of the OpenCL driver share. */
+/* The OpenCL driver. driver.c implements the table of codelets/gpu/device_driver.h, and clblast.h
+ * adds large products. This header has what the two share. */
 #pragma once
 
 #ifndef CL_TARGET_OPENCL_VERSION
@@ -18,7 +19,3 @@ typedef struct opencl_context {
 
 /* NULL for CL_SUCCESS. */
 weft_error *opencl_error(cl_int status, const char *action);
-
-/* Loads CLBlast, if this device should use it. Only then is the driver's `multiply` called. */
-bool clblast_is_usable(const opencl_context *self);
-weft_error *clblast_multiply(void *context, const device_product *product, bool *done);

@@ -13,7 +13,7 @@ typedef struct invocation {
     int64_t offsets[MAX_OPERANDS];
 } invocation;
 
-/* All but the data. */
+/* Fills in all of a user's call except the pointers to its data. */
 static void describe(invocation *invocation, const step *step)
 {
     const operand *operands = step->operands;
@@ -31,7 +31,8 @@ static void describe(invocation *invocation, const step *step)
     }
 }
 
-/* The highest that applies; but the lowest where the user asks for the reference kernels. */
+/* Of the op's kernels that apply, the one of highest priority, or of lowest if the user asks for
+ * the reference kernels. */
 static const weft_kernel *choose(const step *step, kernel_limits limits)
 {
     bool wants_lowest = limits.device == DEVICE_CPU && limits.backend == BACKEND_REFERENCE;
@@ -84,13 +85,13 @@ static weft_error *run_on_device(const device_call *call)
 const kernel *custom_select(const step *step, kernel_limits limits)
 {
     /* A user's CPU kernel is taken to be about as fast as weft's own loops. */
-    static const kernel rows[DEVICE_KIND_COUNT] = {
+    static const kernel entries[DEVICE_KIND_COUNT] = {
         {PRIMITIVE_CUSTOM, DTYPES_ANY, DEVICE_CPU, BACKEND_SIMD, .prepare = prepare, .run = run},
         {PRIMITIVE_CUSTOM, DTYPES_ANY, DEVICE_OPENCL, BACKEND_OPENCL, .prepare = prepare,
          .launch = run_on_device},
         {PRIMITIVE_CUSTOM, DTYPES_ANY, DEVICE_CUDA, BACKEND_CUDA, .prepare = prepare,
          .launch = run_on_device}};
-    return choose(step, limits) ? &rows[limits.device] : NULL;
+    return choose(step, limits) ? &entries[limits.device] : NULL;
 }
 
 weft_error *weft_call_launch(const weft_call *call, const char *source, int64_t item_count,

@@ -8,7 +8,7 @@
 #include "codelets/registry/custom.h"
 #include "config.h"
 
-/* Of two rows that rank alike, the earlier one is tried first. */
+/* Of two entries that rank alike, the earlier one is tried first. */
 static const kernel *const lists[] = {
     reference_kernels, attention_kernels, factor_kernels, gemm_kernels, conv_kernels, blas_kernels,
 #ifdef HAVE_ONEDNN
@@ -26,10 +26,10 @@ static const kernel *const lists[] = {
 #endif
 };
 
-enum { MAX_ROWS_PER_PRIMITIVE = 32 };
+enum { MAX_ENTRIES_PER_PRIMITIVE = 32 };
 
-/* Each primitive's rows, best first, ended by NULL. */
-static const kernel *ranking[PRIMITIVE_COUNT][MAX_ROWS_PER_PRIMITIVE + 1];
+/* Each primitive's entries, best first, ended by NULL. */
+static const kernel *ranking[PRIMITIVE_COUNT][MAX_ENTRIES_PER_PRIMITIVE + 1];
 static vector_level machine_level;
 static pthread_once_t ranking_once = PTHREAD_ONCE_INIT;
 
@@ -38,44 +38,44 @@ static bool outranks(const kernel *a, const kernel *b)
     return a->backend != b->backend ? a->backend > b->backend : a->level > b->level;
 }
 
-static void rank_rows(void)
+static void rank_entries(void)
 {
     int counts[PRIMITIVE_COUNT] = {0};
-    const kernel *row = NULL;
-    for (size_t index = 0; (row = kernel_at(index)); index++) {
-        if (counts[row->primitive] == MAX_ROWS_PER_PRIMITIVE)
+    const kernel *entry = NULL;
+    for (size_t index = 0; (entry = kernel_at(index)); index++) {
+        if (counts[entry->primitive] == MAX_ENTRIES_PER_PRIMITIVE)
             continue; /* kernel_registry_check reports it */
-        const kernel **rows = ranking[row->primitive];
-        int place = counts[row->primitive]++;
-        for (; place > 0 && outranks(row, rows[place - 1]); place--)
-            rows[place] = rows[place - 1];
-        rows[place] = row;
+        const kernel **entries = ranking[entry->primitive];
+        int place = counts[entry->primitive]++;
+        for (; place > 0 && outranks(entry, entries[place - 1]); place--)
+            entries[place] = entries[place - 1];
+        entries[place] = entry;
     }
     machine_level = vector_level_detect();
 }
 
-static bool is_within(const kernel *row, kernel_limits limits)
+static bool is_within(const kernel *entry, kernel_limits limits)
 {
-    if (row->device != DEVICE_CPU || limits.device != DEVICE_CPU)
-        return row->device == limits.device;
-    return row->backend <= limits.backend && row->level <= limits.level &&
-           row->level <= machine_level;
+    if (entry->device != DEVICE_CPU || limits.device != DEVICE_CPU)
+        return entry->device == limits.device;
+    return entry->backend <= limits.backend && entry->level <= limits.level &&
+           entry->level <= machine_level;
 }
 
 const kernel *kernel_select(const step *step, kernel_limits limits, const kernel *after)
 {
     if (step->primitive == PRIMITIVE_CUSTOM)
         return after ? NULL : custom_select(step, limits);
-    pthread_once(&ranking_once, rank_rows);
-    const kernel *const *rows = ranking[step->primitive];
-    while (after && *rows && *rows++ != after)
+    pthread_once(&ranking_once, rank_entries);
+    const kernel *const *entries = ranking[step->primitive];
+    while (after && *entries && *entries++ != after)
         continue;
-    for (; *rows; rows++) {
-        const kernel *row = *rows;
-        if (is_within(row, limits) && dtype_in(step_dtype(step), row->types) &&
-            !(step_dtypes(step) & DTYPES_STORAGE & ~row->types) &&
-            (!row->applies || row->applies(step)))
-            return row;
+    for (; *entries; entries++) {
+        const kernel *entry = *entries;
+        if (is_within(entry, limits) && dtype_in(step_dtype(step), entry->types) &&
+            !(step_dtypes(step) & DTYPES_STORAGE & ~entry->types) &&
+            (!entry->applies || entry->applies(step)))
+            return entry;
     }
     return NULL;
 }
@@ -83,14 +83,14 @@ const kernel *kernel_select(const step *step, kernel_limits limits, const kernel
 const kernel *kernel_at(size_t index)
 {
     for (size_t list = 0; list < COUNT_OF(lists); list++)
-        for (const kernel *row = lists[list]; row->run || row->launch; row++)
+        for (const kernel *entry = lists[list]; entry->run || entry->launch; entry++)
             if (index-- == 0)
-                return row;
+                return entry;
     return NULL;
 }
 
-/* Whether nothing decides between two rows of one primitive. */
-static bool rows_collide(const kernel *a, const kernel *b)
+/* Whether nothing decides between two entries of one primitive. */
+static bool entries_collide(const kernel *a, const kernel *b)
 {
     return a->device == b->device && a->backend == b->backend && a->level == b->level &&
            a->applies == b->applies && (a->types & b->types);
@@ -99,22 +99,22 @@ static bool rows_collide(const kernel *a, const kernel *b)
 static weft_error *check_primitive(primitive primitive)
 {
     const char *name = primitive_names[primitive];
-    const kernel *rows[MAX_ROWS_PER_PRIMITIVE];
+    const kernel *entries[MAX_ENTRIES_PER_PRIMITIVE];
     int count = 0;
     dtype_set tuned = 0;
     dtype_set reference = 0;
-    const kernel *row = NULL;
-    for (size_t index = 0; (row = kernel_at(index)); index++) {
-        if (row->primitive != primitive)
+    const kernel *entry = NULL;
+    for (size_t index = 0; (entry = kernel_at(index)); index++) {
+        if (entry->primitive != primitive)
             continue;
-        if (count == MAX_ROWS_PER_PRIMITIVE)
+        if (count == MAX_ENTRIES_PER_PRIMITIVE)
             return error_new(WEFT_INVALID, "%s has more than %d kernels", name, count);
         for (int i = 0; i < count; i++)
-            if (rows_collide(rows[i], row))
+            if (entries_collide(entries[i], entry))
                 return error_new(WEFT_INVALID, "%s has two %s kernels at the %s level", name,
-                                 backend_name(row->backend), vector_level_name(row->level));
-        rows[count++] = row;
-        *(row->backend == BACKEND_REFERENCE ? &reference : &tuned) |= row->types;
+                                 backend_name(entry->backend), vector_level_name(entry->level));
+        entries[count++] = entry;
+        *(entry->backend == BACKEND_REFERENCE ? &reference : &tuned) |= entry->types;
     }
     if (!reference || (tuned & ~reference))
         return error_new(WEFT_INVALID, "%s lacks a reference kernel for some type", name);

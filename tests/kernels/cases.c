@@ -18,7 +18,7 @@ weft_dtype draw_dtype(dtype_set types)
     return dtype;
 }
 
-/* Short, or near a power of two, where vectors and blocks end. */
+/* Draws a length that is short, or near a power of two, where vectors and blocks end. */
 static int64_t draw_length(int64_t most)
 {
     int64_t length =
@@ -94,7 +94,7 @@ void case_start(kernel_case *drawn, primitive primitive, weft_dtype dtype, const
     start_with_outer(drawn, primitive, dtype, shape, shape->rank);
 }
 
-/* Sets `combine`, and says what it can take without leaving the tolerance. */
+/* Sets `combine`, and returns the kind of values on which it stays within the tolerance. */
 static value_kind draw_combine(kernel_case *drawn, const scalar_id *choices, int count)
 {
     scalar_id combine = drawn->step.combine = choices[test_random_int(0, count - 1)];

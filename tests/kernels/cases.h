@@ -15,7 +15,7 @@ typedef enum value_kind {
     VALUES_INDEX     /* valid on an axis of length `index_limit` */
 } value_kind;
 
-/* It points into itself, so it cannot be copied. */
+/* A step and its inputs. It points into itself, so it cannot be copied. */
 typedef struct kernel_case {
     step step;
     operand operands[MAX_OPERANDS];
@@ -43,5 +43,6 @@ void case_of_function(kernel_case *drawn, scalar_id function, weft_dtype dtype, 
 void case_fill(kernel_case *drawn);
 void case_free(kernel_case *drawn);
 
+/* True once in so many times. */
 bool chance(int odds);
 weft_dtype draw_dtype(dtype_set types);

@@ -8,7 +8,7 @@
 
 enum { GUARD_BYTES = 4 * MEMORY_ALIGNMENT, GUARD = 0xa5 };
 
-void rig_run(device_kind kind, void (*check)(const rig *rig))
+void rig_run(device_kind kind, void (*check)(const device_rig *rig))
 {
     if (test_quick())
         SKIP("compiling device kernels is left to the full run");
@@ -17,7 +17,7 @@ void rig_run(device_kind kind, void (*check)(const rig *rig))
     /* PoCL would compile each kernel again for small and for large launches. */
     CU_ASSERT_FATAL(!setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", false));
     CU_ASSERT_FATAL(!setenv("WEFT_CLBLAST", "1", false));
-    static rig rig; /* still reachable if the check ends the test early */
+    static device_rig rig; /* still reachable if the check ends the test early */
     rig.kind = kind;
     weft_error *error = device_open(kind, NULL, &rig.device);
     if (error && weft_error_code(error) == WEFT_UNSUPPORTED) {
@@ -29,12 +29,12 @@ void rig_run(device_kind kind, void (*check)(const rig *rig))
     device_close(rig.device);
 }
 
-bool rig_is_thorough(const rig *rig)
+bool rig_is_thorough(const device_rig *rig)
 {
     return !device_traits_of(rig->device)->is_cpu || getenv("WEFT_TEST_ALL_TYPES");
 }
 
-dtype_set rig_types(const rig *rig, dtype_set types)
+dtype_set rig_types(const device_rig *rig, dtype_set types)
 {
     types &= device_traits_of(rig->device)->types;
     if (rig_is_thorough(rig) || !(types & ~DTYPES_REAL))
@@ -48,7 +48,8 @@ typedef struct fenced {
     size_t before, bytes;
 } fenced;
 
-/* Without contents it starts as NaNs, so that a kernel cannot count on what it finds there. */
+/* Without contents the buffer starts as NaNs, so that a kernel cannot count on what it finds there.
+ */
 static fenced fenced_new(device *device, const void *contents, size_t bytes, size_t misalignment)
 {
     fenced memory = {.before = GUARD_BYTES + misalignment, .bytes = bytes};
@@ -99,20 +100,21 @@ static fenced upload(device *device, const operand *operand, const char *data,
     return memory;
 }
 
-static const kernel *row_for(const rig *rig, const step *step)
+static const kernel *entry_for(const device_rig *rig, const step *step)
 {
-    const kernel *row = kernel_select(step, (kernel_limits){.device = rig->kind}, NULL);
-    CU_ASSERT_PTR_NOT_NULL_FATAL(row);
-    return row;
+    const kernel *entry = kernel_select(step, (kernel_limits){.device = rig->kind}, NULL);
+    CU_ASSERT_PTR_NOT_NULL_FATAL(entry);
+    return entry;
 }
 
-weft_error *rig_launch(const rig *rig, const kernel_case *drawn, int overwritten, void *result)
+weft_error *rig_launch(const device_rig *rig, const kernel_case *drawn, int overwritten,
+                       void *result)
 {
     const step *step = &drawn->step;
-    const kernel *row = row_for(rig, step);
+    const kernel *entry = entry_for(rig, step);
     kernel_setup setup = {{.device = rig->kind}};
-    if (row->prepare)
-        ASSERT_OK(row->prepare(step, &setup));
+    if (entry->prepare)
+        ASSERT_OK(entry->prepare(step, &setup));
     CU_ASSERT_FATAL(!setup.declined);
 
     fenced memories[MAX_OPERANDS] = {0};
@@ -125,7 +127,7 @@ weft_error *rig_launch(const rig *rig, const kernel_case *drawn, int overwritten
     fenced scratch = fenced_new(rig->device, NULL, setup.scratch_bytes, 0);
 
     ASSERT_OK(
-        row->launch(&(device_call){step, data, setup.state, scratch.data, rig->device, RIG_TAG}));
+        entry->launch(&(device_call){step, data, setup.state, scratch.data, rig->device, RIG_TAG}));
     int tag = 0;
     weft_error *error = device_check(rig->device, &tag);
     CU_ASSERT_EQUAL(tag, error ? RIG_TAG : 0);
@@ -133,22 +135,15 @@ weft_error *rig_launch(const rig *rig, const kernel_case *drawn, int overwritten
     for (int i = 0; i < step->operand_count; i++)
         fenced_close(rig->device, &memories[i]);
     fenced_close(rig->device, &scratch);
-    if (row->release)
-        row->release(setup.state);
+    if (entry->release)
+        entry->release(setup.state);
     return error;
 }
 
-static bool can_overwrite(const kernel *row, const operand *result, const operand *operand)
-{
-    return row->in_place && operand_is_dense(operand) &&
-           shape_equal(&operand->shape, &result->shape) &&
-           weft_dtype_size(operand->dtype) == weft_dtype_size(result->dtype);
-}
-
-void rig_compare(const rig *rig, const kernel_case *drawn)
+void rig_compare(const device_rig *rig, const kernel_case *drawn)
 {
     const step *step = &drawn->step;
-    const kernel *row = row_for(rig, step);
+    const kernel *entry = entry_for(rig, step);
     size_t bytes = shape_bytes(&step->operands[0].shape, step->operands[0].dtype);
     void *wanted = memory_aligned(bytes);
     void *got = memory_aligned(bytes);
@@ -156,17 +151,17 @@ void rig_compare(const rig *rig, const kernel_case *drawn)
     ASSERT_OK(run_case(reference_for(step), drawn, wanted));
     weft_error *error = NULL;
     for (int i = 0; i < step->operand_count && !error; i++)
-        if (i == 0 || can_overwrite(row, &step->operands[0], &step->operands[i])) {
+        if (i == 0 || (entry->in_place && step_may_overwrite(step, i))) {
             error = rig_launch(rig, drawn, i, got);
             error = error ? error : case_compare(drawn, got, wanted);
         }
     if (error)
-        case_report(row, step, error);
+        case_report(entry, step, error);
     memory_free(wanted);
     memory_free(got);
 }
 
-void rig_check(const rig *rig, kernel_case *drawn)
+void rig_check(const device_rig *rig, kernel_case *drawn)
 {
     case_fill(drawn);
     rig_compare(rig, drawn);

@@ -8,15 +8,15 @@
 #include "tests/kernels/runner.h"
 #include "tests/support/harness.h"
 
-typedef struct rig {
+typedef struct device_rig {
     device_kind kind;
     device *device;
-} rig;
+} device_rig;
 
 /* Defines the test `name` in both the "opencl" and the "cuda" suite. Each runs in a process of its
  * own, because StarPU's start hides the drivers, and is skipped if there is no such device. */
 #define DEVICE_TEST(name)                                                                          \
-    static void check_##name(const rig *rig);                                                      \
+    static void check_##name(const device_rig *rig);                                               \
     TEST_ALONE(opencl, name)                                                                       \
     {                                                                                              \
         rig_run(DEVICE_OPENCL, check_##name);                                                      \
@@ -25,20 +25,21 @@ typedef struct rig {
     {                                                                                              \
         rig_run(DEVICE_CUDA, check_##name);                                                        \
     }                                                                                              \
-    static void check_##name(const rig *rig)
+    static void check_##name(const device_rig *rig)
 
-void rig_run(device_kind kind, void (*check)(const rig *rig));
-bool rig_is_thorough(const rig *rig);
+void rig_run(device_kind kind, void (*check)(const device_rig *rig));
+bool rig_is_thorough(const device_rig *rig);
 /* Those of `types` to test: the reals that the device has, and all or one of the others. */
-dtype_set rig_types(const rig *rig, dtype_set types);
+dtype_set rig_types(const device_rig *rig, dtype_set types);
 
-/* Runs a filled case under the tag RIG_TAG. `overwritten` is as for trial_open. */
+/* Runs a filled case under the tag RIG_TAG. `overwritten` is as for guarded_call_open. */
 enum { RIG_TAG = 77 };
-weft_error *rig_launch(const rig *rig, const kernel_case *drawn, int overwritten, void *result);
-/* Checks a filled case against the reference, and in place too if its row allows that. */
-void rig_compare(const rig *rig, const kernel_case *drawn);
+weft_error *rig_launch(const device_rig *rig, const kernel_case *drawn, int overwritten,
+                       void *result);
+/* Checks a filled case against the reference, and in place too if its kernel allows that. */
+void rig_compare(const device_rig *rig, const kernel_case *drawn);
 /* Fills the case, checks it, and frees it. */
-void rig_check(const rig *rig, kernel_case *drawn);
+void rig_check(const device_rig *rig, kernel_case *drawn);
 
 #define FOR_DTYPES(dtype, types)                                                                   \
     for (dtype_set left_##dtype = (types), dtype = 0;                                              \

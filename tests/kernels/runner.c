@@ -39,7 +39,7 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
                         pack_function *fill, void *context, const void **packed)
 {
     (void)layout;
-    runner *owner = (runner *)setup;
+    kernel_runner *owner = (kernel_runner *)setup;
     const operand *operand = &owner->drawn->operands[index];
     if (!operand->constant || operand->follows)
         return error_new(WEFT_INVALID, "operand %d may not be packed", index);
@@ -52,17 +52,17 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     return fill(owner->drawn->data[index], copy, context);
 }
 
-static void free_packs(runner *runner)
+static void free_packs(kernel_runner *runner)
 {
     for (int i = 0; i < runner->pack_count; i++)
         memory_free(runner->packs[i]);
 }
 
-bool runner_open(runner *runner, const kernel *kernel, const kernel_case *drawn)
+bool runner_open(kernel_runner *runner, const kernel *kernel, const kernel_case *drawn)
 {
     /* A library picks its own vector level, and declines if the session lowers it. */
     vector_level level = kernel->backend > BACKEND_SIMD ? vector_level_detect() : kernel->level;
-    *runner = (struct runner){{{kernel->backend, level}, pack}, kernel, drawn};
+    *runner = (struct kernel_runner){{{kernel->backend, level}, pack}, kernel, drawn};
     if (kernel->prepare)
         ASSERT_OK(kernel->prepare(&drawn->step, &runner->setup));
     if (runner->setup.declined)
@@ -70,7 +70,7 @@ bool runner_open(runner *runner, const kernel *kernel, const kernel_case *drawn)
     return !runner->setup.declined;
 }
 
-void runner_close(runner *runner)
+void runner_close(kernel_runner *runner)
 {
     if (runner->kernel->release)
         runner->kernel->release(runner->setup.state);
@@ -99,56 +99,56 @@ static bool guards_hold(const guarded *memory)
     return true;
 }
 
-void trial_open(trial *trial, const runner *runner, int overwritten)
+void guarded_call_open(guarded_call *call, const kernel_runner *runner, int overwritten)
 {
     const kernel_case *drawn = runner->drawn;
     const operand *result = &drawn->operands[0];
     size_t misalignment = test_random() % 4 * weft_dtype_size(result->dtype);
-    *trial = (struct trial){
+    *call = (struct guarded_call){
         runner,
         .result = guarded_new(shape_bytes(&result->shape, result->dtype), misalignment),
         .scratch = guarded_new(runner->setup.scratch_bytes, 0),
     };
     for (int i = 1; i < drawn->step.operand_count; i++)
-        trial->data[i] = runner->is_packed[i] ? NULL : drawn->data[i];
+        call->data[i] = runner->is_packed[i] ? NULL : drawn->data[i];
     if (overwritten)
-        memcpy(trial->result.data, drawn->data[overwritten], trial->result.bytes);
-    trial->data[0] = trial->data[overwritten] = trial->result.data;
+        memcpy(call->result.data, drawn->data[overwritten], call->result.bytes);
+    call->data[0] = call->data[overwritten] = call->result.data;
 }
 
-void trial_run(trial *trial)
+void guarded_call_run(guarded_call *call)
 {
-    const runner *runner = trial->runner;
+    const kernel_runner *runner = call->runner;
     omp_set_num_threads(1); /* as on a worker */
-    trial->error = runner->kernel->run(&(kernel_call){&runner->drawn->step, trial->data,
-                                                      runner->setup.state, trial->scratch.data});
+    call->error = runner->kernel->run(
+        &(kernel_call){&runner->drawn->step, call->data, runner->setup.state, call->scratch.data});
 }
 
-bool trial_guards_hold(const trial *trial)
+bool guarded_call_is_intact(const guarded_call *call)
 {
-    return guards_hold(&trial->result) && guards_hold(&trial->scratch);
+    return guards_hold(&call->result) && guards_hold(&call->scratch);
 }
 
-void trial_close(trial *trial)
+void guarded_call_close(guarded_call *call)
 {
-    memory_free(trial->result.block);
-    memory_free(trial->scratch.block);
+    memory_free(call->result.block);
+    memory_free(call->scratch.block);
 }
 
 weft_error *run_case(const kernel *kernel, const kernel_case *drawn, void *result)
 {
-    runner runner;
+    kernel_runner runner;
     if (!runner_open(&runner, kernel, drawn))
         return error_new(WEFT_UNSUPPORTED, "%s declines the step", kernel_text(kernel).text);
-    trial trial;
-    trial_open(&trial, &runner, 0);
-    trial_run(&trial);
-    if (!trial_guards_hold(&trial))
+    guarded_call call;
+    guarded_call_open(&call, &runner, 0);
+    guarded_call_run(&call);
+    if (!guarded_call_is_intact(&call))
         FAIL("%s wrote out of bounds", kernel_text(kernel).text);
-    memcpy(result, trial.result.data, trial.result.bytes);
-    trial_close(&trial);
+    memcpy(result, call.result.data, call.result.bytes);
+    guarded_call_close(&call);
     runner_close(&runner);
-    return trial.error;
+    return call.error;
 }
 
 static bool elements_agree(const kernel_case *drawn, const void *got, const void *wanted, int64_t i)

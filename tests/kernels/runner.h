@@ -5,14 +5,14 @@
 #include "tests/kernels/cases.h"
 
 /* A kernel that is prepared for one case. */
-typedef struct runner {
+typedef struct kernel_runner {
     kernel_setup setup; /* first, for the `pack` callback to find the rest */
     const kernel *kernel;
     const kernel_case *drawn;
     bool is_packed[MAX_OPERANDS];
     void *packs[MAX_OPERANDS];
     int pack_count;
-} runner;
+} kernel_runner;
 
 /* Memory with guard bytes on either side. */
 typedef struct guarded {
@@ -22,31 +22,31 @@ typedef struct guarded {
 } guarded;
 
 /* One call of a prepared kernel. */
-typedef struct trial {
-    const runner *runner;
+typedef struct guarded_call {
+    const kernel_runner *runner;
     void *data[MAX_OPERANDS];
     guarded result, scratch;
     weft_error *error;
-} trial;
+} guarded_call;
 
 /* Whether the kernel takes this step, on this processor. */
 bool kernel_takes(const kernel *kernel, const step *step);
 const kernel *reference_for(const step *step);
-/* Such as "simd avx2 reduce". */
+/* A kernel's name, such as "simd avx2 reduce". */
 short_text kernel_text(const kernel *kernel);
 
 /* False if the kernel declines, and then there is nothing to close. */
-bool runner_open(runner *runner, const kernel *kernel, const kernel_case *drawn);
-void runner_close(runner *runner);
+bool runner_open(kernel_runner *runner, const kernel *kernel, const kernel_case *drawn);
+void runner_close(kernel_runner *runner);
 
 /* If `overwritten` is not 0, the result starts as a copy of that operand and stands in for it. */
-void trial_open(trial *trial, const runner *runner, int overwritten);
+void guarded_call_open(guarded_call *call, const kernel_runner *runner, int overwritten);
 /* Sets `error`, which is the caller's to free. It makes no checks, so any thread may call it. */
-void trial_run(trial *trial);
-bool trial_guards_hold(const trial *trial);
-void trial_close(trial *trial);
+void guarded_call_run(guarded_call *call);
+bool guarded_call_is_intact(const guarded_call *call);
+void guarded_call_close(guarded_call *call);
 
-/* One run, whose result is copied to `result`. */
+/* Runs a kernel once. Its result is copied to `result`. */
 weft_error *run_case(const kernel *kernel, const kernel_case *drawn, void *result);
 
 /* Names the first element that is beyond the tolerance. */

@@ -1,4 +1,4 @@
-/* Every tuned row of the registry against the reference, on random steps. */
+/* Every tuned entry of the registry against the reference, on random steps. */
 #include <pthread.h>
 #include <string.h>
 
@@ -9,25 +9,25 @@
 
 enum { THREAD_COUNT = 4, RUNS_PER_THREAD = 3, MAX_DRAWS = 50000, MAX_DECLINED = 200 };
 
-static weft_error *judge(const trial *trial, const void *wanted)
+static weft_error *judge(const guarded_call *call, const void *wanted)
 {
-    if (!trial_guards_hold(trial))
+    if (!guarded_call_is_intact(call))
         return error_new(WEFT_INVALID, "it wrote out of bounds");
-    return case_compare(trial->runner->drawn, trial->result.data, wanted);
+    return case_compare(call->runner->drawn, call->result.data, wanted);
 }
 
-typedef struct worker {
-    trial trial;
+typedef struct cross_thread {
+    guarded_call call;
     pthread_t thread;
     pthread_barrier_t *start;
-} worker;
+} cross_thread;
 
 static void *work(void *argument)
 {
-    worker *self = argument;
+    cross_thread *self = argument;
     pthread_barrier_wait(self->start);
-    for (int run = 0; run < RUNS_PER_THREAD && !self->trial.error; run++)
-        trial_run(&self->trial);
+    for (int run = 0; run < RUNS_PER_THREAD && !self->call.error; run++)
+        guarded_call_run(&self->call);
     return NULL;
 }
 
@@ -38,14 +38,14 @@ static weft_error *first_error(weft_error *first, weft_error *second)
     return first ? first : second;
 }
 
-/* One prepared state on several threads at once, which must all give the same bits. */
-static weft_error *check_together(const runner *runner, const void *wanted)
+/* Runs one prepared state on several threads at once, which must all give the same bits. */
+static weft_error *check_together(const kernel_runner *runner, const void *wanted)
 {
-    worker workers[THREAD_COUNT];
+    cross_thread workers[THREAD_COUNT];
     pthread_barrier_t start;
     CU_ASSERT_FATAL(!pthread_barrier_init(&start, NULL, THREAD_COUNT));
     for (int i = 0; i < THREAD_COUNT; i++) {
-        trial_open(&workers[i].trial, runner, 0);
+        guarded_call_open(&workers[i].call, runner, 0);
         workers[i].start = &start;
     }
     for (int i = 0; i < THREAD_COUNT; i++)
@@ -55,28 +55,28 @@ static weft_error *check_together(const runner *runner, const void *wanted)
     pthread_barrier_destroy(&start);
 
     weft_error *error = NULL;
-    const guarded *model = &workers[0].trial.result;
+    const guarded *model = &workers[0].call.result;
     for (int i = THREAD_COUNT - 1; i >= 0; i--) {
-        trial *trial = &workers[i].trial;
-        error = first_error(error, trial->error ? trial->error : judge(trial, wanted));
-        if (!error && memcmp(trial->result.data, model->data, model->bytes) != 0)
+        guarded_call *call = &workers[i].call;
+        error = first_error(error, call->error ? call->error : judge(call, wanted));
+        if (!error && memcmp(call->result.data, model->data, model->bytes) != 0)
             error = error_new(WEFT_NUMERIC, "two threads gave different bits");
-        trial_close(trial);
+        guarded_call_close(call);
     }
     return error;
 }
 
-static weft_error *check_alone(const runner *runner, int overwritten, const void *wanted)
+static weft_error *check_alone(const kernel_runner *runner, int overwritten, const void *wanted)
 {
-    trial trial;
-    trial_open(&trial, runner, overwritten);
-    trial_run(&trial);
-    weft_error *error = trial.error ? trial.error : judge(&trial, wanted);
-    trial_close(&trial);
+    guarded_call call;
+    guarded_call_open(&call, runner, overwritten);
+    guarded_call_run(&call);
+    weft_error *error = call.error ? call.error : judge(&call, wanted);
+    guarded_call_close(&call);
     return overwritten ? error_context(error, "in place of operand %d", overwritten) : error;
 }
 
-static weft_error *check_in_place(const runner *runner, const void *wanted)
+static weft_error *check_in_place(const kernel_runner *runner, const void *wanted)
 {
     for (int i = 1; runner->kernel->in_place && i < runner->drawn->step.operand_count; i++)
         if (step_may_overwrite(&runner->drawn->step, i) && !runner->is_packed[i])
@@ -88,7 +88,7 @@ static weft_error *check_in_place(const runner *runner, const void *wanted)
 static bool cross_check(const kernel *kernel, kernel_case *drawn, bool threaded)
 {
     case_fill(drawn);
-    runner runner;
+    kernel_runner runner;
     bool taken = runner_open(&runner, kernel, drawn);
     if (taken) {
         const operand *result = &drawn->operands[0];
@@ -108,7 +108,7 @@ static bool cross_check(const kernel *kernel, kernel_case *drawn, bool threaded)
 }
 
 /* False if the kernel is oneDNN's and declines every step, as its matmul does below AVX-512. */
-static bool check_row(const kernel *kernel)
+static bool check_entry(const kernel *kernel)
 {
     int goal = (kernel->primitive == PRIMITIVE_MAP ? 400 : 100) / (test_quick() ? 4 : 1);
     int offered = 0, checked = 0;
@@ -130,16 +130,17 @@ static bool check_row(const kernel *kernel)
     return true;
 }
 
-/* Checks the rows of the primitive that the test is named after. */
+/* Checks the entries of the primitive that the test is named after. */
 static void check_primitive(void)
 {
     int count = 0;
     bool all_ran = true;
-    const kernel *row = NULL;
-    for (size_t index = 0; (row = kernel_at(index)); index++)
-        if (row->run && row->backend != BACKEND_REFERENCE && row->level <= vector_level_detect() &&
-            !strcmp(primitive_names[row->primitive], test_name())) {
-            all_ran &= check_row(row);
+    const kernel *entry = NULL;
+    for (size_t index = 0; (entry = kernel_at(index)); index++)
+        if (entry->run && entry->backend != BACKEND_REFERENCE &&
+            entry->level <= vector_level_detect() &&
+            !strcmp(primitive_names[entry->primitive], test_name())) {
+            all_ran &= check_entry(entry);
             count++;
         }
     if (!count)
@@ -154,26 +155,26 @@ __attribute__((constructor)) static void register_primitives(void)
         test_register("kernels", primitive_names[primitive], check_primitive, false);
 }
 
-TEST(kernels, this_processor_runs_every_row)
+TEST(kernels, this_processor_runs_every_entry)
 {
-    const kernel *row = NULL;
+    const kernel *entry = NULL;
     size_t index = 0;
-    for (; (row = kernel_at(index)); index++)
-        if (row->level > vector_level_detect())
+    for (; (entry = kernel_at(index)); index++)
+        if (entry->level > vector_level_detect())
             SKIP("rows of a vector level that this processor lacks go unchecked");
     CU_ASSERT(index > PRIMITIVE_COUNT);
 }
 
 static void check_function(scalar_id function, weft_dtype dtype, weft_dtype cast_to)
 {
-    const kernel *row = NULL;
-    for (size_t index = 0; (row = kernel_at(index)); index++) {
+    const kernel *entry = NULL;
+    for (size_t index = 0; (entry = kernel_at(index)); index++) {
         kernel_case drawn;
-        if (row->primitive != PRIMITIVE_MAP || row->backend == BACKEND_REFERENCE)
+        if (entry->primitive != PRIMITIVE_MAP || entry->backend == BACKEND_REFERENCE)
             continue;
         case_of_function(&drawn, function, dtype, cast_to, test_random_int(600, 700));
-        if (kernel_takes(row, &drawn.step))
-            CU_ASSERT(cross_check(row, &drawn, false));
+        if (kernel_takes(entry, &drawn.step))
+            CU_ASSERT(cross_check(entry, &drawn, false));
     }
 }
 

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "codelets/cpu/vendor/openblas.h"
 #include "codelets/cuda/layout.h"
+#include "codelets/gpu/catalogue.h"
 #include "config.h"
 #include "tests/kernels/runner.h"
 #include "tests/support/harness.h"
@@ -24,7 +25,7 @@ static double *matrix_element(device_matrix matrix, int64_t batch, int64_t row, 
     return (double *)cuda_address(matrix.data) + batch * matrix.batch_stride + place;
 }
 
-/* With gaps between its rows and between its batches. */
+/* Draws a matrix with gaps between its rows and between its batches. */
 static device_matrix draw_matrix(double *room, int64_t rows, int64_t columns, bool is_result)
 {
     for (int i = 0; i < MATRIX_ROOM; i++)
@@ -79,7 +80,7 @@ TEST(cuda_host, products_map_to_column_major_blas)
     }
 }
 
-/* As a driver gets it: with dense weights, and without an epilogue. */
+/* Draws a convolution as a driver gets it: with dense weights, and without an epilogue. */
 static void draw_convolution(kernel_case *drawn, weft_dtype dtype)
 {
     case_draw(drawn, PRIMITIVE_CONV, dtype);
@@ -189,23 +190,23 @@ TEST(cuda_host, padding_is_symmetric_where_it_can_be)
     /* Along one axis, for a window of 3 taps. A length of 0 means that the step is refused. */
     static const struct {
         int64_t size, stride, pad, positions, length, pad_after;
-    } rows[] = {{8, 1, 1, 8, 8, 1}, {8, 2, 1, 4, 8, 1}, {8, 2, 0, 4, 8, 1}, {8, 2, 0, 3, 8, 0},
-                {8, 1, 2, 8, 8, 0}, {8, 1, 1, 4, 5, 0}, {8, 1, 4, 1, 0, 0}};
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+    } cases[] = {{8, 1, 1, 8, 8, 1}, {8, 2, 1, 4, 8, 1}, {8, 2, 0, 4, 8, 1}, {8, 2, 0, 3, 8, 0},
+                 {8, 1, 2, 8, 8, 0}, {8, 1, 1, 4, 5, 0}, {8, 1, 4, 1, 0, 0}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         kernel_case drawn;
-        case_start(&drawn, PRIMITIVE_CONV, WEFT_FLOAT32, SHAPE(2, rows[i].positions, 5));
-        case_add(&drawn, WEFT_FLOAT32, SHAPE(2, rows[i].size, 4), VALUES_TAME);
+        case_start(&drawn, PRIMITIVE_CONV, WEFT_FLOAT32, SHAPE(2, cases[i].positions, 5));
+        case_add(&drawn, WEFT_FLOAT32, SHAPE(2, cases[i].size, 4), VALUES_TAME);
         case_add(&drawn, WEFT_FLOAT32, SHAPE(5, 3, 4), VALUES_TAME);
-        drawn.step.window = (window){1, {3}, {rows[i].stride}, {1}, {rows[i].pad}};
+        drawn.step.window = (window){1, {3}, {cases[i].stride}, {1}, {cases[i].pad}};
         _Alignas(MEMORY_ALIGNMENT) char room[MEMORY_ALIGNMENT];
         device_convolution convolution = {&drawn.step, {room, 0}, {room, 12}, {room, 48}};
         convolution_layout layout;
         bool described = convolution_layout_of(&convolution, &layout);
-        CU_ASSERT(described == (rows[i].length > 0));
+        CU_ASSERT(described == (cases[i].length > 0));
         if (!described)
             continue;
-        CU_ASSERT(layout.x.dims[3] == rows[i].length && layout.x.strides[0] == rows[i].size * 4);
-        CU_ASSERT(layout.pads_after[1] == rows[i].pad_after);
+        CU_ASSERT(layout.x.dims[3] == cases[i].length && layout.x.strides[0] == cases[i].size * 4);
+        CU_ASSERT(layout.pads_after[1] == cases[i].pad_after);
         CU_ASSERT(layout.result.alignment == 32 && layout.x.alignment == 4 &&
                   layout.w.alignment == 16);
     }

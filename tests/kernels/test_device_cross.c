@@ -1,4 +1,5 @@
-/* Every device row against the reference: on random steps, and on those too large to be drawn. */
+/* Every device kernel against the reference: on random steps, and on those too large to be drawn.
+ */
 #include <math.h>
 #include <string.h>
 
@@ -6,26 +7,26 @@
 #include "codelets/registry/registry.h"
 #include "tests/kernels/device_runner.h"
 
-static const kernel *row_named(device_kind kind, const char *name)
+static const kernel *entry_named(device_kind kind, const char *name)
 {
-    const kernel *row = NULL;
-    for (size_t index = 0; (row = kernel_at(index)); index++)
-        if (row->device == kind && !strcmp(primitive_names[row->primitive], name))
+    const kernel *entry = NULL;
+    for (size_t index = 0; (entry = kernel_at(index)); index++)
+        if (entry->device == kind && !strcmp(primitive_names[entry->primitive], name))
             break;
-    CU_ASSERT_PTR_NOT_NULL_FATAL(row);
-    return row;
+    CU_ASSERT_PTR_NOT_NULL_FATAL(entry);
+    return entry;
 }
 
-/* Checks the row of the primitive that the test is named after. */
-static void check_primitive(const rig *rig)
+/* Checks the kernel of the primitive that the test is named after. */
+static void check_primitive(const device_rig *rig)
 {
-    const kernel *row = row_named(rig->kind, test_name());
+    const kernel *entry = entry_named(rig->kind, test_name());
     /* Each map that is drawn is a program of its own. */
-    int goal = row->primitive != PRIMITIVE_MAP ? 40 : rig_is_thorough(rig) ? 6 : 2;
-    FOR_DTYPES (dtype, rig_types(rig, row->types))
+    int goal = entry->primitive != PRIMITIVE_MAP ? 40 : rig_is_thorough(rig) ? 6 : 2;
+    FOR_DTYPES (dtype, rig_types(rig, entry->types))
         for (int checked = 0; checked < goal;) {
             kernel_case drawn;
-            case_draw(&drawn, row->primitive, dtype);
+            case_draw(&drawn, entry->primitive, dtype);
             if (step_dtypes(&drawn.step) & ~device_traits_of(rig->device)->types)
                 continue;
             rig_check(rig, &drawn);
@@ -61,7 +62,8 @@ static void store_by_columns(operand *matrix)
     matrix->strides[last] = matrix->shape.dims[last - 1];
 }
 
-static void check_long_rows(const rig *rig, primitive primitive, scalar_id combine, bool by_columns)
+static void check_long_rows(const device_rig *rig, primitive primitive, scalar_id combine,
+                            bool by_columns)
 {
     const weft_shape *shape = SHAPE(3, 70001);
     bool reduces = primitive == PRIMITIVE_REDUCE || primitive == PRIMITIVE_ARGREDUCE;
@@ -113,8 +115,9 @@ static void add_epilogue(kernel_case *drawn)
     case_add(drawn, result->dtype, &result->shape, VALUES_TAME);
 }
 
-/* Each bit of `layout` turns a factor; the third makes b the same throughout the stack. */
-static void check_matmul(const rig *rig, weft_dtype dtype, const weft_shape *sizes, int layout)
+/* Bits 0 and 1 of `layout` store a and b by columns. Bit 2 gives the whole stack the same b. */
+static void check_matmul(const device_rig *rig, weft_dtype dtype, const weft_shape *sizes,
+                         int layout)
 {
     int64_t stack = sizes->dims[0], m = sizes->dims[1], n = sizes->dims[2], k = sizes->dims[3];
     kernel_case drawn;
@@ -143,8 +146,8 @@ DEVICE_TEST(products_of_few_long_sums)
 }
 
 /* A square image, a square window with half its size as padding, and weights as ONNX has them. */
-static void check_conv(const rig *rig, weft_dtype dtype, int64_t side, int64_t size, int64_t stride,
-                       int64_t channels, int64_t filters)
+static void check_conv(const device_rig *rig, weft_dtype dtype, int64_t side, int64_t size,
+                       int64_t stride, int64_t channels, int64_t filters)
 {
     int64_t positions = divide_up(side, stride);
     kernel_case drawn;
@@ -175,7 +178,7 @@ DEVICE_TEST(products_for_the_library)
     }
 }
 
-DEVICE_TEST(attention_over_several_tiles_of_every_axis)
+DEVICE_TEST(attention_over_several_blocks_of_every_axis)
 {
     FOR_DTYPES (dtype, rig_types(rig, DTYPES_REAL))
         for (int64_t width = 32; width < 100; width += 33) {
@@ -228,7 +231,7 @@ DEVICE_TEST(scatter_with_repeated_indices)
 }
 
 /* The case indexes an axis of length 3 with the two elements of its operand 2. */
-static void check_indices(const rig *rig, kernel_case *drawn)
+static void check_indices(const device_rig *rig, kernel_case *drawn)
 {
     static const struct {
         int64_t index;

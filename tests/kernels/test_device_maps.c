@@ -21,7 +21,7 @@ static void chooser_start(chooser *map, weft_dtype dtype, int bit_count)
         case_add(&map->drawn, WEFT_BOOL, SHAPE(LENGTH), VALUES_WILD)->strides[0] = 0;
 }
 
-/* Returns the number of its value. */
+/* Adds an instruction, and returns the number of its value. */
 static int append(chooser *map, instruction instruction)
 {
     step *step = &map->drawn.step;
@@ -30,7 +30,7 @@ static int append(chooser *map, instruction instruction)
     return step->operand_count + step->instruction_count++;
 }
 
-static void check_choices(const rig *rig, chooser *map)
+static void check_choices(const device_rig *rig, chooser *map)
 {
     weft_dtype dtype = map->drawn.operands[0].dtype;
     for (int bit = 0; bit < map->bit_count; bit++)
@@ -49,7 +49,7 @@ static void check_choices(const rig *rig, chooser *map)
 }
 
 /* Checks as many functions as fit one program, from `function` on. Returns the next one. */
-static scalar_id check_functions(const rig *rig, weft_dtype dtype, scalar_id function)
+static scalar_id check_functions(const device_rig *rig, weft_dtype dtype, scalar_id function)
 {
     enum { BITS = 5 };
     chooser map;
@@ -57,14 +57,14 @@ static scalar_id check_functions(const rig *rig, weft_dtype dtype, scalar_id fun
     for (int i = 0; i < MAX_ARITY; i++)
         case_add(&map.drawn, dtype, SHAPE(LENGTH), VALUES_WILD);
     for (; function < SCALAR_WHERE && map.count < MOST_CHOICES; function++) {
-        const scalar_entry *row = &scalar_table[function];
-        if (!dtype_in(dtype, row->types))
+        const scalar_entry *entry = &scalar_table[function];
+        if (!dtype_in(dtype, entry->types))
             continue;
         int value = append(&map, (instruction){function,
-                                               row->gives_bool ? WEFT_BOOL : dtype,
+                                               entry->gives_bool ? WEFT_BOOL : dtype,
                                                {BITS + 1, BITS + 2, BITS + 3}});
         map.values[map.count++] =
-            row->gives_bool ? append(&map, (instruction){SCALAR_CAST, dtype, {value}}) : value;
+            entry->gives_bool ? append(&map, (instruction){SCALAR_CAST, dtype, {value}}) : value;
     }
     if (map.count)
         check_choices(rig, &map);
@@ -95,7 +95,7 @@ DEVICE_TEST(every_cast)
     }
 }
 
-/* A compiler that may assume no overflow would answer both without looking. */
+/* A compiler that may assume no overflow would fold both comparisons to false. */
 DEVICE_TEST(signed_integers_wrap)
 {
     static const instruction program[] = {

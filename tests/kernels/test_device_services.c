@@ -1,4 +1,4 @@
-/* What lies around the device kernels: the registry's rows, the sources and the disk cache. */
+/* What lies around the device kernels: the registry's entries, the sources and the disk cache. */
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,37 +7,38 @@
 
 #include "base/memory.h"
 #include "codelets/gpu/cache.h"
+#include "codelets/gpu/catalogue.h"
+#include "codelets/gpu/geometry.h"
 #include "codelets/gpu/kernels.h"
-#include "codelets/gpu/launch.h"
 #include "codelets/registry/registry.h"
 #include "tests/kernels/device_runner.h"
 
-TEST(device_kernels, every_primitive_has_rows_for_the_types_of_its_reference)
+TEST(device_kernels, every_primitive_has_entries_for_the_types_of_its_reference)
 {
-    const kernel *row = NULL;
-    for (size_t index = 0; (row = kernel_at(index)); index++) {
+    const kernel *entry = NULL;
+    for (size_t index = 0; (entry = kernel_at(index)); index++) {
         dtype_set opencl = 0, cuda = 0;
         for (int i = 0; opencl_kernels[i].launch; i++) {
-            opencl |= opencl_kernels[i].primitive == row->primitive ? opencl_kernels[i].types : 0;
-            cuda |= cuda_kernels[i].primitive == row->primitive ? cuda_kernels[i].types : 0;
+            opencl |= opencl_kernels[i].primitive == entry->primitive ? opencl_kernels[i].types : 0;
+            cuda |= cuda_kernels[i].primitive == entry->primitive ? cuda_kernels[i].types : 0;
         }
-        if (!primitive_is_panel(row->primitive) && (row->types & DTYPES_ANY & ~(opencl & cuda)))
-            FAIL("%s lacks a device kernel", primitive_names[row->primitive]);
+        if (!primitive_is_panel(entry->primitive) && (entry->types & DTYPES_ANY & ~(opencl & cuda)))
+            FAIL("%s lacks a device kernel", primitive_names[entry->primitive]);
     }
 }
 
 TEST(device_kernels, a_step_beyond_32_bit_indices_is_left_to_the_cpu)
 {
-    const kernel *row = opencl_kernels;
-    while (row->primitive != PRIMITIVE_COPY)
-        row++;
+    const kernel *entry = opencl_kernels;
+    while (entry->primitive != PRIMITIVE_COPY)
+        entry++;
     kernel_case drawn;
     case_start(&drawn, PRIMITIVE_COPY, WEFT_FLOAT32, SHAPE(2));
     operand *x = case_add(&drawn, WEFT_FLOAT32, SHAPE(2), VALUES_TAME);
     x->strides[0] = 1 - INDEX_LIMIT;
-    CU_ASSERT(row->applies(&drawn.step));
+    CU_ASSERT(entry->applies(&drawn.step));
     x->strides[0] = -INDEX_LIMIT;
-    CU_ASSERT_FALSE(row->applies(&drawn.step));
+    CU_ASSERT_FALSE(entry->applies(&drawn.step));
 }
 
 TEST(device_kernels, division_by_multiplying_is_exact)
@@ -65,7 +66,7 @@ TEST(device_kernels, the_catalogue_has_each_program_once)
 {
     table names = {0};
     ASSERT_OK(device_sources_visit(DEVICE_CUDA, note_source, &names));
-    static const char *const some[] = {"map_bool", "copy_uint8", "conv_tiled_float64"};
+    static const char *const some[] = {"map_bool", "copy_uint8", "conv_blocked_float64"};
     for (size_t i = 0; i < COUNT_OF(some); i++)
         CU_ASSERT_PTR_NOT_NULL(table_get(&names, digest_of_text(some[i])));
     table_free(&names);

@@ -10,9 +10,9 @@
 static const kernel_limits no_limits = {BACKEND_ONEDNN, VECTOR_AVX512};
 
 /* The kernels that take a step, from the best down to the reference. */
-#define FOR_KERNELS(row, step)                                                                     \
-    for (const kernel *(row) = kernel_select(step, no_limits, NULL); (row);                        \
-         (row) = kernel_select(step, no_limits, row))
+#define FOR_KERNELS(entry, step)                                                                   \
+    for (const kernel *(entry) = kernel_select(step, no_limits, NULL); (entry);                    \
+         (entry) = kernel_select(step, no_limits, entry))
 
 TEST(kernels, registry_is_sound)
 {
@@ -22,28 +22,28 @@ TEST(kernels, registry_is_sound)
 static int count_takers(const step *step, kernel_limits limits)
 {
     int count = 0;
-    const kernel *row = NULL;
-    for (size_t index = 0; (row = kernel_at(index)); index++)
-        count +=
-            kernel_takes(row, step) && row->backend <= limits.backend && row->level <= limits.level;
+    const kernel *entry = NULL;
+    for (size_t index = 0; (entry = kernel_at(index)); index++)
+        count += kernel_takes(entry, step) && entry->backend <= limits.backend &&
+                 entry->level <= limits.level;
     return count;
 }
 
 static void check_ranking(const step *step, kernel_limits limits)
 {
     int count = 1;
-    const kernel *row = kernel_select(step, limits, NULL);
-    CU_ASSERT_PTR_NOT_NULL_FATAL(row);
-    for (const kernel *next = NULL; (next = kernel_select(step, limits, row)); row = next) {
-        CU_ASSERT(next->backend < row->backend ||
-                  (next->backend == row->backend && next->level <= row->level));
+    const kernel *entry = kernel_select(step, limits, NULL);
+    CU_ASSERT_PTR_NOT_NULL_FATAL(entry);
+    for (const kernel *next = NULL; (next = kernel_select(step, limits, entry)); entry = next) {
+        CU_ASSERT(next->backend < entry->backend ||
+                  (next->backend == entry->backend && next->level <= entry->level));
         count++;
     }
-    CU_ASSERT_EQUAL(row->backend, BACKEND_REFERENCE);
+    CU_ASSERT_EQUAL(entry->backend, BACKEND_REFERENCE);
     CU_ASSERT_EQUAL(count, count_takers(step, limits));
 }
 
-TEST(kernels, selection_ranks_the_rows_within_the_limits)
+TEST(kernels, selection_ranks_the_entries_within_the_limits)
 {
     static const backend backends[] = {BACKEND_REFERENCE, BACKEND_SIMD, BACKEND_BLAS,
                                        BACKEND_ONEDNN};
@@ -60,11 +60,11 @@ TEST(kernels, selection_ranks_the_rows_within_the_limits)
 static void expect_floats(const kernel_case *drawn, int count, const float *wanted)
 {
     float got[16];
-    FOR_KERNELS (row, &drawn->step) {
-        ASSERT_OK(run_case(row, drawn, got));
+    FOR_KERNELS (entry, &drawn->step) {
+        ASSERT_OK(run_case(entry, drawn, got));
         for (int i = 0; i < count; i++)
             if (got[i] != wanted[i] && !(isnan(got[i]) && isnan(wanted[i])))
-                FAIL("%s gives %g, not %g", kernel_text(row).text, got[i], wanted[i]);
+                FAIL("%s gives %g, not %g", kernel_text(entry).text, got[i], wanted[i]);
     }
 }
 
@@ -132,9 +132,9 @@ static void expect_index_error(primitive primitive, int64_t bad, int64_t index_s
     drawn.operands[2].strides[0] = index_stride;
     if (!gather)
         add_data(&drawn, WEFT_FLOAT32, SHAPE(3), values);
-    FOR_KERNELS (row, &drawn.step) {
+    FOR_KERNELS (entry, &drawn.step) {
         float result[5];
-        weft_error *error = run_case(row, &drawn, result);
+        weft_error *error = run_case(entry, &drawn, result);
         CU_ASSERT(error && weft_error_code(error) == WEFT_NUMERIC);
         ASSERT_FAILS(error, message);
     }
@@ -167,11 +167,11 @@ TEST(kernels, long_sums_are_accurate)
         drawn.operands[1].strides[1] = 0;
         drawn.operands[1].strides[2] = stride;
         drawn.step.combine = SCALAR_ADD;
-        FOR_KERNELS (row, &drawn.step) {
+        FOR_KERNELS (entry, &drawn.step) {
             float sum = 0;
-            if (row->backend == BACKEND_REFERENCE && (test_quick() || stride > 1))
+            if (entry->backend == BACKEND_REFERENCE && (test_quick() || stride > 1))
                 continue; /* it takes a second, and treats all strides alike */
-            ASSERT_OK(run_case(row, &drawn, &sum));
+            ASSERT_OK(run_case(entry, &drawn, &sum));
             CU_ASSERT_DOUBLE_EQUAL(sum, 3355443.25, 3355443.25 * 1e-6);
         }
     }
@@ -213,15 +213,15 @@ static void check_tiles(kernel_case *drawn)
     CU_ASSERT_PTR_NOT_NULL_FATAL(whole);
     char *part = whole + bytes;
     case_fill(drawn);
-    FOR_KERNELS (row, &drawn->step) {
+    FOR_KERNELS (entry, &drawn->step) {
         kernel_case tile = *drawn;
         tile.step.operands = tile.operands;
         size_t skipped = (size_t)cut_tile(&tile) * (bytes / (size_t)result->shape.dims[0]);
-        ASSERT_OK(run_case(row, drawn, whole));
-        ASSERT_OK(run_case(row, &tile, part));
+        ASSERT_OK(run_case(entry, drawn, whole));
+        ASSERT_OK(run_case(entry, &tile, part));
         if (!same_values(result->dtype, part, whole + skipped,
                          shape_count(&tile.operands[0].shape)))
-            FAIL("%s: a tile of %s %s differs from the whole (%s)", kernel_text(row).text,
+            FAIL("%s: a tile of %s %s differs from the whole (%s)", kernel_text(entry).text,
                  weft_dtype_name(step_dtype(&drawn->step)), shape_text(&result->shape).text,
                  drawn->step.instruction_count ? scalar_table[drawn->program[0].function].name
                                                : "");

@@ -28,7 +28,7 @@ class Network:
         return self.add("Conv", x, f"w{seed}", f"b{seed}", pads=[size // 2] * 4, group=group)
 
     def check(self, x, outputs, *flags):
-        """Returns the counters of one run."""
+        """Compares the outputs with ONNX Runtime's, and returns the counters of one run."""
         ports = [port(name) for name in outputs]
         model = save_model(self.nodes, [port("x", x.shape)], ports, self.constants)
         words = [model, *feed(x=x), *flags]

@@ -58,22 +58,22 @@ typedef struct square {
     target corner;      /* its first line */
     int64_t lines;      /* at most SQUARE_SIDE */
     int64_t line_pitch; /* in elements */
-    /* Its sums by the direct method, [SQUARE_SIDE, SQUARE_SIDE, whole vectors], which replace those
-     * that are not accurate. NULL if all are. */
+    /* The sums by the direct method, [SQUARE_SIDE, SQUARE_SIDE, whole vectors], which replace those
+     * that are not accurate. NULL if all are accurate. */
     const float *direct;
 } square;
 
 typedef struct conv_routines {
-    /* Ended by lines of one tap, which can express any window. */
+    /* The last has lines of one tap, which can express any window. */
     const strip_shape *strips;
 
-    /* `count` channels of a patch's pixels from `first` on. It writes whole vectors. */
+    /* Transforms `count` channels of a patch's pixels, from `first` on. It writes whole vectors. */
     void (*transform_patch)(spectrum to, const patch *from, int64_t first, int64_t count);
-    /* `count` elements, in whole vectors, of nine taps that lie `tap_pitch` apart. */
+    /* Transforms `count` elements, in whole vectors, of nine taps that lie `tap_pitch` apart. */
     void (*transform_weights)(spectrum to, const float *taps, int64_t tap_pitch, int64_t count);
     /* Whether the first `count` channels' errors will be small against each of their windows. */
     bool (*sums_are_accurate)(spectrum sums, int64_t count);
-    /* Then the epilogue. */
+    /* Transforms the sums back, applies the epilogue and stores the square. */
     void (*transform_sums)(const square *to, spectrum from);
 } conv_routines;
 

@@ -3,7 +3,7 @@
 
 enum { LONGEST_LINE = 7 };
 
-/* Routines are made for constant values of these. */
+/* Each routine is compiled for constant values of these fields. */
 typedef struct strip_kind {
     int size, stride, width;
     bool is_maximum;
@@ -23,7 +23,8 @@ INLINE void add_line(vector sums[STRIP_WIDE], strip_kind kind, const float *cons
     }
 }
 
-/* One vector of channels, for the positions from `row` on, whose pixels are `offset` further. */
+/* Computes one vector of channels for the positions from `row` on. Their pixels lie `offset`
+ * elements beyond those in the strip's table. */
 INLINE void slide_vector(const strip *strip, strip_kind kind, int64_t row, int64_t offset,
                          int64_t channel)
 {
@@ -53,8 +54,8 @@ INLINE void prefetch_vectors(const float *first, int count)
         __builtin_prefetch(first + line * CACHE_LINE_FLOATS, 0, 2);
 }
 
-/* The processor cannot follow so many lines at once. So each vector of a strip fetches, in order,
- * as much as it uses of the next lines of x and of the result two strips on. */
+/* The processor's prefetcher cannot follow so many lines. So each vector of a strip fetches, in
+ * order, as much as it uses of the next lines of x and of the result two strips on. */
 INLINE void prefetch_share(const strip *strip, strip_kind kind, int64_t done)
 {
     int growth = kind.stride * kind.stride;

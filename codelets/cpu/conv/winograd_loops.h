@@ -3,7 +3,7 @@
  *
  * The polynomials are evaluated at 0, NEAR, -NEAR, FAR, -FAR and infinity. These points lose fewer
  * digits than the usual 1 and 2, and their powers are exact. The divisors of the interpolation are
- * all in the last transform, since the weights' one may run again for every block. */
+ * all in the last transform, since that of the weights may run again for every block. */
 
 #define NEAR 0.625F
 #define FAR 1.5F

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "codelets/cpu/gemm/matrix.h"
+#include "codelets/cpu/linalg/trsm.h"
 #include "codelets/cpu/lists.h"
 #include "codelets/cpu/vendor/openblas.h"
 
@@ -19,7 +19,7 @@ typedef struct problem {
     const microkernel *micro; /* for a solve that is weft's own */
     sheet a;                  /* a copy of operand 1 */
     matrix b;
-    sheet result; /* the transpose of what is to be written, since that is row by row */
+    sheet result; /* its transpose, since results are stored row by row */
     char *spare;
     int *integers;
 } problem;
@@ -189,7 +189,7 @@ static weft_error *svd(problem *problem)
     sheet vt = take_spare(problem, n, n);
     if (problem->routines->gesdd(problem->a, u, values, vt, take_the_rest(problem)))
         return error_new(WEFT_NUMERIC, "the singular values did not converge");
-    /* V decides, since it stays the same when a tall matrix is first reduced to its R. */
+    /* V decides the signs, since it stays the same when a tall matrix is first reduced to its R. */
     sheet v = problem->a;
     matrix_copy(v.data, n, (matrix){vt.data, item_of(v), n, n, 1, n});
     for (int j = 0; j < n; j++) {
@@ -310,21 +310,21 @@ static weft_error *prepare_panels(const step *step, kernel_setup *setup)
     return NULL;
 }
 
-#define ROWS(primitive)                                                                            \
+#define ENTRIES(primitive)                                                                         \
     {primitive, DTYPES_REAL, .prepare = prepare_plain, .run = run},                                \
     {                                                                                              \
         primitive, DTYPES_REAL, DEVICE_CPU, BACKEND_BLAS, .prepare = prepare_lapack, .run = run    \
     }
 
 kernel_list factor_kernels = {
-    /* In OpenBLAS's family, and ahead of it, since it is the faster of the two. */
+    /* weft's own solve ranks in OpenBLAS's family and comes before it, since it is the faster. */
     {PRIMITIVE_SUBSTITUTE, DTYPES_REAL, DEVICE_CPU, BACKEND_BLAS, .applies = has_many_columns,
      .prepare = prepare_panels, .run = run_panels},
-    ROWS(PRIMITIVE_CHOLESKY),
-    ROWS(PRIMITIVE_SUBSTITUTE),
-    ROWS(PRIMITIVE_LU),
-    ROWS(PRIMITIVE_REFLECT),
-    ROWS(PRIMITIVE_SVD),
-    ROWS(PRIMITIVE_EIGH),
+    ENTRIES(PRIMITIVE_CHOLESKY),
+    ENTRIES(PRIMITIVE_SUBSTITUTE),
+    ENTRIES(PRIMITIVE_LU),
+    ENTRIES(PRIMITIVE_REFLECT),
+    ENTRIES(PRIMITIVE_SVD),
+    ENTRIES(PRIMITIVE_EIGH),
     {0},
 };

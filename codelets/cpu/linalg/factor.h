@@ -1,8 +1,9 @@
-/* The kernels of linear algebra. factor.c moves matrices in and out, checks them and words the
- * errors; the arithmetic is one of two sets of routines, plain C or LAPACK. */
+/* The kernels of linear algebra, each on one tile. factor.c moves matrices in and out, checks them
+ * and words the errors. The arithmetic is one of two tables of routines: factor_plain.c's, which
+ * is the reference, or factor_lapack.c's. trsm.h solves for many right-hand sides at once. */
 #pragma once
 
-#include "codelets/cpu/gemm/microkernel.h"
+#include "codelets/kernel.h"
 
 /* A dense matrix in someone else's memory, column by column. */
 typedef struct sheet {
@@ -37,15 +38,10 @@ typedef struct workroom {
 typedef struct factor_routines {
     int (*potrf)(sheet a);                                 /* the lower triangle */
     void (*trsm)(sheet a, sheet b, bool upper, bool unit); /* b becomes the x of x a = b */
-    void (*getrf)(sheet a, int *swaps);                    /* which count from 1 */
+    void (*getrf)(sheet a, int *swaps);                    /* the swaps count rows from 1 */
     void (*geqrt)(sheet a, sheet t, workroom room);
     int (*gesdd)(sheet a, sheet u, sheet values, sheet vt, workroom room);
     int (*syevd)(sheet a, sheet values, workroom room); /* the lower triangle */
 } factor_routines;
 
 extern const factor_routines plain_routines, lapack_routines;
-
-/* substitute.c. `result` is dense, row by row. */
-size_t substitute_scratch_bytes(const microkernel *micro, matrix a);
-void substitute_by_panels(const microkernel *micro, matrix a, bool upper, bool unit, matrix b,
-                          void *result, void *scratch);

@@ -1,4 +1,5 @@
-/* The routines of factor.h from OpenBLAS's LAPACK. Each trailing 1 is the length of a letter. */
+/* The routines of factor.h from OpenBLAS's LAPACK. Each trailing argument of 1 is the length of a
+ * one-letter string, which Fortran passes apart from the string. */
 #include "codelets/cpu/linalg/factor.h"
 #include "codelets/cpu/vendor/openblas.h"
 
@@ -53,9 +54,3 @@ static int syevd(sheet a, sheet values, workroom room)
 }
 
 const factor_routines lapack_routines = {potrf, trsm, getrf, geqrt, gesdd, syevd};
-
-void kernel_lend_cores(int count)
-{
-    if (openblas.set_num_threads)
-        openblas.set_num_threads(openblas_room_for(count));
-}

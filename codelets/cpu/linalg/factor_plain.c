@@ -6,7 +6,7 @@
 
 enum { MOST_SWEEPS = 100 };
 
-/* Of two columns, from this row down. */
+/* The dot product of columns p and q, from row `first` down. */
 static double dot(sheet a, int first, int p, int q)
 {
     double sum = 0;
@@ -15,7 +15,8 @@ static double dot(sheet a, int first, int p, int q)
     return sum;
 }
 
-/* From this row down, column `to` becomes `own` times itself plus `other` times column `from`. */
+/* From row `first` down, column `to` becomes `own` times itself plus `other` times column `from`.
+ */
 static void mix(sheet a, int first, int to, double own, int from, double other)
 {
     for (int i = first; i < a.rows; i++)
@@ -192,7 +193,7 @@ static int gesdd(sheet a, sheet u, sheet values, sheet vt, workroom room)
     for (int j = 0; j < a.columns; j++) {
         for (int i = 0; i < a.rows; i++)
             sheet_set(u, i, j, sheet_get(a, i, j));
-        /* Where the value is zero any direction will do, and some axis has enough left. */
+        /* For a singular value of zero any orthogonal direction will do, so axes are tried. */
         for (int axis = 0; !straighten(u, j, axis ? 0.5 / a.rows : negligible); axis++) {
             if (axis == a.rows)
                 return 1;

@@ -1,9 +1,4 @@
-/* Triangular solves with many right-hand sides, at the speed of weft's own product.
- *
- * A panel of the solution is solved a few rows at a time. The rows that are known already are the
- * packed operand of the product that the next ones need. */
-#include "codelets/cpu/gemm/microkernel.h"
-#include "codelets/cpu/linalg/factor.h"
+#include "codelets/cpu/linalg/trsm.h"
 
 size_t substitute_scratch_bytes(const microkernel *micro, matrix a)
 {

@@ -25,7 +25,7 @@ static void TYPED(weigh)(const score_block *shared)
         T *scores = (T *)block.scores + first, *sums = (T *)block.sums + first;
         T *known = (T *)block.peaks + first, *totals = (T *)block.totals + first;
         T peaks[LANES], added[LANES] = {0}, kept[LANES];
-        /* A finite start, or a query whose keys so far are all at -inf would get NaN. */
+        /* The peaks start finite, since otherwise a query whose scores are all -inf gets NaN. */
         FOR_LANES (lane, LANES)
             peaks[lane] = block.is_first ? -LARGEST : known[lane];
         if (block.mask)

@@ -51,7 +51,8 @@ SPECIALISED TOTAL COMBINING(run)(const T *x, int64_t count)
     return total;
 }
 
-/* Contiguous terms. A long row is taken in runs, which keeps the error of float64 sums small. */
+/* Reduces contiguous terms. A long row is taken in runs, which keeps the error of float64 sums
+ * small. */
 static void COMBINING(rows)(TOTAL *totals, const T *x, int64_t rows, int64_t length, int64_t pitch)
 {
     enum { RUN = 4096 };
@@ -62,7 +63,8 @@ static void COMBINING(rows)(TOTAL *totals, const T *x, int64_t rows, int64_t len
         }
 }
 
-/* Contiguous outputs, in whole chunks. Each takes its terms in order, from several rows a pass. */
+/* Reduces into contiguous outputs, in whole chunks. Each takes its terms in order, from several
+ * rows in each pass. */
 SPECIALISED void COMBINING(columns)(TOTAL *totals, const T *x, int64_t columns, int64_t rows,
                                     int64_t pitch)
 {
@@ -80,8 +82,8 @@ SPECIALISED void COMBINING(columns)(TOTAL *totals, const T *x, int64_t columns, 
         }
 }
 
-/* The same order as down the columns, one output at a time. Terms are taken a few at a time, so
- * that neighbouring outputs find theirs in the cache. */
+/* Reduces one output at a time, in the same order as `columns` does. Terms are taken a few at a
+ * time, so that neighbouring outputs find theirs in the cache. */
 static void COMBINING(singly)(TOTAL *totals, const T *x, int64_t count, int64_t output_stride,
                               const walk_axis *terms)
 {

@@ -48,8 +48,8 @@ static inline float decay_float32(float x)
     return lifted_decay(x, 0);
 }
 
-/* The argument is cleared with a mask, since the compiler would see through a plain choice and
- * drop it. */
+/* An argument whose result vanishes is replaced by 0, to keep libmvec off its scalar path. That
+ * takes a mask, since the compiler would see through a conditional and drop it. */
 static inline double decay_float64(double x)
 {
     union {

@@ -27,7 +27,7 @@ static inline uint32_t float16_narrowed(float value)
 {
     uint32_t magnitude = BITS_OF(value) & INT32_MAX;
     uint32_t normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
-    /* In a sum with one half, the last place is that of a subnormal float16. */
+    /* Adding 0.5 rounds to a multiple of 2^-24, which is the unit of a subnormal float16. */
     uint32_t subnormal = BITS_OF(REAL_OF(magnitude) + 0.5F) - BITS_OF(0.5F);
     uint32_t code = select_bits(magnitude < BITS_OF(0x1p-14F), subnormal, normal);
     code = select_bits(magnitude >= BITS_OF(0x1p16F), 0x7c00, code);

@@ -1,5 +1,9 @@
-/* One vector level: its loops for each type, and its kernel rows. The file that includes this
- * defines LEVEL, LEVEL_NAME and VECTOR_BYTES. */
+/* The inner loops of the kernels in codelets/cpu/simd/, as templates that are compiled once for
+ * each vector level. baseline.c, avx2.c and avx512.c define LEVEL, LEVEL_NAME and VECTOR_BYTES, and
+ * include this file, which makes that level's tables of loops and its kernel entries.
+ *
+ * typed.h makes the loops of one type from map.h, combine.h, move.h, rows.h and attention.h.
+ * activation.h and half.h add float32's own, and exponential.h and libmvec.h supply functions. */
 #include <float.h>
 #include <string.h>
 #include <tgmath.h>
@@ -129,25 +133,25 @@ static weft_error *prepare_loops(const step *step, kernel_setup *setup)
     return NULL;
 }
 
-#define ROW(ID, types) PRIMITIVE_##ID, DTYPES_##types, DEVICE_CPU, BACKEND_SIMD, LEVEL
+#define ENTRY(ID, types) PRIMITIVE_##ID, DTYPES_##types, DEVICE_CPU, BACKEND_SIMD, LEVEL
 
 kernel_list JOIN(LEVEL_NAME, kernels) = {
-    {ROW(MAP, STORED), .in_place = true, .prepare = prepare_map, .release = memory_free,
+    {ENTRY(MAP, STORED), .in_place = true, .prepare = prepare_map, .release = memory_free,
      .run = simd_map},
-    {ROW(COPY, STORED), .prepare = prepare_loops, .run = simd_copy},
-    {ROW(CONCAT, STORED), .prepare = prepare_loops, .run = simd_concat},
-    {ROW(EMBED, STORED), .prepare = prepare_loops, .run = simd_embed},
-    {ROW(REDUCE, ANY), .prepare = prepare_loops, .run = simd_reduce},
-    {ROW(ARGREDUCE, ANY), .prepare = prepare_loops, .run = simd_rows},
-    {ROW(PREFIX, NUMBER), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
-    {ROW(GATHER, STORED), .prepare = prepare_loops, .run = simd_gather},
-    {ROW(SCATTER, STORED), .prepare = prepare_loops, .run = simd_scatter},
-    {ROW(POOL, ANY), .prepare = prepare_loops, .run = simd_pool},
-    {ROW(UNFOLD, ANY), .prepare = prepare_loops, .run = simd_unfold},
-    {ROW(FOLD, NUMBER), .prepare = prepare_loops, .run = simd_fold},
-    {ROW(SOFTMAX, REAL), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
-    {ROW(NORMALIZE, REAL), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
-    {ROW(ATTENTION, REAL), .prepare = prepare_attention, .release = memory_free,
+    {ENTRY(COPY, STORED), .prepare = prepare_loops, .run = simd_copy},
+    {ENTRY(CONCAT, STORED), .prepare = prepare_loops, .run = simd_concat},
+    {ENTRY(EMBED, STORED), .prepare = prepare_loops, .run = simd_embed},
+    {ENTRY(REDUCE, ANY), .prepare = prepare_loops, .run = simd_reduce},
+    {ENTRY(ARGREDUCE, ANY), .prepare = prepare_loops, .run = simd_rows},
+    {ENTRY(PREFIX, NUMBER), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
+    {ENTRY(GATHER, STORED), .prepare = prepare_loops, .run = simd_gather},
+    {ENTRY(SCATTER, STORED), .prepare = prepare_loops, .run = simd_scatter},
+    {ENTRY(POOL, ANY), .prepare = prepare_loops, .run = simd_pool},
+    {ENTRY(UNFOLD, ANY), .prepare = prepare_loops, .run = simd_unfold},
+    {ENTRY(FOLD, NUMBER), .prepare = prepare_loops, .run = simd_fold},
+    {ENTRY(SOFTMAX, REAL), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
+    {ENTRY(NORMALIZE, REAL), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
+    {ENTRY(ATTENTION, REAL), .prepare = prepare_attention, .release = memory_free,
      .run = simd_attention},
     {0},
 };

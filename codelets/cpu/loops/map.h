@@ -35,7 +35,7 @@
 #define DEFINE_FUNCTION(ID, name, arity, types, result, cost, real, integer, ...)                  \
     DEFINE_MAP_LOOP(TYPED(map_##ID), arity, RESULT_##result, T, EXPRESSION(real, integer))
 /* The compiler drops the loops that the table does not name. */
-#define FUNCTION_ROW(ID, name, arity, types, ...)                                                  \
+#define FUNCTION_ENTRY(ID, name, arity, types, ...)                                                \
     [SCALAR_##ID] = DTYPES_##types & DTYPE_BIT(DTYPE) ? TYPED(map_##ID) : NULL,
 
 SCALAR_FUNCTIONS(DEFINE_FUNCTION)
@@ -49,7 +49,7 @@ DEFINE_MAP_LOOP(TYPED(map_where), 3, T, uint8_t, a ? b : c)
                     : DTYPE_BIT(id) & DTYPES_REAL                                                  \
                         ? (To)a                                                                    \
                         : EXPRESSION(CLAMPED(To, lowest, highest), (To)a))
-#define CAST_ROW(id, name, To, lowest, highest) [id] = TYPED(cast_##name##_from),
+#define CAST_ENTRY(id, name, To, lowest, highest) [id] = TYPED(cast_##name##_from),
 
 ALL_DTYPES(DEFINE_CAST)
 

@@ -22,7 +22,7 @@ SPECIALISED void TYPED(transpose_quads)(T *to, int64_t to_pitch, const T *from, 
     *(quad *)(to + 3 * to_pitch) = (quad){high_ac[2], high_bd[2], high_ac[3], high_bd[3]};
 }
 
-/* The same for a multiple of four rows and of four columns, in blocks that stay in the cache. */
+/* Transposes a multiple of four rows and of four columns, in blocks that stay in the cache. */
 static void TYPED(transpose)(T *to, int64_t to_pitch, const T *from, int64_t from_pitch,
                              int64_t rows, int64_t columns)
 {
@@ -58,7 +58,7 @@ static void TYPED(copy_transposed)(T *to, const T *from, walk_axis rows, walk_ax
         TYPED(copy_singly)(to + height * rows.strides[TO], from + height, rows, columns);
 }
 
-/* From planes of colour to pixels. */
+/* Turns three planes of colour into pixels of three channels. */
 static void TYPED(interleave_three)(T *to, const T *from, int64_t from_pitch, int64_t count)
 {
 #pragma omp simd

@@ -9,7 +9,7 @@ static inline bool TYPED(is_same)(T a, T b)
 #endif
 }
 
-/* Where a row has the first or the last of a value that it is known to hold. */
+/* The index of the first or last occurrence of a value that the row is known to hold. */
 static int64_t TYPED(find)(const T *x, walk_axis row, T value, bool last)
 {
     enum { RUN = 4 * LANES };
@@ -88,8 +88,8 @@ SPECIALISED void TYPED(add_terms)(T *terms, const T *x, T peak, double *sums, do
     }
 }
 
-/* The sum of e^(x - peak) over a row, whose terms go to y. Without y, it is that sum less the
- * peak's own 1, beside which a small rest would be lost. */
+/* The sum of e^(x - peak) over a row, whose terms go to y. Without y, the sum leaves out the
+ * peak's own term, which is 1 and would swamp a small rest. */
 SPECIALISED double TYPED(exponentiate)(T *y, const T *x, int64_t count, T peak, bool has_y)
 {
     double sums[LANES] = {0}, peaks[LANES] = {0};

@@ -44,8 +44,8 @@
 
 const typed_loops JOIN(LEVEL_NAME, TYPE_NAME) = {
     .size = sizeof(T),
-    .functions = {[SCALAR_WHERE] = TYPED(map_where), SCALAR_FUNCTIONS(FUNCTION_ROW)},
-    .casts = {ALL_DTYPES(CAST_ROW)},
+    .functions = {[SCALAR_WHERE] = TYPED(map_where), SCALAR_FUNCTIONS(FUNCTION_ENTRY)},
+    .casts = {ALL_DTYPES(CAST_ENTRY)},
     .splat = TYPED(splat),
     .copy = TYPED(copy),
     .gather = TYPED(gather),

@@ -37,9 +37,9 @@ DEFINE_APPLY(boolean, uint8_t, INTEGER_CASE)
 
 element element_apply(scalar_id function, weft_dtype dtype, const element *arguments)
 {
-#define APPLY_ROW(id, name, T, lowest, highest) [id] = apply_##name,
+#define APPLY_ENTRY(id, name, T, lowest, highest) [id] = apply_##name,
     static element (*const apply[DTYPE_LIMIT])(scalar_id,
-                                               const element *) = {ALL_DTYPES(APPLY_ROW)};
+                                               const element *) = {ALL_DTYPES(APPLY_ENTRY)};
     /* A sum of bools is 0 or 1 as well. */
     if (dtype == WEFT_BOOL && function == SCALAR_ADD)
         function = SCALAR_OR;

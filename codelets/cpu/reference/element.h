@@ -1,4 +1,4 @@
-/* Single elements of any type, and what the scalar table makes of them. */
+/* Single elements of any type, and the scalar functions and casts on them. */
 #pragma once
 
 #include "base/error.h"
@@ -9,7 +9,8 @@ typedef union element {
     ALL_DTYPES(ELEMENT_MEMBER)
 } element;
 
-/* A function of SCALAR_FUNCTIONS on arguments of type `dtype`. It reads MAX_ARITY of them. */
+/* Applies a function of SCALAR_FUNCTIONS to arguments of type `dtype`. It reads MAX_ARITY of them.
+ */
 element element_apply(scalar_id function, weft_dtype dtype, const element *arguments);
 element element_cast(weft_dtype to, weft_dtype from, element value);
 /* What `combine` (ADD, MUL, MIN or MAX) starts from. */

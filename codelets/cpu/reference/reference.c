@@ -1,6 +1,8 @@
-/* The reference kernels: the plainest statement of each primitive, and the oracle for the others.
+/* The reference kernels: the plainest statement of each primitive, which the others are tested
+ * against. Each visits elements by their row-major number, and finds their offsets by division.
  *
- * Each visits elements by their row-major number, and finds their offsets by division. */
+ * Beside this file, element.h computes single elements of any type, and reference_attention.c has
+ * attention. The references for linear algebra are in codelets/cpu/linalg/factor_plain.c. */
 #include <math.h>
 #include <string.h>
 
@@ -272,7 +274,7 @@ static element add_products(const kernel_call *call, element sum, int64_t length
     for (int64_t k = 0; k < length; k++) {
         int64_t a = offsets[0] + k * strides[0];
         int64_t b = offsets[1] + k * strides[1];
-        /* Whole models run through here when they are checked, so reals take the short way. */
+        /* Whole models run through here when they are checked, so reals avoid element_apply. */
         if (dtype == WEFT_FLOAT32) {
             sum.float64 += (double)((float *)call->data[1])[a] * ((float *)call->data[2])[b];
         } else if (dtype == WEFT_FLOAT64) {
@@ -440,7 +442,7 @@ static weft_error *run_softmax(const kernel_call *call)
         double peak = -INFINITY;
         for (int64_t i = row; i < row + length; i++)
             peak = fmax(peak, load_wide(call, 1, i).float64);
-        /* The terms' sum less the peak's own 1, beside which the others could be lost. */
+        /* The sum of the terms without the peak's own, which is 1 and could swamp them. */
         double rest = 0;
         bool has_met_peak = false;
         for (int64_t i = row; i < row + length; i++) {

@@ -25,23 +25,23 @@ typedef struct attention {
     int64_t sums_row, mask_row;
 } attention;
 
-typedef struct strip {
+typedef struct query_strip {
     const attention *attention;
     const kernel_call *call;
     int64_t batch, first, count;
     int64_t width;      /* `count`, in whole vectors */
-    bool is_masked;     /* by anything but zeros */
+    bool is_masked;     /* its mask has anything but zeros */
     int64_t begin, end; /* the keys outside are hidden from all its queries */
-} strip;
+} query_strip;
 
-static char *row_at(const strip *strip, int64_t row)
+static char *row_at(const query_strip *strip, int64_t row)
 {
     return element_at(strip->call->scratch, row * strip->width, strip->attention->loops->size);
 }
 
-/* An operand [O.., rows, h, columns] at one head; where it has a row for each query, the strip's.
- */
-static matrix head_of(const strip *strip, int index, int64_t head)
+/* One head of an operand [O.., rows, h, columns]. If it has a row for each query, only the strip's
+ * rows are given. */
+static matrix head_of(const query_strip *strip, int index, int64_t head)
 {
     operand operand = strip->call->step->operands[index];
     int last = --operand.shape.rank;
@@ -56,8 +56,9 @@ static matrix head_of(const strip *strip, int index, int64_t head)
                : matrix_block(whole, strip->first, strip->count, 0, whole.columns);
 }
 
-/* Spare lanes repeat the last query, so they never look like one with other keys in sight. */
-static void load_lanes(const strip *strip, int64_t row, matrix from)
+/* Transposes `from` into the scratch, a query in each lane. Spare lanes repeat the last query, so
+ * that they never make a hidden key look visible. */
+static void load_lanes(const query_strip *strip, int64_t row, matrix from)
 {
     const typed_loops *loops = strip->attention->loops;
     bool is_shared = from.row_stride == 0;
@@ -68,7 +69,7 @@ static void load_lanes(const strip *strip, int64_t row, matrix from)
         matrix_copy(row_at(strip, row), strip->width, matrix_transposed(from));
 }
 
-static double largest_size(const strip *strip, matrix x)
+static double largest_size(const query_strip *strip, matrix x)
 {
     x = x.row_stride == 1 ? matrix_transposed(x) : x;
     return strip->attention->loops->attention->largest_size(
@@ -77,8 +78,8 @@ static double largest_size(const strip *strip, matrix x)
 }
 
 /* Whether the greatest of each run of mask elements is on the given side of `level`. */
-static bool peaks_are(const strip *strip, int64_t key, walk_axis runs, walk_axis run, bool above,
-                      double level)
+static bool peaks_are(const query_strip *strip, int64_t key, walk_axis runs, walk_axis run,
+                      bool above, double level)
 {
     const combine_loops *max = strip->attention->loops->combine[SCALAR_MAX];
     double peaks[MAX_PANEL_WIDTH];
@@ -92,13 +93,13 @@ static bool peaks_are(const strip *strip, int64_t key, walk_axis runs, walk_axis
     return true;
 }
 
-static bool is_hidden(const strip *strip, int64_t key)
+static bool is_hidden(const query_strip *strip, int64_t key)
 {
     return peaks_are(strip, key, (walk_axis){1}, (walk_axis){strip->width, {[FROM] = 1}}, false,
                      HIDDEN_SCORE);
 }
 
-static void load_mask(strip *strip, matrix mask)
+static void load_mask(query_strip *strip, matrix mask)
 {
     int64_t keys = strip->end = strip->attention->keys;
     strip->begin = 0;
@@ -117,8 +118,9 @@ static void load_mask(strip *strip, matrix mask)
         strip->end--;
 }
 
-/* Hidden keys count for nothing, unless a score among them is vast or a value is not finite. */
-static bool may_skip(const strip *strip, int64_t head)
+/* Whether to skip the hidden keys. That changes nothing unless a score is vast, or one of their
+ * values is not finite. */
+static bool may_skip(const query_strip *strip, int64_t head)
 {
     const attention *attention = strip->attention;
     if (strip->end - strip->begin == attention->keys)
@@ -132,14 +134,15 @@ static bool may_skip(const strip *strip, int64_t head)
                     largest_size(strip, matrix_block(values, strip->end, INT_MAX, 0, INT_MAX)));
 }
 
-static void multiply(const strip *strip, matrix a, const char *panel, char *result, bool accumulate)
+static void multiply(const query_strip *strip, matrix a, const char *panel, char *result,
+                     bool accumulate)
 {
     strip->attention->micro->multiply(&(panel_product){
         a, panel, {result, a.item, a.rows, strip->width, strip->width}, accumulate});
 }
 
 /* A softmax that is NaN counts as zeros, and zeros times the values are 0 unless those are NaN. */
-static void clear_broken(const strip *strip, matrix values)
+static void clear_broken(const query_strip *strip, matrix values)
 {
     weft_dtype dtype = step_dtype(strip->call->step);
     for (int64_t row = 0; row < values.columns; row++) {
@@ -152,7 +155,7 @@ static void clear_broken(const strip *strip, matrix values)
 }
 
 /* Leaves the strip's results in the sums' rows. Returns whether any is not finite. */
-static bool sum_values(const strip *strip, int64_t head, double shrink)
+static bool sum_values(const query_strip *strip, int64_t head, double shrink)
 {
     const attention *attention = strip->attention;
     const step *step = strip->call->step;
@@ -181,7 +184,7 @@ static bool sum_values(const strip *strip, int64_t head, double shrink)
     return attention->loops->attention->conclude(&block);
 }
 
-static void attend(const strip *strip, int64_t head)
+static void attend(const query_strip *strip, int64_t head)
 {
     const attention *attention = strip->attention;
     matrix values = head_of(strip, VALUES, head);
@@ -210,7 +213,7 @@ weft_error *simd_attention(const kernel_call *call)
     const weft_shape *shape = &call->step->operands[0].shape;
     bool has_mask = call->step->operand_count > MASK;
     bool heads_differ = has_mask && call->step->operands[MASK].strides[shape->rank - 2];
-    strip strip = {attention, call, .end = attention->keys};
+    query_strip strip = {attention, call, .end = attention->keys};
     for (; strip.batch < shape_span(shape, 0, shape->rank - 3); strip.batch++)
         for (strip.first = 0; strip.first < attention->queries; strip.first += strip.count) {
             strip.count = min_int(attention->micro->panel_width, attention->queries - strip.first);

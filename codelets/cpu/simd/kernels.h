@@ -1,4 +1,8 @@
-/* The SIMD kernels, for the rows of each vector level to name.
+/* The SIMD kernels of every primitive but products and linear algebra. They walk over a step
+ * (walk.h), know no element type, and leave the arithmetic to the inner loops of loops.h.
+ *
+ * These functions make up the entries that codelets/cpu/loops/level.h lists for each vector level.
+ * sort.c, which needs no vector loops, has a list of its own.
  *
  * A map and an attention have states of their own, which memory_free releases. The state of every
  * other kernel is the typed_loops of its step's type. */
@@ -7,23 +11,28 @@
 #include "codelets/cpu/simd/loops.h"
 #include "codelets/kernel.h"
 
+/* map.c */
 weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_loops *level);
 weft_error *simd_map(const kernel_call *call);
 
+/* attention.c */
 weft_error *simd_prepare_attention(const step *step, kernel_setup *setup, const level_loops *loops,
                                    vector_level level);
 weft_error *simd_attention(const kernel_call *call);
 
+/* move.c */
 weft_error *simd_copy(const kernel_call *call);
 weft_error *simd_concat(const kernel_call *call);
 weft_error *simd_embed(const kernel_call *call);
 weft_error *simd_gather(const kernel_call *call);
 weft_error *simd_scatter(const kernel_call *call);
 
+/* reduce.c */
 weft_error *simd_reduce(const kernel_call *call);
 /* Argreduce, prefix, softmax and normalize. */
 weft_error *simd_rows(const kernel_call *call);
 
+/* window.c */
 weft_error *simd_pool(const kernel_call *call);
 weft_error *simd_unfold(const kernel_call *call);
 weft_error *simd_fold(const kernel_call *call);

@@ -1,4 +1,4 @@
-/* The inner loops that the SIMD kernels are made of.
+/* The tables of inner loops that the SIMD kernels are made of.
  *
  * The kernels in this folder walk over a step, know no element type, and are compiled once. The
  * loops, in codelets/cpu/loops, are compiled for each element type and each vector level. */
@@ -26,26 +26,26 @@ typedef struct combine_loops {
     void (*update)(void *to, const void *from, const walk_axis *row);
 } combine_loops;
 
-/* A primitive along the last axis, on some rows of x. The result's rows are dense. */
+/* Runs a primitive along the last axis, on some rows of x. The result's rows are dense. */
 typedef void row_loop(const step *step, void *result, const void *x, walk_axis rows,
                       walk_axis columns);
 
-/* Some keys' part in the attention of a strip of queries. Every array has rows of `width`, a whole
- * number of vectors, with an element for each query. */
+/* The attention of a strip of queries to one block of keys. Every array has rows of `width`, a
+ * whole number of vectors, with an element for each query. */
 typedef struct score_block {
     void *scores;         /* a row for each key */
-    const void *mask;     /* likewise, or NULL */
+    const void *mask;     /* a row for each key, or NULL */
     void *peaks, *totals; /* of the softmax so far */
-    void *sums;           /* `depth` rows: the values so far, by their weights */
+    void *sums;           /* `depth` rows: the weighted sums of the values so far */
     int64_t keys, width, depth;
     double scale;
     double shrink; /* a power of two, by which all the weights are multiplied */
     bool hides;    /* as in a step */
-    bool is_first; /* there is nothing so far */
+    bool is_first; /* no earlier block has set the peaks, totals and sums */
 } score_block;
 
 typedef struct attention_loops {
-    /* Turns scores into weights, and brings what is there so far to their peaks. */
+    /* Turns scores into weights, and rescales the earlier totals and sums to the new peaks. */
     void (*weigh)(const score_block *block);
     /* Divides the sums by the totals. Returns whether any result is not finite. */
     bool (*conclude)(const score_block *block);
@@ -75,7 +75,8 @@ typedef struct typed_loops {
 typedef struct level_loops {
     int64_t vector_bytes;
     const typed_loops *types[DTYPE_LIMIT];
-    map_loop *widen[DTYPE_LIMIT], *narrow[DTYPE_LIMIT]; /* a narrow real to float32, and back */
+    map_loop *widen[DTYPE_LIMIT],
+        *narrow[DTYPE_LIMIT];      /* cast a narrow real to float32, and back */
     map_loop *quick[SCALAR_COUNT]; /* for float32, in place of the table's expression */
 } level_loops;
 
@@ -90,6 +91,3 @@ static inline const typed_loops *loops_of(const level_loops *level, weft_dtype d
 
 /* The most totals that a kernel keeps at once: they stay in the first-level cache. */
 enum { MAX_TOTALS = 1024 };
-
-/* Copies the box that the walk covers, and uses the walk up. */
-void copy_box(const typed_loops *loops, void *to, const void *from, walk *walk);

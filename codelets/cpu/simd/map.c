@@ -8,13 +8,14 @@
 #include "base/memory.h"
 #include "codelets/cpu/reference/element.h"
 #include "codelets/cpu/simd/kernels.h"
+#include "codelets/cpu/simd/move.h"
 
 enum {
     MAX_VALUES = MAX_OPERANDS + MAX_INSTRUCTIONS,
     CACHE_BYTES = 16 << 10, /* for all the buffers of a block */
     MIN_BLOCK = 256,
     MAX_BLOCK = 1024,
-    LONG_ROW = 256 /* worth a block of its own, if that saves gathering */
+    LONG_ROW = 256 /* a row so long gets a block of its own, if that saves gathering */
 };
 
 /* How the loops get at an operand's part of a block. */
@@ -37,17 +38,17 @@ typedef struct map_instruction {
     uint8_t result;
     uint8_t arguments[MAX_ARITY];
     uint8_t moving;
-    bool uniform; /* one chunk of it is enough */
+    bool uniform; /* its arguments are all uniform, so it computes just one chunk */
 } map_instruction;
 
 typedef struct map_plan {
-    int64_t chunk;   /* the longest of any loop, in elements; a power of two */
-    int64_t padding; /* the same among the real types: stale lanes would take libm's slow paths */
-    int axis;        /* the one that blocks divide */
+    int64_t chunk;   /* the longest chunk of any loop, in elements; a power of two */
+    int64_t padding; /* tails are padded to this, since stale lanes take libm's slow paths */
+    int axis;        /* the axis that blocks divide */
     int64_t extent;  /* of a block along it */
     int64_t inner;   /* the elements in each unit of the extent */
     int register_count;
-    int64_t register_bytes; /* the registers open the scratch */
+    int64_t register_bytes; /* of each register; they are at the start of the scratch */
     map_operand operands[MAX_OPERANDS];
     map_instruction program[];
 } map_plan;
@@ -67,7 +68,7 @@ static map_loop *find_loop(const step *step, const instruction *instruction,
     return from == WEFT_FLOAT32 && level->narrow[to] ? level->narrow[to] : loops->casts[to];
 }
 
-/* Returns the size of the widest type. */
+/* Sets `chunk` and `padding`, and returns the size of the widest type. */
 static int64_t choose_chunk(const step *step, const level_loops *level, map_plan *plan)
 {
     int64_t narrowest = sizeof(double);
@@ -136,7 +137,8 @@ static int count_gathered(const step *step, int first_axis)
     return count;
 }
 
-/* Takes in axes from the last one back, for as long as they fit and it pays. */
+/* Adds whole axes to the block, from the last one back, while they fit and do not make a long row
+ * be gathered. */
 static void choose_block(const step *step, int64_t widest, map_plan *plan)
 {
     const weft_shape *shape = &step->operands[0].shape;
@@ -159,7 +161,7 @@ static void choose_block(const step *step, int64_t widest, map_plan *plan)
         plan->extent -= plan->extent % multiple;
 }
 
-/* Returns the size of the scratch. */
+/* Lays out the operands' chunks and buffers in the scratch, and returns its size. */
 static size_t place_operands(const step *step, const level_loops *level, int64_t widest,
                              map_plan *plan)
 {
@@ -230,8 +232,8 @@ typedef struct map_frame {
     const char *held[MAX_OPERANDS]; /* where an operand's chunk or buffer was filled from */
 } map_frame;
 
-/* A cast that has no loop goes one element at a time. Were its whole program left to the reference
- * kernel, the functions beside it would round differently than they do in other programs. */
+/* A cast that has no loop goes one element at a time. Leaving the whole program to the reference
+ * kernel would make its other functions round differently than they do in other programs. */
 static void cast_elements(const map_frame *frame, const map_instruction *cast, int64_t count)
 {
     const instruction *source = &frame->step->program[cast - frame->plan->program];

@@ -1,4 +1,5 @@
-/* The kernels that move elements about: copy, concat, embed, gather and scatter. */
+#include "codelets/cpu/simd/move.h"
+
 #include <string.h>
 
 #include "codelets/cpu/reference/element.h"

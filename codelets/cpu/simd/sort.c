@@ -10,10 +10,10 @@ enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, SHORT_ROW = 48 };
 
 #define TOP_BIT (UINT64_C(1) << 63)
 
-typedef struct entry {
+typedef struct sort_item {
     uint64_t key;
     int64_t place;
-} entry;
+} sort_item;
 
 static uint64_t real_key(double value)
 {
@@ -26,7 +26,7 @@ static uint64_t real_key(double value)
     return bits & TOP_BIT ? -bits : bits | TOP_BIT;
 }
 
-static void read_row(const kernel_call *call, int64_t offset, int64_t length, entry *row)
+static void read_row(const kernel_call *call, int64_t offset, int64_t length, sort_item *row)
 {
     uint64_t flip = call->step->combine == SCALAR_MAX ? UINT64_MAX : 0;
     switch (step_dtype(call->step)) {
@@ -37,7 +37,7 @@ static void read_row(const kernel_call *call, int64_t offset, int64_t length, en
             uint64_t key = dtype_in(id, DTYPES_REAL)     ? real_key((double)value)                 \
                            : dtype_in(id, DTYPES_SIGNED) ? (uint64_t)value + TOP_BIT               \
                                                          : (uint64_t)value;                        \
-            row[i] = (entry){key ^ flip, i};                                                       \
+            row[i] = (sort_item){key ^ flip, i};                                                   \
         }                                                                                          \
         break;
         ALL_DTYPES(READ_KEYS)
@@ -46,10 +46,10 @@ static void read_row(const kernel_call *call, int64_t offset, int64_t length, en
     }
 }
 
-static entry *sort_by_insertion(entry *row, int64_t length)
+static sort_item *sort_by_insertion(sort_item *row, int64_t length)
 {
     for (int64_t i = 1; i < length; i++) {
-        entry next = row[i];
+        sort_item next = row[i];
         int64_t place = i;
         for (; place > 0 && row[place - 1].key > next.key; place--)
             row[place] = row[place - 1];
@@ -59,7 +59,7 @@ static entry *sort_by_insertion(entry *row, int64_t length)
 }
 
 /* Skips the digits in which all keys agree. Returns whichever of the two lists holds the result. */
-static entry *sort_by_digits(entry *row, entry *spare, int64_t length)
+static sort_item *sort_by_digits(sort_item *row, sort_item *spare, int64_t length)
 {
     uint64_t varying = 0;
     for (int64_t i = 1; i < length; i++)
@@ -74,7 +74,7 @@ static entry *sort_by_digits(entry *row, entry *spare, int64_t length)
             starts[digit] += starts[digit - 1];
         for (int64_t i = 0; i < length; i++)
             spare[starts[(row[i].key >> shift) % DIGITS]++] = row[i];
-        entry *sorted = spare;
+        sort_item *sorted = spare;
         spare = row;
         row = sorted;
     }
@@ -84,7 +84,7 @@ static entry *sort_by_digits(entry *row, entry *spare, int64_t length)
 static weft_error *prepare_sort(const step *step, kernel_setup *setup)
 {
     const weft_shape *shape = &step->operands[1].shape;
-    setup->scratch_bytes = 2 * (size_t)shape->dims[shape->rank - 1] * sizeof(entry);
+    setup->scratch_bytes = 2 * (size_t)shape->dims[shape->rank - 1] * sizeof(sort_item);
     return NULL;
 }
 
@@ -92,15 +92,15 @@ static weft_error *run_sort(const kernel_call *call)
 {
     const operand *x = &call->step->operands[1];
     int64_t length = x->shape.dims[x->shape.rank - 1], *result = call->data[0];
-    entry *row = call->scratch;
+    sort_item *row = call->scratch;
     walk rows;
     walk_start(&rows);
     for (int axis = 0; axis < x->shape.rank - 1; axis++)
         walk_add(&rows, (walk_axis){x->shape.dims[axis], {[FROM] = x->strides[axis]}});
     do {
         read_row(call, rows.offsets[FROM], length, row);
-        const entry *sorted = length <= SHORT_ROW ? sort_by_insertion(row, length)
-                                                  : sort_by_digits(row, row + length, length);
+        const sort_item *sorted = length <= SHORT_ROW ? sort_by_insertion(row, length)
+                                                      : sort_by_digits(row, row + length, length);
         for (int64_t i = 0; i < length; i++)
             *result++ = sorted[i].place;
     } while (walk_next(&rows));

@@ -9,7 +9,7 @@
 
 #include "base/shape.h"
 
-/* Whose stride or offset it is. */
+/* The operands of a walk, as indices of its strides and offsets. */
 enum { TO, FROM, INDEX, WALK_OPERANDS };
 
 typedef struct walk_axis {

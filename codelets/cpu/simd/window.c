@@ -5,23 +5,23 @@
 #include "codelets/cpu/simd/kernels.h"
 
 /* One spatial axis, and where the window now stands on it. */
-typedef struct window_axis {
+typedef struct slider_axis {
     int64_t length, positions, size, stride, dilation, pad;
     int64_t image_pitch, tap_pitch; /* in elements */
     int64_t position;
     int64_t first_tap, tap_count; /* of the taps that lie inside the image */
-} window_axis;
+} slider_axis;
 
-/* A window that slides over every image of a batch. It has MAX_SPATIAL axes: the step's, after as
- * many of length 1 as it takes. */
+/* A window that slides over every image of a batch. It has MAX_SPATIAL axes: the step's, with
+ * axes of length 1 in front. */
 typedef struct slider {
-    window_axis axes[MAX_SPATIAL];
+    slider_axis axes[MAX_SPATIAL];
     int64_t channels;
     int64_t image, image_count, image_elements;
     int64_t patch_elements; /* a patch is all the taps of one position */
 } slider;
 
-static void move_to(window_axis *axis, int64_t position)
+static void move_to(slider_axis *axis, int64_t position)
 {
     int64_t start = position * axis->stride - axis->pad;
     int64_t end_tap = axis->size;
@@ -41,13 +41,13 @@ static slider slider_start(const window *window, const weft_shape *image,
                      .image_elements = channels,
                      .patch_elements = channels};
     for (int i = MAX_SPATIAL - 1, given = (int)window->rank - 1; i >= 0; i--, given--) {
-        window_axis *axis = &slider.axes[i];
+        slider_axis *axis = &slider.axes[i];
         if (given >= 0)
-            *axis = (window_axis){image->dims[given + 1],  positions->dims[given + 1],
+            *axis = (slider_axis){image->dims[given + 1],  positions->dims[given + 1],
                                   window->size[given],     window->stride[given],
                                   window->dilation[given], window->pad[given]};
         else
-            *axis = (window_axis){1, 1, 1, 1, 1, 0};
+            *axis = (slider_axis){1, 1, 1, 1, 1, 0};
         axis->image_pitch = slider.image_elements;
         axis->tap_pitch = slider.patch_elements;
         slider.image_elements *= axis->length;
@@ -60,7 +60,7 @@ static slider slider_start(const window *window, const weft_shape *image,
 static bool slider_next(slider *slider)
 {
     for (int i = MAX_SPATIAL - 1; i >= 0; i--) {
-        window_axis *axis = &slider->axes[i];
+        slider_axis *axis = &slider->axes[i];
         bool wraps = axis->position + 1 == axis->positions;
         move_to(axis, wraps ? 0 : axis->position + 1);
         if (!wraps)
@@ -77,7 +77,7 @@ static inline int64_t walk_taps(const slider *slider, walk *walk, int in_image, 
     walk_start(walk);
     walk->offsets[in_image] = slider->image * slider->image_elements;
     for (int i = 0; i < MAX_SPATIAL; i++) {
-        const window_axis *axis = &slider->axes[i];
+        const slider_axis *axis = &slider->axes[i];
         int64_t first =
             axis->position * axis->stride - axis->pad + axis->first_tap * axis->dilation;
         walk_axis taps = {.length = axis->tap_count};
@@ -117,8 +117,8 @@ weft_error *simd_pool(const kernel_call *call)
     return NULL;
 }
 
-/* The elements from the image's start to the `inside`-th of the taps that lie inside it. */
-static int64_t tap_offset(const window_axis *axis, int64_t inside)
+/* The offset along one axis, in elements, of the `inside`-th of the taps that lie in the image. */
+static int64_t tap_offset(const slider_axis *axis, int64_t inside)
 {
     int64_t tap = axis->first_tap + inside;
     return (axis->position * axis->stride - axis->pad + tap * axis->dilation) * axis->image_pitch;
@@ -127,7 +127,7 @@ static int64_t tap_offset(const window_axis *axis, int64_t inside)
 /* A patch of few channels is a few short runs, for which a walk would cost more than the copy. */
 static void copy_patch(const slider *slider, char *patch, const char *image, int64_t size)
 {
-    const window_axis *plane = slider->axes, *line = plane + 1, *pixel = plane + 2;
+    const slider_axis *plane = slider->axes, *line = plane + 1, *pixel = plane + 2;
     int64_t run = pixel->dilation == 1 ? pixel->tap_count : 1;
     if (plane->tap_count * line->tap_count * pixel->tap_count * slider->channels <
         slider->patch_elements)

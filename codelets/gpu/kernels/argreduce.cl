@@ -6,7 +6,7 @@ FUNCTION bool beats(int32_t how, T a, T b)
     return b == b && !(how == COMBINE_MAX ? a <= b : b <= a);
 }
 
-/* Whether a rival takes over from the holder. A place of -1 is nobody. */
+/* Whether a rival is a better extreme than the holder. A place of -1 stands for no candidate. */
 FUNCTION bool displaces(const row_parameters *p, T rival, int32_t rival_place, T holder,
                         int32_t holder_place)
 {
@@ -20,7 +20,7 @@ KERNEL(BUFFER(result), BUFFER(x), BUFFER(candidates), PARAMETERS(row_parameters)
 {
     SHARED T values[GROUP_SIZE];
     SHARED int32_t places[GROUP_SIZE];
-    seat own = seat_among(&p.teams);
+    member own = member_of(&p.teams);
     GLOBAL const T *row = ELEMENTS(T, x) + offset_of(&p.rows, own.output);
     T best = 0;
     int32_t best_place = -1;

@@ -1,26 +1,27 @@
-/* A work-group takes a tile of one head's queries through the keys, a tile at a time, and sums one
- * tile of the result's columns. The weights are relative to the largest score so far, so no matrix
- * of scores is stored. An item has SPAN queries, and is one of SIDE lanes that share them. */
+/* A work-group takes a block of one head's queries through the keys, a block at a time, and sums
+ * one block of the result's columns. The weights are relative to the largest score so far, so no
+ * matrix of scores is stored. An item has SPAN queries, and is one of SIDE lanes that share
+ * them. */
 
-typedef struct matrix {
+typedef struct head_matrix {
     GLOBAL const T *data;
     int32_t row_stride, column_stride;
-} matrix;
+} head_matrix;
 
-FUNCTION matrix matrix_of(GLOBAL const T *data, const heads *of, uint32_t batch, int32_t head)
+FUNCTION head_matrix matrix_of(GLOBAL const T *data, const heads *of, uint32_t batch, int32_t head)
 {
-    matrix made = {data + offset_of(&of->batch, batch) + head * of->head_stride, of->row_stride,
+    head_matrix made = {data + offset_of(&of->batch, batch) + head * of->head_stride, of->row_stride,
                    of->column_stride};
     return made;
 }
 
-FUNCTION T element(matrix of, uint32_t row, uint32_t column)
+FUNCTION T element(head_matrix of, uint32_t row, uint32_t column)
 {
     return of.data[(int32_t)row * of.row_stride + (int32_t)column * of.column_stride];
 }
 
-/* SIDE terms, from `done` on, of a tile of rows. */
-FUNCTION void load_terms(LOCAL T *panel, matrix from, uint32_t first, divisor rows, uint32_t done,
+/* Loads SIDE terms, from `done` on, of a block of rows. */
+FUNCTION void load_terms(LOCAL T *panel, head_matrix from, uint32_t first, divisor rows, uint32_t done,
                          uint32_t depth)
 {
     bool terms_adjoin = from.row_stride != 1;
@@ -33,9 +34,9 @@ FUNCTION void load_terms(LOCAL T *panel, matrix from, uint32_t first, divisor ro
     }
 }
 
-/* The values of every SPAN-th key from `first`. A lane has every SIDE-th column, so that narrow
- * values leave whole columns of each item's square unused, rather than whole items. */
-FUNCTION void load_values(LOCAL T *panel, matrix from, const attention_parameters *p,
+/* Loads the values of every SPAN-th key from `first`. A lane has every SIDE-th column, so that
+ * narrow values leave whole columns of each item's square unused, rather than whole items. */
+FUNCTION void load_values(LOCAL T *panel, head_matrix from, const attention_parameters *p,
                           uint32_t first, uint32_t left)
 {
     uint32_t key = first + ITEM / SIDE * SPAN;
@@ -48,7 +49,7 @@ FUNCTION void load_values(LOCAL T *panel, matrix from, const attention_parameter
 }
 
 /* An infinite score makes its softmax NaN, as a NaN does. */
-FUNCTION T score_of(const attention_parameters *p, matrix mask, T product, uint32_t query,
+FUNCTION T score_of(const attention_parameters *p, head_matrix mask, T product, uint32_t query,
                     uint32_t key)
 {
     if (key >= p->keys.value)
@@ -86,7 +87,7 @@ FUNCTION void weigh(softmax *so_far, T *scores, T *sums, LOCAL const T *peaks, T
     }
 }
 
-/* Gives up each query's first weight, and moves the others forward: registers have no index. */
+/* Stores each query's first weight, and shifts the others down: registers cannot be indexed. */
 FUNCTION void pass_weights(LOCAL T *slots, T *weights)
 {
 #pragma unroll
@@ -118,13 +119,13 @@ KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
 {
     SHARED T lefts[SIDE * PITCH], rights[SIDE * PITCH];
     uint32_t batch = GROUP;
-    uint32_t left = peel(&batch, p.column_tiles) * PRODUCT_TILE;
-    uint32_t top = peel(&batch, p.row_tiles) * PRODUCT_TILE;
+    uint32_t left = peel(&batch, p.column_blocks) * PRODUCT_BLOCK;
+    uint32_t top = peel(&batch, p.row_blocks) * PRODUCT_BLOCK;
     int32_t head = peel(&batch, p.head_count);
-    matrix queries = matrix_of(ELEMENTS(T, q), &p.q, batch, head);
-    matrix keys = matrix_of(ELEMENTS(T, k), &p.k, batch, head);
-    matrix values = matrix_of(ELEMENTS(T, v), &p.v, batch, head);
-    matrix mask = matrix_of(ELEMENTS(T, mask), &p.mask, batch, head);
+    head_matrix queries = matrix_of(ELEMENTS(T, q), &p.q, batch, head);
+    head_matrix keys = matrix_of(ELEMENTS(T, k), &p.k, batch, head);
+    head_matrix values = matrix_of(ELEMENTS(T, v), &p.v, batch, head);
+    head_matrix mask = matrix_of(ELEMENTS(T, mask), &p.mask, batch, head);
     uint32_t row = ITEM / SIDE * SPAN, lane = ITEM % SIDE;
 
     softmax softmaxes[SPAN];
@@ -135,7 +136,7 @@ KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
     }
     T sums[SPAN * SPAN] = {0};
     T shrink = ldexp((T)1, -1 - ilogb((T)p.keys.value));
-    for (uint32_t first = 0; first < p.keys.value; first += PRODUCT_TILE) {
+    for (uint32_t first = 0; first < p.keys.value; first += PRODUCT_BLOCK) {
         T scores[SPAN * SPAN] = {0};
         for (uint32_t done = 0; done < p.depth; done += SIDE) {
             load_terms(lefts, queries, top, p.queries, done, p.depth);
@@ -165,7 +166,7 @@ KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
             pass_weights(lefts + lane * PITCH + row, scores);
             load_values(rights, values, &p, first + turn, left);
             BARRIER();
-            if (p.width - left <= PRODUCT_TILE / 2)
+            if (p.width - left <= PRODUCT_BLOCK / 2)
                 multiply_panels(sums, lefts + row, rights + lane * SPAN, SPAN / 2);
             else
                 multiply_panels(sums, lefts + row, rights + lane * SPAN, SPAN);

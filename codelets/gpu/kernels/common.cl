@@ -15,9 +15,10 @@ FUNCTION int32_t peel(uint32_t *number, divisor by)
     return (int32_t)(whole - *number * by.value);
 }
 
-/* Stopping at 0 saves little, but it makes the loop's length differ between items. PoCL puts
- * barriers into loops of one length, and then takes minutes to compile a kernel with several. */
-FUNCTION int32_t offset_of(const view *of, uint32_t number)
+/* The offset of the element with this row-major number. The loop stops when the number reaches 0
+ * so that its length differs between items: PoCL puts barriers into loops of one length, and then
+ * takes minutes to compile a kernel with several. */
+FUNCTION int32_t offset_of(const device_view *of, uint32_t number)
 {
     int32_t offset = 0;
     for (int axis = 0; axis < of->inner_count && number; axis++)

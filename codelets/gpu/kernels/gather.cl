@@ -1,3 +1,4 @@
+/* An item for each element of the result. An index out of range is reported, and gives 0. */
 KERNEL(BUFFER(result), BUFFER(table), BUFFER(index), BUFFER(report), PARAMETERS(gather_parameters))
 {
     if (NUMBER >= p.count)

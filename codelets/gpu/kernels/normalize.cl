@@ -1,9 +1,9 @@
-/* The mean is kept in two pieces, a rough one and what that missed: a row far from zero would
+/* The mean is kept in two parts, a rough one and what that missed: a row far from zero would
  * otherwise lose its deviations to the rounding of the mean. */
 KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(row_parameters))
 {
     SHARED T slots[3][GROUP_SIZE];
-    seat own = seat_among(&p.teams);
+    member own = member_of(&p.teams);
     GLOBAL const T *row = ELEMENTS(T, x) + offset_of(&p.rows, own.output);
     T length = (T)p.teams.length;
 

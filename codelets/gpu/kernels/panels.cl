@@ -1,9 +1,9 @@
-/* Products of panels in local memory: SIDE terms, of a tile of rows and of a tile of columns. */
+/* Products of panels in local memory: SIDE terms, of a block of rows and of a block of columns. */
 
 enum {
     SIDE = 16, /* the group's items form a square */
-    SPAN = PRODUCT_TILE / SIDE,
-    PITCH = PRODUCT_TILE + 4 /* staggers the banks, and keeps rows aligned */
+    SPAN = PRODUCT_BLOCK / SIDE,
+    PITCH = PRODUCT_BLOCK + 4 /* staggers the banks, and keeps rows aligned */
 };
 
 /* Which term an item loads, and for which of every SIDE rows or columns. Neighbouring items go
@@ -24,7 +24,7 @@ FUNCTION uint32_t clamped(uint32_t line, divisor count)
     return line < count.value ? line : count.value - 1;
 }
 
-/* `columns`, of the item's square, is a constant. */
+/* Adds SIDE terms to the first `columns` of the item's square of sums. `columns` is a constant. */
 FUNCTION void multiply_panels(T *sums, LOCAL const T *lefts, LOCAL const T *rights, int columns)
 {
 #pragma unroll

@@ -2,7 +2,7 @@
 KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(window_parameters))
 {
     SHARED T slots[GROUP_SIZE];
-    seat own = seat_among(&p.teams);
+    member own = member_of(&p.teams);
     uint32_t position = own.output;
     GLOBAL const T *channel = ELEMENTS(T, x) + peel(&position, p.window.channels);
     total so_far = {identity(p.combine), 0};

@@ -3,7 +3,7 @@
 KERNEL(BUFFER(result), BUFFER(x), BUFFER(carries), PARAMETERS(row_parameters))
 {
     SHARED T sums[2][GROUP_SIZE];
-    seat own = seat_among(&p.teams);
+    member own = member_of(&p.teams);
     GLOBAL const T *row = ELEMENTS(T, x) + offset_of(&p.rows, own.output);
     sums[0][ITEM] = own.first < own.end ? row[offset_of(&p.terms, own.first)] : 0;
     BARRIER();

@@ -1,10 +1,10 @@
-/* A team for each element of the result: for products too thin to fill a tile, such as those with
+/* A team for each element of the result: for products too thin to fill a block, such as those with
  * a vector and depthwise convolutions. */
 KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
        PARAMETERS(product_parameters))
 {
     SHARED T slots[GROUP_SIZE];
-    seat own = seat_among(&p.teams);
+    member own = member_of(&p.teams);
     uint32_t h, i, j;
     split_number(&p, own.output, &h, &i, &j);
     int32_t row = left_row(&p, h, i);

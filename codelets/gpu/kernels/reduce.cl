@@ -2,7 +2,7 @@
 KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(row_parameters))
 {
     SHARED T slots[GROUP_SIZE];
-    seat own = seat_among(&p.teams);
+    member own = member_of(&p.teams);
     GLOBAL const T *row = ELEMENTS(T, x) + offset_of(&p.rows, own.output);
     total so_far = {identity(p.combine), 0};
     for (uint32_t i = own.first; i < own.end; i += own.lanes)

@@ -1,7 +1,8 @@
+/* A team for each row, which finds its peak, sums its exponentials and then scales them. */
 KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(row_parameters))
 {
     SHARED T peaks[GROUP_SIZE], sums[GROUP_SIZE], counts[GROUP_SIZE];
-    seat own = seat_among(&p.teams);
+    member own = member_of(&p.teams);
     GLOBAL const T *row = ELEMENTS(T, x) + offset_of(&p.rows, own.output);
     GLOBAL T *target = ELEMENTS(T, result) + own.output * p.teams.length;
 

@@ -35,21 +35,21 @@ FUNCTION void accumulate(total *so_far, int32_t how, T term)
 }
 
 /* An item's place among the teams. Its terms go from `first` up to `end`, in steps of `lanes`. */
-typedef struct seat {
+typedef struct member {
     uint32_t output, part, lane, lanes;
     uint32_t pitch; /* from its number in the group to that of the next lane */
     uint32_t first, end;
     bool leads; /* it writes the team's result, at `slot` */
     uint32_t slot;
-} seat;
+} member;
 
 /* Items beyond the last output get no terms, but must still reach every barrier. */
-FUNCTION seat seat_among(const teams *all)
+FUNCTION member member_of(const teams *all)
 {
     uint32_t team_bits = GROUP_BITS - all->lane_bits;
     uint32_t team_count = 1U << team_bits;
     uint32_t block = GROUP;
-    seat own;
+    member own;
     own.part = peel(&block, all->parts);
     own.lanes = 1U << all->lane_bits;
     own.pitch = all->lanes_adjoin ? 1 : team_count;
@@ -67,7 +67,7 @@ FUNCTION seat seat_among(const teams *all)
 }
 
 /* Each of the first `kept` lanes takes in every `kept`-th of the lanes below `end`. */
-FUNCTION void narrow(LOCAL T *slots, const seat *own, int32_t how, uint32_t end, uint32_t kept)
+FUNCTION void narrow(LOCAL T *slots, const member *own, int32_t how, uint32_t end, uint32_t kept)
 {
     if (own->lane >= kept)
         return;
@@ -79,7 +79,7 @@ FUNCTION void narrow(LOCAL T *slots, const seat *own, int32_t how, uint32_t end,
 
 /* Every lane gives its value, and gets the team's. `slots` has a place for each item. A tree of two
  * wide levels needs fewer barriers than a binary one, and none in a loop, which PoCL is slow at. */
-FUNCTION T team_combine(LOCAL T *slots, const seat *own, int32_t how, T value)
+FUNCTION T team_combine(LOCAL T *slots, const member *own, int32_t how, T value)
 {
     const uint32_t middle = 1U << (GROUP_BITS / 2);
     slots[ITEM] = value;

@@ -1,3 +1,4 @@
+/* An item for each element of the patches. Padding reads as 0. */
 KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(window_parameters))
 {
     if (NUMBER >= p.count)

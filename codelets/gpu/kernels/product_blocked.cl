@@ -1,4 +1,4 @@
-/* A work-group makes one square tile of the result, and an item a small square of that, in
+/* A work-group makes one square block of the result, and an item a small square of that, in
  * registers. The factors pass through local memory, SIDE terms at a time. */
 
 KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
@@ -6,8 +6,8 @@ KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
 {
     SHARED T lefts[SIDE * PITCH], rights[SIDE * PITCH];
     uint32_t h = GROUP;
-    uint32_t left = peel(&h, p.column_tiles) * PRODUCT_TILE;
-    uint32_t top = peel(&h, p.row_tiles) * PRODUCT_TILE;
+    uint32_t left = peel(&h, p.column_blocks) * PRODUCT_BLOCK;
+    uint32_t top = peel(&h, p.row_blocks) * PRODUCT_BLOCK;
 
     int32_t rows[SPAN], columns[SPAN];
 #pragma unroll
