@@ -100,6 +100,6 @@ void case_fill(kernel_case *drawn)
 
 void case_free(kernel_case *drawn)
 {
-    for (int index = 1; index < drawn->step.operand_count; index++)
+    for (int index = 0; index < drawn->step.operand_count; index++)
         memory_free(drawn->blocks[index]);
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <omp.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -35,48 +36,6 @@ short_text kernel_text(const kernel *kernel)
     return name;
 }
 
-static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes,
-                        pack_function *fill, void *context, const void **packed)
-{
-    (void)layout;
-    kernel_runner *owner = (kernel_runner *)setup;
-    const operand *operand = &owner->drawn->operands[index];
-    if (!operand->constant || operand->follows)
-        return error_new(WEFT_INVALID, "operand %d may not be packed", index);
-    void *copy = owner->pack_count < MAX_OPERANDS ? memory_aligned(bytes) : NULL;
-    if (!copy)
-        return error_no_memory();
-    memset(copy, 0xff, bytes);
-    *packed = owner->packs[owner->pack_count++] = copy;
-    owner->is_packed[index] = true;
-    return fill(owner->drawn->data[index], copy, context);
-}
-
-static void free_packs(kernel_runner *runner)
-{
-    for (int i = 0; i < runner->pack_count; i++)
-        memory_free(runner->packs[i]);
-}
-
-bool runner_open(kernel_runner *runner, const kernel *kernel, const kernel_case *drawn)
-{
-    /* A library picks its own vector level, and declines if the session lowers it. */
-    vector_level level = kernel->backend > BACKEND_SIMD ? vector_level_detect() : kernel->level;
-    *runner = (struct kernel_runner){{{kernel->backend, level}, pack}, kernel, drawn};
-    if (kernel->prepare)
-        ASSERT_OK(kernel->prepare(&drawn->step, &runner->setup));
-    if (runner->setup.declined)
-        free_packs(runner);
-    return !runner->setup.declined;
-}
-
-void runner_close(kernel_runner *runner)
-{
-    if (runner->kernel->release)
-        runner->kernel->release(runner->setup.state);
-    free_packs(runner);
-}
-
 /* The data starts as NaNs, so that a kernel cannot count on what it finds there. */
 static guarded guarded_new(size_t bytes, size_t misalignment)
 {
@@ -97,6 +56,48 @@ static bool guards_hold(const guarded *memory)
         if (before[i] != GUARD || after[i] != GUARD)
             return false;
     return true;
+}
+
+static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes,
+                        pack_function *fill, void *context, const void **packed)
+{
+    (void)layout;
+    kernel_runner *owner = (kernel_runner *)setup;
+    const operand *operand = &owner->drawn->operands[index];
+    if (!operand->constant || operand->follows)
+        return error_new(WEFT_INVALID, "operand %d may not be packed", index);
+    CU_ASSERT_FATAL(owner->pack_count < MAX_OPERANDS);
+    guarded copy = owner->packs[owner->pack_count++] = guarded_new(bytes, 0);
+    *packed = copy.data;
+    owner->is_packed[index] = true;
+    TRY(fill(owner->drawn->data[index], copy.data, context));
+    CU_ASSERT(guards_hold(&copy));
+    return NULL;
+}
+
+static void free_packs(kernel_runner *runner)
+{
+    for (int i = 0; i < runner->pack_count; i++)
+        memory_free(runner->packs[i].block);
+}
+
+bool runner_open(kernel_runner *runner, const kernel *kernel, const kernel_case *drawn)
+{
+    /* A library picks its own vector level, and declines if the session lowers it. */
+    vector_level level = kernel->backend > BACKEND_SIMD ? vector_level_detect() : kernel->level;
+    *runner = (struct kernel_runner){{{kernel->backend, level}, pack}, kernel, drawn};
+    if (kernel->prepare)
+        ASSERT_OK(kernel->prepare(&drawn->step, &runner->setup));
+    if (runner->setup.declined)
+        free_packs(runner);
+    return !runner->setup.declined;
+}
+
+void runner_close(kernel_runner *runner)
+{
+    if (runner->kernel->release)
+        runner->kernel->release(runner->setup.state);
+    free_packs(runner);
 }
 
 void guarded_call_open(guarded_call *call, const kernel_runner *runner, int overwritten)
@@ -122,6 +123,38 @@ void guarded_call_run(guarded_call *call)
     omp_set_num_threads(1); /* as on a worker */
     call->error = runner->kernel->run(
         &(kernel_call){&runner->drawn->step, call->data, runner->setup.state, call->scratch.data});
+}
+
+typedef struct call_thread {
+    guarded_call *call;
+    int repeats;
+    pthread_barrier_t *start;
+    pthread_t thread;
+} call_thread;
+
+static void *work(void *argument)
+{
+    call_thread *self = argument;
+    pthread_barrier_wait(self->start);
+    for (int run = 0; run < self->repeats && !self->call->error; run++)
+        guarded_call_run(self->call);
+    return NULL;
+}
+
+void guarded_calls_run_together(guarded_call *calls, const kernel_runner *runner, int repeats)
+{
+    call_thread threads[THREAD_COUNT];
+    pthread_barrier_t start;
+    CU_ASSERT_FATAL(!pthread_barrier_init(&start, NULL, THREAD_COUNT));
+    for (int i = 0; i < THREAD_COUNT; i++) {
+        guarded_call_open(&calls[i], runner, 0);
+        threads[i] = (call_thread){&calls[i], repeats, &start};
+    }
+    for (int i = 0; i < THREAD_COUNT; i++)
+        CU_ASSERT_FATAL(!pthread_create(&threads[i].thread, NULL, work, &threads[i]));
+    for (int i = 0; i < THREAD_COUNT; i++)
+        pthread_join(threads[i].thread, NULL);
+    pthread_barrier_destroy(&start);
 }
 
 bool guarded_call_is_intact(const guarded_call *call)

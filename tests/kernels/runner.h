@@ -4,22 +4,22 @@
 #include "codelets/kernel.h"
 #include "tests/kernels/cases.h"
 
-/* A kernel that is prepared for one case. */
-typedef struct kernel_runner {
-    kernel_setup setup; /* first, for the `pack` callback to find the rest */
-    const kernel *kernel;
-    const kernel_case *drawn;
-    bool is_packed[MAX_OPERANDS];
-    void *packs[MAX_OPERANDS];
-    int pack_count;
-} kernel_runner;
-
 /* Memory with guard bytes on either side. */
 typedef struct guarded {
     char *block;
     char *data;
     size_t bytes;
 } guarded;
+
+/* A kernel that is prepared for one case. */
+typedef struct kernel_runner {
+    kernel_setup setup; /* first, for the `pack` callback to find the rest */
+    const kernel *kernel;
+    const kernel_case *drawn;
+    bool is_packed[MAX_OPERANDS];
+    guarded packs[MAX_OPERANDS];
+    int pack_count;
+} kernel_runner;
 
 /* One call of a prepared kernel. */
 typedef struct guarded_call {
@@ -43,6 +43,9 @@ void runner_close(kernel_runner *runner);
 void guarded_call_open(guarded_call *call, const kernel_runner *runner, int overwritten);
 /* Sets `error`, which is the caller's to free. It makes no checks, so any thread may call it. */
 void guarded_call_run(guarded_call *call);
+/* Opens THREAD_COUNT calls, and runs them all at once, each `repeats` times on its own thread. */
+enum { THREAD_COUNT = 4 };
+void guarded_calls_run_together(guarded_call *calls, const kernel_runner *runner, int repeats);
 bool guarded_call_is_intact(const guarded_call *call);
 void guarded_call_close(guarded_call *call);
 

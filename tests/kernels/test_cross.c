@@ -1,5 +1,4 @@
 /* Every tuned entry of the registry against the reference, on random steps. */
-#include <pthread.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -7,28 +6,13 @@
 #include "tests/kernels/runner.h"
 #include "tests/support/harness.h"
 
-enum { THREAD_COUNT = 4, RUNS_PER_THREAD = 3, MAX_DRAWS = 50000, MAX_DECLINED = 200 };
+enum { RUNS_PER_THREAD = 3, MAX_DRAWS = 50000, MAX_DECLINED = 200 };
 
 static weft_error *judge(const guarded_call *call, const void *wanted)
 {
     if (!guarded_call_is_intact(call))
         return error_new(WEFT_INVALID, "it wrote out of bounds");
     return case_compare(call->runner->drawn, call->result.data, wanted);
-}
-
-typedef struct cross_thread {
-    guarded_call call;
-    pthread_t thread;
-    pthread_barrier_t *start;
-} cross_thread;
-
-static void *work(void *argument)
-{
-    cross_thread *self = argument;
-    pthread_barrier_wait(self->start);
-    for (int run = 0; run < RUNS_PER_THREAD && !self->call.error; run++)
-        guarded_call_run(&self->call);
-    return NULL;
 }
 
 static weft_error *first_error(weft_error *first, weft_error *second)
@@ -41,23 +25,12 @@ static weft_error *first_error(weft_error *first, weft_error *second)
 /* Runs one prepared state on several threads at once, which must all give the same bits. */
 static weft_error *check_together(const kernel_runner *runner, const void *wanted)
 {
-    cross_thread workers[THREAD_COUNT];
-    pthread_barrier_t start;
-    CU_ASSERT_FATAL(!pthread_barrier_init(&start, NULL, THREAD_COUNT));
-    for (int i = 0; i < THREAD_COUNT; i++) {
-        guarded_call_open(&workers[i].call, runner, 0);
-        workers[i].start = &start;
-    }
-    for (int i = 0; i < THREAD_COUNT; i++)
-        CU_ASSERT_FATAL(!pthread_create(&workers[i].thread, NULL, work, &workers[i]));
-    for (int i = 0; i < THREAD_COUNT; i++)
-        pthread_join(workers[i].thread, NULL);
-    pthread_barrier_destroy(&start);
-
+    guarded_call calls[THREAD_COUNT];
+    guarded_calls_run_together(calls, runner, RUNS_PER_THREAD);
     weft_error *error = NULL;
-    const guarded *model = &workers[0].call.result;
+    const guarded *model = &calls[0].result;
     for (int i = THREAD_COUNT - 1; i >= 0; i--) {
-        guarded_call *call = &workers[i].call;
+        guarded_call *call = &calls[i];
         error = first_error(error, call->error ? call->error : judge(call, wanted));
         if (!error && memcmp(call->result.data, model->data, model->bytes) != 0)
             error = error_new(WEFT_NUMERIC, "two threads gave different bits");

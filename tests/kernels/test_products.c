@@ -3,62 +3,18 @@
  * Winograd's method alone rounds, since its transforms have fractions. */
 #include <math.h>
 #include <omp.h>
-#include <pthread.h>
 #include <string.h>
 
 #include "base/dtype.h"
 #include "base/memory.h"
-#include "codelets/kernel.h"
 #include "codelets/registry/registry.h"
+#include "tests/kernels/runner.h"
 #include "tests/support/harness.h"
 
 enum { RESULT, LEFT, RIGHT, BIAS, RESIDUAL, OPERAND_COUNT };
-enum { WORKERS = 4, GUARD_BYTES = 256, GUARD = 0xFF };
-
-typedef struct product_case {
-    kernel_setup setup; /* first, so that `pack` finds the case */
-    arena memory;
-    step step;
-    operand operands[OPERAND_COUNT];
-    void *data[OPERAND_COUNT];
-    bool packed;
-    double tolerance;
-} product_case;
-
 static int64_t pick(int64_t lowest, int64_t highest)
 {
     return test_random_int(lowest, highest);
-}
-
-/* Allocates aligned memory that is followed by guard bytes. Its own bytes read as NaN. */
-static char *guarded(product_case *drawn, size_t bytes)
-{
-    char *start = arena_alloc(&drawn->memory, bytes + MEMORY_ALIGNMENT + GUARD_BYTES, 1);
-    CU_ASSERT_PTR_NOT_NULL_FATAL(start);
-    start += -(uintptr_t)start % MEMORY_ALIGNMENT;
-    return memset(start, GUARD, bytes + GUARD_BYTES);
-}
-
-static bool guard_stands(const void *start, size_t bytes)
-{
-    for (size_t i = 0; i < GUARD_BYTES; i++)
-        if (((const unsigned char *)start)[bytes + i] != GUARD)
-            return false;
-    return true;
-}
-
-static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes,
-                        pack_function *fill, void *context, const void **packed)
-{
-    (void)layout;
-    product_case *drawn = (struct product_case *)setup;
-    CU_ASSERT(index == RIGHT && drawn->operands[index].constant);
-    void *room = guarded(drawn, bytes);
-    TRY(fill(drawn->data[index], room, context));
-    CU_ASSERT(guard_stands(room, bytes));
-    drawn->packed = true;
-    *packed = room;
-    return NULL;
 }
 
 /* Permutes the axes, and now and then leaves gaps, reverses an axis or repeats along one. */
@@ -80,7 +36,8 @@ static void scramble_strides(operand *operand)
     }
 }
 
-static void add_operand(product_case *drawn, int index, weft_dtype dtype, weft_shape shape,
+/* Adds an operand of small integers. The result gets memory too, for the reference to fill. */
+static void add_operand(kernel_case *drawn, int index, weft_dtype dtype, weft_shape shape,
                         bool dense)
 {
     operand *operand = &drawn->operands[index];
@@ -96,13 +53,14 @@ static void add_operand(product_case *drawn, int index, weft_dtype dtype, weft_s
         after += max_int(reach, 0);
     }
     size_t item = weft_dtype_size(dtype);
-    char *memory = guarded(drawn, (before + after) * item);
+    char *memory = drawn->blocks[index] = memory_aligned((before + after) * item);
+    CU_ASSERT_PTR_NOT_NULL_FATAL(memory);
     for (int64_t i = 0; i < before + after; i++)
         element_set_integer(dtype, memory, i, pick(-4, 4));
     drawn->data[index] = memory + before * item;
 }
 
-static void add_result(product_case *drawn, weft_shape shape, epilogue epilogue)
+static void add_result(kernel_case *drawn, weft_shape shape, epilogue epilogue)
 {
     weft_dtype dtype = drawn->operands[LEFT].dtype;
     add_operand(drawn, RESULT, dtype, shape, true);
@@ -114,7 +72,7 @@ static void add_result(product_case *drawn, weft_shape shape, epilogue epilogue)
 }
 
 /* Plants the values that a careless relu gets wrong in the bias and in the residual. */
-static void draw_result(product_case *drawn, weft_shape shape)
+static void draw_result(kernel_case *drawn, weft_shape shape)
 {
     add_result(drawn, shape,
                (epilogue){pick(0, 1) ? BIAS : 0, pick(0, 1) ? RESIDUAL : 0, pick(0, 1)});
@@ -128,7 +86,7 @@ static void draw_result(product_case *drawn, weft_shape shape)
     }
 }
 
-static void draw_matmul(product_case *drawn, weft_dtype dtype)
+static void draw_matmul(kernel_case *drawn, weft_dtype dtype)
 {
     static const int64_t limits[][3] = {{14, 70, 9},   {320, 20, 20}, {8, 1100, 12}, {9, 20, 1100},
                                         {150, 3, 530}, {1, 90, 90},   {90, 1, 90},   {40, 140, 90}};
@@ -159,7 +117,7 @@ static void draw_axis(window *window, int axis, bool pointwise, int64_t length, 
     *count = max_int(0, window->pad[axis] + length + after - span) / window->stride[axis] + 1;
 }
 
-static void draw_conv(product_case *drawn, weft_dtype dtype)
+static void draw_conv(kernel_case *drawn, weft_dtype dtype)
 {
     /* The most groups, inputs and outputs of a group, and places. */
     static const int64_t limits[][4] = {{1, 4, 70, 40}, {1, 3, 5, 200}, {1, 200, 6, 12},
@@ -187,47 +145,19 @@ static void draw_conv(product_case *drawn, weft_dtype dtype)
     draw_result(drawn, result);
 }
 
-typedef struct product_thread {
-    pthread_t thread;
-    const kernel *kernel;
-    void *data[OPERAND_COUNT];
-    kernel_call call;
-    weft_error *error;
-} product_thread;
-
-static void *work(void *argument)
+static void check_call(const guarded_call *call, double tolerance)
 {
-    product_thread *worker = argument;
-    worker->error = worker->kernel->run(&worker->call);
-    return NULL;
-}
-
-static void start_worker(product_case *drawn, const kernel *kernel, product_thread *worker)
-{
+    const kernel_case *drawn = call->runner->drawn;
     const operand *result = &drawn->operands[RESULT];
-    *worker = (struct product_thread){.kernel = kernel};
-    memcpy(worker->data, drawn->data, sizeof worker->data);
-    worker->data[RESULT] = guarded(drawn, shape_bytes(&result->shape, result->dtype));
-    if (drawn->packed)
-        worker->data[RIGHT] = NULL;
-    worker->call = (kernel_call){&drawn->step, worker->data, drawn->setup.state,
-                                 guarded(drawn, drawn->setup.scratch_bytes)};
-    CU_ASSERT_FATAL(pthread_create(&worker->thread, NULL, work, worker) == 0);
-}
-
-static void check_worker(const product_case *drawn, const product_thread *worker)
-{
-    const operand *result = &drawn->operands[RESULT];
-    ASSERT_OK(worker->error);
-    CU_ASSERT(guard_stands(worker->data[RESULT], shape_bytes(&result->shape, result->dtype)));
-    CU_ASSERT(guard_stands(worker->call.scratch, drawn->setup.scratch_bytes));
+    ASSERT_OK(call->error);
+    CU_ASSERT(guarded_call_is_intact(call));
     for (int64_t i = 0, count = shape_count(&result->shape); i < count; i++) {
         double expected = element_real(result->dtype, drawn->data[RESULT], i);
-        double got = element_real(result->dtype, worker->data[RESULT], i);
+        double got = element_real(result->dtype, call->result.data, i);
         if (got != expected && !(isnan(got) && isnan(expected)) &&
-            !(fabs(got - expected) <= drawn->tolerance)) {
-            FAIL("%s %s of %s by %s to %s: element %ld: expected %g, got %g",
-                 backend_name(worker->kernel->backend), vector_level_name(worker->kernel->level),
+            !(fabs(got - expected) <= tolerance)) {
+            FAIL("%s of %s by %s to %s: element %ld: expected %g, got %g",
+                 kernel_text(call->runner->kernel).text,
                  shape_text(&drawn->operands[LEFT].shape).text,
                  shape_text(&drawn->operands[RIGHT].shape).text, shape_text(&result->shape).text,
                  (long)i, expected, got);
@@ -236,47 +166,39 @@ static void check_worker(const product_case *drawn, const product_thread *worker
     }
 }
 
-static bool prepare(product_case *drawn, const kernel *kernel, vector_level level)
-{
-    drawn->setup = (kernel_setup){{kernel->backend, level}, pack};
-    drawn->packed = false;
-    ASSERT_OK(kernel->prepare(&drawn->step, &drawn->setup));
-    return !drawn->setup.declined;
-}
-
-/* Counts the kernels that took the step in `taken`, by family. */
-static void check_kernels(product_case *drawn, int taken[BACKEND_ONEDNN + 1])
+/* Checks every kernel that takes the step, and counts those in `taken`, by family. */
+static void check_kernels(const kernel_case *drawn, double tolerance, int taken[BACKEND_ONEDNN + 1])
 {
     const step *step = &drawn->step;
-    const kernel *reference = kernel_select(step, (kernel_limits){BACKEND_REFERENCE}, NULL);
+    const kernel *reference = reference_for(step);
     ASSERT_OK(reference->run(&(kernel_call){step, drawn->data}));
     kernel_limits all = {BACKEND_ONEDNN, vector_level_detect()};
     for (const kernel *entry = kernel_select(step, all, NULL); entry != reference;
          entry = kernel_select(step, all, entry)) {
-        if (!prepare(drawn, entry, all.level))
+        kernel_runner runner;
+        if (!runner_open(&runner, entry, drawn))
             continue;
-        product_thread workers[WORKERS];
-        for (int i = 0; i < WORKERS; i++)
-            start_worker(drawn, entry, &workers[i]);
-        for (int i = 0; i < WORKERS; i++)
-            pthread_join(workers[i].thread, NULL);
-        entry->release(drawn->setup.state);
-        for (int i = 0; i < WORKERS; i++)
-            check_worker(drawn, &workers[i]);
+        guarded_call calls[THREAD_COUNT];
+        guarded_calls_run_together(calls, &runner, 1);
+        for (int i = 0; i < THREAD_COUNT; i++) {
+            check_call(&calls[i], tolerance);
+            guarded_call_close(&calls[i]);
+        }
+        runner_close(&runner);
         taken[entry->backend]++;
     }
 }
 
-static void check_drawn(void (*draw)(product_case *, weft_dtype))
+static void check_drawn(void (*draw)(kernel_case *, weft_dtype))
 {
     static const weft_dtype dtypes[] = {WEFT_FLOAT32, WEFT_FLOAT64, WEFT_FLOAT32,
                                         WEFT_INT32,   WEFT_FLOAT32, WEFT_INT64};
     int taken[BACKEND_ONEDNN + 1] = {0};
     for (size_t i = 0; i < (test_quick() ? 60 : 600); i++) {
-        product_case drawn = {0};
+        kernel_case drawn = {0};
         draw(&drawn, dtypes[i % COUNT_OF(dtypes)]);
-        check_kernels(&drawn, taken);
-        arena_free(&drawn.memory);
+        check_kernels(&drawn, 0, taken);
+        case_free(&drawn);
     }
     CU_ASSERT(taken[BACKEND_SIMD] > 0 && taken[BACKEND_BLAS] > 0);
 }
@@ -297,7 +219,7 @@ typedef struct conv_layer {
     int64_t size, stride, pad;
 } conv_layer;
 
-static void draw_layer(product_case *drawn, conv_layer layer, bool has_constant_weights)
+static void draw_layer(kernel_case *drawn, conv_layer layer, bool has_constant_weights)
 {
     int64_t size = layer.size, stride = layer.stride, pad = layer.pad;
     int64_t groups = layer.outputs ? 1 : layer.inputs;
@@ -316,12 +238,12 @@ static void draw_layer(product_case *drawn, conv_layer layer, bool has_constant_
                               (layer.width + 2 * pad - size) / stride + 1, outputs));
 }
 
-static void check_layer(product_case *drawn)
+static void check_layer(kernel_case *drawn, double tolerance)
 {
     int taken[BACKEND_ONEDNN + 1] = {0};
-    check_kernels(drawn, taken);
+    check_kernels(drawn, tolerance, taken);
     CU_ASSERT(taken[BACKEND_SIMD] > 0);
-    arena_free(&drawn->memory);
+    case_free(drawn);
 }
 
 TEST(products, depthwise_windows_of_every_size)
@@ -329,11 +251,11 @@ TEST(products, depthwise_windows_of_every_size)
     for (int64_t size = 1; size <= 7; size++)
         for (int64_t stride = 1; stride <= 3; stride++)
             for (int64_t count = 21; count <= 24; count += 3) {
-                product_case drawn = {0};
+                kernel_case drawn = {0};
                 conv_layer layer = {2, size, count * stride, pick(2, 20),
                                     0, size, stride,         size / 2};
                 draw_layer(&drawn, layer, pick(0, 1));
-                check_layer(&drawn);
+                check_layer(&drawn, 0);
             }
 }
 
@@ -345,9 +267,9 @@ TEST(products, layers_that_cross_blocks)
                                         {2, 15, 15, 40, 90, 1, 2, 0},
                                         {1, 60, 60, 33, 0, 3, 2, 1}};
     for (size_t i = 0; i < COUNT_OF(layers); i++) {
-        product_case drawn = {0};
+        kernel_case drawn = {0};
         draw_layer(&drawn, layers[i], pick(0, 1));
-        check_layer(&drawn);
+        check_layer(&drawn, 0);
     }
 }
 
@@ -366,9 +288,9 @@ TEST(products, winograd)
                                         {2, 6, 5, 21, 40, 3, 1, 2}};
     for (size_t i = 0; i < 2 * COUNT_OF(layers); i++) {
         conv_layer layer = layers[i / 2];
-        product_case drawn = {.tolerance = winograd_tolerance(layer.inputs)};
+        kernel_case drawn = {0};
         draw_layer(&drawn, layer, i % 2);
-        check_layer(&drawn);
+        check_layer(&drawn, winograd_tolerance(layer.inputs));
     }
 }
 
@@ -376,15 +298,15 @@ TEST(products, winograd_keeps_nan_and_infinity_to_their_windows)
 {
     const double specials[] = {NAN, INFINITY};
     for (size_t i = 0; i < COUNT_OF(specials); i++) {
-        product_case drawn = {.tolerance = winograd_tolerance(16)};
+        kernel_case drawn = {0};
         draw_layer(&drawn, (conv_layer){1, 12, 12, 16, 16, 3, 1, 1}, true);
         element_set_real(WEFT_FLOAT32, drawn.data[LEFT], pick(0, 12 * 12 * 16 - 1), specials[i]);
-        check_layer(&drawn);
+        check_layer(&drawn, winograd_tolerance(16));
     }
 }
 
 /* A layer that is left to oneDNN, on images so large that it takes them a few at a time. */
-static void make_layer(product_case *drawn)
+static void make_layer(kernel_case *drawn)
 {
     drawn->step = (step){PRIMITIVE_CONV, .outer = 1, .groups = 1,
                          .window = {3, {3, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 0, 0}}};
@@ -396,45 +318,52 @@ static void make_layer(product_case *drawn)
     element_set_real(WEFT_FLOAT32, drawn->data[LEFT], 9000, -INFINITY);
 }
 
-static const kernel *best_kernel(const product_case *drawn)
+static const kernel *best_kernel(const kernel_case *drawn)
 {
     return kernel_select(&drawn->step, (kernel_limits){BACKEND_ONEDNN, VECTOR_AVX512}, NULL);
 }
 
 TEST(products, best_kernel_takes_a_common_layer)
 {
-    product_case drawn = {0};
+    kernel_case drawn = {0};
     make_layer(&drawn);
     int taken[BACKEND_ONEDNN + 1] = {0};
-    check_kernels(&drawn, taken);
+    check_kernels(&drawn, 0, taken);
     CU_ASSERT(taken[best_kernel(&drawn)->backend] == 1 || vector_level_detect() < VECTOR_AVX2);
-    arena_free(&drawn.memory);
+    case_free(&drawn);
 }
 
 TEST_ALONE(products, caller_keeps_its_openmp_setting)
 {
-    product_case drawn = {0};
+    kernel_case drawn = {0};
     make_layer(&drawn);
     const kernel *kernel = best_kernel(&drawn);
     omp_set_num_threads(3);
-    if (prepare(&drawn, kernel, VECTOR_AVX512)) {
-        void *scratch = guarded(&drawn, drawn.setup.scratch_bytes);
-        ASSERT_OK(kernel->run(&(kernel_call){&drawn.step, drawn.data, drawn.setup.state, scratch}));
-        kernel->release(drawn.setup.state);
+    kernel_runner runner;
+    if (runner_open(&runner, kernel, &drawn)) {
+        guarded_call call; /* for its memory: guarded_call_run would change the setting */
+        guarded_call_open(&call, &runner, 0);
+        ASSERT_OK(kernel->run(
+            &(kernel_call){&drawn.step, call.data, runner.setup.state, call.scratch.data}));
+        guarded_call_close(&call);
+        runner_close(&runner);
     }
     CU_ASSERT_EQUAL(omp_get_max_threads(), 3);
-    arena_free(&drawn.memory);
+    case_free(&drawn);
 }
 
 TEST(products, libraries_decline_under_a_lowered_level)
 {
     if (vector_level_detect() == VECTOR_BASELINE)
         SKIP("this processor has just one vector level");
-    product_case drawn = {0};
+    kernel_case drawn = {0};
     make_layer(&drawn);
     kernel_limits limits = {BACKEND_ONEDNN, VECTOR_BASELINE};
     for (const kernel *entry = kernel_select(&drawn.step, limits, NULL);
-         entry->backend > BACKEND_SIMD; entry = kernel_select(&drawn.step, limits, entry))
-        CU_ASSERT_FALSE(prepare(&drawn, entry, limits.level));
-    arena_free(&drawn.memory);
+         entry->backend > BACKEND_SIMD; entry = kernel_select(&drawn.step, limits, entry)) {
+        kernel_setup setup = {{entry->backend, limits.level}};
+        ASSERT_OK(entry->prepare(&drawn.step, &setup));
+        CU_ASSERT(setup.declined);
+    }
+    case_free(&drawn);
 }

@@ -101,14 +101,14 @@ static position position_at(const convolution *conv, int64_t index)
 }
 
 /* A part of a patch that is contiguous in x, except for padding at its ends. */
-typedef struct stretch {
+typedef struct patch_stretch {
     int64_t tap[MAX_SPATIAL]; /* the first one */
     int64_t taps;             /* along the last axis */
     int64_t begin, end;       /* the wanted elements among those of these taps */
-} stretch;
+} patch_stretch;
 
 static inline void gather_stretch(const convolution *conv, const char *x, const position *position,
-                                  const stretch *stretch, char *to)
+                                  const patch_stretch *stretch, char *to)
 {
     int64_t line = position_line(position, conv, stretch->tap[DEEP], stretch->tap[DOWN]);
     int64_t place = position_place(position, conv, ACROSS, stretch->tap[ACROSS]);
@@ -133,10 +133,10 @@ static void gather_patches(const convolution *conv, const char *x, patch_block b
     position first = position_at(conv, block.row);
     for (int64_t done = 0; done < block.columns;) {
         int64_t tap = (block.column + done) / length * taps;
-        stretch stretch = {.tap = {tap / size[ACROSS] / size[DOWN], tap / size[ACROSS] % size[DOWN],
-                                   tap % size[ACROSS]},
-                           .taps = taps,
-                           .begin = (block.column + done) % length};
+        patch_stretch stretch = {.tap = {tap / size[ACROSS] / size[DOWN],
+                                         tap / size[ACROSS] % size[DOWN], tap % size[ACROSS]},
+                                 .taps = taps,
+                                 .begin = (block.column + done) % length};
         stretch.end = min_int(length, stretch.begin + block.columns - done);
         position position = first;
         for (int64_t row = 0; row < block.rows; row++) {

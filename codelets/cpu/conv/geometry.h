@@ -51,8 +51,7 @@ typedef struct patch_block {
     int64_t column, columns;
 } patch_block;
 
-/* Gives the block as a view of x if the convolution is pointwise, and otherwise gathered in `room`.
- */
+/* Gives the block: a view of x if the convolution is pointwise, or else a copy in `room`. */
 matrix convolution_patches(const convolution *conv, const void *x, patch_block block, void *room);
 
 /* Moves to the next position, in the order of the result's rows. */

@@ -9,7 +9,6 @@
 #include <limits.h>
 #include <math.h>
 
-#include "base/memory.h"
 #include "codelets/cpu/gemm/microkernel.h"
 #include "codelets/cpu/simd/kernels.h"
 
@@ -230,21 +229,18 @@ weft_error *simd_attention(const kernel_call *call)
 weft_error *simd_prepare_attention(const step *step, kernel_setup *setup, const level_loops *loops,
                                    vector_level level)
 {
-    attention *attention = setup->state = memory_zeroed(1, sizeof *attention);
-    if (!attention)
-        return error_no_memory();
     int first = step->operands[0].shape.rank - 3;
     const int64_t *result = step->operands[0].shape.dims + first;
     const int64_t *keys = step->operands[KEYS].shape.dims + first;
-    *attention = (struct attention){.loops = loops_of(loops, step_dtype(step)),
-                                    .micro = microkernel_for(step_dtype(step), level),
-                                    .queries = result[0],
-                                    .heads = result[1],
-                                    .keys = keys[0],
-                                    .sums_row = QUERIES_ROW + keys[2],
-                                    .mask_row = QUERIES_ROW + keys[2] + result[2],
-                                    .key_depth = keys[2]};
-    int64_t rows = attention->mask_row + (step->operand_count > MASK ? attention->keys : 0);
-    setup->scratch_bytes = rows * attention->micro->panel_width * attention->loops->size;
-    return NULL;
+    attention state = {.loops = loops_of(loops, step_dtype(step)),
+                       .micro = microkernel_for(step_dtype(step), level),
+                       .queries = result[0],
+                       .heads = result[1],
+                       .keys = keys[0],
+                       .sums_row = QUERIES_ROW + keys[2],
+                       .mask_row = QUERIES_ROW + keys[2] + result[2],
+                       .key_depth = keys[2]};
+    int64_t rows = state.mask_row + (step->operand_count > MASK ? state.keys : 0);
+    setup->scratch_bytes = rows * state.micro->panel_width * state.loops->size;
+    return kernel_keep_state(setup, &state, sizeof state);
 }
