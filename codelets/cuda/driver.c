@@ -88,7 +88,7 @@ static weft_error *describe(gpu *gpu, device_traits *traits)
     struct cudaDeviceProp properties;
     TRY(cuda_error(cudaGetDeviceProperties(&properties, gpu->ordinal), "describe its device"));
     gpu->architecture = properties.major * 10 + properties.minor;
-    *traits = (device_traits){.types = DTYPES_ANY, .unit_count = properties.multiProcessorCount};
+    *traits = (device_traits){.types = DTYPES_ANY};
     (void)snprintf(traits->name, sizeof traits->name, "%.*s", (int)sizeof traits->name - 1,
                    properties.name);
     int version = cuda_compiler_version();

@@ -39,7 +39,6 @@ typedef struct device_traits {
     char name[128];
     char version[256]; /* all else that compiled code depends on: driver, compiler, architecture */
     dtype_set types;   /* those that it can compute in */
-    int unit_count;    /* multiprocessors or cores */
     bool is_cpu;
     bool shuns_library; /* the driver's `multiply` is not for this device */
 } device_traits;

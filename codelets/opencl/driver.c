@@ -106,7 +106,6 @@ static weft_error *read_texts(cl_device_id id, device_traits *traits)
 static weft_error *read_traits(opencl_context *self, device_traits *traits)
 {
     cl_device_type type = 0;
-    cl_uint units = 0;
     size_t group_size = 0;
     cl_device_fp_config floats = 0;
     const struct {
@@ -115,7 +114,6 @@ static weft_error *read_traits(opencl_context *self, device_traits *traits)
         void *value;
     } questions[] = {
         {CL_DEVICE_TYPE, sizeof type, &type},
-        {CL_DEVICE_MAX_COMPUTE_UNITS, sizeof units, &units},
         {CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof group_size, &group_size},
         {CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats},
     };
@@ -126,7 +124,6 @@ static weft_error *read_traits(opencl_context *self, device_traits *traits)
     TRY(read_texts(self->id, traits));
     if (group_size < DEVICE_GROUP_SIZE)
         traits->types = 0;
-    traits->unit_count = (int)units;
     traits->is_cpu = self->is_cpu = type & CL_DEVICE_TYPE_CPU;
     self->divides_exactly = floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
 #ifdef HAVE_CLBLAST

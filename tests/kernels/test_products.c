@@ -189,7 +189,7 @@ static void check_kernels(const kernel_case *drawn, double tolerance, int taken[
     }
 }
 
-static void check_drawn(void (*draw)(kernel_case *, weft_dtype))
+static void check_drawn(void (*draw)(kernel_case *, weft_dtype), bool has_blas_kernel)
 {
     static const weft_dtype dtypes[] = {WEFT_FLOAT32, WEFT_FLOAT64, WEFT_FLOAT32,
                                         WEFT_INT32,   WEFT_FLOAT32, WEFT_INT64};
@@ -200,17 +200,17 @@ static void check_drawn(void (*draw)(kernel_case *, weft_dtype))
         check_kernels(&drawn, 0, taken);
         case_free(&drawn);
     }
-    CU_ASSERT(taken[BACKEND_SIMD] > 0 && taken[BACKEND_BLAS] > 0);
+    CU_ASSERT(taken[BACKEND_SIMD] > 0 && (taken[BACKEND_BLAS] > 0) == has_blas_kernel);
 }
 
 TEST(products, matmul)
 {
-    check_drawn(draw_matmul);
+    check_drawn(draw_matmul, true);
 }
 
 TEST(products, conv)
 {
-    check_drawn(draw_conv);
+    check_drawn(draw_conv, false);
 }
 
 typedef struct conv_layer {

@@ -104,3 +104,10 @@ def test_the_method_does_not_depend_on_the_workers():
     x = np.tile(x, (1, 1, 4, 4))
     results = [run(layer(1, w=w), "--reproducible", "--workers", n, x=x)["y"] for n in (1, 3)]
     np.testing.assert_array_equal(*results)
+
+
+def test_the_blas_backend_multiplies_directly():
+    """Whole numbers then give whole sums, which Winograd's transforms would round."""
+    x, w = np.round(4 * floats(1, CHANNELS, SIDE, SIDE)), np.round(4 * floats(70, CHANNELS, 3, 3))
+    y = run(layer(1, w=w), "--backend", "blas", x=x)["y"]
+    np.testing.assert_array_equal(y, convolve(x, w, 1))

@@ -58,8 +58,10 @@ static weft_error *pack_spectra(const void *plain, void *packed, void *context)
 
 static weft_error *dense_prepare(const step *step, kernel_setup *setup, vector_level level)
 {
-    dense_conv dense = {microkernel_for(step_dtype(step), level), convolution_of(step),
-                        .routines = is_flat_float32(step) ? conv_routines_for(level) : NULL};
+    dense_conv dense = {microkernel_for(step_dtype(step), level), convolution_of(step)};
+    /* `--backend blas` is the documented way to avoid the rounding of Winograd's method. */
+    if (is_flat_float32(step) && setup->limits.backend != BACKEND_BLAS)
+        dense.routines = conv_routines_for(level);
     TRY(weights_prepare(step, setup, panels_layout(dense.micro, "conv panels"),
                         direct_packed_bytes(&dense), pack_panels, &(conv_packing){step, &dense},
                         &dense.panels));

@@ -1,8 +1,6 @@
 #include "codelets/cpu/conv/geometry.h"
 
-#include <string.h>
-
-_Static_assert(MAX_SPATIAL == 3, "patches are gathered plane by plane and line by line");
+_Static_assert(MAX_SPATIAL == 3, "the axes are DEEP, DOWN and ACROSS");
 
 convolution convolution_of(const step *step)
 {
@@ -87,77 +85,4 @@ weft_error *convolution_prepare_depthwise(const step *step, kernel_setup *setup,
     return weights_prepare(step, setup, digest_of_text("channels by tap"),
                            shape_bytes(&step->operands[2].shape, step_dtype(step)),
                            convolution_pack_depthwise, (void *)step, packed);
-}
-
-static position position_at(const convolution *conv, int64_t index)
-{
-    position result;
-    for (int axis = MAX_SPATIAL - 1; axis >= 0; axis--) {
-        result.at[axis] = index % conv->counts[axis];
-        index /= conv->counts[axis];
-    }
-    result.image = index;
-    return result;
-}
-
-/* A part of a patch that is contiguous in x, except for padding at its ends. */
-typedef struct patch_stretch {
-    int64_t tap[MAX_SPATIAL]; /* the first one */
-    int64_t taps;             /* along the last axis */
-    int64_t begin, end;       /* the wanted elements among those of these taps */
-} patch_stretch;
-
-static inline void gather_stretch(const convolution *conv, const char *x, const position *position,
-                                  const patch_stretch *stretch, char *to)
-{
-    int64_t line = position_line(position, conv, stretch->tap[DEEP], stretch->tap[DOWN]);
-    int64_t place = position_place(position, conv, ACROSS, stretch->tap[ACROSS]);
-    int64_t begin = max_int(stretch->begin, min_int(-place, stretch->taps) * conv->inputs);
-    int64_t end = min_int(stretch->end, max_int(conv->places[ACROSS] - place, 0) * conv->inputs);
-    if (line < 0)
-        end = begin;
-    if (begin > stretch->begin || end < stretch->end)
-        memset(to, 0, (stretch->end - stretch->begin) * conv->item);
-    if (begin >= end)
-        return;
-    memcpy(to + (begin - stretch->begin) * conv->item,
-           x + ((line + place) * conv->groups * conv->inputs + begin) * conv->item,
-           (end - begin) * conv->item);
-}
-
-static void gather_patches(const convolution *conv, const char *x, patch_block block, char *room)
-{
-    const int64_t *size = conv->window.size;
-    int64_t taps = conv->groups == 1 && conv->window.dilation[ACROSS] == 1 ? size[ACROSS] : 1;
-    int64_t length = taps * conv->inputs;
-    position first = position_at(conv, block.row);
-    for (int64_t done = 0; done < block.columns;) {
-        int64_t tap = (block.column + done) / length * taps;
-        patch_stretch stretch = {.tap = {tap / size[ACROSS] / size[DOWN],
-                                         tap / size[ACROSS] % size[DOWN], tap % size[ACROSS]},
-                                 .taps = taps,
-                                 .begin = (block.column + done) % length};
-        stretch.end = min_int(length, stretch.begin + block.columns - done);
-        position position = first;
-        for (int64_t row = 0; row < block.rows; row++) {
-            gather_stretch(conv, x, &position, &stretch,
-                           room + (row * block.columns + done) * conv->item);
-            position_advance(&position, conv);
-        }
-        done += stretch.end - stretch.begin;
-    }
-}
-
-matrix convolution_patches(const convolution *conv, const void *x, patch_block block, void *room)
-{
-    const char *group = (const char *)x + block.group * conv->inputs * conv->item;
-    if (convolution_is_pointwise(conv)) {
-        matrix all = {group, conv->item, conv->positions, conv->inputs, conv->groups * conv->inputs,
-                      1};
-        return matrix_block(all, block.row, block.rows, block.column, block.columns);
-    }
-    block.rows = min_int(block.rows, conv->positions - block.row);
-    block.columns = min_int(block.columns, conv->depth - block.column);
-    gather_patches(conv, group, block, room);
-    return dense_matrix(room, conv->item, block.rows, block.columns);
 }

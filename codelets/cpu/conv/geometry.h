@@ -44,16 +44,6 @@ weft_error *convolution_pack_depthwise(const void *plain, void *packed, void *co
 weft_error *convolution_prepare_depthwise(const step *step, kernel_setup *setup,
                                           const void **packed);
 
-/* A block of one group's patches, which is cut short where they end. */
-typedef struct patch_block {
-    int64_t group;
-    int64_t row, rows;
-    int64_t column, columns;
-} patch_block;
-
-/* Gives the block: a view of x if the convolution is pointwise, or else a copy in `room`. */
-matrix convolution_patches(const convolution *conv, const void *x, patch_block block, void *room);
-
 /* Moves to the next position, in the order of the result's rows. */
 static inline void position_advance(position *position, const convolution *conv)
 {
