@@ -245,20 +245,20 @@ static void trace_plain(probe *probe, const statement *statement)
 
 static void trace_any(exporter *exporter, const statement *statement);
 
-typedef struct trace_attempt {
+typedef struct statement_attempt {
     exporter *exporter;
     const statement *statement;
     void (*trace)(exporter *exporter, const statement *statement);
-} trace_attempt;
+} statement_attempt;
 
 static void make_attempt(void *context)
 {
-    const trace_attempt *attempt = context;
+    const statement_attempt *attempt = context;
     attempt->trace(attempt->exporter, attempt->statement);
 }
 
 /* Returns why the attempt cannot trace the statement, or NULL. A faulty model fails the graph. */
-static const char *try_to_trace(trace_attempt attempt)
+static const char *try_to_trace(statement_attempt attempt)
 {
     graph *graph = attempt.exporter->graph;
     weft_error *error = graph_guard(graph, make_attempt, &attempt);
@@ -341,7 +341,7 @@ static void unroll(exporter *exporter, const statement *statement)
 
 static void trace_loop(exporter *exporter, const statement *statement)
 {
-    bool is_region = !try_to_trace((trace_attempt){exporter, statement, trace_statement});
+    bool is_region = !try_to_trace((statement_attempt){exporter, statement, trace_statement});
     for (size_t i = 0; i < statement->output_count; i++)
         is_region &= !exporter->unsized[statement->outputs[i]];
     if (!is_region)
@@ -386,7 +386,7 @@ static void trace_or_note(exporter *exporter, const statement *statement)
     for (size_t i = 0; i < statement->capture_count && !reason; i++)
         reason = exporter->unsized[statement->captures[i]];
     if (!reason)
-        reason = try_to_trace((trace_attempt){exporter, statement, trace_any});
+        reason = try_to_trace((statement_attempt){exporter, statement, trace_any});
     for (size_t i = 0; i < statement->output_count && reason; i++)
         if (statement->outputs[i])
             exporter->unsized[statement->outputs[i]] = reason;

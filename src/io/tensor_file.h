@@ -6,9 +6,8 @@
  *
  * To add a format, write its functions in a new file here, and add an entry to `formats` in
  * tensor_file.c. Then weft.h loads and saves it, every command reads it, and --output writes it if
- * it is an archive. To write a format of one tensor, `weft run` must also have its name, in
- * `formats` of src/cli/commands/run.c and in folder_file_format of
- * src/cli/common/output_folder.c. */
+ * it is an archive. For `weft run` to write a format of one tensor, also add its name to
+ * `output_formats` in src/cli/common/output_folder.c, and to the words of --format. */
 #pragma once
 
 #include "base/files/draft.h"

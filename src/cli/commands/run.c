@@ -11,8 +11,6 @@
 #include "src/cli/common/parts.h"
 #include "src/cli/common/ranks.h"
 
-static const char *const formats[] = {"npy", "pb", NULL};
-
 typedef struct destination {
     const char *folder, *format;
     tolerance tolerance;
@@ -22,14 +20,14 @@ typedef struct destination {
 static weft_code store_format(void *target, void *field, setting_value value)
 {
     (void)target;
-    *(const char **)field = formats[value.choice];
+    *(const char **)field = output_formats[value.choice];
     return WEFT_OK;
 }
 
 #define FIELD(name) offsetof(destination, name)
 
 static const setting_entry settings[] = {
-    {"format", FIELD(format), SETTING_CHOICE, "npy or pb", .choices = formats,
+    {"format", FIELD(format), SETTING_CHOICE, "npy or pb", .choices = output_formats,
      .store = store_format},
     {"rtol", FIELD(tolerance.relative), SETTING_REAL, "a number of 0 or more", 0, INFINITY},
     {"atol", FIELD(tolerance.absolute), SETTING_REAL, "a number of 0 or more", 0, INFINITY},

@@ -34,7 +34,7 @@ typedef struct data_files {
     weft_tensor target;
 } data_files;
 
-typedef struct training_job {
+typedef struct train_command {
     const arguments *arguments;
     weft_model *model;
     weft_recipe *recipe;
@@ -51,11 +51,11 @@ typedef struct training_job {
     double saved_time, saving_seconds;
     double loss_sum; /* since the last line about an epoch */
     int64_t loss_count;
-} training_job;
+} train_command;
 
 /* Reading the command line */
 
-static status read_recipe(training_job *job)
+static status read_recipe(train_command *job)
 {
     if (report(weft_recipe_create(&job->recipe)))
         return STATUS_FAILED;
@@ -69,7 +69,7 @@ static status read_recipe(training_job *job)
 }
 
 /* A job that has checkpoints has accepted its export, so that is not checked again. */
-static status find_checkpoints(training_job *job)
+static status find_checkpoints(train_command *job)
 {
     int64_t has_any = is_first_rank(job->arguments) && train_folder_has_checkpoints(job->folder);
     if (report(weft_ranks_largest(job->arguments->ranks, &has_any, 1)))
@@ -93,7 +93,7 @@ static weft_code store_interval(void *target, void *field, setting_value value)
     return WEFT_OK;
 }
 
-static status read_interval(training_job *job)
+static status read_interval(train_command *job)
 {
     static const setting_entry entry = {"checkpoint-every", 0, SETTING_TEXT,
                                         "a number of steps, or a time such as 30s, 10m or 2h",
@@ -142,7 +142,7 @@ static status check_writable(const arguments *arguments, flag_id flag)
     return number ? fail(STATUS_FAILED, "%s: cannot write: %s", path, strerror(number)) : STATUS_OK;
 }
 
-static status read_data(const training_job *job, flag_id inputs, flag_id target, data_files *files)
+static status read_data(const train_command *job, flag_id inputs, flag_id target, data_files *files)
 {
     const char *path = flag_value(job->arguments, target);
     status status = bindings_map_rows(&files->inputs, job->arguments, inputs, job->model);
@@ -155,12 +155,12 @@ static weft_data data_of(const data_files *files)
                        files->target.dtype ? &files->target : NULL};
 }
 
-static bool validates(const training_job *job)
+static bool validates(const train_command *job)
 {
     return job->validation.inputs.count || job->validation.target.dtype;
 }
 
-static status create_trainer(training_job *job)
+static status create_trainer(train_command *job)
 {
     const arguments *arguments = job->arguments;
     status status = overwrite_load_model(arguments, &job->model);
@@ -177,7 +177,7 @@ static status create_trainer(training_job *job)
 
 /* Telling the user */
 
-static void describe_job(const training_job *job)
+static void describe_job(const train_command *job)
 {
     weft_training training = weft_trainer_progress(job->trainer);
     text_table table = {2};
@@ -213,7 +213,7 @@ static void note_line(const char *text, void *context)
 }
 
 /* Validates, and gives the epoch its line on stdout. */
-static status end_epoch(training_job *job, const weft_training *training, weft_score *score)
+static status end_epoch(train_command *job, const weft_training *training, weft_score *score)
 {
     progress_clear(&job->progress);
     if (validates(job) && report(weft_trainer_validate(job->trainer, score)))
@@ -235,7 +235,7 @@ static status end_epoch(training_job *job, const weft_training *training, weft_s
 
 /* Checkpoints */
 
-static weft_error *save_checkpoint(training_job *job)
+static weft_error *save_checkpoint(train_command *job)
 {
     int64_t step = weft_trainer_progress(job->trainer).step;
     if (step == job->saved_step)
@@ -248,7 +248,7 @@ static weft_error *save_checkpoint(training_job *job)
     return error;
 }
 
-static bool is_checkpoint_due(const training_job *job, int64_t step, bool ends_epoch)
+static bool is_checkpoint_due(const train_command *job, int64_t step, bool ends_epoch)
 {
     double elapsed = seconds_now() - job->saved_time;
     if (job->interval.steps)
@@ -260,7 +260,7 @@ static bool is_checkpoint_due(const training_job *job, int64_t step, bool ends_e
 }
 
 /* Reports a failure, and tries to save the state. The trainer refuses if that is spoiled. */
-static status keep_last_good_state(training_job *job, weft_error *error)
+static status keep_last_good_state(train_command *job, weft_error *error)
 {
     progress_clear(&job->progress);
     report(error);
@@ -271,7 +271,7 @@ static status keep_last_good_state(training_job *job, weft_error *error)
     return STATUS_FAILED;
 }
 
-static status stop(training_job *job)
+static status stop(train_command *job)
 {
     progress_clear(&job->progress);
     if (report(save_checkpoint(job)))
@@ -286,7 +286,7 @@ static status stop(training_job *job)
 
 /* Logs the step, and saves or stops. Ranks have their own clocks and signals, so all do what any
  * one of them asks for. */
-static status close_step(training_job *job, const log_row *row, bool is_due)
+static status close_step(train_command *job, const log_row *row, bool is_due)
 {
     enum { FAILS, STOPS, SAVES, REQUEST_COUNT };
     bool is_last = row->training.step == row->training.steps;
@@ -302,7 +302,7 @@ static status close_step(training_job *job, const log_row *row, bool is_due)
     return error ? keep_last_good_state(job, error) : STATUS_OK;
 }
 
-static status take_step(training_job *job)
+static status take_step(train_command *job)
 {
     double start = seconds_now();
     weft_error *error = weft_trainer_step(job->trainer);
@@ -328,7 +328,7 @@ static status take_step(training_job *job)
     return close_step(job, &row, job->keeps_checkpoints && is_due);
 }
 
-static status save_result(const training_job *job, flag_id flag)
+static status save_result(const train_command *job, flag_id flag)
 {
     const char *path = flag_value(job->arguments, flag);
     status status = path ? report(weft_trainer_save(job->trainer, path)) : STATUS_OK;
@@ -337,7 +337,7 @@ static status save_result(const training_job *job, flag_id flag)
     return status;
 }
 
-static status train(training_job *job)
+static status train(train_command *job)
 {
     if ((job->keeps_checkpoints || job->has_begun) &&
         report(weft_trainer_resume(job->trainer, job->folder, note_line, NULL)))
@@ -369,8 +369,8 @@ static void data_files_free(data_files *files)
 
 status command_train(const arguments *arguments)
 {
-    training_job job = {arguments, .folder = train_folder_name(arguments),
-                        .keeps_checkpoints = flag_value(arguments, FLAG_CHECKPOINT) != NULL};
+    train_command job = {arguments, .folder = train_folder_name(arguments),
+                         .keeps_checkpoints = flag_value(arguments, FLAG_CHECKPOINT) != NULL};
     stop_listen();
     status status = check_usage(arguments);
     if (!status)

@@ -17,6 +17,8 @@ enum {
     CUT_STEM = 200 /* leaves room for a number */
 };
 
+const char *const output_formats[] = {"npy", "pb", NULL};
+
 static weft_error *cannot_write(const char *folder, int number)
 {
     return weft_error_create(WEFT_IO, "%s: cannot write to this folder: %s", folder,
@@ -29,7 +31,10 @@ const char *folder_file_format(const char *folder)
     struct stat found;
     if (!extension || (!stat(folder, &found) && S_ISDIR(found.st_mode)))
         return NULL;
-    return !strcasecmp(extension, ".npy") ? "npy" : !strcasecmp(extension, ".pb") ? "pb" : NULL;
+    const char *const *format = output_formats;
+    while (*format && strcasecmp(extension + 1, *format) != 0)
+        format++;
+    return *format;
 }
 
 bool folder_is_file(const char *folder)

@@ -4,7 +4,10 @@
 
 #include "src/cli/common/bindings.h"
 
-/* "npy" or "pb" for a path that names such a file, and otherwise NULL. */
+/* The extensions of the files that hold one output, ended by NULL. */
+extern const char *const output_formats[];
+
+/* One of those for a path that names such a file, and otherwise NULL. */
 const char *folder_file_format(const char *folder);
 bool folder_is_file(const char *folder);
 /* Fails if the folder plainly cannot be written or made, so that no long run is wasted. */
