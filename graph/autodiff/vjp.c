@@ -230,20 +230,15 @@ static node *vjp_softmax(node *y, node *cotangent, int index)
     return FORMULA("a - chain(c, b)", weighted, y, sum_along(weighted, y));
 }
 
-static node *mean_along(node *x, const node *y)
-{
-    return FORMULA("a / b", sum_along(x, y),
-                   emit_real(y->graph, y->dtype, (double)y->shape.dims[node_axis(y)]));
-}
-
 static node *vjp_normalize(node *y, node *cotangent, int index)
 {
     node *x = y->inputs[index];
-    node *centred = FORMULA("a - b", x, mean_along(x, y));
-    node *scale = FORMULA("rsqrt(a + b)", mean_along(FORMULA("a * a", centred), y),
+    axis_set axes = 1U << node_axis(y);
+    node *centred = FORMULA("a - b", x, emit_mean(x, axes));
+    node *scale = FORMULA("rsqrt(a + b)", emit_mean(FORMULA("a * a", centred), axes),
                           emit_real(y->graph, y->dtype, y->parameters->epsilon));
-    return FORMULA("chain(a - c - chain(d, b), e)", cotangent, y, mean_along(cotangent, y),
-                   mean_along(FORMULA("chain(a, b)", cotangent, y), y), scale);
+    return FORMULA("chain(a - c - chain(d, b), e)", cotangent, y, emit_mean(cotangent, axes),
+                   emit_mean(FORMULA("chain(a, b)", cotangent, y), axes), scale);
 }
 
 static node *vjp_custom(node *y, node *cotangent, int index)

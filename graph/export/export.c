@@ -157,15 +157,15 @@ static void prune(exporter *exporter, weft_graph *graph)
 
 /* The main graph */
 
-typedef struct trace_attempt {
+typedef struct standard_statement {
     exporter *exporter;
     const statement *statement;
-} trace_attempt;
+} standard_statement;
 
-static void attempt_trace(void *context)
+static void trace_standard(void *context)
 {
-    const trace_attempt *attempt = context;
-    trace_statement(attempt->exporter, attempt->statement);
+    const standard_statement *standard = context;
+    trace_statement(standard->exporter, standard->statement);
 }
 
 /* Traces a standard node, and returns NULL or the reason why its shapes are not fixed. The node
@@ -176,7 +176,8 @@ static const char *try_to_trace(exporter *exporter, const statement *statement)
     for (size_t i = 0; i < statement_read_count(statement); i++)
         if (exporter->unsized[statement_read_at(statement, i)])
             return exporter->unsized[statement_read_at(statement, i)];
-    weft_error *error = graph_guard(graph, attempt_trace, &(trace_attempt){exporter, statement});
+    weft_error *error =
+        graph_guard(graph, trace_standard, &(standard_statement){exporter, statement});
     graph->origin = NULL;
     if (!error || weft_error_code(error) != WEFT_UNSUPPORTED) {
         graph_check(graph, error);

@@ -248,19 +248,13 @@ static const char *write_softmax(exporter *exporter, node *x)
     return with_axis(write_on_inputs(exporter, op, x, 1, NULL), x);
 }
 
-static node *mean_of_rows(node *x)
-{
-    int last = x->shape.rank - 1;
-    return FORMULA("a / b", emit_reduce(SCALAR_ADD, x, 1U << last),
-                   emit_real(x->graph, x->dtype, (double)x->shape.dims[last]));
-}
-
 static const char *write_normalize(exporter *exporter, node *x)
 {
-    node *centred = FORMULA("a - b", x->inputs[0], mean_of_rows(x->inputs[0]));
-    return write_value(exporter,
-                       FORMULA("a * rsqrt(b + c)", centred, mean_of_rows(FORMULA("a * a", centred)),
-                               emit_real(x->graph, x->dtype, x->parameters->epsilon)));
+    axis_set axes = 1U << node_axis(x);
+    node *centred = FORMULA("a - b", x->inputs[0], emit_mean(x->inputs[0], axes));
+    return write_value(exporter, FORMULA("a * rsqrt(b + c)", centred,
+                                         emit_mean(FORMULA("a * a", centred), axes),
+                                         emit_real(x->graph, x->dtype, x->parameters->epsilon)));
 }
 
 /* Windows */

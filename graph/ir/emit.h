@@ -88,6 +88,7 @@ node *emit_reinterpret(node *x, weft_dtype dtype);
 
 /* `combine` is ADD, MUL, MIN or MAX. The reduced axes stay, with length 1. */
 node *emit_reduce(scalar_id combine, node *x, axis_set axes);
+node *emit_mean(node *x, axis_set axes);
 /* `combine` is MIN or MAX. The result is int64, and the axis stays, with length 1. */
 node *emit_argreduce(scalar_id combine, node *x, int axis, bool last);
 /* Running sums that include their own element. */

@@ -105,6 +105,19 @@ node *emit_reduce(scalar_id combine, node *x, axis_set axes)
     return parameters.reduced_axes ? emit_from(NODE_REDUCE, x, x->dtype, &shape, &parameters) : x;
 }
 
+node *emit_mean(node *x, axis_set axes)
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (axes & 1U << axis)
+            count *= x->shape.dims[axis];
+    /* A narrow integer type holds neither the sum nor the count. */
+    bool narrow = dtype_in(x->dtype, DTYPES_INTEGER) && x->dtype != WEFT_UINT64;
+    node *sum = emit_reduce(SCALAR_ADD, narrow ? emit_cast(x, WEFT_INT64) : x, axes);
+    return emit_cast(emit_binary(SCALAR_DIV, sum, emit_integer(x->graph, sum->dtype, count)),
+                     x->dtype);
+}
+
 node *emit_argreduce(scalar_id combine, node *x, int axis, bool last)
 {
     weft_shape shape = x->shape;

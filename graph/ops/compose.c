@@ -95,22 +95,3 @@ node *as_real(node *x)
 {
     return dtype_in(x->dtype, DTYPES_FLOATING) ? emit_widen(x) : emit_cast(x, WEFT_FLOAT64);
 }
-
-/* How many elements a reduction over `axes` combines into each of its results. */
-static int64_t reduced_count(const node *x, axis_set axes)
-{
-    int64_t count = 1;
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        if (axes & 1U << axis)
-            count *= x->shape.dims[axis];
-    return count;
-}
-
-node *mean_over(node *x, axis_set axes)
-{
-    /* A narrow integer type holds neither the sum nor the count. */
-    bool narrow = dtype_in(x->dtype, DTYPES_INTEGER) && x->dtype != WEFT_UINT64;
-    node *sum = emit_reduce(SCALAR_ADD, narrow ? emit_cast(x, WEFT_INT64) : x, axes);
-    node *count = emit_integer(x->graph, sum->dtype, reduced_count(x, axes));
-    return emit_cast(emit_binary(SCALAR_DIV, sum, count), x->dtype);
-}

@@ -10,8 +10,6 @@ node *int_vector(graph *graph, const int64_t *items, size_t count);
 node *merge_axes_from(node *x, int first);
 /* `x` if it is real, and otherwise as float64. */
 node *as_real(node *x);
-/* Returns the mean over some axes, which stay with length 1. */
-node *mean_over(node *x, axis_set axes);
 
 /* ONNX has channels second, and the window primitives have them last. These make views. */
 node *channels_last(node *x);

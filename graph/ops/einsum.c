@@ -82,15 +82,13 @@ static label_list parse_labels(equation *equation, label_set unnamed)
 {
     label_list labels = {0};
     for (bool elided = false;;) {
-        const char *letter = NULL;
         if (!elided && accept(equation, "...")) {
             add_labels(equation, &labels, unnamed);
             elided = true;
             continue;
         }
         equation->next += strspn(equation->next, " ");
-        if (*equation->next)
-            letter = strchr(letters, *equation->next);
+        const char *letter = *equation->next ? strchr(letters, *equation->next) : NULL;
         if (!letter)
             return labels;
         add_label(equation, &labels, MAX_RANK + (int)(letter - letters));

@@ -140,11 +140,6 @@ static void lower_is_inf(lowering *op)
     op->outputs[0] = FORMULA("or(equal(a, b), equal(a, c))", x, negative, positive);
 }
 
-static void lower_not(lowering *op)
-{
-    op->outputs[0] = emit_binary(SCALAR_XOR, op->inputs[0], scalar_like(op->inputs[0], 1));
-}
-
 static void lower_where(lowering *op)
 {
     op->outputs[0] = emit_where(op->inputs[0], op->inputs[1], op->inputs[2]);
@@ -279,7 +274,7 @@ const op_entry elementwise_ops[] = {
     PREDICATE("And", 1, BOOL, lower_binary, AND, "Logical and", OLD_BROADCAST),
     PREDICATE("Or", 1, BOOL, lower_binary, OR, "Logical or", OLD_BROADCAST),
     PREDICATE("Xor", 1, BOOL, lower_binary, XOR, "Logical exclusive or", OLD_BROADCAST),
-    {"Not", NULL, 1, 0, 1, 1, 1, DTYPES_BOOL, 0, OP_PIECEWISE, lower_not, "Logical negation",
+    {"Not", NULL, 1, 0, 1, 1, 1, DTYPES_BOOL, 0, OP_PIECEWISE, lower_complement, "Logical negation",
      .signature = "_ -> bool"},
     {"Where", NULL, 9, 0, 3, 3, 1, DTYPES_BOOL, 0, OP_BROADCASTS, lower_where,
      "Chooses between two tensors of any one type, by a condition", .signature = "_ T -> T"},

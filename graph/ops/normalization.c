@@ -17,8 +17,8 @@ typedef struct mean_variance {
 
 static mean_variance moments_over(node *x, axis_set axes)
 {
-    node *mean = mean_over(x, axes);
-    return (mean_variance){mean, mean_over(FORMULA("(a - b) * (a - b)", x, mean), axes)};
+    node *mean = emit_mean(x, axes);
+    return (mean_variance){mean, emit_mean(FORMULA("(a - b) * (a - b)", x, mean), axes)};
 }
 
 static double read_epsilon(lowering *op)
@@ -143,7 +143,7 @@ static void lower_rms_normalization(lowering *op)
     int axis = op_axis(op, op_int(op, "axis", -1), x->shape.rank);
     emit_check_type(scale, DTYPES_REAL);
     expect_broadcast(op, "scale", scale, &x->shape);
-    node *power = mean_over(FORMULA("a * a", x), axes_from(axis, x->shape.rank));
+    node *power = emit_mean(FORMULA("a * a", x), axes_from(axis, x->shape.rank));
     node *y = emit_binary(SCALAR_MUL, x, inverse_deviation(op, power));
     op->outputs[0] = emit_binary(SCALAR_MUL, emit_cast(y, scale->dtype), scale);
 }

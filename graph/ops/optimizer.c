@@ -57,8 +57,12 @@ static node *part(lowering *op, size_t index, weft_dtype dtype)
     return emit_widen(op->inputs[index]);
 }
 
-static void optimize(lowering *op, void (*rule)(tensor_update *), size_t state_count)
+enum { ADAGRAD, ADAM, MOMENTUM };
+
+static void lower_optimizer(lowering *op)
 {
+    static void (*const rules[])(tensor_update *) = {adagrad, adam, momentum};
+    size_t state_count = op->entry->variant == ADAM ? 2 : 1;
     size_t count = (op->input_count - 2) / (2 + state_count);
     expect_length(op, "the list of inputs", op->input_count, 2 + count * (2 + state_count));
     expect_length(op, "the list of outputs", op->output_count, count * (1 + state_count));
@@ -74,38 +78,23 @@ static void optimize(lowering *op, void (*rule)(tensor_update *), size_t state_c
                              setting(&u, "norm_coefficient", 0), x);
         for (size_t state = 0; state < state_count; state++)
             u.states[state] = part(op, 2 + (2 + state) * count + index, given);
-        rule(&u);
+        rules[op->entry->variant](&u);
         op->outputs[index] = emit_cast(u.x, given);
         for (size_t state = 0; state < state_count; state++)
             op->outputs[(1 + state) * count + index] = emit_cast(u.states[state], given);
     }
 }
 
-static void lower_adagrad(lowering *op)
-{
-    optimize(op, adagrad, 1);
-}
-
-static void lower_adam(lowering *op)
-{
-    optimize(op, adam, 2);
-}
-
-static void lower_momentum(lowering *op)
-{
-    optimize(op, momentum, 1);
-}
-
 const op_entry optimizer_ops[] = {
     {"Adagrad", DOMAIN_TRAINING, 1, 0, 5, VARIADIC, VARIADIC, DTYPES_REAL | DTYPES_HALF, 0, 0,
-     lower_adagrad, "One step of descent, scaled by the summed squares of the gradients",
+     lower_optimizer, "One step of descent, scaled by the summed squares of the gradients", ADAGRAD,
      .signature = "_ -> *", .attributes = "float decay_factor epsilon norm_coefficient"},
     {"Adam", DOMAIN_TRAINING, 1, 0, 6, VARIADIC, VARIADIC, DTYPES_REAL | DTYPES_HALF, 0, 0,
-     lower_adam, "One step of descent, by running means of the gradient and of its square",
-     .signature = "_ -> *",
+     lower_optimizer, "One step of descent, by running means of the gradient and of its square",
+     ADAM, .signature = "_ -> *",
      .attributes = "float alpha beta epsilon norm_coefficient norm_coefficient_post"},
     {"Momentum", DOMAIN_TRAINING, 1, 0, 5, VARIADIC, VARIADIC, DTYPES_REAL | DTYPES_HALF, 0, 0,
-     lower_momentum, "One step of descent with momentum, plain or Nesterov's",
+     lower_optimizer, "One step of descent with momentum, plain or Nesterov's", MOMENTUM,
      .signature = "_ -> *", .attributes = "float alpha beta norm_coefficient; string mode"},
     {0},
 };

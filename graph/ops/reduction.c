@@ -36,7 +36,7 @@ static void lower_combine(lowering *op)
 static void lower_mean(lowering *op)
 {
     axis_set axes = read_axes(op);
-    give_reduced(op, mean_over(op->inputs[0], axes), axes);
+    give_reduced(op, emit_mean(op->inputs[0], axes), axes);
 }
 
 static void lower_euclidean_norm(lowering *op)

@@ -238,12 +238,11 @@ static void lower_mel_weight_matrix(lowering *op)
         FORMULA("floor((e + 1) * 700 * expm1(b + a * (c - b) / d) / f)", real_places(op, bands + 2),
                 low, high, scalar_like(low, (double)bands + 2), scalar_like(low, (double)length),
                 real_scalar(op, 2, "sample_rate"));
-    node *triangles = FORMULA(
+    op->outputs[0] = FORMULA(
         "where(equal(a, c), 1, max(where(less(a, c), (a - b) / (c - b), (d - a) / (d - c)), 0))",
         emit_insert_axis(real_places(op, length / 2 + 1), 1),
         emit_slice_axis(edges, 0, 0, 1, bands), emit_slice_axis(edges, 0, 1, 1, bands),
         emit_slice_axis(edges, 0, 2, 1, bands));
-    op->outputs[0] = triangles;
 }
 
 /* clang-format off */

@@ -230,8 +230,7 @@ static int compare_texts(const void *first, const void *second)
 /* Unicode gives three languages rules of their own for the case of the letter i. */
 static void check_locale(lowering *op)
 {
-    const attribute *locale = op_attribute(op, "locale", ATTRIBUTE_STRING);
-    const char *name = locale ? locale->strings[0] : "";
+    const char *name = text_attribute(op, "locale");
     if (strcspn(name, "_-.") == 2 &&
         (!strncmp(name, "az", 2) || !strncmp(name, "lt", 2) || !strncmp(name, "tr", 2)))
         LOWER_UNSUPPORTED(op, "locale '%s' is not supported: it has its own rules for case", name);

@@ -147,13 +147,8 @@ static int64_t read_groups(lowering *op, bool transposed)
 
 static void finish_convolution(lowering *op, node *y)
 {
-    node *bias = op_optional(op, 2);
-    if (bias) {
-        expect_dtype(op, "B", bias, y->dtype);
-        expect_shape(op, "B", bias, SHAPE(y->shape.dims[y->shape.rank - 1]));
-        y = emit_binary(SCALAR_ADD, y, bias);
-    }
-    op->outputs[0] = channels_second(y);
+    node *bias = op_operand(op, 2, "B", SHAPE(y->shape.dims[y->shape.rank - 1]));
+    op->outputs[0] = channels_second(bias ? emit_binary(SCALAR_ADD, y, bias) : y);
 }
 
 static void lower_conv(lowering *op)
@@ -399,7 +394,7 @@ static void lower_max_pool(lowering *op)
 static void lower_global_average_pool(lowering *op)
 {
     node *x = op->inputs[0];
-    op->outputs[0] = mean_over(x, axes_from(2, x->shape.rank));
+    op->outputs[0] = emit_mean(x, axes_from(2, x->shape.rank));
 }
 
 static void lower_global_max_pool(lowering *op)
