@@ -83,6 +83,6 @@ weft_error *device_finish(device *device);
 
 /* The first error that a kernel has met since the last check, such as an index out of range, with
  * its call's tag in `*tag`. A kernel that fails stays within its buffers, so those queued behind it
- * are harmless. This waits only if a kernel that can fail has been launched since the last check.
- */
+ * are harmless. This waits only if a kernel that can fail has been launched since the last
+ * check. */
 weft_error *device_check(device *device, int *tag);

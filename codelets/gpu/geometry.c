@@ -27,8 +27,7 @@ static int bits_for(int64_t value)
     return value > 1 ? 64 - __builtin_clzll((uint64_t)value - 1) : 0;
 }
 
-/* Granlund and Montgomery's method. `peel`, in kernels/common.cl, is exact for numbers below 2^31.
- */
+/* Granlund and Montgomery's method. `peel`, in kernels/common.cl, is exact below 2^31. */
 divisor divisor_of(int64_t value)
 {
     int shift = bits_for(value);

@@ -48,8 +48,7 @@ typedef struct fenced {
     size_t before, bytes;
 } fenced;
 
-/* Without contents the buffer starts as NaNs, so that a kernel cannot count on what it finds there.
- */
+/* Without contents the buffer starts as NaNs, so that a kernel cannot count on what is there. */
 static fenced fenced_new(device *device, const void *contents, size_t bytes, size_t misalignment)
 {
     fenced memory = {.before = GUARD_BYTES + misalignment, .bytes = bytes};

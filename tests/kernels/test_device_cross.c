@@ -1,5 +1,4 @@
-/* Every device kernel against the reference: on random steps, and on those too large to be drawn.
- */
+/* Every device kernel against the reference: on random steps, and on some too large to draw. */
 #include <math.h>
 #include <string.h>
 

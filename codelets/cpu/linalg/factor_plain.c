@@ -15,8 +15,7 @@ static double dot(sheet a, int first, int p, int q)
     return sum;
 }
 
-/* From row `first` down, column `to` becomes `own` times itself plus `other` times column `from`.
- */
+/* From row `first` down, sets column `to` to `own` times itself plus `other` times `from`. */
 static void mix(sheet a, int first, int to, double own, int from, double other)
 {
     for (int i = first; i < a.rows; i++)

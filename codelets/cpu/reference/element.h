@@ -9,8 +9,8 @@ typedef union element {
     ALL_DTYPES(ELEMENT_MEMBER)
 } element;
 
-/* Applies a function of SCALAR_FUNCTIONS to arguments of type `dtype`. It reads MAX_ARITY of them.
- */
+/* Applies a function of SCALAR_FUNCTIONS to arguments of type `dtype`. There must be MAX_ARITY of
+ * them, whatever its arity. */
 element element_apply(scalar_id function, weft_dtype dtype, const element *arguments);
 element element_cast(weft_dtype to, weft_dtype from, element value);
 /* What `combine` (ADD, MUL, MIN or MAX) starts from. */

@@ -1,5 +1,5 @@
-/* Sorting by radix. Elements become unsigned keys in the same order, so one loop serves all types.
- */
+/* Sorting by radix. Elements become unsigned keys in the same order, so that one loop serves
+ * all types. */
 #include <math.h>
 #include <string.h>
 

@@ -10,8 +10,8 @@ typedef struct head_matrix {
 
 FUNCTION head_matrix matrix_of(GLOBAL const T *data, const heads *of, uint32_t batch, int32_t head)
 {
-    head_matrix made = {data + offset_of(&of->batch, batch) + head * of->head_stride, of->row_stride,
-                   of->column_stride};
+    head_matrix made = {data + offset_of(&of->batch, batch) + head * of->head_stride,
+                        of->row_stride, of->column_stride};
     return made;
 }
 
@@ -21,8 +21,8 @@ FUNCTION T element(head_matrix of, uint32_t row, uint32_t column)
 }
 
 /* Loads SIDE terms, from `done` on, of a block of rows. */
-FUNCTION void load_terms(LOCAL T *panel, head_matrix from, uint32_t first, divisor rows, uint32_t done,
-                         uint32_t depth)
+FUNCTION void load_terms(LOCAL T *panel, head_matrix from, uint32_t first, divisor rows,
+                         uint32_t done, uint32_t depth)
 {
     bool terms_adjoin = from.row_stride != 1;
     uint32_t term = loaded_term(terms_adjoin);
