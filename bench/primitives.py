@@ -7,6 +7,7 @@ a copy in memory, whichever is longer. Operands that stay in cache can pass 100%
 import argparse
 import json
 import math
+import statistics
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -90,29 +91,36 @@ def write(case: Case, folder: Path) -> None:
     np.save(folder / "x.npy", x)
 
 
-def cells(weft: str, case: Case, limits: Limits) -> list[str]:
+def time_once(weft: str, job: list[str], backend: str) -> float | None:
+    """The median of one process's runs, in seconds; None for a device that is absent."""
+    repeat = "1" if backend == "reference" else "5"
+    line = [weft, "bench", *job, *BACKENDS[backend], "--warmup", "1", "--repeat", repeat, "--json"]
+    done = subprocess.run(line, capture_output=True, check=False)
+    if done.returncode and backend not in ("opencl", "cuda"):
+        raise RuntimeError(done.stderr.decode())
+    return None if done.returncode else float(json.loads(done.stdout)["median_s"])
+
+
+def cells(weft: str, case: Case, limits: Limits, rounds: int) -> list[str]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write(case, folder)
         job = [str(folder / "model.onnx"), "-i", str(folder / "x.npy"), "--workers", "1"]
         subprocess.run([weft, "run", *job, "-o", folder], check=True, stdout=subprocess.DEVNULL)
         moved = sum(path.stat().st_size for path in folder.glob("*.npy"))
-        least = max(case.flops / limits.flops, moved / limits.bytes)
-        row = []
-        for backend, flags in BACKENDS.items():
-            repeat = "1" if backend == "reference" else "5"
-            line = [weft, "bench", *job, *flags, "--warmup", "1", "--repeat", repeat, "--json"]
-            done = subprocess.run(line, capture_output=True, check=False)
-            if done.returncode and backend not in ("opencl", "cuda"):
-                raise RuntimeError(done.stderr.decode())
-            seconds = None if done.returncode else json.loads(done.stdout)["median_s"]
-            row.append(f"{seconds * 1e3:.2f} ({least / seconds:.0%})" if seconds else "not run")
-        return ["arithmetic" if least > moved / limits.bytes else "memory", *row]
+        by_round = [[time_once(weft, job, backend) for backend in BACKENDS] for _ in range(rounds)]
+    least = max(case.flops / limits.flops, moved / limits.bytes)
+    row = ["arithmetic" if least > moved / limits.bytes else "memory"]
+    for times in zip(*by_round, strict=True):
+        seconds = None if None in times else statistics.median(times)
+        row.append(f"{seconds * 1e3:.2f} ({least / seconds:.0%})" if seconds else "not run")
+    return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run primitives", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PRIMITIVE", help=", ".join(CASES))
+    parser.add_argument("--rounds", type=int, default=5, help="default: 5")
     parser.add_argument("--weft", default="build/weft", help="the program to measure")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(CASES):
@@ -121,7 +129,8 @@ def main() -> None:
     print(f"One core: {limits.flops / 1e9:.0f} GFLOP/s, {limits.bytes / 1e9:.0f} GB/s. In ms:\n")
     print(f"| Primitive | Limit | {' | '.join(BACKENDS)} |\n|---|---|{'--:|' * len(BACKENDS)}")
     for name in arguments.names or CASES:
-        print(f"| {name} | {' | '.join(cells(arguments.weft, CASES[name], limits))} |", flush=True)
+        row = cells(arguments.weft, CASES[name], limits, arguments.rounds)
+        print(f"| {name} | {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -150,7 +150,7 @@ def batches(shop: Workshop, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run streaming", description=__doc__)
     parser.add_argument("--only", choices=[*JOBS, "batch"], help="one job (default: all)")
-    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("--rounds", type=int, default=5, help="default: 5")
     parser.add_argument("--folder", default="/var/tmp", help="on a disk (default: /var/tmp)")
     parser.add_argument("--weft", default="build/weft", help="the program to measure")
     arguments = parser.parse_args()

@@ -16,7 +16,7 @@ def row(name: str, runs: list[Measurement], note: str = "") -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run tape", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("--rounds", type=int, default=5, help="default: 5")
     parser.add_argument("--weft", default="build/weft", help="the program to measure")
     arguments = parser.parse_args()
     weft = Runtime("weft", (arguments.weft,))
