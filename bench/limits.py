@@ -10,7 +10,7 @@ from models import CACHE
 
 @dataclass(frozen=True)
 class Limits:
-    """In a second: float32 operations, and bytes read or written in memory."""
+    """Float32 operations a second, and bytes read or written in memory a second."""
 
     flops: float
     bytes: float

@@ -35,7 +35,7 @@ def on_ranks(program: str, ranks: int, workers: int) -> Runtime:
 
 
 def measure(program: str, model: str, ranks: int, workers: int, repeat: int) -> Report:
-    """The second run still takes new memory."""
+    """Warms up twice, since a session's second run still takes new memory."""
     flags = ("--warmup", str(min(repeat, 2)), "--repeat", str(repeat), "--json")
     *lines, _ = on_ranks(program, ranks, workers).call("bench", model, CASES[model], *flags)
     report: Report = json.loads("".join(lines))

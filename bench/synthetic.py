@@ -23,7 +23,7 @@ CONSTANTS = {
 def chain(
     cycle: list[tuple[str, list[str]]], length: int, first: str, last: str
 ) -> list[onnx.NodeProto]:
-    """Each node reads the one before."""
+    """Writes a chain in which each node reads the one before."""
     names = [first, *(f"{last}{i}" for i in range(1, length)), last]
     return [
         helper.make_node(op, [names[i], *others], [names[i + 1]])

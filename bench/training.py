@@ -71,7 +71,7 @@ def train_pytorch(mode: str, name: str, steps: int) -> Job:
 
 
 def check_losses(name: str, ours: Job, theirs: Job) -> None:
-    """Rounding takes the two apart in time, and they never drop the same elements."""
+    """Checks only the first steps, since rounding adds up, and no network with random Dropout."""
     for got, wanted in zip(ours.losses[:UNTIMED_STEPS], theirs.losses, strict=False):
         if "dropout" not in name and not abs(got - wanted) <= LOSS_TOLERANCE * wanted:
             raise RunError(f"{name}: a loss is {got}, where PyTorch has {wanted}")
@@ -111,7 +111,7 @@ def compare_ages(program: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run training", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(STEPS)}")
-    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("--rounds", type=int, default=5, help="default: 5")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--long", action="store_true", help=f"also run {LONG_JOB:,} steps")
     parser.add_argument("--weft", default="build/weft", help="the program to measure")

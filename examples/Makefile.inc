@@ -1,4 +1,4 @@
-# These see only what the shared library exports.
+# The examples see only what the shared library exports.
 check_PROGRAMS += examples/classifier examples/first examples/gaussian_process examples/ode \
 	examples/perceptron
 
@@ -15,5 +15,5 @@ examples_perceptron_LDFLAGS = -no-install
 
 # A plug-in, which tests/python/test_plugin.py builds as its users would.
 EXTRA_DIST += examples/distance_op.c
-# And a program with its own MPI, likewise for tests/python/test_ranks.py.
+# A program with its own MPI, which tests/python/test_ranks.py builds.
 EXTRA_DIST += examples/ranks.c examples/job.sbatch

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <weft.h>
 
-/* The inputs. The last two are the gradient's alone. */
+/* The inputs, by index. Only the gradient has the last two. */
 enum { X, CENTRE, Y, Y_COTANGENT };
 
 static weft_error *shape(const weft_call *call, weft_tensor *y)
@@ -65,7 +65,7 @@ static weft_error *run_on_opencl(const weft_call *call)
     return weft_call_launch(call, source, x->dims[0], &parameters, sizeof parameters);
 }
 
-/* The cotangent of x is cut by rows. That of the centre sums over them all, so it stays whole. */
+/* The cotangent of x is cut by rows. The centre's sums over all rows, so it stays whole. */
 static void tile_gradient(const weft_call *call, weft_tiling *tiling)
 {
     if (call->output_index == X)

@@ -50,7 +50,7 @@ def svd(a: Tensor, full_matrices: bool = True) -> Any:
 
 
 def lstsq(a: Tensor, b: Tensor) -> Any:
-    """Only the solution is given."""
+    """Gives only the solution, without PyTorch's other results."""
     solution = node("Lstsq", [a, b], solution_shape(a, b))
     return torch.return_types.linalg_lstsq((solution, None, None, None))
 

@@ -140,7 +140,7 @@ static void fit(weft_session *session, const double *sightings, double *rates)
 
 int main(void)
 {
-    /* The sightings are the true system's misses against nothing. */
+    /* Against sightings of zero, the true system's misses are its populations: the data to fit. */
     double nothing[2 * SIGHTINGS] = {0}, sightings[2 * SIGHTINGS];
     weft_model *model = build();
     weft_session *session = NULL;

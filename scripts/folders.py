@@ -1,4 +1,4 @@
-"""Holds the C files that are named to the table of folders in docs/architecture.md."""
+"""Checks the named C files against the table of folders in docs/architecture.md."""
 
 import re
 import sys

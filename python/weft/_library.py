@@ -125,7 +125,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 
 def encode(text: str) -> bytes:
-    """C would end the text at a NUL, in silence."""
+    """Encodes a text for C. A NUL is refused, since C would silently end the text there."""
     if "\0" in text:
         raise Error(f"expected a text with no NUL character, got {text!r}")
     return text.encode(errors="surrogateescape")

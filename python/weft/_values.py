@@ -45,7 +45,7 @@ TYPES = {
     28: ("float6_e3m2fn", "float6e3m2"),
 }
 FIRST_OF_ML_DTYPES = 16
-# weft extends their sign to a whole byte, and ml_dtypes does not.
+# weft extends the sign of these types to a whole byte, and ml_dtypes does not.
 SIGN_EXTENDED = (22, 26)
 
 
@@ -74,7 +74,7 @@ def weft_type(dtype: np.dtype[Any]) -> int:
 
 @functools.cache
 def _converts(given: int, declared: int) -> bool:
-    """As the command does: within the integers, or within the floating types."""
+    """Converts as the command does: among the integers, or among the floating types."""
     kind = library.weft_dtype_kind
     return given != declared and declared in TYPES and kind(given) == kind(declared)
 

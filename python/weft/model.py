@@ -66,7 +66,7 @@ class Model:
 
     @property
     def inputs(self) -> list[NodeArg]:
-        """All of them, with those that have a default."""
+        """All the inputs, including those that have a default."""
         count = library.weft_model_input_count(self._handle)
         return [_describe(library.weft_model_input(self._handle, i)[0]) for i in range(count)]
 

@@ -28,7 +28,7 @@ SECONDS_BETWEEN_SIGNALS = 0.05
 
 
 def get_available_providers() -> list[str]:
-    """Those that this build has a device for. This loads the devices' drivers."""
+    """The providers that this build has a device for. This loads the devices' drivers."""
     kinds, device, index = {"cpu"}, DeviceInfo(), 0
     while library.weft_device_at(index, device):
         kinds.add(decode(device.kind))
@@ -37,7 +37,7 @@ def get_available_providers() -> list[str]:
 
 
 def _devices_of(providers: Sequence[Provider]) -> str:
-    """As in ONNX Runtime, one that is missing is passed over, and the CPU is always there."""
+    """As in ONNX Runtime, a missing provider is skipped, and the CPU is always there."""
     kinds = ["cpu"]
     for provider in providers:
         name = provider if isinstance(provider, str) else provider[0]
@@ -105,7 +105,7 @@ class _Call:
                 written_end, last_written = start + size, name
 
     def results(self) -> list[Any]:
-        """Once, after the run has succeeded."""
+        """The outputs as arrays. Call this once, after the run has succeeded."""
         owners = [
             Allocation(binding.tensor) if array is None else array
             for binding, array in zip(self.outputs.items, self._given, strict=True)
@@ -174,7 +174,7 @@ class InferenceSession:
         *,
         out: Mapping[str, Array] | None = None,
     ) -> "Run":
-        """The same in the background. Leave the arrays alone until the run is done."""
+        """Starts `run` in the background. Leave the arrays alone until the run is done."""
         return Run(self, self._call(output_names, input_feed, out))
 
     def prepare(self, input_feed: Feed) -> None:

@@ -19,7 +19,7 @@ def configured(name):
     return next(line.split()[2:] for line in lines if line.startswith(f"{name} ="))
 
 
-# A program or a plug-in needs them too, to work with this build.
+# A program or a plug-in needs the sanitizer's flags too, to work with this build.
 SANITIZER_FLAGS = configured("SANITIZER_CFLAGS")
 
 

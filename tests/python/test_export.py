@@ -167,7 +167,7 @@ def test_a_gradient_reads_the_draws_of_a_kept_node():
 
 
 def test_solves_and_determinants_exchange_rows():
-    """The property tests' matrices have large diagonals, and so never do."""
+    """The property tests' matrices have large diagonals, and so never swap rows."""
     text = """m (float[2, 5, 5] a, float[2, 5, 3] b) => (float[2, 5, 3] y, float[2] sign) {
         x = ai.weft.Solve(a, b)  sign, size = ai.weft.SlogDet(a)  q, r = ai.weft.QR(a)
         d = Det(r)  both = Mul(size, d)  total = ReduceSum(both)  y = Mul(x, total) }"""
@@ -256,7 +256,7 @@ def matches_onnxruntime(path):
 
 
 def test_every_row_of_the_property_tests():
-    """The C tests have held these exports to the rows' expected values, in weft."""
+    """The C tests have held these exports to the cases' expected values, in weft."""
     Path("cases").mkdir()
     environment = os.environ | {"WEFT_TEST_EXPORTS": "cases", "WEFT_TEST_SEED": "1"}
     subprocess.run([PROGRAM.parent / "weft-tests", "exports"], env=environment, check=True)

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 # Gather reads its table where it lies in the file, in every run.
 LOOKUP = "lookup (int64[n] ids) => (float[n,256] y) { y = Gather (table, ids) }"
 CHANGED = "the file was changed while it was in use"
-# These are copied at once, to memory when a writer comes, and to the disk.
+# Files of these sizes are copied: at once; to memory when a writer comes; and to the disk.
 SMALL, LARGE, HUGE = 16, 2000, 70_000
 
 

@@ -41,7 +41,7 @@ def test_the_handles_of_many_tiles_count_against_the_limit():
 @pytest.mark.parametrize("options", [{}, {"memory_limit": "32M"}, {"memory_limit": "22M"}])
 @pytest.mark.parametrize("transposed", [0, 1])
 def test_weights_are_packed_once_for_every_shape(options, transposed):
-    """They take over half of either limit. Products of few rows are cut by columns."""
+    """The weights take over half of either limit. Products of few rows are cut by columns."""
     weights = {f"w{i}": floats(1030, 1030, seed=i) / 32 for i in range(4)}
     nodes = "".join(f"h{i + 1} = Gemm <transB = {transposed}> (h{i}, w{i})  " for i in range(4))
     path = write(f"m (float[n,1030] h0) => (float[n,1030] h4) {{ {nodes} }}", **weights)

@@ -1,4 +1,4 @@
-"""What each op takes and means in each opset: the registry's rows against ONNX's schemas, the
+"""What each op takes and means in each opset: the registry's entries against ONNX's schemas, the
 errors for anything else, and the meanings that ONNX has corrected."""
 
 import json
@@ -36,7 +36,7 @@ def f32(values):
     return np.array(values, np.float32)
 
 
-# The rows
+# The registry's entries
 
 
 @cache

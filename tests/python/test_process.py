@@ -37,7 +37,7 @@ def in_child(work):
 
 
 def product_model():
-    """One that needs tasks. Returns the command's words for it, and leaves its result."""
+    """Writes a model that needs tasks, and its result. Returns the command's words to run it."""
     x, w = floats(2048, 256), floats(256, 256) / 16
     np.save("expected.npy", np.tanh(x.astype(np.float64) @ w))
     return "run", write(PRODUCT, w=w), *feed(x=x), "-o", "out", "--workers", "2"
@@ -49,7 +49,7 @@ def check_product(words, **variables):
 
 
 def run_python(text):
-    """In a process of its own, which must end well and in silence."""
+    """Runs Python in a process of its own, which must succeed and print nothing."""
     import_weft()
     product_model()
     result = subprocess.run(

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fails when the shared library's names are not those of tests/scripts/exports.txt. Taking a name out breaks
+# Fails when the shared library's names are not those of exports.txt. Taking a name out breaks
 # the programs that use it, and calls for a new LIBRARY_VERSION in configure.ac.
 #
 #   tests/scripts/exports.sh [--update]

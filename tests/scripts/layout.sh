@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fails when a struct of weft.h has a size, or an enumerator a value, other than tests/scripts/layout.txt
+# Fails when a struct of weft.h has a size, or an enumerator a value, other than layout.txt
 # says. Programs have those numbers built in. A new field takes its room from `reserved`.
 #
 #   tests/scripts/layout.sh [--update]

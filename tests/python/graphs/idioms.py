@@ -26,7 +26,7 @@ from graphs.windows import pool
 
 
 def shared(p, x):
-    """Sometimes lets later steps read an idiom's inner value."""
+    """Sometimes lets later steps read a pattern's inner value."""
     if p.r.random() < 0.12:
         p.pool.append(x)
     return x

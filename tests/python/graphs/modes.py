@@ -112,7 +112,7 @@ def same_bits(case, feed, order):
 
 def spread_of_nan(case, feed, r):
     """One NaN must reach the same results with and without the rewrites and the fast kernels."""
-    # Not in a filter: whether it meets the padding's zeros is open.
+    # No NaN goes in a filter, since it may or may not meet the padding's zeros.
     names = [
         n
         for n in case.variables
