@@ -6,8 +6,6 @@
 #include "sched/engine/worker_state.h"
 #include "sched/exec/task_device.h"
 
-enum { TASK_TIME = 10000 /* what StarPU itself takes, in nanoseconds */ };
-
 static device_kind kind_of_class(const executor *executor, int worker_class)
 {
     return worker_class == CPU_CLASS ? DEVICE_CPU
@@ -94,7 +92,7 @@ static double expected_time(const task *task, int worker_class)
         ratio = perfmodel_ratio(keys.own);
         ratio = ratio > 0 ? ratio : perfmodel_ratio(keys.shared);
     }
-    return TASK_TIME + estimate(task, worker_class) * (ratio > 0 ? ratio : 1);
+    return TASK_OVERHEAD + estimate(task, worker_class) * (ratio > 0 ? ratio : 1);
 }
 
 void codelet_record_time(const task *task)
@@ -106,7 +104,7 @@ void codelet_record_time(const task *task)
     double estimated = estimate(task, worker_class);
     perfmodel_add(keys.own, estimated, task->end - task->start);
     /* A short task's time is mostly overhead, and says little of a long one's. */
-    if (task->group->cpu_time * task->planned_task->share > 10 * TASK_TIME)
+    if (task->group->cpu_time * task->planned_task->share > 10 * TASK_OVERHEAD)
         perfmodel_add(keys.shared, estimated, task->end - task->start);
 }
 

@@ -253,15 +253,19 @@ static bool runs_inline(const executor *executor, const plan *plan, const planne
     return is_ready;
 }
 
-static weft_error *run_recorded(executor *executor, const planned_group *group,
-                                const planned_task *planned)
+/* Runs one task on the caller's thread. A lone process notices a cancellation between tasks. */
+static weft_error *run_own_task(void *context, const planned_group *group,
+                                const planned_task *planned, char *const *bases, char *scratch)
 {
+    executor *executor = context;
+    TRY(planned > group->tasks && !executor->options->ranks ? executor_check(executor) : NULL);
+    if (!executor->options->recorder)
+        return planned_task_run(group, planned, bases, scratch, NULL);
     double *times = memory_zeroed(planned->lists[DEVICE_CPU].count, sizeof *times);
     if (!times)
         return error_no_memory();
     double start = clock_now();
-    weft_error *error =
-        planned_task_run(group, planned, executor->own.bases, executor->own.scratch, times);
+    weft_error *error = planned_task_run(group, planned, bases, scratch, times);
     executor_record(executor, &(event){CALLER, DEVICE_CPU, start, clock_now(),
                                        &planned->lists[DEVICE_CPU], times});
     memory_free(times);
@@ -270,15 +274,7 @@ static weft_error *run_recorded(executor *executor, const planned_group *group,
 
 static weft_error *run_tasks(executor *executor, const planned_group *group)
 {
-    workspace *own = &executor->own;
-    for (size_t i = 0; i < group->task_count; i++) {
-        TRY(i && !executor->options->ranks ? executor_check(executor) : NULL);
-        planned_task_seek(group, i, own->bases);
-        TRY(executor->options->recorder
-                ? run_recorded(executor, group, &group->tasks[i])
-                : planned_task_run(group, &group->tasks[i], own->bases, own->scratch, NULL));
-    }
-    return NULL;
+    return group_run(group, executor->own.bases, executor->own.scratch, run_own_task, executor);
 }
 
 /* Lends the workers' cores to LAPACK, whose thread count is one setting for the whole process. */

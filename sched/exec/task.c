@@ -195,10 +195,11 @@ void tasks_retire(executor *executor, size_t left)
 static void throttle(executor *executor)
 {
     size_t workers = (size_t)executor->options->workers + (size_t)executor->device_set.count;
-    task_window window = window_for(workers, executor->options->ranks, executor->store.peak_bytes);
+    in_flight_bounds bounds =
+        in_flight_bounds_for(workers, executor->options->ranks, executor->store.peak_bytes);
     size_t count = executor->tasks_in_flight, bytes = executor->bytes_in_flight;
-    bool has_many_bytes = bytes >= window.bytes || bytes >= executor->store.limit / 16;
-    bool is_full = count >= (has_many_bytes ? window.least_tasks : window.most_tasks);
+    bool has_many_bytes = bytes >= bounds.bytes || bytes >= executor->store.limit / 16;
+    bool is_full = count >= (has_many_bytes ? bounds.least_tasks : bounds.most_tasks);
     tasks_retire(executor, is_full ? count / 2 : count);
 }
 

@@ -124,7 +124,9 @@ static weft_error *dry_call(runtime *runtime, callable *callable, value *outputs
         TRY(callable_plan(runtime, callable));
     if (runtime->summary) {
         runtime->summary->omits_backward_pass |= runtime->tape_count > 0;
-        TRY(summary_add(runtime->summary, callable->plan, &runtime->options, frame_bytes(runtime)));
+        rates core = runtime->simulation ? runtime->simulation->core : nominal_core;
+        TRY(summary_add(runtime->summary, callable->plan, &runtime->options, core,
+                        frame_bytes(runtime)));
     }
     if (runtime->simulation)
         TRY(simulation_add(runtime->simulation, callable->plan, frame_bytes(runtime)));

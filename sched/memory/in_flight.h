@@ -5,16 +5,17 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-typedef struct task_window {
+typedef struct in_flight_bounds {
     size_t least_tasks, most_tasks; /* in flight; between the two, `bytes` is the bound */
     size_t bytes;                   /* of the results of the tasks in flight */
-} task_window;
+} in_flight_bounds;
 
-static inline task_window window_for(size_t workers, bool has_ranks, size_t peak_bytes)
+static inline in_flight_bounds in_flight_bounds_for(size_t workers, bool has_ranks,
+                                                    size_t peak_bytes)
 {
     /* A tile is sent only when its rank reaches the reader, so ranks must be free to drift. */
     workers *= has_ranks ? 3 : 1;
     /* A large run can afford to look further ahead, as past the panel of a factorisation. */
     size_t usual = workers * (16 << 20), affordable = peak_bytes / 8;
-    return (task_window){4 * workers, 32 * workers, usual > affordable ? usual : affordable};
+    return (in_flight_bounds){4 * workers, 32 * workers, usual > affordable ? usual : affordable};
 }

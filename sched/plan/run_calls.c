@@ -58,20 +58,15 @@ weft_error *planned_task_run(const planned_group *group, const planned_task *tas
     return NULL;
 }
 
-void planned_task_seek(const planned_group *group, size_t index, char **bases)
-{
-    const planned_task *task = &group->tasks[index];
-    for (size_t i = 0; i < group->port_count; i++)
-        bases[i] += task->extents[i].begin - (index ? task[-1].extents[i].begin : 0);
-}
-
 weft_error *group_run(const planned_group *group, char **bases, char *scratch,
                       task_wrapper *wrapper, void *context)
 {
     for (size_t i = 0; i < group->task_count; i++) {
-        planned_task_seek(group, i, bases);
-        TRY(wrapper ? wrapper(context, group, &group->tasks[i], bases, scratch)
-                    : planned_task_run(group, &group->tasks[i], bases, scratch, NULL));
+        const planned_task *task = &group->tasks[i];
+        for (size_t j = 0; j < group->port_count; j++)
+            bases[j] += task->extents[j].begin - (i ? task[-1].extents[j].begin : 0);
+        TRY(wrapper ? wrapper(context, group, task, bases, scratch)
+                    : planned_task_run(group, task, bases, scratch, NULL));
     }
     return NULL;
 }

@@ -7,8 +7,6 @@
  * group asks for. `call_times`, unless NULL, receives the time of each call. */
 weft_error *planned_task_run(const planned_group *group, const planned_task *task,
                              char *const *bases, char *scratch, double *call_times);
-/* Moves `bases` to this task from the one before, or for the first from the start of each port. */
-void planned_task_seek(const planned_group *group, size_t index, char **bases);
 
 /* Calls planned_task_run, and does whatever else is wanted around each task. */
 typedef weft_error *task_wrapper(void *context, const planned_group *group,

@@ -48,11 +48,11 @@ static void hold(simulator *simulator, int rank, double bytes, double scratch_by
 static void release(simulator *simulator, int rank, double bytes)
 {
     simulated_rank *holder = &simulator->ranks[rank];
-    task_window window =
-        window_for((size_t)simulator->simulation->workers, simulator->rank_count > 1,
-                   (size_t)simulator->simulation->by_rank[rank].peak_bytes);
+    in_flight_bounds bounds =
+        in_flight_bounds_for((size_t)simulator->simulation->workers, simulator->rank_count > 1,
+                             (size_t)simulator->simulation->by_rank[rank].peak_bytes);
     holder->live_bytes -= bytes;
-    holder->lingering_bytes = fmin(holder->lingering_bytes + bytes, (double)window.bytes);
+    holder->lingering_bytes = fmin(holder->lingering_bytes + bytes, (double)bounds.bytes);
 }
 
 static double tile_bytes(const simulated_tensor *tensor, size_t index)

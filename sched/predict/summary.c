@@ -102,15 +102,14 @@ static weft_error *summarize_event(void *context, lifetime_event event)
 }
 
 weft_error *summary_add(weft_plan_info *summary, const plan *plan, const weft_options *options,
-                        size_t held_bytes)
+                        rates core, size_t held_bytes)
 {
     size_t task_count = 0;
     for (size_t i = 0; i < plan->group_count; i++)
         task_count += plan->groups[i].task_count;
     task_chain *chains = memory_zeroed(task_count, sizeof *chains);
     tensor_chains *tensors = memory_zeroed(plan->tensor_count, sizeof *tensors);
-    summarizer summarizer = {summary, plan,  options, nominal_core, (double)held_bytes,
-                             tensors, chains};
+    summarizer summarizer = {summary, plan, options, core, (double)held_bytes, tensors, chains};
     summary->peak_bytes = fmax(summary->peak_bytes, summarizer.live_bytes);
     weft_error *error =
         chains && tensors ? lifetimes_walk(plan, summarize_event, &summarizer) : error_no_memory();

@@ -14,4 +14,4 @@
 /* Adds one call of the plan, which starts when the earlier ones have ended. `held_bytes` are in the
  * tensors that exist before it, its inputs among them. */
 weft_error *summary_add(weft_plan_info *summary, const plan *plan, const weft_options *options,
-                        size_t held_bytes);
+                        rates core, size_t held_bytes);

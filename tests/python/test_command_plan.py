@@ -59,7 +59,7 @@ TIMED_GRAPHS = {
 
 @pytest.mark.parametrize("name", TIMED_GRAPHS)
 @pytest.mark.parametrize(("ranks", "workers"), [(1, 1), (1, 64), (2, 1), (16, 8)])
-@pytest.mark.parametrize("gflops", [100])
+@pytest.mark.parametrize("gflops", [30, 300])
 def test_no_prediction_beats_the_work_or_the_critical_path(name, ranks, workers, gflops):
     statements, shape = TIMED_GRAPHS[name]
     write(f"g (float[] x) => (float[] y) {{ {statements} }}", m=floats(256, 256))
