@@ -29,6 +29,7 @@ libcore_la_SOURCES += \
 	sched/machine/cgroup.c \
 	sched/machine/devices.c \
 	sched/machine/machine.c \
+	sched/machine/options.c \
 	sched/memory/limit.c \
 	sched/memory/rss_watch.c \
 	sched/memory/spill.c \

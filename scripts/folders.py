@@ -11,7 +11,8 @@ MAY_BE_LONG = {"graph/ops", "tests/property/cases"}
 LAYERED = ("base", "codelets", "graph", "include", "onnx", "sched", "src")
 # Includes that the table's order would allow, as (from, to).
 FORBIDDEN = [("codelets/", "graph/"), ("onnx/", "codelets/"), ("sched/", "onnx/")]
-COMMAND = "src/cli/"
+# These use the library through weft.h alone.
+OUTSIDE = ("src/cli/", "src/settings/")
 
 
 def read_table() -> dict[str, str]:
@@ -22,7 +23,7 @@ def read_table() -> dict[str, str]:
 def may_include(source: str, header: str, order: list[str]) -> bool:
     if any(source.startswith(a) and header.startswith(b) for a, b in FORBIDDEN):
         return False
-    if source.startswith(COMMAND) and not header.startswith(COMMAND):
+    if source.startswith(OUTSIDE) and not header.startswith(OUTSIDE):
         return False
     folder = str(Path(header).parent)
     return folder in order and order.index(folder) <= order.index(str(Path(source).parent))

@@ -8,7 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/deadline.h"
+#include "base/clock.h"
 #include "base/files/file.h"
 
 /* LONGEST_SECONDS is well below the 45 seconds for which a lease holds a writer off by default. */

@@ -5,7 +5,7 @@
  * graph/autodiff/pullback.h cuts a function into a forward and a backward one, for the tape. */
 #pragma once
 
-#include "graph/autodiff/pullback.h"
+#include "graph/ir/function.h"
 
 /* Fails unless the type is floating. `role` names the value in the message. */
 weft_error *gradient_check_type(weft_dtype dtype, const char *role);

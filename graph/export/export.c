@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "graph/export/forms.h"
+#include "graph/export/trace.h"
 
 /* The last opset in which an op changed such that an older node is invalid or means another thing.
  * "Reduce" stands for that family. Before FIRST_LISTED_OPSET most ops did. */

@@ -1,10 +1,10 @@
 /* graph/export/ writes a model for fixed input shapes out again, in standard ONNX ops alone or as
  * text. That is how gradients reach other runtimes.
  *
- * graph/export/exporter.h and graph/export/trace.c trace the program into one primitive graph, with
+ * graph/export/exporter.h and graph/export/trace.h trace the program into one primitive graph, with
  * loops and branches as regions (graph/export/region.h), whose gradients are in
  * graph/export/reverse.h. graph/export/write.h writes that graph's nodes by the table of
- * graph/export/forms.h, and graph/export/listing.c prints them instead.
+ * graph/export/forms.h, and graph/export/listing.h prints them instead.
  *
  * This module goes through the main graph. A standard node is copied, and traced only for its
  * shapes and so that a gradient can read its results. Any other node is written from its
@@ -29,6 +29,3 @@ typedef struct export_request {
 weft_error *export_model(const export_request *request,
                          weft_error *(*use)(const weft_model *exported, const void *context),
                          const void *context);
-
-/* Reports the primitive graph, a line for each node. */
-weft_error *export_listing(const export_request *request, weft_report *report, void *context);

@@ -47,4 +47,3 @@ node *trace_value(exporter *exporter, size_t slot);
 /* The element of a slot that holds a constant. */
 int64_t trace_integer(exporter *exporter, size_t slot);
 void trace_op(exporter *exporter, const statement *statement);
-void trace_statement(exporter *exporter, const statement *statement);

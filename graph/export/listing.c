@@ -1,8 +1,10 @@
-/* The primitive graph as text, with each body indented under its region. */
+#include "graph/export/listing.h"
+
 #include <stdio.h>
 #include <string.h>
 
 #include "graph/export/exporter.h"
+#include "graph/export/trace.h"
 
 typedef struct graph_listing {
     exporter exporter;

@@ -1,4 +1,5 @@
-/* Traces any statement. Loops and branches become regions, and other bodies are traced in line. */
+#include "graph/export/trace.h"
+
 #include "graph/autodiff/reverse.h"
 #include "graph/export/reverse.h"
 

@@ -1,5 +1,7 @@
 #include "graph/ops/custom.h"
 
+#include "graph/ir/emit_custom.h"
+
 #include <pthread.h>
 #include <string.h>
 

@@ -2,7 +2,6 @@
  * the process. graph/ir/emit_custom.h makes their nodes. */
 #pragma once
 
-#include "graph/ir/emit_custom.h"
 #include "graph/ops/registry.h"
 
 /* Registers a definition that the caller has checked. Registering it again does nothing. */

@@ -40,12 +40,12 @@ static bool counts_in(const word *word, int opset)
     return word->since <= opset && opset < word->end;
 }
 
-const char *row_attributes(const op_entry *entry)
+const char *op_entry_attributes(const op_entry *entry)
 {
     return entry->attributes ? entry->attributes : "";
 }
 
-const char *row_signature(const op_entry *entry)
+const char *op_entry_signature(const op_entry *entry)
 {
     if (entry->flags & OP_CUSTOM)
         return "_ -> *";
@@ -77,7 +77,7 @@ typedef struct attribute_list {
 static void list_attributes(const op_entry *entry, attribute_list *list)
 {
     list->count = 0;
-    for (const char *at = row_attributes(entry); *at; at += strspn(at, "; ")) {
+    for (const char *at = op_entry_attributes(entry); *at; at += strspn(at, "; ")) {
         word heading = read_word(&at);
         attribute_kind kind = ATTRIBUTE_INT;
         while (kind < ATTRIBUTE_OTHER && strcmp(kinds[kind].word, heading.text) != 0)
@@ -146,8 +146,8 @@ static weft_error *check_listed(const attribute *given, const word *name, attrib
     return NULL;
 }
 
-weft_error *row_check_attribute(const op_entry *entry, int opset, const weft_node *node,
-                                size_t index)
+weft_error *op_entry_check_attribute(const op_entry *entry, int opset, const weft_node *node,
+                                     size_t index)
 {
     const attribute *given = &node->attributes[index];
     /* ONNX keeps the names that start with two underscores for tools' own notes. */
@@ -169,10 +169,10 @@ weft_error *row_check_attribute(const op_entry *entry, int opset, const weft_nod
     return unknown_attribute(given->name, known, known_count);
 }
 
-weft_error *row_check_attributes(const op_entry *entry, int opset, const weft_node *node)
+weft_error *op_entry_check_attributes(const op_entry *entry, int opset, const weft_node *node)
 {
     for (size_t index = 0; index < node->attribute_count; index++)
-        TRY(row_check_attribute(entry, opset, node, index));
+        TRY(op_entry_check_attribute(entry, opset, node, index));
     return NULL;
 }
 
@@ -195,7 +195,7 @@ static const char *word_at(const char *words, size_t index)
 static const node *input_with(const lowering *op, char letter)
 {
     for (size_t index = 0; index < op->input_count; index++)
-        if (op->inputs[index] && *word_at(row_signature(op->entry), index) == letter)
+        if (op->inputs[index] && *word_at(op_entry_signature(op->entry), index) == letter)
             return op->inputs[index];
     return NULL;
 }
@@ -203,7 +203,7 @@ static const node *input_with(const lowering *op, char letter)
 void signature_check_narrow_inputs(lowering *op)
 {
     for (size_t index = 1; index < op->input_count; index++) {
-        char letter = *word_at(row_signature(op->entry), index);
+        char letter = *word_at(op_entry_signature(op->entry), index);
         const node *x = op->inputs[index];
         if (!x || letter == '_')
             continue;
@@ -235,7 +235,7 @@ static weft_dtype chosen_type(lowering *op, const char *choice)
 
 weft_dtype signature_result_type(lowering *op, size_t index)
 {
-    const char *at = word_at(strstr(row_signature(op->entry), "-> ") + strlen("-> "), index);
+    const char *at = word_at(strstr(op_entry_signature(op->entry), "-> ") + strlen("-> "), index);
     for (;; at++) {
         word choice = read_word(&at);
         weft_dtype dtype =

@@ -14,13 +14,13 @@
 #include "graph/ops/registry.h"
 
 /* These return the entry's texts, or their defaults. */
-const char *row_attributes(const op_entry *entry);
-const char *row_signature(const op_entry *entry);
+const char *op_entry_attributes(const op_entry *entry);
+const char *op_entry_signature(const op_entry *entry);
 
 /* Fails unless the entry has the node's attribute at `index`, of that kind and in that opset. */
-weft_error *row_check_attribute(const op_entry *entry, int opset, const weft_node *node,
-                                size_t index);
-weft_error *row_check_attributes(const op_entry *entry, int opset, const weft_node *node);
+weft_error *op_entry_check_attribute(const op_entry *entry, int opset, const weft_node *node,
+                                     size_t index);
+weft_error *op_entry_check_attributes(const op_entry *entry, int opset, const weft_node *node);
 /* The error for an attribute that is not in `known`. It suggests the one spelled most alike. */
 weft_error *unknown_attribute(const char *name, const char *const *known, size_t count);
 

@@ -128,7 +128,7 @@ static node *rematerialize(const rematerializer *pass, const node *x, int depth)
     return own->again;
 }
 
-node *const *recompute_distant(const function *function, graph *into)
+node *const *rematerialize_distant(const function *function, graph *into)
 {
     size_t count = 0;
     node **nodes = graph_ancestors(into, function->outputs, function->output_count, NULL, &count);

@@ -13,4 +13,4 @@
 
 /* Builds the function anew in the empty graph `into`, under that graph's guard, and returns its
  * outputs. Returns the function's own if nothing is worth computing again. */
-node *const *recompute_distant(const function *function, graph *into);
+node *const *rematerialize_distant(const function *function, graph *into);

@@ -240,7 +240,7 @@ static weft_error *replace_scan(inliner *inliner, weft_node **scan)
     const op_entry *entry = op_find("", "Scan", BATCHED_SCAN_OPSET);
     for (size_t i = 0; i < (*scan)->attribute_count; i++)
         if (!(*scan)->attributes[i].reference)
-            TRY(row_check_attribute(entry, BATCHED_SCAN_OPSET, *scan, i));
+            TRY(op_entry_check_attribute(entry, BATCHED_SCAN_OPSET, *scan, i));
     return unbatch_scan(*scan, ++inliner->call_count, scan);
 }
 

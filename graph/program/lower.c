@@ -12,7 +12,7 @@ typedef struct stage_builder {
     stage *stage;
     graph *graph;
     table nodes; /* by slot */
-    size_t read_capacity, write_capacity, input_capacity, guard_capacity, output_capacity;
+    size_t read_capacity, write_capacity, input_capacity, assumption_capacity, output_capacity;
     struct input_source {
         size_t slot, item;
     } * sources; /* for each input of the function */
@@ -54,28 +54,28 @@ static node *add_input(stage_builder *builder, size_t slot, size_t item, weft_dt
                              environment->shape(environment->context, slot, item));
     const void *nothing = NULL;
     APPEND(builder, function->inputs, index, builder->input_capacity, input);
-    APPEND(builder, builder->stage->guards, index, builder->guard_capacity, nothing);
+    APPEND(builder, builder->stage->assumptions, index, builder->assumption_capacity, nothing);
     APPEND(builder, builder->sources, index, builder->source_capacity,
            ((struct input_source){slot, item}));
     function->input_count++;
     return input;
 }
 
-/* Returns the elements of an input, and keeps them as a guard: the stage is valid only for them. */
+/* Returns the elements of an input, and keeps them as an assumption: the stage needs just those. */
 static const void *guard_input(stage_builder *builder, const node *input)
 {
     const stage_environment *environment = &builder->request->environment;
     size_t index = (size_t)input->parameters->input_index;
-    const void **guards = &builder->stage->guards[index];
-    if (!*guards) {
+    const void **assumptions = &builder->stage->assumptions[index];
+    if (!*assumptions) {
         const void *data = NULL;
         const struct input_source *source = &builder->sources[index];
         graph_check(builder->graph,
                     environment->read(environment->context, source->slot, source->item, &data));
-        *guards = arena_copy(&builder->graph->arena, data, node_bytes(input));
-        graph_require(builder->graph, *guards);
+        *assumptions = arena_copy(&builder->graph->arena, data, node_bytes(input));
+        graph_require(builder->graph, *assumptions);
     }
-    return *guards;
+    return *assumptions;
 }
 
 /* Returns a node for what a slot held before the stage, or NULL if it held nothing. */

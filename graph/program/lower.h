@@ -43,7 +43,7 @@ typedef struct stage_port {
 typedef enum stage_ending { STAGE_DONE, STAGE_AT_REGION, STAGE_ASKS } stage_ending;
 
 /* A stage is valid for the runs whose slots agree with `reads`, with the shapes of the function's
- * inputs, and with the values in `guards`. The function's graph owns the arrays. */
+ * inputs, and with the values in `assumptions`. The function's graph owns the arrays. */
 typedef struct stage {
     function function;
     size_t end; /* the first statement that it does not cover */
@@ -52,7 +52,7 @@ typedef struct stage {
     size_t read_count;
     stage_port *writes;
     size_t write_count;
-    const void **guards; /* for each input, the elements that it must have, or NULL */
+    const void **assumptions; /* for each input, the elements that it must have, or NULL */
 } stage;
 
 typedef struct stage_request {

@@ -133,7 +133,7 @@ static weft_error *declare_node(name_scope *scope, const weft_node *node)
     statement draft = {.source = node, .output_count = node->output_count};
     TRY(find_entry(scope->resolver->program->model, &draft));
     TRY(check_counts(node, draft.entry));
-    TRY(row_check_attributes(draft.entry, draft.opset, node));
+    TRY(op_entry_check_attributes(draft.entry, draft.opset, node));
     const model_tensor *value = constant_node_value(node);
     if (value)
         return define_constant(scope, node->outputs[0], value);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/deadline.h"
+#include "base/clock.h"
 #include "base/environment.h"
 #include "base/memory.h"
 #include "sched/engine/calibration.h"

@@ -150,9 +150,9 @@ void exchange_poll(executor *executor)
     if (!executor->options->ranks || executor->has_shared_failure)
         return;
     bool has_failed = atomic_load(&executor->failure);
-    if (!has_failed && clock_now() < executor->next_poll)
+    if (!has_failed && clock_nanoseconds() < executor->next_poll)
         return;
-    executor->next_poll = clock_now() + POLL_INTERVAL;
-    if (has_failed || ranks_are_alarmed(executor->options->ranks))
+    executor->next_poll = clock_nanoseconds() + POLL_INTERVAL;
+    if (has_failed || ranks_peer_has_failed(executor->options->ranks))
         exchange_status(executor, 0);
 }

@@ -264,9 +264,9 @@ static weft_error *run_own_task(void *context, const planned_group *group,
     double *times = memory_zeroed(planned->lists[DEVICE_CPU].count, sizeof *times);
     if (!times)
         return error_no_memory();
-    double start = clock_now();
+    double start = clock_nanoseconds();
     weft_error *error = planned_task_run(group, planned, bases, scratch, times);
-    executor_record(executor, &(event){CALLER, DEVICE_CPU, start, clock_now(),
+    executor_record(executor, &(event){CALLER, DEVICE_CPU, start, clock_nanoseconds(),
                                        &planned->lists[DEVICE_CPU], times});
     memory_free(times);
     return error;

@@ -17,11 +17,11 @@ typedef struct interrupt {
 static inline bool interrupt_poll(interrupt *interrupt)
 {
     if (!interrupt || !interrupt->should_stop ||
-        clock_now() < interrupt->asked_at + INTERRUPT_NANOSECONDS)
+        clock_nanoseconds() < interrupt->asked_at + INTERRUPT_NANOSECONDS)
         return false;
     if (interrupt->should_stop(interrupt->context))
         interrupt->should_stop = NULL;
-    interrupt->asked_at = clock_now();
+    interrupt->asked_at = clock_nanoseconds();
     return !interrupt->should_stop;
 }
 

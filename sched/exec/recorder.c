@@ -334,7 +334,7 @@ weft_error *weft_recorder_create_for(weft_ranks *ranks, const char *trace_path,
     /* Machines' clocks differ, but all ranks leave a status exchange at about the same time. */
     weft_error *error =
         weft_ranks_agree(ranks, trace_path ? open_trace(*recorder, trace_path) : NULL);
-    (*recorder)->origin = clock_now();
+    (*recorder)->origin = clock_nanoseconds();
     if (error) {
         weft_recorder_free(*recorder);
         *recorder = NULL;

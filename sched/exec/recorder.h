@@ -11,7 +11,7 @@ enum { CALLER = 9999 };
 typedef struct event {
     int worker;
     device_kind kind;
-    double start, end;      /* by clock_now */
+    double start, end;      /* by clock_nanoseconds */
     const call_list *calls; /* NULL for a merge of tiles */
     /* The time of each call, or NULL to share out the event's time by the calls' estimates. */
     const double *call_times;

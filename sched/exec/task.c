@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "base/deadline.h"
+#include "base/clock.h"
 #include "base/memory.h"
 #include "sched/exec/codelet.h"
 #include "sched/exec/task_device.h"
@@ -92,12 +92,12 @@ void task_run_on_cpu(void *buffers[], void *argument)
      * results, and hide the cause. */
     if (task->order >= atomic_load(&task->executor->failed_order))
         return;
-    task->start = is_timed(task->executor) ? clock_now() : 0;
+    task->start = is_timed(task->executor) ? clock_nanoseconds() : 0;
     if (task->planned_task)
         task_fail(task, run_task(task, buffers));
     else
         copy_spans(task, buffers);
-    task->end = is_timed(task->executor) ? clock_now() : 0;
+    task->end = is_timed(task->executor) ? clock_nanoseconds() : 0;
     task->is_typical = true;
 }
 

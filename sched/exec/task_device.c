@@ -120,7 +120,7 @@ void task_run_on_device(void *buffers[], void *argument)
     task *task = argument;
     task->worker = starpu_worker_get_id();
     task->kind = worker_kind(task->worker);
-    task->start = clock_now();
+    task->start = clock_nanoseconds();
     if (!atomic_load(&task->executor->failure))
         task_fail(task, launch(task, buffers));
 }
@@ -131,6 +131,6 @@ void task_end_on_device(task *task)
 {
     worker_state *state = worker_state_of(task->worker);
     task->start = task->start > state->idle_since ? task->start : state->idle_since;
-    task->end = state->idle_since = clock_now();
+    task->end = state->idle_since = clock_nanoseconds();
     task->is_typical = task->cold_starts == state->cold_starts;
 }

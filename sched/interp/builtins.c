@@ -78,7 +78,7 @@ weft_error *builtin_move_axis(runtime *runtime, value *x, int from, int to, bool
     return error;
 }
 
-void helpers_clear(runtime *runtime)
+void builtins_clear(runtime *runtime)
 {
     for (size_t i = 0; i < runtime->builtins.capacity; i++) {
         callable *builtin = runtime->builtins.entries[i].value;

@@ -8,4 +8,4 @@ weft_error *builtin_add(runtime *runtime, value a, value b, value *sum);
 /* Replaces `x` by `x` with one axis moved, and reversed too if `reverse` is set. */
 weft_error *builtin_move_axis(runtime *runtime, value *x, int from, int to, bool reverse);
 /* Frees the builtins that have been built. No tape or task may still need one. */
-void helpers_clear(runtime *runtime);
+void builtins_clear(runtime *runtime);

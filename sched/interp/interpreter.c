@@ -39,7 +39,7 @@ weft_error *runtime_init(runtime *runtime, const program *program, const weft_op
 void runtime_destroy(runtime *runtime)
 {
     stages_free(runtime, true);
-    helpers_clear(runtime);
+    builtins_clear(runtime);
     executor_destroy(&runtime->executor);
     rss_watch_stop(runtime->rss_watch);
     string_pool_free(&runtime->strings);
@@ -175,6 +175,6 @@ weft_error *runtime_finish(runtime *runtime, weft_error *error)
         string_pool_free(&runtime->strings);
     runtime->generation++;
     if (runtime->builtins.count > MOST_BUILTINS)
-        helpers_clear(runtime);
+        builtins_clear(runtime);
     return error;
 }

@@ -7,7 +7,7 @@
 #include "sched/interp/region.h"
 #include "sched/plan/fold.h"
 
-/* How many stages are kept that start at one place, for different shapes or guards. */
+/* How many stages are kept that start at one place, for different shapes or assumptions. */
 enum { STAGES_PER_START = 64 };
 
 typedef struct cached_stage {
@@ -76,9 +76,9 @@ static weft_error *stage_fits(runtime *runtime, const stage *stage, bool *fits)
             if (!shape_equal(&tensor->shape, &stage->function.inputs[input]->shape))
                 return NULL;
             const void *data = NULL;
-            if (stage->guards[input])
+            if (stage->assumptions[input])
                 TRY(runtime_read(runtime, tensor, &data));
-            if (data && memcmp(data, stage->guards[input], tensor->bytes) != 0)
+            if (data && memcmp(data, stage->assumptions[input], tensor->bytes) != 0)
                 return NULL;
         }
     }

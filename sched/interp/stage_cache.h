@@ -1,5 +1,5 @@
 /* Runs a block of a program stage by stage, and caches the stages. Each place where a stage starts
- * has a list of them, for different shapes and guards. The runtime owns them all. */
+ * has a list of them, for different shapes and assumptions. The runtime owns them all. */
 #pragma once
 
 #include "sched/interp/interpreter.h"

@@ -13,14 +13,9 @@
 #include "base/environment.h"
 #include "base/memory.h"
 #include "sched/machine/cgroup.h"
-#include "sched/machine/options.h"
 
 /* For systems that do not report their caches, as some virtual machines do not. */
 enum { USUAL_CORE_CACHE = 512 << 10 };
-
-/* A reproducible plan is cut for this many workers, however many there are. That makes enough tasks
- * for about a hundred, and costs a single worker little. */
-enum { REPRODUCIBLE_WORKERS = 32 };
 
 static machine description;
 
@@ -141,21 +136,6 @@ const machine *machine_describe(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, describe);
     return &description;
-}
-
-weft_options options_for_planning(const weft_options *options)
-{
-    weft_options planning = *options;
-    planning.workers =
-        options->is_reproducible ? REPRODUCIBLE_WORKERS : options->workers * options->rank_count;
-    return planning;
-}
-
-double clock_now(void)
-{
-    struct timespec time;
-    (void)clock_gettime(CLOCK_MONOTONIC, &time);
-    return 1e9 * (double)time.tv_sec + (double)time.tv_nsec;
 }
 
 void machine_place_worker(int index, int count)

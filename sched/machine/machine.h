@@ -3,6 +3,7 @@
  * kinds that drivers.h allows, and options.h holds what the user has set. */
 #pragma once
 
+#include "base/clock.h"
 #include "codelets/kernel.h"
 
 typedef unsigned kind_set;
@@ -26,9 +27,6 @@ typedef struct machine {
 
 /* Examines the machine at the first call, and keeps the result. */
 const machine *machine_describe(void);
-
-/* In nanoseconds, from an arbitrary start. */
-double clock_now(void);
 
 /* Keeps the calling thread, one of `count` workers, on the cores that the process may use. It is
  * pinned to one core only when every core has a worker: with fewer workers, other processes may

@@ -41,7 +41,6 @@ struct weft_options {
     const int64_t *run_number;
 };
 
-/* src/session/options.c defines this. */
 weft_options options_default(void);
 /* The options for the planner, in which `workers` counts the workers of all ranks together. */
 weft_options options_for_planning(const weft_options *options);

@@ -25,9 +25,9 @@ static struct {
 /* MPI's own wait would spin, on a core that a worker or the awaited rank may need. */
 static void await(MPI_Request *request)
 {
-    double start = clock_now();
+    double start = clock_nanoseconds();
     for (int is_done = 0; mpi.Test(request, &is_done, MPI_STATUS_IGNORE), !is_done;) {
-        int64_t waited = (int64_t)(clock_now() - start);
+        int64_t waited = (int64_t)(clock_nanoseconds() - start);
         if (waited > POLLING_TIME)
             nanosleep(&(struct timespec){.tv_nsec = min_int(waited / 32, LONGEST_SLEEP)}, NULL);
     }

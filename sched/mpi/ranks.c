@@ -265,7 +265,7 @@ uint64_t ranks_draw_seed(weft_ranks *ranks)
     return digest_of(&number, sizeof number).low;
 }
 
-bool ranks_are_alarmed(const weft_ranks *ranks)
+bool ranks_peer_has_failed(const weft_ranks *ranks)
 {
     return ranks->network->has_message();
 }

@@ -51,7 +51,7 @@ weft_error *ranks_expect_same(weft_ranks *ranks, digest own, const char *subject
 /* A new random number. Ranks that call this equally often get the same ones, and send nothing. */
 uint64_t ranks_draw_seed(weft_ranks *ranks);
 /* Whether another rank has failed, and is waiting in a status exchange. */
-bool ranks_are_alarmed(const weft_ranks *ranks);
+bool ranks_peer_has_failed(const weft_ranks *ranks);
 
 /* Starts StarPU-MPI, the first time. Call it between engine_enter and engine_leave. */
 weft_error *ranks_start_transfers(weft_ranks *ranks, const weft_options *options);

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "base/deadline.h"
+#include "base/clock.h"
 #include "base/environment.h"
 #include "base/memory.h"
 #include "base/shape.h"

@@ -80,7 +80,7 @@ static void place_parts(plan *plan, const scheduled_step *scheduled)
 static void rematerialize(void *context)
 {
     planner *planner = context;
-    planner->outputs = recompute_distant(planner->original, planner->rematerialized);
+    planner->outputs = rematerialize_distant(planner->original, planner->rematerialized);
 }
 
 /* The outputs to plan, after graph/passes/rematerialize.h. Nodes run in the order in which their

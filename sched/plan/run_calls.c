@@ -37,7 +37,7 @@ weft_error *planned_task_run(const planned_group *group, const planned_task *tas
     char *kernel_scratch = scratch + group->scratch[DEVICE_CPU].block_bytes;
     void *data[MAX_OPERANDS] = {0};
     for (const call *call = list->calls; call < list->calls + list->count; call++) {
-        double start = call_times ? clock_now() : 0;
+        double start = call_times ? clock_nanoseconds() : 0;
         const prepared_step *prepared = call->prepared_step;
         for (int i = 0; i < prepared->step.operand_count; i++) {
             const address *address = &call->addresses[i];
@@ -53,7 +53,7 @@ weft_error *planned_task_run(const planned_group *group, const planned_task *tas
         if (error)
             return model_node_context(error, prepared->origin);
         if (call_times)
-            *call_times++ = clock_now() - start;
+            *call_times++ = clock_nanoseconds() - start;
     }
     return NULL;
 }

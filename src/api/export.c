@@ -1,5 +1,6 @@
 /* Writing a model in standard ONNX ops, and listing its primitives, for fixed input shapes. */
 #include "graph/export/export.h"
+#include "graph/export/listing.h"
 #include "onnx/writer.h"
 #include "sched/plan/fold.h"
 #include "src/io/tensor.h"

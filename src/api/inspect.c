@@ -131,8 +131,8 @@ bool weft_op_at(size_t index, weft_op_info *info)
         .types = entry->types,
         .has_gradient = !(entry->flags & (OP_PIECEWISE | OP_NO_GRADIENT)),
         .is_custom = entry->flags & OP_CUSTOM,
-        .signature = entry->flags & OP_CUSTOM ? "" : row_signature(entry),
-        .attributes = row_attributes(entry),
+        .signature = entry->flags & OP_CUSTOM ? "" : op_entry_signature(entry),
+        .attributes = op_entry_attributes(entry),
     };
     return true;
 }

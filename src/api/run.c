@@ -45,7 +45,7 @@ weft_error *weft_session_run_until(weft_session *session, const weft_binding *in
                                    bool (*should_stop)(void *context), void *context)
 {
     return run_here(session, &(weft_request){inputs, input_count, outputs, output_count}, NULL,
-                    should_stop ? &(interrupt){should_stop, context, clock_now()} : NULL);
+                    should_stop ? &(interrupt){should_stop, context, clock_nanoseconds()} : NULL);
 }
 
 weft_error *weft_session_run_parts(weft_session *session, const weft_binding *inputs,

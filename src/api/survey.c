@@ -69,7 +69,7 @@ static weft_error *survey_node(survey *survey, const weft_node *node)
                         node));
     for (size_t i = 0; i < node->attribute_count; i++) {
         const attribute *attribute = &node->attributes[i];
-        weft_error *fault = entry ? row_check_attribute(entry, opset, node, i) : NULL;
+        weft_error *fault = entry ? op_entry_check_attribute(entry, opset, node, i) : NULL;
         if (fault)
             TRY(report_once(survey, fault, node));
         weft_dtype dtype = model_attribute_type(node, attribute);

@@ -85,7 +85,7 @@ static bool report_progress(job_runner *runner)
     progress->done = progress->is_complete ? progress->rows
                                            : min_int(progress->resumed + written, progress->rows);
     runner->is_stopped |= job->watch && !job->watch(progress, job->context);
-    runner->is_stopped |= runner->ranks && ranks_are_alarmed(runner->ranks);
+    runner->is_stopped |= runner->ranks && ranks_peer_has_failed(runner->ranks);
     return !runner->is_stopped;
 }
 

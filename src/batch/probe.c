@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "graph/export/trace.h"
 #include "sched/plan/fold.h"
 #include "sched/plan/plan.h"
 

@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <string.h>
 
-#include "base/deadline.h"
+#include "base/clock.h"
 #include "base/fork.h"
 #include "sched/engine/host_handles.h"
 #include "src/session/session.h"

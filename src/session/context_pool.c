@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/deadline.h"
+#include "base/clock.h"
 #include "sched/interp/builtins.h"
 #include "sched/interp/stage_cache.h"
 #include "src/session/options.h"
@@ -128,7 +128,7 @@ void context_pool_close(context_pool *pool)
     /* Weights go first: freeing their handles needs StarPU, which stops with the last runtime. */
     for (run_context *context = pool->first; context; context = context->next) {
         stages_free(&context->runtime, true);
-        helpers_clear(&context->runtime);
+        builtins_clear(&context->runtime);
     }
     while (pool->first) {
         run_context *context = pool->first;

@@ -13,20 +13,6 @@
 
 enum { MOST_PLANNED_WORKERS = 1024 };
 
-weft_options options_default(void)
-{
-    const machine *machine = machine_describe();
-    return (weft_options){
-        .workers = (int)min_int(machine->cores, machine->max_workers),
-        .limits = {BACKEND_ONEDNN, vector_level_detect()},
-        .memory_limit = machine->memory,
-        .rewrites = true,
-        .core_cache = machine->core_cache,
-        .rank_count = 1,
-        .seed = NO_SEED,
-    };
-}
-
 weft_error *options_choose_seed(weft_options *options)
 {
     uint64_t bits = 0;
