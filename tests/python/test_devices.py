@@ -11,7 +11,7 @@ import pytest
 from command import PROGRAM, dense_model, feed, floats, node, port, refused, save_model, weft
 from models import HubUnreachableError, model_file
 from runtimes import Runtime, check_outputs, peer
-from test_idioms import MASKINGS, attention_case
+from test_patterns import MASKINGS, attention_case
 from text_models import assert_close, differentiate, run, write
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
