@@ -100,13 +100,21 @@ static weft_error *prepare(const step *step, kernel_setup *setup, vector_level l
     if (a.column_stride != 1)
         gemm.left_bytes = memory_round_up(gemm.block_rows * gemm.block_depth * a.item);
     setup->scratch_bytes = gemm.left_bytes;
+    /* The state is allocated before the packed weights. In the other order malloc leaves holes
+     * between those, which add a tenth to the memory of a small transformer. */
+    TRY(kernel_keep_state(setup, &gemm, sizeof gemm));
     /* Padding would make a kept copy of a narrow matrix many times its size. */
-    if (weights_are_packable(step) && 2 * b.columns >= gemm.micro->lanes)
-        TRY(prepare_panels(step, setup, &gemm));
-    else
-        setup->scratch_bytes +=
-            panels_bytes(&gemm, gemm.block_depth, min_int(b.columns, BLOCK_COLUMN_BYTES / a.item));
-    return kernel_keep_state(setup, &gemm, sizeof gemm);
+    if (!weights_are_packable(step) || 2 * b.columns < gemm.micro->lanes) {
+        int64_t columns = min_int(b.columns, BLOCK_COLUMN_BYTES / a.item);
+        setup->scratch_bytes += panels_bytes(&gemm, gemm.block_depth, columns);
+        return NULL;
+    }
+    weft_error *error = prepare_panels(step, setup, setup->state);
+    if (error) {
+        memory_free(setup->state);
+        setup->state = NULL;
+    }
+    return error;
 }
 
 /* A block of `a`. It is copied if its terms lie far apart, since they would evict each other. */
