@@ -202,3 +202,12 @@ def test_links_lead_somewhere():
                 titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
                 assert heading in anchors, f"{page.name}: {path}#{heading}"
+
+
+def test_the_files_that_docs_and_comments_name_exist():
+    folders = "base|bench|codelets|docs|graph|onnx|sched|scripts|src|tests"
+    sources = [path for folder in folders.split("|") for path in (TOP / folder).rglob("*.[ch]")]
+    for source in PAGES + sources:
+        pattern = rf"(?<![\w/])(?:{folders})/[\w/-]+\.(?:[ch]|cl|md|py|sh)\b"
+        for path in re.findall(pattern, source.read_text()):
+            assert (TOP / path).exists(), f"{source.name}: {path}"
