@@ -1,9 +1,7 @@
 #include "base/environment.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/fork.h"
@@ -20,11 +18,9 @@ static struct {
 
 static bool add_entry(const setting *setting)
 {
-    size_t size = strlen(setting->name) + strlen(setting->value) + sizeof "=";
-    char *entry = arena_alloc(&copy.arena, 1, size);
+    char *entry = arena_format(&copy.arena, "%s=%s", setting->name, setting->value);
     if (!entry)
         return false;
-    (void)snprintf(entry, size, "%s=%s", setting->name, setting->value);
     copy.entries[copy.added++] = entry;
     return true;
 }

@@ -85,8 +85,7 @@ void memory_free(void *memory)
     free(memory);
 }
 
-/* Moves the array to a larger allocation, in the arena if there is one. */
-static bool reserve(arena *arena, void *items, size_t *capacity, size_t count, size_t item_size)
+bool arena_reserve(arena *arena, void *items, size_t *capacity, size_t count, size_t item_size)
 {
     if (count <= *capacity)
         return true;
@@ -107,12 +106,7 @@ static bool reserve(arena *arena, void *items, size_t *capacity, size_t count, s
 
 bool memory_reserve(void *items, size_t *capacity, size_t count, size_t item_size)
 {
-    return reserve(NULL, items, capacity, count, item_size);
-}
-
-bool arena_reserve(arena *arena, void *items, size_t *capacity, size_t count, size_t item_size)
-{
-    return reserve(arena, items, capacity, count, item_size);
+    return arena_reserve(NULL, items, capacity, count, item_size);
 }
 
 static char *add_block(arena *arena, size_t bytes)

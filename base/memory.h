@@ -43,6 +43,6 @@ char *arena_string(arena *arena, const char *text);
 char *arena_format(arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
 char *arena_format_list(arena *arena, const char *format, va_list arguments)
     __attribute__((format(printf, 2, 0)));
-/* memory_reserve for an array that lives in the arena. */
+/* Does memory_reserve for an array that lives in the arena, or on the heap if `arena` is NULL. */
 bool arena_reserve(arena *arena, void *items, size_t *capacity, size_t count, size_t item_size);
 void arena_free(arena *arena);

@@ -92,7 +92,7 @@ static void inherit_access(int descriptor, const char *path)
     (void)fchmod(descriptor, mode);
 }
 
-/* A new file's permissions are left to the umask. */
+/* Makes the draft's temporary file. If it replaces no file, the umask decides its permissions. */
 static weft_error *open_temporary(file_draft *draft)
 {
     char name[PATH_MAX];

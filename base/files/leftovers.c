@@ -46,8 +46,8 @@ void draft_name(char name[DRAFT_NAME_SIZE])
                    atomic_fetch_add(&serial, 1), machine_number());
 }
 
-/* For a draft from another machine, whose process cannot be looked up. The lock alone would not do,
- * since some cluster file systems keep each machine's locks to that machine. */
+/* Judges a draft from another machine, whose process cannot be looked up. The lock alone would not
+ * do, since some cluster file systems keep each machine's locks to that machine. */
 static bool is_old_and_unlocked(int folder, const char *name)
 {
     struct stat status;

@@ -53,7 +53,7 @@ static void differentiate(pullback_builder *builder)
     }
 
     builder->gradients = emit_gradients(graph, outputs, builder->cotangents, pullback->active_count,
-                                        variables, variable_count);
+                                        variables, variable_count, NULL);
     size_t *reached = &pullback->backward.output_count;
     for (size_t i = 0; i < variable_count; i++)
         if (builder->gradients[i]) {

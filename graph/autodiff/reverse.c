@@ -152,9 +152,9 @@ static void pull_back(reverse_sweep *sweep, node *y)
     }
 }
 
-node **emit_gradients_through(const region_rule *regions, graph *graph, node *const *outputs,
-                              node *const *cotangents, size_t output_count, node *const *variables,
-                              size_t variable_count)
+node **emit_gradients(graph *graph, node *const *outputs, node *const *cotangents,
+                      size_t output_count, node *const *variables, size_t variable_count,
+                      const region_rule *regions)
 {
     const weft_node *origin = graph->origin;
     reverse_sweep sweep = {graph->node_count, graph->node_count};
@@ -178,11 +178,4 @@ node **emit_gradients_through(const region_rule *regions, graph *graph, node *co
     for (size_t i = 0; i < variable_count; i++)
         gradients[i] = reverse_cotangent(&sweep, variables[i]);
     return gradients;
-}
-
-node **emit_gradients(graph *graph, node *const *outputs, node *const *cotangents,
-                      size_t output_count, node *const *variables, size_t variable_count)
-{
-    return emit_gradients_through(NULL, graph, outputs, cotangents, output_count, variables,
-                                  variable_count);
 }

@@ -10,11 +10,6 @@
 /* Fails unless the type is floating. `role` names the value in the message. */
 weft_error *gradient_check_type(weft_dtype dtype, const char *role);
 
-/* The gradient of the sum of all outputs[i] * cotangents[i] for each variable, or NULL where it is
- * zero. A cotangent may be NULL for zero. No variable depends on another. */
-node **emit_gradients(graph *graph, node *const *outputs, node *const *cotangents,
-                      size_t output_count, node *const *variables, size_t variable_count);
-
 /* Turns a gradient that may be NULL into a node. */
 static inline node *or_zeros(node *gradient, const node *like)
 {
@@ -31,10 +26,12 @@ typedef struct region_rule {
     void *context;
 } region_rule;
 
-/* emit_gradients for a graph that has regions. */
-node **emit_gradients_through(const region_rule *regions, graph *graph, node *const *outputs,
-                              node *const *cotangents, size_t output_count, node *const *variables,
-                              size_t variable_count);
+/* The gradient of the sum of all outputs[i] * cotangents[i] for each variable, or NULL where it is
+ * zero. A cotangent may be NULL for zero. No variable depends on another. `regions` is NULL for a
+ * graph that has none. */
+node **emit_gradients(graph *graph, node *const *outputs, node *const *cotangents,
+                      size_t output_count, node *const *variables, size_t variable_count,
+                      const region_rule *regions);
 
 /* Whether x is floating and depends on a variable. */
 bool reverse_is_active(const reverse_sweep *sweep, const node *x);

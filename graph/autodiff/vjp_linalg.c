@@ -115,7 +115,7 @@ static node *cofactors(node *determinant)
     int rows = a->shape.rank - 2;
     node *v = emit_cast(zero_pivot(lu, false), a->dtype);
     node *order = emit_cast(emit_columns(lu, rows_of(a), 1), WEFT_INT64);
-    node *row = emit_scatter(SCALAR_CAST, emit_fill(a->graph, a->dtype, &v->shape, 0), order,
+    node *row = emit_scatter(SCALAR_CAST, emit_zeros_like(v), order,
                              emit_cast(zero_pivot(lu, true), a->dtype), rows);
     node *size = emit_reduce(SCALAR_MAX, FORMULA("where(equal(b, 1), abs(a), 0)", a, emit_flip(v)),
                              3U << rows);

@@ -49,7 +49,8 @@ static void trace_inputs(exporter *exporter)
             opaque_input(exporter, WEFT_INT64, SHAPE(RUN_KEY_LENGTH));
 }
 
-/* The stage_environment. It is called under the stage's graph_guard, so it returns its errors. */
+/* The callbacks of the stage_environment. They run under the stage's guard, not the exporter's, so
+ * they return their errors. */
 
 static node *item_of(const exporter *exporter, size_t slot, size_t item)
 {
@@ -151,21 +152,13 @@ void trace_op(exporter *exporter, const statement *statement)
     }
 }
 
-typedef struct export_start {
-    exporter *exporter;
-    void (*work)(void *context);
-    void *context;
-} export_start;
-
 static void start_trace(void *context)
 {
-    const export_start *start = context;
-    exporter *exporter = start->exporter;
+    exporter *exporter = context;
     size_t count = exporter->program->slot_count + MAX_ANSWERS;
     exporter->values = graph_alloc(exporter->graph, count, sizeof(node *));
     exporter->unsized = graph_alloc(exporter->graph, count, sizeof(char *));
     trace_inputs(exporter);
-    start->work(start->context);
 }
 
 weft_error *exporter_run(exporter *exporter, void (*work)(void *context), void *context)
@@ -174,7 +167,8 @@ weft_error *exporter_run(exporter *exporter, void (*work)(void *context), void *
     exporter->graph = graph_create(exporter->request->settings);
     if (!exporter->graph)
         return error_no_memory();
-    return graph_guard(exporter->graph, start_trace, &(export_start){exporter, work, context});
+    TRY(graph_guard(exporter->graph, start_trace, exporter));
+    return graph_guard(exporter->graph, work, context);
 }
 
 void exporter_destroy(exporter *exporter)

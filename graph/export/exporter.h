@@ -35,7 +35,7 @@ struct exporter {
     table names;      /* the names of the nodes that are written, by `keys` */
     node_list named;  /* in order, so that a body's names can be forgotten */
     node_list wanted; /* waiting for their inputs to be written */
-    digest *keys;     /* by node: its digest, were variables the same as their inputs */
+    digest *keys;     /* by node: a digest in which a variable counts as its input */
     size_t key_count, key_capacity;
 };
 

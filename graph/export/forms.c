@@ -11,7 +11,7 @@ static weft_node *write_on_inputs(exporter *exporter, const char *op, const node
     for (int i = 0; i < count; i++)
         names[i] = write_value(exporter, x->inputs[i]);
     names[count] = extra;
-    return write_op(exporter, op, names);
+    return write_node(exporter, op, names, 1);
 }
 
 static const char *with_axis(weft_node *written, const node *x)
@@ -101,7 +101,7 @@ static const char *write_slice(exporter *exporter, node *x)
     const int64_t *lists[] = {x->parameters->start, ends, axes, x->parameters->step};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         inputs[i + 1] = write_ints(exporter, lists[i], rank);
-    return write_op(exporter, "Slice", inputs)->outputs[0];
+    return write_node(exporter, "Slice", inputs, 1)->outputs[0];
 }
 
 static const char *write_concat(exporter *exporter, node *x)
@@ -206,13 +206,10 @@ static const char *write_sort(exporter *exporter, node *x)
 {
     const char *values = write_value(exporter, x->inputs[0]);
     const char *count = write_ints(exporter, &x->shape.dims[x->parameters->axis], 1);
-    const char *sorted = new_name(exporter), *places = new_name(exporter);
-    weft_node *written = weft_graph_node(exporter->scope, "TopK", WEFT_NAMES(values, count),
-                                         WEFT_NAMES(sorted, places));
-    graph_require(exporter->graph, written);
+    weft_node *written = write_node(exporter, "TopK", WEFT_NAMES(values, count), 2);
     weft_node_set_int(written, "largest", node_function(x) == SCALAR_MAX);
     with_axis(written, x);
-    return places;
+    return written->outputs[1];
 }
 
 static const char *write_gather(exporter *exporter, node *x)

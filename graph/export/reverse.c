@@ -175,7 +175,7 @@ static void reverse_region(reverse_sweep *sweep, node *result, void *context)
 node **export_gradients(exporter *exporter, const node_list *outputs, const node_list *cotangents,
                         const node_list *variables)
 {
-    return emit_gradients_through(&(region_rule){reverse_region, exporter}, exporter->graph,
-                                  outputs->items, cotangents->items, outputs->count,
-                                  variables->items, variables->count);
+    return emit_gradients(exporter->graph, outputs->items, cotangents->items, outputs->count,
+                          variables->items, variables->count,
+                          &(region_rule){reverse_region, exporter});
 }

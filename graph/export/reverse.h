@@ -9,6 +9,6 @@
 
 #include "graph/export/exporter.h"
 
-/* As emit_gradients, but through regions too. */
+/* Calls emit_gradients with the rules of regions. */
 node **export_gradients(exporter *exporter, const node_list *outputs, const node_list *cotangents,
                         const node_list *variables);

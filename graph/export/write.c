@@ -39,7 +39,7 @@ void write_known(exporter *exporter, node *x, const char *name)
         node_list_add(exporter->graph, &exporter->named, x);
 }
 
-const char *new_name(exporter *exporter)
+static const char *new_name(exporter *exporter)
 {
     size_t size = (size_t)snprintf(NULL, 0, "%s%zu", exporter->prefix, ++exporter->name_count) + 1;
     char *name = graph_alloc(exporter->graph, size, 1);
@@ -47,11 +47,20 @@ const char *new_name(exporter *exporter)
     return name;
 }
 
-weft_node *write_op(exporter *exporter, const char *op, const char *const *inputs)
+weft_node *write_node(exporter *exporter, const char *op, const char *const *inputs,
+                      size_t output_count)
 {
-    weft_node *added = weft_graph_node(exporter->scope, op, inputs, WEFT_NAMES(new_name(exporter)));
+    const char **outputs = graph_alloc(exporter->graph, output_count + 1, sizeof *outputs);
+    for (size_t i = 0; i < output_count; i++)
+        outputs[i] = new_name(exporter);
+    weft_node *added = weft_graph_node(exporter->scope, op, inputs, outputs);
     graph_require(exporter->graph, added);
     return added;
+}
+
+static const char *write_op(exporter *exporter, const char *op, const char *const *inputs)
+{
+    return write_node(exporter, op, inputs, 1)->outputs[0];
 }
 
 const char *write_ints(exporter *exporter, const int64_t *values, int count)
@@ -107,26 +116,14 @@ static const char *add_input(exporter *exporter, const node *like)
 static void add_output(exporter *exporter, node *x)
 {
     const char *name = write_value(exporter, x);
-    model_port port = port_of(write_op(exporter, "Identity", WEFT_NAMES(name))->outputs[0], x);
+    model_port port = port_of(write_op(exporter, "Identity", WEFT_NAMES(name)), x);
     graph_require(exporter->graph, model_add_output(exporter->scope, &port));
-}
-
-static weft_node *write_region_op(exporter *exporter, const region *region, const char *op,
-                                  const char *const *inputs)
-{
-    size_t count = region->carried.count + region->emitted.count;
-    const char **outputs = graph_alloc(exporter->graph, count + 1, sizeof *outputs);
-    for (size_t i = 0; i < count; i++)
-        outputs[i] = new_name(exporter);
-    weft_node *added = weft_graph_node(exporter->scope, op, inputs, outputs);
-    graph_require(exporter->graph, added);
-    return added;
 }
 
 static void write_branch(exporter *exporter, const region *branch)
 {
     const char *condition = write_value(exporter, branch->condition);
-    weft_node *added = write_region_op(exporter, branch, "If", WEFT_NAMES(condition));
+    weft_node *added = write_node(exporter, "If", WEFT_NAMES(condition), branch->emitted.count);
     for (int which = 0; which < 2; which++) {
         outer_scope outer = enter_body(exporter, added, which ? "else_branch" : "then_branch");
         EACH_PASSAGE (p, branch->emitted)
@@ -143,15 +140,14 @@ static void write_loop_body(exporter *exporter, const region *loop, const char *
     const char *index = add_input(exporter, loop->index);
     add_input(exporter, truth);
     if (loop->is_reversed)
-        index = write_op(exporter, "Sub", WEFT_NAMES(last_index, index))->outputs[0];
+        index = write_op(exporter, "Sub", WEFT_NAMES(last_index, index));
     write_known(exporter, loop->index, index);
     EACH_PASSAGE (p, loop->carried)
         write_known(exporter, p->inner, add_input(exporter, p->inner));
     EACH_PASSAGE (p, loop->scanned) {
         const char *rows = write_value(exporter, p->outer);
         if (node_count(p->outer))
-            write_known(exporter, p->inner,
-                        write_op(exporter, "Gather", WEFT_NAMES(rows, index))->outputs[0]);
+            write_known(exporter, p->inner, write_op(exporter, "Gather", WEFT_NAMES(rows, index)));
         else /* the row is empty, or there is no iteration */
             write_known(exporter, p->inner, write_value(exporter, emit_zeros_like(p->inner)));
     }
@@ -167,8 +163,7 @@ static const char *write_reversed(exporter *exporter, const char *stack)
     const char *minus_one = write_ints(exporter, (int64_t[]){-1}, 1);
     const char *end = write_ints(exporter, (int64_t[]){INT64_MIN}, 1);
     const char *axis = write_ints(exporter, (int64_t[]){0}, 1);
-    return write_op(exporter, "Slice", WEFT_NAMES(stack, minus_one, end, axis, minus_one))
-        ->outputs[0];
+    return write_op(exporter, "Slice", WEFT_NAMES(stack, minus_one, end, axis, minus_one));
 }
 
 static void write_loop(exporter *exporter, const region *loop)
@@ -181,7 +176,8 @@ static void write_loop(exporter *exporter, const region *loop)
         inputs[i + 2] = write_value(exporter, loop->carried.items[i].outer);
     const char *last_index =
         loop->is_reversed ? write_value(exporter, FORMULA("a - 1", loop->trips)) : "";
-    weft_node *added = write_region_op(exporter, loop, "Loop", inputs);
+    weft_node *added =
+        write_node(exporter, "Loop", inputs, loop->carried.count + loop->emitted.count);
     outer_scope outer = enter_body(exporter, added, "body");
     write_loop_body(exporter, loop, last_index);
     leave_body(exporter, outer);

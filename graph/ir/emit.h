@@ -39,6 +39,8 @@ node *places_along(const node *x, int axis);
 node *emit_sequence(graph *graph, weft_dtype dtype, node *const *items, size_t count);
 /* Whether every element is known, without computing anything, to be one value; and which. */
 bool node_is_uniform(const node *x, double *value);
+/* Whether x is uniform with this value. -0 counts as 0. */
+bool node_is_number(const node *x, double number);
 
 /* Views */
 

@@ -122,6 +122,12 @@ bool node_is_uniform(const node *x, double *value)
     return true;
 }
 
+bool node_is_number(const node *x, double number)
+{
+    double value = 0;
+    return node_is_uniform(x, &value) && value == number;
+}
+
 node *places_along(const node *x, int axis)
 {
     return extend_rank(emit_iota(x->graph, x->shape.dims[axis]), x->shape.rank - axis);

@@ -39,12 +39,6 @@ static const struct rule {
     {SCALAR_LOG1P, {{CALL(EXP)}}, "softplus(a)"},
 };
 
-static bool is_number(const node *x, double number)
-{
-    double value = 0;
-    return node_is_uniform(x, &value) && value == number;
-}
-
 /* Whether `*argument` fits. It is replaced by what the rule's formula takes from it. */
 static bool match(const argument_pattern *pattern, node **argument, const node *first)
 {
@@ -53,7 +47,7 @@ static bool match(const argument_pattern *pattern, node **argument, const node *
     case THE_FIRST:
         return x == first;
     case NUMBER:
-        return is_number(x, pattern->number);
+        return node_is_number(x, pattern->number);
     case CONSTANT_FLOAT32:
         return x->constant && x->dtype == WEFT_FLOAT32;
     case COMPUTED:
@@ -65,7 +59,7 @@ static bool match(const argument_pattern *pattern, node **argument, const node *
         return true;
     case ONE_PLUS_X:
         for (int i = 0; i < 2 && node_is_call(x, SCALAR_ADD); i++)
-            if (is_number(x->inputs[i], 1)) {
+            if (node_is_number(x->inputs[i], 1)) {
                 *argument = x->inputs[!i];
                 return true;
             }

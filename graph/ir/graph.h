@@ -107,7 +107,7 @@ struct node {
     digest digest;           /* equal for nodes that compute the same, in any graph */
     bool constant;           /* depends on no input */
     bool borrowed;           /* `data` outlives the graph */
-    bool mapped;             /* as in model_tensor */
+    bool mapped;             /* `data` is in a read-only file mapping, as in model_tensor */
     bool has_twin;           /* it is computed twice, so planning must not change its rounding */
     bool is_compared;        /* set by graph_copy: a comparison or a maximum depends on it */
     placement placement;     /* set during planning; no part of its digest */

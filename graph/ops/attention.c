@@ -100,9 +100,7 @@ static void read_given_mask(lowering *op, const node *scores, attention_masks *m
 /* Reads the size of a sliding window; -1 means no bound. */
 static int64_t read_window(lowering *op, const char *name)
 {
-    int64_t size = op_int(op, name, -1);
-    expect_range(op, name, size, -1, INT64_MAX);
-    return min_int(size, MAX_ELEMENTS);
+    return min_int(op_bounded(op, name, -1, -1, INT64_MAX), MAX_ELEMENTS);
 }
 
 static node *blind_queries(const attention_masks *masks)
@@ -203,9 +201,7 @@ static void lower_attention(lowering *op)
 
     node *y = cleared(grouped_product(weights, emit_cast(value, query->dtype)), masks);
     op->outputs[0] = op->inputs[0]->shape.rank == 3 ? join_heads(y) : y;
-    int64_t shown = op_int(op, "qk_matmul_output_mode", PRODUCT);
-    expect_range(op, "qk_matmul_output_mode", shown, PRODUCT, WEIGHTS);
-    op->outputs[3] = scores[shown];
+    op->outputs[3] = scores[op_bounded(op, "qk_matmul_output_mode", PRODUCT, PRODUCT, WEIGHTS)];
 }
 
 static void lower_flex_attention(lowering *op)
@@ -248,8 +244,7 @@ static void lower_rotary_embedding(lowering *op)
 {
     node *x = read_heads(op, 0, "X", "num_heads");
     const int64_t *dims = x->shape.dims;
-    int64_t turned = op_int(op, "rotary_embedding_dim", 0);
-    expect_range(op, "rotary_embedding_dim", turned, 0, dims[WIDTH]);
+    int64_t turned = op_bounded(op, "rotary_embedding_dim", 0, 0, dims[WIDTH]);
     turned = turned ? turned : dims[WIDTH];
     expect_multiple(op, "the rotated width", turned, 2);
     int64_t pairs = turned / 2;
@@ -288,16 +283,6 @@ static node **read_gate(lowering *op, size_t index, const char *what, bool used,
     return unstack(op, emit_insert_axis(gate, WIDTH + 1), TOKENS);
 }
 
-/* Repeats each head, one copy after the other, until there are `heads` in all. */
-static node *repeat_heads(node *x, int64_t heads)
-{
-    const int64_t *dims = x->shape.dims;
-    x = emit_broadcast(
-        emit_insert_axis(x, HEADS + 1),
-        SHAPE(dims[BATCH], dims[HEADS], heads / dims[HEADS], dims[TOKENS], dims[WIDTH]));
-    return emit_reshape(x, SHAPE(dims[BATCH], heads, dims[TOKENS], dims[WIDTH]));
-}
-
 /* Reads the query, the key and the value by heads. The key gets one head for each of the
  * value's. */
 static void read_linear_heads(lowering *op, node **query, node **key, node **value)
@@ -311,8 +296,8 @@ static void read_linear_heads(lowering *op, node **query, node **key, node **val
         expect_range(op, "q_num_heads, beside v_num_heads,", (*query)->shape.dims[HEADS], key_heads,
                      key_heads);
         expect_multiple(op, "v_num_heads", value_heads, key_heads);
-        *query = repeat_heads(*query, value_heads);
-        *key = repeat_heads(*key, value_heads);
+        *query = repeat_each(*query, HEADS, value_heads / key_heads);
+        *key = repeat_each(*key, HEADS, value_heads / key_heads);
     }
     check_heads(op, *query, *key, *value);
     expect_length(op, "query", (size_t)(*query)->shape.dims[TOKENS],
@@ -372,8 +357,7 @@ static void lower_causal_convolution(lowering *op)
     int64_t channels = x->shape.dims[1], length = x->shape.dims[2], taps = weights->shape.dims[2];
     op_operand(op, 1, "weight", SHAPE(channels, 1, taps));
     expect_range(op, "the kernel's length", taps, 1, INT32_MAX);
-    int64_t dilation = op_int(op, "dilation", 1);
-    expect_range(op, "dilation", dilation, 1, INT32_MAX);
+    int64_t dilation = op_bounded(op, "dilation", 1, 1, INT32_MAX);
     const weft_shape *kept = SHAPE(x->shape.dims[0], channels, (taps - 1) * dilation);
     node *past = op_operand(op, 3, "past_state", kept);
     x = emit_concat((node *[]){past ? past : emit_fill(op->graph, x->dtype, kept, 0), x}, 2, 2);

@@ -25,7 +25,8 @@ static node *held_to_range(node *x, weft_dtype dtype)
                    scalar_like(x, dtype_highest(dtype)));
 }
 
-/* A cast finds the nearest power of two, from which the other roundings are one step at most. */
+/* Converts to float8e8m0. A cast finds the nearest power of two, from which the other roundings are
+ * one step at most. */
 static node *to_power_of_two(lowering *op, node *x)
 {
     static const char *const modes[] = {"up", "down", "nearest", NULL};

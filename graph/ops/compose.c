@@ -45,12 +45,19 @@ node *fit_axis(node *x, int axis, int64_t shift, int64_t length)
     return emit_embed(emit_slice_axis(x, axis, start[axis] - shift, 1, kept), start, NULL, &shape);
 }
 
-node *reverse_starts(node *x, int axis, node *lengths)
+node *repeat_each(node *x, int axis, int64_t times)
 {
-    /* A negative length becomes one that is too long, and so fails the run. */
-    lengths = unsigned_index(lengths, x->shape.dims[axis] + 1);
-    node *sources = FORMULA("where(less(a, b), b - 1 - a, a)", places_along(x, axis), lengths);
-    return emit_gather(x, emit_broadcast(sources, &x->shape), axis);
+    node *column = emit_insert_axis(x, axis + 1);
+    weft_shape repeated = column->shape, shape = x->shape;
+    repeated.dims[axis + 1] = times;
+    node *copies = emit_broadcast(column, &repeated);
+    shape.dims[axis] *= times;
+    return emit_reshape(copies, &shape);
+}
+
+node *slice_at(node *x, int axis, int64_t index)
+{
+    return emit_remove_axes(emit_slice_axis(x, axis, index, 1, 1), 1U << axis);
 }
 
 node *stack(node *const *parts, size_t count, int axis)
@@ -69,7 +76,7 @@ node **unstack(lowering *op, node *x, int axis)
                           MAX_UNROLLED_STEPS);
     node **slices = graph_alloc(op->graph, (size_t)length, sizeof(node *));
     for (int64_t index = 0; index < length; index++)
-        slices[index] = emit_remove_axes(emit_slice_axis(x, axis, index, 1, 1), 1U << axis);
+        slices[index] = slice_at(x, axis, index);
     return slices;
 }
 

@@ -23,8 +23,10 @@ node *nonzero_places(lowering *op, node *x);
 
 /* `x` moved `shift` places along an axis that now has this length: cut, or padded with zeros. */
 node *fit_axis(node *x, int axis, int64_t shift, int64_t length);
-/* Reverses the first `lengths` elements along an axis. The int64 lengths broadcast against x. */
-node *reverse_starts(node *x, int axis, node *lengths);
+/* Repeats each slice along an axis, as NumPy's repeat does: a, a, b, b. */
+node *repeat_each(node *x, int axis, int64_t times);
+/* One slice along an axis, without that axis. */
+node *slice_at(node *x, int axis, int64_t index);
 /* Joins one or more parts along a new axis. */
 node *stack(node *const *parts, size_t count, int axis);
 /* Returns the slices along an axis, without that axis, for an op that is unrolled. The graph owns

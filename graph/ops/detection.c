@@ -60,9 +60,8 @@ static taps aligned_taps(lowering *op, int axis, node **counts)
     node *x = op->inputs[0], *boxes = op->inputs[1];
     bool shifts = op->opset >= 16 && !op_choice(op, "coordinate_transformation_mode", transforms);
     const char *name = axis ? "output_width" : "output_height";
-    int64_t bins = op_int(op, name, 1), ratio = op_int(op, "sampling_ratio", 0);
-    expect_range(op, name, bins, 1, INT32_MAX);
-    expect_range(op, "sampling_ratio", ratio, 0, INT32_MAX);
+    int64_t bins = op_bounded(op, name, 1, 1, INT32_MAX);
+    int64_t ratio = op_bounded(op, "sampling_ratio", 0, 0, INT32_MAX);
     node *scale = scalar_like(x, op_real(op, "spatial_scale", 1));
     const char *placed = shifts ? "a * b - 0.5" : "a * b";
     node *start = FORMULA(placed, box_column(boxes, 1 - axis), scale);

@@ -257,8 +257,7 @@ const op_entry elementwise_ops[] = {
      "x, scaled by alpha where it is negative", .attributes = "float alpha"},
     {"HardSigmoid", NULL, 6, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_hard_sigmoid,
      "alpha x + beta, held between 0 and 1", .attributes = "float alpha beta"},
-    {"HardSwish", NULL, 14, 0, 1, 1, 1, DTYPES_REAL, 0, 0, lower_formula,
-     "x times its hard sigmoid", .formula = "hard_swish(a)"},
+    FUNCTION("HardSwish", 14, HARD_SWISH, "x times its hard sigmoid"),
 
     PREDICATE("Equal", 1, ANY, lower_equal, EQUAL, "a = b", OLD_BROADCAST),
     PREDICATE("Less", 1, NUMBER, lower_binary, LESS, "a < b", OLD_BROADCAST),

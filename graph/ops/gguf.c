@@ -55,9 +55,7 @@ static node *fields_at(node *blocks, int64_t offset, int64_t count, int bits, in
 /* Repeats each scale over its equal share of `count` values. */
 static node *spread(node *scales, int64_t count)
 {
-    const int64_t *dims = scales->shape.dims;
-    return merge_axes_from(
-        emit_broadcast(emit_insert_axis(scales, 2), SHAPE(dims[0], dims[1], count / dims[1])), 1);
+    return repeat_each(scales, 1, count / scales->shape.dims[1]);
 }
 
 /* The block's factor, times the scale of each part of it, times the codes. */
@@ -286,8 +284,7 @@ static void lower_dequantize_packed(lowering *op)
     expect_range(op, "the length of shape", shape.rank, 1, MAX_RANK);
     expect_multiple(op, "the last dimension", shape.dims[shape.rank - 1], format->values);
     weft_dtype dtype = op_type_attribute(op, "output_dtype", WEFT_FLOAT32);
-    if (!dtype_in(dtype, DTYPES_REAL | DTYPES_HALF))
-        LOWER_FAIL(op, "the result cannot be of type %s", weft_dtype_name(dtype));
+    expect_type_in(op, "the result", dtype, DTYPES_REAL | DTYPES_HALF);
     int64_t count = shape_count(&shape) / format->values;
     node *x = op_operand(op, 0, "x", SHAPE(count * format->bytes));
     op->outputs[0] =

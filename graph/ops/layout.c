@@ -48,8 +48,7 @@ static void lower_flatten(lowering *op)
 {
     node *x = op->inputs[0];
     int rank = x->shape.rank;
-    int64_t given = op_int(op, "axis", 1);
-    expect_range(op, "axis", given, -rank, rank);
+    int64_t given = op_bounded(op, "axis", 1, -rank, rank);
     int axis = (int)(given < 0 ? given + rank : given);
     op->outputs[0] =
         emit_reshape(x, SHAPE(shape_span(&x->shape, 0, axis), shape_span(&x->shape, axis, rank)));

@@ -9,7 +9,7 @@ static node *ignored_labels(lowering *op, node *labels)
     return emit_binary(SCALAR_EQUAL, labels, ignored);
 }
 
-/* From logarithms of probabilities, with the classes along axis 1. */
+/* Computes the loss from logarithms of probabilities, with the classes along axis 1. */
 static node *likelihood_loss(lowering *op, node *logarithms)
 {
     enum { MEAN, SUM, NONE };

@@ -50,9 +50,8 @@ static node *places_in_blocks(node *groups, int64_t group_count, int64_t block_r
     node *counts = emit_scatter(SCALAR_ADD, emit_fill(graph, WEFT_INT64, SHAPE(group_count), 0),
                                 groups, emit_fill(graph, WEFT_INT64, &groups->shape, 1), 0);
     node *gaps = FORMULA("mod(-a, b)", counts, emit_integer(graph, WEFT_INT64, block_rows));
-    node *ranks =
-        emit_scatter(SCALAR_CAST, emit_fill(graph, WEFT_INT64, &groups->shape, 0),
-                     emit_sort(groups, 0, false), emit_iota(graph, node_count(groups)), 0);
+    node *ranks = emit_scatter(SCALAR_CAST, emit_zeros_like(groups), emit_sort(groups, 0, false),
+                               emit_iota(graph, node_count(groups)), 0);
     return FORMULA("a + b", ranks,
                    emit_take(FORMULA("a - b", emit_prefix(gaps, 0), gaps), groups, 0));
 }
@@ -96,9 +95,7 @@ static void lower_grouped_matmul(lowering *op)
         return;
     expect_range(op, "the number of groups", dims[0], 1, MAX_ELEMENTS);
     groups = unsigned_index(merge_axes_from(groups, 0), dims[0]);
-    node *rows = emit_broadcast(emit_insert_axis(x, 1), SHAPE(tokens, picks, dims[1]));
-    node *y =
-        product_by_groups(emit_reshape(rows, SHAPE(tokens * picks, dims[1])), weights, groups);
+    node *y = product_by_groups(repeat_each(x, 0, picks), weights, groups);
     y = bias ? emit_binary(SCALAR_ADD, y, emit_take(bias, groups, 0)) : y;
     op->outputs[0] = emit_reshape(y, &op->outputs[0]->shape);
 }

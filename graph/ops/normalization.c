@@ -181,8 +181,7 @@ static void lower_lp_normalization(lowering *op)
 {
     node *x = op->inputs[0];
     int axis = op_axis(op, op_int(op, "axis", -1), x->shape.rank);
-    int64_t power = op_int(op, "p", 2);
-    expect_range(op, "p", power, 1, 2);
+    int64_t power = op_bounded(op, "p", 2, 1, 2);
     node *sum = emit_reduce(SCALAR_ADD, FORMULA(power == 1 ? "abs(a)" : "a * a", x), 1U << axis);
     node *norm = power == 1 ? sum : emit_unary(SCALAR_NORM_ROOT, sum);
     op->outputs[0] = FORMULA("where(equal(b, 0), 0, a / b)", x, norm);

@@ -6,27 +6,15 @@
     (BYTES | DTYPE_BIT(WEFT_INT16) | DTYPE_BIT(WEFT_UINT16) | DTYPES_NARROW_INTEGER |              \
      DTYPES_FLOAT8 | DTYPES_FLOAT6 | DTYPE_BIT(WEFT_FLOAT4E2M1))
 
-static void expect_type_in(lowering *op, const char *what, weft_dtype dtype, dtype_set types)
-{
-    if (!dtype_in(dtype, types))
-        LOWER_FAIL(op, "%s cannot be of type %s", what, weft_dtype_name(dtype));
-}
-
 /* Spreads a scale or a zero point, given for each block along an axis, over x. */
 static node *over_blocks(lowering *op, const char *what, node *values, const node *x, int axis)
 {
-    int64_t size = op_int(op, "block_size", 0), length = x->shape.dims[axis];
-    expect_range(op, "block_size", size, 1, INT64_MAX);
-    size = min_int(size, max_int(length, 1));
+    int64_t length = x->shape.dims[axis];
+    int64_t size = min_int(op_bounded(op, "block_size", 0, 1, INT64_MAX), max_int(length, 1));
     weft_shape shape = x->shape;
     shape.dims[axis] = divide_up(length, size);
     expect_shape(op, what, values, &shape);
-    values = emit_insert_axis(values, axis + 1);
-    weft_shape repeated = values->shape;
-    repeated.dims[axis + 1] = size;
-    shape.dims[axis] *= size;
-    return emit_slice_axis(emit_reshape(emit_broadcast(values, &repeated), &shape), axis, 0, 1,
-                           length);
+    return emit_slice_axis(repeat_each(values, axis, size), axis, 0, 1, length);
 }
 
 /* One value, or one for each index along an axis of x, in a shape that broadcasts to x's. */

@@ -18,11 +18,6 @@ static node *hash(node *key, node *counter)
                    word(graph, UINT64_C(0xd6e8feb86659fd93)));
 }
 
-static node *part_of(node *run_key, int index)
-{
-    return emit_reshape(emit_slice_axis(run_key, 0, index, 1, 1), SCALAR_SHAPE);
-}
-
 /* Returns the key of one stream of a node. The node is identified by the name of its output, which
  * stays the same when the model is edited. */
 static node *key_of(lowering *op, int stream)
@@ -35,7 +30,7 @@ static node *key_of(lowering *op, int stream)
     node *key = word(op->graph, digest_add(start, &stream, sizeof stream).low);
     node *run_key = op->counters[op->counter_count - 1];
     if (!seed) /* The session's seed stands in for the node's. */
-        key = FORMULA("a + b * c", key, emit_cast(part_of(run_key, RUN_KEY_SEED), WEFT_UINT64),
+        key = FORMULA("a + b * c", key, emit_cast(slice_at(run_key, 0, RUN_KEY_SEED), WEFT_UINT64),
                       word(op->graph, UINT64_C(0xbf58476d1ce4e5b9)));
     for (size_t i = 0; i + 1 < op->counter_count; i++) {
         if (!op->counters[i])
@@ -43,7 +38,7 @@ static node *key_of(lowering *op, int stream)
                                   "them outside and scan them");
         key = hash(key, op->counters[i]);
     }
-    return hash(key, part_of(run_key, RUN_KEY_NUMBER));
+    return hash(key, slice_at(run_key, 0, RUN_KEY_NUMBER));
 }
 
 /* Returns float32 or float64 values that are uniform in [0, 1). They follow from the `seed`
@@ -66,8 +61,7 @@ static node *uniform(lowering *op, weft_dtype dtype, const weft_shape *shape, in
 static weft_dtype result_type(lowering *op, weft_dtype fallback, dtype_set allowed)
 {
     weft_dtype dtype = op_dtype(op, "dtype", fallback);
-    if (!dtype_in(dtype, allowed))
-        LOWER_FAIL(op, "its result cannot be of type %s", weft_dtype_name(dtype));
+    expect_type_in(op, "its result", dtype, allowed);
     return dtype;
 }
 
@@ -116,9 +110,9 @@ static void lower_multinomial(lowering *op)
 {
     node *logits = emit_cast(op->inputs[0], WEFT_FLOAT64);
     expect_length(op, "the input's shape", (size_t)logits->shape.rank, 2);
-    int64_t classes = logits->shape.dims[1], samples = op_int(op, "sample_size", 1);
+    int64_t classes = logits->shape.dims[1];
     expect_range(op, "the number of classes", classes, 1, INT32_MAX);
-    expect_range(op, "sample_size", samples, 0, INT32_MAX);
+    int64_t samples = op_bounded(op, "sample_size", 1, 0, INT32_MAX);
     weft_dtype dtype = result_type(op, WEFT_INT32, DTYPE_BIT(WEFT_INT32) | DTYPE_BIT(WEFT_INT64));
     node *totals = emit_insert_axis(emit_prefix(emit_softmax(logits, 1, false), 1), 1);
     node *u = uniform(op, WEFT_FLOAT64, SHAPE(logits->shape.dims[0], samples, 1), 0);

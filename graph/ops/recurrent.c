@@ -161,31 +161,26 @@ typedef struct recurrent_inputs {
     node *x, *lengths, *biases, *peepholes, *states[MAX_STATES];
 } recurrent_inputs;
 
-static node *slice_at(node *x, int index)
-{
-    return emit_remove_axes(emit_slice_axis(x, 0, index, 1, 1), 1U);
-}
-
 /* Sets up one direction's layer, and returns the projected inputs of all its steps. */
 static node *project(const recurrent_inputs *net, int direction, recurrent_layer *made)
 {
     lowering *op = net->op;
     *made = (recurrent_layer){op, net->width,
                               net->activations + direction * net->kind->activation_count,
-                              emit_move_axis(slice_at(op->inputs[INPUT_R], direction), 0, 1)};
+                              emit_move_axis(slice_at(op->inputs[INPUT_R], 0, direction), 0, 1)};
     if (net->peepholes)
-        made->peepholes = slice_at(net->peepholes, direction);
+        made->peepholes = slice_at(net->peepholes, 0, direction);
     if (op_attribute(op, "clip", ATTRIBUTE_FLOAT))
         made->limit = scalar_like(net->x, op_real(op, "clip", 0));
     int count = net->kind->gate_count;
-    node *biases = slice_at(net->biases, direction),
+    node *biases = slice_at(net->biases, 0, direction),
          *recurrent_bias = gates(made, biases, count, count);
     if (op->entry->variant == KIND_GRU && op_int(op, "linear_before_reset", 0)) {
         made->reset_bias = gates(made, recurrent_bias, 2, 1);
         recurrent_bias = fit_axis(gates(made, recurrent_bias, 0, 2), 0, 0, count * net->width);
     }
     return add_product(emit_binary(SCALAR_ADD, gates(made, biases, 0, count), recurrent_bias),
-                       net->x, emit_move_axis(slice_at(op->inputs[INPUT_W], direction), 0, 1));
+                       net->x, emit_move_axis(slice_at(op->inputs[INPUT_W], 0, direction), 0, 1));
 }
 
 /* Sets the hidden states of all steps, and then the last state's parts. */
@@ -195,7 +190,7 @@ static void run_direction(const recurrent_inputs *net, int direction, bool backw
     node **steps = unstack(net->op, project(net, direction, &layer), 0), **state = results + 1;
     int64_t length = net->x->shape.dims[0];
     for (int part = 0; part < net->kind->state_count; part++)
-        state[part] = slice_at(net->states[part], direction);
+        state[part] = slice_at(net->states[part], 0, direction);
     for (int64_t turn = 0; turn < length; turn++) {
         int64_t time = backward ? length - 1 - turn : turn;
         node *old[] = {state[HIDDEN], state[CELL]};

@@ -59,7 +59,7 @@ typedef struct op_entry {
     const char *description;
     int variant; /* tells apart the entries that share `lower`, as by a scalar_id */
     region_kind region;
-    const char *formula; /* tells them apart by a formula */
+    const char *formula; /* for entries that share `lower` and differ by a formula */
     /* These are in the notations of graph/ops/signature.h. */
     const char *signature;  /* NULL for "T -> T" */
     const char *attributes; /* NULL for none */

@@ -190,11 +190,6 @@ static node *resize_nearest(const resizing *resize, node *x, int axis, node *coo
     return take_clamped(x, FORMULA(rounding, coordinates), axis);
 }
 
-static node *tap_column(node *table, int64_t tap)
-{
-    return emit_remove_axes(emit_slice_axis(table, 1, tap, 1, 1), 1U << 1);
-}
-
 /* `places` and `weights` are [length, taps]. A tap of weight 0 adds 0, even if it is not finite. */
 static node *weighted_sum(node *x, int axis, node *places, node *weights)
 {
@@ -208,8 +203,8 @@ static node *weighted_sum(node *x, int axis, node *places, node *weights)
     }
     node *sum = NULL;
     for (int64_t tap = 0; tap < tap_count; tap++) {
-        node *term = emit_binary(SCALAR_CHAIN, extend_rank(tap_column(weights, tap), trailing),
-                                 take_clamped(x, tap_column(places, tap), axis));
+        node *term = emit_binary(SCALAR_CHAIN, extend_rank(slice_at(weights, 1, tap), trailing),
+                                 take_clamped(x, slice_at(places, 1, tap), axis));
         sum = sum ? emit_binary(SCALAR_ADD, sum, term) : term;
     }
     return sum;

@@ -122,7 +122,10 @@ static void lower_reverse_sequence(lowering *op)
     if (time == batch)
         LOWER_FAIL(op, "time_axis and batch_axis are both %d", time);
     node *lengths = op_indices(op, 1, "sequence_lens", SHAPE(x->shape.dims[batch]));
-    op->outputs[0] = reverse_starts(x, time, extend_rank(lengths, x->shape.rank - batch));
+    /* A negative length becomes one that is too long, and so fails the run. */
+    lengths = unsigned_index(extend_rank(lengths, x->shape.rank - batch), x->shape.dims[time] + 1);
+    node *sources = FORMULA("where(less(a, b), b - 1 - a, a)", places_along(x, time), lengths);
+    op->outputs[0] = emit_gather(x, emit_broadcast(sources, &x->shape), time);
 }
 
 const op_entry shuffle_ops[] = {

@@ -71,8 +71,7 @@ static pair transform_by_matrix(pair x)
     int64_t length = length_of(x);
     pair matrix = table_of_roots(x.real, length, length, length);
     pair y = {emit_matmul(x.real, matrix.real), emit_matmul(x.real, matrix.imaginary)};
-    double value = 0;
-    if (node_is_uniform(x.imaginary, &value) && value == 0)
+    if (node_is_number(x.imaginary, 0))
         return y;
     return (pair){FORMULA("a - b", y.real, emit_matmul(x.imaginary, matrix.imaginary)),
                   FORMULA("a + b", y.imaginary, emit_matmul(x.imaginary, matrix.real))};
@@ -120,9 +119,7 @@ static pair read_signal(lowering *op, node *x, int axis)
     int last = x->shape.rank - 1;
     expect_range(op, "the length of the last axis", x->shape.dims[last], 1, 2);
     node **parts = unstack(op, emit_move_axis(x, axis, last - 1), last);
-    return (pair){parts[0], x->shape.dims[last] == 2
-                                ? parts[1]
-                                : emit_fill(op->graph, x->dtype, &parts[0]->shape, 0)};
+    return (pair){parts[0], x->shape.dims[last] == 2 ? parts[1] : emit_zeros_like(parts[0])};
 }
 
 static node *join_parts(pair x, bool real_alone, int axis)

@@ -6,7 +6,7 @@
 /* Each item of a sequence is a node, and a few bytes of a model could ask for any number. */
 enum { MAX_SEQUENCE_LENGTH = 1 << 20 };
 
-/* Slice. For each listed axis: its length, its step, and the range that holds its bounds. */
+/* For each axis that a Slice lists: its length, its step, and the range that holds its bounds. */
 typedef struct slice_axes {
     axis_list axes;
     int64_t length[MAX_RANK], step[MAX_RANK];

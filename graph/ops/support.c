@@ -23,26 +23,28 @@ int64_t op_int(lowering *op, const char *name, int64_t fallback)
     return found ? found->ints[0] : fallback;
 }
 
+int64_t op_bounded(lowering *op, const char *name, int64_t fallback, int64_t lowest,
+                   int64_t highest)
+{
+    int64_t value = op_int(op, name, fallback);
+    expect_range(op, name, value, lowest, highest);
+    return value;
+}
+
 int64_t op_count(lowering *op, const char *name)
 {
     op_require(op, name);
-    int64_t value = op_int(op, name, 0);
-    expect_range(op, name, value, 1, INT32_MAX);
-    return value;
+    return op_bounded(op, name, 0, 1, INT32_MAX);
 }
 
 weft_dtype op_dtype(lowering *op, const char *name, weft_dtype fallback)
 {
-    int64_t value = op_int(op, name, fallback);
-    expect_range(op, name, value, 1, DTYPE_LIMIT - 1);
-    return (weft_dtype)value;
+    return (weft_dtype)op_bounded(op, name, fallback, 1, DTYPE_LIMIT - 1);
 }
 
 bool op_flag(lowering *op, const char *name, bool fallback)
 {
-    int64_t value = op_int(op, name, fallback);
-    expect_range(op, name, value, 0, 1);
-    return value;
+    return op_bounded(op, name, fallback, 0, 1);
 }
 
 double op_real(lowering *op, const char *name, double fallback)
@@ -250,6 +252,12 @@ void expect_dtype(lowering *op, const char *what, const node *x, weft_dtype dtyp
     if (x->dtype != dtype)
         LOWER_FAIL(op, "%s has the wrong type: expected %s, got %s", what, weft_dtype_name(dtype),
                    weft_dtype_name(x->dtype));
+}
+
+void expect_type_in(lowering *op, const char *what, weft_dtype dtype, dtype_set types)
+{
+    if (!dtype_in(dtype, types))
+        LOWER_FAIL(op, "%s cannot be of type %s", what, weft_dtype_name(dtype));
 }
 
 void expect_integers(lowering *op, const char *what, const node *x)

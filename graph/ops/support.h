@@ -31,6 +31,8 @@ typedef struct axis_list {
 const attribute *op_attribute(lowering *op, const char *name, attribute_kind kind);
 void op_require(lowering *op, const char *name);
 int64_t op_int(lowering *op, const char *name, int64_t fallback);
+int64_t op_bounded(lowering *op, const char *name, int64_t fallback, int64_t lowest,
+                   int64_t highest);
 /* Reads an integer that must be given, from 1 to INT32_MAX. */
 int64_t op_count(lowering *op, const char *name);
 weft_dtype op_dtype(lowering *op, const char *name, weft_dtype fallback);
@@ -83,6 +85,7 @@ void expect_range(lowering *op, const char *what, int64_t value, int64_t lowest,
 void expect_multiple(lowering *op, const char *what, int64_t value, int64_t factor);
 void expect_rank(lowering *op, const char *what, const node *x, int rank);
 void expect_dtype(lowering *op, const char *what, const node *x, weft_dtype dtype);
+void expect_type_in(lowering *op, const char *what, weft_dtype dtype, dtype_set types);
 void expect_integers(lowering *op, const char *what, const node *x);
 void expect_shape(lowering *op, const char *what, const node *x, const weft_shape *shape);
 /* Fails unless x broadcasts to `shape` without enlarging it. */

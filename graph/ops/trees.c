@@ -232,8 +232,7 @@ static node *probit(node *p)
 static node *transformed(lowering *op, node *scores)
 {
     enum { NONE, SOFTMAX, LOGISTIC, SOFTMAX_ZERO, PROBIT };
-    int64_t transform = op_int(op, "post_transform", NONE);
-    expect_range(op, "post_transform", transform, NONE, PROBIT);
+    int64_t transform = op_bounded(op, "post_transform", NONE, NONE, PROBIT);
     if (transform == SOFTMAX_ZERO)
         return FORMULA("where(equal(a, 0), 0, b)", scores,
                        emit_softmax(FORMULA("where(equal(a, 0), -inf, a)", scores), 1, false));

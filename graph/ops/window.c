@@ -134,8 +134,7 @@ static int64_t read_groups(lowering *op, bool transposed)
 {
     const weft_shape *x = &op->inputs[0]->shape, *w = &op->inputs[1]->shape;
     expect_dtype(op, "W", op->inputs[1], op->inputs[0]->dtype);
-    int64_t groups = op_int(op, "group", 1), channels = x->dims[1];
-    expect_range(op, "group", groups, 1, max_int(channels, 1));
+    int64_t channels = x->dims[1], groups = op_bounded(op, "group", 1, 1, max_int(channels, 1));
     if (w->rank != x->rank || channels % groups != 0 || w->dims[0] % groups != 0 ||
         (transposed ? w->dims[0] != channels : w->dims[1] != channels / groups))
         LOWER_FAIL(op,
@@ -222,9 +221,8 @@ static node *deformed_patches(lowering *op, const geometry *sliding, weft_shape 
 {
     node *x = op->inputs[0];
     int rank = x->shape.rank - 2;
-    int64_t samples = x->shape.dims[0], channels = x->shape.dims[1],
-            groups = op_int(op, "offset_group", 1);
-    expect_range(op, "offset_group", groups, 1, channels);
+    int64_t samples = x->shape.dims[0], channels = x->shape.dims[1];
+    int64_t groups = op_bounded(op, "offset_group", 1, 1, channels);
     expect_multiple(op, "the number of channels", channels, groups);
     int64_t count = shape_span(&op->inputs[1]->shape, 2, rank + 2),
             places = shape_span(&result, 2, rank + 2);
@@ -422,9 +420,7 @@ static void lower_max_unpool(lowering *op)
 
 static node *read_power(lowering *op)
 {
-    int64_t power = op_int(op, "p", 2);
-    expect_range(op, "p", power, 1, INT32_MAX);
-    return scalar_like(op->inputs[0], (double)power);
+    return scalar_like(op->inputs[0], (double)op_bounded(op, "p", 2, 1, INT32_MAX));
 }
 
 /* At the origin a norm's subgradient is 0. */

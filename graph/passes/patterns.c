@@ -165,9 +165,8 @@ static node *normalized(node *centred, node *padded_variance)
 /* If x is sqrt(y), or with `inverse` 1 / sqrt(y), returns y; or else NULL. */
 static node *under_root(node *x, bool inverse)
 {
-    double one = 0;
     x = before_broadcast(x);
-    if (inverse && node_is_call(x, SCALAR_DIV) && node_is_uniform(x->inputs[0], &one) && one == 1)
+    if (inverse && node_is_call(x, SCALAR_DIV) && node_is_number(x->inputs[0], 1))
         return under_root(x->inputs[1], false);
     return node_is_call(x, inverse ? SCALAR_RSQRT : SCALAR_SQRT) ? x->inputs[0] : NULL;
 }
@@ -218,8 +217,7 @@ static bool is_large_softmax(const node *x)
 /* If y is where(x != x, 0, x), returns x; or else y. */
 static node *before_clearing(node *y)
 {
-    double zero = 1;
-    if (!node_is_call(y, SCALAR_WHERE) || !node_is_uniform(y->inputs[1], &zero) || zero != 0)
+    if (!node_is_call(y, SCALAR_WHERE) || !node_is_number(y->inputs[1], 0))
         return y;
     const node *test = y->inputs[0];
     node *x = y->inputs[2];

@@ -287,7 +287,7 @@ static weft_error *share_statement(sharing *sharing, const statement *inner, con
 {
     size_t count = inner->output_count;
     if (inner->entry->region == REGION_GRADIENT)
-        count -= inner->bodies[0]->output_count - 1; /* their shared values may differ */
+        count -= inner->bodies[0]->output_count - 1; /* twins may share other forward values */
     for (size_t i = 0; i < count; i++)
         if (inner->outputs[i])
             TRY(share_value(sharing, inner->outputs[i], twin->outputs[i]));

@@ -266,7 +266,7 @@ static void inline_gradient(lowering *op, const statement *statement)
         LOWER_FAIL(op, "expected a tensor to differentiate, got a sequence");
     graph_check(op->graph, gradient_check_type(y->dtype, "what is differentiated"));
     node *ones = emit_fill(op->graph, y->dtype, &y->shape, 1);
-    node **gradients = emit_gradients(op->graph, &y, &ones, 1, op->inputs, variable_count);
+    node **gradients = emit_gradients(op->graph, &y, &ones, 1, op->inputs, variable_count, NULL);
     for (size_t i = 0; i < variable_count; i++)
         op->outputs[i + 1] = or_zeros(gradients[i], op->inputs[i]);
 }

@@ -42,7 +42,7 @@ typedef struct statement {
     size_t input_count;
     size_t *outputs;
     size_t output_count;
-    block *bodies[2]; /* If: then and else. Any other region: its body. Or else modifiers. */
+    block *bodies[2]; /* an If's two branches, another region's body, or an op's modifiers */
     /* The slots from outside that its bodies read, at any depth, each once; without constants. */
     size_t *captures;
     size_t capture_count;

@@ -35,8 +35,7 @@ node *tile_zeros(const node *like, int64_t rows, int64_t columns)
 
 bool tile_is_zero(const node *tile)
 {
-    double value = 0;
-    return !tile || (node_is_uniform(tile, &value) && value == 0);
+    return !tile || node_is_number(tile, 0);
 }
 
 node *tile_add_product(node *sum, node *a, node *b, bool among_many)
@@ -204,8 +203,7 @@ static node *part_of_view(node *x, part part, int depth)
 /* Makes the part of x from parts of x's inputs, or returns NULL where that is not worth it. */
 static node *look_through(node *x, part part, int depth)
 {
-    double value = 0;
-    if (node_is_uniform(x, &value) && value == 0)
+    if (tile_is_zero(x))
         return tile_zeros(x, part.along[0].count, part.along[1].count);
     /* A part of a variable's input would hide it from a gradient that is still to be taken. */
     if (node_is_view(x) && x->kind != NODE_VARIABLE)
