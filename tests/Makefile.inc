@@ -58,7 +58,6 @@ weft_tests_SOURCES = \
 	tests/property/instance.c \
 	tests/property/model.c \
 	tests/property/nodes.c \
-	tests/property/workers.c \
 	tests/support/harness.c \
 	tests/support/model_text.c \
 	tests/unit/test_base.c \

@@ -7,7 +7,6 @@
 
 #include "tests/property/instance.h"
 #include "tests/property/model.h"
-#include "tests/property/workers.h"
 #include "tests/support/harness.h"
 
 enum { QUICK_SHARE = 6, VARIANT_ATTEMPTS = 12 };
@@ -209,7 +208,6 @@ void check_property(const property *property, int trial_count)
     int64_t count = test_quick() ? divide_up(trial_count, QUICK_SHARE) : trial_count;
     int64_t unresolved = 0;
     count *= soak ? max_int(strtol(soak, NULL, 10), 1) : 1;
-    keep_workers();
     for (int64_t i = 0; i < count; i++) {
         verdict v = check_trial(property, test_seed() + (uint64_t)i);
         if (v.outcome == DIFFERS)

@@ -7,7 +7,6 @@
 
 #include "tests/property/instance.h"
 #include "tests/property/model.h"
-#include "tests/property/workers.h"
 #include "tests/support/harness.h"
 
 /* The ops that each op's export holds: always the first of its list, and otherwise only those
@@ -227,7 +226,6 @@ void check_exports(void)
         return;
     }
     int wanted = (test->traits & HAS_BODY ? 8 : 2) / (test_quick() ? 2 : 1);
-    keep_workers();
     for (int order = 0; order <= (op_case_has_gradient(test) ? 2 : 0); order++) {
         int done = 0;
         for (uint64_t i = 0; i < 8 * (uint64_t)wanted && done < wanted; i++)

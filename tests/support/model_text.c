@@ -235,3 +235,11 @@ weft_error *resolve_and_free(weft_model *model)
     weft_model_free(model);
     return error;
 }
+
+const char *save_and_free(weft_model *model, const char *name)
+{
+    const char *path = test_path(name);
+    ASSERT_OK(weft_model_save(model, path));
+    weft_model_free(model);
+    return path;
+}

@@ -28,3 +28,5 @@ void expect_program(const weft_model *model, const char *text, const char *file,
 
 /* Resolves the model, frees it, and returns the error. */
 weft_error *resolve_and_free(weft_model *model);
+/* Saves the model in test_folder(), frees it, and returns the path. */
+const char *save_and_free(weft_model *model, const char *name);

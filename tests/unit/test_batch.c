@@ -43,10 +43,9 @@ static bool allow_batches(const weft_batch_progress *progress, void *left)
 
 TEST(batch, the_option_streams_a_run_in_memory)
 {
-    weft_model *model = text_model("", "y,total");
-    weft_graph_input(weft_model_graph(model), "x", WEFT_FLOAT32, "n");
-    text_nodes(weft_model_graph(model), "y=Neg(x)");
-    weft_graph_node(weft_model_graph(model), "Size", WEFT_NAMES("x"), WEFT_NAMES("total"));
+    weft_model *model = negating_model();
+    text_nodes(weft_model_graph(model), "total=Size(x)");
+    weft_graph_output(weft_model_graph(model), "total", WEFT_UNDEFINED, NULL);
     weft_session *session = test_session(model, WEFT_NAMES("batch", "7"));
     weft_binding x = counting_input(WEFT_FLOAT32, ROWS);
     float y[ROWS];

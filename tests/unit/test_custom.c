@@ -84,13 +84,11 @@ static const weft_op powers_op = {"test",
                                   FORMULA_OP(powers),
                                   .gradients = slope_ops};
 
-static weft_model *model_of(const char *nodes, const char *outputs)
+static weft_model *model_of(const char *nodes)
 {
-    weft_model *model = text_model("", "");
-    weft_graph *graph = weft_model_graph(model);
-    weft_graph_input(graph, "x", WEFT_UNDEFINED, NULL);
-    text_nodes(graph, nodes);
-    weft_graph_output(graph, outputs, WEFT_UNDEFINED, NULL);
+    weft_model *model = text_model("", "y");
+    weft_graph_input(model->graph, "x", WEFT_UNDEFINED, NULL);
+    text_nodes(model->graph, nodes);
     return model;
 }
 
@@ -131,25 +129,25 @@ static void expect_quadratic(weft_model *model, const char *name, double a, doub
 TEST_ALONE(custom, runs_in_tiles_on_views_and_computes_only_what_is_read)
 {
     ASSERT_OK(weft_op_register(&powers_op));
-    expect_quadratic(model_of("y,unread=test.Op(x)", "y"), "y", 1, 0, 0);
+    expect_quadratic(model_of("y,unread=test.Op(x)"), "y", 1, 0, 0);
     CU_ASSERT_EQUAL(call_count, 4); /* of 3, 3, 3 and 1 rows */
-    expect_quadratic(model_of("t=Transpose(x) s=test.Op(t) u=Transpose(s) y=Add(u,x)", "y"), "y", 1,
-                     1, 0);
+    expect_quadratic(model_of("t=Transpose(x) s=test.Op(t) u=Transpose(s) y=Add(u,x)"), "y", 1, 1,
+                     0);
 }
 
 TEST_ALONE(custom, has_gradients_of_the_orders_that_it_defines)
 {
     ASSERT_OK(weft_op_register(&powers_op));
-    weft_model *model = model_of("a,b=test.Op(x) y=Add(a,b)", "y");
+    weft_model *model = model_of("a,b=test.Op(x) y=Add(a,b)");
     ASSERT_OK(weft_grad(model, "y", WEFT_NAMES("x"), NULL));
     expect_quadratic(model, "x_grad", 3, 2, 0);
 
-    model = model_of("a,y=test.Op(x)", "y");
+    model = model_of("a,y=test.Op(x)");
     ASSERT_OK(weft_grad(model, "y", WEFT_NAMES("x"), NULL));
     ASSERT_OK(weft_grad(model, "x_grad", WEFT_NAMES("x"), NULL));
     expect_quadratic(model, "x_grad_grad", 0, 6, 0);
 
-    model = model_of("y=test.Op(x)", "y");
+    model = model_of("y=test.Op(x)");
     ASSERT_OK(weft_grad(model, "y", WEFT_NAMES("x"), NULL));
     ASSERT_OK(weft_grad(model, "x_grad", WEFT_NAMES("x"), NULL));
     ASSERT_FAILS(run(model, "tile", "3", matrix, &(weft_binding){"x_grad_grad"}),
@@ -215,10 +213,10 @@ TEST_ALONE(custom, takes_scalars_empty_tensors_narrow_types_and_attributes)
                  {{WEFT_FLOAT32, {2, {1, 7}}}, 207},
                  {{WEFT_FLOAT16, {1, {5}}}, 105}};
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        CU_ASSERT_EQUAL(scalar_result(model_of("y=test.Op(x)", "y"), "tile", "2", cases[i].x),
+        CU_ASSERT_EQUAL(scalar_result(model_of("y=test.Op(x)"), "tile", "2", cases[i].x),
                         cases[i].result);
 
-    weft_model *model = model_of("a=test.Op(x) y=Sub(b,a)", "y");
+    weft_model *model = model_of("a=test.Op(x) y=Sub(b,a)");
     weft_node_set_int(text_nodes(weft_model_graph(model), "b=test.Op(x)"), "extra", 9);
     CU_ASSERT_EQUAL(scalar_result(model, "workers", "1", cases[0].x), 9);
 }
@@ -227,9 +225,9 @@ TEST_ALONE(custom, errors_name_the_node)
 {
     ASSERT_OK(weft_op_register(&summary_op));
     weft_binding y = {"y"};
-    ASSERT_FAILS(run(model_of("y=test.Op(x)", "y"), "tile", "2", matrix, &y), "(Op): met float64");
-    ASSERT_FAILS(run(model_of("y=test.Op(x,x)", "y"), "tile", "2", matrix, &y), "expected 1 input");
-    weft_model *model = model_of("y=test.Op(x)", "y");
+    ASSERT_FAILS(run(model_of("y=test.Op(x)"), "tile", "2", matrix, &y), "(Op): met float64");
+    ASSERT_FAILS(run(model_of("y=test.Op(x,x)"), "tile", "2", matrix, &y), "expected 1 input");
+    weft_model *model = model_of("y=test.Op(x)");
     ASSERT_OK(weft_grad(model, "y", WEFT_NAMES("x"), NULL));
     ASSERT_FAILS(run(model, "tile", "2", matrix, &y), "(Op): this op has no gradient");
 }
@@ -260,9 +258,9 @@ TEST_ALONE(custom, the_highest_kernel_that_applies_runs)
     ASSERT_OK(weft_op_register(&op));
     const weft_tensor scalar = {WEFT_FLOAT32}, vector = {WEFT_FLOAT32, {1, {2}}};
     const char *nodes = "y=test.Op(x)";
-    CU_ASSERT_EQUAL(scalar_result(model_of(nodes, "y"), "workers", "1", vector), 3);
-    CU_ASSERT_EQUAL(scalar_result(model_of(nodes, "y"), "workers", "1", scalar), 2);
-    CU_ASSERT_EQUAL(scalar_result(model_of(nodes, "y"), "backend", "reference", vector), 1);
+    CU_ASSERT_EQUAL(scalar_result(model_of(nodes), "workers", "1", vector), 3);
+    CU_ASSERT_EQUAL(scalar_result(model_of(nodes), "workers", "1", scalar), 2);
+    CU_ASSERT_EQUAL(scalar_result(model_of(nodes), "backend", "reference", vector), 1);
 }
 
 static weft_tensor wrong_output;
@@ -302,7 +300,7 @@ TEST_ALONE(custom, wrong_answers_of_its_rules_are_errors)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         wrong_output = cases[i].output;
         wrong_tiling = cases[i].tiling;
-        ASSERT_FAILS(run(model_of("y=test.Op(x)", "y"), "tile", "2", matrix, &(weft_binding){"y"}),
+        ASSERT_FAILS(run(model_of("y=test.Op(x)"), "tile", "2", matrix, &(weft_binding){"y"}),
                      cases[i].text);
     }
 }

@@ -6,16 +6,13 @@
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "base/shape.h"
-#include "tests/property/workers.h"
-#include "tests/support/harness.h"
+#include "tests/support/model_text.h"
 
 #define TENSOR(dtype, type, shape, ...) ((weft_tensor){dtype, *(shape), (type[]){__VA_ARGS__}})
 #define FLOATS(shape, ...) TENSOR(WEFT_FLOAT32, float, shape, __VA_ARGS__)
 #define DOUBLES(shape, ...) TENSOR(WEFT_FLOAT64, double, shape, __VA_ARGS__)
 #define INTS(shape, ...) TENSOR(WEFT_INT64, int64_t, shape, __VA_ARGS__)
 #define BOOLS(shape, ...) TENSOR(WEFT_BOOL, uint8_t, shape, __VA_ARGS__)
-#define NODE(graph, output, op, ...)                                                               \
-    weft_graph_node(graph, op, WEFT_NAMES(__VA_ARGS__), WEFT_NAMES(output))
 
 typedef struct example {
     weft_model *model;
@@ -27,11 +24,8 @@ typedef struct example {
 
 static example begin(void)
 {
-    example e = {.tile = "1"};
-    keep_workers();
-    ASSERT_OK(weft_model_create(20, &e.model));
-    e.graph = weft_model_graph(e.model);
-    return e;
+    weft_model *model = text_model("", "");
+    return (example){model, weft_model_graph(model), .tile = "1"};
 }
 
 static void feed(example *e, const char *name, weft_tensor tensor)
@@ -122,9 +116,8 @@ TEST(edge_cases, transpose_that_moves_nothing_is_not_folded_into_a_product)
     example e = begin();
     feed(&e, "a", FLOATS(SHAPE(2, 2), 1, 2, 3, 4));
     constant(e.graph, "eye", FLOATS(SHAPE(2, 2), 1, 0, 0, 1));
-    weft_node_set_ints(NODE(e.graph, "same", "Transpose", "a"), "perm", (int64_t[]){0, 1}, 2);
-    NODE(e.graph, "product", "MatMul", "same", "eye");
-    NODE(e.graph, "y", "Add", "product", "eye");
+    weft_node_set_ints(text_nodes(e.graph, "same=Transpose(a)"), "perm", (int64_t[]){0, 1}, 2);
+    text_nodes(e.graph, "product=MatMul(same,eye) y=Add(product,eye)");
     expect_value(&e, FLOATS(SHAPE(2, 2), 2, 2, 3, 5));
 }
 
@@ -132,8 +125,8 @@ TEST(edge_cases, two_casts_are_not_merged)
 {
     example e = begin();
     feed(&e, "x", FLOATS(SHAPE(2), -0.2F, 0.1F));
-    weft_node_set_int(NODE(e.graph, "whole", "Cast", "x"), "to", WEFT_INT32);
-    weft_node_set_int(NODE(e.graph, "y", "Cast", "whole"), "to", WEFT_BOOL);
+    weft_node_set_int(text_nodes(e.graph, "whole=Cast(x)"), "to", WEFT_INT32);
+    weft_node_set_int(text_nodes(e.graph, "y=Cast(whole)"), "to", WEFT_BOOL);
     expect_value(&e, BOOLS(SHAPE(2), false, false));
 }
 
@@ -141,7 +134,7 @@ TEST(edge_cases, sum_of_nothing_is_zero)
 {
     example e = begin();
     feed(&e, "x", FLOATS(SHAPE(0), 7));
-    NODE(e.graph, "y", "ReduceSum", "x");
+    text_nodes(e.graph, "y=ReduceSum(x)");
     expect_value(&e, FLOATS(SHAPE(1), 0));
 }
 
@@ -150,7 +143,7 @@ TEST(edge_cases, product_without_depth_is_zero)
     example e = begin();
     feed(&e, "a", FLOATS(SHAPE(4, 0), 7));
     feed(&e, "b", FLOATS(SHAPE(0, 4), 7));
-    NODE(e.graph, "y", "MatMul", "a", "b");
+    text_nodes(e.graph, "y=MatMul(a,b)");
     expect_value(&e, FLOATS(SHAPE(4, 4), [15] = 0));
 }
 
@@ -159,7 +152,7 @@ TEST(edge_cases, negative_index_tuples_count_from_the_end)
     example e = begin();
     feed(&e, "x", INTS(SHAPE(3, 4), 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11));
     feed(&e, "where", INTS(SHAPE(2, 2), -1, -1, 0, -2));
-    NODE(e.graph, "y", "GatherND", "x", "where");
+    text_nodes(e.graph, "y=GatherND(x,where)");
     expect_value(&e, INTS(SHAPE(2), 11, 2));
 }
 
@@ -168,7 +161,7 @@ static void expect_quotient(const char *op, weft_tensor a, weft_tensor b, weft_t
     example e = begin();
     feed(&e, "a", a);
     feed(&e, "b", b);
-    NODE(e.graph, "y", op, "a", "b");
+    weft_graph_node(e.graph, op, WEFT_NAMES("a", "b"), WEFT_NAMES("y"));
     expect_value(&e, want);
 }
 
@@ -191,7 +184,7 @@ TEST(edge_cases, minimum_keeps_nan)
     example e = begin();
     feed(&e, "x", FLOATS(SHAPE(3, 1), 1, NAN, 20));
     constant(e.graph, "cap", FLOATS(SHAPE(1), 10));
-    NODE(e.graph, "y", "Min", "x", "cap");
+    text_nodes(e.graph, "y=Min(x,cap)");
     expect_value(&e, FLOATS(SHAPE(3, 1), 1, NAN, 10));
 }
 
@@ -199,7 +192,7 @@ TEST(edge_cases, ceil_mode_adds_no_window_of_padding_alone)
 {
     example e = begin();
     feed(&e, "x", FLOATS(SHAPE(1, 1, 2, 2), 1, 2, 3, 4));
-    weft_node *pool = NODE(e.graph, "y", "AveragePool", "x");
+    weft_node *pool = text_nodes(e.graph, "y=AveragePool(x)");
     weft_node_set_ints(pool, "kernel_shape", (int64_t[]){3, 3}, 2);
     weft_node_set_ints(pool, "strides", (int64_t[]){3, 3}, 2);
     weft_node_set_ints(pool, "pads", (int64_t[]){1, 1, 1, 1}, 4);
@@ -213,7 +206,7 @@ TEST(edge_cases, slice_bounds_do_not_overflow)
     feed(&e, "x", FLOATS(SHAPE(3), 1, 2, 3));
     constant(e.graph, "minus_one", INTS(SHAPE(1), -1));
     constant(e.graph, "far", INTS(SHAPE(1), -INT64_MAX));
-    NODE(e.graph, "y", "Slice", "x", "minus_one", "far", "", "minus_one");
+    text_nodes(e.graph, "y=Slice(x,minus_one,far,,minus_one)");
     expect_value(&e, FLOATS(SHAPE(3), 3, 2, 1));
 }
 
@@ -222,12 +215,12 @@ TEST(edge_cases, branch_sees_an_outer_initializer)
     example e = begin();
     feed(&e, "which", BOOLS(SCALAR_SHAPE, true));
     constant(e.graph, "outer", FLOATS(SHAPE(2), 3, 4));
-    weft_node *choice = NODE(e.graph, "y", "If", "which");
+    weft_node *choice = text_nodes(e.graph, "y=If(which)");
     weft_graph *yes = weft_node_set_graph(choice, "then_branch");
-    NODE(yes, "kept", "Identity", "outer");
+    text_nodes(yes, "kept=Identity(outer)");
     output(yes, "kept", WEFT_FLOAT32);
     weft_graph *no = weft_node_set_graph(choice, "else_branch");
-    NODE(no, "negated", "Neg", "outer");
+    text_nodes(no, "negated=Neg(outer)");
     output(no, "negated", WEFT_FLOAT32);
     expect_value(&e, FLOATS(SHAPE(2), 3, 4));
 }
@@ -237,13 +230,11 @@ static void add_doubling_loop(example *e)
 {
     constant(e->graph, "yes", BOOLS(SCALAR_SHAPE, true));
     constant(e->graph, "enough", FLOATS(SCALAR_SHAPE, 20));
-    weft_graph *body = loop_body(
-        weft_graph_node(e->graph, "Loop", WEFT_NAMES("trips", "yes", "x"), WEFT_NAMES("y", "all")));
+    weft_graph *body = loop_body(text_nodes(e->graph, "y,all=Loop(trips,yes,x)"));
     weft_graph_input(body, "old", WEFT_FLOAT32, "3");
-    NODE(body, "new", "Add", "old", "old");
-    NODE(body, "copy", "Identity", "new");
-    weft_node_set_int(NODE(body, "sum", "ReduceSum", "new"), "keepdims", 0);
-    NODE(body, "still_going", "Less", "sum", "enough");
+    text_nodes(body, "new=Add(old,old) copy=Identity(new)");
+    weft_node_set_int(text_nodes(body, "sum=ReduceSum(new)"), "keepdims", 0);
+    text_nodes(body, "still_going=Less(sum,enough)");
     output(body, "new", WEFT_FLOAT32);
     output(body, "copy", WEFT_FLOAT32);
     output(e->graph, "all", WEFT_FLOAT32);
@@ -278,7 +269,7 @@ TEST(edge_cases, fed_value_overrides_a_default)
     feed(&e, "w", FLOATS(SCALAR_SHAPE, 5));
     constant(e.graph, "w", FLOATS(SCALAR_SHAPE, 1));
     constant(e.graph, "one", FLOATS(SCALAR_SHAPE, 1));
-    NODE(e.graph, "y", "Add", "w", "one");
+    text_nodes(e.graph, "y=Add(w,one)");
     output(e.graph, "y", WEFT_FLOAT32);
     weft_session *session = NULL;
     ASSERT_OK(weft_session_create(e.model, NULL, &session));
@@ -301,7 +292,7 @@ TEST(edge_cases, long_sum_keeps_its_digits)
     example e = begin();
     e.tile = "50000";
     feed(&e, "x", tenths);
-    NODE(e.graph, "y", "ReduceSum", "x");
+    text_nodes(e.graph, "y=ReduceSum(x)");
     expect_value(&e, FLOATS(SHAPE(1), 3355443.25F));
     weft_tensor_free(&tenths);
 }
@@ -324,7 +315,7 @@ TEST(edge_cases, tiny_results_keep_their_digits)
         double x = cases[i / 2].x, y = cases[i / 2].y;
         example e = begin();
         feed(&e, "x", i % 2 ? DOUBLES(SHAPE(1), x) : FLOATS(SHAPE(1), (float)x));
-        NODE(e.graph, "y", cases[i / 2].op, "x");
+        weft_graph_node(e.graph, cases[i / 2].op, WEFT_NAMES("x"), WEFT_NAMES("y"));
         expect_value(&e, i % 2 ? DOUBLES(SHAPE(1), y) : FLOATS(SHAPE(1), (float)y));
     }
 }
@@ -336,7 +327,7 @@ TEST(edge_cases, zeroth_power_is_flat_at_zero)
     example e = begin();
     feed(&e, "x", FLOATS(SHAPE(2), 0, 1));
     constant(e.graph, "zero", FLOATS(SCALAR_SHAPE, 0));
-    NODE(e.graph, "y", "Pow", "x", "zero");
+    text_nodes(e.graph, "y=Pow(x,zero)");
     expect_gradient(&e, FLOATS(SHAPE(2), 0, 0));
 }
 
@@ -344,7 +335,7 @@ TEST(edge_cases, norm_has_a_zero_gradient_at_the_origin)
 {
     example e = begin();
     feed(&e, "x", FLOATS(SHAPE(2), 0, 0));
-    NODE(e.graph, "y", "ReduceL2", "x");
+    text_nodes(e.graph, "y=ReduceL2(x)");
     expect_gradient(&e, FLOATS(SHAPE(2), 0, 0));
 }
 
@@ -354,10 +345,8 @@ TEST(edge_cases, infinite_slope_that_is_not_selected_gives_no_nan)
     feed(&e, "x", FLOATS(SHAPE(2), 16, 0));
     constant(e.graph, "zero", FLOATS(SCALAR_SHAPE, 0));
     constant(e.graph, "two", FLOATS(SCALAR_SHAPE, 2));
-    NODE(e.graph, "at_zero", "Equal", "x", "zero");
-    NODE(e.graph, "half", "Div", "x", "two");
-    NODE(e.graph, "root", "Sqrt", "x");
-    NODE(e.graph, "y", "Where", "at_zero", "half", "root");
+    text_nodes(e.graph, "at_zero=Equal(x,zero) half=Div(x,two) root=Sqrt(x)");
+    text_nodes(e.graph, "y=Where(at_zero,half,root)");
     expect_gradient(&e, FLOATS(SHAPE(2), 0.125F, 0.5F));
 }
 
@@ -366,9 +355,7 @@ TEST(edge_cases, zero_cotangent_still_has_a_derivative)
     example e = begin();
     feed(&e, "x", FLOATS(SCALAR_SHAPE, 0));
     constant(e.graph, "half", FLOATS(SCALAR_SHAPE, 0.5F));
-    NODE(e.graph, "sine", "Sin", "x");
-    NODE(e.graph, "square", "Mul", "sine", "sine");
-    NODE(e.graph, "y", "Mul", "half", "square");
+    text_nodes(e.graph, "sine=Sin(x) square=Mul(sine,sine) y=Mul(half,square)");
     output(e.graph, "y", WEFT_FLOAT32);
     ASSERT_OK(weft_grad(e.model, "y", WEFT_NAMES("x"), NULL));
     ASSERT_OK(weft_grad(e.model, "x_grad", WEFT_NAMES("x"), NULL));
@@ -380,7 +367,7 @@ TEST(edge_cases, tied_maxima_share_the_gradient)
 {
     example e = begin();
     feed(&e, "x", FLOATS(SHAPE(3), 1, 1, 0));
-    NODE(e.graph, "y", "ReduceMax", "x");
+    text_nodes(e.graph, "y=ReduceMax(x)");
     expect_gradient(&e, FLOATS(SHAPE(3), 0.5F, 0.5F, 0));
 }
 
@@ -389,7 +376,7 @@ TEST(edge_cases, repeated_indices_add_their_gradients)
     example e = begin();
     feed(&e, "x", FLOATS(SHAPE(2), 3, 4));
     feed(&e, "twice", INTS(SHAPE(2), 0, 0));
-    NODE(e.graph, "y", "Gather", "x", "twice");
+    text_nodes(e.graph, "y=Gather(x,twice)");
     expect_gradient(&e, FLOATS(SHAPE(2), 2, 0));
 }
 
@@ -401,12 +388,11 @@ TEST(edge_cases, loop_that_leaves_early_has_no_gradient_past_its_exit)
     constant(e.graph, "yes", BOOLS(SCALAR_SHAPE, true));
     constant(e.graph, "zero", FLOATS(SCALAR_SHAPE, 0));
     constant(e.graph, "five", FLOATS(SCALAR_SHAPE, 5));
-    weft_graph *body = loop_body(NODE(e.graph, "y", "Loop", "trips", "yes", "zero"));
+    weft_graph *body = loop_body(text_nodes(e.graph, "y=Loop(trips,yes,zero)"));
     weft_graph_input(body, "total", WEFT_FLOAT32, "");
-    NODE(body, "element", "Gather", "x", "trip");
-    NODE(body, "square", "Mul", "element", "element");
-    NODE(body, "new_total", "Add", "total", "square");
-    NODE(body, "still_going", "Less", "element", "five");
+    text_nodes(body,
+               "element=Gather(x,trip) square=Mul(element,element) new_total=Add(total,square)");
+    text_nodes(body, "still_going=Less(element,five)");
     output(body, "new_total", WEFT_FLOAT32);
     expect_gradient(&e, FLOATS(SHAPE(8), 0, 2, 4, 6, 8, 10, 0, 0));
 }

@@ -140,19 +140,11 @@ static weft_model *start_model(void)
     return model;
 }
 
-static const char *saved(weft_model *model)
-{
-    const char *path = test_path("model.onnx");
-    ASSERT_OK(weft_model_save(model, path));
-    weft_model_free(model);
-    return path;
-}
-
 static const char *layer(void)
 {
     weft_model *model = start_model();
     text_nodes(model->graph, "p=MatMul(x,w) s=Softmax(p) y=Mul(s,x)");
-    return saved(model);
+    return save_and_free(model, "model.onnx");
 }
 
 /* A branch on a computed value inside a loop: several stages, and a tape. */
@@ -166,7 +158,7 @@ static const char *loop(void)
     node = text_nodes(body, "sum=ReduceSum(v) up=Greater(sum,zero) next=If(up)");
     text_nodes(text_body(node, "then_branch", "", "a"), "t=Tanh(v) a=Neg(t)");
     text_nodes(text_body(node, "else_branch", "", "b"), "b=MatMul(v,w)");
-    return saved(model);
+    return save_and_free(model, "model.onnx");
 }
 
 static job_step *const whole_job[] = {load, differentiate, open_session, run, NULL};

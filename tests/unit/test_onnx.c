@@ -67,14 +67,6 @@ static weft_model *sample_model(void)
     return model;
 }
 
-static const char *save_and_free(weft_model *model, const char *name)
-{
-    const char *path = test_path(name);
-    ASSERT_OK(weft_model_save(model, path));
-    weft_model_free(model);
-    return path;
-}
-
 static void check_sample_attributes(const weft_node *node)
 {
     CU_ASSERT_STRING_EQUAL(node->name, "/d/d.2/Add");

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "sched/engine/perfmodel.h"
 #include "sched/plan/cost.h"
-#include "tests/support/harness.h"
+#include "tests/support/model_text.h"
 
 enum { ROWS = 6, WIDTH = 1000 };
 
@@ -23,12 +23,11 @@ static weft_model *shift_model(void)
     float w[WIDTH];
     for (int i = 0; i < WIDTH; i++)
         w[i] = (float)i;
-    weft_model *model = NULL;
-    ASSERT_OK(weft_model_create(20, &model));
+    weft_model *model = text_model("", "");
     weft_graph *graph = weft_model_graph(model);
     weft_graph_input(graph, "x", WEFT_FLOAT32, NULL);
     weft_graph_constant(graph, "w", &(weft_tensor){WEFT_FLOAT32, *SHAPE(WIDTH), w});
-    weft_graph_node(graph, "Add", WEFT_NAMES("x", "w"), WEFT_NAMES("y"));
+    text_nodes(graph, "y=Add(x,w)");
     weft_graph_output(graph, "y", WEFT_FLOAT32, NULL);
     return model;
 }
@@ -104,13 +103,11 @@ static void check_cpu_session_keeps_off(void)
 
 static void check_errors_come_back(const char *kind)
 {
-    weft_model *model = NULL;
-    ASSERT_OK(weft_model_create(20, &model));
+    weft_model *model = text_model("", "");
     weft_graph *graph = weft_model_graph(model);
     weft_graph_input(graph, "x", WEFT_FLOAT32, "3");
     weft_graph_input(graph, "at", WEFT_INT64, "4");
-    weft_node_set_name(weft_graph_node(graph, "Gather", WEFT_NAMES("x", "at"), WEFT_NAMES("y")),
-                       "lookup");
+    weft_node_set_name(text_nodes(graph, "y=Gather(x,at)"), "lookup");
     weft_graph_output(graph, "y", WEFT_FLOAT32, "4");
     recorded_rig rig;
     ASSERT_OK(rig_open(&rig, model, kind));

@@ -4,7 +4,7 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "base/strings.h"
-#include "tests/support/harness.h"
+#include "tests/support/model_text.h"
 
 TEST(types, a_wide_integer_is_rounded_once)
 {
@@ -35,13 +35,12 @@ TEST(types, strings_follow_the_callers_buffer)
 {
     static char text[1 << 20];
     const char *element = text, *suffix = "!";
-    weft_model *model = NULL;
+    weft_model *model = text_model("", "");
     weft_session *session = NULL;
-    ASSERT_OK(weft_model_create(20, &model));
     weft_graph *graph = weft_model_graph(model);
     weft_graph_input(graph, "x", WEFT_STRING, "");
     weft_graph_constant(graph, "suffix", &(weft_tensor){WEFT_STRING, {0}, (void *)&suffix});
-    weft_graph_node(graph, "StringConcat", WEFT_NAMES("x", "suffix"), WEFT_NAMES("y"));
+    text_nodes(graph, "y=StringConcat(x,suffix)");
     weft_graph_output(graph, "y", WEFT_STRING, "");
     ASSERT_OK(weft_session_create(model, NULL, &session));
     weft_binding input = {"x", {WEFT_STRING, {0}, (void *)&element}};
@@ -62,15 +61,12 @@ TEST(types, strings_follow_the_callers_buffer)
 
 TEST(types, sequences_and_optionals_are_returned)
 {
-    weft_model *model = NULL;
+    weft_model *model = text_model("", "parts,nothing");
     weft_session *session = NULL;
-    ASSERT_OK(weft_model_create(20, &model));
     weft_graph *graph = weft_model_graph(model);
     weft_graph_input(graph, "x", WEFT_INT32, "2");
     weft_graph_node(graph, "SplitToSequence", WEFT_NAMES("x"), WEFT_NAMES("parts"));
     weft_graph_node(graph, "Optional", WEFT_NAMES(""), WEFT_NAMES("nothing"));
-    weft_graph_output(graph, "parts", WEFT_UNDEFINED, NULL);
-    weft_graph_output(graph, "nothing", WEFT_UNDEFINED, NULL);
     ASSERT_OK(weft_session_create(model, NULL, &session));
     weft_binding input = {"x", {WEFT_INT32, *SHAPE(2), (int32_t[]){7, 8}}};
     weft_binding outputs[] = {{"parts"}, {"nothing"}};
