@@ -9,16 +9,7 @@ from onnx import helper, numpy_helper
 from onnx.helper import make_node as node
 
 from graphs import flow, idioms, steps, windows
-from graphs.program import (
-    Program,
-    Unfit,
-    evaluate,
-    free_names,
-    need,
-    needed,
-    port,
-    widen,
-)
+from graphs.program import Program, Unfit, evaluate, free_names, need, needed, nodes_of, port, widen
 
 torch.set_num_threads(1)
 
@@ -103,6 +94,7 @@ class Case:
     def __init__(self, p, outputs, cut=()):
         self.p, self.outputs, self.cut = p, list(outputs), set(cut)
         self.steps = needed(p.steps, outputs, cut)
+        self.cache = {}
         self.arrays = {
             n: p.leaves[n] if n in p.leaves else np.array(p.values[n].numpy(), p.dtype, order="C")
             for n in free_names(self.steps)
@@ -130,10 +122,8 @@ class Case:
         )
 
     def model(self, loss=False):
-        nodes, arrays = (
-            [n for s in self.steps for n in s.nodes],
-            {n: a for n, a in self.arrays.items() if n not in self.fed},
-        )
+        nodes = nodes_of(self.steps)
+        arrays = {n: a for n, a in self.arrays.items() if n not in self.fed}
         outputs = [port(y, self.p.dtype, self.p.shape(y)) for y in self.outputs]
         if loss:
             for y in self.outputs:
@@ -157,10 +147,9 @@ class Case:
 
     def expected(self, feed, order=0, dtype=torch.float64):
         key = (order, dtype, tuple(float(a.flat[0]) for a in feed.values()))
-        cache = self.__dict__.setdefault("cache", {})
-        if key not in cache:
-            cache[key] = [v.detach().numpy() for v in self.compute(feed, order, dtype)]
-        return cache[key]
+        if key not in self.cache:
+            self.cache[key] = [v.detach().numpy() for v in self.compute(feed, order, dtype)]
+        return self.cache[key]
 
     def compute(self, feed, order, dtype):
         leaves = {
@@ -180,15 +169,11 @@ class Case:
                 y, variables, create_graph=more, allow_unused=True, materialize_grads=True
             )
 
-        found = gradients(
-            sum((values[y] * widen(self.weights(y, self.p.shape(y)))).sum() for y in self.outputs),
-            order > 1,
-        )
-        return (
-            found
-            if order == 1
-            else gradients((found[0] * widen(self.weights("c", found[0].shape))).sum(), False)
-        )
+        def weighted_sum(name, value):
+            return (value * widen(self.weights(name, value.shape))).sum()
+
+        found = gradients(sum(weighted_sum(y, values[y]) for y in self.outputs), order > 1)
+        return found if order == 1 else gradients(weighted_sum("c", found[0]), False)
 
     def describe(self):
         lines = [

@@ -7,16 +7,11 @@ import torch
 from onnx import helper
 from onnx.helper import make_node as node
 
-from graphs.program import (
-    Unfit,
-    evaluate,
-    free_names,
-    need,
-    needed,
-    port,
-)
+from graphs.program import Unfit, evaluate, free_names, need, needed, nodes_of, port
 from graphs.steps import along_rows, binary, matmul, reduce_, slice_, transpose, unary, where
 from graphs.windows import conv
+
+BODY_STEPS = [unary, binary, binary, matmul, conv, reduce_, along_rows, slice_, transpose, where]
 
 
 def scan(p, x):
@@ -33,38 +28,25 @@ def scan(p, x):
     del p.steps[first:]
     names = [n for n in free_names(steps) if n not in (state, row)]
     body = helper.make_graph(
-        [n for s in steps for n in s.nodes] + [node("Identity", [last], [state + "o"])],
+        [*nodes_of(steps), node("Identity", [last], [state + "o"])],
         "body",
         [port(state, p.dtype, inner), port(row, p.dtype, inner)],
         [port(last, p.dtype), port(state + "o", p.dtype)],
     )
 
     def function(a, whole, *given):
-        history = []
+        outer, history = dict(zip(names, given, strict=True)), []
         for part in whole.unbind(axis)[:: -1 if back else 1]:
-            history.append(
-                a := evaluate(steps, {**dict(zip(names, given, strict=True)), state: a, row: part})[
-                    last
-                ]
-            )
+            a = evaluate(steps, {**outer, state: a, row: part})[last]
+            history.append(a)
         return torch.stack(history, axis)
 
-    return p.step(
-        [start, x, *names],
-        lambda y: [
-            node(
-                "Scan",
-                [start, x],
-                [y + "f", y],
-                body=body,
-                num_scan_inputs=1,
-                scan_input_axes=[axis],
-                scan_input_directions=[back],
-                scan_output_axes=[axis],
-            )
-        ],
-        function,
-    )
+    def nodes(y):
+        axes = {"scan_input_axes": [axis], "scan_output_axes": [axis]}
+        inputs = {"num_scan_inputs": 1, "scan_input_directions": [back]}
+        return [node("Scan", [start, x], [y + "f", y], body=body, **axes, **inputs)]
+
+    return p.step([start, x, *names], nodes, function)
 
 
 def body_of(p, start, shape):
@@ -73,30 +55,15 @@ def body_of(p, start, shape):
     y = start
     for _ in range(p.r.randint(1, 4)):
         try:
-            z = p.r.choice(
-                [
-                    unary,
-                    binary,
-                    binary,
-                    matmul,
-                    conv,
-                    reduce_,
-                    along_rows,
-                    slice_,
-                    transpose,
-                    where,
-                    flow,
-                ]
-            )(p, y)
+            z = p.r.choice([*BODY_STEPS, flow])(p, y)
         except Unfit:
             continue
         if prod(p.shape(z)) == prod(shape):
             y = z if p.shape(z) == shape else p.reshape(z, shape)
-    y = (
-        p.op("Tanh", [y], torch.tanh)
-        if y == start or p.r.random() < 0.7
-        else p.op("Identity", [y], lambda a: a)
-    )
+    if y == start or p.r.random() < 0.7:
+        y = p.op("Tanh", [y], torch.tanh)
+    else:
+        y = p.op("Identity", [y], lambda a: a)
     steps = needed(p.steps[first:], [y])
     del p.steps[first:]
     p.pool[:] = pool
@@ -107,7 +74,7 @@ def body_of(p, start, shape):
 def flow(p, x):
     shape, r = p.shape(x), p.r
     need(shape and prod(shape) <= 2e5 and p.depth < 2)
-    p.depth = p.depth + 1
+    p.depth += 1
     try:
         return branch(p, x, shape) if r.random() < 0.35 else loop(p, x, shape)
     finally:
@@ -118,8 +85,7 @@ def branch(p, x, shape):
     bodies = [body_of(p, x, shape) for _ in range(2)]
     names = free_names(bodies[0][0] + bodies[1][0])
     graphs = [
-        helper.make_graph([n for s in steps for n in s.nodes], "branch", [], [port(y, p.dtype)])
-        for steps, y in bodies
+        helper.make_graph(nodes_of(steps), "branch", [], [port(y, p.dtype)]) for steps, y in bodies
     ]
     condition = p.leaf(np.array(p.r.random() < 0.5), p.r.random() < 0.8)
 
@@ -139,9 +105,9 @@ def loop(p, x, shape):
     p.values[state] = p.values[x]
     steps, last = body_of(p, state, shape)
     names = [n for n in free_names(steps) if n != state]
+    copies = node("Identity", [state + "c"], [state + "d"]), node("Identity", [last], [state + "o"])
     body = helper.make_graph(
-        [n for s in steps for n in s.nodes]
-        + [node("Identity", [state + "c"], [state + "d"]), node("Identity", [last], [state + "o"])],
+        [*nodes_of(steps), *copies],
         "body",
         [port(state + "i", np.int64, []), port(state + "c", bool, []), port(state, p.dtype, shape)],
         [port(state + "d", bool, []), port(last, p.dtype), port(state + "o", p.dtype)],
@@ -149,17 +115,14 @@ def loop(p, x, shape):
     count = p.leaf(np.array(trips))
 
     def function(_, a, *given):
-        history = []
+        outer, history = dict(zip(names, given, strict=True)), []
         for _ in range(trips):
-            history.append(
-                a := evaluate(steps, {**dict(zip(names, given, strict=True)), state: a})[last]
-            )
+            a = evaluate(steps, {**outer, state: a})[last]
+            history.append(a)
         return torch.stack(history) if stacks else a
 
-    return p.step(
-        [count, x, *names],
-        lambda y: [
-            node("Loop", [count, "", x], [y + "f", y] if stacks else [y, y + "f"], body=body)
-        ],
-        function,
-    )
+    def nodes(y):
+        outputs = [y + "f", y] if stacks else [y, y + "f"]
+        return [node("Loop", [count, "", x], outputs, body=body)]
+
+    return p.step([count, x, *names], nodes, function)

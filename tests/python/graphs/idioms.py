@@ -6,11 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from graphs.program import (
-    MOST_ELEMENTS,
-    MOST_PRODUCTS,
-    need,
-)
+from graphs.program import MOST_ELEMENTS, MOST_PRODUCTS, need
 from graphs.steps import (
     batch_norm,
     binary,
@@ -35,20 +31,16 @@ def shared(p, x):
 def spelled_norm(p, x):
     r, last = p.r, p.axis(x) * 0 + len(p.shape(x)) - 1
     axes = [[last] if r.random() < 0.8 else [p.axis(x)] for _ in range(2)]
-    centred = shared(
-        p, p.arithmetic("Sub", x, shared(p, reduced(p, "ReduceMean", x, axes[0], True)))
-    )
-    variance = shared(
-        p, reduced(p, "ReduceMean", p.arithmetic("Mul", centred, centred), axes[1], True)
-    )
-    root = p.op(
-        "Sqrt", [p.arithmetic("Add", variance, p.number(r.choice([0.01, 0.5])))], torch.sqrt
-    )
+    mean = shared(p, reduced(p, "ReduceMean", x, axes[0], True))
+    centred = shared(p, p.arithmetic("Sub", x, mean))
+    square = p.arithmetic("Mul", centred, centred)
+    variance = shared(p, reduced(p, "ReduceMean", square, axes[1], True))
+    epsilon = p.number(r.choice([0.01, 0.5]))
+    root = p.op("Sqrt", [p.arithmetic("Add", variance, epsilon)], torch.sqrt)
     if r.random() < 0.5:
         return p.arithmetic("Div", centred, root)
-    return p.arithmetic(
-        "Mul", *r.sample([centred, p.op("Reciprocal", [root], torch.reciprocal)], 2)
-    )
+    inverse = p.op("Reciprocal", [root], torch.reciprocal)
+    return p.arithmetic("Mul", *r.sample([centred, inverse], 2))
 
 
 def pooled_head(p, x):
@@ -64,10 +56,8 @@ def gram(p, x):
     need(len(shape) > 1)
     flipped = p.permute(x, [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2])
     a, b = p.r.sample([x, flipped], 2)
-    need(
-        prod(shape) * p.shape(a)[-2] <= MOST_PRODUCTS
-        and prod(p.shape(a)[:-1]) * p.shape(a)[-2] <= MOST_ELEMENTS
-    )
+    need(prod(shape) * p.shape(a)[-2] <= MOST_PRODUCTS)
+    need(prod(p.shape(a)[:-1]) * p.shape(a)[-2] <= MOST_ELEMENTS)
     return p.r.choice([tail_of_product, matmul, slice_, gram])(
         p, tamed(p, p.op("MatMul", [a, b], torch.matmul))
     )
@@ -83,12 +73,8 @@ def triangle(p, x):
 def spelled_gelu(p, x):
     r = p.r
     inner = p.arithmetic("Div", x, p.number(r.choice([2**0.5] * 3 + [1.414, -(2**0.5)])))
-    gate = shared(
-        p,
-        p.arithmetic(
-            "Add", shared(p, p.op("Erf", [inner], torch.erf)), p.number(r.choice([1, 1, 1, 2]))
-        ),
-    )
+    erf = shared(p, p.op("Erf", [inner], torch.erf))
+    gate = shared(p, p.arithmetic("Add", erf, p.number(r.choice([1, 1, 1, 2]))))
     a, b, c = r.sample([x, gate, p.number(r.choice([0.5, 0.5, -0.5, 3]))], 3)
     return p.arithmetic("Mul", p.arithmetic("Mul", a, b), c)
 
@@ -104,14 +90,9 @@ def attention(p, x):
     rank = len(key_batch) + 2
     scale = p.number(r.choice([1, 1, -1]) * d**-0.5)
     early = r.random() < 0.3
-    scores = p.op(
-        "MatMul",
-        [
-            p.arithmetic("Mul", x, scale) if early else x,
-            p.permute(keys, [*range(rank - 2), rank - 1, rank - 2]),
-        ],
-        torch.matmul,
-    )
+    queries = p.arithmetic("Mul", x, scale) if early else x
+    flipped = p.permute(keys, [*range(rank - 2), rank - 1, rank - 2])
+    scores = p.op("MatMul", [queries, flipped], torch.matmul)
     scores = shared(p, scores if early else p.arithmetic("Mul", scores, scale))
     for _ in range(r.choice([0, 1, 1, 2])):
         size = [k if r.random() < 0.5 else 1 for k in batch] + [r.choice([m, m, 1]), n]
@@ -122,13 +103,8 @@ def attention(p, x):
         seen = (seen & (p.g.random(size) < r.choice([0.7, 2]))) | (columns == n // 3)
         low = r.choice([-1e4, -1e9, -1e38, -1e38])
         if r.random() < 0.5:
-            scores = p.arithmetic(
-                "Add",
-                scores,
-                p.leaf(
-                    np.where(seen, r.choice([0, p.g.standard_normal(size)]), low).astype(p.dtype)
-                ),
-            )
+            mask = np.where(seen, r.choice([0, p.g.standard_normal(size)]), low)
+            scores = p.arithmetic("Add", scores, p.leaf(mask.astype(p.dtype)))
         else:
             scores = p.op("Where", [p.leaf(seen), scores, p.number(low)], torch.where)
     axis = -1 if r.random() < 0.9 or p.values[scores].min() < -1e3 else -2

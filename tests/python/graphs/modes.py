@@ -6,7 +6,7 @@ grad     first derivatives                 grad2    second derivatives, in float
 reuse    one session, from two threads     bits     the same bits on 1 and 3 workers
 nan      where one NaN goes                opencl   CPU and OpenCL; it must be the first mode
 mpi      2 or 3 ranks                      export   the exported gradient, in ONNX Runtime
-ort      ONNX Runtime alone, as a check of the oracle
+ort      ONNX Runtime alone, as a check of the expected values
 """
 
 import random
@@ -24,6 +24,7 @@ from library import import_weft
 
 weft = import_weft()
 USUAL_MODES = ("default", "tile", "grad", "other")
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"]
 
 
 def weft_model(case, order):
@@ -35,11 +36,13 @@ def weft_model(case, order):
     return model
 
 
+def run_once(case, feed, order=0, **options):
+    return weft.InferenceSession(weft_model(case, order), **options).run(None, feed)
+
+
 def in_process(case, feed, order=0, **options):
     extra = {"c": case.weights("c", case.arrays[case.variables[0]].shape)} if order == 2 else {}
-    results = weft.InferenceSession(weft_model(case, order), **{"workers": 2, **options}).run(
-        None, {**feed, **extra}
-    )
+    results = run_once(case, feed | extra, order, **{"workers": 2, **options})
     return judge(case, feed, results[1:] if order else results, order)
 
 
@@ -55,11 +58,9 @@ def with_room(case, feed, order, **options):
 
 def in_ort(model, feed):
     options = ort.SessionOptions()
-    options.graph_optimization_level, options.intra_op_num_threads, options.log_severity_level = (
-        ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
-        1,
-        4,
-    )
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
     try:
         session = ort.InferenceSession(model, options)
         return session.run(None, {i.name: feed[i.name] for i in session.get_inputs()})
@@ -83,10 +84,8 @@ def reuse(case, feed):
 
     def repeat(i):
         for _ in range(2):
-            if not all(
-                np.array_equal(a, b)
-                for a, b in zip(alone[i], session.run(None, feeds[i]), strict=True)
-            ):
+            again = session.run(None, feeds[i])
+            if not all(np.array_equal(a, b) for a, b in zip(alone[i], again, strict=True)):
                 problems.append("a run beside another gave other bits")
 
     threads = [threading.Thread(target=repeat, args=(i,)) for i in range(2)]
@@ -97,34 +96,22 @@ def reuse(case, feed):
     return next(filter(None, problems), None)
 
 
-def run_once(case, feed, order=0, **options):
-    return weft.InferenceSession(weft_model(case, order), **options).run(None, feed)
-
-
 def same_bits(case, feed, order):
     one, more = (run_once(case, feed, order, workers=n, reproducible=True) for n in (1, 3))
-    return (
-        None
-        if all(a.tobytes() == b.tobytes() for a, b in zip(one, more, strict=True))
-        else "1 and 3 workers gave other bits"
-    )
+    is_same = all(a.tobytes() == b.tobytes() for a, b in zip(one, more, strict=True))
+    return None if is_same else "1 and 3 workers gave other bits"
 
 
 def spread_of_nan(case, feed, r):
     """One NaN must reach the same results with and without the rewrites and the fast kernels."""
     # No NaN goes in a filter, since it may or may not meet the padding's zeros.
-    names = [
-        n
-        for n in case.variables
-        if n in feed and n not in case.p.filters + case.p.transposed_filters
-    ]
+    filters = case.p.filters + case.p.transposed_filters
+    names = [n for n in case.variables if n in feed and n not in filters]
     need(names)
     array = feed[r.choice(names)]
     array.flat[r.choice([0, -1, r.randrange(array.size)])] = np.nan
-    fast, plain = (
-        run_once(case, feed, workers=2),
-        run_once(case, feed, workers=2, backend="reference", rewrites="off"),
-    )
+    fast = run_once(case, feed, workers=2)
+    plain = run_once(case, feed, workers=2, backend="reference", rewrites="off")
     for name, a, b in zip(case.outputs, fast, plain, strict=True):
         if (np.isnan(a) != np.isnan(b)).any():
             return f"{name} has {np.isnan(a).sum()} NaN, and {np.isnan(b).sum()} on the plain path"
@@ -142,30 +129,13 @@ def through_files(case, feed, order, ranks=0, flags=()):
         weft_model(case, order).save(path := folder + "/model.onnx")
         if not ranks:
             command(PROGRAM, "export", path, "-o", folder + "/plain.onnx")
-            return judge(
-                case, feed, in_ort(folder + "/plain.onnx", feed)[order:], order, slack=300
-            )  # ORT's long sums
+            results = in_ort(folder + "/plain.onnx", feed)[order:]
+            return judge(case, feed, results, order, slack=300)  # ONNX Runtime's long sums drift
+        words = ["run", path, "--workers", 1, *flags, "-o", folder + "/out"]
         for name, array in feed.items():
             np.save(f"{folder}/{name}.npy", array)
-        command(
-            "mpirun",
-            "--allow-run-as-root",
-            "--oversubscribe",
-            "--mca",
-            "btl",
-            "self,vader",
-            "-n",
-            ranks,
-            PROGRAM,
-            "run",
-            path,
-            "--workers",
-            1,
-            *flags,
-            "-o",
-            folder + "/out",
-            *[w for n in feed for w in ("-i", f"{n}={folder}/{n}.npy")],
-        )
+            words += ["-i", f"{name}={folder}/{name}.npy"]
+        command(*MPIRUN, "-n", ranks, PROGRAM, *words)
         names = [n + "_grad" for n in case.variables] if order else case.outputs
         return judge(case, feed, [np.load(f"{folder}/out/{n}.npy") for n in names], order)
 

@@ -10,6 +10,14 @@ from onnx import helper
 from onnx.helper import make_node as node
 
 MOST_ELEMENTS, MOST_PRODUCTS = 1_200_000, 4e7
+ARITHMETIC = {
+    "Add": torch.add,
+    "Sub": torch.sub,
+    "Mul": torch.mul,
+    "Div": torch.div,
+    "Max": torch.maximum,
+    "Min": torch.minimum,
+}
 
 
 class Unfit(Exception):
@@ -30,12 +38,8 @@ class Program:
         self.dtype = np.float64 if self.r.random() < 0.3 else np.float32
         self.leaves, self.fed, self.literals = {}, set(), {}
         self.steps, self.values, self.pool, self.count, self.transposed_filters = [], {}, [], 0, []
-        self.filters, self.matrices, self.depth, self.fed_share = (
-            [],
-            [],
-            0,
-            self.r.choice([0, 0.3, 0.3, 1]),
-        )
+        self.filters, self.matrices, self.depth = [], [], 0
+        self.fed_share = self.r.choice([0, 0.3, 0.3, 1])
 
     def fresh(self, prefix):
         self.count += 1
@@ -90,11 +94,8 @@ class Program:
         ]
         if fits and r.random() < 0.6:
             return r.choice(fits)
-        form = r.choice(
-            ["full", "view"]
-            if exact
-            else ["full", "view", "axis", "channel", "last", "some", "scalar"]
-        )
+        broadcast_forms = [] if exact else ["axis", "channel", "last", "some", "scalar"]
+        form = r.choice(["full", "view", *broadcast_forms])
         if form == "view" and len(shape) > 1:
             order = r.sample(range(len(shape)), len(shape))
             return self.permute(
@@ -119,18 +120,7 @@ class Program:
         return self.op("Reshape", [x], lambda a: a.reshape(shape), [self.literal(shape)])
 
     def arithmetic(self, kind, a, b):
-        return self.op(
-            kind,
-            [a, b],
-            {
-                "Add": torch.add,
-                "Sub": torch.sub,
-                "Mul": torch.mul,
-                "Div": torch.div,
-                "Max": torch.maximum,
-                "Min": torch.minimum,
-            }[kind],
-        )
+        return self.op(kind, [a, b], ARITHMETIC[kind])
 
     def axis(self, x):
         need(self.shape(x))
@@ -154,6 +144,10 @@ def needed(steps, names, cut=()):
             kept.append(step)
             wanted.update(step.inputs)
     return kept[::-1]
+
+
+def nodes_of(steps):
+    return [each for step in steps for each in step.nodes]
 
 
 def free_names(steps):

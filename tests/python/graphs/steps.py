@@ -8,12 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from graphs.program import (
-    MOST_ELEMENTS,
-    MOST_PRODUCTS,
-    Unfit,
-    need,
-)
+from graphs.program import MOST_ELEMENTS, MOST_PRODUCTS, Unfit, need
 
 UNARY = {
     "Relu": torch.relu,
@@ -91,10 +86,8 @@ def slice_(p, x):
     axes = r.sample(range(len(shape)), r.randint(1, min(2, len(shape))))
     ranges = []
     for n in (shape[a] for a in axes):
-        low, high = (
-            r.choice([0, r.randint(0, n // 3)]),
-            r.choice([n, n - r.randint(0, n // 3), (n + 1) // 2 + n // 3]),
-        )
+        low = r.choice([0, r.randint(0, n // 3)])
+        high = r.choice([n, n - r.randint(0, n // 3), (n + 1) // 2 + n // 3])
         step = r.choice([1, 1, 1, 2, 3, -1, -1, -2])
         high = min(max(high, low + 1), n)
         ranges.append(range(low, high, step) if step > 0 else range(high - 1, low - 1, step))
@@ -137,13 +130,10 @@ def concat(p, x):
     for _ in range(p.r.choice([1, 1, 2, 3])):
         shape[axis] = p.r.randint(1, shape[axis])
         form = p.r.random()
-        parts.append(
-            p.r.choice(like)
-            if like and form < 0.5
-            else unary(p, x)
-            if form < 0.7
-            else p.real(shape)
-        )
+        if like and form < 0.5:
+            parts.append(p.r.choice(like))
+        else:
+            parts.append(unary(p, x) if form < 0.7 else p.real(shape))
     p.r.shuffle(parts)
     return p.op("Concat", parts, lambda *a: torch.cat(a, axis), axis=axis)
 
@@ -193,11 +183,9 @@ def reduce_(p, x):
     axes = sorted(p.r.sample(range(rank), p.r.randint(1, max(1, rank - p.r.choice([0, 1, 2, 2])))))
     keep = p.r.random() < 0.7
     y = reduced(p, p.r.choice(list(REDUCE)), x, axes, keep)
-    return (
-        p.arithmetic(p.r.choice(["Sub", "Mul"]), x, tamed(p, y))
-        if keep and p.r.random() < 0.7
-        else y
-    )
+    if keep and p.r.random() < 0.7:
+        return p.arithmetic(p.r.choice(["Sub", "Mul"]), x, tamed(p, y))
+    return y
 
 
 def along_rows(p, x):
@@ -275,12 +263,9 @@ def matmul(p, x):
     ]
     if known and r.random() < 0.4:
         w = r.choice(known)
-        w = (
-            w
-            if (p.shape(w)[1 if left else 0] == k and r.random() < 0.8)
-            or p.shape(w)[0 if left else 1] != k
-            else p.permute(w, [1, 0])
-        )
+        inner, outer = p.shape(w)[::-1] if left else p.shape(w)
+        if not (inner == k and r.random() < 0.8) and outer == k:
+            w = p.permute(w, [1, 0])
     elif r.random() < 0.35:
         order = [*range(len(batch)), len(batch) + 1, len(batch)]
         w = p.permute(p.real([wanted[i] for i in order], k**-0.5), order)
@@ -335,8 +320,6 @@ def scatter(p, x):
 
 def tamed(p, y):
     size = float(p.values[y].square().mean().sqrt())
-    return (
-        p.arithmetic("Mul", y, p.number(2.0 ** -round(math.log2(size))))
-        if size > 3 or 1e-6 < size < 0.1
-        else y
-    )
+    if size > 3 or 1e-6 < size < 0.1:
+        return p.arithmetic("Mul", y, p.number(2.0 ** -round(math.log2(size))))
+    return y

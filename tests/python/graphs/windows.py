@@ -1,17 +1,14 @@
 """Steps that slide a window: convolutions, pools and Resize."""
 
 import math
+from functools import partial
 from math import prod
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from graphs.program import (
-    MOST_ELEMENTS,
-    MOST_PRODUCTS,
-    need,
-)
+from graphs.program import MOST_ELEMENTS, MOST_PRODUCTS, need
 from graphs.steps import factors, tail_of_product
 
 
@@ -19,18 +16,13 @@ def window(p, sizes, simple):
     r = p.r
     if simple:
         k = r.choice([1, 3, 3, 3, 5])
-        kernel, stride, dilation = (
-            [k] * len(sizes),
-            [r.choice([1, 1, 1, 2])] * len(sizes),
-            [1] * len(sizes),
-        )
+        kernel, dilation = [k] * len(sizes), [1] * len(sizes)
+        stride = [r.choice([1, 1, 1, 2])] * len(sizes)
         pads = [k // 2] * 2 * len(sizes)
     else:
         kernel = [r.choice([1, 2, 3, 3, 3, 4, 5, 7]) for _ in sizes]
-        stride, dilation = (
-            [r.choice([1, 1, 1, 2, 3]) for _ in sizes],
-            [r.choice([1, 1, 1, 2, 3]) for _ in sizes],
-        )
+        stride = [r.choice([1, 1, 1, 2, 3]) for _ in sizes]
+        dilation = [r.choice([1, 1, 1, 2, 3]) for _ in sizes]
         pads = [r.choice([0, 0, 1, 1, 2, 3, 6]) for _ in range(2 * len(sizes))]
     return kernel, stride, dilation, pads
 
@@ -77,20 +69,13 @@ def conv(p, x):
     w = w or p.real([filters, c // groups, *kernel], depth**-0.5)
     p.filters.append(w)
     apply = [F.conv1d, F.conv2d, F.conv3d][len(sizes) - 1]
-    return tail_of_product(
-        p,
-        p.op(
-            "Conv",
-            [x, w] + [p.real([filters])] * r.randint(0, 1),
-            lambda a, w, b=None: apply(
-                F.pad(a, torch_pads(pads)), w, b, stride, 0, dilation, groups
-            ),
-            strides=stride,
-            dilations=dilation,
-            pads=pads,
-            group=groups,
-        ),
-    )
+
+    def function(a, w, b=None):
+        return apply(F.pad(a, torch_pads(pads)), w, b, stride, 0, dilation, groups)
+
+    inputs = [x, w] + [p.real([filters])] * r.randint(0, 1)
+    y = p.op("Conv", inputs, function, strides=stride, dilations=dilation, pads=pads, group=groups)
+    return tail_of_product(p, y)
 
 
 def conv_transpose(p, x):
@@ -112,22 +97,14 @@ def conv_transpose(p, x):
     apply = [F.conv_transpose1d, F.conv_transpose2d][len(sizes) - 1]
     w = p.real([c, each, *kernel], (c // groups * prod(kernel)) ** -0.5)
     p.transposed_filters.append(w)
-    return tail_of_product(
-        p,
-        p.op(
-            "ConvTranspose",
-            [x, w],
-            lambda a, w: F.pad(
-                apply(a, w, None, stride, 0, extra, groups, dilation),
-                [-n for n in torch_pads(pads)],
-            ),
-            strides=stride,
-            dilations=dilation,
-            pads=pads,
-            group=groups,
-            output_padding=extra,
-        ),
-    )
+
+    def function(a, w):
+        whole = apply(a, w, None, stride, 0, extra, groups, dilation)
+        return F.pad(whole, [-n for n in torch_pads(pads)])
+
+    attributes = {"strides": stride, "dilations": dilation, "pads": pads, "group": groups}
+    y = p.op("ConvTranspose", [x, w], function, output_padding=extra, **attributes)
+    return tail_of_product(p, y)
 
 
 def pool(p, x):
@@ -137,63 +114,36 @@ def pool(p, x):
     kernel, stride, dilation, pads = window(p, sizes, r.random() < 0.4)
     pads = [min(n, kernel[i % len(sizes)] - 1) for i, n in enumerate(pads)]
     dilation = dilation if is_max else [1] * len(sizes)
-    need(
-        prod(shape[:2]) * prod(positions(sizes, kernel, stride, dilation, pads)) * prod(kernel)
-        <= 5e6
-    )
-    if is_max:
+    counts = positions(sizes, kernel, stride, dilation, pads)
+    need(prod(shape[:2]) * prod(counts) * prod(kernel) <= 5e6)
+    attributes = {"kernel_shape": kernel, "strides": stride, "pads": pads}
+
+    def maximum(a):
         apply = [F.max_pool1d, F.max_pool2d, F.max_pool3d][len(sizes) - 1]
-        return p.op(
-            "MaxPool",
-            [x],
-            lambda a: apply(
-                F.pad(a, torch_pads(pads), value=-math.inf),
-                kernel,
-                stride,
-                0,
-                dilation,
-                return_indices=True,
-            )[0],
-            kernel_shape=kernel,
-            strides=stride,
-            dilations=dilation,
-            pads=pads,
-        )
-    include = r.randint(0, 1)
+        padded = F.pad(a, torch_pads(pads), value=-math.inf)
+        return apply(padded, kernel, stride, 0, dilation, return_indices=True)[0]
 
     def mean(a):
-        return [F.avg_pool1d, F.avg_pool2d, F.avg_pool3d][len(sizes) - 1](
-            F.pad(a, torch_pads(pads)), kernel, stride
-        )
+        apply = [F.avg_pool1d, F.avg_pool2d, F.avg_pool3d][len(sizes) - 1]
+        return apply(F.pad(a, torch_pads(pads)), kernel, stride)
 
-    return p.op(
-        "AveragePool",
-        [x],
-        lambda a: mean(a) if include else mean(a) / mean(torch.ones_like(a[:1, :1])),
-        kernel_shape=kernel,
-        strides=stride,
-        pads=pads,
-        count_include_pad=include,
-    )
+    def mean_without_padding(a):
+        return mean(a) / mean(torch.ones_like(a[:1, :1]))
+
+    if is_max:
+        return p.op("MaxPool", [x], maximum, dilations=dilation, **attributes)
+    include = r.randint(0, 1)
+    function = mean if include else mean_without_padding
+    return p.op("AveragePool", [x], function, count_include_pad=include, **attributes)
 
 
 def resize(p, x):
     shape = p.shape(x)
     need(len(shape) == 4 and prod(shape) * 4 <= MOST_ELEMENTS)
     if p.r.random() < 0.5:
-        return p.op(
-            "Resize",
-            [x],
-            lambda a: F.interpolate(a, scale_factor=2),
-            ["", p.literal([1, 1, 2, 2], np.float32)],
-            mode="nearest",
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode="floor",
-        )
-    return p.op(
-        "Resize",
-        [x],
-        lambda a: F.interpolate(a, scale_factor=2, mode="bilinear"),
-        ["", p.literal([1, 1, 2, 2], np.float32)],
-        mode="linear",
-    )
+        mode, attributes = "nearest", {"mode": "nearest", "nearest_mode": "floor"}
+        attributes["coordinate_transformation_mode"] = "asymmetric"
+    else:
+        mode, attributes = "bilinear", {"mode": "linear"}
+    function = partial(F.interpolate, scale_factor=2, mode=mode)
+    return p.op("Resize", [x], function, ["", p.literal([1, 1, 2, 2], np.float32)], **attributes)
