@@ -1,4 +1,4 @@
-"""What the tests of the weft command share. They run in a temporary folder."""
+"""What the tests of the weft command share. Each test runs in its own temporary folder."""
 
 import json
 import os

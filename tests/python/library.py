@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,15 @@ def import_weft():
     import weft
 
     return weft
+
+
+def run_python(*words):
+    """Runs Python in a process of its own, in which it can import weft."""
+    environment = {**os.environ, "PYTHONPATH": str(TOP / "python")}
+    command = [sys.executable, *words]
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=200, check=False
+    )
 
 
 def compile_c(*words):

@@ -1,5 +1,6 @@
 """Running the weft command, or any other, under Open MPI's mpirun on this machine."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -28,12 +29,12 @@ ENVIRONMENT = {
     # Open MPI keeps much of what it allocates.
     "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0",
 }
-MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--quiet"]
+MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--quiet", "--timeout", "200"]
 
 
 def launch(*words, status=0):
     """`words` are mpirun's. A hang is a failure."""
-    command = [*MPIRUN, "--timeout", "200", *map(str, words)]
+    command = [*MPIRUN, *map(str, words)]
     result = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, check=False)
     assert result.returncode == status, result.stdout + result.stderr
     return result
@@ -41,6 +42,17 @@ def launch(*words, status=0):
 
 def on_ranks(count, *words, status=0):
     return launch("-n", count, PROGRAM, *words, status=status)
+
+
+@contextlib.contextmanager
+def started_on_ranks(count, *words, env=ENVIRONMENT, **options):
+    """Yields mpirun's process, and ends it afterwards."""
+    command = [*MPIRUN, "-n", str(count), PROGRAM, *map(str, words)]
+    with subprocess.Popen(command, env=env, **options) as launcher:
+        try:
+            yield launcher
+        finally:
+            launcher.terminate()
 
 
 def outputs_on(count, *words):

@@ -1,6 +1,5 @@
 """weft run --batch: streaming, stopping, resuming, and refusing to mix results."""
 
-import contextlib
 import json
 import os
 import pty
@@ -8,17 +7,16 @@ import resource
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from command import PROGRAM, dense_model, feed, files_under, floats, peak_bytes, refused, weft
-from ranks import ENVIRONMENT, MPIRUN, children_of, messages, needs_mpi, on_ranks
+from background import held_at_first_message, started, wait_until
+from command import dense_model, feed, files_under, floats, peak_bytes, refused, weft
+from ranks import children_of, messages, needs_mpi, on_ranks, started_on_ranks
 from text_models import assert_close, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 RUN = ("run", "model.onnx", "-o", "out")
 JOB = Path("out/.weft-job")
 
@@ -36,42 +34,17 @@ COUNTING = """m (float[n,3] x, int64[n] counts) => (float[n,3] y, float[n,3] noi
 LOOKUP = "lookup (int64[n] ids) => (float[n,3] y) { y = Gather (table, ids) }"
 
 
-def wait_until(condition, job):
-    deadline = time.monotonic() + 200
-    while not condition():
-        assert job.poll() is None
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def saved_batches():
     if not (JOB / "job.json").exists():
         return 0
     return int(np.load(JOB / "ledger.npy").all(axis=1).sum())
 
 
-@contextlib.contextmanager
-def started(*words, **options):
-    with subprocess.Popen([PROGRAM, *map(str, words)], **options) as job:
-        try:
-            yield job
-        finally:
-            job.kill()
-
-
 def stop_after_one_batch(*words, number=signal.SIGTERM):
-    """The job's stderr is a full pipe, which holds it at its first progress line."""
-    reading, writing = os.pipe()
-    os.set_blocking(writing, False)
-    with contextlib.suppress(BlockingIOError):
-        while True:
-            os.write(writing, b"\n" * 4096)
-    os.set_blocking(writing, True)
-    with started(*words, stderr=writing) as job, open(reading) as messages:
-        os.close(writing)
+    with held_at_first_message(*words) as (job, stderr):
         wait_until(saved_batches, job)
         job.send_signal(number)
-        text = messages.read().strip()
+        text = stderr.read().strip()
         assert job.wait() == 75, text
     return text
 
@@ -277,14 +250,10 @@ def test_a_job_whose_rank_is_killed_resumes_to_the_bits_of_one_process():
     x, counts = floats(200, 3), np.full(200, 2)
     words = ["run", "model.onnx", "--batch", "10", "--workers", "1", "--reproducible"]
     endless = feed(x=x, counts=np.where(np.arange(200) < 70, counts, 10**12))
-    command = [*MPIRUN, "--timeout", "200", "-n", "3", PROGRAM, *words, *endless, "-o", "out"]
-    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.DEVNULL) as job:
-        try:
-            wait_until(lambda: saved_batches() == 7, job)
-            os.kill(children_of(job)[1], signal.SIGKILL)
-            assert job.wait() == 128 + signal.SIGKILL
-        finally:
-            job.terminate()
+    with started_on_ranks(3, *words, *endless, "-o", "out", stderr=subprocess.DEVNULL) as job:
+        wait_until(lambda: saved_batches() == 7, job)
+        os.kill(children_of(job)[1], signal.SIGKILL)
+        assert job.wait() == 128 + signal.SIGKILL
     words += feed(x=x, counts=counts)
     assert "resuming at row 70 of 200" in messages(on_ranks(4, *words, "-o", "out"))
     weft(*words, "-o", "whole")
@@ -299,14 +268,10 @@ def test_a_signal_to_mpirun_saves_the_job():
     x = floats(200_000, 3)
     words = [*RUN, *feed(x=x, counts=np.where(np.arange(len(x)) < 40, 2, 20_000))]
     words += ["--batch", 10, "--workers", 1]
-    command = [*MPIRUN, "-n", "2", PROGRAM, *map(str, words)]
-    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as job:
-        try:
-            wait_until(lambda: saved_batches() >= 4, job)
-            job.send_signal(signal.SIGUSR1)
-            text = job.communicate(timeout=200)[1]
-        finally:
-            job.terminate()
+    with started_on_ranks(2, *words, stderr=subprocess.PIPE, text=True) as job:
+        wait_until(lambda: saved_batches() >= 4, job)
+        job.send_signal(signal.SIGUSR1)
+        text = job.communicate(timeout=200)[1]
     assert job.returncode == 75
     assert text.count(f"stopped with {10 * saved_batches()} of 200000 rows saved") == 1
 

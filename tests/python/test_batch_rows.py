@@ -11,7 +11,6 @@ from onnx import numpy_helper
 from command import feed, floats, refused
 from text_models import assert_close, differentiate, run
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 ROWS, BATCH = 11, 4  # as many as x has columns
 HEADER = '<ir_version: 9, opset_import: ["" : 20, "ai.weft" : 1, "ai.onnx.ml" : 3]>'
 CONSTANTS = {

@@ -12,8 +12,6 @@ from onnx import TensorProto, helper
 
 from command import dense_model, feed, floats, node, port, refused, save_model, weft
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 COMMANDS = ["run", "bench", "check", "show", "plan", "grad", "ops", "devices"]
 
 

@@ -11,8 +11,6 @@ from onnx import TensorProto
 
 from command import dense_model, feed, floats, node, port, refused, save_model, weft
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 ARRAYS = {
     "a/b": floats(2, 3),
     "é": floats(4, dtype=np.float16),

@@ -5,12 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
 from onnx import helper, numpy_helper
 
 from command import node, port, save_model, unary_model, weft
-
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
 f32 = np.float32
 

@@ -19,8 +19,6 @@ from command import (
     weft,
 )
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 GRAD = ["grad", "model.onnx", "--of", "y"]
 
 

@@ -9,19 +9,13 @@ import pytest
 from onnx import TensorProto
 
 from command import dense_model, feed, floats, node, port, refused, save_model, unary_model, weft
-from text_models import write
+from text_models import traced_tasks, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 CPU = ("--devices", "cpu")
 
 
 def plan(*flags):
     return json.loads(weft("plan", "model.onnx", "--json", *CPU, *flags).stdout)
-
-
-def tasks_in(path="trace.json"):
-    events = json.loads(Path(path).read_text(encoding="utf-8"))["traceEvents"]
-    return [event for event in events if event["ph"] == "X"]
 
 
 def product_model(width):
@@ -112,7 +106,7 @@ def test_a_trace_has_every_task_and_no_overlap():
     product_model(256)
     words = ["--repeat", 2, "--json", "--workers", 2, "--trace", "trace.json", *CPU]
     run = json.loads(weft("bench", "model.onnx", *feed(x=floats(2048, 256)), *words).stdout)
-    tasks = tasks_in()
+    tasks = traced_tasks()
     assert len(tasks) == run["tasks"] > 3
     assert {(task["name"], task["cat"], task["pid"]) for task in tasks} == {("MatMul", "cpu", 0)}
     ends = dict.fromkeys([0, 1], 0.0)
@@ -129,7 +123,7 @@ def test_the_callers_work_is_traced_under_any_name(name, shown):
     model.graph.node[0].name = "@" * len(name)
     Path("model.onnx").write_bytes(model.SerializeToString().replace(b"@" * len(name), name))
     weft("run", "model.onnx", *feed(x=floats(3)), "-o", "out", "--trace", "trace.json")
-    (task,) = tasks_in()
+    (task,) = traced_tasks()
     assert (task["name"], task["cat"], task["args"]["first_node"]) == ("Neg", "cpu", shown)
 
 

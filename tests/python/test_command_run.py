@@ -24,8 +24,6 @@ from command import (
     weft,
 )
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 RUN = ["run", "model.onnx", "-o", "out"]
 TYPES = ["f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
 

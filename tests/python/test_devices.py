@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 from command import PROGRAM, dense_model, feed, floats, node, port, refused, save_model, weft
-from models import HubUnreachableError, model_file
 from runtimes import Runtime, check_outputs, peer
 from test_patterns import MASKINGS, attention_case
-from text_models import assert_close, differentiate, run, write
+from test_real_models import file_or_skip
+from text_models import assert_close, differentiate, run, traced_tasks, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 TRACE = ("--trace", "trace.json")
 
 
@@ -32,16 +31,12 @@ def kind(request, monkeypatch):
 
 
 def kinds_in_trace():
-    events = json.loads(Path("trace.json").read_text(encoding="utf-8"))["traceEvents"]
-    return {event["cat"] for event in events if event["ph"] == "X" and event["dur"] > 0}
+    return {event["cat"] for event in traced_tasks() if event["dur"] > 0}
 
 
 @pytest.mark.parametrize(("model", "shape"), [("minilm", (2, 13)), ("resnet50", (1, 3, 224, 224))])
 def test_real_models(kind, model, shape):
-    try:
-        model_file(model)
-    except HubUnreachableError as error:
-        pytest.skip(str(error))
+    file_or_skip(model)
     expected = peer("onnxruntime").outputs(model, shape)
     for devices in ([kind], ["cpu", kind]):
         runtime = Runtime("weft", (str(PROGRAM),), ("--devices", ",".join(devices), *TRACE))

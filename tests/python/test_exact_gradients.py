@@ -11,8 +11,6 @@ from test_export import in_onnxruntime
 from test_linalg import general, model, orthogonal
 from text_models import assert_close, differentiate, run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 # Values that are computed twice
 
 NORM = """

@@ -9,13 +9,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from command import PROGRAM, feed, floats, refused, weft
-from text_models import assert_close, differentiate, run, write
-
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
+from text_models import assert_close, differentiate, run, weights_of, write
 
 
 def in_onnxruntime(path, **inputs):
@@ -49,7 +46,7 @@ def test_a_perceptron_from_the_c_builder():
     subprocess.run(["make", "-s", "-C", PROGRAM.parent, "examples/perceptron"], check=True)
     subprocess.run([PROGRAM.parent / "examples/perceptron", "plain.onnx"], check=True)
     onnx.checker.check_model("plain.onnx", full_check=True)
-    weights = {w.name: numpy_helper.to_array(w) for w in onnx.load("plain.onnx").graph.initializer}
+    weights = weights_of("plain.onnx")
     x, c = floats(5, 4), floats(5, 3)
     hidden = np.tanh(x @ weights["w1"] + weights["b1"])
     y = np.exp(hidden @ weights["w2"])

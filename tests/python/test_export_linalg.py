@@ -32,7 +32,6 @@ def inputs(n):
     return a + 4 * torch.eye(n), b
 
 
-@pytest.mark.usefixtures("in_temporary_folder")
 @pytest.mark.filterwarnings("ignore")
 def test_the_export_matches_pytorch_at_two_sizes():
     names = [f"y{i}" for i in range(8)]

@@ -6,7 +6,6 @@ import pytest
 from command import floats, weft
 from text_models import assert_close, differentiate, run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "three": 3, "minus": -1}
 
 # The nodes; what is computed after rewriting; and an input with its result, off and then on.

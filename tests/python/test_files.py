@@ -10,15 +10,13 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper
 
 from command import dense_model, feed, floats, node, port, refused, save_model, unary_model, weft
 from ranks import needs_mpi, on_ranks
-from text_models import assert_close, write
+from text_models import assert_close, save_with_data, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 RUN = ("run", "model.onnx", "-o", "out")
 WHOLE_OR_BATCHED = pytest.mark.parametrize("flags", [[], ["--batch", 2]], ids=["whole", "batched"])
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
@@ -122,8 +120,8 @@ def test_one_file_cannot_hold_two_outputs():
 def model_with_data():
     """Returns the flags of an input, and its answer."""
     w, b = dense_model()
-    model, x = onnx.load("model.onnx"), floats(2, 4)
-    onnx.save(model, "model.onnx", save_as_external_data=True, location="w.data", size_threshold=0)
+    save_with_data("model.onnx", "w.data")
+    x = floats(2, 4)
     return feed(x=x), np.maximum(x @ w + b, 0)
 
 

@@ -3,9 +3,6 @@
 import fcntl
 import os
 import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +10,11 @@ import onnx
 import pytest
 from onnx import external_data_helper
 
-from command import PROGRAM, floats
-from library import TOP, import_weft
+from background import held_at_first_message, wait_until
+from command import floats
+from library import import_weft, run_python
 from text_models import write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 # Gather reads its table where it lies in the file, in every run.
 LOOKUP = "lookup (int64[n] ids) => (float[n,256] y) { y = Gather (table, ids) }"
 CHANGED = "the file was changed while it was in use"
@@ -44,14 +41,6 @@ def has_leases():
         except OSError:
             return False
     return True
-
-
-def run_python(*words):
-    environment = {**os.environ, "PYTHONPATH": str(TOP / "python")}
-    command = [sys.executable, *words]
-    return subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=200, check=False
-    )
 
 
 def last_row(session, rows):
@@ -135,28 +124,13 @@ def test_python_allows_a_folder_for_data(tmp_path_factory):
     assert last_row(package.InferenceSession(model), SMALL) == 1
 
 
-def fill_pipe(descriptor):
-    os.set_blocking(descriptor, False)
-    try:
-        while True:
-            os.write(descriptor, b"\n" * 4096)
-    except BlockingIOError:
-        os.set_blocking(descriptor, True)
-
-
 def saved_again_in_mid_job(words, path, array, has_begun):
-    """The job's stderr is a full pipe, which holds it at its first message. Returns its text."""
-    reading, writing = os.pipe()
-    fill_pipe(writing)
+    """Replaces a file while the job is held at its first message. Returns all that it says."""
     os.utime(path, (0, 0))
-    command = [PROGRAM, *words.split()]
-    with subprocess.Popen(command, stderr=writing) as job, open(reading) as messages:
-        os.close(writing)
-        while not has_begun(job):
-            assert job.poll() is None
-            time.sleep(0.01)
+    with held_at_first_message(*words.split()) as (job, stderr):
+        wait_until(lambda: has_begun(job), job)
         np.save(path, array)
-        text = messages.read().strip()
+        text = stderr.read().strip()
         assert job.wait() == 1, text
     return text
 

@@ -8,7 +8,6 @@ import pytest
 from command import feed, floats, refused, weft
 from text_models import assert_close, differentiate, run
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 X = floats(3)
 
 

@@ -8,7 +8,6 @@ from library import import_weft
 from text_models import assert_close, write
 
 weft = import_weft()
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 MIB = 1 << 20
 
 

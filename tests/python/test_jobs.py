@@ -12,7 +12,6 @@ from command import PROGRAM, feed, files_under, floats, refused, weft
 from ranks import launch, messages, needs_mpi, on_ranks
 from text_models import assert_close, run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 LINEAR = "m (float[n,4] x) => (float[n,4] y) { y = MatMul (x, w) }"
 NOISY = """m (int64[n] ids) => (float[n,3] y) {
     rows = Gather (table, ids)  noise = RandomNormalLike (rows)  y = Add (rows, noise) }"""

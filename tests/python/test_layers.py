@@ -7,8 +7,6 @@ import pytest
 from command import floats, refused, weft
 from test_ops import HIGHEST, INF, NAN, build, call, command_for, expect, f32, i64, runtime
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 
 def recurrent(op, gates, *, steps=5, directions=2, **attributes):
     lengths = np.int32([steps, 1, steps - 2])

@@ -10,7 +10,6 @@ import torch
 from command import feed, floats, refused, weft
 from text_models import TYPE_NAMES, assert_close, counters, differentiate, run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 TOLERANCES = {np.float32: 1e-4, np.float64: 1e-8}
 F64 = np.float64
 LA = torch.linalg

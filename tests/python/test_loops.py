@@ -7,7 +7,6 @@ import torch
 from command import feed, floats, refused
 from text_models import assert_close, counters, differentiate, run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 F64 = np.float64
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from command import feed, floats, node, port, save_model, weft
-
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
+from text_models import traced_tasks
 
 MARK = "planted"
 # Quotes, a comment's ends, a directive, a format, a formula, an escape, and marks that turn text.
@@ -56,8 +55,7 @@ def test_in_json():
     assert "tasks" in json.loads(printed("plan", model, "--shape", "x=3", "--json"))
     words = ["bench", model, *inputs, "--repeat", 1, "--json", "--trace", "trace.json"]
     assert "median_s" in json.loads(printed(*words))
-    events = json.loads(Path("trace.json").read_text())["traceEvents"]
-    assert any(MARK in event["args"]["last_node"] for event in events if event["ph"] == "X")
+    assert any(MARK in event["args"]["last_node"] for event in traced_tasks())
 
 
 def test_no_name_reaches_a_kernel(tmp_path):

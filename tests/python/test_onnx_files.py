@@ -1,9 +1,6 @@
 """Files that ONNX's own package makes load in weft, and what weft writes loads in that package."""
 
-import os
 import resource
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -11,20 +8,12 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
+from command import peak_bytes, port, weft
+from text_models import weights_of
+
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ["float32", "float64", "bool", *INTEGERS]
 UNKNOWN_FIELD = b"\xba\x3e\x05later"  # field 999, of five bytes
-
-
-def weft(*arguments, status=0, **options):
-    command = [os.environ["WEFT"], *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
-    assert result.returncode == status, result.stderr
-    return result
-
-
-def value(name, shape, dtype=TensorProto.FLOAT):
-    return helper.make_tensor_value_info(name, dtype, shape)
 
 
 def make_model(nodes, inputs, outputs, initializers=(), opset=20):
@@ -36,7 +25,7 @@ def layer():
     """y = tanh(x w)."""
     w = numpy_helper.from_array(np.arange(12, dtype=np.float32).reshape(3, 4) / 12, "w")
     nodes = [helper.make_node("MatMul", ["x", "w"], ["t"]), helper.make_node("Tanh", ["t"], ["y"])]
-    return make_model(nodes, [value("x", ["Min(512, S)", 3])], [value("y", [None, 4])], [w])
+    return make_model(nodes, [port("x", ["Min(512, S)", 3])], [port("y", [None, 4])], [w])
 
 
 def differentiate(source, *arguments, of="y", wrt="w"):
@@ -71,7 +60,7 @@ def test_every_type_in_every_storage(tmp_path, storage):
         (tmp_path / "weights").write_bytes(data)
     model = layer()
     model.graph.initializer.extend(tensors)
-    model.graph.output.extend(value(t.name, t.dims, t.data_type) for t in tensors)
+    model.graph.output.extend(port(t.name, t.dims, t.data_type) for t in tensors)
     source = tmp_path / "a.onnx"
     source.write_bytes(model.SerializeToString())
 
@@ -80,7 +69,7 @@ def test_every_type_in_every_storage(tmp_path, storage):
     target = differentiate(source)
     assert target.with_suffix(".onnx.data").exists() == (storage == "external")
     onnx.checker.check_model(target)
-    saved = {t.name: numpy_helper.to_array(t) for t in onnx.load(target).graph.initializer}
+    saved = weights_of(target)
     for name, array in arrays.items():
         np.testing.assert_array_equal(saved[name], array, strict=True)
         np.testing.assert_array_equal(np.load(tmp_path / f"{name}.npy"), array, strict=True)
@@ -100,7 +89,7 @@ def test_what_is_not_understood_is_kept(tmp_path):
     )
     model.configuration.add(name="pair", num_devices=2)
     model.training_info.add().algorithm.name = "step"
-    graph.value_info.append(value("t", [None, 4]))
+    graph.value_info.append(port("t", [None, 4]))
     graph.quantization_annotation.add(tensor_name="t")
     graph.initializer.append(numpy_helper.from_array(np.ones(40, np.float16), "half"))
     graph.initializer.append(helper.make_tensor("words", TensorProto.STRING, [1], [b"ab"]))
@@ -132,7 +121,7 @@ def test_packed_external_data_needs_no_length(tmp_path):
     w.ClearField("raw_data")
     cast = helper.make_node("Cast", ["w"], ["y"], to=TensorProto.FLOAT)
     source = tmp_path / "a.onnx"
-    source.write_bytes(make_model([cast], [], [value("y", [3])], [w], 21).SerializeToString())
+    source.write_bytes(make_model([cast], [], [port("y", [3])], [w], 21).SerializeToString())
     weft("run", source, "-o", tmp_path)
     assert np.load(tmp_path / "y.npy").tolist() == [1, 2, 3]
 
@@ -164,12 +153,12 @@ def test_gradients_pass_the_checker(tmp_path):
         onnx.checker.check_model(path, full_check=True)
 
     graph = onnx.load(first).graph
-    assert [port.name for port in graph.input] == ["x", "c"]
-    assert [port.name for port in graph.output] == ["t", "w_grad", "x_grad"]
+    assert [each.name for each in graph.input] == ["x", "c"]
+    assert [each.name for each in graph.output] == ["t", "w_grad", "x_grad"]
     assert graph.output[2].type == graph.input[0].type
     attributes = {a.name: helper.get_attribute_value(a) for a in graph.node[-1].attribute}
     assert attributes == {"xs": [b"w", b"x"], "zs": [b"c"], "y": b"t_weighted"}
-    assert [port.name for port in onnx.load(second).graph.output] == ["x_grad", "x_grad_grad"]
+    assert [each.name for each in onnx.load(second).graph.output] == ["x_grad", "x_grad_grad"]
 
 
 def test_a_full_disk_leaves_the_old_file(tmp_path):
@@ -188,17 +177,6 @@ def test_a_full_disk_leaves_the_old_file(tmp_path):
     assert "a.onnx: cannot write" in result.stderr
     assert source.read_bytes() == before
     assert list(tmp_path.iterdir()) == [source]
-
-
-def peak_bytes(*arguments):
-    """Measured from a small process, since a child starts with its parent's peak."""
-    script = (
-        "import resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    command = [sys.executable, "-c", script, os.environ["WEFT"], *map(str, arguments)]
-    return 1024 * int(subprocess.check_output(command))
 
 
 @pytest.mark.parametrize("field", ["raw_data", "float_data"])

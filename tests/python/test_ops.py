@@ -13,8 +13,6 @@ from onnx.reference import ReferenceEvaluator
 
 from command import feed, floats, node, port, refused, weft
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 INF, NAN = np.inf, np.nan
 DRAWS = 40

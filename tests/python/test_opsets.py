@@ -15,9 +15,9 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from command import feed, floats, refused, weft
+from test_ops import f32
 from text_models import assert_close, differentiate, run
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 OLDEST_OPSET = 6
 DOMAINS = ["", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training"]
 
@@ -30,10 +30,6 @@ def write(opset, nodes, inputs="x", outputs="y", domains='"ai.weft" : 1', functi
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs.split()))
     onnx.save(model, "model.onnx")
     return "model.onnx"
-
-
-def f32(values):
-    return np.array(values, np.float32)
 
 
 # The registry's entries

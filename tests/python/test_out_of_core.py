@@ -4,17 +4,17 @@ import os
 import re
 import resource
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from scipy.special import softmax
 
+from background import started, wait_until
 from command import PROGRAM, feed, files_under, floats, peak_bytes, refused, weft
 from text_models import assert_close, counters, differentiate, run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 RUN = ("run", "model.onnx", "-o", "out")
 SPILL = ("--spill", "spill")
 MIB = 1 << 20
@@ -31,15 +31,10 @@ LAYERS = """layers (float[n,512] x) => (float[n,512] y) {
 }"""
 
 
-def softmax(x):
-    powers = np.exp(x - x.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
-
-
 def centred(x):
-    a = softmax(x.astype(np.float64))
-    b = softmax(a - a.mean(axis=0))
-    c = softmax(b - b.mean(axis=0))
+    a = softmax(x.astype(np.float64), axis=1)
+    b = softmax(a - a.mean(axis=0), axis=1)
+    c = softmax(b - b.mean(axis=0), axis=1)
     return a + b + c + c.mean(axis=0)
 
 
@@ -189,12 +184,8 @@ def test_no_spill_file_outlives_a_kill():
         y = Loop (trips, "", x) <body = step (int64 i, bool go, float[k] v)
             => (bool on, float[k] w) { on = Identity (go)  w = Sin (v) }> }""")
     words = [*RUN, *feed(trips=np.int64(2**62), x=floats(1 << 18)), "--memory-limit", "1M", *SPILL]
-    with subprocess.Popen([PROGRAM, *words, "--workers", "1"]) as job:
-        deadline = time.monotonic() + 200
-        while "/spill/" not in Path(f"/proc/{job.pid}/maps").read_text():
-            assert job.poll() is None
-            assert time.monotonic() < deadline
-        job.kill()
+    with started(*words, "--workers", 1) as job:
+        wait_until(lambda: "/spill/" in Path(f"/proc/{job.pid}/maps").read_text(), job)
     assert files_under() == ["model.onnx", "trips.npy", "x.npy"]
 
 

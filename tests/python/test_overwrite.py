@@ -13,18 +13,12 @@ from onnx import numpy_helper
 
 from command import PROGRAM, dense_model, files_under, floats, refused, weft
 from ranks import needs_mpi, on_ranks
-from text_models import assert_close, write
+from text_models import assert_close, save_with_data, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 RUN = "run model.onnx -i x.npy"
 GRAD = "grad model.onnx --of y --wrt x"
 EXPORT = "export model.onnx --shape batch=6"
 TRAIN = "train model.onnx -i x.npy --target y.npy --loss mse --batch 3 --steps 1"
-
-
-def save_with_data(path, location):
-    model = onnx.load(path)
-    onnx.save(model, path, save_as_external_data=True, location=location, size_threshold=0)
 
 
 @pytest.fixture

@@ -23,7 +23,6 @@ from command import counting_model, dense_model, floats, node, port, save_model,
 from library import TOP, compile_c, import_weft
 
 weft = import_weft()
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
 ENDLESS = 2**62
 

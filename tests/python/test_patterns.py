@@ -8,7 +8,6 @@ import pytest
 from command import floats
 from text_models import TYPE_NAMES, assert_close, counters, differentiate, run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 TYPES = pytest.mark.parametrize(("real", "tolerance"), [(np.float32, 2e-6), (np.float64, 1e-14)])
 NUMBERS = {
     "zero": 0,

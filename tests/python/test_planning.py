@@ -6,8 +6,6 @@ import pytest
 from command import feed, floats, refused
 from text_models import assert_close, counters, differentiate, run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 
 def steps(statements, shape=(4, 8), **constants):
     model = write(f"g (float[] x) => (float[] y) {{ {statements} }}", **constants)

@@ -1,6 +1,5 @@
 """The op in examples/distance_op.c, as a plug-in of the command and of the Python package."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,7 @@ import pytest
 from command import feed, floats, node, port, refused, save_model, weft
 from library import build_example_plugin, compile_c, import_weft
 from ranks import needs_mpi, outputs_on
-
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
+from text_models import traced_tasks
 
 X, CENTRE = floats(50, 7), floats(7)
 Y = np.sqrt(((2 * X - CENTRE) ** 2).sum(axis=1) + 0.5)
@@ -36,8 +34,7 @@ def test_runs_in_tiles(plugin, device):
     flags = ["--plugin", plugin, "--devices", device, "--tile", 16, "--trace", "trace.json"]
     weft("run", distance_model(), *feed(x=X), "-o", "out", *flags)
     np.testing.assert_allclose(np.load("out/y.npy"), Y, rtol=1e-6)
-    events = json.loads(Path("trace.json").read_text())["traceEvents"]
-    assert [event["cat"] for event in events if event["ph"] == "X"] == [device] * 4
+    assert [event["cat"] for event in traced_tasks()] == [device] * 4
 
 
 def test_its_tiling_rule_lets_it_run_in_batches(plugin):

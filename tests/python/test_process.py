@@ -3,7 +3,6 @@
 import os
 import resource
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
@@ -11,10 +10,9 @@ import numpy as np
 import pytest
 
 from command import PROGRAM, counting_model, feed, files_under, floats, weft
-from library import SANITIZER_FLAGS, TOP, compile_c, import_weft
+from library import SANITIZER_FLAGS, compile_c, import_weft, run_python
 from text_models import assert_close, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 unsanitized = pytest.mark.skipif(bool(SANITIZER_FLAGS), reason="a sanitizer is in the way")
 
 PRODUCT = "product (float[n,256] x) => (float[n,256] y) { p = MatMul (x, w)  y = Tanh (p) }"
@@ -48,18 +46,11 @@ def check_product(words, **variables):
     assert_close(np.load("out/y.npy"), np.load("expected.npy"), 1e-5)
 
 
-def run_python(text):
+def check_script(text):
     """Runs Python in a process of its own, which must succeed and print nothing."""
     import_weft()
     product_model()
-    result = subprocess.run(
-        [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + textwrap.dedent(text)],
-        env={**os.environ, "PYTHONPATH": str(TOP / "python")},
-        capture_output=True,
-        text=True,
-        timeout=200,
-        check=False,
-    )
+    result = run_python("-W", "ignore::DeprecationWarning", "-c", PRELUDE + textwrap.dedent(text))
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
 
@@ -70,7 +61,7 @@ def preload(source):
 
 
 def test_a_pool_works_after_a_run_and_a_child_may_only_exit():
-    run_python("""
+    check_script("""
         session = weft.InferenceSession("model.onnx", workers=2)
         assert is_right(session) and session.counter("tasks")
 
@@ -86,7 +77,7 @@ def test_a_pool_works_after_a_run_and_a_child_may_only_exit():
 
 
 def test_a_child_has_workers_if_its_parent_had_none():
-    run_python("""
+    check_script("""
         session = weft.InferenceSession("model.onnx", workers=2)
         session.prepare({"x": x})
         in_child(lambda: is_right(session) and session.counter("tasks"))
@@ -94,7 +85,7 @@ def test_a_child_has_workers_if_its_parent_had_none():
 
 
 def test_forks_while_threads_start_plan_and_run():
-    run_python("""
+    check_script("""
         def churn(backend):
             while not done.is_set():
                 assert is_right(weft.InferenceSession("model.onnx", workers=2, backend=backend))
@@ -124,7 +115,7 @@ def test_a_child_leaves_its_parents_runs_and_spill_files_alone():
         "negated.onnx",
         w=-floats(256, 256) / 16,
     )
-    run_python("""
+    check_script("""
         options = dict(memory_limit="400K", spill="spill", reproducible=True)
         sessions = [weft.InferenceSession("negated.onnx", **options)]
         assert is_right(sessions[0])
@@ -147,7 +138,7 @@ def test_a_child_leaves_its_parents_runs_and_spill_files_alone():
 
 def test_children_draw_their_own_numbers_unless_there_is_a_seed():
     write("noise () => (float[8] y) { y = RandomNormal <shape = [8]> () }", "noise.onnx")
-    run_python("""
+    check_script("""
         def draw(_):
             return session.run(None, {})[0].tobytes()
 
@@ -164,7 +155,7 @@ def test_control_c_stops_a_run():
     os.rename(counting_model(), "count.onnx")
     steps = "".join(f"h{i + 1} = MatMul (h{i}, h0)  " for i in range(2000))
     write(f"long (float[n,n] h0) => (float[n,n] h2000) {{ {steps} }}", "long.onnx")
-    run_python("""
+    check_script("""
         def interrupt(session, feed):
             threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
             try:

@@ -18,8 +18,6 @@ from command import floats, node, port
 from test_export import in_onnxruntime
 from text_models import run
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 OPSET = 20
 NODES = 24
 MOST_ELEMENTS = 2000

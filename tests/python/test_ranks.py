@@ -10,27 +10,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
+from background import wait_until
 from command import PROGRAM, feed, files_under, floats, refused, weft
 from library import LIBRARY, TOP, compile_c
 from ranks import (
     ENVIRONMENT,
-    MPIRUN,
     children_of,
     launch,
     messages,
     needs_mpi,
     on_ranks,
     outputs_on,
+    started_on_ranks,
 )
-from text_models import assert_close, differentiate, run, write
+from text_models import assert_close, differentiate, run, traced_tasks, write
 
-pytestmark = [pytest.mark.usefixtures("in_temporary_folder"), needs_mpi]
-
-
-def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
+pytestmark = needs_mpi
 
 
 def network():
@@ -46,7 +43,7 @@ def network():
         first=np.array([0]),
     )
     hidden = np.maximum(x.astype(float) @ w, 0)
-    return [path, *feed(x=x)], {"y": softmax(hidden @ v), "total": hidden.sum(0)}
+    return [path, *feed(x=x)], {"y": softmax(hidden @ v, axis=1), "total": hidden.sum(0)}
 
 
 def loop_gradient(steps=4, rows=600):
@@ -273,8 +270,7 @@ def test_a_host_program_keeps_its_mpi_and_passes_a_communicator():
 def test_one_trace_has_every_rank():
     words, _ = cholesky()
     outputs_on(4, *words, "--trace", "trace.json")
-    events = json.loads(Path("trace.json").read_text())["traceEvents"]
-    assert {event["pid"] for event in events if event["ph"] == "X"} == {0, 1, 2, 3}
+    assert {event["pid"] for event in traced_tasks()} == {0, 1, 2, 3}
 
 
 @pytest.mark.parametrize("pivot", [300, 1099])
@@ -349,8 +345,7 @@ def test_a_killed_rank_ends_the_job_and_leaves_no_output():
     model = loop_gradient()[0][0]
     words = [*feed(steps=np.array(10**9)), "-i", "x=x.npy", "-i", "w=w.npy", "-o", "out"]
     before = files_under()
-    command = [*MPIRUN, "--timeout", "200", "-n", "3", PROGRAM, "run", model, *words]
-    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.DEVNULL) as launcher:
+    with started_on_ranks(3, "run", model, *words, stderr=subprocess.DEVNULL) as launcher:
         ranks = ranks_at_work(launcher)
         os.kill(ranks[1], signal.SIGKILL)
         assert launcher.wait() == 128 + signal.SIGKILL
@@ -361,14 +356,12 @@ def test_a_killed_rank_ends_the_job_and_leaves_no_output():
 def test_a_rank_that_is_ended_while_the_job_writes_leaves_no_draft(number):
     path = write("g (float[] x) => (float[] y) { y = MatMul(x, x) }")
     words = [path, *feed(x=floats(1400, 1400)), "--backend", "reference", "--workers", "1"]
-    command = [*MPIRUN, "--timeout", "200", "-n", "3", PROGRAM, "run", *words, "-o", "out"]
+    words += ["-o", "out"]
     # The launcher's usual second between SIGTERM and SIGKILL.
     patient = {**ENVIRONMENT, "OMPI_MCA_odls_base_sigkill_timeout": "1"}
-    with subprocess.Popen(command, env=patient, stderr=subprocess.DEVNULL) as launcher:
+    with started_on_ranks(3, "run", *words, env=patient, stderr=subprocess.DEVNULL) as launcher:
         ranks = ranks_at_work(launcher)
-        while not list(Path("out").glob(".weft-*/*.npy")):
-            assert launcher.poll() is None
-            time.sleep(0.01)
+        wait_until(lambda: list(Path("out").glob(".weft-*/*.npy")), launcher)
         os.kill(ranks[0], number)
         assert launcher.wait() == 128 + number
     assert not list(Path("out").iterdir())

@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-import pytest
-
 from command import counting_model
 from library import LIBRARY, compile_c
 from ranks import launch, needs_mpi
 
-pytestmark = [needs_mpi, pytest.mark.usefixtures("in_temporary_folder")]
+pytestmark = needs_mpi
 
 PROGRAM = r"""
 #include <assert.h>

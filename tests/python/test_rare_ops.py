@@ -10,17 +10,10 @@ from scipy.special import expit, ndtri, softmax
 
 from command import feed, floats, node, port, refused
 from test_ops import runtime
-from text_models import assert_close, differentiate, run
-
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
+from text_models import assert_close, differentiate, run, write
 
 HEADER = '<ir_version: 10, opset_import: ["" : 23, "ai.onnx.preview" : 1]>'
 MEMBER = 6
-
-
-def write(text, header=HEADER):
-    onnx.save(onnx.parser.parse_model(header + text), "model.onnx")
-    return "model.onnx"
 
 
 def draw_forest(rng, features, targets):
@@ -124,7 +117,7 @@ def test_a_modifier_may_need_a_computed_shape():
     x = floats(1, 1, 3, 4)
     scores = x @ x.mT
     expected = softmax(scores / (4 * (scores > 0).sum()), -1) @ x
-    path = write(FLEX.replace("BODY", body))
+    path = write(FLEX.replace("BODY", body), header=HEADER)
     assert_close(run(path, x=x)["y"], expected, 1e-5)
     assert_close(run(differentiate(path, "y", "x"), x=x)["y"], expected, 1e-5)
 
@@ -142,14 +135,14 @@ def test_a_modifier_may_need_a_computed_shape():
     ],
 )
 def test_a_wrong_modifier_is_refused(body, text):
-    path = write(FLEX.replace("BODY", body))
+    path = write(FLEX.replace("BODY", body), header=HEADER)
     flags = feed(x=floats(1, 1, 3, 4))
     refused("run", path, *flags, "-o", "out", naming=["(FlexAttention)", text])
 
 
 @pytest.mark.parametrize("contents", [b"", b"no image of any kind", b"P6\n4 4\n255\nshort"])
 def test_what_cannot_be_decoded_is_an_empty_image(contents):
-    path = write("m (uint8[n] x) => (uint8[h, w, 3] y) { y = ImageDecoder(x) }")
+    path = write("m (uint8[n] x) => (uint8[h, w, 3] y) { y = ImageDecoder(x) }", header=HEADER)
     assert run(path, x=np.frombuffer(contents, np.uint8))["y"].shape == (0, 0, 3)
 
 
@@ -159,7 +152,7 @@ def test_scan_8_has_a_length_and_a_direction_for_each_sample():
             (float[2] s, float[2] u, float[2] v) => (float[2] t, float[2] w) {
                 p = Mul(s, u)  t = Add(p, v)  w = Neg(t)
         }>(n, h, x, x) }"""
-    path = write(text, '<ir_version: 4, opset_import: ["" : 8]>')
+    path = write(text, header='<ir_version: 4, opset_import: ["" : 8]>')
     inputs = {"n": np.int64([4, 1, 2]), "h": floats(3, 2), "x": floats(3, 4, 2)}
     got = run(path, **inputs)
     for name, expected in zip("yz", runtime(onnx.load(path), inputs), strict=True):

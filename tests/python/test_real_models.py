@@ -1,14 +1,12 @@
 """Real exported models against ONNX Runtime. The models are made once, and cached by bench/."""
 
-import os
 from functools import cache
 
 import pytest
 
+from command import PROGRAM
 from models import HubUnreachableError, model_file
 from runtimes import Runtime, check_outputs, peer
-
-WEFT = os.environ.get("WEFT", "build/weft")
 
 IMAGES = [(1, 3, 224, 224), (5, 3, 224, 224)]
 TOKENS = [(1, 7), (3, 33)]
@@ -33,12 +31,17 @@ def expected(model, shape):
     return peer("onnxruntime").outputs(model, shape)
 
 
-def check(model, shape, *flags):
+def file_or_skip(model):
     try:
-        model_file(model)
+        return model_file(model)
     except HubUnreachableError as error:
         pytest.skip(str(error))
-    check_outputs(Runtime("weft", (WEFT,), flags).outputs(model, shape), expected(model, shape))
+
+
+def check(model, shape, *flags):
+    file_or_skip(model)
+    runtime = Runtime("weft", (str(PROGRAM),), flags)
+    check_outputs(runtime.outputs(model, shape), expected(model, shape))
 
 
 @pytest.mark.parametrize(

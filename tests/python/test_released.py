@@ -7,12 +7,11 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
 
 from command import refused, weft
 from ranks import needs_mpi, on_ranks
+from text_models import weights_of
 
 ARCHIVES = Path(__file__).parents[1] / "released"
 
@@ -21,10 +20,6 @@ ARCHIVES = Path(__file__).parents[1] / "released"
 def unpacked(in_temporary_folder):
     with tarfile.open(ARCHIVES / "ac935d2.tar.gz") as archive:
         archive.extractall(filter="data")
-
-
-def weights_of(path):
-    return {t.name: numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
 
 
 COMMAND = "train net.onnx -i x=x.npy --target target.npy --loss mse --lr 0.01 --batch 16"

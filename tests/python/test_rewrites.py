@@ -6,7 +6,6 @@ import pytest
 from command import floats, weft
 from text_models import assert_close, run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 ROUNDER = np.float32(1.5 * 2**23)
 
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 from onnx import numpy_helper
 
-from models import HubUnreachableError, draw_sentences, model_file
+from models import draw_sentences
+from test_real_models import file_or_skip
 from text_models import TYPE_NAMES, assert_close, differentiate, run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 TOLERANCES = {np.float32: 1e-4, np.float64: 1e-12}
 
 # The step and the offset. Ten trips from x below 0.4 stay within each domain.
@@ -144,10 +144,7 @@ def pair_weights(graph, network):
 def test_minilm():
     from transformers import AutoModel
 
-    try:
-        model = onnx.load(model_file("minilm"))
-    except HubUnreachableError as error:
-        pytest.skip(str(error))
+    model = onnx.load(file_or_skip("minilm"))
     torch.manual_seed(0)
     network = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
     leaves = pair_weights(model.graph, network)

@@ -8,7 +8,7 @@ from torch import nn
 from exports import Network, export_dynamo, export_torchscript, vary_vectors
 from text_models import assert_close, differentiate, run
 
-pytestmark = [pytest.mark.usefixtures("in_temporary_folder"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 WIDTH = 16
 SIZES = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 4}
 

@@ -6,17 +6,15 @@ import math
 import warnings
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 import torch
-from onnx import numpy_helper
 from safetensors.numpy import load_file
 from torch import nn
 
 from command import feed, floats, weft
+from text_models import weights_of
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 STEPS = 20
 ROWS = 22
 TOLERANCE = 1e-9
@@ -118,16 +116,12 @@ def follow(model, x, target, optimizer, batch, loss_of=cross_entropy, factor=Non
     return losses
 
 
-def trained_weights():
-    return {t.name: numpy_helper.to_array(t) for t in onnx.load("trained.onnx").graph.initializer}
-
-
 def check(model, losses, *words):
     result = weft(*words, "--steps", STEPS, "--shuffle", "off", "--log", "log.csv")
     with open("log.csv") as log:
         got = [float(row["loss"]) for row in csv.DictReader(log)]
     np.testing.assert_allclose(got, losses, rtol=TOLERANCE, atol=0)
-    weights = trained_weights()
+    weights = weights_of("trained.onnx")
     for name, wanted in model.state_dict().items():
         if wanted.is_floating_point():
             np.testing.assert_allclose(weights[name], wanted, rtol=0, atol=TOLERANCE, err_msg=name)
@@ -211,7 +205,7 @@ def test_what_is_frozen_stays_and_its_batch_norm_infers(patterns):
     result = check(model, losses, *words, "--batch", 8, *patterns)
     assert "6.weight" in result.stderr
     assert "3.conv.weight" not in result.stderr
-    for name, value in trained_weights().items():
+    for name, value in weights_of("trained.onnx").items():
         assert np.array_equal(value, before[name]) == (name[0] in "03")
 
 

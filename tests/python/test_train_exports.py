@@ -8,24 +8,19 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from onnx import numpy_helper
 from safetensors.numpy import load_file
 from torch import nn
 from torchvision.ops import StochasticDepth
 
 from command import feed, floats, node, port, refused, save_model, weft
+from text_models import weights_of
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 ROWS, STEPS = 8, 6
 DEFAULT, ADVISED = {}, {"optimize": False}
 SCRIPT = {"dynamo": False}
 SCRIPT_ADVISED = SCRIPT | {"do_constant_folding": False, "keep_initializers_as_inputs": True}
 TRAIN = ["train", "model.onnx", "-i", "x=x.npy", "--target", "target.npy", "--loss", "mse"]
 TRAIN += ["-o", "trained.onnx"]
-
-
-def weights_of(path):
-    return {t.name: numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
 
 
 def changed(*words):

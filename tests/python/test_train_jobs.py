@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto
 from safetensors import safe_open
 
 from command import PROGRAM, feed, files_under, floats, node, port, refused, save_model, weft
 from ranks import launch, messages, needs_mpi, on_ranks
+from text_models import weights_of
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 ROWS = 50
 
 
@@ -37,10 +37,6 @@ def classifier(seed=0, batch="batch", rows=ROWS):
     save_model(nodes, [port("x", [batch, 6])], [port("y", [batch, 3])], constants)
     np.save("labels.npy", np.arange(rows) % 3)
     return ["train", "model.onnx", *feed(x=floats(rows, 6)), "--target", "labels.npy", "-o", "out"]
-
-
-def weights_of(path):
-    return {t.name: numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
 
 
 def column(name, path="log.csv"):

@@ -8,8 +8,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 from command import feed, floats, node, port, refused, save_model, weft
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 NARROW_REALS = "FLOAT16 BFLOAT16 FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ FLOAT4E2M1"
 
 
