@@ -61,14 +61,22 @@ status flag_refuse(weft_error *error)
 status flags_read(const arguments *arguments, const setting_entry *table, size_t count,
                   void *target)
 {
-    status status = STATUS_OK;
-    for (flag_id id = 0; id < FLAG_COUNT && !status; id++) {
+    for (flag_id id = 0; id < FLAG_COUNT; id++) {
         const char *value = flag_value(arguments, id);
         const setting_entry *entry = value ? setting_find(table, count, flags[id].name) : NULL;
-        if (entry)
-            status = flag_refuse(setting_apply(entry, target, value));
+        if (!entry)
+            continue;
+        weft_error *error = setting_apply(entry, target, value);
+        if (weft_error_code(error) == WEFT_INVALID) {
+            /* The error's own text has '?' for each control character, which hides what it was. */
+            weft_error_free(error);
+            return fail(STATUS_USAGE, "--%s: expected %s, got '%s'", entry->name, entry->expected,
+                        value);
+        }
+        if (report(error))
+            return STATUS_FAILED;
     }
-    return status;
+    return STATUS_OK;
 }
 
 weft_error *model_load(const arguments *arguments, const char *path, weft_model **model)
