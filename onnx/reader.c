@@ -1,5 +1,10 @@
-#include "onnx/reader.h"
-
+/* onnx/ reads and writes ONNX files, through protobuf-c and onnx/schema.proto.
+ *
+ * To read, onnx/message.h maps a file and unpacks its skeleton, a copy without the weights
+ * (onnx/skeleton.h), and onnx/external.h maps its data files. This file then makes a model of the
+ * messages, whose strings and arrays the model goes on using. To write, onnx/compose.h makes
+ * messages of a model, and onnx/writer.h saves them. onnx/tensor.h and onnx/sparse.h convert
+ * tensors both ways, onnx/value.h has .pb files, and onnx/marks.h reads exporters' metadata. */
 #include <limits.h>
 #include <string.h>
 
@@ -340,6 +345,7 @@ static weft_error *read_model(weft_model *model)
     return read_hints(model->graph, message->graph);
 }
 
+/* Large tensors stay in their files, which the model keeps mapped. */
 static weft_error *load(const char *path, const file_view *contents,
                         const char *const *data_folders, weft_model **model)
 {
@@ -363,12 +369,18 @@ static weft_error *load(const char *path, const file_view *contents,
     return error;
 }
 
-weft_error *onnx_read_model(const char *path, const char *const *data_folders, weft_model **model)
+weft_error *weft_model_load(const char *path, weft_model **model)
+{
+    return load(path, NULL, NULL, model);
+}
+
+weft_error *weft_model_load_with(const char *path, const char *const *data_folders,
+                                 weft_model **model)
 {
     return load(path, NULL, data_folders, model);
 }
 
-weft_error *onnx_read_model_bytes(const void *bytes, size_t size, weft_model **model)
+weft_error *weft_model_load_bytes(const void *bytes, size_t size, weft_model **model)
 {
     return load("", &(file_view){bytes, size}, NULL, model);
 }

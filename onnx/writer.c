@@ -163,7 +163,7 @@ weft_error *onnx_write_model_within(const weft_model *model, const char *path, s
     return error;
 }
 
-weft_error *onnx_write_model(const weft_model *model, const char *path)
+weft_error *weft_model_save(const weft_model *model, const char *path)
 {
     return onnx_write_model_within(model, path, INT32_MAX);
 }

@@ -6,8 +6,7 @@
 
 #include "graph/model/model.h"
 
-/* Tensors that were external go to PATH.data, and so do all large ones if the file would otherwise
- * pass the format's limit of 2 GiB. For a symbolic link, PATH is where it leads. */
-weft_error *onnx_write_model(const weft_model *model, const char *path);
-/* Does onnx_write_model with a lower limit than 2 GiB, for tests. */
+/* Does weft_model_save for a file of at most `limit` bytes; tests lower the format's own 2 GiB.
+ * Tensors that were external go to PATH.data, and so do all large ones if the file would otherwise
+ * pass the limit. For a symbolic link, PATH is where it leads. */
 weft_error *onnx_write_model_within(const weft_model *model, const char *path, size_t limit);

@@ -1,7 +1,6 @@
 libcore_la_SOURCES += \
 	src/api/export.c \
 	src/api/inspect.c \
-	src/api/model.c \
 	src/api/plugin.c \
 	src/api/run.c \
 	src/api/survey.c \

@@ -1,7 +1,6 @@
 /* Writing a model in standard ONNX ops, and listing its primitives, for fixed input shapes. */
 #include "graph/export/export.h"
 #include "graph/export/listing.h"
-#include "onnx/writer.h"
 #include "sched/plan/fold.h"
 #include "src/io/tensor.h"
 #include "src/session/feed.h"
@@ -79,7 +78,7 @@ static weft_error *save(const weft_model *exported, const void *context)
 {
     const saving *saving = context;
     TRY(weft_model_check_files(saving->source));
-    return onnx_write_model(exported, saving->path);
+    return weft_model_save(exported, saving->path);
 }
 
 weft_error *weft_model_export(const weft_model *model, const weft_binding *inputs,

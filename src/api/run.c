@@ -1,9 +1,8 @@
 /* The functions of weft.h that belong to no folder below this one.
  *
  * This file runs, prepares and plans: each chooses between one plain run (src/session/session.h)
- * and batches (src/batch/in_memory.h). model.c loads and saves, export.c writes standard ONNX,
- * inspect.c describes models and the machine, survey.c lists what weft lacks, and plugin.c adds
- * users' ops. */
+ * and batches (src/batch/in_memory.h). export.c writes standard ONNX, inspect.c describes models
+ * and the machine, survey.c lists what weft lacks, and plugin.c adds users' ops. */
 #include "sched/predict/simulation.h"
 #include "src/batch/in_memory.h"
 #include "src/session/agreement.h"
