@@ -35,24 +35,18 @@ static weft_error *no_memory(const model_writer *writer)
     return error_context(error_no_memory(), "%s", writer->drafts[MODEL_FILE].path);
 }
 
+/* `value` must outlive the writer's messages. False if it is NULL, or when out of memory. */
 static bool add_entry(model_writer *writer, Onnx__Tensor *tensor, const char *key,
                       const char *value)
 {
     Onnx__Pair *pair = arena_alloc(&writer->arena, 1, sizeof *pair);
-    if (!pair)
+    if (!pair || !value)
         return false;
     onnx__pair__init(pair);
     pair->key = (char *)key;
-    pair->value = arena_string(&writer->arena, value);
+    pair->value = (char *)value;
     tensor->external[tensor->n_external++] = pair;
-    return pair->value != NULL;
-}
-
-static bool add_size(model_writer *writer, Onnx__Tensor *tensor, const char *key, size_t size)
-{
-    char digits[24];
-    (void)snprintf(digits, sizeof digits, "%zu", size);
-    return add_entry(writer, tensor, key, digits);
+    return true;
 }
 
 static weft_error *move_to_data_file(model_writer *writer, Onnx__Tensor *tensor)
@@ -71,8 +65,8 @@ static weft_error *move_to_data_file(model_writer *writer, Onnx__Tensor *tensor)
     tensor->location = LOCATION_EXTERNAL;
     tensor->external = arena_alloc(&writer->arena, 3, sizeof(Onnx__Pair *));
     if (!tensor->external || !add_entry(writer, tensor, "location", basename(writer->data_path)) ||
-        !add_size(writer, tensor, "offset", offset) ||
-        !add_size(writer, tensor, "length", tensor->raw.len))
+        !add_entry(writer, tensor, "offset", arena_format(&writer->arena, "%zu", offset)) ||
+        !add_entry(writer, tensor, "length", arena_format(&writer->arena, "%zu", tensor->raw.len)))
         return no_memory(writer);
     return NULL;
 }

@@ -14,9 +14,7 @@ static weft_error *take_given(const model_port *port, const weft_tensor *given, 
 {
     if (taken->dtype)
         return error_new(WEFT_INVALID, "given twice");
-    uint64_t placeholder = 0;
-    TRY(tensor_check(
-        &(weft_tensor){given->dtype, given->shape, given->data ? given->data : &placeholder}));
+    TRY(tensor_check_layout(given));
     TRY(port_check(port, given));
     *taken = *given;
     return NULL;

@@ -6,19 +6,12 @@
 
 #include "codelets/kernel.h"
 #include "graph/ops/custom.h"
-
-static bool is_device(const char *name)
-{
-    for (device_kind kind = DEVICE_CPU; name && kind < DEVICE_KIND_COUNT; kind++)
-        if (!strcmp(name, device_kind_name(kind)))
-            return true;
-    return false;
-}
+#include "src/session/options.h"
 
 static weft_error *check_kernel(const weft_kernel *kernel, const weft_kernel *first)
 {
     TRY(CHECK_RESERVED(kernel));
-    if (!is_device(kernel->device))
+    if (!kernel->device || !options_parse_kind(kernel->device, strlen(kernel->device)))
         return error_new(WEFT_INVALID, "expected the device cpu, opencl or cuda, got '%s'",
                          kernel->device ? kernel->device : "");
     if (!kernel->run)

@@ -69,17 +69,12 @@ static weft_error *confirm_at_full_size(cut_check *check)
     return NULL;
 }
 
-static void inspect_nothing(void *context)
-{
-    (void)context;
-}
-
 /* Fails if a batch of this many rows takes a branch that the usual probe does not. The rows are not
  * followed here: with a single row so much simplifies that the graphs cannot be compared. */
 static weft_error *compare_branches(const probe *usual, int64_t rows)
 {
     probe batch = {usual->model, usual->options, usual->source, rows};
-    weft_error *failure = probe_open(&batch, inspect_nothing, NULL);
+    weft_error *failure = probe_open(&batch, NULL, NULL);
     const weft_node *culprit = failure ? NULL : probe_other_branch(&batch, usual);
     weft_error_free(failure);
     probe_close(&batch);
@@ -98,7 +93,7 @@ static weft_error *confirm_branches(const cut_check *check)
     const batch_source *source = check->source;
     int64_t rest = source->rows % source->batch_rows;
     probe usual = {check->model, check->options, source, PROBE_ROWS};
-    weft_error *failure = probe_open(&usual, inspect_nothing, NULL);
+    weft_error *failure = probe_open(&usual, NULL, NULL);
     weft_error *error = failure ? NULL : compare_branches(&usual, source->batch_rows);
     if (!failure && !error && rest)
         error = compare_branches(&usual, rest);

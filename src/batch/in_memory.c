@@ -112,16 +112,10 @@ static weft_error *start(stream *stream)
     weft_batch_job job = {stream->runtime->options.batch, request->inputs, request->input_count,
                           names, .output_count = request->output_count};
     weft_error *error = choose_cuts(stream, &job);
+    if (!error)
+        error = batch_name_outputs(&stream->batch, &job);
     memory_free((void *)names);
-    TRY(error);
-    TRY(source_open(&stream->source));
-    stream->batch.outputs = memory_zeroed(request->output_count, sizeof(weft_binding));
-    if (!stream->batch.outputs)
-        return error_no_memory();
-    stream->batch.output_count = request->output_count;
-    for (size_t i = 0; i < request->output_count; i++)
-        stream->batch.outputs[i].name = request->outputs[i].name;
-    return NULL;
+    return error ? error : source_open(&stream->source);
 }
 
 static weft_error *run_all(stream *stream)

@@ -103,27 +103,14 @@ static weft_error *trim_output(job_runner *runner, const batch *batch, weft_tens
     return NULL;
 }
 
-/* Keeps the memory of an earlier batch's outputs, where these will have the same form. */
-static weft_error *prepare_outputs(const job_runner *runner, batch *batch)
-{
-    const weft_batch_job *job = runner->job;
-    if (!batch->outputs)
-        batch->outputs = memory_zeroed(job->output_count, sizeof *batch->outputs);
-    if (!batch->outputs)
-        return error_no_memory();
-    batch->output_count = job->output_count;
-    for (size_t i = 0; i < job->output_count; i++) {
-        batch->outputs[i].name = job->outputs[i];
-        if (runner->widens_outputs || batch->rows < job->batch)
-            weft_tensor_free(&batch->outputs[i].tensor);
-    }
-    return NULL;
-}
-
 static weft_error *compute(job_runner *runner, batch *batch)
 {
     const weft_batch_job *job = runner->job;
-    TRY(prepare_outputs(runner, batch));
+    TRY(batch_name_outputs(batch, job));
+    /* The memory of an earlier batch's outputs is kept, where these will have the same form. */
+    for (size_t i = 0; i < batch->output_count; i++)
+        if (runner->widens_outputs || batch->rows < job->batch)
+            weft_tensor_free(&batch->outputs[i].tensor);
     /* Random ops hash the run's number, so a batch draws the same on whichever rank computes it. */
     runner->session->pool.run_count = batch->index;
     TRY(weft_session_run(runner->session, batch->inputs, runner->source.count, batch->outputs,

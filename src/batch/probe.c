@@ -458,7 +458,8 @@ static void trace_model(void *context)
     for (size_t i = 0; i < main->statement_count; i++)
         trace_or_note(exporter, &main->statements[i]);
     exporter->graph->origin = NULL;
-    opening->inspect(opening->context);
+    if (opening->inspect)
+        opening->inspect(opening->context);
 }
 
 weft_error *probe_open(probe *probe, void (*inspect)(void *context), void *context)

@@ -27,7 +27,7 @@ typedef struct probe {
     table seen;         /* for `inspect` to use; freed with the probe */
 } probe;
 
-/* Traces the model, and then calls `inspect` under graph_guard. Close the probe in any case. */
+/* Traces the model, and calls `inspect` (if any) under graph_guard. Close the probe in any case. */
 weft_error *probe_open(probe *probe, void (*inspect)(void *context), void *context);
 void probe_close(probe *probe);
 

@@ -186,6 +186,18 @@ weft_error *source_read(const batch_source *source, int64_t index, batch *batch)
     return NULL;
 }
 
+weft_error *batch_name_outputs(batch *batch, const weft_batch_job *job)
+{
+    if (!batch->outputs)
+        batch->outputs = memory_zeroed(job->output_count, sizeof *batch->outputs);
+    if (!batch->outputs)
+        return error_no_memory();
+    batch->output_count = job->output_count;
+    for (size_t i = 0; i < job->output_count; i++)
+        batch->outputs[i].name = job->outputs[i];
+    return NULL;
+}
+
 void batch_free(const batch_source *source, batch *batch)
 {
     for (size_t i = 0; batch->inputs && i < source->count; i++)

@@ -51,6 +51,8 @@ batch source_describe(const batch_source *source, int64_t index);
  * memory is reused: new memory for each would fragment the heap. Call batch_free whatever the
  * result. */
 weft_error *source_read(const batch_source *source, int64_t index, batch *batch);
+/* Gives the batch a binding for each of the job's outputs, unless it has them already. */
+weft_error *batch_name_outputs(batch *batch, const weft_batch_job *job);
 void batch_free(const batch_source *source, batch *batch);
 /* Takes the error, or NULL, and says in which rows it happened. */
 weft_error *batch_context(weft_error *error, const batch *batch);

@@ -34,18 +34,14 @@ typedef struct npy_reader {
     npy_header header;
 } npy_reader;
 
-static weft_error *cut_short(const npy_reader *reader, size_t expected, size_t got)
-{
-    return error_new(WEFT_INVALID, "%s: the file is cut short: expected %zu bytes or more, got %zu",
-                     reader->path, expected, got);
-}
-
 static weft_error *read_exactly(npy_reader *reader, void *bytes, size_t size)
 {
     size_t received = 0;
     TRY(reader->stream->read(reader->stream, bytes, size, &received));
     if (received < size)
-        return cut_short(reader, reader->position + size, reader->position + received);
+        return error_new(WEFT_INVALID,
+                         "%s: the file is cut short: expected %zu bytes or more, got %zu",
+                         reader->path, reader->position + size, reader->position + received);
     reader->position += size;
     return NULL;
 }

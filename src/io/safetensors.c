@@ -148,23 +148,18 @@ weft_error *safetensors_metadata(const file_view *file, const metadata *metadata
     return has_all ? NULL : error_no_memory();
 }
 
-static weft_error *read_view(const file_view *file, archive *archive)
-{
-    json_t *header = NULL;
-    size_t start = 0;
-    TRY(read_header(file, &header, &start));
-    weft_error *error = read_entries(
-        header, &(file_view){file->bytes + start, file->size - start, file->mapped}, archive);
-    json_decref(header);
-    return error;
-}
-
 weft_error *safetensors_read(const char *path, archive *archive)
 {
     file_view file = {0};
     TRY(file_map(path, &file));
-    weft_error *error = error_context(read_view(&file, archive), "%s", path);
-    error = error ? error : mapping_check(file.bytes);
+    json_t *header = NULL;
+    size_t start = 0;
+    weft_error *error = read_header(&file, &header, &start);
+    if (!error)
+        error = read_entries(
+            header, &(file_view){file.bytes + start, file.size - start, file.mapped}, archive);
+    error = error ? error_context(error, "%s", path) : mapping_check(file.bytes);
+    json_decref(header);
     file_unmap(&file);
     return error;
 }

@@ -14,7 +14,7 @@ int64_t weft_tensor_count(const weft_tensor *tensor)
     return shape_count(&tensor->shape);
 }
 
-static weft_error *check_layout(const weft_tensor *tensor)
+weft_error *tensor_check_layout(const weft_tensor *tensor)
 {
     if (!weft_dtype_size(tensor->dtype))
         return error_new(WEFT_UNSUPPORTED, "tensors of type %s are not supported",
@@ -24,7 +24,7 @@ static weft_error *check_layout(const weft_tensor *tensor)
 
 weft_error *tensor_check(const weft_tensor *tensor)
 {
-    TRY(check_layout(tensor));
+    TRY(tensor_check_layout(tensor));
     if (!tensor->data && weft_tensor_count(tensor))
         return error_new(WEFT_INVALID, "the tensor has no data");
     return NULL;
@@ -69,7 +69,7 @@ void tensor_normalize_bools(weft_tensor *tensor)
 weft_error *weft_tensor_allocate(weft_tensor *tensor)
 {
     tensor->data = NULL;
-    TRY(check_layout(tensor));
+    TRY(tensor_check_layout(tensor));
     size_t bytes = shape_bytes(&tensor->shape, tensor->dtype);
     size_t memory = machine_describe()->memory;
     /* The system would grant more than it has, and kill the process when that is touched. */

@@ -4,7 +4,9 @@
 
 #include "base/strings.h"
 
-/* Fails on a type that weft lacks, a shape that cannot be, or missing data. */
+/* Fails on a type that weft lacks, or a shape that cannot be. */
+weft_error *tensor_check_layout(const weft_tensor *tensor);
+/* As tensor_check_layout, but also fails on missing data. */
 weft_error *tensor_check(const weft_tensor *tensor);
 /* As tensor_check, but also accepts a sequence or an empty optional. */
 weft_error *value_check(const weft_tensor *value);

@@ -107,10 +107,7 @@ static weft_error *take_tensor(runtime *runtime, const model_port *port, const w
         return error_new(WEFT_INVALID, "expected a tensor, got %s",
                          given->dtype == WEFT_NONE ? "none" : "a sequence");
     bool is_shape_only = runtime->is_dry && !given->data;
-    weft_tensor checked = *given;
-    uint64_t placeholder = 0;
-    checked.data = is_shape_only ? &placeholder : given->data;
-    TRY(tensor_check(&checked));
+    TRY(is_shape_only ? tensor_check_layout(given) : tensor_check(given));
     TRY(port_check(port, given));
     if ((uintptr_t)given->data % weft_dtype_size(given->dtype))
         return error_new(WEFT_INVALID, "its data is not aligned for %s",

@@ -72,8 +72,7 @@ static weft_code store_same_draws(void *target, void *field, setting_value value
     return WEFT_OK;
 }
 
-/* The kind of device that the first `length` letters name, or the empty set. */
-static kind_set parse_kind(const char *text, size_t length)
+kind_set options_parse_kind(const char *text, size_t length)
 {
     for (device_kind kind = DEVICE_CPU; kind < DEVICE_KIND_COUNT; kind++)
         if (strlen(device_kind_name(kind)) == length &&
@@ -88,9 +87,9 @@ static weft_code store_kinds(void *target, void *field, setting_value list)
     kind_set kinds = 0;
     do {
         size_t length = strcspn(list.text, ",");
-        if (!parse_kind(list.text, length))
+        if (!options_parse_kind(list.text, length))
             return WEFT_INVALID;
-        kinds |= parse_kind(list.text, length);
+        kinds |= options_parse_kind(list.text, length);
         list.text += length;
     } while (*list.text++);
     *(kind_set *)field = kinds;

@@ -8,3 +8,5 @@
 /* Gives options that have no seed one: 0 if they ask for reproducible results, and otherwise a new
  * one, which ranks share. */
 weft_error *options_choose_seed(weft_options *options);
+/* The kind of device that the first `length` letters name, or the empty set. */
+kind_set options_parse_kind(const char *text, size_t length);

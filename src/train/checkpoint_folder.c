@@ -14,6 +14,7 @@
 #include "src/train/checkpoint.h"
 
 enum { KEPT_CHECKPOINTS = 2 };
+static const char checkpoint_names[] = "step-*[0-9].safetensors";
 
 typedef struct folder_visit {
     weft_trainer *trainer;
@@ -40,11 +41,6 @@ static weft_error *list_files(folder_visit *visit, const char *pattern)
     return problem == GLOB_NOSPACE   ? error_no_memory()
            : problem == GLOB_ABORTED ? file_error(visit->folder, "read")
                                      : NULL;
-}
-
-static weft_error *list_checkpoints(folder_visit *visit)
-{
-    return list_files(visit, "step-*[0-9].safetensors");
 }
 
 static weft_error *make_folders(folder_visit *visit)
@@ -105,7 +101,7 @@ static weft_error *add_checkpoint(folder_visit *visit)
     /* The new file's name must be on the disk before an old file is removed. */
     if (fsync(trainer->locked_folder) && errno != EINVAL)
         return file_error(visit->folder, "write");
-    TRY(list_checkpoints(visit));
+    TRY(list_files(visit, checkpoint_names));
     for (size_t i = 0; i + KEPT_CHECKPOINTS < visit->files.gl_pathc; i++)
         if (strcmp(strrchr(visit->files.gl_pathv[i], '/'), strrchr(path, '/')) < 0)
             (void)unlink(visit->files.gl_pathv[i]);
@@ -139,7 +135,7 @@ static weft_error *set_aside(folder_visit *visit, size_t first)
 static weft_error *resume(folder_visit *visit)
 {
     TRY(take_folder(visit));
-    TRY(list_checkpoints(visit));
+    TRY(list_files(visit, checkpoint_names));
     for (size_t i = visit->files.gl_pathc; i-- > 0;) {
         const char *path = visit->files.gl_pathv[i];
         checkpoint_findings findings;

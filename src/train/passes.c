@@ -26,8 +26,8 @@ static const char *new_name(pass_writer *writer)
 {
     weft_model *model = writer->graph->model;
     const char *name = arena_format(&model->arena, OWN_NAME("%zu"), ++writer->serial);
-    if (!name && !model->error)
-        model->error = error_no_memory();
+    if (!name)
+        model_keep_error(model, error_no_memory());
     return name ? name : "";
 }
 
@@ -133,14 +133,10 @@ static void add_variable(pass_writer *writer, const variable *variable)
 
 /* Training mode */
 
-static int opset_of(const weft_node *node)
-{
-    return node->opset ? node->opset : model_opset(node->graph->model, node->domain);
-}
-
 static void set_dropout_mode(pass_writer *writer, weft_node *node, bool trains)
 {
-    if (opset_of(node) < DROPOUT_INPUTS_OPSET) {
+    int opset = node->opset ? node->opset : model_opset(node->graph->model, node->domain);
+    if (opset < DROPOUT_INPUTS_OPSET) {
         node->opset = OLD_DROPOUT_OPSET;
         weft_node_set_int(node, "is_test", !trains);
         return;
@@ -148,20 +144,18 @@ static void set_dropout_mode(pass_writer *writer, weft_node *node, bool trains)
     const char *inputs[] = {node->inputs[0], node->input_count > 1 ? node->inputs[1] : "",
                             constant(writer, WEFT_BOOL, SCALAR_SHAPE, &trains)};
     const char **kept = arena_copy(&writer->graph->model->arena, (void *)inputs, sizeof inputs);
-    if (!kept && !writer->graph->model->error)
-        writer->graph->model->error = error_no_memory();
+    if (!kept)
+        model_keep_error(writer->graph->model, error_no_memory());
     node->inputs = kept;
     node->input_count = kept ? COUNT_OF(inputs) : 0;
 }
 
-/* A float attribute, as the short decimal that it was rounded from. */
-static double real_attribute(const weft_node *node, const char *name, double fallback)
+/* A BatchNorm's momentum, as the short decimal that its float attribute was rounded from. */
+static double momentum_of(const weft_node *node)
 {
-    const attribute *given = model_attribute(node, name);
-    if (!given || given->kind != ATTRIBUTE_FLOAT)
-        return fallback;
-    double decimal = round(given->floats[0] * 1e6) / 1e6;
-    return (float)decimal == given->floats[0] ? decimal : given->floats[0];
+    float given = weft_node_get_float(node, "momentum", 0.9F);
+    double decimal = round(given * 1e6) / 1e6;
+    return (float)decimal == given ? decimal : given;
 }
 
 /* Updates a BatchNorm's running statistics, with the unbiased variance: like PyTorch, unlike
@@ -204,7 +198,7 @@ static void set_batch_norm_mode(pass_writer *writer, weft_node *old, bool trains
     /* With no momentum, the running statistics that it gives are the batch's own. */
     weft_node_set_float(node, "momentum", 0);
     if (trains)
-        update_statistics(writer, node, real_attribute(old, "momentum", 0.9));
+        update_statistics(writer, node, momentum_of(old));
 }
 
 /* Bodies nest no deeper than MAX_NESTING. NOLINTNEXTLINE(misc-no-recursion) */

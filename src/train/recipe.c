@@ -162,15 +162,16 @@ double recipe_rate(const weft_recipe *recipe, int64_t step, int64_t steps)
 }
 
 /* A name may hold characters that are special in a pattern, so an exact match counts too. */
-bool pattern_matches(const name_pattern *pattern, const char *name)
+bool pattern_matches(const name_pattern *pattern, const char *name, const char *alias)
 {
-    return !strcmp(pattern->text, name) || !fnmatch(pattern->text, name, 0);
+    return !strcmp(pattern->text, name) || !fnmatch(pattern->text, name, 0) ||
+           !strcmp(pattern->text, alias) || !fnmatch(pattern->text, alias, 0);
 }
 
 static bool any_matches(const name_pattern *list, const char *name, const char *alias)
 {
     for (; list; list = list->next)
-        if (pattern_matches(list, name) || pattern_matches(list, alias))
+        if (pattern_matches(list, name, alias))
             return true;
     return false;
 }

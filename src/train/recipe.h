@@ -40,8 +40,9 @@ int recipe_moment_count(const weft_recipe *recipe);
 /* The learning rate of a step, counted from 0, of `steps` in all. */
 double recipe_rate(const weft_recipe *recipe, int64_t step, int64_t steps);
 
-bool pattern_matches(const name_pattern *pattern, const char *name);
-/* Whether the patterns leave an initializer to be changed. They may match either of its names. */
+/* Whether the pattern matches either of an initializer's names. */
+bool pattern_matches(const name_pattern *pattern, const char *name, const char *alias);
+/* Whether the patterns leave an initializer to be changed. */
 bool recipe_selects(const weft_recipe *recipe, const char *name, const char *alias);
 /* Fails on every rank, naming the setting, unless all have the same recipe. */
 weft_error *recipe_compare(const weft_recipe *recipe, weft_ranks *ranks);

@@ -95,7 +95,6 @@ void variables_free(weft_trainer *trainer)
             weft_tensor_free(&trainer->variables[i].parts[part]);
     trainer->variable_count = 0;
     table_free(&trainer->variables_by_name);
-    trainer->variables_by_name = (table){0};
 }
 
 /* The choice */
@@ -173,16 +172,11 @@ static weft_error *list_variables(weft_trainer *trainer)
     return NULL;
 }
 
-static bool matches(const name_pattern *pattern, const usage *usage)
-{
-    return pattern_matches(pattern, usage->name) || pattern_matches(pattern, usage->alias);
-}
-
 static bool matches_a_role(const weft_trainer *trainer, const name_pattern *pattern, role least)
 {
     const usage *usage = NULL;
     for (size_t i = 0; (usage = usage_at(trainer, i)); i++)
-        if (usage->role >= least && matches(pattern, usage))
+        if (usage->role >= least && pattern_matches(pattern, usage->name, usage->alias))
             return true;
     return false;
 }
@@ -205,7 +199,7 @@ static void request_constants(weft_trainer *trainer)
         bool means_constants = !matches_a_role(trainer, pattern, ROLE_PARAMETER);
         usage *usage = NULL;
         for (size_t i = 0; means_constants && (usage = usage_at(trainer, i)); i++)
-            usage->is_requested |= matches(pattern, usage);
+            usage->is_requested |= pattern_matches(pattern, usage->name, usage->alias);
     }
 }
 

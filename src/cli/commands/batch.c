@@ -16,22 +16,17 @@ static void announce_resuming(const weft_batch_progress *now)
     note("resuming at row %" PRId64 " of %" PRId64, now->resumed, now->rows);
 }
 
+/* `context` is the progress line, or NULL on a rank that prints nothing. */
 static bool watch(const weft_batch_progress *now, void *context)
 {
     progress *line = context;
-    if (!now->is_checking && !line->unit) {
+    if (line && !now->is_checking && !line->unit) {
         if (now->resumed)
             announce_resuming(now);
         *line = progress_start("rows", now->done, now->rows);
     }
-    if (line->unit && (now->done < now->rows || now->is_complete))
+    if (line && line->unit && (now->done < now->rows || now->is_complete))
         progress_update(line, now->done, NULL);
-    return !stop_is_requested();
-}
-
-static bool watch_quietly(const weft_batch_progress *now, void *context)
-{
-    (void)now, (void)context;
     return !stop_is_requested();
 }
 
@@ -39,8 +34,8 @@ static status run_job(const weft_model *model, const arguments *arguments, weft_
 {
     progress line = {0};
     weft_batch_progress reached;
-    job.watch = is_first_rank(arguments) ? watch : watch_quietly;
-    job.context = &line;
+    job.watch = watch;
+    job.context = is_first_rank(arguments) ? &line : NULL;
     stop_listen();
     weft_error *error = weft_batch_run(model, arguments->options, &job, &reached);
     progress_clear(&line);
@@ -92,7 +87,7 @@ status batch_run(const weft_model *model, const arguments *arguments, const char
     for (size_t i = 0; i < outputs->count && !status; i++)
         status = report(weft_tensor_map(files[i].name, NULL, &outputs->items[i].tensor));
     if (!status)
-        folder_list(outputs, NULL, files);
+        folder_list(outputs, files);
     folder_free_paths(files, count);
     return status;
 }

@@ -136,8 +136,7 @@ static json_t *summarize(benchmark *bench)
         "peak_resident_bytes", (json_int_t)bench->counts[LENGTH_OF(counters)]));
     /* clang-format on */
     for (size_t i = 0; i < LENGTH_OF(counters); i++)
-        if (json_object_set_new(results, counters[i], json_integer(bench->counts[i])))
-            must_have(NULL);
+        names_put(results, counters[i], json_integer(bench->counts[i]));
     return results;
 }
 

@@ -109,11 +109,9 @@ void forecast_add_json(const forecast *forecast, json_t *results)
                 "received_bytes", json_count(rank->received_bytes))))
             must_have(NULL);
     /* clang-format on */
-    if (json_object_set_new(results, "predicted_s", json_real(forecast->seconds)) ||
-        json_object_set_new(results, "core_gflops",
-                            json_real(forecast->cluster.flops_per_second / 1e9)) ||
-        json_object_set_new(results, "ranks", ranks))
-        must_have(NULL);
+    names_put(results, "predicted_s", json_real(forecast->seconds));
+    names_put(results, "core_gflops", json_real(forecast->cluster.flops_per_second / 1e9));
+    names_put(results, "ranks", ranks);
 }
 
 static void add_row(text_table *table, char *label, const weft_rank_forecast *rank)
@@ -163,9 +161,4 @@ void forecast_print(const forecast *forecast)
         add_row(&table, text_format("most"), &most);
     }
     table_print(&table, "");
-}
-
-void forecast_free(forecast *forecast)
-{
-    free(forecast->ranks);
 }

@@ -11,13 +11,12 @@ typedef struct forecast {
     double seconds;
 } forecast;
 
-/* Reads the cluster from the flags. Call forecast_free whatever the result. */
+/* Reads the cluster from the flags. The caller frees `ranks`, whatever the result. */
 status forecast_read(forecast *forecast, const arguments *arguments);
 status forecast_make(forecast *forecast, const weft_model *model, const weft_options *options,
                      const bindings *inputs, weft_plan_info *plan);
 void forecast_add_json(const forecast *forecast, json_t *results);
 void forecast_print(const forecast *forecast);
-void forecast_free(forecast *forecast);
 
 /* A count that is too large for an integer stays a real. */
 static inline json_t *json_count(double count)

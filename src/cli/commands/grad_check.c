@@ -17,7 +17,6 @@ typedef struct reference {
 
 typedef struct gradient_check {
     const grad_request *request;
-    const weft_options *options;
     const weft_model *model;
     bindings inputs, results;
     reference plain, wide;
@@ -75,7 +74,8 @@ static weft_error *reference_open(reference *reference, const gradient_check *ch
     if (error)
         return error;
     add_objective(reference, check->request);
-    error = weft_session_create(reference->model, check->options, &reference->session);
+    error = weft_session_create(reference->model, check->request->arguments->options,
+                                &reference->session);
     return error ? error : bindings_run(reference->session, &reference->inputs, &reference->value);
 }
 
@@ -138,7 +138,7 @@ static status compute_gradients(gradient_check *check, const arguments *argument
 {
     bindings_add_outputs(&check->results, check->model);
     weft_session *session = NULL;
-    status status = report(weft_session_create(check->model, check->options, &session));
+    status status = report(weft_session_create(check->model, arguments->options, &session));
     if (!status)
         status = bindings_read_inputs(&check->inputs, arguments, check->model);
     if (!status)
@@ -218,7 +218,7 @@ static weft_error *fix_draws(const arguments *arguments)
 status grad_check(const grad_request *request, const weft_model *model)
 {
     const arguments *arguments = request->arguments;
-    gradient_check check = {request, arguments->options, model};
+    gradient_check check = {request, model};
     status status = report(fix_draws(arguments));
     if (!status)
         status = compute_gradients(&check, arguments);

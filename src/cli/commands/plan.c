@@ -86,7 +86,7 @@ status command_plan(const arguments *arguments)
             report(weft_model_plan(model, arguments->options, inputs.items, inputs.count, &plan));
     if (!status)
         (flag_value(arguments, FLAG_JSON) ? print_json : print_plain)(&plan, &forecast);
-    forecast_free(&forecast);
+    free(forecast.ranks);
     bindings_free(&inputs);
     weft_model_free(model);
     return status;

@@ -106,15 +106,6 @@ static status compare_on_ranks(const arguments *arguments, const bindings *expec
                : status;
 }
 
-/* Large outputs are computed straight into files, on the disk where they will be saved. */
-static status set_output_folder(weft_options *options, const char *folder)
-{
-    char *nearest = folder_nearest(folder);
-    status status = report(weft_options_set(options, "output-folder", nearest));
-    free(nearest);
-    return status;
-}
-
 static status run_and_save(weft_session *session, const weft_model *model,
                            const arguments *arguments, const destination *to,
                            const bindings *inputs, bindings *outputs)
@@ -133,7 +124,11 @@ static status run_whole(const weft_model *model, const arguments *arguments, con
                         weft_session **session, bindings *outputs)
 {
     bindings inputs = {0};
-    status status = to->folder ? set_output_folder(arguments->options, to->folder) : STATUS_OK;
+    /* Large outputs are computed straight into files, on the disk where they will be saved. */
+    char *nearest = to->folder ? folder_nearest(to->folder) : NULL;
+    status status = nearest ? report(weft_options_set(arguments->options, "output-folder", nearest))
+                            : STATUS_OK;
+    free(nearest);
     if (!status)
         status = report(weft_session_create(model, arguments->options, session));
     if (!status)

@@ -186,9 +186,8 @@ static void describe_job(const train_command *job)
     size_t count = 0, statistics = 0;
     for (; weft_trainer_variable_at(job->trainer, count, &port, &is_statistic); count++) {
         statistics += is_statistic;
-        if (is_statistic)
-            continue;
-        table_fact(&table, port.name, text_of_port(&port));
+        if (!is_statistic)
+            table_fact(&table, port.name, text_of_port(&port));
     }
     char *bytes = text_of_bytes((double)training.state_bytes);
     note("training %" PRId64 " parameters in %zu tensor%s, with %s of state:", training.parameters,

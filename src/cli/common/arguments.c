@@ -146,11 +146,10 @@ static status read_words(const command *command, int argc, char **argv, argument
             return misuse(command, "missing the value of", word);
         else if (id == FLAG_COUNT)
             return misuse(command, "unknown flag", word);
-        else if (id == FLAG_HELP) {
-            add_word(&arguments->flags[id], "on", argc);
-            return STATUS_OK;
-        } else
+        else
             add_word(&arguments->flags[id], flags[id].value ? optarg : "on", argc);
+        if (id == FLAG_HELP)
+            return STATUS_OK;
     }
     for (int i = optind; i < argc; i++)
         add_word(&arguments->operands, argv[i], argc);

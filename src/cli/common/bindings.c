@@ -43,16 +43,6 @@ void bindings_add_outputs(bindings *outputs, const weft_model *model)
             bindings_add(outputs, weft_model_output(model, i)->name);
 }
 
-const weft_port **bindings_output_ports(const bindings *outputs, const weft_model *model)
-{
-    const weft_port **ports = allocate(outputs->count, sizeof(weft_port *));
-    ports_by_name all = outputs_by_name(model);
-    for (size_t i = 0; i < outputs->count; i++)
-        ports[i] = ports_find(&all, outputs->items[i].name);
-    ports_free(&all);
-    return ports;
-}
-
 weft_error *bindings_run(weft_session *session, const bindings *inputs, bindings *outputs)
 {
     return weft_session_run(session, inputs->items, inputs->count, outputs->items, outputs->count);
@@ -74,7 +64,7 @@ ports_by_name inputs_by_name(const weft_model *model)
     return index_ports(model, weft_model_input_count(model), weft_model_input);
 }
 
-ports_by_name outputs_by_name(const weft_model *model)
+static ports_by_name outputs_by_name(const weft_model *model)
 {
     return index_ports(model, weft_model_output_count(model), weft_model_output);
 }
@@ -88,6 +78,16 @@ const weft_port *ports_find(const ports_by_name *ports, const char *name)
 void ports_free(ports_by_name *ports)
 {
     json_decref(ports->numbers);
+}
+
+const weft_port **bindings_output_ports(const bindings *outputs, const weft_model *model)
+{
+    const weft_port **ports = allocate(outputs->count, sizeof(weft_port *));
+    ports_by_name all = outputs_by_name(model);
+    for (size_t i = 0; i < outputs->count; i++)
+        ports[i] = ports_find(&all, outputs->items[i].name);
+    ports_free(&all);
+    return ports;
 }
 
 /* The only port, or else the only one without a default; otherwise NULL. */

@@ -44,7 +44,6 @@ typedef struct ports_by_name {
 } ports_by_name;
 
 ports_by_name inputs_by_name(const weft_model *model);
-ports_by_name outputs_by_name(const weft_model *model);
 /* NULL when there is none of that name. */
 const weft_port *ports_find(const ports_by_name *ports, const char *name);
 void ports_free(ports_by_name *ports);

@@ -146,8 +146,9 @@ static const char *extension_for(const weft_tensor *value, const char *format)
 weft_binding *folder_paths(const char *folder, const char *format, const bindings *tensors)
 {
     weft_binding *files = allocate(tensors->count, sizeof *files);
-    if (tensors->count == 1 && folder_is_file(folder)) {
-        files[0] = (weft_binding){text_format("%s", folder), tensors->items[0].tensor};
+    if (weft_is_archive(folder) || (tensors->count == 1 && folder_file_format(folder))) {
+        for (size_t i = 0; i < tensors->count; i++)
+            files[i] = (weft_binding){text_format("%s", folder), tensors->items[i].tensor};
         return files;
     }
     const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
@@ -181,50 +182,31 @@ void folder_free_paths(weft_binding *files, size_t count)
     free(files);
 }
 
-static weft_error *save_uninterrupted(const char *archive, const weft_binding *files,
-                                      const weft_port *const *ports, size_t count)
-{
-    signals_defer();
-    weft_error *error = archive ? weft_archive_save(archive, files, count)
-                                : weft_tensors_save_for(files, ports, count);
-    signals_allow();
-    return error;
-}
-
-void folder_list(const bindings *tensors, const char *archive, const weft_binding *files)
+void folder_list(const bindings *tensors, const weft_binding *files)
 {
     text_table table = {3};
     for (size_t i = 0; i < tensors->count; i++) {
         table_fact(&table, tensors->items[i].name, text_of_tensor(&tensors->items[i].tensor));
-        table_cell(&table, "%s", archive ? archive : files[i].name);
+        table_cell(&table, "%s", files[i].name);
     }
     table_print(&table, "");
-}
-
-static status save_archive(const char *path, const bindings *tensors)
-{
-    status status = report(folder_make(path));
-    if (!status)
-        status = report(save_uninterrupted(path, tensors->items, NULL, tensors->count));
-    if (!status)
-        folder_list(tensors, path, tensors->items);
-    return status;
 }
 
 status folder_save(const char *folder, const char *format, const weft_model *model,
                    const bindings *tensors)
 {
-    if (weft_is_archive(folder))
-        return save_archive(folder, tensors);
-    status status = report(folder_make(folder));
-    if (status)
-        return status;
+    if (report(folder_make(folder)))
+        return STATUS_FAILED;
     weft_binding *files = folder_paths(folder, format, tensors);
     const weft_port **ports = bindings_output_ports(tensors, model);
-    status = report(save_uninterrupted(NULL, files, ports, tensors->count));
-    if (!status)
-        folder_list(tensors, NULL, files);
+    signals_defer();
+    weft_error *error = weft_is_archive(folder)
+                            ? weft_archive_save(folder, tensors->items, tensors->count)
+                            : weft_tensors_save_for(files, ports, tensors->count);
+    signals_allow();
+    if (!error)
+        folder_list(tensors, files);
     folder_free_paths(files, tensors->count);
     free((void *)ports);
-    return status;
+    return report(error);
 }

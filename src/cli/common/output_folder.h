@@ -27,5 +27,5 @@ char *folder_job_state(const char *folder);
 /* Lists the tensors, each with its file's path as its name. Free that with folder_free_paths. */
 weft_binding *folder_paths(const char *folder, const char *format, const bindings *tensors);
 void folder_free_paths(weft_binding *files, size_t count);
-/* Prints the list of files. `archive` is NULL unless all the tensors are in that one file. */
-void folder_list(const bindings *tensors, const char *archive, const weft_binding *files);
+/* Prints the list of files. */
+void folder_list(const bindings *tensors, const weft_binding *files);

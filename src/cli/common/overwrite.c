@@ -78,17 +78,11 @@ typedef struct file_roles {
     status status;
 } file_roles;
 
-static void set_role(json_t *roles, const char *key, const char *role)
-{
-    if (json_object_set_new_nocheck(roles, key, json_string_nocheck(role)))
-        must_have(NULL);
-}
-
 static void add_read(file_roles *files, const char *path, const char *role)
 {
     file_id id = id_of(path);
     if (*id.text)
-        set_role(files->read, id.text, role);
+        names_put(files->read, id.text, json_string_nocheck(role));
 }
 
 static weft_error *conflict(const char *path, const char *writer, const char *reader)
@@ -114,7 +108,7 @@ static void add_written(file_roles *files, const char *path, const char *role)
         files->status =
             fail(STATUS_FAILED, "%s: both %s and %s would write this file", path, writer, role);
     else if (*id.text || !id.exists)
-        set_role(files->written, real, role);
+        names_put(files->written, real, json_string_nocheck(role));
     free(real);
 }
 

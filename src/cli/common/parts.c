@@ -136,7 +136,7 @@ status parts_run(weft_ranks *ranks, weft_session *session, const weft_model *mod
     if (!error && is_first)
         error = publish(&writing, model, files);
     if (!error)
-        folder_list(outputs, NULL, files);
+        folder_list(outputs, files);
     for (size_t i = 0; i < outputs->count; i++) {
         if (error && is_first && writing.drafts[i].path)
             (void)unlink(writing.drafts[i].path);

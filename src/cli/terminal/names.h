@@ -17,8 +17,14 @@ static inline size_t names_get(const json_t *names, const char *name)
     return (size_t)json_integer_value(json_object_get(names, name));
 }
 
+/* Gives a name any JSON value, and takes the reference to it. */
+static inline void names_put(json_t *names, const char *name, json_t *value)
+{
+    if (json_object_set_new_nocheck(names, name, value))
+        must_have(NULL);
+}
+
 static inline void names_set(json_t *names, const char *name, size_t number)
 {
-    if (json_object_set_new_nocheck(names, name, json_integer((json_int_t)number)))
-        must_have(NULL);
+    names_put(names, name, json_integer((json_int_t)number));
 }
