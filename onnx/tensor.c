@@ -1,6 +1,5 @@
 #include "onnx/tensor.h"
 
-#include <inttypes.h>
 #include <limits.h>
 #include <string.h>
 

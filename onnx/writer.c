@@ -1,6 +1,5 @@
 #include "onnx/writer.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 

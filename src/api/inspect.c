@@ -3,10 +3,10 @@
 
 #include <string.h>
 
+#include "base/strings.h"
 #include "codelets/registry/registry.h"
 #include "graph/ops/signature.h"
 #include "sched/machine/devices.h"
-#include "src/io/tensor.h"
 
 const char *weft_version(void)
 {

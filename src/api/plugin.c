@@ -23,8 +23,7 @@ static weft_error *check_kernel(const weft_kernel *kernel, const weft_kernel *fi
     return NULL;
 }
 
-/* Each order of gradient has two more inputs, which ends the recursion.
- * NOLINTNEXTLINE(misc-no-recursion) */
+/* Each order of gradient has two more inputs, which ends the recursion. */
 static weft_error *check_definition(const weft_op *op, int input_count, int output_count)
 {
     TRY(CHECK_RESERVED(op));

@@ -27,7 +27,7 @@ static bool may_be_cut(const cut_search *search, const batch_input *input, int64
            (input_fixed_rows(input) != rows || rows == search->check.source->batch_rows);
 }
 
-/* Whether the model gives their first axes one name. */
+/* Whether the model gives the two inputs' first axes one name. */
 static bool share_an_axis(const batch_input *a, const batch_input *b)
 {
     const char *first = a->port->symbols[0], *second = b->port->symbols[0];

@@ -9,7 +9,6 @@
  * Ranks take the batches in turn, on sessions of their own, and meet only at the start and the end.
  * Rank 0 owns the folder. */
 #include <inttypes.h>
-#include <stdatomic.h>
 
 #include "sched/mpi/ranks.h"
 #include "src/batch/cuts.h"

@@ -102,16 +102,17 @@ static dependence dependence_of(const statement *statement)
 
 #define READS_THE_BATCH "it takes a shape or a decision from the values of the whole batch"
 
-typedef struct assumption {
+/* A node to rewrite as if every mask were all true. */
+typedef struct mask_rewrite {
     probe *probe;
     node *x;
-} assumption;
+} mask_rewrite;
 
-static void assume_full_masks(void *context)
+static void fill_masks(void *context)
 {
-    assumption *assumption = context;
-    node *x = assumption->x;
-    assumption->x = *graph_copy(x->graph, &x, 1, &assumption->probe->full_masks, NULL);
+    mask_rewrite *rewrite = context;
+    node *x = rewrite->x;
+    rewrite->x = *graph_copy(x->graph, &x, 1, &rewrite->probe->full_masks, NULL);
 }
 
 static weft_error *guess(exporter *exporter, node *x, const void **data)
@@ -120,10 +121,10 @@ static weft_error *guess(exporter *exporter, node *x, const void **data)
     if (!probe->lowering || dependence_of(probe->lowering) == ON_ALL) {
         /* An exported model may count a mask's true elements itself. That must agree with
          * trace_non_zero, so the masks are taken as all true here too. */
-        assumption assumed = {probe, x};
+        mask_rewrite rewrite = {probe, x};
         if (probe->lowering && probe->full_masks.count)
-            TRY(graph_guard(x->graph, assume_full_masks, &assumed));
-        return assumed.x->constant ? probe_evaluate(probe, assumed.x, data)
+            TRY(graph_guard(x->graph, fill_masks, &rewrite));
+        return rewrite.x->constant ? probe_evaluate(probe, rewrite.x, data)
                                    : error_new(WEFT_UNSUPPORTED, READS_THE_BATCH);
     }
     void *elements = arena_alloc(&exporter->graph->arena, node_bytes(x), 1);
@@ -242,7 +243,7 @@ static void trace_plain(probe *probe, const statement *statement)
                       table_put(&probe->random_nodes, key_of(statement->source), probe));
 }
 
-/* Loops and branches. Bodies nest no deeper than MAX_NESTING. NOLINTBEGIN(misc-no-recursion) */
+/* Loops and branches. Bodies nest no deeper than MAX_NESTING. */
 
 static void trace_any(exporter *exporter, const statement *statement);
 
@@ -375,7 +376,6 @@ static void trace_any(exporter *exporter, const statement *statement)
         trace_statement(exporter, statement);
     }
 }
-/* NOLINTEND(misc-no-recursion) */
 
 /* A value that cannot be traced matters only if an output with rows needs it. So this does not
  * fail, but passes the reason on to the statement's results. */

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "base/files/mapping.h"
-#include "base/strings.h"
 
 enum { PART_BYTES = 16 << 20 };
 
@@ -57,7 +56,7 @@ static digest of_value(digest_mode mode, const weft_tensor *value)
     return sum;
 }
 
-/* Bodies nest no deeper than MAX_NESTING. NOLINTBEGIN(misc-no-recursion) */
+/* Bodies nest no deeper than MAX_NESTING. */
 static digest add_stored(digest_mode mode, digest sum, const model_tensor *tensor)
 {
     sum = add_elements(mode, add_text(sum, tensor->name), tensor->dtype, &tensor->shape,
@@ -119,7 +118,6 @@ static digest add_graph(digest_mode mode, digest sum, const weft_graph *graph)
         sum = add_node(mode, sum, graph->nodes[i]);
     return sum;
 }
-/* NOLINTEND(misc-no-recursion) */
 
 static digest add_opsets(digest sum, const opset_import *opsets, size_t count)
 {

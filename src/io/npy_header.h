@@ -14,7 +14,7 @@ typedef struct npy_header {
 
 enum { NPY_HEADER_ROOM = 64 + WEFT_MAX_RANK * 22 };
 
-/* On success the type is one that weft computes in, and the shape has been checked. */
+/* On success the type is one that npy_has_type accepts, and the shape has been checked. */
 weft_error *npy_header_parse(const char *text, npy_header *header);
 /* Writes the dictionary for a checked tensor, and returns the length of the text. */
 size_t npy_header_format(const npy_header *header, char text[NPY_HEADER_ROOM]);

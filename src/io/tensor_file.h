@@ -31,7 +31,7 @@ bool archive_wants_last(const archive *archive);
 typedef struct file_format {
     const char *extension;
     weft_error *(*read)(const char *path, const weft_port *port, weft_tensor *tensor);
-    /* Is `read` again if the format's elements cannot be used where they lie. */
+    /* A format whose elements cannot be used where they lie gives its `read` here too. */
     weft_error *(*map)(const char *path, const weft_port *port, weft_tensor *tensor);
     weft_error *(*write)(file_draft *draft, const weft_port *port, const weft_tensor *tensor);
     weft_error *(*read_archive)(const char *path, archive *archive);

@@ -87,7 +87,7 @@ static weft_error *check_for_nan(const weft_tensor *tensor)
     return NULL;
 }
 
-/* The texts are copied into the runtime's string pool. A cached stage's assumptions compare
+/* The texts are copied into the runtime's string pool. A cached stage's guards compare
  * pointers, so they would miss a change in the caller's own memory. */
 static weft_error *take_strings(runtime *runtime, const weft_tensor *given, tensor **taken)
 {

@@ -1,6 +1,6 @@
-/* The defaults of a session's options, and the table by which they are set from text. To add an
- * option, give it a field in sched/machine/options.h and an entry in that table; and a line in
- * src/cli/common/flags.h, if the command is to have it. */
+/* Sets a session's options from text. To add an option, give it a field in sched/machine/options.h
+ * and an entry in the table of options.c; and a line in src/cli/common/flags.h, if the command is
+ * to have it. */
 #pragma once
 
 #include "sched/machine/options.h"

@@ -15,7 +15,7 @@ static bool is_trained(const weft_trainer *trainer, const usage *usage)
     return variable_named(trainer, usage->name) != NULL;
 }
 
-/* Whether it is trained, or is a statistic that the user has not frozen. */
+/* Whether the tensor is trained, or is a statistic that the user has not frozen. */
 static bool should_change(const weft_trainer *trainer, const usage *usage)
 {
     return is_trained(trainer, usage) ||

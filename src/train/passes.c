@@ -201,7 +201,7 @@ static void set_batch_norm_mode(pass_writer *writer, weft_node *old, bool trains
         update_statistics(writer, node, momentum_of(old));
 }
 
-/* Bodies nest no deeper than MAX_NESTING. NOLINTNEXTLINE(misc-no-recursion) */
+/* Bodies nest no deeper than MAX_NESTING. */
 static void set_modes(pass_writer *writer, weft_graph *graph, bool trains)
 {
     for (size_t i = 0, count = graph->node_count; i < count; i++) {

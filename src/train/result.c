@@ -73,8 +73,7 @@ static void set_inference_mode(const weft_trainer *trainer, const weft_graph *gr
             node->attributes[i] = node->attributes[--node->attribute_count];
 }
 
-/* NULL when out of memory. Bodies nest no deeper than MAX_NESTING.
- * NOLINTNEXTLINE(misc-no-recursion) */
+/* NULL when out of memory. Bodies nest no deeper than MAX_NESTING. */
 static weft_graph *copy_for_inference(arena *arena, const weft_trainer *trainer,
                                       const weft_graph *graph)
 {

@@ -116,7 +116,7 @@ static bool casts_to_integers(const weft_node *node)
            weft_dtype_kind((weft_dtype)weft_node_get_int(node, "to", 0)) != WEFT_KIND_REAL;
 }
 
-/* The strongest use of a value or of its views. NOLINTNEXTLINE(misc-no-recursion) */
+/* The strongest use of a value or of its views. */
 static use use_of(const weft_trainer *trainer, usage *value, const weft_shape *shape, int depth)
 {
     if (value->use)

@@ -96,7 +96,7 @@ static weft_error *note_read(usage_search *search, const weft_node *reader, size
     return NULL;
 }
 
-/* Bodies nest no deeper than MAX_NESTING. NOLINTNEXTLINE(misc-no-recursion) */
+/* Bodies nest no deeper than MAX_NESTING. */
 static weft_error *note_reads(usage_search *search, const weft_node *node)
 {
     for (size_t i = 0; i < node->input_count; i++)

@@ -88,7 +88,7 @@
 #define FLAG_ID(id, name, letter, value, help) FLAG_##id,
 typedef enum flag_id { FLAG_LIST(FLAG_ID) FLAG_COUNT } flag_id;
 
-/* A bit for each flag_id. A difference of two flags below is the range between them. */
+/* A bit for each flag_id. FLAG(B) - FLAG(A) holds the flags from A to the one before B. */
 typedef unsigned __int128 flag_set;
 
 #define FLAG(name) ((flag_set)1 << FLAG_##name)

@@ -16,7 +16,7 @@
 enum { MOST_LINKS = 40 };
 
 /* The real path that a file has, or will have once its folders are made. The caller frees it.
- * NOLINTNEXTLINE(misc-no-recursion): each call shortens the path, or uses up a link. */
+ * The recursion ends because each call shortens the path, or uses up a link. */
 static char *future_path(const char *path, int *links_left)
 {
     char *real = realpath(path, NULL);
