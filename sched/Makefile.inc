@@ -30,7 +30,6 @@ libcore_la_SOURCES += \
 	sched/machine/devices.c \
 	sched/machine/machine.c \
 	sched/machine/options.c \
-	sched/memory/limit.c \
 	sched/memory/rss_watch.c \
 	sched/memory/spill.c \
 	sched/memory/tensor.c \

@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "base/files/draft.h"
-#include "base/files/file.h"
 #include "base/fork.h"
 #include "sched/mpi/ranks.h"
 

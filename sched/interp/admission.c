@@ -66,22 +66,20 @@ typedef struct byte_count {
     footprint now;
 } byte_count;
 
-/* The most scratch memory that any group's tasks use at once. */
-static double scratch_bytes(const plan *plan, const weft_options *options)
+/* What no spill can take: the weights, the most scratch memory that any group uses at once, the
+ * plans, and StarPU's handles for this rank's tiles of the group that has the most. */
+static double fixed_bytes(const runtime *runtime, const plan *plan, size_t weight_bytes)
 {
-    double most = 0;
-    for (size_t i = 0; i < plan->group_count; i++)
-        most = fmax(most, group_scratch_bytes(&plan->groups[i], DEVICE_CPU, options->workers));
-    return most;
-}
-
-/* StarPU's handles for this rank's tiles of the group that has the most. */
-static double handle_bytes(const plan *plan, const weft_options *options)
-{
-    double most = 0;
-    for (size_t i = 0; i < plan->group_count; i++)
-        most = fmax(most, (double)plan->groups[i].task_count);
-    return most / options->rank_count * TILE_HANDLE_BYTES;
+    const weft_options *options = &runtime->options;
+    double scratch = 0, tiles = 0;
+    for (size_t i = 0; i < plan->group_count; i++) {
+        const planned_group *group = &plan->groups[i];
+        scratch = fmax(scratch, group_scratch_bytes(group, DEVICE_CPU, options->workers));
+        tiles = fmax(tiles, (double)group->task_count);
+    }
+    double bookkeeping =
+        (double)runtime->plan_bytes + tiles / options->rank_count * TILE_HANDLE_BYTES;
+    return (double)weight_bytes + scratch + fmax(bookkeeping - PROGRAM_PLAN_BYTES, 0);
 }
 
 /* Counts `held` bytes more, on disk if the store would now spill an allocation of `asked` bytes. */
@@ -154,9 +152,7 @@ static weft_error *find_need(runtime *runtime, const callable *callable, const v
         return error_no_memory();
     for (size_t i = 0; outputs && i < callable->function.output_count; i++)
         tensors[plan->outputs[i]].is_allocated |= outputs[i].tensor != NULL;
-    double bookkeeping = (double)runtime->plan_bytes + handle_bytes(plan, &runtime->options);
-    double fixed = (double)weight_bytes + scratch_bytes(plan, &runtime->options) +
-                   fmax(bookkeeping - PROGRAM_PLAN_BYTES, 0);
+    double fixed = fixed_bytes(runtime, plan, weight_bytes);
     *need = (peak_need){fixed, fixed + (double)runtime_store(runtime)->live_bytes};
     byte_count count = {runtime, plan, tensors, need, {need->memory}};
     weft_error *error = lifetimes_walk(plan, count_event, &count);
@@ -211,19 +207,12 @@ static weft_error *plan_with(const weft_options *options, weights *weights, size
     return error;
 }
 
-static weft_error *plan_freely(runtime *runtime, callable *callable)
+static weft_error *plan_anew(runtime *runtime, callable *callable, bool is_lean)
 {
+    weft_options options = runtime->options;
+    options.is_lean |= is_lean;
     weft_error *error =
-        plan_with(&runtime->options, runtime->weights, weight_share(runtime), callable);
-    callable_count(runtime, callable);
-    return error;
-}
-
-static weft_error *plan_leanly(runtime *runtime, callable *callable)
-{
-    weft_options lean = runtime->options;
-    lean.is_lean = true;
-    weft_error *error = plan_with(&lean, runtime->weights, 0, callable);
+        plan_with(&options, runtime->weights, is_lean ? 0 : weight_share(runtime), callable);
     callable_count(runtime, callable);
     return error;
 }
@@ -269,15 +258,15 @@ static bool is_short_of_memory(const weft_error *error)
 
 weft_error *admission_plan(runtime *runtime, callable *callable)
 {
-    weft_error *error = plan_freely(runtime, callable);
+    weft_error *error = plan_anew(runtime, callable, false);
     if (weft_error_code(error) == WEFT_MEMORY &&
         (stages_drop_idle(runtime) || halve_weights(runtime))) {
         weft_error_free(error);
-        error = plan_freely(runtime, callable);
+        error = plan_anew(runtime, callable, false);
     }
     if (is_short_of_memory(error)) {
         weft_error_free(error);
-        error = plan_leanly(runtime, callable);
+        error = plan_anew(runtime, callable, true);
     }
     return is_short_of_memory(error) ? refuse_constants(runtime, &callable->function, error)
                                      : error;
@@ -292,7 +281,7 @@ static weft_error *give_way(runtime *runtime, callable *callable, bool *found)
     else if (stages_drop_idle(runtime) || halve_weights(runtime))
         return callable_plan(runtime, callable);
     else if (!callable->plan->is_lean)
-        return plan_leanly(runtime, callable);
+        return plan_anew(runtime, callable, true);
     else
         *found = false;
     return NULL;

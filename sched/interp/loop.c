@@ -27,11 +27,9 @@ void loop_release(loop *loop)
     if (--loop->references)
         return;
     store *store = runtime_store(loop->runtime);
-    values_clear(store, loop->sources, loop->sources ? loop->source_count : 0);
+    values_clear(store, loop->sources, loop->source_count);
     values_clear(store, loop->captures, loop->captures ? loop->statement->capture_count : 0);
-    memory_free(loop->sources);
     memory_free(loop->captures);
-    memory_free(loop->scratch);
     memory_free(loop);
 }
 
@@ -210,7 +208,7 @@ static weft_error *start_loop(loop_iterator *iterator, value *inputs)
 
 /* Finds a loop's result shapes in a dry run, by one dry iteration, which also plans the body. This
  * assumes that the state keeps its shapes. A loop that emits rows stops the dry run. */
-static weft_error *dry_call(loop_iterator *iterator)
+static weft_error *dry_iteration(loop_iterator *iterator)
 {
     if (iterator->loop->emitted_count)
         return error_new(ERROR_STOPPED, "a dry run cannot count iterations");
@@ -231,7 +229,8 @@ static weft_error *run(loop_iterator *iterator, value *inputs, value *outputs)
         iterator->stacks[i].final_count = (size_t)max_int(iterator->end, 0);
         iterator->stacks[i].may_end_early = iterator->obeys_condition;
     }
-    TRY(loop->runtime->is_dry && iterator->end > 0 ? dry_call(iterator) : iterator_run(iterator));
+    TRY(loop->runtime->is_dry && iterator->end > 0 ? dry_iteration(iterator)
+                                                   : iterator_run(iterator));
     if (iterator->next == 0 && loop->emitted_count)
         TRY(guess_rows(iterator));
     for (size_t i = !is_scan(loop); i < loop->state_count; i++)
@@ -245,23 +244,21 @@ static weft_error *run(loop_iterator *iterator, value *inputs, value *outputs)
 
 weft_error *loop_run(runtime *runtime, const statement *statement, value *inputs, value *outputs)
 {
-    loop *loop = memory_zeroed(1, sizeof *loop);
+    /* The program has checked these counts. */
+    const block *body = statement->bodies[0];
+    bool scans = statement->entry->region == REGION_SCAN;
+    size_t source_count =
+        scans ? (size_t)model_attribute(statement->source, "num_scan_inputs")->ints[0] : 0;
+    size_t state_count = body->input_count - (scans ? source_count : 1);
+    size_t value_count = source_count + body->input_count + body->output_count;
+    loop *loop = memory_zeroed(1, sizeof *loop + value_count * sizeof(value));
     if (!loop)
         return error_no_memory();
-    *loop = (struct loop){1, runtime, statement};
-    const block *body = body_of(loop);
-    /* The program has checked these counts. */
-    if (is_scan(loop))
-        loop->source_count = (size_t)model_attribute(statement->source, "num_scan_inputs")->ints[0];
-    loop->state_count = body->input_count - (is_scan(loop) ? loop->source_count : 1);
-    loop->emitted_count = body->output_count - loop->state_count;
-    loop->sources = memory_zeroed(loop->source_count, sizeof *loop->sources);
-    loop->scratch = memory_zeroed(body->input_count + body->output_count, sizeof *loop->scratch);
+    *loop = (struct loop){1, runtime, statement, state_count, source_count};
+    loop->emitted_count = body->output_count - state_count;
+    loop->scratch = loop->sources + source_count;
     loop_iterator iterator = {loop, .stacks = memory_zeroed(loop->emitted_count, sizeof(stack))};
-
-    weft_error *error = loop->sources && loop->scratch && iterator.stacks
-                            ? run(&iterator, inputs, outputs)
-                            : error_no_memory();
+    weft_error *error = iterator.stacks ? run(&iterator, inputs, outputs) : error_no_memory();
     iterator_free_stacks(&iterator);
     loop_release(loop);
     return error;

@@ -11,9 +11,9 @@ typedef struct loop {
     const statement *statement;
     size_t state_count; /* a Loop's condition, and then the carried values */
     size_t source_count, emitted_count;
-    value *sources;  /* what a Scan scans, from unstack_begin */
     value *captures; /* the captured slots' values; NULL until there are checkpoints */
-    value *scratch;  /* for a body's inputs and outputs */
+    value *scratch; /* for a body's inputs and outputs; in the same allocation, after the sources */
+    value sources[]; /* what a Scan scans, from unstack_begin */
 } loop;
 
 /* Steps through a range of a loop's iterations: all of them, or a segment that is run again. */

@@ -117,7 +117,7 @@ static bool absorb_vector(layout *layout, scheduled_step *scheduled, scalar_id f
         epilogue->bias = scheduled_add_operand(scheduled, &vector, 0);
         return true;
     }
-    if (!layout->settings.fold || !other->buffer->constant ||
+    if (!layout->graph->settings.fold || !other->buffer->constant ||
         (epilogue->bias && !scheduled->buffers[epilogue->bias]->constant) ||
         (function == SCALAR_MUL && !scheduled->weights))
         return false;

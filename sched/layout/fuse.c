@@ -38,7 +38,7 @@ void fuse_choose(layout *layout, node *const *nodes, size_t count)
 {
     for (size_t i = count; i-- > 0;) {
         node *x = nodes[i];
-        bool is_computed = x->kind == NODE_MAP && !(x->constant && layout->settings.fold);
+        bool is_computed = x->kind == NODE_MAP && !(x->constant && layout->graph->settings.fold);
         fused_program *program = is_computed ? join(layout, x) : NULL;
         for (int j = 0; j < x->input_count; j++) {
             node_layout *input = layout_of(layout, x->inputs[j]);
@@ -110,10 +110,8 @@ view fuse_lay_out(layout *layout, node *root)
     view result;
     scheduled_step *scheduled = layout_add_step(layout, PRIMITIVE_MAP, root->dtype, &root->shape,
                                                 order, operand_count - 1, &result);
-    for (int i = 1; i < operand_count; i++) {
-        view permuted = view_permute(operands[i]->view, order, root->shape.rank);
-        scheduled_add_operand(scheduled, &permuted, 0);
-    }
+    for (int i = 1; i < operand_count; i++)
+        scheduled_add_permuted(scheduled, operands[i]->view, order);
     scheduled_set_outer(scheduled, root->shape.rank);
     write_program(layout, program, &scheduled->step);
     return result;

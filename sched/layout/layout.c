@@ -34,13 +34,13 @@ scheduled_step *layout_add_step(layout *layout, primitive primitive, weft_dtype 
         .origin = graph->origin,
         .leading = 1,
         .index = list->count};
-    graph_require(graph, arena_reserve(&graph->arena, &list->steps, &list->capacity,
-                                       list->count + 1, sizeof(struct scheduled_step *)));
+    graph_reserve(graph, &list->steps, &list->capacity, list->count + 1,
+                  sizeof(struct scheduled_step *));
     list->steps[list->count++] = scheduled;
 
     *result = view_of_buffer(new_buffer(layout, dtype, shape));
     result->buffer->writer = scheduled;
-    view stored = order ? view_permute(result, order, shape->rank) : *result;
+    view stored = view_permute(result, order);
     operand_make_dense(&stored.operand);
     for (int axis = 0; order && axis < shape->rank; axis++)
         result->operand.strides[order[axis]] = stored.operand.strides[axis];
@@ -56,6 +56,12 @@ int scheduled_add_operand(scheduled_step *scheduled, const view *view, int follo
     scheduled->step.operands[index] = view->operand;
     scheduled->step.operands[index].follows = follows;
     return index;
+}
+
+void scheduled_add_permuted(scheduled_step *scheduled, const view *source, const int *order)
+{
+    view permuted = view_permute(source, order);
+    scheduled_add_operand(scheduled, &permuted, 0);
 }
 
 void scheduled_set_outer(scheduled_step *scheduled, int outer)
@@ -81,7 +87,7 @@ void scheduled_set_outer(scheduled_step *scheduled, int outer)
 
 static bool is_folded(const layout *layout, const node *x)
 {
-    return x->kind == NODE_CONSTANT || (x->constant && layout->settings.fold) ||
+    return x->kind == NODE_CONSTANT || (x->constant && layout->graph->settings.fold) ||
            node_is_weight_slice(x);
 }
 
@@ -101,13 +107,6 @@ static view lay_out_view(layout *layout, node *x)
     return result;
 }
 
-static view lay_out_input(layout *layout, const node *x)
-{
-    buffer *buffer = new_buffer(layout, x->dtype, &x->shape);
-    layout->list.inputs[x->parameters->input_index] = buffer;
-    return view_of_buffer(buffer);
-}
-
 static void lay_out_node(layout *layout, node *x)
 {
     node_layout *own = layout_of(layout, x);
@@ -118,9 +117,10 @@ static void lay_out_node(layout *layout, node *x)
     } else if (is_folded(layout, x)) {
         result = layout_constant(layout, x);
     } else if (x->kind == NODE_INPUT) {
-        result = lay_out_input(layout, x);
+        result = view_of_buffer(new_buffer(layout, x->dtype, &x->shape));
+        layout->list.inputs[x->parameters->input_index] = result.buffer;
     } else if (x->kind != NODE_MAP) {
-        result = lay_out_primitive(layout, x);
+        lay_out_primitive(layout, x, &result);
         own->is_open = layout->settings.fuse && dtype_in(x->dtype, DTYPES_REAL) &&
                        (x->kind == NODE_MATMUL || x->kind == NODE_CONV);
     } else {

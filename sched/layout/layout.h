@@ -15,8 +15,7 @@
 
 typedef struct layout_settings {
     bool fuse; /* allows fused programs and epilogues */
-    bool fold; /* leaves constant nodes to be computed once, outside the steps */
-    /* With `fold`: the value of a constant node that is one bool. */
+    /* Gives the value of a constant node that is one bool. Used only if the graph folds. */
     bool (*holds)(void *context, node *condition);
     void *context;
 } layout_settings;
@@ -30,9 +29,8 @@ typedef struct node_layout {
     view *view;  /* NULL for a node that lives inside a fused program */
     size_t uses; /* an output counts as one */
     bool is_output;
-    bool
-        is_open; /* it is a product's whole result and has one reader, so it can take an epilogue */
-    fused_program *program;        /* that computes it, if it is a map */
+    bool is_open;           /* a product's whole result, with one reader: it can take an epilogue */
+    fused_program *program; /* that computes it, if it is a map */
     fused_program *reader_program; /* of the reader seen last; NULL if that is no map */
     bool readers_differ;           /* not all of its readers are in that program */
     node *next_member;             /* of `program` */
@@ -60,6 +58,8 @@ scheduled_step *layout_add_step(layout *layout, primitive primitive, weft_dtype 
                                 const weft_shape *shape, const int *order, int room, view *result);
 /* Returns the operand's index. */
 int scheduled_add_operand(scheduled_step *scheduled, const view *view, int follows);
+/* Adds `source` as an operand, with its axes in `order`, or in their own for NULL. */
+void scheduled_add_permuted(scheduled_step *scheduled, const view *source, const int *order);
 /* Makes a step's first `outer` axes its outer ones, and merges them where it can. All of its
  * operands must follow those axes. */
 void scheduled_set_outer(scheduled_step *scheduled, int outer);

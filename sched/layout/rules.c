@@ -18,19 +18,13 @@ static scheduled_step *add_step(layout *layout, const node *x, const int *order,
     return scheduled;
 }
 
-static void add_permuted(scheduled_step *scheduled, const view *source, const int *order)
-{
-    view permuted = order ? view_permute(source, order, source->operand.shape.rank) : *source;
-    scheduled_add_operand(scheduled, &permuted, 0);
-}
-
 static view lay_out_copy_as(layout *layout, const view *source, const int *order, weft_dtype dtype)
 {
     const operand *operand = &source->operand;
     view result;
     scheduled_step *scheduled =
         layout_add_step(layout, PRIMITIVE_COPY, dtype, &operand->shape, order, 1, &result);
-    add_permuted(scheduled, source, order);
+    scheduled_add_permuted(scheduled, source, order);
     scheduled_set_outer(scheduled, operand->shape.rank);
     return result;
 }
@@ -40,11 +34,10 @@ view lay_out_copy(layout *layout, const view *source, const int *order)
     return lay_out_copy_as(layout, source, order, source->operand.dtype);
 }
 
-static view lay_out_nan_check(layout *layout, node *x)
+static void lay_out_nan_check(layout *layout, node *x, view *result)
 {
-    view result = lay_out_copy_as(layout, input_view(layout, x, 0), NULL, x->dtype);
-    result.buffer->writer->nan_check = x->parameters->nan_check;
-    return result;
+    *result = lay_out_copy_as(layout, input_view(layout, x, 0), NULL, x->dtype);
+    result->buffer->writer->nan_check = x->parameters->nan_check;
 }
 
 /* Fills `order` with the memory order, but with the `inner` axes last. Returns how many others. */
@@ -59,25 +52,23 @@ static int order_with_inner(const view *source, axis_set inner, int *order)
     return outer;
 }
 
-static view lay_out_reduction(layout *layout, node *x)
+static void lay_out_reduction(layout *layout, node *x, view *result)
 {
     const view *source = input_view(layout, x, 0);
     axis_set reduced =
         x->kind == NODE_REDUCE ? (axis_set)x->parameters->reduced_axes : 1U << node_axis(x);
     int order[MAX_RANK];
     int outer = order_with_inner(source, reduced, order);
-    view result;
-    scheduled_step *scheduled = add_step(layout, x, order, 1, &result);
+    scheduled_step *scheduled = add_step(layout, x, order, 1, result);
     scheduled->step.last = x->parameters->picks_last;
     scheduled->step.operands[0].shape.rank = outer;
-    add_permuted(scheduled, source, order);
+    scheduled_add_permuted(scheduled, source, order);
     operands_merge_axes(&scheduled->step.operands[1], 1, outer, x->shape.rank, 1);
     scheduled_set_outer(scheduled, outer);
-    return result;
 }
 
 /* For prefix, sort, softmax and normalize, which each work along one axis. */
-static view lay_out_rows(layout *layout, node *x)
+static void lay_out_rows(layout *layout, node *x, view *result)
 {
     view source = *input_view(layout, x, 0);
     int axis = node_axis(x);
@@ -87,17 +78,15 @@ static view lay_out_rows(layout *layout, node *x)
         source.operand.strides[axis] = 1;
     if (x->kind != NODE_PREFIX && source.operand.strides[axis] != 1)
         source = lay_out_copy(layout, &source, order);
-    view result;
-    scheduled_step *scheduled = add_step(layout, x, order, 1, &result);
+    scheduled_step *scheduled = add_step(layout, x, order, 1, result);
     scheduled->step.logarithm = x->parameters->is_logarithm;
     scheduled->step.epsilon = x->parameters->epsilon;
-    add_permuted(scheduled, &source, order);
+    scheduled_add_permuted(scheduled, &source, order);
     scheduled_set_outer(scheduled, outer);
-    return result;
 }
 
 /* The table's gathered axis moves to an extra last place, so its others match the result's. */
-static view lay_out_gather(layout *layout, node *x)
+static void lay_out_gather(layout *layout, node *x, view *result)
 {
     int rank = x->shape.rank;
     int axis = node_axis(x);
@@ -113,16 +102,14 @@ static view lay_out_gather(layout *layout, node *x)
     operand->strides[axis] = 0;
     order[operand->shape.rank++] = rank;
 
-    view result;
-    scheduled_step *scheduled = add_step(layout, x, order, 2, &result);
-    add_permuted(scheduled, &table, order);
-    add_permuted(scheduled, input_view(layout, x, 1), order);
+    scheduled_step *scheduled = add_step(layout, x, order, 2, result);
+    scheduled_add_permuted(scheduled, &table, order);
+    scheduled_add_permuted(scheduled, input_view(layout, x, 1), order);
     scheduled_set_outer(scheduled, rank);
-    return result;
 }
 
 /* For concat and scatter, whose operands have the result's lengths on all axes but one. */
-static view lay_out_along_axis(layout *layout, node *x)
+static void lay_out_along_axis(layout *layout, node *x, view *result)
 {
     int largest = 0;
     for (int i = 1; i < x->input_count && x->kind == NODE_CONCAT; i++)
@@ -132,18 +119,16 @@ static view lay_out_along_axis(layout *layout, node *x)
     bool is_row_major = x->parameters->is_of_tiles || x->parameters->is_sparse;
     view_memory_order(
         is_row_major ? &(view){.operand.shape = x->shape} : input_view(layout, x, largest), order);
-    view result;
-    scheduled_step *scheduled = add_step(layout, x, order, x->input_count, &result);
+    scheduled_step *scheduled = add_step(layout, x, order, x->input_count, result);
     for (int i = 0; i < x->input_count; i++)
-        add_permuted(scheduled, input_view(layout, x, i), order);
+        scheduled_add_permuted(scheduled, input_view(layout, x, i), order);
     int outer = 0;
     while (order[outer] != x->parameters->axis)
         outer++;
     scheduled_set_outer(scheduled, outer);
-    return result;
 }
 
-static view lay_out_embed(layout *layout, node *x)
+static void lay_out_embed(layout *layout, node *x, view *result)
 {
     const view *source = input_view(layout, x, 0);
     int rank = x->shape.rank;
@@ -153,9 +138,8 @@ static view lay_out_embed(layout *layout, node *x)
     while (outer < rank && x->parameters->step[order[outer]] == 1 &&
            x->shape.dims[order[outer]] == source->operand.shape.dims[order[outer]])
         outer++;
-    view result;
-    scheduled_step *scheduled = add_step(layout, x, order, 1, &result);
-    add_permuted(scheduled, source, order);
+    scheduled_step *scheduled = add_step(layout, x, order, 1, result);
+    scheduled_add_permuted(scheduled, source, order);
     scheduled_set_outer(scheduled, outer);
 
     int64_t *start = graph_alloc(layout->graph, MAX_RANK, sizeof *start);
@@ -168,7 +152,6 @@ static view lay_out_embed(layout *layout, node *x)
     }
     scheduled->step.start = start;
     scheduled->step.step = step;
-    return result;
 }
 
 /* As scheduled_set_outer, but merges no axes. */
@@ -187,34 +170,30 @@ static scheduled_step *add_unmerged_step(layout *layout, const node *x, int oute
     return scheduled;
 }
 
-static view lay_out_matmul(layout *layout, node *x)
+static void lay_out_matmul(layout *layout, node *x, view *result)
 {
     int outer = x->shape.rank - 1;
-    view result;
-    scheduled_step *scheduled = add_unmerged_step(layout, x, outer, &result);
+    scheduled_step *scheduled = add_unmerged_step(layout, x, outer, result);
     scheduled_add_operand(scheduled, input_view(layout, x, 0), outer);
     scheduled_add_operand(scheduled, input_view(layout, x, 1), outer - 1);
     scheduled->is_tile = x->parameters && x->parameters->is_of_tiles;
     scheduled->weights = outer == 1 && x->inputs[1]->constant ? x->inputs[1] : NULL;
-    return result;
 }
 
-static view lay_out_attention(layout *layout, node *x)
+static void lay_out_attention(layout *layout, node *x, view *result)
 {
     int outer = x->shape.rank - 2;
-    view result;
-    scheduled_step *scheduled = add_unmerged_step(layout, x, outer, &result);
+    scheduled_step *scheduled = add_unmerged_step(layout, x, outer, result);
     scheduled->step.scale = x->parameters->scale;
     scheduled->step.hides = x->parameters->hides;
     scheduled->step.clears_nan = x->parameters->clears_nan;
     for (int i = 0; i < x->input_count; i++)
         scheduled_add_operand(scheduled, input_view(layout, x, i), outer - (i == 1 || i == 2));
-    return result;
 }
 
 /* For convolution, pool, unfold and fold. The axis of images is outer. Where possible the first
  * axis of positions is too, and a tile of it then reads a halo of the input's rows. */
-static view lay_out_window(layout *layout, node *x)
+static void lay_out_window(layout *layout, node *x, view *result)
 {
     const window *window = &x->parameters->window;
     view source = *input_view(layout, x, 0);
@@ -227,8 +206,7 @@ static view lay_out_window(layout *layout, node *x)
         x->kind != NODE_FOLD && positions - 1 <= (rows - 1 + window->pad[0]) / window->stride[0];
     bool needs_halo =
         window->size[0] > 1 || window->stride[0] > 1 || window->pad[0] || rows != positions;
-    view result;
-    scheduled_step *scheduled = add_unmerged_step(layout, x, 1 + rows_are_outer, &result);
+    scheduled_step *scheduled = add_unmerged_step(layout, x, 1 + rows_are_outer, result);
     scheduled->step.window = *window;
     scheduled_add_operand(scheduled, &source, 1 + (rows_are_outer && !needs_halo));
     if (x->kind == NODE_CONV) {
@@ -236,25 +214,22 @@ static view lay_out_window(layout *layout, node *x)
         scheduled_add_operand(scheduled, input_view(layout, x, 1), 0);
         scheduled->weights = x->inputs[1]->constant ? x->inputs[1] : NULL;
     }
-    return result;
 }
 
 /* For factorisations and solves. Only batch axes are outer: a large matrix is in tiles by now. */
-static view lay_out_panel(layout *layout, node *x)
+static void lay_out_panel(layout *layout, node *x, view *result)
 {
-    view result;
-    scheduled_step *scheduled = add_step(layout, x, NULL, x->input_count, &result);
+    scheduled_step *scheduled = add_step(layout, x, NULL, x->input_count, result);
     scheduled->step.first_pivot = x->parameters->first_pivot;
     scheduled->step.upper = x->parameters->triangle & SOLVE_UPPER;
     scheduled->step.unit = x->parameters->triangle & SOLVE_UNIT;
     for (int i = 0; i < x->input_count; i++)
-        add_permuted(scheduled, input_view(layout, x, i), NULL);
+        scheduled_add_permuted(scheduled, input_view(layout, x, i), NULL);
     scheduled_set_outer(scheduled, x->shape.rank - 2);
-    return result;
 }
 
 /* A user's kernel sees dense tensors in their own shapes. */
-static view lay_out_custom(layout *layout, node *x)
+static void lay_out_custom(layout *layout, node *x, view *result)
 {
     weft_tiling tiling = custom_tiling(x);
     view sources[MAX_OPERANDS];
@@ -267,19 +242,17 @@ static view lay_out_custom(layout *layout, node *x)
         sources[i].operand.shape = x->inputs[i]->shape;
         operand_make_dense(&sources[i].operand);
     }
-    view result;
-    scheduled_step *scheduled = add_step(layout, x, NULL, x->input_count, &result);
+    scheduled_step *scheduled = add_step(layout, x, NULL, x->input_count, result);
     scheduled_keep_outer(scheduled, tiling.axes);
     scheduled->step.custom = x->parameters->custom;
     scheduled->step.custom.cost = tiling.cost;
     for (int i = 0; i < x->input_count; i++)
         scheduled_add_operand(scheduled, &sources[i], tiling.follows[i]);
-    return result;
 }
 
-view lay_out_primitive(layout *layout, node *x)
+void lay_out_primitive(layout *layout, node *x, view *result)
 {
-    static view (*const rules[PRIMITIVE_COUNT])(struct layout *, node *) = {
+    static void (*const rules[PRIMITIVE_COUNT])(struct layout *, node *, view *) = {
         [NODE_COPY] = lay_out_nan_check,      [NODE_CONCAT] = lay_out_along_axis,
         [NODE_EMBED] = lay_out_embed,         [NODE_REDUCE] = lay_out_reduction,
         [NODE_ARGREDUCE] = lay_out_reduction, [NODE_PREFIX] = lay_out_rows,
@@ -289,6 +262,5 @@ view lay_out_primitive(layout *layout, node *x)
         [NODE_FOLD] = lay_out_window,         [NODE_SOFTMAX] = lay_out_rows,
         [NODE_NORMALIZE] = lay_out_rows,      [NODE_SORT] = lay_out_rows,
         [NODE_CUSTOM] = lay_out_custom,       [NODE_ATTENTION] = lay_out_attention};
-    return primitive_is_panel((primitive)x->kind) ? lay_out_panel(layout, x)
-                                                  : rules[x->kind](layout, x);
+    (primitive_is_panel((primitive)x->kind) ? lay_out_panel : rules[x->kind])(layout, x, result);
 }

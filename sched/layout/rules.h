@@ -4,7 +4,7 @@
 
 #include "sched/layout/layout.h"
 
-/* Adds the step that computes x, and returns a view of its result. */
-view lay_out_primitive(layout *layout, node *x);
+/* Adds the step that computes x, and gives a view of its result. */
+void lay_out_primitive(layout *layout, node *x, view *result);
 /* Adds a copy of `source` with its axes stored in `order`, or in their own order for NULL. */
 view lay_out_copy(layout *layout, const view *source, const int *order);

@@ -61,11 +61,10 @@ view view_of_buffer(buffer *buffer)
     return view;
 }
 
-view view_permute(const view *view, const int *order, int rank)
+view view_permute(const view *view, const int *order)
 {
     struct view result = *view;
-    result.operand.shape.rank = rank;
-    for (int axis = 0; axis < rank; axis++) {
+    for (int axis = 0; order && axis < view->operand.shape.rank; axis++) {
         result.operand.shape.dims[axis] = view->operand.shape.dims[order[axis]];
         result.operand.strides[axis] = view->operand.strides[order[axis]];
     }

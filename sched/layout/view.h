@@ -27,8 +27,8 @@ int operands_merge_axes(operand *operands, int count, int begin, int end, int ke
 view view_of_buffer(buffer *buffer);
 /* Applies the view node x to its input's view. Returns false for a reshape that needs a copy. */
 bool view_apply(const view *input, const node *x, view *result);
-/* Axis i of the result is axis order[i]. */
-view view_permute(const view *view, const int *order, int rank);
+/* Axis i of the result is axis order[i]. NULL keeps the order. */
+view view_permute(const view *view, const int *order);
 /* Lists the axes from the largest stride to the smallest. An axis of length 1 keeps its place, and
  * so do all the axes of a broadcast view. */
 void view_memory_order(const view *view, int *order);

@@ -71,9 +71,11 @@ static void add_opencl_device(cl_device_id id)
     }
     (void)clReleaseContext(context);
 }
+#endif
 
 static void find_opencl(void)
 {
+#if WITH_OPENCL
     const setting settings[] = {{"POCL_SIGFPE_HANDLER", "0"}, MACHINE_HWLOC_SETTINGS};
     weft_error *error = environment_extend(settings, COUNT_OF(settings));
     if (error) {
@@ -95,16 +97,12 @@ static void find_opencl(void)
     environment_restore();
     for (cl_uint i = 0; i < total && i < COUNT_OF(ids); i++)
         add_opencl_device(ids[i]);
-}
-#else
-static void find_opencl(void)
-{
-}
 #endif
+}
 
-#if WITH_CUDA
 static void find_cuda(void)
 {
+#if WITH_CUDA
     int count = 0;
     if (cudaGetDeviceCount(&count) != cudaSuccess)
         return;
@@ -126,12 +124,8 @@ static void find_cuda(void)
         /* All CUDA devices compute in the same types, so the first speaks for them. */
         add_device(described, NULL);
     }
-}
-#else
-static void find_cuda(void)
-{
-}
 #endif
+}
 
 bool device_kind_is_usable(device_kind kind)
 {

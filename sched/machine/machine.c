@@ -7,7 +7,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <starpu_config.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/environment.h"

@@ -1,7 +1,7 @@
 /* sched/memory/ holds the data of a run. This file has the tensors, and the store that accounts for
- * their memory. weights.h has the constants that plans share. Four files keep to the memory limit:
- * limit.h checks sizes against it, in_flight.h bounds the submitted tasks, spill.h puts data on the
- * disk, and rss_watch.h drops mapped pages.
+ * their memory. weights.h has the constants that plans share. Three files keep to the memory limit:
+ * in_flight.h bounds the submitted tasks, spill.h puts data on the disk, and rss_watch.h drops
+ * mapped pages.
  *
  * A tensor's elements are in host memory, or in tiles, or both. Each tile is a StarPU handle: over
  * a part of the host memory where there is some, and otherwise over memory of StarPU's, which the

@@ -34,8 +34,10 @@ static weft_error *run_group(const plan *plan, const planned_group *group, char 
     return error;
 }
 
-static weft_error *run_plan(const plan *plan, void *result)
+static weft_error *run_plan(const plan *plan, size_t limit, void *result)
 {
+    for (size_t i = 0; i < plan->tensor_count; i++)
+        TRY(bytes_check((double)plan_tensor_bytes(plan, i), limit));
     char **tensors = memory_zeroed(plan->tensor_count, sizeof *tensors);
     if (!tensors)
         return error_no_memory();
@@ -48,13 +50,6 @@ static weft_error *run_plan(const plan *plan, void *result)
             memory_free(tensors[i]);
     memory_free(tensors);
     return error;
-}
-
-static weft_error *check_temporaries(const plan *plan, size_t limit)
-{
-    for (size_t i = 0; i < plan->tensor_count; i++)
-        TRY(bytes_check((double)plan_tensor_bytes(plan, i), limit));
-    return NULL;
 }
 
 weft_error *constant_evaluate(node *constant, const weft_options *options, void *result)
@@ -70,9 +65,7 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
     weights weights = {.memory_bytes = options->memory_limit / 2};
     plan *plan = NULL;
     TRY(plan_create(&function, &serial, &weights, false, &plan));
-    weft_error *error = check_temporaries(plan, options->memory_limit);
-    if (!error)
-        error = run_plan(plan, result);
+    weft_error *error = run_plan(plan, options->memory_limit, result);
     plan_free(plan);
     return error;
 }
@@ -125,12 +118,6 @@ static weft_error *make_plain(void *data, void *context)
             file_drop_pages((const char *)constant->data + done, bytes);
     }
     return NULL;
-}
-
-static weft_error *check_size(const planner *planner, const node *constant)
-{
-    double bytes = (double)node_bytes(constant) + (double)planner->plan->weights->bytes;
-    return model_node_context(bytes_check(bytes, planner->options->memory_limit), constant->origin);
 }
 
 weft_error *constant_check_room(const planner *planner, digest key, size_t bytes)
@@ -216,7 +203,9 @@ weft_error *constant_borrow(planner *planner, node *constant, const char **data)
     if (planner->unpacked != constant) {
         constant_return(planner);
         if (!has_aligned_data(constant)) {
-            TRY(check_size(planner, constant));
+            double bytes = (double)node_bytes(constant) + (double)planner->plan->weights->bytes;
+            TRY(model_node_context(bytes_check(bytes, planner->options->memory_limit),
+                                   constant->origin));
             planner->unpacked_data = memory_aligned(node_bytes(constant));
             if (!planner->unpacked_data)
                 return error_no_memory();

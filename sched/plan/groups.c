@@ -28,13 +28,6 @@ static int64_t common_divisor(int64_t a, int64_t b)
     return a;
 }
 
-/* What the steps of a group ask of the size of its blocks. */
-typedef struct demands {
-    double weight_bytes;  /* that every block reads */
-    double least_share;   /* of the rows; a smaller block spends too long reading weights */
-    double largest_bytes; /* of any step's result */
-} demands;
-
 /* Whether a product works on summaries of the group's large values, as a channel gate does. */
 static bool is_on_summaries(demands demands, const scheduled_step *scheduled)
 {
@@ -120,8 +113,8 @@ static bool would_delay(const fusion_group *group, const scheduled_step *schedul
 }
 
 /* Decides whether a step joins the group before it. Returns the rows of both together, or 0. */
-static int64_t rows_with(const fusion_group *group, demands demands,
-                         const scheduled_step *scheduled, const weft_options *options)
+static int64_t rows_with(const fusion_group *group, const scheduled_step *scheduled,
+                         const weft_options *options)
 {
     /* A part shares its task with nothing that others read, or they would wait for it. */
     const scheduled_step *last = group->steps[group->step_count - 1];
@@ -153,7 +146,7 @@ static int64_t rows_with(const fusion_group *group, demands demands,
     bool keeps_workers_busy = rows % options->workers == 0 || rows >= 4 * (int64_t)options->workers;
     if (!keeps_workers_busy && (!loses_nothing || !is_connected || would_delay(group, scheduled)))
         return 0;
-    demands = add_demands(demands, scheduled);
+    demands demands = add_demands(group->demands, scheduled);
     /* Ranks must agree on their groups, and only some may be short of memory. */
     bool is_lean = options->is_lean && options->rank_count == 1 && !options->is_reproducible;
     double row_bytes = demands.largest_bytes / (double)rows;
@@ -190,7 +183,6 @@ fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *o
 {
     fusion_group *groups = graph_alloc(graph, list->count, sizeof *groups);
     fusion_group *current = NULL;
-    demands demands = {0};
     placement placement = {0}; /* of the current group */
     *count = 0;
     spread_placements(list);
@@ -199,17 +191,17 @@ fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *o
         bool may_join = current && scheduled->kinds == current->steps[0]->kinds &&
                         i != list->calibration_count &&
                         placements_agree(scheduled->placement, placement);
-        int64_t rows = may_join ? rows_with(current, demands, scheduled, options) : 0;
+        int64_t rows = may_join ? rows_with(current, scheduled, options) : 0;
         if (!rows) {
             current = &groups[(*count)++];
             current->steps = &list->steps[i];
-            demands = (struct demands){0};
         }
         placement = rows && !scheduled->placement.row ? placement : scheduled->placement;
         current->rows = rows ? rows : own_rows(scheduled, options);
         current->step_count++;
         current->work += scheduled->work;
-        demands = add_demands(demands, scheduled);
+        current->load = load_add(current->load, step_load(&scheduled->step));
+        current->demands = add_demands(current->demands, scheduled);
     }
     return groups;
 }
@@ -228,9 +220,7 @@ static int64_t part_length(int64_t rows, double parts, int64_t multiple)
 
 void group_size(fusion_group *group, size_t live_bytes, const weft_options *options)
 {
-    demands demands = {0};
-    for (size_t i = 0; i < group->step_count; i++)
-        demands = add_demands(demands, group->steps[i]);
+    demands demands = group->demands;
     double cache = (double)options->core_cache / 2;
     double workers = options->workers;
     double most_calls = group->work / (TINY_TIME * (double)group->step_count);

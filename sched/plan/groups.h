@@ -5,11 +5,20 @@
 #include "sched/layout/step_list.h"
 #include "sched/plan/cost.h"
 
+/* What the steps of a group ask of the size of its blocks. */
+typedef struct demands {
+    double weight_bytes;  /* that every block reads */
+    double least_share;   /* of the rows; a smaller block spends too long reading weights */
+    double largest_bytes; /* of any step's result */
+} demands;
+
 /* Row r of a group is the r-th of `rows` equal parts of each of its steps. */
 typedef struct fusion_group {
     scheduled_step **steps;
     size_t step_count;
-    double work; /* the sum of its steps' */
+    load load;   /* the sum of its steps' loads */
+    double work; /* the sum of its steps' work */
+    demands demands;
     int64_t rows;
     int64_t tile_rows;  /* in a task; the last may have fewer */
     int64_t block_rows; /* that go through all the steps at once */

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "codelets/gpu/device.h"
 #include "codelets/registry/registry.h"
 
 enum {
@@ -103,8 +102,8 @@ typedef struct eligible_devices {
     double scratch_bytes, buffer_bytes; /* the most that a task should ask of any of them */
 } eligible_devices;
 
-static eligible_devices find_eligible(const fusion_group *group, load load,
-                                      const weft_options *options, const device_set *device_set)
+static eligible_devices find_eligible(const fusion_group *group, const weft_options *options,
+                                      const device_set *device_set)
 {
     int cpu_workers = kind_in(DEVICE_CPU, group->steps[0]->kinds) ? options->workers : 0;
     eligible_devices eligible = {0, 0, INFINITY, INFINITY, DEVICE_TILE_BYTES};
@@ -112,7 +111,7 @@ static eligible_devices find_eligible(const fusion_group *group, load load,
         const accelerator *member = device_set->members[i];
         if (!kind_in(member->kind, group->steps[0]->kinds))
             continue;
-        double speed = 1 / load_time_on(load, member, cpu_workers);
+        double speed = 1 / load_time_on(group->load, member, cpu_workers);
         double room = fmin((double)member->memory / 8, (double)member->largest_buffer / 2);
         if (member->is_cpu)
             room = fmin(room, (double)options->memory_limit / 8);
@@ -123,24 +122,13 @@ static eligible_devices find_eligible(const fusion_group *group, load load,
     return eligible;
 }
 
-static load group_load(const fusion_group *group)
-{
-    load load = {0};
-    for (size_t i = 0; i < group->step_count; i++)
-        load = load_add(load, step_load(&group->steps[i]->step));
-    return load;
-}
-
 void map_devices_tiles(fusion_group *group, size_t live_bytes, const weft_options *options,
                        const device_set *device_set)
 {
     kind_set kinds = group->steps[0]->kinds;
     if (kinds == KIND_BIT(DEVICE_CPU))
         return;
-    double largest_bytes = 0;
-    for (size_t i = 0; i < group->step_count; i++)
-        largest_bytes = fmax(largest_bytes, (double)buffer_bytes(group->steps[i]->buffers[0]));
-    eligible_devices eligible = find_eligible(group, group_load(group), options, device_set);
+    eligible_devices eligible = find_eligible(group, options, device_set);
     double cpu_speed = kind_in(DEVICE_CPU, kinds) ? options->workers / fmax(group->work, 1) : 0;
     double speed = eligible.speed + cpu_speed;
     double tasks = (double)divide_up(group->rows, group->tile_rows);
@@ -155,7 +143,7 @@ void map_devices_tiles(fusion_group *group, size_t live_bytes, const weft_option
         tasks = fmax(tasks, fmin(shares, group->work / GRAIN_TIME / (double)group->step_count));
     }
     tasks = fmax(tasks, fmax((double)live_bytes / eligible.scratch_bytes,
-                             largest_bytes / eligible.buffer_bytes));
+                             group->demands.largest_bytes / eligible.buffer_bytes));
     group->tile_rows = divide_up(group->rows, (int64_t)fmin(ceil(tasks), (double)group->rows));
     if (options->tile)
         group->tile_rows = min_int(group->tile_rows, options->tile);
@@ -167,9 +155,8 @@ bool map_devices_calibration(fusion_group *group, double calibration_time,
 {
     if (calibration_time <= 0 || group->steps[0]->kinds != device_set->kinds)
         return false;
-    load load = group_load(group);
-    double fixed = slowest_time(load_share(load, 0), options, device_set);
-    double whole = slowest_time(load, options, device_set);
+    double fixed = slowest_time(load_share(group->load, 0), options, device_set);
+    double whole = slowest_time(group->load, options, device_set);
     double share = fmax(fmin((calibration_time - fixed) / fmax(whole - fixed, 1), 1), 0);
     int64_t most_rows = (int64_t)(share * (double)group->rows);
     int64_t tiles = divide_up(group->rows, group->tile_rows);
@@ -204,7 +191,7 @@ static digest add_to_signature(digest key, const step *step)
 void map_devices_costs(const fusion_group *group, const weft_options *options,
                        planned_group *planned)
 {
-    planned->load = group_load(group);
+    planned->load = group->load;
     planned->signature = digest_of(&group->tile_rows, sizeof group->tile_rows);
     for (size_t j = 0; j < group->step_count; j++) {
         const scheduled_step *scheduled = group->steps[j];

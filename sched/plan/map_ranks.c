@@ -84,12 +84,9 @@ static int earliest_rank(const planner *planner, const fusion_group *group)
 
 /* A NaN check and a step that wants all the cores run on the caller's thread, of which each rank
  * has its own. A string is a pointer, which means nothing to another process. */
-static bool must_run_everywhere(const planner *planner, const fusion_group *group,
-                                const planned_group *planned)
+static bool must_run_everywhere(const planner *planner, const planned_group *planned)
 {
-    bool must = planner->options->stop_on_nan;
-    for (size_t j = 0; j < group->step_count; j++)
-        must |= step_wants_all_cores(&group->steps[j]->step);
+    bool must = planner->options->stop_on_nan || planned->runs_alone;
     for (size_t i = 0; i < planned->port_count; i++)
         must |= planner->plan->tensors[planned->ports[i].tensor].dtype == WEFT_STRING;
     return must;
@@ -125,7 +122,7 @@ bool map_ranks_group(planner *planner, const fusion_group *group, planned_group 
     int sole = placement.row              ? rank_of_placement(planner, placement)
                : planned->task_count == 1 ? earliest_rank(planner, group)
                                           : ON_MANY_RANKS;
-    planned->is_everywhere = must_run_everywhere(planner, group, planned);
+    planned->is_everywhere = must_run_everywhere(planner, planned);
     /* A task's middle row decides, so that groups which are cut differently still agree. */
     double before = 0;
     for (planned_task *task = planned->tasks; task < planned->tasks + planned->task_count; task++) {
@@ -215,8 +212,10 @@ static void cut_join(planner *planner, planned_group *join, const tile_source *s
     join->weight_count = 0;
 }
 
-static void cut_joins(planner *planner, const fusion_group *groups)
+void map_ranks_finish(planner *planner, const fusion_group *groups)
 {
+    if (!planner->rank_mapper)
+        return;
     plan *plan = planner->plan;
     tile_source *sources = graph_alloc(planner->graph, plan->tensor_count, sizeof *sources);
     for (size_t g = 0; g < plan->group_count; g++) {
@@ -228,12 +227,6 @@ static void cut_joins(planner *planner, const fusion_group *groups)
                 sources[planned->ports[i].tensor] =
                     (tile_source){planned, planned->tasks[0].extents[i].end};
     }
-}
 
-void map_ranks_finish(planner *planner, const fusion_group *groups)
-{
-    if (!planner->rank_mapper)
-        return;
-    cut_joins(planner, groups);
     replicas_plan(planner);
 }

@@ -52,8 +52,6 @@ void steps_hoist_outputs(graph *graph, step_list *list)
         for (scheduled_step *scheduled = chains[i].first; scheduled;
              scheduled = next[scheduled->index])
             list->steps[count++] = scheduled;
-    for (size_t i = 0; i < count; i++)
-        list->steps[i]->index = i;
 }
 
 typedef struct ordering {
@@ -133,6 +131,8 @@ static void append(ordering *ordering, scheduled_step *scheduled)
 
 void steps_order(graph *graph, step_list *list)
 {
+    for (size_t i = 0; i < list->count; i++)
+        list->steps[i]->index = i;
     ordering ordering = {graph_alloc(graph, list->count, sizeof(scheduled_step *)), 0,
                          graph_alloc(graph, list->count, sizeof(bool)),
                          graph_alloc(graph, list->count, sizeof(int))};

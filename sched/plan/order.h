@@ -8,7 +8,7 @@
 /* Moves each elementwise step that makes an output to just after the steps that it reads. An output
  * has its memory from the start, so making it early costs none, and frees what it reads. That is
  * how a weight's update follows its gradient, in the same group, and does not wait for the end of
- * the backward pass. */
+ * the backward pass. The steps keep their old indices until steps_order. */
 void steps_hoist_outputs(graph *graph, step_list *list);
 /* Estimates the steps' work, puts them in their final order, and sets each buffer's last step. */
 void steps_order(graph *graph, step_list *list);

@@ -6,7 +6,6 @@
 #include "graph/passes/pipeline.h"
 #include "graph/passes/rematerialize.h"
 #include "sched/layout/layout.h"
-#include "sched/memory/limit.h"
 #include "sched/plan/fold.h"
 #include "sched/plan/map_devices.h"
 #include "sched/plan/map_ranks.h"
@@ -49,7 +48,7 @@ static void refuse_endless_reductions(planner *planner)
         if (!reduces || (double)node_bytes(x->inputs[0]) <= most)
             continue;
         graph->origin = x->origin;
-        graph_check(graph, limit_check_tensor(planner->options, node_bytes(x->inputs[0])));
+        planner_check_size(planner, node_bytes(x->inputs[0]));
     }
 }
 
@@ -112,8 +111,7 @@ static void build(void *context)
                          original->output_count};
     refuse_endless_reductions(planner);
     step_list list =
-        layout_function(&function, (layout_settings){rewrites, planner->graph->settings.fold,
-                                                     constant_holds, planner});
+        layout_function(&function, (layout_settings){rewrites, constant_holds, planner});
     for (size_t i = 0; i < original->input_count; i++) {
         planner_add_tensor(planner, original->inputs[i]->dtype, &original->inputs[i]->shape);
         if (list.inputs[i])

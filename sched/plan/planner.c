@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "sched/memory/limit.h"
+#include "base/files/file.h"
 #include "sched/plan/fold.h"
 #include "sched/plan/map_devices.h"
 #include "sched/plan/map_ranks.h"
@@ -18,6 +18,15 @@ void *planner_keep(planner *planner, const void *source, size_t count, size_t si
     return source && count ? memcpy(kept, source, count * size) : kept;
 }
 
+void planner_check_size(const planner *planner, size_t bytes)
+{
+    const weft_options *options = planner->options;
+    bytes /= (size_t)options->rank_count;
+    if (bytes > machine_describe()->memory && bytes > file_free_bytes(options->spill_folder) &&
+        bytes > file_free_bytes(options->output_folder))
+        graph_check(planner->graph, bytes_check((double)bytes, options->memory_limit));
+}
+
 size_t planner_add_tensor(planner *planner, weft_dtype dtype, const weft_shape *shape)
 {
     plan *plan = planner->plan;
@@ -31,7 +40,7 @@ size_t planner_add_tensor(planner *planner, weft_dtype dtype, const weft_shape *
 size_t planner_tensor_of(planner *planner, buffer *buffer)
 {
     if (!buffer->tensor) {
-        graph_check(planner->graph, limit_check_tensor(planner->options, buffer_bytes(buffer)));
+        planner_check_size(planner, buffer_bytes(buffer));
         buffer->tensor = 1 + planner_add_tensor(planner, buffer->dtype, &buffer->shape);
     }
     return buffer->tensor - 1;
@@ -111,9 +120,8 @@ static address constant_address(group_draft *draft, buffer *buffer, int64_t offs
         for (*place = 0; *place < *count && !digest_equal(draft->weights[*place]->key, key);)
             ++*place;
     if (*place == *count) {
-        graph_require(planner->graph,
-                      arena_reserve(&planner->graph->arena, &draft->weights,
-                                    &draft->weight_capacity, *count + 1, sizeof(weight *)));
+        graph_reserve(planner->graph, &draft->weights, &draft->weight_capacity, *count + 1,
+                      sizeof(weight *));
         draft->weights[(*count)++] = constant_weight(planner, buffer->constant);
     }
     return (address){BASE_WEIGHT - (ptrdiff_t)*place, .offset = offset};
@@ -164,9 +172,8 @@ static const scheduled_step *list_block(group_draft *draft, planned_task *task, 
                 call.addresses[i] = call.prepared_step->packed >> i & 1
                                         ? (address){BASE_CONSTANT}
                                         : address_of(draft, task, scheduled, &box, i, begin);
-            graph_require(planner->graph,
-                          arena_reserve(&planner->graph->arena, &draft->calls,
-                                        &draft->call_capacity, list->count + 1, sizeof call));
+            graph_reserve(planner->graph, &draft->calls, &draft->call_capacity, list->count + 1,
+                          sizeof call);
             draft->calls[list->count++] = call;
         }
     }
@@ -229,7 +236,7 @@ static const scheduled_step *list_calls(group_draft *draft, device_kind kind)
     }
     planner->graph->origin = group->steps[0]->origin;
     size_t bytes = scratch_place(planner->graph, group, block_rows, draft->in_place);
-    graph_check(planner->graph, limit_check_tensor(planner->options, bytes));
+    planner_check_size(planner, bytes);
     planned->scratch[kind] =
         (scratch_size){bytes, bytes + memory_round_up(planner->kernel_scratch)};
     for (size_t i = 0; i < planned->task_count; i++)
@@ -297,6 +304,8 @@ void planner_plan_group(planner *planner, fusion_group *group, planned_group *pl
     planned->is_calibration =
         map_devices_calibration(group, calibration_time, planner->options, &planner->device_set);
     cut_tasks(&draft);
+    for (size_t j = 0; j < group->step_count; j++)
+        planned->runs_alone |= step_wants_all_cores(&group->steps[j]->step);
     /* A small group keeps its kernels on every rank, since each caller may run it itself. */
     bool simulates_all_ranks = planner->options->is_dry_plan && !planner->options->ranks;
     planner->is_foreign = !map_ranks_group(planner, group, planned) &&
@@ -304,7 +313,5 @@ void planner_plan_group(planner *planner, fusion_group *group, planned_group *pl
     list_kinds(&draft);
     find_wide_reads(&draft);
     map_devices_costs(group, planner->options, planned);
-    for (size_t j = 0; j < group->step_count; j++)
-        planned->runs_alone |= step_wants_all_cores(&group->steps[j]->step);
     planned->is_small = group_time(group) < INLINE_TIME && kind_in(DEVICE_CPU, planned->kinds);
 }

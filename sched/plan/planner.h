@@ -28,6 +28,9 @@ typedef struct planner {
 
 /* Zeroed memory, or a copy of `source`, that lives as long as the plan. */
 void *planner_keep(planner *planner, const void *source, size_t count, size_t size);
+/* Fails for a tensor that neither the machine nor a disk could hold. Any other is planned, even
+ * above the memory limit, so that sched/interp/admission.h can give the whole plan's figure. */
+void planner_check_size(const planner *planner, size_t bytes);
 /* Returns the new tensor's index. */
 size_t planner_add_tensor(planner *planner, weft_dtype dtype, const weft_shape *shape);
 /* The index of a buffer's tensor, which is added at the first request. */

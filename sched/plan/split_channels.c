@@ -21,7 +21,7 @@ typedef struct split {
     bool is_joined; /* the original's buffer has a writer again */
 } split;
 
-/* Until the end, every new step has the index of the one that it was made from. */
+/* Until steps_order, every new step has the index of the one that it was made from. */
 typedef struct splitter {
     graph *graph;
     step_list *list;
@@ -54,9 +54,8 @@ static split *split_of(const splitter *splitter, const buffer *buffer)
 static void append(splitter *splitter, scheduled_step *scheduled)
 {
     step_list *list = splitter->list;
-    graph_require(splitter->graph,
-                  arena_reserve(&splitter->graph->arena, &list->steps, &list->capacity,
-                                list->count + 1, sizeof(scheduled_step *)));
+    graph_reserve(splitter->graph, &list->steps, &list->capacity, list->count + 1,
+                  sizeof(scheduled_step *));
     list->steps[list->count++] = scheduled;
 }
 
@@ -199,7 +198,5 @@ void channels_split(graph *graph, step_list *list, const weft_options *options)
             make_whole(&splitter, scheduled->buffers[j]);
         append(&splitter, scheduled);
     }
-    for (size_t i = 0; i < list->count; i++)
-        list->steps[i]->index = i;
     steps_order(graph, list);
 }
