@@ -118,7 +118,6 @@ static void build(void *context)
             list.inputs[i]->tensor = 1 + i;
     }
 
-    plan->input_count = original->input_count;
     steps_hoist_outputs(planner->graph, &list);
     steps_order(planner->graph, &list);
     map_steps_to_devices(planner->graph, &list, planner->options, &planner->device_set);

@@ -124,7 +124,7 @@ typedef struct plan {
     planned_group *groups;
     size_t group_count;
     tensor_type *tensors; /* the function's inputs first */
-    size_t tensor_count, input_count;
+    size_t tensor_count;
     size_t *outputs; /* the tensor of each output */
     bool is_small;   /* all of it runs on the caller's thread */
     bool is_lean;    /* as in the options that it was made with */
