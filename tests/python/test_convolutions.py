@@ -8,8 +8,6 @@ import pytest
 
 from command import feed, floats, node, port, save_model, weft
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
 
 class Network:
     def __init__(self):

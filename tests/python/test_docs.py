@@ -24,7 +24,7 @@ from command import PROGRAM, floats, node, port, save_model
 from library import LIBRARY, SANITIZER_FLAGS, TOP, compile_c, configured, import_weft
 from ranks import ENVIRONMENT, HAS_MPI
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder", "example_files")
+pytestmark = pytest.mark.usefixtures("example_files")
 
 PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
 # Commands that cannot run inside the tests, and what runs them.

@@ -7,8 +7,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from command import floats
 from text_models import run, write
 
-pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-CHANNELS, SIDE = 32, 30
 
 
 def convolve(x, w, pad):
