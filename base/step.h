@@ -68,11 +68,11 @@
     /* r[O.., m, n + 2] from x[O.., m, n], for m >= n: the packed factors of LU with partial       \
      * pivoting; the row of x that each row came from; and that permutation's sign, repeated */    \
     X(LU, lu)                                                                                      \
-    /* r[O.., m + 2 n, n] = V over T over R, where x[O.., m, n] = (I - V T V') R and m >= n */     \
+    /* r[O.., m + 2 n, n] = V, T, R, stacked, where x[O.., m, n] = (I - V T V') R and m >= n */    \
     X(REFLECT, reflect)                                                                            \
-    /* r[O.., 2 n + 1, n] = U over the falling singular values over V', of x[O.., n, n] */         \
+    /* r[O.., 2 n + 1, n] = U, the falling singular values and V', stacked, of x[O.., n, n] */     \
     X(SVD, svd)                                                                                    \
-    /* r[O.., 1 + n, n] = the rising eigenvalues over their vectors, from x's lower triangle */    \
+    /* r[O.., 1 + n, n] = the rising eigenvalues, then their vectors, from x's lower triangle */   \
     X(EIGH, eigh)
 
 typedef enum primitive {

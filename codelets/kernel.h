@@ -7,7 +7,7 @@
  * backend and then by vector level. It takes the first that is within the session's limits, has
  * the step's types and `applies`. The planner calls its `prepare` once for each shape of step, and
  * goes on to the next entry if it declines. Every primitive has a reference kernel at the bottom,
- * and tests/kernels/test_cross.c checks each other entry against that, without being told of it.
+ * and tests/kernels/test_cross.c checks every other entry against that, without being told of it.
  *
  * A kernel runs on one thread, keeps no state between calls beyond what `prepare` made, and may be
  * running on several workers at once with that same state. */

@@ -1,8 +1,12 @@
 /* The lists of CPU kernels, which codelets/registry/registry.c joins.
  *
- * To add a kernel, write its functions and put an entry (see codelets/kernel.h) in the list of its
- * folder. A new list is declared here and named in `lists` in registry.c, and a new file goes in
- * codelets/Makefile.inc. */
+ * To add a kernel, write its functions and put an entry (see codelets/kernel.h) in a list;
+ * codelets/cpu/simd/sort.c is a short example. A new list is declared here and named in `lists` in
+ * registry.c, and a new file goes in codelets/Makefile.inc. The lists of the vector loops are made
+ * in codelets/cpu/loops/level.h.
+ *
+ * To take over from an existing kernel, yours needs a higher backend, or else a higher vector
+ * level, or else an earlier place in `lists`. Most primitives have an entry at every level. */
 #pragma once
 
 #include "codelets/kernel.h"

@@ -51,6 +51,7 @@ static bool compares_reals(const node *x)
 static void find_usage(node *const *nodes, size_t count, node *const *roots, size_t root_count,
                        node_usage *usages)
 {
+    /* A root counts as two readers, so that no rewrite takes it for a value with one reader. */
     for (size_t i = 0; i < root_count; i++)
         usages[place_of(nodes, count, roots[i])].readers += 2;
     for (size_t i = count; i-- > 0;)

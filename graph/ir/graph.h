@@ -81,10 +81,11 @@ typedef struct node_parameters {
     };
 } node_parameters;
 
-/* Where a node belongs among the ranks: its row and column in a grid of tiles, counted from 1. Row
- * 0 means that the node has no placement. Column 0 means that `row` counts in a list, each item of
- * which has a rank to itself. COLUMN_CYCLIC means that `row` counts columns of tiles, each of which
- * stays on one rank because pivots cross its rows. */
+/* Where a node belongs among the ranks. Both fields count from 1, and row 0 means no placement.
+ *
+ *   {r, c}              tile (r, c) of a grid
+ *   {i, 0}              item i of a list, each item of which has a rank to itself
+ *   {c, COLUMN_CYCLIC}  column c of tiles, which stays on one rank because pivots cross its rows */
 enum { COLUMN_CYCLIC = -1 };
 
 typedef struct placement {
@@ -112,12 +113,12 @@ struct node {
     bool is_compared;        /* set by graph_copy: a comparison or a maximum depends on it */
     placement placement;     /* set during planning; no part of its digest */
     size_t visit;            /* the last search of graph_ancestors that reached it */
-    size_t readers;          /* set by graph_copy: its originals' readers; a root adds two */
+    size_t readers;          /* in a copy, how many nodes read its originals; see graph_copy */
     const void *data;        /* a constant's elements once they are known, at any alignment */
 };
 
 typedef struct graph_settings {
-    bool simplify;       /* whether emit_node applies its exact rewrites */
+    bool simplify;       /* whether emit_node applies the rewrites of simplify.h */
     bool checks_nan;     /* whether emit_nan_check does anything */
     size_t memory_limit; /* for the arena, and the graph's `other_bytes` */
     int64_t tile;        /* the longest tile of a tile algorithm, or 0 */

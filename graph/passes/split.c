@@ -4,7 +4,7 @@ enum {
     LONG_REDUCTION = 1 << 17, /* elements read */
     PARTIAL_ELEMENTS = 1 << 14,
     PARTIAL_TERMS = 32, /* the fewest for a partial result, to keep the second level small */
-    PANEL_MULTIPLE = 64,
+    SLAB_MULTIPLE = 64,
     PARTIAL_DEPTH = 512 /* the fewest terms in a part of a long product */
 };
 
@@ -50,10 +50,10 @@ static node *split_product(node *product)
     if (product->shape.rank != 2 || product->shape.dims[0] > FEW_ROWS)
         return product;
     int64_t columns = b->shape.dims[1];
-    int64_t panels = min_int(node_count(b) / PANEL_ELEMENTS, MAX_OPERANDS - 2) / 2 * 2;
-    if (!panels)
+    int64_t slabs = min_int(node_count(b) / SLAB_ELEMENTS, MAX_OPERANDS - 2) / 2 * 2;
+    if (!slabs)
         return product;
-    int64_t width = divide_up(columns, panels * PANEL_MULTIPLE) * PANEL_MULTIPLE;
+    int64_t width = divide_up(columns, slabs * SLAB_MULTIPLE) * SLAB_MULTIPLE;
     node *parts[MAX_OPERANDS];
     size_t count = 0;
     for (int64_t first = 0; first < columns; first += width)

@@ -8,6 +8,6 @@
  * results do not depend on the machine. */
 rewrite_function rewrite_for_parallelism;
 
-/* A product with at most FEW_ROWS rows is cut by columns, into panels of the right-hand matrix that
- * have about PANEL_ELEMENTS elements or more. */
-enum { FEW_ROWS = 32, PANEL_ELEMENTS = 1 << 18 };
+/* A product with at most FEW_ROWS rows is cut by columns, into slabs of the right-hand matrix that
+ * have about SLAB_ELEMENTS elements or more. */
+enum { FEW_ROWS = 32, SLAB_ELEMENTS = 1 << 18 };

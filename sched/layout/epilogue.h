@@ -1,6 +1,6 @@
 /* Moves a bias, a residual and a ReLU into the matmul or convolution that they follow, and a
  * constant scale for each channel into its weights, which is how BatchNorm is folded. A scale or a
- * second bias changes the rounding, so by default it is folded only where an op leaves that open.
+ * second bias changes the rounding, so by default only BatchNorm's or a power of two is folded.
  * Operands are recognised by their strides, so reshapes and transposes in between do not matter. */
 #pragma once
 

@@ -68,7 +68,7 @@ double operand_bytes(const operand *operand)
 
 static double panel_flops(const step *step)
 {
-    /* Times m n^2 for a matrix [m, n], or n^2 k for k right-hand sides. */
+    /* Each factor multiplies m n^2 for a matrix [m, n], or n^2 k for k right-hand sides. */
     static const double factors[PRIMITIVE_COUNT] = {
         [PRIMITIVE_CHOLESKY] = 1.0 / 3, [PRIMITIVE_SUBSTITUTE] = 1, [PRIMITIVE_LU] = 1,
         [PRIMITIVE_REFLECT] = 3,        [PRIMITIVE_SVD] = 20,       [PRIMITIVE_EIGH] = 9};
@@ -155,7 +155,7 @@ static load call_load(const plan *plan, const prepared_step *prepared, kernel_li
     double packed_bytes = 0;
     for (size_t i = 0; i < prepared->held_count; i++)
         packed_bytes += (double)plan->held.items[prepared->first_held + i]->bytes;
-    /* The panels of a product share one packed matrix, and each reads only its own part. */
+    /* The slabs of a product share one packed matrix, and each reads only its own part. */
     packed_bytes = fmin(packed_bytes, load.bytes);
     load = load_share(load, kernel_slowdown(prepared->kernel, limits));
     load.uncached_bytes = packed_bytes;

@@ -9,7 +9,7 @@ enum {
     MOST_STEPS = 1024, /* in a group */
     MOST_BLOCKS = 1 << 14,
     TASKS_PER_WORKER = 8,
-    SUMMARY_RATIO = 16,
+    SMALL_VALUE_RATIO = 16,
     BLOCK_BYTES = 4 << 20, /* of one buffer in a block, where weights ask for large blocks */
     TILE_BYTES = 32 << 20, /* of one buffer in a tile */
     LEAN_BYTES = 256 << 10 /* replaces BLOCK_BYTES and TILE_BYTES in a lean plan */
@@ -28,11 +28,12 @@ static int64_t common_divisor(int64_t a, int64_t b)
     return a;
 }
 
-/* Whether a product works on summaries of the group's large values, as a channel gate does. */
-static bool is_on_summaries(demands demands, const scheduled_step *scheduled)
+/* Whether a product's input and result are tiny beside the group's largest value, as in a
+ * squeeze-and-excitation gate. */
+static bool is_on_small_values(demands demands, const scheduled_step *scheduled)
 {
     size_t bytes = buffer_bytes(scheduled->buffers[0]) + buffer_bytes(scheduled->buffers[1]);
-    return SUMMARY_RATIO * (double)bytes < demands.largest_bytes;
+    return SMALL_VALUE_RATIO * (double)bytes < demands.largest_bytes;
 }
 
 static demands add_demands(demands demands, const scheduled_step *scheduled)
@@ -43,7 +44,7 @@ static demands add_demands(demands demands, const scheduled_step *scheduled)
         double bytes = operand_bytes(&scheduled->step.operands[2]);
         double share = bytes / nominal_core.memory_bytes / (weights_share * scheduled->work);
         /* Such a product's weights matter only where they outweigh a block's values. */
-        if (is_on_summaries(demands, scheduled))
+        if (is_on_small_values(demands, scheduled))
             share = fmin(share, bytes / (2 * demands.largest_bytes));
         demands.weight_bytes += bytes;
         demands.least_share = fmax(demands.least_share, fmin(share, 1));
@@ -51,20 +52,20 @@ static demands add_demands(demands demands, const scheduled_step *scheduled)
     return demands;
 }
 
-/* A panel is a part of a product of few rows, which graph/passes/split.h has cut by columns so that
+/* A slab is a part of a product of few rows, which graph/passes/split.h has cut by columns so that
  * its weights are read once. It is not cut again. */
-static bool is_panel(const scheduled_step *scheduled)
+static bool is_slab(const scheduled_step *scheduled)
 {
     const operand *right = &scheduled->step.operands[2];
     return scheduled->step.primitive == PRIMITIVE_MATMUL && tiling_rows(scheduled) <= FEW_ROWS &&
-           !right->follows && right->shape.dims[0] * right->shape.dims[1] >= PANEL_ELEMENTS / 2;
+           !right->follows && right->shape.dims[0] * right->shape.dims[1] >= SLAB_ELEMENTS / 2;
 }
 
 double scheduled_work(const scheduled_step *scheduled)
 {
     load load = step_load(&scheduled->step);
-    /* A panel reads its weights once, so they are never in cache. */
-    if (is_panel(scheduled))
+    /* A slab reads its weights once, so they are never in cache. */
+    if (is_slab(scheduled))
         load.uncached_bytes = operand_bytes(&scheduled->step.operands[2]);
     return load_work(load);
 }
@@ -74,7 +75,7 @@ static int64_t own_rows(const scheduled_step *scheduled, const weft_options *opt
 {
     if (options->tile)
         return scheduled->is_tile && scheduled->leading <= options->tile ? 1 : scheduled->leading;
-    return scheduled->is_tile || is_panel(scheduled) ? 1 : tiling_rows(scheduled);
+    return scheduled->is_tile || is_slab(scheduled) ? 1 : tiling_rows(scheduled);
 }
 
 /* A large concat whose parts lie end to end. On its own it copies nothing, and can stay spread over
@@ -119,7 +120,7 @@ static int64_t rows_with(const fusion_group *group, const scheduled_step *schedu
     /* A part shares its task with nothing that others read, or they would wait for it. */
     const scheduled_step *last = group->steps[group->step_count - 1];
     if (is_part(last) || is_part(scheduled))
-        return is_part(last) && is_part(scheduled) && gathers_for_one_part(last);
+        return is_part(last) && is_part(scheduled) && gathers_for_one_part(last) ? 1 : 0;
     if (is_join(last) || is_join(scheduled))
         return 0;
     int64_t own = own_rows(scheduled, options);
@@ -206,8 +207,8 @@ fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *o
     return groups;
 }
 
-/* The rows in each of about `parts` parts. Their number is 1 or is rounded up to `multiple`, and is
- * up to half as large again if that divides the rows evenly. */
+/* The rows in each of about `parts` parts. The number of parts is rounded up to a multiple of
+ * `multiple`, unless it is 1. It grows by up to half if that divides the rows evenly. */
 static int64_t part_length(int64_t rows, double parts, int64_t multiple)
 {
     int64_t count = (int64_t)fmin(fmax(parts, 1), (double)rows);

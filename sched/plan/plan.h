@@ -1,7 +1,7 @@
 /* This folder turns scheduled steps into a plan: every kernel call that a run will make, in tasks.
  *
  * A plan follows from the function, the options and the machine's description, and never changes.
- * Running one takes no decision and prepares no kernel. `build` in plan.c calls the passes in turn.
+ * Running one chooses no tile and prepares no kernel. `build` in plan.c calls the passes in turn.
  * A new scheduling rule goes in the one that makes its decision:
  *
  *   the order of steps       order.c (split_channels.c then cuts some convolutions)
@@ -63,7 +63,8 @@ typedef struct planned_task {
     extent *extents; /* the bytes of each port that it uses */
     double share;    /* of the group's rows */
     int rank;
-    int whole_port; /* in a join, the port of which the task reads exactly one tile; or 0 */
+    /* In a join: the port whose tile this task passes on without a copy. 0 if it must copy. */
+    int whole_port;
 } planned_task;
 
 /* A tensor that a group reads or writes. */
@@ -127,7 +128,7 @@ typedef struct plan {
     size_t tensor_count;
     size_t *outputs; /* the tensor of each output */
     bool is_small;   /* all of it runs on the caller's thread */
-    bool is_lean;    /* as in the options that it was made with */
+    bool is_lean;    /* made while memory was short: no packed weights, and small blocks */
 } plan;
 
 /* The CPU, if the group has calls for it, and otherwise an accelerator for which it has. */

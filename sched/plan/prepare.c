@@ -60,7 +60,7 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
 }
 
 /* Where a matmul reads some columns of a constant matrix, offers the kernel the whole matrix, so
- * that all its panels can share one packed copy. `whole` is room for the offer. Nothing is offered
+ * that all its slabs can share one packed copy. `whole` is room for the offer. Nothing is offered
  * on several ranks, since each packs only its own columns. */
 static void offer_whole(const planner *planner, const scheduled_step *scheduled, operand *whole,
                         kernel_setup *setup)

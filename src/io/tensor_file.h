@@ -7,7 +7,8 @@
  * To add a format, write its functions in a new file here, and add an entry to `formats` in
  * tensor_file.c. Then weft.h loads and saves it, every command reads it, and --output writes it if
  * it is an archive. For `weft run` to write a format of one tensor, also add its name to
- * `output_formats` in src/cli/common/output_folder.c, and to the words of --format. */
+ * `output_formats` in src/cli/common/output_folder.c, and to the error text of "format" in
+ * src/cli/commands/run.c. The help in src/cli/common/flags.h lists the formats too. */
 #pragma once
 
 #include "base/files/draft.h"
@@ -27,7 +28,8 @@ weft_tensor *archive_add(archive *archive, const char *name, size_t length);
 bool archive_wants_last(const archive *archive);
 
 /* A format has the first three functions, for one tensor, or else the last two, for an archive.
- * The tensors to write have been checked, and their names differ. `port` may be NULL. */
+ * The tensors to write have been checked, and their names differ. `read` gets its memory from
+ * weft_tensor_allocate. `port` is the model's input or output that the file is for, or NULL. */
 typedef struct file_format {
     const char *extension;
     weft_error *(*read)(const char *path, const weft_port *port, weft_tensor *tensor);
