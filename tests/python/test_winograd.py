@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from command import floats
 from text_models import run, write
 
+CHANNELS, SIDE = 32, 30
 
 
 def convolve(x, w, pad):
