@@ -58,7 +58,7 @@ WORKLOADS = {
     **{f"chain-{n}": Workload(f"chain-{n}", (WIDTH,), Runtime.time_process) for n in CHAIN_LENGTHS},
     **{
         f"{name}-{n}": Workload(name, (n, n), runs(1), ("pytorch", "openblas"))
-        for name, n in (("dgemm", 4096), ("cholesky", 8192), ("lu", 8192), ("qr", 8192))
+        for name, n in (("dgemm", 4096), ("cholesky", 8192), ("lu", 8192), ("qr", 4096))
     },
     "gaussian-process": Workload("gaussian-process", (4096, 8), runs(1), ("pytorch",)),
     "lorenz96": Workload("lorenz96", (64,), runs(1), ("pytorch-eager", "jax-jit")),
