@@ -158,11 +158,15 @@ typedef struct step {
     bool clears_nan;            /* attention: a softmax that is NaN counts as zeros */
     const int64_t *start;       /* embed */
     const int64_t *step;        /* embed */
-    int64_t groups;             /* conv */
-    window window;              /* conv, pool, unfold, fold */
-    int64_t first_pivot;        /* the panels: where this one lies in its matrix, for messages */
-    bool upper, unit;           /* substitute */
-    epilogue epilogue;          /* matmul, conv */
+    int64_t first_index;        /* scatter: see `index_length` */
+    /* Scatter: if not 0, the result is the part from `first_index` on of an axis of this length. An
+     * index is checked against that length, and one that falls outside the part is skipped. */
+    int64_t index_length;
+    int64_t groups;      /* conv */
+    window window;       /* conv, pool, unfold, fold */
+    int64_t first_pivot; /* the panels: where this one lies in its matrix, for messages */
+    bool upper, unit;    /* substitute */
+    epilogue epilogue;   /* matmul, conv */
     custom_output custom;
 } step;
 

@@ -92,6 +92,16 @@ typedef struct placement {
     int32_t row, column;
 } placement;
 
+/* Where a node lies in a block-cyclic grid of tiles, which a tile algorithm asks for. The node's
+ * columns are its last axis, and its rows are its other axes, flattened. The grid's tile (i, j)
+ * belongs to the rank in row i mod P and column j mod Q of P x Q ranks. */
+typedef struct cyclic_layout {
+    int32_t tile_rows, tile_columns; /* 0 leaves the node's tiles to the planner */
+    int32_t first_row, first_column; /* the place in the grid of the node's first element */
+    bool is_lower; /* nothing depends on what lies above the grid's diagonal, so tiles may be
+                      skipped */
+} cyclic_layout;
+
 typedef struct graph graph;
 typedef struct node node;
 
@@ -112,6 +122,7 @@ struct node {
     bool has_twin;           /* it is computed twice, so planning must not change its rounding */
     bool is_compared;        /* set by graph_copy: a comparison or a maximum depends on it */
     placement placement;     /* set during planning; no part of its digest */
+    cyclic_layout cyclic;    /* likewise */
     size_t visit;            /* the last search of graph_ancestors that reached it */
     size_t readers;          /* in a copy, how many nodes read its originals; see graph_copy */
     const void *data;        /* a constant's elements once they are known, at any alignment */
