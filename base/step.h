@@ -192,6 +192,12 @@ static inline dtype_set step_dtypes(const step *step)
     return types;
 }
 
+/* The length of the axis that a scatter's indices refer to. */
+static inline int64_t step_index_length(const step *step)
+{
+    return step->index_length ? step->index_length : step->operands[0].shape.dims[step->outer];
+}
+
 static inline bool primitive_is_panel(primitive primitive)
 {
     return primitive >= PRIMITIVE_CHOLESKY && primitive <= PRIMITIVE_EIGH;

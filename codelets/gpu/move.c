@@ -205,6 +205,8 @@ static weft_error *scatter_phase(const device_call *call, device_pointer target,
     scatter_parameters p = {
         .count = (uint32_t)shape_count(updates),
         .tag = call->tag,
+        .index_length = (int32_t)step_index_length(step),
+        .first = (int32_t)step->first_index,
         .length = (int32_t)step->operands[0].shape.dims[step->outer],
         .phase = phase,
         .combine = step->combine,

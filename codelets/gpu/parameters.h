@@ -96,7 +96,9 @@ enum { SCATTER_CLAIM, SCATTER_REPLACE, SCATTER_COMBINE };
 
 typedef struct scatter_parameters {
     uint32_t count;
-    int32_t tag, length, phase, combine;
+    int32_t tag, phase, combine;
+    int32_t index_length;  /* of the axis that the indices refer to */
+    int32_t first, length; /* the part of that axis which the result holds */
     divisor turns, inner;
     device_view index, updates;
 } scatter_parameters;

@@ -279,7 +279,12 @@ static void draw_scatter(kernel_case *drawn, weft_dtype dtype)
                             ? draw_combine(drawn, (scalar_id[]){SCALAR_CAST}, 1)
                             : draw_combine(drawn, combiners, COUNT_OF(combiners));
     draw_strides(case_add(drawn, dtype, &shape, values));
-    add_index(drawn, &updates, shape.dims[axis]);
+    if (chance(2)) {
+        drawn->step.first_index = test_random_int(0, 9);
+        drawn->step.index_length =
+            drawn->step.first_index + shape.dims[axis] + test_random_int(0, 9);
+    }
+    add_index(drawn, &updates, step_index_length(&drawn->step));
     draw_strides(case_add(drawn, dtype, &updates, values));
 }
 

@@ -116,6 +116,28 @@ TEST(kernels, scatter_takes_its_updates_in_order)
     expect_floats(&drawn, 3, (float[]){41, 2, 23});
 }
 
+TEST(kernels, scatter_into_a_part_skips_the_other_indices)
+{
+    float base[] = {1, 2};
+    int64_t index[] = {0, 2, -2, 4, 1, -3};
+    float update[] = {10, 20, 30, 40, 50, 60};
+    kernel_case drawn;
+    case_start(&drawn, PRIMITIVE_SCATTER, WEFT_FLOAT32, SHAPE(2));
+    drawn.step.outer = 0;
+    drawn.step.first_index = 2;
+    drawn.step.index_length = 5;
+    add_data(&drawn, WEFT_FLOAT32, SHAPE(2), base);
+    add_data(&drawn, WEFT_INT64, SHAPE(6), index);
+    add_data(&drawn, WEFT_FLOAT32, SHAPE(6), update);
+    drawn.step.combine = SCALAR_ADD;
+    expect_floats(&drawn, 2, (float[]){81, 32});
+    index[0] = 5;
+    FOR_KERNELS (entry, &drawn.step) {
+        float result[2];
+        ASSERT_FAILS(run_case(entry, &drawn, result), "5 is out of range for an axis of length 5");
+    }
+}
+
 /* With `index_stride` 0 the bad index serves a whole row. */
 static void expect_index_error(primitive primitive, int64_t bad, int64_t index_stride,
                                const char *message)

@@ -146,8 +146,24 @@ static void COMBINING(update)(void *target, const void *source, const walk_axis 
     }
 }
 
-static const combine_loops COMBINING(loops) = {COMBINING(start), COMBINING(reduce),
-                                               COMBINING(store), COMBINING(update)};
+static void COMBINING(scatter)(void *target, const void *source, const row_move *moves,
+                               int64_t count, const walk_axis *row)
+{
+    T *to = target;
+    const T *from = source;
+    if (row->length == 1) {
+        for (int64_t i = 0; i < count; i++)
+            to[moves[i].to] = (T)(COMBINED(to[moves[i].to], from[moves[i].from]));
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        TYPED(prefetch_rows)(to, from, moves + i, count - i, row->length);
+        COMBINING(update)(to + moves[i].to, from + moves[i].from, row);
+    }
+}
+
+static const combine_loops COMBINING(loops) = {
+    COMBINING(start), COMBINING(reduce), COMBINING(store), COMBINING(update), COMBINING(scatter)};
 
 #undef COMBINED
 #undef COMBINER

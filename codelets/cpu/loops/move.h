@@ -117,3 +117,32 @@ static int64_t TYPED(gather)(void *to, const void *from, const int64_t *index, c
     }
     return along.length;
 }
+
+/* Asks the cache for the start of the rows that a scatter will soon reach. The processor cannot
+ * foresee where a row begins, but follows it from there. */
+SPECIALISED void TYPED(prefetch_rows)(T *to, const T *from, const row_move *moves, int64_t left,
+                                      int64_t length)
+{
+    enum { AHEAD = 8, LINE = 64 / sizeof(T), MOST_LINES = 4 };
+    for (int64_t i = 0; left > AHEAD && i < min_int(length, (int64_t)MOST_LINES * LINE);
+         i += LINE) {
+        __builtin_prefetch(to + moves[AHEAD].to + i, 1);
+        __builtin_prefetch(from + moves[AHEAD].from + i);
+    }
+}
+
+static void TYPED(replace)(void *target, const void *source, const row_move *moves, int64_t count,
+                           const walk_axis *row)
+{
+    T *to = target;
+    const T *from = source;
+    if (row->length == 1) {
+        for (int64_t i = 0; i < count; i++)
+            to[moves[i].to] = from[moves[i].from];
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        TYPED(prefetch_rows)(to, from, moves + i, count - i, row->length);
+        TYPED(copy)(to + moves[i].to, from + moves[i].from, &(walk_axis){.length = 1}, row);
+    }
+}

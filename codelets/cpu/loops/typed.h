@@ -10,6 +10,8 @@
 #define WIDE T
 #endif
 
+#include "codelets/cpu/loops/move.h"
+
 #define COMBINER add
 #define TOTAL WIDE
 #define IDENTITY 0
@@ -35,7 +37,6 @@
 #include "codelets/cpu/loops/combine.h"
 
 #include "codelets/cpu/loops/map.h"
-#include "codelets/cpu/loops/move.h"
 #include "codelets/cpu/loops/rows.h"
 #ifdef T_IS_REAL
 #define LARGEST _Generic((T)0, float : FLT_MAX, default : DBL_MAX)
@@ -49,6 +50,7 @@ const typed_loops JOIN(LEVEL_NAME, TYPE_NAME) = {
     .splat = TYPED(splat),
     .copy = TYPED(copy),
     .gather = TYPED(gather),
+    .replace = TYPED(replace),
     .combine =
         {
             [SCALAR_ADD] = &TYPED(loops_add),

@@ -254,7 +254,10 @@ static weft_error *run_scatter(const kernel_call *call)
     TRY(run_copy(call));
     for (int64_t i = 0, count = shape_count(updates); i < count; i++) {
         int64_t place = 0;
-        TRY(index_resolve(load(call, 2, i).int64, length, &place));
+        TRY(index_resolve(load(call, 2, i).int64, step_index_length(step), &place));
+        place -= step->first_index;
+        if (place < 0 || place >= length)
+            continue;
         int64_t row = i / inner / updates->dims[step->outer];
         int64_t target = (row * length + place) * inner + i % inner;
         element value = load(call, 3, i);

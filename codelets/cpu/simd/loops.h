@@ -14,6 +14,15 @@
 typedef void map_loop(void *result, const void *a, const void *b, const void *c, int64_t count,
                       unsigned moving);
 
+/* Where one row of a scatter's updates lies and where it goes, as offsets in elements. */
+typedef struct row_move {
+    int64_t to, from;
+} row_move;
+
+/* Combines each row of `from` into its row of `to`, or copies it there, in order. */
+typedef void scatter_loop(void *to, const void *from, const row_move *moves, int64_t count,
+                          const walk_axis *row);
+
 /* The loops of ADD, MUL, MIN or MAX. Totals have a type of their own, of eight bytes at most. */
 typedef struct combine_loops {
     /* Sets `count` totals, rounded up to whole vectors, to the identity. */
@@ -24,6 +33,7 @@ typedef struct combine_loops {
     void (*store)(void *to, const void *totals, int64_t count);
     /* Combines each element of `from` into that of `to`, in order. */
     void (*update)(void *to, const void *from, const walk_axis *row);
+    scatter_loop *scatter;
 } combine_loops;
 
 /* Runs a primitive along the last axis, on some rows of x. The result's rows are dense. */
@@ -66,6 +76,7 @@ typedef struct typed_loops {
      * elements came before the first index out of range. */
     int64_t (*gather)(void *to, const void *from, const int64_t *index, const walk_axis *row,
                       const walk_axis *table);
+    scatter_loop *replace;
 
     const combine_loops *combine[SCALAR_COUNT];
     row_loop *rows[PRIMITIVE_COUNT]; /* argreduce, prefix, softmax and normalize */

@@ -122,6 +122,37 @@ weft_error *simd_gather(const kernel_call *call)
     return NULL;
 }
 
+/* A scatter lists the updates that fall in its part of the axis before it applies them. Listing
+ * has no branch to mispredict, and the list tells which memory will be needed next. */
+enum { LISTED_MOVES = 512 };
+
+typedef struct move_list {
+    int64_t count;
+    row_move moves[LISTED_MOVES];
+} move_list;
+
+/* Lists the updates along `points`, from the offsets `at` on. The list must have room for all. */
+static weft_error *list_moves(move_list *list, const kernel_call *call, walk_axis points,
+                              const int64_t *at)
+{
+    const step *step = call->step;
+    const int64_t *index = (const int64_t *)call->data[2] + at[INDEX];
+    int64_t whole = step_index_length(step), first = step->first_index;
+    uint64_t length = (uint64_t)step->operands[0].shape.dims[step->outer];
+    int64_t pitch = result_pitch(step, step->outer), to = at[TO], from = at[FROM];
+    row_move *next = list->moves + list->count;
+    for (int64_t i = 0; i < points.length; i++) {
+        int64_t place = 0;
+        TRY(index_resolve(index[i * points.strides[INDEX]], whole, &place));
+        *next = (row_move){to + (place - first) * pitch, from};
+        next += (uint64_t)(place - first) < length;
+        to += points.strides[TO];
+        from += points.strides[FROM];
+    }
+    list->count = next - list->moves;
+    return NULL;
+}
+
 weft_error *simd_scatter(const kernel_call *call)
 {
     const typed_loops *loops = call->state;
@@ -129,6 +160,8 @@ weft_error *simd_scatter(const kernel_call *call)
     const operand *result = &step->operands[0];
     const operand *index = &step->operands[2];
     const operand *update = &step->operands[3];
+    scatter_loop *apply =
+        step->combine == SCALAR_CAST ? loops->replace : loops->combine[step->combine]->scatter;
     copy_operand(call, 1, 0, result->strides);
 
     walk walk;
@@ -139,17 +172,22 @@ weft_error *simd_scatter(const kernel_call *call)
                                      update->strides[axis], index->strides[axis]}});
     bool rows_share_index = walk.rank && walk.axes[walk.rank - 1].strides[INDEX] == 0;
     walk_axis row = rows_share_index ? walk_take(&walk) : single;
-    const int64_t *indices = call->data[2];
-    int64_t pitch = result_pitch(step, step->outer);
+    walk_axis points = walk_take(&walk), run = points;
+    move_list list;
+    list.count = 0;
     do {
-        int64_t place = 0;
-        TRY(index_resolve(indices[walk.offsets[INDEX]], result->shape.dims[step->outer], &place));
-        void *to = element_at(call->data[0], walk.offsets[TO] + place * pitch, loops->size);
-        const void *from = element_at(call->data[3], walk.offsets[FROM], loops->size);
-        if (step->combine == SCALAR_CAST)
-            loops->copy(to, from, &single, &row);
-        else
-            loops->combine[step->combine]->update(to, from, &row);
+        for (int64_t done = 0; done < points.length; done += run.length) {
+            int64_t at[WALK_OPERANDS];
+            for (int i = 0; i < WALK_OPERANDS; i++)
+                at[i] = walk.offsets[i] + done * points.strides[i];
+            run.length = min_int(points.length - done, LISTED_MOVES - list.count);
+            TRY(list_moves(&list, call, run, at));
+            if (list.count >= LISTED_MOVES / 2) {
+                apply(call->data[0], call->data[3], list.moves, list.count, &row);
+                list.count = 0;
+            }
+        }
     } while (walk_next(&walk));
+    apply(call->data[0], call->data[3], list.moves, list.count, &row);
     return NULL;
 }

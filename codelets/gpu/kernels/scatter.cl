@@ -36,9 +36,10 @@ KERNEL(BUFFER(result), BUFFER(index), BUFFER(updates), BUFFER(claims), BUFFER(re
 {
     if (NUMBER >= p.count)
         return;
-    int32_t place = resolve(ELEMENTS(int64_t, index)[offset_of(&p.index, NUMBER)], p.length,
+    int32_t place = resolve(ELEMENTS(int64_t, index)[offset_of(&p.index, NUMBER)], p.index_length,
                             ELEMENTS(fault, report), p.tag);
-    if (place < 0)
+    place -= p.first;
+    if (place < 0 || place >= p.length)
         return;
     uint32_t row = NUMBER;
     uint32_t column = peel(&row, p.inner);
