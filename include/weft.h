@@ -410,6 +410,10 @@ int64_t weft_session_counter(weft_session *session, const char *name);
  * that their own options allow. */
 weft_error *weft_workers_hold(const weft_options *options);
 void weft_workers_release(void);
+/* NULL if sessions with these options can use every core, or if the user has chosen the number of
+ * workers. Otherwise an error that gives the cause and the cure, for the program to show: such
+ * sessions still run. `options` may be NULL. On several ranks, each answers for itself. */
+weft_error *weft_workers_check(const weft_options *options);
 
 /* Ranks: processes that run each graph together, through MPI.
  *

@@ -2,6 +2,7 @@ libcore_la_SOURCES += \
 	sched/engine/calibration.c \
 	sched/engine/engine.c \
 	sched/engine/host_handles.c \
+	sched/engine/numa.c \
 	sched/engine/perfmodel.c \
 	sched/engine/worker_state.c \
 	sched/exec/codelet.c \
@@ -26,10 +27,12 @@ libcore_la_SOURCES += \
 	sched/layout/rules.c \
 	sched/layout/view.c \
 	sched/layout/weight_slice.c \
+	sched/machine/affinity.c \
 	sched/machine/cgroup.c \
 	sched/machine/devices.c \
 	sched/machine/machine.c \
 	sched/machine/options.c \
+	sched/machine/topology.c \
 	sched/memory/rss_watch.c \
 	sched/memory/spill.c \
 	sched/memory/tensor.c \

@@ -73,6 +73,7 @@ weft_tests_SOURCES = \
 	tests/unit/test_machine.c \
 	tests/unit/test_mapped_file.c \
 	tests/unit/test_npy.c \
+	tests/unit/test_numa.c \
 	tests/unit/test_onnx.c \
 	tests/unit/test_op.c \
 	tests/unit/test_options.c \

@@ -119,6 +119,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "run_wait": (c_bool, c_void_p, c_double),
     "run_cancel": (None, c_void_p),
     "run_finish": (_Failure, c_void_p),
+    "workers_check": (_Failure, c_void_p),
     "plugin_load": (_Failure, c_char_p),
     "device_at": (c_bool, c_size_t, POINTER(DeviceInfo)),
 }

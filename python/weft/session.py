@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import math
 import os
 import threading
@@ -50,6 +51,18 @@ def _devices_of(providers: Sequence[Provider]) -> str:
     return ",".join(kinds)
 
 
+@functools.cache
+def _warn_once(text: str) -> None:
+    warnings.warn(f"weft: {text}", RuntimeWarning, stacklevel=5)
+
+
+def _check_workers(options: ctypes.c_void_p) -> None:
+    try:
+        library.weft_workers_check(options)
+    except Error as advice:
+        _warn_once(str(advice))
+
+
 def _create(model: Model, settings: Mapping[str, object]) -> ctypes.c_void_p:
     options, session = ctypes.c_void_p(), ctypes.c_void_p()
     library.weft_options_create(options)
@@ -57,6 +70,7 @@ def _create(model: Model, settings: Mapping[str, object]) -> ctypes.c_void_p:
         for name, value in settings.items():
             text = ("on" if value else "off") if isinstance(value, bool) else str(value)
             library.weft_options_set(options, encode(name.replace("_", "-")), encode(text))
+        _check_workers(options)
         library.weft_session_create(model._handle, options, session)
     finally:
         library.weft_options_free(options)

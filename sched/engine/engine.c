@@ -12,6 +12,7 @@
 #include "base/environment.h"
 #include "base/memory.h"
 #include "sched/engine/calibration.h"
+#include "sched/engine/numa.h"
 #include "sched/engine/perfmodel.h"
 #include "sched/engine/worker_state.h"
 
@@ -174,8 +175,27 @@ static bool user_places_threads(void)
     return false;
 }
 
+static long users_count(const char *name)
+{
+    return getenv(name) ? strtol(getenv(name), NULL, 10) : 0;
+}
+
+/* The CPU workers that StarPU starts when weft asks for `workers`. */
+static int expected_cpus(int workers)
+{
+    long chosen = users_count(getenv("STARPU_NCPU") ? "STARPU_NCPU" : "STARPU_NCPUS");
+    return (int)min_int(chosen ? chosen : workers, STARPU_MAXCPUS);
+}
+
+static bool user_schedules(void)
+{
+    return getenv("STARPU_SCHED") || user_places_threads() || users_count("STARPU_NCUDA") ||
+           users_count("STARPU_NOPENCL") || users_count("STARPU_NHIP");
+}
+
 /* The user's STARPU_ variables for the numbers of workers and the policy override these choices. */
-static void configure(struct starpu_conf *conf, int workers, const device_set *devices)
+static void configure(struct starpu_conf *conf, int workers, const device_set *devices,
+                      bool may_use_numa)
 {
     starpu_conf_init(conf);
     conf->ncpus = (int)min_int(max_int(workers, 1), machine_describe()->max_workers);
@@ -185,7 +205,8 @@ static void configure(struct starpu_conf *conf, int workers, const device_set *d
 #if STARPU_MINOR_VERSION >= 4
     conf->nhip = 0;
 #endif
-    conf->sched_policy_name = devices->count ? "dmdas" : "lws";
+    conf->sched_policy = may_use_numa ? numa_policy(expected_cpus(conf->ncpus)) : NULL;
+    conf->sched_policy_name = conf->sched_policy ? NULL : devices->count ? "dmdas" : "lws";
 }
 
 /* The number of accelerators that are really the CPU's cores, as with PoCL. */
@@ -222,9 +243,10 @@ static weft_error *initialize(int workers, const device_set *devices,
         {"POCL_SIGFPE_HANDLER", "0"},
         MACHINE_HWLOC_SETTINGS,
     };
+    bool may_use_numa = !devices->count && !user_schedules();
     TRY(environment_extend(settings, COUNT_OF(settings)));
     struct starpu_conf conf;
-    configure(&conf, workers, devices);
+    configure(&conf, workers, devices, may_use_numa);
     int status = starpu_init(&conf);
     environment_restore();
     return status ? error_new(WEFT_SYSTEM, "StarPU did not start: %s", strerror(-status)) : NULL;
@@ -241,8 +263,7 @@ static void *await_unlock(void *mutex)
  * tries the memory and all the threads that StarPU and the idle thread need, at once. */
 static weft_error *check_resources(int workers, const device_set *devices)
 {
-    const char *chosen = getenv("STARPU_NCPU") ? getenv("STARPU_NCPU") : getenv("STARPU_NCPUS");
-    int cpus = (int)min_int(chosen ? strtol(chosen, NULL, 10) : workers, STARPU_MAXCPUS);
+    int cpus = expected_cpus(workers);
     pthread_t threads[STARPU_MAXCPUS + MAX_ACCELERATORS + 1];
     pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     int count = 0, status = 0;
@@ -284,28 +305,64 @@ static weft_error *join_host(void)
     return status ? error_new(WEFT_SYSTEM, "cannot share StarPU: %s", strerror(-status)) : NULL;
 }
 
-static void set_up_worker(void *buffers[], void *placed)
+static void set_up_worker(void *buffers[], void *threads)
 {
     (void)buffers;
-    omp_set_num_threads(1);
-    if (*(const bool *)placed)
-        machine_place_worker(starpu_worker_get_id(), (int)starpu_worker_get_count());
+    if (worker_kind(starpu_worker_get_id()) == DEVICE_CPU)
+        omp_set_num_threads(1);
+    if (threads)
+        machine_bind_thread(threads);
 }
 
-/* Sends each CPU worker a task that sets it up. A worker takes the tasks addressed to it before any
+static const accelerator *gpu_driven_by(int worker, const device_set *devices)
+{
+    for (int i = 0; i < devices->count; i++)
+        if (!devices->members[i]->is_cpu && worker_drives(worker, devices->members[i]))
+            return devices->members[i];
+    return NULL;
+}
+
+/* Fills in the hardware threads of each worker. One that drives an emulated device may use all. */
+static void place_workers(const device_set *devices, cpu_set_t *threads)
+{
+    affinity cpus[STARPU_MAXCPUS], gpus[MAX_ACCELERATORS];
+    const affinity *chosen[STARPU_NMAXWORKERS] = {0};
+    int count = (int)starpu_worker_get_count(), cpu_count = 0, gpu_count = 0;
+    for (int worker = 0; worker < count; worker++) {
+        const accelerator *gpu = gpu_driven_by(worker, devices);
+        if (worker_kind(worker) == DEVICE_CPU) {
+            chosen[worker] = &cpus[cpu_count++];
+        } else if (gpu && gpu_count < MAX_ACCELERATORS) {
+            gpus[gpu_count].threads = gpu->near;
+            chosen[worker] = &gpus[gpu_count++];
+        }
+    }
+    affinities_choose(machine_topology(), cpus, cpu_count, gpus, gpu_count);
+    for (int worker = 0; worker < count; worker++)
+        threads[worker] = chosen[worker] ? chosen[worker]->threads : machine_topology()->allowed;
+}
+
+/* Sends each worker a task that sets it up. A worker takes the tasks addressed to it before any
  * other, so there is no need to wait for them, which would cost a time slice on full cores. */
 static weft_error *set_up_workers(const device_set *devices)
 {
-    static struct starpu_codelet codelet = {.cpu_funcs = {set_up_worker}, .name = "set up"};
-    static bool booleans[] = {false, true};
-    int workers[STARPU_NMAXWORKERS];
-    unsigned count = starpu_worker_get_ids_by_type(STARPU_CPU_WORKER, workers, COUNT_OF(workers));
-    if (count == 0 && !devices->count)
+    static struct starpu_codelet codelet = {.cpu_funcs = {set_up_worker},
+                                            .cuda_funcs = {set_up_worker},
+                                            .opencl_funcs = {set_up_worker},
+                                            .name = "set up"};
+    static cpu_set_t threads[STARPU_NMAXWORKERS];
+    if (starpu_cpu_worker_get_count() == 0 && !devices->count)
         return error_new(WEFT_SYSTEM, "StarPU is running without a CPU worker");
-    bool placed = engine.own && !user_places_threads() && count == starpu_worker_get_count();
-    for (unsigned i = 0; i < count; i++) {
-        int status = starpu_task_insert(&codelet, STARPU_EXECUTE_ON_WORKER, workers[i],
-                                        STARPU_CL_ARGS_NFREE, &booleans[placed], sizeof placed, 0);
+    bool places = engine.own && !user_places_threads();
+    if (places)
+        place_workers(devices, threads);
+    for (int worker = 0; worker < (int)starpu_worker_get_count(); worker++) {
+        device_kind kind = worker_kind(worker);
+        if (kind == DEVICE_KIND_COUNT || (kind != DEVICE_CPU && !places))
+            continue;
+        int status =
+            starpu_task_insert(&codelet, STARPU_EXECUTE_ON_WORKER, worker, STARPU_CL_ARGS_NFREE,
+                               places ? &threads[worker] : NULL, places ? sizeof *threads : 0, 0);
         if (status)
             return error_new(WEFT_SYSTEM, "cannot reach a worker: %s", strerror(-status));
     }

@@ -1,6 +1,8 @@
 #include "sched/machine/devices.h"
 
 #include <glob.h>
+#include <hwloc.h>
+#include <hwloc/glibc-sched.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -12,6 +14,13 @@
 #include "codelets/gpu/device.h"
 #include "sched/machine/drivers.h"
 
+#if WITH_OPENCL
+#include <hwloc/opencl.h>
+#endif
+#if WITH_CUDA
+#include <hwloc/cudart.h>
+#endif
+
 typedef struct device_list {
     int count;
     accelerator members[MAX_ACCELERATORS / 2];
@@ -19,6 +28,25 @@ typedef struct device_list {
 
 static device_list found[DEVICE_KIND_COUNT];
 static atomic_bool opencl_is_hidden, has_drivers, are_lost;
+
+__attribute__((unused)) static void find_near_threads(accelerator *described)
+{
+    hwloc_topology_t topology = machine_hwloc();
+    hwloc_cpuset_t near = topology ? hwloc_bitmap_alloc() : NULL;
+    bool is_known = false;
+#if WITH_OPENCL
+    if (near && described->kind == DEVICE_OPENCL)
+        is_known = hwloc_opencl_get_device_cpuset(topology, described->id, near) == 0;
+#endif
+#if WITH_CUDA
+    if (near && described->kind == DEVICE_CUDA)
+        is_known = hwloc_cudart_get_device_cpuset(topology, described->ordinal, near) == 0;
+#endif
+    if (is_known)
+        hwloc_cpuset_to_glibc_sched_affinity(topology, near, &described->near,
+                                             sizeof described->near);
+    hwloc_bitmap_free(near);
+}
 
 /* Adds a device to `found`, with the traits that its kernels see, unless it cannot be opened. */
 __attribute__((unused)) static void add_device(accelerator described, const device_handles *handles)
@@ -31,6 +59,7 @@ __attribute__((unused)) static void add_device(accelerator described, const devi
         if (!*described.name)
             (void)snprintf(described.name, sizeof described.name, "%s", traits->name);
         described.types = traits->types;
+        find_near_threads(&described);
         described.identity =
             digest_add(digest_join(digest_of_text(described.name), digest_of_text(traits->version)),
                        &described.unit_count, sizeof described.unit_count);

@@ -19,6 +19,7 @@ typedef struct accelerator {
     double gigahertz;
     double float64_slowdown;
     size_t memory, largest_buffer;
+    cpu_set_t near;  /* the hardware threads on its side of the machine; none if unknown */
     digest identity; /* equal for devices of equal speed */
 } accelerator;
 

@@ -94,6 +94,15 @@ static void print_help(const command *command)
     print_flags(command->flags | COMMON_FLAGS);
 }
 
+/* Every rank calls this, and the first tells of any. */
+static void note_idle_cores(const arguments *arguments)
+{
+    weft_error *advice = weft_ranks_agree(arguments->ranks, weft_workers_check(arguments->options));
+    if (advice)
+        note("%s", weft_error_text(advice));
+    weft_error_free(advice);
+}
+
 static status start(const command *command, int argc, char **argv)
 {
     weft_ranks *ranks = NULL;
@@ -107,6 +116,8 @@ static status start(const command *command, int argc, char **argv)
         weft_options_spread(arguments.options, ranks);
     if (!status)
         status = ranks_compare_commands(command, &arguments);
+    if (!status && executes && !flag_value(&arguments, FLAG_HELP))
+        note_idle_cores(&arguments);
     if (!status && flag_value(&arguments, FLAG_HELP))
         print_help(command);
     else if (!status)

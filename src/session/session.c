@@ -1,10 +1,12 @@
 #include "src/session/session.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/fork.h"
 #include "sched/engine/engine.h"
 #include "sched/interp/stage_cache.h"
+#include "sched/mpi/ranks.h"
 #include "src/io/tensor.h"
 
 static weft_error *check_devices(const weft_options *options)
@@ -256,6 +258,26 @@ weft_error *weft_workers_hold(const weft_options *options)
     device_set devices;
     TRY(device_set_choose(&chosen, &devices));
     return engine_acquire_for(&chosen, &devices);
+}
+
+/* Open MPI binds ranks unless told not to, and each of two ranks to a single core. */
+static int count_bound_ranks(void)
+{
+    const char *count = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    bool is_bound = getenv("OMPI_MCA_orte_bound_at_launch");
+    return count && is_bound ? (int)strtol(count, NULL, 10) : 0;
+}
+
+weft_error *weft_workers_check(const weft_options *options)
+{
+    weft_options chosen = options ? *options : options_default();
+    if (chosen.has_workers || getenv("STARPU_NCPU") || getenv("STARPU_NCPUS") ||
+        (chosen.devices && !kind_in(DEVICE_CPU, chosen.devices)))
+        return NULL;
+    core_sharing sharing = {1};
+    if (chosen.ranks)
+        sharing = (core_sharing){chosen.ranks->network->core_sharers, count_bound_ranks()};
+    return machine_check_cores(machine_describe(), sharing);
 }
 
 void weft_workers_release(void)

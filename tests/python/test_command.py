@@ -63,7 +63,7 @@ def test_devices():
     assert re.search(r"vector level +(baseline|avx2|avx512)\n", text)
     cores = int(re.search(r"cores allowed +(\d+)", text)[1])
     most = int(re.search(r"at most (\d+) CPU workers", text)[1])
-    assert ("can use only" in text) == (cores > most)
+    assert ("--big-node" in text) == (cores > most)
 
 
 def test_ops():

@@ -26,12 +26,24 @@ TEST_ALONE(machine, is_described_without_starpu)
 
 TEST_ALONE(machine, counts_cores_and_tells_own_caches_from_shared)
 {
-    (void)setenv("HWLOC_COMPONENTS", "synthetic,stop", true);
     (void)setenv("HWLOC_SYNTHETIC", "l3:1(size=8388608) l2:1(size=262144) core:1 pu:1024", true);
     const machine *machine = machine_describe();
     CU_ASSERT_EQUAL(machine->cores, 1);
     CU_ASSERT_EQUAL(machine->core_cache, 256 << 10);
     CU_ASSERT_EQUAL(machine->shared_cache, 8 << 20);
+}
+
+TEST(machine, tells_of_cores_that_no_worker_would_use)
+{
+    const machine node = {.cores = 64, .unmasked_cores = 64, .max_workers = 4};
+    ASSERT_FAILS(machine_check_cores(&node, (core_sharing){1}), "using 4 of 64 cores");
+    ASSERT_FAILS(machine_check_cores(&node, (core_sharing){8}), "using 4 of 8 cores");
+    ASSERT_OK(machine_check_cores(&node, (core_sharing){16}));
+    const machine masked = {.cores = 2, .unmasked_cores = 64, .max_workers = 4};
+    ASSERT_OK(machine_check_cores(&masked, (core_sharing){1}));
+    ASSERT_OK(machine_check_cores(&masked, (core_sharing){1, .bound_ranks = 32}));
+    ASSERT_FAILS(machine_check_cores(&masked, (core_sharing){1, .bound_ranks = 2}),
+                 "using 4 of a machine's 64 cores");
 }
 
 TEST(machine, cgroup_v2_takes_the_lowest_limit_on_the_way_up)

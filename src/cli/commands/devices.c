@@ -46,10 +46,9 @@ status command_devices(const arguments *arguments)
                            machine.max_workers, machine.has_opencl ? "OpenCL" : "no OpenCL",
                            machine.has_cuda ? "CUDA" : "no CUDA", WEFT_MAX_RANK));
     table_print(&table, "");
-    if (machine.cores > machine.max_workers)
-        printf(
-            "\nThis build of StarPU can use only %d of the %d cores. To use them all, build weft\n"
-            "against a StarPU configured with --enable-maxcpus=%d.\n",
-            machine.max_workers, machine.cores, machine.cores);
+    weft_error *advice = weft_workers_check(NULL);
+    if (advice)
+        say("\nA run would be %s.", weft_error_text(advice));
+    weft_error_free(advice);
     return STATUS_OK;
 }
