@@ -30,10 +30,12 @@
     X(REDUCE, reduce)                                                                              \
     /* int64 r[O..] = where x[O.., n] has its first or last MIN or MAX; NaN counts as both */      \
     X(ARGREDUCE, argreduce)                                                                        \
-    /* r[O.., i] = the sum of x[O.., 0] to x[O.., i] */                                            \
+    /* r[O.., i] = the sum of x[O.., 0] to x[O.., i], and perhaps of start[O..], which is float64  \
+     * for real types */                                                                           \
     X(PREFIX, prefix)                                                                              \
-    /* int64 r[O.., n] = the places of x[O.., n], from its MIN or from its MAX on. Equal elements  \
-     * keep their order, and NaN is the greatest. The last stride is 1. */                         \
+    /* int64 r[O.., k] = the first k places of x[O.., n], from its MIN or from its MAX on. Equal   \
+     * elements keep their order, and NaN is the greatest. The last stride is 1. With a            \
+     * `run_length`, it is a merge, and gives the k places from the int64 rank[O..] on. */         \
     X(SORT, sort)                                                                                  \
     /* r[O..] = table[O.., index[O..]]. An index is int64, and counts from the end if negative. */ \
     X(GATHER, gather)                                                                              \
@@ -162,6 +164,13 @@ typedef struct step {
     /* Scatter: if not 0, the result is the part from `first_index` on of an axis of this length. An
      * index is checked against that length, and one that falls outside the part is skipped. */
     int64_t index_length;
+    /* If not 0, an operand is made of runs of this length, and perhaps a shorter last one, that are
+     * each in order. In a sort that is x. In a scatter it is the index, whose order is that of
+     * index >> `bucket_bits`. Such a scatter is of matrices, along axis 0, with one index for each
+     * row, none of them negative or out of range. It may have one more operand like the index,
+     * which says for each j what row of the updates to take. */
+    int64_t run_length;
+    int bucket_bits;
     int64_t groups;      /* conv */
     window window;       /* conv, pool, unfold, fold */
     int64_t first_pivot; /* the panels: where this one lies in its matrix, for messages */
@@ -196,6 +205,12 @@ static inline dtype_set step_dtypes(const step *step)
 static inline int64_t step_index_length(const step *step)
 {
     return step->index_length ? step->index_length : step->operands[0].shape.dims[step->outer];
+}
+
+/* Whether it is one of the steps that are planned only where there is no accelerator. */
+static inline bool step_is_for_cpu_alone(const step *step)
+{
+    return step->run_length || (step->primitive == PRIMITIVE_PREFIX && step->operand_count > 2);
 }
 
 static inline bool primitive_is_panel(primitive primitive)

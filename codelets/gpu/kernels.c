@@ -39,7 +39,8 @@ static bool step_fits(const step *step)
     for (int i = 0; i < step->operand_count; i++)
         if (!operand_of_step_fits(step, i))
             return false;
-    if ((step_dtypes(step) & ~DTYPES_ANY) || step->index_length >= INDEX_LIMIT)
+    if ((step_dtypes(step) & ~DTYPES_ANY) || step->index_length >= INDEX_LIMIT ||
+        step_is_for_cpu_alone(step))
         return false;
     return step->primitive == PRIMITIVE_MAP ? map_fits(step) : window_fits(step);
 }

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "codelets/gpu/kernels.h"
 #include "codelets/gpu/launch.h"
+#include "codelets/gpu/move.h"
 
 typedef teams team_maker(int64_t count, int64_t length, bool terms_adjoin);
 
@@ -134,19 +135,32 @@ weft_error *launch_prefix(const device_call *call)
     return scan(call, scan_of(call->step), call->data[0], call->data[1], call->scratch);
 }
 
+static size_t sort_list_bytes(const step *step)
+{
+    return memory_round_up(shape_bytes(&step->operands[1].shape, WEFT_INT64));
+}
+
+static bool sort_keeps_all(const step *step)
+{
+    return last_dim(&step->operands[0]) == last_dim(&step->operands[1]);
+}
+
 weft_error *prepare_sort(const step *step, kernel_setup *setup)
 {
-    setup->scratch_bytes = shape_bytes(&step->operands[0].shape, WEFT_INT64);
+    setup->scratch_bytes = (sort_keeps_all(step) ? 1 : 2) * sort_list_bytes(step);
     return NULL;
 }
 
-/* The passes write the scratch and the result in turn, and end with the result. */
+/* The passes write two lists in turn, and end with the first. That is the result, unless only the
+ * start of each row is wanted. */
 weft_error *launch_sort(const device_call *call)
 {
     const operand *x = &call->step->operands[1];
     sort_parameters p = {(uint32_t)shape_count(&x->shape), call->step->combine == SCALAR_MAX, 1,
                          divisor_of(last_dim(x)), view_of(x, 0, x->shape.rank - 1)};
     device_pointer lists[] = {call->data[0], call->scratch};
+    if (!sort_keeps_all(call->step))
+        lists[0] = device_advance(call->scratch, (int64_t)sort_list_bytes(call->step));
     int left = 0;
     while (2 << left < last_dim(x))
         left++;
@@ -154,7 +168,12 @@ weft_error *launch_sort(const device_call *call)
         TRY(device_launch(
             call->device, PROGRAM_SORT, x->dtype,
             LAUNCH(groups_for(p.count), p, lists[left % 2], call->data[1], lists[1 - left % 2])));
-    return NULL;
+    if (sort_keeps_all(call->step))
+        return NULL;
+    operand kept = {WEFT_INT64, .shape = x->shape};
+    operand_make_dense(&kept);
+    kept.shape = call->step->operands[0].shape;
+    return launch_densify(call->device, call->data[0], &kept, lists[0]);
 }
 
 static weft_error *launch_whole_rows(const device_call *call, program_id program)

@@ -97,6 +97,8 @@ node *emit_argreduce(scalar_id combine, node *x, int axis, bool last);
 node *emit_prefix(node *x, int axis);
 /* The int64 places of the elements, in their order. It is stable, and NaN is the greatest. */
 node *emit_sort(node *x, int axis, bool descending);
+/* The first `count` of those places. */
+node *emit_sort_first(node *x, int axis, bool descending, int64_t count);
 node *emit_softmax(node *x, int axis, bool logarithm);
 /* Normalises x to mean 0 and variance 1, over the last axis. */
 node *emit_normalize(node *x, double epsilon);
@@ -109,6 +111,17 @@ node *emit_take(node *x, node *index, int axis);
 /* The reverse of gather: `base` with `update`, of the index's shape, combined into it by ADD, MUL,
  * MIN or MAX, or put in its place for CAST, where the last of equal indices wins. */
 node *emit_scatter(scalar_id combine, node *base, node *index, node *update, int axis);
+
+/* These three are for planning alone: they have no gradients, and run only on the CPU. */
+
+/* Running sums from `start`, which has x's shape with an axis of length 1. See base/step.h. */
+node *emit_prefix_from(node *x, node *start, int axis);
+/* From sorted runs x[.., n] and a vector of p ranks, the places [.., p, count] from each rank on.
+ */
+node *emit_merge(node *x, int64_t run_length, bool descending, node *ranks, int64_t count);
+/* A scatter of rows whose `index`, a column, is in runs. `sources` is another column, or NULL. */
+node *emit_scatter_runs(scalar_id combine, node *base, node *index, node *update, node *sources,
+                        int64_t run_length, int bucket_bits);
 
 /* NumPy's matmul, with its vectors and broadcast batch axes. */
 node *emit_matmul(node *a, node *b);

@@ -132,11 +132,35 @@ node *emit_prefix(node *x, int axis)
     return emit_from(NODE_PREFIX, x, x->dtype, &x->shape, &(node_parameters){.axis = axis});
 }
 
+node *emit_prefix_from(node *x, node *start, int axis)
+{
+    return emit_of_kind(NODE_PREFIX, x->dtype, &x->shape, (node *[]){x, start}, 2,
+                        &(node_parameters){.axis = axis});
+}
+
 node *emit_sort(node *x, int axis, bool descending)
 {
+    return emit_sort_first(x, axis, descending, x->shape.dims[axis]);
+}
+
+node *emit_sort_first(node *x, int axis, bool descending, int64_t count)
+{
+    weft_shape shape = x->shape;
+    shape.dims[axis] = count;
     return emit_from(
-        NODE_SORT, x, WEFT_INT64, &x->shape,
+        NODE_SORT, x, WEFT_INT64, &shape,
         &(node_parameters){.function = descending ? SCALAR_MAX : SCALAR_MIN, .axis = axis});
+}
+
+node *emit_merge(node *x, int64_t run_length, bool descending, node *ranks, int64_t count)
+{
+    weft_shape shape = x->shape;
+    shape.dims[shape.rank - 1] = node_count(ranks);
+    shape.dims[shape.rank++] = count;
+    return emit_of_kind(NODE_SORT, WEFT_INT64, &shape, (node *[]){x, ranks}, 2,
+                        &(node_parameters){.function = descending ? SCALAR_MAX : SCALAR_MIN,
+                                           .axis = shape.rank - 1,
+                                           .run_length = run_length});
 }
 
 node *emit_softmax(node *x, int axis, bool logarithm)
@@ -217,6 +241,17 @@ node *emit_scatter(scalar_id combine, node *base, node *index, node *update, int
     return emit_of_kind(NODE_SCATTER, base->dtype, &base->shape,
                         (node *[]){base, as_index(index), update}, 3,
                         &(node_parameters){.function = combine, .axis = axis});
+}
+
+node *emit_scatter_runs(scalar_id combine, node *base, node *index, node *update, node *sources,
+                        int64_t run_length, int bucket_bits)
+{
+    node *inputs[] = {base, emit_broadcast(index, &update->shape), update,
+                      sources ? emit_broadcast(sources, &update->shape) : NULL};
+    return emit_of_kind(NODE_SCATTER, base->dtype, &base->shape, inputs, sources ? 4 : 3,
+                        &(node_parameters){.function = combine,
+                                           .run_length = run_length,
+                                           .bucket_bits = bucket_bits});
 }
 
 static weft_shape with_matrix(weft_shape batch, int64_t rows, int64_t columns)

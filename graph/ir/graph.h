@@ -75,6 +75,9 @@ typedef struct node_parameters {
         struct {
             int64_t start[MAX_RANK], step[MAX_RANK]; /* slice, embed; band: its two bounds */
         };
+        struct {
+            int64_t run_length, bucket_bits; /* sort, scatter: as in a step */
+        };
         int64_t order[MAX_RANK]; /* transpose: the input's axis for each of the result's */
         window window;
         custom_output custom;

@@ -9,9 +9,8 @@ static void lower_top_k(lowering *op)
                                                  : op_count(op, "k");
     expect_range(op, "k", count, 0, x->shape.dims[axis]);
     bool largest = op_flag(op, "largest", true);
-    node *places = count == 1 && largest
-                       ? emit_argreduce(SCALAR_MAX, x, axis, false)
-                       : emit_slice_axis(emit_sort(x, axis, largest), axis, 0, 1, count);
+    node *places = count == 1 && largest ? emit_argreduce(SCALAR_MAX, x, axis, false)
+                                         : emit_sort_first(x, axis, largest, count);
     op->outputs[0] = emit_gather(x, places, axis);
     op->outputs[1] = places;
 }

@@ -1,5 +1,6 @@
 #include "graph/passes/pipeline.h"
 
+#include "graph/passes/long_axis.h"
 #include "graph/passes/patterns.h"
 #include "graph/passes/shard.h"
 #include "graph/passes/split.h"
@@ -15,7 +16,8 @@ static node *speed_up(node *copy)
         if (found)
             return found;
     }
-    return rewrite_for_parallelism(copy);
+    node *split = rewrite_long_axis(copy);
+    return split == copy ? rewrite_for_parallelism(copy) : split;
 }
 
 node *rewrite_for_planning(node *copy)

@@ -74,15 +74,46 @@ static void lay_out_rows(layout *layout, node *x, view *result)
     int axis = node_axis(x);
     int order[MAX_RANK];
     int outer = order_with_inner(&source, 1U << axis, order);
-    if (x->shape.dims[axis] == 1)
+    if (source.operand.shape.dims[axis] == 1)
         source.operand.strides[axis] = 1;
     if (x->kind != NODE_PREFIX && source.operand.strides[axis] != 1)
         source = lay_out_copy(layout, &source, order);
-    scheduled_step *scheduled = add_step(layout, x, order, 1, result);
+    scheduled_step *scheduled = add_step(layout, x, order, x->input_count, result);
     scheduled->step.logarithm = x->parameters->is_logarithm;
     scheduled->step.epsilon = x->parameters->epsilon;
     scheduled_add_permuted(scheduled, &source, order);
+    if (x->input_count > 1) { /* a prefix's start, which has only the outer axes */
+        scheduled_add_permuted(scheduled, input_view(layout, x, 1), order);
+        scheduled->step.operands[2].shape.rank = outer;
+    }
     scheduled_set_outer(scheduled, outer);
+}
+
+/* Every part of a merge sees its whole row of runs, and has a rank of its own. */
+static void lay_out_merge(layout *layout, node *x, view *result)
+{
+    int outer = x->shape.rank - 1;
+    view runs = *input_view(layout, x, 0), ranks = *input_view(layout, x, 1);
+    if (runs.operand.strides[outer - 1] != 1)
+        runs = lay_out_copy(layout, &runs, NULL);
+    int64_t length = runs.operand.shape.dims[outer - 1], rank_stride = ranks.operand.strides[0];
+    runs.operand.shape = ranks.operand.shape = x->shape;
+    runs.operand.shape.dims[outer] = length;
+    runs.operand.strides[outer] = 1;
+    runs.operand.strides[outer - 1] = 0;
+    ranks.operand.shape.rank = outer;
+    for (int axis = 0; axis < outer; axis++)
+        ranks.operand.strides[axis] = axis == outer - 1 ? rank_stride : 0;
+    scheduled_step *scheduled = add_step(layout, x, NULL, 2, result);
+    scheduled->step.run_length = x->parameters->run_length;
+    scheduled_add_permuted(scheduled, &runs, NULL);
+    scheduled_add_permuted(scheduled, &ranks, NULL);
+    scheduled_set_outer(scheduled, outer);
+}
+
+static void lay_out_sort(layout *layout, node *x, view *result)
+{
+    (x->parameters->run_length ? lay_out_merge : lay_out_rows)(layout, x, result);
 }
 
 /* The table's gathered axis moves to an extra last place, so its others match the result's. */
@@ -116,10 +147,13 @@ static void lay_out_along_axis(layout *layout, node *x, view *result)
         if (node_count(x->inputs[i]) > node_count(x->inputs[largest]))
             largest = i;
     int order[MAX_RANK];
-    bool is_row_major = x->parameters->is_of_tiles || x->parameters->is_sparse;
+    bool is_row_major =
+        x->parameters->is_of_tiles || x->parameters->is_sparse || x->parameters->run_length;
     view_memory_order(
         is_row_major ? &(view){.operand.shape = x->shape} : input_view(layout, x, largest), order);
     scheduled_step *scheduled = add_step(layout, x, order, x->input_count, result);
+    scheduled->step.run_length = x->parameters->run_length;
+    scheduled->step.bucket_bits = (int)x->parameters->bucket_bits;
     for (int i = 0; i < x->input_count; i++)
         scheduled_add_permuted(scheduled, input_view(layout, x, i), order);
     int outer = 0;
@@ -260,7 +294,7 @@ void lay_out_primitive(layout *layout, node *x, view *result)
         [NODE_MATMUL] = lay_out_matmul,       [NODE_CONV] = lay_out_window,
         [NODE_POOL] = lay_out_window,         [NODE_UNFOLD] = lay_out_window,
         [NODE_FOLD] = lay_out_window,         [NODE_SOFTMAX] = lay_out_rows,
-        [NODE_NORMALIZE] = lay_out_rows,      [NODE_SORT] = lay_out_rows,
+        [NODE_NORMALIZE] = lay_out_rows,      [NODE_SORT] = lay_out_sort,
         [NODE_CUSTOM] = lay_out_custom,       [NODE_ATTENTION] = lay_out_attention};
     (primitive_is_panel((primitive)x->kind) ? lay_out_panel : rules[x->kind])(layout, x, result);
 }

@@ -77,8 +77,45 @@ static double panel_flops(const step *step)
     return factors[step->primitive] * elements * (double)matrix->dims[matrix->rank - 1];
 }
 
+/* A radix sort takes about 12 ns for each element. A selection scans its rows, and sorts twice the
+ * wanted number for each doubling of what it has seen. A merge reads only its own part of the runs,
+ * which it finds by about 300 probes of each. */
+static load sort_load(const step *step)
+{
+    const operand *result = &step->operands[0], *x = &step->operands[1];
+    double length = (double)x->shape.dims[x->shape.rank - 1];
+    double kept = (double)result->shape.dims[result->shape.rank - 1];
+    double rows = (double)shape_count(&result->shape) / kept;
+    double read = step->run_length ? kept : length;
+    double sorted = fmin(read, (2 * kept + 8) * (1 + log2(length / kept)));
+    double probes = step->run_length ? 300 * length / (double)step->run_length : 0;
+    return (load){.other_flops = rows * (300 * sorted + 4 * read + 100 * probes),
+                  .bytes = operand_bytes(result) + rows * read * (double)weft_dtype_size(x->dtype),
+                  .calls = 1};
+}
+
+/* A scatter takes about 1 ns to look at an index, and 3 ns to reach a row of its table. A part of
+ * the axis is taken to get its share of the updates, and with runs it looks at no others. */
+static load scatter_load(const step *step)
+{
+    const operand *result = &step->operands[0], *index = &step->operands[2];
+    double share = (double)result->shape.dims[step->outer] / (double)step_index_length(step);
+    double updates = (double)shape_count(&index->shape);
+    int last = index->shape.rank - 1;
+    double points = updates / (index->strides[last] ? 1 : (double)index->shape.dims[last]);
+    double seen = step->run_length ? share : 1;
+    return (load){.other_flops = (25 * seen + 75 * share) * points + share * updates,
+                  .bytes = operand_bytes(result) + operand_bytes(&step->operands[1]) +
+                           seen * operand_bytes(index) + share * operand_bytes(&step->operands[3]),
+                  .calls = 1};
+}
+
 load step_load(const step *step)
 {
+    if (step->primitive == PRIMITIVE_SORT)
+        return sort_load(step);
+    if (step->primitive == PRIMITIVE_SCATTER)
+        return scatter_load(step);
     const operand *operands = step->operands;
     double results = (double)shape_count(&operands[0].shape);
     load load = {.calls = 1};

@@ -239,14 +239,26 @@ static void draw_prefix(kernel_case *drawn, weft_dtype dtype)
     start_with_outer(drawn, PRIMITIVE_PREFIX, dtype, &shape, shape.rank - 1);
     draw_strides(case_add(drawn, dtype, &shape, VALUES_HOLED));
     drawn->scale = 1;
+    if (--shape.rank && chance(3))
+        draw_strides(
+            case_add(drawn, dtype == WEFT_FLOAT32 ? WEFT_FLOAT64 : dtype, &shape, VALUES_TAME));
 }
 
 static void draw_sort(kernel_case *drawn, weft_dtype dtype)
 {
     weft_shape shape = draw_any_shape(1);
-    start_with_outer(drawn, PRIMITIVE_SORT, WEFT_INT64, &shape, shape.rank - 1);
+    weft_shape kept = shape;
+    int64_t length = shape.dims[shape.rank - 1], *count = &kept.dims[shape.rank - 1];
+    if (!chance(3))
+        *count = draw_length(length);
+    start_with_outer(drawn, PRIMITIVE_SORT, WEFT_INT64, &kept, shape.rank - 1);
     draw_strides_before(case_add(drawn, dtype, &shape, draw_combine(drawn, combiners + 1, 2)),
                         shape.rank - 1);
+    if (--shape.rank && chance(3)) {
+        drawn->step.run_length = draw_length(length);
+        drawn->index_limit = length - *count + 1;
+        draw_strides(case_add(drawn, WEFT_INT64, &shape, VALUES_PLACE));
+    }
 }
 
 static void add_index(kernel_case *drawn, const weft_shape *shape, int64_t limit)
@@ -268,10 +280,19 @@ static void draw_gather(kernel_case *drawn, weft_dtype dtype)
     add_index(drawn, &shape, table.dims[shape.rank]);
 }
 
+/* A column of places, repeated along the rows of a matrix of this shape. */
+static void add_places(kernel_case *drawn, const weft_shape *shape, value_kind values)
+{
+    operand *places = case_add(drawn, WEFT_INT64, shape, values);
+    places->strides[0] = 1;
+    places->strides[1] = 0;
+}
+
 static void draw_scatter(kernel_case *drawn, weft_dtype dtype)
 {
-    weft_shape updates = draw_shape((int)test_random_int(1, 3), 1000);
-    int axis = (int)test_random_int(0, updates.rank - 1);
+    bool has_runs = chance(4);
+    weft_shape updates = draw_shape(has_runs ? 2 : (int)test_random_int(1, 3), 1000);
+    int axis = has_runs ? 0 : (int)test_random_int(0, updates.rank - 1);
     weft_shape shape = updates;
     shape.dims[axis] = draw_length(12);
     start_with_outer(drawn, PRIMITIVE_SCATTER, dtype, &shape, axis);
@@ -284,8 +305,17 @@ static void draw_scatter(kernel_case *drawn, weft_dtype dtype)
         drawn->step.index_length =
             drawn->step.first_index + shape.dims[axis] + test_random_int(0, 9);
     }
-    add_index(drawn, &updates, step_index_length(&drawn->step));
+    drawn->index_limit = step_index_length(&drawn->step);
+    if (has_runs) {
+        drawn->step.run_length = draw_length(updates.dims[0]);
+        drawn->step.bucket_bits = (int)test_random_int(0, 3);
+        add_places(drawn, &updates, VALUES_PLACE);
+    } else {
+        add_index(drawn, &updates, drawn->index_limit);
+    }
     draw_strides(case_add(drawn, dtype, &updates, values));
+    if (has_runs && chance(2))
+        add_places(drawn, &updates, VALUES_ROW);
 }
 
 static void draw_epilogue(kernel_case *drawn)

@@ -12,7 +12,9 @@ typedef enum value_kind {
     VALUES_LOGITS,   /* far apart, and often masked */
     VALUES_MASK,     /* tame, or more often so low as to hide a score */
     VALUES_DOMINANT, /* square matrices with a large diagonal, whose eigenvalues lie well apart */
-    VALUES_INDEX     /* valid on an axis of length `index_limit` */
+    VALUES_INDEX,    /* valid on an axis of length `index_limit` */
+    VALUES_PLACE,    /* the same, and not negative */
+    VALUES_ROW       /* places along the operand's own first axis */
 } value_kind;
 
 /* A step and its inputs. It points into itself, so it cannot be copied. */

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "tests/kernels/cases.h"
@@ -44,6 +45,8 @@ static int64_t draw_integer(value_kind kind, int64_t index_limit)
 {
     if (kind == VALUES_INDEX)
         return test_random_int(-index_limit, index_limit - 1);
+    if (kind == VALUES_PLACE || kind == VALUES_ROW)
+        return test_random_int(0, index_limit - 1);
     if (kind == VALUES_NEAR_ONE)
         return (int64_t)(test_random() | 1); /* a product of odd numbers never wraps to zero */
     if (chance(2))
@@ -70,13 +73,14 @@ static void fill_operand(kernel_case *drawn, int index)
     CU_ASSERT_PTR_NOT_NULL_FATAL(block);
     drawn->data[index] = block + (size_t)first * size;
     value_kind kind = drawn->values[index];
+    int64_t limit = kind == VALUES_ROW ? operand->shape.dims[0] : drawn->index_limit;
     for (int64_t i = 0; i < count; i++)
         if (dtype_in(operand->dtype, DTYPES_REAL))
             element_set_real(operand->dtype, block, i, draw_real(kind, count));
         else if (operand->dtype == WEFT_BOOL)
             element_set_integer(WEFT_BOOL, block, i, chance(2));
         else
-            element_set_integer(operand->dtype, block, i, draw_integer(kind, drawn->index_limit));
+            element_set_integer(operand->dtype, block, i, draw_integer(kind, limit));
 }
 
 static void strengthen_diagonals(const operand *operand, void *data)
@@ -89,6 +93,52 @@ static void strengthen_diagonals(const operand *operand, void *data)
                              8 * (double)(i + 1));
 }
 
+/* Whether element a must come before element b in a run of this step. */
+static bool precedes(const step *step, const void *a, const void *b)
+{
+    if (step->primitive == PRIMITIVE_SCATTER)
+        return *(const int64_t *)a >> step->bucket_bits < *(const int64_t *)b >> step->bucket_bits;
+    weft_dtype dtype = step_dtype(step);
+    const void *low = step->combine == SCALAR_MAX ? b : a, *high = low == a ? b : a;
+    if (dtype == WEFT_UINT64)
+        return *(const uint64_t *)low < *(const uint64_t *)high;
+    if (!dtype_in(dtype, DTYPES_REAL))
+        return element_integer(dtype, low, 0) < element_integer(dtype, high, 0);
+    double value = element_real(dtype, low, 0);
+    return !isnan(value) && !(element_real(dtype, high, 0) <= value);
+}
+
+static void sort_runs(const step *step, char *row, int64_t length, int64_t size)
+{
+    for (int64_t i = 1; i < length; i++)
+        for (char *at = row + i * size;
+             at > row + (i - i % step->run_length) * size && precedes(step, at, at - size);
+             at -= size) {
+            char held[sizeof(int64_t)];
+            memcpy(held, at, (size_t)size);
+            memcpy(at, at - size, (size_t)size);
+            memcpy(at - size, held, (size_t)size);
+        }
+}
+
+static void put_runs_in_order(kernel_case *drawn)
+{
+    const step *step = &drawn->step;
+    if (step->primitive == PRIMITIVE_SCATTER) {
+        sort_runs(step, drawn->data[2], drawn->operands[2].shape.dims[0], sizeof(int64_t));
+        return;
+    }
+    const operand *x = &drawn->operands[1];
+    int64_t size = (int64_t)weft_dtype_size(x->dtype);
+    for (int64_t row = 0; row < shape_span(&x->shape, 0, step->outer); row++) {
+        int64_t offset = 0;
+        for (int axis = 0; axis < step->outer; axis++)
+            offset += row / shape_span(&x->shape, axis + 1, step->outer) % x->shape.dims[axis] *
+                      x->strides[axis];
+        sort_runs(step, (char *)drawn->data[1] + offset * size, x->shape.dims[step->outer], size);
+    }
+}
+
 void case_fill(kernel_case *drawn)
 {
     for (int index = 1; index < drawn->step.operand_count; index++) {
@@ -96,6 +146,8 @@ void case_fill(kernel_case *drawn)
         if (drawn->values[index] == VALUES_DOMINANT)
             strengthen_diagonals(&drawn->operands[index], drawn->data[index]);
     }
+    if (drawn->step.run_length)
+        put_runs_in_order(drawn);
 }
 
 void case_free(kernel_case *drawn)

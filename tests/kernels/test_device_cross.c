@@ -26,7 +26,8 @@ static void check_primitive(const device_rig *rig)
         for (int checked = 0; checked < goal;) {
             kernel_case drawn;
             case_draw(&drawn, entry->primitive, dtype);
-            if (step_dtypes(&drawn.step) & ~device_traits_of(rig->device)->types)
+            if ((step_dtypes(&drawn.step) & ~device_traits_of(rig->device)->types) ||
+                step_is_for_cpu_alone(&drawn.step))
                 continue;
             rig_check(rig, &drawn);
             checked++;

@@ -143,7 +143,7 @@ kernel_list JOIN(LEVEL_NAME, kernels) = {
     {ENTRY(EMBED, STORED), .prepare = prepare_loops, .run = simd_embed},
     {ENTRY(REDUCE, ANY), .prepare = prepare_loops, .run = simd_reduce},
     {ENTRY(ARGREDUCE, ANY), .prepare = prepare_loops, .run = simd_rows},
-    {ENTRY(PREFIX, NUMBER), .in_place = true, .prepare = prepare_loops, .run = simd_rows},
+    {ENTRY(PREFIX, NUMBER), .in_place = true, .prepare = prepare_loops, .run = simd_prefix},
     {ENTRY(GATHER, STORED), .prepare = prepare_loops, .run = simd_gather},
     {ENTRY(SCATTER, STORED), .prepare = prepare_loops, .run = simd_scatter},
     {ENTRY(POOL, ANY), .prepare = prepare_loops, .run = simd_pool},

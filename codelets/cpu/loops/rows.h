@@ -1,4 +1,4 @@
-/* The row_loops of type T: argreduce, prefix, softmax and normalize. */
+/* The loops of type T that work along rows: argreduce, prefix, softmax and normalize. */
 
 static inline bool TYPED(is_same)(T a, T b)
 {
@@ -43,18 +43,38 @@ static void TYPED(argreduce)(const step *step, void *result, const void *x, walk
     }
 }
 
-static void TYPED(prefix)(const step *step, void *result, const void *x, walk_axis rows,
+/* Scans `count` rows side by side, since each addition waits for the one before it in its row. */
+#define MOST_SCANNED 4
+
+SPECIALISED void TYPED(scan_rows)(T *y, const T *x, const WIDE *starts, int count, walk_axis rows,
+                                  walk_axis columns)
+{
+    WIDE sums[MOST_SCANNED];
+    for (int i = 0; i < count; i++)
+        sums[i] = starts[i * rows.strides[INDEX]];
+    for (int64_t j = 0; j < columns.length; j++, x += columns.strides[FROM]) {
+#pragma GCC unroll 4
+        for (int i = 0; i < count; i++)
+            sums[i] = TYPED(pair_add)(sums[i], x[i * rows.strides[FROM]]);
+#pragma GCC unroll 4
+        for (int i = 0; i < count; i++)
+            y[i * columns.length + j] = (T)sums[i];
+    }
+}
+
+static void TYPED(prefix)(void *result, const void *x, const void *starts, walk_axis rows,
                           walk_axis columns)
 {
-    (void)step;
-    T *y = result;
-    for (int64_t i = 0; i < rows.length; i++) {
+    for (int64_t i = 0; i < rows.length;) {
+        T *y = (T *)result + i * columns.length;
         const T *row = (const T *)x + i * rows.strides[FROM];
-        WIDE sum = 0;
-        for (int64_t j = 0; j < columns.length; j++) {
-            sum = TYPED(pair_add)(sum, row[j * columns.strides[FROM]]);
-            *y++ = (T)sum;
-        }
+        const WIDE *start = (const WIDE *)starts + i * rows.strides[INDEX];
+        bool is_group = rows.length - i >= MOST_SCANNED;
+        if (is_group)
+            TYPED(scan_rows)(y, row, start, MOST_SCANNED, rows, columns);
+        else
+            TYPED(scan_rows)(y, row, start, 1, rows, columns);
+        i += is_group ? MOST_SCANNED : 1;
     }
 }
 

@@ -58,10 +58,10 @@ const typed_loops JOIN(LEVEL_NAME, TYPE_NAME) = {
             [SCALAR_MIN] = &TYPED(loops_min),
             [SCALAR_MAX] = &TYPED(loops_max),
         },
+    .prefix = TYPED(prefix),
     .rows =
         {
             [PRIMITIVE_ARGREDUCE] = TYPED(argreduce),
-            [PRIMITIVE_PREFIX] = TYPED(prefix),
 #ifdef T_IS_REAL
             [PRIMITIVE_SOFTMAX] = TYPED(softmax),
             [PRIMITIVE_NORMALIZE] = TYPED(normalize),

@@ -199,7 +199,9 @@ static weft_error *run_prefix(const kernel_call *call)
     element sum = zero;
     for (int64_t i = 0, count = result_count(call); i < count; i++) {
         element term = load_wide(call, 1, i);
-        sum = i % length ? apply_wide(call, SCALAR_ADD, sum, term) : term;
+        bool has_start = call->step->operand_count > 2;
+        sum = has_start && i % length == 0 ? load(call, 2, i / length) : sum;
+        sum = has_start || i % length ? apply_wide(call, SCALAR_ADD, sum, term) : term;
         store_wide(call, i, sum);
     }
     return NULL;
@@ -212,12 +214,19 @@ static bool is_below(const kernel_call *call, int64_t first, int64_t second)
            !apply_wide(call, SCALAR_LESS_EQUAL, b, a).boolean;
 }
 
+static weft_error *prepare_sort(const step *step, kernel_setup *setup)
+{
+    setup->scratch_bytes = (size_t)last_dim(&step->operands[1]) * sizeof(int64_t);
+    return NULL;
+}
+
 /* Inserts each place in turn among those before it, at a point found by bisection. */
 static weft_error *run_sort(const kernel_call *call)
 {
     int64_t length = last_dim(&call->step->operands[1]);
-    for (int64_t i = 0, count = result_count(call); i < count; i++) {
-        int64_t place = i % length, low = 0, *row = (int64_t *)call->data[0] + i - place;
+    int64_t kept = last_dim(&call->step->operands[0]), *row = call->scratch;
+    for (int64_t i = 0, count = result_count(call) / kept * length; i < count; i++) {
+        int64_t place = i % length, low = 0;
         for (int64_t high = place; low < high;) {
             int64_t middle = (low + high) / 2, rival = i - place + row[middle];
             if (call->step->combine == SCALAR_MAX ? is_below(call, rival, i)
@@ -228,6 +237,11 @@ static weft_error *run_sort(const kernel_call *call)
         }
         memmove(row + low + 1, row + low, (size_t)(place - low) * sizeof *row);
         row[low] = place;
+        if (place < length - 1)
+            continue;
+        int64_t rank = call->step->run_length ? load(call, 2, i / length).int64 : 0;
+        memcpy((int64_t *)call->data[0] + i / length * kept, row + rank,
+               (size_t)kept * sizeof *row);
     }
     return NULL;
 }
@@ -260,7 +274,8 @@ static weft_error *run_scatter(const kernel_call *call)
             continue;
         int64_t row = i / inner / updates->dims[step->outer];
         int64_t target = (row * length + place) * inner + i % inner;
-        element value = load(call, 3, i);
+        bool has_sources = step->operand_count > 4;
+        element value = load(call, 3, has_sources ? load(call, 4, i).int64 * inner + i % inner : i);
         if (step->combine != SCALAR_CAST)
             value = element_apply(step->combine, step_dtype(step),
                                   (element[MAX_ARITY]){load_at(call, 0, target), value});
@@ -492,7 +507,7 @@ kernel_list reference_kernels = {
     {PRIMITIVE_REDUCE, DTYPES_ANY, .run = run_reduce},
     {PRIMITIVE_ARGREDUCE, DTYPES_ANY, .run = run_argreduce},
     {PRIMITIVE_PREFIX, DTYPES_NUMBER, .run = run_prefix},
-    {PRIMITIVE_SORT, DTYPES_ANY, .run = run_sort},
+    {PRIMITIVE_SORT, DTYPES_ANY, .prepare = prepare_sort, .run = run_sort},
     {PRIMITIVE_GATHER, DTYPES_STORED, .run = run_gather},
     {PRIMITIVE_SCATTER, DTYPES_STORED, .run = run_scatter},
     {PRIMITIVE_MATMUL, DTYPES_NUMBER, .run = run_matmul},

@@ -29,7 +29,8 @@ weft_error *simd_scatter(const kernel_call *call);
 
 /* reduce.c */
 weft_error *simd_reduce(const kernel_call *call);
-/* Argreduce, prefix, softmax and normalize. */
+weft_error *simd_prefix(const kernel_call *call);
+/* Argreduce, softmax and normalize. */
 weft_error *simd_rows(const kernel_call *call);
 
 /* window.c */

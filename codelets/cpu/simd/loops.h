@@ -79,7 +79,10 @@ typedef struct typed_loops {
     scatter_loop *replace;
 
     const combine_loops *combine[SCALAR_COUNT];
-    row_loop *rows[PRIMITIVE_COUNT]; /* argreduce, prefix, softmax and normalize */
+    /* As a row_loop. Each row's sums run from its start, at the INDEX stride of `rows`. */
+    void (*prefix)(void *result, const void *x, const void *starts, walk_axis rows,
+                   walk_axis columns);
+    row_loop *rows[PRIMITIVE_COUNT]; /* argreduce, softmax and normalize */
     const attention_loops *attention;
 } typed_loops;
 

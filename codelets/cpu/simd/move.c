@@ -127,43 +127,53 @@ weft_error *simd_gather(const kernel_call *call)
 enum { LISTED_MOVES = 512 };
 
 typedef struct move_list {
+    const kernel_call *call;
+    scatter_loop *apply;
+    walk_axis row;
     int64_t count;
     row_move moves[LISTED_MOVES];
 } move_list;
 
-/* Lists the updates along `points`, from the offsets `at` on. The list must have room for all. */
-static weft_error *list_moves(move_list *list, const kernel_call *call, walk_axis points,
-                              const int64_t *at)
+static void apply_moves(move_list *list)
 {
-    const step *step = call->step;
-    const int64_t *index = (const int64_t *)call->data[2] + at[INDEX];
+    list->apply(list->call->data[0], list->call->data[3], list->moves, list->count, &list->row);
+    list->count = 0;
+}
+
+/* Lists the updates from `begin` up to `end` along `points`, whose first has the offsets `at`.
+ * `sources`, unless it is NULL, numbers each one's row along `points`. */
+static inline weft_error *list_moves(move_list *list, walk_axis points, const int64_t *at,
+                                     int64_t begin, int64_t end, const int64_t *sources)
+{
+    const step *step = list->call->step;
+    const int64_t *index = (const int64_t *)list->call->data[2] + at[INDEX];
     int64_t whole = step_index_length(step), first = step->first_index;
     uint64_t length = (uint64_t)step->operands[0].shape.dims[step->outer];
     int64_t pitch = result_pitch(step, step->outer), to = at[TO], from = at[FROM];
-    row_move *next = list->moves + list->count;
-    for (int64_t i = 0; i < points.length; i++) {
-        int64_t place = 0;
-        TRY(index_resolve(index[i * points.strides[INDEX]], whole, &place));
-        *next = (row_move){to + (place - first) * pitch, from};
-        next += (uint64_t)(place - first) < length;
-        to += points.strides[TO];
-        from += points.strides[FROM];
+    int64_t source_stride = sources ? step->operands[4].strides[0] : 0;
+    for (int64_t i = begin; i < end;) {
+        row_move *next = list->moves + list->count;
+        for (int64_t stop = min_int(end, i + LISTED_MOVES - list->count); i < stop; i++) {
+            int64_t place = 0;
+            TRY(index_resolve(index[i * points.strides[INDEX]], whole, &place));
+            int64_t source = sources ? sources[i * source_stride] : i;
+            *next = (row_move){to + i * points.strides[TO] + (place - first) * pitch,
+                               from + source * points.strides[FROM]};
+            next += (uint64_t)(place - first) < length;
+        }
+        list->count = next - list->moves;
+        if (list->count >= LISTED_MOVES / 2)
+            apply_moves(list);
     }
-    list->count = next - list->moves;
     return NULL;
 }
 
-weft_error *simd_scatter(const kernel_call *call)
+static weft_error *list_all_moves(move_list *list)
 {
-    const typed_loops *loops = call->state;
-    const step *step = call->step;
+    const step *step = list->call->step;
     const operand *result = &step->operands[0];
     const operand *index = &step->operands[2];
     const operand *update = &step->operands[3];
-    scatter_loop *apply =
-        step->combine == SCALAR_CAST ? loops->replace : loops->combine[step->combine]->scatter;
-    copy_operand(call, 1, 0, result->strides);
-
     walk walk;
     walk_start(&walk);
     for (int axis = 0; axis < update->shape.rank; axis++)
@@ -171,23 +181,57 @@ weft_error *simd_scatter(const kernel_call *call)
                                     {axis == step->outer ? 0 : result->strides[axis],
                                      update->strides[axis], index->strides[axis]}});
     bool rows_share_index = walk.rank && walk.axes[walk.rank - 1].strides[INDEX] == 0;
-    walk_axis row = rows_share_index ? walk_take(&walk) : single;
-    walk_axis points = walk_take(&walk), run = points;
-    move_list list;
+    list->row = rows_share_index ? walk_take(&walk) : single;
+    walk_axis points = walk_take(&walk);
+    do
+        TRY(list_moves(list, points, walk.offsets, 0, points.length, NULL));
+    while (walk_next(&walk));
+    return NULL;
+}
+
+/* The first of the indices from `begin` up to `end` that is in this bucket or a later one. */
+static int64_t find_bucket(const kernel_call *call, int64_t begin, int64_t end, int64_t bucket)
+{
+    const int64_t *index = call->data[2];
+    int64_t stride = call->step->operands[2].strides[0], least = bucket << call->step->bucket_bits;
+    int64_t count = end - begin;
+    for (; count > 1; count -= count / 2)
+        begin += index[(begin + count / 2 - 1) * stride] < least ? count / 2 : 0;
+    return begin + (count && index[begin * stride] < least);
+}
+
+/* Looks in each run only at the buckets that meet the result's part of the axis. */
+static weft_error *list_moves_of_runs(move_list *list)
+{
+    const kernel_call *call = list->call;
+    const step *step = call->step;
+    const operand *update = &step->operands[3];
+    const int64_t *sources = step->operand_count > 4 ? call->data[4] : NULL;
+    const int64_t origin[WALK_OPERANDS] = {0};
+    walk_axis points = {update->shape.dims[0],
+                        {0, update->strides[0], step->operands[2].strides[0]}};
+    list->row = (walk_axis){update->shape.dims[1], {1, update->strides[1]}};
+    int64_t last_index = step->first_index + step->operands[0].shape.dims[0] - 1;
+    for (int64_t run = 0; run < points.length; run += step->run_length) {
+        int64_t end = min_int(run + step->run_length, points.length);
+        int64_t begin = find_bucket(call, run, end, step->first_index >> step->bucket_bits);
+        end = find_bucket(call, run, end, (last_index >> step->bucket_bits) + 1);
+        TRY(list_moves(list, points, origin, begin, end, sources));
+    }
+    return NULL;
+}
+
+weft_error *simd_scatter(const kernel_call *call)
+{
+    const typed_loops *loops = call->state;
+    const step *step = call->step;
+    copy_operand(call, 1, 0, step->operands[0].strides);
+    move_list list; /* clearing its moves would cost more than a small step does */
+    list.call = call;
+    list.apply =
+        step->combine == SCALAR_CAST ? loops->replace : loops->combine[step->combine]->scatter;
     list.count = 0;
-    do {
-        for (int64_t done = 0; done < points.length; done += run.length) {
-            int64_t at[WALK_OPERANDS];
-            for (int i = 0; i < WALK_OPERANDS; i++)
-                at[i] = walk.offsets[i] + done * points.strides[i];
-            run.length = min_int(points.length - done, LISTED_MOVES - list.count);
-            TRY(list_moves(&list, call, run, at));
-            if (list.count >= LISTED_MOVES / 2) {
-                apply(call->data[0], call->data[3], list.moves, list.count, &row);
-                list.count = 0;
-            }
-        }
-    } while (walk_next(&walk));
-    apply(call->data[0], call->data[3], list.moves, list.count, &row);
+    TRY(step->run_length ? list_moves_of_runs(&list) : list_all_moves(&list));
+    apply_moves(&list);
     return NULL;
 }

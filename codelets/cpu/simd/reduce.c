@@ -42,6 +42,36 @@ weft_error *simd_reduce(const kernel_call *call)
     return NULL;
 }
 
+weft_error *simd_prefix(const kernel_call *call)
+{
+    static const union {
+        double real;
+        uint64_t integer;
+    } zero;
+    const typed_loops *loops = call->state;
+    const operand *x = &call->step->operands[1];
+    const operand *start = call->step->operand_count > 2 ? &call->step->operands[2] : NULL;
+    int last = x->shape.rank - 1;
+    walk walk;
+    walk_start(&walk);
+    for (int axis = 0; axis < last; axis++)
+        walk_add(&walk, (walk_axis){x->shape.dims[axis],
+                                    {0, x->strides[axis], start ? start->strides[axis] : 0}});
+    walk_axis rows = walk_take(&walk);
+    walk_axis columns = {x->shape.dims[last], {1, x->strides[last]}};
+    char *result = call->data[0];
+    do {
+        const void *starts = &zero;
+        if (start)
+            starts = element_at(call->data[2], walk.offsets[INDEX],
+                                (int64_t)weft_dtype_size(start->dtype));
+        loops->prefix(result, element_at(call->data[1], walk.offsets[FROM], loops->size), starts,
+                      rows, columns);
+        result += rows.length * columns.length * loops->size;
+    } while (walk_next(&walk));
+    return NULL;
+}
+
 weft_error *simd_rows(const kernel_call *call)
 {
     const typed_loops *loops = call->state;
