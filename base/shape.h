@@ -46,6 +46,21 @@ static inline int64_t max_int(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
+static inline int64_t clamp_int(int64_t value, int64_t lowest, int64_t highest)
+{
+    return min_int(max_int(value, lowest), highest);
+}
+
+static inline int64_t common_divisor(int64_t a, int64_t b)
+{
+    while (b) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
 /* For a >= 0 and b > 0. */
 static inline int64_t divide_up(int64_t a, int64_t b)
 {

@@ -8,9 +8,13 @@ libcore_la_SOURCES += \
 	sched/exec/codelet.c \
 	sched/exec/exchange.c \
 	sched/exec/executor.c \
+	sched/exec/port_tiles.c \
 	sched/exec/recorder.c \
 	sched/exec/task.c \
 	sched/exec/task_device.c \
+	sched/grid/box.c \
+	sched/grid/grid.c \
+	sched/grid/routes.c \
 	sched/interp/admission.c \
 	sched/interp/builtins.c \
 	sched/interp/call.c \
@@ -32,29 +36,34 @@ libcore_la_SOURCES += \
 	sched/machine/devices.c \
 	sched/machine/machine.c \
 	sched/machine/options.c \
+	sched/machine/profile.c \
 	sched/machine/topology.c \
 	sched/memory/rss_watch.c \
 	sched/memory/spill.c \
+	sched/memory/store.c \
 	sched/memory/tensor.c \
+	sched/memory/tile_set.c \
 	sched/memory/weights.c \
 	sched/mpi/ranks.c \
+	sched/plan/axes.c \
 	sched/plan/cost.c \
 	sched/plan/fold.c \
 	sched/plan/groups.c \
 	sched/plan/map_devices.c \
 	sched/plan/map_ranks.c \
+	sched/plan/narrow.c \
 	sched/plan/order.c \
 	sched/plan/plan.c \
 	sched/plan/planner.c \
+	sched/plan/ports.c \
 	sched/plan/prepare.c \
-	sched/plan/replicas.c \
 	sched/plan/run_calls.c \
 	sched/plan/scratch.c \
-	sched/plan/split_channels.c \
-	sched/plan/tiling.c \
+	sched/plan/tiler.c \
 	sched/predict/lifetimes.c \
 	sched/predict/simulation.c \
 	sched/predict/summary.c \
+	sched/predict/task_walk.c \
 	sched/predict/timetable.c
 
 if HAVE_MPI

@@ -138,7 +138,7 @@ typedef struct graph_settings {
     int64_t tile;        /* the longest tile of a tile algorithm, or 0 */
     bool fold;           /* whether constant nodes will be computed apart, by plans of their own */
     int workers;         /* that tile algorithms are cut for, summed over all ranks */
-    int ranks;           /* that sums over a batch are cut for; 0 or 1 for none */
+    int ranks;           /* equal parts that the ranks share, for sums over a batch; or 0 */
     int shards;          /* the parts that large weights are cut into; 0 for none */
     size_t shard_bytes;  /* the size from which a weight is cut into shards */
     bool fast_math;      /* whether emit_node also applies rewrites that can change results */

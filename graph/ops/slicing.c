@@ -238,12 +238,24 @@ static node *pad_with_value(const padding *border, node *value)
     return x;
 }
 
+/* One side of a border that is no longer than the data, as a view of that. */
+static node *border_side(node *x, int axis, int mode, int64_t count, bool is_after)
+{
+    int64_t last = x->shape.dims[axis] - 1;
+    weft_shape shape = x->shape;
+    shape.dims[axis] = count;
+    if (mode == PAD_EDGE)
+        return emit_broadcast(emit_slice_axis(x, axis, is_after ? last : 0, 1, 1), &shape);
+    if (mode == PAD_WRAP)
+        return emit_slice_axis(x, axis, is_after ? 0 : last + 1 - count, 1, count);
+    return emit_slice_axis(x, axis, is_after ? last - 1 : count, -1, count);
+}
+
 static node *pad_from_inside(lowering *op, const padding *border, int mode)
 {
     /* Where place a of the result reads, with b places before the data and c the data's last. */
-    static const char *const sources[] = {[PAD_REFLECT] = "c - abs(mod(a - b, 2 * c) - c)",
-                                          [PAD_EDGE] = "clip(a - b, 0, c)",
-                                          [PAD_WRAP] = "mod(a - b, c + 1)"};
+    static const char *const sources[] = {
+        [PAD_REFLECT] = "c - abs(mod(a - b, 2 * c) - c)", [PAD_WRAP] = "mod(a - b, c + 1)"};
     node *x = border->kept;
     if (shape_count(&border->shape) == 0)
         return emit_fill(op->graph, x->dtype, &border->shape, 0);
@@ -251,8 +263,15 @@ static node *pad_from_inside(lowering *op, const padding *border, int mode)
         LOWER_FAIL(op, "nothing to pad with: expected some elements, got shape %s",
                    shape_text(&x->shape).text);
     for (int axis = 0; axis < x->shape.rank; axis++) {
-        if (border->shape.dims[axis] == x->shape.dims[axis])
+        int64_t length = x->shape.dims[axis], before = border->before[axis];
+        int64_t after = border->shape.dims[axis] - length - before;
+        /* A concat shows which rows each part of the result reads, and a gather does not. */
+        if (max_int(before, after) < length || mode == PAD_EDGE) {
+            node *parts[] = {border_side(x, axis, mode, before, false), x,
+                             border_side(x, axis, mode, after, true)};
+            x = emit_concat(parts, COUNT_OF(parts), axis);
             continue;
+        }
         node *places = FORMULA(sources[mode], emit_iota(op->graph, border->shape.dims[axis]),
                                emit_integer(op->graph, WEFT_INT64, border->before[axis]),
                                emit_integer(op->graph, WEFT_INT64, x->shape.dims[axis] - 1));

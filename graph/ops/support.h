@@ -95,8 +95,3 @@ static inline axis_set axes_from(int first, int rank)
 {
     return ((1U << rank) - 1) & ~((1U << first) - 1);
 }
-
-static inline int64_t clamp_int(int64_t value, int64_t lowest, int64_t highest)
-{
-    return min_int(max_int(value, lowest), highest);
-}

@@ -2,7 +2,6 @@
 
 #include "graph/passes/long_axis.h"
 #include "graph/passes/patterns.h"
-#include "graph/passes/shard.h"
 #include "graph/passes/split.h"
 #include "graph/tiled/algorithms.h"
 
@@ -40,6 +39,5 @@ node *rewrite_for_planning(node *copy)
     if (copy->constant && settings->fold && copy->kind != NODE_BAND)
         return copy;
     node *expanded = expansions[copy->kind] ? expansions[copy->kind](copy) : copy;
-    expanded = expanded == copy ? rewrite_for_ranks(copy) : expanded;
     return expanded == copy && settings->simplify && !copy->constant ? speed_up(copy) : expanded;
 }

@@ -1,7 +1,7 @@
 /* graph/passes/ has the rewrites that run when a function is planned, after differentiation.
  *
  * This module puts each node through them in turn: the tile algorithms of graph/tiled/,
- * graph/passes/shard.h for ranks, graph/passes/patterns.h, and graph/passes/split.h for workers.
+ * graph/passes/patterns.h, and graph/passes/split.h.
  * graph/passes/rematerialize.h is a separate pass over a whole function. */
 #pragma once
 

@@ -1,25 +1,49 @@
 #include "graph/passes/split.h"
 
+#include "graph/ir/formula.h"
+
 enum {
     LONG_REDUCTION = 1 << 17, /* elements read */
     PARTIAL_ELEMENTS = 1 << 14,
-    PARTIAL_TERMS = 32, /* the fewest for a partial result, to keep the second level small */
-    SLAB_MULTIPLE = 64,
-    PARTIAL_DEPTH = 512 /* the fewest terms in a part of a long product */
+    PARTIAL_TERMS = 32,      /* the fewest for a partial result, to keep the second level small */
+    PARTIAL_DEPTH = 512,     /* the fewest terms in a part of a long product */
+    LEAST_DEPTH = 32,        /* the same, for the sake of ranks */
+    SHARD_COLUMNS = 64,      /* weights with fewer for each shard are sharded by rows */
+    SMALL_PRODUCT = 1 << 12, /* elements of a result that is too small to share */
+    LONG_DEPTH = 1 << 16,
+    CHEAP_PARTIAL = 1 << 22, /* elements that each rank can afford to hold a partial result of */
+    WIDE_SIDE = 2048,
+    SLICE_DEPTH = 4096,
+    LARGE_TABLE = 1 << 16 /* elements */
 };
+
+/* Views the first `runs` runs of `run` along an axis as two axes. */
+static node *in_runs(node *x, int axis, int64_t runs, int64_t run)
+{
+    weft_shape shape = emit_insert_axis(x, axis)->shape;
+    shape.dims[axis] = runs;
+    shape.dims[axis + 1] = run;
+    return emit_reshape(emit_slice_axis(x, axis, 0, 1, runs * run), &shape);
+}
 
 /* Reduces runs of `run` along the axis on their own, and leaves one result for each run. */
 static node *reduce_runs(scalar_id combine, node *x, axis_set axes, int axis, int64_t run)
 {
     int64_t runs = x->shape.dims[axis] / run;
     int64_t rest = x->shape.dims[axis] % run;
-    weft_shape shape = emit_insert_axis(x, axis)->shape;
-    shape.dims[axis] = runs;
-    shape.dims[axis + 1] = run;
-    node *whole_runs = emit_reshape(emit_slice_axis(x, axis, 0, 1, runs * run), &shape);
+    node *whole_runs = in_runs(x, axis, runs, run);
     node *parts[] = {emit_remove_axes(emit_reduce(combine, whole_runs, axes << 1), 2U << axis),
                      emit_reduce(combine, emit_slice_axis(x, axis, runs * run, 1, rest), axes)};
     return emit_concat(parts, rest ? 2 : 1, axis);
+}
+
+/* Combines partial results along an axis. Each rank first combines its own, so that few travel. */
+static node *combine_parts(scalar_id combine, node *parts, int axis)
+{
+    int64_t ranks = parts->graph->settings.ranks, count = parts->shape.dims[axis];
+    if (ranks > 1 && count >= 2 * ranks && node_count(parts) >= PARTIAL_ELEMENTS)
+        parts = reduce_runs(combine, parts, 1U << axis, axis, count / ranks);
+    return emit_reduce(combine, parts, 1U << axis);
 }
 
 /* Tiles run along the leading axis. Where that is reduced, each tile gives partial results. */
@@ -39,56 +63,117 @@ static node *split_reduction(node *reduction)
     if (length < 2 * run)
         return reduction;
     scalar_id combine = node_function(reduction);
-    return emit_reduce(combine, reduce_runs(combine, x, axes, axis, run), 1U << axis);
+    return combine_parts(combine, reduce_runs(combine, x, axes, axis, run), axis);
 }
 
-/* Cuts a product of few rows by columns. Its time goes into reading the right-hand matrix, so the
- * workers should share that. */
-static node *split_product(node *product)
+static node *product_of_terms(node *product, int64_t first, int64_t count)
 {
-    node *b = product->inputs[1];
-    if (product->shape.rank != 2 || product->shape.dims[0] > FEW_ROWS)
-        return product;
-    int64_t columns = b->shape.dims[1];
-    int64_t slabs = min_int(node_count(b) / SLAB_ELEMENTS, MAX_OPERANDS - 2) / 2 * 2;
-    if (!slabs)
-        return product;
-    int64_t width = divide_up(columns, slabs * SLAB_MULTIPLE) * SLAB_MULTIPLE;
-    node *parts[MAX_OPERANDS];
-    size_t count = 0;
-    for (int64_t first = 0; first < columns; first += width)
-        parts[count++] = emit_matmul(
-            product->inputs[0], emit_slice_axis(b, 1, first, 1, min_int(width, columns - first)));
-    return emit_concat(parts, count, 1);
+    return emit_matmul(emit_slice_axis(product->inputs[0], 1, first, 1, count),
+                       emit_slice_axis(product->inputs[1], 0, first, 1, count));
+}
+
+static node *sum_of_parts(node *product, int64_t parts)
+{
+    node *a = product->inputs[0], *b = product->inputs[1];
+    int64_t depth = b->shape.dims[0], run = depth / parts;
+    node *partial =
+        emit_matmul(emit_move_axis(in_runs(a, 1, parts, run), 1, 0), in_runs(b, 0, parts, run));
+    node *sum = emit_reshape(combine_parts(SCALAR_ADD, partial, 0), &product->shape);
+    return depth % parts
+               ? emit_binary(SCALAR_ADD, sum, product_of_terms(product, parts * run, depth % parts))
+               : sum;
 }
 
 /* The gradient of a weight is x' dy, a long sum over the batch. Where its result is small, each
- * part of the batch gives a partial result: so no worker reads all of dy, and a part of a
- * convolution's patches is multiplied while it is in the cache. */
-static node *split_long_product(node *product)
+ * part of the batch gives a partial result: so no worker reads all of dy, a part of a convolution's
+ * patches is multiplied while it is in the cache, and the batch stays on its ranks. Any other
+ * product is cut so only if its result is too small to share. */
+static int64_t part_count(const node *product)
 {
-    node *a = product->inputs[0], *b = product->inputs[1];
-    if (product->shape.rank != 2 || a->kind != NODE_TRANSPOSE || a->constant || b->constant)
-        return product;
+    const node *a = product->inputs[0], *b = product->inputs[1];
+    const graph_settings *settings = &product->graph->settings;
     int64_t rows = a->shape.dims[0], depth = a->shape.dims[1], columns = b->shape.dims[1];
+    int64_t shards = settings->shards, ranks = max_int(settings->ranks, 1);
+    if (b->constant && shards > 1 && node_bytes(b) >= settings->shard_bytes)
+        return columns < shards * SHARD_COLUMNS && depth >= shards * SHARD_COLUMNS ? shards : 1;
+    bool is_small = rows * columns <= SMALL_PRODUCT && depth >= LONG_DEPTH;
+    if (a->constant || b->constant || (a->kind != NODE_TRANSPOSE && !is_small))
+        return 1;
+    double operands = (double)node_count(a) + (double)node_count(b);
+    double partials =
+        (double)(rows * columns) * (rows * columns > CHEAP_PARTIAL ? (double)ranks : 1);
+    int64_t parts = depth >= ranks * LEAST_DEPTH && partials <= operands ? ranks : 1;
     /* The partial results stay well below the size of the operands. */
     int64_t shortest = max_int(PARTIAL_DEPTH, 4 * (rows * columns / (rows + columns)));
-    int64_t parts = 1;
     for (int64_t factor = 2; factor <= 7; factor++)
         while (depth % (parts * factor) == 0 && depth / (parts * factor) >= shortest)
             parts *= factor;
-    if (parts == 1)
+    /* A length with no small factor leaves a remainder. */
+    while (depth / parts >= LONG_DEPTH && depth / parts >= 2 * shortest)
+        parts *= 2;
+    return parts;
+}
+
+/* A large product of computed matrices goes slice by slice along its inner axis, as in SUMMA: a
+ * rank then holds one slice of its operands at a time, and the next arrives meanwhile. */
+static node *sum_of_slices(node *product)
+{
+    int64_t depth = product->inputs[1]->shape.dims[0], count = depth / SLICE_DEPTH;
+    if (product->graph->settings.ranks < 2 || product->inputs[1]->constant || count < 2 ||
+        min_int(product->shape.dims[0], product->shape.dims[1]) < WIDE_SIDE)
         return product;
-    node *left = emit_reshape(a->inputs[0], SHAPE(parts, depth / parts, rows));
-    node *partial = emit_matmul(emit_move_axis(left, 2, 1),
-                                emit_reshape(b, SHAPE(parts, depth / parts, columns)));
-    return emit_reshape(emit_reduce(SCALAR_ADD, partial, 1), &product->shape);
+    node *sum = NULL;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t first = depth * i / count;
+        node *term = product_of_terms(product, first, depth * (i + 1) / count - first);
+        sum = sum ? emit_binary(SCALAR_ADD, term, sum) : term;
+    }
+    return sum;
+}
+
+/* A few elements of a large table are taken from each rank's part of it, and then from among those,
+ * so that the table does not travel. */
+static node *split_gather(node *gather)
+{
+    node *table = gather->inputs[0], *index = gather->inputs[1];
+    int axis = node_axis(gather);
+    int64_t parts = gather->graph->settings.ranks, length = table->shape.dims[axis];
+    if (parts < 2 || table->constant || node_count(table) < LARGE_TABLE ||
+        shape_span(&table->shape, 0, axis) > 1 || table->shape.rank >= MAX_RANK - 1 ||
+        index->shape.dims[axis] > length / parts / 8)
+        return gather;
+    graph *graph = gather->graph;
+    int64_t run = length / parts, rest = length % parts;
+    /* This gather of zeros is there to fail for an index out of range. */
+    node *checked = emit_gather(emit_fill(graph, WEFT_INT64, &table->shape, 0), index, axis);
+    node *place = FORMULA("mod(a + b, c)", index, checked, emit_integer(graph, WEFT_INT64, length));
+    node *run_length = emit_integer(graph, WEFT_INT64, run);
+    node *runs = in_runs(table, axis, parts, run);
+    weft_shape shape = runs->shape;
+    shape.dims[axis + 1] = index->shape.dims[axis];
+    node *within = emit_insert_axis(FORMULA("mod(a, b)", place, run_length), axis);
+    node *found[2] = {emit_gather(runs, emit_broadcast(within, &shape), axis + 1)};
+    if (rest) {
+        node *beyond =
+            FORMULA("max(a - b, 0)", place, emit_integer(graph, WEFT_INT64, parts * run));
+        found[1] = emit_insert_axis(
+            emit_gather(emit_slice_axis(table, axis, parts * run, 1, rest), beyond, axis), axis);
+    }
+    node *part =
+        FORMULA("min(a / b, c)", place, run_length, emit_integer(graph, WEFT_INT64, parts));
+    return emit_reshape(
+        emit_gather(emit_concat(found, rest ? 2 : 1, axis), emit_insert_axis(part, axis), axis),
+        &gather->shape);
 }
 
 node *rewrite_for_parallelism(node *copy)
 {
-    if (copy->kind != NODE_MATMUL)
-        return copy->kind == NODE_REDUCE ? split_reduction(copy) : copy;
-    node *split = split_long_product(copy);
-    return split == copy ? split_product(copy) : split;
+    if (copy->kind == NODE_REDUCE)
+        return split_reduction(copy);
+    if (copy->kind == NODE_GATHER)
+        return split_gather(copy);
+    if (copy->kind != NODE_MATMUL || copy->shape.rank != 2)
+        return copy;
+    int64_t parts = part_count(copy);
+    return parts > 1 ? sum_of_parts(copy, parts) : sum_of_slices(copy);
 }

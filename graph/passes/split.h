@@ -1,13 +1,11 @@
-/* Rewrites that make independent work out of steps whose results are too small to tile. */
+/* Rewrites that cut an axis which a result lacks: the axis of a long sum, or of a gather's table.
+ *
+ * The tiler cuts only a result's own axes. So each part of such an axis gives a partial result, the
+ * parts become a leading axis like a batch, and a second step combines them. Between ranks, that
+ * step is a reduce-scatter: each rank combines its own share of the result. */
 #pragma once
 
 #include "graph/ir/function.h"
 
-/* A rewrite that gives a large step independent parts where it has too few: a long reduction
- * becomes two levels, and a product of few rows is cut by columns. It looks at shapes alone, so
- * results do not depend on the machine. */
+/* It looks at shapes and at the graph's settings alone, so the order of a sum is fixed. */
 rewrite_function rewrite_for_parallelism;
-
-/* A product with at most FEW_ROWS rows is cut by columns, into slabs of the right-hand matrix that
- * have about SLAB_ELEMENTS elements or more. */
-enum { FEW_ROWS = 32, SLAB_ELEMENTS = 1 << 18 };

@@ -45,11 +45,12 @@ weft_error *codelet_classify_workers(executor *executor)
                      name, name);
 }
 
-/* The cost model's time for the task, in nanoseconds. A merge or a join counts as a copy. */
+/* The cost model's time for the task, in nanoseconds. */
 static double estimate(const task *task, int worker_class)
 {
     const executor *executor = task->executor;
-    load load = {.bytes = 2 * (double)task->spans[0].bytes, .calls = (double)task->spans[0].count};
+    load load = {.bytes = 2 * (double)box_size(task->spans[0].box),
+                 .calls = (double)task->spans[0].count};
     if (task->planned_task)
         load = load_share(task->group->load, task->planned_task->share);
     if (worker_class != CPU_CLASS)
@@ -159,8 +160,10 @@ static struct starpu_codelet cpu_codelet = {.where = STARPU_CPU,
 static kind_set allowed_kinds(const task *task)
 {
     executor *executor = task->executor;
-    kind_set kinds = task->group->kinds & executor->kinds;
     const planned_group *group = task->group;
+    if (!group)
+        return executor->kinds;
+    kind_set kinds = group->kinds & executor->kinds;
     bool is_calibration =
         group->is_calibration && task->planned_task == &group->tasks[group->task_count - 1];
     kind_set uncalibrated = is_calibration ? kinds & executor->uncalibrated : 0;

@@ -1,130 +1,100 @@
 #include "sched/exec/exchange.h"
 
-#include <limits.h>
 #include <stdatomic.h>
 
-#include "base/memory.h"
 #include "sched/exec/task.h"
 
 enum { POLL_INTERVAL = 10000000 /* in nanoseconds */ };
 
-/* Which ranks have a tensor's tiles. It is one allocation, freed with the tiles. */
-struct spread {
-    unsigned char *copies; /* a bit for each tile and rank; known to that rank and the owner */
-    int owners[];
-};
+typedef struct exchanger {
+    executor *executor;
+    port_tiles *source;
+    const tile_set *home;
+    int priority;
+    tile *latest; /* the part that the last hop sent or received */
+} exchanger;
 
-weft_error *exchange_place(executor *executor, const planned_group *group, tensor *tensor)
+/* Makes `latest` the part of this rank's own tile that a hop sends. */
+static weft_error *take_part(exchanger *exchanger, const hop *hop)
 {
-    if (!executor->options->ranks)
+    executor *executor = exchanger->executor;
+    tile *whole = tile_set_find(exchanger->source->tensor->tiles, NULL, hop->cell);
+    if (!box_compare(whole->box, hop->part)) {
+        whole->references++;
+        exchanger->latest = whole;
         return NULL;
-    size_t count = tensor->tile_count;
-    size_t bits = count * (size_t)executor->options->rank_count;
-    struct spread *spread =
-        memory_zeroed(1, sizeof *spread + count * sizeof(int) + bits / CHAR_BIT + 1);
-    if (!spread)
-        return error_no_memory();
-    spread->copies = (unsigned char *)(spread->owners + count);
-    for (size_t i = 0; i < count; i++)
-        spread->owners[i] = group->tasks[i].rank;
-    tensor->spread = spread;
-    return NULL;
+    }
+    TRY(tile_create(&executor->store, hop->part, &exchanger->latest));
+    /* Another rank waits for this copy, and it is short. */
+    return task_submit_copy(executor, &(port_tiles){exchanger->source->tensor}, exchanger->latest,
+                            TOP_PRIORITY);
 }
 
-/* Records whether a rank has a copy of a tile, and returns whether the record changed. */
-static bool set_copy(const executor *executor, const tensor *tensor, size_t index, int rank,
-                     bool has)
+static weft_error *receive_part(exchanger *exchanger, const hop *hop)
 {
-    size_t bit = index * (size_t)executor->options->rank_count + (size_t)rank;
-    unsigned char *byte = &tensor->spread->copies[bit / CHAR_BIT];
-    bool changes = (*byte >> bit % CHAR_BIT & 1) != has;
-    *byte ^= (unsigned char)(changes << bit % CHAR_BIT);
-    return changes;
+    executor *executor = exchanger->executor;
+    port_tiles *source = exchanger->source;
+    if (!exchanger->home || !exchanger->home->memory)
+        TRY(executor_make_room(executor, (size_t)box_size(hop->part)));
+    TRY(tile_set_make(&executor->store, exchanger->home, hop->part, &exchanger->latest));
+    exchanger->latest->references++;
+    return tile_copies_add(&executor->store, &source->copies,
+                           grid_number(&source->tensor->tiles->tiling.grid, hop->cell),
+                           exchanger->latest);
 }
 
-static weft_error *transfer_tile(executor *executor, tensor *tensor, size_t index, int to,
-                                 int priority)
+static weft_error *post_hop(void *context, const hop *hop)
 {
-    int own = executor->options->rank, from = tensor->spread->owners[index];
-    if (from == to || (own != from && own != to) || !set_copy(executor, tensor, index, to, true))
-        return NULL;
+    exchanger *exchanger = context;
+    executor *executor = exchanger->executor;
+    bool is_send = hop->from == executor->options->rank;
+    if (!exchanger->latest || box_compare(exchanger->latest->box, hop->part)) {
+        tile_release(&executor->store, exchanger->latest);
+        exchanger->latest = NULL;
+        TRY((is_send ? take_part : receive_part)(exchanger, hop));
+    }
     transfer transfer = {
-        .peer = own == to ? from : to, .is_send = own == from, .priority = priority};
-    return task_submit_transfer(executor, tensor, index, transfer);
+        .peer = is_send ? hop->to : hop->from, .is_send = is_send, .priority = exchanger->priority};
+    return task_submit_transfer(executor, exchanger->latest, transfer);
 }
 
-weft_error *exchange_inputs(executor *executor, const planned_group *group,
-                            const planned_task *planned, tensor *const *tensors)
+weft_error *exchange_tiles(executor *executor, port_tiles *source, const reads *reads,
+                           const tile_set *home, int priority)
 {
-    for (size_t i = 0; i < group->port_count && executor->options->ranks; i++) {
-        tensor *tensor = tensors[group->ports[i].tensor];
-        extent read = planned->extents[i];
-        if (group->ports[i].is_written || !tensor->spread)
-            continue;
-        /* Skips the tiles that the task before has brought to this rank, which are often all of
-         * them. */
-        if (planned > group->tasks && planned[-1].rank == planned->rank &&
-            extent_adds_no_tile(read, planned[-1].extents[i], (int64_t)tensor->tile_bytes))
-            continue;
-        for (size_t index = (size_t)read.begin / tensor->tile_bytes;
-             index * tensor->tile_bytes < (size_t)read.end; index++)
-            TRY(transfer_tile(executor, tensor, index, planned->rank, group->priority));
-    }
-    return NULL;
+    const tile_set *tiles = source->tensor->tiles;
+    if (!tiles->is_spread)
+        return NULL;
+    exchanger exchanger = {executor, source, home, priority};
+    weft_error *error = routes_visit(&tiles->tiling, reads, executor->options->rank_count, true,
+                                     post_hop, &exchanger);
+    tile_release(&executor->store, exchanger.latest);
+    return error;
 }
 
-static void drop_copies_on(executor *executor, tensor *tensor, int rank)
+weft_error *exchange_gather(executor *executor, port_tiles *source)
 {
-    for (size_t i = 0; i < tensor->tile_count; i++)
-        if (set_copy(executor, tensor, i, rank, false) && rank == executor->options->rank) {
-            tile_release(&executor->store, tensor->tiles[i]);
-            tensor->tiles[i] = NULL;
-        }
-}
-
-void exchange_drop_copies(executor *executor, const planned_group *group, tensor *const *tensors)
-{
-    for (const port *port = group->ports; port < group->ports + group->port_count; port++) {
-        tensor *tensor = tensors[port->tensor];
-        if (!port->drops_copies || port->is_last_use || !tensor->spread)
-            continue;
-        for (size_t i = 0; i < group->task_count; i++)
-            if (!i || group->tasks[i].rank != group->tasks[i - 1].rank)
-                drop_copies_on(executor, tensor, group->tasks[i].rank);
-    }
-}
-
-weft_error *exchange_gather(executor *executor, tensor *tensor)
-{
-    if (!tensor->spread)
+    tensor *tensor = source->tensor;
+    if (!tensor->tiles->is_spread)
         return NULL;
     if (!tensor->data)
         TRY(tensor_allocate(&executor->store, tensor));
-    int own = executor->options->rank;
-    for (size_t i = 0; i < tensor->tile_count; i++) {
-        TRY(transfer_tile(executor, tensor, i, own, 0));
-        for (int to = 0; to < executor->options->rank_count && tensor->spread->owners[i] == own;
-             to++)
-            TRY(transfer_tile(executor, tensor, i, to, 0));
-    }
+    tile_set home = {.memory = tensor->memory, tensor->data, tensor_box(tensor)};
+    TRY(exchange_tiles(executor, source, &(reads){0},
+                       tiling_is_flat(&tensor->tiles->tiling) ? &home : NULL, 0));
     /* Waits here, since a wait for a handle could not be broken off if another rank failed. */
     executor_drain(executor);
     return NULL;
 }
 
-weft_error *exchange_visit_own_tiles(const executor *executor, const tensor *tensor,
-                                     part_visitor *visit, void *context)
+weft_error *exchange_visit_own_tiles(const tensor *tensor, part_visitor *visit, void *context)
 {
-    for (size_t i = 0; i < tensor->tile_count; i++) {
-        if (tensor->spread->owners[i] != executor->options->rank)
-            continue;
-        starpu_data_handle_t handle = tensor->tiles[i]->handle;
-        if (starpu_data_acquire(handle, STARPU_R))
-            return error_new(WEFT_SYSTEM, "StarPU could not fetch a tile");
+    for (size_t i = 0; i < tensor->tiles->count; i++) {
+        const tile *tile = tensor->tiles->items[i];
+        const char *data = NULL;
+        TRY(tile_acquire(tile, &data));
         weft_error *error =
-            visit(context, i * tensor->tile_bytes, starpu_data_get_local_ptr(handle),
-                  tensor_bytes_in_tile(tensor, i));
-        starpu_data_release(handle);
+            visit(context, (size_t)tile->box.bytes.begin, data, (size_t)box_size(tile->box));
+        tile_give_back(tile);
         TRY(error);
     }
     return NULL;

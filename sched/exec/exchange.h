@@ -1,26 +1,21 @@
 /* The executor's part in a run on several ranks. Without ranks these functions do nothing.
  *
- * Every rank walks the whole of a plan, in the same order, and so knows where each tile is without
- * asking. It makes handles, tasks and transfers only for its own planned tasks and for the tiles
- * that it sends or receives. A tensor that tasks write is spread over the ranks; any other, and one
- * that has been fetched, is whole on all of them. What decides a transfer must never depend on
- * timing or on the rank. */
+ * A tensor that tasks write is spread over the ranks, each of which knows from its grid where every
+ * tile is. Any other tensor, and one that has been fetched or that all ranks have read whole, is
+ * whole on all of them. What decides a transfer must never depend on timing or on the rank. */
 #pragma once
 
-#include "sched/exec/executor.h"
+#include "sched/exec/port_tiles.h"
 
-/* Records which rank will write each tile of a tensor that has just been cut into tiles. */
-weft_error *exchange_place(executor *executor, const planned_group *group, tensor *tensor);
-/* Brings the tiles that a planned task reads to its rank. */
-weft_error *exchange_inputs(executor *executor, const planned_group *group,
-                            const planned_task *planned, tensor *const *tensors);
-/* After a group's last task, releases the copies of tiles that the plan has no more use for. */
-void exchange_drop_copies(executor *executor, const planned_group *group, tensor *const *tensors);
+/* Sends and receives this rank's parts of a source's tensor (sched/grid/routes.h), and adds those
+ * that it receives to the source's copies. They lie in the memory of `home`, where they can, unless
+ * that is NULL. */
+weft_error *exchange_tiles(executor *executor, port_tiles *source, const reads *reads,
+                           const tile_set *home, int priority);
 /* Brings every tile to every rank, and waits for that. */
-weft_error *exchange_gather(executor *executor, tensor *tensor);
+weft_error *exchange_gather(executor *executor, port_tiles *source);
 /* Calls `visit` on each tile of a spread tensor that this rank has computed. */
-weft_error *exchange_visit_own_tiles(const executor *executor, const tensor *tensor,
-                                     part_visitor *visit, void *context);
+weft_error *exchange_visit_own_tiles(const tensor *tensor, part_visitor *visit, void *context);
 
 /* Checks at intervals for a failure on any rank. If there is one, the run fails on all. */
 void exchange_poll(executor *executor);

@@ -8,6 +8,7 @@
 #include "sched/engine/worker_state.h"
 #include "sched/exec/codelet.h"
 #include "sched/exec/exchange.h"
+#include "sched/machine/profile.h"
 #include "sched/plan/run_calls.h"
 
 /* Runs with a calibration task. A device's first task compiles its kernels; the second is timed. */
@@ -162,8 +163,7 @@ weft_error *executor_begin(executor *executor, digest fingerprint)
         return NULL;
     TRY(enter(executor));
     TRY(ranks_start_transfers(options->ranks, options));
-    int64_t traits[] = {options->workers,
-                        options->tile,
+    int64_t traits[] = {options->tile,
                         options->limits.backend,
                         options->limits.level,
                         options->rewrites,
@@ -171,9 +171,7 @@ weft_error *executor_begin(executor *executor, digest fingerprint)
                         options->stop_on_nan,
                         options->is_reproducible,
                         options->prefer,
-                        (int64_t)options->memory_limit,
-                        executor->device_set.count,
-                        executor->kinds};
+                        (int64_t)options->memory_limit};
     exchange_status(executor, (int64_t)digest_add(fingerprint, traits, sizeof traits).low);
     return executor_check(executor);
 }
@@ -212,29 +210,38 @@ weft_error *executor_make_room(executor *executor, size_t bytes)
     return store_check(&executor->store, bytes);
 }
 
+static weft_error *fetch(executor *executor, port_tiles *source)
+{
+    tensor *tensor = source->tensor;
+    TRY(executor_make_room(executor, tensor->data ? 0 : tensor->bytes));
+    TRY(exchange_gather(executor, source));
+    if (executor->interrupt)
+        tasks_await_tensor(executor, tensor);
+    TRY(executor_check(executor));
+    TRY(tensor_fetch(&executor->store, tensor, &source->copies));
+    return executor_check(executor);
+}
+
 weft_error *executor_fetch(executor *executor, tensor *tensor)
 {
     if (!tensor->is_pending)
         return NULL;
-    TRY(executor_make_room(executor, tensor->data ? 0 : tensor->bytes));
-    TRY(exchange_gather(executor, tensor));
-    if (executor->interrupt)
-        tasks_await_tensor(executor, tensor);
-    TRY(executor_check(executor));
-    TRY(tensor_fetch(&executor->store, tensor));
-    return executor_check(executor);
+    port_tiles source = {tensor};
+    weft_error *error = fetch(executor, &source);
+    port_tiles_close(executor, &source);
+    return error;
 }
 
 weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visitor *visit,
                                  void *context)
 {
-    if (!tensor->spread) {
+    if (!tensor->tiles || !tensor->tiles->is_spread) {
         TRY(executor_fetch(executor, tensor));
         return executor->options->rank ? NULL : visit(context, 0, tensor->data, tensor->bytes);
     }
     executor_drain(executor);
     TRY(executor_check(executor));
-    return exchange_visit_own_tiles(executor, tensor, visit, context);
+    return exchange_visit_own_tiles(tensor, visit, context);
 }
 
 /* Whether a group runs on the caller's thread instead of as tasks. */
@@ -245,7 +252,7 @@ static bool runs_inline(const executor *executor, const plan *plan, const planne
         return true;
     if (group->is_calibration && (group->kinds & executor->uncalibrated))
         return false;
-    if (executor->options->stop_on_nan || executor->options->tile)
+    if (executor->options->stop_on_nan || executor->options->tile || executor->options->grid_seed)
         return executor->options->stop_on_nan;
     bool is_ready = group->is_small;
     for (size_t i = 0; i < group->port_count && is_ready && !plan->is_small; i++)
@@ -285,8 +292,9 @@ static weft_error *run_alone(executor *executor, const planned_group *group)
         engine_leave();
     /* LAPACK's order of summing, and so its results' bits, depend on the number of threads. */
     int cores = (int)min_int(executor->options->workers, machine_describe()->cores);
-    const weft_ranks *ranks = executor->options->ranks;
-    cores = ranks ? (int)min_int(executor->options->workers, ranks->workers) : cores;
+    const rank_profile *profiles = executor->options->profiles;
+    for (int rank = 0; profiles && rank < executor->options->rank_count; rank++)
+        cores = (int)min_int(cores, min_int(profiles[rank].workers, profiles[rank].cores));
     /* LAPACK's own threads may not have survived a fork. */
     bool is_serial = executor->options->is_reproducible || engine_is_lost();
     kernel_lend_cores(is_serial ? 1 : cores);
@@ -301,7 +309,7 @@ static weft_error *run_inline(executor *executor, const planned_group *group,
                               tensor *const *tensors)
 {
     workspace *own = &executor->own;
-    TRY(workspace_reserve(own, group->port_count, group->scratch[DEVICE_CPU].bytes));
+    TRY(workspace_reserve(own, 2 * group->port_count, group_run_scratch_bytes(group)));
     for (size_t i = 0; i < group->port_count; i++) {
         tensor *tensor = tensors[group->ports[i].tensor];
         TRY(executor_fetch(executor, tensor));
@@ -314,33 +322,17 @@ static weft_error *run_inline(executor *executor, const planned_group *group,
     return group->runs_alone ? run_alone(executor, group) : run_tasks(executor, group);
 }
 
-/* StarPU's time for a task grows as the square of its buffers. Where a task would read more tiles
- * than this, the caller waits for them all, and they become one. */
-enum { MOST_TILES_READ = 256 };
-
-/* Gives the tensor at one of a group's ports the tiles that the group's tasks will use. */
-static weft_error *give_tiles(executor *executor, const planned_group *group, size_t index,
-                              tensor *tensor)
+static weft_error *submit_tasks(executor *executor, const planned_group *group,
+                                tensor *const *tensors, port_tiles *sources)
 {
-    const port *port = &group->ports[index];
-    if (port->is_written) {
-        /* Tiles that lie end to end in host memory can be read across without a copy. */
-        if (port->is_read_across && !tensor->data && !executor->store.has_devices)
-            TRY(tensor_allocate(&executor->store, tensor));
-        tensor->is_pending = true;
-        TRY(tensor_cut(tensor, (size_t)group->tasks[0].extents[index].end));
-        return exchange_place(executor, group, tensor);
+    for (size_t i = 0; i < group->port_count; i++)
+        TRY(port_tiles_open(executor, group, &group->ports[i], tensors[group->ports[i].tensor],
+                            &sources[i]));
+    for (const planned_task *task = group->tasks; task < group->tasks + group->task_count; task++) {
+        TRY(executor_check(executor));
+        if (task->rank == executor->options->rank)
+            TRY(task_submit(executor, group, task, sources));
     }
-    if (tensor->spread)
-        return NULL;
-    if (tensor->tiles && port->widest_bytes / tensor->tile_bytes > MOST_TILES_READ)
-        TRY(executor_fetch(executor, tensor));
-    if (!tensor->tiles) {
-        TRY(tensor_cut(tensor, tensor->bytes));
-        return tensor_add_tile(&executor->store, tensor, 0);
-    }
-    if (port->is_read_widely && tensor->tile_count > 1 && !tensor->data)
-        return task_submit_merge(executor, tensor, group);
     return NULL;
 }
 
@@ -353,16 +345,14 @@ static weft_error *run_as_tasks(executor *executor, const planned_group *group,
         return kind_in(DEVICE_CPU, group->kinds) && !executor->options->ranks
                    ? run_inline(executor, group, tensors)
                    : error_new(WEFT_SYSTEM, "StarPU has no worker that can run a task");
+    port_tiles *sources = memory_zeroed(group->port_count, sizeof *sources);
+    if (!sources)
+        return error_no_memory();
+    weft_error *error = submit_tasks(executor, group, tensors, sources);
     for (size_t i = 0; i < group->port_count; i++)
-        TRY(give_tiles(executor, group, i, tensors[group->ports[i].tensor]));
-    for (size_t i = 0; i < group->task_count; i++) {
-        TRY(executor_check(executor));
-        TRY(exchange_inputs(executor, group, &group->tasks[i], tensors));
-        if (group->tasks[i].rank == executor->options->rank)
-            TRY(task_submit(executor, group, i, tensors));
-    }
-    exchange_drop_copies(executor, group, tensors);
-    return NULL;
+        port_tiles_close(executor, &sources[i]);
+    memory_free(sources);
+    return error;
 }
 
 static weft_error *create_tensor(executor *executor, const plan *plan, tensor **tensors,
@@ -391,9 +381,8 @@ static weft_error *create_results(executor *executor, const plan *plan, const pl
         if (tensors[port->tensor])
             continue;
         TRY(model_node_context(create_tensor(executor, plan, tensors, port->tensor), port->writer));
-        bytes += tensors[port->tensor]->data ? 0 : tensors[port->tensor]->bytes;
-        size_t own = executor->options->ranks ? (size_t)(group->own_share * (double)bytes) : bytes;
-        TRY(model_node_context(executor_make_room(executor, own), port->writer));
+        bytes += tensors[port->tensor]->data ? 0 : port->own_bytes;
+        TRY(model_node_context(executor_make_room(executor, bytes), port->writer));
     }
     return NULL;
 }

@@ -1,7 +1,8 @@
 /* sched/exec/ runs plans on tensors. executor.c goes through a plan's fusion groups, and runs each
  * planned task as a StarPU task (task.h, task_device.h, codelet.h), or on the caller's thread where
- * a task would cost more than the work. exchange.h moves tiles between ranks, recorder.h keeps
- * traces and profiles, and interrupt.h lets the caller stop a run.
+ * a task would cost more than the work. port_tiles.h finds the tiles that it reads, exchange.h
+ * moves tiles between ranks, recorder.h keeps traces and profiles, and interrupt.h lets the caller
+ * stop a run.
  *
  * A call returns once its tasks are submitted, and nothing waits for them until a value is needed.
  * The first kernel to fail makes the run fail, and later tasks do nothing. */

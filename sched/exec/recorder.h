@@ -12,7 +12,7 @@ typedef struct event {
     int worker;
     device_kind kind;
     double start, end;      /* by clock_nanoseconds */
-    const call_list *calls; /* NULL for a merge of tiles */
+    const call_list *calls; /* NULL for a copy of tiles */
     /* The time of each call, or NULL to share out the event's time by the calls' estimates. */
     const double *call_times;
 } event;

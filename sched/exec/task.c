@@ -21,36 +21,28 @@ static char *tile_data(void *const *buffers, size_t index)
     return (char *)STARPU_VARIABLE_GET_PTR(buffers[index]); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-static bool is_contiguous(const tile_span *span, void *const *buffers)
+/* Where a span's box lies packed in its tiles' memory, or NULL if it does not. */
+static char *packed_data(const task *task, const tile_span *span, void *const *buffers)
 {
-    for (size_t i = span->first + 1; i < span->first + span->count; i++)
-        if ((uintptr_t)tile_data(buffers, i) !=
-            (uintptr_t)tile_data(buffers, i - 1) + span->tile_bytes)
-            return false;
-    return true;
-}
-
-/* Copies a span's bytes from its tiles to `target`, and returns the end of the copy. */
-static char *assemble(const tile_span *span, void *const *buffers, char *target)
-{
-    size_t skip = span->skip;
-    for (size_t i = span->first, left = span->bytes; left; i++, skip = 0) {
-        size_t bytes = span->tile_bytes - skip < left ? span->tile_bytes - skip : left;
-        target = mempcpy(target, tile_data(buffers, i) + skip, bytes);
-        left -= bytes;
+    char *start = NULL;
+    for (size_t i = span->first; i < span->first + span->count; i++) {
+        box tile = task->tiles[i]->box, part = box_meet(tile, span->box);
+        char *own_start = tile_data(buffers, i) + (box_place(tile, part.bytes.begin) -
+                                                   box_place(span->box, part.bytes.begin));
+        if (!box_is_piece_of(part, tile) || !box_is_piece_of(part, span->box) ||
+            (start && own_start != start))
+            return NULL;
+        start = own_start;
     }
-    return target;
+    return span->has_gaps ? NULL : start;
 }
 
-/* For a merge or a join: what the task reads goes end to end into what it writes. */
-static void copy_spans(const task *task, void *const *buffers)
+static void assemble(const task *task, const tile_span *span, void *const *buffers, char *target)
 {
-    const tile_span *written = task->spans;
-    while (!written->is_written)
-        written++;
-    char *target = tile_data(buffers, written->first);
-    for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
-        target = span->is_written ? target : assemble(span, buffers, target);
+    if (span->has_gaps)
+        memset(target, 0, (size_t)box_size(span->box));
+    for (size_t i = span->first; i < span->first + span->count; i++)
+        box_copy(task->tiles[i]->box, tile_data(buffers, i), span->box, target);
 }
 
 static weft_error *run_task(const task *task, void *const *buffers)
@@ -58,18 +50,18 @@ static weft_error *run_task(const task *task, void *const *buffers)
     workspace *workspace = &task->executor->workspaces[starpu_worker_get_id()];
     size_t used = task->group->scratch[DEVICE_CPU].bytes;
     size_t needed = used;
-    for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
-        needed += is_contiguous(span, buffers) ? 0 : memory_round_up(span->bytes);
     TRY(workspace_reserve(workspace, task->span_count, needed));
     for (size_t i = 0; i < task->span_count; i++) {
-        const tile_span *span = &task->spans[i];
-        workspace->bases[i] = tile_data(buffers, span->first) + span->skip;
-        if (!is_contiguous(span, buffers)) {
-            workspace->bases[i] = workspace->scratch + used;
-            assemble(span, buffers, workspace->bases[i]);
-            used += memory_round_up(span->bytes);
-        }
+        workspace->bases[i] = packed_data(task, &task->spans[i], buffers);
+        needed += workspace->bases[i] ? 0 : memory_round_up((size_t)box_size(task->spans[i].box));
     }
+    TRY(workspace_reserve(workspace, task->span_count, needed));
+    for (size_t i = 0; i < task->span_count; i++)
+        if (!workspace->bases[i]) {
+            workspace->bases[i] = workspace->scratch + used;
+            assemble(task, &task->spans[i], buffers, workspace->bases[i]);
+            used += memory_round_up((size_t)box_size(task->spans[i].box));
+        }
     return planned_task_run(task->group, task->planned_task, workspace->bases, workspace->scratch,
                             task->call_times);
 }
@@ -96,7 +88,7 @@ void task_run_on_cpu(void *buffers[], void *argument)
     if (task->planned_task)
         task_fail(task, run_task(task, buffers));
     else
-        copy_spans(task, buffers);
+        assemble(task, &task->spans[0], buffers, tile_data(buffers, task->spans[1].first));
     task->end = is_timed(task->executor) ? clock_nanoseconds() : 0;
     task->is_typical = true;
 }
@@ -107,7 +99,7 @@ static void note_finished(void *argument)
     executor *executor = task->executor;
     if (task->kind != DEVICE_CPU)
         task_end_on_device(task);
-    if (task->group && executor->options->ranks)
+    if (!task->transfer.done && executor->options->ranks)
         executor->options->ranks->network->nudge();
     pthread_mutex_lock(&executor->mutex);
     task->next = executor->finished;
@@ -162,9 +154,9 @@ void tasks_await_tensor(executor *executor, const tensor *tensor)
 {
     pthread_mutex_lock(&executor->mutex);
     /* The last tile tends to be written last, and then one wait does for all. */
-    for (size_t i = tensor->tile_count; i-- > 0;) {
-        executor->awaited_tile = tensor->tiles[i];
-        while (tensor->tiles[i] && tensor->tiles[i]->is_unwritten)
+    for (size_t i = tensor->tiles->count; i-- > 0;) {
+        const tile *tile = executor->awaited_tile = tensor->tiles->items[i];
+        while (tile && tile->is_unwritten)
             await_progress(executor);
     }
     executor->awaited_tile = NULL;
@@ -203,45 +195,51 @@ static void throttle(executor *executor)
     tasks_retire(executor, is_full ? count / 2 : count);
 }
 
-static task *task_create(executor *executor, const planned_group *group, size_t span_count)
+static task *task_create(executor *executor, int priority, size_t span_count)
 {
     throttle(executor);
     task *task = memory_zeroed(1, sizeof *task + span_count * sizeof(tile_span));
     if (task) {
         task->executor = executor;
-        task->group = group;
+        task->priority = priority;
         task->order = executor->order;
         task->span_count = span_count;
     }
     return task;
 }
 
-/* Takes a reference to each tile in the extent, and makes the one that is written. */
-static weft_error *add_span(task *task, size_t index, size_t *capacity, tensor *tensor,
-                            extent extent, bool is_written)
+/* Takes a reference to a tile, as the next of a span's. */
+static weft_error *add_tile(task *task, tile_span *span, tile *tile)
 {
-    if (extent.begin == extent.end) /* a part of a join that lies elsewhere */
-        return NULL;
-    size_t first = (size_t)extent.begin / tensor->tile_bytes;
-    size_t count = (size_t)(extent.end - 1) / tensor->tile_bytes + 1 - first;
-    size_t bytes = (size_t)(extent.end - extent.begin);
-    if (!memory_reserve(&task->tiles, capacity, task->tile_count + count + 4, sizeof(tile *)))
+    if (!memory_reserve(&task->tiles, &task->tile_capacity, task->tile_count + 4,
+                        sizeof(struct tile *)))
         return error_no_memory();
-    if (is_written) {
-        TRY(tensor_add_tile(&task->executor->store, tensor, first));
-        tensor->tiles[first]->is_unwritten = true;
-        task->new_bytes += bytes;
+    span->first = span->count++ ? span->first : task->tile_count;
+    task->tiles[task->tile_count++] = tile;
+    tile->references++;
+    return NULL;
+}
+
+static weft_error *add_written(task *task, tile_span *span, tile *tile)
+{
+    *span = (tile_span){.box = tile->box, .is_written = true};
+    tile->is_unwritten = true;
+    task->new_bytes += (size_t)box_size(tile->box);
+    return add_tile(task, span, tile);
+}
+
+static weft_error *add_read(task *task, tile_span *span, const port_tiles *source, box box)
+{
+    const tile_set *tiles = port_tiles_set(source);
+    int64_t missing = box_size(box);
+    *span = (tile_span){.box = box};
+    for (tile_walk walk = {&tiles->tiling, box}; tile_walk_next(&walk);) {
+        tile *tile = tile_set_find(tiles, &source->copies, walk.cell);
+        int64_t bytes = tile ? box_size(box_meet(tile->box, box)) : 0;
+        TRY(bytes ? add_tile(task, span, tile) : NULL);
+        missing -= bytes;
     }
-    task->spans[index] = (tile_span){task->tile_count,
-                                     count,
-                                     tensor->tile_bytes,
-                                     (size_t)extent.begin % tensor->tile_bytes,
-                                     bytes,
-                                     is_written};
-    for (size_t i = first; i < first + count; i++) {
-        tensor->tiles[i]->references++;
-        task->tiles[task->tile_count++] = tensor->tiles[i];
-    }
+    span->has_gaps = missing && tiles->tiling.grid.is_lower;
     return NULL;
 }
 
@@ -275,7 +273,7 @@ static weft_error *submit(task *task)
     submitted->nbuffers = (int)count;
     submitted->dyn_handles = handles;
     submitted->dyn_modes = modes;
-    submitted->priority = group->priority;
+    submitted->priority = task->priority;
     if (starpu_task_submit(submitted)) {
         submitted->destroy = 0;
         starpu_task_destroy(submitted);
@@ -296,60 +294,58 @@ static weft_error *submit_unless(weft_error *error, task *task)
     return error;
 }
 
-/* A join's tile that is exactly one tile of a part needs no copy: both tensors hold that tile. */
-static bool share_tile(const planned_group *join, size_t index, tensor *const *tensors)
+static weft_error *add_port(task *task, size_t index, const port_tiles *source)
 {
-    const planned_task *planned = &join->tasks[index];
-    tensor *result = tensors[join->ports[0].tensor];
-    const tensor *part = tensors[join->ports[planned->whole_port].tensor];
-    if (!planned->whole_port || result->data || part->data)
-        return false;
-    result->tiles[index] =
-        part->tiles[(size_t)planned->extents[planned->whole_port].begin / part->tile_bytes];
-    result->tiles[index]->references++;
-    return true;
+    const planned_task *planned = task->planned_task;
+    if (!task->group->ports[index].is_written)
+        return add_read(task, &task->spans[index], source, planned->boxes[index]);
+    tile_set *tiles = source->tensor->tiles;
+    tile **tile = &tiles->items[grid_own_number(&task->group->grid, planned->cell)];
+    TRY(tile_set_make(&task->executor->store, tiles, planned->boxes[index], tile));
+    return add_written(task, &task->spans[index], *tile);
 }
 
-weft_error *task_submit(executor *executor, const planned_group *group, size_t task_index,
-                        tensor *const *tensors)
+weft_error *task_submit(executor *executor, const planned_group *group, const planned_task *planned,
+                        const port_tiles *sources)
 {
-    if (share_tile(group, task_index, tensors))
-        return NULL;
-    task *task = task_create(executor, group, group->port_count);
+    task *task = task_create(executor, group->priority, group->port_count);
     if (!task)
         return error_no_memory();
-    const planned_task *planned = &group->tasks[task_index];
-    task->planned_task = group->is_join ? NULL : planned;
+    task->group = group;
+    task->planned_task = planned;
     weft_error *error = NULL;
-    if (executor->options->recorder && !group->is_join) {
+    if (executor->options->recorder) {
         task->call_times = memory_zeroed(planned->lists[DEVICE_CPU].count, sizeof(double));
         error = task->call_times ? NULL : error_no_memory();
     }
-    for (size_t i = 0, capacity = 0; i < group->port_count && !error; i++)
-        error = add_span(task, i, &capacity, tensors[group->ports[i].tensor], planned->extents[i],
-                         group->ports[i].is_written);
+    for (size_t i = 0; i < group->port_count && !error; i++)
+        error = add_port(task, i, &sources[i]);
     return submit_unless(error, task);
 }
 
-weft_error *task_submit_transfer(executor *executor, tensor *tensor, size_t index,
-                                 transfer transfer)
+weft_error *task_submit_copy(executor *executor, const port_tiles *source, tile *target,
+                             int priority)
 {
-    task *task = task_create(executor, NULL, 1);
+    task *task = task_create(executor, priority, 2);
     if (!task)
         return error_no_memory();
-    size_t capacity = 0, bytes = tensor_bytes_in_tile(tensor, index);
-    int64_t begin = (int64_t)(index * tensor->tile_bytes);
-    weft_error *error =
-        transfer.is_send || tensor->data ? NULL : executor_make_room(executor, bytes);
+    weft_error *error = add_read(task, &task->spans[0], source, target->box);
+    return submit_unless(error ? error : add_written(task, &task->spans[1], target), task);
+}
+
+weft_error *task_submit_transfer(executor *executor, tile *tile, transfer transfer)
+{
+    task *task = task_create(executor, transfer.priority, 1);
+    if (!task)
+        return error_no_memory();
+    size_t bytes = (size_t)box_size(tile->box);
     /* The check comes after all waiting, during which a status exchange may have reset the logs. */
+    weft_error *error = executor_check(executor);
     if (!error)
-        error = executor_check(executor);
-    if (!error)
-        error = add_span(task, 0, &capacity, tensor, (extent){begin, begin + (int64_t)bytes},
-                         !transfer.is_send);
+        error = (transfer.is_send ? add_tile : add_written)(task, &task->spans[0], tile);
     if (!error) {
         task->transfer = transfer;
-        task->transfer.handle = task->tiles[0]->handle;
+        task->transfer.handle = tile->handle;
         task->transfer.done = note_finished;
         task->transfer.context = task;
         error = ranks_post(executor->options->ranks, &task->transfer, bytes);
@@ -362,22 +358,4 @@ weft_error *task_submit_transfer(executor *executor, tensor *tensor, size_t inde
     executor->bytes_in_flight += task->new_bytes;
     executor->bytes_sent += transfer.is_send ? (int64_t)bytes : 0;
     return NULL;
-}
-
-weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_group *reader)
-{
-    TRY(executor_make_room(executor, tensor->bytes));
-    task *task = task_create(executor, reader, 2);
-    if (!task)
-        return error_no_memory();
-    size_t capacity = 0;
-    extent whole = {0, (int64_t)tensor->bytes};
-    weft_error *error = add_span(task, 0, &capacity, tensor, whole, false);
-    if (!error) {
-        tensor_drop_tiles(&executor->store, tensor);
-        error = tensor_cut(tensor, tensor->bytes);
-    }
-    if (!error)
-        error = add_span(task, 1, &capacity, tensor, whole, true);
-    return submit_unless(error, task);
 }

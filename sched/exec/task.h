@@ -2,31 +2,32 @@
  * The executor owns a task from its submission until it is retired. */
 #pragma once
 
-#include "sched/exec/executor.h"
+#include "sched/exec/port_tiles.h"
 #include "sched/machine/drivers.h"
 #include "sched/mpi/ranks.h"
 
-/* A range of bytes in a tensor, as the tiles that hold it. */
+/* A box of a tensor, as the tiles that hold it. */
 typedef struct tile_span {
     size_t first, count; /* among the task's tiles */
-    size_t tile_bytes;
-    size_t skip; /* in the first tile */
-    size_t bytes;
+    box box;
     bool is_written;
+    bool has_gaps; /* a lower grid lacks some of its tiles, which read as zeros */
 } tile_span;
 
-/* A task's StarPU buffers are its tiles, and then its group's weights. A transfer between ranks is
- * held and retired as a task too, with one tile and no group. */
+/* A task's StarPU buffers are its tiles, and then its group's weights. A copy has no group, and
+ * writes its second span from its first. A transfer between ranks is held and retired as a task
+ * too, with one span and no group. */
 typedef struct task {
     struct task *next;
     executor *executor;
-    const planned_group *group;       /* for a merge, the one that reads the result */
-    const planned_task *planned_task; /* NULL for a merge, a join or a transfer */
+    const planned_group *group;
+    const planned_task *planned_task;
+    int priority;
     int64_t order;
     transfer transfer;
     size_t new_bytes;
     tile **tiles;
-    size_t tile_count;
+    size_t tile_count, tile_capacity;
     float costs[MAX_WORKER_CLASSES]; /* in microseconds; 0 where it may not run */
 
     /* Where and when it ran. The times are taken only for a recorder, or with accelerators. */
@@ -41,14 +42,14 @@ typedef struct task {
     tile_span spans[];
 } task;
 
-/* Submits one of a group's planned tasks. `tensors` are the plan's. */
-weft_error *task_submit(executor *executor, const planned_group *group, size_t task_index,
-                        tensor *const *tensors);
-/* Submits a merge: a task that copies a tensor's tiles into a single tile, which replaces them. */
-weft_error *task_submit_merge(executor *executor, tensor *tensor, const planned_group *reader);
-/* Sends or receives one tile, which a receive creates. `transfer` needs its peer and direction. */
-weft_error *task_submit_transfer(executor *executor, tensor *tensor, size_t index,
-                                 transfer transfer);
+/* Submits one of a group's planned tasks. `sources` has one for each port. */
+weft_error *task_submit(executor *executor, const planned_group *group, const planned_task *planned,
+                        const port_tiles *sources);
+/* Submits a task that fills a new tile from a source's tiles. */
+weft_error *task_submit_copy(executor *executor, const port_tiles *source, tile *target,
+                             int priority);
+/* Sends a tile, or receives a new one. `transfer` needs its peer and direction. */
+weft_error *task_submit_transfer(executor *executor, tile *tile, transfer transfer);
 
 /* The codelet's function for a CPU worker. `argument` is the task. */
 void task_run_on_cpu(void *buffers[], void *argument);

@@ -11,40 +11,70 @@ static device_pointer buffer_at(void *const *buffers, size_t index)
     return (device_pointer){(void *)STARPU_VARIABLE_GET_PTR(buffers[index])};
 }
 
-static weft_error *assemble(device *device, const tile_span *span, void *const *buffers,
-                            device_pointer target)
+static weft_error *copy_rectangle(device *device, device_pointer to, device_pointer from,
+                                  rectangle part)
 {
-    size_t skip = span->skip;
-    for (size_t i = span->first, left = span->bytes; left; i++, skip = 0) {
-        size_t bytes = span->tile_bytes - skip < left ? span->tile_bytes - skip : left;
-        TRY(device_copy(device, target, device_advance(buffer_at(buffers, i), (int64_t)skip),
-                        bytes));
-        target = device_advance(target, (int64_t)bytes);
-        left -= bytes;
+    to = device_advance(to, part.to);
+    from = device_advance(from, part.from);
+    if (part.height == 1)
+        return device_copy(device, to, from, (size_t)part.width);
+    int64_t all = part.from | part.to | part.from_stride | part.to_stride | part.width;
+    weft_dtype unit = all % 4 ? WEFT_UINT8 : WEFT_UINT32;
+    int64_t size = (int64_t)weft_dtype_size(unit);
+    return device_copy_box(device, unit, SHAPE(part.height, part.width / size), to,
+                           (int64_t[]){part.to_stride / size, 1}, from,
+                           (int64_t[]){part.from_stride / size, 1});
+}
+
+static weft_error *clear(device *device, device_pointer target, size_t bytes)
+{
+    void *zeros = memory_zeroed(bytes, 1);
+    weft_error *error = zeros ? device_upload(device, target, zeros, bytes) : error_no_memory();
+    memory_free(zeros);
+    return error;
+}
+
+static weft_error *assemble(device *device, const task *task, const tile_span *span,
+                            void *const *buffers, device_pointer target)
+{
+    if (span->has_gaps)
+        TRY(clear(device, target, (size_t)box_size(span->box)));
+    for (size_t i = span->first; i < span->first + span->count; i++) {
+        rectangle rectangles[MOST_RECTANGLES];
+        int count = box_rectangles(task->tiles[i]->box, span->box, rectangles);
+        for (int j = 0; j < count; j++)
+            TRY(copy_rectangle(device, target, buffer_at(buffers, i), rectangles[j]));
     }
     return NULL;
 }
 
-/* Finds the start of each port. Spans over several tiles are put together after the scratch. */
+static bool is_in_one_tile(const task *task, const tile_span *span)
+{
+    return span->count == 1 && box_is_piece_of(span->box, task->tiles[span->first]->box);
+}
+
+/* Finds the start of each port. A box that is no piece of a tile is packed after the scratch. */
 static weft_error *find_ports(const task *task, void *const *buffers, worker_state *state,
                               device_pointer *scratch)
 {
     size_t used = task->group->scratch[state->kind].bytes;
     size_t needed = used + MEMORY_ALIGNMENT;
     for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
-        needed += span->count > 1 ? memory_round_up(span->bytes) : 0;
+        needed += is_in_one_tile(task, span) ? 0 : memory_round_up((size_t)box_size(span->box));
     if (!memory_reserve(&state->ports, &state->port_capacity, task->span_count,
                         sizeof *state->ports))
         return error_no_memory();
     TRY(device_workspace(state->device, needed, scratch));
     for (size_t i = 0; i < task->span_count; i++) {
         const tile_span *span = &task->spans[i];
-        state->ports[i] = device_advance(buffer_at(buffers, span->first), (int64_t)span->skip);
-        if (span->count > 1) {
-            state->ports[i] = device_advance(*scratch, (int64_t)used);
-            TRY(assemble(state->device, span, buffers, state->ports[i]));
-            used += memory_round_up(span->bytes);
+        if (is_in_one_tile(task, span)) {
+            int64_t skip = box_place(task->tiles[span->first]->box, span->box.bytes.begin);
+            state->ports[i] = device_advance(buffer_at(buffers, span->first), skip);
+            continue;
         }
+        state->ports[i] = device_advance(*scratch, (int64_t)used);
+        TRY(assemble(state->device, task, span, buffers, state->ports[i]));
+        used += memory_round_up((size_t)box_size(span->box));
     }
     return NULL;
 }
@@ -109,7 +139,7 @@ static weft_error *launch(task *task, void *const *buffers)
     TRY(worker_state_open(&state));
     task->cold_starts = state->cold_starts;
     if (!task->planned_task)
-        return assemble(state->device, &task->spans[0], buffers,
+        return assemble(state->device, task, &task->spans[0], buffers,
                         buffer_at(buffers, task->spans[1].first));
     note_shape(task, state);
     return launch_task(task, buffers, state);

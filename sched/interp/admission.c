@@ -77,8 +77,7 @@ static double fixed_bytes(const runtime *runtime, const plan *plan, size_t weigh
         scratch = fmax(scratch, group_scratch_bytes(group, DEVICE_CPU, options->workers));
         tiles = fmax(tiles, (double)group->task_count);
     }
-    double bookkeeping =
-        (double)runtime->plan_bytes + tiles / options->rank_count * TILE_HANDLE_BYTES;
+    double bookkeeping = (double)runtime->plan_bytes + tiles * TILE_HANDLE_BYTES;
     return (double)weight_bytes + scratch + fmax(bookkeeping - PROGRAM_PLAN_BYTES, 0);
 }
 
@@ -111,15 +110,13 @@ static weft_error *count_event(void *context, lifetime_event event)
     counted_tensor *tensor = &count->tensors[event.tensor];
     if (event.kind == LIFETIME_BORN && !tensor->is_allocated) {
         size_t bytes = plan_tensor_bytes(count->plan, event.tensor);
-        size_t held = store_footprint(bytes, (size_t)group->tasks[0].extents[event.port].end);
-        bool is_spread = count->runtime->options.rank_count > 1 && !group->is_everywhere &&
-                         !port->is_read_across;
-        take(count, &tensor->own, bytes, (double)held * (is_spread ? group->own_share : 1),
-             port->writer);
+        size_t own = event.tensor == port->tensor ? port->own_bytes : bytes;
+        size_t held = own ? store_footprint(own, (size_t)box_size(port->widest)) : 0;
+        take(count, &tensor->own, bytes, (double)(sizeof(struct tensor) + held), port->writer);
     } else if (event.kind == LIFETIME_READ) {
-        take(count, &tensor->copies, port->received_bytes, (double)port->received_bytes,
-             port->writer);
-    } else if (event.kind == LIFETIME_COPIES_DROPPED && group->own_share > 0) {
+        take(count, port->is_read_whole ? &tensor->own : &tensor->copies, port->received_bytes,
+             (double)port->received_bytes, port->writer);
+    } else if (event.kind == LIFETIME_COPIES_DROPPED) {
         give_back(count, &tensor->copies);
     } else if (event.kind == LIFETIME_FREED) {
         give_back(count, &tensor->own);

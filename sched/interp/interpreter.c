@@ -4,6 +4,7 @@
 #include "sched/interp/builtins.h"
 #include "sched/interp/stage_cache.h"
 #include "sched/memory/rss_watch.h"
+#include "sched/mpi/ranks.h"
 
 enum { MOST_BUILTINS = 1024, MOST_STRING_BYTES = 4 << 20 };
 enum { LEAST_SHARDED_BYTES = 1 << 20, ALWAYS_SHARDED_BYTES = 64 << 20 };
@@ -43,6 +44,7 @@ void runtime_destroy(runtime *runtime)
     executor_destroy(&runtime->executor);
     rss_watch_stop(runtime->rss_watch);
     string_pool_free(&runtime->strings);
+    memory_free(runtime->profiles);
     memory_free(runtime->frame);
     memory_free(runtime->used_slots);
 }
@@ -59,7 +61,7 @@ static void choose_cuts(const runtime *runtime, graph_settings *settings)
         return;
     }
     size_t limit = options->planned_memory ? options->planned_memory : options->memory_limit;
-    settings->ranks = options->rank_count;
+    settings->ranks = profile_part_count(options);
     bool is_sharded = options->rank_count > 1 && runtime->stored_bytes > (double)limit / 2;
     settings->shards = is_sharded ? options->rank_count : 0;
     settings->shard_bytes = LEAST_SHARDED_BYTES;
@@ -73,14 +75,20 @@ graph_settings runtime_graph_settings(const runtime *runtime)
     graph_settings settings = {options->rewrites, options->stop_on_nan,
                                options->memory_limit > least ? options->memory_limit : least,
                                options->tile, .fast_math = options->fast_math};
-    settings.has_accelerators = devices_are_likely(options);
+    settings.has_accelerators = options->profiles
+                                    ? profile_of_any_rank(options).kinds != KIND_BIT(DEVICE_CPU)
+                                    : devices_are_likely(options);
     choose_cuts(runtime, &settings);
     return settings;
 }
 
 weft_error *runtime_begin(runtime *runtime)
 {
-    if (runtime->is_dry || !runtime->options.ranks)
+    weft_options *options = &runtime->options;
+    if (options->ranks && !runtime->profiles)
+        TRY(ranks_share_profiles(options->ranks, options, &runtime->profiles));
+    options->profiles = runtime->profiles;
+    if (runtime->is_dry || !options->ranks)
         return NULL;
     const block *main = runtime->program->main;
     size_t sizes[] = {runtime->program->slot_count, main->statement_count};

@@ -36,6 +36,7 @@ typedef struct frame_slot {
 typedef struct runtime {
     const program *program;
     weft_options options;
+    struct rank_profile *profiles; /* what `options.profiles` points to */
     executor executor;
     weights *weights;            /* the session's, which its other runtimes share */
     struct rss_watch *rss_watch; /* NULL where the system alone limits the memory */

@@ -21,11 +21,12 @@ typedef struct buffer {
     size_t last_step; /* the index of the last step to use it */
 
     /* Set by planning. */
-    size_t tensor;         /* 1 + its place among the plan's tensors, or 0 */
-    size_t local;          /* its place among the buffers of the group being planned */
-    struct port *port;     /* by which its group writes it */
-    size_t task_count;     /* of the group that writes it */
-    size_t scratch_offset; /* if it never leaves its group */
+    size_t tensor; /* 1 + its place among the plan's tensors, or 0 */
+    size_t local;  /* its latest port in the group being planned, or its place as a weight */
+    const struct planned_group *group; /* that writes it, if it is a tensor */
+    struct port *port;                 /* by which that group writes it */
+    bool is_replicated;                /* by now, every rank has all of it */
+    size_t scratch_offset;             /* if it never leaves its group */
 } buffer;
 
 /* A strided part of a buffer. */
@@ -42,12 +43,22 @@ struct scheduled_step {
     const weft_node *origin;
     nan_check nan_check;
     placement placement;
-    bool is_tile;    /* a tile algorithm's product, or a part of a split: it is not cut further */
+    cyclic_layout cyclic;
+    int64_t cyclic_columns; /* of the node that has that layout */
+    bool is_tile;           /* a tile algorithm's product: it is not cut further */
     int64_t leading; /* the length of its first outer axis above 1, before axes were merged */
     size_t index;    /* in its list */
-    double work;     /* an estimate, in nanoseconds */
-    kind_set kinds;  /* of the workers that may run it */
     node *weights;   /* a product's constant weights, if a scale can be folded into them */
+
+    /* Set by planning. */
+    int row_axes;    /* how many of its result's axes are its rows (sched/plan/narrow.h) */
+    int64_t columns; /* the length of its result's last axis if that is cut too, or else 0 */
+    buffer *zero;    /* a constant for the parts of an embed that are all zeros */
+    double work;     /* an estimate, in nanoseconds */
+    kind_set kinds;  /* of this rank's workers that may run it */
+    kind_set kinds_anywhere; /* the same for any rank's */
+    int *ports;              /* for each operand, among its group's (sched/plan/ports.h) */
+    bool reads_ports;        /* whether an earlier group or the caller gives it an operand */
 };
 
 typedef struct step_list {

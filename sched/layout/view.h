@@ -1,19 +1,8 @@
 /* Stride arithmetic: how views see their buffers, and which elements they touch. */
 #pragma once
 
+#include "sched/grid/box.h"
 #include "sched/layout/step_list.h"
-
-/* A range of elements or of bytes. */
-typedef struct extent {
-    int64_t begin, end;
-} extent;
-
-/* Whether `next` lies within the tiles that `last` touches. `tile_bytes` is 0 for no tiles. */
-static inline bool extent_adds_no_tile(extent next, extent last, int64_t tile_bytes)
-{
-    return !tile_bytes || (last.end && next.begin / tile_bytes >= last.begin / tile_bytes &&
-                           (next.end - 1) / tile_bytes <= (last.end - 1) / tile_bytes);
-}
 
 /* The elements that an operand touches along its axes from `first` on, from the offset given. */
 extent operand_extent(const operand *operand, int first, int64_t offset);

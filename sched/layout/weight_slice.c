@@ -11,7 +11,8 @@ static int list_views(const node *x, const node **chain)
 {
     int count = 0;
     for (x = x->inputs[0]; count < LONGEST_CHAIN && !x->data; x = x->inputs[0]) {
-        if (x->kind != NODE_SLICE && x->kind != NODE_TRANSPOSE)
+        bool reshapes_source = x->kind == NODE_RESHAPE && x->inputs[0]->data;
+        if (x->kind != NODE_SLICE && x->kind != NODE_TRANSPOSE && !reshapes_source)
             break;
         chain[count++] = x;
     }

@@ -4,7 +4,7 @@
 
 #include "graph/ir/graph.h"
 
-/* Whether x is a copy of slices and transposes of a stored constant. */
+/* Whether x is a copy of slices and transposes of a stored constant, perhaps reshaped. */
 bool node_is_weight_slice(const node *x);
 /* Writes the elements of such a node, densely. */
 void weight_slice_copy(const node *x, void *result);

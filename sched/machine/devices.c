@@ -257,11 +257,7 @@ static kind_set default_kinds(const weft_options *options)
 
 bool devices_are_likely(const weft_options *options)
 {
-    if (!options->ranks)
-        return devices_named(options) | default_kinds(options);
-    device_set devices;
-    weft_error_free(device_set_choose(options, &devices));
-    return devices.count;
+    return devices_named(options) | default_kinds(options);
 }
 
 weft_error *device_set_choose(const weft_options *options, device_set *devices)

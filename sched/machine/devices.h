@@ -42,8 +42,7 @@ bool device_kind_is_usable(device_kind kind);
 const accelerator *accelerator_at(device_kind kind, int index);
 /* Records that OpenCL's loader was started with no driver, which holds until the process ends. */
 void devices_note_opencl_hidden(void);
-/* Whether the device set may have members. To be quick this asks no driver, except with several
- * ranks, whose answers must be the same. */
+/* Whether the device set may have members. To be quick this asks no driver. */
 bool devices_are_likely(const weft_options *options);
 /* Whether any driver has been asked for its devices. */
 bool devices_have_drivers(void);

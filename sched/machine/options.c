@@ -1,5 +1,7 @@
 #include "sched/machine/options.h"
 
+#include "sched/machine/profile.h"
+
 /* A reproducible plan is cut for this many workers, however many there are. That makes enough tasks
  * for about a hundred, and costs a single worker little. */
 enum { REPRODUCIBLE_WORKERS = 32 };
@@ -21,7 +23,10 @@ weft_options options_default(void)
 weft_options options_for_planning(const weft_options *options)
 {
     weft_options planning = *options;
-    planning.workers =
-        options->is_reproducible ? REPRODUCIBLE_WORKERS : options->workers * options->rank_count;
+    planning.rank_workers = options->workers;
+    planning.workers = 0;
+    for (int rank = 0; rank < options->rank_count; rank++)
+        planning.workers += profile_of_rank(options, rank).workers;
+    planning.workers = options->is_reproducible ? REPRODUCIBLE_WORKERS : planning.workers;
     return planning;
 }

@@ -13,6 +13,7 @@ struct weft_options {
     int workers;
     kernel_limits limits;
     int64_t tile;            /* the longest tile along a split axis; 0 leaves it to the planner */
+    int64_t grid_seed;       /* for tests: unless 0, grids are drawn at random from this seed */
     int64_t batch;           /* the rows of the inputs that a run takes at a time; 0 for all */
     size_t memory_limit;     /* in bytes, for tensors */
     int64_t concurrent_runs; /* 0 leaves it to src/session/context_pool.c */
@@ -34,9 +35,11 @@ struct weft_options {
     int asked_workers;        /* for a dry plan: `workers` before this build's cap, or 0 */
     size_t planned_memory;    /* for a dry plan: the limit that a real run would have, or 0 */
     int rank, rank_count;     /* a dry plan may have several ranks while `ranks` is NULL */
-    weft_ranks *ranks;        /* the caller's, or NULL */
-    weft_recorder *recorder;  /* the caller's, or NULL */
-    int64_t seed;             /* for random ops that have no seed of their own; or NO_SEED */
+    int rank_workers;         /* for the planner: `workers` of one rank; otherwise 0 */
+    const struct rank_profile *profiles; /* by rank, once the ranks have shared them; or NULL */
+    weft_ranks *ranks;                   /* the caller's, or NULL */
+    weft_recorder *recorder;             /* the caller's, or NULL */
+    int64_t seed; /* for random ops that have no seed of their own; or NO_SEED */
     /* Random ops hash the number of the run. Unless NULL, this points to the number to use. */
     const int64_t *run_number;
 };

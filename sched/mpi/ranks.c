@@ -215,7 +215,7 @@ weft_error *ranks_exchange_status(weft_ranks *ranks, rank_status status)
     TRY(agree(ranks, status, &is_same));
     return is_same ? NULL
                    : error_new(WEFT_INVALID, "the ranks differ: all must make the same calls, with "
-                                             "the same options and devices");
+                                             "the same options");
 }
 
 weft_error *ranks_match(weft_ranks *ranks, digest own, bool *is_same)
@@ -256,6 +256,29 @@ weft_error *weft_ranks_compare(weft_ranks *ranks, const char *const *names,
     TRY(ranks_expect_same(ranks, subjects, "the work"));
     for (size_t i = 0; i < count; i++)
         TRY(ranks_expect_same(ranks, digest_or_zeros(texts[i]), names[i]));
+    return NULL;
+}
+
+weft_error *ranks_share_profiles(weft_ranks *ranks, const weft_options *options,
+                                 rank_profile **profiles)
+{
+    const network *network = ranks->network;
+    size_t words = (size_t)network->count * sizeof(rank_profile) / sizeof(int64_t);
+    int64_t *all = memory_zeroed(words, sizeof *all);
+    rank_profile own;
+    weft_error *error =
+        all ? profile_of_own_rank(options, ranks->workers, &own) : error_no_memory();
+    error = ranks_exchange_status(ranks, (rank_status){error, .fingerprint = (int64_t)words});
+    if (error || !all) {
+        memory_free(all);
+        return error;
+    }
+    /* Each rank's words are the maximum where all the others give the least that there is. */
+    for (size_t i = 0; i < words; i++)
+        all[i] = INT64_MIN;
+    *profiles = (rank_profile *)all;
+    memcpy(&(*profiles)[network->rank], &own, sizeof own);
+    network->largest(all, (int)words);
     return NULL;
 }
 
@@ -329,14 +352,14 @@ static void find_least_machine(weft_ranks *ranks)
 {
     const network *network = ranks->network;
     const machine *machine = machine_describe();
-    int64_t least[] = {-min_int(machine->cores / network->core_sharers, machine->max_workers),
-                       -(int64_t)machine->memory / network->node_count,
+    int64_t least[] = {-(int64_t)machine->memory / network->node_count,
                        -(int64_t)machine->core_cache, -(int64_t)vector_level_detect()};
     network->largest(least, COUNT_OF(least));
-    ranks->workers = (int)max_int(-least[0], 1);
-    ranks->memory = (size_t)-least[1];
-    ranks->core_cache = (size_t)-least[2];
-    ranks->level = (vector_level)-least[3];
+    ranks->workers =
+        (int)clamp_int(machine->cores / network->core_sharers, 1, machine->max_workers);
+    ranks->memory = (size_t)-least[0];
+    ranks->core_cache = (size_t)-least[1];
+    ranks->level = (vector_level)-least[2];
 }
 
 static weft_error *share_first_seed(weft_ranks *ranks)

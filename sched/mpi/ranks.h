@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/table.h"
-#include "sched/machine/options.h"
+#include "sched/machine/profile.h"
 #include "sched/mpi/network.h"
 
 /* The transfers that this rank has posted to one peer since the last status exchange. Both post
@@ -25,8 +25,8 @@ struct weft_ranks {
     bool holds_engine;
     _Atomic uint64_t next_seed; /* starts as rank 0's */
 
+    int workers; /* this rank's part of its machine's cores */
     /* The least that any rank has, so that all make the same plans. */
-    int workers;
     size_t memory, core_cache;
     vector_level level;
 };
@@ -48,6 +48,9 @@ weft_error *ranks_exchange_status(weft_ranks *ranks, rank_status status);
 weft_error *ranks_match(weft_ranks *ranks, digest own, bool *is_same);
 /* As ranks_match, but fails if the digests differ, with a message that names `subject`. */
 weft_error *ranks_expect_same(weft_ranks *ranks, digest own, const char *subject);
+/* Gives every rank the profiles of all. The caller frees them. */
+weft_error *ranks_share_profiles(weft_ranks *ranks, const weft_options *options,
+                                 rank_profile **profiles);
 /* A new random number. Ranks that call this equally often get the same ones, and send nothing. */
 uint64_t ranks_draw_seed(weft_ranks *ranks);
 /* Whether another rank has failed, and is waiting in a status exchange. */

@@ -121,10 +121,6 @@ load step_load(const step *step)
     load load = {.calls = 1};
     for (int i = 0; i < step->operand_count; i++)
         load.bytes += operand_bytes(&operands[step->primitive == PRIMITIVE_GATHER ? 0 : i]);
-    /* Concats of one size then get the same tiles, even where some operands are broadcast zeros.
-     * The joins of sched/plan/map_ranks.c can pass such tiles on without a copy. */
-    if (step->primitive == PRIMITIVE_CONCAT)
-        load.bytes = 2 * operand_bytes(&operands[0]);
     if (step_is_product(step)) {
         const weft_shape *right = &operands[2].shape;
         int64_t terms = step->primitive == PRIMITIVE_CONV ? shape_span(right, 1, right->rank)
@@ -199,20 +195,12 @@ static load call_load(const plan *plan, const prepared_step *prepared, kernel_li
     return load;
 }
 
-/* A task's tiles and packed weights come from memory, and its intermediate values stay in cache. */
-load planned_task_load(const plan *plan, const planned_group *group, size_t index,
+load planned_task_load(const plan *plan, const planned_group *group, const planned_task *task,
                        kernel_limits limits)
 {
-    const planned_task *task = &group->tasks[index];
     const call_list *list = &task->lists[group_first_kind(group)];
     load load = {0};
-    if (task->whole_port) /* it passes a tile on, and copies nothing */
-        return load;
     for (const call *call = list->calls; call < list->calls + list->count; call++)
         load = load_add(load, call_load(plan, call->prepared_step, limits));
-    /* What all the tasks read stays in the shared cache after the first. */
-    for (size_t i = 0; i < group->port_count; i++)
-        if (!index || !group->ports[i].is_read_widely)
-            load.uncached_bytes += (double)(task->extents[i].end - task->extents[i].begin);
     return load;
 }

@@ -65,6 +65,8 @@ double kernel_slowdown(const kernel *kernel, kernel_limits limits);
 
 struct plan;
 struct planned_group;
-/* The load of one of a group's tasks, which unlike step_load knows the blocks and the kernels. */
-load planned_task_load(const struct plan *plan, const struct planned_group *group, size_t index,
-                       kernel_limits limits);
+struct planned_task;
+/* The load of a task's calls, which unlike step_load knows the blocks and the kernels. Of the bytes
+ * that come from memory, it has those of packed weights alone. */
+load planned_task_load(const struct plan *plan, const struct planned_group *group,
+                       const struct planned_task *task, kernel_limits limits);

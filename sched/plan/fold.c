@@ -12,8 +12,8 @@ enum { SHARED_BYTES = 1024 };
 
 static weft_error *run_group(const plan *plan, const planned_group *group, char **tensors)
 {
-    char **bases = memory_zeroed(group->port_count, sizeof *bases);
-    char *scratch = memory_aligned(group->scratch[DEVICE_CPU].bytes);
+    char **bases = memory_zeroed(2 * group->port_count, sizeof *bases);
+    char *scratch = memory_aligned(group_run_scratch_bytes(group));
     bool allocated = bases && scratch;
     for (size_t i = 0; i < group->port_count && allocated; i++) {
         size_t index = group->ports[i].tensor;
@@ -57,7 +57,9 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
     function function = {constant->graph, .outputs = &constant, .output_count = 1};
     weft_options serial = *options;
     serial.workers = serial.rank_count = 1;
-    serial.tile = 0;
+    serial.rank = serial.rank_workers = 0;
+    serial.profiles = NULL;
+    serial.tile = serial.grid_seed = 0;
     serial.devices = KIND_BIT(DEVICE_CPU);
     serial.prefer = 0;
     serial.is_dry_plan = false;

@@ -2,31 +2,18 @@
 
 #include <math.h>
 
-#include "graph/passes/split.h"
-#include "sched/plan/tiling.h"
+#include "sched/plan/axes.h"
+#include "sched/plan/narrow.h"
 
 enum {
     MOST_STEPS = 1024, /* in a group */
-    MOST_BLOCKS = 1 << 14,
-    TASKS_PER_WORKER = 8,
     SMALL_VALUE_RATIO = 16,
     BLOCK_BYTES = 4 << 20, /* of one buffer in a block, where weights ask for large blocks */
-    TILE_BYTES = 32 << 20, /* of one buffer in a tile */
     LEAN_BYTES = 256 << 10 /* replaces BLOCK_BYTES and TILE_BYTES in a lean plan */
 };
 
 /* The share of a product's time that reading its weights again may take. */
 static const double weights_share = 0.08;
-
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    while (b) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
 
 /* Whether a product's input and result are tiny beside the group's largest value, as in a
  * squeeze-and-excitation gate. */
@@ -52,53 +39,28 @@ static demands add_demands(demands demands, const scheduled_step *scheduled)
     return demands;
 }
 
-/* A slab is a part of a product of few rows, which graph/passes/split.h has cut by columns so that
- * its weights are read once. It is not cut again. */
-static bool is_slab(const scheduled_step *scheduled)
-{
-    const operand *right = &scheduled->step.operands[2];
-    return scheduled->step.primitive == PRIMITIVE_MATMUL && tiling_rows(scheduled) <= FEW_ROWS &&
-           !right->follows && right->shape.dims[0] * right->shape.dims[1] >= SLAB_ELEMENTS / 2;
-}
-
 double scheduled_work(const scheduled_step *scheduled)
 {
     load load = step_load(&scheduled->step);
-    /* A slab reads its weights once, so they are never in cache. */
-    if (is_slab(scheduled))
+    /* A product of few rows reads its weights once, so they are never in cache. */
+    if (scheduled_has_few_rows(scheduled))
         load.uncached_bytes = operand_bytes(&scheduled->step.operands[2]);
     return load_work(load);
+}
+
+static bool has_own_grid(const scheduled_step *scheduled)
+{
+    return scheduled->columns || scheduled->cyclic.tile_rows;
 }
 
 /* The parts that a step could be cut into, if it were a group on its own. */
 static int64_t own_rows(const scheduled_step *scheduled, const weft_options *options)
 {
+    if (has_own_grid(scheduled) || (options->grid_seed && !scheduled->is_tile))
+        return scheduled_rows(scheduled);
     if (options->tile)
         return scheduled->is_tile && scheduled->leading <= options->tile ? 1 : scheduled->leading;
-    return scheduled->is_tile || is_slab(scheduled) ? 1 : tiling_rows(scheduled);
-}
-
-/* A large concat whose parts lie end to end. On its own it copies nothing, and can stay spread over
- * the ranks: see place_parts in sched/plan/plan.c, and cut_join in sched/plan/map_ranks.c. */
-static bool is_join(const scheduled_step *scheduled)
-{
-    return scheduled->step.primitive == PRIMITIVE_CONCAT && !scheduled->step.outer &&
-           scheduled->work > GRAIN_TIME;
-}
-
-/* A part of a convolution, or a step that gathers for one: see sched/plan/split_channels.h. */
-static bool is_part(const scheduled_step *scheduled)
-{
-    return scheduled->is_tile && scheduled->step.primitive != PRIMITIVE_MATMUL;
-}
-
-/* Whether a step gathers an operand for just one part of a convolution. That part is then the next
- * step, or the one after the copy of its residual. */
-static bool gathers_for_one_part(const scheduled_step *scheduled)
-{
-    const buffer *result = scheduled->buffers[0];
-    return !step_is_product(&scheduled->step) && !result->is_output &&
-           result->last_step <= scheduled->index + 2;
+    return scheduled->is_tile || scheduled_has_few_rows(scheduled) ? 1 : scheduled_rows(scheduled);
 }
 
 /* Whether a long step had better have a task of its own: others that read the group's results
@@ -113,16 +75,56 @@ static bool would_delay(const fusion_group *group, const scheduled_step *schedul
     return delays;
 }
 
+static bool cyclic_layouts_equal(cyclic_layout a, cyclic_layout b)
+{
+    return a.tile_rows == b.tile_rows && a.tile_columns == b.tile_columns &&
+           a.first_row == b.first_row && a.first_column == b.first_column &&
+           a.is_lower == b.is_lower;
+}
+
+/* Whether each element of a step's result reads only the same element of an operand. */
+static bool is_elementwise_in(const scheduled_step *scheduled, int index)
+{
+    const step *step = &scheduled->step;
+    const operand *operand = &step->operands[index];
+    bool is_of_result = step->primitive == PRIMITIVE_MAP || step->primitive == PRIMITIVE_COPY ||
+                        index == step->epilogue.residual ||
+                        (step->primitive == PRIMITIVE_SCATTER && index == 1);
+    return is_of_result && !scheduled->offsets[index] && operand_is_dense(operand) &&
+           shape_count(&operand->shape) == shape_count(&scheduled->buffers[index]->shape);
+}
+
+/* Whether a step joins a group with columns, and if so gives it those. It must read some of the
+ * group's results, and each of them element by element. */
+static bool takes_grid_of(const fusion_group *group, scheduled_step *scheduled)
+{
+    const scheduled_step *first = group->steps[0];
+    bool is_connected = false;
+    for (int i = 1; i < scheduled->step.operand_count; i++) {
+        const scheduled_step *writer = scheduled->buffers[i]->writer;
+        if (writer && writer->index >= first->index && !is_elementwise_in(scheduled, i))
+            return false;
+        is_connected |= writer && writer->index >= first->index;
+    }
+    if (!is_connected || !group->columns || group->step_count == MOST_STEPS)
+        return false;
+    if (has_own_grid(scheduled))
+        return scheduled->columns == group->columns && scheduled->cyclic.tile_rows &&
+               cyclic_layouts_equal(scheduled->cyclic, first->cyclic);
+    const buffer *result = scheduled->buffers[0];
+    return scheduled->step.primitive <= PRIMITIVE_COPY &&
+           (!result->is_output || shape_count(&result->shape) == group->columns) &&
+           scheduled_take_columns(scheduled, group->columns);
+}
+
 /* Decides whether a step joins the group before it. Returns the rows of both together, or 0. */
-static int64_t rows_with(const fusion_group *group, const scheduled_step *scheduled,
+static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
                          const weft_options *options)
 {
-    /* A part shares its task with nothing that others read, or they would wait for it. */
-    const scheduled_step *last = group->steps[group->step_count - 1];
-    if (is_part(last) || is_part(scheduled))
-        return is_part(last) && is_part(scheduled) && gathers_for_one_part(last) ? 1 : 0;
-    if (is_join(last) || is_join(scheduled))
-        return 0;
+    if (has_own_grid(group->steps[0]) || has_own_grid(scheduled))
+        return takes_grid_of(group, scheduled)
+                   ? common_divisor(group->rows, scheduled_rows(scheduled))
+                   : 0;
     int64_t own = own_rows(scheduled, options);
     int64_t rows = common_divisor(group->rows, own);
     bool is_connected = false;
@@ -130,12 +132,14 @@ static int64_t rows_with(const fusion_group *group, const scheduled_step *schedu
         const scheduled_step *writer = scheduled->buffers[i]->writer;
         if (writer && writer->index >= group->steps[0]->index) {
             is_connected = true;
-            rows = common_divisor(rows, tiling_alignment(scheduled, i));
+            rows = common_divisor(rows, operand_alignment(scheduled, i));
         }
     }
     bool loses_nothing = rows == group->rows && rows == own;
     if (group->step_count == MOST_STEPS || (options->tile && scheduled->is_tile))
         return 0;
+    if (options->grid_seed)
+        return rows > 1 || loses_nothing ? rows : 0;
     if (options->tile)
         return loses_nothing && (rows > 1 || !would_delay(group, scheduled)) ? rows : 0;
 
@@ -188,15 +192,18 @@ fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *o
     *count = 0;
     spread_placements(list);
     for (size_t i = 0; i < list->count; i++) {
-        const scheduled_step *scheduled = list->steps[i];
-        bool may_join = current && scheduled->kinds == current->steps[0]->kinds &&
+        scheduled_step *scheduled = list->steps[i];
+        scheduled_check_columns(scheduled);
+        bool may_join = current && scheduled->kinds_anywhere == current->kinds_anywhere &&
                         i != list->calibration_count &&
                         placements_agree(scheduled->placement, placement);
         int64_t rows = may_join ? rows_with(current, scheduled, options) : 0;
         if (!rows) {
             current = &groups[(*count)++];
-            current->steps = &list->steps[i];
+            *current = (fusion_group){&list->steps[i], .columns = scheduled->columns, ALL_KINDS,
+                                      scheduled->kinds_anywhere};
         }
+        current->kinds &= scheduled->kinds;
         placement = rows && !scheduled->placement.row ? placement : scheduled->placement;
         current->rows = rows ? rows : own_rows(scheduled, options);
         current->step_count++;
@@ -205,38 +212,4 @@ fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *o
         current->demands = add_demands(current->demands, scheduled);
     }
     return groups;
-}
-
-/* The rows in each of about `parts` parts. The number of parts is rounded up to a multiple of
- * `multiple`, unless it is 1. It grows by up to half if that divides the rows evenly. */
-static int64_t part_length(int64_t rows, double parts, int64_t multiple)
-{
-    int64_t count = (int64_t)fmin(fmax(parts, 1), (double)rows);
-    count = count == 1 ? 1 : divide_up(count, multiple) * multiple;
-    for (int64_t even = count; even <= count + count / 2; even += multiple)
-        if (rows % even == 0)
-            return rows / even;
-    return divide_up(rows, count);
-}
-
-void group_size(fusion_group *group, size_t live_bytes, const weft_options *options)
-{
-    demands demands = group->demands;
-    double cache = (double)options->core_cache / 2;
-    double workers = options->workers;
-    double most_calls = group->work / (TINY_TIME * (double)group->step_count);
-    double most_passes = demands.weight_bytes > cache ? 1 / demands.least_share : INFINITY;
-
-    double tasks = fmin(fmin(group->work / GRAIN_TIME, TASKS_PER_WORKER * workers), most_passes);
-    tasks = fmax(tasks, fmin(workers, 2 * group->work / INLINE_TIME));
-    tasks = fmax(fmin(tasks, most_calls), demands.largest_bytes / TILE_BYTES);
-    group->tile_rows =
-        part_length(group->rows, fmin(tasks, MOST_BLOCKS), tasks >= workers ? options->workers : 1);
-    if (options->tile)
-        group->tile_rows = min_int(group->tile_rows, options->tile);
-
-    double blocks =
-        fmin(fmin((double)live_bytes / cache, most_passes), fmin(most_calls, MOST_BLOCKS));
-    double tile_share = (double)group->tile_rows / (double)group->rows;
-    group->block_rows = part_length(group->tile_rows, round(blocks * tile_share), 1);
 }

@@ -5,6 +5,8 @@
 #include "sched/layout/step_list.h"
 #include "sched/plan/cost.h"
 
+enum { TILE_BYTES = 32 << 20 /* the most of one buffer in a tile */ };
+
 /* What the steps of a group ask of the size of its blocks. */
 typedef struct demands {
     double weight_bytes;  /* that every block reads */
@@ -20,8 +22,9 @@ typedef struct fusion_group {
     double work; /* the sum of its steps' work */
     demands demands;
     int64_t rows;
-    int64_t tile_rows;  /* in a task; the last may have fewer */
-    int64_t block_rows; /* that go through all the steps at once */
+    int64_t columns;                /* of each of its steps, or 0 */
+    kind_set kinds, kinds_anywhere; /* as in a step, for all of its steps */
+    size_t live_bytes;              /* the most that its internal values, whole, hold at once */
 } fusion_group;
 
 /* A step's work, as load_work measures it. */
@@ -29,8 +32,6 @@ double scheduled_work(const scheduled_step *scheduled);
 /* Cuts the ordered steps into groups, each for one set of device kinds. The graph owns them. */
 fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *options,
                             size_t *count);
-/* Sizes tiles and blocks. `live_bytes` is the most that the group's own buffers hold at once. */
-void group_size(fusion_group *group, size_t live_bytes, const weft_options *options);
 
 /* The time of a whole group on the nominal core, with one call for each step. */
 static inline double group_time(const fusion_group *group)

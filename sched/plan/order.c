@@ -1,7 +1,7 @@
 #include "sched/plan/order.h"
 
 #include "sched/plan/groups.h"
-#include "sched/plan/tiling.h"
+#include "sched/plan/narrow.h"
 
 enum { SMALL_BYTES = 4096, LARGE_BYTES = 1 << 20, GROWTH = 16, LONGEST_DELAY = 16 };
 
@@ -101,7 +101,7 @@ static bool is_tail_of_sum(const ordering *ordering, const scheduled_step *sched
             return false;
         follows_sum |= delay_before(ordering, scheduled->buffers[i]) ||
                        (writer && writer->step.primitive == PRIMITIVE_REDUCE &&
-                        tiling_rows(writer) > tiling_rows(scheduled));
+                        scheduled_rows(writer) > scheduled_rows(scheduled));
     }
     return follows_sum && scheduled->work < TASK_OVERHEAD;
 }

@@ -6,14 +6,15 @@
 #include "graph/passes/pipeline.h"
 #include "graph/passes/rematerialize.h"
 #include "sched/layout/layout.h"
+#include "sched/plan/axes.h"
 #include "sched/plan/fold.h"
 #include "sched/plan/map_devices.h"
 #include "sched/plan/map_ranks.h"
 #include "sched/plan/order.h"
 #include "sched/plan/planner.h"
-#include "sched/plan/split_channels.h"
 
-enum { TOP_PRIORITY = 1000 };
+/* On several ranks, the caller's thread would have to gather a larger tensor to read any of it. */
+enum { MOST_GATHERED_BYTES = 256 << 10 };
 
 /* A group's priority grows with the longest path of tasks from it to the end. */
 static void set_priorities(planner *planner, const fusion_group *groups)
@@ -27,7 +28,7 @@ static void set_priorities(planner *planner, const fusion_group *groups)
         const port *end = planned->ports + planned->port_count;
         for (const port *port = planned->ports; port < end; port++)
             paths[i] = fmax(paths[i], port->is_written ? after_tensor[port->tensor] : 0);
-        paths[i] += group_time(&groups[i]) / (double)planned->task_count;
+        paths[i] += group_time(&groups[i]) / (double)grid_tile_count(&planned->grid);
         for (const port *port = planned->ports; port < end; port++)
             after_tensor[port->tensor] = fmax(after_tensor[port->tensor], paths[i]);
         longest = fmax(longest, paths[i]);
@@ -58,7 +59,8 @@ static void refuse_endless_reductions(planner *planner)
 static void place_parts(plan *plan, const scheduled_step *scheduled)
 {
     size_t whole = scheduled->buffers[0]->tensor;
-    if (scheduled->step.primitive != PRIMITIVE_CONCAT || scheduled->step.outer || !whole)
+    if (scheduled->step.primitive != PRIMITIVE_CONCAT || scheduled->step.outer || !whole ||
+        scheduled->columns)
         return;
     size_t offset = plan->tensors[whole - 1].offset;
     whole = plan->tensors[whole - 1].whole ? plan->tensors[whole - 1].whole : whole;
@@ -66,7 +68,7 @@ static void place_parts(plan *plan, const scheduled_step *scheduled)
         const buffer *part = scheduled->buffers[i];
         const operand *operand = &scheduled->step.operands[i];
         size_t bytes = shape_bytes(&operand->shape, operand->dtype);
-        if (part->writer && part->tensor && !part->is_output &&
+        if (part->writer && !part->writer->columns && part->tensor && !part->is_output &&
             part->last_step == scheduled->index && bytes == buffer_bytes(part) &&
             operand_is_dense(operand)) {
             plan->tensors[part->tensor - 1].whole = whole;
@@ -74,6 +76,34 @@ static void place_parts(plan *plan, const scheduled_step *scheduled)
         }
         offset += bytes;
     }
+}
+
+/* A loop gives a body's outputs back to it as inputs. So an output that looks like an input which
+ * is read with a halo has its tiles end to end. */
+static void keep_halos_together(plan *plan, const function *function)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < function->input_count; i++)
+        bytes = plan->tensors[i].is_read_with_halo ? plan_tensor_bytes(plan, i) : bytes;
+    for (planned_group *group = plan->groups; group < plan->groups + plan->group_count; group++)
+        for (port *port = group->ports; port < group->ports + group->port_count; port++)
+            port->is_read_across |= port->is_written && group->task_count > 1 &&
+                                    plan_tensor_bytes(plan, port->tensor) == bytes &&
+                                    plan->tensors[port->tensor].is_output;
+}
+
+static void find_small(const planner *planner, const fusion_group *groups)
+{
+    plan *plan = planner->plan;
+    double time = 0;
+    for (size_t i = 0; i < plan->group_count; i++)
+        time += plan->groups[i].is_small ? group_time(&groups[i]) : INLINE_TIME;
+    plan->is_small = time < INLINE_TIME;
+    for (size_t i = 0; i < plan->tensor_count && planner->rank_mapper; i++)
+        plan->is_small &= plan_tensor_bytes(plan, i) <= MOST_GATHERED_BYTES;
+    /* In a large plan, small groups may be many, and then the workers should share them. */
+    for (size_t i = 0; i < plan->group_count && !plan->is_small; i++)
+        plan->groups[i].is_small &= group_time(&groups[i]) < TASK_OVERHEAD;
 }
 
 static void rematerialize(void *context)
@@ -118,29 +148,22 @@ static void build(void *context)
             list.inputs[i]->tensor = 1 + i;
     }
 
+    steps_choose_axes(planner, &list);
     steps_hoist_outputs(planner->graph, &list);
     steps_order(planner->graph, &list);
-    map_steps_to_devices(planner->graph, &list, planner->options, &planner->device_set);
-    if (rewrites && !planner->device_set.count)
-        channels_split(planner->graph, &list, planner->options);
+    map_steps_to_devices(planner, &list);
     fusion_group *groups =
         groups_choose(planner->graph, &list, planner->options, &plan->group_count);
     plan->groups = planner_keep(planner, NULL, plan->group_count, sizeof *plan->groups);
     map_ranks_start(planner, &list);
-    double time = 0;
-    for (size_t i = 0; i < plan->group_count; i++) {
+    for (size_t i = 0; i < plan->group_count; i++)
         planner_plan_group(planner, &groups[i], &plan->groups[i], i ? 0 : list.calibration_time);
-        time += kind_in(DEVICE_CPU, plan->groups[i].kinds) ? group_time(&groups[i]) : INLINE_TIME;
-    }
-    plan->is_small = time < INLINE_TIME;
-    /* In a large plan, small groups may be many, and then the workers should share them. */
-    for (size_t i = 0; i < plan->group_count && !plan->is_small; i++)
-        plan->groups[i].is_small &= group_time(&groups[i]) < TASK_OVERHEAD;
+    find_small(planner, groups);
     plan->outputs = planner_keep(planner, NULL, original->output_count, sizeof *plan->outputs);
     for (size_t i = 0; i < original->output_count; i++)
         plan->outputs[i] = planner_tensor_of(planner, list.outputs[i]);
     set_priorities(planner, groups);
-    map_ranks_finish(planner, groups);
+    keep_halos_together(plan, original);
     for (size_t i = list.count; i-- > 0 && !planner->device_set.count && !planner->rank_mapper;)
         place_parts(plan, list.steps[i]);
 }
@@ -152,6 +175,8 @@ weft_error *plan_create(const function *function, const weft_options *options, w
                        memory_zeroed(1, sizeof(plan))};
     weft_error *error = error_no_memory();
     if (planner.graph && planner.plan) {
+        planner.packs_boxes =
+            options->rank_count > 1 || options->is_reproducible || options->grid_seed;
         planner.plan->weights = weights;
         planner.plan->is_lean = options->is_lean;
         error = graph_guard(planner.graph, build, &planner);
@@ -159,7 +184,10 @@ weft_error *plan_create(const function *function, const weft_options *options, w
     constant_return(&planner);
     table_free(&planner.prepared_steps);
     table_free(&planner.constants);
-    graph_free(planner.graph);
+    if (options->is_dry_plan && !error)
+        planner.plan->graph = planner.graph;
+    else
+        graph_free(planner.graph);
     graph_free(planner.rematerialized);
     if (error)
         plan_free(planner.plan);
@@ -179,6 +207,7 @@ void plan_free(plan *plan)
     fork_release();
     if (plan->weights)
         weights_release(plan->weights, &plan->held);
+    graph_free(plan->graph);
     arena_free(&plan->arena);
     memory_free(plan);
 }

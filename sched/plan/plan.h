@@ -4,23 +4,25 @@
  * Running one chooses no tile and prepares no kernel. `build` in plan.c calls the passes in turn.
  * A new scheduling rule goes in the one that makes its decision:
  *
- *   the order of steps       order.c (split_channels.c then cuts some convolutions)
+ *   rows, or columns too     axes.c, among the axes that narrow.c allows
+ *   the order of steps       order.c
  *   the kinds of device      map_devices.c: map_steps_to_devices
  *   which steps share tasks  groups.c: rows_with
- *   tile and block sizes     groups.c: group_size; for accelerators, map_devices_tiles
- *   the rank of a task       map_ranks.c (replicas.c then follows the copies of tiles)
+ *   tiles, blocks and ranks  tiler.c; for a group of one task, map_ranks.c
  *   the priority of a task   plan.c: set_priorities
  *   how long anything takes  cost.h
  *
- * planner.c lists a group's calls, from tiling.h (what a range of rows reads), prepare.h (kernels),
- * fold.h (constants) and scratch.h (intermediate values). run_calls.h runs them. */
+ * planner.c lists the calls of this rank's tasks, from ports.h (the boxes that they read),
+ * prepare.h (kernels), fold.h (constants) and scratch.h (intermediate values). run_calls.h runs
+ * them. */
 #pragma once
 
+#include "sched/grid/routes.h"
 #include "sched/layout/view.h"
 #include "sched/memory/weights.h"
 #include "sched/plan/cost.h"
 
-/* A step narrowed to one shape of box (sched/plan/tiling.h), with its kernel prepared. */
+/* A step narrowed to one shape (sched/plan/narrow.h), with its kernel prepared. */
 typedef struct prepared_step {
     step step;
     const kernel *kernel;
@@ -33,9 +35,11 @@ typedef struct prepared_step {
     struct prepared_step *next;    /* in the plan's list, for releasing them */
 } prepared_step;
 
+enum { TOP_PRIORITY = 1000 };
+
 enum { BASE_WEIGHT = -3, BASE_CONSTANT = -2, BASE_SCRATCH = -1 };
 
-/* Where an operand starts: at `constant`, or `offset` bytes into the scratch or a port's extent.
+/* Where an operand starts: at `constant`, or `offset` bytes into the scratch or a port's box.
  * An accelerator finds constants in the group's weights instead: weight i is BASE_WEIGHT - i. */
 typedef struct address {
     ptrdiff_t base;
@@ -60,24 +64,31 @@ typedef struct call_list {
  * each step over the whole tile. */
 typedef struct planned_task {
     call_list lists[DEVICE_KIND_COUNT];
-    extent *extents; /* the bytes of each port that it uses */
-    double share;    /* of the group's rows */
+    cell cell;
+    box *boxes;   /* of each port */
+    double share; /* of the group's work */
     int rank;
-    /* In a join: the port whose tile this task passes on without a copy. 0 if it must copy. */
-    int whole_port;
 } planned_task;
 
-/* A tensor that a group reads or writes. */
+/* A tensor that a group writes, or a part of one that it reads (sched/plan/ports.h). */
 typedef struct port {
     size_t tensor;
     const weft_node *writer; /* for messages */
-    bool is_written;         /* task i writes its tile i; all but the last are of one size */
+    bool is_written;         /* each task writes the tile of its own cell */
     bool is_last_use;
-    bool is_read_widely;   /* the tasks' reads overlap enough to share one whole copy */
-    bool is_read_across;   /* of a written port: later tasks read several tiles at once */
-    bool drops_copies;     /* the ranks that read it here will not read it again */
-    size_t widest_bytes;   /* that one task uses */
-    size_t received_bytes; /* of other ranks' tiles that this rank first needs here */
+    int64_t pitch;                   /* of its boxes */
+    int64_t row_bytes, column_bytes; /* if it is written: as in a tiling */
+    bool is_read_across;             /* if it is written: later tasks read several tiles at once */
+
+    /* Of this rank's tasks. */
+    box window, widest;  /* the least box that holds all of theirs, and the largest of those */
+    size_t own_bytes;    /* the sum of their boxes */
+    bool is_read_widely; /* their boxes overlap enough to share one copy of the window */
+
+    /* With several ranks. */
+    const box *by_rows, *by_columns; /* as in `reads` */
+    bool is_read_whole;              /* by every rank, which then keeps its copy */
+    size_t received_bytes;           /* by this rank, of a tensor that the plan writes */
 } port;
 
 typedef struct scratch_size {
@@ -87,11 +98,15 @@ typedef struct scratch_size {
 
 /* A fusion group (sched/plan/groups.h) as the executor sees it. */
 typedef struct planned_group {
+    grid grid;
     port *ports;
     size_t port_count;
+    /* This rank's tasks, row by row. A small group has all ranks', since each caller may run it.
+     * In a simulation, a group with no task on this rank has its first task, as a sample. */
     planned_task *tasks;
     size_t task_count;
-    kind_set kinds; /* of device for which its tasks have calls */
+    const struct fusion_group *source; /* in a dry plan alone */
+    kind_set kinds;                    /* of device for which its tasks have calls */
     scratch_size scratch[DEVICE_KIND_COUNT];
     weight **weights; /* the constants that its calls read on an accelerator */
     size_t weight_count;
@@ -99,8 +114,6 @@ typedef struct planned_group {
     bool is_small;       /* not worth a task, and the CPU may run it */
     bool is_calibration; /* its last task can go to any device at little cost, to measure it */
     bool is_everywhere;  /* each rank runs all of it, on the caller's thread */
-    bool is_join;        /* a concat across ranks: its tasks have no calls, and only copy */
-    double own_share;    /* of its rows, on this rank, if there are several */
     int priority;        /* higher for a longer path from here to the end */
 
     load load;
@@ -115,10 +128,13 @@ typedef struct tensor_type {
     /* 1 + the tensor in whose memory it lies, or 0. A concat then has nothing to copy. */
     size_t whole;
     size_t offset; /* in that memory, in bytes */
+    bool is_output;
+    bool is_read_with_halo; /* of an input: its tasks' boxes overlap */
 } tensor_type;
 
 typedef struct plan {
     arena arena;
+    graph *graph; /* a dry plan keeps the planner's, which holds its groups' sources */
     weights *weights;
     weight_list held; /* those of `weights` that it keeps alive */
     prepared_step *prepared_steps;
@@ -135,6 +151,18 @@ typedef struct plan {
 static inline device_kind group_first_kind(const planned_group *group)
 {
     return (device_kind)__builtin_ctz(group->kinds);
+}
+
+/* For a port that is written. */
+static inline tiling port_tiling(const planned_group *group, const port *port)
+{
+    return (tiling){group->grid, port->row_bytes, port->column_bytes, port->pitch};
+}
+
+static inline reads port_reads(const planned_group *group, const port *port)
+{
+    return (reads){port->is_read_whole ? NULL : &group->grid, port->by_rows, port->by_columns,
+                   port->pitch};
 }
 
 static inline size_t plan_tensor_bytes(const plan *plan, size_t tensor)

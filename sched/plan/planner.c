@@ -6,8 +6,10 @@
 #include "sched/plan/fold.h"
 #include "sched/plan/map_devices.h"
 #include "sched/plan/map_ranks.h"
+#include "sched/plan/ports.h"
 #include "sched/plan/prepare.h"
 #include "sched/plan/scratch.h"
+#include "sched/plan/tiler.h"
 
 void *planner_keep(planner *planner, const void *source, size_t count, size_t size)
 {
@@ -16,6 +18,18 @@ void *planner_keep(planner *planner, const void *source, size_t count, size_t si
     graph_require(planner->graph, kept);
     planner->graph->other_bytes += planner->plan->arena.total - before;
     return source && count ? memcpy(kept, source, count * size) : kept;
+}
+
+void *planner_borrow(planner *planner, size_t bytes)
+{
+    graph_reserve(planner->graph, &planner->borrowed, &planner->borrowed_bytes, bytes + 1, 1);
+    return planner->borrowed;
+}
+
+int64_t planner_draw(const planner *planner, size_t key, int64_t count)
+{
+    uint64_t words[] = {(uint64_t)planner->options->grid_seed, key};
+    return (int64_t)(digest_of(words, sizeof words).low % (uint64_t)count);
 }
 
 void planner_check_size(const planner *planner, size_t bytes)
@@ -42,6 +56,7 @@ size_t planner_tensor_of(planner *planner, buffer *buffer)
     if (!buffer->tensor) {
         planner_check_size(planner, buffer_bytes(buffer));
         buffer->tensor = 1 + planner_add_tensor(planner, buffer->dtype, &buffer->shape);
+        planner->plan->tensors[buffer->tensor - 1].is_output = buffer->is_output;
     }
     return buffer->tensor - 1;
 }
@@ -51,8 +66,6 @@ typedef struct group_draft {
     planner *planner;
     fusion_group *group;
     planned_group *planned;
-    buffer **buffers; /* the ports, then the internal ones; constants are in neither */
-    size_t buffer_count;
     weight **weights;
     size_t weight_capacity;
 
@@ -61,55 +74,14 @@ typedef struct group_draft {
     bool *in_place; /* for each step: whether all its kernels may write over an operand */
     call *calls;    /* of the task being listed */
     size_t call_capacity;
+    int64_t block_rows, block_columns; /* the most in any block so far */
 } group_draft;
-
-static void list_buffers(group_draft *draft, bool internal)
-{
-    const fusion_group *group = draft->group;
-    for (size_t j = 0; j < group->step_count; j++)
-        for (int i = 0; i < group->steps[j]->step.operand_count; i++) {
-            buffer *buffer = group->steps[j]->buffers[i];
-            bool is_listed =
-                buffer->local < draft->buffer_count && draft->buffers[buffer->local] == buffer;
-            if (!is_listed && !buffer->constant && buffer_is_internal(buffer, group) == internal) {
-                buffer->local = draft->buffer_count++;
-                draft->buffers[buffer->local] = buffer;
-            }
-        }
-}
-
-static void list_ports(group_draft *draft)
-{
-    planner *planner = draft->planner;
-    planned_group *planned = draft->planned;
-    const fusion_group *group = draft->group;
-    size_t first = group->steps[0]->index;
-    size_t most = 0;
-    for (size_t j = 0; j < group->step_count; j++)
-        most += (size_t)group->steps[j]->step.operand_count;
-    draft->buffers = graph_alloc(planner->graph, most, sizeof(buffer *));
-    list_buffers(draft, false);
-    planned->port_count = draft->buffer_count;
-    planned->ports = planner_keep(planner, NULL, planned->port_count, sizeof(port));
-    list_buffers(draft, true);
-    for (size_t i = 0; i < planned->port_count; i++) {
-        buffer *buffer = draft->buffers[i];
-        planner->graph->origin = buffer->writer ? buffer->writer->origin : NULL;
-        planned->ports[i] = (port){.tensor = planner_tensor_of(planner, buffer),
-                                   .writer = planner->graph->origin,
-                                   .is_written = buffer->writer && buffer->writer->index >= first,
-                                   .is_last_use = !buffer->is_output &&
-                                                  buffer->last_step < first + group->step_count};
-    }
-}
 
 /* The CPU has a constant's address. Accelerators and dry plans have its place among the group's
  * weights, which `buffer->local` remembers. */
 static address constant_address(group_draft *draft, buffer *buffer, int64_t offset)
 {
     planner *planner = draft->planner;
-    if (planner->is_foreign)
-        return (address){BASE_CONSTANT};
     if (draft->kind == DEVICE_CPU && !planner->options->is_dry_plan)
         return (address){BASE_CONSTANT,
                          .constant = constant_data(planner, buffer->constant) + offset};
@@ -127,88 +99,153 @@ static address constant_address(group_draft *draft, buffer *buffer, int64_t offs
     return (address){BASE_WEIGHT - (ptrdiff_t)*place, .offset = offset};
 }
 
-/* Also widens the task's extent of a port to what the box uses. Until resolve_addresses, the base
- * of the address is an index into the draft's buffers. */
-static address address_of(group_draft *draft, planned_task *task, const scheduled_step *scheduled,
-                          const box *box, int index, int64_t block_begin)
+/* Kernels cannot read a weight that is unaligned in its file, and a copy of the whole might not fit
+ * on a rank. So a product's weights become a constant of just the part that this call reads. */
+static void take_part_of_weights(planner *planner, narrowed_step *narrowed)
 {
-    buffer *buffer = scheduled->buffers[index];
-    int64_t size = (int64_t)weft_dtype_size(buffer->dtype);
-    int64_t offset = box->offsets[index] * size;
-    if (buffer->constant)
-        return constant_address(draft, buffer, offset);
-    if (buffer->local < draft->planned->port_count) {
-        extent used = operand_extent(&box->operands[index], 0, box->offsets[index]);
-        extent *all = &task->extents[buffer->local];
-        all->begin = all->end ? min_int(all->begin, used.begin * size) : used.begin * size;
-        all->end = max_int(all->end, used.end * size);
-    } else {
-        offset -= (int64_t)buffer_bytes(buffer) / draft->group->rows * block_begin;
-    }
-    return (address){(ptrdiff_t)buffer->local, .offset = offset};
+    node *whole = step_is_product(&narrowed->step) ? narrowed->buffers[2]->constant : NULL;
+    int64_t size = (int64_t)weft_dtype_size(step_dtype(&narrowed->step));
+    if (!planner->packs_boxes || !whole || !whole->data || (uintptr_t)whole->data % size == 0)
+        return;
+    operand *weights = &narrowed->operands[2];
+    int64_t length = max_int(weights->strides[weights->shape.rank - 2], 1),
+            total = node_count(whole);
+    box used = operand_box(weights, narrowed->offsets[2], total % length ? 0 : length * size);
+    if (2 * box_size(used) > total * size)
+        return;
+    length = used.pitch ? length : total;
+    extent rows = {used.bytes.begin / size / length, divide_up(used.bytes.end / size, length)};
+    extent columns = box_columns(used, length * size);
+    node *part = emit_slice(emit_reshape(whole, SHAPE(total / length, length)),
+                            (int64_t[MAX_RANK]){rows.begin, columns.begin / size}, NULL,
+                            SHAPE(extent_length(rows), extent_length(columns) / size));
+    box held = tiling_box(&(tiling){.row_bytes = length * size, 1, length * size}, rows, columns);
+    narrowed->offsets[2] = operand_pack(weights, narrowed->offsets[2], held) / size;
+    narrowed->buffers[2] = graph_alloc(planner->graph, 1, sizeof(buffer));
+    *narrowed->buffers[2] = (buffer){part->dtype, part->shape, emit_copy(part)};
 }
 
-/* Lists the calls that take the rows from `begin` to `end` through all the group's steps. Returns
- * NULL, or else the step that no kernel would take. */
-static const scheduled_step *list_block(group_draft *draft, planned_task *task, int64_t begin,
-                                        int64_t end)
+/* Gives an operand that is no constant its strides and its address, in its port's box or in the
+ * block. Until resolve_addresses, an internal value's base is past the ports, by its writer. */
+static address pack_operand(const group_draft *draft, const planned_task *task, extent block,
+                            narrowed_step *narrowed, int index)
+{
+    const scheduled_step *scheduled = narrowed->buffers[0]->writer;
+    const buffer *buffer = narrowed->buffers[index];
+    ptrdiff_t base = scheduled->ports[narrowed->sources[index]];
+    tiling internal = buffer_tiling(buffer, draft->group);
+    box held =
+        base == NO_PORT ? tiling_box(&internal, block, task->cell.column.range) : task->boxes[base];
+    if (base == NO_PORT)
+        base = (ptrdiff_t)(draft->planned->port_count + buffer->writer->index -
+                           draft->group->steps[0]->index);
+    return (address){
+        base, .offset = operand_pack(&narrowed->operands[index], narrowed->offsets[index], held)};
+}
+
+/* Returns false if no kernel would take the step. */
+static bool list_call(group_draft *draft, planned_task *task, extent block, narrowed_step *narrowed)
 {
     planner *planner = draft->planner;
     call_list *list = &task->lists[draft->kind];
+    int count = narrowed->step.operand_count;
+    address *addresses = planner_keep(planner, NULL, (size_t)count, sizeof(address));
+    take_part_of_weights(planner, narrowed);
+    for (int i = 0; i < count; i++)
+        if (!narrowed->buffers[i]->constant)
+            addresses[i] = pack_operand(draft, task, block, narrowed, i);
+    const prepared_step *prepared = prepare_step(planner, narrowed, draft->kind);
+    if (!prepared)
+        return false;
+    for (int i = 0; i < count; i++) {
+        buffer *buffer = narrowed->buffers[i];
+        int64_t offset = narrowed->offsets[i] * (int64_t)weft_dtype_size(buffer->dtype);
+        if (buffer->constant)
+            addresses[i] = prepared->packed >> i & 1 ? (address){BASE_CONSTANT}
+                                                     : constant_address(draft, buffer, offset);
+    }
+    graph_reserve(planner->graph, &draft->calls, &draft->call_capacity, list->count + 1,
+                  sizeof(call));
+    draft->calls[list->count++] = (call){prepared, addresses};
+    return true;
+}
+
+/* Lists the calls that take a block of a task's rows through all the group's steps. Returns NULL,
+ * or else the step that no kernel would take. */
+static const scheduled_step *list_block(group_draft *draft, planned_task *task, extent block)
+{
+    draft->block_rows = max_int(draft->block_rows, extent_length(block));
+    draft->block_columns = max_int(draft->block_columns, extent_length(task->cell.column.range));
     for (size_t j = 0; j < draft->group->step_count; j++) {
         const scheduled_step *scheduled = draft->group->steps[j];
-        planner->graph->origin = scheduled->origin;
-        int64_t scale = tiling_rows(scheduled) / draft->group->rows;
-        for (int64_t row = begin * scale; row < end * scale;) {
-            box box;
-            row = tiling_box(scheduled, row, end * scale, &box);
-            int count = scheduled->step.operand_count;
-            call call = {prepare_step(planner, scheduled, &box, draft->kind),
-                         planner_keep(planner, NULL, (size_t)count, sizeof(address))};
-            if (!call.prepared_step)
+        draft->planner->graph->origin = scheduled->origin;
+        int64_t scale = scheduled_rows(scheduled) / draft->group->rows;
+        for (extent rows = {block.begin * scale, block.end * scale}; rows.begin < rows.end;) {
+            narrowed_step narrowed;
+            rows.begin = narrow_step(scheduled, rows, task->cell.column.range, &narrowed);
+            if (!list_call(draft, task, block, &narrowed))
                 return scheduled;
-            draft->in_place[j] &= call.prepared_step->kernel->in_place;
-            for (int i = 0; i < count; i++)
-                call.addresses[i] = call.prepared_step->packed >> i & 1
-                                        ? (address){BASE_CONSTANT}
-                                        : address_of(draft, task, scheduled, &box, i, begin);
-            graph_reserve(planner->graph, &draft->calls, &draft->call_capacity, list->count + 1,
-                          sizeof call);
-            draft->calls[list->count++] = call;
+            const call *listed = &draft->calls[task->lists[draft->kind].count - 1];
+            draft->in_place[j] &= listed->prepared_step->kernel->in_place;
         }
     }
     return NULL;
 }
 
-static void cut_tasks(const group_draft *draft)
+static void add_task(const group_draft *draft, cell cell)
 {
     planned_group *planned = draft->planned;
-    const fusion_group *group = draft->group;
-    planned->task_count = (size_t)divide_up(group->rows, group->tile_rows);
-    planned->tasks = planner_keep(draft->planner, NULL, planned->task_count, sizeof(planned_task));
-    for (size_t i = 0; i < planned->task_count; i++) {
-        int64_t rows = min_int(group->tile_rows, group->rows - (int64_t)i * group->tile_rows);
-        planned->tasks[i] = (planned_task){
-            .extents = planner_keep(draft->planner, NULL, planned->port_count, sizeof(extent)),
-            .share = (double)rows / (double)group->rows};
-    }
+    planned_task *task = &planned->tasks[planned->task_count++];
+    *task = (planned_task){.cell = cell,
+                           planner_keep(draft->planner, NULL, planned->port_count, sizeof(box)),
+                           grid_share(&planned->grid, cell),
+                           cell_owner(cell)};
+    ports_find_boxes(draft->group, planned, cell.row.range, cell.column.range, task->boxes);
 }
 
-/* Makes addresses relative to the scratch or to the task's extents. A later kind of device does not
- * change those extents, since they follow from the task's rows alone. */
+static void list_tasks(const group_draft *draft)
+{
+    planned_group *planned = draft->planned;
+    const grid *grid = &planned->grid;
+    size_t most = planned->is_small ? (size_t)grid_tile_count(grid) : grid_own_count(grid);
+    planned->tasks = planner_keep(draft->planner, NULL, most ? most : 1, sizeof(planned_task));
+    for (cell cell = {0}; grid_next(grid, !planned->is_small, &cell);)
+        add_task(draft, cell);
+    cell first = {0};
+    if (!planned->task_count && planned->source && grid_next(grid, false, &first))
+        add_task(draft, first);
+}
+
+/* Makes the addresses of internal values relative to the scratch. */
 static void resolve_addresses(const group_draft *draft, const planned_task *task)
 {
     const call_list *list = &task->lists[draft->kind];
     for (const call *call = list->calls; call < list->calls + list->count; call++)
         for (int i = 0; i < call->prepared_step->step.operand_count; i++) {
             address *address = &call->addresses[i];
-            if (address->base >= (ptrdiff_t)draft->planned->port_count) {
-                address->offset += (int64_t)draft->buffers[address->base]->scratch_offset;
+            ptrdiff_t writer = address->base - (ptrdiff_t)draft->planned->port_count;
+            if (writer >= 0) {
+                address->offset += (int64_t)draft->group->steps[writer]->buffers[0]->scratch_offset;
                 address->base = BASE_SCRATCH;
-            } else if (address->base >= 0) {
-                address->offset -= task->extents[address->base].begin;
             }
         }
+}
+
+static const scheduled_step *list_task(group_draft *draft, planned_task *task)
+{
+    extent rows = task->cell.row.range;
+    int64_t block_rows = draft->kind == DEVICE_CPU
+                             ? tiler_block_rows(draft->planner, draft->group, task->cell)
+                             : extent_length(rows);
+    for (; rows.begin < rows.end; rows.begin += block_rows) {
+        const scheduled_step *refused = list_block(
+            draft, task, (extent){rows.begin, min_int(rows.begin + block_rows, rows.end)});
+        if (refused)
+            return refused;
+    }
+    call_list *list = &task->lists[draft->kind];
+    list->calls = planner_keep(draft->planner, draft->calls, list->count, sizeof(call));
+    return NULL;
 }
 
 /* Gives every task its calls for one kind of device. Returns as list_block does. */
@@ -217,25 +254,18 @@ static const scheduled_step *list_calls(group_draft *draft, device_kind kind)
     planner *planner = draft->planner;
     planned_group *planned = draft->planned;
     const fusion_group *group = draft->group;
-    int64_t block_rows = kind == DEVICE_CPU ? group->block_rows : group->tile_rows;
     draft->kind = kind;
+    draft->block_rows = 0;
     memset(draft->in_place, true, group->step_count);
     planner->kernel_scratch = 0;
     for (size_t i = 0; i < planned->task_count; i++) {
-        planned_task *task = &planned->tasks[i];
-        int64_t begin = (int64_t)i * group->tile_rows;
-        int64_t end = min_int(begin + group->tile_rows, group->rows);
-        for (; begin < end; begin += block_rows) {
-            const scheduled_step *refused =
-                list_block(draft, task, begin, min_int(begin + block_rows, end));
-            if (refused)
-                return refused;
-        }
-        call_list *list = &task->lists[kind];
-        list->calls = planner_keep(planner, draft->calls, list->count, sizeof(call));
+        const scheduled_step *refused = list_task(draft, &planned->tasks[i]);
+        if (refused)
+            return refused;
     }
     planner->graph->origin = group->steps[0]->origin;
-    size_t bytes = scratch_place(planner->graph, group, block_rows, draft->in_place);
+    size_t bytes = scratch_place(planner->graph, group, draft->block_rows, draft->block_columns,
+                                 draft->in_place);
     planner_check_size(planner, bytes);
     planned->scratch[kind] =
         (scratch_size){bytes, bytes + memory_round_up(planner->kernel_scratch)};
@@ -251,7 +281,7 @@ static void list_kinds(group_draft *draft)
 {
     planner *planner = draft->planner;
     planned_group *planned = draft->planned;
-    kind_set wanted = draft->group->steps[0]->kinds;
+    kind_set wanted = draft->group->kinds;
     const scheduled_step *refused = NULL;
     for (int kind = DEVICE_KIND_COUNT - 1; kind >= DEVICE_CPU; kind--) {
         if (kind == DEVICE_CPU && !planned->kinds)
@@ -259,35 +289,11 @@ static void list_kinds(group_draft *draft)
         if (kind_in((device_kind)kind, wanted))
             refused = list_calls(draft, (device_kind)kind);
     }
-    if (refused && (!planned->kinds || draft->kind == DEVICE_CPU))
-        map_devices_fail(planner->graph, &refused->step, planner->device_set.kinds);
+    if (!planned->kinds || (refused && draft->kind == DEVICE_CPU))
+        map_devices_fail(planner->graph, &(refused ? refused : draft->group->steps[0])->step,
+                         planner->device_set.kinds);
     planned->weights =
         planner_keep(planner, draft->weights, planned->weight_count, sizeof(weight *));
-}
-
-/* Marks the ports that tasks read widely, and the earlier ports that they read across tiles. */
-static void find_wide_reads(const group_draft *draft)
-{
-    planned_group *planned = draft->planned;
-    for (size_t i = 0; i < planned->port_count; i++) {
-        port *port = &planned->ports[i];
-        double read = 0;
-        for (size_t j = 0; j < planned->task_count; j++) {
-            extent used = planned->tasks[j].extents[i];
-            read += (double)(used.end - used.begin);
-            port->widest_bytes =
-                (size_t)max_int((int64_t)port->widest_bytes, used.end - used.begin);
-        }
-        buffer *buffer = draft->buffers[i];
-        port->is_read_widely = read > 1.9 * (double)buffer_bytes(buffer);
-        if (port->is_written) {
-            buffer->port = port;
-            buffer->task_count = planned->task_count;
-        } else if (buffer->task_count > 1) {
-            buffer->port->is_read_across |=
-                port->is_read_widely || planned->task_count != buffer->task_count;
-        }
-    }
 }
 
 void planner_plan_group(planner *planner, fusion_group *group, planned_group *planned,
@@ -296,22 +302,17 @@ void planner_plan_group(planner *planner, fusion_group *group, planned_group *pl
     graph *graph = planner->graph;
     group_draft draft = {planner, group, planned,
                          .in_place = graph_alloc(graph, group->step_count, sizeof(bool))};
-    list_ports(&draft);
     graph->origin = group->steps[0]->origin;
-    size_t live_bytes = scratch_place(graph, group, group->rows, NULL);
-    group_size(group, live_bytes, planner->options);
-    map_devices_tiles(group, live_bytes, planner->options, &planner->device_set);
-    planned->is_calibration =
-        map_devices_calibration(group, calibration_time, planner->options, &planner->device_set);
-    cut_tasks(&draft);
+    group->live_bytes = scratch_place(graph, group, group->rows, max_int(group->columns, 1), NULL);
     for (size_t j = 0; j < group->step_count; j++)
         planned->runs_alone |= step_wants_all_cores(&group->steps[j]->step);
-    /* A small group keeps its kernels on every rank, since each caller may run it itself. */
-    bool simulates_all_ranks = planner->options->is_dry_plan && !planner->options->ranks;
-    planner->is_foreign = !map_ranks_group(planner, group, planned) &&
-                          group_time(group) >= INLINE_TIME && !simulates_all_ranks;
+    planned->source = planner->options->is_dry_plan ? group : NULL;
+    planned->is_small = group_time(group) < INLINE_TIME && map_devices_suit_callers(planner, group);
+    map_ranks_group(planner, group, planned);
+    map_devices_calibration(planner, group, calibration_time, planned);
+    ports_list(planner, group, planned);
+    list_tasks(&draft);
     list_kinds(&draft);
-    find_wide_reads(&draft);
+    ports_finish(planner, group, planned);
     map_devices_costs(group, planner->options, planned);
-    planned->is_small = group_time(group) < INLINE_TIME && kind_in(DEVICE_CPU, planned->kinds);
 }

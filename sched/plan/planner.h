@@ -14,9 +14,13 @@ typedef struct planner {
     plan *plan;
     device_set device_set;
     struct rank_mapper *rank_mapper; /* NULL for one rank */
-    bool is_foreign; /* other ranks run the whole current group: it needs no kernel or weight */
+    const double *rank_bounds;       /* the share of the work that comes before each rank's */
+    bool has_unequal_ranks;
+    bool packs_boxes; /* a read with gaps is copied together, so that the gaps need not travel */
+    char *borrowed;   /* see planner_borrow */
+    size_t borrowed_bytes;
     size_t tensor_capacity;
-    table prepared_steps;  /* by step, box shape and kind of device */
+    table prepared_steps;  /* by step, narrowed shape and kind of device */
     table constants;       /* the plain data that the plan holds, by digest */
     size_t kernel_scratch; /* the most that a kernel of the current group needs */
     /* The latest weights to be packed, in plain form: often several kernels pack the same. */
@@ -28,6 +32,10 @@ typedef struct planner {
 
 /* Zeroed memory, or a copy of `source`, that lives as long as the plan. */
 void *planner_keep(planner *planner, const void *source, size_t count, size_t size);
+/* Memory that is valid until the next such call. */
+void *planner_borrow(planner *planner, size_t bytes);
+/* A number below `count` that follows from the option "random-grids" and from `key`. */
+int64_t planner_draw(const planner *planner, size_t key, int64_t count);
 /* Fails for a tensor that neither the machine nor a disk could hold. Any other is planned, even
  * above the memory limit, so that sched/interp/admission.h can give the whole plan's figure. */
 void planner_check_size(const planner *planner, size_t bytes);
@@ -35,7 +43,7 @@ void planner_check_size(const planner *planner, size_t bytes);
 size_t planner_add_tensor(planner *planner, weft_dtype dtype, const weft_shape *shape);
 /* The index of a buffer's tensor, which is added at the first request. */
 size_t planner_tensor_of(planner *planner, buffer *buffer);
-/* Sizes a group's tiles, and fills in its ports, tasks, ranks and calls. Groups come in order.
+/* Cuts a group into tiles, and fills in its ports, tasks and calls. Groups come in order.
  * `calibration_time` is what its last task may take on any device, or 0 for no such bound. */
 void planner_plan_group(planner *planner, fusion_group *group, planned_group *planned,
                         double calibration_time);

@@ -7,7 +7,7 @@
 typedef struct preparation {
     kernel_setup setup; /* first, so that a kernel's pointer to it leads back here */
     planner *planner;
-    const scheduled_step *scheduled;
+    const narrowed_step *narrowed;
     uint32_t packed;  /* a bit for each operand that has been packed */
     uint32_t refused; /* the bit of the operand for which the weights had no room */
     /* The arguments of the kernel's current call of `pack`. */
@@ -20,7 +20,7 @@ typedef struct preparation {
 static weft_error *make_packed(void *data, void *context)
 {
     const preparation *preparation = context;
-    const buffer *buffer = preparation->scheduled->buffers[preparation->operand];
+    const buffer *buffer = preparation->narrowed->buffers[preparation->operand];
     const char *plain = NULL;
     TRY(constant_borrow(preparation->planner, buffer->constant, &plain));
     plain += preparation->offset * (int64_t)weft_dtype_size(buffer->dtype);
@@ -31,14 +31,15 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
                         pack_function *fill, void *context, const void **packed)
 {
     preparation *preparation = (struct preparation *)setup;
-    const scheduled_step *scheduled = preparation->scheduled;
-    const operand *operand =
-        setup->packs_whole ? setup->whole_weights : &scheduled->step.operands[index];
-    preparation->offset = setup->packs_whole ? 0 : scheduled->offsets[index];
-    size_t axes_size = (size_t)operand->shape.rank * sizeof(int64_t);
-    digest key = digest_join(scheduled->buffers[index]->constant->digest, layout);
+    const narrowed_step *narrowed = preparation->narrowed;
+    const operand *operand = setup->packs_whole ? setup->whole_weights : &narrowed->operands[index];
+    preparation->offset = setup->packs_whole ? 0 : narrowed->offsets[index];
+    /* A packed operand is the same for all rows, so the axes that follow those do not count. */
+    size_t axes_size = (size_t)(operand->shape.rank - operand->follows) * sizeof(int64_t);
+    digest key = digest_join(narrowed->buffers[index]->constant->digest, layout);
     key = digest_add(key, &preparation->offset, sizeof preparation->offset);
-    key = digest_add(digest_add(key, operand->shape.dims, axes_size), operand->strides, axes_size);
+    key = digest_add(key, operand->shape.dims + operand->follows, axes_size);
+    key = digest_add(key, operand->strides + operand->follows, axes_size);
     plan *plan = preparation->planner->plan;
     /* Leaving an operand unpacked may select another kernel, with other bits. So a reproducible
      * plan packs whatever the limit, and spills or is refused. */
@@ -60,14 +61,15 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
 }
 
 /* Where a matmul reads some columns of a constant matrix, offers the kernel the whole matrix, so
- * that all its slabs can share one packed copy. `whole` is room for the offer. Nothing is offered
+ * that all its tiles can share one packed copy. `whole` is room for the offer. Nothing is offered
  * on several ranks, since each packs only its own columns. */
-static void offer_whole(const planner *planner, const scheduled_step *scheduled, operand *whole,
+static void offer_whole(const planner *planner, const narrowed_step *narrowed, operand *whole,
                         kernel_setup *setup)
 {
+    const scheduled_step *scheduled = narrowed->buffers[0]->writer;
     if (scheduled->step.primitive != PRIMITIVE_MATMUL || scheduled->is_tile ||
         !scheduled->buffers[2]->constant || scheduled->step.operands[2].shape.rank != 2 ||
-        planner->options->rank_count > 1)
+        narrowed->buffers[2] != scheduled->buffers[2] || planner->options->rank_count > 1)
         return;
     *whole = scheduled->step.operands[2];
     int64_t rows = whole->shape.dims[0], count = shape_count(&scheduled->buffers[2]->shape);
@@ -81,12 +83,12 @@ static void offer_whole(const planner *planner, const scheduled_step *scheduled,
         return;
     whole->shape.dims[1] = columns;
     setup->whole_weights = whole;
-    setup->first_column = scheduled->offsets[2] / strides[1];
+    setup->first_column = narrowed->offsets[2] / strides[1];
 }
 
 /* Tries the kernels from the best down. Returns false if none takes the step, or if one asks to
  * pack an operand for which there is no room. `*refused` then has that operand's bit. */
-static bool prepare(planner *planner, const scheduled_step *scheduled, prepared_step *prepared,
+static bool prepare(planner *planner, const narrowed_step *narrowed, prepared_step *prepared,
                     device_kind kind, uint32_t *refused)
 {
     const step *step = &prepared->step;
@@ -94,12 +96,12 @@ static bool prepare(planner *planner, const scheduled_step *scheduled, prepared_
     limits.device = kind;
     for (const kernel *kernel = NULL; (kernel = kernel_select(step, limits, kernel));) {
         prepared->kernel = kernel;
-        if (planner->is_foreign || (planner->options->is_dry_plan && kind != DEVICE_CPU))
+        if (planner->options->is_dry_plan && kind != DEVICE_CPU)
             return true;
         prepared->first_held = planner->plan->held.count;
-        preparation preparation = {{limits, pack}, planner, scheduled};
+        preparation preparation = {{limits, pack}, planner, narrowed};
         operand whole;
-        offer_whole(planner, scheduled, &whole, &preparation.setup);
+        offer_whole(planner, narrowed, &whole, &preparation.setup);
         fork_hold();
         weft_error *error = kernel->prepare ? kernel->prepare(step, &preparation.setup) : NULL;
         fork_release();
@@ -124,15 +126,31 @@ static bool prepare(planner *planner, const scheduled_step *scheduled, prepared_
     return false;
 }
 
-/* Boxes of one step differ only in their outer lengths and their halo. */
-static digest box_key(const scheduled_step *scheduled, const box *box, device_kind kind)
+/* All in which two narrowed forms of one step can differ, as a kernel sees them. */
+static digest narrowed_key(const narrowed_step *narrowed, device_kind kind)
 {
-    int64_t lengths[MAX_RANK + 3] = {(int64_t)scheduled->index * DEVICE_KIND_COUNT + kind,
-                                     box->step.window.pad[0]};
-    lengths[2] = box->step.window.rank ? box->operands[1].shape.dims[1] : 0;
-    for (int axis = 0; axis < box->step.outer; axis++)
-        lengths[axis + 3] = box->operands[0].shape.dims[axis];
-    return digest_of(lengths, sizeof lengths);
+    const step *step = &narrowed->step;
+    int64_t words[8 + MAX_RANK * (2 + 2 * MAX_OPERANDS)];
+    int64_t *next = words;
+    *next++ = (int64_t)narrowed->buffers[0]->writer->index * DEVICE_KIND_COUNT + kind;
+    *next++ = step->primitive;
+    *next++ = step->window.pad[0];
+    *next++ = step->first_index;
+    /* A kernel may pack a product's weights, and so each range of them has a state of its own. */
+    if (step_is_product(step) && narrowed->buffers[2]->constant) {
+        *next++ = narrowed->first_column;
+        *next++ = (int64_t)narrowed->buffers[2]->constant->id;
+    }
+    for (int axis = 0; axis < step->operands[0].shape.rank && step->start; axis++) {
+        *next++ = step->start[axis];
+        *next++ = step->step[axis];
+    }
+    for (const operand *x = step->operands; x < step->operands + step->operand_count; x++)
+        for (int axis = 0; axis < x->shape.rank; axis++) {
+            *next++ = 2 * x->shape.dims[axis] + x->constant;
+            *next++ = x->strides[axis];
+        }
+    return digest_of(words, (size_t)(next - words) * sizeof *words);
 }
 
 /* Hides from kernels that these operands are constant, so that they read them where they lie.
@@ -148,19 +166,19 @@ static bool leave_unpacked(step *step, uint32_t operands)
     return has_changed;
 }
 
-const prepared_step *prepare_step(planner *planner, const scheduled_step *scheduled, const box *box,
-                                  device_kind kind)
+const prepared_step *prepare_step(planner *planner, const narrowed_step *narrowed, device_kind kind)
 {
-    digest key = box_key(scheduled, box, kind);
+    const scheduled_step *scheduled = narrowed->buffers[0]->writer;
+    digest key = narrowed_key(narrowed, kind);
     prepared_step *prepared = table_get(&planner->prepared_steps, key);
     if (prepared)
         return prepared;
     prepared = planner_keep(planner, NULL, 1, sizeof *prepared);
-    *prepared =
-        (prepared_step){box->step, .origin = scheduled->origin, .nan_check = scheduled->nan_check};
+    *prepared = (prepared_step){narrowed->step, .origin = scheduled->origin,
+                                .nan_check = scheduled->nan_check};
     step *step = &prepared->step;
     step->operands =
-        planner_keep(planner, box->operands, (size_t)step->operand_count, sizeof(operand));
+        planner_keep(planner, narrowed->operands, (size_t)step->operand_count, sizeof(operand));
     if (step->program)
         step->program = planner_keep(planner, step->program, (size_t)step->instruction_count,
                                      sizeof(instruction));
@@ -170,7 +188,7 @@ const prepared_step *prepare_step(planner *planner, const scheduled_step *schedu
     }
     if (planner->options->is_lean && !planner->options->is_reproducible)
         leave_unpacked(step, UINT32_MAX);
-    for (uint32_t refused = 0; !prepare(planner, scheduled, prepared, kind, &refused); refused = 0)
+    for (uint32_t refused = 0; !prepare(planner, narrowed, prepared, kind, &refused); refused = 0)
         if (!leave_unpacked(step, refused))
             return NULL;
     graph_require(planner->graph, table_put(&planner->prepared_steps, key, prepared));

@@ -1,6 +1,7 @@
 #include "sched/plan/run_calls.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/fork.h"
 
@@ -58,15 +59,44 @@ weft_error *planned_task_run(const planned_group *group, const planned_task *tas
     return NULL;
 }
 
+static size_t packed_bytes(box box)
+{
+    return box.pitch ? memory_round_up((size_t)box_size(box)) : 0;
+}
+
+size_t group_run_scratch_bytes(const planned_group *group)
+{
+    size_t most = 0;
+    for (const planned_task *task = group->tasks; task < group->tasks + group->task_count; task++) {
+        size_t bytes = 0;
+        for (size_t i = 0; i < group->port_count; i++)
+            bytes += packed_bytes(task->boxes[i]);
+        most = bytes > most ? bytes : most;
+    }
+    return group->scratch[DEVICE_CPU].bytes + most;
+}
+
 weft_error *group_run(const planned_group *group, char **bases, char *scratch,
                       task_wrapper *wrapper, void *context)
 {
-    for (size_t i = 0; i < group->task_count; i++) {
-        const planned_task *task = &group->tasks[i];
-        for (size_t j = 0; j < group->port_count; j++)
-            bases[j] += task->extents[j].begin - (i ? task[-1].extents[j].begin : 0);
-        TRY(wrapper ? wrapper(context, group, task, bases, scratch)
-                    : planned_task_run(group, task, bases, scratch, NULL));
+    char **packed = bases + group->port_count;
+    for (size_t i = 0; i < group->port_count && group->grid.is_lower; i++)
+        if (group->ports[i].is_written)
+            memset(bases[i], 0,
+                   (size_t)(cutting_range(&group->grid.rows).end * group->ports[i].row_bytes));
+    for (const planned_task *task = group->tasks; task < group->tasks + group->task_count; task++) {
+        char *room = scratch + group->scratch[DEVICE_CPU].bytes;
+        const box *boxes = task->boxes;
+        for (size_t i = 0; i < group->port_count; room += packed_bytes(boxes[i++])) {
+            packed[i] = boxes[i].pitch ? room : bases[i] + boxes[i].bytes.begin;
+            if (boxes[i].pitch && !group->ports[i].is_written)
+                box_copy(box_of_bytes(0, boxes[i].bytes.end), bases[i], boxes[i], room);
+        }
+        TRY(wrapper ? wrapper(context, group, task, packed, scratch)
+                    : planned_task_run(group, task, packed, scratch, NULL));
+        for (size_t i = 0; i < group->port_count; i++)
+            if (boxes[i].pitch && group->ports[i].is_written)
+                box_copy(boxes[i], packed[i], box_of_bytes(0, boxes[i].bytes.end), bases[i]);
     }
     return NULL;
 }

@@ -25,12 +25,22 @@ static bool can_replace(const scheduled_step *scheduled, const buffer *old)
            buffer_bytes(old) == buffer_bytes(scheduled->buffers[0]);
 }
 
-static size_t block_bytes(const buffer *buffer, const fusion_group *group, int64_t rows)
+tiling buffer_tiling(const buffer *buffer, const fusion_group *group)
 {
-    return memory_round_up(buffer_bytes(buffer) / (size_t)group->rows * (size_t)rows);
+    int64_t size = (int64_t)weft_dtype_size(buffer->dtype);
+    return (tiling){
+        .row_bytes = (int64_t)buffer_bytes(buffer) / group->rows, size, group->columns * size};
 }
 
-size_t scratch_place(graph *graph, const fusion_group *group, int64_t rows, const bool *in_place)
+/* `area` is a block's rows times its columns. */
+static size_t block_bytes(const buffer *buffer, const fusion_group *group, int64_t area)
+{
+    size_t whole_area = (size_t)(group->rows * max_int(group->columns, 1));
+    return memory_round_up(buffer_bytes(buffer) / whole_area * (size_t)area);
+}
+
+size_t scratch_place(graph *graph, const fusion_group *group, int64_t rows, int64_t columns,
+                     const bool *in_place)
 {
     buffer **live = graph_alloc(graph, group->step_count + 1, sizeof(buffer *)); /* by offset */
     size_t live_count = 0;
@@ -55,11 +65,11 @@ size_t scratch_place(graph *graph, const fusion_group *group, int64_t rows, cons
         if (is_placed)
             continue;
 
-        size_t bytes = block_bytes(result, group, rows);
+        size_t bytes = block_bytes(result, group, rows * columns);
         size_t offset = 0;
         size_t place = 0;
         for (; place < live_count && offset + bytes > live[place]->scratch_offset; place++)
-            offset = live[place]->scratch_offset + block_bytes(live[place], group, rows);
+            offset = live[place]->scratch_offset + block_bytes(live[place], group, rows * columns);
         memmove(live + place + 1, live + place, (live_count++ - place) * sizeof(buffer *));
         live[place] = result;
         result->scratch_offset = offset;

@@ -20,7 +20,7 @@ static weft_error *walk_group(const plan *plan, const planned_group *group, bool
         const port *port = &group->ports[i];
         if (port->is_last_use && is_born[port->tensor])
             TRY(visit(context, (lifetime_event){LIFETIME_FREED, group, i, port->tensor}));
-        else if (port->drops_copies && !group->is_everywhere)
+        else if (!port->is_written)
             TRY(visit(context, (lifetime_event){LIFETIME_COPIES_DROPPED, group, i, port->tensor}));
     }
     return NULL;
@@ -38,5 +38,9 @@ weft_error *lifetimes_walk(const plan *plan, lifetime_visitor *visit, void *cont
 
 double group_scratch_bytes(const planned_group *group, device_kind kind, int workers)
 {
-    return fmin(workers, (double)group->task_count) * (double)group->scratch[kind].bytes;
+    double bytes = (double)group->scratch[kind].bytes;
+    /* A box with gaps is packed in scratch memory. */
+    for (const port *port = group->ports; port < group->ports + group->port_count; port++)
+        bytes += !port->is_written && port->widest.pitch ? (double)box_size(port->widest) : 0;
+    return fmin(workers, (double)group->task_count) * bytes;
 }

@@ -11,7 +11,7 @@ typedef enum lifetime_kind {
     LIFETIME_BORN,           /* the tensor needs memory from here on */
     LIFETIME_READ,           /* the group reads the tensor, so other ranks' tiles are copied here */
     LIFETIME_GROUP_RUNS,     /* this event has no port and no tensor */
-    LIFETIME_COPIES_DROPPED, /* the ranks that ran the group give up their copies of the tensor */
+    LIFETIME_COPIES_DROPPED, /* the ranks give up the parts that they received for the group */
     LIFETIME_FREED           /* the tensor goes, with all its copies */
 } lifetime_kind;
 

@@ -2,6 +2,7 @@
  *
  *   summary.h     the totals that `weft plan` prints: work, critical path, memory and traffic
  *   simulation.h  the time and each rank's figures on a cluster, for `weft plan --ranks`
+ *   task_walk.h   the tasks of all ranks, of which a plan lists only one rank's
  *   timetable.h   the workers of one simulated rank
  *   lifetimes.h   when tensors are born and freed, for both of those and for admission
  *

@@ -19,6 +19,7 @@ static weft_error *agree_on_options(weft_ranks *ranks, const weft_options *optio
                     {"the option stop-on-nan", options->stop_on_nan},
                     {"the option tf32", options->tf32},
                     {"the option tile", options->tile},
+                    {"the option random-grids", options->grid_seed},
                     {"the option backend", options->limits.backend}};
     digest all = {0};
     for (size_t i = 0; i < COUNT_OF(settings); i++)

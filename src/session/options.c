@@ -116,6 +116,7 @@ static const setting_entry settings[] = {
      .store = store_backend},
     {"isa", FIELD(limits.level), SETTING_TEXT, "baseline, avx2 or avx512", .store = store_isa},
     {"tile", FIELD(tile), COUNT},
+    {"random-grids", FIELD(grid_seed), COUNT},
     {"batch", FIELD(batch), COUNT},
     {"cut", FIELD(cut), SETTING_PATH, "names of inputs, with commas between them"},
     {"memory-limit", FIELD(memory_limit), SETTING_SIZE, "a size such as 512M, 1G or 1.5GiB", 1,

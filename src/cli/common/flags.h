@@ -75,6 +75,7 @@
     X(BACKEND, "backend", 0, "NAME", "highest kernels: reference, simd, blas or onednn")           \
     X(ISA, "isa", 0, "NAME", "highest vector level: baseline, avx2 or avx512")                     \
     X(TILE, "tile", 0, "N", "longest tile along an axis that is split")                            \
+    X(RANDOM_GRIDS, "random-grids", 0, "SEED", "cut tensors at random, to test the tiling")        \
     X(MEMORY_LIMIT, "memory-limit", 0, "SIZE", "memory for tensors, such as 512M or 1.5G")         \
     X(SPILL, "spill", 0, "DIR", "a folder on a fast disk, for what passes that limit")             \
     X(REWRITES, "rewrites", 0, "on|off", "simplify, fuse and fold (default: on)")                  \

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-/* These flags may differ between ranks, to suit each machine. The library compares the workers and
- * the memory limit that are in force. */
-#define LOCAL_FLAGS (FLAG(SPILL) | FLAG(WORKERS) | FLAG(MEMORY_LIMIT))
+/* These flags may differ between ranks, to suit each machine. The library compares the memory
+ * limit that is in force. */
+#define LOCAL_FLAGS (FLAG(SPILL) | FLAG(WORKERS) | FLAG(DEVICES) | FLAG(MEMORY_LIMIT))
 #define OUTPUT_FLAGS                                                                               \
     (FLAG(FOLDER) | FLAG(FILE) | FLAG(WEIGHTS) | FLAG(LOG) | FLAG(CHECKPOINT) | FLAG(TRACE))
 

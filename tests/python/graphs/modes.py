@@ -5,7 +5,8 @@ plain    reference kernels, no rewrites    other    some back end, worker count 
 grad     first derivatives                 grad2    second derivatives, in float64
 reuse    one session, from two threads     bits     the same bits on 1 and 3 workers
 nan      where one NaN goes                opencl   CPU and OpenCL; it must be the first mode
-mpi      2 or 3 ranks                      export   the exported gradient, in ONNX Runtime
+mpi      2 to 4 ranks                      export   the exported gradient, in ONNX Runtime
+grids    grids drawn at random             spread   the same, on 2 to 4 ranks
 ort      ONNX Runtime alone, as a check of the expected values
 """
 
@@ -23,7 +24,7 @@ from graphs.program import Unfit, need
 from library import import_weft
 
 weft = import_weft()
-USUAL_MODES = ("default", "tile", "grad", "other")
+USUAL_MODES = ("default", "tile", "grad", "other", "grids")
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"]
 
 
@@ -145,6 +146,7 @@ def check(mode, seed, case, feed):
     tile, order = r.choice([7, 33]), seed % 2 if case.variables else 0
     # A few thousand tiles of one tensor at most, since each may read all those of another.
     tile = max(tile, max(case.p.values[s.name].numel() for s in case.steps) // 3000 | 1)
+    ranks = 2 + seed // 2 % 3
     other = r.choice(
         [
             {"backend": "blas"},
@@ -181,10 +183,13 @@ def check(mode, seed, case, feed):
                 order,
                 devices="cpu,opencl",
                 **({"prefer": "opencl"} if seed % 3 else {}),
+                **({"random_grids": seed} if seed % 4 == 1 else {}),
             ),
             "mpi": lambda: through_files(
-                case, feed, order, 2 + seed // 2 % 2, ["--tile", tile] * (seed % 3 == 0)
+                case, feed, order, ranks, ["--tile", tile] * (seed % 5 == 0)
             ),
+            "grids": lambda: in_process(case, feed, order, random_grids=seed + 1),
+            "spread": lambda: through_files(case, feed, order, ranks, ["--random-grids", seed + 1]),
             "export": lambda: through_files(case, feed, 1),
         }[mode]()
     except Unfit:

@@ -1,0 +1,220 @@
+#include "sched/plan/axes.h"
+
+#include "sched/layout/rules.h"
+#include "sched/plan/narrow.h"
+
+enum {
+    LONG_ROW_BYTES = 16 << 10, /* a longer row is cut further, if its step allows */
+    FEW_ROWS = 32,
+    LARGE_MATRIX_BYTES = 2 << 20,
+    SMALL_MATRIX_BYTES = 512 << 10,
+    /* A task wants this many rows for each worker there is, since workers share the memory's
+     * bandwidth; but no more than a bound, which is higher if it must pack the matrix itself. */
+    ROWS_FOR_EACH_WORKER = 16,
+    ROWS_FOR_PACKED = 64,
+    ROWS_FOR_UNPACKED = 256,
+    ROWS_FOR_SMALL = 8
+};
+
+static int64_t result_count(const scheduled_step *scheduled)
+{
+    return shape_count(&scheduled->step.operands[0].shape);
+}
+
+static int64_t last_length(const scheduled_step *scheduled)
+{
+    const weft_shape *shape = &scheduled->step.operands[0].shape;
+    return shape->dims[shape->rank - 1];
+}
+
+/* Every part of a scatter's axis reads all of its indices, which must cost less than the rest. */
+static bool is_worth_cutting(const planner *planner, const step *step, int axis)
+{
+    if (step->primitive != PRIMITIVE_SCATTER || axis != step->outer)
+        return true;
+    return operand_bytes(&step->operands[2]) * planner->options->workers <=
+           4 * (operand_bytes(&step->operands[0]) + operand_bytes(&step->operands[3]));
+}
+
+static void choose_rows(const planner *planner, scheduled_step *scheduled)
+{
+    const step *step = &scheduled->step;
+    bool cuts_all = planner->options->grid_seed || planner->options->tile;
+    int *count = &scheduled->row_axes;
+    for (*count = step->outer; axis_can_be_row(step, *count); ++*count) {
+        int64_t row_bytes =
+            (int64_t)buffer_bytes(scheduled->buffers[0]) / scheduled_rows(scheduled);
+        if (!cuts_all && (row_bytes <= LONG_ROW_BYTES || !is_worth_cutting(planner, step, *count)))
+            break;
+        if (scheduled->leading == 1)
+            scheduled->leading = step->operands[0].shape.dims[*count];
+    }
+}
+
+/* The bytes of the matrix, or of the filters, that each row of a product reads. */
+static double matrix_bytes(const step *product)
+{
+    const operand *right = &product->operands[2];
+    return (double)weft_dtype_size(right->dtype) *
+           (double)shape_span(&right->shape, right->follows, right->shape.rank);
+}
+
+bool scheduled_has_few_rows(const scheduled_step *scheduled)
+{
+    const step *step = &scheduled->step;
+    return step->primitive == PRIMITIVE_MATMUL && !step->operands[2].follows &&
+           result_count(scheduled) / last_length(scheduled) <= FEW_ROWS &&
+           matrix_bytes(step) >= SMALL_MATRIX_BYTES;
+}
+
+bool scheduled_is_sharded(const graph *graph, const scheduled_step *scheduled)
+{
+    const step *step = &scheduled->step;
+    return graph->settings.shards > 1 && step_is_product(step) && scheduled->buffers[2]->constant &&
+           !step->operands[2].follows && matrix_bytes(step) >= (double)graph->settings.shard_bytes;
+}
+
+static bool wants_columns(const planner *planner, const scheduled_step *scheduled)
+{
+    const step *step = &scheduled->step;
+    int64_t workers = planner->options->workers;
+    if (planner->options->grid_seed)
+        return planner_draw(planner, scheduled->index, 2);
+    if (!step_is_product(step) || scheduled->is_tile || workers == 1)
+        return false;
+    if (scheduled_is_sharded(planner->graph, scheduled))
+        return true;
+    if (step->primitive == PRIMITIVE_CONV && step->groups > 1)
+        return false;
+    int64_t rows = result_count(scheduled) / last_length(scheduled);
+    if (matrix_bytes(step) < LARGE_MATRIX_BYTES)
+        return matrix_bytes(step) >= SMALL_MATRIX_BYTES && rows > FEW_ROWS &&
+               rows < ROWS_FOR_SMALL * workers;
+    int64_t wanted = min_int(ROWS_FOR_EACH_WORKER * workers,
+                             step->operands[2].constant ? ROWS_FOR_PACKED : ROWS_FOR_UNPACKED);
+    return rows < wanted * workers;
+}
+
+int64_t operand_exact_pitch(const scheduled_step *scheduled, int index)
+{
+    const step *step = &scheduled->step;
+    bool is_grouped_input = index == 1 && step->primitive == PRIMITIVE_CONV && step->groups > 1;
+    if (!scheduled->columns || !index || (index != step->epilogue.residual && !is_grouped_input))
+        return 0;
+    const operand *operand = &step->operands[index];
+    int axis = operand->shape.rank - 2;
+    while (axis >= 0 && operand->shape.dims[axis] == 1)
+        axis--;
+    int64_t length =
+        axis < 0 ? shape_count(&scheduled->buffers[index]->shape) : operand->strides[axis];
+    return length * (int64_t)weft_dtype_size(operand->dtype);
+}
+
+static bool can_be_packed(const scheduled_step *scheduled, int index)
+{
+    int64_t pitch = operand_exact_pitch(scheduled, index);
+    if (!pitch)
+        return true;
+    const buffer *source = scheduled->buffers[index];
+    const weft_shape *shape = &scheduled->step.operands[index].shape;
+    int64_t size = (int64_t)weft_dtype_size(source->dtype);
+    int64_t own_pitch = source->writer ? source->writer->columns * size : 0;
+    return !source->constant && (!own_pitch || own_pitch == pitch) &&
+           scheduled->offsets[index] * size % pitch + shape->dims[shape->rank - 1] * size <= pitch;
+}
+
+void scheduled_check_columns(scheduled_step *scheduled)
+{
+    for (int i = 1; i < scheduled->step.operand_count; i++)
+        if (!can_be_packed(scheduled, i))
+            scheduled->columns = 0;
+}
+
+/* Undoes the merging of a step's last outer axes, so that the last has this length. */
+static void split_last_axis(step *step, int64_t length)
+{
+    int last = step->outer++ - 1;
+    for (operand *x = step->operands; x < step->operands + step->operand_count; x++) {
+        for (int axis = x->shape.rank++; axis > last; axis--) {
+            x->shape.dims[axis] = x->shape.dims[axis - 1];
+            x->strides[axis] = x->strides[axis - 1];
+        }
+        x->shape.dims[last] /= length;
+        x->strides[last] *= length;
+        x->shape.dims[last + 1] = length;
+        x->follows++;
+    }
+}
+
+static bool can_split_last_axis(const scheduled_step *scheduled, int64_t length)
+{
+    const step *step = &scheduled->step;
+    bool can = step->outer == step->operands[0].shape.rank && last_length(scheduled) % length == 0;
+    for (int i = 0; i < step->operand_count; i++)
+        can &= step->operands[i].shape.rank < MAX_RANK;
+    return can;
+}
+
+bool scheduled_take_columns(scheduled_step *scheduled, int64_t columns)
+{
+    step *step = &scheduled->step;
+    int64_t unit = 0;
+    if (scheduled->nan_check || !step_can_have_columns(step, &unit))
+        return false;
+    if (last_length(scheduled) != columns) {
+        if (!can_split_last_axis(scheduled, columns))
+            return false;
+        split_last_axis(step, columns);
+    }
+    int last = step->operands[0].shape.rank - 1;
+    scheduled->columns = columns;
+    scheduled->row_axes = axis_can_be_row(step, last) ? last : step->outer;
+    return true;
+}
+
+/* Has a step write a new buffer, and returns a step that copies that to the old one. */
+static scheduled_step *copy_result(graph *graph, scheduled_step *scheduled)
+{
+    buffer *output = scheduled->buffers[0];
+    scheduled->buffers[0] = graph_alloc(graph, 1, sizeof(buffer));
+    *scheduled->buffers[0] = (buffer){output->dtype, output->shape, .writer = scheduled};
+    layout layout = {graph};
+    view source = view_of_buffer(scheduled->buffers[0]);
+    graph->origin = scheduled->origin;
+    scheduled_step *copy = output->writer = lay_out_copy(&layout, &source, NULL).buffer->writer;
+    copy->buffers[0] = output;
+    copy->row_axes = copy->step.outer;
+    return copy;
+}
+
+static void choose_columns(const planner *planner, scheduled_step *scheduled)
+{
+    if (scheduled->cyclic.tile_columns)
+        scheduled_take_columns(scheduled, scheduled->cyclic_columns);
+    else if (wants_columns(planner, scheduled))
+        scheduled_take_columns(scheduled, last_length(scheduled));
+}
+
+void steps_choose_axes(planner *planner, step_list *list)
+{
+    graph *graph = planner->graph;
+    scheduled_step **steps = graph_alloc(graph, 2 * list->count, sizeof(scheduled_step *));
+    size_t count = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        scheduled_step *scheduled = steps[count++] = list->steps[i];
+        buffer *result = scheduled->buffers[0];
+        if (scheduled->step.primitive == PRIMITIVE_EMBED) {
+            scheduled->zero = graph_alloc(graph, 1, sizeof(buffer));
+            *scheduled->zero =
+                (buffer){result->dtype, .constant = emit_real(graph, result->dtype, 0)};
+        }
+        choose_rows(planner, scheduled);
+        choose_columns(planner, scheduled);
+        if (result->is_output && scheduled->columns && scheduled->columns < result_count(scheduled))
+            steps[count++] = copy_result(graph, scheduled);
+    }
+    *list = (step_list){steps, count, count, .inputs = list->inputs, .outputs = list->outputs};
+    for (size_t i = 0; i < count; i++)
+        steps[i]->index = i;
+    graph->origin = NULL;
+}

@@ -1,0 +1,24 @@
+/* Chooses the axes along which each step is cut, among those that sched/plan/narrow.h allows.
+ *
+ * Rows are the usual choice. A product also gets columns where its rows alone would have each task
+ * read all of a large matrix for little work, or where its weights are sharded over the ranks. */
+#pragma once
+
+#include "sched/plan/planner.h"
+
+/* Sets each step's rows and columns. A function's outputs are always tiled by rows, so that any
+ * plan can read them: a step with columns that makes one is followed by a copy. */
+void steps_choose_axes(planner *planner, step_list *list);
+/* Gives a step so many columns, if it can have them. */
+bool scheduled_take_columns(scheduled_step *scheduled, int64_t columns);
+/* Takes a step's columns away if an operand that it needs packed is itself cut with another pitch.
+ * The steps before it must have their final columns. */
+void scheduled_check_columns(scheduled_step *scheduled);
+
+/* Kernels need some operands dense. Where a step has columns, such an operand is read as a box of
+ * exactly its own elements. This is that box's pitch, or 0 for any other operand. */
+int64_t operand_exact_pitch(const scheduled_step *scheduled, int index);
+/* Whether a step is a product that reads a large matrix for each of only a few rows. */
+bool scheduled_has_few_rows(const scheduled_step *scheduled);
+/* Whether a step is a product whose weights are too large for each rank to hold them all. */
+bool scheduled_is_sharded(const graph *graph, const scheduled_step *scheduled);

@@ -1,0 +1,392 @@
+#include "sched/plan/ports.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "sched/memory/store.h"
+#include "sched/plan/axes.h"
+#include "sched/plan/scratch.h"
+
+enum {
+    SMALL_BYTES = 16 << 10, /* a smaller tensor has one port, whose boxes are flat if they can be */
+    ROW_COST = 64,          /* of copying one row of a box, in bytes */
+    SAMPLE_COUNT = 3,       /* the first, the middle and the last task */
+    MOST_COMPARED = 16      /* of a tensor's ports, to find one that an operand can share */
+};
+
+box operand_box(const operand *operand, int64_t offset, int64_t pitch)
+{
+    int64_t size = (int64_t)weft_dtype_size(operand->dtype), length = pitch / size;
+    extent used = operand_extent(operand, 0, offset);
+    extent columns = {pitch ? offset % length : 0};
+    columns.end = columns.begin + 1;
+    for (int axis = 0; axis < operand->shape.rank && pitch; axis++) {
+        int64_t stride = operand->strides[axis] % length ? operand->strides[axis] : 0;
+        *(stride < 0 ? &columns.begin : &columns.end) += (operand->shape.dims[axis] - 1) * stride;
+    }
+    return box_of((extent){used.begin * size, used.end * size},
+                  (extent){columns.begin * size, columns.end * size},
+                  columns.begin < 0 || columns.end > length ? 0 : pitch);
+}
+
+int64_t operand_pack(operand *operand, int64_t offset, box box)
+{
+    int64_t size = (int64_t)weft_dtype_size(operand->dtype), length = box.pitch / size;
+    for (int axis = 0; axis < operand->shape.rank && box.pitch; axis++)
+        if (operand->strides[axis] % length == 0)
+            operand->strides[axis] =
+                operand->strides[axis] / length * (extent_length(box.columns) / size);
+    return box_place(box, offset * size);
+}
+
+/* Widens the box of each operand's port to what these rows and columns of a step use. */
+static void add_boxes(const fusion_group *group, const scheduled_step *scheduled,
+                      const int *port_of, const port *ports, cell cell, box *boxes)
+{
+    int64_t scale = scheduled_rows(scheduled) / group->rows;
+    extent rows = {cell.row.range.begin * scale, cell.row.range.end * scale};
+    while (rows.begin < rows.end) {
+        narrowed_step narrowed;
+        rows.begin = narrow_step(scheduled, rows, cell.column.range, &narrowed);
+        for (int i = 1; i < narrowed.step.operand_count; i++) {
+            int index = narrowed.sources[i] ? port_of[narrowed.sources[i]] : NO_PORT;
+            if (index == NO_PORT || ports[index].is_written)
+                continue;
+            int64_t pitch = ports[index].pitch;
+            boxes[index] =
+                box_join(boxes[index],
+                         operand_box(&narrowed.operands[i], narrowed.offsets[i], pitch), pitch);
+        }
+    }
+}
+
+void ports_find_boxes(const fusion_group *group, const planned_group *planned, extent rows,
+                      extent columns, box *boxes)
+{
+    for (size_t i = 0; i < planned->port_count; i++) {
+        tiling tiling = port_tiling(planned, &planned->ports[i]);
+        boxes[i] = planned->ports[i].is_written ? tiling_box(&tiling, rows, columns) : (box){0};
+    }
+    for (size_t j = 0; j < group->step_count; j++)
+        if (group->steps[j]->reads_ports)
+            add_boxes(group, group->steps[j], group->steps[j]->ports, planned->ports,
+                      (cell){{.range = rows}, {.range = columns}}, boxes);
+}
+
+/* Listing */
+
+typedef struct port_draft {
+    buffer *buffer;
+    int previous; /* the buffer's port before this one */
+    bool is_exact;
+    box samples[SAMPLE_COUNT];
+} port_draft;
+
+typedef struct port_lister {
+    planner *planner;
+    const fusion_group *group;
+    cell samples[SAMPLE_COUNT];
+    port *ports;
+    port_draft *drafts;
+    int count;
+} port_lister;
+
+static void sample_boxes(const port_lister *lister, const scheduled_step *scheduled, int index,
+                         int64_t pitch, box *boxes)
+{
+    int port_of[MAX_OPERANDS];
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        port_of[i] = i == index ? 0 : NO_PORT;
+    for (int i = 0; i < SAMPLE_COUNT; i++) {
+        boxes[i] = (box){0};
+        add_boxes(lister->group, scheduled, port_of, &(port){.pitch = pitch}, lister->samples[i],
+                  &boxes[i]);
+    }
+}
+
+/* What it costs to copy the sampled tasks' boxes of an operand, in bytes. */
+static double sample_cost(const port_lister *lister, const scheduled_step *scheduled, int index,
+                          int64_t pitch)
+{
+    box boxes[SAMPLE_COUNT];
+    sample_boxes(lister, scheduled, index, pitch, boxes);
+    int64_t cost = 0;
+    for (const box *box = boxes; box < boxes + SAMPLE_COUNT; box++)
+        cost += box_size(*box) + (box->pitch ? extent_length(box->bytes) / pitch * ROW_COST : 0);
+    return (double)cost;
+}
+
+/* The pitch that leaves out the most of what an operand does not read, or 0 if there is little to
+ * gain. An operand that keeps to its own share of the rows is read where it lies. */
+static int64_t best_pitch(const port_lister *lister, const scheduled_step *scheduled, int index)
+{
+    const operand *operand = &scheduled->step.operands[index];
+    double own_bytes = 0, flat = sample_cost(lister, scheduled, index, 0);
+    for (int i = 0; i < SAMPLE_COUNT; i++)
+        own_bytes += (double)buffer_bytes(scheduled->buffers[index]) *
+                     (double)extent_length(lister->samples[i].row.range) /
+                     (double)lister->group->rows;
+    bool is_aligned = flat <= 1.5 * own_bytes && !lister->group->columns;
+    double least = flat * (is_aligned ? 0.125 : 0.75);
+    int64_t best = 0;
+    for (int axis = 0; axis < operand->shape.rank; axis++) {
+        int64_t pitch = llabs(operand->strides[axis]) * (int64_t)weft_dtype_size(operand->dtype);
+        if (operand->shape.dims[axis] == 1 || pitch <= ROW_COST)
+            continue;
+        double cost = sample_cost(lister, scheduled, index, pitch);
+        best = cost < least ? pitch : best;
+        least = fmin(cost, least);
+    }
+    return best;
+}
+
+static int64_t pitch_of_read(const port_lister *lister, const scheduled_step *scheduled, int index)
+{
+    const buffer *source = scheduled->buffers[index];
+    int64_t exact = operand_exact_pitch(scheduled, index);
+    if (exact)
+        return exact;
+    if (source->port) {
+        tiling tiling = port_tiling(source->group, source->port);
+        if (!tiling_is_flat(&tiling))
+            return tiling.pitch;
+    }
+    return lister->planner->packs_boxes && buffer_bytes(source) >= SMALL_BYTES
+               ? best_pitch(lister, scheduled, index)
+               : 0;
+}
+
+static int latest_port(const port_lister *lister, const buffer *buffer)
+{
+    bool is_listed =
+        buffer->local < (size_t)lister->count && lister->drafts[buffer->local].buffer == buffer;
+    return is_listed ? (int)buffer->local : NO_PORT;
+}
+
+static int add_port(port_lister *lister, port port, port_draft draft)
+{
+    const fusion_group *group = lister->group;
+    buffer *buffer = draft.buffer;
+    lister->planner->graph->origin = port.writer = buffer->writer ? buffer->writer->origin : NULL;
+    draft.previous = latest_port(lister, buffer);
+    port.tensor = planner_tensor_of(lister->planner, buffer);
+    port.is_last_use = draft.previous == NO_PORT && !buffer->is_output &&
+                       buffer->last_step < group->steps[0]->index + group->step_count;
+    lister->ports[lister->count] = port;
+    lister->drafts[lister->count] = draft;
+    buffer->local = (size_t)lister->count;
+    return lister->count++;
+}
+
+/* Whether one box for both would be no larger than two, in each task that reads either. */
+static bool are_close(const box *a, const box *b, int64_t pitch)
+{
+    bool is_read = false;
+    for (int i = 0; i < SAMPLE_COUNT; i++) {
+        if (box_is_empty(a[i]) != box_is_empty(b[i]) ||
+            box_size(box_join(a[i], b[i], pitch)) > box_size(a[i]) + box_size(b[i]))
+            return false;
+        is_read |= !box_is_empty(a[i]);
+    }
+    return is_read;
+}
+
+static int port_for_read(port_lister *lister, const scheduled_step *scheduled, int index)
+{
+    port_draft draft = {scheduled->buffers[index],
+                        .is_exact = operand_exact_pitch(scheduled, index)};
+    int64_t pitch = pitch_of_read(lister, scheduled, index);
+    bool is_small = buffer_bytes(draft.buffer) < SMALL_BYTES;
+    if (!is_small)
+        sample_boxes(lister, scheduled, index, pitch, draft.samples);
+    int shared = draft.is_exact ? NO_PORT : latest_port(lister, draft.buffer);
+    for (int i = 0; i < MOST_COMPARED && shared != NO_PORT; i++) {
+        port_draft *other = &lister->drafts[shared];
+        if (!other->is_exact && lister->ports[shared].pitch == pitch &&
+            (is_small || are_close(other->samples, draft.samples, pitch))) {
+            for (int j = 0; j < SAMPLE_COUNT; j++)
+                other->samples[j] = box_join(other->samples[j], draft.samples[j], pitch);
+            return shared;
+        }
+        shared = other->previous;
+    }
+    return add_port(lister, (port){.pitch = pitch}, draft);
+}
+
+static int port_for(port_lister *lister, scheduled_step *scheduled, int index)
+{
+    const fusion_group *group = lister->group;
+    buffer *buffer = scheduled->buffers[index];
+    if (buffer->constant || buffer_is_internal(buffer, group))
+        return NO_PORT;
+    if (!index) {
+        tiling tiling = buffer_tiling(buffer, group);
+        return add_port(lister,
+                        (port){.is_written = true,
+                               .row_bytes = tiling.row_bytes,
+                               .column_bytes = tiling.column_bytes,
+                               .pitch = tiling.pitch},
+                        (port_draft){buffer});
+    }
+    if (buffer->writer && buffer->writer->index >= group->steps[0]->index)
+        return latest_port(lister, buffer);
+    scheduled->reads_ports = true;
+    return port_for_read(lister, scheduled, index);
+}
+
+static cut sample_cut(const cutting *cutting, int index)
+{
+    return cutting_find(cutting, (cutting_range(cutting).end - 1) * index / (SAMPLE_COUNT - 1));
+}
+
+void ports_list(planner *planner, const fusion_group *group, planned_group *planned)
+{
+    size_t most = 0;
+    for (size_t j = 0; j < group->step_count; j++)
+        most += (size_t)group->steps[j]->step.operand_count;
+    port_lister lister = {planner, group};
+    lister.ports = planner_borrow(planner, most * (sizeof(port) + sizeof(port_draft)));
+    lister.drafts = (port_draft *)(lister.ports + most);
+    for (int i = 0; i < SAMPLE_COUNT; i++)
+        lister.samples[i] =
+            (cell){sample_cut(&planned->grid.rows, i), sample_cut(&planned->grid.columns, i)};
+    for (size_t j = 0; j < group->step_count; j++) {
+        scheduled_step *scheduled = group->steps[j];
+        int count = scheduled->step.operand_count;
+        scheduled->ports = graph_alloc(planner->graph, (size_t)count, sizeof(int));
+        for (int i = 0; i < count; i++)
+            scheduled->ports[i] = port_for(&lister, scheduled, i);
+    }
+    planned->port_count = (size_t)lister.count;
+    planned->ports = planner_keep(planner, lister.ports, planned->port_count, sizeof(port));
+}
+
+/* How each port is read */
+
+/* Finds what each stripe along one axis reads, which is how a rank knows what to send. */
+static void find_stripe_boxes(planner *planner, const fusion_group *group, planned_group *planned,
+                              bool is_rows)
+{
+    const grid *grid = &planned->grid;
+    const cutting *cutting = is_rows ? &grid->rows : &grid->columns;
+    size_t count = (size_t)cutting->count;
+    box *kept = planner_keep(planner, NULL, planned->port_count * count, sizeof(box));
+    box *boxes = planner_borrow(planner, planned->port_count * sizeof(box));
+    for (size_t j = 0; j < count; j++) {
+        extent range = stripe_range(&cutting->stripes[j]);
+        ports_find_boxes(group, planned, is_rows ? range : cutting_range(&grid->rows),
+                         is_rows ? cutting_range(&grid->columns) : range, boxes);
+        for (size_t i = 0; i < planned->port_count; i++)
+            kept[i * count + j] = boxes[i];
+    }
+    for (size_t i = 0; i < planned->port_count; i++)
+        *(is_rows ? &planned->ports[i].by_rows : &planned->ports[i].by_columns) = &kept[i * count];
+}
+
+/* Whether every rank reads all of a tensor. */
+static bool is_read_whole(const planner *planner, const planned_group *planned, const port *port)
+{
+    const grid *grid = &planned->grid;
+    box whole = box_of_bytes(0, (int64_t)plan_tensor_bytes(planner->plan, port->tensor));
+    bool is = grid->rows.count * grid->columns.count == planner->options->rank_count &&
+              !grid->is_lower && !planner->options->grid_seed;
+    for (int i = 0; i < grid->rows.count && is; i++)
+        is = !box_compare(port->by_rows[i], whole);
+    for (int i = 0; i < grid->columns.count && is; i++)
+        is = !box_compare(port->by_columns[i], whole);
+    return is || planned->is_everywhere;
+}
+
+typedef struct receipts {
+    int rank;
+    size_t bytes;
+} receipts;
+
+static weft_error *count_receipt(void *context, const hop *hop)
+{
+    receipts *receipts = context;
+    receipts->bytes += hop->to == receipts->rank ? store_rounded((size_t)box_size(hop->part)) : 0;
+    return NULL;
+}
+
+static void count_received(planner *planner, const planned_group *planned, port *port,
+                           buffer *source)
+{
+    if (!source->port || source->group->is_everywhere || source->is_replicated)
+        return;
+    tiling tiling = port_tiling(source->group, source->port);
+    reads reads = port_reads(planned, port);
+    receipts receipts = {planner->options->rank, port->is_read_whole ? buffer_bytes(source) : 0};
+    if (!port->is_read_whole)
+        graph_check(planner->graph, routes_visit(&tiling, &reads, planner->options->rank_count,
+                                                 true, count_receipt, &receipts));
+    port->received_bytes = receipts.bytes;
+    source->is_replicated = port->is_read_whole;
+}
+
+static void sum_own_boxes(const planner *planner, planned_group *planned, size_t index)
+{
+    port *port = &planned->ports[index];
+    for (size_t j = 0; j < planned->task_count; j++) {
+        box used = planned->tasks[j].boxes[index];
+        if (planned->tasks[j].rank != planner->options->rank)
+            continue;
+        port->window = box_join(port->window, used, port->pitch);
+        port->own_bytes += (size_t)box_size(used);
+        port->widest = box_size(used) > box_size(port->widest) ? used : port->widest;
+    }
+    port->is_read_widely = (double)port->own_bytes > 1.9 * (double)box_size(port->window) &&
+                           box_is_piece_of(port->widest, port->window);
+}
+
+/* Marks a tensor whose tiles had better lie end to end, since a task reads several at once. Only
+ * the group's own cuts can tell that of an input, which an earlier plan has cut. */
+static void note_read_across(const planner *planner, const planned_group *planned, const port *port,
+                             const buffer *source)
+{
+    if (port->widest.pitch || port->is_read_whole)
+        return;
+    if (!source->port) {
+        int64_t share = (int64_t)buffer_bytes(source) / grid_tile_count(&planned->grid);
+        planner->plan->tensors[port->tensor].is_read_with_halo |=
+            box_size(port->widest) > share && port->own_bytes > (size_t)box_size(port->window);
+        return;
+    }
+    tiling tiling = port_tiling(source->group, source->port);
+    source->port->is_read_across |=
+        tiling_is_flat(&tiling) && grid_own_count(&tiling.grid) > 1 &&
+        (tiling_count_met(&tiling, port->widest, 2) > 1 ||
+         (planner->options->rank_count == 1 &&
+          grid_tile_count(&planned->grid) != grid_tile_count(&tiling.grid)));
+}
+
+static void finish_port(planner *planner, planned_group *planned, size_t index, buffer *buffer)
+{
+    port *port = &planned->ports[index];
+    sum_own_boxes(planner, planned, index);
+    if (port->is_written) {
+        buffer->group = planned;
+        buffer->port = port;
+        return;
+    }
+    if (planner->options->rank_count > 1) {
+        port->is_read_whole = is_read_whole(planner, planned, port);
+        count_received(planner, planned, port, buffer);
+    }
+    note_read_across(planner, planned, port, buffer);
+}
+
+void ports_finish(planner *planner, const fusion_group *group, planned_group *planned)
+{
+    if (planner->options->rank_count > 1) {
+        find_stripe_boxes(planner, group, planned, true);
+        find_stripe_boxes(planner, group, planned, false);
+    }
+    /* Ports are numbered in the order of their first operands. */
+    size_t next = 0;
+    for (size_t j = 0; j < group->step_count; j++)
+        for (int i = 0; i < group->steps[j]->step.operand_count; i++)
+            if (group->steps[j]->ports[i] == (int)next)
+                finish_port(planner, planned, next++, group->steps[j]->buffers[i]);
+}
