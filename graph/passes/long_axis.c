@@ -9,9 +9,12 @@ enum {
     SHORT_PART = 1 << 14, /* the fewest elements that are worth a task */
     MOST_PARTS = 256,     /* where one task of the next step reads from them all */
     PARTS_PER_WORKER = 4,
-    CACHED_RUN = 1 << 16, /* elements that are sorted within a core's cache */
-    MOST_RANGES = 8,      /* of a table, if the task of each is to read all of the indices */
-    BUCKET_BITS = 10,     /* a partition has at most 2^10 buckets, and so takes one radix pass */
+    /* Sorts of these lengths stay in the cache. Runs are the longer, since each part of a merge
+       bisects them all. */
+    SORTED_RUN = 1 << 18,
+    MERGED_PART = 1 << 16,
+    MOST_RANGES = 8,  /* of a table, if the task of each is to read all of the indices */
+    BUCKET_BITS = 10, /* a partition has at most 2^10 buckets, and so takes one radix pass */
     WIDE_ROW_BYTES = 32,
     ADDED_AXES = 2 /* the axis of parts, and the one that a gather's step has for its table */
 };
@@ -129,8 +132,7 @@ static node *split_argreduce(node *argreduce)
     node *x = argreduce->inputs[0];
     int axis = node_axis(argreduce);
     int64_t length = x->shape.dims[axis];
-    /* The kernel reads a part twice, so even one worker gains from parts that stay in its cache. */
-    if (length < 2 * (int64_t)CACHED_RUN || row_count(x, axis) >= MOST_PARTS)
+    if (length < 8 * (int64_t)SHORT_PART || parts_for_workers(x->graph, row_count(x, axis)) == 1)
         return argreduce;
     parts parts = cut_axis(axis, length, length / SHORT_PART);
     scalar_id combine = node_function(argreduce);
@@ -164,10 +166,10 @@ static node *merge_runs(node *runs, int64_t run_length, bool descending, int64_t
     return join_pieces(pieces, parts);
 }
 
-/* How many parts to sort apart, or to merge apart, if `kept` of a row's elements are wanted. */
-static int64_t sort_parts(const node *x, int axis, int64_t length, int64_t kept)
+/* How many parts to cut a sort's rows into, for the workers and for the cache. */
+static int64_t sort_parts(const graph *graph, int64_t rows, int64_t length, int64_t for_cache)
 {
-    int64_t wanted = max_int(parts_for_workers(x->graph, row_count(x, axis)), kept / CACHED_RUN);
+    int64_t wanted = max_int(parts_for_workers(graph, rows), for_cache);
     return max_int(min_int(wanted, min_int(length / SHORT_PART, MOST_PARTS)), 1);
 }
 
@@ -180,9 +182,12 @@ typedef struct sorted {
 static sorted sort_in_parts(node *x, int axis, bool descending, int64_t count)
 {
     int last = x->shape.rank - 1;
-    int64_t length = x->shape.dims[axis], wanted = sort_parts(x, axis, length, count);
-    /* A merge sorts every element again, which two parts would not repay. */
-    if (wanted < 4)
+    int64_t length = x->shape.dims[axis], rows = row_count(x, axis);
+    int64_t wanted = sort_parts(x->graph, rows, length, count / SORTED_RUN);
+    /* A merge sorts what it keeps again. Two workers for a row repay that only in a long one. */
+    bool is_merge_dear =
+        count > length / 16 && count / SORTED_RUN < 4 && x->graph->settings.workers <= 2 * rows;
+    if (wanted < 4 || is_merge_dear)
         return (sorted){0};
     x = emit_move_axis(x, axis, last);
     x = shape_span(&x->shape, axis, last) > 1 ? emit_copy(x) : x;
@@ -198,7 +203,7 @@ static sorted sort_in_parts(node *x, int axis, bool descending, int64_t count)
     }
     node *runs = join_pieces(values, parts);
     node *order = merge_runs(runs, min_int(count, parts.length), descending, count,
-                             sort_parts(x, last, count, count));
+                             sort_parts(x->graph, rows, count, count / MERGED_PART));
     node *merged = emit_cast(emit_gather(join_pieces(places, parts), order, last), WEFT_INT64);
     return (sorted){emit_move_axis(merged, last, axis),
                     emit_move_axis(emit_gather(runs, order, last), last, axis)};

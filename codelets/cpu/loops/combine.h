@@ -152,8 +152,10 @@ static void COMBINING(scatter)(void *target, const void *source, const row_move 
     T *to = target;
     const T *from = source;
     if (row->length == 1) {
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count; i++) {
+            __builtin_prefetch(to + moves[min_int(i + 32, count - 1)].to, 1);
             to[moves[i].to] = (T)(COMBINED(to[moves[i].to], from[moves[i].from]));
+        }
         return;
     }
     for (int64_t i = 0; i < count; i++) {

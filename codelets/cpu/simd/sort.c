@@ -49,7 +49,7 @@ DEFINE_REAL_KEY(float64_key, double, uint64_t)
      : dtype_in(id, DTYPES_SIGNED) ? (uint64_t)(value) + (UINT64_C(1) << 63)                       \
                                    : (uint64_t)(value))
 
-static inline uint64_t key_at(const sort_row *row, int64_t place)
+static inline __attribute__((always_inline)) uint64_t key_at(const sort_row *row, int64_t place)
 {
     switch (row->dtype) {
 #define KEY_AT(id, name, T, lowest, highest)                                                       \
@@ -243,13 +243,24 @@ static void select_first(const sort_row *row, uint64_t *list, int64_t room, int6
 
 /* Merging */
 
-/* The first place from `begin` up to `end`, which are in order, whose key is above this one. */
-static int64_t place_above(const sort_row *row, int64_t begin, int64_t end, uint64_t key)
+/* Finds for each run the first place from `begins` up to `ends` whose key is above `key`. The
+ * bisections take each step together, so that their reads of memory overlap. */
+static void find_above(const sort_row *row, int64_t runs, const int64_t *begins,
+                       const int64_t *ends, uint64_t key, int64_t *places)
 {
-    int64_t count = end - begin;
-    for (; count > 1; count -= count / 2)
-        begin += key_at(row, begin + count / 2 - 1) <= key ? count / 2 : 0;
-    return begin + (count && key_at(row, begin) <= key);
+    int64_t longest = 0;
+    for (int64_t i = 0; i < runs; i++) {
+        places[i] = begins[i];
+        longest = max_int(longest, ends[i] - begins[i]);
+    }
+    const sort_row own = *row;
+    for (int64_t leap = (INT64_C(1) << bit_width((uint64_t)longest)) / 2; leap; leap /= 2)
+        for (int64_t i = 0; i < runs; i++) {
+            /* A run with no place left reads the one before, or else the row's first. */
+            int64_t next = min_int(places[i] + leap, ends[i]);
+            int64_t passes = key_at(&own, next - (next > 0)) <= key;
+            places[i] += (next - places[i]) & -passes;
+        }
 }
 
 /* Finds in each run where the first `rank` elements of the whole row end, by bisecting the keys.
@@ -259,20 +270,29 @@ static void cut_runs(const sort_row *row, int64_t run_length, int64_t rank, int6
 {
     int64_t runs = divide_up(row->length, run_length), *ends = spare, *middles = spare + runs;
     size_t bytes = (size_t)runs * sizeof *cuts;
-    key_range range = {UINT64_MAX, 0};
+    key_range range = {UINT64_MAX, 0}, likely = range;
+    double share = (double)rank / (double)row->length;
     for (int64_t i = 0; i < runs; i++) {
         cuts[i] = i * run_length;
         ends[i] = min_int(cuts[i] + run_length, row->length);
         range = widen_range(widen_range(range, key_at(row, cuts[i])), key_at(row, ends[i] - 1));
+        if (ends[i] - cuts[i] == run_length)
+            likely = widen_range(
+                likely, key_at(row, cuts[i] + (int64_t)(share * (double)(run_length - 1))));
     }
     /* The keys within `range` are those from `cuts` up to `ends`, and `rank` of them are wanted. */
     for (int64_t open = row->length; range.least < range.greatest && rank > 0 && rank < open;) {
-        uint64_t key = range.least + (range.greatest - range.least) / 2;
+        /* Runs that are alike are cut at about the same share of their length. Trying the keys
+         * there first leaves short bisections. */
+        uint64_t key = range.least < likely.least && likely.least <= range.greatest
+                           ? likely.least - 1
+                       : range.least <= likely.greatest && likely.greatest < range.greatest
+                           ? likely.greatest
+                           : range.least + (range.greatest - range.least) / 2;
         int64_t below = 0;
-        for (int64_t i = 0; i < runs; i++) {
-            middles[i] = place_above(row, cuts[i], ends[i], key);
+        find_above(row, runs, cuts, ends, key, middles);
+        for (int64_t i = 0; i < runs; i++)
             below += middles[i] - cuts[i];
-        }
         if (below >= rank) {
             memcpy(ends, middles, bytes);
             range.greatest = key;
