@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import numpy.typing as npt
 import onnx
 import onnx.parser
 
@@ -66,7 +67,8 @@ CASES = {
 def write(case: Case, folder: Path) -> list[str]:
     """Returns the words that name the model and its inputs."""
     random = np.random.default_rng(0)
-    inputs = {"x": random.standard_normal(case.shape, "f4" if case.dtype == "float" else "f8")}
+    x = random.standard_normal(case.shape).astype("f4" if case.dtype == "float" else "f8")
+    inputs: dict[str, npt.ArrayLike] = {"x": x}
     ports = f"{case.dtype}[] x"
     if case.table_rows:
         ports += ", float[] table, int64[] index"
@@ -111,12 +113,15 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             job = write(CASES[name], Path(folder))
             rounds = [
-                [milliseconds(line, job, count, arguments.repeat) for line, count in runners.values()]
+                [
+                    milliseconds(line, job, count, arguments.repeat)
+                    for line, count in runners.values()
+                ]
                 for _ in range(arguments.rounds)
             ]
         cells = [f"{statistics.median(times):.1f}" for times in zip(*rounds, strict=True)]
         for i in range(1, len(cells)):
-            cells[i] += f" ({statistics.median(times[i] / times[0] for times in rounds):.2f}×)"
+            cells[i] += f" ({statistics.median(times[i] / times[0] for times in rounds):.2f}x)"
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

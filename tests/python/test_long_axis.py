@@ -101,7 +101,9 @@ def test_argmax_and_argmin_keep_the_first_or_the_last(shape, axis, dtype):
     for values in (x, np.nan_to_num(x), ends):
         got = run(model, *MANY, x=values)
         np.testing.assert_array_equal(got["a"], values.argmax(axis))
-        np.testing.assert_array_equal(got["b"], shape[axis] - 1 - np.flip(values, axis).argmin(axis))
+        np.testing.assert_array_equal(
+            got["b"], shape[axis] - 1 - np.flip(values, axis).argmin(axis)
+        )
 
 
 @pytest.mark.parametrize(("shape", "axis"), LONG_AXES)
@@ -136,7 +138,11 @@ def scatter_inputs(table_shape, index_shape, update_shape, axis, dtype):
     index[index % length == 1] = 0
     table = random.integers(-9, 9, table_shape).astype(dtype)
     np.moveaxis(table, axis, 0)[1] = -0.0
-    return {"t": table, "i": index, "u": (2 * random.integers(-9, 9, update_shape) + 1).astype(dtype)}
+    return {
+        "t": table,
+        "i": index,
+        "u": (2 * random.integers(-9, 9, update_shape) + 1).astype(dtype),
+    }
 
 
 @pytest.mark.parametrize(
@@ -218,7 +224,8 @@ def all_forms():
         small = ScatterElements<reduction = "add">(t, i, e)
         large = ScatterElements<reduction = "add">(x, j, e)"""
     constants = {"k": np.array([PRIME]), "zero": np.array(0)}
-    return model_of(statements, "sums, best, values, places, small, large", constants, **inputs), inputs
+    outputs = "sums, best, values, places, small, large"
+    return model_of(statements, outputs, constants, **inputs), inputs
 
 
 def test_the_bits_do_not_depend_on_the_workers():
