@@ -4,16 +4,21 @@
 
 #include "sched/interp/call.h"
 
+/* A larger tensor is filled by tasks, so that each rank makes only its own part. */
+enum { MOST_FILLED_BYTES = 256 << 10 };
+
+enum { BUILTIN_ADD, BUILTIN_MOVE_AXIS, BUILTIN_FILL };
+
 /* Identifies a builtin. It has no padding, so that it can be digested. */
 typedef struct builtin_key {
-    int64_t input_count; /* 2 for an addition, 1 for a move of an axis */
+    int64_t kind;
     int64_t from, to, reverse;
     int64_t dtype, rank, dims[MAX_RANK];
 } builtin_key;
 
 typedef struct builtin_request {
     const builtin_key *key;
-    const tensor *like;
+    const weft_shape *shape;
     function *function;
 } builtin_request;
 
@@ -23,11 +28,14 @@ static void build(void *context)
     const builtin_key *key = request->key;
     function *function = request->function;
     node **nodes = graph_alloc(function->graph, 3, sizeof(node *));
-    *function = (struct function){function->graph, nodes, (size_t)key->input_count, nodes + 2, 1};
+    *function =
+        (struct function){function->graph, nodes, key->kind == BUILTIN_ADD ? 2 : 1, nodes + 2, 1};
     for (size_t i = 0; i < function->input_count; i++)
-        nodes[i] = emit_input(function->graph, i, request->like->dtype, &request->like->shape);
-    if (key->input_count == 2) {
-        nodes[2] = emit_binary(SCALAR_ADD, nodes[0], nodes[1]);
+        nodes[i] = emit_input(function->graph, i, (weft_dtype)key->dtype,
+                              key->kind == BUILTIN_FILL ? SCALAR_SHAPE : request->shape);
+    if (key->kind != BUILTIN_MOVE_AXIS) {
+        nodes[2] = key->kind == BUILTIN_ADD ? emit_binary(SCALAR_ADD, nodes[0], nodes[1])
+                                            : emit_broadcast(nodes[0], request->shape);
         return;
     }
     int64_t length = key->dims[key->from];
@@ -36,13 +44,12 @@ static void build(void *context)
         nodes[2] = emit_slice_axis(nodes[2], (int)key->to, length - 1, -1, length);
 }
 
-static weft_error *call_builtin(runtime *runtime, builtin_key key, const value *inputs,
-                                value *output)
+static weft_error *call_builtin(runtime *runtime, builtin_key key, const weft_shape *shape,
+                                const value *inputs, value *output)
 {
-    const tensor *like = inputs[0].tensor;
-    key.dtype = like->dtype;
-    key.rank = like->shape.rank;
-    memcpy(key.dims, like->shape.dims, (size_t)like->shape.rank * sizeof *key.dims);
+    key.dtype = inputs[0].tensor->dtype;
+    key.rank = shape->rank;
+    memcpy(key.dims, shape->dims, (size_t)shape->rank * sizeof *key.dims);
     digest hash = digest_of(&key, sizeof key);
     callable *builtin = table_get(&runtime->builtins, hash);
     if (builtin)
@@ -53,7 +60,7 @@ static weft_error *call_builtin(runtime *runtime, builtin_key key, const value *
         return error_no_memory();
     graph *graph = builtin->function.graph = graph_create(runtime_graph_settings(runtime));
     weft_error *error =
-        graph ? graph_guard(graph, build, &(builtin_request){&key, like, &builtin->function})
+        graph ? graph_guard(graph, build, &(builtin_request){&key, shape, &builtin->function})
               : error_no_memory();
     if (!error && table_put(&runtime->builtins, hash, builtin))
         return runtime_call(runtime, builtin, inputs, output);
@@ -64,7 +71,21 @@ static weft_error *call_builtin(runtime *runtime, builtin_key key, const value *
 
 weft_error *builtin_add(runtime *runtime, value a, value b, value *sum)
 {
-    return call_builtin(runtime, (builtin_key){.input_count = 2}, (value[]){a, b}, sum);
+    return call_builtin(runtime, (builtin_key){BUILTIN_ADD}, &a.tensor->shape, (value[]){a, b},
+                        sum);
+}
+
+weft_error *builtin_fill(runtime *runtime, weft_dtype dtype, const weft_shape *shape,
+                         double element, value *filled)
+{
+    store *store = runtime_store(runtime);
+    if (shape_bytes(shape, dtype) <= MOST_FILLED_BYTES)
+        return tensor_filled(store, dtype, shape, element, &filled->tensor);
+    value scalar = {0};
+    TRY(tensor_filled(store, dtype, SCALAR_SHAPE, element, &scalar.tensor));
+    weft_error *error = call_builtin(runtime, (builtin_key){BUILTIN_FILL}, shape, &scalar, filled);
+    values_clear(store, &scalar, 1);
+    return error;
 }
 
 weft_error *builtin_move_axis(runtime *runtime, value *x, int from, int to, bool reverse)
@@ -73,7 +94,8 @@ weft_error *builtin_move_axis(runtime *runtime, value *x, int from, int to, bool
         return NULL;
     value old = *x;
     *x = (value){0};
-    weft_error *error = call_builtin(runtime, (builtin_key){1, from, to, reverse}, &old, x);
+    weft_error *error = call_builtin(runtime, (builtin_key){BUILTIN_MOVE_AXIS, from, to, reverse},
+                                     &old.tensor->shape, &old, x);
     values_clear(runtime_store(runtime), &old, 1);
     return error;
 }

@@ -5,6 +5,9 @@
 #include "sched/interp/interpreter.h"
 
 weft_error *builtin_add(runtime *runtime, value a, value b, value *sum);
+/* `*filled` must be empty. */
+weft_error *builtin_fill(runtime *runtime, weft_dtype dtype, const weft_shape *shape,
+                         double element, value *filled);
 /* Replaces `x` by `x` with one axis moved, and reversed too if `reverse` is set. */
 weft_error *builtin_move_axis(runtime *runtime, value *x, int from, int to, bool reverse);
 /* Frees the builtins that have been built. No tape or task may still need one. */

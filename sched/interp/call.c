@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "sched/interp/admission.h"
+#include "sched/interp/builtins.h"
 #include "sched/interp/tape.h"
 #include "sched/predict/simulation.h"
 #include "sched/predict/summary.h"
@@ -189,7 +190,7 @@ static weft_error *backward_inputs(tape *tape, call_record *record, value *input
             TRY(tensor_from(store, input->dtype, &input->shape, packed, &inputs[i].tensor));
             packed += inputs[i].tensor->bytes;
         } else if (!inputs[i].tensor) {
-            TRY(tensor_filled(store, input->dtype, &input->shape, 0, &inputs[i].tensor));
+            TRY(builtin_fill(tape->runtime, input->dtype, &input->shape, 0, &inputs[i]));
         }
     }
     return NULL;

@@ -1,6 +1,7 @@
 #include "sched/interp/region.h"
 
 #include "graph/autodiff/reverse.h"
+#include "sched/interp/builtins.h"
 #include "sched/interp/loop.h"
 #include "sched/interp/stage_cache.h"
 #include "sched/interp/tape.h"
@@ -127,7 +128,7 @@ static weft_error *differentiate(tape *tape, const statement *statement, value *
     TRY(check_differentiable(statement, y, "what is differentiated"));
     value ones = {0};
     if (!runtime->is_dry)
-        TRY(tensor_filled(store, y->dtype, &y->shape, 1, &ones.tensor));
+        TRY(builtin_fill(runtime, y->dtype, &y->shape, 1, &ones));
     TRY(tape_add(tape, tape_id_of(tape, &outputs[0].ids), ones));
     TRY(tape_backward(tape));
     for (size_t i = 0; i < count; i++) {
@@ -135,7 +136,7 @@ static weft_error *differentiate(tape *tape, const statement *statement, value *
         outputs[i + 1] =
             runtime->is_dry ? value_share(variables[i]) : tape_take(tape, first_id + i);
         if (!outputs[i + 1].tensor)
-            TRY(tensor_filled(store, x->dtype, &x->shape, 0, &outputs[i + 1].tensor));
+            TRY(builtin_fill(runtime, x->dtype, &x->shape, 0, &outputs[i + 1]));
     }
     return NULL;
 }

@@ -13,9 +13,10 @@ typedef struct in_flight_bounds {
 static inline in_flight_bounds in_flight_bounds_for(size_t workers, bool has_ranks,
                                                     size_t peak_bytes)
 {
+    /* A rank's memory should shrink with its share. A large run can afford to look further ahead,
+     * as past the panel of a factorisation. */
+    size_t usual = workers * (has_ranks ? 2 << 20 : 16 << 20), affordable = peak_bytes / 8;
     /* A tile is sent only when its rank reaches the reader, so ranks must be free to drift. */
     workers *= has_ranks ? 3 : 1;
-    /* A large run can afford to look further ahead, as past the panel of a factorisation. */
-    size_t usual = workers * (16 << 20), affordable = peak_bytes / 8;
     return (in_flight_bounds){4 * workers, 32 * workers, usual > affordable ? usual : affordable};
 }

@@ -9,7 +9,7 @@ enum {
     MOST_STEPS = 1024, /* in a group */
     SMALL_VALUE_RATIO = 16,
     BLOCK_BYTES = 4 << 20, /* of one buffer in a block, where weights ask for large blocks */
-    LEAN_BYTES = 256 << 10 /* replaces BLOCK_BYTES and TILE_BYTES in a lean plan */
+    LEAN_BYTES = 256 << 10 /* replaces the bounds on a block in a lean plan */
 };
 
 /* The share of a product's time that reading its weights again may take. */
@@ -27,6 +27,11 @@ static demands add_demands(demands demands, const scheduled_step *scheduled)
 {
     demands.largest_bytes =
         fmax(demands.largest_bytes, (double)buffer_bytes(scheduled->buffers[0]));
+    for (int i = 1; i < scheduled->step.operand_count; i++) {
+        const operand *operand = &scheduled->step.operands[i];
+        if (!operand->constant && operand->follows && operand->strides[0])
+            demands.divided_bytes = fmax(demands.divided_bytes, operand_bytes(operand));
+    }
     if (step_is_product(&scheduled->step) && !scheduled->step.operands[2].follows) {
         double bytes = operand_bytes(&scheduled->step.operands[2]);
         double share = bytes / nominal_core.memory_bytes / (weights_share * scheduled->work);
@@ -155,7 +160,7 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     /* Ranks must agree on their groups, and only some may be short of memory. */
     bool is_lean = options->is_lean && options->rank_count == 1 && !options->is_reproducible;
     double row_bytes = demands.largest_bytes / (double)rows;
-    bool rows_too_large = !loses_nothing && row_bytes > (is_lean ? LEAN_BYTES : TILE_BYTES);
+    bool rows_too_large = !loses_nothing && row_bytes > (is_lean ? LEAN_BYTES : 2 * BLOCK_BYTES);
     bool blocks_too_large = demands.least_share * demands.largest_bytes >
                             fmax(is_lean ? LEAN_BYTES : BLOCK_BYTES, row_bytes);
     return rows_too_large || blocks_too_large ? 0 : rows;

@@ -12,6 +12,7 @@ typedef struct demands {
     double weight_bytes;  /* that every block reads */
     double least_share;   /* of the rows; a smaller block spends too long reading weights */
     double largest_bytes; /* of any step's result */
+    double divided_bytes; /* of any operand that is cut with the rows */
 } demands;
 
 /* Row r of a group is the r-th of `rows` equal parts of each of its steps. */
