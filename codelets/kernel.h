@@ -38,19 +38,27 @@ typedef struct kernel_limits {
     device_kind device;
 } kernel_limits;
 
-/* Fills `packed` from `plain`, which points at the operand's first element. */
-typedef weft_error *pack_function(const void *plain, void *packed, void *context);
+/* The size to aim at for one part of a packed copy. */
+enum { PACKED_PART_BYTES = 64 << 10 };
+
+/* How to make a packed copy. Several threads may fill its parts at once, in any order. */
+typedef struct packer {
+    /* Fills one part of `packed` from `plain`, which points at the operand's first element. */
+    weft_error *(*fill)(const void *plain, void *packed, const void *context, int64_t part);
+    const void *context;
+    int64_t part_count; /* the parts lie in the copy roughly in order */
+} packer;
 
 /* What `prepare` may ask of the planner, and what it answers. */
 typedef struct kernel_setup kernel_setup;
 struct kernel_setup {
     kernel_limits limits;
     /* Gives a packed copy, aligned and of `bytes` bytes, of a constant operand whose `follows` is
-     * 0. All the plans of a session share it by `layout`, and `fill` is called only if it is new.
+     * 0. All the plans of a session share it by `layout`, and `packer` is used only if it is new.
      * It outlives the kernel's state. After this call the operand's `data` may be NULL when the
      * kernel runs. `prepare` must not read the copy, since a dry plan makes none. */
     weft_error *(*pack)(kernel_setup *setup, int operand, digest layout, size_t bytes,
-                        pack_function *fill, void *context, const void **packed);
+                        packer packer, const void **packed);
     /* Where a matmul's weights are some columns of a constant matrix: that matrix, and the first of
      * them; or else NULL. A kernel that can use a part of the whole's copy sets `packs_whole`
      * before it calls `pack`. Products of few rows and of many then share one copy. */

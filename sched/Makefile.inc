@@ -3,6 +3,7 @@ libcore_la_SOURCES += \
 	sched/engine/engine.c \
 	sched/engine/host_handles.c \
 	sched/engine/numa.c \
+	sched/engine/parallel.c \
 	sched/engine/perfmodel.c \
 	sched/engine/worker_state.c \
 	sched/exec/codelet.c \

@@ -5,6 +5,10 @@
 #include "base/memory.h"
 #include "sched/engine/engine.h"
 
+/* The least bytes that are worth waking the workers for, and, among all of a session's weights,
+ * starting them for. */
+enum { SHARED_BYTES = 128 << 10, STARTING_BYTES = 4 << 20 };
+
 struct _starpu_data_state *weight_handle(weight *weight)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -83,6 +87,27 @@ weft_error *weights_hold(weights *weights, weight_list *held, digest key, size_t
     return NULL;
 }
 
+/* If the workers cannot start, the caller does the work, and a run will say why. */
+static void hold_engine(weights *weights)
+{
+    device_set devices;
+    weft_error *error = device_set_choose(weights->options, &devices);
+    error = error ? error : engine_acquire_for(weights->options, &devices);
+    weights->holds_engine = !error;
+    weft_error_free(error);
+}
+
+weft_error *weights_fill(weights *weights, size_t bytes, int64_t part_count, part_function *fill,
+                         void *context)
+{
+    int workers = weights->options ? weights->options->workers : 1;
+    bool is_worth_sharing = workers > 1 && part_count > 1 && bytes >= SHARED_BYTES;
+    if (is_worth_sharing && !weights->holds_engine && weights->bytes + bytes >= STARTING_BYTES)
+        hold_engine(weights);
+    return parallel_for(part_count, is_worth_sharing && weights->holds_engine ? workers : 0, fill,
+                        context);
+}
+
 weft_error *weights_borrow(weights *weights, weight_list *held, digest key, size_t bytes,
                            const void *data)
 {
@@ -100,6 +125,10 @@ void weights_release(weights *weights, weight_list *held)
     }
     memory_free(held->items);
     *held = (weight_list){0};
-    if (!weights->by_key.count)
-        table_free(&weights->by_key);
+    if (weights->by_key.count)
+        return;
+    table_free(&weights->by_key);
+    if (weights->holds_engine)
+        engine_release();
+    weights->holds_engine = false;
 }

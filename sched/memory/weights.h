@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/table.h"
+#include "sched/engine/parallel.h"
 #include "sched/memory/spill.h"
 
 typedef struct weight {
@@ -27,6 +28,8 @@ typedef struct weights {
     _Atomic size_t borrowed_bytes; /* that lie in files */
     spill spill;                   /* with a folder, it takes what would pass `memory_bytes` */
     size_t memory_bytes;           /* their share of the limit, for the plan being made */
+    const weft_options *options;   /* whose workers help to make them; NULL for no help */
+    bool holds_engine;             /* for that help, until the last weight goes */
 } weights;
 
 /* What one plan holds. All zeros is empty. */
@@ -42,6 +45,10 @@ bool weights_have_room(const weights *weights, digest key, size_t bytes);
 /* Adds the array with this key to `held`, after calling `make` on new memory if there is none. */
 weft_error *weights_hold(weights *weights, weight_list *held, digest key, size_t bytes,
                          weight_maker *make, void *context, const void **data);
+/* For a weight_maker: calls `fill` for each part of an array of `bytes`, on the workers too if that
+ * pays. It may start them. */
+weft_error *weights_fill(weights *weights, size_t bytes, int64_t part_count, part_function *fill,
+                         void *context);
 /* As weights_hold, for an array that outlives the session and so needs no copy. */
 weft_error *weights_borrow(weights *weights, weight_list *held, digest key, size_t bytes,
                            const void *data);

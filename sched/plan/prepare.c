@@ -13,22 +13,33 @@ typedef struct preparation {
     /* The arguments of the kernel's current call of `pack`. */
     int operand;
     int64_t offset;
-    pack_function *fill;
-    void *context;
+    packer packer;
+    size_t bytes;
+    const char *plain;
+    void *copy;
 } preparation;
+
+static weft_error *fill_part(void *context, int64_t part)
+{
+    const preparation *preparation = context;
+    return preparation->packer.fill(preparation->plain, preparation->copy,
+                                    preparation->packer.context, part);
+}
 
 static weft_error *make_packed(void *data, void *context)
 {
-    const preparation *preparation = context;
+    preparation *preparation = context;
     const buffer *buffer = preparation->narrowed->buffers[preparation->operand];
     const char *plain = NULL;
     TRY(constant_borrow(preparation->planner, buffer->constant, &plain));
-    plain += preparation->offset * (int64_t)weft_dtype_size(buffer->dtype);
-    return preparation->fill(plain, data, preparation->context);
+    preparation->plain = plain + preparation->offset * (int64_t)weft_dtype_size(buffer->dtype);
+    preparation->copy = data;
+    return weights_fill(preparation->planner->plan->weights, preparation->bytes,
+                        preparation->packer.part_count, fill_part, preparation);
 }
 
-static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes,
-                        pack_function *fill, void *context, const void **packed)
+static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes, packer packer,
+                        const void **packed)
 {
     preparation *preparation = (struct preparation *)setup;
     const narrowed_step *narrowed = preparation->narrowed;
@@ -50,14 +61,19 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     }
     preparation->packed |= 1U << index;
     preparation->operand = index;
-    preparation->fill = fill;
-    preparation->context = context;
+    preparation->packer = packer;
+    preparation->bytes = bytes;
     if (preparation->planner->options->is_dry_plan) {
         *packed = plan; /* anything but NULL */
         return weights_borrow(plan->weights, &plan->held, key, bytes, NULL);
     }
     TRY(constant_check_room(preparation->planner, key, bytes));
-    return weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation, packed);
+    /* Packing may start the workers, which a thread must not do while it holds off forks. */
+    fork_release();
+    weft_error *error =
+        weights_hold(plan->weights, &plan->held, key, bytes, make_packed, preparation, packed);
+    fork_hold();
+    return error;
 }
 
 /* Where a matmul reads some columns of a constant matrix, offers the kernel the whole matrix, so

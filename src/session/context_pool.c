@@ -93,6 +93,7 @@ weft_error *context_pool_open(context_pool *pool, const program *program,
     *pool = (context_pool){.program = program,
                            .options = *options,
                            .weights.lock = PTHREAD_MUTEX_INITIALIZER,
+                           .weights.options = &pool->options,
                            .most_contexts = most_contexts(options),
                            .has_drawn_seed = options->seed == NO_SEED,
                            .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -112,7 +113,7 @@ static bool keeps_weights(context_pool *pool)
 void context_pool_reopen(context_pool *pool)
 {
     if (!keeps_weights(pool))
-        pool->weights = (weights){0};
+        pool->weights = (weights){.options = &pool->options};
     pool->weights.lock = pool->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     pool->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     pool->first = NULL;

@@ -58,8 +58,8 @@ static bool guards_hold(const guarded *memory)
     return true;
 }
 
-static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes,
-                        pack_function *fill, void *context, const void **packed)
+static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes, packer packer,
+                        const void **packed)
 {
     (void)layout;
     kernel_runner *owner = (kernel_runner *)setup;
@@ -70,7 +70,9 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
     guarded copy = owner->packs[owner->pack_count++] = guarded_new(bytes, 0);
     *packed = copy.data;
     owner->is_packed[index] = true;
-    TRY(fill(owner->drawn->data[index], copy.data, context));
+    /* Backwards, so that a part which spills into the next one shows. */
+    for (int64_t part = packer.part_count; part-- > 0;)
+        TRY(packer.fill(owner->drawn->data[index], copy.data, packer.context, part));
     CU_ASSERT(guards_hold(&copy));
     return NULL;
 }

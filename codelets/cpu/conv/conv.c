@@ -41,18 +41,18 @@ typedef struct conv_packing {
     const dense_conv *dense;
 } conv_packing;
 
-static weft_error *pack_panels(const void *plain, void *packed, void *context)
+static weft_error *pack_panels(const void *plain, void *packed, const void *context, int64_t part)
 {
     const conv_packing *packing = context;
-    direct_pack(packing->dense, &packing->step->operands[2], plain, packed);
+    direct_pack(packing->dense, &packing->step->operands[2], plain, packed, part);
     return NULL;
 }
 
-static weft_error *pack_spectra(const void *plain, void *packed, void *context)
+static weft_error *pack_spectra(const void *plain, void *packed, const void *context, int64_t part)
 {
     (void)plain;
     const dense_conv *dense = context;
-    winograd_pack(dense, dense->panels, packed);
+    winograd_pack(dense, dense->panels, packed, part);
     return NULL;
 }
 
@@ -62,16 +62,18 @@ static weft_error *dense_prepare(const step *step, kernel_setup *setup, vector_l
     /* `--backend blas` is the documented way to avoid the rounding of Winograd's method. */
     if (is_flat_float32(step) && setup->limits.backend != BACKEND_BLAS)
         dense.routines = conv_routines_for(level);
+    conv_packing packing = {step, &dense};
     TRY(weights_prepare(step, setup, panels_layout(dense.micro, "conv panels"),
-                        direct_packed_bytes(&dense), pack_panels, &(conv_packing){step, &dense},
-                        &dense.panels));
+                        direct_packed_bytes(&dense),
+                        (packer){pack_panels, &packing, direct_part_count(&dense)}, &dense.panels));
     dense.panels_room = setup->scratch_bytes;
     size_t winograd_bytes = winograd_plan(&dense, dense.panels);
     setup->saving = dense.saving;
     setup->scratch_bytes += winograd_bytes ? winograd_bytes : direct_plan(&dense);
     if (winograd_bytes && dense.panels && winograd_packed_bytes(&dense))
         TRY(weights_prepare(step, setup, panels_layout(dense.micro, "conv spectra"),
-                            winograd_packed_bytes(&dense), pack_spectra, &dense,
+                            winograd_packed_bytes(&dense),
+                            (packer){pack_spectra, &dense, winograd_part_count(&dense)},
                             (const void **)&dense.spectra));
     return kernel_keep_state(setup, &dense, sizeof dense);
 }
@@ -80,8 +82,9 @@ static weft_error *dense_run(const kernel_call *call)
 {
     const dense_conv *dense = call->state;
     const void *panels = dense->panels ? dense->panels : call->scratch;
-    if (!dense->panels)
-        direct_pack(dense, &call->step->operands[2], call->data[2], call->scratch);
+    int64_t part_count = dense->panels ? 0 : direct_part_count(dense);
+    for (int64_t part = 0; part < part_count; part++)
+        direct_pack(dense, &call->step->operands[2], call->data[2], call->scratch, part);
     void *scratch = (char *)call->scratch + dense->panels_room;
     target result = call_target(call);
     if (dense->block_squares)

@@ -45,7 +45,7 @@ weft_error *depthwise_run(const kernel_call *call)
 {
     const depthwise *state = call->state;
     if (!state->weights)
-        TRY(convolution_pack_depthwise(call->data[2], call->scratch, (void *)call->step));
+        convolution_pack_depthwise(call->step, call->data[2], call->scratch);
     const char *weights = state->weights ? state->weights : call->scratch;
     convolution conv = convolution_of(call->step);
     target whole = call_target(call);

@@ -70,15 +70,16 @@ static bool has_taps_last(const convolution *conv, matrix first_tap)
     return conv->taps > 1 && first_tap.row_stride == conv->taps;
 }
 
-/* Packs one panel: transposes whole filters, which is fast, and then sorts the rows by tap. */
-static void pack_taps_last(const dense_conv *dense, matrix filters, char *panel)
+/* Packs some input channels of one panel, from `first` on: transposes whole filters, which is fast,
+ * and then sorts the rows by tap. `filters` starts at that channel. */
+static void pack_taps_last(const dense_conv *dense, matrix filters, int64_t first, char *panel)
 {
     const convolution *conv = &dense->conv;
     int64_t row_bytes = whole_vectors(dense->micro, filters.columns) * conv->item;
     char rows[PACKED_TERMS * MAX_PANEL_WIDTH * sizeof(float)];
-    filters.rows = conv->depth;
+    filters.rows *= conv->taps;
     filters.row_stride = 1;
-    for (int64_t term = 0, input = 0, tap = 0; term < conv->depth; term++) {
+    for (int64_t term = 0, input = first, tap = 0; term < filters.rows; term++) {
         if (term % PACKED_TERMS == 0)
             panels_pack(dense->micro, rows, PACKED_TERMS, 0,
                         matrix_block(filters, term, PACKED_TERMS, 0, filters.columns));
@@ -91,24 +92,39 @@ static void pack_taps_last(const dense_conv *dense, matrix filters, char *panel)
     }
 }
 
-void direct_pack(const dense_conv *dense, const operand *weights, const void *plain, void *panels)
+static int64_t part_inputs(const dense_conv *dense)
+{
+    return panel_part_rows(dense->micro, dense->conv.inputs, dense->conv.taps * dense->conv.item);
+}
+
+int64_t direct_part_count(const dense_conv *dense)
 {
     const convolution *conv = &dense->conv;
-    char *panel = panels;
-    for (int64_t group = 0; group < conv->groups; group++)
-        for (int64_t column = 0; column < conv->outputs; column += dense->micro->panel_width) {
-            int64_t columns = min_int(dense->micro->panel_width, conv->outputs - column);
-            for (int64_t tap = 0; tap < conv->taps; tap++) {
-                matrix block = matrix_block(convolution_tap(conv, weights, plain, tap), 0,
-                                            conv->inputs, group * conv->outputs + column, columns);
-                if (has_taps_last(conv, block)) {
-                    pack_taps_last(dense, block, panel);
-                    break;
-                }
-                panels_pack(dense->micro, panel, conv->depth, tap * conv->inputs, block);
-            }
-            panel += conv->depth * whole_vectors(dense->micro, columns) * conv->item;
+    return conv->groups * divide_up(conv->outputs, dense->micro->panel_width) *
+           divide_up(conv->inputs, part_inputs(dense));
+}
+
+void direct_pack(const dense_conv *dense, const operand *weights, const void *plain, void *panels,
+                 int64_t part)
+{
+    const convolution *conv = &dense->conv;
+    int64_t width = dense->micro->panel_width, inputs = part_inputs(dense);
+    int64_t panel_parts = divide_up(conv->inputs, inputs), first = part % panel_parts * inputs;
+    int64_t group_panels = divide_up(conv->outputs, width);
+    int64_t group = part / panel_parts / group_panels;
+    int64_t column = part / panel_parts % group_panels * width;
+    int64_t before = group * whole_vectors(dense->micro, conv->outputs) + column;
+    char *panel = (char *)panels + before * conv->depth * conv->item;
+    for (int64_t tap = 0; tap < conv->taps; tap++) {
+        matrix block =
+            matrix_block(convolution_tap(conv, weights, plain, tap), first, inputs,
+                         group * conv->outputs + column, min_int(width, conv->outputs - column));
+        if (has_taps_last(conv, block)) {
+            pack_taps_last(dense, block, first, panel);
+            return;
         }
+        panels_pack(dense->micro, panel, conv->depth, tap * conv->inputs + first, block);
+    }
 }
 
 /* Gives the run of taps from `place` on, where some or all of them lie outside their line of x. */

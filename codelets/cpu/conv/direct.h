@@ -31,6 +31,9 @@ typedef struct dense_conv {
 /* Sets the method's fields, and returns the bytes of scratch that direct_run needs. */
 size_t direct_plan(dense_conv *dense);
 size_t direct_packed_bytes(const dense_conv *dense);
-void direct_pack(const dense_conv *dense, const operand *weights, const void *plain, void *panels);
+/* The weights are packed in parts, each some input channels of one panel. */
+int64_t direct_part_count(const dense_conv *dense);
+void direct_pack(const dense_conv *dense, const operand *weights, const void *plain, void *panels,
+                 int64_t part);
 void direct_run(const dense_conv *dense, const void *x, const void *panels, target result,
                 void *scratch);

@@ -69,13 +69,18 @@ matrix convolution_tap(const convolution *conv, const operand *weights, const vo
     return result;
 }
 
-weft_error *convolution_pack_depthwise(const void *plain, void *packed, void *context)
+void convolution_pack_depthwise(const step *step, const void *plain, void *packed)
 {
-    const step *step = context;
     convolution conv = convolution_of(step);
     for (int64_t tap = 0; tap < conv.taps; tap++)
         matrix_copy((char *)packed + tap * conv.groups * conv.item, conv.groups,
                     convolution_tap(&conv, &step->operands[2], plain, tap));
+}
+
+static weft_error *pack_whole(const void *plain, void *packed, const void *step, int64_t part)
+{
+    (void)part;
+    convolution_pack_depthwise(step, plain, packed);
     return NULL;
 }
 
@@ -84,5 +89,5 @@ weft_error *convolution_prepare_depthwise(const step *step, kernel_setup *setup,
 {
     return weights_prepare(step, setup, digest_of_text("channels by tap"),
                            shape_bytes(&step->operands[2].shape, step_dtype(step)),
-                           convolution_pack_depthwise, (void *)step, packed);
+                           (packer){pack_whole, step, 1}, packed);
 }

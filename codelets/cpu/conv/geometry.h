@@ -38,8 +38,8 @@ bool convolution_is_pointwise(const convolution *conv);
 /* The weights of one tap for all groups: [inputs, groups * outputs]. */
 matrix convolution_tap(const convolution *conv, const operand *weights, const void *data,
                        int64_t tap);
-/* A pack_function for depthwise weights, whose context is the step. It gives [taps, channels]. */
-weft_error *convolution_pack_depthwise(const void *plain, void *packed, void *context);
+/* Packs depthwise weights as [taps, channels]. */
+void convolution_pack_depthwise(const step *step, const void *plain, void *packed);
 /* Calls weights_prepare for the layout of convolution_pack_depthwise. */
 weft_error *convolution_prepare_depthwise(const step *step, kernel_setup *setup,
                                           const void **packed);

@@ -157,7 +157,7 @@ weft_error *strips_run(const kernel_call *call)
                           (float *)(scratch + plan->weights_room),
                           (const float **)(scratch + plan->weights_room + plan->padding_room)};
     if (plan->weights_room)
-        TRY(convolution_pack_depthwise(call->data[2], scratch, (void *)call->step));
+        convolution_pack_depthwise(call->step, call->data[2], scratch);
     for (int64_t channel = 0; channel < conv->groups; channel++)
         room.padding[channel] = call->step->primitive == PRIMITIVE_POOL ? -INFINITY : 0;
 

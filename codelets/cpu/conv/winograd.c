@@ -157,13 +157,24 @@ static void block_transform(const dense_conv *dense, const float *panels, weight
                                        block.inputs * block.width);
 }
 
-void winograd_pack(const dense_conv *dense, const float *panels, float *spectra)
+/* A part has one vector's number of inputs, so it lies within a block. */
+int64_t winograd_part_count(const dense_conv *dense)
 {
-    weight_block block = block_at(dense, 0, 0);
-    do {
-        block_transform(dense, panels, block, block_kept(dense, spectra, block));
-        block = block_after(dense, block);
-    } while (block.input || block.column);
+    return divide_up(dense->conv.outputs, dense->micro->panel_width) *
+           divide_up(dense->conv.inputs, dense->micro->lanes);
+}
+
+void winograd_pack(const dense_conv *dense, const float *panels, float *spectra, int64_t part)
+{
+    int64_t lanes = dense->micro->lanes, panel_parts = divide_up(dense->conv.inputs, lanes);
+    int64_t input = part % panel_parts * lanes, skipped = input % dense->block_inputs;
+    weight_block block =
+        block_at(dense, input - skipped, part / panel_parts * dense->micro->panel_width);
+    spectrum to = block_kept(dense, spectra, block);
+    to.data += skipped * block.width;
+    block.input = input;
+    block.inputs = min_int(lanes, dense->conv.inputs - input);
+    block_transform(dense, panels, block, to);
 }
 
 /* Moves the position of a square's corner to that of the next. */

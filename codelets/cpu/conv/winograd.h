@@ -19,6 +19,7 @@
 size_t winograd_plan(dense_conv *dense, bool has_constant_weights);
 /* The size of the transformed weights if they are worth keeping, or else 0. */
 size_t winograd_packed_bytes(const dense_conv *dense);
-void winograd_pack(const dense_conv *dense, const float *panels, float *spectra);
+void winograd_pack(const dense_conv *dense, const float *panels, float *spectra, int64_t part);
+int64_t winograd_part_count(const dense_conv *dense);
 void winograd_run(const dense_conv *dense, const float *x, const float *panels, target result,
                   void *scratch);

@@ -57,16 +57,22 @@ static void multiply_block(const gemm *gemm, matrix a, panels b, int64_t row, ta
     }
 }
 
+/* A part is some rows of one panel. */
 typedef struct matmul_packing {
-    const microkernel *micro;
+    const gemm *gemm;
     const operand *weights;
+    int64_t part_rows, panel_parts;
 } matmul_packing;
 
-static weft_error *pack_weights(const void *plain, void *packed, void *context)
+static weft_error *pack_weights(const void *plain, void *packed, const void *context, int64_t part)
 {
     const matmul_packing *packing = context;
+    const microkernel *micro = packing->gemm->micro;
     matrix b = operand_matrix(packing->weights, plain, 0);
-    panels_pack(packing->micro, packed, b.rows, 0, b);
+    int64_t row = part % packing->panel_parts * packing->part_rows;
+    int64_t column = part / packing->panel_parts * micro->panel_width;
+    panels_pack(micro, (char *)packed + panels_bytes(packing->gemm, b.rows, column), b.rows, row,
+                matrix_block(b, row, packing->part_rows, column, micro->panel_width));
     return NULL;
 }
 
@@ -81,10 +87,12 @@ static weft_error *prepare_panels(const step *part, kernel_setup *setup, gemm *g
     operand operands[] = {part->operands[0], part->operands[1],
                           setup->packs_whole ? *whole : part->operands[2]};
     step packed = {.primitive = PRIMITIVE_MATMUL, .operands = operands, .operand_count = 3};
-    size_t bytes =
-        panels_bytes(gemm, b.rows, setup->packs_whole ? whole->shape.dims[1] : b.columns);
-    TRY(weights_prepare(&packed, setup, panels_layout(gemm->micro, "panels"), bytes, pack_weights,
-                        &(matmul_packing){gemm->micro, &operands[2]}, &gemm->packed));
+    int64_t columns = setup->packs_whole ? whole->shape.dims[1] : b.columns;
+    int64_t part_rows = panel_part_rows(gemm->micro, b.rows, gemm->item);
+    matmul_packing packing = {gemm, &operands[2], part_rows, divide_up(b.rows, part_rows)};
+    packer packer = {pack_weights, &packing, packing.panel_parts * divide_up(columns, width)};
+    TRY(weights_prepare(&packed, setup, panels_layout(gemm->micro, "panels"),
+                        panels_bytes(gemm, b.rows, columns), packer, &gemm->packed));
     if (setup->packs_whole)
         gemm->packed = (const char *)gemm->packed + panels_bytes(gemm, b.rows, first);
     return NULL;

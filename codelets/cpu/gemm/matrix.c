@@ -149,7 +149,7 @@ bool weights_are_packable(const step *step)
 }
 
 weft_error *weights_prepare(const step *step, kernel_setup *setup, digest layout, size_t bytes,
-                            pack_function *fill, void *context, const void **packed)
+                            packer packer, const void **packed)
 {
     *packed = NULL;
     if (!weights_are_packable(step)) {
@@ -162,7 +162,7 @@ weft_error *weights_prepare(const step *step, kernel_setup *setup, digest layout
     digest key = digest_add(layout, &groups, sizeof groups);
     key = digest_add(key, weights->shape.dims, axes_bytes);
     key = digest_add(key, weights->strides, axes_bytes);
-    return setup->pack(setup, 2, key, bytes, fill, context, packed);
+    return setup->pack(setup, 2, key, bytes, packer, packed);
 }
 
 bool library_is_allowed(const kernel_setup *setup)

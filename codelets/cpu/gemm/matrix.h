@@ -74,10 +74,10 @@ static inline matrix dense_matrix(const void *data, int64_t item, int64_t rows, 
     return (matrix){data, item, rows, columns, columns, 1};
 }
 
-/* Arranges for operand 2 in a kernel's own layout. If it is packable, `fill` packs it once, at
+/* Arranges for operand 2 in a kernel's own layout. If it is packable, `packer` packs it once, at
  * `*packed`. Otherwise `*packed` is NULL and the scratch grows, for each call to pack it there. */
 weft_error *weights_prepare(const step *step, kernel_setup *setup, digest layout, size_t bytes,
-                            pack_function *fill, void *context, const void **packed);
+                            packer packer, const void **packed);
 /* Whether operand 2 is constant, and the same for every part of the result. */
 bool weights_are_packable(const step *step);
 

@@ -99,6 +99,13 @@ void panels_pack(const microkernel *micro, void *panels, int64_t depth, int64_t 
     }
 }
 
+int64_t panel_part_rows(const microkernel *micro, int64_t rows, int64_t cell_bytes)
+{
+    enum { UNIT = 16 }; /* which matrix_copy transposes fastest */
+    int64_t most = max_int(PACKED_PART_BYTES / (micro->panel_width * cell_bytes), UNIT);
+    return even_block(max_int(rows, 1), most, UNIT);
+}
+
 digest panels_layout(const microkernel *micro, const char *name)
 {
     int64_t sizes[] = {micro->lanes, micro->panel_width};

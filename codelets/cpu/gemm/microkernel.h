@@ -83,5 +83,7 @@ static inline int64_t panel_width_for(const microkernel *micro, int64_t columns)
 /* Packs a matrix as panels that follow each other, of which only the last can be narrower. They
  * have `depth` rows, and `from` fills those from `row` on. */
 void panels_pack(const microkernel *micro, void *panels, int64_t depth, int64_t row, matrix from);
+/* How many of a panel's `rows` make one part for a packer, if a row has `cell_bytes` a column. */
+int64_t panel_part_rows(const microkernel *micro, int64_t rows, int64_t cell_bytes);
 /* A key for kernel_setup's `pack`, which tells the panels of one vector level from another's. */
 digest panels_layout(const microkernel *micro, const char *name);
