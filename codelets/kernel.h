@@ -39,7 +39,7 @@ typedef struct kernel_limits {
 } kernel_limits;
 
 /* The size to aim at for one part of a packed copy. */
-enum { PACKED_PART_BYTES = 64 << 10 };
+enum { PACKED_PART_BYTES = 128 << 10 };
 
 /* How to make a packed copy. Several threads may fill its parts at once, in any order. */
 typedef struct packer {

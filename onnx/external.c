@@ -98,7 +98,7 @@ static weft_error *locate(const weft_model *model, const char *location, char re
                      location, (int)path_folder_length(real), real);
 }
 
-static weft_error *map_once(weft_model *model, const char *location, const data_file **mapped)
+static weft_error *map_located(weft_model *model, const char *location, const data_file **mapped)
 {
     onnx_source *source = model->source;
     char real[PATH_MAX] = "";
@@ -123,6 +123,18 @@ static weft_error *map_once(weft_model *model, const char *location, const data_
         return error_new(WEFT_INVALID, "data file '%s' is %s", location,
                          foreign_kind(file->view.bytes, file->view.size));
     return NULL;
+}
+
+/* Most tensors name the same file, and locating it takes a system call for each folder. */
+static weft_error *map_once(weft_model *model, const char *location, const data_file **mapped)
+{
+    onnx_source *source = model->source;
+    digest key = digest_join(digest_of_text("location"), digest_of_text(location));
+    *mapped = table_get(&source->by_path, key);
+    if (*mapped)
+        return NULL;
+    TRY(map_located(model, location, mapped));
+    return table_put(&source->by_path, key, (void *)*mapped) ? NULL : error_no_memory();
 }
 
 static weft_error *too_short(const char *location, const file_view *file, uint64_t offset,

@@ -35,7 +35,7 @@ typedef struct onnx_source {
     const char *const *data_folders; /* while reading: other folders that links may lead to */
     data_file **data_files;
     size_t data_file_count, data_file_capacity;
-    table by_path;      /* the data files, by their real paths */
+    table by_path;      /* the data files, by their real paths and by their locations */
     bool data_was_read; /* a file system refused to map one of them */
 } onnx_source;
 

@@ -1,13 +1,18 @@
 #include "sched/memory/weights.h"
 
 #include <starpu.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "sched/engine/engine.h"
 
 /* The least bytes that are worth waking the workers for, and, among all of a session's weights,
  * starting them for. */
-enum { SHARED_BYTES = 128 << 10, STARTING_BYTES = 4 << 20 };
+enum { SHARED_BYTES = 128 << 10, STARTING_BYTES = 2 << 20 };
+
+/* The fewest pages that are worth a system call to map them. */
+enum { FAULTED_PAGES = 4 };
 
 struct _starpu_data_state *weight_handle(weight *weight)
 {
@@ -97,15 +102,28 @@ static void hold_engine(weights *weights)
     weft_error_free(error);
 }
 
-weft_error *weights_fill(weights *weights, size_t bytes, int64_t part_count, part_function *fill,
-                         void *context)
+/* One call that maps a part's pages costs less than a fault for each, if the system has it. */
+static weft_error *fault_and_fill(void *context, int64_t part)
+{
+    const weight_parts *parts = context;
+#ifdef MADV_POPULATE_WRITE
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), share = parts->bytes / (size_t)parts->count;
+    char *start = (char *)parts->data + share * (size_t)part;
+    size_t before = (uintptr_t)start % page;
+    if (share >= FAULTED_PAGES * page)
+        (void)madvise(start - before, before + share, MADV_POPULATE_WRITE);
+#endif
+    return parts->fill(parts->context, part);
+}
+
+weft_error *weights_fill(weights *weights, weight_parts parts)
 {
     int workers = weights->options ? weights->options->workers : 1;
-    bool is_worth_sharing = workers > 1 && part_count > 1 && bytes >= SHARED_BYTES;
-    if (is_worth_sharing && !weights->holds_engine && weights->bytes + bytes >= STARTING_BYTES)
+    if (parts.count < 2 || parts.bytes < SHARED_BYTES)
+        return parallel_for(parts.count, 0, parts.fill, parts.context);
+    if (workers > 1 && !weights->holds_engine && weights->bytes + parts.bytes >= STARTING_BYTES)
         hold_engine(weights);
-    return parallel_for(part_count, is_worth_sharing && weights->holds_engine ? workers : 0, fill,
-                        context);
+    return parallel_for(parts.count, weights->holds_engine ? workers : 0, fault_and_fill, &parts);
 }
 
 weft_error *weights_borrow(weights *weights, weight_list *held, digest key, size_t bytes,

@@ -40,15 +40,22 @@ typedef struct weight_list {
 
 typedef weft_error *weight_maker(void *data, void *context);
 
+/* New memory that is filled in parts, which lie in it roughly in order. */
+typedef struct weight_parts {
+    void *data;
+    size_t bytes;
+    int64_t count;
+    part_function *fill;
+    void *context;
+} weight_parts;
+
 /* Whether the array with this key is there already, or would fit in `memory_bytes`. */
 bool weights_have_room(const weights *weights, digest key, size_t bytes);
 /* Adds the array with this key to `held`, after calling `make` on new memory if there is none. */
 weft_error *weights_hold(weights *weights, weight_list *held, digest key, size_t bytes,
                          weight_maker *make, void *context, const void **data);
-/* For a weight_maker: calls `fill` for each part of an array of `bytes`, on the workers too if that
- * pays. It may start them. */
-weft_error *weights_fill(weights *weights, size_t bytes, int64_t part_count, part_function *fill,
-                         void *context);
+/* For a weight_maker: fills the parts, on the workers too if that pays. It may start them. */
+weft_error *weights_fill(weights *weights, weight_parts parts);
 /* As weights_hold, for an array that outlives the session and so needs no copy. */
 weft_error *weights_borrow(weights *weights, weight_list *held, digest key, size_t bytes,
                            const void *data);

@@ -34,8 +34,9 @@ static weft_error *make_packed(void *data, void *context)
     TRY(constant_borrow(preparation->planner, buffer->constant, &plain));
     preparation->plain = plain + preparation->offset * (int64_t)weft_dtype_size(buffer->dtype);
     preparation->copy = data;
-    return weights_fill(preparation->planner->plan->weights, preparation->bytes,
-                        preparation->packer.part_count, fill_part, preparation);
+    return weights_fill(preparation->planner->plan->weights,
+                        (weight_parts){data, preparation->bytes, preparation->packer.part_count,
+                                       fill_part, preparation});
 }
 
 static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t bytes, packer packer,

@@ -4,9 +4,11 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from onnx import helper
 
-from command import PROGRAM, dense_model, feed, floats, weft
+from command import PROGRAM, dense_model, feed, floats, node, port, save_model, weft
 from library import import_weft, run_python
 from ranks import launch, messages, needs_mpi
 
@@ -68,3 +70,36 @@ def test_ranks_speak_with_one_voice_of_the_cores_that_each_has(most_workers):
     assert on_two_ranks(2 * most_workers) == []
     (line,) = on_two_ranks(2 * most_workers + 2)
     assert f"using {most_workers} of {most_workers + 1} cores" in line
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("isa", [[], ["--isa", "baseline"]])
+def test_weights_that_workers_pack_give_the_same_bits(dtype, isa):
+    """The sizes are odd, and each weight has many parts. The first starts the workers."""
+    shapes = {"dense": (1021, 613), "transposed": (613, 1021), "wide": (131, 301, 3, 3)}
+    shapes |= {"kept": (83, 131, 3, 3), "grouped": (3 * 71, 83, 1, 5), "point": (67, 1021, 1, 1)}
+    weights = {name: floats(*shape, dtype=dtype) for name, shape in shapes.items()}
+    inputs = {"rows": floats(3, 1021, dtype=dtype), "image": floats(1, 301, 12, 12, dtype=dtype)}
+    inputs["pixels"] = floats(1, 1021, 2, 2, dtype=dtype)
+    nodes = [
+        node("MatMul", ["rows", "dense"], ["a"]),
+        node("Gemm", ["rows", "transposed"], ["b"], transB=1),
+        node("Conv", ["image", "wide"], ["c"], pads=[1] * 4),
+        node("Conv", ["c", "kept"], ["d"], pads=[1] * 4),
+        node("Concat", ["d", "d", "d"], ["thrice"], axis=1),
+        node("Conv", ["thrice", "grouped"], ["e"], group=3),
+        node("Conv", ["pixels", "point"], ["f"]),
+    ]
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    ports = [port(name, array.shape, element) for name, array in inputs.items()]
+    save_model(nodes, ports, [port(name, None, element) for name in "abef"], weights)
+
+    def outputs(*flags):
+        weft(*RUN, *feed(**inputs), "--reproducible", *flags)
+        return [np.load(f"out/{name}.npy") for name in "abef"]
+
+    alone, shared = (outputs("--workers", workers, *isa) for workers in (1, 4))
+    for one, many, right in zip(alone, shared, outputs("--backend", "reference"), strict=True):
+        np.testing.assert_array_equal(one, many)
+        bound = 200 * np.finfo(dtype).eps * np.abs(right).max()
+        np.testing.assert_allclose(many, right, rtol=0, atol=bound)

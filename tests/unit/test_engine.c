@@ -18,6 +18,7 @@
 #include "codelets/cpu/vendor/openblas.h"
 #include "sched/engine/calibration.h"
 #include "sched/engine/engine.h"
+#include "sched/engine/parallel.h"
 #include "sched/machine/machine.h"
 #include "tests/support/harness.h"
 
@@ -162,6 +163,60 @@ TEST_ALONE(engine, pins_only_one_worker_to_each_core)
 
     (void)setenv("STARPU_WORKERS_NOBIND", "1", true);
     CU_ASSERT(run_once(2) == 2 && CPU_EQUAL(&reports[0].mask, &both));
+}
+
+/* Loops */
+
+enum { PARTS = 1000 };
+
+typedef struct tally {
+    atomic_int calls[PARTS], by_workers;
+    int failing_part;
+    bool awaits_worker;
+} tally;
+
+static weft_error *count_part(void *context, int64_t part)
+{
+    tally *tally = context;
+    tally->by_workers += starpu_worker_get_id() >= 0;
+    while (tally->awaits_worker && !tally->by_workers)
+        (void)usleep(POLL_MICROSECONDS);
+    tally->calls[part]++;
+    return part == tally->failing_part ? error_new(WEFT_SYSTEM, "part %d", (int)part) : NULL;
+}
+
+TEST(engine, shares_a_loop_with_the_workers_and_runs_each_part_once)
+{
+    const int counts[] = {2, 3, 5, 64, PARTS};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        tally tally = {.failing_part = -1, .awaits_worker = true};
+        ASSERT_OK(parallel_for(counts[i], 1000, count_part, &tally));
+        for (int part = 0; part < PARTS; part++)
+            CU_ASSERT_EQUAL(tally.calls[part], part < counts[i]);
+    }
+    for (int helpers = 0; helpers <= 3; helpers += 3)
+        ASSERT_FAILS(parallel_for(PARTS, helpers, count_part, &(tally){.failing_part = 7}),
+                     "part 7");
+}
+
+static void loop_on_worker(void *finished)
+{
+    tally tally = {.failing_part = -1};
+    weft_error *error = parallel_for(PARTS, 4, count_part, &tally);
+    atomic_fetch_add((atomic_int *)finished, !error && tally.by_workers == PARTS);
+    weft_error_free(error);
+}
+
+TEST_ALONE(engine, ends_a_loop_though_no_worker_is_free)
+{
+    begin_as_new_user();
+    ASSERT_OK(engine_acquire(1));
+    atomic_int finished = 0;
+    engine_enter();
+    starpu_execute_on_each_worker(loop_on_worker, &finished, STARPU_CPU);
+    engine_leave();
+    engine_release();
+    CU_ASSERT_EQUAL(finished, 1);
 }
 
 /* Rest */
