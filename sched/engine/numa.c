@@ -164,11 +164,6 @@ struct starpu_sched_policy *numa_policy(int worker_count)
     return workers_poll && find_nodes(worker_count, node_of) > 1 ? &policy : NULL;
 }
 
-int numa_node_count(void)
-{
-    return numa.node_count > 1 ? numa.node_count : 1;
-}
-
 int numa_node_of(int worker)
 {
     return numa.node_count > 1 && worker >= 0 ? numa.node_of[worker] : NO_NODE;
@@ -179,6 +174,11 @@ int numa_home(int64_t index, int64_t count)
     if (numa.node_count <= 1 || count < numa.node_count)
         return NO_NODE;
     return numa.node_of[share_holding(index, count, numa.all.count)];
+}
+
+int64_t numa_next(int64_t index, int64_t count)
+{
+    return numa.node_count > 1 ? next_among_shares(index, count, numa.all.count) : index + 1;
 }
 
 void numa_set_home(struct starpu_task *task, int node)

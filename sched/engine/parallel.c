@@ -1,5 +1,6 @@
 #include "sched/engine/parallel.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <starpu.h>
 #include <stdatomic.h>
@@ -22,7 +23,9 @@ typedef struct stretch {
 typedef struct parallel_loop {
     part_function *function;
     void *context;
-    _Atomic(weft_error *) error;
+    pthread_mutex_t lock; /* guards the next two */
+    weft_error *error;
+    int64_t failed_part;
     _Atomic int64_t unfinished;
     atomic_int references;
     int stretch_count;
@@ -35,6 +38,18 @@ static void loop_release(parallel_loop *loop)
         memory_free(loop);
 }
 
+static void note_failure(parallel_loop *loop, int64_t part, weft_error *error)
+{
+    pthread_mutex_lock(&loop->lock);
+    bool is_first = part < loop->failed_part;
+    weft_error_free(is_first ? loop->error : error);
+    if (is_first) {
+        loop->error = error;
+        loop->failed_part = part;
+    }
+    pthread_mutex_unlock(&loop->lock);
+}
+
 static void run_parts(const stretch *own)
 {
     parallel_loop *loop = own->loop;
@@ -43,7 +58,7 @@ static void run_parts(const stretch *own)
         for (int64_t part = 0; from->next < from->end && (part = from->next++) < from->end;) {
             weft_error *error = loop->function(loop->context, part);
             if (error)
-                weft_error_free(atomic_exchange(&loop->error, error));
+                note_failure(loop, part, error);
             loop->unfinished--;
         }
     }
@@ -108,6 +123,7 @@ weft_error *parallel_for(int64_t count, int helper_count, part_function *functio
     parallel_loop *loop = memory_aligned(sizeof *loop + (helper_count + 1) * sizeof(stretch));
     if (!loop)
         return error_no_memory();
-    *loop = (parallel_loop){function, context, NULL, count, 1, helper_count + 1};
+    *loop = (parallel_loop){function, context, PTHREAD_MUTEX_INITIALIZER, NULL, count,
+                            count,    1,       helper_count + 1};
     return share(loop, count);
 }

@@ -8,7 +8,7 @@
 
 typedef weft_error *part_function(void *context, int64_t part);
 
-/* Calls `function` for each part below `count`, and returns one of the errors if there are any. Up
+/* Calls `function` for each part below `count`, and returns the error of the first that fails. Up
  * to `helper_count` workers take part, and unless that is 0 the caller needs a reference to the
  * engine. Each thread starts on a stretch of its own, and the stretches go to the NUMA nodes in
  * order, as a group's tasks do. So does memory that the parts are the first to touch. */

@@ -24,7 +24,7 @@ static weft_error *take_part(exchanger *exchanger, const hop *hop)
         exchanger->latest = whole;
         return NULL;
     }
-    TRY(tile_create(&executor->store, hop->part, &exchanger->latest));
+    TRY(tile_create(&executor->store, hop->part, NO_NODE, &exchanger->latest));
     /* Another rank waits for this copy, and it is short. */
     return task_submit_copy(executor, &(port_tiles){exchanger->source->tensor}, exchanger->latest,
                             TOP_PRIORITY);
@@ -36,7 +36,7 @@ static weft_error *receive_part(exchanger *exchanger, const hop *hop)
     port_tiles *source = exchanger->source;
     if (!exchanger->home || !exchanger->home->memory)
         TRY(executor_make_room(executor, (size_t)box_size(hop->part)));
-    TRY(tile_set_make(&executor->store, exchanger->home, hop->part, &exchanger->latest));
+    TRY(tile_set_make(&executor->store, exchanger->home, hop->part, NO_NODE, &exchanger->latest));
     exchanger->latest->references++;
     return tile_copies_add(&executor->store, &source->copies,
                            grid_number(&source->tensor->tiles->tiling.grid, hop->cell),

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "sched/engine/engine.h"
+#include "sched/engine/numa.h"
 #include "sched/engine/worker_state.h"
 #include "sched/exec/codelet.h"
 #include "sched/exec/exchange.h"
@@ -328,10 +329,10 @@ static weft_error *submit_tasks(executor *executor, const planned_group *group,
     for (size_t i = 0; i < group->port_count; i++)
         TRY(port_tiles_open(executor, group, &group->ports[i], tensors[group->ports[i].tensor],
                             &sources[i]));
-    for (const planned_task *task = group->tasks; task < group->tasks + group->task_count; task++) {
+    for (int64_t i = 0, count = (int64_t)group->task_count; i < count; i = numa_next(i, count)) {
         TRY(executor_check(executor));
-        if (task->rank == executor->options->rank)
-            TRY(task_submit(executor, group, task, sources));
+        if (group->tasks[i].rank == executor->options->rank)
+            TRY(task_submit(executor, group, &group->tasks[i], sources));
     }
     return NULL;
 }

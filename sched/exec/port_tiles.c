@@ -38,7 +38,8 @@ static weft_error *give_one_tile(store *store, tensor *tensor)
 {
     TRY(tile_set_create_even(tensor_box(tensor), 1, &tensor->tiles));
     tensor_hold_tiles(tensor, tensor->tiles);
-    return tile_set_make(store, tensor->tiles, tensor_box(tensor), &tensor->tiles->items[0]);
+    return tile_set_make(store, tensor->tiles, tensor_box(tensor), NO_NODE,
+                         &tensor->tiles->items[0]);
 }
 
 static bool wants_merge(const executor *executor, const planned_group *group, const port *port,
@@ -86,7 +87,7 @@ static weft_error *merge(executor *executor, port_tiles *source, int priority)
         box box = tiling_box(&merged->tiling, cell.row.range, cell.column.range);
         if (box_is_empty(box))
             continue;
-        TRY(tile_set_make(&executor->store, merged, box, &merged->items[index]));
+        TRY(tile_set_make(&executor->store, merged, box, NO_NODE, &merged->items[index]));
         TRY(task_submit_copy(executor, &unmerged, merged->items[index], priority));
     }
     tile_copies_free(&executor->store, &source->copies);

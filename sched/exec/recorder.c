@@ -160,6 +160,10 @@ static void trace_event(weft_recorder *recorder, const event *event, worker_tota
         list ? json_pack("{so so sI}", "first_node", node_of(list->calls), "last_node",
                          node_of(list->calls + list->count - 1), "steps", (json_int_t)list->count)
              : json_object();
+    if (event->has_home &&
+        json_object_set_new(details, "numa",
+                            json_pack("{si si}", "home", event->home, "worker", event->node)))
+        note_failure(recorder, error_no_memory());
     put_event(recorder, json_pack("{so ss ss si si sf sf so}", "name",
                                   list ? name_of(list) : json_string("merge"), "cat", kind, "ph",
                                   "X", "pid", rank, "tid", event->worker, "ts",

@@ -15,6 +15,8 @@ typedef struct event {
     const call_list *calls; /* NULL for a copy of tiles */
     /* The time of each call, or NULL to share out the event's time by the calls' estimates. */
     const double *call_times;
+    bool has_home;
+    int home, node; /* if so, the task's NUMA node and the worker's */
 } event;
 
 /* Makes a worker known, so that it is listed even if it stays idle. */

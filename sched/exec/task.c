@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "sched/engine/numa.h"
 #include "sched/exec/codelet.h"
 #include "sched/exec/task_device.h"
 #include "sched/memory/in_flight.h"
@@ -124,6 +125,14 @@ static void task_free(task *task)
     memory_free(task);
 }
 
+/* The system puts new memory on the NUMA node of the worker that first writes it. */
+static void note_first_writes(const task *task, int node)
+{
+    for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
+        if (span->is_written && task->tiles[span->first]->node == NO_NODE)
+            task->tiles[span->first]->node = node;
+}
+
 static void account(const task *task)
 {
     executor *executor = task->executor;
@@ -131,9 +140,14 @@ static void account(const task *task)
     executor->bytes_in_flight -= task->new_bytes;
     executor->call_count += calls ? (int64_t)calls->count : 0;
     codelet_record_time(task);
+    int node = task->transfer.done ? NO_NODE : numa_node_of(task->worker);
+    if (node != NO_NODE)
+        note_first_writes(task, node);
     if (executor->options->recorder && task->end > 0)
         executor_record(executor, &(event){task->worker, task->kind, task->start, task->end, calls,
-                                           task->kind == DEVICE_CPU ? task->call_times : NULL});
+                                           task->kind == DEVICE_CPU ? task->call_times : NULL,
+                                           .has_home = task->home != NO_NODE, .home = task->home,
+                                           .node = node});
 }
 
 /* Called with the executor's mutex, which it releases while it waits. */
@@ -202,6 +216,7 @@ static task *task_create(executor *executor, int priority, size_t span_count)
     if (task) {
         task->executor = executor;
         task->priority = priority;
+        task->home = NO_NODE;
         task->order = executor->order;
         task->span_count = span_count;
     }
@@ -274,6 +289,7 @@ static weft_error *submit(task *task)
     submitted->dyn_handles = handles;
     submitted->dyn_modes = modes;
     submitted->priority = task->priority;
+    numa_set_home(submitted, task->home);
     if (starpu_task_submit(submitted)) {
         submitted->destroy = 0;
         starpu_task_destroy(submitted);
@@ -301,7 +317,7 @@ static weft_error *add_port(task *task, size_t index, const port_tiles *source)
         return add_read(task, &task->spans[index], source, planned->boxes[index]);
     tile_set *tiles = source->tensor->tiles;
     tile **tile = &tiles->items[grid_own_number(&task->group->grid, planned->cell)];
-    TRY(tile_set_make(&task->executor->store, tiles, planned->boxes[index], tile));
+    TRY(tile_set_make(&task->executor->store, tiles, planned->boxes[index], task->home, tile));
     return add_written(task, &task->spans[index], *tile);
 }
 
@@ -313,6 +329,7 @@ weft_error *task_submit(executor *executor, const planned_group *group, const pl
         return error_no_memory();
     task->group = group;
     task->planned_task = planned;
+    task->home = numa_home(planned - group->tasks, (int64_t)group->task_count);
     weft_error *error = NULL;
     if (executor->options->recorder) {
         task->call_times = memory_zeroed(planned->lists[DEVICE_CPU].count, sizeof(double));

@@ -23,6 +23,7 @@ typedef struct task {
     const planned_group *group;
     const planned_task *planned_task;
     int priority;
+    int home; /* its NUMA node, or NO_NODE */
     int64_t order;
     transfer transfer;
     size_t new_bytes;

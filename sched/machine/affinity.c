@@ -84,3 +84,17 @@ void affinities_choose(const topology *topology, affinity *cpus, int cpu_count, 
         }
     }
 }
+
+int64_t next_among_shares(int64_t index, int64_t count, int share_count)
+{
+    int64_t shares = share_count < count ? share_count : count;
+    int64_t share = ((index + 1) * shares - 1) / count, round = index - share * count / shares;
+    for (int64_t tried = 0; tried < shares; tried++) {
+        share = (share + 1) % shares;
+        round += share == 0;
+        int64_t next = share * count / shares + round;
+        if (next < (share + 1) * count / shares)
+            return next;
+    }
+    return count;
+}

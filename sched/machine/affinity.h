@@ -30,3 +30,7 @@ static inline int share_holding(int64_t index, int64_t count, int holder_count)
 {
     return (int)((2 * index + 1) * holder_count / (2 * count));
 }
+
+/* The item after `index` in an order that starts at 0, and takes one item from each of
+ * `share_count` equal shares in turn. After the last it gives `count`. */
+int64_t next_among_shares(int64_t index, int64_t count, int share_count);

@@ -235,7 +235,8 @@ static weft_error *register_tile(host_memory *home, char *data, size_t bytes, ti
     *created = memory_has_room(HANDLE_BYTES) ? memory_zeroed(1, sizeof **created) : NULL;
     if (!*created)
         return error_no_memory();
-    **created = (tile){.references = 1, .capacity = bytes, .length = bytes, .home = home};
+    **created =
+        (tile){.references = 1, .capacity = bytes, .length = bytes, .home = home, .node = NO_NODE};
     if (home)
         home->references++;
     /* The handle is a StarPU variable, because a vector's length is cut to 32 bits. */
@@ -253,12 +254,18 @@ static weft_error *tile_with_home(store *store, size_t bytes, tile **created)
     return error;
 }
 
-static weft_error *tile_from_pool(store *store, size_t length, tile **created)
+static bool suits(const tile *spare, size_t length, int node)
+{
+    return spare->length == length &&
+           (node == NO_NODE || spare->node == NO_NODE || spare->node == node);
+}
+
+static weft_error *tile_from_pool(store *store, size_t length, int node, tile **created)
 {
     size_t bytes = length;
     tile **spare = &store->spare[size_class(&bytes)];
     length = store->has_ranks ? length : bytes;
-    while (*spare && (*spare)->length != length)
+    while (*spare && !suits(*spare, length, node))
         spare = &(*spare)->next;
     *created = *spare;
     if (!*created) {
@@ -281,14 +288,15 @@ weft_error *tile_create_in(host_memory *home, char *data, box box, tile **create
     return NULL;
 }
 
-weft_error *tile_create(store *store, box box, tile **created)
+weft_error *tile_create(store *store, box box, int node, tile **created)
 {
     size_t bytes = (size_t)box_size(box);
     /* StarPU keeps the memory of a freed tile for another of its size, whatever our limit. */
     bool must_return = store->is_confined && !store->has_devices && bytes >= REUSED_BYTES;
     /* StarPU also spins for ever when it cannot allocate a tile, as under a cap. */
     bool has_home = must_return || store->is_capped || spills_now(store, bytes);
-    TRY((has_home ? tile_with_home : tile_from_pool)(store, bytes, created));
+    TRY(has_home ? tile_with_home(store, bytes, created)
+                 : tile_from_pool(store, bytes, node, created));
     (*created)->box = box;
     return NULL;
 }

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "sched/grid/box.h"
+#include "sched/machine/affinity.h"
 #include "sched/memory/spill.h"
 
 enum { SIZE_CLASSES = 8 * 64 };
@@ -20,6 +21,7 @@ typedef struct tile {
     size_t capacity;
     size_t length;     /* of its handle */
     host_memory *home; /* the host memory that it lies in; NULL for memory of StarPU's */
+    int node;          /* the NUMA node of its memory; NO_NODE until that is known */
     struct tile *next; /* among the spare ones */
     bool is_unwritten; /* its task has not finished; under the mutex of the executor */
 } tile;
@@ -63,8 +65,9 @@ host_memory *host_memory_share(host_memory *memory);
 char *host_memory_data(host_memory *memory);
 void host_memory_release(store *store, host_memory *memory);
 
-/* A tile with memory of its own. */
-weft_error *tile_create(store *store, box box, tile **created);
+/* A tile with memory of its own: new memory, or else memory of this NUMA node. For NO_NODE any
+ * will do. */
+weft_error *tile_create(store *store, box box, int node, tile **created);
 /* A tile at `data`, which is in `home`. It takes a reference of its own to that. */
 weft_error *tile_create_in(host_memory *home, char *data, box box, tile **created);
 void tile_release(store *store, tile *tile);

@@ -65,10 +65,10 @@ weft_error *tile_set_allocate(store *store, tile_set *tiles, box held)
     return NULL;
 }
 
-weft_error *tile_set_make(store *store, const tile_set *tiles, box box, tile **created)
+weft_error *tile_set_make(store *store, const tile_set *tiles, box box, int node, tile **created)
 {
     if (!tiles || !tiles->memory || !box_is_piece_of(box, tiles->held))
-        return tile_create(store, box, created);
+        return tile_create(store, box, node, created);
     return tile_create_in(tiles->memory, tiles->data + box_place(tiles->held, box.bytes.begin), box,
                           created);
 }

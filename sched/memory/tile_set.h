@@ -27,8 +27,9 @@ void tile_set_free(store *store, tile_set *tiles);
 void tile_set_place(tile_set *tiles, host_memory *memory, char *data, box held);
 /* Gives the set host memory of its own for a box. */
 weft_error *tile_set_allocate(store *store, tile_set *tiles, box held);
-/* Makes a tile for the caller, in the set's memory if it can lie there. `tiles` may be NULL. */
-weft_error *tile_set_make(store *store, const tile_set *tiles, box box, tile **created);
+/* Makes a tile for the caller, in the set's memory if it can lie there, and otherwise by
+ * tile_create. `tiles` may be NULL. */
+weft_error *tile_set_make(store *store, const tile_set *tiles, box box, int node, tile **created);
 
 typedef struct tile_copy {
     int64_t number; /* of the tile that it is a part of, by grid_number */

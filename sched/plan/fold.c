@@ -10,31 +10,59 @@
 /* Smaller constants are not worth sharing between plans. */
 enum { SHARED_BYTES = 1024 };
 
-static weft_error *run_group(const plan *plan, const planned_group *group, char **tensors)
+/* A part of a constant that one thread copies. */
+enum { COPIED_BYTES = 512 << 10 };
+
+/* A group of a constant's plan, whose tasks run in parts of `part_tasks`. */
+typedef struct folded_group {
+    const planned_group *group;
+    char *const *tensors;
+    size_t part_tasks;
+} folded_group;
+
+static weft_error *run_part(void *context, int64_t index)
 {
-    char **bases = memory_zeroed(2 * group->port_count, sizeof *bases);
-    char *scratch = memory_aligned(group_run_scratch_bytes(group));
-    bool allocated = bases && scratch;
-    for (size_t i = 0; i < group->port_count && allocated; i++) {
-        size_t index = group->ports[i].tensor;
-        if (!tensors[index])
-            tensors[index] = memory_aligned(plan_tensor_bytes(plan, index));
-        bases[i] = tensors[index];
-        allocated = bases[i];
-    }
+    const folded_group *folded = context;
+    planned_group part = *folded->group;
+    part.tasks += (size_t)index * folded->part_tasks;
+    part.task_count = folded->part_tasks;
+    char **bases = memory_zeroed(2 * part.port_count, sizeof *bases);
+    char *scratch = memory_aligned(group_run_scratch_bytes(&part));
+    for (size_t i = 0; i < part.port_count && bases; i++)
+        bases[i] = folded->tensors[part.ports[i].tensor];
     weft_error *error =
-        allocated ? group_run(group, bases, scratch, NULL, NULL) : error_no_memory();
-    for (size_t i = 0; i < group->port_count; i++)
-        if (group->ports[i].is_last_use) {
-            memory_free(tensors[group->ports[i].tensor]);
-            tensors[group->ports[i].tensor] = NULL;
-        }
+        bases && scratch ? group_run(&part, bases, scratch, NULL, NULL) : error_no_memory();
     memory_free(scratch);
     memory_free(bases);
     return error;
 }
 
-static weft_error *run_plan(const plan *plan, size_t limit, void *result)
+static weft_error *run_group(const plan *plan, const planned_group *group, char **tensors,
+                             weights *helped)
+{
+    /* group_run clears all of a lower grid's result, so it must run once. */
+    bool is_whole = group->grid.is_lower || group->runs_alone;
+    folded_group folded = {group, tensors, is_whole ? group->task_count : 1};
+    weight_parts parts = {.count = is_whole ? 1 : (int64_t)group->task_count, run_part, &folded};
+    for (const port *port = group->ports; port < group->ports + group->port_count; port++) {
+        size_t bytes = plan_tensor_bytes(plan, port->tensor);
+        if (!tensors[port->tensor] && !(tensors[port->tensor] = memory_aligned(bytes)))
+            return error_no_memory();
+        if (port->is_written) {
+            parts.data = tensors[port->tensor];
+            parts.bytes = bytes;
+        }
+    }
+    weft_error *error = weights_fill(helped, parts);
+    for (size_t i = 0; i < group->port_count; i++)
+        if (group->ports[i].is_last_use) {
+            memory_free(tensors[group->ports[i].tensor]);
+            tensors[group->ports[i].tensor] = NULL;
+        }
+    return error;
+}
+
+static weft_error *run_plan(const plan *plan, size_t limit, weights *helped, void *result)
 {
     for (size_t i = 0; i < plan->tensor_count; i++)
         TRY(bytes_check((double)plan_tensor_bytes(plan, i), limit));
@@ -44,7 +72,7 @@ static weft_error *run_plan(const plan *plan, size_t limit, void *result)
     tensors[plan->outputs[0]] = result;
     weft_error *error = NULL;
     for (size_t i = 0; i < plan->group_count && !error; i++)
-        error = run_group(plan, &plan->groups[i], tensors);
+        error = run_group(plan, &plan->groups[i], tensors, helped);
     for (size_t i = 0; i < plan->tensor_count; i++)
         if (i != plan->outputs[0])
             memory_free(tensors[i]);
@@ -52,7 +80,10 @@ static weft_error *run_plan(const plan *plan, size_t limit, void *result)
     return error;
 }
 
-weft_error *constant_evaluate(node *constant, const weft_options *options, void *result)
+/* The plan is one worker's, so that a constant has the same bits on any machine. Its tasks are
+ * still shared with the workers that help with `helped`. */
+static weft_error *evaluate(node *constant, const weft_options *options, weights *helped,
+                            void *result)
 {
     function function = {constant->graph, .outputs = &constant, .output_count = 1};
     weft_options serial = *options;
@@ -67,9 +98,14 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
     weights weights = {.memory_bytes = options->memory_limit / 2};
     plan *plan = NULL;
     TRY(plan_create(&function, &serial, &weights, false, &plan));
-    weft_error *error = run_plan(plan, options->memory_limit, result);
+    weft_error *error = run_plan(plan, options->memory_limit, helped, result);
     plan_free(plan);
     return error;
+}
+
+weft_error *constant_evaluate(node *constant, const weft_options *options, void *result)
+{
+    return evaluate(constant, options, &(weights){0}, result);
 }
 
 /* Once a mapped constant has been copied, its file's pages would count as a second copy. */
@@ -87,7 +123,8 @@ static bool has_aligned_data(const node *constant)
 /* The context of make_plain. */
 typedef struct constant_request {
     node *constant;
-    const weft_options *options;
+    const planner *planner;
+    char *copy; /* for copy_part */
 } constant_request;
 
 static void drop_sources(void *context)
@@ -99,27 +136,37 @@ static void drop_sources(void *context)
         drop_pages(sources[i]);
 }
 
+/* Copying in parts keeps the file's pages and their copy from both being whole in memory. */
+static weft_error *copy_part(void *context, int64_t part)
+{
+    const constant_request *request = context;
+    const node *constant = request->constant;
+    size_t done = (size_t)part * COPIED_BYTES;
+    size_t bytes = (size_t)min_int((int64_t)(node_bytes(constant) - done), COPIED_BYTES);
+    memcpy(request->copy + done, (const char *)constant->data + done, bytes);
+    if (constant->mapped)
+        file_drop_pages((const char *)constant->data + done, bytes);
+    return NULL;
+}
+
 /* Writes a constant's elements densely to `data`, by computing them or by copying them. */
 static weft_error *make_plain(void *data, void *context)
 {
-    const constant_request *request = context;
+    constant_request *request = context;
     node *constant = request->constant;
+    weights *weights = request->planner->plan->weights;
     if (!constant->data) {
         if (node_is_weight_slice(constant))
             weight_slice_copy(constant, data);
         else
-            TRY(constant_evaluate(constant, request->options, data));
+            TRY(evaluate(constant, request->planner->options, weights, data));
         return graph_guard(constant->graph, drop_sources, constant);
     }
-    /* Copying in parts keeps the file's pages and their copy from both being whole in memory. */
-    const size_t part = 4 << 20;
-    for (size_t done = 0, total = node_bytes(constant); done < total; done += part) {
-        size_t bytes = total - done < part ? total - done : part;
-        memcpy((char *)data + done, (const char *)constant->data + done, bytes);
-        if (constant->mapped)
-            file_drop_pages((const char *)constant->data + done, bytes);
-    }
-    return NULL;
+    size_t bytes = node_bytes(constant);
+    request->copy = data;
+    return weights_fill(
+        weights,
+        (weight_parts){data, bytes, divide_up((int64_t)bytes, COPIED_BYTES), copy_part, request});
 }
 
 weft_error *constant_check_room(const planner *planner, digest key, size_t bytes)
@@ -141,7 +188,7 @@ const char *constant_data(planner *planner, node *constant)
     /* An error from here names the constant's own node. */
     const weft_node *origin = graph->origin;
     graph->origin = NULL;
-    constant_request request = {constant, planner->options};
+    constant_request request = {constant, planner};
     size_t bytes = node_bytes(constant);
     if (bytes < SHARED_BYTES) {
         void *kept = planner_keep(planner, NULL, 1, bytes);
@@ -170,9 +217,8 @@ weight *constant_weight(planner *planner, node *constant)
     const void *data = planner->options->is_dry_plan ? NULL : constant_data(planner, constant);
     /* A small constant is freed with this plan, so its weight, which may live on, is a copy. */
     if (data && bytes < SHARED_BYTES)
-        graph_check(graph,
-                    weights_hold(plan->weights, &plan->held, constant->digest, bytes, make_plain,
-                                 &(constant_request){constant, planner->options}, &data));
+        graph_check(graph, weights_hold(plan->weights, &plan->held, constant->digest, bytes,
+                                        make_plain, &(constant_request){constant, planner}, &data));
     else
         graph_check(graph,
                     weights_borrow(plan->weights, &plan->held, constant->digest, bytes, data));
@@ -187,7 +233,7 @@ bool constant_holds(void *context, node *condition)
     const void *value = NULL;
     graph_check(planner->graph,
                 weights_hold(planner->plan->weights, &planner->plan->held, condition->digest, 1,
-                             make_plain, &(constant_request){condition, planner->options}, &value));
+                             make_plain, &(constant_request){condition, planner}, &value));
     return *(const bool *)value;
 }
 
@@ -211,8 +257,7 @@ weft_error *constant_borrow(planner *planner, node *constant, const char **data)
             planner->unpacked_data = memory_aligned(node_bytes(constant));
             if (!planner->unpacked_data)
                 return error_no_memory();
-            TRY(make_plain(planner->unpacked_data,
-                           &(constant_request){constant, planner->options}));
+            TRY(make_plain(planner->unpacked_data, &(constant_request){constant, planner}));
         }
         planner->unpacked = constant;
     }

@@ -1,5 +1,6 @@
 """What a run does about the machine that it is on, which hwloc makes up for these tests."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -70,6 +71,31 @@ def test_ranks_speak_with_one_voice_of_the_cores_that_each_has(most_workers):
     assert on_two_ranks(2 * most_workers) == []
     (line,) = on_two_ranks(2 * most_workers + 2)
     assert f"using {most_workers} of {most_workers + 1} cores" in line
+
+
+def test_tasks_run_on_the_node_of_their_rows():
+    """Workers that chose tasks by chance would run half of them at home."""
+    variables = {**os.environ, **machine_of("package:2 [numa(memory=1GB)] core:1 pu:1")}
+    nodes = [node("MatMul", [f"v{i}", f"w{i}"], [f"v{i + 1}"]) for i in range(4)]
+    nodes.append(node("Softmax", ["v4"], ["y"], axis=0))
+    weights = {f"w{i}": floats(512, 512, seed=i) / np.float32(23) for i in range(4)}
+    save_model(nodes, [port("v0", [2048, 512])], [port("y")], weights)
+    words = [*RUN, *feed(v0=floats(2048, 512)), "--workers", 2, "--tile", 16]
+    weft(*words)
+    expected = np.load("out/y.npy")
+
+    def share_at_home():
+        weft(*words, "--trace", "trace.json", env=variables)
+        np.testing.assert_allclose(np.load("out/y.npy"), expected, rtol=1e-4)
+        events = json.loads(Path("trace.json").read_text())["traceEvents"]
+        tasks = [(e["tid"], e["args"]["numa"]) for e in events if "numa" in e.get("args", {})]
+        assert len(tasks) >= 128
+        assert all(numa["worker"] == worker for worker, numa in tasks)
+        assert np.mean([numa["home"] for _, numa in tasks]) == pytest.approx(0.5, abs=0.05)
+        return np.mean([numa["home"] == worker for worker, numa in tasks])
+
+    # A worker that shares its core falls behind, and rightly loses tasks to the other.
+    assert any(share_at_home() >= 0.7 for _ in range(5))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -182,7 +182,9 @@ static weft_error *count_part(void *context, int64_t part)
     while (tally->awaits_worker && !tally->by_workers)
         (void)usleep(POLL_MICROSECONDS);
     tally->calls[part]++;
-    return part == tally->failing_part ? error_new(WEFT_SYSTEM, "part %d", (int)part) : NULL;
+    return tally->failing_part >= 0 && part >= tally->failing_part
+               ? error_new(WEFT_SYSTEM, "part %d", (int)part)
+               : NULL;
 }
 
 TEST(engine, shares_a_loop_with_the_workers_and_runs_each_part_once)
@@ -195,8 +197,8 @@ TEST(engine, shares_a_loop_with_the_workers_and_runs_each_part_once)
             CU_ASSERT_EQUAL(tally.calls[part], part < counts[i]);
     }
     for (int helpers = 0; helpers <= 3; helpers += 3)
-        ASSERT_FAILS(parallel_for(PARTS, helpers, count_part, &(tally){.failing_part = 7}),
-                     "part 7");
+        ASSERT_FAILS(parallel_for(PARTS, helpers, count_part, &(tally){.failing_part = 107}),
+                     "part 107");
 }
 
 static void loop_on_worker(void *finished)

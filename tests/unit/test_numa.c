@@ -8,6 +8,7 @@
 #include "sched/engine/engine.h"
 #include "sched/engine/numa.h"
 #include "sched/machine/machine.h"
+#include "sched/memory/store.h"
 #include "tests/support/harness.h"
 
 enum { MOST_WORKERS = 64, HANG_SECONDS = 120 };
@@ -116,6 +117,48 @@ TEST_ALONE(numa, keeps_a_gpu_within_the_mask)
     gpus[0] = (affinity){0};
     affinities_choose(masked, cpus, 1, gpus, 1);
     CU_ASSERT(is_at(&gpus[0], "0,1,4", NO_NODE));
+}
+
+TEST(numa, the_order_of_submission_has_each_task_once_and_keeps_the_shares_level)
+{
+    for (int count = 1; count <= 100; count++)
+        for (int shares = 1; shares <= 17; shares++) {
+            bool is_seen[100] = {false};
+            int seen = 0, in_first_half = 0;
+            for (int64_t i = 0; i < count; i = next_among_shares(i, count, shares)) {
+                CU_ASSERT_FATAL(!is_seen[i]);
+                is_seen[i] = true;
+                seen++;
+                in_first_half += i < count / 2;
+                if (shares % 2 == 0)
+                    CU_ASSERT(abs(2 * in_first_half - seen) <= shares);
+            }
+            CU_ASSERT_EQUAL(seen, count);
+        }
+}
+
+TEST(numa, a_spare_tile_is_reused_on_its_own_node)
+{
+    store store = {.limit = SIZE_MAX};
+    box bytes = box_of_bytes(0, 4096);
+    tile *made[2], *again[3];
+    engine_enter();
+    for (int node = 0; node < 2; node++) {
+        ASSERT_OK(tile_create(&store, bytes, node, &made[node]));
+        made[node]->node = node;
+    }
+    store_count(&store, 1 << 20); /* a peak under which the spares are kept */
+    store_discount(&store, 1 << 20);
+    tile_release(&store, made[0]);
+    tile_release(&store, made[1]);
+    ASSERT_OK(tile_create(&store, bytes, 0, &again[0]));
+    ASSERT_OK(tile_create(&store, bytes, 0, &again[1]));
+    ASSERT_OK(tile_create(&store, bytes, NO_NODE, &again[2]));
+    CU_ASSERT(again[0] == made[0] && again[1]->node == NO_NODE && again[2] == made[1]);
+    for (size_t i = 0; i < COUNT_OF(again); i++)
+        tile_release(&store, again[i]);
+    store_drop_spares(&store);
+    engine_leave();
 }
 
 /* The policy */
