@@ -13,7 +13,6 @@ enum {
        bisects them all. */
     SORTED_RUN = 1 << 18,
     MERGED_PART = 1 << 16,
-    MOST_RANGES = 8,  /* of a table, if the task of each is to read all of the indices */
     BUCKET_BITS = 10, /* a partition has at most 2^10 buckets, and so takes one radix pass */
     WIDE_ROW_BYTES = 32,
     ADDED_AXES = 2 /* the axis of parts, and the one that a gather's step has for its table */
@@ -281,7 +280,10 @@ static node *partition_updates(node *scatter)
     int axis = node_axis(scatter);
     int64_t width = row_width(scatter->inputs[1], axis);
     int64_t count = node_count(scatter->inputs[2]) / width, rows = node_count(scatter) / width;
-    int64_t ranges = graph->settings.workers / shape_span(&scatter->shape, 0, axis);
+    /* Every rank would receive all of a partition, so one is made only for the sake of a rank's own
+     * workers, and not where the ranks can keep to their own rows. */
+    int64_t ranks = max_int(graph->settings.ranks, 1), outer = shape_span(&scatter->shape, 0, axis);
+    int64_t ranges = ranks > 1 && outer >= ranks ? 1 : graph->settings.workers / ranks / outer;
     int64_t row_bytes = width * (int64_t)weft_dtype_size(scatter->dtype);
     /* Passing over an index takes about as long as moving 8 bytes. */
     bool is_skipping_cheap = ranges <= MOST_RANGES || ranges * 8 * MOST_RANGES <= row_bytes;

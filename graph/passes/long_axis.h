@@ -9,3 +9,7 @@
 #include "graph/ir/function.h"
 
 rewrite_function rewrite_long_axis;
+
+/* A scatter may be cut into this many ranges that each read all of its indices. Where the workers
+ * need more, its updates are partitioned first. */
+enum { MOST_RANGES = 8 };

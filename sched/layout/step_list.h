@@ -51,11 +51,12 @@ struct scheduled_step {
     node *weights;   /* a product's constant weights, if a scale can be folded into them */
 
     /* Set by planning. */
-    int row_axes;    /* how many of its result's axes are its rows (sched/plan/narrow.h) */
-    int64_t columns; /* the length of its result's last axis if that is cut too, or else 0 */
-    buffer *zero;    /* a constant for the parts of an embed that are all zeros */
-    double work;     /* an estimate, in nanoseconds */
-    kind_set kinds;  /* of this rank's workers that may run it */
+    int row_axes;      /* how many of its result's axes are its rows (sched/plan/narrow.h) */
+    int64_t columns;   /* the length of its result's last axis if that is cut too, or else 0 */
+    double least_part; /* the least share of its rows that is worth a call, or 0 */
+    buffer *zero;      /* a constant for the parts of an embed that are all zeros */
+    double work;       /* an estimate, in nanoseconds */
+    kind_set kinds;    /* of this rank's workers that may run it */
     kind_set kinds_anywhere; /* the same for any rank's */
     int *ports;              /* for each operand, among its group's (sched/plan/ports.h) */
     bool reads_ports;        /* whether an earlier group or the caller gives it an operand */

@@ -1,10 +1,14 @@
 #include "sched/plan/axes.h"
 
+#include <math.h>
+
+#include "graph/passes/long_axis.h"
 #include "sched/layout/rules.h"
 #include "sched/plan/narrow.h"
 
 enum {
     LONG_ROW_BYTES = 16 << 10, /* a longer row is cut further, if its step allows */
+    RANGES_PER_WORKER = 2,
     FEW_ROWS = 32,
     LARGE_MATRIX_BYTES = 2 << 20,
     SMALL_MATRIX_BYTES = 512 << 10,
@@ -27,13 +31,35 @@ static int64_t last_length(const scheduled_step *scheduled)
     return shape->dims[shape->rank - 1];
 }
 
-/* Every part of a scatter's axis reads all of its indices, which must cost less than the rest. */
-static bool is_worth_cutting(const planner *planner, const step *step, int axis)
+/* How many ranges a scatter's axis is worth cutting into. Each range reads all of the indices. So
+ * there are only as many as the workers need, unless that costs little beside the rest. */
+static double scatter_ranges(const planner *planner, const step *step)
 {
+    const operand *operands = step->operands;
+    double rows = (double)shape_span(&operands[0].shape, 0, step->outer);
+    double needed = ceil(planner->options->workers / rows);
+    /* With runs a range finds its own indices, but two ranges of one bucket read the same. */
+    if (step->run_length)
+        return fmin(needed == 1 ? 1 : RANGES_PER_WORKER * needed,
+                    (double)((operands[0].shape.dims[0] - 1) >> step->bucket_bits) + 1);
+    double ratio =
+        (operand_bytes(&operands[0]) + operand_bytes(&operands[3])) / operand_bytes(&operands[2]);
+    return fmax(floor(ratio / 16), fmin(needed, fmax(MOST_RANGES, floor(4 * ratio))));
+}
+
+/* Whether an axis after the outer ones should be one of a step's rows too. */
+static bool is_worth_cutting(const planner *planner, scheduled_step *scheduled, int axis)
+{
+    const step *step = &scheduled->step;
+    double rows = (double)scheduled_rows(scheduled);
+    double bytes = (double)buffer_bytes(scheduled->buffers[0]);
     if (step->primitive != PRIMITIVE_SCATTER || axis != step->outer)
-        return true;
-    return operand_bytes(&step->operands[2]) * planner->options->workers <=
-           4 * (operand_bytes(&step->operands[0]) + operand_bytes(&step->operands[3]));
+        return bytes / rows > LONG_ROW_BYTES;
+    double ranges = scatter_ranges(planner, step);
+    if (ranges < 2 || (bytes + operand_bytes(&step->operands[3])) / rows <= LONG_ROW_BYTES)
+        return false;
+    scheduled->least_part = 1 / (rows * ranges);
+    return true;
 }
 
 static void choose_rows(const planner *planner, scheduled_step *scheduled)
@@ -42,9 +68,7 @@ static void choose_rows(const planner *planner, scheduled_step *scheduled)
     bool cuts_all = planner->options->grid_seed || planner->options->tile;
     int *count = &scheduled->row_axes;
     for (*count = step->outer; axis_can_be_row(step, *count); ++*count) {
-        int64_t row_bytes =
-            (int64_t)buffer_bytes(scheduled->buffers[0]) / scheduled_rows(scheduled);
-        if (!cuts_all && (row_bytes <= LONG_ROW_BYTES || !is_worth_cutting(planner, step, *count)))
+        if (!cuts_all && !is_worth_cutting(planner, scheduled, *count))
             break;
         if (scheduled->leading == 1)
             scheduled->leading = step->operands[0].shape.dims[*count];

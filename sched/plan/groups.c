@@ -8,6 +8,8 @@
 enum {
     MOST_STEPS = 1024, /* in a group */
     SMALL_VALUE_RATIO = 16,
+    SLIGHT_RATIO = 16,
+    MANY_ROWS = 64,
     BLOCK_BYTES = 4 << 20, /* of one buffer in a block, where weights ask for large blocks */
     LEAN_BYTES = 256 << 10 /* replaces the bounds on a block in a lean plan */
 };
@@ -32,6 +34,7 @@ static demands add_demands(demands demands, const scheduled_step *scheduled)
         if (!operand->constant && operand->follows && operand->strides[0])
             demands.divided_bytes = fmax(demands.divided_bytes, operand_bytes(operand));
     }
+    demands.least_part = fmax(demands.least_part, scheduled->least_part);
     if (step_is_product(&scheduled->step) && !scheduled->step.operands[2].follows) {
         double bytes = operand_bytes(&scheduled->step.operands[2]);
         double share = bytes / nominal_core.memory_bytes / (weights_share * scheduled->work);
@@ -154,7 +157,12 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     if (work < INLINE_TIME || (all_tiny && (is_connected || work < GRAIN_TIME)))
         return rows;
     bool keeps_workers_busy = rows % options->workers == 0 || rows >= 4 * (int64_t)options->workers;
-    if (!keeps_workers_busy && (!loses_nothing || !is_connected || would_delay(group, scheduled)))
+    /* A slight step gains little from parts of its own, and alone it might have to fetch much, as a
+     * gather does. */
+    bool is_slight = is_connected && rows == group->rows && rows >= MANY_ROWS &&
+                     SLIGHT_RATIO * scheduled->work < group->work;
+    if (!keeps_workers_busy && !is_slight &&
+        (!loses_nothing || !is_connected || would_delay(group, scheduled)))
         return 0;
     demands demands = add_demands(group->demands, scheduled);
     /* Ranks must agree on their groups, and only some may be short of memory. */

@@ -13,6 +13,7 @@ typedef struct demands {
     double least_share;   /* of the rows; a smaller block spends too long reading weights */
     double largest_bytes; /* of any step's result */
     double divided_bytes; /* of any operand that is cut with the rows */
+    double least_part;    /* the greatest of its steps' */
 } demands;
 
 /* Row r of a group is the r-th of `rows` equal parts of each of its steps. */

@@ -127,7 +127,8 @@ static int64_t part_length(int64_t rows, double parts, int64_t multiple)
 /* With more calls of each step than this, their overhead would count. */
 static double most_calls(const fusion_group *group)
 {
-    return group->work / (TINY_TIME * (double)group->step_count);
+    double calls = group->work / (TINY_TIME * (double)group->step_count);
+    return group->demands.least_part ? fmin(calls, round(1 / group->demands.least_part)) : calls;
 }
 
 /* With more blocks of rows than this, reading the weights again for each would count. */

@@ -235,6 +235,14 @@ def test_the_bits_do_not_depend_on_the_workers():
         assert_same_bits(many[name], expected)
 
 
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_the_bits_do_not_depend_on_the_grids(seed):
+    model, inputs = all_forms()
+    drawn = run(model, *MANY, "--random-grids", seed, **inputs)
+    for name, expected in run(model, *MANY, **inputs).items():
+        assert_same_bits(drawn[name], expected)
+
+
 @needs_mpi
 def test_the_bits_do_not_depend_on_the_ranks():
     model, inputs = all_forms()
