@@ -64,9 +64,9 @@ def speed_row(model: str, alone: list[Report], spread: list[Report]) -> str:
 def accuracy_row(label: str, predicted: list[Report], measured: list[Report]) -> str:
     """Each prediction was made just before its measurement, at that moment's speed of a core."""
     pairs = zip(predicted, measured, strict=True)
-    errors = [guess["predicted_s"] / run["median_s"] - 1 for guess, run in pairs]
+    errors = [guess["run_s"] / run["median_s"] - 1 for guess, run in pairs]
     error = f"{statistics.median(errors):+.0%} ({min(errors):+.0%} to {max(errors):+.0%})"
-    seconds = statistics.median(guess["predicted_s"] for guess in predicted)
+    seconds = statistics.median(guess["run_s"] for guess in predicted)
     mebibytes = (
         max(rank["peak_bytes"] for rank in predicted[0]["ranks"]) / 2**20,
         max(run["peak_tensor_bytes"] + run["weight_bytes"] for run in measured) / 2**20,

@@ -507,7 +507,17 @@ typedef struct weft_batch_job {
 weft_error *weft_batch_run(const weft_model *model, const weft_options *options,
                            const weft_batch_job *job, weft_batch_progress *reached);
 
-/* What a run would take. Times are rough estimates for one CPU core. */
+/* Why the workers of a simulated run lose time. */
+typedef enum weft_limit {
+    WEFT_LIMIT_NONE = 0, /* they lose less than a tenth of it */
+    WEFT_LIMIT_FEW_TASKS = 1,
+    WEFT_LIMIT_CRITICAL_PATH = 2,
+    WEFT_LIMIT_MEMORY = 3, /* the bandwidth that a rank's workers share */
+    WEFT_LIMIT_NETWORK = 4,
+    WEFT_LIMIT_SUBMISSION = 5
+} weft_limit;
+
+/* What a run would take. See docs/predictions.md. Times are rough estimates for one CPU core. */
 typedef struct weft_plan_info {
     int64_t stages, tasks, steps;
     double flops; /* a scalar function counts as the additions that it costs */
@@ -516,11 +526,17 @@ typedef struct weft_plan_info {
     double critical_path_seconds;
     double peak_bytes; /* of tensors, scratch memory and weights */
     double weight_bytes;
-    double traffic_bytes; /* that tasks read and write, outside their own scratch memory */
-    bool is_cut_short;    /* planning stopped where it needed a computed value */
-    bool counts_loops_once;
-    bool omits_backward_pass; /* of a gradient through a loop or a computed branch */
-    uint64_t reserved[16];
+    double traffic_bytes;     /* that tasks read and write, outside their own scratch memory */
+    bool is_cut_short;        /* planning stopped where it needed a computed value */
+    bool counts_loops_once;   /* a loop's length is a computed value, or its shapes change */
+    bool omits_backward_pass; /* always false */
+    double planning_seconds;  /* which only a session's first run of these shapes takes */
+    /* Of a simulation: the greatest cause of lost time, the node that loses the most by it, and
+     * that loss as a share of all the workers' time. A long name starts with "...". */
+    double limit_share;
+    weft_limit limit;
+    char limit_op[28], limit_node[56];
+    uint64_t reserved[3];
 } weft_plan_info;
 
 /* Plans as weft_session_prepare does, but runs nothing and reads no weights. */
@@ -533,7 +549,10 @@ typedef struct weft_cluster {
     double flops_per_second; /* of one core, in float32 matrix products */
     double bytes_per_second; /* that a rank can send, and receive */
     double latency_seconds;
-    uint64_t reserved[8];
+    /* What memory delivers to one core, or 0 for 10 GB/s; and to all the workers of a rank, or 0
+     * for the sum of theirs, up to 200 GB/s. */
+    double core_bytes_per_second, memory_bytes_per_second;
+    uint64_t reserved[6];
 } weft_cluster;
 
 typedef struct weft_rank_forecast {
@@ -546,7 +565,7 @@ typedef struct weft_rank_forecast {
 } weft_rank_forecast;
 
 /* As weft_model_plan, and predicts the run's time on the cluster's CPUs by simulating its schedule.
- * `forecasts` has room for one for each rank. */
+ * `forecasts` has room for one for each rank. `seconds` includes `planning_seconds`. */
 weft_error *weft_model_simulate(const weft_model *model, const weft_options *options,
                                 const weft_binding *inputs, size_t input_count,
                                 const weft_cluster *cluster, weft_plan_info *info,

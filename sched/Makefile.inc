@@ -22,6 +22,8 @@ libcore_la_SOURCES += \
 	sched/interp/interpreter.c \
 	sched/interp/loop.c \
 	sched/interp/loop_checkpoint.c \
+	sched/interp/loop_sample.c \
+	sched/interp/predicted_run.c \
 	sched/interp/region.c \
 	sched/interp/scan_stack.c \
 	sched/interp/stage_cache.c \
@@ -61,11 +63,17 @@ libcore_la_SOURCES += \
 	sched/plan/run_calls.c \
 	sched/plan/scratch.c \
 	sched/plan/tiler.c \
+	sched/predict/delivery.c \
+	sched/predict/heap.c \
 	sched/predict/lifetimes.c \
-	sched/predict/simulation.c \
-	sched/predict/summary.c \
-	sched/predict/task_walk.c \
-	sched/predict/timetable.c
+	sched/predict/losses.c \
+	sched/predict/prediction.c \
+	sched/predict/prices.c \
+	sched/predict/rank_weights.c \
+	sched/predict/simulated_group.c \
+	sched/predict/simulated_tensor.c \
+	sched/predict/simulator.c \
+	sched/predict/timeline.c
 
 if HAVE_MPI
 noinst_LTLIBRARIES += libnetwork.la

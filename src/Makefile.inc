@@ -54,6 +54,7 @@ weft_SOURCES = \
 	src/cli/commands/batch.c \
 	src/cli/commands/bench.c \
 	src/cli/commands/check.c \
+	src/cli/commands/core_speeds.c \
 	src/cli/commands/devices.c \
 	src/cli/commands/differences.c \
 	src/cli/commands/dot.c \

@@ -4,9 +4,9 @@
 
 #include "sched/interp/admission.h"
 #include "sched/interp/builtins.h"
+#include "sched/interp/predicted_run.h"
 #include "sched/interp/tape.h"
-#include "sched/predict/simulation.h"
-#include "sched/predict/summary.h"
+#include "sched/predict/prediction.h"
 
 /* Saved values up to this size are copied into their record, and take no tensor or handle. */
 enum { PACKED_BYTES = 1024 };
@@ -64,7 +64,12 @@ weft_error *callable_plan(runtime *runtime, callable *callable)
     if (callable->plan)
         return NULL;
     runtime->plan_count++;
-    return admission_plan(runtime, callable);
+    size_t before = runtime->weights->borrowed_bytes;
+    TRY(admission_plan(runtime, callable));
+    if (runtime->prediction)
+        prediction_add_planning(runtime->prediction, callable->plan,
+                                (double)runtime->weights->borrowed_bytes - (double)before);
+    return NULL;
 }
 
 static weft_error *give_outputs(runtime *runtime, const callable *callable, tensor **tensors,
@@ -89,6 +94,8 @@ static weft_error *execute(runtime *runtime, callable *callable, const value *in
 {
     store *store = runtime_store(runtime);
     TRY(callable_plan(runtime, callable));
+    if (runtime->prediction)
+        return predicted_call(runtime, callable, inputs, outputs);
     TRY(admission_check(runtime, callable, outputs));
     const plan *plan = callable->plan;
     tensor **tensors = memory_zeroed(plan->tensor_count, sizeof(tensor *));
@@ -109,28 +116,10 @@ static weft_error *execute(runtime *runtime, callable *callable, const value *in
     return error;
 }
 
-static size_t frame_bytes(const runtime *runtime)
-{
-    size_t bytes = 0;
-    for (size_t i = 0; i < runtime->used_count; i++) {
-        const tensor *held = runtime->frame[runtime->used_slots[i]].value.tensor;
-        bytes += held ? held->bytes : 0;
-    }
-    return bytes;
-}
-
 static weft_error *dry_call(runtime *runtime, callable *callable, value *outputs)
 {
-    if (!runtime->tape_count || runtime->summary)
+    if (!runtime->tape_count)
         TRY(callable_plan(runtime, callable));
-    if (runtime->summary) {
-        runtime->summary->omits_backward_pass |= runtime->tape_count > 0;
-        rates core = runtime->simulation ? runtime->simulation->core : nominal_core;
-        TRY(summary_add(runtime->summary, callable->plan, &runtime->options, core,
-                        frame_bytes(runtime)));
-    }
-    if (runtime->simulation)
-        TRY(simulation_add(runtime->simulation, callable->plan, frame_bytes(runtime)));
     for (size_t i = 0; i < callable->function.output_count; i++) {
         const node *output = callable->function.outputs[i];
         TRY(tensor_create(runtime_store(runtime), output->dtype, &output->shape,
@@ -224,7 +213,8 @@ static bool can_pack(const tape *tape, const value *saved, size_t count)
 {
     bool can = true;
     for (size_t i = 0; i < count; i++) {
-        can &= !saved[i].tensor->is_pending && saved[i].tensor->bytes <= PACKED_BYTES;
+        const tensor *tensor = saved[i].tensor;
+        can &= tensor->data && !tensor->is_pending && tensor->bytes <= PACKED_BYTES;
         for (int level = 0; level < tape->level; level++)
             can &= !tape_id_of(tape->runtime->tapes[level], &saved[i].ids);
     }
@@ -259,6 +249,8 @@ static weft_error *record_call(tape *tape, derivative *derivative, const value *
             ((value *)saved_values(record))[i] = value_share(saved[i]);
     if (!is_packed)
         tape_count(tape->runtime, saved_bytes(derivative));
+    for (size_t i = 0; i < pullback->saved_count && tape->runtime->prediction; i++)
+        prediction_save(tape->runtime->prediction, saved[i].tensor);
     return NULL;
 }
 
@@ -329,6 +321,7 @@ static weft_error *call_under(runtime *runtime, int levels, callable *callable, 
 
 weft_error *runtime_call(runtime *runtime, callable *callable, const value *inputs, value *outputs)
 {
-    return runtime->is_dry ? dry_call(runtime, callable, outputs)
-                           : call_under(runtime, runtime->tape_count, callable, inputs, outputs);
+    return runtime_finds_shapes_only(runtime)
+               ? dry_call(runtime, callable, outputs)
+               : call_under(runtime, runtime->tape_count, callable, inputs, outputs);
 }

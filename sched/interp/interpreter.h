@@ -48,9 +48,9 @@ typedef struct runtime {
     /* A dry run computes nothing: its tensors have types and shapes alone, and it ends with
      * ERROR_STOPPED where it would need more. */
     bool is_dry;
-    bool has_guessed;              /* a shape was guessed, so a later error may not be real */
-    weft_plan_info *summary;       /* which a dry run adds its plans to, or NULL */
-    struct simulation *simulation; /* which a dry run simulates its plans in, or NULL */
+    bool has_guessed; /* a shape or a trip count was guessed, so a later error may not be real */
+    struct prediction *prediction; /* of a dry run (predicted_run.h), or NULL */
+    int sampled_loops;             /* that the predicted run is in */
 
     table stages;                 /* lists of cached stages, by where they start */
     struct cached_stage *evicted; /* which a tape or a task may still need */
@@ -73,6 +73,12 @@ typedef struct runtime {
 static inline store *runtime_store(runtime *runtime)
 {
     return &runtime->executor.store;
+}
+
+/* A dry run with no prediction records no tape, and takes one iteration of each loop. */
+static inline bool runtime_finds_shapes_only(const runtime *runtime)
+{
+    return runtime->is_dry && !runtime->prediction;
 }
 
 /* `program` and `weights` must outlive the runtime. */

@@ -4,6 +4,7 @@
 
 #include "sched/interp/builtins.h"
 #include "sched/interp/loop_checkpoint.h"
+#include "sched/interp/loop_sample.h"
 #include "sched/interp/region.h"
 #include "sched/interp/stage_cache.h"
 
@@ -74,7 +75,7 @@ static weft_error *call_body(const loop_iterator *iterator, value *inputs, value
     for (size_t i = 0; i < loop->state_count; i++)
         *next++ = value_share(iterator->state[i]);
     for (size_t i = 0; i < loop->source_count; i++)
-        TRY(unstack_row(runtime, &loop->sources[i], iterator->next, next++));
+        TRY(unstack_row(runtime, &loop->sources[i], iterator->next - iterator->skipped, next++));
     return block_call(runtime, body, inputs, outputs);
 }
 
@@ -118,9 +119,12 @@ static weft_error *guess_rows(loop_iterator *iterator)
     const block *body = body_of(loop);
     value *outputs = loop->scratch + body->input_count;
     bool was_dry = runtime->is_dry;
+    struct prediction *prediction = runtime->prediction;
     runtime->is_dry = true;
+    runtime->prediction = NULL;
     weft_error *stop = call_body(iterator, loop->scratch, outputs);
     runtime->is_dry = was_dry;
+    runtime->prediction = prediction;
     bool is_typed = true;
     for (size_t i = 0; i < loop->emitted_count; i++) {
         const tensor *row = outputs[loop->state_count + i].tensor;
@@ -198,7 +202,8 @@ static weft_error *start_loop(loop_iterator *iterator, value *inputs)
     iterator->end = INT64_MAX;
     /* With a trip count and no condition, ONNX ignores the condition that the body gives. */
     iterator->obeys_condition = inputs[1].tensor || !inputs[0].tensor;
-    if (inputs[0].tensor)
+    iterator->has_unknown_end = runtime->prediction && inputs[0].tensor && !inputs[0].tensor->data;
+    if (inputs[0].tensor && !iterator->has_unknown_end)
         TRY(region_scalar(runtime, inputs[0], WEFT_INT64, "the trip count", &iterator->end));
     if (!inputs[1].tensor)
         TRY(tensor_filled(runtime_store(runtime), WEFT_BOOL, shape_of_own_input(iterator->loop, 1),
@@ -206,8 +211,9 @@ static weft_error *start_loop(loop_iterator *iterator, value *inputs)
     return NULL;
 }
 
-/* Finds a loop's result shapes in a dry run, by one dry iteration, which also plans the body. This
- * assumes that the state keeps its shapes. A loop that emits rows stops the dry run. */
+/* Finds a loop's result shapes in a dry run with no prediction, by one iteration, which also plans
+ * the body. This assumes that the state keeps its shapes. A loop that emits rows stops the dry run.
+ */
 static weft_error *dry_iteration(loop_iterator *iterator)
 {
     if (iterator->loop->emitted_count)
@@ -229,8 +235,11 @@ static weft_error *run(loop_iterator *iterator, value *inputs, value *outputs)
         iterator->stacks[i].final_count = (size_t)max_int(iterator->end, 0);
         iterator->stacks[i].may_end_early = iterator->obeys_condition;
     }
-    TRY(loop->runtime->is_dry && iterator->end > 0 ? dry_iteration(iterator)
-                                                   : iterator_run(iterator));
+    if (loop->runtime->prediction)
+        TRY(iterator_sample(iterator));
+    else
+        TRY(loop->runtime->is_dry && iterator->end > 0 ? dry_iteration(iterator)
+                                                       : iterator_run(iterator));
     if (iterator->next == 0 && loop->emitted_count)
         TRY(guess_rows(iterator));
     for (size_t i = !is_scan(loop); i < loop->state_count; i++)

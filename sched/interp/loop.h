@@ -21,9 +21,11 @@ typedef struct loop_iterator {
     loop *loop;
     value *state;
     int64_t first, next, end;
+    int64_t skipped; /* in a predicted run, the iterations before `next` that were not sampled */
     bool obeys_condition;
-    stack *stacks; /* for what each iteration emits */
-    bool is_rerun; /* a segment is run again, and the stacks keep only tape ids */
+    bool has_unknown_end; /* in a predicted run, the trip count is a computed value */
+    stack *stacks;        /* for what each iteration emits */
+    bool is_rerun;        /* a segment is run again, and the stacks keep only tape ids */
 } loop_iterator;
 
 void loop_release(loop *loop);

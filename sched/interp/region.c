@@ -127,14 +127,14 @@ static weft_error *differentiate(tape *tape, const statement *statement, value *
     const tensor *y = outputs[0].tensor;
     TRY(check_differentiable(statement, y, "what is differentiated"));
     value ones = {0};
-    if (!runtime->is_dry)
+    if (!runtime_finds_shapes_only(runtime))
         TRY(builtin_fill(runtime, y->dtype, &y->shape, 1, &ones));
     TRY(tape_add(tape, tape_id_of(tape, &outputs[0].ids), ones));
     TRY(tape_backward(tape));
     for (size_t i = 0; i < count; i++) {
         const tensor *x = variables[i].tensor;
-        outputs[i + 1] =
-            runtime->is_dry ? value_share(variables[i]) : tape_take(tape, first_id + i);
+        outputs[i + 1] = runtime_finds_shapes_only(runtime) ? value_share(variables[i])
+                                                            : tape_take(tape, first_id + i);
         if (!outputs[i + 1].tensor)
             TRY(builtin_fill(runtime, x->dtype, &x->shape, 0, &outputs[i + 1]));
     }

@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+#include "sched/interp/loop_sample.h"
+#include "sched/interp/predicted_run.h"
+#include "sched/predict/prediction.h"
+
 /* Pending rows may take one part in this many of the memory limit. */
 enum { LAG_SHARE = 16 };
 
@@ -17,6 +21,29 @@ typedef struct stack_record {
     uint64_t row_ids[];
 } stack_record;
 
+/* A predicted run has cotangents for the rows of its sampled iterations alone. */
+static weft_error *stack_sampled_cotangents(tape *tape, const unstack_record *record, stack *stack,
+                                            value *row)
+{
+    runtime *runtime = tape->runtime;
+    int64_t count = min_int(record->shape.dims[0], MOST_SAMPLED_ITERATIONS), found = 0;
+    value rows[MOST_SAMPLED_ITERATIONS];
+    for (int64_t i = 0; i < count; i++) {
+        rows[found] = tape_take(tape, record->first_row_id + (uint64_t)i);
+        found += rows[found].tensor != NULL;
+    }
+    double repeats = prediction_repeats(runtime->prediction);
+    weft_error *error = predicted_set_repeats(runtime, repeats * (double)record->shape.dims[0] /
+                                                           (double)max_int(found, 1));
+    for (int64_t i = 0; i < found && !error; i++)
+        error = stack_append(runtime, stack, rows[i]);
+    values_clear(runtime_store(runtime), rows, (size_t)found);
+    TRY(error);
+    TRY(predicted_set_repeats(runtime, repeats));
+    TRY(stack_finish(runtime, stack, row));
+    return tape_add(tape, record->whole_id, value_share(*row));
+}
+
 static weft_error *stack_cotangents(tape *tape, const unstack_record *record, stack *stack,
                                     value *zeros)
 {
@@ -25,6 +52,8 @@ static weft_error *stack_cotangents(tape *tape, const unstack_record *record, st
     stack->final_count = (size_t)record->shape.dims[0];
     stack->row_shape.rank = record->shape.rank - 1;
     memcpy(stack->row_shape.dims, record->shape.dims + 1, (MAX_RANK - 1) * sizeof(int64_t));
+    if (runtime->prediction)
+        return stack_sampled_cotangents(tape, record, stack, zeros);
     TRY(tensor_filled(runtime_store(runtime), stack->dtype, &stack->row_shape, 0, &zeros->tensor));
     for (int64_t i = 0; i < record->shape.dims[0]; i++) {
         value row = tape_take(tape, record->first_row_id + (uint64_t)i);
@@ -73,8 +102,10 @@ static const record_kind stack_kind = {stack_backward};
 weft_error *unstack_begin(runtime *runtime, value x, value *source)
 {
     *source = value_share((value){x.tensor});
-    TRY(executor_fetch(&runtime->executor, x.tensor));
-    for (int level = 0; level < runtime->tape_count && !runtime->is_dry; level++) {
+    TRY(runtime->prediction ? prediction_fetch(runtime->prediction, x.tensor)
+                            : executor_fetch(&runtime->executor, x.tensor));
+    for (int level = 0; level < runtime->tape_count && !runtime_finds_shapes_only(runtime);
+         level++) {
         tape *tape = runtime->tapes[level];
         uint64_t id = tape_id_of(tape, &x.ids);
         if (!id)
@@ -166,6 +197,10 @@ weft_error *stack_append(runtime *runtime, stack *stack, value row)
         TRY(stack_keep_ids(stack, row.ids));
     stack->dtype = tensor->dtype;
     stack->row_shape = tensor->shape;
+    if (runtime->prediction) {
+        stack->count++;
+        return prediction_stack_row(runtime->prediction, tensor);
+    }
     stack->pending[stack->count++ % STACK_LAG] = value_share(row).tensor;
     size_t affordable = runtime_store(runtime)->limit / LAG_SHARE / (tensor->bytes + 1);
     return store_rows(runtime, stack, affordable < STACK_LAG ? affordable : STACK_LAG - 1);
@@ -189,19 +224,35 @@ static weft_error *record_stack(tape *tape, const stack *stack, value *result)
     return NULL;
 }
 
-weft_error *stack_finish(runtime *runtime, stack *stack, value *result)
+static weft_error *take_storage(runtime *runtime, stack *stack, const weft_shape *shape,
+                                tensor **result)
 {
-    weft_shape shape = {stack->row_shape.rank + 1, {(int64_t)stack->count}};
-    memcpy(shape.dims + 1, stack->row_shape.dims, (MAX_RANK - 1) * sizeof(int64_t));
-    TRY(shape_check(&shape));
     TRY(store_rows(runtime, stack, 0));
     TRY(reserve(runtime, stack, 0));
     /* Nothing else has seen the storage, so it can become the result. */
-    result->tensor = stack->storage;
+    *result = stack->storage;
     stack->storage = NULL;
-    result->tensor->dtype = stack->dtype;
-    result->tensor->shape = shape;
-    result->tensor->bytes = shape_bytes(&shape, stack->dtype);
+    (*result)->dtype = stack->dtype;
+    (*result)->shape = *shape;
+    (*result)->bytes = shape_bytes(shape, stack->dtype);
+    return NULL;
+}
+
+static weft_error *predict_storage(runtime *runtime, const stack *stack, const weft_shape *shape,
+                                   tensor **result)
+{
+    TRY(tensor_create(runtime_store(runtime), stack->dtype, shape, result));
+    return prediction_add_stack(runtime->prediction, *result);
+}
+
+weft_error *stack_finish(runtime *runtime, stack *stack, value *result)
+{
+    size_t count = runtime->prediction ? stack->final_count : stack->count;
+    weft_shape shape = {stack->row_shape.rank + 1, {(int64_t)count}};
+    memcpy(shape.dims + 1, stack->row_shape.dims, (MAX_RANK - 1) * sizeof(int64_t));
+    TRY(shape_check(&shape));
+    TRY(runtime->prediction ? predict_storage(runtime, stack, &shape, &result->tensor)
+                            : take_storage(runtime, stack, &shape, &result->tensor));
     for (int level = 0; level < runtime->tape_count; level++)
         TRY(record_stack(runtime->tapes[level], stack, result));
     return NULL;

@@ -15,7 +15,7 @@ enum { STACK_LAG = 16 };
 typedef struct stack {
     weft_dtype dtype;
     weft_shape row_shape;
-    size_t count;
+    size_t count; /* in a predicted run, of the sampled rows alone */
     /* How many rows there will be, or at most; or 0 if that is not known. */
     size_t final_count;
     bool may_end_early;

@@ -4,6 +4,7 @@
 
 #include "sched/interp/admission.h"
 #include "sched/interp/call.h"
+#include "sched/interp/predicted_run.h"
 #include "sched/interp/region.h"
 #include "sched/plan/fold.h"
 
@@ -243,7 +244,12 @@ static weft_error *bind_targets(runtime *runtime, cached_stage *cached, value *o
         size_t slot = stage->writes[i].slot;
         weft_tensor *target = runtime->frame[slot].target;
         slot_type written = stage->writes[i].slot_type;
-        if (!target || written.kind != HOLDS_TENSOR || written.dtype == WEFT_STRING)
+        if (written.kind != HOLDS_TENSOR || written.dtype == WEFT_STRING)
+            continue;
+        if (runtime->prediction)
+            TRY(predicted_target(runtime, slot, stage->function.outputs[index],
+                                 &outputs[index].tensor));
+        if (!target)
             continue;
         /* Planning comes first, since it can name the node of a tensor that is too large. */
         TRY(callable_plan(runtime, &cached->callable));

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "sched/plan/plan.h"
-
 const rates nominal_core = {.product_flops = 100,
                             .other_flops = 25,
                             .cache_bytes = 40,
@@ -176,31 +174,4 @@ double kernel_slowdown(const kernel *kernel, kernel_limits limits)
         return 50;
     /* Each vector level is twice as wide as the one below. */
     return exp2(fmax((int)vector_level_detect() - (int)limits.level, 0));
-}
-
-static load call_load(const plan *plan, const prepared_step *prepared, kernel_limits limits)
-{
-    load load = step_load(&prepared->step);
-    load.product_flops *= 1 - prepared->saving;
-    /* A triangular solve is made of small products, and runs at two thirds of their speed. */
-    if (prepared->step.primitive == PRIMITIVE_SUBSTITUTE)
-        load = (struct load){1.5 * load.other_flops, 0, 1.5 * load.wide_flops, load.bytes, 1};
-    double packed_bytes = 0;
-    for (size_t i = 0; i < prepared->held_count; i++)
-        packed_bytes += (double)plan->held.items[prepared->first_held + i]->bytes;
-    /* The slabs of a product share one packed matrix, and each reads only its own part. */
-    packed_bytes = fmin(packed_bytes, load.bytes);
-    load = load_share(load, kernel_slowdown(prepared->kernel, limits));
-    load.uncached_bytes = packed_bytes;
-    return load;
-}
-
-load planned_task_load(const plan *plan, const planned_group *group, const planned_task *task,
-                       kernel_limits limits)
-{
-    const call_list *list = &task->lists[group_first_kind(group)];
-    load load = {0};
-    for (const call *call = list->calls; call < list->calls + list->count; call++)
-        load = load_add(load, call_load(plan, call->prepared_step, limits));
-    return load;
 }

@@ -62,11 +62,3 @@ load load_add(load a, load b);
 load load_share(load load, double share);
 /* How many times longer than the best kernel a kernel, or NULL, takes within the limits. */
 double kernel_slowdown(const kernel *kernel, kernel_limits limits);
-
-struct plan;
-struct planned_group;
-struct planned_task;
-/* The load of a task's calls, which unlike step_load knows the blocks and the kernels. Of the bytes
- * that come from memory, it has those of packed weights alone. */
-load planned_task_load(const struct plan *plan, const struct planned_group *group,
-                       const struct planned_task *task, kernel_limits limits);

@@ -3,7 +3,7 @@
  * This file runs, prepares and plans: each chooses between one plain run (src/session/session.h)
  * and batches (src/batch/in_memory.h). export.c writes standard ONNX, inspect.c describes models
  * and the machine, survey.c lists what weft lacks, and plugin.c adds users' ops. */
-#include "sched/predict/simulation.h"
+#include "sched/predict/prediction.h"
 #include "src/batch/in_memory.h"
 #include "src/session/agreement.h"
 #include "src/session/session.h"
@@ -62,20 +62,48 @@ weft_error *weft_session_start(weft_session *session, const weft_request *reques
     return run_queue_start(session, request, perform, run);
 }
 
+/* What weft_model_simulate asks for. weft_model_plan has only `info`. */
+typedef struct forecast_request {
+    const weft_cluster *cluster;
+    weft_plan_info *info;
+    weft_rank_forecast *forecasts;
+    double *seconds;
+} forecast_request;
+
+static weft_error *run_dry(weft_session *session, runtime *runtime, const weft_binding *inputs,
+                           size_t input_count)
+{
+    return (runtime->options.batch ? batches_prepare : session_run_dry)(session, runtime, inputs,
+                                                                        input_count);
+}
+
+static weft_error *predict(weft_session *session, runtime *runtime, const weft_binding *inputs,
+                           size_t input_count, const forecast_request *request)
+{
+    weft_error *error = prediction_create(request->cluster, &runtime->options,
+                                          runtime_store(runtime), &runtime->prediction);
+    if (!error)
+        error = run_dry(session, runtime, inputs, input_count);
+    if (!error)
+        error = prediction_finish(runtime->prediction, (double)runtime->weights->borrowed_bytes,
+                                  request->info, request->forecasts, request->seconds);
+    prediction_free(runtime->prediction);
+    runtime->prediction = NULL;
+    return error;
+}
+
+/* `request` may be NULL. */
 static weft_error *prepare(weft_session *session, const weft_binding *inputs, size_t input_count,
-                           weft_plan_info *summary, simulation *simulation)
+                           const forecast_request *request)
 {
     run_token token;
     runtime *runtime = NULL;
     session_adopt(session);
     run_token_issue(&session->pool, &token, false);
     weft_error *error = run_token_acquire(&token, &runtime);
-    if (!error) {
-        runtime->summary = summary;
-        runtime->simulation = simulation;
-        error = (runtime->options.batch ? batches_prepare : session_run_dry)(session, runtime,
-                                                                             inputs, input_count);
-    }
+    if (!error)
+        error = request ? predict(session, runtime, inputs, input_count, request)
+                        : run_dry(session, runtime, inputs, input_count);
     run_token_release(&token);
     return model_context(error, session->program->model);
 }
@@ -83,12 +111,12 @@ static weft_error *prepare(weft_session *session, const weft_binding *inputs, si
 weft_error *weft_session_prepare(weft_session *session, const weft_binding *inputs,
                                  size_t input_count)
 {
-    return prepare(session, inputs, input_count, NULL, NULL);
+    return prepare(session, inputs, input_count, NULL);
 }
 
 static weft_error *plan_dry(const weft_model *model, weft_options options,
-                            const weft_binding *inputs, size_t input_count, weft_plan_info *info,
-                            simulation *simulation)
+                            const weft_binding *inputs, size_t input_count,
+                            forecast_request request)
 {
     options.is_dry_plan = true;
     options.ranks = NULL;
@@ -96,13 +124,11 @@ static weft_error *plan_dry(const weft_model *model, weft_options options,
     options.planned_memory = options.memory_limit;
     options.memory_limit = (size_t)MAX_ELEMENTS;
     weft_session *session = NULL;
-    *info = (weft_plan_info){0};
+    *request.info = (weft_plan_info){0};
     weft_error *error = weft_session_create(model, &options, &session);
     if (!session)
         return error;
-    error = prepare(session, inputs, input_count, info, simulation);
-    info->weight_bytes = (double)session->pool.weights.borrowed_bytes;
-    info->peak_bytes += info->weight_bytes;
+    error = prepare(session, inputs, input_count, &request);
     weft_session_free(session);
     return error;
 }
@@ -110,7 +136,8 @@ static weft_error *plan_dry(const weft_model *model, weft_options options,
 weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
                             const weft_binding *inputs, size_t input_count, weft_plan_info *info)
 {
-    return plan_dry(model, options ? *options : options_default(), inputs, input_count, info, NULL);
+    return plan_dry(model, options ? *options : options_default(), inputs, input_count,
+                    (forecast_request){.info = info});
 }
 
 weft_error *weft_model_simulate(const weft_model *model, const weft_options *options,
@@ -119,10 +146,8 @@ weft_error *weft_model_simulate(const weft_model *model, const weft_options *opt
                                 weft_rank_forecast *forecasts, double *seconds)
 {
     weft_options simulated = options ? *options : options_default();
-    simulation simulation;
     TRY(CHECK_RESERVED(cluster));
-    TRY(simulation_start(&simulation, cluster, &simulated, forecasts));
-    weft_error *error = plan_dry(model, simulated, inputs, input_count, info, &simulation);
-    *seconds = simulation_end(&simulation);
-    return error;
+    TRY(prediction_set_options(cluster, &simulated));
+    return plan_dry(model, simulated, inputs, input_count,
+                    (forecast_request){cluster, info, forecasts, seconds});
 }

@@ -158,7 +158,7 @@ static weft_error *cut_for_planning(const weft_session *session, const runtime *
                                     batch_source *source, weft_batch_job job)
 {
     weft_error *error = cuts_choose(source, session->program->model, &runtime->options, &job);
-    if (!error || runtime->summary || weft_error_code(error) == WEFT_MEMORY)
+    if (!error || runtime->prediction || weft_error_code(error) == WEFT_MEMORY)
         return error;
     weft_error_free(error);
     job.outputs = WEFT_NAMES("");

@@ -38,13 +38,15 @@ static const command commands[] = {
      .details = "Lists the inputs, the outputs, the ops, and every unsupported op and type."},
     {"plan", command_plan, "MODEL.onnx",
      .flags = FLAG(SHAPE) | READING_FLAGS | FLAG(JSON) | FLAG(RANKS) | FLAG(CORE_GFLOPS) |
-              FLAG(NETWORK_GBITS) | BATCH_FLAGS | SESSION_FLAGS,
+              FLAG(CORE_GBYTES) | FLAG(MEMORY_GBYTES) | FLAG(NETWORK_GBITS) | BATCH_FLAGS |
+              SESSION_FLAGS,
      .synopsis = " MODEL.onnx [--shape NAME=2x3...] [--ranks N --workers M] [--json]",
      .summary = "Say what a run would take, without running",
      .details =
          "Gives the tasks, flops, critical path, peak memory and traffic. --shape is needed\n"
          "for free dimensions, and -i for an input whose values decide a shape.\n"
-         "With --ranks it predicts the time, and each rank's memory and network traffic."},
+         "With --ranks it predicts the time, and each rank's memory and network traffic,\n"
+         "and names the node that limits scaling."},
     {"grad", command_grad, "MODEL.onnx",
      .flags = FLAG(OF) | FLAG(WRT) | FLAG(COTANGENT) | FLAG(CHECK) | READING_FLAGS | FLAG(FILE) |
               BATCH_FLAGS | RUNNING_FLAGS,

@@ -5,6 +5,7 @@
 
 #include "base/fork.h"
 #include "sched/engine/engine.h"
+#include "sched/interp/predicted_run.h"
 #include "sched/interp/stage_cache.h"
 #include "sched/mpi/ranks.h"
 #include "src/io/tensor.h"
@@ -104,11 +105,8 @@ weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_
     weft_error *error = begin(session, runtime, inputs, input_count);
     if (!error)
         error = feed_explain(&session->inputs, inputs, input_count,
-                             block_run(runtime, session->program->main));
-    if (runtime->summary) {
-        runtime->summary->is_cut_short = error;
-        runtime->summary->counts_loops_once = runtime->has_guessed;
-    }
+                             runtime->prediction ? predicted_run(runtime)
+                                                 : block_run(runtime, session->program->main));
     if (weft_error_code(error) == ERROR_STOPPED || runtime->has_guessed) {
         weft_error_free(error);
         error = NULL;

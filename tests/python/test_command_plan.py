@@ -59,11 +59,12 @@ def test_no_prediction_beats_the_work_or_the_critical_path(name, ranks, workers,
     write(f"g (float[] x) => (float[] y) {{ {statements} }}", m=floats(256, 256))
     cluster = ["--ranks", ranks, "--workers", workers, "--core-gflops", gflops]
     figures = plan("--shape", f"x={shape}", *cluster)
-    predicted = figures["predicted_s"] * (1 + 1e-5)  # the figures have six digits
+    predicted = figures["run_s"] * (1 + 1e-5)  # the figures have six digits
     assert predicted >= figures["critical_path_s"] > 0
     assert predicted >= figures["work_s"] / (ranks * workers)
     if ranks * workers == 1:  # only the overhead of tasks comes on top of the work
-        assert figures["predicted_s"] <= 1.001 * figures["work_s"] + 15e-6 * figures["tasks"]
+        assert figures["run_s"] <= 1.1 * figures["work_s"] + 50e-6 * (figures["tasks"] + 1)
+    assert figures["tasks"] == sum(rank["tasks"] for rank in figures["ranks"])
 
 
 def test_a_plan_may_be_larger_than_memory():

@@ -228,7 +228,7 @@ def test_a_prediction_is_for_any_cluster():
     words = [network()[0][0], "--shape", f"n={1 << 22}", "--workers", 64]
     one, many = predict(1, *words), predict(64, *words)
     assert len(many["ranks"]) == 64
-    assert one["predicted_s"] / 64 <= many["predicted_s"] < one["predicted_s"] / 8
+    assert one["run_s"] / 64 <= many["run_s"] < one["run_s"] / 8
     assert many["ranks"][0]["peak_bytes"] < one["ranks"][0]["peak_bytes"] / 8
     assert "Predicted for 64 ranks" in weft("plan", *words, "--ranks", 64).stdout
     refused("plan", *words, "--ranks", 0, naming=["--ranks"], status=2)
@@ -238,7 +238,7 @@ def test_a_prediction_is_for_any_cluster():
 def test_a_cholesky_keeps_a_large_cluster_busy_and_stays_spread():
     figures = predict(8, cholesky()[0][0], "--shape", "n=65536", "--workers", 64)
     busy = sum(rank["busy_s"] for rank in figures["ranks"])
-    assert busy / (8 * 64) > 0.4 * figures["predicted_s"]
+    assert busy / (8 * 64) > 0.4 * figures["run_s"]
     assert max(rank["peak_bytes"] for rank in figures["ranks"]) < 8 * 65536**2 / 2
 
 

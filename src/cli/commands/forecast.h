@@ -15,8 +15,8 @@ typedef struct forecast {
 status forecast_read(forecast *forecast, const arguments *arguments);
 status forecast_make(forecast *forecast, const weft_model *model, const weft_options *options,
                      const bindings *inputs, weft_plan_info *plan);
-void forecast_add_json(const forecast *forecast, json_t *results);
-void forecast_print(const forecast *forecast);
+void forecast_add_json(const forecast *forecast, const weft_plan_info *plan, json_t *results);
+void forecast_print(const forecast *forecast, const weft_plan_info *plan);
 
 /* A count that is too large for an integer stays a real. */
 static inline json_t *json_count(double count)

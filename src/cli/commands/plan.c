@@ -13,12 +13,13 @@ static void print_json(const weft_plan_info *plan, const forecast *forecast)
 {
     /* clang-format off */
     json_t *results = must_have(json_pack(
-        "{sI sI sI so sf sI sf so so so sb sb sb}",
+        "{sI sI sI so sf sf sI sf so so so sb sb sb}",
         "stages", (json_int_t)plan->stages,
         "tasks", (json_int_t)plan->tasks,
         "steps", (json_int_t)plan->steps,
         "flops", json_count(plan->flops),
         "work_s", plan->work_seconds,
+        "planning_s", plan->planning_seconds,
         "critical_path_tasks", (json_int_t)plan->critical_path_tasks,
         "critical_path_s", plan->critical_path_seconds,
         "peak_bytes", json_count(plan->peak_bytes),
@@ -28,8 +29,8 @@ static void print_json(const weft_plan_info *plan, const forecast *forecast)
         "counts_loops_once", plan->counts_loops_once,
         "omits_backward_pass", plan->omits_backward_pass));
     /* clang-format on */
-    forecast_add_json(forecast, results);
-    char *text = must_have(json_dumps(results, JSON_REAL_PRECISION(6)));
+    forecast_add_json(forecast, plan, results);
+    char *text = must_have(json_dumps(results, JSON_REAL_PRECISION(6) | JSON_ENSURE_ASCII));
     say("%s", text);
     free(text);
     json_decref(results);
@@ -53,17 +54,16 @@ static void print_plain(const weft_plan_info *plan, const forecast *forecast)
     add_figure(&table, "flops", text_format("%.4g", plan->flops), "");
     add_figure(&table, "work", text_of_seconds(plan->work_seconds), "estimated, on one core");
     add_figure(&table, "critical path", path, "estimated, on any number of cores");
+    add_figure(&table, "planning", text_of_seconds(plan->planning_seconds), "estimated, once");
     add_figure(&table, "peak memory", text_of_bytes(plan->peak_bytes), "weights included");
     add_figure(&table, "weights", text_of_bytes(plan->weight_bytes), "");
     add_figure(&table, "traffic", text_of_bytes(plan->traffic_bytes), "read and written by tasks");
     table_print(&table, "");
-    forecast_print(forecast);
+    forecast_print(forecast, plan);
     if (plan->is_cut_short)
         say("The plan stops at a computed value: what follows it is not counted.");
     if (plan->counts_loops_once)
-        say("The body of each loop is counted once.");
-    if (plan->omits_backward_pass)
-        say("The backward pass through loops and computed branches is not counted.");
+        say("A loop of unknown length is counted once, or one has shapes that change.");
 }
 
 status command_plan(const arguments *arguments)

@@ -1,0 +1,121 @@
+#include "sched/predict/prices.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LINE_BYTES = 64 };
+
+/* The bytes of the cache lines that hold an operand. */
+static double line_bytes(const operand *operand)
+{
+    double size = (double)weft_dtype_size(operand->dtype), least = INFINITY;
+    for (int axis = 0; axis < operand->shape.rank; axis++)
+        if (operand->shape.dims[axis] > 1 && operand->strides[axis])
+            least = fmin(least, (double)llabs(operand->strides[axis]));
+    return operand_bytes(operand) * fmin(least, LINE_BYTES / size);
+}
+
+/* A gather's table, a merge's runs and the updates of a scatter with runs are held whole, but only
+ * the part that lands in the result is read. */
+static double touched_bytes(const step *step, int index)
+{
+    const operand *x = &step->operands[index], *result = &step->operands[0];
+    double bytes = line_bytes(x), size = (double)weft_dtype_size(x->dtype);
+    if (step->primitive == PRIMITIVE_GATHER && index == 1) {
+        const operand *indices = &step->operands[2];
+        double places = operand_bytes(indices) / (double)weft_dtype_size(indices->dtype);
+        return fmin(bytes, fmax(operand_bytes(result), places * LINE_BYTES));
+    }
+    if (step->primitive == PRIMITIVE_SORT && step->run_length && index == 1)
+        return fmin(bytes, (double)shape_count(&result->shape) * size);
+    if (step->primitive == PRIMITIVE_SCATTER && index > (step->run_length ? 1 : 2))
+        return bytes * (double)result->shape.dims[step->outer] / (double)step_index_length(step);
+    return bytes;
+}
+
+static double call_time(const prepared_step *prepared, kernel_limits limits, rates core)
+{
+    load load = step_load(&prepared->step);
+    load.product_flops *= 1 - prepared->saving;
+    /* A triangular solve is made of small products, and runs at two thirds of their speed. */
+    if (prepared->step.primitive == PRIMITIVE_SUBSTITUTE)
+        load = (struct load){1.5 * load.other_flops, 0, 1.5 * load.wide_flops, load.bytes, 1};
+    return load_time(load_share(load, kernel_slowdown(prepared->kernel, limits)), core);
+}
+
+/* The share of a concat's result that its parts were not written into already. */
+static double copied_share(const plan *plan, const planned_group *group, const call *call,
+                           double *touched)
+{
+    const step *step = &call->prepared_step->step;
+    double placed = 0;
+    for (int i = 1; i < step->operand_count && step->primitive == PRIMITIVE_CONCAT; i++) {
+        ptrdiff_t base = call->addresses[i].base;
+        if (base >= 0 && plan->tensors[group->ports[base].tensor].whole) {
+            placed += operand_bytes(&step->operands[i]);
+            touched[base] -= touched_bytes(step, i);
+        }
+    }
+    if (call->addresses[0].base >= 0)
+        touched[call->addresses[0].base] -= placed;
+    return 1 - placed / fmax(operand_bytes(&step->operands[0]), 1);
+}
+
+task_price price_of_calls(const plan *plan, const planned_group *group, const planned_task *task,
+                          const weft_options *options, rates core, double *touched)
+{
+    const call_list *list = &task->lists[group_first_kind(group)];
+    task_price price = {.calls = (double)list->count};
+    memset(touched, 0, group->port_count * sizeof *touched);
+    for (const call *call = list->calls; call < list->calls + list->count; call++) {
+        const prepared_step *prepared = call->prepared_step;
+        price.time +=
+            call_time(prepared, options->limits, core) * copied_share(plan, group, call, touched);
+        double weight_bytes = 0;
+        for (int i = 0; i < prepared->step.operand_count; i++) {
+            ptrdiff_t base = call->addresses[i].base;
+            if (base != BASE_SCRATCH)
+                *(base >= 0 ? &touched[base] : &weight_bytes) += touched_bytes(&prepared->step, i);
+        }
+        price.weight_bytes += weight_bytes;
+        price.most_weight_bytes = fmax(price.most_weight_bytes, weight_bytes);
+    }
+    return price;
+}
+
+double price_with_memory(double time, double bytes, rates core)
+{
+    return fmax(time, bytes / core.memory_bytes);
+}
+
+double price_of_copy(double bytes, rates core)
+{
+    return 2 * bytes / core.memory_bytes;
+}
+
+double price_of_task(double tiles)
+{
+    return TASK_OVERHEAD + 200 * tiles;
+}
+
+double price_of_submission(double tiles)
+{
+    return SUBMISSION_OVERHEAD + (300 + 2 * tiles) * tiles;
+}
+
+double price_threads_speedup(int threads)
+{
+    const double serial_share = 0.4;
+    return 1 / (serial_share + (1 - serial_share) / threads);
+}
+
+double price_of_planning(const plan *plan, double weight_bytes, rates core)
+{
+    double time = 20000 + 5000 * (double)plan->graph->node_count;
+    for (const planned_group *group = plan->groups; group < plan->groups + plan->group_count;
+         group++)
+        for (size_t i = 0; i < group->task_count; i++)
+            time += 1000 + 1000 * (double)group->tasks[i].lists[group_first_kind(group)].count;
+    return time + 3 * price_of_copy(weight_bytes, core);
+}

@@ -1,0 +1,38 @@
+/* What a prediction charges for each part of a run, in nanoseconds. bench/predictions.py compares
+ * the sums with real runs.
+ *
+ * Kernels start from the planner's step_load (sched/plan/cost.h), and are corrected for what only a
+ * finished plan shows: the kernel, the blocks and the strides. No price here changes a plan. */
+#pragma once
+
+#include "sched/plan/plan.h"
+
+enum {
+    POSTING_TIME = 8000,  /* of a transfer and its handle, for the caller at each end */
+    MESSAGE_TIME = 2000,  /* of a transfer, for the link, beside its bytes */
+    WAKING_TIME = 20000,  /* from a task's end until the caller that waits for it goes on */
+    PLAN_CALL_TIME = 500, /* of one call of a plan, for the interpreter */
+    ITERATION_TIME = 200  /* of one iteration of a loop, beside its calls */
+};
+
+/* What the calls of one planned task take. */
+typedef struct task_price {
+    double time; /* with all their operands in cache */
+    double calls;
+    double weight_bytes;      /* that they read, beyond the core's own cache */
+    double most_weight_bytes; /* that one call reads */
+} task_price;
+
+/* Sets `touched` to the bytes that the calls read or write by each port, in whole cache lines. */
+task_price price_of_calls(const plan *plan, const planned_group *group, const planned_task *task,
+                          const weft_options *options, rates core, double *touched);
+/* The time of work that takes `time` in cache, when it also moves `bytes` from and to memory. */
+double price_with_memory(double time, double bytes, rates core);
+double price_of_copy(double bytes, rates core);
+/* The overheads of a task with so many tiles: for its worker, and for the caller. */
+double price_of_task(double tiles);
+double price_of_submission(double tiles);
+/* How many times faster LAPACK is on so many threads. */
+double price_threads_speedup(int threads);
+/* Of making this plan, and of packing so many bytes of weights for it. */
+double price_of_planning(const plan *plan, double weight_bytes, rates core);

@@ -1,0 +1,60 @@
+#include "sched/predict/simulator.h"
+
+#include <math.h>
+
+#include "sched/memory/in_flight.h"
+#include "sched/predict/prices.h"
+
+void simulator_await(simulator *simulator, readiness data, task_chain *chain)
+{
+    timeline_await(&simulator->timeline, data.activity);
+    *chain = chain_longer(*chain, data.chain);
+}
+
+activity_id simulator_add(simulator *simulator, activity activity)
+{
+    activity.repeats = (float)simulator->repeats;
+    activity.losses = simulator->node;
+    return timeline_add(&simulator->timeline, activity);
+}
+
+activity_id simulator_add_copy(simulator *simulator, int rank, int priority, double bytes,
+                               double tiles, double count)
+{
+    simulator->ranks[rank].tasks += count * simulator->repeats;
+    double time = count * price_of_task(tiles / count + 1) + price_of_copy(bytes, simulator->core);
+    return simulator_add(
+        simulator, (activity){ACTIVITY_TASK, rank, .priority = priority, .duration = (float)time,
+                              .submission = (float)(count * price_of_submission(tiles / count + 1)),
+                              .memory_bytes = (float)(2 * bytes), .new_bytes = (float)bytes});
+}
+
+void simulator_add_to_callers(simulator *simulator, double time, bool drains)
+{
+    simulator->work += time * simulator->repeats;
+    for (int rank = 0; rank < simulator->rank_count; rank++)
+        simulator_add(simulator,
+                      (activity){ACTIVITY_CALLER, rank, .duration = (float)time, .drains = drains});
+    timeline_advance(&simulator->timeline, false);
+}
+
+void simulator_hold(simulator *simulator, int rank, double bytes, double scratch_bytes)
+{
+    simulated_rank *holder = &simulator->ranks[rank];
+    holder->live_bytes += bytes;
+    double held = holder->live_bytes + holder->lingering_bytes + scratch_bytes;
+    if (held <= holder->peak_bytes)
+        return;
+    holder->peak_bytes = held;
+    timeline_set_peak(&simulator->timeline, rank, held);
+}
+
+void simulator_release(simulator *simulator, int rank, double bytes)
+{
+    simulated_rank *holder = &simulator->ranks[rank];
+    in_flight_bounds bounds =
+        in_flight_bounds_for((size_t)simulator->workers, simulator->rank_count > 1,
+                             (size_t)fmin(holder->peak_bytes, 0x1p62));
+    holder->live_bytes -= bytes;
+    holder->lingering_bytes = fmin(holder->lingering_bytes + bytes, (double)bounds.bytes);
+}
