@@ -118,6 +118,8 @@ static weft_error *fault_and_fill(void *context, int64_t part)
 
 weft_error *weights_fill(weights *weights, weight_parts parts)
 {
+    while (weights->outer)
+        weights = weights->outer;
     int workers = weights->options ? weights->options->workers : 1;
     if (parts.count < 2 || parts.bytes < SHARED_BYTES)
         return parallel_for(parts.count, 0, parts.fill, parts.context);

@@ -30,6 +30,7 @@ typedef struct weights {
     size_t memory_bytes;           /* their share of the limit, for the plan being made */
     const weft_options *options;   /* whose workers help to make them; NULL for no help */
     bool holds_engine;             /* for that help, until the last weight goes */
+    struct weights *outer;         /* for a constant's own plan: the weights whose help it shares */
 } weights;
 
 /* What one plan holds. All zeros is empty. */

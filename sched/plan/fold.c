@@ -37,8 +37,7 @@ static weft_error *run_part(void *context, int64_t index)
     return error;
 }
 
-static weft_error *run_group(const plan *plan, const planned_group *group, char **tensors,
-                             weights *helped)
+static weft_error *run_group(const plan *plan, const planned_group *group, char **tensors)
 {
     /* group_run clears all of a lower grid's result, so it must run once. */
     bool is_whole = group->grid.is_lower || group->runs_alone;
@@ -53,7 +52,7 @@ static weft_error *run_group(const plan *plan, const planned_group *group, char 
             parts.bytes = bytes;
         }
     }
-    weft_error *error = weights_fill(helped, parts);
+    weft_error *error = weights_fill(plan->weights, parts);
     for (size_t i = 0; i < group->port_count; i++)
         if (group->ports[i].is_last_use) {
             memory_free(tensors[group->ports[i].tensor]);
@@ -62,7 +61,7 @@ static weft_error *run_group(const plan *plan, const planned_group *group, char 
     return error;
 }
 
-static weft_error *run_plan(const plan *plan, size_t limit, weights *helped, void *result)
+static weft_error *run_plan(const plan *plan, size_t limit, void *result)
 {
     for (size_t i = 0; i < plan->tensor_count; i++)
         TRY(bytes_check((double)plan_tensor_bytes(plan, i), limit));
@@ -72,7 +71,7 @@ static weft_error *run_plan(const plan *plan, size_t limit, weights *helped, voi
     tensors[plan->outputs[0]] = result;
     weft_error *error = NULL;
     for (size_t i = 0; i < plan->group_count && !error; i++)
-        error = run_group(plan, &plan->groups[i], tensors, helped);
+        error = run_group(plan, &plan->groups[i], tensors);
     for (size_t i = 0; i < plan->tensor_count; i++)
         if (i != plan->outputs[0])
             memory_free(tensors[i]);
@@ -81,8 +80,8 @@ static weft_error *run_plan(const plan *plan, size_t limit, weights *helped, voi
 }
 
 /* The plan is one worker's, so that a constant has the same bits on any machine. Its tasks are
- * still shared with the workers that help with `helped`. */
-static weft_error *evaluate(node *constant, const weft_options *options, weights *helped,
+ * still shared with the workers that help to make `outer`, unless that is NULL. */
+static weft_error *evaluate(node *constant, const weft_options *options, weights *outer,
                             void *result)
 {
     function function = {constant->graph, .outputs = &constant, .output_count = 1};
@@ -95,17 +94,17 @@ static weft_error *evaluate(node *constant, const weft_options *options, weights
     serial.prefer = 0;
     serial.is_dry_plan = false;
     *serial.spill_folder = *serial.output_folder = '\0';
-    weights weights = {.memory_bytes = options->memory_limit / 2};
+    weights weights = {.memory_bytes = options->memory_limit / 2, .outer = outer};
     plan *plan = NULL;
     TRY(plan_create(&function, &serial, &weights, false, &plan));
-    weft_error *error = run_plan(plan, options->memory_limit, helped, result);
+    weft_error *error = run_plan(plan, options->memory_limit, result);
     plan_free(plan);
     return error;
 }
 
 weft_error *constant_evaluate(node *constant, const weft_options *options, void *result)
 {
-    return evaluate(constant, options, &(weights){0}, result);
+    return evaluate(constant, options, NULL, result);
 }
 
 /* Once a mapped constant has been copied, its file's pages would count as a second copy. */
