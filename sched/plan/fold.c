@@ -107,8 +107,7 @@ weft_error *constant_evaluate(node *constant, const weft_options *options, void 
     return evaluate(constant, options, NULL, result);
 }
 
-/* Once a mapped constant has been copied, its file's pages would count as a second copy. */
-static void drop_pages(const node *constant)
+void constant_drop_pages(const node *constant)
 {
     if (constant->mapped)
         file_drop_pages(constant->data, node_bytes(constant));
@@ -132,7 +131,7 @@ static void drop_sources(void *context)
     size_t count = 0;
     node **sources = graph_ancestors(constant->graph, &constant, 1, NULL, &count);
     for (size_t i = 0; i < count; i++)
-        drop_pages(sources[i]);
+        constant_drop_pages(sources[i]);
 }
 
 /* Copying in parts keeps the file's pages and their copy from both being whole in memory. */
@@ -239,15 +238,20 @@ bool constant_holds(void *context, node *condition)
 void constant_return(planner *planner)
 {
     if (planner->unpacked)
-        drop_pages(planner->unpacked);
+        constant_drop_pages(planner->unpacked);
     memory_free(planner->unpacked_data);
     planner->unpacked = NULL;
     planner->unpacked_data = NULL;
 }
 
-weft_error *constant_borrow(planner *planner, node *constant, const char **data)
+weft_error *constant_borrow(planner *planner, node *constant, const char **data, const node **spent)
 {
+    *spent = NULL;
     if (planner->unpacked != constant) {
+        if (has_aligned_data(constant)) {
+            *spent = planner->unpacked;
+            planner->unpacked = NULL;
+        }
         constant_return(planner);
         if (!has_aligned_data(constant)) {
             double bytes = (double)node_bytes(constant) + (double)planner->plan->weights->bytes;

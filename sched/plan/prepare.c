@@ -17,11 +17,14 @@ typedef struct preparation {
     size_t bytes;
     const char *plain;
     void *copy;
+    const node *spent; /* as constant_borrow gives it */
 } preparation;
 
 static weft_error *fill_part(void *context, int64_t part)
 {
     const preparation *preparation = context;
+    if (part == 0 && preparation->spent)
+        constant_drop_pages(preparation->spent);
     return preparation->packer.fill(preparation->plain, preparation->copy,
                                     preparation->packer.context, part);
 }
@@ -31,7 +34,7 @@ static weft_error *make_packed(void *data, void *context)
     preparation *preparation = context;
     const buffer *buffer = preparation->narrowed->buffers[preparation->operand];
     const char *plain = NULL;
-    TRY(constant_borrow(preparation->planner, buffer->constant, &plain));
+    TRY(constant_borrow(preparation->planner, buffer->constant, &plain, &preparation->spent));
     preparation->plain = plain + preparation->offset * (int64_t)weft_dtype_size(buffer->dtype);
     preparation->copy = data;
     return weights_fill(preparation->planner->plan->weights,
