@@ -118,7 +118,10 @@ static pair read_signal(lowering *op, node *x, int axis)
 {
     int last = x->shape.rank - 1;
     expect_range(op, "the length of the last axis", x->shape.dims[last], 1, 2);
-    node **parts = unstack(op, emit_move_axis(x, axis, last - 1), last);
+    node *moved = emit_move_axis(x, axis, last - 1);
+    /* Between ranks, bringing the axis last may be an all-to-all. A copy makes it just once, for
+     * both parts, and before any padding. */
+    node **parts = unstack(op, op->graph->settings.ranks > 1 ? emit_copy(moved) : moved, last);
     return (pair){parts[0], x->shape.dims[last] == 2 ? parts[1] : emit_zeros_like(parts[0])};
 }
 

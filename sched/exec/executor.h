@@ -40,7 +40,8 @@ typedef struct executor {
     double needed_bytes;          /* of memory, if this run has been refused for that */
     double next_poll;             /* when to check next for other ranks' failures */
     size_t tasks_in_flight, bytes_in_flight;
-    int64_t bytes_sent; /* to other ranks */
+    size_t transfers_in_flight; /* among those tasks */
+    int64_t bytes_sent;         /* to other ranks */
     int64_t task_count, call_count, run_count, bytes_moved;
 
     /* Once StarPU is running. */

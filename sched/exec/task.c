@@ -138,6 +138,7 @@ static void account(const task *task)
     executor *executor = task->executor;
     const call_list *calls = task->planned_task ? &task->planned_task->lists[task->kind] : NULL;
     executor->bytes_in_flight -= task->new_bytes;
+    executor->transfers_in_flight -= task->transfer.done != NULL;
     executor->call_count += calls ? (int64_t)calls->count : 0;
     codelet_record_time(task);
     int node = task->transfer.done ? NO_NODE : numa_node_of(task->worker);
@@ -205,7 +206,8 @@ static void throttle(executor *executor)
         in_flight_bounds_for(workers, executor->options->ranks, executor->store.peak_bytes);
     size_t count = executor->tasks_in_flight, bytes = executor->bytes_in_flight;
     bool has_many_bytes = bytes >= bounds.bytes || bytes >= executor->store.limit / 16;
-    bool is_full = count >= (has_many_bytes ? bounds.least_tasks : bounds.most_tasks);
+    bool is_full = count >= bounds.most_tasks ||
+                   (has_many_bytes && count - executor->transfers_in_flight >= bounds.least_tasks);
     tasks_retire(executor, is_full ? count / 2 : count);
 }
 
@@ -373,6 +375,7 @@ weft_error *task_submit_transfer(executor *executor, tile *tile, transfer transf
     }
     executor->tasks_in_flight++;
     executor->bytes_in_flight += task->new_bytes;
+    executor->transfers_in_flight++;
     executor->bytes_sent += transfer.is_send ? (int64_t)bytes : 0;
     return NULL;
 }

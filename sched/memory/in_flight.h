@@ -6,8 +6,10 @@
 #include <stddef.h>
 
 typedef struct in_flight_bounds {
-    size_t least_tasks, most_tasks; /* in flight; between the two, `bytes` is the bound */
-    size_t bytes;                   /* of the results of the tasks in flight */
+    /* In flight. Between the two, `bytes` is the bound. Transfers count towards the second alone.
+     */
+    size_t least_tasks, most_tasks;
+    size_t bytes; /* of the results of the tasks in flight */
 } in_flight_bounds;
 
 static inline in_flight_bounds in_flight_bounds_for(size_t workers, bool has_ranks,
@@ -17,6 +19,6 @@ static inline in_flight_bounds in_flight_bounds_for(size_t workers, bool has_ran
      * as past the panel of a factorisation. */
     size_t usual = workers * (has_ranks ? 2 << 20 : 16 << 20), affordable = peak_bytes / 8;
     /* A tile is sent only when its rank reaches the reader, so ranks must be free to drift. */
-    workers *= has_ranks ? 3 : 1;
-    return (in_flight_bounds){4 * workers, 32 * workers, usual > affordable ? usual : affordable};
+    size_t most = workers * (has_ranks ? 96 : 32);
+    return (in_flight_bounds){4 * workers, most, usual > affordable ? usual : affordable};
 }

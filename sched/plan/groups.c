@@ -8,6 +8,7 @@
 enum {
     MOST_STEPS = 1024, /* in a group */
     SMALL_VALUE_RATIO = 16,
+    LOCAL_BYTES = 128 << 10, /* cost more to send than a task does */
     SLIGHT_RATIO = 16,
     MANY_ROWS = 64,
     BLOCK_BYTES = 4 << 20, /* of one buffer in a block, where weights ask for large blocks */
@@ -16,6 +17,13 @@ enum {
 
 /* The share of a product's time that reading its weights again may take. */
 static const double weights_share = 0.08;
+
+double ranks_to_read_on(demands demands, const weft_options *options)
+{
+    return options->is_reproducible
+               ? 1
+               : fmin(options->rank_count, demands.divided_bytes / LOCAL_BYTES);
+}
 
 /* Whether a product's input and result are tiny beside the group's largest value, as in a
  * squeeze-and-excitation gate. */
@@ -154,7 +162,9 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     double work = group->work + scheduled->work;
     bool all_tiny =
         scheduled->work < TINY_TIME && group->work < TINY_TIME * (double)group->step_count;
-    if (work < INLINE_TIME || (all_tiny && (is_connected || work < GRAIN_TIME)))
+    demands demands = add_demands(group->demands, scheduled);
+    bool must_spread = ranks_to_read_on(demands, options) > (double)rows;
+    if (!must_spread && (work < INLINE_TIME || (all_tiny && (is_connected || work < GRAIN_TIME))))
         return rows;
     bool keeps_workers_busy = rows % options->workers == 0 || rows >= 4 * (int64_t)options->workers;
     /* A slight step gains little from parts of its own, and alone it might have to fetch much, as a
@@ -164,7 +174,6 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     if (!keeps_workers_busy && !is_slight &&
         (!loses_nothing || !is_connected || would_delay(group, scheduled)))
         return 0;
-    demands demands = add_demands(group->demands, scheduled);
     /* Ranks must agree on their groups, and only some may be short of memory. */
     bool is_lean = options->is_lean && options->rank_count == 1 && !options->is_reproducible;
     double row_bytes = demands.largest_bytes / (double)rows;

@@ -29,6 +29,8 @@ typedef struct fusion_group {
     size_t live_bytes;              /* the most that its internal values, whole, hold at once */
 } fusion_group;
 
+/* However little a group's work, it should read a large operand on so many of the ranks. */
+double ranks_to_read_on(demands demands, const weft_options *options);
 /* A step's work, as load_work measures it. */
 double scheduled_work(const scheduled_step *scheduled);
 /* Cuts the ordered steps into groups, each for one set of device kinds. The graph owns them. */

@@ -13,8 +13,7 @@ enum {
     /* Tiles with columns repeat work on their operands, so there are fewer and longer ones. */
     COLUMN_TASKS_PER_WORKER = 4,
     COLUMN_GRAIN_TIME = 20 * GRAIN_TIME,
-    COLUMN_MULTIPLE = 64,    /* a whole number of any kernel's panels */
-    LOCAL_BYTES = 128 << 10, /* cost more to send than a task does */
+    COLUMN_MULTIPLE = 64, /* a whole number of any kernel's panels */
     MOST_EVEN_STRIPES = 256
 };
 
@@ -154,9 +153,7 @@ static double task_count(const planner *planner, const fusion_group *group, doub
     tasks = fmax(tasks, fmin(workers, 2 * work / INLINE_TIME));
     tasks = fmax(fmin(tasks, share * most_calls(group)),
                  share * group->demands.largest_bytes / TILE_BYTES);
-    /* However little the work, a large operand should be read on the ranks that have it. */
-    double ranks = planner->options->is_reproducible ? 1 : share * planner->options->rank_count;
-    return fmax(tasks, fmin(ranks, share * group->demands.divided_bytes / LOCAL_BYTES));
+    return fmax(tasks, share * ranks_to_read_on(group->demands, planner->options));
 }
 
 /* The rows in a tile, if `rows` of the group's go to so many workers and to a rank's devices. */
