@@ -137,7 +137,7 @@ def table_row(weft: Path, name: str, model: Path, counts: list[int]) -> str:
     one = runs[0][0]
     cells = [name, f"{one['work_s'] / one['critical_path_s']:.0f}", f"{one['predicted_s']:.3g} s"]
     cells += [f"{one['predicted_s'] / plan['predicted_s']:.1f}x" for plan, _ in runs[1:]]
-    cells += [f"{max(cost['seconds'] for _, cost in runs):.1f} s"]
+    cells += [f"{max(cost['wall_s'] for _, cost in runs):.1f} s"]
     cells += [f"{max(cost['peak_bytes'] for _, cost in runs) / 2**20:.0f} MiB"]
     return f"| {' | '.join(cells)} |"
 

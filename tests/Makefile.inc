@@ -68,6 +68,7 @@ weft_tests_SOURCES = \
 	tests/unit/test_engine.c \
 	tests/unit/test_exhaustion.c \
 	tests/unit/test_file.c \
+	tests/unit/test_grid.c \
 	tests/unit/test_helpers.c \
 	tests/unit/test_limits.c \
 	tests/unit/test_machine.c \

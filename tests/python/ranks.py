@@ -1,6 +1,7 @@
 """Running the weft command, or any other, under Open MPI's mpirun on this machine."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from command import PROGRAM
+from command import PROGRAM, weft
 
 HAS_MPI = shutil.which("mpirun") and "define HAVE_MPI" in (PROGRAM.parent / "config.h").read_text()
 needs_mpi = pytest.mark.skipif(not HAS_MPI, reason="this build has no MPI, or there is no mpirun")
@@ -63,6 +64,12 @@ def outputs_on(count, *words):
     assert result.stderr == ""
     assert len(result.stdout.splitlines()) == len(outputs)
     return outputs
+
+
+def counters_on(count, *words):
+    """The counters of one run, each the largest of any rank's."""
+    words = ["bench", *words, "--repeat", 1, "--warmup", 0, "--json"]
+    return json.loads((on_ranks(count, *words) if count > 1 else weft(*words)).stdout)
 
 
 def children_of(launcher):

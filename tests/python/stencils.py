@@ -60,7 +60,7 @@ SPELLINGS = {
 
 
 def write_stencil(spelling, steps, *, unrolled=False):
-    """A model from x and source to y, and to the loss, which is y's sum of squares."""
+    """A model from x and source to y, and to the loss, which is the sum of y's squares."""
     step = SPELLINGS[spelling]
     if unrolled:
         header = '<domain: "local", opset_import: ["" : 20]>'

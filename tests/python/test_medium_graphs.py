@@ -7,6 +7,7 @@ import pytest
 from graphs.case import Case, build
 from graphs.modes import USUAL_MODES, fails
 from graphs.program import Unfit
+from ranks import needs_mpi
 
 # These take a maximum of values that their gradient computes again.
 SEEDS_WITH_TWINS = [97, 299, 351, 420]
@@ -23,3 +24,13 @@ def test_values_and_gradients(seed):
     if not problems:
         pytest.skip("the graph is too ill-conditioned to compare")
     assert not any(problems.values()), problems
+
+
+@needs_mpi
+@pytest.mark.parametrize("seed", range(60, 78))
+def test_random_grids_on_several_ranks(seed):
+    program = build(seed)
+    try:
+        assert not fails("spread", seed, Case(program, program.outputs))
+    except Unfit:
+        pytest.skip("the graph is too ill-conditioned to compare")
