@@ -2,15 +2,7 @@
 
 #include "sched/exec/exchange.h"
 #include "sched/exec/task.h"
-
-enum {
-    MOST_TILES_READ = 256, /* StarPU's time for a task grows as the square of its buffers */
-    FEW_TILES = 16,
-    FEW_BYTES = 256 << 10, /* in few tiles, each task copies together for itself */
-    TILES_IN_A_MERGE = 64,
-    BYTES_IN_A_MERGE = 2 << 20,
-    MOST_MERGES = MOST_TILES_READ / 2
-};
+#include "sched/plan/merges.h"
 
 static weft_error *open_written(executor *executor, const planned_group *group, const port *port,
                                 tensor *tensor)
@@ -45,14 +37,9 @@ static weft_error *give_one_tile(store *store, tensor *tensor)
 static bool wants_merge(const executor *executor, const planned_group *group, const port *port,
                         const tile_set *tiles)
 {
-    if (tiles->is_spread && port->is_read_whole)
-        return true;
-    int64_t count = tiling_count_met(&tiles->tiling, port->widest, MOST_TILES_READ + 1);
     bool is_together = tiles->memory && box_is_piece_of(port->window, tiles->held);
-    bool is_shared = port->is_read_widely && count > 1 && !is_together &&
-                     group->grid.rows.count <= executor->options->rank_count &&
-                     (count > FEW_TILES || box_size(port->widest) > FEW_BYTES);
-    return count > MOST_TILES_READ || is_shared;
+    return (tiles->is_spread && port->is_read_whole) ||
+           merge_is_wanted(&tiles->tiling, group, port, is_together, executor->options->rank_count);
 }
 
 /* Makes the set that a merge will fill. In host memory its tiles lie end to end, so there can be
@@ -61,10 +48,9 @@ static weft_error *create_merged(executor *executor, port_tiles *source, box win
 {
     store *store = &executor->store;
     tensor *tensor = source->tensor;
-    int64_t count = tiling_count_met(&tensor->tiles->tiling, window, INT64_MAX);
-    int64_t parts = max_int(divide_up(count, TILES_IN_A_MERGE),
-                            min_int(box_size(window) / BYTES_IN_A_MERGE, executor->cpu_count));
-    parts = store->has_devices ? 1 : clamp_int(parts, 1, MOST_MERGES);
+    int64_t parts = store->has_devices
+                        ? 1
+                        : merge_task_count(&tensor->tiles->tiling, window, executor->cpu_count);
     TRY(tile_set_create_even(window, parts, &source->merged));
     bool is_in_tensor = !store->has_devices && !box_compare(window, tensor_box(tensor)) &&
                         tiling_is_flat(&tensor->tiles->tiling) &&

@@ -6,6 +6,7 @@
 
 #include "sched/memory/store.h"
 #include "sched/plan/axes.h"
+#include "sched/plan/merges.h"
 #include "sched/plan/scratch.h"
 
 enum {
@@ -336,8 +337,8 @@ static void sum_own_boxes(const planner *planner, planned_group *planned, size_t
         port->own_bytes += (size_t)box_size(used);
         port->widest = box_size(used) > box_size(port->widest) ? used : port->widest;
     }
-    port->is_read_widely = (double)port->own_bytes > 1.9 * (double)box_size(port->window) &&
-                           box_is_piece_of(port->widest, port->window);
+    port->is_read_widely =
+        boxes_overlap_widely((double)port->own_bytes, port->window, port->widest);
 }
 
 /* Marks a tensor whose tiles had better lie end to end, since a task reads several at once. Only
