@@ -3,7 +3,7 @@
  * A dry run of the interpreter tells a prediction what a real one would have the executor do. The
  * prediction follows the executor on every rank, and gives the figures that `weft plan` prints.
  *
- *   simulated_group.h   a fusion group's tasks, with their prices from prices.h
+ *   simulated_group.h   a fusion group's tasks, with their prices from prices.h and kernel_times.h
  *   delivery.h          the transfers and merges that bring them their operands
  *   simulated_tensor.h  a tensor's tiles and memory; rank_weights.h has the constants
  *   timeline.h          when all of that happens, on callers, workers, memories and links

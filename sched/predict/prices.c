@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "sched/predict/kernel_times.h"
+
 enum { LINE_BYTES = 64 };
 
 /* The bytes of the cache lines that hold an operand. */
@@ -34,16 +36,6 @@ static double touched_bytes(const step *step, int index)
     return bytes;
 }
 
-static double call_time(const prepared_step *prepared, kernel_limits limits, rates core)
-{
-    load load = step_load(&prepared->step);
-    load.product_flops *= 1 - prepared->saving;
-    /* A triangular solve is made of small products, and runs at two thirds of their speed. */
-    if (prepared->step.primitive == PRIMITIVE_SUBSTITUTE)
-        load = (struct load){1.5 * load.other_flops, 0, 1.5 * load.wide_flops, load.bytes, 1};
-    return load_time(load_share(load, kernel_slowdown(prepared->kernel, limits)), core);
-}
-
 /* The share of a concat's result that its parts were not written into already. */
 static double copied_share(const plan *plan, const planned_group *group, const call *call,
                            double *touched)
@@ -71,7 +63,7 @@ task_price price_of_calls(const plan *plan, const planned_group *group, const pl
     for (const call *call = list->calls; call < list->calls + list->count; call++) {
         const prepared_step *prepared = call->prepared_step;
         price.time +=
-            call_time(prepared, options->limits, core) * copied_share(plan, group, call, touched);
+            kernel_time(prepared, options->limits, core) * copied_share(plan, group, call, touched);
         double weight_bytes = 0;
         for (int i = 0; i < prepared->step.operand_count; i++) {
             ptrdiff_t base = call->addresses[i].base;
@@ -84,9 +76,10 @@ task_price price_of_calls(const plan *plan, const planned_group *group, const pl
     return price;
 }
 
+/* The two overlap in part. */
 double price_with_memory(double time, double bytes, rates core)
 {
-    return fmax(time, bytes / core.memory_bytes);
+    return hypot(time, bytes / core.memory_bytes);
 }
 
 double price_of_copy(double bytes, rates core)
@@ -106,16 +99,16 @@ double price_of_submission(double tiles)
 
 double price_threads_speedup(int threads)
 {
-    const double serial_share = 0.4;
+    const double serial_share = 0.5;
     return 1 / (serial_share + (1 - serial_share) / threads);
 }
 
 double price_of_planning(const plan *plan, double weight_bytes, rates core)
 {
-    double time = 20000 + 5000 * (double)plan->graph->node_count;
+    double time = 150000 + 5000 * (double)plan->graph->node_count;
     for (const planned_group *group = plan->groups; group < plan->groups + plan->group_count;
          group++)
         for (size_t i = 0; i < group->task_count; i++)
             time += 1000 + 1000 * (double)group->tasks[i].lists[group_first_kind(group)].count;
-    return time + 3 * price_of_copy(weight_bytes, core);
+    return time + 2 * price_of_copy(weight_bytes, core);
 }

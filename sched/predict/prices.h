@@ -1,8 +1,5 @@
 /* What a prediction charges for each part of a run, in nanoseconds. bench/predictions.py compares
- * the sums with real runs.
- *
- * Kernels start from the planner's step_load (sched/plan/cost.h), and are corrected for what only a
- * finished plan shows: the kernel, the blocks and the strides. No price here changes a plan. */
+ * the sums with real runs. kernel_times.h has the kernels. No price here changes a plan. */
 #pragma once
 
 #include "sched/plan/plan.h"

@@ -9,8 +9,11 @@
 #include "sched/predict/prices.h"
 #include "sched/predict/rank_weights.h"
 
-/* The cache that a rank's cores share, for each of them. */
-enum { SHARED_CACHE_BYTES = 2 << 20 };
+/* The cache that a rank's cores share: so much for each, but no less than the second figure. */
+enum { SHARED_CACHE_BYTES = 3 << 19, LEAST_SHARED_CACHE_BYTES = 24 << 20 };
+
+/* The time of a byte from that cache, over that of one from memory. */
+static const double shared_cache_cost = 0.55;
 
 typedef struct group_walk {
     simulator *simulator;
@@ -32,7 +35,7 @@ typedef struct group_walk {
 /* What one task takes. */
 typedef struct task_cost {
     task_price price;
-    double core_bytes;   /* that pass its core's cache */
+    double core_bytes;   /* that pass its core's cache, with those from the shared one as fewer */
     double memory_bytes; /* that pass the shared cache too */
     double copied_bytes, new_bytes, tiles;
 } task_cost;
@@ -109,27 +112,44 @@ static task_price price_task(group_walk *walk, cell cell, const box *boxes)
     return price;
 }
 
-/* A tensor that fits a cache is found there. What several of a rank's tasks read, and what fits the
- * shared cache, comes from memory once. */
+static double shared_cache_bytes(const simulator *simulator)
+{
+    return fmax((double)SHARED_CACHE_BYTES * simulator->workers, LEAST_SHARED_CACHE_BYTES);
+}
+
+/* Charges for bytes that lie in a working set of this size. Of those that are in no cache, other
+ * tasks have just fetched all but the share `first`. */
+static void add_bytes(const simulator *simulator, task_cost *cost, double bytes, double set_bytes,
+                      double first)
+{
+    double fetched = set_bytes > shared_cache_bytes(simulator) ? bytes * first : 0;
+    cost->memory_bytes += fetched;
+    if (set_bytes > (double)simulator->options->core_cache)
+        cost->core_bytes += fetched + shared_cache_cost * (bytes - fetched);
+}
+
+/* A group's tensors are found in a cache if a rank's part of them all fits it, and weights never
+ * are. What several of a rank's tasks read comes from memory once, if it can stay for them. */
 static task_cost cost_task(group_walk *walk, cell cell, const box *boxes)
 {
     simulator *simulator = walk->simulator;
     const planned_group *group = walk->group;
-    double core_cache = (double)simulator->options->core_cache / 2;
-    double shared_cache = (double)SHARED_CACHE_BYTES * simulator->workers / 2;
+    double staying = shared_cache_bytes(simulator) / 2, set_bytes = 0;
     task_cost cost = {price_task(walk, cell, boxes)};
-    cost.core_bytes = cost.memory_bytes = cost.price.weight_bytes;
-    if (cost.price.most_weight_bytes <= shared_cache)
-        cost.memory_bytes /= (double)max_int(group->grid.rows.own_count, 1);
+    double sharers =
+        cost.price.most_weight_bytes <= staying ? (double)group->grid.rows.own_count : 1;
+    add_bytes(simulator, &cost, cost.price.weight_bytes, INFINITY, 1 / fmax(sharers, 1));
+    for (size_t i = 0; i < group->port_count; i++) {
+        const rank_reads *reads = &walk->deliveries[i].reads[cell_owner(cell)];
+        double share = walk->touched[i] / fmax((double)box_size(boxes[i]), 1);
+        set_bytes += fmin((double)box_size(reads->window), reads->bytes * fmin(share, 1));
+    }
     for (size_t i = 0; i < group->port_count; i++) {
         const rank_reads *reads = &walk->deliveries[i].reads[cell_owner(cell)];
         double size = (double)box_size(boxes[i]), bytes = fmin(walk->touched[i], size);
-        double window = (double)box_size(reads->window);
+        double first = (double)box_size(reads->window) / fmax(reads->bytes, 1);
         simulator->traffic_bytes += bytes * simulator->repeats;
-        cost.core_bytes += window > core_cache ? bytes : 0;
-        if (window > shared_cache / 2)
-            cost.memory_bytes +=
-                bytes * (size <= shared_cache ? fmin(window / reads->bytes, 1) : 1);
+        add_bytes(simulator, &cost, bytes, set_bytes, size <= staying ? fmin(first, 1) : 1);
     }
     simulator->steps += cost.price.calls * simulator->repeats;
     simulator->flops += grid_share(&group->grid, cell) * simulator->repeats *
@@ -137,13 +157,13 @@ static task_cost cost_task(group_walk *walk, cell cell, const box *boxes)
     return cost;
 }
 
-/* A box that is copied to scratch memory goes back to memory if it is too large for the cache. */
+/* A box that is copied to scratch memory is written there, and read again. */
 static void add_scratch_copy(const simulator *simulator, task_cost *cost, box read)
 {
     double bytes = (double)box_size(read);
     cost->copied_bytes += bytes;
-    cost->core_bytes += bytes > (double)simulator->options->core_cache ? 2 * bytes : 0;
-    cost->memory_bytes += bytes > SHARED_CACHE_BYTES ? 2 * bytes : 0;
+    add_bytes(simulator, cost, 2 * bytes,
+              bytes > (double)simulator->options->core_cache ? bytes * simulator->workers : 0, 1);
 }
 
 static double time_of(simulator *simulator, const task_cost *cost)

@@ -1,0 +1,369 @@
+#include "sched/predict/kernel_times.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* The times below are those of a core with AVX-512 whose products have this speed, in flops a
+ * nanosecond. */
+static const double measured_flops = 166;
+
+enum {
+    VECTOR_BYTES = 64,
+    LINE_BYTES = 64,
+    NEAR_BYTES = 2 << 20, /* a sweep over more than this misses the core's cache at each line */
+    LONG_ROW = 256        /* a map takes such rows one at a time */
+};
+
+static double size_of(const operand *x)
+{
+    return (double)weft_dtype_size(x->dtype);
+}
+
+static double count_of(const operand *x)
+{
+    return (double)shape_count(&x->shape);
+}
+
+static double last_length(const operand *x)
+{
+    return (double)x->shape.dims[x->shape.rank - 1];
+}
+
+static double vectors_in(double length, const operand *x)
+{
+    return ceil(length * size_of(x) / VECTOR_BYTES);
+}
+
+/* What an inner loop covers: the last axis, with those before it that continue it. */
+typedef struct inner_run {
+    double length, stride;
+    bool is_far;
+} inner_run;
+
+static inner_run run_among(const operand *x, int begin, int end)
+{
+    int64_t length = 1, stride = 1;
+    for (int axis = end - 1; axis >= begin; axis--) {
+        if (x->shape.dims[axis] == 1)
+            continue;
+        if (length > 1 && x->strides[axis] != length * stride)
+            break;
+        stride = length > 1 ? stride : x->strides[axis];
+        length *= x->shape.dims[axis];
+    }
+    double step = (double)llabs(stride) * size_of(x);
+    return (inner_run){(double)length, (double)stride,
+                       step >= LINE_BYTES && step * (double)length > NEAR_BYTES};
+}
+
+static inner_run last_axis(const operand *x)
+{
+    return run_among(x, x->shape.rank - 1, x->shape.rank);
+}
+
+static bool has_unit_stride(const operand *x)
+{
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (x->shape.dims[axis] > 1 && x->strides[axis] == 1)
+            return true;
+    return false;
+}
+
+/* Of reading one element along a run that is not contiguous. */
+static double strided_time(inner_run run)
+{
+    return run.is_far ? 5 : 0.7;
+}
+
+/* Of copying an operand to a place where runs of at most `longest` elements are contiguous. */
+static double copy_time(const operand *x, double longest)
+{
+    inner_run run = run_among(x, 0, x->shape.rank);
+    double count = count_of(x), size = size_of(x);
+    if (run.stride == 1 || (run.stride == 0 && run.length * size >= VECTOR_BYTES))
+        return count * (size / 25 + 2.5 / fmin(run.length, longest));
+    if (has_unit_stride(x) && run.stride != 0)
+        return count * (0.4 + (run.is_far ? 0.035 * size * size : 0));
+    return count * strided_time(run);
+}
+
+static double instruction_time(const step *step, const instruction *instruction)
+{
+    weft_dtype dtype =
+        step_value_dtype(step, instruction->arguments[instruction->function == SCALAR_WHERE]);
+    double size = (double)weft_dtype_size(dtype), cost = scalar_table[instruction->function].cost;
+    if (instruction->function == SCALAR_CAST)
+        return 0.15;
+    /* Integers are divided one at a time. */
+    if (!dtype_in(dtype, DTYPES_FLOATING) && cost >= 3)
+        return 2.5;
+    if (cost <= 5)
+        return 0.012 * size * cost;
+    /* The commoner functions have quick forms in float32. */
+    return cost * (size > sizeof(float) ? 0.2 : cost <= 12 ? 0.045 : 0.1);
+}
+
+static double map_time(const step *step)
+{
+    double count = count_of(step->operands), time = count * size_of(step->operands) / 60;
+    for (int i = 0; i < step->instruction_count; i++)
+        time += count * instruction_time(step, &step->program[i]);
+    for (const operand *x = step->operands + 1; x < step->operands + step->operand_count; x++) {
+        inner_run run = run_among(x, 0, x->shape.rank);
+        bool is_one_row = operand_bytes(x) <= run.length * size_of(x) && run.stride == 1;
+        if (run.length < LONG_ROW)
+            time += is_one_row ? 0 : copy_time(x, INFINITY);
+        else if (run.stride != 0 && run.stride != 1)
+            time += count * strided_time(run);
+    }
+    return time;
+}
+
+static double plain_copy_time(const step *step)
+{
+    return copy_time(&step->operands[1], INFINITY);
+}
+
+static double concat_time(const step *step)
+{
+    double time = 0;
+    for (const operand *x = step->operands + 1; x < step->operands + step->operand_count; x++)
+        time += copy_time(x, (double)shape_span(&x->shape, step->outer, x->shape.rank));
+    return time;
+}
+
+static double embed_time(const step *step)
+{
+    const operand *result = &step->operands[0], *x = &step->operands[1];
+    double run = 1;
+    for (int axis = x->shape.rank - 1; axis >= 0; axis--) {
+        run *= step->step[axis] == 1 ? (double)x->shape.dims[axis] : 1;
+        if (x->shape.dims[axis] != result->shape.dims[axis])
+            break;
+    }
+    return operand_bytes(result) / 25 + copy_time(x, fmax(run, 3));
+}
+
+static double reduce_time(const step *step)
+{
+    const operand *x = &step->operands[1];
+    int kept = step->operands[0].shape.rank;
+    inner_run outputs = run_among(x, 0, kept), terms = run_among(x, kept, x->shape.rank);
+    double lanes = VECTOR_BYTES / size_of(x);
+    if (terms.stride == 1 && terms.length >= lanes)
+        return count_of(x) * (0.025 * size_of(x) + 5 / terms.length);
+    return count_of(x) * (outputs.stride == 1 && outputs.length >= lanes ? 0.03 * size_of(x) : 0.9);
+}
+
+/* The row is read again, up to its extreme. */
+static double argreduce_time(const step *step)
+{
+    const operand *x = &step->operands[1];
+    inner_run row = last_axis(x);
+    double element = row.stride == 1 ? 0.09 * size_of(x) : fmax(strided_time(row), 2);
+    return count_of(x) * (element + 20 / row.length);
+}
+
+/* Four rows are summed side by side. */
+static double prefix_time(const step *step)
+{
+    const operand *x = &step->operands[1];
+    inner_run row = last_axis(x);
+    double element = count_of(x) < 4 * row.length ? 1.2 : row.is_far ? 1.8 : 0.55;
+    return count_of(x) * (element + 1.5 / row.length);
+}
+
+/* The planner's prices of these two follow their kernels already. */
+static double sort_time(const step *step)
+{
+    return 1.15 * load_work(step_load(step));
+}
+
+static double scatter_time(const step *step)
+{
+    load load = step_load(step);
+    return 1.5 * load.other_flops / nominal_core.other_flops + load.bytes / 50;
+}
+
+/* Indices are taken to be random. */
+static double gather_time(const step *step)
+{
+    const operand *result = &step->operands[0], *table = &step->operands[1];
+    int last = table->shape.rank - 1;
+    bool is_far =
+        last_length(table) * (double)llabs(table->strides[last]) * size_of(table) > NEAR_BYTES;
+    inner_run row = run_among(&step->operands[2], 0, last);
+    if (row.stride != 0)
+        return count_of(result) * (is_far ? 10 : 1.3);
+    return count_of(result) * (size_of(result) / 25 + (is_far ? 35 : 10) / row.length);
+}
+
+/* Of computing so many rows of a product's result, each from so many terms, in whole vectors. */
+static double product_time(const step *step, double rows, double columns, double terms)
+{
+    const operand *x = &step->operands[1];
+    double vector_term = 2 * (VECTOR_BYTES / 4.0) / measured_flops;
+    double slowdown = dtype_in(x->dtype, DTYPES_FLOATING) ? 1 : 3;
+    return rows * vectors_in(columns, x) * (terms * vector_term * slowdown + 1.5);
+}
+
+static double matmul_time(const prepared_step *prepared)
+{
+    const step *step = &prepared->step;
+    const operand *left = &step->operands[1], *right = &step->operands[2];
+    double columns = last_length(right), terms = last_length(left);
+    double rows = count_of(step->operands) / columns;
+    double height = (double)left->shape.dims[left->shape.rank - 2], matrices = rows / height;
+    /* OpenBLAS multiplies a matrix by a vector where both lie. */
+    if (prepared->kernel->backend == BACKEND_BLAS && (columns == 1 || height == 1))
+        return matrices * 100 + rows * columns * terms * size_of(left) / 40;
+    double packed = prepared->packed || prepared->kernel->backend == BACKEND_ONEDNN
+                        ? 0
+                        : matrices * terms * columns;
+    if (prepared->kernel->backend == BACKEND_BLAS || last_axis(left).stride != 1)
+        packed += rows * terms;
+    double time = product_time(step, rows, columns, terms);
+    return matrices * 100 + packed * size_of(left) / 10 +
+           time * (prepared->kernel->backend == BACKEND_BLAS ? 1.15 : 1);
+}
+
+static double tap_count(const step *step)
+{
+    double taps = 1;
+    for (int axis = 0; axis < step->window.rank; axis++)
+        taps *= (double)step->window.size[axis];
+    return taps;
+}
+
+/* Of a window that stands at each position of `positions`, which has channels last. */
+static double window_time(const step *step, const operand *positions, double each_position,
+                          double each_tap)
+{
+    double count = (double)shape_span(&positions->shape, 0, 1 + (int)step->window.rank);
+    return count * (each_position +
+                    each_tap * tap_count(step) * vectors_in(last_length(positions), positions));
+}
+
+/* Depthwise convolutions and maxima of flat float32 images keep a strip in registers. */
+static bool has_strips(const step *step)
+{
+    return step->window.rank <= 2 && step_dtype(step) == WEFT_FLOAT32;
+}
+
+static double conv_time(const prepared_step *prepared)
+{
+    const step *step = &prepared->step;
+    const operand *result = &step->operands[0], *filters = &step->operands[2];
+    if (last_length(filters) == 1 && last_length(result) == (double)step->groups)
+        return window_time(step, result, 3, has_strips(step) ? 0.6 : 1.5);
+    double columns = last_length(result) / (double)step->groups;
+    return 1.08 * (1 - prepared->saving) *
+           product_time(step, count_of(result) / columns, columns,
+                        count_of(filters) / last_length(result));
+}
+
+static double pool_time(const step *step)
+{
+    return has_strips(step) && step->combine == SCALAR_MAX
+               ? window_time(step, step->operands, 0, 0.6)
+               : window_time(step, step->operands, 30, 2.3);
+}
+
+static double unfold_time(const step *step)
+{
+    return window_time(step, step->operands, 15, 2.5);
+}
+
+static double fold_time(const step *step)
+{
+    return window_time(step, &step->operands[1], 40, 4);
+}
+
+static double exponential_time(const operand *x)
+{
+    return size_of(x) > sizeof(float) ? 3 : 0.5;
+}
+
+static double softmax_time(const step *step)
+{
+    const operand *x = &step->operands[1];
+    return count_of(x) * (exponential_time(x) + 45 / last_length(x));
+}
+
+static double normalize_time(const step *step)
+{
+    const operand *x = &step->operands[1];
+    return count_of(x) * (0.15 * size_of(x) + 18 / last_length(x));
+}
+
+static double attention_time(const step *step)
+{
+    const operand *result = &step->operands[0], *keys = &step->operands[2];
+    double rows = count_of(result) / last_length(result);
+    double length = (double)keys->shape.dims[keys->shape.rank - 3];
+    return product_time(step, rows, length, last_length(keys)) +
+           product_time(step, rows, last_length(result), length) +
+           rows * (15 + 0.6 * length * exponential_time(result));
+}
+
+/* For a matrix [m, n], or n equations with m right-hand sides. weft's plain routines start sooner
+ * than LAPACK's, and have no blocks. */
+static double panel_time(const prepared_step *prepared)
+{
+    typedef struct panel_times {
+        double each, by_mn, by_mnn; /* the last doubles in float64 */
+    } panel_times;
+    static const panel_times lapack[PRIMITIVE_COUNT] = {
+        [PRIMITIVE_CHOLESKY] = {300, 2.5, 0.007}, [PRIMITIVE_SUBSTITUTE] = {300, 1.2, 0.011},
+        [PRIMITIVE_LU] = {500, 3.5, 0.014},       [PRIMITIVE_REFLECT] = {5000, 6, 0.035},
+        [PRIMITIVE_SVD] = {4000, 100, 0.16},      [PRIMITIVE_EIGH] = {3000, 60, 0.06}};
+    static const panel_times plain[PRIMITIVE_COUNT] = {
+        [PRIMITIVE_CHOLESKY] = {50, 6, 0.1}, [PRIMITIVE_SUBSTITUTE] = {50, 5, 0.3},
+        [PRIMITIVE_LU] = {50, 9, 0.2},       [PRIMITIVE_REFLECT] = {50, 12, 0.6},
+        [PRIMITIVE_SVD] = {500, 100, 20},    [PRIMITIVE_EIGH] = {500, 100, 17}};
+    const step *step = &prepared->step;
+    panel_times times =
+        (prepared->kernel->backend == BACKEND_REFERENCE ? plain : lapack)[step->primitive];
+    const operand *matrix = &step->operands[1], *last = &step->operands[step->operand_count - 1];
+    double matrices = (double)shape_span(&matrix->shape, 0, matrix->shape.rank - 2);
+    double cubic = times.by_mnn * last_length(matrix) * size_of(matrix) / sizeof(float);
+    return matrices * times.each + count_of(last) * (times.by_mn + cubic);
+}
+
+/* Returns 0 for a primitive that has not been measured. */
+static double measured_time(const prepared_step *prepared)
+{
+    static double (*const timers[PRIMITIVE_COUNT])(const step *) = {
+        [PRIMITIVE_MAP] = map_time,
+        [PRIMITIVE_COPY] = plain_copy_time,
+        [PRIMITIVE_CONCAT] = concat_time,
+        [PRIMITIVE_EMBED] = embed_time,
+        [PRIMITIVE_REDUCE] = reduce_time,
+        [PRIMITIVE_ARGREDUCE] = argreduce_time,
+        [PRIMITIVE_PREFIX] = prefix_time,
+        [PRIMITIVE_SORT] = sort_time,
+        [PRIMITIVE_GATHER] = gather_time,
+        [PRIMITIVE_SCATTER] = scatter_time,
+        [PRIMITIVE_POOL] = pool_time,
+        [PRIMITIVE_UNFOLD] = unfold_time,
+        [PRIMITIVE_FOLD] = fold_time,
+        [PRIMITIVE_SOFTMAX] = softmax_time,
+        [PRIMITIVE_NORMALIZE] = normalize_time,
+        [PRIMITIVE_ATTENTION] = attention_time};
+    const step *step = &prepared->step;
+    if (step_is_product(step))
+        return step->primitive == PRIMITIVE_MATMUL ? matmul_time(prepared) : conv_time(prepared);
+    return timers[step->primitive] ? timers[step->primitive](step) : 0;
+}
+
+double kernel_time(const prepared_step *prepared, kernel_limits limits, rates core)
+{
+    double scale = measured_flops / core.product_flops;
+    if (primitive_is_panel(prepared->step.primitive))
+        return core.call_overhead + scale * panel_time(prepared);
+    double slowdown = kernel_slowdown(prepared->kernel, limits);
+    double time = prepared->kernel->backend == BACKEND_REFERENCE ? 0 : measured_time(prepared);
+    if (time == 0)
+        return load_time(load_share(step_load(&prepared->step), slowdown), core);
+    return core.call_overhead + scale * slowdown * time;
+}
