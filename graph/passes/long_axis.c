@@ -14,6 +14,7 @@ enum {
     SORTED_RUN = 1 << 18,
     MERGED_PART = 1 << 16,
     BUCKET_BITS = 10, /* a partition has at most 2^10 buckets, and so takes one radix pass */
+    SPARE_RUN_RATIO = 2048,
     WIDE_ROW_BYTES = 32,
     ADDED_AXES = 2 /* the axis of parts, and the one that a gather's step has for its table */
 };
@@ -172,6 +173,18 @@ static int64_t sort_parts(const graph *graph, int64_t rows, int64_t length, int6
     return max_int(min_int(wanted, min_int(length / SHORT_PART, MOST_PARTS)), 1);
 }
 
+/* How many runs to make of each row, of which the first `count` are wanted; 1 to sort it whole. */
+static int64_t run_count(const graph *graph, int64_t rows, int64_t length, int64_t count)
+{
+    int64_t wanted = sort_parts(graph, rows, length, count / SORTED_RUN);
+    int64_t workers_for_row = divide_up(max_int(graph->settings.workers, 1), rows);
+    /* Each run selects `count` anew, so spare runs must be long beside that. */
+    if (count <= length / 16)
+        return min_int(wanted, max_int(workers_for_row, length / count / SPARE_RUN_RATIO));
+    /* A merge sorts every element again, which two workers repay only in a long row. */
+    return wanted < 4 || (workers_for_row <= 2 && count < 2 * (int64_t)SORTED_RUN) ? 1 : wanted;
+}
+
 typedef struct sorted {
     node *places, *values;
 } sorted;
@@ -182,11 +195,8 @@ static sorted sort_in_parts(node *x, int axis, bool descending, int64_t count)
 {
     int last = x->shape.rank - 1;
     int64_t length = x->shape.dims[axis], rows = row_count(x, axis);
-    int64_t wanted = sort_parts(x->graph, rows, length, count / SORTED_RUN);
-    /* A merge sorts what it keeps again. Two workers for a row repay that only in a long one. */
-    bool is_merge_dear =
-        count > length / 16 && count / SORTED_RUN < 4 && x->graph->settings.workers <= 2 * rows;
-    if (wanted < 4 || is_merge_dear)
+    int64_t wanted = run_count(x->graph, rows, length, count);
+    if (wanted == 1)
         return (sorted){0};
     x = emit_move_axis(x, axis, last);
     x = shape_span(&x->shape, axis, last) > 1 ? emit_copy(x) : x;
