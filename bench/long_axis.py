@@ -61,6 +61,7 @@ CASES = {
     "scatter-narrow-large": scatter(LONG, LONG),
     "scatter-wide-small": scatter(1000, 1 << 20, 64),
     "scatter-wide-large": scatter(1 << 19, 1 << 20, 64),
+    "scatter-embedding": scatter(50257, 1 << 15, 768),
 }
 
 

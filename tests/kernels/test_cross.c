@@ -128,6 +128,25 @@ __attribute__((constructor)) static void register_primitives(void)
         test_register("kernels", primitive_names[primitive], check_primitive, false);
 }
 
+TEST(kernels, scatter_into_a_range_of_a_vast_table)
+{
+    const kernel *entry = NULL;
+    for (size_t index = 0; (entry = kernel_at(index)); index++) {
+        if (entry->primitive != PRIMITIVE_SCATTER || entry->backend != BACKEND_SIMD ||
+            entry->level != VECTOR_BASELINE)
+            continue;
+        kernel_case drawn;
+        case_start(&drawn, PRIMITIVE_SCATTER, WEFT_INT64, SHAPE(140001));
+        drawn.step.outer = 0;
+        drawn.step.combine = SCALAR_ADD;
+        drawn.step.index_length = drawn.index_limit = 1 << 23;
+        case_add(&drawn, WEFT_INT64, SHAPE(140001), VALUES_WILD);
+        case_add(&drawn, WEFT_INT64, SHAPE(2000), VALUES_INDEX);
+        case_add(&drawn, WEFT_INT64, SHAPE(2000), VALUES_WILD);
+        CU_ASSERT(cross_check(entry, &drawn, false));
+    }
+}
+
 TEST(kernels, this_processor_runs_every_entry)
 {
     const kernel *entry = NULL;

@@ -1,9 +1,11 @@
 """The parallel forms of sorts, running sums, ArgMax and scatters along one long axis."""
 
+import json
+
 import numpy as np
 import pytest
 
-from command import feed, floats, refused
+from command import feed, floats, refused, weft
 from ranks import needs_mpi, outputs_on
 from text_models import differentiate, run, write
 
@@ -249,3 +251,48 @@ def test_the_bits_do_not_depend_on_the_ranks():
     alone, shared = run(model, *MANY, **inputs), outputs_on(3, model, *feed(**inputs), *MANY)
     for name, expected in alone.items():
         assert_same_bits(shared[name], expected)
+
+
+def vector_graph(statement, outputs="y", **constants):
+    return write(f"g (float[{1 << 28}] x) => ({outputs}) {{ {statement} }}", **constants)
+
+
+def scatter_graph(op, rows, *width):
+    count = 1 << 24
+    index = [count, 1] if op == "ScatterND" else [count, *width]
+    ports = f"float{[rows, *width]} t, int64{index} i, float{[count, *width]} u"
+    return write(f'g ({ports}) => (y) {{ y = {op}<reduction = "add">(t, i, u) }}')
+
+
+def gather_gradient(rows, width):
+    ports = f"float[{rows}, {width}] t, int64[{1 << 24}] i, float[{1 << 24}, {width}] w"
+    statements = "r = Gather(t, i) p = Mul(r, w) y = ReduceSum<keepdims = 0>(p)"
+    return differentiate(write(f"g ({ports}) => (float y) {{ {statements} }}"), "y", "t")
+
+
+LARGE_GRAPHS = {
+    "sort": lambda: vector_graph("y, p = TopK(x, k)", "y, p", k=np.array([1 << 28])),
+    "top 100": lambda: vector_graph("y, p = TopK(x, k)", "y, p", k=np.array([100])),
+    "CumSum": lambda: vector_graph("y = CumSum(x, a)", a=np.array(0)),
+    "ArgMax": lambda: vector_graph("y = ArgMax(x)"),
+    "elements, small table": lambda: scatter_graph("ScatterElements", 1000),
+    "elements, medium table": lambda: scatter_graph("ScatterElements", 1 << 18),
+    "elements, large table": lambda: scatter_graph("ScatterElements", 1 << 24),
+    "elements of a matrix": lambda: scatter_graph("ScatterElements", 1 << 22, 4),
+    "rows, small table": lambda: scatter_graph("ScatterND", 1000, 16),
+    "rows, medium table": lambda: scatter_graph("ScatterND", 1 << 16, 16),
+    "rows, large table": lambda: scatter_graph("ScatterND", 1 << 22, 16),
+    "Gather's gradient": lambda: gather_gradient(1 << 20, 16),
+}
+
+
+@pytest.mark.parametrize("name", LARGE_GRAPHS)
+def test_there_is_work_for_most_of_a_large_node(name):
+    model = LARGE_GRAPHS[name]()
+    fewer, many = (
+        json.loads(weft("plan", model, "--json", *CPU, "--ranks", 1, "--workers", workers).stdout)
+        for workers in (16, 64)
+    )
+    assert many["work_s"] / many["critical_path_s"] >= 48
+    # Tasks that each went through all of the input would make four times the work.
+    assert many["work_s"] < 2.5 * fewer["work_s"]

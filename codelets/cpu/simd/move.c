@@ -1,6 +1,9 @@
 #include "codelets/cpu/simd/move.h"
 
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "codelets/cpu/reference/element.h"
 #include "codelets/cpu/simd/kernels.h"
@@ -221,11 +224,43 @@ static weft_error *list_moves_of_runs(move_list *list)
     return NULL;
 }
 
+/* Copies without reading the target into the cache first, where the processor can. */
+static void copy_past_cache(char *to, const char *from, size_t bytes)
+{
+    size_t done = 0;
+#ifdef __SSE2__
+    enum { LINE = 64 };
+    done = -(uintptr_t)to % LINE;
+    memcpy(to, from, done);
+    for (; done + LINE <= bytes; done += LINE)
+        for (size_t i = done; i < done + LINE; i += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+    _mm_sfence();
+#endif
+    memcpy(to + done, from + done, bytes - done);
+}
+
+/* memcpy passes the cache by itself for a vast table, but cannot tell that it has a range of one.
+ */
+static void copy_base(const kernel_call *call)
+{
+    enum { VAST_BYTES = 64 << 20, LEAST_RANGE_BYTES = 1 << 20 };
+    const step *step = call->step;
+    const operand *base = &step->operands[1];
+    size_t bytes = shape_bytes(&base->shape, base->dtype);
+    size_t whole = bytes / (size_t)base->shape.dims[step->outer] * (size_t)step->index_length;
+    if (operand_is_dense(base) && bytes >= LEAST_RANGE_BYTES && whole >= VAST_BYTES &&
+        shape_bytes(&step->operands[3].shape, base->dtype) < whole)
+        copy_past_cache(call->data[0], call->data[1], bytes);
+    else
+        copy_operand(call, 1, 0, step->operands[0].strides);
+}
+
 weft_error *simd_scatter(const kernel_call *call)
 {
     const typed_loops *loops = call->state;
     const step *step = call->step;
-    copy_operand(call, 1, 0, step->operands[0].strides);
+    copy_base(call);
     move_list list; /* clearing its moves would cost more than a small step does */
     list.call = call;
     list.apply =
