@@ -135,8 +135,8 @@ def table_row(weft: Path, name: str, model: Path, counts: list[int]) -> str:
     flags = ["--workers", WORKERS, "--core-gflops", 100, "--json"]
     runs = [measured(weft, "plan", model, "--ranks", count, *flags) for count in counts]
     one = runs[0][0]
-    cells = [name, f"{one['work_s'] / one['critical_path_s']:.0f}", f"{one['predicted_s']:.3g} s"]
-    cells += [f"{one['predicted_s'] / plan['predicted_s']:.1f}x" for plan, _ in runs[1:]]
+    cells = [name, f"{one['work_s'] / one['critical_path_s']:.0f}", f"{one['run_s']:.3g} s"]
+    cells += [f"{one['run_s'] / plan['run_s']:.1f}x" for plan, _ in runs[1:]]
     cells += [f"{max(cost['wall_s'] for _, cost in runs):.1f} s"]
     cells += [f"{max(cost['peak_bytes'] for _, cost in runs) / 2**20:.0f} MiB"]
     return f"| {' | '.join(cells)} |"
