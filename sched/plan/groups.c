@@ -133,6 +133,14 @@ static bool takes_grid_of(const fusion_group *group, scheduled_step *scheduled)
            scheduled_take_columns(scheduled, group->columns);
 }
 
+/* Whether a step sums over its operand's tiles, as the last level of a long sum does. Each of its
+ * tasks then waits for many others, perhaps on other ranks, and so would all that shared one. */
+static bool is_barrier(const scheduled_step *scheduled, const weft_options *options)
+{
+    return scheduled->step.primitive == PRIMITIVE_REDUCE && scheduled->buffers[1]->writer &&
+           operand_alignment(scheduled, 1) < min_int(options->workers, scheduled_rows(scheduled));
+}
+
 /* Decides whether a step joins the group before it. Returns the rows of both together, or 0. */
 static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
                          const weft_options *options)
@@ -166,6 +174,8 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     bool must_spread = ranks_to_read_on(demands, options) > (double)rows;
     if (!must_spread && (work < INLINE_TIME || (all_tiny && (is_connected || work < GRAIN_TIME))))
         return rows;
+    if (!is_connected && (is_barrier(group->steps[0], options) || is_barrier(scheduled, options)))
+        return 0;
     bool keeps_workers_busy = rows % options->workers == 0 || rows >= 4 * (int64_t)options->workers;
     /* A slight step gains little from parts of its own, and alone it might have to fetch much, as a
      * gather does. */
