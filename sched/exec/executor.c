@@ -193,7 +193,7 @@ weft_error *executor_finish(executor *executor, weft_error *error)
 
 void executor_drain(executor *executor)
 {
-    if (executor->tasks_in_flight)
+    if (executor->in_flight.tasks)
         tasks_retire(executor, 0);
 }
 

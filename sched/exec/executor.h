@@ -12,6 +12,7 @@
 
 #include "sched/exec/interrupt.h"
 #include "sched/exec/recorder.h"
+#include "sched/memory/in_flight.h"
 #include "sched/memory/tensor.h"
 
 /* A worker class is a set of workers of one speed: the CPU's, and then one for each accelerator. */
@@ -39,9 +40,8 @@ typedef struct executor {
     bool has_shared_failure;      /* so the failure is every rank's */
     double needed_bytes;          /* of memory, if this run has been refused for that */
     double next_poll;             /* when to check next for other ranks' failures */
-    size_t tasks_in_flight, bytes_in_flight;
-    size_t transfers_in_flight; /* among those tasks */
-    int64_t bytes_sent;         /* to other ranks */
+    in_flight_counts in_flight;
+    int64_t bytes_sent; /* to other ranks */
     int64_t task_count, call_count, run_count, bytes_moved;
 
     /* Once StarPU is running. */

@@ -137,8 +137,8 @@ static void account(const task *task)
 {
     executor *executor = task->executor;
     const call_list *calls = task->planned_task ? &task->planned_task->lists[task->kind] : NULL;
-    executor->bytes_in_flight -= task->new_bytes;
-    executor->transfers_in_flight -= task->transfer.done != NULL;
+    executor->in_flight.bytes -= task->new_bytes;
+    executor->in_flight.planned_tasks -= task->planned_task != NULL;
     executor->call_count += calls ? (int64_t)calls->count : 0;
     codelet_record_time(task);
     int node = task->transfer.done ? NO_NODE : numa_node_of(task->worker);
@@ -181,11 +181,11 @@ void tasks_await_tensor(executor *executor, const tensor *tensor)
 void tasks_retire(executor *executor, size_t left)
 {
     pthread_mutex_lock(&executor->mutex);
-    executor->awaited_count = executor->tasks_in_flight - left;
+    executor->awaited_count = executor->in_flight.tasks - left;
     while (executor->finished_count < executor->awaited_count)
         await_progress(executor);
     task *finished = executor->finished;
-    executor->tasks_in_flight -= executor->finished_count;
+    executor->in_flight.tasks -= executor->finished_count;
     executor->finished = NULL;
     executor->finished_count = executor->awaited_count = 0;
     pthread_mutex_unlock(&executor->mutex);
@@ -199,24 +199,26 @@ void tasks_retire(executor *executor, size_t left)
 
 /* Retires the finished tasks. When too many are in flight it waits for half of them, so that the
  * caller seldom wakes and takes a core from a worker. */
-static void throttle(executor *executor)
+static void throttle(executor *executor, bool is_planned)
 {
     size_t workers = (size_t)executor->options->workers + (size_t)executor->device_set.count;
     in_flight_bounds bounds =
         in_flight_bounds_for(workers, executor->options->ranks, executor->store.peak_bytes);
-    size_t count = executor->tasks_in_flight, bytes = executor->bytes_in_flight;
-    bool has_many_bytes = bytes >= bounds.bytes || bytes >= executor->store.limit / 16;
-    bool is_full = count >= bounds.most_tasks ||
-                   (has_many_bytes && count - executor->transfers_in_flight >= bounds.least_tasks);
-    tasks_retire(executor, is_full ? count / 2 : count);
+    bounds.bytes =
+        bounds.bytes < executor->store.limit / 16 ? bounds.bytes : executor->store.limit / 16;
+    size_t count = executor->in_flight.tasks;
+    tasks_retire(executor,
+                 in_flight_is_full(bounds, executor->in_flight, is_planned) ? count / 2 : count);
 }
 
-static task *task_create(executor *executor, int priority, size_t span_count)
+static task *task_create(executor *executor, const planned_task *planned, int priority,
+                         size_t span_count)
 {
-    throttle(executor);
+    throttle(executor, planned);
     task *task = memory_zeroed(1, sizeof *task + span_count * sizeof(tile_span));
     if (task) {
         task->executor = executor;
+        task->planned_task = planned;
         task->priority = priority;
         task->home = NO_NODE;
         task->order = executor->order;
@@ -297,8 +299,9 @@ static weft_error *submit(task *task)
         starpu_task_destroy(submitted);
         return error_new(WEFT_SYSTEM, "StarPU has no worker that can run a task");
     }
-    task->executor->tasks_in_flight++;
-    task->executor->bytes_in_flight += task->new_bytes;
+    task->executor->in_flight.tasks++;
+    task->executor->in_flight.bytes += task->new_bytes;
+    task->executor->in_flight.planned_tasks += task->planned_task != NULL;
     task->executor->task_count++;
     return NULL;
 }
@@ -326,11 +329,10 @@ static weft_error *add_port(task *task, size_t index, const port_tiles *source)
 weft_error *task_submit(executor *executor, const planned_group *group, const planned_task *planned,
                         const port_tiles *sources)
 {
-    task *task = task_create(executor, group->priority, group->port_count);
+    task *task = task_create(executor, planned, group->priority, group->port_count);
     if (!task)
         return error_no_memory();
     task->group = group;
-    task->planned_task = planned;
     task->home = numa_home(planned - group->tasks, (int64_t)group->task_count);
     weft_error *error = NULL;
     if (executor->options->recorder) {
@@ -345,7 +347,7 @@ weft_error *task_submit(executor *executor, const planned_group *group, const pl
 weft_error *task_submit_copy(executor *executor, const port_tiles *source, tile *target,
                              int priority)
 {
-    task *task = task_create(executor, priority, 2);
+    task *task = task_create(executor, NULL, priority, 2);
     if (!task)
         return error_no_memory();
     weft_error *error = add_read(task, &task->spans[0], source, target->box);
@@ -354,7 +356,7 @@ weft_error *task_submit_copy(executor *executor, const port_tiles *source, tile 
 
 weft_error *task_submit_transfer(executor *executor, tile *tile, transfer transfer)
 {
-    task *task = task_create(executor, transfer.priority, 1);
+    task *task = task_create(executor, NULL, transfer.priority, 1);
     if (!task)
         return error_no_memory();
     size_t bytes = (size_t)box_size(tile->box);
@@ -373,9 +375,8 @@ weft_error *task_submit_transfer(executor *executor, tile *tile, transfer transf
         task_free(task);
         return error;
     }
-    executor->tasks_in_flight++;
-    executor->bytes_in_flight += task->new_bytes;
-    executor->transfers_in_flight++;
+    executor->in_flight.tasks++;
+    executor->in_flight.bytes += task->new_bytes;
     executor->bytes_sent += transfer.is_send ? (int64_t)bytes : 0;
     return NULL;
 }

@@ -273,7 +273,7 @@ weft_error *admission_plan(runtime *runtime, callable *callable)
 static weft_error *give_way(runtime *runtime, callable *callable, bool *found)
 {
     *found = true;
-    if (runtime->executor.tasks_in_flight)
+    if (runtime->executor.in_flight.tasks)
         executor_drain(&runtime->executor);
     else if (stages_drop_idle(runtime) || halve_weights(runtime))
         return callable_plan(runtime, callable);

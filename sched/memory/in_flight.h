@@ -6,10 +6,9 @@
 #include <stddef.h>
 
 typedef struct in_flight_bounds {
-    /* In flight. Between the two, `bytes` is the bound. Transfers count towards the second alone.
-     */
-    size_t least_tasks, most_tasks;
-    size_t bytes; /* of the results of the tasks in flight */
+    size_t least_tasks; /* that are planned; with more of those, `bytes` is a bound too */
+    size_t most_tasks;  /* copies and transfers included */
+    size_t bytes;       /* of the results of the tasks in flight */
 } in_flight_bounds;
 
 static inline in_flight_bounds in_flight_bounds_for(size_t workers, bool has_ranks,
@@ -21,4 +20,18 @@ static inline in_flight_bounds in_flight_bounds_for(size_t workers, bool has_ran
     /* A tile is sent only when its rank reaches the reader, so ranks must be free to drift. */
     size_t most = workers * (has_ranks ? 96 : 32);
     return (in_flight_bounds){4 * workers, most, usual > affordable ? usual : affordable};
+}
+
+typedef struct in_flight_counts {
+    size_t tasks, planned_tasks, bytes;
+} in_flight_counts;
+
+/* Whether the next submission must wait. A copy or a transfer seldom does, so that tiles travel
+ * while the tasks before them run. */
+static inline bool in_flight_is_full(in_flight_bounds bounds, in_flight_counts counts,
+                                     bool is_planned)
+{
+    return counts.tasks >= bounds.most_tasks ||
+           (is_planned && counts.planned_tasks >= bounds.least_tasks &&
+            counts.bytes >= bounds.bytes);
 }

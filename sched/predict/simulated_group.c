@@ -205,6 +205,7 @@ static void add_task(group_walk *walk, cell cell, const box *boxes)
     activity task = {ACTIVITY_TASK,
                      rank,
                      .priority = group->priority,
+                     .is_planned = true,
                      .duration = (float)(time + price_of_task(cost.tiles)),
                      .submission = (float)price_of_submission(cost.tiles),
                      .memory_bytes = (float)cost.memory_bytes,

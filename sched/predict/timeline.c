@@ -33,7 +33,7 @@ typedef struct timeline_rank {
     activity_id first, last; /* in the caller's queue */
     caller_state caller;
     in_flight_bounds bounds;
-    size_t in_flight;
+    size_t in_flight, planned_in_flight;
     size_t resumes_below; /* unless 0, the caller waits until fewer are in flight */
     double bytes_in_flight;
 
@@ -83,14 +83,15 @@ static void start_transfer(timeline *timeline, activity_id id)
 }
 
 /* Follows `throttle` in sched/exec/task.c. */
-static bool may_submit(rank_state *rank)
+static bool may_submit(rank_state *rank, const activity *next)
 {
     if (rank->resumes_below) {
         rank->resumes_below = rank->in_flight < rank->resumes_below ? 0 : rank->resumes_below;
         return !rank->resumes_below;
     }
-    bool has_many_bytes = rank->bytes_in_flight >= (double)rank->bounds.bytes;
-    if (rank->in_flight >= (has_many_bytes ? rank->bounds.least_tasks : rank->bounds.most_tasks))
+    in_flight_counts counts = {rank->in_flight, rank->planned_in_flight,
+                               (size_t)fmax(rank->bytes_in_flight, 0)};
+    if (in_flight_is_full(rank->bounds, counts, next->is_planned))
         rank->resumes_below = rank->in_flight / 2 + 1;
     return !rank->resumes_below;
 }
@@ -100,7 +101,7 @@ static void start_caller(timeline *timeline, rank_state *rank)
     const entry *first = entry_of(timeline, rank->first);
     const activity *next = &first->activity;
     if (next->kind != ACTIVITY_CALLER) {
-        if (!may_submit(rank))
+        if (!may_submit(rank, next))
             return;
         rank->caller = CALLER_SUBMITS;
         expect(timeline, timeline->now + next->submission, rank - timeline->ranks, EVENT_SUBMITTED);
@@ -169,6 +170,7 @@ static void end_submission(timeline *timeline, int index)
     const activity *submitted = &entry_of(timeline, id)->activity;
     leave_queue(timeline, index);
     rank->in_flight++;
+    rank->planned_in_flight += submitted->is_planned;
     rank->bytes_in_flight += submitted->peer == index ? submitted->new_bytes : 0;
     release(timeline, id);
     update(timeline, index);
@@ -192,6 +194,7 @@ static void end_activity(timeline *timeline, activity_id id)
         leave_queue(timeline, activity->rank);
     } else if (activity->kind != ACTIVITY_JOIN) {
         rank->in_flight--;
+        rank->planned_in_flight -= activity->is_planned;
         peer->bytes_in_flight -= activity->new_bytes;
         --*(activity->kind == ACTIVITY_TASK ? &rank->running : &rank->transfers);
     }

@@ -30,6 +30,7 @@ typedef struct activity {
     float memory_bytes; /* that a task moves to and from the memory which the workers share */
     float new_bytes;    /* that it writes */
     float repeats;      /* how many activities of a loop it stands for */
+    bool is_planned;    /* it is a task of the plan, and not a copy */
     bool drains;        /* the caller first waits for all that it has in flight */
     bool uses_workers;  /* the caller has borrowed the workers' cores */
     node_losses *losses;
