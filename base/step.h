@@ -65,7 +65,8 @@
     /* The panels of linear algebra, which run on the CPU. Each fails on a NaN or an infinity.     \
      * r[O.., n, n] = the lower Cholesky factor, from the lower triangle of x[O.., n, n] */        \
     X(CHOLESKY, cholesky)                                                                          \
-    /* r[O.., n, k] solves a[O.., n, n] r = b[O.., n, k], reading one triangle of a */             \
+    /* r[O.., n, k] solves a[O.., n, n] r = b[O.., n, k], reading one triangle of a. With          \
+     * `from_right`, r[O.., k, n] solves r a = b[O.., k, n], and k is outer. */                    \
     X(SUBSTITUTE, substitute)                                                                      \
     /* r[O.., m, n + 2] from x[O.., m, n], for m >= n: the packed factors of LU with partial       \
      * pivoting; the row of x that each row came from; and that permutation's sign, repeated */    \
@@ -174,7 +175,7 @@ typedef struct step {
     int64_t groups;      /* conv */
     window window;       /* conv, pool, unfold, fold */
     int64_t first_pivot; /* the panels: where this one lies in its matrix, for messages */
-    bool upper, unit;    /* substitute */
+    bool upper, unit, from_right; /* substitute */
     epilogue epilogue;   /* matmul, conv */
     custom_output custom;
 } step;

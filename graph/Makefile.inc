@@ -46,7 +46,13 @@ libcore_la_SOURCES += \
 	graph/program/program.c \
 	graph/program/resolver.c \
 	graph/program/upgrade_scan.c \
-	graph/tiled/grid.c \
+	graph/tiled/bands.c \
+	graph/tiled/blocking.c \
+	graph/tiled/blocks.c \
+	graph/tiled/cholesky.c \
+	graph/tiled/lu.c \
 	graph/tiled/qr.c \
 	graph/tiled/solve.c \
-	graph/tiled/structure.c
+	graph/tiled/structure.c \
+	graph/tiled/sweep.c \
+	graph/tiled/tree.c

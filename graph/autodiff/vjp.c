@@ -283,6 +283,7 @@ vjp_rule *const vjp_rules[NODE_KIND_COUNT] = {
     [NODE_SOLVE] = vjp_solve,
     [NODE_DETERMINANT] = vjp_determinant,
     [NODE_QR] = vjp_qr,
+    [NODE_CHOLESKY_ADJOINT] = vjp_cholesky_adjoint,
     [NODE_RESHAPE] = vjp_reshape,
     [NODE_TRANSPOSE] = vjp_transpose,
     [NODE_BROADCAST] = vjp_broadcast,

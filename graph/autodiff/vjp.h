@@ -11,5 +11,5 @@ extern vjp_rule *const vjp_rules[NODE_KIND_COUNT];
 
 /* The table's rules for linear algebra. They use emit_band to say which parts of a matrix are zero
  * or not needed, so that the tile algorithms skip those parts. */
-vjp_rule vjp_band, vjp_diagonal, vjp_cholesky, vjp_substitute, vjp_lu, vjp_solve, vjp_determinant,
-    vjp_qr, vjp_svd, vjp_eigh;
+vjp_rule vjp_band, vjp_diagonal, vjp_cholesky, vjp_cholesky_adjoint, vjp_substitute, vjp_lu,
+    vjp_solve, vjp_determinant, vjp_qr, vjp_svd, vjp_eigh;

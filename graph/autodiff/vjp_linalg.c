@@ -1,7 +1,6 @@
 /* In the comments, a prime is a transpose and gX is the cotangent of X. */
 #include "graph/autodiff/vjp.h"
 #include "graph/ir/formula.h"
-#include "graph/tiled/grid.h"
 
 node *vjp_band(node *y, node *cotangent, int index)
 {
@@ -16,42 +15,30 @@ node *vjp_diagonal(node *y, node *cotangent, int index)
     return emit_band(emit_broadcast(line, &x->shape), 0, 0);
 }
 
-/* gA = L^-T symmetric(L' gL) L^-1 / 2, of which one triangle is computed. */
-static node *vjp_cholesky_tile(node *y, node *cotangent)
+/* A graph that is not cut for workers is exported, and so gets the adjoint as its formula. */
+node *vjp_cholesky(node *y, node *cotangent, int index)
 {
+    (void)index;
+    if (y->graph->settings.workers)
+        return emit_cholesky_adjoint(y, cotangent);
     node *upper = emit_flip(y);
     node *middle = emit_symmetric(emit_matmul(upper, emit_triangle(cotangent, false, true)));
     node *right = emit_flip(emit_substitute(upper, middle, SOLVE_UPPER));
     return emit_symmetric(FORMULA("a / 2", emit_substitute(upper, right, SOLVE_UPPER)));
 }
 
-/* Runs the tile algorithm in reverse, from its last column to its first. That takes twice the
- * forward work, where the formula for one tile would take five times. */
-node *vjp_cholesky(node *y, node *cotangent, int index)
+/* For Y = adjoint(L, B), let H = L^-1 (gY + gY'), and let X be the lower triangle of L^-1 H' / 2
+ * with its diagonal halved. Then gB and gL are the lower triangles of L X and of B X' - Y H'. */
+node *vjp_cholesky_adjoint(node *y, node *cotangent, int index)
 {
-    (void)index;
-    grid of_a = grid_create(y->graph, rows_of(y), rows_of(y));
-    int64_t count = of_a.rows.count;
-    for (int64_t j = count; j-- > 0;) {
-        span columns = span_at(of_a.columns, j);
-        node *corner = tile_of(y, columns, columns), *from_below = NULL;
-        for (int64_t i = j + 1; i < count; i++) {
-            span rows = span_at(of_a.rows, i);
-            node *sum = NULL;
-            for (int64_t k = j + 1; k < count; k++)
-                sum = tile_add_product(sum, *grid_at(of_a, i, k),
-                                       tile_of(y, span_at(of_a.rows, k), columns), true);
-            node *rest = tile_minus(FORMULA("a / 2", tile_of(cotangent, rows, columns)), sum);
-            node *flipped = emit_substitute(emit_flip(corner), emit_flip(rest), SOLVE_UPPER);
-            *grid_at(of_a, j, i) = flipped;
-            *grid_at(of_a, i, j) = emit_flip(flipped);
-            from_below = tile_add_product(from_below, flipped, tile_of(y, rows, columns), true);
-        }
-        *grid_at(of_a, j, j) =
-            vjp_cholesky_tile(corner, tile_minus(tile_of(cotangent, columns, columns),
-                                                 from_below ? FORMULA("2 * a", from_below) : NULL));
-    }
-    return grid_join(of_a, y);
+    node *l = y->inputs[0];
+    node *h = emit_flip(emit_substitute(l, FORMULA("a + b", cotangent, emit_flip(cotangent)), 0));
+    node *both = emit_substitute(l, h, 0);
+    node *x = emit_triangle(FORMULA("a / 2 - b / 4", both, emit_band(both, 0, 0)), false, true);
+    if (index)
+        return emit_triangle(emit_matmul(l, x), false, true);
+    node *through_b = emit_matmul(emit_triangle(y->inputs[1], false, true), emit_flip(x));
+    return emit_triangle(FORMULA("a - b", through_b, emit_matmul(y, h)), false, true);
 }
 
 static node *minus_outer(node *left, node *right)

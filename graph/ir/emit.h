@@ -62,9 +62,8 @@ node *emit_reverse(node *x, int axis);
 /* The adjoint of a slice: zeros of this shape, with r[start + i * step] = x[i]. */
 node *emit_embed(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
 node *emit_concat(node *const *parts, size_t count, int axis);
-/* A concat of the tiles of a matrix (graph/tiled/grid.h). It has `is_of_tiles`, and its result is
- * stored row by row. */
-node *emit_concat_tiles(node *const *parts, size_t count, int axis);
+/* A concat whose result is stored row by row, however its parts are. */
+node *emit_concat_row_major(node *const *parts, size_t count, int axis);
 /* Gives x an identity of its own, so that a gradient can be taken with respect to it. */
 node *emit_variable(node *x);
 /* The same values, in memory of their own. */

@@ -74,6 +74,12 @@ node *emit_cholesky(node *a)
     return emit_of_one(NODE_CHOLESKY, a, rows_of(a), rows_of(a));
 }
 
+node *emit_cholesky_adjoint(node *l, node *cotangent)
+{
+    return emit_matrix_node(NODE_CHOLESKY_ADJOINT, (node *[]){l, cotangent}, 2, rows_of(l),
+                            rows_of(l), (node_parameters){0});
+}
+
 node *emit_substitute(node *a, node *b, int64_t flags)
 {
     return emit_matrix_node(NODE_SUBSTITUTE, (node *[]){a, b}, 2, rows_of(b), columns_of(b),

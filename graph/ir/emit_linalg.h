@@ -42,7 +42,12 @@ node *emit_diagonal(node *x);
 /* Returns the lower Cholesky factor. It reads only the lower triangle of `a`. */
 node *emit_cholesky(node *a);
 
-enum { SOLVE_UPPER = 1, SOLVE_UNIT = 2 };
+/* Returns the symmetric gradient of a matrix, from its Cholesky factor and that one's cotangent:
+ * l^-T symmetric(l' cotangent) l^-1 / 2. It reads only the lower triangle of the cotangent. */
+node *emit_cholesky_adjoint(node *l, node *cotangent);
+
+/* SOLVE_RIGHT solves x a = b instead. Only the tile algorithms use it, on one block. */
+enum { SOLVE_UPPER = 1, SOLVE_UNIT = 2, SOLVE_RIGHT = 4 };
 
 /* The x of a x = b, where a is lower triangular unless `flags` says otherwise. */
 node *emit_substitute(node *a, node *b, int64_t flags);

@@ -149,7 +149,7 @@ static void check_joinable(const node *first, const node *part, int axis)
                    shape_text(&first->shape).text, shape_text(&part->shape).text);
 }
 
-static node *concat(node *const *parts, size_t count, int axis, bool of_tiles)
+static node *concat(node *const *parts, size_t count, int axis, bool is_row_major)
 {
     node **level = graph_alloc(parts[0]->graph, count, sizeof(node *));
     size_t left = 0;
@@ -163,8 +163,9 @@ static node *concat(node *const *parts, size_t count, int axis, bool of_tiles)
     while (left > 1) {
         size_t joined = 0;
         for (size_t i = 0; i < left; i += width)
-            level[joined++] = concat_few(level + i, left - i < width ? left - i : width,
-                                         &(node_parameters){.axis = axis, .is_of_tiles = of_tiles});
+            level[joined++] =
+                concat_few(level + i, left - i < width ? left - i : width,
+                           &(node_parameters){.axis = axis, .is_row_major = is_row_major});
         left = joined;
     }
     return left ? level[0] : parts[0];
@@ -175,7 +176,7 @@ node *emit_concat(node *const *parts, size_t count, int axis)
     return concat(parts, count, axis, false);
 }
 
-node *emit_concat_tiles(node *const *parts, size_t count, int axis)
+node *emit_concat_row_major(node *const *parts, size_t count, int axis)
 {
     return concat(parts, count, axis, true);
 }

@@ -76,6 +76,12 @@ static digest digest_draft(const node *draft)
     digest result = digest_of(head, (size_t)(draft->shape.rank + 2) * sizeof *head);
     if (draft->parameters)
         result = digest_add(result, draft->parameters, sizeof *draft->parameters);
+    const cyclic_layout *layout = &draft->cyclic;
+    int64_t tiles[] = {layout->tile_rows,    layout->tile_columns, layout->first_row,
+                       layout->first_column, layout->ranks,        layout->is_lower,
+                       layout->is_shared,    layout->run};
+    if (layout->tile_rows)
+        result = digest_add(result, tiles, sizeof tiles);
     for (int i = 0; i < draft->input_count; i++)
         result = digest_join(result, draft->inputs[i]->digest);
     return draft->kind == NODE_VARIABLE ? digest_join(result, digest_unique()) : result;
@@ -115,6 +121,7 @@ node *graph_add(graph *graph, const node *draft)
                     .parameters = draft->parameters ? intern(graph, draft->parameters) : NULL,
                     .origin = graph->origin,
                     .digest = key,
+                    .cyclic = draft->cyclic,
                     .constant = draft->kind != NODE_INPUT};
     for (int i = 0; i < draft->input_count; i++) {
         added->inputs[i] = draft->inputs[i];
@@ -168,6 +175,14 @@ node **graph_ancestors(graph *owner, node *const *roots, size_t root_count, cons
     return found;
 }
 
+int rank_grid_rows(rank_grid shape, int rank_count)
+{
+    int rows = 1;
+    for (int other = 2; other * other <= rank_count && shape == RANKS_IN_A_SQUARE; other++)
+        rows = rank_count % other ? rows : other;
+    return shape == RANKS_IN_A_COLUMN && rank_count ? rank_count : rows;
+}
+
 bool node_is_reproducible_map(const node *x)
 {
     /* The functions up to this cost are sums, products and choices, which every device rounds
@@ -192,7 +207,9 @@ const char *node_kind_name(const node *x)
                                                         [NODE_DIAGONAL] = "diagonal",
                                                         [NODE_SOLVE] = "solve",
                                                         [NODE_DETERMINANT] = "determinant",
-                                                        [NODE_QR] = "qr"};
+                                                        [NODE_QR] = "qr",
+                                                        [NODE_CHOLESKY_ADJOINT] =
+                                                            "cholesky_adjoint"};
     if (x->kind == NODE_MAP)
         return scalar_table[x->parameters->function].name;
     if ((int)x->kind < PRIMITIVE_COUNT)

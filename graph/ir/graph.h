@@ -25,6 +25,7 @@ typedef enum node_kind {
     NODE_SOLVE,
     NODE_DETERMINANT,
     NODE_QR,
+    NODE_CHOLESKY_ADJOINT,
     /* Views, which move no data. */
     NODE_RESHAPE,
     NODE_TRANSPOSE,
@@ -57,16 +58,17 @@ typedef struct node_parameters {
         int64_t first_pivot;  /* panels: as in a step */
     };
     int64_t groups;               /* conv */
-    int64_t triangle;             /* substitute: SOLVE_UPPER and SOLVE_UNIT */
+    int64_t triangle;             /* substitute: SOLVE_UPPER, SOLVE_UNIT and SOLVE_RIGHT */
     nan_check nan_check;          /* copy */
     determinant_kind determinant; /* determinant */
     bool picks_last;              /* argreduce: of equal elements, the last one wins */
     bool is_logarithm;            /* softmax */
     bool is_sparse;               /* scatter: it spells out a sparse tensor */
-    bool is_of_tiles; /* matmul, concat: its inputs are tiles of a grid (graph/tiled/grid.h) */
-    bool is_rematerialized; /* map: keeps a second computation apart from the first, equal node */
-    bool is_transposed;     /* solve */
-    bool hides, clears_nan; /* attention: as in a step */
+    bool is_row_major;            /* concat: it is stored row by row, however its parts are */
+    bool is_rematerialized;       /* map: keeps a second computation apart from the first, equal
+                                     node */
+    bool is_transposed;           /* solve */
+    bool hides, clears_nan;       /* attention: as in a step */
     union {
         double epsilon; /* normalize */
         double scale;   /* attention */
@@ -84,25 +86,24 @@ typedef struct node_parameters {
     };
 } node_parameters;
 
-/* Where a node belongs among the ranks. Both fields count from 1, and row 0 means no placement.
- *
- *   {r, c}              tile (r, c) of a grid
- *   {i, 0}              item i of a list, each item of which has a rank to itself
- *   {c, COLUMN_CYCLIC}  column c of tiles, which stays on one rank because pivots cross its rows */
-enum { COLUMN_CYCLIC = -1 };
+/* How the ranks form a grid of P x Q. */
+typedef enum rank_grid { RANKS_IN_A_SQUARE, RANKS_IN_A_ROW, RANKS_IN_A_COLUMN } rank_grid;
 
-typedef struct placement {
-    int32_t row, column;
-} placement;
+/* Returns P. A square is the nearest to one that has no more rows than columns. */
+int rank_grid_rows(rank_grid shape, int rank_count);
 
 /* Where a node lies in a block-cyclic grid of tiles, which a tile algorithm asks for. The node's
  * columns are its last axis, and its rows are its other axes, flattened. The grid's tile (i, j)
- * belongs to the rank in row i mod P and column j mod Q of P x Q ranks. */
+ * belongs to the rank in row i mod P and column j mod Q of P x Q ranks. A node with a layout is
+ * stored row by row. */
 typedef struct cyclic_layout {
-    int32_t tile_rows, tile_columns; /* 0 leaves the node's tiles to the planner */
-    int32_t first_row, first_column; /* the place in the grid of the node's first element */
-    bool is_lower; /* nothing depends on what lies above the grid's diagonal, so tiles may be
-                      skipped */
+    int64_t tile_rows, tile_columns; /* 0 leaves the node's tiles to the planner */
+    int64_t first_row, first_column; /* the place in the grid of the node's first element */
+    int64_t run; /* if not 0, so many consecutive rows of tiles count as one for their owner */
+    rank_grid ranks;
+    bool is_shared; /* its first reader brings all of it to every rank, which keeps it */
+    bool is_lower;  /* nothing depends on what lies above the grid's diagonal, so tiles may be
+                       skipped */
 } cyclic_layout;
 
 typedef struct graph graph;
@@ -124,11 +125,11 @@ struct node {
     bool mapped;             /* `data` is in a read-only file mapping, as in model_tensor */
     bool has_twin;           /* it is computed twice, so planning must not change its rounding */
     bool is_compared;        /* set by graph_copy: a comparison or a maximum depends on it */
-    placement placement;     /* set during planning; no part of its digest */
-    cyclic_layout cyclic;    /* likewise */
-    size_t visit;            /* the last search of graph_ancestors that reached it */
-    size_t readers;          /* in a copy, how many nodes read its originals; see graph_copy */
-    const void *data;        /* a constant's elements once they are known, at any alignment */
+
+    cyclic_layout cyclic; /* set by the tile algorithms; a part of its digest */
+    size_t visit;         /* the last search of graph_ancestors that reached it */
+    size_t readers;       /* in a copy, how many nodes read its originals; see graph_copy */
+    const void *data;     /* a constant's elements once they are known, at any alignment */
 };
 
 typedef struct graph_settings {
@@ -185,8 +186,8 @@ void *graph_alloc(graph *graph, size_t count, size_t size) __attribute__((return
 /* Does arena_reserve in the graph's arena, and fails the graph if there is no memory. */
 void graph_reserve(graph *graph, void *items, size_t *capacity, size_t count, size_t item_size);
 
-/* Adds, or finds, the node that `draft` describes by its kind, type, shape, inputs and parameters
- * (or NULL). A constant's draft also has its data and its digest. */
+/* Adds, or finds, the node that `draft` describes by its kind, type, shape, inputs, parameters
+ * (or NULL) and layout. A constant's draft also has its data and its digest. */
 node *graph_add(graph *graph, const node *draft);
 
 /* The nodes that `roots` depend on, and the roots, in the graph's order. The search does not go

@@ -27,6 +27,7 @@ node *rewrite_for_planning(node *copy)
         [NODE_MATMUL] = expand_product,
         [NODE_SLICE] = expand_slice,
         [NODE_CHOLESKY] = expand_cholesky,
+        [NODE_CHOLESKY_ADJOINT] = expand_cholesky_adjoint,
         [NODE_SUBSTITUTE] = expand_substitute,
         [NODE_LU] = expand_lu,
         [NODE_SOLVE] = expand_solve,

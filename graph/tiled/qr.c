@@ -1,159 +1,203 @@
-/* Householder QR by columns of tiles, a tree for tall matrices, and the SVD of a tall matrix. */
+/* Householder QR, and the SVD of a tall matrix. In the comments, a prime is a transpose. */
 #include "graph/tiled/algorithms.h"
-
-enum { TREE_WIDTH = MAX_OPERANDS - 2, LEAF_ELEMENTS = 1 << 17, LEAF_ASPECT = 4 };
-
-typedef struct qr_factors {
-    node *q, *r;
-} qr_factors;
+#include "graph/tiled/bands.h"
+#include "graph/tiled/blocks.h"
+#include "graph/tiled/sweep.h"
+#include "graph/tiled/tree.h"
 
 /* The reflections of one panel, which together are I + v minus_t v'. */
 typedef struct reflector {
     node *v, *minus_t;
-    node *packed; /* the node that v and minus_t are taken from */
+    node *r; /* what they make of the panel */
 } reflector;
 
-/* Column j of tiles goes to the rank with the number `first + j * step`. If `first` is negative,
- * the columns get no placement. */
-typedef struct column_ranks {
-    int64_t first, step;
-} column_ranks;
+typedef struct qr {
+    blocking cuts;
+    reflector *reflectors;
 
-static node *place_column(node *x, column_ranks ranks, int64_t j)
+    int64_t r_row; /* where R begins in the result */
+    block_matrix result;
+} qr;
+
+static reflector reflect_block(node *x, site at)
 {
-    return ranks.first < 0 ? x : tile_in_column(x, ranks.first + j * ranks.step);
+    int64_t m = rows_of(x);
+    int64_t n = columns_of(x);
+    node *packed = in_one_tile(emit_matrix_node(NODE_REFLECT, &x, 1, m + 2 * n, n,
+                                                (node_parameters){.first_pivot = at.column}),
+                               at);
+    return (reflector){emit_rows(packed, 0, m),
+                       in_one_tile(emit_unary(SCALAR_NEG, emit_rows(packed, m, n)), at),
+                       emit_rows(packed, m + n, n)};
 }
 
-static reflector reflect_panel(node *panel, int64_t first_pivot, node **r)
+/* x within a matrix of zeros, with its first element at this row and column. */
+static node *padded(node *x, int64_t rows, int64_t columns, int64_t row, int64_t column)
 {
-    int64_t m = rows_of(panel);
-    int64_t n = columns_of(panel);
-    node *packed = emit_matrix_node(NODE_REFLECT, &panel, 1, m + 2 * n, n,
-                                    (node_parameters){.first_pivot = first_pivot});
-    *r = emit_rows(packed, m + n, n);
-    return (reflector){emit_rows(packed, 0, m), emit_unary(SCALAR_NEG, emit_rows(packed, m, n)),
-                       packed};
+    int64_t start[MAX_RANK] = {0};
+    start[x->shape.rank - 2] = row;
+    start[x->shape.rank - 1] = column;
+    weft_shape shape = matrix_shape(x, rows, columns);
+    return emit_embed(x, start, NULL, &shape);
 }
 
-/* Returns the W for which the reflector adds v W to a matrix. That matrix holds x from its row
- * `first` on, and zeros above. */
-static node *weights_for(reflector reflector, node *x, int64_t first, bool transposed)
+static node *identity_like(const node *x)
 {
-    node *projection = emit_matmul(emit_flip(emit_rows(reflector.v, first, rows_of(x))), x);
-    return emit_matmul(transposed ? emit_flip(reflector.minus_t) : reflector.minus_t, projection);
+    weft_shape shape = matrix_shape(x, columns_of(x), columns_of(x));
+    return masked_band(emit_fill(x->graph, x->dtype, &shape, 1), 0, 0);
 }
 
-static node *reflected_rows(reflector reflector, node *weights, node *x, int64_t first)
+/* Returns Q y, where Q is the first columns of a block's reflections. */
+static node *times_q(reflector block, node *y, site at)
 {
-    return tile_add_product(x, emit_rows(reflector.v, first, rows_of(x)), weights, false);
+    int64_t m = rows_of(block.v), n = rows_of(y);
+    node *weights =
+        add_product(NULL, block.minus_t, emit_flip(emit_rows(block.v, 0, n)), in_one_tile, at);
+    weights = add_product(NULL, weights, y, in_one_tile, at);
+    return add_product(in_one_tile(padded(y, m, n, 0, 0), at), block.v, weights, in_one_tile, at);
 }
 
-/* Computes column j of Q's tiles from that of the identity, which the reflectors after j leave
- * alone. */
-static node *column_of_q(const reflector *reflectors, int64_t j, column_ranks ranks)
+/* Factors the panel that is `top` over `rows`, by a tree (TSQR). With `wants_q`, the result has the
+ * first columns of Q in place of v.
+ *
+ * The leaves' Q factors keep lengths and leave the top rows alone, so they commute with Householder
+ * QR. Hence the root's T and R are the whole panel's, with LAPACK's signs, and its v needs only to
+ * be multiplied by those factors.
+ * NOLINTNEXTLINE(misc-no-recursion): each level shortens the panel by a constant factor */
+static reflector reflect_tree(node *top, node *rows, bool wants_q, site at)
 {
-    node *v = reflectors[j].v;
-    int64_t width = columns_of(v);
-    weft_shape square = matrix_shape(v, width, width);
-    node *identity = tiled_band(emit_fill(v->graph, v->dtype, &square, 1), 0, 0);
-    node *weights = emit_matmul(reflectors[j].minus_t, emit_flip(emit_rows(v, 0, width)));
-    node *top = reflected_rows(reflectors[j], weights, identity, 0);
-    node *rest = emit_matmul(emit_rows(v, width, rows_of(v) - width), weights);
-    node *column =
-        emit_concat((node *[]){place_column(top, ranks, j), place_column(rest, ranks, j)}, 2,
-                    v->shape.rank - 2);
-    for (int64_t k = j; k-- > 0;) {
-        width = columns_of(reflectors[k].v);
-        weights = weights_for(reflectors[k], column, width, false);
-        top = emit_matmul(emit_rows(reflectors[k].v, 0, width), weights);
-        rest = reflected_rows(reflectors[k], weights, column, width);
-        column = emit_concat((node *[]){place_column(top, ranks, j), place_column(rest, ranks, j)},
-                             2, v->shape.rank - 2);
+    int64_t n = columns_of(top);
+    tree_level level = tree_level_of(rows, at);
+    if (!level.leaves) {
+        reflector root = reflect_block(tree_root(top, rows, at), at);
+        root.v = wants_q ? times_q(root, identity_like(top), at) : root.v;
+        return root;
     }
-    return column;
+    reflector leaves = reflect_block(tree_leaves(rows, level), at);
+    node *next = tree_next_rows(in_one_tile(emit_copy(leaves.r), at), rows, level, at);
+    reflector whole = reflect_tree(top, next, wants_q, at);
+    int64_t end = n + level.leaves * n;
+    node *y = tree_leaves(emit_rows(whole.v, n, end - n), (tree_level){level.leaves, n});
+    node *parts[] = {emit_rows(whole.v, 0, n), tree_stacked(times_q(leaves, y, at)),
+                     emit_rows(whole.v, end, rows_of(whole.v) - end)};
+    whole.v = join_parts(parts, COUNT_OF(parts), true, at);
+    return whole;
 }
 
-/* For a leaf of the tree, which stays on one rank, `leaf` is its number; otherwise it is
- * negative. */
-static qr_factors qr_by_columns(node *a, int64_t leaf)
+static reflector reflect_panel(node *x, bool wants_q, site at)
 {
-    grid r = grid_create(a->graph, columns_of(a), columns_of(a));
-    int64_t count = r.columns.count;
-    column_ranks ranks = leaf < 0 && count > 1 ? (column_ranks){0, 1} : (column_ranks){leaf};
-    node **columns = graph_alloc(a->graph, (size_t)count, sizeof(node *));
-    reflector *reflectors = graph_alloc(a->graph, (size_t)count, sizeof *reflectors);
-    for (int64_t j = 0; j < count; j++)
-        columns[j] = tile_of(a, (span){0, rows_of(a)}, span_at(r.columns, j));
-    reflectors[0] = reflect_panel(columns[0], 0, grid_at(r, 0, 0));
-    for (int64_t k = 0; k < count; k++)
-        for (int64_t j = k + 1; j < count; j++) {
-            int64_t width = columns_of(reflectors[k].v);
-            node *weights = weights_for(reflectors[k], columns[j], 0, true);
-            node *below = emit_rows(columns[j], width, rows_of(columns[j]) - width);
-            *grid_at(r, k, j) =
-                reflected_rows(reflectors[k], weights, emit_rows(columns[j], 0, width), 0);
-            columns[j] =
-                place_column(reflected_rows(reflectors[k], weights, below, width), ranks, j);
-            place_column(*grid_at(r, k, j), ranks, j);
-            /* The next panel is on the critical path, so it comes before the other updates. */
-            if (j == k + 1)
-                reflectors[j] =
-                    reflect_panel(columns[j], span_at(r.columns, j).first, grid_at(r, j, j));
+    int64_t n = columns_of(x);
+    node *rows = emit_rows(x, n, rows_of(x) - n);
+    if (tree_level_of(rows, at).leaves)
+        return reflect_tree(emit_rows(x, 0, n), rows, wants_q, at);
+    reflector whole = reflect_block(x, at);
+    whole.v = wants_q ? times_q(whole, identity_like(x), at) : whole.v;
+    return whole;
+}
+
+static void factor_panel(void *context, int64_t k, node *x, site at)
+{
+    qr *state = context;
+    reflector panel = reflect_panel(x, false, at);
+    state->reflectors[k] = (reflector){shared_panel(panel.v, at), shared_panel(panel.minus_t, at)};
+    blocks_add(&state->result, state->r_row + at.row, at.column, panel.r);
+}
+
+static node *apply_panel(void *context, int64_t k, node *x, site at)
+{
+    qr *state = context;
+    reflector panel = state->reflectors[k];
+    node *v = panel.v;
+    int64_t width = columns_of(v), count = rows_of(v) - width;
+    node *weights =
+        add_product(NULL, emit_flip(panel.minus_t), bands_project(v, x, at), in_tiles, at);
+    blocks_add(&state->result, state->r_row + at.row, at.column,
+               add_product(emit_rows(x, 0, width), emit_rows(v, 0, width), weights, in_tiles, at));
+    return add_product(emit_rows(x, width, count), emit_rows(v, width, count), weights, in_tiles,
+                       site_moved(at, width, 0));
+}
+
+/* Takes some columns of Q - I as the later reflectors make it, and returns them as they are with
+ * this one too. `later` lacks the rows and columns in which it is zero, and is NULL if it has none.
+ * Leaving I out saves adding it to each new diagonal block, which would take a pass over them. */
+static node *accumulate(reflector panel, node *later, span columns, site at)
+{
+    int64_t width = columns_of(panel.v), m = rows_of(panel.v);
+    node *projection = emit_flip(emit_rows(panel.v, columns.first - at.row, columns.count));
+    if (later) {
+        int64_t added = columns.count - columns_of(later);
+        node *rest = bands_project(emit_rows(panel.v, width, m - width), later,
+                                   site_moved(at, width, added));
+        rest = in_tiles(padded(rest, width, columns.count, 0, added), at);
+        projection = in_tiles(emit_binary(SCALAR_ADD, rest, projection), at);
+    }
+    node *weights = add_product(NULL, panel.minus_t, projection, in_tiles, at);
+    node *sum =
+        later ? in_tiles(padded(later, m, columns.count, width, columns.count - columns_of(later)),
+                         at)
+              : NULL;
+    return add_product(sum, panel.v, weights, in_tiles, at);
+}
+
+static void form_q(qr *state, const node *a)
+{
+    const blocking *cuts = &state->cuts;
+    int64_t m = rows_of(a), n = columns_of(a), count = divide_up(n, cuts->strip);
+    node **strips = graph_alloc(a->graph, (size_t)count, sizeof(node *));
+    for (int64_t k = divide_up(n, cuts->panel); k-- > 0;) {
+        int64_t first = k * cuts->panel;
+
+        for (int64_t i = count; i-- > first / cuts->strip;) {
+            span columns = span_meet(span_at(n, cuts->strip, i), span_between(first, n));
+            strips[i] = accumulate(state->reflectors[k], strips[i], columns,
+                                   (site){cuts, first, columns.first});
         }
-    for (int64_t j = 0; j < count; j++) {
-        place_column(reflectors[j].packed, ranks, j);
-        place_column(reflectors[j].minus_t, ranks, j);
-        columns[j] = column_of_q(reflectors, j, ranks);
     }
-    return (qr_factors){tiles_join(columns, (size_t)count, false), grid_join(r, a)};
+    for (int64_t first = 0; first < n; first += cuts->panel) {
+        int64_t width = min_int(cuts->panel, n - first), end = first + width;
+        node *column = emit_columns(strips[first / cuts->strip], first % cuts->strip, width);
+        node *corner =
+            emit_binary(SCALAR_ADD, emit_rows(column, first, width), identity_like(column));
+        blocks_add(&state->result, 0, first, emit_rows(column, 0, first));
+        blocks_add(&state->result, first, first, in_tiles(corner, (site){cuts, first, first}));
+        blocks_add(&state->result, end, first, emit_rows(column, end, m - end));
+    }
 }
 
-/* Each level shortens the matrix by a constant factor. NOLINTBEGIN(misc-no-recursion) */
-
-/* A tall matrix is cut into leaves, whose R factors are stacked and factored again. The top n rows
- * go up the tree as they are, which gives every reflection the sign that it has without a tree. */
-static qr_factors qr(node *a, int64_t place)
+static node *factor(node *whole)
 {
-    int64_t n = columns_of(a);
-    int64_t below = rows_of(a) - n;
-    int64_t tile = a->graph->settings.tile;
-    int64_t shortest = max_int(LEAF_ASPECT * n, tile ? tile : LEAF_ELEMENTS / n);
-    int64_t leaves = min_int(below / shortest, TREE_WIDTH);
-    if (leaves < 2)
-        return qr_by_columns(a, place);
-
-    node *q[TREE_WIDTH + 1] = {0};
-    node *r[TREE_WIDTH + 1] = {tile_of(a, (span){0, n}, (span){0, n})};
-    for (int64_t i = 0; i < leaves; i++) {
-        span rows = {n + below / leaves * i,
-                     below / leaves + (i + 1 == leaves ? below % leaves : 0)};
-        qr_factors leaf = qr(tile_of(a, rows, (span){0, n}), max_int(place, 0) * leaves + i);
-        q[i + 1] = leaf.q;
-        r[i + 1] = leaf.r;
+    node *a = whole->inputs[0];
+    int64_t m = rows_of(a), n = columns_of(a);
+    qr state = {blocking_of(a, m, n, PANEL_REFLECTED), .r_row = m, .result = {a, m + n, n}};
+    int64_t count = divide_up(n, state.cuts.panel);
+    if (count == 1) {
+        reflector only = reflect_panel(a, true, (site){&state.cuts});
+        blocks_add(&state.result, 0, 0, only.v);
+        blocks_add(&state.result, m, 0, only.r);
+    } else {
+        state.reflectors = graph_alloc(a->graph, (size_t)count, sizeof(reflector));
+        sweep_panels(a, &state.cuts, (panel_method){factor_panel, apply_panel}, &state);
+        form_q(&state, a);
     }
-    qr_factors root = qr(tiles_join(r, (size_t)leaves + 1, true), -1);
-    for (int64_t i = 0; i <= leaves; i++) {
-        node *part = emit_rows(root.q, i * n, n);
-        q[i] = i ? emit_matmul(q[i], part) : part;
-    }
-    return (qr_factors){tiles_join(q, (size_t)leaves + 1, true), root.r};
+    return blocks_join(&state.result);
 }
-/* NOLINTEND(misc-no-recursion) */
 
 node *expand_qr(node *whole)
 {
-    qr_factors factors = qr(whole->inputs[0], -1);
-    return tiles_join((node *[]){factors.q, factors.r}, 2, true);
+    return expand_matrices(whole, factor);
 }
 
 node *expand_svd(node *whole)
 {
     node *a = whole->inputs[0];
-    int64_t n = columns_of(a);
-    if (rows_of(a) == n)
+    int64_t m = rows_of(a), n = columns_of(a);
+    if (m == n)
         return whole;
-    qr_factors factors = qr(a, -1);
-    node *square = emit_svd(factors.r);
-    node *parts[] = {emit_matmul(factors.q, emit_rows(square, 0, n)), emit_rows(square, n, n + 1)};
-    return tiles_join(parts, COUNT_OF(parts), true);
+    node *both = expand_qr(emit_qr(a));
+    node *square = emit_svd(expand_slice(emit_rows(both, m, n)));
+    block_matrix result = {a, m + n + 1, n};
+    blocks_add(&result, 0, 0,
+               emit_matmul(expand_slice(emit_rows(both, 0, m)), emit_rows(square, 0, n)));
+    blocks_add(&result, m, 0, emit_rows(square, n, n + 1));
+    return blocks_join(&result);
 }

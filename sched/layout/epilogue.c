@@ -145,6 +145,19 @@ static bool absorb_vector(layout *layout, scheduled_step *scheduled, scalar_id f
     return true;
 }
 
+/* Whether `other` is a rectangle of a larger matrix, which a task with columns gets packed. That
+ * takes the pitch of the matrix's own tiles, if it has any columns (sched/plan/axes.h). */
+static bool is_packed_for(const scheduled_step *product, const view *other)
+{
+    const scheduled_step *writer = other->buffer->writer;
+    const operand *part = &other->operand;
+    return product->cyclic.tile_rows && product->step.operands[0].shape.rank == 2 &&
+           shape_equal(&part->shape, &product->step.operands[0].shape) &&
+           !other->buffer->constant && part->strides[1] == 1 && part->strides[0] > 0 &&
+           other->offset % part->strides[0] + part->shape.dims[1] <= part->strides[0] &&
+           (!writer || writer->cyclic_columns == part->strides[0]);
+}
+
 /* An epilogue runs in the order bias, residual, ReLU, so none may come after a later one. */
 static bool absorb(layout *layout, scalar_id function, const view *product, const view *other)
 {
@@ -161,9 +174,11 @@ static bool absorb(layout *layout, scalar_id function, const view *product, cons
         return false;
     if (is_per_channel(&other->operand, &product->operand, channel_count(scheduled)))
         return absorb_vector(layout, scheduled, function, other);
-    if (function != SCALAR_ADD || !is_laid_out_like(&other->operand, &product->operand))
+    bool is_dense = is_laid_out_like(&other->operand, &product->operand);
+    if (function != SCALAR_ADD ||
+        !(is_dense || (operand_is_dense(&product->operand) && is_packed_for(scheduled, other))))
         return false;
-    view residual = {other->buffer, other->offset, step->operands[0]};
+    view residual = {other->buffer, other->offset, is_dense ? step->operands[0] : other->operand};
     residual.operand.constant = other->operand.constant;
     step->epilogue.residual = scheduled_add_operand(scheduled, &residual, step->outer);
     return true;

@@ -105,7 +105,7 @@ view fuse_lay_out(layout *layout, node *root)
             model = *candidate;
     }
     int order[MAX_RANK];
-    view_memory_order(&model, order);
+    node_storage_order(root, &model, order);
 
     view result;
     scheduled_step *scheduled = layout_add_step(layout, PRIMITIVE_MAP, root->dtype, &root->shape,

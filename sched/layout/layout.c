@@ -130,14 +130,11 @@ static void lay_out_node(layout *layout, node *x)
         result = product ? *product : fuse_lay_out(layout, x);
         own->is_open = product;
     }
-    if (x->placement.row && result.buffer->writer && !node_is_view(x))
-        result.buffer->writer->placement = x->placement;
     if (x->cyclic.tile_rows && x->shape.rank && result.buffer->writer && !node_is_view(x)) {
         result.buffer->writer->cyclic = x->cyclic;
         result.buffer->writer->cyclic_columns = x->shape.dims[x->shape.rank - 1];
     }
-    /* A product with a placement takes no epilogue: it would wait for another rank's term. */
-    own->is_open &= !x->placement.row && own->uses == 1 && !own->is_output;
+    own->is_open &= own->uses == 1 && !own->is_output;
     own->view = graph_alloc(layout->graph, 1, sizeof result);
     *own->view = result;
 }

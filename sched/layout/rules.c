@@ -125,7 +125,7 @@ static void lay_out_gather(layout *layout, node *x, view *result)
         graph_fail(layout->graph, WEFT_UNSUPPORTED, "gathering is limited to rank %d", rank - 1);
     view table = *input_view(layout, x, 0);
     int order[MAX_RANK];
-    view_memory_order(&table, order);
+    node_storage_order(x, &table, order);
     operand *operand = &table.operand;
     operand->shape.dims[rank] = operand->shape.dims[axis];
     operand->strides[rank] = operand->strides[axis];
@@ -148,9 +148,8 @@ static void lay_out_along_axis(layout *layout, node *x, view *result)
             largest = i;
     int order[MAX_RANK];
     bool is_row_major =
-        x->parameters->is_of_tiles || x->parameters->is_sparse || x->parameters->run_length;
-    view_memory_order(
-        is_row_major ? &(view){.operand.shape = x->shape} : input_view(layout, x, largest), order);
+        x->parameters->is_row_major || x->parameters->is_sparse || x->parameters->run_length;
+    node_storage_order(x, is_row_major ? NULL : input_view(layout, x, largest), order);
     scheduled_step *scheduled = add_step(layout, x, order, x->input_count, result);
     scheduled->step.run_length = x->parameters->run_length;
     scheduled->step.bucket_bits = (int)x->parameters->bucket_bits;
@@ -167,7 +166,7 @@ static void lay_out_embed(layout *layout, node *x, view *result)
     const view *source = input_view(layout, x, 0);
     int rank = x->shape.rank;
     int order[MAX_RANK];
-    view_memory_order(source, order);
+    node_storage_order(x, source, order);
     int outer = 0;
     while (outer < rank && x->parameters->step[order[outer]] == 1 &&
            x->shape.dims[order[outer]] == source->operand.shape.dims[order[outer]])
@@ -210,7 +209,6 @@ static void lay_out_matmul(layout *layout, node *x, view *result)
     scheduled_step *scheduled = add_unmerged_step(layout, x, outer, result);
     scheduled_add_operand(scheduled, input_view(layout, x, 0), outer);
     scheduled_add_operand(scheduled, input_view(layout, x, 1), outer - 1);
-    scheduled->is_tile = x->parameters && x->parameters->is_of_tiles;
     scheduled->weights = outer == 1 && x->inputs[1]->constant ? x->inputs[1] : NULL;
 }
 
@@ -250,7 +248,8 @@ static void lay_out_window(layout *layout, node *x, view *result)
     }
 }
 
-/* For factorisations and solves. Only batch axes are outer: a large matrix is in tiles by now. */
+/* For factorisations and solves. A large matrix is in blocks by now, so only batch axes are outer,
+ * and the rows of a solve from the right. */
 static void lay_out_panel(layout *layout, node *x, view *result)
 {
     scheduled_step *scheduled = add_step(layout, x, NULL, x->input_count, result);
@@ -260,6 +259,12 @@ static void lay_out_panel(layout *layout, node *x, view *result)
     for (int i = 0; i < x->input_count; i++)
         scheduled_add_permuted(scheduled, input_view(layout, x, i), NULL);
     scheduled_set_outer(scheduled, x->shape.rank - 2);
+    step *step = &scheduled->step;
+    step->from_right = x->parameters->triangle & SOLVE_RIGHT;
+    if (step->from_right) {
+        scheduled_keep_outer(scheduled, step->outer + 1);
+        step->operands[2].follows = step->outer;
+    }
 }
 
 /* A user's kernel sees dense tensors in their own shapes. */

@@ -42,10 +42,9 @@ struct scheduled_step {
     int64_t *offsets; /* of each operand in its buffer, in elements */
     const weft_node *origin;
     nan_check nan_check;
-    placement placement;
     cyclic_layout cyclic;
     int64_t cyclic_columns; /* of the node that has that layout */
-    bool is_tile;           /* a tile algorithm's product: it is not cut further */
+
     int64_t leading; /* the length of its first outer axis above 1, before axes were merged */
     size_t index;    /* in its list */
     node *weights;   /* a product's constant weights, if a scale can be folded into them */

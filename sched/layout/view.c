@@ -131,3 +131,9 @@ void view_memory_order(const view *view, int *order)
                 order[i] = larger;
             }
 }
+
+void node_storage_order(const node *x, const view *model, int *order)
+{
+    view_memory_order(model && !x->cyclic.tile_rows ? model : &(view){.operand.shape = x->shape},
+                      order);
+}

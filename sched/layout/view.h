@@ -21,3 +21,6 @@ view view_permute(const view *view, const int *order);
 /* Lists the axes from the largest stride to the smallest. An axis of length 1 keeps its place, and
  * so do all the axes of a broadcast view. */
 void view_memory_order(const view *view, int *order);
+/* The order in which a node's result is stored: that of `model`'s memory, or row by row if that is
+ * NULL or the node has a cyclic layout. */
+void node_storage_order(const node *x, const view *model, int *order);

@@ -104,7 +104,7 @@ static bool wants_columns(const planner *planner, const scheduled_step *schedule
     int64_t workers = planner->options->workers;
     if (planner->options->grid_seed)
         return planner_draw(planner, scheduled->index, 2);
-    if (!step_is_product(step) || scheduled->is_tile || workers == 1)
+    if (!step_is_product(step) || workers == 1)
         return false;
     if (scheduled_is_sharded(planner->graph, scheduled))
         return true;
@@ -213,7 +213,10 @@ static scheduled_step *copy_result(graph *graph, scheduled_step *scheduled)
 
 static void choose_columns(const planner *planner, scheduled_step *scheduled)
 {
-    if (scheduled->cyclic.tile_columns)
+    /* A layout with runs is a concat's, and has whole rows, so that an output needs no copy. */
+    if (scheduled->cyclic.run)
+        scheduled->row_axes = 1;
+    else if (scheduled->cyclic.tile_columns)
         scheduled_take_columns(scheduled, scheduled->cyclic_columns);
     else if (wants_columns(planner, scheduled))
         scheduled_take_columns(scheduled, last_length(scheduled));

@@ -72,20 +72,20 @@ static bool has_own_grid(const scheduled_step *scheduled)
 /* The parts that a step could be cut into, if it were a group on its own. */
 static int64_t own_rows(const scheduled_step *scheduled, const weft_options *options)
 {
-    if (has_own_grid(scheduled) || (options->grid_seed && !scheduled->is_tile))
+    if (has_own_grid(scheduled) || options->grid_seed)
         return scheduled_rows(scheduled);
     if (options->tile)
-        return scheduled->is_tile && scheduled->leading <= options->tile ? 1 : scheduled->leading;
-    return scheduled->is_tile || scheduled_has_few_rows(scheduled) ? 1 : scheduled_rows(scheduled);
+        return scheduled->leading;
+    return scheduled_has_few_rows(scheduled) ? 1 : scheduled_rows(scheduled);
 }
 
 /* Whether a long step had better have a task of its own: others that read the group's results
- * would wait for it, and a tile algorithm's sum would wait as a whole for its latest term. */
+ * would wait for it. */
 static bool would_delay(const fusion_group *group, const scheduled_step *scheduled)
 {
     if (scheduled->work < GRAIN_TIME)
         return false;
-    bool delays = scheduled->is_tile && group->work >= GRAIN_TIME;
+    bool delays = false;
     for (size_t i = 0; i < group->step_count; i++)
         delays |= group->steps[i]->buffers[0]->last_step > scheduled->index;
     return delays;
@@ -94,8 +94,8 @@ static bool would_delay(const fusion_group *group, const scheduled_step *schedul
 static bool cyclic_layouts_equal(cyclic_layout a, cyclic_layout b)
 {
     return a.tile_rows == b.tile_rows && a.tile_columns == b.tile_columns &&
-           a.first_row == b.first_row && a.first_column == b.first_column &&
-           a.is_lower == b.is_lower;
+           a.first_row == b.first_row && a.first_column == b.first_column && a.run == b.run &&
+           a.ranks == b.ranks && a.is_lower == b.is_lower;
 }
 
 /* Whether each element of a step's result reads only the same element of an operand. */
@@ -160,7 +160,7 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
         }
     }
     bool loses_nothing = rows == group->rows && rows == own;
-    if (group->step_count == MOST_STEPS || (options->tile && scheduled->is_tile))
+    if (group->step_count == MOST_STEPS)
         return 0;
     if (options->grid_seed)
         return rows > 1 || loses_nothing ? rows : 0;
@@ -193,42 +193,17 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     return rows_too_large || blocks_too_large ? 0 : rows;
 }
 
-/* Gives a matrix tile's placement to the steps that lead to it, such as the sum of its updates. */
-static void spread_placements(const step_list *list)
-{
-    for (size_t j = list->count; j-- > 0;) {
-        const scheduled_step *reader = list->steps[j];
-        for (int i = 1; i < reader->step.operand_count && reader->placement.column; i++) {
-            const buffer *source = reader->buffers[i];
-            if (source->writer && !source->writer->placement.row && source->last_step == j &&
-                buffer_bytes(source) <= buffer_bytes(reader->buffers[0]))
-                source->writer->placement = reader->placement;
-        }
-    }
-}
-
-/* Whether steps with these placements may share a group. A step with none may join a matrix tile.
- * A placement with no column is meant to have a rank to itself, so it must be matched exactly. */
-static bool placements_agree(placement a, placement b)
-{
-    bool is_listed = (a.row && !a.column) || (b.row && !b.column);
-    return (!is_listed && !(a.row && b.row)) || (a.row == b.row && a.column == b.column);
-}
-
 fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *options,
                             size_t *count)
 {
     fusion_group *groups = graph_alloc(graph, list->count, sizeof *groups);
     fusion_group *current = NULL;
-    placement placement = {0}; /* of the current group */
     *count = 0;
-    spread_placements(list);
     for (size_t i = 0; i < list->count; i++) {
         scheduled_step *scheduled = list->steps[i];
         scheduled_check_columns(scheduled);
         bool may_join = current && scheduled->kinds_anywhere == current->kinds_anywhere &&
-                        i != list->calibration_count &&
-                        placements_agree(scheduled->placement, placement);
+                        i != list->calibration_count;
         int64_t rows = may_join ? rows_with(current, scheduled, options) : 0;
         if (!rows) {
             current = &groups[(*count)++];
@@ -236,7 +211,6 @@ fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *o
                                       scheduled->kinds_anywhere};
         }
         current->kinds &= scheduled->kinds;
-        placement = rows && !scheduled->placement.row ? placement : scheduled->placement;
         current->rows = rows ? rows : own_rows(scheduled, options);
         current->step_count++;
         current->work += scheduled->work;

@@ -6,7 +6,6 @@
 
 /* Expected times, by which groups of one task are placed. */
 typedef struct rank_mapper {
-    int grid_rows;       /* the ranks form a grid, as square as can be and never wide */
     double *free_times;  /* by rank, for its groups of one task */
     double spread_time;  /* when the groups that all ranks share have ended */
     double *ready_times; /* by step */
@@ -19,31 +18,8 @@ void map_ranks_start(planner *planner, const step_list *list)
     if (count < 2)
         return;
     rank_mapper *mapper = planner->rank_mapper = graph_alloc(planner->graph, 1, sizeof *mapper);
-    mapper->grid_rows = (int)ceil(sqrt(count));
-    while (count % mapper->grid_rows)
-        mapper->grid_rows++;
     mapper->free_times = graph_alloc(planner->graph, (size_t)count, sizeof(double));
     mapper->ready_times = graph_alloc(planner->graph, list->count, sizeof(double));
-}
-
-static int rank_of_placement(const planner *planner, placement placement)
-{
-    int count = planner->options->rank_count, rows = planner->rank_mapper->grid_rows;
-    if (!placement.column || placement.column == COLUMN_CYCLIC)
-        return (placement.row - 1) % count;
-    return (placement.row - 1) % rows + rows * ((placement.column - 1) % (count / rows));
-}
-
-/* A group's placement is that of its heaviest step that has one. */
-static placement placement_of(const fusion_group *group)
-{
-    const scheduled_step *best = group->steps[0];
-    for (size_t j = 1; j < group->step_count; j++) {
-        const scheduled_step *scheduled = group->steps[j];
-        if (scheduled->placement.row && (!best->placement.row || scheduled->work > best->work))
-            best = scheduled;
-    }
-    return best->placement;
 }
 
 /* The rank that has the first element of an operand, or EVERY_RANK. */
@@ -116,7 +92,7 @@ static void expect_results(planner *planner, const fusion_group *group, int sole
     rank_mapper *mapper = planner->rank_mapper;
     double *time = sole_rank < 0 ? &mapper->spread_time : &mapper->free_times[sole_rank];
     double workers = (double)planner->options->workers;
-    if (sole_rank >= 0 && !placement_of(group).row)
+    if (sole_rank >= 0)
         *time = start_time(planner, group, sole_rank);
     *time +=
         group->work / (sole_rank == ANY_RANK ? workers : workers / planner->options->rank_count);
@@ -128,10 +104,9 @@ void map_ranks_group(planner *planner, const fusion_group *group, planned_group 
 {
     int sole_rank = ANY_RANK;
     if (planner->rank_mapper) {
-        placement placement = placement_of(group);
         planned->is_everywhere = must_run_everywhere(planner, group, planned);
-        sole_rank = planned->is_everywhere               ? EVERY_RANK
-                    : placement.row                      ? rank_of_placement(planner, placement)
+        sole_rank = planned->is_everywhere ? EVERY_RANK
+
                     : tiler_leaves_whole(planner, group) ? earliest_rank(planner, group)
                                                          : ANY_RANK;
         expect_results(planner, group, sole_rank);

@@ -167,6 +167,7 @@ static const primitive_axes axes[PRIMITIVE_COUNT] = {
     [PRIMITIVE_POOL] = {.outer = narrow_window},
     [PRIMITIVE_UNFOLD] = {.outer = narrow_window},
     [PRIMITIVE_FOLD] = {.own = narrow_fold},
+    [PRIMITIVE_SUBSTITUTE] = {.last = narrow_right_factor},
 };
 
 static narrowing *row_narrowing(const step *step, int axis)
@@ -186,7 +187,7 @@ bool step_can_have_columns(const step *step, int64_t *unit)
 {
     *unit = step->primitive == PRIMITIVE_CONV && step->groups > 1 ? filters_in_group(step) : 1;
     /* A user's kernel needs dense operands, which some columns of a tensor are not. */
-    return step->primitive != PRIMITIVE_CUSTOM &&
+    return step->primitive != PRIMITIVE_CUSTOM && !step->from_right &&
            (axes[step->primitive].last || axis_can_be_row(step, step->operands[0].shape.rank - 1));
 }
 

@@ -111,7 +111,8 @@ static int delay_of(const ordering *ordering, const scheduled_step *scheduled)
     int delay = 1;
     for (int i = 1; i < scheduled->step.operand_count; i++)
         delay = (int)max_int(delay, delay_before(ordering, scheduled->buffers[i]) + 1);
-    return delay <= LONGEST_DELAY &&
+    /* A tile algorithm has chosen its order. */
+    return delay <= LONGEST_DELAY && !scheduled->cyclic.tile_rows &&
                    (is_expansion(ordering, scheduled) || is_tail_of_sum(ordering, scheduled))
                ? delay
                : 0;

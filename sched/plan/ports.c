@@ -201,7 +201,9 @@ static int port_for_read(port_lister *lister, const scheduled_step *scheduled, i
     bool is_small = buffer_bytes(draft.buffer) < SMALL_BYTES;
     if (!is_small)
         sample_boxes(lister, scheduled, index, pitch, draft.samples);
-    int shared = draft.is_exact ? NO_PORT : latest_port(lister, draft.buffer);
+    /* The samples lie on the diagonal, the one place where the factors of L L' are close. */
+    int shared =
+        draft.is_exact || scheduled->cyclic.tile_rows ? NO_PORT : latest_port(lister, draft.buffer);
     for (int i = 0; i < MOST_COMPARED && shared != NO_PORT; i++) {
         port_draft *other = &lister->drafts[shared];
         if (!other->is_exact && lister->ports[shared].pitch == pitch &&
@@ -372,7 +374,8 @@ static void finish_port(planner *planner, planned_group *planned, size_t index, 
         return;
     }
     if (planner->options->rank_count > 1) {
-        port->is_read_whole = is_read_whole(planner, planned, port);
+        port->is_read_whole = is_read_whole(planner, planned, port) ||
+                              (buffer->writer && buffer->writer->cyclic.is_shared);
         count_received(planner, planned, port, buffer);
     }
     note_read_across(planner, planned, port, buffer);

@@ -87,8 +87,8 @@ static void offer_whole(const planner *planner, const narrowed_step *narrowed, o
                         kernel_setup *setup)
 {
     const scheduled_step *scheduled = narrowed->buffers[0]->writer;
-    if (scheduled->step.primitive != PRIMITIVE_MATMUL || scheduled->is_tile ||
-        !scheduled->buffers[2]->constant || scheduled->step.operands[2].shape.rank != 2 ||
+    if (scheduled->step.primitive != PRIMITIVE_MATMUL || !scheduled->buffers[2]->constant ||
+        scheduled->step.operands[2].shape.rank != 2 ||
         narrowed->buffers[2] != scheduled->buffers[2] || planner->options->rank_count > 1)
         return;
     *whole = scheduled->step.operands[2];

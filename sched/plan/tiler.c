@@ -303,19 +303,10 @@ static void cut_product(axis_draft *rows, axis_draft *columns, const fusion_grou
 
 /* Block-cyclic grids */
 
-/* As square as can be, and never wide. */
-static split squarest(int count)
-{
-    int rows = (int)ceil(sqrt(count));
-    while (count % rows)
-        rows++;
-    return (split){rows, count / rows};
-}
-
-static void cut_cyclically(axis_draft *axis, int64_t first, int64_t tile)
+static void cut_cyclically(axis_draft *axis, int64_t first, int64_t tile, int64_t run)
 {
     for (int64_t i = first / tile; axis->end < axis->length; i++)
-        add_stripe(axis, (i + 1) * tile - first, tile, (int)(i % axis->ranks) * axis->stride);
+        add_stripe(axis, (i + 1) * tile - first, tile, (int)(i / run % axis->ranks) * axis->stride);
 }
 
 static void cut_cyclic(axis_draft *rows, axis_draft *columns, const fusion_group *group, grid *grid)
@@ -325,9 +316,11 @@ static void cut_cyclic(axis_draft *rows, axis_draft *columns, const fusion_group
     /* A row of the group may be several of the node's, as in a batch of matrices. */
     int64_t height = max_int(
         shape_count(&first->step.operands[0].shape) / first->cyclic_columns / group->rows, 1);
-    arrange_ranks(rows, columns, squarest(rows->planner->options->rank_count));
-    cut_cyclically(rows, layout.first_row / height, max_int(layout.tile_rows / height, 1));
-    cut_cyclically(columns, layout.first_column, layout.tile_columns);
+    int count = rows->planner->options->rank_count, high = rank_grid_rows(layout.ranks, count);
+    arrange_ranks(rows, columns, (split){high, count / high});
+    cut_cyclically(rows, layout.first_row / height, max_int(layout.tile_rows / height, 1),
+                   max_int(layout.run, 1));
+    cut_cyclically(columns, layout.first_column, layout.tile_columns, 1);
     grid->is_lower = layout.is_lower && group->columns && group->rows > 1 && height == 1;
     grid->diagonal = layout.first_row - layout.first_column;
 }

@@ -520,8 +520,10 @@ static void draw_cholesky(kernel_case *drawn, weft_dtype dtype)
 
 static void draw_substitute(kernel_case *drawn, weft_dtype dtype)
 {
-    int64_t n = draw_length(9);
-    draw_panel(drawn, PRIMITIVE_SUBSTITUTE, dtype, n, n, n, draw_length(40));
+    int64_t n = draw_length(24), k = draw_length(40);
+    bool from_right = chance(2);
+    draw_panel(drawn, PRIMITIVE_SUBSTITUTE, dtype, n, n, from_right ? k : n, from_right ? n : k);
+    drawn->step.from_right = from_right;
     drawn->step.upper = chance(2);
     drawn->step.unit = chance(2);
     draw_strides(case_add(drawn, dtype, &drawn->operands[0].shape, VALUES_TAME));

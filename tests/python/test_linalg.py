@@ -108,15 +108,24 @@ OPS = {
     ),
 }
 RECTANGULAR = ("Diagonal", "Lstsq", "QR", "SVD")
+# A reproducible plan is cut for many workers: a tile is wider than a panel, and a strip than a tile.
+MANY_WORKERS = ["--reproducible", "--tile", 8]
 # The batch, the rows, the columns, and the flags. Tiles are ragged, and 70 x 5 makes a tree.
 SQUARES = [
     ((), 1, 1, []),
     ((2, 3), 5, 5, []),
     ((2,), 11, 11, ["--tile", 4, "--backend", "reference"]),
     ((), 35, 35, ["--tile", 2, "--workers", 4]),
+    ((1,), 75, 75, MANY_WORKERS),
     ((), 530, 530, []),
 ]
-OBLONGS = [((2,), 70, 5, ["--tile", 3]), ((), 6, 13, ["--tile", 4]), ((), 700, 400, [])]
+OBLONGS = [
+    ((2,), 70, 5, ["--tile", 3]),
+    ((), 311, 13, MANY_WORKERS),
+    ((), 311, 3, MANY_WORKERS),
+    ((), 6, 13, ["--tile", 4]),
+    ((), 700, 400, []),
+]
 CASES = [(op, *size) for op in OPS for size in SQUARES + OBLONGS * (op in RECTANGULAR)]
 
 
@@ -145,14 +154,22 @@ def test_values_and_gradients(op, batch, m, n, flags):
 
 
 @pytest.mark.parametrize("tile", [2, 5])
-def test_second_derivative_of_cholesky_through_its_cotangent(tile):
-    arrays = {"a": definite(5, 5), "b": floats(5, 5, dtype=F64)}
-    a, b = (torch.tensor(array, requires_grad=True) for array in arrays.values())
-    (first,) = torch.autograd.grad((LA.cholesky(a) * b).sum(), a, create_graph=True)
-    (second,) = torch.autograd.grad(first.sum(), b)
-    path = differentiate(model("l = @Cholesky(a) y = Mul(l, b)", "ab", "y"), "y", "a")
-    got = run(differentiate(path, "a_grad", "b"), "--tile", tile, **arrays)
-    assert_close(got["b_grad"], second, 1e-8)
+def test_higher_derivatives_of_cholesky(tile):
+    """The first derivative depends on the factor, and on the cotangent `b`."""
+    arrays = {name: floats(5, 5, seed=i, dtype=F64) for i, name in enumerate("bcd")}
+    arrays["a"] = definite(5, 5)
+    b, c, d, a = (torch.tensor(array, requires_grad=True) for array in arrays.values())
+    (first,) = torch.autograd.grad(LA.cholesky((a + a.T) / 2), a, b, create_graph=True)
+    second = torch.autograd.grad(first, (a, b), c, create_graph=True)
+    third = torch.autograd.grad(second[0], (a, b), d)
+    path = model("l = @Cholesky(a) y = Mul(l, b)", "ab", "y")
+    path = differentiate(differentiate(path, "y", "a"), "a_grad", "a,b", "--cotangent", "c")
+    got = run(path, "--tile", tile, **{name: arrays[name] for name in "abc"})
+    assert_close(got["a_grad_grad"], second[0].detach(), 1e-8)
+    assert_close(got["b_grad"], second[1].detach(), 1e-8)
+    got = run(differentiate(path, "a_grad_grad", "a,b", "--cotangent", "d"), "--tile", tile, **arrays)
+    assert_close(got["a_grad_grad_grad"], third[0], 1e-8)
+    assert_close(got["b_grad_grad"], third[1], 1e-8)
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -201,6 +218,83 @@ def test_residuals(condition, flags):
     ]
     # Every matrix has norm 1.
     assert max(np.linalg.norm(r, 2) for r in residuals) <= n * np.finfo(F64).eps
+
+
+def hard_matrices(n):
+    g = floats(n, n, dtype=F64)
+    scales = np.geomspace(1e-9, 1, n)
+    shuffle = np.random.default_rng(0).permutation(n)
+    # Partial pivoting doubles the last column of Wilkinson's matrix at each step.
+    wilkinson = np.eye(24) - np.tri(24, k=-1)
+    wilkinson[:, -1] = 1
+    return {
+        "random": g,
+        "graded rows": g * scales[:, None],
+        "graded columns": g * scales,
+        "ill-conditioned": general(n, n, 1e13),
+        "low rank": g[:, : n // 3] @ g[: n // 3],
+        "hilbert": scipy.linalg.hilbert(n),
+        "signs": np.sign(g),
+        "growth": scipy.linalg.block_diag(wilkinson, np.eye(n - 24))[shuffle],
+        "permutation": np.eye(n)[shuffle],
+        "sparse": g * (np.abs(g) > 2.3) + np.eye(n)[::-1],
+    }
+
+
+@pytest.mark.parametrize("name", hard_matrices(30))
+def test_panels_in_a_tree_are_as_accurate_as_lapack(name):
+    n = 203
+    a, b = hard_matrices(n)[name], floats(n, 2, seed=1, dtype=F64)
+    path = model("x = @Solve(a, b) q, r = @QR(a)", "ab", "xqr")
+    got = run(path, "--reproducible", "--tile", 16, a=a, b=b)
+
+    def residuals(x, q, r):
+        norm = np.linalg.norm
+        solve = norm(a @ x - b) / (norm(a) * norm(x))
+        return np.array([solve, norm(q @ r - a) / norm(a), norm(q.T @ q - np.eye(n)) / n**0.5])
+
+    lapack = residuals(scipy.linalg.lu_solve(scipy.linalg.lu_factor(a), b), *scipy.linalg.qr(a))
+    assert (residuals(got["x"], got["q"], got["r"]) <= 2 * lapack + np.finfo(F64).eps).all()
+
+
+@pytest.mark.parametrize("column", [0, 13, 74])
+def test_a_tournament_finds_a_singular_matrix(column):
+    a = general(75, 75) * 3**0.5
+    a[:, column] = 0
+    got = run(differentiate(model("y = Det(a)", "a", "y"), "y", "a"), *MANY_WORKERS, a=a)
+    u, s, vt = np.linalg.svd(a)
+    assert got["y"] == 0
+    cofactors = np.linalg.det(u @ vt) * s[:-1].prod() * np.outer(u[:, -1], vt[-1])
+    assert_close(got["a_grad"], cofactors, 1e-10)
+    words = ["run", model("y = @Inverse(a)", "a", "y"), *MANY_WORKERS, "-o", "out"]
+    refused(*words, *feed(a=a), naming=[f"singular, at pivot {column}"])
+    a[60, 1] = np.nan
+    refused(*words, *feed(a=a), naming=["NaN or an infinity, at pivot 1\n"])
+
+
+def test_a_few_large_matrices_each_get_all_the_workers():
+    n = 2048
+    noise = floats(2, n, n) / n
+    a, b = np.eye(n, dtype=np.float32) + noise + noise.swapaxes(1, 2), floats(n, 1)
+    path = model("l = @Cholesky(a) y = @TriangularSolve(l, b)", "ab", "y", np.float32)
+    expected = [scipy.linalg.solve_triangular(np.linalg.cholesky(x), b, lower=True) for x in a]
+    assert_close(run(path, "--reproducible", a=a, b=b)["y"], expected, 1e-4)
+
+
+def test_the_upper_triangle_is_not_read_by_cholesky_or_its_gradient():
+    a, c = definite(75, 75), floats(75, 75, dtype=F64)
+    path = differentiate(model("y = @Cholesky(a)", "a", "y"), "y", "a", "--cotangent", "c")
+    holes = np.triu(np.full_like(a, np.nan), 1)
+    got, expected = (run(path, *MANY_WORKERS, a=a + x, c=c + x) for x in (holes, 0))
+    assert np.array_equal(got["y"], expected["y"])
+    assert np.array_equal(got["a_grad"], expected["a_grad"])
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_the_qr_of_a_tiny_matrix_squares_no_extreme_value(scale):
+    a = general(5, 4)
+    got = run(model("q, r = @QR(a)", "a", "qr"), a=a * scale)
+    assert_close(got["r"] / scale, np.linalg.qr(a)[1], 1e-14)
 
 
 def test_the_gradient_through_cholesky_is_symmetric():

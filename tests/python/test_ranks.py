@@ -82,7 +82,17 @@ def cholesky(a=None):
     return [path, *feed(a=definite(1100))], {"l": np.linalg.cholesky(definite(1100))}
 
 
-@pytest.mark.parametrize("case", [network, loop_gradient, cholesky])
+def factorisations():
+    """Trees for the panels of LU and QR, and sums over the bands of tiles."""
+    path = write(
+        """g (double[n,n] a) => (double[] y) {
+            q, r = ai.weft.QR(a)  back = MatMul(q, r)  y = ai.weft.Solve(back, a)
+        }"""
+    )
+    return [path, *feed(a=definite(300)), "--tile", 32], {"y": np.eye(300)}
+
+
+@pytest.mark.parametrize("case", [network, loop_gradient, cholesky, factorisations])
 def test_reproducible_gives_the_same_bits_on_any_ranks_and_workers(case):
     words, expected = case()
     first = None
@@ -90,7 +100,7 @@ def test_reproducible_gives_the_same_bits_on_any_ranks_and_workers(case):
         outputs = outputs_on(ranks, *words, "--reproducible", "--workers", workers)
         first = first or outputs
         for name, value in expected.items():
-            assert_close(outputs[name], value, 1e-4 if case is not cholesky else 1e-12)
+            assert_close(outputs[name], value, 1e-12 if value.dtype == outputs[name].dtype else 1e-4)
             assert outputs[name].tobytes() == first[name].tobytes(), (name, ranks)
 
 
@@ -112,14 +122,17 @@ def test_ranks_agree_on_when_to_recompute_a_loop():
     assert bench(2, *words)["recomputed_iterations"] > 0
 
 
-def test_the_other_factorisations():
-    a, b = floats(600, 600, dtype=np.float64), floats(600, 3, dtype=np.float64)
+@pytest.mark.parametrize(
+    ("ranks", "flags"), [(4, ["--workers", 1]), (4, ["--workers", 3, "--tile", 64]), (3, ["--tile", 70])]
+)
+def test_the_other_factorisations(ranks, flags):
+    a, b = floats(601, 601, dtype=np.float64), floats(601, 3, dtype=np.float64)
     path = write(
         """g (double[] a, double[] b) => (double[] x, double[] q, double[] r, double[] w) {
             x = ai.weft.Solve(a, b)  q, r = ai.weft.QR(a)  w, v = ai.weft.Eigh(a)
         }"""
     )
-    outputs = outputs_on(4, path, *feed(a=a, b=b))
+    outputs = outputs_on(ranks, path, *feed(a=a, b=b), *flags)
     assert_close(a @ outputs["x"], b, 1e-9)
     assert_close(outputs["q"] @ outputs["r"], a, 1e-12)
     assert_close(outputs["w"], np.linalg.eigvalsh(a), 1e-12)

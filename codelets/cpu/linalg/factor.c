@@ -10,7 +10,7 @@
 #include "codelets/cpu/lists.h"
 #include "codelets/cpu/vendor/openblas.h"
 
-enum { MANY_COLUMNS = 16 };
+enum { MANY_COLUMNS = 16, TINY_MATRIX = 128 /* elements */ };
 
 /* One matrix of a step's batch. */
 typedef struct problem {
@@ -30,10 +30,14 @@ static int64_t item_of(sheet a)
 }
 
 /* The elements of scratch beyond the copy of the matrix: other results, and LAPACK's workspace. */
-static int64_t spare_count(primitive primitive, int64_t n)
+static int64_t spare_count(const step *step)
 {
+    matrix result = operand_matrix(&step->operands[0], NULL, 0);
+    primitive primitive = step->primitive;
+    int64_t n = result.columns;
     return primitive == PRIMITIVE_SVD || primitive == PRIMITIVE_EIGH ? 6 * n * n + 256 * n
            : primitive == PRIMITIVE_REFLECT                          ? 2 * n * n
+           : step->from_right                                        ? result.rows * n
                                                                      : 0;
 }
 
@@ -107,7 +111,8 @@ static weft_error *cholesky(problem *problem)
     return NULL;
 }
 
-/* Read by columns, the result is x', and x' a' = b'. So `a` is loaded as its transpose. */
+/* Read by columns, the result is x', and x' a' = b'. So `a` is loaded as its transpose. A solve
+ * from the right is the transpose of one from the left, which is made in the spare memory. */
 static weft_error *substitute(problem *problem)
 {
     const step *step = problem->step;
@@ -118,15 +123,19 @@ static weft_error *substitute(problem *problem)
                                i);
     }
     sheet a = problem->a;
+    matrix b = step->from_right ? matrix_transposed(problem->b) : problem->b;
+    sheet x = step->from_right ? take_spare(problem, b.columns, b.rows) : problem->result;
+    bool upper = step->upper != step->from_right;
     if (problem->micro) {
         substitute_by_panels(problem->micro, dense_matrix(a.data, item_of(a), a.rows, a.rows),
-                             step->upper, step->unit, problem->b, problem->result.data,
-                             problem->integers);
+                             upper, step->unit, b, x.data, problem->integers);
     } else {
-        matrix_copy(problem->result.data, problem->b.columns, problem->b);
-        problem->routines->trsm(a, problem->result, !step->upper, step->unit);
+        matrix_copy(x.data, b.columns, b);
+        problem->routines->trsm(a, x, !upper, step->unit);
     }
-    return check_finite(problem, problem->result);
+    if (step->from_right)
+        give(problem, x, 0);
+    return check_finite(problem, x);
 }
 
 static weft_error *lu(problem *problem)
@@ -226,8 +235,7 @@ static weft_error *eigh(problem *problem)
 static size_t reals_bytes(const step *step)
 {
     matrix a = operand_matrix(&step->operands[1], NULL, 0);
-    return memory_round_up(
-        (size_t)((a.rows * a.columns + spare_count(step->primitive, a.columns)) * a.item));
+    return memory_round_up((size_t)((a.rows * a.columns + spare_count(step)) * a.item));
 }
 
 static weft_error *run_with(const kernel_call *call, const factor_routines *routines,
@@ -243,7 +251,8 @@ static weft_error *run_with(const kernel_call *call, const factor_routines *rout
     const step *step = call->step;
     const operand *operands = step->operands;
     weft_dtype dtype = step_dtype(step);
-    for (int64_t i = 0, count = shape_span(&operands[0].shape, 0, step->outer); i < count; i++) {
+    int64_t count = shape_span(&operands[0].shape, 0, operands[0].shape.rank - 2);
+    for (int64_t i = 0; i < count; i++) {
         matrix result = operand_matrix(&operands[0], call->data[0], i);
         matrix a = operand_matrix(&operands[1], call->data[1], i);
         problem problem = {
@@ -256,8 +265,8 @@ static weft_error *run_with(const kernel_call *call, const factor_routines *rout
             .integers = (int *)((char *)call->scratch + reals_bytes(step))};
         if (step->primitive == PRIMITIVE_SUBSTITUTE)
             problem.b = operand_matrix(&operands[2], call->data[2], i);
-        matrix_copy(call->scratch, a.rows,
-                    step->primitive == PRIMITIVE_SUBSTITUTE ? a : matrix_transposed(a));
+        bool is_by_rows = step->primitive == PRIMITIVE_SUBSTITUTE && !step->from_right;
+        matrix_copy(call->scratch, a.rows, is_by_rows ? a : matrix_transposed(a));
         TRY(solvers[step->primitive](&problem));
     }
     return NULL;
@@ -278,8 +287,7 @@ static weft_error *prepare_plain(const step *step, kernel_setup *setup)
     matrix a = operand_matrix(&step->operands[1], NULL, 0);
     matrix result = operand_matrix(&step->operands[0], NULL, 0);
     /* LAPACK counts in ints, and LU gives row numbers as reals. */
-    if (max_int(result.rows, result.columns) > 1 << 24 ||
-        spare_count(step->primitive, a.columns) > INT_MAX)
+    if (max_int(result.rows, result.columns) > 1 << 24 || spare_count(step) > INT_MAX)
         return error_new(WEFT_UNSUPPORTED, "a matrix of shape %s is past LAPACK's limits",
                          shape_text(&step->operands[1].shape).text);
     setup->scratch_bytes = reals_bytes(step) + 8 * (size_t)(a.columns + 1) * sizeof(int);
@@ -294,9 +302,19 @@ static weft_error *prepare_lapack(const step *step, kernel_setup *setup)
     return openblas_load();
 }
 
+/* Each call of OpenBLAS takes its allocator's lock, for which a batch of tiny matrices would keep
+ * the workers waiting. The plain SVD and eigenvalues are too slow even so. */
+static bool suits_lapack(const step *step)
+{
+    matrix a = operand_matrix(&step->operands[1], NULL, 0);
+    return a.rows * a.columns > TINY_MATRIX || step->primitive == PRIMITIVE_SVD ||
+           step->primitive == PRIMITIVE_EIGH;
+}
+
 static bool has_many_columns(const step *step)
 {
-    return operand_matrix(&step->operands[2], NULL, 0).columns >= MANY_COLUMNS;
+    matrix b = operand_matrix(&step->operands[2], NULL, 0);
+    return (step->from_right ? b.rows : b.columns) >= MANY_COLUMNS;
 }
 
 static weft_error *prepare_panels(const step *step, kernel_setup *setup)
@@ -313,7 +331,8 @@ static weft_error *prepare_panels(const step *step, kernel_setup *setup)
 #define ENTRIES(primitive)                                                                         \
     {primitive, DTYPES_REAL, .prepare = prepare_plain, .run = run},                                \
     {                                                                                              \
-        primitive, DTYPES_REAL, DEVICE_CPU, BACKEND_BLAS, .prepare = prepare_lapack, .run = run    \
+        primitive, DTYPES_REAL, DEVICE_CPU, BACKEND_BLAS, .applies = suits_lapack,                 \
+                                                          .prepare = prepare_lapack, .run = run    \
     }
 
 kernel_list factor_kernels = {

@@ -22,6 +22,26 @@ static void mix(sheet a, int first, int to, double own, int from, double other)
         sheet_set(a, i, to, own * sheet_get(a, i, to) + other * sheet_get(a, i, from));
 }
 
+/* From row `first` down, divides a column. A tiny divisor has no reciprocal to multiply by. */
+static void divide(sheet a, int first, int column, double divisor)
+{
+    for (int i = first; i < a.rows; i++)
+        sheet_set(a, i, column, sheet_get(a, i, column) / divisor);
+}
+
+/* The length of a column from row `first` down, with no square that could overflow or vanish. */
+static double length_of(sheet a, int first, int column)
+{
+    double largest = 0, squares = 0;
+    for (int i = first; i < a.rows; i++)
+        largest = fabs(sheet_get(a, i, column)) > largest ? fabs(sheet_get(a, i, column)) : largest;
+    for (int i = first; i < a.rows && largest > 0; i++) {
+        double share = sheet_get(a, i, column) / largest;
+        squares += share * share;
+    }
+    return largest * sqrt(squares);
+}
+
 static void swap(sheet a, int row, int column, int other_row, int other_column)
 {
     double held = sheet_get(a, row, column);
@@ -47,7 +67,8 @@ static void trsm(sheet a, sheet b, bool upper, bool unit)
         int j = upper ? turn : a.rows - 1 - turn;
         for (int k = upper ? 0 : j + 1; k < (upper ? j : a.rows); k++)
             mix(b, 0, j, 1, k, -sheet_get(a, k, j));
-        mix(b, 0, j, unit ? 1 : 1 / sheet_get(a, j, j), j, 0);
+        if (!unit)
+            divide(b, 0, j, sheet_get(a, j, j));
     }
 }
 
@@ -61,7 +82,7 @@ static void getrf(sheet a, int *swaps)
         for (int k = 0; k < a.columns; k++)
             swap(a, j, k, pivot, k);
         if (sheet_get(a, j, j) != 0)
-            mix(a, j + 1, j, 1 / sheet_get(a, j, j), j, 0);
+            divide(a, j + 1, j, sheet_get(a, j, j));
         for (int k = j + 1; k < a.columns; k++)
             mix(a, j + 1, k, 1, j, -sheet_get(a, j, k));
     }
@@ -73,10 +94,11 @@ static void geqrt(sheet a, sheet t, workroom room)
     for (int j = 0; j < a.columns; j++) {
         double head = sheet_get(a, j, j);
         double tau = 0;
-        if (dot(a, j + 1, j, j) > 0) {
-            double image = -copysign(sqrt(dot(a, j, j, j)), head);
+        double below = length_of(a, j + 1, j);
+        if (below > 0) {
+            double image = -copysign(hypot(head, below), head);
             tau = (image - head) / image;
-            mix(a, j + 1, j, 1 / (head - image), j, 0);
+            divide(a, j + 1, j, head - image);
             head = image;
         }
         sheet_set(a, j, j, 1);
