@@ -177,7 +177,8 @@ static bool user_places_threads(void)
 
 static long users_count(const char *name)
 {
-    return getenv(name) ? strtol(getenv(name), NULL, 10) : 0;
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : 0;
 }
 
 /* The CPU workers that StarPU starts when weft asks for `workers`. */

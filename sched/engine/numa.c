@@ -1,5 +1,6 @@
 #include "sched/engine/numa.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <starpu.h>
 #include <stdatomic.h>
@@ -124,7 +125,9 @@ static int find_nodes(int worker_count, int *node_of)
 /* StarPU calls this before its workers start, and with their final number. */
 static void open_queues(unsigned context)
 {
-    (void)context;
+    /* StarPU 1.4 cuts priorities to the policy's range, which is 0 to 1 unless it is set. */
+    starpu_sched_ctx_set_min_priority(context, INT_MIN);
+    starpu_sched_ctx_set_max_priority(context, INT_MAX);
     numa.all = (worker_range){0, (int)starpu_worker_get_count()};
     numa.node_count = find_nodes(numa.all.count, numa.node_of);
     for (int worker = 0; worker < numa.all.count; worker++) {

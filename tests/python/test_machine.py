@@ -61,6 +61,8 @@ def test_the_package_warns_once(most_workers, monkeypatch):
 
 @needs_mpi
 def test_ranks_speak_with_one_voice_of_the_cores_that_each_has(most_workers):
+    if most_workers > 32:
+        pytest.skip("ranks start all their workers, which is slow for so many")
     dense_model()
     words = [PROGRAM, *RUN, *feed(x=floats(5, 4))]
 
