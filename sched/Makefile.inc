@@ -65,6 +65,7 @@ libcore_la_SOURCES += \
 	sched/plan/tiler.c \
 	sched/predict/delivery.c \
 	sched/predict/heap.c \
+	sched/predict/hops.c \
 	sched/predict/kernel_times.c \
 	sched/predict/lifetimes.c \
 	sched/predict/losses.c \

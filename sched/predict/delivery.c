@@ -2,13 +2,15 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "sched/plan/merges.h"
+#include "sched/predict/hops.h"
 #include "sched/predict/prices.h"
 
 enum {
-    MOST_HOPS = 1 << 19, /* an exchange of more is simulated by each rank's totals */
-    FEWEST_JOINED = 4    /* a box of so many tiles is remembered, for the rank's next task */
+    FEWEST_JOINED = 4, /* so many tiles are joined, for the rank's other tasks that read them all */
+    JOIN_SLOTS = 251
 };
 
 /* A part of a tile that comes to a rank. */
@@ -18,68 +20,38 @@ typedef struct arrival {
 } arrival;
 
 typedef struct inbox {
-    double sends, receipts, packings;
-    double sent_bytes, received_bytes, packed_bytes;
+    bool receives;
+    double held_bytes; /* of the parts, and of what they are merged into */
     arrival *arrivals; /* in the order of their numbers */
     size_t count, capacity;
     activity_id everything; /* brings all the parts, where they are not listed */
 
     bool is_merged;
-    box read; /* the last box of several tiles that a task read */
-    box_source source;
-    readiness ready; /* of the merge, or of that box */
+    int64_t merge_count;
+    readiness merged;
 } inbox;
 
-typedef struct listed_hop {
-    int64_t number;
-    double bytes;
-    int from, to;
-    bool is_from_owner;
-    bool is_packed, packs; /* it sends a copy of a part of the tile; it is the first to do so */
-} listed_hop;
+/* The rows and the columns of tiles that a rank's box spans. It has no padding. */
+typedef struct tile_block {
+    int64_t rank;
+    extent rows, columns;
+} tile_block;
 
-typedef struct hop_list {
-    const delivery *delivery;
-    listed_hop *items; /* the first MOST_HOPS */
-    size_t count, capacity;
-    box packed;
-} hop_list;
+/* All the tiles of a block, as one activity. */
+typedef struct joined_block {
+    tile_block block;
+    readiness ready;
+    bool is_received;
+} joined_block;
 
-static weft_error *list_hop(void *context, const hop *hop)
+static weft_error *add_hops(const delivery *delivery, const hops *list, int priority)
 {
-    hop_list *list = context;
-    const tiling *tiling = &list->delivery->tensor->tiling;
-    listed_hop listed = {grid_number(&tiling->grid, hop->cell), (double)box_size(hop->part),
-                         hop->from, hop->to, hop->from == cell_owner(hop->cell)};
-    listed.is_packed =
-        listed.is_from_owner &&
-        box_compare(hop->part, tiling_box(tiling, hop->cell.row.range, hop->cell.column.range));
-    listed.packs = listed.is_packed && box_compare(hop->part, list->packed);
-    list->packed = listed.packs ? hop->part : list->packed;
-    inbox *from = &list->delivery->inboxes[hop->from], *to = &list->delivery->inboxes[hop->to];
-    from->sends++;
-    from->sent_bytes += listed.bytes;
-    from->packings += listed.packs;
-    from->packed_bytes += listed.packs ? listed.bytes : 0;
-    to->receipts++;
-    to->received_bytes += listed.bytes;
-    if (++list->count > MOST_HOPS)
-        return NULL;
-    if (!memory_reserve(&list->items, &list->capacity, list->count, sizeof listed))
-        return error_no_memory();
-    list->items[list->count - 1] = listed;
-    return NULL;
-}
-
-static weft_error *add_hops(const hop_list *list, int priority)
-{
-    simulator *simulator = list->delivery->simulator;
+    simulator *simulator = delivery->simulator;
     activity_id packing = 0;
     for (const listed_hop *hop = list->items; hop < list->items + list->count; hop++) {
-        inbox *from = &list->delivery->inboxes[hop->from], *to = &list->delivery->inboxes[hop->to];
-        activity_id source = hop->is_from_owner
-                                 ? list->delivery->tensor->tiles[hop->number].activity
-                                 : from->arrivals[from->count - 1].activity;
+        inbox *from = &delivery->inboxes[hop->from], *to = &delivery->inboxes[hop->to];
+        activity_id source = hop->is_from_owner ? delivery->tensor->tiles[hop->number].activity
+                                                : from->arrivals[from->count - 1].activity;
         if (hop->packs) {
             timeline_await(&simulator->timeline, source);
             packing = simulator_add_copy(simulator, hop->from, TOP_PRIORITY, hop->bytes, 1, 1);
@@ -102,7 +74,7 @@ static weft_error *add_hops(const hop_list *list, int priority)
 
 /* Once all the tiles are written, each rank packs its parts, and then takes as long as the busier
  * of its two directions. */
-static void add_totals(const delivery *delivery)
+static void add_totals(const delivery *delivery, const hops *hops)
 {
     simulator *simulator = delivery->simulator;
     timeline *timeline = &simulator->timeline;
@@ -110,21 +82,22 @@ static void add_totals(const delivery *delivery)
         timeline_await(timeline, delivery->tensor->tiles[i].activity);
     activity_id written = timeline_join(timeline, 0);
     for (int rank = 0; rank < simulator->rank_count; rank++) {
-        inbox *box = &delivery->inboxes[rank];
-        int tasks = (int)fmin(box->packings, simulator->workers);
+        const rank_traffic *traffic = &hops->by_rank[rank];
+        int tasks = (int)fmin(traffic->packings, simulator->workers);
         activity_id packing = written;
         for (int i = 0; i < tasks; i++) {
             timeline_await(timeline, written);
-            packing = simulator_add_copy(simulator, rank, TOP_PRIORITY, box->packed_bytes / tasks,
-                                         box->packings / tasks, box->packings / tasks);
+            packing =
+                simulator_add_copy(simulator, rank, TOP_PRIORITY, traffic->packed_bytes / tasks,
+                                   traffic->packings / tasks, traffic->packings / tasks);
         }
         timeline_await(timeline, packing);
         double time =
-            fmax(box->sends * MESSAGE_TIME + box->sent_bytes / simulator->link_rate,
-                 box->receipts * MESSAGE_TIME + box->received_bytes / simulator->link_rate);
-        double posting = (box->sends + box->receipts) * POSTING_TIME;
+            fmax(traffic->sends * MESSAGE_TIME + traffic->sent_bytes / simulator->link_rate,
+                 traffic->receipts * MESSAGE_TIME + traffic->received_bytes / simulator->link_rate);
+        double posting = (traffic->sends + traffic->receipts) * POSTING_TIME;
         /* Messages travel while later ones are posted. */
-        box->everything =
+        delivery->inboxes[rank].everything =
             simulator_add(simulator, (activity){ACTIVITY_TRANSFER, rank, rank, 0,
                                                 (float)fmax(time - posting, 0), (float)posting});
     }
@@ -136,22 +109,21 @@ static weft_error *exchange(delivery *delivery, reads reads, int priority)
     delivery->inboxes = memory_zeroed((size_t)simulator->rank_count, sizeof(inbox));
     if (!delivery->inboxes)
         return error_no_memory();
-    if (simulator->rank_count == 1)
-        return NULL;
-    hop_list list = {delivery};
-    weft_error *error = routes_visit(&delivery->tensor->tiling, &reads, simulator->rank_count,
-                                     false, list_hop, &list);
-    if (!error && list.count > MOST_HOPS)
-        add_totals(delivery);
-    else if (!error && list.count)
-        error = add_hops(&list, priority);
-    memory_free(list.items);
-    for (int rank = 0; rank < simulator->rank_count && list.count; rank++) {
-        const inbox *box = &delivery->inboxes[rank];
-        simulator->ranks[rank].sent_bytes += box->sent_bytes * simulator->repeats;
-        simulator->ranks[rank].received_bytes += box->received_bytes * simulator->repeats;
-        simulator_hold(simulator, rank, box->received_bytes, 0);
+    hops hops;
+    weft_error *error = hops_find(&delivery->tensor->tiling, &reads, simulator->rank_count, &hops);
+    if (!error && hops.is_unlisted)
+        add_totals(delivery, &hops);
+    else if (!error && hops.count)
+        error = add_hops(delivery, &hops, priority);
+    for (int rank = 0; rank < simulator->rank_count && hops.count; rank++) {
+        const rank_traffic *traffic = &hops.by_rank[rank];
+        simulator->ranks[rank].sent_bytes += traffic->sent_bytes * simulator->repeats;
+        simulator->ranks[rank].received_bytes += traffic->received_bytes * simulator->repeats;
+        simulator_hold(simulator, rank, traffic->received_bytes, 0);
+        delivery->inboxes[rank].held_bytes = traffic->received_bytes;
+        delivery->inboxes[rank].receives = traffic->receipts > 0;
     }
+    hops_free(&hops);
     return error;
 }
 
@@ -221,16 +193,16 @@ static void merge(const delivery *delivery, int rank, box window, int priority)
         box_parts parts = await_tiles(delivery, part, rank);
         double bytes = merged_bytes(delivery, part, parts,
                                     (double)box_size(window) == delivery->tensor->bytes);
-        inbox->ready.chain = chain_longer(inbox->ready.chain, parts.chain);
+        inbox->merged.chain = chain_longer(inbox->merged.chain, parts.chain);
         copies[copy_count++] =
             simulator_add_copy(simulator, rank, priority, bytes, (double)parts.count, 1);
         simulator_hold(simulator, rank, bytes, 0);
-        inbox->received_bytes += bytes;
+        inbox->held_bytes += bytes;
     }
     for (int i = 0; i < copy_count; i++)
         timeline_await(&simulator->timeline, copies[i]);
-    inbox->ready.activity = timeline_join(&simulator->timeline, 0);
-    inbox->source.tiles = copy_count;
+    inbox->merged.activity = timeline_join(&simulator->timeline, 0);
+    inbox->merge_count = copy_count;
     inbox->is_merged = true;
 }
 
@@ -240,8 +212,8 @@ static void keep_whole(const delivery *delivery)
     simulator *simulator = delivery->simulator;
     simulated_tensor *tensor = delivery->tensor;
     for (int rank = 0; rank < simulator->rank_count; rank++) {
-        simulator->ranks[rank].live_bytes -= delivery->inboxes[rank].received_bytes;
-        delivery->inboxes[rank].received_bytes = 0;
+        simulator->ranks[rank].live_bytes -= delivery->inboxes[rank].held_bytes;
+        delivery->inboxes[rank].held_bytes = 0;
         if (!tensor->is_placed)
             simulated_tensor_hold(simulator, tensor, rank,
                                   fmax(tensor->bytes - tensor->held_bytes[rank], 0));
@@ -266,7 +238,7 @@ weft_error *delivery_open(delivery *delivery, const planned_group *group, const 
             continue;
         struct port own = {.window = reads->window, .widest = reads->widest};
         own.is_read_widely = boxes_overlap_widely(reads->bytes, reads->window, reads->widest);
-        bool is_together = tensor->is_together && delivery->inboxes[rank].receipts == 0;
+        bool is_together = tensor->is_together && !delivery->inboxes[rank].receives;
         if (port->is_read_whole ||
             merge_is_wanted(&tensor->tiling, group, &own, is_together, count))
             merge(delivery, rank, is_whole ? whole : reads->window, group->priority);
@@ -276,8 +248,56 @@ weft_error *delivery_open(delivery *delivery, const planned_group *group, const 
     keep_whole(delivery);
     tensor->merged = memory_zeroed((size_t)count, sizeof(readiness));
     for (int rank = 0; rank < count && tensor->merged; rank++)
-        tensor->merged[rank] = delivery->inboxes[rank].ready;
+        tensor->merged[rank] = delivery->inboxes[rank].merged;
     return tensor->merged ? NULL : error_no_memory();
+}
+
+static extent tiles_between(const cutting *cutting, int64_t first, int64_t last)
+{
+    return (extent){cutting_find(cutting, first).index, cutting_find(cutting, last).index + 1};
+}
+
+static tile_block block_of(const tiling *tiling, box read, int rank)
+{
+    tile_block block = {rank,
+                        tiles_between(&tiling->grid.rows, read.bytes.begin / tiling->row_bytes,
+                                      (read.bytes.end - 1) / tiling->row_bytes),
+                        {0, 1}};
+    extent columns = box_columns(read, tiling->pitch);
+    if (tiling->pitch)
+        block.columns = tiles_between(&tiling->grid.columns, columns.begin / tiling->column_bytes,
+                                      (columns.end - 1) / tiling->column_bytes);
+    return block;
+}
+
+/* The one slot that may hold a block, or NULL. Slots only save time, so none need be allocated. */
+static joined_block *slot_of(delivery *delivery, tile_block block)
+{
+    if (!delivery->joins)
+        delivery->joins = memory_zeroed(JOIN_SLOTS, sizeof(joined_block));
+    int64_t hash = block.rank * 61 + block.rows.begin * 31 + block.columns.begin;
+    return delivery->joins ? &delivery->joins[hash % JOIN_SLOTS] : NULL;
+}
+
+static box_source await_unmerged(delivery *delivery, box read, int rank, task_chain *chain)
+{
+    timeline *timeline = &delivery->simulator->timeline;
+    bool is_together = delivery->tensor->is_together && !read.pitch;
+    tile_block block = block_of(&delivery->tensor->tiling, read, rank);
+    int64_t count = extent_length(block.rows) * extent_length(block.columns);
+    joined_block *slot = count >= FEWEST_JOINED ? slot_of(delivery, block) : NULL;
+    if (!slot || memcmp(&slot->block, &block, sizeof block) != 0) {
+        size_t mark = timeline->awaited_count;
+        box_parts parts = await_tiles(delivery, read, rank);
+        *chain = chain_longer(*chain, parts.chain);
+        if (!slot || parts.count < count)
+            return (box_source){parts.count,
+                                !parts.is_in_one_piece && (!is_together || parts.is_received)};
+        *slot =
+            (joined_block){block, {timeline_join(timeline, mark), parts.chain}, parts.is_received};
+    }
+    simulator_await(delivery->simulator, slot->ready, chain);
+    return (box_source){count, !is_together || slot->is_received};
 }
 
 box_source delivery_await(delivery *delivery, box read, int rank, task_chain *chain)
@@ -291,33 +311,22 @@ box_source delivery_await(delivery *delivery, box read, int rank, task_chain *ch
             simulator_await(simulator, tensor->merged[rank], chain);
         return (box_source){1, read.pitch};
     }
-    inbox *inbox = &delivery->inboxes[rank];
-    if (inbox->is_merged) {
-        inbox->source.is_copied = !box_is_piece_of(read, delivery->reads[rank].window);
-    } else if (box_compare(read, inbox->read)) {
-        size_t mark = simulator->timeline.awaited_count;
-        box_parts parts = await_tiles(delivery, read, rank);
-        bool is_together = tensor->is_together && !read.pitch && !parts.is_received;
-        box_source source = {parts.count, !parts.is_in_one_piece && !is_together};
-        *chain = chain_longer(*chain, parts.chain);
-        if (parts.count < FEWEST_JOINED)
-            return source;
-        inbox->read = read;
-        inbox->source = source;
-        inbox->ready = (readiness){timeline_join(&simulator->timeline, mark), parts.chain};
-    }
-    simulator_await(simulator, inbox->ready, chain);
-    return inbox->source;
+    const inbox *inbox = &delivery->inboxes[rank];
+    if (!inbox->is_merged)
+        return await_unmerged(delivery, read, rank, chain);
+    simulator_await(simulator, inbox->merged, chain);
+    return (box_source){inbox->merge_count, !box_is_piece_of(read, delivery->reads[rank].window)};
 }
 
 void delivery_close(delivery *delivery)
 {
     for (int rank = 0; delivery->inboxes && rank < delivery->simulator->rank_count; rank++) {
-        if (delivery->inboxes[rank].received_bytes > 0)
-            simulator_release(delivery->simulator, rank, delivery->inboxes[rank].received_bytes);
+        if (delivery->inboxes[rank].held_bytes > 0)
+            simulator_release(delivery->simulator, rank, delivery->inboxes[rank].held_bytes);
         memory_free(delivery->inboxes[rank].arrivals);
     }
     memory_free(delivery->inboxes);
+    memory_free(delivery->joins);
 }
 
 static void fetch_on_rank(const delivery *delivery, int rank)

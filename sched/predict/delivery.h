@@ -13,8 +13,9 @@ typedef struct rank_reads {
 typedef struct delivery {
     simulator *simulator;
     simulated_tensor *tensor;
-    const rank_reads *reads; /* by rank */
-    struct inbox *inboxes;   /* by rank; NULL if nothing had to move */
+    const rank_reads *reads;    /* by rank */
+    struct inbox *inboxes;      /* by rank; NULL if nothing had to move */
+    struct joined_block *joins; /* of the tiles that tasks have lately read together; or NULL */
 } delivery;
 
 /* How a task gets its box. */

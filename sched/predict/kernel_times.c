@@ -107,7 +107,7 @@ static double map_time(const step *step)
 {
     double count = count_of(step->operands), time = count * size_of(step->operands) / 60;
     for (int i = 0; i < step->instruction_count; i++)
-        time += count * instruction_time(step, &step->program[i]);
+        time += 4 + count * instruction_time(step, &step->program[i]);
     for (const operand *x = step->operands + 1; x < step->operands + step->operand_count; x++) {
         inner_run run = run_among(x, 0, x->shape.rank);
         bool is_one_row = operand_bytes(x) <= run.length * size_of(x) && run.stride == 1;

@@ -4,7 +4,7 @@
  * prediction follows the executor on every rank, and gives the figures that `weft plan` prints.
  *
  *   simulated_group.h   a fusion group's tasks, with their prices from prices.h and kernel_times.h
- *   delivery.h          the transfers and merges that bring them their operands
+ *   delivery.h          the transfers and merges that bring them their operands, from hops.h
  *   simulated_tensor.h  a tensor's tiles and memory; rank_weights.h has the constants
  *   timeline.h          when all of that happens, on callers, workers, memories and links
  *   losses.h            the time that workers lose, and the node that limits scaling

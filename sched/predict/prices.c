@@ -109,6 +109,6 @@ double price_of_planning(const plan *plan, double weight_bytes, rates core)
     for (const planned_group *group = plan->groups; group < plan->groups + plan->group_count;
          group++)
         for (size_t i = 0; i < group->task_count; i++)
-            time += 1000 + 1000 * (double)group->tasks[i].lists[group_first_kind(group)].count;
+            time += 300 + 300 * (double)group->tasks[i].lists[group_first_kind(group)].count;
     return time + 2 * price_of_copy(weight_bytes, core);
 }
