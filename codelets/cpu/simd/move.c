@@ -229,12 +229,16 @@ static void copy_past_cache(char *to, const char *from, size_t bytes)
 {
     size_t done = 0;
 #ifdef __SSE2__
-    enum { LINE = 64 };
-    done = -(uintptr_t)to % LINE;
+    /* The processor prefetches within each page, so several pages at once go faster. */
+    enum { LINE = 64, PAGE = 4096, BLOCK = 4 * PAGE };
+    done = -(uintptr_t)to % PAGE;
     memcpy(to, from, done);
-    for (; done + LINE <= bytes; done += LINE)
-        for (size_t i = done; i < done + LINE; i += sizeof(__m128i))
-            _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+    for (; done + BLOCK <= bytes; done += BLOCK)
+        for (size_t line = done; line < done + PAGE; line += LINE)
+            for (size_t at = line; at < done + BLOCK; at += PAGE)
+                for (size_t i = at; i < at + LINE; i += sizeof(__m128i))
+                    _mm_stream_si128((__m128i *)(to + i),
+                                     _mm_loadu_si128((const __m128i *)(from + i)));
     _mm_sfence();
 #endif
     memcpy(to + done, from + done, bytes - done);
