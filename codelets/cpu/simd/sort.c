@@ -12,7 +12,8 @@ enum {
     MOST_DIGIT_BITS = 11,
     MOST_PASSES = 3,
     SHORT_LIST = 32, /* is sorted by insertion */
-    SCAN_BLOCK = 16  /* elements that a selection rejects at once */
+    SCAN_AHEAD = 1024,
+    SCAN_BLOCK = 16 /* elements that a selection rejects at once */
 };
 
 typedef int64_t digit_counts[MOST_PASSES][1 << MOST_DIGIT_BITS];
@@ -195,6 +196,7 @@ static uint64_t *list_places(uint64_t *list, int64_t begin, int64_t end)
         const T limit = x[bound];                                                                  \
         for (; begin + SCAN_BLOCK <= row->length; begin += SCAN_BLOCK) {                           \
             const vector *block = (const vector *)(x + begin);                                     \
+            __builtin_prefetch(x + min_int(begin + SCAN_AHEAD, row->length - 1));                  \
             word_pair after = {-1, -1};                                                            \
             _Pragma("GCC unroll 8") for (size_t i = 0; i < SCAN_BLOCK * sizeof(T) / 16; i++)       \
                 after &=                                                                           \
