@@ -101,6 +101,7 @@ typedef struct cyclic_layout {
     int64_t first_row, first_column; /* the place in the grid of the node's first element */
     int64_t run; /* if not 0, so many consecutive rows of tiles count as one for their owner */
     rank_grid ranks;
+    bool is_urgent; /* it leads to the next panel, so its tasks go before others */
     bool is_shared; /* its first reader brings all of it to every rank, which keeps it */
     bool is_lower;  /* nothing depends on what lies above the grid's diagonal, so tiles may be
                        skipped */

@@ -62,9 +62,9 @@ static node *sum_over_bands(node *x, node *other, term_function *term, site at)
     }
     node *sum = NULL;
     for (size_t i = 0; i < count; i++)
-        terms[i] = sum_of_terms(terms[i], sites[i], at);
+        terms[i] = sum_of_terms(terms[i], sites[i], site_spread(at));
     for (size_t i = 0; i < count; i++)
-        sum = plus(sum, terms[i], at);
+        sum = plus(sum, terms[i], site_spread(at));
     return emit_remove_axes(sum, 1);
 }
 

@@ -2,7 +2,7 @@
  *
  * Each band gives a term, where its tiles lie. The terms are summed in a fixed order, first those
  * on each rank and then the ranks' sums, so only as much travels as one term for each rank.
- * The result has x's columns, and belongs to x's first band. */
+ * The result has x's columns, and lies at site_spread of x's site. */
 #pragma once
 
 #include "graph/tiled/blocking.h"

@@ -66,7 +66,9 @@ static blocking for_many_workers(int64_t side, int workers, panel_kind kind)
                               NARROWEST_PANEL);
     panel = rounded_up(panel, WIDTH_MULTIPLE);
     tile = (tile + panel / 2) / panel * panel;
-    return (blocking){panel, tile, .tile_rows = tile};
+    /* Each band gives a panel's height of rows to a swap, so fewer bands move less. */
+    int64_t height = kind == PANEL_PIVOTED ? tile + tile / panel / 2 * panel : tile;
+    return (blocking){panel, tile, .tile_rows = height};
 }
 
 /* A tall matrix has few tiles in a row, so its bands are higher than those of a square one. */
@@ -123,7 +125,7 @@ blocking blocking_of(const node *like, int64_t rows, int64_t columns, panel_kind
     cuts.tile_columns -= cuts.tile_columns % cuts.panel;
     cuts.tile_rows -= cuts.tile_rows % cuts.panel;
     cuts.has_few_workers = is_few;
-    cuts.is_laid_out = !is_batch && (columns > cuts.panel || rows >= 3 * cuts.leaf_rows);
+    cuts.is_laid_out = !is_batch && columns > cuts.panel;
     cuts.shares_panels = has_few_ranks(like->graph) && cuts.is_laid_out && !is_tall;
     /* Pivots and reflections cross all the rows, which is cheapest within one rank, or one tile. */
     if (is_tall || cuts.shares_panels)
@@ -198,8 +200,9 @@ static node *with_layout(node *x, site at, cyclic_layout layout)
         layout.tile_columns = columns_of(x);
         layout.first_column = at.column / cuts->tile_columns * columns_of(x);
     }
+    layout.is_urgent = at.is_urgent;
     layout.run = cuts->run;
-    layout.ranks = cuts->ranks;
+    layout.ranks = at.is_spread && cuts->ranks == RANKS_IN_A_SQUARE ? RANKS_IN_A_ROW : cuts->ranks;
     node draft = *x;
     draft.cyclic = layout;
     return graph_add(x->graph, &draft);

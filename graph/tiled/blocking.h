@@ -66,11 +66,21 @@ bool blocking_takes_matrices_apart(const node *x);
 typedef struct site {
     const blocking *blocking;
     int64_t row, column;
+    bool is_urgent; /* as in a cyclic_layout */
+    bool is_spread;
 } site;
+
+/* For a few rows that every band gives to, or reads. Their tiles are dealt among all the ranks of
+ * each column, so that no one rank's link has to carry them. */
+static inline site site_spread(site at)
+{
+    at.is_spread = !at.is_urgent;
+    return at;
+}
 
 static inline site site_moved(site at, int64_t rows, int64_t columns)
 {
-    return (site){at.blocking, at.row + rows, at.column + columns};
+    return (site){at.blocking, at.row + rows, at.column + columns, at.is_urgent};
 }
 
 /* Each of these returns a node that computes x with a layout. Nothing else may read x, or it would

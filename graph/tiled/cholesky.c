@@ -19,8 +19,7 @@ typedef struct cholesky {
 } cholesky;
 
 /* Returns this part of the strip's sum, with the update from its next panel. */
-static node *updated(const cholesky *state, const strip_sum *strip, area part,
-                     node *(*lay)(node *, site))
+static node *updated(const cholesky *state, const strip_sum *strip, area part, bool is_next_panel)
 {
     int64_t top = (strip->panel_count + 1) * state->cuts.panel, corner = strip->columns.first;
     node *below = state->below[strip->panel_count];
@@ -29,7 +28,7 @@ static node *updated(const cholesky *state, const strip_sum *strip, area part,
     return add_product(strip->sum ? slice_of_matrix(strip->sum, within) : NULL,
                        emit_rows(below, part.rows.first - top, part.rows.count),
                        emit_flip(emit_rows(below, part.columns.first - top, part.columns.count)),
-                       lay, (site){&state->cuts, part.rows.first, part.columns.first});
+                       is_next_panel ? in_tiles : in_lower_tiles, (site){&state->cuts, part.rows.first, part.columns.first, is_next_panel});
 }
 
 /* Adds the updates from the first `count` panels, and keeps the columns from `first` on. */
@@ -38,7 +37,7 @@ static void catch_up(const cholesky *state, strip_sum *strip, int64_t count, int
     span columns = span_between(max_int(first, strip->columns.first), span_end(strip->columns));
     area part = {span_between(columns.first, rows_of(state->a)), columns};
     for (; strip->panel_count < count && columns.count; strip->panel_count++) {
-        strip->sum = updated(state, strip, part, in_lower_tiles);
+        strip->sum = updated(state, strip, part, false);
         strip->columns = columns;
     }
 }
@@ -49,10 +48,10 @@ static void factor_panel(cholesky *state, const strip_sum *strip, int64_t k)
     int64_t n = rows_of(state->a);
     span columns = span_at(n, state->cuts.panel, k);
     area top = {columns, columns}, rest = {span_between(span_end(columns), n), columns};
-    site at = {&state->cuts, columns.first, columns.first};
+    site at = {&state->cuts, columns.first, columns.first, .is_urgent = true};
     site under = site_moved(at, columns.count, 0);
     node *corner = part_of(state->a, top, at);
-    corner = minus_sum(corner, k ? updated(state, strip, top, in_tiles) : NULL, at);
+    corner = minus_sum(corner, k ? updated(state, strip, top, true) : NULL, at);
     corner = in_tiles(emit_matrix_node(NODE_CHOLESKY, &corner, 1, columns.count, columns.count,
                                        (node_parameters){.first_pivot = columns.first}),
                       at);
@@ -60,7 +59,7 @@ static void factor_panel(cholesky *state, const strip_sum *strip, int64_t k)
     if (!rest.rows.count)
         return;
     node *below = part_of(state->a, rest, under);
-    below = minus_sum(below, k ? updated(state, strip, rest, in_tiles) : NULL, under);
+    below = minus_sum(below, k ? updated(state, strip, rest, true) : NULL, under);
     below =
         solve_with_block(emit_flip(corner), below, SOLVE_UPPER | SOLVE_RIGHT, columns.first, under);
     blocks_add(&state->l, under.row, under.column, below);
@@ -141,10 +140,10 @@ static node *part_of_factor(const adjoint *state, const adjoint_strip *strip, ar
 
 /* Returns these columns of the strip's sum, with the terms of the last finished panel. Those are
  * one for each row below the panel, and all of them for the panel's own rows. */
-static node *with_panel(const adjoint *state, const adjoint_strip *strip, span columns)
+static node *with_panel(const adjoint *state, const adjoint_strip *strip, span columns, bool is_urgent)
 {
-    span under = span_between(span_end(state->panel), rows_of(state->l));
-    site at = {&state->cuts, state->panel.first, columns.first};
+ span under = span_between(span_end(state->panel), rows_of(state->l));
+    site at = {&state->cuts, state->panel.first, columns.first, is_urgent};
     node *sum = NULL;
     if (under.count) {
         node *parts[] = {
@@ -162,11 +161,11 @@ static adjoint finish_panel(adjoint state, const adjoint_strip *strip, span colu
 {
     area top = {columns, columns},
          rest = {span_between(span_end(columns), rows_of(state.l)), columns};
-    site at = {&state.cuts, columns.first, columns.first}, under = site_moved(at, columns.count, 0);
+    site at = {&state.cuts, columns.first, columns.first, .is_urgent = true}, under = site_moved(at, columns.count, 0);
     node *corner = part_of(state.l, top, at), *of_corner = part_of(state.cotangent, top, at);
     if (rest.rows.count) {
         node *half = in_tiles(FORMULA("a / 2", part_of(state.cotangent, rest, under)), under);
-        node *rest_of_g = minus_sum(half, with_panel(&state, strip, columns), under);
+        node *rest_of_g = minus_sum(half, with_panel(&state, strip, columns, true), under);
         state.below = solve_with_block(corner, rest_of_g, SOLVE_RIGHT, columns.first, under);
         node *sum = bands_project(state.below, part_of(state.l, rest, under), under);
         of_corner = minus_sum(of_corner, FORMULA("2 * a", sum), at);
@@ -202,7 +201,7 @@ static node *differentiate(node *whole)
         adjoint next = finish_panel(state, &strips[own], panel);
         for (int64_t i = own; i >= 0 && state.column; i--) {
             span columns = span_meet(strips[i].columns, (span){0, panel.first});
-            strips[i].sum = columns.count ? with_panel(&state, &strips[i], columns) : NULL;
+            strips[i].sum = columns.count ? with_panel(&state, &strips[i], columns, false) : NULL;
         }
         state = next;
     }

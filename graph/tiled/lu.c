@@ -139,13 +139,16 @@ static node *eliminate(void *context, int64_t k, node *x, site at)
     lu *state = context;
     const lu_panel *panel = &state->shared[k % 2];
     int64_t width = rows_of(panel->corner);
+    site spread = site_spread(at);
     node *pivots = bands_take_rows(x, emit_rows(panel->order, 0, width), at);
     /* With U negated, the update is a sum, which a product can make as it stores its result. */
-    node *negated = solve_with_block(panel->corner, in_tiles(emit_unary(SCALAR_NEG, pivots), at),
-                                     SOLVE_UNIT, at.row, at);
+    node *negated =
+        solve_with_block(panel->corner, in_tiles(emit_unary(SCALAR_NEG, pivots), spread),
+                         SOLVE_UNIT, at.row, spread);
     node *rest = add_product(rows_left(panel, x, at), panel->below, negated, in_tiles,
                              site_moved(at, width, 0));
-    blocks_add(&state->factors, at.row, at.column, in_tiles(emit_unary(SCALAR_NEG, negated), at));
+    blocks_add(&state->factors, at.row, at.column,
+               in_tiles(emit_unary(SCALAR_NEG, negated), spread));
     return rest;
 }
 

@@ -109,8 +109,8 @@ static node *apply_panel(void *context, int64_t k, node *x, site at)
     reflector panel = state->reflectors[k];
     node *v = panel.v;
     int64_t width = columns_of(v), count = rows_of(v) - width;
-    node *weights =
-        add_product(NULL, emit_flip(panel.minus_t), bands_project(v, x, at), in_tiles, at);
+    node *weights = add_product(NULL, emit_flip(panel.minus_t), bands_project(v, x, at), in_tiles,
+                                site_spread(at));
     blocks_add(&state->result, state->r_row + at.row, at.column,
                add_product(emit_rows(x, 0, width), emit_rows(v, 0, width), weights, in_tiles, at));
     return add_product(emit_rows(x, width, count), emit_rows(v, width, count), weights, in_tiles,
@@ -128,10 +128,10 @@ static node *accumulate(reflector panel, node *later, span columns, site at)
         int64_t added = columns.count - columns_of(later);
         node *rest = bands_project(emit_rows(panel.v, width, m - width), later,
                                    site_moved(at, width, added));
-        rest = in_tiles(padded(rest, width, columns.count, 0, added), at);
-        projection = in_tiles(emit_binary(SCALAR_ADD, rest, projection), at);
+        rest = in_tiles(padded(rest, width, columns.count, 0, added), site_spread(at));
+        projection = in_tiles(emit_binary(SCALAR_ADD, rest, projection), site_spread(at));
     }
-    node *weights = add_product(NULL, panel.minus_t, projection, in_tiles, at);
+    node *weights = add_product(NULL, panel.minus_t, projection, in_tiles, site_spread(at));
     node *sum =
         later ? in_tiles(padded(later, m, columns.count, width, columns.count - columns_of(later)),
                          at)

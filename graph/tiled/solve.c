@@ -28,7 +28,7 @@ static node *updated(const substitution *panel, solved_strip strip, span rows, i
         return NULL;
     return add_product(strip.sum ? emit_rows(strip.sum, first, rows.count) : NULL,
                        emit_rows(panel->factors, first, rows.count), strip.last, in_tiles,
-                       (site){panel->cuts, rows.first, column});
+                       (site){panel->cuts, rows.first, column, .is_urgent = rows.first == panel->rows.first});
 }
 
 static void solve_panel(const substitution *panel, node *b, solved_strip *strips, block_matrix *x)
@@ -40,7 +40,7 @@ static void solve_panel(const substitution *panel, node *b, solved_strip *strips
                         : panel->rows.first - panel->rows.first % cuts->tile_columns;
     for (int64_t i = 0; i * cuts->strip < columns_of(b); i++) {
         span columns = span_at(columns_of(b), cuts->strip, i);
-        site at = {cuts, panel->rows.first, shift + columns.first};
+        site at = {cuts, panel->rows.first, shift + columns.first, .is_urgent = true};
         node *rest = part_of(b, (area){panel->rows, columns}, at);
         rest = minus_sum(rest, updated(panel, strips[i], panel->rows, at.column), at);
         /* The first strip always meets every pivot, so a singular matrix is always found. */

@@ -25,10 +25,11 @@ void sweep_panels(node *a, const blocking *cuts, panel_method method, void *stat
     for (int64_t k = 0; k * cuts->panel < n; k++) {
         span panel = span_at(n, cuts->panel, k);
         int64_t own = panel.first / cuts->strip;
-        site at = {cuts, max_int(panel.first - cuts->panel, 0), panel.first};
+        site at = {cuts, max_int(panel.first - cuts->panel, 0), panel.first, .is_urgent = true};
         node *x = columns_in(a, &strips[own], panel, at);
         method.factor(state, k, k ? method.apply(state, k - 1, x, at) : x,
-                      (site){cuts, panel.first, panel.first});
+                      (site){cuts, panel.first, panel.first, .is_urgent = true});
+        at.is_urgent = false;
         for (int64_t i = own; i < count && k; i++) {
             span columns = span_meet(strips[i].columns, span_between(span_end(panel), n));
             if (!columns.count)

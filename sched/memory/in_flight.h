@@ -15,8 +15,9 @@ static inline in_flight_bounds in_flight_bounds_for(size_t workers, bool has_ran
                                                     size_t peak_bytes)
 {
     /* A rank's memory should shrink with its share. A large run can afford to look further ahead,
-     * as past the panel of a factorisation. */
-    size_t usual = workers * (has_ranks ? 2 << 20 : 16 << 20), affordable = peak_bytes / 8;
+     * as past the panel of a factorisation. Many workers need more of that. */
+    size_t usual = workers * (has_ranks ? 2 << 20 : 16 << 20),
+           affordable = peak_bytes / (workers < 32 ? 8 : 3);
     /* A tile is sent only when its rank reaches the reader, so ranks must be free to drift. */
     size_t most = workers * (has_ranks ? 96 : 32);
     return (in_flight_bounds){4 * workers, most, usual > affordable ? usual : affordable};

@@ -10,6 +10,8 @@
 enum {
     MOST_BLOCKS = 1 << 14, /* of a group, on one rank */
     TASKS_PER_WORKER = 8,
+    /* A tile algorithm's update packs its right factor again for each block. */
+    UPDATE_BLOCK_ROWS = 1024,
     /* Tiles with columns repeat work on their operands, so there are fewer and longer ones. */
     COLUMN_TASKS_PER_WORKER = 4,
     COLUMN_GRAIN_TIME = 20 * GRAIN_TIME,
@@ -256,6 +258,7 @@ static split best_split(product_cost whole, int64_t parts, bool is_exact)
 
 static void arrange_ranks(axis_draft *rows, axis_draft *columns, split ranks)
 {
+    rows->stride = 1;
     rows->ranks = columns->stride = (int)ranks.rows;
     columns->ranks = (int)ranks.columns;
 }
@@ -317,7 +320,9 @@ static void cut_cyclic(axis_draft *rows, axis_draft *columns, const fusion_group
     int64_t height = max_int(
         shape_count(&first->step.operands[0].shape) / first->cyclic_columns / group->rows, 1);
     int count = rows->planner->options->rank_count, high = rank_grid_rows(layout.ranks, count);
-    arrange_ranks(rows, columns, (split){high, count / high});
+    /* Ranks count along the rows, so a grid of one row keeps a tile in its column of any other. */
+    rows->ranks = high;
+    rows->stride = columns->ranks = count / high;
     cut_cyclically(rows, layout.first_row / height, max_int(layout.tile_rows / height, 1),
                    max_int(layout.run, 1));
     cut_cyclically(columns, layout.first_column, layout.tile_columns, 1);
@@ -428,6 +433,8 @@ int64_t tiler_block_rows(const planner *planner, const fusion_group *group, cell
     /* The tiles of a reproducible plan are the same on any ranks, but its stripes are not. */
     if (planner->options->is_reproducible)
         rows = extent_length(cell.row.range);
+    if (group->steps[0]->cyclic.tile_rows && group->load.product_flops > 0)
+        return part_length(rows, ceil((double)rows / UPDATE_BLOCK_ROWS), 1);
     double column_share =
         (double)extent_length(cell.column.range) / (double)max_int(group->columns, 1);
     double cache = (double)planner->options->core_cache / 2;

@@ -264,6 +264,18 @@ def test_columns_of_tiles_stay_on_their_ranks_and_panels_travel(op, most):
     assert max(rank["received_bytes"] for rank in ranks) < most * 8 * 8192**2
 
 
+@pytest.mark.parametrize("op", ["y = ai.weft.Cholesky", "s, y = ai.weft.SlogDet", "q, y = ai.weft.QR"])
+def test_a_factorisation_has_work_for_most_cores_of_a_node(op):
+    path = write(f"g (float[n,n] a) => (float[] y) {{ {op}(a) }}")
+    figures = predict(1, path, "--shape", "n=32768", "--workers", 64)
+    assert figures["work_s"] > 48 * figures["run_s"]
+
+
+def test_a_square_grid_of_ranks_sums_and_swaps_across_its_rows():
+    words, expected = factorisations()
+    assert_close(outputs_on(6, *words, "--workers", 1)["y"], expected["y"], 1e-12)
+
+
 def test_a_tall_qr_has_its_leaves_on_their_ranks():
     a = floats(40000, 24, dtype=np.float64)
     path = write("g (double[] a) => (double[] q, double[] r) { q, r = ai.weft.QR(a) }")
