@@ -12,8 +12,7 @@ enum {
     MOST_DIGIT_BITS = 11,
     MOST_PASSES = 3,
     SHORT_LIST = 32, /* is sorted by insertion */
-    SCAN_AHEAD = 1024,
-    SCAN_BLOCK = 16 /* elements that a selection rejects at once */
+    SCAN_BLOCK = 16  /* elements that a selection rejects at once */
 };
 
 typedef int64_t digit_counts[MOST_PASSES][1 << MOST_DIGIT_BITS];
@@ -186,6 +185,16 @@ static uint64_t *list_places(uint64_t *list, int64_t begin, int64_t end)
 
 /* Selection */
 
+/* The block to prefetch while a scan is at this place. The next stretch of the row is fetched as
+ * several streams in turn, which memory serves faster than one. */
+static inline int64_t place_ahead(int64_t place)
+{
+    enum { STREAMS = 4, STREAM = 1024, STRETCH = STREAMS * STREAM };
+    uint64_t block = (uint64_t)place % STRETCH / SCAN_BLOCK;
+    return (place & -STRETCH) + STRETCH +
+           (int64_t)(block % STREAMS * STREAM + block / STREAMS * SCAN_BLOCK);
+}
+
 /* Passes whole blocks from `begin` on in which every element comes after the one at `bound`. A
  * comparison with NaN is false, so it stops there too. */
 #define DEFINE_SKIP(id, name, T, lowest, highest)                                                  \
@@ -196,7 +205,7 @@ static uint64_t *list_places(uint64_t *list, int64_t begin, int64_t end)
         const T limit = x[bound];                                                                  \
         for (; begin + SCAN_BLOCK <= row->length; begin += SCAN_BLOCK) {                           \
             const vector *block = (const vector *)(x + begin);                                     \
-            __builtin_prefetch(x + min_int(begin + SCAN_AHEAD, row->length - 1));                  \
+            __builtin_prefetch(x + min_int(place_ahead(begin), row->length - 1), 0, 2);            \
             word_pair after = {-1, -1};                                                            \
             _Pragma("GCC unroll 8") for (size_t i = 0; i < SCAN_BLOCK * sizeof(T) / 16; i++)       \
                 after &=                                                                           \
