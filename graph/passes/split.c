@@ -97,7 +97,10 @@ static int64_t part_count(const node *product)
     if (b->constant && shards > 1 && node_bytes(b) >= settings->shard_bytes)
         return columns < shards * SHARD_COLUMNS && depth >= shards * SHARD_COLUMNS ? shards : 1;
     bool is_small = rows * columns <= SMALL_PRODUCT && depth >= LONG_DEPTH;
-    if (a->constant || b->constant || (a->kind != NODE_TRANSPOSE && !is_small))
+    /* Weights with enough columns are better cut by those, and packed. */
+    bool may_cut =
+        b->constant ? is_small && columns <= SHARD_COLUMNS : is_small || a->kind == NODE_TRANSPOSE;
+    if (a->constant || !may_cut)
         return 1;
     double operands = (double)node_count(a) + (double)node_count(b);
     double partials =

@@ -67,11 +67,20 @@ static void find_near(const router *router, box band, near_stripes *near)
     near->is_known = true;
 }
 
+/* For boxes_may_meet alone: a tile within one row is flat, which would hide its columns. */
+static box bounds_of(box tile, int64_t pitch)
+{
+    return (box){tile.bytes, box_columns(tile, pitch), pitch};
+}
+
 /* Lists the owners whose stripes read some of a tile, each with the box of what they read. */
 static void list_owners(reader_side *side, extent stripes, box tile, int64_t pitch)
 {
+    box bounds = bounds_of(tile, pitch);
     side->owner_count = 0;
     for (int64_t i = stripes.begin; i < stripes.end; i++) {
+        if (!boxes_may_meet(&side->boxes[i], &bounds))
+            continue;
         box part = box_meet(side->boxes[i], tile);
         int owner = side->cutting->stripes[i].owner, *place = &side->places[owner];
         if (box_is_empty(part))
@@ -94,6 +103,9 @@ static int list_readers(router *router, cell cell, const near_stripes *near_rows
                         const near_stripes *near_columns)
 {
     box tile = tiling_box(router->source, cell.row.range, cell.column.range);
+    box bounds = bounds_of(tile, router->pitch);
+    if (router->rank >= 0 && cell_owner(cell) != router->rank && !is_read_here(router, &bounds))
+        return 0;
     int count = 0;
     for (int rank = 0; rank < router->rank_count && router->is_read_by_all; rank++)
         if (rank != cell_owner(cell))

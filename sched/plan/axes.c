@@ -108,7 +108,8 @@ static bool wants_columns(const planner *planner, const scheduled_step *schedule
         return false;
     if (scheduled_is_sharded(planner->graph, scheduled))
         return true;
-    if (step->primitive == PRIMITIVE_CONV && step->groups > 1)
+    if ((step->primitive == PRIMITIVE_CONV && step->groups > 1) ||
+        last_length(scheduled) <= COLUMN_MULTIPLE)
         return false;
     int64_t rows = result_count(scheduled) / last_length(scheduled);
     if (matrix_bytes(step) < LARGE_MATRIX_BYTES)

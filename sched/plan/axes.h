@@ -6,6 +6,8 @@
 
 #include "sched/plan/planner.h"
 
+enum { COLUMN_MULTIPLE = 64 /* a whole number of any kernel's panels, for a tile's width */ };
+
 /* Sets each step's rows and columns. A function's outputs are always tiled by rows, so that any
  * plan can read them: a step with columns that makes one is followed by a copy. */
 void steps_choose_axes(planner *planner, step_list *list);

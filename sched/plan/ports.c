@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sched/memory/store.h"
 #include "sched/plan/axes.h"
 #include "sched/plan/merges.h"
 #include "sched/plan/scratch.h"
@@ -13,7 +12,8 @@ enum {
     SMALL_BYTES = 16 << 10, /* a smaller tensor has one port, whose boxes are flat if they can be */
     ROW_COST = 64,          /* of copying one row of a box, in bytes */
     SAMPLE_COUNT = 3,       /* the first, the middle and the last task */
-    MOST_COMPARED = 16      /* of a tensor's ports, to find one that an operand can share */
+    RECEIVING_SAMPLES = 16,
+    MOST_COMPARED = 16 /* of a tensor's ports, to find one that an operand can share */
 };
 
 box operand_box(const operand *operand, int64_t offset, int64_t pitch)
@@ -301,31 +301,44 @@ static bool is_read_whole(const planner *planner, const planned_group *planned, 
     return is || planned->is_everywhere;
 }
 
-typedef struct receipts {
-    int rank;
-    size_t bytes;
-} receipts;
-
-static weft_error *count_receipt(void *context, const hop *hop)
+/* The bytes of a box that lie in this rank's tiles. */
+static int64_t own_bytes_in(const tiling *source, box read)
 {
-    receipts *receipts = context;
-    receipts->bytes += hop->to == receipts->rank ? store_rounded((size_t)box_size(hop->part)) : 0;
-    return NULL;
+    const cutting *rows = &source->grid.rows, *columns = &source->grid.columns;
+    int64_t bytes = 0, end = divide_up(read.bytes.end, source->row_bytes);
+    for (const stripe *row = cutting_find(rows, read.bytes.begin / source->row_bytes).stripe;
+         row->tile && row->begin < end; row++)
+        for (const stripe *column = columns->stripes; row->owner == rows->own && column->tile;
+             column++)
+            if (column->owner == columns->own)
+                bytes += box_size(
+                    box_meet(read, tiling_box(source, stripe_range(row), stripe_range(column))));
+    return bytes;
 }
 
-static void count_received(planner *planner, const planned_group *planned, port *port,
-                           buffer *source)
+/* Estimates what this rank receives for a port, from the share that some of its tasks lack. */
+static size_t received_bytes(const planner *planner, const planned_group *planned, size_t index,
+                             const buffer *source)
 {
+    const port *port = &planned->ports[index];
     if (!source->port || source->group->is_everywhere || source->is_replicated)
-        return;
+        return 0;
+    if (port->is_read_whole)
+        return buffer_bytes(source);
     tiling tiling = port_tiling(source->group, source->port);
-    reads reads = port_reads(planned, port);
-    receipts receipts = {planner->options->rank, port->is_read_whole ? buffer_bytes(source) : 0};
-    if (!port->is_read_whole)
-        graph_check(planner->graph, routes_visit(&tiling, &reads, planner->options->rank_count,
-                                                 true, count_receipt, &receipts));
-    port->received_bytes = receipts.bytes;
-    source->is_replicated = port->is_read_whole;
+    size_t count =
+        planned->task_count < RECEIVING_SAMPLES ? planned->task_count : RECEIVING_SAMPLES;
+    double read = 1, lacking = 0;
+    for (size_t i = 0; i < count; i++) {
+        const planned_task *task =
+            &planned->tasks[i ? i * (planned->task_count - 1) / (count - 1) : 0];
+        box box = task->rank == planner->options->rank ? task->boxes[index] : (struct box){0};
+        read += (double)box_size(box);
+        lacking += (double)(box_size(box) - own_bytes_in(&tiling, box));
+    }
+    double bytes = fmin(lacking / read * (double)port->own_bytes, (double)box_size(port->window));
+    /* The parts are allocated by size classes, which add up to an eighth. */
+    return (size_t)(1.125 * bytes);
 }
 
 static void sum_own_boxes(const planner *planner, planned_group *planned, size_t index)
@@ -376,7 +389,8 @@ static void finish_port(planner *planner, planned_group *planned, size_t index, 
     if (planner->options->rank_count > 1) {
         port->is_read_whole = is_read_whole(planner, planned, port) ||
                               (buffer->writer && buffer->writer->cyclic.is_shared);
-        count_received(planner, planned, port, buffer);
+        port->received_bytes = received_bytes(planner, planned, index, buffer);
+        buffer->is_replicated |= port->is_read_whole;
     }
     note_read_across(planner, planned, port, buffer);
 }

@@ -15,7 +15,6 @@ enum {
     /* Tiles with columns repeat work on their operands, so there are fewer and longer ones. */
     COLUMN_TASKS_PER_WORKER = 4,
     COLUMN_GRAIN_TIME = 20 * GRAIN_TIME,
-    COLUMN_MULTIPLE = 64, /* a whole number of any kernel's panels */
     MOST_EVEN_STRIPES = 256
 };
 
