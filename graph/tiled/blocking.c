@@ -55,9 +55,8 @@ static blocking for_few_workers(int64_t side, int workers)
     return (blocking){panel, panel, .tile_rows = max_int(tile_side(side, workers), panel)};
 }
 
-/* Panels are on the critical path, and updates are not. The time of that path grows as the square
- * of a panel's width, so a panel is narrower than a tile, and the more so where a tree factors it.
- */
+/* Panels are on the critical path, whose time grows as the square of their width. So a panel is
+ * narrower than a tile, and the more so where a tree factors it. */
 static blocking for_many_workers(int64_t side, int workers, panel_kind kind)
 {
     int64_t tile = tile_side(side, workers), panel = tile / (tile >= 3 * SHORTEST_TILE ? 2 : 1);
@@ -183,7 +182,7 @@ blocking blocking_of_rows(const node *like, int64_t rows, int64_t columns, const
                       .is_laid_out = true};
 }
 
-/* The layout has all but its ranks. A tile side of 0 stands for the whole of each matrix. */
+/* The site gives the layout its place. A tile side of 0 stands for the whole of each matrix. */
 static node *with_layout(node *x, site at, cyclic_layout layout)
 {
     const blocking *cuts = at.blocking;

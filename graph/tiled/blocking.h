@@ -33,7 +33,7 @@ static inline span span_at(int64_t length, int64_t width, int64_t index)
     return span_between(index * width, min_int((index + 1) * width, length));
 }
 
-/* Each width is a multiple of the one before it, and so is `tile_rows` of `panel`. */
+/* `strip` is a multiple of `tile_columns`. A factorisation's tiles are whole numbers of panels. */
 typedef struct blocking {
     int64_t panel, tile_columns, strip;
     int64_t tile_rows; /* 0 if a tile has whole columns */
@@ -67,7 +67,7 @@ typedef struct site {
     const blocking *blocking;
     int64_t row, column;
     bool is_urgent; /* as in a cyclic_layout */
-    bool is_spread;
+    bool is_spread; /* see site_spread */
 } site;
 
 /* For a few rows that every band gives to, or reads. Their tiles are dealt among all the ranks of

@@ -340,6 +340,15 @@ def test_a_bad_matrix_names_the_node_and_the_pivot(statement, entry, words, flag
     refused("run", path, *feed(a=a), "-o", "out", *flags, naming=["'bad'", words])
 
 
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_the_largest_value_is_finite_and_an_infinity_is_not(dtype):
+    path = model("y = @Cholesky(a)", "a", "y", dtype)
+    a = np.diag([1, np.finfo(dtype).max]).astype(dtype)
+    assert np.isfinite(run(path, a=a)["y"]).all()
+    a[1, 1] = np.inf
+    refused("run", path, *feed(a=a), "-o", "bad", naming=["an infinity, at pivot 1"])
+
+
 def test_an_infinite_pivot_is_refused_though_the_solution_is_finite():
     inputs = feed(a=np.diag([1, np.inf]), b=np.ones((2, 1)))
     path = model("y = @TriangularSolve(a, b)", "ab", "y")

@@ -115,6 +115,33 @@ __attribute__((target("avx512f"))) static void transpose_lines(float *to, int64_
                 _mm512_storeu_ps(to + (row + i) * row_stride + column, lines[0][i]);
         }
 }
+
+enum { WIDE_LINE = LINE / 2 };
+
+/* The same for 8-byte elements, in three rounds. The panels of factorisations spend time here. */
+__attribute__((target("avx512f"))) static void transpose_wide_lines(double *to, int64_t row_stride,
+                                                                    matrix from)
+{
+    const __m512i low = _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11);
+    const __m512i high = _mm512_add_epi64(low, _mm512_set1_epi64(WIDE_LINE / 2));
+    for (int64_t column = 0; column < from.columns; column += WIDE_LINE)
+        for (int64_t row = 0; row < from.rows; row += WIDE_LINE) {
+            const double *source = (const double *)from.data + row + column * from.column_stride;
+            __m512d lines[2][WIDE_LINE];
+#pragma GCC unroll WIDE_LINE
+            for (int i = 0; i < WIDE_LINE; i++)
+                lines[0][i] = _mm512_loadu_pd(source + i * from.column_stride);
+#pragma GCC unroll 3 * WIDE_LINE
+            for (int i = 0; i < 3 * WIDE_LINE; i++) {
+                const __m512d *pair = &lines[i / WIDE_LINE % 2][i % WIDE_LINE / 2];
+                lines[(i / WIDE_LINE + 1) % 2][i % WIDE_LINE] =
+                    _mm512_permutex2var_pd(pair[0], i % 2 ? high : low, pair[WIDE_LINE / 2]);
+            }
+#pragma GCC unroll WIDE_LINE
+            for (int i = 0; i < WIDE_LINE; i++)
+                _mm512_storeu_pd(to + (row + i) * row_stride + column, lines[1][i]);
+        }
+}
 #endif
 
 void matrix_copy(void *to, int64_t row_stride, matrix from)
@@ -123,6 +150,11 @@ void matrix_copy(void *to, int64_t row_stride, matrix from)
     if (from.item == sizeof(float) && from.row_stride == 1 && from.rows % LINE == 0 &&
         from.columns % LINE == 0 && vector_level_detect() == VECTOR_AVX512) {
         transpose_lines(to, row_stride, from);
+        return;
+    }
+    if (from.item == sizeof(double) && from.row_stride == 1 && from.rows % WIDE_LINE == 0 &&
+        from.columns % WIDE_LINE == 0 && vector_level_detect() == VECTOR_AVX512) {
+        transpose_wide_lines(to, row_stride, from);
         return;
     }
 #endif

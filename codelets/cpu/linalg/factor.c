@@ -81,13 +81,26 @@ static weft_error *pivot_error(const problem *problem, const char *trouble, int6
                      problem->step->first_pivot + pivot);
 }
 
+/* Adding 1 to an exponent that is all ones carries into the sign. Unlike a sum of reals, this does
+ * not wait for the element before. */
 static bool column_is_finite(sheet a, int64_t column)
 {
-    double nothing = 0;
-#pragma omp simd reduction(+ : nothing)
-    for (int64_t i = 0; i < a.rows; i++)
-        nothing += 0 * sheet_get(a, i, column);
-    return nothing == 0;
+    typedef uint32_t single_bits __attribute__((may_alias));
+    typedef uint64_t double_bits __attribute__((may_alias));
+    uint32_t narrow = 0;
+    uint64_t wide = 0;
+    if (a.dtype == WEFT_FLOAT32) {
+        const single_bits *singles = (const single_bits *)a.data + column * a.rows;
+#pragma omp simd reduction(| : narrow)
+        for (int i = 0; i < a.rows; i++)
+            narrow |= (singles[i] & 0x7F800000U) + (1U << 23);
+    } else {
+        const double_bits *doubles = (const double_bits *)a.data + column * a.rows;
+#pragma omp simd reduction(| : wide)
+        for (int i = 0; i < a.rows; i++)
+            wide |= (doubles[i] & UINT64_C(0x7FF) << 52) + (UINT64_C(1) << 52);
+    }
+    return !(narrow >> 31) && !(wide >> 63);
 }
 
 /* LAPACK's iterations need not end on a NaN, and its pivoting may pass over one. */
