@@ -24,7 +24,7 @@ struct prediction {
     store *store;
     table by_tensor;
     known_tensor *known;
-    bool is_cut_short, counts_loops_once;
+    bool is_cut_short, counts_loops_once, loads_blas;
     double stages, planning_time;
     double critical_time, critical_tasks; /* with each part counted as often as it is repeated */
 };
@@ -152,6 +152,8 @@ void prediction_add_planning(prediction *prediction, const plan *plan, double we
 {
     prediction->planning_time +=
         price_of_planning(plan, fmax(weight_bytes, 0), prediction->simulator.core);
+    for (const prepared_step *each = plan->prepared_steps; each; each = each->next)
+        prediction->loads_blas |= each->kernel->backend == BACKEND_BLAS;
 }
 
 /* Every rank holds all of what its caller writes, and of a concat that its parts are written into.
@@ -361,6 +363,7 @@ weft_error *prediction_finish(prediction *prediction, double weight_bytes, weft_
     info->peak_bytes = simulator->peak_bytes + weight_bytes;
     info->weight_bytes = weight_bytes;
     info->traffic_bytes = simulator->traffic_bytes;
+    prediction->planning_time += prediction->loads_blas ? BLAS_LOADING_TIME : 0;
     info->planning_seconds = prediction->planning_time / 1e9;
     add_ranks(simulator, info, forecasts);
     if (!seconds)

@@ -59,27 +59,34 @@ task_price price_of_calls(const plan *plan, const planned_group *group, const pl
 {
     const call_list *list = &task->lists[group_first_kind(group)];
     task_price price = {.calls = (double)list->count};
+    double product_bytes = 0, all_bytes = 1;
     memset(touched, 0, group->port_count * sizeof *touched);
     for (const call *call = list->calls; call < list->calls + list->count; call++) {
         const prepared_step *prepared = call->prepared_step;
-        price.time +=
-            kernel_time(prepared, options->limits, core) * copied_share(plan, group, call, touched);
-        double weight_bytes = 0;
+        bool is_product = step_is_product(&prepared->step);
+        double copied = copied_share(plan, group, call, touched), weight_bytes = 0;
+        *(is_product ? &price.product_time : &price.other_time) +=
+            copied * kernel_time(prepared, options->limits, core);
         for (int i = 0; i < prepared->step.operand_count; i++) {
             ptrdiff_t base = call->addresses[i].base;
-            if (base != BASE_SCRATCH)
-                *(base >= 0 ? &touched[base] : &weight_bytes) += touched_bytes(&prepared->step, i);
+            double bytes = base == BASE_SCRATCH ? 0 : touched_bytes(&prepared->step, i);
+            *(base >= 0 ? &touched[base] : &weight_bytes) += bytes;
+            product_bytes += is_product ? bytes : 0;
+            all_bytes += bytes;
         }
         price.weight_bytes += weight_bytes;
         price.most_weight_bytes = fmax(price.most_weight_bytes, weight_bytes);
     }
+    price.product_share = product_bytes / all_bytes;
     return price;
 }
 
-/* The two overlap in part. */
-double price_with_memory(double time, double bytes, rates core)
+/* A call's arithmetic hides part of its own traffic, but none of another call's. */
+double price_with_memory(task_price price, double bytes, rates core)
 {
-    return hypot(time, bytes / core.memory_bytes);
+    double time = bytes / core.memory_bytes;
+    return hypot(price.product_time, price.product_share * time) +
+           hypot(price.other_time, (1 - price.product_share) * time);
 }
 
 double price_of_copy(double bytes, rates core)
@@ -92,9 +99,9 @@ double price_of_task(double tiles)
     return TASK_OVERHEAD + 200 * tiles;
 }
 
-double price_of_submission(double tiles)
+double price_of_submission(double tiles, double new_handles)
 {
-    return SUBMISSION_OVERHEAD + (300 + 2 * tiles) * tiles;
+    return SUBMISSION_OVERHEAD + 5000 * new_handles + (200 + 0.7 * tiles) * tiles;
 }
 
 double price_threads_speedup(int threads)

@@ -37,7 +37,8 @@ typedef struct task_cost {
     task_price price;
     double core_bytes;   /* that pass its core's cache, with those from the shared one as fewer */
     double memory_bytes; /* that pass the shared cache too */
-    double copied_bytes, new_bytes, tiles;
+    double copy_time;    /* of bringing boxes together in scratch memory */
+    double new_bytes, tiles, new_handles;
 } task_cost;
 
 /* Follows runs_inline in sched/exec/executor.c. */
@@ -107,7 +108,8 @@ static task_price price_task(group_walk *walk, cell cell, const box *boxes)
         walk->touched[i] = box_is_empty(walk->sample->boxes[i]) ? (double)box_size(boxes[i])
                                                                 : share * walk->sample_touched[i];
     task_price price = walk->sample_price;
-    price.time *= share;
+    price.product_time *= share;
+    price.other_time *= share;
     price.weight_bytes *= share;
     return price;
 }
@@ -161,16 +163,17 @@ static task_cost cost_task(group_walk *walk, cell cell, const box *boxes)
 static void add_scratch_copy(const simulator *simulator, task_cost *cost, box read)
 {
     double bytes = (double)box_size(read);
-    cost->copied_bytes += bytes;
-    add_bytes(simulator, cost, 2 * bytes,
-              bytes > (double)simulator->options->core_cache ? bytes * simulator->workers : 0, 1);
+    bool fits = bytes <= (double)simulator->options->core_cache;
+    task_cost copy = {{.other_time = 2 * bytes / simulator->core.cache_bytes}};
+    add_bytes(simulator, &copy, 2 * bytes, fits ? 0 : bytes * simulator->workers, 1);
+    cost->copy_time += price_with_memory(copy.price, copy.core_bytes, simulator->core);
+    cost->memory_bytes += copy.memory_bytes;
 }
 
 static double time_of(simulator *simulator, const task_cost *cost)
 {
     double time =
-        price_with_memory(cost->price.time + 2 * cost->copied_bytes / simulator->core.cache_bytes,
-                          cost->core_bytes, simulator->core);
+        cost->copy_time + price_with_memory(cost->price, cost->core_bytes, simulator->core);
     simulator->work += time * simulator->repeats;
     return time;
 }
@@ -197,6 +200,7 @@ static void add_task(group_walk *walk, cell cell, const box *boxes)
         else if (!delivery->tensor->is_placed)
             simulated_tensor_hold(simulator, delivery->tensor, rank, (double)box_size(boxes[i]));
         cost.new_bytes += group->ports[i].is_written ? (double)box_size(boxes[i]) : 0;
+        cost.new_handles += group->ports[i].is_written && delivery->tensor->is_together;
         cost.tiles += (double)source.tiles;
         if (source.is_copied)
             add_scratch_copy(simulator, &cost, boxes[i]);
@@ -207,7 +211,7 @@ static void add_task(group_walk *walk, cell cell, const box *boxes)
                      .priority = group->priority,
                      .is_planned = true,
                      .duration = (float)(time + price_of_task(cost.tiles)),
-                     .submission = (float)price_of_submission(cost.tiles),
+                     .submission = (float)price_of_submission(cost.tiles, cost.new_handles),
                      .memory_bytes = (float)cost.memory_bytes,
                      .new_bytes = (float)cost.new_bytes};
     readiness written = {simulator_add(simulator, task), lengthened(simulator, chain, time)};

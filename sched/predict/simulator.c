@@ -24,9 +24,10 @@ activity_id simulator_add_copy(simulator *simulator, int rank, int priority, dou
     simulator->ranks[rank].tasks += count * simulator->repeats;
     double time = count * price_of_task(tiles / count + 1) + price_of_copy(bytes, simulator->core);
     return simulator_add(
-        simulator, (activity){ACTIVITY_TASK, rank, .priority = priority, .duration = (float)time,
-                              .submission = (float)(count * price_of_submission(tiles / count + 1)),
-                              .memory_bytes = (float)(2 * bytes), .new_bytes = (float)bytes});
+        simulator,
+        (activity){ACTIVITY_TASK, rank, .priority = priority, .duration = (float)time,
+                   .submission = (float)(count * price_of_submission(tiles / count + 1, 0)),
+                   .memory_bytes = (float)(2 * bytes), .new_bytes = (float)bytes});
 }
 
 void simulator_add_to_callers(simulator *simulator, double time, bool drains)
