@@ -25,8 +25,9 @@ typedef struct buffer {
     size_t local;  /* its latest port in the group being planned, or its place as a weight */
     const struct planned_group *group; /* that writes it, if it is a tensor */
     struct port *port;                 /* by which that group writes it */
-    bool is_replicated;                /* by now, every rank has all of it */
-    size_t scratch_offset;             /* if it never leaves its group */
+    int64_t crossing_stride; /* the longest at which a reader's rows cross it (sched/plan/axes.c) */
+    bool is_replicated;      /* by now, every rank has all of it */
+    size_t scratch_offset;   /* if it never leaves its group */
 } buffer;
 
 /* A strided part of a buffer. */

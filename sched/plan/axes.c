@@ -1,5 +1,7 @@
 #include "sched/plan/axes.h"
 
+#include <stdlib.h>
+
 #include <math.h>
 
 #include "graph/passes/long_axis.h"
@@ -197,17 +199,38 @@ bool scheduled_take_columns(scheduled_step *scheduled, int64_t columns)
     return true;
 }
 
+/* Finds the operands of which a few of a step's rows read a little at each of many long strides. */
+static void note_crossing_strides(const scheduled_step *scheduled)
+{
+    for (int i = 1; i < scheduled->step.operand_count && !scheduled->cyclic.tile_rows; i++) {
+        const operand *operand = &scheduled->step.operands[i];
+        int64_t *longest = &scheduled->buffers[i]->crossing_stride, shortest = INT64_MAX;
+        for (int axis = 0; axis < operand->shape.rank; axis++) {
+            int64_t stride = operand->shape.dims[axis] > 1 ? llabs(operand->strides[axis]) : 0;
+            *longest = stride > shortest ? max_int(*longest, stride) : *longest;
+            shortest = stride && axis < operand->follows ? min_int(shortest, stride) : shortest;
+        }
+    }
+}
+
+bool buffer_needs_rows(const buffer *buffer, int64_t columns)
+{
+    return (buffer->is_output ||
+            (buffer->crossing_stride > columns && !buffer->writer->cyclic.tile_rows)) &&
+           columns < shape_count(&buffer->shape);
+}
+
 /* Has a step write a new buffer, and returns a step that copies that to the old one. */
 static scheduled_step *copy_result(graph *graph, scheduled_step *scheduled)
 {
-    buffer *output = scheduled->buffers[0];
+    buffer *result = scheduled->buffers[0];
     scheduled->buffers[0] = graph_alloc(graph, 1, sizeof(buffer));
-    *scheduled->buffers[0] = (buffer){output->dtype, output->shape, .writer = scheduled};
+    *scheduled->buffers[0] = (buffer){result->dtype, result->shape, .writer = scheduled};
     layout layout = {graph};
     view source = view_of_buffer(scheduled->buffers[0]);
     graph->origin = scheduled->origin;
-    scheduled_step *copy = output->writer = lay_out_copy(&layout, &source, NULL).buffer->writer;
-    copy->buffers[0] = output;
+    scheduled_step *copy = result->writer = lay_out_copy(&layout, &source, NULL).buffer->writer;
+    copy->buffers[0] = result;
     copy->row_axes = copy->step.outer;
     return copy;
 }
@@ -228,6 +251,8 @@ void steps_choose_axes(planner *planner, step_list *list)
     graph *graph = planner->graph;
     scheduled_step **steps = graph_alloc(graph, 2 * list->count, sizeof(scheduled_step *));
     size_t count = 0;
+    for (size_t i = 0; i < list->count && planner->packs_boxes; i++)
+        note_crossing_strides(list->steps[i]);
     for (size_t i = 0; i < list->count; i++) {
         scheduled_step *scheduled = steps[count++] = list->steps[i];
         buffer *result = scheduled->buffers[0];
@@ -238,7 +263,7 @@ void steps_choose_axes(planner *planner, step_list *list)
         }
         choose_rows(planner, scheduled);
         choose_columns(planner, scheduled);
-        if (result->is_output && scheduled->columns && scheduled->columns < result_count(scheduled))
+        if (scheduled->columns && buffer_needs_rows(result, scheduled->columns))
             steps[count++] = copy_result(graph, scheduled);
     }
     *list = (step_list){steps, count, count, .inputs = list->inputs, .outputs = list->outputs};

@@ -8,9 +8,13 @@
 
 enum { COLUMN_MULTIPLE = 64 /* a whole number of any kernel's panels, for a tile's width */ };
 
-/* Sets each step's rows and columns. A function's outputs are always tiled by rows, so that any
- * plan can read them: a step with columns that makes one is followed by a copy. */
+/* Sets each step's rows and columns. A step with columns whose result needs rows is followed by a
+ * copy. */
 void steps_choose_axes(planner *planner, step_list *list);
+/* Whether a buffer must be tiled by rows, and not by so many columns. An output must, so that any
+ * plan can read it. So must a buffer that ranks read across at a stride of several rows, since a
+ * box of it could have only the pitch of one, and would hold far more than is read. */
+bool buffer_needs_rows(const buffer *buffer, int64_t columns);
 /* Gives a step so many columns, if it can have them. */
 bool scheduled_take_columns(scheduled_step *scheduled, int64_t columns);
 /* Takes a step's columns away if an operand that it needs packed is itself cut with another pitch.

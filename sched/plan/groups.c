@@ -129,7 +129,7 @@ static bool takes_grid_of(const fusion_group *group, scheduled_step *scheduled)
                cyclic_layouts_equal(scheduled->cyclic, first->cyclic);
     const buffer *result = scheduled->buffers[0];
     return scheduled->step.primitive <= PRIMITIVE_COPY &&
-           (!result->is_output || shape_count(&result->shape) == group->columns) &&
+           !buffer_needs_rows(result, group->columns) &&
            scheduled_take_columns(scheduled, group->columns);
 }
 
