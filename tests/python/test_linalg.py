@@ -108,7 +108,7 @@ OPS = {
     ),
 }
 RECTANGULAR = ("Diagonal", "Lstsq", "QR", "SVD")
-# A reproducible plan is cut for many workers: a tile is wider than a panel, and a strip than a tile.
+# A reproducible plan is cut for many workers, so tiles are wider than panels, and strips wider yet.
 MANY_WORKERS = ["--reproducible", "--tile", 8]
 # The batch, the rows, the columns, and the flags. Tiles are ragged, and 70 x 5 makes a tree.
 SQUARES = [
@@ -167,7 +167,9 @@ def test_higher_derivatives_of_cholesky(tile):
     got = run(path, "--tile", tile, **{name: arrays[name] for name in "abc"})
     assert_close(got["a_grad_grad"], second[0].detach(), 1e-8)
     assert_close(got["b_grad"], second[1].detach(), 1e-8)
-    got = run(differentiate(path, "a_grad_grad", "a,b", "--cotangent", "d"), "--tile", tile, **arrays)
+    got = run(
+        differentiate(path, "a_grad_grad", "a,b", "--cotangent", "d"), "--tile", tile, **arrays
+    )
     assert_close(got["a_grad_grad_grad"], third[0], 1e-8)
     assert_close(got["b_grad_grad"], third[1], 1e-8)
 

@@ -100,7 +100,9 @@ def test_reproducible_gives_the_same_bits_on_any_ranks_and_workers(case):
         outputs = outputs_on(ranks, *words, "--reproducible", "--workers", workers)
         first = first or outputs
         for name, value in expected.items():
-            assert_close(outputs[name], value, 1e-12 if value.dtype == outputs[name].dtype else 1e-4)
+            assert_close(
+                outputs[name], value, 1e-12 if value.dtype == outputs[name].dtype else 1e-4
+            )
             assert outputs[name].tobytes() == first[name].tobytes(), (name, ranks)
 
 
@@ -123,7 +125,8 @@ def test_ranks_agree_on_when_to_recompute_a_loop():
 
 
 @pytest.mark.parametrize(
-    ("ranks", "flags"), [(4, ["--workers", 1]), (4, ["--workers", 3, "--tile", 64]), (3, ["--tile", 70])]
+    ("ranks", "flags"),
+    [(4, ["--workers", 1]), (4, ["--workers", 3, "--tile", 64]), (3, ["--tile", 70])],
 )
 def test_the_other_factorisations(ranks, flags):
     a, b = floats(601, 601, dtype=np.float64), floats(601, 3, dtype=np.float64)
@@ -264,7 +267,9 @@ def test_columns_of_tiles_stay_on_their_ranks_and_panels_travel(op, most):
     assert max(rank["received_bytes"] for rank in ranks) < most * 8 * 8192**2
 
 
-@pytest.mark.parametrize("op", ["y = ai.weft.Cholesky", "s, y = ai.weft.SlogDet", "q, y = ai.weft.QR"])
+@pytest.mark.parametrize(
+    "op", ["y = ai.weft.Cholesky", "s, y = ai.weft.SlogDet", "q, y = ai.weft.QR"]
+)
 def test_a_factorisation_has_work_for_most_cores_of_a_node(op):
     path = write(f"g (float[n,n] a) => (float[] y) {{ {op}(a) }}")
     figures = predict(1, path, "--shape", "n=32768", "--workers", 64)
