@@ -41,7 +41,8 @@ def stencil(length: int, rank: int) -> Graph:
 
 def encoder(batch: int, length: int, layers: int, width: int = 768, heads: int = 12) -> Graph:
     """A transformer's encoder, whose weights are inputs, and the gradient in all of them."""
-    shapes, nodes, x = {}, [], "x"
+    shapes: dict[str, list[int]] = {}
+    nodes, x = [], "x"
     for i in range(layers):
         sizes = dict.fromkeys("qkvo", (width, width))
         sizes |= {"u": (width, 4 * width), "d": (4 * width, width)}
@@ -50,7 +51,8 @@ def encoder(batch: int, length: int, layers: int, width: int = 768, heads: int =
         shapes |= {f"{name}{i}": [width] for name in ("g", "h", "gg", "hh")}
 
         def dense(name: str, source: str, i: int = i) -> str:
-            return f"m{name}{i} = MatMul({source}, w{name}{i}) {name}{i} = Add(m{name}{i}, b{name}{i})"
+            own = f"{name}{i}"
+            return f"m{own} = MatMul({source}, w{own}) {own} = Add(m{own}, b{own})"
 
         for name, order in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3])):
             nodes += [dense(name, x), f"r{name}{i} = Reshape({name}{i}, split)"]
@@ -91,8 +93,8 @@ GRAPHS: dict[str, Callable[[], Graph]] = {
         {"axis": 0},
     ),
     "scatter-add of 2^24 rows": lambda: (
-        f"""(float[{1 << 20}, 16] t, int64[{1 << 24}, 1] i, float[{1 << 24}, 16] u) => (float[] y) {{
-            y = ScatterND<reduction = "add">(t, i, u) }}""",
+        f"""(float[{1 << 20}, 16] t, int64[{1 << 24}, 1] i, float[{1 << 24}, 16] u)
+            => (float[] y) {{ y = ScatterND<reduction = "add">(t, i, u) }}""",
         {},
     ),
     "one row by 16384 x 65536": lambda: (

@@ -99,7 +99,7 @@ int box_rectangles(box from, box to, rectangle *rectangles)
     for (int64_t byte = part.bytes.begin; byte < part.bytes.end; count++) {
         int64_t left = part.bytes.end - byte;
         int64_t length = pitch ? min_int(part.columns.end - byte % pitch, left) : left;
-        int64_t height = length == width ? (left - width) / pitch + 1 : 1;
+        int64_t height = pitch && length == width ? (left - width) / pitch + 1 : 1;
         rectangles[count] = (rectangle){box_place(from, byte),
                                         box_place(to, byte),
                                         stride_in(from, pitch),

@@ -148,7 +148,7 @@ static weft_error *visit_tile(router *router, cell cell, const near_stripes *nea
     const part_reader *readers = router->readers;
     int count = list_readers(router, cell, near_rows, near_columns);
     for (int first = 0, end = 0; first < count; first = end) {
-        while (end < count && !box_compare(readers[end].part, readers[first].part))
+        for (end++; end < count && !box_compare(readers[end].part, readers[first].part);)
             end++;
         TRY(visit_tree(router, cell, readers + first, end - first));
     }

@@ -40,8 +40,8 @@ rank_profile profile_of_any_rank(const weft_options *options)
 
 int profile_part_count(const weft_options *options)
 {
-    int64_t total = 0, unit = 0;
-    for (int rank = 0; rank < options->rank_count; rank++) {
+    int64_t total = profile_of_rank(options, 0).workers, unit = max_int(total, 1);
+    for (int rank = 1; rank < options->rank_count; rank++) {
         int workers = profile_of_rank(options, rank).workers;
         total += workers;
         unit = common_divisor(unit, workers);

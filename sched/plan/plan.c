@@ -34,7 +34,9 @@ static void set_priorities(planner *planner, const fusion_group *groups)
         longest = fmax(longest, paths[i]);
     }
     for (size_t i = 0; i < plan->group_count; i++)
-        plan->groups[i].priority = groups[i].steps[0]->cyclic.is_urgent ? TOP_PRIORITY : (int)((TOP_PRIORITY - 1) * paths[i] / longest);
+        plan->groups[i].priority = groups[i].steps[0]->cyclic.is_urgent
+                                       ? TOP_PRIORITY
+                                       : (int)((TOP_PRIORITY - 1) * paths[i] / longest);
 }
 
 /* A reduction may read a tensor that never exists whole, such as a broadcast. If that is far larger

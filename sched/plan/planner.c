@@ -136,7 +136,7 @@ static address pack_operand(const group_draft *draft, const planned_task *task, 
     tiling internal = buffer_tiling(buffer, draft->group);
     box held =
         base == NO_PORT ? tiling_box(&internal, block, task->cell.column.range) : task->boxes[base];
-    if (base == NO_PORT)
+    if (base == NO_PORT && buffer->writer)
         base = (ptrdiff_t)(draft->planned->port_count + buffer->writer->index -
                            draft->group->steps[0]->index);
     return (address){

@@ -50,7 +50,7 @@ static void add_stripe(axis_draft *axis, int64_t end, int64_t tile, int owner)
                      (added.begin - last->begin) % last->tile == 0;
     if (continues || added.begin == axis->end)
         return;
-    graph_reserve(axis->planner->graph, &axis->stripes, &axis->capacity, axis->count + 2,
+    graph_reserve(axis->planner->graph, &axis->stripes, &axis->capacity, axis->count + 1,
                   sizeof(stripe));
     axis->stripes[axis->count++] = added;
 }
@@ -59,6 +59,8 @@ static cutting finish_axis(axis_draft *axis)
 {
     int own = axis->planner->options->rank / axis->stride % axis->ranks * axis->stride;
     int64_t tiles = 0, own_tiles = 0;
+    graph_reserve(axis->planner->graph, &axis->stripes, &axis->capacity, axis->count + 1,
+                  sizeof(stripe));
     axis->stripes[axis->count] = (stripe){axis->length};
     for (stripe *each = axis->stripes; each < axis->stripes + axis->count; each++) {
         int64_t count = divide_up(extent_length(stripe_range(each)), each->tile);

@@ -29,7 +29,8 @@ def parts(source, *names):
 
 def mean(source, result):
     taken = parts(source, "up", "down", "left", "right")
-    return f"{taken} a = Add(up, down) b = Add(left, right) c = Add(a, b) {result} = Mul(c, quarter)"
+    sums = "a = Add(up, down) b = Add(left, right) c = Add(a, b)"
+    return f"{taken} {sums} {result} = Mul(c, quarter)"
 
 
 def padded(mode, result="v"):
@@ -44,7 +45,8 @@ SPELLINGS = {
     **{f"pad {mode}": padded(mode) for mode in ("constant", "edge", "reflect", "wrap")},
     "pad value": f"p = Pad(u, border, one) {mean('p', 'v')}",
     "slice, then pad": f"{mean('u', 'inner')} v = Pad(inner, border)",
-    "slice, with fixed edges": f"""{mean("u", "inner")} {parts("u", "top", "bottom", "west", "east")}
+    "slice, with fixed edges": f"""{mean("u", "inner")}
+        {parts("u", "top", "bottom", "west", "east")}
         middle = Concat<axis = 1>(west, inner, east) v = Concat<axis = 0>(top, middle, bottom)""",
     "roll": f"""{parts("u", "top", "bottom", "lower", "upper", "first", "last", "later", "earlier")}
         n = Concat<axis = 0>(lower, top) s = Concat<axis = 0>(bottom, upper)
@@ -52,7 +54,8 @@ SPELLINGS = {
         c = Sum(n, s, e, w) v = Mul(c, quarter)""",
     "conv": on_image("Conv<pads = [1, 1, 1, 1]>(m, taps)"),
     "pool": on_image("AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(m)"),
-    "points added": f'{padded("constant", "d")} v = ScatterND<reduction = "add">(d, points, source)',
+    "points added": f"""{padded("constant", "d")}
+        v = ScatterND<reduction = "add">(d, points, source)""",
     "points set": f"{padded('constant', 'd')} v = ScatterND(d, points, source)",
     "points read": f"""{padded("constant", "d")} heard = GatherND(d, points)
         echo = Mul(heard, source) v = ScatterND<reduction = "add">(d, points, echo)""",
