@@ -79,7 +79,7 @@ static digest digest_draft(const node *draft)
     const cyclic_layout *layout = &draft->cyclic;
     int64_t tiles[] = {layout->tile_rows,    layout->tile_columns, layout->first_row,
                        layout->first_column, layout->ranks,        layout->is_lower,
-                       layout->is_shared,    layout->run, layout->is_urgent};
+                       layout->is_shared,    layout->run,          layout->is_urgent};
     if (layout->tile_rows)
         result = digest_add(result, tiles, sizeof tiles);
     for (int i = 0; i < draft->input_count; i++)

@@ -176,7 +176,7 @@ blocking blocking_of_rows(const node *like, int64_t rows, int64_t columns, const
     return (blocking){1,
                       columns,
                       columns,
-                      divide_up(share, run),
+                      divide_up(share, max_int(run, 1)),
                       .run = run,
                       RANKS_IN_A_COLUMN,
                       .is_laid_out = true};
@@ -197,7 +197,7 @@ static node *with_layout(node *x, site at, cyclic_layout layout)
     }
     if (!layout.tile_columns) {
         layout.tile_columns = columns_of(x);
-        layout.first_column = at.column / cuts->tile_columns * columns_of(x);
+        layout.first_column = at.column / max_int(cuts->tile_columns, 1) * columns_of(x);
     }
     layout.is_urgent = at.is_urgent;
     layout.run = cuts->run;

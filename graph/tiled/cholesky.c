@@ -28,7 +28,8 @@ static node *updated(const cholesky *state, const strip_sum *strip, area part, b
     return add_product(strip->sum ? slice_of_matrix(strip->sum, within) : NULL,
                        emit_rows(below, part.rows.first - top, part.rows.count),
                        emit_flip(emit_rows(below, part.columns.first - top, part.columns.count)),
-                       is_next_panel ? in_tiles : in_lower_tiles, (site){&state->cuts, part.rows.first, part.columns.first, is_next_panel});
+                       is_next_panel ? in_tiles : in_lower_tiles,
+                       (site){&state->cuts, part.rows.first, part.columns.first, is_next_panel});
 }
 
 /* Adds the updates from the first `count` panels, and keeps the columns from `first` on. */
@@ -140,9 +141,10 @@ static node *part_of_factor(const adjoint *state, const adjoint_strip *strip, ar
 
 /* Returns these columns of the strip's sum, with the terms of the last finished panel. Those are
  * one for each row below the panel, and all of them for the panel's own rows. */
-static node *with_panel(const adjoint *state, const adjoint_strip *strip, span columns, bool is_urgent)
+static node *with_panel(const adjoint *state, const adjoint_strip *strip, span columns,
+                        bool is_urgent)
 {
- span under = span_between(span_end(state->panel), rows_of(state->l));
+    span under = span_between(span_end(state->panel), rows_of(state->l));
     site at = {&state->cuts, state->panel.first, columns.first, is_urgent};
     node *sum = NULL;
     if (under.count) {
@@ -161,7 +163,8 @@ static adjoint finish_panel(adjoint state, const adjoint_strip *strip, span colu
 {
     area top = {columns, columns},
          rest = {span_between(span_end(columns), rows_of(state.l)), columns};
-    site at = {&state.cuts, columns.first, columns.first, .is_urgent = true}, under = site_moved(at, columns.count, 0);
+    site at = {&state.cuts, columns.first, columns.first, .is_urgent = true},
+         under = site_moved(at, columns.count, 0);
     node *corner = part_of(state.l, top, at), *of_corner = part_of(state.cotangent, top, at);
     if (rest.rows.count) {
         node *half = in_tiles(FORMULA("a / 2", part_of(state.cotangent, rest, under)), under);

@@ -192,7 +192,7 @@ static node *factor(node *whole)
                 emit_broadcast(emit_insert_axis(emit_iota(a->graph, n), 1), &column),
                 .factors = {a, n, n + 2}};
     int64_t count = divide_up(n, state.cuts.panel);
-    if (count == 1)
+    if (count < 2)
         return whole;
     state.panels = graph_alloc(a->graph, (size_t)count, sizeof(lu_panel));
     sweep_panels(a, &state.cuts, (panel_method){factor_panel, eliminate}, &state);

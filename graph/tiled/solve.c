@@ -26,9 +26,10 @@ static node *updated(const substitution *panel, solved_strip strip, span rows, i
     int64_t first = rows.first - panel->open.first;
     if (!strip.last || !rows.count)
         return NULL;
-    return add_product(strip.sum ? emit_rows(strip.sum, first, rows.count) : NULL,
-                       emit_rows(panel->factors, first, rows.count), strip.last, in_tiles,
-                       (site){panel->cuts, rows.first, column, .is_urgent = rows.first == panel->rows.first});
+    return add_product(
+        strip.sum ? emit_rows(strip.sum, first, rows.count) : NULL,
+        emit_rows(panel->factors, first, rows.count), strip.last, in_tiles,
+        (site){panel->cuts, rows.first, column, .is_urgent = rows.first == panel->rows.first});
 }
 
 static void solve_panel(const substitution *panel, node *b, solved_strip *strips, block_matrix *x)
