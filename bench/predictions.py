@@ -26,7 +26,9 @@ from models import Shape, input_files, model_file
 
 WORKERS = (1, 2)
 LARGE, MEDIUM, ODD, NARROW, LONG = (4096, 4096), (512, 512), (1009, 2003), (1 << 20, 3), (1 << 22,)
+RAGGED = (20011, 61)  # each row ends in part of a vector
 IMAGES, FEATURES = (4, 64, 56, 56), (8, 256, 14, 14)
+MATRICES = ((256, 256), ((200, 200), "float64"), (4096, 8, 8), (300, 37, 37))
 WINDOW = "kernel_shape = [3, 3], pads = [1, 1, 1, 1]"
 SWAP = "Transpose<perm = [0, 2, 1]>"
 ATTENTION = f"k = {SWAP}(x) s = MatMul(x, k) p = Softmax(s) y = MatMul(p, x)"
@@ -65,12 +67,14 @@ PRIMITIVES = {
     ],
     "copy": [
         *each("y = Transpose(x)", LARGE, MEDIUM, ODD, NARROW, (ODD, "float64"), (ODD, "int8")),
+        *each("y = Transpose(x)", ((3001, 997), "int16")),
         *each("y = Transpose<perm = [1, 0, 2]>(x)", (256, 256, 64)),
         *each("y = Slice(x, zero, end, one, two)", LARGE),
         *each("y = Slice(x, zero, end, one, many)", LARGE),
     ],
     "concat": [
         *each("y = Concat<axis = 1>(x, x)", ODD, NARROW, (MEDIUM, "float64")),
+        *each("y = Concat<axis = 1>(x, x, x)", ((99991, 7), "int16")),
         *each("y = Concat<axis = 0>(x, x)", LARGE),
     ],
     "embed": each("y = Pad(x, pads)", LARGE, NARROW, (ODD, "float64"), (ODD, "int8")),
@@ -78,10 +82,12 @@ PRIMITIVES = {
         *each("y = ReduceSum(x, one)", LARGE, MEDIUM, NARROW, (ODD, "float64"), (ODD, "int32")),
         *each("y = ReduceSum(x, zero)", LARGE, NARROW),
         *each("y = ReduceMax(x)", LONG, (ODD, "float16")),
+        *each("y = ReduceMax(x, one)", RAGGED),
     ],
     "argreduce": [
         *each("y = ArgMax<axis = 1>(x)", ODD, NARROW, (ODD, "float64"), (ODD, "int32")),
         *each("y = ArgMax<axis = 0>(x)", ODD, LONG),
+        *each("y = ArgMin<axis = 1>(x)", RAGGED),
     ],
     "prefix": [
         *each("y = CumSum(x, second)", ODD, NARROW, (ODD, "float64"), (ODD, "int64")),
@@ -122,31 +128,35 @@ PRIMITIVES = {
         Case(f"y = Conv<{WINDOW}, group = 64>(x, w)", IMAGES, w=(64, 1, 3, 3)),
         Case(f"y = Conv<{WINDOW}>(x, w)", (1, 1, 1024, 1024), w=(1, 1, 3, 3)),
         Case("y = Conv<strides = [2, 2]>(x, w)", (4, 3, 224, 224), w=(64, 3, 7, 7)),
+        Case("y = Conv<group = 4>(x, w)", (3, 48, 37, 41), w=(24, 12, 5, 5)),
+        Case("y = Conv(x, w)", (2, 24, 19, 23, 29), w=(40, 24, 3, 3, 3)),
     ],
     "pool": [
         *each(f"y = MaxPool<{WINDOW}>(x)", IMAGES, (1, 1, 1024, 1024), (FEATURES, "float64")),
         *each("y = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(x)", IMAGES),
+        *each("y = AveragePool<kernel_shape = [5, 5]>(x)", (3, 21, 61, 67)),
     ],
     "unfold": each(f"m, y = MaxPool<{WINDOW}>(x)", (1, 64, 56, 56), (1, 1, 256, 256)),
     "fold": each("y = Col2Im(x, side, block)", (1, 576, 2916), ((16, 9, 2916), "float64")),
     "softmax": [
-        *each("y = Softmax(x)", LARGE, MEDIUM, NARROW, (ODD, "float64")),
+        *each("y = Softmax(x)", LARGE, MEDIUM, NARROW, RAGGED, (ODD, "float64")),
         *each("y = LogSoftmax<axis = 0>(x)", ODD),
     ],
     "normalize": [
         Case("y = LayerNormalization(x, w)", LARGE, w=LARGE[1:]),
         Case("y = LayerNormalization(x, w)", (1 << 17, 8), w=(8,)),
+        Case("y = LayerNormalization(x, w)", RAGGED, w=RAGGED[1:]),
         Case("y = LayerNormalization(x, w)", ODD, "float64", w=ODD[1:]),
     ],
     "attention": each(ATTENTION, (12, 512, 64), (512, 32, 16), ((4, 256, 64), "float64")),
-    "cholesky": each("y = ai.weft.Cholesky(x)", (256, 256), ((200, 200), "float64"), (4096, 8, 8)),
+    "cholesky": each("y = ai.weft.Cholesky(x)", *MATRICES),
     "substitute": each(
-        "y = ai.weft.TriangularSolve(x, x)", (256, 256), ((200, 200), "float64"), (4096, 8, 8)
+        "y = ai.weft.TriangularSolve(x, x)", *MATRICES
     ),
-    "lu": each("s, y = ai.weft.SlogDet(x)", (256, 256), ((200, 200), "float64"), (4096, 8, 8)),
-    "reflect": each("q, y = ai.weft.QR(x)", (256, 256), ((4000, 50), "float64"), (2048, 8, 8)),
-    "svd": each("u, y, v = ai.weft.SVD(x)", (64, 64), ((400, 400), "float64"), (512, 8, 8)),
-    "eigh": each("y, v = ai.weft.Eigh(x)", (64, 64), ((600, 600), "float64"), (512, 8, 8)),
+    "lu": each("s, y = ai.weft.SlogDet(x)", *MATRICES),
+    "reflect": each("q, y = ai.weft.QR(x)", (256, 256), ((4000, 50), "float64"), (2048, 8, 8), (40, 91, 53)),
+    "svd": each("u, y, v = ai.weft.SVD(x)", (64, 64), ((400, 400), "float64"), (512, 8, 8), (40, 29, 29)),
+    "eigh": each("y, v = ai.weft.Eigh(x)", (64, 64), ((600, 600), "float64"), (512, 8, 8), (40, 29, 29)),
 }
 
 MODELS: dict[str, list[Shape]] = {

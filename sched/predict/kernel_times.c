@@ -10,6 +10,7 @@ static const double measured_flops = 166;
 enum {
     VECTOR_BYTES = 64,
     LINE_BYTES = 64,
+    SHORTEST_MEMCPY = 16,
     NEAR_BYTES = 2 << 20, /* a sweep over more than this misses the core's cache at each line */
     LONG_ROW = 256        /* a map takes such rows one at a time */
 };
@@ -32,6 +33,12 @@ static double last_length(const operand *x)
 static double vectors_in(double length, const operand *x)
 {
     return ceil(length * size_of(x) / VECTOR_BYTES);
+}
+
+/* The elements after a row's last whole vector, which are taken one at a time. */
+static double tail_of(double length, const operand *x)
+{
+    return fmod(length, VECTOR_BYTES / size_of(x));
 }
 
 /* What an inner loop covers: the last axis, with those before it that continue it. */
@@ -80,10 +87,12 @@ static double copy_time(const operand *x, double longest)
 {
     inner_run run = run_among(x, 0, x->shape.rank);
     double count = count_of(x), size = size_of(x);
+    if (run.stride == 1 && fmin(run.length, longest) * size < SHORTEST_MEMCPY)
+        return count * 0.9;
     if (run.stride == 1 || (run.stride == 0 && run.length * size >= VECTOR_BYTES))
         return count * (size / 25 + 2.5 / fmin(run.length, longest));
     if (has_unit_stride(x) && run.stride != 0)
-        return count * (0.4 + (run.is_far ? 0.035 * size * size : 0));
+        return count * (0.4 + (!run.is_far || size == 1 ? 0 : size <= sizeof(float) ? 0.45 : 2.2));
     return count * strided_time(run);
 }
 
@@ -151,7 +160,7 @@ static double reduce_time(const step *step)
     inner_run outputs = run_among(x, 0, kept), terms = run_among(x, kept, x->shape.rank);
     double lanes = VECTOR_BYTES / size_of(x);
     if (terms.stride == 1 && terms.length >= lanes)
-        return count_of(x) * (0.025 * size_of(x) + 5 / terms.length);
+        return count_of(x) * (0.025 * size_of(x) + (5 + tail_of(terms.length, x)) / terms.length);
     return count_of(x) * (outputs.stride == 1 && outputs.length >= lanes ? 0.03 * size_of(x) : 0.9);
 }
 
@@ -161,7 +170,8 @@ static double argreduce_time(const step *step)
     const operand *x = &step->operands[1];
     inner_run row = last_axis(x);
     double element = row.stride == 1 ? 0.09 * size_of(x) : fmax(strided_time(row), 2);
-    return count_of(x) * (element + 20 / row.length);
+    return count_of(x) *
+           (element + (14 + fmin(row.length, 32) + 1.5 * tail_of(row.length, x)) / row.length);
 }
 
 /* Four rows are summed side by side. */
@@ -204,7 +214,9 @@ static double product_time(const step *step, double rows, double columns, double
     const operand *x = &step->operands[1];
     double vector_term = 2 * (VECTOR_BYTES / 4.0) / measured_flops;
     double slowdown = dtype_in(x->dtype, DTYPES_FLOATING) ? 1 : 3;
-    return rows * vectors_in(columns, x) * (terms * vector_term * slowdown + 1.5);
+    /* A result that is one vector wide keeps too few sums going to fill the pipelines. */
+    double vectors = vectors_in(columns, x);
+    return rows * (fmax(vectors, 1.8) * terms * vector_term * slowdown + 1.5 * vectors);
 }
 
 static double matmul_time(const prepared_step *prepared)
@@ -266,7 +278,10 @@ static double pool_time(const step *step)
 {
     return has_strips(step) && step->combine == SCALAR_MAX
                ? window_time(step, step->operands, 0, 0.6)
-               : window_time(step, step->operands, 30, 2.3);
+               : window_time(step, step->operands,
+                             30 + 0.8 * tap_count(step) *
+                                      tail_of(last_length(step->operands), step->operands),
+                             2.3);
 }
 
 static double unfold_time(const step *step)
@@ -287,13 +302,15 @@ static double exponential_time(const operand *x)
 static double softmax_time(const step *step)
 {
     const operand *x = &step->operands[1];
-    return count_of(x) * (exponential_time(x) + 45 / last_length(x));
+    return count_of(x) *
+           (exponential_time(x) + (40 + 3 * tail_of(last_length(x), x)) / last_length(x));
 }
 
 static double normalize_time(const step *step)
 {
     const operand *x = &step->operands[1];
-    return count_of(x) * (0.15 * size_of(x) + 18 / last_length(x));
+    return count_of(x) *
+           (0.15 * size_of(x) + (8 + 3 * tail_of(last_length(x), x)) / last_length(x));
 }
 
 static double attention_time(const step *step)
@@ -311,23 +328,23 @@ static double attention_time(const step *step)
 static double panel_time(const prepared_step *prepared)
 {
     typedef struct panel_times {
-        double each, by_mn, by_mnn; /* the last doubles in float64 */
+        double by_n, by_mn, by_mnn; /* the last doubles in float64 */
     } panel_times;
     static const panel_times lapack[PRIMITIVE_COUNT] = {
-        [PRIMITIVE_CHOLESKY] = {300, 2.5, 0.007}, [PRIMITIVE_SUBSTITUTE] = {300, 1.2, 0.011},
-        [PRIMITIVE_LU] = {500, 3.5, 0.014},       [PRIMITIVE_REFLECT] = {5000, 6, 0.035},
-        [PRIMITIVE_SVD] = {4000, 100, 0.16},      [PRIMITIVE_EIGH] = {3000, 60, 0.06}};
+        [PRIMITIVE_CHOLESKY] = {140, 2, 0.007}, [PRIMITIVE_SUBSTITUTE] = {40, 1, 0.01},
+        [PRIMITIVE_LU] = {200, 3.5, 0.014},     [PRIMITIVE_REFLECT] = {1500, 5, 0.035},
+        [PRIMITIVE_SVD] = {500, 120, 0.16},     [PRIMITIVE_EIGH] = {700, 60, 0.06}};
     static const panel_times plain[PRIMITIVE_COUNT] = {
-        [PRIMITIVE_CHOLESKY] = {50, 6, 0.1}, [PRIMITIVE_SUBSTITUTE] = {50, 5, 0.3},
-        [PRIMITIVE_LU] = {50, 9, 0.2},       [PRIMITIVE_REFLECT] = {50, 12, 0.6},
-        [PRIMITIVE_SVD] = {500, 100, 20},    [PRIMITIVE_EIGH] = {500, 100, 17}};
+        [PRIMITIVE_CHOLESKY] = {6, 6, 0.1}, [PRIMITIVE_SUBSTITUTE] = {6, 5, 0.3},
+        [PRIMITIVE_LU] = {6, 9, 0.2},       [PRIMITIVE_REFLECT] = {6, 12, 0.6},
+        [PRIMITIVE_SVD] = {60, 100, 20},    [PRIMITIVE_EIGH] = {60, 100, 17}};
     const step *step = &prepared->step;
     panel_times times =
         (prepared->kernel->backend == BACKEND_REFERENCE ? plain : lapack)[step->primitive];
     const operand *matrix = &step->operands[1], *last = &step->operands[step->operand_count - 1];
     double matrices = (double)shape_span(&matrix->shape, 0, matrix->shape.rank - 2);
     double cubic = times.by_mnn * last_length(matrix) * size_of(matrix) / sizeof(float);
-    return matrices * times.each + count_of(last) * (times.by_mn + cubic);
+    return matrices * last_length(matrix) * times.by_n + count_of(last) * (times.by_mn + cubic);
 }
 
 /* Returns 0 for a primitive that has not been measured. */

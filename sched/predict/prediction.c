@@ -153,7 +153,9 @@ void prediction_add_planning(prediction *prediction, const plan *plan, double we
     prediction->planning_time +=
         price_of_planning(plan, fmax(weight_bytes, 0), prediction->simulator.core);
     for (const prepared_step *each = plan->prepared_steps; each; each = each->next)
-        prediction->loads_blas |= each->kernel->backend == BACKEND_BLAS;
+        /* weft's own triangular solve ranks in OpenBLAS's family. */
+        prediction->loads_blas |=
+            each->kernel->backend == BACKEND_BLAS && each->step.primitive != PRIMITIVE_SUBSTITUTE;
 }
 
 /* Every rank holds all of what its caller writes, and of a concat that its parts are written into.
