@@ -235,8 +235,7 @@ static double matmul_time(const prepared_step *prepared)
     if (prepared->kernel->backend == BACKEND_BLAS || last_axis(left).stride != 1)
         packed += rows * terms;
     double time = product_time(step, rows, columns, terms);
-    return matrices * 100 + packed * size_of(left) / 10 +
-           time * (prepared->kernel->backend == BACKEND_BLAS ? 1.15 : 1);
+    return matrices * 100 + packed * size_of(left) / 10 + time * (packed > 0 ? 1.15 : 1);
 }
 
 static double tap_count(const step *step)
