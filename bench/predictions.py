@@ -150,13 +150,17 @@ PRIMITIVES = {
     ],
     "attention": each(ATTENTION, (12, 512, 64), (512, 32, 16), ((4, 256, 64), "float64")),
     "cholesky": each("y = ai.weft.Cholesky(x)", *MATRICES),
-    "substitute": each(
-        "y = ai.weft.TriangularSolve(x, x)", *MATRICES
-    ),
+    "substitute": each("y = ai.weft.TriangularSolve(x, x)", *MATRICES),
     "lu": each("s, y = ai.weft.SlogDet(x)", *MATRICES),
-    "reflect": each("q, y = ai.weft.QR(x)", (256, 256), ((4000, 50), "float64"), (2048, 8, 8), (40, 91, 53)),
-    "svd": each("u, y, v = ai.weft.SVD(x)", (64, 64), ((400, 400), "float64"), (512, 8, 8), (40, 29, 29)),
-    "eigh": each("y, v = ai.weft.Eigh(x)", (64, 64), ((600, 600), "float64"), (512, 8, 8), (40, 29, 29)),
+    "reflect": each(
+        "q, y = ai.weft.QR(x)", (256, 256), ((4000, 50), "float64"), (2048, 8, 8), (40, 91, 53)
+    ),
+    "svd": each(
+        "u, y, v = ai.weft.SVD(x)", (64, 64), ((400, 400), "float64"), (512, 8, 8), (40, 29, 29)
+    ),
+    "eigh": each(
+        "y, v = ai.weft.Eigh(x)", (64, 64), ((600, 600), "float64"), (512, 8, 8), (40, 29, 29)
+    ),
 }
 
 MODELS: dict[str, list[Shape]] = {
@@ -183,8 +187,14 @@ def write(case: Case, folder: Path) -> list[str]:
     random = np.random.default_rng(0)
     constants = {
         **{name: [value] for value, name in enumerate(("zero", "one", "two"))},
-        **{"first": 0, "second": 1, "many": [32], "end": [1 << 40], "length": case.x[-1:]},
-        **{"pads": [1, 1, 1, 1], "side": [56, 56], "block": [3, 3]},
+        "first": 0,
+        "second": 1,
+        "many": [32],
+        "end": [1 << 40],
+        "length": case.x[-1:],
+        "pads": [1, 1, 1, 1],
+        "side": [56, 56],
+        "block": [3, 3],
         "w": random.standard_normal(case.w).astype(case.dtype),
     }
     inputs = {"x": draw(random, case)}

@@ -198,7 +198,7 @@ weft_error *stack_append(runtime *runtime, stack *stack, value row)
     stack->dtype = tensor->dtype;
     stack->row_shape = tensor->shape;
     if (runtime->prediction) {
-        stack->count++;
+        stack->stored_count = ++stack->count;
         return prediction_stack_row(runtime->prediction, tensor);
     }
     stack->pending[stack->count++ % STACK_LAG] = value_share(row).tensor;
