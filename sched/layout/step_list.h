@@ -54,6 +54,7 @@ struct scheduled_step {
     int row_axes;      /* how many of its result's axes are its rows (sched/plan/narrow.h) */
     int64_t columns;   /* the length of its result's last axis if that is cut too, or else 0 */
     double least_part; /* the least share of its rows that is worth a call, or 0 */
+    int64_t fields;    /* unless 0, its rows are so many runs, each of which all the ranks share */
     buffer *zero;      /* a constant for the parts of an embed that are all zeros */
     double work;       /* an estimate, in nanoseconds */
     kind_set kinds;    /* of this rank's workers that may run it */

@@ -11,6 +11,8 @@
 enum {
     LONG_ROW_BYTES = 16 << 10, /* a longer row is cut further, if its step allows */
     RANGES_PER_WORKER = 2,
+    MOST_FIELDS = 32,
+    LEAST_FIELD_BYTES = 256 << 10,
     FEW_ROWS = 32,
     LARGE_MATRIX_BYTES = 2 << 20,
     SMALL_MATRIX_BYTES = 512 << 10,
@@ -246,6 +248,73 @@ static void choose_columns(const planner *planner, scheduled_step *scheduled)
         scheduled_take_columns(scheduled, last_length(scheduled));
 }
 
+/* The length of a result's first axis, if that could be a few large fields; or else 0. */
+static int64_t field_count(const planner *planner, const scheduled_step *scheduled)
+{
+    int64_t count = scheduled ? scheduled->leading : 1;
+    bool could_be = count > 1 && count <= MOST_FIELDS && !scheduled->columns &&
+                    !scheduled->cyclic.tile_rows &&
+                    (int64_t)buffer_bytes(scheduled->buffers[0]) >= count * LEAST_FIELD_BYTES &&
+                    scheduled_rows(scheduled) % count == 0 &&
+                    scheduled_rows(scheduled) >= count * planner->options->rank_count;
+    return could_be ? count : 0;
+}
+
+/* Steps whose results have the same first axis, as a forest in which a root speaks for its tree. */
+typedef struct axis_class {
+    struct axis_class *parent;
+    bool is_mixed; /* elements move from one index of the axis to another, or to another axis */
+    bool is_batch; /* a product, a window or the like takes it for a batch */
+} axis_class;
+
+static axis_class *root_of(axis_class *member)
+{
+    while (member->parent) {
+        member->parent = member->parent->parent ? member->parent->parent : member->parent;
+        member = member->parent;
+    }
+    return member;
+}
+
+static void follow_first_axis(const planner *planner, axis_class *classes,
+                              const scheduled_step *scheduled, int index)
+{
+    const scheduled_step *writer = scheduled->buffers[index]->writer;
+    int64_t own = field_count(planner, scheduled), theirs = field_count(planner, writer);
+    int64_t alignment = operand_alignment(scheduled, index);
+    bool only_moves = scheduled->step.primitive <= PRIMITIVE_EMBED;
+    axis_class *result = root_of(&classes[scheduled->index]);
+    result->is_batch |= !only_moves;
+    result->is_mixed |= own && alignment % own && !scheduled->buffers[index]->constant &&
+                        buffer_bytes(scheduled->buffers[index]) >= LEAST_FIELD_BYTES;
+    if (!theirs)
+        return;
+    axis_class *source = root_of(&classes[writer->index]);
+    bool is_aligned = alignment % theirs == 0;
+    source->is_mixed |= only_moves && !is_aligned;
+    source->is_batch |= !only_moves && is_aligned && scheduled->step.primitive != PRIMITIVE_REDUCE;
+    if (only_moves && is_aligned && own == theirs && source != result) {
+        source->is_mixed |= result->is_mixed;
+        source->is_batch |= result->is_batch;
+        result->parent = source;
+    }
+}
+
+/* Finds the results that are a few fields on one grid, such as an image's channels or a stack of
+ * coupled unknowns. A rank should hold the same rows of each field, and not some whole fields. */
+static void find_fields(const planner *planner, const step_list *list)
+{
+    axis_class *classes = graph_alloc(planner->graph, list->count, sizeof *classes);
+    for (size_t j = 0; j < list->count; j++)
+        for (int i = 1; i < list->steps[j]->step.operand_count; i++)
+            follow_first_axis(planner, classes, list->steps[j], i);
+    for (size_t j = 0; j < list->count; j++) {
+        const axis_class *root = root_of(&classes[j]);
+        if (root->is_mixed && !root->is_batch)
+            list->steps[j]->fields = field_count(planner, list->steps[j]);
+    }
+}
+
 void steps_choose_axes(planner *planner, step_list *list)
 {
     graph *graph = planner->graph;
@@ -269,5 +338,7 @@ void steps_choose_axes(planner *planner, step_list *list)
     *list = (step_list){steps, count, count, .inputs = list->inputs, .outputs = list->outputs};
     for (size_t i = 0; i < count; i++)
         steps[i]->index = i;
+    if (planner->options->rank_count > 1 && !planner->options->is_reproducible)
+        find_fields(planner, list);
     graph->origin = NULL;
 }

@@ -162,6 +162,11 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     bool loses_nothing = rows == group->rows && rows == own;
     if (group->step_count == MOST_STEPS)
         return 0;
+    /* A step that only reads the group's fields can follow them to their ranks. */
+    if (scheduled->fields != group->fields && (scheduled->fields || !is_connected))
+        return 0;
+    if (group->fields && (rows % group->fields || rows < group->fields * options->rank_count))
+        return 0;
     if (options->grid_seed)
         return rows > 1 || loses_nothing ? rows : 0;
     if (options->tile)
@@ -207,10 +212,11 @@ fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *o
         int64_t rows = may_join ? rows_with(current, scheduled, options) : 0;
         if (!rows) {
             current = &groups[(*count)++];
-            *current = (fusion_group){&list->steps[i], .columns = scheduled->columns, ALL_KINDS,
-                                      scheduled->kinds_anywhere};
+            *current = (fusion_group){&list->steps[i], .columns = scheduled->columns,
+                                      .kinds = ALL_KINDS, scheduled->kinds_anywhere};
         }
         current->kinds &= scheduled->kinds;
+        current->fields = max_int(current->fields, scheduled->fields);
         current->rows = rows ? rows : own_rows(scheduled, options);
         current->step_count++;
         current->work += scheduled->work;

@@ -25,6 +25,7 @@ typedef struct fusion_group {
     demands demands;
     int64_t rows;
     int64_t columns;                /* of each of its steps, or 0 */
+    int64_t fields;                 /* of any of its steps that has them */
     kind_set kinds, kinds_anywhere; /* as in a step, for all of its steps */
     size_t live_bytes;              /* the most that its internal values, whole, hold at once */
 } fusion_group;

@@ -176,6 +176,20 @@ static int workers_of(const planner *planner, int rank)
     return profile_of_rank(planner->options, rank).workers;
 }
 
+/* Gives each rank its share of the rows, or of each field's, in tiles for its own workers. */
+static void cut_by_ranks(axis_draft *axis, const fusion_group *group)
+{
+    const planner *planner = axis->planner;
+    int64_t fields = max_int(group->fields, 1), rows = group->rows / fields;
+    for (int64_t first = 0; first < group->rows; first += rows)
+        for (int rank = 0; rank < axis->ranks; rank++) {
+            int64_t end = first + llround(share_before(axis, rank + 1) * (double)rows);
+            int64_t own = max_int(end - axis->end, 1);
+            int64_t tile = tile_rows(planner, group, own * fields, workers_of(planner, rank), rank);
+            add_stripe(axis, end, fields == 1 ? tile : divide_up(own, divide_up(own, tile)), rank);
+        }
+}
+
 static void cut_rows(axis_draft *axis, const fusion_group *group)
 {
     const planner *planner = axis->planner;
@@ -189,14 +203,10 @@ static void cut_rows(axis_draft *axis, const fusion_group *group)
     } else if (sole_rank != ANY_RANK) {
         add_stripe(axis, rows,
                    tile_rows(planner, group, rows, workers_of(planner, sole_rank), sole_rank), 0);
-    } else if (tasks < axis->ranks && !options->tile) {
+    } else if (tasks < axis->ranks && !options->tile && !group->fields) {
         cut_evenly(axis, max_int((int64_t)tasks, 1));
     } else {
-        for (int rank = 0; rank < axis->ranks; rank++) {
-            int64_t end = end_of_owner(axis, rank), own = max_int(end - axis->end, 1);
-            add_stripe(axis, end, tile_rows(planner, group, own, workers_of(planner, rank), rank),
-                       rank);
-        }
+        cut_by_ranks(axis, group);
     }
 }
 

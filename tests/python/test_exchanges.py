@@ -66,6 +66,35 @@ def test_the_gradient_of_a_whole_grid_starts_spread():
     expect_halos_alone(path, floats(SIDE, SIDE))
 
 
+FIELDS = {
+    "channels": ((1, 2), "v = Conv<pads = [1, 1, 1, 1]>(u, filters)"),
+    "stack": (
+        (2,),
+        """p = Pad(u, border)  n = Slice(p, north, south)  a, b = Split<num_outputs = 2>(n)
+        c = Add(a, b)  d = Sub(a, b)  v = Concat<axis = 0>(c, d)""",
+    ),
+}
+
+
+@needs_mpi
+@pytest.mark.parametrize("kind", FIELDS)
+def test_coupled_fields_lie_together_on_their_ranks(kind):
+    leading, step = FIELDS[kind]
+    body = f"each (int64 i, bool go, float[] u) => (bool go, float[] v) {{ {step} }}"
+    path = write(
+        f'g (float[] x) => (float[] y) {{ y = Loop(steps, "", x) <body = {body}> }}',
+        steps=np.array(STEPS),
+        filters=floats(2, 2, 3, 3) / 4,
+        border=np.array([0, 1, 1, 0, 1, 1]),
+        north=np.array([0, 0, 1]),
+        south=np.array([2, -2, -1]),
+    )
+    x = floats(*leading, 1001, 512)
+    assert 0 < counters_on(4, path, *feed(x=x))["bytes_sent"] < 0.02 * x.nbytes * STEPS
+    expected = run(path, x=x)["y"]
+    assert_close(outputs_on(3, path, *feed(x=x))["y"], expected, 1e-5)
+
+
 def all_to_all_share(x, ranks):
     return x.nbytes * (ranks - 1) / ranks**2
 
