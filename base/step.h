@@ -172,11 +172,11 @@ typedef struct step {
      * which says for each j what row of the updates to take. */
     int64_t run_length;
     int bucket_bits;
-    int64_t groups;      /* conv */
-    window window;       /* conv, pool, unfold, fold */
-    int64_t first_pivot; /* the panels: where this one lies in its matrix, for messages */
+    int64_t groups;               /* conv */
+    window window;                /* conv, pool, unfold, fold */
+    int64_t first_pivot;          /* the panels: where this one lies in its matrix, for messages */
     bool upper, unit, from_right; /* substitute */
-    epilogue epilogue;   /* matmul, conv */
+    epilogue epilogue;            /* matmul, conv */
     custom_output custom;
 } step;
 
