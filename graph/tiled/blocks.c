@@ -81,16 +81,16 @@ void blocks_add(block_matrix *matrix, int64_t row, int64_t column, node *value)
     if (!value || !node_count(value) || node_is_number(value, 0))
         return;
     graph_reserve(value->graph, &matrix->blocks, &matrix->capacity, matrix->count + 1,
-                  sizeof(block));
+                  sizeof(matrix_block));
     matrix->blocks[matrix->count++] =
-        (block){{{row, rows_of(value)}, {column, columns_of(value)}}, value};
+        (matrix_block){{{row, rows_of(value)}, {column, columns_of(value)}}, value};
 }
 
 /* A part of a block matrix, as a block matrix of its own. */
 static block_matrix blocks_clipped(const block_matrix *matrix, area part)
 {
     block_matrix clipped = {matrix->like, part.rows.count, part.columns.count};
-    for (const block *each = matrix->blocks; each < matrix->blocks + matrix->count; each++) {
+    for (const matrix_block *each = matrix->blocks; each < matrix->blocks + matrix->count; each++) {
         area shared = area_meet(each->area, part);
         if (area_is_empty(shared))
             continue;
@@ -103,8 +103,8 @@ static block_matrix blocks_clipped(const block_matrix *matrix, area part)
 
 static int by_first_row(const void *a, const void *b)
 {
-    int64_t first = ((const block *)a)->area.rows.first;
-    int64_t second = ((const block *)b)->area.rows.first;
+    int64_t first = ((const matrix_block *)a)->area.rows.first;
+    int64_t second = ((const matrix_block *)b)->area.rows.first;
     return (first > second) - (first < second);
 }
 
@@ -126,7 +126,7 @@ static node *join_column(const block_matrix *matrix, span columns, node **parts,
 {
     size_t count = 0;
     int64_t done = 0;
-    for (const block *each = matrix->blocks; each < matrix->blocks + matrix->count; each++) {
+    for (const matrix_block *each = matrix->blocks; each < matrix->blocks + matrix->count; each++) {
         if (!span_meet(each->area.columns, columns).count)
             continue;
         if (each->area.rows.first > done)
@@ -145,7 +145,7 @@ static node *join_area(const block_matrix *whole, area part, site at)
     block_matrix matrix = blocks_clipped(whole, part);
     if (!matrix.count)
         return zeros_of(matrix.like, matrix.rows, matrix.columns);
-    qsort(matrix.blocks, matrix.count, sizeof(block), by_first_row);
+    qsort(matrix.blocks, matrix.count, sizeof(matrix_block), by_first_row);
     size_t room = 2 * matrix.count + 1, count = 0;
     node **parts = graph_alloc(matrix.like->graph, 2 * room, sizeof(node *));
     for (int64_t first = 0; first < matrix.columns; first += columns_of(parts[count++]))

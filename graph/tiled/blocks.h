@@ -16,17 +16,17 @@ typedef struct area {
     span rows, columns;
 } area;
 
-typedef struct block {
+typedef struct matrix_block {
     area area;
     node *value;
-} block;
+} matrix_block;
 
 /* It starts with its first three fields. The graph's arena owns the blocks, which do not overlap.
  */
 typedef struct block_matrix {
     const node *like; /* has its type and its batch axes */
     int64_t rows, columns;
-    block *blocks;
+    matrix_block *blocks;
     size_t count, capacity;
     const blocking *bands; /* or NULL: that the blocks lie in, until they are joined */
 } block_matrix;

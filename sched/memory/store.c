@@ -116,7 +116,8 @@ static size_t size_class(size_t *bytes)
     return 8 * shift + eighths - 8;
 }
 
-size_t store_rounded(size_t bytes)
+/* The bytes that are counted for one allocation: its size, rounded up to a size class. */
+static size_t rounded(size_t bytes)
 {
     (void)size_class(&bytes);
     return bytes;
@@ -124,9 +125,8 @@ size_t store_rounded(size_t bytes)
 
 size_t store_footprint(size_t bytes, size_t tile_bytes)
 {
-    size_t tiled =
-        bytes / tile_bytes * store_rounded(tile_bytes) + store_rounded(bytes % tile_bytes);
-    return tiled > store_rounded(bytes) ? tiled : store_rounded(bytes);
+    size_t tiled = bytes / tile_bytes * rounded(tile_bytes) + rounded(bytes % tile_bytes);
+    return tiled > rounded(bytes) ? tiled : rounded(bytes);
 }
 
 static weft_error *spill_memory(store *store, size_t bytes, host_memory **created)

@@ -47,8 +47,6 @@ bool store_has_room(const store *store, size_t bytes);
 weft_error *store_check(const store *store, size_t bytes);
 /* Whether a tensor or a tile goes to the spill, when `used` of the limit is taken. */
 bool store_spills(const store *store, double used, size_t bytes);
-/* The bytes that are counted for one allocation: its size, rounded up to a size class. */
-size_t store_rounded(size_t bytes);
 /* The most that is counted for elements, whether they are held whole or in tiles. */
 size_t store_footprint(size_t bytes, size_t tile_bytes);
 /* These two count memory that is allocated elsewhere against the limit. */

@@ -1,4 +1,4 @@
-/* This folder turns scheduled steps into a plan: every kernel call that a run will make, in tasks.
+/* This folder turns scheduled steps into a plan: every kernel call that a rank will make, in tasks.
  *
  * A plan follows from the function, the options and the machine's description, and never changes.
  * Running one chooses no tile and prepares no kernel. `build` in plan.c calls the passes in turn.
@@ -9,6 +9,7 @@
  *   the kinds of device      map_devices.c: map_steps_to_devices
  *   which steps share tasks  groups.c: rows_with
  *   tiles, blocks and ranks  tiler.c; for a group of one task, map_ranks.c
+ *   when tiles are merged    merges.h
  *   the priority of a task   plan.c: set_priorities
  *   how long anything takes  cost.h
  *

@@ -140,19 +140,22 @@ static double most_passes(const planner *planner, const fusion_group *group)
     return is_cached ? INFINITY : 1 / group->demands.least_share;
 }
 
+static double column_task_count(const fusion_group *group, double work, double workers)
+{
+    /* A product of few rows waits for memory, whose speed varies, so it wants spare tasks. */
+    double fewest = scheduled_has_few_rows(group->steps[0]) ? 2 : 1;
+    double each = fmin(fmax(work / workers / COLUMN_GRAIN_TIME, fewest), COLUMN_TASKS_PER_WORKER);
+    return fmin(workers * floor(each), 2 * work / GRAIN_TIME);
+}
+
 /* How many tasks so many workers want of a share of a group. */
 static double task_count(const planner *planner, const fusion_group *group, double share,
                          double workers)
 {
     double work = share * group->work;
-    double tasks = fmin(fmin(work / GRAIN_TIME, TASKS_PER_WORKER * workers),
-                        share * most_passes(planner, group));
-    /* A product of few rows waits for memory, whose speed varies, so it wants spare tasks. */
-    if (group->columns)
-        tasks = workers * floor(fmin(fmax(work / workers / COLUMN_GRAIN_TIME,
-                                          scheduled_has_few_rows(group->steps[0]) ? 2 : 1),
-                                     COLUMN_TASKS_PER_WORKER));
-    tasks = group->columns ? fmin(tasks, work / (GRAIN_TIME / 2.0)) : tasks;
+    double tasks = group->columns ? column_task_count(group, work, workers)
+                                  : fmin(fmin(work / GRAIN_TIME, TASKS_PER_WORKER * workers),
+                                         share * most_passes(planner, group));
     tasks = fmax(tasks, fmin(workers, 2 * work / INLINE_TIME));
     tasks = fmax(fmin(tasks, share * most_calls(group)),
                  share * group->demands.largest_bytes / TILE_BYTES);

@@ -169,15 +169,15 @@ TEST_ALONE(engine, pins_only_one_worker_to_each_core)
 
 enum { PARTS = 1000 };
 
-typedef struct tally {
+typedef struct part_tally {
     atomic_int calls[PARTS], by_workers;
     int failing_part;
     bool awaits_worker;
-} tally;
+} part_tally;
 
 static weft_error *count_part(void *context, int64_t part)
 {
-    tally *tally = context;
+    part_tally *tally = context;
     tally->by_workers += starpu_worker_get_id() >= 0;
     while (tally->awaits_worker && !tally->by_workers)
         (void)usleep(POLL_MICROSECONDS);
@@ -191,19 +191,19 @@ TEST(engine, shares_a_loop_with_the_workers_and_runs_each_part_once)
 {
     const int counts[] = {2, 3, 5, 64, PARTS};
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        tally tally = {.failing_part = -1, .awaits_worker = true};
+        part_tally tally = {.failing_part = -1, .awaits_worker = true};
         ASSERT_OK(parallel_for(counts[i], 1000, count_part, &tally));
         for (int part = 0; part < PARTS; part++)
             CU_ASSERT_EQUAL(tally.calls[part], part < counts[i]);
     }
     for (int helpers = 0; helpers <= 3; helpers += 3)
-        ASSERT_FAILS(parallel_for(PARTS, helpers, count_part, &(tally){.failing_part = 107}),
+        ASSERT_FAILS(parallel_for(PARTS, helpers, count_part, &(part_tally){.failing_part = 107}),
                      "part 107");
 }
 
 static void loop_on_worker(void *finished)
 {
-    tally tally = {.failing_part = -1};
+    part_tally tally = {.failing_part = -1};
     weft_error *error = parallel_for(PARTS, 4, count_part, &tally);
     atomic_fetch_add((atomic_int *)finished, !error && tally.by_workers == PARTS);
     weft_error_free(error);
