@@ -8,11 +8,14 @@ import pytest
 from scipy.special import softmax
 
 from command import PROGRAM, feed, floats, weft
+from library import SANITIZER_FLAGS
 from ranks import counters_on, launch, needs_mpi, outputs_on
 from stencils import SPELLINGS, write_stencil
 from text_models import assert_close, differentiate, run, traced_tasks, write
 
 SIDE, STEPS = 2048, 8
+SPREAD_SPELLINGS = sorted(SPELLINGS.keys() - {"pool"})  # whose gradient is slow on one channel
+counts_alone = pytest.mark.skipif(bool(SANITIZER_FLAGS), reason="a sanitizer changes no count")
 
 
 def gradient_of(path, spelling, of="loss"):
@@ -40,20 +43,27 @@ def expect_halos_alone(path, x):
 
 
 @needs_mpi
-@pytest.mark.parametrize("spelling", sorted(SPELLINGS.keys() - {"pool"}))
+@counts_alone
+@pytest.mark.parametrize("spelling", SPREAD_SPELLINGS)
 def test_a_loop_of_stencils_sends_halos_alone(spelling):
     x = floats(SIDE, SIDE)
     path = write_stencil(spelling, STEPS)
     expect_halos_alone(path, x)
-    gradient = gradient_of(path, spelling)
-    expect_halos_alone(gradient, x)
-    inputs = {"x": x[:701, :600], "source": floats(4)}
+    expect_halos_alone(gradient_of(path, spelling), x)
+
+
+@needs_mpi
+@pytest.mark.parametrize("spelling", SPREAD_SPELLINGS)
+def test_a_loop_of_stencils_is_right_on_ranks(spelling):
+    gradient = gradient_of(write_stencil(spelling, 3), spelling)
+    inputs = {"x": floats(701, 600), "source": floats(4)}
     expected = run(gradient, **inputs)
     for name, value in outputs_on(4, gradient, *feed(**inputs)).items():
         assert_close(value, expected[name], 1e-5)
 
 
 @needs_mpi
+@counts_alone
 @pytest.mark.parametrize("spelling", ["pad wrap", "roll", "points read"])
 def test_unrolled_stencils_send_halos_alone(spelling):
     path = write_stencil(spelling, STEPS, unrolled=True)

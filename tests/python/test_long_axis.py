@@ -289,10 +289,8 @@ LARGE_GRAPHS = {
 @pytest.mark.parametrize("name", LARGE_GRAPHS)
 def test_there_is_work_for_most_of_a_large_node(name):
     model = LARGE_GRAPHS[name]()
-    fewer, many = (
-        json.loads(weft("plan", model, "--json", *CPU, "--ranks", 1, "--workers", workers).stdout)
-        for workers in (16, 64)
-    )
+    words = ["plan", model, "--json", *CPU, "--ranks", 1, "--core-gflops", 100]
+    fewer, many = (json.loads(weft(*words, "--workers", workers).stdout) for workers in (16, 64))
     assert many["work_s"] / many["critical_path_s"] >= 48
     # Tasks that each went through all of the input would make four times the work.
     assert many["work_s"] < 2.5 * fewer["work_s"]
