@@ -58,6 +58,8 @@ node *emit_broadcast(node *x, const weft_shape *shape);
  * of 1, here and in emit_embed. */
 node *emit_slice(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);
 node *emit_slice_axis(node *x, int axis, int64_t start, int64_t step, int64_t count);
+/* Views `count` runs of `length` along an axis, from `first` on, as two axes. */
+node *emit_runs(node *x, int axis, int64_t first, int64_t count, int64_t length);
 node *emit_reverse(node *x, int axis);
 /* The adjoint of a slice: zeros of this shape, with r[start + i * step] = x[i]. */
 node *emit_embed(node *x, const int64_t *start, const int64_t *step, const weft_shape *shape);

@@ -122,6 +122,14 @@ node *emit_slice_axis(node *x, int axis, int64_t start, int64_t step, int64_t co
     return emit_slice(x, starts, steps, &shape);
 }
 
+node *emit_runs(node *x, int axis, int64_t first, int64_t count, int64_t length)
+{
+    weft_shape shape = emit_insert_axis(x, axis)->shape;
+    shape.dims[axis] = count;
+    shape.dims[axis + 1] = length;
+    return emit_reshape(emit_slice_axis(x, axis, first, 1, count * length), &shape);
+}
+
 node *emit_reverse(node *x, int axis)
 {
     return emit_slice_axis(x, axis, x->shape.dims[axis] - 1, -1, x->shape.dims[axis]);

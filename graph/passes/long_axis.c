@@ -49,13 +49,8 @@ static int piece_count(parts parts)
 /* A piece of x, in which the axis has become two: the parts, and the elements of each. */
 static node *piece_of(node *x, parts parts, int piece)
 {
-    int64_t whole = parts.count * parts.length;
-    weft_shape shape = emit_insert_axis(x, parts.axis)->shape;
-    shape.dims[parts.axis] = piece == REST ? 1 : parts.count;
-    shape.dims[parts.axis + 1] = piece == REST ? parts.rest : parts.length;
-    x = emit_slice_axis(x, parts.axis, piece == REST ? whole : 0, 1,
-                        piece == REST ? parts.rest : whole);
-    return emit_reshape(x, &shape);
+    return piece == REST ? emit_runs(x, parts.axis, parts.count * parts.length, 1, parts.rest)
+                         : emit_runs(x, parts.axis, 0, parts.count, parts.length);
 }
 
 /* Makes the two axes of each piece one again, and puts the pieces end to end. */

@@ -17,21 +17,12 @@ enum {
     LARGE_TABLE = 1 << 16 /* elements */
 };
 
-/* Views the first `runs` runs of `run` along an axis as two axes. */
-static node *in_runs(node *x, int axis, int64_t runs, int64_t run)
-{
-    weft_shape shape = emit_insert_axis(x, axis)->shape;
-    shape.dims[axis] = runs;
-    shape.dims[axis + 1] = run;
-    return emit_reshape(emit_slice_axis(x, axis, 0, 1, runs * run), &shape);
-}
-
 /* Reduces runs of `run` along the axis on their own, and leaves one result for each run. */
 static node *reduce_runs(scalar_id combine, node *x, axis_set axes, int axis, int64_t run)
 {
     int64_t runs = x->shape.dims[axis] / run;
     int64_t rest = x->shape.dims[axis] % run;
-    node *whole_runs = in_runs(x, axis, runs, run);
+    node *whole_runs = emit_runs(x, axis, 0, runs, run);
     node *parts[] = {emit_remove_axes(emit_reduce(combine, whole_runs, axes << 1), 2U << axis),
                      emit_reduce(combine, emit_slice_axis(x, axis, runs * run, 1, rest), axes)};
     return emit_concat(parts, rest ? 2 : 1, axis);
@@ -76,8 +67,8 @@ static node *sum_of_parts(node *product, int64_t parts)
 {
     node *a = product->inputs[0], *b = product->inputs[1];
     int64_t depth = b->shape.dims[0], run = depth / parts;
-    node *partial =
-        emit_matmul(emit_move_axis(in_runs(a, 1, parts, run), 1, 0), in_runs(b, 0, parts, run));
+    node *partial = emit_matmul(emit_move_axis(emit_runs(a, 1, 0, parts, run), 1, 0),
+                                emit_runs(b, 0, 0, parts, run));
     node *sum = emit_reshape(combine_parts(SCALAR_ADD, partial, 0), &product->shape);
     return depth % parts
                ? emit_binary(SCALAR_ADD, sum, product_of_terms(product, parts * run, depth % parts))
@@ -151,7 +142,7 @@ static node *split_gather(node *gather)
     node *checked = emit_gather(emit_fill(graph, WEFT_INT64, &table->shape, 0), index, axis);
     node *place = FORMULA("mod(a + b, c)", index, checked, emit_integer(graph, WEFT_INT64, length));
     node *run_length = emit_integer(graph, WEFT_INT64, run);
-    node *runs = in_runs(table, axis, parts, run);
+    node *runs = emit_runs(table, axis, 0, parts, run);
     weft_shape shape = runs->shape;
     shape.dims[axis + 1] = index->shape.dims[axis];
     node *within = emit_insert_axis(FORMULA("mod(a, b)", place, run_length), axis);

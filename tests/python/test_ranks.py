@@ -18,6 +18,7 @@ from library import LIBRARY, TOP, compile_c
 from ranks import (
     ENVIRONMENT,
     children_of,
+    counters_on,
     launch,
     messages,
     needs_mpi,
@@ -121,7 +122,7 @@ def test_ranks_agree_on_when_to_recompute_a_loop():
     words, expected = loop_gradient(steps=24)
     words += ["--memory-limit", "16M"]
     assert_close(outputs_on(2, *words)["w_grad"], expected["w_grad"], 1e-4)
-    assert bench(2, *words)["recomputed_iterations"] > 0
+    assert counters_on(2, *words)["recomputed_iterations"] > 0
 
 
 @pytest.mark.parametrize(
@@ -147,11 +148,6 @@ def test_strings_stay_in_their_process():
     assert np.array_equal(outputs_on(2, path, *feed(x=x), "--tile", 5000)["y"], x)
 
 
-def bench(ranks, *words):
-    result = on_ranks(ranks, "bench", *words, "--repeat", 1, "--warmup", 0, "--json")
-    return json.loads(result.stdout)
-
-
 def predict(ranks, *words):
     return json.loads(weft("plan", *words, "--ranks", ranks, "--core-gflops", 50, "--json").stdout)
 
@@ -159,7 +155,7 @@ def predict(ranks, *words):
 def test_a_batch_goes_through_a_model_with_no_traffic():
     path = write("g (float[] x) => (float[] y) { p = MatMul(x, w)  y = Tanh(p) }", w=floats(99, 99))
     words = [path, *feed(x=floats(8000, 99))]
-    figures = bench(4, *words)
+    figures = counters_on(4, *words)
     assert (figures["ranks"], figures["bytes_sent"]) == (4, 0)
     assert figures["peak_tensor_bytes"] < 0.3 * 8000 * 99 * 4
 
@@ -169,7 +165,7 @@ def test_a_weights_gradient_sends_partial_sums_and_not_the_batch():
     path = write("g (float[] x, float[] w) => (float[] y) { p = MatMul(x, w)  y = Tanh(p) }")
     words = [differentiate(path, "y", "w"), *feed(x=x, w=w)]
     assert_close(outputs_on(4, *words)["w_grad"], x.T @ (1 - np.tanh(x @ w) ** 2), 1e-4)
-    assert 0 < bench(4, *words)["bytes_sent"] <= 4 * w.nbytes
+    assert 0 < counters_on(4, *words)["bytes_sent"] <= 4 * w.nbytes
 
 
 @pytest.mark.parametrize("rows", [2, 100])
@@ -179,7 +175,7 @@ def test_weights_too_large_for_one_rank_are_sharded(rows):
     path = write(f"g (float[] x) => (float[] y) {{ {layers} }}", **weights)
     words = [path, *feed(x=x), "--memory-limit", "14M"]
     assert_close(outputs_on(4, *words)["y"], np.linalg.multi_dot([x, *weights.values()]), 1e-4)
-    assert bench(4, *words)["weight_bytes"] < 5 << 20
+    assert counters_on(4, *words)["weight_bytes"] < 5 << 20
     assert [rank["weight_bytes"] >> 20 for rank in predict(4, *words)["ranks"]] == [4] * 4
 
 
@@ -197,7 +193,7 @@ def test_a_convolutions_weights_are_sharded_too(groups):
     expected = run(path, x0=x)["y"]
     assert_close(outputs_on(4, *words)["y"], expected, 1e-4)
     total = sum(w.nbytes for w in weights.values())
-    assert 0.2 * total < bench(4, *words)["weight_bytes"] < 0.3 * total
+    assert 0.2 * total < counters_on(4, *words)["weight_bytes"] < 0.3 * total
 
 
 @pytest.mark.parametrize("padding", range(4))
@@ -234,7 +230,7 @@ def test_a_prediction_counts_weights_that_follow_the_batch():
 
 def test_the_simulation_makes_the_tasks_and_the_transfers_of_a_run():
     words = [*cholesky()[0], "--workers", 1]
-    predicted, measured = predict(4, *words)["ranks"], bench(4, *words)
+    predicted, measured = predict(4, *words)["ranks"], counters_on(4, *words)
     assert max(rank["sent_bytes"] for rank in predicted) == measured["bytes_sent"]
     assert max(rank["tasks"] for rank in predicted) == measured["tasks"]
     assert sum(rank["sent_bytes"] - rank["received_bytes"] for rank in predicted) == 0
