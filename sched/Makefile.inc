@@ -31,6 +31,7 @@ libcore_la_SOURCES += \
 	sched/layout/epilogue.c \
 	sched/layout/fuse.c \
 	sched/layout/layout.c \
+	sched/layout/narrow.c \
 	sched/layout/rules.c \
 	sched/layout/view.c \
 	sched/layout/weight_slice.c \
@@ -54,7 +55,6 @@ libcore_la_SOURCES += \
 	sched/plan/groups.c \
 	sched/plan/map_devices.c \
 	sched/plan/map_ranks.c \
-	sched/plan/narrow.c \
 	sched/plan/order.c \
 	sched/plan/plan.c \
 	sched/plan/planner.c \

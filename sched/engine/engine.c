@@ -219,6 +219,15 @@ static int count_emulated(const device_set *devices)
     return count;
 }
 
+static bool has_small_cuda_device(const device_set *devices)
+{
+    bool has = false;
+    for (int i = 0; i < devices->count; i++)
+        has |= devices->members[i]->kind == DEVICE_CUDA &&
+               accelerator_room(devices->members[i]) < LEAST_ROOM_FOR_CHUNKS;
+    return has;
+}
+
 static weft_error *initialize(int workers, const device_set *devices,
                               const calibration *calibration)
 {
@@ -242,6 +251,8 @@ static weft_error *initialize(int workers, const device_set *devices,
         /* A worker that polls its queue would take a core from a device that is made of cores. */
         {"STARPU_OPENCL_PIPELINE", emulated && emulated == devices->count ? "0" : NULL},
         {"POCL_SIGFPE_HANDLER", "0"},
+        /* Its chunks of 32 MiB would fill a small device, and a task would wait for ever. */
+        {"STARPU_SUBALLOCATOR", has_small_cuda_device(devices) ? "0" : NULL},
         MACHINE_HWLOC_SETTINGS,
     };
     bool may_use_numa = !devices->count && !user_schedules();

@@ -6,6 +6,8 @@
 #include "sched/engine/worker_state.h"
 #include "sched/exec/task_device.h"
 
+enum { KEPT_CHUNK_BYTES = 5 * (32 << 20) };
+
 static device_kind kind_of_class(const executor *executor, int worker_class)
 {
     return worker_class == CPU_CLASS ? DEVICE_CPU
@@ -22,6 +24,18 @@ static int class_for(const device_set *devices, int worker)
     return NO_WORKER_CLASS;
 }
 
+/* StarPU waits for ever for memory that it cannot free. On CUDA it takes small buffers from chunks,
+ * of which it keeps some that are empty. */
+static size_t room_of_worker(int worker)
+{
+    starpu_ssize_t total = starpu_memory_get_total(starpu_worker_get_memory_node(worker));
+    if (worker_kind(worker) == DEVICE_CPU || total <= 0)
+        return SIZE_MAX;
+    bool has_chunks = worker_kind(worker) == DEVICE_CUDA &&
+                      (STARPU_MINOR_VERSION < 4 || total >= LEAST_ROOM_FOR_CHUNKS);
+    return (size_t)max_int(total - total / 8 - (has_chunks ? KEPT_CHUNK_BYTES : 0), 1);
+}
+
 weft_error *codelet_classify_workers(executor *executor)
 {
     executor->worker_count = (int)starpu_worker_get_count();
@@ -30,8 +44,10 @@ weft_error *codelet_classify_workers(executor *executor)
     for (int worker = 0; worker < executor->worker_count; worker++) {
         int worker_class = executor->workspaces[worker].worker_class =
             class_for(&executor->device_set, worker);
-        executor->kinds |=
-            worker_class == NO_WORKER_CLASS ? 0 : KIND_BIT(kind_of_class(executor, worker_class));
+        if (worker_class == NO_WORKER_CLASS)
+            continue;
+        executor->kinds |= KIND_BIT(kind_of_class(executor, worker_class));
+        executor->rooms[worker_class] = room_of_worker(worker);
         executor->cpu_count += worker_class == CPU_CLASS;
     }
     executor->store.has_devices = executor->kinds & ~KIND_BIT(DEVICE_CPU);
@@ -163,7 +179,8 @@ static kind_set allowed_kinds(const task *task)
     const planned_group *group = task->group;
     if (!group)
         return executor->kinds;
-    kind_set kinds = group->kinds & executor->kinds;
+    kind_set kinds = task->device == ON_CORES ? KIND_BIT(DEVICE_CPU) : group->kinds;
+    kinds &= executor->kinds;
     bool is_calibration =
         group->is_calibration && task->planned_task == &group->tasks[group->task_count - 1];
     kind_set uncalibrated = is_calibration ? kinds & executor->uncalibrated : 0;
@@ -174,14 +191,66 @@ static kind_set allowed_kinds(const task *task)
     return kinds;
 }
 
-struct starpu_codelet *codelet_for_task(task *task)
+/* What StarPU must hold on a device at once for a task. */
+typedef struct buffer_sizes {
+    size_t total, largest;
+} buffer_sizes;
+
+static buffer_sizes sizes_of(const struct starpu_task *submitted)
+{
+    buffer_sizes sizes = {0};
+    starpu_data_handle_t *handles = submitted->dyn_handles;
+    for (int i = 0; i < submitted->nbuffers; i++) {
+        int first = 0;
+        while (handles[first] != handles[i])
+            first++;
+        size_t bytes = first == i ? starpu_data_get_size(handles[i]) : 0;
+        sizes.total += bytes;
+        sizes.largest = bytes > sizes.largest ? bytes : sizes.largest;
+    }
+    return sizes;
+}
+
+static bool can_run(const executor *executor, int worker_class, kind_set kinds, buffer_sizes sizes)
+{
+    if (!executor->rooms[worker_class] || !kind_in(kind_of_class(executor, worker_class), kinds))
+        return false;
+    return worker_class == CPU_CLASS ||
+           (sizes.total <= executor->rooms[worker_class] &&
+            sizes.largest <= executor->device_set.members[worker_class - 1]->largest_buffer);
+}
+
+static weft_error *no_room_error(const task *task, buffer_sizes sizes)
+{
+    const weft_node *origin = NULL;
+    for (int kind = 0; kind < DEVICE_KIND_COUNT && task->planned_task; kind++)
+        if (task->planned_task->lists[kind].count)
+            origin = task->planned_task->lists[kind].calls->prepared_step->origin;
+    return model_node_context(
+        error_new(WEFT_MEMORY,
+                  "a task needs %s at once, for which no device has room, and the CPU is not "
+                  "among the devices",
+                  bytes_text((double)sizes.total).text),
+        origin);
+}
+
+weft_error *codelet_assign(task *task, struct starpu_task *submitted)
 {
     const executor *executor = task->executor;
-    if (executor->cpu_count == executor->worker_count)
-        return &cpu_codelet;
+    bool has_cpus_alone = executor->cpu_count == executor->worker_count;
+    submitted->cl = has_cpus_alone ? &cpu_codelet : &shared_codelet;
+    if (has_cpus_alone)
+        return NULL;
     kind_set kinds = allowed_kinds(task);
-    for (int worker_class = 0; worker_class <= executor->device_set.count; worker_class++)
-        if (kind_in(kind_of_class(executor, worker_class), kinds))
-            task->costs[worker_class] = (float)(expected_time(task, worker_class) / 1e3);
-    return &shared_codelet;
+    buffer_sizes sizes = sizes_of(submitted);
+    bool is_at_home = task->device > 0 && can_run(executor, task->device, kinds, sizes);
+    bool has_worker = false;
+    for (int worker_class = 0; worker_class <= executor->device_set.count; worker_class++) {
+        if (is_at_home ? worker_class != task->device
+                       : !can_run(executor, worker_class, kinds, sizes))
+            continue;
+        task->costs[worker_class] = (float)(expected_time(task, worker_class) / 1e3);
+        has_worker = true;
+    }
+    return has_worker ? NULL : no_room_error(task, sizes);
 }

@@ -48,6 +48,7 @@ typedef struct executor {
     device_set device_set;
     kind_set kinds; /* of the workers that have a class */
     int worker_count, cpu_count;
+    size_t rooms[MAX_WORKER_CLASSES]; /* the most that a task's buffers may take; 0 for no worker */
     kind_set uncalibrated; /* the named kinds that still need a calibration task in this run */
 
     double first_start, last_end; /* of this run's events, for a recorder */

@@ -264,9 +264,8 @@ static weft_error *add_read(task *task, tile_span *span, const port_tiles *sourc
 
 static weft_error *submit(task *task)
 {
-    const planned_group *group = task->group;
-    size_t weight_count =
-        task->planned_task && task->executor->store.has_devices ? group->weight_count : 0;
+    const planned_task *planned = task->planned_task;
+    size_t weight_count = planned && task->executor->store.has_devices ? planned->weight_count : 0;
     size_t count = task->tile_count + weight_count;
     /* StarPU frees both arrays with the task. */
     starpu_data_handle_t *handles = memory_zeroed(count, sizeof(starpu_data_handle_t));
@@ -282,11 +281,10 @@ static weft_error *submit(task *task)
             modes[i] = span->is_written ? STARPU_W : STARPU_R;
         }
     for (size_t i = 0; i < weight_count; i++) {
-        handles[task->tile_count + i] = weight_handle(group->weights[i]);
+        handles[task->tile_count + i] = weight_handle(planned->weights[i]);
         modes[task->tile_count + i] = STARPU_R;
     }
     struct starpu_task *submitted = starpu_task_create();
-    submitted->cl = codelet_for_task(task);
     submitted->cl_arg = submitted->callback_arg = task;
     submitted->callback_func = note_finished;
     submitted->nbuffers = (int)count;
@@ -294,10 +292,13 @@ static weft_error *submit(task *task)
     submitted->dyn_modes = modes;
     submitted->priority = task->priority;
     numa_set_home(submitted, task->home);
-    if (starpu_task_submit(submitted)) {
+    weft_error *error = codelet_assign(task, submitted);
+    if (!error && starpu_task_submit(submitted))
+        error = error_new(WEFT_SYSTEM, "StarPU has no worker that can run a task");
+    if (error) {
         submitted->destroy = 0;
         starpu_task_destroy(submitted);
-        return error_new(WEFT_SYSTEM, "StarPU has no worker that can run a task");
+        return error;
     }
     task->executor->in_flight.tasks++;
     task->executor->in_flight.bytes += task->new_bytes;
@@ -333,6 +334,7 @@ weft_error *task_submit(executor *executor, const planned_group *group, const pl
     if (!task)
         return error_no_memory();
     task->group = group;
+    task->device = planned->device;
     task->home = numa_home(planned - group->tasks, (int64_t)group->task_count);
     weft_error *error = NULL;
     if (executor->options->recorder) {

@@ -14,8 +14,8 @@ typedef struct tile_span {
     bool has_gaps; /* a lower grid lacks some of its tiles, which read as zeros */
 } tile_span;
 
-/* A task's StarPU buffers are its tiles, and then its group's weights. A copy has no group, and
- * writes its second span from its first. A transfer between ranks is held and retired as a task
+/* A task's StarPU buffers are its tiles, and then its planned task's weights. A copy has no group,
+ * and writes its second span from its first. A transfer between ranks is held and retired as a task
  * too, with one span and no group. */
 typedef struct task {
     struct task *next;
@@ -23,7 +23,8 @@ typedef struct task {
     const planned_group *group;
     const planned_task *planned_task;
     int priority;
-    int home; /* its NUMA node, or NO_NODE */
+    int home;   /* its NUMA node, or NO_NODE */
+    int device; /* its home device, as in a planned task */
     int64_t order;
     transfer transfer;
     size_t new_bytes;

@@ -6,6 +6,7 @@
  *   fuse.h          elementwise nodes that become one program
  *   epilogue.h      elementwise nodes that become a part of a matmul or a convolution
  *   view.h          stride arithmetic
+ *   narrow.h        which axes of a step can be cut, and what a part of it reads
  *   weight_slice.h  parts of stored weights, which need no step
  *
  * The graph's arena owns everything, and errors go to the graph's guard. */

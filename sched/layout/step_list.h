@@ -27,6 +27,7 @@ typedef struct buffer {
     struct port *port;                 /* by which that group writes it */
     int64_t crossing_stride; /* the longest at which a reader's rows cross it (sched/plan/axes.c) */
     bool is_replicated;      /* by now, every rank has all of it */
+    struct weight *weight;   /* if it is a constant that an accelerator reads */
     size_t scratch_offset;   /* if it never leaves its group */
 } buffer;
 
@@ -51,7 +52,7 @@ struct scheduled_step {
     node *weights;   /* a product's constant weights, if a scale can be folded into them */
 
     /* Set by planning. */
-    int row_axes;      /* how many of its result's axes are its rows (sched/plan/narrow.h) */
+    int row_axes;      /* how many of its result's axes are its rows (sched/layout/narrow.h) */
     int64_t columns;   /* the length of its result's last axis if that is cut too, or else 0 */
     double least_part; /* the least share of its rows that is worth a call, or 0 */
     int64_t fields;    /* unless 0, its rows are so many runs, each of which all the ranks share */

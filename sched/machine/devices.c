@@ -48,6 +48,25 @@ __attribute__((unused)) static void find_near_threads(accelerator *described)
     hwloc_bitmap_free(near);
 }
 
+/* StarPU's variables give MiB, for all devices of a kind or for one. The least counts for all. */
+__attribute__((unused)) static size_t users_memory_limit(device_kind kind)
+{
+    const char *prefix = kind == DEVICE_CUDA ? "STARPU_LIMIT_CUDA" : "STARPU_LIMIT_OPENCL";
+    size_t least = 0;
+    for (int i = -1; i < MAX_ACCELERATORS; i++) {
+        char name[64];
+        if (i < 0)
+            (void)snprintf(name, sizeof name, "%s_MEM", prefix);
+        else
+            (void)snprintf(name, sizeof name, "%s_%d_MEM", prefix, i);
+        const char *text = getenv(name);
+        long mebibytes = text ? strtol(text, NULL, 10) : 0;
+        if (mebibytes > 0 && mebibytes <= INT_MAX && (!least || (size_t)mebibytes << 20 < least))
+            least = (size_t)mebibytes << 20;
+    }
+    return least;
+}
+
 /* Adds a device to `found`, with the traits that its kernels see, unless it cannot be opened. */
 __attribute__((unused)) static void add_device(accelerator described, const device_handles *handles)
 {
@@ -59,6 +78,7 @@ __attribute__((unused)) static void add_device(accelerator described, const devi
         if (!*described.name)
             (void)snprintf(described.name, sizeof described.name, "%s", traits->name);
         described.types = traits->types;
+        described.memory_limit = users_memory_limit(described.kind);
         find_near_threads(&described);
         described.identity =
             digest_add(digest_join(digest_of_text(described.name), digest_of_text(traits->version)),
@@ -90,8 +110,12 @@ static void add_opencl_device(cl_device_id id)
         return;
     cl_command_queue queue = clCreateCommandQueue(context, id, 0, NULL);
     bool is_cpu = type & CL_DEVICE_TYPE_CPU;
+    cl_bool is_integrated = CL_FALSE;
+    (void)clGetDeviceInfo(id, CL_DEVICE_HOST_UNIFIED_MEMORY, sizeof is_integrated, &is_integrated,
+                          NULL);
     if (queue) {
-        add_device((accelerator){DEVICE_OPENCL, id, .is_cpu = is_cpu, .unit_count = (int)units,
+        add_device((accelerator){DEVICE_OPENCL, id, .is_cpu = is_cpu,
+                                 .is_integrated = is_integrated, .unit_count = (int)units,
                                  .gigahertz = megahertz ? megahertz / 1e3 : 1,
                                  .float64_slowdown = is_cpu ? 2 : USUAL_FLOAT64_SLOWDOWN,
                                  .memory = memory, .largest_buffer = largest},

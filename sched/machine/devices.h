@@ -7,6 +7,9 @@
 
 enum { MAX_ACCELERATORS = 16 };
 
+/* On a CUDA device with less room, StarPU 1.4 is told not to take small buffers from chunks. */
+enum { LEAST_ROOM_FOR_CHUNKS = 1 << 30 };
+
 /* A device, as its driver describes it. The description lives as long as the process. */
 typedef struct accelerator {
     device_kind kind;
@@ -14,14 +17,23 @@ typedef struct accelerator {
     int ordinal; /* CUDA's device number */
     char name[128];
     bool is_cpu;
+    bool is_integrated; /* an OpenCL device that shares the host's memory */
     dtype_set types;
     int unit_count;
     double gigahertz;
     double float64_slowdown;
     size_t memory, largest_buffer;
-    cpu_set_t near;  /* the hardware threads on its side of the machine; none if unknown */
-    digest identity; /* equal for devices of equal speed */
+    size_t memory_limit; /* that the user has given StarPU, or 0 */
+    cpu_set_t near;      /* the hardware threads on its side of the machine; none if unknown */
+    digest identity;     /* equal for devices of equal speed */
 } accelerator;
+
+/* The bytes that StarPU may use on a device. By default it leaves a tenth to the driver. */
+static inline size_t accelerator_room(const accelerator *device)
+{
+    size_t limit = device->memory_limit, most = device->memory / 10 * 9;
+    return limit && limit < most ? limit : most;
+}
 
 typedef struct device_set {
     kind_set kinds; /* the CPU's bit, and those of the members */

@@ -5,8 +5,8 @@
 #include <math.h>
 
 #include "graph/passes/long_axis.h"
+#include "sched/layout/narrow.h"
 #include "sched/layout/rules.h"
-#include "sched/plan/narrow.h"
 
 enum {
     LONG_ROW_BYTES = 16 << 10, /* a longer row is cut further, if its step allows */

@@ -1,4 +1,4 @@
-/* Chooses the axes along which each step is cut, among those that sched/plan/narrow.h allows.
+/* Chooses the axes along which each step is cut, among those that sched/layout/narrow.h allows.
  *
  * Rows are the usual choice. A product also gets columns where its rows alone would have each task
  * read all of a large matrix for little work, or where its weights are sharded over the ranks. */

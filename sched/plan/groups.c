@@ -2,8 +2,8 @@
 
 #include <math.h>
 
+#include "sched/layout/narrow.h"
 #include "sched/plan/axes.h"
-#include "sched/plan/narrow.h"
 
 enum {
     MOST_STEPS = 1024, /* in a group */

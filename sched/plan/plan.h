@@ -4,7 +4,7 @@
  * Running one chooses no tile and prepares no kernel. `build` in plan.c calls the passes in turn.
  * A new scheduling rule goes in the one that makes its decision:
  *
- *   rows, or columns too     axes.c, among the axes that narrow.c allows
+ *   rows, or columns too     axes.c, among the axes that sched/layout/narrow.c allows
  *   the order of steps       order.c
  *   the kinds of device      map_devices.c: map_steps_to_devices
  *   which steps share tasks  groups.c: rows_with
@@ -23,7 +23,7 @@
 #include "sched/memory/weights.h"
 #include "sched/plan/cost.h"
 
-/* A step narrowed to one shape (sched/plan/narrow.h), with its kernel prepared. */
+/* A step narrowed to one shape (sched/layout/narrow.h), with its kernel prepared. */
 typedef struct prepared_step {
     step step;
     const kernel *kernel;
@@ -41,7 +41,7 @@ enum { TOP_PRIORITY = 1000 };
 enum { BASE_WEIGHT = -3, BASE_CONSTANT = -2, BASE_SCRATCH = -1 };
 
 /* Where an operand starts: at `constant`, or `offset` bytes into the scratch or a port's box.
- * An accelerator finds constants in the group's weights instead: weight i is BASE_WEIGHT - i. */
+ * An accelerator finds constants in its task's weights instead: weight i is BASE_WEIGHT - i. */
 typedef struct address {
     ptrdiff_t base;
     union {
@@ -61,6 +61,12 @@ typedef struct call_list {
     size_t count;
 } call_list;
 
+/* A task's home device is one of these, or else 1 + an index in its rank's device set. */
+enum {
+    ANY_DEVICE = 0, /* StarPU chooses among the workers that can run it, by measured times */
+    ON_CORES = -1   /* it is among the CPU workers' own share, and has calls for the CPU alone */
+};
+
 /* One tile of a group. The CPU goes through it block by block, and an accelerator takes
  * each step over the whole tile. */
 typedef struct planned_task {
@@ -69,6 +75,9 @@ typedef struct planned_task {
     box *boxes;   /* of each port */
     double share; /* of the group's work */
     int rank;
+    int device;       /* its home */
+    weight **weights; /* the constants that its calls read on an accelerator */
+    size_t weight_count;
 } planned_task;
 
 /* A tensor that a group writes, or a part of one that it reads (sched/plan/ports.h). */
@@ -109,8 +118,6 @@ typedef struct planned_group {
     const struct fusion_group *source; /* in a dry plan alone */
     kind_set kinds;                    /* of device for which its tasks have calls */
     scratch_size scratch[DEVICE_KIND_COUNT];
-    weight **weights; /* the constants that its calls read on an accelerator */
-    size_t weight_count;
     bool runs_alone;     /* on the caller's thread, with all the cores to itself */
     bool is_small;       /* not worth a task, and the CPU may run it */
     bool is_calibration; /* its last task can go to any device at little cost, to measure it */

@@ -66,18 +66,18 @@ typedef struct group_draft {
     planner *planner;
     fusion_group *group;
     planned_group *planned;
-    weight **weights;
-    size_t weight_capacity;
 
     /* For the kind of device whose calls are being listed. */
     device_kind kind;
     bool *in_place; /* for each step: whether all its kernels may write over an operand */
     call *calls;    /* of the task being listed */
     size_t call_capacity;
+    weight **weights; /* of the task being listed */
+    size_t weight_count, weight_capacity;
     int64_t block_rows, block_columns; /* the most in any block so far */
 } group_draft;
 
-/* The CPU has a constant's address. Accelerators and dry plans have its place among the group's
+/* The CPU has a constant's address. Accelerators and dry plans have its place among the task's
  * weights, which `buffer->local` remembers. */
 static address constant_address(group_draft *draft, buffer *buffer, int64_t offset)
 {
@@ -85,16 +85,16 @@ static address constant_address(group_draft *draft, buffer *buffer, int64_t offs
     if (draft->kind == DEVICE_CPU && !planner->options->is_dry_plan)
         return (address){BASE_CONSTANT,
                          .constant = constant_data(planner, buffer->constant) + offset};
-    size_t *count = &draft->planned->weight_count;
-    size_t *place = &buffer->local;
-    digest key = buffer->constant->digest;
-    if (*place >= *count || !digest_equal(draft->weights[*place]->key, key))
-        for (*place = 0; *place < *count && !digest_equal(draft->weights[*place]->key, key);)
+    if (!buffer->weight)
+        buffer->weight = constant_weight(planner, buffer->constant);
+    size_t *count = &draft->weight_count, *place = &buffer->local;
+    if (*place >= *count || draft->weights[*place] != buffer->weight)
+        for (*place = 0; *place < *count && draft->weights[*place] != buffer->weight;)
             ++*place;
     if (*place == *count) {
         graph_reserve(planner->graph, &draft->weights, &draft->weight_capacity, *count + 1,
                       sizeof(weight *));
-        draft->weights[(*count)++] = constant_weight(planner, buffer->constant);
+        draft->weights[(*count)++] = buffer->weight;
     }
     return (address){BASE_WEIGHT - (ptrdiff_t)*place, .offset = offset};
 }
@@ -231,8 +231,26 @@ static void resolve_addresses(const group_draft *draft, const planned_task *task
         }
 }
 
+/* All kinds of accelerator share a task's one list of weights. */
+static void resume_weights(group_draft *draft, const planned_task *task)
+{
+    for (draft->weight_count = 0; draft->weight_count < task->weight_count; draft->weight_count++)
+        draft->weights[draft->weight_count] = task->weights[draft->weight_count];
+}
+
+/* In a dry plan the list goes on past `weight_count`, with what only the CPU reads. */
+static void keep_weights(const group_draft *draft, planned_task *task)
+{
+    if (draft->weight_count > task->weight_count)
+        task->weights =
+            planner_keep(draft->planner, draft->weights, draft->weight_count, sizeof(weight *));
+    if (draft->kind != DEVICE_CPU)
+        task->weight_count = draft->weight_count;
+}
+
 static const scheduled_step *list_task(group_draft *draft, planned_task *task)
 {
+    resume_weights(draft, task);
     extent rows = task->cell.row.range;
     int64_t block_rows = draft->kind == DEVICE_CPU
                              ? tiler_block_rows(draft->planner, draft->group, task->cell)
@@ -245,6 +263,7 @@ static const scheduled_step *list_task(group_draft *draft, planned_task *task)
     }
     call_list *list = &task->lists[draft->kind];
     list->calls = planner_keep(draft->planner, draft->calls, list->count, sizeof(call));
+    keep_weights(draft, task);
     return NULL;
 }
 
@@ -292,8 +311,6 @@ static void list_kinds(group_draft *draft)
     if (!planned->kinds || (refused && draft->kind == DEVICE_CPU))
         map_devices_fail(planner->graph, &(refused ? refused : draft->group->steps[0])->step,
                          planner->device_set.kinds);
-    planned->weights =
-        planner_keep(planner, draft->weights, planned->weight_count, sizeof(weight *));
 }
 
 void planner_plan_group(planner *planner, fusion_group *group, planned_group *planned,

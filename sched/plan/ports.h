@@ -5,7 +5,7 @@
  * A kernel finds a box packed, so a box that is not flat changes its operands' strides. */
 #pragma once
 
-#include "sched/plan/narrow.h"
+#include "sched/layout/narrow.h"
 #include "sched/plan/planner.h"
 
 enum { NO_PORT = -1 };

@@ -2,7 +2,7 @@
  * pack a constant operand, and the packed copy then goes among the session's weights. */
 #pragma once
 
-#include "sched/plan/narrow.h"
+#include "sched/layout/narrow.h"
 #include "sched/plan/planner.h"
 
 /* The plan owns the result, which calls of one shape share. NULL if every kernel declines. */

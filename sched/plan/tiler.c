@@ -2,10 +2,10 @@
 
 #include <math.h>
 
+#include "sched/layout/narrow.h"
 #include "sched/machine/profile.h"
 #include "sched/plan/axes.h"
 #include "sched/plan/map_devices.h"
-#include "sched/plan/narrow.h"
 
 enum {
     MOST_BLOCKS = 1 << 14, /* of a group, on one rank */

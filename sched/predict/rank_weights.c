@@ -17,8 +17,7 @@ typedef struct stand_in {
 } stand_in;
 
 /* Counts the packed weights that a task reads, and the parts that it reads of plain ones. */
-static weft_error *count_weights(simulator *simulator, const plan *plan, const planned_group *group,
-                                 stand_in reader)
+static weft_error *count_weights(simulator *simulator, const plan *plan, stand_in reader)
 {
     const call_list *list = &reader.task->lists[DEVICE_CPU];
     for (const call *call = list->calls; call < list->calls + list->count; call++) {
@@ -34,7 +33,7 @@ static weft_error *count_weights(simulator *simulator, const plan *plan, const p
             const operand *operand = &prepared->step.operands[i];
             if (address->base > BASE_WEIGHT || prepared->step.primitive == PRIMITIVE_GATHER)
                 continue;
-            digest key = digest_add(group->weights[BASE_WEIGHT - address->base]->key,
+            digest key = digest_add(reader.task->weights[BASE_WEIGHT - address->base]->key,
                                     &address->offset, sizeof address->offset);
             double rows = operand->follows && operand->strides[0] ? reader.rows : 1;
             TRY(count_weight(simulator, reader.rank, key,
@@ -60,14 +59,14 @@ weft_error *rank_weights_count(simulator *simulator, const plan *plan, const pla
          task < group->tasks + group->task_count && (runs_all || !rank); task++)
         if (runs_all || task->rank == rank) {
             is_listed = true;
-            TRY(count_weights(simulator, plan, group, (stand_in){task, rank, 1, 1}));
+            TRY(count_weights(simulator, plan, (stand_in){task, rank, 1, 1}));
         }
     if (is_listed || runs_all)
         return NULL;
     struct cell sample = group->tasks->cell;
     double rows = owned_length(&group->grid.rows, cell.row.stripe->owner);
     double columns = owned_length(&group->grid.columns, cell.column.stripe->owner);
-    return count_weights(simulator, plan, group,
+    return count_weights(simulator, plan,
                          (stand_in){group->tasks, rank,
                                     rows / (double)extent_length(sample.row.range),
                                     columns / (double)extent_length(sample.column.range)});

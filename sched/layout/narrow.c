@@ -1,4 +1,4 @@
-#include "sched/plan/narrow.h"
+#include "sched/layout/narrow.h"
 
 /* Narrows the operands for one range along an axis of the result. The caller narrows the result. */
 typedef void narrowing(narrowed_step *narrowed, int axis, extent range);
