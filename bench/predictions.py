@@ -109,6 +109,9 @@ PRIMITIVES = {
     "scatter": [
         Case("y = ScatterND(x, i, x)", ODD, i=(ODD[0], 1)),
         Case('y = ScatterND<reduction = "add">(x, i, x)', (1 << 17, 16), i=(1 << 17, 1)),
+        Case('y = ScatterND<reduction = "add">(x, i, x)', NARROW, i=(NARROW[0], 1)),
+        Case("y = ScatterND(x, i, x)", (1 << 19, 4), i=(1 << 19, 1)),
+        Case('y = ScatterND<reduction = "add">(x, i, x)', (1 << 14, 2), i=(1 << 14, 1)),
         Case('y = ScatterND<reduction = "add">(x, i, x)', (1 << 20,), "float64", i=(1 << 20, 1)),
         Case('y = ScatterElements<axis = 1, reduction = "max">(x, i, x)', MEDIUM, i=MEDIUM),
     ],
@@ -169,9 +172,10 @@ MODELS: dict[str, list[Shape]] = {
     "minilm": [(1, 128), (32, 128)],
     "vit": [(4, 3, 224, 224)],
     "gpt2": [(1, 512)],
-    "cholesky": [(4096, 4096)],
-    "lu": [(4096, 4096)],
-    "qr": [(2048, 2048)],
+    "cholesky": [(300, 300), (600, 600), (900, 900), (4096, 4096)],
+    "lu": [(300, 300), (600, 600), (900, 900), (4096, 4096)],
+    "qr": [(300, 300), (600, 600), (900, 900), (2048, 2048)],
+    "gaussian-process": [(300, 8), (900, 8)],
 }
 
 

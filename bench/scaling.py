@@ -2,10 +2,14 @@
 
 Nothing here runs a graph: every figure but the last two columns is a prediction of `weft plan`.
 Those two are the time and the memory that the longest prediction itself took.
+
+With --planning it measures instead the CPU time of one rank's planning, on graphs that grow with
+the ranks so that each rank has the same arithmetic.
 """
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -85,6 +89,22 @@ def on_matrix(length: int, others: str, nodes: str) -> Graph:
     return f"(float[{length}, {length}] a{others}) => (float[] y) {{ {nodes} }}", {}
 
 
+def product(length: int) -> Graph:
+    return on_matrix(length, "", "b = Tanh(a) c = Sigmoid(a) y = MatMul(b, c)")
+
+
+def cholesky(length: int) -> Graph:
+    return on_matrix(length, "", "y = ai.weft.Cholesky(a)")
+
+
+def solve(length: int) -> Graph:
+    return on_matrix(length, f", float[{length}, 1] b", "y = ai.weft.Solve(a, b)")
+
+
+def qr(length: int) -> Graph:
+    return f"(float{[length] * 2} a) => (float[] q, float[] r) {{ q, r = ai.weft.QR(a) }}", {}
+
+
 GRAPHS: dict[str, Callable[[], Graph]] = {
     "sort of 2^28": lambda: ranked(1 << 28),
     "top 100 of 2^28": lambda: ranked(100),
@@ -103,16 +123,28 @@ GRAPHS: dict[str, Callable[[], Graph]] = {
     ),
     "stencil on 32768^2": lambda: stencil(32768, 2),
     "stencil on 1024^3": lambda: stencil(1024, 3),
-    "product of computed 32768^2": lambda: on_matrix(
-        32768, "", "b = Tanh(a) c = Sigmoid(a) y = MatMul(b, c)"
-    ),
+    "product of computed 32768^2": lambda: product(32768),
     "encoder's gradient on 4096 x 128": lambda: encoder(4096, 128, 12),
-    "Cholesky at 131072": lambda: on_matrix(131072, "", "y = ai.weft.Cholesky(a)"),
-    "Solve at 131072": lambda: on_matrix(131072, ", float[131072, 1] b", "y = ai.weft.Solve(a, b)"),
-    "QR at 65536": lambda: (
-        "(float[65536, 65536] a) => (float[] q, float[] r) { q, r = ai.weft.QR(a) }",
-        {},
-    ),
+    "Cholesky at 131072": lambda: cholesky(131072),
+    "Solve at 131072": lambda: solve(131072),
+    "QR at 65536": lambda: qr(65536),
+}
+
+
+def grown(length: int, factor: float, power: int) -> int:
+    """The length at which work that goes with its `power` is `factor` times as much."""
+    return 64 * round(length * math.pow(factor, 1 / power) / 64)
+
+
+# Each takes the work, as a multiple of that in GRAPHS.
+GROWING: dict[str, Callable[[float], Graph]] = {
+    "stencil from 32768^2": lambda factor: stencil(grown(32768, factor, 2), 2),
+    "stencil from 1024^3": lambda factor: stencil(grown(1024, factor, 3), 3),
+    "product from 32768^2": lambda factor: product(grown(32768, factor, 3)),
+    "encoder's gradient from 4096 x 128": lambda factor: encoder(grown(4096, factor, 1), 128, 12),
+    "Cholesky from 131072": lambda factor: cholesky(grown(131072, factor, 3)),
+    "Solve from 131072": lambda factor: solve(grown(131072, factor, 3)),
+    "QR from 65536": lambda factor: qr(grown(65536, factor, 3)),
 }
 
 
@@ -144,21 +176,49 @@ def table_row(weft: Path, name: str, model: Path, counts: list[int]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def dry_program(weft: Path) -> Path:
+    """Builds bench/dry.c beside the command."""
+    subprocess.run(["make", "-s", "-C", weft.parent, "weft-dry"], stdout=sys.stderr, check=True)
+    return weft.with_name("weft-dry")
+
+
+def print_planning(weft: Path, counts: list[int], only: str, folder: Path) -> None:
+    program = dry_program(weft)
+    print(f"| Graph |{''.join(f' {count} ranks, ms |' for count in counts)} Ratio |")
+    print("|---" + "|--:" * (1 + len(counts)) + "|")
+    for number, (name, make) in enumerate(GROWING.items()):
+        if only not in name:
+            continue
+        seconds = []
+        for count in counts:
+            model = save(make(count / counts[0]), folder / f"{number}-{count}.onnx")
+            command = [program, "planning", model, count, WORKERS]
+            seconds.append(float(subprocess.check_output(list(map(str, command)))))
+        cells = [name, *(f"{1e3 * each:.1f}" for each in seconds), f"{seconds[-1] / seconds[0]:.2f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_scaling(weft: Path, counts: list[int], only: str, folder: Path) -> None:
+    nodes = "".join(f" {count} nodes |" for count in counts)
+    print(f"| Graph | Work for cores | One node |{nodes} Took | Memory |")
+    print("|---" + "|--:" * (4 + len(counts)) + "|")
+    for number, (name, make) in enumerate(GRAPHS.items()):
+        if only in name:
+            model = save(make(), folder / f"{number}.onnx")
+            print(table_row(weft, name, model, [1, *counts]), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weft", type=Path, required=True)
     parser.add_argument("--nodes", type=int, nargs="*", default=[16, 256])
     parser.add_argument("--only", default="", help="a part of the names of the graphs to take")
     parser.add_argument("--keep", type=Path, help="a folder to leave the models in")
+    parser.add_argument("--planning", action="store_true", help="measure one rank's planning")
     arguments = parser.parse_args()
-    nodes = "".join(f" {count} nodes |" for count in arguments.nodes)
-    print(f"| Graph | Work for cores | One node |{nodes} Took | Memory |")
-    print("|---" + "|--:" * (4 + len(arguments.nodes)) + "|")
+    show = print_planning if arguments.planning else print_scaling
     with tempfile.TemporaryDirectory() as folder:
-        for number, (name, make) in enumerate(GRAPHS.items()):
-            if arguments.only in name:
-                model = save(make(), (arguments.keep or Path(folder)) / f"{number}.onnx")
-                print(table_row(arguments.weft, name, model, [1, *arguments.nodes]), flush=True)
+        show(arguments.weft, arguments.nodes, arguments.only, arguments.keep or Path(folder))
 
 
 if __name__ == "__main__":

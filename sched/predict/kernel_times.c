@@ -183,16 +183,24 @@ static double prefix_time(const step *step)
     return count_of(x) * (element + 1.5 / row.length);
 }
 
-/* The planner's prices of these two follow their kernels already. */
+/* The planner's price of a sort follows its kernel already. */
 static double sort_time(const step *step)
 {
     return 1.15 * load_work(step_load(step));
 }
 
+/* Indices are taken to be random. Reaching a row then misses more of the caches, and of the TLB,
+ * with each doubling of the table. */
 static double scatter_time(const step *step)
 {
+    const operand *table = &step->operands[0], *index = &step->operands[2];
+    double points = count_of(index) / (last_axis(index).stride != 0 ? 1 : last_length(index));
+    double share = (double)table->shape.dims[step->outer] / (double)step_index_length(step);
+    double span = operand_bytes(table) / (double)shape_span(&table->shape, 0, step->outer);
+    double miss = 2.5 * fmin(log2(fmax(span / NEAR_BYTES, 1)), 6);
     load load = step_load(step);
-    return 1.5 * load.other_flops / nominal_core.other_flops + load.bytes / 50;
+    return 1.5 * load.other_flops / nominal_core.other_flops + load.bytes / 50 +
+           share * points * miss;
 }
 
 /* Indices are taken to be random. */
@@ -331,7 +339,7 @@ static double panel_time(const prepared_step *prepared)
     } panel_times;
     static const panel_times lapack[PRIMITIVE_COUNT] = {
         [PRIMITIVE_CHOLESKY] = {140, 2, 0.007}, [PRIMITIVE_SUBSTITUTE] = {40, 1, 0.01},
-        [PRIMITIVE_LU] = {200, 3.5, 0.014},     [PRIMITIVE_REFLECT] = {1500, 5, 0.035},
+        [PRIMITIVE_LU] = {200, 3.5, 0.014},     [PRIMITIVE_REFLECT] = {1000, 4, 0.035},
         [PRIMITIVE_SVD] = {500, 120, 0.16},     [PRIMITIVE_EIGH] = {700, 60, 0.06}};
     static const panel_times plain[PRIMITIVE_COUNT] = {
         [PRIMITIVE_CHOLESKY] = {6, 6, 0.1}, [PRIMITIVE_SUBSTITUTE] = {6, 5, 0.3},
@@ -370,6 +378,17 @@ static double measured_time(const prepared_step *prepared)
     if (step_is_product(step))
         return step->primitive == PRIMITIVE_MATMUL ? matmul_time(prepared) : conv_time(prepared);
     return timers[step->primitive] ? timers[step->primitive](step) : 0;
+}
+
+/* LAPACK's QR halves a panel down to single columns, and every BLAS call on the way takes the lock
+ * of OpenBLAS's allocator. */
+double kernel_locked_time(const prepared_step *prepared)
+{
+    const operand *matrix = &prepared->step.operands[1];
+    if (prepared->step.primitive != PRIMITIVE_REFLECT || prepared->kernel->backend != BACKEND_BLAS)
+        return 0;
+    return 3000 * (double)shape_span(&matrix->shape, 0, matrix->shape.rank - 2) *
+           last_length(matrix);
 }
 
 double kernel_time(const prepared_step *prepared, kernel_limits limits, rates core)

@@ -9,3 +9,5 @@
 #include "sched/plan/plan.h"
 
 double kernel_time(const prepared_step *prepared, kernel_limits limits, rates core);
+/* What a call takes of a lock that its rank's workers share, when they contend for it. */
+double kernel_locked_time(const prepared_step *prepared);

@@ -67,6 +67,7 @@ task_price price_of_calls(const plan *plan, const planned_group *group, const pl
         double copied = copied_share(plan, group, call, touched), weight_bytes = 0;
         *(is_product ? &price.product_time : &price.other_time) +=
             copied * kernel_time(prepared, options->limits, core);
+        price.locked_time += kernel_locked_time(prepared);
         for (int i = 0; i < prepared->step.operand_count; i++) {
             ptrdiff_t base = call->addresses[i].base;
             double bytes = base == BASE_SCRATCH ? 0 : touched_bytes(&prepared->step, i);

@@ -110,6 +110,7 @@ static task_price price_task(group_walk *walk, cell cell, const box *boxes)
     task_price price = walk->sample_price;
     price.product_time *= share;
     price.other_time *= share;
+    price.locked_time *= share;
     price.weight_bytes *= share;
     return price;
 }
@@ -206,6 +207,8 @@ static void add_task(group_walk *walk, cell cell, const box *boxes)
             add_scratch_copy(simulator, &cost, boxes[i]);
     }
     double time = time_of(simulator, &cost);
+    double contenders = fmin(simulator->workers, (double)group->task_count);
+    time = contenders > 1 ? fmax(time, contenders * cost.price.locked_time) : time;
     activity task = {ACTIVITY_TASK,
                      rank,
                      .priority = group->priority,
