@@ -65,6 +65,8 @@ struct kernel_setup {
     const operand *whole_weights;
     int64_t first_column;
     bool packs_whole;
+    /* The most scratch that a device's kernel may ask for on behalf of a vendor's library. */
+    size_t most_workspace;
 
     void *state;          /* passed to `run`, and at the end to `release` */
     size_t scratch_bytes; /* what `run` needs */

@@ -3,8 +3,7 @@
 #include "base/memory.h"
 #include "codelets/cuda/graph.h"
 
-/* The workspace comes out of the tenth of the device's memory that StarPU leaves alone. */
-enum { MAX_PLANS = 1024, MAX_WORKSPACE_BYTES = 1 << 30 };
+enum { MAX_PLANS = 1024 };
 
 typedef struct convolution_plan {
     descriptor_set problem;    /* the graph, and the engines that were proposed for it */
@@ -15,9 +14,7 @@ typedef struct convolution_plan {
 struct convolver {
     cudnnHandle_t handle; /* NULL without cuDNN */
     cudaStream_t stream;
-    table plans;     /* by the digest of a layout */
-    void *workspace; /* large enough for each plan */
-    int64_t workspace_bytes;
+    table plans; /* by the digest of a layout */
 };
 
 weft_error *convolver_create(cudaStream_t stream, convolver **result)
@@ -61,25 +58,7 @@ void convolver_free(convolver *convolver)
     forget_plans(convolver);
     if (convolver->handle)
         cudnn.Destroy(convolver->handle);
-    cudaFree(convolver->workspace);
     memory_free(convolver);
-}
-
-/* On failure the old workspace stays, for the plans that count on it. */
-static bool reserve_workspace(convolver *convolver, int64_t bytes)
-{
-    if (bytes <= convolver->workspace_bytes)
-        return true;
-    void *larger = NULL;
-    if (bytes > MAX_WORKSPACE_BYTES || cudaMalloc(&larger, bytes) != cudaSuccess) {
-        cudaGetLastError();
-        return false;
-    }
-    cudaStreamSynchronize(convolver->stream);
-    cudaFree(convolver->workspace);
-    convolver->workspace = larger;
-    convolver->workspace_bytes = bytes;
-    return true;
 }
 
 static bool note_is_acceptable(cudnnBackendNumericalNote_t note, const convolution_layout *layout)
@@ -122,7 +101,8 @@ static bool is_precise(descriptor_set *set, descriptor configuration,
 }
 
 /* A proposed engine may still refuse the problem, when it is made into a plan. */
-static descriptor try_engine(convolver *convolver, descriptor_set *set, descriptor configuration)
+static descriptor try_engine(convolver *convolver, descriptor_set *set, descriptor configuration,
+                             int64_t most_bytes)
 {
     descriptor plan = descriptor_add(
         set, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
@@ -134,7 +114,7 @@ static descriptor try_engine(convolver *convolver, descriptor_set *set, descript
     if (!plan || cudnn.BackendGetAttribute(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
                                            CUDNN_TYPE_INT64, 1, &count, &bytes))
         return NULL;
-    return reserve_workspace(convolver, bytes) ? plan : NULL;
+    return bytes <= most_bytes ? plan : NULL;
 }
 
 /* Adds the engines that the heuristic proposes to the end of the set, best first, and says where
@@ -177,7 +157,8 @@ static void choose_engine(convolver *convolver, const convolution_layout *layout
     for (int64_t i = 0; i < count && !plan->execution_plan; i++) {
         descriptor configuration = plan->problem.items[first + i];
         if (is_precise(&plan->choice, configuration, layout))
-            plan->execution_plan = try_engine(convolver, &plan->choice, configuration);
+            plan->execution_plan =
+                try_engine(convolver, &plan->choice, configuration, layout->workspace_bytes);
         if (!plan->execution_plan)
             descriptor_set_free(&plan->choice);
     }
@@ -216,7 +197,8 @@ weft_error *convolver_run(convolver *convolver, const device_convolution *convol
     if (!plan->execution_plan)
         return NULL;
     descriptor_set set = {0};
-    descriptor call = describe_call(&set, convolution, convolver->workspace);
+    descriptor call =
+        describe_call(&set, convolution, cuda_workspace_of(convolution->workspace).data);
     cudnnStatus_t status =
         call ? cudnn.BackendExecute(convolver->handle, plan->execution_plan, call) : set.status;
     descriptor_set_free(&set);

@@ -4,7 +4,7 @@
 #include "codelets/cuda/runtime.h"
 #include "codelets/gpu/device_driver.h"
 
-/* Owns a cuDNN handle, a workspace, and a plan for each shape that it has met. */
+/* Owns a cuDNN handle, and a plan for each shape that it has met. */
 typedef struct convolver convolver;
 
 /* On a machine without cuDNN this succeeds, and the convolver takes no work. */

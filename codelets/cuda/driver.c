@@ -88,7 +88,8 @@ static weft_error *describe(gpu *gpu, device_traits *traits)
     struct cudaDeviceProp properties;
     TRY(cuda_error(cudaGetDeviceProperties(&properties, gpu->ordinal), "describe its device"));
     gpu->architecture = properties.major * 10 + properties.minor;
-    *traits = (device_traits){.types = DTYPES_ANY};
+    *traits = (device_traits){
+        .types = DTYPES_ANY, .group_limit = DEVICE_GROUP_SIZE, .has_wide_atomics = true};
     (void)snprintf(traits->name, sizeof traits->name, "%.*s", (int)sizeof traits->name - 1,
                    properties.name);
     int version = cuda_compiler_version();
@@ -215,14 +216,22 @@ static weft_error *load(void *context, const void *binary, size_t size, void **r
     return libcuda_error(status, "load a kernel");
 }
 
-static weft_error *launch(void *context, void *loaded, int64_t group_count,
+/* Every CUDA device has the registers for a full group of any kernel. */
+static weft_error *group_limit(void *context, void *loaded, int *limit)
+{
+    (void)context, (void)loaded;
+    *limit = DEVICE_GROUP_SIZE;
+    return NULL;
+}
+
+static weft_error *launch(void *context, void *loaded, int64_t group_count, int group_size,
                           device_arguments *arguments)
 {
     const gpu *gpu = context;
     const cuda_program *program = loaded;
     TRY(enter(gpu));
     return libcuda_error(libcuda.cuLaunchKernel(program->entry, (unsigned)group_count, 1, 1,
-                                                DEVICE_GROUP_SIZE, 1, 1, 0, gpu->stream,
+                                                (unsigned)group_size, 1, 1, 0, gpu->stream,
                                                 arguments->values, NULL),
                          "launch a kernel");
 }
@@ -235,7 +244,6 @@ static weft_error *cublas_error(cublasStatus_t status)
                      "cuBLAS failed: %s", cublasGetStatusString(status));
 }
 
-/* A handle has a workspace of its own, so with one stream to it results repeat bit for bit. */
 static weft_error *start_cublas(gpu *gpu)
 {
     cublasHandle_t handle = NULL;
@@ -285,8 +293,11 @@ static weft_error *multiply(void *context, const device_product *product, bool *
     TRY(enter(gpu));
     if (!gpu->cublas)
         TRY(start_cublas(gpu));
+    cuda_workspace workspace = cuda_workspace_of(product->workspace);
+    TRY(cublas_error(cublasSetWorkspace(gpu->cublas, workspace.data, workspace.bytes)));
     cublasStatus_t status = gemm(gpu->cublas, product);
-    *done = status != CUBLAS_STATUS_NOT_SUPPORTED;
+    /* With too small a workspace, cuBLAS reports a failed allocation. */
+    *done = status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_ALLOC_FAILED;
     return *done ? cublas_error(status) : NULL;
 }
 
@@ -313,6 +324,7 @@ const device_driver cuda_driver = {
     .compile = compile,
     .load = load,
     .unload = unload,
+    .group_limit = group_limit,
     .launch = launch,
     .multiply = multiply,
 #ifdef HAVE_CUDNN

@@ -1,5 +1,15 @@
 #include "codelets/cuda/layout.h"
 
+cuda_workspace cuda_workspace_of(library_workspace workspace)
+{
+    enum { ALIGNMENT = 256 };
+    if (workspace.bytes <= ALIGNMENT)
+        return (cuda_workspace){0};
+    char *start = cuda_address(workspace.data);
+    return (cuda_workspace){start + -(uintptr_t)start % ALIGNMENT,
+                            (size_t)workspace.bytes - ALIGNMENT};
+}
+
 static column_matrix column_matrix_of(const device_matrix *matrix)
 {
     return (column_matrix){cuda_address(matrix->data), (int)matrix->leading, matrix->batch_stride,
@@ -76,6 +86,7 @@ bool convolution_layout_of(const device_convolution *convolution, convolution_la
     *layout = (convolution_layout){
         .dtype = step_dtype(step),
         .allow_tf32 = convolution->allow_tf32,
+        .workspace_bytes = (int64_t)cuda_workspace_of(convolution->workspace).bytes,
         .rank = rank,
         .x = tensor_layout_of(&step->operands[1].shape, rank, convolution->x),
         .w = tensor_layout_of(&step->operands[2].shape, rank, convolution->w),

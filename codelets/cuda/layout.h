@@ -8,6 +8,15 @@ static inline void *cuda_address(device_pointer pointer)
     return (char *)pointer.buffer + pointer.offset;
 }
 
+/* The part of a workspace that is aligned as cuBLAS, cuDNN and cuSOLVER ask. Its size does not
+ * depend on where it lies, so that the same step always gets the same method. */
+typedef struct cuda_workspace {
+    void *data;
+    size_t bytes;
+} cuda_workspace;
+
+cuda_workspace cuda_workspace_of(library_workspace workspace);
+
 typedef struct column_matrix {
     void *data;
     int leading;
@@ -35,6 +44,7 @@ typedef struct tensor_layout {
 typedef struct convolution_layout {
     int64_t dtype;
     int64_t allow_tf32;
+    int64_t workspace_bytes;
     int64_t rank; /* of the window: 2 or 3 */
     tensor_layout x, w, result;
     int64_t strides[MAX_SPATIAL], dilations[MAX_SPATIAL];

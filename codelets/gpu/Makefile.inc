@@ -14,6 +14,8 @@ libcore_la_SOURCES += \
 embedded_files = \
 	codelets/gpu/kernels/argreduce.cl \
 	codelets/gpu/kernels/attention.cl \
+	codelets/gpu/kernels/attention_blocked.cl \
+	codelets/gpu/kernels/attention_direct.cl \
 	codelets/gpu/kernels/common.cl \
 	codelets/gpu/kernels/conv.cl \
 	codelets/gpu/kernels/copy.cl \

@@ -40,8 +40,15 @@ weft_error *launch_attention(const device_call *call)
     element_set_real(step_dtype(step), &p.scale, 0, step->scale);
     int64_t groups = shape_span(&operands[0].shape, 0, first) * dims[1] * p.row_blocks.value *
                      p.column_blocks.value;
-    return device_launch(call->device, PROGRAM_ATTENTION, step_dtype(step),
-                         LAUNCH(groups, p, call->data[0], call->data[QUERIES], call->data[KEYS],
-                                call->data[VALUES],
-                                has_mask ? call->data[MASK] : (device_pointer){0}));
+    launch *launch = LAUNCH(groups, p, call->data[0], call->data[QUERIES], call->data[KEYS],
+                            call->data[VALUES], has_mask ? call->data[MASK] : (device_pointer){0});
+    bool done = false;
+    TRY(device_launch_full(call->device, PROGRAM_ATTENTION_BLOCKED, step_dtype(step), launch,
+                           &done));
+    if (done)
+        return NULL;
+    p.column_blocks = divisor_of(divide_up(dims[2], ATTENTION_RUN));
+    p.count = (uint32_t)shape_span(&operands[0].shape, 0, first + 2) * p.column_blocks.value;
+    launch->group_count = groups_for(p.count);
+    return device_launch(call->device, PROGRAM_ATTENTION_DIRECT, step_dtype(step), launch);
 }

@@ -3,10 +3,11 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "codelets/gpu/parameters.h"
 #include "codelets/gpu/source.h"
 
 typedef struct visitor {
-    device_kind kind;
+    source_target target;
     source_visitor *visit;
     void *context;
 } visitor;
@@ -59,19 +60,19 @@ static weft_error *show_map(const visitor *visitor, weft_dtype dtype)
             append(&map, SCALAR_CAST, other, 0, 0);
             append(&map, SCALAR_CAST, dtype, 0, 0);
         }
-    return show(visitor, "map", dtype, source_of_map(visitor->kind, &map.step));
+    return show(visitor, "map", dtype, source_of_map(visitor->target, &map.step));
 }
 
 weft_error *device_sources_visit(device_kind kind, source_visitor *visit, void *context)
 {
-    const visitor visitor = {kind, visit, context};
+    const visitor visitor = {{kind, FULL_GROUP_BITS, true}, visit, context};
     for (weft_dtype dtype = 0; (int)dtype < DTYPE_LIMIT; dtype++) {
         if (dtype_in(dtype, DTYPES_ANY))
             TRY(show_map(&visitor, dtype));
         for (program_id program = 0; program < PROGRAM_COUNT; program++)
             if (dtype_in(dtype, program_table[program].types))
                 TRY(show(&visitor, program_table[program].name, dtype,
-                         source_of_program(kind, program, dtype)));
+                         source_of_program(visitor.target, program, dtype)));
     }
     return NULL;
 }

@@ -1,7 +1,5 @@
 #include "codelets/gpu/device.h"
 
-#include <string.h>
-
 #include "base/memory.h"
 #include "codelets/cpu/reference/element.h"
 #include "codelets/gpu/cache.h"
@@ -15,12 +13,17 @@ struct device {
     void *queue; /* the one that it was given, or NULL */
     device_traits traits;
 
-    table programs; /* the driver's loaded programs, by key */
+    table programs; /* of loaded_program, by key */
     device_pointer workspace;
     size_t workspace_bytes;
     device_pointer fault;
     bool may_have_fault;
 };
+
+typedef struct loaded_program {
+    void *program; /* the driver's; NULL if the device cannot run it */
+    int group_bits;
+} loaded_program;
 
 static const device_driver *const drivers[DEVICE_KIND_COUNT] = {
     [DEVICE_CPU] = NULL,
@@ -64,14 +67,20 @@ weft_error *device_open(device_kind kind, const device_handles *handles, device 
     return error;
 }
 
+static void unload(device *device, loaded_program *loaded)
+{
+    if (loaded && loaded->program)
+        device->driver->unload(device->context, loaded->program);
+    memory_free(loaded);
+}
+
 void device_close(device *device)
 {
     if (!device)
         return;
     weft_error_free(device_finish(device));
     for (size_t i = 0; i < device->programs.capacity; i++)
-        if (device->programs.entries[i].value)
-            device->driver->unload(device->context, device->programs.entries[i].value);
+        unload(device, device->programs.entries[i].value);
     table_free(&device->programs);
     device_free(device, device->workspace);
     device_free(device, device->fault);
@@ -166,20 +175,66 @@ weft_error *device_convolve(device *device, const device_convolution *convolutio
     return driver->convolve ? driver->convolve(device->context, convolution, done) : NULL;
 }
 
-/* Loads a program under `key`, and frees `source`. A NULL source means that memory ran out. */
-static weft_error *add_program(device *device, digest key, const char *name, char *source)
+/* A program to launch: a user's source, or else a map, or else one of the table. */
+typedef struct program_request {
+    digest key;
+    const char *name;
+    int buffer_count;
+    bool needs_full_groups;
+    const char *source;
+    const step *map;
+    program_id program;
+    weft_dtype dtype;
+} program_request;
+
+static weft_error *compile(device *device, const program_request *request, loaded_program *loaded)
 {
-    if (!source)
+    source_target target = {device->kind, loaded->group_bits, device->traits.has_wide_atomics};
+    char *made = request->source ? NULL
+                 : request->map  ? source_of_map(target, request->map)
+                                 : source_of_program(target, request->program, request->dtype);
+    if (!made && !request->source)
         return error_no_memory();
-    void *program = NULL;
-    weft_error *error =
-        cache_load(device->driver, device->context, &device->traits, source, &program);
-    memory_free(source);
-    if (!error && !table_put(&device->programs, key, program)) {
-        device->driver->unload(device->context, program);
-        return error_no_memory();
+    weft_error *error = cache_load(device->driver, device->context, &device->traits,
+                                   made ? made : request->source, &loaded->program);
+    memory_free(made);
+    return error;
+}
+
+/* A program's own limit follows from its registers, and so is known only once it is compiled. */
+static weft_error *load_to_fit(device *device, const program_request *request,
+                               loaded_program *loaded)
+{
+    int limit = device->traits.group_limit,
+        least = request->needs_full_groups ? FULL_GROUP_BITS : 0;
+    for (loaded->group_bits = FULL_GROUP_BITS; loaded->group_bits >= least; loaded->group_bits--) {
+        if (1 << loaded->group_bits > limit)
+            continue;
+        TRY(compile(device, request, loaded));
+        TRY(device->driver->group_limit(device->context, loaded->program, &limit));
+        if (1 << loaded->group_bits <= limit)
+            break;
+        device->driver->unload(device->context, loaded->program);
+        loaded->program = NULL;
     }
-    return error_context(error, "the %s kernel for %s", name, device->traits.name);
+    return NULL;
+}
+
+static weft_error *find_program(device *device, const program_request *request,
+                                loaded_program **result)
+{
+    *result = table_get(&device->programs, request->key);
+    if (*result)
+        return NULL;
+    loaded_program *loaded = memory_zeroed(1, sizeof *loaded);
+    weft_error *error = loaded ? load_to_fit(device, request, loaded) : error_no_memory();
+    if (!error && !table_put(&device->programs, request->key, loaded))
+        error = error_no_memory();
+    if (error)
+        unload(device, loaded);
+    else
+        *result = loaded;
+    return error_context(error, "the %s kernel for %s", request->name, device->traits.name);
 }
 
 static void add_argument(device_arguments *arguments, void *value, size_t size)
@@ -188,45 +243,66 @@ static void add_argument(device_arguments *arguments, void *value, size_t size)
     arguments->sizes[arguments->count++] = size;
 }
 
-static weft_error *launch_program(device *device, digest key, int buffer_count, launch *launch)
+/* With a NULL `done`, a program that the device cannot run is an error. */
+static weft_error *launch_program(device *device, const program_request *request, launch *launch,
+                                  bool *done)
 {
+    loaded_program *loaded = NULL;
+    TRY(find_program(device, request, &loaded));
+    if (!loaded || !loaded->program)
+        return done ? NULL
+                    : error_new(
+                          WEFT_UNSUPPORTED,
+                          "the %s kernel needs larger work-groups or more local memory than %s has",
+                          request->name, device->traits.name);
+    if (done)
+        *done = true;
     device_arguments arguments = {0};
-    for (int i = 0; i < buffer_count; i++) {
+    for (int i = 0; i < request->buffer_count; i++) {
         add_argument(&arguments, &launch->buffers[i].buffer, sizeof(void *));
         add_argument(&arguments, &launch->buffers[i].offset, sizeof(int64_t));
     }
     if (launch->parameter_bytes)
         add_argument(&arguments, launch->parameters, launch->parameter_bytes);
-    return device->driver->launch(device->context, table_get(&device->programs, key),
-                                  launch->group_count, &arguments);
+    return device->driver->launch(device->context, loaded->program,
+                                  launch->group_count << (FULL_GROUP_BITS - loaded->group_bits),
+                                  1 << loaded->group_bits, &arguments);
+}
+
+static program_request request_of(program_id program, weft_dtype dtype)
+{
+    const program_entry *entry = &program_table[program];
+    const int32_t words[] = {program, dtype};
+    return (program_request){digest_of(words, sizeof words), entry->name, entry->buffer_count,
+                             .program = program, .dtype = dtype};
 }
 
 weft_error *device_launch(device *device, program_id program, weft_dtype dtype, launch *launch)
 {
-    const program_entry *entry = &program_table[program];
-    const int32_t words[] = {program, dtype};
-    digest key = digest_of(words, sizeof words);
-    if (!table_get(&device->programs, key))
-        TRY(add_program(device, key, entry->name, source_of_program(device->kind, program, dtype)));
-    return launch_program(device, key, entry->buffer_count, launch);
+    program_request request = request_of(program, dtype);
+    return launch_program(device, &request, launch, NULL);
+}
+
+weft_error *device_launch_full(device *device, program_id program, weft_dtype dtype, launch *launch,
+                               bool *done)
+{
+    program_request request = request_of(program, dtype);
+    request.needs_full_groups = true;
+    return launch_program(device, &request, launch, done);
 }
 
 weft_error *device_launch_map(device *device, const step *step, digest key, launch *launch)
 {
-    if (!table_get(&device->programs, key))
-        TRY(add_program(device, key, "map", source_of_map(device->kind, step)));
-    return launch_program(device, key, step->operand_count, launch);
+    return launch_program(device, &(program_request){key, "map", step->operand_count, .map = step},
+                          launch, NULL);
 }
 
 weft_error *device_launch_source(device *device, const char *name, const char *source,
                                  int buffer_count, launch *launch)
 {
-    digest key = digest_of_text(source);
-    if (!table_get(&device->programs, key)) {
-        char *copy = memory_zeroed(strlen(source) + 1, 1);
-        TRY(add_program(device, key, name, copy ? memcpy(copy, source, strlen(source)) : NULL));
-    }
-    return launch_program(device, key, buffer_count, launch);
+    return launch_program(
+        device, &(program_request){digest_of_text(source), name, buffer_count, true, source},
+        launch, NULL);
 }
 
 void *device_queue(const device *device)

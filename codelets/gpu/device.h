@@ -39,6 +39,8 @@ typedef struct device_traits {
     char name[128];
     char version[256]; /* all else that compiled code depends on: driver, compiler, architecture */
     dtype_set types;   /* those that it can compute in */
+    int group_limit;   /* the most items in a work-group; a program may allow fewer */
+    bool has_wide_atomics; /* of 64 bits */
     bool is_cpu;
     bool shuns_library; /* the driver's `multiply` is not for this device */
 } device_traits;

@@ -3,7 +3,7 @@
 
 #include "codelets/gpu/device.h"
 
-/* Every launch has work-groups of this many items, along one axis. */
+/* A full work-group has this many items, along one axis. */
 enum { DEVICE_GROUP_SIZE = 256, DEVICE_MAX_ARGUMENTS = 2 * MAX_OPERANDS + 4 };
 
 /* A program has one kernel, of this name. */
@@ -15,6 +15,12 @@ typedef struct device_arguments {
     size_t sizes[DEVICE_MAX_ARGUMENTS];
     void *values[DEVICE_MAX_ARGUMENTS];
 } device_arguments;
+
+/* Scratch memory for a vendor's library, which must allocate none for its work. */
+typedef struct library_workspace {
+    device_pointer data;
+    int64_t bytes;
+} library_workspace;
 
 /* Element (i, j) of matrix h is at h * batch_stride + i * leading + j, or, if it is transposed,
  * at h * batch_stride + j * leading + i. `leading` is at least the length of a stored row. */
@@ -32,6 +38,7 @@ typedef struct device_product {
     int64_t batch, m, n, k;
     device_matrix a, b, c;
     bool allow_tf32;
+    library_workspace workspace;
 } device_product;
 
 /* A conv step in float32 or float64, without its epilogue. x, w and the result are all dense. */
@@ -39,6 +46,7 @@ typedef struct device_convolution {
     const step *step; /* for the shapes, the window and the groups; not for w's strides */
     device_pointer result, x, w;
     bool allow_tf32;
+    library_workspace workspace;
 } device_convolution;
 
 /* `context` is what `open` made. Each function is as its namesake in codelets/gpu/device.h. */
@@ -59,8 +67,10 @@ typedef struct device_driver {
     /* The binary is not needed afterwards. If this fails on a cached one, it is compiled anew. */
     weft_error *(*load)(void *context, const void *binary, size_t size, void **program);
     void (*unload)(void *context, void *program);
-    /* The count is from 1 to INT32_MAX. Local memory is all static. */
-    weft_error *(*launch)(void *context, void *program, int64_t group_count,
+    /* The most items that a work-group of the program may have; 0 if it cannot run at all. */
+    weft_error *(*group_limit)(void *context, void *program, int *limit);
+    /* There are from 1 to INT32_MAX full groups. Local memory is all static. */
+    weft_error *(*launch)(void *context, void *program, int64_t group_count, int group_size,
                           device_arguments *arguments);
 
     /* A vendor's library; both are optional. One that leaves `*done` false, as it finds it, passes

@@ -1,5 +1,6 @@
 #include "codelets/gpu/kernels.h"
 
+#include "base/memory.h"
 #include "codelets/gpu/geometry.h"
 
 /* Whether every place that the window visits, padding included, is below the limit. */
@@ -61,8 +62,8 @@ static bool step_fits(const step *step)
     ENTRY(KIND, SORT, sort, ANY, .prepare = prepare_sort), \
     ENTRY(KIND, GATHER, gather, ANY), \
     ENTRY(KIND, SCATTER, scatter, ANY, .prepare = prepare_scatter), \
-    ENTRY(KIND, MATMUL, matmul, NUMBER, .prepare = prepare_product), \
-    ENTRY(KIND, CONV, conv, NUMBER, .prepare = prepare_product), \
+    ENTRY(KIND, MATMUL, matmul, NUMBER, .prepare = prepare_product, .release = memory_free), \
+    ENTRY(KIND, CONV, conv, NUMBER, .prepare = prepare_product, .release = memory_free), \
     ENTRY(KIND, POOL, pool, ANY), \
     ENTRY(KIND, UNFOLD, unfold, ANY), \
     ENTRY(KIND, FOLD, fold, NUMBER), \

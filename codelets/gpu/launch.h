@@ -17,6 +17,10 @@ typedef struct launch {
     (&(struct launch){group_count, &(parameters), sizeof(parameters), {__VA_ARGS__}})
 
 weft_error *device_launch(device *device, program_id program, weft_dtype dtype, launch *launch);
+/* For a program that works in full work-groups alone. Leaves `*done` false if the device cannot run
+ * it in those. */
+weft_error *device_launch_full(device *device, program_id program, weft_dtype dtype, launch *launch,
+                               bool *done);
 /* `key` stands for the map's instructions and its operands' types. */
 weft_error *device_launch_map(device *device, const step *step, digest key, launch *launch);
 /* Launches a whole program of the user's, which `name` stands for in an error. */

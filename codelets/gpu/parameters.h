@@ -7,15 +7,23 @@
 #include <stdint.h>
 #endif
 
+/* The host counts full work-groups. Where a device cannot run a program in those, the program is
+ * compiled for smaller ones, and GROUP_SPLIT times as many are launched. */
+#ifndef GROUP_BITS
+#define GROUP_BITS FULL_GROUP_BITS
+#endif
+
 enum {
     INDEX_LIMIT = 1 << 30,
-    GROUP_BITS = 8,
+    FULL_GROUP_BITS = 8,
     GROUP_SIZE = 1 << GROUP_BITS,
+    GROUP_SPLIT = 1 << (FULL_GROUP_BITS - GROUP_BITS),
     VIEW_AXES = 12,
     WINDOW_AXES = 3,
     MAP_STRIDES = 144, /* what fits in the 1 KiB of arguments that OpenCL promises */
     TRANSPOSE_BLOCK = 32,
-    PRODUCT_BLOCK = 64
+    PRODUCT_BLOCK = 64,
+    ATTENTION_RUN = 16 /* the columns of a result that one item of attention_direct.cl sums */
 };
 
 /* Devices divide slowly, so the host works out a multiplication that does the same. */
@@ -156,6 +164,7 @@ typedef struct heads {
 typedef struct attention_parameters {
     int64_t scale; /* its first bytes hold a T */
     divisor queries, keys, head_count, row_blocks, column_blocks;
+    uint32_t count;        /* direct: of items */
     uint32_t depth, width; /* of a key, and of a value */
     uint32_t has_mask, hides, clears_nan;
     heads q, k, v, mask;

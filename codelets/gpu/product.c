@@ -13,7 +13,10 @@ _Static_assert(sizeof(product_parameters) + 5 * sizeof(device_pointer) <= 1024 &
 enum {
     LEAST_BLOCKED_SIDE = 8,
     LEAST_LIBRARY_WORK = 1 << 20, /* multiplications; below it one fused launch is quicker */
-    MOST_PATCH_ELEMENTS = 1 << 24,
+    LEAST_PATCH_ROWS = 64,
+    PADDED_SIDE = 128, /* CLBlast copies matrices to sides that are multiples of up to this */
+    MOST_MATMUL_WORKSPACE = 48 << 20,
+    MOST_CONV_WORKSPACE = 256 << 20,
     FEW_BLOCKS = 16,
     LONG_SUM = 4096
 };
@@ -110,12 +113,13 @@ static bool is_pointwise(const product_parameters *p)
     return true;
 }
 
-/* How many positions of a convolution are unfolded at a time; 0 if none ever are. */
-static int64_t patch_rows(const product_parameters *p)
+/* How many positions of a convolution are unfolded at a time, in half of the workspace; 0 if none
+ * are. */
+static int64_t patch_rows(const product_parameters *p, int64_t size, int64_t workspace_bytes)
 {
-    if (p->batch.value > 1 || is_thin(p) || is_pointwise(p))
-        return 0;
-    return min_int(p->m.value, divide_up(MOST_PATCH_ELEMENTS, p->k));
+    int64_t rows = workspace_bytes / 2 / size / p->k;
+    return p->batch.value > 1 || is_thin(p) || rows < LEAST_PATCH_ROWS ? 0
+                                                                       : min_int(p->m.value, rows);
 }
 
 static size_t dense_weight_bytes(const step *step)
@@ -124,17 +128,46 @@ static size_t dense_weight_bytes(const step *step)
     return operand_is_dense(w) ? 0 : memory_round_up(shape_bytes(&w->shape, w->dtype));
 }
 
+/* A library says what it needs only on a device, and there is none while a step is prepared. So it
+ * gets room to copy its operands, and at the launch chooses a method that fits. */
+static int64_t wanted_workspace(const step *step, const product_parameters *p)
+{
+    int64_t m = divide_up(p->m.value, PADDED_SIDE), n = divide_up(p->n.value, PADDED_SIDE),
+            k = divide_up(p->k, PADDED_SIDE);
+    int64_t size = (int64_t)weft_dtype_size(step_dtype(step));
+    int64_t copies = (m * k + k * n + m * n) * PADDED_SIDE * PADDED_SIDE * size;
+    return step->primitive == PRIMITIVE_MATMUL ? min_int(copies, MOST_MATMUL_WORKSPACE)
+                                               : min_int(2 * copies, MOST_CONV_WORKSPACE);
+}
+
+/* The scratch of a product that suits a library holds a convolution's dense weights, and then the
+ * workspace. */
+typedef struct product_state {
+    size_t weight_bytes;
+    int64_t workspace_bytes;
+} product_state;
+
 weft_error *prepare_product(const step *step, kernel_setup *setup)
 {
     product_parameters p = describe(step);
-    int64_t size = (int64_t)weft_dtype_size(step_dtype(step));
-    int64_t bytes = 0;
+    product_state state = {0};
+    if (suits_library(step, &p))
+        state =
+            (product_state){step->primitive == PRIMITIVE_CONV ? dense_weight_bytes(step) : 0,
+                            min_int(wanted_workspace(step, &p), (int64_t)setup->most_workspace)};
+    int64_t bytes = (int64_t)state.weight_bytes + state.workspace_bytes;
     if (!suits_blocks(&p) && p.teams.parts.value > 1)
-        bytes = size * p.teams.count * p.teams.parts.value;
-    if (step->primitive == PRIMITIVE_CONV && suits_library(step, &p))
-        bytes = max_int(bytes, (int64_t)dense_weight_bytes(step) + patch_rows(&p) * p.k * size);
+        bytes = max_int(bytes, (int64_t)weft_dtype_size(step_dtype(step)) * p.teams.count *
+                                   p.teams.parts.value);
     setup->scratch_bytes = (size_t)bytes;
-    return NULL;
+    return kernel_keep_state(setup, &state, sizeof state);
+}
+
+static library_workspace workspace_of(const device_call *call)
+{
+    const product_state *state = call->state;
+    return (library_workspace){device_advance(call->scratch, (int64_t)state->weight_bytes),
+                               state->workspace_bytes};
 }
 
 static device_pointer optional(const device_call *call, int operand)
@@ -161,8 +194,13 @@ static weft_error *launch_own(const device_call *call, product_parameters p, pro
     launch *launch =
         LAUNCH(block_count(&p), p, call->data[0], call->data[1], call->data[2],
                optional(call, step->epilogue.bias), optional(call, step->epilogue.residual));
+    bool done = false;
     if (suits_blocks(&p))
-        return device_launch(call->device, blocked, step_dtype(step), launch);
+        TRY(device_launch_full(call->device, blocked, step_dtype(step), launch, &done));
+    if (done)
+        return NULL;
+    if (suits_blocks(&p)) /* so it has no scratch for parts */
+        p.teams = teams_whole(p.teams.count, p.teams.length, p.teams.lanes_adjoin);
     launch->group_count = teams_group_count(&p.teams);
     if (p.teams.parts.value == 1)
         return device_launch(call->device, direct, step_dtype(step), launch);
@@ -205,7 +243,8 @@ static weft_error *matmul_by_library(const device_call *call, const product_para
                               {call->data[1]},
                               {call->data[2]},
                               {call->data[0], p->row_pitch, p->batch_pitch},
-                              call->allow_tf32};
+                              call->allow_tf32,
+                              workspace_of(call)};
     if (as_matrix(view_of(a, 0, stacked), view_of(a, stacked, rank - 1), product.m,
                   view_of(a, rank - 1, rank), product.k, &product.a) &&
         as_matrix(view_of(b, 0, stacked), p->b_terms, product.k, view_of(b, rank - 1, rank),
@@ -226,7 +265,7 @@ weft_error *launch_matmul(const device_call *call)
 
 /* Computes a convolution as the product of its patches and the dense weights. */
 static weft_error *conv_by_product(const device_call *call, const product_parameters *p,
-                                   device_pointer w, device_pointer patches, bool *done)
+                                   device_pointer w, bool *done)
 {
     int64_t size = (int64_t)weft_dtype_size(step_dtype(call->step));
     device_product product = {
@@ -239,19 +278,24 @@ static weft_error *conv_by_product(const device_call *call, const product_parame
         .b = {w, p->k, .transposed = true},
         .c = {call->data[0], p->n.value},
         .allow_tf32 = call->allow_tf32,
+        .workspace = workspace_of(call),
     };
     if (p->batch.value == 1 && is_pointwise(p))
         return device_multiply(call->device, &product, done);
-    if (!patch_rows(p))
+    int64_t rows = patch_rows(p, size, product.workspace.bytes);
+    if (!rows)
         return NULL;
     /* Equal shares, so that the last is not too small for the library. */
-    int64_t rows = divide_up(p->m.value, divide_up(p->m.value, patch_rows(p)));
-    product.a.data = patches;
+    rows = divide_up(p->m.value, divide_up(p->m.value, rows));
+    int64_t patch_bytes = (int64_t)memory_round_up((size_t)(rows * p->k * size));
+    product.a.data = product.workspace.data;
+    product.workspace = (library_workspace){device_advance(product.a.data, patch_bytes),
+                                            product.workspace.bytes - patch_bytes};
     for (int64_t first = 0; first < p->m.value && (!first || *done); first += rows) {
         product.m = min_int(rows, p->m.value - first);
         product.c.data = device_advance(call->data[0], first * product.n * size);
         *done = false;
-        TRY(launch_patches(call, patches, first, product.m));
+        TRY(launch_patches(call, product.a.data, first, product.m));
         TRY(device_multiply(call->device, &product, done));
     }
     return NULL;
@@ -261,16 +305,18 @@ static weft_error *conv_by_library(const device_call *call, const product_parame
 {
     const step *step = call->step;
     size_t weight_bytes = dense_weight_bytes(step);
-    device_convolution convolution = {step, call->data[0], call->data[1],
+    device_convolution convolution = {step,
+                                      call->data[0],
+                                      call->data[1],
                                       weight_bytes ? call->scratch : call->data[2],
-                                      call->allow_tf32};
+                                      call->allow_tf32,
+                                      workspace_of(call)};
     if (weight_bytes)
         TRY(launch_densify(call->device, convolution.w, &step->operands[2], call->data[2]));
     TRY(device_convolve(call->device, &convolution, done));
     if (*done)
         return NULL;
-    return conv_by_product(call, p, convolution.w,
-                           device_advance(call->scratch, (int64_t)weight_bytes), done);
+    return conv_by_product(call, p, convolution.w, done);
 }
 
 weft_error *launch_conv(const device_call *call)

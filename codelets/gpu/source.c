@@ -54,9 +54,11 @@ static void put_file(source_writer *out, const char *name)
             put(out, "#line 1 \"%s\"\n%s#line 1 \"generated\"\n", name, file->text);
 }
 
-static void put_opening(source_writer *out, device_kind kind)
+static void put_opening(source_writer *out, source_target target)
 {
-    put_file(out, kind == DEVICE_CUDA ? "prelude_cuda.cl" : "prelude_opencl.cl");
+    put(out, "#define GROUP_BITS %d\n#define HAS_WIDE_ATOMICS %d\n", target.group_bits,
+        target.has_wide_atomics);
+    put_file(out, target.kind == DEVICE_CUDA ? "prelude_cuda.cl" : "prelude_opencl.cl");
     put_file(out, "integers.cl");
     put_file(out, "parameters.h");
     put_file(out, "common.cl");
@@ -116,11 +118,11 @@ static void put_type(source_writer *out, weft_dtype dtype)
         types[dtype].highest);
 }
 
-char *source_of_program(device_kind kind, program_id program, weft_dtype dtype)
+char *source_of_program(source_target target, program_id program, weft_dtype dtype)
 {
     const program_entry *entry = &program_table[program];
     source_writer out = {0};
-    put_opening(&out, kind);
+    put_opening(&out, target);
     put_type(&out, dtype);
     for (size_t i = 0; i < COUNT_OF(entry->files) && entry->files[i]; i++)
         put_file(&out, entry->files[i]);
@@ -159,10 +161,10 @@ static void put_expression(source_writer *out, const step *step, const instructi
     }
 }
 
-char *source_of_map(device_kind kind, const step *step)
+char *source_of_map(source_target target, const step *step)
 {
     source_writer out = {0};
-    put_opening(&out, kind);
+    put_opening(&out, target);
     put(&out, "#define INPUT_COUNT %d\n", step->operand_count - 1);
     put_file(&out, "map.cl");
     for (int i = 0; i < step->instruction_count; i++)

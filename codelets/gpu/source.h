@@ -27,7 +27,9 @@
       "product_direct.cl")                                                                         \
     X(CONV_DIRECT, conv_direct, NUMBER, 5, "team.cl", "product.cl", "conv.cl",                     \
       "product_direct.cl")                                                                         \
-    X(ATTENTION, attention, REAL, 5, "product.cl", "panels.cl", "attention.cl")                    \
+    X(ATTENTION_BLOCKED, attention_blocked, REAL, 5, "product.cl", "panels.cl", "attention.cl",    \
+      "attention_blocked.cl")                                                                      \
+    X(ATTENTION_DIRECT, attention_direct, REAL, 5, "attention.cl", "attention_direct.cl")          \
     X(EPILOGUE, epilogue, NUMBER, 3, "product.cl", "epilogue.cl")
 
 typedef enum program_id {
@@ -44,10 +46,17 @@ typedef struct program_entry {
 
 extern const program_entry program_table[PROGRAM_COUNT];
 
+/* What a program's source depends on in a device. */
+typedef struct source_target {
+    device_kind kind;
+    int group_bits; /* see GROUP_BITS in parameters.h */
+    bool has_wide_atomics;
+} source_target;
+
 /* A whole program, to be freed with memory_free. NULL when out of memory. */
-char *source_of_program(device_kind kind, program_id program, weft_dtype dtype);
+char *source_of_program(source_target target, program_id program, weft_dtype dtype);
 /* A map's program, owned in the same way. It depends only on the instructions and the types. */
-char *source_of_map(device_kind kind, const step *step);
+char *source_of_map(source_target target, const step *step);
 
 typedef struct embedded_file {
     const char *name, *text;

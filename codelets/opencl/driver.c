@@ -8,7 +8,7 @@
 #include "codelets/opencl/opencl.h"
 #include "config.h"
 
-enum { MAX_PLATFORMS = 16, LOG_LIMIT = 1500 };
+enum { MAX_PLATFORMS = 16, MAX_AXES = 16, LOG_LIMIT = 1500 };
 
 weft_error *opencl_error(cl_int status, const char *action)
 {
@@ -92,9 +92,7 @@ static weft_error *read_texts(cl_device_id id, device_traits *traits)
         traits->types = DTYPES_ANY;
         if (!strstr(extensions, "cl_khr_fp64"))
             traits->types &= ~DTYPE_BIT(WEFT_FLOAT64);
-        if (!strstr(extensions, "cl_khr_int64_base_atomics")) /* which scatter needs */
-            traits->types &=
-                ~(DTYPE_BIT(WEFT_FLOAT64) | DTYPE_BIT(WEFT_INT64) | DTYPE_BIT(WEFT_UINT64));
+        traits->has_wide_atomics = strstr(extensions, "cl_khr_int64_base_atomics");
     }
     memory_free(name);
     memory_free(version);
@@ -106,7 +104,8 @@ static weft_error *read_texts(cl_device_id id, device_traits *traits)
 static weft_error *read_traits(opencl_context *self, device_traits *traits)
 {
     cl_device_type type = 0;
-    size_t group_size = 0;
+    size_t group_size = 0, axis_sizes[MAX_AXES] = {0};
+    cl_uint alignment_bits = 0;
     cl_device_fp_config floats = 0;
     const struct {
         cl_device_info what;
@@ -115,6 +114,9 @@ static weft_error *read_traits(opencl_context *self, device_traits *traits)
     } questions[] = {
         {CL_DEVICE_TYPE, sizeof type, &type},
         {CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof group_size, &group_size},
+        {CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof axis_sizes, axis_sizes},
+        {CL_DEVICE_LOCAL_MEM_SIZE, sizeof self->local_bytes, &self->local_bytes},
+        {CL_DEVICE_MEM_BASE_ADDR_ALIGN, sizeof alignment_bits, &alignment_bits},
         {CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats},
     };
     for (size_t i = 0; i < COUNT_OF(questions); i++)
@@ -122,12 +124,13 @@ static weft_error *read_traits(opencl_context *self, device_traits *traits)
                                          questions[i].value, NULL),
                          "describe its device"));
     TRY(read_texts(self->id, traits));
-    if (group_size < DEVICE_GROUP_SIZE)
-        traits->types = 0;
+    traits->group_limit =
+        (int)min_int(min_int((int64_t)group_size, (int64_t)axis_sizes[0]), DEVICE_GROUP_SIZE);
+    self->alignment = max_int(alignment_bits / 8, 1);
     traits->is_cpu = self->is_cpu = type & CL_DEVICE_TYPE_CPU;
     self->divides_exactly = floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
 #ifdef HAVE_CLBLAST
-    traits->shuns_library = !clblast_is_usable(self);
+    traits->shuns_library = traits->group_limit < DEVICE_GROUP_SIZE || !clblast_is_usable(self);
 #endif
     return NULL;
 }
@@ -272,7 +275,22 @@ static void unload(void *context, void *kernel)
     clReleaseKernel(kernel);
 }
 
-static weft_error *launch(void *context, void *kernel, int64_t group_count,
+static weft_error *group_limit(void *context, void *kernel, int *limit)
+{
+    const opencl_context *self = context;
+    size_t items = 0;
+    cl_ulong local_bytes = 0;
+    TRY(opencl_error(clGetKernelWorkGroupInfo(kernel, self->id, CL_KERNEL_WORK_GROUP_SIZE,
+                                              sizeof items, &items, NULL),
+                     "describe a kernel"));
+    TRY(opencl_error(clGetKernelWorkGroupInfo(kernel, self->id, CL_KERNEL_LOCAL_MEM_SIZE,
+                                              sizeof local_bytes, &local_bytes, NULL),
+                     "describe a kernel"));
+    *limit = local_bytes > self->local_bytes ? 0 : (int)min_int((int64_t)items, DEVICE_GROUP_SIZE);
+    return NULL;
+}
+
+static weft_error *launch(void *context, void *kernel, int64_t group_count, int group_items,
                           device_arguments *arguments)
 {
     const opencl_context *self = context;
@@ -280,7 +298,7 @@ static weft_error *launch(void *context, void *kernel, int64_t group_count,
         TRY(opencl_error(
             clSetKernelArg(kernel, (cl_uint)i, arguments->sizes[i], arguments->values[i]),
             "set an argument"));
-    size_t group_size = DEVICE_GROUP_SIZE;
+    size_t group_size = (size_t)group_items;
     size_t item_count = (size_t)group_count * group_size;
     return opencl_error(clEnqueueNDRangeKernel(self->queue, kernel, 1, NULL, &item_count,
                                                &group_size, 0, NULL, NULL),
@@ -299,6 +317,7 @@ const device_driver opencl_driver = {
     .compile = compile,
     .load = load,
     .unload = unload,
+    .group_limit = group_limit,
     .launch = launch,
 #ifdef HAVE_CLBLAST
     .multiply = clblast_multiply,

@@ -13,6 +13,8 @@ typedef struct opencl_context {
     cl_context context;
     cl_device_id id;
     cl_command_queue queue;
+    cl_ulong local_bytes;
+    int64_t alignment; /* of a sub-buffer, in bytes */
     bool is_cpu;
     bool divides_exactly;
 } opencl_context;

@@ -11,7 +11,7 @@
 
 #include "base/environment.h"
 #include "base/memory.h"
-#include "codelets/gpu/device.h"
+#include "codelets/gpu/device_driver.h"
 #include "sched/machine/drivers.h"
 
 #if WITH_OPENCL
@@ -78,6 +78,7 @@ __attribute__((unused)) static void add_device(accelerator described, const devi
         if (!*described.name)
             (void)snprintf(described.name, sizeof described.name, "%s", traits->name);
         described.types = traits->types;
+        described.has_small_groups = traits->group_limit < DEVICE_GROUP_SIZE;
         described.memory_limit = users_memory_limit(described.kind);
         find_near_threads(&described);
         described.identity =

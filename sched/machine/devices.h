@@ -17,7 +17,8 @@ typedef struct accelerator {
     int ordinal; /* CUDA's device number */
     char name[128];
     bool is_cpu;
-    bool is_integrated; /* an OpenCL device that shares the host's memory */
+    bool is_integrated;    /* an OpenCL device that shares the host's memory */
+    bool has_small_groups; /* of fewer items than a user's kernel is promised */
     dtype_set types;
     int unit_count;
     double gigahertz;

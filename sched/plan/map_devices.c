@@ -44,6 +44,7 @@ static kind_set capable_kinds(const scheduled_step *scheduled, const weft_option
         kernel_limits limits = options->limits;
         limits.device = member->kind;
         if ((step_dtypes(&scheduled->step) & ~member->types) ||
+            (scheduled->step.primitive == PRIMITIVE_CUSTOM && member->has_small_groups) ||
             !kernel_select(&scheduled->step, limits, NULL))
             kinds &= ~KIND_BIT(member->kind);
     }

@@ -106,6 +106,23 @@ static void offer_whole(const planner *planner, const narrowed_step *narrowed, o
     setup->first_column = narrowed->offsets[2] / strides[1];
 }
 
+/* A library's workspace comes on top of the values that the tiles are sized for, so it gets a small
+ * share of the smallest device. */
+static size_t most_workspace(const planner *planner, device_kind kind)
+{
+    enum { SHARE = 32 };
+    int64_t most = INT64_MAX;
+    for (int i = 0; i < planner->device_set.count; i++) {
+        const accelerator *member = planner->device_set.members[i];
+        if (member->kind != kind)
+            continue;
+        most = min_int(most, (int64_t)(member->memory / SHARE));
+        if (member->is_cpu)
+            most = min_int(most, (int64_t)(planner->options->memory_limit / SHARE));
+    }
+    return (size_t)most;
+}
+
 /* Tries the kernels from the best down. Returns false if none takes the step, or if one asks to
  * pack an operand for which there is no room. `*refused` then has that operand's bit. */
 static bool prepare(planner *planner, const narrowed_step *narrowed, prepared_step *prepared,
@@ -119,7 +136,8 @@ static bool prepare(planner *planner, const narrowed_step *narrowed, prepared_st
         if (planner->options->is_dry_plan && kind != DEVICE_CPU)
             return true;
         prepared->first_held = planner->plan->held.count;
-        preparation preparation = {{limits, pack}, planner, narrowed};
+        preparation preparation = {
+            {limits, pack, .most_workspace = most_workspace(planner, kind)}, planner, narrowed};
         operand whole;
         offer_whole(planner, narrowed, &whole, &preparation.setup);
         fork_hold();

@@ -19,6 +19,7 @@ void rig_run(device_kind kind, void (*check)(const device_rig *rig))
     CU_ASSERT_FATAL(!setenv("WEFT_CLBLAST", "1", false));
     static device_rig rig; /* still reachable if the check ends the test early */
     rig.kind = kind;
+    rig.most_workspace = 1 << 30;
     weft_error *error = device_open(kind, NULL, &rig.device);
     if (error && weft_error_code(error) == WEFT_UNSUPPORTED) {
         weft_error_free(error);
@@ -111,7 +112,7 @@ weft_error *rig_launch(const device_rig *rig, const kernel_case *drawn, int over
 {
     const step *step = &drawn->step;
     const kernel *entry = entry_for(rig, step);
-    kernel_setup setup = {{.device = rig->kind}};
+    kernel_setup setup = {{.device = rig->kind}, .most_workspace = rig->most_workspace};
     if (entry->prepare)
         ASSERT_OK(entry->prepare(step, &setup));
     CU_ASSERT_FATAL(!setup.declined);
@@ -165,4 +166,17 @@ void rig_check(const device_rig *rig, kernel_case *drawn)
     case_fill(drawn);
     rig_compare(rig, drawn);
     case_free(drawn);
+}
+
+void rig_check_drawn(const device_rig *rig, primitive primitive, weft_dtype dtype, int count)
+{
+    while (count > 0) {
+        kernel_case drawn;
+        case_draw(&drawn, primitive, dtype);
+        if ((step_dtypes(&drawn.step) & ~device_traits_of(rig->device)->types) ||
+            step_is_for_cpu_alone(&drawn.step))
+            continue;
+        rig_check(rig, &drawn);
+        count--;
+    }
 }

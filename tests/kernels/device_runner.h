@@ -11,6 +11,7 @@
 typedef struct device_rig {
     device_kind kind;
     device *device;
+    size_t most_workspace; /* as in kernel_setup */
 } device_rig;
 
 /* Defines the test `name` in both the "opencl" and the "cuda" suite. Each runs in a process of its
@@ -40,6 +41,8 @@ weft_error *rig_launch(const device_rig *rig, const kernel_case *drawn, int over
 void rig_compare(const device_rig *rig, const kernel_case *drawn);
 /* Fills the case, checks it, and frees it. */
 void rig_check(const device_rig *rig, kernel_case *drawn);
+/* Checks so many random steps of the primitive, of those that a device can take. */
+void rig_check_drawn(const device_rig *rig, primitive primitive, weft_dtype dtype, int count);
 
 #define FOR_DTYPES(dtype, types)                                                                   \
     for (dtype_set left_##dtype = (types), dtype = 0;                                              \

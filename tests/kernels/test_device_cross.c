@@ -23,15 +23,7 @@ static void check_primitive(const device_rig *rig)
     /* Each map that is drawn is a program of its own. */
     int goal = entry->primitive != PRIMITIVE_MAP ? 40 : rig_is_thorough(rig) ? 6 : 2;
     FOR_DTYPES (dtype, rig_types(rig, entry->types))
-        for (int checked = 0; checked < goal;) {
-            kernel_case drawn;
-            case_draw(&drawn, entry->primitive, dtype);
-            if ((step_dtypes(&drawn.step) & ~device_traits_of(rig->device)->types) ||
-                step_is_for_cpu_alone(&drawn.step))
-                continue;
-            rig_check(rig, &drawn);
-            checked++;
-        }
+        rig_check_drawn(rig, entry->primitive, dtype, goal);
 }
 
 static void check_on_opencl(void)
@@ -175,6 +167,17 @@ DEVICE_TEST(products_for_the_library)
         check_conv(rig, dtype, 23, 3, 1, 31, 65);
         check_conv(rig, dtype, 23, 1, 1, 130, 131);
         check_conv(rig, dtype, 45, 1, 2, 130, 131);
+    }
+}
+
+DEVICE_TEST(a_library_keeps_within_any_workspace)
+{
+    static const size_t sizes[] = {0, 300 << 10};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        device_rig tight = *rig;
+        tight.most_workspace = sizes[i];
+        check_matmul(&tight, WEFT_FLOAT32, SHAPE(1, 259, 251, 263), 2);
+        check_conv(&tight, WEFT_FLOAT32, 23, 3, 1, 31, 65);
     }
 }
 

@@ -150,8 +150,7 @@ DEVICE_TEST(a_box_is_copied_between_any_strides)
     for (int i = 0; i < ROWS * COLUMNS; i++)
         from[i] = i + 1;
     device_pointer source;
-    ASSERT_OK(device_workspace(rig->device, 1, &source));
-    ASSERT_OK(device_workspace(rig->device, sizeof from + sizeof to, &source));
+    ASSERT_OK(device_allocate(rig->device, sizeof from + sizeof to, &source));
     device_pointer target = device_advance(source, sizeof from);
     ASSERT_OK(device_upload(rig->device, source, from, sizeof from));
     ASSERT_OK(device_upload(rig->device, target, to, sizeof to));
@@ -160,4 +159,5 @@ DEVICE_TEST(a_box_is_copied_between_any_strides)
     ASSERT_OK(device_download(rig->device, to, target, sizeof to));
     for (int i = 0; i < COLUMNS * PITCH; i++)
         CU_ASSERT_EQUAL(to[i], i % PITCH < ROWS ? from[i % PITCH * COLUMNS + i / PITCH] : 0);
+    device_free(rig->device, source);
 }

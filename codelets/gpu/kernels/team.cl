@@ -46,16 +46,17 @@ typedef struct member {
 /* Items beyond the last output get no terms, but must still reach every barrier. */
 FUNCTION member member_of(const teams *all)
 {
-    uint32_t team_bits = GROUP_BITS - all->lane_bits;
+    uint32_t lane_bits = all->lane_bits < GROUP_BITS ? all->lane_bits : GROUP_BITS;
+    uint32_t team_bits = GROUP_BITS - lane_bits;
     uint32_t team_count = 1U << team_bits;
     uint32_t block = GROUP;
     member own;
     own.part = peel(&block, all->parts);
-    own.lanes = 1U << all->lane_bits;
+    own.lanes = 1U << lane_bits;
     own.pitch = all->lanes_adjoin ? 1 : team_count;
     own.lane = all->lanes_adjoin ? ITEM & (own.lanes - 1) : ITEM >> team_bits;
     uint32_t output =
-        block * team_count + (all->lanes_adjoin ? ITEM >> all->lane_bits : ITEM & (team_count - 1));
+        block * team_count + (all->lanes_adjoin ? ITEM >> lane_bits : ITEM & (team_count - 1));
     bool is_busy = output < all->count;
     uint32_t part_end = (own.part + 1) * all->part_length;
     own.output = is_busy ? output : 0;

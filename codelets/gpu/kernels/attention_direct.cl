@@ -1,0 +1,38 @@
+/* An item takes one query of one head through the keys, and sums ATTENTION_RUN columns of its
+ * result. This needs no local memory, and so runs in work-groups of any size. */
+KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
+       PARAMETERS(attention_parameters))
+{
+    if (NUMBER >= p.count)
+        return;
+    uint32_t batch = NUMBER;
+    uint32_t left = peel(&batch, p.column_blocks) * ATTENTION_RUN;
+    GLOBAL T *target = ELEMENTS(T, result) + batch * p.width + left;
+    int32_t head = peel(&batch, p.head_count);
+    uint32_t query = peel(&batch, p.queries);
+    uint32_t width = p.width - left < ATTENTION_RUN ? p.width - left : ATTENTION_RUN;
+    head_matrix queries = matrix_of(ELEMENTS(T, q), &p.q, batch, head);
+    head_matrix keys = matrix_of(ELEMENTS(T, k), &p.k, batch, head);
+    head_matrix values = matrix_of(ELEMENTS(T, v), &p.v, batch, head);
+    head_matrix mask = matrix_of(ELEMENTS(T, mask), &p.mask, batch, head);
+
+    T peak = LOWEST, total = 0, sums[ATTENTION_RUN] = {0}, shrink = shrink_of(&p);
+    for (uint32_t key = 0; key < p.keys.value; key++) {
+        T product = 0;
+        for (uint32_t i = 0; i < p.depth; i++)
+            product = fma(element(queries, query, i), element(keys, key, i), product);
+        T score = score_of(&p, mask, product, query, key), before = peak;
+        peak = fmax(peak, score);
+        T shift = peak == LOWEST ? 0 : peak;
+        T fading = exp(before - shift), weight = exp(score - shift) * shrink;
+        total = total * fading + weight;
+#pragma unroll
+        for (uint32_t j = 0; j < ATTENTION_RUN; j++)
+            if (j < width)
+                sums[j] = fma(fmax(weight, (T)0), element(values, key, left + j), sums[j] * fading);
+    }
+#pragma unroll
+    for (uint32_t j = 0; j < ATTENTION_RUN; j++)
+        if (j < width)
+            target[j] = attended(&p, sums[j], total);
+}
