@@ -20,7 +20,7 @@ enum { PER_WORD = sizeof(word) / sizeof(T) };
 FUNCTION void combine_atomically(GLOBAL word *words, uint32_t target, int32_t how, T update)
 {
     GLOBAL word *place = words + target / PER_WORD;
-    word expected = *place;
+    word expected = 0; /* a guess, since a plain read would race with the other items */
     for (;;) {
         union {
             word whole;
