@@ -47,6 +47,7 @@ include sched/Makefile.inc
 include src/Makefile.inc
 include examples/Makefile.inc
 include tests/Makefile.inc
+include tests/cuda-stand-in/Makefile.inc
 include tests/fuzz/Makefile.inc
 include bench/Makefile.inc
 include install.inc

@@ -22,3 +22,32 @@ def on_no_more_cores_than_workers():
 @pytest.fixture(autouse=True)
 def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def stand_in(monkeypatch, tmp_path_factory):
+    """A function that puts the test's later child processes on the stand-in for CUDA, with so many
+    devices of so many MiB, and returns a new log of their counts."""
+    from stand_in import HAS_CUDA, switch_on
+
+    if not HAS_CUDA:
+        pytest.skip("this build has no CUDA, which the stand-in needs")
+
+    def start(devices=1, memory=80 << 10, count_only=False):
+        log = tmp_path_factory.mktemp("stand-in") / "log"
+        return switch_on(monkeypatch, log, devices, memory, count_only)
+
+    return start
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "stand_in" in item.fixturenames:
+            item.add_marker("stand_in")
+
+
+def pytest_terminal_summary(terminalreporter):
+    passed = terminalreporter.stats.get("passed", [])
+    if count := sum("stand_in" in report.keywords for report in passed):
+        terminalreporter.write_line(f"{count} passed on a stand-in for CUDA, and not on a GPU.")

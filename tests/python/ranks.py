@@ -16,8 +16,7 @@ from command import PROGRAM, weft
 HAS_MPI = shutil.which("mpirun") and "define HAVE_MPI" in (PROGRAM.parent / "config.h").read_text()
 needs_mpi = pytest.mark.skipif(not HAS_MPI, reason="this build has no MPI, or there is no mpirun")
 
-ENVIRONMENT = {
-    **os.environ,
+SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     # Shared memory and loopback alone. Looking for other networks takes most of a start.
@@ -30,13 +29,15 @@ ENVIRONMENT = {
     # Open MPI keeps much of what it allocates.
     "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0",
 }
+ENVIRONMENT = {**os.environ, **SETTINGS}
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--quiet", "--timeout", "200"]
 
 
 def launch(*words, status=0):
     """`words` are mpirun's. A hang is a failure."""
     command = [*MPIRUN, *map(str, words)]
-    result = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, check=False)
+    env = {**os.environ, **SETTINGS}
+    result = subprocess.run(command, capture_output=True, text=True, env=env, check=False)
     assert result.returncode == status, result.stdout + result.stderr
     return result
 

@@ -30,6 +30,7 @@ PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
 # Commands that cannot run inside the tests, and what runs them.
 RUN_ELSEWHERE = {
     r"scripts/(setup|check)|autoreconf|\./configure": ".ci/run",
+    r"\S+ scripts/setup --with-cuda|tests/cuda-stand-in/run": ".ci/cuda",
     r"scripts/demo": "tests/scripts/demo.sh",
     r"scripts/bundle|tar xf weft-bundle|weft-bundle/": ".ci/bundle",
     r"pip install \./python": "tests/python/test_package.py",
