@@ -50,6 +50,15 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t streamId)
     return CUBLAS_STATUS_SUCCESS;
 }
 
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace,
+                                  size_t workspaceSizeInBytes)
+{
+    LOCKED;
+    if (workspaceSizeInBytes)
+        (void)storage_of(handle->device, workspace, workspaceSizeInBytes, "cuBLAS's workspace");
+    return (uintptr_t)workspace % 256 ? CUBLAS_STATUS_INVALID_VALUE : CUBLAS_STATUS_SUCCESS;
+}
+
 const char *cublasGetStatusString(cublasStatus_t status)
 {
     return status == CUBLAS_STATUS_NOT_SUPPORTED ? "the requested functionality is not supported"
