@@ -1,9 +1,13 @@
 /* Looks into dry plans, for the benchmarks that need more of them than `weft plan` prints.
  *
- *   weft-dry planning MODEL RANKS WORKERS   the CPU seconds that the first or the last rank takes
- * to lower and plan its part, whichever is more
+ *   weft-dry planning MODEL RANKS WORKERS
+ *       prints the CPU seconds in which the first or the last rank lowers and plans its part,
+ *       whichever is more
+ *   weft-dry tasks MODEL BATCH WORKERS FIGURE...
+ *       lists the tasks of a node with GPUs, for bench/replay.c. The figures are those of `gpus` in
+ *       the JSON of `weft plan`, in their order.
  *
- * A model's inputs must have fixed shapes. */
+ * Every free dimension of an input has the length BATCH. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,9 +15,10 @@
 #include <time.h>
 
 #include "base/memory.h"
+#include "sched/predict/prediction.h"
 #include "src/session/session.h"
 
-enum { MOST_ROUNDS = 9 };
+enum { MOST_ROUNDS = 9, GPU_FIGURES = 11 };
 
 /* A rank is timed again only until its rounds have taken so many seconds. */
 static const double timing_seconds = 0.3;
@@ -25,7 +30,7 @@ typedef struct subject {
     size_t input_count;
 } subject;
 
-static weft_error *subject_load(const char *path, subject *subject)
+static weft_error *subject_load(const char *path, int64_t batch, subject *subject)
 {
     TRY(weft_model_load(path, &subject->model));
     size_t count = weft_model_input_count(subject->model);
@@ -34,9 +39,12 @@ static weft_error *subject_load(const char *path, subject *subject)
         return error_no_memory();
     for (size_t i = 0; i < count; i++) {
         const weft_port *port = weft_model_input(subject->model, i);
+        weft_shape shape = port->shape;
+        for (int axis = 0; axis < shape.rank; axis++)
+            shape.dims[axis] = shape.dims[axis] < 0 ? batch : shape.dims[axis];
         if (!port->has_default)
             subject->inputs[subject->input_count++] =
-                (weft_binding){port->name, {port->dtype, port->shape}};
+                (weft_binding){port->name, {port->dtype, shape}};
     }
     return NULL;
 }
@@ -91,6 +99,77 @@ static weft_error *print_planning(const subject *subject, int rank_count, int wo
     return NULL;
 }
 
+/* A line has a word and numbers. bench/replay.c gives their meanings. */
+static void print_task(void *context, const activity *task, const handle_use *uses, size_t count)
+{
+    (void)context;
+    printf("task %d %d %d %.0f %.0f %zu\n", task->device, task->priority, task->is_planned,
+           task->duration, task->submission, count);
+    for (const handle_use *use = uses; use < uses + count; use++)
+        printf("%s %lld %.0f\n",
+               use->mode == HANDLE_WRITTEN   ? "writes"
+               : use->mode == HANDLE_SCRATCH ? "scratch"
+               : use->handle->is_weight      ? "weight"
+                                             : "reads",
+               (long long)use->handle->number, use->handle->bytes);
+}
+
+static void print_wanted(void *context, const simulated_handle *handle)
+{
+    (void)context;
+    printf("deliver %lld\n", (long long)handle->number);
+}
+
+static void print_freed(void *context, const simulated_handle *handle)
+{
+    (void)context;
+    if (!handle->is_weight)
+        printf("free %lld\n", (long long)handle->number);
+}
+
+static weft_error *observe(const subject *subject, const weft_cluster *cluster,
+                           weft_session *session, runtime *runtime)
+{
+    static const residency_observer printer = {print_task, print_wanted, print_freed};
+    weft_error *error =
+        prediction_create(cluster, &runtime->options, runtime_store(runtime), &runtime->prediction);
+    if (!error) {
+        prediction_observe(runtime->prediction, &printer);
+        error = session_run_dry(session, runtime, subject->inputs, subject->input_count);
+    }
+    prediction_free(runtime->prediction);
+    runtime->prediction = NULL;
+    return error;
+}
+
+static weft_gpus gpus_from(char *const *words)
+{
+    double x[GPU_FIGURES];
+    for (int i = 0; i < GPU_FIGURES; i++)
+        x[i] = strtod(words[i], NULL);
+    return (weft_gpus){(int)x[0],   (int)x[1], 1e9 * x[2], 1e12 * x[3], 1e12 * x[4], 1e12 * x[5],
+                       1e12 * x[6], x[7],      1e9 * x[8], 1e9 * x[9],  1e9 * x[10]};
+}
+
+static weft_error *print_tasks(const subject *subject, int workers, weft_gpus gpus)
+{
+    weft_cluster cluster = {1, 1e9 * nominal_core.product_flops, 1, .gpus = &gpus};
+    weft_options options = dry_options(workers);
+    described_gpus described;
+    weft_session *session = NULL;
+    TRY(prediction_set_options(&cluster, &options, &described));
+    TRY(weft_session_create(subject->model, &options, &session));
+    run_token token;
+    runtime *runtime = NULL;
+    run_token_issue(&session->pool, &token, false);
+    weft_error *error = run_token_acquire(&token, &runtime);
+    if (!error)
+        error = observe(subject, &cluster, session, runtime);
+    run_token_release(&token);
+    weft_session_free(session);
+    return error;
+}
+
 static int count_from(const char *word)
 {
     return (int)clamp_int(strtol(word, NULL, 10), 1, INT_MAX);
@@ -98,14 +177,19 @@ static int count_from(const char *word)
 
 int main(int count, char **words)
 {
-    if (count != 5 || strcmp(words[1], "planning") != 0) {
-        (void)fputs("usage: weft-dry planning MODEL RANKS WORKERS\n", stderr);
+    bool times_planning = count == 5 && !strcmp(words[1], "planning");
+    if (!times_planning && (count != 5 + GPU_FIGURES || strcmp(words[1], "tasks") != 0)) {
+        (void)fputs("usage: weft-dry planning MODEL RANKS WORKERS\n"
+                    "       weft-dry tasks MODEL BATCH WORKERS FIGURE...\n",
+                    stderr);
         return 2;
     }
     subject subject = {0};
-    weft_error *error = subject_load(words[2], &subject);
+    int workers = count_from(words[4]);
+    weft_error *error = subject_load(words[2], times_planning ? 1 : count_from(words[3]), &subject);
     if (!error)
-        error = print_planning(&subject, count_from(words[3]), count_from(words[4]));
+        error = times_planning ? print_planning(&subject, count_from(words[3]), workers)
+                               : print_tasks(&subject, workers, gpus_from(words + 5));
     int status = error != NULL;
     if (error)
         (void)fprintf(stderr, "weft-dry: %s\n", weft_error_text(error));

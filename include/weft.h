@@ -514,7 +514,12 @@ typedef enum weft_limit {
     WEFT_LIMIT_CRITICAL_PATH = 2,
     WEFT_LIMIT_MEMORY = 3, /* the bandwidth that a rank's workers share */
     WEFT_LIMIT_NETWORK = 4,
-    WEFT_LIMIT_SUBMISSION = 5
+    WEFT_LIMIT_SUBMISSION = 5,
+    /* Where the ranks have GPUs, only their time counts, and these are further causes. */
+    WEFT_LIMIT_GPU_LINK = 6,
+    WEFT_LIMIT_GPU_MEMORY = 7, /* weights or tiles are evicted, and copied again */
+    WEFT_LIMIT_LAUNCHES = 8,
+    WEFT_LIMIT_CORES = 9 /* the GPUs wait for steps that run on the CPU */
 } weft_limit;
 
 /* What a run would take. See docs/predictions.md. Times are rough estimates for one CPU core. */
@@ -543,6 +548,23 @@ typedef struct weft_plan_info {
 weft_error *weft_model_plan(const weft_model *model, const weft_options *options,
                             const weft_binding *inputs, size_t input_count, weft_plan_info *info);
 
+/* The CUDA GPUs of one rank, all alike, by their peak speeds in a second. */
+typedef struct weft_gpus {
+    int count;
+    /* The planner goes by these two, as on a real GPU. Each may be 0, for a guess from the speed. */
+    int multiprocessors;
+    double hertz;
+    /* Of products. bfloat16 has the speed of float16, and `tf32_flops` may be 0. */
+    double float32_flops, float64_flops, tf32_flops, float16_flops;
+    double memory_bytes, memory_bytes_per_second;
+    /* Each way. With 0 for the second, copies between GPUs pass through the host. */
+    double host_bytes_per_second, peer_bytes_per_second;
+    uint64_t reserved[8];
+} weft_gpus;
+
+/* Describes so many GPUs by the published figures of a kind: v100, a100, l40s, h100 or h200. */
+weft_error *weft_gpus_of_kind(const char *kind, int count, weft_gpus *gpus);
+
 /* Machines that a run could be spread over. Each rank has the options' workers and memory limit. */
 typedef struct weft_cluster {
     int ranks;
@@ -550,21 +572,26 @@ typedef struct weft_cluster {
     double bytes_per_second; /* that a rank can send, and receive */
     double latency_seconds;
     /* What memory delivers to one core, or 0 for 10 GB/s; and to all the workers of a rank, or 0
-     * for the sum of theirs, up to 200 GB/s. */
+     * for the sum of theirs and its GPUs' links, up to 200 GB/s. */
     double core_bytes_per_second, memory_bytes_per_second;
-    uint64_t reserved[6];
+    const weft_gpus *gpus; /* of each rank, or NULL */
+    uint64_t reserved[5];
 } weft_cluster;
 
 typedef struct weft_rank_forecast {
     int64_t tasks;
-    double busy_seconds; /* of all its workers */
+    double busy_seconds; /* of all its CPU workers */
     double peak_bytes;   /* of tensors, scratch memory and weights; inputs stay in their files */
     double weight_bytes;
     double sent_bytes, received_bytes;
-    uint64_t reserved[8];
+    /* Of all its GPUs, but for the peak, which is the fullest one's. */
+    int64_t gpu_launches;
+    double gpu_busy_seconds, gpu_peak_bytes;
+    double to_gpus_bytes, from_gpus_bytes, between_gpus_bytes;
+    uint64_t reserved[2];
 } weft_rank_forecast;
 
-/* As weft_model_plan, and predicts the run's time on the cluster's CPUs by simulating its schedule.
+/* As weft_model_plan, and predicts the run's time on the cluster by simulating its schedule.
  * `forecasts` has room for one for each rank. `seconds` includes `planning_seconds`. */
 weft_error *weft_model_simulate(const weft_model *model, const weft_options *options,
                                 const weft_binding *inputs, size_t input_count,

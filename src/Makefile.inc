@@ -60,6 +60,7 @@ weft_SOURCES = \
 	src/cli/commands/dot.c \
 	src/cli/commands/export.c \
 	src/cli/commands/forecast.c \
+	src/cli/commands/gpu_flags.c \
 	src/cli/commands/grad.c \
 	src/cli/commands/grad_check.c \
 	src/cli/commands/ops.c \

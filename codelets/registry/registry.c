@@ -38,19 +38,28 @@ static bool outranks(const kernel *a, const kernel *b)
     return a->backend != b->backend ? a->backend > b->backend : a->level > b->level;
 }
 
+static void rank_entry(const kernel *entry, int *counts)
+{
+    if (counts[entry->primitive] == MAX_ENTRIES_PER_PRIMITIVE)
+        return; /* kernel_registry_check reports it */
+    const kernel **entries = ranking[entry->primitive];
+    int place = counts[entry->primitive]++;
+    for (; place > 0 && outranks(entry, entries[place - 1]); place--)
+        entries[place] = entries[place - 1];
+    entries[place] = entry;
+}
+
 static void rank_entries(void)
 {
     int counts[PRIMITIVE_COUNT] = {0};
     const kernel *entry = NULL;
-    for (size_t index = 0; (entry = kernel_at(index)); index++) {
-        if (counts[entry->primitive] == MAX_ENTRIES_PER_PRIMITIVE)
-            continue; /* kernel_registry_check reports it */
-        const kernel **entries = ranking[entry->primitive];
-        int place = counts[entry->primitive]++;
-        for (; place > 0 && outranks(entry, entries[place - 1]); place--)
-            entries[place] = entries[place - 1];
-        entries[place] = entry;
-    }
+    for (size_t index = 0; (entry = kernel_at(index)); index++)
+        rank_entry(entry, counts);
+#ifndef HAVE_CUDA
+    /* A build without CUDA still plans for GPUs that a user describes. */
+    for (entry = cuda_kernels; entry->launch; entry++)
+        rank_entry(entry, counts);
+#endif
     machine_level = vector_level_detect();
 }
 

@@ -87,6 +87,8 @@ weft_error *runtime_begin(runtime *runtime)
     weft_options *options = &runtime->options;
     if (options->ranks && !runtime->profiles)
         TRY(ranks_share_profiles(options->ranks, options, &runtime->profiles));
+    else if (options->described && options->rank_count > 1 && !runtime->profiles)
+        TRY(profiles_of_equal_ranks(options, &runtime->profiles));
     options->profiles = runtime->profiles;
     if (runtime->is_dry || !options->ranks)
         return NULL;

@@ -238,10 +238,19 @@ static void find_likely_gpus(void)
         likely_gpus |= KIND_BIT(DEVICE_OPENCL);
 }
 
-static void add_kind(device_set *devices, device_kind kind)
+static const accelerator *candidate_at(const weft_options *options, device_kind kind, int index)
+{
+    const device_set *described = options->described;
+    if (!described)
+        return accelerator_at(kind, index);
+    return kind_in(kind, described->kinds) && index < described->count ? described->members[index]
+                                                                       : NULL;
+}
+
+static void add_kind(const weft_options *options, device_set *devices, device_kind kind)
 {
     const accelerator *member = NULL;
-    for (int i = 0; (member = accelerator_at(kind, i)); i++)
+    for (int i = 0; (member = candidate_at(options, kind, i)); i++)
         if (!member->is_cpu || kind_in(kind, devices->named)) {
             devices->members[devices->count++] = member;
             devices->kinds |= KIND_BIT(kind);
@@ -276,6 +285,8 @@ static kind_set default_kinds(const weft_options *options)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (options->devices)
         return 0;
+    if (options->described)
+        return options->described->kinds;
     pthread_once(&once, find_likely_gpus);
     return likely_gpus;
 }
@@ -296,7 +307,7 @@ weft_error *device_set_choose(const weft_options *options, device_set *devices)
         /* Where CUDA has devices, OpenCL's are usually the same ones. */
         bool by_default = !devices->count && kind_in(kind, default_kinds(options));
         if (by_default || kind_in(kind, devices->named))
-            add_kind(devices, kind);
+            add_kind(options, devices, kind);
         if (kind_in(kind, devices->named & ~devices->kinds))
             return absence_error(kind);
     }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/memory.h"
+
 enum { MOST_PARTS_OF_A_RANK = 8 /* on average */ };
 
 weft_error *profile_of_own_rank(const weft_options *options, int cores, rank_profile *profile)
@@ -19,6 +21,16 @@ weft_error *profile_of_own_rank(const weft_options *options, int cores, rank_pro
         profile->gpu = devices.members[i]->is_cpu ? profile->gpu : *devices.members[i];
     }
     return NULL;
+}
+
+weft_error *profiles_of_equal_ranks(const weft_options *options, rank_profile **profiles)
+{
+    rank_profile own;
+    TRY(profile_of_own_rank(options, options->workers, &own));
+    *profiles = memory_zeroed((size_t)options->rank_count, sizeof own);
+    for (int rank = 0; rank < options->rank_count && *profiles; rank++)
+        (*profiles)[rank] = own;
+    return *profiles ? NULL : error_no_memory();
 }
 
 rank_profile profile_of_rank(const weft_options *options, int rank)

@@ -15,6 +15,8 @@ typedef struct rank_profile {
 } rank_profile;
 
 weft_error *profile_of_own_rank(const weft_options *options, int cores, rank_profile *profile);
+/* The profiles of simulated ranks, which are all like this one. The caller frees them. */
+weft_error *profiles_of_equal_ranks(const weft_options *options, rank_profile **profiles);
 /* Without `options->profiles`, every rank has the workers that the options give one, and no GPU. */
 rank_profile profile_of_rank(const weft_options *options, int rank);
 /* The kinds of device that any rank has, and the types that the accelerators of any rank have. */

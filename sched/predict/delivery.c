@@ -6,6 +6,7 @@
 
 #include "sched/plan/merges.h"
 #include "sched/predict/hops.h"
+#include "sched/predict/parts.h"
 #include "sched/predict/prices.h"
 
 enum {
@@ -44,19 +45,30 @@ typedef struct joined_block {
     bool is_received;
 } joined_block;
 
+/* Returns the activity after which the part of a tile that a hop sends is packed, on the host. */
+static activity_id pack_hop(const delivery *delivery, const listed_hop *hop)
+{
+    simulator *simulator = delivery->simulator;
+    const simulated_tensor *tensor = delivery->tensor;
+    if (tensor->handles)
+        return part_bring_to_host(simulator, tensor->handles[hop->number], hop->bytes);
+    timeline_await(&simulator->timeline, tensor->tiles[hop->number].activity);
+    return simulator_add_copy(simulator, hop->from, TOP_PRIORITY, hop->bytes, 1, 1);
+}
+
 static weft_error *add_hops(const delivery *delivery, const hops *list, int priority)
 {
     simulator *simulator = delivery->simulator;
     activity_id packing = 0;
     for (const listed_hop *hop = list->items; hop < list->items + list->count; hop++) {
         inbox *from = &delivery->inboxes[hop->from], *to = &delivery->inboxes[hop->to];
-        activity_id source = hop->is_from_owner ? delivery->tensor->tiles[hop->number].activity
-                                                : from->arrivals[from->count - 1].activity;
-        if (hop->packs) {
-            timeline_await(&simulator->timeline, source);
-            packing = simulator_add_copy(simulator, hop->from, TOP_PRIORITY, hop->bytes, 1, 1);
-        }
-        timeline_await(&simulator->timeline, hop->is_packed ? packing : source);
+        packing = hop->packs ? pack_hop(delivery, hop) : packing;
+        activity_id source = packing;
+        if (!hop->is_packed)
+            source = hop->is_from_owner
+                         ? simulated_tensor_host_tile(simulator, delivery->tensor, hop->number)
+                         : from->arrivals[from->count - 1].activity;
+        timeline_await(&simulator->timeline, source);
         activity transfer = {ACTIVITY_TRANSFER,
                              hop->from,
                              hop->to,
@@ -79,7 +91,7 @@ static void add_totals(const delivery *delivery, const hops *hops)
     simulator *simulator = delivery->simulator;
     timeline *timeline = &simulator->timeline;
     for (int64_t i = 0; i < grid_tile_count(&delivery->tensor->tiling.grid); i++)
-        timeline_await(timeline, delivery->tensor->tiles[i].activity);
+        timeline_await(timeline, simulated_tensor_host_tile(simulator, delivery->tensor, i));
     activity_id written = timeline_join(timeline, 0);
     for (int rank = 0; rank < simulator->rank_count; rank++) {
         const rank_traffic *traffic = &hops->by_rank[rank];
@@ -133,6 +145,15 @@ static int by_number(const void *left, const void *right)
     return (a->number > b->number) - (a->number < b->number);
 }
 
+/* The activity that brings a part of this tile, or 0 if the parts are not listed. */
+static activity_id arrival_of(const inbox *inbox, int64_t number)
+{
+    const arrival *found = inbox->count ? bsearch(&(arrival){number}, inbox->arrivals, inbox->count,
+                                                  sizeof(arrival), by_number)
+                                        : NULL;
+    return found ? found->activity : 0;
+}
+
 /* What a box on one rank is made of. */
 typedef struct box_parts {
     int64_t count;
@@ -148,16 +169,14 @@ static box_parts await_tiles(const delivery *delivery, box read, int rank)
     const inbox *inbox = &delivery->inboxes[rank];
     box_parts parts = {0};
     for (tile_walk walk = {&tensor->tiling, read}; tile_walk_next(&walk); parts.count++) {
-        arrival wanted = {grid_number(&tensor->tiling.grid, walk.cell)};
-        readiness ready = tensor->tiles[wanted.number];
+        int64_t number = grid_number(&tensor->tiling.grid, walk.cell);
+        readiness ready = tensor->tiles[number];
         box tile = tiling_box(&tensor->tiling, walk.cell.row.range, walk.cell.column.range);
         if (cell_owner(walk.cell) == rank) {
+            ready.activity = simulated_tensor_host_tile(delivery->simulator, tensor, number);
             parts.own_bytes += (double)box_size(box_meet(tile, read));
         } else {
-            const arrival *found = inbox->count ? bsearch(&wanted, inbox->arrivals, inbox->count,
-                                                          sizeof wanted, by_number)
-                                                : NULL;
-            ready.activity = found ? found->activity : 0;
+            ready.activity = arrival_of(inbox, number);
             tile = delivery->reads ? box_meet(tile, delivery->reads[rank].window) : tile;
             parts.is_received = true;
         }
@@ -218,7 +237,7 @@ static void keep_whole(const delivery *delivery)
             simulated_tensor_hold(simulator, tensor, rank,
                                   fmax(tensor->bytes - tensor->held_bytes[rank], 0));
     }
-    simulated_tensor_drop_tiles(tensor);
+    simulated_tensor_drop_tiles(simulator, tensor);
 }
 
 /* Follows open_read in sched/exec/port_tiles.c. */
@@ -238,7 +257,7 @@ weft_error *delivery_open(delivery *delivery, const planned_group *group, const 
             continue;
         struct port own = {.window = reads->window, .widest = reads->widest};
         own.is_read_widely = boxes_overlap_widely(reads->bytes, reads->window, reads->widest);
-        bool is_together = tensor->is_together && !delivery->inboxes[rank].receives;
+        bool is_together = tensor->handles || (tensor->is_together && !delivery->inboxes[rank].receives);
         if (port->is_read_whole ||
             merge_is_wanted(&tensor->tiling, group, &own, is_together, count))
             merge(delivery, rank, is_whole ? whole : reads->window, group->priority);
@@ -318,8 +337,64 @@ box_source delivery_await(delivery *delivery, box read, int rank, task_chain *ch
     return (box_source){inbox->merge_count, !box_is_piece_of(read, delivery->reads[rank].window)};
 }
 
+void task_draft_use(simulator *simulator, task_draft *task, simulated_handle *handle,
+                    handle_mode mode)
+{
+    simulator->timeline.has_failed |=
+        !memory_reserve(&task->uses, &task->use_capacity, task->use_count + 1, sizeof(handle_use));
+    if (simulator->timeline.has_failed)
+        return;
+    task->uses[task->use_count++] = (handle_use){handle, mode};
+    task->chain = chain_longer(task->chain, handle->written.chain);
+}
+
+/* Returns whether the task finds its box in one piece, in the handle that it gets. */
+static bool list_part(const delivery *delivery, table *made, part_source source, box read,
+                      task_draft *task)
+{
+    part_source part =
+        part_for_reader(delivery->simulator, made, source, read, task->device, task->priority);
+    task_draft_use(delivery->simulator, task, part.handle, HANDLE_READ);
+    return box_is_piece_of(read, part.box);
+}
+
+box_source delivery_list(delivery *delivery, box read, task_draft *task)
+{
+    simulated_tensor *tensor = delivery->tensor;
+    int rank = task->rank;
+    if (box_is_empty(read))
+        return (box_source){0};
+    if (!tensor->tiles) {
+        part_source whole = {box_of_bytes(0, (int64_t)tensor->bytes), rank,
+                             .ready = tensor->merged ? tensor->merged[rank] : (readiness){0}};
+        return (box_source){1, !list_part(delivery, &tensor->boxes, whole, read, task)};
+    }
+    const inbox *inbox = &delivery->inboxes[rank];
+    box window = delivery->reads[rank].window;
+    if (inbox->is_merged) {
+        part_source merged = {window, rank, .ready = inbox->merged};
+        return (box_source){1, !list_part(delivery, &delivery->parts, merged, read, task)};
+    }
+    box_source source = {0};
+    for (tile_walk walk = {&tensor->tiling, read}; tile_walk_next(&walk);) {
+        int64_t number = grid_number(&tensor->tiling.grid, walk.cell);
+        part_source tile = {tiling_box(&tensor->tiling, walk.cell.row.range, walk.cell.column.range),
+                            rank, tensor->handles[number]};
+        if (cell_owner(walk.cell) != rank)
+            tile = (part_source){box_meet(tile.box, window), rank,
+                                 .ready = {max_int(arrival_of(inbox, number), inbox->everything),
+                                           tensor->tiles[number].chain}};
+        if (box_is_empty(box_meet(tile.box, read)))
+            continue;
+        source.is_copied |= !list_part(delivery, &delivery->parts, tile, read, task);
+        source.tiles++;
+    }
+    return source;
+}
+
 void delivery_close(delivery *delivery)
 {
+    handles_free(delivery->simulator, &delivery->parts);
     for (int rank = 0; delivery->inboxes && rank < delivery->simulator->rank_count; rank++) {
         if (delivery->inboxes[rank].held_bytes > 0)
             simulator_release(delivery->simulator, rank, delivery->inboxes[rank].held_bytes);
@@ -358,7 +433,7 @@ weft_error *delivery_to_callers(simulator *simulator, simulated_tensor *tensor)
         fetch_on_rank(&delivery, rank);
     if (!error && tensor->tiles)
         keep_whole(&delivery);
-    simulated_tensor_drop_tiles(tensor);
+    simulated_tensor_drop_tiles(simulator, tensor);
     delivery_close(&delivery);
     return error;
 }

@@ -16,6 +16,7 @@ typedef struct delivery {
     const rank_reads *reads;    /* by rank */
     struct inbox *inboxes;      /* by rank; NULL if nothing had to move */
     struct joined_block *joins; /* of the tiles that tasks have lately read together; or NULL */
+    table parts; /* on ranks with GPUs: the handles that have been made for readers */
 } delivery;
 
 /* How a task gets its box. */
@@ -24,10 +25,24 @@ typedef struct box_source {
     bool is_copied; /* to its scratch memory */
 } box_source;
 
+/* A task before it is added. Only on a rank with GPUs does it list handles. */
+typedef struct task_draft {
+    int rank, device, priority;
+    task_chain chain;
+    handle_use *uses; /* the owner frees these */
+    size_t use_count, use_capacity;
+} task_draft;
+
+/* Takes NULL for a handle that could not be made. */
+void task_draft_use(simulator *simulator, task_draft *task, simulated_handle *handle,
+                    handle_mode mode);
+
 /* The first three fields must be set. The delivery must be closed even if this fails. */
 weft_error *delivery_open(delivery *delivery, const planned_group *group, const port *port);
 /* Has the next activity wait for a box on a rank, and lengthens `*chain` to the box's. */
 box_source delivery_await(delivery *delivery, box read, int rank, task_chain *chain);
+/* In place of that, on ranks with GPUs: lists the handles from which the task gets a box. */
+box_source delivery_list(delivery *delivery, box read, task_draft *task);
 void delivery_close(delivery *delivery);
 
 /* Has every rank's caller wait for all of a tensor, as executor_fetch does. */

@@ -1,5 +1,5 @@
 /* The time that workers lose in a simulated run, by the model's node and by cause. The greatest
- * loss is what limits scaling. All zeros is an empty `losses`. */
+ * loss is what limits scaling. Where there are GPUs, only their time counts. All zeros is an empty `losses`. */
 #pragma once
 
 #include "base/memory.h"
@@ -11,6 +11,10 @@ typedef enum loss_kind {
     LOSS_MEMORY,     /* slowed by the other workers' use of the memory */
     LOSS_NETWORK,    /* idle, while the rank sends or receives */
     LOSS_SUBMISSION, /* idle, while the rank's caller submits what could have started */
+    LOSS_GPU_LINK,   /* a GPU is idle, while operands or results are copied */
+    LOSS_GPU_MEMORY, /* the same, for data that a GPU had no room to keep */
+    LOSS_LAUNCHES,   /* a GPU starts kernels and tasks */
+    LOSS_CORES,      /* a GPU is idle, while the rank's cores work */
     LOSS_KIND_COUNT
 } loss_kind;
 

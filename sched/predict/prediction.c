@@ -79,7 +79,7 @@ static void forget(prediction *prediction, bool all)
     }
 }
 
-weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *options)
+weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *options, described_gpus *gpus)
 {
     if (cluster->ranks < 1 || cluster->ranks > MOST_RANKS || !(cluster->flops_per_second > 0) ||
         !(cluster->bytes_per_second > 0) || !(cluster->latency_seconds >= 0) ||
@@ -89,8 +89,27 @@ weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *op
     options->workers = options->asked_workers ? options->asked_workers : options->workers;
     options->rank_count = cluster->ranks;
     options->rank = 0;
-    options->devices = KIND_BIT(DEVICE_CPU);
-    options->prefer = 0;
+    if (!cluster->gpus) {
+        options->devices = KIND_BIT(DEVICE_CPU);
+        options->prefer = 0;
+        return NULL;
+    }
+    if (kind_in(DEVICE_OPENCL, devices_named(options)))
+        return error_new(WEFT_INVALID, "described GPUs are cuda devices, not opencl ones");
+    options->described = &gpus->set;
+    return described_gpus_make(cluster->gpus, gpus);
+}
+
+/* The options may leave the described GPUs out. */
+static weft_error *describe_gpus(simulator *simulator, const weft_gpus *gpus)
+{
+    device_set devices;
+    TRY(device_set_choose(simulator->options, &devices));
+    if (!devices.count)
+        return NULL;
+    simulator->gpu = (gpu_model){*gpus, devices.members[0]->unit_count,
+                                 (double)accelerator_room(devices.members[0])};
+    simulator->timeline.gpus = gpus->count;
     return NULL;
 }
 
@@ -101,9 +120,11 @@ static void describe_machines(simulator *simulator, const weft_cluster *cluster)
     *core = core_rates(cluster->flops_per_second / 1e9);
     if (cluster->core_bytes_per_second > 0)
         core->memory_bytes = cluster->core_bytes_per_second / 1e9;
+    double demand = core->memory_bytes * simulator->workers +
+                    2 * timeline->gpus * simulator->gpu.peaks.host_bytes_per_second / 1e9;
     timeline->memory_rate = cluster->memory_bytes_per_second > 0
                                 ? cluster->memory_bytes_per_second / 1e9
-                                : fmin(core->memory_bytes * simulator->workers, usual_memory_rate);
+                                : fmin(demand, usual_memory_rate);
     core->memory_bytes = fmin(core->memory_bytes, timeline->memory_rate);
     simulator->link_rate = cluster->bytes_per_second / 1e9;
     timeline->latency = 1e9 * cluster->latency_seconds;
@@ -120,8 +141,10 @@ weft_error *prediction_create(const weft_cluster *cluster, const weft_options *o
     (*created)->store = store;
     simulator *simulator = &(*created)->simulator;
     *simulator = (struct simulator){options, .workers = options->workers, .repeats = 1};
+    TRY(cluster && cluster->gpus ? describe_gpus(simulator, cluster->gpus) : NULL);
     describe_machines(simulator,
                       cluster ? cluster : &(weft_cluster){1, 1e9 * nominal_core.product_flops});
+    TRY(simulator->timeline.gpus ? residency_start(simulator) : NULL);
     simulator->ranks = memory_zeroed((size_t)simulator->rank_count, sizeof(simulated_rank));
     simulator->node = losses_of_node(&simulator->losses, NULL);
     return simulator->ranks && simulator->node ? timeline_start(&simulator->timeline)
@@ -134,12 +157,18 @@ void prediction_free(prediction *prediction)
         return;
     simulator *simulator = &prediction->simulator;
     forget(prediction, true);
+    residency_free(simulator);
     table_free(&prediction->by_tensor);
     table_free(&simulator->weights_seen);
     timeline_free(&simulator->timeline);
     losses_free(&simulator->losses);
     memory_free(simulator->ranks);
     memory_free(prediction);
+}
+
+void prediction_observe(prediction *prediction, const residency_observer *observer)
+{
+    prediction->simulator.observer = observer;
 }
 
 void prediction_add_input(prediction *prediction, const tensor *input)
@@ -209,6 +238,8 @@ weft_error *prediction_add_call(prediction *prediction, const plan *plan, size_t
     if (!walk.tensors)
         return error_no_memory();
     forget(prediction, false);
+    if (simulator->residency)
+        residency_expect_weights(simulator, plan);
     task_chain before = simulator->critical;
     simulator_add_to_callers(simulator, PLAN_CALL_TIME, false);
     weft_error *error = walk_plan(prediction, &walk, input_count, tensors);
@@ -240,6 +271,7 @@ weft_error *prediction_add_target(prediction *prediction, tensor *tensor)
 {
     simulated_tensor *simulated = NULL;
     TRY(introduce(prediction, tensor, &simulated));
+    simulated->is_result = true;
     simulated->is_target = prediction->simulator.rank_count == 1;
     return NULL;
 }
@@ -248,6 +280,9 @@ weft_error *prediction_deliver(prediction *prediction, const tensor *output)
 {
     simulator *simulator = &prediction->simulator;
     const simulated_tensor *simulated = find(prediction, output);
+    for (int64_t i = 0;
+         simulated && simulated->handles && i < grid_tile_count(&simulated->tiling.grid); i++)
+        handle_bring_to_host(simulator, simulated->handles[i]);
     if (simulator->rank_count > 1)
         return NULL;
     TRY(prediction_fetch(prediction, output));
@@ -335,7 +370,10 @@ static void add_ranks(const simulator *simulator, weft_plan_info *info,
                                        rank->peak_bytes + rank->weight_bytes,
                                        rank->weight_bytes,
                                        rank->sent_bytes,
-                                       rank->received_bytes};
+                                       rank->received_bytes,
+rounded(rank->launches),
+timeline_gpu_time(&simulator->timeline, i) / 1e9,
+rank->gpu_peak_bytes, rank->to_gpus_bytes, rank->from_gpus_bytes, rank->between_gpus_bytes};
         tasks += (double)forecast.tasks;
         if (simulator->rank_count > 1) {
             info->peak_bytes = fmax(info->peak_bytes, forecast.peak_bytes);
@@ -366,6 +404,10 @@ weft_error *prediction_finish(prediction *prediction, double weight_bytes, weft_
     info->weight_bytes = weight_bytes;
     info->traffic_bytes = simulator->traffic_bytes;
     prediction->planning_time += prediction->loads_blas ? BLAS_LOADING_TIME : 0;
+    double upload_time = 0;
+    for (int i = 0; i < simulator->timeline.gpus; i++)
+        upload_time = fmax(upload_time, simulator->upload_times[i]);
+    prediction->planning_time += upload_time;
     info->planning_seconds = prediction->planning_time / 1e9;
     add_ranks(simulator, info, forecasts);
     if (!seconds)
@@ -374,8 +416,8 @@ weft_error *prediction_finish(prediction *prediction, double weight_bytes, weft_
     double time = fmax(simulator->timeline.elapsed, prediction->critical_time);
     for (int rank = 0; rank < simulator->rank_count; rank++)
         time = fmax(time, timeline_busy_time(&simulator->timeline, rank) / simulator->workers);
-    losses_find_limit(&simulator->losses, (double)simulator->rank_count * simulator->workers, time,
-                      info);
+    int workers = simulator->timeline.gpus ? simulator->timeline.gpus : simulator->workers;
+    losses_find_limit(&simulator->losses, (double)simulator->rank_count * workers, time, info);
     *seconds = (time + prediction->planning_time) / 1e9;
     return NULL;
 }

@@ -6,24 +6,30 @@
  *   simulated_group.h   a fusion group's tasks, with their prices from prices.h and kernel_times.h
  *   delivery.h          the transfers and merges that bring them their operands, from hops.h
  *   simulated_tensor.h  a tensor's tiles and memory; rank_weights.h has the constants
- *   timeline.h          when all of that happens, on callers, workers, memories and links
+ *   residency.h         with GPUs, which memories hold each tile; parts.h has the parts that travel
+ *   described_gpus.h    the GPUs as the planner sees them; gpu_times.h has their prices
+ *   timeline.h          when all of that happens, on callers, workers, GPUs, memories and links
  *   losses.h            the time that workers lose, and the node that limits scaling
  *   simulator.h         the state that those files share
  *   lifetimes.h         when tensors are born and freed, for admission too */
 #pragma once
 
 #include "sched/memory/tensor.h"
-#include "sched/plan/plan.h"
+#include "sched/predict/residency.h"
 
 typedef struct prediction prediction;
 
-/* Checks a cluster, and changes the options to those of one of its ranks. */
-weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *options);
+/* Checks a cluster, and changes the options to those of one of its ranks. They then point to `gpus`.
+ */
+weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *options,
+                                   described_gpus *gpus);
 /* With no cluster, the run is one process on the planner's nominal cores. The options and the store
  * of the dry run's tensors must outlive the prediction. */
 weft_error *prediction_create(const weft_cluster *cluster, const weft_options *options,
                               store *store, prediction **created);
 void prediction_free(prediction *prediction);
+/* The observer must outlive the prediction. It hears nothing unless the ranks have GPUs. */
+void prediction_observe(prediction *prediction, const residency_observer *observer);
 
 /* Counts an input of the run, which lies in its file. */
 void prediction_add_input(prediction *prediction, const tensor *input);

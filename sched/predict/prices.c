@@ -54,10 +54,18 @@ static double copied_share(const plan *plan, const planned_group *group, const c
     return 1 - placed / fmax(operand_bytes(&step->operands[0]), 1);
 }
 
+const call_list *calls_on_cores(const planned_task *task)
+{
+    const call_list *list = task->lists;
+    while (!list->count && list < task->lists + DEVICE_KIND_COUNT - 1)
+        list++;
+    return list;
+}
+
 task_price price_of_calls(const plan *plan, const planned_group *group, const planned_task *task,
                           const weft_options *options, rates core, double *touched)
 {
-    const call_list *list = &task->lists[group_first_kind(group)];
+    const call_list *list = calls_on_cores(task);
     task_price price = {.calls = (double)list->count};
     double product_bytes = 0, all_bytes = 1;
     memset(touched, 0, group->port_count * sizeof *touched);
@@ -117,6 +125,6 @@ double price_of_planning(const plan *plan, double weight_bytes, rates core)
     for (const planned_group *group = plan->groups; group < plan->groups + plan->group_count;
          group++)
         for (size_t i = 0; i < group->task_count; i++)
-            time += 300 + 300 * (double)group->tasks[i].lists[group_first_kind(group)].count;
+            time += 300 + 300 * (double)calls_on_cores(&group->tasks[i])->count;
     return time + 2 * price_of_copy(weight_bytes, core);
 }

@@ -24,6 +24,8 @@ typedef struct task_price {
     double most_weight_bytes; /* that one call reads */
 } task_price;
 
+/* The calls by which a task is priced on a core: a device's, if it has none for the CPU. */
+const call_list *calls_on_cores(const planned_task *task);
 /* Sets `touched` to the bytes that the calls read or write by each port, in whole cache lines. */
 task_price price_of_calls(const plan *plan, const planned_group *group, const planned_task *task,
                           const weft_options *options, rates core, double *touched);

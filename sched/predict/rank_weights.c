@@ -1,5 +1,7 @@
 #include "sched/predict/rank_weights.h"
 
+#include "sched/predict/prices.h"
+
 static weft_error *count_weight(simulator *simulator, int rank, digest key, double bytes)
 {
     key = digest_add(key, &rank, sizeof rank);
@@ -19,7 +21,7 @@ typedef struct stand_in {
 /* Counts the packed weights that a task reads, and the parts that it reads of plain ones. */
 static weft_error *count_weights(simulator *simulator, const plan *plan, stand_in reader)
 {
-    const call_list *list = &reader.task->lists[DEVICE_CPU];
+    const call_list *list = calls_on_cores(reader.task);
     for (const call *call = list->calls; call < list->calls + list->count; call++) {
         const prepared_step *prepared = call->prepared_step;
         for (size_t i = 0; i < prepared->held_count; i++) {

@@ -30,15 +30,20 @@ typedef struct group_walk {
     const planned_task *sample;
     task_price sample_price;
     double *sample_touched, *touched; /* by port */
+
+    const planned_task *gpu_sample; /* the same among those with calls for a GPU, or NULL */
+
+    /* Of the task that is being added. */
+    task_draft draft;
+    box_source *sources; /* by port */
 } group_walk;
 
-/* What one task takes. */
+/* What one task takes on a core. */
 typedef struct task_cost {
     task_price price;
     double core_bytes;   /* that pass its core's cache, with those from the shared one as fewer */
     double memory_bytes; /* that pass the shared cache too */
     double copy_time;    /* of bringing boxes together in scratch memory */
-    double new_bytes, tiles, new_handles;
 } task_cost;
 
 /* Follows runs_inline in sched/exec/executor.c. */
@@ -96,14 +101,31 @@ static weft_error *find_boxes(group_walk *walk)
     return NULL;
 }
 
-static task_price price_task(group_walk *walk, cell cell, const box *boxes)
+/* A task of any rank. */
+typedef struct visited_task {
+    cell cell;
+    const box *boxes;
+    const planned_task *listed; /* or NULL */
+} visited_task;
+
+/* Counts a task's arithmetic. Cells must come in order. */
+static visited_task visit(group_walk *walk, cell cell, const box *boxes)
 {
     const planned_group *group = walk->group;
-    const planned_task *listed = take_listed(walk, cell);
+    walk->simulator->flops += grid_share(&group->grid, cell) * walk->simulator->repeats *
+                              (group->load.product_flops + group->load.other_flops);
+    return (visited_task){cell, boxes, take_listed(walk, cell)};
+}
+
+static task_price price_task(group_walk *walk, visited_task task)
+{
+    const planned_group *group = walk->group;
+    const planned_task *listed = task.listed;
+    const box *boxes = task.boxes;
     if (listed)
         return price_of_calls(walk->plan, group, listed, walk->simulator->options,
                               walk->simulator->core, walk->touched);
-    double share = grid_share(&group->grid, cell) / walk->sample->share;
+    double share = grid_share(&group->grid, task.cell) / walk->sample->share;
     for (size_t i = 0; i < group->port_count; i++)
         walk->touched[i] = box_is_empty(walk->sample->boxes[i]) ? (double)box_size(boxes[i])
                                                                 : share * walk->sample_touched[i];
@@ -133,12 +155,14 @@ static void add_bytes(const simulator *simulator, task_cost *cost, double bytes,
 
 /* A group's tensors are found in a cache if a rank's part of them all fits it, and weights never
  * are. What several of a rank's tasks read comes from memory once, if it can stay for them. */
-static task_cost cost_task(group_walk *walk, cell cell, const box *boxes)
+static task_cost cost_task(group_walk *walk, visited_task task)
 {
+    cell cell = task.cell;
+    const box *boxes = task.boxes;
     simulator *simulator = walk->simulator;
     const planned_group *group = walk->group;
     double staying = shared_cache_bytes(simulator) / 2, set_bytes = 0;
-    task_cost cost = {price_task(walk, cell, boxes)};
+    task_cost cost = {price_task(walk, task)};
     double sharers =
         cost.price.most_weight_bytes <= staying ? (double)group->grid.rows.own_count : 1;
     add_bytes(simulator, &cost, cost.price.weight_bytes, INFINITY, 1 / fmax(sharers, 1));
@@ -155,8 +179,6 @@ static task_cost cost_task(group_walk *walk, cell cell, const box *boxes)
         add_bytes(simulator, &cost, bytes, set_bytes, size <= staying ? fmin(first, 1) : 1);
     }
     simulator->steps += cost.price.calls * simulator->repeats;
-    simulator->flops += grid_share(&group->grid, cell) * simulator->repeats *
-                        (group->load.product_flops + group->load.other_flops);
     return cost;
 }
 
@@ -186,51 +208,164 @@ static task_chain lengthened(simulator *simulator, task_chain chain, double time
     return chain;
 }
 
-static void add_task(group_walk *walk, cell cell, const box *boxes)
+/* The task whose calls stand for this one's on a GPU. */
+static const planned_task *gpu_model_of(const group_walk *walk, visited_task task)
+{
+    return task.listed && task.listed->lists[DEVICE_CUDA].count ? task.listed : walk->gpu_sample;
+}
+
+static gpu_price price_on_gpu(const group_walk *walk, visited_task task)
+{
+    const planned_task *model = gpu_model_of(walk, task);
+    return gpu_price_of_calls(&walk->simulator->gpu, &model->lists[DEVICE_CUDA],
+                              walk->simulator->options->tf32,
+                              grid_share(&walk->group->grid, task.cell) / model->share);
+}
+
+/* Where a task runs, as an activity numbers it. StarPU gives one that has no home to the worker
+ * that should end it first, transfers included. */
+static int device_of(group_walk *walk, visited_task task)
+{
+    const gpu_model *gpu = &walk->simulator->gpu;
+    int home = task.listed ? task.listed->device : walk->group->tasks->device;
+    if (!walk->gpu_sample || home != ANY_DEVICE)
+        return walk->gpu_sample && home > 0 ? home : 0;
+    int in_turn = 1 + (int)(grid_number(&walk->group->grid, task.cell) % gpu->peaks.count);
+    if (!kind_in(DEVICE_CPU, walk->group->kinds))
+        return in_turn;
+    gpu_price price = price_on_gpu(walk, task);
+    double time = price.work + price.overhead;
+    for (size_t i = 0; i < walk->group->port_count; i++)
+        time += gpu_link_time((double)box_size(task.boxes[i]), gpu->peaks.host_bytes_per_second);
+    task_price on_cores = price_task(walk, task);
+    return time < on_cores.product_time + on_cores.other_time ? in_turn : 0;
+}
+
+/* Has the task wait for its box of a port, or gives it a new tile to write. */
+static box_source take_port(group_walk *walk, visited_task task, size_t index)
+{
+    simulator *simulator = walk->simulator;
+    task_draft *draft = &walk->draft;
+    delivery *delivery = &walk->deliveries[index];
+    simulated_tensor *tensor = delivery->tensor;
+    box box = task.boxes[index];
+    if (!walk->group->ports[index].is_written)
+        return simulator->residency ? delivery_list(delivery, box, draft)
+                                    : delivery_await(delivery, box, draft->rank, &draft->chain);
+    if (!tensor->is_placed && (!draft->device || tensor->is_result))
+        simulated_tensor_hold(simulator, tensor, draft->rank, (double)box_size(box));
+    if (tensor->handles) {
+        simulated_handle *tile = handle_create(simulator, draft->rank, (double)box_size(box));
+        tensor->handles[grid_number(&walk->group->grid, task.cell)] = tile;
+        task_draft_use(simulator, draft, tile, HANDLE_WRITTEN);
+    }
+    return (box_source){1};
+}
+
+/* Takes the task's ports. Returns the task, priced for the caller alone. */
+static activity take_ports(group_walk *walk, visited_task task)
+{
+    const planned_group *group = walk->group;
+    double tiles = 0, new_handles = 0, new_bytes = 0;
+    for (size_t i = 0; i < group->port_count; i++) {
+        walk->sources[i] = take_port(walk, task, i);
+        tiles += (double)walk->sources[i].tiles;
+        new_bytes += group->ports[i].is_written ? (double)box_size(task.boxes[i]) : 0;
+        new_handles += group->ports[i].is_written && walk->deliveries[i].tensor->is_together;
+    }
+    return (activity){ACTIVITY_TASK,
+                      walk->draft.rank,
+                      .priority = group->priority,
+                      .is_planned = true,
+                      .duration = (float)price_of_task(tiles),
+                      .submission = (float)price_of_submission(tiles, new_handles),
+                      .new_bytes = (float)new_bytes};
+}
+
+static readiness add_on_cores(group_walk *walk, visited_task task, activity added)
+{
+    simulator *simulator = walk->simulator;
+    const task_draft *draft = &walk->draft;
+    task_cost cost = cost_task(walk, task);
+    for (size_t i = 0; i < walk->group->port_count; i++)
+        if (walk->sources[i].is_copied)
+            add_scratch_copy(simulator, &cost, task.boxes[i]);
+    double time = time_of(simulator, &cost);
+    double contenders = fmin(simulator->workers, (double)walk->group->task_count);
+    time = contenders > 1 ? fmax(time, contenders * cost.price.locked_time) : time;
+    added.duration += (float)time;
+    added.memory_bytes = (float)cost.memory_bytes;
+    return (readiness){simulator->residency
+                           ? residency_add_task(simulator, added, draft->uses, draft->use_count)
+                           : simulator_add(simulator, added),
+                       lengthened(simulator, draft->chain, time)};
+}
+
+static readiness add_on_gpu(group_walk *walk, visited_task task, activity added)
+{
+    simulator *simulator = walk->simulator;
+    task_draft *draft = &walk->draft;
+    const planned_task *model = gpu_model_of(walk, task);
+    gpu_price price = price_on_gpu(walk, task);
+    simulator->steps += price.launches * simulator->repeats;
+    double scratch_bytes = (double)walk->group->scratch[DEVICE_CUDA].bytes;
+    for (size_t i = 0; i < walk->group->port_count; i++) {
+        double bytes = (double)box_size(task.boxes[i]);
+        simulator->traffic_bytes += bytes * simulator->repeats;
+        if (!walk->sources[i].is_copied)
+            continue;
+        gpu_price_add_copy(&simulator->gpu, &price, bytes, (double)walk->sources[i].tiles);
+        scratch_bytes += bytes;
+    }
+    for (size_t i = 0; i < model->weight_count; i++)
+        task_draft_use(simulator, draft,
+                       residency_weight(simulator, draft->rank, draft->device, model->weights[i]),
+                       HANDLE_READ);
+    simulated_handle *scratch =
+        scratch_bytes > 0 ? handle_create(simulator, draft->rank, scratch_bytes) : NULL;
+    if (scratch)
+        task_draft_use(simulator, draft, scratch, HANDLE_SCRATCH);
+    simulator_put_on_gpu(simulator, &added, draft->device, price);
+    simulator->work += (price.work + price.overhead) * simulator->repeats;
+    readiness written = {residency_add_task(simulator, added, draft->uses, draft->use_count),
+                         lengthened(simulator, draft->chain, price.work + price.overhead)};
+    handle_free(simulator, scratch);
+    return written;
+}
+
+static void add_task(group_walk *walk, visited_task task)
 {
     simulator *simulator = walk->simulator;
     const planned_group *group = walk->group;
-    int rank = cell_owner(cell);
-    task_cost cost = cost_task(walk, cell, boxes);
-    task_chain chain = simulator->caller;
+    task_draft *draft = &walk->draft;
+    *draft = (task_draft){cell_owner(task.cell), device_of(walk, task), group->priority,
+                          simulator->caller,     draft->uses,           0,
+                          draft->use_capacity};
+    activity added = take_ports(walk, task);
+    readiness written = (draft->device ? add_on_gpu : add_on_cores)(walk, task, added);
+    simulator->ranks[draft->rank].tasks += simulator->repeats;
+    int64_t number = grid_number(&group->grid, task.cell);
     for (size_t i = 0; i < group->port_count; i++) {
-        delivery *delivery = &walk->deliveries[i];
-        box_source source = {1};
+        simulated_tensor *tensor = walk->deliveries[i].tensor;
         if (!group->ports[i].is_written)
-            source = delivery_await(delivery, boxes[i], rank, &chain);
-        else if (!delivery->tensor->is_placed)
-            simulated_tensor_hold(simulator, delivery->tensor, rank, (double)box_size(boxes[i]));
-        cost.new_bytes += group->ports[i].is_written ? (double)box_size(boxes[i]) : 0;
-        cost.new_handles += group->ports[i].is_written && delivery->tensor->is_together;
-        cost.tiles += (double)source.tiles;
-        if (source.is_copied)
-            add_scratch_copy(simulator, &cost, boxes[i]);
+            continue;
+        tensor->tiles[number] = written;
+        if (!tensor->handles || simulator->timeline.has_failed)
+            continue;
+        tensor->handles[number]->written = written;
+        if (tensor->is_result)
+            handle_bring_to_host(simulator, tensor->handles[number]);
     }
-    double time = time_of(simulator, &cost);
-    double contenders = fmin(simulator->workers, (double)group->task_count);
-    time = contenders > 1 ? fmax(time, contenders * cost.price.locked_time) : time;
-    activity task = {ACTIVITY_TASK,
-                     rank,
-                     .priority = group->priority,
-                     .is_planned = true,
-                     .duration = (float)(time + price_of_task(cost.tiles)),
-                     .submission = (float)price_of_submission(cost.tiles, cost.new_handles),
-                     .memory_bytes = (float)cost.memory_bytes,
-                     .new_bytes = (float)cost.new_bytes};
-    readiness written = {simulator_add(simulator, task), lengthened(simulator, chain, time)};
-    simulator->ranks[rank].tasks += simulator->repeats;
-    for (size_t i = 0; i < group->port_count; i++)
-        if (group->ports[i].is_written)
-            walk->deliveries[i].tensor->tiles[grid_number(&group->grid, cell)] = written;
 }
 
 /* Follows open_written in sched/exec/port_tiles.c. */
 static weft_error *open_written(const group_walk *walk, const port *port, simulated_tensor *tensor)
 {
     tiling tiling = port_tiling(walk->group, port);
+    bool wants_together = port->is_read_across && !walk->simulator->residency;
     tensor->is_together =
-        tiling_is_flat(&tiling) && (port->is_read_across || tensor->is_placed || tensor->is_target);
-    return simulated_tensor_cut(tensor, &tiling);
+        tiling_is_flat(&tiling) && (wants_together || tensor->is_placed || tensor->is_target);
+    return simulated_tensor_cut(walk->simulator, tensor, &tiling);
 }
 
 static weft_error *run_as_tasks(group_walk *walk, double scratch_bytes)
@@ -250,7 +385,7 @@ static weft_error *run_as_tasks(group_walk *walk, double scratch_bytes)
         if (!has_task[rank])
             TRY(rank_weights_count(simulator, walk->plan, group, rank, cell, false));
         has_task[rank] = true;
-        add_task(walk, cell, walk->boxes[count]);
+        add_task(walk, visit(walk, cell, walk->boxes[count]));
         simulator_hold(simulator, rank, 0, scratch_bytes);
     }
     simulator->node->most_tasks = max_int(simulator->node->most_tasks, count);
@@ -266,7 +401,7 @@ static weft_error *run_on_callers(group_walk *walk, double scratch_bytes)
     double time = 0;
     const box **boxes = walk->boxes;
     for (cell cell = {0}; grid_next(&group->grid, false, &cell); boxes++) {
-        task_cost cost = cost_task(walk, cell, *boxes);
+        task_cost cost = cost_task(walk, visit(walk, cell, *boxes));
         for (size_t i = 0; i < group->port_count; i++)
             if ((*boxes)[i].pitch)
                 add_scratch_copy(simulator, &cost, (*boxes)[i]);
@@ -295,6 +430,16 @@ static const weft_node *node_of(const planned_group *group)
     return heaviest->origin;
 }
 
+/* The largest listed task that has calls for this kind of device, or NULL. */
+static const planned_task *largest_task(const planned_group *group, device_kind kind)
+{
+    const planned_task *largest = NULL;
+    for (const planned_task *task = group->tasks; task < group->tasks + group->task_count; task++)
+        if (task->lists[kind].count && (!largest || task->share > largest->share))
+            largest = task;
+    return largest;
+}
+
 static weft_error *start_walk(group_walk *walk)
 {
     simulator *simulator = walk->simulator;
@@ -305,16 +450,18 @@ static weft_error *start_walk(group_walk *walk)
     walk->reads = arena_alloc(&walk->arena, ports * ranks, sizeof(rank_reads));
     walk->deliveries = arena_alloc(&walk->arena, ports, sizeof(delivery));
     walk->touched = arena_alloc(&walk->arena, 2 * ports, sizeof(double));
-    if (!node || !walk->boxes || !walk->reads || !walk->deliveries || !walk->touched)
+    walk->sources = arena_alloc(&walk->arena, ports, sizeof(box_source));
+    if (!node || !walk->boxes || !walk->reads || !walk->deliveries || !walk->touched ||
+        !walk->sources)
         return error_no_memory();
     simulator->node = node;
     node->groups += simulator->repeats;
     for (size_t i = 0; i < ports; i++)
         walk->deliveries[i] =
             (delivery){simulator, walk->tensors[group->ports[i].tensor], walk->reads + i * ranks};
-    walk->sample = group->tasks;
-    for (const planned_task *task = group->tasks; task < group->tasks + group->task_count; task++)
-        walk->sample = task->share > walk->sample->share ? task : walk->sample;
+    walk->sample = largest_task(group, DEVICE_CPU);
+    walk->sample = walk->sample ? walk->sample : group->tasks;
+    walk->gpu_sample = simulator->residency ? largest_task(group, DEVICE_CUDA) : NULL;
     walk->sample_touched = walk->touched + ports;
     walk->sample_price = price_of_calls(walk->plan, group, walk->sample, simulator->options,
                                         simulator->core, walk->sample_touched);
@@ -326,6 +473,7 @@ weft_error *group_simulate(simulator *simulator, const plan *plan, const planned
 {
     group_walk walk = {simulator, plan, group, tensors};
     device_kind kind = group_first_kind(group);
+    kind = simulator->residency ? DEVICE_CPU : kind;
     double scratch = group_scratch_bytes(group, kind, kind == DEVICE_CPU ? simulator->workers : 1);
     simulator->peak_bytes = fmax(simulator->peak_bytes, simulator->live_bytes + scratch);
     bool is_on_callers = group_runs_on_callers(simulator, plan, group, tensors);
@@ -334,6 +482,7 @@ weft_error *group_simulate(simulator *simulator, const plan *plan, const planned
         error = (is_on_callers ? run_on_callers : run_as_tasks)(&walk, scratch);
     for (size_t i = 0; walk.deliveries && i < group->port_count; i++)
         delivery_close(&walk.deliveries[i]);
+    memory_free(walk.draft.uses);
     arena_free(&walk.arena);
     if (!error)
         timeline_advance(&simulator->timeline, false);

@@ -22,7 +22,8 @@ void simulated_tensor_release(simulator *simulator, simulated_tensor *tensor)
     for (int rank = 0; rank < simulator->rank_count; rank++)
         if (tensor->held_bytes[rank] > 0)
             simulator_release(simulator, rank, tensor->held_bytes[rank]);
-    simulated_tensor_drop_tiles(tensor);
+    simulated_tensor_drop_tiles(simulator, tensor);
+    handles_free(simulator, &tensor->boxes);
     memory_free(tensor);
 }
 
@@ -64,7 +65,7 @@ static stripe *copy_stripes(cutting *cutting, stripe *room)
     return room + count;
 }
 
-weft_error *simulated_tensor_cut(simulated_tensor *tensor, const tiling *tiling)
+weft_error *simulated_tensor_cut(const simulator *simulator, simulated_tensor *tensor, const tiling *tiling)
 {
     const grid *grid = &tiling->grid;
     size_t count = (size_t)grid_tile_count(grid);
@@ -75,12 +76,26 @@ weft_error *simulated_tensor_cut(simulated_tensor *tensor, const tiling *tiling)
     tensor->tiling = *tiling;
     copy_stripes(&tensor->tiling.grid.columns,
                  copy_stripes(&tensor->tiling.grid.rows, (stripe *)(tensor->tiles + count)));
-    return NULL;
+    if (!simulator->residency)
+        return NULL;
+    tensor->handles = memory_zeroed(count, sizeof(simulated_handle *));
+    return tensor->handles ? NULL : error_no_memory();
 }
 
-void simulated_tensor_drop_tiles(simulated_tensor *tensor)
+void simulated_tensor_drop_tiles(simulator *simulator, simulated_tensor *tensor)
 {
+    for (int64_t i = 0; tensor->handles && i < grid_tile_count(&tensor->tiling.grid); i++)
+        handle_free(simulator, tensor->handles[i]);
+    memory_free(tensor->handles);
+    tensor->handles = NULL;
     memory_free(tensor->tiles);
     memory_free(tensor->merged);
     tensor->tiles = tensor->merged = NULL;
+}
+
+activity_id simulated_tensor_host_tile(simulator *simulator, const simulated_tensor *tensor,
+                                       int64_t number)
+{
+    return tensor->handles ? handle_bring_to_host(simulator, tensor->handles[number])
+                           : tensor->tiles[number].activity;
 }

@@ -2,7 +2,7 @@
  * take on each rank. It is counted by references. */
 #pragma once
 
-#include "sched/predict/simulator.h"
+#include "sched/predict/residency.h"
 
 typedef struct simulated_tensor {
     size_t references;
@@ -12,7 +12,8 @@ typedef struct simulated_tensor {
     double live_bytes;  /* its part of the simulator's */
     double *held_bytes; /* by rank */
     bool is_placed;     /* its tiles are written into memory that it already has */
-    bool is_target;     /* that memory is the caller's, who wants it as an output */
+    bool is_result;     /* the run's caller wants it as an output */
+    bool is_target;     /* on one rank, such a tensor is written into the caller's memory */
     bool is_together;   /* each rank's own tiles lie end to end */
 
     /* While tasks write it and no caller has waited for them, it has one of these two. Otherwise it
@@ -20,6 +21,10 @@ typedef struct simulated_tensor {
     readiness *tiles;  /* by grid_number */
     readiness *merged; /* by rank, once each has merged all of it */
     tiling tiling;     /* with stripes of its own, since it may outlive its plan */
+
+    /* On ranks with GPUs. */
+    simulated_handle **handles; /* of `tiles` */
+    table boxes;                /* the handles of what tasks have read of it, when it is whole */
 } simulated_tensor;
 
 /* A tensor that takes no memory yet. */
@@ -38,5 +43,8 @@ void simulated_tensor_allocate(simulator *simulator, simulated_tensor *tensor, b
 void simulated_tensor_hold(simulator *simulator, simulated_tensor *tensor, int rank, double bytes);
 /* A tape keeps it, and with it those of all the iterations that it stands for. */
 void simulated_tensor_keep_repeats(simulator *simulator, simulated_tensor *tensor);
-weft_error *simulated_tensor_cut(simulated_tensor *tensor, const tiling *tiling);
-void simulated_tensor_drop_tiles(simulated_tensor *tensor);
+weft_error *simulated_tensor_cut(const simulator *simulator, simulated_tensor *tensor, const tiling *tiling);
+void simulated_tensor_drop_tiles(simulator *simulator, simulated_tensor *tensor);
+/* The activity after which a tile is in the host's memory, on its own rank. */
+activity_id simulated_tensor_host_tile(simulator *simulator, const simulated_tensor *tensor,
+                                       int64_t number);

@@ -11,23 +11,42 @@ void simulator_await(simulator *simulator, readiness data, task_chain *chain)
     *chain = chain_longer(*chain, data.chain);
 }
 
-activity_id simulator_add(simulator *simulator, activity activity)
+activity_id simulator_add_after(simulator *simulator, activity activity, size_t mark)
 {
     activity.repeats = (float)simulator->repeats;
     activity.losses = simulator->node;
-    return timeline_add(&simulator->timeline, activity);
+    return timeline_add(&simulator->timeline, activity, mark);
+}
+
+activity_id simulator_add(simulator *simulator, activity activity)
+{
+    return simulator_add_after(simulator, activity, 0);
+}
+
+activity simulator_copy_task(simulator *simulator, int rank, int priority, double bytes,
+                             double tiles, double count)
+{
+    simulator->ranks[rank].tasks += count * simulator->repeats;
+    double time = count * price_of_task(tiles / count + 1) + price_of_copy(bytes, simulator->core);
+    return (activity){ACTIVITY_TASK, rank, .priority = priority, .duration = (float)time,
+                   .submission = (float)(count * price_of_submission(tiles / count + 1, 0)),
+                   .memory_bytes = (float)(2 * bytes), .new_bytes = (float)bytes};
 }
 
 activity_id simulator_add_copy(simulator *simulator, int rank, int priority, double bytes,
                                double tiles, double count)
 {
-    simulator->ranks[rank].tasks += count * simulator->repeats;
-    double time = count * price_of_task(tiles / count + 1) + price_of_copy(bytes, simulator->core);
-    return simulator_add(
-        simulator,
-        (activity){ACTIVITY_TASK, rank, .priority = priority, .duration = (float)time,
-                   .submission = (float)(count * price_of_submission(tiles / count + 1, 0)),
-                   .memory_bytes = (float)(2 * bytes), .new_bytes = (float)bytes});
+    return simulator_add(simulator,
+                         simulator_copy_task(simulator, rank, priority, bytes, tiles, count));
+}
+
+void simulator_put_on_gpu(simulator *simulator, activity *task, int device, gpu_price price)
+{
+    task->device = (int8_t)device;
+    task->duration = (float)(GPU_TASK_TIME + price.overhead + price.work);
+    task->memory_bytes = 0;
+    simulator->ranks[task->rank].launches += price.launches * simulator->repeats;
+    simulator->node->times[LOSS_LAUNCHES] += (GPU_TASK_TIME + price.overhead) * simulator->repeats;
 }
 
 void simulator_add_to_callers(simulator *simulator, double time, bool drains)

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "sched/plan/plan.h"
+#include "sched/predict/described_gpus.h"
+#include "sched/predict/gpu_times.h"
 #include "sched/predict/timeline.h"
 
 /* A chain of tasks, each of which reads what the one before it wrote. */
@@ -21,6 +23,8 @@ typedef struct simulated_rank {
     double tasks, sent_bytes, received_bytes;
     double live_bytes, peak_bytes, weight_bytes;
     double lingering_bytes; /* released, but still read by tasks in flight */
+    double launches, gpu_peak_bytes; /* the second is that of its fullest GPU */
+    double to_gpus_bytes, from_gpus_bytes, between_gpus_bytes;
 } simulated_rank;
 
 typedef struct simulator {
@@ -32,6 +36,11 @@ typedef struct simulator {
     simulated_rank *ranks;
     losses losses;
     table weights_seen; /* by weight and rank */
+
+    gpu_model gpu;
+    struct residency *residency; /* NULL without GPUs */
+    const struct residency_observer *observer; /* or NULL */
+    double upload_times[MOST_GPUS]; /* of the weights that stay on each GPU of rank 0 */
 
     double repeats;      /* how often what is being added happens in the run */
     node_losses *node;   /* that it belongs to */
@@ -50,9 +59,16 @@ static inline task_chain chain_longer(task_chain a, task_chain b)
 void simulator_await(simulator *simulator, readiness data, task_chain *chain);
 /* Adds an activity of the current node, which waits for all that has been awaited. */
 activity_id simulator_add(simulator *simulator, activity activity);
-/* Adds `count` tasks, as one, that copy so many bytes in all from so many tiles. */
+/* The same, for what has been awaited since the timeline's `awaited_count` was `mark`. */
+activity_id simulator_add_after(simulator *simulator, activity activity, size_t mark);
+/* Counts `count` tasks that copy so many bytes in all from so many tiles. Returns them as one. */
+activity simulator_copy_task(simulator *simulator, int rank, int priority, double bytes,
+                             double tiles, double count);
+/* Adds those tasks too. */
 activity_id simulator_add_copy(simulator *simulator, int rank, int priority, double bytes,
                                double tiles, double count);
+/* Moves a task that has not been added to a GPU, where its kernels have this price. */
+void simulator_put_on_gpu(simulator *simulator, activity *task, int device, gpu_price price);
 /* Adds work on the caller's thread of every rank. */
 void simulator_add_to_callers(simulator *simulator, double time, bool drains);
 

@@ -29,6 +29,21 @@ typedef struct timeline_edge {
 
 typedef enum caller_state { CALLER_FREE, CALLER_SUBMITS, CALLER_WORKS, CALLER_LEADS } caller_state;
 
+/* A GPU's cores, or one direction of its link. It does one thing at a time. */
+typedef struct gpu_engine {
+    heap ready;
+    activity_id current;
+} gpu_engine;
+
+enum { ENGINE_CORES, ENGINE_INWARD, ENGINE_OUTWARD, ENGINE_COUNT };
+
+typedef struct timeline_gpu {
+    gpu_engine engines[ENGINE_COUNT];
+    double sending_time; /* when it has next sent all that other GPUs have asked for */
+    bool is_idle;        /* as counted in the timeline's `idle_workers`, under `idle_cause` */
+    loss_kind idle_cause;
+} gpu_state;
+
 typedef struct timeline_rank {
     activity_id first, last; /* in the caller's queue */
     caller_state caller;
@@ -40,7 +55,7 @@ typedef struct timeline_rank {
     heap ready;
     int running, transfers;
     double memory_time, sending_time, receiving_time; /* when each is next free */
-    double busy_time;
+    double busy_time, gpu_time;
     int idle_workers; /* as counted in the timeline's, under `idle_cause` */
     loss_kind idle_cause;
 } rank_state;
@@ -64,7 +79,8 @@ static void start_task(timeline *timeline, rank_state *rank, activity_id id)
     rank->memory_time = fmax(rank->memory_time, timeline->now) + served;
     double duration =
         fmax(task->duration, fmin(rank->memory_time - timeline->now, served * timeline->workers));
-    task->losses->times[LOSS_MEMORY] += (duration - task->duration) * task->repeats;
+    task->losses->times[LOSS_MEMORY] +=
+        timeline->gpus ? 0 : (duration - task->duration) * task->repeats;
     rank->busy_time += duration * task->repeats;
     rank->running++;
     expect(timeline, timeline->now + duration, id, EVENT_ENDED);
@@ -80,6 +96,44 @@ static void start_transfer(timeline *timeline, activity_id id)
     to->transfers += to != from;
     expect(timeline, fmax(from->sending_time, to->receiving_time) + timeline->latency, id,
            EVENT_ENDED);
+}
+
+static gpu_state *gpu_of(const timeline *timeline, int rank, int device)
+{
+    return &timeline->all_gpus[rank * timeline->gpus + device - 1];
+}
+
+static bool involves_gpu(const activity *activity)
+{
+    return activity->device || activity->source;
+}
+
+/* For an activity that involves a GPU. */
+static gpu_engine *engine_of(const timeline *timeline, const activity *activity)
+{
+    if (!activity->device)
+        return &gpu_of(timeline, activity->rank, activity->source)->engines[ENGINE_OUTWARD];
+    return &gpu_of(timeline, activity->rank, activity->device)
+                ->engines[activity->kind == ACTIVITY_TASK ? ENGINE_CORES : ENGINE_INWARD];
+}
+
+/* A copy also takes its turn at the other end: the host's memory, or the GPU that sends it. */
+static void start_engine(timeline *timeline, rank_state *rank, gpu_engine *engine)
+{
+    engine->current = heap_pop(&engine->ready).value;
+    const activity *started = &entry_of(timeline, engine->current)->activity;
+    double end = timeline->now + started->duration;
+    if (started->kind == ACTIVITY_TASK) {
+        rank->gpu_time += (double)started->duration * started->repeats;
+    } else if (started->source && started->device) {
+        gpu_state *source = gpu_of(timeline, started->rank, started->source);
+        end = source->sending_time = fmax(source->sending_time, timeline->now) + started->duration;
+    } else {
+        rank->memory_time =
+            fmax(rank->memory_time, timeline->now) + started->memory_bytes / timeline->memory_rate;
+        end = fmax(end, rank->memory_time);
+    }
+    expect(timeline, end, engine->current, EVENT_ENDED);
 }
 
 /* Follows `throttle` in sched/exec/task.c. */
@@ -113,6 +167,44 @@ static void start_caller(timeline *timeline, rank_state *rank)
     }
 }
 
+static loss_kind cause_of_copy(const timeline *timeline, activity_id id)
+{
+    return entry_of(timeline, id)->activity.is_for_room ? LOSS_GPU_MEMORY : LOSS_GPU_LINK;
+}
+
+/* Why a rank's GPUs are idle, apart from those that wait for a copy to themselves. */
+static loss_kind gpus_idle_cause(const timeline *timeline, int index, loss_kind workers_cause)
+{
+    const rank_state *rank = &timeline->ranks[index];
+    if (rank->running || rank->caller == CALLER_WORKS || rank->caller == CALLER_LEADS)
+        return LOSS_CORES;
+    activity_id copy = 0;
+    for (int device = 1; device <= timeline->gpus; device++) {
+        const gpu_engine *engines = gpu_of(timeline, index, device)->engines;
+        if (engines[ENGINE_CORES].current)
+            return workers_cause;
+        copy = max_int(copy, max_int(engines[ENGINE_INWARD].current, engines[ENGINE_OUTWARD].current));
+    }
+    return copy && workers_cause == LOSS_WAITING ? cause_of_copy(timeline, copy) : workers_cause;
+}
+
+static void update_gpus(timeline *timeline, int index, loss_kind workers_cause)
+{
+    gpu_state *first = gpu_of(timeline, index, 1), *end = first + timeline->gpus;
+    for (gpu_state *gpu = first; gpu < end; gpu++)
+        for (gpu_engine *engine = gpu->engines; engine < gpu->engines + ENGINE_COUNT; engine++)
+            if (!engine->current && engine->ready.count)
+                start_engine(timeline, &timeline->ranks[index], engine);
+    loss_kind common_cause = gpus_idle_cause(timeline, index, workers_cause);
+    for (gpu_state *gpu = first; gpu < end; gpu++) {
+        activity_id copy = gpu->engines[ENGINE_INWARD].current;
+        timeline->idle_workers[gpu->idle_cause] -= gpu->is_idle;
+        gpu->is_idle = !gpu->engines[ENGINE_CORES].current;
+        gpu->idle_cause = copy ? cause_of_copy(timeline, copy) : common_cause;
+        timeline->idle_workers[gpu->idle_cause] += gpu->is_idle;
+    }
+}
+
 /* Starts what a rank can, and counts its idle workers. */
 static void update(timeline *timeline, int index)
 {
@@ -123,10 +215,12 @@ static void update(timeline *timeline, int index)
         start_caller(timeline, rank);
     timeline->idle_workers[rank->idle_cause] -= rank->idle_workers;
     int idle = timeline->workers - rank->running - (rank->caller == CALLER_WORKS);
-    rank->idle_workers = idle < 0 ? 0 : idle;
+    rank->idle_workers = idle < 0 || timeline->gpus ? 0 : idle;
     bool is_late = rank->caller == CALLER_SUBMITS && entry_of(timeline, rank->first)->waits == 1;
     rank->idle_cause = is_late ? LOSS_SUBMISSION : rank->transfers ? LOSS_NETWORK : LOSS_WAITING;
     timeline->idle_workers[rank->idle_cause] += rank->idle_workers;
+    if (timeline->gpus)
+        update_gpus(timeline, index, rank->idle_cause);
 }
 
 /* Ends one of an activity's waits. */
@@ -140,9 +234,11 @@ static void release(timeline *timeline, activity_id id)
         expect(timeline, timeline->now, id, EVENT_ENDED);
         return;
     }
-    if (activity->kind == ACTIVITY_TASK)
-        timeline->has_failed |= !heap_push(&timeline->ranks[activity->rank].ready,
-                                           (heap_item){-activity->priority, id});
+    if (activity->kind == ACTIVITY_TASK || activity->kind == ACTIVITY_COPY)
+        timeline->has_failed |=
+            !heap_push(involves_gpu(activity) ? &engine_of(timeline, activity)->ready
+                                              : &timeline->ranks[activity->rank].ready,
+                       (heap_item){-activity->priority, id});
     if (activity->kind == ACTIVITY_TRANSFER) {
         start_transfer(timeline, id);
         update(timeline, activity->peer);
@@ -169,9 +265,13 @@ static void end_submission(timeline *timeline, int index)
     activity_id id = rank->first;
     const activity *submitted = &entry_of(timeline, id)->activity;
     leave_queue(timeline, index);
-    rank->in_flight++;
-    rank->planned_in_flight += submitted->is_planned;
-    rank->bytes_in_flight += submitted->peer == index ? submitted->new_bytes : 0;
+    /* StarPU makes a copy by itself. It passes the caller only so as not to start before its task
+     * could be submitted. */
+    if (submitted->kind != ACTIVITY_COPY) {
+        rank->in_flight++;
+        rank->planned_in_flight += submitted->is_planned;
+        rank->bytes_in_flight += submitted->peer == index ? submitted->new_bytes : 0;
+    }
     release(timeline, id);
     update(timeline, index);
 }
@@ -192,12 +292,15 @@ static void end_activity(timeline *timeline, activity_id id)
     }
     if (activity->kind == ACTIVITY_CALLER) {
         leave_queue(timeline, activity->rank);
-    } else if (activity->kind != ACTIVITY_JOIN) {
+    } else if (activity->kind == ACTIVITY_TASK || activity->kind == ACTIVITY_TRANSFER) {
         rank->in_flight--;
         rank->planned_in_flight -= activity->is_planned;
         peer->bytes_in_flight -= activity->new_bytes;
-        --*(activity->kind == ACTIVITY_TASK ? &rank->running : &rank->transfers);
+        rank->running -= activity->kind == ACTIVITY_TASK && !activity->device;
+        rank->transfers -= activity->kind == ACTIVITY_TRANSFER;
     }
+    if (involves_gpu(activity))
+        engine_of(timeline, activity)->current = 0;
     if (peer != rank) {
         peer->in_flight--;
         peer->transfers--;
@@ -300,10 +403,10 @@ static void enter_queue(timeline *timeline, int index, activity_id id)
         update(timeline, index);
 }
 
-activity_id timeline_add(timeline *timeline, activity activity)
+activity_id timeline_add(timeline *timeline, activity activity, size_t mark)
 {
     activity.peer = activity.kind == ACTIVITY_TRANSFER ? activity.peer : activity.rank;
-    activity_id id = add_entry(timeline, activity, 0);
+    activity_id id = add_entry(timeline, activity, mark);
     if (!id)
         return 0;
     entry_of(timeline, id)->waits +=
@@ -317,12 +420,17 @@ activity_id timeline_add(timeline *timeline, activity activity)
 void timeline_set_peak(timeline *timeline, int rank, double bytes)
 {
     timeline->ranks[rank].bounds = in_flight_bounds_for(
-        (size_t)timeline->workers, timeline->rank_count > 1, (size_t)fmin(bytes, 0x1p62));
+        (size_t)timeline->workers + (size_t)timeline->gpus, timeline->rank_count > 1, (size_t)fmin(bytes, 0x1p62));
 }
 
 double timeline_busy_time(const timeline *timeline, int rank)
 {
     return timeline->ranks[rank].busy_time;
+}
+
+double timeline_gpu_time(const timeline *timeline, int rank)
+{
+    return timeline->ranks[rank].gpu_time;
 }
 
 weft_error *timeline_start(timeline *timeline)
@@ -331,7 +439,9 @@ weft_error *timeline_start(timeline *timeline)
     timeline->edge_count = timeline->entry_capacity = 1;
     timeline->entries = memory_zeroed(1, sizeof(entry));
     timeline->ranks = memory_zeroed((size_t)timeline->rank_count, sizeof(rank_state));
-    if (!timeline->entries || !timeline->ranks)
+    timeline->all_gpus =
+        memory_zeroed((size_t)timeline->rank_count * (size_t)timeline->gpus, sizeof(gpu_state));
+    if (!timeline->entries || !timeline->ranks || !timeline->all_gpus)
         return error_no_memory();
     for (int rank = 0; rank < timeline->rank_count; rank++) {
         timeline_set_peak(timeline, rank, 0);
@@ -344,6 +454,10 @@ void timeline_free(timeline *timeline)
 {
     for (int rank = 0; timeline->ranks && rank < timeline->rank_count; rank++)
         memory_free(timeline->ranks[rank].ready.items);
+    for (int i = 0; timeline->all_gpus && i < timeline->rank_count * timeline->gpus; i++)
+        for (int engine = 0; engine < ENGINE_COUNT; engine++)
+            memory_free(timeline->all_gpus[i].engines[engine].ready.items);
+    memory_free(timeline->all_gpus);
     memory_free(timeline->ranks);
     memory_free(timeline->entries);
     memory_free(timeline->edges);

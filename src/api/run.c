@@ -147,7 +147,8 @@ weft_error *weft_model_simulate(const weft_model *model, const weft_options *opt
 {
     weft_options simulated = options ? *options : options_default();
     TRY(CHECK_RESERVED(cluster));
-    TRY(prediction_set_options(cluster, &simulated));
+    described_gpus gpus;
+    TRY(prediction_set_options(cluster, &simulated, &gpus));
     return plan_dry(model, simulated, inputs, input_count,
                     (forecast_request){cluster, info, forecasts, seconds});
 }

@@ -37,10 +37,9 @@ static const command commands[] = {
      .summary = "Describe a model, with all that weft lacks to run it",
      .details = "Lists the inputs, the outputs, the ops, and every unsupported op and type."},
     {"plan", command_plan, "MODEL.onnx",
-     .flags = FLAG(SHAPE) | READING_FLAGS | FLAG(JSON) | FLAG(RANKS) | FLAG(CORE_GFLOPS) |
-              FLAG(CORE_GBYTES) | FLAG(MEMORY_GBYTES) | FLAG(NETWORK_GBITS) | BATCH_FLAGS |
-              SESSION_FLAGS,
-     .synopsis = " MODEL.onnx [--shape NAME=2x3...] [--ranks N --workers M] [--json]",
+     .flags =
+         FLAG(SHAPE) | READING_FLAGS | FLAG(JSON) | CLUSTER_FLAGS | BATCH_FLAGS | SESSION_FLAGS,
+     .synopsis = " MODEL.onnx [--shape NAME=2x3...] [--ranks N --workers M] [--gpus N] [--json]",
      .summary = "Say what a run would take, without running",
      .details =
          "Gives the tasks, flops, critical path, peak memory and traffic. --shape is needed\n"

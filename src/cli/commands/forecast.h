@@ -1,4 +1,5 @@
-/* weft plan --ranks: predicts a run on a cluster. A forecast with no ranks prints nothing. */
+/* weft plan --ranks, or --gpus: predicts a run on a cluster. A forecast with no ranks prints
+ * nothing. */
 #pragma once
 
 #include <jansson.h>
@@ -7,6 +8,7 @@
 
 typedef struct forecast {
     weft_cluster cluster;
+    weft_gpus gpus; /* what the cluster points to, if it has any */
     weft_rank_forecast *ranks;
     double seconds;
 } forecast;

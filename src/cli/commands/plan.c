@@ -52,8 +52,11 @@ static void print_plain(const weft_plan_info *plan, const forecast *forecast)
     add_figure(&table, "tasks", text_format("%" PRId64, plan->tasks), "");
     add_figure(&table, "steps", text_format("%" PRId64, plan->steps), "");
     add_figure(&table, "flops", text_format("%.4g", plan->flops), "");
-    add_figure(&table, "work", text_of_seconds(plan->work_seconds), "estimated, on one core");
-    add_figure(&table, "critical path", path, "estimated, on any number of cores");
+    add_figure(&table, "work", text_of_seconds(plan->work_seconds),
+               forecast->gpus.count ? "estimated, of GPUs and cores" : "estimated, on one core");
+    add_figure(&table, "critical path", path,
+               forecast->gpus.count ? "estimated, without copies"
+                                    : "estimated, on any number of cores");
     add_figure(&table, "planning", text_of_seconds(plan->planning_seconds), "estimated, once");
     add_figure(&table, "peak memory", text_of_bytes(plan->peak_bytes), "weights included");
     add_figure(&table, "weights", text_of_bytes(plan->weight_bytes), "");

@@ -184,7 +184,8 @@ static status set_options(arguments *arguments)
         return fail(STATUS_USAGE, "--cut needs --batch");
     const char *workers = flag_value(arguments, FLAG_WORKERS);
     int most = weft_machine().max_workers;
-    if (workers && strtoll(workers, NULL, 10) > most && !flag_value(arguments, FLAG_RANKS))
+    if (workers && strtoll(workers, NULL, 10) > most && !flag_value(arguments, FLAG_RANKS) &&
+        !flag_value(arguments, FLAG_GPUS))
         note("using %d workers, the most that this build can run", most);
     return STATUS_OK;
 }

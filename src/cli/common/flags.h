@@ -60,6 +60,15 @@
     X(CORE_GBYTES, "core-gbytes", 0, "N", "what memory gives a core, in GB/s (default: measured)") \
     X(MEMORY_GBYTES, "memory-gbytes", 0, "N", "and a rank (default: its cores' sum, up to 200)")   \
     X(NETWORK_GBITS, "network-gbits", 0, "N", "each rank's link, in Gbit/s (default: 100)")        \
+    X(GPUS, "gpus", 0, "N", "simulate N CUDA GPUs on each rank")                                   \
+    X(GPU, "gpu", 0, "NAME", "their kind, by default a100: v100, a100, l40s, h100 or h200")        \
+    X(GPU_TFLOPS, "gpu-tflops", 0, "N", "a GPU's peak in float32 (default: its kind's)")           \
+    X(GPU_TFLOPS64, "gpu-tflops64", 0, "N", "in float64")                                          \
+    X(GPU_TFLOPS16, "gpu-tflops16", 0, "N", "in float16 and bfloat16")                             \
+    X(GPU_MEMORY, "gpu-memory", 0, "SIZE", "a GPU's memory, such as 40G")                          \
+    X(GPU_GBYTES, "gpu-gbytes", 0, "N", "that memory's speed, in GB/s")                            \
+    X(HOST_LINK_GBYTES, "host-link-gbytes", 0, "N", "a GPU's link to the host, each way")          \
+    X(PEER_LINK_GBYTES, "peer-link-gbytes", 0, "N", "and to the other GPUs; 0 for none")           \
     X(DOT, "dot", 0, NULL, "print the graph for Graphviz")                                         \
     X(PRIMITIVES, "primitives", 0, NULL, "print the primitives before and after rewriting")        \
     X(MARKDOWN, "markdown", 0, NULL, "print Markdown tables")                                      \
@@ -99,5 +108,6 @@ typedef unsigned __int128 flag_set;
 #define COMMON_FLAGS (FLAG(PLUGIN) | FLAG(HELP))
 #define TRAINING_FLAGS (2 * FLAG(WEIGHTS) - FLAG(TARGET))
 #define RUNNING_FLAGS (SESSION_FLAGS | FLAG(TRACE) | FLAG(PROFILE) | FLAG(OVERWRITE))
+#define CLUSTER_FLAGS (FLAG(DOT) - FLAG(RANKS))
 #define BATCH_FLAGS (FLAG(BATCH) | FLAG(CUT))
 #define READING_FLAGS (FLAG(INPUT) | FLAG(BFLOAT16_BITS) | FLAG(DATA_FOLDER))
