@@ -2,7 +2,8 @@
  *
  * A storage type can be moved and cast. To compute with a narrow real, the graph widens it to
  * float32 and narrows the result (graph/program/lower.c, graph/ir/emit_node.c), so no arithmetic is
- * written for it. */
+ * written for it. With an accelerator, the casts of the two 16-bit reals, the *halves*, become a
+ * part of the steps beside them (sched/layout/halves.h). */
 #pragma once
 
 #include "weft.h"
@@ -40,6 +41,9 @@ typedef uint32_t dtype_set;
 #define DTYPES_ANY (DTYPES_NUMBER | DTYPES_BOOL)
 
 #define DTYPES_HALF (DTYPE_BIT(WEFT_FLOAT16) | DTYPE_BIT(WEFT_BFLOAT16))
+#define DTYPES_ANY_OR_HALF (DTYPES_ANY | DTYPES_HALF)
+#define DTYPES_NUMBER_OR_HALF (DTYPES_NUMBER | DTYPES_HALF)
+#define DTYPES_REAL_OR_HALF (DTYPES_REAL | DTYPES_HALF)
 #define DTYPES_FLOAT8                                                                              \
     (DTYPE_BIT(WEFT_FLOAT8E4M3FN) | DTYPE_BIT(WEFT_FLOAT8E4M3FNUZ) | DTYPE_BIT(WEFT_FLOAT8E5M2) |  \
      DTYPE_BIT(WEFT_FLOAT8E5M2FNUZ))

@@ -10,7 +10,11 @@
  *
  * The first `outer` axes of the result are independent: any box of them can be computed alone. That
  * is the tiling rule. An operand shares the first `follows` of these axes with the result, and is
- * read whole along its others. Below, O.. stands for the outer axes. */
+ * read whole along its others. Below, O.. stands for the outer axes.
+ *
+ * The primitives of primitive_reads_halves also take inputs of float16 or bfloat16, all of one
+ * type, and compute in float32. The result then has that type, and is rounded once, or it is
+ * float32. A bias and a residual have the result's type, and a mask has either. */
 #pragma once
 
 #include "base/scalar.h"
@@ -212,6 +216,14 @@ static inline int64_t step_index_length(const step *step)
 static inline bool step_is_for_cpu_alone(const step *step)
 {
     return step->run_length || (step->primitive == PRIMITIVE_PREFIX && step->operand_count > 2);
+}
+
+static inline bool primitive_reads_halves(primitive primitive)
+{
+    return primitive == PRIMITIVE_REDUCE || primitive == PRIMITIVE_MATMUL ||
+           primitive == PRIMITIVE_CONV || primitive == PRIMITIVE_POOL ||
+           primitive == PRIMITIVE_SOFTMAX || primitive == PRIMITIVE_NORMALIZE ||
+           primitive == PRIMITIVE_ATTENTION;
 }
 
 static inline bool primitive_is_panel(primitive primitive)

@@ -9,7 +9,9 @@ libcore_la_SOURCES += \
 	codelets/cpu/simd/sort.c \
 	codelets/cpu/simd/window.c \
 	codelets/registry/custom.c \
+	codelets/registry/nested.c \
 	codelets/registry/registry.c \
+	codelets/registry/widened.c \
 	codelets/gpu/device.c \
 	codelets/kernel.c
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/fork.h"
 #include "base/memory.h"
 #include "config.h"
 
@@ -20,6 +21,17 @@ weft_error *kernel_keep_state(kernel_setup *setup, const void *state, size_t byt
         return error_no_memory();
     memcpy(setup->state, state, bytes);
     return NULL;
+}
+
+/* OpenBLAS and oneDNN take locks of their own, which a child of fork must not inherit held. */
+weft_error *kernel_run(const kernel *kernel, const kernel_call *call)
+{
+    if (kernel->backend < BACKEND_BLAS)
+        return kernel->run(call);
+    fork_hold();
+    weft_error *error = kernel->run(call);
+    fork_release();
+    return error;
 }
 
 vector_level vector_level_detect(void)

@@ -115,6 +115,9 @@ typedef const kernel kernel_list[];
 /* Sets `setup->state` to a copy of `state`, for a kernel whose `release` is memory_free. */
 weft_error *kernel_keep_state(kernel_setup *setup, const void *state, size_t bytes);
 
+/* Calls a CPU kernel's `run`. */
+weft_error *kernel_run(const kernel *kernel, const kernel_call *call);
+
 /* Sets how many threads LAPACK may use, in the whole process. That must be 1 while tasks run.
  * codelets/cpu/vendor/openblas.c defines it. */
 void kernel_lend_cores(int count);

@@ -38,6 +38,7 @@ libcore_la_SOURCES += \
 	graph/passes/patterns.c \
 	graph/passes/pipeline.c \
 	graph/passes/rematerialize.c \
+	graph/passes/rounding.c \
 	graph/passes/split.c \
 	graph/program/gradient_body.c \
 	graph/program/inline.c \

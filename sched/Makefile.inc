@@ -30,6 +30,7 @@ libcore_la_SOURCES += \
 	sched/interp/tape.c \
 	sched/layout/epilogue.c \
 	sched/layout/fuse.c \
+	sched/layout/halves.c \
 	sched/layout/layout.c \
 	sched/layout/narrow.c \
 	sched/layout/rules.c \

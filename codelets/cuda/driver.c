@@ -89,7 +89,7 @@ static weft_error *describe(gpu *gpu, device_traits *traits)
     TRY(cuda_error(cudaGetDeviceProperties(&properties, gpu->ordinal), "describe its device"));
     gpu->architecture = properties.major * 10 + properties.minor;
     *traits = (device_traits){
-        .types = DTYPES_ANY, .group_limit = DEVICE_GROUP_SIZE, .has_wide_atomics = true};
+        .types = DTYPES_ANY_OR_HALF, .group_limit = DEVICE_GROUP_SIZE, .has_wide_atomics = true};
     (void)snprintf(traits->name, sizeof traits->name, "%.*s", (int)sizeof traits->name - 1,
                    properties.name);
     int version = cuda_compiler_version();

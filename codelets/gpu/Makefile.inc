@@ -22,6 +22,7 @@ embedded_files = \
 	codelets/gpu/kernels/epilogue.cl \
 	codelets/gpu/kernels/fold.cl \
 	codelets/gpu/kernels/gather.cl \
+	codelets/gpu/kernels/halves.cl \
 	codelets/gpu/kernels/integers.cl \
 	codelets/gpu/kernels/map.cl \
 	codelets/gpu/kernels/matmul.cl \

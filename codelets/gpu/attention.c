@@ -35,13 +35,16 @@ weft_error *launch_attention(const device_call *call)
                               .q = heads_of(&operands[QUERIES]),
                               .k = heads_of(&operands[KEYS]),
                               .v = heads_of(&operands[VALUES])};
-    if (has_mask)
+    if (has_mask) {
         p.mask = heads_of(&operands[MASK]);
-    element_set_real(step_dtype(step), &p.scale, 0, step->scale);
+        p.has_wide_mask = operands[MASK].dtype != step_dtype(step);
+    }
+    element_set_real(weft_dtype_wide(step_dtype(step)), &p.scale, 0, step->scale);
     int64_t groups = shape_span(&operands[0].shape, 0, first) * dims[1] * p.row_blocks.value *
                      p.column_blocks.value;
-    launch *launch = LAUNCH(groups, p, call->data[0], call->data[QUERIES], call->data[KEYS],
-                            call->data[VALUES], has_mask ? call->data[MASK] : (device_pointer){0});
+    launch *launch = LAUNCH_INTO(operands[0].dtype, groups, p, call->data[0], call->data[QUERIES],
+                                 call->data[KEYS], call->data[VALUES],
+                                 has_mask ? call->data[MASK] : (device_pointer){0});
     bool done = false;
     TRY(device_launch_full(call->device, PROGRAM_ATTENTION_BLOCKED, step_dtype(step), launch,
                            &done));

@@ -56,7 +56,7 @@ static weft_error *show_map(const visitor *visitor, weft_dtype dtype)
             append(&map, SCALAR_WHERE, dtype, before, 1);
     }
     for (weft_dtype other = 0; (int)other < DTYPE_LIMIT; other++)
-        if (dtype_in(other, DTYPES_ANY)) {
+        if (dtype_in(other, DTYPES_ANY_OR_HALF)) {
             append(&map, SCALAR_CAST, other, 0, 0);
             append(&map, SCALAR_CAST, dtype, 0, 0);
         }
@@ -72,7 +72,7 @@ weft_error *device_sources_visit(device_kind kind, source_visitor *visit, void *
         for (program_id program = 0; program < PROGRAM_COUNT; program++)
             if (dtype_in(dtype, program_table[program].types))
                 TRY(show(&visitor, program_table[program].name, dtype,
-                         source_of_program(visitor.target, program, dtype)));
+                         source_of_program(visitor.target, program, dtype, dtype)));
     }
     return NULL;
 }

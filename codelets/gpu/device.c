@@ -184,15 +184,16 @@ typedef struct program_request {
     const char *source;
     const step *map;
     program_id program;
-    weft_dtype dtype;
+    weft_dtype dtype, result;
 } program_request;
 
 static weft_error *compile(device *device, const program_request *request, loaded_program *loaded)
 {
     source_target target = {device->kind, loaded->group_bits, device->traits.has_wide_atomics};
     char *made = request->source ? NULL
-                 : request->map  ? source_of_map(target, request->map)
-                                 : source_of_program(target, request->program, request->dtype);
+                 : request->map
+                     ? source_of_map(target, request->map)
+                     : source_of_program(target, request->program, request->dtype, request->result);
     if (!made && !request->source)
         return error_no_memory();
     weft_error *error = cache_load(device->driver, device->context, &device->traits,
@@ -269,24 +270,29 @@ static weft_error *launch_program(device *device, const program_request *request
                                   1 << loaded->group_bits, &arguments);
 }
 
-static program_request request_of(program_id program, weft_dtype dtype)
+static program_request request_of(program_id program, weft_dtype dtype, const launch *launch)
 {
+    weft_dtype result = launch->result ? launch->result : dtype;
     const program_entry *entry = &program_table[program];
-    const int32_t words[] = {program, dtype};
-    return (program_request){digest_of(words, sizeof words), entry->name, entry->buffer_count,
-                             .program = program, .dtype = dtype};
+    const int32_t words[] = {program, dtype, result};
+    return (program_request){digest_of(words, sizeof words),
+                             entry->name,
+                             entry->buffer_count,
+                             .program = program,
+                             .dtype = dtype,
+                             .result = result};
 }
 
 weft_error *device_launch(device *device, program_id program, weft_dtype dtype, launch *launch)
 {
-    program_request request = request_of(program, dtype);
+    program_request request = request_of(program, dtype, launch);
     return launch_program(device, &request, launch, NULL);
 }
 
 weft_error *device_launch_full(device *device, program_id program, weft_dtype dtype, launch *launch,
                                bool *done)
 {
-    program_request request = request_of(program, dtype);
+    program_request request = request_of(program, dtype, launch);
     request.needs_full_groups = true;
     return launch_program(device, &request, launch, done);
 }

@@ -38,7 +38,7 @@ typedef struct device_handles {
 typedef struct device_traits {
     char name[128];
     char version[256]; /* all else that compiled code depends on: driver, compiler, architecture */
-    dtype_set types;   /* those that it can compute in */
+    dtype_set types;   /* those that its kernels take */
     int group_limit;   /* the most items in a work-group; a program may allow fewer */
     bool has_wide_atomics; /* of 64 bits */
     bool is_cpu;

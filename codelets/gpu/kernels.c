@@ -40,7 +40,7 @@ static bool step_fits(const step *step)
     for (int i = 0; i < step->operand_count; i++)
         if (!operand_of_step_fits(step, i))
             return false;
-    if ((step_dtypes(step) & ~DTYPES_ANY) || step->index_length >= INDEX_LIMIT ||
+    if ((step_dtypes(step) & ~DTYPES_ANY_OR_HALF) || step->index_length >= INDEX_LIMIT ||
         step_is_for_cpu_alone(step))
         return false;
     return step->primitive == PRIMITIVE_MAP ? map_fits(step) : window_fits(step);
@@ -52,24 +52,26 @@ static bool step_fits(const step *step)
      .launch = launch_##name, __VA_ARGS__}
 
 #define ENTRIES(KIND) \
-    ENTRY(KIND, MAP, map, ANY, .in_place = true), \
-    ENTRY(KIND, COPY, copy, ANY), \
-    ENTRY(KIND, CONCAT, concat, ANY), \
-    ENTRY(KIND, EMBED, embed, ANY), \
-    ENTRY(KIND, REDUCE, reduce, ANY, .prepare = prepare_reduction), \
+    ENTRY(KIND, MAP, map, ANY_OR_HALF, .in_place = true), \
+    ENTRY(KIND, COPY, copy, ANY_OR_HALF), \
+    ENTRY(KIND, CONCAT, concat, ANY_OR_HALF), \
+    ENTRY(KIND, EMBED, embed, ANY_OR_HALF), \
+    ENTRY(KIND, REDUCE, reduce, ANY_OR_HALF, .prepare = prepare_reduction), \
     ENTRY(KIND, ARGREDUCE, argreduce, ANY, .prepare = prepare_reduction), \
     ENTRY(KIND, PREFIX, prefix, NUMBER, .prepare = prepare_prefix), \
     ENTRY(KIND, SORT, sort, ANY, .prepare = prepare_sort), \
-    ENTRY(KIND, GATHER, gather, ANY), \
-    ENTRY(KIND, SCATTER, scatter, ANY, .prepare = prepare_scatter), \
-    ENTRY(KIND, MATMUL, matmul, NUMBER, .prepare = prepare_product, .release = memory_free), \
-    ENTRY(KIND, CONV, conv, NUMBER, .prepare = prepare_product, .release = memory_free), \
-    ENTRY(KIND, POOL, pool, ANY), \
-    ENTRY(KIND, UNFOLD, unfold, ANY), \
+    ENTRY(KIND, GATHER, gather, ANY_OR_HALF), \
+    ENTRY(KIND, SCATTER, scatter, ANY_OR_HALF, .prepare = prepare_scatter), \
+    ENTRY(KIND, MATMUL, matmul, NUMBER_OR_HALF, .prepare = prepare_product, \
+          .release = memory_free), \
+    ENTRY(KIND, CONV, conv, NUMBER_OR_HALF, .prepare = prepare_product, \
+          .release = memory_free), \
+    ENTRY(KIND, POOL, pool, ANY_OR_HALF), \
+    ENTRY(KIND, UNFOLD, unfold, ANY_OR_HALF), \
     ENTRY(KIND, FOLD, fold, NUMBER), \
-    ENTRY(KIND, SOFTMAX, softmax, REAL), \
-    ENTRY(KIND, NORMALIZE, normalize, REAL), \
-    ENTRY(KIND, ATTENTION, attention, REAL)
+    ENTRY(KIND, SOFTMAX, softmax, REAL_OR_HALF), \
+    ENTRY(KIND, NORMALIZE, normalize, REAL_OR_HALF), \
+    ENTRY(KIND, ATTENTION, attention, REAL_OR_HALF)
 /* clang-format on */
 
 kernel_list opencl_kernels = {ENTRIES(OPENCL), {0}};

@@ -11,10 +11,12 @@ typedef struct launch {
     void *parameters;
     size_t parameter_bytes;
     device_pointer buffers[MAX_OPERANDS];
+    weft_dtype result; /* the program's R, if that is not its S */
 } launch;
 
-#define LAUNCH(group_count, parameters, ...)                                                       \
-    (&(struct launch){group_count, &(parameters), sizeof(parameters), {__VA_ARGS__}})
+#define LAUNCH_INTO(result, group_count, parameters, ...)                                          \
+    (&(struct launch){group_count, &(parameters), sizeof(parameters), {__VA_ARGS__}, result})
+#define LAUNCH(...) LAUNCH_INTO(WEFT_UNDEFINED, __VA_ARGS__)
 
 weft_error *device_launch(device *device, program_id program, weft_dtype dtype, launch *launch);
 /* For a program that works in full work-groups alone. Leaves `*done` false if the device cannot run

@@ -166,7 +166,7 @@ typedef struct attention_parameters {
     divisor queries, keys, head_count, row_blocks, column_blocks;
     uint32_t count;        /* direct: of items */
     uint32_t depth, width; /* of a key, and of a value */
-    uint32_t has_mask, hides, clears_nan;
+    uint32_t has_mask, has_wide_mask, hides, clears_nan;
     heads q, k, v, mask;
 } attention_parameters;
 

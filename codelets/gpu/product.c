@@ -147,6 +147,12 @@ typedef struct product_state {
     int64_t workspace_bytes;
 } product_state;
 
+/* The bytes of one sum for each element of the result. */
+static int64_t sums_bytes(const step *step, const product_parameters *p)
+{
+    return (int64_t)weft_dtype_size(weft_dtype_wide(step_dtype(step))) * p->teams.count;
+}
+
 weft_error *prepare_product(const step *step, kernel_setup *setup)
 {
     product_parameters p = describe(step);
@@ -157,8 +163,7 @@ weft_error *prepare_product(const step *step, kernel_setup *setup)
                             min_int(wanted_workspace(step, &p), (int64_t)setup->most_workspace)};
     int64_t bytes = (int64_t)state.weight_bytes + state.workspace_bytes;
     if (!suits_blocks(&p) && p.teams.parts.value > 1)
-        bytes = max_int(bytes, (int64_t)weft_dtype_size(step_dtype(step)) * p.teams.count *
-                                   p.teams.parts.value);
+        bytes = max_int(bytes, sums_bytes(step, &p) * (p.teams.parts.value + 1));
     setup->scratch_bytes = (size_t)bytes;
     return kernel_keep_state(setup, &state, sizeof state);
 }
@@ -175,25 +180,31 @@ static device_pointer optional(const device_call *call, int operand)
     return operand ? call->data[operand] : (device_pointer){0};
 }
 
-static weft_error *launch_epilogue(const device_call *call, finish finish)
+static bool has_work(finish finish)
+{
+    return finish.has_bias || finish.has_residual || finish.has_relu;
+}
+
+/* Makes the result from sums of this type. */
+static weft_error *launch_epilogue(const device_call *call, finish finish, device_pointer sums,
+                                   weft_dtype dtype)
 {
     const step *step = call->step;
-    if (!finish.has_bias && !finish.has_residual && !finish.has_relu)
-        return NULL;
     epilogue_parameters p = {(uint32_t)shape_count(&step->operands[0].shape), finish};
-    return device_launch(call->device, PROGRAM_EPILOGUE, step_dtype(step),
-                         LAUNCH(groups_for(p.count), p, call->data[0],
-                                optional(call, step->epilogue.bias),
-                                optional(call, step->epilogue.residual)));
+    return device_launch(call->device, PROGRAM_EPILOGUE, dtype,
+                         LAUNCH_INTO(step->operands[0].dtype, groups_for(p.count), p, call->data[0],
+                                     sums, optional(call, step->epilogue.bias),
+                                     optional(call, step->epilogue.residual)));
 }
 
 static weft_error *launch_own(const device_call *call, product_parameters p, program_id blocked,
                               program_id direct)
 {
     const step *step = call->step;
+    weft_dtype result = step->operands[0].dtype, wide = weft_dtype_wide(result);
     launch *launch =
-        LAUNCH(block_count(&p), p, call->data[0], call->data[1], call->data[2],
-               optional(call, step->epilogue.bias), optional(call, step->epilogue.residual));
+        LAUNCH_INTO(result, block_count(&p), p, call->data[0], call->data[1], call->data[2],
+                    optional(call, step->epilogue.bias), optional(call, step->epilogue.residual));
     bool done = false;
     if (suits_blocks(&p))
         TRY(device_launch_full(call->device, blocked, step_dtype(step), launch, &done));
@@ -207,9 +218,13 @@ static weft_error *launch_own(const device_call *call, product_parameters p, pro
     finish postponed = p.finish;
     p.finish = (finish){0};
     launch->buffers[0] = call->scratch;
+    launch->result = wide;
     TRY(device_launch(call->device, direct, step_dtype(step), launch));
-    TRY(launch_second_pass(call, &p.teams, SCALAR_ADD));
-    return launch_epilogue(call, postponed);
+    if (!has_work(postponed))
+        return launch_second_pass(call, &p.teams, SCALAR_ADD, call->data[0], result);
+    device_pointer sums = device_advance(call->scratch, sums_bytes(step, &p) * p.teams.parts.value);
+    TRY(launch_second_pass(call, &p.teams, SCALAR_ADD, sums, wide));
+    return launch_epilogue(call, postponed, sums, wide);
 }
 
 /* Describes a stack of matrices as BLAS takes one, if its strides allow. */
@@ -259,7 +274,9 @@ weft_error *launch_matmul(const device_call *call)
     bool done = false;
     if (suits_library(call->step, &p))
         TRY(matmul_by_library(call, &p, &done));
-    return done ? launch_epilogue(call, p.finish)
+    if (done && !has_work(p.finish))
+        return NULL;
+    return done ? launch_epilogue(call, p.finish, call->data[0], call->step->operands[0].dtype)
                 : launch_own(call, p, PROGRAM_MATMUL_BLOCKED, PROGRAM_MATMUL_DIRECT);
 }
 
@@ -325,6 +342,8 @@ weft_error *launch_conv(const device_call *call)
     bool done = false;
     if (suits_library(call->step, &p) && device_has_multiply(call->device))
         TRY(conv_by_library(call, &p, &done));
-    return done ? launch_epilogue(call, p.finish)
+    if (done && !has_work(p.finish))
+        return NULL;
+    return done ? launch_epilogue(call, p.finish, call->data[0], call->step->operands[0].dtype)
                 : launch_own(call, p, PROGRAM_CONV_BLOCKED, PROGRAM_CONV_DIRECT);
 }

@@ -56,23 +56,33 @@ static const device_pointer none;
 weft_error *prepare_reduction(const step *step, kernel_setup *setup)
 {
     row_parameters p = reduction_of(step);
-    setup->scratch_bytes = parts_bytes(&p.teams, step->operands[0].dtype);
+    setup->scratch_bytes = parts_bytes(&p.teams, weft_dtype_wide(step->operands[0].dtype));
     return NULL;
 }
 
-weft_error *launch_second_pass(const device_call *call, const teams *first, scalar_id combine)
+weft_error *launch_second_pass(const device_call *call, const teams *first, scalar_id combine,
+                               device_pointer to, weft_dtype dtype)
 {
-    return launch_rows(call, PROGRAM_REDUCE, rows_of_parts(first, combine, teams_whole),
-                       call->data[0], call->scratch, none);
+    row_parameters p = rows_of_parts(first, combine, teams_whole);
+    return device_launch(call->device, PROGRAM_REDUCE, weft_dtype_wide(dtype),
+                         LAUNCH_INTO(dtype, teams_group_count(&p.teams), p, to, call->scratch));
+}
+
+static weft_error *launch_rows_into(const device_call *call, program_id program, row_parameters p,
+                                    device_pointer to, weft_dtype dtype)
+{
+    return device_launch(call->device, program, step_dtype(call->step),
+                         LAUNCH_INTO(dtype, teams_group_count(&p.teams), p, to, call->data[1]));
 }
 
 weft_error *launch_reduce(const device_call *call)
 {
     row_parameters p = reduction_of(call->step);
+    weft_dtype dtype = call->step->operands[0].dtype;
     if (p.teams.parts.value == 1)
-        return launch_rows(call, PROGRAM_REDUCE, p, call->data[0], call->data[1], none);
-    TRY(launch_rows(call, PROGRAM_REDUCE, p, call->scratch, call->data[1], none));
-    return launch_second_pass(call, &p.teams, call->step->combine);
+        return launch_rows_into(call, PROGRAM_REDUCE, p, call->data[0], dtype);
+    TRY(launch_rows_into(call, PROGRAM_REDUCE, p, call->scratch, weft_dtype_wide(dtype)));
+    return launch_second_pass(call, &p.teams, call->step->combine, call->data[0], dtype);
 }
 
 weft_error *launch_argreduce(const device_call *call)
@@ -180,8 +190,8 @@ static weft_error *launch_whole_rows(const device_call *call, program_id program
 {
     const step *step = call->step;
     row_parameters p = rows_of(step, step->operands[1].shape.rank - 1, teams_whole);
-    element_set_real(step_dtype(step), &p.epsilon, 0, step->epsilon);
-    return launch_rows(call, program, p, call->data[0], call->data[1], none);
+    element_set_real(weft_dtype_wide(step_dtype(step)), &p.epsilon, 0, step->epsilon);
+    return launch_rows_into(call, program, p, call->data[0], step->operands[0].dtype);
 }
 
 weft_error *launch_softmax(const device_call *call)

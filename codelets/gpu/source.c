@@ -22,6 +22,8 @@ static const struct {
 static const struct {
     const char *name, *lowest, *highest;
 } types[DTYPE_LIMIT] = {[WEFT_BOOL] = {"uint8_t", "0", "1"},
+                        [WEFT_FLOAT16] = {"uint16_t"},
+                        [WEFT_BFLOAT16] = {"uint16_t"},
                         REAL_DTYPES(REAL_TYPE) INTEGER_DTYPES(INTEGER_TYPE)};
 
 /* A growing text. After a failure it takes no more. */
@@ -54,7 +56,7 @@ static void put_file(source_writer *out, const char *name)
             put(out, "#line 1 \"%s\"\n%s#line 1 \"generated\"\n", name, file->text);
 }
 
-static void put_opening(source_writer *out, source_target target)
+static void put_opening(source_writer *out, source_target target, dtype_set used)
 {
     put(out, "#define GROUP_BITS %d\n#define HAS_WIDE_ATOMICS %d\n", target.group_bits,
         target.has_wide_atomics);
@@ -62,6 +64,8 @@ static void put_opening(source_writer *out, source_target target)
     put_file(out, "integers.cl");
     put_file(out, "parameters.h");
     put_file(out, "common.cl");
+    if (used & DTYPES_HALF)
+        put_file(out, "halves.cl");
 }
 
 static char *finished(source_writer *out)
@@ -118,31 +122,65 @@ static void put_type(source_writer *out, weft_dtype dtype)
         types[dtype].highest);
 }
 
-char *source_of_program(source_target target, program_id program, weft_dtype dtype)
+/* Defines a type in which elements are stored, and the macros that turn one into a T and back. */
+static void put_storage(source_writer *out, const char *type, weft_dtype dtype)
+{
+    const char *name = weft_dtype_name(dtype);
+    put(out, "typedef %s %s;\n", types[dtype].name, type);
+    if (dtype_in(dtype, DTYPES_HALF))
+        put(out, "#define FROM_%s widen_%s\n#define TO_%s narrow_%s\n", type, name, type, name);
+    else
+        put(out, "#define FROM_%s(x) (x)\n#define TO_%s(x) (x)\n", type, type);
+}
+
+char *source_of_program(source_target target, program_id program, weft_dtype dtype,
+                        weft_dtype result)
 {
     const program_entry *entry = &program_table[program];
     source_writer out = {0};
-    put_opening(&out, target);
-    put_type(&out, dtype);
+    put_opening(&out, target, DTYPE_BIT(dtype) | DTYPE_BIT(result));
+    put_type(&out, weft_dtype_wide(dtype));
+    put_storage(&out, "S", dtype);
+    put_storage(&out, "R", result);
     for (size_t i = 0; i < COUNT_OF(entry->files) && entry->files[i]; i++)
         put_file(&out, entry->files[i]);
     return finished(&out);
 }
 
-static void put_cast(source_writer *out, weft_dtype to, weft_dtype from, int value)
+/* `value` is an expression that can be repeated. */
+static void put_wide_cast(source_writer *out, weft_dtype to, weft_dtype from, const char *value)
 {
     const char *lowest = types[to].lowest;
     const char *highest = types[to].highest;
     if (to == WEFT_BOOL) {
-        put(out, "v%d != 0", value);
+        put(out, "%s != 0", value);
         return;
     }
     if (dtype_in(from, DTYPES_REAL) && dtype_in(to, DTYPES_INTEGER)) {
-        put(out, "v%d != v%d ? 0 : ", value, value);
-        put(out, "v%d <= (%s)%s ? %s : ", value, types[from].name, lowest, lowest);
-        put(out, "v%d >= (%s)%s ? %s : ", value, types[from].name, highest, highest);
+        put(out, "%s != %s ? 0 : ", value, value);
+        put(out, "%s <= (%s)%s ? %s : ", value, types[from].name, lowest, lowest);
+        put(out, "%s >= (%s)%s ? %s : ", value, types[from].name, highest, highest);
     }
-    put(out, "(%s)v%d", types[to].name, value);
+    put(out, "(%s)%s", types[to].name, value);
+}
+
+static void put_cast(source_writer *out, weft_dtype to, weft_dtype from, int number)
+{
+    char value[32];
+    if (dtype_in(from, DTYPES_HALF))
+        (void)snprintf(value, sizeof value, "widen_%s(v%d)", weft_dtype_name(from), number);
+    else
+        (void)snprintf(value, sizeof value, "v%d", number);
+    from = weft_dtype_wide(from);
+    if (to != WEFT_FLOAT16 && to != WEFT_BFLOAT16) {
+        put_wide_cast(out, to, from, value);
+        return;
+    }
+    const char *to_float = from == WEFT_FLOAT32 || weft_dtype_size(from) < sizeof(float) ? "(float)"
+                           : from == WEFT_FLOAT64          ? "odd_of_float64"
+                           : dtype_in(from, DTYPES_SIGNED) ? "odd_of_int64"
+                                                           : "odd_of_uint64";
+    put(out, "narrow_%s(%s(%s))", weft_dtype_name(to), to_float, value);
 }
 
 static void put_expression(source_writer *out, const step *step, const instruction *instruction)
@@ -164,7 +202,7 @@ static void put_expression(source_writer *out, const step *step, const instructi
 char *source_of_map(source_target target, const step *step)
 {
     source_writer out = {0};
-    put_opening(&out, target);
+    put_opening(&out, target, step_dtypes(step));
     put(&out, "#define INPUT_COUNT %d\n", step->operand_count - 1);
     put_file(&out, "map.cl");
     for (int i = 0; i < step->instruction_count; i++)

@@ -4,33 +4,36 @@
 #include "codelets/gpu/device.h"
 
 /* X(ID, name, types, how many buffers it takes, its files...). Programs that only move elements
- * exist once for each size, as the unsigned type. */
+ * exist once for each size, as the unsigned type.
+ *
+ * A program computes in the type T. One that takes halves has inputs of the type S and a result of
+ * the type R, which FROM_S, FROM_R and TO_R convert. */
 #define PROGRAMS(X)                                                                                \
     X(COPY, copy, UNSIGNED, 2, "copy.cl")                                                          \
     X(TRANSPOSE, transpose, UNSIGNED, 2, "transpose.cl")                                           \
     X(GATHER, gather, UNSIGNED, 4, "gather.cl")                                                    \
     X(UNFOLD, unfold, UNSIGNED, 2, "unfold.cl")                                                    \
     X(SCATTER, scatter, ANY, 5, "team.cl", "scatter.cl")                                           \
-    X(REDUCE, reduce, ANY, 2, "team.cl", "reduce.cl")                                              \
+    X(REDUCE, reduce, ANY_OR_HALF, 2, "team.cl", "reduce.cl")                                      \
     X(ARGREDUCE, argreduce, ANY, 3, "team.cl", "argreduce.cl")                                     \
     X(PREFIX, prefix, NUMBER, 3, "team.cl", "prefix.cl")                                           \
     X(SORT, sort, ANY, 3, "sort.cl")                                                               \
-    X(SOFTMAX, softmax, REAL, 2, "team.cl", "softmax.cl")                                          \
-    X(NORMALIZE, normalize, REAL, 2, "team.cl", "normalize.cl")                                    \
-    X(POOL, pool, ANY, 2, "team.cl", "pool.cl")                                                    \
+    X(SOFTMAX, softmax, REAL_OR_HALF, 2, "team.cl", "softmax.cl")                                  \
+    X(NORMALIZE, normalize, REAL_OR_HALF, 2, "team.cl", "normalize.cl")                            \
+    X(POOL, pool, ANY_OR_HALF, 2, "team.cl", "pool.cl")                                            \
     X(FOLD, fold, NUMBER, 2, "team.cl", "fold.cl")                                                 \
-    X(MATMUL_BLOCKED, matmul_blocked, NUMBER, 5, "product.cl", "matmul.cl", "panels.cl",           \
+    X(MATMUL_BLOCKED, matmul_blocked, NUMBER_OR_HALF, 5, "product.cl", "matmul.cl", "panels.cl",   \
       "product_blocked.cl")                                                                        \
-    X(CONV_BLOCKED, conv_blocked, NUMBER, 5, "product.cl", "conv.cl", "panels.cl",                 \
+    X(CONV_BLOCKED, conv_blocked, NUMBER_OR_HALF, 5, "product.cl", "conv.cl", "panels.cl",         \
       "product_blocked.cl")                                                                        \
-    X(MATMUL_DIRECT, matmul_direct, NUMBER, 5, "team.cl", "product.cl", "matmul.cl",               \
+    X(MATMUL_DIRECT, matmul_direct, NUMBER_OR_HALF, 5, "team.cl", "product.cl", "matmul.cl",       \
       "product_direct.cl")                                                                         \
-    X(CONV_DIRECT, conv_direct, NUMBER, 5, "team.cl", "product.cl", "conv.cl",                     \
+    X(CONV_DIRECT, conv_direct, NUMBER_OR_HALF, 5, "team.cl", "product.cl", "conv.cl",             \
       "product_direct.cl")                                                                         \
-    X(ATTENTION_BLOCKED, attention_blocked, REAL, 5, "product.cl", "panels.cl", "attention.cl",    \
-      "attention_blocked.cl")                                                                      \
-    X(ATTENTION_DIRECT, attention_direct, REAL, 5, "attention.cl", "attention_direct.cl")          \
-    X(EPILOGUE, epilogue, NUMBER, 3, "product.cl", "epilogue.cl")
+    X(ATTENTION_BLOCKED, attention_blocked, REAL_OR_HALF, 5, "product.cl", "panels.cl",            \
+      "attention.cl", "attention_blocked.cl")                                                      \
+    X(ATTENTION_DIRECT, attention_direct, REAL_OR_HALF, 5, "attention.cl", "attention_direct.cl")  \
+    X(EPILOGUE, epilogue, NUMBER_OR_HALF, 4, "product.cl", "epilogue.cl")
 
 typedef enum program_id {
 #define PROGRAM_ENUMERATOR(ID, ...) PROGRAM_##ID,
@@ -54,7 +57,8 @@ typedef struct source_target {
 } source_target;
 
 /* A whole program, to be freed with memory_free. NULL when out of memory. */
-char *source_of_program(source_target target, program_id program, weft_dtype dtype);
+char *source_of_program(source_target target, program_id program, weft_dtype dtype,
+                        weft_dtype result);
 /* A map's program, owned in the same way. It depends only on the instructions and the types. */
 char *source_of_map(source_target target, const step *step);
 

@@ -12,7 +12,8 @@ weft_error *launch_pool(const device_call *call)
     };
     p.teams = teams_whole(shape_count(&step->operands[0].shape), p.window.taps.value, false);
     return device_launch(call->device, PROGRAM_POOL, step_dtype(step),
-                         LAUNCH(teams_group_count(&p.teams), p, call->data[0], call->data[1]));
+                         LAUNCH_INTO(step->operands[0].dtype, teams_group_count(&p.teams), p,
+                                     call->data[0], call->data[1]));
 }
 
 weft_error *launch_patches(const device_call *call, device_pointer to, int64_t first, int64_t count)

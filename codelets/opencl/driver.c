@@ -89,7 +89,7 @@ static weft_error *read_texts(cl_device_id id, device_traits *traits)
     if (is_whole) {
         (void)snprintf(traits->name, sizeof traits->name, "%s", name);
         (void)snprintf(traits->version, sizeof traits->version, "%s, %s", driver, version);
-        traits->types = DTYPES_ANY;
+        traits->types = DTYPES_ANY_OR_HALF;
         if (!strstr(extensions, "cl_khr_fp64"))
             traits->types &= ~DTYPE_BIT(WEFT_FLOAT64);
         traits->has_wide_atomics = strstr(extensions, "cl_khr_int64_base_atomics");

@@ -6,15 +6,16 @@
 #include "codelets/cpu/lists.h"
 #include "codelets/gpu/kernels.h"
 #include "codelets/registry/custom.h"
+#include "codelets/registry/widened.h"
 #include "config.h"
 
 /* Of two entries that rank alike, the earlier one is tried first. */
 static const kernel *const lists[] = {
-    reference_kernels, attention_kernels, factor_kernels, gemm_kernels, conv_kernels, blas_kernels,
+    reference_kernels, attention_kernels, factor_kernels,  gemm_kernels, conv_kernels, blas_kernels,
 #ifdef HAVE_ONEDNN
     onednn_kernels,
 #endif
-    baseline_kernels,  sort_kernels,
+    baseline_kernels,  sort_kernels,      widened_kernels,
 #ifdef HAVE_X86_64
     avx2_kernels,      avx512_kernels,
 #endif

@@ -243,3 +243,16 @@ static inline bool node_is_call(const node *x, scalar_id function)
 {
     return x->kind == NODE_MAP && x->parameters->function == function;
 }
+
+/* These two are the casts between float32 and a half: float16 or bfloat16. */
+static inline bool node_widens_half(const node *x)
+{
+    return node_is_call(x, SCALAR_CAST) && x->dtype == WEFT_FLOAT32 &&
+           dtype_in(x->inputs[0]->dtype, DTYPES_HALF);
+}
+
+static inline bool node_rounds_to_half(const node *x)
+{
+    return node_is_call(x, SCALAR_CAST) && dtype_in(x->dtype, DTYPES_HALF) &&
+           x->inputs[0]->dtype == WEFT_FLOAT32;
+}

@@ -2,7 +2,7 @@
  *
  * This module puts each node through them in turn: the tile algorithms of graph/tiled/,
  * graph/passes/patterns.h, and graph/passes/split.h.
- * graph/passes/rematerialize.h is a separate pass over a whole function. */
+ * graph/passes/rounding.h and graph/passes/rematerialize.h are passes over a whole function. */
 #pragma once
 
 #include "graph/ir/function.h"

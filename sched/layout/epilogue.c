@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/ir/formula.h"
+#include "sched/layout/halves.h"
 
 static int64_t channel_count(const scheduled_step *scheduled)
 {
@@ -118,6 +119,7 @@ static bool absorb_vector(layout *layout, scheduled_step *scheduled, scalar_id f
         return true;
     }
     if (!layout->graph->settings.fold || !other->buffer->constant ||
+        dtype_in(other->operand.dtype, DTYPES_HALF) ||
         (epilogue->bias && !scheduled->buffers[epilogue->bias]->constant) ||
         (function == SCALAR_MUL && !scheduled->weights))
         return false;
@@ -169,7 +171,7 @@ static bool absorb(layout *layout, scalar_id function, const view *product, cons
         step->epilogue.relu = true;
         return true;
     }
-    if (!other || step->epilogue.residual ||
+    if (step->epilogue.residual ||
         (other->buffer->writer && other->buffer->writer->index >= scheduled->index))
         return false;
     if (is_per_channel(&other->operand, &product->operand, channel_count(scheduled)))
@@ -179,9 +181,21 @@ static bool absorb(layout *layout, scalar_id function, const view *product, cons
         !(is_dense || (operand_is_dense(&product->operand) && is_packed_for(scheduled, other))))
         return false;
     view residual = {other->buffer, other->offset, is_dense ? step->operands[0] : other->operand};
+    residual.operand.dtype = other->operand.dtype;
     residual.operand.constant = other->operand.constant;
     step->epilogue.residual = scheduled_add_operand(scheduled, &residual, step->outer);
     return true;
+}
+
+/* Whether the product can store its result in this type once it has absorbed x. Its bias and its
+ * residual must have that type too. A half must be the factors' type, and what x is rounded to. */
+static bool can_store(const layout *layout, const step *product, const node *x, weft_dtype dtype)
+{
+    if (!dtype_in(dtype, DTYPES_HALF))
+        return dtype == product->operands[0].dtype;
+    return dtype == step_dtype(product) && dtype == halves_target(layout, x) &&
+           (dtype == product->operands[0].dtype ||
+            (!product->epilogue.bias && !product->epilogue.residual));
 }
 
 const view *epilogue_absorb(layout *layout, node *x)
@@ -192,8 +206,16 @@ const view *epilogue_absorb(layout *layout, node *x)
     for (int i = 0; i < x->input_count; i++) {
         const node_layout *product = layout_of(layout, x->inputs[i]);
         const view *other = layout_of(layout, x->inputs[x->input_count - 1 - i])->view;
-        if (product->is_open && absorb(layout, function, product->view, other))
+        if (!product->is_open || !other)
+            continue;
+        buffer *result = product->view->buffer;
+        weft_dtype dtype = other->operand.dtype;
+        if (can_store(layout, &result->writer->step, x, dtype) &&
+            absorb(layout, function, product->view, other)) {
+            result->dtype = result->writer->step.operands[0].dtype = product->view->operand.dtype =
+                dtype;
             return product->view;
+        }
     }
     return NULL;
 }

@@ -7,30 +7,42 @@ struct fused_program {
     int operand_count; /* an upper bound on those that it reads */
 };
 
-static bool has_room(const layout *layout, const fused_program *program, const node *x)
+/* Whether a member takes the place of one of the program's operands. A widened half may stay an
+ * operand beside the half itself, if that has other readers. */
+static bool replaces_operand(const layout *layout, const node *x)
 {
-    int added = 0;
-    for (int i = 0; i < x->input_count; i++)
-        added += layout_of(layout, x->inputs[i])->reader_program != program;
-    return program->instruction_count < MAX_INSTRUCTIONS &&
-           program->operand_count - 1 + added < MAX_OPERANDS;
+    return !layout->half_targets || !node_widens_half(x) ||
+           layout_of(layout, x->inputs[0])->uses == 1;
 }
 
-/* Puts x in its readers' program, or else in a new one, and returns that program. */
+static bool has_room(const layout *layout, const fused_program *program, const node *x)
+{
+    int added = -replaces_operand(layout, x);
+    for (int i = 0; i < x->input_count; i++)
+        added += layout_of(layout, x->inputs[i])->reader_program != program;
+    int widenings = layout->half_targets ? MAX_OPERANDS : 0;
+    return program->instruction_count + widenings < MAX_INSTRUCTIONS &&
+           program->operand_count + added < MAX_OPERANDS;
+}
+
+/* Puts x in its readers' program, or else in a new one, and returns that program. A half that is
+ * widened for other readers is left as it is, and so has none. */
 static fused_program *join(layout *layout, node *x)
 {
     node_layout *own = layout_of(layout, x);
     fused_program *program = own->reader_program;
-    if (!layout->settings.fuse || !program || own->readers_differ || own->is_output ||
-        !has_room(layout, program, x)) {
+    if (layout->settings.fuse && program && !own->readers_differ && !own->is_output &&
+        has_room(layout, program, x))
+        program->operand_count -= replaces_operand(layout, x);
+    else if (layout->half_targets && node_widens_half(x) && !own->is_output)
+        return NULL;
+    else
         program = graph_alloc(layout->graph, 1, sizeof *program);
-        *program = (struct fused_program){.root = x, .operand_count = 1};
-    }
+    program->root = program->root ? program->root : x;
     own->program = program;
     own->next_member = program->first_member;
     program->first_member = x;
     program->instruction_count++;
-    program->operand_count--;
     return program;
 }
 
@@ -73,21 +85,32 @@ static int collect_operands(const layout *layout, const fused_program *program,
     return count;
 }
 
+static int add_instruction(step *step, instruction *instructions, instruction added)
+{
+    instructions[step->instruction_count] = added;
+    return step->operand_count + step->instruction_count++;
+}
+
 static void write_program(layout *layout, const fused_program *program, step *step)
 {
     instruction *instructions =
-        graph_alloc(layout->graph, (size_t)program->instruction_count, sizeof *instructions);
+        graph_alloc(layout->graph, (size_t)program->instruction_count + (size_t)step->operand_count,
+                    sizeof *instructions);
+    step->program = instructions;
     for (node *x = program->first_member; x; x = layout_of(layout, x)->next_member) {
         node_layout *own = layout_of(layout, x);
-        if (own->view) /* it became an epilogue */
+        if (own->view) /* it became an epilogue, or needs no step */
             continue;
-        own->value = step->operand_count + step->instruction_count;
-        instruction *instruction = &instructions[step->instruction_count++];
-        *instruction = (struct instruction){node_function(x), x->dtype};
-        for (int i = 0; i < x->input_count; i++)
-            instruction->arguments[i] = layout_of(layout, x->inputs[i])->value;
+        instruction made = {node_function(x), x->dtype};
+        for (int i = 0; i < x->input_count; i++) {
+            int *value = &layout_of(layout, x->inputs[i])->value;
+            if (step_value_dtype(step, *value) != x->inputs[i]->dtype)
+                *value = add_instruction(step, instructions,
+                                         (instruction){SCALAR_CAST, x->inputs[i]->dtype, {*value}});
+            made.arguments[i] = *value;
+        }
+        own->value = add_instruction(step, instructions, made);
     }
-    step->program = instructions;
 }
 
 view fuse_lay_out(layout *layout, node *root)

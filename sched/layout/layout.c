@@ -1,7 +1,10 @@
 #include "sched/layout/layout.h"
 
+#include "graph/ir/emit.h"
+#include "graph/passes/rounding.h"
 #include "sched/layout/epilogue.h"
 #include "sched/layout/fuse.h"
+#include "sched/layout/halves.h"
 #include "sched/layout/rules.h"
 #include "sched/layout/weight_slice.h"
 
@@ -101,7 +104,7 @@ static view lay_out_view(layout *layout, node *x)
         return result;
     }
     if (is_folded(layout, x))
-        return layout_constant(layout, x);
+        return layout_constant(layout, emit_cast(x, source->view->operand.dtype));
     view dense = lay_out_copy(layout, source->view, NULL);
     view_apply(&dense, x, &result);
     return result;
@@ -114,12 +117,16 @@ static void lay_out_node(layout *layout, node *x)
     view result;
     if (node_is_view(x)) {
         result = lay_out_view(layout, x);
+    } else if (halves_skip_cast(layout, x) && !(own->is_output && node_widens_half(x))) {
+        result = *layout_of(layout, x->inputs[0])->view;
+        own->is_open = layout_of(layout, x->inputs[0])->is_open;
     } else if (is_folded(layout, x)) {
         result = layout_constant(layout, x);
     } else if (x->kind == NODE_INPUT) {
         result = view_of_buffer(new_buffer(layout, x->dtype, &x->shape));
         layout->list.inputs[x->parameters->input_index] = result.buffer;
     } else if (x->kind != NODE_MAP) {
+        halves_choose_operands(layout, x);
         lay_out_primitive(layout, x, &result);
         own->is_open = layout->settings.fuse && dtype_in(x->dtype, DTYPES_REAL) &&
                        (x->kind == NODE_MATMUL || x->kind == NODE_CONV);
@@ -143,7 +150,7 @@ static void lay_out_node(layout *layout, node *x)
 static buffer *lay_out_output(layout *layout, const node *x)
 {
     layout->graph->origin = x->origin;
-    view *view = layout_of(layout, x)->view;
+    view *view = halves_widened(layout, x);
     buffer *buffer = view->buffer;
     bool is_whole = !buffer->constant && operand_is_dense(&view->operand) &&
                     shape_count(&buffer->shape) == node_count(x);
@@ -174,6 +181,8 @@ step_list layout_function(const function *function, layout_settings settings)
         layout_of(&layout, function->outputs[i])->uses++;
         layout_of(&layout, function->outputs[i])->is_output = true;
     }
+    if (graph->settings.has_accelerators && graph->settings.fold)
+        layout.half_targets = rounding_targets(graph, function, nodes, count);
     fuse_choose(&layout, nodes, count);
     for (size_t i = 0; i < count; i++)
         lay_out_node(&layout, nodes[i]);

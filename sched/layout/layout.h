@@ -1,10 +1,11 @@
 /* This folder lays a function's nodes out as scheduled steps: primitives on strided buffers.
  *
  *   step_list.h     the result, which sched/plan/ goes on from
- *   layout.c        the walk over the nodes, whose state this header shares with the next three
+ *   layout.c        the walk over the nodes, whose state this header shares with the next four
  *   rules.h         each primitive's step: the order of its axes, and which of them can be tiled
  *   fuse.h          elementwise nodes that become one program
  *   epilogue.h      elementwise nodes that become a part of a matmul or a convolution
+ *   halves.h        casts of float16 and bfloat16 that become a part of the steps beside them
  *   view.h          stride arithmetic
  *   narrow.h        which axes of a step can be cut, and what a part of it reads
  *   weight_slice.h  parts of stored weights, which need no step
@@ -27,8 +28,9 @@ step_list layout_function(const function *function, layout_settings settings);
 typedef struct fused_program fused_program;
 
 typedef struct node_layout {
-    view *view;  /* NULL for a node that lives inside a fused program */
-    size_t uses; /* an output counts as one */
+    view *view;    /* NULL for a node that lives inside a fused program */
+    view *widened; /* in float32, if `view` is of halves and a step has needed that */
+    size_t uses;   /* an output counts as one */
     bool is_output;
     bool is_open;           /* a product's whole result, with one reader: it can take an epilogue */
     fused_program *program; /* that computes it, if it is a map */
@@ -43,6 +45,10 @@ typedef struct layout {
     layout_settings settings;
     node_layout *nodes; /* by node id */
     step_list list;
+    const weft_dtype *half_targets; /* from rounding_targets; NULL unless halves are kept */
+    /* What the primitive that is being laid out reads, and the type that it stores. */
+    const view *inputs[MAX_OPERANDS];
+    weft_dtype result_dtype;
 } layout;
 
 static inline node_layout *layout_of(const layout *layout, const node *x)

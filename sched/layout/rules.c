@@ -3,16 +3,11 @@
 #include "graph/ir/emit_custom.h"
 #include "graph/ir/emit_linalg.h"
 
-static const view *input_view(const layout *layout, const node *x, int index)
-{
-    return layout_of(layout, x->inputs[index])->view;
-}
-
 static scheduled_step *add_step(layout *layout, const node *x, const int *order, int room,
                                 view *result)
 {
-    scheduled_step *scheduled =
-        layout_add_step(layout, (primitive)x->kind, x->dtype, &x->shape, order, room, result);
+    scheduled_step *scheduled = layout_add_step(layout, (primitive)x->kind, layout->result_dtype,
+                                                &x->shape, order, room, result);
     if (x->parameters)
         scheduled->step.combine = node_function(x);
     return scheduled;
@@ -36,7 +31,7 @@ view lay_out_copy(layout *layout, const view *source, const int *order)
 
 static void lay_out_nan_check(layout *layout, node *x, view *result)
 {
-    *result = lay_out_copy_as(layout, input_view(layout, x, 0), NULL, x->dtype);
+    *result = lay_out_copy_as(layout, layout->inputs[0], NULL, layout->result_dtype);
     result->buffer->writer->nan_check = x->parameters->nan_check;
 }
 
@@ -54,7 +49,7 @@ static int order_with_inner(const view *source, axis_set inner, int *order)
 
 static void lay_out_reduction(layout *layout, node *x, view *result)
 {
-    const view *source = input_view(layout, x, 0);
+    const view *source = layout->inputs[0];
     axis_set reduced =
         x->kind == NODE_REDUCE ? (axis_set)x->parameters->reduced_axes : 1U << node_axis(x);
     int order[MAX_RANK];
@@ -70,7 +65,7 @@ static void lay_out_reduction(layout *layout, node *x, view *result)
 /* For prefix, sort, softmax and normalize, which each work along one axis. */
 static void lay_out_rows(layout *layout, node *x, view *result)
 {
-    view source = *input_view(layout, x, 0);
+    view source = *layout->inputs[0];
     int axis = node_axis(x);
     int order[MAX_RANK];
     int outer = order_with_inner(&source, 1U << axis, order);
@@ -83,7 +78,7 @@ static void lay_out_rows(layout *layout, node *x, view *result)
     scheduled->step.epsilon = x->parameters->epsilon;
     scheduled_add_permuted(scheduled, &source, order);
     if (x->input_count > 1) { /* a prefix's start, which has only the outer axes */
-        scheduled_add_permuted(scheduled, input_view(layout, x, 1), order);
+        scheduled_add_permuted(scheduled, layout->inputs[1], order);
         scheduled->step.operands[2].shape.rank = outer;
     }
     scheduled_set_outer(scheduled, outer);
@@ -93,7 +88,7 @@ static void lay_out_rows(layout *layout, node *x, view *result)
 static void lay_out_merge(layout *layout, node *x, view *result)
 {
     int outer = x->shape.rank - 1;
-    view runs = *input_view(layout, x, 0), ranks = *input_view(layout, x, 1);
+    view runs = *layout->inputs[0], ranks = *layout->inputs[1];
     if (runs.operand.strides[outer - 1] != 1)
         runs = lay_out_copy(layout, &runs, NULL);
     int64_t length = runs.operand.shape.dims[outer - 1], rank_stride = ranks.operand.strides[0];
@@ -123,7 +118,7 @@ static void lay_out_gather(layout *layout, node *x, view *result)
     int axis = node_axis(x);
     if (rank == MAX_RANK)
         graph_fail(layout->graph, WEFT_UNSUPPORTED, "gathering is limited to rank %d", rank - 1);
-    view table = *input_view(layout, x, 0);
+    view table = *layout->inputs[0];
     int order[MAX_RANK];
     node_storage_order(x, &table, order);
     operand *operand = &table.operand;
@@ -135,7 +130,7 @@ static void lay_out_gather(layout *layout, node *x, view *result)
 
     scheduled_step *scheduled = add_step(layout, x, order, 2, result);
     scheduled_add_permuted(scheduled, &table, order);
-    scheduled_add_permuted(scheduled, input_view(layout, x, 1), order);
+    scheduled_add_permuted(scheduled, layout->inputs[1], order);
     scheduled_set_outer(scheduled, rank);
 }
 
@@ -149,12 +144,12 @@ static void lay_out_along_axis(layout *layout, node *x, view *result)
     int order[MAX_RANK];
     bool is_row_major =
         x->parameters->is_row_major || x->parameters->is_sparse || x->parameters->run_length;
-    node_storage_order(x, is_row_major ? NULL : input_view(layout, x, largest), order);
+    node_storage_order(x, is_row_major ? NULL : layout->inputs[largest], order);
     scheduled_step *scheduled = add_step(layout, x, order, x->input_count, result);
     scheduled->step.run_length = x->parameters->run_length;
     scheduled->step.bucket_bits = (int)x->parameters->bucket_bits;
     for (int i = 0; i < x->input_count; i++)
-        scheduled_add_permuted(scheduled, input_view(layout, x, i), order);
+        scheduled_add_permuted(scheduled, layout->inputs[i], order);
     int outer = 0;
     while (order[outer] != x->parameters->axis)
         outer++;
@@ -163,7 +158,7 @@ static void lay_out_along_axis(layout *layout, node *x, view *result)
 
 static void lay_out_embed(layout *layout, node *x, view *result)
 {
-    const view *source = input_view(layout, x, 0);
+    const view *source = layout->inputs[0];
     int rank = x->shape.rank;
     int order[MAX_RANK];
     node_storage_order(x, source, order);
@@ -203,13 +198,31 @@ static scheduled_step *add_unmerged_step(layout *layout, const node *x, int oute
     return scheduled;
 }
 
+/* A scale that was folded into weights of a half would round them again. */
+static node *scalable_weights(const layout *layout, const node *x)
+{
+    return x->inputs[1]->constant && layout->inputs[1]->operand.dtype == x->dtype ? x->inputs[1]
+                                                                                  : NULL;
+}
+
+/* A device's libraries take weights with channels last. Constant ones are put in that order once,
+ * rather than at each launch. */
+static view conv_weights(layout *layout, const node *x)
+{
+    const graph_settings *settings = &layout->graph->settings;
+    const operand *given = &layout->inputs[1]->operand;
+    if (settings->has_accelerators && settings->fold && given->constant && !operand_is_dense(given))
+        return layout_constant(layout, emit_cast(x->inputs[1], given->dtype));
+    return *layout->inputs[1];
+}
+
 static void lay_out_matmul(layout *layout, node *x, view *result)
 {
     int outer = x->shape.rank - 1;
     scheduled_step *scheduled = add_unmerged_step(layout, x, outer, result);
-    scheduled_add_operand(scheduled, input_view(layout, x, 0), outer);
-    scheduled_add_operand(scheduled, input_view(layout, x, 1), outer - 1);
-    scheduled->weights = outer == 1 && x->inputs[1]->constant ? x->inputs[1] : NULL;
+    scheduled_add_operand(scheduled, layout->inputs[0], outer);
+    scheduled_add_operand(scheduled, layout->inputs[1], outer - 1);
+    scheduled->weights = outer == 1 ? scalable_weights(layout, x) : NULL;
 }
 
 static void lay_out_attention(layout *layout, node *x, view *result)
@@ -220,7 +233,7 @@ static void lay_out_attention(layout *layout, node *x, view *result)
     scheduled->step.hides = x->parameters->hides;
     scheduled->step.clears_nan = x->parameters->clears_nan;
     for (int i = 0; i < x->input_count; i++)
-        scheduled_add_operand(scheduled, input_view(layout, x, i), outer - (i == 1 || i == 2));
+        scheduled_add_operand(scheduled, layout->inputs[i], outer - (i == 1 || i == 2));
 }
 
 /* For convolution, pool, unfold and fold. The axis of images is outer. Where possible the first
@@ -228,7 +241,7 @@ static void lay_out_attention(layout *layout, node *x, view *result)
 static void lay_out_window(layout *layout, node *x, view *result)
 {
     const window *window = &x->parameters->window;
-    view source = *input_view(layout, x, 0);
+    view source = *layout->inputs[0];
     if (!operand_is_dense(&source.operand))
         source = lay_out_copy(layout, &source, NULL);
     operand_make_dense(&source.operand);
@@ -243,8 +256,9 @@ static void lay_out_window(layout *layout, node *x, view *result)
     scheduled_add_operand(scheduled, &source, 1 + (rows_are_outer && !needs_halo));
     if (x->kind == NODE_CONV) {
         scheduled->step.groups = x->parameters->groups;
-        scheduled_add_operand(scheduled, input_view(layout, x, 1), 0);
-        scheduled->weights = x->inputs[1]->constant ? x->inputs[1] : NULL;
+        view weights = conv_weights(layout, x);
+        scheduled_add_operand(scheduled, &weights, 0);
+        scheduled->weights = scalable_weights(layout, x);
     }
 }
 
@@ -257,7 +271,7 @@ static void lay_out_panel(layout *layout, node *x, view *result)
     scheduled->step.upper = x->parameters->triangle & SOLVE_UPPER;
     scheduled->step.unit = x->parameters->triangle & SOLVE_UNIT;
     for (int i = 0; i < x->input_count; i++)
-        scheduled_add_permuted(scheduled, input_view(layout, x, i), NULL);
+        scheduled_add_permuted(scheduled, layout->inputs[i], NULL);
     scheduled_set_outer(scheduled, x->shape.rank - 2);
     step *step = &scheduled->step;
     step->from_right = x->parameters->triangle & SOLVE_RIGHT;
@@ -273,7 +287,7 @@ static void lay_out_custom(layout *layout, node *x, view *result)
     weft_tiling tiling = custom_tiling(x);
     view sources[MAX_OPERANDS];
     for (int i = 0; i < x->input_count; i++) {
-        sources[i] = *input_view(layout, x, i);
+        sources[i] = *layout->inputs[i];
         if (!node_count(x->inputs[i])) /* an empty input has no tiles, and any address will do */
             sources[i] = layout_constant(layout, emit_real(layout->graph, x->inputs[i]->dtype, 0));
         else if (!operand_is_dense(&sources[i].operand))

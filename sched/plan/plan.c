@@ -5,6 +5,7 @@
 #include "base/fork.h"
 #include "graph/passes/pipeline.h"
 #include "graph/passes/rematerialize.h"
+#include "graph/passes/rounding.h"
 #include "sched/layout/layout.h"
 #include "sched/plan/axes.h"
 #include "sched/plan/fold.h"
@@ -111,16 +112,19 @@ static void find_small(const planner *planner, const fusion_group *groups)
 static void rematerialize(void *context)
 {
     planner *planner = context;
-    planner->outputs = rematerialize_distant(planner->original, planner->rematerialized);
+    planner->outputs = rematerialize_distant(&planner->matched, planner->rematerialized);
 }
 
-/* The outputs to plan, after graph/passes/rematerialize.h. Nodes run in the order in which their
- * graph got them, so putting new ones between the others takes a new graph. */
+/* The outputs to plan, after the passes over the whole function. Nodes run in the order in which
+ * their graph got them, so putting new ones between the others takes a new graph. */
 static node *const *outputs_to_plan(planner *planner)
 {
     const function *original = planner->original;
     if (!planner->options->rewrites || !planner->fold || original->graph->settings.checks_nan)
         return original->outputs;
+    planner->matched = *original;
+    if (original->graph->settings.has_accelerators)
+        rounding_match_patterns(planner->graph, original, &planner->matched);
     planner->rematerialized = graph_create(original->graph->settings);
     graph_require(planner->graph, planner->rematerialized);
     planner->rematerialized->other_bytes = planner->graph->other_bytes;
@@ -191,6 +195,8 @@ weft_error *plan_create(const function *function, const weft_options *options, w
     else
         graph_free(planner.graph);
     graph_free(planner.rematerialized);
+    if (planner.matched.graph != function->graph)
+        graph_free(planner.matched.graph);
     if (error)
         plan_free(planner.plan);
     else

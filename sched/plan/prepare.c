@@ -116,7 +116,7 @@ static size_t most_workspace(const planner *planner, device_kind kind)
         const accelerator *member = planner->device_set.members[i];
         if (member->kind != kind)
             continue;
-        most = min_int(most, (int64_t)(member->memory / SHARE));
+        most = min_int(most, (int64_t)(accelerator_room(member) / SHARE));
         if (member->is_cpu)
             most = min_int(most, (int64_t)(planner->options->memory_limit / SHARE));
     }

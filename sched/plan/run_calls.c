@@ -3,8 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/fork.h"
-
 static weft_error *look_for_nan(const prepared_step *prepared, const void *data)
 {
     static const char *const meanings[] = {
@@ -18,17 +16,6 @@ static weft_error *look_for_nan(const prepared_step *prepared, const void *data)
         if (isnan(element_real(result->dtype, data, i)))
             return error_new(WEFT_NUMERIC, "%s", meanings[prepared->nan_check]);
     return NULL;
-}
-
-/* OpenBLAS and oneDNN take locks of their own, which a child of fork must not inherit held. */
-static weft_error *run_kernel(const kernel *kernel, const kernel_call *call)
-{
-    if (kernel->backend < BACKEND_BLAS)
-        return kernel->run(call);
-    fork_hold();
-    weft_error *error = kernel->run(call);
-    fork_release();
-    return error;
 }
 
 weft_error *planned_task_run(const planned_group *group, const planned_task *task,
@@ -47,7 +34,7 @@ weft_error *planned_task_run(const planned_group *group, const planned_task *tas
                                                       : bases[address->base] + address->offset;
         }
         weft_error *error =
-            run_kernel(prepared->kernel,
+            kernel_run(prepared->kernel,
                        &(kernel_call){&prepared->step, data, prepared->state, kernel_scratch});
         if (!error && prepared->nan_check)
             error = look_for_nan(prepared, data[0]);

@@ -553,9 +553,22 @@ static void draw_eigh(kernel_case *drawn, weft_dtype dtype)
     draw_panel(drawn, PRIMITIVE_EIGH, dtype, n, n, 1 + n, n);
 }
 
+void case_widen_result(kernel_case *drawn)
+{
+    const epilogue *epilogue = &drawn->step.epilogue;
+    drawn->operands[0].dtype = drawn->operands[epilogue->bias].dtype =
+        drawn->operands[epilogue->residual].dtype = WEFT_FLOAT32;
+}
+
 void case_draw(kernel_case *drawn, primitive primitive, weft_dtype dtype)
 {
 #define DRAWER(ID, name) draw_##name,
     static void (*const drawers[])(kernel_case *, weft_dtype) = {PRIMITIVES(DRAWER)};
     drawers[primitive](drawn, dtype);
+    if (!dtype_in(dtype, DTYPES_HALF) || !primitive_reads_halves(primitive))
+        return;
+    if (chance(3))
+        case_widen_result(drawn);
+    if (primitive == PRIMITIVE_ATTENTION && chance(2))
+        drawn->operands[4].dtype = WEFT_FLOAT32;
 }

@@ -38,6 +38,8 @@ void case_start(kernel_case *drawn, primitive primitive, weft_dtype dtype, const
 operand *case_add(kernel_case *drawn, weft_dtype dtype, const weft_shape *shape, value_kind values);
 /* Draws a step whose step_dtype is `dtype`. */
 void case_draw(kernel_case *drawn, primitive primitive, weft_dtype dtype);
+/* Gives a step on halves a result of float32. */
+void case_widen_result(kernel_case *drawn);
 /* A map of one instruction on dense vectors. Only a cast heeds `cast_to`. */
 void case_of_function(kernel_case *drawn, scalar_id function, weft_dtype dtype, weft_dtype cast_to,
                       int64_t count);

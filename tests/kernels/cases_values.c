@@ -75,7 +75,7 @@ static void fill_operand(kernel_case *drawn, int index)
     value_kind kind = drawn->values[index];
     int64_t limit = kind == VALUES_ROW ? operand->shape.dims[0] : drawn->index_limit;
     for (int64_t i = 0; i < count; i++)
-        if (dtype_in(operand->dtype, DTYPES_REAL))
+        if (dtype_in(operand->dtype, DTYPES_REAL_OR_HALF))
             element_set_real(operand->dtype, block, i, draw_real(kind, count));
         else if (operand->dtype == WEFT_BOOL)
             element_set_integer(WEFT_BOOL, block, i, chance(2));

@@ -190,15 +190,22 @@ static bool elements_agree(const kernel_case *drawn, const void *got, const void
 {
     weft_dtype dtype = drawn->operands[0].dtype;
     size_t size = weft_dtype_size(dtype);
-    if (!dtype_in(dtype, DTYPES_REAL))
+    if (!dtype_in(dtype, DTYPES_REAL_OR_HALF))
         return !memcmp((const char *)got + i * size, (const char *)wanted + i * size, size);
     double a = element_real(dtype, got, i);
     double b = element_real(dtype, wanted, i);
-    if (!isfinite(a) || !isfinite(b))
-        return a == b || (isnan(a) && isnan(b));
-    double tolerance = dtype == WEFT_FLOAT32 ? 1e-4 : 1e-8;
-    double least_normal = dtype == WEFT_FLOAT32 ? FLT_MIN : DBL_MIN;
-    return fabs(a - b) <= tolerance * fmax(fabs(b), fmax(drawn->scale, least_normal));
+    bool is_half = dtype_in(dtype, DTYPES_HALF);
+    if (isnan(a) || isnan(b))
+        return isnan(a) && isnan(b);
+    if (isinf(a) || isinf(b) || (is_half && !primitive_reads_halves(drawn->step.primitive)))
+        return a == b && signbit(a) == signbit(b);
+    double tolerance = dtype == WEFT_FLOAT64 ? 1e-8 : 1e-4;
+    double least_normal = dtype == WEFT_FLOAT64 ? DBL_MIN : FLT_MIN;
+    /* Two float32 sums that are close may round to neighbouring halves. */
+    double unit = !is_half                ? 0
+                  : dtype == WEFT_FLOAT16 ? fmax(fabs(b) * 0x1p-10, 0x1p-24)
+                                          : fabs(b) * 0x1p-7;
+    return fabs(a - b) <= unit + tolerance * fmax(fabs(b), fmax(drawn->scale, least_normal));
 }
 
 weft_error *case_compare(const kernel_case *drawn, const void *got, const void *wanted)

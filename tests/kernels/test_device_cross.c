@@ -20,9 +20,10 @@ static const kernel *entry_named(device_kind kind, const char *name)
 static void check_primitive(const device_rig *rig)
 {
     const kernel *entry = entry_named(rig->kind, test_name());
-    /* Each map that is drawn is a program of its own. */
+    /* Each map that is drawn is a program of its own. No scalar function takes a half. */
+    dtype_set types = entry->primitive == PRIMITIVE_MAP ? DTYPES_ANY : entry->types;
     int goal = entry->primitive != PRIMITIVE_MAP ? 40 : rig_is_thorough(rig) ? 6 : 2;
-    FOR_DTYPES (dtype, rig_types(rig, entry->types))
+    FOR_DTYPES (dtype, rig_types(rig, types))
         rig_check_drawn(rig, entry->primitive, dtype, goal);
 }
 
@@ -135,6 +136,7 @@ DEVICE_TEST(products_of_few_long_sums)
         check_matmul(rig, WEFT_FLOAT32, SHAPE(1, 1, 1, 50000), layout);
         check_matmul(rig, WEFT_FLOAT32, SHAPE(2, 9, 8, 5000), layout);
     }
+    check_matmul(rig, WEFT_FLOAT16, SHAPE(2, 9, 8, 5000), 2);
 }
 
 /* A square image, a square window with half its size as padding, and weights as ONNX has them. */

@@ -82,16 +82,44 @@ DEVICE_TEST(every_scalar_function)
 
 DEVICE_TEST(every_cast)
 {
-    dtype_set types = DTYPES_ANY & device_traits_of(rig->device)->types;
+    dtype_set types = device_traits_of(rig->device)->types;
     FOR_DTYPES (to, types) {
         chooser map;
         chooser_start(&map, to, 4);
         int first = map.drawn.step.operand_count;
-        FOR_DTYPES (from, types)
+        /* A map has room for eleven inputs beside its bits. Halves are widened first, as the next
+         * test has it. */
+        FOR_DTYPES (from, types & DTYPES_ANY)
             case_add(&map.drawn, from, SHAPE(LENGTH), VALUES_WILD);
         for (int from = first; from < map.drawn.step.operand_count; from++)
             map.values[map.count++] = append(&map, (instruction){SCALAR_CAST, to, {from}});
         check_choices(rig, &map);
+    }
+}
+
+/* Every half, and the float64 values at and on either side of each tie between two of them. */
+DEVICE_TEST(halves_are_widened_exactly_and_rounded_once)
+{
+    enum { CODES = 1 << 16, NEAR_TIES = 3 * CODES };
+    FOR_DTYPES (half, DTYPES_HALF) {
+        kernel_case drawn;
+        case_of_function(&drawn, SCALAR_CAST, half, WEFT_FLOAT32, CODES);
+        case_fill(&drawn);
+        for (int code = 0; code < CODES; code++)
+            ((uint16_t *)drawn.data[1])[code] = (uint16_t)code;
+        rig_compare(rig, &drawn);
+        case_free(&drawn);
+        if (!dtype_in(WEFT_FLOAT64, device_traits_of(rig->device)->types))
+            continue;
+        case_of_function(&drawn, SCALAR_CAST, WEFT_FLOAT64, half, NEAR_TIES);
+        case_fill(&drawn);
+        for (int i = 0; i < NEAR_TIES; i++) {
+            const uint16_t pair[] = {(uint16_t)(i / 3), (uint16_t)(i / 3 + 1)};
+            double tie = (element_real(half, pair, 0) + element_real(half, pair, 1)) / 2;
+            ((double *)drawn.data[1])[i] = tie * (1 + (i % 3 - 1) * 0x1p-40);
+        }
+        rig_compare(rig, &drawn);
+        case_free(&drawn);
     }
 }
 

@@ -513,7 +513,7 @@ kernel_list reference_kernels = {
     {PRIMITIVE_MATMUL, DTYPES_NUMBER, .run = run_matmul},
     {PRIMITIVE_CONV, DTYPES_NUMBER, .run = run_conv},
     {PRIMITIVE_POOL, DTYPES_ANY, .run = run_pool},
-    {PRIMITIVE_UNFOLD, DTYPES_ANY, .run = run_unfold},
+    {PRIMITIVE_UNFOLD, DTYPES_ANY_OR_HALF, .run = run_unfold},
     {PRIMITIVE_FOLD, DTYPES_NUMBER, .prepare = prepare_fold, .run = run_fold},
     {PRIMITIVE_SOFTMAX, DTYPES_REAL, .run = run_softmax},
     {PRIMITIVE_NORMALIZE, DTYPES_REAL, .run = run_normalize},

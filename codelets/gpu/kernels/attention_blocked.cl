@@ -69,7 +69,7 @@ FUNCTION void pass_weights(LOCAL T *slots, T *weights)
     }
 }
 
-FUNCTION void store_row(GLOBAL T *row, const attention_parameters *p, uint32_t left, const T *sums,
+FUNCTION void store_row(GLOBAL R *row, const attention_parameters *p, uint32_t left, const T *sums,
                         LOCAL const T *totals)
 {
     T total = 0;
@@ -92,10 +92,10 @@ KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
     uint32_t left = peel(&batch, p.column_blocks) * PRODUCT_BLOCK;
     uint32_t top = peel(&batch, p.row_blocks) * PRODUCT_BLOCK;
     int32_t head = peel(&batch, p.head_count);
-    head_matrix queries = matrix_of(ELEMENTS(T, q), &p.q, batch, head);
-    head_matrix keys = matrix_of(ELEMENTS(T, k), &p.k, batch, head);
-    head_matrix values = matrix_of(ELEMENTS(T, v), &p.v, batch, head);
-    head_matrix mask = matrix_of(ELEMENTS(T, mask), &p.mask, batch, head);
+    head_matrix queries = matrix_of(ELEMENTS(S, q), &p.q, batch, head);
+    head_matrix keys = matrix_of(ELEMENTS(S, k), &p.k, batch, head);
+    head_matrix values = matrix_of(ELEMENTS(S, v), &p.v, batch, head);
+    head_matrix mask = matrix_of(ELEMENTS(S, mask), &p.mask, batch, head);
     uint32_t row = ITEM / SIDE * SPAN, lane = ITEM % SIDE;
 
     softmax softmaxes[SPAN];
@@ -154,7 +154,7 @@ KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
         uint32_t query = top + row + i;
         uint32_t number = (batch * p.queries.value + query) * p.head_count.value + head;
         if (query < p.queries.value)
-            store_row(ELEMENTS(T, result) + number * p.width, &p, left, sums + i * SPAN,
+            store_row(ELEMENTS(R, result) + number * p.width, &p, left, sums + i * SPAN,
                       lefts + row + i);
     }
 }

@@ -7,14 +7,14 @@ KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
         return;
     uint32_t batch = NUMBER;
     uint32_t left = peel(&batch, p.column_blocks) * ATTENTION_RUN;
-    GLOBAL T *target = ELEMENTS(T, result) + batch * p.width + left;
+    GLOBAL R *target = ELEMENTS(R, result) + batch * p.width + left;
     int32_t head = peel(&batch, p.head_count);
     uint32_t query = peel(&batch, p.queries);
     uint32_t width = p.width - left < ATTENTION_RUN ? p.width - left : ATTENTION_RUN;
-    head_matrix queries = matrix_of(ELEMENTS(T, q), &p.q, batch, head);
-    head_matrix keys = matrix_of(ELEMENTS(T, k), &p.k, batch, head);
-    head_matrix values = matrix_of(ELEMENTS(T, v), &p.v, batch, head);
-    head_matrix mask = matrix_of(ELEMENTS(T, mask), &p.mask, batch, head);
+    head_matrix queries = matrix_of(ELEMENTS(S, q), &p.q, batch, head);
+    head_matrix keys = matrix_of(ELEMENTS(S, k), &p.k, batch, head);
+    head_matrix values = matrix_of(ELEMENTS(S, v), &p.v, batch, head);
+    head_matrix mask = matrix_of(ELEMENTS(S, mask), &p.mask, batch, head);
 
     T peak = LOWEST, total = 0, sums[ATTENTION_RUN] = {0}, shrink = shrink_of(&p);
     for (uint32_t key = 0; key < p.keys.value; key++) {

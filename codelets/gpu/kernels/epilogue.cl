@@ -1,8 +1,8 @@
-/* Finishes, in place, a product that a library or two passes have made. */
-KERNEL(BUFFER(result), BUFFER(bias), BUFFER(residual), PARAMETERS(epilogue_parameters))
+/* Finishes a product whose sums a library or two passes have made. The result may be the sums. */
+KERNEL(BUFFER(result), BUFFER(sums), BUFFER(bias), BUFFER(residual),
+       PARAMETERS(epilogue_parameters))
 {
-    GLOBAL T *sums = ELEMENTS(T, result);
     if (NUMBER < p.count)
-        sums[NUMBER] =
-            finished(&p.finish, sums[NUMBER], NUMBER, ELEMENTS(T, bias), ELEMENTS(T, residual));
+        ELEMENTS(R, result)[NUMBER] = finished(&p.finish, FROM_S(ELEMENTS(S, sums)[NUMBER]), NUMBER,
+                                               ELEMENTS(R, bias), ELEMENTS(R, residual));
 }

@@ -5,10 +5,10 @@ FUNCTION int32_t left_row(const product_parameters *p, uint32_t h, uint32_t i)
     return offset_of(&p->a_rows, h * p->m.value + i);
 }
 
-FUNCTION T left_term(const product_parameters *p, GLOBAL const T *a, uint32_t h, int32_t row,
+FUNCTION T left_term(const product_parameters *p, GLOBAL const S *a, uint32_t h, int32_t row,
                      uint32_t k)
 {
-    return a[row + (int32_t)k * p->a_stride];
+    return FROM_S(a[row + (int32_t)k * p->a_stride]);
 }
 
 /* The h, i and j of the result's element with this number. */

@@ -4,17 +4,17 @@ KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(row_parameters))
 {
     SHARED T slots[3][GROUP_SIZE];
     member own = member_of(&p.teams);
-    GLOBAL const T *row = ELEMENTS(T, x) + offset_of(&p.rows, own.output);
+    GLOBAL const S *row = ELEMENTS(S, x) + offset_of(&p.rows, own.output);
     T length = (T)p.teams.length;
 
     total sum = {0, 0};
     for (uint32_t i = own.first; i < own.end; i += own.lanes)
-        accumulate(&sum, COMBINE_ADD, row[i]);
+        accumulate(&sum, COMBINE_ADD, FROM_S(row[i]));
     T rough = team_combine(slots[0], &own, COMBINE_ADD, sum.value) / length;
 
     total deviations = {0, 0}, squares = {0, 0};
     for (uint32_t i = own.first; i < own.end; i += own.lanes) {
-        T deviation = row[i] - rough;
+        T deviation = FROM_S(row[i]) - rough;
         accumulate(&deviations, COMBINE_ADD, deviation);
         accumulate(&squares, COMBINE_ADD, deviation * deviation);
     }
@@ -26,7 +26,7 @@ KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(row_parameters))
         T value;
     } epsilon = {p.epsilon};
     T spread = sqrt(TYPED(max)(variance, 0) + epsilon.value);
-    GLOBAL T *target = ELEMENTS(T, result) + own.output * p.teams.length;
+    GLOBAL R *target = ELEMENTS(R, result) + own.output * p.teams.length;
     for (uint32_t i = own.first; i < own.end; i += own.lanes)
-        target[i] = (row[i] - rough - missed) / spread;
+        target[i] = TO_R((FROM_S(row[i]) - rough - missed) / spread);
 }

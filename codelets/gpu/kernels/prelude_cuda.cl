@@ -22,3 +22,20 @@
 #ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
 #endif
+
+#define BITS_OF_FLOAT __float_as_uint
+#define FLOAT_OF_BITS __uint_as_float
+
+FUNCTION float widen_float16(unsigned short bits)
+{
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+FUNCTION unsigned short narrow_float16(float value)
+{
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}

@@ -21,3 +21,19 @@
 #define ATOMIC_MAX_32 atomic_max
 #define COMPARE_AND_SWAP_32 atomic_cmpxchg
 #define COMPARE_AND_SWAP_64 atom_cmpxchg
+
+#define BITS_OF_FLOAT as_uint
+#define FLOAT_OF_BITS as_float
+
+/* Loading and storing float16 needs no extension. */
+FUNCTION float widen_float16(ushort bits)
+{
+    return vload_half(0, (const half *)&bits);
+}
+
+FUNCTION ushort narrow_float16(float value)
+{
+    ushort bits;
+    vstore_half_rte(value, 0, (half *)&bits);
+    return bits;
+}

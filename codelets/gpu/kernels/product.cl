@@ -10,13 +10,13 @@ FUNCTION T multiply_add(T a, T b, T sum)
 }
 
 /* The epilogue, for the element of the result with this number. */
-FUNCTION T finished(const finish *how, T sum, uint32_t number, GLOBAL const T *bias,
-                    GLOBAL const T *residual)
+FUNCTION R finished(const finish *how, T sum, uint32_t number, GLOBAL const R *bias,
+                    GLOBAL const R *residual)
 {
     uint32_t row = number;
     if (how->has_bias)
-        sum = TYPED(add)(sum, bias[peel(&row, how->columns)]);
+        sum = TYPED(add)(sum, FROM_R(bias[peel(&row, how->columns)]));
     if (how->has_residual)
-        sum = TYPED(add)(sum, residual[number]);
-    return how->has_relu ? TYPED(relu)(sum) : sum;
+        sum = TYPED(add)(sum, FROM_R(residual[number]));
+    return TO_R(how->has_relu ? TYPED(relu)(sum) : sum);
 }

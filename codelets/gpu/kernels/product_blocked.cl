@@ -26,16 +26,16 @@ KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
 #pragma unroll
         for (int q = 0; q < SPAN; q++) {
             lefts[a_term * PITCH + q * SIDE + loaded_line(p.a_terms_adjoin)] =
-                done + a_term < p.k ? left_term(&p, ELEMENTS(T, a), h, rows[q], done + a_term) : 0;
+                done + a_term < p.k ? left_term(&p, ELEMENTS(S, a), h, rows[q], done + a_term) : 0;
             rights[b_term * PITCH + q * SIDE + loaded_line(p.b_terms_adjoin)] =
-                has_b ? ELEMENTS(T, b)[b_row + columns[q]] : 0;
+                has_b ? FROM_S(ELEMENTS(S, b)[b_row + columns[q]]) : 0;
         }
         BARRIER();
         multiply_panels(sums, lefts + ITEM / SIDE * SPAN, rights + ITEM % SIDE * SPAN, SPAN);
         BARRIER();
     }
 
-    GLOBAL T *target = ELEMENTS(T, result);
+    GLOBAL R *target = ELEMENTS(R, result);
 #pragma unroll
     for (int q = 0; q < SPAN * SPAN; q++) {
         uint32_t i = top + ITEM / SIDE * SPAN + q / SPAN;
@@ -43,6 +43,6 @@ KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
         uint32_t number = h * p.batch_pitch + i * p.row_pitch + j;
         if (i < p.m.value && j < p.n.value)
             target[number] =
-                finished(&p.finish, sums[q], number, ELEMENTS(T, bias), ELEMENTS(T, residual));
+                finished(&p.finish, sums[q], number, ELEMENTS(R, bias), ELEMENTS(R, residual));
     }
 }

@@ -8,13 +8,13 @@ KERNEL(BUFFER(result), BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(residual),
     uint32_t h, i, j;
     split_number(&p, own.output, &h, &i, &j);
     int32_t row = left_row(&p, h, i);
-    GLOBAL const T *column = ELEMENTS(T, b) + offset_of(&p.b_columns, h * p.n.value + j);
+    GLOBAL const S *column = ELEMENTS(S, b) + offset_of(&p.b_columns, h * p.n.value + j);
     T sum = 0;
     for (uint32_t k = own.first; k < own.end; k += own.lanes)
-        sum = multiply_add(left_term(&p, ELEMENTS(T, a), h, row, k),
-                           column[offset_of(&p.b_terms, k)], sum);
+        sum = multiply_add(left_term(&p, ELEMENTS(S, a), h, row, k),
+                           FROM_S(column[offset_of(&p.b_terms, k)]), sum);
     sum = team_combine(slots, &own, COMBINE_ADD, sum);
     if (own.leads)
-        ELEMENTS(T, result)[own.slot] =
-            finished(&p.finish, sum, own.output, ELEMENTS(T, bias), ELEMENTS(T, residual));
+        ELEMENTS(R, result)[own.slot] =
+            finished(&p.finish, sum, own.output, ELEMENTS(R, bias), ELEMENTS(R, residual));
 }

@@ -3,22 +3,20 @@ KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(row_parameters))
 {
     SHARED T peaks[GROUP_SIZE], sums[GROUP_SIZE], counts[GROUP_SIZE];
     member own = member_of(&p.teams);
-    GLOBAL const T *row = ELEMENTS(T, x) + offset_of(&p.rows, own.output);
-    GLOBAL T *target = ELEMENTS(T, result) + own.output * p.teams.length;
+    GLOBAL const S *row = ELEMENTS(S, x) + offset_of(&p.rows, own.output);
+    GLOBAL R *target = ELEMENTS(R, result) + own.output * p.teams.length;
 
     T peak = LOWEST;
     for (uint32_t i = own.first; i < own.end; i += own.lanes)
-        peak = TYPED(max)(peak, row[i]);
+        peak = TYPED(max)(peak, FROM_S(row[i]));
     peak = team_combine(peaks, &own, COMBINE_MAX, peak);
 
     /* Terms of 1 are counted apart, since the logarithm would lose a small rest beside them. */
     total so_far = {0, 0};
     T ones = 0;
     for (uint32_t i = own.first; i < own.end; i += own.lanes) {
-        T shifted = row[i] - peak;
-        T power = exp(shifted);
+        T power = exp(FROM_S(row[i]) - peak);
         T whole = power == 1 ? 1 : 0;
-        target[i] = p.logarithm ? shifted : power;
         accumulate(&so_far, COMBINE_ADD, power - whole);
         ones += whole;
     }
@@ -26,6 +24,8 @@ KERNEL(BUFFER(result), BUFFER(x), PARAMETERS(row_parameters))
     rest += team_combine(counts, &own, COMBINE_ADD, ones) - 1;
 
     T log_sum = p.logarithm ? log1p(rest) : 0;
-    for (uint32_t i = own.first; i < own.end; i += own.lanes)
-        target[i] = p.logarithm ? target[i] - log_sum : target[i] / (1 + rest);
+    for (uint32_t i = own.first; i < own.end; i += own.lanes) {
+        T shifted = FROM_S(row[i]) - peak;
+        target[i] = TO_R(p.logarithm ? shifted - log_sum : exp(shifted) / (1 + rest));
+    }
 }
