@@ -29,6 +29,7 @@ libcore_la_SOURCES += \
 	sched/interp/stage_cache.c \
 	sched/interp/tape.c \
 	sched/layout/epilogue.c \
+	sched/layout/footprint.c \
 	sched/layout/fuse.c \
 	sched/layout/halves.c \
 	sched/layout/layout.c \
@@ -52,6 +53,7 @@ libcore_la_SOURCES += \
 	sched/mpi/ranks.c \
 	sched/plan/axes.c \
 	sched/plan/cost.c \
+	sched/plan/division.c \
 	sched/plan/fold.c \
 	sched/plan/groups.c \
 	sched/plan/map_devices.c \

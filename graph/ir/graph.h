@@ -145,6 +145,9 @@ typedef struct graph_settings {
     size_t shard_bytes;  /* the size from which a weight is cut into shards */
     bool fast_math;      /* whether emit_node also applies rewrites that can change results */
     bool has_accelerators; /* two kernels for one node may then differ in their last bits */
+    bool is_whole_model;   /* its inputs come from the caller, and its outputs go there */
+    int devices;           /* the accelerators of all ranks, if they are quicker than the cores */
+    size_t shared_bytes;   /* with `devices`, the most of an operand that every task should read */
 } graph_settings;
 
 struct graph {

@@ -292,7 +292,8 @@ static node *partition_updates(node *scatter)
     int64_t row_bytes = width * (int64_t)weft_dtype_size(scatter->dtype);
     /* Passing over an index takes about as long as moving 8 bytes. */
     bool is_skipping_cheap = ranges <= MOST_RANGES || ranges * 8 * MOST_RANGES <= row_bytes;
-    if (is_skipping_cheap || count < 4 * (int64_t)SHORT_PART || rows <= MOST_RANGES)
+    if (is_skipping_cheap || graph->settings.devices || count < 4 * (int64_t)SHORT_PART ||
+        rows <= MOST_RANGES)
         return scatter;
     int64_t wanted = min_int(2 * (int64_t)graph->settings.workers, MOST_PARTS);
     parts parts = cut_axis(0, count, min_int(wanted, count / (SHORT_PART / 4)));
@@ -405,6 +406,18 @@ static node *split_scatter(node *scatter)
                         emit_slice_axis(updates, axis, done, 1, parts.rest), axis);
 }
 
+/* An accelerator's kernels spread one long row over its own units. So there a form serves only to
+ * share the row among devices or to fit it on one, and must be of steps that a device can run. */
+static bool suits_devices(const node *x)
+{
+    const graph_settings *settings = &x->graph->settings;
+    if (!settings->devices)
+        return true;
+    const node *read = x->inputs[x->kind == NODE_SCATTER ? 2 : 0];
+    return (x->kind == NODE_ARGREDUCE || x->kind == NODE_SCATTER) &&
+           (settings->devices > 1 || node_bytes(read) > settings->shared_bytes);
+}
+
 node *rewrite_long_axis(node *copy)
 {
     static rewrite_function *const forms[NODE_KIND_COUNT] = {[NODE_PREFIX] = split_prefix,
@@ -412,9 +425,7 @@ node *rewrite_long_axis(node *copy)
                                                              [NODE_SORT] = split_sort,
                                                              [NODE_GATHER] = gather_from_runs,
                                                              [NODE_SCATTER] = split_scatter};
-    /* An accelerator's kernels spread one long row over its own units. */
-    if (!forms[copy->kind] || copy->graph->settings.has_accelerators ||
-        copy->shape.rank + ADDED_AXES > MAX_RANK)
+    if (!forms[copy->kind] || !suits_devices(copy) || copy->shape.rank + ADDED_AXES > MAX_RANK)
         return copy;
     /* A form's own node comes here too, where a later reshape undoes the one that ends the form. */
     bool is_of_form =

@@ -109,12 +109,20 @@ static int64_t part_count(const node *product)
 }
 
 /* A large product of computed matrices goes slice by slice along its inner axis, as in SUMMA: a
- * rank then holds one slice of its operands at a time, and the next arrives meanwhile. */
+ * rank then holds one slice of its operands at a time, and the next arrives meanwhile. So does a
+ * device, which must also have room for a slice. */
 static node *sum_of_slices(node *product)
 {
     int64_t depth = product->inputs[1]->shape.dims[0], count = depth / SLICE_DEPTH;
-    if (product->graph->settings.ranks < 2 || product->inputs[1]->constant || count < 2 ||
-        min_int(product->shape.dims[0], product->shape.dims[1]) < WIDE_SIDE)
+    const graph_settings *settings = &product->graph->settings;
+    if (settings->ranks < 2 || min_int(product->shape.dims[0], product->shape.dims[1]) < WIDE_SIDE)
+        count = 1;
+    if (settings->devices) {
+        int64_t rows = (int64_t)settings->shared_bytes /
+                       ((int64_t)node_bytes(product->inputs[1]) / max_int(depth, 1) + 1);
+        count = max_int(count, rows >= LEAST_DEPTH ? divide_up(depth, rows + 1) : 1);
+    }
+    if (product->inputs[1]->constant || product->cyclic.tile_rows || count < 2)
         return product;
     node *sum = NULL;
     for (int64_t i = 0; i < count; i++) {

@@ -342,7 +342,9 @@ static weft_error *run_as_tasks(executor *executor, const planned_group *group,
 {
     TRY(enter(executor));
     /* An earlier session may have started StarPU with no CPU worker. */
-    if (!(group->kinds & executor->kinds))
+    bool lacks_cores = !executor->cpu_count && group->task_count &&
+                       group->tasks[group->task_count - 1].device == ON_CORES;
+    if (!(group->kinds & executor->kinds) || lacks_cores)
         return kind_in(DEVICE_CPU, group->kinds) && !executor->options->ranks
                    ? run_inline(executor, group, tensors)
                    : error_new(WEFT_SYSTEM, "StarPU has no worker that can run a task");

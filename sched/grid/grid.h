@@ -15,6 +15,7 @@ typedef struct stripe {
     int64_t first_tile; /* the index of its first tile along the axis */
     int64_t first_own;  /* in one of this rank's stripes, the same among this rank's tiles */
     int owner;          /* a tile's rank is the sum of its two stripes' owners */
+    int device;         /* see cell_device */
 } stripe;
 
 /* How one axis is cut. After the stripes comes one more, with no tiles, where the axis ends. */
@@ -81,6 +82,14 @@ static inline size_t grid_own_count(const grid *grid)
 static inline int cell_owner(cell cell)
 {
     return cell.row.stripe->owner + cell.column.stripe->owner;
+}
+
+/* A tile's home among the devices that divide its rank's work, from 1; or else, as in a planned
+ * task, 0 or less. */
+static inline int cell_device(cell cell)
+{
+    int device = cell.row.stripe->device;
+    return device > 0 ? device + cell.column.stripe->device : device;
 }
 
 static inline bool grid_is_own(const grid *grid, cell cell)

@@ -196,6 +196,9 @@ static weft_error *lower(runtime *runtime, stage_request *request, cached_stage 
         graph_free(stage.function.graph);
         return error_no_memory();
     }
+    stage.function.graph->settings.is_whole_model = request->block == runtime->program->main &&
+                                                    !request->begin &&
+                                                    stage.end == request->block->statement_count;
     **lowered = (cached_stage){stage, {stage.function}};
     callable_count(runtime, &(*lowered)->callable);
     (*lowered)->lowered_bytes = (*lowered)->callable.bytes;

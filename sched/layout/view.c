@@ -137,3 +137,28 @@ void node_storage_order(const node *x, const view *model, int *order)
     view_memory_order(model && !x->cyclic.tile_rows ? model : &(view){.operand.shape = x->shape},
                       order);
 }
+
+box operand_box(const operand *operand, int64_t offset, int64_t pitch)
+{
+    int64_t size = (int64_t)weft_dtype_size(operand->dtype), length = pitch / size;
+    extent used = operand_extent(operand, 0, offset);
+    extent columns = {pitch ? offset % length : 0};
+    columns.end = columns.begin + 1;
+    for (int axis = 0; axis < operand->shape.rank && pitch; axis++) {
+        int64_t stride = operand->strides[axis] % length ? operand->strides[axis] : 0;
+        *(stride < 0 ? &columns.begin : &columns.end) += (operand->shape.dims[axis] - 1) * stride;
+    }
+    return box_of((extent){used.begin * size, used.end * size},
+                  (extent){columns.begin * size, columns.end * size},
+                  columns.begin < 0 || columns.end > length ? 0 : pitch);
+}
+
+int64_t operand_pack(operand *operand, int64_t offset, box box)
+{
+    int64_t size = (int64_t)weft_dtype_size(operand->dtype), length = box.pitch / size;
+    for (int axis = 0; axis < operand->shape.rank && box.pitch; axis++)
+        if (operand->strides[axis] % length == 0)
+            operand->strides[axis] =
+                operand->strides[axis] / length * (extent_length(box.columns) / size);
+    return box_place(box, offset * size);
+}

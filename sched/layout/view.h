@@ -6,6 +6,10 @@
 
 /* The elements that an operand touches along its axes from `first` on, from the offset given. */
 extent operand_extent(const operand *operand, int first, int64_t offset);
+/* The least box of this pitch that holds an operand's elements. */
+box operand_box(const operand *operand, int64_t offset, int64_t pitch);
+/* Gives an operand the strides that it has in a packed box. Returns its offset there, in bytes. */
+int64_t operand_pack(operand *operand, int64_t offset, box box);
 /* Whether no axis of the operand is broadcast. */
 bool operand_is_full(const operand *operand);
 /* Among the axes from `begin` up to `end`, merges neighbours that are contiguous in all the

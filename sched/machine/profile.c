@@ -15,10 +15,15 @@ weft_error *profile_of_own_rank(const weft_options *options, int cores, rank_pro
     profile->cores = cores;
     profile->kinds = devices.kinds;
     profile->types = devices.count ? devices.members[0]->types : 0;
+    bool are_emulated = true;
+    for (int i = 0; i < devices.count; i++)
+        are_emulated &= devices.members[i]->is_cpu;
     for (int i = devices.count; i-- > 0;) {
         profile->types &= devices.members[i]->types;
-        profile->gpu_count += !devices.members[i]->is_cpu;
-        profile->gpu = devices.members[i]->is_cpu ? profile->gpu : *devices.members[i];
+        if (devices.members[i]->is_cpu != are_emulated)
+            continue;
+        profile->gpu_count++;
+        profile->gpu = *devices.members[i];
     }
     return NULL;
 }

@@ -10,7 +10,7 @@ typedef struct rank_profile {
     int cores;       /* of its own, which may be fewer than its workers */
     kind_set kinds;  /* of all its devices, the CPU among them */
     dtype_set types; /* that all its accelerators have */
-    int gpu_count;   /* the accelerators that are not made of its CPU cores */
+    int gpu_count;   /* its real GPUs, or without any, the accelerators made of its cores */
     accelerator gpu; /* the first of them, which stands for all */
 } rank_profile;
 

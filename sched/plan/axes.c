@@ -7,6 +7,7 @@
 #include "graph/passes/long_axis.h"
 #include "sched/layout/narrow.h"
 #include "sched/layout/rules.h"
+#include "sched/plan/map_devices.h"
 
 enum {
     LONG_ROW_BYTES = 16 << 10, /* a longer row is cut further, if its step allows */
@@ -105,7 +106,11 @@ bool scheduled_is_sharded(const graph *graph, const scheduled_step *scheduled)
 static bool wants_columns(const planner *planner, const scheduled_step *scheduled)
 {
     const step *step = &scheduled->step;
-    int64_t workers = planner->options->workers;
+    const division *division = &planner->division;
+    bool is_for_devices = division_rules(division, scheduled->kinds_anywhere);
+    int64_t workers = is_for_devices ? division->place_count : planner->options->workers;
+    if (map_devices_need_columns(planner, scheduled))
+        return true;
     if (planner->options->grid_seed)
         return planner_draw(planner, scheduled->index, 2);
     if (!step_is_product(step) || workers == 1)
@@ -119,6 +124,8 @@ static bool wants_columns(const planner *planner, const scheduled_step *schedule
     if (matrix_bytes(step) < LARGE_MATRIX_BYTES)
         return matrix_bytes(step) >= SMALL_MATRIX_BYTES && rows > FEW_ROWS &&
                rows < ROWS_FOR_SMALL * workers;
+    if (is_for_devices && division->shards_weights && step->operands[2].constant)
+        return true;
     int64_t wanted = min_int(ROWS_FOR_EACH_WORKER * workers,
                              step->operands[2].constant ? ROWS_FOR_PACKED : ROWS_FOR_UNPACKED);
     return rows < wanted * workers;
@@ -223,8 +230,9 @@ bool buffer_needs_rows(const buffer *buffer, int64_t columns)
 }
 
 /* Has a step write a new buffer, and returns a step that copies that to the old one. */
-static scheduled_step *copy_result(graph *graph, scheduled_step *scheduled)
+static scheduled_step *copy_result(planner *planner, scheduled_step *scheduled)
 {
+    graph *graph = planner->graph;
     buffer *result = scheduled->buffers[0];
     scheduled->buffers[0] = graph_alloc(graph, 1, sizeof(buffer));
     *scheduled->buffers[0] = (buffer){result->dtype, result->shape, .writer = scheduled};
@@ -234,6 +242,7 @@ static scheduled_step *copy_result(graph *graph, scheduled_step *scheduled)
     scheduled_step *copy = result->writer = lay_out_copy(&layout, &source, NULL).buffer->writer;
     copy->buffers[0] = result;
     copy->row_axes = copy->step.outer;
+    map_step_to_devices(planner, copy);
     return copy;
 }
 
@@ -248,6 +257,12 @@ static void choose_columns(const planner *planner, scheduled_step *scheduled)
         scheduled_take_columns(scheduled, last_length(scheduled));
 }
 
+/* The ranks and devices that share the rows of a tensor. */
+static int place_count(const planner *planner)
+{
+    return planner->division.ranks ? planner->division.place_count : planner->options->rank_count;
+}
+
 /* The length of a result's first axis, if that could be a few large fields; or else 0. */
 static int64_t field_count(const planner *planner, const scheduled_step *scheduled)
 {
@@ -256,7 +271,7 @@ static int64_t field_count(const planner *planner, const scheduled_step *schedul
                     !scheduled->cyclic.tile_rows &&
                     (int64_t)buffer_bytes(scheduled->buffers[0]) >= count * LEAST_FIELD_BYTES &&
                     scheduled_rows(scheduled) % count == 0 &&
-                    scheduled_rows(scheduled) >= count * planner->options->rank_count;
+                    scheduled_rows(scheduled) >= count * place_count(planner);
     return could_be ? count : 0;
 }
 
@@ -315,7 +330,21 @@ static void find_fields(const planner *planner, const step_list *list)
     }
 }
 
-void steps_choose_axes(planner *planner, step_list *list)
+void steps_choose_rows(const planner *planner, const step_list *list)
+{
+    graph *graph = planner->graph;
+    for (size_t i = 0; i < list->count; i++) {
+        scheduled_step *scheduled = list->steps[i];
+        weft_dtype dtype = scheduled->buffers[0]->dtype;
+        if (scheduled->step.primitive == PRIMITIVE_EMBED) {
+            scheduled->zero = graph_alloc(graph, 1, sizeof(buffer));
+            *scheduled->zero = (buffer){dtype, .constant = emit_real(graph, dtype, 0)};
+        }
+        choose_rows(planner, scheduled);
+    }
+}
+
+void steps_choose_columns(planner *planner, step_list *list)
 {
     graph *graph = planner->graph;
     scheduled_step **steps = graph_alloc(graph, 2 * list->count, sizeof(scheduled_step *));
@@ -325,20 +354,14 @@ void steps_choose_axes(planner *planner, step_list *list)
     for (size_t i = 0; i < list->count; i++) {
         scheduled_step *scheduled = steps[count++] = list->steps[i];
         buffer *result = scheduled->buffers[0];
-        if (scheduled->step.primitive == PRIMITIVE_EMBED) {
-            scheduled->zero = graph_alloc(graph, 1, sizeof(buffer));
-            *scheduled->zero =
-                (buffer){result->dtype, .constant = emit_real(graph, result->dtype, 0)};
-        }
-        choose_rows(planner, scheduled);
         choose_columns(planner, scheduled);
         if (scheduled->columns && buffer_needs_rows(result, scheduled->columns))
-            steps[count++] = copy_result(graph, scheduled);
+            steps[count++] = copy_result(planner, scheduled);
     }
     *list = (step_list){steps, count, count, .inputs = list->inputs, .outputs = list->outputs};
     for (size_t i = 0; i < count; i++)
         steps[i]->index = i;
-    if (planner->options->rank_count > 1 && !planner->options->is_reproducible)
+    if (place_count(planner) > 1 && !planner->options->is_reproducible)
         find_fields(planner, list);
     graph->origin = NULL;
 }

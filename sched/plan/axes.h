@@ -1,16 +1,18 @@
 /* Chooses the axes along which each step is cut, among those that sched/layout/narrow.h allows.
  *
  * Rows are the usual choice. A product also gets columns where its rows alone would have each task
- * read all of a large matrix for little work, or where its weights are sharded over the ranks. */
+ * read all of a large matrix for little work, or where its weights are sharded over the ranks. A
+ * product or a gather also gets them where its matrix or its table is too large for a device. */
 #pragma once
 
 #include "sched/plan/planner.h"
 
 enum { COLUMN_MULTIPLE = 64 /* a whole number of any kernel's panels, for a tile's width */ };
 
-/* Sets each step's rows and columns. A step with columns whose result needs rows is followed by a
+void steps_choose_rows(const planner *planner, const step_list *list);
+/* Needs the steps' kinds of device. A step with columns whose result needs rows is followed by a
  * copy. */
-void steps_choose_axes(planner *planner, step_list *list);
+void steps_choose_columns(planner *planner, step_list *list);
 /* Whether a buffer must be tiled by rows, and not by so many columns. An output must, so that any
  * plan can read it. So must a buffer that ranks read across at a stride of several rows, since a
  * box of it could have only the pitch of one, and would hold far more than is read. */

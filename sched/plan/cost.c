@@ -14,6 +14,9 @@ static const rates gpu_unit = {160, 64, 8, INFINITY, .call_overhead = 6000};
  * the CPU workers waiting, while one that is too gloomy loses only the little that it could add. */
 static const rates emulated_unit = {1, 0.4, 0.3, INFINITY, .call_overhead = 50000};
 
+/* Of products of 16-bit reals over those of float32. NVIDIA's GPUs have from 2 to 16. */
+static const double tensor_core_speedup = 8;
+
 static rates sped_up(rates rates, double factor)
 {
     rates.product_flops *= factor;
@@ -46,13 +49,15 @@ double load_work(load load)
 double load_time_on(load load, const accelerator *device, int cpu_workers)
 {
     double units = device->unit_count;
-    if (device->is_cpu)
+    if (device->is_cpu && cpu_workers)
         units = fmin(units, fmax(machine_describe()->cores - cpu_workers, 0.5));
     /* Of two drivers for one GPU, the one with the better kernels must look faster. */
     double priority = device->kind == DEVICE_CUDA ? BACKEND_CUDA : BACKEND_OPENCL;
     rates rates = sped_up(device->is_cpu ? emulated_unit : gpu_unit,
                           units * device->gigahertz * priority / BACKEND_CUDA);
     rates.wide_slowdown = device->float64_slowdown;
+    if (device->kind == DEVICE_CUDA)
+        load.product_flops -= load.half_flops * (1 - 1 / tensor_core_speedup);
     return load_time(load, rates);
 }
 
@@ -145,6 +150,8 @@ load step_load(const step *step)
     }
     if (weft_dtype_size(step_dtype(step)) > sizeof(float))
         load.wide_flops = load.product_flops + load.other_flops;
+    if (dtype_in(step_dtype(step), DTYPES_HALF))
+        load.half_flops = load.product_flops;
     return load;
 }
 
@@ -155,7 +162,8 @@ load load_add(load a, load b)
                   a.wide_flops + b.wide_flops,
                   a.bytes + b.bytes,
                   a.calls + b.calls,
-                  a.uncached_bytes + b.uncached_bytes};
+                  a.uncached_bytes + b.uncached_bytes,
+                  a.half_flops + b.half_flops};
 }
 
 load load_share(load load, double share)
@@ -165,7 +173,8 @@ load load_share(load load, double share)
                          share * load.wide_flops,
                          share * load.bytes,
                          load.calls,
-                         share * load.uncached_bytes};
+                         share * load.uncached_bytes,
+                         share * load.half_flops};
 }
 
 double kernel_slowdown(const kernel *kernel, kernel_limits limits)

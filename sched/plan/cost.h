@@ -15,10 +15,11 @@ enum {
     TINY_TIME = 2000,           /* a call with less work than this is mostly overhead */
     INLINE_TIME = 60000,        /* less work than this is not worth a trip through StarPU */
     GRAIN_TIME = 200000,        /* the work that a task should hold */
-    OVERLAP_TIME = 20000000,    /* a GPU's task that is longer gains from hiding its transfers */
+    OVERLAP_TIME = 5000000,     /* a longer transfer to a GPU is worth hiding behind its work */
     /* The link between ranks that the planner assumes. A prediction is given the real one. */
     LINK_LATENCY = 50000,
-    LINK_BYTES_PER_NANOSECOND = 2
+    LINK_BYTES_PER_NANOSECOND = 2,
+    BUS_BYTES_PER_NANOSECOND = 16 /* to or from a GPU */
 };
 
 typedef struct load {
@@ -28,6 +29,7 @@ typedef struct load {
     double bytes;         /* that the kernels read and write */
     double calls;
     double uncached_bytes; /* those of `bytes` that are known to come from, or go to, memory */
+    double half_flops;     /* those of `product_flops` that a GPU's tensor cores can take */
 } load;
 
 /* What a worker does in a nanosecond, and what slows it down. */
@@ -46,7 +48,8 @@ rates core_rates(double flops_per_nanosecond);
 double load_time(load load, rates rates);
 /* The planner's measure of work: the time on the nominal core, less the overhead of calls. */
 double load_work(load load);
-/* The time on a device. One that is made of CPU cores has only those that `cpu_workers` leave. */
+/* The time on a device. One that is made of CPU cores has only those that `cpu_workers` leave.
+ * With none of those, the time follows from the description alone, and all ranks agree on it. */
 double load_time_on(load load, const accelerator *device, int cpu_workers);
 
 static inline bool step_is_product(const step *step)

@@ -8,11 +8,11 @@
 enum {
     MOST_STEPS = 1024, /* in a group */
     SMALL_VALUE_RATIO = 16,
-    LOCAL_BYTES = 128 << 10, /* cost more to send than a task does */
     SLIGHT_RATIO = 16,
     MANY_ROWS = 64,
-    BLOCK_BYTES = 4 << 20, /* of one buffer in a block, where weights ask for large blocks */
-    LEAN_BYTES = 256 << 10 /* replaces the bounds on a block in a lean plan */
+    BLOCK_BYTES = 4 << 20,       /* of one buffer in a block, where weights ask for large blocks */
+    DEVICE_ROW_BYTES = 64 << 20, /* of one buffer in a row, so that a device's tiles can be even */
+    LEAN_BYTES = 256 << 10       /* replaces the bounds on a block in a lean plan */
 };
 
 /* The share of a product's time that reading its weights again may take. */
@@ -135,16 +135,34 @@ static bool takes_grid_of(const fusion_group *group, scheduled_step *scheduled)
 
 /* Whether a step sums over its operand's tiles, as the last level of a long sum does. Each of its
  * tasks then waits for many others, perhaps on other ranks, and so would all that shared one. */
-static bool is_barrier(const scheduled_step *scheduled, const weft_options *options)
+static bool is_barrier(const scheduled_step *scheduled, int workers)
 {
     return scheduled->step.primitive == PRIMITIVE_REDUCE && scheduled->buffers[1]->writer &&
-           operand_alignment(scheduled, 1) < min_int(options->workers, scheduled_rows(scheduled));
+           operand_alignment(scheduled, 1) < min_int(workers, scheduled_rows(scheduled));
+}
+
+/* Whether a group of so many rows could not be cut finely enough. `loses_rows` says that it has
+ * fewer than one of its steps. Only the CPU has blocks. */
+static bool is_too_coarse(demands demands, int64_t rows, bool loses_rows, bool is_for_devices,
+                          const weft_options *options)
+{
+    /* Ranks must agree on their groups, and only some may be short of memory. */
+    bool is_lean = options->is_lean && options->rank_count == 1 && !options->is_reproducible;
+    double row_bytes = demands.largest_bytes / (double)rows;
+    if (is_for_devices)
+        return loses_rows && row_bytes > DEVICE_ROW_BYTES;
+    return (loses_rows && row_bytes > (is_lean ? LEAN_BYTES : 2 * BLOCK_BYTES)) ||
+           demands.least_share * demands.largest_bytes >
+               fmax(is_lean ? LEAN_BYTES : BLOCK_BYTES, row_bytes);
 }
 
 /* Decides whether a step joins the group before it. Returns the rows of both together, or 0. */
 static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
-                         const weft_options *options)
+                         const weft_options *options, const division *division)
 {
+    bool is_for_devices = division_rules(division, group->kinds_anywhere);
+    int workers = is_for_devices ? division->place_count : options->workers;
+    int64_t places = division->ranks ? division->place_count : options->rank_count;
     if (has_own_grid(group->steps[0]) || has_own_grid(scheduled))
         return takes_grid_of(group, scheduled)
                    ? common_divisor(group->rows, scheduled_rows(scheduled))
@@ -165,7 +183,7 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     /* A step that only reads the group's fields can follow them to their ranks. */
     if (scheduled->fields != group->fields && (scheduled->fields || !is_connected))
         return 0;
-    if (group->fields && (rows % group->fields || rows < group->fields * options->rank_count))
+    if (group->fields && (rows % group->fields || rows < group->fields * places))
         return 0;
     if (options->grid_seed)
         return rows > 1 || loses_nothing ? rows : 0;
@@ -176,12 +194,13 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     bool all_tiny =
         scheduled->work < TINY_TIME && group->work < TINY_TIME * (double)group->step_count;
     demands demands = add_demands(group->demands, scheduled);
-    bool must_spread = ranks_to_read_on(demands, options) > (double)rows;
+    bool must_spread = (is_for_devices ? fmin(workers, demands.divided_bytes / LOCAL_BYTES)
+                                       : ranks_to_read_on(demands, options)) > (double)rows;
     if (!must_spread && (work < INLINE_TIME || (all_tiny && (is_connected || work < GRAIN_TIME))))
         return rows;
-    if (!is_connected && (is_barrier(group->steps[0], options) || is_barrier(scheduled, options)))
+    if (!is_connected && (is_barrier(group->steps[0], workers) || is_barrier(scheduled, workers)))
         return 0;
-    bool keeps_workers_busy = rows % options->workers == 0 || rows >= 4 * (int64_t)options->workers;
+    bool keeps_workers_busy = rows % workers == 0 || rows >= 4 * (int64_t)workers;
     /* A slight step gains little from parts of its own, and alone it might have to fetch much, as a
      * gather does. */
     bool is_slight = is_connected && rows == group->rows && rows >= MANY_ROWS &&
@@ -189,28 +208,79 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     if (!keeps_workers_busy && !is_slight &&
         (!loses_nothing || !is_connected || would_delay(group, scheduled)))
         return 0;
-    /* Ranks must agree on their groups, and only some may be short of memory. */
-    bool is_lean = options->is_lean && options->rank_count == 1 && !options->is_reproducible;
-    double row_bytes = demands.largest_bytes / (double)rows;
-    bool rows_too_large = !loses_nothing && row_bytes > (is_lean ? LEAN_BYTES : 2 * BLOCK_BYTES);
-    bool blocks_too_large = demands.least_share * demands.largest_bytes >
-                            fmax(is_lean ? LEAN_BYTES : BLOCK_BYTES, row_bytes);
-    return rows_too_large || blocks_too_large ? 0 : rows;
+    return is_too_coarse(demands, rows, !loses_nothing, is_for_devices, options) ? 0 : rows;
+}
+
+/* The bytes that an accelerator would hold for one task with all of a group's rows. */
+typedef struct task_memory {
+    double shared;     /* of operands that a smaller tile would need whole too */
+    double held, peak; /* of the other operands and the results: after the last step, and at most */
+    double largest;
+} task_memory;
+
+static bool is_first_use(const scheduled_step *scheduled, int index)
+{
+    for (int i = 1; i < index; i++)
+        if (scheduled->buffers[i] == scheduled->buffers[index])
+            return false;
+    return true;
+}
+
+/* `first` is the index of the group's first step. */
+static task_memory memory_with(task_memory memory, const scheduled_step *scheduled, size_t first,
+                               const division *division)
+{
+    double result = (double)buffer_bytes(scheduled->buffers[0]), shared = 0, freed = 0;
+    memory.held += result;
+    memory.largest = fmax(memory.largest, result);
+    for (int i = 1; i < scheduled->step.operand_count; i++) {
+        const operand *operand = &scheduled->step.operands[i];
+        const buffer *source = scheduled->buffers[i];
+        double whole = (double)buffer_bytes(source);
+        if (!is_first_use(scheduled, i))
+            continue;
+        if (source->writer && source->writer->index >= first)
+            freed += source->last_step == scheduled->index && !source->is_output ? whole : 0;
+        else if (source->constant && whole < division->cut_bytes)
+            shared += whole;
+        else
+            *(operand->follows && operand->strides[0] ? &memory.held : &shared) +=
+                operand_bytes(operand);
+    }
+    /* A step that fills the bound by itself leaves room for slight ones after it. */
+    memory.shared += fmin(shared, 0.875 * division->shared_bytes);
+    memory.peak = fmax(memory.peak, memory.held);
+    memory.held -= freed;
+    return memory;
+}
+
+/* Whether a tile of one row would leave an accelerator enough room. */
+static bool fits_devices(task_memory memory, int64_t rows, const division *division)
+{
+    return memory.shared <= division->shared_bytes &&
+           memory.peak / (double)rows <= division->aim.total / 2 &&
+           memory.largest / (double)rows <= division->aim.largest / 2;
 }
 
 fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *options,
-                            size_t *count)
+                            const division *division, size_t *count)
 {
     fusion_group *groups = graph_alloc(graph, list->count, sizeof *groups);
     fusion_group *current = NULL;
+    task_memory memory = {0};
     *count = 0;
     for (size_t i = 0; i < list->count; i++) {
         scheduled_step *scheduled = list->steps[i];
         scheduled_check_columns(scheduled);
         bool may_join = current && scheduled->kinds_anywhere == current->kinds_anywhere &&
                         i != list->calibration_count;
-        int64_t rows = may_join ? rows_with(current, scheduled, options) : 0;
+        int64_t rows = may_join ? rows_with(current, scheduled, options, division) : 0;
+        if (rows && !current->columns && scheduled->kinds_anywhere != KIND_BIT(DEVICE_CPU)) {
+            memory = memory_with(memory, scheduled, current->steps[0]->index, division);
+            rows = fits_devices(memory, rows, division) ? rows : 0;
+        }
         if (!rows) {
+            memory = memory_with((task_memory){0}, scheduled, i, division);
             current = &groups[(*count)++];
             *current = (fusion_group){&list->steps[i], .columns = scheduled->columns,
                                       .kinds = ALL_KINDS, scheduled->kinds_anywhere};

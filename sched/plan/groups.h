@@ -2,10 +2,12 @@
  * through all of them. A task walks its tile in blocks, whose intermediate values stay in cache. */
 #pragma once
 
-#include "sched/layout/step_list.h"
-#include "sched/plan/cost.h"
+#include "sched/plan/division.h"
 
-enum { TILE_BYTES = 32 << 20 /* the most of one buffer in a tile */ };
+enum {
+    TILE_BYTES = 32 << 20,  /* the most of one buffer in a tile of the CPU's */
+    LOCAL_BYTES = 128 << 10 /* cost more to send than a task does */
+};
 
 /* What the steps of a group ask of the size of its blocks. */
 typedef struct demands {
@@ -36,7 +38,7 @@ double ranks_to_read_on(demands demands, const weft_options *options);
 double scheduled_work(const scheduled_step *scheduled);
 /* Cuts the ordered steps into groups, each for one set of device kinds. The graph owns them. */
 fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *options,
-                            size_t *count);
+                            const division *division, size_t *count);
 
 /* The time of a whole group on the nominal core, with one call for each step. */
 static inline double group_time(const fusion_group *group)

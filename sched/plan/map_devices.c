@@ -10,16 +10,14 @@
 
 enum {
     MOST_CALIBRATION_STEPS = 8,
-    MOST_SHARES = 32,           /* the tasks that are made for the sake of a slow worker */
-    DEVICE_TILE_BYTES = 1 << 30 /* StarPU has 32-bit lengths here and there */
+    MOST_SHARES = 32,    /* the tasks that are made for the sake of a slow worker */
+    MOST_TILES = 1 << 14 /* along an axis, that are made for a step to fit on a device */
 };
 
 /* The part of a plan's time that may go to measuring a slow device. */
 static const double calibration_share = 0.02;
-/* An accelerator, or the CPU's workers together, that would do less of a group than this share has
- * no say in the size of its tiles. */
+/* An accelerator that would do less of a group than this share has no say in its tiles. */
 static const double least_share = 0.03;
-static const double least_cpu_share = 0.2;
 
 void map_devices_fail(graph *graph, const step *step, kind_set kinds)
 {
@@ -33,19 +31,108 @@ void map_devices_fail(graph *graph, const step *step, kind_set kinds)
                *where ? ", and the CPU is not among the devices" : "");
 }
 
-static kind_set capable_kinds(const scheduled_step *scheduled, const weft_options *options,
+/* The least part of a step that a task would have, and a copy of the step with that part's axes. */
+typedef struct least_part {
+    scheduled_step scheduled;
+    extent rows, columns;
+    footprint footprint;
+} least_part;
+
+static least_part find_part(const planner *planner, const scheduled_step *scheduled, int64_t unit)
+{
+    const step *step = &scheduled->step;
+    int last = step->operands[0].shape.rank - 1;
+    int64_t length = last < 0 ? 1 : step->operands[0].shape.dims[last];
+    least_part part = {*scheduled};
+    if (unit) {
+        part.scheduled.columns = length;
+        part.scheduled.row_axes = axis_can_be_row(step, last) ? last : step->outer;
+        part.columns.end = divide_up(length / unit, MOST_TILES) * unit;
+    }
+    /* A few elements of a gather read only their columns of a table, but tiles have whole rows. */
+    bool has_whole_rows = !unit && step->primitive == PRIMITIVE_GATHER && last > 0;
+    part.rows.end =
+        max_int(scheduled_rows(&part.scheduled) / MOST_TILES, has_whole_rows ? length : 1);
+    part.footprint = step_footprint(&part.scheduled, part.rows, part.columns, (extent){0},
+                                    planner->division.cut_bytes);
+    return part;
+}
+
+static bool is_small_for_devices(const planner *planner, const scheduled_step *scheduled)
+{
+    double bytes = 0;
+    for (int i = 0; i < scheduled->step.operand_count; i++)
+        bytes += (double)buffer_bytes(scheduled->buffers[i]);
+    return bytes <= planner->division.shared_bytes;
+}
+
+/* The part has columns if the step is large with few rows, and columns make it much smaller. */
+static least_part least_part_of(const planner *planner, const scheduled_step *scheduled)
+{
+    const step *step = &scheduled->step;
+    least_part of_rows = find_part(planner, scheduled, 0);
+    int64_t unit = 0;
+    /* A table that can stay on a device need not be cut, since a task reads little of it. */
+    bool is_gather = step->primitive == PRIMITIVE_GATHER;
+    double bound = is_gather ? planner->division.aim.largest : planner->division.shared_bytes;
+    if (of_rows.footprint.total <= bound || (!is_gather && !step_is_product(step)) ||
+        scheduled->nan_check || !step_can_have_columns(step, &unit))
+        return of_rows;
+    least_part of_both = find_part(planner, scheduled, unit);
+    return of_both.footprint.total < 0.75 * of_rows.footprint.total ? of_both : of_rows;
+}
+
+bool map_devices_need_columns(const planner *planner, const scheduled_step *scheduled)
+{
+    return scheduled->kinds_anywhere != KIND_BIT(DEVICE_CPU) &&
+           !is_small_for_devices(planner, scheduled) &&
+           least_part_of(planner, scheduled).scheduled.columns;
+}
+
+/* Narrows a step to what decides whether a device can run it: its least part, with packed operands,
+ * since the limits of a device and of its kernels hold for tiles. Returns that part's bytes if no
+ * device has room for them, and otherwise 0. */
+static double narrow_for_devices(const planner *planner, const scheduled_step *scheduled,
+                                 narrowed_step *narrowed)
+{
+    narrowed->step = scheduled->step;
+    if (is_small_for_devices(planner, scheduled))
+        return 0;
+    least_part part = least_part_of(planner, scheduled);
+    narrow_step(&part.scheduled, part.rows, part.columns, narrowed);
+    for (int i = 0; i < narrowed->step.operand_count; i++)
+        operand_pack(&narrowed->operands[i], narrowed->offsets[i],
+                     operand_least_box(&narrowed->operands[i], narrowed->offsets[i]));
+    return footprint_is_within(part.footprint, planner->division.most) ? 0 : part.footprint.total;
+}
+
+/* A table that cannot stay on a device would stream through it whole, for the sake of a few rows.
+ */
+static bool is_better_on_host(const planner *planner, const scheduled_step *scheduled)
+{
+    return scheduled->step.primitive == PRIMITIVE_GATHER && scheduled->buffers[1]->constant &&
+           operand_bytes(&scheduled->step.operands[1]) > planner->division.most.total;
+}
+
+static kind_set capable_kinds(const planner *planner, const scheduled_step *scheduled,
                               const device_set *device_set)
 {
+    const weft_options *options = planner->options;
+    kind_set cpu = device_set->kinds & KIND_BIT(DEVICE_CPU);
+    narrowed_step least;
     /* Only the CPU can check a result for NaNs. */
-    kind_set kinds =
-        scheduled->nan_check ? device_set->kinds & KIND_BIT(DEVICE_CPU) : device_set->kinds;
+    if (!device_set->count || scheduled->nan_check ||
+        (cpu && is_better_on_host(planner, scheduled)) ||
+        narrow_for_devices(planner, scheduled, &least) > 0)
+        return cpu;
+    kind_set kinds = device_set->kinds;
     for (int i = 0; i < device_set->count; i++) {
         const accelerator *member = device_set->members[i];
         kernel_limits limits = options->limits;
         limits.device = member->kind;
         if ((step_dtypes(&scheduled->step) & ~member->types) ||
             (scheduled->step.primitive == PRIMITIVE_CUSTOM && member->has_small_groups) ||
-            !kernel_select(&scheduled->step, limits, NULL))
+            !kernel_select(&least.step, limits, NULL))
             kinds &= ~KIND_BIT(member->kind);
     }
     return kinds;
@@ -76,52 +163,81 @@ static size_t count_calibration_steps(const step_list *list, const weft_options 
     return count;
 }
 
-static kind_set chosen_kinds(const scheduled_step *scheduled, const weft_options *options,
+static kind_set chosen_kinds(const planner *planner, const scheduled_step *scheduled,
                              const device_set *device_set)
 {
-    kind_set kinds = capable_kinds(scheduled, options, device_set);
-    return kinds & options->prefer ? options->prefer : kinds;
+    kind_set kinds = capable_kinds(planner, scheduled, device_set);
+    return kinds & planner->options->prefer ? planner->options->prefer : kinds;
 }
 
 /* Groups end where the kinds change, and all ranks must end them alike, whatever their devices. */
-static void map_steps_to_any_rank(step_list *list, const weft_options *options)
+static kind_set kinds_on_any_rank(const planner *planner, const scheduled_step *scheduled)
 {
-    rank_profile any = profile_of_any_rank(options);
     accelerator stand_ins[DEVICE_KIND_COUNT];
-    device_set all = {any.kinds};
-    for (device_kind kind = DEVICE_CPU + 1; kind < DEVICE_KIND_COUNT; kind++) {
-        stand_ins[kind] = (accelerator){kind, .types = any.types};
-        if (kind_in(kind, any.kinds))
+    device_set all = {planner->any_kinds};
+    for (device_kind kind = DEVICE_CPU + 1; kind < DEVICE_KIND_COUNT; kind++)
+        if (kind_in(kind, all.kinds)) {
+            stand_ins[kind] = (accelerator){kind, .types = planner->any_types};
             all.members[all.count++] = &stand_ins[kind];
-    }
+        }
+    return chosen_kinds(planner, scheduled, &all);
+}
+
+void map_step_to_devices(planner *planner, scheduled_step *scheduled)
+{
+    scheduled->kinds = chosen_kinds(planner, scheduled, &planner->device_set);
+    scheduled->kinds_anywhere =
+        planner->options->profiles ? kinds_on_any_rank(planner, scheduled) : scheduled->kinds;
+    if (scheduled->kinds)
+        return;
+    planner->graph->origin = scheduled->origin;
+    narrowed_step least;
+    double bytes = narrow_for_devices(planner, scheduled, &least);
+    if (bytes > 0)
+        graph_fail(planner->graph, WEFT_MEMORY,
+                   "its smallest task needs %s at once, for which a device has no room, and the "
+                   "CPU is not among the devices",
+                   bytes_text(bytes).text);
+    map_devices_fail(planner->graph, &scheduled->step, planner->device_set.kinds);
+}
+
+static double total_work(const step_list *list)
+{
+    double work = 0;
     for (size_t i = 0; i < list->count; i++)
-        list->steps[i]->kinds_anywhere = chosen_kinds(list->steps[i], options, &all);
+        work += scheduled_work(list->steps[i]);
+    return work;
 }
 
 void map_steps_to_devices(planner *planner, step_list *list)
 {
     const weft_options *options = planner->options;
-    graph *graph = planner->graph;
     device_set *device_set = &planner->device_set;
-    double work = 0;
-    for (size_t i = 0; i < list->count; i++)
-        work += list->steps[i]->work;
+    division *division = &planner->division;
     *device_set = (struct device_set){KIND_BIT(DEVICE_CPU)};
-    if (!options->stop_on_nan && (devices_named(options) || work >= INLINE_TIME))
-        graph_check(graph, device_set_choose(options, device_set));
-    for (size_t i = 0; i < list->count; i++) {
-        scheduled_step *scheduled = list->steps[i];
-        scheduled->kinds = scheduled->kinds_anywhere = chosen_kinds(scheduled, options, device_set);
-        graph->origin = scheduled->origin;
-        if (!scheduled->kinds)
-            map_devices_fail(graph, &scheduled->step, device_set->kinds);
-    }
-    if (options->profiles) {
-        map_steps_to_any_rank(list, options);
-    } else if (device_set->named && kind_in(DEVICE_CPU, device_set->kinds) && !options->prefer) {
-        list->calibration_time = fmax(calibration_share * work / options->workers, 5 * GRAIN_TIME);
-        list->calibration_count = count_calibration_steps(list, options, device_set);
-    }
+    if (!options->stop_on_nan && (devices_named(options) || total_work(list) >= INLINE_TIME))
+        graph_check(planner->graph, device_set_choose(options, device_set));
+    rank_profile any = profile_of_any_rank(options);
+    planner->any_kinds = any.kinds;
+    planner->any_types = any.types;
+    *division = division_start(options, device_set);
+    for (size_t i = 0; i < list->count; i++)
+        map_step_to_devices(planner, list->steps[i]);
+    division_choose(division, planner->graph, list, planner->original->input_count, options,
+                    device_set);
+    planner->packs_boxes |= division->is_tight || division->place_count > 1;
+}
+
+void map_devices_choose_calibration(const planner *planner, step_list *list)
+{
+    const weft_options *options = planner->options;
+    const device_set *device_set = &planner->device_set;
+    if (options->profiles || planner->division.ranks || !device_set->named ||
+        !kind_in(DEVICE_CPU, device_set->kinds) || options->prefer)
+        return;
+    list->calibration_time =
+        fmax(calibration_share * total_work(list) / options->workers, 5 * GRAIN_TIME);
+    list->calibration_count = count_calibration_steps(list, options, device_set);
 }
 
 bool map_devices_suit_callers(const planner *planner, const fusion_group *group)
@@ -137,75 +253,41 @@ double map_devices_rank_speed(const weft_options *options, int rank)
 {
     const load product = {.product_flops = 1};
     rank_profile profile = profile_of_rank(options, rank);
-    if (!profile.gpu_count)
+    if (!profile.gpu_count || profile.gpu.is_cpu)
         return profile.workers;
     return (kind_in(DEVICE_CPU, profile.kinds) ? profile.workers : 0) +
            profile.gpu_count * load_work(product) / load_time_on(product, &profile.gpu, 0);
 }
 
-/* The accelerators that may run a group. A speed is in runs of the whole group per nanosecond. */
-typedef struct eligible_devices {
-    double count, speed, slowest_speed;
-    double scratch_bytes, buffer_bytes; /* the most that a task should ask of any of them */
-} eligible_devices;
-
-static eligible_devices find_eligible(load load, kind_set kinds, int workers,
-                                      const weft_options *options, const device_set *device_set)
+/* StarPU shares the tasks out by measured times, so the slowest worker's fair part must be at least
+ * one of them. A speed is in runs of the whole group per nanosecond. */
+int64_t map_devices_task_count(const planner *planner, const fusion_group *group, int64_t count)
 {
-    eligible_devices eligible = {0, 0, INFINITY, INFINITY, DEVICE_TILE_BYTES};
-    for (int i = 0; i < device_set->count; i++) {
-        const accelerator *member = device_set->members[i];
-        if (!kind_in(member->kind, kinds))
+    const device_set *device_set = &planner->device_set;
+    int workers = planner->options->workers;
+    double speed = workers / fmax(group->work, 1), slowest = INFINITY;
+    for (int i = 0; i < device_set->count && !planner->options->profiles; i++) {
+        if (!kind_in(device_set->members[i]->kind, group->kinds))
             continue;
-        double speed = 1 / load_time_on(load, member, kind_in(DEVICE_CPU, kinds) ? workers : 0);
-        double room = fmin((double)member->memory / 8, (double)member->largest_buffer / 2);
-        if (member->is_cpu)
-            room = fmin(room, (double)options->memory_limit / 8);
-        eligible = (struct eligible_devices){
-            eligible.count + 1, eligible.speed + speed, fmin(eligible.slowest_speed, speed),
-            fmin(eligible.scratch_bytes, room), fmin(eligible.buffer_bytes, room)};
+        double own = 1 / load_time_on(group->load, device_set->members[i], workers);
+        speed += own;
+        slowest = fmin(slowest, own);
     }
-    return eligible;
+    if (isinf(slowest) || slowest < least_share * speed)
+        return count;
+    double shares =
+        fmin(2 * speed / fmin(slowest, 1 / fmax(group->work, 1)), MOST_SHARES + workers);
+    return max_int(
+        count, (int64_t)ceil(fmin(shares, group->work / GRAIN_TIME / (double)group->step_count)));
 }
 
-static int64_t task_count_on(const device_set *device_set, int workers, const fusion_group *group,
-                             double share, double tasks, const weft_options *options)
+int map_devices_home(const planner *planner, const fusion_group *group, cell cell)
 {
-    kind_set kinds = group->kinds_anywhere & device_set->kinds;
-    double work = share * group->work;
-    eligible_devices eligible =
-        find_eligible(load_share(group->load, share), kinds, workers, options, device_set);
-    if (eligible.count == 0)
-        return (int64_t)tasks;
-    double cpu_speed = kind_in(DEVICE_CPU, kinds) ? workers / fmax(work, 1) : 0;
-    double speed = eligible.speed + cpu_speed;
-    if (cpu_speed < least_cpu_share * speed) {
-        /* A GPU is filled by large tiles alone, and loses more on small ones than cores add. */
-        tasks = eligible.count * (1 / speed > 2 * OVERLAP_TIME ? 2 : 1);
-        tasks = work < eligible.count * GRAIN_TIME ? 1 : tasks;
-    } else if (eligible.slowest_speed >= least_share * speed) {
-        /* The slowest worker's fair part must be at least one task. */
-        double slowest = fmin(eligible.slowest_speed, cpu_speed / workers);
-        double shares = fmin(2 * speed / slowest, MOST_SHARES + workers);
-        tasks = fmax(tasks, fmin(shares, work / GRAIN_TIME / (double)group->step_count));
-    }
-    return (int64_t)ceil(
-        fmax(tasks, share * fmax((double)group->live_bytes / eligible.scratch_bytes,
-                                 group->demands.largest_bytes / eligible.buffer_bytes)));
-}
-
-int64_t map_devices_task_count(const planner *planner, const fusion_group *group, double share,
-                               int64_t count, int rank)
-{
-    const weft_options *options = planner->options;
-    if (!options->profiles)
-        return task_count_on(&planner->device_set, options->workers, group, share, (double)count,
-                             options);
-    const rank_profile *profile = &options->profiles[rank];
-    device_set gpus = {profile->kinds, .count = profile->gpu_count};
-    for (int i = 0; i < gpus.count; i++)
-        gpus.members[i] = &profile->gpu;
-    return task_count_on(&gpus, profile->workers, group, share, (double)count, options);
+    int device = cell_device(cell);
+    if (device == ON_CORES)
+        return kind_in(DEVICE_CPU, group->kinds) ? ON_CORES : ANY_DEVICE;
+    const rank_division *own = device ? &planner->division.ranks[cell_owner(cell)] : NULL;
+    return own && own->count ? 1 + own->members[(device - 1) % own->count] : ANY_DEVICE;
 }
 
 void map_devices_calibration(planner *planner, const fusion_group *group, double calibration_time,

@@ -22,16 +22,47 @@ void map_ranks_start(planner *planner, const step_list *list)
     mapper->ready_times = graph_alloc(planner->graph, list->count, sizeof(double));
 }
 
-/* The rank that has the first element of an operand, or EVERY_RANK. */
-static int source_rank(const scheduled_step *scheduled, int index)
+/* Finds the tile that has the first element of an operand, unless every rank has that. */
+static bool find_source(const scheduled_step *scheduled, int index, cell *found)
 {
     const buffer *source = scheduled->buffers[index];
     if (!source->port || source->group->is_everywhere || source->is_replicated)
-        return EVERY_RANK;
+        return false;
     tiling tiling = port_tiling(source->group, source->port);
     int64_t byte = scheduled->offsets[index] * (int64_t)weft_dtype_size(source->dtype);
     tile_walk walk = {&tiling, box_of_bytes(byte, byte + 1)};
-    return tile_walk_next(&walk) ? cell_owner(walk.cell) : EVERY_RANK;
+    bool exists = tile_walk_next(&walk);
+    *found = walk.cell;
+    return exists;
+}
+
+static int source_rank(const scheduled_step *scheduled, int index)
+{
+    cell source;
+    return find_source(scheduled, index, &source) ? cell_owner(source) : EVERY_RANK;
+}
+
+/* The device for a group that is not worth dividing: the one that has its largest operand. Groups
+ * that follow no other are dealt in turn, so that independent chains run side by side. */
+static int lone_device(planner *planner, const fusion_group *group)
+{
+    if (!division_applies(&planner->division, group->kinds_anywhere))
+        return ANY_DEVICE;
+    int nearest = ANY_DEVICE;
+    double most_bytes = 0;
+    for (size_t j = 0; j < group->step_count; j++)
+        for (int i = 1; i < group->steps[j]->step.operand_count; i++) {
+            double bytes = operand_bytes(&group->steps[j]->step.operands[i]);
+            cell source;
+            if (bytes > most_bytes && find_source(group->steps[j], i, &source) &&
+                cell_device(source) > 0) {
+                nearest = cell_device(source);
+                most_bytes = bytes;
+            }
+        }
+    if (nearest || group->work < GRAIN_TIME || !tiler_leaves_whole(planner, group))
+        return nearest ? nearest : 1;
+    return 1 + planner->lone_tasks++ % planner->division.widest->count;
 }
 
 /* When a group could start on a rank: once the rank is free, and the operands have come. */
@@ -105,11 +136,10 @@ void map_ranks_group(planner *planner, const fusion_group *group, planned_group 
     int sole_rank = ANY_RANK;
     if (planner->rank_mapper) {
         planned->is_everywhere = must_run_everywhere(planner, group, planned);
-        sole_rank = planned->is_everywhere ? EVERY_RANK
-
+        sole_rank = planned->is_everywhere               ? EVERY_RANK
                     : tiler_leaves_whole(planner, group) ? earliest_rank(planner, group)
                                                          : ANY_RANK;
         expect_results(planner, group, sole_rank);
     }
-    planned->grid = tiler_cut(planner, group, sole_rank);
+    planned->grid = tiler_cut(planner, group, sole_rank, lone_device(planner, group));
 }

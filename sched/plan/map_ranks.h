@@ -1,6 +1,6 @@
 /* Decides whether a group is spread over the ranks, or which one runs it, and has the tiler cut it.
  * Each rank does this alone, and all reach the same answer. A group of one task goes where it could
- * start first. */
+ * start first, and there to the device that has its operands. */
 #pragma once
 
 #include "sched/plan/planner.h"

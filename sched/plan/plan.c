@@ -141,6 +141,7 @@ static void build(void *context)
     bool rewrites = planner->options->rewrites;
     planner->graph->settings.fold = rewrites && planner->fold;
     planner->graph->other_bytes = original->graph->arena.total;
+    division_prepare_graph(planner->graph, original, planner->options);
     function function = {planner->graph, NULL, original->input_count,
                          graph_copy(planner->graph, outputs_to_plan(planner),
                                     original->output_count, NULL, rewrite_for_planning),
@@ -154,12 +155,16 @@ static void build(void *context)
             list.inputs[i]->tensor = 1 + i;
     }
 
-    steps_choose_axes(planner, &list);
+    steps_choose_rows(planner, &list);
+    map_steps_to_devices(planner, &list);
+    steps_choose_columns(planner, &list);
     steps_hoist_outputs(planner->graph, &list);
     steps_order(planner->graph, &list);
-    map_steps_to_devices(planner, &list);
-    fusion_group *groups =
-        groups_choose(planner->graph, &list, planner->options, &plan->group_count);
+    map_devices_choose_calibration(planner, &list);
+    fusion_group *groups = groups_choose(planner->graph, &list, planner->options,
+                                         &planner->division, &plan->group_count);
+    division_finish(&planner->division, groups, plan->group_count, planner->options,
+                    &planner->device_set);
     plan->groups = planner_keep(planner, NULL, plan->group_count, sizeof *plan->groups);
     map_ranks_start(planner, &list);
     for (size_t i = 0; i < plan->group_count; i++)

@@ -7,8 +7,9 @@
  *   rows, or columns too     axes.c, among the axes that sched/layout/narrow.c allows
  *   the order of steps       order.c
  *   the kinds of device      map_devices.c: map_steps_to_devices
+ *   the shares of devices    division.c
  *   which steps share tasks  groups.c: rows_with
- *   tiles, blocks and ranks  tiler.c; for a group of one task, map_ranks.c
+ *   tiles, blocks and homes  tiler.c; for a group of one task, map_ranks.c
  *   when tiles are merged    merges.h
  *   the priority of a task   plan.c: set_priorities
  *   how long anything takes  cost.h

@@ -99,30 +99,61 @@ static address constant_address(group_draft *draft, buffer *buffer, int64_t offs
     return (address){BASE_WEIGHT - (ptrdiff_t)*place, .offset = offset};
 }
 
-/* Kernels cannot read a weight that is unaligned in its file, and a copy of the whole might not fit
- * on a rank. So a product's weights become a constant of just the part that this call reads. */
-static void take_part_of_weights(planner *planner, narrowed_step *narrowed)
+/* Makes an operand a constant of its own, of just the rows and columns of `used`. */
+static void take_part(planner *planner, narrowed_step *narrowed, int index, box used)
 {
-    node *whole = step_is_product(&narrowed->step) ? narrowed->buffers[2]->constant : NULL;
-    int64_t size = (int64_t)weft_dtype_size(step_dtype(&narrowed->step));
-    if (!planner->packs_boxes || !whole || !whole->data || (uintptr_t)whole->data % size == 0)
-        return;
-    operand *weights = &narrowed->operands[2];
-    int64_t length = max_int(weights->strides[weights->shape.rank - 2], 1),
-            total = node_count(whole);
-    box used = operand_box(weights, narrowed->offsets[2], total % length ? 0 : length * size);
-    if (2 * box_size(used) > total * size)
-        return;
-    length = used.pitch ? length : total;
+    node *whole = narrowed->buffers[index]->constant;
+    int64_t size = (int64_t)weft_dtype_size(whole->dtype), total = node_count(whole);
+    int64_t length = used.pitch ? used.pitch / size : total;
     extent rows = {used.bytes.begin / size / length, divide_up(used.bytes.end / size, length)};
     extent columns = box_columns(used, length * size);
     node *part = emit_slice(emit_reshape(whole, SHAPE(total / length, length)),
                             (int64_t[MAX_RANK]){rows.begin, columns.begin / size}, NULL,
                             SHAPE(extent_length(rows), extent_length(columns) / size));
     box held = tiling_box(&(tiling){.row_bytes = length * size, 1, length * size}, rows, columns);
-    narrowed->offsets[2] = operand_pack(weights, narrowed->offsets[2], held) / size;
-    narrowed->buffers[2] = graph_alloc(planner->graph, 1, sizeof(buffer));
-    *narrowed->buffers[2] = (buffer){part->dtype, part->shape, emit_copy(part)};
+    narrowed->offsets[index] =
+        operand_pack(&narrowed->operands[index], narrowed->offsets[index], held) / size;
+    narrowed->buffers[index] = graph_alloc(planner->graph, 1, sizeof(buffer));
+    *narrowed->buffers[index] = (buffer){part->dtype, part->shape, emit_copy(part)};
+}
+
+/* Kernels cannot read a weight that is unaligned in its file, and a copy of the whole might not fit
+ * on a rank. So a product's weights become a constant of just the part that this call reads. */
+static void take_part_of_unaligned(planner *planner, narrowed_step *narrowed)
+{
+    node *whole = step_is_product(&narrowed->step) ? narrowed->buffers[2]->constant : NULL;
+    int64_t size = (int64_t)weft_dtype_size(step_dtype(&narrowed->step));
+    if (!planner->packs_boxes || !whole || !whole->data || (uintptr_t)whole->data % size == 0)
+        return;
+    const operand *weights = &narrowed->operands[2];
+    int64_t length = max_int(weights->strides[weights->shape.rank - 2], 1),
+            total = node_count(whole);
+    box used = operand_box(weights, narrowed->offsets[2], total % length ? 0 : length * size);
+    if (2 * box_size(used) <= total * size)
+        take_part(planner, narrowed, 2, used);
+}
+
+/* An accelerator gets only what a call reads of a large constant, so that any can stream through.
+ */
+static void take_parts_of_constants(const group_draft *draft, narrowed_step *narrowed)
+{
+    planner *planner = draft->planner;
+    if (draft->kind == DEVICE_CPU)
+        take_part_of_unaligned(planner, narrowed);
+    for (int i = 1; i < narrowed->step.operand_count && draft->kind != DEVICE_CPU; i++) {
+        const buffer *source = narrowed->buffers[i];
+        if (!source->constant)
+            continue;
+        box used = operand_least_box(&narrowed->operands[i], narrowed->offsets[i]);
+        if (used.pitch && buffer_bytes(source) % (size_t)used.pitch)
+            used = operand_box(&narrowed->operands[i], narrowed->offsets[i], 0);
+        if (!constant_is_cut(source, box_size(used), planner->division.cut_bytes))
+            continue;
+        /* A constant that is computed is computed once, and not again for each part. */
+        if (!source->constant->data && !planner->options->is_dry_plan)
+            (void)constant_data(planner, source->constant);
+        take_part(planner, narrowed, i, used);
+    }
 }
 
 /* Gives an operand that is no constant its strides and its address, in its port's box or in the
@@ -150,7 +181,7 @@ static bool list_call(group_draft *draft, planned_task *task, extent block, narr
     call_list *list = &task->lists[draft->kind];
     int count = narrowed->step.operand_count;
     address *addresses = planner_keep(planner, NULL, (size_t)count, sizeof(address));
-    take_part_of_weights(planner, narrowed);
+    take_parts_of_constants(draft, narrowed);
     for (int i = 0; i < count; i++)
         if (!narrowed->buffers[i]->constant)
             addresses[i] = pack_operand(draft, task, block, narrowed, i);
@@ -199,7 +230,8 @@ static void add_task(const group_draft *draft, cell cell)
     *task = (planned_task){.cell = cell,
                            planner_keep(draft->planner, NULL, planned->port_count, sizeof(box)),
                            grid_share(&planned->grid, cell),
-                           cell_owner(cell)};
+                           cell_owner(cell),
+                           map_devices_home(draft->planner, draft->group, cell)};
     ports_find_boxes(draft->group, planned, cell.row.range, cell.column.range, task->boxes);
 }
 
@@ -278,6 +310,8 @@ static const scheduled_step *list_calls(group_draft *draft, device_kind kind)
     memset(draft->in_place, true, group->step_count);
     planner->kernel_scratch = 0;
     for (size_t i = 0; i < planned->task_count; i++) {
+        if (kind != DEVICE_CPU && planned->tasks[i].device == ON_CORES)
+            continue;
         const scheduled_step *refused = list_task(draft, &planned->tasks[i]);
         if (refused)
             return refused;

@@ -13,6 +13,10 @@ typedef struct planner {
     graph *graph; /* a copy of the function's, and the memory that only planning needs */
     plan *plan;
     device_set device_set;
+    kind_set any_kinds; /* these two as profile_of_any_rank gives them */
+    dtype_set any_types;
+    division division;
+    int lone_tasks; /* those so far that could have had any device for their home */
     struct rank_mapper *rank_mapper; /* NULL for one rank */
     const double *rank_bounds;       /* the share of the work that comes before each rank's */
     bool has_unequal_ranks;

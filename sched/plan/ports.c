@@ -16,31 +16,6 @@ enum {
     MOST_COMPARED = 16 /* of a tensor's ports, to find one that an operand can share */
 };
 
-box operand_box(const operand *operand, int64_t offset, int64_t pitch)
-{
-    int64_t size = (int64_t)weft_dtype_size(operand->dtype), length = pitch / size;
-    extent used = operand_extent(operand, 0, offset);
-    extent columns = {pitch ? offset % length : 0};
-    columns.end = columns.begin + 1;
-    for (int axis = 0; axis < operand->shape.rank && pitch; axis++) {
-        int64_t stride = operand->strides[axis] % length ? operand->strides[axis] : 0;
-        *(stride < 0 ? &columns.begin : &columns.end) += (operand->shape.dims[axis] - 1) * stride;
-    }
-    return box_of((extent){used.begin * size, used.end * size},
-                  (extent){columns.begin * size, columns.end * size},
-                  columns.begin < 0 || columns.end > length ? 0 : pitch);
-}
-
-int64_t operand_pack(operand *operand, int64_t offset, box box)
-{
-    int64_t size = (int64_t)weft_dtype_size(operand->dtype), length = box.pitch / size;
-    for (int axis = 0; axis < operand->shape.rank && box.pitch; axis++)
-        if (operand->strides[axis] % length == 0)
-            operand->strides[axis] =
-                operand->strides[axis] / length * (extent_length(box.columns) / size);
-    return box_place(box, offset * size);
-}
-
 /* Widens the box of each operand's port to what these rows and columns of a step use. */
 static void add_boxes(const fusion_group *group, const scheduled_step *scheduled,
                       const int *port_of, const port *ports, cell cell, box *boxes)

@@ -17,8 +17,3 @@ void ports_find_boxes(const fusion_group *group, const planned_group *planned, e
                       extent columns, box *boxes);
 /* Notes how each port is read, once the group has its tasks. */
 void ports_finish(planner *planner, const fusion_group *group, planned_group *planned);
-
-/* The least box of this pitch that holds an operand's elements. */
-box operand_box(const operand *operand, int64_t offset, int64_t pitch);
-/* Gives an operand the strides that it has in a packed box. Returns its offset there, in bytes. */
-int64_t operand_pack(operand *operand, int64_t offset, box box);

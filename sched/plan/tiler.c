@@ -15,7 +15,10 @@ enum {
     /* Tiles with columns repeat work on their operands, so there are fewer and longer ones. */
     COLUMN_TASKS_PER_WORKER = 4,
     COLUMN_GRAIN_TIME = 20 * GRAIN_TIME,
-    MOST_EVEN_STRIPES = 256
+    MOST_EVEN_STRIPES = 256,
+    /* A device's share has at most so many tiles, of at least this time, to hide transfers. */
+    MOST_OVERLAPPED = 8,
+    OVERLAPPED_TIME = 1000000
 };
 
 /* Stripes */
@@ -25,6 +28,7 @@ typedef struct axis_draft {
     planner *planner;
     int64_t length, unit; /* it is cut at multiples of the unit */
     int ranks, stride, sole_rank;
+    int device; /* of the next stripe, as cell_device counts */
     stripe *stripes;
     size_t count, capacity;
     int64_t end; /* of the stripes so far */
@@ -41,13 +45,13 @@ static void add_stripe(axis_draft *axis, int64_t end, int64_t tile, int owner)
     const weft_options *options = axis->planner->options;
     int sole_rank = axis->sole_rank == EVERY_RANK ? options->rank : axis->sole_rank;
     stripe added = {axis->end, tile * axis->unit,
-                    .owner = sole_rank == ANY_RANK ? owner : sole_rank};
+                    .owner = sole_rank == ANY_RANK ? owner : sole_rank, axis->device};
     if (options->tile)
         added.tile = min_int(added.tile, options->tile * axis->unit);
     axis->end = min_int(end * axis->unit, axis->length);
     const stripe *last = axis->count ? &axis->stripes[axis->count - 1] : NULL;
-    bool continues = last && last->owner == added.owner && last->tile == added.tile &&
-                     (added.begin - last->begin) % last->tile == 0;
+    bool continues = last && last->owner == added.owner && last->device == added.device &&
+                     last->tile == added.tile && (added.begin - last->begin) % last->tile == 0;
     if (continues || added.begin == axis->end)
         return;
     graph_reserve(axis->planner->graph, &axis->stripes, &axis->capacity, axis->count + 1,
@@ -112,6 +116,90 @@ static void cut_by_owners(axis_draft *axis, int64_t parts)
     }
 }
 
+/* Tiles for accelerators */
+
+/* A number of parts along each axis, or a size in the axes' units. */
+typedef struct split {
+    int64_t rows, columns;
+} split;
+
+/* What a tile of this size needs on a device. Its columns count `unit` each. */
+static footprint tile_footprint(const planner *planner, const fusion_group *group, split size,
+                                int64_t unit)
+{
+    extent columns = {0, group->columns ? min_int(size.columns * unit, group->columns) : 1};
+    extent steps = {(int64_t)group->steps[0]->index,
+                    (int64_t)(group->steps[0]->index + group->step_count)};
+    double row_share = (double)size.rows / (double)group->rows;
+    footprint sum = {(double)group->live_bytes * row_share * (double)columns.end /
+                     (double)max_int(group->columns, 1)};
+    /* A tile at an edge may read only padding. */
+    int64_t first = group->rows / size.rows / 2 * size.rows;
+    for (size_t j = 0; j < group->step_count; j++) {
+        int64_t scale = scheduled_rows(group->steps[j]) / group->rows;
+        footprint own =
+            step_footprint(group->steps[j], (extent){first * scale, (first + size.rows) * scale},
+                           columns, steps, planner->division.cut_bytes);
+        sum = (footprint){sum.total + own.total, fmax(sum.largest, own.largest)};
+    }
+    return sum;
+}
+
+/* How full a tile makes a device, by both of its bounds. */
+static double fullness(const planner *planner, footprint own)
+{
+    return own.total / planner->division.aim.total + own.largest / planner->division.aim.largest;
+}
+
+/* Halves a tile, along the axis that saves the most, at least `halvings` times and until it fits on
+ * every accelerator. It stops early where the rest is what any tile would need. */
+static split fit_tile(const planner *planner, const fusion_group *group, split size, int64_t unit,
+                      int halvings)
+{
+    footprint aim = planner->division.aim;
+    if (group->kinds_anywhere == KIND_BIT(DEVICE_CPU))
+        return size;
+    /* A later task that reads a few rows needs all the tiles that they cross. */
+    while (group->columns && size.rows > 1 &&
+           group->demands.largest_bytes / (double)group->rows * (double)size.rows > aim.total)
+        size.rows = divide_up(size.rows, 2);
+    footprint own = tile_footprint(planner, group, size, unit);
+    for (; halvings > 0 || !footprint_is_within(own, aim); halvings--) {
+        split lower = {divide_up(size.rows, 2), size.columns};
+        split narrower = {size.rows, divide_up(size.columns, 2)};
+        footprint of_lower = tile_footprint(planner, group, lower, unit);
+        footprint of_narrower =
+            size.columns > 1 ? tile_footprint(planner, group, narrower, unit) : own;
+        bool is_lower = fullness(planner, of_lower) <= fullness(planner, of_narrower);
+        footprint next = is_lower ? of_lower : of_narrower;
+        if (halvings <= 0 && fullness(planner, next) > 0.95 * fullness(planner, own))
+            break;
+        size = is_lower ? lower : narrower;
+        own = next;
+    }
+    return size;
+}
+
+/* How often to halve a device's share of a group, so that the function's inputs and outputs travel
+ * while the device works. */
+static int halvings_to_overlap(const fusion_group *group, double share, const accelerator *device)
+{
+    double input = 0, output = 0; /* the largest of each */
+    for (size_t j = 0; j < group->step_count && !device->is_cpu; j++)
+        for (int i = 0; i < group->steps[j]->step.operand_count; i++) {
+            const buffer *buffer = group->steps[j]->buffers[i];
+            const operand *operand = &group->steps[j]->step.operands[i];
+            bool travels = i ? !buffer->writer && !buffer->constant : buffer->is_output;
+            if (travels && (operand->follows || group->columns))
+                *(i ? &input : &output) = fmax(i ? input : output, operand_bytes(operand));
+        }
+    load load = load_share(group->load, share);
+    double launches = load_time_on(load_share(load, 0), device, 0);
+    double tiles = fmin(share * (input + output) / BUS_BYTES_PER_NANOSECOND / OVERLAP_TIME,
+                        load_time_on(load, device, 0) / (OVERLAPPED_TIME + 10 * launches));
+    return (int)log2(fmin(fmax(tiles, 1), MOST_OVERLAPPED));
+}
+
 /* Rows alone */
 
 /* The length of each of about `parts` parts. The number of parts is rounded up to a multiple of
@@ -162,16 +250,24 @@ static double task_count(const planner *planner, const fusion_group *group, doub
     return fmax(tasks, share * ranks_to_read_on(group->demands, planner->options));
 }
 
-/* The rows in a tile, if `rows` of the group's go to so many workers and to a rank's devices. */
-static int64_t tile_rows(const planner *planner, const fusion_group *group, int64_t rows,
-                         int workers, int rank)
+/* The rows in a tile, if `rows` of the group's go to so many workers, in at most `most` tasks. */
+static int64_t cores_tile_rows(const planner *planner, const fusion_group *group, int64_t rows,
+                               int workers, int most)
 {
     double share = (double)rows / (double)group->rows;
-    double tasks = fmin(task_count(planner, group, share, workers), MOST_BLOCKS);
-    int64_t length = part_length(rows, tasks, tasks >= workers ? workers : 1);
-    int64_t count = divide_up(rows, length);
-    int64_t wanted = map_devices_task_count(planner, group, share, count, rank);
-    return wanted == count ? length : divide_up(rows, min_int(wanted, rows));
+    double tasks = fmax(fmin(task_count(planner, group, share, workers), most),
+                        fmin(share * group->demands.largest_bytes / TILE_BYTES, MOST_BLOCKS));
+    return part_length(rows, tasks, tasks >= workers ? workers : 1);
+}
+
+/* The same for tasks with no home, which an accelerator may take too. */
+static int64_t tile_rows(const planner *planner, const fusion_group *group, int64_t rows,
+                         int workers)
+{
+    int64_t length = cores_tile_rows(planner, group, rows, workers, MOST_BLOCKS);
+    int64_t count = divide_up(rows, length), wanted = map_devices_task_count(planner, group, count);
+    length = wanted == count ? length : divide_up(rows, min_int(wanted, rows));
+    return fit_tile(planner, group, (split){length, 1}, 1, 0).rows;
 }
 
 static int workers_of(const planner *planner, int rank)
@@ -179,45 +275,125 @@ static int workers_of(const planner *planner, int rank)
     return profile_of_rank(planner->options, rank).workers;
 }
 
-/* Gives each rank its share of the rows, or of each field's, in tiles for its own workers. */
-static void cut_by_ranks(axis_draft *axis, const fusion_group *group)
+/* The rows that are one of the plan's common parts. Where all groups are cut between those, a task
+ * reads just one tile of the group before, and makes one call for each step. */
+static int64_t rows_in_part(const planner *planner, const fusion_group *group)
+{
+    int64_t parts = planner->division.parts;
+    return group->fields || group->rows % parts ? 1 : group->rows / parts;
+}
+
+/* Rounds a place along the rows to a multiple of `unit`, if that changes a share of `length`
+ * little.
+ */
+static int64_t snapped(double place, int64_t unit, double length)
+{
+    int64_t whole = llround(place / (double)unit) * unit;
+    return 16 * fabs((double)whole - place) <= length ? whole : llround(place);
+}
+
+static void add_device_rows(axis_draft *axis, const fusion_group *group, int64_t end, int rank,
+                            int device)
 {
     const planner *planner = axis->planner;
+    int64_t rows = end - axis->end, unit = rows_in_part(planner, group);
+    if (rows <= 0)
+        return;
+    int halvings = halvings_to_overlap(group, (double)rows / (double)group->rows,
+                                       planner->division.ranks[rank].first);
+    int64_t tile = fit_tile(planner, group, (split){rows, 1}, 1, halvings).rows;
+    axis->device = device;
+    add_stripe(axis, end, tile >= 2 * unit ? divide_up(tile, unit) * unit : tile, rank);
+}
+
+/* Divides a rank's rows, up to `end`, among its devices and its cores. */
+static void cut_by_devices(axis_draft *axis, const fusion_group *group, int64_t end, int rank,
+                           int lone_device)
+{
+    const planner *planner = axis->planner;
+    const rank_division *own = &planner->division.ranks[rank];
+    int64_t begin = axis->end, unit = rows_in_part(planner, group);
+    double share = (double)((end - begin) * max_int(group->fields, 1)) / (double)group->rows;
+    if (!planner->options->tile &&
+        share * division_worth(&planner->division, group) < own->count + (own->cores_share > 0)) {
+        add_device_rows(axis, group, end, rank, 1 + (lone_device - 1) % own->count);
+        return;
+    }
+    double length = (1 - own->cores_share) * (double)(end - begin);
+    for (int i = 1; i <= own->count; i++) {
+        int64_t last = snapped((double)begin + own->bounds[i] * length, unit, length / own->count);
+        add_device_rows(axis, group,
+                        i < own->count || own->cores_share > 0 ? min_int(last, end) : end, rank, i);
+    }
+    int workers = workers_of(planner, rank);
+    axis->device = ON_CORES;
+    if (axis->end < end)
+        add_stripe(axis, end,
+                   cores_tile_rows(planner, group, end - axis->end, workers,
+                                   CORES_TASKS_PER_WORKER * workers),
+                   rank);
+}
+
+/* Cuts a rank's rows, up to `end`. It has as many in each of so many fields. */
+static void cut_for_rank(axis_draft *axis, const fusion_group *group, int64_t end, int64_t fields,
+                         int rank, int lone_device)
+{
+    const planner *planner = axis->planner;
+    if (lone_device && planner->division.ranks[rank].count) {
+        cut_by_devices(axis, group, end, rank, lone_device);
+        return;
+    }
+    int64_t own = max_int(end - axis->end, 1);
+    int64_t tile = tile_rows(planner, group, own * fields, workers_of(planner, rank));
+    axis->device = ANY_DEVICE;
+    add_stripe(axis, end, fields == 1 ? tile : divide_up(own, divide_up(own, tile)), rank);
+}
+
+/* Gives each rank its share of the rows, or of each field's. */
+static void cut_by_ranks(axis_draft *axis, const fusion_group *group, int lone_device)
+{
     int64_t fields = max_int(group->fields, 1), rows = group->rows / fields;
+    int64_t unit = lone_device ? rows_in_part(axis->planner, group) : 1;
     for (int64_t first = 0; first < group->rows; first += rows)
         for (int rank = 0; rank < axis->ranks; rank++) {
-            int64_t end = first + llround(share_before(axis, rank + 1) * (double)rows);
-            int64_t own = max_int(end - axis->end, 1);
-            int64_t tile = tile_rows(planner, group, own * fields, workers_of(planner, rank), rank);
-            add_stripe(axis, end, fields == 1 ? tile : divide_up(own, divide_up(own, tile)), rank);
+            int64_t end = snapped(share_before(axis, rank + 1) * (double)rows, unit,
+                                  (double)rows / axis->ranks);
+            cut_for_rank(axis, group, first + end, fields, rank, lone_device);
         }
 }
 
-static void cut_rows(axis_draft *axis, const fusion_group *group)
+/* Into how many tasks, on any ranks, a group is worth cutting. */
+static double worth(const planner *planner, const fusion_group *group)
+{
+    double tasks = task_count(planner, group, 1, planner->options->workers);
+    const division *division = &planner->division;
+    if (!division_applies(division, group->kinds_anywhere))
+        return tasks;
+    return fmax(division->is_on_all_ranks ? 1 : tasks, division_worth(division, group));
+}
+
+static void cut_rows(axis_draft *axis, const fusion_group *group, int lone_device)
 {
     const planner *planner = axis->planner;
     const weft_options *options = planner->options;
     int64_t rows = group->rows;
-    int sole_rank = axis->ranks == 1 || axis->sole_rank == EVERY_RANK ? 0 : axis->sole_rank;
-    double tasks = task_count(planner, group, 1, options->workers);
-    if (options->is_reproducible) {
-        int64_t tile = tile_rows(planner, group, rows, options->workers, 0);
+    int sole_rank = axis->sole_rank == EVERY_RANK ? 0 : axis->sole_rank;
+    double tasks = worth(planner, group);
+    if (options->is_reproducible && !lone_device) {
+        int64_t tile = tile_rows(planner, group, rows, options->workers);
         cut_evenly(axis, divide_up(rows, options->tile ? min_int(tile, options->tile) : tile));
     } else if (sole_rank != ANY_RANK) {
-        add_stripe(axis, rows,
-                   tile_rows(planner, group, rows, workers_of(planner, sole_rank), sole_rank), 0);
-    } else if (tasks < axis->ranks && !options->tile && !group->fields) {
-        cut_evenly(axis, max_int((int64_t)tasks, 1));
+        cut_for_rank(axis, group, rows, 1, sole_rank, lone_device);
+    } else if (axis->ranks > 1 && tasks < axis->ranks && !options->tile && !group->fields) {
+        int64_t most = fit_tile(planner, group, (split){rows, 1}, 1, 0).rows;
+        axis->device = lone_device;
+        cut_evenly(axis, max_int((int64_t)tasks, divide_up(rows, most)));
     } else {
-        cut_by_ranks(axis, group);
+        cut_by_ranks(axis, group, lone_device);
     }
 }
 
 /* Rows and columns */
-
-typedef struct split {
-    int64_t rows, columns;
-} split;
 
 /* A product, or a rank's part of one. The times are those of fetching each operand whole. */
 typedef struct product_cost {
@@ -293,37 +469,109 @@ static split ranks_for_product(const axis_draft *rows, const axis_draft *columns
     return best;
 }
 
-static void cut_product(axis_draft *rows, axis_draft *columns, const fusion_group *group)
+/* Gives each owner its share of an axis, in equal parts for `count` of its devices. Those are
+ * `stride` apart, from `first` on. */
+static void cut_by_owners_and_devices(axis_draft *axis, int64_t count, int first, int64_t stride,
+                                      int64_t tile)
+{
+    for (int i = 0; i < axis->ranks; i++) {
+        int64_t begin = divide_up(axis->end, axis->unit), length = end_of_owner(axis, i) - begin;
+        for (int64_t j = 0; j < count; j++) {
+            axis->device = first + (int)(j * stride);
+            add_stripe(axis, begin + length * (j + 1) / count, tile, i * axis->stride);
+        }
+    }
+}
+
+/* Divides each rank's `part` among p x q of its devices, so that each needs the least. */
+static void cut_product_by_devices(axis_draft *rows, axis_draft *columns, const fusion_group *group,
+                                   split part, int lone_device)
+{
+    const planner *planner = rows->planner;
+    const division *division = &planner->division;
+    int64_t count = division->widest->count;
+    if (!planner->options->tile && division_worth(division, group) < division->place_count)
+        count = 1;
+    split best = {count, 1}, size = part;
+    double least = INFINITY;
+    for (int64_t high = count; high > 0; high--) {
+        split own = {divide_up(part.rows, high), divide_up(part.columns, count / high)};
+        double bytes = tile_footprint(planner, group, own, columns->unit).total;
+        if (count % high == 0 && bytes < least) {
+            best = (split){high, count / high};
+            size = own;
+            least = bytes;
+        }
+    }
+    double share = 1.0 / (double)(count * planner->options->rank_count);
+    split tile = fit_tile(planner, group, size, columns->unit,
+                          halvings_to_overlap(group, share, division->widest->first));
+    cut_by_owners_and_devices(rows, best.rows, count > 1 ? 1 : lone_device, best.columns,
+                              tile.rows);
+    cut_by_owners_and_devices(columns, best.columns, 0, 1, tile.columns);
+}
+
+/* A multiple of COLUMN_MULTIPLE suits the kernels, unless so many are too large for a device. */
+static int64_t column_unit(const axis_draft *columns, const fusion_group *group, int64_t shards)
+{
+    const planner *planner = columns->planner;
+    if (columns->unit > 1 || planner->options->tile || columns->length < shards * COLUMN_MULTIPLE)
+        return columns->unit;
+    bool fits = group->kinds_anywhere == KIND_BIT(DEVICE_CPU) ||
+                footprint_is_within(tile_footprint(planner, group, (split){1, 1}, COLUMN_MULTIPLE),
+                                    planner->division.aim);
+    return fits ? COLUMN_MULTIPLE : 1;
+}
+
+static void cut_product(axis_draft *rows, axis_draft *columns, const fusion_group *group,
+                        int lone_device)
 {
     const planner *planner = rows->planner;
     const weft_options *options = planner->options;
     int64_t shards =
         scheduled_is_sharded(planner->graph, group->steps[0]) ? planner->graph->settings.shards : 1;
-    if (columns->unit == 1 && !options->tile && columns->length >= shards * COLUMN_MULTIPLE)
-        columns->unit = COLUMN_MULTIPLE;
+    columns->unit = column_unit(columns, group, shards);
     split ranks = ranks_for_product(rows, columns, group);
     arrange_ranks(rows, columns, ranks);
     product_cost cost = cost_of(rows, columns, group, nominal_core.memory_bytes);
+    if (lone_device && planner->division.is_on_all_ranks) {
+        cut_product_by_devices(rows, columns, group, largest_part(cost, ranks).size, lone_device);
+        return;
+    }
     double tasks = task_count(planner, group, 1, options->workers);
     bool is_even = options->is_reproducible || (tasks < options->rank_count && shards == 1);
     double share = is_even ? 1 : 1.0 / options->rank_count;
     int64_t workers = max_int(llround(share * options->workers), 1);
     int64_t count = max_int((int64_t)task_count(planner, group, share, (double)workers), 1);
     count = count > workers ? divide_up(count, workers) * workers : count;
-    count = map_devices_task_count(planner, group, share, count, 0);
+    count = map_devices_task_count(planner, group, count);
     split tiles = !is_even     ? best_split(largest_part(cost, ranks), count, false)
                   : shards > 1 ? (split){divide_up(count, shards), shards}
                                : best_split(cost, count, false);
+    product_cost part = is_even ? cost : largest_part(cost, ranks);
+    split size = largest_part(part, tiles).size;
+    split fitting = fit_tile(planner, group, size, columns->unit, 0);
+    tiles.rows *= divide_up(size.rows, fitting.rows);
+    tiles.columns *= divide_up(size.columns, fitting.columns);
     (is_even ? cut_evenly : cut_by_owners)(rows, tiles.rows);
     (is_even ? cut_evenly : cut_by_owners)(columns, tiles.columns);
 }
 
 /* Block-cyclic grids */
 
-static void cut_cyclically(axis_draft *axis, int64_t first, int64_t tile, int64_t run)
+/* The devices that each rank has along an axis. They are `stride` apart, from `first` on. */
+typedef struct axis_devices {
+    int count, first, stride;
+} axis_devices;
+
+static void cut_cyclically(axis_draft *axis, int64_t first, int64_t tile, int64_t run,
+                           axis_devices devices)
 {
-    for (int64_t i = first / tile; axis->end < axis->length; i++)
-        add_stripe(axis, (i + 1) * tile - first, tile, (int)(i / run % axis->ranks) * axis->stride);
+    for (int64_t i = first / tile; axis->end < axis->length; i++) {
+        int place = (int)(i / run % ((int64_t)axis->ranks * devices.count));
+        axis->device = devices.first + place % devices.count * devices.stride;
+        add_stripe(axis, (i + 1) * tile - first, tile, place / devices.count * axis->stride);
+    }
 }
 
 static void cut_cyclic(axis_draft *rows, axis_draft *columns, const fusion_group *group, grid *grid)
@@ -337,9 +585,16 @@ static void cut_cyclic(axis_draft *rows, axis_draft *columns, const fusion_group
     /* Ranks count along the rows, so a grid of one row keeps a tile in its column of any other. */
     rows->ranks = high;
     rows->stride = columns->ranks = count / high;
+    const division *division = &rows->planner->division;
+    bool has_homes = division_rules(division, group->kinds_anywhere);
+    /* A step on the CPU keeps to the ranks of the devices' grid. */
+    int devices = division->is_on_all_ranks ? division->widest->count : 1;
+    int devices_high = rank_grid_rows(layout.ranks, devices), wide = devices / devices_high;
     cut_cyclically(rows, layout.first_row / height, max_int(layout.tile_rows / height, 1),
-                   max_int(layout.run, 1));
-    cut_cyclically(columns, layout.first_column, layout.tile_columns, 1);
+                   max_int(layout.run, 1),
+                   (axis_devices){devices_high, has_homes, has_homes ? wide : 0});
+    cut_cyclically(columns, layout.first_column, layout.tile_columns, 1,
+                   (axis_devices){wide, 0, has_homes});
     grid->is_lower = layout.is_lower && group->columns && group->rows > 1 && height == 1;
     grid->diagonal = layout.first_row - layout.first_column;
 }
@@ -348,7 +603,8 @@ static void cut_cyclic(axis_draft *rows, axis_draft *columns, const fusion_group
 
 enum { MOST_RANDOM_STRIPES = 4, MOST_RANDOM_TILES = 3 };
 
-static void cut_randomly(axis_draft *axis, size_t *draws)
+/* The devices are drawn from `lowest` to `highest`. */
+static void cut_randomly(axis_draft *axis, size_t *draws, int lowest, int highest)
 {
     const planner *planner = axis->planner;
     int64_t units = units_of(axis);
@@ -358,6 +614,8 @@ static void cut_randomly(axis_draft *axis, size_t *draws)
         length = left == 1 ? length : 1 + planner_draw(planner, ++*draws, length);
         int64_t tiles = 1 + planner_draw(planner, ++*draws, MOST_RANDOM_TILES);
         int owner = (int)planner_draw(planner, ++*draws, axis->ranks);
+        if (highest)
+            axis->device = lowest + (int)planner_draw(planner, ++*draws, highest + 1 - lowest);
         add_stripe(axis, begin += length, divide_up(length, tiles), owner * axis->stride);
     }
 }
@@ -369,8 +627,10 @@ static void cut_at_random(axis_draft *rows, axis_draft *columns, const fusion_gr
     int64_t across = group->columns ? 1 + planner_draw(rows->planner, draws, count) : 1;
     across = count % across ? 1 : across;
     arrange_ranks(rows, columns, (split){count / across, across});
-    cut_randomly(rows, &draws);
-    cut_randomly(columns, &draws);
+    const division *division = &rows->planner->division;
+    int devices = division_applies(division, group->kinds_anywhere) ? division->widest->count : 0;
+    cut_randomly(rows, &draws, ON_CORES, devices);
+    cut_randomly(columns, &draws, 0, devices);
 }
 
 /* The whole */
@@ -397,7 +657,7 @@ bool tiler_leaves_whole(const planner *planner, const fusion_group *group)
         return false;
     if (group->rows == 1 && !group->columns)
         return true;
-    return task_count(planner, group, 1, options->workers) < 2 &&
+    return worth(planner, group) < 2 &&
            (!options->tile || max_int(group->rows, group->columns) <= options->tile);
 }
 
@@ -413,7 +673,7 @@ grid tiler_cut_rows(planner *planner, const fusion_group *group, int64_t tile_ro
     return (grid){finish_axis(&rows), uncut};
 }
 
-grid tiler_cut(planner *planner, const fusion_group *group, int sole_rank)
+grid tiler_cut(planner *planner, const fusion_group *group, int sole_rank, int lone_device)
 {
     const scheduled_step *first = group->steps[0];
     axis_draft rows = rows_of_group(planner, group, sole_rank);
@@ -426,9 +686,9 @@ grid tiler_cut(planner *planner, const fusion_group *group, int sole_rank)
     } else if (planner->options->grid_seed) {
         cut_at_random(&rows, &columns, group);
     } else if (group->columns) {
-        cut_product(&rows, &columns, group);
+        cut_product(&rows, &columns, group, lone_device);
     } else {
-        cut_rows(&rows, group);
+        cut_rows(&rows, group, sole_rank == EVERY_RANK ? ANY_DEVICE : lone_device);
         return (struct grid){finish_axis(&rows), uncut};
     }
     if (sole_rank != ANY_RANK) {

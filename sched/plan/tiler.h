@@ -1,10 +1,12 @@
-/* The tiler: cuts a fusion group's rows and columns into tiles, and gives each tile its rank.
+/* The tiler: cuts a fusion group's rows and columns into tiles, and gives each tile its rank and
+ * its home device.
  *
  * The ranks take consecutive runs of rows, in proportion to their speeds, so that a part of a batch
- * or of a grid stays on one rank from group to group. Each run is cut for that rank's own workers.
- * A group with columns goes on the P x Q ranks that move the least, and one that a tile algorithm
- * has laid out is block-cyclic. A reproducible plan is cut as if for one fixed machine, and only
- * the tiles' owners follow the ranks. */
+ * or of a grid stays on one rank from group to group. Each run is divided in the same way
+ * among that rank's devices and cores (sched/plan/division.h), and each share is cut for its own.
+ * A group with columns goes on the P x Q ranks and devices that move the least, and one that a tile
+ * algorithm has laid out is block-cyclic. A reproducible plan is cut as if for one fixed machine,
+ * and only the tiles' owners follow the ranks. */
 #pragma once
 
 #include "sched/plan/planner.h"
@@ -16,8 +18,9 @@ void tiler_start(planner *planner);
 /* Whether a group would be one task. */
 bool tiler_leaves_whole(const planner *planner, const fusion_group *group);
 /* Cuts a group for `sole_rank` alone, or to share among the ranks for ANY_RANK, or for each rank to
- * run all of it for EVERY_RANK. The plan owns the grid's stripes. */
-grid tiler_cut(planner *planner, const fusion_group *group, int sole_rank);
+ * run all of it for EVERY_RANK. What is not worth dividing among a rank's devices goes to
+ * `lone_device`, as cell_device counts them. The plan owns the grid's stripes. */
+grid tiler_cut(planner *planner, const fusion_group *group, int sole_rank, int lone_device);
 /* Cuts a group for this rank, into tiles of this many rows. */
 grid tiler_cut_rows(planner *planner, const fusion_group *group, int64_t tile_rows);
 /* How many of a tile's rows go through all the steps at once. */

@@ -1,0 +1,174 @@
+"""How devices and cores divide a plan, and how tasks keep within a device's memory and limits."""
+
+import json
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.lib.format import open_memmap
+
+from command import feed, floats, node, port, refused, save_model, weft
+from ranks import needs_mpi, on_ranks
+from test_devices import TRACE, kinds_in_trace, machine
+from text_models import assert_close, run, traced_tasks, write
+
+MIB = 1 << 20
+
+
+def tasks_by_worker(kind):
+    return Counter((e["pid"], e["tid"]) for e in traced_tasks() if e["cat"] == kind)
+
+
+def blank(name, *shape, dtype=np.float32):
+    """The flags for an input of zeros, whose file takes no room."""
+    open_memmap(f"{name}.npy", "w+", dtype, shape).flush()
+    return ["-i", f"{name}={name}.npy"]
+
+
+def count_run(log, *words):
+    """The stand-in's counts for one run whose outputs are dropped."""
+    weft("bench", *words, "--repeat", 1, "--warmup", 0, *TRACE)
+    return log.take()
+
+
+# Devices with little memory
+
+
+@pytest.fixture(params=["opencl", pytest.param("cuda", marks=pytest.mark.stand_in)])
+def small_device(request, monkeypatch):
+    """The kind of a device of which StarPU may use 12 MiB. A hang ends the process."""
+    if request.param == "cuda":
+        request.getfixturevalue("stand_in")()
+    elif "opencl device" not in machine():
+        pytest.skip("there is no opencl device")
+    monkeypatch.setenv(f"STARPU_LIMIT_{request.param.upper()}_MEM", "12")
+    monkeypatch.setenv("STARPU_WATCHDOG_TIMEOUT", "60000000")
+    monkeypatch.setenv("STARPU_WATCHDOG_CRASH", "1")
+    monkeypatch.setenv("WEFT_HISTORY", "")
+    return request.param
+
+
+def many_weights():
+    weights = {f"w{i}": floats(512, 512, seed=i) / 23 for i in range(24)}
+    nodes = [node("MatMul", [f"t{i}", f"w{i}"], [f"t{i + 1}"]) for i in range(24)]
+    save_model(nodes, [port("t0")], [port("t24")], weights)
+    x = floats(2, 512)
+    return {"t0": x}, np.linalg.multi_dot([x, *weights.values()])
+
+
+def one_product():
+    x, w = floats(2, 2048), floats(2048, 2048)
+    write("m (float[2,2048] x) => (float[2,2048] y) { p = MatMul(x, w) y = Neg(p) }", w=w)
+    return {"x": x}, -(x @ w)
+
+
+def transposed_product():
+    x, w, b = floats(2, 1000), floats(4001, 1000), floats(4001)
+    write("m (float[2,1000] x) => (float[2,4001] y) { y = Gemm<transB = 1>(x, w, b) }", w=w, b=b)
+    return {"x": x}, x @ w.T + b
+
+
+def left_weights():
+    x, w = floats(2048, 2), floats(2048, 2048)
+    write("m (float[2048,2] x) => (float[2048,2] y) { y = MatMul(w, x) }", w=w)
+    return {"x": x}, w @ x
+
+
+def filters():
+    x, w = floats(1, 512, 3, 3), floats(900, 512, 3, 3)
+    write("m (float[1,512,3,3] x) => (float[1,900,1,1] y) { y = Conv(x, w) }", w=w)
+    return {"x": x}, (w.reshape(900, -1) @ x.ravel()).reshape(1, 900, 1, 1)
+
+
+def embedding():
+    at, table = np.array([[5, 39999, -1], [0, 20000, 7]]), floats(40000, 100)
+    write("m (int64[2,3] at) => (float[2,3,100] y) { y = Gather(table, at) }", table=table)
+    return {"at": at}, table[at]
+
+
+@pytest.mark.parametrize(
+    "case", [many_weights, one_product, transposed_product, left_weights, filters, embedding]
+)
+def test_weights_stream_through_a_small_device(small_device, case):
+    inputs, expected = case()
+    (got,) = run("model.onnx", "--devices", small_device, **inputs).values()
+    assert_close(got, expected, 1e-4)
+
+
+def test_a_table_that_cannot_stay_on_a_device_is_read_on_the_cpu(small_device):
+    inputs, expected = embedding()
+    got = run("model.onnx", "--prefer", small_device, *TRACE, **inputs)["y"]
+    np.testing.assert_array_equal(got, expected)
+    assert kinds_in_trace() == {"cpu"}
+
+
+def test_what_cannot_be_cut_goes_to_the_cpu_or_is_refused(small_device):
+    save_model([node("Softmax", ["x"], ["y"], name="wide")], [port("x")], [port("y")])
+    x = np.zeros(4 * MIB, np.float32)
+    words = ["run", "model.onnx", *feed(x=x), "-o", "out", "--devices", small_device]
+    refused(*words, naming=["node 'wide' (Softmax)", "32.0 MiB", "no room"])
+    assert_close(run("model.onnx", "--prefer", small_device, x=x)["y"], x + 1 / x.size, 1e-6)
+
+
+# The limit of 2^30 elements
+
+
+def test_the_limit_on_elements_holds_for_tiles(stand_in):
+    """The hidden layer has 2^30 elements."""
+    log = stand_in(count_only=True)
+    text = "m (float[n,16] x) => (float[n,4] y) { p = MatMul(x, w) h = Relu(p) y = MatMul(h, v) }"
+    write(text, w=floats(16, 4096), v=floats(4096, 4))
+    for devices in ("cuda", "cpu,cuda"):
+        counts = count_run(log, "model.onnx", *blank("x", 1 << 18, 16), "--devices", devices)
+        assert kinds_in_trace() == {"cuda"}
+        assert 0 < counts.launches()[0] <= 32
+
+
+# Devices beside cores
+
+
+def encoder(layers=6, width=384, heads=12):
+    """A model of MiniLM's shape, from its embeddings on. All its layers have the same weights."""
+    nodes = []
+    for i in range(layers):
+        text = """
+            q = MatMul(x{i}, wq) qb = Add(q, b) qs = Reshape(qb, split)
+            k = MatMul(x{i}, wk) kb = Add(k, b) ks = Reshape(kb, split)
+            v = MatMul(x{i}, wv) vb = Add(v, b) vs = Reshape(vb, split)
+            qt = Transpose<perm = [0,2,1,3]>(qs) kt = Transpose<perm = [0,2,3,1]>(ks)
+            vt = Transpose<perm = [0,2,1,3]>(vs)
+            s = MatMul(qt, kt) ss = Mul(s, scale) p = Softmax(ss) a = MatMul(p, vt)
+            at = Transpose<perm = [0,2,1,3]>(a) aj = Reshape(at, join)
+            o = MatMul(aj, wo) ob = Add(o, b) r = Add(ob, x{i}) n = LayerNormalization(r, b, b)
+            h = MatMul(n, up) g = Gelu(h) d = MatMul(g, down) db = Add(d, b) e = Add(db, n)
+            x{j} = LayerNormalization(e, b, b)"""
+        local = set(re.findall(r"(\w+) = [A-Z]", text))
+        text = re.sub(r"\w+", lambda m, i=i, local=local: m[0] + f"_{i}" * (m[0] in local), text)
+        nodes.append(text.format(i=i, j=i + 1))
+    ports = f"(float[n,128,{width}] x0) => (float[n,128,{width}] x{layers})"
+    weights = {f"w{name}": floats(width, width, seed=i) for i, name in enumerate("qkvo")}
+    return write(
+        f"encoder {ports} {{ {' '.join(nodes)} }}",
+        **weights,
+        up=floats(width, 4 * width),
+        down=floats(4 * width, width),
+        b=floats(width),
+        scale=np.float32(0.17),
+        split=np.array([0, 0, heads, -1]),
+        join=np.array([0, 0, -1]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("devices", "workers"), [(1, 1), (1, 63), (1, 95), (1, 255), (2, 127), (4, 252)]
+)
+def test_cores_do_not_shred_the_work_of_devices(stand_in, monkeypatch, devices, workers):
+    """The plan is for so many workers, but only two start, since they all spin."""
+    log = stand_in(devices=devices, count_only=True)
+    monkeypatch.setenv("STARPU_NCPU", "2")
+    words = [encoder(), *blank("x0", 256, 128, 384), "--devices", "cpu,cuda", "--workers", workers]
+    launches = count_run(log, *words).launches()
+    assert list(tasks_by_worker("cuda").values()) == [1] * devices
+    assert len(launches) == devices
