@@ -19,8 +19,8 @@ static weft_error *limit_memory(runtime *runtime)
         TRY(spill_check_folder(options->spill_folder));
         store->spill.folder = options->spill_folder;
     }
-    store->is_confined = options->memory_limit < machine_describe()->memory;
-    return store->is_confined ? rss_watch_start(options->memory_limit, &runtime->rss_watch) : NULL;
+    bool is_confined = options->memory_limit < machine_describe()->memory;
+    return is_confined ? rss_watch_start(options->memory_limit, &runtime->rss_watch) : NULL;
 }
 
 weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options,

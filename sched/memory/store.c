@@ -70,6 +70,7 @@ static void tile_free(const store *store, tile *tile)
         starpu_data_unregister(tile->handle);
     else
         starpu_data_unregister_no_coherency(tile->handle);
+    memory_free(tile->memory);
     memory_free(tile);
 }
 
@@ -142,15 +143,21 @@ static weft_error *spill_memory(store *store, size_t bytes, host_memory **create
     return NULL;
 }
 
-/* Takes a spare allocation, or returns NULL, and raises `*bytes` to its size. Where memory is
- * plentiful a larger spare will do, so tensors that shrink from step to step still find one. */
+/* The largest class whose spares will do for this one. Where memory is plentiful that is twice as
+ * large, so values that shrink from step to step still find a spare. */
+static size_t largest_class_for(const store *store, size_t class)
+{
+    return (size_t)min_int((int64_t) class + (store->is_roomy ? 8 : 0), SIZE_CLASSES - 1);
+}
+
+/* Takes a spare allocation, or returns NULL, and raises `*bytes` to its size. */
 static host_memory *take_spare_memory(store *store, size_t *bytes)
 {
     if (*bytes < REUSED_BYTES)
         return NULL;
     size_t class = size_class(bytes);
-    size_t last = (size_t)min_int((int64_t) class + (store->is_roomy ? 8 : 0), SIZE_CLASSES - 1);
-    while (class < last && !store->spare_memory[class])
+    for (size_t last = largest_class_for(store, class);
+         class < last && !store->spare_memory[class];)
         class ++;
     host_memory *memory = store->spare_memory[class];
     if (memory) {
@@ -229,75 +236,99 @@ void tile_release(store *store, tile *tile)
     store_discount(store, tile->capacity);
 }
 
-/* `home` is NULL for memory of StarPU's. The tile takes a reference of its own. */
-static weft_error *register_tile(host_memory *home, char *data, size_t bytes, tile **created)
+/* With NULL for `data`, StarPU allocates the memory wherever a task needs it. */
+static void register_handle(tile *tile, void *data, size_t length)
+{
+    tile->length = length;
+    /* The handle is a StarPU variable, because a vector's length is cut to 32 bits. */
+    starpu_variable_data_register(&tile->handle, data ? STARPU_MAIN_RAM : -1, (uintptr_t)data,
+                                  length);
+}
+
+static weft_error *new_tile(box box, tile **created)
 {
     *created = memory_has_room(HANDLE_BYTES) ? memory_zeroed(1, sizeof **created) : NULL;
     if (!*created)
         return error_no_memory();
-    **created =
-        (tile){.references = 1, .capacity = bytes, .length = bytes, .home = home, .node = NO_NODE};
-    if (home)
-        home->references++;
-    /* The handle is a StarPU variable, because a vector's length is cut to 32 bits. */
-    starpu_variable_data_register(&(*created)->handle, home ? STARPU_MAIN_RAM : -1, (uintptr_t)data,
-                                  bytes);
-    return NULL;
-}
-
-static weft_error *tile_with_home(store *store, size_t bytes, tile **created)
-{
-    host_memory *home = NULL;
-    TRY(host_memory_create(store, bytes, &home));
-    weft_error *error = register_tile(home, host_memory_data(home), bytes, created);
-    host_memory_release(store, home);
-    return error;
-}
-
-static bool suits(const tile *spare, size_t length, int node)
-{
-    return spare->length == length &&
-           (node == NO_NODE || spare->node == NO_NODE || spare->node == node);
-}
-
-static weft_error *tile_from_pool(store *store, size_t length, int node, tile **created)
-{
-    size_t bytes = length;
-    tile **spare = &store->spare[size_class(&bytes)];
-    length = store->has_ranks ? length : bytes;
-    while (*spare && !suits(*spare, length, node))
-        spare = &(*spare)->next;
-    *created = *spare;
-    if (!*created) {
-        TRY(register_tile(NULL, NULL, length, created));
-        (*created)->capacity = bytes;
-        store_grow(store, bytes);
-        return NULL;
-    }
-    *spare = (*created)->next;
-    store->spare_bytes -= bytes;
-    store_count(store, bytes);
-    (*created)->references = 1;
+    **created = (tile){.references = 1, .box = box, .node = NO_NODE};
     return NULL;
 }
 
 weft_error *tile_create_in(host_memory *home, char *data, box box, tile **created)
 {
-    TRY(register_tile(home, data, (size_t)box_size(box), created));
-    (*created)->box = box;
+    TRY(new_tile(box, created));
+    (*created)->home = host_memory_share(home);
+    register_handle(*created, data, (size_t)box_size(box));
+    return NULL;
+}
+
+static weft_error *tile_with_home(store *store, box box, tile **created)
+{
+    host_memory *home = NULL;
+    TRY(host_memory_create(store, (size_t)box_size(box), &home));
+    weft_error *error = tile_create_in(home, host_memory_data(home), box, created);
+    host_memory_release(store, home);
+    return error;
+}
+
+static bool suits(const store *store, const tile *spare, size_t length, int node)
+{
+    return (spare->length == length || !store->has_devices) &&
+           (node == NO_NODE || spare->node == NO_NODE || spare->node == node);
+}
+
+/* Takes a spare tile, or returns NULL. */
+static tile *take_spare_tile(store *store, size_t bytes, int node)
+{
+    size_t length = bytes, class = size_class(&bytes);
+    size_t last = bytes < REUSED_BYTES ? class : largest_class_for(store, class);
+    for (; class <= last; class ++)
+        for (tile **link = &store->spare[class]; *link; link = &(*link)->next) {
+            tile *spare = *link;
+            if (!suits(store, spare, length, node))
+                continue;
+            *link = spare->next;
+            store->spare_bytes -= spare->capacity;
+            store_count(store, spare->capacity);
+            return spare;
+        }
+    return NULL;
+}
+
+/* StarPU would keep a freed tile's memory for another of exactly its size, whatever the limit. So
+ * the memory is the store's own, unless the tile may never be on the host. */
+static weft_error *allocate_tile(store *store, box box, tile **created)
+{
+    size_t length = (size_t)box_size(box), capacity = rounded(length);
+    store_grow(store, capacity);
+    void *memory = store->has_devices ? NULL : memory_aligned(capacity);
+    weft_error *error = memory || store->has_devices ? new_tile(box, created) : error_no_memory();
+    if (error) {
+        memory_free(memory);
+        store_discount(store, capacity);
+        return error;
+    }
+    (*created)->memory = memory;
+    (*created)->capacity = capacity;
+    register_handle(*created, memory, length);
     return NULL;
 }
 
 weft_error *tile_create(store *store, box box, int node, tile **created)
 {
     size_t bytes = (size_t)box_size(box);
-    /* StarPU keeps the memory of a freed tile for another of its size, whatever our limit. */
-    bool must_return = store->is_confined && !store->has_devices && bytes >= REUSED_BYTES;
-    /* StarPU also spins for ever when it cannot allocate a tile, as under a cap. */
-    bool has_home = must_return || store->is_capped || spills_now(store, bytes);
-    TRY(has_home ? tile_with_home(store, bytes, created)
-                 : tile_from_pool(store, bytes, node, created));
-    (*created)->box = box;
+    /* StarPU spins for ever when it cannot allocate a tile, as under a cap. */
+    if ((store->is_capped && store->has_devices) || spills_now(store, bytes))
+        return tile_with_home(store, box, created);
+    tile *spare = *created = take_spare_tile(store, bytes, node);
+    if (!spare)
+        return allocate_tile(store, box, created);
+    spare->references = 1;
+    spare->box = box;
+    if (store->has_ranks && spare->length != bytes) {
+        starpu_data_unregister_no_coherency(spare->handle);
+        register_handle(spare, spare->memory, bytes);
+    }
     return NULL;
 }
 

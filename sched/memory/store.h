@@ -1,8 +1,8 @@
 /* The store, which accounts for a session's memory and reuses it: host memory, and tiles.
  *
- * A tile is a StarPU handle for one packed box of a tensor. It lies in host memory, or else in
- * memory of StarPU's, which the store reuses by size class. Near the limit, new memory comes from
- * the spill, if there is one. Both are counted by references. */
+ * A tile is a StarPU handle for one packed box of a tensor. It lies in a tensor's host memory, or
+ * else in memory of its own, which the store reuses by size class. Near the limit, new memory comes
+ * from the spill, if there is one. Both are counted by references. */
 #pragma once
 
 #include "base/error.h"
@@ -18,9 +18,10 @@ typedef struct tile {
     struct _starpu_data_state *handle; /* NOLINT(bugprone-reserved-identifier): StarPU's name */
     size_t references;
     box box;
-    size_t capacity;
-    size_t length;     /* of its handle */
-    host_memory *home; /* the host memory that it lies in; NULL for memory of StarPU's */
+    host_memory *home; /* the host memory that it lies in, or NULL if it has memory of its own */
+    void *memory;      /* its own; NULL where StarPU allocates that */
+    size_t capacity;   /* of its own memory */
+    size_t length;     /* of its handle. On one rank's CPU alone it may be another box's. */
     int node;          /* the NUMA node of its memory; NO_NODE until that is known */
     struct tile *next; /* among the spare ones */
     bool is_unwritten; /* its task has not finished; under the mutex of the executor */
@@ -30,7 +31,6 @@ typedef struct store {
     size_t limit;
     size_t live_bytes, peak_bytes;
     size_t reserved_bytes; /* of the limit, for weights and scratch memory */
-    bool is_confined;      /* the limit is below the machine's memory */
     bool is_capped;        /* see memory_is_capped */
     bool is_roomy;         /* the plan being run needs little of the limit */
     spill spill;
