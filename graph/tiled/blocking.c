@@ -4,6 +4,7 @@
 
 enum {
     WIDTH_MULTIPLE = 64,
+    PRODUCT_DEPTH = 256, /* the terms of a float64 product that take one pass over its result */
     SHORTEST_TILE = 256,
     LONGEST_TILE = 2048,
     NARROWEST_PANEL = 128,
@@ -50,7 +51,8 @@ static int64_t tile_side(int64_t side, int workers)
 
 static blocking for_few_workers(int64_t side, int workers)
 {
-    int64_t panel = rounded_up(divide_up(side, NARROW_STRIPS), WIDTH_MULTIPLE);
+    int64_t panel = divide_up(side, NARROW_STRIPS);
+    panel = rounded_up(panel, panel > 2 * PRODUCT_DEPTH ? PRODUCT_DEPTH : WIDTH_MULTIPLE);
     panel = min_int(max_int(panel, SHORTEST_TILE), WIDEST_PANEL);
     return (blocking){panel, panel, .tile_rows = max_int(tile_side(side, workers), panel)};
 }

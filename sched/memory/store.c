@@ -143,11 +143,12 @@ static weft_error *spill_memory(store *store, size_t bytes, host_memory **create
     return NULL;
 }
 
-/* The largest class whose spares will do for this one. Where memory is plentiful that is twice as
- * large, so values that shrink from step to step still find a spare. */
+/* The largest class whose spares will do for this one. Where memory is plentiful that is eight times
+ * as large, so values that shrink from step to step still find a spare. */
 static size_t largest_class_for(const store *store, size_t class)
 {
-    return (size_t)min_int((int64_t) class + (store->is_roomy ? 8 : 0), SIZE_CLASSES - 1);
+    bool is_plentiful = store->is_roomy && store->live_bytes < store->limit / 2;
+    return (size_t)min_int((int64_t) class + (is_plentiful ? 3 * 8 : 0), SIZE_CLASSES - 1);
 }
 
 /* Takes a spare allocation, or returns NULL, and raises `*bytes` to its size. */
