@@ -38,8 +38,8 @@ static const struct narrow_type {
 
 const char *weft_dtype_name(weft_dtype dtype)
 {
-    if (dtype == WEFT_SEQUENCE || dtype == WEFT_NONE)
-        return dtype == WEFT_NONE ? "none" : "sequence";
+    if (dtype == WEFT_SEQUENCE || dtype == WEFT_NONE || dtype == WEFT_RESIDENT)
+        return dtype == WEFT_NONE ? "none" : dtype == WEFT_SEQUENCE ? "sequence" : "resident";
     return (size_t)dtype < COUNT_OF(names) ? names[dtype] : "unknown";
 }
 

@@ -81,10 +81,12 @@ typedef enum weft_dtype {
     WEFT_INT2 = 26,
     WEFT_FLOAT6E2M3 = 27,
     WEFT_FLOAT6E3M2 = 28,
-    /* These two are weft's, for the inputs and outputs that are not tensors. An optional value
-     * that is present is just that value. */
+    /* These three are weft's, for the inputs and outputs that are not plain tensors. An optional
+     * value that is present is just that value. */
     WEFT_SEQUENCE = 64, /* a vector whose elements are weft_tensor */
-    WEFT_NONE = 65      /* an optional value that is empty; it has no data */
+    WEFT_NONE = 65,     /* an optional value that is empty; it has no data */
+    WEFT_RESIDENT =
+        66 /* a tensor that may be on devices, with opaque data: see weft_tensor_fetch */
 } weft_dtype;
 
 const char *weft_dtype_name(weft_dtype dtype);
@@ -132,6 +134,15 @@ weft_error *weft_tensor_allocate(weft_tensor *tensor);
 void weft_tensor_free(weft_tensor *tensor);
 /* Allocates a copy in another type of the same kind. A value beyond its range is an error. */
 weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to);
+
+/* A run's output whose type is set to WEFT_RESIDENT stays where it was computed. It can be the
+ * input of any number of runs, of any sessions, until weft_tensor_free. This copies one into host
+ * memory: `to` is allocated if its data is NULL, and must otherwise have the type and the shape. */
+weft_error *weft_tensor_fetch(const weft_tensor *resident, weft_tensor *to);
+/* Makes a resident that stands for your own memory on a CUDA device, as an input or as an output to
+ * be written in place. Your work on it must be complete when a run starts, and weft's is when the
+ * run ends. weft_tensor_free leaves the memory alone. */
+weft_error *weft_tensor_on_cuda(const weft_tensor *on_device, weft_tensor *resident);
 
 /* Models */
 

@@ -9,8 +9,10 @@ libcore_la_SOURCES += \
 	sched/exec/codelet.c \
 	sched/exec/exchange.c \
 	sched/exec/executor.c \
+	sched/exec/parts.c \
 	sched/exec/port_tiles.c \
 	sched/exec/recorder.c \
+	sched/exec/residence.c \
 	sched/exec/task.c \
 	sched/exec/task_device.c \
 	sched/grid/box.c \
@@ -44,10 +46,12 @@ libcore_la_SOURCES += \
 	sched/machine/options.c \
 	sched/machine/profile.c \
 	sched/machine/topology.c \
+	sched/memory/resident.c \
 	sched/memory/rss_watch.c \
 	sched/memory/spill.c \
 	sched/memory/store.c \
 	sched/memory/tensor.c \
+	sched/memory/tile.c \
 	sched/memory/tile_set.c \
 	sched/memory/weights.c \
 	sched/mpi/ranks.c \

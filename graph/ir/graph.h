@@ -148,6 +148,7 @@ typedef struct graph_settings {
     bool is_whole_model;   /* its inputs come from the caller, and its outputs go there */
     int devices;           /* the accelerators of all ranks, if they are quicker than the cores */
     size_t shared_bytes;   /* with `devices`, the most of an operand that every task should read */
+    bool is_lean;          /* memory is short, so no form may trade it for speed */
 } graph_settings;
 
 struct graph {

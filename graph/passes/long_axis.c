@@ -427,6 +427,8 @@ node *rewrite_long_axis(node *copy)
                                                              [NODE_SCATTER] = split_scatter};
     if (!forms[copy->kind] || !suits_devices(copy) || copy->shape.rank + ADDED_AXES > MAX_RANK)
         return copy;
+    if (copy->graph->settings.is_lean)
+        return copy;
     /* A form's own node comes here too, where a later reshape undoes the one that ends the form. */
     bool is_of_form =
         copy->parameters->run_length || (copy->kind == NODE_PREFIX && copy->input_count > 1);

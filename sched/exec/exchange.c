@@ -26,9 +26,7 @@ static weft_error *take_part(exchanger *exchanger, const hop *hop)
     }
     TRY(executor_make_room(executor, (size_t)box_size(hop->part)));
     TRY(tile_create(&executor->store, hop->part, NO_NODE, &exchanger->latest));
-    /* Another rank waits for this copy, and it is short. */
-    return task_submit_copy(executor, &(port_tiles){exchanger->source->tensor}, exchanger->latest,
-                            TOP_PRIORITY);
+    return task_submit_tile_copy(executor, whole, exchanger->latest, whole->device);
 }
 
 static weft_error *receive_part(exchanger *exchanger, const hop *hop)

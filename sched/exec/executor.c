@@ -78,14 +78,14 @@ static weft_error *start(executor *executor)
         engine_release();
         return error;
     }
+    executor->store.has_cuda = kind_in(DEVICE_CUDA, executor->kinds);
     for (int i = 0; i < executor->worker_count && executor->options->recorder; i++)
         if (executor->workspaces[i].worker_class != NO_WORKER_CLASS)
             recorder_add_worker(executor->options->recorder, i, worker_kind(i));
     return NULL;
 }
 
-/* Starts StarPU when the first task needs it, so that a small model never pays for that. */
-static weft_error *enter(executor *executor)
+weft_error *executor_enter(executor *executor)
 {
     if (!executor->workspaces)
         TRY(start(executor));
@@ -162,7 +162,7 @@ weft_error *executor_begin(executor *executor, digest fingerprint)
     const weft_options *options = executor->options;
     if (!options->ranks)
         return NULL;
-    TRY(enter(executor));
+    TRY(executor_enter(executor));
     TRY(ranks_start_transfers(options->ranks, options));
     int64_t traits[] = {options->tile,
                         options->limits.backend,
@@ -214,6 +214,7 @@ weft_error *executor_make_room(executor *executor, size_t bytes)
 static weft_error *fetch(executor *executor, port_tiles *source)
 {
     tensor *tensor = source->tensor;
+    TRY(executor_enter(executor));
     TRY(executor_make_room(executor, tensor->data ? 0 : tensor->bytes));
     TRY(exchange_gather(executor, source));
     if (executor->interrupt)
@@ -340,7 +341,7 @@ static weft_error *submit_tasks(executor *executor, const planned_group *group,
 static weft_error *run_as_tasks(executor *executor, const planned_group *group,
                                 tensor *const *tensors)
 {
-    TRY(enter(executor));
+    TRY(executor_enter(executor));
     /* An earlier session may have started StarPU with no CPU worker. */
     bool lacks_cores = !executor->cpu_count && group->task_count &&
                        group->tasks[group->task_count - 1].device == ON_CORES;

@@ -1,8 +1,8 @@
 /* sched/exec/ runs plans on tensors. executor.c goes through a plan's fusion groups, and runs each
  * planned task as a StarPU task (task.h, task_device.h, codelet.h), or on the caller's thread where
- * a task would cost more than the work. port_tiles.h finds the tiles that it reads, exchange.h
- * moves tiles between ranks, recorder.h keeps traces and profiles, and interrupt.h lets the caller
- * stop a run.
+ * a task would cost more than the work. port_tiles.h finds the tiles that it reads, parts.h cuts
+ * those for other devices, exchange.h moves them between ranks, residence.h keeps them between
+ * runs, recorder.h keeps traces and profiles, and interrupt.h lets the caller stop a run.
  *
  * A call returns once its tasks are submitted, and nothing waits for them until a value is needed.
  * The first kernel to fail makes the run fail, and later tasks do nothing. */
@@ -95,6 +95,9 @@ weft_error *executor_take_failure(executor *executor);
 weft_error *executor_finish(executor *executor, weft_error *error);
 
 /* For the other files of sched/exec/ alone. */
+/* Wakes the workers. StarPU starts when it is first needed, so a small model never pays for that.
+ */
+weft_error *executor_enter(executor *executor);
 /* As executor_fail, but earlier tasks than `order` still run. The lowest order's error is kept. */
 void executor_fail_at(executor *executor, weft_error *error, int64_t order);
 /* Makes the run fail if another rank has failed, or the caller wants to stop. */

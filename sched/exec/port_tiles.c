@@ -12,7 +12,7 @@ static weft_error *open_written(executor *executor, const planned_group *group, 
     TRY(tile_set_create(&tiling, &tensor->tiles));
     tensor->tiles->is_spread = executor->options->ranks;
     tensor->is_pending = true;
-    if (!tiling_is_flat(&tiling))
+    if (!tiling_is_flat(&tiling) || (store_pins(store) && group->kinds != KIND_BIT(DEVICE_CPU)))
         return NULL;
     /* Tiles that lie end to end in host memory can be read across without a copy. */
     bool lie_together = port->is_read_across && !tensor->data && !store->has_devices &&
@@ -23,15 +23,6 @@ static weft_error *open_written(executor *executor, const planned_group *group, 
         TRY(tensor_allocate(store, tensor));
     tensor_hold_tiles(tensor, tensor->tiles);
     return NULL;
-}
-
-/* A tensor that no task has written is one tile. */
-static weft_error *give_one_tile(store *store, tensor *tensor)
-{
-    TRY(tile_set_create_even(tensor_box(tensor), 1, &tensor->tiles));
-    tensor_hold_tiles(tensor, tensor->tiles);
-    return tile_set_make(store, tensor->tiles, tensor_box(tensor), NO_NODE,
-                         &tensor->tiles->items[0]);
 }
 
 static bool wants_merge(const executor *executor, const planned_group *group, const port *port,
@@ -85,7 +76,7 @@ static weft_error *open_read(executor *executor, const planned_group *group, con
 {
     tensor *tensor = source->tensor;
     if (!tensor->tiles)
-        return give_one_tile(&executor->store, tensor);
+        return tensor_make_one_tile(&executor->store, tensor);
     bool is_spread = tensor->tiles->is_spread;
     bool is_whole = is_spread ? port->is_read_whole
                               : tensor->data || !box_compare(port->window, tensor_box(tensor));

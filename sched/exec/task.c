@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "sched/engine/numa.h"
 #include "sched/exec/codelet.h"
+#include "sched/exec/parts.h"
 #include "sched/exec/task_device.h"
 #include "sched/memory/in_flight.h"
 #include "sched/plan/run_calls.h"
@@ -243,11 +244,29 @@ static weft_error *add_written(task *task, tile_span *span, tile *tile)
 {
     *span = (tile_span){.box = tile->box, .is_written = true};
     tile->is_unwritten = true;
+    tile->device = task->device;
     task->new_bytes += (size_t)box_size(tile->box);
     return add_tile(task, span, tile);
 }
 
-static weft_error *add_read(task *task, tile_span *span, const port_tiles *source, box box)
+/* Adds a tile to a span, or else the parts of it that hold `wanted`. */
+static weft_error *add_parts(task *task, tile_span *span, tile *whole, box wanted)
+{
+    if (!task->planned_task || !task->executor->store.has_devices)
+        return add_tile(task, span, whole);
+    tile_parts parts;
+    TRY(parts_find(task, whole, box_meet(whole->box, wanted), &parts));
+    weft_error *error = NULL;
+    for (size_t i = 0; i < parts.count && !error; i++)
+        error = add_tile(task, span, parts.items[i]);
+    if (parts.is_owned)
+        tile_release(&task->executor->store, parts.items[0]);
+    return error;
+}
+
+/* `wanted` holds `box`, and may add what other tasks in the same memory read. */
+static weft_error *add_read(task *task, tile_span *span, const port_tiles *source, box box,
+                            struct box wanted)
 {
     const tile_set *tiles = port_tiles_set(source);
     int64_t missing = box_size(box);
@@ -255,7 +274,7 @@ static weft_error *add_read(task *task, tile_span *span, const port_tiles *sourc
     for (tile_walk walk = {&tiles->tiling, box}; tile_walk_next(&walk);) {
         tile *tile = tile_set_find(tiles, &source->copies, walk.cell);
         int64_t bytes = tile ? box_size(box_meet(tile->box, box)) : 0;
-        TRY(bytes ? add_tile(task, span, tile) : NULL);
+        TRY(bytes ? add_parts(task, span, tile, wanted) : NULL);
         missing -= bytes;
     }
     span->has_gaps = missing && tiles->tiling.grid.is_lower;
@@ -265,8 +284,13 @@ static weft_error *add_read(task *task, tile_span *span, const port_tiles *sourc
 static weft_error *submit(task *task)
 {
     const planned_task *planned = task->planned_task;
-    size_t weight_count = planned && task->executor->store.has_devices ? planned->weight_count : 0;
-    size_t count = task->tile_count + weight_count;
+    store *store = &task->executor->store;
+    bool may_use_device = planned && store->has_devices && task->device != ON_CORES;
+    size_t weight_count = may_use_device ? planned->weight_count : 0;
+    size_t scratch_bytes = may_use_device ? task_device_scratch_bytes(task) : 0;
+    tile *scratch = NULL;
+    TRY(scratch_bytes ? tile_for_scratch(store, scratch_bytes, &scratch) : NULL);
+    size_t count = task->tile_count + weight_count + (scratch != NULL);
     /* StarPU frees both arrays with the task. */
     starpu_data_handle_t *handles = memory_zeroed(count, sizeof(starpu_data_handle_t));
     enum starpu_data_access_mode *modes = memory_zeroed(count, sizeof *modes);
@@ -274,6 +298,10 @@ static weft_error *submit(task *task)
         memory_free(handles);
         memory_free(modes);
         return error_no_memory();
+    }
+    if (scratch) {
+        handles[count - 1] = scratch->handle;
+        modes[count - 1] = STARPU_SCRATCH;
     }
     for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
         for (size_t i = span->first; i < span->first + span->count; i++) {
@@ -316,15 +344,58 @@ static weft_error *submit_unless(weft_error *error, task *task)
     return error;
 }
 
+/* Scratch memory cannot spill, so near the limit a box with gaps is packed in a tile instead. */
+static weft_error *add_packed(task *task, tile_span *span, const port_tiles *source, box box)
+{
+    executor *executor = task->executor;
+    tile *packed = NULL;
+    TRY(tile_create(&executor->store, box, NO_NODE, &packed));
+    *span = (tile_span){.box = box};
+    weft_error *error = task_submit_copy(executor, source, packed, task->priority);
+    error = error ? error : add_tile(task, span, packed);
+    tile_release(&executor->store, packed);
+    return error;
+}
+
 static weft_error *add_port(task *task, size_t index, const port_tiles *source)
 {
-    const planned_task *planned = task->planned_task;
-    if (!task->group->ports[index].is_written)
-        return add_read(task, &task->spans[index], source, planned->boxes[index]);
-    tile_set *tiles = source->tensor->tiles;
-    tile **tile = &tiles->items[grid_own_number(&task->group->grid, planned->cell)];
-    TRY(tile_set_make(&task->executor->store, tiles, planned->boxes[index], task->home, tile));
-    return add_written(task, &task->spans[index], *tile);
+    const port *port = &task->group->ports[index];
+    store *store = &task->executor->store;
+    tile_span *span = &task->spans[index];
+    box box = task->planned_task->boxes[index];
+    if (port->is_written) {
+        tile_set *tiles = source->tensor->tiles;
+        tile **tile = &tiles->items[grid_own_number(&task->group->grid, task->planned_task->cell)];
+        TRY(tile_set_make(store, tiles, box, task->home, tile));
+        return add_written(task, span, *tile);
+    }
+    if (box.pitch && store->spill.folder && !store->is_roomy && !store->has_devices)
+        return add_packed(task, span, source, box);
+    /* Tasks with no device of their own are many, and had better share what they fetch. */
+    bool is_input = port_tiles_set(source)->count == 1 && !source->tensor->is_pending;
+    bool shares = task->device <= 0 && (port->is_read_widely || !is_input);
+    return add_read(task, span, source, box, shares ? port->window : box);
+}
+
+/* Where only one memory is possible, that is the home even of a task that the plan gave none. */
+static int home_device(const executor *executor, const planned_group *group,
+                       const planned_task *planned)
+{
+    kind_set kinds = group->kinds & executor->kinds;
+    if (kinds == KIND_BIT(DEVICE_CPU))
+        return ON_CORES;
+    return !kind_in(DEVICE_CPU, kinds) && executor->device_set.count == 1 ? 1 : planned->device;
+}
+
+/* Starts the results that the host will want on their way, while later tasks run. */
+static void send_results_home(const planned_group *group, const planned_task *planned,
+                              const port_tiles *sources)
+{
+    for (size_t i = 0; i < group->port_count; i++) {
+        const tensor *tensor = sources[i].tensor;
+        if (group->ports[i].is_written && tensor->data)
+            tile_send_home(tensor->tiles->items[grid_own_number(&group->grid, planned->cell)]);
+    }
 }
 
 weft_error *task_submit(executor *executor, const planned_group *group, const planned_task *planned,
@@ -334,7 +405,7 @@ weft_error *task_submit(executor *executor, const planned_group *group, const pl
     if (!task)
         return error_no_memory();
     task->group = group;
-    task->device = planned->device;
+    int device = task->device = home_device(executor, group, planned);
     task->home = numa_home(planned - group->tasks, (int64_t)group->task_count);
     weft_error *error = NULL;
     if (executor->options->recorder) {
@@ -343,7 +414,10 @@ weft_error *task_submit(executor *executor, const planned_group *group, const pl
     }
     for (size_t i = 0; i < group->port_count && !error; i++)
         error = add_port(task, i, &sources[i]);
-    return submit_unless(error, task);
+    TRY(submit_unless(error, task));
+    if (device != ON_CORES)
+        send_results_home(group, planned, sources);
+    return NULL;
 }
 
 weft_error *task_submit_copy(executor *executor, const port_tiles *source, tile *target,
@@ -352,7 +426,18 @@ weft_error *task_submit_copy(executor *executor, const port_tiles *source, tile 
     task *task = task_create(executor, NULL, priority, 2);
     if (!task)
         return error_no_memory();
-    weft_error *error = add_read(task, &task->spans[0], source, target->box);
+    weft_error *error = add_read(task, &task->spans[0], source, target->box, target->box);
+    return submit_unless(error ? error : add_written(task, &task->spans[1], target), task);
+}
+
+weft_error *task_submit_tile_copy(executor *executor, tile *source, tile *target, int device)
+{
+    task *task = task_create(executor, NULL, TOP_PRIORITY, 2);
+    if (!task)
+        return error_no_memory();
+    task->device = device;
+    task->spans[0].box = target->box;
+    weft_error *error = add_tile(task, &task->spans[0], source);
     return submit_unless(error ? error : add_written(task, &task->spans[1], target), task);
 }
 

@@ -14,7 +14,8 @@ typedef struct tile_span {
     bool has_gaps; /* a lower grid lacks some of its tiles, which read as zeros */
 } tile_span;
 
-/* A task's StarPU buffers are its tiles, and then its planned task's weights. A copy has no group,
+/* A task's StarPU buffers are its tiles, then its planned task's weights, and last any
+ * scratch memory for a device. A copy has no group,
  * and writes its second span from its first. A transfer between ranks is held and retired as a task
  * too, with one span and no group. */
 typedef struct task {
@@ -50,6 +51,8 @@ weft_error *task_submit(executor *executor, const planned_group *group, const pl
 /* Submits a task that fills a new tile from a source's tiles. */
 weft_error *task_submit_copy(executor *executor, const port_tiles *source, tile *target,
                              int priority);
+/* The same from one tile, ahead of other tasks, on this home device. */
+weft_error *task_submit_tile_copy(executor *executor, tile *source, tile *target, int device);
 /* Sends a tile, or receives a new one. `transfer` needs its peer and direction. */
 weft_error *task_submit_transfer(executor *executor, tile *tile, transfer transfer);
 

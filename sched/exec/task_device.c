@@ -53,18 +53,24 @@ static bool is_in_one_tile(const task *task, const tile_span *span)
     return span->count == 1 && box_is_piece_of(span->box, task->tiles[span->first]->box);
 }
 
+size_t task_device_scratch_bytes(const task *task)
+{
+    size_t bytes = 0;
+    for (device_kind kind = DEVICE_CPU + 1; kind < DEVICE_KIND_COUNT; kind++)
+        bytes = (size_t)max_int((int64_t)bytes, (int64_t)task->group->scratch[kind].bytes);
+    for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
+        bytes += is_in_one_tile(task, span) ? 0 : memory_round_up((size_t)box_size(span->box));
+    return bytes;
+}
+
 /* Finds the start of each port. A box that is no piece of a tile is packed after the scratch. */
 static weft_error *find_ports(const task *task, void *const *buffers, worker_state *state,
-                              device_pointer *scratch)
+                              device_pointer scratch)
 {
     size_t used = task->group->scratch[state->kind].bytes;
-    size_t needed = used + MEMORY_ALIGNMENT;
-    for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
-        needed += is_in_one_tile(task, span) ? 0 : memory_round_up((size_t)box_size(span->box));
     if (!memory_reserve(&state->ports, &state->port_capacity, task->span_count,
                         sizeof *state->ports))
         return error_no_memory();
-    TRY(device_workspace(state->device, needed, scratch));
     for (size_t i = 0; i < task->span_count; i++) {
         const tile_span *span = &task->spans[i];
         if (is_in_one_tile(task, span)) {
@@ -72,7 +78,7 @@ static weft_error *find_ports(const task *task, void *const *buffers, worker_sta
             state->ports[i] = device_advance(buffer_at(buffers, span->first), skip);
             continue;
         }
-        state->ports[i] = device_advance(*scratch, (int64_t)used);
+        state->ports[i] = device_advance(scratch, (int64_t)used);
         TRY(assemble(state->device, task, span, buffers, state->ports[i]));
         used += memory_round_up((size_t)box_size(span->box));
     }
@@ -81,8 +87,10 @@ static weft_error *find_ports(const task *task, void *const *buffers, worker_sta
 
 static weft_error *launch_calls(const task *task, void *const *buffers, worker_state *state)
 {
-    device_pointer scratch = {0};
-    TRY(find_ports(task, buffers, state, &scratch));
+    size_t last = task->tile_count + task->planned_task->weight_count;
+    device_pointer scratch =
+        task_device_scratch_bytes(task) ? buffer_at(buffers, last) : (device_pointer){0};
+    TRY(find_ports(task, buffers, state, scratch));
     const call_list *list = &task->planned_task->lists[state->kind];
     device_pointer data[MAX_OPERANDS] = {0};
     device_call launched = {

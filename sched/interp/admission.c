@@ -43,6 +43,7 @@ static size_t weight_share(const runtime *runtime)
 typedef struct peak_need {
     double fixed;        /* weights, plans and scratch memory, which never spill */
     double memory, disk; /* in all */
+    double reserved;     /* of `memory`, outside the store */
     double filed;        /* outputs that a higher limit might bring from their files into memory */
     const weft_node *node; /* that writes the tensor with which the memory peaks */
 } peak_need;
@@ -66,19 +67,28 @@ typedef struct byte_count {
     footprint now;
 } byte_count;
 
-/* What no spill can take: the weights, the most scratch memory that any group uses at once, the
- * plans, and StarPU's handles for this rank's tiles of the group that has the most. */
-static double fixed_bytes(const runtime *runtime, const plan *plan, size_t weight_bytes)
+/* Starts a need with what no spill can take: the weights, the most scratch memory that any group
+ * uses at once, the plans, and StarPU's handles for this rank's tiles of the group that has the
+ * most. Boxes with gaps are packed in scratch memory too, unless there is a spill to take them. */
+static peak_need need_without_tensors(const runtime *runtime, const plan *plan, size_t weight_bytes)
 {
     const weft_options *options = &runtime->options;
-    double scratch = 0, tiles = 0;
-    for (size_t i = 0; i < plan->group_count; i++) {
-        const planned_group *group = &plan->groups[i];
-        scratch = fmax(scratch, group_scratch_bytes(group, DEVICE_CPU, options->workers));
+    double scratch = 0, with_boxes = 0, tiles = 0;
+    const weft_node *node = NULL;
+    for (const planned_group *group = plan->groups; group < plan->groups + plan->group_count;
+         group++) {
+        double all = group_scratch_bytes(group, DEVICE_CPU, options->workers);
+        double tasks = fmin(options->workers, (double)group->task_count);
+        for (size_t i = 0; i < group->port_count && all > with_boxes; i++)
+            node = group->ports[i].is_written ? group->ports[i].writer : node;
+        scratch = fmax(scratch, tasks * (double)group->scratch[DEVICE_CPU].bytes);
+        with_boxes = fmax(with_boxes, all);
         tiles = fmax(tiles, (double)group->task_count);
     }
     double bookkeeping = (double)runtime->plan_bytes + tiles * TILE_HANDLE_BYTES;
-    return (double)weight_bytes + scratch + fmax(bookkeeping - PROGRAM_PLAN_BYTES, 0);
+    double fixed = (double)weight_bytes + scratch + fmax(bookkeeping - PROGRAM_PLAN_BYTES, 0);
+    return (peak_need){fixed, fixed + (*options->spill_folder ? 0 : with_boxes - scratch),
+                       .node = node};
 }
 
 /* Counts `held` bytes more, on disk if the store would now spill an allocation of `asked` bytes. */
@@ -149,8 +159,9 @@ static weft_error *find_need(runtime *runtime, const callable *callable, const v
         return error_no_memory();
     for (size_t i = 0; outputs && i < callable->function.output_count; i++)
         tensors[plan->outputs[i]].is_allocated |= outputs[i].tensor != NULL;
-    double fixed = fixed_bytes(runtime, plan, weight_bytes);
-    *need = (peak_need){fixed, fixed + (double)runtime_store(runtime)->live_bytes};
+    *need = need_without_tensors(runtime, plan, weight_bytes);
+    need->reserved = need->memory;
+    need->memory += (double)runtime_store(runtime)->live_bytes;
     byte_count count = {runtime, plan, tensors, need, {need->memory}};
     weft_error *error = lifetimes_walk(plan, count_event, &count);
     need->filed = filed_bytes(runtime, callable, outputs, need->memory);
@@ -289,7 +300,7 @@ weft_error *admission_check(runtime *runtime, callable *callable, const value *o
     const weft_options *options = &runtime->options;
     if (callable->plan->is_small)
         return NULL;
-    peak_need need = {0};
+    peak_need need = {0}, least = {.memory = INFINITY};
     for (bool found = true; found;) {
         TRY(find_need(runtime, callable, outputs, runtime->weights->bytes, &need));
         if (need.disk > 0 && halve_weights(runtime)) {
@@ -297,13 +308,14 @@ weft_error *admission_check(runtime *runtime, callable *callable, const value *o
             continue;
         }
         if (need.memory <= (double)options->memory_limit) {
-            runtime_store(runtime)->reserved_bytes = (size_t)need.fixed;
+            runtime_store(runtime)->reserved_bytes = (size_t)need.reserved;
             runtime_store(runtime)->is_roomy = 4 * need.memory < (double)options->memory_limit;
             return check_disk(options, &need);
         }
+        least = need.memory + need.filed <= least.memory + least.filed ? need : least;
         TRY(give_way(runtime, callable, &found));
     }
-    return refuse_memory(runtime, &need);
+    return refuse_memory(runtime, &least);
 }
 
 weft_error *admission_allocate_output(runtime *runtime, weft_tensor *output)

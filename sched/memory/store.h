@@ -1,31 +1,20 @@
-/* The store, which accounts for a session's memory and reuses it: host memory, and tiles.
- *
- * A tile is a StarPU handle for one packed box of a tensor. It lies in a tensor's host memory, or
- * else in memory of its own, which the store reuses by size class. Near the limit, new memory comes
- * from the spill, if there is one. Both are counted by references. */
+/* The store, which accounts for a session's memory and reuses it by size class: host memory, and
+ * the memory of tiles (tile.h). Near the limit, new memory comes from the spill, if there is one.
+ * Host memory is counted by references. */
 #pragma once
 
 #include "base/error.h"
-#include "sched/grid/box.h"
-#include "sched/machine/affinity.h"
+#include "base/shape.h"
 #include "sched/memory/spill.h"
 
-enum { SIZE_CLASSES = 8 * 64 };
+enum {
+    SIZE_CLASSES = 8 * 64,
+    REUSED_BYTES = 128 << 10 /* from this size on host memory is reused, to save its page faults */
+};
 
 typedef struct host_memory host_memory;
 
-typedef struct tile {
-    struct _starpu_data_state *handle; /* NOLINT(bugprone-reserved-identifier): StarPU's name */
-    size_t references;
-    box box;
-    host_memory *home; /* the host memory that it lies in, or NULL if it has memory of its own */
-    void *memory;      /* its own; NULL where StarPU allocates that */
-    size_t capacity;   /* of its own memory */
-    size_t length;     /* of its handle. On one rank's CPU alone it may be another box's. */
-    int node;          /* the NUMA node of its memory; NO_NODE until that is known */
-    struct tile *next; /* among the spare ones */
-    bool is_unwritten; /* its task has not finished; under the mutex of the executor */
-} tile;
+typedef struct tile tile;
 
 typedef struct store {
     size_t limit;
@@ -35,11 +24,20 @@ typedef struct store {
     bool is_roomy;         /* the plan being run needs little of the limit */
     spill spill;
     bool has_devices; /* so a tile's latest contents may be away from its home */
+    bool has_cuda;    /* so StarPU pins the host memory that it allocates */
     bool has_ranks;   /* so a handle has its tile's exact length, as its copy elsewhere does */
     size_t spare_bytes;
     tile *spare[SIZE_CLASSES];
     host_memory *spare_memory[SIZE_CLASSES];
+    tile *scratch[SIZE_CLASSES]; /* see tile_for_scratch */
 } store;
+
+/* Whether inputs and outputs go through pinned copies, so that their transfers overlap with work.
+ */
+static inline bool store_pins(const store *store)
+{
+    return store->has_cuda && store->is_roomy && !store->is_capped;
+}
 
 /* Whether tensors can have this much more, in memory or in the spill. */
 bool store_has_room(const store *store, size_t bytes);
@@ -63,12 +61,12 @@ host_memory *host_memory_share(host_memory *memory);
 char *host_memory_data(host_memory *memory);
 void host_memory_release(store *store, host_memory *memory);
 
-/* A tile with memory of its own: new memory, or else memory of this NUMA node. For NO_NODE any
- * will do. */
-weft_error *tile_create(store *store, box box, int node, tile **created);
-/* A tile at `data`, which is in `home`. It takes a reference of its own to that. */
-weft_error *tile_create_in(host_memory *home, char *data, box box, tile **created);
-void tile_release(store *store, tile *tile);
-/* Waits for the tile's writer, and lends its bytes in host memory until tile_give_back. */
-weft_error *tile_acquire(const tile *tile, const char **data);
-void tile_give_back(const tile *tile);
+/* For tile.c alone. */
+/* Returns the size class, of which each power of two has eight, and rounds `*bytes` up to it. */
+size_t size_class(size_t *bytes);
+/* The largest class whose spares will do for this one. Where memory is plentiful that is eight
+ * times as large, so values that shrink from step to step still find a spare. */
+size_t store_largest_class(const store *store, size_t class);
+/* Counts new memory, and frees the spares that would take the total well past its peak. */
+void store_grow(store *store, size_t bytes);
+bool store_spills_now(const store *store, size_t bytes);

@@ -17,14 +17,14 @@ void tensor_hold_tiles(const tensor *tensor, tile_set *tiles)
         tile_set_place(tiles, tensor->memory, tensor->data, tensor_box(tensor));
 }
 
-static weft_error *copy_in(tensor *tensor, const tile *tile)
+weft_error *tensor_make_one_tile(store *store, tensor *tensor)
 {
-    const char *data = NULL;
-    if (!tile)
-        return NULL;
-    TRY(tile_acquire(tile, &data));
-    box_copy(tile->box, data, tensor_box(tensor), tensor->data);
-    tile_give_back(tile);
+    TRY(tile_set_create_even(tensor_box(tensor), 1, &tensor->tiles));
+    tensor_hold_tiles(tensor, tensor->tiles);
+    tile **made = &tensor->tiles->items[0];
+    TRY(tile_set_make(store, tensor->tiles, tensor_box(tensor), NO_NODE, made));
+    (*made)->input = tensor->data;
+    (*made)->device = ON_CORES;
     return NULL;
 }
 
@@ -32,13 +32,10 @@ weft_error *tensor_fetch(store *store, tensor *tensor, const tile_copies *copies
 {
     if (!tensor->data)
         TRY(tensor_allocate(store, tensor));
-    if (tensor->tiles->tiling.grid.is_lower)
-        memset(tensor->data, 0, tensor->bytes);
-    for (size_t i = 0; i < tensor->tiles->count; i++)
-        TRY(copy_in(tensor, tensor->tiles->items[i]));
-    for (size_t i = 0; i < copies->count; i++)
-        TRY(copy_in(tensor, copies->items[i].tile));
-    tensor_drop_tiles(store, tensor);
+    TRY(tile_set_read(tensor->tiles, copies, tensor->data, tensor->bytes));
+    /* A device that has the tiles may read them again, as it does a value that a loop emits. */
+    if (!store->has_devices || !store->is_roomy || tensor->tiles->is_spread)
+        tensor_drop_tiles(store, tensor);
     tensor->is_pending = false;
     return NULL;
 }

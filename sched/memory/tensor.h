@@ -1,7 +1,7 @@
-/* sched/memory/ holds the data of a run. This file has the tensors, tile_set.h their tiles, and
- * store.h the memory of both. weights.h has the constants that plans share. Three files keep to the
- * memory limit: in_flight.h bounds the submitted tasks, spill.h puts data on the disk, and
- * rss_watch.h drops mapped pages.
+/* sched/memory/ holds the data of a run. This file has the tensors, tile_set.h and tile.h their
+ * tiles, and store.h the memory of both. weights.h has the constants that plans share, and
+ * resident.h the values that outlive a run. Three files keep to the memory limit: in_flight.h
+ * bounds the submitted tasks, spill.h puts data on the disk, and rss_watch.h drops mapped pages.
  *
  * A tensor's elements are in host memory, or in tiles, or both. A tensor is written once.
  * Everything here is counted by references, and used by the session's calling thread alone. */
@@ -68,6 +68,8 @@ static inline box tensor_box(const tensor *tensor)
 
 /* Has the set's new tiles lie in the tensor's host memory, if that has any. */
 void tensor_hold_tiles(const tensor *tensor, tile_set *tiles);
+/* Gives a tensor in host memory, which has no tiles, one for all of it. */
+weft_error *tensor_make_one_tile(store *store, tensor *tensor);
 void tensor_drop_tiles(store *store, tensor *tensor);
 /* Waits for the tasks that write a pending tensor, and leaves it in host memory. `copies` has the
  * tiles of other ranks. */

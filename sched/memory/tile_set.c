@@ -109,3 +109,26 @@ tile *tile_set_find(const tile_set *tiles, const tile_copies *copies, cell cell)
             : NULL;
     return found ? found->tile : NULL;
 }
+
+static weft_error *read_tile(const tile *tile, char *data, size_t bytes)
+{
+    const char *own = NULL;
+    if (!tile)
+        return NULL;
+    TRY(tile_acquire(tile, &own));
+    box_copy(tile->box, own, box_of_bytes(0, (int64_t)bytes), data);
+    tile_give_back(tile);
+    return NULL;
+}
+
+weft_error *tile_set_read(const tile_set *tiles, const tile_copies *copies, char *data,
+                          size_t bytes)
+{
+    if (tiles->tiling.grid.is_lower)
+        memset(data, 0, bytes);
+    for (size_t i = 0; i < tiles->count; i++)
+        TRY(read_tile(tiles->items[i], data, bytes));
+    for (size_t i = 0; copies && i < copies->count; i++)
+        TRY(read_tile(copies->items[i].tile, data, bytes));
+    return NULL;
+}

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "sched/grid/grid.h"
-#include "sched/memory/store.h"
+#include "sched/memory/tile.h"
 
 typedef struct tile_set {
     tiling tiling;
@@ -48,3 +48,7 @@ void tile_copies_free(store *store, tile_copies *copies);
 /* The tile of a cell, or the copy of its part, or NULL if this rank has neither. `copies` may be
  * NULL. */
 tile *tile_set_find(const tile_set *tiles, const tile_copies *copies, cell cell);
+/* Waits for the set's tiles and for the copies, which may be NULL, and copies them all into the
+ * host memory of their tensor. */
+weft_error *tile_set_read(const tile_set *tiles, const tile_copies *copies, char *data,
+                          size_t bytes);

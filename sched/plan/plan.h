@@ -21,6 +21,7 @@
 
 #include "sched/grid/routes.h"
 #include "sched/layout/view.h"
+#include "sched/memory/tile.h"
 #include "sched/memory/weights.h"
 #include "sched/plan/cost.h"
 
@@ -61,12 +62,6 @@ typedef struct call_list {
     call *calls;
     size_t count;
 } call_list;
-
-/* A task's home device is one of these, or else 1 + an index in its rank's device set. */
-enum {
-    ANY_DEVICE = 0, /* StarPU chooses among the workers that can run it, by measured times */
-    ON_CORES = -1   /* it is among the CPU workers' own share, and has calls for the CPU alone */
-};
 
 /* One tile of a group. The CPU goes through it block by block, and an accelerator takes
  * each step over the whole tile. */

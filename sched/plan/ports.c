@@ -128,9 +128,10 @@ static int64_t pitch_of_read(const port_lister *lister, const scheduled_step *sc
         if (!tiling_is_flat(&tiling))
             return tiling.pitch;
     }
-    return lister->planner->packs_boxes && buffer_bytes(source) >= SMALL_BYTES
-               ? best_pitch(lister, scheduled, index)
-               : 0;
+    bool may_travel = lister->planner->packs_boxes ||
+                      (!source->writer && lister->group->kinds != KIND_BIT(DEVICE_CPU));
+    return may_travel && buffer_bytes(source) >= SMALL_BYTES ? best_pitch(lister, scheduled, index)
+                                                             : 0;
 }
 
 static int latest_port(const port_lister *lister, const buffer *buffer)

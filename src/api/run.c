@@ -8,11 +8,27 @@
 #include "src/session/agreement.h"
 #include "src/session/session.h"
 
+/* Ranks compare their inputs, and batches cut them, and both need the elements on the host. */
+static weft_error *check_residents(const weft_options *options, const weft_binding *bindings,
+                                   size_t count)
+{
+    for (size_t i = 0; i < count && (options->ranks || options->batch); i++)
+        if (bindings[i].tensor.dtype == WEFT_RESIDENT)
+            return error_new(WEFT_UNSUPPORTED, "'%s' cannot be resident in a run %s",
+                             bindings[i].name ? bindings[i].name : "",
+                             options->ranks ? "on several ranks" : "with the option batch");
+    return NULL;
+}
+
 static weft_error *perform(weft_session *session, run_token *token, const weft_request *request,
                            const weft_part_sink *sink)
 {
     runtime *runtime = NULL;
     weft_error *error = run_token_acquire(token, &runtime);
+    if (!error)
+        error = check_residents(&runtime->options, request->inputs, request->input_count);
+    if (!error)
+        error = check_residents(&runtime->options, request->outputs, request->output_count);
     if (!error)
         error = agree_on_run(session, request);
     if (!error)

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "sched/machine/machine.h"
+#include "sched/memory/resident.h"
 
 int64_t weft_tensor_count(const weft_tensor *tensor)
 {
@@ -98,8 +99,44 @@ void weft_tensor_free(weft_tensor *tensor)
     bool has_items = tensor->dtype == WEFT_SEQUENCE && tensor->data;
     for (int64_t i = 0; has_items && i < weft_tensor_count(tensor); i++)
         free_data(((weft_tensor *)tensor->data)[i].data);
-    free_data(tensor->data);
+    if (tensor->dtype == WEFT_RESIDENT)
+        resident_free(tensor->data);
+    else
+        free_data(tensor->data);
     tensor->data = NULL;
+}
+
+weft_error *weft_tensor_fetch(const weft_tensor *resident, weft_tensor *to)
+{
+    const struct resident *held = resident->data;
+    if (resident->dtype != WEFT_RESIDENT || !held || held->is_callers)
+        return error_new(WEFT_INVALID, "expected a resident that a run has made");
+    if (to->data && (to->dtype != held->dtype || !shape_equal(&to->shape, &held->shape)))
+        return error_new(WEFT_INVALID, "expected a buffer for %s %s, got %s %s",
+                         weft_dtype_name(held->dtype), shape_text(&held->shape).text,
+                         weft_dtype_name(to->dtype), shape_text(&to->shape).text);
+    if (to->data)
+        return resident_read(held, to->data);
+    *to = (weft_tensor){held->dtype, held->shape};
+    TRY(weft_tensor_allocate(to));
+    weft_error *error = resident_read(held, to->data);
+    if (error)
+        weft_tensor_free(to);
+    return error;
+}
+
+weft_error *weft_tensor_on_cuda(const weft_tensor *on_device, weft_tensor *resident)
+{
+    TRY(tensor_check(on_device));
+    if (weft_dtype_kind(on_device->dtype) == WEFT_KIND_OTHER)
+        return error_new(WEFT_INVALID, "only a tensor of numbers can be on a device");
+    if ((uintptr_t)on_device->data % weft_dtype_size(on_device->dtype))
+        return error_new(WEFT_INVALID, "the data is not aligned for %s",
+                         weft_dtype_name(on_device->dtype));
+    struct resident *made = NULL;
+    TRY(resident_on_cuda(on_device, &made));
+    *resident = (weft_tensor){WEFT_RESIDENT, on_device->shape, made};
+    return NULL;
 }
 
 double weft_tensor_get(const weft_tensor *tensor, int64_t index)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "sched/exec/residence.h"
 #include "src/io/tensor.h"
 
 weft_error *port_index_build(port_index *index, const char *side, const model_port *ports,
@@ -98,6 +99,17 @@ static weft_error *take_strings(runtime *runtime, const weft_tensor *given, tens
                : error_no_memory();
 }
 
+static weft_error *take_resident(runtime *runtime, const model_port *port, const resident *given,
+                                 tensor **taken)
+{
+    if (!given)
+        return error_new(WEFT_INVALID, "the tensor has no data");
+    TRY(port_check(port, &(weft_tensor){given->dtype, given->shape}));
+    return runtime->is_dry
+               ? tensor_create(runtime_store(runtime), given->dtype, &given->shape, taken)
+               : residence_feed(&runtime->executor, given, taken);
+}
+
 /* This and take_sequence set `*taken` to a reference, which the caller drops even after an
  * error. */
 static weft_error *take_tensor(runtime *runtime, const model_port *port, const weft_tensor *given,
@@ -106,6 +118,8 @@ static weft_error *take_tensor(runtime *runtime, const model_port *port, const w
     if (given->dtype == WEFT_SEQUENCE || given->dtype == WEFT_NONE)
         return error_new(WEFT_INVALID, "expected a tensor, got %s",
                          given->dtype == WEFT_NONE ? "none" : "a sequence");
+    if (given->dtype == WEFT_RESIDENT)
+        return take_resident(runtime, port, given->data, taken);
     bool is_shape_only = runtime->is_dry && !given->data;
     TRY(is_shape_only ? tensor_check_layout(given) : tensor_check(given));
     TRY(port_check(port, given));

@@ -5,6 +5,7 @@
 
 #include "base/fork.h"
 #include "sched/engine/engine.h"
+#include "sched/exec/residence.h"
 #include "sched/interp/predicted_run.h"
 #include "sched/interp/stage_cache.h"
 #include "sched/mpi/ranks.h"
@@ -134,8 +135,27 @@ static weft_error *deliver_tensor(runtime *runtime, size_t slot, weft_tensor *ta
     return tensor_own_strings(target);
 }
 
+static weft_error *deliver_resident(runtime *runtime, wanted_output *wanted, tensor *result)
+{
+    resident *kept = wanted->tensor.data;
+    if (result->is_sequence || result->dtype == WEFT_STRING)
+        return error_new(WEFT_INVALID, "only a tensor of numbers can be resident");
+    if (kept && !kept->is_callers)
+        return error_new(WEFT_INVALID, "a resident that a run has made cannot be written again");
+    if (kept && (kept->dtype != result->dtype || !shape_equal(&kept->shape, &result->shape)))
+        return error_new(WEFT_INVALID, "expected a buffer for %s %s, got %s %s",
+                         weft_dtype_name(result->dtype), shape_text(&result->shape).text,
+                         weft_dtype_name(kept->dtype), shape_text(&kept->shape).text);
+    weft_error *error = residence_keep(&runtime->executor, result, &kept);
+    wanted->tensor = (weft_tensor){WEFT_RESIDENT, result->shape, kept};
+    return error;
+}
+
 static weft_error *deliver(runtime *runtime, wanted_output *wanted, tensor *result)
 {
+    if (wanted->tensor.dtype == WEFT_RESIDENT)
+        return error_context(deliver_resident(runtime, wanted, result), "output '%s'",
+                             runtime->program->slots[wanted->slot].name);
     if (wanted->tensor.data && (result->is_sequence || result->dtype == WEFT_STRING))
         return error_new(WEFT_INVALID,
                          "output '%s': only a tensor of numbers can be written in place",
@@ -160,7 +180,8 @@ static weft_error *offer_outputs(runtime *runtime, const weft_part_sink *sink,
 {
     for (size_t i = 0; i < count; i++) {
         const tensor *result = runtime->frame[wanted[i].slot].value.tensor;
-        if (!result || wanted[i].tensor.data || result->is_sequence || result->dtype == WEFT_STRING)
+        bool has_place = wanted[i].tensor.data || wanted[i].tensor.dtype == WEFT_RESIDENT;
+        if (!result || has_place || result->is_sequence || result->dtype == WEFT_STRING)
             continue;
         weft_tensor whole = {result->dtype, result->shape};
         wanted[i].is_in_parts = true;
@@ -191,9 +212,11 @@ static weft_error *compute(weft_session *session, runtime *runtime, const weft_b
     for (size_t i = 0; i < count; i++) {
         size_t place = 0;
         TRY(port_index_find(&session->outputs, outputs[i].name, &place));
+        wanted[i] = (wanted_output){main->outputs[place], outputs[i].tensor};
+        if (outputs[i].tensor.dtype == WEFT_RESIDENT)
+            continue;
         if (outputs[i].tensor.data)
             TRY(error_context(tensor_check(&outputs[i].tensor), "output '%s'", outputs[i].name));
-        wanted[i] = (wanted_output){main->outputs[place], outputs[i].tensor};
         if (!sink || outputs[i].tensor.data)
             runtime->frame[wanted[i].slot].target = &wanted[i].tensor;
     }

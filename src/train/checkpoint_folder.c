@@ -91,7 +91,7 @@ static weft_error *take_folder(folder_visit *visit)
 static weft_error *add_checkpoint(folder_visit *visit)
 {
     weft_trainer *trainer = visit->trainer;
-    TRY(trainer_check_state(trainer));
+    TRY(trainer_fetch_state(trainer));
     TRY(take_folder(visit));
     const char *path = arena_format(&visit->arena, "%s/step-%012" PRId64 ".safetensors",
                                     visit->folder, trainer->progress.step);
@@ -204,6 +204,8 @@ weft_error *weft_trainer_checkpoint(weft_trainer *trainer, const char *folder)
 weft_error *weft_trainer_resume(weft_trainer *trainer, const char *folder, weft_report *report,
                                 void *context)
 {
+    TRY(variables_fetch(trainer));
+    variables_drop_residents(trainer);
     TRY(visit_folder((folder_visit){trainer, folder, .report = report, .context = context},
                      resume));
     return share_state(trainer);

@@ -130,7 +130,7 @@ weft_error *weft_trainer_save(weft_trainer *trainer, const char *path)
 {
     TRY(weft_ranks_compare(trainer->options.ranks, WEFT_NAMES("the file to write"), &path, 1));
     arena arena = {0};
-    weft_error *error = trainer_check_state(trainer);
+    weft_error *error = trainer_fetch_state(trainer);
     if (!error && weft_ranks_own(trainer->options.ranks) == 0)
         error = (weft_is_archive(path) ? save_weights : save_model)(trainer, path, &arena);
     arena_free(&arena);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "sched/machine/devices.h"
 #include "src/io/tensor.h"
 #include "src/train/trainer.h"
 
@@ -54,6 +55,28 @@ static weft_error *tell_ranks(const weft_trainer *trainer, weft_error *error)
     return error ? weft_ranks_agree(trainer->options.ranks, error) : NULL;
 }
 
+/* Where a pass puts the next value of a part. Ranks exchange theirs through the host. */
+static weft_tensor next_place(const weft_trainer *trainer, const variable *variable, part part)
+{
+    if (!trainer->options.ranks && devices_are_likely(&trainer->options))
+        return (weft_tensor){WEFT_RESIDENT};
+    return variable->parts[part == PART_VALUE ? PART_SPARE : part];
+}
+
+static void note_next_residents(weft_trainer *trainer, pass_kind kind, const weft_binding *output)
+{
+    for (size_t i = 0; i < trainer->variable_count; i++)
+        for (part part = 0; part < PART_SPARE; part++) {
+            variable *variable = &trainer->variables[i];
+            if (!pass_writes(kind, variable, part))
+                continue;
+            weft_tensor_free(&variable->next_residents[part]);
+            if (output->tensor.dtype == WEFT_RESIDENT)
+                variable->next_residents[part] = output->tensor;
+            output++;
+        }
+}
+
 /* `batch` is NULL for PASS_APPLY. The caller has bound the first `own_count` outputs. */
 static weft_error *run_pass(weft_trainer *trainer, pass_kind kind, const row_span *batch,
                             size_t own_count)
@@ -69,31 +92,43 @@ static weft_error *run_pass(weft_trainer *trainer, pass_kind kind, const row_spa
     for (size_t i = 0; i < trainer->variable_count; i++) {
         const variable *variable = &trainer->variables[i];
         for (part part = 0; part < PART_SPARE; part++) {
-            if (variable->parts[part].data)
-                *input++ = (weft_binding){variable->names[part], variable->parts[part]};
+            const weft_tensor *latest =
+                variable->residents[part].data ? variable->residents : variable->parts;
+            if (latest[part].data)
+                *input++ = (weft_binding){variable->names[part], latest[part]};
             if (pass_writes(kind, variable, part))
-                *output++ = (weft_binding){variable->next_names[part],
-                                           variable->parts[part == PART_VALUE ? PART_SPARE : part]};
+                *output++ =
+                    (weft_binding){variable->next_names[part], next_place(trainer, variable, part)};
         }
     }
     weft_error *error = weft_session_run(trainer->passes[kind].session, trainer->inputs,
                                          (size_t)(input - trainer->inputs), trainer->outputs,
                                          (size_t)(output - trainer->outputs));
+    note_next_residents(trainer, kind, trainer->outputs + own_count);
     /* A pass reads its constants from the files of the user's model. */
     return error ? files_check(trainer->model, NULL, 0, error)
                  : tell_ranks(trainer, weft_model_check_files(trainer->model));
 }
 
+static void swap(weft_tensor *a, weft_tensor *b)
+{
+    weft_tensor old = *a;
+    *a = *b;
+    *b = old;
+}
+
 static void take_next_values(weft_trainer *trainer, pass_kind kind)
 {
-    for (size_t i = 0; i < trainer->variable_count; i++) {
-        weft_tensor *parts = trainer->variables[i].parts;
-        if (!pass_writes(kind, &trainer->variables[i], PART_VALUE))
-            continue;
-        weft_tensor old = parts[PART_VALUE];
-        parts[PART_VALUE] = parts[PART_SPARE];
-        parts[PART_SPARE] = old;
-    }
+    for (size_t i = 0; i < trainer->variable_count; i++)
+        for (part part = 0; part < PART_SPARE; part++) {
+            variable *variable = &trainer->variables[i];
+            if (!pass_writes(kind, variable, part))
+                continue;
+            if (part == PART_VALUE && !variable->next_residents[part].data)
+                swap(&variable->parts[PART_VALUE], &variable->parts[PART_SPARE]);
+            swap(&variable->residents[part], &variable->next_residents[part]);
+            weft_tensor_free(&variable->next_residents[part]);
+        }
 }
 
 weft_error *pass_probe(weft_trainer *trainer, dataset *set, int64_t rows, weft_shape *prediction)

@@ -277,9 +277,10 @@ weft_error *trainer_check_unspoiled(const weft_trainer *trainer)
 
 REAL_DTYPES(DEFINE_IS_FINITE)
 
-weft_error *trainer_check_state(const weft_trainer *trainer)
+weft_error *trainer_fetch_state(const weft_trainer *trainer)
 {
     TRY(trainer_check_unspoiled(trainer));
+    TRY(variables_fetch(trainer));
     for (size_t i = 0; i < trainer->variable_count; i++)
         for (part part = 0; part < STATE_PARTS; part++) {
             const weft_tensor *held = &trainer->variables[i].parts[part];

@@ -56,5 +56,6 @@ struct weft_trainer {
 /* Takes the fingerprints of the model and the training data, once. This reads all of both. */
 weft_error *trainer_fingerprint(weft_trainer *trainer);
 weft_error *trainer_check_unspoiled(const weft_trainer *trainer);
-/* Fails if the trainer is spoiled, or if any element of its state is not finite. */
-weft_error *trainer_check_state(const weft_trainer *trainer);
+/* Brings the state to the host. Fails if the trainer is spoiled, or if any element is not finite.
+ */
+weft_error *trainer_fetch_state(const weft_trainer *trainer);

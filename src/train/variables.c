@@ -88,8 +88,29 @@ static weft_error *allocate_variable(weft_trainer *trainer, variable *variable)
     return NULL;
 }
 
+weft_error *variables_fetch(const weft_trainer *trainer)
+{
+    for (size_t i = 0; i < trainer->variable_count; i++)
+        for (part part = 0; part < STATE_PARTS; part++) {
+            variable *variable = &trainer->variables[i];
+            if (variable->residents[part].data)
+                TRY(weft_tensor_fetch(&variable->residents[part], &variable->parts[part]));
+        }
+    return NULL;
+}
+
+void variables_drop_residents(weft_trainer *trainer)
+{
+    for (size_t i = 0; i < trainer->variable_count; i++)
+        for (part part = 0; part < PART_SPARE; part++) {
+            weft_tensor_free(&trainer->variables[i].residents[part]);
+            weft_tensor_free(&trainer->variables[i].next_residents[part]);
+        }
+}
+
 void variables_free(weft_trainer *trainer)
 {
+    variables_drop_residents(trainer);
     for (size_t i = 0; i < trainer->variable_count; i++)
         for (part part = 0; part < PART_COUNT; part++)
             weft_tensor_free(&trainer->variables[i].parts[part]);

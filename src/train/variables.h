@@ -22,6 +22,9 @@ typedef struct variable {
     const char *names[PART_COUNT];      /* of the parts, as a pass's inputs */
     const char *next_names[PART_COUNT]; /* of their next values, as its outputs */
     weft_tensor parts[PART_COUNT];      /* `data` is NULL for a part that it lacks */
+    /* With accelerators: each part's latest value, or no data while `parts` has that; and the next
+     * value, from a pass that has not been accepted yet. */
+    weft_tensor residents[PART_SPARE], next_residents[PART_SPARE];
 } variable;
 
 /* Lists and allocates the variables, unless the export is refused. */
@@ -33,6 +36,10 @@ weft_error *variables_choose_as_version_1(weft_trainer *trainer);
 /* A digest of the names of the variables that the current rule chooses, or version 1's. */
 digest variables_digest(const weft_trainer *trainer, bool is_version_1);
 void variables_free(weft_trainer *trainer);
+/* Copies the state that is on devices into the variables' `parts`. */
+weft_error *variables_fetch(const weft_trainer *trainer);
+/* Frees the residents, so that `parts` counts again. */
+void variables_drop_residents(weft_trainer *trainer);
 const variable *variable_named(const weft_trainer *trainer, const char *name);
 /* Writes the value in the initializer's own type and layout. `elements` has room for that. */
 void variable_export(const variable *variable, void *elements);

@@ -8,7 +8,7 @@
 #include "sched/engine/engine.h"
 #include "sched/engine/numa.h"
 #include "sched/machine/machine.h"
-#include "sched/memory/store.h"
+#include "sched/memory/tile.h"
 #include "tests/support/harness.h"
 
 enum { MOST_WORKERS = 64, HANG_SECONDS = 120 };
