@@ -83,6 +83,7 @@ weft_tests_SOURCES = \
 	tests/unit/test_program.c \
 	tests/unit/test_program_gradient.c \
 	tests/unit/test_random.c \
+	tests/unit/test_residents.c \
 	tests/unit/test_runs.c \
 	tests/unit/test_session.c \
 	tests/unit/test_tensor.c \

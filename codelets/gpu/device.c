@@ -14,8 +14,6 @@ struct device {
     device_traits traits;
 
     table programs; /* of loaded_program, by key */
-    device_pointer workspace;
-    size_t workspace_bytes;
     device_pointer fault;
     bool may_have_fault;
 };
@@ -82,7 +80,6 @@ void device_close(device *device)
     for (size_t i = 0; i < device->programs.capacity; i++)
         unload(device, device->programs.entries[i].value);
     table_free(&device->programs);
-    device_free(device, device->workspace);
     device_free(device, device->fault);
     device->driver->close(device->context);
     memory_free(device);
@@ -103,18 +100,6 @@ void device_free(device *device, device_pointer pointer)
 {
     if (pointer.buffer)
         device->driver->free(device->context, pointer.buffer);
-}
-
-weft_error *device_workspace(device *device, size_t bytes, device_pointer *result)
-{
-    if (bytes > device->workspace_bytes) {
-        device_free(device, device->workspace);
-        device->workspace_bytes = 0;
-        TRY(device_allocate(device, bytes, &device->workspace));
-        device->workspace_bytes = bytes;
-    }
-    *result = device->workspace;
-    return NULL;
 }
 
 weft_error *device_upload(device *device, device_pointer to, const void *from, size_t bytes)

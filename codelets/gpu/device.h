@@ -69,8 +69,6 @@ const device_traits *device_traits_of(const device *device);
 weft_error *device_allocate(device *device, size_t bytes, device_pointer *result);
 /* Work that is already queued may still use the buffer. A NULL buffer is allowed. */
 void device_free(device *device, device_pointer pointer);
-/* The device's own buffer, grown to at least this size. It is valid until the next such call. */
-weft_error *device_workspace(device *device, size_t bytes, device_pointer *result);
 /* An upload waits until the host's memory has been read, and a download until it is filled. */
 weft_error *device_upload(device *device, device_pointer to, const void *from, size_t bytes);
 weft_error *device_download(device *device, void *to, device_pointer from, size_t bytes);
