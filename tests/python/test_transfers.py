@@ -55,9 +55,9 @@ def perceptron(rows):
     write(
         """g (float[n, 512] x) => (float[n, 10] y) {
             a = Gemm(x, w1, b1) r = Relu(a) y = Gemm(r, w2, b2) }""",
-        w1=floats(512, 512) / 20,
-        b1=floats(512),
-        w2=floats(512, 10) / 20,
+        w1=floats(512, 128) / 20,
+        b1=floats(128),
+        w2=floats(128, 10) / 20,
         b2=floats(10),
     )
     np.save("labels.npy", np.arange(rows) % 10)
@@ -66,10 +66,10 @@ def perceptron(rows):
 
 @pytest.mark.parametrize("devices", ["cuda", "cpu,cuda"])
 def test_a_training_step_moves_its_batch_and_little_else(stand_in, devices):
-    job = [*perceptron(2048), "-o", "out.onnx", "--batch", 2048, "--optimizer", "adamw"]
-    log = stand_in(devices=1, count_only=True)
-    moved = moved_by_more(log, lambda steps: [*job, "--steps", steps], ["--devices", devices], 3)
-    batch_bytes = 2048 * (512 * 4 + 8)
+    job = [*perceptron(256), "-o", "out.onnx", "--batch", 256, "--optimizer", "adamw"]
+    flags = ["--devices", devices, "--prefer", "cuda"]
+    moved = moved_by_more(stand_in(devices=1), lambda steps: [*job, "--steps", steps], flags, 3)
+    batch_bytes = 256 * (512 * 4 + 8)
     assert 3 * batch_bytes <= moved <= 3 * 1.1 * batch_bytes
 
 
