@@ -184,6 +184,7 @@ weft_error *runtime_finish(runtime *runtime, weft_error *error)
     if (drops_strings)
         string_pool_free(&runtime->strings);
     runtime->generation++;
+    runtime->has_residents = false;
     if (runtime->builtins.count > MOST_BUILTINS)
         builtins_clear(runtime);
     return error;

@@ -48,7 +48,8 @@ typedef struct runtime {
     /* A dry run computes nothing: its tensors have types and shapes alone, and it ends with
      * ERROR_STOPPED where it would need more. */
     bool is_dry;
-    bool has_guessed; /* a shape or a trip count was guessed, so a later error may not be real */
+    bool has_residents; /* among the inputs and outputs of this run */
+    bool has_guessed;   /* a shape or a trip count was guessed, so a later error may not be real */
     struct prediction *prediction; /* of a dry run (predicted_run.h), or NULL */
     int sampled_loops;             /* that the predicted run is in */
 

@@ -197,7 +197,7 @@ static weft_error *lower(runtime *runtime, stage_request *request, cached_stage 
         return error_no_memory();
     }
     stage.function.graph->settings.is_whole_model = request->block == runtime->program->main &&
-                                                    !request->begin &&
+                                                    !request->begin && !runtime->has_residents &&
                                                     stage.end == request->block->statement_count;
     **lowered = (cached_stage){stage, {stage.function}};
     callable_count(runtime, &(*lowered)->callable);
@@ -207,7 +207,8 @@ static weft_error *lower(runtime *runtime, stage_request *request, cached_stage 
 
 static weft_error *find_stage(runtime *runtime, stage_request *request, cached_stage **found)
 {
-    size_t start[] = {request->block->index, request->begin, request->answer_count};
+    size_t start[] = {request->block->index, request->begin, request->answer_count,
+                      runtime->has_residents};
     digest key = digest_of(start, sizeof start);
     cached_stage *first = table_get(&runtime->stages, key);
     cached_stage **link = &first;

@@ -105,6 +105,7 @@ static weft_error *take_resident(runtime *runtime, const model_port *port, const
     if (!given)
         return error_new(WEFT_INVALID, "the tensor has no data");
     TRY(port_check(port, &(weft_tensor){given->dtype, given->shape}));
+    runtime->has_residents = true;
     return runtime->is_dry
                ? tensor_create(runtime_store(runtime), given->dtype, &given->shape, taken)
                : residence_feed(&runtime->executor, given, taken);

@@ -213,8 +213,10 @@ static weft_error *compute(weft_session *session, runtime *runtime, const weft_b
         size_t place = 0;
         TRY(port_index_find(&session->outputs, outputs[i].name, &place));
         wanted[i] = (wanted_output){main->outputs[place], outputs[i].tensor};
-        if (outputs[i].tensor.dtype == WEFT_RESIDENT)
+        if (outputs[i].tensor.dtype == WEFT_RESIDENT) {
+            runtime->has_residents = true;
             continue;
+        }
         if (outputs[i].tensor.data)
             TRY(error_context(tensor_check(&outputs[i].tensor), "output '%s'", outputs[i].name));
         if (!sink || outputs[i].tensor.data)
