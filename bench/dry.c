@@ -114,6 +114,14 @@ static void print_task(void *context, const activity *task, const handle_use *us
                (long long)use->handle->number, use->handle->bytes);
 }
 
+static void print_caller(void *context, double time, const simulated_handle *awaited)
+{
+    (void)context;
+    if (awaited)
+        printf("await %lld\n", (long long)awaited->number);
+    printf("work %.0f\n", time);
+}
+
 static void print_wanted(void *context, const simulated_handle *handle)
 {
     (void)context;
@@ -130,7 +138,7 @@ static void print_freed(void *context, const simulated_handle *handle)
 static weft_error *observe(const subject *subject, const weft_cluster *cluster,
                            weft_session *session, runtime *runtime)
 {
-    static const residency_observer printer = {print_task, print_wanted, print_freed};
+    static const residency_observer printer = {print_task, print_caller, print_wanted, print_freed};
     weft_error *error =
         prediction_create(cluster, &runtime->options, runtime_store(runtime), &runtime->prediction);
     if (!error) {

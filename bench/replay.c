@@ -9,6 +9,8 @@
  *   task DEVICE PRIORITY IS_PLANNED NANOSECONDS SUBMISSION_NANOSECONDS COUNT, and then COUNT of
  *   reads|weight|writes|scratch HANDLE BYTES    a handle that is first read lies on the host
  *   deliver HANDLE                              the host wants it
+ *   await HANDLE                                the caller waits until the host has it
+ *   work NANOSECONDS                            the caller copies
  *   free HANDLE */
 #include <starpu.h>
 #include <stdio.h>
@@ -196,6 +198,12 @@ static void deliver(const known_handle *known)
     starpu_data_acquire_cb(known->handle, STARPU_R, note_delivered, known->handle);
 }
 
+static void await(const known_handle *known)
+{
+    require(!starpu_data_acquire(known->handle, STARPU_R), "cannot wait for a handle");
+    starpu_data_release(known->handle);
+}
+
 static void release(known_handle *known)
 {
     if (known->handle)
@@ -214,6 +222,10 @@ static double run(void)
             submit_task();
         else if (!strcmp(line.text, "deliver"))
             deliver(read_handle());
+        else if (!strcmp(line.text, "await"))
+            await(read_handle());
+        else if (!strcmp(line.text, "work"))
+            starpu_sleep((float)read_number() / 1e9F);
         else
             release(read_handle());
     starpu_task_wait_for_all();

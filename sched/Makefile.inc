@@ -78,12 +78,12 @@ libcore_la_SOURCES += \
 	sched/predict/kernel_times.c \
 	sched/predict/lifetimes.c \
 	sched/predict/losses.c \
-	sched/predict/parts.c \
 	sched/predict/prediction.c \
 	sched/predict/prices.c \
 	sched/predict/rank_weights.c \
 	sched/predict/residency.c \
 	sched/predict/simulated_group.c \
+	sched/predict/simulated_parts.c \
 	sched/predict/simulated_tensor.c \
 	sched/predict/simulator.c \
 	sched/predict/timeline.c

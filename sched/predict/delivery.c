@@ -6,7 +6,6 @@
 
 #include "sched/plan/merges.h"
 #include "sched/predict/hops.h"
-#include "sched/predict/parts.h"
 #include "sched/predict/prices.h"
 
 enum {
@@ -257,7 +256,7 @@ weft_error *delivery_open(delivery *delivery, const planned_group *group, const 
             continue;
         struct port own = {.window = reads->window, .widest = reads->widest};
         own.is_read_widely = boxes_overlap_widely(reads->bytes, reads->window, reads->widest);
-        bool is_together = tensor->handles || (tensor->is_together && !delivery->inboxes[rank].receives);
+        bool is_together = tensor->is_together && !delivery->inboxes[rank].receives;
         if (port->is_read_whole ||
             merge_is_wanted(&tensor->tiling, group, &own, is_together, count))
             merge(delivery, rank, is_whole ? whole : reads->window, group->priority);
@@ -337,64 +336,74 @@ box_source delivery_await(delivery *delivery, box read, int rank, task_chain *ch
     return (box_source){inbox->merge_count, !box_is_piece_of(read, delivery->reads[rank].window)};
 }
 
-void task_draft_use(simulator *simulator, task_draft *task, simulated_handle *handle,
-                    handle_mode mode)
+/* The handle of a box that a rank has on the host, which is made at the first request. */
+static simulated_handle *host_handle(simulator *simulator, table *handles, int rank, box held,
+                                     readiness ready)
 {
-    simulator->timeline.has_failed |=
-        !memory_reserve(&task->uses, &task->use_capacity, task->use_count + 1, sizeof(handle_use));
-    if (simulator->timeline.has_failed)
-        return;
-    task->uses[task->use_count++] = (handle_use){handle, mode};
-    task->chain = chain_longer(task->chain, handle->written.chain);
+    digest key = digest_add(digest_of(&held, sizeof held), &rank, sizeof rank);
+    simulated_handle *handle = table_get(handles, key);
+    if (handle)
+        return handle;
+    handle = handle_create_on_host(simulator, rank, held, ready);
+    if (!handle || table_put(handles, key, handle))
+        return handle;
+    simulator->timeline.has_failed = true;
+    handle_free(simulator, handle);
+    return NULL;
 }
 
-/* Returns whether the task finds its box in one piece, in the handle that it gets. */
-static bool list_part(const delivery *delivery, table *made, part_source source, box read,
-                      task_draft *task)
+static void read_tiles(delivery *delivery, box read, box wanted, task_draft *task)
 {
-    part_source part =
-        part_for_reader(delivery->simulator, made, source, read, task->device, task->priority);
-    task_draft_use(delivery->simulator, task, part.handle, HANDLE_READ);
-    return box_is_piece_of(read, part.box);
+    const simulated_tensor *tensor = delivery->tensor;
+    const inbox *inbox = &delivery->inboxes[task->rank];
+    for (tile_walk walk = {&tensor->tiling, read}; tile_walk_next(&walk);) {
+        int64_t number = grid_number(&tensor->tiling.grid, walk.cell);
+        box tile = tiling_box(&tensor->tiling, walk.cell.row.range, walk.cell.column.range);
+        simulated_handle *handle = tensor->handles[number];
+        if (box_is_empty(box_meet(tile, read)))
+            continue;
+        if (cell_owner(walk.cell) != task->rank)
+            handle = host_handle(delivery->simulator, &delivery->handles, task->rank,
+                                 box_meet(tile, delivery->reads[task->rank].window),
+                                 (readiness){max_int(arrival_of(inbox, number), inbox->everything),
+                                             tensor->tiles[number].chain});
+        task_draft_read(delivery->simulator, task, handle, wanted);
+    }
 }
 
 box_source delivery_list(delivery *delivery, box read, task_draft *task)
 {
+    simulator *simulator = delivery->simulator;
     simulated_tensor *tensor = delivery->tensor;
     int rank = task->rank;
+    box window = delivery->reads[rank].window;
+    size_t first = task->use_count;
     if (box_is_empty(read))
         return (box_source){0};
     if (!tensor->tiles) {
-        part_source whole = {box_of_bytes(0, (int64_t)tensor->bytes), rank,
-                             .ready = tensor->merged ? tensor->merged[rank] : (readiness){0}};
-        return (box_source){1, !list_part(delivery, &tensor->boxes, whole, read, task)};
+        simulated_handle *whole =
+            host_handle(simulator, &tensor->wholes, rank, box_of_bytes(0, (int64_t)tensor->bytes),
+                        tensor->merged ? tensor->merged[rank] : (readiness){0});
+        if (whole)
+            whole->is_input = !tensor->merged;
+        task_draft_read(simulator, task, whole, read);
+    } else if (delivery->inboxes[rank].is_merged) {
+        task_draft_read(simulator, task,
+                        host_handle(simulator, &delivery->handles, rank, window,
+                                    delivery->inboxes[rank].merged),
+                        read);
+    } else {
+        /* The cores' tasks are many, and share what they fetch. */
+        read_tiles(delivery, read, task->device ? read : window, task);
     }
-    const inbox *inbox = &delivery->inboxes[rank];
-    box window = delivery->reads[rank].window;
-    if (inbox->is_merged) {
-        part_source merged = {window, rank, .ready = inbox->merged};
-        return (box_source){1, !list_part(delivery, &delivery->parts, merged, read, task)};
-    }
-    box_source source = {0};
-    for (tile_walk walk = {&tensor->tiling, read}; tile_walk_next(&walk);) {
-        int64_t number = grid_number(&tensor->tiling.grid, walk.cell);
-        part_source tile = {tiling_box(&tensor->tiling, walk.cell.row.range, walk.cell.column.range),
-                            rank, tensor->handles[number]};
-        if (cell_owner(walk.cell) != rank)
-            tile = (part_source){box_meet(tile.box, window), rank,
-                                 .ready = {max_int(arrival_of(inbox, number), inbox->everything),
-                                           tensor->tiles[number].chain}};
-        if (box_is_empty(box_meet(tile.box, read)))
-            continue;
-        source.is_copied |= !list_part(delivery, &delivery->parts, tile, read, task);
-        source.tiles++;
-    }
-    return source;
+    size_t count = task->use_count - first;
+    return (box_source){(int64_t)count,
+                        count != 1 || !box_is_piece_of(read, task->uses[first].handle->box)};
 }
 
 void delivery_close(delivery *delivery)
 {
-    handles_free(delivery->simulator, &delivery->parts);
+    handles_free(delivery->simulator, &delivery->handles);
     for (int rank = 0; delivery->inboxes && rank < delivery->simulator->rank_count; rank++) {
         if (delivery->inboxes[rank].held_bytes > 0)
             simulator_release(delivery->simulator, rank, delivery->inboxes[rank].held_bytes);
@@ -409,7 +418,13 @@ static void fetch_on_rank(const delivery *delivery, int rank)
     simulator *simulator = delivery->simulator;
     const simulated_tensor *tensor = delivery->tensor;
     double bytes = 0;
-    if (tensor->merged) {
+    if (tensor->handles && simulator->rank_count == 1 && !tensor->is_together) {
+        for (int64_t i = 0; i < grid_tile_count(&tensor->tiling.grid); i++)
+            if (tensor->handles[i]) {
+                caller_copy(simulator, rank, tensor->handles[i]->bytes, tensor->handles[i]);
+                simulator->caller = chain_longer(simulator->caller, tensor->tiles[i].chain);
+            }
+    } else if (tensor->merged) {
         simulator_await(simulator, tensor->merged[rank], &simulator->caller);
     } else {
         box whole = box_of_bytes(0, (int64_t)tensor->bytes);

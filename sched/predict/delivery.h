@@ -2,6 +2,7 @@
  * copies that pack their parts, and the merges of sched/exec/port_tiles.c. */
 #pragma once
 
+#include "sched/predict/simulated_parts.h"
 #include "sched/predict/simulated_tensor.h"
 
 /* What one rank's tasks read by a port, as in `port`. */
@@ -16,7 +17,7 @@ typedef struct delivery {
     const rank_reads *reads;    /* by rank */
     struct inbox *inboxes;      /* by rank; NULL if nothing had to move */
     struct joined_block *joins; /* of the tiles that tasks have lately read together; or NULL */
-    table parts; /* on ranks with GPUs: the handles that have been made for readers */
+    table handles;              /* on ranks with GPUs: of what each has received or merged */
 } delivery;
 
 /* How a task gets its box. */
@@ -24,18 +25,6 @@ typedef struct box_source {
     int64_t tiles;
     bool is_copied; /* to its scratch memory */
 } box_source;
-
-/* A task before it is added. Only on a rank with GPUs does it list handles. */
-typedef struct task_draft {
-    int rank, device, priority;
-    task_chain chain;
-    handle_use *uses; /* the owner frees these */
-    size_t use_count, use_capacity;
-} task_draft;
-
-/* Takes NULL for a handle that could not be made. */
-void task_draft_use(simulator *simulator, task_draft *task, simulated_handle *handle,
-                    handle_mode mode);
 
 /* The first three fields must be set. The delivery must be closed even if this fails. */
 weft_error *delivery_open(delivery *delivery, const planned_group *group, const port *port);

@@ -6,7 +6,8 @@
  *   simulated_group.h   a fusion group's tasks, with their prices from prices.h and kernel_times.h
  *   delivery.h          the transfers and merges that bring them their operands, from hops.h
  *   simulated_tensor.h  a tensor's tiles and memory; rank_weights.h has the constants
- *   residency.h         with GPUs, which memories hold each tile; parts.h has the parts that travel
+ *   residency.h         with GPUs, which memories hold each tile
+ *   simulated_parts.h   the parts of tiles and inputs that travel between those
  *   described_gpus.h    the GPUs as the planner sees them; gpu_times.h has their prices
  *   timeline.h          when all of that happens, on callers, workers, GPUs, memories and links
  *   losses.h            the time that workers lose, and the node that limits scaling
@@ -19,7 +20,8 @@
 
 typedef struct prediction prediction;
 
-/* Checks a cluster, and changes the options to those of one of its ranks. They then point to `gpus`.
+/* Checks a cluster, and changes the options to those of one of its ranks. They then point to
+ * `gpus`.
  */
 weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *options,
                                    described_gpus *gpus);

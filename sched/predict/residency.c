@@ -2,6 +2,11 @@
 
 #include <math.h>
 
+#include "sched/predict/prices.h"
+
+/* The caller's copy of pinned memory gets a worker's help for each so many bytes. */
+enum { BYTES_FOR_A_HELPER = 8 << 20 };
+
 /* A handle's copy on one GPU. */
 typedef struct replica {
     simulated_handle *handle; /* NULL once that is freed */
@@ -73,19 +78,19 @@ void residency_free(simulator *simulator)
     memory_free(residency);
 }
 
-simulated_handle *handle_create(simulator *simulator, int rank, double bytes)
+simulated_handle *handle_create(simulator *simulator, int rank, box box)
 {
     simulated_handle *handle = memory_zeroed(1, sizeof *handle);
     simulator->timeline.has_failed |= !handle;
     if (handle)
-        *handle = (simulated_handle){simulator->residency->handle_count++, bytes, rank};
+        *handle = (simulated_handle){simulator->residency->handle_count++, box,
+                                     (double)box_size(box), rank};
     return handle;
 }
 
-simulated_handle *handle_create_on_host(simulator *simulator, int rank, double bytes,
-                                        readiness written)
+simulated_handle *handle_create_on_host(simulator *simulator, int rank, box box, readiness written)
 {
-    simulated_handle *handle = handle_create(simulator, rank, bytes);
+    simulated_handle *handle = handle_create(simulator, rank, box);
     if (handle) {
         handle->written = written;
         handle->is_on_host = true;
@@ -94,10 +99,8 @@ simulated_handle *handle_create_on_host(simulator *simulator, int rank, double b
     return handle;
 }
 
-void handle_free(simulator *simulator, simulated_handle *handle)
+static void free_alone(simulator *simulator, simulated_handle *handle)
 {
-    if (!handle)
-        return;
     if (simulator->observer)
         simulator->observer->freed(simulator->observer->context, handle);
     for (int device = 1; device <= simulator->gpu.peaks.count; device++) {
@@ -113,6 +116,15 @@ void handle_free(simulator *simulator, simulated_handle *handle)
             memory_free(dequeue(&memory->freed, memory->freed.first));
     }
     memory_free(handle);
+}
+
+void handle_free(simulator *simulator, simulated_handle *handle)
+{
+    while (handle) {
+        simulated_handle *next = handle->parts ? handle->parts : handle->next_part;
+        free_alone(simulator, handle);
+        handle = next;
+    }
 }
 
 void handles_free(simulator *simulator, table *handles)
@@ -179,6 +191,21 @@ activity_id handle_bring_to_host(simulator *simulator, simulated_handle *handle)
     if (simulator->observer && !handle->is_on_host)
         simulator->observer->wanted_on_host(simulator->observer->context, handle);
     return copy_to_host(simulator, handle, (activity){0}, 0);
+}
+
+activity_id caller_copy(simulator *simulator, int rank, double bytes, simulated_handle *awaited)
+{
+    timeline *timeline = &simulator->timeline;
+    size_t mark = timeline->awaited_count;
+    double threads = 1 + fmin(simulator->workers, floor(bytes / BYTES_FOR_A_HELPER));
+    double time =
+        fmax(price_of_copy(bytes, simulator->core) / threads, 2 * bytes / timeline->memory_rate);
+    timeline_await(timeline, handle_bring_to_host(simulator, awaited));
+    if (simulator->observer)
+        simulator->observer->caller(simulator->observer->context, time, awaited);
+    return simulator_add_after(
+        simulator, (activity){ACTIVITY_CALLER, rank, .duration = (float)time, .is_staging = true},
+        mark);
 }
 
 /* Has the next activity wait until a GPU has room for so many more bytes. The replicas of the
@@ -340,7 +367,8 @@ simulated_handle *residency_weight(simulator *simulator, int rank, int device, c
     digest key = digest_add(weight->key, &rank, sizeof rank);
     simulated_handle *handle = table_get(&residency->weights, key);
     if (!handle) {
-        handle = handle_create_on_host(simulator, rank, (double)weight->bytes, (readiness){0});
+        handle = handle_create_on_host(simulator, rank, box_of_bytes(0, (int64_t)weight->bytes),
+                                       (readiness){0});
         if (!handle || !table_put(&residency->weights, key, handle)) {
             simulator->timeline.has_failed = true;
             handle_free(simulator, handle);

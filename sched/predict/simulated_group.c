@@ -227,7 +227,9 @@ static gpu_price price_on_gpu(const group_walk *walk, visited_task task)
 static int device_of(group_walk *walk, visited_task task)
 {
     const gpu_model *gpu = &walk->simulator->gpu;
-    int home = task.listed ? task.listed->device : walk->group->tasks->device;
+    int home = cell_device(task.cell);
+    home = home > 0 && walk->gpu_sample ? 1 + (home - 1) % gpu->peaks.count : home;
+    home = task.listed ? task.listed->device : home;
     if (!walk->gpu_sample || home != ANY_DEVICE)
         return walk->gpu_sample && home > 0 ? home : 0;
     int in_turn = 1 + (int)(grid_number(&walk->group->grid, task.cell) % gpu->peaks.count);
@@ -255,7 +257,7 @@ static box_source take_port(group_walk *walk, visited_task task, size_t index)
     if (!tensor->is_placed && (!draft->device || tensor->is_result))
         simulated_tensor_hold(simulator, tensor, draft->rank, (double)box_size(box));
     if (tensor->handles) {
-        simulated_handle *tile = handle_create(simulator, draft->rank, (double)box_size(box));
+        simulated_handle *tile = handle_create(simulator, draft->rank, box);
         tensor->handles[grid_number(&walk->group->grid, task.cell)] = tile;
         task_draft_use(simulator, draft, tile, HANDLE_WRITTEN);
     }
@@ -322,7 +324,9 @@ static readiness add_on_gpu(group_walk *walk, visited_task task, activity added)
                        residency_weight(simulator, draft->rank, draft->device, model->weights[i]),
                        HANDLE_READ);
     simulated_handle *scratch =
-        scratch_bytes > 0 ? handle_create(simulator, draft->rank, scratch_bytes) : NULL;
+        scratch_bytes > 0
+            ? handle_create(simulator, draft->rank, box_of_bytes(0, (int64_t)scratch_bytes))
+            : NULL;
     if (scratch)
         task_draft_use(simulator, draft, scratch, HANDLE_SCRATCH);
     simulator_put_on_gpu(simulator, &added, draft->device, price);
@@ -343,6 +347,7 @@ static void add_task(group_walk *walk, visited_task task)
                           draft->use_capacity};
     activity added = take_ports(walk, task);
     readiness written = (draft->device ? add_on_gpu : add_on_cores)(walk, task, added);
+    handle_free(simulator, draft->own_parts);
     simulator->ranks[draft->rank].tasks += simulator->repeats;
     int64_t number = grid_number(&group->grid, task.cell);
     for (size_t i = 0; i < group->port_count; i++) {
@@ -363,8 +368,8 @@ static weft_error *open_written(const group_walk *walk, const port *port, simula
 {
     tiling tiling = port_tiling(walk->group, port);
     bool wants_together = port->is_read_across && !walk->simulator->residency;
-    tensor->is_together =
-        tiling_is_flat(&tiling) && (wants_together || tensor->is_placed || tensor->is_target);
+    tensor->is_together = tiling_is_flat(&tiling) && !walk->gpu_sample &&
+                          (wants_together || tensor->is_placed || tensor->is_target);
     return simulated_tensor_cut(walk->simulator, tensor, &tiling);
 }
 

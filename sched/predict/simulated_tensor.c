@@ -23,7 +23,7 @@ void simulated_tensor_release(simulator *simulator, simulated_tensor *tensor)
         if (tensor->held_bytes[rank] > 0)
             simulator_release(simulator, rank, tensor->held_bytes[rank]);
     simulated_tensor_drop_tiles(simulator, tensor);
-    handles_free(simulator, &tensor->boxes);
+    handles_free(simulator, &tensor->wholes);
     memory_free(tensor);
 }
 
@@ -65,7 +65,8 @@ static stripe *copy_stripes(cutting *cutting, stripe *room)
     return room + count;
 }
 
-weft_error *simulated_tensor_cut(const simulator *simulator, simulated_tensor *tensor, const tiling *tiling)
+weft_error *simulated_tensor_cut(const simulator *simulator, simulated_tensor *tensor,
+                                 const tiling *tiling)
 {
     const grid *grid = &tiling->grid;
     size_t count = (size_t)grid_tile_count(grid);

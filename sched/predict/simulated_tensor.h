@@ -24,7 +24,7 @@ typedef struct simulated_tensor {
 
     /* On ranks with GPUs. */
     simulated_handle **handles; /* of `tiles` */
-    table boxes;                /* the handles of what tasks have read of it, when it is whole */
+    table wholes;               /* by rank: its one handle, while it is whole on the host */
 } simulated_tensor;
 
 /* A tensor that takes no memory yet. */
@@ -43,7 +43,8 @@ void simulated_tensor_allocate(simulator *simulator, simulated_tensor *tensor, b
 void simulated_tensor_hold(simulator *simulator, simulated_tensor *tensor, int rank, double bytes);
 /* A tape keeps it, and with it those of all the iterations that it stands for. */
 void simulated_tensor_keep_repeats(simulator *simulator, simulated_tensor *tensor);
-weft_error *simulated_tensor_cut(const simulator *simulator, simulated_tensor *tensor, const tiling *tiling);
+weft_error *simulated_tensor_cut(const simulator *simulator, simulated_tensor *tensor,
+                                 const tiling *tiling);
 void simulated_tensor_drop_tiles(simulator *simulator, simulated_tensor *tensor);
 /* The activity after which a tile is in the host's memory, on its own rank. */
 activity_id simulated_tensor_host_tile(simulator *simulator, const simulated_tensor *tensor,

@@ -176,14 +176,17 @@ static loss_kind cause_of_copy(const timeline *timeline, activity_id id)
 static loss_kind gpus_idle_cause(const timeline *timeline, int index, loss_kind workers_cause)
 {
     const rank_state *rank = &timeline->ranks[index];
-    if (rank->running || rank->caller == CALLER_WORKS || rank->caller == CALLER_LEADS)
+    if (rank->caller == CALLER_WORKS || rank->caller == CALLER_LEADS)
+        return entry_of(timeline, rank->first)->activity.is_staging ? LOSS_GPU_LINK : LOSS_CORES;
+    if (rank->running)
         return LOSS_CORES;
     activity_id copy = 0;
     for (int device = 1; device <= timeline->gpus; device++) {
         const gpu_engine *engines = gpu_of(timeline, index, device)->engines;
         if (engines[ENGINE_CORES].current)
             return workers_cause;
-        copy = max_int(copy, max_int(engines[ENGINE_INWARD].current, engines[ENGINE_OUTWARD].current));
+        copy =
+            max_int(copy, max_int(engines[ENGINE_INWARD].current, engines[ENGINE_OUTWARD].current));
     }
     return copy && workers_cause == LOSS_WAITING ? cause_of_copy(timeline, copy) : workers_cause;
 }
@@ -419,8 +422,9 @@ activity_id timeline_add(timeline *timeline, activity activity, size_t mark)
 
 void timeline_set_peak(timeline *timeline, int rank, double bytes)
 {
-    timeline->ranks[rank].bounds = in_flight_bounds_for(
-        (size_t)timeline->workers + (size_t)timeline->gpus, timeline->rank_count > 1, (size_t)fmin(bytes, 0x1p62));
+    timeline->ranks[rank].bounds =
+        in_flight_bounds_for((size_t)timeline->workers + (size_t)timeline->gpus,
+                             timeline->rank_count > 1, (size_t)fmin(bytes, 0x1p62));
 }
 
 double timeline_busy_time(const timeline *timeline, int rank)

@@ -27,22 +27,23 @@ typedef struct activity {
     activity_kind kind;
     int rank, peer;
     int priority;
-    float duration;     /* with the memory, or the link, to itself */
-    float submission;   /* the time that it takes of each caller */
-    float memory_bytes; /* that a task moves to and from the memory which the workers share */
-    float new_bytes;    /* that it writes */
-    float repeats;      /* how many activities of a loop it stands for */
+    float duration;        /* with the memory, or the link, to itself */
+    float submission;      /* the time that it takes of each caller */
+    float memory_bytes;    /* that a task moves to and from the memory which the workers share */
+    float new_bytes;       /* that it writes */
+    float repeats;         /* how many activities of a loop it stands for */
     int8_t device, source; /* 0 for the cores and the host's memory, or else 1 + a GPU's index */
-    bool is_for_room;   /* a copy that a GPU with more memory would not need */
-    bool is_planned;    /* it is a task of the plan, or brings one its operands */
-    bool drains;        /* the caller first waits for all that it has in flight */
-    bool uses_workers;  /* the caller has borrowed the workers' cores */
+    bool is_for_room;      /* a copy that a GPU with more memory would not need */
+    bool is_planned;       /* it is a task of the plan, or brings one its operands */
+    bool drains;           /* the caller first waits for all that it has in flight */
+    bool is_staging;       /* the caller copies into or out of pinned memory */
+    bool uses_workers;     /* the caller has borrowed the workers' cores */
     node_losses *losses;
 } activity;
 
 typedef struct timeline {
     int rank_count, workers, gpus; /* the last two are each rank's */
-    double memory_rate, latency; /* of a rank: bytes in a nanosecond, and a transfer's delay */
+    double memory_rate, latency;   /* of a rank: bytes in a nanosecond, and a transfer's delay */
     struct timeline_rank *ranks;
     struct timeline_gpu *all_gpus; /* by rank, and then by GPU */
     bool has_failed;
