@@ -1,6 +1,8 @@
 libcore_la_SOURCES += \
-	sched/engine/calibration.c \
+	sched/engine/bus.c \
+	sched/engine/cuda_threads.c \
 	sched/engine/engine.c \
+	sched/engine/history.c \
 	sched/engine/host_handles.c \
 	sched/engine/numa.c \
 	sched/engine/parallel.c \
@@ -42,6 +44,7 @@ libcore_la_SOURCES += \
 	sched/machine/affinity.c \
 	sched/machine/cgroup.c \
 	sched/machine/devices.c \
+	sched/machine/gpu_shares.c \
 	sched/machine/machine.c \
 	sched/machine/options.c \
 	sched/machine/profile.c \

@@ -98,6 +98,13 @@ static weft_error *describe(gpu *gpu, device_traits *traits)
     return NULL;
 }
 
+static weft_error *describe_unopened(void *id, int ordinal, device_traits *traits)
+{
+    (void)id;
+    TRY(libcuda_load());
+    return describe(&(gpu){ordinal}, traits);
+}
+
 static weft_error *attach(gpu *gpu, const device_handles *handles, device_traits *traits)
 {
     if (handles)
@@ -313,6 +320,7 @@ static weft_error *convolve(void *context, const device_convolution *convolution
 #endif
 
 const device_driver cuda_driver = {
+    .describe = describe_unopened,
     .open = open_gpu,
     .close = close_gpu,
     .allocate = allocate,

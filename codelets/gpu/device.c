@@ -38,6 +38,12 @@ bool device_kind_is_built(device_kind kind)
     return drivers[kind] != NULL;
 }
 
+weft_error *device_describe(device_kind kind, void *id, int ordinal, device_traits *traits)
+{
+    *traits = (device_traits){0};
+    return drivers[kind]->describe(id, ordinal, traits);
+}
+
 static weft_error *clear_fault(device *device)
 {
     return device_upload(device, device->fault, &(fault){0}, sizeof(fault));

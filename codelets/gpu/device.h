@@ -59,6 +59,8 @@ struct device_call {
 
 /* Whether this build has the kind's driver. */
 bool device_kind_is_built(device_kind kind);
+/* The traits of the device with this cl_device_id or CUDA ordinal. It opens no context there. */
+weft_error *device_describe(device_kind kind, void *id, int ordinal, device_traits *traits);
 /* With NULL handles it takes the first device of the kind, and makes its own queue; if there is
  * none, the error is WEFT_UNSUPPORTED. */
 weft_error *device_open(device_kind kind, const device_handles *handles, device **result);

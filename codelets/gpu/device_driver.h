@@ -51,6 +51,7 @@ typedef struct device_convolution {
 
 /* `context` is what `open` made. Each function is as its namesake in codelets/gpu/device.h. */
 typedef struct device_driver {
+    weft_error *(*describe)(void *id, int ordinal, device_traits *traits);
     weft_error *(*open)(const device_handles *handles, device_traits *traits, void **context);
     void (*close)(void *context);
 

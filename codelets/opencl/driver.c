@@ -135,6 +135,12 @@ static weft_error *read_traits(opencl_context *self, device_traits *traits)
     return NULL;
 }
 
+static weft_error *describe(void *id, int ordinal, device_traits *traits)
+{
+    (void)ordinal;
+    return read_traits(&(opencl_context){.id = id}, traits);
+}
+
 static void close_context(void *context)
 {
     opencl_context *self = context;
@@ -306,6 +312,7 @@ static weft_error *launch(void *context, void *kernel, int64_t group_count, int 
 }
 
 const device_driver opencl_driver = {
+    .describe = describe,
     .open = open_context,
     .close = close_context,
     .allocate = allocate,

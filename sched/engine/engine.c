@@ -5,13 +5,16 @@
 #include <pthread.h>
 #include <sched.h>
 #include <starpu.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/environment.h"
 #include "base/memory.h"
-#include "sched/engine/calibration.h"
+#include "sched/engine/bus.h"
+#include "sched/engine/cuda_threads.h"
+#include "sched/engine/history.h"
 #include "sched/engine/numa.h"
 #include "sched/engine/perfmodel.h"
 #include "sched/engine/worker_state.h"
@@ -50,8 +53,10 @@ static void note_fork(void)
     bool was_changing = pthread_mutex_trylock(&engine.lock);
     engine.is_lost =
         engine.is_lost || was_changing || starpu_is_initialized() || devices_have_drivers();
-    if (engine.is_lost)
+    if (engine.is_lost) {
         devices_note_lost();
+        cuda_threads_stop();
+    }
     if (!was_changing)
         pthread_mutex_unlock(&engine.lock);
 }
@@ -120,10 +125,12 @@ void engine_enter(void)
     idle.users++;
     wake_workers();
     pthread_mutex_unlock(&idle.lock);
+    cuda_thread_enter();
 }
 
 void engine_leave(void)
 {
+    cuda_thread_leave();
     pthread_mutex_lock(&idle.lock);
     idle.leaves++;
     if (--idle.users == 0 && !idle.timing)
@@ -194,6 +201,19 @@ static bool user_schedules(void)
            users_count("STARPU_NOPENCL") || users_count("STARPU_NHIP");
 }
 
+/* Lists the set's devices of a kind for StarPU, which would otherwise take the first that it sees.
+ * The rest of the list repeats them, since StarPU drops what is repeated. Returns their number. */
+static int name_devices(const device_set *devices, device_kind kind, unsigned *numbers)
+{
+    int count = 0;
+    for (int i = 0; i < devices->count; i++)
+        if (devices->members[i]->kind == kind && bus_device_number(devices->members[i]) >= 0)
+            numbers[count++] = (unsigned)bus_device_number(devices->members[i]);
+    for (int i = count; count && i < STARPU_NMAXWORKERS; i++)
+        numbers[i] = numbers[i % count];
+    return count;
+}
+
 /* The user's STARPU_ variables for the numbers of workers and the policy override these choices. */
 static void configure(struct starpu_conf *conf, int workers, const device_set *devices,
                       bool may_use_numa)
@@ -201,8 +221,10 @@ static void configure(struct starpu_conf *conf, int workers, const device_set *d
     starpu_conf_init(conf);
     conf->ncpus = (int)min_int(max_int(workers, 1), machine_describe()->max_workers);
     conf->ncpus = kind_in(DEVICE_CPU, devices->kinds) ? conf->ncpus : 0;
-    conf->ncuda = device_set_count(devices, DEVICE_CUDA);
-    conf->nopencl = device_set_count(devices, DEVICE_OPENCL);
+    conf->ncuda = name_devices(devices, DEVICE_CUDA, conf->workers_cuda_gpuid);
+    conf->use_explicit_workers_cuda_gpuid = conf->ncuda > 0;
+    conf->nopencl = name_devices(devices, DEVICE_OPENCL, conf->workers_opencl_gpuid);
+    conf->use_explicit_workers_opencl_gpuid = conf->nopencl > 0;
 #if STARPU_MINOR_VERSION >= 4
     conf->nhip = 0;
 #endif
@@ -228,9 +250,27 @@ static bool has_small_cuda_device(const device_set *devices)
     return has;
 }
 
-static weft_error *initialize(int workers, const device_set *devices,
-                              const calibration *calibration)
+typedef struct number_text {
+    char text[24];
+} number_text;
+
+/* The MiB that StarPU may use on each device of a kind, if other ranks use one too; or else NULL.
+ */
+static const char *shared_room(const device_set *devices, device_kind kind, number_text *room)
 {
+    size_t least = SIZE_MAX;
+    for (int i = 0; i < devices->count; i++) {
+        const accelerator *device = devices->members[i];
+        if (device->kind == kind && device->sharers > 1 && accelerator_room(device) < least)
+            least = accelerator_room(device);
+    }
+    (void)snprintf(room->text, sizeof room->text, "%zu", least >> 20);
+    return least < SIZE_MAX ? room->text : NULL;
+}
+
+static weft_error *initialize(int workers, const device_set *devices, const bus_folder *folder)
+{
+    number_text rooms[2];
     int emulated = count_emulated(devices);
     bool hides_opencl = !kind_in(DEVICE_OPENCL, devices->kinds) && !getenv("STARPU_NOPENCL");
     if (hides_opencl)
@@ -238,30 +278,31 @@ static weft_error *initialize(int workers, const device_set *devices,
     const setting settings[] = {
         {"STARPU_SILENT", "1"},
         {"STARPU_CATCH_SIGNALS", "0"},
-        {"STARPU_PERF_MODEL_DIR", calibration->folder, .forced = true},
-        /* StarPU 1.4 also looks under the home folder, and would write its measurements there. */
-        {"XDG_CACHE_HOME", calibration->folder, .forced = true},
+        BUS_SETTINGS(folder),
         /* StarPU's own pinning escapes the process's mask: in 1.3 unless it is told to look, and
          * in 1.4 when the mask has gaps. So weft places the workers, unless the user does. */
         {"STARPU_WORKERS_GETBIND", "1"},
         {"STARPU_WORKERS_NOBIND", user_places_threads() ? NULL : "1"},
         /* OpenCL drivers are loaded even for no worker, and bring their signal handlers. */
-        {"OCL_ICD_VENDORS", hides_opencl ? calibration->empty_folder : NULL},
+        {"OCL_ICD_VENDORS", hides_opencl ? folder->empty : NULL},
         {"STARPU_OPENCL_ON_CPUS", emulated ? "1" : NULL},
         /* A worker that polls its queue would take a core from a device that is made of cores. */
         {"STARPU_OPENCL_PIPELINE", emulated && emulated == devices->count ? "0" : NULL},
         {"POCL_SIGFPE_HANDLER", "0"},
         /* Its chunks of 32 MiB would fill a small device, and a task would wait for ever. */
         {"STARPU_SUBALLOCATOR", has_small_cuda_device(devices) ? "0" : NULL},
+        {"STARPU_LIMIT_CUDA_MEM", shared_room(devices, DEVICE_CUDA, &rooms[0]), .forced = true},
+        {"STARPU_LIMIT_OPENCL_MEM", shared_room(devices, DEVICE_OPENCL, &rooms[1]), .forced = true},
         MACHINE_HWLOC_SETTINGS,
     };
     bool may_use_numa = !devices->count && !user_schedules();
     TRY(environment_extend(settings, COUNT_OF(settings)));
     struct starpu_conf conf;
     configure(&conf, workers, devices, may_use_numa);
-    int status = starpu_init(&conf);
+    weft_error *error = bus_describe(folder, devices);
+    int status = error ? 0 : starpu_init(&conf);
     environment_restore();
-    return status ? error_new(WEFT_SYSTEM, "StarPU did not start: %s", strerror(-status)) : NULL;
+    return status ? error_new(WEFT_SYSTEM, "StarPU did not start: %s", strerror(-status)) : error;
 }
 
 static void *await_unlock(void *mutex)
@@ -300,14 +341,21 @@ static weft_error *start_own(int workers, const device_set *devices)
     /* machine_describe extends the environment too, so it must be done before `initialize` does. */
     (void)machine_describe();
     TRY(check_resources(workers, devices));
-    calibration calibration;
-    TRY(calibration_hold(&calibration, device_set_count(devices, DEVICE_OPENCL)));
-    weft_error *error = initialize(workers, devices, &calibration);
-    calibration_release(&calibration);
-    const char *chosen = getenv("WEFT_HISTORY");
-    if (!error && devices->count)
-        perfmodel_open(chosen ? chosen : calibration.perfmodel_file);
-    return error;
+    /* With these variables the user chooses the devices. */
+    if (!getenv("STARPU_NCUDA") && !getenv("STARPU_WORKERS_CUDAID"))
+        TRY(cuda_contexts_open(devices));
+    bus_folder folder;
+    TRY(bus_folder_create(&folder));
+    weft_error *error = initialize(workers, devices, &folder);
+    bus_folder_remove(&folder);
+    TRY(error);
+    cuda_threads_start();
+    if (devices->count) {
+        char path[PATH_MAX];
+        history_find_file(path);
+        perfmodel_open(path);
+    }
+    return NULL;
 }
 
 /* StarPU counts its users, so this call keeps it running past the host program's own shutdown. */
@@ -320,8 +368,11 @@ static weft_error *join_host(void)
 static void set_up_worker(void *buffers[], void *threads)
 {
     (void)buffers;
-    if (worker_kind(starpu_worker_get_id()) == DEVICE_CPU)
+    device_kind kind = worker_kind(starpu_worker_get_id());
+    if (kind == DEVICE_CPU)
         omp_set_num_threads(1);
+    if (kind != DEVICE_CUDA)
+        cuda_thread_adopt();
     if (threads)
         machine_bind_thread(threads);
 }
@@ -405,6 +456,14 @@ static weft_error *set_up(const device_set *devices)
     return NULL;
 }
 
+static void shut_down(void)
+{
+    cuda_thread_enter();
+    starpu_shutdown();
+    cuda_thread_leave();
+    cuda_threads_stop();
+}
+
 static weft_error *start(int workers, const device_set *devices)
 {
     engine.own = !starpu_is_initialized();
@@ -412,7 +471,7 @@ static weft_error *start(int workers, const device_set *devices)
     weft_error *error = set_up(devices);
     if (error) {
         perfmodel_close();
-        starpu_shutdown();
+        shut_down();
     }
     return error;
 }
@@ -456,7 +515,7 @@ void engine_release(void)
             starpu_idle_hook_deregister(engine.idle_hook);
         if (engine.progress_hook >= 0)
             starpu_progression_hook_deregister(engine.progress_hook);
-        starpu_shutdown();
+        shut_down();
     }
     pthread_mutex_unlock(&engine.lock);
 }

@@ -1,7 +1,7 @@
-/* sched/engine/ holds what all the sessions of a process share of StarPU: the folder of its
- * measurements (calibration.h), weft's own task times (perfmodel.h), the accelerator workers' state
- * (worker_state.h), the policy for several NUMA nodes (numa.h), and access to a host program's data
- * (host_handles.h).
+/* sched/engine/ holds what all the sessions of a process share of StarPU: what it is told of
+ * the buses (bus.h), weft's own task times (perfmodel.h) and their file (history.h), the current
+ * GPU of other threads (cuda_threads.h), the accelerator workers' state (worker_state.h), the
+ * policy for several NUMA nodes (numa.h), and access to a host program's data (host_handles.h).
  *
  * This file starts StarPU when it is first needed, pauses its workers while no run is using them,
  * and shuts it down with its last user. A host program that started StarPU itself keeps control of

@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "codelets/gpu/device_driver.h"
 #include "sched/machine/drivers.h"
+#include "sched/machine/topology.h"
 
 #if WITH_OPENCL
 #include <hwloc/opencl.h>
@@ -27,6 +28,7 @@ typedef struct device_list {
 } device_list;
 
 static device_list found[DEVICE_KIND_COUNT];
+static gpu_view share;
 static atomic_bool opencl_is_hidden, has_drivers, are_lost;
 
 __attribute__((unused)) static void find_near_threads(accelerator *described)
@@ -67,26 +69,38 @@ __attribute__((unused)) static size_t users_memory_limit(device_kind kind)
     return least;
 }
 
-/* Adds a device to `found`, with the traits that its kernels see, unless it cannot be opened. */
-__attribute__((unused)) static void add_device(accelerator described, const device_handles *handles)
+__attribute__((unused)) static uint64_t pci_address(unsigned domain, unsigned bus, unsigned slot)
+{
+    return (uint64_t)domain << 16 | bus << 8 | slot;
+}
+
+static void apply_share(accelerator *device)
+{
+    for (int i = 0; i < share.count; i++)
+        if (share.addresses[i] == device->address && !device->is_cpu) {
+            device->sharers = share.sharers[i];
+            device->is_foreign = !share.sharers[i];
+        }
+}
+
+/* Adds a device to `found`, with the traits that its kernels see, unless it cannot give them. */
+__attribute__((unused)) static void add_device(accelerator described)
 {
     device_list *list = &found[described.kind];
-    device *device = NULL;
-    weft_error *error = device_open(described.kind, handles, &device);
+    device_traits traits;
+    weft_error *error = device_describe(described.kind, described.id, described.ordinal, &traits);
     if (!error && list->count < (int)COUNT_OF(list->members)) {
-        const device_traits *traits = device_traits_of(device);
-        if (!*described.name)
-            (void)snprintf(described.name, sizeof described.name, "%s", traits->name);
-        described.types = traits->types;
-        described.has_small_groups = traits->group_limit < DEVICE_GROUP_SIZE;
+        (void)snprintf(described.name, sizeof described.name, "%s", traits.name);
+        described.types = traits.types;
+        described.has_small_groups = traits.group_limit < DEVICE_GROUP_SIZE;
         described.memory_limit = users_memory_limit(described.kind);
         find_near_threads(&described);
         described.identity =
-            digest_add(digest_join(digest_of_text(described.name), digest_of_text(traits->version)),
+            digest_add(digest_join(digest_of_text(described.name), digest_of_text(traits.version)),
                        &described.unit_count, sizeof described.unit_count);
+        apply_share(&described);
         list->members[list->count++] = described;
     }
-    device_close(error ? NULL : device);
     weft_error_free(error);
 }
 
@@ -94,6 +108,9 @@ __attribute__((unused)) static void add_device(accelerator described, const devi
 /* OpenCL does not report the speed of float64. On most consumer GPUs it is at least this much
  * slower than float32. */
 enum { USUAL_FLOAT64_SLOWDOWN = 16 };
+
+/* Above every PCI address. */
+#define UNLOCATED (UINT64_C(1) << 48)
 
 static void add_opencl_device(cl_device_id id)
 {
@@ -106,24 +123,19 @@ static void add_opencl_device(cl_device_id id)
         clGetDeviceInfo(id, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof memory, &memory, NULL) ||
         clGetDeviceInfo(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof largest, &largest, NULL))
         return;
-    cl_context context = clCreateContext(NULL, 1, &id, NULL, NULL, NULL);
-    if (!context)
-        return;
-    cl_command_queue queue = clCreateCommandQueue(context, id, 0, NULL);
     bool is_cpu = type & CL_DEVICE_TYPE_CPU;
     cl_bool is_integrated = CL_FALSE;
     (void)clGetDeviceInfo(id, CL_DEVICE_HOST_UNIFIED_MEMORY, sizeof is_integrated, &is_integrated,
                           NULL);
-    if (queue) {
-        add_device((accelerator){DEVICE_OPENCL, id, .is_cpu = is_cpu,
-                                 .is_integrated = is_integrated, .unit_count = (int)units,
-                                 .gigahertz = megahertz ? megahertz / 1e3 : 1,
-                                 .float64_slowdown = is_cpu ? 2 : USUAL_FLOAT64_SLOWDOWN,
-                                 .memory = memory, .largest_buffer = largest},
-                   &(device_handles){context, id, queue});
-        (void)clReleaseCommandQueue(queue);
-    }
-    (void)clReleaseContext(context);
+    unsigned domain = 0, bus = 0, slot = 0, function = 0;
+    bool is_located = hwloc_opencl_get_device_pci_busid(id, &domain, &bus, &slot, &function) == 0;
+    add_device((accelerator){DEVICE_OPENCL, id,
+                             .address = is_located ? pci_address(domain, bus, slot)
+                                                   : UNLOCATED + found[DEVICE_OPENCL].count,
+                             .is_cpu = is_cpu, .is_integrated = is_integrated,
+                             .unit_count = (int)units, .gigahertz = megahertz ? megahertz / 1e3 : 1,
+                             .float64_slowdown = is_cpu ? 2 : USUAL_FLOAT64_SLOWDOWN,
+                             .memory = memory, .largest_buffer = largest});
 }
 #endif
 
@@ -174,9 +186,9 @@ static void find_cuda(void)
                                  .float64_slowdown = slowdown,
                                  .memory = properties.totalGlobalMem,
                                  .largest_buffer = properties.totalGlobalMem};
-        (void)snprintf(described.name, sizeof described.name, "%.127s", properties.name);
-        /* All CUDA devices compute in the same types, so the first speaks for them. */
-        add_device(described, NULL);
+        described.address =
+            pci_address(properties.pciDomainID, properties.pciBusID, properties.pciDeviceID);
+        add_device(described);
     }
 #endif
 }
@@ -227,10 +239,12 @@ static bool has_file(const char *pattern, const char *unless)
 
 static kind_set likely_gpus;
 
-/* Asking a driver takes 30 ms or more, so by default it is asked only if /dev has a GPU's files. */
+/* Asking a driver takes 30 ms or more, so by default it is asked only if /dev has a GPU's files, or
+ * a launcher has named GPUs. */
 static void find_likely_gpus(void)
 {
-    if (WITH_CUDA && has_file("/dev/{nvidiactl,dxg}", NULL))
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (WITH_CUDA && (visible ? *visible : has_file("/dev/{nvidiactl,dxg}", NULL)))
         likely_gpus |= KIND_BIT(DEVICE_CUDA);
     if (WITH_OPENCL && has_file("/dev/{nvidiactl,dxg,kfd,mali0,dri/renderD*}", NULL) &&
         (getenv("OCL_ICD_VENDORS") || getenv("OCL_ICD_FILENAMES") ||
@@ -251,7 +265,7 @@ static void add_kind(const weft_options *options, device_set *devices, device_ki
 {
     const accelerator *member = NULL;
     for (int i = 0; (member = candidate_at(options, kind, i)); i++)
-        if (!member->is_cpu || kind_in(kind, devices->named)) {
+        if (!member->is_foreign && (!member->is_cpu || kind_in(kind, devices->named))) {
             devices->members[devices->count++] = member;
             devices->kinds |= KIND_BIT(kind);
         }
@@ -312,6 +326,31 @@ weft_error *device_set_choose(const weft_options *options, device_set *devices)
             return absence_error(kind);
     }
     return NULL;
+}
+
+void devices_view(gpu_view *view)
+{
+    *view = (gpu_view){0};
+    kind_set kinds = default_kinds(&(weft_options){0});
+    for (device_kind kind = DEVICE_KIND_COUNT - 1; kind > DEVICE_CPU && !view->count; kind--) {
+        const accelerator *gpu = NULL;
+        for (int i = 0; kind_in(kind, kinds) && (gpu = accelerator_at(kind, i)); i++) {
+            if (gpu->is_cpu)
+                continue;
+            cpu_set_t both;
+            CPU_AND(&both, &gpu->near, &machine_topology()->allowed);
+            view->is_far[view->count] = CPU_COUNT(&gpu->near) && !CPU_COUNT(&both);
+            view->addresses[view->count++] = gpu->address;
+        }
+    }
+}
+
+void devices_keep_share(const gpu_view *view)
+{
+    share = *view;
+    for (device_list *list = found; list < found + DEVICE_KIND_COUNT; list++)
+        for (int i = 0; i < list->count; i++)
+            apply_share(&list->members[i]);
 }
 
 int device_set_count(const device_set *devices, device_kind kind)

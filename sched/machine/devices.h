@@ -1,8 +1,9 @@
 /* The accelerators of this machine, and the device set: those of them that a session uses. Finding
- * them does not start StarPU, and loads no driver unless the user names a kind of device or /dev
- * has a GPU's files. */
+ * them does not start StarPU, opens no context, and loads no driver unless the user names a kind of
+ * device, a launcher names GPUs, or /dev has a GPU's files. */
 #pragma once
 
+#include "sched/machine/gpu_shares.h"
 #include "sched/machine/options.h"
 
 enum { MAX_ACCELERATORS = 16 };
@@ -13,8 +14,11 @@ enum { LEAST_ROOM_FOR_CHUNKS = 1 << 30 };
 /* A device, as its driver describes it. The description lives as long as the process. */
 typedef struct accelerator {
     device_kind kind;
-    void *id;    /* a cl_device_id */
-    int ordinal; /* CUDA's device number */
+    void *id;         /* a cl_device_id */
+    int ordinal;      /* CUDA's device number */
+    uint64_t address; /* on the PCI bus if that is known, or else made from its place in the list */
+    int sharers;      /* the ranks that use it, if there are several */
+    bool is_foreign;  /* it is left to other ranks */
     char name[128];
     bool is_cpu;
     bool is_integrated;    /* an OpenCL device that shares the host's memory */
@@ -32,7 +36,8 @@ typedef struct accelerator {
 /* The bytes that StarPU may use on a device. By default it leaves a tenth to the driver. */
 static inline size_t accelerator_room(const accelerator *device)
 {
-    size_t limit = device->memory_limit, most = device->memory / 10 * 9;
+    size_t limit = device->memory_limit,
+           most = device->memory / 10 * 9 / max_int(device->sharers, 1);
     return limit && limit < most ? limit : most;
 }
 
@@ -53,6 +58,10 @@ int device_set_count(const device_set *devices, device_kind kind);
 bool device_kind_is_usable(device_kind kind);
 /* Every device of a kind, by index from 0; NULL past the last. The first call loads the driver. */
 const accelerator *accelerator_at(device_kind kind, int index);
+/* The GPUs that this process would use by default, for the ranks of a machine to divide. */
+void devices_view(gpu_view *view);
+/* From now on, device sets have only this rank's share of those GPUs, through any driver. */
+void devices_keep_share(const gpu_view *view);
 /* Records that OpenCL's loader was started with no driver, which holds until the process ends. */
 void devices_note_opencl_hidden(void);
 /* Whether the device set may have members. To be quick this asks no driver. */

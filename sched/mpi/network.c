@@ -17,7 +17,7 @@ static struct {
     network network;
     bool is_open;
     bool owns_mpi;
-    MPI_Comm messages, tiles;
+    MPI_Comm messages, tiles, node;
     MPI_Request *requests; /* two for each rank */
     size_t request_count;
 } state;
@@ -48,6 +48,11 @@ static void broadcast(int root, void *data, size_t bytes)
                    MPI_BYTE, root, state.messages, &request);
         await(&request);
     }
+}
+
+static void gather_in_node(const void *own, void *all, size_t bytes)
+{
+    mpi.Allgather(own, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, state.node);
 }
 
 static void send_message(int peer, const void *data, size_t bytes)
@@ -97,6 +102,7 @@ static void close_network(void)
         transfers_stop();
     if (!transfers_are_running())
         mpi.Comm_free(&state.tiles);
+    mpi.Comm_free(&state.node);
     mpi.Comm_free(&state.messages);
     if (state.owns_mpi)
         mpi.Finalize();
@@ -122,22 +128,21 @@ static weft_error *start_mpi(bool may_start)
 
 static void count_neighbours(network *network)
 {
-    MPI_Comm node;
-    mpi.Comm_split_type(state.messages, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
-    mpi.Comm_size(node, &network->node_count);
+    mpi.Comm_split_type(state.messages, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &state.node);
+    mpi.Comm_size(state.node, &network->node_count);
+    mpi.Comm_rank(state.node, &network->node_rank);
     cpu_set_t own = {0};
     cpu_set_t *all = memory_zeroed((size_t)network->node_count, sizeof own);
     if (!all)
         abort_job();
     (void)sched_getaffinity(0, sizeof own, &own);
-    mpi.Allgather(&own, sizeof own, MPI_BYTE, all, sizeof own, MPI_BYTE, node);
+    gather_in_node(&own, all, sizeof own);
     for (int i = 0; all && i < network->node_count; i++) {
         CPU_AND(&all[i], &all[i], &own);
         network->core_sharers += CPU_COUNT(&all[i]) > 0;
     }
     network->core_sharers = (int)max_int(network->core_sharers, 1);
     memory_free(all);
-    mpi.Comm_free(&node);
 }
 
 weft_error *network_open(const int *communicator, const network **opened)
@@ -152,6 +157,7 @@ weft_error *network_open(const int *communicator, const network **opened)
     network *network = &state.network;
     *network = (struct network){.largest = find_largest,
                                 .broadcast = broadcast,
+                                .gather_in_node = gather_in_node,
                                 .close = close_network,
                                 .send = send_message,
                                 .receive = receive_message,

@@ -23,11 +23,14 @@ typedef struct transfer {
 typedef struct network {
     int rank, count;
     int node_count;   /* of the ranks that share this one's memory, itself included */
+    int node_rank;    /* this one's place among those */
     int core_sharers; /* of those, the ones that may run on its cores */
 
     /* Collective calls, which every rank makes. `largest` replaces each value by its maximum. */
     void (*largest)(int64_t *values, int count);
     void (*broadcast)(int root, void *data, size_t bytes);
+    /* Gives `all` the bytes of each rank of this one's node, in their order. */
+    void (*gather_in_node)(const void *own, void *all, size_t bytes);
     void (*close)(void);
 
     /* Messages between two ranks arrive in order, and their memory is in use until `complete`.

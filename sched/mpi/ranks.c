@@ -362,6 +362,26 @@ static void find_least_machine(weft_ranks *ranks)
     ranks->level = (vector_level)-least[2];
 }
 
+/* A process that has chosen its devices already, by starting StarPU or through StarPU's variables,
+ * keeps them and takes no part. */
+static void share_gpus(const weft_ranks *ranks)
+{
+    const network *network = ranks->network;
+    if (network->node_count == 1)
+        return;
+    gpu_view own = {0};
+    if (!starpu_is_initialized() && !getenv("STARPU_WORKERS_CUDAID") &&
+        !getenv("STARPU_WORKERS_OPENCLID"))
+        devices_view(&own);
+    gpu_view *views = memory_zeroed((size_t)network->node_count, sizeof own);
+    require(ranks, views);
+    network->gather_in_node(&own, views, sizeof own);
+    require(ranks, gpu_shares_choose(views, network->node_count));
+    if (own.count)
+        devices_keep_share(&views[network->node_rank]);
+    memory_free(views);
+}
+
 static weft_error *share_first_seed(weft_ranks *ranks)
 {
     uint64_t seed = 0;
@@ -387,6 +407,7 @@ static weft_error *open_ranks(const int *communicator, weft_ranks **ranks)
     *ranks = memory_zeroed(1, sizeof opened);
     require(&opened, *ranks && opened.transfer_logs);
     find_least_machine(&opened);
+    share_gpus(&opened);
     **ranks = opened;
     weft_error *error = share_first_seed(*ranks);
     if (error) {

@@ -7,6 +7,7 @@
 #include "base/environment.h"
 #include "base/memory.h"
 #include "base/shape.h"
+#include "sched/engine/cuda_threads.h"
 
 /* Naps, in nanoseconds. They are short while a worker has nothing to do. Otherwise they grow with
  * the time since anything happened, so they at most double the time that a transfer takes. */
@@ -60,6 +61,7 @@ static void send_token(void)
 static void token_arrived(void *unused)
 {
     (void)unused;
+    cuda_thread_adopt();
     pthread_mutex_lock(&transfers.lock);
     bool is_last_half = transfers.token_halves == 1;
     if (is_last_half)

@@ -46,10 +46,19 @@ CUresult cuGetErrorString(CUresult error, const char **pStr)
     return CUDA_SUCCESS;
 }
 
+/* Only their addresses matter. */
+static char contexts[MAX_DEVICES];
+
+CUresult cuCtxSetCurrent(CUcontext ctx)
+{
+    LOCKED;
+    device_select((int)((char *)ctx - contexts));
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetCurrent(CUcontext *pctx)
 {
     LOCKED;
-    static char contexts[MAX_DEVICES];
     *pctx = thread_has_context() ? (CUcontext)&contexts[device_current()] : NULL;
     return CUDA_SUCCESS;
 }

@@ -23,7 +23,7 @@ def most_workers():
 
 def machine_of(description):
     """The variables that make it up."""
-    return {"HWLOC_SYNTHETIC": description, "STARPU_PERF_MODEL_DIR": str(Path.cwd() / "starpu")}
+    return {"HWLOC_SYNTHETIC": description}
 
 
 def with_cores(count):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from command import PROGRAM, counting_model, feed, files_under, floats, weft
+from command import PROGRAM, counting_model, feed, floats, weft
 from library import SANITIZER_FLAGS, compile_c, import_weft, run_python
 from text_models import assert_close, write
 
@@ -258,28 +258,25 @@ def test_threads_that_cannot_start_are_an_error(most):
     assert "cannot start the threads of 2 workers" in result.stderr
 
 
-@pytest.mark.parametrize("suffix", ["affinity", "bandwidth", "config", "latency", "lock"])
-def test_a_damaged_calibration_is_measured_again(suffix):
-    words, folder = product_model(), Path("models").resolve()
-    check_product(words, STARPU_PERF_MODEL_DIR=str(folder))
-    (file,) = folder.rglob(f"*.{suffix}")
-    (config,) = folder.rglob("*.config")
-    whole = file.read_bytes()
-    for damaged in b"", whole[: len(whole) // 2], b"\xff?" * 999:
-        file.write_bytes(damaged)
-        check_product(words, STARPU_PERF_MODEL_DIR=str(folder))
-        assert file.read_bytes().startswith(whole)
-    measured = config.stat().st_mtime_ns
-    check_product(words, STARPU_PERF_MODEL_DIR=str(folder))
-    assert config.stat().st_mtime_ns == measured
-
-
-@unsanitized
-def test_runs_where_no_folder_has_locks():
-    library = preload("""
-        #include <errno.h>
-        int flock(int descriptor, int operation) { errno = ENOSYS; return -1; }""")
-    here = str(Path.cwd())
-    variables = {"STARPU_PERF_MODEL_DIR": f"{here}/models", "HOME": here, "XDG_CACHE_HOME": here}
-    check_product(product_model(), LD_PRELOAD=library, **variables)
-    assert not [name for name in files_under() if "/bus/" in name]
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        {"STARPU_BUS_CALIBRATE": "1", "STARPU_HOSTNAME": "new"},
+        {"STARPU_WORKERS_GETBIND": "0"},
+        {"HWLOC_SYNTHETIC": "package:2 [numa(memory=1GB)] core:3 pu:2"},
+        {"HWLOC_SYNTHETIC": "package:2 [numa(memory=1GB)] core:3 pu:2", "STARPU_USE_NUMA": "1"},
+    ],
+    ids=lambda variables: "-".join(variables),
+)
+def test_starpu_never_measures_the_bus(variables):
+    """It would open and reset every GPU to do so."""
+    words = product_model()
+    has_opencl = "opencl device" in weft("devices").stdout
+    env = {**os.environ, **variables, "STARPU_SILENT": "0", "POCL_DEVICES": "pthread pthread"}
+    one_core = {max(os.sched_getaffinity(0))}
+    for devices in ["cpu", "cpu,opencl"][: 1 + has_opencl]:
+        for start in None, lambda: os.sched_setaffinity(0, one_core):
+            flags = ["--devices", devices, "--prefer", "cpu"]
+            said = weft(*words, *flags, env=env, preexec_fn=start).stderr
+            assert "calibrat" not in said.lower()

@@ -164,7 +164,7 @@ def test_weft_runs_on_each_number_of_devices(stand_in, devices):
     assert_close(y, np.maximum(x @ w + b, 0), 1e-5)
     counts = log.take()
     assert counts.count("launch") >= 8
-    assert counts.bytes("download") >= y.nbytes
+    assert y.nbytes <= counts.bytes("download") < 2 * y.nbytes
 
 
 def test_counting_alone_launches_the_same_kernels(stand_in):

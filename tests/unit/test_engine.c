@@ -16,8 +16,8 @@
 #include "base/memory.h"
 #include "base/table.h"
 #include "codelets/cpu/vendor/openblas.h"
-#include "sched/engine/calibration.h"
 #include "sched/engine/engine.h"
+#include "sched/engine/history.h"
 #include "sched/engine/parallel.h"
 #include "sched/machine/machine.h"
 #include "tests/support/harness.h"
@@ -351,13 +351,6 @@ TEST_ALONE(engine, obeys_the_users_variables)
     ASSERT_FAILS(engine_acquire(1), "expected a whole number from 1, got '0'");
     (void)setenv("STARPU_NCPU", "3", true);
     CU_ASSERT_EQUAL(run_once(1), 3);
-
-    test_write("file", "");
-    (void)setenv("STARPU_PERF_MODEL_DIR", test_path("file/models"), true);
-    ASSERT_FAILS(engine_acquire(1), "STARPU_PERF_MODEL_DIR");
-    (void)setenv("STARPU_PERF_MODEL_DIR", test_path("new/models"), true);
-    CU_ASSERT_EQUAL(run_once(1), 3);
-    CU_ASSERT_EQUAL(count_files("new/models/bus/*.config"), 1);
 }
 
 TEST_ALONE(engine, leaves_a_hosts_own_starpu_running)
@@ -381,30 +374,41 @@ TEST_ALONE(engine, leaves_a_hosts_own_starpu_running)
     CU_ASSERT(!starpu_is_initialized());
 }
 
-/* Calibration */
+/* Files */
 
-TEST_ALONE(engine, starts_with_a_home_that_cannot_be_written)
+TEST_ALONE(engine, starts_with_no_home_and_leaves_no_file)
 {
     begin_as_new_user();
     /* Permissions do not stop root, but nobody can make a folder inside a file. */
     test_write("file", "");
     (void)setenv("HOME", test_path("file"), true);
-    char too_long[CALIBRATION_PATH_LIMIT] = {0};
-    memset(too_long, 'x', sizeof too_long - strlen(test_folder()) - 40);
-    (void)setenv("XDG_CACHE_HOME", test_path(too_long), true);
+    (void)setenv("STARPU_PERF_MODEL_DIR", test_path("file/models"), true);
     CU_ASSERT_EQUAL(run_once(1), 1);
-    CU_ASSERT_EQUAL(count_files("weft-*/starpu-*-cores/bus/*.config"), 1);
+    CU_ASSERT_EQUAL(test_file_count(), 2);
+    CU_ASSERT_EQUAL(count_files("home/*") + count_files("home/.[a-z]*"), 0);
 }
 
-TEST_ALONE(engine, passes_over_a_folder_that_others_can_write)
+static bool history_is_in(const char *folder)
+{
+    char path[PATH_MAX];
+    history_find_file(path);
+    return strncmp(path, test_path(folder), strlen(test_path(folder))) == 0;
+}
+
+TEST_ALONE(engine, keeps_times_in_the_first_folder_that_is_safe)
 {
     begin_as_new_user();
+    test_write("file", "");
     test_write("cache/weft/file", "");
-    CU_ASSERT_FATAL(chmod(test_path("cache/weft"), ACCESSPERMS) == 0);
     (void)setenv("XDG_CACHE_HOME", test_path("cache"), true);
-    CU_ASSERT_EQUAL(run_once(1), 1);
-    CU_ASSERT_EQUAL(count_files("cache/weft/starpu-*"), 0);
-    CU_ASSERT_EQUAL(count_files("home/.cache/weft/starpu-*-cores/bus/*.config"), 1);
+    (void)setenv("STARPU_PERF_MODEL_DIR", test_path("new/models"), true);
+    CU_ASSERT(history_is_in("new/models/"));
+    (void)setenv("STARPU_PERF_MODEL_DIR", test_path("file/models"), true);
+    CU_ASSERT(history_is_in("cache/weft/"));
+    CU_ASSERT_FATAL(chmod(test_path("cache/weft"), ACCESSPERMS) == 0);
+    CU_ASSERT(history_is_in("home/.cache/weft/"));
+    (void)setenv("HOME", test_path("file"), true);
+    CU_ASSERT(history_is_in("weft-"));
 }
 
 static bool succeeded(pid_t child)
@@ -413,10 +417,9 @@ static bool succeeded(pid_t child)
     return waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0;
 }
 
-TEST_ALONE(engine, first_starts_of_many_processes_take_turns)
+TEST_ALONE(engine, many_processes_start_at_once)
 {
     begin_as_new_user();
-    (void)setenv("STARPU_BUS_CALIBRATE", "1", true);
     pid_t children[8];
     for (size_t i = 0; i < COUNT_OF(children); i++) {
         children[i] = fork();
@@ -425,20 +428,4 @@ TEST_ALONE(engine, first_starts_of_many_processes_take_turns)
     }
     for (size_t i = 0; i < COUNT_OF(children); i++)
         CU_ASSERT(succeeded(children[i]));
-}
-
-TEST_ALONE(engine, measures_again_after_a_start_that_was_killed)
-{
-    begin_as_new_user();
-    CU_ASSERT_EQUAL(run_once(1), 1);
-    pid_t child = fork();
-    if (child == 0) {
-        calibration calibration;
-        glob_t found;
-        _exit(calibration_hold(&calibration, 0) ||
-              glob(test_path("home/.cache/weft/*/bus/*.config"), 0, NULL, &found) != 0 ||
-              truncate(found.gl_pathv[0], 0) != 0);
-    }
-    CU_ASSERT(succeeded(child));
-    CU_ASSERT_EQUAL(run_once(1), 1);
 }

@@ -1,13 +1,17 @@
 /* What weft learns of the machine, and the settings that it lends to other libraries. */
+#include <ctype.h>
 #include <math.h>
 #include <sched.h>
 #include <starpu.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/environment.h"
 #include "base/memory.h"
 #include "sched/machine/cgroup.h"
+#include "sched/machine/gpu_shares.h"
 #include "sched/machine/machine.h"
 #include "tests/support/harness.h"
 
@@ -97,4 +101,50 @@ TEST_ALONE(environment, settings_yield_to_the_user_and_are_taken_back)
         CU_ASSERT(!getenv("WEFT_NEW") && variable_is("WEFT_FORCED", "theirs"));
         CU_ASSERT_EQUAL(variable_is("WEFT_LIBRARY", "its"), library_sets_one);
     }
+}
+
+/* Each word is a rank's view: a letter for each GPU, in capitals if it is far. The expected words
+ * have each GPU that the rank takes, followed by its number of sharers. */
+static void check_shares(const char *seen, const char *expected)
+{
+    gpu_view views[8] = {0};
+    int count = 1;
+    for (const char *letter = seen; *letter; count += *letter++ == ' ') {
+        gpu_view *view = &views[count - 1];
+        view->is_far[view->count] = isupper(*letter);
+        view->addresses[view->count] = tolower(*letter);
+        view->count += isalpha(*letter) != 0;
+    }
+    CU_ASSERT_FATAL(gpu_shares_choose(views, count));
+    char taken[128] = "", *end = taken;
+    for (const gpu_view *view = views; view < views + count; view++) {
+        for (int i = 0; i < view->count; i++)
+            if (view->sharers[i])
+                end += sprintf(end, "%c%d", (int)view->addresses[i], view->sharers[i]);
+        *end++ = view + 1 < views + count ? ' ' : '\0';
+    }
+    if (strcmp(taken, expected) != 0)
+        FAIL("the views '%s' give '%s', and not '%s'", seen, taken, expected);
+}
+
+TEST(machine, ranks_divide_the_gpus)
+{
+    /* Ranks that are not bound take runs of GPUs, in order. */
+    check_shares("abcd abcd abcd abcd", "a1 b1 c1 d1");
+    check_shares("abcdefgh abcdefgh", "a1b1c1d1 e1f1g1h1");
+    check_shares("abcd abcd abcd", "a1 b1c1 d1");
+    check_shares("ab ab ab ab", "a2 a2 b2 b2");
+    check_shares("ab ab ab", "a2 a2 b1");
+    /* Ranks alternate between two sockets, and the first GPUs are on the second socket. */
+    check_shares("ABcd abCD ABcd abCD", "d1 b1 c1 a1");
+    check_shares("Ab aB Ab aB", "b2 a2 b2 a2");
+    /* Even numbers count for more than nearness. */
+    check_shares("abcD ABCd", "a1b1 c1d1");
+    check_shares("ab AB", "a1 b1");
+    /* A launcher has shown each rank some of the GPUs, in any order, or none. */
+    check_shares("a b c d", "a1 b1 c1 d1");
+    check_shares("dc ba", "d1c1 b1a1");
+    check_shares("ab ab cd cd", "a1 b1 c1 d1");
+    check_shares("ab a", "b1 a1");
+    check_shares("a a -", "a2 a2 ");
 }

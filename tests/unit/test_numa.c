@@ -171,7 +171,6 @@ static void start_on(const char *description, int workers, const char *policy)
     if (policy)
         (void)setenv("STARPU_SCHED", policy, true);
     (void)setenv("HWLOC_SYNTHETIC", description, true);
-    (void)setenv("STARPU_PERF_MODEL_DIR", test_path("models"), true);
     ASSERT_OK(engine_acquire(workers));
 }
 

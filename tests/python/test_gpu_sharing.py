@@ -1,0 +1,116 @@
+"""weft beside others that use a machine's GPUs: its host program, and the other ranks."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from command import PROGRAM, feed, weft
+from library import import_weft, run_python
+from ranks import launch, needs_mpi, on_ranks
+from test_process import product_model
+from text_models import assert_close, write
+
+HOST_PROGRAM = f"""
+import sys
+sys.path.append({str(Path(__file__).parent)!r})
+import numpy as np, weft
+from cuda_calls import *
+
+cuda.cudaSetDevice(1)
+own = allocate(4)
+copy(own, b"mine", 4, TO_DEVICE)
+
+def is_undisturbed():
+    device = ctypes.c_int()
+    cuda.cudaGetDevice(byref(device))
+    return device.value == 1 and read(own, 4) == b"mine"
+
+session = weft.InferenceSession(sys.argv[1], devices=sys.argv[2], tile=256)
+y = session.run(None, {{"x": np.load("x.npy")}})[0]
+assert np.allclose(y, np.load("expected.npy"), atol=1e-4) and is_undisturbed()
+del session
+assert is_undisturbed()
+"""
+
+
+@pytest.mark.parametrize("devices", ["cpu", "cpu,cuda", "cuda"])
+def test_the_host_programs_buffers_and_device_survive(stand_in, monkeypatch, devices):
+    import_weft()
+    log = stand_in(devices=4)
+    model = product_model()[1]
+    monkeypatch.setenv("STARPU_BUS_CALIBRATE", "1")
+    for host, visible in ("one", [0, 1, 2, 3]), ("another", [3, 2]):
+        monkeypatch.setenv("STARPU_HOSTNAME", host)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(map(str, visible)))
+        result = run_python("-c", HOST_PROGRAM, model, devices)
+        assert result.returncode == 0, result.stderr
+        counts = log.take()
+        assert counts.count("reset") == 0
+        opened = {event.device for event in counts.select("context")}
+        assert opened == ({visible[1]} if devices == "cpu" else set(visible))
+
+
+def test_a_gpu_that_is_not_used_is_not_opened(stand_in, monkeypatch):
+    log = stand_in(devices=4, count_only=True)
+    words = product_model()
+    assert weft("devices").stdout.count("used by default") == 4
+    weft("plan", *words[1:4], "--devices", "cuda")
+    weft(*words, "--devices", "cpu")
+    assert log.take().events == []
+    monkeypatch.setenv("STARPU_WORKERS_CUDAID", "2")
+    weft(*words, "--devices", "cuda")
+    assert {event.device for event in log.take().events} == {2}
+
+
+def devices_of_ranks(counts):
+    """Each rank's GPUs. It must have had work."""
+    found = []
+    for process in {event.process for event in counts.events}:
+        assert counts.launches(process=process)
+        found.append(sorted({event.device for event in counts.select("context", process=process)}))
+    return sorted(found)
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("gpus", "expected"),
+    [(4, [[0], [1], [2], [3]]), (4, [[0, 1], [2, 3]]), (2, [[0], [0], [1]])],
+)
+def test_ranks_take_their_own_gpus(stand_in, gpus, expected):
+    log = stand_in(gpus)
+    on_ranks(len(expected), *product_model(), "--devices", "cuda", "--tile", 128)
+    assert_close(np.load("out/y.npy"), np.load("expected.npy"), 1e-5)
+    assert devices_of_ranks(log.take()) == expected
+
+
+@needs_mpi
+def test_ranks_keep_to_what_their_launcher_shows_them(stand_in):
+    log = stand_in(devices=4, count_only=True)
+    words = [PROGRAM, *product_model(), "--devices", "cuda", "--tile", 128]
+    shown = ["-n", 2, "env", "CUDA_VISIBLE_DEVICES=3,2", *words]
+    launch(*shown, ":", "-n", 1, "env", "CUDA_VISIBLE_DEVICES=0,1", *words)
+    assert devices_of_ranks(log.take()) == [[0, 1], [2], [3]]
+
+
+@needs_mpi
+@pytest.mark.parametrize("op", ["MatMul", "Add"])
+def test_every_rank_has_work_for_its_gpu(stand_in, op):
+    log = stand_in(devices=4, count_only=True)
+    model = write(f"square (float[n,n] x) => (float[n,n] y) {{ y = {op} (x, x) }}")
+    inputs = feed(x=np.zeros((4096, 4096), np.float32))
+    on_ranks(4, "bench", model, *inputs, "--repeat", 1, "--warmup", 0, "--devices", "cuda")
+    assert devices_of_ranks(log.take()) == [[0], [1], [2], [3]]
+
+
+@needs_mpi
+def test_every_rank_has_tasks_on_opencl():
+    if "opencl device" not in weft("devices").stdout:
+        pytest.skip("there is no opencl device")
+    on_ranks(4, *product_model(), "--devices", "opencl", "--trace", "trace.json")
+    assert_close(np.load("out/y.npy"), np.load("expected.npy"), 1e-5)
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    tasks = Counter(event["pid"] for event in events if event.get("cat") == "opencl")
+    assert len(tasks) == 4
