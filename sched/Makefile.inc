@@ -49,6 +49,7 @@ libcore_la_SOURCES += \
 	sched/machine/options.c \
 	sched/machine/profile.c \
 	sched/machine/topology.c \
+	sched/memory/host_copy.c \
 	sched/memory/resident.c \
 	sched/memory/rss_watch.c \
 	sched/memory/spill.c \

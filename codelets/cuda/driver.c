@@ -190,6 +190,13 @@ static weft_error *copy(void *context, device_pointer to, device_pointer from, s
     return transfer(context, cuda_address(to), cuda_address(from), bytes, cudaMemcpyDeviceToDevice);
 }
 
+static weft_error *clear(void *context, device_pointer to, size_t bytes)
+{
+    const gpu *gpu = context;
+    TRY(enter(gpu));
+    return cuda_error(cudaMemsetAsync(cuda_address(to), 0, bytes, gpu->stream), "clear memory");
+}
+
 static weft_error *compile(void *context, const char *source, void **binary, size_t *size)
 {
     const gpu *gpu = context;
@@ -328,6 +335,7 @@ const device_driver cuda_driver = {
     .upload = upload,
     .download = download,
     .copy = copy,
+    .clear = clear,
     .finish = finish,
     .compile = compile,
     .load = load,

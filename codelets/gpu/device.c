@@ -123,6 +123,11 @@ weft_error *device_copy(device *device, device_pointer to, device_pointer from, 
     return bytes ? device->driver->copy(device->context, to, from, bytes) : NULL;
 }
 
+weft_error *device_clear(device *device, device_pointer to, size_t bytes)
+{
+    return bytes ? device->driver->clear(device->context, to, bytes) : NULL;
+}
+
 weft_error *device_finish(device *device)
 {
     return device->driver->finish(device->context);

@@ -76,6 +76,7 @@ weft_error *device_upload(device *device, device_pointer to, const void *from, s
 weft_error *device_download(device *device, void *to, device_pointer from, size_t bytes);
 /* The two ranges must not overlap. */
 weft_error *device_copy(device *device, device_pointer to, device_pointer from, size_t bytes);
+weft_error *device_clear(device *device, device_pointer to, size_t bytes);
 /* Copies a box of elements. Both sides have any strides, which count elements. move.c has it. */
 weft_error *device_copy_box(device *device, weft_dtype dtype, const weft_shape *shape,
                             device_pointer to, const int64_t *to_strides, device_pointer from,

@@ -60,6 +60,7 @@ typedef struct device_driver {
     weft_error *(*upload)(void *context, device_pointer to, const void *from, size_t bytes);
     weft_error *(*download)(void *context, void *to, device_pointer from, size_t bytes);
     weft_error *(*copy)(void *context, device_pointer to, device_pointer from, size_t bytes);
+    weft_error *(*clear)(void *context, device_pointer to, size_t bytes);
     weft_error *(*finish)(void *context);
 
     /* Makes the binary that goes in the disk cache; the caller frees it with memory_free. The

@@ -206,6 +206,14 @@ static weft_error *copy(void *context, device_pointer to, device_pointer from, s
                         "copy a buffer");
 }
 
+static weft_error *clear(void *context, device_pointer to, size_t bytes)
+{
+    const opencl_context *self = context;
+    return opencl_error(clEnqueueFillBuffer(self->queue, to.buffer, &(cl_uchar){0}, 1,
+                                            (size_t)to.offset, bytes, 0, NULL, NULL),
+                        "clear a buffer");
+}
+
 static weft_error *finish(void *context)
 {
     const opencl_context *self = context;
@@ -320,6 +328,7 @@ const device_driver opencl_driver = {
     .upload = upload,
     .download = download,
     .copy = copy,
+    .clear = clear,
     .finish = finish,
     .compile = compile,
     .load = load,

@@ -1,8 +1,8 @@
 #include "sched/exec/parts.h"
 
-#include "sched/engine/parallel.h"
+#include "sched/memory/host_copy.h"
 
-enum { MOST_PARTS_KEPT = 256, STAGING_CHUNK_BYTES = 4 << 20 };
+enum { MOST_PARTS_KEPT = 256 };
 
 static bool holds(box whole, box part)
 {
@@ -37,29 +37,12 @@ static bool find_kept(const tile *whole, int device, box wanted, tile_parts *fou
     return true;
 }
 
-typedef struct staging {
-    const tile *whole;
-    box part;
-    char *target;
-} staging;
-
-static weft_error *stage_chunk(void *context, int64_t chunk)
-{
-    const staging *job = context;
-    int64_t begin = job->part.bytes.begin + chunk * STAGING_CHUNK_BYTES;
-    box from = box_of_bytes(begin, min_int(begin + STAGING_CHUNK_BYTES, job->part.bytes.end));
-    box_copy(from, job->whole->input + box_place(job->whole->box, begin), job->part, job->target);
-    return NULL;
-}
-
 /* The caller copies, since there may be no CPU worker. The devices run earlier tasks meanwhile. */
-static weft_error *stage(const executor *executor, const tile *whole, const tile *part)
+static weft_error *stage(const tile *whole, const tile *part)
 {
-    staging job = {whole, part->box};
-    int64_t chunks = divide_up(extent_length(part->box.bytes), STAGING_CHUNK_BYTES);
-    int64_t helpers = min_int(executor->cpu_count, box_size(part->box) / STAGING_CHUNK_BYTES / 2);
-    TRY(tile_acquire_to_write(part, &job.target));
-    weft_error *error = parallel_for(chunks, (int)helpers, stage_chunk, &job);
+    char *target = NULL;
+    TRY(tile_acquire_to_write(part, &target));
+    weft_error *error = host_copy(whole->box, whole->input, part->box, target);
     tile_give_back(part);
     return error;
 }
@@ -72,7 +55,7 @@ static weft_error *cut_part(executor *executor, tile *whole, box wanted, tile **
                               wanted, part);
     TRY(executor_make_room(executor, (size_t)box_size(wanted)));
     TRY(tile_create(store, wanted, NO_NODE, part));
-    weft_error *error = whole->input ? stage(executor, whole, *part)
+    weft_error *error = whole->input ? stage(whole, *part)
                                      : task_submit_tile_copy(executor, whole, *part, whole->device);
     if (error)
         tile_release(store, *part);

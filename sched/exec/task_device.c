@@ -26,19 +26,11 @@ static weft_error *copy_rectangle(device *device, device_pointer to, device_poin
                            (int64_t[]){part.from_stride / size, 1});
 }
 
-static weft_error *clear(device *device, device_pointer target, size_t bytes)
-{
-    void *zeros = memory_zeroed(bytes, 1);
-    weft_error *error = zeros ? device_upload(device, target, zeros, bytes) : error_no_memory();
-    memory_free(zeros);
-    return error;
-}
-
 static weft_error *assemble(device *device, const task *task, const tile_span *span,
                             void *const *buffers, device_pointer target)
 {
     if (span->has_gaps)
-        TRY(clear(device, target, (size_t)box_size(span->box)));
+        TRY(device_clear(device, target, (size_t)box_size(span->box)));
     for (size_t i = span->first; i < span->first + span->count; i++) {
         rectangle rectangles[MOST_RECTANGLES];
         int count = box_rectangles(task->tiles[i]->box, span->box, rectangles);

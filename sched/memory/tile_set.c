@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "sched/memory/host_copy.h"
 
 static size_t stripes_bytes(const cutting *cutting)
 {
@@ -116,9 +117,9 @@ static weft_error *read_tile(const tile *tile, char *data, size_t bytes)
     if (!tile)
         return NULL;
     TRY(tile_acquire(tile, &own));
-    box_copy(tile->box, own, box_of_bytes(0, (int64_t)bytes), data);
+    weft_error *error = host_copy(tile->box, own, box_of_bytes(0, (int64_t)bytes), data);
     tile_give_back(tile);
-    return NULL;
+    return error;
 }
 
 weft_error *tile_set_read(const tile_set *tiles, const tile_copies *copies, char *data,
