@@ -26,11 +26,10 @@ static int class_for(const device_set *devices, int worker)
 
 /* StarPU waits for ever for memory that it cannot free. On CUDA it takes small buffers from chunks,
  * of which it keeps some that are empty. */
-static size_t room_of_worker(int worker)
+static size_t room_of_worker(int worker, const accelerator *device)
 {
     starpu_ssize_t total = starpu_memory_get_total(starpu_worker_get_memory_node(worker));
-    if (worker_kind(worker) == DEVICE_CPU || total <= 0)
-        return SIZE_MAX;
+    total = min_int(total > 0 ? total : INT64_MAX, (int64_t)accelerator_room(device));
     bool has_chunks = worker_kind(worker) == DEVICE_CUDA &&
                       (STARPU_MINOR_VERSION < 4 || total >= LEAST_ROOM_FOR_CHUNKS);
     return (size_t)max_int(total - total / 8 - (has_chunks ? KEPT_CHUNK_BYTES : 0), 1);
@@ -47,7 +46,10 @@ weft_error *codelet_classify_workers(executor *executor)
         if (worker_class == NO_WORKER_CLASS)
             continue;
         executor->kinds |= KIND_BIT(kind_of_class(executor, worker_class));
-        executor->rooms[worker_class] = room_of_worker(worker);
+        executor->rooms[worker_class] =
+            worker_class == CPU_CLASS
+                ? SIZE_MAX
+                : room_of_worker(worker, executor->device_set.members[worker_class - 1]);
         executor->cpu_count += worker_class == CPU_CLASS;
     }
     executor->store.has_devices = executor->kinds & ~KIND_BIT(DEVICE_CPU);

@@ -67,7 +67,7 @@ static weft_error *start(executor *executor)
     if (engine_is_lost())
         return error_new(WEFT_UNSUPPORTED, "a child of fork cannot run on several ranks");
     executor->store.is_capped = memory_is_capped();
-    TRY(device_set_choose(executor->options, &executor->device_set));
+    TRY(device_set_open(executor->options, &executor->device_set));
     TRY(engine_acquire_for(executor->options, &executor->device_set));
     executor->workspaces = memory_zeroed(STARPU_NMAXWORKERS, sizeof *executor->workspaces);
     weft_error *error =

@@ -62,25 +62,27 @@ static weft_error *cut_part(executor *executor, tile *whole, box wanted, tile **
     return error;
 }
 
-static bool wants_part(const task *reader, const tile *whole, box wanted)
+static bool wants_part(const task *reader, const tile_span *span, const tile *whole, box wanted)
 {
     const executor *executor = reader->executor;
     bool is_all = box_size(wanted) == box_size(whole->box);
     if (is_all && !(whole->input && store_pins(&executor->store)))
         return false;
-    part_request request = {box_size(whole->box), box_size(wanted), whole->device, reader->device,
-                            .is_input = whole->input};
+    part_request request = {
+        box_size(whole->box), box_size(wanted),         whole->device,
+        reader->device,       .is_input = whole->input, .is_crowded = span->is_crowded};
     request.room = reader->device > 0 ? executor->rooms[reader->device] : SIZE_MAX;
     /* Tiles that an option forces are small, and are there to test what larger ones would do. */
     request.is_forced = executor->options->tile || executor->options->grid_seed;
     return part_is_wanted(request);
 }
 
-weft_error *parts_find(const task *reader, tile *whole, box wanted, tile_parts *found)
+weft_error *parts_find(const task *reader, const tile_span *span, tile *whole, box wanted,
+                       tile_parts *found)
 {
     executor *executor = reader->executor;
     *found = (tile_parts){{whole}, 1};
-    if (!executor->store.has_devices || !wants_part(reader, whole, wanted))
+    if (!executor->store.has_devices || !wants_part(reader, span, whole, wanted))
         return NULL;
     found->count = 0;
     if (find_kept(whole, reader->device, wanted, found))

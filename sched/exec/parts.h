@@ -17,4 +17,5 @@ typedef struct tile_parts {
 } tile_parts;
 
 /* Finds the tiles in which a planned task should read this box of `whole`. */
-weft_error *parts_find(const task *reader, tile *whole, box wanted, tile_parts *found);
+weft_error *parts_find(const task *reader, const tile_span *span, tile *whole, box wanted,
+                       tile_parts *found);

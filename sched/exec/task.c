@@ -255,7 +255,7 @@ static weft_error *add_parts(task *task, tile_span *span, tile *whole, box wante
     if (!task->planned_task || !task->executor->store.has_devices)
         return add_tile(task, span, whole);
     tile_parts parts;
-    TRY(parts_find(task, whole, box_meet(whole->box, wanted), &parts));
+    TRY(parts_find(task, span, whole, box_meet(whole->box, wanted), &parts));
     weft_error *error = NULL;
     for (size_t i = 0; i < parts.count && !error; i++)
         error = add_tile(task, span, parts.items[i]);
@@ -271,6 +271,8 @@ static weft_error *add_read(task *task, tile_span *span, const port_tiles *sourc
     const tile_set *tiles = port_tiles_set(source);
     int64_t missing = box_size(box);
     *span = (tile_span){.box = box};
+    span->is_crowded =
+        task->device > 0 && tiles_crowd(&tiles->tiling, box, task->executor->rooms[task->device]);
     for (tile_walk walk = {&tiles->tiling, box}; tile_walk_next(&walk);) {
         tile *tile = tile_set_find(tiles, &source->copies, walk.cell);
         int64_t bytes = tile ? box_size(box_meet(tile->box, box)) : 0;

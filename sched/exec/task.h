@@ -11,7 +11,8 @@ typedef struct tile_span {
     size_t first, count; /* among the task's tiles */
     box box;
     bool is_written;
-    bool has_gaps; /* a lower grid lacks some of its tiles, which read as zeros */
+    bool is_crowded; /* as in a part_request */
+    bool has_gaps;   /* a lower grid lacks some of its tiles, which read as zeros */
 } tile_span;
 
 /* A task's StarPU buffers are its tiles, then its planned task's weights, and last any

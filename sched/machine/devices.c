@@ -328,6 +328,50 @@ weft_error *device_set_choose(const weft_options *options, device_set *devices)
     return NULL;
 }
 
+#if WITH_CUDA
+/* Lowers a device's limit where others hold much of its memory. The limit is a power of two, so
+ * that plans seldom differ. */
+static void *measure_free_memory(void *argument)
+{
+    accelerator *gpu = argument;
+    size_t free = 0, total = 0;
+    if (cudaSetDevice(gpu->ordinal) || cudaMemGetInfo(&free, &total) || free > total / 4 * 3)
+        return NULL;
+    size_t share = free / 10 * 9 / (size_t)max_int(gpu->sharers, 1);
+    size_t limit = (size_t)1 << (63 - __builtin_clzll(share | 1));
+    gpu->memory_limit = limit < accelerator_room(gpu) ? limit : gpu->memory_limit;
+    return NULL;
+}
+
+/* Measures once. A thread of its own leaves the caller's current device as it is. */
+static void find_free_memory(int index)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static bool is_known[MAX_ACCELERATORS];
+    pthread_t thread;
+    pthread_mutex_lock(&lock);
+    if (!is_known[index] &&
+        !pthread_create(&thread, NULL, measure_free_memory, &found[DEVICE_CUDA].members[index]))
+        pthread_join(thread, NULL);
+    is_known[index] = true;
+    pthread_mutex_unlock(&lock);
+}
+#endif
+
+weft_error *device_set_open(const weft_options *options, device_set *devices)
+{
+    TRY(device_set_choose(options, devices));
+#if WITH_CUDA
+    /* With StarPU's variables the user chooses the devices, and the others must stay closed. */
+    bool measures = !options->is_dry_plan && !options->described && !getenv("STARPU_NCUDA") &&
+                    !getenv("STARPU_WORKERS_CUDAID");
+    for (int i = 0; i < devices->count && measures; i++)
+        if (devices->members[i]->kind == DEVICE_CUDA)
+            find_free_memory((int)(devices->members[i] - found[DEVICE_CUDA].members));
+#endif
+    return NULL;
+}
+
 void devices_view(gpu_view *view)
 {
     *view = (gpu_view){0};

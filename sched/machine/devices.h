@@ -28,7 +28,7 @@ typedef struct accelerator {
     double gigahertz;
     double float64_slowdown;
     size_t memory, largest_buffer;
-    size_t memory_limit; /* that the user has given StarPU, or 0 */
+    size_t memory_limit; /* that the user has given StarPU, or that others have left; or 0 */
     cpu_set_t near;      /* the hardware threads on its side of the machine; none if unknown */
     digest identity;     /* equal for devices of equal speed */
 } accelerator;
@@ -50,6 +50,9 @@ typedef struct device_set {
 
 /* Fails if a kind that the options name is absent. */
 weft_error *device_set_choose(const weft_options *options, device_set *devices);
+/* The same, for work that will run. The first call finds how much memory others hold on each CUDA
+ * device, which opens a context there. */
+weft_error *device_set_open(const weft_options *options, device_set *devices);
 /* The kinds, apart from the CPU, that the options name. */
 kind_set devices_named(const weft_options *options);
 int device_set_count(const device_set *devices, device_kind kind);

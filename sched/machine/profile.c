@@ -10,7 +10,7 @@ weft_error *profile_of_own_rank(const weft_options *options, int cores, rank_pro
 {
     device_set devices;
     memset(profile, 0, sizeof *profile);
-    TRY(device_set_choose(options, &devices));
+    TRY(device_set_open(options, &devices));
     profile->workers = options->workers;
     profile->cores = cores;
     profile->kinds = devices.kinds;

@@ -48,7 +48,7 @@ double load_work(load load)
 
 double load_time_on(load load, const accelerator *device, int cpu_workers)
 {
-    double units = device->unit_count;
+    double units = device->unit_count / fmax(device->sharers, 1);
     if (device->is_cpu && cpu_workers)
         units = fmin(units, fmax(machine_describe()->cores - cpu_workers, 0.5));
     /* Of two drivers for one GPU, the one with the better kernels must look faster. */

@@ -45,7 +45,9 @@ static device_set devices_of(const weft_options *options, const device_set *own,
 static int rival_cores(const weft_options *options, const device_set *devices, int rank)
 {
     bool compete = kind_in(DEVICE_CPU, devices->kinds) && !options->prefer;
-    return compete ? profile_of_rank(options, rank).workers : 0;
+    if (!compete)
+        return 0;
+    return options->is_reproducible ? options->workers : profile_of_rank(options, rank).workers;
 }
 
 /* A device that shares the host's memory says too little of its speed to be given a fixed share. */
@@ -149,17 +151,17 @@ void division_prepare_graph(graph *graph, const function *function, const weft_o
         (!devices_named(options) && node_count(largest) < LARGE_COUNT))
         return;
     device_set own;
-    graph_check(graph, device_set_choose(options, &own));
+    graph_check(graph, device_set_open(options, &own));
     int fewest = MAX_ACCELERATORS;
     for (int rank = 0; rank < options->rank_count; rank++)
         fewest = (int)min_int(fewest, leading_devices(options, &own, rank, largest->dtype));
     if (!fewest)
         return;
     division bounds = division_start(options, &own);
-    settings->devices = fewest * options->rank_count;
+    settings->devices = options->is_reproducible ? options->workers : fewest * options->rank_count;
     settings->shared_bytes = (size_t)bounds.shared_bytes;
     settings->workers = (int)max_int(settings->devices, LEAST_PLANNED_WORKERS);
-    settings->ranks = (int)max_int(settings->ranks, 1) * fewest;
+    settings->ranks *= fewest;
     /* An update has three tiles and a result. */
     double side = sqrt(bounds.aim.total / 4 / sizeof(double));
     if (!settings->tile && side < UNBOUNDED_TILE)
@@ -310,9 +312,9 @@ void division_choose(division *division, graph *graph, const step_list *list, si
     division->ranks = ranks;
     division->widest = widest;
     division->is_on_all_ranks = is_on_all;
-    division->place_count = places;
+    division->place_count = options->is_reproducible ? options->workers : places;
     division->has_shared_operands = totals.shared_bytes > SHARED_CONSTANT_BYTES;
-    if (widest->count == 1)
+    if (widest->count == 1 || options->is_reproducible)
         return;
     division->cut_bytes = fmin(division->cut_bytes, SHARED_CONSTANT_BYTES);
     division->shards_weights = 2 * totals.weight_bytes > (double)accelerator_room(widest->first);
@@ -322,6 +324,8 @@ double division_worth(const division *division, const fusion_group *group)
 {
     const accelerator *device = division->widest->first;
     double bytes = fmax(group->demands.divided_bytes, group->demands.largest_bytes);
+    if (group->columns && division->shards_weights)
+        bytes = fmax(bytes, group->demands.weight_bytes);
     return fmax(bytes / LOCAL_BYTES,
                 busy_time(group->load, device) / (2 * launch_time(group->load.calls, device)));
 }

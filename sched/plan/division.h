@@ -29,7 +29,9 @@ typedef struct division {
     bool is_tight;               /* some tensor is larger than `shared_bytes` */
     rank_division *ranks;        /* NULL if no rank divides */
     const rank_division *widest; /* of those, the first with the most devices */
-    int place_count;             /* a rank counts once for each device that divides, or else once */
+    /* A rank counts once for each device that divides, or else once. A reproducible plan has as
+     * many places as it has workers, whatever the machine. */
+    int place_count;
     bool is_on_all_ranks;
     bool has_shared_operands; /* large computed ones, which every row of a product reads */
     bool shards_weights;      /* they would take over half of one device */

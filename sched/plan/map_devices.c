@@ -216,7 +216,7 @@ void map_steps_to_devices(planner *planner, step_list *list)
     division *division = &planner->division;
     *device_set = (struct device_set){KIND_BIT(DEVICE_CPU)};
     if (!options->stop_on_nan && (devices_named(options) || total_work(list) >= INLINE_TIME))
-        graph_check(planner->graph, device_set_choose(options, device_set));
+        graph_check(planner->graph, device_set_open(options, device_set));
     rank_profile any = profile_of_any_rank(options);
     planner->any_kinds = any.kinds;
     planner->any_types = any.types;
@@ -266,7 +266,8 @@ int64_t map_devices_task_count(const planner *planner, const fusion_group *group
     const device_set *device_set = &planner->device_set;
     int workers = planner->options->workers;
     double speed = workers / fmax(group->work, 1), slowest = INFINITY;
-    for (int i = 0; i < device_set->count && !planner->options->profiles; i++) {
+    bool is_fixed = planner->options->profiles || planner->options->is_reproducible;
+    for (int i = 0; i < device_set->count && !is_fixed; i++) {
         if (!kind_in(device_set->members[i]->kind, group->kinds))
             continue;
         double own = 1 / load_time_on(group->load, device_set->members[i], workers);

@@ -43,6 +43,15 @@ static inline int64_t merge_task_count(const tiling *source, box window, int wor
     return clamp_int(tasks, 1, MOST_MERGES);
 }
 
+/* Whether the whole tiles that a box meets would take too much of a device's room. */
+static inline bool tiles_crowd(const tiling *source, box box, size_t room)
+{
+    int64_t bytes = 0;
+    for (tile_walk walk = {source, box}; tile_walk_next(&walk);)
+        bytes += box_size(tiling_box(source, walk.cell.row.range, walk.cell.column.range));
+    return (size_t)bytes > room / 3;
+}
+
 /* A task's read of some of a tile, on a rank that has accelerators. */
 typedef struct part_request {
     int64_t tile_bytes, wanted_bytes;
@@ -50,13 +59,16 @@ typedef struct part_request {
     size_t room;        /* on the reader's device */
     bool is_input;      /* the tile is all of a tensor that no task wrote */
     bool is_forced;     /* even a small tile is cut */
+    bool is_crowded;    /* see tiles_crowd */
 } part_request;
 
 static inline bool part_is_wanted(part_request read)
 {
+    bool is_thin = 2 * read.wanted_bytes <= read.tile_bytes;
+    if (read.is_crowded && is_thin)
+        return true;
     if (read.tile_bytes <= SMALL_TILE_BYTES && !read.is_forced)
         return false;
-    bool is_thin = 2 * read.wanted_bytes <= read.tile_bytes;
     if (read.writer == read.reader && read.reader != ANY_DEVICE)
         return is_thin && (size_t)read.tile_bytes > read.room / 8;
     return is_thin || read.is_input;

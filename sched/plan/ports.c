@@ -263,12 +263,22 @@ static void find_stripe_boxes(planner *planner, const fusion_group *group, plann
         *(is_rows ? &planned->ports[i].by_rows : &planned->ports[i].by_columns) = &kept[i * count];
 }
 
+/* The stripes of an axis, less those that only continue their owner's on another device. */
+static int cutting_owner_runs(const cutting *cutting)
+{
+    int count = 1;
+    for (const stripe *next = cutting->stripes + 1; next->tile; next++)
+        count += next->owner != next[-1].owner || next->device == next[-1].device;
+    return count;
+}
+
 /* Whether every rank reads all of a tensor. */
 static bool is_read_whole(const planner *planner, const planned_group *planned, const port *port)
 {
     const grid *grid = &planned->grid;
     box whole = box_of_bytes(0, (int64_t)plan_tensor_bytes(planner->plan, port->tensor));
-    bool is = grid->rows.count * grid->columns.count == planner->options->rank_count &&
+    bool is = cutting_owner_runs(&grid->rows) * cutting_owner_runs(&grid->columns) ==
+                  planner->options->rank_count &&
               !grid->is_lower && !planner->options->grid_seed;
     for (int i = 0; i < grid->rows.count && is; i++)
         is = !box_compare(port->by_rows[i], whole);

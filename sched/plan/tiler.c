@@ -90,16 +90,21 @@ static int64_t end_of_owner(const axis_draft *axis, int i)
     return llround(share_before(axis, i + 1) * (double)units_of(axis));
 }
 
-/* Cuts an axis without regard to the ranks. A part's middle decides its owner, so that groups which
- * are cut differently still agree. */
+/* Cuts an axis without regard to the ranks. A part's middle decides its owner, and its device if
+ * the axis has one, so that groups which are cut differently still agree. */
 static void cut_evenly(axis_draft *axis, int64_t parts)
 {
     int64_t units = units_of(axis), stripes = min_int(min_int(parts, units), MOST_EVEN_STRIPES);
     int owner = 0;
+    bool deals_devices = axis->device > 0 && stripes > axis->ranks;
     for (int64_t i = 0; i < stripes; i++) {
         int64_t begin = units * i / stripes, end = units * (i + 1) / stripes;
         while (share_before(axis, owner + 1) * (double)stripes <= (double)i + 0.5)
             owner++;
+        double before = share_before(axis, owner), share = share_before(axis, owner + 1) - before;
+        if (deals_devices)
+            axis->device = 1 + (int)((((double)i + 0.5) / (double)stripes - before) / share *
+                                     axis->planner->division.widest->count);
         add_stripe(axis, end, divide_up(end - begin, divide_up(parts, stripes)),
                    owner * axis->stride);
     }
@@ -379,14 +384,17 @@ static void cut_rows(axis_draft *axis, const fusion_group *group, int lone_devic
     int64_t rows = group->rows;
     int sole_rank = axis->sole_rank == EVERY_RANK ? 0 : axis->sole_rank;
     double tasks = worth(planner, group);
-    if (options->is_reproducible && !lone_device) {
-        int64_t tile = tile_rows(planner, group, rows, options->workers);
+    axis->device = lone_device;
+    if (options->is_reproducible) {
+        split size = {part_length(rows, fmin(tasks, options->workers), 1), 1};
+        int64_t tile = division_rules(&planner->division, group->kinds_anywhere)
+                           ? fit_tile(planner, group, size, 1, 0).rows
+                           : tile_rows(planner, group, rows, options->workers);
         cut_evenly(axis, divide_up(rows, options->tile ? min_int(tile, options->tile) : tile));
     } else if (sole_rank != ANY_RANK) {
         cut_for_rank(axis, group, rows, 1, sole_rank, lone_device);
     } else if (axis->ranks > 1 && tasks < axis->ranks && !options->tile && !group->fields) {
         int64_t most = fit_tile(planner, group, (split){rows, 1}, 1, 0).rows;
-        axis->device = lone_device;
         cut_evenly(axis, max_int((int64_t)tasks, divide_up(rows, most)));
     } else {
         cut_by_ranks(axis, group, lone_device);
@@ -534,7 +542,7 @@ static void cut_product(axis_draft *rows, axis_draft *columns, const fusion_grou
     split ranks = ranks_for_product(rows, columns, group);
     arrange_ranks(rows, columns, ranks);
     product_cost cost = cost_of(rows, columns, group, nominal_core.memory_bytes);
-    if (lone_device && planner->division.is_on_all_ranks) {
+    if (lone_device && planner->division.is_on_all_ranks && !options->is_reproducible) {
         cut_product_by_devices(rows, columns, group, largest_part(cost, ranks).size, lone_device);
         return;
     }
@@ -553,6 +561,7 @@ static void cut_product(axis_draft *rows, axis_draft *columns, const fusion_grou
     split fitting = fit_tile(planner, group, size, columns->unit, 0);
     tiles.rows *= divide_up(size.rows, fitting.rows);
     tiles.columns *= divide_up(size.columns, fitting.columns);
+    rows->device = planner->division.is_on_all_ranks ? lone_device : ANY_DEVICE;
     (is_even ? cut_evenly : cut_by_owners)(rows, tiles.rows);
     (is_even ? cut_evenly : cut_by_owners)(columns, tiles.columns);
 }

@@ -10,6 +10,7 @@ import pytest
 from numpy.lib.format import open_memmap
 
 from command import feed, floats, node, port, refused, save_model, weft
+from library import import_weft, run_python
 from ranks import needs_mpi, on_ranks
 from test_devices import TRACE, kinds_in_trace, machine
 from text_models import assert_close, run, traced_tasks, write
@@ -31,6 +32,15 @@ def count_run(log, *words):
     """The stand-in's counts for one run whose outputs are dropped."""
     weft("bench", *words, "--repeat", 1, "--warmup", 0, *TRACE)
     return log.take()
+
+
+def planned(*words):
+    return json.loads(weft("plan", "model.onnx", *words, "--json").stdout)
+
+
+def predicted(*words):
+    """The first rank's figures in a plan for described GPUs."""
+    return planned(*words, "--core-gflops", 100)["ranks"][0]
 
 
 # Devices with little memory
@@ -112,6 +122,34 @@ def test_what_cannot_be_cut_goes_to_the_cpu_or_is_refused(small_device):
     assert_close(run("model.onnx", "--prefer", small_device, x=x)["y"], x + 1 / x.size, 1e-6)
 
 
+def test_a_transpose_of_more_than_a_device_holds(small_device):
+    write("m (float[n,n] x) => (float[n,n] y) { a = Neg(x) t = Transpose(a) y = Add(t, a) }")
+    x = floats(2000, 2000)
+    np.testing.assert_array_equal(run("model.onnx", "--devices", small_device, x=x)["y"], -x.T - x)
+
+
+HOLDING_PROGRAM = """
+import numpy as np
+import cuda_calls
+import weft
+
+cuda_calls.allocate(1000 << 20)
+weft.InferenceSession("model.onnx", devices="cuda").run(None, {"t0": np.ones((2, 512), "f")})
+"""
+
+
+def test_memory_that_others_hold_is_no_room(stand_in, monkeypatch):
+    log = stand_in(memory=1024, count_only=True)
+    monkeypatch.setenv("STARPU_WATCHDOG_TIMEOUT", "60000000")
+    monkeypatch.setenv("STARPU_WATCHDOG_CRASH", "1")
+    import_weft()
+    many_weights()
+    folder = str(Path(__file__).parent)
+    result = run_python("-c", f"import sys; sys.path.append({folder!r})" + HOLDING_PROGRAM)
+    assert result.returncode == 0, result.stderr
+    assert log.take().bytes("upload") >= 24 * MIB
+
+
 # The limit of 2^30 elements
 
 
@@ -124,6 +162,12 @@ def test_the_limit_on_elements_holds_for_tiles(stand_in):
         counts = count_run(log, "model.onnx", *blank("x", 1 << 18, 16), "--devices", devices)
         assert kinds_in_trace() == {"cuda"}
         assert 0 < counts.launches()[0] <= 32
+
+
+def test_a_factor_of_two_to_the_thirty_elements_goes_in_slices():
+    write("m (float[n,n] a, float[n,n] b) => (float[n,n] y) { y = MatMul(a, b) }")
+    rank = predicted("--shape", "n=32768", "--gpus", 1, "--devices", "cuda")
+    assert 8 <= rank["gpus"]["launches"] <= 100
 
 
 # Devices beside cores
@@ -172,3 +216,115 @@ def test_cores_do_not_shred_the_work_of_devices(stand_in, monkeypatch, devices, 
     launches = count_run(log, *words).launches()
     assert list(tasks_by_worker("cuda").values()) == [1] * devices
     assert len(launches) == devices
+
+
+def test_many_cores_take_a_share_of_a_long_run_in_small_tiles():
+    encoder()
+    alone, beside = (
+        predicted("--shape", "n=8192", "--gpus", 1, "--workers", workers) for workers in (4, 255)
+    )
+    assert beside["gpus"]["launches"] <= alone["gpus"]["launches"]
+    assert beside["gpus"]["from_host_bytes"] < 0.9 * alone["gpus"]["from_host_bytes"]
+    assert beside["tasks"] >= 255 > alone["tasks"]
+
+
+def test_the_share_of_the_cores_has_the_right_values(stand_in, monkeypatch):
+    stand_in()
+    monkeypatch.setenv("STARPU_NCPU", "2")
+    write("m (double[n,64] x) => (double[n,64] y) { a = Neg(x) y = Softmax(a) }")
+    x = floats(40, 64, dtype=np.float64)
+    kinds = set()
+    for seed in (1, 2, 3, 4):
+        y = run("model.onnx", "--devices", "cpu,cuda", "--random-grids", seed, *TRACE, x=x)["y"]
+        assert_close(y, np.exp(-x) / np.exp(-x).sum(1, keepdims=True), 1e-12)
+        kinds |= kinds_in_trace()
+    assert kinds == {"cpu", "cuda"}
+
+
+def test_a_light_model_is_not_worth_its_transfers():
+    write("m (float[n] x) => (float[n] y) { y = Neg(x) }")
+    words = ["--shape", f"n={64 * MIB}", "--gpus", 1, "--workers", 16]
+    assert predicted(*words)["tasks"] >= 16
+    assert predicted(*words, "--prefer", "cuda")["tasks"] == 1
+
+
+# Several devices
+
+
+def test_devices_keep_their_rows_from_group_to_group(stand_in):
+    """The rows of each sum are read by every device, and so end a group."""
+    log = stand_in(devices=4, count_only=True)
+    layer = "h{j} = MatMul(x{i}, w) m{j} = ReduceMean(h{j}, first) x{j} = Sub(h{j}, m{j})"
+    nodes = " ".join(layer.format(i=i, j=i + 1) for i in range(3))
+    ports = "(float[n,1024] x0) => (float[n,1024] x3)"
+    write(f"m {ports} {{ {nodes} }}", w=floats(1024, 1024), first=np.array([0]))
+    counts = count_run(log, "model.onnx", *blank("x0", 32768, 1024))
+    for device in range(4):
+        assert 32 * MIB <= counts.bytes("download", device=device) < 33 * MIB
+        assert counts.moved(device=device) < (32 + 32 + 4 + 2) * MIB
+
+
+def test_weights_that_fill_one_device_are_shared_out_and_stay(stand_in):
+    log = stand_in(devices=4, memory=64, count_only=True)
+    weights = {f"w{i}": np.full((2048, 2048), i + 1, np.float32) for i in range(5)}
+    nodes = [node("MatMul", [f"t{i}", f"w{i}"], [f"t{i + 1}"]) for i in range(5)]
+    save_model(nodes, [port("t0")], [port("t5")], weights)
+    weft("bench", "model.onnx", *blank("t0", 4, 2048), "--devices", "cuda", "--repeat", 3)
+    counts = log.take()
+    assert counts.moved() < 1.2 * 80 * MIB
+    assert all(counts.bytes("upload", device=device) >= 20 * MIB for device in range(4))
+
+
+def test_a_tile_algorithm_is_dealt_to_all_devices_whatever_the_cores():
+    write("m (float[n,n] a) => (float[n,n] y) { y = ai.weft.Cholesky(a) }")
+    few, many, one = (
+        predicted("--shape", "n=32768", "--gpus", gpus, "--workers", workers)["gpus"]
+        for gpus, workers in ((4, 4), (4, 252), (1, 4))
+    )
+    assert many["launches"] == few["launches"]
+    assert few["peak_bytes"] < 0.4 * one["peak_bytes"]
+
+
+def test_devices_share_one_long_row(stand_in):
+    log = stand_in(devices=2, count_only=True)
+    write("m (float[n] x) => (int64[1] y) { y = ArgMax(x) }")
+    counts = count_run(log, "model.onnx", *blank("x", 8 * MIB), "--devices", "cuda")
+    assert [counts.bytes("upload", device=device) // MIB for device in (0, 1)] == [16, 16]
+
+
+def test_a_long_running_sum_is_shared_among_cores_beside_a_slow_device():
+    if "opencl device" not in machine() or "GPU" in machine():
+        pytest.skip("there is no OpenCL device that is made of cores")
+    write("m (float[n] x) => (float[n] y) { y = CumSum(x, first) }", first=np.array(0))
+    words = ["--shape", f"n={4 * MIB}", "--workers", 4, "--devices", "cpu,opencl"]
+    assert planned(*words)["tasks"] >= 8
+
+
+@needs_mpi
+@pytest.mark.parametrize("flags", [[], ["--reproducible"]])
+def test_every_device_of_every_rank_has_tasks(stand_in, flags):
+    log = stand_in(devices=8, count_only=True)
+    write("m (float[n,512] x) => (float[n,512] y) { y = MatMul(x, w) }", w=floats(512, 512))
+    words = [*blank("x", 16384, 512), "--devices", "cuda", *flags]
+    on_ranks(4, "bench", "model.onnx", *words, "--repeat", 1, "--warmup", 0)
+    launches = log.take().launches()
+    assert len(launches) == 8
+    assert len(set(launches.values())) == 1
+
+
+def test_a_reproducible_plan_has_the_same_tiles_on_any_devices():
+    encoder(layers=1)
+    words = ["--shape", "n=100", "--devices", "cuda", "--reproducible", "--core-gflops", 100]
+    assert len({planned(*words, "--gpus", gpus)["steps"] for gpus in (1, 3, 4)}) == 1
+
+
+@needs_mpi
+def test_work_that_is_long_on_a_slow_device_goes_to_every_rank():
+    """One core would be done with it in two tasks."""
+    if "opencl device" not in machine() or "GPU" in machine():
+        pytest.skip("there is no OpenCL device that is made of cores")
+    x, w = floats(48, 256), floats(256, 256)
+    write("m (float[n,256] x) => (float[n,256] y) { y = MatMul(x, w) }", w=w)
+    on_ranks(4, "run", "model.onnx", *feed(x=x), "-o", "out", "--devices", "opencl", *TRACE)
+    assert_close(np.load("out/y.npy"), x @ w, 1e-5)
+    assert {rank for rank, _ in tasks_by_worker("opencl")} == {0, 1, 2, 3}
