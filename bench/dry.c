@@ -4,8 +4,8 @@
  *       prints the CPU seconds in which the first or the last rank lowers and plans its part,
  *       whichever is more
  *   weft-dry tasks MODEL BATCH WORKERS FIGURE...
- *       lists the tasks of a node with GPUs, for bench/replay.c. The figures are those of `gpus` in
- *       the JSON of `weft plan`, in their order.
+ *       lists the tasks of a node with GPUs, for bench/replay.c, as with --prefer cuda. The
+ *       figures are those of `gpus` in the JSON of `weft plan`, in their order.
  *
  * Every free dimension of an input has the length BATCH. */
 #include <math.h>
@@ -163,6 +163,7 @@ static weft_error *print_tasks(const subject *subject, int workers, weft_gpus gp
 {
     weft_cluster cluster = {1, 1e9 * nominal_core.product_flops, 1, .gpus = &gpus};
     weft_options options = dry_options(workers);
+    options.prefer = KIND_BIT(DEVICE_CUDA);
     described_gpus described;
     weft_session *session = NULL;
     TRY(prediction_set_options(&cluster, &options, &described));

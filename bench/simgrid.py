@@ -1,7 +1,8 @@
 """Checks the placement of tasks on GPUs against StarPU's own scheduler, under SimGrid.
 
 Nothing here runs on a GPU. Each plan's tasks, with the costs that `weft plan` gives them, are
-replayed on a simulated StarPU: once on the GPUs that weft chose, and once left to dmdas.
+replayed on a simulated StarPU: once on the GPUs that weft chose, and once left to dmdas. The
+cores run only what a GPU cannot, so that the speedup is that of the GPUs.
 """
 
 import argparse
@@ -66,7 +67,9 @@ def write_platform(gpus: dict[str, Any], stem: Path) -> None:
 
     def write_table(suffix: str, figure: Callable[[str, str], float]) -> None:
         rows = [[f"{figure(a, b) if a != b else 0:e}\t" for b in memories] for a in memories]
-        stem.with_suffix(suffix).write_text("".join(f"{''.join(row)}\n" for row in rows))
+        # StarPU discards the last row and the last column.
+        text = "".join(f"{''.join(row)}nan\t\n" for row in [*rows, []])
+        stem.with_suffix(suffix).write_text(text)
 
     write_table(".bandwidth", lambda a, b: speed(a, b) / 1e6)
     write_table(".latency", lambda _a, _b: LINK_MICROSECONDS)
@@ -130,7 +133,7 @@ class Tools:
         return float(output(self.replay, *words, env=environment, timeout=600))
 
     def compare(self, model: Path, platform: str, count: int) -> Times:
-        flags = ["--workers", CORES, "--core-gflops", 100, "--gpus", count]
+        flags = ["--workers", CORES, "--core-gflops", 100, "--gpus", count, "--prefer", "cuda"]
         shape = [f"--shape=batch={BATCH}"] if model.parent != self.folder else []
         words = [*shape, *flags, *PLATFORMS[platform].split(), "--json"]
         plan = json.loads(output(self.weft, "plan", model, *words))
