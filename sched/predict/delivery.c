@@ -356,6 +356,8 @@ static void read_tiles(delivery *delivery, box read, box wanted, task_draft *tas
 {
     const simulated_tensor *tensor = delivery->tensor;
     const inbox *inbox = &delivery->inboxes[task->rank];
+    bool is_crowded =
+        task->device && tiles_crowd(&tensor->tiling, read, (size_t)delivery->simulator->gpu.room);
     for (tile_walk walk = {&tensor->tiling, read}; tile_walk_next(&walk);) {
         int64_t number = grid_number(&tensor->tiling.grid, walk.cell);
         box tile = tiling_box(&tensor->tiling, walk.cell.row.range, walk.cell.column.range);
@@ -367,7 +369,7 @@ static void read_tiles(delivery *delivery, box read, box wanted, task_draft *tas
                                  box_meet(tile, delivery->reads[task->rank].window),
                                  (readiness){max_int(arrival_of(inbox, number), inbox->everything),
                                              tensor->tiles[number].chain});
-        task_draft_read(delivery->simulator, task, handle, wanted);
+        task_draft_read(delivery->simulator, task, handle, wanted, is_crowded);
     }
 }
 
@@ -386,12 +388,12 @@ box_source delivery_list(delivery *delivery, box read, task_draft *task)
                         tensor->merged ? tensor->merged[rank] : (readiness){0});
         if (whole)
             whole->is_input = !tensor->merged;
-        task_draft_read(simulator, task, whole, read);
+        task_draft_read(simulator, task, whole, read, false);
     } else if (delivery->inboxes[rank].is_merged) {
         task_draft_read(simulator, task,
                         host_handle(simulator, &delivery->handles, rank, window,
                                     delivery->inboxes[rank].merged),
-                        read);
+                        read, false);
     } else {
         /* The cores' tasks are many, and share what they fetch. */
         read_tiles(delivery, read, task->device ? read : window, task);

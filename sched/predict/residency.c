@@ -2,10 +2,8 @@
 
 #include <math.h>
 
+#include "sched/memory/host_copy.h"
 #include "sched/predict/prices.h"
-
-/* The caller's copy of pinned memory gets a worker's help for each so many bytes. */
-enum { BYTES_FOR_A_HELPER = 8 << 20 };
 
 /* A handle's copy on one GPU. */
 typedef struct replica {
@@ -197,7 +195,7 @@ activity_id caller_copy(simulator *simulator, int rank, double bytes, simulated_
 {
     timeline *timeline = &simulator->timeline;
     size_t mark = timeline->awaited_count;
-    double threads = 1 + fmin(simulator->workers, floor(bytes / BYTES_FOR_A_HELPER));
+    double threads = 1 + fmin(simulator->workers, floor(bytes / COPY_CHUNK_BYTES / 2));
     double time =
         fmax(price_of_copy(bytes, simulator->core) / threads, 2 * bytes / timeline->memory_rate);
     timeline_await(timeline, handle_bring_to_host(simulator, awaited));
@@ -274,6 +272,17 @@ static void bring_to_gpu(simulator *simulator, const activity *task, handle_use 
     fetch.is_for_room = copy->was_evicted || handle->is_weight;
     copy->arrival = add_copy(simulator, handle, fetch, mark);
     timeline_await(timeline, copy->arrival);
+}
+
+double residency_bytes_of(simulator *simulator, const handle_use *uses, size_t count)
+{
+    int64_t turn = ++simulator->residency->turn;
+    double bytes = 0;
+    for (const handle_use *use = uses; use < uses + count; use++) {
+        bytes += use->handle->turn == turn ? 0 : use->handle->bytes;
+        use->handle->turn = turn;
+    }
+    return bytes;
 }
 
 /* Returns the activity after which all that a task reads is written. */

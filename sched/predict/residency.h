@@ -18,6 +18,7 @@ typedef struct simulated_handle {
     readiness written; /* at home */
     bool is_weight, is_input;
     bool is_on_host;
+    int64_t turn; /* in which its bytes were last counted */
     activity_id host_arrival;
     struct replica *replicas[MOST_GPUS];
 
@@ -62,6 +63,8 @@ activity_id handle_bring_to_host(simulator *simulator, simulated_handle *handle)
  * first waits for `awaited` to be on the host, unless that is NULL. */
 activity_id caller_copy(simulator *simulator, int rank, double bytes, simulated_handle *awaited);
 
+/* The bytes of a task's handles, each counted once. */
+double residency_bytes_of(simulator *simulator, const handle_use *uses, size_t count);
 /* Adds a task that waits for its handles to be on its device, and for nothing else. */
 activity_id residency_add_task(simulator *simulator, activity task, const handle_use *uses,
                                size_t count);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "graph/model/model.h"
 #include "sched/plan/groups.h"
 #include "sched/plan/ports.h"
 #include "sched/predict/delivery.h"
@@ -303,6 +304,35 @@ static readiness add_on_cores(group_walk *walk, visited_task task, activity adde
                        lengthened(simulator, draft->chain, time)};
 }
 
+static double gpu_scratch_bytes(const group_walk *walk, visited_task task)
+{
+    double bytes = (double)walk->group->scratch[DEVICE_CUDA].bytes;
+    for (size_t i = 0; i < walk->group->port_count; i++)
+        bytes += walk->sources[i].is_copied ? (double)box_size(task.boxes[i]) : 0;
+    return bytes;
+}
+
+/* Follows codelet_assign: a task for which a GPU has no room goes to the cores, or else fails. */
+static weft_error *check_room(group_walk *walk, visited_task task)
+{
+    task_draft *draft = &walk->draft;
+    const planned_task *model = gpu_model_of(walk, task);
+    double bytes = gpu_scratch_bytes(walk, task);
+    for (size_t i = 0; i < model->weight_count; i++)
+        bytes += (double)model->weights[i]->bytes;
+    bytes += residency_bytes_of(walk->simulator, draft->uses, draft->use_count);
+    if (bytes <= walk->simulator->gpu.room)
+        return NULL;
+    draft->device = 0;
+    if (kind_in(DEVICE_CPU, walk->group->kinds))
+        return NULL;
+    return model_node_context(error_new(WEFT_MEMORY,
+                                        "a task needs %s at once, for which no device has room, "
+                                        "and the CPU is not among the devices",
+                                        bytes_text(bytes).text),
+                              walk->simulator->node->node);
+}
+
 static readiness add_on_gpu(group_walk *walk, visited_task task, activity added)
 {
     simulator *simulator = walk->simulator;
@@ -310,19 +340,17 @@ static readiness add_on_gpu(group_walk *walk, visited_task task, activity added)
     const planned_task *model = gpu_model_of(walk, task);
     gpu_price price = price_on_gpu(walk, task);
     simulator->steps += price.launches * simulator->repeats;
-    double scratch_bytes = (double)walk->group->scratch[DEVICE_CUDA].bytes;
     for (size_t i = 0; i < walk->group->port_count; i++) {
         double bytes = (double)box_size(task.boxes[i]);
         simulator->traffic_bytes += bytes * simulator->repeats;
-        if (!walk->sources[i].is_copied)
-            continue;
-        gpu_price_add_copy(&simulator->gpu, &price, bytes, (double)walk->sources[i].tiles);
-        scratch_bytes += bytes;
+        if (walk->sources[i].is_copied)
+            gpu_price_add_copy(&simulator->gpu, &price, bytes, (double)walk->sources[i].tiles);
     }
     for (size_t i = 0; i < model->weight_count; i++)
         task_draft_use(simulator, draft,
                        residency_weight(simulator, draft->rank, draft->device, model->weights[i]),
                        HANDLE_READ);
+    double scratch_bytes = gpu_scratch_bytes(walk, task);
     simulated_handle *scratch =
         scratch_bytes > 0
             ? handle_create(simulator, draft->rank, box_of_bytes(0, (int64_t)scratch_bytes))
@@ -337,7 +365,7 @@ static readiness add_on_gpu(group_walk *walk, visited_task task, activity added)
     return written;
 }
 
-static void add_task(group_walk *walk, visited_task task)
+static weft_error *add_task(group_walk *walk, visited_task task)
 {
     simulator *simulator = walk->simulator;
     const planned_group *group = walk->group;
@@ -346,6 +374,7 @@ static void add_task(group_walk *walk, visited_task task)
                           simulator->caller,     draft->uses,           0,
                           draft->use_capacity};
     activity added = take_ports(walk, task);
+    weft_error *error = draft->device ? check_room(walk, task) : NULL;
     readiness written = (draft->device ? add_on_gpu : add_on_cores)(walk, task, added);
     handle_free(simulator, draft->own_parts);
     simulator->ranks[draft->rank].tasks += simulator->repeats;
@@ -361,6 +390,7 @@ static void add_task(group_walk *walk, visited_task task)
         if (tensor->is_result)
             handle_bring_to_host(simulator, tensor->handles[number]);
     }
+    return error;
 }
 
 /* Follows open_written in sched/exec/port_tiles.c. */
@@ -390,7 +420,7 @@ static weft_error *run_as_tasks(group_walk *walk, double scratch_bytes)
         if (!has_task[rank])
             TRY(rank_weights_count(simulator, walk->plan, group, rank, cell, false));
         has_task[rank] = true;
-        add_task(walk, visit(walk, cell, walk->boxes[count]));
+        TRY(add_task(walk, visit(walk, cell, walk->boxes[count])));
         simulator_hold(simulator, rank, 0, scratch_bytes);
     }
     simulator->node->most_tasks = max_int(simulator->node->most_tasks, count);

@@ -76,21 +76,22 @@ static bool read_kept(simulator *simulator, task_draft *task, const simulated_ha
 }
 
 static bool wants_part(const simulator *simulator, const task_draft *task,
-                       const simulated_handle *whole, box wanted)
+                       const simulated_handle *whole, box wanted, bool is_crowded)
 {
     return part_is_wanted(
         (part_request){box_size(whole->box), box_size(wanted), whole->home ? whole->home : ON_CORES,
                        task->device ? task->device : ON_CORES,
                        task->device ? (size_t)simulator->gpu.room : SIZE_MAX, whole->is_input,
-                       simulator->options->tile || simulator->options->grid_seed});
+                       simulator->options->tile || simulator->options->grid_seed, is_crowded});
 }
 
-void task_draft_read(simulator *simulator, task_draft *task, simulated_handle *whole, box wanted)
+void task_draft_read(simulator *simulator, task_draft *task, simulated_handle *whole, box wanted,
+                     bool is_crowded)
 {
     if (simulator->timeline.has_failed)
         return;
     wanted = box_meet(whole->box, wanted);
-    if (!wants_part(simulator, task, whole, wanted)) {
+    if (!wants_part(simulator, task, whole, wanted, is_crowded)) {
         task_draft_use(simulator, task, whole, HANDLE_READ);
         return;
     }

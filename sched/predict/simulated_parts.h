@@ -16,8 +16,10 @@ typedef struct task_draft {
 
 void task_draft_use(simulator *simulator, task_draft *task, simulated_handle *handle,
                     handle_mode mode);
-/* Has the task read `whole`, or else parts of it that hold `wanted`. */
-void task_draft_read(simulator *simulator, task_draft *task, simulated_handle *whole, box wanted);
+/* Has the task read `whole`, or else parts of it that hold `wanted`. `is_crowded` is as in a
+ * part_request. */
+void task_draft_read(simulator *simulator, task_draft *task, simulated_handle *whole, box wanted,
+                     bool is_crowded);
 
 /* Returns the activity after which the host has a packed part of a tile, of so many bytes. */
 activity_id part_bring_to_host(simulator *simulator, simulated_handle *whole, double bytes);

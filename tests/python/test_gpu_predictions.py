@@ -180,7 +180,7 @@ COMPARED = {
 def test_tasks_and_copies_are_those_of_a_run_on_the_stand_in(stand_in, name):
     write(f"g (float[] x) => (float[] y) {{ {COMPARED[name]} }}")
     inputs = feed(x=np.zeros((4096, 4096), np.float32))
-    predicted = predict("--devices", "cuda", shape="4096x4096", gpus=4)
+    predicted = predict("--devices", "cuda", "--gpu", "h100", shape="4096x4096", gpus=4)
     log = stand_in(devices=4, count_only=True)
     runs = ["--warmup", 0, "--repeat", 1, "--workers", 2, "--json"]
     real = json.loads(weft("bench", "model.onnx", *inputs, "--devices", "cuda", *runs).stdout)

@@ -64,6 +64,26 @@ static weft_error *export(scenario *job)
                              "/dev/null");
 }
 
+/* Two ranks of two GPUs, so that tiles are cut into parts, copied and sent. */
+static weft_error *predict(scenario *job)
+{
+    weft_gpus gpus;
+    TRY(weft_gpus_of_kind("a100", 2, &gpus));
+    if (!job->options)
+        TRY(weft_options_create(&job->options));
+    TRY(weft_options_set(job->options, "devices", "cuda"));
+    TRY(weft_options_set(job->options, "tile", job->tile));
+    weft_plan_info info;
+    weft_rank_forecast ranks[2];
+    double seconds = 0;
+    TRY(weft_model_simulate(job->model, job->options, &x, 1,
+                            &(weft_cluster){COUNT_OF(ranks), 1e11, 1e10, .gpus = &gpus}, &info,
+                            ranks, &seconds));
+    CU_ASSERT(ranks[1].gpu_launches > 0 && ranks[1].sent_bytes > 0);
+    job->gradient[0] = (float)seconds;
+    return NULL;
+}
+
 static weft_error *write_tensor(scenario *job)
 {
     return weft_is_archive(job->path) ? weft_archive_save(job->path, &x, 1)
@@ -186,6 +206,14 @@ TEST(exhaustion, following_the_rows_of_batches)
 TEST(exhaustion, writing_models)
 {
     exhaust(&(scenario){layer()}, (job_step *const[]){load, differentiate, save, export, NULL});
+}
+
+TEST(exhaustion, predicting_for_gpus)
+{
+    weft_model *model = start_model();
+    text_nodes(model->graph, "p=MatMul(x,w) t=Transpose(p) y=MatMul(p,t)");
+    exhaust(&(scenario){save_and_free(model, "model.onnx"), "1"},
+            (job_step *const[]){load, predict, NULL});
 }
 
 TEST(exhaustion, tensor_files)
