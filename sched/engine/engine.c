@@ -461,12 +461,17 @@ static void shut_down(void)
     starpu_shutdown();
     cuda_thread_leave();
     cuda_threads_stop();
+    devices_note_absent(0);
 }
 
 static weft_error *start(int workers, const device_set *devices)
 {
     engine.own = !starpu_is_initialized();
     TRY(engine.own ? start_own(workers, devices) : join_host());
+    kind_set absent = ALL_KINDS;
+    for (int worker = 0; worker < (int)starpu_worker_get_count(); worker++)
+        absent &= ~KIND_BIT(worker_kind(worker));
+    devices_note_absent(absent);
     weft_error *error = set_up(devices);
     if (error) {
         perfmodel_close();

@@ -78,7 +78,7 @@ static peak_need need_without_tensors(const runtime *runtime, const plan *plan, 
     for (const planned_group *group = plan->groups; group < plan->groups + plan->group_count;
          group++) {
         double all = group_scratch_bytes(group, DEVICE_CPU, options->workers);
-        double tasks = fmin(options->workers, (double)group->task_count);
+        double tasks = fmin(options->workers, (double)group->cpu_task_count);
         for (size_t i = 0; i < group->port_count && all > with_boxes; i++)
             node = group->ports[i].is_written ? group->ports[i].writer : node;
         scratch = fmax(scratch, tasks * (double)group->scratch[DEVICE_CPU].bytes);

@@ -53,8 +53,8 @@ static void add_call(const narrowed_step *narrowed, double cut_bytes, double *by
     }
 }
 
-footprint step_footprint(const scheduled_step *scheduled, extent rows, extent columns, extent group,
-                         double cut_bytes)
+device_footprint step_footprint(const scheduled_step *scheduled, extent rows, extent columns,
+                                extent group, double cut_bytes)
 {
     double bytes[MAX_OPERANDS] = {0};
     while (rows.begin < rows.end) {
@@ -62,7 +62,7 @@ footprint step_footprint(const scheduled_step *scheduled, extent rows, extent co
         rows.begin = narrow_step(scheduled, rows, columns, &narrowed);
         add_call(&narrowed, cut_bytes, bytes);
     }
-    footprint own = {0};
+    device_footprint own = {0};
     for (int i = 0; i < scheduled->step.operand_count; i++) {
         const buffer *buffer = scheduled->buffers[i];
         int64_t writer = buffer->writer ? (int64_t)buffer->writer->index : -1;

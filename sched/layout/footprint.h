@@ -5,12 +5,12 @@
 #include "sched/layout/narrow.h"
 
 /* In bytes. As a bound on tasks, it gives the most of each. */
-typedef struct footprint {
+typedef struct device_footprint {
     double total;
     double largest; /* of one operand; an element counts as two bytes at least, for its index */
-} footprint;
+} device_footprint;
 
-static inline bool footprint_is_within(footprint own, footprint bound)
+static inline bool footprint_is_within(device_footprint own, device_footprint bound)
 {
     return own.total <= bound.total && own.largest <= bound.largest;
 }
@@ -22,5 +22,5 @@ box operand_least_box(const operand *operand, int64_t offset);
 bool constant_is_cut(const buffer *constant, int64_t used, double cut_bytes);
 /* The footprint of these rows and columns of a step. The total leaves out the values that pass
  * between the steps with indices in `group`, and lie in scratch memory. */
-footprint step_footprint(const scheduled_step *scheduled, extent rows, extent columns, extent group,
-                         double cut_bytes);
+device_footprint step_footprint(const scheduled_step *scheduled, extent rows, extent columns,
+                                extent group, double cut_bytes);

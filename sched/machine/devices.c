@@ -29,6 +29,7 @@ typedef struct device_list {
 
 static device_list found[DEVICE_KIND_COUNT];
 static gpu_view share;
+static atomic_uint absent_kinds;
 static atomic_bool opencl_is_hidden, has_drivers, are_lost;
 
 __attribute__((unused)) static void find_near_threads(accelerator *described)
@@ -220,6 +221,11 @@ void devices_note_lost(void)
     are_lost = true;
 }
 
+void devices_note_absent(kind_set kinds)
+{
+    absent_kinds = kinds;
+}
+
 void devices_note_opencl_hidden(void)
 {
     opencl_is_hidden = true;
@@ -244,7 +250,9 @@ static kind_set likely_gpus;
 static void find_likely_gpus(void)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    if (WITH_CUDA && (visible ? *visible : has_file("/dev/{nvidiactl,dxg}", NULL)))
+    const char *workers = getenv("STARPU_NCUDA");
+    if (WITH_CUDA && (!workers || strcmp(workers, "0") != 0) &&
+        (visible ? *visible : has_file("/dev/{nvidiactl,dxg}", NULL)))
         likely_gpus |= KIND_BIT(DEVICE_CUDA);
     if (WITH_OPENCL && has_file("/dev/{nvidiactl,dxg,kfd,mali0,dri/renderD*}", NULL) &&
         (getenv("OCL_ICD_VENDORS") || getenv("OCL_ICD_FILENAMES") ||
@@ -302,7 +310,7 @@ static kind_set default_kinds(const weft_options *options)
     if (options->described)
         return options->described->kinds;
     pthread_once(&once, find_likely_gpus);
-    return likely_gpus;
+    return likely_gpus & ~absent_kinds;
 }
 
 bool devices_are_likely(const weft_options *options)

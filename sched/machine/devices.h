@@ -65,6 +65,9 @@ const accelerator *accelerator_at(device_kind kind, int index);
 void devices_view(gpu_view *view);
 /* From now on, device sets have only this rank's share of those GPUs, through any driver. */
 void devices_keep_share(const gpu_view *view);
+/* Records the kinds for which the running StarPU has no worker. They are then not used by default,
+ * since a tile that is cut for a GPU would fall to one core. */
+void devices_note_absent(kind_set kinds);
 /* Records that OpenCL's loader was started with no driver, which holds until the process ends. */
 void devices_note_opencl_hidden(void);
 /* Whether the device set may have members. To be quick this asks no driver. */

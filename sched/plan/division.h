@@ -23,7 +23,7 @@ typedef struct rank_division {
 
 /* All zeros is that of a plan with no accelerator. */
 typedef struct division {
-    footprint aim, most;         /* of a task, on any accelerator of any rank */
+    device_footprint aim, most;  /* of a task, on any accelerator of any rank */
     double shared_bytes;         /* the most that all of a group's tasks should read */
     double cut_bytes;            /* as for constant_is_cut */
     bool is_tight;               /* some tensor is larger than `shared_bytes` */

@@ -35,7 +35,7 @@ void map_devices_fail(graph *graph, const step *step, kind_set kinds)
 typedef struct least_part {
     scheduled_step scheduled;
     extent rows, columns;
-    footprint footprint;
+    device_footprint footprint;
 } least_part;
 
 static least_part find_part(const planner *planner, const scheduled_step *scheduled, int64_t unit)

@@ -111,6 +111,7 @@ typedef struct planned_group {
      * In a simulation, a group with no task on this rank has its first task, as a sample. */
     planned_task *tasks;
     size_t task_count;
+    size_t cpu_task_count;             /* of those, the ones whose home is not an accelerator */
     const struct fusion_group *source; /* in a dry plan alone */
     kind_set kinds;                    /* of device for which its tasks have calls */
     scratch_size scratch[DEVICE_KIND_COUNT];

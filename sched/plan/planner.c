@@ -364,6 +364,9 @@ void planner_plan_group(planner *planner, fusion_group *group, planned_group *pl
     ports_list(planner, group, planned);
     list_tasks(&draft);
     list_kinds(&draft);
+    for (size_t i = 0; i < planned->task_count; i++)
+        planned->cpu_task_count += planned->tasks[i].device <= 0 || planned->is_small ||
+                                   planned->kinds == KIND_BIT(DEVICE_CPU);
     ports_finish(planner, group, planned);
     map_devices_costs(group, planner->options, planned);
 }

@@ -42,5 +42,6 @@ double group_scratch_bytes(const planned_group *group, device_kind kind, int wor
     /* A box with gaps is packed in scratch memory. */
     for (const port *port = group->ports; port < group->ports + group->port_count; port++)
         bytes += !port->is_written && port->widest.pitch ? (double)box_size(port->widest) : 0;
-    return fmin(workers, (double)group->task_count) * bytes;
+    size_t tasks = kind == DEVICE_CPU ? group->cpu_task_count : group->task_count;
+    return fmin(workers, (double)tasks) * bytes;
 }

@@ -164,6 +164,16 @@ def test_the_limit_on_elements_holds_for_tiles(stand_in):
         assert 0 < counts.launches()[0] <= 32
 
 
+def test_a_convolution_of_more_elements_is_not_refused():
+    """These are ResNet's first steps, at the least batch that has 2^30 elements."""
+    text = """m (float[n,3,224,224] x) => (float[n,64,56,56] y) {
+        c = Conv<strides = [2, 2], pads = [3, 3, 3, 3]>(x, w)
+        y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(c) }"""
+    write(text, w=floats(64, 3, 7, 7))
+    rank = predicted("--shape", "n=1338", "--gpus", 1, "--devices", "cuda")
+    assert 0 < rank["gpus"]["launches"] <= 32
+
+
 def test_a_factor_of_two_to_the_thirty_elements_goes_in_slices():
     write("m (float[n,n] a, float[n,n] b) => (float[n,n] y) { y = MatMul(a, b) }")
     rank = predicted("--shape", "n=32768", "--gpus", 1, "--devices", "cuda")
@@ -246,6 +256,30 @@ def test_a_light_model_is_not_worth_its_transfers():
     words = ["--shape", f"n={64 * MIB}", "--gpus", 1, "--workers", 16]
     assert predicted(*words)["tasks"] >= 16
     assert predicted(*words, "--prefer", "cuda")["tasks"] == 1
+
+
+LATER_SESSION = """
+import numpy as np
+import weft
+
+x = {"x": np.ones((4096, 512), "f")}
+first = weft.InferenceSession("model.onnx", devices="cpu", workers=2)
+first.run(None, x)
+later = weft.InferenceSession("model.onnx", workers=2)
+later.run(None, x)
+print(first.counter("tasks"), later.counter("tasks"))
+"""
+
+
+def test_a_gpu_that_has_no_worker_has_no_say_in_the_tiles(stand_in):
+    log = stand_in(count_only=True)
+    import_weft()
+    write("m (float[n,512] x) => (float[n,512] y) { y = MatMul(x, w) }", w=floats(512, 512))
+    result = run_python("-c", LATER_SESSION)
+    assert result.returncode == 0, result.stderr
+    first, later = result.stdout.split()
+    assert first == later
+    assert not log.take().events
 
 
 # Several devices
