@@ -11,8 +11,8 @@
 
 enum { QUICK_SHARE = 6, VARIANT_ATTEMPTS = 12 };
 
-static const char *const option_names[] = {"workers", "tile",     "backend",
-                                           "isa",     "rewrites", "devices"};
+static const char *const option_names[] = {"workers",  "tile",    "backend", "isa",
+                                           "rewrites", "devices", "prefer",  "random-grids"};
 
 typedef struct choices {
     const char *values[COUNT_OF(option_names)]; /* NULL leaves an option unset */
@@ -30,9 +30,17 @@ static choices draw_options(const trial *t, const char *devices)
     while (tile < COUNT_OF(largest_counts) && t->largest_count > largest_counts[tile])
         tile++;
     bool tiled = mix(seed, 1) % 4 < (t->large ? 1 : 3);
+    devices = devices ? devices : test_devices();
+    /* Beside the CPU, a device would seldom get tasks as small as these. So half of the trials
+     * prefer it, and most of the others draw each tile's place. */
+    static const char *const grid_seeds[] = {"1", "2", "3", "4", "5", "6", NULL};
+    const char *beside =
+        strncmp(devices, "cpu,", strlen("cpu,")) == 0 ? devices + strlen("cpu,") : NULL;
+    bool prefers = beside && !strchr(beside, ',') && mix(seed, 5) % 2;
     return (choices){{"4", tiled ? tiles[tile] : NULL, backends[mix(seed, 2) % COUNT_OF(backends)],
                       levels[mix(seed, 3) % COUNT_OF(levels)], mix(seed, 4) % 3 ? "on" : "off",
-                      devices ? devices : test_devices()}};
+                      devices, prefers ? beside : NULL,
+                      beside && !prefers ? grid_seeds[mix(seed, 6) % COUNT_OF(grid_seeds)] : NULL}};
 }
 
 static weft_error *open_session(const weft_model *model, const choices *chosen,

@@ -1,8 +1,10 @@
 """Fixtures for the Python tests."""
 
 import os
+import random
 import re
 import subprocess
+from collections import defaultdict
 
 import pytest
 
@@ -40,8 +42,21 @@ def stand_in(monkeypatch, tmp_path_factory):
     return start
 
 
+def sample(items, share):
+    """One in `share` of each test's cases, rounded up. They are drawn, with a fixed seed, since a
+    stride could always meet the same value of a parameter."""
+    cases = defaultdict(list)
+    for item in items:
+        cases[item.path, item.originalname].append(item)
+    draw = random.Random(0).sample
+    return {item for each in cases.values() for item in draw(each, -(-len(each) // share))}
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    taken = sample(items, int(os.environ.get("WEFT_TEST_SAMPLE", "1")))
+    config.hook.pytest_deselected(items=[item for item in items if item not in taken])
+    items[:] = [item for item in items if item in taken]
     for item in items:
         if "stand_in" in item.fixturenames:
             item.add_marker("stand_in")

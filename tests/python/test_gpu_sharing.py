@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from command import PROGRAM, feed, weft
+from command import PROGRAM, feed, floats, weft
 from library import import_weft, run_python
 from ranks import launch, needs_mpi, on_ranks
 from test_process import product_model
@@ -96,13 +96,17 @@ def test_ranks_keep_to_what_their_launcher_shows_them(stand_in):
 
 
 @needs_mpi
-@pytest.mark.parametrize("op", ["MatMul", "Add"])
-def test_every_rank_has_work_for_its_gpu(stand_in, op):
-    log = stand_in(devices=4, count_only=True)
-    model = write(f"square (float[n,n] x) => (float[n,n] y) {{ y = {op} (x, x) }}")
-    inputs = feed(x=np.zeros((4096, 4096), np.float32))
-    on_ranks(4, "bench", model, *inputs, "--repeat", 1, "--warmup", 0, "--devices", "cuda")
-    assert devices_of_ranks(log.take()) == [[0], [1], [2], [3]]
+def test_ranks_that_share_a_gpu_share_its_memory(stand_in):
+    """Each rank's weights would fit the device alone, but not its half."""
+    log = stand_in(memory=16, count_only=True)
+    weights = {f"w{i}": floats(256, 256, seed=i) for i in range(48)}
+    layers = " ".join(f"t{i + 1} = MatMul (t{i}, w{i})" for i in range(48))
+    model = write(f"chain (float[n,256] t0) => (float[n,256] t48) {{ {layers} }}", **weights)
+    on_ranks(2, "run", model, *feed(t0=floats(512, 256)), "-o", "out", "--devices", "cuda")
+    counts = log.take()
+    assert devices_of_ranks(counts) == [[0], [0]]
+    for opened in counts.select("context"):
+        assert counts.peak(process=opened.process) <= 8 << 20
 
 
 @needs_mpi

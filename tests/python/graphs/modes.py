@@ -8,6 +8,7 @@ nan      where one NaN goes                opencl   CPU and OpenCL; it must be t
 mpi      2 to 4 ranks                      export   the exported gradient, in ONNX Runtime
 grids    grids drawn at random             spread   the same, on 2 to 4 ranks
 ort      ONNX Runtime alone, as a check of the expected values
+cuda     as opencl; tests/cuda-stand-in/run supplies devices where there is no GPU
 """
 
 import random
@@ -55,6 +56,13 @@ def with_room(case, feed, order, **options):
         if error.code != weft.Code.MEMORY or "memory_limit" not in options:
             raise
         return in_process(case, feed, order, **{**options, "memory_limit": "24M"})
+
+
+def beside_cpu(case, feed, order, kind, seed):
+    options = {"prefer": kind} if seed % 3 else {}
+    if seed % 4 == 1 or seed % 6 == 0:
+        options["random_grids"] = seed + 1
+    return in_process(case, feed, order, devices=f"cpu,{kind}", **options)
 
 
 def in_ort(model, feed):
@@ -177,14 +185,8 @@ def check(mode, seed, case, feed):
             "bits": lambda: same_bits(case, feed, order),
             "nan": lambda: spread_of_nan(case, feed, r),
             "reuse": lambda: reuse(case, feed),
-            "opencl": lambda: in_process(
-                case,
-                feed,
-                order,
-                devices="cpu,opencl",
-                **({"prefer": "opencl"} if seed % 3 else {}),
-                **({"random_grids": seed} if seed % 4 == 1 else {}),
-            ),
+            "opencl": lambda: beside_cpu(case, feed, order, "opencl", seed),
+            "cuda": lambda: beside_cpu(case, feed, order, "cuda", seed),
             "mpi": lambda: through_files(
                 case, feed, order, ranks, ["--tile", tile] * (seed % 5 == 0)
             ),
