@@ -12,3 +12,6 @@ typedef struct library_function {
  * NULL, and `title` names the library in an error. */
 weft_error *library_bind(void *library, const char *title, const library_function *functions,
                          size_t count);
+/* Does that for libNAME.so.VERSION. Returns false if it is missing, or lacks a function. */
+bool library_bind_optional(const char *name, int version, const library_function *functions,
+                           size_t count);

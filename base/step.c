@@ -29,3 +29,21 @@ bool step_wants_all_cores(const step *step)
     return (step->primitive == PRIMITIVE_SVD || step->primitive == PRIMITIVE_EIGH) &&
            shape_span(shape, 0, step->outer) == 1 && shape->dims[step->outer] >= 512;
 }
+
+step step_adjoined(const step *adjoint, int64_t images, operand *operands, int *places)
+{
+    enum { Y, X, W };
+    bool has_parts = adjoint->primitive == PRIMITIVE_CONV_WEIGHTS;
+    places[Y] = has_parts ? 2 : 1;
+    places[X] = has_parts ? 1 : 0;
+    places[W] = has_parts ? 0 : 2;
+    for (int i = Y; i <= W; i++) {
+        const operand *given = &adjoint->operands[places[i]];
+        operands[i] = (operand){given->dtype, i != W, .shape.rank = given->shape.rank - has_parts};
+        for (int axis = 0; axis < operands[i].shape.rank; axis++)
+            operands[i].shape.dims[axis] =
+                axis || i == W ? given->shape.dims[axis + has_parts] : images;
+        operand_make_dense(&operands[i]);
+    }
+    return (step){PRIMITIVE_CONV, 1, W + 1, operands, .groups = 1, .window = adjoint->window};
+}

@@ -66,7 +66,12 @@
     /* r[O.., m, h, e] = softmax(scale q k' + mask) v for each head h, from q[O.., m, h, d],       \
      * k[O.., n, h, d], v[O.., n, h, e] and perhaps mask[O.., m, h, n]. O.. and m are outer. */    \
     X(ATTENTION, attention)                                                                        \
-    /* The panels of linear algebra, which run on the CPU. Each fails on a NaN or an infinity.     \
+    /* The adjoints of a conv of one group, which are planned for cuDNN. Their inputs are dense.   \
+     * r[n, S.., c] from y[n, P.., o] and w[o, K.., c] */                                          \
+    X(CONV_INPUT, conv_input)                                                                      \
+    /* r[O, o, K.., c] from x[O, n, S.., c] and y[O, n, P.., o] */                                 \
+    X(CONV_WEIGHTS, conv_weights)                                                                  \
+    /* The panels of linear algebra. Each fails on a NaN or an infinity.                           \
      * r[O.., n, n] = the lower Cholesky factor, from the lower triangle of x[O.., n, n] */        \
     X(CHOLESKY, cholesky)                                                                          \
     /* r[O.., n, k] solves a[O.., n, n] r = b[O.., n, k], reading one triangle of a. With          \
@@ -177,7 +182,7 @@ typedef struct step {
     int64_t run_length;
     int bucket_bits;
     int64_t groups;               /* conv */
-    window window;                /* conv, pool, unfold, fold */
+    window window;                /* conv and its adjoints, pool, unfold, fold */
     int64_t first_pivot;          /* the panels: where this one lies in its matrix, for messages */
     bool upper, unit, from_right; /* substitute */
     epilogue epilogue;            /* matmul, conv */
@@ -218,12 +223,17 @@ static inline bool step_is_for_cpu_alone(const step *step)
     return step->run_length || (step->primitive == PRIMITIVE_PREFIX && step->operand_count > 2);
 }
 
+static inline bool primitive_is_conv_adjoint(primitive primitive)
+{
+    return primitive == PRIMITIVE_CONV_INPUT || primitive == PRIMITIVE_CONV_WEIGHTS;
+}
+
 static inline bool primitive_reads_halves(primitive primitive)
 {
     return primitive == PRIMITIVE_REDUCE || primitive == PRIMITIVE_MATMUL ||
            primitive == PRIMITIVE_CONV || primitive == PRIMITIVE_POOL ||
            primitive == PRIMITIVE_SOFTMAX || primitive == PRIMITIVE_NORMALIZE ||
-           primitive == PRIMITIVE_ATTENTION;
+           primitive == PRIMITIVE_ATTENTION || primitive_is_conv_adjoint(primitive);
 }
 
 static inline bool primitive_is_panel(primitive primitive)
@@ -233,6 +243,10 @@ static inline bool primitive_is_panel(primitive primitive)
 
 /* Whether the step is one large decomposition, which has no tile algorithm but can use threads. */
 bool step_wants_all_cores(const step *step);
+
+/* The conv that a step is an adjoint of, on `images` images. `operands` is room for its three, and
+ * `places` gets the index of each among the adjoint's. */
+step step_adjoined(const step *adjoint, int64_t images, operand *operands, int *places);
 
 bool operand_is_dense(const operand *operand);
 /* Gives the operand the row-major strides of its shape. */

@@ -1,6 +1,7 @@
 libcore_la_SOURCES += \
 	codelets/cpu/reference/element.c \
 	codelets/cpu/reference/reference.c \
+	codelets/cpu/reference/reference_adjoints.c \
 	codelets/cpu/reference/reference_attention.c \
 	codelets/cpu/simd/attention.c \
 	codelets/cpu/simd/map.c \
@@ -8,6 +9,7 @@ libcore_la_SOURCES += \
 	codelets/cpu/simd/reduce.c \
 	codelets/cpu/simd/sort.c \
 	codelets/cpu/simd/window.c \
+	codelets/registry/adjoints.c \
 	codelets/registry/custom.c \
 	codelets/registry/nested.c \
 	codelets/registry/registry.c \
@@ -66,12 +68,20 @@ libcore_la_SOURCES += codelets/cuda/layout.c
 if HAVE_CUDA
 libcore_la_LIBADD += $(CUDA_LIBS)
 libcore_la_SOURCES += \
+	codelets/cuda/blas.c \
 	codelets/cuda/compiler.c \
-	codelets/cuda/driver.c
+	codelets/cuda/driver.c \
+	codelets/cuda/fused.c
+endif
+
+if HAVE_CUSOLVER
+libcore_la_SOURCES += codelets/cuda/solver.c
 endif
 
 if HAVE_CUDNN
 libcore_la_SOURCES += \
+	codelets/cuda/attention.c \
 	codelets/cuda/convolution.c \
+	codelets/cuda/engines.c \
 	codelets/cuda/graph.c
 endif

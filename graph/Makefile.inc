@@ -34,6 +34,7 @@ libcore_la_SOURCES += \
 	graph/ir/simplify.c \
 	graph/model/model.c \
 	graph/ops/custom.c \
+	graph/passes/conv_adjoints.c \
 	graph/passes/long_axis.c \
 	graph/passes/patterns.c \
 	graph/passes/pipeline.c \

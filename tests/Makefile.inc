@@ -18,6 +18,7 @@ weft_tests_SOURCES = \
 	tests/kernels/test_cross.c \
 	tests/kernels/test_cuda.c \
 	tests/kernels/test_device_cross.c \
+	tests/kernels/test_device_libraries.c \
 	tests/kernels/test_device_limits.c \
 	tests/kernels/test_device_maps.c \
 	tests/kernels/test_device_services.c \

@@ -12,14 +12,15 @@
 #include "codelets/kernel.h"
 #include "config.h"
 
-extern kernel_list reference_kernels; /* reference/reference.c */
-extern kernel_list attention_kernels; /* reference/reference_attention.c */
-extern kernel_list factor_kernels;    /* linalg/factor.c, in the reference and BLAS families */
-extern kernel_list gemm_kernels;      /* gemm/gemm.c */
-extern kernel_list conv_kernels;      /* conv/conv.c */
-extern kernel_list sort_kernels;      /* simd/sort.c */
-extern kernel_list blas_kernels;      /* vendor/blas.c */
-extern kernel_list onednn_kernels;    /* vendor/onednn.c */
+extern kernel_list reference_kernels;         /* reference/reference.c */
+extern kernel_list attention_kernels;         /* reference/reference_attention.c */
+extern kernel_list reference_adjoint_kernels; /* reference/reference_adjoints.c */
+extern kernel_list factor_kernels; /* linalg/factor.c, in the reference and BLAS families */
+extern kernel_list gemm_kernels;   /* gemm/gemm.c */
+extern kernel_list conv_kernels;   /* conv/conv.c */
+extern kernel_list sort_kernels;   /* simd/sort.c */
+extern kernel_list blas_kernels;   /* vendor/blas.c */
+extern kernel_list onednn_kernels; /* vendor/onednn.c */
 /* loops/level.h: the other kernels of simd/, by vector level. The last two are x86-64's alone. */
 extern kernel_list baseline_kernels, avx2_kernels, avx512_kernels;
 

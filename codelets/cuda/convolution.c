@@ -1,212 +1,128 @@
 #include "codelets/cuda/convolution.h"
 
 #include "base/memory.h"
-#include "codelets/cuda/graph.h"
 
-enum { MAX_PLANS = 1024 };
+enum { X_ID = 1, W_ID, Y_ID, BIAS_ID, RESIDUAL_ID };
 
-typedef struct convolution_plan {
-    descriptor_set problem;    /* the graph, and the engines that were proposed for it */
-    descriptor_set choice;     /* the engine that took it */
-    descriptor execution_plan; /* NULL if none did */
-} convolution_plan;
-
-struct convolver {
-    cudnnHandle_t handle; /* NULL without cuDNN */
-    cudaStream_t stream;
-    table plans; /* by the digest of a layout */
-};
-
-weft_error *convolver_create(cudaStream_t stream, convolver **result)
+static descriptor describe_window(descriptor_set *set, const convolution_layout *layout)
 {
-    convolver *convolver = memory_zeroed(1, sizeof *convolver);
-    if (!convolver)
-        return error_no_memory();
-    convolver->stream = stream;
-    cudnnHandle_t handle = NULL;
-    /* A cuDNN that was built for another CUDA, or for newer devices alone, is as good as none. */
-    if (cudnn_load() && cudnn.Create(&handle) == CUDNN_STATUS_SUCCESS)
-        convolver->handle = handle;
-    weft_error *error = convolver->handle ? cudnn_error(cudnn.SetStream(handle, stream)) : NULL;
-    if (error)
-        convolver_free(convolver);
-    else
-        *result = convolver;
-    return error;
+    /* What cuDNN calls a convolution would turn the weights around. */
+    cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
+    cudnnDataType_t type = layout->x.dtype == WEFT_FLOAT64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+    int64_t rank = layout->rank;
+    return descriptor_add(
+        set, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
+        ATTRIBUTES(
+            {CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type},
+            {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode},
+            {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, 1, &rank},
+            {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, rank, layout->pads_before},
+            {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, rank, layout->pads_after},
+            {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, rank, layout->dilations},
+            {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, rank, layout->strides}));
 }
 
-static void plan_free(convolution_plan *plan)
+static void describe_sums(operation_list *list, const convolution_layout *layout, descriptor y)
 {
-    descriptor_set_free(&plan->choice);
-    descriptor_set_free(&plan->problem);
-    memory_free(plan);
+#define NAMES(FORM, x, w, y)                                                                       \
+    {                                                                                              \
+        CUDNN_BACKEND_OPERATION_CONVOLUTION_##FORM##_DESCRIPTOR, x, w, y, NAME(CONV_DESC),         \
+            NAME(ALPHA), NAME(BETA)                                                                \
+    }
+    static const struct {
+        cudnnBackendDescriptorType_t kind;
+        cudnnBackendAttributeName_t x, w, y, window, alpha, beta;
+    } forms[] = {
+#define NAME(part) CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_##part
+        [CONVOLUTION_Y] = NAMES(FORWARD, NAME(X), NAME(W), NAME(Y)),
+#undef NAME
+#define NAME(part) CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_##part
+        [CONVOLUTION_X] = NAMES(BACKWARD_DATA, NAME(DX), NAME(W), NAME(DY)),
+#undef NAME
+#define NAME(part) CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_##part
+        [CONVOLUTION_W] = NAMES(BACKWARD_FILTER, NAME(X), NAME(DW), NAME(DY)),
+    };
+    descriptor x = describe_tensor(list, &layout->x, layout->rank + 2, X_ID);
+    descriptor w = describe_tensor(list, &layout->w, layout->rank + 2, W_ID);
+    descriptor window = describe_window(list->set, layout);
+    static const float singles[] = {1, 0};
+    static const double doubles[] = {1, 0};
+    bool single = layout->x.dtype != WEFT_FLOAT64;
+    cudnnBackendAttributeType_t real = single ? CUDNN_TYPE_FLOAT : CUDNN_TYPE_DOUBLE;
+    const void *alpha = single ? (const void *)&singles[0] : &doubles[0];
+    const void *beta = single ? (const void *)&singles[1] : &doubles[1];
+    __typeof__(forms[0]) names = forms[layout->result];
+    describe_operation(list, names.kind,
+                       ATTRIBUTES(PART(names.x, &x), PART(names.w, &w), PART(names.y, &y),
+                                  PART(names.window, &window), {names.alpha, real, 1, alpha},
+                                  {names.beta, real, 1, beta}));
 }
 
-static void forget_plans(convolver *convolver)
+/* y itself if no operation is left to follow, or else a value like it that stays in float32. */
+static descriptor describe_value(operation_list *list, const convolution_layout *layout, int left)
 {
-    for (size_t i = 0; i < convolver->plans.capacity; i++)
-        if (convolver->plans.entries[i].value)
-            plan_free(convolver->plans.entries[i].value);
-    table_free(&convolver->plans);
-    convolver->plans = (table){0};
+    tensor_layout value = layout->y;
+    value.dtype = left ? WEFT_FLOAT32 : value.dtype;
+    return describe_tensor(list, &value, layout->rank + 2, left ? VIRTUAL_TENSOR : Y_ID);
 }
 
-void convolver_free(convolver *convolver)
+/* The residual comes before the bias, since cuDNN's precompiled engines know only that order. */
+void describe_convolution(operation_list *list, const void *given)
 {
-    if (!convolver)
-        return;
-    forget_plans(convolver);
-    if (convolver->handle)
-        cudnn.Destroy(convolver->handle);
-    memory_free(convolver);
+    const convolution_layout *layout = given;
+    const tensor_layout *terms[] = {&layout->residual, &layout->bias};
+    static const int ids[] = {RESIDUAL_ID, BIAS_ID};
+    int left = !!layout->residual.alignment + !!layout->bias.alignment + (int)layout->relu;
+    descriptor value = describe_value(list, layout, left);
+    describe_sums(list, layout, value);
+    for (size_t i = 0; i < COUNT_OF(terms); i++)
+        if (terms[i]->alignment) {
+            descriptor term = describe_tensor(list, terms[i], layout->rank + 2, ids[i]);
+            value = describe_pointwise(list, CUDNN_POINTWISE_ADD, value, term,
+                                       describe_value(list, layout, --left));
+        }
+    if (layout->relu)
+        describe_pointwise(list, CUDNN_POINTWISE_RELU_FWD, value, NULL,
+                           describe_value(list, layout, 0));
 }
 
-static bool note_is_acceptable(cudnnBackendNumericalNote_t note, const convolution_layout *layout)
+static uint32_t refused_notes(const convolution_layout *layout)
 {
-    switch (note) {
-    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: /* on float32 they round the factors to TF32 */
-        return layout->allow_tf32 || layout->dtype == WEFT_FLOAT64;
-    case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
-    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
-    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
     /* These mix pixels of different windows, so one large pixel would spoil its neighbours. */
-    case CUDNN_NUMERICAL_NOTE_FFT:
-    case CUDNN_NUMERICAL_NOTE_WINOGRAD:
-    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4:
-    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6:
-    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13:
-        return false;
-    default:
-        return true;
-    }
+    const uint32_t mixing = NOTE(FFT) | NOTE(WINOGRAD) | NOTE(WINOGRAD_TILE_4x4) |
+                            NOTE(WINOGRAD_TILE_6x6) | NOTE(WINOGRAD_TILE_13x13);
+    /* Tensor cores round float32 factors to TF32. */
+    bool is_exact =
+        layout->y.dtype == WEFT_FLOAT32 && layout->x.dtype == WEFT_FLOAT32 && !layout->allow_tf32;
+    return mixing | NOTE(DOWN_CONVERT_INPUTS) | NOTE(REDUCED_PRECISION_REDUCTION) |
+           NOTE(NONDETERMINISTIC) | (is_exact ? NOTE(TENSOR_CORE) : 0);
 }
 
-static bool is_precise(descriptor_set *set, descriptor configuration,
-                       const convolution_layout *layout)
+weft_error *cuda_convolve(engine_cache *cache, const device_convolution *convolution, bool *done)
 {
-    descriptor engine = descriptor_add(set, CUDNN_BACKEND_ENGINE_DESCRIPTOR, NULL);
-    cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
-    int64_t room = COUNT_OF(notes);
-    int64_t count = 0;
-    if (!engine ||
-        cudnn.BackendGetAttribute(configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
-                                  CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine) ||
-        cudnn.BackendGetAttribute(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
-                                  CUDNN_TYPE_NUMERICAL_NOTE, room, &count, notes))
-        return false;
-    for (int64_t i = 0; i < min_int(count, room); i++)
-        if (!note_is_acceptable(notes[i], layout))
-            return false;
-    return true;
-}
-
-/* A proposed engine may still refuse the problem, when it is made into a plan. */
-static descriptor try_engine(convolver *convolver, descriptor_set *set, descriptor configuration,
-                             int64_t most_bytes)
-{
-    descriptor plan = descriptor_add(
-        set, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
-        ATTRIBUTES({CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &convolver->handle},
-                   {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
-                    &configuration}));
-    int64_t bytes = 0;
-    int64_t count = 0;
-    if (!plan || cudnn.BackendGetAttribute(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
-                                           CUDNN_TYPE_INT64, 1, &count, &bytes))
-        return NULL;
-    return bytes <= most_bytes ? plan : NULL;
-}
-
-/* Adds the engines that the heuristic proposes to the end of the set, best first, and says where
- * they start and how many there are. */
-static int64_t propose(descriptor_set *set, descriptor graph, cudnnBackendHeurMode_t mode,
-                       size_t *first)
-{
-    descriptor heuristic =
-        descriptor_add(set, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
-                       ATTRIBUTES({CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH,
-                                   CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &graph},
-                                  {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode}));
-    int64_t room = 0;
-    if (!heuristic || cudnn.BackendGetAttribute(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                                                CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &room, NULL))
-        return 0;
-    *first = set->count;
-    for (int64_t i = 0; i < room; i++)
-        descriptor_add(set, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, NULL);
-    int64_t count = 0;
-    if (set->status || room == 0 ||
-        cudnn.BackendGetAttribute(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                                  CUDNN_TYPE_BACKEND_DESCRIPTOR, room, &count, &set->items[*first]))
-        return 0;
-    return min_int(count, room);
-}
-
-/* Takes the first proposal that will do. Timing them would make results differ between runs. */
-static void choose_engine(convolver *convolver, const convolution_layout *layout,
-                          cudnnBackendHeurMode_t mode, convolution_plan *plan)
-{
-    descriptor_set_free(&plan->problem);
-    descriptor operation = describe_convolution(&plan->problem, layout);
-    descriptor graph = descriptor_add(
-        &plan->problem, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
-        ATTRIBUTES({CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &operation},
-                   {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &convolver->handle}));
-    size_t first = 0;
-    int64_t count = propose(&plan->problem, graph, mode, &first);
-    for (int64_t i = 0; i < count && !plan->execution_plan; i++) {
-        descriptor configuration = plan->problem.items[first + i];
-        if (is_precise(&plan->choice, configuration, layout))
-            plan->execution_plan =
-                try_engine(convolver, &plan->choice, configuration, layout->workspace_bytes);
-        if (!plan->execution_plan)
-            descriptor_set_free(&plan->choice);
-    }
-}
-
-static weft_error *find_plan(convolver *convolver, const convolution_layout *layout,
-                             convolution_plan **result)
-{
-    digest key = digest_of(layout, sizeof *layout);
-    *result = table_get(&convolver->plans, key);
-    if (*result)
-        return NULL;
-    if (convolver->plans.count == MAX_PLANS) {
-        TRY(cuda_error(cudaStreamSynchronize(convolver->stream), "finish its work"));
-        forget_plans(convolver);
-    }
-    convolution_plan *plan = memory_zeroed(1, sizeof *plan);
-    if (!plan || !table_put(&convolver->plans, key, plan)) {
-        memory_free(plan);
-        return error_no_memory();
-    }
-    choose_engine(convolver, layout, CUDNN_HEUR_MODE_A, plan);
-    if (!plan->execution_plan)
-        choose_engine(convolver, layout, CUDNN_HEUR_MODE_FALLBACK, plan);
-    *result = plan;
-    return NULL;
-}
-
-weft_error *convolver_run(convolver *convolver, const device_convolution *convolution, bool *done)
-{
+    device_epilogue epilogue = convolution->epilogue;
+    bool is_plain = device_epilogue_is_empty(epilogue);
     convolution_layout layout;
-    if (!convolver->handle || !convolution_layout_of(convolution, &layout))
+    /* An epilogue is computed in float32, and a ReLU can be probed only through a bias. */
+    if (!convolution_layout_of(convolution, &layout) ||
+        (!is_plain && layout.y.dtype == WEFT_FLOAT64) || (epilogue.relu && !epilogue.bias.buffer))
         return NULL;
-    convolution_plan *plan = NULL;
-    TRY(find_plan(convolver, &layout, &plan));
-    if (!plan->execution_plan)
-        return NULL;
-    descriptor_set set = {0};
-    descriptor call =
-        describe_call(&set, convolution, cuda_workspace_of(convolution->workspace).data);
-    cudnnStatus_t status =
-        call ? cudnn.BackendExecute(convolver->handle, plan->execution_plan, call) : set.status;
-    descriptor_set_free(&set);
-    /* Some engines refuse a problem only when they are run. */
-    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
-        plan->execution_plan = NULL;
-        return NULL;
+    cudnn_problem problem = {&layout,
+                             sizeof layout,
+                             describe_convolution,
+                             refused_notes(&layout),
+                             .takes_any_speed = is_plain && convolution->result == CONVOLUTION_Y,
+                             {[X_ID] = cuda_address(convolution->x),
+                              [W_ID] = cuda_address(convolution->w),
+                              [Y_ID] = cuda_address(convolution->y),
+                              [BIAS_ID] = cuda_address(epilogue.bias),
+                              [RESIDUAL_ID] = cuda_address(epilogue.residual)},
+                             cuda_workspace_of(convolution->workspace)};
+    if (epilogue.relu) {
+        problem.relu_bias = BIAS_ID;
+        problem.relu_result = Y_ID;
+        problem.relu_dtype = (weft_dtype)layout.y.dtype;
+        problem.relu_bias_bytes = (size_t)layout.y.dims[1] * weft_dtype_size(problem.relu_dtype);
     }
-    *done = true;
-    return cudnn_error(status);
+    return engine_cache_run(cache, &problem, done);
 }

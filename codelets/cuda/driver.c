@@ -1,7 +1,10 @@
 /* The CUDA driver, which implements the table of codelets/gpu/device_driver.h: memory and streams
- * through the runtime (runtime.h), kernels through NVRTC (compiler.h), products through cuBLAS, and
- * convolutions through cuDNN (convolution.h and graph.h). layout.h restates steps for those two. */
-#include <cublas_v2.h>
+ * through the runtime (runtime.h), and kernels through NVRTC (compiler.h). The libraries are in:
+ *
+ *   blas.h, fused.h              products and solves by cuBLAS, and with an epilogue by cuBLASLt
+ *   convolution.h, attention.h   graphs for cuDNN, made with graph.h and run by engines.h
+ *   solver.h                     factorisations by cuSOLVER
+ *   layout.h                     steps, restated for all of those */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <pthread.h>
@@ -10,18 +13,24 @@
 #include "base/library.h"
 #include "base/memory.h"
 #include "codelets/cuda/compiler.h"
-#include "codelets/cuda/convolution.h"
-#include "codelets/cuda/layout.h"
-#include "codelets/cuda/runtime.h"
+#include "codelets/cuda/fused.h"
+#include "codelets/cuda/solver.h"
 #include "config.h"
+#ifdef HAVE_CUDNN
+#include "codelets/cuda/attention.h"
+#include "codelets/cuda/convolution.h"
+#endif
 
 typedef struct gpu {
     int ordinal;
     int architecture;
     cudaStream_t stream;
     bool owns_stream;
-    cublasHandle_t cublas; /* this and the convolver are made at first use */
-    convolver *convolver;
+    /* Each library's state is made at its first use. */
+    cublasHandle_t cublas;
+    fused_cache *fused;
+    struct engine_cache *engines;
+    solver *solver;
 } gpu;
 
 typedef struct cuda_program {
@@ -88,8 +97,10 @@ static weft_error *describe(gpu *gpu, device_traits *traits)
     struct cudaDeviceProp properties;
     TRY(cuda_error(cudaGetDeviceProperties(&properties, gpu->ordinal), "describe its device"));
     gpu->architecture = properties.major * 10 + properties.minor;
-    *traits = (device_traits){
-        .types = DTYPES_ANY_OR_HALF, .group_limit = DEVICE_GROUP_SIZE, .has_wide_atomics = true};
+    *traits = (device_traits){.types = DTYPES_ANY_OR_HALF,
+                              .group_limit = DEVICE_GROUP_SIZE,
+                              .has_wide_atomics = true,
+                              .library_types = DTYPES_REAL_OR_HALF};
     (void)snprintf(traits->name, sizeof traits->name, "%.*s", (int)sizeof traits->name - 1,
                    properties.name);
     int version = cuda_compiler_version();
@@ -143,8 +154,12 @@ static void close_gpu(void *context)
     gpu *gpu = context;
     weft_error_free(finish(gpu));
 #ifdef HAVE_CUDNN
-    convolver_free(gpu->convolver);
+    engine_cache_free(gpu->engines);
 #endif
+#ifdef HAVE_CUSOLVER
+    solver_free(gpu->solver);
+#endif
+    fused_cache_free(gpu->fused);
     if (gpu->cublas)
         cublasDestroy(gpu->cublas);
     if (gpu->owns_stream)
@@ -250,79 +265,50 @@ static weft_error *launch(void *context, void *loaded, int64_t group_count, int 
                          "launch a kernel");
 }
 
-static weft_error *cublas_error(cublasStatus_t status)
-{
-    if (status == CUBLAS_STATUS_SUCCESS)
-        return NULL;
-    return error_new(status == CUBLAS_STATUS_ALLOC_FAILED ? WEFT_MEMORY : WEFT_SYSTEM,
-                     "cuBLAS failed: %s", cublasGetStatusString(status));
-}
-
-static weft_error *start_cublas(gpu *gpu)
-{
-    cublasHandle_t handle = NULL;
-    TRY(cublas_error(cublasCreate(&handle)));
-    weft_error *error = cublas_error(cublasSetStream(handle, gpu->stream));
-    if (error)
-        cublasDestroy(handle);
-    else
-        gpu->cublas = handle;
-    return error;
-}
-
-static cublasOperation_t form_of(column_matrix matrix)
-{
-    return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-}
-
-static cublasStatus_t gemm(cublasHandle_t handle, const device_product *product)
-{
-    /* Alpha and beta, in the type of the sums. With beta 0, c is not read. */
-    static const float singles[] = {1, 0};
-    static const double doubles[] = {1, 0};
-    bool single = product->dtype == WEFT_FLOAT32;
-    const void *alpha = single ? (const void *)&singles[0] : &doubles[0];
-    const void *beta = single ? (const void *)&singles[1] : &doubles[1];
-    cudaDataType type = single ? CUDA_R_32F : CUDA_R_64F;
-    cublasComputeType_t arithmetic = !single               ? CUBLAS_COMPUTE_64F
-                                     : product->allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                           : CUBLAS_COMPUTE_32F;
-    column_product call = column_product_of(product);
-    column_matrix a = call.a;
-    column_matrix b = call.b;
-    column_matrix c = call.c;
-    if (call.batch == 1)
-        return cublasGemmEx(handle, form_of(a), form_of(b), call.m, call.n, call.k, alpha, a.data,
-                            type, a.leading, b.data, type, b.leading, beta, c.data, type, c.leading,
-                            arithmetic, CUBLAS_GEMM_DEFAULT);
-    return cublasGemmStridedBatchedEx(handle, form_of(a), form_of(b), call.m, call.n, call.k, alpha,
-                                      a.data, type, a.leading, a.batch_stride, b.data, type,
-                                      b.leading, b.batch_stride, beta, c.data, type, c.leading,
-                                      c.batch_stride, call.batch, arithmetic, CUBLAS_GEMM_DEFAULT);
-}
-
 static weft_error *multiply(void *context, const device_product *product, bool *done)
 {
     gpu *gpu = context;
     TRY(enter(gpu));
-    if (!gpu->cublas)
-        TRY(start_cublas(gpu));
-    cuda_workspace workspace = cuda_workspace_of(product->workspace);
-    TRY(cublas_error(cublasSetWorkspace(gpu->cublas, workspace.data, workspace.bytes)));
-    cublasStatus_t status = gemm(gpu->cublas, product);
-    /* With too small a workspace, cuBLAS reports a failed allocation. */
-    *done = status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_ALLOC_FAILED;
-    return *done ? cublas_error(status) : NULL;
+    return device_epilogue_is_empty(product->epilogue)
+               ? blas_multiply(&gpu->cublas, gpu->stream, product, done)
+               : fused_multiply(&gpu->fused, gpu->stream, product, done);
 }
 
-#ifdef HAVE_CUDNN
-static weft_error *convolve(void *context, const device_convolution *convolution, bool *done)
+static weft_error *substitute(void *context, const device_substitution *substitution, bool *done)
 {
     gpu *gpu = context;
     TRY(enter(gpu));
-    if (!gpu->convolver)
-        TRY(convolver_create(gpu->stream, &gpu->convolver));
-    return convolver_run(gpu->convolver, convolution, done);
+    return blas_substitute(&gpu->cublas, gpu->stream, substitution, done);
+}
+
+#ifdef HAVE_CUSOLVER
+static weft_error *factor(void *context, const device_factorization *factorization, bool *done)
+{
+    gpu *gpu = context;
+    TRY(enter(gpu));
+    return solver_factor(&gpu->solver, gpu->stream, factorization, done);
+}
+#endif
+
+#ifdef HAVE_CUDNN
+static weft_error *enter_cudnn(gpu *gpu)
+{
+    TRY(enter(gpu));
+    return gpu->engines ? NULL : engine_cache_create(gpu->stream, &gpu->engines);
+}
+
+static weft_error *convolve(void *context, const device_convolution *convolution, bool *done)
+{
+    gpu *gpu = context;
+    TRY(enter_cudnn(gpu));
+    return cuda_convolve(gpu->engines, convolution, done);
+}
+
+static weft_error *attend(void *context, const device_attention *attention, bool *done)
+{
+    gpu *gpu = context;
+    TRY(enter_cudnn(gpu));
+    return cuda_attend(gpu->engines, attention, done);
 }
 #endif
 
@@ -343,7 +329,12 @@ const device_driver cuda_driver = {
     .group_limit = group_limit,
     .launch = launch,
     .multiply = multiply,
+    .substitute = substitute,
+#ifdef HAVE_CUSOLVER
+    .factor = factor,
+#endif
 #ifdef HAVE_CUDNN
     .convolve = convolve,
+    .attend = attend,
 #endif
 };

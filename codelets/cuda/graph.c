@@ -1,8 +1,6 @@
 #include "codelets/cuda/graph.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
-#include <stdio.h>
 
 #include "base/library.h"
 #include "base/memory.h"
@@ -14,12 +12,7 @@ static void load(void)
 {
 #define ENTRY(name) {"cudnn" #name, &cudnn.name},
     static const library_function functions[] = {CUDNN_FUNCTIONS(ENTRY)};
-    char name[32];
-    (void)snprintf(name, sizeof name, "libcudnn.so.%d", CUDNN_MAJOR);
-    weft_error *error =
-        library_bind(dlopen(name, RTLD_LAZY), "cuDNN", functions, COUNT_OF(functions));
-    loaded = !error;
-    weft_error_free(error);
+    loaded = library_bind_optional("cudnn", CUDNN_MAJOR, functions, COUNT_OF(functions));
 }
 
 bool cudnn_load(void)
@@ -68,79 +61,45 @@ void descriptor_set_free(descriptor_set *set)
     *set = (descriptor_set){0};
 }
 
-/* The ids by which cuDNN matches a call's addresses to the operation's tensors. */
-enum { X_ID = 1, W_ID, RESULT_ID };
-
-static cudnnDataType_t type_of(const convolution_layout *layout)
+descriptor describe_tensor(operation_list *list, const tensor_layout *tensor, int64_t rank,
+                           int64_t id)
 {
-    return layout->dtype == WEFT_FLOAT32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
-}
-
-static descriptor describe_tensor(descriptor_set *set, const convolution_layout *layout,
-                                  const tensor_layout *tensor, int64_t id)
-{
-    cudnnDataType_t type = type_of(layout);
-    int64_t rank = layout->rank + 2;
+    static const cudnnDataType_t types[DTYPE_LIMIT] = {[WEFT_FLOAT32] = CUDNN_DATA_FLOAT,
+                                                       [WEFT_FLOAT64] = CUDNN_DATA_DOUBLE,
+                                                       [WEFT_FLOAT16] = CUDNN_DATA_HALF,
+                                                       [WEFT_BFLOAT16] = CUDNN_DATA_BFLOAT16};
+    bool is_virtual = id == VIRTUAL_TENSOR, is_on_host = id == HOST_SCALAR;
+    if (is_virtual)
+        id = MOST_TENSORS + ++list->virtual_count;
     return descriptor_add(
-        set, CUDNN_BACKEND_TENSOR_DESCRIPTOR,
-        ATTRIBUTES({CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type},
+        list->set, CUDNN_BACKEND_TENSOR_DESCRIPTOR,
+        ATTRIBUTES({CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &types[tensor->dtype]},
                    {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, rank, tensor->dims},
                    {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, rank, tensor->strides},
                    {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &id},
-                   {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1, &tensor->alignment}));
+                   {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1, &tensor->alignment},
+                   {CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, 1, &is_virtual},
+                   {CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, 1, &is_on_host}));
 }
 
-static descriptor describe_window(descriptor_set *set, const convolution_layout *layout)
+void describe_operation(operation_list *list, cudnnBackendDescriptorType_t kind,
+                        const cudnn_attribute *attributes)
 {
-    /* What cuDNN calls a convolution would turn the weights around. */
-    cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
-    cudnnDataType_t type = type_of(layout);
-    int64_t rank = layout->rank;
-    return descriptor_add(
-        set, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
-        ATTRIBUTES(
-            {CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type},
-            {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode},
-            {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, 1, &rank},
-            {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, rank, layout->pads_before},
-            {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, rank, layout->pads_after},
-            {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, rank, layout->dilations},
-            {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, rank, layout->strides}));
+    list->operations[list->count++] = descriptor_add(list->set, kind, attributes);
 }
 
-descriptor describe_convolution(descriptor_set *set, const convolution_layout *layout)
+descriptor describe_pointwise(operation_list *list, cudnnPointwiseMode_t mode, descriptor x,
+                              descriptor b, descriptor result)
 {
-    descriptor x = describe_tensor(set, layout, &layout->x, X_ID);
-    descriptor w = describe_tensor(set, layout, &layout->w, W_ID);
-    descriptor result = describe_tensor(set, layout, &layout->result, RESULT_ID);
-    descriptor window = describe_window(set, layout);
-    static const float singles[] = {1, 0};
-    static const double doubles[] = {1, 0};
-    bool single = layout->dtype == WEFT_FLOAT32;
-    cudnnBackendAttributeType_t real = single ? CUDNN_TYPE_FLOAT : CUDNN_TYPE_DOUBLE;
-    const void *alpha = single ? (const void *)&singles[0] : &doubles[0];
-    const void *beta = single ? (const void *)&singles[1] : &doubles[1];
-    cudnnBackendAttributeType_t part = CUDNN_TYPE_BACKEND_DESCRIPTOR;
-    return descriptor_add(
-        set, CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-        ATTRIBUTES({CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, part, 1, &x},
-                   {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, part, 1, &w},
-                   {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, part, 1, &result},
-                   {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, part, 1, &window},
-                   {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, real, 1, alpha},
-                   {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, real, 1, beta}));
-}
-
-descriptor describe_call(descriptor_set *set, const device_convolution *convolution,
-                         void *workspace)
-{
-    static const int64_t ids[] = {X_ID, W_ID, RESULT_ID};
-    void *addresses[] = {cuda_address(convolution->x), cuda_address(convolution->w),
-                         cuda_address(convolution->result)};
-    int64_t count = COUNT_OF(ids);
-    return descriptor_add(
-        set, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
-        ATTRIBUTES({CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, count, addresses},
-                   {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, count, ids},
-                   {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace}));
+    const cudnnDataType_t type = CUDNN_DATA_FLOAT;
+    descriptor function = descriptor_add(
+        list->set, CUDNN_BACKEND_POINTWISE_DESCRIPTOR,
+        ATTRIBUTES({CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, 1, &mode},
+                   {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, 1, &type}));
+    describe_operation(list, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR,
+                       ATTRIBUTES(PART(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, &function),
+                                  PART(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, &x),
+                                  PART(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, &result),
+                                  PART(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, b ? &b : NULL)));
+    return result;
 }

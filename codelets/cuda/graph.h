@@ -9,6 +9,7 @@
     X(Create)                                                                                      \
     X(Destroy)                                                                                     \
     X(SetStream)                                                                                   \
+    X(GetVersion)                                                                                  \
     X(GetErrorString)                                                                              \
     X(BackendCreateDescriptor)                                                                     \
     X(BackendDestroyDescriptor)                                                                    \
@@ -46,13 +47,33 @@ typedef struct cudnn_attribute {
 /* A list of attributes, ended by one of no values. */
 #define ATTRIBUTES(...) ((const cudnn_attribute[]){__VA_ARGS__, {0}})
 
+/* An attribute that is one descriptor. */
+/* clang-format off */
+#define PART(name, address) {name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, address}
+/* clang-format on */
+
 /* With NULL attributes the descriptor is left blank, for cuDNN to fill. */
 descriptor descriptor_add(descriptor_set *set, cudnnBackendDescriptorType_t kind,
                           const cudnn_attribute *attributes);
 void descriptor_set_free(descriptor_set *set);
 
-/* These describe the forward convolution as an operation, and the addresses of one call. Neither
- * needs a device. */
-descriptor describe_convolution(descriptor_set *set, const convolution_layout *layout);
-descriptor describe_call(descriptor_set *set, const device_convolution *convolution,
-                         void *workspace);
+/* The operations of one graph. Making them needs no device. A tensor in memory has an id from 1 to
+ * MOST_TENSORS, by which a call gives its address. */
+enum { MOST_TENSORS = 6, MOST_OPERATIONS = 9 };
+
+typedef struct operation_list {
+    descriptor_set *set;
+    descriptor operations[MOST_OPERATIONS];
+    int count, virtual_count;
+} operation_list;
+
+/* Special ids: for a tensor that lies between two operations, and for a scalar on the host. */
+enum { VIRTUAL_TENSOR = 0, HOST_SCALAR = MOST_TENSORS };
+
+descriptor describe_tensor(operation_list *list, const tensor_layout *tensor, int64_t rank,
+                           int64_t id);
+void describe_operation(operation_list *list, cudnnBackendDescriptorType_t kind,
+                        const cudnn_attribute *attributes);
+/* result = mode(x, b), in float32. `b` is NULL for a function of one argument. Returns `result`. */
+descriptor describe_pointwise(operation_list *list, cudnnPointwiseMode_t mode, descriptor x,
+                              descriptor b, descriptor result);

@@ -1,8 +1,11 @@
-/* The CUDA runtime's failures, as weft's errors. */
+/* The CUDA runtime's failures, as weft's errors, and what the libraries' files ask of the runtime.
+ */
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <math.h>
 
+#include "base/dtype.h"
 #include "base/error.h"
 
 static inline weft_error *cuda_error(cudaError_t status, const char *action)
@@ -13,4 +16,17 @@ static inline weft_error *cuda_error(cudaError_t status, const char *action)
     cudaGetLastError();
     return error_new(status == cudaErrorMemoryAllocation ? WEFT_MEMORY : WEFT_SYSTEM,
                      "CUDA cannot %s: %s", action, cudaGetErrorString(status));
+}
+
+/* Waits for the stream, and looks at one element in the device's memory. */
+static inline weft_error *cuda_element_is_nan(const void *address, weft_dtype dtype,
+                                              cudaStream_t stream, bool *is_nan)
+{
+    double room = 0;
+    TRY(cuda_error(
+        cudaMemcpyAsync(&room, address, weft_dtype_size(dtype), cudaMemcpyDeviceToHost, stream),
+        "copy memory"));
+    TRY(cuda_error(cudaStreamSynchronize(stream), "finish its work"));
+    *is_nan = isnan(element_real(dtype, &room, 0));
+    return NULL;
 }

@@ -6,6 +6,7 @@ libcore_la_SOURCES += \
 	codelets/gpu/kernels.c \
 	codelets/gpu/map.c \
 	codelets/gpu/move.c \
+	codelets/gpu/panel.c \
 	codelets/gpu/product.c \
 	codelets/gpu/rows.c \
 	codelets/gpu/source.c \
@@ -16,10 +17,12 @@ embedded_files = \
 	codelets/gpu/kernels/attention.cl \
 	codelets/gpu/kernels/attention_blocked.cl \
 	codelets/gpu/kernels/attention_direct.cl \
+	codelets/gpu/kernels/blocks.cl \
 	codelets/gpu/kernels/common.cl \
 	codelets/gpu/kernels/conv.cl \
 	codelets/gpu/kernels/copy.cl \
 	codelets/gpu/kernels/epilogue.cl \
+	codelets/gpu/kernels/factor.cl \
 	codelets/gpu/kernels/fold.cl \
 	codelets/gpu/kernels/gather.cl \
 	codelets/gpu/kernels/halves.cl \
@@ -27,7 +30,7 @@ embedded_files = \
 	codelets/gpu/kernels/map.cl \
 	codelets/gpu/kernels/matmul.cl \
 	codelets/gpu/kernels/normalize.cl \
-	codelets/gpu/kernels/panels.cl \
+	codelets/gpu/kernels/panel.cl \
 	codelets/gpu/kernels/pool.cl \
 	codelets/gpu/kernels/prefix.cl \
 	codelets/gpu/kernels/prelude_cuda.cl \

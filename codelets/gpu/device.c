@@ -1,6 +1,7 @@
 #include "codelets/gpu/device.h"
 
 #include "base/memory.h"
+#include "codelets/cpu/linalg/factor.h"
 #include "codelets/cpu/reference/element.h"
 #include "codelets/gpu/cache.h"
 #include "codelets/gpu/launch.h"
@@ -16,6 +17,7 @@ struct device {
     table programs; /* of loaded_program, by key */
     device_pointer fault;
     bool may_have_fault;
+    uint32_t mark_count; /* since the last check */
 };
 
 typedef struct loaded_program {
@@ -139,36 +141,66 @@ device_pointer device_expect_fault(device *device)
     return device->fault;
 }
 
+uint32_t device_new_mark(device *device)
+{
+    return INDEX_FAULT + ++device->mark_count;
+}
+
 weft_error *device_check(device *device, int *tag)
 {
     if (!device->may_have_fault)
         return NULL;
     fault found;
     TRY(device_download(device, &found, device->fault, sizeof found));
-    if (found.is_set)
+    if (found.owner)
         TRY(clear_fault(device));
     device->may_have_fault = false;
-    if (!found.is_set)
+    device->mark_count = 0;
+    if (!found.owner)
         return NULL;
     *tag = found.tag;
-    return index_error(found.index, found.length);
+    if (found.owner == INDEX_FAULT)
+        return index_error(found.index, found.length);
+    uint32_t least = ~found.trouble;
+    return panel_error(least % (1U << TROUBLE_BITS),
+                       found.index + (least >> TROUBLE_BITS) % found.length);
 }
 
-bool device_has_multiply(const device *device)
+bool device_has_multiply(const device *device, weft_dtype dtype)
 {
-    return device->driver->multiply && !device->traits.shuns_library;
+    return device->driver->multiply && dtype_in(dtype, device->traits.library_types);
 }
 
 weft_error *device_multiply(device *device, const device_product *product, bool *done)
 {
     const device_driver *driver = device->driver;
-    return device_has_multiply(device) ? driver->multiply(device->context, product, done) : NULL;
+    return device_has_multiply(device, product->dtype)
+               ? driver->multiply(device->context, product, done)
+               : NULL;
 }
 
 weft_error *device_convolve(device *device, const device_convolution *convolution, bool *done)
 {
     const device_driver *driver = device->driver;
     return driver->convolve ? driver->convolve(device->context, convolution, done) : NULL;
+}
+
+weft_error *device_attend(device *device, const device_attention *attention, bool *done)
+{
+    const device_driver *driver = device->driver;
+    return driver->attend ? driver->attend(device->context, attention, done) : NULL;
+}
+
+weft_error *device_factor(device *device, const device_factorization *factorization, bool *done)
+{
+    const device_driver *driver = device->driver;
+    return driver->factor ? driver->factor(device->context, factorization, done) : NULL;
+}
+
+weft_error *device_substitute(device *device, const device_substitution *substitution, bool *done)
+{
+    const device_driver *driver = device->driver;
+    return driver->substitute ? driver->substitute(device->context, substitution, done) : NULL;
 }
 
 /* A program to launch: a user's source, or else a map, or else one of the table. */

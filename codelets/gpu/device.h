@@ -42,7 +42,7 @@ typedef struct device_traits {
     int group_limit;   /* the most items in a work-group; a program may allow fewer */
     bool has_wide_atomics; /* of 64 bits */
     bool is_cpu;
-    bool shuns_library; /* the driver's `multiply` is not for this device */
+    dtype_set library_types; /* those that the driver's `multiply` is for on this device */
 } device_traits;
 
 /* What a device kernel's `launch` gets. Its `prepare` ran with no device at hand and never calls

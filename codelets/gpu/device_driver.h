@@ -31,23 +31,76 @@ typedef struct device_matrix {
     bool transposed;
 } device_matrix;
 
-/* c[h, m, n] = a[h, m, k] b[h, k, n], in float32 or float64. c is never transposed, and what it
- * held is ignored. Every size and leading dimension fits an int. */
+/* As the epilogue of base/step.h. What is absent has a NULL buffer. */
+typedef struct device_epilogue {
+    device_pointer bias, residual;
+    bool relu;
+} device_epilogue;
+
+static inline bool device_epilogue_is_empty(device_epilogue epilogue)
+{
+    return !epilogue.bias.buffer && !epilogue.residual.buffer && !epilogue.relu;
+}
+
+/* c[h, m, n] = a[h, m, k] b[h, k, n], in a real type or a half, and then the epilogue. c is never
+ * transposed, and what it held is ignored. Every size and leading dimension fits an int. */
 typedef struct device_product {
     weft_dtype dtype;
     int64_t batch, m, n, k;
     device_matrix a, b, c;
     bool allow_tf32;
     library_workspace workspace;
+    bool is_widened;          /* the factors are halves, and c is float32 */
+    device_epilogue epilogue; /* the residual is laid out as c is */
 } device_product;
 
-/* A conv step in float32 or float64, without its epilogue. x, w and the result are all dense. */
+/* A conv step in a real type or a half, or one of its adjoints. y, x and w are all dense. */
+typedef enum convolution_part { CONVOLUTION_Y, CONVOLUTION_X, CONVOLUTION_W } convolution_part;
+
 typedef struct device_convolution {
-    const step *step; /* for the shapes, the window and the groups; not for w's strides */
-    device_pointer result, x, w;
+    const step *step; /* for the types, the shapes, the window and the groups alone */
+    device_pointer y, x, w;
     bool allow_tf32;
     library_workspace workspace;
+    convolution_part result;  /* the one that is computed from the other two */
+    device_epilogue epilogue; /* only for y */
 } device_convolution;
+
+/* An operand of attention, whose axes are batch, head, row and column. */
+typedef struct device_heads {
+    device_pointer data;
+    weft_dtype dtype;
+    int64_t dims[4], strides[4];
+} device_heads;
+
+/* softmax(scale q k' + mask) v. A library may round the weights to v's type, and may give anything
+ * for a query that sees no key. Any other result that is finite must be right. */
+typedef struct device_attention {
+    device_heads result, q, k, v, mask; /* an absent mask has a NULL buffer */
+    double scale;
+    library_workspace workspace;
+} device_attention;
+
+/* LAPACK's potrf of the lower triangle, getrf or geqrf, in place, on a dense matrix that is stored
+ * by columns. */
+typedef struct device_factorization {
+    primitive primitive; /* cholesky, lu or reflect */
+    weft_dtype dtype;
+    int64_t rows, columns;
+    device_pointer a;
+    device_pointer pivots; /* for each column: getrf's int32 swap, or geqrf's tau */
+    device_pointer info;   /* an int32 */
+    library_workspace workspace;
+} device_factorization;
+
+/* As the primitive substitute, in place, on dense matrices that are stored by rows. */
+typedef struct device_substitution {
+    weft_dtype dtype;
+    int64_t rows, columns; /* of x */
+    bool upper, unit, from_right;
+    device_pointer a, x;
+    library_workspace workspace;
+} device_substitution;
 
 /* `context` is what `open` made. Each function is as its namesake in codelets/gpu/device.h. */
 typedef struct device_driver {
@@ -75,10 +128,13 @@ typedef struct device_driver {
     weft_error *(*launch)(void *context, void *program, int64_t group_count, int group_size,
                           device_arguments *arguments);
 
-    /* A vendor's library; both are optional. One that leaves `*done` false, as it finds it, passes
-     * the work on: a convolution to unfold and `multiply`, and a product to the shared kernel. */
+    /* A vendor's libraries; all are optional. One that leaves `*done` false, as it finds it, passes
+     * the work on, and has changed nothing but the result and the workspace. */
     weft_error *(*multiply)(void *context, const device_product *product, bool *done);
     weft_error *(*convolve)(void *context, const device_convolution *convolution, bool *done);
+    weft_error *(*attend)(void *context, const device_attention *attention, bool *done);
+    weft_error *(*factor)(void *context, const device_factorization *factorization, bool *done);
+    weft_error *(*substitute)(void *context, const device_substitution *substitution, bool *done);
 } device_driver;
 
 extern const device_driver opencl_driver; /* with HAVE_OPENCL */

@@ -43,6 +43,8 @@ static bool step_fits(const step *step)
     if ((step_dtypes(step) & ~DTYPES_ANY_OR_HALF) || step->index_length >= INDEX_LIMIT ||
         step_is_for_cpu_alone(step))
         return false;
+    if (primitive_is_panel(step->primitive))
+        return panel_fits(step);
     return step->primitive == PRIMITIVE_MAP ? map_fits(step) : window_fits(step);
 }
 
@@ -71,8 +73,13 @@ static bool step_fits(const step *step)
     ENTRY(KIND, FOLD, fold, NUMBER), \
     ENTRY(KIND, SOFTMAX, softmax, REAL_OR_HALF), \
     ENTRY(KIND, NORMALIZE, normalize, REAL_OR_HALF), \
-    ENTRY(KIND, ATTENTION, attention, REAL_OR_HALF)
+    ENTRY(KIND, ATTENTION, attention, REAL_OR_HALF, .prepare = prepare_attention, \
+          .release = memory_free)
+
+#define PANEL(ID, name) ENTRY(CUDA, ID, name, REAL, .prepare = prepare_panel, .release = memory_free)
 /* clang-format on */
 
 kernel_list opencl_kernels = {ENTRIES(OPENCL), {0}};
-kernel_list cuda_kernels = {ENTRIES(CUDA), {0}};
+/* OpenCL has no library for panels, and one work-group is slower than a core at a large one. */
+kernel_list cuda_kernels = {ENTRIES(CUDA), PANEL(CHOLESKY, cholesky), PANEL(SUBSTITUTE, substitute),
+                            PANEL(LU, lu), PANEL(REFLECT, reflect),   {0}};

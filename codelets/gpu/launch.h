@@ -32,7 +32,12 @@ weft_error *device_launch_source(device *device, const char *name, const char *s
 void *device_queue(const device *device);
 /* Where a kernel that is about to be launched reports its fault. */
 device_pointer device_expect_fault(device *device);
-/* These call the driver's `multiply` and `convolve`. Without one, they leave `*done` false. */
-bool device_has_multiply(const device *device);
+/* A number for one launch, by which its items know a fault for their own. */
+uint32_t device_new_mark(device *device);
+/* These call the driver's namesakes. Without one, they leave `*done` false. */
+bool device_has_multiply(const device *device, weft_dtype dtype);
 weft_error *device_multiply(device *device, const device_product *product, bool *done);
 weft_error *device_convolve(device *device, const device_convolution *convolution, bool *done);
+weft_error *device_attend(device *device, const device_attention *attention, bool *done);
+weft_error *device_factor(device *device, const device_factorization *factorization, bool *done);
+weft_error *device_substitute(device *device, const device_substitution *substitution, bool *done);

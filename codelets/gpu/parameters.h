@@ -66,12 +66,17 @@ typedef struct finish {
     divisor columns;
 } finish;
 
-/* The first error since the host last looked. */
+/* The first error since the host last looked: an index that is out of range for a length, or else a
+ * panel's trouble. For a panel, `index` is its first pivot and `length` its order. */
 typedef struct fault {
-    uint32_t is_set;
+    uint32_t owner; /* 0 for none, INDEX_FAULT, or the `mark` of a panel's launch */
     int32_t tag;
     int64_t index, length;
+    /* The complement of the least 4 * pivot + trouble, with the pivots of a batch counted on. */
+    uint32_t trouble;
 } fault;
+
+enum { INDEX_FAULT = 1, TROUBLE_BITS = 2 };
 
 typedef struct map_parameters {
     uint32_t count;
@@ -164,11 +169,39 @@ typedef struct heads {
 typedef struct attention_parameters {
     int64_t scale; /* its first bytes hold a T */
     divisor queries, keys, head_count, row_blocks, column_blocks;
-    uint32_t count;        /* direct: of items */
+    uint32_t count; /* direct: of items */
+    uint32_t mends; /* direct: keeps what a library has computed, where that can be trusted */
     uint32_t depth, width; /* of a key, and of a value */
     uint32_t has_mask, has_wide_mask, hides, clears_nan;
     heads q, k, v, mask;
 } attention_parameters;
+
+/* panel.cl says what each phase does. */
+enum {
+    PANEL_LOAD,
+    PANEL_STORE_CHOLESKY,
+    PANEL_STORE_LU,
+    PANEL_STORE_REFLECT,
+    PANEL_GRAM,
+    PANEL_CHECK_DIAGONAL,
+    PANEL_SUBSTITUTE,
+    PANEL_CHECK_SOLUTION
+};
+enum { FACTOR_CHOLESKY, FACTOR_LU, FACTOR_REFLECT };
+/* As panel_trouble. */
+enum { PANEL_NOT_FINITE, PANEL_INDEFINITE, PANEL_SINGULAR, PANEL_INFINITE_PIVOT };
+
+/* For a batch of matrices [m, n]. An item stands for a row and a column of the lengths below. */
+typedef struct panel_parameters {
+    int64_t first_pivot;
+    uint32_t count, mark;
+    int32_t tag, phase, method;
+    uint32_t m, n;
+    divisor rows, columns;
+    uint32_t upper, unit, from_right; /* substitute */
+    uint32_t batch_pitch;             /* of the result */
+    device_view from;                 /* load */
+} panel_parameters;
 
 typedef struct epilogue_parameters {
     uint32_t count;

@@ -97,7 +97,7 @@ static bool suits_blocks(const product_parameters *p)
 
 static bool suits_library(const step *step, const product_parameters *p)
 {
-    return dtype_in(step_dtype(step), DTYPES_REAL) &&
+    return dtype_in(step_dtype(step), DTYPES_REAL_OR_HALF) &&
            shape_count(&step->operands[0].shape) * p->k >= LEAST_LIBRARY_WORK;
 }
 
@@ -243,23 +243,79 @@ static bool as_matrix(device_view stack, device_view rows, int64_t row_count, de
     return (row_count == 1 || rows.outer_stride == 1) && matrix->leading >= row_count;
 }
 
-static weft_error *matmul_by_library(const device_call *call, const product_parameters *p,
-                                     bool *done)
+/* One way to have a library compute a product, with this much of its epilogue. */
+typedef weft_error *library_method(const device_call *call, const product_parameters *p,
+                                   device_epilogue epilogue, bool *done);
+
+/* How much of an epilogue is asked of a library. A kernel of weft's does the rest. */
+typedef enum fusion { FUSE_ALL, FUSE_SUMS, FUSE_NOTHING } fusion;
+
+static finish fused_part(finish whole, fusion level)
+{
+    whole.has_relu &= level == FUSE_ALL;
+    whole.has_bias &= level != FUSE_NOTHING;
+    whole.has_residual &= level != FUSE_NOTHING;
+    return whole;
+}
+
+/* A half must not be rounded before its bias and its residual are added. */
+static fusion least_fusion(const step *step)
+{
+    return dtype_in(step->operands[0].dtype, DTYPES_HALF) ? FUSE_SUMS : FUSE_NOTHING;
+}
+
+/* Tries the method with ever less of the epilogue, from `level` on. */
+static weft_error *by_library(const device_call *call, const product_parameters *p,
+                              library_method *method, fusion level, bool *done)
+{
+    const epilogue *epilogue = &call->step->epilogue;
+    for (; level <= least_fusion(call->step); level++) {
+        finish fused = fused_part(p->finish, level), rest = p->finish;
+        bool repeats = level == FUSE_ALL ? !fused.has_relu : level == FUSE_SUMS && !has_work(fused);
+        if (repeats && level < least_fusion(call->step))
+            continue;
+        TRY(method(call, p,
+                   (device_epilogue){optional(call, fused.has_bias ? epilogue->bias : 0),
+                                     optional(call, fused.has_residual ? epilogue->residual : 0),
+                                     fused.has_relu},
+                   done));
+        rest.has_bias -= fused.has_bias;
+        rest.has_residual -= fused.has_residual;
+        rest.has_relu -= fused.has_relu;
+        if (*done)
+            return has_work(rest)
+                       ? launch_epilogue(call, rest, call->data[0], call->step->operands[0].dtype)
+                       : NULL;
+    }
+    return NULL;
+}
+
+/* A product of the call's first two inputs, with its result and without its strides. */
+static device_product product_of(const device_call *call, const product_parameters *p,
+                                 device_epilogue epilogue)
+{
+    return (device_product){step_dtype(call->step),
+                            p->batch.value,
+                            p->m.value,
+                            p->n.value,
+                            p->k,
+                            {call->data[1]},
+                            {call->data[2]},
+                            {call->data[0], p->row_pitch, p->batch_pitch},
+                            call->allow_tf32,
+                            workspace_of(call),
+                            call->step->operands[0].dtype != step_dtype(call->step),
+                            epilogue};
+}
+
+static weft_error *multiply_matrices(const device_call *call, const product_parameters *p,
+                                     device_epilogue epilogue, bool *done)
 {
     const operand *a = &call->step->operands[1];
     const operand *b = &call->step->operands[2];
     int rank = a->shape.rank;
     int stacked = p->batch.value > 1 ? rank - 2 : 0;
-    device_product product = {a->dtype,
-                              p->batch.value,
-                              p->m.value,
-                              p->n.value,
-                              p->k,
-                              {call->data[1]},
-                              {call->data[2]},
-                              {call->data[0], p->row_pitch, p->batch_pitch},
-                              call->allow_tf32,
-                              workspace_of(call)};
+    device_product product = product_of(call, p, epilogue);
     if (as_matrix(view_of(a, 0, stacked), view_of(a, stacked, rank - 1), product.m,
                   view_of(a, rank - 1, rank), product.k, &product.a) &&
         as_matrix(view_of(b, 0, stacked), p->b_terms, product.k, view_of(b, rank - 1, rank),
@@ -273,77 +329,77 @@ weft_error *launch_matmul(const device_call *call)
     product_parameters p = describe(call->step);
     bool done = false;
     if (suits_library(call->step, &p))
-        TRY(matmul_by_library(call, &p, &done));
-    if (done && !has_work(p.finish))
-        return NULL;
-    return done ? launch_epilogue(call, p.finish, call->data[0], call->step->operands[0].dtype)
-                : launch_own(call, p, PROGRAM_MATMUL_BLOCKED, PROGRAM_MATMUL_DIRECT);
+        TRY(by_library(call, &p, multiply_matrices, FUSE_ALL, &done));
+    return done ? NULL : launch_own(call, p, PROGRAM_MATMUL_BLOCKED, PROGRAM_MATMUL_DIRECT);
 }
 
-/* Computes a convolution as the product of its patches and the dense weights. */
-static weft_error *conv_by_product(const device_call *call, const product_parameters *p,
-                                   device_pointer w, bool *done)
+static device_pointer dense_weights(const device_call *call)
+{
+    return dense_weight_bytes(call->step) ? call->scratch : call->data[2];
+}
+
+/* A convolution of one group, as the product of its patches and its dense weights. */
+static device_product product_of_patches(const device_call *call, const product_parameters *p,
+                                         device_epilogue epilogue)
+{
+    device_product product = product_of(call, p, epilogue);
+    product.a.leading = p->k;
+    product.b = (device_matrix){dense_weights(call), p->k, .transposed = true};
+    return product;
+}
+
+static weft_error *convolve_image(const device_call *call, const product_parameters *p,
+                                  device_epilogue epilogue, bool *done)
+{
+    device_convolution convolution = {call->step,          call->data[0],    call->data[1],
+                                      dense_weights(call), call->allow_tf32, workspace_of(call),
+                                      CONVOLUTION_Y,       epilogue};
+    TRY(device_convolve(call->device, &convolution, done));
+    if (*done || p->batch.value > 1 || !is_pointwise(p))
+        return NULL;
+    device_product product = product_of_patches(call, p, epilogue);
+    return device_multiply(call->device, &product, done);
+}
+
+static weft_error *multiply_patches(const device_call *call, const product_parameters *p,
+                                    device_epilogue epilogue, bool *done)
 {
     int64_t size = (int64_t)weft_dtype_size(step_dtype(call->step));
-    device_product product = {
-        .dtype = step_dtype(call->step),
-        .batch = 1,
-        .m = p->m.value,
-        .n = p->n.value,
-        .k = p->k,
-        .a = {call->data[1], p->k},
-        .b = {w, p->k, .transposed = true},
-        .c = {call->data[0], p->n.value},
-        .allow_tf32 = call->allow_tf32,
-        .workspace = workspace_of(call),
-    };
-    if (p->batch.value == 1 && is_pointwise(p))
-        return device_multiply(call->device, &product, done);
+    device_product product = product_of_patches(call, p, epilogue);
     int64_t rows = patch_rows(p, size, product.workspace.bytes);
     if (!rows)
         return NULL;
     /* Equal shares, so that the last is not too small for the library. */
     rows = divide_up(p->m.value, divide_up(p->m.value, rows));
     int64_t patch_bytes = (int64_t)memory_round_up((size_t)(rows * p->k * size));
+    int64_t share_bytes =
+        rows * product.n * (int64_t)weft_dtype_size(call->step->operands[0].dtype);
     product.a.data = product.workspace.data;
     product.workspace = (library_workspace){device_advance(product.a.data, patch_bytes),
                                             product.workspace.bytes - patch_bytes};
     for (int64_t first = 0; first < p->m.value && (!first || *done); first += rows) {
         product.m = min_int(rows, p->m.value - first);
-        product.c.data = device_advance(call->data[0], first * product.n * size);
         *done = false;
         TRY(launch_patches(call, product.a.data, first, product.m));
         TRY(device_multiply(call->device, &product, done));
+        product.c.data.offset += share_bytes;
+        product.epilogue.residual.offset += epilogue.residual.buffer ? share_bytes : 0;
     }
     return NULL;
 }
 
-static weft_error *conv_by_library(const device_call *call, const product_parameters *p, bool *done)
-{
-    const step *step = call->step;
-    size_t weight_bytes = dense_weight_bytes(step);
-    device_convolution convolution = {step,
-                                      call->data[0],
-                                      call->data[1],
-                                      weight_bytes ? call->scratch : call->data[2],
-                                      call->allow_tf32,
-                                      workspace_of(call)};
-    if (weight_bytes)
-        TRY(launch_densify(call->device, convolution.w, &step->operands[2], call->data[2]));
-    TRY(device_convolve(call->device, &convolution, done));
-    if (*done)
-        return NULL;
-    return conv_by_product(call, p, convolution.w, done);
-}
-
 weft_error *launch_conv(const device_call *call)
 {
-    product_parameters p = describe(call->step);
+    const step *step = call->step;
+    product_parameters p = describe(step);
     bool done = false;
-    if (suits_library(call->step, &p) && device_has_multiply(call->device))
-        TRY(conv_by_library(call, &p, &done));
-    if (done && !has_work(p.finish))
-        return NULL;
-    return done ? launch_epilogue(call, p.finish, call->data[0], call->step->operands[0].dtype)
-                : launch_own(call, p, PROGRAM_CONV_BLOCKED, PROGRAM_CONV_DIRECT);
+    if (suits_library(step, &p) && device_has_multiply(call->device, step_dtype(step))) {
+        if (dense_weight_bytes(step))
+            TRY(launch_densify(call->device, call->scratch, &step->operands[2], call->data[2]));
+        TRY(by_library(call, &p, convolve_image, FUSE_ALL, &done));
+        /* Unfolding comes before the library can refuse, so it is asked for the least. */
+        if (!done)
+            TRY(by_library(call, &p, multiply_patches, least_fusion(step), &done));
+    }
+    return done ? NULL : launch_own(call, p, PROGRAM_CONV_BLOCKED, PROGRAM_CONV_DIRECT);
 }

@@ -22,17 +22,19 @@
     X(NORMALIZE, normalize, REAL_OR_HALF, 2, "team.cl", "normalize.cl")                            \
     X(POOL, pool, ANY_OR_HALF, 2, "team.cl", "pool.cl")                                            \
     X(FOLD, fold, NUMBER, 2, "team.cl", "fold.cl")                                                 \
-    X(MATMUL_BLOCKED, matmul_blocked, NUMBER_OR_HALF, 5, "product.cl", "matmul.cl", "panels.cl",   \
+    X(MATMUL_BLOCKED, matmul_blocked, NUMBER_OR_HALF, 5, "product.cl", "matmul.cl", "blocks.cl",   \
       "product_blocked.cl")                                                                        \
-    X(CONV_BLOCKED, conv_blocked, NUMBER_OR_HALF, 5, "product.cl", "conv.cl", "panels.cl",         \
+    X(CONV_BLOCKED, conv_blocked, NUMBER_OR_HALF, 5, "product.cl", "conv.cl", "blocks.cl",         \
       "product_blocked.cl")                                                                        \
     X(MATMUL_DIRECT, matmul_direct, NUMBER_OR_HALF, 5, "team.cl", "product.cl", "matmul.cl",       \
       "product_direct.cl")                                                                         \
     X(CONV_DIRECT, conv_direct, NUMBER_OR_HALF, 5, "team.cl", "product.cl", "conv.cl",             \
       "product_direct.cl")                                                                         \
-    X(ATTENTION_BLOCKED, attention_blocked, REAL_OR_HALF, 5, "product.cl", "panels.cl",            \
+    X(ATTENTION_BLOCKED, attention_blocked, REAL_OR_HALF, 5, "product.cl", "blocks.cl",            \
       "attention.cl", "attention_blocked.cl")                                                      \
     X(ATTENTION_DIRECT, attention_direct, REAL_OR_HALF, 5, "attention.cl", "attention_direct.cl")  \
+    X(PANEL, panel, REAL, 5, "panel.cl")                                                           \
+    X(FACTOR, factor, REAL, 3, "factor.cl")                                                        \
     X(EPILOGUE, epilogue, NUMBER_OR_HALF, 4, "product.cl", "epilogue.cl")
 
 typedef enum program_id {

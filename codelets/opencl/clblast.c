@@ -1,7 +1,6 @@
 #include "codelets/opencl/clblast.h"
 
 #include <clblast_c.h>
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,10 +24,7 @@ static void load(void)
 {
 #define ENTRY(name) {"CLBlast" #name, &clblast.name},
     static const library_function functions[] = {CLBLAST_FUNCTIONS(ENTRY)};
-    weft_error *error = library_bind(dlopen("libclblast.so.1", RTLD_LAZY), "CLBlast", functions,
-                                     COUNT_OF(functions));
-    loaded = !error;
-    weft_error_free(error);
+    loaded = library_bind_optional("clblast", 1, functions, COUNT_OF(functions));
 }
 
 static CLBlastTranspose transposition(const device_matrix *matrix)
@@ -151,7 +147,8 @@ bool clblast_is_usable(const opencl_context *self)
 
 weft_error *clblast_multiply(void *context, const device_product *product, bool *done)
 {
-    if (min_int(product->m, product->n) < LEAST_SIDE ||
+    if (!device_epilogue_is_empty(product->epilogue) ||
+        min_int(product->m, product->n) < LEAST_SIDE ||
         product->m * product->n * product->k < LEAST_WORK ||
         product->workspace.bytes < LEAST_WORKSPACE)
         return NULL;

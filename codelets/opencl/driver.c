@@ -130,7 +130,8 @@ static weft_error *read_traits(opencl_context *self, device_traits *traits)
     traits->is_cpu = self->is_cpu = type & CL_DEVICE_TYPE_CPU;
     self->divides_exactly = floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
 #ifdef HAVE_CLBLAST
-    traits->shuns_library = traits->group_limit < DEVICE_GROUP_SIZE || !clblast_is_usable(self);
+    if (traits->group_limit == DEVICE_GROUP_SIZE && clblast_is_usable(self))
+        traits->library_types = DTYPES_REAL;
 #endif
     return NULL;
 }

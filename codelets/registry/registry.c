@@ -5,17 +5,20 @@
 #include "base/memory.h"
 #include "codelets/cpu/lists.h"
 #include "codelets/gpu/kernels.h"
+#include "codelets/registry/adjoints.h"
 #include "codelets/registry/custom.h"
 #include "codelets/registry/widened.h"
 #include "config.h"
 
 /* Of two entries that rank alike, the earlier one is tried first. */
 static const kernel *const lists[] = {
-    reference_kernels, attention_kernels, factor_kernels,  gemm_kernels, conv_kernels, blas_kernels,
+    reference_kernels, attention_kernels,    factor_kernels,  gemm_kernels,
+    conv_kernels,      blas_kernels,
 #ifdef HAVE_ONEDNN
     onednn_kernels,
 #endif
-    baseline_kernels,  sort_kernels,      widened_kernels,
+    baseline_kernels,  sort_kernels,         widened_kernels, reference_adjoint_kernels,
+    adjoint_kernels,
 #ifdef HAVE_X86_64
     avx2_kernels,      avx512_kernels,
 #endif
@@ -23,7 +26,7 @@ static const kernel *const lists[] = {
     opencl_kernels,
 #endif
 #ifdef HAVE_CUDA
-    cuda_kernels,
+    cuda_kernels,      cuda_adjoint_kernels,
 #endif
 };
 
@@ -59,6 +62,8 @@ static void rank_entries(void)
 #ifndef HAVE_CUDA
     /* A build without CUDA still plans for GPUs that a user describes. */
     for (entry = cuda_kernels; entry->launch; entry++)
+        rank_entry(entry, counts);
+    for (entry = cuda_adjoint_kernels; entry->launch; entry++)
         rank_entry(entry, counts);
 #endif
     machine_level = vector_level_detect();

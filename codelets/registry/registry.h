@@ -1,6 +1,6 @@
 /* The kernel registry, which chooses the kernel that runs a step on a device. registry.c joins the
  * lists of built-in kernels and ranks their entries, and custom.h stands in for users' kernels.
- * widened.h has kernels that are made of others, by way of nested.h. */
+ * widened.h and adjoints.h have kernels that are made of others, by way of nested.h. */
 #pragma once
 
 #include "codelets/kernel.h"

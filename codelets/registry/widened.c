@@ -47,18 +47,8 @@ static operand widened_operand(const operand *x)
 static weft_error *prepare_cast(nested_step *cast, const operand *x, bool is_result,
                                 kernel_setup *setup)
 {
-    static const instruction casts[DTYPE_LIMIT] = {
-        [WEFT_FLOAT16] = {SCALAR_CAST, WEFT_FLOAT16, {1}},
-        [WEFT_BFLOAT16] = {SCALAR_CAST, WEFT_BFLOAT16, {1}},
-        [WEFT_FLOAT32] = {SCALAR_CAST, WEFT_FLOAT32, {1}}};
-    operand half = distinct_part(*x), pair[2];
-    half.follows = half.shape.rank;
-    pair[!is_result] = half;
-    pair[is_result] = dense_float32(half);
-    return nested_prepare(
-        cast,
-        &(step){PRIMITIVE_MAP, half.shape.rank, COUNT_OF(pair), pair, &casts[pair[0].dtype], 1},
-        setup);
+    operand half = distinct_part(*x), wide = dense_float32(half);
+    return nested_prepare_cast(cast, is_result ? half : wide, is_result ? wide : half, setup);
 }
 
 /* What the float32 kernel is prepared with. Its packed weights are made from the halves. */

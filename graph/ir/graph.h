@@ -149,6 +149,7 @@ typedef struct graph_settings {
     int devices;           /* the accelerators of all ranks, if they are quicker than the cores */
     size_t shared_bytes;   /* with `devices`, the most of an operand that every task should read */
     bool is_lean;          /* memory is short, so no form may trade it for speed */
+    bool has_cuda;         /* with `devices`, whether any of them is CUDA's */
 } graph_settings;
 
 struct graph {

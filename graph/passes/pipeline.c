@@ -1,5 +1,6 @@
 #include "graph/passes/pipeline.h"
 
+#include "graph/passes/conv_adjoints.h"
 #include "graph/passes/long_axis.h"
 #include "graph/passes/patterns.h"
 #include "graph/passes/split.h"
@@ -7,8 +8,9 @@
 
 static node *speed_up(node *copy)
 {
-    static rewrite_function *const matchers[] = {match_gelu, match_normalize, match_log_softmax,
-                                                 match_attention};
+    static rewrite_function *const matchers[] = {match_gelu,        match_normalize,
+                                                 match_log_softmax, match_attention,
+                                                 match_conv_input,  match_conv_weights};
     bool may_change = dtype_in(copy->dtype, DTYPES_REAL) && !copy->has_twin;
     for (size_t i = 0; i < COUNT_OF(matchers) && may_change; i++) {
         node *found = matchers[i](copy);

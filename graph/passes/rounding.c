@@ -26,12 +26,16 @@ const weft_dtype *rounding_targets(graph *owner, const function *function, node 
         readers[function->outputs[i]->id]++;
     for (size_t i = count; i-- > 0;) {
         const node *x = nodes[i];
-        bool keeps_elements = x->kind == NODE_RESHAPE || x->kind == NODE_TRANSPOSE;
+        bool keeps_elements =
+            x->kind == NODE_RESHAPE || x->kind == NODE_TRANSPOSE || node_is_call(x, SCALAR_WHERE);
         weft_dtype target = node_rounds_to_half(x) ? x->dtype
                             : keeps_elements       ? targets[x->id]
                                                    : WEFT_UNDEFINED;
-        for (int j = 0; j < x->input_count && !x->data; j++)
-            targets[x->inputs[j]->id] = readers[x->inputs[j]->id]++ ? WEFT_UNDEFINED : target;
+        for (int j = 0; j < x->input_count && !x->data; j++) {
+            const node *input = x->inputs[j];
+            targets[input->id] =
+                readers[input->id]++ || input->dtype != WEFT_FLOAT32 ? WEFT_UNDEFINED : target;
+        }
     }
     return targets;
 }

@@ -7,8 +7,9 @@
 #include "graph/ir/function.h"
 
 /* For each of `nodes`, by id: the half that it is rounded to, where that cast is its only reader,
- * perhaps after reshapes and transposes. Otherwise WEFT_UNDEFINED. `nodes` are the function's, in
- * order. NULL if none of them is a half. The list belongs to `owner`, whose guard is in force. */
+ * perhaps after reshapes, transposes and choices. Otherwise WEFT_UNDEFINED. `nodes` are the
+ * function's, in order. NULL if none of them is a half. The list belongs to `owner`, whose guard is
+ * in force. */
 const weft_dtype *rounding_targets(graph *owner, const function *function, node *const *nodes,
                                    size_t count);
 

@@ -236,15 +236,31 @@ static void lay_out_attention(layout *layout, node *x, view *result)
         scheduled_add_operand(scheduled, layout->inputs[i], outer - (i == 1 || i == 2));
 }
 
+static view dense_view(layout *layout, view source)
+{
+    if (!operand_is_dense(&source.operand))
+        source = lay_out_copy(layout, &source, NULL);
+    operand_make_dense(&source.operand);
+    return source;
+}
+
+static void lay_out_conv_adjoint(layout *layout, node *x, view *result)
+{
+    bool gives_weights = x->kind == NODE_CONV_WEIGHTS;
+    view first = dense_view(layout, *layout->inputs[0]);
+    view second = dense_view(layout, gives_weights ? *layout->inputs[1] : conv_weights(layout, x));
+    scheduled_step *scheduled = add_unmerged_step(layout, x, 1, result);
+    scheduled->step.window = x->parameters->window;
+    scheduled_add_operand(scheduled, &first, 1);
+    scheduled_add_operand(scheduled, &second, gives_weights);
+}
+
 /* For convolution, pool, unfold and fold. The axis of images is outer. Where possible the first
  * axis of positions is too, and a tile of it then reads a halo of the input's rows. */
 static void lay_out_window(layout *layout, node *x, view *result)
 {
     const window *window = &x->parameters->window;
-    view source = *layout->inputs[0];
-    if (!operand_is_dense(&source.operand))
-        source = lay_out_copy(layout, &source, NULL);
-    operand_make_dense(&source.operand);
+    view source = dense_view(layout, *layout->inputs[0]);
     int64_t rows = source.operand.shape.dims[1];
     int64_t positions = x->shape.dims[1];
     bool rows_are_outer =
@@ -306,14 +322,25 @@ static void lay_out_custom(layout *layout, node *x, view *result)
 void lay_out_primitive(layout *layout, node *x, view *result)
 {
     static void (*const rules[PRIMITIVE_COUNT])(struct layout *, node *, view *) = {
-        [NODE_COPY] = lay_out_nan_check,      [NODE_CONCAT] = lay_out_along_axis,
-        [NODE_EMBED] = lay_out_embed,         [NODE_REDUCE] = lay_out_reduction,
-        [NODE_ARGREDUCE] = lay_out_reduction, [NODE_PREFIX] = lay_out_rows,
-        [NODE_GATHER] = lay_out_gather,       [NODE_SCATTER] = lay_out_along_axis,
-        [NODE_MATMUL] = lay_out_matmul,       [NODE_CONV] = lay_out_window,
-        [NODE_POOL] = lay_out_window,         [NODE_UNFOLD] = lay_out_window,
-        [NODE_FOLD] = lay_out_window,         [NODE_SOFTMAX] = lay_out_rows,
-        [NODE_NORMALIZE] = lay_out_rows,      [NODE_SORT] = lay_out_sort,
-        [NODE_CUSTOM] = lay_out_custom,       [NODE_ATTENTION] = lay_out_attention};
+        [NODE_COPY] = lay_out_nan_check,
+        [NODE_CONCAT] = lay_out_along_axis,
+        [NODE_EMBED] = lay_out_embed,
+        [NODE_REDUCE] = lay_out_reduction,
+        [NODE_ARGREDUCE] = lay_out_reduction,
+        [NODE_PREFIX] = lay_out_rows,
+        [NODE_GATHER] = lay_out_gather,
+        [NODE_SCATTER] = lay_out_along_axis,
+        [NODE_MATMUL] = lay_out_matmul,
+        [NODE_CONV] = lay_out_window,
+        [NODE_POOL] = lay_out_window,
+        [NODE_UNFOLD] = lay_out_window,
+        [NODE_FOLD] = lay_out_window,
+        [NODE_SOFTMAX] = lay_out_rows,
+        [NODE_NORMALIZE] = lay_out_rows,
+        [NODE_SORT] = lay_out_sort,
+        [NODE_CUSTOM] = lay_out_custom,
+        [NODE_ATTENTION] = lay_out_attention,
+        [NODE_CONV_INPUT] = lay_out_conv_adjoint,
+        [NODE_CONV_WEIGHTS] = lay_out_conv_adjoint};
     (primitive_is_panel((primitive)x->kind) ? lay_out_panel : rules[x->kind])(layout, x, result);
 }

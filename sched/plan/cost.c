@@ -129,6 +129,11 @@ load step_load(const step *step)
         int64_t terms = step->primitive == PRIMITIVE_CONV ? shape_span(right, 1, right->rank)
                                                           : right->dims[right->rank - 2];
         load.product_flops = 2 * results * (double)terms;
+    } else if (primitive_is_conv_adjoint(step->primitive)) {
+        bool has_parts = step->primitive == PRIMITIVE_CONV_WEIGHTS;
+        const weft_shape *w = &operands[has_parts ? 0 : 2].shape;
+        load.product_flops = 2 * (double)shape_count(&operands[1 + has_parts].shape) *
+                             (double)shape_span(w, 1 + has_parts, w->rank);
     } else if (step->custom.cost > 0) {
         load.other_flops = results * step->custom.cost;
     } else if (step->primitive == PRIMITIVE_ATTENTION) {

@@ -159,6 +159,8 @@ void division_prepare_graph(graph *graph, const function *function, const weft_o
         return;
     division bounds = division_start(options, &own);
     settings->devices = options->is_reproducible ? options->workers : fewest * options->rank_count;
+    settings->has_cuda =
+        kind_in(DEVICE_CUDA, options->profiles ? profile_of_any_rank(options).kinds : own.kinds);
     settings->shared_bytes = (size_t)bounds.shared_bytes;
     settings->workers = (int)max_int(settings->devices, LEAST_PLANNED_WORKERS);
     settings->ranks *= fewest;

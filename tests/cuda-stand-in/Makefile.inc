@@ -3,6 +3,7 @@ stand_in_sources = \
 	tests/cuda-stand-in/copies.c \
 	tests/cuda-stand-in/counts.c \
 	tests/cuda-stand-in/cublas.c \
+	tests/cuda-stand-in/cublaslt.c \
 	tests/cuda-stand-in/cudart.c \
 	tests/cuda-stand-in/files.c \
 	tests/cuda-stand-in/grid.c \
@@ -10,11 +11,16 @@ stand_in_sources = \
 	tests/cuda-stand-in/machine.c \
 	tests/cuda-stand-in/memory.c \
 	tests/cuda-stand-in/nvrtc.c \
+	tests/cuda-stand-in/products.c \
 	tests/cuda-stand-in/reals.c \
 	tests/cuda-stand-in/streams.c
 
 if HAVE_CUDNN
-stand_in_sources += tests/cuda-stand-in/cudnn.c
+stand_in_sources += tests/cuda-stand-in/cudnn.c tests/cuda-stand-in/graphs.c
+endif
+
+if HAVE_CUSOLVER
+stand_in_sources += tests/cuda-stand-in/cusolver.c
 endif
 
 # It has flags of its own, since a sanitizer cannot follow its fibres.

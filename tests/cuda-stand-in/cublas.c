@@ -1,32 +1,18 @@
-/* cuBLAS: products of column-major matrices. */
+/* cuBLAS: products and triangular solves, of column-major matrices. */
 #include <cublas_v2.h>
 #include <stdlib.h>
 
 #include "tests/cuda-stand-in/machine.h"
 #include "tests/cuda-stand-in/memory.h"
+#include "tests/cuda-stand-in/products.h"
 #include "tests/cuda-stand-in/reals.h"
 #include "tests/cuda-stand-in/streams.h"
 
 struct cublasContext {
     int device;
     cudaStream_t stream;
+    cublasMath_t math;
 };
-
-/* A batch of matrices, whose lines are a product's rows or its columns. Strides count elements. */
-typedef struct matrix {
-    const void *address;
-    cudaDataType type;
-    int64_t lines, terms;
-    int64_t line_stride, term_stride, batch_stride;
-} matrix;
-
-/* c = alpha a b + beta c. The lines of a and c are rows, and those of b are columns. */
-typedef struct product {
-    matrix a, b, c;
-    int batch;
-    double alpha, beta;
-    bool rounds_to_tf32;
-} product;
 
 cublasStatus_t cublasCreate(cublasHandle_t *handle)
 {
@@ -59,82 +45,16 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace,
     return (uintptr_t)workspace % 256 ? CUBLAS_STATUS_INVALID_VALUE : CUBLAS_STATUS_SUCCESS;
 }
 
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode)
+{
+    handle->math = mode;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 const char *cublasGetStatusString(cublasStatus_t status)
 {
     return status == CUBLAS_STATUS_NOT_SUPPORTED ? "the requested functionality is not supported"
                                                  : "an unsupported value or parameter was passed";
-}
-
-static void *storage_of_matrix(int device, const matrix *of, int batch)
-{
-    if (!of->lines || !of->terms)
-        return NULL;
-    size_t size = real_size(of->type);
-    if ((uintptr_t)of->address % size)
-        misuse("cuBLAS is given a matrix that is not aligned to its elements");
-    int64_t last = (batch - 1) * of->batch_stride + (of->lines - 1) * of->line_stride +
-                   (of->terms - 1) * of->term_stride;
-    return storage_of(device, of->address, (last + 1) * size, "cuBLAS");
-}
-
-/* One matrix of a factor, line after line, for the caller to free. */
-static double *load_lines(int device, const product *call, const matrix *factor, int number)
-{
-    const void *storage = storage_of_matrix(device, factor, call->batch);
-    double *lines = allocate(factor->lines * factor->terms, sizeof *lines);
-    for (int64_t line = 0; line < factor->lines; line++)
-        for (int64_t term = 0; term < factor->terms; term++) {
-            double value = real_load(factor->type, storage,
-                                     number * factor->batch_stride + line * factor->line_stride +
-                                         term * factor->term_stride);
-            lines[line * factor->terms + term] = call->rounds_to_tf32 ? real_as_tf32(value) : value;
-        }
-    return lines;
-}
-
-static void run_product(int device, void *queued)
-{
-    const product *call = queued;
-    const matrix *c = &call->c;
-    void *result = storage_of_matrix(device, c, call->batch);
-    int64_t depth = call->a.terms;
-    for (int number = 0; number < call->batch; number++) {
-        double *rows = load_lines(device, call, &call->a, number);
-        double *columns = load_lines(device, call, &call->b, number);
-        for (int64_t j = 0; j < c->terms; j++)
-            for (int64_t i = 0; i < c->lines; i++) {
-                int64_t at = number * c->batch_stride + j * c->term_stride + i;
-                double kept = call->beta == 0 ? 0 : call->beta * real_load(c->type, result, at);
-                double sum = real_dot(rows + i * depth, columns + j * depth, depth);
-                real_store(c->type, result, at, call->alpha * sum + kept);
-            }
-        free(rows);
-        free(columns);
-    }
-}
-
-/* The combinations in the table of cublasGemmEx that sum in float32 or float64. */
-static bool types_are_supported(const product *call, cublasComputeType_t arithmetic)
-{
-    cudaDataType factors = call->a.type;
-    cudaDataType result = call->c.type;
-    if (factors != call->b.type)
-        return false;
-    if (arithmetic == CUBLAS_COMPUTE_64F || arithmetic == CUBLAS_COMPUTE_64F_PEDANTIC)
-        return factors == CUDA_R_64F && result == CUDA_R_64F;
-    if (arithmetic == CUBLAS_COMPUTE_32F || arithmetic == CUBLAS_COMPUTE_32F_PEDANTIC)
-        return factors != CUDA_R_64F && (result == factors || result == CUDA_R_32F);
-    return arithmetic == CUBLAS_COMPUTE_32F_FAST_TF32 && factors == CUDA_R_32F &&
-           result == CUDA_R_32F;
-}
-
-/* False if the sizes are invalid. `lines_adjoin` says that the lines are the stored rows. */
-static bool lay_out(matrix *of, int leading, bool lines_adjoin)
-{
-    of->line_stride = lines_adjoin ? 1 : leading;
-    of->term_stride = lines_adjoin ? leading : 1;
-    return of->lines >= 0 && of->terms >= 0 && leading >= 1 &&
-           leading >= (lines_adjoin ? of->lines : of->terms);
 }
 
 cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t transa,
@@ -153,23 +73,23 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     product call = {{A, Atype, m, k, .batch_stride = strideA},
                     {B, Btype, n, k, .batch_stride = strideB},
                     {C, Ctype, m, n, .batch_stride = strideC},
-                    batchCount,
+                    .batch = batchCount,
                     real_load(scalars, alpha, 0),
                     real_load(scalars, beta, 0),
                     computeType == CUBLAS_COMPUTE_32F_FAST_TF32};
-    if (!lay_out(&call.a, lda, transa == CUBLAS_OP_N) ||
-        !lay_out(&call.b, ldb, transb != CUBLAS_OP_N) || !lay_out(&call.c, ldc, true) ||
-        batchCount < 0)
+    if (!matrix_lay_out(&call.a, lda, transa == CUBLAS_OP_N) ||
+        !matrix_lay_out(&call.b, ldb, transb != CUBLAS_OP_N) ||
+        !matrix_lay_out(&call.c, ldc, true) || batchCount < 0)
         return CUBLAS_STATUS_INVALID_VALUE;
-    if (!types_are_supported(&call, computeType))
+    if (!product_has_supported_types(&call, computeType))
         return CUBLAS_STATUS_NOT_SUPPORTED;
     if (!m || !n || !batchCount)
         return CUBLAS_STATUS_SUCCESS;
-    /* The bounds are checked now too, for when the stand-in only counts. */
-    (void)storage_of_matrix(handle->device, &call.a, batchCount);
-    (void)storage_of_matrix(handle->device, &call.b, batchCount);
-    (void)storage_of_matrix(handle->device, &call.c, batchCount);
-    stream_launch(handle->stream, "cublas_gemm", run_product, &call, sizeof call);
+    if (real_size(Ctype) < sizeof(float) &&
+        !(handle->math & CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))
+        misuse("cuBLAS is left free to sum in 16 bits");
+    call.d = call.c;
+    product_launch(handle->device, handle->stream, "cublas_gemm", &call);
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -183,6 +103,73 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     return cublasGemmStridedBatchedEx(handle, transa, transb, m, n, k, alpha, A, Atype, lda, 0, B,
                                       Btype, ldb, 0, beta, C, Ctype, ldc, 0, 1, computeType, algo);
 }
+
+/* x becomes the solution of a x = alpha x, or of x a = alpha x. The lines of a are its equations,
+ * and those of x its right-hand sides. */
+typedef struct solve {
+    matrix a, x;
+    double alpha;
+    bool goes_down, is_unit;
+} solve;
+
+static void run_solve(int device, void *queued)
+{
+    const solve *call = queued;
+    const matrix *a = &call->a, *x = &call->x;
+    const void *triangle = matrix_storage(device, a, 1);
+    void *sides = matrix_storage(device, x, 1);
+    int64_t n = a->lines;
+    double *equation = allocate(n, sizeof *equation),
+           *known = allocate(n * x->lines, sizeof *known);
+    for (int64_t done = 0; done < n; done++) {
+        int64_t i = call->goes_down ? done : n - 1 - done, first = call->goes_down ? 0 : i + 1;
+        for (int64_t k = first; k < first + done; k++)
+            equation[k] = real_load(a->type, triangle, i * a->line_stride + k * a->term_stride);
+        double pivot =
+            call->is_unit ? 1 : real_load(a->type, triangle, i * (a->line_stride + a->term_stride));
+        for (int64_t side = 0; side < x->lines; side++) {
+            int64_t at = side * x->line_stride + i * x->term_stride;
+            double rest = call->alpha * real_load(x->type, sides, at) -
+                          real_dot(equation + first, known + side * n + first, done);
+            real_store(x->type, sides, at, known[side * n + i] = rest / pivot);
+        }
+    }
+    free(known);
+    free(equation);
+}
+
+#define DEFINE_TRSM(name, Real, type)                                                              \
+    cublasStatus_t name(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t uplo,       \
+                        cublasOperation_t trans, cublasDiagType_t diag, int m, int n,              \
+                        const Real *alpha, const Real *A, int lda, Real *B, int ldb)               \
+    {                                                                                              \
+        bool is_left = side == CUBLAS_SIDE_LEFT,                                                   \
+             rows_are_equations = is_left == (trans == CUBLAS_OP_N);                               \
+        solve call = {{A, type, is_left ? m : n, is_left ? m : n},                                 \
+                      {B, type, is_left ? n : m, is_left ? m : n},                                 \
+                      *alpha,                                                                      \
+                      rows_are_equations == (uplo == CUBLAS_FILL_MODE_LOWER),                      \
+                      diag == CUBLAS_DIAG_UNIT};                                                   \
+        if (!matrix_lay_out(&call.a, lda, rows_are_equations) ||                                   \
+            !matrix_lay_out(&call.x, ldb, !is_left))                                               \
+            return CUBLAS_STATUS_INVALID_VALUE;                                                    \
+        return launch_solve(handle, &call);                                                        \
+    }
+
+static cublasStatus_t launch_solve(cublasHandle_t handle, const solve *call)
+{
+    LOCKED;
+    expect_current(handle->device, "a cuBLAS handle");
+    (void)matrix_storage(handle->device, &call->a, 1);
+    (void)matrix_storage(handle->device, &call->x, 1);
+    stream_launch(handle->stream, "cublas_trsm", run_solve, call, sizeof *call);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses, readability-non-const-parameter) */
+DEFINE_TRSM(cublasStrsm, float, CUDA_R_32F)
+DEFINE_TRSM(cublasDtrsm, double, CUDA_R_64F)
+/* NOLINTEND(bugprone-macro-parentheses, readability-non-const-parameter) */
 
 /* StarPU is linked with these functions of the first cuBLAS interface, and weft never calls them.
  * Their header cannot be included beside the current one. */

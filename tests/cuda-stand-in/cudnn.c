@@ -1,18 +1,19 @@
-/* cuDNN's graph interface, for graphs of one forward convolution.
+/* cuDNN's graph interface, for convolutions with their epilogues, their adjoints, and attention.
  *
- * A descriptor keeps the attributes that are set on it. The heuristic proposes two engines: first
- * one on tensor cores, which rounds float32 factors to TF32, and then an exact one. Each needs a
- * workspace, which it overwrites. */
+ * A descriptor keeps the attributes that are set on it. The heuristic proposes up to two engines:
+ * first one on tensor cores, which rounds float32 factors to TF32, and then an exact one, which
+ * takes only what cuDNN has precompiled. Each needs a workspace, which it overwrites. */
 #include <cudnn.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/cuda-stand-in/graphs.h"
 #include "tests/cuda-stand-in/machine.h"
 #include "tests/cuda-stand-in/memory.h"
 #include "tests/cuda-stand-in/reals.h"
 #include "tests/cuda-stand-in/streams.h"
 
-enum { MAX_ATTRIBUTES = 16, SPATIAL = 3, AXES = SPATIAL + 2, WORKSPACE_BYTES = 1024 };
+enum { MAX_ATTRIBUTES = 16 };
 enum { TENSOR_CORE_ENGINE, EXACT_ENGINE, ENGINE_COUNT };
 
 struct cudnnContext {
@@ -37,22 +38,6 @@ typedef struct descriptor {
     const struct descriptor *graph;
 } descriptor;
 
-/* A window of two axes gets a third, of length 1. */
-typedef struct tensor {
-    cudaDataType type;
-    int64_t id, alignment;
-    int64_t dims[AXES], strides[AXES];
-    void *address;
-} tensor;
-
-typedef struct convolution {
-    tensor x, w, y;
-    int64_t strides[SPATIAL], dilations[SPATIAL], pads_before[SPATIAL], pads_after[SPATIAL];
-    double alpha, beta;
-    bool rounds_to_tf32;
-    void *workspace;
-} convolution;
-
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 {
     LOCKED;
@@ -71,6 +56,11 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t streamId)
 {
     handle->stream = streamId;
     return CUDNN_STATUS_SUCCESS;
+}
+
+size_t cudnnGetVersion(void)
+{
+    return CUDNN_VERSION;
 }
 
 const char *cudnnGetErrorString(cudnnStatus_t status)
@@ -153,7 +143,7 @@ static void read_list(const descriptor *owner, cudnnBackendAttributeName_t name,
 {
     const attribute *found = attribute_of(owner, name);
     if (found->count > room || found->count < room - 1)
-        misuse("cuDNN's convolutions have two or three spatial axes");
+        misuse("the stand-in's tensors have four or five axes");
     for (int i = 0; i < room; i++)
         list[i] = i < found->count ? ((const int64_t *)found->values)[i] : absent;
 }
@@ -174,23 +164,55 @@ static tensor read_tensor(const descriptor *from)
                                                  : CUDA_R_8I,
                    VALUE_OF(int64_t, from, CUDNN_ATTR_TENSOR_UNIQUE_ID),
                    VALUE_OF(int64_t, from, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)};
+    read.is_virtual = VALUE_OF(bool, from, CUDNN_ATTR_TENSOR_IS_VIRTUAL);
+    read.is_by_value = VALUE_OF(bool, from, CUDNN_ATTR_TENSOR_IS_BY_VALUE);
     read_list(from, CUDNN_ATTR_TENSOR_DIMENSIONS, read.dims, AXES, 1);
     read_list(from, CUDNN_ATTR_TENSOR_STRIDES, read.strides, AXES, 0);
     return read;
 }
 
-static convolution read_convolution(const descriptor *operation)
+/* The place of an operation's tensor in the graph, which gets it if its id is new. */
+static int place_of(graph *graph, const descriptor *operation, cudnnBackendAttributeName_t name)
 {
-    const descriptor *window =
-        part_of(operation, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC);
-    if (VALUE_OF(int, window, CUDNN_ATTR_CONVOLUTION_CONV_MODE) != CUDNN_CROSS_CORRELATION)
-        misuse("the stand-in's convolutions are all cross-correlations");
-    convolution read = {
-        read_tensor(part_of(operation, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X)),
-        read_tensor(part_of(operation, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W)),
-        read_tensor(part_of(operation, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y)),
-        .alpha = scalar_of(operation, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA),
-        .beta = scalar_of(operation, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA)};
+    tensor read = read_tensor(part_of(operation, name));
+    int place = 0;
+    while (place < graph->tensor_count && graph->tensors[place].id != read.id)
+        place++;
+    if (place == MAX_TENSORS ||
+        (place < graph->tensor_count &&
+         memcmp(graph->tensors[place].dims, read.dims, sizeof read.dims) != 0))
+        misuse("a cuDNN graph has too many tensors, or two with one id");
+    graph->tensors[place] = read;
+    graph->tensor_count += place == graph->tensor_count;
+    return place;
+}
+
+/* The attributes of a convolution's operation. */
+typedef struct convolution_names {
+    cudnnBackendAttributeName_t x, w, y, window, alpha, beta;
+} convolution_names;
+
+#define NAME(form, part) CUDNN_ATTR_OPERATION_CONVOLUTION_##form##_##part
+#define NAMES(form, x, w, y)                                                                       \
+    (convolution_names)                                                                            \
+    {                                                                                              \
+        NAME(form, x), NAME(form, w), NAME(form, y), NAME(form, CONV_DESC), NAME(form, ALPHA),     \
+            NAME(form, BETA)                                                                       \
+    }
+
+static operation read_convolution(graph *graph, const descriptor *from, operation_kind kind,
+                                  convolution_names names)
+{
+    const descriptor *window = part_of(from, names.window);
+    operation read = {kind, place_of(graph, from, names.x), place_of(graph, from, names.w),
+                      place_of(graph, from, names.y)};
+    bool is_wide = graph->tensors[read.a].type == CUDA_R_64F;
+    if (VALUE_OF(int, window, CUDNN_ATTR_CONVOLUTION_CONV_MODE) != CUDNN_CROSS_CORRELATION ||
+        VALUE_OF(int, window, CUDNN_ATTR_CONVOLUTION_COMP_TYPE) !=
+            (is_wide ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT) ||
+        scalar_of(from, names.alpha) != 1 || scalar_of(from, names.beta) != 0)
+        misuse(
+            "the stand-in's convolutions are plain cross-correlations, summed in full precision");
     read_list(window, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, read.strides, SPATIAL, 1);
     read_list(window, CUDNN_ATTR_CONVOLUTION_DILATIONS, read.dilations, SPATIAL, 1);
     read_list(window, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, read.pads_before, SPATIAL, 0);
@@ -198,17 +220,113 @@ static convolution read_convolution(const descriptor *operation)
     return read;
 }
 
-static bool shapes_agree(convolution call)
+static operation read_pointwise(graph *graph, const descriptor *from)
 {
-    const int64_t *x = call.x.dims, *w = call.w.dims, *y = call.y.dims;
-    bool agree = x[0] == y[0] && w[0] == y[1] && x[1] % w[1] == 0 && w[0] % (x[1] / w[1]) == 0;
-    for (int i = 0; i < SPATIAL; i++) {
-        int64_t room = call.pads_before[i] + x[i + 2] + call.pads_after[i] -
-                       (w[i + 2] - 1) * call.dilations[i] - 1;
-        agree &= call.pads_before[i] >= 0 && call.pads_after[i] >= 0 && room >= 0 &&
-                 room / call.strides[i] + 1 == y[i + 2];
+    static const char kinds[] = {
+        [CUDNN_POINTWISE_ADD] = ADD,         [CUDNN_POINTWISE_SUB] = SUBTRACT,
+        [CUDNN_POINTWISE_MUL] = MULTIPLY,    [CUDNN_POINTWISE_DIV] = DIVIDE,
+        [CUDNN_POINTWISE_EXP] = EXPONENTIAL, [CUDNN_POINTWISE_RELU_FWD] = RELU};
+    unsigned mode = VALUE_OF(unsigned, part_of(from, CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR),
+                             CUDNN_ATTR_POINTWISE_MODE);
+    if (mode >= sizeof kinds || !kinds[mode])
+        misuse("the stand-in lacks cuDNN's pointwise mode %u", mode);
+    operation read = {(operation_kind)kinds[mode],
+                      place_of(graph, from, CUDNN_ATTR_OPERATION_POINTWISE_XDESC)};
+    read.b = read.kind == EXPONENTIAL || read.kind == RELU
+                 ? read.a
+                 : place_of(graph, from, CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
+    read.c = place_of(graph, from, CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
+    return read;
+}
+
+static operation read_reduction(graph *graph, const descriptor *from)
+{
+    int how = VALUE_OF(int, part_of(from, CUDNN_ATTR_OPERATION_REDUCTION_DESC),
+                       CUDNN_ATTR_REDUCTION_OPERATOR);
+    if (how != CUDNN_REDUCE_TENSOR_MAX && how != CUDNN_REDUCE_TENSOR_ADD)
+        misuse("the stand-in lacks cuDNN's reduction %d", how);
+    int x = place_of(graph, from, CUDNN_ATTR_OPERATION_REDUCTION_XDESC);
+    return (operation){how == CUDNN_REDUCE_TENSOR_MAX ? ROW_MAX : ROW_SUM, x, x,
+                       place_of(graph, from, CUDNN_ATTR_OPERATION_REDUCTION_YDESC)};
+}
+
+/* Its kind is 0 if the descriptor is no operation. */
+static operation read_operation(graph *graph, const descriptor *from)
+{
+    switch (from->kind) {
+    case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR:
+        return read_convolution(graph, from, FORWARD, NAMES(FORWARD, X, W, Y));
+    case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR:
+        return read_convolution(graph, from, BACKWARD_DATA, NAMES(BWD_DATA, DX, W, DY));
+    case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR:
+        return read_convolution(graph, from, BACKWARD_FILTER, NAMES(BWD_FILTER, X, DW, DY));
+    case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
+        return read_pointwise(graph, from);
+    case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
+        return read_reduction(graph, from);
+    case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
+        return (operation){MATMUL, place_of(graph, from, CUDNN_ATTR_OPERATION_MATMUL_ADESC),
+                           place_of(graph, from, CUDNN_ATTR_OPERATION_MATMUL_BDESC),
+                           place_of(graph, from, CUDNN_ATTR_OPERATION_MATMUL_CDESC)};
+    default:
+        return (operation){0};
     }
-    return agree;
+}
+
+static graph read_graph(const descriptor *from)
+{
+    const attribute *list = attribute_of(from, CUDNN_ATTR_OPERATIONGRAPH_OPS);
+    graph read = {.operation_count = (int)list->count};
+    if (list->count < 1 || list->count > MAX_OPERATIONS)
+        misuse("a cuDNN graph has %d operations", read.operation_count);
+    for (int i = 0; i < read.operation_count; i++) {
+        read.operations[i] = read_operation(&read, ((descriptor *const *)list->values)[i]);
+        if (read.tensors[operation_result(&read.operations[i])].is_virtual != (i + 1 < list->count))
+            misuse("in the stand-in's graphs, each result but the last is virtual");
+    }
+    return read;
+}
+
+/* Whether the graph's operations are, in order, one of the space-separated words. */
+static bool is_one_of(const graph *graph, const char *words)
+{
+    char word[MAX_OPERATIONS + 3] = {' '};
+    for (int i = 0; i <= graph->operation_count; i++)
+        word[i + 1] = (char)(i < graph->operation_count ? graph->operations[i].kind : ' ');
+    return strstr(words, word);
+}
+
+/* The flash engines take halves, in rows of whole vectors of 16 bytes, and keys that are given
+ * transposed. A mask has a row for each query. */
+static bool suits_flash(const graph *graph)
+{
+    enum { ROW = 2, COLUMN = 3, VECTOR = 8, LONGEST = 256 };
+    const operation *first = &graph->operations[0], *last = first + graph->operation_count - 1;
+    const tensor *q = &graph->tensors[first->a];
+    const int places[] = {first->a, first->b, last->b, last->c};
+    bool suits = real_size(q->type) == 2 && graph->tensors[last->a].type == q->type &&
+                 (first[2].kind != ADD || graph->tensors[first[2].b].dims[ROW] == q->dims[ROW]);
+    for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
+        const tensor *x = &graph->tensors[places[i]];
+        int depth = places[i] == first->b ? ROW : COLUMN;
+        suits &= x->type == q->type && x->alignment >= 16 && x->strides[depth] == 1 &&
+                 x->dims[depth] % VECTOR == 0 && x->dims[depth] <= LONGEST;
+        for (int axis = 0; axis <= COLUMN; axis++)
+            suits &= axis == depth || (x->strides[axis] > 0 && x->strides[axis] % VECTOR == 0);
+    }
+    return suits;
+}
+
+static bool engine_takes(int engine, const graph *graph)
+{
+    if (is_one_of(graph, " @*m-es/@ @*+m-es/@ "))
+        return engine == TENSOR_CORE_ENGINE && suits_flash(graph);
+    bool has_one_type = true;
+    for (const tensor *x = graph->tensors; x < graph->tensors + graph->tensor_count; x++)
+        has_one_type &= x->is_virtual || x->type == graph->tensors[0].type;
+    if (engine == EXACT_ENGINE)
+        return has_one_type && is_one_of(graph, " c x w c++r ");
+    return is_one_of(graph, " c x w cr c+ c+r c++ c++r ");
 }
 
 static void share_engine(descriptor *to, const descriptor *from)
@@ -221,14 +339,10 @@ static void share_engine(descriptor *to, const descriptor *from)
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor)
 {
     struct descriptor *made = descriptor;
-    if (made->kind == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR &&
-        !shapes_agree(read_convolution(made)))
+    graph alone = {0};
+    operation read = read_operation(&alone, made);
+    if (read.kind && !operation_has_valid_shapes(&alone, &read))
         return CUDNN_STATUS_BAD_PARAM;
-    if (made->kind == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR &&
-        (attribute_of(made, CUDNN_ATTR_OPERATIONGRAPH_OPS)->count != 1 ||
-         part_of(made, CUDNN_ATTR_OPERATIONGRAPH_OPS)->kind !=
-             CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR))
-        return CUDNN_STATUS_NOT_SUPPORTED;
     if (made->kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
         share_engine(made, part_of(made, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG));
     made->is_final = true;
@@ -249,9 +363,14 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
     *elementCount = 1;
     if (attributeName == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
         struct descriptor found = {.graph = part_of(owner, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)};
-        for (; found.engine < ENGINE_COUNT && found.engine < requestedElementCount; found.engine++)
-            share_engine(blanks[found.engine], &found);
-        *elementCount = requestedElementCount ? found.engine : ENGINE_COUNT;
+        graph read = read_graph(found.graph);
+        for (*elementCount = 0; found.engine < ENGINE_COUNT; found.engine++) {
+            bool takes = engine_takes(found.engine, &read);
+            if (takes && *elementCount < requestedElementCount)
+                share_engine(blanks[(*elementCount)++], &found);
+            else
+                *elementCount += takes && !requestedElementCount;
+        }
     } else if (attributeName == CUDNN_ATTR_ENGINECFG_ENGINE) {
         share_engine(blanks[0], owner);
     } else if (attributeName == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
@@ -268,95 +387,6 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
 
 /* Execution */
 
-static int64_t count_from(const tensor *of, int first_axis)
-{
-    int64_t count = 1;
-    for (int axis = first_axis; axis < AXES; axis++)
-        count *= of->dims[axis];
-    return count;
-}
-
-/* Splits a row-major number over the axes, and returns the element's offset. */
-static int64_t locate(const tensor *of, int64_t number, int64_t at[AXES])
-{
-    int64_t offset = 0;
-    for (int axis = AXES - 1; axis >= 0; number /= of->dims[axis--]) {
-        at[axis] = number % of->dims[axis];
-        offset += at[axis] * of->strides[axis];
-    }
-    return offset;
-}
-
-static void *storage_of_tensor(int device, const tensor *of)
-{
-    int64_t at[AXES];
-    if ((uintptr_t)of->address % of->alignment)
-        misuse("a cuDNN tensor lacks the alignment that its descriptor promises");
-    return storage_of(device, of->address,
-                      (locate(of, count_from(of, 0) - 1, at) + 1) * real_size(of->type), "cuDNN");
-}
-
-static double load_factor(const convolution *call, const tensor *of, const void *storage,
-                          int64_t at)
-{
-    double value = real_load(of->type, storage, at);
-    return call->rounds_to_tf32 && of->type == CUDA_R_32F ? real_as_tf32(value) : value;
-}
-
-/* Loads the window of one of y's positions, in every channel, with zeros for the padding. */
-static void load_patch(const convolution *call, const void *x, const int64_t position[AXES],
-                       double *patch)
-{
-    int64_t taps = count_from(&call->w, 2);
-    for (int64_t tap = 0; tap < taps; tap++) {
-        int64_t at[AXES];
-        (void)locate(&call->w, tap, at);
-        int64_t offset = position[0] * call->x.strides[0];
-        bool is_inside = true;
-        for (int i = 0; i < SPATIAL; i++) {
-            int64_t place = position[i + 2] * call->strides[i] + at[i + 2] * call->dilations[i] -
-                            call->pads_before[i];
-            is_inside &= place >= 0 && place < call->x.dims[i + 2];
-            offset += place * call->x.strides[i + 2];
-        }
-        for (int64_t channel = 0; channel < call->x.dims[1]; channel++)
-            patch[channel * taps + tap] =
-                is_inside ? load_factor(call, &call->x, x, offset + channel * call->x.strides[1])
-                          : 0;
-    }
-}
-
-static void run_convolution(int device, void *queued)
-{
-    const convolution *call = queued;
-    const void *x = storage_of_tensor(device, &call->x);
-    const void *w = storage_of_tensor(device, &call->w);
-    void *y = storage_of_tensor(device, &call->y);
-    memset(storage_of(device, call->workspace, WORKSPACE_BYTES, "cuDNN's workspace"), UINT8_MAX,
-           WORKSPACE_BYTES);
-    int64_t depth = count_from(&call->w, 1), filters = call->w.dims[0];
-    int64_t groups = call->x.dims[1] / call->w.dims[1];
-    int64_t at[AXES];
-    double *weights = allocate(filters * depth, sizeof *weights);
-    double *patch = allocate(groups * depth, sizeof *patch);
-    for (int64_t i = 0; i < filters * depth; i++)
-        weights[i] = load_factor(call, &call->w, w, locate(&call->w, i, at));
-    tensor positions = call->y;
-    positions.dims[1] = 1;
-    for (int64_t i = 0; i < count_from(&positions, 0); i++) {
-        int64_t offset = locate(&positions, i, at);
-        load_patch(call, x, at, patch);
-        for (int64_t filter = 0; filter < filters; filter++, offset += call->y.strides[1]) {
-            const double *own = patch + filter * groups / filters * depth;
-            double kept = call->beta == 0 ? 0 : call->beta * real_load(call->y.type, y, offset);
-            real_store(call->y.type, y, offset,
-                       call->alpha * real_dot(own, weights + filter * depth, depth) + kept);
-        }
-    }
-    free(patch);
-    free(weights);
-}
-
 static void find_address(int device, const descriptor *pack, tensor *of)
 {
     const attribute *ids = attribute_of(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
@@ -364,8 +394,14 @@ static void find_address(int device, const descriptor *pack, tensor *of)
     for (int64_t i = 0; i < ids->count; i++)
         if (((const int64_t *)ids->values)[i] == of->id)
             of->address = addresses[i];
+    if (!of->address != of->is_virtual)
+        misuse(
+            "a cuDNN call must give an address for each tensor that is not virtual, and no other");
     /* The bounds are checked now too, for when the stand-in only counts. */
-    (void)storage_of_tensor(device, of);
+    if (of->address && of->is_by_value)
+        of->value = real_load(of->type, of->address, 0);
+    else if (of->address)
+        (void)tensor_storage(device, of);
 }
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
@@ -377,12 +413,20 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     expect_current(handle->device, "a cuDNN handle");
     if (!plan->is_final || !pack->is_final)
         return CUDNN_STATUS_BAD_PARAM;
-    convolution call = read_convolution(part_of(plan->graph, CUDNN_ATTR_OPERATIONGRAPH_OPS));
-    find_address(handle->device, pack, &call.x);
-    find_address(handle->device, pack, &call.w);
-    find_address(handle->device, pack, &call.y);
+    graph call = read_graph(plan->graph);
+    for (int i = 0; i < call.tensor_count; i++)
+        find_address(handle->device, pack, &call.tensors[i]);
     call.workspace = VALUE_OF(void *, pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
     call.rounds_to_tf32 = plan->engine == TENSOR_CORE_ENGINE;
-    stream_launch(handle->stream, "cudnn_convolution", run_convolution, &call, sizeof call);
+    const operation *last = &call.operations[call.operation_count - 1];
+    if (last->kind == RELU)
+        real_show_relu(call.tensors[last->c].type,
+                       tensor_storage(handle->device, &call.tensors[last->c]));
+    operation_kind kind = call.operations[0].kind;
+    const char *name = kind == MATMUL            ? "cudnn_attention"
+                       : kind == BACKWARD_DATA   ? "cudnn_backward_data"
+                       : kind == BACKWARD_FILTER ? "cudnn_backward_filter"
+                                                 : "cudnn_convolution";
+    stream_launch(handle->stream, name, graph_run, &call, sizeof call);
     return CUDNN_STATUS_SUCCESS;
 }

@@ -113,3 +113,14 @@ double real_dot(const double *a, const double *b, int64_t count)
         sum += sums[lane];
     return sum;
 }
+
+double real_relu(cudaDataType type, double value)
+{
+    return value > 0 || (isnan(value) && type != CUDA_R_16BF) ? value : 0;
+}
+
+void real_show_relu(cudaDataType type, void *result)
+{
+    if (the_machine()->only_counts)
+        real_store(type, result, 0, real_relu(type, NAN));
+}

@@ -12,3 +12,9 @@ void real_store(cudaDataType type, void *elements, int64_t index, double value);
 /* A factor as tensor cores read a float32, with 10 bits after the point. */
 double real_as_tf32(double value);
 double real_dot(const double *a, const double *b, int64_t count);
+/* NVIDIA's libraries do not promise that ReLU keeps a NaN. So that callers meet both cases, here it
+ * does so for a result of any type but bfloat16. */
+double real_relu(cudaDataType type, double value);
+/* When the stand-in only counts, gives a ReLU's first result what a NaN would become. A caller that
+ * probes for that then makes the launches that it would make otherwise. */
+void real_show_relu(cudaDataType type, void *result);

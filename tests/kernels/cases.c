@@ -498,6 +498,38 @@ static void draw_attention(kernel_case *drawn, weft_dtype dtype)
         draw_strides(case_add(drawn, dtype, SHAPE(batch, queries, heads, keys), VALUES_MASK));
 }
 
+static void draw_adjoint(kernel_case *drawn, primitive primitive, weft_dtype dtype)
+{
+    drawn_window slid = draw_window(draw_length(20));
+    weft_shape *x = &slid.image, *y = &slid.positions, w = *x;
+    x->dims[0] = y->dims[0] = test_random_int(1, 4);
+    w.dims[0] = y->dims[y->rank - 1] = draw_length(20);
+    for (int axis = 0; axis < slid.window.rank; axis++)
+        w.dims[axis + 1] = slid.window.size[axis];
+    bool has_parts = primitive == PRIMITIVE_CONV_WEIGHTS;
+    weft_shape shapes[] = {has_parts ? w : *x, has_parts ? *x : *y, has_parts ? *y : w};
+    int64_t parts = test_random_int(1, 2);
+    for (size_t i = 0; i < COUNT_OF(shapes) && has_parts; i++) {
+        for (int axis = shapes[i].rank++; axis > 0; axis--)
+            shapes[i].dims[axis] = shapes[i].dims[axis - 1];
+        shapes[i].dims[0] = parts;
+    }
+    start_window(drawn, primitive, dtype, &shapes[0], &slid.window);
+    case_add(drawn, dtype, &shapes[1], VALUES_TAME);
+    case_add(drawn, dtype, &shapes[2], VALUES_TAME)->follows = has_parts;
+    drawn->scale = 1;
+}
+
+static void draw_conv_input(kernel_case *drawn, weft_dtype dtype)
+{
+    draw_adjoint(drawn, PRIMITIVE_CONV_INPUT, dtype);
+}
+
+static void draw_conv_weights(kernel_case *drawn, weft_dtype dtype)
+{
+    draw_adjoint(drawn, PRIMITIVE_CONV_WEIGHTS, dtype);
+}
+
 /* A batch of m x n matrices, stored by rows or by columns, for a result of this size. */
 static void draw_panel(kernel_case *drawn, primitive primitive, weft_dtype dtype, int64_t m,
                        int64_t n, int64_t rows, int64_t columns)
@@ -571,4 +603,11 @@ void case_draw(kernel_case *drawn, primitive primitive, weft_dtype dtype)
         case_widen_result(drawn);
     if (primitive == PRIMITIVE_ATTENTION && chance(2))
         drawn->operands[4].dtype = WEFT_FLOAT32;
+}
+
+void store_by_columns(operand *matrix)
+{
+    int last = matrix->shape.rank - 1;
+    matrix->strides[last - 1] = 1;
+    matrix->strides[last] = matrix->shape.dims[last - 1];
 }

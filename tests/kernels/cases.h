@@ -28,6 +28,7 @@ typedef struct kernel_case {
     /* A real result is judged relative to its size or to this, whichever is more. It is not zero
      * where terms can cancel. */
     double scale;
+    double slack;             /* an error that a kernel's documented rounding adds */
     void *data[MAX_OPERANDS]; /* of the inputs, after case_fill */
     void *blocks[MAX_OPERANDS];
 } kernel_case;
@@ -36,6 +37,8 @@ typedef struct kernel_case {
 void case_start(kernel_case *drawn, primitive primitive, weft_dtype dtype, const weft_shape *shape);
 /* Adds a dense operand. */
 operand *case_add(kernel_case *drawn, weft_dtype dtype, const weft_shape *shape, value_kind values);
+/* Makes the next-to-last axis the contiguous one. */
+void store_by_columns(operand *matrix);
 /* Draws a step whose step_dtype is `dtype`. */
 void case_draw(kernel_case *drawn, primitive primitive, weft_dtype dtype);
 /* Gives a step on halves a result of float32. */

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "codelets/registry/registry.h"
 
-enum { GUARD_BYTES = 4 * MEMORY_ALIGNMENT, GUARD = 0xa5 };
+enum { GUARD_BYTES = 4 * MEMORY_ALIGNMENT, GUARD = 0xa5, MOST_SIMULATED_ELEMENTS = 3000 };
 
 void rig_run(device_kind kind, void (*check)(const device_rig *rig))
 {
@@ -84,7 +84,7 @@ static void fenced_close(device *device, const fenced *memory)
 }
 
 /* Uploads all that lies between the operand's extremes, and points at its first element. */
-static fenced upload(device *device, const operand *operand, const char *data,
+static fenced upload(const device_rig *rig, const operand *operand, const char *data,
                      device_pointer *first)
 {
     int64_t size = (int64_t)weft_dtype_size(operand->dtype);
@@ -94,8 +94,8 @@ static fenced upload(device *device, const operand *operand, const char *data,
         int64_t reach = (operand->shape.dims[axis] - 1) * operand->strides[axis] * size;
         *(reach < 0 ? &low : &high) += reach;
     }
-    fenced memory = fenced_new(device, data ? data + low : NULL, (size_t)(high - low),
-                               test_random() % 4 * (size_t)size);
+    fenced memory = fenced_new(rig->device, data ? data + low : NULL, (size_t)(high - low),
+                               rig->is_aligned ? 0 : test_random() % 4 * (size_t)size);
     *first = device_advance(memory.data, -low);
     return memory;
 }
@@ -121,7 +121,7 @@ weft_error *rig_launch(const device_rig *rig, const kernel_case *drawn, int over
     device_pointer data[MAX_OPERANDS] = {0};
     for (int i = 0; i < step->operand_count; i++) {
         const void *contents = i ? drawn->data[i] : overwritten ? drawn->data[overwritten] : NULL;
-        memories[i] = upload(rig->device, &step->operands[i], contents, &data[i]);
+        memories[i] = upload(rig, &step->operands[i], contents, &data[i]);
     }
     data[overwritten] = data[0];
     fenced scratch = fenced_new(rig->device, NULL, setup.scratch_bytes, 0);
@@ -168,12 +168,23 @@ void rig_check(const device_rig *rig, kernel_case *drawn)
     case_free(drawn);
 }
 
+static int64_t element_count(const step *step)
+{
+    int64_t count = 0;
+    for (int i = 0; i < step->operand_count; i++)
+        count += shape_count(&step->operands[i].shape);
+    return count;
+}
+
 void rig_check_drawn(const device_rig *rig, primitive primitive, weft_dtype dtype, int count)
 {
-    while (count > 0) {
+    /* Oclgrind interprets each item, and keeps a record of each access. */
+    bool is_simulated = strstr(device_traits_of(rig->device)->name, "Oclgrind");
+    for (count = is_simulated ? (count + 7) / 8 : count; count > 0;) {
         kernel_case drawn;
         case_draw(&drawn, primitive, dtype);
-        if ((step_dtypes(&drawn.step) & ~device_traits_of(rig->device)->types) ||
+        if ((is_simulated && element_count(&drawn.step) > MOST_SIMULATED_ELEMENTS) ||
+            (step_dtypes(&drawn.step) & ~device_traits_of(rig->device)->types) ||
             step_is_for_cpu_alone(&drawn.step))
             continue;
         rig_check(rig, &drawn);

@@ -12,6 +12,7 @@ typedef struct device_rig {
     device_kind kind;
     device *device;
     size_t most_workspace; /* as in kernel_setup */
+    bool is_aligned;       /* otherwise operands start at random elements */
 } device_rig;
 
 /* Defines the test `name` in both the "opencl" and the "cuda" suite. Each runs in a process of its

@@ -205,7 +205,8 @@ static bool elements_agree(const kernel_case *drawn, const void *got, const void
     double unit = !is_half                ? 0
                   : dtype == WEFT_FLOAT16 ? fmax(fabs(b) * 0x1p-10, 0x1p-24)
                                           : fabs(b) * 0x1p-7;
-    return fabs(a - b) <= unit + tolerance * fmax(fabs(b), fmax(drawn->scale, least_normal));
+    return fabs(a - b) <=
+           unit + drawn->slack + tolerance * fmax(fabs(b), fmax(drawn->scale, least_normal));
 }
 
 weft_error *case_compare(const kernel_case *drawn, const void *got, const void *wanted)

@@ -13,7 +13,8 @@
 #include "codelets/cuda/compiler.h"
 #endif
 #ifdef HAVE_CUDNN
-#include "codelets/cuda/graph.h"
+#include "codelets/cuda/attention.h"
+#include "codelets/cuda/convolution.h"
 #endif
 
 enum { LONGEST = 6, MOST_BATCHES = 3, MATRIX_ROOM = 256 };
@@ -143,7 +144,7 @@ static bool gives_the_positions(const convolution_layout *layout)
                        layout->pads_after[axis] -
                        (layout->w.dims[axis + 2] - 1) * layout->dilations[axis] - 1;
         if (layout->pads_after[axis] < 0 || room < 0 ||
-            room / layout->strides[axis] + 1 != layout->result.dims[axis + 2])
+            room / layout->strides[axis] + 1 != layout->y.dims[axis + 2])
             return false;
     }
     return true;
@@ -155,11 +156,11 @@ static bool matches_the_reference(const kernel_case *drawn, const convolution_la
     double *expected = memory_aligned(count * sizeof *expected);
     CU_ASSERT_PTR_NOT_NULL_FATAL(expected);
     ASSERT_OK(run_case(reference_for(&drawn->step), drawn, expected));
-    bool matches = layout_span(&layout->result, 0, layout->rank + 2) == count;
+    bool matches = layout_span(&layout->y, 0, layout->rank + 2) == count;
     for (int sample = 0; matches && sample < 40; sample++) {
         int64_t at[MAX_SPATIAL + 2] = {0};
         int64_t index = sample == 0 ? count - 1 : test_random_int(0, count - 1);
-        double wanted = expected[layout_locate(&layout->result, layout->rank + 2, index, at)];
+        double wanted = expected[layout_locate(&layout->y, layout->rank + 2, index, at)];
         matches = fabs(correlate(layout, drawn->data[1], drawn->data[2], at) - wanted) < 1e-10;
     }
     memory_free(expected);
@@ -207,18 +208,15 @@ TEST(cuda_host, padding_is_symmetric_where_it_can_be)
             continue;
         CU_ASSERT(layout.x.dims[3] == cases[i].length && layout.x.strides[0] == cases[i].size * 4);
         CU_ASSERT(layout.pads_after[1] == cases[i].pad_after);
-        CU_ASSERT(layout.result.alignment == 32 && layout.x.alignment == 4 &&
-                  layout.w.alignment == 16);
+        CU_ASSERT(layout.y.alignment == 32 && layout.x.alignment == 4 && layout.w.alignment == 16);
     }
 }
 
 #ifdef HAVE_CUDNN
-static cudnnStatus_t describe(const device_convolution *convolution,
-                              const convolution_layout *layout)
+static cudnnStatus_t describe(void (*describer)(operation_list *, const void *), const void *layout)
 {
     descriptor_set set = {0};
-    describe_convolution(&set, layout);
-    describe_call(&set, convolution, NULL);
+    describer(&(operation_list){&set}, layout);
     cudnnStatus_t status = set.status;
     descriptor_set_free(&set);
     return status;
@@ -231,15 +229,47 @@ TEST(cuda_host, cudnn_accepts_the_layouts)
         SKIP("cuDNN is not installed");
     for (int round = 0; round < 500; round++) {
         kernel_case drawn;
-        draw_convolution(&drawn, draw_dtype(DTYPES_REAL));
-        double room[3];
-        device_convolution convolution = {&drawn.step, {&room[0]}, {&room[1]}, {&room[2]}};
+        draw_convolution(&drawn, draw_dtype(chance(2) ? DTYPES_REAL : DTYPES_HALF));
+        double room;
+        const device_pointer here = {&room}, absent = {0};
+        device_convolution convolution = {&drawn.step, here, here, here, .result = round % 3};
+        if (convolution.result == CONVOLUTION_Y && step_dtype(&drawn.step) != WEFT_FLOAT64)
+            convolution.epilogue =
+                (device_epilogue){chance(2) ? here : absent, chance(2) ? here : absent, chance(2)};
         convolution_layout layout;
         if (!convolution_layout_of(&convolution, &layout))
             continue;
-        ASSERT_OK(cudnn_error(describe(&convolution, &layout)));
+        ASSERT_OK(cudnn_error(describe(describe_convolution, &layout)));
         layout.pads_after[0] += layout.strides[0];
-        CU_ASSERT(describe(&convolution, &layout) != CUDNN_STATUS_SUCCESS);
+        CU_ASSERT(describe(describe_convolution, &layout) != CUDNN_STATUS_SUCCESS);
+    }
+}
+
+TEST(cuda_host, cudnn_accepts_attention_with_each_broadcast_of_its_mask)
+{
+    if (!cudnn_load())
+        SKIP("cuDNN is not installed");
+    enum { BATCH = 2, HEADS = 3, QUERIES = 20, KEYS = 24, DEPTH = 32, PITCH = HEADS * DEPTH };
+    _Alignas(MEMORY_ALIGNMENT) char room;
+    const device_heads q = {{&room},
+                            WEFT_FLOAT16,
+                            {BATCH, HEADS, QUERIES, DEPTH},
+                            {(int64_t)QUERIES * PITCH, DEPTH, PITCH, 1}};
+    const device_heads k = {{&room},
+                            WEFT_FLOAT16,
+                            {BATCH, HEADS, KEYS, DEPTH},
+                            {(int64_t)KEYS * PITCH, DEPTH, PITCH, 1}};
+    for (int64_t varying = 0; varying < 16; varying++) {
+        device_heads mask = {{varying < 15 ? &room : NULL},
+                             varying < 8 ? WEFT_FLOAT16 : WEFT_FLOAT32,
+                             {BATCH, HEADS, QUERIES, KEYS},
+                             {(varying >> 2 & 1) * HEADS * QUERIES * KEYS,
+                              (varying >> 1 & 1) * QUERIES * KEYS, (varying & 1) * KEYS, 1}};
+        attention_layout layout;
+        CU_ASSERT_FATAL(attention_layout_of(&(device_attention){q, q, k, k, mask, 0.2}, &layout));
+        ASSERT_OK(cudnn_error(describe(describe_attention, &layout)));
+        layout.k.dims[2]--;
+        CU_ASSERT(describe(describe_attention, &layout) != CUDNN_STATUS_SUCCESS);
     }
 }
 #endif

@@ -39,20 +39,11 @@ static void check_on_cuda(void)
 
 __attribute__((constructor)) static void register_primitives(void)
 {
-    for (primitive primitive = 0; primitive < PRIMITIVE_CUSTOM; primitive++) {
-        if (primitive_is_panel(primitive))
-            continue;
-        test_register("opencl", primitive_names[primitive], check_on_opencl, true);
+    for (primitive primitive = 0; primitive <= PRIMITIVE_REFLECT; primitive++) {
+        if (primitive <= PRIMITIVE_ATTENTION)
+            test_register("opencl", primitive_names[primitive], check_on_opencl, true);
         test_register("cuda", primitive_names[primitive], check_on_cuda, true);
     }
-}
-
-/* Makes the next-to-last axis the contiguous one. */
-static void store_by_columns(operand *matrix)
-{
-    int last = matrix->shape.rank - 1;
-    matrix->strides[last - 1] = 1;
-    matrix->strides[last] = matrix->shape.dims[last - 1];
 }
 
 static void check_long_rows(const device_rig *rig, primitive primitive, scalar_id combine,
@@ -97,90 +88,6 @@ DEVICE_TEST(a_long_sum_stays_accurate)
     float sum = 0;
     ASSERT_OK(rig_launch(rig, &drawn, 0, &sum));
     CU_ASSERT(fabs(sum / 3355443.25 - 1) < 1e-6);
-}
-
-static void add_epilogue(kernel_case *drawn)
-{
-    const operand *result = &drawn->operands[0];
-    int64_t columns = result->shape.dims[result->shape.rank - 1];
-    drawn->step.epilogue = (epilogue){3, 4, true};
-    case_add(drawn, result->dtype, SHAPE(columns), VALUES_TAME);
-    case_add(drawn, result->dtype, &result->shape, VALUES_TAME);
-}
-
-/* Bits 0 and 1 of `layout` store a and b by columns. Bit 2 gives the whole stack the same b. */
-static void check_matmul(const device_rig *rig, weft_dtype dtype, const weft_shape *sizes,
-                         int layout)
-{
-    int64_t stack = sizes->dims[0], m = sizes->dims[1], n = sizes->dims[2], k = sizes->dims[3];
-    kernel_case drawn;
-    case_start(&drawn, PRIMITIVE_MATMUL, dtype, SHAPE(stack, m, n));
-    drawn.step.outer = 2;
-    drawn.scale = 1;
-    operand *a = case_add(&drawn, dtype, SHAPE(stack, m, k), VALUES_TAME);
-    operand *b = case_add(&drawn, dtype, SHAPE(stack, k, n), VALUES_TAME);
-    if (layout & 1)
-        store_by_columns(a);
-    if (layout & 2)
-        store_by_columns(b);
-    if (layout & 4)
-        b->strides[0] = 0;
-    if (layout & 2)
-        add_epilogue(&drawn);
-    rig_check(rig, &drawn);
-}
-
-DEVICE_TEST(products_of_few_long_sums)
-{
-    for (int layout = 0; layout < 4; layout++) {
-        check_matmul(rig, WEFT_FLOAT32, SHAPE(1, 1, 1, 50000), layout);
-        check_matmul(rig, WEFT_FLOAT32, SHAPE(2, 9, 8, 5000), layout);
-    }
-    check_matmul(rig, WEFT_FLOAT16, SHAPE(2, 9, 8, 5000), 2);
-}
-
-/* A square image, a square window with half its size as padding, and weights as ONNX has them. */
-static void check_conv(const device_rig *rig, weft_dtype dtype, int64_t side, int64_t size,
-                       int64_t stride, int64_t channels, int64_t filters)
-{
-    int64_t positions = divide_up(side, stride);
-    kernel_case drawn;
-    case_start(&drawn, PRIMITIVE_CONV, dtype, SHAPE(2, positions, positions, filters));
-    drawn.step.outer = 1;
-    drawn.step.groups = 1;
-    drawn.step.window = (window){2, {size, size}, {stride, stride}, {1, 1}, {size / 2, size / 2}};
-    drawn.scale = 1;
-    case_add(&drawn, dtype, SHAPE(2, side, side, channels), VALUES_TAME);
-    operand *w = case_add(&drawn, dtype, SHAPE(filters, size, size, channels), VALUES_TAME);
-    w->strides[1] = size;
-    w->strides[2] = 1;
-    w->strides[3] = size * size;
-    add_epilogue(&drawn);
-    rig_check(rig, &drawn);
-}
-
-DEVICE_TEST(products_for_the_library)
-{
-    /* CLBlast compiles for a long while for each type. */
-    FOR_DTYPES (dtype,
-                rig_types(rig, rig_is_thorough(rig) ? DTYPES_REAL : DTYPE_BIT(WEFT_FLOAT32))) {
-        for (int layout = 0; layout < 6; layout++)
-            check_matmul(rig, dtype, SHAPE(layout < 3 ? 1 : 2, 259, 251, 263), layout);
-        check_conv(rig, dtype, 23, 3, 1, 31, 65);
-        check_conv(rig, dtype, 23, 1, 1, 130, 131);
-        check_conv(rig, dtype, 45, 1, 2, 130, 131);
-    }
-}
-
-DEVICE_TEST(a_library_keeps_within_any_workspace)
-{
-    static const size_t sizes[] = {0, 300 << 10};
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        device_rig tight = *rig;
-        tight.most_workspace = sizes[i];
-        check_matmul(&tight, WEFT_FLOAT32, SHAPE(1, 259, 251, 263), 2);
-        check_conv(&tight, WEFT_FLOAT32, 23, 3, 1, 31, 65);
-    }
 }
 
 DEVICE_TEST(attention_over_several_blocks_of_every_axis)

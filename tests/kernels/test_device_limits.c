@@ -61,7 +61,7 @@ static void check_small_groups(const device_rig *rig)
                                         PRIMITIVE_ATTENTION};
     for (size_t i = 0; i < COUNT_OF(sharing); i++)
         rig_check_drawn(rig, sharing[i], WEFT_FLOAT32, 25);
-    for (primitive primitive = 0; primitive < PRIMITIVE_CHOLESKY && rig_is_thorough(rig);
+    for (primitive primitive = 0; primitive <= PRIMITIVE_ATTENTION && rig_is_thorough(rig);
          primitive++)
         rig_check_drawn(rig, primitive, WEFT_FLOAT32, primitive == PRIMITIVE_MAP ? 2 : 25);
 }

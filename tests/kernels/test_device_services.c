@@ -22,7 +22,8 @@ TEST(device_kernels, every_primitive_has_entries_for_the_types_of_its_reference)
             opencl |= opencl_kernels[i].primitive == entry->primitive ? opencl_kernels[i].types : 0;
             cuda |= cuda_kernels[i].primitive == entry->primitive ? cuda_kernels[i].types : 0;
         }
-        if (!primitive_is_panel(entry->primitive) && (entry->types & DTYPES_ANY & ~(opencl & cuda)))
+        if (entry->primitive <= PRIMITIVE_ATTENTION &&
+            (entry->types & DTYPES_ANY & ~(opencl & cuda)))
             FAIL("%s lacks a device kernel", primitive_names[entry->primitive]);
     }
 }

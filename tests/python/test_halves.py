@@ -109,7 +109,7 @@ def test_a_convolution_and_its_gradients_agree_with_the_cpu(stand_in):
     assert_like_the_cpu(differentiate(path, "y0", "x,w"), "cuda", 2 * UNITS[dtype], **inputs)
 
 
-def check_rounding(kind, dtype):
+def check_rounding(kind, dtype, result_count=None):
     """The sums are of small whole numbers, and so exact in float32, but not in a half."""
     random = np.random.default_rng(0)
     b = Builder(dtype)
@@ -119,7 +119,8 @@ def check_rounding(kind, dtype):
     product = b.MatMul(x, w)
     results = [b.Relu(b.Gemm(x, w[::-1], bias)), b.Mul(product, 3.0), b.ReduceMean(product, [1])]
     moved = b.Transpose(b.Concat(x, there_and_back, axis=1))
-    path = b.save([port("x", [100, 96])], *results, moved, b.CumSum(x, 1))
+    results = [*results, moved, b.CumSum(x, 1)][:result_count]
+    path = b.save([port("x", [100, 96])], *results)
     assert_like_the_cpu(path, kind, 0, x=random.integers(0, 16, (100, 96)).astype(np.float32))
 
 
@@ -129,10 +130,11 @@ def test_each_op_rounds_once_on_cuda(stand_in, half):
     check_rounding("cuda", HALVES[half])
 
 
-def test_each_op_rounds_once_on_opencl():
+def test_a_product_rounds_once_on_opencl():
+    """It has one result, since PoCL is slow to compile each kernel."""
     if "opencl device" not in weft("devices").stdout:
         pytest.skip("there is no opencl device")
-    check_rounding("opencl", TensorProto.FLOAT16)
+    check_rounding("opencl", TensorProto.FLOAT16, result_count=1)
 
 
 def test_a_models_own_rounding_stays_inside_a_pattern(stand_in):
@@ -161,3 +163,7 @@ def test_minilm_takes_no_more_launches_or_bytes_in_float16(stand_in):
     assert half.moved() <= wide.moved()
     assert half.bytes("upload") < 1.1 * weights
     assert half.peak() < 0.75 * wide.peak()
+    launches = half.launches(by="detail")
+    assert launches["cublaslt_matmul"] == 6 * 6
+    assert launches["cudnn_attention"] == 6
+    assert wide.count("launch") <= 100

@@ -75,10 +75,19 @@ static void clear_triangle(sheet a, bool upper)
         clear_column(a, j, upper ? 0 : j + 1, upper ? j : a.rows);
 }
 
-static weft_error *pivot_error(const problem *problem, const char *trouble, int64_t pivot)
+weft_error *panel_error(panel_trouble trouble, int64_t pivot)
 {
-    return error_new(WEFT_NUMERIC, "the matrix %s, at pivot %" PRId64, trouble,
-                     problem->step->first_pivot + pivot);
+    static const char *const texts[] = {[TROUBLE_NOT_FINITE] =
+                                            "holds or leads to a NaN or an infinity",
+                                        [TROUBLE_INDEFINITE] = "is not positive definite",
+                                        [TROUBLE_SINGULAR] = "is singular",
+                                        [TROUBLE_INFINITE_PIVOT] = "holds a NaN or an infinity"};
+    return error_new(WEFT_NUMERIC, "the matrix %s, at pivot %" PRId64, texts[trouble], pivot);
+}
+
+static weft_error *pivot_error(const problem *problem, panel_trouble trouble, int64_t pivot)
+{
+    return panel_error(trouble, problem->step->first_pivot + pivot);
 }
 
 /* Adding 1 to an exponent that is all ones carries into the sign. Unlike a sum of reals, this does
@@ -108,7 +117,7 @@ static weft_error *check_finite(const problem *problem, sheet a)
 {
     for (int j = 0; j < a.columns; j++) {
         if (!column_is_finite(a, j))
-            return pivot_error(problem, "holds or leads to a NaN or an infinity", j);
+            return pivot_error(problem, TROUBLE_NOT_FINITE, j);
     }
     return NULL;
 }
@@ -119,7 +128,7 @@ static weft_error *cholesky(problem *problem)
     TRY(check_finite(problem, problem->a));
     int failed = problem->routines->potrf(problem->a);
     if (failed)
-        return pivot_error(problem, "is not positive definite", failed - 1);
+        return pivot_error(problem, TROUBLE_INDEFINITE, failed - 1);
     give(problem, problem->a, 0);
     return NULL;
 }
@@ -132,8 +141,7 @@ static weft_error *substitute(problem *problem)
     for (int i = 0; i < problem->a.rows && !step->unit; i++) {
         double pivot = sheet_get(problem->a, i, i);
         if (pivot == 0 || isinf(pivot))
-            return pivot_error(problem, pivot == 0 ? "is singular" : "holds a NaN or an infinity",
-                               i);
+            return pivot_error(problem, pivot == 0 ? TROUBLE_SINGULAR : TROUBLE_INFINITE_PIVOT, i);
     }
     sheet a = problem->a;
     matrix b = step->from_right ? matrix_transposed(problem->b) : problem->b;

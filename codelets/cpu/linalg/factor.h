@@ -45,3 +45,13 @@ typedef struct factor_routines {
 } factor_routines;
 
 extern const factor_routines plain_routines, lapack_routines;
+
+/* Why a panel fails. The devices' kernels word their errors here too. */
+typedef enum panel_trouble {
+    TROUBLE_NOT_FINITE,
+    TROUBLE_INDEFINITE,
+    TROUBLE_SINGULAR,
+    TROUBLE_INFINITE_PIVOT
+} panel_trouble;
+
+weft_error *panel_error(panel_trouble trouble, int64_t pivot);

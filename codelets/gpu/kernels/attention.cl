@@ -1,5 +1,7 @@
 /* What the two kernels of attention have in common. */
 
+#define HIDDEN_SCORE ((T)-0x1p100F) /* as in base/step.h */
+
 typedef struct head_matrix {
     GLOBAL const S *data;
     int32_t first, row_stride, column_stride;
@@ -35,7 +37,7 @@ FUNCTION T score_of(const attention_parameters *p, head_matrix mask, T product, 
                     uint32_t key)
 {
     T added = mask_element(p, mask, query, key);
-    T score = p->hides && added <= (T)-0x1p100F ? added : product * *(const T *)&p->scale + added;
+    T score = p->hides && added <= HIDDEN_SCORE ? added : product * *(const T *)&p->scale + added;
     return score == HIGHEST ? score - score : score;
 }
 

@@ -1,5 +1,19 @@
 /* An item takes one query of one head through the keys, and sums ATTENTION_RUN columns of its
  * result. This needs no local memory, and so runs in work-groups of any size. */
+
+/* A library has rules of its own for a query that sees no key, and for NaN and infinity. */
+FUNCTION bool can_be_trusted(const attention_parameters *p, GLOBAL const R *results, uint32_t width,
+                             head_matrix mask, uint32_t query)
+{
+    bool is_finite = true;
+    for (uint32_t j = 0; j < width; j++)
+        is_finite &= fabs(FROM_R(results[j])) < HIGHEST;
+    for (uint32_t key = 0; key < p->keys.value && is_finite; key++)
+        if (mask_element(p, mask, query, key) > HIDDEN_SCORE)
+            return true;
+    return false;
+}
+
 KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
        PARAMETERS(attention_parameters))
 {
@@ -15,6 +29,8 @@ KERNEL(BUFFER(result), BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask),
     head_matrix keys = matrix_of(ELEMENTS(S, k), &p.k, batch, head);
     head_matrix values = matrix_of(ELEMENTS(S, v), &p.v, batch, head);
     head_matrix mask = matrix_of(ELEMENTS(S, mask), &p.mask, batch, head);
+    if (p.mends && can_be_trusted(&p, target, width, mask, query))
+        return;
 
     T peak = LOWEST, total = 0, sums[ATTENTION_RUN] = {0}, shrink = shrink_of(&p);
     for (uint32_t key = 0; key < p.keys.value; key++) {

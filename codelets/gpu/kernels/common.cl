@@ -50,7 +50,7 @@ FUNCTION int32_t resolve(int64_t index, int32_t length, GLOBAL fault *report, in
 {
     if (index >= -length && index < length)
         return (int32_t)(index < 0 ? index + length : index);
-    if (COMPARE_AND_SWAP_32(&report->is_set, 0U, 1U) == 0) {
+    if (COMPARE_AND_SWAP_32(&report->owner, 0U, (uint32_t)INDEX_FAULT) == 0) {
         report->tag = tag;
         report->index = index;
         report->length = length;

@@ -14,6 +14,7 @@
 #define ITEM threadIdx.x
 #define GROUP blockIdx.x
 #define BARRIER() __syncthreads()
+#define GLOBAL_BARRIER() __syncthreads()
 
 #define ATOMIC_MAX_32 atomicMax
 #define COMPARE_AND_SWAP_32 atomicCAS

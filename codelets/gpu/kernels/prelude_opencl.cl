@@ -17,6 +17,7 @@
 #define ITEM ((uint32_t)get_local_id(0))
 #define GROUP ((uint32_t)get_group_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define GLOBAL_BARRIER() barrier(CLK_GLOBAL_MEM_FENCE)
 
 #define ATOMIC_MAX_32 atomic_max
 #define COMPARE_AND_SWAP_32 atomic_cmpxchg
