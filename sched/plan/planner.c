@@ -266,8 +266,11 @@ static void resolve_addresses(const group_draft *draft, const planned_task *task
 /* All kinds of accelerator share a task's one list of weights. */
 static void resume_weights(group_draft *draft, const planned_task *task)
 {
-    for (draft->weight_count = 0; draft->weight_count < task->weight_count; draft->weight_count++)
-        draft->weights[draft->weight_count] = task->weights[draft->weight_count];
+    draft->weight_count = task->weight_count;
+    graph_reserve(draft->planner->graph, &draft->weights, &draft->weight_capacity,
+                  task->weight_count + 1, sizeof(weight *));
+    for (size_t i = 0; i < task->weight_count; i++)
+        draft->weights[i] = task->weights[i];
 }
 
 /* In a dry plan the list goes on past `weight_count`, with what only the CPU reads. */
@@ -328,8 +331,24 @@ static const scheduled_step *list_calls(group_draft *draft, device_kind kind)
     return NULL;
 }
 
-/* Lists calls for each kind of device that the group was mapped to. If the accelerators' kernels
- * decline when they are prepared, the CPU stands in, provided that it is among the devices. */
+/* A box can hold far more than its task reads, and then more than the tiler has counted on. */
+static bool may_lack_room(const group_draft *draft)
+{
+    const planned_group *planned = draft->planned;
+    for (const planned_task *task = planned->tasks; task < planned->tasks + planned->task_count;
+         task++) {
+        double bytes = 0;
+        for (size_t i = 0; i < planned->port_count; i++)
+            bytes += (double)box_size(task->boxes[i]);
+        if (bytes > draft->planner->division.aim.total)
+            return true;
+    }
+    return false;
+}
+
+/* Lists calls for each kind of device that the group was mapped to. The CPU stands in, provided
+ * that it is among the devices, where the accelerators' kernels decline when they are prepared, and
+ * for tasks that turn out too large. */
 static void list_kinds(group_draft *draft)
 {
     planner *planner = draft->planner;
@@ -337,7 +356,7 @@ static void list_kinds(group_draft *draft)
     kind_set wanted = draft->group->kinds;
     const scheduled_step *refused = NULL;
     for (int kind = DEVICE_KIND_COUNT - 1; kind >= DEVICE_CPU; kind--) {
-        if (kind == DEVICE_CPU && !planned->kinds)
+        if (kind == DEVICE_CPU && (!planned->kinds || may_lack_room(draft)))
             wanted |= planner->device_set.kinds;
         if (kind_in((device_kind)kind, wanted))
             refused = list_calls(draft, (device_kind)kind);

@@ -128,6 +128,19 @@ def test_a_transpose_of_more_than_a_device_holds(small_device):
     np.testing.assert_array_equal(run("model.onnx", "--devices", small_device, x=x)["y"], -x.T - x)
 
 
+def test_a_task_whose_box_is_too_large_goes_to_the_cpu_or_is_refused(small_device):
+    """A box has one pitch, so that of a few matrices of t is most of x."""
+    nodes = [node("Transpose", ["x"], ["t"], perm=[3, 0, 2, 1])]
+    nodes += [node("MatMul", ["a", "t"], ["y"], name="far")]
+    save_model(nodes, [port("a"), port("x")], [port("y")])
+    a, x = floats(3, 47, 2, 20), floats(47, 1500, 20, 3)
+    y = run("model.onnx", "--prefer", small_device, *TRACE, a=a, x=x)["y"]
+    assert_close(y, a @ x.transpose(3, 0, 2, 1), 1e-5)
+    assert "cpu" in kinds_in_trace()
+    words = ["run", "model.onnx", *feed(a=a, x=x), "-o", "other", "--devices", small_device]
+    refused(*words, naming=["node 'far' (MatMul)", "room"])
+
+
 HOLDING_PROGRAM = """
 import numpy as np
 import cuda_calls
@@ -226,6 +239,7 @@ def test_cores_do_not_shred_the_work_of_devices(stand_in, monkeypatch, devices, 
     launches = count_run(log, *words).launches()
     assert list(tasks_by_worker("cuda").values()) == [1] * devices
     assert len(launches) == devices
+    assert max(launches.values()) <= 100
 
 
 def test_many_cores_take_a_share_of_a_long_run_in_small_tiles():
