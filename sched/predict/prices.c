@@ -37,8 +37,8 @@ static double touched_bytes(const step *step, int index)
 }
 
 /* The share of a concat's result that its parts were not written into already. */
-static double copied_share(const plan *plan, const planned_group *group, const call *call,
-                           double *touched)
+static double unplaced_share(const plan *plan, const planned_group *group, const call *call,
+                             double *touched)
 {
     const step *step = &call->prepared_step->step;
     double placed = 0;
@@ -54,6 +54,17 @@ static double copied_share(const plan *plan, const planned_group *group, const c
     return 1 - placed / fmax(operand_bytes(&step->operands[0]), 1);
 }
 
+/* A panel is copied in and out for LAPACK, and OpenBLAS packs the factors of a product of matrices.
+ */
+static bool copies_operands(const prepared_step *prepared)
+{
+    const step *step = &prepared->step;
+    const weft_shape *result = &step->operands[0].shape;
+    return primitive_is_panel(step->primitive) ||
+           (step->primitive == PRIMITIVE_MATMUL && prepared->kernel->backend == BACKEND_BLAS &&
+            result->dims[result->rank - 1] > 1 && result->dims[result->rank - 2] > 1);
+}
+
 const call_list *calls_on_cores(const planned_task *task)
 {
     const call_list *list = task->lists;
@@ -67,35 +78,39 @@ task_price price_of_calls(const plan *plan, const planned_group *group, const pl
 {
     const call_list *list = calls_on_cores(task);
     task_price price = {.calls = (double)list->count};
-    double product_bytes = 0, all_bytes = 1;
+    double copied_bytes = 0, product_bytes = 0, all_bytes = 1;
     memset(touched, 0, group->port_count * sizeof *touched);
     for (const call *call = list->calls; call < list->calls + list->count; call++) {
         const prepared_step *prepared = call->prepared_step;
         bool is_product = step_is_product(&prepared->step);
-        double copied = copied_share(plan, group, call, touched), weight_bytes = 0;
+        bool copies = copies_operands(prepared);
+        double unplaced = unplaced_share(plan, group, call, touched), weight_bytes = 0;
         *(is_product ? &price.product_time : &price.other_time) +=
-            copied * kernel_time(prepared, options->limits, core);
+            unplaced * kernel_time(prepared, options->limits, core);
         price.locked_time += kernel_locked_time(prepared);
         for (int i = 0; i < prepared->step.operand_count; i++) {
             ptrdiff_t base = call->addresses[i].base;
             double bytes = base == BASE_SCRATCH ? 0 : touched_bytes(&prepared->step, i);
             *(base >= 0 ? &touched[base] : &weight_bytes) += bytes;
-            product_bytes += is_product ? bytes : 0;
+            copied_bytes += copies ? bytes : 0;
+            product_bytes += is_product && !copies ? bytes : 0;
             all_bytes += bytes;
         }
         price.weight_bytes += weight_bytes;
         price.most_weight_bytes = fmax(price.most_weight_bytes, weight_bytes);
     }
+    price.copied_share = copied_bytes / all_bytes;
     price.product_share = product_bytes / all_bytes;
     return price;
 }
 
-/* A call's arithmetic hides part of its own traffic, but none of another call's. */
+/* A call's arithmetic hides part of its own traffic, unless it copies its operands first. It hides
+ * none of another call's. */
 double price_with_memory(task_price price, double bytes, rates core)
 {
     double time = bytes / core.memory_bytes;
-    return hypot(price.product_time, price.product_share * time) +
-           hypot(price.other_time, (1 - price.product_share) * time);
+    return price.copied_share * time + hypot(price.product_time, price.product_share * time) +
+           hypot(price.other_time, (1 - price.copied_share - price.product_share) * time);
 }
 
 double price_of_copy(double bytes, rates core)

@@ -17,8 +17,10 @@ enum {
 typedef struct task_price {
     /* With all operands in cache: the time of its products, and that of its other calls. */
     double product_time, other_time;
-    double product_share; /* of the bytes that it reads and writes */
-    double locked_time;   /* as kernel_locked_time gives it */
+    /* Of the bytes that it reads and writes: the share of calls that copy their operands before
+     * they compute, and that of the other products. */
+    double copied_share, product_share;
+    double locked_time; /* as kernel_locked_time gives it */
     double calls;
     double weight_bytes;      /* that they read, beyond the core's own cache */
     double most_weight_bytes; /* that one call reads */
