@@ -3,12 +3,14 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/error.h"
 #include "base/shape.h"
 
 enum { OPSET = 20 };
 
 typedef struct builder {
     weft_graph *graph;
+    weft_dtype dtype;
     weft_node *node; /* the latest, for its attributes */
     int value_count;
     uint64_t random;
@@ -39,21 +41,23 @@ static symbol constant(builder *net, const weft_tensor *tensor)
     return result;
 }
 
-static symbol scalar(builder *net, float number)
+static symbol scalar(builder *net, double number)
 {
-    return constant(net, &(weft_tensor){WEFT_FLOAT32, {0}, &number});
+    double room = 0;
+    weft_tensor tensor = {net->dtype, {0}, &room};
+    weft_tensor_set(&tensor, 0, number);
+    return constant(net, &tensor);
 }
 
 static symbol weights(builder *net, const weft_shape *shape, double mean, double deviation)
 {
-    weft_tensor tensor = {WEFT_FLOAT32, *shape};
+    weft_tensor tensor = {net->dtype, *shape};
     if (!net->error)
         net->error = weft_tensor_allocate(&tensor);
     if (net->error)
         return new_value(net);
-    float *data = tensor.data;
-    for (int64_t left = weft_tensor_count(&tensor); left > 0; left--)
-        *data++ = (float)(mean + deviation * sqrt(3) * random_real(&net->random));
+    for (int64_t i = 0, count = weft_tensor_count(&tensor); i < count; i++)
+        weft_tensor_set(&tensor, i, mean + deviation * sqrt(3) * random_real(&net->random));
     symbol result = constant(net, &tensor);
     weft_tensor_free(&tensor);
     return result;
@@ -76,10 +80,14 @@ static symbol binary(builder *net, const char *op, symbol a, symbol b)
     return apply(net, op, WEFT_NAMES(a.name, b.name));
 }
 
+static symbol integers(builder *net, weft_shape *list)
+{
+    return constant(net, &(weft_tensor){WEFT_INT64, {1, {list->rank}}, list->dims});
+}
+
 static symbol reshape(builder *net, symbol x, weft_shape *shape)
 {
-    weft_tensor dims = {WEFT_INT64, {1, {shape->rank}}, shape->dims};
-    return binary(net, "Reshape", x, constant(net, &dims));
+    return binary(net, "Reshape", x, integers(net, shape));
 }
 
 static symbol transpose(builder *net, symbol x, const weft_shape *order)
@@ -98,7 +106,7 @@ static symbol linear(builder *net, symbol x, int64_t inputs, int64_t outputs)
 
 static weft_error *finish(builder *net, symbol result)
 {
-    weft_graph_output(net->graph, result.name, WEFT_FLOAT32, NULL);
+    weft_graph_output(net->graph, result.name, net->dtype, NULL);
     return net->error;
 }
 
@@ -131,14 +139,12 @@ static symbol bottleneck(builder *net, symbol x, int64_t inputs, int64_t width, 
     return unary(net, "Relu", binary(net, "Add", y, x));
 }
 
-weft_error *resnet50_create(weft_model **model)
+weft_error *resnet50_create(weft_dtype dtype, weft_model **model)
 {
     static const int block_counts[] = {3, 4, 6, 3};
-    weft_error *error = weft_model_create(OPSET, model);
-    if (error)
-        return error;
-    builder net = {weft_model_graph(*model)};
-    weft_graph_input(net.graph, "x", WEFT_FLOAT32, "batch,3,side,side");
+    TRY(weft_model_create(OPSET, model));
+    builder net = {weft_model_graph(*model), dtype};
+    weft_graph_input(net.graph, "x", dtype, "batch,3,side,side");
     int64_t channels = 64;
     symbol x = unary(&net, "Relu", conv(&net, (symbol){"x"}, 3, channels, 7, 2));
     x = unary(&net, "MaxPool", x);
@@ -150,7 +156,7 @@ weft_error *resnet50_create(weft_model **model)
             channels = 4 * width;
         }
     x = unary(&net, "Flatten", unary(&net, "GlobalAveragePool", x));
-    return finish(&net, linear(&net, x, channels, 1000));
+    return finish(&net, linear(&net, x, channels, CLASS_COUNT));
 }
 
 enum { LAYERS = 6, HEADS = 12, HEAD_WIDTH = 32, WIDTH = HEADS * HEAD_WIDTH, HIDDEN = 4 * WIDTH };
@@ -175,7 +181,7 @@ static symbol attention(builder *net, symbol x, symbol mask)
     symbol keys = heads(net, x, SHAPE(0, 2, 3, 1));
     symbol values = heads(net, x, SHAPE(0, 2, 1, 3));
     symbol scores = binary(net, "MatMul", queries, keys);
-    scores = binary(net, "Div", scores, scalar(net, sqrtf(HEAD_WIDTH)));
+    scores = binary(net, "Div", scores, scalar(net, sqrt(HEAD_WIDTH)));
     scores = unary(net, "Softmax", binary(net, "Add", scores, mask));
     symbol mixed = transpose(net, binary(net, "MatMul", scores, values), SHAPE(0, 2, 1, 3));
     return linear(net, reshape(net, mixed, SHAPE(0, 0, WIDTH)), WIDTH, WIDTH);
@@ -197,18 +203,16 @@ static symbol embedding(builder *net, symbol input, int64_t rows)
 static symbol attention_mask(builder *net)
 {
     symbol mask = unary(net, "Cast", token_input(net, (symbol){"attention_mask"}));
-    weft_node_set_int(net->node, "to", WEFT_FLOAT32);
+    weft_node_set_int(net->node, "to", net->dtype);
     mask = binary(net, "Sub", mask, scalar(net, 1));
-    mask = binary(net, "Mul", mask, scalar(net, 1e30F));
+    mask = binary(net, "Mul", mask, scalar(net, 1e4));
     return reshape(net, mask, SHAPE(0, 1, 1, TOKEN_COUNT));
 }
 
-weft_error *minilm_create(weft_model **model)
+weft_error *minilm_create(weft_dtype dtype, weft_model **model)
 {
-    weft_error *error = weft_model_create(OPSET, model);
-    if (error)
-        return error;
-    builder net = {weft_model_graph(*model)};
+    TRY(weft_model_create(OPSET, model));
+    builder net = {weft_model_graph(*model), dtype};
     symbol x = embedding(&net, (symbol){"input_ids"}, VOCABULARY);
     symbol mask = attention_mask(&net);
     x = binary(&net, "Add", x, embedding(&net, (symbol){"token_type_ids"}, 2));
@@ -219,4 +223,40 @@ weft_error *minilm_create(weft_model **model)
         x = add_and_normalize(&net, linear(&net, hidden, HIDDEN, WIDTH), x);
     }
     return finish(&net, x);
+}
+
+/* The neighbours on one side, in a grid that has been padded by one. */
+static symbol neighbours(builder *net, symbol padded, int64_t down, int64_t across)
+{
+    symbol starts = integers(net, SHAPE(1 + down, 1 + across));
+    symbol ends =
+        integers(net, SHAPE(down > 0 ? INT64_MAX : down - 1, across > 0 ? INT64_MAX : across - 1));
+    return apply(net, "Slice", WEFT_NAMES(padded.name, starts.name, ends.name));
+}
+
+weft_error *stencil_create(weft_dtype dtype, weft_model **model)
+{
+    TRY(weft_model_create(OPSET, model));
+    builder net = {weft_model_graph(*model), dtype};
+    symbol u = {"x"};
+    weft_graph_input(net.graph, u.name, dtype, "side,side");
+    for (int step = 0; step < STENCIL_STEPS; step++) {
+        symbol padded = binary(&net, "Pad", u, integers(&net, SHAPE(1, 1, 1, 1)));
+        symbol sum = binary(&net, "Add", u, neighbours(&net, padded, -1, 0));
+        sum = binary(&net, "Add", sum, neighbours(&net, padded, 1, 0));
+        sum = binary(&net, "Add", sum, neighbours(&net, padded, 0, -1));
+        sum = binary(&net, "Add", sum, neighbours(&net, padded, 0, 1));
+        u = unary(&net, "Tanh", binary(&net, "Mul", sum, scalar(&net, 0.2)));
+    }
+    symbol energy = unary(&net, "ReduceSumSquare", u);
+    TRY(finish(&net, energy));
+    return weft_grad(*model, energy.name, WEFT_NAMES("x"), NULL);
+}
+
+weft_error *cholesky_create(weft_dtype dtype, weft_model **model)
+{
+    TRY(weft_model_create(OPSET, model));
+    builder net = {weft_model_graph(*model), dtype};
+    weft_graph_input(net.graph, "x", dtype, "side,side");
+    return finish(&net, unary(&net, "ai.weft.Cholesky", (symbol){"x"}));
 }
