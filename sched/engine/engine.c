@@ -449,7 +449,7 @@ static weft_error *set_up(const device_set *devices)
     if (status)
         return error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status));
     engine.idle_hook = engine.own ? starpu_idle_hook_register(yield_core, NULL) : -1;
-    /* A worker also spins during a transfer, and one that drives a GPU never calls the idle hook. */
+    /* A worker also spins during a transfer, and a GPU's never calls the idle hook. */
     engine.progress_hook =
         engine.own && devices->count ? starpu_progression_hook_register(yield_core, NULL) : -1;
     return NULL;

@@ -17,9 +17,9 @@ enum { STACK_BYTES = 64 << 10 };
 typedef struct fibre {
     jmp_buf resume;
     void *stack;
-    kernel_index thread;
     const char *file; /* with `line`, the barrier that it waits at; NULL if its thread has ended */
     int line;
+    kernel_index thread;
 } fibre;
 
 thread_place stand_in_place;
