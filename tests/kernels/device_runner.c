@@ -35,6 +35,11 @@ bool rig_is_thorough(const device_rig *rig)
     return !device_traits_of(rig->device)->is_cpu || getenv("WEFT_TEST_ALL_TYPES");
 }
 
+bool rig_is_simulated(const device_rig *rig)
+{
+    return strstr(device_traits_of(rig->device)->name, "Oclgrind");
+}
+
 dtype_set rig_types(const device_rig *rig, dtype_set types)
 {
     types &= device_traits_of(rig->device)->types;
@@ -178,8 +183,7 @@ static int64_t element_count(const step *step)
 
 void rig_check_drawn(const device_rig *rig, primitive primitive, weft_dtype dtype, int count)
 {
-    /* Oclgrind interprets each item, and keeps a record of each access. */
-    bool is_simulated = strstr(device_traits_of(rig->device)->name, "Oclgrind");
+    bool is_simulated = rig_is_simulated(rig);
     for (count = is_simulated ? (count + 7) / 8 : count; count > 0;) {
         kernel_case drawn;
         case_draw(&drawn, primitive, dtype);

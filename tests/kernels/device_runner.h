@@ -31,6 +31,8 @@ typedef struct device_rig {
 
 void rig_run(device_kind kind, void (*check)(const device_rig *rig));
 bool rig_is_thorough(const device_rig *rig);
+/* Whether the device is Oclgrind, which is so slow that it gets a few small steps. */
+bool rig_is_simulated(const device_rig *rig);
 /* Those of `types` to test: the reals that the device has, and all or one of the others. */
 dtype_set rig_types(const device_rig *rig, dtype_set types);
 

@@ -46,6 +46,21 @@ __attribute__((constructor)) static void register_primitives(void)
     }
 }
 
+static void check_panels(const device_rig *rig)
+{
+    if (!rig_is_simulated(rig))
+        SKIP("only CUDA uses these kernels, and OpenCL has them for Oclgrind to check");
+    device_rig with_panels = *rig;
+    with_panels.kind = DEVICE_CUDA;
+    for (primitive primitive = PRIMITIVE_CHOLESKY; primitive <= PRIMITIVE_REFLECT; primitive++)
+        rig_check_drawn(&with_panels, primitive, WEFT_FLOAT32, 40);
+}
+
+TEST_ALONE(opencl, panels)
+{
+    rig_run(DEVICE_OPENCL, check_panels);
+}
+
 static void check_long_rows(const device_rig *rig, primitive primitive, scalar_id combine,
                             bool by_columns)
 {
