@@ -48,42 +48,44 @@ dtype_set rig_types(const device_rig *rig, dtype_set types)
     return (types & DTYPES_REAL) | DTYPE_BIT(draw_dtype(types & ~DTYPES_REAL));
 }
 
-/* A device buffer with guard bytes around its contents. */
+/* A device buffer with guard bytes around its contents. Oclgrind's has none, so that it sees a read
+ * beyond the contents too. */
 typedef struct fenced {
     device_pointer block, data;
-    size_t before, bytes;
+    size_t guard_bytes, bytes;
 } fenced;
 
 /* Without contents the buffer starts as NaNs, so that a kernel cannot count on what is there. */
-static fenced fenced_new(device *device, const void *contents, size_t bytes, size_t misalignment)
+static fenced fenced_new(const device_rig *rig, const void *contents, size_t bytes,
+                         size_t misalignment)
 {
-    fenced memory = {.before = GUARD_BYTES + misalignment, .bytes = bytes};
-    size_t total = memory.before + bytes + GUARD_BYTES;
-    char *image = memory_aligned(total);
+    fenced memory = {.guard_bytes = rig_is_simulated(rig) ? 0 : GUARD_BYTES, .bytes = bytes};
+    size_t before = memory.guard_bytes ? memory.guard_bytes + misalignment : 0,
+           total = before + bytes + memory.guard_bytes;
+    char *image = memory_aligned(total + 1);
     CU_ASSERT_PTR_NOT_NULL_FATAL(image);
     memset(image, GUARD, total);
     if (contents)
-        memcpy(image + memory.before, contents, bytes);
+        memcpy(image + before, contents, bytes);
     else
-        memset(image + memory.before, 0xff, bytes);
-    ASSERT_OK(device_allocate(device, total, &memory.block));
-    ASSERT_OK(device_upload(device, memory.block, image, total));
+        memset(image + before, 0xff, bytes);
+    ASSERT_OK(device_allocate(rig->device, total, &memory.block));
+    ASSERT_OK(device_upload(rig->device, memory.block, image, total));
     memory_free(image);
-    memory.data = device_advance(memory.block, (int64_t)memory.before);
+    memory.data = device_advance(memory.block, (int64_t)before);
     return memory;
 }
 
 static void fenced_close(device *device, const fenced *memory)
 {
     unsigned char guards[2 * GUARD_BYTES];
-    ASSERT_OK(
-        device_download(device, guards, device_advance(memory->data, -GUARD_BYTES), GUARD_BYTES));
-    ASSERT_OK(device_download(device, guards + GUARD_BYTES,
-                              device_advance(memory->data, (int64_t)memory->bytes), GUARD_BYTES));
-    size_t whole = 0;
-    while (whole < sizeof guards && guards[whole] == GUARD)
+    size_t side = memory->guard_bytes, whole = 0;
+    ASSERT_OK(device_download(device, guards, device_advance(memory->data, -(int64_t)side), side));
+    ASSERT_OK(device_download(device, guards + side,
+                              device_advance(memory->data, (int64_t)memory->bytes), side));
+    while (whole < 2 * side && guards[whole] == GUARD)
         whole++;
-    if (whole < sizeof guards)
+    if (whole < 2 * side)
         FAIL("a kernel wrote out of bounds");
     device_free(device, memory->block);
 }
@@ -99,7 +101,7 @@ static fenced upload(const device_rig *rig, const operand *operand, const char *
         int64_t reach = (operand->shape.dims[axis] - 1) * operand->strides[axis] * size;
         *(reach < 0 ? &low : &high) += reach;
     }
-    fenced memory = fenced_new(rig->device, data ? data + low : NULL, (size_t)(high - low),
+    fenced memory = fenced_new(rig, data ? data + low : NULL, (size_t)(high - low),
                                rig->is_aligned ? 0 : test_random() % 4 * (size_t)size);
     *first = device_advance(memory.data, -low);
     return memory;
@@ -129,7 +131,7 @@ weft_error *rig_launch(const device_rig *rig, const kernel_case *drawn, int over
         memories[i] = upload(rig, &step->operands[i], contents, &data[i]);
     }
     data[overwritten] = data[0];
-    fenced scratch = fenced_new(rig->device, NULL, setup.scratch_bytes, 0);
+    fenced scratch = fenced_new(rig, NULL, setup.scratch_bytes, 0);
 
     ASSERT_OK(
         entry->launch(&(device_call){step, data, setup.state, scratch.data, rig->device, RIG_TAG}));
