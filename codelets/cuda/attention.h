@@ -3,6 +3,6 @@
 
 #include "codelets/cuda/engines.h"
 
-/* `layout` is an attention_layout. */
-void describe_attention(operation_list *list, const void *layout);
+/* `given` is an attention_layout. */
+void describe_attention(operation_list *list, const void *given);
 weft_error *cuda_attend(engine_cache *cache, const device_attention *attention, bool *done);

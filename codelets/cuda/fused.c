@@ -11,10 +11,17 @@ enum { MAX_ALGORITHMS = 4096 };
 #define LT_FUNCTIONS(X)                                                                            \
     X(Create)                                                                                      \
     X(Destroy)                                                                                     \
-    X(MatmulDescCreate) X(MatmulDescDestroy) X(MatmulDescSetAttribute) X(MatrixLayoutCreate)       \
-        X(MatrixLayoutDestroy) X(MatrixLayoutSetAttribute) X(MatmulPreferenceCreate)               \
-            X(MatmulPreferenceDestroy) X(MatmulPreferenceSetAttribute) X(MatmulAlgoGetHeuristic)   \
-                X(Matmul)
+    X(MatmulDescCreate)                                                                            \
+    X(MatmulDescDestroy)                                                                           \
+    X(MatmulDescSetAttribute)                                                                      \
+    X(MatrixLayoutCreate)                                                                          \
+    X(MatrixLayoutDestroy)                                                                         \
+    X(MatrixLayoutSetAttribute)                                                                    \
+    X(MatmulPreferenceCreate)                                                                      \
+    X(MatmulPreferenceDestroy)                                                                     \
+    X(MatmulPreferenceSetAttribute)                                                                \
+    X(MatmulAlgoGetHeuristic)                                                                      \
+    X(Matmul)
 
 static struct {
 #define POINTER(name) __typeof__ (&cublasLt##name)(name);

@@ -17,7 +17,7 @@ enum {
     INDEX_LIMIT = 1 << 30,
     FULL_GROUP_BITS = 8,
     GROUP_SIZE = 1 << GROUP_BITS,
-    GROUP_SPLIT = 1 << (FULL_GROUP_BITS - GROUP_BITS),
+    GROUP_SPLIT = (1 << FULL_GROUP_BITS) / GROUP_SIZE,
     VIEW_AXES = 12,
     WINDOW_AXES = 3,
     MAP_STRIDES = 144, /* what fits in the 1 KiB of arguments that OpenCL promises */

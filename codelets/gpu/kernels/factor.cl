@@ -1,6 +1,6 @@
 /* A work-group factors one matrix a column at a time, and leaves what LAPACK's routine would. This
- * serves small matrices, and any that the library does not take. Every item works out each pivot for
- * itself, so all of them take the same branches. */
+ * serves small matrices, and any that the library does not take. Every item works out each pivot
+ * for itself, so all of them take the same branches. */
 
 /* Takes the outer product of column j and of a row, whose elements lie `pitch` apart, from all that
  * lies below and to the right of element (j, j). */

@@ -11,8 +11,8 @@ FUNCTION uint16_t narrow_bfloat16(float value)
     return (value != value ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-/* A type with more bits than float32 is first rounded to odd: cut toward zero, with the last bit set
- * if anything was lost. Rounding that to a 16-bit real is the same as rounding once. */
+/* A type with more bits than float32 is first rounded to odd: cut toward zero, with the last bit
+ * set if anything was lost. Rounding that to a 16-bit real is the same as rounding once. */
 
 FUNCTION float odd_of_uint64(uint64_t value)
 {

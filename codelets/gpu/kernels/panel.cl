@@ -124,7 +124,8 @@ KERNEL(BUFFER(x), BUFFER(a), BUFFER(pivots), BUFFER(infos), BUFFER(report),
     } else if (p.phase == PANEL_STORE_REFLECT) {
         x[NUMBER] = reflect_element(&p, at, a, ELEMENTS(T, pivots) + first);
     } else if (p.phase == PANEL_GRAM) {
-        a[NUMBER] = gram_element(&p, at, x + at.matrix * p.batch_pitch, ELEMENTS(T, pivots) + first);
+        a[NUMBER] =
+            gram_element(&p, at, x + at.matrix * p.batch_pitch, ELEMENTS(T, pivots) + first);
     } else if (p.phase == PANEL_CHECK_DIAGONAL) {
         T pivot = a[(first + at.row) * p.n + at.row];
         if (pivot == 0 || fabs(pivot) == HIGHEST)
