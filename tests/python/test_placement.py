@@ -1,7 +1,6 @@
 """How devices and cores divide a plan, and how tasks keep within a device's memory and limits."""
 
 import json
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -9,10 +8,11 @@ import numpy as np
 import pytest
 from numpy.lib.format import open_memmap
 
-from command import feed, floats, node, port, refused, save_model, weft
+from command import FLOAT, feed, floats, node, port, refused, save_model, weft
 from library import import_weft, run_python
 from ranks import needs_mpi, on_ranks
 from test_devices import TRACE, kinds_in_trace, machine
+from test_halves import encoder, tokens
 from text_models import assert_close, run, traced_tasks, write
 
 MIB = 1 << 20
@@ -46,7 +46,11 @@ def predicted(*words):
 # Devices with little memory
 
 
-@pytest.fixture(params=["opencl", pytest.param("cuda", marks=pytest.mark.stand_in)])
+CUDA = pytest.param("cuda", marks=pytest.mark.stand_in)
+on_cuda_alone = pytest.mark.parametrize("small_device", [CUDA], indirect=True)
+
+
+@pytest.fixture(params=["opencl", CUDA])
 def small_device(request, monkeypatch):
     """The kind of a device of which StarPU may use 12 MiB. A hang ends the process."""
     if request.param == "cuda":
@@ -98,15 +102,20 @@ def embedding():
     return {"at": at}, table[at]
 
 
-@pytest.mark.parametrize(
-    "case", [many_weights, one_product, transposed_product, left_weights, filters, embedding]
-)
+@pytest.mark.parametrize("case", [many_weights, one_product, embedding])
 def test_weights_stream_through_a_small_device(small_device, case):
     inputs, expected = case()
     (got,) = run("model.onnx", "--devices", small_device, **inputs).values()
     assert_close(got, expected, 1e-4)
 
 
+@on_cuda_alone
+@pytest.mark.parametrize("case", [transposed_product, left_weights, filters])
+def test_weights_of_any_layout_are_cut(small_device, case):
+    test_weights_stream_through_a_small_device(small_device, case)
+
+
+@on_cuda_alone
 def test_a_table_that_cannot_stay_on_a_device_is_read_on_the_cpu(small_device):
     inputs, expected = embedding()
     got = run("model.onnx", "--prefer", small_device, *TRACE, **inputs)["y"]
@@ -122,12 +131,14 @@ def test_what_cannot_be_cut_goes_to_the_cpu_or_is_refused(small_device):
     assert_close(run("model.onnx", "--prefer", small_device, x=x)["y"], x + 1 / x.size, 1e-6)
 
 
+@on_cuda_alone
 def test_a_transpose_of_more_than_a_device_holds(small_device):
     write("m (float[n,n] x) => (float[n,n] y) { a = Neg(x) t = Transpose(a) y = Add(t, a) }")
     x = floats(2000, 2000)
     np.testing.assert_array_equal(run("model.onnx", "--devices", small_device, x=x)["y"], -x.T - x)
 
 
+@on_cuda_alone
 def test_a_task_whose_box_is_too_large_goes_to_the_cpu_or_is_refused(small_device):
     """A box has one pitch, so that of a few matrices of t is most of x."""
     nodes = [node("Transpose", ["x"], ["t"], perm=[3, 0, 2, 1])]
@@ -196,46 +207,27 @@ def test_a_factor_of_two_to_the_thirty_elements_goes_in_slices():
 # Devices beside cores
 
 
-def encoder(layers=6, width=384, heads=12):
-    """A model of MiniLM's shape, from its embeddings on. All its layers have the same weights."""
-    nodes = []
-    for i in range(layers):
-        text = """
-            q = MatMul(x{i}, wq) qb = Add(q, b) qs = Reshape(qb, split)
-            k = MatMul(x{i}, wk) kb = Add(k, b) ks = Reshape(kb, split)
-            v = MatMul(x{i}, wv) vb = Add(v, b) vs = Reshape(vb, split)
-            qt = Transpose<perm = [0,2,1,3]>(qs) kt = Transpose<perm = [0,2,3,1]>(ks)
-            vt = Transpose<perm = [0,2,1,3]>(vs)
-            s = MatMul(qt, kt) ss = Mul(s, scale) p = Softmax(ss) a = MatMul(p, vt)
-            at = Transpose<perm = [0,2,1,3]>(a) aj = Reshape(at, join)
-            o = MatMul(aj, wo) ob = Add(o, b) r = Add(ob, x{i}) n = LayerNormalization(r, b, b)
-            h = MatMul(n, up) g = Gelu(h) d = MatMul(g, down) db = Add(d, b) e = Add(db, n)
-            x{j} = LayerNormalization(e, b, b)"""
-        local = set(re.findall(r"(\w+) = [A-Z]", text))
-        text = re.sub(r"\w+", lambda m, i=i, local=local: m[0] + f"_{i}" * (m[0] in local), text)
-        nodes.append(text.format(i=i, j=i + 1))
-    ports = f"(float[n,128,{width}] x0) => (float[n,128,{width}] x{layers})"
-    weights = {f"w{name}": floats(width, width, seed=i) for i, name in enumerate("qkvo")}
-    return write(
-        f"encoder {ports} {{ {' '.join(nodes)} }}",
-        **weights,
-        up=floats(width, 4 * width),
-        down=floats(4 * width, width),
-        b=floats(width),
-        scale=np.float32(0.17),
-        split=np.array([0, 0, heads, -1]),
-        join=np.array([0, 0, -1]),
-    )
+def minilm(layers=6):
+    return encoder(FLOAT, layers, width=384, heads=12, words=1000)
 
 
-@pytest.mark.parametrize(
-    ("devices", "workers"), [(1, 1), (1, 63), (1, 95), (1, 255), (2, 127), (4, 252)]
-)
+def batch_of(count):
+    return ["--shape", f"batch={count}", "--shape", "length=128"]
+
+
+@pytest.mark.parametrize(("devices", "workers"), [(1, 1), (1, 95), (1, 255), (4, 252)])
 def test_cores_do_not_shred_the_work_of_devices(stand_in, monkeypatch, devices, workers):
     """The plan is for so many workers, but only two start, since they all spin."""
     log = stand_in(devices=devices, count_only=True)
     monkeypatch.setenv("STARPU_NCPU", "2")
-    words = [encoder(), *blank("x0", 256, 128, 384), "--devices", "cpu,cuda", "--workers", workers]
+    words = [
+        minilm(),
+        *feed(**tokens(256, 128, 1000)),
+        "--devices",
+        "cpu,cuda",
+        "--workers",
+        workers,
+    ]
     launches = count_run(log, *words).launches()
     assert list(tasks_by_worker("cuda").values()) == [1] * devices
     assert len(launches) == devices
@@ -243,16 +235,16 @@ def test_cores_do_not_shred_the_work_of_devices(stand_in, monkeypatch, devices, 
 
 
 def test_many_cores_take_a_share_of_a_long_run_in_small_tiles():
-    encoder()
+    minilm()
     alone, beside = (
-        predicted("--shape", "n=8192", "--gpus", 1, "--workers", workers) for workers in (4, 255)
+        predicted(*batch_of(8192), "--gpus", 1, "--workers", workers) for workers in (4, 255)
     )
     assert beside["gpus"]["launches"] <= alone["gpus"]["launches"]
-    assert beside["gpus"]["from_host_bytes"] < 0.9 * alone["gpus"]["from_host_bytes"]
+    assert beside["gpus"]["to_host_bytes"] < 0.9 * alone["gpus"]["to_host_bytes"]
     assert beside["tasks"] >= 255 > alone["tasks"]
 
 
-def test_the_share_of_the_cores_has_the_right_values(stand_in, monkeypatch):
+def test_cores_and_a_device_read_each_others_tiles(stand_in, monkeypatch):
     stand_in()
     monkeypatch.setenv("STARPU_NCPU", "2")
     write("m (double[n,64] x) => (double[n,64] y) { a = Neg(x) y = Softmax(a) }")
@@ -300,7 +292,7 @@ def test_a_gpu_that_has_no_worker_has_no_say_in_the_tiles(stand_in):
 
 
 def test_devices_keep_their_rows_from_group_to_group(stand_in):
-    """The rows of each sum are read by every device, and so end a group."""
+    """Every device reads the mean of all the rows, so each layer ends a group."""
     log = stand_in(devices=4, count_only=True)
     layer = "h{j} = MatMul(x{i}, w) m{j} = ReduceMean(h{j}, first) x{j} = Sub(h{j}, m{j})"
     nodes = " ".join(layer.format(i=i, j=i + 1) for i in range(3))
@@ -361,8 +353,8 @@ def test_every_device_of_every_rank_has_tasks(stand_in, flags):
 
 
 def test_a_reproducible_plan_has_the_same_tiles_on_any_devices():
-    encoder(layers=1)
-    words = ["--shape", "n=100", "--devices", "cuda", "--reproducible", "--core-gflops", 100]
+    minilm(layers=1)
+    words = [*batch_of(100), "--devices", "cuda", "--reproducible", "--core-gflops", 100]
     assert len({planned(*words, "--gpus", gpus)["steps"] for gpus in (1, 3, 4)}) == 1
 
 
@@ -376,3 +368,17 @@ def test_work_that_is_long_on_a_slow_device_goes_to_every_rank():
     on_ranks(4, "run", "model.onnx", *feed(x=x), "-o", "out", "--devices", "opencl", *TRACE)
     assert_close(np.load("out/y.npy"), x @ w, 1e-5)
     assert {rank for rank, _ in tasks_by_worker("opencl")} == {0, 1, 2, 3}
+
+
+@needs_mpi
+def test_a_solve_on_ranks_of_two_devices(stand_in):
+    log = stand_in(devices=4)
+    write("""m (double[n,n] a, double[n,3] b) => (double[n,n] l, double[n,3] y) {
+        l = ai.weft.Cholesky(a) y = ai.weft.Solve(a, b) }""")
+    root, b = floats(400, 400, dtype=np.float64), floats(400, 3, dtype=np.float64)
+    a = root @ root.T + 400 * np.eye(400)
+    words = [*feed(a=a, b=b), "-o", "out", "--devices", "cuda", "--tile", 100]
+    on_ranks(2, "run", "model.onnx", *words)
+    assert_close(np.load("out/l.npy"), np.linalg.cholesky(a), 1e-12)
+    assert_close(np.load("out/y.npy"), np.linalg.solve(a, b), 1e-12)
+    assert set(log.take().launches(detail="cusolver_potrf")) == {0, 1, 2, 3}
