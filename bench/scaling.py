@@ -194,7 +194,11 @@ def print_planning(weft: Path, counts: list[int], only: str, folder: Path) -> No
             model = save(make(count / counts[0]), folder / f"{number}-{count}.onnx")
             command = [program, "planning", model, count, WORKERS]
             seconds.append(float(subprocess.check_output(list(map(str, command)))))
-        cells = [name, *(f"{1e3 * each:.1f}" for each in seconds), f"{seconds[-1] / seconds[0]:.2f}"]
+        cells = [
+            name,
+            *(f"{1e3 * each:.1f}" for each in seconds),
+            f"{seconds[-1] / seconds[0]:.2f}",
+        ]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -23,14 +23,15 @@ from models import model_file
 
 ROOT = Path(__file__).resolve().parent.parent
 CORES, MOST_GPUS, BATCH = 20, 4, 2048
-LINK_SHARE = 0.8  # of its peak that a link reaches, as in sched/predict/gpu_times.c
+LINK_SHARE = 0.8  # of its peak that a link reaches, as in sched/prices/gpu_times.c
 LINK_MICROSECONDS = 10
 LEAST_SPEEDUP = 3
 MOST_ERROR = 0.25  # of `weft plan`, against the replay
 MOST_LAG = 0.1  # of weft's placement, behind dmdas
 
 # sirocco is a node of four K40m on PCIe that StarPU's authors measured, and its flags describe it
-# to `weft plan`. All its copies share one link of 10.5 GB/s. Any other platform is made from its flags.
+# to `weft plan`. All its copies share one link of 10.5 GB/s.
+# Any other platform is made from its flags.
 PLATFORMS = {
     "sirocco": "--gpu-tflops 4.29 --gpu-tflops64 1.43 --gpu-tflops16 4.29 --gpu-memory 12079136768 "
     "--gpu-gbytes 288 --host-link-gbytes 13.1 --peer-link-gbytes 0 --memory-gbytes 10.5",

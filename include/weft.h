@@ -562,7 +562,7 @@ weft_error *weft_model_plan(const weft_model *model, const weft_options *options
 /* The CUDA GPUs of one rank, all alike, by their peak speeds in a second. */
 typedef struct weft_gpus {
     int count;
-    /* The planner goes by these two, as on a real GPU. Each may be 0, for a guess from the speed. */
+    /* The planner goes by these two, as on a real GPU. With 0, each is a guess. */
     int multiprocessors;
     double hertz;
     /* Of products. bfloat16 has the speed of float16, and `tf32_flops` may be 0. */

@@ -74,16 +74,16 @@ libcore_la_SOURCES += \
 	sched/plan/run_calls.c \
 	sched/plan/scratch.c \
 	sched/plan/tiler.c \
+	sched/prices/gpu_times.c \
+	sched/prices/kernel_times.c \
+	sched/prices/prices.c \
 	sched/predict/delivery.c \
 	sched/predict/described_gpus.c \
-	sched/predict/gpu_times.c \
 	sched/predict/heap.c \
 	sched/predict/hops.c \
-	sched/predict/kernel_times.c \
 	sched/predict/lifetimes.c \
 	sched/predict/losses.c \
 	sched/predict/prediction.c \
-	sched/predict/prices.c \
 	sched/predict/rank_weights.c \
 	sched/predict/residency.c \
 	sched/predict/simulated_group.c \

@@ -2,7 +2,7 @@
 
 #include "sched/interp/predicted_run.h"
 #include "sched/predict/prediction.h"
-#include "sched/predict/prices.h"
+#include "sched/prices/prices.h"
 
 enum {
     FIRST_ITERATIONS = 2,

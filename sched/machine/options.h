@@ -37,9 +37,9 @@ struct weft_options {
     int rank, rank_count;     /* a dry plan may have several ranks while `ranks` is NULL */
     int rank_workers;         /* for the planner: `workers` of one rank; otherwise 0 */
     const struct rank_profile *profiles; /* by rank, once the ranks have shared them; or NULL */
-    const struct device_set *described;  /* for a dry plan: CUDA devices in place of the machine's */
-    weft_ranks *ranks;                   /* the caller's, or NULL */
-    weft_recorder *recorder;             /* the caller's, or NULL */
+    const struct device_set *described; /* for a dry plan: CUDA devices in place of the machine's */
+    weft_ranks *ranks;                  /* the caller's, or NULL */
+    weft_recorder *recorder;            /* the caller's, or NULL */
     int64_t seed; /* for random ops that have no seed of their own; or NO_SEED */
     /* Random ops hash the number of the run. Unless NULL, this points to the number to use. */
     const int64_t *run_number;

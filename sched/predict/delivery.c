@@ -6,7 +6,7 @@
 
 #include "sched/plan/merges.h"
 #include "sched/predict/hops.h"
-#include "sched/predict/prices.h"
+#include "sched/prices/prices.h"
 
 enum {
     FEWEST_JOINED = 4, /* so many tiles are joined, for the rank's other tasks that read them all */
@@ -445,10 +445,11 @@ weft_error *delivery_to_callers(simulator *simulator, simulated_tensor *tensor)
     if (!simulated_tensor_is_pending(tensor))
         return NULL;
     delivery delivery = {simulator, tensor};
-    weft_error *error = tensor->tiles ? exchange(&delivery, (reads){0}, 0) : NULL;
+    bool is_tiled = tensor->tiles;
+    weft_error *error = is_tiled ? exchange(&delivery, (reads){0}, 0) : NULL;
     for (int rank = 0; rank < simulator->rank_count && !error; rank++)
         fetch_on_rank(&delivery, rank);
-    if (!error && tensor->tiles)
+    if (!error && is_tiled)
         keep_whole(&delivery);
     simulated_tensor_drop_tiles(simulator, tensor);
     delivery_close(&delivery);

@@ -6,7 +6,7 @@
 
 #include "base/memory.h"
 
-/* Of a GPU that is known by its speed alone: its clock, and one multiprocessor's flops in a cycle. */
+/* For a GPU that is known by its speed alone: a clock, and a multiprocessor's flops in a cycle. */
 static const double usual_hertz = 1.5e9, usual_flops_in_a_cycle = 256;
 
 /* NVIDIA's published peaks, without sparsity. The SXM boards are those with links to each other. */
@@ -23,24 +23,24 @@ static const struct gpu_kind {
              {"h100", 67, 67, 494, 989, 80, 3350, 64, 450, 1.98, 132},
              {"h200", 67, 67, 494, 989, 141, 4800, 64, 450, 1.98, 132}};
 
-weft_error *weft_gpus_of_kind(const char *name, int count, weft_gpus *gpus)
+weft_error *weft_gpus_of_kind(const char *kind, int count, weft_gpus *gpus)
 {
-    for (const struct gpu_kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++)
-        if (!strcasecmp(name, kind->name)) {
+    for (const struct gpu_kind *known = kinds; known < kinds + COUNT_OF(kinds); known++)
+        if (!strcasecmp(kind, known->name)) {
             *gpus = (weft_gpus){.count = count,
-                                .multiprocessors = kind->multiprocessors,
-                                .hertz = 1e9 * kind->gigahertz,
-                                .float32_flops = 1e12 * kind->float32,
-                                .float64_flops = 1e12 * kind->float64,
-                                .tf32_flops = 1e12 * kind->tf32,
-                                .float16_flops = 1e12 * kind->float16,
-                                .memory_bytes = 0x1p30 * kind->gibibytes,
-                                .memory_bytes_per_second = 1e9 * kind->memory,
-                                .host_bytes_per_second = 1e9 * kind->host,
-                                .peer_bytes_per_second = 1e9 * kind->peer};
+                                .multiprocessors = known->multiprocessors,
+                                .hertz = 1e9 * known->gigahertz,
+                                .float32_flops = 1e12 * known->float32,
+                                .float64_flops = 1e12 * known->float64,
+                                .tf32_flops = 1e12 * known->tf32,
+                                .float16_flops = 1e12 * known->float16,
+                                .memory_bytes = 0x1p30 * known->gibibytes,
+                                .memory_bytes_per_second = 1e9 * known->memory,
+                                .host_bytes_per_second = 1e9 * known->host,
+                                .peer_bytes_per_second = 1e9 * known->peer};
             return NULL;
         }
-    return error_new(WEFT_INVALID, "gpu: expected v100, a100, l40s, h100 or h200, got '%s'", name);
+    return error_new(WEFT_INVALID, "gpu: expected v100, a100, l40s, h100 or h200, got '%s'", kind);
 }
 
 static bool is_valid(const weft_gpus *gpus)

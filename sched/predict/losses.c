@@ -25,14 +25,11 @@ node_losses *losses_of_node(losses *losses, const weft_node *node)
 
 static weft_limit limit_of(const node_losses *node, loss_kind kind, double workers)
 {
-    static const weft_limit limits[] = {[LOSS_WAITING] = WEFT_LIMIT_CRITICAL_PATH,
-                                        [LOSS_MEMORY] = WEFT_LIMIT_MEMORY,
-                                        [LOSS_NETWORK] = WEFT_LIMIT_NETWORK,
-                                        [LOSS_SUBMISSION] = WEFT_LIMIT_SUBMISSION,
-[LOSS_GPU_LINK] = WEFT_LIMIT_GPU_LINK,
-[LOSS_GPU_MEMORY] = WEFT_LIMIT_GPU_MEMORY,
-[LOSS_LAUNCHES] = WEFT_LIMIT_LAUNCHES,
-[LOSS_CORES] = WEFT_LIMIT_CORES};
+    static const weft_limit limits[] = {
+        [LOSS_WAITING] = WEFT_LIMIT_CRITICAL_PATH, [LOSS_MEMORY] = WEFT_LIMIT_MEMORY,
+        [LOSS_NETWORK] = WEFT_LIMIT_NETWORK,       [LOSS_SUBMISSION] = WEFT_LIMIT_SUBMISSION,
+        [LOSS_GPU_LINK] = WEFT_LIMIT_GPU_LINK,     [LOSS_GPU_MEMORY] = WEFT_LIMIT_GPU_MEMORY,
+        [LOSS_LAUNCHES] = WEFT_LIMIT_LAUNCHES,     [LOSS_CORES] = WEFT_LIMIT_CORES};
     /* Workers wait either because the node has no task for them, or because its tasks come in
      * turn. */
     bool has_few = node->groups <= 1 || node->groups * (double)node->most_tasks < workers;

@@ -1,5 +1,6 @@
 /* The time that workers lose in a simulated run, by the model's node and by cause. The greatest
- * loss is what limits scaling. Where there are GPUs, only their time counts. All zeros is an empty `losses`. */
+ * loss is what limits scaling. Where there are GPUs, only their time counts. All zeros is an empty
+ * `losses`. */
 #pragma once
 
 #include "base/memory.h"

@@ -4,8 +4,8 @@
 
 #include "sched/predict/delivery.h"
 #include "sched/predict/lifetimes.h"
-#include "sched/predict/prices.h"
 #include "sched/predict/simulated_group.h"
+#include "sched/prices/prices.h"
 
 enum { MOST_RANKS = 1 << 16 };
 
@@ -79,7 +79,8 @@ static void forget(prediction *prediction, bool all)
     }
 }
 
-weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *options, described_gpus *gpus)
+weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *options,
+                                   described_gpus *gpus)
 {
     if (cluster->ranks < 1 || cluster->ranks > MOST_RANKS || !(cluster->flops_per_second > 0) ||
         !(cluster->bytes_per_second > 0) || !(cluster->latency_seconds >= 0) ||
@@ -371,9 +372,12 @@ static void add_ranks(const simulator *simulator, weft_plan_info *info,
                                        rank->weight_bytes,
                                        rank->sent_bytes,
                                        rank->received_bytes,
-rounded(rank->launches),
-timeline_gpu_time(&simulator->timeline, i) / 1e9,
-rank->gpu_peak_bytes, rank->to_gpus_bytes, rank->from_gpus_bytes, rank->between_gpus_bytes};
+                                       rounded(rank->launches),
+                                       timeline_gpu_time(&simulator->timeline, i) / 1e9,
+                                       rank->gpu_peak_bytes,
+                                       rank->to_gpus_bytes,
+                                       rank->from_gpus_bytes,
+                                       rank->between_gpus_bytes};
         tasks += (double)forecast.tasks;
         if (simulator->rank_count > 1) {
             info->peak_bytes = fmax(info->peak_bytes, forecast.peak_bytes);

@@ -3,12 +3,12 @@
  * A dry run of the interpreter tells a prediction what a real one would have the executor do. The
  * prediction follows the executor on every rank, and gives the figures that `weft plan` prints.
  *
- *   simulated_group.h   a fusion group's tasks, with their prices from prices.h and kernel_times.h
+ *   simulated_group.h   a fusion group's tasks, with their prices from sched/prices/
  *   delivery.h          the transfers and merges that bring them their operands, from hops.h
  *   simulated_tensor.h  a tensor's tiles and memory; rank_weights.h has the constants
  *   residency.h         with GPUs, which memories hold each tile
  *   simulated_parts.h   the parts of tiles and inputs that travel between those
- *   described_gpus.h    the GPUs as the planner sees them; gpu_times.h has their prices
+ *   described_gpus.h    the GPUs as the planner sees them
  *   timeline.h          when all of that happens, on callers, workers, GPUs, memories and links
  *   losses.h            the time that workers lose, and the node that limits scaling
  *   simulator.h         the state that those files share

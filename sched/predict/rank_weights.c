@@ -1,6 +1,6 @@
 #include "sched/predict/rank_weights.h"
 
-#include "sched/predict/prices.h"
+#include "sched/prices/prices.h"
 
 static weft_error *count_weight(simulator *simulator, int rank, digest key, double bytes)
 {

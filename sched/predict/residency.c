@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "sched/memory/host_copy.h"
-#include "sched/predict/prices.h"
+#include "sched/prices/prices.h"
 
 /* A handle's copy on one GPU. */
 typedef struct replica {

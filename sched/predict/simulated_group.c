@@ -7,8 +7,8 @@
 #include "sched/plan/ports.h"
 #include "sched/predict/delivery.h"
 #include "sched/predict/lifetimes.h"
-#include "sched/predict/prices.h"
 #include "sched/predict/rank_weights.h"
+#include "sched/prices/prices.h"
 
 /* The cache that a rank's cores share: so much for each, but no less than the second figure. */
 enum { SHARED_CACHE_BYTES = 3 << 19, LEAST_SHARED_CACHE_BYTES = 24 << 20 };

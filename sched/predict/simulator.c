@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "sched/memory/in_flight.h"
-#include "sched/predict/prices.h"
+#include "sched/prices/prices.h"
 
 void simulator_await(simulator *simulator, readiness data, task_chain *chain)
 {
@@ -28,9 +28,13 @@ activity simulator_copy_task(simulator *simulator, int rank, int priority, doubl
 {
     simulator->ranks[rank].tasks += count * simulator->repeats;
     double time = count * price_of_task(tiles / count + 1) + price_of_copy(bytes, simulator->core);
-    return (activity){ACTIVITY_TASK, rank, .priority = priority, .duration = (float)time,
-                   .submission = (float)(count * price_of_submission(tiles / count + 1, 0)),
-                   .memory_bytes = (float)(2 * bytes), .new_bytes = (float)bytes};
+    return (activity){ACTIVITY_TASK,
+                      rank,
+                      .priority = priority,
+                      .duration = (float)time,
+                      .submission = (float)(count * price_of_submission(tiles / count + 1, 0)),
+                      .memory_bytes = (float)(2 * bytes),
+                      .new_bytes = (float)bytes};
 }
 
 activity_id simulator_add_copy(simulator *simulator, int rank, int priority, double bytes,

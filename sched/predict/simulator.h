@@ -4,8 +4,8 @@
 
 #include "sched/plan/plan.h"
 #include "sched/predict/described_gpus.h"
-#include "sched/predict/gpu_times.h"
 #include "sched/predict/timeline.h"
+#include "sched/prices/gpu_times.h"
 
 /* A chain of tasks, each of which reads what the one before it wrote. */
 typedef struct task_chain {
@@ -22,7 +22,7 @@ typedef struct readiness {
 typedef struct simulated_rank {
     double tasks, sent_bytes, received_bytes;
     double live_bytes, peak_bytes, weight_bytes;
-    double lingering_bytes; /* released, but still read by tasks in flight */
+    double lingering_bytes;          /* released, but still read by tasks in flight */
     double launches, gpu_peak_bytes; /* the second is that of its fullest GPU */
     double to_gpus_bytes, from_gpus_bytes, between_gpus_bytes;
 } simulated_rank;
@@ -38,9 +38,9 @@ typedef struct simulator {
     table weights_seen; /* by weight and rank */
 
     gpu_model gpu;
-    struct residency *residency; /* NULL without GPUs */
+    struct residency *residency;               /* NULL without GPUs */
     const struct residency_observer *observer; /* or NULL */
-    double upload_times[MOST_GPUS]; /* of the weights that stay on each GPU of rank 0 */
+    double upload_times[MOST_GPUS];            /* of the weights that stay on each GPU of rank 0 */
 
     double repeats;      /* how often what is being added happens in the run */
     node_losses *node;   /* that it belongs to */

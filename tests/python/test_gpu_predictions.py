@@ -29,7 +29,11 @@ def on_gpus(figures, rank=0):
 
 @pytest.mark.parametrize(
     ("kind", "flag", "share"),
-    [("float", "--gpu-tflops", 0.85), ("double", "--gpu-tflops64", 0.85), ("float16", "--gpu-tflops16", 0.7)],
+    [
+        ("float", "--gpu-tflops", 0.85),
+        ("double", "--gpu-tflops64", 0.85),
+        ("float16", "--gpu-tflops16", 0.7),
+    ],
 )
 def test_a_product_takes_its_types_speed(kind, flag, share):
     write(PRODUCT.replace("float", kind))
@@ -153,7 +157,9 @@ LIMITS = {
     "gpu_link": ("y = Neg(x)", f"{SIDE}x{SIDE}", "y"),
     "cpu_steps": ("a = MatMul(x, x) w, y = ai.weft.Eigh(a)", "1024x1024", "w"),
     "launches": (
-        "a0 = Neg(x) " + " ".join(f"a{i + 1} = MatMul(a{i}, x)" for i in range(99)) + " y = Neg(a99)",
+        "a0 = Neg(x) "
+        + " ".join(f"a{i + 1} = MatMul(a{i}, x)" for i in range(99))
+        + " y = Neg(a99)",
         "32x32",
         None,
     ),

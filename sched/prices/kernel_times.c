@@ -1,4 +1,4 @@
-#include "sched/predict/kernel_times.h"
+#include "sched/prices/kernel_times.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "sched/predict/gpu_times.h"
+#include "sched/prices/gpu_times.h"
 
 #include <math.h>
 

@@ -1,10 +1,10 @@
-#include "sched/predict/prices.h"
+#include "sched/prices/prices.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "sched/predict/kernel_times.h"
+#include "sched/prices/kernel_times.h"
 
 enum { LINE_BYTES = 64 };
 

@@ -1,5 +1,6 @@
-/* What a prediction charges for each part of a run, in nanoseconds. bench/predictions.py compares
- * the sums with real runs. kernel_times.h has the kernels. No price here changes a plan. */
+/* This folder has what a prediction (sched/predict/prediction.h) charges for each part of a run, in
+ * nanoseconds. kernel_times.h has the CPU's kernels, gpu_times.h a GPU's, and this file the rest.
+ * bench/predictions.py compares the CPU's sums with real runs. No price here changes a plan. */
 #pragma once
 
 #include "sched/plan/plan.h"
