@@ -286,8 +286,9 @@ weft_error *prediction_deliver(prediction *prediction, const tensor *output)
         handle_bring_to_host(simulator, simulated->handles[i]);
     if (simulator->rank_count > 1)
         return NULL;
+    bool is_fetched_there = simulated && simulated->tiles && !simulated->is_placed;
     TRY(prediction_fetch(prediction, output));
-    if (!simulated || !simulated->is_target)
+    if (!is_fetched_there && (!simulated || !simulated->is_target))
         prediction_add_caller_time(prediction,
                                    price_of_copy((double)output->bytes, simulator->core));
     return NULL;

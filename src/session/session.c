@@ -123,12 +123,16 @@ typedef struct wanted_output {
     bool is_in_parts;
 } wanted_output;
 
-/* Most outputs have been written in place by now. The others are copied. */
+/* Most outputs have been written in place by now. The others are fetched there, or copied. */
 static weft_error *deliver_tensor(runtime *runtime, size_t slot, weft_tensor *target,
                                   tensor *result)
 {
     const void *data = NULL;
     TRY(target_fit(runtime, slot, target, result->dtype, &result->shape));
+    if (result->is_pending && !result->data) {
+        TRY(host_memory_borrow(&result->memory));
+        result->data = target->data;
+    }
     TRY(runtime_read(runtime, result, &data));
     if (data != target->data)
         memcpy(target->data, data, result->bytes);
