@@ -569,7 +569,7 @@ static void draw_lu(kernel_case *drawn, weft_dtype dtype)
 
 static void draw_reflect(kernel_case *drawn, weft_dtype dtype)
 {
-    int64_t n = draw_length(9), m = n + 2 * (draw_length(20) - 1);
+    int64_t n = draw_length(9), m = n + 2 * (draw_length(65) - 1);
     draw_panel(drawn, PRIMITIVE_REFLECT, dtype, m, n, m + 2 * n, n);
 }
 

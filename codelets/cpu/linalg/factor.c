@@ -10,7 +10,12 @@
 #include "codelets/cpu/lists.h"
 #include "codelets/cpu/vendor/openblas.h"
 
-enum { MANY_COLUMNS = 16, TINY_MATRIX = 128 /* elements */ };
+enum {
+    MANY_COLUMNS = 16,
+    TINY_MATRIX = 128 /* elements */,
+    SMALL_QR = 24 * 24,
+    SMALL_QR_ROWS = 64
+};
 
 /* One matrix of a step's batch. */
 typedef struct problem {
@@ -324,10 +329,13 @@ static weft_error *prepare_lapack(const step *step, kernel_setup *setup)
 }
 
 /* Each call of OpenBLAS takes its allocator's lock, for which a batch of tiny matrices would keep
- * the workers waiting. The plain SVD and eigenvalues are too slow even so. */
+ * the workers waiting. The plain SVD and eigenvalues are too slow even so. LAPACK's QR makes such
+ * calls for each column, so there the plain one is as quick for longer, even on one worker. */
 static bool suits_lapack(const step *step)
 {
     matrix a = operand_matrix(&step->operands[1], NULL, 0);
+    if (step->primitive == PRIMITIVE_REFLECT && a.rows <= SMALL_QR_ROWS)
+        return a.rows * a.columns > SMALL_QR;
     return a.rows * a.columns > TINY_MATRIX || step->primitive == PRIMITIVE_SVD ||
            step->primitive == PRIMITIVE_EIGH;
 }
