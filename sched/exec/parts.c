@@ -37,26 +37,24 @@ static bool find_kept(const tile *whole, int device, box wanted, tile_parts *fou
     return true;
 }
 
-/* The caller copies, since there may be no CPU worker. The devices run earlier tasks meanwhile. */
-static weft_error *stage(const tile *whole, const tile *part)
+static bool lies_in_input(const store *store, const tile *whole, box wanted)
 {
-    char *target = NULL;
-    TRY(tile_acquire_to_write(part, &target));
-    weft_error *error = host_copy(whole->box, whole->input, part->box, target);
-    tile_give_back(part);
-    return error;
+    return whole->input && !wanted.pitch && !store_pins(store);
 }
 
 static weft_error *cut_part(executor *executor, tile *whole, box wanted, tile **part)
 {
     store *store = &executor->store;
-    if (whole->input && !wanted.pitch && !store_pins(store))
+    if (lies_in_input(store, whole, wanted))
         return tile_create_in(whole->home, whole->input + box_place(whole->box, wanted.bytes.begin),
                               wanted, part);
     TRY(executor_make_room(executor, (size_t)box_size(wanted)));
-    TRY(tile_create(store, wanted, NO_NODE, part));
-    weft_error *error = whole->input ? stage(whole, *part)
-                                     : task_submit_tile_copy(executor, whole, *part, whole->device);
+    TRY(whole->input ? tile_create_on_host(store, wanted, part)
+                     : tile_create(store, wanted, NO_NODE, part));
+    /* The caller copies an input's, since there may be no CPU worker. */
+    weft_error *error =
+        whole->input ? host_copy(whole->box, whole->input, wanted, host_memory_data((*part)->home))
+                     : task_submit_tile_copy(executor, whole, *part, whole->device);
     if (error)
         tile_release(store, *part);
     return error;
@@ -90,8 +88,8 @@ weft_error *parts_find(const task *reader, const tile_span *span, tile *whole, b
     tile *part = NULL;
     TRY(cut_part(executor, whole, wanted, &part));
     part->device = reader->device;
-    bool is_kept =
-        whole->part_count < MOST_PARTS_KEPT && (executor->store.is_roomy || !part->capacity);
+    bool is_kept = whole->part_count < MOST_PARTS_KEPT &&
+                   (executor->store.is_roomy || lies_in_input(&executor->store, whole, wanted));
     *found = (tile_parts){{part}, 1, !is_kept};
     if (is_kept)
         tile_keep_part(whole, part);

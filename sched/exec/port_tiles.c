@@ -12,7 +12,9 @@ static weft_error *open_written(executor *executor, const planned_group *group, 
     TRY(tile_set_create(&tiling, &tensor->tiles));
     tensor->tiles->is_spread = executor->options->ranks;
     tensor->is_pending = true;
-    if (!tiling_is_flat(&tiling) || (store_pins(store) && group->kinds != KIND_BIT(DEVICE_CPU)))
+    tensor->tiles->is_staged =
+        tensor->data && store_pins(store) && group->kinds != KIND_BIT(DEVICE_CPU);
+    if (!tiling_is_flat(&tiling) || tensor->tiles->is_staged)
         return NULL;
     /* Tiles that lie end to end in host memory can be read across without a copy. */
     bool lie_together = port->is_read_across && !tensor->data && !store->has_devices &&

@@ -1,6 +1,10 @@
 #include "sched/memory/store.h"
 
+#include <starpu.h>
+
 #include "base/memory.h"
+#include "sched/engine/cuda_threads.h"
+#include "sched/engine/engine.h"
 #include "sched/memory/tile.h"
 
 /* Owned elements follow the header, at MEMORY_ALIGNMENT, unless they are spilled. */
@@ -9,7 +13,13 @@ struct host_memory {
     size_t bytes;      /* 0 when borrowed or spilled */
     host_memory *next; /* among the spare ones */
     spill_block spilled;
+    bool is_pinned;
 };
+
+_Static_assert(sizeof(host_memory) <= MEMORY_ALIGNMENT, "the elements must come after the header");
+
+/* Memory that may be pinned ends with a gap, so that no two pinned ranges share a page. */
+enum { GAP_BYTES = 4096 };
 
 /* Less than a page is not worth spilling. */
 enum { SMALLEST_SPILLED = 4096 };
@@ -56,6 +66,16 @@ void store_discount(store *store, size_t bytes)
     store->live_bytes -= bytes;
 }
 
+static void free_spare(host_memory *spare)
+{
+    if (spare->is_pinned && !engine_is_lost()) {
+        cuda_thread_enter();
+        (void)starpu_memory_unpin(host_memory_data(spare), spare->bytes);
+        cuda_thread_leave();
+    }
+    memory_free(spare);
+}
+
 static void trim_spares(store *store, size_t wanted)
 {
     for (size_t class = SIZE_CLASSES; class -- > 0 && store->spare_bytes > wanted;) {
@@ -63,7 +83,7 @@ static void trim_spares(store *store, size_t wanted)
             host_memory *spare = store->spare_memory[class];
             store->spare_memory[class] = spare->next;
             store->spare_bytes -= spare->bytes;
-            memory_free(spare);
+            free_spare(spare);
         }
         while (store->spare[class] && store->spare_bytes > wanted) {
             tile *spare = store->spare[class];
@@ -156,14 +176,22 @@ weft_error *host_memory_create(store *store, size_t bytes, host_memory **created
         return spill_memory(store, bytes, created);
     host_memory *memory = take_spare_memory(store, &bytes);
     store_grow(store, bytes);
-    memory = memory ? memory : memory_aligned(MEMORY_ALIGNMENT + bytes);
+    bool is_pinned = memory && memory->is_pinned;
+    if (!memory)
+        memory = memory_aligned(MEMORY_ALIGNMENT + bytes + (bytes < REUSED_BYTES ? 0 : GAP_BYTES));
     if (!memory) {
         store_discount(store, bytes);
         return error_no_memory();
     }
-    *memory = (host_memory){1, bytes};
+    *memory = (host_memory){1, bytes, .is_pinned = is_pinned};
     *created = memory;
     return NULL;
+}
+
+void host_memory_pin(host_memory *memory)
+{
+    if (!memory->is_pinned && memory->bytes >= REUSED_BYTES)
+        memory->is_pinned = !starpu_memory_pin(host_memory_data(memory), memory->bytes);
 }
 
 weft_error *host_memory_borrow(host_memory **created)

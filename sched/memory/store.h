@@ -24,7 +24,7 @@ typedef struct store {
     bool is_roomy;         /* the plan being run needs little of the limit */
     spill spill;
     bool has_devices; /* so a tile's latest contents may be away from its home */
-    bool has_cuda;    /* so StarPU pins the host memory that it allocates */
+    bool has_cuda;    /* among those devices */
     bool has_ranks;   /* so a handle has its tile's exact length, as its copy elsewhere does */
     size_t spare_bytes;
     tile *spare[SIZE_CLASSES];
@@ -54,6 +54,9 @@ void store_discount(store *store, size_t bytes);
 void store_drop_spares(store *store);
 
 weft_error *host_memory_create(store *store, size_t bytes, host_memory **created);
+/* Lets GPUs copy to and from the memory while they compute, unless it is small or spilled, or the
+ * system refuses. It stays so when it is reused. The workers must be awake. */
+void host_memory_pin(host_memory *memory);
 /* Stands for memory that outlives it. */
 weft_error *host_memory_borrow(host_memory **created);
 /* Takes one more reference. */

@@ -42,13 +42,24 @@ weft_error *tile_create_in(host_memory *home, char *data, box box, tile **create
     return NULL;
 }
 
-static weft_error *tile_with_home(store *store, box box, tile **created)
+weft_error *tile_create_on_host(store *store, box box, tile **created)
 {
     host_memory *home = NULL;
     TRY(host_memory_create(store, (size_t)box_size(box), &home));
+    if (store_pins(store))
+        host_memory_pin(home);
     weft_error *error = tile_create_in(home, host_memory_data(home), box, created);
     host_memory_release(store, home);
     return error;
+}
+
+/* StarPU keeps the memory of a dead handle for the next of exactly its length, so lengths are
+ * rounded to be few. A handle and its copy on another rank must agree, though. */
+static size_t handle_length(const store *store, size_t bytes)
+{
+    if (!store->has_ranks)
+        (void)size_class(&bytes);
+    return bytes;
 }
 
 static bool suits(const store *store, const tile *spare, size_t length, int node)
@@ -60,7 +71,7 @@ static bool suits(const store *store, const tile *spare, size_t length, int node
 /* Takes a spare tile, or returns NULL. */
 static tile *take_spare(store *store, size_t bytes, int node)
 {
-    size_t length = bytes, class = size_class(&bytes);
+    size_t length = handle_length(store, bytes), class = size_class(&bytes);
     size_t last = bytes < REUSED_BYTES ? class : store_largest_class(store, class);
     for (; class <= last; class ++)
         for (tile **link = &store->spare[class]; *link; link = &(*link)->next) {
@@ -75,8 +86,8 @@ static tile *take_spare(store *store, size_t bytes, int node)
     return NULL;
 }
 
-/* StarPU would keep a freed tile's memory for another of exactly its size, whatever the limit. So
- * the memory is the store's own, unless the tile may never be on the host. */
+/* StarPU's own memory would stay allocated whatever the limit. So the memory is the store's, unless
+ * the tile may never be on the host. */
 static weft_error *allocate(store *store, box box, tile **created)
 {
     size_t length = (size_t)box_size(box), capacity = length;
@@ -91,7 +102,7 @@ static weft_error *allocate(store *store, box box, tile **created)
     }
     (*created)->memory = memory;
     (*created)->capacity = capacity;
-    register_handle(*created, STARPU_MAIN_RAM, memory, length);
+    register_handle(*created, STARPU_MAIN_RAM, memory, handle_length(store, length));
     return NULL;
 }
 
@@ -100,7 +111,7 @@ weft_error *tile_create(store *store, box box, int node, tile **created)
     size_t bytes = (size_t)box_size(box);
     /* StarPU spins for ever when it cannot allocate a tile, as under a cap. */
     if ((store->is_capped && store->has_devices) || store_spills_now(store, bytes))
-        return tile_with_home(store, box, created);
+        return tile_create_on_host(store, box, created);
     tile *spare = *created = take_spare(store, bytes, node);
     if (!spare)
         return allocate(store, box, created);
@@ -206,22 +217,12 @@ void tile_send_home(const tile *tile)
                                          release_in_host_memory, tile->handle);
 }
 
-static weft_error *acquire(const tile *tile, enum starpu_data_access_mode mode, char **data)
+weft_error *tile_acquire(const tile *tile, const char **data)
 {
-    if (starpu_data_acquire_on_node(tile->handle, STARPU_MAIN_RAM, mode))
+    if (starpu_data_acquire_on_node(tile->handle, STARPU_MAIN_RAM, STARPU_R))
         return error_new(WEFT_SYSTEM, "StarPU could not fetch a tile");
     *data = starpu_data_handle_to_pointer(tile->handle, STARPU_MAIN_RAM);
     return NULL;
-}
-
-weft_error *tile_acquire(const tile *tile, const char **data)
-{
-    return acquire(tile, STARPU_R, (char **)data);
-}
-
-weft_error *tile_acquire_to_write(const tile *tile, char **data)
-{
-    return acquire(tile, STARPU_W, data);
 }
 
 void tile_give_back(const tile *tile)

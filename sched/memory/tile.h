@@ -22,7 +22,7 @@ struct tile {
     char *input;       /* its bytes in `home`, if they were there before any task ran; or NULL */
     void *memory;      /* its own; NULL where StarPU allocates that */
     size_t capacity;   /* of its own memory, as the store counts it; or 0 */
-    size_t length;     /* of its handle. On one rank's CPU alone it may be another box's. */
+    size_t length;     /* of its handle; without ranks it may be more than the box's size */
     int node;          /* the NUMA node of its memory; NO_NODE until that is known */
     int device;        /* the home device of its writer; for a part, of its first reader */
     tile *parts;       /* that were cut from it (sched/exec/parts.h) */
@@ -36,6 +36,8 @@ struct tile {
 /* A tile with memory of its own: new memory, or else memory of this NUMA node. For NO_NODE any
  * will do. */
 weft_error *tile_create(store *store, box box, int node, tile **created);
+/* A tile at the start of a new `home`, which is pinned if store_pins says so. */
+weft_error *tile_create_on_host(store *store, box box, tile **created);
 /* A tile at `data`, which is in `home`. It takes a reference of its own to that. */
 weft_error *tile_create_in(host_memory *home, char *data, box box, tile **created);
 /* A tile at `data`, which is on one of StarPU's memory nodes and outlives it. */
@@ -58,6 +60,4 @@ void tile_free(tile *tile);
 void tile_send_home(const tile *tile);
 /* Waits for the tile's writer, and lends its bytes in host memory until tile_give_back. */
 weft_error *tile_acquire(const tile *tile, const char **data);
-/* As tile_acquire, for a new tile that the caller fills. */
-weft_error *tile_acquire_to_write(const tile *tile, char **data);
 void tile_give_back(const tile *tile);

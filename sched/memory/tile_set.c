@@ -68,6 +68,8 @@ weft_error *tile_set_allocate(store *store, tile_set *tiles, box held)
 
 weft_error *tile_set_make(store *store, const tile_set *tiles, box box, int node, tile **created)
 {
+    if (tiles && tiles->is_staged)
+        return tile_create_on_host(store, box, created);
     if (!tiles || !tiles->memory || !box_is_piece_of(box, tiles->held))
         return tile_create(store, box, node, created);
     return tile_create_in(tiles->memory, tiles->data + box_place(tiles->held, box.bytes.begin), box,

@@ -8,6 +8,7 @@
 typedef struct tile_set {
     tiling tiling;
     bool is_spread; /* other ranks have the tiles that are not this one's */
+    bool is_staged; /* each tile has host memory of its own, on its way to the caller's */
     /* Host memory that holds one box, packed, or NULL. A tile that is a piece of it lies there. */
     host_memory *memory;
     char *data;

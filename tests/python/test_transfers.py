@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from command import feed, floats, weft
+from library import run_python
 from stencils import write_stencil
 from text_models import assert_close, differentiate, run, weights_of, write
 
@@ -25,6 +26,20 @@ def test_a_slice_of_an_input_travels_alone(stand_in, axis, first):
     counts = log.take()
     assert 2 * MIB <= counts.moved() < 4 * MIB
     assert counts.bytes("pageable") < 4096
+
+
+def test_pinned_memory_is_bounded_however_many_shapes_there_are(stand_in):
+    write("g (float[n, 256] x) => (float[n, 256] y) { y = Neg(x) }")
+    log = stand_in(devices=1, count_only=True)
+    script = """import numpy as np, weft
+session = weft.InferenceSession("model.onnx", devices="cuda")
+for rows in range(1024, 2048, 8):
+    session.run(None, {"x": np.zeros((rows, 256), np.float32)})"""
+    result = run_python("-c", script)
+    assert result.returncode == 0, result.stderr
+    counts = log.take()
+    assert counts.moved() > 256 * MIB
+    assert counts.bytes("pin") < 40 * MIB
 
 
 def moved_by_more(log, words, flag, count):
