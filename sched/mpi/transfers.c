@@ -113,8 +113,13 @@ void transfers_nudge(void)
 
 static weft_error *start_starpu_mpi(MPI_Comm communicator)
 {
-    /* By default StarPU-MPI pins its thread, to a core that may be another process's. */
-    const setting settings[] = {{"STARPU_SILENT", "1"}, {"STARPU_MPI_NOBIND", "1"}};
+    const setting settings[] = {
+        {"STARPU_SILENT", "1"},
+        /* By default StarPU-MPI pins its thread, to a core that may be another process's. */
+        {"STARPU_MPI_NOBIND", "1"},
+        /* An MPI that knows CUDA would be given devices' addresses, which no test covers. */
+        {"STARPU_MPI_GPUDIRECT", "0"},
+    };
     TRY(environment_extend(settings, COUNT_OF(settings)));
     int status = mpi.init_comm(NULL, NULL, 0, communicator);
     environment_restore();
