@@ -71,7 +71,8 @@ libcore_la_SOURCES += \
 	codelets/cuda/blas.c \
 	codelets/cuda/compiler.c \
 	codelets/cuda/driver.c \
-	codelets/cuda/fused.c
+	codelets/cuda/fused.c \
+	codelets/cuda/libcuda.c
 endif
 
 if HAVE_CUSOLVER

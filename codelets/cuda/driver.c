@@ -1,19 +1,17 @@
 /* The CUDA driver, which implements the table of codelets/gpu/device_driver.h: memory and streams
- * through the runtime (runtime.h), and kernels through NVRTC (compiler.h). The libraries are in:
+ * through the runtime (runtime.h), and kernels through NVRTC (compiler.h) and libcuda (libcuda.h).
+ * The libraries are in:
  *
  *   blas.h, fused.h              products and solves by cuBLAS, and with an epilogue by cuBLASLt
  *   convolution.h, attention.h   graphs for cuDNN, made with graph.h and run by engines.h
  *   solver.h                     factorisations by cuSOLVER
  *   layout.h                     steps, restated for all of those */
-#include <cuda.h>
-#include <dlfcn.h>
-#include <pthread.h>
 #include <stdio.h>
 
-#include "base/library.h"
 #include "base/memory.h"
 #include "codelets/cuda/compiler.h"
 #include "codelets/cuda/fused.h"
+#include "codelets/cuda/libcuda.h"
 #include "codelets/cuda/solver.h"
 #include "config.h"
 #ifdef HAVE_CUDNN
@@ -37,46 +35,6 @@ typedef struct cuda_program {
     CUmodule module;
     CUfunction entry;
 } cuda_program;
-
-/* The runtime cannot load compiled code before CUDA 12.8. libcuda can, but it comes with the GPU's
- * driver. So it is opened at run time, or weft would not start on a machine without a GPU. */
-#define LIBCUDA_FUNCTIONS(X)                                                                       \
-    X(cuGetErrorString)                                                                            \
-    X(cuModuleLoadData)                                                                            \
-    X(cuModuleGetFunction)                                                                         \
-    X(cuModuleUnload)                                                                              \
-    X(cuLaunchKernel)
-
-static struct {
-#define POINTER(name) __typeof__ (&(name))(name);
-    LIBCUDA_FUNCTIONS(POINTER)
-} libcuda;
-
-static weft_error *libcuda_load(void)
-{
-#define ENTRY(name) {#name, &libcuda.name},
-    static const library_function functions[] = {LIBCUDA_FUNCTIONS(ENTRY)};
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static bool loaded;
-    weft_error *error = NULL;
-    pthread_mutex_lock(&lock);
-    if (!loaded)
-        error = library_bind(dlopen("libcuda.so.1", RTLD_LAZY), "the CUDA driver", functions,
-                             COUNT_OF(functions));
-    loaded = !error;
-    pthread_mutex_unlock(&lock);
-    return error;
-}
-
-static weft_error *libcuda_error(CUresult status, const char *action)
-{
-    if (status == CUDA_SUCCESS)
-        return NULL;
-    const char *text = NULL;
-    libcuda.cuGetErrorString(status, &text);
-    return error_new(status == CUDA_ERROR_OUT_OF_MEMORY ? WEFT_MEMORY : WEFT_SYSTEM,
-                     "CUDA cannot %s: %s", action, text ? text : "unknown error");
-}
 
 /* CUDA acts on the calling thread's device, and a device may pass from thread to thread. This also
  * makes current the context that `libcuda` needs. */
@@ -294,7 +252,7 @@ static weft_error *factor(void *context, const device_factorization *factorizati
 static weft_error *enter_cudnn(gpu *gpu)
 {
     TRY(enter(gpu));
-    return gpu->engines ? NULL : engine_cache_create(gpu->stream, &gpu->engines);
+    return gpu->engines ? NULL : engine_cache_create(gpu->stream, gpu->architecture, &gpu->engines);
 }
 
 static weft_error *convolve(void *context, const device_convolution *convolution, bool *done)

@@ -1,5 +1,7 @@
 #include "codelets/cuda/engines.h"
 
+#include <cublas_v2.h>
+
 #include "base/memory.h"
 
 enum { MAX_PLANS = 1024 };
@@ -13,10 +15,20 @@ typedef struct graph_plan {
 struct engine_cache {
     cudnnHandle_t handle; /* NULL without cuDNN */
     cudaStream_t stream;
+    engine_platform platform;
     table plans; /* by the digest of a layout */
 };
 
-weft_error *engine_cache_create(cudaStream_t stream, engine_cache **result)
+static int cublas_version(void)
+{
+    int major = 0, minor = 0, patch = 0;
+    (void)cublasGetProperty(MAJOR_VERSION, &major);
+    (void)cublasGetProperty(MINOR_VERSION, &minor);
+    (void)cublasGetProperty(PATCH_LEVEL, &patch);
+    return major * 10000 + minor * 100 + patch;
+}
+
+weft_error *engine_cache_create(cudaStream_t stream, int architecture, engine_cache **result)
 {
     engine_cache *cache = memory_zeroed(1, sizeof *cache);
     if (!cache)
@@ -24,8 +36,11 @@ weft_error *engine_cache_create(cudaStream_t stream, engine_cache **result)
     cache->stream = stream;
     cudnnHandle_t handle = NULL;
     /* A cuDNN that was built for another CUDA, or for newer devices alone, is as good as none. */
-    if (cudnn_load() && cudnn.Create(&handle) == CUDNN_STATUS_SUCCESS)
+    if (cudnn_load() && cudnn.Create(&handle) == CUDNN_STATUS_SUCCESS) {
         cache->handle = handle;
+        cache->platform =
+            (engine_platform){architecture, (int)cudnn.GetVersion(), cublas_version()};
+    }
     weft_error *error = cache->handle ? cudnn_error(cudnn.SetStream(handle, stream)) : NULL;
     if (error)
         engine_cache_free(cache);
@@ -60,7 +75,20 @@ void engine_cache_free(engine_cache *cache)
     memory_free(cache);
 }
 
-static bool is_precise(descriptor_set *set, descriptor configuration, uint32_t refused_notes)
+/* These are the faults that PyTorch avoids. In a version of cuDNN that numbers its engines in
+ * another way a sound one may be refused, which costs only speed. */
+bool engine_is_faulty(engine_platform platform, int64_t index)
+{
+    /* Two engines call a kernel of cuBLASLt that makes illegal accesses to memory. */
+    if (platform.architecture == 120 && platform.cublas_version < 130601)
+        return index == 58 || index == 63;
+    /* One gives results that vary from run to run, and has no note that says so. */
+    return platform.architecture == 86 && platform.cudnn_version >= 92301 &&
+           platform.cudnn_version < 92400 && index == 5;
+}
+
+static bool is_allowed(const engine_cache *cache, descriptor_set *set, descriptor configuration,
+                       uint32_t refused_notes)
 {
     descriptor engine = descriptor_add(set, CUDNN_BACKEND_ENGINE_DESCRIPTOR, NULL);
     cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
@@ -75,7 +103,10 @@ static bool is_precise(descriptor_set *set, descriptor configuration, uint32_t r
     for (int64_t i = 0; i < min_int(count, room); i++)
         if (refused_notes >> notes[i] & 1)
             return false;
-    return true;
+    int64_t index = -1;
+    (void)cudnn.BackendGetAttribute(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1,
+                                    &count, &index);
+    return !engine_is_faulty(cache->platform, index);
 }
 
 /* A proposed engine may still refuse the problem, when it is made into a plan. */
@@ -136,7 +167,7 @@ static void choose_engine(engine_cache *cache, const cudnn_problem *problem,
     int64_t count = propose(&plan->problem, graph, mode, &first);
     for (int64_t i = 0; i < count && !plan->execution_plan; i++) {
         descriptor configuration = plan->problem.items[first + i];
-        if (is_precise(&plan->choice, configuration, problem->refused_notes))
+        if (is_allowed(cache, &plan->choice, configuration, problem->refused_notes))
             plan->execution_plan =
                 try_engine(cache, &plan->choice, configuration, (int64_t)problem->workspace.bytes);
         if (!plan->execution_plan)

@@ -24,8 +24,16 @@ typedef struct cudnn_problem {
     size_t relu_bias_bytes;
 } cudnn_problem;
 
+/* A GPU's compute capability, as in 86, and the loaded libraries' versions, as in 92301. */
+typedef struct engine_platform {
+    int architecture, cudnn_version, cublas_version;
+} engine_platform;
+
+/* Whether the engine with this global index is known to go wrong there. */
+bool engine_is_faulty(engine_platform platform, int64_t index);
+
 /* On a machine without cuDNN this succeeds, and the cache takes no work. */
-weft_error *engine_cache_create(cudaStream_t stream, engine_cache **result);
+weft_error *engine_cache_create(cudaStream_t stream, int architecture, engine_cache **result);
 /* The stream is idle. NULL is allowed. */
 void engine_cache_free(engine_cache *cache);
 /* Leaves `*done` false if no engine takes the problem. */

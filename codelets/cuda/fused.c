@@ -8,6 +8,10 @@
 
 enum { MAX_ALGORITHMS = 4096 };
 
+/* cuBLASLt can be told the alignment of each matrix but not of the bias, which it may read in
+ * vectors of this size. */
+enum { BIAS_ALIGNMENT = 16 };
+
 #define LT_FUNCTIONS(X)                                                                            \
     X(Create)                                                                                      \
     X(Destroy)                                                                                     \
@@ -240,6 +244,8 @@ weft_error *fused_multiply(fused_cache **cache, cudaStream_t stream, const devic
                            bool *done)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (product->epilogue.bias.buffer && cuda_alignment(product->epilogue.bias) < BIAS_ALIGNMENT)
+        return NULL;
     if (!*cache) {
         *cache = memory_zeroed(1, sizeof **cache);
         if (!*cache)

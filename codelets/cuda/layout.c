@@ -118,8 +118,8 @@ bool convolution_layout_of(const device_convolution *convolution, convolution_la
 
 enum { BATCH, HEAD, ROW, COLUMN, HEADS_RANK };
 
-/* The kernels read rows in vectors of 16 bytes. A mask may be the same for each batch, head or row.
- */
+/* cuDNN's attention reads rows in vectors of 8 elements, at addresses that are multiples of 16. A
+ * mask may be the same for each batch, head or row. */
 static bool heads_layout_of(const device_heads *heads, bool is_mask, tensor_layout *layout)
 {
     enum { VECTOR_BYTES = 16, VECTOR = 8 };
@@ -141,7 +141,11 @@ static bool heads_layout_of(const device_heads *heads, bool is_mask, tensor_layo
 bool attention_layout_of(const device_attention *attention, attention_layout *layout)
 {
     *layout = (attention_layout){(int64_t)cuda_workspace_of(attention->workspace).bytes};
-    /* The kernels find a row's greatest score before they scale it. */
+    /* cuDNN launches a block for each batch and head, on axes of the grid that end at this. It
+     * accepts more, and then fails when it runs. */
+    if (max_int(attention->q.dims[BATCH], attention->q.dims[HEAD]) > UINT16_MAX)
+        return false;
+    /* cuDNN's kernels find a row's greatest score before they scale it. */
     if (!(attention->scale > 0) || !heads_layout_of(&attention->q, false, &layout->q) ||
         !heads_layout_of(&attention->k, false, &layout->k) ||
         !heads_layout_of(&attention->v, false, &layout->v) ||

@@ -14,8 +14,8 @@ _Static_assert(PANEL_NOT_FINITE == (int)TROUBLE_NOT_FINITE &&
 
 enum {
     LEAST_LIBRARY_WORK = 1 << 15, /* multiplications for one matrix */
-    CALLS_PER_LAUNCH =
-        8, /* our kernel takes about as long as so many of the library's least calls */
+    /* weft's own kernel takes about as long as this many library calls on tiny matrices. */
+    CALLS_PER_LAUNCH = 8,
     SPARE_WORKSPACE = 4 << 20,
     MOST_ROWS = 1 << 24 /* LU gives row numbers as reals */
 };

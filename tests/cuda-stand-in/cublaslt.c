@@ -222,6 +222,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     for (int i = 0; i < MATRIX_COUNT; i++)
         if (!chosen.alignments[i] || (uintptr_t)addresses[i] % chosen.alignments[i])
             misuse("a matrix lacks the alignment that cuBLASLt was promised");
+    if ((uintptr_t)how->bias % 16)
+        misuse("cuBLASLt may read a bias in vectors of 16 bytes, and this one is not aligned");
     call.alpha = real_load(how->scalars, alpha, 0);
     call.beta = real_load(how->scalars, beta, 0);
     product_launch(lightHandle->device, stream, "cublaslt_matmul", &call);

@@ -297,14 +297,16 @@ static bool is_one_of(const graph *graph, const char *words)
 }
 
 /* The flash engines take halves, in rows of whole vectors of 16 bytes, and keys that are given
- * transposed. A mask has a row for each query. */
+ * transposed. A mask has a row for each query. Batches and heads must fit the short axes of a grid.
+ */
 static bool suits_flash(const graph *graph)
 {
     enum { ROW = 2, COLUMN = 3, VECTOR = 8, LONGEST = 256 };
     const operation *first = &graph->operations[0], *last = first + graph->operation_count - 1;
     const tensor *q = &graph->tensors[first->a];
     const int places[] = {first->a, first->b, last->b, last->c};
-    bool suits = real_size(q->type) == 2 && graph->tensors[last->a].type == q->type &&
+    bool suits = q->dims[0] <= UINT16_MAX && q->dims[1] <= UINT16_MAX && real_size(q->type) == 2 &&
+                 graph->tensors[last->a].type == q->type &&
                  (first[2].kind != ADD || graph->tensors[first[2].b].dims[ROW] == q->dims[ROW]);
     for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
         const tensor *x = &graph->tensors[places[i]];
@@ -373,6 +375,8 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
         }
     } else if (attributeName == CUDNN_ATTR_ENGINECFG_ENGINE) {
         share_engine(blanks[0], owner);
+    } else if (attributeName == CUDNN_ATTR_ENGINE_GLOBAL_INDEX) {
+        *(int64_t *)arrayOfElements = owner->engine;
     } else if (attributeName == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
         *elementCount = owner->engine == TENSOR_CORE_ENGINE;
         if (*elementCount && requestedElementCount)

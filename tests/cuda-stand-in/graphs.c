@@ -1,6 +1,5 @@
 #include "tests/cuda-stand-in/graphs.h"
 
-#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -153,15 +152,15 @@ static void multiply(const graph *graph, const operation *product, double *const
                          values[product->a][row * depth + k], columns);
 }
 
-/* As a flash kernel does, this and the division give zeros for a query whose scores are all -inf.
- */
+/* As a flash kernel may, this and the division give zeros for a query whose scores are all -inf, or
+ * so low that float32 has no fractions there. */
 static void reduce(const graph *graph, const operation *reduction, double *const *values)
 {
     const tensor *x = &graph->tensors[reduction->a];
     for (int64_t i = 0, length = x->dims[COLUMN]; i < count_from(x, 0); i++) {
         double *so_far = &values[reduction->c][i / length], value = values[reduction->a][i];
         *so_far = reduction->kind == ROW_SUM ? *so_far + value
-                                             : fmax(i % length ? *so_far : -FLT_MAX, value);
+                                             : fmax(i % length ? *so_far : -0x1p24, value);
     }
 }
 

@@ -1,4 +1,5 @@
-/* The driver's library: modules, and the launches of their kernels. */
+/* The driver's library: devices, contexts, addresses, modules, and the launches of their kernels.
+ */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
@@ -43,6 +44,42 @@ CUresult cuGetErrorString(CUresult error, const char **pStr)
             : error == CUDA_ERROR_INVALID_CONTEXT ? "invalid device context"
             : error == CUDA_ERROR_NOT_FOUND       ? "named symbol not found"
                                                   : "invalid argument";
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    *device = ordinal;
+    return is_device(ordinal) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev)
+{
+    if (!is_device(dev))
+        return CUDA_ERROR_INVALID_DEVICE;
+    *uuid = (CUuuid){{'w', 'e', 'f', 't', (char)the_machine()->physical[dev]}};
+    return CUDA_SUCCESS;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): cuda.h declares it so */
+CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *attributes,
+                                void **data, CUdeviceptr ptr)
+{
+    LOCKED;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    const region *found = region_at((const void *)ptr);
+    bool is_on_device = found && found->device != HOST;
+    for (unsigned i = 0; i < numAttributes; i++) {
+        int *value = data[i];
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+            *value = is_on_device ? CU_MEMORYTYPE_DEVICE : found ? CU_MEMORYTYPE_HOST : 0;
+        else if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+            *value = is_on_device ? found->device : 0;
+        else if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_MANAGED)
+            *value = 0;
+        else
+            misuse("the stand-in lacks the pointer attribute %d", attributes[i]);
+    }
     return CUDA_SUCCESS;
 }
 

@@ -272,6 +272,31 @@ TEST(cuda_host, cudnn_accepts_attention_with_each_broadcast_of_its_mask)
         CU_ASSERT(describe(describe_attention, &layout) != CUDNN_STATUS_SUCCESS);
     }
 }
+
+TEST(cuda_host, cudnn_gets_no_more_batches_or_heads_than_a_grid_has)
+{
+    _Alignas(MEMORY_ALIGNMENT) char room;
+    for (int axis = 0; axis < 2; axis++)
+        for (int64_t count = 65535; count <= 65536; count++) {
+            device_heads x = {{&room}, WEFT_FLOAT16, {1, 1, 8, 8}, {64, 64, 8, 1}};
+            x.dims[axis] = count;
+            attention_layout layout;
+            CU_ASSERT_EQUAL(
+                attention_layout_of(&(device_attention){x, x, x, x, .scale = 1}, &layout),
+                count == 65535);
+        }
+}
+
+TEST(cuda_host, an_engine_is_refused_only_where_it_is_faulty)
+{
+    CU_ASSERT(engine_is_faulty((engine_platform){120, 91900, 130100}, 58));
+    CU_ASSERT(engine_is_faulty((engine_platform){120, 91900, 130600}, 63));
+    CU_ASSERT(!engine_is_faulty((engine_platform){120, 91900, 130601}, 58));
+    CU_ASSERT(!engine_is_faulty((engine_platform){90, 91900, 130100}, 58));
+    CU_ASSERT(engine_is_faulty((engine_platform){86, 92301, 130100}, 5));
+    CU_ASSERT(!engine_is_faulty((engine_platform){86, 92400, 130100}, 5));
+    CU_ASSERT(!engine_is_faulty((engine_platform){90, 92301, 130100}, 5));
+}
 #endif
 
 #ifdef HAVE_CUDA

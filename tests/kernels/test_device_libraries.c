@@ -186,8 +186,9 @@ CUDA_TEST(adjoints_need_no_library)
     }
 }
 
-/* One query sees no key, and one key is NaN. The library rounds the weights to a half, which moves
- * a result by up to half a unit of the largest value, 1. */
+/* One query sees no key, another only keys with a vast finite mask, and one key is NaN. The library
+ * rounds the weights to a half, which moves a result by up to half a unit of the largest value, 1.
+ */
 static void fill_attention(kernel_case *drawn, weft_dtype dtype, int variant)
 {
     enum { BATCH = 2, QUERIES = 40, KEYS = 48, HEADS = 3, DEPTH = 32 };
@@ -208,6 +209,8 @@ static void fill_attention(kernel_case *drawn, weft_dtype dtype, int variant)
     case_fill(drawn);
     for (int key = 0; key < KEYS && variant != 5; key++)
         element_set_real(mask->dtype, drawn->data[4], key, -INFINITY);
+    for (int key = 0; key < KEYS && variant < 4; key++)
+        element_set_real(mask->dtype, drawn->data[4], mask->strides[1] + key, -1e25);
     element_set_real(dtype, drawn->data[2], shape_count(&drawn->operands[2].shape) - 1, NAN);
 }
 

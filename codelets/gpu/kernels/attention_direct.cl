@@ -1,6 +1,10 @@
 /* An item takes one query of one head through the keys, and sums ATTENTION_RUN columns of its
  * result. This needs no local memory, and so runs in work-groups of any size. */
 
+/* Where all of a query's scores are below this, as under a mask of -1e9, a library's rounding of
+ * the greatest score can make every weight underflow. */
+#define LEAST_TRUSTED_MASK ((T)-0x1p17F)
+
 /* A library has rules of its own for a query that sees no key, and for NaN and infinity. */
 FUNCTION bool can_be_trusted(const attention_parameters *p, GLOBAL const R *results, uint32_t width,
                              head_matrix mask, uint32_t query)
@@ -9,7 +13,7 @@ FUNCTION bool can_be_trusted(const attention_parameters *p, GLOBAL const R *resu
     for (uint32_t j = 0; j < width; j++)
         is_finite &= fabs(FROM_R(results[j])) < HIGHEST;
     for (uint32_t key = 0; key < p->keys.value && is_finite; key++)
-        if (mask_element(p, mask, query, key) > HIDDEN_SCORE)
+        if (mask_element(p, mask, query, key) > LEAST_TRUSTED_MASK)
             return true;
     return false;
 }
