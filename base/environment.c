@@ -78,3 +78,9 @@ void environment_restore(void)
         remove_added_entries();
     process_unlock(&turn);
 }
+
+long environment_number(const char *name, long fallback)
+{
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : fallback;
+}

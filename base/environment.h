@@ -16,3 +16,6 @@ typedef struct setting {
  * pairs of calls do not nest, and those of different threads take turns. */
 weft_error *environment_extend(const setting *settings, size_t count);
 void environment_restore(void);
+
+/* The whole number that a variable starts with, or `fallback` if it is not set. */
+long environment_number(const char *name, long fallback);

@@ -10,6 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/files/file.h"
 #include "base/memory.h"
 #include "sched/machine/drivers.h"
@@ -18,7 +19,8 @@
  * is made of cores. StarPU uses them only for tasks that may run on several kinds of worker. */
 enum { GPU_BANDWIDTH = 24000, EMULATED_BANDWIDTH = 5000, LATENCY = 15 };
 
-/* StarPU lists kinds of memory after CUDA and OpenCL, which it counts as 0. It has fewer. */
+/* After CUDA's and OpenCL's, StarPU's file has a count for each other kind of device, which is 0.
+ * No version of StarPU has as many kinds as this, and it ignores the counts that are left over. */
 enum { OTHER_KINDS = 16 };
 
 /* A file system with less room is passed over. */
@@ -90,12 +92,6 @@ static int count_cuda_devices(void)
     return (int)min_int(count, STARPU_MAXCUDADEVS);
 }
 
-static long users_number(const char *name)
-{
-    const char *text = getenv(name);
-    return text ? strtol(text, NULL, 10) : 0;
-}
-
 typedef struct opencl_list {
     int count;
     void *ids[STARPU_MAXOPENCLDEVS + 1];
@@ -107,9 +103,9 @@ static void list_opencl_devices(opencl_list *list)
 #ifdef STARPU_USE_OPENCL
     enum { MOST_PLATFORMS = 4 };
     cl_device_type types = CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_ACCELERATOR;
-    if (users_number("STARPU_OPENCL_ON_CPUS") > 0)
+    if (environment_number("STARPU_OPENCL_ON_CPUS", 0) > 0)
         types |= CL_DEVICE_TYPE_CPU;
-    if (users_number("STARPU_OPENCL_ONLY_ON_CPUS") > 0)
+    if (environment_number("STARPU_OPENCL_ONLY_ON_CPUS", 0) > 0)
         types = CL_DEVICE_TYPE_CPU;
     cl_platform_id platforms[MOST_PLATFORMS];
     cl_uint platform_count = 0;
@@ -182,13 +178,13 @@ static weft_error *count_cores(census *counts)
     hwloc_topology_t topology = load_topology(counts->cuda_devices || counts->opencl_devices);
     if (!topology)
         return error_new(WEFT_SYSTEM, "hwloc cannot describe this machine");
-    if (STARPU_MINOR_VERSION < 4 && users_number("STARPU_WORKERS_GETBIND"))
+    if (STARPU_MINOR_VERSION < 4 && environment_number("STARPU_WORKERS_GETBIND", 0))
         restrict_to_own_mask(topology);
     int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
     counts->cores = (int)hwloc_get_nbobjs_by_depth(topology, depth);
     counts->numa_nodes = (int)clamp_int(hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE), 1,
                                         STARPU_MAXNUMANODES);
-    if (STARPU_MINOR_VERSION < 4 && !users_number("STARPU_USE_NUMA"))
+    if (STARPU_MINOR_VERSION < 4 && !environment_number("STARPU_USE_NUMA", 0))
         counts->numa_nodes = 1;
     hwloc_topology_destroy(topology);
 #ifndef STARPU_HAVE_HWLOC

@@ -6,11 +6,6 @@
  * of any thread that frees or moves data, which may be the host program's. */
 #pragma once
 
-#include "sched/machine/devices.h"
-
-/* Opens the contexts of the set's CUDA devices. StarPU would end the process if one were busy. */
-weft_error *cuda_contexts_open(const device_set *devices);
-
 /* These bracket the time in which weft's own StarPU is running. */
 void cuda_threads_start(void);
 void cuda_threads_stop(void);

@@ -25,12 +25,17 @@ enum { IDLE_NANOSECONDS = 5000000 };
 /* What StarPU allocates as it starts, apart from stacks, at most. */
 enum { START_BYTES = 16 << 20 };
 
+/* StarPU takes small buffers from chunks of 32 MiB. On a CUDA device with less room than this they
+ * would leave too little for a task, which would then wait for ever. */
+enum { LEAST_ROOM_FOR_CHUNKS = 1 << 30 };
+
 /* The count of references, and what the first one set up. The lock is held to start and stop. */
 static struct {
     pthread_mutex_t lock;
     int count;
     int idle_hook, progress_hook;
     bool own; /* started here, not by the host program */
+    bool uses_chunks;
     bool is_lost;
 } engine = {PTHREAD_MUTEX_INITIALIZER};
 
@@ -182,23 +187,18 @@ static bool user_places_threads(void)
     return false;
 }
 
-static long users_count(const char *name)
-{
-    const char *text = getenv(name);
-    return text ? strtol(text, NULL, 10) : 0;
-}
-
 /* The CPU workers that StarPU starts when weft asks for `workers`. */
 static int expected_cpus(int workers)
 {
-    long chosen = users_count(getenv("STARPU_NCPU") ? "STARPU_NCPU" : "STARPU_NCPUS");
+    long chosen = environment_number("STARPU_NCPU", environment_number("STARPU_NCPUS", 0));
     return (int)min_int(chosen ? chosen : workers, STARPU_MAXCPUS);
 }
 
 static bool user_schedules(void)
 {
-    return getenv("STARPU_SCHED") || user_places_threads() || users_count("STARPU_NCUDA") ||
-           users_count("STARPU_NOPENCL") || users_count("STARPU_NHIP");
+    return getenv("STARPU_SCHED") || user_places_threads() ||
+           environment_number("STARPU_NCUDA", 0) || environment_number("STARPU_NOPENCL", 0) ||
+           environment_number("STARPU_NHIP", 0);
 }
 
 /* Lists the set's devices of a kind for StarPU, which would otherwise take the first that it sees.
@@ -250,22 +250,58 @@ static bool has_small_cuda_device(const device_set *devices)
     return has;
 }
 
+/* Only from StarPU 1.4 on can chunks be turned off, and only by whoever starts it. */
+static bool chooses_chunks(const device_set *devices)
+{
+    return STARPU_MINOR_VERSION < 4 ||
+           environment_number("STARPU_SUBALLOCATOR",
+                              !engine.own || !has_small_cuda_device(devices));
+}
+
+bool engine_uses_chunks(void)
+{
+    return engine.uses_chunks;
+}
+
 typedef struct number_text {
     char text[24];
 } number_text;
 
-/* The MiB that StarPU may use on each device of a kind, if other ranks use one too; or else NULL.
- */
+/* StarPU would take a limit of 0 for no limit. */
+static const char *mebibytes_text(size_t bytes, number_text *number)
+{
+    (void)snprintf(number->text, sizeof number->text, "%zu", bytes >> 20 ? bytes >> 20 : 1);
+    return number->text;
+}
+
+/* If other ranks use a device of the kind too, the MiB that StarPU may use on each; or else NULL.
+ * This limit overrides all others, since the user's may be more than a rank's share. */
 static const char *shared_room(const device_set *devices, device_kind kind, number_text *room)
 {
     size_t least = SIZE_MAX;
+    bool is_shared = false;
     for (int i = 0; i < devices->count; i++) {
         const accelerator *device = devices->members[i];
-        if (device->kind == kind && device->sharers > 1 && accelerator_room(device) < least)
+        is_shared |= device->kind == kind && device->sharers > 1;
+        if (device->kind == kind && accelerator_room(device) < least)
             least = accelerator_room(device);
     }
-    (void)snprintf(room->text, sizeof room->text, "%zu", least >> 20);
-    return least < SIZE_MAX ? room->text : NULL;
+    return is_shared ? mebibytes_text(least, room) : NULL;
+}
+
+typedef struct cuda_limit {
+    char name[48];
+    number_text room;
+} cuda_limit;
+
+/* Keeps StarPU within a CUDA device's room. By default it would fill nine tenths of the whole
+ * memory, however much of it others hold. The setting points into `limit`. */
+static setting limit_setting(const accelerator *device, cuda_limit *limit)
+{
+    if (device->kind != DEVICE_CUDA || device->has_users_limit)
+        return (setting){0};
+    (void)snprintf(limit->name, sizeof limit->name, "STARPU_LIMIT_CUDA_%d_MEM", device->ordinal);
+    return (setting){limit->name, mebibytes_text(accelerator_room(device), &limit->room)};
 }
 
 static weft_error *initialize(int workers, const device_set *devices, const bus_folder *folder)
@@ -289,14 +325,18 @@ static weft_error *initialize(int workers, const device_set *devices, const bus_
         /* A worker that polls its queue would take a core from a device that is made of cores. */
         {"STARPU_OPENCL_PIPELINE", emulated && emulated == devices->count ? "0" : NULL},
         {"POCL_SIGFPE_HANDLER", "0"},
-        /* Its chunks of 32 MiB would fill a small device, and a task would wait for ever. */
-        {"STARPU_SUBALLOCATOR", has_small_cuda_device(devices) ? "0" : NULL},
+        {"STARPU_SUBALLOCATOR", engine.uses_chunks ? NULL : "0"},
         {"STARPU_LIMIT_CUDA_MEM", shared_room(devices, DEVICE_CUDA, &rooms[0]), .forced = true},
         {"STARPU_LIMIT_OPENCL_MEM", shared_room(devices, DEVICE_OPENCL, &rooms[1]), .forced = true},
         MACHINE_HWLOC_SETTINGS,
     };
+    setting all[COUNT_OF(settings) + MAX_ACCELERATORS] = {0};
+    cuda_limit limits[MAX_ACCELERATORS];
+    memcpy(all, settings, sizeof settings);
+    for (int i = 0; i < devices->count; i++)
+        all[COUNT_OF(settings) + i] = limit_setting(devices->members[i], &limits[i]);
     bool may_use_numa = !devices->count && !user_schedules();
-    TRY(environment_extend(settings, COUNT_OF(settings)));
+    TRY(environment_extend(all, COUNT_OF(all)));
     struct starpu_conf conf;
     configure(&conf, workers, devices, may_use_numa);
     weft_error *error = bus_describe(folder, devices);
@@ -341,9 +381,8 @@ static weft_error *start_own(int workers, const device_set *devices)
     /* machine_describe extends the environment too, so it must be done before `initialize` does. */
     (void)machine_describe();
     TRY(check_resources(workers, devices));
-    /* With these variables the user chooses the devices. */
-    if (!getenv("STARPU_NCUDA") && !getenv("STARPU_WORKERS_CUDAID"))
-        TRY(cuda_contexts_open(devices));
+    TRY(device_set_measure(devices));
+    engine.uses_chunks = chooses_chunks(devices);
     bus_folder folder;
     TRY(bus_folder_create(&folder));
     weft_error *error = initialize(workers, devices, &folder);
@@ -359,8 +398,9 @@ static weft_error *start_own(int workers, const device_set *devices)
 }
 
 /* StarPU counts its users, so this call keeps it running past the host program's own shutdown. */
-static weft_error *join_host(void)
+static weft_error *join_host(const device_set *devices)
 {
+    engine.uses_chunks = chooses_chunks(devices);
     int status = starpu_init(NULL);
     return status ? error_new(WEFT_SYSTEM, "cannot share StarPU: %s", strerror(-status)) : NULL;
 }
@@ -462,12 +502,13 @@ static void shut_down(void)
     cuda_thread_leave();
     cuda_threads_stop();
     devices_note_absent(0);
+    devices_forget_free_memory();
 }
 
 static weft_error *start(int workers, const device_set *devices)
 {
     engine.own = !starpu_is_initialized();
-    TRY(engine.own ? start_own(workers, devices) : join_host());
+    TRY(engine.own ? start_own(workers, devices) : join_host(devices));
     kind_set absent = ALL_KINDS;
     for (int worker = 0; worker < (int)starpu_worker_get_count(); worker++)
         absent &= ~KIND_BIT(worker_kind(worker));

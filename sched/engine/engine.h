@@ -20,6 +20,8 @@ void engine_release(void);
  * threads are gone and cannot start again. So only the callers' own threads can compute, and
  * acquiring and releasing do nothing. */
 bool engine_is_lost(void);
+/* Whether StarPU takes small buffers on CUDA devices from larger chunks. Needs a reference. */
+bool engine_uses_chunks(void);
 
 /* Workers run between an enter and its leave, and pause soon after the last leave. Submitting,
  * waiting, and registering or dropping handles belong between the two. Both need a reference. */

@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 
+#include "sched/engine/engine.h"
 #include "sched/engine/perfmodel.h"
 #include "sched/engine/worker_state.h"
 #include "sched/exec/task_device.h"
@@ -30,8 +31,7 @@ static size_t room_of_worker(int worker, const accelerator *device)
 {
     starpu_ssize_t total = starpu_memory_get_total(starpu_worker_get_memory_node(worker));
     total = min_int(total > 0 ? total : INT64_MAX, (int64_t)accelerator_room(device));
-    bool has_chunks = worker_kind(worker) == DEVICE_CUDA &&
-                      (STARPU_MINOR_VERSION < 4 || total >= LEAST_ROOM_FOR_CHUNKS);
+    bool has_chunks = worker_kind(worker) == DEVICE_CUDA && engine_uses_chunks();
     return (size_t)max_int(total - total / 8 - (has_chunks ? KEPT_CHUNK_BYTES : 0), 1);
 }
 

@@ -18,7 +18,9 @@ static weft_error *copy_rectangle(device *device, device_pointer to, device_poin
     from = device_advance(from, part.from);
     if (part.height == 1)
         return device_copy(device, to, from, (size_t)part.width);
-    int64_t all = part.from | part.to | part.from_stride | part.to_stride | part.width;
+    /* A caller's memory on a CUDA device is aligned only for its elements. */
+    int64_t all = (intptr_t)to.buffer | (intptr_t)from.buffer | to.offset | from.offset |
+                  part.from_stride | part.to_stride | part.width;
     weft_dtype unit = all % 4 ? WEFT_UINT8 : WEFT_UINT32;
     int64_t size = (int64_t)weft_dtype_size(unit);
     return device_copy_box(device, unit, SHAPE(part.height, part.width / size), to,

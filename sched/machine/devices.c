@@ -20,6 +20,9 @@
 #endif
 #if WITH_CUDA
 #include <hwloc/cudart.h>
+
+#include "codelets/cuda/libcuda.h"
+#include "codelets/cuda/runtime.h"
 #endif
 
 typedef struct device_list {
@@ -29,6 +32,7 @@ typedef struct device_list {
 
 static device_list found[DEVICE_KIND_COUNT];
 static gpu_view share;
+static atomic_uint measured_gpus; /* a bit for each of found[DEVICE_CUDA] */
 static atomic_uint absent_kinds;
 static atomic_bool opencl_is_hidden, has_drivers, are_lost;
 
@@ -62,23 +66,31 @@ __attribute__((unused)) static size_t users_memory_limit(device_kind kind)
             (void)snprintf(name, sizeof name, "%s_MEM", prefix);
         else
             (void)snprintf(name, sizeof name, "%s_%d_MEM", prefix, i);
-        const char *text = getenv(name);
-        long mebibytes = text ? strtol(text, NULL, 10) : 0;
+        long mebibytes = environment_number(name, 0);
         if (mebibytes > 0 && mebibytes <= INT_MAX && (!least || (size_t)mebibytes << 20 < least))
             least = (size_t)mebibytes << 20;
     }
     return least;
 }
 
+/* The low bits of an address, which tell a GPU's MIG instances apart. OpenCL leaves them 0. */
+enum { INSTANCE_BITS = 24, INSTANCE_MASK = (1 << INSTANCE_BITS) - 1 };
+
 __attribute__((unused)) static uint64_t pci_address(unsigned domain, unsigned bus, unsigned slot)
 {
-    return (uint64_t)domain << 16 | bus << 8 | slot;
+    return ((uint64_t)domain << 16 | bus << 8 | slot) << INSTANCE_BITS;
+}
+
+static bool is_same_gpu(uint64_t first, uint64_t second)
+{
+    bool has_instances = (first & INSTANCE_MASK) && (second & INSTANCE_MASK);
+    return has_instances ? first == second : first >> INSTANCE_BITS == second >> INSTANCE_BITS;
 }
 
 static void apply_share(accelerator *device)
 {
     for (int i = 0; i < share.count; i++)
-        if (share.addresses[i] == device->address && !device->is_cpu) {
+        if (is_same_gpu(share.addresses[i], device->address) && !device->is_cpu) {
             device->sharers = share.sharers[i];
             device->is_foreign = !share.sharers[i];
         }
@@ -95,6 +107,7 @@ __attribute__((unused)) static void add_device(accelerator described)
         described.types = traits.types;
         described.has_small_groups = traits.group_limit < DEVICE_GROUP_SIZE;
         described.memory_limit = users_memory_limit(described.kind);
+        described.has_users_limit = described.memory_limit;
         find_near_threads(&described);
         described.identity =
             digest_add(digest_join(digest_of_text(described.name), digest_of_text(traits.version)),
@@ -110,8 +123,8 @@ __attribute__((unused)) static void add_device(accelerator described)
  * slower than float32. */
 enum { USUAL_FLOAT64_SLOWDOWN = 16 };
 
-/* Above every PCI address. */
-#define UNLOCATED (UINT64_C(1) << 48)
+/* A PCI domain that no machine has, for devices that are not on the bus. */
+enum { NO_DOMAIN = 0xffffff };
 
 static void add_opencl_device(cl_device_id id)
 {
@@ -131,8 +144,9 @@ static void add_opencl_device(cl_device_id id)
     unsigned domain = 0, bus = 0, slot = 0, function = 0;
     bool is_located = hwloc_opencl_get_device_pci_busid(id, &domain, &bus, &slot, &function) == 0;
     add_device((accelerator){DEVICE_OPENCL, id,
-                             .address = is_located ? pci_address(domain, bus, slot)
-                                                   : UNLOCATED + found[DEVICE_OPENCL].count,
+                             .address = is_located
+                                            ? pci_address(domain, bus, slot)
+                                            : pci_address(NO_DOMAIN, 0, found[DEVICE_OPENCL].count),
                              .is_cpu = is_cpu, .is_integrated = is_integrated,
                              .unit_count = (int)units, .gigahertz = megahertz ? megahertz / 1e3 : 1,
                              .float64_slowdown = is_cpu ? 2 : USUAL_FLOAT64_SLOWDOWN,
@@ -167,6 +181,20 @@ static void find_opencl(void)
 #endif
 }
 
+#if WITH_CUDA
+/* Some bits of a device's UUID. Only this call is documented to give a MIG instance's own. */
+static uint64_t instance_of(int ordinal)
+{
+    CUdevice device = 0;
+    CUuuid uuid = {0};
+    weft_error *error = libcuda_load();
+    bool is_known = !error && libcuda.cuDeviceGet(&device, ordinal) == CUDA_SUCCESS &&
+                    libcuda.cuDeviceGetUuid_v2(&uuid, device) == CUDA_SUCCESS;
+    weft_error_free(error);
+    return is_known ? 1 + digest_of(&uuid, sizeof uuid).low % INSTANCE_MASK : 0;
+}
+#endif
+
 static void find_cuda(void)
 {
 #if WITH_CUDA
@@ -188,7 +216,8 @@ static void find_cuda(void)
                                  .memory = properties.totalGlobalMem,
                                  .largest_buffer = properties.totalGlobalMem};
         described.address =
-            pci_address(properties.pciDomainID, properties.pciBusID, properties.pciDeviceID);
+            pci_address(properties.pciDomainID, properties.pciBusID, properties.pciDeviceID) |
+            instance_of(i);
         add_device(described);
     }
 #endif
@@ -337,46 +366,96 @@ weft_error *device_set_choose(const weft_options *options, device_set *devices)
 }
 
 #if WITH_CUDA
-/* Lowers a device's limit where others hold much of its memory. The limit is a power of two, so
- * that plans seldom differ. */
-static void *measure_free_memory(void *argument)
+/* What one rank may fill of a device's free memory, or 0 if that is no limit. Each rank leaves a
+ * reserve for what StarPU does not count: compiled kernels, the libraries' own memory, and the host
+ * program's. The result keeps only its leading bits, so that plans seldom differ. */
+static size_t usable_memory(const accelerator *gpu, size_t free_bytes)
+{
+    enum { MOST_RESERVE = 1 << 30, RESERVE_SHARE = 16, KEPT_BITS = 4 };
+    int64_t own = (int64_t)free_bytes / max_int(gpu->sharers, 1);
+    int64_t reserve = min_int(MOST_RESERVE, (int64_t)gpu->memory / RESERVE_SHARE);
+    /* A device that is nearly full still takes small tasks. */
+    uint64_t usable = (uint64_t)max_int(max_int(own - reserve, own / 4), 1 << 20);
+    int dropped = 64 - __builtin_clzll(usable) - KEPT_BITS;
+    bool has_whole_share = usable >= gpu->memory / 10 * 9 / (size_t)max_int(gpu->sharers, 1);
+    return has_whole_share ? 0 : usable >> dropped << dropped;
+}
+
+static void *measure_gpu(void *argument)
 {
     accelerator *gpu = argument;
-    size_t free = 0, total = 0;
-    if (cudaSetDevice(gpu->ordinal) || cudaMemGetInfo(&free, &total) || free > total / 4 * 3)
-        return NULL;
-    size_t share = free / 10 * 9 / (size_t)max_int(gpu->sharers, 1);
-    size_t limit = (size_t)1 << (63 - __builtin_clzll(share | 1));
-    gpu->memory_limit = limit < accelerator_room(gpu) ? limit : gpu->memory_limit;
+    size_t free_bytes = 0, total = 0;
+    TRY(cuda_error(cudaSetDevice(gpu->ordinal), "open it"));
+    TRY(cuda_error(cudaMemGetInfo(&free_bytes, &total), "measure its memory"));
+    if (!gpu->has_users_limit)
+        gpu->memory_limit = usable_memory(gpu, free_bytes);
     return NULL;
 }
 
-/* Measures once. A thread of its own leaves the caller's current device as it is. */
-static void find_free_memory(int index)
+/* Measures on a new thread, so that the caller's current device stays as it is. */
+static weft_error *measure_once(int index)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static bool is_known[MAX_ACCELERATORS];
-    pthread_t thread;
+    accelerator *gpu = &found[DEVICE_CUDA].members[index];
+    void *error = NULL;
     pthread_mutex_lock(&lock);
-    if (!is_known[index] &&
-        !pthread_create(&thread, NULL, measure_free_memory, &found[DEVICE_CUDA].members[index]))
-        pthread_join(thread, NULL);
-    is_known[index] = true;
+    if (!(measured_gpus >> index & 1)) {
+        pthread_t thread;
+        int status = pthread_create(&thread, NULL, measure_gpu, gpu);
+        if (status)
+            error = error_new(WEFT_SYSTEM, "cannot start a thread: %s", strerror(status));
+        else
+            pthread_join(thread, &error);
+        measured_gpus |= (unsigned)!error << index;
+    }
     pthread_mutex_unlock(&lock);
+    return error_context(error, "device %d (%s)", gpu->ordinal, gpu->name);
+}
+
+/* Whether StarPU will drive the CUDA device at a place among the set's. With its variables the user
+ * chooses the devices, and the others must stay closed. */
+static bool gets_worker(const device_set *devices, int place, int ordinal)
+{
+    long count = environment_number("STARPU_NCUDA", device_set_count(devices, DEVICE_CUDA));
+    const char *list = getenv("STARPU_WORKERS_CUDAID");
+    if (!list)
+        return place < count;
+    for (char *end = NULL; count > 0; count--, list = end + (*end == ',')) {
+        long listed = strtol(list, &end, 10);
+        if (end == list || listed == ordinal)
+            return end != list;
+    }
+    return false;
 }
 #endif
+
+weft_error *device_set_measure(__attribute__((unused)) const device_set *devices)
+{
+#if WITH_CUDA
+    for (int i = 0, place = 0; i < devices->count; i++) {
+        const accelerator *member = devices->members[i];
+        if (member->kind != DEVICE_CUDA || !gets_worker(devices, place++, member->ordinal))
+            continue;
+        /* A device that is only described is not among those that were found. */
+        for (int index = 0; index < found[DEVICE_CUDA].count; index++)
+            if (member == &found[DEVICE_CUDA].members[index])
+                TRY(measure_once(index));
+    }
+#endif
+    return NULL;
+}
+
+void devices_forget_free_memory(void)
+{
+    measured_gpus = 0;
+}
 
 weft_error *device_set_open(const weft_options *options, device_set *devices)
 {
     TRY(device_set_choose(options, devices));
-#if WITH_CUDA
-    /* With StarPU's variables the user chooses the devices, and the others must stay closed. */
-    bool measures = !options->is_dry_plan && !options->described && !getenv("STARPU_NCUDA") &&
-                    !getenv("STARPU_WORKERS_CUDAID");
-    for (int i = 0; i < devices->count && measures; i++)
-        if (devices->members[i]->kind == DEVICE_CUDA)
-            find_free_memory((int)(devices->members[i] - found[DEVICE_CUDA].members));
-#endif
+    /* A failure matters only if StarPU starts, which measures again and reports it. */
+    if (!options->is_dry_plan)
+        weft_error_free(device_set_measure(devices));
     return NULL;
 }
 

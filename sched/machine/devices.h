@@ -8,17 +8,16 @@
 
 enum { MAX_ACCELERATORS = 16 };
 
-/* On a CUDA device with less room, StarPU 1.4 is told not to take small buffers from chunks. */
-enum { LEAST_ROOM_FOR_CHUNKS = 1 << 30 };
-
 /* A device, as its driver describes it. The description lives as long as the process. */
 typedef struct accelerator {
     device_kind kind;
-    void *id;         /* a cl_device_id */
-    int ordinal;      /* CUDA's device number */
-    uint64_t address; /* on the PCI bus if that is known, or else made from its place in the list */
-    int sharers;      /* the ranks that use it, if there are several */
-    bool is_foreign;  /* it is left to other ranks */
+    void *id;    /* a cl_device_id */
+    int ordinal; /* CUDA's device number */
+    /* The same in every process: the place on the PCI bus, and for CUDA some bits of the UUID,
+     * since a GPU's MIG instances share one place. Off the bus, it is the place in the list. */
+    uint64_t address;
+    int sharers;     /* the ranks that use it, if there are several */
+    bool is_foreign; /* it is left to other ranks */
     char name[128];
     bool is_cpu;
     bool is_integrated;    /* an OpenCL device that shares the host's memory */
@@ -29,8 +28,9 @@ typedef struct accelerator {
     double float64_slowdown;
     size_t memory, largest_buffer;
     size_t memory_limit; /* that the user has given StarPU, or that others have left; or 0 */
-    cpu_set_t near;      /* the hardware threads on its side of the machine; none if unknown */
-    digest identity;     /* equal for devices of equal speed */
+    bool has_users_limit;
+    cpu_set_t near;  /* the hardware threads on its side of the machine; none if unknown */
+    digest identity; /* equal for devices of equal speed */
 } accelerator;
 
 /* The bytes that StarPU may use on a device. By default it leaves a tenth to the driver. */
@@ -50,9 +50,13 @@ typedef struct device_set {
 
 /* Fails if a kind that the options name is absent. */
 weft_error *device_set_choose(const weft_options *options, device_set *devices);
-/* The same, for work that will run. The first call finds how much memory others hold on each CUDA
- * device, which opens a context there. */
+/* The same, for work that will run: it also tries device_set_measure. */
 weft_error *device_set_open(const weft_options *options, device_set *devices);
+/* Opens a context on each of the set's CUDA devices that StarPU will drive, and keeps its room
+ * within the memory that is free. Fails for a busy device, on which StarPU would end the process.
+ * A device is measured once, until devices_forget_free_memory. */
+weft_error *device_set_measure(const device_set *devices);
+void devices_forget_free_memory(void);
 /* The kinds, apart from the CPU, that the options name. */
 kind_set devices_named(const weft_options *options);
 int device_set_count(const device_set *devices, device_kind kind);

@@ -7,7 +7,7 @@
 #include "sched/machine/drivers.h"
 
 #if WITH_CUDA
-#include "codelets/cuda/runtime.h"
+#include "codelets/cuda/libcuda.h"
 #endif
 
 static weft_error *create(resident draft, resident **created)
@@ -79,13 +79,13 @@ weft_error *resident_copy(const weft_tensor *elements, resident **created)
 weft_error *resident_on_cuda(const weft_tensor *elements, resident **created)
 {
 #if WITH_CUDA
-    struct cudaPointerAttributes place = {cudaMemoryTypeDevice};
+    int gpu = 0;
     if (shape_count(&elements->shape))
-        TRY(cuda_error(cudaPointerGetAttributes(&place, elements->data), "look up an address"));
-    if (place.type != cudaMemoryTypeDevice && place.type != cudaMemoryTypeManaged)
+        TRY(libcuda_find_device(elements->data, &gpu));
+    if (gpu < 0)
         return error_new(WEFT_INVALID, "expected memory of a CUDA device, got the host's");
     return create((resident){elements->dtype, elements->shape, .data = elements->data,
-                             .is_callers = true, .gpu = place.device},
+                             .is_callers = true, .gpu = gpu},
                   created);
 #else
     (void)elements, (void)created;

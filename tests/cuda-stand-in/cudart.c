@@ -92,7 +92,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
                                     .asyncEngineCount = 2,
                                     .unifiedAddressing = 1,
                                     .pciDomainID = PCI_DOMAIN,
-                                    .pciBusID = physical + 1};
+                                    .pciBusID = the_machine()->are_instances ? 1 : physical + 1};
     return cudaSuccess;
 }
 
@@ -242,6 +242,7 @@ cudaError_t cudaHostUnregister(void *ptr)
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *ptr)
 {
     LOCKED;
+    (void)device_enter();
     const region *found = region_at(ptr);
     void *address = (void *)ptr;
     if (!found)

@@ -48,6 +48,7 @@ static void describe(void)
                    (int)setting("CUDA_STAND_IN_DEVICES", 1, MAX_DEVICES));
     described.memory = (size_t)setting("CUDA_STAND_IN_MIB", DEFAULT_MEBIBYTES, MOST_MEBIBYTES)
                        << 20;
+    described.are_instances = setting("CUDA_STAND_IN_MIG", 0, 1);
     described.only_counts = setting("CUDA_STAND_IN_COUNT_ONLY", 0, 1);
 }
 

@@ -20,6 +20,7 @@ typedef struct machine {
     int device_count;
     int physical[MAX_DEVICES]; /* each device's number in the whole machine */
     size_t memory;             /* of each device */
+    bool are_instances;        /* the devices are MIG instances of one GPU, with one PCI address */
     bool only_counts;          /* no kernel runs, and only small copies are made */
 } machine;
 

@@ -84,7 +84,7 @@ static path write_source(const char *source)
 
 /* Most kernels are maps that run once, on a few elements, and so are not worth optimising. Linking
  * no library saves time too: libcuda.c supplies what a kernel calls. -fpermissive lets a member
- * have the name of its type, as NVRTC does. */
+ * have the name of its type, as NVRTC does. A misaligned access traps, as it does on a GPU. */
 static bool run_compiler(const path *source, const path *object, const path *log, bool optimises)
 {
     /* clang-format off */
@@ -92,6 +92,7 @@ static bool run_compiler(const path *source, const path *object, const path *log
         "g++", "-std=c++17", optimises ? "-O1" : "-O0", "-fpermissive", "-w", "-pipe", "-nostdinc",
         "-nostdlib", "-shared", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off",
         "-fno-strict-aliasing", "-fno-exceptions", "-fno-asynchronous-unwind-tables",
+        "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error",
         "-fno-use-linker-plugin", "-x", "c++", source->text, "-o", object->text, NULL};
     /* clang-format on */
     posix_spawn_file_actions_t actions;

@@ -96,12 +96,50 @@ def test_ranks_keep_to_what_their_launcher_shows_them(stand_in):
 
 
 @needs_mpi
+def test_instances_of_one_gpu_are_separate_devices(stand_in, monkeypatch):
+    log = stand_in(devices=2, count_only=True)
+    monkeypatch.setenv("CUDA_STAND_IN_MIG", "1")
+    on_ranks(2, *product_model(), "--devices", "cuda", "--tile", 128)
+    assert devices_of_ranks(log.take()) == [[0], [1]]
+
+
+def chain_of_12_mib():
+    weights = {f"w{i}": floats(256, 256, seed=i) for i in range(48)}
+    layers = " ".join(f"t{i + 1} = MatMul (t{i}, w{i})" for i in range(48))
+    return write(f"chain (float[n,256] t0) => (float[n,256] t48) {{ {layers} }}", **weights)
+
+
+GROWING_PROGRAM = f"""
+import sys
+sys.path.append({str(Path(__file__).parent)!r})
+import numpy as np, weft
+from cuda_calls import *
+
+for _ in range(2):
+    allocate(3 << 20)
+    session = weft.InferenceSession(sys.argv[1], devices="cuda")
+    session.run(None, {{"t0": np.ones((512, 256), "f")}})
+    del session
+"""
+
+
+@pytest.mark.parametrize("variables", [{}, {"STARPU_NCUDA": "1", "STARPU_WORKERS_CUDAID": "0"}])
+def test_a_reserve_stays_free_beside_the_host_programs_memory(stand_in, monkeypatch, variables):
+    """The weights would fill what is left, and less is left when StarPU starts again."""
+    import_weft()
+    log = stand_in(memory=16, count_only=True)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    result = run_python("-c", GROWING_PROGRAM, chain_of_12_mib())
+    assert result.returncode == 0, result.stderr
+    assert 12 << 20 < log.take().peak() <= 15 << 20
+
+
+@needs_mpi
 def test_ranks_that_share_a_gpu_share_its_memory(stand_in):
     """Each rank's weights would fit the device alone, but not its half."""
     log = stand_in(memory=16, count_only=True)
-    weights = {f"w{i}": floats(256, 256, seed=i) for i in range(48)}
-    layers = " ".join(f"t{i + 1} = MatMul (t{i}, w{i})" for i in range(48))
-    model = write(f"chain (float[n,256] t0) => (float[n,256] t48) {{ {layers} }}", **weights)
+    model = chain_of_12_mib()
     on_ranks(2, "run", model, *feed(t0=floats(512, 256)), "-o", "out", "--devices", "cuda")
     counts = log.take()
     assert devices_of_ranks(counts) == [[0], [0]]

@@ -130,6 +130,10 @@ TEST(residents, misuse_is_refused)
 
 #if WITH_CUDA
 #include <cuda_runtime_api.h>
+#include <pthread.h>
+
+#include "base/dtype.h"
+#include "tests/cuda-stand-in/counts.h"
 
 /* A resident over new memory of the current device, which `*memory` gets. */
 static weft_tensor on_gpu(void **memory)
@@ -139,6 +143,67 @@ static weft_tensor on_gpu(void **memory)
     ASSERT_OK(
         weft_tensor_on_cuda(&(weft_tensor){WEFT_FLOAT32, *SHAPE(ROWS, WIDTH), *memory}, &resident));
     return resident;
+}
+
+static void *wrap_memory(void *memory)
+{
+    weft_tensor resident = {0};
+    weft_error *error =
+        weft_tensor_on_cuda(&(weft_tensor){WEFT_UINT8, *SHAPE(1), memory}, &resident);
+    weft_tensor_free(&resident);
+    return error;
+}
+
+/* A new thread's current device is 0. */
+TEST_ALONE(cuda, looks_up_an_address_without_opening_a_context)
+{
+    if (!stand_in_total || cudaSetDevice(1) != cudaSuccess)
+        SKIP("it needs the stand-in, with two devices");
+    void *memory = NULL, *error = NULL;
+    pthread_t thread;
+    CU_ASSERT_FATAL(cudaMalloc(&memory, 1) == cudaSuccess);
+    CU_ASSERT_FATAL(pthread_create(&thread, NULL, wrap_memory, memory) == 0);
+    pthread_join(thread, &error);
+    ASSERT_OK(error);
+    CU_ASSERT_EQUAL(stand_in_total(0, EVENT_CONTEXT).count, 0);
+    CU_ASSERT(cudaFree(memory) == cudaSuccess);
+}
+
+/* The task reads a few columns, which are copied together as a rectangle. */
+TEST_ALONE(cuda, reads_a_callers_halves_at_any_element)
+{
+    enum { KEPT = 8 };
+    static uint16_t halves[COUNT];
+    test_hold_device("cuda");
+    weft_model *model = text_model("", "");
+    weft_graph *graph = weft_model_graph(model);
+    weft_graph_input(graph, "x", WEFT_FLOAT16, NULL);
+    const char *const *names = WEFT_NAMES("first", "end", "axis");
+    int64_t bounds[] = {0, KEPT, 1};
+    for (size_t i = 0; i < COUNT_OF(bounds); i++)
+        weft_graph_constant(graph, names[i], &(weft_tensor){WEFT_INT64, *SHAPE(1), &bounds[i]});
+    text_nodes(graph, "part=Slice(x,first,end,axis) y=Add(part,part)");
+    weft_graph_output(graph, "y", WEFT_FLOAT16, NULL);
+    for (int i = 0; i < COUNT; i++)
+        element_set_real(WEFT_FLOAT16, halves, i, i % 999);
+    void *memory = NULL;
+    CU_ASSERT_FATAL(cudaMalloc(&memory, sizeof halves + sizeof *halves) == cudaSuccess);
+    weft_tensor x = {WEFT_FLOAT16, *SHAPE(ROWS, WIDTH), (uint16_t *)memory + 1};
+    CU_ASSERT(cudaMemcpy(x.data, halves, sizeof halves, cudaMemcpyHostToDevice) == cudaSuccess);
+    CU_ASSERT(cudaDeviceSynchronize() == cudaSuccess);
+    weft_binding input = {"x"};
+    ASSERT_OK(weft_tensor_on_cuda(&x, &input.tensor));
+    weft_session *session = test_session(model, WEFT_NAMES("devices", "cuda"));
+    weft_binding output = {"y"};
+    ASSERT_OK(weft_session_run(session, &input, 1, &output, 1));
+    for (int i = 0; i < ROWS * KEPT; i++)
+        CU_ASSERT_FATAL(weft_tensor_get(&output.tensor, i) ==
+                        2 * ((i / KEPT * WIDTH + i % KEPT) % 999));
+    weft_tensor_free(&output.tensor);
+    weft_session_free(session);
+    weft_tensor_free(&input.tensor);
+    CU_ASSERT(cudaFree(memory) == cudaSuccess);
+    weft_model_free(model);
 }
 
 TEST_ALONE(cuda, reads_and_writes_a_callers_memory)
