@@ -1,4 +1,6 @@
 /* The primitives that compute, apart from those with windows. */
+#include <string.h>
+
 #include "graph/ir/emit.h"
 
 void emit_check_type(const node *x, dtype_set types)
@@ -200,6 +202,39 @@ node *emit_gather(node *x, node *index, int axis)
                         &(node_parameters){.axis = axis});
 }
 
+/* Returns a take of a few long runs of a large x as its slices, or else NULL. A slice says which
+ * part of x it reads, so no more than that need travel. */
+static node *take_runs(node *x, const node *index, int axis)
+{
+    enum { LARGE_COUNT = 1 << 16, MOST_RUNS = 8, LONG_RUN = 64 };
+    int64_t length = x->shape.dims[axis], count = node_count(index);
+    if (!x->graph->settings.simplify || x->constant || node_count(x) < LARGE_COUNT ||
+        !index->data || (index->dtype != WEFT_INT64 && index->dtype != WEFT_INT32))
+        return NULL;
+    int64_t firsts[MOST_RUNS], lengths[MOST_RUNS];
+    size_t runs = 0, size = weft_dtype_size(index->dtype);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t aligned = 0;
+        memcpy(&aligned, (const char *)index->data + (size_t)i * size, size);
+        int64_t place = element_integer(index->dtype, &aligned, 0);
+        place += place < 0 ? length : 0;
+        bool continues = runs && place == firsts[runs - 1] + lengths[runs - 1];
+        if (place < 0 || place >= length || (!continues && runs == MOST_RUNS))
+            return NULL;
+        if (!continues) {
+            firsts[runs] = place;
+            lengths[runs++] = 0;
+        }
+        lengths[runs - 1]++;
+    }
+    if (!runs || count * shape_span(&x->shape, axis + 1, x->shape.rank) < LONG_RUN * (int64_t)runs)
+        return NULL;
+    node *slices[MOST_RUNS];
+    for (size_t i = 0; i < runs; i++)
+        slices[i] = emit_slice_axis(x, axis, firsts[i], 1, lengths[i]);
+    return emit_concat(slices, runs, axis);
+}
+
 node *emit_take(node *x, node *index, int axis)
 {
     weft_shape shape = {.rank = x->shape.rank - 1 + index->shape.rank};
@@ -208,6 +243,9 @@ node *emit_take(node *x, node *index, int axis)
         shape.dims[i] = i < axis                       ? x->shape.dims[i]
                         : i < axis + index->shape.rank ? index->shape.dims[i - axis]
                                                        : x->shape.dims[i - index->shape.rank + 1];
+    node *runs = take_runs(x, index, axis);
+    if (runs)
+        return emit_reshape(runs, &shape);
     index = as_index(index);
 
     double only = 0;

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from command import floats, weft
-from text_models import assert_close, run, write
+from text_models import assert_close, differentiate, run, write
 
 ROUNDER = np.float32(1.5 * 2**23)
 
@@ -123,3 +123,23 @@ def test_the_tails_of_log_softmax_in_float32(device):
     x = np.float32([[40, 0, 0], [3, 3, -50]])
     y = run(write("m (float[] x) => (float[] y) { y = LogSoftmax (x) }"), *device, x=x)["y"]
     np.testing.assert_allclose(y[:, 0], [-2 * np.exp(-40), -np.log(2)], rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize(
+    ("axis", "places"),
+    [(0, [[2, 3], [-3, 0]]), (1, [*range(1, 150), 0]), (2, [*range(-70, 0), *range(100)])],
+)
+def test_a_gather_of_a_few_runs_is_slices(axis, places, dtype):
+    x, places = floats(4, 150, 130), np.array(places, dtype)
+    value = f"{places.dtype}{list(places.shape)} {{{', '.join(map(str, places.flat))}}}"
+    text = f"""g (float[4, 150, 130] x) => (float[] y, float loss) {{
+        places = Constant<value = {value}>()
+        y = Gather<axis = {axis}>(x, places) loss = ReduceSumSquare<keepdims = 0>(y) }}"""
+    path = write(text)
+    _, rewritten = weft("show", path, "--primitives").stdout.split("After")
+    assert "gather" not in rewritten
+    assert np.array_equal(run(path, x=x)["y"], x.take(places, axis))
+    reads = np.bincount(places.ravel() % x.shape[axis], minlength=x.shape[axis])
+    expected = 2 * x * np.expand_dims(reads, [other for other in range(3) if other != axis])
+    assert_close(run(differentiate(path, "loss", "x"), x=x)["x_grad"], expected, 1e-6)
