@@ -72,7 +72,7 @@ node *expand_diagonal(node *diagonal)
     return tiled_diagonal(diagonal->inputs[0]);
 }
 
-enum { MOST_FACTORS = MAX_OPERANDS - 1 };
+enum { MOST_FACTORS = MAX_OPERANDS - 1, LONG_ASPECT = 8 };
 
 /* Some rows of a product's left operand, in the range of its inner axis where they are not zero.
  * The right operand is taken as its transpose. */
@@ -131,9 +131,12 @@ node *expand_product(node *product)
     if (!has_flip && !has_blocks(a) && !has_blocks(b))
         return product;
     blocking cuts = blocking_of_longer_side(product);
+    /* Several devices had better divide a long inner axis, than each fetch much of a. */
+    bool is_long =
+        product->graph->settings.devices > 1 && columns_of(a) >= LONG_ASPECT * rows_of(a);
     /* A product a a' is symmetric, so only its lower blocks are computed. */
-    bool is_symmetric =
-        has_flip && rows_of(a) > cuts.panel && columns_of(a) > THIN_PRODUCT && emit_flip(a) == b;
+    bool is_symmetric = has_flip && !is_long && rows_of(a) > cuts.panel &&
+                        columns_of(a) > THIN_PRODUCT && emit_flip(a) == b;
     if (!is_symmetric && !has_blocks(a) && !has_blocks(b))
         return product;
     node *flipped = is_symmetric ? a : emit_flip(b);

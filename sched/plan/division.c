@@ -190,19 +190,28 @@ static load device_load(load load, const weft_options *options)
     return load;
 }
 
+/* Returns how many of these bytes are new. A device keeps what it fetches, however often that is
+ * read. */
+static double count_as_shared(buffer *buffer, double bytes)
+{
+    bytes = fmin(bytes, (double)buffer_bytes(buffer) - buffer->shared_bytes);
+    buffer->shared_bytes += bytes;
+    return bytes;
+}
+
 static void add_to_totals(totals *totals, const scheduled_step *scheduled)
 {
     totals->load = load_add(totals->load, step_load(&scheduled->step));
     totals->has_tile_algorithm |= scheduled->cyclic.tile_rows > 0;
     for (int i = 0; i < scheduled->step.operand_count; i++) {
-        const buffer *buffer = scheduled->buffers[i];
+        buffer *buffer = scheduled->buffers[i];
         const operand *operand = &scheduled->step.operands[i];
         double bytes = operand_bytes(operand);
         totals->largest_bytes = fmax(totals->largest_bytes, (double)buffer_bytes(buffer));
         if (buffer->constant)
             totals->weight_bytes += bytes;
         else if (i && !operand->follows && step_is_product(&scheduled->step))
-            totals->shared_bytes += bytes;
+            totals->shared_bytes += count_as_shared(buffer, bytes);
     }
 }
 

@@ -325,6 +325,14 @@ def test_a_tile_algorithm_is_dealt_to_all_devices_whatever_the_cores():
     assert few["peak_bytes"] < 0.4 * one["peak_bytes"]
 
 
+@pytest.mark.parametrize("shape", [(16384, 16384), (1 << 19, 2048)])
+def test_devices_share_a_gram_product(shape):
+    write(f"m (float{list(shape)} a) => (float[] y) {{ t = Transpose(a) y = MatMul(t, a) }}")
+    node = ["--workers", 20, "--core-gflops", 100]
+    one, four = (planned("--gpus", gpus, *node)["run_s"] for gpus in (1, 4))
+    assert four < 0.65 * one
+
+
 def test_devices_share_one_long_row(stand_in):
     log = stand_in(devices=2, count_only=True)
     write("m (float[n] x) => (int64[1] y) { y = ArgMax(x) }")
