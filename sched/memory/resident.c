@@ -118,6 +118,17 @@ weft_error *resident_read(const resident *resident, void *elements)
     return error;
 }
 
+static extent addresses_of(const resident *resident)
+{
+    int64_t begin = (int64_t)(uintptr_t)resident->data;
+    return (extent){begin, begin + (int64_t)shape_bytes(&resident->shape, resident->dtype)};
+}
+
+bool residents_overlap(const resident *a, const resident *b)
+{
+    return a->is_callers && b->is_callers && extents_overlap(addresses_of(a), addresses_of(b));
+}
+
 void resident_free(resident *resident)
 {
     if (!resident)

@@ -29,5 +29,7 @@ weft_error *resident_on_cuda(const weft_tensor *elements, resident **created);
 weft_error *resident_lend(store *store, const resident *resident, tensor **created);
 /* Copies a resident that is not the caller's into host memory. */
 weft_error *resident_read(const resident *resident, void *elements);
+/* Whether both stand for a caller's memory, and share some of it. */
+bool residents_overlap(const resident *a, const resident *b);
 /* NULL is allowed. */
 void resident_free(resident *resident);

@@ -93,6 +93,12 @@ static double sample_cost(const port_lister *lister, const scheduled_step *sched
     return (double)cost;
 }
 
+/* Whether a buffer is an input that may have to travel to a device. */
+static bool is_uploaded(const port_lister *lister, const buffer *source)
+{
+    return !source->writer && lister->group->kinds != KIND_BIT(DEVICE_CPU);
+}
+
 /* The pitch that leaves out the most of what an operand does not read, or 0 if there is little to
  * gain. An operand that keeps to its own share of the rows is read where it lies. */
 static int64_t best_pitch(const port_lister *lister, const scheduled_step *scheduled, int index)
@@ -103,7 +109,8 @@ static int64_t best_pitch(const port_lister *lister, const scheduled_step *sched
         own_bytes += (double)buffer_bytes(scheduled->buffers[index]) *
                      (double)extent_length(lister->samples[i].row.range) /
                      (double)lister->group->rows;
-    bool is_aligned = flat <= 1.5 * own_bytes && !lister->group->columns;
+    bool is_aligned = flat <= 1.5 * own_bytes && !lister->group->columns &&
+                      !is_uploaded(lister, scheduled->buffers[index]);
     double least = flat * (is_aligned ? 0.125 : 0.75);
     int64_t best = 0;
     for (int axis = 0; axis < operand->shape.rank; axis++) {
@@ -128,8 +135,7 @@ static int64_t pitch_of_read(const port_lister *lister, const scheduled_step *sc
         if (!tiling_is_flat(&tiling))
             return tiling.pitch;
     }
-    bool may_travel = lister->planner->packs_boxes ||
-                      (!source->writer && lister->group->kinds != KIND_BIT(DEVICE_CPU));
+    bool may_travel = lister->planner->packs_boxes || is_uploaded(lister, source);
     return may_travel && buffer_bytes(source) >= SMALL_BYTES ? best_pitch(lister, scheduled, index)
                                                              : 0;
 }

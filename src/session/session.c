@@ -209,6 +209,23 @@ static weft_error *give_part(void *context, size_t offset, const void *data, siz
     return to->sink->take(to->sink->context, to->index, (int64_t)(offset / size), &part);
 }
 
+/* Results reach a caller's GPU memory tile by tile, while later tasks still read the inputs. */
+static weft_error *check_overlaps(const weft_request *request)
+{
+    for (size_t i = 0; i < request->output_count; i++) {
+        const weft_binding *output = &request->outputs[i];
+        if (output->tensor.dtype != WEFT_RESIDENT || !output->tensor.data)
+            continue;
+        for (const weft_binding *input = request->inputs;
+             input < request->inputs + request->input_count; input++)
+            if (input->tensor.dtype == WEFT_RESIDENT &&
+                residents_overlap(input->tensor.data, output->tensor.data))
+                return error_new(WEFT_INVALID, "output '%s' overlaps input '%s'",
+                                 output->name ? output->name : "", input->name);
+    }
+    return NULL;
+}
+
 static weft_error *compute(weft_session *session, runtime *runtime, const weft_binding *outputs,
                            wanted_output *wanted, size_t count, const weft_part_sink *sink)
 {
@@ -252,6 +269,8 @@ weft_error *session_run_on(weft_session *session, runtime *runtime, const weft_r
     if (!wanted)
         return runtime_finish(runtime, error_no_memory());
     weft_error *error = begin(session, runtime, inputs, input_count);
+    if (!error)
+        error = check_overlaps(request);
     if (!error)
         error = feed_explain(&session->inputs, inputs, input_count,
                              compute(session, runtime, outputs, wanted, output_count, sink));

@@ -12,17 +12,22 @@ MIB = 1 << 20
 ON_GPUS = ("--devices", "cuda")
 
 
-@pytest.mark.parametrize(("axis", "first"), [(0, 1000), (1, 1000), (1, 4032)])
-def test_a_slice_of_an_input_travels_alone(stand_in, axis, first):
+SLICES = {
+    "rows": ("Slice(x, a, b)", [1000, 0], [1064, 4096]),
+    "columns": ("Slice(x, a, b)", [0, 4032], [4096, 4096]),
+    "block": ("Slice(x, a, b)", [100, 100], [612, 612]),
+    "gathered rows": ("Gather(x, rows)", [1000, 0], [1064, 4096]),
+}
+
+
+@pytest.mark.parametrize("name", SLICES)
+def test_a_slice_of_an_input_travels_alone(stand_in, name):
     x = np.arange(1 << 24, dtype=np.float32).reshape(4096, 4096)
-    bounds = {"first": first, "end": first + 64, "axis": axis}
-    path = write(
-        "g (float[] x) => (float[] y) { part = Slice(x, first, end, axis) y = Neg(part) }",
-        **{name: np.array([value]) for name, value in bounds.items()},
-    )
+    node, a, b = SLICES[name]
+    text = f"g (float[] x) => (float[] y) {{ part = {node} y = Neg(part) }}"
+    path = write(text, a=np.array(a), b=np.array(b), rows=np.arange(a[0], b[0]))
     log = stand_in(devices=1)
-    y = run(path, *ON_GPUS, x=x)["y"]
-    assert np.array_equal(y, -x.take(range(first, first + 64), axis))
+    assert np.array_equal(run(path, *ON_GPUS, x=x)["y"], -x[a[0] : b[0], a[1] : b[1]])
     counts = log.take()
     assert 2 * MIB <= counts.moved() < 4 * MIB
     assert counts.bytes("pageable") < 4096

@@ -234,6 +234,10 @@ TEST_ALONE(cuda, reads_and_writes_a_callers_memory)
     weft_session *session = test_session(model, WEFT_NAMES("devices", "cpu"));
     ASSERT_FAILS(weft_session_run(session, &input, 1, &output, 1), "the session does not use");
     weft_session_free(session);
+    session = test_session(model, settings[0]);
+    ASSERT_FAILS(weft_session_run(session, &input, 1, &(weft_binding){"y", input.tensor}, 1),
+                 "output 'y' overlaps input 'x'");
+    weft_session_free(session);
     weft_tensor_free(&input.tensor);
     weft_tensor_free(&output.tensor);
     CU_ASSERT(cudaFree(from) == cudaSuccess && cudaFree(to) == cudaSuccess);
