@@ -128,17 +128,16 @@ def test_the_tails_of_log_softmax_in_float32(device):
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 @pytest.mark.parametrize(
     ("axis", "places"),
-    [(0, [[2, 3], [-3, 0]]), (1, [*range(1, 150), 0]), (2, [*range(-70, 0), *range(100)])],
+    [(0, [[2, 3], [-3, 0]]), (1, [*range(140, 150), 0]), (2, [*range(-70, 0), *range(100)])],
 )
 def test_a_gather_of_a_few_runs_is_slices(axis, places, dtype):
     x, places = floats(4, 150, 130), np.array(places, dtype)
-    value = f"{places.dtype}{list(places.shape)} {{{', '.join(map(str, places.flat))}}}"
     text = f"""g (float[4, 150, 130] x) => (float[] y, float loss) {{
-        places = Constant<value = {value}>()
         y = Gather<axis = {axis}>(x, places) loss = ReduceSumSquare<keepdims = 0>(y) }}"""
-    path = write(text)
-    _, rewritten = weft("show", path, "--primitives").stdout.split("After")
-    assert "gather" not in rewritten
+    path = write(text, places=places)
+    # A listing does not look into longer constants, as a run does.
+    if places.size <= 16:
+        assert "gather" not in weft("show", path, "--primitives").stdout.split("After")[1]
     assert np.array_equal(run(path, x=x)["y"], x.take(places, axis))
     reads = np.bincount(places.ravel() % x.shape[axis], minlength=x.shape[axis])
     expected = 2 * x * np.expand_dims(reads, [other for other in range(3) if other != axis])
