@@ -1,6 +1,7 @@
 """What the tests share that use the built library: from Python, or from C that they compile."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +18,7 @@ os.environ["WEFT_LIBRARY"] = str(LIBRARY)
 def configured(name):
     """The words of one of the build's Makefile variables."""
     lines = (PROGRAM.parent / "Makefile").read_text().splitlines()
-    return next(line.split()[2:] for line in lines if line.startswith(f"{name} ="))
+    return next(shlex.split(line)[2:] for line in lines if line.startswith(f"{name} ="))
 
 
 # A program or a plug-in needs the sanitizer's flags too, to work with this build.

@@ -180,6 +180,7 @@ def test_c(page):
     for program in programs:
         Path("example.c").write_text(program)
         starpu = configured("STARPU_CFLAGS") + configured("STARPU_LIBS")
+        starpu += [f"-Wl,-rpath,{flag[2:]}" for flag in starpu if flag.startswith("-L")]
         compile_c("example.c", *flags, *starpu, "-o", "example")
         host = {"STARPU_HOME": os.getcwd(), "STARPU_NOPENCL": "0", "STARPU_NCUDA": "0"}
         result = run("./example", **host)
