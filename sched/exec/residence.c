@@ -2,18 +2,29 @@
 
 #include "sched/exec/task.h"
 
+static int worker_of(const resident *resident)
+{
+    return starpu_worker_get_by_devid(STARPU_CUDA_WORKER, resident->gpu);
+}
+
+/* The home device that has a caller's memory, or NO_WORKER_CLASS. StarPU must be running. */
+static int device_of(const executor *executor, const resident *resident)
+{
+    int worker = worker_of(resident);
+    return worker < 0 ? NO_WORKER_CLASS : executor->workspaces[worker].worker_class;
+}
+
 /* A tile over a flat box of a caller's memory on a GPU. */
 static weft_error *tile_on_gpu(executor *executor, const resident *resident, box box,
                                tile **created)
 {
     TRY(executor_enter(executor));
-    int worker = starpu_worker_get_by_devid(STARPU_CUDA_WORKER, resident->gpu);
-    int device = worker < 0 ? NO_WORKER_CLASS : executor->workspaces[worker].worker_class;
+    int device = device_of(executor, resident);
     if (device == NO_WORKER_CLASS)
         return error_new(WEFT_INVALID, "it is on CUDA device %d, which the session does not use",
                          resident->gpu);
-    TRY(tile_create_on((int)starpu_worker_get_memory_node(worker), resident->data + box.bytes.begin,
-                       box, created));
+    TRY(tile_create_on((int)starpu_worker_get_memory_node(worker_of(resident)),
+                       resident->data + box.bytes.begin, box, created));
     (*created)->device = device;
     return NULL;
 }
@@ -44,7 +55,8 @@ static weft_error *copy_to_caller(executor *executor, tensor *result, const resi
     for (size_t i = 0; i < result->tiles->count; i++) {
         tile *source = result->tiles->items[i], *copy = NULL;
         TRY(tile_on_gpu(executor, target, source->box, &copy));
-        weft_error *error = task_submit_tile_copy(executor, source, copy, copy->device);
+        int device = device_of(executor, target);
+        weft_error *error = task_submit_tile_copy(executor, source, copy, device);
         tile_release(&executor->store, copy);
         TRY(error);
     }

@@ -274,14 +274,19 @@ static bool has_file(const char *pattern, const char *unless)
 
 static kind_set likely_gpus;
 
+static bool is_cuda_likely(void)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    const char *workers = getenv("STARPU_NCUDA");
+    return (!workers || strcmp(workers, "0") != 0) &&
+           (visible ? *visible : has_file("/dev/{nvidiactl,dxg}", NULL));
+}
+
 /* Asking a driver takes 30 ms or more, so by default it is asked only if /dev has a GPU's files, or
  * a launcher has named GPUs. */
 static void find_likely_gpus(void)
 {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    const char *workers = getenv("STARPU_NCUDA");
-    if (WITH_CUDA && (!workers || strcmp(workers, "0") != 0) &&
-        (visible ? *visible : has_file("/dev/{nvidiactl,dxg}", NULL)))
+    if (WITH_CUDA && is_cuda_likely())
         likely_gpus |= KIND_BIT(DEVICE_CUDA);
     if (WITH_OPENCL && has_file("/dev/{nvidiactl,dxg,kfd,mali0,dri/renderD*}", NULL) &&
         (getenv("OCL_ICD_VENDORS") || getenv("OCL_ICD_FILENAMES") ||
