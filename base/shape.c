@@ -98,3 +98,12 @@ weft_error *bytes_check(double bytes, size_t limit)
     return error_new(WEFT_MEMORY, "needs %s of memory, and the limit is %s", bytes_text(bytes).text,
                      bytes_text((double)limit).text);
 }
+
+weft_error *buffer_check(const weft_tensor *given, weft_dtype dtype, const weft_shape *shape)
+{
+    if (given->dtype == dtype && shape_equal(&given->shape, shape))
+        return NULL;
+    return error_new(WEFT_INVALID, "expected a buffer for %s %s, got %s %s", weft_dtype_name(dtype),
+                     shape_text(shape).text, weft_dtype_name(given->dtype),
+                     shape_text(&given->shape).text);
+}

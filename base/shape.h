@@ -18,6 +18,8 @@ enum { MAX_RANK = WEFT_MAX_RANK };
 typedef uint32_t axis_set;
 
 weft_error *shape_check(const weft_shape *shape);
+/* Fails unless a caller's buffer has the type and the shape of what is to be written there. */
+weft_error *buffer_check(const weft_tensor *given, weft_dtype dtype, const weft_shape *shape);
 /* The product of the dimensions from `begin` up to `end`. */
 int64_t shape_span(const weft_shape *shape, int begin, int end);
 int64_t shape_count(const weft_shape *shape);

@@ -80,7 +80,7 @@ weft_error *parts_find(const task *reader, const tile_span *span, tile *whole, b
 {
     executor *executor = reader->executor;
     *found = (tile_parts){{whole}, 1};
-    if (!executor->store.has_devices || !wants_part(reader, span, whole, wanted))
+    if (!wants_part(reader, span, whole, wanted))
         return NULL;
     found->count = 0;
     if (find_kept(whole, reader->device, wanted, found))

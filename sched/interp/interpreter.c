@@ -157,13 +157,8 @@ weft_error *target_fit(runtime *runtime, size_t slot, weft_tensor *target, weft_
                        const weft_shape *shape)
 {
     const char *name = runtime->program->slots[slot].name;
-    if (target->data) {
-        if (target->dtype == dtype && shape_equal(&target->shape, shape))
-            return NULL;
-        return error_new(WEFT_INVALID, "output '%s': expected a buffer for %s %s, got %s %s", name,
-                         weft_dtype_name(dtype), shape_text(shape).text,
-                         weft_dtype_name(target->dtype), shape_text(&target->shape).text);
-    }
+    if (target->data)
+        return error_context(buffer_check(target, dtype, shape), "output '%s'", name);
     *target = (weft_tensor){dtype, *shape};
     return error_context(admission_allocate_output(runtime, target), "output '%s'", name);
 }

@@ -48,3 +48,10 @@ struct weft_options {
 weft_options options_default(void);
 /* The options for the planner, in which `workers` counts the workers of all ranks together. */
 weft_options options_for_planning(const weft_options *options);
+
+/* Whether a lean plan may have another graph and other groups. Ranks must agree on those though
+ * only some may be short of memory, and a reproducible plan has one order of sums. */
+static inline bool options_allow_lean_steps(const weft_options *options)
+{
+    return options->is_lean && options->rank_count == 1 && !options->is_reproducible;
+}

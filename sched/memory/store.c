@@ -121,8 +121,7 @@ size_t size_class(size_t *bytes)
     return 8 * shift + eighths - 8;
 }
 
-/* The bytes that are counted for one allocation: its size, rounded up to a size class. */
-static size_t rounded(size_t bytes)
+size_t size_rounded(size_t bytes)
 {
     (void)size_class(&bytes);
     return bytes;
@@ -130,8 +129,8 @@ static size_t rounded(size_t bytes)
 
 size_t store_footprint(size_t bytes, size_t tile_bytes)
 {
-    size_t tiled = bytes / tile_bytes * rounded(tile_bytes) + rounded(bytes % tile_bytes);
-    return tiled > rounded(bytes) ? tiled : rounded(bytes);
+    size_t tiled = bytes / tile_bytes * size_rounded(tile_bytes) + size_rounded(bytes % tile_bytes);
+    return tiled > size_rounded(bytes) ? tiled : size_rounded(bytes);
 }
 
 static weft_error *spill_memory(store *store, size_t bytes, host_memory **created)

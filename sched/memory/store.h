@@ -67,6 +67,8 @@ void host_memory_release(store *store, host_memory *memory);
 /* For tile.c alone. */
 /* Returns the size class, of which each power of two has eight, and rounds `*bytes` up to it. */
 size_t size_class(size_t *bytes);
+/* The bytes that are counted for one allocation: its size, rounded up to a size class. */
+size_t size_rounded(size_t bytes);
 /* The largest class whose spares will do for this one. Where memory is plentiful that is eight
  * times as large, so values that shrink from step to step still find a spare. */
 size_t store_largest_class(const store *store, size_t class);

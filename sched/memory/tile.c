@@ -57,9 +57,7 @@ weft_error *tile_create_on_host(store *store, box box, tile **created)
  * rounded to be few. A handle and its copy on another rank must agree, though. */
 static size_t handle_length(const store *store, size_t bytes)
 {
-    if (!store->has_ranks)
-        (void)size_class(&bytes);
-    return bytes;
+    return store->has_ranks ? bytes : size_rounded(bytes);
 }
 
 static bool suits(const store *store, const tile *spare, size_t length, int node)
@@ -90,8 +88,7 @@ static tile *take_spare(store *store, size_t bytes, int node)
  * the tile may never be on the host. */
 static weft_error *allocate(store *store, box box, tile **created)
 {
-    size_t length = (size_t)box_size(box), capacity = length;
-    (void)size_class(&capacity);
+    size_t length = (size_t)box_size(box), capacity = size_rounded(length);
     store_grow(store, capacity);
     void *memory = store->has_devices ? NULL : memory_aligned(capacity);
     weft_error *error = memory || store->has_devices ? new_tile(box, created) : error_no_memory();

@@ -146,8 +146,7 @@ static bool is_barrier(const scheduled_step *scheduled, int workers)
 static bool is_too_coarse(demands demands, int64_t rows, bool loses_rows, bool is_for_devices,
                           const weft_options *options)
 {
-    /* Ranks must agree on their groups, and only some may be short of memory. */
-    bool is_lean = options->is_lean && options->rank_count == 1 && !options->is_reproducible;
+    bool is_lean = options_allow_lean_steps(options);
     double row_bytes = demands.largest_bytes / (double)rows;
     if (is_for_devices)
         return loses_rows && row_bytes > DEVICE_ROW_BYTES;

@@ -140,10 +140,7 @@ static void build(void *context)
     const function *original = planner->original;
     bool rewrites = planner->options->rewrites;
     planner->graph->settings.fold = rewrites && planner->fold;
-    /* Ranks must have one graph, and a reproducible plan one order of sums, whatever the memory. */
-    planner->graph->settings.is_lean = planner->options->is_lean &&
-                                       planner->options->rank_count == 1 &&
-                                       !planner->options->is_reproducible;
+    planner->graph->settings.is_lean = options_allow_lean_steps(planner->options);
     planner->graph->other_bytes = original->graph->arena.total;
     division_prepare_graph(planner->graph, original, planner->options);
     function function = {planner->graph, NULL, original->input_count,

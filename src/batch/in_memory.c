@@ -23,10 +23,7 @@ static weft_error *keep_rows(const stream *stream, weft_tensor *part, weft_tenso
         *whole = (weft_tensor){part->dtype, shape};
         TRY(weft_tensor_allocate(whole));
     }
-    if (whole->dtype != part->dtype || !shape_equal(&whole->shape, &shape))
-        return error_new(WEFT_INVALID, "expected a buffer for %s %s, got %s %s",
-                         weft_dtype_name(part->dtype), shape_text(&shape).text,
-                         weft_dtype_name(whole->dtype), shape_text(&whole->shape).text);
+    TRY(buffer_check(whole, part->dtype, &shape));
     memcpy(source_place(&stream->source, &stream->batch, whole).data, part->data,
            shape_bytes(&part->shape, part->dtype));
     return NULL;

@@ -111,12 +111,10 @@ weft_error *weft_tensor_fetch(const weft_tensor *resident, weft_tensor *to)
     const struct resident *held = resident->data;
     if (resident->dtype != WEFT_RESIDENT || !held || held->is_callers)
         return error_new(WEFT_INVALID, "expected a resident that a run has made");
-    if (to->data && (to->dtype != held->dtype || !shape_equal(&to->shape, &held->shape)))
-        return error_new(WEFT_INVALID, "expected a buffer for %s %s, got %s %s",
-                         weft_dtype_name(held->dtype), shape_text(&held->shape).text,
-                         weft_dtype_name(to->dtype), shape_text(&to->shape).text);
-    if (to->data)
+    if (to->data) {
+        TRY(buffer_check(to, held->dtype, &held->shape));
         return resident_read(held, to->data);
+    }
     *to = (weft_tensor){held->dtype, held->shape};
     TRY(weft_tensor_allocate(to));
     weft_error *error = resident_read(held, to->data);

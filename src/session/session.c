@@ -146,10 +146,8 @@ static weft_error *deliver_resident(runtime *runtime, wanted_output *wanted, ten
         return error_new(WEFT_INVALID, "only a tensor of numbers can be resident");
     if (kept && !kept->is_callers)
         return error_new(WEFT_INVALID, "a resident that a run has made cannot be written again");
-    if (kept && (kept->dtype != result->dtype || !shape_equal(&kept->shape, &result->shape)))
-        return error_new(WEFT_INVALID, "expected a buffer for %s %s, got %s %s",
-                         weft_dtype_name(result->dtype), shape_text(&result->shape).text,
-                         weft_dtype_name(kept->dtype), shape_text(&kept->shape).text);
+    if (kept)
+        TRY(buffer_check(&(weft_tensor){kept->dtype, kept->shape}, result->dtype, &result->shape));
     weft_error *error = residence_keep(&runtime->executor, result, &kept);
     wanted->tensor = (weft_tensor){WEFT_RESIDENT, result->shape, kept};
     return error;
