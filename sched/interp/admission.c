@@ -69,7 +69,8 @@ typedef struct byte_count {
 
 /* Starts a need with what no spill can take: the weights, the most scratch memory that any group
  * uses at once, the plans, and StarPU's handles for this rank's tiles of the group that has the
- * most. Boxes with gaps are packed in scratch memory too, unless there is a spill to take them. */
+ * most. Boxes with gaps are packed in scratch memory too, unless a spill takes them, as it
+ * does on the CPU alone. */
 static peak_need need_without_tensors(const runtime *runtime, const plan *plan, size_t weight_bytes)
 {
     const weft_options *options = &runtime->options;
@@ -87,8 +88,8 @@ static peak_need need_without_tensors(const runtime *runtime, const plan *plan, 
     }
     double bookkeeping = (double)runtime->plan_bytes + tiles * TILE_HANDLE_BYTES;
     double fixed = (double)weight_bytes + scratch + fmax(bookkeeping - PROGRAM_PLAN_BYTES, 0);
-    return (peak_need){fixed, fixed + (*options->spill_folder ? 0 : with_boxes - scratch),
-                       .node = node};
+    bool boxes_spill = *options->spill_folder && !devices_are_likely(options);
+    return (peak_need){fixed, fixed + (boxes_spill ? 0 : with_boxes - scratch), .node = node};
 }
 
 /* Counts `held` bytes more, on disk if the store would now spill an allocation of `asked` bytes. */
