@@ -68,3 +68,23 @@ static inline int64_t divide_up(int64_t a, int64_t b)
 {
     return a / b + (a % b != 0);
 }
+
+/* A range of elements or of bytes. */
+typedef struct extent {
+    int64_t begin, end;
+} extent;
+
+static inline int64_t extent_length(extent range)
+{
+    return range.end - range.begin;
+}
+
+static inline extent extent_meet(extent a, extent b)
+{
+    return (extent){max_int(a.begin, b.begin), min_int(a.end, b.end)};
+}
+
+static inline bool extents_overlap(extent a, extent b)
+{
+    return extent_length(extent_meet(a, b)) > 0;
+}

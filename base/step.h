@@ -26,6 +26,9 @@
     X(MAP, map)                                                                                    \
     /* r[O..] = x[O..], byte for byte: r may have another type of the same size */                 \
     X(COPY, copy)                                                                                  \
+    /* As a map, but each operand covers only a box of the result: see step_patch. Only planning   \
+     * makes it, from maps, concats and embeds. */                                                 \
+    X(PIECEWISE, piecewise)                                                                        \
     /* r[O.., n, I..] = x1[O.., n1, I..], x2[O.., n2, I..], ... end to end; O.. may be no axes */  \
     X(CONCAT, concat)                                                                              \
     /* r = 0, then r[start + i * step] = x[i] along each axis; on O.., start is 0 and step 1 */    \
@@ -98,7 +101,13 @@ typedef enum primitive {
 
 extern const char *const primitive_names[PRIMITIVE_COUNT];
 
-enum { MAX_OPERANDS = 16, MAX_INSTRUCTIONS = 64, MAX_SPATIAL = 3 };
+enum {
+    MAX_INPUTS = 15,   /* of a node, and of any step on an accelerator */
+    MAX_OPERANDS = 32, /* of a fused program, with its result */
+    MAX_INSTRUCTIONS = 64,
+    MAX_PIECES = 512, /* into which the sides of its patches cut a piecewise step */
+    MAX_SPATIAL = 3
+};
 
 #define HIDDEN_SCORE (-0x1p100) /* codelets/gpu/kernels/attention.cl repeats it */
 
@@ -159,8 +168,9 @@ typedef struct step {
     int operand_count;
     operand *operands;
 
-    const instruction *program; /* map */
-    int instruction_count;      /* map */
+    const instruction *program; /* map, piecewise */
+    int instruction_count;      /* map, piecewise */
+    const extent *patches;      /* piecewise */
     scalar_id combine;          /* reduce, argreduce, sort, scatter, pool */
     bool last;                  /* argreduce */
     bool logarithm;             /* softmax */
@@ -200,6 +210,24 @@ static inline weft_dtype step_value_dtype(const step *step, int value)
 {
     return value < step->operand_count ? step->operands[value].dtype
                                        : step->program[value - step->operand_count].dtype;
+}
+
+/* A patch is a box of a piecewise step's result: a range along each axis. Each value has one, but
+ * it matters only for inputs and for choices.
+ *
+ * An input has the shape of its patch, and lies there. Elsewhere it must not be read, and no choice
+ * picks what would be made from it. A patch that is empty has {0, 0} along every axis, and its
+ * input has one element. */
+static inline const extent *step_patch(const step *step, int value)
+{
+    return step->patches + (ptrdiff_t)value * step->operands[0].shape.rank;
+}
+
+/* A choice is a WHERE with value 0 for its condition. It gives its second argument within its
+ * patch, and its third elsewhere. */
+static inline bool instruction_is_choice(const instruction *instruction)
+{
+    return instruction->function == SCALAR_WHERE && !instruction->arguments[0];
 }
 
 /* The types of all of a step's operands and instructions. */

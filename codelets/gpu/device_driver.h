@@ -4,7 +4,7 @@
 #include "codelets/gpu/device.h"
 
 /* A full work-group has this many items, along one axis. */
-enum { DEVICE_GROUP_SIZE = 256, DEVICE_MAX_ARGUMENTS = 2 * MAX_OPERANDS + 4 };
+enum { DEVICE_GROUP_SIZE = 256, DEVICE_MAX_ARGUMENTS = 2 * (MAX_INPUTS + 1) + 4 };
 
 /* A program has one kernel, of this name. */
 #define DEVICE_ENTRY "entry"

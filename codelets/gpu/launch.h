@@ -10,7 +10,7 @@ typedef struct launch {
     int64_t group_count;
     void *parameters;
     size_t parameter_bytes;
-    device_pointer buffers[MAX_OPERANDS];
+    device_pointer buffers[MAX_INPUTS + 1];
     weft_dtype result; /* the program's R, if that is not its S */
 } launch;
 

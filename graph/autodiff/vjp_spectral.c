@@ -31,7 +31,7 @@ static node *support_of(node *x, int *looks)
                  x->kind == NODE_EMBED || node_is_call(x, SCALAR_WHERE);
     if (!adds && !moves)
         return emit_fill(x->graph, x->dtype, &x->shape, 1);
-    node *inputs[MAX_OPERANDS] = {0};
+    node *inputs[MAX_INPUTS] = {0};
     for (int i = 0; i < x->input_count; i++)
         inputs[i] =
             x->inputs[i]->dtype == x->dtype ? support_of(x->inputs[i], looks) : x->inputs[i];

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-_Static_assert(WEFT_MAX_OP_INPUTS < MAX_OPERANDS, "a step holds the inputs and the result");
+_Static_assert(WEFT_MAX_OP_INPUTS <= MAX_INPUTS, "a node holds the inputs");
 
 /* Describes one output to the user's shape or tiling rule. `inputs` has room for the draft's
  * inputs. */

@@ -167,7 +167,7 @@ static node *concat(node *const *parts, size_t count, int axis, bool is_row_majo
             level[left++] = parts[i];
     }
     /* A step has few operands, so many parts are joined as a tree. */
-    const size_t width = MAX_OPERANDS - 1;
+    const size_t width = MAX_INPUTS;
     while (left > 1) {
         size_t joined = 0;
         for (size_t i = 0; i < left; i += width)

@@ -76,7 +76,7 @@ node **graph_copy(graph *into, node *const *roots, size_t root_count, const tabl
         copies[i] = replacements ? table_get(replacements, original->digest) : NULL;
         if (copies[i])
             continue;
-        node *inputs[MAX_OPERANDS] = {0};
+        node *inputs[MAX_INPUTS] = {0};
         for (int j = 0; j < original->input_count && !original->data; j++)
             inputs[j] = copies[place_of(originals, i, original->inputs[j])];
         copies[i] = graph_copy_node(into, original, inputs);

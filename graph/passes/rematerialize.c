@@ -141,7 +141,7 @@ node *const *rematerialize_distant(const function *function, graph *into)
 
     for (size_t i = 0; i < count; i++) {
         const node *x = nodes[i];
-        node *inputs[MAX_OPERANDS] = {0};
+        node *inputs[MAX_INPUTS] = {0};
         for (int j = 0; j < x->input_count && !x->data; j++)
             inputs[j] = is_distant(&pass, x, x->inputs[j]) ? rematerialize(&pass, x->inputs[j], 0)
                                                            : pass.notes[x->inputs[j]->id].copy;

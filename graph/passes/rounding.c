@@ -90,7 +90,7 @@ static node *make_plain(const matcher *pass, const node *x)
     if (dtype_in(plain_dtype(x), DTYPES_REAL) && node_count(x) && node_is_uniform(x, &value))
         return emit_fill(graph, plain_dtype(x), &x->shape, value);
     if (may_be_in_pattern(x)) {
-        node *inputs[MAX_OPERANDS] = {0}, draft = *x;
+        node *inputs[MAX_INPUTS] = {0}, draft = *x;
         for (int i = 0; i < x->input_count; i++) {
             inputs[i] = pass->plains[x->inputs[i]->id];
             inputs[i]->readers++;
@@ -127,7 +127,7 @@ static node *match(const matcher *pass, const node *x)
 static node *copy_node(matcher *pass, const node *x)
 {
     graph *into = pass->result->graph;
-    node *inputs[MAX_OPERANDS] = {0}, *copy = match(pass, x), *plain = pass->plains[x->id];
+    node *inputs[MAX_INPUTS] = {0}, *copy = match(pass, x), *plain = pass->plains[x->id];
     for (int i = 0; i < x->input_count && !x->data; i++)
         inputs[i] = pass->copies[x->inputs[i]->id];
     into->origin = x->origin;

@@ -14,7 +14,7 @@ enum {
     FEW_WORKERS = 3,
     FEW_RANKS = 4,
     WORKERS_FOR_ONE_MATRIX = 8,
-    NARROW_STRIPS = MAX_OPERANDS - 1, /* which one concat can join */
+    NARROW_STRIPS = MAX_INPUTS, /* which one concat can join */
     WIDE_STRIPS = 4,
     STRIPS_ON_RANKS = 2,
     TALL_ASPECT = 8,

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_PARTS = MAX_OPERANDS - 1, DEEPEST_LOOK = 24 };
+enum { MOST_PARTS = MAX_INPUTS, DEEPEST_LOOK = 24 };
 
 static area area_meet(area a, area b)
 {

@@ -72,7 +72,7 @@ node *expand_diagonal(node *diagonal)
     return tiled_diagonal(diagonal->inputs[0]);
 }
 
-enum { MOST_FACTORS = MAX_OPERANDS - 1, LONG_ASPECT = 8 };
+enum { MOST_FACTORS = MAX_INPUTS, LONG_ASPECT = 8 };
 
 /* Some rows of a product's left operand, in the range of its inner axis where they are not zero.
  * The right operand is taken as its transpose. */

@@ -7,26 +7,6 @@
 
 #include "base/shape.h"
 
-/* A range of elements or of bytes. */
-typedef struct extent {
-    int64_t begin, end;
-} extent;
-
-static inline int64_t extent_length(extent range)
-{
-    return range.end - range.begin;
-}
-
-static inline extent extent_meet(extent a, extent b)
-{
-    return (extent){max_int(a.begin, b.begin), min_int(a.end, b.end)};
-}
-
-static inline bool extents_overlap(extent a, extent b)
-{
-    return extent_length(extent_meet(a, b)) > 0;
-}
-
 /* The first and the last of `bytes` belong to the box. A box with no gaps is flat: its pitch and
  * its columns are 0. An empty box is all zeros. So equal boxes are equal structs. */
 typedef struct box {

@@ -20,9 +20,9 @@ static bool has_room(const layout *layout, const fused_program *program, const n
     int added = -replaces_operand(layout, x);
     for (int i = 0; i < x->input_count; i++)
         added += layout_of(layout, x->inputs[i])->reader_program != program;
-    int widenings = layout->half_targets ? MAX_OPERANDS : 0;
+    int widenings = layout->half_targets ? MAX_INPUTS + 1 : 0;
     return program->instruction_count + widenings < MAX_INSTRUCTIONS &&
-           program->operand_count + added < MAX_OPERANDS;
+           program->operand_count + added <= MAX_INPUTS;
 }
 
 /* Puts x in its readers' program, or else in a new one, and returns that program. A half that is

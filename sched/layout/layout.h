@@ -48,7 +48,7 @@ typedef struct layout {
     step_list list;
     const weft_dtype *half_targets; /* from rounding_targets; NULL unless halves are kept */
     /* What the primitive that is being laid out reads, and the type that it stores. */
-    const view *inputs[MAX_OPERANDS];
+    const view *inputs[MAX_INPUTS];
     weft_dtype result_dtype;
 } layout;
 

@@ -301,7 +301,7 @@ static void lay_out_panel(layout *layout, node *x, view *result)
 static void lay_out_custom(layout *layout, node *x, view *result)
 {
     weft_tiling tiling = custom_tiling(x);
-    view sources[MAX_OPERANDS];
+    view sources[MAX_INPUTS];
     for (int i = 0; i < x->input_count; i++) {
         sources[i] = *layout->inputs[i];
         if (!node_count(x->inputs[i])) /* an empty input has no tiles, and any address will do */

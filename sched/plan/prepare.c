@@ -86,6 +86,7 @@ static weft_error *pack(kernel_setup *setup, int index, digest layout, size_t by
 static void offer_whole(const planner *planner, const narrowed_step *narrowed, operand *whole,
                         kernel_setup *setup)
 {
+    enum { MOST_PARTS = 32 };
     const scheduled_step *scheduled = narrowed->buffers[0]->writer;
     if (scheduled->step.primitive != PRIMITIVE_MATMUL || !scheduled->buffers[2]->constant ||
         scheduled->step.operands[2].shape.rank != 2 ||
@@ -97,7 +98,7 @@ static void offer_whole(const planner *planner, const narrowed_step *narrowed, o
     const int64_t *strides = whole->strides;
     bool has_all_rows = count % rows == 0 && ((strides[0] == columns && strides[1] == 1) ||
                                               (strides[0] == 1 && strides[1] == rows));
-    bool is_fair_part = own_columns * 2 * MAX_OPERANDS >= columns;
+    bool is_fair_part = own_columns * MOST_PARTS >= columns;
     if (!has_all_rows || !is_fair_part || scheduled->offsets[2] % strides[1] ||
         scheduled->offsets[2] / strides[1] + own_columns > columns)
         return;

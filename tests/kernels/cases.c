@@ -151,7 +151,7 @@ static void draw_map(kernel_case *drawn, weft_dtype dtype)
     bool large = chance(10);
     weft_shape shape = draw_shape((int)test_random_int(1, 4), large ? 1500 : 6000);
     case_start(drawn, PRIMITIVE_MAP, dtype, &shape);
-    for (int64_t left = test_random_int(1, large ? MAX_OPERANDS - 1 : 4); left > 0; left--) {
+    for (int64_t left = test_random_int(1, large ? MAX_INPUTS : 4); left > 0; left--) {
         bool same = drawn->step.operand_count == 1 || !chance(4);
         draw_strides(case_add(drawn, same ? dtype : draw_dtype(DTYPES_ANY), &shape,
                               chance(2) ? VALUES_WILD : VALUES_TAME));
@@ -188,7 +188,7 @@ static void draw_concat(kernel_case *drawn, weft_dtype dtype)
     int axis = (int)test_random_int(0, shape.rank - 1);
     start_with_outer(drawn, PRIMITIVE_CONCAT, dtype, &shape, axis);
     for (int64_t left = shape.dims[axis]; left > 0; left -= shape.dims[axis]) {
-        bool last = drawn->step.operand_count == MAX_OPERANDS - 1;
+        bool last = drawn->step.operand_count == MAX_INPUTS;
         shape.dims[axis] = last ? left : draw_length(left);
         draw_strides(case_add(drawn, dtype, &shape, VALUES_WILD));
     }

@@ -96,6 +96,23 @@ static element evaluate(const instruction *instruction, const element *values,
     return element_apply(instruction->function, dtype, arguments);
 }
 
+/* The row-major number, within a value's patch, of the result's element; or -1 outside it. */
+static int64_t number_in_patch(const step *step, int value, int64_t number)
+{
+    if (!step->patches)
+        return number;
+    const weft_shape *shape = &step->operands[0].shape;
+    const extent *patch = step_patch(step, value);
+    int64_t within = 0;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t place = number / shape_span(shape, axis + 1, shape->rank) % shape->dims[axis];
+        if (place < patch[axis].begin || place >= patch[axis].end)
+            return -1;
+        within = within * extent_length(patch[axis]) + place - patch[axis].begin;
+    }
+    return within;
+}
+
 static weft_error *run_map(const kernel_call *call)
 {
     const step *step = call->step;
@@ -104,10 +121,13 @@ static weft_error *run_map(const kernel_call *call)
     for (int64_t i = 0, count = result_count(call); i < count; i++) {
         int value = 1;
         for (; value < step->operand_count; value++) {
-            values[value] = load(call, value, i);
+            int64_t number = number_in_patch(step, value, i);
+            values[value] = number < 0 ? zero : load(call, value, number);
             dtypes[value] = step->operands[value].dtype;
         }
         for (int j = 0; j < step->instruction_count; j++, value++) {
+            if (instruction_is_choice(&step->program[j]))
+                values[0].boolean = number_in_patch(step, value, i) >= 0;
             values[value] = evaluate(&step->program[j], values, dtypes);
             dtypes[value] = step->program[j].dtype;
         }
@@ -501,6 +521,7 @@ static weft_error *run_normalize(const kernel_call *call)
 
 kernel_list reference_kernels = {
     {PRIMITIVE_MAP, DTYPES_STORED, .in_place = true, .run = run_map},
+    {PRIMITIVE_PIECEWISE, DTYPES_STORED, .run = run_map},
     {PRIMITIVE_COPY, DTYPES_STORED, .run = run_copy},
     {PRIMITIVE_CONCAT, DTYPES_STORED, .run = run_concat},
     {PRIMITIVE_EMBED, DTYPES_STORED, .run = run_embed},
