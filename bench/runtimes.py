@@ -79,7 +79,7 @@ def peer(name: str, *flags: str) -> Runtime:
     return Runtime(name, (*unset, sys.executable, str(HERE / "peers.py"), name), flags)
 
 
-def check_outputs(got: Arrays, expected: Arrays) -> float:
+def check_outputs(got: Arrays, expected: Arrays, tolerance: float = TOLERANCE) -> float:
     """Returns the worst error, as a share of the largest expected value of that output."""
     if not expected or got.keys() != expected.keys():
         raise RunError(f"expected the outputs {sorted(expected)}, got {sorted(got)}")
@@ -91,7 +91,7 @@ def check_outputs(got: Arrays, expected: Arrays) -> float:
                 f"{name}: expected {right.dtype} {right.shape}, got {array.dtype} {array.shape}"
             )
         error = float(np.abs(array.astype(np.float64) - right).max() / np.abs(right).max())
-        if not error <= TOLERANCE:
+        if not error <= tolerance:
             raise RunError(f"{name}: differs by {error:.2g} of its largest value")
         worst = max(worst, error)
     return worst
