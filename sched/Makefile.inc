@@ -43,6 +43,7 @@ libcore_la_SOURCES += \
 	sched/layout/weight_slice.c \
 	sched/machine/affinity.c \
 	sched/machine/cgroup.c \
+	sched/machine/cost.c \
 	sched/machine/devices.c \
 	sched/machine/gpu_shares.c \
 	sched/machine/machine.c \
@@ -60,8 +61,8 @@ libcore_la_SOURCES += \
 	sched/memory/weights.c \
 	sched/mpi/ranks.c \
 	sched/plan/axes.c \
-	sched/plan/cost.c \
 	sched/plan/division.c \
+	sched/plan/fit.c \
 	sched/plan/fold.c \
 	sched/plan/groups.c \
 	sched/plan/map_devices.c \

@@ -1,6 +1,6 @@
-/* The performance model: measured task times, which correct the estimates of sched/plan/cost.h and
- * are kept in a file between processes. They only guide scheduling, so a file that cannot be read
- * or written is no error. Any thread may call these functions. */
+/* The performance model: measured task times, which correct the estimates of sched/machine/cost.h
+ * and are kept in a file between processes. They only guide scheduling, so a file that cannot be
+ * read or written is no error. Any thread may call these functions. */
 #pragma once
 
 #include "base/table.h"

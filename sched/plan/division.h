@@ -7,7 +7,7 @@
 #pragma once
 
 #include "sched/layout/footprint.h"
-#include "sched/plan/cost.h"
+#include "sched/machine/cost.h"
 
 struct fusion_group;
 

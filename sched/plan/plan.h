@@ -10,9 +10,10 @@
  *   the shares of devices    division.c
  *   which steps share tasks  groups.c: rows_with
  *   tiles, blocks and homes  tiler.c; for a group of one task, map_ranks.c
+ *   what fits on a device    fit.c
  *   when tiles are merged    merges.h
  *   the priority of a task   plan.c: set_priorities
- *   how long anything takes  cost.h
+ *   how long anything takes  sched/machine/cost.h
  *
  * planner.c lists the calls of this rank's tasks, from ports.h (the boxes that they read),
  * prepare.h (kernels), fold.h (constants) and scratch.h (intermediate values). run_calls.h runs
@@ -21,9 +22,9 @@
 
 #include "sched/grid/routes.h"
 #include "sched/layout/view.h"
+#include "sched/machine/cost.h"
 #include "sched/memory/tile.h"
 #include "sched/memory/weights.h"
-#include "sched/plan/cost.h"
 
 /* A step narrowed to one shape (sched/layout/narrow.h), with its kernel prepared. */
 typedef struct prepared_step {

@@ -1,9 +1,9 @@
 /* How long one call of a CPU kernel takes, in nanoseconds, apart from streaming its operands from
  * memory. bench/predictions.py measures each primitive, and shows where a figure here is wrong.
  *
- * The planner's step_load (sched/plan/cost.h) prices a whole step before it has a kernel, and must
- * stay fixed. These times follow the kernels' loops: so much for each row, element and vector, and
- * more for a stride that leaves the cache. */
+ * The planner's step_load (sched/machine/cost.h) prices a whole step before it has a kernel, and
+ * must stay fixed. These times follow the kernels' loops: so much for each row, element and vector,
+ * and more for a stride that leaves the cache. */
 #pragma once
 
 #include "sched/plan/plan.h"

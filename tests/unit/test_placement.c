@@ -6,7 +6,7 @@
 
 #include "base/memory.h"
 #include "sched/engine/perfmodel.h"
-#include "sched/plan/cost.h"
+#include "sched/machine/cost.h"
 #include "tests/support/model_text.h"
 
 enum { ROWS = 6, WIDTH = 1000 };

@@ -1,4 +1,4 @@
-#include "sched/plan/cost.h"
+#include "sched/machine/cost.h"
 
 #include <math.h>
 
