@@ -162,6 +162,17 @@ typedef struct custom_output {
     double cost; /* as in weft_tiling */
 } custom_output;
 
+/* Where a panel lies among the user's matrices, for messages, and what it does on a matrix that it
+ * cannot take. The struct has no padding, so that it can be digested. */
+typedef struct panel_context {
+    int64_t first_pivot;
+    int64_t first_matrix; /* counted as the step's own matrices are, in row-major order */
+    int64_t leaves;       /* if not 0, so many of those in a row are parts of one of the user's */
+    int64_t batch_rank, batch[MAX_RANK - 2]; /* the user's batch axes */
+    /* If not 0, such a matrix is no error. Its result is NaN, but for LU's rows, which stay. */
+    int64_t gives_nan;
+} panel_context;
+
 typedef struct step {
     primitive primitive;
     int outer;
@@ -193,7 +204,7 @@ typedef struct step {
     int bucket_bits;
     int64_t groups;               /* conv */
     window window;                /* conv and its adjoints, pool, unfold, fold */
-    int64_t first_pivot;          /* the panels: where this one lies in its matrix, for messages */
+    panel_context panel;          /* the panels */
     bool upper, unit, from_right; /* substitute */
     epilogue epilogue;            /* matmul, conv */
     custom_output custom;

@@ -68,7 +68,7 @@ static panel_parameters describe(const device_call *call)
     const step *step = call->step;
     const panel *panel = call->state;
     const weft_shape *shape = &step->operands[0].shape;
-    return (panel_parameters){step->first_pivot,
+    return (panel_parameters){step->panel.first_pivot,
                               .tag = call->tag,
                               .method = step->primitive == PRIMITIVE_CHOLESKY ? FACTOR_CHOLESKY
                                         : step->primitive == PRIMITIVE_LU     ? FACTOR_LU

@@ -55,7 +55,6 @@ typedef struct node_parameters {
         int64_t axis;         /* concat, and the kinds that work along one axis, such as gather */
         int64_t reduced_axes; /* reduce: an axis_set */
         int64_t input_index;  /* input */
-        int64_t first_pivot;  /* panels: as in a step */
     };
     int64_t groups;               /* conv */
     int64_t triangle;             /* substitute: SOLVE_UPPER, SOLVE_UNIT and SOLVE_RIGHT */
@@ -65,8 +64,7 @@ typedef struct node_parameters {
     bool is_logarithm;            /* softmax */
     bool is_sparse;               /* scatter: it spells out a sparse tensor */
     bool is_row_major;            /* concat: it is stored row by row, however its parts are */
-    bool is_rematerialized;       /* map: keeps a second computation apart from the first, equal
-                                     node */
+    uint8_t computation;          /* keeps the computations of one value apart; 0 for the first */
     bool is_transposed;           /* solve */
     bool hides, clears_nan;       /* attention: as in a step */
     union {
@@ -83,6 +81,7 @@ typedef struct node_parameters {
         int64_t order[MAX_RANK]; /* transpose: the input's axis for each of the result's */
         window window;
         custom_output custom;
+        panel_context panel; /* panels, and the linear algebra that planning turns into them */
     };
 } node_parameters;
 

@@ -271,6 +271,6 @@ node *solve_with_block(node *a, node *b, int64_t flags, int64_t first_pivot, sit
 {
     return in_tiles(
         emit_matrix_node(NODE_SUBSTITUTE, (node *[]){a, b}, 2, rows_of(b), columns_of(b),
-                         (node_parameters){.first_pivot = first_pivot, .triangle = flags}),
+                         (node_parameters){.panel.first_pivot = first_pivot, .triangle = flags}),
         at);
 }

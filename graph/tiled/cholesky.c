@@ -54,7 +54,7 @@ static void factor_panel(cholesky *state, const strip_sum *strip, int64_t k)
     node *corner = part_of(state->a, top, at);
     corner = minus_sum(corner, k ? updated(state, strip, top, true) : NULL, at);
     corner = in_tiles(emit_matrix_node(NODE_CHOLESKY, &corner, 1, columns.count, columns.count,
-                                       (node_parameters){.first_pivot = columns.first}),
+                                       (node_parameters){.panel.first_pivot = columns.first}),
                       at);
     blocks_add(&state->l, at.row, at.column, corner);
     if (!rest.rows.count)

@@ -32,7 +32,7 @@ typedef struct lu {
 static node *factor_block(node *x, site at)
 {
     return in_one_tile(emit_matrix_node(NODE_LU, &x, 1, rows_of(x), columns_of(x) + 2,
-                                        (node_parameters){.first_pivot = at.column}),
+                                        (node_parameters){.panel.first_pivot = at.column}),
                        at);
 }
 

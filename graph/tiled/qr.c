@@ -24,7 +24,7 @@ static reflector reflect_block(node *x, site at)
     int64_t m = rows_of(x);
     int64_t n = columns_of(x);
     node *packed = in_one_tile(emit_matrix_node(NODE_REFLECT, &x, 1, m + 2 * n, n,
-                                                (node_parameters){.first_pivot = at.column}),
+                                                (node_parameters){.panel.first_pivot = at.column}),
                                at);
     return (reflector){emit_rows(packed, 0, m),
                        in_one_tile(emit_unary(SCALAR_NEG, emit_rows(packed, m, n)), at),

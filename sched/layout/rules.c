@@ -283,7 +283,7 @@ static void lay_out_window(layout *layout, node *x, view *result)
 static void lay_out_panel(layout *layout, node *x, view *result)
 {
     scheduled_step *scheduled = add_step(layout, x, NULL, x->input_count, result);
-    scheduled->step.first_pivot = x->parameters->first_pivot;
+    scheduled->step.panel = x->parameters->panel;
     scheduled->step.upper = x->parameters->triangle & SOLVE_UPPER;
     scheduled->step.unit = x->parameters->triangle & SOLVE_UNIT;
     for (int i = 0; i < x->input_count; i++)

@@ -239,7 +239,7 @@ static void fill_panel(kernel_case *drawn, primitive primitive, weft_dtype dtype
     int64_t columns = primitive == PRIMITIVE_LU ? ORDER + 2 : solves && !from_right ? TALL : ORDER;
     case_start(drawn, primitive, dtype, SHAPE(2, rows, columns));
     drawn->step.outer = 1;
-    drawn->step.first_pivot = FIRST_PIVOT;
+    drawn->step.panel.first_pivot = FIRST_PIVOT;
     drawn->step.from_right = from_right;
     drawn->step.upper = variant & 2;
     drawn->step.unit = variant & 4;

@@ -92,7 +92,7 @@ weft_error *panel_error(panel_trouble trouble, int64_t pivot)
 
 static weft_error *pivot_error(const problem *problem, panel_trouble trouble, int64_t pivot)
 {
-    return panel_error(trouble, problem->step->first_pivot + pivot);
+    return panel_error(trouble, problem->step->panel.first_pivot + pivot);
 }
 
 /* Adding 1 to an exponent that is all ones carries into the sign. Unlike a sum of reals, this does
