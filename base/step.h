@@ -66,6 +66,9 @@
     X(SOFTMAX, softmax)                                                                            \
     /* r[O.., n] = (x - mean) / sqrt(variance + epsilon) over n. The last stride is 1. */          \
     X(NORMALIZE, normalize)                                                                        \
+    /* r[O.., k, I.., parts] = the Fourier transform of x1[O.., j, I.., 1] + i x2[O.., j, I.., 1], \
+     * where x2 is optional. See `fourier`. O.. may be no axes. */                                 \
+    X(FFT, fft)                                                                                    \
     /* r[O.., m, h, e] = softmax(scale q k' + mask) v for each head h, from q[O.., m, h, d],       \
      * k[O.., n, h, d], v[O.., n, h, e] and perhaps mask[O.., m, h, n]. O.. and m are outer. */    \
     X(ATTENTION, attention)                                                                        \
@@ -128,6 +131,20 @@ typedef struct window {
     int64_t dilation[MAX_SPATIAL];
     int64_t pad[MAX_SPATIAL];
 } window;
+
+/* r[k] = scale * the sum over j of x[j] exp(-2 pi i j k / length), or with +2 if it is inverse.
+ * Either side may have fewer than `length` elements: x then goes on with zeros, and r is the start
+ * of the transform. A result with one part is the real part, and the second is the imaginary one.
+ * The struct has no padding, so that it can be digested. */
+typedef struct fourier {
+    double scale;
+    int32_t length;
+    bool inverse;
+    /* Elements 0 and length / 2, where that is whole, count half. In a one-sided spectrum they
+     * alone have no mirror image. */
+    bool halves_input_ends, halves_result_ends;
+    bool is_planar; /* the axis of parts comes straight after O.., in every operand */
+} fourier;
 
 /* Work that is fused onto the result of a matmul or a convolution, in this order. `bias` and
  * `residual` are indices of operands, or 0 for none. */
@@ -207,6 +224,7 @@ typedef struct step {
     panel_context panel;          /* the panels */
     bool upper, unit, from_right; /* substitute */
     epilogue epilogue;            /* matmul, conv */
+    fourier fourier;              /* fft */
     custom_output custom;
 } step;
 
@@ -254,6 +272,17 @@ static inline dtype_set step_dtypes(const step *step)
 static inline int64_t step_index_length(const step *step)
 {
     return step->index_length ? step->index_length : step->operands[0].shape.dims[step->outer];
+}
+
+/* The axis that an fft transforms, and that of its parts. */
+static inline int step_fourier_axis(const step *step)
+{
+    return step->outer + step->fourier.is_planar;
+}
+
+static inline int step_parts_axis(const step *step)
+{
+    return step->fourier.is_planar ? step->outer : step->operands[0].shape.rank - 1;
 }
 
 /* Whether it is one of the steps that are planned only where there is no accelerator. */

@@ -3,6 +3,7 @@ libcore_la_SOURCES += \
 	codelets/cpu/reference/reference.c \
 	codelets/cpu/reference/reference_adjoints.c \
 	codelets/cpu/reference/reference_attention.c \
+	codelets/cpu/reference/reference_fft.c \
 	codelets/cpu/simd/attention.c \
 	codelets/cpu/simd/map.c \
 	codelets/cpu/simd/move.c \

@@ -80,6 +80,7 @@ typedef struct node_parameters {
         };
         int64_t order[MAX_RANK]; /* transpose: the input's axis for each of the result's */
         window window;
+        fourier fourier;
         custom_output custom;
         panel_context panel; /* panels, and the linear algebra that planning turns into them */
     };

@@ -479,6 +479,45 @@ static void draw_normalize(kernel_case *drawn, weft_dtype dtype)
     drawn->scale = 1e-2;
 }
 
+/* Half of the lengths have only small factors, and so take several passes. */
+static int64_t draw_fourier_length(void)
+{
+    static const int64_t factors[] = {2, 2, 2, 4, 8, 3, 5, 7, 11, 13};
+    if (chance(2))
+        return draw_length(127);
+    int64_t length = 1;
+    for (int64_t most = test_random_int(2, 60); length < most;)
+        length *= factors[test_random_int(0, COUNT_OF(factors) - 1)];
+    return length;
+}
+
+static int64_t draw_fourier_count(int64_t length)
+{
+    return chance(2) ? length : chance(2) ? length / 2 + 1 : test_random_int(1, length);
+}
+
+static void draw_fft(kernel_case *drawn, weft_dtype dtype)
+{
+    int64_t length = draw_fourier_length();
+    fourier fourier = {chance(2) ? 1 : 0.3, (int32_t)length, chance(2),
+                       chance(4),           chance(4),       chance(2)};
+    weft_shape shape = draw_shape((int)test_random_int(0, 3), 4000 / length + 1);
+    int outer = chance(2) ? shape.rank : (int)test_random_int(0, shape.rank);
+    for (int axis = shape.rank - 1; axis >= outer; axis--)
+        shape.dims[axis + 1 + fourier.is_planar] = shape.dims[axis];
+    shape.rank += 2;
+    int axis = outer + fourier.is_planar, parts_axis = fourier.is_planar ? outer : shape.rank - 1;
+    shape.dims[axis] = draw_fourier_count(length);
+    shape.dims[parts_axis] = chance(3) ? 1 : 2;
+    start_with_outer(drawn, PRIMITIVE_FFT, dtype, &shape, outer);
+    drawn->step.fourier = fourier;
+    drawn->scale = 1;
+    shape.dims[axis] = draw_fourier_count(length);
+    shape.dims[parts_axis] = 1;
+    for (int parts = chance(3) ? 1 : 2; parts > 0; parts--)
+        draw_strides(case_add(drawn, dtype, &shape, VALUES_TAME));
+}
+
 static void draw_attention(kernel_case *drawn, weft_dtype dtype)
 {
     int64_t batch = test_random_int(1, 2), heads = test_random_int(1, 2);

@@ -32,7 +32,7 @@ static number part_of(phasor value, const cursor *i)
     return i->at[i->shape->rank - 1] ? cimagl(value) : creall(value);
 }
 
-static array *fourier(trial *t, const op_case *test, array *x)
+static array *discrete_fourier(trial *t, const op_case *test, array *x)
 {
     /* Too long for one matrix: with small factors, prime, and twice a prime. */
     static const int64_t long_lengths[] = {72, 77, 128, 67, 134};
@@ -161,7 +161,7 @@ static array *mel_weights(trial *t, const op_case *test, array *x)
 }
 
 static const op_case cases[] = {
-    {"DFT", fourier, 17, DTYPES_REAL, ORDINARY, 0, 0, 1},
+    {"DFT", discrete_fourier, 17, DTYPES_REAL, ORDINARY, 0, 0, 1},
     {"STFT", short_time_fourier, 17, DTYPES_REAL, ORDINARY, 0, 0, 1},
     {"HannWindow", taper, 17, DTYPES_REAL, ORDINARY, NO_GRADIENT, .unary = hann},
     {"HammingWindow", hamming, 17, DTYPES_REAL, ORDINARY, NO_GRADIENT, .unary = cosl},
