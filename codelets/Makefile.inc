@@ -5,7 +5,6 @@ libcore_la_SOURCES += \
 	codelets/cpu/reference/reference_attention.c \
 	codelets/cpu/reference/reference_fft.c \
 	codelets/cpu/simd/attention.c \
-	codelets/cpu/simd/map.c \
 	codelets/cpu/simd/move.c \
 	codelets/cpu/simd/reduce.c \
 	codelets/cpu/simd/sort.c \
@@ -17,6 +16,11 @@ libcore_la_SOURCES += \
 	codelets/registry/widened.c \
 	codelets/gpu/device.c \
 	codelets/kernel.c
+
+libcore_la_SOURCES += \
+	codelets/cpu/maps/interpreter.c \
+	codelets/cpu/maps/map.c \
+	codelets/cpu/maps/nest.c
 
 libcore_la_SOURCES += \
 	codelets/cpu/gemm/gemm.c \

@@ -31,6 +31,7 @@ embedded_files = \
 	codelets/gpu/kernels/matmul.cl \
 	codelets/gpu/kernels/normalize.cl \
 	codelets/gpu/kernels/panel.cl \
+	codelets/gpu/kernels/piecewise.cl \
 	codelets/gpu/kernels/pool.cl \
 	codelets/gpu/kernels/prefix.cl \
 	codelets/gpu/kernels/prelude_cuda.cl \

@@ -63,12 +63,23 @@ static weft_error *show_map(const visitor *visitor, weft_dtype dtype)
     return show(visitor, "map", dtype, source_of_map(visitor->target, &map.step));
 }
 
+/* The sum of one input and a choice between it and another. */
+static weft_error *show_piecewise(const visitor *visitor, weft_dtype dtype)
+{
+    operand operands[] = {{dtype, .shape.rank = 3}, {dtype}, {dtype}};
+    const instruction program[] = {{SCALAR_WHERE, dtype, {0, 2, 1}}, {SCALAR_ADD, dtype, {1, 3}}};
+    step step = {PRIMITIVE_PIECEWISE, 1, COUNT_OF(operands), operands, program, COUNT_OF(program)};
+    return show(visitor, "piecewise", dtype, source_of_map(visitor->target, &step));
+}
+
 weft_error *device_sources_visit(device_kind kind, source_visitor *visit, void *context)
 {
     const visitor visitor = {{kind, FULL_GROUP_BITS, true}, visit, context};
     for (weft_dtype dtype = 0; (int)dtype < DTYPE_LIMIT; dtype++) {
         if (dtype_in(dtype, DTYPES_ANY))
             TRY(show_map(&visitor, dtype));
+        if (dtype_in(dtype, DTYPES_REAL))
+            TRY(show_piecewise(&visitor, dtype));
         for (program_id program = 0; program < PROGRAM_COUNT; program++)
             if (dtype_in(dtype, program_table[program].types))
                 TRY(show(&visitor, program_table[program].name, dtype,

@@ -45,6 +45,8 @@ static bool step_fits(const step *step)
         return false;
     if (primitive_is_panel(step->primitive))
         return panel_fits(step);
+    if (step->primitive == PRIMITIVE_PIECEWISE)
+        return piecewise_fits(step);
     return step->primitive == PRIMITIVE_MAP ? map_fits(step) : window_fits(step);
 }
 
@@ -55,6 +57,7 @@ static bool step_fits(const step *step)
 
 #define ENTRIES(KIND) \
     ENTRY(KIND, MAP, map, ANY_OR_HALF, .in_place = true), \
+    ENTRY(KIND, PIECEWISE, piecewise, ANY_OR_HALF), \
     ENTRY(KIND, COPY, copy, ANY_OR_HALF), \
     ENTRY(KIND, CONCAT, concat, ANY_OR_HALF), \
     ENTRY(KIND, EMBED, embed, ANY_OR_HALF), \

@@ -10,8 +10,9 @@ extern kernel_list opencl_kernels, cuda_kernels;
 #define DECLARE_LAUNCH(ID, name) weft_error *launch_##name(const device_call *call);
 PRIMITIVES(DECLARE_LAUNCH)
 
-/* Whether the strides of a map's inputs fit its parameters. */
+/* Whether a step's inputs, their strides and its patches fit a launch's parameters. */
 bool map_fits(const step *step);
+bool piecewise_fits(const step *step);
 weft_error *prepare_scatter(const step *step, kernel_setup *setup);
 weft_error *prepare_reduction(const step *step, kernel_setup *setup);
 weft_error *prepare_prefix(const step *step, kernel_setup *setup);

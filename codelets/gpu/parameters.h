@@ -20,7 +20,8 @@ enum {
     GROUP_SPLIT = (1 << FULL_GROUP_BITS) / GROUP_SIZE,
     VIEW_AXES = 12,
     WINDOW_AXES = 3,
-    MAP_STRIDES = 144, /* what fits in the 1 KiB of arguments that OpenCL promises */
+    MAP_STRIDES = 144,     /* what fits in the 1 KiB of arguments that OpenCL promises */
+    PIECEWISE_WORDS = 156, /* likewise */
     TRANSPOSE_BLOCK = 32,
     PRODUCT_BLOCK = 64,
     ATTENTION_RUN = 16 /* the columns of a result that one item of attention_direct.cl sums */
@@ -84,6 +85,15 @@ typedef struct map_parameters {
     divisor dims[VIEW_AXES - 1];
     int32_t strides[MAP_STRIDES]; /* by axis from the innermost, then by input */
 } map_parameters;
+
+/* For each input in turn, `words` has its offset at the result's first element, which wraps, and
+ * its stride along each axis. For each choice, it then has the start and the length of its patch
+ * along each axis. */
+typedef struct piecewise_parameters {
+    uint32_t count;
+    divisor dims[VIEW_AXES - 1]; /* all but the first */
+    uint32_t words[PIECEWISE_WORDS];
+} piecewise_parameters;
 
 typedef struct copy_parameters {
     uint32_t count;

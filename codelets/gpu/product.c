@@ -7,7 +7,8 @@
 #include "codelets/gpu/window.h"
 
 _Static_assert(sizeof(product_parameters) + 5 * sizeof(device_pointer) <= 1024 &&
-                   sizeof(map_parameters) + (MAX_INPUTS + 1) * sizeof(device_pointer) <= 1024,
+                   sizeof(map_parameters) + (MAX_INPUTS + 1) * sizeof(device_pointer) <= 1024 &&
+                   sizeof(piecewise_parameters) + (MAX_INPUTS + 1) * sizeof(device_pointer) <= 1024,
                "OpenCL promises no more room for arguments");
 
 enum {

@@ -183,12 +183,15 @@ static void put_cast(source_writer *out, weft_dtype to, weft_dtype from, int num
     put(out, "narrow_%s(%s(%s))", weft_dtype_name(to), to_float, value);
 }
 
-static void put_expression(source_writer *out, const step *step, const instruction *instruction)
+static void put_expression(source_writer *out, const step *step, int value)
 {
+    const instruction *instruction = &step->program[value - step->operand_count];
     const int *arguments = instruction->arguments;
     const scalar_entry *entry = &scalar_table[instruction->function];
     weft_dtype dtype = step_value_dtype(step, arguments[0]);
-    if (instruction->function == SCALAR_WHERE) {
+    if (instruction_is_choice(instruction)) {
+        put(out, "inside%d ? v%d : v%d", value, arguments[1], arguments[2]);
+    } else if (instruction->function == SCALAR_WHERE) {
         put(out, "v%d ? v%d : v%d", arguments[0], arguments[1], arguments[2]);
     } else if (instruction->function == SCALAR_CAST) {
         put_cast(out, instruction->dtype, dtype, arguments[0]);
@@ -199,12 +202,55 @@ static void put_expression(source_writer *out, const step *step, const instructi
     }
 }
 
+/* Finds which patches hold the element, and from that which values it needs. An input that it does
+ * not need may have no element there. */
+static void put_choices(source_writer *out, const step *step)
+{
+    int rank = step->operands[0].shape.rank, word = (step->operand_count - 1) * (1 + rank);
+    int last = step->operand_count + step->instruction_count - 1;
+    put(out, "    uint32_t place[RANK];\n    find_place(&p, NUMBER, place);\n");
+    for (int value = 1; value <= last; value++) {
+        put(out, "    bool needs%d = %d;\n", value, value == last);
+        if (value < step->operand_count ||
+            !instruction_is_choice(&step->program[value - step->operand_count]))
+            continue;
+        put(out, "    bool inside%d = is_inside(&p, %d, place);\n", value, word);
+        word += 2 * rank;
+    }
+    for (int value = last; value >= step->operand_count; value--) {
+        const instruction *instruction = &step->program[value - step->operand_count];
+        const int *arguments = instruction->arguments;
+        if (instruction_is_choice(instruction)) {
+            put(out, "    needs%d |= needs%d & inside%d;\n", arguments[1], value, value);
+            put(out, "    needs%d |= needs%d & !inside%d;\n", arguments[2], value, value);
+            continue;
+        }
+        for (int i = 0; i < scalar_table[instruction->function].arity; i++)
+            put(out, "    needs%d |= needs%d;\n", arguments[i], value);
+    }
+}
+
+static void put_input(source_writer *out, const step *step, int value)
+{
+    const char *type = types[step->operands[value].dtype].name;
+    if (step->primitive == PRIMITIVE_MAP)
+        put(out, "ELEMENTS(%s, x%d)[at[%d]]", type, value, value - 1);
+    else
+        put(out, "needs%d ? ELEMENTS(%s, x%d)[offset_at(&p, %d, place)] : 0", value, type, value,
+            value - 1);
+}
+
 char *source_of_map(source_target target, const step *step)
 {
+    bool is_map = step->primitive == PRIMITIVE_MAP;
     source_writer out = {0};
     put_opening(&out, target, step_dtypes(step));
     put(&out, "#define INPUT_COUNT %d\n", step->operand_count - 1);
     put_file(&out, "map.cl");
+    if (!is_map) {
+        put(&out, "#define RANK %d\n", step->operands[0].shape.rank);
+        put_file(&out, "piecewise.cl");
+    }
     for (int i = 0; i < step->instruction_count; i++)
         put_function(&out, step->program[i].function,
                      step_value_dtype(step, step->program[i].arguments[0]));
@@ -212,17 +258,19 @@ char *source_of_map(source_target target, const step *step)
     put(&out, "KERNEL(");
     for (int i = 0; i < step->operand_count; i++)
         put(&out, "BUFFER(x%d), ", i);
-    put(&out, "PARAMETERS(map_parameters))\n{\n"
-              "    if (NUMBER >= p.count)\n        return;\n"
-              "    int32_t at[INPUT_COUNT];\n    locate(&p, NUMBER, at);\n");
+    put(&out, "PARAMETERS(%s_parameters))\n{\n    if (NUMBER >= p.count)\n        return;\n",
+        primitive_names[step->primitive]);
+    if (is_map)
+        put(&out, "    int32_t at[INPUT_COUNT];\n    locate(&p, NUMBER, at);\n");
+    else
+        put_choices(&out, step);
     int value_count = step->operand_count + step->instruction_count;
     for (int value = 1; value < value_count; value++) {
-        const char *type = types[step_value_dtype(step, value)].name;
-        put(&out, "    %s v%d = ", type, value);
+        put(&out, "    %s v%d = ", types[step_value_dtype(step, value)].name, value);
         if (value < step->operand_count)
-            put(&out, "ELEMENTS(%s, x%d)[at[%d]]", type, value, value - 1);
+            put_input(&out, step, value);
         else
-            put_expression(&out, step, &step->program[value - step->operand_count]);
+            put_expression(&out, step, value);
         put(&out, ";\n");
     }
     put(&out, "    ELEMENTS(%s, x0)[NUMBER] = v%d;\n}\n", types[step->operands[0].dtype].name,

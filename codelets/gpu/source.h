@@ -61,7 +61,8 @@ typedef struct source_target {
 /* A whole program, to be freed with memory_free. NULL when out of memory. */
 char *source_of_program(source_target target, program_id program, weft_dtype dtype,
                         weft_dtype result);
-/* A map's program, owned in the same way. It depends only on the instructions and the types. */
+/* The program of a map or a piecewise step, owned in the same way. It depends only on the
+ * instructions, the types and a piecewise step's rank. */
 char *source_of_map(source_target target, const step *step);
 
 typedef struct embedded_file {

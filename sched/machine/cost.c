@@ -148,7 +148,8 @@ load step_load(const step *step)
     } else {
         double additions = step->primitive == PRIMITIVE_SOFTMAX ? 16 : 2;
         for (int i = 0; i < step->instruction_count; i++)
-            additions += scalar_table[step->program[i].function].cost;
+            if (!instruction_is_choice(&step->program[i]))
+                additions += scalar_table[step->program[i].function].cost;
         if (step->primitive != PRIMITIVE_GATHER)
             results = fmax(results, (double)shape_count(&operands[1].shape));
         load.other_flops = results * additions;

@@ -116,7 +116,8 @@ static double map_time(const step *step)
 {
     double count = count_of(step->operands), time = count * size_of(step->operands) / 60;
     for (int i = 0; i < step->instruction_count; i++)
-        time += 4 + count * instruction_time(step, &step->program[i]);
+        if (!instruction_is_choice(&step->program[i]))
+            time += 4 + count * instruction_time(step, &step->program[i]);
     for (const operand *x = step->operands + 1; x < step->operands + step->operand_count; x++) {
         inner_run run = run_among(x, 0, x->shape.rank);
         bool is_one_row = operand_bytes(x) <= run.length * size_of(x) && run.stride == 1;
@@ -359,6 +360,7 @@ static double measured_time(const prepared_step *prepared)
 {
     static double (*const timers[PRIMITIVE_COUNT])(const step *) = {
         [PRIMITIVE_MAP] = map_time,
+        [PRIMITIVE_PIECEWISE] = map_time,
         [PRIMITIVE_COPY] = plain_copy_time,
         [PRIMITIVE_CONCAT] = concat_time,
         [PRIMITIVE_EMBED] = embed_time,

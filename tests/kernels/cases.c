@@ -1,5 +1,7 @@
 #include "tests/kernels/cases.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 #include "tests/support/harness.h"
 
@@ -151,7 +153,7 @@ static void draw_map(kernel_case *drawn, weft_dtype dtype)
     bool large = chance(10);
     weft_shape shape = draw_shape((int)test_random_int(1, 4), large ? 1500 : 6000);
     case_start(drawn, PRIMITIVE_MAP, dtype, &shape);
-    for (int64_t left = test_random_int(1, large ? MAX_INPUTS : 4); left > 0; left--) {
+    for (int64_t left = test_random_int(1, large ? MAX_OPERANDS - 1 : 4); left > 0; left--) {
         bool same = drawn->step.operand_count == 1 || !chance(4);
         draw_strides(case_add(drawn, same ? dtype : draw_dtype(DTYPES_ANY), &shape,
                               chance(2) ? VALUES_WILD : VALUES_TAME));
@@ -160,6 +162,71 @@ static void draw_map(kernel_case *drawn, weft_dtype dtype)
     while (drawn->step.instruction_count < length)
         try_instruction(drawn, drawn->step.instruction_count == length - 1);
     drawn->operands[0].dtype = drawn->program[length - 1].dtype;
+}
+
+static extent *patch_of(kernel_case *drawn, int value)
+{
+    return drawn->patches + (ptrdiff_t)value * drawn->operands[0].shape.rank;
+}
+
+/* A range that lacks a few indices at one end, as a shifted input's does, or else any range. */
+static extent draw_side(int64_t length)
+{
+    int64_t lacking = test_random_int(0, min_int(2, length - 1));
+    if (!chance(4))
+        return chance(2) ? (extent){lacking, length} : (extent){0, length - lacking};
+    int64_t begin = test_random_int(0, length - 1);
+    return (extent){begin, test_random_int(begin + 1, length)};
+}
+
+/* Adds an input that covers the result, or else a patch of it that may be empty. With `is_shifted`
+ * it has the result's strides or is a scalar, as in a stencil. */
+static void add_patched(kernel_case *drawn, weft_dtype dtype, bool covers, bool is_shifted)
+{
+    weft_shape shape = drawn->operands[0].shape;
+    extent *patch = patch_of(drawn, drawn->step.operand_count);
+    bool is_empty = !covers && chance(10), is_scalar = chance(4);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        extent whole = {0, is_empty ? 0 : shape.dims[axis]};
+        patch[axis] = covers || is_empty || chance(2) ? whole : draw_side(whole.end);
+        shape.dims[axis] = max_int(1, extent_length(patch[axis]));
+    }
+    operand *input = case_add(drawn, dtype, &shape, chance(2) ? VALUES_WILD : VALUES_TAME);
+    for (int axis = 0; axis < shape.rank && is_shifted; axis++)
+        input->strides[axis] = is_scalar ? 0 : drawn->operands[0].strides[axis];
+    if (!is_shifted)
+        draw_strides(input);
+}
+
+static int add_instruction(kernel_case *drawn, instruction added)
+{
+    drawn->program[drawn->step.instruction_count] = added;
+    return drawn->step.operand_count + drawn->step.instruction_count++;
+}
+
+/* The first two inputs cover the result. Each of the others, or something made of it, is chosen
+ * within its patch, and is then combined with all that came before. */
+static void draw_piecewise(kernel_case *drawn, weft_dtype dtype)
+{
+    static const scalar_id joins[] = {SCALAR_ADD, SCALAR_SUB, SCALAR_MUL, SCALAR_MAX};
+    weft_shape shape = draw_any_shape(1);
+    case_start(drawn, PRIMITIVE_PIECEWISE, dtype, &shape);
+    drawn->step.patches = drawn->patches;
+    bool is_stencil = chance(2), computes = dtype_in(dtype, DTYPES_NUMBER);
+    int inputs = (int)test_random_int(3, chance(10) ? MAX_INSTRUCTIONS / 3 : 7), total = 1;
+    for (int i = 1; i <= inputs; i++)
+        add_patched(drawn, dtype, i <= 2, is_stencil);
+    for (int i = 3; i <= inputs; i++) {
+        int inside = i;
+        if (computes && chance(3))
+            inside = add_instruction(drawn, (instruction){SCALAR_MUL, dtype, {i, total}});
+        bool joins_total = computes && !chance(4);
+        int choice = add_instruction(
+            drawn, (instruction){SCALAR_WHERE, dtype, {0, inside, joins_total ? 2 : total}});
+        memcpy(patch_of(drawn, choice), patch_of(drawn, i), (size_t)shape.rank * sizeof(extent));
+        instruction join = {joins[test_random() % COUNT_OF(joins)], dtype, {total, choice}};
+        total = joins_total ? add_instruction(drawn, join) : choice;
+    }
 }
 
 void case_of_function(kernel_case *drawn, scalar_id function, weft_dtype dtype, weft_dtype cast_to,

@@ -22,6 +22,7 @@ typedef struct kernel_case {
     step step;
     operand operands[MAX_OPERANDS];
     instruction program[MAX_INSTRUCTIONS];
+    extent patches[(MAX_OPERANDS + MAX_INSTRUCTIONS) * MAX_RANK];
     int64_t starts[MAX_RANK], steps[MAX_RANK];
     value_kind values[MAX_OPERANDS];
     int64_t index_limit;

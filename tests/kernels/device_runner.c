@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "codelets/gpu/kernels.h"
 #include "codelets/registry/registry.h"
 
 enum { GUARD_BYTES = 4 * MEMORY_ALIGNMENT, GUARD = 0xa5, MOST_SIMULATED_ELEMENTS = 3000 };
@@ -191,7 +192,8 @@ void rig_check_drawn(const device_rig *rig, primitive primitive, weft_dtype dtyp
         case_draw(&drawn, primitive, dtype);
         if ((is_simulated && element_count(&drawn.step) > MOST_SIMULATED_ELEMENTS) ||
             (step_dtypes(&drawn.step) & ~device_traits_of(rig->device)->types) ||
-            step_is_for_cpu_alone(&drawn.step))
+            step_is_for_cpu_alone(&drawn.step) || drawn.step.operand_count - 1 > MAX_INPUTS ||
+            (primitive == PRIMITIVE_PIECEWISE && !piecewise_fits(&drawn.step)))
             continue;
         rig_check(rig, &drawn);
         count--;

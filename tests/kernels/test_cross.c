@@ -83,7 +83,9 @@ static bool cross_check(const kernel *kernel, kernel_case *drawn, bool threaded)
 /* False if the kernel is oneDNN's and declines every step, as its matmul does below AVX-512. */
 static bool check_entry(const kernel *kernel)
 {
-    int goal = (kernel->primitive == PRIMITIVE_MAP ? 400 : 100) / (test_quick() ? 4 : 1);
+    bool has_program =
+        kernel->primitive == PRIMITIVE_MAP || kernel->primitive == PRIMITIVE_PIECEWISE;
+    int goal = (has_program ? 400 : 100) / (test_quick() ? 4 : 1);
     int offered = 0, checked = 0;
     for (int draws = 0; draws < MAX_DRAWS && checked < goal; draws++) {
         kernel_case drawn;

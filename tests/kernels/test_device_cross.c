@@ -22,7 +22,8 @@ static void check_primitive(const device_rig *rig)
     const kernel *entry = entry_named(rig->kind, test_name());
     /* Each map that is drawn is a program of its own. No scalar function takes a half. */
     dtype_set types = entry->primitive == PRIMITIVE_MAP ? DTYPES_ANY : entry->types;
-    int goal = entry->primitive != PRIMITIVE_MAP ? 40 : rig_is_thorough(rig) ? 6 : 2;
+    bool has_program = entry->primitive == PRIMITIVE_MAP || entry->primitive == PRIMITIVE_PIECEWISE;
+    int goal = !has_program ? 40 : rig_is_thorough(rig) ? 6 : 2;
     FOR_DTYPES (dtype, rig_types(rig, types))
         rig_check_drawn(rig, entry->primitive, dtype, goal);
 }

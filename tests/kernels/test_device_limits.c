@@ -63,7 +63,8 @@ static void check_small_groups(const device_rig *rig)
         rig_check_drawn(rig, sharing[i], WEFT_FLOAT32, 25);
     for (primitive primitive = 0; primitive <= PRIMITIVE_ATTENTION && rig_is_thorough(rig);
          primitive++)
-        rig_check_drawn(rig, primitive, WEFT_FLOAT32, primitive == PRIMITIVE_MAP ? 2 : 25);
+        rig_check_drawn(rig, primitive, WEFT_FLOAT32,
+                        primitive == PRIMITIVE_MAP || primitive == PRIMITIVE_PIECEWISE ? 2 : 25);
 }
 
 TEST_ALONE(opencl, a_device_with_small_work_groups_runs_every_kernel)

@@ -12,6 +12,7 @@
 #include "codelets/cpu/lists.h"
 #include "codelets/cpu/loops/exponential.h"
 #include "codelets/cpu/loops/libmvec.h"
+#include "codelets/cpu/maps/map.h"
 #include "codelets/cpu/simd/kernels.h"
 
 #define PASTE(first, second) first##_##second
@@ -119,7 +120,7 @@ static const level_loops level = {
 
 static weft_error *prepare_map(const step *step, kernel_setup *setup)
 {
-    return simd_prepare_map(step, setup, &level);
+    return map_prepare(step, setup, &level);
 }
 
 static weft_error *prepare_attention(const step *step, kernel_setup *setup)
@@ -136,8 +137,9 @@ static weft_error *prepare_loops(const step *step, kernel_setup *setup)
 #define ENTRY(ID, types) PRIMITIVE_##ID, DTYPES_##types, DEVICE_CPU, BACKEND_SIMD, LEVEL
 
 kernel_list JOIN(LEVEL_NAME, kernels) = {
-    {ENTRY(MAP, STORED), .in_place = true, .prepare = prepare_map, .release = memory_free,
-     .run = simd_map},
+    {ENTRY(MAP, STORED), .in_place = true, .prepare = prepare_map, .release = map_release,
+     .run = map_run},
+    {ENTRY(PIECEWISE, STORED), .prepare = prepare_map, .release = map_release, .run = map_run},
     {ENTRY(COPY, STORED), .prepare = prepare_loops, .run = simd_copy},
     {ENTRY(CONCAT, STORED), .prepare = prepare_loops, .run = simd_concat},
     {ENTRY(EMBED, STORED), .prepare = prepare_loops, .run = simd_embed},

@@ -1,19 +1,15 @@
-/* The SIMD kernels of every primitive but products and linear algebra. They walk over a step
+/* The SIMD kernels of every primitive but maps, products and linear algebra. They walk over a step
  * (walk.h), know no element type, and leave the arithmetic to the inner loops of loops.h.
  *
  * These functions make up the entries that codelets/cpu/loops/level.h lists for each vector level.
  * sort.c, which needs no vector loops, has a list of its own.
  *
- * A map and an attention have states of their own, which memory_free releases. The state of every
+ * An attention has a state of its own, which memory_free releases. The state of every
  * other kernel is the typed_loops of its step's type. */
 #pragma once
 
 #include "codelets/cpu/simd/loops.h"
 #include "codelets/kernel.h"
-
-/* map.c */
-weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_loops *level);
-weft_error *simd_map(const kernel_call *call);
 
 /* attention.c */
 weft_error *simd_prepare_attention(const step *step, kernel_setup *setup, const level_loops *loops,

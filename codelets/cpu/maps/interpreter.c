@@ -1,8 +1,8 @@
-/* The map kernel: an interpreter whose every instruction is a vector loop over one block.
- *
- * A block is a run of the result: a part of one axis, with the whole of each axis after it. It is
+/* A block is a run of the result: a part of one axis, with the whole of each axis after it. It is
  * small enough for the program's values to stay in the first-level cache. The loops work in whole
  * chunks, so what is left of a block, its tail, goes through the program again in padded copies. */
+#include "codelets/cpu/maps/interpreter.h"
+
 #include <string.h>
 
 #include "base/memory.h"
@@ -11,7 +11,6 @@
 #include "codelets/cpu/simd/move.h"
 
 enum {
-    MAX_VALUES = MAX_OPERANDS + MAX_INSTRUCTIONS,
     CACHE_BYTES = 16 << 10, /* for all the buffers of a block */
     MIN_BLOCK = 256,
     MAX_BLOCK = 1024,
@@ -22,7 +21,7 @@ enum {
 typedef enum access {
     ACCESS_DIRECT,  /* where it lies */
     ACCESS_UNIFORM, /* it is one value, which is spread over the operand's chunk */
-    ACCESS_GATHERED /* it is copied to the operand's buffer */
+    ACCESS_GATHERED /* it is copied to the operand's buffer, or from there if it is the result */
 } access;
 
 typedef struct map_operand {
@@ -41,7 +40,9 @@ typedef struct map_instruction {
     bool uniform; /* its arguments are all uniform, so it computes just one chunk */
 } map_instruction;
 
-typedef struct map_plan {
+struct map_plan {
+    const nest *nest;
+    size_t scratch_bytes;
     int64_t chunk;   /* the longest chunk of any loop, in elements; a power of two */
     int64_t padding; /* tails are padded to this, since stale lanes take libm's slow paths */
     int axis;        /* the axis that blocks divide */
@@ -49,15 +50,15 @@ typedef struct map_plan {
     int64_t inner;   /* the elements in each unit of the extent */
     int register_count;
     int64_t register_bytes; /* of each register; they are at the start of the scratch */
-    map_operand operands[MAX_OPERANDS];
+    map_operand *operands;
     map_instruction program[];
-} map_plan;
+};
 
-static map_loop *find_loop(const step *step, const instruction *instruction,
+static map_loop *find_loop(const nest *nest, const instruction *instruction,
                            const level_loops *level)
 {
     int typed = instruction->arguments[instruction->function == SCALAR_WHERE];
-    weft_dtype from = step_value_dtype(step, typed), to = instruction->dtype;
+    weft_dtype from = nest_value_dtype(nest, typed), to = instruction->dtype;
     const typed_loops *loops = loops_of(level, from);
     if (from == WEFT_FLOAT32 && level->quick[instruction->function])
         return level->quick[instruction->function];
@@ -69,13 +70,13 @@ static map_loop *find_loop(const step *step, const instruction *instruction,
 }
 
 /* Sets `chunk` and `padding`, and returns the size of the widest type. */
-static int64_t choose_chunk(const step *step, const level_loops *level, map_plan *plan)
+static int64_t choose_chunk(const nest *nest, const level_loops *level, map_plan *plan)
 {
     int64_t narrowest = sizeof(double);
     int64_t widest = 1;
     bool has_float = false;
-    for (int value = 0; value < step->operand_count + step->instruction_count; value++) {
-        weft_dtype dtype = step_value_dtype(step, value);
+    for (int value = 0; value < nest->operand_count + nest->instruction_count; value++) {
+        weft_dtype dtype = nest_value_dtype(nest, value);
         narrowest = min_int(narrowest, loops_of(level, dtype)->size);
         widest = max_int(widest, loops_of(level, dtype)->size);
         has_float |= dtype == WEFT_FLOAT32;
@@ -87,25 +88,25 @@ static int64_t choose_chunk(const step *step, const level_loops *level, map_plan
 
 /* Gives each instruction its places. A register is free again after its value's last reader, and
  * not before, since a loop that widens would overrun its own argument. */
-static void allocate_registers(const step *step, map_plan *plan)
+static void allocate_registers(const nest *nest, map_plan *plan)
 {
-    int first = step->operand_count;
+    int first = nest->operand_count;
     int last_reader[MAX_VALUES] = {0};
-    for (int i = 0; i < step->instruction_count; i++)
-        for (int j = 0; j < scalar_table[step->program[i].function].arity; j++)
-            last_reader[step->program[i].arguments[j]] = i;
+    for (int i = 0; i < nest->instruction_count; i++)
+        for (int j = 0; j < scalar_table[nest->program[i].function].arity; j++)
+            last_reader[nest->program[i].arguments[j]] = i;
 
     uint64_t taken = 0;
-    for (int i = 0; i < step->instruction_count; i++) {
+    for (int i = 0; i < nest->instruction_count; i++) {
         map_instruction *compiled = &plan->program[i];
-        if (i < step->instruction_count - 1) {
+        if (i < nest->instruction_count - 1) {
             int number = __builtin_ctzll(~taken);
             taken |= UINT64_C(1) << number;
             compiled->result = (uint8_t)(first + number);
             plan->register_count = (int)max_int(plan->register_count, number + 1);
         }
-        for (int j = 0; j < scalar_table[step->program[i].function].arity; j++) {
-            int value = step->program[i].arguments[j];
+        for (int j = 0; j < scalar_table[nest->program[i].function].arity; j++) {
+            int value = nest->program[i].arguments[j];
             int place = value < first ? value : plan->program[value - first].result;
             compiled->arguments[j] = (uint8_t)place;
             if (value >= first && last_reader[value] == i)
@@ -114,64 +115,61 @@ static void allocate_registers(const step *step, map_plan *plan)
     }
 }
 
-static access access_from(const operand *operand, int first_axis)
+static access access_from(const nest *nest, int index, int first_axis)
 {
     bool dense = true;
     bool uniform = true;
     int64_t stride = 1;
-    for (int axis = operand->shape.rank - 1; axis >= first_axis; axis--) {
-        if (operand->shape.dims[axis] == 1)
-            continue;
-        dense &= operand->strides[axis] == stride;
-        uniform &= operand->strides[axis] == 0;
-        stride *= operand->shape.dims[axis];
+    for (int axis = nest->rank - 1; axis >= first_axis; axis--) {
+        dense &= nest->operands[index].strides[axis] == stride;
+        uniform &= nest->operands[index].strides[axis] == 0;
+        stride *= nest->dims[axis];
     }
     return uniform ? ACCESS_UNIFORM : dense ? ACCESS_DIRECT : ACCESS_GATHERED;
 }
 
-static int count_gathered(const step *step, int first_axis)
+static int count_gathered(const nest *nest, int first_axis)
 {
     int count = 0;
-    for (int i = 1; i < step->operand_count; i++)
-        count += access_from(&step->operands[i], first_axis) == ACCESS_GATHERED;
+    for (int i = 0; i < nest->operand_count; i++)
+        count += access_from(nest, i, first_axis) == ACCESS_GATHERED;
     return count;
 }
 
 /* Adds whole axes to the block, from the last one back, while they fit and do not make a long row
  * be gathered. */
-static void choose_block(const step *step, int64_t widest, map_plan *plan)
+static void choose_block(const nest *nest, int64_t widest, map_plan *plan)
 {
-    const weft_shape *shape = &step->operands[0].shape;
-    int64_t buffers = plan->register_count + count_gathered(step, 0) + 2;
+    int64_t buffers = plan->register_count + count_gathered(nest, 0) + 2;
     int64_t capacity = max_int(MIN_BLOCK, min_int(MAX_BLOCK, CACHE_BYTES / buffers / widest));
     plan->inner = 1;
-    for (plan->axis = shape->rank - 1; plan->axis > 0; plan->axis--) {
-        int64_t row = plan->inner * shape->dims[plan->axis];
-        if (2 * row > capacity || (row >= LONG_ROW && count_gathered(step, plan->axis - 1) >
-                                                          count_gathered(step, plan->axis)))
+    for (plan->axis = nest->rank - 1; plan->axis > 0; plan->axis--) {
+        int64_t row = plan->inner * nest->dims[plan->axis];
+        if (2 * row > capacity || (row >= LONG_ROW && count_gathered(nest, plan->axis - 1) >
+                                                          count_gathered(nest, plan->axis)))
             break;
         plan->inner = row;
     }
     plan->extent = capacity / plan->inner;
     /* Blocks have no tail if their extent is a multiple of this. */
     int64_t multiple = plan->chunk / min_int(plan->chunk, plan->inner & -plan->inner);
-    if (plan->extent >= shape->dims[plan->axis])
-        plan->extent = shape->dims[plan->axis];
+    if (plan->extent >= nest->dims[plan->axis])
+        plan->extent = nest->dims[plan->axis];
     else if (plan->extent > multiple)
         plan->extent -= plan->extent % multiple;
 }
 
 /* Lays out the operands' chunks and buffers in the scratch, and returns its size. */
-static size_t place_operands(const step *step, const level_loops *level, int64_t widest,
+static size_t place_operands(const nest *nest, const level_loops *level, int64_t widest,
                              map_plan *plan)
 {
     int64_t block = divide_up(plan->extent * plan->inner, plan->chunk) * plan->chunk;
     plan->register_bytes = (int64_t)memory_round_up((size_t)(block * widest));
     size_t used = (size_t)(plan->register_count * plan->register_bytes);
-    for (int i = 0; i < step->operand_count; i++) {
+    for (int i = 0; i < nest->operand_count; i++) {
         map_operand *operand = &plan->operands[i];
-        operand->loops = loops_of(level, step->operands[i].dtype);
-        operand->access = i ? access_from(&step->operands[i], plan->axis) : ACCESS_DIRECT;
+        operand->loops = loops_of(level, nest->operands[i].dtype);
+        operand->access = access_from(nest, i, plan->axis);
         operand->chunk = (int32_t)used;
         used += memory_round_up((size_t)(plan->chunk * operand->loops->size));
         operand->buffer = (int32_t)used;
@@ -182,49 +180,54 @@ static size_t place_operands(const step *step, const level_loops *level, int64_t
 }
 
 /* What is computed from uniform values alone is uniform too, unless it is the result. */
-static void mark_uniform(const step *step, map_plan *plan)
+static void mark_uniform(const nest *nest, map_plan *plan)
 {
-    int first = step->operand_count;
-    for (int i = 0; i < step->instruction_count; i++) {
+    int first = nest->operand_count;
+    for (int i = 0; i < nest->instruction_count; i++) {
         map_instruction *compiled = &plan->program[i];
-        for (int j = 0; j < scalar_table[step->program[i].function].arity; j++) {
-            int value = step->program[i].arguments[j];
+        for (int j = 0; j < scalar_table[nest->program[i].function].arity; j++) {
+            int value = nest->program[i].arguments[j];
             bool uniform = value < first ? plan->operands[value].access == ACCESS_UNIFORM
                                          : plan->program[value - first].uniform;
             compiled->moving |= (uint8_t)(!uniform << j);
         }
-        compiled->uniform = !compiled->moving && i < step->instruction_count - 1;
+        compiled->uniform = !compiled->moving && i < nest->instruction_count - 1;
     }
 }
 
-weft_error *simd_prepare_map(const step *step, kernel_setup *setup, const level_loops *level)
+weft_error *interpreter_plan(const nest *nest, const level_loops *level, map_plan **made)
 {
-    map_plan *plan =
-        memory_zeroed(1, sizeof *plan + (size_t)step->instruction_count * sizeof *plan->program);
+    map_plan *plan = *made =
+        memory_zeroed(1, sizeof *plan + (size_t)nest->instruction_count * sizeof(map_instruction) +
+                             (size_t)nest->operand_count * sizeof(map_operand));
     if (!plan)
         return error_no_memory();
-    for (int i = 0; i < step->instruction_count; i++) {
-        plan->program[i].loop = find_loop(step, &step->program[i], level);
-        if (!plan->program[i].loop && step->program[i].function != SCALAR_CAST) {
-            memory_free(plan);
-            return error_new(
-                WEFT_UNSUPPORTED, "%s is not defined on %s",
-                scalar_table[step->program[i].function].name,
-                weft_dtype_name(step_value_dtype(step, step->program[i].arguments[0])));
-        }
+    plan->nest = nest;
+    plan->operands = (map_operand *)(plan->program + nest->instruction_count);
+    for (int i = 0; i < nest->instruction_count; i++) {
+        const instruction *given = &nest->program[i];
+        plan->program[i].loop = find_loop(nest, given, level);
+        if (!plan->program[i].loop && given->function != SCALAR_CAST)
+            return error_new(WEFT_UNSUPPORTED, "%s is not defined on %s",
+                             scalar_table[given->function].name,
+                             weft_dtype_name(nest_value_dtype(nest, given->arguments[0])));
     }
-    int64_t widest = choose_chunk(step, level, plan);
-    allocate_registers(step, plan);
-    choose_block(step, widest, plan);
-    setup->scratch_bytes = place_operands(step, level, widest, plan);
-    mark_uniform(step, plan);
-    setup->state = plan;
+    int64_t widest = choose_chunk(nest, level, plan);
+    allocate_registers(nest, plan);
+    choose_block(nest, widest, plan);
+    plan->scratch_bytes = place_operands(nest, level, widest, plan);
+    mark_uniform(nest, plan);
     return NULL;
+}
+
+size_t interpreter_scratch_bytes(const map_plan *plan)
+{
+    return plan->scratch_bytes;
 }
 
 /* What one call keeps from block to block. */
 typedef struct map_frame {
-    const step *step;
+    const nest *nest;
     const map_plan *plan;
     int operand_count;
     char *scratch;
@@ -236,8 +239,8 @@ typedef struct map_frame {
  * kernel would make its other functions round differently than they do in other programs. */
 static void cast_elements(const map_frame *frame, const map_instruction *cast, int64_t count)
 {
-    const instruction *source = &frame->step->program[cast - frame->plan->program];
-    weft_dtype from = step_value_dtype(frame->step, source->arguments[0]), to = source->dtype;
+    const instruction *source = &frame->nest->program[cast - frame->plan->program];
+    weft_dtype from = nest_value_dtype(frame->nest, source->arguments[0]), to = source->dtype;
     int64_t from_size = (int64_t)weft_dtype_size(from), to_size = (int64_t)weft_dtype_size(to);
     for (int64_t i = 0; i < count; i++) {
         element value = {0};
@@ -253,7 +256,7 @@ static void run_program(const map_frame *frame, int64_t count)
     const map_plan *plan = frame->plan;
     char *const *places = frame->places;
     int64_t uniform_count = min_int(count, plan->chunk);
-    const map_instruction *end = plan->program + frame->step->instruction_count;
+    const map_instruction *end = plan->program + frame->nest->instruction_count;
     for (const map_instruction *next = plan->program; next < end; next++) {
         int64_t length = next->uniform ? uniform_count : count;
         if (next->loop)
@@ -284,19 +287,34 @@ static void run_tail(map_frame *frame, int64_t begin, int64_t count)
     memcpy(result, frame->places[0], (size_t)(count * size));
 }
 
+/* A walk over one block of an operand, whose strides go on `side`, and over its buffer. */
+static void walk_block(const map_frame *frame, int index, int64_t extent, int side, walk *walk)
+{
+    const nest *nest = frame->nest;
+    int64_t pitch = frame->plan->inner;
+    walk_start(walk);
+    for (int axis = frame->plan->axis; axis < nest->rank; axis++) {
+        bool is_divided = axis == frame->plan->axis;
+        pitch /= is_divided ? 1 : nest->dims[axis];
+        walk_axis added = {is_divided ? extent : nest->dims[axis], {pitch, pitch}};
+        added.strides[side] = nest->operands[index].strides[axis];
+        walk_add(walk, added);
+    }
+}
+
 static void gather_block(const map_frame *frame, int index, const char *source, int64_t extent)
 {
-    const map_plan *plan = frame->plan;
-    const operand *operand = &frame->step->operands[index];
-    int64_t pitch = plan->inner;
     walk walk;
-    walk_start(&walk);
-    walk_add(&walk, (walk_axis){extent, {pitch, operand->strides[plan->axis]}});
-    for (int axis = plan->axis + 1; axis < operand->shape.rank; axis++) {
-        pitch /= operand->shape.dims[axis];
-        walk_add(&walk, (walk_axis){operand->shape.dims[axis], {pitch, operand->strides[axis]}});
-    }
-    copy_box(plan->operands[index].loops, frame->places[index], source, &walk);
+    walk_block(frame, index, extent, FROM, &walk);
+    copy_box(frame->plan->operands[index].loops, frame->places[index], source, &walk);
+}
+
+static void scatter_block(const map_frame *frame, char *result, int64_t extent)
+{
+    const map_operand *operand = &frame->plan->operands[0];
+    walk walk;
+    walk_block(frame, 0, extent, TO, &walk);
+    copy_box(operand->loops, result, frame->scratch + operand->buffer, &walk);
 }
 
 /* Points an operand's place at its part of a block. Scalars and bias vectors are copied once. */
@@ -319,72 +337,66 @@ static void load_operand(map_frame *frame, int index, char *source, int64_t exte
     frame->held[index] = extent == plan->extent ? source : NULL;
 }
 
-/* Runs the blocks along the divided axis, at one place on the axes before it. */
-static void run_blocks(map_frame *frame, char *result, char *const *sources)
+static char *block_start(const map_frame *frame, char *const *data, int index, int64_t begin)
 {
-    const step *step = frame->step;
+    const nest_operand *operand = &frame->nest->operands[index];
+    return element_at(data[index], begin * operand->strides[frame->plan->axis], operand->size);
+}
+
+/* Runs the blocks along the divided axis, at one place on the axes before it. */
+static void run_blocks(map_frame *frame, char *const *data)
+{
     const map_plan *plan = frame->plan;
-    int64_t length = step->operands[0].shape.dims[plan->axis];
+    bool is_scattered = plan->operands[0].access == ACCESS_GATHERED;
+    int64_t length = frame->nest->dims[plan->axis];
     for (int64_t begin = 0; begin < length; begin += plan->extent) {
         int64_t extent = min_int(plan->extent, length - begin);
-        frame->places[0] = element_at(result, begin * plan->inner, plan->operands[0].loops->size);
+        char *result = block_start(frame, data, 0, begin);
+        frame->places[0] = is_scattered ? frame->scratch + plan->operands[0].buffer : result;
         for (int i = 1; i < frame->operand_count; i++)
-            load_operand(frame, i,
-                         element_at(sources[i], begin * step->operands[i].strides[plan->axis],
-                                    plan->operands[i].loops->size),
-                         extent);
+            load_operand(frame, i, block_start(frame, data, i, begin), extent);
         int64_t count = extent * plan->inner;
         int64_t body = count & -plan->chunk;
         if (body)
             run_program(frame, body);
         if (body < count)
             run_tail(frame, body, count - body);
+        if (is_scattered)
+            scatter_block(frame, result, extent);
     }
 }
 
-/* Moves the sources to the next place on the axes before the divided one, if there is one. */
-static bool advance(const map_frame *frame, int64_t *place, char **sources)
+static void copy_input(const map_plan *plan, char *const *data)
 {
-    const step *step = frame->step;
-    const map_plan *plan = frame->plan;
-    for (int axis = plan->axis - 1; axis >= 0; axis--) {
-        int64_t length = step->operands[0].shape.dims[axis];
-        bool wraps = ++place[axis] == length;
-        for (int i = 1; i < frame->operand_count; i++)
-            sources[i] += (wraps ? 1 - length : 1) * step->operands[i].strides[axis] *
-                          plan->operands[i].loops->size;
-        if (!wraps)
-            return true;
-        place[axis] = 0;
-    }
-    return false;
+    const nest *nest = plan->nest;
+    const int64_t *to = nest->operands[0].strides, *from = nest->operands[1].strides;
+    walk walk;
+    walk_start(&walk);
+    for (int axis = 0; axis < nest->rank; axis++)
+        walk_add(&walk, (walk_axis){nest->dims[axis], {to[axis], from[axis]}});
+    copy_box(plan->operands[0].loops, data[0], data[1], &walk);
 }
 
-weft_error *simd_map(const kernel_call *call)
+void interpreter_run(const map_plan *plan, char **data, char *scratch)
 {
-    const step *step = call->step;
-    const map_plan *plan = call->state;
+    if (!plan->nest->instruction_count) {
+        copy_input(plan, data);
+        return;
+    }
     map_frame frame; /* too large to clear on every call */
-    frame.step = step;
+    frame.nest = plan->nest;
     frame.plan = plan;
-    frame.operand_count = step->operand_count;
-    frame.scratch = call->scratch;
-    char *sources[MAX_OPERANDS] = {0};
-    for (int i = 1; i < frame.operand_count; i++) {
-        sources[i] = call->data[i];
+    frame.operand_count = plan->nest->operand_count;
+    frame.scratch = scratch;
+    for (int i = 1; i < frame.operand_count; i++)
         frame.held[i] = NULL;
-    }
     for (int i = 0; i < plan->register_count; i++)
-        frame.places[frame.operand_count + i] = frame.scratch + i * plan->register_bytes;
+        frame.places[frame.operand_count + i] = scratch + i * plan->register_bytes;
 
-    char *result = call->data[0];
     int64_t place[MAX_RANK];
     for (int axis = 0; axis < plan->axis; axis++)
         place[axis] = 0;
-    do {
-        run_blocks(&frame, result, sources);
-        result = element_at(result, step->operands[0].shape.dims[plan->axis] * plan->inner,
-                            plan->operands[0].loops->size);
-    } while (advance(&frame, place, sources));
-    return NULL;
+    do
+        run_blocks(&frame, data);
+    while (nest_advance(plan->nest, plan->axis, place, data));
 }

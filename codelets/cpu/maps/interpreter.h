@@ -1,0 +1,13 @@
+/* Runs a nest by an interpreter whose every instruction is a vector loop over one block. */
+#pragma once
+
+#include "codelets/cpu/maps/nest.h"
+#include "codelets/cpu/simd/loops.h"
+
+typedef struct map_plan map_plan;
+
+/* The plan refers to the nest. The caller frees it with memory_free, even after an error. */
+weft_error *interpreter_plan(const nest *nest, const level_loops *level, map_plan **plan);
+size_t interpreter_scratch_bytes(const map_plan *plan);
+/* `data` has the first element of each of the nest's operands, and is overwritten. */
+void interpreter_run(const map_plan *plan, char **data, char *scratch);
