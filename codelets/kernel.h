@@ -31,11 +31,15 @@ typedef enum backend {
 
 typedef enum vector_level { VECTOR_BASELINE, VECTOR_AVX2, VECTOR_AVX512 } vector_level;
 
+/* When the CPU's maps are compiled: once that has become worth its time, always, or never. */
+typedef enum compile_mode { COMPILE_AUTO, COMPILE_ON, COMPILE_OFF } compile_mode;
+
 /* The kind of device to select for. On the CPU, the highest family and level that are allowed. */
 typedef struct kernel_limits {
     backend backend;
     vector_level level;
     device_kind device;
+    compile_mode compile;
 } kernel_limits;
 
 /* The size to aim at for one part of a packed copy. */
