@@ -35,9 +35,12 @@ libcore_la_SOURCES += \
 	sched/layout/epilogue.c \
 	sched/layout/footprint.c \
 	sched/layout/fuse.c \
+	sched/layout/fused_step.c \
 	sched/layout/halves.c \
+	sched/layout/index_map.c \
 	sched/layout/layout.c \
 	sched/layout/narrow.c \
+	sched/layout/patches.c \
 	sched/layout/rules.c \
 	sched/layout/view.c \
 	sched/layout/weight_slice.c \

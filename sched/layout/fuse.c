@@ -1,141 +1,302 @@
 #include "sched/layout/fuse.h"
 
-struct fused_program {
-    node *root;
-    node *first_member;
-    int instruction_count;
-    int operand_count; /* an upper bound on those that it reads */
+#include <string.h>
+
+enum {
+    MOST_VALUES = 64,       /* of one node; planning takes time in proportion */
+    SHORTEST_RUN = 16,      /* of a concat's largest part, in elements: vector loops need as many */
+    LEAST_PIECEWISE = 1024, /* elements; fewer are quicker copied than taken piece by piece */
+    MOST_DEVICE_RANK = 4
 };
 
-/* Whether a member takes the place of one of the program's operands. A widened half may stay an
- * operand beside the half itself, if that has other readers. */
-static bool replaces_operand(const layout *layout, const node *x)
+typedef struct patch_side {
+    int axis;
+    int64_t place;
+    struct patch_side *next;
+} patch_side;
+
+static bool joins_parts(const node *x)
 {
-    return !layout->half_targets || !node_widens_half(x) ||
-           layout_of(layout, x->inputs[0])->uses == 1;
+    return x->kind == NODE_CONCAT || x->kind == NODE_EMBED;
 }
 
-static bool has_room(const layout *layout, const fused_program *program, const node *x)
+static bool is_one_number(const node *x)
 {
-    int added = -replaces_operand(layout, x);
-    for (int i = 0; i < x->input_count; i++)
-        added += layout_of(layout, x->inputs[i])->reader_program != program;
-    int widenings = layout->half_targets ? MAX_INPUTS + 1 : 0;
-    return program->instruction_count + widenings < MAX_INSTRUCTIONS &&
-           program->operand_count + added <= MAX_INPUTS;
+    return node_count(node_behind_views(x)) == 1;
 }
 
-/* Puts x in its readers' program, or else in a new one, and returns that program. A half that is
- * widened for other readers is left as it is, and so has none. */
-static fused_program *join(layout *layout, node *x)
+/* The input of a concat or an embed that has the most elements. */
+static const node *largest_part(const node *x)
 {
-    node_layout *own = layout_of(layout, x);
-    fused_program *program = own->reader_program;
-    if (layout->settings.fuse && program && !own->readers_differ && !own->is_output &&
-        has_room(layout, program, x))
-        program->operand_count -= replaces_operand(layout, x);
-    else if (layout->half_targets && node_widens_half(x) && !own->is_output)
+    const node *largest = x->inputs[0];
+    for (int i = 1; i < x->input_count; i++)
+        largest = node_count(x->inputs[i]) > node_count(largest) ? x->inputs[i] : largest;
+    return largest;
+}
+
+/* The elements of the largest part that lie together in the result, if that is row-major. */
+static int64_t longest_run(const node *x)
+{
+    const weft_shape *part = &largest_part(x)->shape;
+    int axis = x->shape.rank - 1;
+    while (axis > 0 && part->dims[axis] == x->shape.dims[axis])
+        axis--;
+    return shape_span(part, axis, part->rank);
+}
+
+/* Whether x could be a member, and its readers could reach it through views. */
+static bool can_move(const layout *layout, const node *x)
+{
+    if (!layout->settings.fuse || layout->graph->settings.checks_nan || x->cyclic.tile_rows ||
+        layout_folds(layout, x))
+        return false;
+    if (x->kind == NODE_MAP || !node_maps_indices(x))
+        return x->kind == NODE_MAP;
+    if (node_is_view(x))
+        return layout_of(layout, x->inputs[0])->can_move && !is_one_number(x);
+    return !x->parameters->is_row_major &&
+           (layout->settings.fuses_small || longest_run(x) >= SHORTEST_RUN);
+}
+
+static bool can_be_piecewise(const layout *layout, const node *root)
+{
+    int long_axes = 0;
+    for (int axis = 0; axis < root->shape.rank; axis++)
+        long_axes += root->shape.dims[axis] > 1;
+    return (layout->settings.fuses_small || node_count(root) >= LEAST_PIECEWISE) &&
+           (!layout->graph->settings.has_accelerators || long_axes <= MOST_DEVICE_RANK);
+}
+
+/* Growing a program */
+
+static fused_value *value_in(layout *layout, fused_program *program, node *x, const index_map *map)
+{
+    program_contents *contents = &program->contents;
+    map = is_one_number(x) && node_count(program->root.x) > 1 ? NULL : map;
+    for (fused_value *value = contents->values; value; value = value->next_in_program)
+        if (value->x == x && (value->map == map || !memcmp(value->map, map, sizeof *map)))
+            return value;
+    fused_value *value = graph_alloc(layout->graph, 1, sizeof *value);
+    *value = (fused_value){x, program, map, .next_in_program = contents->values};
+    contents->operand_count++;
+    return contents->values = value;
+}
+
+static void add_side(layout *layout, fused_program *program, int axis, int64_t place)
+{
+    patch_side **sides = &program->contents.sides;
+    bool is_known = !place || place == program->identity.patch[axis].end;
+    for (const patch_side *side = *sides; side && !is_known; side = side->next)
+        is_known = side->axis == axis && side->place == place;
+    if (is_known)
+        return;
+    patch_side *side = graph_alloc(layout->graph, 1, sizeof *side);
+    *side = (patch_side){axis, place, *sides};
+    *sides = side;
+}
+
+static fused_value *follow_input(layout *layout, const fused_value *value, int input)
+{
+    index_map followed;
+    if (!index_map_follow(value->map, value->x, input, &followed))
         return NULL;
-    else
-        program = graph_alloc(layout->graph, 1, sizeof *program);
-    program->root = program->root ? program->root : x;
-    own->program = program;
-    own->next_member = program->first_member;
-    program->first_member = x;
-    program->instruction_count++;
-    return program;
+    for (int axis = 0; axis < followed.rank; axis++) {
+        add_side(layout, value->program, axis, followed.patch[axis].begin);
+        add_side(layout, value->program, axis, followed.patch[axis].end);
+    }
+    index_map *map = graph_alloc(layout->graph, 1, sizeof *map);
+    *map = followed;
+    return value_in(layout, value->program, value->x->inputs[input], map);
+}
+
+/* Makes an operand a member, and its inputs operands. */
+static void expand(layout *layout, fused_value *value)
+{
+    program_contents *contents = &value->program->contents;
+    const node *x = value->x;
+    int read_count = 0;
+    value->inputs = graph_alloc(layout->graph, (size_t)x->input_count, sizeof(fused_value *));
+    for (int i = 0; i < x->input_count; i++) {
+        value->inputs[i] = x->kind == NODE_MAP
+                               ? value_in(layout, value->program, x->inputs[i], value->map)
+                               : follow_input(layout, value, i);
+        read_count += value->inputs[i] != NULL;
+    }
+    value->next_member = contents->members;
+    contents->members = value;
+    contents->operand_count--;
+    contents->instruction_count += x->kind == NODE_MAP ? 1 : read_count - (x->kind != NODE_EMBED);
+    contents->zeros |= x->kind == NODE_EMBED ? DTYPE_BIT(x->dtype) : 0;
+}
+
+static int64_t piece_count(const program_contents *contents)
+{
+    int64_t sides[MAX_RANK] = {0}, count = 1;
+    for (const patch_side *side = contents->sides; side; side = side->next)
+        sides[side->axis]++;
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        count = min_int(count * (sides[axis] + 1), INT32_MAX);
+    return count;
+}
+
+static bool is_within_limits(const layout *layout, const fused_program *program)
+{
+    const program_contents *contents = &program->contents;
+    int most_inputs = layout->graph->settings.has_accelerators ? MAX_INPUTS : MAX_OPERANDS - 1;
+    int widenings = layout->half_targets ? MAX_INPUTS : 0;
+    return contents->instruction_count + widenings <= MAX_INSTRUCTIONS &&
+           contents->operand_count + __builtin_popcountll(contents->zeros) <= most_inputs &&
+           (!contents->sides ||
+            (piece_count(contents) <= MAX_PIECES && can_be_piecewise(layout, program->root.x)));
+}
+
+/* Tells the nodes of a program's new values that it reads them. */
+static void accept(const layout *layout, fused_program *program)
+{
+    for (fused_value *value = program->contents.values; value != program->accepted.values;
+         value = value->next_in_program) {
+        node_layout *read = layout_of(layout, value->x);
+        value->next_of_node = read->values;
+        read->values = value;
+    }
+    program->accepted = program->contents;
+}
+
+/* Makes a node a member of all the programs that read it, or of none. */
+static bool join_readers(layout *layout, fused_value *values)
+{
+    bool fits = true;
+    for (fused_value *value = values; value; value = value->next_of_node)
+        expand(layout, value);
+    for (const fused_value *value = values; value; value = value->next_of_node)
+        fits &= is_within_limits(layout, value->program);
+    for (fused_value *value = values; value; value = value->next_of_node) {
+        value->inputs = fits ? value->inputs : NULL;
+        if (fits)
+            accept(layout, value->program);
+        else
+            value->program->contents = value->program->accepted;
+    }
+    return fits;
+}
+
+/* Returns NULL if even the root alone is past the limits. */
+static fused_program *start_program(layout *layout, node *root)
+{
+    fused_program *program = graph_alloc(layout->graph, 1, sizeof *program);
+    program->identity = index_map_identity(&root->shape);
+    program->root = (fused_value){root, program, &program->identity};
+    program->contents.operand_count = 1;
+    return join_readers(layout, &program->root) ? program : NULL;
+}
+
+/* The choice for each node */
+
+/* How the programs read a node. */
+typedef struct reading {
+    int count;
+    double volume;       /* of all their patches, over the node's elements */
+    bool is_repeated;    /* one patch reads elements more than once, as through a broadcast */
+    bool shares_program; /* two of the values are in one program */
+    bool has_one_program;
+    bool has_cyclic_root;
+} reading;
+
+static reading reading_of(const node *x, const fused_value *values)
+{
+    reading reading = {.has_one_program = true};
+    for (const fused_value *value = values; value && reading.count++ < MOST_VALUES;
+         value = value->next_of_node) {
+        double volume =
+            value->map ? (double)index_map_volume(value->map) / (double)node_count(x) : 2;
+        reading.volume += volume;
+        reading.is_repeated |= volume > 1;
+        reading.has_one_program &= value->program == values->program;
+        reading.has_cyclic_root |= value->program->root.x->cyclic.tile_rows != 0;
+        for (const fused_value *other = values; other != value; other = other->next_of_node)
+            reading.shares_program |= other->program == value->program;
+    }
+    return reading;
+}
+
+/* Whether a map is one cheap operation on values that are stored in any case, as the scaled
+ * cotangent is that a stencil's adjoint reads at each of its points. */
+static bool is_cheap_to_repeat(const layout *layout, const node *x)
+{
+    bool is_cheap = scalar_table[node_function(x)].cost == 1;
+    for (int i = 0; i < x->input_count; i++) {
+        const node_layout *input = layout_of(layout, x->inputs[i]);
+        is_cheap &= !input->can_move || input->uses > 1;
+    }
+    return is_cheap;
+}
+
+static void store_inputs(const layout *layout, const node *x)
+{
+    for (int i = 0; i < x->input_count; i++)
+        layout_of(layout, x->inputs[i])->is_stored = true;
+}
+
+/* Decides for a node that only programs read. */
+static bool try_to_join(layout *layout, const node *x)
+{
+    const node_layout *own = layout_of(layout, x);
+    reading reading = reading_of(x, own->values);
+    if (reading.count > MOST_VALUES || !layout->settings.fuse || layout_folds(layout, x))
+        return false;
+    if (x->kind != NODE_MAP)
+        return own->can_move && own->values->map && !reading.has_cyclic_root &&
+               join_readers(layout, own->values);
+    if (reading.is_repeated)
+        return false;
+    if (!reading.shares_program)
+        return reading.volume <= 1.25 && join_readers(layout, own->values);
+    if (!reading.has_one_program || !is_cheap_to_repeat(layout, x) ||
+        !join_readers(layout, own->values))
+        return false;
+    store_inputs(layout, x);
+    return true;
+}
+
+/* Whether a part is made by a map that nothing else reads. */
+static bool has_own_map(const layout *layout, const node *x)
+{
+    bool has = false;
+    for (int i = 0; i < x->input_count; i++)
+        has |= layout_of(layout, x->inputs[i])->ends_own_map;
+    return has;
+}
+
+/* A stored concat computes its parts itself, unless they lie end to end and are comparable in size.
+ * Their steps then write straight into it (sched/plan/plan.c). */
+static bool wants_program(const layout *layout, const node *x)
+{
+    if (x->kind == NODE_MAP)
+        return !layout_folds(layout, x) &&
+               !(layout->half_targets && node_widens_half(x) && !layout_of(layout, x)->is_output);
+    if (!joins_parts(x) || !layout_of(layout, x)->can_move || !has_own_map(layout, x))
+        return false;
+    return x->kind == NODE_EMBED || shape_span(&x->shape, 0, node_axis(x)) > 1 ||
+           4 * node_count(largest_part(x)) >= 3 * node_count(x);
 }
 
 void fuse_choose(layout *layout, node *const *nodes, size_t count)
 {
+    for (size_t i = 0; i < count; i++) {
+        node_layout *own = layout_of(layout, nodes[i]);
+        own->can_move = can_move(layout, nodes[i]);
+        own->ends_own_map = own->can_move && own->uses == 1 && !is_one_number(nodes[i]) &&
+                            (nodes[i]->kind == NODE_MAP || has_own_map(layout, nodes[i]));
+    }
     for (size_t i = count; i-- > 0;) {
         node *x = nodes[i];
-        bool is_computed = x->kind == NODE_MAP && !(x->constant && layout->graph->settings.fold);
-        fused_program *program = is_computed ? join(layout, x) : NULL;
-        for (int j = 0; j < x->input_count; j++) {
-            node_layout *input = layout_of(layout, x->inputs[j]);
-            input->readers_differ |=
-                !program || (input->reader_program && input->reader_program != program);
-            if (program && input->reader_program != program)
-                program->operand_count++;
-            input->reader_program = program;
-        }
-    }
-}
-
-bool fuse_is_member(const layout *layout, const node *x)
-{
-    return layout_of(layout, x)->program->root != x;
-}
-
-/* Numbers from 1 the values that the program reads from buffers. Returns the next number. */
-static int collect_operands(const layout *layout, const fused_program *program,
-                            node_layout **operands)
-{
-    int count = 1;
-    for (node *x = program->first_member; x; x = layout_of(layout, x)->next_member)
-        for (int i = 0; i < x->input_count && !layout_of(layout, x)->view; i++) {
-            node_layout *input = layout_of(layout, x->inputs[i]);
-            bool is_listed = input->value < count && operands[input->value] == input;
-            if (input->view && !is_listed) {
-                input->value = count;
-                operands[count++] = input;
-            }
-        }
-    return count;
-}
-
-static int add_instruction(step *step, instruction *instructions, instruction added)
-{
-    instructions[step->instruction_count] = added;
-    return step->operand_count + step->instruction_count++;
-}
-
-static void write_program(layout *layout, const fused_program *program, step *step)
-{
-    instruction *instructions =
-        graph_alloc(layout->graph, (size_t)program->instruction_count + (size_t)step->operand_count,
-                    sizeof *instructions);
-    step->program = instructions;
-    for (node *x = program->first_member; x; x = layout_of(layout, x)->next_member) {
         node_layout *own = layout_of(layout, x);
-        if (own->view) /* it became an epilogue, or needs no step */
+        own->is_stored |= own->is_output;
+        if (!own->is_stored && (!own->values || try_to_join(layout, x)))
             continue;
-        instruction made = {node_function(x), x->dtype};
-        for (int i = 0; i < x->input_count; i++) {
-            int *value = &layout_of(layout, x->inputs[i])->value;
-            if (step_value_dtype(step, *value) != x->inputs[i]->dtype)
-                *value = add_instruction(step, instructions,
-                                         (instruction){SCALAR_CAST, x->inputs[i]->dtype, {*value}});
-            made.arguments[i] = *value;
-        }
-        own->value = add_instruction(step, instructions, made);
+        own->is_stored = true;
+        own->program = wants_program(layout, x) ? start_program(layout, x) : NULL;
+        if (!own->program)
+            store_inputs(layout, x);
     }
-}
-
-view fuse_lay_out(layout *layout, node *root)
-{
-    const fused_program *program = layout_of(layout, root)->program;
-    node_layout *operands[MAX_OPERANDS] = {0};
-    int operand_count = collect_operands(layout, program, operands);
-
-    /* The result follows the memory order of the first operand that is not broadcast, preferably
-     * one that is no constant. An output must be row-major. */
-    view model = {.operand.shape = root->shape};
-    for (int i = operand_count - 1; i > 0 && !layout_of(layout, root)->is_output; i--) {
-        const view *candidate = operands[i]->view;
-        if (operand_is_full(&candidate->operand) && (!candidate->operand.constant || !model.buffer))
-            model = *candidate;
-    }
-    int order[MAX_RANK];
-    node_storage_order(root, &model, order);
-
-    view result;
-    scheduled_step *scheduled = layout_add_step(layout, PRIMITIVE_MAP, root->dtype, &root->shape,
-                                                order, operand_count - 1, &result);
-    for (int i = 1; i < operand_count; i++)
-        scheduled_add_permuted(scheduled, operands[i]->view, order);
-    scheduled_set_outer(scheduled, root->shape.rank);
-    write_program(layout, program, &scheduled->step);
-    return result;
 }

@@ -3,7 +3,7 @@
 #include "graph/ir/emit.h"
 #include "graph/passes/rounding.h"
 #include "sched/layout/epilogue.h"
-#include "sched/layout/fuse.h"
+#include "sched/layout/fused_step.h"
 #include "sched/layout/halves.h"
 #include "sched/layout/rules.h"
 #include "sched/layout/weight_slice.h"
@@ -88,7 +88,7 @@ void scheduled_set_outer(scheduled_step *scheduled, int outer)
     step->outer += needs_axis;
 }
 
-static bool is_folded(const layout *layout, const node *x)
+bool layout_folds(const layout *layout, const node *x)
 {
     return x->kind == NODE_CONSTANT || (x->constant && layout->graph->settings.fold) ||
            node_is_weight_slice(x);
@@ -103,38 +103,50 @@ static view lay_out_view(layout *layout, node *x)
             source->is_open && (x->kind == NODE_RESHAPE || x->kind == NODE_TRANSPOSE);
         return result;
     }
-    if (is_folded(layout, x))
+    if (layout_folds(layout, x))
         return layout_constant(layout, emit_cast(x, source->view->operand.dtype));
     view dense = lay_out_copy(layout, source->view, NULL);
     view_apply(&dense, x, &result);
     return result;
 }
 
+static bool inputs_have_views(const layout *layout, const node *x)
+{
+    bool have = true;
+    for (int i = 0; i < x->input_count; i++)
+        have &= layout_of(layout, x->inputs[i])->view != NULL;
+    return have;
+}
+
 static void lay_out_node(layout *layout, node *x)
 {
     node_layout *own = layout_of(layout, x);
     layout->graph->origin = x->origin;
+    if (!own->is_stored && !own->values)
+        return;
     view result;
     if (node_is_view(x)) {
+        if (!inputs_have_views(layout, x))
+            return;
         result = lay_out_view(layout, x);
     } else if (halves_skip_cast(layout, x) && !(own->is_output && node_widens_half(x))) {
         result = *layout_of(layout, x->inputs[0])->view;
         own->is_open = layout_of(layout, x->inputs[0])->is_open;
-    } else if (is_folded(layout, x)) {
+    } else if (layout_folds(layout, x)) {
         result = layout_constant(layout, x);
     } else if (x->kind == NODE_INPUT) {
         result = view_of_buffer(new_buffer(layout, x->dtype, &x->shape));
         layout->list.inputs[x->parameters->input_index] = result.buffer;
-    } else if (x->kind != NODE_MAP) {
+    } else if (x->kind != NODE_MAP && own->is_stored && inputs_have_views(layout, x)) {
         halves_choose_operands(layout, x);
         lay_out_primitive(layout, x, &result);
         own->is_open = layout->settings.fuse && dtype_in(x->dtype, DTYPES_REAL) &&
                        (x->kind == NODE_MATMUL || x->kind == NODE_CONV);
     } else {
-        const view *product = epilogue_absorb(layout, x);
-        if (!product && fuse_is_member(layout, x))
+        const view *product = x->kind == NODE_MAP ? epilogue_absorb(layout, x) : NULL;
+        if (!product && !own->is_stored)
             return;
-        result = product ? *product : fuse_lay_out(layout, x);
+        result = product ? *product : fused_step_add(layout, x);
         own->is_open = product;
     }
     if (x->cyclic.tile_rows && x->shape.rank && result.buffer->writer && !node_is_view(x)) {

@@ -1,9 +1,11 @@
 /* This folder lays a function's nodes out as scheduled steps: primitives on strided buffers.
  *
  *   step_list.h     the result, which sched/plan/ goes on from
- *   layout.c        the walk over the nodes, whose state this header shares with the next four
+ *   layout.c        the walk over the nodes, whose state this header shares with the next six
  *   rules.h         each primitive's step: the order of its axes, and which of them can be tiled
- *   fuse.h          elementwise nodes that become one program
+ *   fuse.h          maps, views, concats and embeds that become one program, by index_map.h
+ *   fused_step.h    such a program's step
+ *   patches.h       the boxes that its operands cover
  *   epilogue.h      elementwise nodes that become a part of a matmul or a convolution
  *   halves.h        casts of float16 and bfloat16 that become a part of the steps beside them
  *   view.h          stride arithmetic
@@ -17,7 +19,8 @@
 #include "sched/layout/view.h"
 
 typedef struct layout_settings {
-    bool fuse; /* allows fused programs and epilogues */
+    bool fuse;        /* allows fused programs and epilogues */
+    bool fuses_small; /* makes piecewise steps even where they are too small to pay, for tests */
     /* Gives the value of a constant node that is one bool. Used only if the graph folds. */
     bool (*holds)(void *context, node *condition);
     void *context;
@@ -27,18 +30,21 @@ typedef struct layout_settings {
 step_list layout_function(const function *function, layout_settings settings);
 
 typedef struct fused_program fused_program;
+typedef struct fused_value fused_value;
 
 typedef struct node_layout {
     view *view;    /* NULL for a node that lives inside a fused program */
     view *widened; /* in float32, if `view` is of halves and a step has needed that */
     size_t uses;   /* an output counts as one */
     bool is_output;
-    bool is_open;           /* a product's whole result, with one reader: it can take an epilogue */
-    fused_program *program; /* that computes it, if it is a map */
-    fused_program *reader_program; /* of the reader seen last; NULL if that is no map */
-    bool readers_differ;           /* not all of its readers are in that program */
-    node *next_member;             /* of `program` */
-    int value;                     /* its number in the program being written */
+    bool is_open; /* a product's whole result, with one reader: it can take an epilogue */
+
+    /* Set by sched/layout/fuse.h. */
+    bool can_move;     /* it can be computed inside a program that reads it through views */
+    bool ends_own_map; /* it can, it has one reader, and it is or moves a map of that sort */
+    bool is_stored;    /* it needs a view. Otherwise it is a member, or dead if it has no values */
+    fused_value *values;    /* as which programs read it */
+    fused_program *program; /* of which it is the root, or NULL */
 } node_layout;
 
 typedef struct layout {
@@ -57,7 +63,9 @@ static inline node_layout *layout_of(const layout *layout, const node *x)
     return &layout->nodes[x->id];
 }
 
-/* A view of a constant that is computed outside the steps. */
+/* Whether x is a constant that is computed outside the steps. */
+bool layout_folds(const layout *layout, const node *x);
+/* A view of such a constant. */
 view layout_constant(layout *layout, node *x);
 /* Adds a step whose result has this type and shape, and is stored with its axes in `order`, or in
  * their own for NULL. The result is the only operand so far, with room for `room` more. `*result`

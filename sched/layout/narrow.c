@@ -1,5 +1,7 @@
 #include "sched/layout/narrow.h"
 
+#include <string.h>
+
 /* Narrows the operands for one range along an axis of the result. The caller narrows the result. */
 typedef void narrowing(narrowed_step *narrowed, int axis, extent range);
 
@@ -8,6 +10,11 @@ static void narrow_operand(narrowed_step *narrowed, int index, int axis, extent 
     operand *operand = &narrowed->operands[index];
     operand->shape.dims[axis] = extent_length(range);
     narrowed->offsets[index] += range.begin * operand->strides[axis];
+}
+
+static extent extent_shifted(extent range, int64_t shift)
+{
+    return (extent){range.begin + shift, range.end + shift};
 }
 
 static void narrow_followers(narrowed_step *narrowed, int axis, extent range)
@@ -62,7 +69,7 @@ static void narrow_concat(narrowed_step *narrowed, int axis, extent range)
     for (int i = 1; i < narrowed->step.operand_count; i++) {
         int64_t length = narrowed->operands[i].shape.dims[axis];
         extent part = extent_meet(range, (extent){0, length});
-        range = (extent){range.begin - length, range.end - length};
+        range = extent_shifted(range, -length);
         if (extent_length(part) <= 0)
             continue;
         narrowed->operands[kept] = narrowed->operands[i];
@@ -74,15 +81,50 @@ static void narrow_concat(narrowed_step *narrowed, int axis, extent range)
     narrowed->step.operand_count = kept;
 }
 
+static void read_zero(narrowed_step *narrowed, int index, operand zero)
+{
+    narrowed->operands[index] = zero;
+    narrowed->buffers[index] = narrowed->buffers[0]->writer->zero;
+    narrowed->offsets[index] = narrowed->sources[index] = 0;
+}
+
 /* A part of an embed that none of its operand lands in is a copy of a zero. */
 static void make_zeros(narrowed_step *narrowed)
 {
     operand *result = &narrowed->operands[0];
     narrowed->step = (step){PRIMITIVE_COPY, result->shape.rank, 2, narrowed->operands};
     result->follows = result->shape.rank;
-    narrowed->operands[1] = (operand){result->dtype, result->follows, true, result->shape};
-    narrowed->buffers[1] = narrowed->buffers[0]->writer->zero;
-    narrowed->offsets[1] = narrowed->sources[1] = 0;
+    read_zero(narrowed, 1, (operand){result->dtype, result->follows, true, result->shape});
+}
+
+/* An input whose patch lies outside the part becomes one zero, which is not read. */
+static void drop_input(narrowed_step *narrowed, int index)
+{
+    const operand *input = &narrowed->operands[index];
+    operand zero = {input->dtype, input->follows, true, {input->shape.rank}};
+    for (int axis = 0; axis < zero.shape.rank; axis++)
+        zero.shape.dims[axis] = 1;
+    read_zero(narrowed, index, zero);
+}
+
+static void narrow_patches(narrowed_step *narrowed, int axis, extent range)
+{
+    const step *step = &narrowed->step;
+    int rank = step->operands[0].shape.rank;
+    for (int value = 0; value < step->operand_count + step->instruction_count; value++) {
+        extent *patch = &narrowed->patches[(ptrdiff_t)value * rank];
+        extent part = extent_meet(patch[axis], range);
+        bool is_input = value && value < step->operand_count;
+        if (extent_length(part) <= 0) {
+            memset(patch, 0, (size_t)rank * sizeof *patch);
+            if (is_input)
+                drop_input(narrowed, value);
+            continue;
+        }
+        if (is_input)
+            narrow_operand(narrowed, value, axis, extent_shifted(part, -patch[axis].begin));
+        patch[axis] = extent_shifted(part, -range.begin);
+    }
 }
 
 static void narrow_embed(narrowed_step *narrowed, int axis, extent range)
@@ -159,6 +201,7 @@ typedef struct primitive_axes {
 } primitive_axes;
 
 static const primitive_axes axes[PRIMITIVE_COUNT] = {
+    [PRIMITIVE_PIECEWISE] = {.outer = narrow_patches},
     [PRIMITIVE_CONCAT] = {.own = narrow_concat, .inner = narrow_all},
     [PRIMITIVE_EMBED] = {.own = narrow_embed, .inner = narrow_embed},
     [PRIMITIVE_SCATTER] = {.own = narrow_scatter, .inner = narrow_all},
@@ -214,6 +257,9 @@ static void start_whole(const scheduled_step *scheduled, narrowed_step *narrowed
         narrowed->start[axis] = step->start[axis];
         narrowed->stride[axis] = step->step[axis];
     }
+    if (step->patches)
+        narrowed->step.patches =
+            memcpy(narrowed->patches, step->patches, patch_range_count(step) * sizeof(extent));
     narrowed->step.start = step->start ? narrowed->start : NULL;
     narrowed->step.step = step->start ? narrowed->stride : NULL;
 }
@@ -251,6 +297,8 @@ int64_t operand_alignment(const scheduled_step *scheduled, int index)
     int64_t parts = 1;
     for (int axis = 0; axis < operand->follows; axis++) {
         int64_t length = operand->shape.dims[axis];
+        if (scheduled->step.patches && length != scheduled->step.operands[0].shape.dims[axis])
+            break;
         if (length == 1)
             continue;
         extent first_part = operand_extent(operand, axis + 1, scheduled->offsets[index]);

@@ -1,8 +1,9 @@
 /* The table of each primitive's axes: which can be cut, and what a part of the result then reads.
  *
  * An axis is parallel (the operands that follow it are cut alike), windowed (with a halo), shifted
- * (a concat's or an embed's), indexed (a scatter's), or whole. A step's rows are its first
- * `row_axes` axes, flattened, and its columns, if it has any, are its result's last axis. */
+ * (a concat's, an embed's or a piecewise step's), indexed (a scatter's), or whole. A step's rows
+ * are its first `row_axes` axes, flattened, and its columns, if it has any, are its result's last
+ * axis. */
 #pragma once
 
 #include "sched/layout/view.h"
@@ -15,6 +16,7 @@ typedef struct narrowed_step {
     int64_t offsets[MAX_OPERANDS];             /* in each operand's buffer */
     int sources[MAX_OPERANDS];                 /* each operand's index in the whole step */
     int64_t start[MAX_RANK], stride[MAX_RANK]; /* an embed's */
+    extent patches[(MAX_OPERANDS + MAX_INSTRUCTIONS) * MAX_RANK];
     int64_t first_column;
 } narrowed_step;
 
@@ -22,6 +24,13 @@ typedef struct narrowed_step {
 bool axis_can_be_row(const step *step, int axis);
 /* Whether the last axis can be its columns. They must then be cut at multiples of `*unit`. */
 bool step_can_have_columns(const step *step, int64_t *unit);
+
+/* The length of a step's `patches`. */
+static inline size_t patch_range_count(const step *step)
+{
+    size_t values = (size_t)step->operand_count + (size_t)step->instruction_count;
+    return step->patches ? values * (size_t)step->operands[0].shape.rank : 0;
+}
 
 static inline int64_t scheduled_rows(const scheduled_step *scheduled)
 {

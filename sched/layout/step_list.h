@@ -57,7 +57,7 @@ struct scheduled_step {
     int64_t columns;   /* the length of its result's last axis if that is cut too, or else 0 */
     double least_part; /* the least share of its rows that is worth a call, or 0 */
     int64_t fields;    /* unless 0, its rows are so many runs, each of which all the ranks share */
-    buffer *zero;      /* a constant for the parts of an embed that are all zeros */
+    buffer *zero;      /* a constant of any type, for a part of the step that misses an operand */
     double work;       /* an estimate, in nanoseconds */
     kind_set kinds;    /* of this rank's workers that may run it */
     kind_set kinds_anywhere; /* the same for any rank's */

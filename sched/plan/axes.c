@@ -333,13 +333,11 @@ static void find_fields(const planner *planner, const step_list *list)
 void steps_choose_rows(const planner *planner, const step_list *list)
 {
     graph *graph = planner->graph;
+    buffer *zero = graph_alloc(graph, 1, sizeof *zero);
+    *zero = (buffer){WEFT_INT64, .constant = emit_integer(graph, WEFT_INT64, 0)};
     for (size_t i = 0; i < list->count; i++) {
         scheduled_step *scheduled = list->steps[i];
-        weft_dtype dtype = scheduled->buffers[0]->dtype;
-        if (scheduled->step.primitive == PRIMITIVE_EMBED) {
-            scheduled->zero = graph_alloc(graph, 1, sizeof(buffer));
-            *scheduled->zero = (buffer){dtype, .constant = emit_real(graph, dtype, 0)};
-        }
+        scheduled->zero = zero;
         choose_rows(planner, scheduled);
     }
 }

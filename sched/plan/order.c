@@ -18,7 +18,7 @@ static bool *find_hoisted(graph *graph, const step_list *list)
     for (size_t i = list->count; i-- > 0;) {
         const scheduled_step *scheduled = list->steps[i];
         is_hoisted[i] =
-            !must_stay[i] && scheduled->step.primitive == PRIMITIVE_MAP &&
+            !must_stay[i] && scheduled->step.program &&
             (scheduled->buffers[0]->is_output || buffer_bytes(scheduled->buffers[0]) < SMALL_BYTES);
         for (int j = 1; j < scheduled->step.operand_count && !is_hoisted[i]; j++)
             if (scheduled->buffers[j]->writer)

@@ -148,8 +148,9 @@ static void build(void *context)
                                     original->output_count, NULL, rewrite_for_planning),
                          original->output_count};
     refuse_endless_reductions(planner);
-    step_list list =
-        layout_function(&function, (layout_settings){rewrites, constant_holds, planner});
+    bool is_for_tests = planner->options->tile || planner->options->grid_seed;
+    step_list list = layout_function(
+        &function, (layout_settings){rewrites, is_for_tests, constant_holds, planner});
     for (size_t i = 0; i < original->input_count; i++) {
         planner_add_tensor(planner, original->inputs[i]->dtype, &original->inputs[i]->shape);
         if (list.inputs[i])

@@ -189,7 +189,9 @@ static digest narrowed_key(const narrowed_step *narrowed, device_kind kind)
             *next++ = 2 * x->shape.dims[axis] + x->constant;
             *next++ = x->strides[axis];
         }
-    return digest_of(words, (size_t)(next - words) * sizeof *words);
+    digest key = digest_of(words, (size_t)(next - words) * sizeof *words);
+    return step->patches ? digest_add(key, step->patches, patch_range_count(step) * sizeof(extent))
+                         : key;
 }
 
 /* Hides from kernels that these operands are constant, so that they read them where they lie.
@@ -221,6 +223,9 @@ const prepared_step *prepare_step(planner *planner, const narrowed_step *narrowe
     if (step->program)
         step->program = planner_keep(planner, step->program, (size_t)step->instruction_count,
                                      sizeof(instruction));
+    if (step->patches)
+        step->patches =
+            planner_keep(planner, step->patches, patch_range_count(step), sizeof(extent));
     if (step->start) {
         step->start = planner_keep(planner, step->start, MAX_RANK, sizeof(int64_t));
         step->step = planner_keep(planner, step->step, MAX_RANK, sizeof(int64_t));
