@@ -40,6 +40,7 @@ libcore_la_SOURCES += \
 	sched/layout/index_map.c \
 	sched/layout/layout.c \
 	sched/layout/narrow.c \
+	sched/layout/overlap.c \
 	sched/layout/patches.c \
 	sched/layout/rules.c \
 	sched/layout/view.c \

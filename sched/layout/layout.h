@@ -10,6 +10,7 @@
  *   halves.h        casts of float16 and bfloat16 that become a part of the steps beside them
  *   view.h          stride arithmetic
  *   narrow.h        which axes of a step can be cut, and what a part of it reads
+ *   overlap.h       the rows that steps compute twice, so that a block needs no other's results
  *   footprint.h     the memory that such a part needs
  *   weight_slice.h  parts of stored weights, which need no step
  *

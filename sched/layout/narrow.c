@@ -295,7 +295,8 @@ int64_t operand_alignment(const scheduled_step *scheduled, int index)
     const operand *operand = &scheduled->step.operands[index];
     int64_t span = shape_count(&scheduled->buffers[index]->shape);
     int64_t parts = 1;
-    for (int axis = 0; axis < operand->follows; axis++) {
+    bool is_base = scheduled->step.primitive == PRIMITIVE_SCATTER && index == 1;
+    for (int axis = 0; axis < (is_base ? scheduled->row_axes : operand->follows); axis++) {
         int64_t length = operand->shape.dims[axis];
         if (scheduled->step.patches && length != scheduled->step.operands[0].shape.dims[axis])
             break;

@@ -29,6 +29,20 @@ view lay_out_copy(layout *layout, const view *source, const int *order)
     return lay_out_copy_as(layout, source, order, source->operand.dtype);
 }
 
+scheduled_step *scheduled_copy_result(graph *graph, scheduled_step *scheduled)
+{
+    buffer *result = scheduled->buffers[0];
+    scheduled->buffers[0] = graph_alloc(graph, 1, sizeof(buffer));
+    *scheduled->buffers[0] = (buffer){result->dtype, result->shape, .writer = scheduled};
+    layout layout = {graph};
+    view source = view_of_buffer(scheduled->buffers[0]);
+    graph->origin = scheduled->origin;
+    scheduled_step *copy = result->writer = lay_out_copy(&layout, &source, NULL).buffer->writer;
+    copy->buffers[0] = result;
+    copy->row_axes = copy->step.outer;
+    return copy;
+}
+
 static void lay_out_nan_check(layout *layout, node *x, view *result)
 {
     *result = lay_out_copy_as(layout, layout->inputs[0], NULL, layout->result_dtype);

@@ -8,3 +8,6 @@
 void lay_out_primitive(layout *layout, node *x, view *result);
 /* Adds a copy of `source` with its axes stored in `order`, or in their own order for NULL. */
 view lay_out_copy(layout *layout, const view *source, const int *order);
+/* Has a step write a new buffer, and returns a step, in no list, that copies that to the old one.
+ */
+scheduled_step *scheduled_copy_result(graph *graph, scheduled_step *scheduled);

@@ -72,7 +72,8 @@ static void choose_rows(const planner *planner, scheduled_step *scheduled)
     const step *step = &scheduled->step;
     bool cuts_all = planner->options->grid_seed || planner->options->tile;
     int *count = &scheduled->row_axes;
-    for (*count = step->outer; axis_can_be_row(step, *count); ++*count) {
+    /* A part of a piecewise step takes fewer calls if it has whole lines. */
+    for (*count = step->patches ? 1 : step->outer; axis_can_be_row(step, *count); ++*count) {
         if (!cuts_all && !is_worth_cutting(planner, scheduled, *count))
             break;
         if (scheduled->leading == 1)
@@ -229,23 +230,6 @@ bool buffer_needs_rows(const buffer *buffer, int64_t columns)
            columns < shape_count(&buffer->shape);
 }
 
-/* Has a step write a new buffer, and returns a step that copies that to the old one. */
-static scheduled_step *copy_result(planner *planner, scheduled_step *scheduled)
-{
-    graph *graph = planner->graph;
-    buffer *result = scheduled->buffers[0];
-    scheduled->buffers[0] = graph_alloc(graph, 1, sizeof(buffer));
-    *scheduled->buffers[0] = (buffer){result->dtype, result->shape, .writer = scheduled};
-    layout layout = {graph};
-    view source = view_of_buffer(scheduled->buffers[0]);
-    graph->origin = scheduled->origin;
-    scheduled_step *copy = result->writer = lay_out_copy(&layout, &source, NULL).buffer->writer;
-    copy->buffers[0] = result;
-    copy->row_axes = copy->step.outer;
-    map_step_to_devices(planner, copy);
-    return copy;
-}
-
 static void choose_columns(const planner *planner, scheduled_step *scheduled)
 {
     /* A layout with runs is a concat's, and has whole rows, so that an output needs no copy. */
@@ -354,7 +338,7 @@ void steps_choose_columns(planner *planner, step_list *list)
         buffer *result = scheduled->buffers[0];
         choose_columns(planner, scheduled);
         if (scheduled->columns && buffer_needs_rows(result, scheduled->columns))
-            steps[count++] = copy_result(planner, scheduled);
+            map_step_to_devices(planner, steps[count++] = scheduled_copy_result(graph, scheduled));
     }
     *list = (step_list){steps, count, count, .inputs = list->inputs, .outputs = list->outputs};
     for (size_t i = 0; i < count; i++)

@@ -2,8 +2,9 @@
 
 #include <math.h>
 
-#include "sched/layout/narrow.h"
+#include "sched/layout/rules.h"
 #include "sched/plan/axes.h"
+#include "sched/plan/order.h"
 
 enum {
     MOST_STEPS = 1024, /* in a group */
@@ -17,6 +18,8 @@ enum {
 
 /* The share of a product's time that reading its weights again may take. */
 static const double weights_share = 0.08;
+/* The share of its work that an overlapped block may repeat. */
+static const double repeated_share = 0.15;
 
 double ranks_to_read_on(demands demands, const weft_options *options)
 {
@@ -210,6 +213,56 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     return is_too_coarse(demands, rows, !loses_nothing, is_for_devices, options) ? 0 : rows;
 }
 
+static bool may_be_overlapped(const scheduled_step *scheduled)
+{
+    primitive primitive = scheduled->step.primitive;
+    return (primitive <= PRIMITIVE_EMBED || primitive == PRIMITIVE_SCATTER) &&
+           !has_own_grid(scheduled) && !scheduled->fields && !scheduled->nan_check &&
+           scheduled->kinds_anywhere == KIND_BIT(DEVICE_CPU);
+}
+
+/* Whether a step could join a group by having it compute halos. */
+static bool could_overlap(const fusion_group *group, const scheduled_step *scheduled,
+                          const weft_options *options)
+{
+    bool could = may_be_overlapped(scheduled) && !options->tile, is_connected = false;
+    for (size_t j = 0; j < group->step_count && j < MOST_OVERLAPPED_STEPS && could; j++)
+        could = may_be_overlapped(group->steps[j]);
+    for (int i = 1; i < scheduled->step.operand_count; i++)
+        is_connected |= run_writer(group_steps(group), scheduled->buffers[i]) >= 0;
+    return could && is_connected && !options_allow_lean_steps(options);
+}
+
+/* Adds the next step to a group of so many rows whose blocks overlap, if every worker can then have
+ * a block that fits the cache and repeats little. */
+static bool joins_with_overlap(fusion_group *group, int64_t rows, const weft_options *options)
+{
+    if (2 * group->step_count >= MOST_OVERLAPPED_STEPS) /* each may need a copy */
+        return false;
+    step_run run = {group->steps, group->step_count + 1, rows};
+    demands demands = add_demands(group->demands, run.steps[group->step_count]);
+    double least = overlap_share(run) / repeated_share;
+    double part = fmax(least, 1 / (double)rows);
+    if (!options->grid_seed &&
+        (part * options->workers > 1 || part * demands.largest_bytes > BLOCK_BYTES))
+        return false;
+    group->overlaps = true;
+    group->demands.least_part = fmax(group->demands.least_part, fmin(least, 1));
+    return true;
+}
+
+static int64_t rows_with_overlap(fusion_group *group, scheduled_step *scheduled,
+                                 const weft_options *options, const division *division)
+{
+    int64_t rows = rows_with(group, scheduled, options, division);
+    if (rows && (!group->overlaps || joins_with_overlap(group, rows, options)))
+        return rows;
+    rows = common_divisor(group->rows, scheduled_rows(scheduled));
+    return could_overlap(group, scheduled, options) && joins_with_overlap(group, rows, options)
+               ? rows
+               : 0;
+}
+
 /* The bytes that an accelerator would hold for one task with all of a group's rows. */
 typedef struct task_memory {
     double shared;     /* of operands that a smaller tile would need whole too */
@@ -261,19 +314,67 @@ static bool fits_devices(task_memory memory, int64_t rows, const division *divis
            memory.largest / (double)rows <= division->aim.largest / 2;
 }
 
+static void add_step(fusion_group *group, const scheduled_step *scheduled)
+{
+    group->step_count++;
+    group->work += scheduled->work;
+    group->load = load_add(group->load, step_load(&scheduled->step));
+    group->demands = add_demands(group->demands, scheduled);
+}
+
+/* A task writes only its own rows of a tensor. So an overlapped step whose result leaves the group
+ * writes to scratch memory, where the group's other steps read it, and a copy follows. */
+static void copy_out(graph *graph, fusion_group *group, scheduled_step **steps)
+{
+    step_run run = group_steps(group);
+    bool is_overlapped[MOST_OVERLAPPED_STEPS] = {0};
+    if (group->overlaps)
+        overlap_mark(run, is_overlapped);
+    group->steps = steps;
+    for (size_t j = 0; j < run.count; j++) {
+        scheduled_step *scheduled = *steps++ = run.steps[j];
+        const buffer *result = scheduled->buffers[0];
+        if (!group->overlaps || !is_overlapped[j] ||
+            !(result->is_output || result->last_step > run.steps[run.count - 1]->index))
+            continue;
+        scheduled_step *copy = *steps++ = scheduled_copy_result(graph, scheduled);
+        copy->work = scheduled_work(copy);
+        copy->kinds = copy->kinds_anywhere = KIND_BIT(DEVICE_CPU);
+        add_step(group, copy);
+        for (scheduled_step *const *reader = run.steps + j; reader < run.steps + run.count;
+             reader++)
+            for (int i = 1; i < (*reader)->step.operand_count; i++)
+                if ((*reader)->buffers[i] == result)
+                    (*reader)->buffers[i] = scheduled->buffers[0];
+    }
+}
+
+static void copy_overlapped_results(graph *graph, step_list *list, fusion_group *groups,
+                                    size_t count)
+{
+    list->steps = graph_alloc(graph, 2 * list->count, sizeof(scheduled_step *));
+    list->count = 0;
+    for (fusion_group *group = groups; group < groups + count; group++) {
+        copy_out(graph, group, list->steps + list->count);
+        list->count += group->step_count;
+    }
+    steps_number(list);
+}
+
 fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *options,
                             const division *division, size_t *count)
 {
     fusion_group *groups = graph_alloc(graph, list->count, sizeof *groups);
     fusion_group *current = NULL;
     task_memory memory = {0};
+    bool has_overlaps = false;
     *count = 0;
     for (size_t i = 0; i < list->count; i++) {
         scheduled_step *scheduled = list->steps[i];
         scheduled_check_columns(scheduled);
         bool may_join = current && scheduled->kinds_anywhere == current->kinds_anywhere &&
                         i != list->calibration_count;
-        int64_t rows = may_join ? rows_with(current, scheduled, options, division) : 0;
+        int64_t rows = may_join ? rows_with_overlap(current, scheduled, options, division) : 0;
         if (rows && !current->columns && scheduled->kinds_anywhere != KIND_BIT(DEVICE_CPU)) {
             memory = memory_with(memory, scheduled, current->steps[0]->index, division);
             rows = fits_devices(memory, rows, division) ? rows : 0;
@@ -287,10 +388,10 @@ fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *o
         current->kinds &= scheduled->kinds;
         current->fields = max_int(current->fields, scheduled->fields);
         current->rows = rows ? rows : own_rows(scheduled, options);
-        current->step_count++;
-        current->work += scheduled->work;
-        current->load = load_add(current->load, step_load(&scheduled->step));
-        current->demands = add_demands(current->demands, scheduled);
+        add_step(current, scheduled);
+        has_overlaps |= current->overlaps;
     }
+    if (has_overlaps)
+        copy_overlapped_results(graph, list, groups, *count);
     return groups;
 }

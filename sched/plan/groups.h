@@ -2,6 +2,7 @@
  * through all of them. A task walks its tile in blocks, whose intermediate values stay in cache. */
 #pragma once
 
+#include "sched/layout/overlap.h"
 #include "sched/plan/division.h"
 
 enum {
@@ -15,7 +16,7 @@ typedef struct demands {
     double least_share;   /* of the rows; a smaller block spends too long reading weights */
     double largest_bytes; /* of any step's result */
     double divided_bytes; /* of any operand that is cut with the rows */
-    double least_part;    /* the greatest of its steps' */
+    double least_part;    /* of the rows that is worth a call */
 } demands;
 
 /* Row r of a group is the r-th of `rows` equal parts of each of its steps. */
@@ -30,6 +31,7 @@ typedef struct fusion_group {
     int64_t fields;                 /* of any of its steps that has them */
     kind_set kinds, kinds_anywhere; /* as in a step, for all of its steps */
     size_t live_bytes;              /* the most that its internal values, whole, hold at once */
+    bool overlaps;                  /* see sched/layout/overlap.h */
 } fusion_group;
 
 /* However little a group's work, it should read a large operand on so many of the ranks. */
@@ -39,6 +41,11 @@ double scheduled_work(const scheduled_step *scheduled);
 /* Cuts the ordered steps into groups, each for one set of device kinds. The graph owns them. */
 fusion_group *groups_choose(graph *graph, step_list *list, const weft_options *options,
                             const division *division, size_t *count);
+
+static inline step_run group_steps(const fusion_group *group)
+{
+    return (step_run){group->steps, group->step_count, group->rows};
+}
 
 /* The time of a whole group on the nominal core, with one call for each step. */
 static inline double group_time(const fusion_group *group)

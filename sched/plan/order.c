@@ -154,6 +154,11 @@ void steps_order(graph *graph, step_list *list)
             append(&ordering, list->steps[i]);
     list->steps = ordering.ordered;
     list->count = ordering.count;
+    steps_number(list);
+}
+
+void steps_number(const step_list *list)
+{
     for (size_t i = 0; i < list->count; i++) {
         list->steps[i]->index = i;
         for (int j = 0; j < list->steps[i]->step.operand_count; j++)

@@ -10,5 +10,7 @@
  * how a weight's update follows its gradient, in the same group, and does not wait for the end of
  * the backward pass. The steps keep their old indices until steps_order. */
 void steps_hoist_outputs(graph *graph, step_list *list);
-/* Estimates the steps' work, puts them in their final order, and sets each buffer's last step. */
+/* Estimates the steps' work, puts them in their final order, and numbers them. */
 void steps_order(graph *graph, step_list *list);
+/* Sets each step's index, and each buffer's last step. */
+void steps_number(const step_list *list);

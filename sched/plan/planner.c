@@ -205,16 +205,20 @@ static bool list_call(group_draft *draft, planned_task *task, extent block, narr
  * or else the step that no kernel would take. */
 static const scheduled_step *list_block(group_draft *draft, planned_task *task, extent block)
 {
-    draft->block_rows = max_int(draft->block_rows, extent_length(block));
+    const fusion_group *group = draft->group;
+    extent overlapped[MOST_OVERLAPPED_STEPS];
+    extent held = group->overlaps ? overlap_rows(group_steps(group), block, overlapped) : block;
+    draft->block_rows = max_int(draft->block_rows, extent_length(held));
     draft->block_columns = max_int(draft->block_columns, extent_length(task->cell.column.range));
-    for (size_t j = 0; j < draft->group->step_count; j++) {
-        const scheduled_step *scheduled = draft->group->steps[j];
+    for (size_t j = 0; j < group->step_count; j++) {
+        const scheduled_step *scheduled = group->steps[j];
         draft->planner->graph->origin = scheduled->origin;
-        int64_t scale = scheduled_rows(scheduled) / draft->group->rows;
-        for (extent rows = {block.begin * scale, block.end * scale}; rows.begin < rows.end;) {
+        int64_t scale = scheduled_rows(scheduled) / group->rows;
+        extent own = group->overlaps ? overlapped[j] : block;
+        for (extent rows = {own.begin * scale, own.end * scale}; rows.begin < rows.end;) {
             narrowed_step narrowed;
             rows.begin = narrow_step(scheduled, rows, task->cell.column.range, &narrowed);
-            if (!list_call(draft, task, block, &narrowed))
+            if (!list_call(draft, task, held, &narrowed))
                 return scheduled;
             const call *listed = &draft->calls[task->lists[draft->kind].count - 1];
             draft->in_place[j] &= listed->prepared_step->kernel->in_place;

@@ -44,10 +44,14 @@ void ports_find_boxes(const fusion_group *group, const planned_group *planned, e
         tiling tiling = port_tiling(planned, &planned->ports[i]);
         boxes[i] = planned->ports[i].is_written ? tiling_box(&tiling, rows, columns) : (box){0};
     }
+    extent overlapped[MOST_OVERLAPPED_STEPS];
+    if (group->overlaps)
+        overlap_rows(group_steps(group), rows, overlapped);
     for (size_t j = 0; j < group->step_count; j++)
         if (group->steps[j]->reads_ports)
             add_boxes(group, group->steps[j], group->steps[j]->ports, planned->ports,
-                      (cell){{.range = rows}, {.range = columns}}, boxes);
+                      (cell){{.range = group->overlaps ? overlapped[j] : rows}, {.range = columns}},
+                      boxes);
 }
 
 /* Listing */
