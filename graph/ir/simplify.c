@@ -59,10 +59,66 @@ static node *join_transposes(const node *draft)
     return emit_transpose(inner->inputs[0], order);
 }
 
+/* The tensor that a nest of views and concats starts from, by the first part of each concat. */
+static const node *first_source(const node *x)
+{
+    for (int depth = 0; depth < MAX_RANK && node_behind_views(x)->kind == NODE_CONCAT; depth++)
+        x = node_behind_views(x)->inputs[0];
+    return node_behind_views(x);
+}
+
+/* Whether x is a tensor with a border of its own elements, or a roll of one. */
+static bool is_self_padded(const node *x)
+{
+    bool is = x->kind == NODE_CONCAT && x->input_count <= 3 && !x->constant &&
+              !x->cyclic.tile_rows && !x->parameters->is_row_major;
+    for (int i = 1; i < x->input_count && is; i++)
+        is = first_source(x->inputs[i]) == first_source(x->inputs[0]);
+    return is;
+}
+
+/* As emit_slice, but a slice of a slice is one. */
+static node *slice_source(node *x, node_parameters slice, const weft_shape *shape)
+{
+    for (int axis = 0; x->kind == NODE_SLICE && axis < shape->rank; axis++) {
+        slice.start[axis] =
+            x->parameters->start[axis] + slice.start[axis] * x->parameters->step[axis];
+        slice.step[axis] *= x->parameters->step[axis];
+    }
+    return emit_slice(x->kind == NODE_SLICE ? x->inputs[0] : x, slice.start, slice.step, shape);
+}
+
+/* Takes a slice of a padded tensor from the tensor itself. A stencil's adjoint then adds each term
+ * straight to that tensor's cotangent, and has no border to fold back along each axis in turn. */
+static node *slice_through_border(const node *draft)
+{
+    const node *padded = draft->inputs[0];
+    int axis = node_axis(padded), count = 0;
+    if (draft->parameters->step[axis] != 1)
+        return NULL;
+    node *parts[MAX_INPUTS] = {0};
+    extent wanted = {draft->parameters->start[axis]};
+    wanted.end = wanted.begin + draft->shape.dims[axis];
+    for (int i = 0; i < padded->input_count; i++) {
+        int64_t length = padded->inputs[i]->shape.dims[axis];
+        extent own = extent_meet(wanted, (extent){0, length});
+        node_parameters slice = *draft->parameters;
+        weft_shape shape = draft->shape;
+        slice.start[axis] = own.begin;
+        shape.dims[axis] = extent_length(own);
+        if (extent_length(own) > 0)
+            parts[count++] = slice_source(padded->inputs[i], slice, &shape);
+        wanted = (extent){wanted.begin - length, wanted.end - length};
+    }
+    return emit_concat(parts, (size_t)count, axis);
+}
+
 node *rewrite_simplify(const node *draft)
 {
     if (draft->kind == NODE_MAP)
         return simplify_map(draft);
+    if (draft->kind == NODE_SLICE && !draft->cyclic.tile_rows && is_self_padded(draft->inputs[0]))
+        return slice_through_border(draft);
     if (draft->input_count != 1 || draft->inputs[0]->kind != draft->kind)
         return NULL;
     switch (draft->kind) {

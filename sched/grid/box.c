@@ -66,11 +66,6 @@ box box_meet(box a, box b)
     return box_of(extent_meet(a.bytes, b.bytes), columns, max_int(a.pitch, b.pitch));
 }
 
-static extent extent_join(extent a, extent b)
-{
-    return (extent){min_int(a.begin, b.begin), max_int(a.end, b.end)};
-}
-
 box box_join(box a, box b, int64_t pitch)
 {
     if (box_is_empty(a) || box_is_empty(b))

@@ -64,3 +64,13 @@ enum { MOST_RECTANGLES = 3 };
 int box_rectangles(box from, box to, rectangle *rectangles);
 /* Copies what the two boxes share. Bytes that are in their place already are left alone. */
 void box_copy(box from, const char *source, box to, char *target);
+
+static inline extent extent_join(extent a, extent b)
+{
+    return (extent){min_int(a.begin, b.begin), max_int(a.end, b.end)};
+}
+
+static inline extent extent_shifted(extent range, int64_t shift)
+{
+    return (extent){range.begin + shift, range.end + shift};
+}

@@ -12,11 +12,6 @@ static void narrow_operand(narrowed_step *narrowed, int index, int axis, extent 
     narrowed->offsets[index] += range.begin * operand->strides[axis];
 }
 
-static extent extent_shifted(extent range, int64_t shift)
-{
-    return (extent){range.begin + shift, range.end + shift};
-}
-
 static void narrow_followers(narrowed_step *narrowed, int axis, extent range)
 {
     for (int i = 1; i < narrowed->step.operand_count; i++)

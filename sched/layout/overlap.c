@@ -2,11 +2,6 @@
 
 #include <math.h>
 
-static extent extent_join(extent a, extent b)
-{
-    return (extent){min_int(a.begin, b.begin), max_int(a.end, b.end)};
-}
-
 /* Widens the rows of the steps whose results a narrowed step reads. */
 static void add_reads(step_run run, const narrowed_step *narrowed, extent *rows)
 {
