@@ -4,7 +4,7 @@
 
 enum {
     MOST_VALUES = 64,       /* of one node; planning takes time in proportion */
-    SHORTEST_RUN = 16,      /* of a concat's largest part, in elements: vector loops need as many */
+    SHORTEST_RUN = 12,      /* of a concat's parts, in elements: vector loops need as many */
     LEAST_PIECEWISE = 1024, /* elements; fewer are quicker copied than taken piece by piece */
     MOST_DEVICE_RANK = 4
 };
@@ -15,17 +15,12 @@ typedef struct patch_side {
     struct patch_side *next;
 } patch_side;
 
-static bool joins_parts(const node *x)
-{
-    return x->kind == NODE_CONCAT || x->kind == NODE_EMBED;
-}
-
 static bool is_one_number(const node *x)
 {
     return node_count(node_behind_views(x)) == 1;
 }
 
-/* The input of a concat or an embed that has the most elements. */
+/* The input of a concat that has the most elements. */
 static const node *largest_part(const node *x)
 {
     const node *largest = x->inputs[0];
@@ -34,14 +29,14 @@ static const node *largest_part(const node *x)
     return largest;
 }
 
-/* The elements of the largest part that lie together in the result, if that is row-major. */
-static int64_t longest_run(const node *x)
+/* How many elements a concat or an embed takes from one part at a time, on average, if its result
+ * is row-major. An embed's zeros count as a part. */
+static int64_t mean_run(const node *x)
 {
-    const weft_shape *part = &largest_part(x)->shape;
     int axis = x->shape.rank - 1;
-    while (axis > 0 && part->dims[axis] == x->shape.dims[axis])
+    while (axis > 0 && x->inputs[0]->shape.dims[axis] == x->shape.dims[axis])
         axis--;
-    return shape_span(part, axis, part->rank);
+    return shape_span(&x->shape, axis, x->shape.rank) / max_int(x->input_count, 2);
 }
 
 /* Whether x could be a member, and its readers could reach it through views. */
@@ -55,7 +50,7 @@ static bool can_move(const layout *layout, const node *x)
     if (node_is_view(x))
         return layout_of(layout, x->inputs[0])->can_move && !is_one_number(x);
     return !x->parameters->is_row_major &&
-           (layout->settings.fuses_small || longest_run(x) >= SHORTEST_RUN);
+           (layout->settings.fuses_small || mean_run(x) >= SHORTEST_RUN);
 }
 
 static bool can_be_piecewise(const layout *layout, const node *root)
@@ -267,16 +262,19 @@ static bool has_own_map(const layout *layout, const node *x)
     return has;
 }
 
-/* A stored concat computes its parts itself, unless they lie end to end and are comparable in size.
- * Their steps then write straight into it (sched/plan/plan.c). */
+/* A stored slice, embed or concat computes the maps that it moves. But where a concat's parts lie
+ * end to end and are comparable in size, their own steps write straight into it
+ * (sched/plan/plan.c). */
 static bool wants_program(const layout *layout, const node *x)
 {
     if (x->kind == NODE_MAP)
         return !layout_folds(layout, x) &&
                !(layout->half_targets && node_widens_half(x) && !layout_of(layout, x)->is_output);
-    if (!joins_parts(x) || !layout_of(layout, x)->can_move || !has_own_map(layout, x))
+    if (!layout_of(layout, x)->can_move || !has_own_map(layout, x))
         return false;
-    return x->kind == NODE_EMBED || shape_span(&x->shape, 0, node_axis(x)) > 1 ||
+    if (x->kind != NODE_CONCAT)
+        return x->kind == NODE_SLICE || x->kind == NODE_EMBED;
+    return shape_span(&x->shape, 0, node_axis(x)) > 1 ||
            4 * node_count(largest_part(x)) >= 3 * node_count(x);
 }
 

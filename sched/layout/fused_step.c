@@ -156,6 +156,10 @@ view fused_step_add(layout *layout, node *root)
         if (!layout_of(layout, value->x)->view)
             value->number = (value->x->kind == NODE_MAP ? write_map : write_move)(&draft, value);
 
+    /* A slice of a concat may leave nothing to compute. */
+    if (draft.program->root.number < MAX_OPERANDS)
+        return draft.operands[draft.program->root.number];
+
     int order[MAX_RANK];
     choose_order(&draft, root, order);
     view result;

@@ -125,9 +125,7 @@ static void lay_out_node(layout *layout, node *x)
     if (!own->is_stored && !own->values)
         return;
     view result;
-    if (node_is_view(x)) {
-        if (!inputs_have_views(layout, x))
-            return;
+    if (node_is_view(x) && inputs_have_views(layout, x)) {
         result = lay_out_view(layout, x);
     } else if (halves_skip_cast(layout, x) && !(own->is_output && node_widens_half(x))) {
         result = *layout_of(layout, x->inputs[0])->view;
