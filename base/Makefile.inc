@@ -16,6 +16,7 @@ libcore_la_SOURCES += \
 	base/scalar.c \
 	base/shape.c \
 	base/files/snapshot.c \
+	base/sparse.c \
 	base/step.c \
 	base/strings.c \
 	base/table.c

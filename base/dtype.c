@@ -38,8 +38,9 @@ static const struct narrow_type {
 
 const char *weft_dtype_name(weft_dtype dtype)
 {
-    if (dtype == WEFT_SEQUENCE || dtype == WEFT_NONE || dtype == WEFT_RESIDENT)
-        return dtype == WEFT_NONE ? "none" : dtype == WEFT_SEQUENCE ? "sequence" : "resident";
+    static const char *const own_names[] = {"sequence", "none", "resident", "sparse"};
+    if (dtype >= WEFT_SEQUENCE && dtype <= WEFT_SPARSE)
+        return own_names[dtype - WEFT_SEQUENCE];
     return (size_t)dtype < COUNT_OF(names) ? names[dtype] : "unknown";
 }
 

@@ -69,6 +69,12 @@ static inline int64_t divide_up(int64_t a, int64_t b)
     return a / b + (a % b != 0);
 }
 
+/* What makes a vector the entries of a sparse matrix (graph/ir/emit_sparse.h). */
+typedef struct sparse_form {
+    uint32_t pattern; /* says where the entries lie; 0 for a tensor that is not sparse */
+    bool is_transposed;
+} sparse_form;
+
 /* A range of elements or of bytes. */
 typedef struct extent {
     int64_t begin, end;

@@ -91,7 +91,18 @@
     /* r[O.., 2 n + 1, n] = U, the falling singular values and V', stacked, of x[O.., n, n] */     \
     X(SVD, svd)                                                                                    \
     /* r[O.., 1 + n, n] = the rising eigenvalues, then their vectors, from x's lower triangle */   \
-    X(EIGH, eigh)
+    X(EIGH, eigh)                                                                                  \
+    /* The products of a sparse matrix. r[m, k] = base[m, k]; then, for each entry j in turn,      \
+     * r[rows[j], k] += values[j] * x[columns[j], k]. Each product is rounded before it is added.  \
+     * The inputs are base, x, values, columns and rows. The indices are dense and of one type,    \
+     * int32 or int64; they count from the end if negative, and are checked. Two more inputs may   \
+     * give the least and the greatest of each `run_length` rows, so that runs can be skipped. */  \
+    X(COO_PRODUCT, coo_product)                                                                    \
+    /* The same with starts[m + 1] in place of the rows: row i has the entries from starts[i] up   \
+     * to starts[i + 1]. Its indices are known to be in range. Only planning makes it. */          \
+    X(CSR_PRODUCT, csr_product)                                                                    \
+    /* r[j] = the row that entry j lies in, by the dense starts[m + 1]. Both have one type. */     \
+    X(ENTRY_ROWS, entry_rows)
 
 typedef enum primitive {
 #define PRIMITIVE_ENUMERATOR(ID, name) PRIMITIVE_##ID,
@@ -208,7 +219,7 @@ typedef struct step {
     bool clears_nan;            /* attention: a softmax that is NaN counts as zeros */
     const int64_t *start;       /* embed */
     const int64_t *step;        /* embed */
-    int64_t first_index;        /* scatter: see `index_length` */
+    int64_t first_index;        /* scatter, coo_product: see `index_length` */
     /* Scatter: if not 0, the result is the part from `first_index` on of an axis of this length. An
      * index is checked against that length, and one that falls outside the part is skipped. */
     int64_t index_length;
@@ -219,12 +230,16 @@ typedef struct step {
      * which says for each j what row of the updates to take. */
     int64_t run_length;
     int bucket_bits;
-    int64_t groups;               /* conv */
-    window window;                /* conv and its adjoints, pool, unfold, fold */
-    panel_context panel;          /* the panels */
-    bool upper, unit, from_right; /* substitute */
-    epilogue epilogue;            /* matmul, conv */
-    fourier fourier;              /* fft */
+    /* A part of a csr_product has the entries, and the rows of x, from these on. A part of an
+     * entry_rows has the results from `first_entry` on. */
+    int64_t first_entry, first_column;
+    const struct sparse_outline *outline; /* csr_product: what its parts read; or NULL for all */
+    int64_t groups;                       /* conv */
+    window window;                        /* conv and its adjoints, pool, unfold, fold */
+    panel_context panel;                  /* the panels */
+    bool upper, unit, from_right;         /* substitute */
+    epilogue epilogue;                    /* matmul, conv */
+    fourier fourier;                      /* fft */
     custom_output custom;
 } step;
 

@@ -4,6 +4,7 @@ libcore_la_SOURCES += \
 	codelets/cpu/reference/reference_adjoints.c \
 	codelets/cpu/reference/reference_attention.c \
 	codelets/cpu/reference/reference_fft.c \
+	codelets/cpu/reference/reference_sparse.c \
 	codelets/cpu/simd/attention.c \
 	codelets/cpu/simd/move.c \
 	codelets/cpu/simd/reduce.c \
@@ -56,12 +57,14 @@ noinst_LTLIBRARIES += libbaseline.la
 libcore_la_LIBADD += libbaseline.la
 libbaseline_la_CFLAGS = $(LOOP_CFLAGS)
 libbaseline_la_SOURCES = codelets/cpu/loops/baseline.c
+libbaseline_la_SOURCES += codelets/cpu/sparse/baseline.c
 
 if HAVE_X86_64
 noinst_LTLIBRARIES += libavx2.la libavx512.la
 libcore_la_LIBADD += libavx2.la libavx512.la
 libavx2_la_CFLAGS = $(LOOP_CFLAGS) -mavx2 -mfma
 libavx2_la_SOURCES = codelets/cpu/conv/avx2.c codelets/cpu/loops/avx2.c
+libavx2_la_SOURCES += codelets/cpu/sparse/avx2.c
 libavx512_la_CFLAGS = $(LOOP_CFLAGS) -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma \
 	-mprefer-vector-width=512
 libavx512_la_SOURCES = codelets/cpu/conv/avx512.c codelets/cpu/loops/avx512.c

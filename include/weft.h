@@ -81,12 +81,12 @@ typedef enum weft_dtype {
     WEFT_INT2 = 26,
     WEFT_FLOAT6E2M3 = 27,
     WEFT_FLOAT6E3M2 = 28,
-    /* These three are weft's, for the inputs and outputs that are not plain tensors. An optional
+    /* These four are weft's, for the inputs and outputs that are not plain tensors. An optional
      * value that is present is just that value. */
     WEFT_SEQUENCE = 64, /* a vector whose elements are weft_tensor */
     WEFT_NONE = 65,     /* an optional value that is empty; it has no data */
-    WEFT_RESIDENT =
-        66 /* a tensor that may be on devices, with opaque data: see weft_tensor_fetch */
+    WEFT_RESIDENT = 66, /* a tensor that may be on devices; opaque: see weft_tensor_fetch */
+    WEFT_SPARSE = 67    /* a matrix whose data is a weft_sparse */
 } weft_dtype;
 
 const char *weft_dtype_name(weft_dtype dtype);
@@ -135,6 +135,32 @@ void weft_tensor_free(weft_tensor *tensor);
 /* Allocates a copy in another type of the same kind. A value beyond its range is an error. */
 weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to);
 
+typedef enum weft_sparse_format {
+    WEFT_CSR = 0, /* `rows` has the first entry of each row, and then the number of entries */
+    WEFT_CSC = 1, /* `columns` has the same for each column */
+    WEFT_COO = 2
+} weft_sparse_format;
+
+/* The data of a tensor of type WEFT_SPARSE, whose shape is the matrix's. It can be fed for any
+ * input that may be a matrix of the values' type. The three tensors are vectors, with one element
+ * for each entry except as the format says. Indices are int32 or int64. Entries may come in any
+ * order, and those at one place are summed.
+ *
+ * What weft makes is CSR, with each row's columns ascending, and is freed by weft_tensor_free. A
+ * matrix in that form is fed without a copy. A run gives one for the gradient in a sparse matrix,
+ * unless the output has dense memory to be written in place. weft_tensor_load and weft_tensor_save
+ * read and write SciPy's .npz files, and weft_tensor_convert converts the values. */
+typedef struct weft_sparse {
+    weft_sparse_format format;
+    weft_tensor values, rows, columns;
+    uint64_t reserved[4];
+} weft_sparse;
+
+/* Allocates the dense form of a tensor of type WEFT_SPARSE. */
+weft_error *weft_tensor_densify(const weft_tensor *sparse, weft_tensor *dense);
+/* Whether a file is a sparse matrix as SciPy saves it, rather than an archive. */
+bool weft_is_sparse_file(const char *path);
+
 /* A run's output whose type is set to WEFT_RESIDENT stays where it was computed. It can be the
  * input of any number of runs, of any sessions, until weft_tensor_free. This copies one into host
  * memory: `to` is allocated if its data is NULL, and must otherwise have the type and the shape. */
@@ -173,6 +199,7 @@ typedef struct weft_port {
     bool has_default;                   /* an input that need not be fed */
     bool is_sequence;                   /* the type and the shape are its items' */
     bool is_optional;                   /* may be WEFT_NONE, as it is when not fed */
+    bool is_sparse;                     /* declared as ONNX's sparse tensor type */
     uint64_t reserved[8];
 } weft_port;
 

@@ -22,6 +22,8 @@ extern kernel_list conv_kernels;   /* conv/conv.c */
 extern kernel_list sort_kernels;   /* simd/sort.c */
 extern kernel_list blas_kernels;   /* vendor/blas.c */
 extern kernel_list onednn_kernels; /* vendor/onednn.c */
+/* reference/reference_sparse.c, and sparse/level.h by vector level */
+extern kernel_list reference_sparse_kernels, baseline_sparse_kernels, avx2_sparse_kernels;
 /* loops/level.h: the other kernels of simd/, by vector level. The last two are x86-64's alone. */
 extern kernel_list baseline_kernels, avx2_kernels, avx512_kernels;
 

@@ -10,6 +10,7 @@ libcore_la_SOURCES += \
 	codelets/gpu/product.c \
 	codelets/gpu/rows.c \
 	codelets/gpu/source.c \
+	codelets/gpu/sparse.c \
 	codelets/gpu/window.c
 
 embedded_files = \
@@ -21,6 +22,8 @@ embedded_files = \
 	codelets/gpu/kernels/common.cl \
 	codelets/gpu/kernels/conv.cl \
 	codelets/gpu/kernels/copy.cl \
+	codelets/gpu/kernels/csr_product.cl \
+	codelets/gpu/kernels/entry_rows.cl \
 	codelets/gpu/kernels/epilogue.cl \
 	codelets/gpu/kernels/factor.cl \
 	codelets/gpu/kernels/fold.cl \

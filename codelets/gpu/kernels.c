@@ -71,6 +71,8 @@ static bool step_fits(const step *step)
           .release = memory_free), \
     ENTRY(KIND, CONV, conv, NUMBER_OR_HALF, .prepare = prepare_product, \
           .release = memory_free), \
+    ENTRY(KIND, CSR_PRODUCT, csr_product, REAL), \
+    ENTRY(KIND, ENTRY_ROWS, entry_rows, INDEX), \
     ENTRY(KIND, POOL, pool, ANY_OR_HALF), \
     ENTRY(KIND, UNFOLD, unfold, ANY_OR_HALF), \
     ENTRY(KIND, FOLD, fold, NUMBER), \

@@ -5,8 +5,8 @@
 
 extern kernel_list opencl_kernels, cuda_kernels;
 
-/* Each primitive's launch_NAME is in map.c, move.c, rows.c, window.c, product.c, attention.c or
- * panel.c. */
+/* Each primitive's launch_NAME is in map.c, move.c, rows.c, window.c, product.c, attention.c,
+ * sparse.c or panel.c. */
 #define DECLARE_LAUNCH(ID, name) weft_error *launch_##name(const device_call *call);
 PRIMITIVES(DECLARE_LAUNCH)
 

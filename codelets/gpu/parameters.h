@@ -126,6 +126,19 @@ typedef struct scatter_parameters {
     device_view index, updates;
 } scatter_parameters;
 
+typedef struct csr_parameters {
+    int64_t first_entry, first_column;
+    uint32_t count, has_wide_indices;
+    divisor width;
+    int32_t row_stride, column_stride; /* of the factor */
+    int32_t value_stride;
+} csr_parameters;
+
+typedef struct entry_rows_parameters {
+    int64_t first_entry;
+    uint32_t count, row_count;
+} entry_rows_parameters;
+
 /* For reduce, argreduce, prefix, softmax and normalize. */
 typedef struct row_parameters {
     int64_t epsilon; /* its first bytes hold a T */

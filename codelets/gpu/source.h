@@ -14,6 +14,8 @@
     X(GATHER, gather, UNSIGNED, 4, "gather.cl")                                                    \
     X(UNFOLD, unfold, UNSIGNED, 2, "unfold.cl")                                                    \
     X(SCATTER, scatter, ANY, 5, "team.cl", "scatter.cl")                                           \
+    X(CSR_PRODUCT, csr_product, REAL, 5, "csr_product.cl")                                         \
+    X(ENTRY_ROWS, entry_rows, INDEX, 2, "entry_rows.cl")                                           \
     X(REDUCE, reduce, ANY_OR_HALF, 2, "team.cl", "reduce.cl")                                      \
     X(ARGREDUCE, argreduce, ANY, 3, "team.cl", "argreduce.cl")                                     \
     X(PREFIX, prefix, NUMBER, 3, "team.cl", "prefix.cl")                                           \

@@ -138,6 +138,7 @@ node *graph_add(graph *graph, const node *draft)
                                         sizeof(node *)) &&
                              table_put(&graph->by_digest, key, added));
     graph->nodes[graph->node_count++] = added;
+    graph->has_sparse |= added->kind == NODE_SPARSE || added->kind == NODE_COO_PRODUCT;
     return added;
 }
 
@@ -203,6 +204,7 @@ const char *node_kind_name(const node *x)
                                                         [NODE_INPUT] = "input",
                                                         [NODE_CONSTANT] = "constant",
                                                         [NODE_SEQUENCE] = "sequence",
+                                                        [NODE_SPARSE] = "sparse",
                                                         [NODE_BAND] = "band",
                                                         [NODE_DIAGONAL] = "diagonal",
                                                         [NODE_SOLVE] = "solve",

@@ -26,6 +26,8 @@ typedef enum node_kind {
     NODE_DETERMINANT,
     NODE_QR,
     NODE_CHOLESKY_ADJOINT,
+    /* A sparse matrix, which planning makes dense if anything reads it (graph/ir/emit_sparse.h). */
+    NODE_SPARSE,
     /* Views, which move no data. */
     NODE_RESHAPE,
     NODE_TRANSPOSE,
@@ -55,6 +57,7 @@ typedef struct node_parameters {
         int64_t axis;         /* concat, and the kinds that work along one axis, such as gather */
         int64_t reduced_axes; /* reduce: an axis_set */
         int64_t input_index;  /* input */
+        int64_t pattern;      /* sparse: as in a sparse_form */
     };
     int64_t groups;               /* conv */
     int64_t triangle;             /* substitute: SOLVE_UPPER, SOLVE_UNIT and SOLVE_RIGHT */
@@ -161,6 +164,7 @@ struct graph {
     table by_digest;
     const weft_node *origin; /* given to new nodes */
     size_t visit;
+    bool has_sparse; /* some node is a sparse matrix, or a product of one */
     jmp_buf *escape;
     weft_error *error;
 };

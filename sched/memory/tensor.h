@@ -23,6 +23,7 @@ typedef struct tape_ids {
 typedef struct value {
     tensor *tensor;
     tape_ids ids;
+    sparse_form sparse; /* if it has a pattern, the tensor holds a sparse matrix's entries */
 } value;
 
 struct tensor {

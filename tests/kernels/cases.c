@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/sparse.h"
 #include "tests/support/harness.h"
 
 bool chance(int odds)
@@ -689,6 +690,56 @@ static void draw_eigh(kernel_case *drawn, weft_dtype dtype)
 {
     int64_t n = draw_length(9);
     draw_panel(drawn, PRIMITIVE_EIGH, dtype, n, n, 1 + n, n);
+}
+
+/* Adds the operands that both products of a sparse matrix have. Returns the type of the indices. */
+static weft_dtype start_sparse_product(kernel_case *drawn, primitive primitive, weft_dtype dtype)
+{
+    int64_t width = chance(3) ? 1 : test_random_int(2, 70), entries = draw_length(700);
+    weft_dtype index_dtype = draw_dtype(DTYPES_INDEX);
+    start_with_outer(drawn, primitive, dtype, SHAPE(draw_length(40), width), 1);
+    drawn->index_limit = draw_length(40);
+    draw_strides(case_add(drawn, dtype, &drawn->operands[0].shape, VALUES_HOLED));
+    operand *factor = case_add(drawn, dtype, SHAPE(drawn->index_limit, width), VALUES_HOLED);
+    if (chance(4))
+        draw_strides(factor);
+    draw_strides(case_add(drawn, dtype, SHAPE(entries), VALUES_TAME));
+    case_add(drawn, index_dtype, SHAPE(entries),
+             primitive == PRIMITIVE_COO_PRODUCT && chance(2) ? VALUES_INDEX : VALUES_PLACE);
+    return index_dtype;
+}
+
+/* case_fill draws the rows of these three, and their bounds or their starts. */
+static void draw_coo_product(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_dtype index_dtype = start_sparse_product(drawn, PRIMITIVE_COO_PRODUCT, dtype);
+    int64_t entries = drawn->operands[SPARSE_VALUES].shape.dims[0];
+    case_add(drawn, index_dtype, SHAPE(entries), VALUES_PLACE);
+    if (chance(3))
+        return;
+    drawn->step.first_index = test_random_int(0, 30);
+    drawn->step.index_length =
+        drawn->step.first_index + drawn->operands[0].shape.dims[0] + test_random_int(0, 30);
+    drawn->step.run_length = chance(3) ? 0 : draw_length(entries);
+    for (int i = 0; i < 2 && drawn->step.run_length; i++)
+        case_add(drawn, index_dtype, SHAPE(entries / drawn->step.run_length), VALUES_PLACE);
+}
+
+static void draw_csr_product(kernel_case *drawn, weft_dtype dtype)
+{
+    weft_dtype index_dtype = start_sparse_product(drawn, PRIMITIVE_CSR_PRODUCT, dtype);
+    case_add(drawn, index_dtype, SHAPE(drawn->operands[0].shape.dims[0] + 1), VALUES_PLACE);
+    drawn->step.first_entry = test_random_int(0, 9);
+    drawn->step.first_column = test_random_int(0, 9);
+}
+
+static void draw_entry_rows(kernel_case *drawn, weft_dtype dtype)
+{
+    dtype = dtype_in(dtype, DTYPES_INDEX) ? dtype : WEFT_INT32;
+    case_start(drawn, PRIMITIVE_ENTRY_ROWS, dtype, SHAPE(draw_length(700)));
+    case_add(drawn, dtype, SHAPE(draw_length(300) + 1), VALUES_PLACE);
+    drawn->index_limit = 1;
+    drawn->step.first_entry = chance(2) ? 0 : test_random_int(1, 300);
 }
 
 void case_widen_result(kernel_case *drawn)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/sparse.h"
 #include "tests/kernels/cases.h"
 #include "tests/support/harness.h"
 
@@ -139,6 +140,50 @@ static void put_runs_in_order(kernel_case *drawn)
     }
 }
 
+/* Rows that mostly rise, or else are in no order, with the bounds of their runs. */
+static void draw_coordinates(kernel_case *drawn)
+{
+    const step *step = &drawn->step;
+    weft_dtype dtype = drawn->operands[SPARSE_ROWS].dtype;
+    int64_t count = drawn->operands[SPARSE_ROWS].shape.dims[0];
+    int64_t length = step->index_length ? step->index_length : drawn->operands[0].shape.dims[0];
+    int odds_of_any = chance(2) ? 1 : 200;
+    for (int64_t i = 0, least = 0, greatest = 0; i < count; i++) {
+        int64_t row =
+            chance(odds_of_any) ? test_random_int(-length, length - 1) : i * length / count;
+        index_set(drawn->data[SPARSE_ROWS], dtype, i, row);
+        if (!step->run_length)
+            continue;
+        least = i % step->run_length ? min_int(least, row) : row;
+        greatest = i % step->run_length ? max_int(greatest, row) : row;
+        if ((i + 1) % step->run_length)
+            continue;
+        index_set(drawn->data[SPARSE_LEAST_ROWS], dtype, i / step->run_length, least);
+        index_set(drawn->data[SPARSE_GREATEST_ROWS], dtype, i / step->run_length, greatest);
+    }
+}
+
+/* Starts that rise through a range of entries, by uneven steps of which many are 0. */
+static void draw_starts(kernel_case *drawn, int index, extent entries)
+{
+    const operand *starts = &drawn->operands[index];
+    int64_t rows = starts->shape.dims[0] - 1, most = 4 * extent_length(entries) / rows + 1;
+    for (int64_t row = 0, start = entries.begin; row <= rows; row++) {
+        index_set(drawn->data[index], starts->dtype, row, row < rows ? start : entries.end);
+        start = min_int(start + (chance(2) ? 0 : test_random_int(0, most)), entries.end);
+    }
+}
+
+static void draw_compressed_rows(kernel_case *drawn)
+{
+    const operand *columns = &drawn->operands[SPARSE_COLUMNS];
+    int64_t first = drawn->step.first_entry, count = columns->shape.dims[0];
+    draw_starts(drawn, SPARSE_ROWS, (extent){first + test_random_int(0, count / 8), first + count});
+    for (int64_t i = 0; i < count; i++)
+        index_set(drawn->data[SPARSE_COLUMNS], columns->dtype, i,
+                  drawn->step.first_column + test_random_int(0, drawn->index_limit - 1));
+}
+
 void case_fill(kernel_case *drawn)
 {
     for (int index = 1; index < drawn->step.operand_count; index++) {
@@ -146,7 +191,14 @@ void case_fill(kernel_case *drawn)
         if (drawn->values[index] == VALUES_DOMINANT)
             strengthen_diagonals(&drawn->operands[index], drawn->data[index]);
     }
-    if (drawn->step.run_length)
+    if (drawn->step.primitive == PRIMITIVE_COO_PRODUCT)
+        draw_coordinates(drawn);
+    else if (drawn->step.primitive == PRIMITIVE_CSR_PRODUCT)
+        draw_compressed_rows(drawn);
+    else if (drawn->step.primitive == PRIMITIVE_ENTRY_ROWS)
+        draw_starts(drawn, 1,
+                    (extent){0, drawn->step.first_entry + drawn->operands[0].shape.dims[0]});
+    else if (drawn->step.run_length)
         put_runs_in_order(drawn);
 }
 

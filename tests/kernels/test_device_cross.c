@@ -45,6 +45,11 @@ __attribute__((constructor)) static void register_primitives(void)
             test_register("opencl", primitive_names[primitive], check_on_opencl, true);
         test_register("cuda", primitive_names[primitive], check_on_cuda, true);
     }
+    for (primitive primitive = PRIMITIVE_CSR_PRODUCT; primitive <= PRIMITIVE_ENTRY_ROWS;
+         primitive++) {
+        test_register("opencl", primitive_names[primitive], check_on_opencl, true);
+        test_register("cuda", primitive_names[primitive], check_on_cuda, true);
+    }
 }
 
 static void check_panels(const device_rig *rig)
