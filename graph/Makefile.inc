@@ -1,6 +1,7 @@
 libcore_la_SOURCES += \
 	graph/autodiff/pullback.c \
 	graph/autodiff/reverse.c \
+	graph/autodiff/sparse_terms.c \
 	graph/autodiff/vjp.c \
 	graph/autodiff/vjp_linalg.c \
 	graph/autodiff/vjp_spectral.c \
@@ -41,6 +42,7 @@ libcore_la_SOURCES += \
 	graph/passes/rematerialize.c \
 	graph/passes/rounding.c \
 	graph/passes/split.c \
+	graph/passes/updates.c \
 	graph/program/gradient_body.c \
 	graph/program/inline.c \
 	graph/program/liveness.c \

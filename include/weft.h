@@ -438,7 +438,7 @@ weft_error *weft_run_finish(weft_run *run);
 void weft_session_cancel(weft_session *session);
 
 /* What a session has done so far: "plans", "tasks", "steps", "bytes_moved", "bytes_sent",
- * "peak_tensor_bytes", "weight_bytes", "peak_spilled_bytes", "peak_tape_bytes" or
+ * "bytes_touched", "peak_tensor_bytes", "weight_bytes", "peak_spilled_bytes", "peak_tape_bytes" or
  * "recomputed_iterations". -1 for any other name. */
 int64_t weft_session_counter(weft_session *session, const char *name);
 

@@ -17,19 +17,23 @@ libcore_la_SOURCES += \
 	sched/exec/residence.c \
 	sched/exec/task.c \
 	sched/exec/task_device.c \
+	sched/exec/update.c \
 	sched/grid/box.c \
 	sched/grid/grid.c \
 	sched/grid/routes.c \
 	sched/interp/admission.c \
 	sched/interp/builtins.c \
 	sched/interp/call.c \
+	sched/interp/call_record.c \
 	sched/interp/interpreter.c \
 	sched/interp/loop.c \
 	sched/interp/loop_checkpoint.c \
 	sched/interp/loop_sample.c \
+	sched/interp/phases.c \
 	sched/interp/predicted_run.c \
 	sched/interp/region.c \
 	sched/interp/scan_stack.c \
+	sched/interp/sequence.c \
 	sched/interp/stage_cache.c \
 	sched/interp/tape.c \
 	sched/layout/epilogue.c \

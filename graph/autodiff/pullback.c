@@ -1,6 +1,7 @@
 #include "graph/autodiff/pullback.h"
 
 #include "graph/autodiff/reverse.h"
+#include "graph/autodiff/sparse_terms.h"
 
 typedef struct pullback_builder {
     const function *original;
@@ -43,7 +44,7 @@ static void differentiate(pullback_builder *builder)
     pullback->active_outputs = graph_alloc(graph, forward->output_count, sizeof(size_t));
     for (size_t i = 0; i < forward->output_count; i++) {
         node *output = forward->outputs[i];
-        if (!active[output->id])
+        if (!active[output->id] || output->kind == NODE_INPUT)
             continue;
         size_t place = pullback->active_count++;
         pullback->active_outputs[place] = i;
@@ -151,5 +152,45 @@ weft_error *function_pullback(const function *original, const bool *active_input
         graph_free(forward);
         graph_free(backward);
     }
+    return error;
+}
+
+typedef struct summing_request {
+    const function *plain;
+    const bool *takes_sum;
+    function *backward;
+} summing_request;
+
+static void build_with_sums(void *context)
+{
+    const summing_request *request = context;
+    const function *plain = request->plain;
+    function *backward = request->backward;
+    graph *graph = backward->graph;
+    backward->inputs = graph_alloc(graph, plain->input_count + plain->output_count, sizeof(node *));
+    for (size_t *i = &backward->input_count; *i < plain->input_count; ++*i)
+        backward->inputs[*i] =
+            emit_input(graph, *i, plain->inputs[*i]->dtype, &plain->inputs[*i]->shape);
+    node **sums = graph_alloc(graph, plain->output_count, sizeof(node *));
+    for (size_t i = 0; i < plain->output_count; i++)
+        if (request->takes_sum[i]) {
+            const node *term = plain->outputs[i];
+            sums[i] = emit_input(graph, backward->input_count, term->dtype, &term->shape);
+            backward->inputs[backward->input_count++] = sums[i];
+        }
+    backward->output_count = plain->output_count;
+    backward->outputs = copy_with_sparse_sums(graph, plain->outputs, sums, plain->output_count);
+}
+
+weft_error *pullback_with_sums(const pullback *pullback, const bool *takes_sum, function *backward)
+{
+    graph *graph = graph_create(pullback->backward.graph->settings);
+    if (!graph)
+        return error_no_memory();
+    *backward = (function){graph};
+    weft_error *error = graph_guard(graph, build_with_sums,
+                                    &(summing_request){&pullback->backward, takes_sum, backward});
+    if (error)
+        graph_free(graph);
     return error;
 }

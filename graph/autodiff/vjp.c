@@ -134,8 +134,31 @@ static node *vjp_gather(node *y, node *cotangent, int index)
                         node_axis(y));
 }
 
+/* Whether each update of a scatter is the last one to its place, by a table of the last writers. */
+static node *last_updates_by_table(node *places, int axis, int64_t length)
+{
+    node *turns = emit_broadcast(places_along(places, axis), &places->shape);
+    node *last =
+        emit_scatter(SCALAR_CAST, emit_fill_along(places, axis, length, 0), places, turns, axis);
+    return emit_binary(SCALAR_EQUAL, emit_gather(last, places, axis), turns);
+}
+
+/* The same in time that does not grow with the axis: a stable sort brings equal places together. */
+static node *last_updates_by_sort(node *places, int axis, int64_t length)
+{
+    places = FORMULA("where(less(a, 0), a + b, a)", places,
+                     emit_integer(places->graph, WEFT_INT64, length));
+    node *order = emit_sort(places, axis, false), *sorted = emit_gather(places, order, axis);
+    node *later[] = {emit_slice_axis(sorted, axis, 1, 1, places->shape.dims[axis] - 1),
+                     emit_fill_along(places, axis, 1, -1)};
+    node *gaps = emit_binary(SCALAR_SUB, emit_concat(later, COUNT_OF(later), axis), sorted);
+    return FORMULA("not_equal(a, 0)",
+                   emit_scatter(SCALAR_CAST, emit_zeros_like(gaps), order, gaps, axis));
+}
+
 static node *vjp_scatter(node *y, node *cotangent, int index)
 {
+    enum { SORTING_COST = 32 }; /* of one index, in elements of a table */
     int axis = node_axis(y);
     node *places = y->inputs[1];
     node *own = index ? emit_gather(cotangent, places, axis) : cotangent;
@@ -144,10 +167,14 @@ static node *vjp_scatter(node *y, node *cotangent, int index)
     if (!index)
         return emit_scatter(SCALAR_CAST, cotangent, places, emit_zeros_like(y->inputs[2]), axis);
     /* Of the updates to one place, only the last counts. */
-    node *turns = emit_broadcast(places_along(places, axis), &places->shape);
-    node *last = emit_scatter(SCALAR_CAST, emit_fill(y->graph, WEFT_INT64, &y->shape, 0), places,
-                              turns, axis);
-    return FORMULA("where(equal(b, c), a, 0)", own, emit_gather(last, places, axis), turns);
+    int64_t count = places->shape.dims[axis], length = y->shape.dims[axis];
+    if (count == 1)
+        return own;
+    if (places->kind == NODE_BROADCAST && places->inputs[0]->shape.dims[axis] == count)
+        places = places->inputs[0];
+    node *is_last = SORTING_COST * count < length ? last_updates_by_sort(places, axis, length)
+                                                  : last_updates_by_table(places, axis, length);
+    return FORMULA("where(b, a, 0)", own, is_last);
 }
 
 /* Whether x is a transposed view, so that its matrices lie column by column in memory. */

@@ -1,5 +1,6 @@
 /* Ops that read, write or find elements by index. */
 #include "graph/ops/support.h"
+#include "graph/passes/updates.h"
 
 /* Reads the indices. A uint64 is capped, so that a large one is out of range rather than wrap and
  * count from the end. */
@@ -102,14 +103,47 @@ static node *replace_corner(node *whole, node *corner)
     return corner;
 }
 
+/* Checks indices along an axis of this length, and has them count from its start. The check is a
+ * gather from zeros, which take no memory. */
+static node *checked_places(node *indices, int64_t length)
+{
+    graph *graph = indices->graph;
+    node *places = emit_cast(indices, WEFT_INT64);
+    node *check = emit_take(emit_fill(graph, WEFT_INT64, SHAPE(length), 0), places, 0);
+    return FORMULA("where(less(a, 0), a + b, a) + c", places,
+                   emit_integer(graph, WEFT_INT64, length), check);
+}
+
+/* Scatters into the data with its axes from `first` on merged, rather than into a corner that must
+ * then be joined to the rest. A loop can make such an update in place. */
+static node *scatter_into_merged(lowering *op, node *indices, int first, int axis)
+{
+    node *data = op->inputs[0], *places = emit_integer(op->graph, WEFT_INT64, 0);
+    for (int other = first; other < data->shape.rank; other++) {
+        int64_t length = data->shape.dims[other];
+        places =
+            FORMULA("a * b + c", places, emit_integer(op->graph, WEFT_INT64, length),
+                    other == axis ? checked_places(indices, length) : places_along(indices, other));
+    }
+    node *merged =
+        scatter_by_reduction(op, merge_axes_from(data, first), merge_axes_from(places, first),
+                             merge_axes_from(op->inputs[2], first), first);
+    return emit_reshape(merged, &data->shape);
+}
+
 static void lower_scatter_elements(lowering *op)
 {
     node *data = op->inputs[0], *indices = read_indices(op), *updates = op->inputs[2];
-    int axis = read_axis(op);
+    int axis = read_axis(op), first = 0;
     node *corner = indexed_corner(op, indices, axis);
     expect_dtype(op, "updates", updates, data->dtype);
     expect_shape(op, "updates", updates, &indices->shape);
-    op->outputs[0] = replace_corner(data, scatter_by_reduction(op, corner, indices, updates, axis));
+    while (first < axis && corner->shape.dims[first] == data->shape.dims[first])
+        first++;
+    op->outputs[0] =
+        corner != data && is_slight_part(node_count(updates), node_count(data))
+            ? scatter_into_merged(op, indices, first, axis)
+            : replace_corner(data, scatter_by_reduction(op, corner, indices, updates, axis));
 }
 
 /* GatherND and ScatterND, as a gather or a scatter along axis 1. */
@@ -120,19 +154,18 @@ typedef struct flat_access {
 } flat_access;
 
 /* Turns tuples of indices into numbers of rows. In that sum, a component that is out of range could
- * pass for a place in the next row. So each component also indexes zeros as long as its axis, which
- * take no memory, and a bad one fails the run there. */
+ * pass for a place in the next row, so each is checked. The gather or scatter checks a lone one. */
 static node *row_numbers(node *tuples, const int64_t *dims)
 {
     graph *graph = tuples->graph;
     const int64_t *counts = tuples->shape.dims;
+    if (counts[2] == 1)
+        return emit_cast(tuples, WEFT_INT64);
     node *rows = emit_fill(graph, WEFT_INT64, SHAPE(counts[0], counts[1], 1), 0);
-    for (int64_t component = 0; component < counts[2]; component++) {
-        node *place = emit_cast(emit_slice_axis(tuples, 2, component, 1, 1), WEFT_INT64);
-        node *check = emit_take(emit_fill(graph, WEFT_INT64, SHAPE(dims[component]), 0), place, 0);
-        node *length = emit_integer(graph, WEFT_INT64, dims[component]);
-        rows = FORMULA("a * b + where(less(c, 0), c + b, c) + d", rows, length, place, check);
-    }
+    for (int64_t component = 0; component < counts[2]; component++)
+        rows =
+            FORMULA("a * b + c", rows, emit_integer(graph, WEFT_INT64, dims[component]),
+                    checked_places(emit_slice_axis(tuples, 2, component, 1, 1), dims[component]));
     return rows;
 }
 

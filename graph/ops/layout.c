@@ -120,8 +120,8 @@ static void lower_concat(lowering *op)
 }
 
 const op_entry layout_ops[] = {
-    {"Identity", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 0, OP_TAKES_SEQUENCE, lower_identity,
-     "Its input"},
+    {"Identity", NULL, 1, 0, 1, 1, 1, DTYPES_ANY, 0, OP_TAKES_SEQUENCE, lower_identity, "Its input",
+     .list_op = LIST_PASS},
     {"Reshape", NULL, 5, 0, 2, 2, 1, DTYPES_ANY, 0, 0, lower_reshape,
      "The same elements in a given shape", .signature = "T _ -> T",
      .attributes = "int allowzero>=14"},

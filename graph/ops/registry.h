@@ -30,6 +30,22 @@ typedef enum region_kind {
     REGION_GRADIENT
 } region_kind;
 
+static inline bool region_repeats(region_kind region)
+{
+    return region == REGION_LOOP || region == REGION_SCAN || region == REGION_SEQUENCE_MAP;
+}
+
+/* What an op does with a sequence as its first input, if that needs no item's elements. In a loop
+ * the interpreter does it (sched/interp/sequence.h), so that no stage depends on the length. */
+typedef enum list_op {
+    LIST_NONE,
+    LIST_PASS,
+    LIST_LENGTH,
+    LIST_AT,
+    LIST_INSERT,
+    LIST_ERASE
+} list_op;
+
 typedef enum op_flags {
     OP_BROADCASTS = 1,     /* its inputs broadcast against each other */
     OP_PIECEWISE = 2,      /* its results are integers or locally constant: the gradient is zero */
@@ -63,6 +79,7 @@ typedef struct op_entry {
     /* These are in the notations of graph/ops/signature.h. */
     const char *signature;  /* NULL for "T -> T" */
     const char *attributes; /* NULL for none */
+    list_op list_op;
 } op_entry;
 
 /* NULL when there is no such op in that opset. */

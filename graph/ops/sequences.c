@@ -1,5 +1,6 @@
 /* Sequences and optionals. A sequence's length is known to its stage, so these ops only rearrange
- * lists of nodes, and gradients pass through them. SplitToSequence is in graph/ops/slicing.c. */
+ * lists of nodes, and gradients pass through them. In a loop, those with a `list_op` are left to
+ * the interpreter instead. SplitToSequence is in graph/ops/slicing.c. */
 #include "graph/ops/casts.h"
 
 static node *sequence_input(lowering *op)
@@ -117,21 +118,23 @@ const op_entry sequences_ops[] = {
     {"SequenceConstruct", NULL, 11, 0, 1, VARIADIC, 1, DTYPES_ANY, 0, 0, lower_construct,
      "A sequence of its inputs"},
     {"SequenceLength", NULL, 11, 0, 1, 1, 1, TAKES(OP_PIECEWISE), lower_length,
-     "The number of items", .signature = "_ -> int64"},
+     "The number of items", .signature = "_ -> int64", .list_op = LIST_LENGTH},
     {"SequenceAt", NULL, 11, 0, 2, 2, 1, TAKES(0), lower_at, "One tensor of a sequence",
-     .signature = "T _ -> T"},
+     .signature = "T _ -> T", .list_op = LIST_AT},
     {"SequenceInsert", NULL, 11, 0, 2, 3, 1, TAKES(0), lower_insert,
-     "A sequence with one more item, by default at its end", .signature = "T T _ -> T"},
+     "A sequence with one more item, by default at its end", .signature = "T T _ -> T",
+     .list_op = LIST_INSERT},
     {"SequenceErase", NULL, 11, 0, 1, 2, 1, TAKES(0), lower_erase,
-     "A sequence without one item, by default its last", .signature = "T _ -> T"},
+     "A sequence without one item, by default its last", .signature = "T _ -> T",
+     .list_op = LIST_ERASE},
     {"ConcatFromSequence", NULL, 11, 0, 1, 1, 1, TAKES(0), lower_concat,
      "Joins a sequence's items along an axis, old or new", .attributes = "int axis new_axis"},
     {"Optional", NULL, 15, 0, 0, 1, 1, TAKES(0), lower_optional,
      "An optional that holds its input, or nothing", .signature = "_ -> *",
-     .attributes = "type type"},
+     .attributes = "type type", .list_op = LIST_PASS},
     {"OptionalHasElement", NULL, 15, 0, 0, 1, 1, TAKES(OP_PIECEWISE), lower_has_element,
      "Whether an optional holds a value", .signature = "_ -> bool"},
     {"OptionalGetElement", NULL, 15, 0, 1, 1, 1, TAKES(0), lower_get_element,
-     "The value that an optional holds"},
+     "The value that an optional holds", .list_op = LIST_PASS},
     {0},
 };

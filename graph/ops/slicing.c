@@ -71,6 +71,19 @@ static node *bounds_vector(lowering *op, node *bounds, const char *what)
     return emit_cast(extend_rank(bounds, 1), WEFT_INT64);
 }
 
+/* Lists the sliced axes by the share of each that is kept. The one that leaves least goes first. */
+static void order_by_share(const slice_axes *slice, int_list counts, size_t *order)
+{
+    double shares[MAX_RANK];
+    for (size_t index = 0; index < counts.count; index++) {
+        shares[index] = (double)counts.items[index] / (double)max_int(slice->length[index], 1);
+        size_t place = index;
+        for (; place && shares[order[place - 1]] > shares[index]; place--)
+            order[place] = order[place - 1];
+        order[place] = index;
+    }
+}
+
 /* Slices by bounds that a run computes. Lowering waits for the lengths alone, so that one plan
  * serves x[i:i+1] for every i. */
 static node *slice_by_values(lowering *op, node *starts, node *ends)
@@ -89,7 +102,10 @@ static node *slice_by_values(lowering *op, node *starts, node *ends)
     int_list counts = op_values(op, FORMULA("max(-floor_div(a - b, c), 0)", starts, ends, steps),
                                 "the lengths", count);
     node *x = op->inputs[0];
-    for (size_t index = 0; index < counts.count; index++) {
+    size_t order[MAX_RANK];
+    order_by_share(&slice, counts, order);
+    for (size_t turn = 0; turn < counts.count; turn++) {
+        size_t index = order[turn];
         if (counts.items[index] == slice.length[index] && slice.step[index] > 0)
             continue;
         node *start = emit_slice_axis(starts, 0, (int64_t)index, 1, 1);

@@ -165,9 +165,8 @@ static void count_later_loops(block *block)
     }
 }
 
-void liveness_finish(resolver *resolver, block *block)
+static void find_last_uses(resolver *resolver, block *block)
 {
-    count_later_loops(block);
     for (size_t i = 0; i < block->statement_count; i++) {
         statement *current = &block->statements[i];
         for (size_t j = 0; j < statement_read_count(current); j++)
@@ -177,9 +176,64 @@ void liveness_finish(resolver *resolver, block *block)
             if (!resolver->notes[current->captures[j]].constant)
                 current->captures[kept++] = current->captures[j];
         current->capture_count = kept;
-        for (size_t j = 0; j < body_count(current); j++)
-            liveness_finish(resolver, current->bodies[j]);
     }
     for (size_t i = 0; i < block->output_count; i++)
         note_use(resolver->program, block, block->outputs[i], block->statement_count);
+}
+
+/* Appends the slots that end in this block, and that no later statement of it has read. */
+static weft_error *add_last_reads(resolver *resolver, const block *block, const size_t *slots,
+                                  size_t count, slot_list *list)
+{
+    for (size_t i = 0; i < count; i++) {
+        slot_notes *notes = &resolver->notes[slots[i]];
+        bool ends_here = resolver->program->slots[slots[i]].owner == block ||
+                         notes->needed == resolver->last_stamp;
+        if (ends_here && !notes->constant && notes->live != resolver->last_stamp)
+            TRY(resolver_append(resolver, list, slots[i]));
+        notes->live = resolver->last_stamp;
+    }
+    return NULL;
+}
+
+/* `choice` is the If that has the block as a branch, or NULL. */
+static weft_error *find_last_reads(resolver *resolver, block *block, const statement *choice)
+{
+    size_t stamp = ++resolver->last_stamp;
+    for (size_t i = 0; choice && i < choice->last_capture_count; i++)
+        resolver->notes[choice->last_reads[i]].needed = stamp;
+    for (size_t i = 0; i < block->output_count; i++)
+        resolver->notes[block->outputs[i]].live = stamp;
+    for (size_t i = block->statement_count; i-- > 0;) {
+        statement *current = &block->statements[i];
+        slot_list list = {0};
+        TRY(add_last_reads(resolver, block, current->captures, current->capture_count, &list));
+        current->last_capture_count = list.count;
+        TRY(add_last_reads(resolver, block, current->inputs, current->input_count, &list));
+        current->last_reads = list.items;
+        current->last_read_count = list.count;
+    }
+    return NULL;
+}
+
+static weft_error *finish_block(resolver *resolver, block *block, const statement *choice)
+{
+    count_later_loops(block);
+    find_last_uses(resolver, block);
+    TRY(find_last_reads(resolver, block, choice));
+    for (size_t i = 0; i < block->statement_count; i++) {
+        statement *current = &block->statements[i];
+        region_kind region = current->entry->region;
+        for (size_t j = 0; j < body_count(current); j++) {
+            struct block *body = current->bodies[j];
+            body->loop = region_repeats(region) ? body : block->loop;
+            TRY(finish_block(resolver, body, region == REGION_IF ? current : NULL));
+        }
+    }
+    return NULL;
+}
+
+weft_error *liveness_finish(resolver *resolver)
+{
+    return finish_block(resolver, resolver->program->main, NULL);
 }

@@ -10,5 +10,5 @@ weft_error *liveness_capture(resolver *resolver, statement *statement);
 weft_error *liveness_sort(resolver *resolver, block *block);
 /* Drops the statements that no output needs, in all blocks. */
 weft_error *liveness_prune(resolver *resolver);
-/* Records each slot's last use and each statement's later loops, and drops captured constants. */
-void liveness_finish(resolver *resolver, block *block);
+/* Records last uses, last reads and loops in all blocks, and drops captured constants. */
+weft_error *liveness_finish(resolver *resolver);

@@ -11,14 +11,15 @@ typedef struct stage_builder {
     const stage_request *request;
     stage *stage;
     graph *graph;
-    table nodes; /* by slot */
+    table nodes, reads; /* by slot */
     size_t read_capacity, write_capacity, input_capacity, assumption_capacity, output_capacity;
     struct input_source {
         size_t slot, item;
     } * sources; /* for each input of the function */
     size_t source_capacity;
     size_t answers_used;
-    bool interrupted;
+    bool is_in_modifier; /* where a stage cannot end */
+    bool interrupted, has_met_list_op;
     node *question;
 } stage_builder;
 
@@ -78,15 +79,19 @@ static const void *guard_input(stage_builder *builder, const node *input)
     return *assumptions;
 }
 
+static void add_read(stage_builder *builder, stage_port read)
+{
+    stage *stage = builder->stage;
+    APPEND(builder, stage->reads, stage->read_count, builder->read_capacity, read);
+    stage->read_count++;
+}
+
 /* Returns a node for what a slot held before the stage, or NULL if it held nothing. */
 static node *read_slot(stage_builder *builder, size_t slot)
 {
     const stage_environment *environment = &builder->request->environment;
-    stage *stage = builder->stage;
     slot_type slot_type = environment->describe(environment->context, slot);
-    APPEND(builder, stage->reads, stage->read_count, builder->read_capacity,
-           ((stage_port){slot, slot_type}));
-    stage->read_count++;
+    add_read(builder, (stage_port){slot, slot_type});
     if (slot_type.kind == HOLDS_NOTHING)
         return NULL;
     node **items = graph_alloc(builder->graph, slot_type.count, sizeof(node *));
@@ -230,8 +235,11 @@ node *lower_modifier(lowering *op, const char *name, node *x)
     block *const *bodies = op->statement->bodies;
     const block *body = bodies[bodies[0]->source != given->graph];
     node *y = NULL;
+    bool was_in_modifier = op->stage->is_in_modifier;
     bind(op->stage, body->inputs[0], x);
+    op->stage->is_in_modifier = true;
     inline_block(op->stage, body, &y);
+    op->stage->is_in_modifier = was_in_modifier;
     if (!y || y->kind == NODE_SEQUENCE || y->dtype != x->dtype ||
         !shape_equal(&y->shape, &x->shape))
         LOWER_FAIL(op, "%s: expected it to give %s %s, as it takes", name,
@@ -271,12 +279,38 @@ static void inline_gradient(lowering *op, const statement *statement)
         op->outputs[i + 1] = or_zeros(gradients[i], op->inputs[i]);
 }
 
+/* Whether the stage must leave a statement to the interpreter, since it would otherwise hold for
+ * one length of a sequence, or one position in it, and a loop would need a new stage in each
+ * iteration.
+ */
+static bool leaves_list_op(stage_builder *builder, const statement *statement)
+{
+    list_op list_op = statement->entry->list_op;
+    if (!list_op || !builder->request->block->loop || builder->is_in_modifier ||
+        !statement->input_count)
+        return false;
+    size_t slot = statement->inputs[0], place = list_op == LIST_INSERT ? 2 : 1;
+    const node *made = table_get(&builder->nodes, slot_key(slot));
+    if (made) {
+        bool has_position = place < statement->input_count && statement->inputs[place];
+        return made->kind == NODE_SEQUENCE && !node_is_none(made) && has_position &&
+               !lookup(builder, statement->inputs[place])->constant;
+    }
+    const stage_environment *environment = &builder->request->environment;
+    slot_type held = environment->describe(environment->context, slot);
+    if (held.kind != HOLDS_SEQUENCE || !held.dtype)
+        return false;
+    add_read(builder, (stage_port){slot, {HOLDS_SEQUENCE, held.dtype}, .takes_no_items = true});
+    return true;
+}
+
 static void lower_statement(stage_builder *builder, const statement *statement)
 {
     graph *graph = builder->graph;
     graph->origin = statement->source;
     region_kind region = statement->entry->region;
-    if (region == REGION_LOOP || region == REGION_SCAN || region == REGION_SEQUENCE_MAP)
+    builder->has_met_list_op = leaves_list_op(builder, statement);
+    if (builder->has_met_list_op || region_repeats(region))
         interrupt(builder, NULL);
     lowering op = {.graph = graph,
                    .source = statement->source,
@@ -334,6 +368,21 @@ static void write_slot(stage_builder *builder, size_t slot, node *value)
                is_sequence ? value->inputs[i] : value);
 }
 
+static void mark_last_reads(stage_builder *builder)
+{
+    stage *stage = builder->stage;
+    for (stage_port *read = stage->reads; read < stage->reads + stage->read_count; read++)
+        graph_require(builder->graph, table_put(&builder->reads, slot_key(read->slot), read));
+    for (size_t i = builder->request->begin; i < stage->end; i++) {
+        const statement *statement = &builder->request->block->statements[i];
+        for (size_t j = 0; j < statement->last_read_count; j++) {
+            stage_port *read = table_get(&builder->reads, slot_key(statement->last_reads[j]));
+            if (read)
+                read->is_last_read = true;
+        }
+    }
+}
+
 /* Sets the stage's outputs: what later statements read, and the question if there is one. */
 static void finish(void *context)
 {
@@ -349,10 +398,13 @@ static void finish(void *context)
                 write_slot(builder, slot, lookup(builder, slot));
         }
     }
+    mark_last_reads(builder);
     if (!builder->interrupted)
         return;
     if (request->block->statements[stage->end].entry->region) {
         stage->ending = STAGE_AT_REGION;
+    } else if (builder->has_met_list_op) {
+        stage->ending = STAGE_AT_LIST_OP;
     } else if (stage->end == request->begin) {
         builder->graph->origin = request->block->statements[stage->end].source;
         if (!builder->question)
@@ -382,6 +434,7 @@ weft_error *stage_lower(const stage_request *request, stage *stage)
     if (!error)
         error = graph_guard(graph, finish, &builder);
     table_free(&builder.nodes);
+    table_free(&builder.reads);
     if (error)
         graph_free(graph);
     return error;

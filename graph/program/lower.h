@@ -2,9 +2,10 @@
  *
  * A stage goes as far as it can. It ends with its block; or before a statement that needs a value
  * which the stage itself computes; or before a region that must be run rather than lowered (a
- * loop, a branch on a computed value, or a gradient through either). Where the first statement
- * needs a value that it computes itself, as NonZero needs a count, the stage asks for that value
- * as a question, and the next stage starts at the same statement with the answer. */
+ * loop, a branch on a computed value, or a gradient through either); or, in a loop, before an op
+ * that only rearranges a sequence. Where the first statement needs a value that it computes itself,
+ * as NonZero needs a count, the stage asks for that value as a question, and the next stage starts
+ * at the same statement with the answer. */
 #pragma once
 
 #include "base/strings.h"
@@ -38,9 +39,16 @@ typedef struct stage_environment {
 typedef struct stage_port {
     size_t slot;
     slot_type slot_type;
+    bool takes_no_items; /* it is a sequence, which may have any length */
+    bool is_last_read;
 } stage_port;
 
-typedef enum stage_ending { STAGE_DONE, STAGE_AT_REGION, STAGE_ASKS } stage_ending;
+typedef enum stage_ending {
+    STAGE_DONE,
+    STAGE_AT_REGION,
+    STAGE_AT_LIST_OP,
+    STAGE_ASKS
+} stage_ending;
 
 /* A stage is valid for the runs whose slots agree with `reads`, with the shapes of the function's
  * inputs, and with the values in `assumptions`. The function's graph owns the arrays. */

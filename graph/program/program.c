@@ -350,8 +350,7 @@ static weft_error *resolve(resolver *resolver, bool share)
         TRY(gradients_share(resolver, program->main));
     }
     TRY(liveness_prune(resolver));
-    liveness_finish(resolver, program->main);
-    return NULL;
+    return liveness_finish(resolver);
 }
 
 static weft_error *create(const weft_model *model, bool share, program **created)

@@ -50,6 +50,10 @@ typedef struct statement {
      * slot 0 in a Scan, and then the run's key. */
     size_t counter_count;
     size_t later_loops; /* how many Loops and Scans follow it in its block */
+    /* The slots that nothing reads after it: its block's own, and in a branch also those that the
+     * If reads last. The first `last_capture_count` are captures. */
+    size_t *last_reads;
+    size_t last_read_count, last_capture_count;
 } statement;
 
 /* What a statement reads: its inputs, then its captures. */
@@ -68,6 +72,7 @@ static inline size_t statement_read_at(const statement *statement, size_t index)
 struct block {
     size_t index;             /* among the program's blocks */
     const weft_graph *source; /* NULL for a Gradient's body */
+    const block *loop;        /* the nearest body that repeats, which may be itself; or NULL */
     statement *statements;
     size_t statement_count;
     size_t *inputs; /* for the main block, all of the model's inputs, in order */

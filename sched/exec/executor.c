@@ -262,12 +262,11 @@ static bool runs_inline(const executor *executor, const plan *plan, const planne
     return is_ready;
 }
 
-/* Runs one task on the caller's thread. A lone process notices a cancellation between tasks. */
-static weft_error *run_own_task(void *context, const planned_group *group,
-                                const planned_task *planned, char *const *bases, char *scratch)
+weft_error *executor_run_own(executor *executor, const planned_group *group,
+                             const planned_task *planned, char *const *bases)
 {
-    executor *executor = context;
-    TRY(planned > group->tasks && !executor->options->ranks ? executor_check(executor) : NULL);
+    char *scratch = executor->own.scratch;
+    executor->call_count += (int64_t)planned->lists[DEVICE_CPU].count;
     if (!executor->options->recorder)
         return planned_task_run(group, planned, bases, scratch, NULL);
     double *times = memory_zeroed(planned->lists[DEVICE_CPU].count, sizeof *times);
@@ -279,6 +278,16 @@ static weft_error *run_own_task(void *context, const planned_group *group,
                                        &planned->lists[DEVICE_CPU], times});
     memory_free(times);
     return error;
+}
+
+/* A lone process notices a cancellation between tasks. */
+static weft_error *run_own_task(void *context, const planned_group *group,
+                                const planned_task *planned, char *const *bases, char *scratch)
+{
+    executor *executor = context;
+    (void)scratch;
+    TRY(planned > group->tasks && !executor->options->ranks ? executor_check(executor) : NULL);
+    return executor_run_own(executor, group, planned, bases);
 }
 
 static weft_error *run_tasks(executor *executor, const planned_group *group)
@@ -319,8 +328,6 @@ static weft_error *run_inline(executor *executor, const planned_group *group,
             TRY(tensor_allocate(&executor->store, tensor));
         own->bases[i] = tensor->data;
     }
-    for (size_t i = 0; i < group->task_count; i++)
-        executor->call_count += (int64_t)group->tasks[i].lists[DEVICE_CPU].count;
     return group->runs_alone ? run_alone(executor, group) : run_tasks(executor, group);
 }
 
@@ -396,6 +403,7 @@ weft_error *executor_call(executor *executor, const plan *plan, tensor **tensors
     for (size_t i = 0; i < plan->group_count; i++) {
         const planned_group *group = &plan->groups[i];
         executor->order++;
+        executor->bytes_touched += group->load.bytes;
         TRY(executor_check(executor));
         TRY(create_results(executor, plan, group, tensors));
         TRY(runs_inline(executor, plan, group, tensors) ? run_inline(executor, group, tensors)

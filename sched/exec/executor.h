@@ -2,7 +2,8 @@
  * planned task as a StarPU task (task.h, task_device.h, codelet.h), or on the caller's thread where
  * a task would cost more than the work. port_tiles.h finds the tiles that it reads, parts.h cuts
  * those for other devices, exchange.h moves them between ranks, residence.h keeps them between
- * runs, recorder.h keeps traces and profiles, and interrupt.h lets the caller stop a run.
+ * runs, update.h changes a few elements of a tensor in place, recorder.h keeps traces and profiles,
+ * and interrupt.h lets the caller stop a run.
  *
  * A call returns once its tasks are submitted, and nothing waits for them until a value is needed.
  * The first kernel to fail makes the run fail, and later tasks do nothing. */
@@ -43,6 +44,7 @@ typedef struct executor {
     in_flight_counts in_flight;
     int64_t bytes_sent; /* to other ranks */
     int64_t task_count, call_count, run_count, bytes_moved;
+    double bytes_touched; /* that kernels and the caller's own copies read and write */
 
     /* Once StarPU is running. */
     device_set device_set;
@@ -102,5 +104,9 @@ weft_error *executor_enter(executor *executor);
 void executor_fail_at(executor *executor, weft_error *error, int64_t order);
 /* Makes the run fail if another rank has failed, or the caller wants to stop. */
 void executor_poll(executor *executor);
+/* Runs a task's calls on the caller's thread. Its workspace must have the group's scratch memory.
+ */
+weft_error *executor_run_own(executor *executor, const planned_group *group,
+                             const planned_task *planned, char *const *bases);
 void executor_record(executor *executor, const event *event);
 weft_error *workspace_reserve(workspace *workspace, size_t base_count, size_t scratch_bytes);

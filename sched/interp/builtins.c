@@ -45,7 +45,7 @@ static void build(void *context)
 }
 
 static weft_error *call_builtin(runtime *runtime, builtin_key key, const weft_shape *shape,
-                                const value *inputs, value *output)
+                                value *inputs, value *output)
 {
     key.dtype = inputs[0].tensor->dtype;
     key.rank = shape->rank;
@@ -71,16 +71,21 @@ static weft_error *call_builtin(runtime *runtime, builtin_key key, const weft_sh
 
 weft_error *builtin_add(runtime *runtime, value a, value b, value *sum)
 {
-    return call_builtin(runtime, (builtin_key){BUILTIN_ADD}, &a.tensor->shape, (value[]){a, b},
-                        sum);
+    value terms[] = {a, b};
+    weft_error *error =
+        call_builtin(runtime, (builtin_key){BUILTIN_ADD}, &a.tensor->shape, terms, sum);
+    values_clear(runtime_store(runtime), terms, COUNT_OF(terms));
+    return error;
 }
 
 weft_error *builtin_fill(runtime *runtime, weft_dtype dtype, const weft_shape *shape,
                          double element, value *filled)
 {
     store *store = runtime_store(runtime);
-    if (shape_bytes(shape, dtype) <= MOST_FILLED_BYTES)
+    if (shape_bytes(shape, dtype) <= MOST_FILLED_BYTES) {
+        runtime->executor.bytes_touched += (double)shape_bytes(shape, dtype);
         return tensor_filled(store, dtype, shape, element, &filled->tensor);
+    }
     value scalar = {0};
     TRY(tensor_filled(store, dtype, SCALAR_SHAPE, element, &scalar.tensor));
     weft_error *error = call_builtin(runtime, (builtin_key){BUILTIN_FILL}, shape, &scalar, filled);

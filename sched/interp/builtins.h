@@ -4,6 +4,7 @@
 
 #include "sched/interp/interpreter.h"
 
+/* Takes the references to both terms. */
 weft_error *builtin_add(runtime *runtime, value a, value b, value *sum);
 /* `*filled` must be empty. */
 weft_error *builtin_fill(runtime *runtime, weft_dtype dtype, const weft_shape *shape,

@@ -123,6 +123,12 @@ weft_error *frame_set(runtime *runtime, size_t slot, value value)
     return NULL;
 }
 
+void frame_clear(runtime *runtime, const size_t *slots, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        values_clear(runtime_store(runtime), &runtime->frame[slots[i]].value, 1);
+}
+
 weft_error *frame_get(runtime *runtime, size_t slot, value *result)
 {
     *result = value_share(runtime->frame[slot].value);

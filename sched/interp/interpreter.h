@@ -1,8 +1,9 @@
 /* sched/interp/ runs a program. This file has the runtime, which serves one run of a session at a
  * time, and its frame of values. stage_cache.h runs a block of the program stage by stage.
  * Everything that computes is a call of a function (call.h, builtins.h), which must fit in memory
- * (admission.h) and is recorded on the tapes of the gradients being taken (tape.h). region.h runs
- * the statements that have bodies, with loop.h, loop_checkpoint.h and scan_stack.h for loops.
+ * (admission.h) and is recorded on the tapes of the gradients being taken (tape.h, call_record.h).
+ * region.h runs the statements that have bodies, with loop.h, loop_checkpoint.h and scan_stack.h
+ * for loops. In those, phases.h updates tensors in place, and sequence.h sequences.
  *
  * A function that gives values gives references to them. When it fails it may have given some. */
 #pragma once
@@ -14,15 +15,29 @@
 /* A function, with its plan and derivatives once they are made. It owns those, and the graph. */
 typedef struct callable {
     function function;
+    /* A loop calls it, so its updates may be worth making in place. */
+    bool is_in_loop;
+    /* For each input, whether all iterations of that loop share it; or NULL. */
+    const bool *is_captured;
+    bool has_sought_updates;
+    struct phased_call *phased; /* if it has such updates; it then has no plan of its own */
     plan *plan;
     struct derivative *derivatives;
     size_t bytes; /* of the graph and the plan, as the runtime has counted them */
 } callable;
 
+/* A backward function, for one set of reached inputs that have a running sum. */
+typedef struct backward_form {
+    callable callable;
+    struct backward_form *next;
+    bool takes_sum[];
+} backward_form;
+
 /* A callable's pullback, for one set of active inputs. */
 typedef struct derivative {
     pullback pullback;
-    callable forward, backward;
+    callable forward;
+    backward_form *backward_forms;
     struct derivative *next;
     bool active[];
 } derivative;
@@ -91,6 +106,8 @@ graph_settings runtime_graph_settings(const runtime *runtime);
 weft_error *runtime_begin(runtime *runtime);
 /* Puts a value in a slot, and takes the reference. */
 weft_error *frame_set(runtime *runtime, size_t slot, value value);
+/* Empties slots. */
+void frame_clear(runtime *runtime, const size_t *slots, size_t count);
 /* Gives the slot's value, or else its constant. Slot 0 gives no tensor. */
 weft_error *frame_get(runtime *runtime, size_t slot, value *result);
 /* A tensor's elements, once they are computed. */

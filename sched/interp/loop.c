@@ -59,7 +59,9 @@ static const weft_shape *shape_of_own_input(const loop *loop, size_t index)
     return &shapes[body_of(loop)->source->inputs[index].declared.shape.rank == 1];
 }
 
-/* A Loop's body takes the iteration's number and the state; a Scan's, the state and the rows. */
+/* A Loop's body takes the iteration's number and the state; a Scan's, the state and the rows. The
+ * iterator gives up the state, so that the body may update it in place. A dry run updates nothing,
+ * and may be only a trial. */
 static weft_error *call_body(const loop_iterator *iterator, value *inputs, value *outputs)
 {
     const loop *loop = iterator->loop;
@@ -73,7 +75,8 @@ static weft_error *call_body(const loop_iterator *iterator, value *inputs, value
         next++;
     }
     for (size_t i = 0; i < loop->state_count; i++)
-        *next++ = value_share(iterator->state[i]);
+        *next++ =
+            runtime->is_dry ? value_share(iterator->state[i]) : value_take(&iterator->state[i]);
     for (size_t i = 0; i < loop->source_count; i++)
         TRY(unstack_row(runtime, &loop->sources[i], iterator->next - iterator->skipped, next++));
     return block_call(runtime, body, inputs, outputs);

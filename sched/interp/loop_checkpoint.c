@@ -205,23 +205,50 @@ static double bytes_in_use(runtime *runtime)
                                   : (double)store->live_bytes + (double)runtime->weights->bytes;
 }
 
-static weft_error *run_within_limit(tape *tape, loop_iterator *iterator, checkpoints *list)
+static size_t updated_bytes(const loop_iterator *iterator)
 {
-    const store *store = runtime_store(tape->runtime);
-    const struct record *before = tape->top;
-    double limit = (double)store->limit;
-    double start = bytes_in_use(tape->runtime);
-    double left = usable_share * limit - start;
+    size_t bytes = 0;
+    for (size_t i = 0; i < iterator->loop->state_count; i++)
+        bytes += iterator->state[i].tensor->is_updated ? iterator->state[i].tensor->bytes : 0;
+    return bytes;
+}
+
+/* A checkpoint of a table makes its next update copy it, and an inner loop would pay that each time
+ * it starts. So iterations are recorded for good, until they have taken as much as that copy. */
+static weft_error *run_before_checkpoints(loop_iterator *iterator, double room)
+{
+    runtime *runtime = iterator->loop->runtime;
+    double end = (double)runtime->tape_bytes + fmin((double)updated_bytes(iterator), room / 8);
+    for (bool continues = true; continues && (double)runtime->tape_bytes < end;) {
+        TRY(iterator_continues(iterator, &continues));
+        TRY(continues ? iterator_step(iterator) : NULL);
+    }
+    return NULL;
+}
+
+static double room_for(const loop_iterator *iterator)
+{
+    runtime *runtime = iterator->loop->runtime;
+    double limit = (double)runtime_store(runtime)->limit;
+    double left = usable_share * limit - bytes_in_use(runtime);
     /* A loop's records cannot be dropped once it has ended, so it leaves room for later loops. */
     size_t sharers = 1 + (iterator->is_rerun ? 0 : iterator->loop->statement->later_loops);
-    double room = fmax(left / (double)sharers, limit / 64);
+    return fmax(left / (double)sharers, limit / 64);
+}
+
+static weft_error *run_within_limit(tape *tape, loop_iterator *iterator, checkpoints *list)
+{
+    TRY(run_before_checkpoints(iterator, room_for(iterator)));
+    const struct record *before = tape->top;
+    double start = bytes_in_use(tape->runtime), room = room_for(iterator);
+    int64_t first = iterator->next;
     TRY(add_checkpoint(list, iterator));
     for (;;) {
         bool continues = false;
         TRY(iterator_continues(iterator, &continues));
         if (!continues)
             return NULL;
-        double done = (double)(iterator->next - iterator->first);
+        double done = (double)(iterator->next - first);
         double used = bytes_in_use(tape->runtime) - start;
         if (done > 0 && used + used / done > room && tape->top != before) {
             tape_rewind(tape, before);

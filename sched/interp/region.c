@@ -169,8 +169,11 @@ weft_error *region_run(runtime *runtime, const statement *statement)
     for (size_t i = 0; i < statement->input_count && !error; i++)
         error = model_node_context(frame_get(runtime, statement->inputs[i], &values[i]),
                                    statement->source);
+    for (size_t i = statement->last_capture_count; i < statement->last_read_count; i++)
+        frame_clear(runtime, &statement->last_reads[i], 1);
     if (!error)
         error = runners[statement->entry->region](runtime, statement, values, values + input_room);
+    frame_clear(runtime, statement->last_reads, statement->last_capture_count);
     for (size_t i = 0; i < statement->output_count && !error; i++)
         error = frame_set(runtime, statement->outputs[i], value_share(values[input_room + i]));
     values_clear(runtime_store(runtime), values, count);

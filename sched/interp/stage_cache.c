@@ -6,6 +6,7 @@
 #include "sched/interp/call.h"
 #include "sched/interp/predicted_run.h"
 #include "sched/interp/region.h"
+#include "sched/interp/sequence.h"
 #include "sched/plan/fold.h"
 
 /* How many stages are kept that start at one place, for different shapes or assumptions. */
@@ -17,6 +18,7 @@ typedef struct cached_stage {
     size_t lowered_bytes;
     uint64_t generation;       /* of the last run to use it */
     struct cached_stage *next; /* the most recently used comes first */
+    bool is_captured[];        /* for the callable */
 } cached_stage;
 
 static value *item_of(const runtime *runtime, size_t slot, size_t item)
@@ -70,9 +72,9 @@ static weft_error *stage_fits(runtime *runtime, const stage *stage, bool *fits)
     for (const stage_port *read = stage->reads; read < stage->reads + stage->read_count; read++) {
         slot_type held = describe(runtime, read->slot);
         if (held.kind != read->slot_type.kind || held.dtype != read->slot_type.dtype ||
-            held.count != read->slot_type.count)
+            (held.count != read->slot_type.count && !read->takes_no_items))
             return NULL;
-        for (size_t item = 0; item < held.count; item++, input++) {
+        for (size_t item = 0; item < read->slot_type.count; item++, input++) {
             tensor *tensor = item_of(runtime, read->slot, item)->tensor;
             if (!shape_equal(&tensor->shape, &stage->function.inputs[input]->shape))
                 return NULL;
@@ -183,6 +185,18 @@ void stages_drop_plans(runtime *runtime)
     drop_plans(runtime, true);
 }
 
+static void note_captures(const program *program, const block *loop, cached_stage *cached)
+{
+    bool *next = cached->is_captured;
+    for (size_t i = 0; i < cached->stage.read_count; i++) {
+        const stage_port *read = &cached->stage.reads[i];
+        bool is_outside =
+            read->slot < program->slot_count && program->slots[read->slot].owner->loop != loop;
+        for (size_t item = 0; item < read->slot_type.count; item++)
+            *next++ = is_outside;
+    }
+}
+
 static weft_error *lower(runtime *runtime, stage_request *request, cached_stage **lowered)
 {
     request->settings = runtime_graph_settings(runtime);
@@ -191,7 +205,7 @@ static weft_error *lower(runtime *runtime, stage_request *request, cached_stage 
     request->strings = &runtime->strings;
     stage stage;
     TRY(stage_lower(request, &stage));
-    *lowered = memory_zeroed(1, sizeof **lowered);
+    *lowered = memory_zeroed(1, sizeof **lowered + stage.function.input_count * sizeof(bool));
     if (!*lowered) {
         graph_free(stage.function.graph);
         return error_no_memory();
@@ -199,7 +213,9 @@ static weft_error *lower(runtime *runtime, stage_request *request, cached_stage 
     stage.function.graph->settings.is_whole_model = request->block == runtime->program->main &&
                                                     !request->begin && !runtime->has_residents &&
                                                     stage.end == request->block->statement_count;
-    **lowered = (cached_stage){stage, {stage.function}};
+    const block *loop = request->block->loop;
+    **lowered = (cached_stage){stage, {stage.function, loop != NULL, (*lowered)->is_captured}};
+    note_captures(runtime->program, loop, *lowered);
     callable_count(runtime, &(*lowered)->callable);
     (*lowered)->lowered_bytes = (*lowered)->callable.bytes;
     return NULL;
@@ -279,43 +295,50 @@ static weft_error *keep_outputs(runtime *runtime, const stage *stage, const valu
     return NULL;
 }
 
+/* The frame gives up what the stage reads last, so that the call may write over it. */
+static void take_inputs(runtime *runtime, const stage *stage, value *inputs)
+{
+    for (const stage_port *read = stage->reads; read < stage->reads + stage->read_count; read++) {
+        for (size_t item = 0; item < read->slot_type.count && inputs; item++)
+            *inputs++ = value_share(*item_of(runtime, read->slot, item));
+        if (read->is_last_read)
+            frame_clear(runtime, &read->slot, 1);
+    }
+}
+
 static weft_error *run_stage(runtime *runtime, cached_stage *cached)
 {
     const stage *stage = &cached->stage;
     const function *function = &stage->function;
-    if (!stage->write_count)
+    if (!stage->write_count) {
+        take_inputs(runtime, stage, NULL);
         return NULL;
-    value *inputs = memory_zeroed(function->input_count + function->output_count, sizeof *inputs);
+    }
+    size_t count = function->input_count + function->output_count;
+    value *inputs = memory_zeroed(count, sizeof *inputs);
     if (!inputs)
         return error_no_memory();
-    value *outputs = inputs;
-    for (const stage_port *read = stage->reads; read < stage->reads + stage->read_count; read++)
-        for (size_t item = 0; item < read->slot_type.count; item++)
-            *outputs++ = *item_of(runtime, read->slot, item);
+    value *outputs = inputs + function->input_count;
+    take_inputs(runtime, stage, inputs);
     weft_error *error = bind_targets(runtime, cached, outputs);
     if (!error)
         error = runtime_call(runtime, &cached->callable, inputs, outputs);
     if (!error)
         error = keep_outputs(runtime, stage, outputs);
-    values_clear(runtime_store(runtime), outputs, function->output_count);
+    values_clear(runtime_store(runtime), inputs, count);
     memory_free(inputs);
     return error;
 }
 
-/* Empties a slot of this block if no statement from `next` on reads it. */
-static void clear_if_dead(runtime *runtime, const block *block, size_t slot, size_t next)
-{
-    const program *program = runtime->program;
-    if (runtime->frame[slot].value.tensor && slot < program->slot_count &&
-        program->slots[slot].owner == block && program->slots[slot].last_use < (ptrdiff_t)next)
-        values_clear(runtime_store(runtime), &runtime->frame[slot].value, 1);
-}
-
+/* Empties the slots of this block that no statement from `next` on reads. */
 static void clear_dead(runtime *runtime, const block *block, const size_t *slots, size_t count,
                        size_t next)
 {
-    for (size_t i = 0; i < count; i++)
-        clear_if_dead(runtime, block, slots[i], next);
+    for (size_t i = 0; i < count; i++) {
+        const slot *slot = &runtime->program->slots[slots[i]];
+        if (slot->owner == block && slot->last_use < (ptrdiff_t)next)
+            frame_clear(runtime, &slots[i], 1);
+    }
 }
 
 weft_error *block_run(runtime *runtime, const block *block)
@@ -330,16 +353,14 @@ weft_error *block_run(runtime *runtime, const block *block)
         if (!runtime->tape_count && !runtime->options.ranks)
             stages_trim(runtime);
         const stage *stage = &cached->stage;
-        for (size_t i = 0; i < stage->read_count; i++)
-            clear_if_dead(runtime, block, stage->reads[i].slot, stage->end);
         request.begin = stage->end;
         request.answer_count = stage->ending == STAGE_ASKS ? request.answer_count + 1 : 0;
+        if (stage->ending == STAGE_AT_LIST_OP)
+            TRY(list_op_run(runtime, &block->statements[request.begin++]));
         if (stage->ending != STAGE_AT_REGION)
             continue;
         const statement *region = &block->statements[request.begin++];
         TRY(region_run(runtime, region));
-        clear_dead(runtime, block, region->inputs, region->input_count, request.begin);
-        clear_dead(runtime, block, region->captures, region->capture_count, request.begin);
         clear_dead(runtime, block, region->outputs, region->output_count, request.begin);
     }
     return NULL;

@@ -130,9 +130,9 @@ weft_error *tape_add(tape *tape, uint64_t id, value cotangent)
     if (sum && cotangent.tensor) {
         value old = *sum;
         *sum = (value){0};
-        error = builtin_add(tape->runtime, old, cotangent, sum);
-        tensor_release(store, old.tensor);
-    } else if (id && cotangent.tensor) {
+        return builtin_add(tape->runtime, old, cotangent, sum);
+    }
+    if (id && cotangent.tensor) {
         sum = memory_zeroed(1, sizeof *sum);
         if (sum && table_put(&tape->cotangents, key_of(id), sum)) {
             *sum = cotangent;

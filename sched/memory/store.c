@@ -208,6 +208,11 @@ host_memory *host_memory_share(host_memory *memory)
     return memory;
 }
 
+bool host_memory_is_sole(const host_memory *memory)
+{
+    return memory->references == 1 && (memory->bytes || memory->spilled.data);
+}
+
 char *host_memory_data(host_memory *memory)
 {
     return memory->spilled.data ? memory->spilled.data : (char *)memory + MEMORY_ALIGNMENT;

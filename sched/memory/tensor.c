@@ -125,12 +125,54 @@ weft_error *tensor_sequence(store *store, weft_dtype dtype, const value *items, 
     TRY(tensor_create(store, dtype, SCALAR_SHAPE, created));
     tensor *sequence = *created;
     sequence->is_sequence = true;
-    sequence->items = memory_zeroed(count, sizeof *items);
+    sequence->items = sequence->item_room = memory_zeroed(count, sizeof *items);
+    sequence->item_capacity = count;
     if (!sequence->items)
         return release_if_failed(store, created, error_no_memory());
     for (; sequence->item_count < count; sequence->item_count++)
         sequence->items[sequence->item_count] = value_share(items[sequence->item_count]);
     return NULL;
+}
+
+/* Moves the items to the middle of new memory, which has room for as many more. */
+static weft_error *grow_items(tensor *sequence)
+{
+    size_t margin = sequence->item_count / 2 + 1, capacity = sequence->item_count + 2 * margin;
+    value *room = memory_zeroed(capacity, sizeof *room);
+    if (!room)
+        return error_no_memory();
+    sequence->items = memcpy(room + margin, sequence->items, sequence->item_count * sizeof *room);
+    memory_free(sequence->item_room);
+    sequence->item_room = room;
+    sequence->item_capacity = capacity;
+    return NULL;
+}
+
+weft_error *tensor_insert_item(tensor *sequence, size_t place, value item)
+{
+    size_t later = sequence->item_count - place;
+    size_t before = (size_t)(sequence->items - sequence->item_room);
+    if (place < later ? !before : before + sequence->item_count == sequence->item_capacity)
+        TRY(grow_items(sequence));
+    value *items = sequence->items;
+    if (place < later)
+        sequence->items = memmove(items - 1, items, place * sizeof item);
+    else
+        memmove(items + place + 1, items + place, later * sizeof item);
+    sequence->items[place] = value_share(item);
+    sequence->item_count++;
+    return NULL;
+}
+
+void tensor_erase_item(store *store, tensor *sequence, size_t place)
+{
+    value *items = sequence->items;
+    size_t later = --sequence->item_count - place;
+    tensor_release(store, items[place].tensor);
+    if (place < later)
+        sequence->items = memmove(items + 1, items, place * sizeof *items);
+    else
+        memmove(items + place, items + place + 1, later * sizeof *items);
 }
 
 /* Sequences do not nest, so this recurses once. NOLINTBEGIN(misc-no-recursion) */
@@ -140,7 +182,7 @@ void tensor_release(store *store, tensor *tensor)
         return;
     if (tensor->items)
         values_clear(store, tensor->items, tensor->item_count);
-    memory_free(tensor->items);
+    memory_free(tensor->item_room);
     tensor_drop_tiles(store, tensor);
     host_memory_release(store, tensor->memory);
     store_discount(store, sizeof *tensor);

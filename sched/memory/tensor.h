@@ -3,7 +3,8 @@
  * resident.h the values that outlive a run. Three files keep to the memory limit: in_flight.h
  * bounds the submitted tasks, spill.h puts data on the disk, and rss_watch.h drops mapped pages.
  *
- * A tensor's elements are in host memory, or in tiles, or both. A tensor is written once.
+ * A tensor's elements are in host memory, or in tiles, or both. It changes only while one holder
+ * has the sole reference to it and to its memory, so to all others a tensor is written once.
  * Everything here is counted by references, and used by the session's calling thread alone. */
 #pragma once
 
@@ -36,9 +37,11 @@ struct tensor {
     tile_set *tiles;       /* or NULL */
     bool is_pending;       /* tasks write it, and nobody has waited for them */
     bool is_shape_derived; /* it follows from shapes alone */
+    bool is_updated;       /* an update in place has made it (sched/exec/update.h) */
     bool is_sequence;      /* it is a list of `items`, and has only a type */
-    value *items;
-    size_t item_count;
+    value *items;          /* in `item_room`, which may have free places at either end */
+    value *item_room;
+    size_t item_count, item_capacity;
 };
 
 /* A tensor with no elements anywhere yet. */
@@ -60,6 +63,10 @@ weft_error *tensor_row(store *store, tensor *whole, int64_t index, tensor **crea
 /* Takes a reference to each item. */
 weft_error *tensor_sequence(store *store, weft_dtype dtype, const value *items, size_t count,
                             tensor **created);
+/* These two change a sequence that has one reference, in time that goes with the distance to its
+ * nearer end. The sequence takes a reference to the new item. */
+weft_error *tensor_insert_item(tensor *sequence, size_t place, value item);
+void tensor_erase_item(store *store, tensor *sequence, size_t place);
 void tensor_release(store *store, tensor *tensor);
 
 static inline box tensor_box(const tensor *tensor)
@@ -81,6 +88,14 @@ static inline value value_share(value original)
     if (original.tensor)
         original.tensor->references++;
     return original;
+}
+
+/* Moves the reference out of a value, which keeps its tape ids. */
+static inline value value_take(value *holder)
+{
+    value taken = *holder;
+    holder->tensor = NULL;
+    return taken;
 }
 
 /* Releases values and leaves them empty. */

@@ -11,6 +11,7 @@ enum {
     WAKING_TIME = 20000,         /* from a task's end until the caller that waits for it goes on */
     BLAS_LOADING_TIME = 4000000, /* once, for the first plan that needs OpenBLAS */
     PLAN_CALL_TIME = 500,        /* of one call of a plan, for the interpreter */
+    UPDATE_TIME = 150,           /* of an update in place, or an op on a sequence in a loop */
     ITERATION_TIME = 200         /* of one iteration of a loop, beside its calls */
 };
 

@@ -31,6 +31,7 @@ static void note_counters(run_context *context)
         {"bytes_moved", runtime->executor.bytes_moved},
         {"bytes_sent", runtime->executor.bytes_sent},
         {"steps", runtime->executor.call_count},
+        {"bytes_touched", (int64_t)runtime->executor.bytes_touched},
         {"peak_tensor_bytes", (int64_t)runtime->executor.store.peak_bytes},
         {"peak_spilled_bytes", (int64_t)runtime->executor.store.spill.peak_bytes},
         {"peak_tape_bytes", (int64_t)runtime->peak_tape_bytes},

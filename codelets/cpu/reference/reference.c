@@ -285,7 +285,7 @@ static weft_error *run_scatter(const kernel_call *call)
     const weft_shape *updates = &step->operands[3].shape;
     int64_t length = step->operands[0].shape.dims[step->outer];
     int64_t inner = shape_span(updates, step->outer + 1, updates->rank);
-    TRY(run_copy(call));
+    TRY(call->data[0] == call->data[1] ? NULL : run_copy(call));
     for (int64_t i = 0, count = shape_count(updates); i < count; i++) {
         int64_t place = 0;
         TRY(index_resolve(load(call, 2, i).int64, step_index_length(step), &place));

@@ -264,7 +264,9 @@ weft_error *simd_scatter(const kernel_call *call)
 {
     const typed_loops *loops = call->state;
     const step *step = call->step;
-    copy_base(call);
+    /* An update in place (sched/exec/update.h) has its base there already. */
+    if (call->data[0] != call->data[1])
+        copy_base(call);
     move_list list; /* clearing its moves would cost more than a small step does */
     list.call = call;
     list.apply =

@@ -12,11 +12,17 @@
 
 enum { DEFAULT_REPEAT = 10, DEFAULT_WARMUP = 1 };
 
-static const char *const counters[] = {"plans",           "tasks",
-                                       "steps",           "bytes_moved",
-                                       "bytes_sent",      "peak_tensor_bytes",
-                                       "weight_bytes",    "peak_spilled_bytes",
-                                       "peak_tape_bytes", "recomputed_iterations"};
+static const char *const counters[] = {"plans",
+                                       "tasks",
+                                       "steps",
+                                       "bytes_moved",
+                                       "bytes_sent",
+                                       "bytes_touched",
+                                       "peak_tensor_bytes",
+                                       "weight_bytes",
+                                       "peak_spilled_bytes",
+                                       "peak_tape_bytes",
+                                       "recomputed_iterations"};
 
 typedef struct benchmark {
     weft_model *model;
