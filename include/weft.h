@@ -899,6 +899,9 @@ bool weft_kernel_at(size_t index, weft_kernel_info *info);
 weft_machine_info weft_machine(void);
 /* The OpenCL and CUDA devices. This loads their drivers. */
 bool weft_device_at(size_t index, weft_device_info *info);
+/* Loads the LLVM that compiles fused loops, and gives the name of its file, which lasts as long as
+ * the process. An error says why there is none, and runs then interpret those loops. */
+weft_error *weft_compiler(const char **file);
 
 #pragma GCC visibility pop
 
