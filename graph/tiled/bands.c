@@ -34,15 +34,17 @@ static node *sum_of_terms(node *terms, site at, site home)
     int64_t period = rank_grid_rows(at.blocking->ranks, terms->graph->settings.ranks);
     if (period == 1)
         period = count > MOST_TERMS ? MOST_TERMS / 2 : count;
-    int64_t folded = count >= 2 * period ? count - count % period : 0;
-    node *local = NULL, *sum = NULL;
-    for (int64_t first = 0; first < folded; first += period)
-        local = plus(local, emit_slice_axis(terms, 0, first, 1, period), at);
-    node *parts[] = {local, emit_slice_axis(terms, 0, folded, 1, count - folded)};
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        if (parts[i] && node_count(parts[i]))
-            sum = plus(sum, in_bands(emit_reduce(SCALAR_ADD, parts[i], 1), home), home);
-    return sum;
+    if (count < 2 * period)
+        return in_bands(emit_reduce(SCALAR_ADD, terms, 1), home);
+    node *local = NULL;
+    weft_shape shape = terms->shape;
+    shape.dims[0] = period;
+    for (int64_t first = 0; first < count; first += period) {
+        node *some = emit_slice_axis(terms, 0, first, 1, min_int(period, count - first));
+        local =
+            plus(local, in_bands(emit_embed(some, (int64_t[MAX_RANK]){0}, NULL, &shape), at), at);
+    }
+    return in_bands(emit_reduce(SCALAR_ADD, local, 1), home);
 }
 
 /* The first and the last band may be lower than the others. */
@@ -92,9 +94,11 @@ static node *rows_or_zeros(node *x, node *order, bands run)
     node *height = emit_integer(graph, WEFT_INT64, run.height);
     node *starts = FORMULA("a * b + c", extend_rank(emit_iota(graph, run.count), 3), height,
                            emit_integer(graph, WEFT_INT64, run.first_row));
-    node *places = in_one_tile(FORMULA("a - b", order, starts), run.at);
-    node *nearest = in_one_tile(FORMULA("min(max(a, 0), b - 1)", places, height), run.at);
-    node *is_own = in_one_tile(FORMULA("equal(a, b)", places, nearest), run.at);
+    /* The indices lie in the column of x's diagonal block, and so serve all its strips. */
+    site once = {run.at.blocking, run.at.row, run.at.row - run.first_row, .is_urgent = true};
+    node *places = in_one_tile(FORMULA("a - b", order, starts), once);
+    node *nearest = in_one_tile(FORMULA("min(max(a, 0), b - 1)", places, height), once);
+    node *is_own = in_one_tile(FORMULA("equal(a, b)", places, nearest), once);
     node *rows = in_bands(emit_take_rows(as_bands(x, run), nearest), run.at);
     return in_bands(emit_where(is_own, rows, emit_real(graph, x->dtype, 0)), run.at);
 }

@@ -101,57 +101,154 @@ static block_matrix blocks_clipped(const block_matrix *matrix, area part)
     return clipped;
 }
 
-static int by_first_row(const void *a, const void *b)
+static int by_value(const void *a, const void *b)
 {
-    int64_t first = ((const matrix_block *)a)->area.rows.first;
-    int64_t second = ((const matrix_block *)b)->area.rows.first;
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
     return (first > second) - (first < second);
 }
 
-/* The columns from `first` up to where a block next begins or ends. */
-static span columns_up_to_edge(const block_matrix *matrix, int64_t first)
+static int by_first_row(const void *a, const void *b)
 {
-    int64_t end = matrix->columns;
+    return by_value(&((const matrix_block *)a)->area.rows.first,
+                    &((const matrix_block *)b)->area.rows.first);
+}
+
+static int by_first_column(const void *a, const void *b)
+{
+    return by_value(&((const matrix_block *)a)->area.columns.first,
+                    &((const matrix_block *)b)->area.columns.first);
+}
+
+/* A block matrix, cut into slabs wherever a block begins or ends along one axis. */
+typedef struct slabs {
+    bool are_rows;
+    int64_t *edges; /* slab i lies between the edges i and i + 1 */
+    size_t count;
+    size_t pieces; /* into which the blocks fall */
+} slabs;
+
+/* An area, turned so that the slabs are its columns. */
+static area seen_from(const slabs *slabs, area part)
+{
+    return slabs->are_rows ? area_flipped(part) : part;
+}
+
+/* The slabs that a block crosses. */
+static span slabs_of_block(const slabs *slabs, const matrix_block *block)
+{
+    span across = seen_from(slabs, block->area).columns;
+    int64_t ends[] = {across.first, span_end(across)};
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        ends[i] = (int64_t *)bsearch(&ends[i], slabs->edges, slabs->count + 1, sizeof(int64_t),
+                                     by_value) -
+                  slabs->edges;
+    return span_between(ends[0], ends[1]);
+}
+
+static slabs cut_into_slabs(const block_matrix *matrix, bool are_rows)
+{
+    size_t room = 2 * matrix->count + 2;
+    slabs cut = {are_rows, graph_alloc(matrix->like->graph, room, sizeof(int64_t))};
+    cut.edges[room - 1] = are_rows ? matrix->rows : matrix->columns;
     for (size_t i = 0; i < matrix->count; i++) {
-        span columns = matrix->blocks[i].area.columns;
-        int64_t edge = columns.first > first ? columns.first : span_end(columns);
-        end = edge > first ? min_int(end, edge) : end;
+        span across = seen_from(&cut, matrix->blocks[i].area).columns;
+        cut.edges[2 * i] = across.first;
+        cut.edges[2 * i + 1] = span_end(across);
     }
-    return span_between(first, end);
+    qsort(cut.edges, room, sizeof(int64_t), by_value);
+    for (size_t i = 1; i < room; i++)
+        if (cut.edges[i] > cut.edges[cut.count])
+            cut.edges[++cut.count] = cut.edges[i];
+    for (size_t i = 0; i < matrix->count; i++)
+        cut.pieces += (size_t)slabs_of_block(&cut, &matrix->blocks[i]).count;
+    return cut;
 }
 
-/* Joins the blocks in these columns, which no edge crosses. `parts` is room for them and the gaps.
- */
-static node *join_column(const block_matrix *matrix, span columns, node **parts, site at)
+/* The pieces of one slab so far, and the zeros between them. */
+typedef struct slab {
+    node **parts;
+    size_t count, capacity;
+    int64_t end; /* of the last part */
+} slab;
+
+static void slab_append(slab *slab, node *part, int64_t end)
 {
-    size_t count = 0;
-    int64_t done = 0;
-    for (const matrix_block *each = matrix->blocks; each < matrix->blocks + matrix->count; each++) {
-        if (!span_meet(each->area.columns, columns).count)
-            continue;
-        if (each->area.rows.first > done)
-            parts[count++] = zeros_of(matrix->like, each->area.rows.first - done, columns.count);
-        parts[count++] =
-            emit_columns(each->value, columns.first - each->area.columns.first, columns.count);
-        done = span_end(each->area.rows);
-    }
-    if (done < matrix->rows || !count)
-        parts[count++] = zeros_of(matrix->like, matrix->rows - done, columns.count);
-    return join_parts(parts, count, true, at);
+    graph_reserve(part->graph, &slab->parts, &slab->capacity, slab->count + 1, sizeof(node *));
+    slab->parts[slab->count++] = part;
+    slab->end = end;
 }
 
+/* Adds zeros to slab i, up to `end`. */
+static void slab_fill(const block_matrix *matrix, const slabs *cut, slab *all, int64_t i,
+                      int64_t end)
+{
+    area gap = seen_from(
+        cut, (area){span_between(all[i].end, end), span_between(cut->edges[i], cut->edges[i + 1])});
+    if (!area_is_empty(gap))
+        slab_append(&all[i], zeros_of(matrix->like, gap.rows.count, gap.columns.count), end);
+}
+
+/* Joins each slab, and then those. The blocks must be in their order along the slabs. */
+static node *join_slabs(const block_matrix *matrix, const slabs *cut, site at)
+{
+    graph *graph = matrix->like->graph;
+    slab *all = graph_alloc(graph, cut->count, sizeof *all);
+    for (const matrix_block *each = matrix->blocks; each < matrix->blocks + matrix->count; each++) {
+        area own = seen_from(cut, each->area);
+        span crossed = slabs_of_block(cut, each);
+        for (int64_t i = crossed.first; i < span_end(crossed); i++) {
+            node *piece = (cut->are_rows ? emit_rows : emit_columns)(
+                each->value, cut->edges[i] - own.columns.first, cut->edges[i + 1] - cut->edges[i]);
+            slab_fill(matrix, cut, all, i, own.rows.first);
+            slab_append(&all[i], piece, span_end(own.rows));
+        }
+    }
+    node **joined = graph_alloc(graph, cut->count, sizeof(node *));
+    for (int64_t i = 0; i < (int64_t)cut->count; i++) {
+        slab_fill(matrix, cut, all, i, cut->are_rows ? matrix->columns : matrix->rows);
+        site own =
+            cut->are_rows ? site_moved(at, cut->edges[i], 0) : site_moved(at, 0, cut->edges[i]);
+        joined[i] = join_parts(all[i].parts, all[i].count, !cut->are_rows, own);
+    }
+    return join_parts(joined, cut->count, cut->are_rows, at);
+}
+
+/* The slabs are columns, unless rows cut the blocks into far fewer pieces. */
 static node *join_area(const block_matrix *whole, area part, site at)
 {
     block_matrix matrix = blocks_clipped(whole, part);
     if (!matrix.count)
         return zeros_of(matrix.like, matrix.rows, matrix.columns);
-    qsort(matrix.blocks, matrix.count, sizeof(matrix_block), by_first_row);
-    size_t room = 2 * matrix.count + 1, count = 0;
-    node **parts = graph_alloc(matrix.like->graph, 2 * room, sizeof(node *));
-    for (int64_t first = 0; first < matrix.columns; first += columns_of(parts[count++]))
-        parts[count] = join_column(&matrix, columns_up_to_edge(&matrix, first), parts + room,
-                                   site_moved(at, 0, first));
-    return join_parts(parts, count, false, at);
+    slabs cut = cut_into_slabs(&matrix, false);
+    if (matrix.count > MOST_PARTS && cut.pieces > 2 * matrix.count) {
+        slabs rows = cut_into_slabs(&matrix, true);
+        cut = cut.pieces > 2 * rows.pieces ? rows : cut;
+    }
+    qsort(matrix.blocks, matrix.count, sizeof(matrix_block),
+          cut.are_rows ? by_first_column : by_first_row);
+    return join_slabs(&matrix, &cut, at);
+}
+
+void blocks_merge_upper(block_matrix *matrix, const blocking *cuts)
+{
+    int64_t height = cuts->tile_rows, n = matrix->rows;
+    if (height <= cuts->panel || n <= MOST_PARTS * cuts->panel)
+        return;
+    block_matrix merged = {matrix->like, n, matrix->columns};
+    for (int64_t row = 0; row < n; row += height) {
+        span rows = span_at(n, height, row / height);
+        /* The panel after a row's own is updated apart, and so has a block to itself. */
+        int64_t edge = min_int(span_end(rows) + cuts->panel, n);
+        block_matrix near = blocks_clipped(matrix, (area){rows, {0, edge}});
+        for (const matrix_block *each = near.blocks; each < near.blocks + near.count; each++)
+            blocks_add(&merged, row + each->area.rows.first, each->area.columns.first, each->value);
+        for (int64_t i = edge / cuts->strip; i * cuts->strip < n; i++) {
+            area part = {rows, span_meet(span_at(n, cuts->strip, i), span_between(edge, n))};
+            site at = {cuts, row, part.columns.first};
+            blocks_add(&merged, row, at.column, join_area(matrix, part, at));
+        }
+    }
+    *matrix = merged;
 }
 
 /* The first row from `row` on at which a block begins or ends. */

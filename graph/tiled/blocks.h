@@ -33,6 +33,9 @@ typedef struct block_matrix {
 
 /* Does nothing if the value is NULL, empty or zero. */
 void blocks_add(block_matrix *matrix, int64_t row, int64_t column, node *value);
+/* For an upper triangle that was made by rows, one panel high each. Where those are many, joins
+ * them band by band, clear of the diagonal. Some columns of it then consist of few blocks. */
+void blocks_merge_upper(block_matrix *matrix, const blocking *cuts);
 node *blocks_join(const block_matrix *matrix);
 /* If x was joined from blocks, joins those of this part of it. Otherwise returns NULL. */
 node *blocks_within(node *x, area part);

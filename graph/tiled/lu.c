@@ -12,9 +12,10 @@
 
 /* A factored panel. Its rows count from its diagonal block. */
 typedef struct lu_panel {
-    node *corner; /* the diagonal blocks of L and U, packed together */
-    node *below;  /* the rest of L */
-    node *order;  /* for each row of the factors, the row that it came from */
+    node *corner;      /* the diagonal blocks of L and U, packed together */
+    node *below;       /* the rest of L; NULL after a tournament, which gives it negated */
+    node *minus_below; /* with which an update is a sum, that a product makes as it stores */
+    node *order;       /* for each row of the factors, the row that it came from */
     node *sign;
     /* Pivot rows trade places with rows of the diagonal block. Row `sources[i]` goes to the row
      * `holes[i]` of those below the block. */
@@ -76,8 +77,7 @@ typedef struct candidates {
 
 static node *winners_of(node *x, node *order, tree_level level, site at)
 {
-    return tree_next_rows(in_one_tile(emit_take_rows(tree_leaves(x, level), order), at), x, level,
-                          at);
+    return tree_stacked(in_one_tile(emit_take_rows(tree_leaves(x, level), order), at));
 }
 
 static candidates play_round(candidates field, tree_level level, site at)
@@ -88,12 +88,13 @@ static candidates play_round(candidates field, tree_level level, site at)
     return (candidates){rows, winners_of(field.numbers, order, level, at)};
 }
 
-/* Below a pivot of 0 there is only rounding error, which the largest divisor turns into zeros. */
-static node *lower_factor(const lu_panel *panel, node *x, site at)
+/* Returns L below the diagonal block, negated.
+ * Below a pivot of 0 there is only rounding error, which the largest divisor turns into zeros. */
+static node *minus_lower_factor(const lu_panel *panel, node *x, site at)
 {
     node *corner = panel->corner;
     node *largest = emit_real(x->graph, x->dtype, x->dtype == WEFT_FLOAT32 ? FLT_MAX : DBL_MAX);
-    node *upper = FORMULA("where(and(equal(a, 0), equal(b, c)), d, a)", corner,
+    node *upper = FORMULA("-where(and(equal(a, 0), equal(b, c)), d, a)", corner,
                           emit_iota(x->graph, rows_of(corner)),
                           places_along(corner, corner->shape.rank - 2), largest);
     upper = in_tiles(upper, at);
@@ -108,28 +109,31 @@ static void factor_panel(void *context, int64_t k, node *x, site at)
     lu *state = context;
     int64_t width = columns_of(x), count = rows_of(x) - width;
     candidates field = {emit_rows(x, width, count), emit_rows(state->numbers, width, count)};
-    for (tree_level level; (level = tree_level_of(field.rows, at)).leaves;)
+    tree_level first = tree_level_of(field.rows, at);
+    for (tree_level level = first; level.leaves; level = tree_level_of(field.rows, at))
         field = play_round(field, level, at);
-    bool has_tree = rows_of(field.rows) < count;
-    node *root = factor_block(has_tree ? tree_root(emit_rows(x, 0, width), field.rows, at) : x, at);
+    node *root = factor_block(first.leaves ? tree_root(x, width, field.rows, first, at) : x, at);
     lu_panel panel = {slice_of_matrix(root, (area){{0, width}, {0, width}}),
                       .order = order_of(root, rows_of(root), at),
                       .sign = slice_of_matrix(root, (area){{0, 1}, {width + 1, 1}})};
-    if (has_tree) {
-        node *places = tree_root(emit_rows(state->numbers, 0, width), field.numbers, at);
+    if (first.leaves) {
+        node *numbers = emit_rows(state->numbers, 0, rows_of(x));
+        node *places = tree_root(numbers, width, field.numbers, first, at);
         node *origins = in_one_tile(emit_take_rows(places, panel.order), at);
         panel.order =
-            in_one_tile(emit_scatter(SCALAR_CAST, emit_rows(state->numbers, 0, rows_of(x)), places,
-                                     origins, x->shape.rank - 2),
-                        at);
+            in_one_tile(emit_scatter(SCALAR_CAST, numbers, places, origins, x->shape.rank - 2), at);
     }
     if (state->cuts.tile_rows && count)
         find_swaps(&panel, at);
-    panel.below = has_tree ? lower_factor(&panel, x, at)
-                           : slice_of_matrix(root, (area){{width, count}, {0, width}});
+    if (first.leaves) {
+        panel.minus_below = minus_lower_factor(&panel, x, at);
+    } else {
+        panel.below = slice_of_matrix(root, (area){{width, count}, {0, width}});
+        panel.minus_below = in_tiles(emit_unary(SCALAR_NEG, panel.below), site_moved(at, width, 0));
+    }
     state->panels[k] = panel;
     panel.corner = shared_panel(panel.corner, at);
-    panel.below = shared_panel(panel.below, at);
+    panel.minus_below = shared_panel(panel.minus_below, at);
     panel.order = shared_panel(panel.order, at);
     state->shared[k % 2] = panel;
 }
@@ -139,17 +143,18 @@ static node *eliminate(void *context, int64_t k, node *x, site at)
     lu *state = context;
     const lu_panel *panel = &state->shared[k % 2];
     int64_t width = rows_of(panel->corner);
-    site spread = site_spread(at);
     node *pivots = bands_take_rows(x, emit_rows(panel->order, 0, width), at);
-    /* With U negated, the update is a sum, which a product can make as it stores its result. */
-    node *negated =
-        solve_with_block(panel->corner, in_tiles(emit_unary(SCALAR_NEG, pivots), spread),
-                         SOLVE_UNIT, at.row, spread);
-    node *rest = add_product(rows_left(panel, x, at), panel->below, negated, in_tiles,
-                             site_moved(at, width, 0));
-    blocks_add(&state->factors, at.row, at.column,
-               in_tiles(emit_unary(SCALAR_NEG, negated), spread));
-    return rest;
+    node *upper = solve_with_block(panel->corner, pivots, SOLVE_UNIT, at.row, site_spread(at));
+    blocks_add(&state->factors, at.row, at.column, upper);
+    return add_product(rows_left(panel, x, at), panel->minus_below, upper, in_tiles,
+                       site_moved(at, width, 0));
+}
+
+static node *reordered_below(const lu_panel *panel, node *order, site at)
+{
+    node *rows =
+        in_one_tile(emit_take_rows(panel->below ? panel->below : panel->minus_below, order), at);
+    return panel->below ? rows : in_one_tile(emit_unary(SCALAR_NEG, rows), at);
 }
 
 /* Makes the result of emit_lu. On the way, each panel's L is permuted by the later panels' swaps.
@@ -168,7 +173,7 @@ static node *join_factors(lu *state, int64_t count)
         blocks_add(&state->factors, at.row, at.column, panels[k].corner);
         if (order) {
             blocks_add(&state->factors, at.row + width, at.column,
-                       in_one_tile(emit_take_rows(panels[k].below, order), at));
+                       reordered_below(&panels[k], order, at));
             node *rest = emit_take_rows(emit_rows(own, width, rows_of(order)), order);
             node *parts[] = {emit_rows(own, 0, width), in_one_tile(rest, at)};
             own = in_one_tile(emit_concat(parts, COUNT_OF(parts), own->shape.rank - 2), at);
@@ -196,6 +201,7 @@ static node *factor(node *whole)
         return whole;
     state.panels = graph_alloc(a->graph, (size_t)count, sizeof(lu_panel));
     sweep_panels(a, &state.cuts, (panel_method){factor_panel, eliminate}, &state);
+    blocks_merge_upper(&state.factors, &state.cuts);
     return join_factors(&state, count);
 }
 

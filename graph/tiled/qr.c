@@ -5,17 +5,21 @@
 #include "graph/tiled/sweep.h"
 #include "graph/tiled/tree.h"
 
-/* The reflections of one panel, which together are I + v minus_t v'. */
+/* The reflections of one panel, which together are I - v t v'. */
 typedef struct reflector {
-    node *v, *minus_t;
+    node *v, *t;
     node *r; /* what they make of the panel */
 } reflector;
 
+/* The same, as I + v minus_t v'. An update is then a sum, which a product makes as it stores. */
+typedef struct update {
+    node *v, *minus_t;
+} update;
+
 typedef struct qr {
     blocking cuts;
-    reflector *reflectors;
-
-    int64_t r_row; /* where R begins in the result */
+    update *updates; /* for each panel */
+    int64_t r_row;   /* where R begins in the result */
     block_matrix result;
 } qr;
 
@@ -26,8 +30,7 @@ static reflector reflect_block(node *x, site at)
     node *packed = in_one_tile(emit_matrix_node(NODE_REFLECT, &x, 1, m + 2 * n, n,
                                                 (node_parameters){.panel.first_pivot = at.column}),
                                at);
-    return (reflector){emit_rows(packed, 0, m),
-                       in_one_tile(emit_unary(SCALAR_NEG, emit_rows(packed, m, n)), at),
+    return (reflector){emit_rows(packed, 0, m), emit_rows(packed, m, n),
                        emit_rows(packed, m + n, n)};
 }
 
@@ -52,34 +55,37 @@ static node *times_q(reflector block, node *y, site at)
 {
     int64_t m = rows_of(block.v), n = rows_of(y);
     node *weights =
-        add_product(NULL, block.minus_t, emit_flip(emit_rows(block.v, 0, n)), in_one_tile, at);
+        add_product(NULL, block.t, emit_flip(emit_rows(block.v, 0, n)), in_one_tile, at);
+    weights = in_one_tile(emit_unary(SCALAR_NEG, weights), at);
     weights = add_product(NULL, weights, y, in_one_tile, at);
     return add_product(in_one_tile(padded(y, m, n, 0, 0), at), block.v, weights, in_one_tile, at);
 }
 
-/* Factors the panel that is `top` over `rows`, by a tree (TSQR). With `wants_q`, the result has the
- * first columns of Q in place of v.
+/* Factors the panel x by a tree (TSQR) that starts with the level `first`. With `wants_q`, the
+ * result has the first columns of Q in place of v.
  *
  * The leaves' Q factors keep lengths and leave the top rows alone, so they commute with Householder
  * QR. Hence the root's T and R are the whole panel's, with LAPACK's signs, and its v needs only to
- * be multiplied by those factors.
- * NOLINTNEXTLINE(misc-no-recursion): each level shortens the panel by a constant factor */
-static reflector reflect_tree(node *top, node *rows, bool wants_q, site at)
+ * be multiplied by those factors. */
+static reflector reflect_tree(node *x, tree_level first, bool wants_q, site at)
 {
-    int64_t n = columns_of(top);
-    tree_level level = tree_level_of(rows, at);
-    if (!level.leaves) {
-        reflector root = reflect_block(tree_root(top, rows, at), at);
-        root.v = wants_q ? times_q(root, identity_like(top), at) : root.v;
-        return root;
+    int64_t n = columns_of(x);
+    reflector levels[MOST_TREE_LEVELS];
+    int count = 0;
+    node *rows = emit_rows(x, n, rows_of(x) - n);
+    for (tree_level level = first; level.leaves; level = tree_level_of(rows, at)) {
+        levels[count] = reflect_block(tree_leaves(rows, level), at);
+        rows = tree_stacked(in_one_tile(emit_copy(levels[count++].r), at));
     }
-    reflector leaves = reflect_block(tree_leaves(rows, level), at);
-    node *next = tree_next_rows(in_one_tile(emit_copy(leaves.r), at), rows, level, at);
-    reflector whole = reflect_tree(top, next, wants_q, at);
-    int64_t end = n + level.leaves * n;
-    node *y = tree_leaves(emit_rows(whole.v, n, end - n), (tree_level){level.leaves, n});
-    node *parts[] = {emit_rows(whole.v, 0, n), tree_stacked(times_q(leaves, y, at)),
-                     emit_rows(whole.v, end, rows_of(whole.v) - end)};
+    reflector whole = reflect_block(tree_root(x, n, rows, first, at), at);
+    node *v = wants_q ? times_q(whole, identity_like(x), at) : whole.v;
+    int64_t end = n + rows_of(rows);
+    node *parts[] = {emit_rows(v, 0, n), emit_rows(v, n, end - n),
+                     emit_rows(v, end, rows_of(v) - end)};
+    while (count--) {
+        node *y = tree_leaves(parts[1], (tree_level){rows_of(parts[1]) / n, n});
+        parts[1] = tree_stacked(times_q(levels[count], y, at));
+    }
     whole.v = join_parts(parts, COUNT_OF(parts), true, at);
     return whole;
 }
@@ -87,9 +93,9 @@ static reflector reflect_tree(node *top, node *rows, bool wants_q, site at)
 static reflector reflect_panel(node *x, bool wants_q, site at)
 {
     int64_t n = columns_of(x);
-    node *rows = emit_rows(x, n, rows_of(x) - n);
-    if (tree_level_of(rows, at).leaves)
-        return reflect_tree(emit_rows(x, 0, n), rows, wants_q, at);
+    tree_level first = tree_level_of(emit_rows(x, n, rows_of(x) - n), at);
+    if (first.leaves)
+        return reflect_tree(x, first, wants_q, at);
     reflector whole = reflect_block(x, at);
     whole.v = wants_q ? times_q(whole, identity_like(x), at) : whole.v;
     return whole;
@@ -99,14 +105,15 @@ static void factor_panel(void *context, int64_t k, node *x, site at)
 {
     qr *state = context;
     reflector panel = reflect_panel(x, false, at);
-    state->reflectors[k] = (reflector){shared_panel(panel.v, at), shared_panel(panel.minus_t, at)};
+    node *minus_t = in_one_tile(emit_unary(SCALAR_NEG, panel.t), at);
+    state->updates[k] = (update){shared_panel(panel.v, at), shared_panel(minus_t, at)};
     blocks_add(&state->result, state->r_row + at.row, at.column, panel.r);
 }
 
 static node *apply_panel(void *context, int64_t k, node *x, site at)
 {
     qr *state = context;
-    reflector panel = state->reflectors[k];
+    update panel = state->updates[k];
     node *v = panel.v;
     int64_t width = columns_of(v), count = rows_of(v) - width;
     node *weights = add_product(NULL, emit_flip(panel.minus_t), bands_project(v, x, at), in_tiles,
@@ -120,7 +127,7 @@ static node *apply_panel(void *context, int64_t k, node *x, site at)
 /* Takes some columns of Q - I as the later reflectors make it, and returns them as they are with
  * this one too. `later` lacks the rows and columns in which it is zero, and is NULL if it has none.
  * Leaving I out saves adding it to each new diagonal block, which would take a pass over them. */
-static node *accumulate(reflector panel, node *later, span columns, site at)
+static node *accumulate(update panel, node *later, span columns, site at)
 {
     int64_t width = columns_of(panel.v), m = rows_of(panel.v);
     node *projection = emit_flip(emit_rows(panel.v, columns.first - at.row, columns.count));
@@ -149,7 +156,7 @@ static void form_q(qr *state, const node *a)
 
         for (int64_t i = count; i-- > first / cuts->strip;) {
             span columns = span_meet(span_at(n, cuts->strip, i), span_between(first, n));
-            strips[i] = accumulate(state->reflectors[k], strips[i], columns,
+            strips[i] = accumulate(state->updates[k], strips[i], columns,
                                    (site){cuts, first, columns.first});
         }
     }
@@ -175,7 +182,7 @@ static node *factor(node *whole)
         blocks_add(&state.result, 0, 0, only.v);
         blocks_add(&state.result, m, 0, only.r);
     } else {
-        state.reflectors = graph_alloc(a->graph, (size_t)count, sizeof(reflector));
+        state.updates = graph_alloc(a->graph, (size_t)count, sizeof(update));
         sweep_panels(a, &state.cuts, (panel_method){factor_panel, apply_panel}, &state);
         form_q(&state, a);
     }

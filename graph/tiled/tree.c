@@ -1,12 +1,15 @@
 #include "graph/tiled/tree.h"
 
-#include "graph/tiled/blocks.h"
-
 tree_level tree_level_of(const node *rows, site at)
 {
-    int64_t wanted = at.blocking->leaf_rows;
-    int64_t leaves = wanted ? (rows_of(rows) + wanted / 2) / wanted : 0;
-    return leaves < 2 ? (tree_level){0} : (tree_level){leaves, rows_of(rows) / leaves};
+    int64_t width = max_int(columns_of(rows), 1), arity = at.blocking->leaf_rows / width;
+    int64_t height = arity * width, power = 1;
+    if (!arity || rows_of(rows) < 2 * height)
+        return (tree_level){0};
+    while (rows_of(rows) / (power * height) >= 2 * arity)
+        power *= arity;
+    int64_t leaves = (rows_of(rows) + power * height / 2) / (power * height) * power;
+    return (tree_level){leaves, rows_of(rows) / leaves};
 }
 
 node *tree_leaves(node *rows, tree_level level)
@@ -27,14 +30,9 @@ node *tree_stacked(node *leaves)
     return emit_reshape(leaves, &shape);
 }
 
-node *tree_next_rows(node *results, node *rows, tree_level level, site at)
+node *tree_root(node *x, int64_t width, node *passed, tree_level first, site at)
 {
-    int64_t used = level.leaves * level.height;
-    node *parts[] = {tree_stacked(results), emit_rows(rows, used, rows_of(rows) - used)};
-    return join_parts(parts, COUNT_OF(parts), true, at);
-}
-
-node *tree_root(node *top, node *rows, site at)
-{
-    return in_one_tile(emit_concat_row_major((node *[]){top, rows}, 2, top->shape.rank - 2), at);
+    int64_t used = width + first.leaves * first.height;
+    node *parts[] = {emit_rows(x, 0, width), passed, emit_rows(x, used, rows_of(x) - used)};
+    return in_one_tile(emit_concat_row_major(parts, COUNT_OF(parts), x->shape.rank - 2), at);
 }
