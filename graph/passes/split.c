@@ -14,6 +14,10 @@ enum {
     CHEAP_PARTIAL = 1 << 22, /* elements that each rank can afford to hold a partial result of */
     WIDE_SIDE = 2048,
     SLICE_DEPTH = 4096,
+    /* With so many slices, little is lost in waiting for the first. There are more only to keep
+     * what a rank reads of one within so many elements. */
+    ENOUGH_SLICES = 8,
+    SLICE_ELEMENTS = 1 << 26,
     LARGE_TABLE = 1 << 16 /* elements */
 };
 
@@ -108,15 +112,26 @@ static int64_t part_count(const node *product)
     return parts;
 }
 
+static int64_t slices_for_ranks(const node *product)
+{
+    int ranks = product->graph->settings.ranks;
+    int64_t rows = product->shape.dims[0], columns = product->shape.dims[1];
+    int64_t depth = product->inputs[1]->shape.dims[0];
+    if (ranks < 2 || min_int(rows, columns) < WIDE_SIDE)
+        return 1;
+    int high = rank_grid_rows(RANKS_IN_A_SQUARE, ranks);
+    int64_t sides = min_int(rows, columns) / high + max_int(rows, columns) / (ranks / high);
+    int64_t deepest = max_int(SLICE_ELEMENTS / max_int(sides, 1), 1);
+    return min_int(depth / SLICE_DEPTH, max_int(ENOUGH_SLICES, divide_up(depth, deepest)));
+}
+
 /* A large product of computed matrices goes slice by slice along its inner axis, as in SUMMA: a
  * rank then holds one slice of its operands at a time, and the next arrives meanwhile. So does a
  * device, which must also have room for a slice. */
 static node *sum_of_slices(node *product)
 {
-    int64_t depth = product->inputs[1]->shape.dims[0], count = depth / SLICE_DEPTH;
+    int64_t depth = product->inputs[1]->shape.dims[0], count = slices_for_ranks(product);
     const graph_settings *settings = &product->graph->settings;
-    if (settings->ranks < 2 || min_int(product->shape.dims[0], product->shape.dims[1]) < WIDE_SIDE)
-        count = 1;
     if (settings->devices) {
         int64_t rows = (int64_t)settings->shared_bytes /
                        ((int64_t)node_bytes(product->inputs[1]) / max_int(depth, 1) + 1);
