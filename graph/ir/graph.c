@@ -149,6 +149,20 @@ static int by_id(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+/* Sorts the nodes of one search. Much of a graph is quicker to pick out of its list. */
+static void put_in_order(node **found, size_t count)
+{
+    enum { NODES_PER_FOUND = 8 };
+    const graph *graph = count ? found[0]->graph : NULL;
+    if (!graph || NODES_PER_FOUND * count < graph->node_count) {
+        qsort(found, count, sizeof(node *), by_id);
+        return;
+    }
+    for (size_t i = 0, placed = 0; placed < count; i++)
+        if (graph->nodes[i]->visit == graph->visit)
+            found[placed++] = graph->nodes[i];
+}
+
 node **graph_ancestors(graph *owner, node *const *roots, size_t root_count, const table *stop,
                        size_t *count)
 {
@@ -172,7 +186,7 @@ node **graph_ancestors(graph *owner, node *const *roots, size_t root_count, cons
         next = current->inputs;
         next_count = is_leaf ? 0 : (size_t)current->input_count;
     }
-    qsort(found, *count, sizeof(node *), by_id);
+    put_in_order(found, *count);
     return found;
 }
 

@@ -24,7 +24,7 @@ typedef struct near_stripes {
 /* One side of the readers' grid. */
 typedef struct reader_side {
     const cutting *cutting;
-    const box *boxes;
+    box *boxes;
     int *own_stripes;
     int own_count;
     part_reader *owners; /* of the current tile's readers */
@@ -44,6 +44,23 @@ typedef struct router {
     part_reader *readers;
     near_stripes *near_columns; /* by the source's stripe of columns */
 } router;
+
+static extent stepped(extent from, extent to, int64_t steps)
+{
+    return (extent){from.begin + steps * (to.begin - from.begin),
+                    from.end + steps * (to.end - from.end)};
+}
+
+box stripe_boxes_get(stripe_boxes boxes, int count, int index)
+{
+    const box *listed = boxes.listed;
+    if (!boxes.is_abridged || !index)
+        return listed[index];
+    if (index == count - 1)
+        return listed[ABRIDGED_BOXES - 1];
+    return (box){stepped(listed[1].bytes, listed[2].bytes, index - 1),
+                 stepped(listed[1].columns, listed[2].columns, index - 1), listed[1].pitch};
+}
 
 static bool is_read_here(const router *router, const box *band)
 {
@@ -201,15 +218,20 @@ static weft_error *visit_stripe(router *router, const stripe *rows)
     return NULL;
 }
 
-static bool open_side(reader_side *side, const cutting *cutting, const box *boxes, size_t ranks)
+static bool open_side(reader_side *side, const cutting *cutting, stripe_boxes boxes, size_t ranks)
 {
-    *side = (reader_side){cutting, boxes, memory_zeroed((size_t)cutting->count, sizeof(int)),
+    *side = (reader_side){cutting, memory_zeroed((size_t)cutting->count, sizeof(box)),
+                          memory_zeroed((size_t)cutting->count, sizeof(int)),
                           .owners = memory_zeroed(ranks, sizeof(part_reader)),
                           .places = memory_zeroed(ranks, sizeof(int))};
-    for (int i = 0; i < cutting->count && side->own_stripes; i++)
+    if (!side->boxes || !side->own_stripes || !side->owners || !side->places)
+        return false;
+    for (int i = 0; i < cutting->count; i++) {
+        side->boxes[i] = stripe_boxes_get(boxes, cutting->count, i);
         if (cutting->stripes[i].owner == cutting->own)
             side->own_stripes[side->own_count++] = i;
-    return side->own_stripes && side->owners && side->places;
+    }
+    return true;
 }
 
 static weft_error *visit_all(router *router, const reads *reads)
@@ -246,6 +268,7 @@ weft_error *routes_visit(const tiling *source, const reads *reads, int rank_coun
                          memory_zeroed((size_t)grid->columns.count, sizeof(near_stripes))};
     weft_error *error = visit_all(&router, reads);
     for (int i = 0; i < SIDES; i++) {
+        memory_free(router.sides[i].boxes);
         memory_free(router.sides[i].own_stripes);
         memory_free(router.sides[i].owners);
         memory_free(router.sides[i].places);

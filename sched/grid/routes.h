@@ -9,11 +9,23 @@
 #include "base/error.h"
 #include "sched/grid/grid.h"
 
+enum { ABRIDGED_BOXES = 4 };
+
+/* A box for each stripe of a cutting. An abridged list has those of the first three stripes and of
+ * the last. The others go on as from the second to the third, in equal steps. */
+typedef struct stripe_boxes {
+    const box *listed;
+    bool is_abridged;
+} stripe_boxes;
+
+/* The box of one of `count` stripes. */
+box stripe_boxes_get(stripe_boxes boxes, int count, int index);
+
 /* What a grid of tasks reads of a tensor: a box for each stripe of rows, and for each stripe of
  * columns. A task reads only what is in the boxes of both its stripes. */
 typedef struct reads {
     const grid *grid; /* NULL if every rank reads all of the tensor */
-    const box *by_rows, *by_columns;
+    stripe_boxes by_rows, by_columns;
     int64_t pitch; /* of the boxes */
 } reads;
 

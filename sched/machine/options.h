@@ -29,6 +29,7 @@ struct weft_options {
     kind_set prefer;          /* the kind that gets every task it can run, or none */
     bool tf32;                /* a GPU's float32 products may round their factors */
     bool is_dry_plan;         /* plans are only summarised, so no weight is made */
+    bool is_simulated;        /* one dry plan stands for those of all the ranks */
     bool is_reproducible;     /* plans ignore the number of workers and ranks */
     bool has_compared_inputs; /* the ranks' inputs are known to be equal: no run checks */
     size_t core_cache;        /* the bytes of cache that blocks are sized for */

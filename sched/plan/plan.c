@@ -196,6 +196,7 @@ weft_error *plan_create(const function *function, const weft_options *options, w
     }
     constant_return(&planner);
     table_free(&planner.prepared_steps);
+    table_free(&planner.cuttings);
     table_free(&planner.constants);
     if (options->is_dry_plan && !error)
         planner.plan->graph = planner.graph;

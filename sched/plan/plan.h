@@ -93,9 +93,9 @@ typedef struct port {
     bool is_read_widely; /* their boxes overlap enough to share one copy of the window */
 
     /* With several ranks. */
-    const box *by_rows, *by_columns; /* as in `reads` */
-    bool is_read_whole;              /* by every rank, which then keeps its copy */
-    size_t received_bytes;           /* by this rank, of a tensor that the plan writes */
+    stripe_boxes by_rows, by_columns; /* as in `reads` */
+    bool is_read_whole;               /* by every rank, which then keeps its copy */
+    size_t received_bytes;            /* by this rank, of a tensor that the plan writes */
 } port;
 
 typedef struct scratch_size {

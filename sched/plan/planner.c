@@ -248,7 +248,8 @@ static void list_tasks(const group_draft *draft)
     for (cell cell = {0}; grid_next(grid, !planned->is_small, &cell);)
         add_task(draft, cell);
     cell first = {0};
-    if (!planned->task_count && planned->source && grid_next(grid, false, &first))
+    if (!planned->task_count && draft->planner->options->is_simulated &&
+        grid_next(grid, false, &first))
         add_task(draft, first);
 }
 
@@ -381,7 +382,11 @@ void planner_plan_group(planner *planner, fusion_group *group, planned_group *pl
     for (size_t j = 0; j < group->step_count; j++)
         planned->runs_alone |= step_wants_all_cores(&group->steps[j]->step);
     planned->source = planner->options->is_dry_plan ? group : NULL;
-    planned->is_small = group_time(group) < INLINE_TIME && map_devices_suit_callers(planner, group);
+    /* Every rank lists all the tasks of a small group. Those of a tile algorithm are many, and
+     * their operands are spread. */
+    bool is_spread = planner->rank_mapper && group->steps[0]->cyclic.tile_rows;
+    planned->is_small =
+        !is_spread && group_time(group) < INLINE_TIME && map_devices_suit_callers(planner, group);
     map_ranks_group(planner, group, planned);
     map_devices_calibration(planner, group, calibration_time, planned);
     ports_list(planner, group, planned);

@@ -25,6 +25,7 @@ typedef struct planner {
     size_t borrowed_bytes;
     size_t tensor_capacity;
     table prepared_steps;  /* by step, narrowed shape and kind of device */
+    table cuttings;        /* the block-cyclic ones, which groups share */
     table constants;       /* the plain data that the plan holds, by digest */
     size_t kernel_scratch; /* the most that a kernel of the current group needs */
     /* The latest weights to be packed, in plain form: often several kernels pack the same. */

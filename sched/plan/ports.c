@@ -37,13 +37,11 @@ static void add_boxes(const fusion_group *group, const scheduled_step *scheduled
     }
 }
 
-void ports_find_boxes(const fusion_group *group, const planned_group *planned, extent rows,
-                      extent columns, box *boxes)
+/* Sets the boxes of the ports that are read. Those of the others are empty. */
+static void find_read_boxes(const fusion_group *group, const planned_group *planned, extent rows,
+                            extent columns, box *boxes)
 {
-    for (size_t i = 0; i < planned->port_count; i++) {
-        tiling tiling = port_tiling(planned, &planned->ports[i]);
-        boxes[i] = planned->ports[i].is_written ? tiling_box(&tiling, rows, columns) : (box){0};
-    }
+    memset(boxes, 0, planned->port_count * sizeof *boxes);
     extent overlapped[MOST_OVERLAPPED_STEPS];
     if (group->overlaps)
         overlap_rows(group_steps(group), rows, overlapped);
@@ -52,6 +50,17 @@ void ports_find_boxes(const fusion_group *group, const planned_group *planned, e
             add_boxes(group, group->steps[j], group->steps[j]->ports, planned->ports,
                       (cell){{.range = group->overlaps ? overlapped[j] : rows}, {.range = columns}},
                       boxes);
+}
+
+void ports_find_boxes(const fusion_group *group, const planned_group *planned, extent rows,
+                      extent columns, box *boxes)
+{
+    find_read_boxes(group, planned, rows, columns, boxes);
+    for (size_t i = 0; i < planned->port_count; i++)
+        if (planned->ports[i].is_written) {
+            tiling tiling = port_tiling(planned, &planned->ports[i]);
+            boxes[i] = tiling_box(&tiling, rows, columns);
+        }
 }
 
 /* Listing */
@@ -185,11 +194,12 @@ static int port_for_read(port_lister *lister, const scheduled_step *scheduled, i
                         .is_exact = operand_exact_pitch(scheduled, index)};
     int64_t pitch = pitch_of_read(lister, scheduled, index);
     bool is_small = buffer_bytes(draft.buffer) < SMALL_BYTES;
+    /* The samples lie on the diagonal, the one place where the factors of L L' are close. */
+    if (scheduled->cyclic.tile_rows)
+        return add_port(lister, (port){.pitch = pitch}, draft);
     if (!is_small)
         sample_boxes(lister, scheduled, index, pitch, draft.samples);
-    /* The samples lie on the diagonal, the one place where the factors of L L' are close. */
-    int shared =
-        draft.is_exact || scheduled->cyclic.tile_rows ? NO_PORT : latest_port(lister, draft.buffer);
+    int shared = draft.is_exact ? NO_PORT : latest_port(lister, draft.buffer);
     for (int i = 0; i < MOST_COMPARED && shared != NO_PORT; i++) {
         port_draft *other = &lister->drafts[shared];
         if (!other->is_exact && lister->ports[shared].pitch == pitch &&
@@ -253,24 +263,93 @@ void ports_list(planner *planner, const fusion_group *group, planned_group *plan
 
 /* How each port is read */
 
-/* Finds what each stripe along one axis reads, which is how a rank knows what to send. */
-static void find_stripe_boxes(planner *planner, const fusion_group *group, planned_group *planned,
-                              bool is_rows)
+/* One axis of a group's grid. */
+typedef struct grid_axis {
+    const fusion_group *group;
+    planned_group *planned;
+    const cutting *cutting;
+    bool is_rows;
+} grid_axis;
+
+static void find_boxes_of_stripe(const grid_axis *axis, int index, box *boxes)
 {
-    const grid *grid = &planned->grid;
-    const cutting *cutting = is_rows ? &grid->rows : &grid->columns;
-    size_t count = (size_t)cutting->count;
-    box *kept = planner_keep(planner, NULL, planned->port_count * count, sizeof(box));
-    box *boxes = planner_borrow(planner, planned->port_count * sizeof(box));
-    for (size_t j = 0; j < count; j++) {
-        extent range = stripe_range(&cutting->stripes[j]);
-        ports_find_boxes(group, planned, is_rows ? range : cutting_range(&grid->rows),
-                         is_rows ? cutting_range(&grid->columns) : range, boxes);
-        for (size_t i = 0; i < planned->port_count; i++)
-            kept[i * count + j] = boxes[i];
+    const grid *grid = &axis->planned->grid;
+    extent range = stripe_range(&axis->cutting->stripes[index]);
+    find_read_boxes(axis->group, axis->planned, axis->is_rows ? range : cutting_range(&grid->rows),
+                    axis->is_rows ? cutting_range(&grid->columns) : range, boxes);
+}
+
+/* Whether all the stripes but the first and the last are alike, as in a block-cyclic grid, and each
+ * is whole indices of one axis of every step. Narrowing then moves evenly through the operands. */
+static bool has_even_stripes(const grid_axis *axis)
+{
+    const fusion_group *group = axis->group;
+    if (!group->steps[0]->cyclic.tile_rows || axis->cutting->count <= ABRIDGED_BOXES + 1)
+        return false;
+    extent range = stripe_range(&axis->cutting->stripes[1]);
+    bool is_even = true;
+    for (size_t j = 0; j < group->step_count && axis->is_rows; j++) {
+        const int64_t *length = group->steps[j]->step.operands[0].shape.dims;
+        while (*length == 1)
+            length++;
+        is_even &=
+            range.begin * *length % group->rows == 0 && range.end * *length % group->rows == 0;
     }
-    for (size_t i = 0; i < planned->port_count; i++)
-        *(is_rows ? &planned->ports[i].by_rows : &planned->ports[i].by_columns) = &kept[i * count];
+    return is_even;
+}
+
+/* Gives each port that is read its boxes. `found` has all the ports' for each of `count` stripes.
+ */
+static void keep_stripe_boxes(planner *planner, const grid_axis *axis, const box *found, int count)
+{
+    size_t port_count = axis->planned->port_count;
+    for (size_t i = 0; i < port_count; i++) {
+        port *port = &axis->planned->ports[i];
+        if (port->is_written)
+            continue;
+        box *kept = planner_keep(planner, NULL, (size_t)count, sizeof(box));
+        for (size_t j = 0; j < (size_t)count; j++)
+            kept[j] = found[j * port_count + i];
+        *(axis->is_rows ? &port->by_rows : &port->by_columns) =
+            (stripe_boxes){kept, count < axis->cutting->count};
+    }
+}
+
+/* Keeps abridged lists if they give the last stripe but one the boxes that it has. That fails where
+ * an operand does not reach all the stripes, as a concat's, or its columns wrap around the pitch.
+ */
+static bool abridge_stripe_boxes(planner *planner, const grid_axis *axis)
+{
+    size_t port_count = axis->planned->port_count;
+    int count = axis->cutting->count;
+    const int stripes[ABRIDGED_BOXES + 1] = {0, 1, 2, count - 1, count - 2};
+    box *found = planner_borrow(planner, COUNT_OF(stripes) * port_count * sizeof(box));
+    for (size_t j = 0; j < COUNT_OF(stripes); j++)
+        find_boxes_of_stripe(axis, stripes[j], found + j * port_count);
+    for (size_t i = 0; i < port_count; i++) {
+        box own[COUNT_OF(stripes)];
+        for (size_t j = 0; j < COUNT_OF(stripes); j++)
+            own[j] = found[j * port_count + i];
+        box expected = stripe_boxes_get((stripe_boxes){own, true}, count, count - 2);
+        if (!axis->planned->ports[i].is_written &&
+            (box_is_empty(own[1]) || own[1].pitch != own[2].pitch ||
+             box_compare(expected, own[ABRIDGED_BOXES])))
+            return false;
+    }
+    keep_stripe_boxes(planner, axis, found, ABRIDGED_BOXES);
+    return true;
+}
+
+/* Finds what each stripe along one axis reads, which is how a rank knows what to send. */
+static void find_stripe_boxes(planner *planner, const grid_axis *axis)
+{
+    if (has_even_stripes(axis) && abridge_stripe_boxes(planner, axis))
+        return;
+    size_t port_count = axis->planned->port_count, count = (size_t)axis->cutting->count;
+    box *found = planner_borrow(planner, count * port_count * sizeof(box));
+    for (size_t j = 0; j < count; j++)
+        find_boxes_of_stripe(axis, (int)j, found + j * port_count);
+    keep_stripe_boxes(planner, axis, found, (int)count);
 }
 
 /* The stripes of an axis, less those that only continue their owner's on another device. */
@@ -287,14 +366,14 @@ static bool is_read_whole(const planner *planner, const planned_group *planned, 
 {
     const grid *grid = &planned->grid;
     box whole = box_of_bytes(0, (int64_t)plan_tensor_bytes(planner->plan, port->tensor));
-    bool is = cutting_owner_runs(&grid->rows) * cutting_owner_runs(&grid->columns) ==
-                  planner->options->rank_count &&
-              !grid->is_lower && !planner->options->grid_seed;
+    bool is = !grid->is_lower && !planner->options->grid_seed;
     for (int i = 0; i < grid->rows.count && is; i++)
-        is = !box_compare(port->by_rows[i], whole);
+        is = !box_compare(stripe_boxes_get(port->by_rows, grid->rows.count, i), whole);
     for (int i = 0; i < grid->columns.count && is; i++)
-        is = !box_compare(port->by_columns[i], whole);
-    return is || planned->is_everywhere;
+        is = !box_compare(stripe_boxes_get(port->by_columns, grid->columns.count, i), whole);
+    return planned->is_everywhere ||
+           (is && cutting_owner_runs(&grid->rows) * cutting_owner_runs(&grid->columns) ==
+                      planner->options->rank_count);
 }
 
 /* The bytes of a box that lie in this rank's tiles. */
@@ -302,10 +381,13 @@ static int64_t own_bytes_in(const tiling *source, box read)
 {
     const cutting *rows = &source->grid.rows, *columns = &source->grid.columns;
     int64_t bytes = 0, end = divide_up(read.bytes.end, source->row_bytes);
+    extent across = box_columns(read, source->pitch);
+    const stripe *first = cutting_find(columns, across.begin / source->column_bytes).stripe;
+    int64_t last = across.end / source->column_bytes;
     for (const stripe *row = cutting_find(rows, read.bytes.begin / source->row_bytes).stripe;
          row->tile && row->begin < end; row++)
-        for (const stripe *column = columns->stripes; row->owner == rows->own && column->tile;
-             column++)
+        for (const stripe *column = first;
+             row->owner == rows->own && column->tile && column->begin <= last; column++)
             if (column->owner == columns->own)
                 bytes += box_size(
                     box_meet(read, tiling_box(source, stripe_range(row), stripe_range(column))));
@@ -394,8 +476,8 @@ static void finish_port(planner *planner, planned_group *planned, size_t index, 
 void ports_finish(planner *planner, const fusion_group *group, planned_group *planned)
 {
     if (planner->options->rank_count > 1) {
-        find_stripe_boxes(planner, group, planned, true);
-        find_stripe_boxes(planner, group, planned, false);
+        find_stripe_boxes(planner, &(grid_axis){group, planned, &planned->grid.rows, true});
+        find_stripe_boxes(planner, &(grid_axis){group, planned, &planned->grid.columns});
     }
     /* Ports are numbered in the order of their first operands. */
     size_t next = 0;

@@ -29,7 +29,8 @@ typedef struct axis_draft {
     int device; /* of the next stripe, as cell_device counts */
     stripe *stripes;
     size_t count, capacity;
-    int64_t end; /* of the stripes so far */
+    int64_t end;     /* of the stripes so far */
+    cutting *shared; /* or NULL: for all equal cuttings, and without stripes until one is made */
 } axis_draft;
 
 static int64_t units_of(const axis_draft *axis)
@@ -59,6 +60,8 @@ static void add_stripe(axis_draft *axis, int64_t end, int64_t tile, int owner)
 
 static cutting finish_axis(axis_draft *axis)
 {
+    if (axis->shared && axis->shared->stripes)
+        return *axis->shared;
     int own = axis->planner->options->rank / axis->stride % axis->ranks * axis->stride;
     int64_t tiles = 0, own_tiles = 0;
     graph_reserve(axis->planner->graph, &axis->stripes, &axis->capacity, axis->count + 1,
@@ -72,8 +75,11 @@ static cutting finish_axis(axis_draft *axis)
         own_tiles += each->owner == own ? count : 0;
     }
     axis->stripes[axis->count].first_tile = tiles;
-    return (cutting){planner_keep(axis->planner, axis->stripes, axis->count + 1, sizeof(stripe)),
-                     (int)axis->count, own, own_tiles};
+    cutting made = {planner_keep(axis->planner, axis->stripes, axis->count + 1, sizeof(stripe)),
+                    (int)axis->count, own, own_tiles};
+    if (axis->shared)
+        *axis->shared = made;
+    return made;
 }
 
 /* The share of an axis that comes before its i-th owner. */
@@ -487,9 +493,30 @@ typedef struct axis_devices {
     int count, first, stride;
 } axis_devices;
 
-static void cut_cyclically(axis_draft *axis, int64_t first, int64_t tile, int64_t run,
-                           axis_devices devices)
+/* Returns whether an equal cutting has been begun before, and links the axis to that one. */
+static bool share_cutting(axis_draft *axis, int64_t first, int64_t tile, int64_t run,
+                          axis_devices devices)
 {
+    planner *planner = axis->planner;
+    int64_t period = tile * run * axis->ranks * devices.count;
+    int64_t words[] = {axis->length, axis->unit, axis->ranks,   axis->stride,  first % period,
+                       tile,         run,        devices.count, devices.first, devices.stride};
+    digest key = digest_of(words, sizeof words);
+    axis->shared = table_get(&planner->cuttings, key);
+    if (axis->shared)
+        return true;
+    axis->shared = graph_alloc(planner->graph, 1, sizeof(cutting));
+    graph_require(planner->graph, table_put(&planner->cuttings, key, axis->shared));
+    return false;
+}
+
+/* Such a cutting has a stripe for each tile, and a tile algorithm asks for each one many times. So
+ * it is shared, where it is for all ranks. */
+static void cut_cyclically(axis_draft *axis, bool is_for_all, int64_t first, int64_t tile,
+                           int64_t run, axis_devices devices)
+{
+    if (is_for_all && share_cutting(axis, first, tile, run, devices))
+        return;
     for (int64_t i = first / tile; axis->end < axis->length; i++) {
         int place = (int)(i / run % ((int64_t)axis->ranks * devices.count));
         axis->device = devices.first + place % devices.count * devices.stride;
@@ -513,10 +540,11 @@ static void cut_cyclic(axis_draft *rows, axis_draft *columns, const fusion_group
     /* A step on the CPU keeps to the ranks of the devices' grid. */
     int devices = division->is_on_all_ranks ? division->widest->count : 1;
     int devices_high = rank_grid_rows(layout.ranks, devices), wide = devices / devices_high;
-    cut_cyclically(rows, layout.first_row / height, max_int(layout.tile_rows / height, 1),
-                   max_int(layout.run, 1),
+    bool is_for_all = rows->sole_rank == ANY_RANK;
+    cut_cyclically(rows, is_for_all, layout.first_row / height,
+                   max_int(layout.tile_rows / height, 1), max_int(layout.run, 1),
                    (axis_devices){devices_high, has_homes, has_homes ? wide : 0});
-    cut_cyclically(columns, layout.first_column, layout.tile_columns, 1,
+    cut_cyclically(columns, is_for_all, layout.first_column, layout.tile_columns, 1,
                    (axis_devices){wide, 0, has_homes});
     grid->is_lower = layout.is_lower && group->columns && group->rows > 1 && height == 1;
     grid->diagonal = layout.first_row - layout.first_column;

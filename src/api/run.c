@@ -134,7 +134,7 @@ static weft_error *plan_dry(const weft_model *model, weft_options options,
                             const weft_binding *inputs, size_t input_count,
                             forecast_request request)
 {
-    options.is_dry_plan = true;
+    options.is_dry_plan = options.is_simulated = true;
     options.ranks = NULL;
     /* The memory that a model needs is one of the results, so needing too much is not an error. */
     options.planned_memory = options.memory_limit;

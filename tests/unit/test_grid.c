@@ -169,7 +169,7 @@ TEST(grid, routes_bring_each_rank_what_it_reads)
             by_rows[i] = random_box();
             by_columns[i] = round % 2 ? random_box() : box_of_bytes(0, BYTES);
         }
-        reads reads = {round % 10 ? grid : NULL, by_rows, by_columns, PITCH};
+        reads reads = {round % 10 ? grid : NULL, {by_rows}, {by_columns}, PITCH};
         all.count = 0;
         ASSERT_OK(routes_visit(&source.tiling, &reads, RANKS, false, list_hop, &all));
         bool has[RANKS][BYTES] = {0}, exists[BYTES] = {0};
@@ -189,6 +189,19 @@ TEST(grid, routes_bring_each_rank_what_it_reads)
             expect_own_hops(&all, &own, rank);
         }
     }
+}
+
+TEST(grid, an_abridged_list_of_boxes_goes_on_in_equal_steps)
+{
+    enum { COUNT = 9, FIRST = 2, WIDTH = 3, LENGTH = 25 };
+    box all[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        extent columns = {i ? FIRST + (i - 1) * WIDTH : 0, min_int(FIRST + i * WIDTH, LENGTH)};
+        all[i] = box_of((extent){0, 4 * (int64_t)LENGTH}, columns, LENGTH);
+    }
+    stripe_boxes abridged = {(box[]){all[0], all[1], all[2], all[COUNT - 1]}, true};
+    for (int i = 0; i < COUNT; i++)
+        CU_ASSERT(!box_compare(stripe_boxes_get(abridged, COUNT, i), all[i]));
 }
 
 static weft_error *count_sends(void *context, const hop *hop)
