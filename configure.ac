@@ -139,6 +139,7 @@ weft $PACKAGE_VERSION
   CLBlast         $have_clblast
   CUDA, cuBLAS    $cuda_summary
   cuDNN           $have_cudnn
+  cuFFT           $have_cufft
   cuSOLVER        $have_cusolver
   MPI             $have_mpi
   vector levels   $vector_levels

@@ -24,6 +24,8 @@ libcore_la_SOURCES += \
 	codelets/cpu/maps/nest.c
 
 libcore_la_SOURCES += \
+	codelets/cpu/fft/fft.c \
+	codelets/cpu/fft/plan.c \
 	codelets/cpu/gemm/gemm.c \
 	codelets/cpu/gemm/matrix.c \
 	codelets/cpu/gemm/microkernel.c \
@@ -57,17 +59,18 @@ noinst_LTLIBRARIES += libbaseline.la
 libcore_la_LIBADD += libbaseline.la
 libbaseline_la_CFLAGS = $(LOOP_CFLAGS)
 libbaseline_la_SOURCES = codelets/cpu/loops/baseline.c
-libbaseline_la_SOURCES += codelets/cpu/sparse/baseline.c
+libbaseline_la_SOURCES += codelets/cpu/fft/baseline.c codelets/cpu/sparse/baseline.c
 
 if HAVE_X86_64
 noinst_LTLIBRARIES += libavx2.la libavx512.la
 libcore_la_LIBADD += libavx2.la libavx512.la
 libavx2_la_CFLAGS = $(LOOP_CFLAGS) -mavx2 -mfma
 libavx2_la_SOURCES = codelets/cpu/conv/avx2.c codelets/cpu/loops/avx2.c
-libavx2_la_SOURCES += codelets/cpu/sparse/avx2.c
+libavx2_la_SOURCES += codelets/cpu/fft/avx2.c codelets/cpu/sparse/avx2.c
 libavx512_la_CFLAGS = $(LOOP_CFLAGS) -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma \
 	-mprefer-vector-width=512
 libavx512_la_SOURCES = codelets/cpu/conv/avx512.c codelets/cpu/loops/avx512.c
+libavx512_la_SOURCES += codelets/cpu/fft/avx512.c
 endif
 
 # The layouts need nothing of CUDA, so every build tests them.
@@ -85,6 +88,10 @@ endif
 
 if HAVE_CUSOLVER
 libcore_la_SOURCES += codelets/cuda/solver.c
+endif
+
+if HAVE_CUFFT
+libcore_la_SOURCES += codelets/cuda/fourier.c
 endif
 
 if HAVE_CUDNN

@@ -1,7 +1,7 @@
 # WEFT_CUDA
-# Adds --without-cuda, --without-cudnn and --without-cusolver, after WEFT_STARPU. Sets CUDA_LIBS and
-# cuda_summary. It sets CUDA_CFLAGS wherever there is a toolkit, so that scripts/lint can read the
-# CUDA sources.
+# Adds --without-cuda, --without-cudnn, --without-cufft and --without-cusolver, after WEFT_STARPU.
+# Sets CUDA_LIBS and cuda_summary. It sets CUDA_CFLAGS wherever there is a toolkit, so that
+# scripts/lint can read the CUDA sources.
 AC_DEFUN([WEFT_CUDA], [
     AC_ARG_VAR([CUDA_HOME], [the CUDA toolkit's folder; by default, that of the nvcc in PATH])
     AS_IF([test -z "$CUDA_HOME"], [
@@ -38,7 +38,7 @@ AC_DEFUN([WEFT_CUDA], [
             [no,no], [cuda_summary="no: StarPU has none"],
             [cuda_summary=no])
 
-    # cuDNN and cuSOLVER are opened at run time too, so their headers are all that the build needs.
+    # cuDNN, cuFFT and cuSOLVER are opened at run time too, so the build needs only their headers.
     WEFT_OPTIONAL([cudnn], [HAVE_CUDNN], [the convolutions and the attention that use cuDNN], [
         AS_IF([test "$have_cuda" = yes], [
             WEFT_TRY_LIBRARY([cuDNN 9 or later], [], [
@@ -47,6 +47,9 @@ AC_DEFUN([WEFT_CUDA], [
 #error unsupported version
 #endif
             ], [], [have_cudnn=yes])])])
+    WEFT_OPTIONAL([cufft], [HAVE_CUFFT], [the Fourier transforms that use cuFFT], [
+        AS_IF([test "$have_cuda" = yes], [
+            WEFT_TRY_LIBRARY([cuFFT], [], [#include <cufft.h>], [], [have_cufft=yes])])])
     WEFT_OPTIONAL([cusolver], [HAVE_CUSOLVER], [the factorisations that use cuSOLVER], [
         AS_IF([test "$have_cuda" = yes], [
             WEFT_TRY_LIBRARY([cuSOLVER], [], [#include <cusolverDn.h>], [], [have_cusolver=yes])])])

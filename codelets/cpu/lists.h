@@ -19,6 +19,7 @@ extern kernel_list reference_fft_kernels;     /* reference/reference_fft.c */
 extern kernel_list factor_kernels; /* linalg/factor.c, in the reference and BLAS families */
 extern kernel_list gemm_kernels;   /* gemm/gemm.c */
 extern kernel_list conv_kernels;   /* conv/conv.c */
+extern kernel_list fft_kernels;    /* fft/fft.c */
 extern kernel_list sort_kernels;   /* simd/sort.c */
 extern kernel_list blas_kernels;   /* vendor/blas.c */
 extern kernel_list onednn_kernels; /* vendor/onednn.c */

@@ -5,11 +5,13 @@
  *   blas.h, fused.h              products and solves by cuBLAS, and with an epilogue by cuBLASLt
  *   convolution.h, attention.h   graphs for cuDNN, made with graph.h and run by engines.h
  *   solver.h                     factorisations by cuSOLVER
+ *   fourier.h                    transforms by cuFFT
  *   layout.h                     steps, restated for all of those */
 #include <stdio.h>
 
 #include "base/memory.h"
 #include "codelets/cuda/compiler.h"
+#include "codelets/cuda/fourier.h"
 #include "codelets/cuda/fused.h"
 #include "codelets/cuda/libcuda.h"
 #include "codelets/cuda/solver.h"
@@ -29,6 +31,7 @@ typedef struct gpu {
     fused_cache *fused;
     struct engine_cache *engines;
     solver *solver;
+    fourier_plans *fourier;
 } gpu;
 
 typedef struct cuda_program {
@@ -116,6 +119,9 @@ static void close_gpu(void *context)
 #endif
 #ifdef HAVE_CUSOLVER
     solver_free(gpu->solver);
+#endif
+#ifdef HAVE_CUFFT
+    fourier_plans_free(gpu->fourier);
 #endif
     fused_cache_free(gpu->fused);
     if (gpu->cublas)
@@ -248,6 +254,15 @@ static weft_error *factor(void *context, const device_factorization *factorizati
 }
 #endif
 
+#ifdef HAVE_CUFFT
+static weft_error *transform(void *context, const device_transform *transform, bool *done)
+{
+    gpu *gpu = context;
+    TRY(enter(gpu));
+    return fourier_transform(&gpu->fourier, gpu->stream, transform, done);
+}
+#endif
+
 #ifdef HAVE_CUDNN
 static weft_error *enter_cudnn(gpu *gpu)
 {
@@ -290,6 +305,9 @@ const device_driver cuda_driver = {
     .substitute = substitute,
 #ifdef HAVE_CUSOLVER
     .factor = factor,
+#endif
+#ifdef HAVE_CUFFT
+    .transform = transform,
 #endif
 #ifdef HAVE_CUDNN
     .convolve = convolve,

@@ -2,6 +2,7 @@ libcore_la_SOURCES += \
 	codelets/gpu/attention.c \
 	codelets/gpu/cache.c \
 	codelets/gpu/catalogue.c \
+	codelets/gpu/fft.c \
 	codelets/gpu/geometry.c \
 	codelets/gpu/kernels.c \
 	codelets/gpu/map.c \
@@ -26,6 +27,7 @@ embedded_files = \
 	codelets/gpu/kernels/entry_rows.cl \
 	codelets/gpu/kernels/epilogue.cl \
 	codelets/gpu/kernels/factor.cl \
+	codelets/gpu/kernels/fft.cl \
 	codelets/gpu/kernels/fold.cl \
 	codelets/gpu/kernels/gather.cl \
 	codelets/gpu/kernels/halves.cl \

@@ -203,6 +203,12 @@ weft_error *device_substitute(device *device, const device_substitution *substit
     return driver->substitute ? driver->substitute(device->context, substitution, done) : NULL;
 }
 
+weft_error *device_fourier(device *device, const device_transform *transform, bool *done)
+{
+    const device_driver *driver = device->driver;
+    return driver->transform ? driver->transform(device->context, transform, done) : NULL;
+}
+
 /* A program to launch: a user's source, or else a map, or else one of the table. */
 typedef struct program_request {
     digest key;

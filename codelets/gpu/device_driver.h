@@ -102,6 +102,15 @@ typedef struct device_substitution {
     library_workspace workspace;
 } device_substitution;
 
+/* Fourier transforms, unscaled and in place, of dense lines of complex numbers. */
+typedef struct device_transform {
+    weft_dtype dtype; /* of each part */
+    int64_t lines, length;
+    bool inverse;
+    device_pointer data;
+    library_workspace workspace;
+} device_transform;
+
 /* `context` is what `open` made. Each function is as its namesake in codelets/gpu/device.h. */
 typedef struct device_driver {
     weft_error *(*describe)(void *id, int ordinal, device_traits *traits);
@@ -135,6 +144,7 @@ typedef struct device_driver {
     weft_error *(*attend)(void *context, const device_attention *attention, bool *done);
     weft_error *(*factor)(void *context, const device_factorization *factorization, bool *done);
     weft_error *(*substitute)(void *context, const device_substitution *substitution, bool *done);
+    weft_error *(*transform)(void *context, const device_transform *transform, bool *done);
 } device_driver;
 
 extern const device_driver opencl_driver; /* with HAVE_OPENCL */

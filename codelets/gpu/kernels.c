@@ -43,6 +43,8 @@ static bool step_fits(const step *step)
     if ((step_dtypes(step) & ~DTYPES_ANY_OR_HALF) || step->index_length >= INDEX_LIMIT ||
         step_is_for_cpu_alone(step))
         return false;
+    if (step->primitive == PRIMITIVE_FFT)
+        return fft_fits(step);
     if (primitive_is_panel(step->primitive))
         return panel_fits(step);
     if (step->primitive == PRIMITIVE_PIECEWISE)
@@ -78,6 +80,7 @@ static bool step_fits(const step *step)
     ENTRY(KIND, FOLD, fold, NUMBER), \
     ENTRY(KIND, SOFTMAX, softmax, REAL_OR_HALF), \
     ENTRY(KIND, NORMALIZE, normalize, REAL_OR_HALF), \
+    ENTRY(KIND, FFT, fft, REAL, .prepare = prepare_fft), \
     ENTRY(KIND, ATTENTION, attention, REAL_OR_HALF, .prepare = prepare_attention, \
           .release = memory_free)
 

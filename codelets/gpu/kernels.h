@@ -6,7 +6,7 @@
 extern kernel_list opencl_kernels, cuda_kernels;
 
 /* Each primitive's launch_NAME is in map.c, move.c, rows.c, window.c, product.c, attention.c,
- * sparse.c or panel.c. */
+ * fft.c, sparse.c or panel.c. */
 #define DECLARE_LAUNCH(ID, name) weft_error *launch_##name(const device_call *call);
 PRIMITIVES(DECLARE_LAUNCH)
 
@@ -19,5 +19,7 @@ weft_error *prepare_prefix(const step *step, kernel_setup *setup);
 weft_error *prepare_sort(const step *step, kernel_setup *setup);
 weft_error *prepare_product(const step *step, kernel_setup *setup);
 weft_error *prepare_attention(const step *step, kernel_setup *setup);
+bool fft_fits(const step *step);
+weft_error *prepare_fft(const step *step, kernel_setup *setup);
 bool panel_fits(const step *step);
 weft_error *prepare_panel(const step *step, kernel_setup *setup);

@@ -41,3 +41,4 @@ weft_error *device_convolve(device *device, const device_convolution *convolutio
 weft_error *device_attend(device *device, const device_attention *attention, bool *done);
 weft_error *device_factor(device *device, const device_factorization *factorization, bool *done);
 weft_error *device_substitute(device *device, const device_substitution *substitution, bool *done);
+weft_error *device_fourier(device *device, const device_transform *transform, bool *done);

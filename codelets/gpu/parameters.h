@@ -115,6 +115,25 @@ typedef struct gather_parameters {
     device_view table, index;
 } gather_parameters;
 
+enum { FFT_LOAD, FFT_ROOTS, FFT_PASS, FFT_STORE };
+
+/* One launch of a Fourier transform. Between the load and the store, its lines are dense, of the
+ * full length, and have each imaginary part after the real one. */
+typedef struct fft_parameters {
+    int64_t scale;         /* its first bytes hold a T */
+    uint32_t stage, count; /* of items */
+    divisor length;
+    uint32_t inverse;
+    /* A pass joins `radix` transforms of length `joined.value / radix`. */
+    uint32_t radix;
+    divisor joined;
+    /* What is loaded or stored: `kept` elements of each line, with one part or two. */
+    divisor kept;
+    uint32_t parts, halves_ends;
+    int32_t strides[2];
+    device_view lines[2];
+} fft_parameters;
+
 enum { SCATTER_CLAIM, SCATTER_REPLACE, SCATTER_COMBINE };
 
 typedef struct scatter_parameters {

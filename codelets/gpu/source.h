@@ -22,6 +22,7 @@
     X(SORT, sort, ANY, 3, "sort.cl")                                                               \
     X(SOFTMAX, softmax, REAL_OR_HALF, 2, "team.cl", "softmax.cl")                                  \
     X(NORMALIZE, normalize, REAL_OR_HALF, 2, "team.cl", "normalize.cl")                            \
+    X(FFT, fft, REAL, 3, "fft.cl")                                                                 \
     X(POOL, pool, ANY_OR_HALF, 2, "team.cl", "pool.cl")                                            \
     X(FOLD, fold, NUMBER, 2, "team.cl", "fold.cl")                                                 \
     X(MATMUL_BLOCKED, matmul_blocked, NUMBER_OR_HALF, 5, "product.cl", "matmul.cl", "blocks.cl",   \

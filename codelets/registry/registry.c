@@ -19,6 +19,7 @@ static const kernel *const lists[] = {
 #endif
     baseline_kernels,    sort_kernels,          widened_kernels,          reference_adjoint_kernels,
     adjoint_kernels,     reference_fft_kernels, reference_sparse_kernels, baseline_sparse_kernels,
+    fft_kernels,
 #ifdef HAVE_X86_64
     avx2_sparse_kernels, avx2_kernels,          avx512_kernels,
 #endif

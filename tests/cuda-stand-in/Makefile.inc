@@ -19,6 +19,10 @@ if HAVE_CUDNN
 stand_in_sources += tests/cuda-stand-in/cudnn.c tests/cuda-stand-in/graphs.c
 endif
 
+if HAVE_CUFFT
+stand_in_sources += tests/cuda-stand-in/cufft.c
+endif
+
 if HAVE_CUSOLVER
 stand_in_sources += tests/cuda-stand-in/cusolver.c
 endif

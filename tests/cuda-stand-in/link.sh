@@ -24,6 +24,7 @@ replace() {
     replace cublasLt cublasLt
     replace cublas 'cublas[!L]'
     replace cudnn cudnn
+    replace cufft cufft
     replace cusolver cusolver
     echo 'stand_in { global: cu[A-Z]*; stand_in_*; local: *; };'
 } >"$folder/versions"

@@ -1,10 +1,10 @@
 /* tests/cuda-stand-in/ is a stand-in for NVIDIA's libraries, on which weft's CUDA code, StarPU's
  * CUDA driver and the kernels' source run with no GPU. docs/cuda-stand-in.md says how to use it.
  *
- * cudart.c, libcuda.c, nvrtc.c, cublas.c, cublaslt.c, cudnn.c and cusolver.c each implement one
- * library's header, over the devices (here), their memory (memory.h), their streams (streams.h),
- * the threads of a kernel (grid.h) and the counts (counts.h). All are linked into one file, which
- * has each library's name.
+ * cudart.c, libcuda.c, nvrtc.c, cublas.c, cublaslt.c, cudnn.c, cufft.c and cusolver.c each
+ * implement one library's header, over the devices (here), their memory (memory.h), their streams
+ * (streams.h), the threads of a kernel (grid.h) and the counts (counts.h). All are linked into one
+ * file, which has each library's name.
  *
  * A failure that a correct program can meet, such as a full device, is returned as CUDA returns it.
  * A misuse ends the process with a message, even where a GPU might let it pass. */
