@@ -23,8 +23,55 @@ static void pair_contiguous_axes(walk *walk)
         }
 }
 
+/* Transposes a matrix of runs of `bytes` bytes, in blocks that stay in the cache. `from` is
+ * contiguous along the rows and `to` along the columns. The strides count bytes. */
+static inline __attribute__((always_inline)) void
+transpose_runs(char *to, const char *from, walk_axis rows, walk_axis columns, size_t bytes)
+{
+    enum { HEIGHT = 32, WIDTH = 8 };
+    for (int64_t top = 0; top < rows.length; top += HEIGHT)
+        for (int64_t left = 0; left < columns.length; left += WIDTH)
+            for (int64_t i = top; i < min_int(top + HEIGHT, rows.length); i++)
+                for (int64_t j = left; j < min_int(left + WIDTH, columns.length); j++)
+                    memcpy(to + i * rows.strides[TO] + j * columns.strides[TO],
+                           from + i * rows.strides[FROM] + j * columns.strides[FROM], bytes);
+}
+
+/* Copies a box whose last axis is a contiguous pair, as a complex number is, if the axes before
+ * that are transposed. Returns whether they are. */
+static bool transpose_pairs(int64_t size, void *to, const void *from, walk *walk)
+{
+    int last = walk->rank - 1;
+    if (last < 2 || size < (int64_t)sizeof(float) || walk->axes[last].length != 2 ||
+        walk->axes[last].strides[TO] != 1 || walk->axes[last].strides[FROM] != 1)
+        return false;
+    int contiguous = last - 2;
+    while (contiguous >= 0 && walk->axes[contiguous].strides[FROM] != 2)
+        contiguous--;
+    if (contiguous < 0)
+        return false;
+    walk_axis rows = walk->axes[contiguous], columns = walk->axes[last - 1];
+    walk->axes[contiguous] = walk->axes[last - 2];
+    walk->rank = last - 2;
+    for (int i = TO; i <= FROM; i++) {
+        rows.strides[i] *= size;
+        columns.strides[i] *= size;
+    }
+    do {
+        char *target = element_at(to, walk->offsets[TO], size);
+        const char *source = element_at(from, walk->offsets[FROM], size);
+        if (size == sizeof(float))
+            transpose_runs(target, source, rows, columns, 2 * sizeof(float));
+        else
+            transpose_runs(target, source, rows, columns, 2 * sizeof(double));
+    } while (walk_next(walk));
+    return true;
+}
+
 void copy_box(const typed_loops *loops, void *to, const void *from, walk *walk)
 {
+    if (transpose_pairs(loops->size, to, from, walk))
+        return;
     pair_contiguous_axes(walk);
     walk_axis columns = walk_take(walk);
     walk_axis rows = walk_take(walk);
