@@ -22,6 +22,7 @@ libcore_la_SOURCES += \
 	graph/ir/axes.c \
 	graph/ir/emit_compute.c \
 	graph/ir/emit_custom.c \
+	graph/ir/emit_fourier.c \
 	graph/ir/emit_leaf.c \
 	graph/ir/emit_linalg.c \
 	graph/ir/emit_node.c \
@@ -35,7 +36,9 @@ libcore_la_SOURCES += \
 	graph/ir/simplify.c \
 	graph/model/model.c \
 	graph/ops/custom.c \
+	graph/passes/complex.c \
 	graph/passes/conv_adjoints.c \
+	graph/passes/fourier.c \
 	graph/passes/long_axis.c \
 	graph/passes/patterns.c \
 	graph/passes/pipeline.c \

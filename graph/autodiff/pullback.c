@@ -2,6 +2,7 @@
 
 #include "graph/autodiff/reverse.h"
 #include "graph/autodiff/sparse_terms.h"
+#include "graph/ir/emit_fourier.h"
 
 typedef struct pullback_builder {
     const function *original;
@@ -90,8 +91,10 @@ static void choose_saved(pullback_builder *builder)
         node *x = graph->nodes[id];
         if (!needed[id] || x->constant)
             continue;
-        /* A view is made again from its source, unless that would keep much more. */
-        bool is_cheap_view = node_is_view(x) && node_bytes(x->inputs[0]) <= 4 * node_bytes(x);
+        /* A view is made again from its source, unless that would keep much more, or have a
+         * transform compute a part that nothing reads. */
+        bool is_cheap_view = node_is_view(x) && node_bytes(x->inputs[0]) <= 4 * node_bytes(x) &&
+                             !node_is_fourier_part(x);
         bool is_forward = id < builder->forward_end;
         if (is_forward && !is_cheap_view && !is_rematerialized(x, needed)) {
             builder->saved[pullback->saved_count++] = x;

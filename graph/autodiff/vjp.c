@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "graph/ir/emit_custom.h"
+#include "graph/ir/emit_fourier.h"
 #include "graph/ir/formula.h"
 
 static node *vjp_map(node *y, node *cotangent, int index)
@@ -268,6 +269,17 @@ static node *vjp_normalize(node *y, node *cotangent, int index)
                    emit_mean(FORMULA("chain(a, b)", cotangent, y), axes), scale);
 }
 
+/* The adjoint goes the other way. It pads where y truncates, and is real where y's input is. */
+static node *vjp_fft(node *y, node *cotangent, int index)
+{
+    const node *x = y->inputs[index];
+    fourier own = y->parameters->fourier;
+    return emit_fourier(cotangent, node_axis(y), x->shape.dims[node_axis(y)], signal_parts(x),
+                        (fourier){own.scale, own.length, !own.inverse,
+                                  .halves_input_ends = own.halves_result_ends,
+                                  .halves_result_ends = own.halves_input_ends});
+}
+
 static node *vjp_custom(node *y, node *cotangent, int index)
 {
     const custom_output *custom = &y->parameters->custom;
@@ -299,6 +311,7 @@ vjp_rule *const vjp_rules[NODE_KIND_COUNT] = {
     [NODE_FOLD] = vjp_unfold,
     [NODE_SOFTMAX] = vjp_softmax,
     [NODE_NORMALIZE] = vjp_normalize,
+    [NODE_FFT] = vjp_fft,
     [NODE_CHOLESKY] = vjp_cholesky,
     [NODE_SUBSTITUTE] = vjp_substitute,
     [NODE_LU] = vjp_lu,

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "graph/ir/emit_fourier.h"
+
 /* Writes `op` on the first `count` inputs of x, then on `extra` unless that is NULL. */
 static weft_node *write_on_inputs(exporter *exporter, const char *op, const node *x, int count,
                                   const char *extra)
@@ -370,6 +372,35 @@ static const char *write_conv(exporter *exporter, node *x)
     return write_value(exporter, emit_move_axis(result, 1, rank + 1));
 }
 
+/* Only the whole transform of an input of its full length is left to DFT, whose other cases are
+ * missing or differ from one opset, or one runtime, to the next. */
+static const char *write_fft(exporter *exporter, node *x)
+{
+    enum { AXIS_INPUT_OPSET = 20 };
+    fourier fourier = x->parameters->fourier;
+    int axis = node_axis(x);
+    node *y = x->inputs[0];
+    y = fourier.halves_input_ends ? emit_halved_ends(y, axis, fourier.length) : y;
+    y = embed_axis(y, axis, 0, 1, fourier.length);
+    const char *inputs[4] = {write_value(exporter, y)};
+    if (model_opset(exporter->result, "") >= AXIS_INPUT_OPSET) {
+        inputs[1] = "";
+        inputs[2] = write_value(exporter, emit_integer(x->graph, WEFT_INT64, axis));
+    }
+    weft_node *written = write_node(exporter, "DFT", inputs, 1);
+    if (!inputs[2])
+        with_axis(written, x);
+    weft_node_set_int(written, "inverse", fourier.inverse);
+    weft_shape shape = y->shape;
+    shape.dims[shape.rank - 1] = 2;
+    y = opaque_input(exporter, x->dtype, &shape);
+    write_known(exporter, y, written->outputs[0]);
+    y = emit_slice(y, (int64_t[MAX_RANK]){0}, NULL, &x->shape);
+    y = fourier.halves_result_ends ? emit_halved_ends(y, axis, fourier.length) : y;
+    double scale = fourier.scale / (fourier.inverse ? 1.0 / fourier.length : 1);
+    return write_value(exporter, emit_binary(SCALAR_MUL, y, emit_real(x->graph, x->dtype, scale)));
+}
+
 static standard_form *const forms[NODE_KIND_COUNT] = {
     [NODE_MAP] = write_map,
     [NODE_COPY] = write_copy,
@@ -387,6 +418,7 @@ static standard_form *const forms[NODE_KIND_COUNT] = {
     [NODE_FOLD] = write_fold,
     [NODE_SOFTMAX] = write_softmax,
     [NODE_NORMALIZE] = write_normalize,
+    [NODE_FFT] = write_fft,
     [NODE_RESHAPE] = write_shaped,
     [NODE_TRANSPOSE] = write_transpose,
     [NODE_BROADCAST] = write_shaped,

@@ -33,6 +33,11 @@ static int gather_axis(const node *y, int input, int axis)
     return input == 1 ? axis : unless_worked_along(y, input, axis);
 }
 
+static int fft_axis(const node *y, int input, int axis)
+{
+    return axis == y->shape.rank - 1 ? NO_AXIS : unless_worked_along(y, input, axis);
+}
+
 static int batch_axis(const node *y, int input, int axis)
 {
     (void)input;
@@ -95,6 +100,7 @@ static axis_rule *const rules[NODE_KIND_COUNT] = {
     [NODE_NORMALIZE] = unless_worked_along,
     [NODE_SCATTER] = unless_worked_along,
     [NODE_GATHER] = gather_axis,
+    [NODE_FFT] = fft_axis,
     [NODE_MATMUL] = matmul_axis,
     [NODE_CONV] = conv_axis,
     [NODE_POOL] = pool_axis,

@@ -1,153 +1,34 @@
-/* Fourier transforms, and the windows and filters that go with them.
- *
- * A short transform is a product with a matrix. A long one is split into short ones (Cooley and
- * Tukey), or, where its length has no small factor, becomes a convolution of a length that has
- * (Bluestein). The tables are float64 nodes like any others, and fold into constants. */
+/* Fourier transforms, and the windows and filters that go with them. */
 #include <math.h>
 
+#include "graph/ir/emit_fourier.h"
 #include "graph/ops/support.h"
 
-enum { LONGEST_MATRIX = 64, MAX_LENGTH = 1 << 29 /* so that an index's square fits int64 */ };
+enum { MAX_LENGTH = 1 << 29 /* so that a convolution of twice the length is within 32 bits */ };
 
-typedef struct pair {
-    node *real, *imaginary;
-} pair;
-
-/* exp(-2 pi i power / order), for int64 powers. */
-static pair roots_of_unity(node *powers, int64_t order, weft_dtype dtype)
+static void expect_signal(lowering *op, const node *x)
 {
-    node *reduced = FORMULA("mod(a, b)", powers, emit_integer(powers->graph, WEFT_INT64, order));
-    node *angles = FORMULA("a * b", emit_cast(reduced, WEFT_FLOAT64),
-                           emit_real(powers->graph, WEFT_FLOAT64, -2 * M_PI / (double)order));
-    return (pair){emit_cast(emit_unary(SCALAR_COS, angles), dtype),
-                  emit_cast(emit_unary(SCALAR_SIN, angles), dtype)};
+    expect_range(op, "the length of the last axis", signal_parts(x), 1, 2);
 }
 
-static pair table_of_roots(const node *like, int64_t rows, int64_t columns, int64_t order)
+static node *at_most(node *x, int axis, int64_t count)
 {
-    node *powers = FORMULA("a * b", emit_insert_axis(emit_iota(like->graph, rows), 1),
-                           emit_iota(like->graph, columns));
-    return roots_of_unity(powers, order, like->dtype);
+    return emit_slice_axis(x, axis, 0, 1, min_int(x->shape.dims[axis], count));
 }
 
-static pair product(pair x, pair y)
+static node *forward(node *x, int axis, int64_t length, bool one_sided)
 {
-    return (pair){FORMULA("a * c - b * d", x.real, x.imaginary, y.real, y.imaginary),
-                  FORMULA("a * d + b * c", x.real, x.imaginary, y.real, y.imaginary)};
+    return emit_fourier(at_most(x, axis, length), axis, one_sided ? length / 2 + 1 : length, 2,
+                        (fourier){1, (int32_t)length});
 }
 
-/* Swapping the parts before and after a transform makes it the inverse one, unscaled. */
-static pair swapped(pair x)
+/* An element of a one-sided spectrum and its mirror image add up to twice its real part. */
+static node *backward(node *x, int axis, int64_t length, bool one_sided)
 {
-    return (pair){x.imaginary, x.real};
-}
-
-static pair reshaped(pair x, const weft_shape *shape)
-{
-    return (pair){emit_reshape(x.real, shape), emit_reshape(x.imaginary, shape)};
-}
-
-static pair transposed(pair x)
-{
-    return (pair){emit_move_axis(x.real, 1, 2), emit_move_axis(x.imaginary, 1, 2)};
-}
-
-/* In the functions below, the transform runs along the last axis. */
-static int64_t length_of(pair x)
-{
-    return x.real->shape.dims[x.real->shape.rank - 1];
-}
-
-static pair fitted(pair x, int64_t length)
-{
-    int last = x.real->shape.rank - 1;
-    return (pair){fit_axis(x.real, last, 0, length), fit_axis(x.imaginary, last, 0, length)};
-}
-
-static pair transform(pair x);
-
-static pair transform_by_matrix(pair x)
-{
-    int64_t length = length_of(x);
-    pair matrix = table_of_roots(x.real, length, length, length);
-    pair y = {emit_matmul(x.real, matrix.real), emit_matmul(x.real, matrix.imaginary)};
-    if (node_is_number(x.imaginary, 0))
-        return y;
-    return (pair){FORMULA("a - b", y.real, emit_matmul(x.imaginary, matrix.imaginary)),
-                  FORMULA("a + b", y.imaginary, emit_matmul(x.imaginary, matrix.real))};
-}
-
-static pair transform_by_factor(pair x, int64_t factor)
-{
-    int64_t length = length_of(x), rest = length / factor;
-    pair y = reshaped(x, SHAPE(node_count(x.real) / length, factor, rest));
-    y = product(transform_by_matrix(transposed(y)), table_of_roots(x.real, rest, factor, length));
-    return reshaped(transposed(transform(transposed(y))), &x.real->shape);
-}
-
-static pair transform_by_chirp(pair x)
-{
-    graph *graph = x.real->graph;
-    int64_t length = length_of(x), padded = 1;
-    while (padded < 2 * length - 1)
-        padded *= 2;
-    pair chirp =
-        roots_of_unity(FORMULA("a * a", emit_iota(graph, length)), 2 * length, x.real->dtype);
-    node *powers = FORMULA("-min(a, b - a) * min(a, b - a)", emit_iota(graph, padded),
-                           emit_integer(graph, WEFT_INT64, padded));
-    pair filter = transform(roots_of_unity(powers, 2 * length, x.real->dtype));
-    filter =
-        product(filter, (pair){scalar_like(x.real, 1 / (double)padded), scalar_like(x.real, 0)});
-    pair spectrum = product(transform(fitted(product(x, chirp), padded)), filter);
-    return product(fitted(swapped(transform(swapped(spectrum))), length), chirp);
-}
-
-static pair transform(pair x)
-{
-    int64_t length = length_of(x);
-    if (length <= LONGEST_MATRIX)
-        return transform_by_matrix(x);
-    for (int64_t factor = min_int(LONGEST_MATRIX, length / 8); factor > 1; factor--)
-        if (length % factor == 0)
-            return transform_by_factor(x, factor);
-    return transform_by_chirp(x);
-}
-
-/* Splits a signal, whose last axis holds the real part or both parts, and moves `axis` last. */
-static pair read_signal(lowering *op, node *x, int axis)
-{
-    int last = x->shape.rank - 1;
-    expect_range(op, "the length of the last axis", x->shape.dims[last], 1, 2);
-    node *moved = emit_move_axis(x, axis, last - 1);
-    /* Between ranks, bringing the axis last may be an all-to-all. A copy makes it just once, for
-     * both parts, and before any padding. */
-    node **parts = unstack(op, op->graph->settings.ranks > 1 ? emit_copy(moved) : moved, last);
-    return (pair){parts[0], x->shape.dims[last] == 2 ? parts[1] : emit_zeros_like(parts[0])};
-}
-
-static node *join_parts(pair x, bool real_alone, int axis)
-{
-    int rank = x.real->shape.rank;
-    return emit_move_axis(stack((node *[]){x.real, x.imaginary}, real_alone ? 1 : 2, rank),
-                          rank - 1, axis);
-}
-
-static pair forward(pair x, bool one_sided)
-{
-    return one_sided ? fitted(transform(x), length_of(x) / 2 + 1) : transform(x);
-}
-
-/* The whole spectrum of a real signal of this length, from its first half. */
-static pair mirrored(pair half, int64_t length)
-{
-    graph *graph = half.real->graph;
-    int last = half.real->shape.rank - 1;
-    half = fitted(half, length / 2 + 1);
-    node *places = emit_iota(graph, length), *end = emit_integer(graph, WEFT_INT64, length);
-    node *sources = FORMULA("min(a, b - a)", places, end);
-    node *signs = emit_cast(FORMULA("sign(a) * sign(b - 2 * a)", places, end), half.real->dtype);
-    return (pair){emit_take(half.real, sources, last),
-                  emit_binary(SCALAR_MUL, emit_take(half.imaginary, sources, last), signs)};
+    return emit_fourier(at_most(x, axis, one_sided ? length / 2 + 1 : length), axis, length,
+                        one_sided ? 1 : 2,
+                        (fourier){(one_sided ? 2 : 1) / (double)length, (int32_t)length,
+                                  .inverse = true, .halves_input_ends = one_sided});
 }
 
 static int read_signal_axis(lowering *op)
@@ -164,18 +45,13 @@ static void lower_dft(lowering *op)
 {
     bool inverse = op_flag(op, "inverse", false), one_sided = op_flag(op, "onesided", false);
     int axis = read_signal_axis(op);
-    pair x = read_signal(op, op->inputs[0], axis);
-    int64_t length = inverse && one_sided ? 2 * (length_of(x) - 1) : length_of(x);
+    node *x = op->inputs[0];
+    expect_signal(op, x);
+    int64_t length = inverse && one_sided ? 2 * (x->shape.dims[axis] - 1) : x->shape.dims[axis];
     if (op_optional(op, 1))
         length = op_single_value(op, op->inputs[1], "dft_length");
     expect_range(op, "the transform's length", length, 1, MAX_LENGTH);
-    if (!inverse) {
-        op->outputs[0] = join_parts(forward(fitted(x, length), one_sided), false, axis);
-        return;
-    }
-    x = swapped(transform(swapped(one_sided ? mirrored(x, length) : fitted(x, length))));
-    node *y = join_parts(x, one_sided, axis);
-    op->outputs[0] = emit_binary(SCALAR_DIV, y, scalar_like(y, (double)length));
+    op->outputs[0] = (inverse ? backward : forward)(x, axis, length, one_sided);
 }
 
 static void lower_stft(lowering *op)
@@ -183,6 +59,7 @@ static void lower_stft(lowering *op)
     /* PyTorch leaves the last axis off a real signal. */
     node *x = extend_rank(op->inputs[0], 3), *taper = op_optional(op, 2);
     expect_rank(op, "signal", x, 3);
+    expect_signal(op, x);
     int64_t samples = x->shape.dims[1], length = taper ? node_count(taper) : samples;
     int64_t step = op_single_value(op, op->inputs[1], "frame_step");
     if (op_optional(op, 3))
@@ -193,8 +70,7 @@ static void lower_stft(lowering *op)
     node *frames = emit_unfold(x, &(window){1, {length}, {step}, {1}}, &count);
     if (op_operand(op, 2, "window", SHAPE(length)))
         frames = emit_binary(SCALAR_MUL, frames, emit_insert_axis(taper, 1));
-    op->outputs[0] =
-        join_parts(forward(read_signal(op, frames, 2), op_flag(op, "onesided", true)), false, 2);
+    op->outputs[0] = forward(frames, 2, length, op_flag(op, "onesided", true));
 }
 
 static int64_t read_size(lowering *op, size_t index, const char *what)

@@ -125,6 +125,21 @@ static void lay_out_sort(layout *layout, node *x, view *result)
     (x->parameters->run_length ? lay_out_merge : lay_out_rows)(layout, x, result);
 }
 
+/* graph/passes/fourier.h has chosen the order of the axes, apart from that of the parts. */
+static void lay_out_fft(layout *layout, node *x, view *result)
+{
+    int last = x->shape.rank - 1,
+        parts_axis = x->parameters->fourier.is_planar ? node_axis(x) : last;
+    int order[MAX_RANK];
+    for (int axis = 0; axis <= last; axis++)
+        order[axis] = axis == parts_axis ? last : axis - (axis > parts_axis);
+    scheduled_step *scheduled = add_step(layout, x, order, x->input_count, result);
+    scheduled->step.fourier = x->parameters->fourier;
+    for (int i = 0; i < x->input_count; i++)
+        scheduled_add_permuted(scheduled, layout->inputs[i], order);
+    scheduled_set_outer(scheduled, node_axis(x));
+}
+
 /* The table's gathered axis moves to an extra last place, so its others match the result's. */
 static void lay_out_gather(layout *layout, node *x, view *result)
 {
@@ -351,6 +366,7 @@ void lay_out_primitive(layout *layout, node *x, view *result)
         [NODE_FOLD] = lay_out_window,
         [NODE_SOFTMAX] = lay_out_rows,
         [NODE_NORMALIZE] = lay_out_rows,
+        [NODE_FFT] = lay_out_fft,
         [NODE_SORT] = lay_out_sort,
         [NODE_CUSTOM] = lay_out_custom,
         [NODE_ATTENTION] = lay_out_attention,

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/fourier.h"
+
 const rates nominal_core = {.product_flops = 100,
                             .other_flops = 25,
                             .cache_bytes = 40,
@@ -143,6 +145,9 @@ load step_load(const step *step)
                         (double)operands[2].shape.dims[last - 2];
         load.product_flops = 2 * scores * (double)depths;
         load.other_flops = 8 * scores;
+    } else if (step->primitive == PRIMITIVE_FFT) {
+        load.other_flops =
+            step_fourier_elements(step) * fourier_operations(step->fourier.length) / 2;
     } else if (primitive_is_panel(step->primitive)) {
         load.other_flops = panel_flops(step);
     } else {

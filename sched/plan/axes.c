@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "base/fourier.h"
 #include "graph/passes/long_axis.h"
 #include "sched/layout/narrow.h"
 #include "sched/layout/rules.h"
@@ -15,6 +16,7 @@ enum {
     MOST_FIELDS = 32,
     LEAST_FIELD_BYTES = 256 << 10,
     FEW_ROWS = 32,
+    FOURIER_LINES = 16, /* a call of a transform wants so many, to fill the lanes of its vectors */
     LARGE_MATRIX_BYTES = 2 << 20,
     SMALL_MATRIX_BYTES = 512 << 10,
     /* A task wants this many rows for each worker there is, since workers share the memory's
@@ -72,6 +74,8 @@ static void choose_rows(const planner *planner, scheduled_step *scheduled)
     const step *step = &scheduled->step;
     bool cuts_all = planner->options->grid_seed || planner->options->tile;
     int *count = &scheduled->row_axes;
+    if (step->primitive == PRIMITIVE_FFT)
+        scheduled->least_part = fmin(FOURIER_LINES / step_fourier_lines(step), 1);
     /* A part of a piecewise step takes fewer calls if it has whole lines. */
     for (*count = step->patches ? 1 : step->outer; axis_can_be_row(step, *count); ++*count) {
         if (!cuts_all && !is_worth_cutting(planner, scheduled, *count))

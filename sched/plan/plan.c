@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/fork.h"
+#include "graph/passes/complex.h"
 #include "graph/passes/pipeline.h"
 #include "graph/passes/rematerialize.h"
 #include "graph/passes/rounding.h"
@@ -119,7 +120,8 @@ static void rematerialize(void *context)
  * their graph got them, so putting new ones between the others takes a new graph. */
 static node *const *outputs_to_plan(planner *planner)
 {
-    const function *original = planner->original;
+    const function *original = &planner->separated;
+    complex_separate_parts(planner->graph, planner->original, &planner->separated);
     if (!planner->options->rewrites || !planner->fold || original->graph->settings.checks_nan)
         return original->outputs;
     planner->matched = *original;
@@ -203,8 +205,10 @@ weft_error *plan_create(const function *function, const weft_options *options, w
     else
         graph_free(planner.graph);
     graph_free(planner.rematerialized);
-    if (planner.matched.graph != function->graph)
+    if (planner.matched.graph != planner.separated.graph)
         graph_free(planner.matched.graph);
+    if (planner.separated.graph != function->graph)
+        graph_free(planner.separated.graph);
     if (error)
         plan_free(planner.plan);
     else

@@ -31,7 +31,8 @@ typedef struct planner {
     /* The latest weights to be packed, in plain form: often several kernels pack the same. */
     const node *unpacked;
     void *unpacked_data;
-    function matched;      /* the function after graph/passes/rounding.h, perhaps in a new graph */
+    function separated;    /* the function after graph/passes/complex.h, perhaps in a new graph */
+    function matched;      /* and after graph/passes/rounding.h, perhaps in another */
     graph *rematerialized; /* the function rebuilt to compute some values twice, or NULL */
     node *const *outputs;  /* of that function */
 } planner;
