@@ -19,7 +19,11 @@ libcore_la_SOURCES += \
 	codelets/kernel.c
 
 libcore_la_SOURCES += \
+	codelets/cpu/maps/compiler.c \
+	codelets/cpu/maps/forms.c \
 	codelets/cpu/maps/interpreter.c \
+	codelets/cpu/maps/ir.c \
+	codelets/cpu/maps/llvm.c \
 	codelets/cpu/maps/map.c \
 	codelets/cpu/maps/nest.c
 

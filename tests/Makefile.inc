@@ -15,6 +15,7 @@ weft_tests_SOURCES = \
 	tests/kernels/cases_values.c \
 	tests/kernels/device_runner.c \
 	tests/kernels/runner.c \
+	tests/kernels/test_compiled.c \
 	tests/kernels/test_cross.c \
 	tests/kernels/test_cuda.c \
 	tests/kernels/test_device_cross.c \

@@ -124,14 +124,24 @@ static size_t most_workspace(const planner *planner, device_kind kind)
     return (size_t)most;
 }
 
+/* LLVM's 60 MiB would come on top of a memory limit, and be a large share of a small one. */
+static kernel_limits limits_on(const weft_options *options, device_kind kind)
+{
+    enum { LEAST_TO_COMPILE = 512 << 20 };
+    kernel_limits limits = options->limits;
+    limits.device = kind;
+    if (limits.compile == COMPILE_AUTO && options->memory_limit < LEAST_TO_COMPILE)
+        limits.compile = COMPILE_OFF;
+    return limits;
+}
+
 /* Tries the kernels from the best down. Returns false if none takes the step, or if one asks to
  * pack an operand for which there is no room. `*refused` then has that operand's bit. */
 static bool prepare(planner *planner, const narrowed_step *narrowed, prepared_step *prepared,
                     device_kind kind, uint32_t *refused)
 {
     const step *step = &prepared->step;
-    kernel_limits limits = planner->options->limits;
-    limits.device = kind;
+    kernel_limits limits = limits_on(planner->options, kind);
     for (const kernel *kernel = NULL; (kernel = kernel_select(step, limits, kernel));) {
         prepared->kernel = kernel;
         if (planner->options->is_dry_plan && kind != DEVICE_CPU)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/strings.h"
+#include "codelets/cpu/maps/compiler.h"
 #include "codelets/registry/registry.h"
 #include "graph/ops/signature.h"
 #include "sched/machine/devices.h"
@@ -170,6 +171,12 @@ bool weft_device_at(size_t index, weft_device_info *info)
         }
     }
     return false;
+}
+
+weft_error *weft_compiler(const char **file)
+{
+    return file ? compiler_describe(file)
+                : error_new(WEFT_INVALID, "weft_compiler needs a place for the file's name");
 }
 
 weft_machine_info weft_machine(void)

@@ -64,6 +64,20 @@ static weft_code store_isa(void *target, void *field, setting_value name)
     return WEFT_INVALID;
 }
 
+static weft_code store_compile(void *target, void *field, setting_value name)
+{
+    (void)target;
+    static const char *const names[] = {
+        [COMPILE_AUTO] = "auto", [COMPILE_ON] = "on", [COMPILE_OFF] = "off"};
+    for (compile_mode mode = COMPILE_AUTO; mode <= COMPILE_OFF; mode++) {
+        if (!strcmp(name.text, names[mode])) {
+            *(compile_mode *)field = mode;
+            return WEFT_OK;
+        }
+    }
+    return WEFT_INVALID;
+}
+
 static weft_code store_same_draws(void *target, void *field, setting_value value)
 {
     (void)target;
@@ -115,6 +129,7 @@ static const setting_entry settings[] = {
     {"backend", FIELD(limits.backend), SETTING_TEXT, "reference, simd, blas or onednn",
      .store = store_backend},
     {"isa", FIELD(limits.level), SETTING_TEXT, "baseline, avx2 or avx512", .store = store_isa},
+    {"compile", FIELD(limits.compile), SETTING_TEXT, "auto, on or off", .store = store_compile},
     {"tile", FIELD(tile), COUNT},
     {"random-grids", FIELD(grid_seed), COUNT},
     {"batch", FIELD(batch), COUNT},

@@ -1,5 +1,5 @@
-/* Both GELUs in float32, written out: a network spends more time in them than in any other scalar
- * function, and through libmvec they take twice as long. */
+/* Both GELUs and tanh in float32, written out: a network spends more time in them than in any other
+ * scalar function, and through libmvec they take twice as long. */
 
 /* e^x, down to the subnormal numbers: a GELU multiplies it by enough to make them count. */
 static inline float gradual_decay(float x)
@@ -29,9 +29,31 @@ static inline float gelu_tanh_float32(float x)
     return x * (logit < 0 ? odds : 1) / (1 + odds);
 }
 
+/* tanh |x| = g / (g + 2), for g = e^(2 |x|) - 1 = 2^n (e^r - 1) + (2^n - 1). Near 1 it is taken as
+ * 1 - 2 / (g + 2), which hides the rounding of g. */
+static inline float tanh_float32(float x)
+{
+    float twice = fabsf(x) + fabsf(x);
+    reduced_power power = reduce_power(twice > 20 ? 20 : twice, 0);
+    float r = power.remainder;
+    float series = multiply_add(r, 1.0F / 5040, 1.0F / 720);
+    series = multiply_add(r, series, 1.0F / 120);
+    series = multiply_add(r, series, 1.0F / 24);
+    series = multiply_add(r, series, 1.0F / 6);
+    series = multiply_add(r, series, 0.5F);
+    float growth = multiply_add(power.scale, multiply_add(r * r, series, r), power.scale - 1);
+    bool is_large = twice > 1;
+    float whole = is_large ? 1 : 0, numerator = is_large ? -2 : growth;
+    return copysignf(whole + numerator / (growth + 2), x);
+}
+
 #define T float
 DEFINE_MAP_LOOP(quick_gelu, 1, T, T, gelu_float32(a))
 DEFINE_MAP_LOOP(quick_gelu_tanh, 1, T, T, gelu_tanh_float32(a))
+DEFINE_MAP_LOOP(quick_tanh, 1, T, T, tanh_float32(a))
 #undef T
 
-#define QUICK_FUNCTIONS .quick = {[SCALAR_GELU] = quick_gelu, [SCALAR_GELU_TANH] = quick_gelu_tanh}
+#define QUICK_FUNCTIONS                                                                            \
+    .quick = {[SCALAR_GELU] = quick_gelu,                                                          \
+              [SCALAR_GELU_TANH] = quick_gelu_tanh,                                                \
+              [SCALAR_TANH] = quick_tanh}

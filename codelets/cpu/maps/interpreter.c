@@ -54,7 +54,7 @@ struct map_plan {
     map_instruction program[];
 };
 
-static map_loop *find_loop(const nest *nest, const instruction *instruction,
+map_loop *interpreter_loop(const nest *nest, const instruction *instruction,
                            const level_loops *level)
 {
     int typed = instruction->arguments[instruction->function == SCALAR_WHERE];
@@ -206,7 +206,7 @@ weft_error *interpreter_plan(const nest *nest, const level_loops *level, map_pla
     plan->operands = (map_operand *)(plan->program + nest->instruction_count);
     for (int i = 0; i < nest->instruction_count; i++) {
         const instruction *given = &nest->program[i];
-        plan->program[i].loop = find_loop(nest, given, level);
+        plan->program[i].loop = interpreter_loop(nest, given, level);
         if (!plan->program[i].loop && given->function != SCALAR_CAST)
             return error_new(WEFT_UNSUPPORTED, "%s is not defined on %s",
                              scalar_table[given->function].name,
@@ -230,6 +230,7 @@ typedef struct map_frame {
     const nest *nest;
     const map_plan *plan;
     int operand_count;
+    int64_t done; /* the elements from here on that are there already */
     char *scratch;
     char *places[MAX_VALUES];
     const char *held[MAX_OPERANDS]; /* where an operand's chunk or buffer was filled from */
@@ -343,26 +344,50 @@ static char *block_start(const map_frame *frame, char *const *data, int index, i
     return element_at(data[index], begin * operand->strides[frame->plan->axis], operand->size);
 }
 
+static void run_block(map_frame *frame, char *const *data, int64_t begin, int64_t extent)
+{
+    const map_plan *plan = frame->plan;
+    bool is_scattered = plan->operands[0].access == ACCESS_GATHERED;
+    char *result = block_start(frame, data, 0, begin);
+    frame->places[0] = is_scattered ? frame->scratch + plan->operands[0].buffer : result;
+    for (int i = 1; i < frame->operand_count; i++)
+        load_operand(frame, i, block_start(frame, data, i, begin), extent);
+    int64_t count = extent * plan->inner;
+    int64_t body = count & -plan->chunk;
+    if (body)
+        run_program(frame, body);
+    if (body < count)
+        run_tail(frame, body, count - body);
+    if (is_scattered)
+        scatter_block(frame, result, extent);
+}
+
+/* The part of a block that is done may have replaced an input, and then cannot be computed again.
+ * A result with gaps never replaces one. */
+__attribute__((noinline)) static void finish_block(map_frame *frame, char *const *data,
+                                                   int64_t begin, int64_t extent)
+{
+    const map_operand *result = &frame->plan->operands[0];
+    char kept[MAX_BLOCK * sizeof(double)], *start = block_start(frame, data, 0, begin);
+    size_t bytes =
+        result->access == ACCESS_DIRECT ? (size_t)(frame->done * result->loops->size) : 0;
+    memcpy(kept, start, bytes);
+    run_block(frame, data, begin, extent);
+    memcpy(start, kept, bytes);
+}
+
 /* Runs the blocks along the divided axis, at one place on the axes before it. */
 static void run_blocks(map_frame *frame, char *const *data)
 {
     const map_plan *plan = frame->plan;
-    bool is_scattered = plan->operands[0].access == ACCESS_GATHERED;
     int64_t length = frame->nest->dims[plan->axis];
     for (int64_t begin = 0; begin < length; begin += plan->extent) {
         int64_t extent = min_int(plan->extent, length - begin);
-        char *result = block_start(frame, data, 0, begin);
-        frame->places[0] = is_scattered ? frame->scratch + plan->operands[0].buffer : result;
-        for (int i = 1; i < frame->operand_count; i++)
-            load_operand(frame, i, block_start(frame, data, i, begin), extent);
-        int64_t count = extent * plan->inner;
-        int64_t body = count & -plan->chunk;
-        if (body)
-            run_program(frame, body);
-        if (body < count)
-            run_tail(frame, body, count - body);
-        if (is_scattered)
-            scatter_block(frame, result, extent);
+        if (frame->done <= 0)
+            run_block(frame, data, begin, extent);
+        else if (frame->done < extent * plan->inner)
+            finish_block(frame, data, begin, extent);
+        frame->done -= extent * plan->inner;
     }
 }
 
@@ -377,7 +402,7 @@ static void copy_input(const map_plan *plan, char *const *data)
     copy_box(plan->operands[0].loops, data[0], data[1], &walk);
 }
 
-void interpreter_run(const map_plan *plan, char **data, char *scratch)
+void interpreter_run(const map_plan *plan, char **data, char *scratch, int64_t done)
 {
     if (!plan->nest->instruction_count) {
         copy_input(plan, data);
@@ -387,6 +412,7 @@ void interpreter_run(const map_plan *plan, char **data, char *scratch)
     frame.nest = plan->nest;
     frame.plan = plan;
     frame.operand_count = plan->nest->operand_count;
+    frame.done = done;
     frame.scratch = scratch;
     for (int i = 1; i < frame.operand_count; i++)
         frame.held[i] = NULL;

@@ -13,6 +13,16 @@ static char *text_of_backends(void)
     return text;
 }
 
+static char *text_of_compiler(void)
+{
+    const char *file = NULL;
+    weft_error *error = weft_compiler(&file);
+    char *text = error ? text_format("interpreted: %s", weft_error_text(error))
+                       : text_format("compiled when hot, by %s", file);
+    weft_error_free(error);
+    return text;
+}
+
 static void add_devices(text_table *table)
 {
     weft_device_info device;
@@ -38,6 +48,7 @@ status command_devices(const arguments *arguments)
     add_devices(&table);
     table_fact(&table, "vector level", text_format("%s", machine.isa));
     table_fact(&table, "back ends", text_of_backends());
+    table_fact(&table, "fused loops", text_of_compiler());
     table_fact(&table, "host memory", text_of_bytes((double)machine.memory));
     table_fact(&table, "cache of a core", text_of_bytes((double)machine.core_cache));
     table_fact(&table, "shared cache", text_of_bytes((double)machine.shared_cache));

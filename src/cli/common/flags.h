@@ -85,6 +85,7 @@
     X(TF32, "tf32", 0, NULL, "let GPUs round float32 factors to TF32")                             \
     X(BACKEND, "backend", 0, "NAME", "highest kernels: reference, simd, blas or onednn")           \
     X(ISA, "isa", 0, "NAME", "highest vector level: baseline, avx2 or avx512")                     \
+    X(COMPILE, "compile", 0, "WHEN", "compile fused loops: auto (the hot ones), on or off") \
     X(TILE, "tile", 0, "N", "longest tile along an axis that is split")                            \
     X(RANDOM_GRIDS, "random-grids", 0, "SEED", "cut tensors at random, to test the tiling")        \
     X(MEMORY_LIMIT, "memory-limit", 0, "SIZE", "memory for tensors, such as 512M or 1.5G")         \
