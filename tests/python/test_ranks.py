@@ -293,6 +293,13 @@ def test_a_host_program_keeps_its_mpi_and_passes_a_communicator():
     assert sum("not positive definite" in line for line in lines) == 2
 
 
+def test_the_seismic_example_takes_the_same_steps_on_three_ranks():
+    library = [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
+    compile_c(TOP / "examples/seismic.c", *library, "-lm", "-o", "seismic")
+    alone, spread = (launch("-n", count, "./seismic", 200, 2).stdout for count in (1, 3))
+    assert "misfit" in alone and spread == alone
+
+
 def test_one_trace_has_every_rank():
     words, _ = cholesky()
     outputs_on(4, *words, "--trace", "trace.json")

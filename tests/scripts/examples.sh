@@ -14,3 +14,5 @@ fits() {
 fits ode 4 0.01
 # Its posterior's standard deviation is about 0.015.
 fits gaussian_process 6 0.03
+# Its lenses differ from their background by 0.04 and 0.03.
+fits seismic 5 0.005
