@@ -45,6 +45,7 @@ libcore_la_SOURCES += \
 	graph/passes/rematerialize.c \
 	graph/passes/rounding.c \
 	graph/passes/split.c \
+	graph/passes/stencils.c \
 	graph/passes/updates.c \
 	graph/program/gradient_body.c \
 	graph/program/inline.c \

@@ -4,13 +4,14 @@
 #include "graph/passes/long_axis.h"
 #include "graph/passes/patterns.h"
 #include "graph/passes/split.h"
+#include "graph/passes/stencils.h"
 #include "graph/tiled/algorithms.h"
 
 static node *speed_up(node *copy)
 {
-    static rewrite_function *const matchers[] = {match_gelu,        match_normalize,
-                                                 match_log_softmax, match_attention,
-                                                 match_conv_input,  match_conv_weights};
+    static rewrite_function *const matchers[] = {
+        match_gelu,       match_normalize,    match_log_softmax, match_attention,
+        match_conv_input, match_conv_weights, match_stencil};
     bool may_change = dtype_in(copy->dtype, DTYPES_REAL) && !copy->has_twin;
     for (size_t i = 0; i < COUNT_OF(matchers) && may_change; i++) {
         node *found = matchers[i](copy);
