@@ -1,6 +1,7 @@
 libcore_la_SOURCES += \
 	graph/ops/activation.c \
 	graph/ops/attention.c \
+	graph/ops/boxes.c \
 	graph/ops/casts.c \
 	graph/ops/compose.c \
 	graph/ops/control.c \

@@ -1,5 +1,5 @@
 /* Ops that read, write or find elements by index. */
-#include "graph/ops/support.h"
+#include "graph/ops/boxes.h"
 #include "graph/passes/updates.h"
 
 /* Reads the indices. A uint64 is capped, so that a large one is out of range rather than wrap and
@@ -43,16 +43,22 @@ static node *scatter_mean(node *base, node *index, node *updates, int axis)
     return emit_cast(FORMULA("a + b / c", sums[0], sums[1], counts), base->dtype);
 }
 
+enum { REDUCTION_NONE, REDUCTION_ADD, REDUCTION_MEAN = 5 };
+
+static int read_reduction(lowering *op)
+{
+    static const char *const names[] = {"none", "add", "mul", "max", "min", "mean", NULL};
+    return op_choice(op, "reduction", names);
+}
+
 static node *scatter_by_reduction(lowering *op, node *base, node *index, node *updates, int axis)
 {
-    enum { MEAN = 5 };
-    static const char *const names[] = {"none", "add", "mul", "max", "min", [MEAN] = "mean", NULL};
     static const scalar_id numeric[] = {SCALAR_CAST, SCALAR_ADD, SCALAR_MUL, SCALAR_MAX,
                                         SCALAR_MIN};
     static const scalar_id logical[] = {SCALAR_CAST, SCALAR_MAX, SCALAR_MIN, SCALAR_MAX,
                                         SCALAR_MIN};
-    int choice = op_choice(op, "reduction", names);
-    if (choice == MEAN)
+    int choice = read_reduction(op);
+    if (choice == REDUCTION_MEAN)
         return scatter_mean(base, index, updates, axis);
     return emit_scatter((base->dtype == WEFT_BOOL ? logical : numeric)[choice], base, index,
                         updates, axis);
@@ -86,21 +92,6 @@ static void lower_gather_elements(lowering *op)
     node *indices = read_indices(op);
     int axis = read_axis(op);
     op->outputs[0] = emit_gather(indexed_corner(op, indices, axis), indices, axis);
-}
-
-/* `whole`, with `corner` in place of its first elements along every axis. */
-static node *replace_corner(node *whole, node *corner)
-{
-    for (int axis = 0; axis < whole->shape.rank; axis++) {
-        int64_t start[MAX_RANK] = {0};
-        weft_shape rest = corner->shape;
-        start[axis] = corner->shape.dims[axis];
-        rest.dims[axis] = whole->shape.dims[axis] - start[axis];
-        if (rest.dims[axis] > 0)
-            corner =
-                emit_concat((node *[]){corner, emit_slice(whole, start, NULL, &rest)}, 2, axis);
-    }
-    return corner;
 }
 
 /* Checks indices along an axis of this length, and has them count from its start. The check is a
@@ -143,7 +134,8 @@ static void lower_scatter_elements(lowering *op)
     op->outputs[0] =
         corner != data && is_slight_part(node_count(updates), node_count(data))
             ? scatter_into_merged(op, indices, first, axis)
-            : replace_corner(data, scatter_by_reduction(op, corner, indices, updates, axis));
+            : replace_box(data, scatter_by_reduction(op, corner, indices, updates, axis),
+                          (int64_t[MAX_RANK]){0});
 }
 
 /* GatherND and ScatterND, as a gather or a scatter along axis 1. */
@@ -210,6 +202,17 @@ static void lower_scatter_nd(lowering *op)
     flat_access access = flatten_access(op, 0);
     expect_dtype(op, "updates", updates, data->dtype);
     expect_shape(op, "updates", updates, &access.values);
+    int64_t start[MAX_RANK] = {0};
+    weft_shape box;
+    int reduction = read_reduction(op);
+    if (reduction <= REDUCTION_ADD && data->dtype != WEFT_BOOL &&
+        tuples_fill_box(op, start, &box)) {
+        node *part = emit_reshape(updates, &box);
+        if (reduction == REDUCTION_ADD)
+            part = emit_binary(SCALAR_ADD, emit_slice(data, start, NULL, &box), part);
+        op->outputs[0] = replace_box(data, part, start);
+        return;
+    }
     updates = emit_reshape(updates, &access.index->shape);
     node *table = scatter_by_reduction(op, access.table, access.index, updates, 1);
     op->outputs[0] = emit_reshape(table, &data->shape);

@@ -1,9 +1,10 @@
 """Fusion through slices, pads and concats, and blocks that overlap."""
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
-from command import floats
+from command import feed, floats, weft
 from stencils import CONSTANTS, SPELLINGS, write_stencil
 from text_models import assert_close, counters, differentiate, run, write
 
@@ -36,6 +37,55 @@ def test_a_block_goes_through_several_steps_with_no_tensor_between():
     x = floats(2048, 1024)
     figures = counters(model, "--workers", 2, x=x, source=floats(4))
     assert figures["peak_tensor_bytes"] < 1.1 * x.nbytes
+
+
+def check_against_plain(model, **inputs):
+    """Compares y with ONNX Runtime's, and its gradients with those of no rewriting."""
+    assert_close(run(model, **inputs)["y"], ort.InferenceSession(model).run(None, inputs)[0], 1e-6)
+    gradient = differentiate(model, "y", ",".join(inputs), "--cotangent", "y")
+    plain = run(gradient, "--rewrites", "off", **inputs)
+    for name, value in run(gradient, **inputs).items():
+        assert_close(value, plain[name], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "filters"),
+    [
+        ("Conv<pads = [1, 1, 1, 1]>", (1, 1, 90, 70), (1, 1, 3, 3)),
+        ("Conv<pads = [0, 9, 1, 2], dilations = [3, 2]>", (2, 1, 90, 70), (1, 1, 2, 3)),
+        ("Conv<group = 3>", (1, 3, 90, 70), (3, 1, 2, 3)),
+        ("Conv<pads = [4, 0]>", (2, 1, 5000), (1, 1, 5)),
+        ("ConvTranspose<pads = [1, 0, 0, 1, 1, 0]>", (1, 1, 20, 20, 30), (1, 1, 2, 2, 2)),
+        ("AveragePool<kernel_shape = [3, 2], pads = [1, 1, 1, 0]>", (1, 2, 90, 70), None),
+    ],
+)
+def test_a_window_over_few_fields_is_a_fused_sum(node, shape, filters):
+    inputs = {"x": floats(*shape)} | ({"w": floats(*filters)} if filters else {})
+    ports = ", ".join(f"float[] {name}" for name in inputs)
+    model = write(f"g ({ports}) => (float[] y) {{ p = {node}({', '.join(inputs)}) y = Sin(p) }}")
+    assert counters(model, "--workers", 1, **inputs)["steps"] <= 2
+    check_against_plain(model, **inputs)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize(
+    ("ranges", "is_box"),
+    [
+        ((range(1, 39), range(2, 48)), True),
+        ((range(-30, 0),), True),
+        ((range(40), [49]), True),
+        ((range(1, 39, 2), range(2, 48)), False),
+        (([1, 3, 2, 4], range(50)), False),
+    ],
+)
+def test_a_scatter_to_each_place_of_a_box_fuses_with_its_updates(ranges, is_box, reduction):
+    places = np.stack(np.meshgrid(*ranges, indexing="ij"), -1)
+    nodes = f'a = Sin(x) b = Cos(u) y = ScatterND<reduction = "{reduction}">(a, places, b)'
+    model = write(f"g (float[] x, float[] u) => (float[] y) {{ {nodes} }}", places=places)
+    inputs = {"x": floats(40, 50), "u": floats(*places.shape[:-1], *(40, 50)[len(ranges) :])}
+    check_against_plain(model, **inputs)
+    profile = weft("bench", model, "--profile", "--repeat", 1, *feed(**inputs)).stderr
+    assert ("Cos" not in profile) == is_box
 
 
 class Drawing:
