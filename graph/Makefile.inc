@@ -4,6 +4,7 @@ libcore_la_SOURCES += \
 	graph/autodiff/sparse_terms.c \
 	graph/autodiff/vjp.c \
 	graph/autodiff/vjp_linalg.c \
+	graph/autodiff/vjp_sparse.c \
 	graph/autodiff/vjp_spectral.c \
 	graph/builder/builder.c \
 	graph/builder/grad.c \
@@ -44,6 +45,7 @@ libcore_la_SOURCES += \
 	graph/passes/pipeline.c \
 	graph/passes/rematerialize.c \
 	graph/passes/rounding.c \
+	graph/passes/sparse.c \
 	graph/passes/split.c \
 	graph/passes/stencils.c \
 	graph/passes/updates.c \
@@ -53,6 +55,7 @@ libcore_la_SOURCES += \
 	graph/program/lower.c \
 	graph/program/program.c \
 	graph/program/resolver.c \
+	graph/program/sparse_slots.c \
 	graph/program/upgrade_scan.c \
 	graph/tiled/bands.c \
 	graph/tiled/blocking.c \

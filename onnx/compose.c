@@ -63,7 +63,7 @@ static Onnx__Type *compose_type(arena *arena, const weft_port *port)
     Onnx__TensorType *tensor = start_message(arena, &onnx__tensor_type__descriptor, NULL);
     if (!type || !tensor)
         return NULL;
-    type->tensor = tensor;
+    *(port->is_sparse ? &type->sparse_tensor : &type->tensor) = tensor;
     tensor->has_dtype = true;
     tensor->dtype = (int32_t)port->dtype;
     if (port->shape.rank < 0)

@@ -40,8 +40,7 @@ static value_kind kind_of(const Onnx__Type *type)
         return VALUE_SEQUENCE;
     if (type->optional)
         return VALUE_OPTIONAL;
-    return type->has_map || type->has_opaque || type->has_sparse_tensor ? VALUE_OTHER
-                                                                        : VALUE_TENSOR;
+    return type->has_map || type->has_opaque ? VALUE_OTHER : VALUE_TENSOR;
 }
 
 static model_port read_port(const Onnx__Value *message)
@@ -54,8 +53,9 @@ static model_port read_port(const Onnx__Value *message)
     type = port.declared.is_sequence ? type->sequence->element : type;
     if (kind_of(type) != VALUE_TENSOR)
         port.kind = VALUE_OTHER;
-    if (type && type->tensor)
-        read_tensor_type(type->tensor, &port.declared);
+    port.declared.is_sparse = type && !type->tensor && type->sparse_tensor;
+    if (type && (type->tensor || type->sparse_tensor))
+        read_tensor_type(type->tensor ? type->tensor : type->sparse_tensor, &port.declared);
     return port;
 }
 

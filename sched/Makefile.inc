@@ -33,6 +33,9 @@ libcore_la_SOURCES += \
 	sched/interp/predicted_run.c \
 	sched/interp/region.c \
 	sched/interp/scan_stack.c \
+	sched/interp/sparse_call.c \
+	sched/interp/sparse_compress.c \
+	sched/interp/sparse_values.c \
 	sched/interp/sequence.c \
 	sched/interp/stage_cache.c \
 	sched/interp/tape.c \

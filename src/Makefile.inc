@@ -21,6 +21,8 @@ libcore_la_SOURCES += \
 	src/io/npy_header.c \
 	src/io/npz.c \
 	src/io/safetensors.c \
+	src/io/sparse.c \
+	src/io/sparse_file.c \
 	src/io/tensor.c \
 	src/io/tensor_file.c \
 	src/session/agreement.c \
@@ -28,6 +30,7 @@ libcore_la_SOURCES += \
 	src/session/context_pool.c \
 	src/session/feed.c \
 	src/session/options.c \
+	src/session/sparse_ports.c \
 	src/session/session.c \
 	src/settings/settings.c \
 	src/train/checkpoint.c \

@@ -68,6 +68,8 @@ static void differentiate(pullback_builder *builder)
  * should if that is cheap arithmetic on values that are needed anyway, or that are much smaller. */
 static bool is_rematerialized(const node *x, const bool *needed)
 {
+    if (x->kind == NODE_ENTRY_ROWS)
+        return true;
     if (!node_is_reproducible_map(x) || scalar_table[x->parameters->function].cost > 3)
         return false;
     for (int i = 0; i < x->input_count; i++) {

@@ -13,3 +13,5 @@ extern vjp_rule *const vjp_rules[NODE_KIND_COUNT];
  * or not needed, so that the tile algorithms skip those parts. */
 vjp_rule vjp_band, vjp_diagonal, vjp_cholesky, vjp_cholesky_adjoint, vjp_substitute, vjp_lu,
     vjp_solve, vjp_determinant, vjp_qr, vjp_svd, vjp_eigh;
+/* And for sparse matrices. */
+vjp_rule vjp_sparse, vjp_coo_product;

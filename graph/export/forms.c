@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "graph/ir/emit_fourier.h"
+#include "graph/ir/emit_sparse.h"
 
 /* Writes `op` on the first `count` inputs of x, then on `extra` unless that is NULL. */
 static weft_node *write_on_inputs(exporter *exporter, const char *op, const node *x, int count,
@@ -241,6 +242,13 @@ static const char *write_matmul(exporter *exporter, node *x)
         exporter, emit_cast(emit_matmul(widened(x->inputs[0]), widened(x->inputs[1])), x->dtype));
 }
 
+static const char *write_sparse(exporter *exporter, node *x)
+{
+    return write_value(exporter, x->kind == NODE_SPARSE
+                                     ? emit_dense(x)
+                                     : emit_product_spelled_out(product_parts_of(x)));
+}
+
 static const char *write_softmax(exporter *exporter, node *x)
 {
     const char *op = x->parameters->is_logarithm ? "LogSoftmax" : "Softmax";
@@ -412,6 +420,8 @@ static standard_form *const forms[NODE_KIND_COUNT] = {
     [NODE_GATHER] = write_gather,
     [NODE_SCATTER] = write_scatter,
     [NODE_MATMUL] = write_matmul,
+    [NODE_COO_PRODUCT] = write_sparse,
+    [NODE_SPARSE] = write_sparse,
     [NODE_CONV] = write_conv,
     [NODE_POOL] = write_pool,
     [NODE_UNFOLD] = write_unfold,

@@ -2,6 +2,7 @@
 
 #include "graph/autodiff/reverse.h"
 #include "graph/export/reverse.h"
+#include "graph/program/sparse_slots.h"
 
 static node *tensor_value(exporter *exporter, size_t slot)
 {
@@ -251,6 +252,17 @@ static void trace_sequence_map(exporter *exporter, const statement *statement)
     }
 }
 
+/* The gradient in a sparse initializer has its pattern, as it has in a run. */
+static node *keep_to_pattern(exporter *exporter, size_t slot, node *gradient)
+{
+    const model_tensor *stored = exporter->program->slots[slot].stored;
+    if (!stored || !stored_is_sparse_matrix(stored) || exporter->values[slot]->kind != NODE_RESHAPE)
+        return gradient;
+    node *places = emit_stored(exporter->graph, stored->places);
+    node *flat = emit_reshape(gradient, SHAPE(node_count(gradient)));
+    return emit_placed(emit_take(flat, places, 0), places, &gradient->shape);
+}
+
 static void trace_gradient(exporter *exporter, const statement *statement)
 {
     graph *graph = exporter->graph;
@@ -271,7 +283,9 @@ static void trace_gradient(exporter *exporter, const statement *statement)
     node **gradients =
         export_gradients(exporter, &(node_list){&y, 1}, &(node_list){&ones, 1}, &variables);
     for (size_t i = 0; i < variables.count; i++)
-        give(exporter, statement, i + 1, or_zeros(gradients[i], variables.items[i]));
+        give(exporter, statement, i + 1,
+             keep_to_pattern(exporter, statement->inputs[i],
+                             or_zeros(gradients[i], variables.items[i])));
 }
 
 void trace_statement(exporter *exporter, const statement *statement)

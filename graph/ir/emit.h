@@ -109,6 +109,9 @@ node *emit_normalize(node *x, double epsilon);
 node *emit_gather(node *x, node *index, int axis);
 /* NumPy's take: the index's axes replace `axis`. */
 node *emit_take(node *x, node *index, int axis);
+/* Indices along an axis of this length, as int64 that count from its start. One that is out of
+ * range fails the run. */
+node *emit_checked_places(node *indices, int64_t length);
 /* The reverse of gather: `base` with `update`, of the index's shape, combined into it by ADD, MUL,
  * MIN or MAX, or put in its place for CAST, where the last of equal indices wins. */
 node *emit_scatter(scalar_id combine, node *base, node *index, node *update, int axis);
@@ -126,13 +129,6 @@ node *emit_scatter_runs(scalar_id combine, node *base, node *index, node *update
 
 /* NumPy's matmul, with its vectors and broadcast batch axes. */
 node *emit_matmul(node *a, node *b);
-
-/* Zeros of this shape, with a vector of values at their distinct row-major places. */
-node *emit_sparse(node *values, node *places, const weft_shape *shape);
-/* Multiplies two operands of rank 2 or more, of which one is a sparse matrix, from that one's
- * values alone. Returns NULL if neither is sparse. Only emit_matmul, which checks the shapes, may
- * call it. */
-node *emit_sparse_product(node *a, node *b);
 
 /* Windows, with channels last and the shapes of base/step.h. `positions` and `extent` have one
  * length for each spatial axis. */

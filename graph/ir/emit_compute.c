@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "graph/ir/emit.h"
+#include "graph/ir/emit_sparse.h"
+#include "graph/ir/formula.h"
 
 void emit_check_type(const node *x, dtype_set types)
 {
@@ -263,6 +265,16 @@ node *emit_take(node *x, node *index, int axis)
     column.dims[axis] = taken.dims[axis] = node_count(index);
     index = emit_broadcast(emit_reshape(index, &column), &taken);
     return emit_reshape(emit_gather(x, index, axis), &shape);
+}
+
+/* The check is a gather from zeros, which take no memory. */
+node *emit_checked_places(node *indices, int64_t length)
+{
+    graph *graph = indices->graph;
+    node *places = emit_cast(indices, WEFT_INT64);
+    node *check = emit_take(emit_fill(graph, WEFT_INT64, SHAPE(length), 0), places, 0);
+    return FORMULA("where(less(a, 0), a + b, a) + c", places,
+                   emit_integer(graph, WEFT_INT64, length), check);
 }
 
 node *emit_scatter(scalar_id combine, node *base, node *index, node *update, int axis)

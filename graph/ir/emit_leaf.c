@@ -1,4 +1,5 @@
 #include "graph/ir/emit.h"
+#include "graph/ir/emit_sparse.h"
 
 /* Stored tensors up to this size are digested by their contents, so that equal ones are one
  * node. */
@@ -36,7 +37,7 @@ node *emit_constant(graph *graph, weft_dtype dtype, const weft_shape *shape, con
 node *emit_stored(graph *graph, const model_tensor *tensor)
 {
     if (tensor->values)
-        return emit_sparse(emit_stored(graph, tensor->values), emit_stored(graph, tensor->places),
+        return emit_placed(emit_stored(graph, tensor->values), emit_stored(graph, tensor->places),
                            &tensor->shape);
     node draft = constant_draft(graph, tensor->dtype, &tensor->shape);
     if (node_bytes(&draft) <= SMALL_CONSTANT_BYTES)

@@ -2,6 +2,7 @@
  * then the rewrites that the graph's settings ask for are tried. */
 #include <math.h>
 
+#include "graph/ir/emit_sparse.h"
 #include "graph/ir/fast_math.h"
 #include "graph/ir/simplify.h"
 
@@ -43,7 +44,7 @@ static bool only_moves(const node *draft)
         return draft->parameters->function == SCALAR_CAST ||
                draft->parameters->function == SCALAR_WHERE;
     return draft->kind >= NODE_RESHAPE || draft->kind == NODE_COPY || draft->kind == NODE_CONCAT ||
-           draft->kind == NODE_EMBED || draft->kind == NODE_GATHER;
+           draft->kind == NODE_EMBED || draft->kind == NODE_GATHER || draft->kind == NODE_SPARSE;
 }
 
 /* If the draft computes on a storage type, does that in float32; otherwise returns NULL. Most ops
@@ -73,7 +74,9 @@ node *emit_node(graph *graph, const node *draft)
         return emit_constant(graph, draft->dtype, &draft->shape, "");
     if (draft->kind < NODE_VARIABLE && reads_nothing(draft))
         return from_nothing(graph, draft);
-    node *result = widen_computation(graph, draft);
+    node *result = graph->has_sparse ? rewrite_sparse(draft) : NULL;
+    if (!result)
+        result = widen_computation(graph, draft);
     if (!result && graph->settings.simplify)
         result = rewrite_simplify(draft);
     if (!result && graph->settings.fast_math)

@@ -1,4 +1,5 @@
 /* Ops that read, write or find elements by index. */
+#include "graph/ir/emit_sparse.h"
 #include "graph/ops/boxes.h"
 #include "graph/passes/updates.h"
 
@@ -60,8 +61,9 @@ static node *scatter_by_reduction(lowering *op, node *base, node *index, node *u
     int choice = read_reduction(op);
     if (choice == REDUCTION_MEAN)
         return scatter_mean(base, index, updates, axis);
-    return emit_scatter((base->dtype == WEFT_BOOL ? logical : numeric)[choice], base, index,
-                        updates, axis);
+    scalar_id combine = (base->dtype == WEFT_BOOL ? logical : numeric)[choice];
+    node *product = combine == SCALAR_ADD ? match_sparse_product(base, index, updates, axis) : NULL;
+    return product ? product : emit_scatter(combine, base, index, updates, axis);
 }
 
 static void lower_gather(lowering *op)
@@ -94,17 +96,6 @@ static void lower_gather_elements(lowering *op)
     op->outputs[0] = emit_gather(indexed_corner(op, indices, axis), indices, axis);
 }
 
-/* Checks indices along an axis of this length, and has them count from its start. The check is a
- * gather from zeros, which take no memory. */
-static node *checked_places(node *indices, int64_t length)
-{
-    graph *graph = indices->graph;
-    node *places = emit_cast(indices, WEFT_INT64);
-    node *check = emit_take(emit_fill(graph, WEFT_INT64, SHAPE(length), 0), places, 0);
-    return FORMULA("where(less(a, 0), a + b, a) + c", places,
-                   emit_integer(graph, WEFT_INT64, length), check);
-}
-
 /* Scatters into the data with its axes from `first` on merged, rather than into a corner that must
  * then be joined to the rest. A loop can make such an update in place. */
 static node *scatter_into_merged(lowering *op, node *indices, int first, int axis)
@@ -112,9 +103,9 @@ static node *scatter_into_merged(lowering *op, node *indices, int first, int axi
     node *data = op->inputs[0], *places = emit_integer(op->graph, WEFT_INT64, 0);
     for (int other = first; other < data->shape.rank; other++) {
         int64_t length = data->shape.dims[other];
-        places =
-            FORMULA("a * b + c", places, emit_integer(op->graph, WEFT_INT64, length),
-                    other == axis ? checked_places(indices, length) : places_along(indices, other));
+        places = FORMULA("a * b + c", places, emit_integer(op->graph, WEFT_INT64, length),
+                         other == axis ? emit_checked_places(indices, length)
+                                       : places_along(indices, other));
     }
     node *merged =
         scatter_by_reduction(op, merge_axes_from(data, first), merge_axes_from(places, first),
@@ -155,9 +146,9 @@ static node *row_numbers(node *tuples, const int64_t *dims)
         return emit_cast(tuples, WEFT_INT64);
     node *rows = emit_fill(graph, WEFT_INT64, SHAPE(counts[0], counts[1], 1), 0);
     for (int64_t component = 0; component < counts[2]; component++)
-        rows =
-            FORMULA("a * b + c", rows, emit_integer(graph, WEFT_INT64, dims[component]),
-                    checked_places(emit_slice_axis(tuples, 2, component, 1, 1), dims[component]));
+        rows = FORMULA(
+            "a * b + c", rows, emit_integer(graph, WEFT_INT64, dims[component]),
+            emit_checked_places(emit_slice_axis(tuples, 2, component, 1, 1), dims[component]));
     return rows;
 }
 

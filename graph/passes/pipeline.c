@@ -3,6 +3,7 @@
 #include "graph/passes/conv_adjoints.h"
 #include "graph/passes/long_axis.h"
 #include "graph/passes/patterns.h"
+#include "graph/passes/sparse.h"
 #include "graph/passes/split.h"
 #include "graph/passes/stencils.h"
 #include "graph/tiled/algorithms.h"
@@ -28,6 +29,8 @@ node *rewrite_for_planning(node *copy)
         [NODE_BAND] = expand_band,
         [NODE_DIAGONAL] = expand_diagonal,
         [NODE_MATMUL] = expand_product,
+        [NODE_COO_PRODUCT] = expand_coo_product,
+        [NODE_SPARSE] = expand_sparse,
         [NODE_SLICE] = expand_slice,
         [NODE_CHOLESKY] = expand_cholesky,
         [NODE_CHOLESKY_ADJOINT] = expand_cholesky_adjoint,

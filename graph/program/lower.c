@@ -4,6 +4,7 @@
 
 #include "graph/autodiff/reverse.h"
 #include "graph/ops/signature.h"
+#include "graph/program/sparse_slots.h"
 
 enum { SPARE_OUTPUTS = 8 };
 
@@ -86,6 +87,32 @@ static void add_read(stage_builder *builder, stage_port read)
     stage->read_count++;
 }
 
+static node *read_pattern_part(stage_builder *builder, size_t slot)
+{
+    const stage_environment *environment = &builder->request->environment;
+    node *part = table_get(&builder->nodes, slot_key(slot));
+    if (part)
+        return part;
+    slot_type slot_type = environment->describe(environment->context, slot);
+    add_read(builder, (stage_port){slot, slot_type});
+    part = add_input(builder, slot, 0, slot_type.dtype);
+    bind(builder, slot, part);
+    return part;
+}
+
+/* The stage holds for one outline, by which its plan divides the matrix. */
+static node *read_pattern(stage_builder *builder, node *values, sparse_form form)
+{
+    const model_tensor *stored = pattern_initializer(builder->request->program, form);
+    if (stored)
+        return emit_stored_pattern(stored, values, form);
+    node *parts[PATTERN_PARTS];
+    for (size_t i = 0; i < PATTERN_PARTS; i++)
+        parts[i] = read_pattern_part(builder, form.pattern + i);
+    return emit_fed_pattern(parts[PATTERN_STARTS], parts[PATTERN_COLUMNS],
+                            guard_input(builder, parts[PATTERN_OUTLINE]), values, form);
+}
+
 /* Returns a node for what a slot held before the stage, or NULL if it held nothing. */
 static node *read_slot(stage_builder *builder, size_t slot)
 {
@@ -99,6 +126,8 @@ static node *read_slot(stage_builder *builder, size_t slot)
         items[i] = add_input(builder, slot, i, slot_type.dtype);
     if (slot_type.kind == HOLDS_SEQUENCE)
         return emit_sequence(builder->graph, slot_type.dtype, items, slot_type.count);
+    if (slot_type.sparse.pattern)
+        return read_pattern(builder, items[0], slot_type.sparse);
     if (environment->is_shape_derived(environment->context, slot))
         return emit_constant(builder->graph, slot_type.dtype, &items[0]->shape,
                              guard_input(builder, items[0]));
@@ -116,6 +145,9 @@ static node *lookup(stage_builder *builder, size_t index)
     value = read_slot(builder, index);
     if (!value && !slot->stored)
         graph_fail(builder->graph, WEFT_INVALID, "'%s' has no value", slot->name);
+    if (!value && stored_is_sparse_matrix(slot->stored))
+        value = emit_stored_pattern(slot->stored, emit_stored(builder->graph, slot->stored->values),
+                                    (sparse_form){(uint32_t)index});
     if (!value)
         value = emit_stored(builder->graph, slot->stored);
     bind(builder, index, value);
@@ -261,10 +293,12 @@ static void inline_gradient(lowering *op, const statement *statement)
 {
     const block *body = statement->bodies[0];
     size_t variable_count = statement->output_count - body->output_count;
+    node **variables = graph_alloc(op->graph, variable_count, sizeof(node *));
     for (size_t i = 0; i < body->input_count; i++) {
         if (i < variable_count) {
             graph_check(op->graph, gradient_check_type(op->inputs[i]->dtype, "a variable"));
-            op->inputs[i] = emit_variable(op->inputs[i]);
+            variables[i] = emit_variable(sparse_values(op->inputs[i]));
+            op->inputs[i] = emit_sparse_like(op->inputs[i], variables[i]);
         }
         bind(op->stage, body->inputs[i], op->inputs[i]);
     }
@@ -273,10 +307,12 @@ static void inline_gradient(lowering *op, const statement *statement)
     if (!y || y->kind == NODE_SEQUENCE)
         LOWER_FAIL(op, "expected a tensor to differentiate, got a sequence");
     graph_check(op->graph, gradient_check_type(y->dtype, "what is differentiated"));
+    y = sparse_values(y);
     node *ones = emit_fill(op->graph, y->dtype, &y->shape, 1);
-    node **gradients = emit_gradients(op->graph, &y, &ones, 1, op->inputs, variable_count, NULL);
+    node **gradients = emit_gradients(op->graph, &y, &ones, 1, variables, variable_count, NULL);
     for (size_t i = 0; i < variable_count; i++)
-        op->outputs[i + 1] = or_zeros(gradients[i], op->inputs[i]);
+        op->outputs[i + 1] =
+            emit_sparse_like(op->inputs[i], emit_dense(or_zeros(gradients[i], variables[i])));
 }
 
 /* Whether the stage must leave a statement to the interpreter, since it would otherwise hold for
@@ -360,6 +396,11 @@ static void write_slot(stage_builder *builder, size_t slot, node *value)
     bool is_sequence = value->kind == NODE_SEQUENCE;
     slot_type slot_type = {is_sequence ? HOLDS_SEQUENCE : HOLDS_TENSOR, value->dtype,
                            is_sequence ? (size_t)value->input_count : 1};
+    sparse_matrix matrix;
+    if (slot < builder->request->program->slot_count && sparse_find(value, &matrix)) {
+        slot_type.sparse = matrix.form;
+        value = matrix.values;
+    }
     APPEND(builder, stage->writes, stage->write_count, builder->write_capacity,
            ((stage_port){slot, slot_type}));
     stage->write_count++;

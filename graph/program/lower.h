@@ -19,7 +19,8 @@ enum { MAX_ANSWERS = 8 };
 typedef struct slot_type {
     enum { HOLDS_NOTHING, HOLDS_TENSOR, HOLDS_SEQUENCE } kind;
     weft_dtype dtype;
-    size_t count; /* of tensors */
+    size_t count;       /* of tensors */
+    sparse_form sparse; /* if it has a pattern, the tensor holds a sparse matrix's entries */
 } slot_type;
 
 /* Lowering computes nothing and sees no run. It learns about the slots through these callbacks. */

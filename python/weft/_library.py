@@ -38,6 +38,16 @@ class Tensor(ctypes.Structure):
     _fields_ = (("dtype", c_int), ("shape", Shape), ("data", c_void_p))
 
 
+class Sparse(ctypes.Structure):
+    _fields_ = (
+        ("format", c_int),
+        ("values", Tensor),
+        ("rows", Tensor),
+        ("columns", Tensor),
+        ("reserved", c_uint64 * 4),
+    )
+
+
 class Binding(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("tensor", Tensor))
 
@@ -51,6 +61,7 @@ class Port(ctypes.Structure):
         ("has_default", c_bool),
         ("is_sequence", c_bool),
         ("is_optional", c_bool),
+        ("is_sparse", c_bool),
         ("reserved", c_uint64 * 8),
     )
 

@@ -2,19 +2,29 @@
 
 import ctypes
 import functools
+import importlib
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from weft._library import MAX_RANK, Binding, Code, Error, Tensor, decode, encode, library
+from weft._library import MAX_RANK, Binding, Code, Error, Sparse, Tensor, decode, encode, library
+
+
+class SparseMatrix(Protocol):
+    """An array or a matrix of scipy.sparse, which the package does not depend on."""
+
+    def tocsr(self) -> Any: ...
+
 
 Array: TypeAlias = NDArray[Any]
-Feed: TypeAlias = Mapping[str, ArrayLike | Sequence[ArrayLike] | None]
+Feed: TypeAlias = Mapping[str, ArrayLike | Sequence[ArrayLike] | SparseMatrix | None]
 
-INT64, STRING, BOOL, SEQUENCE, NONE = 7, 8, 9, 64, 65
+INT64, STRING, BOOL, FLOAT16, SEQUENCE, NONE, SPARSE = 7, 8, 9, 10, 64, 65, 67
+# By weft_sparse_format: SciPy's name, and the attributes that have the rows and the columns.
+SPARSE_FORMATS = {"csr": ("indptr", "indices"), "csc": ("indices", "indptr"), "coo": ("row", "col")}
 # By weft_dtype: NumPy's name, and ONNX's.
 TYPES = {
     1: ("float32", "float"),
@@ -26,7 +36,7 @@ TYPES = {
     INT64: ("int64", "int64"),
     STRING: ("object", "string"),
     BOOL: ("bool", "bool"),
-    10: ("float16", "float16"),
+    FLOAT16: ("float16", "float16"),
     11: ("float64", "double"),
     12: ("uint32", "uint32"),
     13: ("uint64", "uint64"),
@@ -128,6 +138,8 @@ class Bindings:
     def feed(self, tensor: Tensor, value: Any, declared: int, is_sequence: bool) -> None:
         if value is None:
             tensor.dtype = NONE
+        elif hasattr(value, "tocsr"):
+            self._feed_sparse(tensor, value, declared)
         elif is_sequence and isinstance(value, list | tuple):
             items = (Tensor * len(value))()
             for item, element in zip(items, value, strict=True):
@@ -142,6 +154,19 @@ class Bindings:
         if _converts(tensor.dtype, declared):
             library.weft_tensor_convert(Tensor.from_buffer_copy(tensor), declared, tensor)
             self._others.append(Allocation(tensor))
+
+    def _feed_sparse(self, tensor: Tensor, matrix: Any, declared: int) -> None:
+        if matrix.ndim != 2:
+            problem = f"expected a sparse matrix to have 2 axes, got shape {list(matrix.shape)}"
+            raise Error(problem, Code.UNSUPPORTED)
+        matrix = matrix if matrix.format in SPARSE_FORMATS else matrix.tocsr()
+        parts = (Sparse * 1)(Sparse(list(SPARSE_FORMATS).index(matrix.format)))
+        rows, columns = (getattr(matrix, name) for name in SPARSE_FORMATS[matrix.format])
+        self._feed_tensor(parts[0].values, matrix.data, declared)
+        self.point_at(parts[0].rows, rows)
+        self.point_at(parts[0].columns, columns)
+        tensor.dtype, tensor.shape.rank, tensor.shape.dims[:2] = SPARSE, 2, matrix.shape
+        self._own(tensor, parts)
 
     def _own(self, tensor: Tensor, data: ctypes.Array[Any]) -> None:
         self._others.append(data)
@@ -163,13 +188,27 @@ class Allocation:
     def __del__(self) -> None:
         self._free(self._tensor)
 
-    def value(self) -> Array | list[Array] | None:
+    def value(self) -> Array | list[Array] | SparseMatrix | None:
         tensor = self._tensor
         if tensor.dtype == NONE:
             return None
+        if tensor.dtype == SPARSE:
+            return self._sparse(tensor)
         if tensor.dtype != SEQUENCE:
             return self._array(tensor)
         return [self._array(x) for x in (Tensor * tensor.shape.dims[0]).from_address(tensor.data)]
+
+    def _sparse(self, tensor: Tensor) -> SparseMatrix:
+        try:
+            kind = importlib.import_module("scipy.sparse").csr_array
+        except ImportError:
+            raise Error("a sparse output needs the package scipy", Code.UNSUPPORTED) from None
+        parts = Sparse.from_address(tensor.data)
+        values, starts, columns = map(self._array, (parts.values, parts.rows, parts.columns))
+        if parts.values.dtype == FLOAT16 or parts.values.dtype >= FIRST_OF_ML_DTYPES:
+            values = values.astype(np.float32)  # SciPy has no narrower type
+        matrix: SparseMatrix = kind((values, columns, starts), tuple(tensor.shape.dims[:2]))
+        return matrix
 
     def _array(self, tensor: Tensor) -> Array:
         shape = tuple(tensor.shape.dims[: tensor.shape.rank])

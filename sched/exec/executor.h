@@ -84,6 +84,9 @@ weft_error *executor_visit_parts(executor *executor, tensor *tensor, part_visito
 weft_error *executor_meet(executor *executor);
 /* Waits until this much more memory is free, or fails. */
 weft_error *executor_make_room(executor *executor, size_t bytes);
+/* Wakes the workers. StarPU starts when it is first needed, so a small model never pays for that.
+ */
+weft_error *executor_enter(executor *executor);
 /* Waits for every task. */
 void executor_drain(executor *executor);
 /* Makes the run fail, unless `error` is NULL. Takes the error. Any thread may call this. */
@@ -97,9 +100,6 @@ weft_error *executor_take_failure(executor *executor);
 weft_error *executor_finish(executor *executor, weft_error *error);
 
 /* For the other files of sched/exec/ alone. */
-/* Wakes the workers. StarPU starts when it is first needed, so a small model never pays for that.
- */
-weft_error *executor_enter(executor *executor);
 /* As executor_fail, but earlier tasks than `order` still run. The lowest order's error is kept. */
 void executor_fail_at(executor *executor, weft_error *error, int64_t order);
 /* Makes the run fail if another rank has failed, or the caller wants to stop. */

@@ -19,14 +19,12 @@ typedef struct builtin_key {
 typedef struct builtin_request {
     const builtin_key *key;
     const weft_shape *shape;
-    function *function;
 } builtin_request;
 
-static void build(void *context)
+static void build(function *function, const void *context)
 {
     const builtin_request *request = context;
     const builtin_key *key = request->key;
-    function *function = request->function;
     node **nodes = graph_alloc(function->graph, 3, sizeof(node *));
     *function =
         (struct function){function->graph, nodes, key->kind == BUILTIN_ADD ? 2 : 1, nodes + 2, 1};
@@ -44,14 +42,22 @@ static void build(void *context)
         nodes[2] = emit_slice_axis(nodes[2], (int)key->to, length - 1, -1, length);
 }
 
-static weft_error *call_builtin(runtime *runtime, builtin_key key, const weft_shape *shape,
-                                value *inputs, value *output)
+typedef struct building {
+    builtin_builder *build;
+    function *function;
+    const void *context;
+} building;
+
+static void build_guarded(void *context)
 {
-    key.dtype = inputs[0].tensor->dtype;
-    key.rank = shape->rank;
-    memcpy(key.dims, shape->dims, (size_t)shape->rank * sizeof *key.dims);
-    digest hash = digest_of(&key, sizeof key);
-    callable *builtin = table_get(&runtime->builtins, hash);
+    const building *building = context;
+    building->build(building->function, building->context);
+}
+
+weft_error *builtin_call(runtime *runtime, digest key, builtin_builder *builder,
+                         const void *context, value *inputs, value *output)
+{
+    callable *builtin = table_get(&runtime->builtins, key);
     if (builtin)
         return runtime_call(runtime, builtin, inputs, output);
 
@@ -60,13 +66,23 @@ static weft_error *call_builtin(runtime *runtime, builtin_key key, const weft_sh
         return error_no_memory();
     graph *graph = builtin->function.graph = graph_create(runtime_graph_settings(runtime));
     weft_error *error =
-        graph ? graph_guard(graph, build, &(builtin_request){&key, shape, &builtin->function})
+        graph ? graph_guard(graph, build_guarded, &(building){builder, &builtin->function, context})
               : error_no_memory();
-    if (!error && table_put(&runtime->builtins, hash, builtin))
+    if (!error && table_put(&runtime->builtins, key, builtin))
         return runtime_call(runtime, builtin, inputs, output);
     callable_destroy(runtime, builtin);
     memory_free(builtin);
     return error ? error : error_no_memory();
+}
+
+static weft_error *call_builtin(runtime *runtime, builtin_key key, const weft_shape *shape,
+                                value *inputs, value *output)
+{
+    key.dtype = inputs[0].tensor->dtype;
+    key.rank = shape->rank;
+    memcpy(key.dims, shape->dims, (size_t)shape->rank * sizeof *key.dims);
+    return builtin_call(runtime, digest_of(&key, sizeof key), build,
+                        &(builtin_request){&key, shape}, inputs, output);
 }
 
 weft_error *builtin_add(runtime *runtime, value a, value b, value *sum)

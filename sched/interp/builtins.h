@@ -4,6 +4,12 @@
 
 #include "sched/interp/interpreter.h"
 
+/* Fills a function that has only its graph, under that graph's guard. */
+typedef void builtin_builder(function *function, const void *context);
+
+/* As runtime_call, for a function of one output. It is built if its key is new. */
+weft_error *builtin_call(runtime *runtime, digest key, builtin_builder *builder,
+                         const void *context, value *inputs, value *output);
 /* Takes the references to both terms. */
 weft_error *builtin_add(runtime *runtime, value a, value b, value *sum);
 /* `*filled` must be empty. */

@@ -4,6 +4,7 @@
 #include "sched/interp/call_record.h"
 #include "sched/interp/phases.h"
 #include "sched/interp/predicted_run.h"
+#include "sched/interp/sparse_call.h"
 #include "sched/predict/prediction.h"
 
 void callable_count(runtime *runtime, callable *callable)
@@ -21,6 +22,7 @@ void callable_count(runtime *runtime, callable *callable)
 size_t callable_bytes(const callable *callable)
 {
     size_t bytes = callable->bytes;
+    bytes += callable->sparse ? callable_bytes(&callable->sparse->compressed) : 0;
     for (size_t i = 0; i < phase_count(callable); i++)
         bytes += callable_bytes(&callable->phased->callables[i]);
     for (const derivative *each = callable->derivatives; each; each = each->next) {
@@ -33,6 +35,8 @@ size_t callable_bytes(const callable *callable)
 
 void callable_drop_plans(runtime *runtime, callable *callable)
 {
+    if (callable->sparse)
+        callable_drop_plans(runtime, &callable->sparse->compressed);
     for (size_t i = 0; i < phase_count(callable); i++)
         callable_drop_plans(runtime, &callable->phased->callables[i]);
     for (derivative *each = callable->derivatives; each; each = each->next) {
@@ -66,6 +70,8 @@ void callable_destroy(runtime *runtime, callable *callable)
 {
     phases_free(runtime, callable->phased);
     callable->phased = NULL;
+    sparse_call_free(runtime, callable->sparse);
+    callable->sparse = NULL;
     while (callable->derivatives) {
         derivative *derivative = callable->derivatives;
         callable->derivatives = derivative->next;
@@ -117,6 +123,10 @@ weft_error *callable_execute(runtime *runtime, callable *callable, value *inputs
         return phases_run(runtime, callable, inputs, outputs);
     if (runtime->prediction)
         return predicted_call(runtime, callable, inputs, outputs);
+    bool is_done = false;
+    TRY(sparse_call_try(runtime, callable, inputs, outputs, &is_done));
+    if (is_done)
+        return NULL;
     TRY(admission_check(runtime, callable, outputs));
     const plan *plan = callable->plan;
     tensor **tensors = memory_zeroed(plan->tensor_count, sizeof(tensor *));

@@ -1,7 +1,9 @@
 #include "sched/interp/interpreter.h"
 
+#include "graph/program/sparse_slots.h"
 #include "sched/interp/admission.h"
 #include "sched/interp/builtins.h"
+#include "sched/interp/sparse_call.h"
 #include "sched/interp/stage_cache.h"
 #include "sched/memory/rss_watch.h"
 #include "sched/mpi/ranks.h"
@@ -23,6 +25,12 @@ static weft_error *limit_memory(runtime *runtime)
     return is_confined ? rss_watch_start(options->memory_limit, &runtime->rss_watch) : NULL;
 }
 
+static double stored_bytes(const model_tensor *stored)
+{
+    const model_tensor *held = stored_is_sparse_matrix(stored) ? stored->values : stored;
+    return (double)shape_bytes(&held->shape, held->dtype);
+}
+
 weft_error *runtime_init(runtime *runtime, const program *program, const weft_options *options,
                          weights *weights)
 {
@@ -30,10 +38,10 @@ weft_error *runtime_init(runtime *runtime, const program *program, const weft_op
         .program = program, .options = *options, .weights = weights, .next_tape_id = 1};
     for (const struct slot *slot = program->slots; slot < program->slots + program->slot_count;
          slot++)
-        if (slot->stored)
-            runtime->stored_bytes += (double)shape_bytes(&slot->stored->shape, slot->stored->dtype);
+        runtime->stored_bytes += slot->stored ? stored_bytes(slot->stored) : 0;
     executor_init(&runtime->executor, &runtime->options);
-    runtime->frame = memory_zeroed(program->slot_count + MAX_ANSWERS, sizeof *runtime->frame);
+    runtime->frame = memory_zeroed(pattern_of_input(program, program->main->input_count),
+                                   sizeof *runtime->frame);
     return runtime->frame ? limit_memory(runtime) : error_no_memory();
 }
 
@@ -143,6 +151,8 @@ weft_error *frame_get(runtime *runtime, size_t slot, value *result)
         return error_new(WEFT_UNSUPPORTED, "'%s': type %s is not supported", info->name,
                          weft_dtype_name(stored->dtype));
     store *store = runtime_store(runtime);
+    result->sparse = (sparse_form){stored_is_sparse_matrix(stored) ? (uint32_t)slot : 0};
+    stored = result->sparse.pattern ? stored->values : stored;
     if (stored->values || (uintptr_t)stored->bytes % size) {
         TRY(tensor_from(store, stored->dtype, &stored->shape, NULL, &result->tensor));
         model_tensor_copy(stored, result->tensor->data);
@@ -176,6 +186,7 @@ weft_error *runtime_finish(runtime *runtime, weft_error *error)
         values_clear(runtime_store(runtime), &entry->value, 1);
         entry->is_listed = false;
     }
+    sparse_calls_forget(runtime);
     error = executor_finish(&runtime->executor, error);
     /* What is still counted is the outputs, which are the caller's now. */
     runtime_store(runtime)->live_bytes = 0;

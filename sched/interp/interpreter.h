@@ -3,7 +3,9 @@
  * Everything that computes is a call of a function (call.h, builtins.h), which must fit in memory
  * (admission.h) and is recorded on the tapes of the gradients being taken (tape.h, call_record.h).
  * region.h runs the statements that have bodies, with loop.h, loop_checkpoint.h and scan_stack.h
- * for loops. In those, phases.h updates tensors in place, and sequence.h sequences.
+ * for loops. In those, phases.h updates tensors in place, and sequence.h sequences, and
+ * sparse_call.h compresses the matrices that stay the same. sparse_values.h has the values that are
+ * sparse.
  *
  * A function that gives values gives references to them. When it fails it may have given some. */
 #pragma once
@@ -21,6 +23,7 @@ typedef struct callable {
     const bool *is_captured;
     bool has_sought_updates;
     struct phased_call *phased; /* if it has such updates; it then has no plan of its own */
+    struct sparse_call *sparse; /* if it has products of sparse matrices, once it has been called */
     plan *plan;
     struct derivative *derivatives;
     size_t bytes; /* of the graph and the plan, as the runtime has counted them */
@@ -71,6 +74,7 @@ typedef struct runtime {
     table stages;                 /* lists of cached stages, by where they start */
     struct cached_stage *evicted; /* which a tape or a task may still need */
     table builtins;               /* the callables of builtins.h, by what they do */
+    table matrix_memos;           /* of this run: see sparse_call.h */
     size_t plan_bytes;            /* of all callables */
     size_t trimmed_bytes;         /* `plan_bytes` when the stages were last trimmed */
     double stored_bytes;          /* of the model's weights */

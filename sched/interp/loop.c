@@ -6,6 +6,7 @@
 #include "sched/interp/loop_checkpoint.h"
 #include "sched/interp/loop_sample.h"
 #include "sched/interp/region.h"
+#include "sched/interp/sparse_values.h"
 #include "sched/interp/stage_cache.h"
 
 static bool is_scan(const loop *loop)
@@ -79,7 +80,10 @@ static weft_error *call_body(const loop_iterator *iterator, value *inputs, value
             runtime->is_dry ? value_share(iterator->state[i]) : value_take(&iterator->state[i]);
     for (size_t i = 0; i < loop->source_count; i++)
         TRY(unstack_row(runtime, &loop->sources[i], iterator->next - iterator->skipped, next++));
-    return block_call(runtime, body, inputs, outputs);
+    TRY(block_call(runtime, body, inputs, outputs));
+    for (size_t i = loop->state_count; i < body->output_count; i++)
+        TRY(in_context(loop, value_make_dense(runtime, &outputs[i])));
+    return NULL;
 }
 
 static weft_error *emit(loop_iterator *iterator, size_t index, value row)
@@ -186,6 +190,7 @@ static weft_error *start_scan(loop_iterator *iterator, value *inputs)
     iterator->state = inputs;
     for (size_t i = 0; i < loop->source_count; i++) {
         value *source = &inputs[loop->state_count + i];
+        TRY(value_make_dense(loop->runtime, source));
         TRY(move_scanned_axis(loop, true, i, source));
         int64_t length = source->tensor->shape.dims[0];
         if (i && length != iterator->end)

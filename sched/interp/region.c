@@ -3,6 +3,7 @@
 #include "graph/autodiff/reverse.h"
 #include "sched/interp/builtins.h"
 #include "sched/interp/loop.h"
+#include "sched/interp/sparse_values.h"
 #include "sched/interp/stage_cache.h"
 #include "sched/interp/tape.h"
 
@@ -10,6 +11,9 @@ weft_error *region_scalar(runtime *runtime, value value, weft_dtype dtype, const
                           int64_t *result)
 {
     tensor *tensor = value.tensor;
+    if (value.sparse.pattern)
+        return error_new(WEFT_INVALID, "expected %s to be one %s, got a sparse matrix", role,
+                         weft_dtype_name(dtype));
     if (tensor->is_sequence || tensor->dtype != dtype || shape_count(&tensor->shape) != 1)
         return error_new(WEFT_INVALID, "expected %s to be one %s, got %s %s", role,
                          weft_dtype_name(dtype), weft_dtype_name(tensor->dtype),
@@ -65,6 +69,7 @@ static weft_error *map_items(runtime *runtime, const statement *statement, value
                                                                      : inputs[i]);
         TRY(block_call(runtime, body, arguments, outputs));
         for (size_t i = 0; i < body->output_count; i++) {
+            TRY(value_make_dense(runtime, &outputs[i]));
             items[i * length + item] = outputs[i];
             outputs[i] = (value){0};
         }
@@ -118,6 +123,7 @@ static weft_error *differentiate(tape *tape, const statement *statement, value *
         const tensor *x = inputs[i].tensor;
         TRY(check_differentiable(statement, x, "a variable"));
         TRY(tensor_create(store, x->dtype, &x->shape, &variables[i].tensor));
+        variables[i].sparse = inputs[i].sparse;
         inputs[i].ids.at[tape->level] = first_id + i;
     }
     TRY(block_call(runtime, body, inputs, outputs + count));
@@ -137,6 +143,7 @@ static weft_error *differentiate(tape *tape, const statement *statement, value *
                                                             : tape_take(tape, first_id + i);
         if (!outputs[i + 1].tensor)
             TRY(builtin_fill(runtime, x->dtype, &x->shape, 0, &outputs[i + 1]));
+        outputs[i + 1].sparse = variables[i].sparse;
     }
     return NULL;
 }

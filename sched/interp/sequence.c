@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "sched/interp/sparse_values.h"
 #include "sched/predict/prediction.h"
 #include "sched/prices/prices.h"
 
@@ -102,6 +103,8 @@ weft_error *list_op_run(runtime *runtime, const statement *statement)
     for (size_t i = 1; i < statement->input_count && !error; i++)
         error = frame_get(runtime, statement->inputs[i], &inputs[i]);
     frame_clear(runtime, statement->last_reads, statement->last_read_count);
+    if (!error)
+        error = value_make_dense(runtime, &inputs[1]);
     if (!error)
         error = apply(runtime, statement->entry->list_op, inputs, &result);
     if (!error)

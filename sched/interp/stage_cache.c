@@ -29,11 +29,12 @@ static value *item_of(const runtime *runtime, size_t slot, size_t item)
 
 static slot_type describe(void *context, size_t slot)
 {
-    const tensor *tensor = ((runtime *)context)->frame[slot].value.tensor;
+    const value *held = &((runtime *)context)->frame[slot].value;
+    const tensor *tensor = held->tensor;
     if (!tensor)
         return (slot_type){HOLDS_NOTHING};
     return tensor->is_sequence ? (slot_type){HOLDS_SEQUENCE, tensor->dtype, tensor->item_count}
-                               : (slot_type){HOLDS_TENSOR, tensor->dtype, 1};
+                               : (slot_type){HOLDS_TENSOR, tensor->dtype, 1, held->sparse};
 }
 
 static const weft_shape *shape_of(void *context, size_t slot, size_t item)
@@ -72,6 +73,8 @@ static weft_error *stage_fits(runtime *runtime, const stage *stage, bool *fits)
     for (const stage_port *read = stage->reads; read < stage->reads + stage->read_count; read++) {
         slot_type held = describe(runtime, read->slot);
         if (held.kind != read->slot_type.kind || held.dtype != read->slot_type.dtype ||
+            held.sparse.pattern != read->slot_type.sparse.pattern ||
+            held.sparse.is_transposed != read->slot_type.sparse.is_transposed ||
             (held.count != read->slot_type.count && !read->takes_no_items))
             return NULL;
         for (size_t item = 0; item < read->slot_type.count; item++, input++) {
@@ -264,7 +267,7 @@ static weft_error *bind_targets(runtime *runtime, cached_stage *cached, value *o
         size_t slot = stage->writes[i].slot;
         weft_tensor *target = runtime->frame[slot].target;
         slot_type written = stage->writes[i].slot_type;
-        if (written.kind != HOLDS_TENSOR || written.dtype == WEFT_STRING)
+        if (written.kind != HOLDS_TENSOR || written.dtype == WEFT_STRING || written.sparse.pattern)
             continue;
         if (runtime->prediction)
             TRY(predicted_target(runtime, slot, stage->function.outputs[index],
@@ -290,6 +293,7 @@ static weft_error *keep_outputs(runtime *runtime, const stage *stage, const valu
                                 write->slot_type.count, &kept.tensor));
         else
             kept = value_share(*outputs);
+        kept.sparse = write->slot_type.sparse;
         TRY(frame_set(runtime, write->slot, kept));
     }
     return NULL;

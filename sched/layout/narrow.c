@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/sparse.h"
+
 /* Narrows the operands for one range along an axis of the result. The caller narrows the result. */
 typedef void narrowing(narrowed_step *narrowed, int axis, extent range);
 
@@ -152,6 +154,31 @@ static void narrow_scatter(narrowed_step *narrowed, int axis, extent range)
     narrow_operand(narrowed, 1, axis, range);
 }
 
+/* Some rows of a matrix in CSR form read their own entries, and the rows of the factor that those
+ * name. Without an outline, those are taken to be all. */
+static void narrow_compressed_rows(narrowed_step *narrowed, int axis, extent range)
+{
+    step *step = &narrowed->step;
+    narrow_operand(narrowed, SPARSE_BASE, axis, range);
+    narrow_operand(narrowed, SPARSE_ROWS, axis, (extent){range.begin, range.end + 1});
+    if (!step->outline) {
+        step->index_length = narrowed->operands[0].shape.dims[axis];
+        return;
+    }
+    sparse_reach reach = sparse_outline_reach(step->outline, range);
+    narrow_operand(narrowed, SPARSE_VALUES, axis, reach.entries);
+    narrow_operand(narrowed, SPARSE_COLUMNS, axis, reach.entries);
+    narrow_operand(narrowed, SPARSE_FACTOR, axis, reach.columns);
+    step->first_entry = reach.entries.begin;
+    step->first_column = reach.columns.begin;
+}
+
+static void narrow_entries(narrowed_step *narrowed, int axis, extent range)
+{
+    (void)axis;
+    narrowed->step.first_entry = range.begin;
+}
+
 static void narrow_epilogue(narrowed_step *narrowed, int axis, extent range)
 {
     const epilogue *epilogue = &narrowed->step.epilogue;
@@ -201,6 +228,9 @@ static const primitive_axes axes[PRIMITIVE_COUNT] = {
     [PRIMITIVE_EMBED] = {.own = narrow_embed, .inner = narrow_embed},
     [PRIMITIVE_SCATTER] = {.own = narrow_scatter, .inner = narrow_all},
     [PRIMITIVE_MATMUL] = {.last = narrow_right_factor},
+    [PRIMITIVE_COO_PRODUCT] = {.outer = narrow_scatter},
+    [PRIMITIVE_CSR_PRODUCT] = {.outer = narrow_compressed_rows},
+    [PRIMITIVE_ENTRY_ROWS] = {.outer = narrow_entries},
     [PRIMITIVE_CONV] = {.outer = narrow_window, .last = narrow_filters},
     [PRIMITIVE_POOL] = {.outer = narrow_window},
     [PRIMITIVE_UNFOLD] = {.outer = narrow_window},

@@ -1,5 +1,6 @@
 #include "sched/layout/rules.h"
 
+#include "base/sparse.h"
 #include "graph/ir/emit_custom.h"
 #include "graph/ir/emit_linalg.h"
 
@@ -273,6 +274,30 @@ static view dense_view(layout *layout, view source)
     return source;
 }
 
+/* Only the base follows the rows. What a part reads of the others is sched/layout/narrow.c's. */
+static void lay_out_sparse_product(layout *layout, node *x, view *result)
+{
+    bool is_compressed = x->kind == NODE_CSR_PRODUCT;
+    int count = is_compressed ? SPARSE_ROWS : x->input_count;
+    view sources[SPARSE_GREATEST_ROWS + 1];
+    for (int i = 1; i <= count; i++)
+        sources[i] = i == SPARSE_BASE || i == SPARSE_VALUES
+                         ? *layout->inputs[i - 1]
+                         : dense_view(layout, *layout->inputs[i - 1]);
+    scheduled_step *scheduled = add_step(layout, x, NULL, count, result);
+    scheduled_keep_outer(scheduled, 1);
+    for (int i = 1; i <= count; i++)
+        scheduled_add_operand(scheduled, &sources[i], i == SPARSE_BASE);
+    scheduled->step.run_length = x->parameters ? x->parameters->run_length : 0;
+    scheduled->step.outline = count < x->input_count ? x->inputs[count]->data : NULL;
+}
+
+static void lay_out_entry_rows(layout *layout, node *x, view *result)
+{
+    view starts = dense_view(layout, *layout->inputs[0]);
+    scheduled_add_operand(add_unmerged_step(layout, x, 1, result), &starts, 0);
+}
+
 static void lay_out_conv_adjoint(layout *layout, node *x, view *result)
 {
     bool gives_weights = x->kind == NODE_CONV_WEIGHTS;
@@ -360,6 +385,9 @@ void lay_out_primitive(layout *layout, node *x, view *result)
         [NODE_GATHER] = lay_out_gather,
         [NODE_SCATTER] = lay_out_along_axis,
         [NODE_MATMUL] = lay_out_matmul,
+        [NODE_COO_PRODUCT] = lay_out_sparse_product,
+        [NODE_CSR_PRODUCT] = lay_out_sparse_product,
+        [NODE_ENTRY_ROWS] = lay_out_entry_rows,
         [NODE_CONV] = lay_out_window,
         [NODE_POOL] = lay_out_window,
         [NODE_UNFOLD] = lay_out_window,

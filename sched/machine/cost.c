@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/fourier.h"
+#include "base/sparse.h"
 
 const rates nominal_core = {.product_flops = 100,
                             .other_flops = 25,
@@ -115,8 +116,37 @@ static load scatter_load(const step *step)
                   .calls = 1};
 }
 
+double sparse_share(const step *step)
+{
+    return step->index_length ? (double)step->operands[0].shape.dims[0] / (double)step->index_length
+                              : 1;
+}
+
+/* An entry takes about 0.6 ns in a compressed row, and twice that by its coordinates. */
+static load sparse_product_load(const step *step)
+{
+    const operand *operands = step->operands, *result = operands;
+    double share = sparse_share(step), width = (double)result->shape.dims[1];
+    double entries = share * (double)operands[SPARSE_VALUES].shape.dims[0];
+    bool is_compressed = step->primitive == PRIMITIVE_CSR_PRODUCT;
+    return (load){.other_flops = entries * ((is_compressed ? 8 : 20) + 2 * width) +
+                                 2 * (double)shape_count(&result->shape),
+                  .bytes = operand_bytes(result) + operand_bytes(&operands[SPARSE_BASE]) +
+                           entries * width * (double)weft_dtype_size(result->dtype) / 2 +
+                           share * operand_bytes(&operands[SPARSE_VALUES]) +
+                           share * operand_bytes(&operands[SPARSE_COLUMNS]) +
+                           (is_compressed ? 1 : share) * operand_bytes(&operands[SPARSE_ROWS]),
+                  .calls = 1};
+}
+
 load step_load(const step *step)
 {
+    if (step_is_sparse_product(step))
+        return sparse_product_load(step);
+    if (step->primitive == PRIMITIVE_ENTRY_ROWS)
+        return (load){.other_flops = 12 * (double)shape_count(&step->operands[0].shape),
+                      .bytes = operand_bytes(&step->operands[0]),
+                      .calls = 1};
     if (step->primitive == PRIMITIVE_SORT)
         return sort_load(step);
     if (step->primitive == PRIMITIVE_SCATTER)

@@ -57,6 +57,13 @@ static inline bool step_is_product(const step *step)
     return step->primitive == PRIMITIVE_MATMUL || step->primitive == PRIMITIVE_CONV;
 }
 
+static inline bool step_is_sparse_product(const step *step)
+{
+    return step->primitive == PRIMITIVE_COO_PRODUCT || step->primitive == PRIMITIVE_CSR_PRODUCT;
+}
+
+/* The share of its entries that a sparse product is taken to use, where it cannot tell which. */
+double sparse_share(const step *step);
 /* The bytes of an operand's distinct elements. */
 double operand_bytes(const operand *operand);
 load step_load(const step *step);

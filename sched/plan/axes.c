@@ -76,6 +76,9 @@ static void choose_rows(const planner *planner, scheduled_step *scheduled)
     int *count = &scheduled->row_axes;
     if (step->primitive == PRIMITIVE_FFT)
         scheduled->least_part = fmin(FOURIER_LINES / step_fourier_lines(step), 1);
+    /* Each range of rows may have to look at all the entries, so there is one for each worker. */
+    if (step->primitive == PRIMITIVE_COO_PRODUCT)
+        scheduled->least_part = 1.0 / planner->options->workers;
     /* A part of a piecewise step takes fewer calls if it has whole lines. */
     for (*count = step->patches ? 1 : step->outer; axis_can_be_row(step, *count); ++*count) {
         if (!cuts_all && !is_worth_cutting(planner, scheduled, *count))

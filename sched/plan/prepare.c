@@ -179,12 +179,14 @@ static bool prepare(planner *planner, const narrowed_step *narrowed, prepared_st
 static digest narrowed_key(const narrowed_step *narrowed, device_kind kind)
 {
     const step *step = &narrowed->step;
-    int64_t words[8 + MAX_RANK * (2 + 2 * MAX_OPERANDS)];
+    int64_t words[10 + MAX_RANK * (2 + 2 * MAX_OPERANDS)];
     int64_t *next = words;
     *next++ = (int64_t)narrowed->buffers[0]->writer->index * DEVICE_KIND_COUNT + kind;
     *next++ = step->primitive;
     *next++ = step->window.pad[0];
     *next++ = step->first_index;
+    *next++ = step->first_entry;
+    *next++ = step->first_column;
     /* A kernel may pack a product's weights, and so each range of them has a state of its own. */
     if (step_is_product(step) && narrowed->buffers[2]->constant) {
         *next++ = narrowed->first_column;
@@ -228,6 +230,7 @@ const prepared_step *prepare_step(planner *planner, const narrowed_step *narrowe
     *prepared = (prepared_step){narrowed->step, .origin = scheduled->origin,
                                 .nan_check = scheduled->nan_check};
     step *step = &prepared->step;
+    step->outline = NULL; /* it is the graph's, and no kernel reads it */
     step->operands =
         planner_keep(planner, narrowed->operands, (size_t)step->operand_count, sizeof(operand));
     if (step->program)

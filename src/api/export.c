@@ -2,6 +2,7 @@
 #include "graph/export/export.h"
 #include "graph/export/listing.h"
 #include "sched/plan/fold.h"
+#include "src/io/sparse.h"
 #include "src/io/tensor.h"
 #include "src/session/feed.h"
 
@@ -14,6 +15,9 @@ static weft_error *take_given(const model_port *port, const weft_tensor *given, 
 {
     if (taken->dtype)
         return error_new(WEFT_INVALID, "given twice");
+    /* The exported model takes a dense matrix where a run can be given a sparse one. */
+    weft_tensor dense = {tensor_elements(given)->dtype, given->shape};
+    given = given->dtype == WEFT_SPARSE ? &dense : given;
     TRY(tensor_check_layout(given));
     TRY(port_check(port, given));
     *taken = *given;

@@ -416,6 +416,8 @@ static node *input_value(probe *probe, const batch_input *input)
         return emit_sequence(exporter->graph, list.count ? items->dtype : input->port->dtype,
                              list.items, list.count);
     }
+    if (given->dtype == WEFT_SPARSE)
+        return opaque_input(exporter, input->dtype, &given->shape);
     if (!input->is_cut)
         return emit_cast(whole_tensor(exporter, given), input->dtype);
     weft_shape shape = given->shape;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "src/io/fingerprint.h"
+#include "src/io/sparse.h"
 #include "src/io/tensor.h"
 #include "src/session/feed.h"
 
@@ -15,23 +16,24 @@ int64_t input_fixed_rows(const batch_input *input)
 int64_t input_given_rows(const batch_input *input)
 {
     const weft_tensor *given = input->given;
-    bool has_rows = given->dtype != WEFT_SEQUENCE && given->dtype != WEFT_NONE && given->shape.rank;
+    bool has_rows = given->dtype != WEFT_SEQUENCE && given->dtype != WEFT_NONE &&
+                    given->dtype != WEFT_SPARSE && given->shape.rank;
     return has_rows ? given->shape.dims[0] : -1;
 }
 
 static bool needs_conversion(const batch_input *input)
 {
-    return input->dtype != input->given->dtype;
+    return input->dtype != tensor_elements(input->given)->dtype;
 }
 
 static weft_error *take_input(const model_port *port, const weft_tensor *given, batch_input *input)
 {
     if (input->given)
         return error_new(WEFT_INVALID, "given twice");
-    weft_dtype wanted = port->declared.dtype;
-    bool converts = weft_dtype_kind(given->dtype) != WEFT_KIND_OTHER &&
-                    weft_dtype_kind(given->dtype) == weft_dtype_kind(wanted);
-    *input = (batch_input){&port->declared, given, converts ? wanted : given->dtype};
+    weft_dtype wanted = port->declared.dtype, own = tensor_elements(given)->dtype;
+    bool converts =
+        weft_dtype_kind(own) != WEFT_KIND_OTHER && weft_dtype_kind(own) == weft_dtype_kind(wanted);
+    *input = (batch_input){&port->declared, given, converts ? wanted : own};
     if (given->dtype == WEFT_NONE)
         return NULL;
     TRY(shape_check(&given->shape));

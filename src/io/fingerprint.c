@@ -48,6 +48,14 @@ static digest add_elements(digest_mode mode, digest sum, weft_dtype dtype, const
 static digest of_value(digest_mode mode, const weft_tensor *value)
 {
     digest sum = {value->dtype};
+    const weft_sparse *parts = value->dtype == WEFT_SPARSE ? value->data : NULL;
+    if (parts) {
+        const weft_tensor *vectors[] = {&parts->values, &parts->rows, &parts->columns};
+        sum = add_elements(mode, add_number(sum, parts->format), WEFT_SPARSE, &value->shape, NULL);
+        for (size_t i = 0; i < COUNT_OF(vectors); i++)
+            sum = add_elements(mode, sum, vectors[i]->dtype, &vectors[i]->shape, vectors[i]->data);
+        return sum;
+    }
     bool is_sequence = value->dtype == WEFT_SEQUENCE;
     const weft_tensor *tensors = is_sequence ? value->data : value;
     int64_t count = is_sequence ? value->shape.dims[0] : value->dtype != WEFT_NONE;

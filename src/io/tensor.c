@@ -9,6 +9,7 @@
 #include "base/shape.h"
 #include "sched/machine/machine.h"
 #include "sched/memory/resident.h"
+#include "src/io/sparse.h"
 
 int64_t weft_tensor_count(const weft_tensor *tensor)
 {
@@ -33,6 +34,8 @@ weft_error *tensor_check(const weft_tensor *tensor)
 
 weft_error *value_check(const weft_tensor *value)
 {
+    if (value->dtype == WEFT_SPARSE)
+        return sparse_check(value);
     if (value->dtype != WEFT_SEQUENCE)
         return value->dtype == WEFT_NONE ? NULL : tensor_check(value);
     const weft_tensor *items = value->data;
@@ -101,6 +104,8 @@ void weft_tensor_free(weft_tensor *tensor)
         free_data(((weft_tensor *)tensor->data)[i].data);
     if (tensor->dtype == WEFT_RESIDENT)
         resident_free(tensor->data);
+    else if (tensor->dtype == WEFT_SPARSE)
+        sparse_free(tensor->data);
     else
         free_data(tensor->data);
     tensor->data = NULL;
@@ -201,6 +206,8 @@ static weft_error *convert_reals(const weft_tensor *from, weft_tensor *to)
 
 weft_error *weft_tensor_convert(const weft_tensor *from, weft_dtype dtype, weft_tensor *to)
 {
+    if (from->dtype == WEFT_SPARSE)
+        return sparse_convert(from, dtype, to);
     TRY(tensor_check(from));
     if (weft_dtype_kind(from->dtype) != weft_dtype_kind(dtype) || dtype == WEFT_STRING)
         return error_new(WEFT_INVALID, "cannot convert %s to %s, a type of another kind",

@@ -8,7 +8,7 @@
 weft_error *tensor_check_layout(const weft_tensor *tensor);
 /* As tensor_check_layout, but also fails on missing data. */
 weft_error *tensor_check(const weft_tensor *tensor);
-/* As tensor_check, but also accepts a sequence or an empty optional. */
+/* As tensor_check, but also accepts a sequence, a sparse matrix or an empty optional. */
 weft_error *value_check(const weft_tensor *value);
 /* Fails if a mapped file of the model (which may be NULL) or of a tensor has changed. Call it
  * before and after using them. It takes the error so far, or NULL; a changed file replaces that

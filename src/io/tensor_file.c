@@ -12,12 +12,14 @@
 #include "src/io/npy.h"
 #include "src/io/npz.h"
 #include "src/io/safetensors.h"
+#include "src/io/sparse_file.h"
 #include "src/io/tensor.h"
 
 /* The first also serves a path with no known extension, such as a pipe's. */
 static const file_format formats[] = {
     {".npy", npy_read, npy_map, npy_write},
     {".pb", onnx_read_value, onnx_read_value, onnx_write_value},
+    {".npz", sparse_file_read, sparse_file_read, sparse_file_write},
     {".npz", .read_archive = npz_read, .write_archive = npz_write},
     {".safetensors", .read_archive = safetensors_read, .write_archive = safetensors_write},
 };
@@ -46,6 +48,20 @@ weft_error *weft_tensor_load(const char *path, weft_tensor *tensor)
     return weft_tensor_load_for(path, NULL, tensor);
 }
 
+/* A format that has no sparse matrices gets the dense form. */
+static weft_error *write_value(file_draft *draft, const char *path, const weft_port *port,
+                               const weft_tensor *value)
+{
+    const file_format *format = format_of(path, false);
+    if (value->dtype != WEFT_SPARSE || format->write == sparse_file_write)
+        return format->write(draft, port, value);
+    weft_tensor dense = {0};
+    TRY(error_context(weft_tensor_densify(value, &dense), "%s", path));
+    weft_error *error = format->write(draft, port, &dense);
+    weft_tensor_free(&dense);
+    return error;
+}
+
 static weft_error *write_drafts(file_draft *drafts, const weft_binding *files,
                                 const weft_port *const *ports, size_t count)
 {
@@ -54,7 +70,7 @@ static weft_error *write_drafts(file_draft *drafts, const weft_binding *files,
         TRY(error_context(value_check(&files[i].tensor), "%s", path));
         TRY(weft_tensor_check_file(&files[i].tensor));
         TRY(file_draft_open(&drafts[i], path));
-        TRY(format_of(path, false)->write(&drafts[i], ports ? ports[i] : NULL, &files[i].tensor));
+        TRY(write_value(&drafts[i], path, ports ? ports[i] : NULL, &files[i].tensor));
         TRY(weft_tensor_check_file(&files[i].tensor));
         TRY(file_draft_close(&drafts[i]));
     }
@@ -212,15 +228,41 @@ static weft_error *write_archive(file_draft *draft, const char *path, const weft
     return file_drafts_commit(draft, 1);
 }
 
+/* Copies a list of tensors, with each sparse matrix made dense. */
+static weft_error *list_dense(const char *path, const weft_binding *tensors, size_t count,
+                              weft_binding *dense)
+{
+    for (size_t i = 0; i < count; i++) {
+        const weft_tensor *given = &tensors[i].tensor;
+        bool is_sparse = given->dtype == WEFT_SPARSE;
+        dense[i] = (weft_binding){tensors[i].name, is_sparse ? (weft_tensor){0} : *given};
+        TRY(error_context(
+            is_sparse ? weft_tensor_densify(given, &dense[i].tensor) : tensor_check(given),
+            is_sparse ? "%s: '%s' needs an .npz file of its own to stay sparse" : "%s: '%s'", path,
+            tensors[i].name));
+    }
+    return NULL;
+}
+
 weft_error *weft_archive_save(const char *path, const weft_binding *tensors, size_t count)
 {
     TRY(check_archive_path(path));
     TRY(check_names(path, tensors, count));
-    for (size_t i = 0; i < count; i++)
-        TRY(error_context(tensor_check(&tensors[i].tensor), "%s: '%s'", path, tensors[i].name));
+    if (count == 1 && tensors->tensor.dtype == WEFT_SPARSE &&
+        format_of(path, false)->write == sparse_file_write)
+        return weft_tensor_save(path, &tensors->tensor);
+    weft_binding *dense = memory_zeroed(count, sizeof *dense);
+    if (!dense)
+        return error_no_memory();
     file_draft draft = {0};
-    weft_error *error = write_archive(&draft, path, tensors, count);
+    weft_error *error = list_dense(path, tensors, count, dense);
+    if (!error)
+        error = write_archive(&draft, path, dense, count);
     file_draft_free(&draft);
+    for (size_t i = 0; i < count; i++)
+        if (tensors[i].tensor.dtype == WEFT_SPARSE)
+            weft_tensor_free(&dense[i].tensor);
+    memory_free(dense);
     return error;
 }
 

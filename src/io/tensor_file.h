@@ -1,8 +1,8 @@
 /* Tensors in the caller's memory (tensor.h) and in files, and their digests (fingerprint.h).
  *
- * A file holds one tensor (npy.h, or ONNX's .pb), or it is an archive of named tensors (npz.h,
- * safetensors.h). Its extension chooses the format, since not every format has a signature.
- * mapped_file.c writes .npy files in place. Every error starts with the file's path.
+ * A file holds one tensor (npy.h, sparse_file.h, or ONNX's .pb), or it is an archive of named
+ * tensors (npz.h, safetensors.h). Its extension chooses the format, since not every format has a
+ * signature. mapped_file.c writes .npy files in place. Every error starts with the file's path.
  *
  * To add a format, write its functions in a new file here, and add an entry to `formats` in
  * tensor_file.c. Then weft.h loads and saves it, every command reads it, and --output writes it if

@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "sched/exec/residence.h"
+#include "src/io/sparse.h"
 #include "src/io/tensor.h"
+#include "src/session/sparse_ports.h"
 
 weft_error *port_index_build(port_index *index, const char *side, const model_port *ports,
                              size_t count)
@@ -163,9 +165,20 @@ static weft_error *take_sequence(runtime *runtime, const model_port *port, const
     return error;
 }
 
-static weft_error *feed(runtime *runtime, const model_port *port, size_t slot,
+static weft_error *take_sparse(runtime *runtime, const model_port *port, size_t place,
+                               const weft_tensor *given, value *taken)
+{
+    TRY(sparse_check(given));
+    const weft_tensor *values = tensor_elements(given);
+    TRY(port_check(port, &(weft_tensor){values->dtype, given->shape}));
+    TRY(runtime->options.stop_on_nan ? check_for_nan(values) : NULL);
+    return sparse_feed(runtime, place, given, taken);
+}
+
+static weft_error *feed(runtime *runtime, const model_port *port, size_t place,
                         const weft_tensor *given)
 {
+    size_t slot = runtime->program->main->inputs[place];
     if (runtime->frame[slot].value.tensor)
         return error_new(WEFT_INVALID, "given twice");
     if (port->kind == VALUE_OTHER)
@@ -175,8 +188,9 @@ static weft_error *feed(runtime *runtime, const model_port *port, size_t slot,
     weft_error *error =
         given->dtype == WEFT_NONE && port->declared.is_optional
             ? tensor_sequence(runtime_store(runtime), WEFT_UNDEFINED, NULL, 0, &fed.tensor)
-        : port->declared.is_sequence ? take_sequence(runtime, port, given, &fed.tensor)
-                                     : take_tensor(runtime, port, given, &fed.tensor);
+        : port->declared.is_sequence  ? take_sequence(runtime, port, given, &fed.tensor)
+        : given->dtype == WEFT_SPARSE ? take_sparse(runtime, port, place, given, &fed)
+                                      : take_tensor(runtime, port, given, &fed.tensor);
     if (!error)
         return frame_set(runtime, slot, fed);
     values_clear(runtime_store(runtime), &fed, 1);
@@ -200,7 +214,7 @@ weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_bi
     for (size_t i = 0; i < count; i++) {
         size_t place = 0;
         TRY(port_index_find(index, inputs[i].name, &place));
-        TRY(error_context(feed(runtime, &index->ports[place], slots[place], &inputs[i].tensor),
+        TRY(error_context(feed(runtime, &index->ports[place], place, &inputs[i].tensor),
                           "input '%s'", inputs[i].name));
     }
     for (size_t i = 0; i < index->count; i++) {
@@ -211,7 +225,7 @@ weft_error *feed_inputs(runtime *runtime, const port_index *index, const weft_bi
             return error_new(WEFT_INVALID, "input '%s' is missing: expected %s %s", port->name,
                              port->dtype ? weft_dtype_name(port->dtype) : "a tensor",
                              port->shape.rank < 0 ? "of any shape" : declared_shape(port).text);
-        TRY(feed(runtime, &index->ports[i], slots[i], &(weft_tensor){WEFT_NONE}));
+        TRY(feed(runtime, &index->ports[i], i, &(weft_tensor){WEFT_NONE}));
     }
     TRY(runtime->program->run_key ? feed_run_key(runtime) : NULL);
     return runtime_begin(runtime);

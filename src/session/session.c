@@ -7,9 +7,11 @@
 #include "sched/engine/engine.h"
 #include "sched/exec/residence.h"
 #include "sched/interp/predicted_run.h"
+#include "sched/interp/sparse_values.h"
 #include "sched/interp/stage_cache.h"
 #include "sched/mpi/ranks.h"
 #include "src/io/tensor.h"
+#include "src/session/sparse_ports.h"
 
 static weft_error *check_devices(const weft_options *options)
 {
@@ -118,7 +120,7 @@ weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_
 
 /* An output that the caller asked for. Its tensor is handed over only if the run succeeds. */
 typedef struct wanted_output {
-    size_t slot;
+    size_t slot, place;
     weft_tensor tensor;
     bool is_in_parts;
 } wanted_output;
@@ -153,8 +155,32 @@ static weft_error *deliver_resident(runtime *runtime, wanted_output *wanted, ten
     return error;
 }
 
-static weft_error *deliver(runtime *runtime, wanted_output *wanted, tensor *result)
+/* Leaves a sparse matrix in an output's slot only if it is to be delivered as one. */
+static weft_error *settle_sparse(runtime *runtime, const wanted_output *wanted)
 {
+    const model_tensor *stored = runtime->program->slots[wanted->slot].stored;
+    if (!runtime->frame[wanted->slot].value.sparse.pattern && !(stored && stored->values))
+        return NULL;
+    bool has_dense_place = wanted->tensor.dtype == WEFT_RESIDENT ||
+                           (wanted->tensor.data && wanted->tensor.dtype != WEFT_SPARSE);
+    if (!has_dense_place && output_may_be_sparse(runtime->program, wanted->place))
+        return NULL;
+    value result = {0};
+    weft_error *error = frame_get(runtime, wanted->slot, &result);
+    if (!error)
+        error = value_make_dense(runtime, &result);
+    if (!error)
+        return frame_set(runtime, wanted->slot, result);
+    values_clear(runtime_store(runtime), &result, 1);
+    return error_context(error, "output '%s'", runtime->program->slots[wanted->slot].name);
+}
+
+static weft_error *deliver(runtime *runtime, wanted_output *wanted, value given)
+{
+    tensor *result = given.tensor;
+    if (given.sparse.pattern)
+        return error_context(sparse_deliver(runtime, given, &wanted->tensor), "output '%s'",
+                             runtime->program->slots[wanted->slot].name);
     if (wanted->tensor.dtype == WEFT_RESIDENT)
         return error_context(deliver_resident(runtime, wanted, result), "output '%s'",
                              runtime->program->slots[wanted->slot].name);
@@ -181,7 +207,8 @@ static weft_error *offer_outputs(runtime *runtime, const weft_part_sink *sink,
                                  wanted_output *wanted, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        const tensor *result = runtime->frame[wanted[i].slot].value.tensor;
+        const value *held = &runtime->frame[wanted[i].slot].value;
+        const tensor *result = held->sparse.pattern ? NULL : held->tensor;
         bool has_place = wanted[i].tensor.data || wanted[i].tensor.dtype == WEFT_RESIDENT;
         if (!result || has_place || result->is_sequence || result->dtype == WEFT_STRING)
             continue;
@@ -231,17 +258,21 @@ static weft_error *compute(weft_session *session, runtime *runtime, const weft_b
     for (size_t i = 0; i < count; i++) {
         size_t place = 0;
         TRY(port_index_find(&session->outputs, outputs[i].name, &place));
-        wanted[i] = (wanted_output){main->outputs[place], outputs[i].tensor};
+        wanted[i] = (wanted_output){main->outputs[place], place, outputs[i].tensor};
         if (outputs[i].tensor.dtype == WEFT_RESIDENT) {
             runtime->has_residents = true;
             continue;
         }
         if (outputs[i].tensor.data)
-            TRY(error_context(tensor_check(&outputs[i].tensor), "output '%s'", outputs[i].name));
+            TRY(error_context((outputs[i].tensor.dtype == WEFT_SPARSE ? value_check : tensor_check)(
+                                  &outputs[i].tensor),
+                              "output '%s'", outputs[i].name));
         if (!sink || outputs[i].tensor.data)
             runtime->frame[wanted[i].slot].target = &wanted[i].tensor;
     }
     TRY(block_run(runtime, main));
+    for (size_t i = 0; i < count; i++)
+        TRY(settle_sparse(runtime, &wanted[i]));
     TRY(sink ? offer_outputs(runtime, sink, wanted, count) : NULL);
     for (size_t i = 0; i < count; i++) {
         value result = {0};
@@ -250,7 +281,7 @@ static weft_error *compute(weft_session *session, runtime *runtime, const weft_b
             wanted[i].is_in_parts
                 ? executor_visit_parts(&runtime->executor, result.tensor, give_part,
                                        &(part_target){sink, i, result.tensor->dtype})
-                : deliver(runtime, &wanted[i], result.tensor);
+                : deliver(runtime, &wanted[i], result);
         values_clear(runtime_store(runtime), &result, 1);
         TRY(error);
     }

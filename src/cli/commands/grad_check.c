@@ -40,6 +40,35 @@ static void add_objective(reference *reference, const grad_request *request)
     free(name);
 }
 
+static const weft_tensor *gradient_at(const gradient_check *check, size_t index)
+{
+    return bindings_find(&check->results, weft_model_output(check->model, index + 1)->name);
+}
+
+static int64_t index_in(const weft_tensor *indices, int64_t place)
+{
+    return (int64_t)weft_tensor_get(indices, place);
+}
+
+/* The copy of a sparse initializer has its gradient's pattern, so that only its entries move. */
+static weft_error *copy_initializer(const weft_graph *graph, const char *name,
+                                    const weft_tensor *gradient, weft_tensor *copy)
+{
+    weft_tensor dense = {0};
+    bool is_sparse = gradient->dtype == WEFT_SPARSE;
+    weft_error *error = weft_graph_constant_copy(graph, name, is_sparse ? &dense : copy);
+    if (!error && is_sparse)
+        error = weft_tensor_convert(gradient, dense.dtype, copy);
+    weft_sparse *parts = copy->data;
+    for (int64_t row = 0; is_sparse && !error && row < dense.shape.dims[0]; row++)
+        for (int64_t i = index_in(&parts->rows, row); i < index_in(&parts->rows, row + 1); i++)
+            weft_tensor_set(
+                &parts->values, i,
+                weft_tensor_get(&dense, row * dense.shape.dims[1] + index_in(&parts->columns, i)));
+    weft_tensor_free(&dense);
+    return error;
+}
+
 static weft_error *add_inputs(reference *reference, const gradient_check *check, bool wide)
 {
     bindings *inputs = &reference->inputs;
@@ -47,18 +76,20 @@ static weft_error *add_inputs(reference *reference, const gradient_check *check,
     weft_error *error = NULL;
     for (size_t i = 0; i < check->inputs.count && !error; i++) {
         const weft_binding *given = &check->inputs.items[i];
-        weft_dtype dtype = given->tensor.dtype;
+        weft_dtype dtype = elements_of(&given->tensor)->dtype;
         error = weft_tensor_convert(&given->tensor,
                                     wide && dtype == WEFT_FLOAT32 ? WEFT_FLOAT64 : dtype,
                                     bindings_add(inputs, given->name));
     }
-    for (const char *const *name = check->request->wrt; *name && !error; name++)
-        if (!bindings_find(inputs, *name))
-            error = weft_graph_constant_copy(graph, *name, bindings_add(inputs, *name));
+    for (size_t i = 0; check->request->wrt[i] && !error; i++)
+        if (!bindings_find(inputs, check->request->wrt[i]))
+            error = copy_initializer(graph, check->request->wrt[i], gradient_at(check, i),
+                                     bindings_add(inputs, check->request->wrt[i]));
     ports_by_name declared = inputs_by_name(reference->model);
     for (size_t i = 0; i < inputs->count && !error; i++)
         if (!ports_find(&declared, inputs->items[i].name))
-            weft_graph_input(graph, inputs->items[i].name, inputs->items[i].tensor.dtype, NULL);
+            weft_graph_input(graph, inputs->items[i].name,
+                             elements_of(&inputs->items[i].tensor)->dtype, NULL);
     ports_free(&declared);
     return error;
 }
@@ -94,7 +125,7 @@ static weft_error *reference_check(const reference *reference, const char *name,
 {
     const weft_binding *value = reference->value.items;
     objective objective = {reference->session, &reference->inputs, value->name, &value->tensor};
-    weft_tensor *x = bindings_find(&reference->inputs, name);
+    weft_tensor *x = elements_of(bindings_find(&reference->inputs, name));
     if (x->shape.rank != gradient->shape.rank ||
         memcmp(x->shape.dims, gradient->shape.dims, (size_t)x->shape.rank * sizeof(int64_t)) != 0)
         return weft_error_create(WEFT_INVALID,
@@ -190,8 +221,7 @@ static status compare_gradients(gradient_check *check)
     size_t count = 0;
     size_t wrong = 0;
     for (; request->wrt[count] && !error; count++) {
-        const char *output = weft_model_output(check->model, count + 1)->name;
-        const weft_tensor *gradient = bindings_find(&check->results, output);
+        const weft_tensor *gradient = elements_of(gradient_at(check, count));
         probe_finding worst = {0};
         int probe_count = 0;
         error = check_gradient(check, request->wrt[count], gradient, &worst, &probe_count);

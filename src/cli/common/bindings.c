@@ -166,19 +166,18 @@ static status bind(const reader *reader, const char *name, weft_tensor *tensor)
     if (bindings_find(reader->bound, name))
         return fail(STATUS_USAGE, "%s '%s' is given twice", noun_of(reader), name);
     const weft_port *port = ports_find(&reader->ports, name);
-    weft_dtype wanted = port ? port->dtype : tensor->dtype;
+    weft_dtype given = elements_of(tensor)->dtype, wanted = port ? port->dtype : given;
     if (tensor->dtype == WEFT_UINT16 && wanted == WEFT_BFLOAT16) {
         if (!flag_value(reader->arguments, FLAG_BFLOAT16_BITS))
             return fail(STATUS_FAILED,
                         "%s '%s': expected bfloat16, got uint16; if those are its bits, give "
                         "--bfloat16-bits",
                         noun_of(reader), name);
-        tensor->dtype = wanted;
+        given = tensor->dtype = wanted;
     }
     weft_tensor *added = bindings_add(reader->bound, name);
     weft_kind kind = weft_dtype_kind(wanted);
-    bool converts = tensor->dtype != wanted && kind != WEFT_KIND_OTHER &&
-                    kind == weft_dtype_kind(tensor->dtype);
+    bool converts = given != wanted && kind != WEFT_KIND_OTHER && kind == weft_dtype_kind(given);
     status status = STATUS_OK;
     if (converts && !reader->keeps_types) {
         status = report_on(reader, name, weft_tensor_convert(tensor, wanted, added));
@@ -187,8 +186,8 @@ static status bind(const reader *reader, const char *name, weft_tensor *tensor)
         tensor->data = NULL;
     }
     if (converts && !status)
-        note("%s '%s': converted from %s to %s", noun_of(reader), name,
-             weft_dtype_name(tensor->dtype), weft_dtype_name(wanted));
+        note("%s '%s': converted from %s to %s", noun_of(reader), name, weft_dtype_name(given),
+             weft_dtype_name(wanted));
     return status;
 }
 
@@ -270,12 +269,17 @@ static weft_error *load_member(const char *path, const char *name, weft_tensor *
                : weft_error_create(WEFT_INVALID, "%s: there is no tensor named '%s'", path, name);
 }
 
+static bool is_archive(const char *path)
+{
+    return weft_is_archive(path) && !weft_is_sparse_file(path);
+}
+
 static status read_named(const reader *reader, const char *name, const char *path)
 {
     if (!*path)
         return fail(STATUS_USAGE, "%s '%s': no file is named after the '='", noun_of(reader), name);
     weft_tensor tensor = {0};
-    status status = weft_is_archive(path)
+    status status = is_archive(path)
                         ? report(load_member(path, name, &tensor))
                         : report_on(reader, name,
                                     reader->load(path, ports_find(&reader->ports, name), &tensor));
@@ -294,7 +298,7 @@ static status read_word(const reader *reader, const char *word)
         free(name);
         return status;
     }
-    if (weft_is_archive(word))
+    if (is_archive(word))
         return read_archive(reader, word);
     const weft_port *sole = sole_port(&reader->ports);
     if (sole)

@@ -69,8 +69,35 @@ static char *compare_items(const weft_tensor *expected, const weft_tensor *got, 
     return text;
 }
 
+static bool same_indices(const weft_tensor *a, const weft_tensor *b)
+{
+    return same_layout(a, b) &&
+           !memcmp(a->data, b->data, (size_t)weft_tensor_count(a) * weft_dtype_size(a->dtype));
+}
+
+/* Matrices of one pattern are compared by their entries, and any others in their dense forms. */
+static char *compare_sparse(const weft_tensor *expected, const weft_tensor *got,
+                            tolerance tolerance)
+{
+    const weft_sparse *a = expected->data, *b = got->data;
+    if (same_layout(expected, got) && same_indices(&a->rows, &b->rows) &&
+        same_indices(&a->columns, &b->columns))
+        return compare_tensors(&a->values, &b->values, tolerance);
+    const weft_tensor *sparse = expected->dtype == WEFT_SPARSE ? expected : got;
+    weft_tensor dense = {0};
+    weft_error *error = weft_tensor_densify(sparse, &dense);
+    char *text = error ? text_format("the patterns differ; %s", weft_error_text(error))
+                 : sparse == expected ? compare_tensors(&dense, got, tolerance)
+                                      : compare_tensors(expected, &dense, tolerance);
+    weft_error_free(error);
+    weft_tensor_free(&dense);
+    return text;
+}
+
 char *compare_tensors(const weft_tensor *expected, const weft_tensor *got, tolerance tolerance)
 {
+    if (expected->dtype == WEFT_SPARSE || got->dtype == WEFT_SPARSE)
+        return compare_sparse(expected, got, tolerance);
     if (!same_layout(expected, got))
         return text_of_mismatch(text_of_tensor(expected), text_of_tensor(got));
     int64_t count = got->dtype == WEFT_NONE ? 0 : weft_tensor_count(got);

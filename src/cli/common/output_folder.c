@@ -139,6 +139,8 @@ static char *unused_stem(json_t *taken, const char *name)
 
 static const char *extension_for(const weft_tensor *value, const char *format)
 {
+    if (value->dtype == WEFT_SPARSE && !strcmp(format, "npy"))
+        return "npz";
     return value->dtype == WEFT_SEQUENCE || value->dtype == WEFT_NONE ? "pb" : format;
 }
 

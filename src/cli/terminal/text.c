@@ -166,10 +166,11 @@ status report(weft_error *error)
 
 char *text_of_port(const weft_port *port)
 {
-    char *text = text_format(
-        "%s%s%s%s", port->is_optional ? "optional " : "", port->is_sequence ? "sequence of " : "",
-        port->dtype == WEFT_UNDEFINED ? "any type" : weft_dtype_name(port->dtype),
-        port->shape.rank < 0 ? ", any shape" : " [");
+    char *text =
+        text_format("%s%s%s%s%s", port->is_optional ? "optional " : "",
+                    port->is_sequence ? "sequence of " : "", port->is_sparse ? "sparse " : "",
+                    port->dtype == WEFT_UNDEFINED ? "any type" : weft_dtype_name(port->dtype),
+                    port->shape.rank < 0 ? ", any shape" : " [");
     if (port->shape.rank < 0)
         return text;
     for (int axis = 0; axis < port->shape.rank; axis++) {
@@ -183,11 +184,19 @@ char *text_of_port(const weft_port *port)
     return text;
 }
 
+weft_tensor *elements_of(const weft_tensor *tensor)
+{
+    bool is_sparse = tensor->dtype == WEFT_SPARSE && tensor->data;
+    return is_sparse ? &((weft_sparse *)tensor->data)->values : (weft_tensor *)tensor;
+}
+
 char *text_of_tensor(const weft_tensor *tensor)
 {
     if (tensor->dtype == WEFT_NONE)
         return text_format("none");
-    return text_of_port(&(weft_port){.dtype = tensor->dtype, .shape = tensor->shape});
+    return text_of_port(&(weft_port){.dtype = elements_of(tensor)->dtype,
+                                     .shape = tensor->shape,
+                                     .is_sparse = tensor->dtype == WEFT_SPARSE});
 }
 
 char *text_of_op(const char *domain, const char *op)

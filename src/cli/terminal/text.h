@@ -55,3 +55,6 @@ char *text_of_seconds(double seconds);
 
 /* The length in bytes of the character at `text`, or 0 if it is not printable UTF-8. */
 size_t printable_length(const char *text);
+
+/* The values of a sparse matrix, or else the tensor itself. */
+weft_tensor *elements_of(const weft_tensor *tensor);
