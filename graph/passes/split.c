@@ -41,6 +41,20 @@ static node *combine_parts(scalar_id combine, node *parts, int axis)
     return emit_reduce(combine, parts, 1U << axis);
 }
 
+/* A run of about this length that leaves no rest, if there is one. The partial results can then be
+ * made with the terms, which need never be stored. Their count should have many factors of 2, for
+ * the workers to share. */
+static int64_t even_run(int64_t length, int64_t run)
+{
+    int64_t best = run;
+    for (int64_t other = run, most_twos = -1; other > run / 4 && length % run; other--)
+        if (length % other == 0 && __builtin_ctzll((uint64_t)(length / other)) > most_twos) {
+            most_twos = __builtin_ctzll((uint64_t)(length / other));
+            best = other;
+        }
+    return best;
+}
+
 /* Tiles run along the leading axis. Where that is reduced, each tile gives partial results. */
 static node *split_reduction(node *reduction)
 {
@@ -58,7 +72,7 @@ static node *split_reduction(node *reduction)
     if (length < 2 * run)
         return reduction;
     scalar_id combine = node_function(reduction);
-    return combine_parts(combine, reduce_runs(combine, x, axes, axis, run), axis);
+    return combine_parts(combine, reduce_runs(combine, x, axes, axis, even_run(length, run)), axis);
 }
 
 static node *product_of_terms(node *product, int64_t first, int64_t count)
@@ -183,6 +197,21 @@ static node *split_gather(node *gather)
         &gather->shape);
 }
 
+/* A long product of two vectors waits for memory, so it is best summed where they are made. */
+static bool is_long_dot_product(const node *product)
+{
+    return node_count(product) == 1 && node_count(product->inputs[0]) >= LONG_REDUCTION &&
+           dtype_in(product->dtype, DTYPES_REAL) && !product->cyclic.tile_rows;
+}
+
+static node *sum_of_terms(node *product)
+{
+    const weft_shape *vector = SHAPE(node_count(product->inputs[0]));
+    node *terms = emit_binary(SCALAR_MUL, emit_reshape(product->inputs[0], vector),
+                              emit_reshape(product->inputs[1], vector));
+    return emit_reshape(split_reduction(emit_reduce(SCALAR_ADD, terms, 1)), &product->shape);
+}
+
 node *rewrite_for_parallelism(node *copy)
 {
     if (copy->kind == NODE_REDUCE)
@@ -191,6 +220,8 @@ node *rewrite_for_parallelism(node *copy)
         return split_gather(copy);
     if (copy->kind != NODE_MATMUL || copy->shape.rank != 2)
         return copy;
+    if (is_long_dot_product(copy))
+        return sum_of_terms(copy);
     int64_t parts = part_count(copy);
     return parts > 1 ? sum_of_parts(copy, parts) : sum_of_slices(copy);
 }
