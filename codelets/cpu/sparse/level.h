@@ -20,8 +20,16 @@ enum {
     MOST_SUMS = 4, /* the vectors, or the scalars, of a row of the result that one pass sums */
     AHEAD = 16,    /* how many entries before its use a row of the factor is fetched */
     BATCH = 256,   /* the entries that are sifted at a time */
-    LINE_BYTES = 64
+    LINE_BYTES = 64,
+    STREAM_AHEAD_BYTES = 2048
 };
+
+/* An address that may lie outside its array, where adding to a pointer must not lead. */
+static inline const void *shifted(const void *data, int64_t bytes)
+{
+    return (const void *)((uintptr_t)data +
+                          (uintptr_t)bytes); /* NOLINT(performance-no-int-to-ptr) */
+}
 
 /* A product's operands, apart from the step, so that no store can be taken to change them. */
 typedef struct product {

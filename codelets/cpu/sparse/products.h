@@ -33,18 +33,31 @@ static void TYPED(copy_base)(const product *p, extent rows)
 
 /* Compressed rows */
 
-SPECIALISED void TYPED(csr_by_vector)(const product *p, weft_dtype dtype)
+/* With short rows this loop is bound by its instructions, so it indexes the whole matrix's arrays.
+ */
+SPECIALISED void TYPED(csr_by_vector)(const product *p, weft_dtype dtype, int64_t value_stride)
 {
+    int64_t size = dtype == WEFT_INT32 ? sizeof(int32_t) : sizeof(int64_t);
+    const T *factor = shifted(p->factor, -p->first_column * (int64_t)sizeof(T));
+    const T *values = shifted(p->values, -p->first_entry * value_stride * (int64_t)sizeof(T));
+    const void *columns = shifted(p->columns, -p->first_entry * size), *starts = p->rows;
+    const T *base = p->base;
     T *result = p->result;
-    const T *factor = p->factor;
-    int64_t entry = index_at(p->rows, dtype, 0) - p->first_entry;
-    for (int64_t row = 0; row < p->row_count; row++) {
-        T sum = TYPED(base_of)(p, row, 0);
-        for (int64_t end = index_at(p->rows, dtype, row + 1) - p->first_entry; entry < end; entry++)
-            sum += TYPED(value_of)(p, entry) *
-                   factor[index_at(p->columns, dtype, entry) - p->first_column];
+    int64_t entry = index_at(starts, dtype, 0), base_stride = p->base_strides[0];
+    for (int64_t row = 0, row_count = p->row_count; row < row_count; row++) {
+        __builtin_prefetch(shifted(values + entry * value_stride, STREAM_AHEAD_BYTES));
+        __builtin_prefetch(shifted(columns, entry * size + STREAM_AHEAD_BYTES / 2));
+        T sum = base[row * base_stride];
+        for (int64_t end = index_at(starts, dtype, row + 1); entry < end; entry++)
+            sum += values[entry * value_stride] * factor[index_at(columns, dtype, entry)];
         result[row] = sum;
     }
+}
+
+/* The commonest product has a function, and so the registers, to itself. */
+__attribute__((noinline)) static void TYPED(csr_by_plain_vector)(const product *p)
+{
+    TYPED(csr_by_vector)(p, WEFT_INT32, 1);
 }
 
 SPECIALISED const T *TYPED(row_of_factor)(const product *p, weft_dtype dtype, int64_t entry)
@@ -121,10 +134,12 @@ static weft_error *TYPED(csr)(const kernel_call *call)
 {
     const product p = product_of(call);
     bool is_narrow = call->step->operands[SPARSE_COLUMNS].dtype == WEFT_INT32;
-    if (p.width == 1 && is_narrow)
-        TYPED(csr_by_vector)(&p, WEFT_INT32);
+    if (p.width == 1 && is_narrow && p.value_stride == 1)
+        TYPED(csr_by_plain_vector)(&p);
+    else if (p.width == 1 && is_narrow)
+        TYPED(csr_by_vector)(&p, WEFT_INT32, p.value_stride);
     else if (p.width == 1)
-        TYPED(csr_by_vector)(&p, WEFT_INT64);
+        TYPED(csr_by_vector)(&p, WEFT_INT64, p.value_stride);
     else if (is_narrow)
         TYPED(csr_by_matrix)(&p, WEFT_INT32);
     else
