@@ -41,6 +41,22 @@
 SCALAR_FUNCTIONS(DEFINE_FUNCTION)
 DEFINE_MAP_LOOP(TYPED(map_where), 3, T, uint8_t, a ? b : c)
 
+#ifdef T_IS_REAL
+#define DEFINE_PAIRS(FIRST, expression)                                                            \
+    DEFINE_MAP_LOOP(TYPED(FIRST##_add), 3, T, T, (expression) + c)                                 \
+    DEFINE_MAP_LOOP(TYPED(FIRST##_sub), 3, T, T, (expression)-c)                                   \
+    DEFINE_MAP_LOOP(TYPED(FIRST##_mul), 3, T, T, (expression)*c)                                   \
+    DEFINE_MAP_LOOP(TYPED(FIRST##_from), 3, T, T, c - (expression))
+#define PAIR_ENTRIES(FIRST)                                                                        \
+    {                                                                                              \
+        TYPED(FIRST##_add), TYPED(FIRST##_sub), TYPED(FIRST##_mul), TYPED(FIRST##_from)            \
+    }
+
+DEFINE_PAIRS(add, a + b)
+DEFINE_PAIRS(sub, a - b)
+DEFINE_PAIRS(mul, (a * b))
+#endif
+
 #define CLAMPED(To, lowest, highest)                                                               \
     (a != a ? 0 : a <= (T)(lowest) ? (To)(lowest) : a >= (T)(highest) ? (To)(highest) : (To)a)
 #define DEFINE_CAST(id, name, To, lowest, highest)                                                 \

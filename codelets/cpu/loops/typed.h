@@ -47,6 +47,9 @@ const typed_loops JOIN(LEVEL_NAME, TYPE_NAME) = {
     .size = sizeof(T),
     .functions = {[SCALAR_WHERE] = TYPED(map_where), SCALAR_FUNCTIONS(FUNCTION_ENTRY)},
     .casts = {ALL_DTYPES(CAST_ENTRY)},
+#ifdef T_IS_REAL
+    .pairs = {PAIR_ENTRIES(add), PAIR_ENTRIES(sub), PAIR_ENTRIES(mul)},
+#endif
     .splat = TYPED(splat),
     .copy = TYPED(copy),
     .gather = TYPED(gather),

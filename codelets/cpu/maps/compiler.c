@@ -20,7 +20,9 @@ enum {
 /* In nanoseconds. The prices are about half of what is measured, since work that has lasted so long
  * is likely to go on. */
 static const double load_price = 10e6, function_price = 1.5e6, price_of_value = 0.05e6;
-static const double sample_saving = 0.25e6, most_credit = 50e6, least_share = 0.1;
+static const double sample_saving = 0.25e6, most_credit = 50e6;
+/* The share of a thread's time that compiling must save, before and after LLVM is loaded. */
+static const double share_to_load = 0.05, share_to_compile = 0.005;
 
 /* What is known of the nests with one key. A record of zeros is free. */
 typedef struct record {
@@ -139,7 +141,8 @@ static void settle_account(double saving)
     struct timespec now = {0};
     (void)clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
     int64_t spent = (int64_t)now.tv_sec * NANOSECONDS_PER_SECOND + now.tv_nsec;
-    double charge = least_share * (double)max_int(spent - account.sampled_at, 0);
+    double charge = (is_loaded ? share_to_compile : share_to_load) *
+                    (double)max_int(spent - account.sampled_at, 0);
     account.credit = fmin(fmax(account.credit - charge, 0) + saving, most_credit);
     account.sampled_at = spent;
 }

@@ -1,9 +1,9 @@
 /* When a nest is compiled, and the functions that have been. All sessions of a process share them.
  *
  * Loading LLVM takes 20 ms and 60 MiB, and a function about 5 ms. So each thread keeps an account
- * of the time that compiled code would have saved it, less a tenth of all its time, and compiles
- * only what that account pays for. A short run never gets there, and neither does a long one in
- * which maps are a small share, as in a neural network. */
+ * of the time that compiled code would have saved it, less a twentieth of all its time, and
+ * compiles only what that account pays for. A short run never gets there, and neither does a long
+ * one in which maps are a small share, as in a neural network. */
 #pragma once
 
 #include "codelets/cpu/maps/ir.h"

@@ -1,11 +1,13 @@
 /* A block is a run of the result: a part of one axis, with the whole of each axis after it. It is
  * small enough for the program's values to stay in the first-level cache. The loops work in whole
- * chunks, so what is left of a block, its tail, goes through the program again in padded copies. */
+ * chunks, so what is left of a block, its tail, goes through the program again: as the end of a
+ * whole chunk, or else in padded copies. */
 #include "codelets/cpu/maps/interpreter.h"
 
 #include <string.h>
 
 #include "base/memory.h"
+#include "codelets/cpu/maps/forms.h"
 #include "codelets/cpu/reference/element.h"
 #include "codelets/cpu/simd/kernels.h"
 #include "codelets/cpu/simd/move.h"
@@ -14,7 +16,8 @@ enum {
     CACHE_BYTES = 16 << 10, /* for all the buffers of a block */
     MIN_BLOCK = 256,
     MAX_BLOCK = 1024,
-    LONG_ROW = 256 /* a row so long gets a block of its own, if that saves gathering */
+    LONG_ROW = 256, /* gathering so many elements costs more than another block */
+    SHORT_ROW = 32
 };
 
 /* How the loops get at an operand's part of a block. */
@@ -34,8 +37,10 @@ typedef struct map_operand {
 /* A place is an operand, the result included, or one of the registers that follow them. */
 typedef struct map_instruction {
     map_loop *loop; /* NULL for one of the rarer casts of narrow types */
+    uint8_t value;  /* that it computes */
     uint8_t result;
-    uint8_t arguments[MAX_ARITY];
+    uint8_t arity;
+    uint8_t arguments[MAX_ARITY]; /* values, until they are given places */
     uint8_t moving;
     bool uniform; /* its arguments are all uniform, so it computes just one chunk */
 } map_instruction;
@@ -48,6 +53,7 @@ struct map_plan {
     int axis;        /* the axis that blocks divide */
     int64_t extent;  /* of a block along it */
     int64_t inner;   /* the elements in each unit of the extent */
+    int instruction_count;
     int register_count;
     int64_t register_bytes; /* of each register; they are at the start of the scratch */
     map_operand *operands;
@@ -86,31 +92,95 @@ static int64_t choose_chunk(const nest *nest, const level_loops *level, map_plan
     return widest;
 }
 
+/* Returns PAIR_PARTS unless the value is made by an instruction that can be one of a pair. */
+static pair_part pair_part_of(const nest *nest, int value)
+{
+    if (value < nest->operand_count || !dtype_in(nest_value_dtype(nest, value), DTYPES_REAL))
+        return PAIR_PARTS;
+    scalar_id function = nest->program[value - nest->operand_count].function;
+    return function == SCALAR_ADD   ? PAIR_ADD
+           : function == SCALAR_SUB ? PAIR_SUB
+           : function == SCALAR_MUL ? PAIR_MUL
+                                    : PAIR_PARTS;
+}
+
+/* Lets an instruction also compute an argument that nothing else reads, and takes that argument's
+ * count of readers to 0. */
+static void make_pair(const nest *nest, const level_loops *level, uint8_t *readers,
+                      map_instruction *made)
+{
+    pair_part second = pair_part_of(nest, made->value);
+    for (int side = 0; side < 2 && second != PAIR_PARTS; side++) {
+        int inner = made->arguments[side];
+        pair_part first = pair_part_of(nest, inner);
+        if (first == PAIR_PARTS || readers[inner] != 1)
+            continue;
+        const instruction *absorbed = &nest->program[inner - nest->operand_count];
+        second = second == PAIR_SUB && side ? PAIR_FROM : second;
+        made->loop = loops_of(level, absorbed->dtype)->pairs[first][second];
+        made->arguments[made->arity++] = made->arguments[!side];
+        made->arguments[0] = (uint8_t)absorbed->arguments[0];
+        made->arguments[1] = (uint8_t)absorbed->arguments[1];
+        readers[inner] = 0;
+        return;
+    }
+}
+
+/* Arithmetic goes in pairs where it can, since a loop's time is in its loads and stores. */
+static weft_error *choose_loops(const nest *nest, const level_loops *level, map_plan *plan)
+{
+    uint8_t readers[MAX_VALUES] = {0};
+    int last = nest->instruction_count - 1;
+    for (int i = 0; i <= last; i++)
+        for (int j = 0; j < scalar_table[nest->program[i].function].arity; j++)
+            readers[nest->program[i].arguments[j]]++;
+    for (int i = last; i >= 0; i--) {
+        const instruction *given = &nest->program[i];
+        const scalar_entry *entry = &scalar_table[given->function];
+        if (i < last && !readers[nest->operand_count + i])
+            continue;
+        map_instruction *made = &plan->program[last - plan->instruction_count++];
+        *made =
+            (map_instruction){interpreter_loop(nest, given, level),
+                              (uint8_t)(nest->operand_count + i), .arity = (uint8_t)entry->arity};
+        if (!made->loop && given->function != SCALAR_CAST)
+            return error_new(WEFT_UNSUPPORTED, "%s is not defined on %s", entry->name,
+                             weft_dtype_name(nest_value_dtype(nest, given->arguments[0])));
+        for (int j = 0; j < entry->arity; j++)
+            made->arguments[j] = (uint8_t)given->arguments[j];
+        make_pair(nest, level, readers, made);
+    }
+    memmove(plan->program, plan->program + nest->instruction_count - plan->instruction_count,
+            (size_t)plan->instruction_count * sizeof *plan->program);
+    return NULL;
+}
+
 /* Gives each instruction its places. A register is free again after its value's last reader, and
  * not before, since a loop that widens would overrun its own argument. */
 static void allocate_registers(const nest *nest, map_plan *plan)
 {
     int first = nest->operand_count;
-    int last_reader[MAX_VALUES] = {0};
-    for (int i = 0; i < nest->instruction_count; i++)
-        for (int j = 0; j < scalar_table[nest->program[i].function].arity; j++)
-            last_reader[nest->program[i].arguments[j]] = i;
+    uint8_t last_reader[MAX_VALUES] = {0}, places[MAX_VALUES] = {0};
+    for (int i = 0; i < plan->instruction_count; i++)
+        for (int j = 0; j < plan->program[i].arity; j++)
+            last_reader[plan->program[i].arguments[j]] = (uint8_t)i;
 
     uint64_t taken = 0;
-    for (int i = 0; i < nest->instruction_count; i++) {
-        map_instruction *compiled = &plan->program[i];
-        if (i < nest->instruction_count - 1) {
+    for (int i = 0; i < plan->instruction_count; i++) {
+        map_instruction *next = &plan->program[i];
+        if (i < plan->instruction_count - 1) {
             int number = __builtin_ctzll(~taken);
             taken |= UINT64_C(1) << number;
-            compiled->result = (uint8_t)(first + number);
+            next->result = places[next->value] = (uint8_t)(first + number);
             plan->register_count = (int)max_int(plan->register_count, number + 1);
         }
-        for (int j = 0; j < scalar_table[nest->program[i].function].arity; j++) {
-            int value = nest->program[i].arguments[j];
-            int place = value < first ? value : plan->program[value - first].result;
-            compiled->arguments[j] = (uint8_t)place;
-            if (value >= first && last_reader[value] == i)
-                taken &= ~(UINT64_C(1) << (place - first));
+        for (int j = 0; j < next->arity; j++) {
+            int value = next->arguments[j];
+            if (value < first)
+                continue;
+            next->arguments[j] = places[value];
+            if (last_reader[value] == i)
+                taken &= ~(UINT64_C(1) << (places[value] - first));
         }
     }
 }
@@ -136,6 +206,18 @@ static int count_gathered(const nest *nest, int first_axis)
     return count;
 }
 
+/* Whether a block of one row is better than one of several, for the gathering that it saves. An
+ * operand that repeats the row is gathered just once, and so counts for little. */
+static bool row_stands_alone(const nest *nest, int axis, int64_t row)
+{
+    int64_t saved = 0;
+    for (int i = 0; i < nest->operand_count; i++)
+        if (access_from(nest, i, axis - 1) == ACCESS_GATHERED &&
+            access_from(nest, i, axis) != ACCESS_GATHERED)
+            saved += nest->operands[i].strides[axis - 1] || row >= LONG_ROW ? row : 0;
+    return saved >= LONG_ROW && row >= SHORT_ROW;
+}
+
 /* Adds whole axes to the block, from the last one back, while they fit and do not make a long row
  * be gathered. */
 static void choose_block(const nest *nest, int64_t widest, map_plan *plan)
@@ -145,8 +227,7 @@ static void choose_block(const nest *nest, int64_t widest, map_plan *plan)
     plan->inner = 1;
     for (plan->axis = nest->rank - 1; plan->axis > 0; plan->axis--) {
         int64_t row = plan->inner * nest->dims[plan->axis];
-        if (2 * row > capacity || (row >= LONG_ROW && count_gathered(nest, plan->axis - 1) >
-                                                          count_gathered(nest, plan->axis)))
+        if (2 * row > capacity || row_stands_alone(nest, plan->axis, row))
             break;
         plan->inner = row;
     }
@@ -182,16 +263,14 @@ static size_t place_operands(const nest *nest, const level_loops *level, int64_t
 /* What is computed from uniform values alone is uniform too, unless it is the result. */
 static void mark_uniform(const nest *nest, map_plan *plan)
 {
-    int first = nest->operand_count;
-    for (int i = 0; i < nest->instruction_count; i++) {
-        map_instruction *compiled = &plan->program[i];
-        for (int j = 0; j < scalar_table[nest->program[i].function].arity; j++) {
-            int value = nest->program[i].arguments[j];
-            bool uniform = value < first ? plan->operands[value].access == ACCESS_UNIFORM
-                                         : plan->program[value - first].uniform;
-            compiled->moving |= (uint8_t)(!uniform << j);
-        }
-        compiled->uniform = !compiled->moving && i < nest->instruction_count - 1;
+    bool is_uniform[MAX_VALUES] = {0}; /* by place */
+    for (int i = 1; i < nest->operand_count; i++)
+        is_uniform[i] = plan->operands[i].access == ACCESS_UNIFORM;
+    for (int i = 0; i < plan->instruction_count; i++) {
+        map_instruction *next = &plan->program[i];
+        for (int j = 0; j < next->arity; j++)
+            next->moving |= (uint8_t)(!is_uniform[next->arguments[j]] << j);
+        next->uniform = is_uniform[next->result] = !next->moving && next->result;
     }
 }
 
@@ -204,14 +283,7 @@ weft_error *interpreter_plan(const nest *nest, const level_loops *level, map_pla
         return error_no_memory();
     plan->nest = nest;
     plan->operands = (map_operand *)(plan->program + nest->instruction_count);
-    for (int i = 0; i < nest->instruction_count; i++) {
-        const instruction *given = &nest->program[i];
-        plan->program[i].loop = interpreter_loop(nest, given, level);
-        if (!plan->program[i].loop && given->function != SCALAR_CAST)
-            return error_new(WEFT_UNSUPPORTED, "%s is not defined on %s",
-                             scalar_table[given->function].name,
-                             weft_dtype_name(nest_value_dtype(nest, given->arguments[0])));
-    }
+    TRY(choose_loops(nest, level, plan));
     int64_t widest = choose_chunk(nest, level, plan);
     allocate_registers(nest, plan);
     choose_block(nest, widest, plan);
@@ -225,11 +297,38 @@ size_t interpreter_scratch_bytes(const map_plan *plan)
     return plan->scratch_bytes;
 }
 
+double interpreter_time(const map_plan *plan, const level_loops *level)
+{
+    const double each_vector = 0.8, each_loop = 3, each_strided = 0.6;
+    const nest *nest = plan->nest;
+    double count = (double)nest_span(nest, 0),
+           blocks = count / (double)(plan->extent * plan->inner);
+    double bytes = 0, strided = 0;
+    for (int i = 0; i < plan->instruction_count; i++) {
+        const instruction *given = &nest->program[plan->program[i].value - nest->operand_count];
+        if (!plan->program[i].uniform && instruction_form(nest, given, level->vector_bytes))
+            bytes +=
+                (double)max_int(loops_of(level, given->dtype)->size,
+                                loops_of(level, nest_value_dtype(nest, given->arguments[0]))->size);
+    }
+    for (int i = 0; i < nest->operand_count; i++) {
+        const nest_operand *operand = &nest->operands[i];
+        if (plan->operands[i].access != ACCESS_GATHERED || !operand->strides[plan->axis])
+            continue;
+        int64_t stride = operand->strides[nest->rank - 1];
+        bytes += (double)operand->size;
+        strided += stride != 0 && stride != 1;
+    }
+    return count * (each_vector * bytes / (double)level->vector_bytes + each_strided * strided) +
+           blocks * each_loop * (plan->instruction_count + nest->operand_count);
+}
+
 /* What one call keeps from block to block. */
 typedef struct map_frame {
     const nest *nest;
     const map_plan *plan;
     int operand_count;
+    bool is_in_place;
     int64_t done; /* the elements from here on that are there already */
     char *scratch;
     char *places[MAX_VALUES];
@@ -240,7 +339,7 @@ typedef struct map_frame {
  * kernel would make its other functions round differently than they do in other programs. */
 static void cast_elements(const map_frame *frame, const map_instruction *cast, int64_t count)
 {
-    const instruction *source = &frame->nest->program[cast - frame->plan->program];
+    const instruction *source = &frame->nest->program[cast->value - frame->operand_count];
     weft_dtype from = nest_value_dtype(frame->nest, source->arguments[0]), to = source->dtype;
     int64_t from_size = (int64_t)weft_dtype_size(from), to_size = (int64_t)weft_dtype_size(to);
     for (int64_t i = 0; i < count; i++) {
@@ -257,7 +356,7 @@ static void run_program(const map_frame *frame, int64_t count)
     const map_plan *plan = frame->plan;
     char *const *places = frame->places;
     int64_t uniform_count = min_int(count, plan->chunk);
-    const map_instruction *end = plan->program + frame->nest->instruction_count;
+    const map_instruction *end = plan->program + plan->instruction_count;
     for (const map_instruction *next = plan->program; next < end; next++) {
         int64_t length = next->uniform ? uniform_count : count;
         if (next->loop)
@@ -266,6 +365,16 @@ static void run_program(const map_frame *frame, int64_t count)
         else
             cast_elements(frame, next, length);
     }
+}
+
+/* Runs the last chunk of a block whose earlier ones are done, and which it overlaps. */
+static void run_last_chunk(map_frame *frame, int64_t count)
+{
+    const map_plan *plan = frame->plan;
+    for (int i = 0; i < frame->operand_count; i++)
+        if (plan->operands[i].access != ACCESS_UNIFORM)
+            frame->places[i] += (count - plan->chunk) * plan->operands[i].loops->size;
+    run_program(frame, plan->chunk);
 }
 
 static void run_tail(map_frame *frame, int64_t begin, int64_t count)
@@ -356,7 +465,9 @@ static void run_block(map_frame *frame, char *const *data, int64_t begin, int64_
     int64_t body = count & -plan->chunk;
     if (body)
         run_program(frame, body);
-    if (body < count)
+    if (body < count && body && !frame->is_in_place)
+        run_last_chunk(frame, count);
+    else if (body < count)
         run_tail(frame, body, count - body);
     if (is_scattered)
         scatter_block(frame, result, extent);
@@ -414,8 +525,11 @@ void interpreter_run(const map_plan *plan, char **data, char *scratch, int64_t d
     frame.operand_count = plan->nest->operand_count;
     frame.done = done;
     frame.scratch = scratch;
-    for (int i = 1; i < frame.operand_count; i++)
+    frame.is_in_place = false;
+    for (int i = 1; i < frame.operand_count; i++) {
         frame.held[i] = NULL;
+        frame.is_in_place |= data[i] == data[0];
+    }
     for (int i = 0; i < plan->register_count; i++)
         frame.places[frame.operand_count + i] = scratch + i * plan->register_bytes;
 

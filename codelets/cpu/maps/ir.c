@@ -2,6 +2,7 @@
 #include "codelets/cpu/maps/ir.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "codelets/cpu/maps/forms.h"
@@ -47,42 +48,40 @@ static int64_t widest_size(const nest *nest)
     return widest;
 }
 
-/* Two vectors at a time hide the loop's own instructions, and four share the cost of a call. */
+/* Two vectors at a time hide the loop's own instructions, four hide the latency of a long program,
+ * and eight share the cost of a call. A short row takes fewer, so that its turns overlap little. */
 int ir_lanes(const nest *nest, const level_loops *level)
 {
+    enum { LONG_PROGRAM = 16 };
     for (int i = 0; i < nest->instruction_count; i++)
         if (!interpreter_loop(nest, &nest->program[i], level))
             return 0;
     bool is_strided = count_spaced(nest, SPACING_STRIDED) > 0;
-    int64_t vectors = count_calls(nest, level) ? 4 : is_strided ? 1 : 2;
-    int64_t lanes = min_int(vectors * level->vector_bytes / widest_size(nest),
-                            is_strided ? MOST_STRIDED_LANES : MOST_LANES);
-    while (lanes > nest->dims[nest->rank - 1])
+    int64_t vectors = count_calls(nest, level)                 ? 8
+                      : is_strided                             ? 1
+                      : nest->instruction_count < LONG_PROGRAM ? 2
+                                                               : 4;
+    int64_t one = level->vector_bytes / widest_size(nest), columns = nest->dims[nest->rank - 1];
+    int64_t lanes = min_int(vectors * one, is_strided ? MOST_STRIDED_LANES : MOST_LANES);
+    while (lanes > columns || (lanes > one && 2 * lanes > columns && columns % lanes))
         lanes /= 2;
     return nest->instruction_count && lanes > 1 ? (int)lanes : 0;
 }
 
-/* The interpreter makes a pass over a block for each instruction, and another to copy an operand
- * that is strided or has short rows. The function pays instead for each row, plane and call. */
-double ir_saving(const nest *nest, const level_loops *level)
+double ir_time(const nest *nest, const level_loops *level)
 {
-    const double vector_pass = 0.35, element_copy = 0.3, call = 4, plane = 20;
+    const double each_vector = 0.4, each_instruction = 0.15, each_strided = 0.3, each_call = 5;
+    const double each_operand = 0.5, each_plane = 15;
     int lanes = ir_lanes(nest, level), calls = count_calls(nest, level), last = nest->rank - 1;
     if (!lanes)
-        return 0;
+        return INFINITY;
     int64_t columns = nest->dims[last], rows = last ? nest->dims[last - 1] : 1;
-    int64_t vector_lanes = level->vector_bytes / widest_size(nest);
-    int passes = nest->instruction_count - calls - 1;
-    for (int i = 0; i < nest->operand_count && last; i++) {
-        int64_t pitch = nest->operands[i].strides[last - 1];
-        passes += spacing_of(nest, i) == SPACING_DENSE && pitch && pitch != columns;
-    }
-    double turns = (double)divide_up(columns, lanes), strided = count_spaced(nest, SPACING_STRIDED);
-    double interpreted = vector_pass * (passes + 1) / (double)vector_lanes + element_copy * strided;
-    double each_turn = vector_pass * (double)divide_up(lanes, vector_lanes) + call * calls;
-    double each_row = (double)columns * interpreted - turns * each_turn - 0.5 * nest->operand_count;
     int64_t planes = nest_span(nest, 0) / (rows * columns);
-    return (double)planes * ((double)rows * each_row - plane);
+    double vectors = (double)divide_up(lanes * widest_size(nest), level->vector_bytes);
+    double turn = vectors * (each_vector + each_instruction * (nest->instruction_count - calls)) +
+                  each_strided * lanes * count_spaced(nest, SPACING_STRIDED) + each_call * calls;
+    double row = (double)divide_up(columns, lanes) * turn + each_operand * nest->operand_count;
+    return (double)planes * ((double)rows * row + each_plane);
 }
 
 digest ir_key(const nest *nest, const level_loops *level)
@@ -337,7 +336,8 @@ static ir_text look_for_nan(ir_writer *writer, int value, ir_text found)
                           low.text, high.text);
     ir_text bits = define(writer, "bitcast <%d x i1> %s to i%d", half, mask.text, half);
     ir_text any = define(writer, "icmp ne i%d %s, 0", half, bits.text);
-    return define(writer, "or i1 %s, %s", found.text, any.text);
+    return strcmp(found.text, "false") == 0 ? any
+                                            : define(writer, "or i1 %s, %s", found.text, any.text);
 }
 
 /* A NaN's bits can show in the result, or in a narrow real that is made of it. */

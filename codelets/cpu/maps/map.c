@@ -40,7 +40,8 @@ static weft_error *prepare_nests(map_state *state, kernel_setup *setup)
         size_t bytes = interpreter_scratch_bytes(prepared->plan);
         setup->scratch_bytes = bytes > setup->scratch_bytes ? bytes : setup->scratch_bytes;
         if (state->mode == COMPILE_AUTO)
-            prepared->saving = ir_saving(nest, state->level);
+            prepared->saving =
+                interpreter_time(prepared->plan, state->level) - ir_time(nest, state->level);
         prepared->may_compile =
             state->mode == COMPILE_ON ? ir_lanes(nest, state->level) > 0 : prepared->saving > 0;
     }

@@ -14,6 +14,10 @@
 typedef void map_loop(void *result, const void *a, const void *b, const void *c, int64_t count,
                       unsigned moving);
 
+/* Two instructions on reals in one loop, which rounds after each: the first is on a and b, and the
+ * second on that and c. FROM is a subtraction from c. */
+typedef enum pair_part { PAIR_ADD, PAIR_SUB, PAIR_MUL, PAIR_FROM, PAIR_PARTS } pair_part;
+
 /* Where one row of a scatter's updates lies and where it goes, as offsets in elements. */
 typedef struct row_move {
     int64_t to, from;
@@ -68,6 +72,7 @@ typedef struct typed_loops {
 
     map_loop *functions[SCALAR_COUNT]; /* on arguments of this type; WHERE, on its branches */
     map_loop *casts[DTYPE_LIMIT];      /* from this type */
+    map_loop *pairs[PAIR_FROM][PAIR_PARTS];
     /* Repeats one element `count` times, rounded up to whole vectors. */
     void (*splat)(void *to, const void *value, int64_t count);
 
