@@ -28,7 +28,9 @@ TEST(options, each_name_sets_its_field)
     ASSERT_OK(weft_options_set(&options, "tile", "7"));
     ASSERT_OK(weft_options_set(&options, "rewrites", "off"));
     ASSERT_OK(weft_options_set(&options, "stop-on-nan", "on"));
-    CU_ASSERT(options.workers == 1 && options.tile == 7);
+    ASSERT_OK(weft_options_set(&options, "compile", "off"));
+    ASSERT_FAILS(weft_options_set(&options, "compile", "always"), "auto, on or off");
+    CU_ASSERT(options.workers == 1 && options.tile == 7 && options.limits.compile == COMPILE_OFF);
     CU_ASSERT(options.limits.backend == BACKEND_SIMD && options.limits.level == VECTOR_BASELINE);
     CU_ASSERT(!options.rewrites && options.stop_on_nan);
 }

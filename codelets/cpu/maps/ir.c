@@ -70,7 +70,7 @@ int ir_lanes(const nest *nest, const level_loops *level)
 
 double ir_time(const nest *nest, const level_loops *level)
 {
-    const double each_vector = 0.4, each_instruction = 0.15, each_strided = 0.3, each_call = 5;
+    const double each_vector = 0.65, each_instruction = 0.15, each_strided = 0.3, each_call = 5;
     const double each_operand = 0.5, each_plane = 15;
     int lanes = ir_lanes(nest, level), calls = count_calls(nest, level), last = nest->rank - 1;
     if (!lanes)

@@ -31,6 +31,14 @@ void map_release(void *given)
     memory_free(state);
 }
 
+/* A gain of under a fifth is within the error of the estimates, and counts as none. */
+static double estimate_saving(const prepared_nest *prepared, const level_loops *level)
+{
+    double interpreted = interpreter_time(prepared->plan, level);
+    double saving = interpreted - ir_time(prepared->nest, level);
+    return 5 * saving > interpreted ? saving : 0;
+}
+
 static weft_error *prepare_nests(map_state *state, kernel_setup *setup)
 {
     prepared_nest *prepared = state->prepared;
@@ -40,8 +48,7 @@ static weft_error *prepare_nests(map_state *state, kernel_setup *setup)
         size_t bytes = interpreter_scratch_bytes(prepared->plan);
         setup->scratch_bytes = bytes > setup->scratch_bytes ? bytes : setup->scratch_bytes;
         if (state->mode == COMPILE_AUTO)
-            prepared->saving =
-                interpreter_time(prepared->plan, state->level) - ir_time(nest, state->level);
+            prepared->saving = estimate_saving(prepared, state->level);
         prepared->may_compile =
             state->mode == COMPILE_ON ? ir_lanes(nest, state->level) > 0 : prepared->saving > 0;
     }

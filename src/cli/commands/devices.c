@@ -41,6 +41,7 @@ status command_devices(const arguments *arguments)
 {
     (void)arguments;
     weft_machine_info machine = weft_machine();
+    char *compiler = text_of_compiler(); /* before an OpenCL driver brings its own LLVM */
     text_table table = {2};
     table_fact(&table, "cpu workers", text_format("%d", machine.default_workers));
     table_fact(&table, "cores allowed", text_format("%d", machine.cores));
@@ -48,7 +49,7 @@ status command_devices(const arguments *arguments)
     add_devices(&table);
     table_fact(&table, "vector level", text_format("%s", machine.isa));
     table_fact(&table, "back ends", text_of_backends());
-    table_fact(&table, "fused loops", text_of_compiler());
+    table_fact(&table, "fused loops", compiler);
     table_fact(&table, "host memory", text_of_bytes((double)machine.memory));
     table_fact(&table, "cache of a core", text_of_bytes((double)machine.core_cache));
     table_fact(&table, "shared cache", text_of_bytes((double)machine.shared_cache));

@@ -7,6 +7,7 @@ reuse    one session, from two threads     bits     the same bits on 1 and 3 wor
 nan      where one NaN goes                opencl   CPU and OpenCL; it must be the first mode
 mpi      2 to 4 ranks                      export   the exported gradient, in ONNX Runtime
 grids    grids drawn at random             spread   the same, on 2 to 4 ranks
+compiled the same bits with --compile on and off
 ort      ONNX Runtime alone, as a check of the expected values
 cuda     as opencl; tests/cuda-stand-in/run supplies devices where there is no GPU
 """
@@ -111,6 +112,12 @@ def same_bits(case, feed, order):
     return None if is_same else "1 and 3 workers gave other bits"
 
 
+def other_bits_compiled(case, feed, order):
+    off, on = (run_once(case, feed, order, workers=2, compile=mode) for mode in ("off", "on"))
+    is_same = all(a.tobytes() == b.tobytes() for a, b in zip(off, on, strict=True))
+    return None if is_same else "compiled loops gave other bits"
+
+
 def spread_of_nan(case, feed, r):
     """One NaN must reach the same results with and without the rewrites and the fast kernels."""
     # No NaN goes in a filter, since it may or may not meet the padding's zeros.
@@ -183,6 +190,7 @@ def check(mode, seed, case, feed):
             "grad": lambda: in_process(case, feed, 1, **({"tile": tile} if seed % 4 == 0 else {})),
             "grad2": lambda: in_process(case, feed, 2),
             "bits": lambda: same_bits(case, feed, order),
+            "compiled": lambda: other_bits_compiled(case, feed, order),
             "nan": lambda: spread_of_nan(case, feed, r),
             "reuse": lambda: reuse(case, feed),
             "opencl": lambda: beside_cpu(case, feed, order, "opencl", seed),
