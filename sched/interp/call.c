@@ -129,7 +129,8 @@ weft_error *callable_execute(runtime *runtime, callable *callable, value *inputs
         return NULL;
     TRY(admission_check(runtime, callable, outputs));
     const plan *plan = callable->plan;
-    tensor **tensors = memory_zeroed(plan->tensor_count, sizeof(tensor *));
+    size_t bytes = plan->tensor_count * sizeof(tensor *);
+    tensor **tensors = small_block_zeroed(&store->blocks, bytes);
     if (!tensors)
         return error_no_memory();
     for (size_t i = 0; i < callable->function.input_count; i++)
@@ -143,7 +144,7 @@ weft_error *callable_execute(runtime *runtime, callable *callable, value *inputs
         error = give_outputs(runtime, callable, tensors, outputs);
     for (size_t i = 0; i < plan->tensor_count; i++)
         tensor_release(store, tensors[i]);
-    memory_free(tensors);
+    small_block_give(&store->blocks, tensors, bytes);
     return error;
 }
 

@@ -143,13 +143,12 @@ static weft_error *call_backward(tape *tape, void *payload)
     const pullback *pullback = &record->derivative->pullback;
     size_t input_room = pullback->backward.input_count + pullback->backward.output_count;
     size_t count = input_room + pullback->backward.output_count;
-    value *values = memory_zeroed(count, sizeof *values);
+    value *values = values_create(runtime_store(tape->runtime), count);
     weft_error *error = values ? NULL : error_no_memory();
     if (values && take_cotangents(tape, record, values + pullback->saved_count))
         error = add_terms(tape, record, values, values + input_room);
     discard_call(tape, record);
-    values_clear(runtime_store(tape->runtime), values, values ? count : 0);
-    memory_free(values);
+    values_free(runtime_store(tape->runtime), values, count);
     return error;
 }
 
@@ -263,15 +262,15 @@ weft_error *call_on_tapes(runtime *runtime, int levels, callable *callable, valu
     TRY(derivative_for(tape, callable, inputs, &derivative));
     size_t own_count = callable->function.output_count;
     size_t count = derivative->forward.function.output_count;
-    value *results = memory_zeroed(count, sizeof *results);
+    value *results = values_create(runtime_store(runtime), count);
     if (!results)
         return error_no_memory();
     weft_error *error = call_on_tapes(runtime, levels - 1, &derivative->forward, inputs, results);
     pass_ids(tape, &derivative->forward.function, inputs, results, own_count);
     if (!error)
         error = record_call(tape, derivative, inputs, results, results + own_count);
-    memcpy(outputs, results, own_count * sizeof *results);
-    values_clear(runtime_store(runtime), results + own_count, count - own_count);
-    memory_free(results);
+    for (size_t i = 0; i < own_count; i++)
+        outputs[i] = value_take(&results[i]);
+    values_free(runtime_store(runtime), results, count);
     return error;
 }

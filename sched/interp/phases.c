@@ -141,7 +141,7 @@ weft_error *phases_run(runtime *runtime, callable *callable, value *inputs, valu
 {
     phased_call *call = callable->phased;
     size_t count = call->phased.value_count + call->widest;
-    value *values = memory_zeroed(count, sizeof *values);
+    value *values = values_create(runtime_store(runtime), count);
     if (!values)
         return error_no_memory();
     for (size_t i = 0; i < callable->function.input_count; i++)
@@ -149,8 +149,7 @@ weft_error *phases_run(runtime *runtime, callable *callable, value *inputs, valu
     weft_error *error = run_phases(runtime, call, values);
     for (size_t i = 0; i < callable->function.output_count && !error; i++)
         outputs[i] = value_share(values[call->phased.outputs[i]]);
-    values_clear(runtime_store(runtime), values, count);
-    memory_free(values);
+    values_free(runtime_store(runtime), values, count);
     return error;
 }
 /* NOLINTEND(misc-no-recursion) */

@@ -90,12 +90,11 @@ static weft_error *run_sequence_map(runtime *runtime, const statement *statement
     size_t length = 0;
     TRY(model_node_context(common_length(statement, inputs, &length), statement->source));
     size_t count = length * statement->output_count;
-    value *items = memory_zeroed(count, sizeof *items);
+    value *items = values_create(runtime_store(runtime), count);
     if (!items)
         return error_no_memory();
     weft_error *error = map_items(runtime, statement, inputs, outputs, items, length);
-    values_clear(runtime_store(runtime), items, count);
-    memory_free(items);
+    values_free(runtime_store(runtime), items, count);
     return error;
 }
 
@@ -169,7 +168,7 @@ weft_error *region_run(runtime *runtime, const statement *statement)
     /* A node may name fewer outputs than its body gives. */
     size_t input_room = 2 * statement->input_count;
     size_t count = input_room + statement->output_count + statement->bodies[0]->output_count;
-    value *values = memory_zeroed(count, sizeof *values);
+    value *values = values_create(runtime_store(runtime), count);
     if (!values)
         return error_no_memory();
     weft_error *error = NULL;
@@ -183,7 +182,6 @@ weft_error *region_run(runtime *runtime, const statement *statement)
     frame_clear(runtime, statement->last_reads, statement->last_capture_count);
     for (size_t i = 0; i < statement->output_count && !error; i++)
         error = frame_set(runtime, statement->outputs[i], value_share(values[input_room + i]));
-    values_clear(runtime_store(runtime), values, count);
-    memory_free(values);
+    values_free(runtime_store(runtime), values, count);
     return error;
 }

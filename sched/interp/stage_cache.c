@@ -319,7 +319,7 @@ static weft_error *run_stage(runtime *runtime, cached_stage *cached)
         return NULL;
     }
     size_t count = function->input_count + function->output_count;
-    value *inputs = memory_zeroed(count, sizeof *inputs);
+    value *inputs = values_create(runtime_store(runtime), count);
     if (!inputs)
         return error_no_memory();
     value *outputs = inputs + function->input_count;
@@ -329,8 +329,7 @@ static weft_error *run_stage(runtime *runtime, cached_stage *cached)
         error = runtime_call(runtime, &cached->callable, inputs, outputs);
     if (!error)
         error = keep_outputs(runtime, stage, outputs);
-    values_clear(runtime_store(runtime), inputs, count);
-    memory_free(inputs);
+    values_free(runtime_store(runtime), inputs, count);
     return error;
 }
 

@@ -47,11 +47,8 @@ void tape_end(tape *tape)
     tape_rewind(tape, NULL);
     while (tape->chunk)
         drop_chunk(tape);
-    for (size_t i = 0; i < tape->cotangents.capacity; i++) {
-        value *cotangent = tape->cotangents.entries[i].value;
-        values_clear(runtime_store(tape->runtime), cotangent, cotangent != NULL);
-        memory_free(cotangent);
-    }
+    for (size_t i = 0; i < tape->cotangents.capacity; i++)
+        values_free(runtime_store(tape->runtime), tape->cotangents.entries[i].value, 1);
     table_free(&tape->cotangents);
     tape->runtime->tape_count--;
 }
@@ -125,30 +122,28 @@ static digest key_of(uint64_t id)
 weft_error *tape_add(tape *tape, uint64_t id, value cotangent)
 {
     store *store = runtime_store(tape->runtime);
-    weft_error *error = NULL;
-    value *sum = table_get(&tape->cotangents, key_of(id));
-    if (sum && cotangent.tensor) {
-        value old = *sum;
-        *sum = (value){0};
-        return builtin_add(tape->runtime, old, cotangent, sum);
+    if (!id || !cotangent.tensor) {
+        tensor_release(store, cotangent.tensor);
+        return NULL;
     }
-    if (id && cotangent.tensor) {
-        sum = memory_zeroed(1, sizeof *sum);
-        if (sum && table_put(&tape->cotangents, key_of(id), sum)) {
-            *sum = cotangent;
-            return NULL;
-        }
-        memory_free(sum);
-        error = error_no_memory();
+    digest key = key_of(id);
+    value *sum = table_get(&tape->cotangents, key);
+    if (sum)
+        return builtin_add(tape->runtime, value_take(sum), cotangent, sum);
+    sum = values_create(store, 1);
+    if (sum && table_put(&tape->cotangents, key, sum)) {
+        *sum = cotangent;
+        return NULL;
     }
+    values_free(store, sum, 1);
     tensor_release(store, cotangent.tensor);
-    return error;
+    return error_no_memory();
 }
 
 value tape_take(tape *tape, uint64_t id)
 {
     value *kept = table_remove(&tape->cotangents, key_of(id));
-    value taken = kept ? *kept : (value){0};
-    memory_free(kept);
+    value taken = kept ? value_take(kept) : (value){0};
+    values_free(runtime_store(tape->runtime), kept, 1);
     return taken;
 }

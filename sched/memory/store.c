@@ -101,6 +101,7 @@ void store_drop_spares(store *store)
         tile_release(store, store->scratch[class]);
         store->scratch[class] = NULL;
     }
+    small_blocks_free(&store->blocks);
 }
 
 void store_grow(store *store, size_t bytes)
@@ -137,7 +138,7 @@ static weft_error *spill_memory(store *store, size_t bytes, host_memory **create
 {
     spill_block block;
     TRY(spill_allocate(&store->spill, bytes, &block));
-    *created = memory_zeroed(1, sizeof **created);
+    *created = small_block_take(&store->blocks, MEMORY_ALIGNMENT);
     if (!*created) {
         spill_release(&block);
         return error_no_memory();
@@ -177,7 +178,8 @@ weft_error *host_memory_create(store *store, size_t bytes, host_memory **created
     store_grow(store, bytes);
     bool is_pinned = memory && memory->is_pinned;
     if (!memory)
-        memory = memory_aligned(MEMORY_ALIGNMENT + bytes + (bytes < REUSED_BYTES ? 0 : GAP_BYTES));
+        memory = bytes < REUSED_BYTES ? small_block_take(&store->blocks, MEMORY_ALIGNMENT + bytes)
+                                      : memory_aligned(MEMORY_ALIGNMENT + bytes + GAP_BYTES);
     if (!memory) {
         store_discount(store, bytes);
         return error_no_memory();
@@ -193,9 +195,9 @@ void host_memory_pin(host_memory *memory)
         memory->is_pinned = !starpu_memory_pin(host_memory_data(memory), memory->bytes);
 }
 
-weft_error *host_memory_borrow(host_memory **created)
+weft_error *host_memory_borrow(store *store, host_memory **created)
 {
-    *created = memory_zeroed(1, sizeof **created);
+    *created = small_block_zeroed(&store->blocks, MEMORY_ALIGNMENT);
     if (!*created)
         return error_no_memory();
     (*created)->references = 1;
@@ -225,7 +227,7 @@ void host_memory_release(store *store, host_memory *memory)
     store_discount(store, memory->bytes);
     if (memory->bytes < REUSED_BYTES) {
         spill_release(&memory->spilled);
-        memory_free(memory);
+        small_block_give(&store->blocks, memory, MEMORY_ALIGNMENT + memory->bytes);
         return;
     }
     size_t class = size_class(&memory->bytes);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "sched/memory/small_blocks.h"
 #include "sched/memory/spill.h"
 
 enum {
@@ -30,6 +31,7 @@ typedef struct store {
     tile *spare[SIZE_CLASSES];
     host_memory *spare_memory[SIZE_CLASSES];
     tile *scratch[SIZE_CLASSES]; /* see tile_for_scratch */
+    small_blocks blocks;         /* which are not counted */
 } store;
 
 /* Whether inputs and outputs go through pinned copies, so that their transfers overlap with work.
@@ -58,7 +60,7 @@ weft_error *host_memory_create(store *store, size_t bytes, host_memory **created
  * system refuses. It stays so when it is reused. The workers must be awake. */
 void host_memory_pin(host_memory *memory);
 /* Stands for memory that outlives it. */
-weft_error *host_memory_borrow(host_memory **created);
+weft_error *host_memory_borrow(store *store, host_memory **created);
 /* Takes one more reference. */
 host_memory *host_memory_share(host_memory *memory);
 /* Whether it is the store's, and has one reference. */

@@ -42,7 +42,7 @@ weft_error *tensor_fetch(store *store, tensor *tensor, const tile_copies *copies
 
 weft_error *tensor_create(store *store, weft_dtype dtype, const weft_shape *shape, tensor **created)
 {
-    *created = memory_zeroed(1, sizeof **created);
+    *created = small_block_zeroed(&store->blocks, sizeof **created);
     if (!*created)
         return error_no_memory();
     (*created)->references = 1;
@@ -85,7 +85,7 @@ weft_error *tensor_borrow(store *store, const weft_tensor *source, tensor **crea
     if (!shape_count(&source->shape))
         return tensor_from(store, source->dtype, &source->shape, NULL, created);
     TRY(tensor_create(store, source->dtype, &source->shape, created));
-    TRY(release_if_failed(store, created, host_memory_borrow(&(*created)->memory)));
+    TRY(release_if_failed(store, created, host_memory_borrow(store, &(*created)->memory)));
     (*created)->data = source->data;
     return NULL;
 }
@@ -186,7 +186,7 @@ void tensor_release(store *store, tensor *tensor)
     tensor_drop_tiles(store, tensor);
     host_memory_release(store, tensor->memory);
     store_discount(store, sizeof *tensor);
-    memory_free(tensor);
+    small_block_give(&store->blocks, tensor, sizeof *tensor);
 }
 
 void values_clear(store *store, value *values, size_t count)
@@ -197,3 +197,16 @@ void values_clear(store *store, value *values, size_t count)
     }
 }
 /* NOLINTEND(misc-no-recursion) */
+
+value *values_create(store *store, size_t count)
+{
+    return small_block_zeroed(&store->blocks, count * sizeof(value));
+}
+
+void values_free(store *store, value *values, size_t count)
+{
+    for (size_t i = 0; values && i < count; i++)
+        if (values[i].tensor)
+            tensor_release(store, values[i].tensor);
+    small_block_give(&store->blocks, values, count * sizeof(value));
+}

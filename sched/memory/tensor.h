@@ -1,7 +1,8 @@
 /* sched/memory/ holds the data of a run. This file has the tensors, tile_set.h and tile.h their
- * tiles, and store.h the memory of both. weights.h has the constants that plans share, and
- * resident.h the values that outlive a run. Three files keep to the memory limit: in_flight.h
- * bounds the submitted tasks, spill.h puts data on the disk, and rss_watch.h drops mapped pages.
+ * tiles, and store.h and small_blocks.h the memory of both. weights.h has the constants that plans
+ * share, and resident.h the values that outlive a run. Three files keep to the memory limit:
+ * in_flight.h bounds the submitted tasks, spill.h puts data on the disk, and rss_watch.h drops
+ * mapped pages.
  *
  * A tensor's elements are in host memory, or in tiles, or both. It changes only while one holder
  * has the sole reference to it and to its memory, so to all others a tensor is written once.
@@ -100,3 +101,7 @@ static inline value value_take(value *holder)
 
 /* Releases values and leaves them empty. */
 void values_clear(store *store, value *values, size_t count);
+/* An array of empty values, or NULL without memory. */
+value *values_create(store *store, size_t count);
+/* Releases the values, and frees their array. NULL is allowed. */
+void values_free(store *store, value *values, size_t count);

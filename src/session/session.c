@@ -132,7 +132,7 @@ static weft_error *deliver_tensor(runtime *runtime, size_t slot, weft_tensor *ta
     const void *data = NULL;
     TRY(target_fit(runtime, slot, target, result->dtype, &result->shape));
     if (result->is_pending && !result->data) {
-        TRY(host_memory_borrow(&result->memory));
+        TRY(host_memory_borrow(runtime_store(runtime), &result->memory));
         result->data = target->data;
     }
     TRY(runtime_read(runtime, result, &data));
