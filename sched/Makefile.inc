@@ -29,6 +29,7 @@ libcore_la_SOURCES += \
 	sched/interp/loop.c \
 	sched/interp/loop_checkpoint.c \
 	sched/interp/loop_sample.c \
+	sched/interp/loop_unroll.c \
 	sched/interp/phases.c \
 	sched/interp/predicted_run.c \
 	sched/interp/region.c \

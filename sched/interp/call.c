@@ -23,6 +23,7 @@ size_t callable_bytes(const callable *callable)
 {
     size_t bytes = callable->bytes;
     bytes += callable->sparse ? callable_bytes(&callable->sparse->compressed) : 0;
+    bytes += callable->unrolled ? callable_bytes(callable->unrolled) : 0;
     for (size_t i = 0; i < phase_count(callable); i++)
         bytes += callable_bytes(&callable->phased->callables[i]);
     for (const derivative *each = callable->derivatives; each; each = each->next) {
@@ -37,6 +38,8 @@ void callable_drop_plans(runtime *runtime, callable *callable)
 {
     if (callable->sparse)
         callable_drop_plans(runtime, &callable->sparse->compressed);
+    if (callable->unrolled)
+        callable_drop_plans(runtime, callable->unrolled);
     for (size_t i = 0; i < phase_count(callable); i++)
         callable_drop_plans(runtime, &callable->phased->callables[i]);
     for (derivative *each = callable->derivatives; each; each = each->next) {
@@ -72,6 +75,10 @@ void callable_destroy(runtime *runtime, callable *callable)
     callable->phased = NULL;
     sparse_call_free(runtime, callable->sparse);
     callable->sparse = NULL;
+    if (callable->unrolled)
+        callable_destroy(runtime, callable->unrolled);
+    memory_free(callable->unrolled);
+    callable->unrolled = NULL;
     while (callable->derivatives) {
         derivative *derivative = callable->derivatives;
         callable->derivatives = derivative->next;

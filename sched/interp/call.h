@@ -6,7 +6,8 @@
 weft_error *callable_plan(runtime *runtime, callable *callable);
 /* Brings the runtime's `plan_bytes` up to date, once the callable has a new graph or plan. */
 void callable_count(runtime *runtime, callable *callable);
-/* These three include phases and derivatives. A callable without its plans can be planned again. */
+/* These three include all that is made from it. A callable without its plans can be planned again.
+ */
 size_t callable_bytes(const callable *callable);
 void callable_drop_plans(runtime *runtime, callable *callable);
 void callable_destroy(runtime *runtime, callable *callable);

@@ -2,7 +2,7 @@
  * time, and its frame of values. stage_cache.h runs a block of the program stage by stage.
  * Everything that computes is a call of a function (call.h, builtins.h), which must fit in memory
  * (admission.h) and is recorded on the tapes of the gradients being taken (tape.h, call_record.h).
- * region.h runs the statements that have bodies, with loop.h, loop_checkpoint.h and scan_stack.h
+ * region.h runs the statements that have bodies, with loop.h, loop_*.h and scan_stack.h
  * for loops. In those, phases.h updates tensors in place, and sequence.h sequences, and
  * sparse_call.h compresses the matrices that stay the same. sparse_values.h has the values that are
  * sparse.
@@ -26,7 +26,8 @@ typedef struct callable {
     struct sparse_call *sparse; /* if it has products of sparse matrices, once it has been called */
     plan *plan;
     struct derivative *derivatives;
-    size_t bytes; /* of the graph and the plan, as the runtime has counted them */
+    struct callable *unrolled; /* for a loop's body (loop_unroll.h), or NULL */
+    size_t bytes;              /* of the graph and the plan, as the runtime has counted them */
 } callable;
 
 /* A backward function, for one set of reached inputs that have a running sum. */

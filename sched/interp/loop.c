@@ -5,14 +5,10 @@
 #include "sched/interp/builtins.h"
 #include "sched/interp/loop_checkpoint.h"
 #include "sched/interp/loop_sample.h"
+#include "sched/interp/loop_unroll.h"
 #include "sched/interp/region.h"
 #include "sched/interp/sparse_values.h"
 #include "sched/interp/stage_cache.h"
-
-static bool is_scan(const loop *loop)
-{
-    return loop->statement->entry->region == REGION_SCAN;
-}
 
 static const block *body_of(const loop *loop)
 {
@@ -60,29 +56,44 @@ static const weft_shape *shape_of_own_input(const loop *loop, size_t index)
     return &shapes[body_of(loop)->source->inputs[index].declared.shape.rank == 1];
 }
 
-/* A Loop's body takes the iteration's number and the state; a Scan's, the state and the rows. The
- * iterator gives up the state, so that the body may update it in place. A dry run updates nothing,
- * and may be only a trial. */
+size_t loop_own_count(const loop *loop)
+{
+    return loop_is_scan(loop)
+               ? loop->source_count
+               : loop->runtime->program->slots[body_of(loop)->inputs[0]].last_use >= 0;
+}
+
+weft_error *iterator_own_inputs(const loop_iterator *iterator, int64_t ahead, value *inputs)
+{
+    const loop *loop = iterator->loop;
+    int64_t number = iterator->next + ahead;
+    if (!loop_is_scan(loop) && loop_own_count(loop))
+        return tensor_from(runtime_store(loop->runtime), WEFT_INT64, shape_of_own_input(loop, 0),
+                           &number, &inputs->tensor);
+    for (size_t i = 0; i < loop->source_count; i++)
+        TRY(unstack_row(loop->runtime, &loop->sources[i], number - iterator->skipped, &inputs[i]));
+    return NULL;
+}
+
+/* A Loop's body takes the iteration's number and the state; a Scan's, the state and the rows. */
+weft_error *iterator_body_inputs(const loop_iterator *iterator, bool takes_state, value *inputs)
+{
+    const loop *loop = iterator->loop;
+    value *state = inputs + !loop_is_scan(loop);
+    for (size_t i = 0; i < loop->state_count; i++)
+        state[i] = takes_state ? value_take(&iterator->state[i]) : value_share(iterator->state[i]);
+    return iterator_own_inputs(iterator, 0,
+                               loop_is_scan(loop) ? state + loop->state_count : inputs);
+}
+
+/* The body takes the state, so that it may update it in place. A dry run may be only a trial. */
 static weft_error *call_body(const loop_iterator *iterator, value *inputs, value *outputs)
 {
     const loop *loop = iterator->loop;
-    runtime *runtime = loop->runtime;
-    const block *body = body_of(loop);
-    value *next = inputs;
-    if (!is_scan(loop)) {
-        if (runtime->program->slots[body->inputs[0]].last_use >= 0)
-            TRY(tensor_from(runtime_store(runtime), WEFT_INT64, shape_of_own_input(loop, 0),
-                            &iterator->next, &next->tensor));
-        next++;
-    }
-    for (size_t i = 0; i < loop->state_count; i++)
-        *next++ =
-            runtime->is_dry ? value_share(iterator->state[i]) : value_take(&iterator->state[i]);
-    for (size_t i = 0; i < loop->source_count; i++)
-        TRY(unstack_row(runtime, &loop->sources[i], iterator->next - iterator->skipped, next++));
-    TRY(block_call(runtime, body, inputs, outputs));
-    for (size_t i = loop->state_count; i < body->output_count; i++)
-        TRY(in_context(loop, value_make_dense(runtime, &outputs[i])));
+    TRY(iterator_body_inputs(iterator, !loop->runtime->is_dry, inputs));
+    TRY(block_call(loop->runtime, body_of(loop), inputs, outputs));
+    for (size_t i = loop->state_count; i < body_of(loop)->output_count; i++)
+        TRY(in_context(loop, value_make_dense(loop->runtime, &outputs[i])));
     return NULL;
 }
 
@@ -101,18 +112,23 @@ static weft_error *emit(loop_iterator *iterator, size_t index, value row)
 weft_error *iterator_step(loop_iterator *iterator)
 {
     const loop *loop = iterator->loop;
-    const block *body = body_of(loop);
     store *store = runtime_store(loop->runtime);
-    value *outputs = loop->scratch + body->input_count;
-    weft_error *error = call_body(iterator, loop->scratch, outputs);
+    int64_t stride = iterator->end - iterator->next < loop->stride ? 1 : loop->stride;
+    size_t count = loop->state_count + (size_t)stride * loop->emitted_count;
+    value *outputs = values_create(store, count);
+    if (!outputs)
+        return error_no_memory();
+    weft_error *error = stride > 1 ? loop_call_unrolled(iterator, outputs)
+                                   : call_body(iterator, loop->scratch, outputs);
     for (size_t i = 0; i < loop->state_count && !error; i++) {
-        values_clear(store, &iterator->state[i], 1);
-        iterator->state[i] = value_share(outputs[i]);
+        tensor_release(store, iterator->state[i].tensor);
+        iterator->state[i] = value_take(&outputs[i]);
     }
-    for (size_t i = 0; i < loop->emitted_count && !error; i++)
-        error = emit(iterator, i, outputs[loop->state_count + i]);
-    values_clear(store, loop->scratch, body->input_count + body->output_count);
-    iterator->next++;
+    for (size_t i = loop->state_count; i < count && !error; i++)
+        error = emit(iterator, (i - loop->state_count) % loop->emitted_count, outputs[i]);
+    values_clear(store, loop->scratch, body_of(loop)->input_count);
+    values_free(store, outputs, count);
+    iterator->next += stride;
     return error;
 }
 
@@ -156,7 +172,8 @@ static weft_error *guess_rows(loop_iterator *iterator)
 static weft_error *scan_setting(const loop *loop, const char *name, size_t index, int64_t lowest,
                                 int64_t highest, int64_t *setting)
 {
-    const attribute *list = is_scan(loop) ? model_attribute(loop->statement->source, name) : NULL;
+    const attribute *list =
+        loop_is_scan(loop) ? model_attribute(loop->statement->source, name) : NULL;
     if (list && (list->kind != ATTRIBUTE_INTS || list->count <= index))
         return error_new(WEFT_INVALID, "attribute %s: expected %zu or more integers", name,
                          index + 1);
@@ -234,15 +251,16 @@ static weft_error *dry_iteration(loop_iterator *iterator)
 static weft_error *run(loop_iterator *iterator, value *inputs, value *outputs)
 {
     loop *loop = iterator->loop;
-    for (size_t i = is_scan(loop) ? 0 : 2; i < loop->statement->input_count; i++)
+    for (size_t i = loop_is_scan(loop) ? 0 : 2; i < loop->statement->input_count; i++)
         if (!inputs[i].tensor)
             return in_context(loop, error_new(WEFT_INVALID, "input %zu is missing", i));
-    TRY(in_context(loop,
-                   is_scan(loop) ? start_scan(iterator, inputs) : start_loop(iterator, inputs)));
+    TRY(in_context(loop, loop_is_scan(loop) ? start_scan(iterator, inputs)
+                                            : start_loop(iterator, inputs)));
     for (size_t i = 0; i < loop->emitted_count; i++) {
         iterator->stacks[i].final_count = (size_t)max_int(iterator->end, 0);
         iterator->stacks[i].may_end_early = iterator->obeys_condition;
     }
+    TRY(loop_unroll(iterator));
     if (loop->runtime->prediction)
         TRY(iterator_sample(iterator));
     else
@@ -250,7 +268,7 @@ static weft_error *run(loop_iterator *iterator, value *inputs, value *outputs)
                                                        : iterator_run(iterator));
     if (iterator->next == 0 && loop->emitted_count)
         TRY(guess_rows(iterator));
-    for (size_t i = !is_scan(loop); i < loop->state_count; i++)
+    for (size_t i = !loop_is_scan(loop); i < loop->state_count; i++)
         *outputs++ = value_share(iterator->state[i]);
     for (size_t i = 0; i < loop->emitted_count; i++) {
         TRY(in_context(loop, stack_finish(loop->runtime, &iterator->stacks[i], &outputs[i])));
@@ -271,7 +289,7 @@ weft_error *loop_run(runtime *runtime, const statement *statement, value *inputs
     loop *loop = memory_zeroed(1, sizeof *loop + value_count * sizeof(value));
     if (!loop)
         return error_no_memory();
-    *loop = (struct loop){1, runtime, statement, state_count, source_count};
+    *loop = (struct loop){1, runtime, statement, state_count, source_count, .stride = 1};
     loop->emitted_count = body->output_count - state_count;
     loop->scratch = loop->sources + source_count;
     loop_iterator iterator = {loop, .stacks = memory_zeroed(loop->emitted_count, sizeof(stack))};

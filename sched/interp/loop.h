@@ -11,6 +11,9 @@ typedef struct loop {
     const statement *statement;
     size_t state_count; /* a Loop's condition, and then the carried values */
     size_t source_count, emitted_count;
+    int64_t stride;     /* the iterations in one step: 1, or those of `unrolled` (loop_unroll.h) */
+    callable *unrolled; /* made from `stage`, the body's only one */
+    const stage *stage;
     value *captures; /* the captured slots' values; NULL until there are checkpoints */
     value *scratch; /* for a body's inputs and outputs; in the same allocation, after the sources */
     value sources[]; /* what a Scan scans, from unstack_begin */
@@ -28,9 +31,22 @@ typedef struct loop_iterator {
     bool is_rerun;        /* a segment is run again, and the stacks keep only tape ids */
 } loop_iterator;
 
+static inline bool loop_is_scan(const loop *loop)
+{
+    return loop->statement->entry->region == REGION_SCAN;
+}
+
+/* How many inputs are an iteration's own: a Scan's rows, or a Loop's number if the body reads it.
+ */
+size_t loop_own_count(const loop *loop);
 void loop_release(loop *loop);
+/* Gives the own inputs of the iteration that comes `ahead` after the next. */
+weft_error *iterator_own_inputs(const loop_iterator *iterator, int64_t ahead, value *inputs);
+/* Gives all that the body takes in the next iteration. The iterator may give up its state. */
+weft_error *iterator_body_inputs(const loop_iterator *iterator, bool takes_state, value *inputs);
 /* Whether another iteration is due. */
 weft_error *iterator_continues(loop_iterator *iterator, bool *continues);
+/* Runs the next iteration, or a whole stride of them. */
 weft_error *iterator_step(loop_iterator *iterator);
 void iterator_free_stacks(loop_iterator *iterator);
 

@@ -250,7 +250,8 @@ static weft_error *run_within_limit(tape *tape, loop_iterator *iterator, checkpo
             return NULL;
         double done = (double)(iterator->next - first);
         double used = bytes_in_use(tape->runtime) - start;
-        if (done > 0 && used + used / done > room && tape->top != before) {
+        if (done > 0 && used + (double)iterator->loop->stride * used / done > room &&
+            tape->top != before) {
             tape_rewind(tape, before);
             tape->is_paused = true;
             TRY(run_unrecorded(iterator, list, room, used / done));

@@ -9,7 +9,6 @@ enum {
     LAST_ITERATIONS = 1,
     /* Cheap iterations are sampled more, since many of them may run at once. */
     FEWEST_SAMPLES = 2,
-    MOST_SAMPLES = MOST_SAMPLED_ITERATIONS - FIRST_ITERATIONS - LAST_ITERATIONS,
     SAMPLED_EFFORT = 4096,
     /* The effort multiplies with each level of nesting, so loops within so many others have one
      * iteration stand for all. */
@@ -61,25 +60,26 @@ static void skip_to(loop_iterator *iterator, int64_t next)
     iterator->next = next;
 }
 
-/* Has `count` iterations, evenly spaced, stand for all those before `end`. Where the state changes
- * its shapes, they cannot. */
+/* Has `count` steps, evenly spaced, stand for all those before the iteration `end`. Where the state
+ * changes its shapes, they cannot. */
 static weft_error *sample_until(loop_iterator *iterator, int64_t end, int64_t count,
                                 bool *continues)
 {
     runtime *runtime = iterator->loop->runtime;
-    int64_t first = iterator->next, length = end - first;
+    int64_t stride = iterator->loop->stride;
+    int64_t first = iterator->next, length = (end - first) / stride;
     if (!*continues || length <= count)
         return NULL;
     digest shapes = state_shapes(iterator);
     double repeats = prediction_repeats(runtime->prediction);
     TRY(predicted_set_repeats(runtime, repeats * (double)length / (double)count));
     for (int64_t i = 0; i < count && *continues; i++) {
-        skip_to(iterator,
-                first + length / count * i + length % count * i / count + length / count / 2);
+        int64_t step = length / count * i + length % count * i / count + length / count / 2;
+        skip_to(iterator, first + step * stride);
         TRY(step_once(iterator, continues));
     }
     runtime->has_guessed |= !digest_equal(shapes, state_shapes(iterator));
-    skip_to(iterator, *continues ? end : iterator->next);
+    skip_to(iterator, *continues ? first + length * stride : iterator->next);
     return predicted_set_repeats(runtime, repeats);
 }
 
@@ -91,10 +91,14 @@ static weft_error *sample(loop_iterator *iterator, bool continues)
         return step_until(iterator, iterator->end, &continues);
     }
     int64_t before = prediction_effort(runtime->prediction);
-    TRY(step_until(iterator, FIRST_ITERATIONS, &continues));
+    int64_t stride = iterator->loop->stride;
+    TRY(step_until(iterator, FIRST_ITERATIONS * stride, &continues));
     int64_t effort = (prediction_effort(runtime->prediction) - before) / FIRST_ITERATIONS;
-    int64_t count = clamp_int(SAMPLED_EFFORT / (effort + 1), FEWEST_SAMPLES, MOST_SAMPLES);
-    TRY(sample_until(iterator, iterator->end - LAST_ITERATIONS, count, &continues));
+    /* Up to a stride of iterations are left over, and go singly. */
+    int64_t most =
+        MOST_SAMPLED_ITERATIONS / stride - FIRST_ITERATIONS - LAST_ITERATIONS - (stride > 1);
+    int64_t count = clamp_int(SAMPLED_EFFORT / (effort + 1), FEWEST_SAMPLES, most);
+    TRY(sample_until(iterator, iterator->end - LAST_ITERATIONS * stride, count, &continues));
     return step_until(iterator, iterator->end, &continues);
 }
 

@@ -383,3 +383,18 @@ weft_error *block_call(runtime *runtime, const block *block, value *inputs, valu
     clear_dead(runtime, block, block->outputs, block->output_count, block->statement_count + 1);
     return NULL;
 }
+
+weft_error *block_sole_stage(runtime *runtime, const block *block, const value *inputs,
+                             const stage **stage, callable **callable)
+{
+    for (size_t i = 0; i < block->input_count; i++)
+        TRY(frame_set(runtime, block->inputs[i], value_share(inputs[i])));
+    cached_stage *cached = NULL;
+    TRY(find_stage(runtime, &(stage_request){runtime->program, block}, &cached));
+    frame_clear(runtime, block->inputs, block->input_count);
+    cached->generation = runtime->generation;
+    *stage = &cached->stage;
+    if (cached->stage.end == block->statement_count)
+        *callable = &cached->callable;
+    return NULL;
+}

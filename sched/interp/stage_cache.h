@@ -8,6 +8,11 @@
 weft_error *block_run(runtime *runtime, const block *block);
 /* Runs a body on `inputs`, whose references it takes, and gives its outputs. */
 weft_error *block_call(runtime *runtime, const block *block, value *inputs, value *outputs);
+/* Finds the stage that a body would start with on these inputs, without running it. Leaves
+ * `*callable` alone unless that stage is the whole body. Both last while a tape does, and otherwise
+ * until the body is run on other shapes. */
+weft_error *block_sole_stage(runtime *runtime, const block *block, const value *inputs,
+                             const stage **stage, callable **callable);
 /* Frees the evicted stages, or all stages. No tape may still need one. */
 void stages_free(runtime *runtime, bool all);
 /* Frees the least recently used stages, down to their share of the memory. The latest of each list
