@@ -42,6 +42,7 @@ typedef struct executor {
     double needed_bytes;          /* of memory, if this run has been refused for that */
     double next_poll;             /* when to check next for other ranks' failures */
     in_flight_counts in_flight;
+    double body_bytes;  /* as for in_flight_peak */
     int64_t bytes_sent; /* to other ranks */
     int64_t task_count, call_count, run_count, bytes_moved;
     double bytes_touched; /* that kernels and the caller's own copies read and write */

@@ -203,8 +203,8 @@ void tasks_retire(executor *executor, size_t left)
 static void throttle(executor *executor, bool is_planned)
 {
     size_t workers = (size_t)executor->options->workers + (size_t)executor->device_set.count;
-    in_flight_bounds bounds =
-        in_flight_bounds_for(workers, executor->options->ranks, executor->store.peak_bytes);
+    double peak = in_flight_peak((double)executor->store.peak_bytes, executor->body_bytes);
+    in_flight_bounds bounds = in_flight_bounds_for(workers, executor->options->ranks, (size_t)peak);
     bounds.bytes =
         bounds.bytes < executor->store.limit / 16 ? bounds.bytes : executor->store.limit / 16;
     size_t count = executor->in_flight.tasks;

@@ -122,12 +122,25 @@ static weft_error *give_outputs(runtime *runtime, const callable *callable, tens
     return NULL;
 }
 
+/* As for in_flight_peak. */
+static double body_bytes(const runtime *runtime, const callable *callable)
+{
+    bool is_on_cores =
+        runtime->options.rank_count == 1 && !callable->function.graph->settings.has_accelerators;
+    double bytes = 0;
+    for (size_t i = 0; callable->is_in_loop && is_on_cores && i < callable->plan->tensor_count; i++)
+        bytes += (double)plan_tensor_bytes(callable->plan, i);
+    return bytes;
+}
+
 weft_error *callable_execute(runtime *runtime, callable *callable, value *inputs, value *outputs)
 {
     store *store = runtime_store(runtime);
     TRY(callable_plan(runtime, callable));
     if (callable->phased)
         return phases_run(runtime, callable, inputs, outputs);
+    if (!callable->plan->is_small)
+        runtime->executor.body_bytes = body_bytes(runtime, callable);
     if (runtime->prediction)
         return predicted_call(runtime, callable, inputs, outputs);
     bool is_done = false;

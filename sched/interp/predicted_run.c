@@ -59,6 +59,7 @@ static weft_error *call_on(runtime *runtime, const callable *callable, tensor **
         values_clear(runtime_store(runtime), &outputs[i], 1);
         outputs[i] = value_share((value){*tensor});
     }
+    prediction_set_body_bytes(runtime->prediction, runtime->executor.body_bytes);
     return prediction_add_call(runtime->prediction, callable->plan, function->input_count, tensors);
 }
 

@@ -27,6 +27,14 @@ static inline in_flight_bounds in_flight_bounds_for(size_t workers, bool has_ran
                               has_ranks ? (size_t)max_int(usual, peak / 2) : SIZE_MAX};
 }
 
+/* What stands for `peak_bytes` while a loop's body, whose tensors have `body_bytes`, runs on the
+ * cores of one process. That is 0 at other times. A loop that looked as far ahead as its tape could
+ * afford would write each iteration's results to memory that has long left the cache. */
+static inline double in_flight_peak(double peak_bytes, double body_bytes)
+{
+    return body_bytes > 0 && body_bytes < peak_bytes ? body_bytes : peak_bytes;
+}
+
 typedef struct in_flight_counts {
     size_t tasks, planned_tasks, bytes;
 } in_flight_counts;

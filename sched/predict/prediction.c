@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "sched/memory/in_flight.h"
 #include "sched/predict/delivery.h"
 #include "sched/predict/lifetimes.h"
 #include "sched/predict/simulated_group.h"
@@ -252,6 +253,13 @@ weft_error *prediction_add_call(prediction *prediction, const plan *plan, size_t
     prediction->critical_tasks +=
         (double)(simulator->critical.tasks - before.tasks) * simulator->repeats;
     return error || !simulator->timeline.has_failed ? error : error_no_memory();
+}
+
+void prediction_set_body_bytes(prediction *prediction, double bytes)
+{
+    simulator *simulator = &prediction->simulator;
+    simulator->body_bytes = bytes;
+    timeline_set_peak(&simulator->timeline, 0, in_flight_peak(simulator->ranks->peak_bytes, bytes));
 }
 
 weft_error *prediction_fetch(prediction *prediction, const tensor *tensor)

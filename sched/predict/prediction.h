@@ -41,6 +41,8 @@ void prediction_add_planning(prediction *prediction, const plan *plan, double we
  * tensor that the prediction has not met is whole in the memory of every rank. */
 weft_error *prediction_add_call(prediction *prediction, const plan *plan, size_t input_count,
                                 tensor *const *tensors);
+/* Sets what bounds the tasks in flight from now on, as for in_flight_peak. */
+void prediction_set_body_bytes(prediction *prediction, double bytes);
 /* The callers wait for a tensor, and get all of it. */
 weft_error *prediction_fetch(prediction *prediction, const tensor *tensor);
 /* A later call writes this tensor into the memory of the run's caller. */

@@ -70,15 +70,15 @@ void simulator_hold(simulator *simulator, int rank, double bytes, double scratch
     if (held <= holder->peak_bytes)
         return;
     holder->peak_bytes = held;
-    timeline_set_peak(&simulator->timeline, rank, held);
+    timeline_set_peak(&simulator->timeline, rank, in_flight_peak(held, simulator->body_bytes));
 }
 
 void simulator_release(simulator *simulator, int rank, double bytes)
 {
     simulated_rank *holder = &simulator->ranks[rank];
-    in_flight_bounds bounds =
-        in_flight_bounds_for((size_t)simulator->workers, simulator->rank_count > 1,
-                             (size_t)fmin(holder->peak_bytes, 0x1p62));
+    double peak = in_flight_peak(holder->peak_bytes, simulator->body_bytes);
+    in_flight_bounds bounds = in_flight_bounds_for(
+        (size_t)simulator->workers, simulator->rank_count > 1, (size_t)fmin(peak, 0x1p62));
     holder->live_bytes -= bytes;
     holder->lingering_bytes = fmin(holder->lingering_bytes + bytes, (double)bounds.bytes);
 }

@@ -43,6 +43,7 @@ typedef struct simulator {
     double upload_times[MOST_GPUS];            /* of the weights that stay on each GPU of rank 0 */
 
     double repeats;      /* how often what is being added happens in the run */
+    double body_bytes;   /* as for in_flight_peak */
     node_losses *node;   /* that it belongs to */
     task_chain caller;   /* the longest chain that the callers have waited for */
     task_chain critical; /* the longest of all */
