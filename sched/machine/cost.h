@@ -11,6 +11,7 @@
 enum {
     CALL_OVERHEAD = 50,         /* of a kernel call on the CPU */
     SUBMISSION_OVERHEAD = 4000, /* of a task, for the thread that submits it */
+    HANDLE_OVERHEAD = 1000,     /* of each tile that a task uses, for that thread */
     TASK_OVERHEAD = 10000,      /* of a task, for the worker that runs it */
     TINY_TIME = 2000,           /* a call with less work than this is mostly overhead */
     INLINE_TIME = 60000,        /* less work than this is not worth a trip through StarPU */

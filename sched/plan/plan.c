@@ -108,6 +108,11 @@ static void find_small(const planner *planner, const fusion_group *groups)
     /* In a large plan, small groups may be many, and then the workers should share them. */
     for (size_t i = 0; i < plan->group_count && !plan->is_small; i++)
         plan->groups[i].is_small &= group_time(&groups[i]) < TASK_OVERHEAD;
+    /* Handles for all the items of a sequence would cost the caller more than the work does. */
+    for (size_t i = 0; i < plan->group_count && !planner->rank_mapper; i++)
+        plan->groups[i].is_small |=
+            !planner->device_set.count &&
+            group_time(&groups[i]) < (double)plan->groups[i].port_count * HANDLE_OVERHEAD;
 }
 
 static void rematerialize(void *context)
