@@ -94,7 +94,7 @@ typedef struct kernel {
     backend backend;
     vector_level level;
     /* The result may be the very memory of a dense operand with its shape and element size.
-     * For a matmul or a convolution, that can only be the residual. */
+     * For a matmul or a convolution that can only be the residual, and for a scatter the base. */
     bool in_place;
     bool (*applies)(const step *step);                             /* optional */
     weft_error *(*prepare)(const step *step, kernel_setup *setup); /* optional */
@@ -108,8 +108,9 @@ static inline bool step_may_overwrite(const step *step, int index)
 {
     const operand *operand = &step->operands[index], *result = &step->operands[0];
     bool is_product = step->primitive == PRIMITIVE_MATMUL || step->primitive == PRIMITIVE_CONV;
-    return (!is_product || index == step->epilogue.residual) && operand_is_dense(operand) &&
-           shape_equal(&operand->shape, &result->shape) &&
+    bool is_scatter = step->primitive == PRIMITIVE_SCATTER;
+    return (is_product ? index == step->epilogue.residual : !is_scatter || index == 1) &&
+           operand_is_dense(operand) && shape_equal(&operand->shape, &result->shape) &&
            weft_dtype_size(operand->dtype) == weft_dtype_size(result->dtype);
 }
 

@@ -29,7 +29,8 @@ typedef struct buffer {
     bool is_replicated;      /* by now, every rank has all of it */
     struct weight *weight;   /* if it is a constant that an accelerator reads */
     size_t scratch_offset;   /* if it never leaves its group */
-    double shared_bytes;     /* that sched/plan/division.c has counted as read by every device */
+    const struct buffer *heir; /* if it lies in the tensor that a scatter makes of it */
+    double shared_bytes;       /* that sched/plan/division.c has counted as read by every device */
 } buffer;
 
 /* A strided part of a buffer. */

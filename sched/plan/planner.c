@@ -163,7 +163,8 @@ static address pack_operand(const group_draft *draft, const planned_task *task, 
 {
     const scheduled_step *scheduled = narrowed->buffers[0]->writer;
     const buffer *buffer = narrowed->buffers[index];
-    ptrdiff_t base = scheduled->ports[narrowed->sources[index]];
+    ptrdiff_t base =
+        buffer->heir ? buffer->heir->writer->ports[0] : scheduled->ports[narrowed->sources[index]];
     tiling internal = buffer_tiling(buffer, draft->group);
     box held =
         base == NO_PORT ? tiling_box(&internal, block, task->cell.column.range) : task->boxes[base];
@@ -378,6 +379,7 @@ void planner_plan_group(planner *planner, fusion_group *group, planned_group *pl
     group_draft draft = {planner, group, planned,
                          .in_place = graph_alloc(graph, group->step_count, sizeof(bool))};
     graph->origin = group->steps[0]->origin;
+    scratch_choose_heirs(group);
     group->live_bytes = scratch_place(graph, group, group->rows, max_int(group->columns, 1), NULL);
     for (size_t j = 0; j < group->step_count; j++)
         planned->runs_alone |= step_wants_all_cores(&group->steps[j]->step);

@@ -25,6 +25,24 @@ static bool can_replace(const scheduled_step *scheduled, const buffer *old)
            buffer_bytes(old) == buffer_bytes(scheduled->buffers[0]);
 }
 
+void scratch_choose_heirs(const fusion_group *group)
+{
+    if (group->kinds != KIND_BIT(DEVICE_CPU) || group->columns)
+        return;
+    bool is_overlapped[MOST_OVERLAPPED_STEPS];
+    if (group->overlaps)
+        overlap_mark(group_steps(group), is_overlapped);
+    for (size_t j = group->step_count; j-- > 0;) {
+        const scheduled_step *scheduled = group->steps[j];
+        buffer *base = scheduled->buffers[1], *result = scheduled->buffers[0];
+        if (scheduled->step.primitive != PRIMITIVE_SCATTER || !buffer_is_internal(base, group) ||
+            !can_replace(scheduled, base) ||
+            (group->overlaps && is_overlapped[run_writer(group_steps(group), base)]))
+            continue;
+        base->heir = buffer_is_internal(result, group) ? result->heir : result;
+    }
+}
+
 tiling buffer_tiling(const buffer *buffer, const fusion_group *group)
 {
     int64_t size = (int64_t)weft_dtype_size(buffer->dtype);
@@ -48,7 +66,7 @@ size_t scratch_place(graph *graph, const fusion_group *group, int64_t rows, int6
     for (size_t j = 0; j < group->step_count; j++) {
         const scheduled_step *scheduled = group->steps[j];
         buffer *result = scheduled->buffers[0];
-        if (!buffer_is_internal(result, group))
+        if (!buffer_is_internal(result, group) || result->heir)
             continue;
         size_t kept = 0;
         bool is_placed = false;

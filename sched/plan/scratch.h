@@ -6,6 +6,9 @@
 
 /* Whether a buffer is written and last read within the group, and so needs no tensor. */
 bool buffer_is_internal(const buffer *buffer, const fusion_group *group);
+/* Has an internal value that only a scatter goes on from be written in the scatter's own tensor,
+ * which then needs no copy of it. */
+void scratch_choose_heirs(const fusion_group *group);
 /* How a group's rows and columns lie in a buffer that it writes. The grid is left empty. */
 tiling buffer_tiling(const buffer *buffer, const fusion_group *group);
 /* Places the internal buffers for blocks of so many rows and columns, and returns the bytes needed.

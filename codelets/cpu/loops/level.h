@@ -147,7 +147,7 @@ kernel_list JOIN(LEVEL_NAME, kernels) = {
     {ENTRY(ARGREDUCE, ANY), .prepare = prepare_loops, .run = simd_rows},
     {ENTRY(PREFIX, NUMBER), .in_place = true, .prepare = prepare_loops, .run = simd_prefix},
     {ENTRY(GATHER, STORED), .prepare = prepare_loops, .run = simd_gather},
-    {ENTRY(SCATTER, STORED), .prepare = prepare_loops, .run = simd_scatter},
+    {ENTRY(SCATTER, STORED), .in_place = true, .prepare = prepare_loops, .run = simd_scatter},
     {ENTRY(POOL, ANY), .prepare = prepare_loops, .run = simd_pool},
     {ENTRY(UNFOLD, ANY_OR_HALF), .prepare = prepare_loops, .run = simd_unfold},
     {ENTRY(FOLD, NUMBER), .prepare = prepare_loops, .run = simd_fold},

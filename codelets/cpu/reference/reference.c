@@ -530,7 +530,7 @@ kernel_list reference_kernels = {
     {PRIMITIVE_PREFIX, DTYPES_NUMBER, .run = run_prefix},
     {PRIMITIVE_SORT, DTYPES_ANY, .prepare = prepare_sort, .run = run_sort},
     {PRIMITIVE_GATHER, DTYPES_STORED, .run = run_gather},
-    {PRIMITIVE_SCATTER, DTYPES_STORED, .run = run_scatter},
+    {PRIMITIVE_SCATTER, DTYPES_STORED, .in_place = true, .run = run_scatter},
     {PRIMITIVE_MATMUL, DTYPES_NUMBER, .run = run_matmul},
     {PRIMITIVE_CONV, DTYPES_NUMBER, .run = run_conv},
     {PRIMITIVE_POOL, DTYPES_ANY, .run = run_pool},

@@ -311,7 +311,6 @@ weft_error *simd_scatter(const kernel_call *call)
 {
     const typed_loops *loops = call->state;
     const step *step = call->step;
-    /* An update in place (sched/exec/update.h) has its base there already. */
     if (call->data[0] != call->data[1])
         copy_base(call);
     move_list list; /* clearing its moves would cost more than a small step does */
