@@ -9,11 +9,9 @@
 
 enum { RESULT, REAL, IMAGINARY }; /* a step's operands, and a walk's */
 
-enum {
-    LINE_BYTES = 64,
-    WIDE_BYTES = 128,       /* of neighbouring lines' elements, which are worth reading at once */
-    BATCH_BYTES = 256 << 10 /* of work, which stay in the second-level cache */
-};
+/* Where lines are closer than their elements, each element of a batch is on a page of its own. It
+ * should then be several cache lines wide, unless that takes too much work memory. */
+enum { LINE_BYTES = 64, WIDE_BYTES = 256, BATCH_BYTES = 1 << 20 };
 
 static int64_t stride_of(const step *step, int index, int axis)
 {
@@ -41,14 +39,13 @@ static walk_axis take_lines(const step *step, int64_t lanes, walk *walk)
     return lines;
 }
 
-/* Where lines are closer than their elements, a batch takes whole cache lines at each element. */
 static int64_t batch_groups(const step *step, const fft_plan *plan, walk_axis lines)
 {
     int64_t bytes = plan->loops->vector_bytes;
     if (llabs(lines.strides[REAL]) >= llabs(stride_of(step, REAL, step_fourier_axis(step))))
         return 1;
     int64_t groups =
-        clamp_int(BATCH_BYTES / (plan->vectors * bytes), LINE_BYTES / bytes, WIDE_BYTES / bytes);
+        clamp_int(divide_up(BATCH_BYTES, plan->vectors * bytes), LINE_BYTES / bytes, WIDE_BYTES / bytes);
     return min_int(groups, divide_up(lines.length, plan->loops->lanes));
 }
 

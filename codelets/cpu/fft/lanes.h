@@ -91,7 +91,7 @@ SPECIALISED void TYPED(move_across)(const TYPED(move) * move, T *place, int64_t 
 
 SPECIALISED void TYPED(move_side_by_side)(TYPED(move) move, const fft_batch *batch, bool is_paired)
 {
-    enum { AHEAD = 16, LINE = 64 / sizeof(T) };
+    enum { AHEAD = 8, LINE = 64 / sizeof(T) };
     VECTOR *work = move.work;
     int64_t lines = batch->lines, vectors = batch->plan->vectors, parts = 1 + is_paired;
     for (int64_t j = 0; j < move.strip.count; j++) {
