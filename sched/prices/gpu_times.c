@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/fourier.h"
+
 enum {
     KERNEL_TIME = 2000, /* for a kernel's first blocks to start, and its last to end */
     /* A product runs at half speed with so many results for each multiprocessor. */
@@ -51,6 +53,10 @@ static double moved_bytes(const step *step, load load)
     const operand *x = &step->operands[1];
     if (step->primitive == PRIMITIVE_SORT)
         return load.bytes * fmax(log2((double)x->shape.dims[x->shape.rank - 1]), 1);
+    /* The dense complex lines are written, transformed in place, and read. */
+    if (step->primitive == PRIMITIVE_FFT)
+        return load.bytes + 4 * step_fourier_lines(step) * step->fourier.length * 2 *
+                                (double)weft_dtype_size(x->dtype);
     if (step->primitive != PRIMITIVE_GATHER && step->primitive != PRIMITIVE_SCATTER)
         return load.bytes;
     const operand *indices = &step->operands[2];
@@ -89,8 +95,11 @@ static void add_launches(gpu_price *price, double work, double launches)
 gpu_price gpu_price_of_calls(const gpu_model *gpu, const call_list *list, bool tf32, double share)
 {
     gpu_price price = {0};
-    for (const call *call = list->calls; call < list->calls + list->count; call++)
-        add_launches(&price, share * step_time(gpu, &call->prepared_step->step, tf32), 1);
+    for (const call *call = list->calls; call < list->calls + list->count; call++) {
+        const step *step = &call->prepared_step->step;
+        add_launches(&price, share * step_time(gpu, step, tf32),
+                     step->primitive == PRIMITIVE_FFT ? 3 : 1);
+    }
     return price;
 }
 

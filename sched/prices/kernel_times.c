@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/fourier.h"
+
 /* The times below are those of a core with AVX-512 whose products have this speed, in flops a
  * nanosecond. */
 static const double measured_flops = 166;
@@ -321,6 +323,15 @@ static double normalize_time(const step *step)
            (0.15 * size_of(x) + (8 + 3 * tail_of(last_length(x), x)) / last_length(x));
 }
 
+/* The lines go through the passes a vector at a time, after a load and before a store. This was
+ * measured with AVX2, and is scaled to the core above. */
+static double fft_time(const step *step)
+{
+    double lines = step_fourier_lines(step);
+    double each = 4 + 0.15 * fourier_operations(step->fourier.length);
+    return vectors_in(lines, step->operands) * (30 + each * step_fourier_elements(step) / lines);
+}
+
 static double attention_time(const step *step)
 {
     const operand *result = &step->operands[0], *keys = &step->operands[2];
@@ -375,6 +386,7 @@ static double measured_time(const prepared_step *prepared)
         [PRIMITIVE_FOLD] = fold_time,
         [PRIMITIVE_SOFTMAX] = softmax_time,
         [PRIMITIVE_NORMALIZE] = normalize_time,
+        [PRIMITIVE_FFT] = fft_time,
         [PRIMITIVE_ATTENTION] = attention_time};
     const step *step = &prepared->step;
     if (step_is_product(step))
