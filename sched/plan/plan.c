@@ -14,6 +14,7 @@
 #include "sched/plan/map_ranks.h"
 #include "sched/plan/order.h"
 #include "sched/plan/planner.h"
+#include "sched/plan/waves.h"
 
 /* On several ranks, the caller's thread would have to gather a larger tensor to read any of it. */
 enum { MOST_GATHERED_BYTES = 256 << 10 };
@@ -169,6 +170,7 @@ static void build(void *context)
     steps_choose_columns(planner, &list);
     steps_hoist_outputs(planner->graph, &list);
     steps_order(planner->graph, &list);
+    steps_order_in_waves(planner->graph, &list);
     map_devices_choose_calibration(planner, &list);
     fusion_group *groups = groups_choose(planner->graph, &list, planner->options,
                                          &planner->division, &plan->group_count);
