@@ -69,6 +69,14 @@ static bool is_worth_cutting(const planner *planner, scheduled_step *scheduled, 
     return true;
 }
 
+static bool is_transpose(const step *step)
+{
+    const operand *x = &step->operands[1];
+    int last = x->shape.rank - 1;
+    return step->primitive == PRIMITIVE_COPY && last && x->strides[last - 1] == 1 &&
+           x->strides[last] > 1;
+}
+
 static void choose_rows(const planner *planner, scheduled_step *scheduled)
 {
     const step *step = &scheduled->step;
@@ -79,8 +87,10 @@ static void choose_rows(const planner *planner, scheduled_step *scheduled)
     /* Each range of rows may have to look at all the entries, so there is one for each worker. */
     if (step->primitive == PRIMITIVE_COO_PRODUCT)
         scheduled->least_part = 1.0 / planner->options->workers;
-    /* A part of a piecewise step takes fewer calls if it has whole lines. */
-    for (*count = step->patches ? 1 : step->outer; axis_can_be_row(step, *count); ++*count) {
+    /* A part of a piecewise step takes fewer calls if it has whole lines, and a part of a transpose
+     * then goes in squares. */
+    for (*count = step->patches ? 1 : step->outer - is_transpose(step);
+         axis_can_be_row(step, *count); ++*count) {
         if (!cuts_all && !is_worth_cutting(planner, scheduled, *count))
             break;
         if (scheduled->leading == 1)

@@ -69,6 +69,14 @@ static void TYPED(interleave_three)(T *to, const T *from, int64_t from_pitch, in
     }
 }
 
+/* Takes one part of some complex numbers. */
+static void TYPED(take_alternate)(T *to, const T *from, int64_t count)
+{
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        to[i] = from[2 * i];
+}
+
 /* Fills at least one vector's worth. The last vector overlaps the one before it. */
 SPECIALISED void TYPED(fill_run)(T *to, T value, int64_t count)
 {
@@ -94,6 +102,10 @@ static void TYPED(copy)(void *target, const void *source, const walk_axis *rows,
     } else if (dense && columns->strides[FROM] == 0 && count >= LANES) {
         for (int64_t i = 0; i < rows->length; i++)
             TYPED(fill_run)(to + i * rows->strides[TO], from[i * rows->strides[FROM]], count);
+    } else if (dense && columns->strides[FROM] == 2 && count > LANES) {
+        for (int64_t i = 0; i < rows->length; i++)
+            TYPED(take_alternate)
+            (to + i * rows->strides[TO], from + i * rows->strides[FROM], count);
     } else if (dense && rows->strides[FROM] == 1 && rows->length >= 4 && count >= 4) {
         TYPED(copy_transposed)(to, from, *rows, *columns);
     } else if (dense && rows->strides[FROM] == 1 && rows->strides[TO] == 3 && count == 3) {
