@@ -28,16 +28,14 @@ static void add_root(tables *tables, int64_t power, int64_t order)
     tables->next += 2 * weft_dtype_size(tables->dtype);
 }
 
-/* The last pass needs no twiddles, and so should have the largest radix. */
+/* With the odd factors first, the middle element of the result meets no twiddle, and so is exactly
+ * real for real data. The last pass needs no twiddles, and so should have the largest radix. */
 static int next_radix(int64_t block)
 {
     int twos = __builtin_ctzll((uint64_t)block);
-    if (twos)
-        return twos == 1 ? 2 : twos % 3 ? 4 : 8;
-    int prime = 3;
-    while (block % prime)
-        prime += 2;
-    return prime;
+    if (block >> twos > 1)
+        return (int)least_prime_factor(block >> twos);
+    return twos == 1 ? 2 : twos % 3 ? 4 : 8;
 }
 
 static void add_passes(fft_plan *plan, tables *tables)
