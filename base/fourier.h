@@ -50,3 +50,10 @@ static inline double step_fourier_elements(const step *step)
 {
     return step_fourier_lines(step) * step->fourier.length / (1 + step_fourier_is_halved(step));
 }
+
+/* The bytes of its lines as a device transforms them: complex, and of the full length. */
+static inline double step_fourier_dense_bytes(const step *step)
+{
+    return step_fourier_lines(step) * step->fourier.length * 2 *
+           (double)weft_dtype_size(step_dtype(step));
+}

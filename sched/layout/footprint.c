@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/fourier.h"
+
 box operand_least_box(const operand *operand, int64_t offset)
 {
     int64_t size = (int64_t)weft_dtype_size(operand->dtype);
@@ -56,13 +58,16 @@ static void add_call(const narrowed_step *narrowed, double cut_bytes, double *by
 device_footprint step_footprint(const scheduled_step *scheduled, extent rows, extent columns,
                                 extent group, double cut_bytes)
 {
-    double bytes[MAX_OPERANDS] = {0};
+    double bytes[MAX_OPERANDS] = {0}, scratch = 0;
     while (rows.begin < rows.end) {
         narrowed_step narrowed;
         rows.begin = narrow_step(scheduled, rows, columns, &narrowed);
         add_call(&narrowed, cut_bytes, bytes);
+        /* A device's transform keeps its lines twice in scratch memory. */
+        if (narrowed.step.primitive == PRIMITIVE_FFT)
+            scratch = fmax(scratch, 2 * step_fourier_dense_bytes(&narrowed.step));
     }
-    device_footprint own = {0};
+    device_footprint own = {scratch, scratch};
     for (int i = 0; i < scheduled->step.operand_count; i++) {
         const buffer *buffer = scheduled->buffers[i];
         int64_t writer = buffer->writer ? (int64_t)buffer->writer->index : -1;

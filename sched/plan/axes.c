@@ -16,7 +16,7 @@ enum {
     MOST_FIELDS = 32,
     LEAST_FIELD_BYTES = 256 << 10,
     FEW_ROWS = 32,
-    FOURIER_LINES = 16, /* a call of a transform wants so many, to fill the lanes of its vectors */
+    VECTOR_BYTES = 64, /* of the widest level, so that plans do not follow the processor */
     LARGE_MATRIX_BYTES = 2 << 20,
     SMALL_MATRIX_BYTES = 512 << 10,
     /* A task wants this many rows for each worker there is, since workers share the memory's
@@ -69,6 +69,13 @@ static bool is_worth_cutting(const planner *planner, scheduled_step *scheduled, 
     return true;
 }
 
+/* A transform has a line in each lane of a vector, and wants more if it reads across them. */
+static double lines_for_a_call(const step *fft)
+{
+    bool reads_across = llabs(fft->operands[1].strides[step_fourier_axis(fft)]) > 2;
+    return (1.0 + reads_across) * VECTOR_BYTES / (double)weft_dtype_size(step_dtype(fft));
+}
+
 static bool is_transpose(const step *step)
 {
     const operand *x = &step->operands[1];
@@ -83,7 +90,7 @@ static void choose_rows(const planner *planner, scheduled_step *scheduled)
     bool cuts_all = planner->options->grid_seed || planner->options->tile;
     int *count = &scheduled->row_axes;
     if (step->primitive == PRIMITIVE_FFT)
-        scheduled->least_part = fmin(FOURIER_LINES / step_fourier_lines(step), 1);
+        scheduled->least_part = fmin(lines_for_a_call(step) / step_fourier_lines(step), 1);
     /* Each range of rows may have to look at all the entries, so there is one for each worker. */
     if (step->primitive == PRIMITIVE_COO_PRODUCT)
         scheduled->least_part = 1.0 / planner->options->workers;

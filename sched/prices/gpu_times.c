@@ -55,8 +55,7 @@ static double moved_bytes(const step *step, load load)
         return load.bytes * fmax(log2((double)x->shape.dims[x->shape.rank - 1]), 1);
     /* The dense complex lines are written, transformed in place, and read. */
     if (step->primitive == PRIMITIVE_FFT)
-        return load.bytes + 4 * step_fourier_lines(step) * step->fourier.length * 2 *
-                                (double)weft_dtype_size(x->dtype);
+        return load.bytes + 4 * step_fourier_dense_bytes(step);
     if (step->primitive != PRIMITIVE_GATHER && step->primitive != PRIMITIVE_SCATTER)
         return load.bytes;
     const operand *indices = &step->operands[2];

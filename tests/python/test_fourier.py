@@ -212,6 +212,11 @@ def test_a_grid_needs_one_pass_for_each_axis_and_no_transpose(shape):
     assert plan["steps"] == plan["tasks"]
 
 
+def test_independent_grids_share_their_passes():
+    path, inputs = model_of([[(96, 128, 2), (FORWARD, 1), (FORWARD, 0)]] * 4)
+    assert counters(path, "--workers", 2, **inputs)["tasks"] <= 4
+
+
 @pytest.mark.parametrize("length", [1 << 18, 100003])
 def test_one_long_transform_is_shared_by_the_workers(length):
     path, inputs = model_of([[(length, 2), (FORWARD, 0)]])
@@ -261,3 +266,10 @@ def test_through_cufft(stand_in, dtype, devices):
     log = stand_in(devices=devices)
     check([*SMALL, *GRIDS[:3]], dtype, "--devices", "cuda")
     assert log.take().launches(by="detail")["cufft"] >= len(SMALL)
+
+
+def test_a_small_device_has_room_for_the_dense_lines(stand_in):
+    log = stand_in(memory=1024, count_only=True)
+    path, inputs = model_of([[(1 << 16, 8, 1), (FORWARD, 1, 2048)]], np.float32)
+    weft("bench", path, *feed(**inputs), "--devices", "cuda", "--repeat", 1, "--warmup", 0)
+    assert log.take().launches(by="detail")["cufft"] > 2
