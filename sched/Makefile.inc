@@ -80,6 +80,7 @@ libcore_la_SOURCES += \
 	sched/plan/map_devices.c \
 	sched/plan/map_ranks.c \
 	sched/plan/order.c \
+	sched/plan/overwrite.c \
 	sched/plan/plan.c \
 	sched/plan/planner.c \
 	sched/plan/ports.c \

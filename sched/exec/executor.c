@@ -9,6 +9,7 @@
 #include "sched/engine/worker_state.h"
 #include "sched/exec/codelet.h"
 #include "sched/exec/exchange.h"
+#include "sched/exec/update.h"
 #include "sched/machine/profile.h"
 #include "sched/plan/run_calls.h"
 
@@ -406,8 +407,9 @@ weft_error *executor_call(executor *executor, const plan *plan, tensor **tensors
         executor->bytes_touched += group->load.bytes;
         TRY(executor_check(executor));
         TRY(create_results(executor, plan, group, tensors));
-        TRY(runs_inline(executor, plan, group, tensors) ? run_inline(executor, group, tensors)
-                                                        : run_as_tasks(executor, group, tensors));
+        bool is_inline = runs_inline(executor, plan, group, tensors);
+        TRY(update_take_memory(executor, group, tensors, is_inline));
+        TRY((is_inline ? run_inline : run_as_tasks)(executor, group, tensors));
         for (size_t j = 0; j < group->port_count; j++)
             if (group->ports[j].is_last_use) {
                 tensor_release(&executor->store, tensors[group->ports[j].tensor]);

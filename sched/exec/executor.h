@@ -2,7 +2,7 @@
  * planned task as a StarPU task (task.h, task_device.h, codelet.h), or on the caller's thread where
  * a task would cost more than the work. port_tiles.h finds the tiles that it reads, parts.h cuts
  * those for other devices, exchange.h moves them between ranks, residence.h keeps them between
- * runs, update.h changes a few elements of a tensor in place, recorder.h keeps traces and profiles,
+ * runs, update.h writes over tensors in place, recorder.h keeps traces and profiles,
  * and interrupt.h lets the caller stop a run.
  *
  * A call returns once its tasks are submitted, and nothing waits for them until a value is needed.

@@ -9,6 +9,8 @@ static weft_error *open_written(executor *executor, const planned_group *group, 
 {
     store *store = &executor->store;
     tiling tiling = port_tiling(group, port);
+    if (tensor->is_pending) /* it has taken over an operand's tiles */
+        return NULL;
     TRY(tile_set_create(&tiling, &tensor->tiles));
     tensor->tiles->is_spread = executor->options->ranks;
     tensor->is_pending = true;

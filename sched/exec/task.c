@@ -109,7 +109,7 @@ static void note_finished(void *argument)
     bool is_awaited = ++executor->finished_count == executor->awaited_count;
     for (const tile_span *span = task->spans; span < task->spans + task->span_count; span++)
         if (span->is_written) {
-            task->tiles[span->first]->is_unwritten = false;
+            task->tiles[span->first]->writers--;
             is_awaited |= task->tiles[span->first] == executor->awaited_tile;
         }
     if (is_awaited)
@@ -172,7 +172,7 @@ void tasks_await_tensor(executor *executor, const tensor *tensor)
     /* The last tile tends to be written last, and then one wait does for all. */
     for (size_t i = tensor->tiles->count; i-- > 0;) {
         const tile *tile = executor->awaited_tile = tensor->tiles->items[i];
-        while (tile && tile->is_unwritten)
+        while (tile && tile->writers)
             await_progress(executor);
     }
     executor->awaited_tile = NULL;
@@ -243,7 +243,7 @@ static weft_error *add_tile(task *task, tile_span *span, tile *tile)
 static weft_error *add_written(task *task, tile_span *span, tile *tile)
 {
     *span = (tile_span){.box = tile->box, .is_written = true};
-    tile->is_unwritten = true;
+    tile->writers++;
     tile->device = task->device;
     task->new_bytes += (size_t)box_size(tile->box);
     return add_tile(task, span, tile);
@@ -368,7 +368,7 @@ static weft_error *add_port(task *task, size_t index, const port_tiles *source)
     if (port->is_written) {
         tile_set *tiles = source->tensor->tiles;
         tile **tile = &tiles->items[grid_own_number(&task->group->grid, task->planned_task->cell)];
-        TRY(tile_set_make(store, tiles, box, task->home, tile));
+        TRY(*tile ? NULL : tile_set_make(store, tiles, box, task->home, tile));
         return add_written(task, span, *tile);
     }
     if (box.pitch && store->spill.folder && !store->is_roomy && !store->has_devices)

@@ -62,9 +62,9 @@ static bool may_write_over(executor *executor, tensor *table)
         return false;
     /* A tile holds the memory that it lies in, and a task holds its tiles until it is retired. */
     tensor_drop_tiles(&executor->store, table);
-    if (!host_memory_is_sole(table->memory))
+    if (!host_memory_is_held_by(table->memory, 1))
         executor_drain(executor);
-    return host_memory_is_sole(table->memory);
+    return host_memory_is_held_by(table->memory, 1);
 }
 
 static weft_error *replace_by_copy(executor *executor, tensor **table)
@@ -91,4 +91,58 @@ weft_error *update_run(executor *executor, const prepared_update *update, tensor
     executor->bytes_touched += update->group.load.bytes;
     char *bases[] = {(*table)->data, (*table)->data, index->data, updates->data};
     return executor_run_own(executor, &update->group, &update->task, bases);
+}
+
+/* Whether a pending tensor has just the tiles that the group writes, and its memory is reached by
+ * no other handles. StarPU then has each writer wait for the earlier readers of its tile. */
+static bool has_tiles_for(const tensor *old, const planned_group *group, size_t port)
+{
+    const tile_set *tiles = old->tiles;
+    if (tiles->count != group->task_count || (old->memory && old->memory != tiles->memory) ||
+        (group->ports[port].is_read_across && !tiles->memory))
+        return false;
+    for (const planned_task *task = group->tasks; task < group->tasks + group->task_count; task++) {
+        const tile *tile = tiles->items[grid_own_number(&group->grid, task->cell)];
+        if (!tile || tile->is_borrowed || box_compare(tile->box, task->boxes[port]) ||
+            (tiles->memory && tile->home != tiles->memory))
+            return false;
+    }
+    return !tiles->memory ||
+           host_memory_is_held_by(tiles->memory, tiles->count + 1 + (old->memory != NULL));
+}
+
+static weft_error *take_tiles(tensor *result, const tensor *old, const tiling *tiling)
+{
+    const tile_set *tiles = old->tiles;
+    TRY(tile_set_create(tiling, &result->tiles));
+    if (old->memory)
+        tensor_place(result, old, 0);
+    if (tiles->memory)
+        tile_set_place(result->tiles, tiles->memory, tiles->data, tiles->held);
+    for (size_t i = 0; i < tiles->count; i++)
+        (result->tiles->items[i] = tiles->items[i])->references++;
+    result->is_pending = true;
+    return NULL;
+}
+
+weft_error *update_take_memory(executor *executor, const planned_group *group,
+                               tensor *const *tensors, bool runs_inline)
+{
+    for (size_t i = 0; i < group->port_count; i++) {
+        const port *port = &group->ports[i];
+        if (!port->overwritten)
+            continue;
+        tensor *result = tensors[port->tensor];
+        tensor *old = tensors[group->ports[port->overwritten - 1].tensor];
+        if (old->references > 1 || result->data || executor->store.has_devices)
+            continue;
+        TRY(runs_inline ? executor_fetch(executor, old) : NULL);
+        if (!old->is_pending && host_memory_is_held_by(old->memory, 1)) {
+            tensor_place(result, old, 0);
+        } else if (old->is_pending && has_tiles_for(old, group, i)) {
+            tiling tiling = port_tiling(group, port);
+            TRY(take_tiles(result, old, &tiling));
+        }
+    }
+    return NULL;
 }

@@ -1,9 +1,10 @@
-/* Updates in place: scatters of a few elements into a table (graph/passes/updates.h), which the
- * caller's thread makes in host memory, on every rank.
+/* Updates in place. A scatter of a few elements into a table (graph/passes/updates.h) is made by
+ * the caller's thread, in host memory, on every rank. A fusion group may write a result over an
+ * operand (sched/plan/overwrite.h).
  *
- * A table is written over only if the update has the one reference to it and to its memory, and the
- * memory is the store's. So an input, a weight, and whatever a tape, a checkpoint, a stack or
- * another slot holds are copied first, and tasks that read the table are waited for. */
+ * A tensor is written over only if its last reader has the one reference to it and to its memory,
+ * and the memory is the store's. So an input, a weight, and whatever a tape, a checkpoint, a stack
+ * or another slot holds stay as they are. Tasks that read the old contents come first. */
 #pragma once
 
 #include "sched/exec/executor.h"
@@ -25,3 +26,7 @@ void update_release(prepared_update *update);
  * and the updates have the elements of the scatter's operands before any broadcast. */
 weft_error *update_run(executor *executor, const prepared_update *update, tensor **table,
                        tensor *index, tensor *updates);
+
+/* Gives a group's new results the memory of the operands that they may be written over. */
+weft_error *update_take_memory(executor *executor, const planned_group *group,
+                               tensor *const *tensors, bool runs_inline);

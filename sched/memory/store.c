@@ -210,9 +210,9 @@ host_memory *host_memory_share(host_memory *memory)
     return memory;
 }
 
-bool host_memory_is_sole(const host_memory *memory)
+bool host_memory_is_held_by(const host_memory *memory, size_t holders)
 {
-    return memory->references == 1 && (memory->bytes || memory->spilled.data);
+    return memory->references == holders && (memory->bytes || memory->spilled.data);
 }
 
 char *host_memory_data(host_memory *memory)

@@ -63,8 +63,8 @@ void host_memory_pin(host_memory *memory);
 weft_error *host_memory_borrow(store *store, host_memory **created);
 /* Takes one more reference. */
 host_memory *host_memory_share(host_memory *memory);
-/* Whether it is the store's, and has one reference. */
-bool host_memory_is_sole(const host_memory *memory);
+/* Whether it is the store's, and has no references but so many that the caller knows of. */
+bool host_memory_is_held_by(const host_memory *memory, size_t holders);
 char *host_memory_data(host_memory *memory);
 void host_memory_release(store *store, host_memory *memory);
 

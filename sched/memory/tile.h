@@ -28,7 +28,7 @@ struct tile {
     tile *parts;       /* that were cut from it (sched/exec/parts.h) */
     size_t part_count;
     tile *next;           /* among the spare ones, or among another's parts */
-    bool is_unwritten;    /* its task has not finished; under the mutex of the executor */
+    _Atomic int writers;  /* the tasks that write it and have not finished */
     bool is_borrowed;     /* the handle is another tile's */
     bool is_written_back; /* its memory outlives it, and gets its latest contents at its end */
 };

@@ -13,6 +13,7 @@
 #include "sched/plan/map_devices.h"
 #include "sched/plan/map_ranks.h"
 #include "sched/plan/order.h"
+#include "sched/plan/overwrite.h"
 #include "sched/plan/planner.h"
 #include "sched/plan/waves.h"
 
@@ -186,8 +187,12 @@ static void build(void *context)
         plan->outputs[i] = planner_tensor_of(planner, list.outputs[i]);
     set_priorities(planner, groups);
     keep_halos_together(plan, original);
-    for (size_t i = list.count; i-- > 0 && !planner->device_set.count && !planner->rank_mapper;)
+    if (planner->device_set.count || planner->rank_mapper)
+        return;
+    for (size_t i = list.count; i-- > 0;)
         place_parts(plan, list.steps[i]);
+    if (!original->graph->settings.is_whole_model)
+        plan_find_overwrites(plan, original->input_count);
 }
 
 weft_error *plan_create(const function *function, const weft_options *options, weights *weights,

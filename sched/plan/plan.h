@@ -12,6 +12,7 @@
  *   tiles, blocks and homes  tiler.c; for a group of one task, map_ranks.c
  *   what fits on a device    fit.c
  *   when tiles are merged    merges.h
+ *   results in place         overwrite.c
  *   the priority of a task   plan.c: set_priorities
  *   how long anything takes  sched/machine/cost.h
  *
@@ -86,6 +87,7 @@ typedef struct port {
     int64_t pitch;                   /* of its boxes */
     int64_t row_bytes, column_bytes; /* if it is written: as in a tiling */
     bool is_read_across;             /* if it is written: later tasks read several tiles at once */
+    size_t overwritten; /* if it is written: 1 + the port whose memory it may take, or 0 */
 
     /* Of this rank's tasks. */
     box window, widest;  /* the least box that holds all of theirs, and the largest of those */

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 
 from command import feed, floats, refused, weft
 from library import import_weft
@@ -315,6 +317,54 @@ def test_a_plan_counts_a_table_once():
     plan = json.loads(weft("plan", model, *feed(**inputs), "--ranks", 1, "--json").stdout)
     assert plan["peak_bytes"] < 1.5 * counters(model, **inputs)["peak_tensor_bytes"]
     assert plan["run_s"] < 0.2
+
+
+# Results that take the memory of a carried value.
+
+DENSE = {
+    "map": "scaled = Mul(a, half)  b = Sin(scaled)",
+    "scatter": """at = Unsqueeze(i, both)  top = ReduceMax(a, zero)  lower = Mul(top, half)
+        b = ScatterND(a, at, lower)""",
+    "mirror": "other = Slice(a, last, first, one, last)  b = Sub(a, other)",
+    "mean": "mean = ReduceMean(a, zero)  less = Sub(a, mean)  b = Sin(less)",
+    "shift": """head = Slice(a, zero, one)  rest = Slice(a, one, end)
+        rolled = Concat<axis = 0>(rest, head)  b = Add(a, rolled)""",
+}
+
+
+def dense_model_of(text, emitted):
+    return write(
+        f"""m (double[n, {WIDTH}] table, int64 trips) => (double[] y, double[] seen) {{
+        y, seen = Loop<body = body (int64 i, bool go, double[] a)
+                               => (bool on, double[] b, double[] row) {{
+            on = Identity(go)  row = {emitted}  {text}
+        }}>(trips, yes, table)
+    }}""",
+        **CONSTANTS,
+        yes=np.bool_(True),
+        last=np.array([-1]),
+        first=np.array([-WIDTH - 1]),
+        end=np.array([1 << 30]),
+    )
+
+
+@pytest.mark.parametrize("emitted", ["ReduceMax(a, one)", "Identity(a)"])
+@pytest.mark.parametrize("count", [200, 20_000])
+@pytest.mark.parametrize("name", DENSE)
+def test_a_result_in_place_spares_what_is_still_read(name, count, emitted):
+    model = dense_model_of(DENSE[name], emitted)
+    inputs = {"table": inputs_for(count)["table"], "trips": np.array(6)}
+    got, expected = run(model, **inputs), ReferenceEvaluator(onnx.load(model)).run(None, inputs)
+    assert_close(got["y"], expected[0], 1e-13)
+    assert_close(got["seen"].ravel(), expected[1].ravel(), 1e-13)
+
+
+@pytest.mark.parametrize("name", ["map", "scatter"])
+def test_a_loop_keeps_one_copy_of_a_state_that_it_writes_over(name):
+    """The other is the output."""
+    table = inputs_for(20_000)["table"]
+    model = dense_model_of(DENSE[name], "Identity(i)")
+    assert counters(model, table=table, trips=np.int64(20))["peak_tensor_bytes"] < 2.3 * table.nbytes
 
 
 # Sequences. `items` is captured, and `l` is carried, at first with the same items.
