@@ -1,4 +1,6 @@
 /* Every tuned entry of the registry against the reference, on random steps. */
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -186,4 +188,31 @@ TEST(kernels, every_cast)
         for (weft_dtype to = 0; (int)to < DTYPE_LIMIT; to++)
             if (dtype_in(from, DTYPES_ANY | DTYPES_HALF) && dtype_in(to, DTYPES_ANY | DTYPES_HALF))
                 check_function(SCALAR_CAST, from, to);
+}
+
+/* A gradient takes 1 - y^2, which must not turn negative. */
+TEST(kernels, float32_tanh_is_odd_within_one_and_close)
+{
+    enum { COUNT = 1 << 17 };
+    static float y[COUNT];
+    kernel_case drawn;
+    case_of_function(&drawn, SCALAR_TANH, WEFT_FLOAT32, WEFT_FLOAT32, COUNT);
+    case_fill(&drawn);
+    float *x = drawn.data[1];
+    for (int i = 0; i < COUNT; i += 2) {
+        x[i] = i ? (float)ldexp(test_random_real(0, 12), chance(2) ? 0 : -(i % 140)) : 0;
+        x[i + 1] = -x[i];
+    }
+    for (vector_level level = VECTOR_BASELINE; level <= vector_level_detect(); level++) {
+        kernel_limits limits = {BACKEND_SIMD, level};
+        ASSERT_OK(run_case(kernel_select(&drawn.step, limits, NULL), &drawn, y));
+        int wrong = 0;
+        for (int i = 0; i < COUNT; i += 2) {
+            double wanted = tanh((double)x[i]), unit = ldexp(1, ilogb(fmax(wanted, FLT_MIN)) - 23);
+            wrong += y[i] > 1 || y[i + 1] != -y[i] || !signbit(y[i + 1]) ||
+                     !(fabs(y[i] - wanted) <= 3 * unit);
+        }
+        CU_ASSERT_EQUAL(wrong, 0);
+    }
+    case_free(&drawn);
 }

@@ -29,22 +29,22 @@ static inline float gelu_tanh_float32(float x)
     return x * (logit < 0 ? odds : 1) / (1 + odds);
 }
 
-/* tanh |x| = g / (g + 2), for g = e^(2 |x|) - 1 = 2^n (e^r - 1) + (2^n - 1). Near 1 it is taken as
- * 1 - 2 / (g + 2), which hides the rounding of g. */
+/* Write |x| as r + n (ln 2) / 2, and s for 2^n. Then tanh |x| is (s - 1 + (s + 1) t) over
+ * (s + 1 + (s - 1) t), where t = tanh r. As |r| is at most (ln 2) / 4, a minimax fit of three terms
+ * gives t to 6e-8. The result is within 3 units in the last place. */
 static inline float tanh_float32(float x)
 {
-    float twice = fabsf(x) + fabsf(x);
-    reduced_power power = reduce_power(twice > 20 ? 20 : twice, 0);
-    float r = power.remainder;
-    float series = multiply_add(r, 1.0F / 5040, 1.0F / 720);
-    series = multiply_add(r, series, 1.0F / 120);
-    series = multiply_add(r, series, 1.0F / 24);
-    series = multiply_add(r, series, 1.0F / 6);
-    series = multiply_add(r, series, 0.5F);
-    float growth = multiply_add(power.scale, multiply_add(r * r, series, r), power.scale - 1);
-    bool is_large = twice > 1;
-    float whole = is_large ? 1 : 0, numerator = is_large ? -2 : growth;
-    return copysignf(whole + numerator / (growth + 2), x);
+    const float rounder = 0x1.8p23F + 127; /* as in lifted_decay */
+    float size = fabsf(x) > 10 ? 10 : fabsf(x);
+    union {
+        float real;
+        uint32_t bits;
+    } scale = {multiply_add(size, (float)(2 * M_LOG2E), rounder)};
+    float r = multiply_add(scale.real - rounder, (float)(-M_LN2 / 2), size);
+    scale.bits <<= 23;
+    float t = multiply_add(r * r * r, multiply_add(r * r, 0.131104529F, -0.33331269F), r);
+    float less = scale.real - 1, more = scale.real + 1;
+    return copysignf(multiply_add(more, t, less) / multiply_add(less, t, more), x);
 }
 
 #define T float

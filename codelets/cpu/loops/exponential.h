@@ -18,15 +18,11 @@ static inline float multiply_add(float a, float b, float c)
 #endif
 }
 
-/* e^x 2^lift = scale e^remainder, where the scale is a power of two and the remainder is at most
- * (ln 2) / 2 in size. */
-typedef struct reduced_power {
-    float scale, remainder;
-} reduced_power;
-
-static inline reduced_power reduce_power(float x, float lift)
+/* e^x = 2^n e^r, with |r| at most (ln 2) / 2, to 3e-7. It is written out because a call for each
+ * vector would cost as much as the rest of the softmax. The result is multiplied by 2^lift. */
+static inline float lifted_decay(float x, float lift)
 {
-    /* Adding this rounds to an integer n, and leaves 2^n's exponent field in the lowest bits. */
+    /* Adding this rounds to an integer, and leaves 2^n's exponent field in the lowest bits. */
     const float rounder = 0x1.8p23F + 127 + lift;
     /* The first part of ln 2 has few bits, so that its product with n is exact. */
     const float ln2_high = 0x1.62ep-1F;
@@ -37,22 +33,14 @@ static inline reduced_power reduce_power(float x, float lift)
     } scale = {multiply_add(x, (float)M_LOG2E, rounder)};
     float n = scale.real - rounder;
     scale.bits <<= 23;
-    return (reduced_power){scale.real, multiply_add(n, -ln2_low, multiply_add(n, -ln2_high, x))};
-}
-
-/* e^x 2^lift, to 3e-7. It is written out because a call for each vector would cost as much as the
- * rest of the softmax. */
-static inline float lifted_decay(float x, float lift)
-{
-    reduced_power power = reduce_power(x, lift);
-    float r = power.remainder;
+    float r = multiply_add(n, -ln2_low, multiply_add(n, -ln2_high, x));
     float series = multiply_add(r, 1.0F / 720, 1.0F / 120);
     series = multiply_add(r, series, 1.0F / 24);
     series = multiply_add(r, series, 1.0F / 6);
     series = multiply_add(r, series, 0.5F);
     series = multiply_add(r, series, 1);
     series = multiply_add(r, series, 1);
-    return x < -87 - lift * (float)M_LN2 ? 0 : series * power.scale;
+    return x < -87 - lift * (float)M_LN2 ? 0 : series * scale.real;
 }
 
 static inline float decay_float32(float x)
