@@ -59,7 +59,7 @@ static bool step_fits(const step *step)
 
 #define ENTRIES(KIND) \
     ENTRY(KIND, MAP, map, ANY_OR_HALF, .in_place = true), \
-    ENTRY(KIND, PIECEWISE, piecewise, ANY_OR_HALF), \
+    ENTRY(KIND, PIECEWISE, piecewise, ANY_OR_HALF, .in_place = true), \
     ENTRY(KIND, COPY, copy, ANY_OR_HALF), \
     ENTRY(KIND, CONCAT, concat, ANY_OR_HALF), \
     ENTRY(KIND, EMBED, embed, ANY_OR_HALF), \

@@ -139,7 +139,8 @@ static weft_error *prepare_loops(const step *step, kernel_setup *setup)
 kernel_list JOIN(LEVEL_NAME, kernels) = {
     {ENTRY(MAP, STORED), .in_place = true, .prepare = prepare_map, .release = map_release,
      .run = map_run},
-    {ENTRY(PIECEWISE, STORED), .prepare = prepare_map, .release = map_release, .run = map_run},
+    {ENTRY(PIECEWISE, STORED), .in_place = true, .prepare = prepare_map, .release = map_release,
+     .run = map_run},
     {ENTRY(COPY, STORED), .prepare = prepare_loops, .run = simd_copy},
     {ENTRY(CONCAT, STORED), .prepare = prepare_loops, .run = simd_concat},
     {ENTRY(EMBED, STORED), .prepare = prepare_loops, .run = simd_embed},

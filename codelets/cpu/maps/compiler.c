@@ -22,7 +22,7 @@ enum {
 static const double load_price = 10e6, function_price = 1.5e6, price_of_value = 0.05e6;
 static const double sample_saving = 0.25e6, most_credit = 50e6;
 /* The share of a thread's time that compiling must save, before and after LLVM is loaded. */
-static const double share_to_load = 0.05, share_to_compile = 0.005;
+static const double share_to_load = 0.03, share_to_compile = 0.005;
 
 /* What is known of the nests with one key. A record of zeros is free. */
 typedef struct record {

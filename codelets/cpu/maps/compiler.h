@@ -1,7 +1,7 @@
 /* When a nest is compiled, and the functions that have been. All sessions of a process share them.
  *
  * Loading LLVM takes 20 ms and 60 MiB, and a function about 5 ms. So each thread keeps an account
- * of the time that compiled code would have saved it, less a twentieth of all its time, and
+ * of the time that compiled code would have saved it, less 3% of all its time, and
  * compiles only what that account pays for. A short run never gets there, and neither does a long
  * one in which maps are a small share, as in a neural network. */
 #pragma once

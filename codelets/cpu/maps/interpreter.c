@@ -412,19 +412,19 @@ static void walk_block(const map_frame *frame, int index, int64_t extent, int si
     }
 }
 
-static void gather_block(const map_frame *frame, int index, const char *source, int64_t extent)
+static void gather_block(const map_frame *frame, int index, void *buffer, const char *source,
+                         int64_t extent)
 {
     walk walk;
     walk_block(frame, index, extent, FROM, &walk);
-    copy_box(frame->plan->operands[index].loops, frame->places[index], source, &walk);
+    copy_box(frame->plan->operands[index].loops, buffer, source, &walk);
 }
 
-static void scatter_block(const map_frame *frame, char *result, int64_t extent)
+static void scatter_block(const map_frame *frame, char *result, const void *buffer, int64_t extent)
 {
-    const map_operand *operand = &frame->plan->operands[0];
     walk walk;
     walk_block(frame, 0, extent, TO, &walk);
-    copy_box(operand->loops, result, frame->scratch + operand->buffer, &walk);
+    copy_box(frame->plan->operands[0].loops, result, buffer, &walk);
 }
 
 /* Points an operand's place at its part of a block. Scalars and bias vectors are copied once. */
@@ -443,7 +443,7 @@ static void load_operand(map_frame *frame, int index, char *source, int64_t exte
     if (uniform)
         operand->loops->splat(frame->places[index], source, plan->chunk);
     else
-        gather_block(frame, index, source, extent);
+        gather_block(frame, index, frame->places[index], source, extent);
     frame->held[index] = extent == plan->extent ? source : NULL;
 }
 
@@ -470,21 +470,21 @@ static void run_block(map_frame *frame, char *const *data, int64_t begin, int64_
     else if (body < count)
         run_tail(frame, body, count - body);
     if (is_scattered)
-        scatter_block(frame, result, extent);
+        scatter_block(frame, result, frame->scratch + plan->operands[0].buffer, extent);
 }
 
 /* The part of a block that is done may have replaced an input, and then cannot be computed again.
- * A result with gaps never replaces one. */
+ */
 __attribute__((noinline)) static void finish_block(map_frame *frame, char *const *data,
                                                    int64_t begin, int64_t extent)
 {
-    const map_operand *result = &frame->plan->operands[0];
-    char kept[MAX_BLOCK * sizeof(double)], *start = block_start(frame, data, 0, begin);
-    size_t bytes =
-        result->access == ACCESS_DIRECT ? (size_t)(frame->done * result->loops->size) : 0;
-    memcpy(kept, start, bytes);
+    char *result = block_start(frame, data, 0, begin);
+    _Alignas(double) char before[MAX_BLOCK * sizeof(double)], after[sizeof before];
+    gather_block(frame, 0, before, result, extent);
     run_block(frame, data, begin, extent);
-    memcpy(start, kept, bytes);
+    gather_block(frame, 0, after, result, extent);
+    memcpy(after, before, (size_t)(frame->done * frame->nest->operands[0].size));
+    scatter_block(frame, result, after, extent);
 }
 
 /* Runs the blocks along the divided axis, at one place on the axes before it. */
@@ -516,7 +516,8 @@ static void copy_input(const map_plan *plan, char *const *data)
 void interpreter_run(const map_plan *plan, char **data, char *scratch, int64_t done)
 {
     if (!plan->nest->instruction_count) {
-        copy_input(plan, data);
+        if (data[0] != data[1])
+            copy_input(plan, data);
         return;
     }
     map_frame frame; /* too large to clear on every call */

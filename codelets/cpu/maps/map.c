@@ -122,7 +122,12 @@ static weft_error *find_function(const map_state *state, prepared_nest *prepared
 weft_error *map_run(const kernel_call *call)
 {
     map_state *state = (map_state *)call->state;
+    bool is_in_place = false;
+    for (int i = 1; i < call->step->operand_count && state->count > 1; i++)
+        is_in_place |= call->data[i] == call->data[0];
     for (prepared_nest *next = state->prepared; next < state->prepared + state->count; next++) {
+        if (is_in_place ? next->nest->bridged_pitch > 0 : next->nest->is_stand_in)
+            continue;
         ir_function *function = NULL;
         TRY(find_function(state, next, &function));
         int64_t stored = function ? run_compiled(next->nest, function, call) : 0;

@@ -149,6 +149,16 @@ static void add_axes(nest *nest, const step *step, const piece *piece)
     }
 }
 
+static nest *make_nest(const step *step, const piece *piece)
+{
+    nest *made = allocate(step, piece);
+    if (made) {
+        add_values(made, step, piece);
+        add_axes(made, step, piece);
+    }
+    return made;
+}
+
 /* The inside of a stencil lacks only a few columns, and one long loop is quicker than many short
  * ones. What it reads in a gap lies between two elements of an input, and so is mapped memory. */
 static void bridge_gaps(nest *nest)
@@ -185,13 +195,18 @@ static weft_error *add_nests(nest **list, const step *step, piece *piece)
         *side = whole;
         return NULL;
     }
-    nest *made = allocate(step, piece);
+    nest *made = make_nest(step, piece);
     if (!made)
         return error_no_memory();
-    add_values(made, step, piece);
-    add_axes(made, step, piece);
     bridge_gaps(made);
     insert(list, made);
+    if (!made->bridged_pitch)
+        return NULL;
+    nest *plain = make_nest(step, piece);
+    if (!plain)
+        return error_no_memory();
+    plain->is_stand_in = true;
+    insert(list, plain);
     return NULL;
 }
 

@@ -26,6 +26,9 @@ typedef struct nest {
     /* If not 0, the piece has rows this many elements apart, and the nest goes through them as
      * through one, over the narrow gaps between them. Later nests write those gaps again. */
     int64_t bridged_pitch;
+    /* Bridging would spoil an input that the result replaces. So such a piece has a second nest,
+     * which does not bridge, and which stands in for the first in a step that works in place. */
+    bool is_stand_in;
     int64_t *dims;
     nest_operand *operands;
     instruction *program;

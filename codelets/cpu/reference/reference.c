@@ -521,7 +521,7 @@ static weft_error *run_normalize(const kernel_call *call)
 
 kernel_list reference_kernels = {
     {PRIMITIVE_MAP, DTYPES_STORED, .in_place = true, .run = run_map},
-    {PRIMITIVE_PIECEWISE, DTYPES_STORED, .run = run_map},
+    {PRIMITIVE_PIECEWISE, DTYPES_STORED, .in_place = true, .run = run_map},
     {PRIMITIVE_COPY, DTYPES_STORED, .run = run_copy},
     {PRIMITIVE_CONCAT, DTYPES_STORED, .run = run_concat},
     {PRIMITIVE_EMBED, DTYPES_STORED, .run = run_embed},
