@@ -144,6 +144,14 @@ static bool is_barrier(const scheduled_step *scheduled, int workers)
            operand_alignment(scheduled, 1) < min_int(workers, scheduled_rows(scheduled));
 }
 
+/* Whether a step gathers a few computed elements. It may wait for any tile of its table, and it has
+ * so few rows that it would make a large step's tiles coarse. */
+static bool is_probe(const scheduled_step *scheduled)
+{
+    return scheduled->step.primitive == PRIMITIVE_GATHER && scheduled->buffers[1]->writer &&
+           scheduled->work < TINY_TIME;
+}
+
 /* Whether a group of so many rows could not be cut finely enough. `loses_rows` says that it has
  * fewer than one of its steps. Only the CPU has blocks. */
 static bool is_too_coarse(demands demands, int64_t rows, bool loses_rows, bool is_for_devices,
@@ -201,6 +209,8 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
     if (!must_spread && (work < INLINE_TIME || (all_tiny && (is_connected || work < GRAIN_TIME))))
         return rows;
     if (!is_connected && (is_barrier(group->steps[0], workers) || is_barrier(scheduled, workers)))
+        return 0;
+    if ((is_probe(scheduled) && rows < group->rows) || (is_probe(group->steps[0]) && rows < own))
         return 0;
     bool keeps_workers_busy = rows % workers == 0 || rows >= 4 * (int64_t)workers;
     /* A slight step gains little from parts of its own, and alone it might have to fetch much, as a
