@@ -71,12 +71,28 @@ void *memory_zeroed(size_t count, size_t size)
 
 /* This does not ask for huge pages: in a virtual machine, fresh ones can take five times as long to
  * fill. */
+/* Many systems give huge pages only on request. They spare a large tensor most of its page faults,
+ * and reads by index most of their misses in the TLB. */
+static void ask_for_huge_pages(char *memory, size_t bytes)
+{
+#ifdef MADV_HUGEPAGE
+    enum { HUGE_PAGE_BYTES = 2 << 20 };
+    size_t before = -(uintptr_t)memory % HUGE_PAGE_BYTES;
+    if (bytes >= 2 * (size_t)HUGE_PAGE_BYTES)
+        (void)madvise(memory + before, (bytes - before) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
+                      MADV_HUGEPAGE);
+#else
+    (void)memory, (void)bytes;
+#endif
+}
+
 void *memory_aligned(size_t bytes)
 {
     void *memory = NULL;
     if (is_refused() || !memory_has_room(bytes) ||
         posix_memalign(&memory, MEMORY_ALIGNMENT, bytes ? bytes : 1))
         return NULL;
+    ask_for_huge_pages(memory, bytes);
     return memory;
 }
 
