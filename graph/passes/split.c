@@ -204,6 +204,14 @@ static bool is_long_dot_product(const node *product)
            dtype_in(product->dtype, DTYPES_REAL) && !product->cyclic.tile_rows;
 }
 
+/* The gradient of such a product is a long vector times a number, which is a map. */
+static bool is_long_scaling(const node *product)
+{
+    return min_int(node_count(product->inputs[0]), node_count(product->inputs[1])) == 1 &&
+           node_count(product) >= LONG_REDUCTION && dtype_in(product->dtype, DTYPES_REAL) &&
+           !product->cyclic.tile_rows;
+}
+
 static node *sum_of_terms(node *product)
 {
     const weft_shape *vector = SHAPE(node_count(product->inputs[0]));
@@ -222,6 +230,8 @@ node *rewrite_for_parallelism(node *copy)
         return copy;
     if (is_long_dot_product(copy))
         return sum_of_terms(copy);
+    if (is_long_scaling(copy))
+        return emit_binary(SCALAR_MUL, copy->inputs[0], copy->inputs[1]);
     int64_t parts = part_count(copy);
     return parts > 1 ? sum_of_parts(copy, parts) : sum_of_slices(copy);
 }
