@@ -88,6 +88,7 @@ libcore_la_SOURCES += \
 	sched/plan/run_calls.c \
 	sched/plan/scratch.c \
 	sched/plan/tiler.c \
+	sched/plan/uneven.c \
 	sched/plan/waves.c \
 	sched/prices/gpu_times.c \
 	sched/prices/kernel_times.c \

@@ -7,6 +7,7 @@
 #include "sched/plan/axes.h"
 #include "sched/plan/fit.h"
 #include "sched/plan/map_devices.h"
+#include "sched/plan/uneven.h"
 
 enum {
     MOST_BLOCKS = 1 << 14, /* of a group, on one rank */
@@ -259,6 +260,29 @@ static void cut_by_devices(axis_draft *axis, const fusion_group *group, int64_t 
                    rank);
 }
 
+/* Adds tiles up to `end`. One that has several times the mean tile's work is cut by work. */
+static void add_even_work(axis_draft *axis, const fusion_group *group, int64_t end, int64_t tile,
+                          int rank)
+{
+    double mean = (double)tile / (double)group->rows;
+    for (int64_t begin = axis->end; begin < end && group_has_outline(group); begin += tile) {
+        extent rows = {begin, min_int(begin + tile, end)};
+        double before = work_before_row(group, begin);
+        double work = work_before_row(group, rows.end) - before;
+        int64_t parts = (int64_t)(work / mean);
+        if (parts < 2)
+            continue;
+        add_stripe(axis, begin, tile, rank);
+        for (int64_t i = 1; i <= parts; i++)
+            add_stripe(axis,
+                       i < parts
+                           ? row_after_work(group, rows, before + work * (double)i / (double)parts)
+                           : rows.end,
+                       tile, rank);
+    }
+    add_stripe(axis, end, tile, rank);
+}
+
 /* Cuts a rank's rows, up to `end`. It has as many in each of so many fields. */
 static void cut_for_rank(axis_draft *axis, const fusion_group *group, int64_t end, int64_t fields,
                          int rank, int lone_device)
@@ -271,7 +295,8 @@ static void cut_for_rank(axis_draft *axis, const fusion_group *group, int64_t en
     int64_t own = max_int(end - axis->end, 1);
     int64_t tile = tile_rows(planner, group, own * fields, workers_of(planner, rank));
     axis->device = ANY_DEVICE;
-    add_stripe(axis, end, fields == 1 ? tile : divide_up(own, divide_up(own, tile)), rank);
+    add_even_work(axis, group, end, fields == 1 ? tile : divide_up(own, divide_up(own, tile)),
+                  rank);
 }
 
 /* Gives each rank its share of the rows, or of each field's. */
