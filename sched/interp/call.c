@@ -141,12 +141,12 @@ weft_error *callable_execute(runtime *runtime, callable *callable, value *inputs
         return phases_run(runtime, callable, inputs, outputs);
     if (!callable->plan->is_small)
         runtime->executor.body_bytes = body_bytes(runtime, callable);
-    if (runtime->prediction)
-        return predicted_call(runtime, callable, inputs, outputs);
     bool is_done = false;
     TRY(sparse_call_try(runtime, callable, inputs, outputs, &is_done));
     if (is_done)
         return NULL;
+    if (runtime->prediction)
+        return predicted_call(runtime, callable, inputs, outputs);
     TRY(admission_check(runtime, callable, outputs));
     const plan *plan = callable->plan;
     size_t bytes = plan->tensor_count * sizeof(tensor *);

@@ -25,7 +25,7 @@ typedef struct listed_matrix {
  * their addresses, and nothing updates them in place. */
 typedef struct matrix_memo {
     compression compression;
-    bool is_refused; /* an index is out of range, which the product itself will report */
+    bool is_refused; /* as for an index out of range, which the product itself will report */
     value values;
     size_t source_count;
     value sources[];
@@ -245,15 +245,21 @@ static weft_error *call_copy(runtime *runtime, const callable *original, callabl
 
 /* What a run remembers */
 
+static tensor *tensor_of_input(const node *x, const value *inputs)
+{
+    return x->kind == NODE_INPUT ? inputs[x->parameters->input_index].tensor : NULL;
+}
+
+/* A prediction computes nothing, so it can compress only the indices that it was given. */
 static weft_error *compress(runtime *runtime, const callable *original, const listed_matrix *matrix,
                             const value *inputs, compression *made)
 {
-    const node *rows = behind_reshapes(matrix->parts.rows);
-    const node *columns = behind_reshapes(matrix->parts.columns);
-    if (rows->kind == NODE_INPUT && columns->kind == NODE_INPUT)
-        return compression_make(runtime, &matrix->shape,
-                                inputs[rows->parameters->input_index].tensor,
-                                inputs[columns->parameters->input_index].tensor, made);
+    tensor *rows = tensor_of_input(behind_reshapes(matrix->parts.rows), inputs);
+    tensor *columns = tensor_of_input(behind_reshapes(matrix->parts.columns), inputs);
+    if (rows && columns && (!runtime->is_dry || (rows->data && columns->data)))
+        return compression_make(runtime, &matrix->shape, rows, columns, made);
+    if (runtime->is_dry)
+        return NULL;
     callable finder = {0};
     value indices[2] = {0};
     weft_error *error = make_copy(runtime, (copying){original, matrix}, copy_indices, &finder);
@@ -296,7 +302,8 @@ static weft_error *update_memo(runtime *runtime, const callable *callable,
     value values = may_move ? inputs[matrix->values_input->parameters->input_index] : (value){0};
     if (!hold_instead(runtime, &memo->values, values))
         values_clear(runtime_store(runtime), &compression->values, 1);
-    else if (values.tensor && compression->order.tensor && !compression->values.tensor)
+    else if (values.tensor && compression->order.tensor && !compression->values.tensor &&
+             (!runtime->is_dry || values.tensor->data))
         return compression_order_values(runtime, compression, values.tensor);
     return NULL;
 }
@@ -354,7 +361,7 @@ static weft_error *open_call(const runtime *runtime, callable *callable)
 weft_error *sparse_call_try(runtime *runtime, callable *callable, value *inputs, value *outputs,
                             bool *done)
 {
-    if (!callable->function.graph->has_sparse || runtime->is_dry || !runtime->options.rewrites)
+    if (!callable->function.graph->has_sparse || !runtime->options.rewrites)
         return NULL;
     TRY(callable->sparse ? NULL : open_call(runtime, callable));
     sparse_call *call = callable->sparse;
@@ -368,7 +375,10 @@ weft_error *sparse_call_try(runtime *runtime, callable *callable, value *inputs,
         key = digest_add(digest_join(key, current->form), form, sizeof form);
         *done = true;
     }
-    if (*done && !digest_equal(key, call->key)) {
+    bool is_stale = !digest_equal(key, call->key);
+    /* A prediction refers to each plan until it ends. */
+    *done &= !(is_stale && runtime->prediction && call->compressed.plan);
+    if (*done && is_stale) {
         call->key = (digest){0};
         TRY(make_copy(runtime, (copying){callable}, copy_compressed, &call->compressed));
         call->key = key;

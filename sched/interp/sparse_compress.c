@@ -2,6 +2,9 @@
 
 #include "sched/engine/parallel.h"
 #include "sched/interp/sparse_values.h"
+#include "sched/predict/prediction.h"
+
+enum { ENTRY_TIME = 2 }; /* to compress one, in nanoseconds, where they are in order */
 
 double compression_bytes(const weft_shape *shape, int64_t entry_count, weft_dtype dtype)
 {
@@ -35,7 +38,10 @@ static weft_error *fetch_vector(runtime *runtime, tensor *tensor, weft_tensor *v
 static weft_error *make_vector(runtime *runtime, weft_dtype dtype, int64_t length, value *made)
 {
     TRY(executor_make_room(&runtime->executor, shape_bytes(SHAPE(length), dtype)));
-    return tensor_from(runtime_store(runtime), dtype, SHAPE(length), NULL, &made->tensor);
+    TRY(tensor_from(runtime_store(runtime), dtype, SHAPE(length), NULL, &made->tensor));
+    if (runtime->prediction)
+        prediction_add_input(runtime->prediction, made->tensor);
+    return NULL;
 }
 
 /* Work on each block of the outline, which the workers share. */
@@ -126,6 +132,8 @@ weft_error *compression_make(runtime *runtime, const weft_shape *shape, tensor *
     TRY(make_vector(runtime, dtype, count, &made->columns));
     TRY(make_vector(runtime, WEFT_INT64, sparse_outline_length(shape), &made->outline));
     sparse_outline_start(outline_of(made), shape);
+    if (runtime->prediction)
+        prediction_add_caller_time(runtime->prediction, ENTRY_TIME * (double)count);
     bool is_valid = false;
     TRY(sort_rows(runtime, &row_vector, made, &is_valid));
     TRY(is_valid ? for_each_block(runtime, fill_columns, &work) : NULL);

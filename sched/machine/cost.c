@@ -122,14 +122,14 @@ double sparse_share(const step *step)
                               : 1;
 }
 
-/* An entry takes about 0.6 ns in a compressed row, and twice that by its coordinates. */
+/* An entry takes about 0.8 ns in a compressed row, and half as long again by its coordinates. */
 static load sparse_product_load(const step *step)
 {
     const operand *operands = step->operands, *result = operands;
     double share = sparse_share(step), width = (double)result->shape.dims[1];
     double entries = share * (double)operands[SPARSE_VALUES].shape.dims[0];
     bool is_compressed = step->primitive == PRIMITIVE_CSR_PRODUCT;
-    return (load){.other_flops = entries * ((is_compressed ? 8 : 20) + 2 * width) +
+    return (load){.other_flops = entries * ((is_compressed ? 8 : 12) + 2 * width) +
                                  2 * (double)shape_count(&result->shape),
                   .bytes = operand_bytes(result) + operand_bytes(&operands[SPARSE_BASE]) +
                            entries * width * (double)weft_dtype_size(result->dtype) / 2 +

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/fourier.h"
+#include "base/sparse.h"
 
 /* The times below are those of a core with AVX-512 whose products have this speed, in flops a
  * nanosecond. */
@@ -206,6 +207,17 @@ static double scatter_time(const step *step)
            share * points * miss;
 }
 
+/* Rows that read far more of the factor than a band would are taken to read it at random. */
+static double sparse_product_time(const step *step)
+{
+    const operand *factor = &step->operands[SPARSE_FACTOR];
+    double share = sparse_share(step), entries = share * count_of(&step->operands[SPARSE_VALUES]);
+    bool is_scattered = share * count_of(factor) > 2 * count_of(&step->operands[0]);
+    double miss =
+        is_scattered ? 0.25 * fmin(log2(fmax(operand_bytes(factor) / NEAR_BYTES, 1)), 8) : 0;
+    return 0.6 * load_work(step_load(step)) + entries * miss;
+}
+
 /* Indices are taken to be random. */
 static double gather_time(const step *step)
 {
@@ -381,6 +393,8 @@ static double measured_time(const prepared_step *prepared)
         [PRIMITIVE_SORT] = sort_time,
         [PRIMITIVE_GATHER] = gather_time,
         [PRIMITIVE_SCATTER] = scatter_time,
+        [PRIMITIVE_COO_PRODUCT] = sparse_product_time,
+        [PRIMITIVE_CSR_PRODUCT] = sparse_product_time,
         [PRIMITIVE_POOL] = pool_time,
         [PRIMITIVE_UNFOLD] = unfold_time,
         [PRIMITIVE_FOLD] = fold_time,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sparse.h"
 #include "sched/prices/kernel_times.h"
 
 enum { LINE_BYTES = 64 };
@@ -18,8 +19,8 @@ static double line_bytes(const operand *operand)
     return operand_bytes(operand) * fmin(least, LINE_BYTES / size);
 }
 
-/* A gather's table, a merge's runs and the updates of a scatter with runs are held whole, but only
- * the part that lands in the result is read. */
+/* A gather's table, a merge's runs, the updates of a scatter with runs and a sparse matrix with no
+ * outline are held whole, but only the part that lands in the result is read. */
 static double touched_bytes(const step *step, int index)
 {
     const operand *x = &step->operands[index], *result = &step->operands[0];
@@ -29,6 +30,8 @@ static double touched_bytes(const step *step, int index)
         double places = operand_bytes(indices) / (double)weft_dtype_size(indices->dtype);
         return fmin(bytes, fmax(operand_bytes(result), places * LINE_BYTES));
     }
+    if (step_is_sparse_product(step) && index > SPARSE_BASE)
+        return bytes * sparse_share(step);
     if (step->primitive == PRIMITIVE_SORT && step->run_length && index == 1)
         return fmin(bytes, (double)shape_count(&result->shape) * size);
     if (step->primitive == PRIMITIVE_SCATTER && index > (step->run_length ? 1 : 2))

@@ -26,6 +26,10 @@ static void TYPED(copy_base)(const product *p, extent rows)
             result[i] = value;
         return;
     }
+    if (p->base_strides[0] == p->width && (p->width == 1 || p->base_strides[1] == 1)) {
+        memcpy(result, (const T *)p->base + rows.begin * p->width, (size_t)count * sizeof(T));
+        return;
+    }
     for (int64_t row = rows.begin; row < rows.end; row++)
         for (int64_t column = 0; column < p->width; column++)
             *result++ = TYPED(base_of)(p, row, column);
@@ -149,17 +153,29 @@ static weft_error *TYPED(csr)(const kernel_call *call)
 
 /* Coordinates */
 
-/* Adds entries for as long as their indices need no more than a glance, and returns the next. */
+/* Adds entries for as long as their indices need no more than a glance, and returns the next. A
+ * row's sum stays in a register while its entries follow each other. */
 SPECIALISED int64_t TYPED(add_plain_entries)(const product *p, weft_dtype dtype, extent entries)
 {
     T *result = p->result;
-    const T *factor = p->factor;
-    for (int64_t entry = entries.begin; entry < entries.end; entry++) {
-        uint64_t row = (uint64_t)(index_at(p->rows, dtype, entry) - p->first_row);
-        uint64_t column = (uint64_t)index_at(p->columns, dtype, entry);
-        if (row >= (uint64_t)p->row_count || column >= (uint64_t)p->column_count)
+    const T *factor = p->factor, *values = p->values;
+    const void *rows = p->rows, *columns = p->columns;
+    const int64_t first_row = p->first_row, value_stride = p->value_stride;
+    const uint64_t row_count = (uint64_t)p->row_count, column_count = (uint64_t)p->column_count;
+    for (int64_t entry = entries.begin; entry < entries.end;) {
+        int64_t row = index_at(rows, dtype, entry);
+        if ((uint64_t)(row - first_row) >= row_count)
             return entry;
-        result[row] += TYPED(value_of)(p, entry) * factor[column];
+        T sum = result[row - first_row];
+        do {
+            uint64_t column = (uint64_t)index_at(columns, dtype, entry);
+            if (column >= column_count) {
+                result[row - first_row] = sum;
+                return entry;
+            }
+            sum += values[entry * value_stride] * factor[column];
+        } while (++entry < entries.end && index_at(rows, dtype, entry) == row);
+        result[row - first_row] = sum;
     }
     return entries.end;
 }
