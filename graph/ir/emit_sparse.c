@@ -256,7 +256,7 @@ static bool match_terms(node *terms, around at, product_parts *parts)
         return true;
     }
     terms = behind_reshapes(terms);
-    /* Where both are gathers, either will do. The shorter table is the likelier to be a factor. */
+    /* Where both are gathers, the one from the shorter table is taken for the factor. */
     for (int i = 0; i < 2 && node_is_call(terms, SCALAR_MUL); i++) {
         product_parts found = *parts;
         found.values = vector_along(terms->inputs[!i], at);

@@ -13,6 +13,13 @@
 
 weft_error *weft_tensor_check_file(const weft_tensor *tensor)
 {
+    const weft_sparse *parts = tensor->dtype == WEFT_SPARSE ? tensor->data : NULL;
+    if (parts) {
+        const void *data[] = {parts->values.data, parts->rows.data, parts->columns.data};
+        for (size_t i = 0; i < COUNT_OF(data); i++)
+            TRY(data[i] ? mapping_check(data[i]) : NULL);
+        return NULL;
+    }
     return tensor->data ? mapping_check(tensor->data) : NULL;
 }
 

@@ -34,20 +34,26 @@ static bool is_format(const char *name, void *context)
 }
 
 /* A file that lacks a member or two still counts, so that reading it can say which. */
-bool weft_is_sparse_file(const char *path)
+static weft_error *recognise(const char *path, bool *is_sparse)
 {
     static const char *const names[] = {"shape", "data", "indices", "indptr",
                                         "row",   "col",  "coords",  "offsets"};
-    const char *extension = strrchr(path, '.');
-    if (!extension || strcasecmp(extension, ".npz") != 0)
-        return false;
     archive members = {.wanted = is_format};
-    weft_error_free(npz_read(path, &members));
+    weft_error *error = npz_read(path, &members);
     size_t known = 0;
     for (size_t i = 0; i < COUNT_OF(names); i++)
         known += find_member(&members, names[i]) != NULL;
-    bool is_sparse = known >= 2 && format_name(&members);
+    *is_sparse = !error && known >= 2 && format_name(&members);
     weft_archive_free(members.tensors, members.count);
+    return error;
+}
+
+bool weft_is_sparse_file(const char *path)
+{
+    const char *extension = strrchr(path, '.');
+    bool is_sparse = false;
+    if (extension && !strcasecmp(extension, ".npz"))
+        weft_error_free(recognise(path, &is_sparse));
     return is_sparse;
 }
 
@@ -139,11 +145,16 @@ static weft_error *matrix_of(archive *members, weft_tensor *matrix)
 
 weft_error *sparse_file_read(const char *path, const weft_port *port, weft_tensor *matrix)
 {
-    if (!weft_is_sparse_file(path))
-        return npy_read(path, port, matrix);
     *matrix = (weft_tensor){0};
+    bool is_sparse = false;
+    weft_error *error = recognise(path, &is_sparse);
+    if (weft_error_code(error) == WEFT_MEMORY)
+        return error;
+    weft_error_free(error);
+    if (!is_sparse)
+        return npy_read(path, port, matrix);
     archive members = {0};
-    weft_error *error = npz_read(path, &members);
+    error = npz_read(path, &members);
     if (!error)
         error = error_context(matrix_of(&members, matrix), "%s", path);
     weft_archive_free(members.tensors, members.count);

@@ -82,6 +82,20 @@ TEST(seeds, tensors)
     }
 }
 
+TEST(seeds, sparse_matrices)
+{
+    static const char *const names[] = {"csr.npz", "csc.npz", "coo.npz"};
+    weft_tensor starts = {WEFT_INT32, *SHAPE(3), (int32_t[]){0, 2, 3}};
+    weft_tensor indices = {WEFT_INT32, *SHAPE(3), (int32_t[]){0, 1, 1}};
+    for (weft_sparse_format format = WEFT_CSR; format <= WEFT_COO; format++) {
+        weft_sparse parts = {format, indices, format == WEFT_CSR ? starts : indices,
+                             format == WEFT_CSC ? starts : indices};
+        const char *path = test_path(names[format]);
+        ASSERT_OK(weft_tensor_save(path, &(weft_tensor){WEFT_SPARSE, *SHAPE(2, 2), &parts}));
+        ASSERT_OK(fuzz_archive(path));
+    }
+}
+
 TEST(seeds, checkpoint)
 {
     ASSERT_OK(fuzz_checkpoint_write(test_path("first.checkpoint")));

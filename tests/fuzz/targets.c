@@ -13,6 +13,13 @@ static const double longest_run_seconds = 1e-3;
 /* Reading every byte shows a sanitizer a tensor that is smaller than its shape. */
 static void touch(const weft_tensor *tensor)
 {
+    const weft_sparse *parts = tensor->dtype == WEFT_SPARSE ? tensor->data : NULL;
+    if (parts) {
+        touch(&parts->values);
+        touch(&parts->rows);
+        touch(&parts->columns);
+        return;
+    }
     int64_t count = tensor->dtype == WEFT_NONE ? 0 : weft_tensor_count(tensor);
     volatile size_t seen = 0;
     for (int64_t i = 0; i < count; i++)
@@ -41,6 +48,8 @@ weft_error *fuzz_archive(const char *path)
 {
     weft_binding *tensors = NULL;
     size_t count = 0;
+    if (weft_is_sparse_file(path))
+        return fuzz_tensor(path);
     TRY(weft_archive_load(path, &tensors, &count));
     for (size_t i = 0; i < count; i++)
         touch(&tensors[i].tensor);

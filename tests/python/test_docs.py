@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from command import PROGRAM, floats, node, port, save_model
 from library import LIBRARY, SANITIZER_FLAGS, TOP, compile_c, configured, import_weft
@@ -74,6 +75,7 @@ def example_files(in_temporary_folder):
     np.save("x.npy", x)
     np.save("labels.npy", np.arange(5) % 3)
     np.savez("inputs.npz", x=x)
+    scipy.sparse.save_npz("sparse.npz", scipy.sparse.csr_array(np.triu(x)))
     np.savez("outputs.npz", y=np.tanh(x @ weights["w"] + weights["b"]))
     os.symlink(TOP / "examples", "examples")
     Path("weft.pc").write_text(

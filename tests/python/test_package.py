@@ -17,6 +17,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import scipy.sparse
 from onnx import TensorProto, helper
 
 from command import counting_model, dense_model, floats, node, port, save_model, unary_model
@@ -202,6 +203,7 @@ def test_structs_have_the_sizes_of_the_header():
         "tensor": "Tensor",
         "binding": "Binding",
         "port": "Port",
+        "sparse": "Sparse",
         "request": "Request",
         "device_info": "DeviceInfo",
     }
@@ -234,3 +236,20 @@ print(session.run(None, {{"x": 1, "n": 2}})[0])
         [sys.executable, "-c", script], env=alone, capture_output=True, timeout=300, check=False
     )
     assert (result.returncode, result.stdout, result.stderr) == (0, b"3.0\n", b"")
+
+
+@pytest.mark.parametrize("kind", ["csr_array", "csc_matrix", "coo_array", "dia_matrix", "lil_array"])
+def test_sparse_matrices_go_in_and_their_gradients_come_out(kind):
+    ports = [port("a", ["m", "n"]), port("x", ["n"])]
+    model = weft.Model(save_model([node("MatMul", ["a", "x"], ["y"])], ports, [port("y")]))
+    session = weft.InferenceSession(model.grad("y", ["a"]))
+    for shape, shift in ((5, 4), 0), ((5, 4), 1), ((3, 6), 0):
+        dense, x = np.triu(floats(*shape, dtype=np.float64)), floats(shape[1])
+        dense = np.roll(dense, shift, 1)
+        y, gradient = session.run(None, {"a": getattr(scipy.sparse, kind)(dense), "x": x})
+        np.testing.assert_allclose(y, dense @ x, rtol=1e-5)
+        assert isinstance(gradient, scipy.sparse.csr_array)
+        assert np.array_equal(gradient.toarray(), (dense != 0) * x)
+    assert np.array_equal(session.run(None, {"a": dense, "x": x})[1], np.ones_like(dense) * x)
+    with raises(weft.Code.UNSUPPORTED, "2 axes"):
+        session.run(None, {"a": scipy.sparse.coo_array(x), "x": x})

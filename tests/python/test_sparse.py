@@ -1,5 +1,6 @@
 """Sparse matrices as inputs and initializers, and products that are spelled out, against SciPy."""
 
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -356,6 +357,24 @@ def test_the_gradient_through_a_loop_of_a_vast_matrix(source):
     check_power_gradient(run_with(source, path, A=A, x=x), A, x)
 
 
+@pytest.mark.parametrize(
+    "flags", [("--stop-on-nan",), ("--rewrites", "off"), ("--reproducible",), ("--compile", "on")]
+)
+def test_the_gradient_through_a_loop_with_other_options(flags):
+    A, x = banded(5000), doubles(5000)
+    check_power_gradient(run(differentiate(model(POWER), "loss", "A,x"), *flags, A=A, x=x), A, x)
+
+
+def test_checkpoints_give_the_same_gradient():
+    A, x = banded(20_000), doubles(20_000)
+    path = differentiate(model(POWER.replace("{3}", "{200}")), "loss", "A,x")
+    words = path, "--memory-limit", "24M"
+    assert counters(*words, *feed(A=A, x=x))["recomputed_iterations"] > 0
+    got, wanted = run(*words, A=A, x=x), run(path, A=A, x=x)
+    assert np.array_equal(got["x_grad"], wanted["x_grad"])
+    assert np.array_equal(got["A_grad"].data, wanted["A_grad"].data)
+
+
 def test_a_tape_keeps_nothing_as_large_as_the_entries():
     A, x = matrix(2000, 2000, 200_000), doubles(2000)
     words = differentiate(model(POWER), "loss", "A,x"), *feed(A=A, x=x)
@@ -525,6 +544,31 @@ def test_a_loop_compresses_its_matrix_once_and_keeps_no_terms():
     assert (long["bytes_touched"] - short["bytes_touched"]) / 10 < 20 * count
 
 
+# Plans
+
+
+def predict(*words):
+    rates = "--core-gflops", 100, "--core-gbytes", 20
+    return json.loads(weft("plan", *words, *rates, "--json").stdout)
+
+
+def test_crowded_rows_are_cut_by_their_work():
+    count = 400_000
+    rows = np.arange(count) % (LARGE // 32)
+    crowded = scipy.sparse.coo_array((np.ones(count), (rows, np.arange(count) // 4)), (LARGE, LARGE))
+    words = model(PRODUCT), *feed(A=crowded, x=doubles(LARGE)), "--ranks", 1, "--workers", 8
+    predicted = predict(*words)
+    assert predicted["critical_path_s"] < predicted["work_s"] / 3
+
+
+def test_a_prediction_knows_that_a_loop_compresses_its_matrix():
+    given, dense = banded(LARGE).tocoo(), doubles(LARGE)
+    indices = {"rows": given.row.astype(np.int64), "columns": given.col.astype(np.int64)}
+    words = feed(values=given.data, **indices, base=dense, x=dense, steps=np.int64(100))
+    ranks = predict(spelled_model("elements"), *words, "--ranks", 4, "--workers", 1)["ranks"]
+    assert max(rank["received_bytes"] for rank in ranks) < 100 * dense.nbytes / 10
+
+
 # Ranks
 
 
@@ -546,3 +590,11 @@ def test_ranks_exchange_only_the_rows_that_they_read():
     side = 300_000
     words = model(POWER), *feed(A=banded(side), x=doubles(side)), "--workers", 1
     assert counters_on(2, *words)["bytes_sent"] < 8 * side / 10
+
+
+@needs_mpi
+def test_a_spelled_product_on_ranks():
+    inputs = spelled_inputs("none")
+    words = spelled_model("elements"), *feed(**inputs), "--workers", 1, "--tile", 500
+    on_ranks(2, "run", *words, "-o", "out")
+    assert np.array_equal(outputs()["y"], spelled_in_numpy(**inputs))

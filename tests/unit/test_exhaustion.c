@@ -11,7 +11,7 @@
 enum { ROWS = 4, COLUMNS = 3, QUICK_STRIDE = 7 };
 
 typedef struct scenario {
-    const char *path, *tile, *batch;
+    const char *path, *tile, *batch, *matrix_path;
     weft_model *model;
     weft_options *options;
     weft_session *session;
@@ -102,6 +102,37 @@ static weft_error *read_tensor(scenario *job)
     weft_archive_free(archive, count);
     weft_tensor_free(&sole);
     return NULL;
+}
+
+static weft_error *write_matrix(scenario *job)
+{
+    weft_sparse parts = {WEFT_COO,
+                         {WEFT_FLOAT32, *SHAPE(4), (void *)numbers},
+                         {WEFT_INT32, *SHAPE(4), (int32_t[]){2, 0, 2, 2}},
+                         {WEFT_INT64, *SHAPE(4), (int64_t[]){1, 2, 0, 1}}};
+    return weft_tensor_save(job->matrix_path,
+                            &(weft_tensor){WEFT_SPARSE, *SHAPE(COLUMNS, COLUMNS), &parts});
+}
+
+static weft_error *differentiate_by_matrix(scenario *job)
+{
+    return weft_grad(job->model, "y", WEFT_NAMES("a"), NULL);
+}
+
+static weft_error *run_on_matrix(scenario *job)
+{
+    weft_binding inputs[] = {x, {"a"}}, gradient = {"a_grad"};
+    weft_tensor dense = {0};
+    TRY(weft_tensor_load(job->matrix_path, &inputs[1].tensor));
+    weft_error *error = weft_session_run(job->session, inputs, COUNT_OF(inputs), &gradient, 1);
+    if (!error)
+        error = weft_tensor_densify(&gradient.tensor, &dense);
+    for (int64_t i = 0; !error && i < weft_tensor_count(&dense); i++)
+        job->gradient[i] = (float)weft_tensor_get(&dense, i);
+    weft_tensor_free(&dense);
+    weft_tensor_free(&gradient.tensor);
+    weft_tensor_free(&inputs[1].tensor);
+    return error;
 }
 
 /* Requests `first` to `last` fail, until a step reports it. Returns how many requests were made. */
@@ -214,6 +245,16 @@ TEST(exhaustion, predicting_for_gpus)
     text_nodes(model->graph, "p=MatMul(x,w) t=Transpose(p) y=MatMul(p,t)");
     exhaust(&(scenario){save_and_free(model, "model.onnx"), "1"},
             (job_step *const[]){load, predict, NULL});
+}
+
+TEST(exhaustion, with_a_sparse_matrix)
+{
+    weft_model *model = start_model();
+    weft_graph_input(model->graph, "a", WEFT_FLOAT32, "3,3");
+    text_nodes(model->graph, "y=MatMul(x,a)");
+    exhaust(&(scenario){save_and_free(model, "model.onnx"), .matrix_path = test_path("a.npz")},
+            (job_step *const[]){write_matrix, load, differentiate_by_matrix, open_session,
+                                run_on_matrix, NULL});
 }
 
 TEST(exhaustion, tensor_files)

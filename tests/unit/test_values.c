@@ -1,4 +1,5 @@
-/* Strings, sequences and optionals through the C API, and the rounding of the narrow types. */
+/* Strings, sequences, optionals and sparse matrices through the C API, and the rounding of the
+ * narrow types. */
 #include <string.h>
 
 #include "base/dtype.h"
@@ -79,6 +80,47 @@ TEST(types, sequences_and_optionals_are_returned)
     ASSERT_FAILS(weft_session_run(session, &input, 1, &outputs[1], 1),
                  "expected a tensor, got a sequence");
     weft_tensor_free(&outputs[0].tensor);
+    weft_session_free(session);
+    weft_model_free(model);
+}
+
+TEST(types, a_sparse_matrix_is_fed_and_its_gradient_returned)
+{
+    weft_model *model = text_model("", "y");
+    weft_graph_input(model->graph, "a", WEFT_FLOAT32, "2,3");
+    weft_graph_constant(model->graph, "x",
+                        &(weft_tensor){WEFT_FLOAT32, *SHAPE(3), (float[]){10, 20, 30}});
+    text_nodes(model->graph, "y=MatMul(a,x)");
+    ASSERT_OK(weft_grad(model, "y", WEFT_NAMES("a"), NULL));
+    weft_session *session = NULL;
+    ASSERT_OK(weft_session_create(model, NULL, &session));
+    int32_t columns[] = {2, 0, 2};
+    weft_sparse parts = {WEFT_CSR,
+                         {WEFT_FLOAT32, *SHAPE(3), (float[]){1, 2, 3}},
+                         {WEFT_INT32, *SHAPE(3), (int32_t[]){0, 0, 3}},
+                         {WEFT_INT32, *SHAPE(3), columns}};
+    weft_binding input = {"a", {WEFT_SPARSE, *SHAPE(2, 3), &parts}};
+    weft_binding outputs[] = {{"y"}, {"a_grad"}};
+    for (int run = 0; run < 2; run++) { /* the second writes over the first's outputs */
+        ASSERT_OK(weft_session_run(session, &input, 1, outputs, 2));
+        CU_ASSERT_EQUAL(weft_tensor_get(&outputs[0].tensor, 1), 140);
+        CU_ASSERT_EQUAL_FATAL(outputs[1].tensor.dtype, WEFT_SPARSE);
+        weft_sparse *gradient = outputs[1].tensor.data;
+        CU_ASSERT_EQUAL_FATAL(weft_tensor_count(&gradient->values), 2);
+        CU_ASSERT_EQUAL(weft_tensor_get(&gradient->columns, 1), 2);
+        CU_ASSERT_EQUAL(weft_tensor_get(&gradient->values, 1), 30);
+        weft_tensor_set(&gradient->values, 1, 0);
+    }
+    float dense[6];
+    weft_binding in_place = {"a_grad", {WEFT_FLOAT32, *SHAPE(2, 3), dense}};
+    ASSERT_OK(weft_session_run(session, &input, 1, &in_place, 1));
+    CU_ASSERT(dense[0] == 0 && dense[3] == 10 && dense[4] == 0 && dense[5] == 30);
+    columns[2] = 1;
+    ASSERT_FAILS(weft_session_run(session, &input, 1, outputs, 2), "output 'a_grad'");
+    columns[2] = 3;
+    ASSERT_FAILS(weft_session_run(session, &input, 1, outputs, 1), "entry 2 has the column 3");
+    weft_tensor_free(&outputs[0].tensor);
+    weft_tensor_free(&outputs[1].tensor);
     weft_session_free(session);
     weft_model_free(model);
 }
