@@ -214,7 +214,9 @@ static weft_error *make_copy(runtime *runtime, copying work, void (*build)(void 
 {
     executor_drain(&runtime->executor);
     callable_destroy(runtime, made);
-    *made = (callable){.function.graph = graph_create(work.original->function.graph->settings)};
+    *made = (callable){.function.graph = graph_create(work.original->function.graph->settings),
+                       .is_in_loop = work.original->is_in_loop,
+                       .has_sought_updates = true};
     work.copy = &made->function;
     weft_error *error =
         made->function.graph ? graph_guard(made->function.graph, build, &work) : error_no_memory();
@@ -223,19 +225,20 @@ static weft_error *make_copy(runtime *runtime, copying work, void (*build)(void 
     return error;
 }
 
-/* Calls a copy, on the original's inputs and the parts of the matrices in use. */
+/* Calls a copy, on the original's inputs and the parts of the matrices in use. One that takes the
+ * inputs may write over them. */
 static weft_error *call_copy(runtime *runtime, const callable *original, callable *copy,
-                             const value *inputs, value *outputs)
+                             value *inputs, bool takes_inputs, value *outputs)
 {
     size_t count = original->function.input_count, total = copy->function.input_count;
     value *all = memory_zeroed(total + PART_COUNT, sizeof *all);
     if (!all)
         return error_no_memory();
     for (size_t i = 0; i < count; i++)
-        all[i] = inputs[i];
+        all[i] = takes_inputs ? value_take(&inputs[i]) : value_share(inputs[i]);
     for (const listed_matrix *matrix = original->sparse->matrices; count < total; matrix++)
         count += list_parts(matrix->current, all + count);
-    for (size_t i = 0; i < total; i++)
+    for (size_t i = original->function.input_count; i < total; i++)
         all[i] = value_share(all[i]);
     weft_error *error = callable_execute(runtime, copy, all, outputs);
     values_clear(runtime_store(runtime), all, total);
@@ -252,7 +255,7 @@ static tensor *tensor_of_input(const node *x, const value *inputs)
 
 /* A prediction computes nothing, so it can compress only the indices that it was given. */
 static weft_error *compress(runtime *runtime, const callable *original, const listed_matrix *matrix,
-                            const value *inputs, compression *made)
+                            value *inputs, compression *made)
 {
     tensor *rows = tensor_of_input(behind_reshapes(matrix->parts.rows), inputs);
     tensor *columns = tensor_of_input(behind_reshapes(matrix->parts.columns), inputs);
@@ -264,7 +267,7 @@ static weft_error *compress(runtime *runtime, const callable *original, const li
     value indices[2] = {0};
     weft_error *error = make_copy(runtime, (copying){original, matrix}, copy_indices, &finder);
     if (!error)
-        error = call_copy(runtime, original, &finder, inputs, indices);
+        error = call_copy(runtime, original, &finder, inputs, false, indices);
     if (!error)
         error =
             compression_make(runtime, &matrix->shape, indices[0].tensor, indices[1].tensor, made);
@@ -285,7 +288,7 @@ static bool hold_instead(runtime *runtime, value *held, value now)
 }
 
 static weft_error *update_memo(runtime *runtime, const callable *callable,
-                               const listed_matrix *matrix, const value *inputs, matrix_memo *memo,
+                               const listed_matrix *matrix, value *inputs, matrix_memo *memo,
                                bool is_same)
 {
     compression *compression = &memo->compression;
@@ -309,7 +312,7 @@ static weft_error *update_memo(runtime *runtime, const callable *callable,
 }
 
 static weft_error *find_current(runtime *runtime, const callable *callable, listed_matrix *matrix,
-                                const value *inputs)
+                                value *inputs)
 {
     digest key = digest_join(matrix->key, callable->sparse->serial);
     matrix_memo *memo = table_get(&runtime->matrix_memos, key);
@@ -383,7 +386,7 @@ weft_error *sparse_call_try(runtime *runtime, callable *callable, value *inputs,
         TRY(make_copy(runtime, (copying){callable}, copy_compressed, &call->compressed));
         call->key = key;
     }
-    return *done ? call_copy(runtime, callable, &call->compressed, inputs, outputs) : NULL;
+    return *done ? call_copy(runtime, callable, &call->compressed, inputs, true, outputs) : NULL;
 }
 
 void sparse_call_free(runtime *runtime, sparse_call *call)
