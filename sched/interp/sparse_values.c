@@ -64,7 +64,7 @@ weft_error *value_make_dense(runtime *runtime, value *x)
                      x->sparse.is_transposed,
                      x->tensor->dtype,
                      x->tensor->shape.dims[0],
-                     request.inputs[request.input_count - 1].tensor->dtype,
+                     is_fed ? request.inputs[request.input_count - 1].tensor->dtype : 0,
                      shape.dims[0],
                      shape.dims[1]};
     *x = (value){0};

@@ -167,7 +167,8 @@ static void draw_coordinates(kernel_case *drawn)
 static void draw_starts(kernel_case *drawn, int index, extent entries)
 {
     const operand *starts = &drawn->operands[index];
-    int64_t rows = starts->shape.dims[0] - 1, most = 4 * extent_length(entries) / rows + 1;
+    int64_t rows = starts->shape.dims[0] - 1;
+    int64_t most = 4 * extent_length(entries) / max_int(rows, 1) + 1;
     for (int64_t row = 0, start = entries.begin; row <= rows; row++) {
         index_set(drawn->data[index], starts->dtype, row, row < rows ? start : entries.end);
         start = min_int(start + (chance(2) ? 0 : test_random_int(0, most)), entries.end);

@@ -238,7 +238,9 @@ print(session.run(None, {{"x": 1, "n": 2}})[0])
     assert (result.returncode, result.stdout, result.stderr) == (0, b"3.0\n", b"")
 
 
-@pytest.mark.parametrize("kind", ["csr_array", "csc_matrix", "coo_array", "dia_matrix", "lil_array"])
+@pytest.mark.parametrize(
+    "kind", ["csr_array", "csc_matrix", "coo_array", "dia_matrix", "lil_array"]
+)
 def test_sparse_matrices_go_in_and_their_gradients_come_out(kind):
     ports = [port("a", ["m", "n"]), port("x", ["n"])]
     model = weft.Model(save_model([node("MatMul", ["a", "x"], ["y"])], ports, [port("y")]))

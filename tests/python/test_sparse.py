@@ -241,7 +241,9 @@ def test_products_on_a_device():
     A, x, u = matrix(300, 200, 2000), doubles(200, 3), doubles(300)
     path = model("""both (double[M,N] A, double[N,K] x, double[M] u) => (double[] ax, double[] ua) {
         ax = MatMul(A, x)  ua = MatMul(u, A) }""")
-    got, wanted = (run(path, "--devices", d, "--tile", 64, A=A, x=x, u=u) for d in ("opencl", "cpu"))
+    got, wanted = (
+        run(path, "--devices", d, "--tile", 64, A=A, x=x, u=u) for d in ("opencl", "cpu")
+    )
     assert_close(got["ax"], A @ x, 1e-14)
     assert all(np.array_equal(got[name], wanted[name]) for name in wanted)
 
@@ -468,7 +470,9 @@ def spelled_inputs(order, *columns, side=3000, count=40_000, steps=4):
     given = coordinates(side, side, count)
     inputs = {"values": given.data / 9, "rows": given.row, "columns": given.col}
     entries = np.argsort(given.row, kind="stable") if order != "none" else np.arange(count)
-    inputs = {k: v[entries].astype(v.dtype if k == "values" else np.int64) for k, v in inputs.items()}
+    inputs = {
+        k: v[entries].astype(v.dtype if k == "values" else np.int64) for k, v in inputs.items()
+    }
     if order == "negative":
         inputs["rows"][::1001] -= side
         inputs["columns"][::7] -= side
@@ -555,7 +559,9 @@ def predict(*words):
 def test_crowded_rows_are_cut_by_their_work():
     count = 400_000
     rows = np.arange(count) % (LARGE // 32)
-    crowded = scipy.sparse.coo_array((np.ones(count), (rows, np.arange(count) // 4)), (LARGE, LARGE))
+    crowded = scipy.sparse.coo_array(
+        (np.ones(count), (rows, np.arange(count) // 4)), (LARGE, LARGE)
+    )
     words = model(PRODUCT), *feed(A=crowded, x=doubles(LARGE)), "--ranks", 1, "--workers", 8
     predicted = predict(*words)
     assert predicted["critical_path_s"] < predicted["work_s"] / 3

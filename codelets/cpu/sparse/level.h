@@ -27,8 +27,8 @@ enum {
 /* An address that may lie outside its array, where adding to a pointer must not lead. */
 static inline const void *shifted(const void *data, int64_t bytes)
 {
-    return (const void *)((uintptr_t)data +
-                          (uintptr_t)bytes); /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (const void *)((uintptr_t)data + (uintptr_t)bytes);
 }
 
 /* A product's operands, apart from the step, so that no store can be taken to change them. */
