@@ -15,7 +15,7 @@ enum {
     LINE_BYTES = 64,
     SHORTEST_MEMCPY = 16,
     NEAR_BYTES = 2 << 20, /* a sweep over more than this misses the core's cache at each line */
-    LONG_ROW = 256        /* a map takes such rows one at a time */
+    LONG_ROW = 256        /* a map copies no rows that are together so long */
 };
 
 static double size_of(const operand *x)
@@ -115,16 +115,27 @@ static double instruction_time(const step *step, const instruction *instruction)
     return cost * (size > sizeof(float) ? 0.2 : cost <= 12 ? 0.045 : 0.1);
 }
 
+/* Exact instructions after the first share its pass over a block. They are priced as compiled ones,
+ * which is what they are in any run that is long enough to be worth predicting. */
 static double map_time(const step *step)
 {
+    const double share_of_pass = 0.3;
     double count = count_of(step->operands), time = count * size_of(step->operands) / 60;
-    for (int i = 0; i < step->instruction_count; i++)
-        if (!instruction_is_choice(&step->program[i]))
-            time += 4 + count * instruction_time(step, &step->program[i]);
-    for (const operand *x = step->operands + 1; x < step->operands + step->operand_count; x++) {
+    int exact = 0, shifted = 0;
+    for (int i = 0; i < step->instruction_count; i++) {
+        const instruction *next = &step->program[i];
+        if (instruction_is_choice(next))
+            continue;
+        bool shares = scalar_table[next->function].cost == 1 && exact++ > 0;
+        time += 4 + count * instruction_time(step, next) * (shares ? share_of_pass : 1);
+    }
+    const operand *end = step->operands + step->operand_count;
+    for (const operand *x = step->operands + 1; x < end; x++)
+        shifted += last_axis(x).stride == 1 && !operand_is_dense(x);
+    for (const operand *x = step->operands + 1; x < end; x++) {
         inner_run run = run_among(x, 0, x->shape.rank);
         bool is_one_row = operand_bytes(x) <= run.length * size_of(x) && run.stride == 1;
-        if (run.length < LONG_ROW)
+        if (run.length * (run.stride == 1 ? fmax(shifted, 1) : 1) < LONG_ROW)
             time += is_one_row ? 0 : copy_time(x, INFINITY);
         else if (run.stride != 0 && run.stride != 1)
             time += count * strided_time(run);

@@ -7,7 +7,7 @@
 typedef struct map_plan map_plan;
 
 /* The plan refers to the nest. The caller frees it with memory_free, even after an error. */
-weft_error *interpreter_plan(const nest *nest, const level_loops *level, map_plan **plan);
+weft_error *interpreter_plan(const nest *nest, const level_loops *level, map_plan **made);
 size_t interpreter_scratch_bytes(const map_plan *plan);
 /* An estimate of the nanoseconds of a run, without the loops of the functions that have no form in
  * forms.h. */

@@ -184,6 +184,8 @@ static void store(ir_writer *writer, ir_text type, ir_text value, ir_text addres
         pointer_type(writer, type.text).text, to.text);
 }
 
+static const int no_arguments[MAX_ARITY];
+
 /* Writes a form of forms.h. `dtype` is that of $T. */
 static void put_form(ir_writer *writer, const char *form, int result, const int *arguments,
                      weft_dtype dtype)
@@ -223,7 +225,7 @@ static void finish_value(ir_writer *writer, int value)
         put_form(writer,
                  writer->is_mask[value] ? "$r = zext $M $r.m to $T\n"
                                         : "$r.m = icmp ne $T $r, zeroinitializer\n",
-                 value, NULL, WEFT_BOOL);
+                 value, no_arguments, WEFT_BOOL);
 }
 
 /* The address of an operand's element in column %i. */
@@ -384,8 +386,8 @@ static const char *target_attributes(int64_t vector_bytes)
 static void put_entry(ir_writer *writer)
 {
     static const char *const members[] = {"data", "pitch", "step"}; /* of an ir_operand */
-    put_form(writer, form_declarations, 0, NULL, WEFT_FLOAT32);
-    put_form(writer, form_declarations, 0, NULL, WEFT_FLOAT64);
+    put_form(writer, form_declarations, 0, no_arguments, WEFT_FLOAT32);
+    put_form(writer, form_declarations, 0, no_arguments, WEFT_FLOAT64);
     put(writer,
         "define i64 @" LLVM_ENTRY "(i64 %%operands, i64 %%rows, i64 %%columns, i64 %%room) "
         "nounwind %s {\nentry:\n%%last = sub i64 %%columns, %d\n",

@@ -9,5 +9,5 @@
 #include "codelets/kernel.h"
 
 weft_error *map_prepare(const step *step, kernel_setup *setup, const level_loops *level);
-void map_release(void *state);
+void map_release(void *given);
 weft_error *map_run(const kernel_call *call);
