@@ -40,7 +40,8 @@ def flow_text(one_sided: bool) -> str:
      int64 one = {{1}}, int64[1] zeros = {{0}}, int64[1] ones = {{1}}, int64[1] parts = {{-1}}> {{
         start_half = {forward}(start, , one)
         start_hat = DFT(start_half, , zero)
-        last_hat = Loop<body = step (int64 i, bool go, {spectrum} w) => (bool on, {spectrum} next) {{
+        last_hat = Loop<body = step (int64 i, bool go, {spectrum} w)
+                => (bool on, {spectrum} next) {{
             on = Identity(go)
             stream = Mul(inverse_laplacian, w)
             {derivative_text("stream_x", "stream", "kx", one_sided)}

@@ -44,8 +44,8 @@ static int64_t batch_groups(const step *step, const fft_plan *plan, walk_axis li
     int64_t bytes = plan->loops->vector_bytes;
     if (llabs(lines.strides[REAL]) >= llabs(stride_of(step, REAL, step_fourier_axis(step))))
         return 1;
-    int64_t groups =
-        clamp_int(divide_up(BATCH_BYTES, plan->vectors * bytes), LINE_BYTES / bytes, WIDE_BYTES / bytes);
+    int64_t affordable = divide_up(BATCH_BYTES, plan->vectors * bytes);
+    int64_t groups = clamp_int(affordable, LINE_BYTES / bytes, WIDE_BYTES / bytes);
     return min_int(groups, divide_up(lines.length, plan->loops->lanes));
 }
 
