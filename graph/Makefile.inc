@@ -39,8 +39,10 @@ libcore_la_SOURCES += \
 	graph/ops/custom.c \
 	graph/passes/complex.c \
 	graph/passes/conv_adjoints.c \
+	graph/passes/expansions.c \
 	graph/passes/fourier.c \
 	graph/passes/long_axis.c \
+	graph/passes/pairwise.c \
 	graph/passes/patterns.c \
 	graph/passes/pipeline.c \
 	graph/passes/rematerialize.c \
@@ -48,6 +50,7 @@ libcore_la_SOURCES += \
 	graph/passes/sparse.c \
 	graph/passes/split.c \
 	graph/passes/stencils.c \
+	graph/passes/terms.c \
 	graph/passes/updates.c \
 	graph/program/gradient_body.c \
 	graph/program/inline.c \

@@ -3,6 +3,7 @@
 #include "graph/autodiff/reverse.h"
 #include "graph/autodiff/sparse_terms.h"
 #include "graph/ir/emit_fourier.h"
+#include "graph/passes/pairwise.h"
 
 typedef struct pullback_builder {
     const function *original;
@@ -80,12 +81,25 @@ static bool is_rematerialized(const node *x, const bool *needed)
     return true;
 }
 
+/* Returns, by id, whether a value is a term of sums over pairs, which neither step stores. */
+static const bool *find_pairwise_terms(const pullback_builder *builder)
+{
+    const function *forward = &builder->pullback->forward;
+    size_t count = forward->output_count + builder->pullback->backward.output_count;
+    node **roots = graph_alloc(forward->graph, count, sizeof(node *));
+    for (size_t i = 0; i < count; i++)
+        roots[i] = i < forward->output_count ? forward->outputs[i]
+                                             : builder->gradients[i - forward->output_count];
+    return pairwise_find_recomputed(forward->graph, roots, count);
+}
+
 /* Follows the gradients back to the forward values that they read. */
 static void choose_saved(pullback_builder *builder)
 {
     pullback *pullback = builder->pullback;
     graph *graph = pullback->forward.graph;
     bool *needed = graph_alloc(graph, graph->node_count, sizeof *needed);
+    const bool *is_term = find_pairwise_terms(builder);
     builder->saved = graph_alloc(graph, builder->forward_end, sizeof(node *));
     for (size_t i = 0; i < pullback->backward.output_count; i++)
         needed[builder->gradients[i]->id] = true;
@@ -98,7 +112,8 @@ static void choose_saved(pullback_builder *builder)
         bool is_cheap_view = node_is_view(x) && node_bytes(x->inputs[0]) <= 4 * node_bytes(x) &&
                              !node_is_fourier_part(x);
         bool is_forward = id < builder->forward_end;
-        if (is_forward && !is_cheap_view && !is_rematerialized(x, needed)) {
+        if (is_forward && !is_cheap_view && !is_term[node_behind_views(x)->id] &&
+            !is_rematerialized(x, needed)) {
             builder->saved[pullback->saved_count++] = x;
             continue;
         }

@@ -2,12 +2,6 @@
 
 #include "graph/export/exporter.h"
 
-void node_list_add(graph *graph, node_list *list, node *x)
-{
-    graph_reserve(graph, &list->items, &list->capacity, list->count + 1, sizeof(node *));
-    list->items[list->count++] = x;
-}
-
 void passages_add(graph *graph, passages *list, passage added)
 {
     graph_reserve(graph, &list->items, &list->capacity, list->count + 1, sizeof added);

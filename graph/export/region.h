@@ -9,11 +9,6 @@
 
 typedef struct exporter exporter;
 
-typedef struct node_list {
-    node **items;
-    size_t count, capacity;
-} node_list;
-
 /* A value's way into a body, out of it, or both. What does not apply is NULL. */
 typedef struct passage {
     node *outer, *inner;  /* what the region reads, and what stands for it in the body */
@@ -46,7 +41,6 @@ typedef struct region {
     node *first_result; /* older than whatever reads any result */
 } region;
 
-void node_list_add(graph *graph, node_list *list, node *x);
 void passages_add(graph *graph, passages *list, passage added);
 node *opaque_input(exporter *exporter, weft_dtype dtype, const weft_shape *shape);
 /* Returns the region that x is a result of, or NULL. */

@@ -69,6 +69,12 @@ void graph_reserve(graph *graph, void *items, size_t *capacity, size_t count, si
     graph_require(graph, arena_reserve(&graph->arena, items, capacity, count, item_size));
 }
 
+void node_list_add(graph *graph, node_list *list, node *x)
+{
+    graph_reserve(graph, &list->items, &list->capacity, list->count + 1, sizeof(node *));
+    list->items[list->count++] = x;
+}
+
 static digest digest_draft(const node *draft)
 {
     int64_t head[MAX_RANK + 2] = {draft->kind, draft->dtype};
@@ -122,7 +128,8 @@ node *graph_add(graph *graph, const node *draft)
                     .origin = graph->origin,
                     .digest = key,
                     .cyclic = draft->cyclic,
-                    .constant = draft->kind != NODE_INPUT};
+                    .constant = draft->kind != NODE_INPUT &&
+                                !(draft->parameters && draft->parameters->is_never_folded)};
     for (int i = 0; i < draft->input_count; i++) {
         added->inputs[i] = draft->inputs[i];
         added->constant &= draft->inputs[i]->constant;

@@ -57,7 +57,10 @@ typedef struct node_parameters {
         int64_t axis;         /* concat, and the kinds that work along one axis, such as gather */
         int64_t reduced_axes; /* reduce: an axis_set */
         int64_t input_index;  /* input */
-        int64_t pattern;      /* sparse: as in a sparse_form */
+        /* Map: unless 0, keeps it apart from an equal node. The maps that have one positive number
+         * are terms of sums (graph/passes/pairwise.h), and get a fusion group of their own. */
+        int64_t computation;
+        int64_t pattern; /* sparse: as in a sparse_form */
     };
     int64_t groups;               /* conv */
     int64_t triangle;             /* substitute: SOLVE_UPPER, SOLVE_UNIT and SOLVE_RIGHT */
@@ -67,9 +70,9 @@ typedef struct node_parameters {
     bool is_logarithm;            /* softmax */
     bool is_sparse;               /* scatter: it spells out a sparse tensor */
     bool is_row_major;            /* concat: it is stored row by row, however its parts are */
-    uint8_t computation;          /* keeps the computations of one value apart; 0 for the first */
-    bool is_transposed;           /* solve */
-    bool hides, clears_nan;       /* attention: as in a step */
+    bool is_never_folded;   /* map: it does not count as a constant, which would be stored whole */
+    bool is_transposed;     /* solve */
+    bool hides, clears_nan; /* attention: as in a step */
     union {
         double epsilon; /* normalize */
         double scale;   /* attention */
@@ -195,6 +198,14 @@ static inline void graph_require(graph *graph, bool allocated)
 void *graph_alloc(graph *graph, size_t count, size_t size) __attribute__((returns_nonnull));
 /* Does arena_reserve in the graph's arena, and fails the graph if there is no memory. */
 void graph_reserve(graph *graph, void *items, size_t *capacity, size_t count, size_t item_size);
+
+/* It starts as zeros, and a graph's arena owns its items. */
+typedef struct node_list {
+    node **items;
+    size_t count, capacity;
+} node_list;
+
+void node_list_add(graph *graph, node_list *list, node *x);
 
 /* Adds, or finds, the node that `draft` describes by its kind, type, shape, inputs, parameters
  * (or NULL) and layout. A constant's draft also has its data and its digest. */

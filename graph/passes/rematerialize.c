@@ -118,7 +118,7 @@ static node *rematerialize(const rematerializer *pass, const node *x, int depth)
     for (int i = 0; i < x->input_count; i++)
         inputs[i] = rematerialize(pass, x->inputs[i], depth + 1);
     node draft = *x;
-    node_parameters second = {.computation = 1};
+    node_parameters second = {.computation = -1};
     if (x->kind == NODE_MAP) {
         second.function = x->parameters->function;
         draft.parameters = &second;
