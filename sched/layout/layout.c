@@ -147,6 +147,8 @@ static void lay_out_node(layout *layout, node *x)
         result = product ? *product : fused_step_add(layout, x);
         own->is_open = product;
     }
+    if (x->kind == NODE_MAP && x->parameters->computation > 0 && result.buffer->writer)
+        result.buffer->writer->computation = x->parameters->computation;
     if (x->cyclic.tile_rows && x->shape.rank && result.buffer->writer && !node_is_view(x)) {
         result.buffer->writer->cyclic = x->cyclic;
         result.buffer->writer->cyclic_columns = x->shape.dims[x->shape.rank - 1];

@@ -49,9 +49,10 @@ struct scheduled_step {
     cyclic_layout cyclic;
     int64_t cyclic_columns; /* of the node that has that layout */
 
-    int64_t leading; /* the length of its first outer axis above 1, before axes were merged */
-    size_t index;    /* in its list */
-    node *weights;   /* a product's constant weights, if a scale can be folded into them */
+    int64_t computation; /* of terms, as in node_parameters; or else 0 */
+    int64_t leading;     /* the length of its first outer axis above 1, before axes were merged */
+    size_t index;        /* in its list */
+    node *weights;       /* a product's constant weights, if a scale can be folded into them */
 
     /* Set by planning. */
     int row_axes;      /* how many of its result's axes are its rows (sched/layout/narrow.h) */

@@ -134,8 +134,9 @@ void view_memory_order(const view *view, int *order)
 
 void node_storage_order(const node *x, const view *model, int *order)
 {
-    view_memory_order(model && !x->cyclic.tile_rows ? model : &(view){.operand.shape = x->shape},
-                      order);
+    bool has_own_order =
+        x->cyclic.tile_rows || (x->kind == NODE_MAP && x->parameters->computation > 0);
+    view_memory_order(model && !has_own_order ? model : &(view){.operand.shape = x->shape}, order);
 }
 
 box operand_box(const operand *operand, int64_t offset, int64_t pitch)

@@ -26,5 +26,5 @@ view view_permute(const view *view, const int *order);
  * so do all the axes of a broadcast view. */
 void view_memory_order(const view *view, int *order);
 /* The order in which a node's result is stored: that of `model`'s memory, or row by row if that is
- * NULL or the node has a cyclic layout. */
+ * NULL or the node has a cyclic layout or is a term of sums. */
 void node_storage_order(const node *x, const view *model, int *order);

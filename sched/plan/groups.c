@@ -11,6 +11,7 @@ enum {
     SMALL_VALUE_RATIO = 16,
     SLIGHT_RATIO = 16,
     MANY_ROWS = 64,
+    MANY_TERM_ROWS = 1024,       /* idle workers then cost less than storing the terms would */
     BLOCK_BYTES = 4 << 20,       /* of one buffer in a block, where weights ask for large blocks */
     DEVICE_ROW_BYTES = 64 << 20, /* of one buffer in a row, so that a device's tiles can be even */
     LEAN_BYTES = 256 << 10       /* replaces the bounds on a block in a lean plan */
@@ -166,6 +167,21 @@ static bool is_too_coarse(demands demands, int64_t rows, bool loses_rows, bool i
                fmax(is_lean ? LEAN_BYTES : BLOCK_BYTES, row_bytes);
 }
 
+/* The terms of sums must all be in one group, or some would be stored whole. So the group has
+ * nothing else that could end it early: only their sums, and what follows from those row by row. */
+static bool suits_terms(const fusion_group *group, const scheduled_step *scheduled, int64_t rows)
+{
+    int64_t computation = group->steps[0]->computation;
+    if (scheduled->computation || !computation)
+        return scheduled->computation == computation;
+    bool suits = false;
+    for (int i = 1; i < scheduled->step.operand_count; i++) {
+        ptrdiff_t writer = run_writer(group_steps(group), scheduled->buffers[i]);
+        suits |= writer >= 0 && (group->steps[writer]->computation || rows == group->rows);
+    }
+    return suits;
+}
+
 /* Decides whether a step joins the group before it. Returns the rows of both together, or 0. */
 static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
                          const weft_options *options, const division *division)
@@ -188,8 +204,11 @@ static int64_t rows_with(const fusion_group *group, scheduled_step *scheduled,
         }
     }
     bool loses_nothing = rows == group->rows && rows == own;
-    if (group->step_count == MOST_STEPS)
+    if (group->step_count == MOST_STEPS || !suits_terms(group, scheduled, rows))
         return 0;
+    if (group->steps[0]->computation && scheduled->fields == group->fields &&
+        rows >= min_int(workers, MANY_TERM_ROWS))
+        return rows;
     /* A step that only reads the group's fields can follow them to their ranks. */
     if (scheduled->fields != group->fields && (scheduled->fields || !is_connected))
         return 0;
@@ -228,7 +247,7 @@ static bool may_be_overlapped(const scheduled_step *scheduled)
     primitive primitive = scheduled->step.primitive;
     return (primitive <= PRIMITIVE_EMBED || primitive == PRIMITIVE_SCATTER) &&
            !has_own_grid(scheduled) && !scheduled->fields && !scheduled->nan_check &&
-           scheduled->kinds_anywhere == KIND_BIT(DEVICE_CPU);
+           !scheduled->computation && scheduled->kinds_anywhere == KIND_BIT(DEVICE_CPU);
 }
 
 /* Whether a step could join a group by having it compute halos. */

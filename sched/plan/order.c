@@ -118,6 +118,14 @@ static int delay_of(const ordering *ordering, const scheduled_step *scheduled)
                : 0;
 }
 
+/* The terms of sums are in their order already, and what they read must not come between them. */
+static void keep_in_place(const ordering *ordering, const scheduled_step *terms)
+{
+    for (int i = 0; i < terms->step.operand_count; i++)
+        if (terms->buffers[i]->writer)
+            ordering->delay[terms->buffers[i]->writer->index] = 0;
+}
+
 /* Appends a step, after the delayed steps that it reads.
  * The recursion is no deeper than LONGEST_DELAY. NOLINTNEXTLINE(misc-no-recursion) */
 static void append(ordering *ordering, scheduled_step *scheduled)
@@ -145,6 +153,8 @@ void steps_order(graph *graph, step_list *list)
             append(&ordering, scheduled);
         else if (may_move)
             ordering.delay[i] = delay_of(&ordering, scheduled);
+        if (scheduled->computation)
+            keep_in_place(&ordering, scheduled);
     }
     for (size_t i = 0; i < list->count; i++)
         if (!ordering.delay[i])

@@ -4,6 +4,7 @@
 
 #include "base/fork.h"
 #include "graph/passes/complex.h"
+#include "graph/passes/pairwise.h"
 #include "graph/passes/pipeline.h"
 #include "graph/passes/rematerialize.h"
 #include "graph/passes/rounding.h"
@@ -120,7 +121,7 @@ static void find_small(const planner *planner, const fusion_group *groups)
 static void rematerialize(void *context)
 {
     planner *planner = context;
-    planner->outputs = rematerialize_distant(&planner->matched, planner->rematerialized);
+    planner->outputs = rematerialize_distant(&planner->summed, planner->rematerialized);
 }
 
 /* The outputs to plan, after the passes over the whole function. Nodes run in the order in which
@@ -134,6 +135,7 @@ static node *const *outputs_to_plan(planner *planner)
     planner->matched = *original;
     if (original->graph->settings.has_accelerators)
         rounding_match_patterns(planner->graph, original, &planner->matched);
+    pairwise_rewrite(planner->graph, &planner->matched, &planner->summed);
     planner->rematerialized = graph_create(original->graph->settings);
     graph_require(planner->graph, planner->rematerialized);
     planner->rematerialized->other_bytes = planner->graph->other_bytes;
@@ -217,6 +219,8 @@ weft_error *plan_create(const function *function, const weft_options *options, w
     else
         graph_free(planner.graph);
     graph_free(planner.rematerialized);
+    if (planner.summed.graph != planner.matched.graph)
+        graph_free(planner.summed.graph);
     if (planner.matched.graph != planner.separated.graph)
         graph_free(planner.matched.graph);
     if (planner.separated.graph != function->graph)

@@ -33,6 +33,7 @@ typedef struct planner {
     void *unpacked_data;
     function separated;    /* the function after graph/passes/complex.h, perhaps in a new graph */
     function matched;      /* and after graph/passes/rounding.h, perhaps in another */
+    function summed;       /* and after graph/passes/pairwise.h, likewise */
     graph *rematerialized; /* the function rebuilt to compute some values twice, or NULL */
     node *const *outputs;  /* of that function */
 } planner;
