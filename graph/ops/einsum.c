@@ -1,4 +1,5 @@
-/* Einsum, as one matrix product for each operand after the first, from left to right. */
+/* Einsum, as one matrix product for each operand after the first, in the order that costs least. */
+#include <math.h>
 #include <string.h>
 
 #include "graph/ops/support.h"
@@ -231,6 +232,105 @@ static term contract(const equation *equation, term a, term b, label_set kept)
     return result;
 }
 
+/* The order of the products */
+
+enum {
+    MOST_SEARCHED = 10, /* terms whose every order is tried */
+    MOST_COMPARED = 64, /* of more terms, among which the best pair is sought */
+    STORE_COST = 8      /* of an element of a product, in multiplications */
+};
+
+static double size_of(const equation *equation, label_set labels)
+{
+    double size = 1;
+    for (; labels; labels &= labels - 1)
+        size *= (double)equation->lengths[__builtin_ctzll(labels)];
+    return size;
+}
+
+/* Of a product whose factors have the labels `all` between them. One that no tensor could hold is
+ * the last resort. */
+static double product_cost(const equation *equation, label_set all, label_set kept)
+{
+    double penalty = __builtin_popcountll(all & kept) > MAX_RANK ? 0x1p100 : 0;
+    return size_of(equation, all) + STORE_COST * size_of(equation, all & kept) + penalty;
+}
+
+/* The best way to multiply a subset of the terms, which has a bit for each. */
+typedef struct subset {
+    label_set labels; /* of its terms */
+    label_set kept;   /* of those, the ones that the other terms or the result have */
+    double cost;
+    unsigned left; /* the subset that is the left factor of its last product */
+} subset;
+
+/* NOLINTNEXTLINE(misc-no-recursion): it goes no deeper than MOST_SEARCHED */
+static term contract_subset(const equation *equation, const term *terms, const subset *subsets,
+                            unsigned set)
+{
+    if (!subsets[set].left)
+        return summed_down_to(equation, terms[__builtin_ctz(set)], subsets[set].kept);
+    term left = contract_subset(equation, terms, subsets, subsets[set].left);
+    term right = contract_subset(equation, terms, subsets, set ^ subsets[set].left);
+    return contract(equation, left, right, subsets[set].kept);
+}
+
+/* Of orders that cost the same, the one from left to right wins. */
+static term contract_optimally(const equation *equation, const term *terms, size_t count,
+                               label_set result)
+{
+    unsigned all = (1U << count) - 1;
+    subset *subsets = graph_alloc(equation->op->graph, all + 1, sizeof *subsets);
+    for (unsigned set = 1; set <= all; set++)
+        subsets[set].labels =
+            subsets[set & (set - 1)].labels | set_of(&terms[__builtin_ctz(set)].labels);
+    for (unsigned set = 1; set <= all; set++) {
+        subset *own = &subsets[set];
+        own->kept = own->labels & (subsets[all ^ set].labels | result);
+        unsigned first = set & -set, others = set ^ first;
+        for (unsigned right = others & -others; right; right = (right - others) & others) {
+            const subset *a = &subsets[set ^ right], *b = &subsets[right];
+            double cost = a->cost + b->cost + product_cost(equation, a->kept | b->kept, own->kept);
+            bool is_last_term = right == 1U << (31 - __builtin_clz(set));
+            if (!own->left || cost < own->cost || (cost == own->cost && is_last_term))
+                *own = (subset){own->labels, own->kept, cost, set ^ right};
+        }
+    }
+    return contract_subset(equation, terms, subsets, all);
+}
+
+/* Multiplies the pair that frees the most memory, of those that share a label if any do. The
+ * product takes the place of the first. */
+static void contract_best_pair(const equation *equation, term *terms, size_t count,
+                               label_set result)
+{
+    label_set once = 0, twice = 0, thrice = result; /* in at least so many terms */
+    for (size_t i = 0; i < count; i++) {
+        label_set labels = set_of(&terms[i].labels);
+        thrice |= twice & labels;
+        twice |= once & labels;
+        once |= labels;
+    }
+    size_t first = 0, second = 1;
+    label_set best_kept = 0;
+    double least = INFINITY;
+    for (size_t j = 1; j < count && j < MOST_COMPARED; j++)
+        for (size_t i = 0; i < j; i++) {
+            label_set a = set_of(&terms[i].labels), b = set_of(&terms[j].labels);
+            label_set kept = (a | b) & (thrice | (twice & (a ^ b)));
+            double growth = size_of(equation, kept) - size_of(equation, a) - size_of(equation, b);
+            growth += (a & b ? 0 : 0x1p60) + (__builtin_popcountll(kept) > MAX_RANK ? 0x1p100 : 0);
+            if (j == 1 || growth < least) {
+                first = i;
+                second = j;
+                best_kept = kept;
+                least = growth;
+            }
+        }
+    terms[first] = contract(equation, terms[first], terms[second], best_kept);
+    memmove(terms + second, terms + second + 1, (count - second - 1) * sizeof *terms);
+}
+
 static void lower_einsum(lowering *op)
 {
     op_require(op, "equation");
@@ -244,14 +344,9 @@ static void lower_einsum(lowering *op)
         terms[index] = simplified(&equation, parse_term(&equation, index));
     }
     label_list labels = parse_result(&equation);
-    /* kept[i] has the labels that are still needed once operand i has been used. */
-    label_set *kept = graph_alloc(op->graph, count, sizeof *kept);
-    kept[count - 1] = set_of(&labels);
-    for (size_t index = count - 1; index > 0; index--)
-        kept[index - 1] = kept[index] | set_of(&terms[index].labels);
-    term result = summed_down_to(&equation, terms[0], kept[0]);
-    for (size_t index = 1; index < count; index++)
-        result = contract(&equation, result, terms[index], kept[index]);
+    for (; count > MOST_SEARCHED; count--)
+        contract_best_pair(&equation, terms, count, set_of(&labels));
+    term result = contract_optimally(&equation, terms, count, set_of(&labels));
     weft_shape shape = shape_of(&equation, &labels);
     op->outputs[0] = emit_reshape(ordered(result, &labels), &shape);
 }
