@@ -37,6 +37,7 @@ libcore_la_SOURCES += \
 	codelets/cpu/linalg/factor_lapack.c \
 	codelets/cpu/linalg/factor_plain.c \
 	codelets/cpu/linalg/trsm.c \
+	codelets/cpu/tiny/tiny.c \
 	codelets/cpu/vendor/blas.c \
 	codelets/cpu/vendor/openblas.c
 
@@ -64,17 +65,18 @@ libcore_la_LIBADD += libbaseline.la
 libbaseline_la_CFLAGS = $(LOOP_CFLAGS)
 libbaseline_la_SOURCES = codelets/cpu/loops/baseline.c
 libbaseline_la_SOURCES += codelets/cpu/fft/baseline.c codelets/cpu/sparse/baseline.c
+libbaseline_la_SOURCES += codelets/cpu/tiny/baseline.c
 
 if HAVE_X86_64
 noinst_LTLIBRARIES += libavx2.la libavx512.la
 libcore_la_LIBADD += libavx2.la libavx512.la
 libavx2_la_CFLAGS = $(LOOP_CFLAGS) -mavx2 -mfma
 libavx2_la_SOURCES = codelets/cpu/conv/avx2.c codelets/cpu/loops/avx2.c
-libavx2_la_SOURCES += codelets/cpu/fft/avx2.c codelets/cpu/sparse/avx2.c
+libavx2_la_SOURCES += codelets/cpu/fft/avx2.c codelets/cpu/sparse/avx2.c codelets/cpu/tiny/avx2.c
 libavx512_la_CFLAGS = $(LOOP_CFLAGS) -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma \
 	-mprefer-vector-width=512
 libavx512_la_SOURCES = codelets/cpu/conv/avx512.c codelets/cpu/loops/avx512.c
-libavx512_la_SOURCES += codelets/cpu/fft/avx512.c
+libavx512_la_SOURCES += codelets/cpu/fft/avx512.c codelets/cpu/tiny/avx512.c
 endif
 
 # The layouts need nothing of CUDA, so every build tests them.

@@ -7,7 +7,7 @@ import numpy as np
 
 from problems import Inputs, Problem, jax_peer
 
-ATOM_SIDE, BODIES, SOFTENING = 10, 10_000, 1e-4
+ATOM_SIDE, BODIES, SOFTENING = 10, 4096, 1e-4
 ATOMS = ATOM_SIDE**3
 GRADIENT = "ai.onnx.preview.training.Gradient"
 AXES = "int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}"

@@ -17,6 +17,7 @@ extern kernel_list attention_kernels;         /* reference/reference_attention.c
 extern kernel_list reference_adjoint_kernels; /* reference/reference_adjoints.c */
 extern kernel_list reference_fft_kernels;     /* reference/reference_fft.c */
 extern kernel_list factor_kernels; /* linalg/factor.c, in the reference and BLAS families */
+extern kernel_list tiny_kernels;   /* tiny/tiny.c */
 extern kernel_list gemm_kernels;   /* gemm/gemm.c */
 extern kernel_list conv_kernels;   /* conv/conv.c */
 extern kernel_list fft_kernels;    /* fft/fft.c */

@@ -146,8 +146,9 @@ uint32_t device_new_mark(device *device)
     return INDEX_FAULT + ++device->mark_count;
 }
 
-weft_error *device_check(device *device, int *tag)
+weft_error *device_check(device *device, device_fault *first)
 {
+    *first = (device_fault){0};
     if (!device->may_have_fault)
         return NULL;
     fault found;
@@ -156,14 +157,18 @@ weft_error *device_check(device *device, int *tag)
         TRY(clear_fault(device));
     device->may_have_fault = false;
     device->mark_count = 0;
-    if (!found.owner)
-        return NULL;
-    *tag = found.tag;
-    if (found.owner == INDEX_FAULT)
-        return index_error(found.index, found.length);
-    uint32_t least = ~found.trouble;
-    return panel_error(least % (1U << TROUBLE_BITS),
-                       found.index + (least >> TROUBLE_BITS) % found.length);
+    *first = (device_fault){found.owner, found.tag,    found.owner == INDEX_FAULT,
+                            found.index, found.length, found.trouble};
+    return NULL;
+}
+
+weft_error *device_fault_error(const device_fault *found, const step *step)
+{
+    if (found->is_of_index)
+        return index_error(found->index, found->length);
+    uint32_t least = ~found->trouble, pivot = least >> TROUBLE_BITS;
+    return panel_error(step, least % (1U << TROUBLE_BITS), pivot / found->length,
+                       pivot % found->length);
 }
 
 bool device_has_multiply(const device *device, weft_dtype dtype)

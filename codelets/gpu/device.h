@@ -84,8 +84,18 @@ weft_error *device_copy_box(device *device, weft_dtype dtype, const weft_shape *
 /* Waits for all that is queued. */
 weft_error *device_finish(device *device);
 
-/* The first error that a kernel has met since the last check, such as an index out of range, with
- * its call's tag in `*tag`. A kernel that fails stays within its buffers, so those queued behind it
- * are harmless. This waits only if a kernel that can fail has been launched since the last
- * check. */
-weft_error *device_check(device *device, int *tag);
+/* What a kernel has met, such as an index out of range, or a matrix that a panel cannot take. */
+typedef struct device_fault {
+    bool is_found;
+    int tag; /* of the kernel's call */
+    bool is_of_index;
+    int64_t index, length;
+    uint32_t trouble; /* as codelets/gpu/parameters.h has it */
+} device_fault;
+
+/* Finds the first fault since the last check. A kernel that fails stays within its buffers, so
+ * those queued behind it are harmless. This waits only if a kernel that can fail has been launched
+ * since the last check. */
+weft_error *device_check(device *device, device_fault *first);
+/* Words a fault that was found. `step` is that of the call which has its tag. */
+weft_error *device_fault_error(const device_fault *found, const step *step);

@@ -84,10 +84,10 @@ static bool step_fits(const step *step)
     ENTRY(KIND, ATTENTION, attention, REAL_OR_HALF, .prepare = prepare_attention, \
           .release = memory_free)
 
-#define PANEL(ID, name) ENTRY(CUDA, ID, name, REAL, .prepare = prepare_panel, .release = memory_free)
+#define PANEL(ID) ENTRY(CUDA, ID, panel, REAL, .prepare = prepare_panel, .release = memory_free)
 /* clang-format on */
 
 kernel_list opencl_kernels = {ENTRIES(OPENCL), {0}};
 /* OpenCL has no library for panels, and one work-group is slower than a core at a large one. */
-kernel_list cuda_kernels = {ENTRIES(CUDA), PANEL(CHOLESKY, cholesky), PANEL(SUBSTITUTE, substitute),
-                            PANEL(LU, lu), PANEL(REFLECT, reflect),   {0}};
+kernel_list cuda_kernels = {ENTRIES(CUDA), PANEL(CHOLESKY), PANEL(SUBSTITUTE),
+                            PANEL(LU),     PANEL(REFLECT),  {0}};

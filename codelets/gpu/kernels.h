@@ -23,3 +23,4 @@ bool fft_fits(const step *step);
 weft_error *prepare_fft(const step *step, kernel_setup *setup);
 bool panel_fits(const step *step);
 weft_error *prepare_panel(const step *step, kernel_setup *setup);
+weft_error *launch_panel(const device_call *call); /* for all the panels */

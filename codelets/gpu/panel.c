@@ -24,7 +24,7 @@ enum {
  * right-hand sides. */
 typedef struct panel {
     int64_t batch, m, n, size;
-    int64_t pivots, infos, workspace, workspace_bytes;
+    int64_t pivots, infos, failures, workspace, workspace_bytes;
 } panel;
 
 static int64_t row_count(const operand *x)
@@ -55,7 +55,9 @@ weft_error *prepare_panel(const step *step, kernel_setup *setup)
     panel.pivots = (int64_t)memory_round_up((size_t)(panel.batch * matrix_bytes));
     panel.infos =
         panel.pivots + (int64_t)memory_round_up((size_t)(panel.batch * panel.n * panel.size));
-    panel.workspace = panel.infos + (int64_t)memory_round_up((size_t)panel.batch * sizeof(int32_t));
+    int64_t flags_bytes = (int64_t)memory_round_up((size_t)panel.batch * sizeof(int32_t));
+    panel.failures = panel.infos + flags_bytes;
+    panel.workspace = panel.failures + flags_bytes;
     if (suits_library(&panel, panel.m))
         panel.workspace_bytes =
             min_int(2 * matrix_bytes + SPARE_WORKSPACE, (int64_t)setup->most_workspace);
@@ -68,7 +70,7 @@ static panel_parameters describe(const device_call *call)
     const step *step = call->step;
     const panel *panel = call->state;
     const weft_shape *shape = &step->operands[0].shape;
-    return (panel_parameters){step->panel.first_pivot,
+    return (panel_parameters){.gives_nan = step->panel.gives_nan != 0,
                               .tag = call->tag,
                               .method = step->primitive == PRIMITIVE_CHOLESKY ? FACTOR_CHOLESKY
                                         : step->primitive == PRIMITIVE_LU     ? FACTOR_LU
@@ -93,11 +95,12 @@ static weft_error *launch_phase(const device_call *call, panel_parameters p, int
     p.rows = divisor_of(rows);
     p.columns = divisor_of(columns);
     p.mark = device_new_mark(call->device);
+    device_pointer report = p.gives_nan ? device_advance(call->scratch, panel->failures)
+                                        : device_expect_fault(call->device);
     return device_launch(call->device, PROGRAM_PANEL, step_dtype(call->step),
                          LAUNCH(groups_for(p.count), p, x, call->scratch,
                                 device_advance(call->scratch, panel->pivots),
-                                device_advance(call->scratch, panel->infos),
-                                device_expect_fault(call->device)));
+                                device_advance(call->scratch, panel->infos), report));
 }
 
 static library_workspace workspace_of(const device_call *call)
@@ -161,17 +164,17 @@ static weft_error *substitute(const device_call *call, panel_parameters p, devic
     return done ? NULL : launch_phase(call, p, PANEL_SUBSTITUTE, x, p.m, 1);
 }
 
-weft_error *launch_cholesky(const device_call *call)
+static weft_error *cholesky(const device_call *call)
 {
     return factor(call, describe(call), PANEL_STORE_CHOLESKY);
 }
 
-weft_error *launch_lu(const device_call *call)
+static weft_error *lu(const device_call *call)
 {
     return factor(call, describe(call), PANEL_STORE_LU);
 }
 
-weft_error *launch_reflect(const device_call *call)
+static weft_error *reflect(const device_call *call)
 {
     const panel *panel = call->state;
     panel_parameters p = describe(call);
@@ -182,7 +185,7 @@ weft_error *launch_reflect(const device_call *call)
     return substitute(call, p, device_advance(call->data[0], panel->m * panel->n * panel->size));
 }
 
-weft_error *launch_substitute(const device_call *call)
+static weft_error *solve(const device_call *call)
 {
     const operand *operands = call->step->operands;
     panel_parameters p = describe(call);
@@ -193,4 +196,22 @@ weft_error *launch_substitute(const device_call *call)
     TRY(substitute(call, p, call->data[0]));
     return launch_phase(call, p, PANEL_CHECK_SOLUTION, call->data[0], row_count(&operands[0]),
                         last_dim(&operands[0]));
+}
+
+weft_error *launch_panel(const device_call *call)
+{
+    static weft_error *(*const methods[PRIMITIVE_COUNT])(const device_call *) = {
+        [PRIMITIVE_CHOLESKY] = cholesky,
+        [PRIMITIVE_SUBSTITUTE] = solve,
+        [PRIMITIVE_LU] = lu,
+        [PRIMITIVE_REFLECT] = reflect};
+    const panel *panel = call->state;
+    const step *step = call->step;
+    if (!step->panel.gives_nan)
+        return methods[step->primitive](call);
+    TRY(device_clear(call->device, device_advance(call->scratch, panel->failures),
+                     (size_t)(panel->workspace - panel->failures)));
+    TRY(methods[step->primitive](call));
+    return launch_phase(call, describe(call), PANEL_GIVE_NAN, call->data[0],
+                        row_count(&step->operands[0]), last_dim(&step->operands[0]));
 }

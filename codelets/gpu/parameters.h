@@ -68,7 +68,7 @@ typedef struct finish {
 } finish;
 
 /* The first error since the host last looked: an index that is out of range for a length, or else a
- * panel's trouble. For a panel, `index` is its first pivot and `length` its order. */
+ * panel's trouble. For a panel, `length` is its order. */
 typedef struct fault {
     uint32_t owner; /* 0 for none, INDEX_FAULT, or the `mark` of a panel's launch */
     int32_t tag;
@@ -227,7 +227,8 @@ enum {
     PANEL_GRAM,
     PANEL_CHECK_DIAGONAL,
     PANEL_SUBSTITUTE,
-    PANEL_CHECK_SOLUTION
+    PANEL_CHECK_SOLUTION,
+    PANEL_GIVE_NAN
 };
 enum { FACTOR_CHOLESKY, FACTOR_LU, FACTOR_REFLECT };
 /* As panel_trouble. */
@@ -235,8 +236,8 @@ enum { PANEL_NOT_FINITE, PANEL_INDEFINITE, PANEL_SINGULAR, PANEL_INFINITE_PIVOT 
 
 /* For a batch of matrices [m, n]. An item stands for a row and a column of the lengths below. */
 typedef struct panel_parameters {
-    int64_t first_pivot;
     uint32_t count, mark;
+    uint32_t gives_nan; /* `report` is then a flag for each matrix, and no fault */
     int32_t tag, phase, method;
     uint32_t m, n;
     divisor rows, columns;

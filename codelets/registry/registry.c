@@ -12,22 +12,36 @@
 
 /* Of two entries that rank alike, the earlier one is tried first. */
 static const kernel *const lists[] = {
-    reference_kernels,   attention_kernels,     factor_kernels,           gemm_kernels,
-    conv_kernels,        blas_kernels,
+    reference_kernels,
+    attention_kernels,
+    factor_kernels,
+    tiny_kernels,
+    gemm_kernels,
+    conv_kernels,
+    blas_kernels,
 #ifdef HAVE_ONEDNN
     onednn_kernels,
 #endif
-    baseline_kernels,    sort_kernels,          widened_kernels,          reference_adjoint_kernels,
-    adjoint_kernels,     reference_fft_kernels, reference_sparse_kernels, baseline_sparse_kernels,
+    baseline_kernels,
+    sort_kernels,
+    widened_kernels,
+    reference_adjoint_kernels,
+    adjoint_kernels,
+    reference_fft_kernels,
+    reference_sparse_kernels,
+    baseline_sparse_kernels,
     fft_kernels,
 #ifdef HAVE_X86_64
-    avx2_sparse_kernels, avx2_kernels,          avx512_kernels,
+    avx2_sparse_kernels,
+    avx2_kernels,
+    avx512_kernels,
 #endif
 #ifdef HAVE_OPENCL
     opencl_kernels,
 #endif
 #ifdef HAVE_CUDA
-    cuda_kernels,        cuda_adjoint_kernels,
+    cuda_kernels,
+    cuda_adjoint_kernels,
 #endif
 };
 

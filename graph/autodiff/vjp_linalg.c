@@ -20,11 +20,12 @@ node *vjp_cholesky(node *y, node *cotangent, int index)
 {
     (void)index;
     if (y->graph->settings.workers)
-        return emit_cholesky_adjoint(y, cotangent);
+        return emit_cholesky_adjoint(y, cotangent, node_on_failure(y));
     node *upper = emit_flip(y);
     node *middle = emit_symmetric(emit_matmul(upper, emit_triangle(cotangent, false, true)));
-    node *right = emit_flip(emit_substitute(upper, middle, SOLVE_UPPER));
-    return emit_symmetric(FORMULA("a / 2", emit_substitute(upper, right, SOLVE_UPPER)));
+    node *right = emit_flip(emit_substitute(upper, middle, SOLVE_UPPER, node_on_failure(y)));
+    return emit_symmetric(
+        FORMULA("a / 2", emit_substitute(upper, right, SOLVE_UPPER, node_on_failure(y))));
 }
 
 /* For Y = adjoint(L, B), let H = L^-1 (gY + gY'), and let X be the lower triangle of L^-1 H' / 2
@@ -32,8 +33,9 @@ node *vjp_cholesky(node *y, node *cotangent, int index)
 node *vjp_cholesky_adjoint(node *y, node *cotangent, int index)
 {
     node *l = y->inputs[0];
-    node *h = emit_flip(emit_substitute(l, FORMULA("a + b", cotangent, emit_flip(cotangent)), 0));
-    node *both = emit_substitute(l, h, 0);
+    node *h = emit_flip(emit_substitute(l, FORMULA("a + b", cotangent, emit_flip(cotangent)), 0,
+                                        node_on_failure(y)));
+    node *both = emit_substitute(l, h, 0, node_on_failure(y));
     node *x = emit_triangle(FORMULA("a / 2 - b / 4", both, emit_band(both, 0, 0)), false, true);
     if (index)
         return emit_triangle(emit_matmul(l, x), false, true);
@@ -50,7 +52,8 @@ static node *minus_outer(node *left, node *right)
 node *vjp_substitute(node *y, node *cotangent, int index)
 {
     int64_t flags = y->parameters->triangle;
-    node *of_b = emit_substitute(emit_flip(y->inputs[0]), cotangent, flags ^ SOLVE_UPPER);
+    node *of_b = emit_substitute(emit_flip(y->inputs[0]), cotangent, flags ^ SOLVE_UPPER,
+                                 node_on_failure(y));
     return index ? of_b
                  : emit_triangle(minus_outer(of_b, y), flags & SOLVE_UPPER, !(flags & SOLVE_UNIT));
 }
@@ -68,13 +71,13 @@ node *vjp_solve(node *y, node *cotangent, int index)
     if (index == 1)
         return NULL;
     bool transposed = y->parameters->is_transposed;
-    node *of_b = emit_solve(y->inputs[0], y->inputs[1], cotangent, !transposed);
+    node *of_b = emit_solve(y->inputs[0], y->inputs[1], cotangent, !transposed, node_on_failure(y));
     return index ? of_b : transposed ? minus_outer(y, of_b) : minus_outer(of_b, y);
 }
 
-static node *transposed_inverse(node *a, node *lu)
+static node *transposed_inverse(node *a, node *lu, on_failure failure)
 {
-    return emit_solve(a, lu, emit_identity_like(a), true);
+    return emit_solve(a, lu, emit_identity_like(a), true, failure);
 }
 
 /* The factors with 1 in place of each pivot that is 0, so that a solve does not fail. */
@@ -96,9 +99,9 @@ static node *zero_pivot(node *lu, bool last)
  * det(A) X + det(B) X v w' X, and w is 0 for a regular A. Otherwise w v' is one element: in the
  * column of the first zero pivot and the row of the last. That makes B regular if A lacks one rank.
  * If A lacks more, both determinants are 0, and so are the cofactors. */
-static node *cofactors(node *determinant)
+static node *cofactors(node *y)
 {
-    node *a = determinant->inputs[0], *lu = determinant->inputs[1];
+    node *a = y->inputs[0], *lu = y->inputs[1];
     int rows = a->shape.rank - 2;
     node *v = emit_cast(zero_pivot(lu, false), a->dtype);
     node *order = emit_cast(emit_columns(lu, rows_of(a), 1), WEFT_INT64);
@@ -108,11 +111,11 @@ static node *cofactors(node *determinant)
                              3U << rows);
     node *w = emit_flip(FORMULA("a * where(equal(b, 0), 1, b)", row, size));
     node *b = FORMULA("a + b * c", a, emit_flip(w), emit_flip(v));
-    node *factors = emit_lu(b);
-    node *x = transposed_inverse(b, with_nonzero_pivots(factors));
-    return FORMULA("a * b + chain(d, c) * e", determinant, x,
-                   emit_determinant(b, factors, DETERMINANT_REGULAR), emit_matmul(x, v),
-                   emit_matmul(w, x));
+    node *factors = emit_lu(b, node_on_failure(y));
+    node *x = transposed_inverse(b, with_nonzero_pivots(factors), node_on_failure(y));
+    return FORMULA("a * b + chain(d, c) * e", y, x,
+                   emit_determinant(b, factors, DETERMINANT_REGULAR, node_on_failure(y)),
+                   emit_matmul(x, v), emit_matmul(w, x));
 }
 
 node *vjp_determinant(node *y, node *cotangent, int index)
@@ -122,7 +125,7 @@ node *vjp_determinant(node *y, node *cotangent, int index)
     if (y->parameters->determinant == DETERMINANT_PLAIN)
         return FORMULA("a * b", cotangent, cofactors(y));
     return FORMULA(y->parameters->determinant == DETERMINANT_LOG ? "a * b" : "a * c * b", cotangent,
-                   transposed_inverse(y->inputs[0], y->inputs[1]), y);
+                   transposed_inverse(y->inputs[0], y->inputs[1], node_on_failure(y)), y);
 }
 
 /* gA = (gQ + Q symmetric(R gR' - gQ' Q)) R^-T */
@@ -137,5 +140,5 @@ node *vjp_qr(node *y, node *cotangent, int index)
     node *middle =
         FORMULA("a - b", emit_matmul(r, emit_flip(of_r)), emit_matmul(emit_flip(of_q), q));
     node *sum = FORMULA("a + b", of_q, emit_matmul(q, emit_symmetric(middle)));
-    return emit_flip(emit_substitute(r, emit_flip(sum), SOLVE_UPPER));
+    return emit_flip(emit_substitute(r, emit_flip(sum), SOLVE_UPPER, node_on_failure(y)));
 }

@@ -71,13 +71,12 @@ static dependence of_pairs(dependence each)
                         sums_of_pairs(each.size)};
 }
 
-/* Returns 0, computed through a check that fails the run if any element of `undefined` is true. */
-static node *zero_unless_any(node *undefined, weft_dtype dtype)
+/* Returns 0 for each matrix, unless an element of `undefined` is true there, which is a failure. */
+static node *zero_unless_any(node *undefined, weft_dtype dtype, on_failure failure)
 {
     node *any = largest_of(emit_cast(undefined, dtype));
-    return emit_nan_check(
-        FORMULA("where(equal(a, 0), 0, b)", any, emit_real(any->graph, dtype, NAN)),
-        NAN_CHECK_TIES);
+    node *zero = FORMULA("where(equal(a, 0), 0, b)", any, emit_real(any->graph, dtype, NAN));
+    return failure == FAILURE_GIVES_NAN ? zero : emit_nan_check(zero, NAN_CHECK_TIES);
 }
 
 /* Returns turn / gap, where `turn` is the slope of the result as two vectors rotate into each
@@ -86,7 +85,7 @@ static node *zero_unless_any(node *undefined, weft_dtype dtype)
  * The quotient is 0 if the result does not depend on the vectors; or, near a tie, if it depends
  * neither on their values nor on that rotation. Otherwise a gap of mere rounding is trusted only
  * under a turn that is above its own rounding, and vanishes with the gap. */
-static node *over_gap(node *turn, node *gap, node *values, dependence result)
+static node *over_gap(node *turn, node *gap, node *values, dependence result, on_failure failure)
 {
     graph *graph = turn->graph;
     double epsilon = turn->dtype == WEFT_FLOAT32 ? FLT_EPSILON : DBL_EPSILON;
@@ -103,7 +102,7 @@ static node *over_gap(node *turn, node *gap, node *values, dependence result)
                             result.on_values, is_near, is_noise);
     node *is_unknown =
         FORMULA("or(equal(a, 0), and(b, or(c, d)))", gap, is_tie, is_noise, is_steep);
-    node *zero = zero_unless_any(FORMULA("less(a, b)", is_zero, is_unknown), turn->dtype);
+    node *zero = zero_unless_any(FORMULA("less(a, b)", is_zero, is_unknown), turn->dtype, failure);
     return FORMULA("where(or(c, d), e, a / where(or(c, d), 1, b))", turn, gap, is_zero, is_unknown,
                    zero);
 }
@@ -146,15 +145,15 @@ node *vjp_svd(node *y, node *cotangent, int index)
 
     node *turn_u = skew_part(u, of_u);
     node *turn_v = skew_part(emit_flip(vt), emit_flip(emit_rows(cotangent, m + 1, n)));
-    node *together =
-        over_gap(FORMULA("a + b", turn_u, turn_v), gaps_of(values), values, of_pairs(each));
-    node *apart =
-        over_gap(FORMULA("a - b", turn_u, turn_v), sums_of_pairs(values), values, of_pairs(each));
+    node *together = over_gap(FORMULA("a + b", turn_u, turn_v), gaps_of(values), values,
+                              of_pairs(each), node_on_failure(y));
+    node *apart = over_gap(FORMULA("a - b", turn_u, turn_v), sums_of_pairs(values), values,
+                           of_pairs(each), node_on_failure(y));
     node *left = emit_matmul(
         u, plus_diagonal(FORMULA("(a + b) / 2", together, apart), emit_rows(cotangent, m, 1)));
     if (m > n) {
         node *outside = FORMULA("a - b", of_u, emit_matmul(u, emit_matmul(emit_flip(u), of_u)));
-        left = FORMULA("a + b", left, over_gap(outside, values, values, each));
+        left = FORMULA("a + b", left, over_gap(outside, values, values, each, node_on_failure(y)));
     }
     return emit_matmul(left, vt);
 }
@@ -168,7 +167,8 @@ node *vjp_eigh(node *y, node *cotangent, int index)
     node *support = support_of(cotangent, &(int){0});
     dependence each = {emit_rows(support, 0, 1), column_sums(emit_rows(support, 1, n)),
                        column_sums(FORMULA("abs(a)", of_vectors))};
-    node *turns = over_gap(skew_part(vectors, of_vectors), gaps_of(values), values, of_pairs(each));
+    node *turns = over_gap(skew_part(vectors, of_vectors), gaps_of(values), values, of_pairs(each),
+                           node_on_failure(y));
     node *left =
         emit_matmul(vectors, plus_diagonal(FORMULA("a / 2", turns), emit_rows(cotangent, 0, 1)));
     return emit_symmetric(emit_matmul(left, emit_flip(vectors)));

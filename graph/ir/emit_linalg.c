@@ -15,9 +15,20 @@ node *emit_matrix_node(node_kind kind, node *const *inputs, int input_count, int
     return emit_of_kind(kind, inputs[0]->dtype, &shape, inputs, input_count, &parameters);
 }
 
-static node *emit_of_one(node_kind kind, node *x, int64_t rows, int64_t columns)
+/* The parameters of an operation on the matrices of x, which are the user's. */
+static node_parameters in_context(const node *x, on_failure failure, node_parameters parameters)
 {
-    return emit_matrix_node(kind, &x, 1, rows, columns, (node_parameters){0});
+    parameters.panel.batch_rank = x->shape.rank - 2;
+    for (int axis = 0; axis < x->shape.rank - 2; axis++)
+        parameters.panel.batch[axis] = x->shape.dims[axis];
+    parameters.panel.gives_nan = failure == FAILURE_GIVES_NAN;
+    return parameters;
+}
+
+static node *emit_of_one(node_kind kind, node *x, int64_t rows, int64_t columns, on_failure failure)
+{
+    return emit_matrix_node(kind, &x, 1, rows, columns,
+                            in_context(x, failure, (node_parameters){0}));
 }
 
 node *emit_flip(node *x)
@@ -66,57 +77,58 @@ node *emit_identity_like(const node *x)
 
 node *emit_diagonal(node *x)
 {
-    return emit_of_one(NODE_DIAGONAL, x, min_int(rows_of(x), columns_of(x)), 1);
+    return emit_matrix_node(NODE_DIAGONAL, &x, 1, min_int(rows_of(x), columns_of(x)), 1,
+                            (node_parameters){0});
 }
 
-node *emit_cholesky(node *a)
+node *emit_cholesky(node *a, on_failure failure)
 {
-    return emit_of_one(NODE_CHOLESKY, a, rows_of(a), rows_of(a));
+    return emit_of_one(NODE_CHOLESKY, a, rows_of(a), rows_of(a), failure);
 }
 
-node *emit_cholesky_adjoint(node *l, node *cotangent)
+node *emit_cholesky_adjoint(node *l, node *cotangent, on_failure failure)
 {
     return emit_matrix_node(NODE_CHOLESKY_ADJOINT, (node *[]){l, cotangent}, 2, rows_of(l),
-                            rows_of(l), (node_parameters){0});
+                            rows_of(l), in_context(l, failure, (node_parameters){0}));
 }
 
-node *emit_substitute(node *a, node *b, int64_t flags)
+node *emit_substitute(node *a, node *b, int64_t flags, on_failure failure)
 {
     return emit_matrix_node(NODE_SUBSTITUTE, (node *[]){a, b}, 2, rows_of(b), columns_of(b),
-                            (node_parameters){.triangle = flags});
+                            in_context(a, failure, (node_parameters){.triangle = flags}));
 }
 
-node *emit_lu(node *a)
+node *emit_lu(node *a, on_failure failure)
 {
-    return emit_of_one(NODE_LU, a, rows_of(a), columns_of(a) + 2);
+    return emit_of_one(NODE_LU, a, rows_of(a), columns_of(a) + 2, failure);
 }
 
-node *emit_solve(node *a, node *lu, node *b, bool transposed)
+node *emit_solve(node *a, node *lu, node *b, bool transposed, on_failure failure)
 {
     return emit_matrix_node(NODE_SOLVE, (node *[]){a, lu, b}, 3, rows_of(b), columns_of(b),
-                            (node_parameters){.is_transposed = transposed});
+                            in_context(a, failure, (node_parameters){.is_transposed = transposed}));
 }
 
-node *emit_determinant(node *a, node *lu, determinant_kind kind)
+node *emit_determinant(node *a, node *lu, determinant_kind kind, on_failure failure)
 {
     weft_shape shape = matrix_shape(a, 1, 1);
     if (!rows_of(a))
         return emit_fill(a->graph, a->dtype, &shape, kind != DETERMINANT_LOG);
     return emit_matrix_node(NODE_DETERMINANT, (node *[]){a, lu}, 2, 1, 1,
-                            (node_parameters){.determinant = kind});
+                            in_context(a, failure, (node_parameters){.determinant = kind}));
 }
 
-node *emit_qr(node *a)
+node *emit_qr(node *a, on_failure failure)
 {
-    return emit_of_one(NODE_QR, a, rows_of(a) + columns_of(a), columns_of(a));
+    return emit_of_one(NODE_QR, a, rows_of(a) + columns_of(a), columns_of(a), failure);
 }
 
-node *emit_svd(node *a)
+node *emit_svd(node *a, on_failure failure)
 {
-    return emit_of_one(NODE_SVD, a, rows_of(a) + 1 + columns_of(a), columns_of(a));
+    return emit_of_one(NODE_SVD, a, rows_of(a) + 1 + columns_of(a), columns_of(a), failure);
 }
 
-node *emit_eigh(node *a)
+node *emit_eigh(node *a, on_failure failure)
 {
-    return emit_of_one(NODE_EIGH, a, 1 + rows_of(a), rows_of(a));
+    return emit_of_one(NODE_EIGH, a, 1 + rows_of(a), rows_of(a), failure);
 }

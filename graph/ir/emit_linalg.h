@@ -18,6 +18,15 @@ static inline int64_t columns_of(const node *x)
     return x->shape.dims[x->shape.rank - 1];
 }
 
+/* What becomes of a matrix that is singular, not definite, or not finite. With FAILURE_GIVES_NAN,
+ * its result holds a NaN at least where it depends on the failed pivot. */
+typedef enum on_failure { FAILURE_IS_ERROR, FAILURE_GIVES_NAN } on_failure;
+
+static inline on_failure node_on_failure(const node *x)
+{
+    return x->parameters->panel.gives_nan ? FAILURE_GIVES_NAN : FAILURE_IS_ERROR;
+}
+
 /* x's batch axes, followed by these two. */
 weft_shape matrix_shape(const node *x, int64_t rows, int64_t columns);
 /* A node of any kind whose result has its first input's type and batch axes. */
@@ -40,30 +49,30 @@ node *emit_identity_like(const node *x);
 node *emit_diagonal(node *x);
 
 /* Returns the lower Cholesky factor. It reads only the lower triangle of `a`. */
-node *emit_cholesky(node *a);
+node *emit_cholesky(node *a, on_failure failure);
 
 /* Returns the symmetric gradient of a matrix, from its Cholesky factor and that one's cotangent:
  * l^-T symmetric(l' cotangent) l^-1 / 2. It reads only the lower triangle of the cotangent. */
-node *emit_cholesky_adjoint(node *l, node *cotangent);
+node *emit_cholesky_adjoint(node *l, node *cotangent, on_failure failure);
 
 /* SOLVE_RIGHT solves x a = b instead. Only the tile algorithms use it, on one block. */
 enum { SOLVE_UPPER = 1, SOLVE_UNIT = 2, SOLVE_RIGHT = 4 };
 
 /* The x of a x = b, where a is lower triangular unless `flags` says otherwise. */
-node *emit_substitute(node *a, node *b, int64_t flags);
+node *emit_substitute(node *a, node *b, int64_t flags, on_failure failure);
 /* Factors a [m, n], for m >= n. The result is [m, n + 2]: L and U packed together, then for each
  * row the row of `a` that it came from, then that permutation's sign. No gradient flows through
  * it. */
-node *emit_lu(node *a);
+node *emit_lu(node *a, on_failure failure);
 /* The x of a x = b, or of a' x = b. `lu` is emit_lu(a). */
-node *emit_solve(node *a, node *lu, node *b, bool transposed);
+node *emit_solve(node *a, node *lu, node *b, bool transposed, on_failure failure);
 
 /* The result is a [1, 1] matrix. `lu` is emit_lu(a). */
-node *emit_determinant(node *a, node *lu, determinant_kind kind);
+node *emit_determinant(node *a, node *lu, determinant_kind kind, on_failure failure);
 /* For m >= n, returns Q [m, n] stacked over R [n, n]. */
-node *emit_qr(node *a);
+node *emit_qr(node *a, on_failure failure);
 /* For m >= n, returns U [m, n] over the falling singular values [1, n] over V' [n, n]. */
-node *emit_svd(node *a);
+node *emit_svd(node *a, on_failure failure);
 /* Returns the rising eigenvalues [1, n] over their vectors as columns. It reads only the lower
  * triangle of `a`. */
-node *emit_eigh(node *a);
+node *emit_eigh(node *a, on_failure failure);

@@ -2,6 +2,7 @@
 #include "graph/ir/emit_linalg.h"
 
 #include <float.h>
+#include <math.h>
 
 #include "graph/ops/support.h"
 
@@ -11,6 +12,28 @@ static node *square_input(lowering *op)
     if (rows_of(a) != columns_of(a))
         LOWER_FAIL(op, "expected square matrices [.., n, n], got %s", shape_text(&a->shape).text);
     return a;
+}
+
+static on_failure failure_of(lowering *op)
+{
+    static const char *const choices[] = {
+        [FAILURE_IS_ERROR] = "error", [FAILURE_GIVES_NAN] = "nan", NULL};
+    return (on_failure)op_choice(op, "on_failure", choices);
+}
+
+/* Returns x, in which a matrix is all NaN if its `witness` is not finite. A tile algorithm has
+ * finished some blocks by the time that it fails, and how many depends on the tiles. */
+static node *nan_where_failed(lowering *op, node *x, node *witness)
+{
+    if (failure_of(op) == FAILURE_IS_ERROR)
+        return x;
+    node *zero = emit_reduce(SCALAR_ADD, FORMULA("a * 0", witness), 3U << (x->shape.rank - 2));
+    return FORMULA("a * where(equal(b, 0), 1, c)", x, zero, scalar_like(x, NAN));
+}
+
+static node *whole_or_nan(lowering *op, node *x)
+{
+    return nan_where_failed(op, x, x);
 }
 
 static node *without_last(node *x, int count)
@@ -43,17 +66,21 @@ static node *right_hand_side(lowering *op)
 
 static void give_solution(lowering *op, node *x)
 {
-    op->outputs[0] = without_last(x, op->inputs[1]->shape.rank == 1);
+    op->outputs[0] = without_last(whole_or_nan(op, x), op->inputs[1]->shape.rank == 1);
 }
 
-static node *solve(node *a, node *b)
+static node *solve(lowering *op, node *a, node *b)
 {
-    return emit_solve(with_batch(a, &b->shape), with_batch(emit_lu(a), &b->shape), b, false);
+    return emit_solve(with_batch(a, &b->shape), with_batch(emit_lu(a, failure_of(op)), &b->shape),
+                      b, false, failure_of(op));
 }
 
 static void lower_cholesky(lowering *op)
 {
-    op->outputs[0] = emit_cholesky(square_input(op));
+    node *l = emit_cholesky(square_input(op), failure_of(op));
+    op->outputs[0] = failure_of(op) == FAILURE_IS_ERROR
+                         ? l
+                         : emit_triangle(nan_where_failed(op, l, emit_diagonal(l)), false, true);
 }
 
 static void lower_triangular_solve(lowering *op)
@@ -63,18 +90,18 @@ static void lower_triangular_solve(lowering *op)
     bool transpose = op_flag(op, "transpose", false);
     int64_t flags = (op_flag(op, "lower", true) == transpose ? SOLVE_UPPER : 0) |
                     (op_flag(op, "unit", false) ? SOLVE_UNIT : 0);
-    give_solution(op, emit_substitute(transpose ? emit_flip(a) : a, b, flags));
+    give_solution(op, emit_substitute(transpose ? emit_flip(a) : a, b, flags, failure_of(op)));
 }
 
 static void lower_solve(lowering *op)
 {
-    give_solution(op, solve(square_input(op), right_hand_side(op)));
+    give_solution(op, solve(op, square_input(op), right_hand_side(op)));
 }
 
 static void lower_inverse(lowering *op)
 {
     node *a = square_input(op);
-    op->outputs[0] = solve(a, emit_identity_like(a));
+    op->outputs[0] = whole_or_nan(op, solve(op, a, emit_identity_like(a)));
 }
 
 static void lower_lstsq(lowering *op)
@@ -83,7 +110,7 @@ static void lower_lstsq(lowering *op)
     node *a = op->inputs[0];
     bool is_wide = rows_of(a) < columns_of(a);
     a = is_wide ? emit_flip(a) : a;
-    node *both = emit_qr(a);
+    node *both = emit_qr(a, failure_of(op));
     node *q = emit_rows(both, 0, rows_of(a));
     node *r = emit_rows(both, rows_of(a), columns_of(a));
     /* A pivot that is all rounding error becomes zero, so that a lack of rank is reported. */
@@ -92,26 +119,29 @@ static void lower_lstsq(lowering *op)
     r = FORMULA("where(less_equal(b, c * d), 0, a)", r, pivots, scalar_like(r, noise),
                 emit_reduce(SCALAR_MAX, pivots, 1U << (r->shape.rank - 2)));
     r = with_batch(r, &b->shape);
-    give_solution(op, is_wide ? emit_matmul(q, emit_substitute(emit_flip(r), b, 0))
-                              : emit_substitute(r, emit_matmul(emit_flip(q), b), SOLVE_UPPER));
+    give_solution(op, is_wide ? emit_matmul(q, emit_substitute(emit_flip(r), b, 0, failure_of(op)))
+                              : emit_substitute(r, emit_matmul(emit_flip(q), b), SOLVE_UPPER,
+                                                failure_of(op)));
 }
 
 static void lower_det(lowering *op)
 {
     node *a = square_input(op);
-    op->outputs[0] = without_last(emit_determinant(a, emit_lu(a), DETERMINANT_PLAIN), 2);
+    op->outputs[0] = without_last(
+        emit_determinant(a, emit_lu(a, failure_of(op)), DETERMINANT_PLAIN, failure_of(op)), 2);
 }
 
 static void lower_slogdet(lowering *op)
 {
     node *a = square_input(op);
-    node *lu = emit_lu(a);
+    node *lu = emit_lu(a, failure_of(op));
     node *signs[] = {FORMULA("sign(a)", emit_diagonal(lu)),
                      emit_columns(emit_rows(lu, 0, rows_of(a) > 0), rows_of(a) + 1, 1)};
     int rows = a->shape.rank - 2;
-    op->outputs[0] =
-        without_last(emit_reduce(SCALAR_MUL, emit_concat(signs, 2, rows), 1U << rows), 2);
-    op->outputs[1] = without_last(emit_determinant(a, lu, DETERMINANT_LOG), 2);
+    node *results[] = {emit_reduce(SCALAR_MUL, emit_concat(signs, 2, rows), 1U << rows),
+                       emit_determinant(a, lu, DETERMINANT_LOG, failure_of(op))};
+    for (size_t i = 0; i < COUNT_OF(results); i++)
+        op->outputs[i] = without_last(nan_where_failed(op, results[i], a), 2);
 }
 
 static void lower_qr(lowering *op)
@@ -119,7 +149,7 @@ static void lower_qr(lowering *op)
     node *a = op->inputs[0];
     int64_t m = rows_of(a);
     int64_t k = min_int(m, columns_of(a));
-    node *both = emit_qr(emit_columns(a, 0, k));
+    node *both = nan_where_failed(op, emit_qr(emit_columns(a, 0, k), failure_of(op)), a);
     node *q = op->outputs[0] = emit_rows(both, 0, m);
     node *r[] = {emit_rows(both, m, k),
                  emit_matmul(emit_flip(q), emit_columns(a, k, columns_of(a) - k))};
@@ -130,7 +160,7 @@ static void lower_svd(lowering *op)
 {
     bool is_wide = rows_of(op->inputs[0]) < columns_of(op->inputs[0]);
     node *a = is_wide ? emit_flip(op->inputs[0]) : op->inputs[0];
-    node *all = emit_svd(a);
+    node *all = whole_or_nan(op, emit_svd(a, failure_of(op)));
     node *u = emit_rows(all, 0, rows_of(a));
     node *vt = emit_rows(all, rows_of(a) + 1, columns_of(a));
     op->outputs[0] = is_wide ? emit_flip(vt) : u;
@@ -140,7 +170,7 @@ static void lower_svd(lowering *op)
 
 static void lower_eigh(lowering *op)
 {
-    node *all = emit_eigh(square_input(op));
+    node *all = emit_eigh(square_input(op), failure_of(op));
     op->outputs[0] = without_last(emit_flip(emit_rows(all, 0, 1)), 1);
     op->outputs[1] = emit_rows(all, 1, columns_of(all));
 }
@@ -172,7 +202,8 @@ static void lower_expm(lowering *op)
         emit_reduce(SCALAR_MAX, emit_reduce(SCALAR_ADD, FORMULA("abs(a)", a), 1U << (rank - 2)),
                     1U << (rank - 1));
     /* The approximant is exact to float64's precision up to a norm of 5.37. */
-    node *squarings = FORMULA("clip(ceil(log(a / 5.37) / log(2)), 0, 1030)", norm);
+    node *squarings =
+        FORMULA("where(less(a, inf), clip(ceil(log(a / 5.37) / log(2)), 0, 1030), 0)", norm);
     node *most = emit_cast(emit_reduce(SCALAR_MAX, squarings, axes_from(0, rank)), WEFT_INT64);
     int64_t rounds = *(const int64_t *)lower_value(op, most);
 
@@ -185,11 +216,11 @@ static void lower_expm(lowering *op)
         c[k + 1] = c[k] * (DEGREE - k) / ((2 * DEGREE - k) * (k + 1));
     node *even = even_polynomial(powers, c);
     node *odd = emit_matmul(a, even_polynomial(powers, c + 1));
-    node *result = solve(FORMULA("a - b", even, odd), FORMULA("a + b", even, odd));
+    node *result = solve(op, FORMULA("a - b", even, odd), FORMULA("a + b", even, odd));
     for (int64_t round = 0; round < rounds; round++)
         result = FORMULA("where(less(c, d), b, a)", result, emit_matmul(result, result),
                          scalar_like(a, (double)round), squarings);
-    op->outputs[0] = result;
+    op->outputs[0] = whole_or_nan(op, result);
 }
 
 #define WEFT_OP(name, inputs, outputs, lower, ...)                                                 \
@@ -197,19 +228,25 @@ static void lower_expm(lowering *op)
         name, DOMAIN_WEFT, 1, 0, inputs, inputs, outputs, DTYPES_REAL, 2, 0, lower, __VA_ARGS__    \
     }
 
+#define MAY_FAIL .attributes = "string on_failure"
+
 const op_entry linalg_ops[] = {
     {"Det", NULL, 11, 0, 1, 1, 1, DTYPES_REAL, 2, 0, lower_det, "Determinant"},
-    WEFT_OP("Cholesky", 1, 1, lower_cholesky, "The lower L of A = L L', from A's lower triangle"),
+    WEFT_OP("Cholesky", 1, 1, lower_cholesky, "The lower L of A = L L', from A's lower triangle",
+            MAY_FAIL),
     WEFT_OP("Diagonal", 1, 1, lower_diagonal, "The main diagonal"),
-    WEFT_OP("Eigh", 1, 2, lower_eigh, "Rising eigenvalues, and vectors, from the lower triangle"),
-    WEFT_OP("Expm", 1, 1, lower_expm, "Matrix exponential"),
-    WEFT_OP("Inverse", 1, 1, lower_inverse, "Matrix inverse"),
-    WEFT_OP("Lstsq", 2, 1, lower_lstsq, "Least squares or least norm, for a matrix of full rank"),
-    WEFT_OP("QR", 1, 2, lower_qr, "Reduced QR factorisation"),
-    WEFT_OP("SVD", 1, 3, lower_svd, "Reduced singular value decomposition"),
-    WEFT_OP("SlogDet", 1, 2, lower_slogdet, "The determinant's sign, and the log of its magnitude"),
-    WEFT_OP("Solve", 2, 1, lower_solve, "The X of A X = B"),
+    WEFT_OP("Eigh", 1, 2, lower_eigh, "Rising eigenvalues, and vectors, from the lower triangle",
+            MAY_FAIL),
+    WEFT_OP("Expm", 1, 1, lower_expm, "Matrix exponential", MAY_FAIL),
+    WEFT_OP("Inverse", 1, 1, lower_inverse, "Matrix inverse", MAY_FAIL),
+    WEFT_OP("Lstsq", 2, 1, lower_lstsq, "Least squares or least norm, for a matrix of full rank",
+            MAY_FAIL),
+    WEFT_OP("QR", 1, 2, lower_qr, "Reduced QR factorisation", MAY_FAIL),
+    WEFT_OP("SVD", 1, 3, lower_svd, "Reduced singular value decomposition", MAY_FAIL),
+    WEFT_OP("SlogDet", 1, 2, lower_slogdet, "The determinant's sign, and the log of its magnitude",
+            MAY_FAIL),
+    WEFT_OP("Solve", 2, 1, lower_solve, "The X of A X = B", MAY_FAIL),
     WEFT_OP("TriangularSolve", 2, 1, lower_triangular_solve, "The X of A X = B, from one triangle",
-            .attributes = "int lower transpose unit"),
+            .attributes = "int lower transpose unit; string on_failure"),
     {0},
 };

@@ -267,10 +267,21 @@ node *minus_sum(node *x, node *sum, site at)
         node_is_number(x, 0) ? emit_unary(SCALAR_NEG, sum) : emit_binary(SCALAR_SUB, x, sum), at);
 }
 
+node_parameters panel_parameters_at(const node *x, int64_t first_pivot, site at)
+{
+    const node *whole = at.blocking->whole;
+    node_parameters parameters = {.panel = whole->parameters->panel};
+    parameters.panel.first_pivot = first_pivot;
+    parameters.panel.leaves = matrix_count(x) / matrix_count(whole);
+    parameters.panel.first_matrix *= parameters.panel.leaves;
+    return parameters;
+}
+
 node *solve_with_block(node *a, node *b, int64_t flags, int64_t first_pivot, site at)
 {
-    return in_tiles(
-        emit_matrix_node(NODE_SUBSTITUTE, (node *[]){a, b}, 2, rows_of(b), columns_of(b),
-                         (node_parameters){.panel.first_pivot = first_pivot, .triangle = flags}),
-        at);
+    node_parameters parameters = panel_parameters_at(b, first_pivot, at);
+    parameters.triangle = flags;
+    return in_tiles(emit_matrix_node(NODE_SUBSTITUTE, (node *[]){a, b}, 2, rows_of(b),
+                                     columns_of(b), parameters),
+                    at);
 }

@@ -41,7 +41,8 @@ typedef struct blocking {
     int64_t run;       /* as in a cyclic_layout */
     rank_grid ranks;
     bool has_few_workers, shares_panels;
-    bool is_laid_out; /* if not, nodes get no layout, and the planner chooses their tiles */
+    bool is_laid_out;  /* if not, nodes get no layout, and the planner chooses their tiles */
+    const node *whole; /* that is being expanded; an algorithm that has panels sets it */
 } blocking;
 
 typedef enum panel_kind {
@@ -103,5 +104,8 @@ node *shared_panel(node *x, site at);
 node *add_product(node *sum, node *a, node *b, node *(*lay)(node *, site), site at);
 /* Returns x - sum in tiles. `sum` may be NULL for zero. */
 node *minus_sum(node *x, node *sum, site at);
-/* Solves with one diagonal block, in tiles. `first_pivot` is for messages. */
+/* The parameters of a panel on x, which may be the leaves of a tree. `first_pivot` is for messages.
+ */
+node_parameters panel_parameters_at(const node *x, int64_t first_pivot, site at);
+/* Solves with one diagonal block, in tiles. */
 node *solve_with_block(node *a, node *b, int64_t flags, int64_t first_pivot, site at);

@@ -54,7 +54,7 @@ static void factor_panel(cholesky *state, const strip_sum *strip, int64_t k)
     node *corner = part_of(state->a, top, at);
     corner = minus_sum(corner, k ? updated(state, strip, top, true) : NULL, at);
     corner = in_tiles(emit_matrix_node(NODE_CHOLESKY, &corner, 1, columns.count, columns.count,
-                                       (node_parameters){.panel.first_pivot = columns.first}),
+                                       panel_parameters_at(corner, columns.first, at)),
                       at);
     blocks_add(&state->l, at.row, at.column, corner);
     if (!rest.rows.count)
@@ -74,6 +74,7 @@ static node *factor(node *whole)
     node *a = whole->inputs[0];
     int64_t n = rows_of(a);
     cholesky state = {a, blocking_of(a, n, n, PANEL_TRIANGLE), .l = {a, n, n}};
+    state.cuts.whole = whole;
     int64_t panels = divide_up(n, state.cuts.panel), count = divide_up(n, state.cuts.strip);
     bool looks_left = state.cuts.has_few_workers && !state.cuts.shares_panels;
     state.below = graph_alloc(a->graph, (size_t)panels, sizeof(node *));
@@ -189,6 +190,7 @@ static node *differentiate(node *whole)
     node *l = whole->inputs[0];
     int64_t n = rows_of(l);
     adjoint state = {l, whole->inputs[1], blocking_of(l, n, n, PANEL_TRIANGLE), .g = {l, n, n}};
+    state.cuts.whole = whole;
     int64_t count = divide_up(n, state.cuts.strip);
     adjoint_strip *strips = graph_alloc(l->graph, (size_t)count, sizeof *strips);
     for (int64_t i = 0; i < count; i++) {

@@ -33,7 +33,7 @@ typedef struct lu {
 static node *factor_block(node *x, site at)
 {
     return in_one_tile(emit_matrix_node(NODE_LU, &x, 1, rows_of(x), columns_of(x) + 2,
-                                        (node_parameters){.panel.first_pivot = at.column}),
+                                        panel_parameters_at(x, at.column, at)),
                        at);
 }
 
@@ -196,6 +196,7 @@ static node *factor(node *whole)
     lu state = {blocking_of(a, n, n, PANEL_PIVOTED),
                 emit_broadcast(emit_insert_axis(emit_iota(a->graph, n), 1), &column),
                 .factors = {a, n, n + 2}};
+    state.cuts.whole = whole;
     int64_t count = divide_up(n, state.cuts.panel);
     if (count < 2)
         return whole;

@@ -27,9 +27,9 @@ static reflector reflect_block(node *x, site at)
 {
     int64_t m = rows_of(x);
     int64_t n = columns_of(x);
-    node *packed = in_one_tile(emit_matrix_node(NODE_REFLECT, &x, 1, m + 2 * n, n,
-                                                (node_parameters){.panel.first_pivot = at.column}),
-                               at);
+    node *packed = in_one_tile(
+        emit_matrix_node(NODE_REFLECT, &x, 1, m + 2 * n, n, panel_parameters_at(x, at.column, at)),
+        at);
     return (reflector){emit_rows(packed, 0, m), emit_rows(packed, m, n),
                        emit_rows(packed, m + n, n)};
 }
@@ -176,6 +176,7 @@ static node *factor(node *whole)
     node *a = whole->inputs[0];
     int64_t m = rows_of(a), n = columns_of(a);
     qr state = {blocking_of(a, m, n, PANEL_REFLECTED), .r_row = m, .result = {a, m + n, n}};
+    state.cuts.whole = whole;
     int64_t count = divide_up(n, state.cuts.panel);
     if (count == 1) {
         reflector only = reflect_panel(a, true, (site){&state.cuts});
@@ -200,8 +201,8 @@ node *expand_svd(node *whole)
     int64_t m = rows_of(a), n = columns_of(a);
     if (m == n)
         return whole;
-    node *both = expand_qr(emit_qr(a));
-    node *square = emit_svd(expand_slice(emit_rows(both, m, n)));
+    node *both = expand_qr(emit_qr(a, node_on_failure(whole)));
+    node *square = emit_svd(expand_slice(emit_rows(both, m, n)), node_on_failure(whole));
     block_matrix result = {a, m + n + 1, n};
     blocks_add(&result, 0, 0,
                emit_matmul(expand_slice(emit_rows(both, 0, m)), emit_rows(square, 0, n)));

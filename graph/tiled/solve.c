@@ -59,6 +59,7 @@ static node *substitute(node *whole)
     node *a = whole->inputs[0], *b = whole->inputs[1];
     int64_t n = rows_of(b), flags = whole->parameters->triangle;
     blocking cuts = blocking_of_solve(b), of_a = blocking_of(a, n, n, PANEL_TRIANGLE);
+    cuts.whole = whole;
     int64_t count = divide_up(n, cuts.panel);
     solved_strip *strips =
         graph_alloc(a->graph, (size_t)divide_up(columns_of(b), cuts.strip), sizeof *strips);
@@ -89,9 +90,9 @@ node *expand_substitute(node *whole)
     return expand_matrices(whole, substitute);
 }
 
-static node *solved(node *a, node *b, int64_t flags)
+static node *solved(node *a, node *b, int64_t flags, on_failure failure)
 {
-    return expand_substitute(emit_substitute(a, b, flags));
+    return expand_substitute(emit_substitute(a, b, flags, failure));
 }
 
 static node *order_of(node *lu)
@@ -112,10 +113,12 @@ node *expand_solve(node *whole)
     node *lu = whole->inputs[1];
     node *b = whole->inputs[2];
     node *order = order_of(lu);
+    on_failure failure = node_on_failure(whole);
     if (!whole->parameters->is_transposed)
-        return solved(lu, solved(lu, permuted(b, order), SOLVE_UNIT), SOLVE_UPPER);
+        return solved(lu, solved(lu, permuted(b, order), SOLVE_UNIT, failure), SOLVE_UPPER,
+                      failure);
     node *flipped = emit_flip(lu);
-    node *x = solved(flipped, solved(flipped, b, 0), SOLVE_UPPER | SOLVE_UNIT);
+    node *x = solved(flipped, solved(flipped, b, 0, failure), SOLVE_UPPER | SOLVE_UNIT, failure);
     /* Row i of x belongs in row order[i] of the solution. */
     node *places =
         emit_broadcast(emit_insert_axis(emit_iota(b->graph, rows_of(b)), 1), &order->shape);

@@ -51,18 +51,26 @@ node *expand_band(node *band)
     return blocks_join(&result);
 }
 
+/* A view of the first elements of the diagonal, if each of x's matrices lies in one piece. */
+static node *strided_diagonal(node *x, int64_t count)
+{
+    weft_shape column = matrix_shape(x, rows_of(x) * columns_of(x), 1);
+    return emit_slice_axis(emit_reshape(x, &column), x->shape.rank - 2, 0, columns_of(x) + 1,
+                           count);
+}
+
 node *tiled_diagonal(node *x)
 {
     int64_t n = min_int(rows_of(x), columns_of(x));
     blocking cuts = blocking_of(x, n, n, PANEL_TRIANGLE);
     int64_t count = divide_up(n, cuts.panel);
+    if (count == 1 && x->kind == NODE_LU)
+        return strided_diagonal(x, n);
     node **parts = graph_alloc(x->graph, (size_t)count, sizeof(node *));
     for (int64_t i = 0; i < count; i++) {
         span side = span_at(n, cuts.panel, i);
         node *corner = part_of(x, (area){side, side}, (site){&cuts, side.first, side.first});
-        weft_shape column = matrix_shape(x, side.count * side.count, 1);
-        parts[i] = emit_slice_axis(emit_reshape(corner, &column), x->shape.rank - 2, 0,
-                                   side.count + 1, side.count);
+        parts[i] = strided_diagonal(corner, side.count);
     }
     return emit_concat(parts, (size_t)count, x->shape.rank - 2);
 }
@@ -193,9 +201,10 @@ node *expand_matrices(node *whole, rewrite_function *expand)
     for (int64_t i = 0; i < count; i++) {
         node *inputs[] = {matrix_at(whole->inputs[0], i),
                           matrix_at(whole->inputs[whole->input_count - 1], i)};
-        results[i] =
-            expand(emit_matrix_node(whole->kind, inputs, whole->input_count, rows_of(whole),
-                                    columns_of(whole), *whole->parameters));
+        node_parameters parameters = *whole->parameters;
+        parameters.panel.first_matrix = i;
+        results[i] = expand(emit_matrix_node(whole->kind, inputs, whole->input_count,
+                                             rows_of(whole), columns_of(whole), parameters));
     }
     return emit_reshape(emit_concat(results, (size_t)count, 0), &whole->shape);
 }

@@ -115,13 +115,16 @@ static weft_error *launch_task(const task *task, void *const *buffers, worker_st
 {
     const call_list *list = &task->planned_task->lists[state->kind];
     weft_error *error = launch_calls(task, buffers, state);
-    int tag = -1;
-    weft_error *failure = device_check(state->device, &tag);
+    device_fault found;
+    weft_error *failure = device_check(state->device, &found);
+    if (found.is_found) {
+        const prepared_step *prepared = list->calls[found.tag].prepared_step;
+        failure = model_node_context(device_fault_error(&found, &prepared->step), prepared->origin);
+    }
     if (!failure)
         return error;
     weft_error_free(error);
-    bool is_tagged = tag >= 0 && (size_t)tag < list->count;
-    return model_node_context(failure, is_tagged ? list->calls[tag].prepared_step->origin : NULL);
+    return failure;
 }
 
 /* Counts a cold start for a new shape of task. A driver compiles when it first meets a kernel, and

@@ -21,6 +21,16 @@ static void narrow_followers(narrowed_step *narrowed, int axis, extent range)
             narrow_operand(narrowed, i, axis, range);
 }
 
+/* A panel knows which of the batch's matrices it has, so that a failure can name one. */
+static void narrow_matrices(narrowed_step *narrowed, int axis, extent range)
+{
+    const weft_shape *shape = &narrowed->operands[0].shape;
+    if (axis < shape->rank - 2)
+        narrowed->step.panel.first_matrix +=
+            range.begin * shape_span(shape, axis + 1, shape->rank - 2);
+    narrow_followers(narrowed, axis, range);
+}
+
 static void narrow_all(narrowed_step *narrowed, int axis, extent range)
 {
     for (int i = 1; i < narrowed->step.operand_count; i++)
@@ -235,7 +245,12 @@ static const primitive_axes axes[PRIMITIVE_COUNT] = {
     [PRIMITIVE_POOL] = {.outer = narrow_window},
     [PRIMITIVE_UNFOLD] = {.outer = narrow_window},
     [PRIMITIVE_FOLD] = {.own = narrow_fold},
-    [PRIMITIVE_SUBSTITUTE] = {.last = narrow_right_factor},
+    [PRIMITIVE_CHOLESKY] = {.outer = narrow_matrices},
+    [PRIMITIVE_SUBSTITUTE] = {.outer = narrow_matrices, .last = narrow_right_factor},
+    [PRIMITIVE_LU] = {.outer = narrow_matrices},
+    [PRIMITIVE_REFLECT] = {.outer = narrow_matrices},
+    [PRIMITIVE_SVD] = {.outer = narrow_matrices},
+    [PRIMITIVE_EIGH] = {.outer = narrow_matrices},
 };
 
 static narrowing *row_narrowing(const step *step, int axis)

@@ -179,12 +179,13 @@ static bool prepare(planner *planner, const narrowed_step *narrowed, prepared_st
 static digest narrowed_key(const narrowed_step *narrowed, device_kind kind)
 {
     const step *step = &narrowed->step;
-    int64_t words[10 + MAX_RANK * (2 + 2 * MAX_OPERANDS)];
+    int64_t words[11 + MAX_RANK * (2 + 2 * MAX_OPERANDS)];
     int64_t *next = words;
     *next++ = (int64_t)narrowed->buffers[0]->writer->index * DEVICE_KIND_COUNT + kind;
     *next++ = step->primitive;
     *next++ = step->window.pad[0];
     *next++ = step->first_index;
+    *next++ = step->panel.first_matrix;
     *next++ = step->first_entry;
     *next++ = step->first_column;
     /* A kernel may pack a product's weights, and so each range of them has a state of its own. */

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "codelets/cpu/tiny/tiny.h"
+
 #include "base/fourier.h"
 #include "base/sparse.h"
 
@@ -389,6 +391,24 @@ static double panel_time(const prepared_step *prepared)
     return matrices * last_length(matrix) * times.by_n + count_of(last) * (times.by_mn + cubic);
 }
 
+/* Each lane of a vector has a matrix. Elements go in and out one at a time. */
+static double tiny_time(const step *step)
+{
+    static const double by_cube[PRIMITIVE_COUNT] = {
+        [PRIMITIVE_MATMUL] = 1.2, [PRIMITIVE_CHOLESKY] = 0.6, [PRIMITIVE_SUBSTITUTE] = 1.5,
+        [PRIMITIVE_LU] = 2,       [PRIMITIVE_REFLECT] = 3.5,  [PRIMITIVE_EIGH] = 40};
+    const operand *a = &step->operands[1];
+    const operand *last =
+        step->primitive == PRIMITIVE_MATMUL || step->primitive == PRIMITIVE_SUBSTITUTE
+            ? step->operands
+            : a;
+    double matrices = (double)shape_span(&a->shape, 0, a->shape.rank - 2), moved = 0;
+    for (int i = 0; i < step->operand_count; i++)
+        moved += count_of(&step->operands[i]);
+    double cube = count_of(last) / matrices * (last_length(a) + 3);
+    return 0.5 * moved + vectors_in(matrices, a) * (30 + by_cube[step->primitive] * cube);
+}
+
 /* Returns 0 for a primitive that has not been measured. */
 static double measured_time(const prepared_step *prepared)
 {
@@ -433,6 +453,8 @@ double kernel_locked_time(const prepared_step *prepared)
 double kernel_time(const prepared_step *prepared, kernel_limits limits, rates core)
 {
     double scale = measured_flops / core.product_flops;
+    if (prepared->kernel->applies == step_is_tiny)
+        return core.call_overhead + scale * tiny_time(&prepared->step);
     if (primitive_is_panel(prepared->step.primitive))
         return core.call_overhead + scale * panel_time(prepared);
     double slowdown = kernel_slowdown(prepared->kernel, limits);

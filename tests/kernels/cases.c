@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/sparse.h"
+#include "codelets/cpu/linalg/factor.h"
 #include "tests/support/harness.h"
 
 bool chance(int odds)
@@ -688,7 +689,7 @@ static void draw_svd(kernel_case *drawn, weft_dtype dtype)
 
 static void draw_eigh(kernel_case *drawn, weft_dtype dtype)
 {
-    int64_t n = draw_length(9);
+    int64_t n = chance(3) ? test_random_int(TINY_SIDE + 1, TINY_SIDE + 3) : draw_length(9);
     draw_panel(drawn, PRIMITIVE_EIGH, dtype, n, n, 1 + n, n);
 }
 

@@ -136,9 +136,10 @@ weft_error *rig_launch(const device_rig *rig, const kernel_case *drawn, int over
 
     ASSERT_OK(
         entry->launch(&(device_call){step, data, setup.state, scratch.data, rig->device, RIG_TAG}));
-    int tag = 0;
-    weft_error *error = device_check(rig->device, &tag);
-    CU_ASSERT_EQUAL(tag, error ? RIG_TAG : 0);
+    device_fault found;
+    ASSERT_OK(device_check(rig->device, &found));
+    CU_ASSERT(!found.is_found || found.tag == RIG_TAG);
+    weft_error *error = found.is_found ? device_fault_error(&found, step) : NULL;
     ASSERT_OK(device_download(rig->device, result, data[0], memories[0].bytes));
     for (int i = 0; i < step->operand_count; i++)
         fenced_close(rig->device, &memories[i]);

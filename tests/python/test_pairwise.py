@@ -67,7 +67,8 @@ CASES = {
         lambda n, _: [(n, 3), (n, 3), (n,)],
     ),
     "a periodic box with a cutoff": (
-        f"""{APART} image = Round(d) near = Sub(d, image) s = ReduceSumSquare<keepdims = 0>(near, last)
+        f"""{APART} image = Round(d) near = Sub(d, image)
+        s = ReduceSumSquare<keepdims = 0>(near, last)
         soft = Add(s, half) p = Pow(soft, power) each = Mul(w, p) within = Less(s, half)
         e = Where(within, each, none) {TOTAL}""",
         periodic,
@@ -92,9 +93,9 @@ CASES = {
     "einsums": (
         f"""{APART} s = Einsum<equation = "ijk,ijk->ij">(d, d) {GAUSSIAN}
         e = Einsum<equation = "ij,ijk,j->ik">(k, d, w) {MISFIT}""",
-        lambda x, z, w: torch.einsum("ij,ijk,j->ik", (-squared(x, z)).exp(), apart(x, z), w)
-        .square()
-        .sum(),
+        lambda x, z, w: (
+            torch.einsum("ij,ijk,j->ik", (-squared(x, z)).exp(), apart(x, z), w).square().sum()
+        ),
         lambda n, m: [(n, 3), (m, 3), (m,)],
     ),
     "a skewed box": (
@@ -228,7 +229,8 @@ def time_steps(energy):
     """Steps down the gradient of an energy of x, and the misfit of where they end."""
     return f"""e = Loop<body = b (int64 i, bool go, double[] u) => (bool on, double[] v) {{
         on = Identity(go) {energy.replace("(x,", "(u,")}
-        slope = ai.onnx.preview.training.Gradient<xs = ["u"], zs = ["z", "w"], y = "energy">(u, z, w)
+        slope = ai.onnx.preview.training.Gradient<xs = ["u"], zs = ["z", "w"], y = "energy">(
+            u, z, w)
         move = Mul(slope, step) v = Sub(u, move)
     }}>(steps, , x) {MISFIT}"""
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -12,7 +13,7 @@
 
 enum {
     MANY_COLUMNS = 16,
-    TINY_MATRIX = 128 /* elements */,
+    SMALL_MATRIX = 128 /* elements */,
     SMALL_QR = 24 * 24,
     SMALL_QR_ROWS = 64
 };
@@ -27,6 +28,8 @@ typedef struct problem {
     sheet result; /* its transpose, since results are stored row by row */
     char *spare;
     int *integers;
+    panel_trouble trouble; /* these two after a failure */
+    int64_t pivot;
 } problem;
 
 static int64_t item_of(sheet a)
@@ -80,19 +83,33 @@ static void clear_triangle(sheet a, bool upper)
         clear_column(a, j, upper ? 0 : j + 1, upper ? j : a.rows);
 }
 
-weft_error *panel_error(panel_trouble trouble, int64_t pivot)
+weft_error *panel_error(const step *step, panel_trouble trouble, int64_t matrix, int64_t pivot)
 {
     static const char *const texts[] = {[TROUBLE_NOT_FINITE] =
                                             "holds or leads to a NaN or an infinity",
                                         [TROUBLE_INDEFINITE] = "is not positive definite",
                                         [TROUBLE_SINGULAR] = "is singular",
                                         [TROUBLE_INFINITE_PIVOT] = "holds a NaN or an infinity"};
-    return error_new(WEFT_NUMERIC, "the matrix %s, at pivot %" PRId64, texts[trouble], pivot);
+    const panel_context *context = &step->panel;
+    weft_shape place = {(int)context->batch_rank};
+    matrix = (context->first_matrix + matrix) / max_int(context->leaves, 1);
+    for (int axis = place.rank; axis-- > 0; matrix /= context->batch[axis])
+        place.dims[axis] = matrix % context->batch[axis];
+    char name[sizeof shape_text(&place).text + sizeof "matrix  of the batch"] = "the matrix";
+    if (place.rank)
+        (void)snprintf(name, sizeof name, "matrix %s of the batch", shape_text(&place).text);
+    if (trouble == TROUBLE_UNCONVERGED)
+        return error_new(WEFT_NUMERIC, "the values of %s did not converge", name);
+    return error_new(WEFT_NUMERIC, "%s %s, at pivot %" PRId64, name, texts[trouble],
+                     context->first_pivot + pivot);
 }
 
-static weft_error *pivot_error(const problem *problem, panel_trouble trouble, int64_t pivot)
+/* Returns false, as the functions below do for a matrix that they cannot take. */
+static bool fail(problem *problem, panel_trouble trouble, int64_t pivot)
 {
-    return panel_error(trouble, problem->step->panel.first_pivot + pivot);
+    problem->trouble = trouble;
+    problem->pivot = pivot;
+    return false;
 }
 
 /* Adding 1 to an exponent that is all ones carries into the sign. Unlike a sum of reals, this does
@@ -118,35 +135,36 @@ static bool column_is_finite(sheet a, int64_t column)
 }
 
 /* LAPACK's iterations need not end on a NaN, and its pivoting may pass over one. */
-static weft_error *check_finite(const problem *problem, sheet a)
+static bool check_finite(problem *problem, sheet a)
 {
     for (int j = 0; j < a.columns; j++) {
         if (!column_is_finite(a, j))
-            return pivot_error(problem, TROUBLE_NOT_FINITE, j);
+            return fail(problem, TROUBLE_NOT_FINITE, j);
     }
-    return NULL;
+    return true;
 }
 
-static weft_error *cholesky(problem *problem)
+static bool cholesky(problem *problem)
 {
     clear_triangle(problem->a, true);
-    TRY(check_finite(problem, problem->a));
+    if (!check_finite(problem, problem->a))
+        return false;
     int failed = problem->routines->potrf(problem->a);
     if (failed)
-        return pivot_error(problem, TROUBLE_INDEFINITE, failed - 1);
+        return fail(problem, TROUBLE_INDEFINITE, failed - 1);
     give(problem, problem->a, 0);
-    return NULL;
+    return true;
 }
 
 /* Read by columns, the result is x', and x' a' = b'. So `a` is loaded as its transpose. A solve
  * from the right is the transpose of one from the left, which is made in the spare memory. */
-static weft_error *substitute(problem *problem)
+static bool substitute(problem *problem)
 {
     const step *step = problem->step;
     for (int i = 0; i < problem->a.rows && !step->unit; i++) {
         double pivot = sheet_get(problem->a, i, i);
         if (pivot == 0 || isinf(pivot))
-            return pivot_error(problem, pivot == 0 ? TROUBLE_SINGULAR : TROUBLE_INFINITE_PIVOT, i);
+            return fail(problem, pivot == 0 ? TROUBLE_SINGULAR : TROUBLE_INFINITE_PIVOT, i);
     }
     sheet a = problem->a;
     matrix b = step->from_right ? matrix_transposed(problem->b) : problem->b;
@@ -164,10 +182,11 @@ static weft_error *substitute(problem *problem)
     return check_finite(problem, x);
 }
 
-static weft_error *lu(problem *problem)
+static bool lu(problem *problem)
 {
     sheet a = problem->a;
-    TRY(check_finite(problem, a));
+    if (!check_finite(problem, a))
+        return false;
     problem->routines->getrf(a, problem->integers);
     give(problem, a, 0);
     for (int i = 0; i < a.rows; i++)
@@ -182,13 +201,14 @@ static weft_error *lu(problem *problem)
     }
     for (int i = 0; i < a.rows; i++)
         sheet_set(problem->result, a.columns + 1, i, sign);
-    return NULL;
+    return true;
 }
 
-static weft_error *reflect(problem *problem)
+static bool reflect(problem *problem)
 {
     sheet a = problem->a;
-    TRY(check_finite(problem, a));
+    if (!check_finite(problem, a))
+        return false;
     sheet square = take_spare(problem, a.columns, a.columns);
     problem->routines->geqrt(a, square, take_the_rest(problem));
     clear_triangle(square, false);
@@ -200,7 +220,7 @@ static weft_error *reflect(problem *problem)
         }
     give(problem, a, 0);
     give(problem, square, a.rows + a.columns);
-    return NULL;
+    return true;
 }
 
 /* A vector's sign is free. So that every back end agrees, its first large element is positive. */
@@ -210,20 +230,22 @@ static double sign_for(sheet vectors, int column)
     for (int i = 0; i < vectors.rows; i++)
         largest = fmax(largest, fabs(sheet_get(vectors, i, column)));
     int first = 0;
-    while (first + 1 < vectors.rows && fabs(sheet_get(vectors, first, column)) < 0.6 * largest)
+    while (first + 1 < vectors.rows &&
+           fabs(sheet_get(vectors, first, column)) < LARGE_SHARE * largest)
         first++;
     return copysign(1, sheet_get(vectors, first, column));
 }
 
-static weft_error *svd(problem *problem)
+static bool svd(problem *problem)
 {
     int n = problem->a.rows;
-    TRY(check_finite(problem, problem->a));
+    if (!check_finite(problem, problem->a))
+        return false;
     sheet u = take_spare(problem, n, n);
     sheet values = take_spare(problem, 1, n);
     sheet vt = take_spare(problem, n, n);
     if (problem->routines->gesdd(problem->a, u, values, vt, take_the_rest(problem)))
-        return error_new(WEFT_NUMERIC, "the singular values did not converge");
+        return fail(problem, TROUBLE_UNCONVERGED, 0);
     /* V decides the signs, since it stays the same when a tall matrix is first reduced to its R. */
     sheet v = problem->a;
     matrix_copy(v.data, n, (matrix){vt.data, item_of(v), n, n, 1, n});
@@ -237,17 +259,18 @@ static weft_error *svd(problem *problem)
     give(problem, u, 0);
     give(problem, values, n);
     give(problem, vt, n + 1);
-    return NULL;
+    return true;
 }
 
-static weft_error *eigh(problem *problem)
+static bool eigh(problem *problem)
 {
     sheet a = problem->a;
     clear_triangle(a, true);
-    TRY(check_finite(problem, a));
+    if (!check_finite(problem, a))
+        return false;
     sheet values = take_spare(problem, 1, a.rows);
     if (problem->routines->syevd(a, values, take_the_rest(problem)))
-        return error_new(WEFT_NUMERIC, "the eigenvalues did not converge");
+        return fail(problem, TROUBLE_UNCONVERGED, 0);
     for (int j = 0; j < a.columns; j++) {
         double sign = sign_for(a, j);
         for (int i = 0; i < a.rows && sign < 0; i++)
@@ -255,7 +278,7 @@ static weft_error *eigh(problem *problem)
     }
     give(problem, values, 0);
     give(problem, a, 1);
-    return NULL;
+    return true;
 }
 
 static size_t reals_bytes(const step *step)
@@ -264,37 +287,66 @@ static size_t reals_bytes(const step *step)
     return memory_round_up((size_t)((a.rows * a.columns + spare_count(step)) * a.item));
 }
 
+size_t factor_scratch_bytes(const step *step)
+{
+    matrix a = operand_matrix(&step->operands[1], NULL, 0);
+    return reals_bytes(step) + 8 * (size_t)(a.columns + 1) * sizeof(int);
+}
+
+/* Later steps take rows by LU's order, so that must still be a permutation. */
+static void give_nan(const problem *problem)
+{
+    sheet result = problem->result;
+    int order = problem->step->primitive == PRIMITIVE_LU ? problem->a.columns : -1;
+    for (int row = 0; row < result.columns; row++)
+        for (int column = 0; column < result.rows; column++)
+            sheet_set(result, column, row, column == order ? (double)row : NAN);
+}
+
+static weft_error *run_matrix(const kernel_call *call, int64_t index,
+                              const factor_routines *routines, const microkernel *micro)
+{
+    static bool (*const solvers[PRIMITIVE_COUNT])(problem *) = {[PRIMITIVE_CHOLESKY] = cholesky,
+                                                                [PRIMITIVE_SUBSTITUTE] = substitute,
+                                                                [PRIMITIVE_LU] = lu,
+                                                                [PRIMITIVE_REFLECT] = reflect,
+                                                                [PRIMITIVE_SVD] = svd,
+                                                                [PRIMITIVE_EIGH] = eigh};
+    const step *step = call->step;
+    weft_dtype dtype = step_dtype(step);
+    matrix result = operand_matrix(&step->operands[0], call->data[0], index);
+    matrix a = operand_matrix(&step->operands[1], call->data[1], index);
+    problem problem = {
+        step,
+        routines,
+        micro,
+        {dtype, (int)a.rows, (int)a.columns, call->scratch},
+        .result = {dtype, (int)result.columns, (int)result.rows, (void *)result.data},
+        .spare = (char *)call->scratch + a.rows * a.columns * a.item,
+        .integers = (int *)((char *)call->scratch + reals_bytes(step))};
+    if (step->primitive == PRIMITIVE_SUBSTITUTE)
+        problem.b = operand_matrix(&step->operands[2], call->data[2], index);
+    bool is_by_rows = step->primitive == PRIMITIVE_SUBSTITUTE && !step->from_right;
+    matrix_copy(call->scratch, a.rows, is_by_rows ? a : matrix_transposed(a));
+    if (solvers[step->primitive](&problem))
+        return NULL;
+    if (!step->panel.gives_nan)
+        return panel_error(step, problem.trouble, index, problem.pivot);
+    give_nan(&problem);
+    return NULL;
+}
+
+weft_error *factor_one_matrix(const kernel_call *call, int64_t index)
+{
+    return run_matrix(call, index, &plain_routines, NULL);
+}
+
 static weft_error *run_with(const kernel_call *call, const factor_routines *routines,
                             const microkernel *micro)
 {
-    static weft_error *(*const solvers[PRIMITIVE_COUNT])(problem *) = {
-        [PRIMITIVE_CHOLESKY] = cholesky,
-        [PRIMITIVE_SUBSTITUTE] = substitute,
-        [PRIMITIVE_LU] = lu,
-        [PRIMITIVE_REFLECT] = reflect,
-        [PRIMITIVE_SVD] = svd,
-        [PRIMITIVE_EIGH] = eigh};
-    const step *step = call->step;
-    const operand *operands = step->operands;
-    weft_dtype dtype = step_dtype(step);
-    int64_t count = shape_span(&operands[0].shape, 0, operands[0].shape.rank - 2);
-    for (int64_t i = 0; i < count; i++) {
-        matrix result = operand_matrix(&operands[0], call->data[0], i);
-        matrix a = operand_matrix(&operands[1], call->data[1], i);
-        problem problem = {
-            step,
-            routines,
-            micro,
-            {dtype, (int)a.rows, (int)a.columns, call->scratch},
-            .result = {dtype, (int)result.columns, (int)result.rows, (void *)result.data},
-            .spare = (char *)call->scratch + a.rows * a.columns * a.item,
-            .integers = (int *)((char *)call->scratch + reals_bytes(step))};
-        if (step->primitive == PRIMITIVE_SUBSTITUTE)
-            problem.b = operand_matrix(&operands[2], call->data[2], i);
-        bool is_by_rows = step->primitive == PRIMITIVE_SUBSTITUTE && !step->from_right;
-        matrix_copy(call->scratch, a.rows, is_by_rows ? a : matrix_transposed(a));
-        TRY(solvers[step->primitive](&problem));
-    }
+    const weft_shape *shape = &call->step->operands[0].shape;
+    for (int64_t i = 0, count = shape_span(shape, 0, shape->rank - 2); i < count; i++)
+        TRY(run_matrix(call, i, routines, micro));
     return NULL;
 }
 
@@ -310,13 +362,12 @@ static weft_error *run_panels(const kernel_call *call)
 
 static weft_error *prepare_plain(const step *step, kernel_setup *setup)
 {
-    matrix a = operand_matrix(&step->operands[1], NULL, 0);
     matrix result = operand_matrix(&step->operands[0], NULL, 0);
     /* LAPACK counts in ints, and LU gives row numbers as reals. */
     if (max_int(result.rows, result.columns) > 1 << 24 || spare_count(step) > INT_MAX)
         return error_new(WEFT_UNSUPPORTED, "a matrix of shape %s is past LAPACK's limits",
                          shape_text(&step->operands[1].shape).text);
-    setup->scratch_bytes = reals_bytes(step) + 8 * (size_t)(a.columns + 1) * sizeof(int);
+    setup->scratch_bytes = factor_scratch_bytes(step);
     setup->state = (void *)&plain_routines;
     return NULL;
 }
@@ -328,22 +379,34 @@ static weft_error *prepare_lapack(const step *step, kernel_setup *setup)
     return openblas_load();
 }
 
-/* Each call of OpenBLAS takes its allocator's lock, for which a batch of tiny matrices would keep
- * the workers waiting. The plain SVD and eigenvalues are too slow even so. LAPACK's QR makes such
+bool step_has_tiny_matrices(const step *step)
+{
+    int count = step->primitive == PRIMITIVE_MATMUL ? 2 : step->operand_count - 1;
+    bool has = step->primitive != PRIMITIVE_SVD;
+    for (int i = 1; has && i <= count; i++) {
+        matrix a = operand_matrix(&step->operands[i], NULL, 0);
+        has = max_int(a.rows, a.columns) <= TINY_SIDE;
+    }
+    return has;
+}
+
+/* Each call of OpenBLAS takes its allocator's lock, for which a batch of small matrices would keep
+ * the workers waiting. The plain SVD is too slow even so. LAPACK's QR makes such
  * calls for each column, so there the plain one is as quick for longer, even on one worker. */
 static bool suits_lapack(const step *step)
 {
     matrix a = operand_matrix(&step->operands[1], NULL, 0);
+    if (step_has_tiny_matrices(step))
+        return false;
     if (step->primitive == PRIMITIVE_REFLECT && a.rows <= SMALL_QR_ROWS)
         return a.rows * a.columns > SMALL_QR;
-    return a.rows * a.columns > TINY_MATRIX || step->primitive == PRIMITIVE_SVD ||
-           step->primitive == PRIMITIVE_EIGH;
+    return a.rows * a.columns > SMALL_MATRIX || step->primitive == PRIMITIVE_SVD;
 }
 
 static bool has_many_columns(const step *step)
 {
     matrix b = operand_matrix(&step->operands[2], NULL, 0);
-    return (step->from_right ? b.rows : b.columns) >= MANY_COLUMNS;
+    return (step->from_right ? b.rows : b.columns) >= MANY_COLUMNS && !step_has_tiny_matrices(step);
 }
 
 static weft_error *prepare_panels(const step *step, kernel_setup *setup)

@@ -51,7 +51,20 @@ typedef enum panel_trouble {
     TROUBLE_NOT_FINITE,
     TROUBLE_INDEFINITE,
     TROUBLE_SINGULAR,
-    TROUBLE_INFINITE_PIVOT
+    TROUBLE_INFINITE_PIVOT,
+    TROUBLE_UNCONVERGED
 } panel_trouble;
 
-weft_error *panel_error(panel_trouble trouble, int64_t pivot);
+/* `matrix` and `pivot` count from the step's first. */
+weft_error *panel_error(const step *step, panel_trouble trouble, int64_t matrix, int64_t pivot);
+
+/* The first element of a vector that has this share of the largest decides its sign. */
+#define LARGE_SHARE 0.6
+
+enum { TINY_SIDE = 16 };
+
+/* Whether a panel or a product is on matrices that codelets/cpu/tiny/ can take. */
+bool step_has_tiny_matrices(const step *step);
+/* Runs the plain routines on one matrix of a call's batch, in so much scratch memory. */
+weft_error *factor_one_matrix(const kernel_call *call, int64_t index);
+size_t factor_scratch_bytes(const step *step);

@@ -9,10 +9,13 @@ typedef struct place {
 FUNCTION void complain(const panel_parameters *p, GLOBAL fault *report, place at, uint32_t pivot,
                        uint32_t trouble)
 {
+    if (p->gives_nan) {
+        ((GLOBAL uint32_t *)report)[at.matrix] = 1;
+        return;
+    }
     uint32_t owner = COMPARE_AND_SWAP_32(&report->owner, 0U, p->mark);
     if (!owner) {
         report->tag = p->tag;
-        report->index = p->first_pivot;
         report->length = p->n;
     }
     if (!owner || owner == p->mark)
@@ -132,6 +135,9 @@ KERNEL(BUFFER(x), BUFFER(a), BUFFER(pivots), BUFFER(infos), BUFFER(report),
             complain(&p, report, at, at.row, pivot == 0 ? PANEL_SINGULAR : PANEL_INFINITE_PIVOT);
     } else if (p.phase == PANEL_SUBSTITUTE) {
         substitute(&p, at, a + first * p.n, x + at.matrix * p.batch_pitch);
+    } else if (p.phase == PANEL_GIVE_NAN) {
+        if (((GLOBAL uint32_t *)report)[at.matrix])
+            x[NUMBER] = p.method == FACTOR_LU && at.column == p.n ? (T)at.row : HIGHEST - HIGHEST;
     } else if (!is_finite(x[NUMBER])) {
         complain(&p, report, at, p.from_right ? at.column : at.row, PANEL_NOT_FINITE);
     }
