@@ -12,6 +12,12 @@
 #include "tests/kernels/runner.h"
 #include "tests/support/harness.h"
 
+#if defined HAS_ADDRESS_SANITIZER || defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+#define IS_SANITISED 1
+#else
+#define IS_SANITISED 0
+#endif
+
 static void need_llvm(void)
 {
     const char *file = NULL;
@@ -205,7 +211,7 @@ TEST_ALONE(compiled, only_what_is_hot_and_only_once)
     for (int plan = 0; plan < 2; plan++)
         ASSERT_OK(run_chain(31, COMPILE_ON, 1));
     CU_ASSERT_EQUAL(compiler_function_count(), 1);
-#if defined(__OPTIMIZE__) && !defined(HAS_ADDRESS_SANITIZER) && !defined(__SANITIZE_THREAD__)
+#if defined(__OPTIMIZE__) && !IS_SANITISED
     /* Where the interpreter is many times slower, the estimated saving is too small a share. */
     ASSERT_OK(run_chain(30, COMPILE_AUTO, 5000));
     CU_ASSERT_EQUAL(compiler_function_count(), 2);
@@ -235,7 +241,7 @@ TEST_ALONE(compiled, nothing_where_executable_memory_is_forbidden)
 
 TEST_ALONE(compiled, nothing_under_a_tight_ulimit)
 {
-#if defined(HAS_ADDRESS_SANITIZER) || defined(__SANITIZE_THREAD__)
+#if IS_SANITISED
     SKIP("a sanitiser needs vast address space");
 #endif
     CU_ASSERT_FATAL(!setrlimit(RLIMIT_DATA, &(struct rlimit){900 << 20, 900 << 20}));
