@@ -21,6 +21,13 @@ libcore_la_SOURCES += \
 	sched/grid/box.c \
 	sched/grid/grid.c \
 	sched/grid/routes.c \
+	sched/groups/columns.c \
+	sched/groups/division.c \
+	sched/groups/groups.c \
+	sched/groups/order.c \
+	sched/groups/scratch.c \
+	sched/groups/uneven.c \
+	sched/groups/waves.c \
 	sched/interp/admission.c \
 	sched/interp/builtins.c \
 	sched/interp/call.c \
@@ -73,23 +80,17 @@ libcore_la_SOURCES += \
 	sched/memory/weights.c \
 	sched/mpi/ranks.c \
 	sched/plan/axes.c \
-	sched/plan/division.c \
 	sched/plan/fit.c \
 	sched/plan/fold.c \
-	sched/plan/groups.c \
 	sched/plan/map_devices.c \
 	sched/plan/map_ranks.c \
-	sched/plan/order.c \
 	sched/plan/overwrite.c \
 	sched/plan/plan.c \
 	sched/plan/planner.c \
 	sched/plan/ports.c \
 	sched/plan/prepare.c \
 	sched/plan/run_calls.c \
-	sched/plan/scratch.c \
 	sched/plan/tiler.c \
-	sched/plan/uneven.c \
-	sched/plan/waves.c \
 	sched/prices/gpu_times.c \
 	sched/prices/kernel_times.c \
 	sched/prices/prices.c \

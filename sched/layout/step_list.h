@@ -30,7 +30,7 @@ typedef struct buffer {
     struct weight *weight;   /* if it is a constant that an accelerator reads */
     size_t scratch_offset;   /* if it never leaves its group */
     const struct buffer *heir; /* if it lies in the tensor that a scatter makes of it */
-    double shared_bytes;       /* that sched/plan/division.c has counted as read by every device */
+    double shared_bytes; /* that sched/groups/division.c has counted as read by every device */
 } buffer;
 
 /* A strided part of a buffer. */

@@ -15,10 +15,8 @@ enum {
     RANGES_PER_WORKER = 2,
     MOST_FIELDS = 32,
     LEAST_FIELD_BYTES = 256 << 10,
-    FEW_ROWS = 32,
     VECTOR_BYTES = 64, /* of the widest level, so that plans do not follow the processor */
     LARGE_MATRIX_BYTES = 2 << 20,
-    SMALL_MATRIX_BYTES = 512 << 10,
     /* A task wants this many rows for each worker there is, since workers share the memory's
      * bandwidth; but no more than a bound, which is higher if it must pack the matrix itself. */
     ROWS_FOR_EACH_WORKER = 16,
@@ -26,17 +24,6 @@ enum {
     ROWS_FOR_UNPACKED = 256,
     ROWS_FOR_SMALL = 8
 };
-
-static int64_t result_count(const scheduled_step *scheduled)
-{
-    return shape_count(&scheduled->step.operands[0].shape);
-}
-
-static int64_t last_length(const scheduled_step *scheduled)
-{
-    const weft_shape *shape = &scheduled->step.operands[0].shape;
-    return shape->dims[shape->rank - 1];
-}
 
 /* How many ranges a scatter's axis is worth cutting into. Each range reads all of the indices. So
  * there are only as many as the workers need, unless that costs little beside the rest. */
@@ -105,29 +92,6 @@ static void choose_rows(const planner *planner, scheduled_step *scheduled)
     }
 }
 
-/* The bytes of the matrix, or of the filters, that each row of a product reads. */
-static double matrix_bytes(const step *product)
-{
-    const operand *right = &product->operands[2];
-    return (double)weft_dtype_size(right->dtype) *
-           (double)shape_span(&right->shape, right->follows, right->shape.rank);
-}
-
-bool scheduled_has_few_rows(const scheduled_step *scheduled)
-{
-    const step *step = &scheduled->step;
-    return step->primitive == PRIMITIVE_MATMUL && !step->operands[2].follows &&
-           result_count(scheduled) / last_length(scheduled) <= FEW_ROWS &&
-           matrix_bytes(step) >= SMALL_MATRIX_BYTES;
-}
-
-bool scheduled_is_sharded(const graph *graph, const scheduled_step *scheduled)
-{
-    const step *step = &scheduled->step;
-    return graph->settings.shards > 1 && step_is_product(step) && scheduled->buffers[2]->constant &&
-           !step->operands[2].follows && matrix_bytes(step) >= (double)graph->settings.shard_bytes;
-}
-
 static bool wants_columns(const planner *planner, const scheduled_step *scheduled)
 {
     const step *step = &scheduled->step;
@@ -143,94 +107,17 @@ static bool wants_columns(const planner *planner, const scheduled_step *schedule
     if (scheduled_is_sharded(planner->graph, scheduled))
         return true;
     if ((step->primitive == PRIMITIVE_CONV && step->groups > 1) ||
-        last_length(scheduled) <= COLUMN_MULTIPLE)
+        scheduled_line_length(scheduled) <= COLUMN_MULTIPLE)
         return false;
-    int64_t rows = result_count(scheduled) / last_length(scheduled);
-    if (matrix_bytes(step) < LARGE_MATRIX_BYTES)
-        return matrix_bytes(step) >= SMALL_MATRIX_BYTES && rows > FEW_ROWS &&
+    int64_t rows = scheduled_line_count(scheduled);
+    if (product_matrix_bytes(step) < LARGE_MATRIX_BYTES)
+        return product_matrix_bytes(step) >= SMALL_MATRIX_BYTES && rows > FEW_ROWS &&
                rows < ROWS_FOR_SMALL * workers;
     if (is_for_devices && division->shards_weights && step->operands[2].constant)
         return true;
     int64_t wanted = min_int(ROWS_FOR_EACH_WORKER * workers,
                              step->operands[2].constant ? ROWS_FOR_PACKED : ROWS_FOR_UNPACKED);
     return rows < wanted * workers;
-}
-
-int64_t operand_exact_pitch(const scheduled_step *scheduled, int index)
-{
-    const step *step = &scheduled->step;
-    bool is_grouped_input = index == 1 && step->primitive == PRIMITIVE_CONV && step->groups > 1;
-    if (!scheduled->columns || !index || (index != step->epilogue.residual && !is_grouped_input))
-        return 0;
-    const operand *operand = &step->operands[index];
-    int axis = operand->shape.rank - 2;
-    while (axis >= 0 && operand->shape.dims[axis] == 1)
-        axis--;
-    int64_t length =
-        axis < 0 ? shape_count(&scheduled->buffers[index]->shape) : operand->strides[axis];
-    return length * (int64_t)weft_dtype_size(operand->dtype);
-}
-
-static bool can_be_packed(const scheduled_step *scheduled, int index)
-{
-    int64_t pitch = operand_exact_pitch(scheduled, index);
-    if (!pitch)
-        return true;
-    const buffer *source = scheduled->buffers[index];
-    const weft_shape *shape = &scheduled->step.operands[index].shape;
-    int64_t size = (int64_t)weft_dtype_size(source->dtype);
-    int64_t own_pitch = source->writer ? source->writer->columns * size : 0;
-    return !source->constant && (!own_pitch || own_pitch == pitch) &&
-           scheduled->offsets[index] * size % pitch + shape->dims[shape->rank - 1] * size <= pitch;
-}
-
-void scheduled_check_columns(scheduled_step *scheduled)
-{
-    for (int i = 1; i < scheduled->step.operand_count; i++)
-        if (!can_be_packed(scheduled, i))
-            scheduled->columns = 0;
-}
-
-/* Undoes the merging of a step's last outer axes, so that the last has this length. */
-static void split_last_axis(step *step, int64_t length)
-{
-    int last = step->outer++ - 1;
-    for (operand *x = step->operands; x < step->operands + step->operand_count; x++) {
-        for (int axis = x->shape.rank++; axis > last; axis--) {
-            x->shape.dims[axis] = x->shape.dims[axis - 1];
-            x->strides[axis] = x->strides[axis - 1];
-        }
-        x->shape.dims[last] /= length;
-        x->strides[last] *= length;
-        x->shape.dims[last + 1] = length;
-        x->follows++;
-    }
-}
-
-static bool can_split_last_axis(const scheduled_step *scheduled, int64_t length)
-{
-    const step *step = &scheduled->step;
-    bool can = step->outer == step->operands[0].shape.rank && last_length(scheduled) % length == 0;
-    for (int i = 0; i < step->operand_count; i++)
-        can &= step->operands[i].shape.rank < MAX_RANK;
-    return can;
-}
-
-bool scheduled_take_columns(scheduled_step *scheduled, int64_t columns)
-{
-    step *step = &scheduled->step;
-    int64_t unit = 0;
-    if (scheduled->nan_check || !step_can_have_columns(step, &unit))
-        return false;
-    if (last_length(scheduled) != columns) {
-        if (!can_split_last_axis(scheduled, columns))
-            return false;
-        split_last_axis(step, columns);
-    }
-    int last = step->operands[0].shape.rank - 1;
-    scheduled->columns = columns;
-    scheduled->row_axes = axis_can_be_row(step, last) ? last : step->outer;
-    return true;
 }
 
 /* Finds the operands of which a few of a step's rows read a little at each of many long strides. */
@@ -247,13 +134,6 @@ static void note_crossing_strides(const scheduled_step *scheduled)
     }
 }
 
-bool buffer_needs_rows(const buffer *buffer, int64_t columns)
-{
-    return (buffer->is_output ||
-            (buffer->crossing_stride > columns && !buffer->writer->cyclic.tile_rows)) &&
-           columns < shape_count(&buffer->shape);
-}
-
 static void choose_columns(const planner *planner, scheduled_step *scheduled)
 {
     /* A layout with runs is a concat's, and has whole rows, so that an output needs no copy. */
@@ -262,7 +142,7 @@ static void choose_columns(const planner *planner, scheduled_step *scheduled)
     else if (scheduled->cyclic.tile_columns)
         scheduled_take_columns(scheduled, scheduled->cyclic_columns);
     else if (wants_columns(planner, scheduled))
-        scheduled_take_columns(scheduled, last_length(scheduled));
+        scheduled_take_columns(scheduled, scheduled_line_length(scheduled));
 }
 
 /* The ranks and devices that share the rows of a tensor. */

@@ -8,15 +8,15 @@
 #include "graph/passes/pipeline.h"
 #include "graph/passes/rematerialize.h"
 #include "graph/passes/rounding.h"
+#include "sched/groups/order.h"
+#include "sched/groups/waves.h"
 #include "sched/layout/layout.h"
 #include "sched/plan/axes.h"
 #include "sched/plan/fold.h"
 #include "sched/plan/map_devices.h"
 #include "sched/plan/map_ranks.h"
-#include "sched/plan/order.h"
 #include "sched/plan/overwrite.h"
 #include "sched/plan/planner.h"
-#include "sched/plan/waves.h"
 
 /* On several ranks, the caller's thread would have to gather a larger tensor to read any of it. */
 enum { MOST_GATHERED_BYTES = 256 << 10 };

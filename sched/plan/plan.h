@@ -5,10 +5,10 @@
  * A new scheduling rule goes in the one that makes its decision:
  *
  *   rows, or columns too     axes.c, among the axes that sched/layout/narrow.c allows
- *   the order of steps       order.c
+ *   the order of steps       sched/groups/order.c
  *   the kinds of device      map_devices.c: map_steps_to_devices
- *   the shares of devices    division.c
- *   which steps share tasks  groups.c: rows_with
+ *   the shares of devices    sched/groups/division.c
+ *   which steps share tasks  sched/groups/groups.c: rows_with
  *   tiles, blocks and homes  tiler.c; for a group of one task, map_ranks.c
  *   what fits on a device    fit.c
  *   when tiles are merged    merges.h
@@ -17,8 +17,8 @@
  *   how long anything takes  sched/machine/cost.h
  *
  * planner.c lists the calls of this rank's tasks, from ports.h (the boxes that they read),
- * prepare.h (kernels), fold.h (constants) and scratch.h (intermediate values). run_calls.h runs
- * them. */
+ * prepare.h (kernels), fold.h (constants) and sched/groups/scratch.h (intermediate values).
+ * run_calls.h runs them. */
 #pragma once
 
 #include "sched/grid/routes.h"
@@ -105,7 +105,7 @@ typedef struct scratch_size {
     size_t bytes;       /* `block_bytes`, and after them what the kernels need */
 } scratch_size;
 
-/* A fusion group (sched/plan/groups.h) as the executor sees it. */
+/* A fusion group (sched/groups/groups.h) as the executor sees it. */
 typedef struct planned_group {
     grid grid;
     port *ports;

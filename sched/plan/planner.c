@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "base/files/file.h"
+#include "sched/groups/scratch.h"
 #include "sched/plan/fold.h"
 #include "sched/plan/map_devices.h"
 #include "sched/plan/map_ranks.h"
 #include "sched/plan/ports.h"
 #include "sched/plan/prepare.h"
-#include "sched/plan/scratch.h"
 #include "sched/plan/tiler.h"
 
 void *planner_keep(planner *planner, const void *source, size_t count, size_t size)

@@ -3,7 +3,7 @@
  * Whatever takes a planner runs under the guard of the planner's graph, and fails through it. */
 #pragma once
 
-#include "sched/plan/groups.h"
+#include "sched/groups/groups.h"
 #include "sched/plan/plan.h"
 
 typedef struct planner {

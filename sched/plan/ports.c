@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "sched/groups/scratch.h"
 #include "sched/plan/axes.h"
 #include "sched/plan/merges.h"
-#include "sched/plan/scratch.h"
 
 enum {
     SMALL_BYTES = 16 << 10, /* a smaller tensor has one port, whose boxes are flat if they can be */

@@ -2,12 +2,12 @@
 
 #include <math.h>
 
+#include "sched/groups/uneven.h"
 #include "sched/layout/narrow.h"
 #include "sched/machine/profile.h"
 #include "sched/plan/axes.h"
 #include "sched/plan/fit.h"
 #include "sched/plan/map_devices.h"
-#include "sched/plan/uneven.h"
 
 enum {
     MOST_BLOCKS = 1 << 14, /* of a group, on one rank */

@@ -3,7 +3,7 @@
  *
  * The ranks take consecutive runs of rows, in proportion to their speeds, so that a part of a batch
  * or of a grid stays on one rank from group to group. Each run is divided in the same way
- * among that rank's devices and cores (sched/plan/division.h), and each share is cut for its own.
+ * among that rank's devices and cores (sched/groups/division.h), and each share is cut for its own.
  * A group with columns goes on the P x Q ranks and devices that move the least, and one that a tile
  * algorithm has laid out is block-cyclic. A reproducible plan is cut as if for one fixed machine,
  * and only the tiles' owners follow the ranks. */

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "graph/model/model.h"
-#include "sched/plan/groups.h"
+#include "sched/groups/groups.h"
 #include "sched/plan/ports.h"
 #include "sched/predict/delivery.h"
 #include "sched/predict/lifetimes.h"

@@ -1,9 +1,9 @@
-#include "sched/plan/division.h"
+#include "sched/groups/division.h"
 
 #include <math.h>
 
+#include "sched/groups/groups.h"
 #include "sched/machine/profile.h"
-#include "sched/plan/groups.h"
 
 enum {
     /* A device holds the task that runs, the next one and some that are prefetched. Each has whole

@@ -1,7 +1,7 @@
-#include "sched/plan/order.h"
+#include "sched/groups/order.h"
 
+#include "sched/groups/groups.h"
 #include "sched/layout/narrow.h"
-#include "sched/plan/groups.h"
 
 enum { SMALL_BYTES = 4096, LARGE_BYTES = 1 << 20, GROWTH = 16, LONGEST_DELAY = 16 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sched/grid/grid.h"
-#include "sched/plan/groups.h"
+#include "sched/groups/groups.h"
 
 /* Whether a buffer is written and last read within the group, and so needs no tensor. */
 bool buffer_is_internal(const buffer *buffer, const fusion_group *group);

@@ -1,10 +1,10 @@
-#include "sched/plan/groups.h"
+#include "sched/groups/groups.h"
 
 #include <math.h>
 
+#include "sched/groups/columns.h"
+#include "sched/groups/order.h"
 #include "sched/layout/rules.h"
-#include "sched/plan/axes.h"
-#include "sched/plan/order.h"
 
 enum {
     MOST_STEPS = 1024, /* in a group */

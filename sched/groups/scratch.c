@@ -1,4 +1,4 @@
-#include "sched/plan/scratch.h"
+#include "sched/groups/scratch.h"
 
 #include <string.h>
 

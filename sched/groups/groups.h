@@ -1,9 +1,14 @@
-/* Fusion groups: runs of steps that are cut into the same parts, so that one task takes a part
- * through all of them. A task walks its tile in blocks, whose intermediate values stay in cache. */
+/* This folder has fusion groups: runs of steps that are cut into the same parts, so that one task
+ * takes a part through all of them. A task walks its tile in blocks, whose intermediate values stay
+ * in cache.
+ *
+ * order.h and waves.h put the steps in order, and groups.c cuts that order into groups, within what
+ * columns.h and the devices' shares (division.h) allow. scratch.h places a group's intermediate
+ * values, and uneven.h finds its work where that differs from row to row. */
 #pragma once
 
+#include "sched/groups/division.h"
 #include "sched/layout/overlap.h"
-#include "sched/plan/division.h"
 
 enum {
     TILE_BYTES = 32 << 20,  /* the most of one buffer in a tile of the CPU's */

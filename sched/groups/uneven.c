@@ -1,4 +1,4 @@
-#include "sched/plan/uneven.h"
+#include "sched/groups/uneven.h"
 
 #include "base/sparse.h"
 

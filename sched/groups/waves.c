@@ -1,7 +1,7 @@
-#include "sched/plan/waves.h"
+#include "sched/groups/waves.h"
 
+#include "sched/groups/order.h"
 #include "sched/layout/narrow.h"
-#include "sched/plan/order.h"
 
 /* A step moves only within a window whose results have so many bytes in all. That bounds the memory
  * which the order can cost. Larger steps are long enough not to notice a wait. */

@@ -1,7 +1,7 @@
 /* The work of a group's rows where that is uneven, as it is in a product by a sparse matrix. */
 #pragma once
 
-#include "sched/plan/groups.h"
+#include "sched/groups/groups.h"
 
 bool group_has_outline(const fusion_group *group);
 /* The share of a group's work that lies in its rows before this one. */
