@@ -116,6 +116,27 @@ static void store_batch(const kernel_call *call, const fft_batch *batch, int64_t
     move_parts(batch->plan->loops->store, batch, real, imaginary);
 }
 
+/* Each group is stored while it is still in the first-level cache, unless the result's lines lie
+ * side by side, and so want a wide strip too. */
+static void finish_batch(const kernel_call *call, const fft_batch *batch, int64_t offset,
+                         walk_axis lines)
+{
+    const fft_plan *plan = batch->plan;
+    int64_t lanes = plan->loops->lanes;
+    bool is_wide =
+        lines.strides[RESULT] < stride_of(call->step, RESULT, step_fourier_axis(call->step));
+    fft_batch group = {plan, batch->work, min_int(batch->lines, lanes)};
+    for (int64_t next = 0; next < batch->lines; next += lanes) {
+        int64_t first = min_int(next, batch->lines - group.lines);
+        plan->loops->transform(plan, group.work);
+        if (!is_wide)
+            store_batch(call, &group, offset + first * lines.strides[RESULT], lines);
+        group.work = (char *)group.work + plan->vectors * plan->loops->vector_bytes;
+    }
+    if (is_wide)
+        store_batch(call, batch, offset, lines);
+}
+
 static weft_error *run_fft(const kernel_call *call)
 {
     const fft_plan *plan = call->state;
@@ -131,10 +152,7 @@ static weft_error *run_fft(const kernel_call *call)
             for (int i = 0; i < WALK_OPERANDS; i++)
                 offsets[i] = walk.offsets[i] + first * lines.strides[i];
             load_batch(call, &batch, offsets, lines);
-            for (int64_t group = 0; group * loops->lanes < batch.lines; group++)
-                loops->transform(plan,
-                                 (char *)batch.work + group * plan->vectors * loops->vector_bytes);
-            store_batch(call, &batch, offsets[RESULT], lines);
+            finish_batch(call, &batch, offsets[RESULT], lines);
         }
     } while (walk_next(&walk));
     return NULL;
