@@ -585,6 +585,8 @@ static void draw_fft(kernel_case *drawn, weft_dtype dtype)
     shape.dims[parts_axis] = 1;
     for (int parts = chance(3) ? 1 : 2; parts > 0; parts--)
         draw_strides(case_add(drawn, dtype, &shape, VALUES_TAME));
+    if (drawn->step.operand_count == 3 && chance(2))
+        drawn->operands[2] = drawn->operands[1];
 }
 
 static void draw_attention(kernel_case *drawn, weft_dtype dtype)

@@ -51,17 +51,19 @@ static int64_t batch_groups(const step *step, const fft_plan *plan, walk_axis li
 
 typedef void strip_move(const fft_batch *batch, const fft_strip *strip);
 
-/* Moves both parts, and at once if they alternate along the lines or across them. */
+/* Moves both parts, and at once where their strides allow. */
 static void move_parts(strip_move *move, const fft_batch *batch, fft_strip real,
                        fft_strip imaginary)
 {
-    int64_t size = batch->plan->loops->vector_bytes / batch->plan->loops->lanes;
-    bool alternate = imaginary.data == (char *)real.data + size &&
-                     imaginary.stride == real.stride && imaginary.line_stride == real.line_stride;
+    const fft_loops *loops = batch->plan->loops;
+    bool are_alike = imaginary.stride == real.stride && imaginary.line_stride == real.line_stride;
+    bool alternate =
+        are_alike && imaginary.data == (char *)real.data + loops->vector_bytes / loops->lanes;
     if (alternate && real.stride == 2) {
         move(batch, &(fft_strip){real.data, 2 * real.count, 1, real.line_stride, 0, 1});
-    } else if (alternate && real.line_stride == 2 && batch->lines >= batch->plan->loops->lanes) {
-        real.is_paired = true;
+    } else if (are_alike && batch->lines >= loops->lanes &&
+               (real.line_stride == 1 || (alternate && real.line_stride == 2))) {
+        real.imaginary = imaginary.data;
         move(batch, &real);
     } else {
         move(batch, &real);

@@ -70,38 +70,55 @@ SPECIALISED void TYPED(move_singly)(const TYPED(move) * move, T *const *lines, i
         lines[i][offset] = result[i];
 }
 
-/* Moves element j of lines that lie side by side, from `place` on. */
-SPECIALISED void TYPED(move_across)(const TYPED(move) * move, T *place, int64_t j, bool is_paired)
+/* Moves one part of element j of lines that lie side by side, from `place` on. */
+SPECIALISED void TYPED(move_across)(const TYPED(move) * move, T *place, int64_t j, int part)
+{
+    if (move->stores)
+        *(TYPED(unaligned) *)place = TYPED(result_at)(move, j, part);
+    else
+        TYPED(input_at)(move, j)[part] = *(const TYPED(unaligned) *)place;
+}
+
+/* The same for both parts, where they alternate. */
+SPECIALISED void TYPED(move_pairs)(const TYPED(move) * move, T *place, int64_t j)
 {
     TYPED(unaligned) *memory = (TYPED(unaligned) *)place;
-    if (move->stores && is_paired) {
+    if (move->stores) {
         VECTOR real = TYPED(result_at)(move, j, 0), imaginary = TYPED(result_at)(move, j, 1);
         memory[0] = SHUFFLE(real, imaginary, INTERLEAVED, 0);
         memory[1] = SHUFFLE(real, imaginary, INTERLEAVED, LANES / 2);
-    } else if (move->stores) {
-        memory[0] = TYPED(result_at)(move, j, 0);
-    } else if (is_paired) {
+    } else {
         VECTOR low = memory[0], high = memory[1];
         TYPED(input_at)(move, j)[0] = SHUFFLE(low, high, ALTERNATE_LANES, 0);
         TYPED(input_at)(move, j)[1] = SHUFFLE(low, high, ALTERNATE_LANES, 1);
-    } else {
-        *TYPED(input_at)(move, j) = memory[0];
     }
 }
 
-SPECIALISED void TYPED(move_side_by_side)(TYPED(move) move, const fft_batch *batch, bool is_paired)
+/* `planes` is 2 if the parts lie apart, and `line_stride` is 2 if they alternate. */
+SPECIALISED void TYPED(move_side_by_side)(TYPED(move) move, const fft_batch *batch, int planes,
+                                          int64_t line_stride)
 {
     enum { AHEAD = 8, LINE = 64 / sizeof(T) };
     VECTOR *work = move.work;
-    int64_t lines = batch->lines, vectors = batch->plan->vectors, parts = 1 + is_paired;
+    T *real = move.strip.data, *imaginary = move.strip.imaginary;
+    int64_t lines = batch->lines, vectors = batch->plan->vectors, stride = move.strip.stride;
     for (int64_t j = 0; j < move.strip.count; j++) {
-        T *row = (T *)move.strip.data + j * move.strip.stride;
         /* The processor does not look ahead from one page to the next. */
-        for (int64_t i = 0; i < lines * parts && j + AHEAD < move.strip.count; i += LINE)
-            __builtin_prefetch(row + AHEAD * move.strip.stride + i);
+        for (int64_t i = 0; i < lines * line_stride && j + AHEAD < move.strip.count; i += LINE) {
+            __builtin_prefetch(real + (j + AHEAD) * stride + i);
+            if (planes == 2)
+                __builtin_prefetch(imaginary + (j + AHEAD) * stride + i);
+        }
         move.work = work;
-        for (int64_t first = 0; first < lines; first += LANES, move.work += vectors)
-            TYPED(move_across)(&move, row + min_int(first, lines - LANES) * parts, j, is_paired);
+        for (int64_t next = 0; next < lines; next += LANES, move.work += vectors) {
+            int64_t offset = j * stride + min_int(next, lines - LANES) * line_stride;
+            if (line_stride == 2)
+                TYPED(move_pairs)(&move, real + offset, j);
+            else
+                TYPED(move_across)(&move, real + offset, j, 0);
+            if (planes == 2)
+                TYPED(move_across)(&move, imaginary + offset, j, 1);
+        }
     }
 }
 
@@ -125,10 +142,12 @@ SPECIALISED void TYPED(move_line_by_line)(TYPED(move) move, const fft_batch *bat
 SPECIALISED void TYPED(move_strip)(const fft_batch *batch, const fft_strip *strip, bool stores)
 {
     TYPED(move) move = {*strip, batch->work, batch->plan->sources, (T)batch->plan->scale, stores};
-    if (strip->is_paired)
-        TYPED(move_side_by_side)(move, batch, true);
+    if (strip->imaginary && strip->line_stride == 2)
+        TYPED(move_side_by_side)(move, batch, 1, 2);
+    else if (strip->imaginary)
+        TYPED(move_side_by_side)(move, batch, 2, 1);
     else if (strip->line_stride == 1 && batch->lines >= LANES)
-        TYPED(move_side_by_side)(move, batch, false);
+        TYPED(move_side_by_side)(move, batch, 1, 1);
     else
         TYPED(move_line_by_line)(move, batch);
 }

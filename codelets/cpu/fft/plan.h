@@ -65,13 +65,16 @@ bool fft_has_plan(const step *step);
 /* The plan is one block, for memory_free. NULL when out of memory. */
 fft_plan *fft_plan_create(const step *step, const fft_loops *loops);
 
-/* One real or imaginary part of some lines, or both where they alternate. Strides count elements.
- * Element j goes with vector first + j * spacing of the work, or in a store with that source. */
+/* One real or imaginary part of some lines, or both where they alternate along those. Strides count
+ * elements. Element j goes with vector first + j * spacing of the work, or in a store with that
+ * source. */
 typedef struct fft_strip {
     void *data;
     int64_t count, stride, line_stride;
     int64_t first, spacing;
-    bool is_paired; /* the imaginary part follows each element, and the next line follows that */
+    /* If not NULL, the other part, which moves too. The lines then fill a group and lie side by
+     * side: with a `line_stride` of 1, or of 2 if the parts alternate. */
+    void *imaginary;
 } fft_strip;
 
 /* Groups that are loaded and stored together. The last overlaps the one before it if the lines run
