@@ -12,6 +12,7 @@ struct host_memory {
     size_t references;
     size_t bytes;      /* 0 when borrowed or spilled */
     host_memory *next; /* among the spare ones */
+    tile *idle_tiles;  /* see host_memory_idle_tiles */
     spill_block spilled;
     bool is_pinned;
 };
@@ -68,6 +69,11 @@ void store_discount(store *store, size_t bytes)
 
 static void free_spare(host_memory *spare)
 {
+    while (spare->idle_tiles) {
+        tile *idle = spare->idle_tiles;
+        spare->idle_tiles = idle->next;
+        tile_free(idle);
+    }
     if (spare->is_pinned && !engine_is_lost()) {
         cuda_thread_enter();
         (void)starpu_memory_unpin(host_memory_data(spare), spare->bytes);
@@ -177,6 +183,7 @@ weft_error *host_memory_create(store *store, size_t bytes, host_memory **created
     host_memory *memory = take_spare_memory(store, &bytes);
     store_grow(store, bytes);
     bool is_pinned = memory && memory->is_pinned;
+    tile *idle_tiles = memory ? memory->idle_tiles : NULL;
     if (!memory)
         memory = bytes < REUSED_BYTES ? small_block_take(&store->blocks, MEMORY_ALIGNMENT + bytes)
                                       : memory_aligned(MEMORY_ALIGNMENT + bytes + GAP_BYTES);
@@ -184,7 +191,7 @@ weft_error *host_memory_create(store *store, size_t bytes, host_memory **created
         store_discount(store, bytes);
         return error_no_memory();
     }
-    *memory = (host_memory){1, bytes, .is_pinned = is_pinned};
+    *memory = (host_memory){1, bytes, .idle_tiles = idle_tiles, .is_pinned = is_pinned};
     *created = memory;
     return NULL;
 }
@@ -213,6 +220,11 @@ host_memory *host_memory_share(host_memory *memory)
 bool host_memory_is_held_by(const host_memory *memory, size_t holders)
 {
     return memory->references == holders && (memory->bytes || memory->spilled.data);
+}
+
+tile **host_memory_idle_tiles(host_memory *memory)
+{
+    return memory->bytes >= REUSED_BYTES ? &memory->idle_tiles : NULL;
 }
 
 char *host_memory_data(host_memory *memory)

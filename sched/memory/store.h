@@ -69,6 +69,9 @@ char *host_memory_data(host_memory *memory);
 void host_memory_release(store *store, host_memory *memory);
 
 /* For tile.c alone. */
+/* The list of dead tiles that lay in this memory, whose handles the next user can have; or NULL if
+ * the memory is not reused. */
+tile **host_memory_idle_tiles(host_memory *memory);
 /* Returns the size class, of which each power of two has eight, and rounds `*bytes` up to it. */
 size_t size_class(size_t *bytes);
 /* The bytes that are counted for one allocation: its size, rounded up to a size class. */

@@ -7,6 +7,9 @@
 /* What StarPU allocates for a handle, at most. */
 enum { HANDLE_BYTES = 16 << 10 };
 
+/* That one host memory keeps. A loop's iterations then register no handles. */
+enum { MOST_IDLE_TILES = 64 };
+
 /* The memory node of a handle for which StarPU allocates the memory, wherever a task needs it. */
 enum { NO_HOME = -1 };
 
@@ -35,10 +38,41 @@ weft_error *tile_create_on(int memory_node, char *data, box box, tile **created)
     return NULL;
 }
 
+/* Takes the idle tile of these bytes, or returns NULL. */
+static tile *take_idle(host_memory *home, const char *data, size_t length)
+{
+    for (tile **link = host_memory_idle_tiles(home); link && *link; link = &(*link)->next) {
+        tile *idle = *link;
+        if (idle->length == length && idle->data == data) {
+            *link = idle->next;
+            return idle;
+        }
+    }
+    return NULL;
+}
+
+/* Keeps a dead tile with its home, in place of the oldest if those are too many. */
+static void make_idle(tile **list, tile *dead)
+{
+    dead->next = *list;
+    *list = dead;
+    for (int count = 0; *list && count < MOST_IDLE_TILES; count++)
+        list = &(*list)->next;
+    if (*list)
+        tile_free(*list);
+    *list = NULL;
+}
+
 weft_error *tile_create_in(host_memory *home, char *data, box box, tile **created)
 {
-    TRY(tile_create_on(STARPU_MAIN_RAM, data, box, created));
+    tile *idle = *created = take_idle(home, data, (size_t)box_size(box));
+    if (idle)
+        *idle = (tile){idle->handle,           1, box, .length = idle->length, .node = NO_NODE,
+                       .is_written_back = true};
+    else
+        TRY(tile_create_on(STARPU_MAIN_RAM, data, box, created));
     (*created)->home = host_memory_share(home);
+    (*created)->data = data;
     return NULL;
 }
 
@@ -193,7 +227,10 @@ void tile_release(store *store, tile *tile)
         return;
     }
     host_memory *home = tile->home;
-    if (tile->is_written_back && store->has_devices) {
+    struct tile **idle_tiles = home ? host_memory_idle_tiles(home) : NULL;
+    if (idle_tiles && !store->has_devices && !store->has_ranks) {
+        make_idle(idle_tiles, tile);
+    } else if (tile->is_written_back && store->has_devices) {
         starpu_data_unregister(tile->handle);
         memory_free(tile);
     } else {

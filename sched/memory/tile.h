@@ -19,6 +19,7 @@ struct tile {
     size_t references;
     box box;
     host_memory *home; /* the host memory that it lies in, or NULL */
+    const char *data;  /* where in `home` */
     char *input;       /* its bytes in `home`, if they were there before any task ran; or NULL */
     void *memory;      /* its own; NULL where StarPU allocates that */
     size_t capacity;   /* of its own memory, as the store counts it; or 0 */
@@ -27,7 +28,7 @@ struct tile {
     int device;        /* the home device of its writer; for a part, of its first reader */
     tile *parts;       /* that were cut from it (sched/exec/parts.h) */
     size_t part_count;
-    tile *next;           /* among the spare ones, or among another's parts */
+    tile *next;           /* among the spare or idle ones, or among another's parts */
     _Atomic int writers;  /* the tasks that write it and have not finished */
     bool is_borrowed;     /* the handle is another tile's */
     bool is_written_back; /* its memory outlives it, and gets its latest contents at its end */
