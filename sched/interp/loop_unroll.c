@@ -302,7 +302,9 @@ weft_error *loop_unroll(loop_iterator *iterator)
 {
     loop *loop = iterator->loop;
     runtime *runtime = loop->runtime;
-    const tensor *field = runtime->options.rewrites ? large_field(iterator) : NULL;
+    /* A stride sums gradients in another order, and whether there is room for one varies. */
+    bool is_allowed = runtime->options.rewrites && !runtime->options.is_reproducible;
+    const tensor *field = is_allowed ? large_field(iterator) : NULL;
     bool continues = field;
     if (continues && iterator->obeys_condition) {
         continues = !runtime->is_dry || iterator->state[0].tensor->data;

@@ -238,6 +238,12 @@ def test_tasks_that_read_a_table_come_before_its_update(name, flags):
     check_gradients(BODIES[name], 60, *flags)
 
 
+def test_a_table_is_updated_in_a_session_with_a_device():
+    if "opencl device" not in weft("devices").stdout:
+        pytest.skip("there is no opencl device")
+    check_gradients(BODIES["recurrence"], 12, "--devices", "cpu,opencl", "--tile", 7)
+
+
 @needs_mpi
 @pytest.mark.parametrize("flags", [[], ["--tile", 7]])
 def test_every_rank_updates_its_table(flags):

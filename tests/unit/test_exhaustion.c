@@ -212,6 +212,21 @@ static const char *loop(void)
     return save_and_free(model, "model.onnx");
 }
 
+/* A loop that reads one table, updates another in place, and appends to a sequence. */
+static const char *indexing_loop(void)
+{
+    weft_model *model = start_model();
+    weft_graph *graph = model->graph;
+    weft_graph_constant(graph, "trips", &(weft_tensor){WEFT_INT64, {0}, &(int64_t){2}});
+    weft_graph_constant(graph, "axes", &(weft_tensor){WEFT_INT64, *SHAPE(1), &(int64_t){0}});
+    weft_graph_constant(graph, "times", &(weft_tensor){WEFT_INT64, *SHAPE(2), (int64_t[]){32, 1}});
+    weft_node *node = text_nodes(graph, "t=Tile(x,times) e=SequenceEmpty() y,z=Loop(trips,,t,e)");
+    text_nodes(text_body(node, "body", "i,c,a,l", "c,b,m"),
+               "r=Gather(t,i) m=SequenceInsert(l,r) s=SequenceAt(m,i) u=Sin(s) "
+               "at=Unsqueeze(i,axes) b=ScatterND(a,at,u)");
+    return save_and_free(model, "model.onnx");
+}
+
 static job_step *const whole_job[] = {load, differentiate, open_session, run, NULL};
 
 TEST(exhaustion, on_the_callers_thread)
@@ -227,6 +242,11 @@ TEST(exhaustion, in_tasks)
 TEST(exhaustion, through_a_loop_and_a_branch)
 {
     exhaust(&(scenario){loop()}, whole_job);
+}
+
+TEST(exhaustion, through_updates_in_place)
+{
+    exhaust(&(scenario){indexing_loop()}, whole_job);
 }
 
 TEST(exhaustion, following_the_rows_of_batches)
