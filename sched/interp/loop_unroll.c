@@ -93,7 +93,7 @@ static const tensor *large_field(const loop_iterator *iterator)
     bool is_long = iterator->end >= 2 * (int64_t)STRIDE && iterator->end < INT64_MAX &&
                    bytes * (double)iterator->end >= LEAST_RUN_BYTES;
     bool has_room = LIMIT_SHARE * bytes <= (double)loop->runtime->options.memory_limit;
-    return is_long && has_room && field->bytes >= LEAST_FIELD_BYTES ? field : NULL;
+    return field && is_long && has_room && field->bytes >= LEAST_FIELD_BYTES ? field : NULL;
 }
 
 /* Whether the stage holds for every iteration */

@@ -95,9 +95,7 @@ BODIES = {
     "gather-elements": reading(
         "places = Expand(i, full)  row = GatherElements(w, places)", lambda i, w, a: w[i]
     ),
-    "gather-elements-corner": reading(
-        "row = GatherElements(w, at)", lambda i, w, a: w[i, 0]
-    ),
+    "gather-elements-corner": reading("row = GatherElements(w, at)", lambda i, w, a: w[i, 0]),
     "gather-transposed": reading(
         "flipped = Transpose(w)  row = Gather<axis = 1>(flipped, i)", lambda i, w, a: w[i]
     ),
@@ -232,7 +230,9 @@ def test_second_derivatives_are_right_and_linear(name):
     check_growth(second, inputs_for)
 
 
-@pytest.mark.parametrize("flags", [["--tile", 7], ["--random-grids", 3], ["--backend", "reference"]])
+@pytest.mark.parametrize(
+    "flags", [["--tile", 7], ["--random-grids", 3], ["--backend", "reference"]]
+)
 @pytest.mark.parametrize("name", ["recurrence", "nested"])
 def test_tasks_that_read_a_table_come_before_its_update(name, flags):
     check_gradients(BODIES[name], 60, *flags)
@@ -370,7 +370,8 @@ def test_a_loop_keeps_one_copy_of_a_state_that_it_writes_over(name):
     """The other is the output."""
     table = inputs_for(20_000)["table"]
     model = dense_model_of(DENSE[name], "Identity(i)")
-    assert counters(model, table=table, trips=np.int64(20))["peak_tensor_bytes"] < 2.3 * table.nbytes
+    counted = counters(model, table=table, trips=np.int64(20))
+    assert counted["peak_tensor_bytes"] < 2.3 * table.nbytes
 
 
 # Sequences. `items` is captured, and `l` is carried, at first with the same items.
@@ -399,7 +400,8 @@ def replaced(i, items, s, held):
 LISTS = {
     "append": Body(f"row = SequenceAt(items, i) {STEP} m = SequenceInsert(l, t)", appended),
     "queue": Body(
-        f"row = SequenceAt(l, nought) {STEP} k = SequenceErase(l, nought)  m = SequenceInsert(k, t)",
+        f"""row = SequenceAt(l, nought) {STEP}
+        k = SequenceErase(l, nought)  m = SequenceInsert(k, t)""",
         queued,
     ),
     "length": Body(
