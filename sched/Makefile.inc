@@ -1,4 +1,12 @@
 libcore_la_SOURCES += \
+	sched/control/block.c \
+	sched/control/loop.c \
+	sched/control/loop_checkpoint.c \
+	sched/control/loop_sample.c \
+	sched/control/loop_unroll.c \
+	sched/control/region.c \
+	sched/control/scan_stack.c \
+	sched/control/sequence.c \
 	sched/engine/bus.c \
 	sched/engine/cuda_threads.c \
 	sched/engine/engine.c \
@@ -33,18 +41,11 @@ libcore_la_SOURCES += \
 	sched/interp/call.c \
 	sched/interp/call_record.c \
 	sched/interp/interpreter.c \
-	sched/interp/loop.c \
-	sched/interp/loop_checkpoint.c \
-	sched/interp/loop_sample.c \
-	sched/interp/loop_unroll.c \
 	sched/interp/phases.c \
 	sched/interp/predicted_run.c \
-	sched/interp/region.c \
-	sched/interp/scan_stack.c \
 	sched/interp/sparse_call.c \
 	sched/interp/sparse_compress.c \
 	sched/interp/sparse_values.c \
-	sched/interp/sequence.c \
 	sched/interp/stage_cache.c \
 	sched/interp/tape.c \
 	sched/layout/epilogue.c \

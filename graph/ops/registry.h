@@ -36,7 +36,7 @@ static inline bool region_repeats(region_kind region)
 }
 
 /* What an op does with a sequence as its first input, if that needs no item's elements. In a loop
- * the interpreter does it (sched/interp/sequence.h), so that no stage depends on the length. */
+ * the interpreter does it (sched/control/sequence.h), so that no stage depends on the length. */
 typedef enum list_op {
     LIST_NONE,
     LIST_PASS,

@@ -1,11 +1,9 @@
-/* sched/interp/ runs a program. This file has the runtime, which serves one run of a session at a
- * time, and its frame of values. stage_cache.h runs a block of the program stage by stage.
- * Everything that computes is a call of a function (call.h, builtins.h), which must fit in memory
- * (admission.h) and is recorded on the tapes of the gradients being taken (tape.h, call_record.h).
- * region.h runs the statements that have bodies, with loop.h, loop_*.h and scan_stack.h
- * for loops. In those, phases.h updates tensors in place, and sequence.h sequences, and
- * sparse_call.h compresses the matrices that stay the same. sparse_values.h has the values that are
- * sparse.
+/* sched/interp/ runs the stages of a program, for sched/control/. This file has the runtime, which
+ * serves one run of a session at a time, and its frame of values. stage_cache.h finds and runs a
+ * stage. Everything that computes is a call of a function (call.h, builtins.h), which must fit in
+ * memory (admission.h) and is recorded on the tapes of the gradients being taken (tape.h,
+ * call_record.h). In a loop, phases.h updates tensors in place, and sparse_call.h compresses the
+ * matrices that stay the same. sparse_values.h has the values that are sparse.
  *
  * A function that gives values gives references to them. When it fails it may have given some. */
 #pragma once
@@ -26,7 +24,7 @@ typedef struct callable {
     struct sparse_call *sparse; /* if it has products of sparse matrices, once it has been called */
     plan *plan;
     struct derivative *derivatives;
-    struct callable *unrolled; /* for a loop's body (loop_unroll.h), or NULL */
+    struct callable *unrolled; /* for a loop's body (sched/control/loop_unroll.h), or NULL */
     size_t bytes;              /* of the graph and the plan, as the runtime has counted them */
 } callable;
 

@@ -82,14 +82,16 @@ static value use_value(value *values, value_use use)
 }
 
 /* A prediction takes it that only a table's first update copies it. */
-static weft_error *predict_update(runtime *runtime, tensor **table, const value *operands)
+static weft_error *predict_update(runtime *runtime, tensor **table, const value *operands,
+                                  const weft_shape *shape)
 {
     prediction *prediction = runtime->prediction;
     TRY(prediction_fetch(prediction, *table));
     TRY(prediction_fetch(prediction, operands[0].tensor));
     TRY(prediction_fetch(prediction, operands[1].tensor));
     prediction_add_caller_time(prediction, UPDATE_TIME);
-    if ((*table)->is_updated)
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): an update has a table */
+    if ((*table)->is_updated && shape_equal(&(*table)->shape, shape))
         return NULL;
     tensor *copy = NULL;
     TRY(tensor_create(runtime_store(runtime), (*table)->dtype, &(*table)->shape, &copy));
@@ -107,11 +109,10 @@ static weft_error *run_update(runtime *runtime, const table_update *update,
     value operands[2];
     operands[0] = use_value(values, update->index);
     operands[1] = use_value(values, update->updates);
-    if (runtime->prediction && !shape_equal(&(*table)->shape, update->shape))
-        (*table)->is_updated = false;
-    weft_error *error = runtime->prediction ? predict_update(runtime, table, operands)
-                                            : update_run(&runtime->executor, prepared, table,
-                                                         operands[0].tensor, operands[1].tensor);
+    weft_error *error = runtime->prediction
+                            ? predict_update(runtime, table, operands, update->shape)
+                            : update_run(&runtime->executor, prepared, table, operands[0].tensor,
+                                         operands[1].tensor);
     if (!error)
         (*table)->shape = *update->shape;
     values_clear(runtime_store(runtime), operands, COUNT_OF(operands));

@@ -1,29 +1,8 @@
 #include "sched/interp/predicted_run.h"
 
-#include "graph/program/sparse_slots.h"
-#include "sched/interp/stage_cache.h"
 #include "sched/interp/tape.h"
 #include "sched/plan/fold.h"
 #include "sched/predict/prediction.h"
-
-weft_error *predicted_run(runtime *runtime)
-{
-    const block *main = runtime->program->main;
-    const frame_slot *frame = runtime->frame;
-    for (size_t i = 0; i < main->input_count; i++)
-        if (frame[main->inputs[i]].value.tensor)
-            prediction_add_input(runtime->prediction, frame[main->inputs[i]].value.tensor);
-    for (size_t slot = pattern_of_input(runtime->program, 0);
-         slot < pattern_of_input(runtime->program, main->input_count); slot++)
-        if (frame[slot].value.tensor)
-            prediction_add_input(runtime->prediction, frame[slot].value.tensor);
-    weft_error *error = block_run(runtime, main);
-    prediction_note_gaps(runtime->prediction, error, runtime->has_guessed);
-    for (size_t i = 0; i < main->output_count && !error; i++)
-        if (frame[main->outputs[i]].value.tensor)
-            error = prediction_deliver(runtime->prediction, frame[main->outputs[i]].value.tensor);
-    return error;
-}
 
 weft_error *predicted_target(runtime *runtime, size_t slot, const node *output, tensor **created)
 {

@@ -5,9 +5,6 @@
 
 #include "sched/interp/interpreter.h"
 
-/* Runs the main block, whose inputs are in the frame. */
-weft_error *predicted_run(runtime *runtime);
-
 /* As runtime_call, for a callable that has its plan. No tape records it. */
 weft_error *predicted_call(runtime *runtime, callable *callable, const value *inputs,
                            value *outputs);

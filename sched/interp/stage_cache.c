@@ -5,8 +5,6 @@
 #include "sched/interp/admission.h"
 #include "sched/interp/call.h"
 #include "sched/interp/predicted_run.h"
-#include "sched/interp/region.h"
-#include "sched/interp/sequence.h"
 #include "sched/plan/fold.h"
 
 /* How many stages are kept that start at one place, for different shapes or assumptions. */
@@ -333,54 +331,16 @@ static weft_error *run_stage(runtime *runtime, cached_stage *cached)
     return error;
 }
 
-/* Empties the slots of this block that no statement from `next` on reads. */
-static void clear_dead(runtime *runtime, const block *block, const size_t *slots, size_t count,
-                       size_t next)
+weft_error *stage_run_next(runtime *runtime, stage_request *request, const stage **ran)
 {
-    for (size_t i = 0; i < count; i++) {
-        const slot *slot = &runtime->program->slots[slots[i]];
-        if (slot->owner == block && slot->last_use < (ptrdiff_t)next)
-            frame_clear(runtime, &slots[i], 1);
-    }
-}
-
-weft_error *block_run(runtime *runtime, const block *block)
-{
-    stage_request request = {runtime->program, block};
-    while (request.begin < block->statement_count) {
-        cached_stage *cached = NULL;
-        TRY(find_stage(runtime, &request, &cached));
-        cached->generation = runtime->generation;
-        TRY(run_stage(runtime, cached));
-        /* Only now can stages be trimmed without freeing the weights that this one shares. */
-        if (!runtime->tape_count && !runtime->options.ranks)
-            stages_trim(runtime);
-        const stage *stage = &cached->stage;
-        request.begin = stage->end;
-        request.answer_count = stage->ending == STAGE_ASKS ? request.answer_count + 1 : 0;
-        if (stage->ending == STAGE_AT_LIST_OP)
-            TRY(list_op_run(runtime, &block->statements[request.begin++]));
-        if (stage->ending != STAGE_AT_REGION)
-            continue;
-        const statement *region = &block->statements[request.begin++];
-        TRY(region_run(runtime, region));
-        clear_dead(runtime, block, region->outputs, region->output_count, request.begin);
-    }
-    return NULL;
-}
-
-weft_error *block_call(runtime *runtime, const block *block, value *inputs, value *outputs)
-{
-    for (size_t i = 0; i < block->input_count; i++) {
-        value input = inputs[i];
-        inputs[i] = (value){0};
-        TRY(frame_set(runtime, block->inputs[i], input));
-    }
-    TRY(block_run(runtime, block));
-    for (size_t i = 0; i < block->output_count; i++)
-        TRY(frame_get(runtime, block->outputs[i], &outputs[i]));
-    clear_dead(runtime, block, block->inputs, block->input_count, block->statement_count + 1);
-    clear_dead(runtime, block, block->outputs, block->output_count, block->statement_count + 1);
+    cached_stage *cached = NULL;
+    TRY(find_stage(runtime, request, &cached));
+    cached->generation = runtime->generation;
+    TRY(run_stage(runtime, cached));
+    /* Only now can stages be trimmed without freeing the weights that this one shares. */
+    if (!runtime->tape_count && !runtime->options.ranks)
+        stages_trim(runtime);
+    *ran = &cached->stage;
     return NULL;
 }
 

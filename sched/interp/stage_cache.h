@@ -1,13 +1,12 @@
-/* Runs a block of a program stage by stage, and caches the stages. Each place where a stage starts
- * has a list of them, for different shapes and assumptions. The runtime owns them all. */
+/* Finds, runs and caches stages. Each place where a stage starts has a list of them, for different
+ * shapes and assumptions. The runtime owns them all. */
 #pragma once
 
 #include "sched/interp/interpreter.h"
 
-/* Runs a block whose inputs are in the frame. Leaves its outputs there. */
-weft_error *block_run(runtime *runtime, const block *block);
-/* Runs a body on `inputs`, whose references it takes, and gives its outputs. */
-weft_error *block_call(runtime *runtime, const block *block, value *inputs, value *outputs);
+/* Runs the stage that starts at the request's statement, on the values in the frame. It lasts until
+ * the next stage runs. */
+weft_error *stage_run_next(runtime *runtime, stage_request *request, const stage **ran);
 /* Finds the stage that a body would start with on these inputs, without running it. Leaves
  * `*callable` alone unless that stage is the whole body. Both last while a tape does, and otherwise
  * until the body is run on other shapes. */

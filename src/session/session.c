@@ -4,11 +4,10 @@
 #include <string.h>
 
 #include "base/fork.h"
+#include "sched/control/block.h"
 #include "sched/engine/engine.h"
 #include "sched/exec/residence.h"
-#include "sched/interp/predicted_run.h"
 #include "sched/interp/sparse_values.h"
-#include "sched/interp/stage_cache.h"
 #include "sched/mpi/ranks.h"
 #include "src/io/tensor.h"
 #include "src/session/sparse_ports.h"
@@ -108,7 +107,7 @@ weft_error *session_run_dry(weft_session *session, runtime *runtime, const weft_
     weft_error *error = begin(session, runtime, inputs, input_count);
     if (!error)
         error = feed_explain(&session->inputs, inputs, input_count,
-                             runtime->prediction ? predicted_run(runtime)
+                             runtime->prediction ? block_predict_main(runtime)
                                                  : block_run(runtime, session->program->main));
     if (weft_error_code(error) == ERROR_STOPPED || runtime->has_guessed) {
         weft_error_free(error);

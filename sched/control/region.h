@@ -1,5 +1,5 @@
 /* Runs the statements with bodies that could not be lowered into a stage: If, SequenceMap and
- * Gradient here, and Loop and Scan through sched/interp/loop.h. */
+ * Gradient here, and Loop and Scan through sched/control/loop.h. */
 #pragma once
 
 #include "sched/interp/interpreter.h"

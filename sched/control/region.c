@@ -1,10 +1,10 @@
-#include "sched/interp/region.h"
+#include "sched/control/region.h"
 
 #include "graph/autodiff/reverse.h"
+#include "sched/control/block.h"
+#include "sched/control/loop.h"
 #include "sched/interp/builtins.h"
-#include "sched/interp/loop.h"
 #include "sched/interp/sparse_values.h"
-#include "sched/interp/stage_cache.h"
 #include "sched/interp/tape.h"
 
 weft_error *region_scalar(runtime *runtime, value value, weft_dtype dtype, const char *role,

@@ -6,7 +6,7 @@
  * that is run again has the same strides, and gives the same bits. */
 #pragma once
 
-#include "sched/interp/loop.h"
+#include "sched/control/loop.h"
 
 /* Sets the loop's `stride` and `unrolled`, if that pays. Call it before the first iteration. */
 weft_error *loop_unroll(loop_iterator *iterator);

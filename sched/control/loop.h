@@ -2,7 +2,7 @@
  * tasks are submitted as far ahead as the condition allows. */
 #pragma once
 
-#include "sched/interp/scan_stack.h"
+#include "sched/control/scan_stack.h"
 
 /* What all iterations share. Checkpoints keep it alive until the backward pass. */
 typedef struct loop {

@@ -1,10 +1,11 @@
-/* A loop in a predicted run (predicted_run.h), in time that does not grow with its trip count.
+/* A loop in a predicted run (sched/interp/predicted_run.h), in time that does not grow with its
+ * trip count.
  *
  * The first iterations and the last are simulated as they are, since they start and drain the
  * pipeline of tasks. A few in between stand for all the others, and count as often. */
 #pragma once
 
-#include "sched/interp/loop.h"
+#include "sched/control/loop.h"
 
 /* The most iterations of one loop that are simulated. */
 enum { MOST_SAMPLED_ITERATIONS = 260 };

@@ -1,8 +1,8 @@
-#include "sched/interp/scan_stack.h"
+#include "sched/control/scan_stack.h"
 
 #include <string.h>
 
-#include "sched/interp/loop_sample.h"
+#include "sched/control/loop_sample.h"
 #include "sched/interp/predicted_run.h"
 #include "sched/predict/prediction.h"
 

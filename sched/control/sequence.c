@@ -1,4 +1,4 @@
-#include "sched/interp/sequence.h"
+#include "sched/control/sequence.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "sched/interp/loop_sample.h"
+#include "sched/control/loop_sample.h"
 
 #include "sched/interp/predicted_run.h"
 #include "sched/predict/prediction.h"

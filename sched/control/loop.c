@@ -1,14 +1,14 @@
-#include "sched/interp/loop.h"
+#include "sched/control/loop.h"
 
 #include <inttypes.h>
 
+#include "sched/control/block.h"
+#include "sched/control/loop_checkpoint.h"
+#include "sched/control/loop_sample.h"
+#include "sched/control/loop_unroll.h"
+#include "sched/control/region.h"
 #include "sched/interp/builtins.h"
-#include "sched/interp/loop_checkpoint.h"
-#include "sched/interp/loop_sample.h"
-#include "sched/interp/loop_unroll.h"
-#include "sched/interp/region.h"
 #include "sched/interp/sparse_values.h"
-#include "sched/interp/stage_cache.h"
 
 static const block *body_of(const loop *loop)
 {

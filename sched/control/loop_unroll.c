@@ -1,4 +1,4 @@
-#include "sched/interp/loop_unroll.h"
+#include "sched/control/loop_unroll.h"
 
 #include "graph/passes/updates.h"
 #include "sched/interp/call.h"

@@ -1,4 +1,4 @@
-#include "sched/interp/loop_checkpoint.h"
+#include "sched/control/loop_checkpoint.h"
 
 #include <math.h>
 

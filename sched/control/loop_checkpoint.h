@@ -7,7 +7,7 @@
  * step runs the segment again by this same rule, so that one that does not fit is divided again. */
 #pragma once
 
-#include "sched/interp/loop.h"
+#include "sched/control/loop.h"
 
 /* Runs the remaining iterations, with checkpoints if a gradient is being taken and needs them. */
 weft_error *iterator_run(loop_iterator *iterator);
