@@ -43,7 +43,7 @@ typedef struct placement {
 /* Fails if an axis of the domain runs over several of x's. */
 static bool place_in(term_builder *builder, const node *x, const domain *places, placement *found)
 {
-    int64_t last[MAX_RANK];
+    int64_t last[MAX_RANK] = {0};
     for (int axis = 0; axis < x->shape.rank; axis++)
         last[axis] = found->start[axis] =
             places->offsets[0] / stride_of(x, axis) % x->shape.dims[axis];
