@@ -25,7 +25,8 @@ libcore_la_SOURCES += \
 	codelets/cpu/maps/ir.c \
 	codelets/cpu/maps/llvm.c \
 	codelets/cpu/maps/map.c \
-	codelets/cpu/maps/nest.c
+	codelets/cpu/maps/nest.c \
+	codelets/cpu/maps/plan.c
 
 libcore_la_SOURCES += \
 	codelets/cpu/fft/fft.c \

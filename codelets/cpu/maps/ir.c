@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "codelets/cpu/maps/forms.h"
-#include "codelets/cpu/maps/interpreter.h"
 #include "codelets/cpu/maps/llvm.h"
+#include "codelets/cpu/maps/plan.h"
 
 enum {
     MOST_LANES = IR_SLOT_BYTES / 8,
@@ -54,7 +54,7 @@ int ir_lanes(const nest *nest, const level_loops *level)
 {
     enum { LONG_PROGRAM = 16 };
     for (int i = 0; i < nest->instruction_count; i++)
-        if (!interpreter_loop(nest, &nest->program[i], level))
+        if (!instruction_loop(nest, &nest->program[i], level))
             return 0;
     bool is_strided = count_spaced(nest, SPACING_STRIDED) > 0;
     int64_t vectors = count_calls(nest, level)                 ? 8
@@ -269,7 +269,7 @@ static void put_call(ir_writer *writer, int value, const instruction *instructio
         store(writer, type_of(writer, argument), text_of("%%v%d", argument),
               text_of("%%slot%d", i));
     }
-    uintptr_t loop = (uintptr_t)interpreter_loop(writer->nest, instruction, writer->level);
+    uintptr_t loop = (uintptr_t)instruction_loop(writer->nest, instruction, writer->level);
     ir_text function = pointer(writer, parameters, text_of("%" PRIuPTR, loop));
     put(writer, "call void %s(i64 %%room, i64 %%slot0, i64 %%slot1, i64 %%slot2, i64 %d, i32 7)\n",
         function.text, writer->lanes);

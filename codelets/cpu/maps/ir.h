@@ -26,7 +26,7 @@ typedef int64_t ir_function(const ir_operand *operands, int64_t rows, int64_t co
 
 /* How many elements of a row the function takes at a time, or 0 if the nest can have none. */
 int ir_lanes(const nest *nest, const level_loops *level);
-/* An estimate to set against interpreter_time: the nanoseconds of a run, outside the loops that it
+/* An estimate to set against map_plan_time: the nanoseconds of a run, outside the loops that it
  * calls. It is infinite if there can be no function. */
 double ir_time(const nest *nest, const level_loops *level);
 /* Nests with one key have the same function, whatever their sizes. */

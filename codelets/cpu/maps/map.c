@@ -34,7 +34,7 @@ void map_release(void *given)
 /* A gain of under a fifth is within the error of the estimates, and counts as none. */
 static double estimate_saving(const prepared_nest *prepared, const level_loops *level)
 {
-    double interpreted = interpreter_time(prepared->plan, level);
+    double interpreted = map_plan_time(prepared->plan, level);
     double saving = interpreted - ir_time(prepared->nest, level);
     return 5 * saving > interpreted ? saving : 0;
 }
@@ -44,8 +44,8 @@ static weft_error *prepare_nests(map_state *state, kernel_setup *setup)
     prepared_nest *prepared = state->prepared;
     for (const nest *nest = state->nests; nest; nest = nest->next, prepared++) {
         prepared->nest = nest;
-        TRY(interpreter_plan(nest, state->level, &prepared->plan));
-        size_t bytes = interpreter_scratch_bytes(prepared->plan);
+        TRY(map_plan_create(nest, state->level, &prepared->plan));
+        size_t bytes = prepared->plan->scratch_bytes;
         setup->scratch_bytes = bytes > setup->scratch_bytes ? bytes : setup->scratch_bytes;
         if (state->mode == COMPILE_AUTO)
             prepared->saving = estimate_saving(prepared, state->level);
