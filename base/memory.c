@@ -69,10 +69,10 @@ void *memory_zeroed(size_t count, size_t size)
     return calloc(1, bytes ? bytes : 1);
 }
 
-/* This does not ask for huge pages: in a virtual machine, fresh ones can take five times as long to
- * fill. */
 /* Many systems give huge pages only on request. They spare a large tensor most of its page faults,
- * and reads by index most of their misses in the TLB. */
+ * and reads by index most of their misses in the TLB, though in a virtual machine fresh ones can be
+ * slower to fill. Only those wholly inside the block are asked for, so that no more is resident
+ * than a memory limit has counted. */
 static void ask_for_huge_pages(char *memory, size_t bytes)
 {
 #ifdef MADV_HUGEPAGE
