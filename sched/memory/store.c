@@ -1,5 +1,6 @@
 #include "sched/memory/store.h"
 
+#include <malloc.h>
 #include <starpu.h>
 
 #include "base/memory.h"
@@ -82,8 +83,23 @@ static void free_spare(host_memory *spare)
     memory_free(spare);
 }
 
+/* malloc keeps the pages of freed blocks of up to 32 MiB. Where tensors grow, the next ones do not
+ * fit those blocks, and the process would hold nearly twice the limit. */
+static void note_freed(store *store, size_t bytes)
+{
+    enum { LEAST_RETURNED = 4 << 20 };
+    store->freed_bytes += bytes;
+    if (store->freed_bytes < store->limit / 8 || store->freed_bytes < LEAST_RETURNED)
+        return;
+    store->freed_bytes = 0;
+#ifdef __GLIBC__
+    (void)malloc_trim(0);
+#endif
+}
+
 static void trim_spares(store *store, size_t wanted)
 {
+    size_t before = store->spare_bytes;
     for (size_t class = SIZE_CLASSES; class -- > 0 && store->spare_bytes > wanted;) {
         while (store->spare_memory[class] && store->spare_bytes > wanted) {
             host_memory *spare = store->spare_memory[class];
@@ -98,6 +114,7 @@ static void trim_spares(store *store, size_t wanted)
             tile_free(spare);
         }
     }
+    note_freed(store, before - store->spare_bytes);
 }
 
 void store_drop_spares(store *store)

@@ -28,6 +28,7 @@ typedef struct store {
     bool has_cuda;    /* among those devices */
     bool has_ranks;   /* so a handle has its tile's exact length, as its copy elsewhere does */
     size_t spare_bytes;
+    size_t freed_bytes; /* of spares, since malloc last gave pages back to the system */
     tile *spare[SIZE_CLASSES];
     host_memory *spare_memory[SIZE_CLASSES];
     tile *scratch[SIZE_CLASSES]; /* see tile_for_scratch */

@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from background import started, wait_until
 from command import PROGRAM, feed, files_under, floats, peak_bytes, refused, weft
+from library import SANITIZER_FLAGS
 from text_models import assert_close, counters, differentiate, run, write
 
 RUN = ("run", "model.onnx", "-o", "out")
@@ -109,6 +110,18 @@ def test_the_resident_size_stays_near_the_limit():
     y = np.load("out/y.npy").reshape(1024, 64, 512)
     assert_close(y.min(axis=0), centred(x), 1e-5)
     assert_close(y.max(axis=0), centred(x), 1e-5)
+
+
+@pytest.mark.skipif(bool(SANITIZER_FLAGS), reason="a sanitizer has its own malloc")
+def test_tensors_that_grow_leave_no_freed_pages_resident():
+    write("""m (float[n,k] x) => (float[] y) <int64 trips = {24}, bool go = {1}> {
+        z = Loop (trips, go, x) <body = b (int64 i, bool c, float[] s) => (bool d, float[] r) {
+            d = Identity (c)  e = Concat <axis = 0> (s, x)  r = Softmax <axis = 0> (e) }>
+        y = ReduceSum <keepdims = 0> (z)
+    }""")
+    words = [*RUN, "--memory-limit", "100M", "--workers", 2, "--devices", "cpu"]
+    program, whole = (peak_bytes(*words, *feed(x=floats(rows, 512))) for rows in (20, 600))
+    assert whole - program < 125 * MIB
 
 
 @pytest.mark.parametrize("output", ["out", "new/folders", "out.npz"])
