@@ -59,6 +59,17 @@ def test_tiny_eigenproblems_that_are_hard(scale):
     assert_close(got["v"] * (got["w"] / scale)[:, None] @ got["v"].mT, a, 1e-14)
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [(np.float32, 1e-9), (F64, 1e-20)])
+def test_small_eigenvalues_beside_large_ones_keep_their_digits(dtype, scale):
+    """As of a covariance whose variables have different units."""
+    large, small = definite(9, n=2), scale * definite(9, n=3)
+    a = np.zeros((9, 5, 5), dtype)
+    a[:, :2, :2], a[:, 2:, 2:] = large, small
+    got = run(model("w, v = @Eigh(a)", "w", dtype), a=a, b=a)["w"]
+    expected = np.concatenate([LA.eigvalsh(small), LA.eigvalsh(large)], axis=1)
+    np.testing.assert_allclose(got, expected, rtol=20 * np.finfo(dtype).eps)
+
+
 def with_bad_matrix(batch, n, place, value):
     """Row and column n - 2 of one matrix are 0, apart from the diagonal."""
     a = definite(*batch, n=n)

@@ -292,22 +292,27 @@ static void TYPED(rotate)(VECTOR *a, VECTOR *vectors, int64_t n, int64_t p, int6
     }
 }
 
+/* The lanes in which element (q, p) is more than rounding error beside either of its diagonal
+ * elements. A bound from the whole matrix would leave a block of small elements unsolved. */
+static inline MASK TYPED(is_coupled)(const VECTOR *a, int64_t n, int64_t p, int64_t q)
+{
+    VECTOR size = TYPED(magnitude)(a[q * n + p]);
+    return IS(size > TYPED(magnitude)(a[p * n + p]) * (EPSILON / 4)) |
+           IS(size > TYPED(magnitude)(a[q * n + q]) * (EPSILON / 4));
+}
+
 /* Returns the lanes that have not converged. One that has is left as it is by later sweeps. */
 static MASK TYPED(diagonalise)(VECTOR *a, VECTOR *vectors, int64_t n, MASK failed)
 {
     enum { MOST_SWEEPS = 50 };
-    VECTOR negligible = {0};
-    for (int64_t i = 0; i < n * n; i++) {
-        negligible = TYPED(larger)(TYPED(magnitude)(a[i]), negligible);
+    for (int64_t i = 0; i < n * n; i++)
         vectors[i] = ALL(i % (n + 1) == 0);
-    }
-    negligible *= EPSILON / 8;
     MASK has_turned = ~failed;
     for (int sweep = 0; sweep < MOST_SWEEPS && TYPED(lanes_where)(has_turned); sweep++) {
         has_turned = (MASK){0};
         for (int64_t p = 0; p < n; p++)
             for (int64_t q = p + 1; q < n; q++) {
-                MASK turns = IS(TYPED(magnitude)(a[q * n + p]) > negligible) & ~failed;
+                MASK turns = TYPED(is_coupled)(a, n, p, q) & ~failed;
                 if (TYPED(lanes_where)(turns))
                     TYPED(rotate)(a, vectors, n, p, q, turns);
                 has_turned |= turns;
