@@ -169,6 +169,17 @@ def test_a_damaged_file_names_the_cause(changes, message):
     refused("run", *words, "-o", "out", naming=[message])
 
 
+def test_a_sparse_result_does_not_replace_a_file_that_is_read():
+    path, given = differentiate(model(PRODUCT), "y", "A"), matrix(40, 30, 300)
+    Path("out").mkdir()
+    scipy.sparse.save_npz("out/A_grad.npz", given)
+    words = "run", path, "-i", "A=out/A_grad.npz", *feed(x=np.ones(30)), "-o", "out"
+    refused(*words, naming=["out/A_grad.npz", "would write over"])
+    assert np.array_equal(outputs()["A_grad"].data, given.data)
+    weft(*words, "--overwrite")
+    assert np.array_equal(outputs()["A_grad"].data, np.ones(given.nnz))
+
+
 def test_a_file_with_a_wrong_checksum():
     scipy.sparse.save_npz("bad.npz", matrix(40, 30, 300), compressed=False)
     contents = bytearray(Path("bad.npz").read_bytes())

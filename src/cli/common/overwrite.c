@@ -150,6 +150,12 @@ static void add_model_written(file_roles *files, const char *path)
     free(real);
 }
 
+/* Only the run shows whether a gradient is sparse, so a sparse file of its name is the sign. */
+static bool may_write_sparse(const weft_port *port, const char *path)
+{
+    return port->is_sparse || (*id_of(path).text && weft_is_sparse_file(path));
+}
+
 static void add_outputs(file_roles *files, const arguments *arguments, const weft_model *model)
 {
     const char *folder = flag_value(arguments, FLAG_FOLDER);
@@ -163,6 +169,9 @@ static void add_outputs(file_roles *files, const arguments *arguments, const wef
     const char *format = flag_value(arguments, FLAG_FORMAT);
     weft_binding *usual = folder_paths(folder, format ? format : "npy", &outputs);
     weft_binding *others = folder_paths(folder, "pb", &outputs);
+    for (size_t i = 0; i < outputs.count; i++)
+        outputs.items[i].tensor.dtype = WEFT_SPARSE;
+    weft_binding *sparse = folder_paths(folder, format ? format : "npy", &outputs);
     for (size_t i = 0; i < outputs.count; i++) {
         char *role = text_format("output '%s'", outputs.items[i].name);
         const weft_port *port = ports[i];
@@ -171,8 +180,11 @@ static void add_outputs(file_roles *files, const arguments *arguments, const wef
             add_written(files, usual[i].name, role);
         if (port->is_sequence || (may_be_other && strcmp(usual[i].name, others[i].name) != 0))
             add_written(files, others[i].name, role);
+        if (strcmp(usual[i].name, sparse[i].name) != 0 && may_write_sparse(port, sparse[i].name))
+            add_written(files, sparse[i].name, role);
         free(role);
     }
+    folder_free_paths(sparse, outputs.count);
     folder_free_paths(others, outputs.count);
     folder_free_paths(usual, outputs.count);
     free((void *)ports);
