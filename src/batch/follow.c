@@ -155,6 +155,10 @@ static bool have_like_parameters(const row_walk *walk, const node *a, const node
     if (has_start && row_axis != NO_AXIS && scaled.step[row_axis] == 1)
         scaled.start[row_axis] =
             scaled.start[row_axis] / walk->probes[SECOND]->rows * walk->probes[FIRST]->rows;
+    /* The batch's shape is there only to name a matrix in a message. */
+    if (primitive_is_panel((primitive)a->kind) ||
+        (a->kind >= NODE_SOLVE && a->kind <= NODE_CHOLESKY_ADJOINT))
+        memcpy(scaled.panel.batch, a->parameters->panel.batch, sizeof scaled.panel.batch);
     return digest_equal(digest_of(a->parameters, sizeof scaled), digest_of(&scaled, sizeof scaled));
 }
 
