@@ -238,8 +238,16 @@ def for_onnxruntime(path, newest_opset=26, newest_ir=13):
     return model.SerializeToString()
 
 
+def has_inverse_real_dft(path):
+    transforms = (node for node in onnx.load(path).graph.node if node.op_type == "DFT")
+    return any({"inverse", "onesided"} <= {a.name for a in n.attribute if a.i} for n in transforms)
+
+
 def matches_onnxruntime(path):
-    """False where ONNX Runtime has no kernel, or not yet the opset."""
+    """False where ONNX Runtime has no kernel, or not yet the opset. It takes a model's own inverse
+    one-sided DFT, which an export keeps, for half of a complex one."""
+    if has_inverse_real_dft(path):
+        return False
     inputs = {f.stem[6:]: np.load(f) for f in path.parent.glob("input-*")}
     try:
         got = in_onnxruntime(for_onnxruntime(path), **inputs)
