@@ -62,7 +62,7 @@ SPECIALISED void TYPED(move_singly)(const TYPED(move) * move, T *const *lines, i
 #define ELEMENT_OF_LINE(lane, offset) lines[lane][offset]
     int64_t offset = j * move->strip.stride;
     if (!move->stores) {
-        *TYPED(input_at)(move, j) = (VECTOR){EACH_LANE(ELEMENT_OF_LINE, offset)};
+        *TYPED(input_at)(move, j) = (VECTOR){LANE_LIST(ELEMENT_OF_LINE, offset)};
         return;
     }
     VECTOR result = TYPED(result_at)(move, j, 0);

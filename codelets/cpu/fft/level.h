@@ -19,13 +19,13 @@
 #define LIST_4(f, i, n) LIST_2(f, i, n), LIST_2(f, (i) + 2, n)
 #define LIST_8(f, i, n) LIST_4(f, i, n), LIST_4(f, (i) + 4, n)
 #define LIST_16(f, i, n) LIST_8(f, i, n), LIST_8(f, (i) + 8, n)
-#define EACH_LANE(f, n) JOIN(LIST, LANES)(f, 0, n)
+#define LANE_LIST(f, n) JOIN(LIST, LANES)(f, 0, n)
 
 /* The vector whose lane i is lane f(i, n) of a and b, end to end. */
 #ifdef __clang__
-#define SHUFFLE(a, b, f, n) __builtin_shufflevector(a, b, EACH_LANE(f, n))
+#define SHUFFLE(a, b, f, n) __builtin_shufflevector(a, b, LANE_LIST(f, n))
 #else
-#define SHUFFLE(a, b, f, n) __builtin_shuffle(a, b, (TYPED(mask)){EACH_LANE(f, n)})
+#define SHUFFLE(a, b, f, n) __builtin_shuffle(a, b, (TYPED(mask)){LANE_LIST(f, n)})
 #endif
 
 #define T float

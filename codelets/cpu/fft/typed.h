@@ -6,7 +6,7 @@ typedef INTEGER TYPED(mask) __attribute__((vector_size(LANES * sizeof(T))));
 #define VECTOR TYPED(vector)
 
 #define SAME(lane, value) (value)
-#define SPLAT(value) ((VECTOR){EACH_LANE(SAME, value)})
+#define SPLAT(value) ((VECTOR){LANE_LIST(SAME, value)})
 
 #include "codelets/cpu/fft/butterfly.h"
 #include "codelets/cpu/fft/lanes.h"
