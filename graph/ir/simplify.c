@@ -67,14 +67,55 @@ static const node *first_source(const node *x)
     return node_behind_views(x);
 }
 
-/* Whether x is a tensor with a border of its own elements, or a roll of one. */
+/* A wider border is for a stencil of more points than one step could read in two parts each. */
+static bool has_thin_border(const node *x)
+{
+    enum { MOST_BORDER = 4 }; /* on both sides together */
+    int axis = node_axis(x);
+    bool has = false;
+    for (int i = 0; i < x->input_count; i++)
+        has |= x->shape.dims[axis] - x->inputs[i]->shape.dims[axis] <= MOST_BORDER;
+    return has;
+}
+
+/* Whether x is a tensor with a thin border of its own elements, or a short roll of one. */
 static bool is_self_padded(const node *x)
 {
     bool is = x->kind == NODE_CONCAT && x->input_count <= 3 && !x->constant &&
-              !x->cyclic.tile_rows && !x->parameters->is_row_major;
+              !x->cyclic.tile_rows && !x->parameters->is_row_major && has_thin_border(x);
     for (int i = 1; i < x->input_count && is; i++)
         is = first_source(x->inputs[i]) == first_source(x->inputs[0]);
     return is;
+}
+
+/* In how many of a nest's concats a slice meets several parts, on its way to the largest. */
+static int borders_crossed(const node *slice)
+{
+    extent wanted[MAX_RANK];
+    for (int axis = 0; axis < slice->shape.rank; axis++) {
+        int64_t first = slice->parameters->start[axis];
+        int64_t last = first + (slice->shape.dims[axis] - 1) * slice->parameters->step[axis];
+        wanted[axis] = (extent){min_int(first, last), max_int(first, last) + 1};
+    }
+    int count = 0;
+    const node *x = slice->inputs[0];
+    for (int depth = 0; depth < MAX_RANK && x->kind == NODE_CONCAT; depth++) {
+        const node *joined = x;
+        int axis = node_axis(joined);
+        extent left = wanted[axis], largest = {0};
+        for (int i = 0; i < joined->input_count; i++) {
+            int64_t length = joined->inputs[i]->shape.dims[axis];
+            extent own = extent_meet(left, (extent){0, length});
+            if (extent_length(own) > extent_length(largest)) {
+                largest = own;
+                x = joined->inputs[i];
+            }
+            left = (extent){left.begin - length, left.end - length};
+        }
+        count += extent_length(largest) < extent_length(wanted[axis]);
+        wanted[axis] = largest;
+    }
+    return count;
 }
 
 /* As emit_slice, but a slice of a slice is one. */
@@ -89,12 +130,13 @@ static node *slice_source(node *x, node_parameters slice, const weft_shape *shap
 }
 
 /* Takes a slice of a padded tensor from the tensor itself. A stencil's adjoint then adds each term
- * straight to that tensor's cotangent, and has no border to fold back along each axis in turn. */
+ * straight to that tensor's cotangent, and has no border to fold back along each axis in turn.
+ * Each border that a slice crosses doubles its parts, so a diagonal shift is left as it is. */
 static node *slice_through_border(const node *draft)
 {
     const node *padded = draft->inputs[0];
     int axis = node_axis(padded), count = 0;
-    if (draft->parameters->step[axis] != 1)
+    if (draft->parameters->step[axis] != 1 || borders_crossed(draft) > 1)
         return NULL;
     node *parts[MAX_INPUTS] = {0};
     extent wanted = {draft->parameters->start[axis]};
@@ -128,6 +170,10 @@ node *rewrite_simplify(const node *draft)
         return emit_broadcast(draft->inputs[0]->inputs[0], &draft->shape);
     case NODE_TRANSPOSE:
         return join_transposes(draft);
+    case NODE_SLICE: /* a shift that is taken one axis at a time may end up crossing one border */
+        return !draft->cyclic.tile_rows && is_self_padded(draft->inputs[0]->inputs[0])
+                   ? slice_source(draft->inputs[0], *draft->parameters, &draft->shape)
+                   : NULL;
     default:
         return NULL;
     }

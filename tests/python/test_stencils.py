@@ -1,5 +1,7 @@
 """Fusion through slices, pads and concats, and blocks that overlap."""
 
+import itertools
+
 import numpy as np
 import onnxruntime as ort
 import pytest
@@ -46,6 +48,45 @@ def check_against_plain(model, **inputs):
     plain = run(gradient, "--rewrites", "off", **inputs)
     for name, value in run(gradient, **inputs).items():
         assert_close(value, plain[name], 1e-5)
+
+
+def write_slices(nodes, slices, border=0):
+    """`slices` gives each name its source, starts and ends."""
+    constants = {"border": np.full(6, border)}
+    for name, (source, starts, ends) in slices.items():
+        constants |= {f"{name}_from": np.array(starts), f"{name}_to": np.array(ends)}
+        nodes = nodes.replace(f"[{name}]", f"{name} = Slice({source}, {name}_from, {name}_to)")
+    return write(f"g (float[] x) => (float[] y) {{ {nodes} }}", **constants)
+
+
+@pytest.mark.parametrize(
+    ("mode", "border", "shifts"),
+    [
+        ("wrap", 1, list(itertools.product([-1, 0, 1], repeat=3))),
+        ("edge", 1, list(itertools.product([-1, 0, 1], repeat=3))),
+        ("wrap", 4, [k * axis for axis in np.eye(3, dtype=int) for k in range(-4, 5) if k]),
+    ],
+)
+def test_a_stencil_of_many_points_reads_one_padded_copy(mode, border, shifts):
+    corners = np.array(shifts) + border
+    slices = {f"s{i}": ("p", corner, corner + 32) for i, corner in enumerate(corners)}
+    taken = " ".join(f"[{name}]" for name in slices)
+    nodes = f'p = Pad<mode = "{mode}">(x, border) {taken} y = Sum({", ".join(slices)})'
+    model, x = write_slices(nodes, slices, border), floats(32, 32, 32)
+    assert counters(model, "--workers", 1, x=x)["steps"] <= 12
+    check_against_plain(model, x=x)
+
+
+def test_rolls_in_a_row_take_steps_in_proportion():
+    count, nodes, slices = 60, "r0 = Identity(x)", {}
+    for i in range(count):
+        cut, whole = np.eye(3, dtype=np.int64)[i % 3] * (1 + i * i % 7), np.full(3, 64)
+        slices[f"a{i}"] = (f"r{i}", cut, whole)
+        slices[f"b{i}"] = (f"r{i}", 0 * whole, np.where(cut, cut, whole))
+        nodes += f" [a{i}] [b{i}] r{i + 1} = Concat<axis = {i % 3}>(a{i}, b{i})"
+    model, x = write_slices(f"{nodes} y = Sin(r{count})", slices), floats(64, 64, 64)
+    assert counters(model, "--workers", 1, x=x)["steps"] <= 3 * count
+    check_against_plain(model, x=x)
 
 
 @pytest.mark.parametrize(
