@@ -4,6 +4,7 @@
 
 enum {
     MOST_VALUES = 64,       /* of one node; planning takes time in proportion */
+    MOST_IN_PROGRAM = 1024, /* values; moves have no other limit, and each value is searched for */
     SHORTEST_RUN = 12,      /* of a concat's parts, in elements: vector loops need as many */
     LEAST_PIECEWISE = 1024, /* elements; fewer are quicker copied than taken piece by piece */
     MOST_DEVICE_RANK = 4
@@ -69,10 +70,11 @@ static fused_value *value_in(layout *layout, fused_program *program, node *x, co
     program_contents *contents = &program->contents;
     map = is_one_number(x) && node_count(program->root.x) > 1 ? NULL : map;
     for (fused_value *value = contents->values; value; value = value->next_in_program)
-        if (value->x == x && (value->map == map || !memcmp(value->map, map, sizeof *map)))
+        if (value->x == x && (!map || !memcmp(value->map, map, sizeof *map)))
             return value;
     fused_value *value = graph_alloc(layout->graph, 1, sizeof *value);
     *value = (fused_value){x, program, map, .next_in_program = contents->values};
+    contents->value_count++;
     contents->operand_count++;
     return contents->values = value;
 }
@@ -139,7 +141,8 @@ static bool is_within_limits(const layout *layout, const fused_program *program)
     const program_contents *contents = &program->contents;
     int most_inputs = layout->graph->settings.has_accelerators ? MAX_INPUTS : MAX_OPERANDS - 1;
     int widenings = layout->half_targets ? MAX_INPUTS : 0;
-    return contents->instruction_count + widenings <= MAX_INSTRUCTIONS &&
+    return contents->value_count <= MOST_IN_PROGRAM &&
+           contents->instruction_count + widenings <= MAX_INSTRUCTIONS &&
            contents->operand_count + __builtin_popcountll(contents->zeros) <= most_inputs &&
            (!contents->sides ||
             (piece_count(contents) <= MAX_PIECES && can_be_piecewise(layout, program->root.x)));

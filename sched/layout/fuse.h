@@ -23,6 +23,7 @@ struct fused_value {
 /* What a program holds so far. The lists only grow at their heads, so a copy can undo a change. */
 typedef struct program_contents {
     fused_value *values;
+    int value_count;
     fused_value *members;                 /* each before its readers */
     struct patch_side *sides;             /* of the patches, within the result */
     int instruction_count, operand_count; /* upper bounds */

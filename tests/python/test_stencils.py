@@ -89,6 +89,18 @@ def test_rolls_in_a_row_take_steps_in_proportion():
     check_against_plain(model, x=x)
 
 
+def test_a_step_takes_in_a_bounded_number_of_moves():
+    count, nodes, slices = 400, "r0 = Identity(x)", {}
+    for i in range(count):
+        slices[f"a{i}"] = (f"r{i}", [5 + i % 7], [30])
+        slices[f"b{i}"] = (f"r{i}", [0], [5 + i % 7])
+        nodes += f" [a{i}] [b{i}] r{i + 1} = Concat<axis = 0>(a{i}, b{i})"
+    model, x = write_slices(f"{nodes} y = Neg(r{count})", slices), floats(30, 64)
+    assert counters(model, "--workers", 1, x=x)["steps"] > 1
+    shift = sum(5 + i % 7 for i in range(count))
+    assert np.array_equal(run(model, x=x)["y"], -np.roll(x, -shift, 0))
+
+
 @pytest.mark.parametrize(
     ("node", "shape", "filters"),
     [
