@@ -109,7 +109,8 @@ def compare(
     subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
     speedups = {}
     for peer in problem.peers:
-        error = check_outputs(*(np.load(folder / f"{r}.npz") for r in ("weft", peer)), TOLERANCE)
+        got, expected = (dict(np.load(folder / f"{r}.npz")) for r in ("weft", peer))
+        error = check_outputs(got, expected, TOLERANCE)
         sides = samples["weft"], samples[peer]
         ratios = [theirs.seconds / ours.seconds for ours, theirs in zip(*sides, strict=True)]
         times = [statistics.median(s.seconds for s in side) for side in sides]

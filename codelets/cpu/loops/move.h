@@ -103,9 +103,10 @@ static void TYPED(copy)(void *target, const void *source, const walk_axis *rows,
         for (int64_t i = 0; i < rows->length; i++)
             TYPED(fill_run)(to + i * rows->strides[TO], from[i * rows->strides[FROM]], count);
     } else if (dense && columns->strides[FROM] == 2 && count > LANES) {
-        for (int64_t i = 0; i < rows->length; i++)
-            TYPED(take_alternate)
-            (to + i * rows->strides[TO], from + i * rows->strides[FROM], count);
+        for (int64_t i = 0; i < rows->length; i++) {
+            const T *row = from + i * rows->strides[FROM];
+            TYPED(take_alternate)(to + i * rows->strides[TO], row, count);
+        }
     } else if (dense && rows->strides[FROM] == 1 && rows->length >= 4 && count >= 4) {
         TYPED(copy_transposed)(to, from, *rows, *columns);
     } else if (dense && rows->strides[FROM] == 1 && rows->strides[TO] == 3 && count == 3) {
