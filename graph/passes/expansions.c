@@ -3,10 +3,13 @@
 enum {
     LARGE_COUNT = 1 << 15,
     GROWTH = 16,
-    /* A product is taken as maps and a sum if a side is short. A longer side makes those slower
-     * than a product's own kernel, which pays only where that would have to store its matrix. */
+    /* As maps and a sum, a product takes 3 times as long as in its own kernel if a side is short,
+     * and up to 9 times if that is narrow. So it is taken so only where it has the look of pairs,
+     * whose matrix would be large, and not that of a network's layer. */
     NARROW_SIDE = 32,
-    LONG_SIDE = 2048
+    LONG_SIDE = 1024,
+    VAST_SIDE = 4096,
+    MOST_ASPECT = 4
 };
 
 static expansion_note *note_of(const expansions *found, const node *x)
@@ -60,13 +63,13 @@ double node_work(const node *x)
 static bool is_narrow_product(const node *x)
 {
     int64_t sides[] = {x->shape.dims[x->shape.rank - 2], last_length(x), last_length(x->inputs[0])};
-    int short_count = 0, narrow_count = 0, long_count = 0;
-    for (size_t i = 0; i < COUNT_OF(sides); i++) {
-        short_count += sides[i] <= SHORT_AXIS;
-        narrow_count += sides[i] <= NARROW_SIDE;
-        long_count += sides[i] >= LONG_SIDE;
-    }
-    return short_count || (narrow_count && long_count == 2);
+    int64_t least = min_int(min_int(sides[0], sides[1]), sides[2]);
+    int64_t most = max_int(max_int(sides[0], sides[1]), sides[2]);
+    int64_t middle = sides[0] + sides[1] + sides[2] - least - most;
+    if (least <= SHORT_AXIS)
+        return middle <= SHORT_AXIS || middle >= LONG_SIDE;
+    return least <= NARROW_SIDE && middle >= VAST_SIDE && most < MOST_ASPECT * middle &&
+           !x->inputs[1]->constant;
 }
 
 /* Whether a concat or an embed moves its parts along short axes alone. */

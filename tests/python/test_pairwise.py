@@ -182,14 +182,26 @@ def test_a_gradient_keeps_nothing_for_each_pair(name):
 
 
 def test_distances_by_a_wider_product():
-    shapes = [(2100, 8), (2050, 8), (2050, 5)]
+    shapes = [(4200, 8), (4100, 8), (4100, 5)]
     arrays, path = draw(shapes), differentiate(model(BY_PRODUCT), "y", "x,z,w")
 
     def misfit(x, z, w):
         return ((-torch.cdist(x, z).square()).exp() @ w).square().sum()
 
     expect(run(path, **arrays), with_gradients(misfit, arrays))
-    assert planned_peak(path, shapes, "--workers", 2) < 2 * 2100 * 2050
+    assert planned_peak(path, shapes, "--workers", 2) < 2 * 4200 * 4100
+
+
+@pytest.mark.parametrize(
+    ("inputs", "hidden", "outputs"), [(16, 4096, 4), (3, 128, 3), (32, 2048, 9)]
+)
+def test_a_narrow_network_keeps_its_products(inputs, hidden, outputs):
+    """As maps and sums they would take up to nine times as long."""
+    text = "m (float[] x) => (float[] y) { p = MatMul(x, w) h = Relu(p) y = MatMul(h, v) }"
+    w, v = np.ones((inputs, hidden), np.float32), np.ones((hidden, outputs), np.float32)
+    words = [f"--shape=x=16384x{inputs}", "--json", "--gpus", 1]
+    plan = json.loads(weft("plan", write(text, w=w, v=v), *words).stdout)
+    assert plan["steps"] == 2 * plan["tasks"]
 
 
 @pytest.mark.parametrize("flags", [["--tile", 50], ["--random-grids", 1], ["--reproducible"]])
