@@ -350,9 +350,11 @@ def test_dropout_drops_anew_in_each_step_and_not_in_validation():
     words = ["train", "model.onnx", *feed(x=np.ones((40, 100), np.float32))]
     np.save("zeros.npy", np.zeros((40, 100)))
     words += ["--target", "zeros.npy", "--validation", "x.npy", "--validation-target", "zeros.npy"]
+    # Two draws drop equally many in 1% of the seeds.
+    words += ["--seed", 1]
     weft(*words, "--loss", "mse", "--lr", 0, "--batch", 20, "--epochs", 2, "--log=log.csv", "-oout")
     losses = np.array(column("loss"), float)
-    assert len(set(losses)) > 2
+    assert len(set(losses)) == 4
     np.testing.assert_allclose(losses, 2, atol=0.2)
     assert column("validation_loss") == ["", "1", "", "1"]
 
