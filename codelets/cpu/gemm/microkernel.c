@@ -53,7 +53,10 @@ INLINE void multiply_with(block_routine *const routines[], const panel_product *
 #define BLOCKS_IN_16(X) TALL_BLOCKS(X, 1) SHORT_BLOCKS(X, 2)
 #define BLOCKS_IN_32(X) TALL_BLOCKS(X, 1) TALL_BLOCKS(X, 2) SHORT_BLOCKS(X, 3) SHORT_BLOCKS(X, 4)
 
+#define UNFUSED(a, b, sum) ((a) * (b) + (sum))
+
 #define LEVELLED(name) name##_baseline
+#define FUSED(suffix) UNFUSED
 #define TARGET
 #define WORDS four_words
 #define PANEL_VECTORS 2
@@ -62,6 +65,7 @@ INLINE void multiply_with(block_routine *const routines[], const panel_product *
 
 #ifdef HAVE_X86_64
 #define LEVELLED(name) name##_avx2
+#define FUSED(suffix) _mm256_fmadd_##suffix
 #define TARGET TARGET_AVX2
 #define WORDS __m256
 #define PANEL_VECTORS 2
@@ -69,6 +73,7 @@ INLINE void multiply_with(block_routine *const routines[], const panel_product *
 #include "codelets/cpu/gemm/microkernel_level.h"
 
 #define LEVELLED(name) name##_avx512
+#define FUSED(suffix) _mm512_fmadd_##suffix
 #define TARGET TARGET_AVX512
 #define WORDS __m512
 #define PANEL_VECTORS 4

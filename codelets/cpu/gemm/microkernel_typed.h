@@ -1,5 +1,6 @@
 /* A template: the micro-kernel for the element type T, named by TYPED(). BITS is the integer type
- * of T's size. microkernel_level.h says what else it needs. */
+ * of T's size, and MULTIPLY_ADD works on vectors of T. microkernel_level.h says what else it needs.
+ */
 
 typedef T TYPED(vector) __attribute__((vector_size(sizeof(WORDS)), aligned(sizeof(T)), may_alias));
 /* Sums have the plain type. With the other, GCC shuffles them between registers at every term. */
@@ -8,6 +9,11 @@ typedef BITS TYPED(mask) __attribute__((vector_size(sizeof(WORDS))));
 
 #define VECTOR TYPED(vector)
 #define LANES ((int64_t)(sizeof(WORDS) / sizeof(T)))
+
+TARGET INLINE TYPED(sum) TYPED(broadcast)(T x)
+{
+    return x - (TYPED(sum)){0};
+}
 
 /* NaN is not below zero, so it stays. */
 TARGET INLINE VECTOR TYPED(relu)(VECTOR x)
@@ -113,9 +119,11 @@ TARGET INLINE void TYPED(sum_block)(TYPED(sum) sums[][PANEL_VECTORS], int rows, 
             /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may pass the end of the weights */
             __builtin_prefetch((const void *)run->ahead, 0, 2);
             run->ahead += run->pace;
-            UNROLLED (row, rows)
+            UNROLLED (row, rows) {
+                TYPED(sum) factor = TYPED(broadcast)(((const T *)sources[row])[at]);
                 UNROLLED (i, vectors)
-                    sums[row][i] += ((const T *)sources[row])[at] * panel[i];
+                    sums[row][i] = MULTIPLY_ADD(factor, panel[i], sums[row][i]);
+            }
             at += a->column_stride;
             panel += vectors;
         } while (panel != end);
@@ -205,4 +213,5 @@ static const microkernel TYPED(microkernel) = {
 #undef VECTOR
 #undef T
 #undef BITS
+#undef MULTIPLY_ADD
 #undef TYPED
