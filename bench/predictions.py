@@ -152,6 +152,7 @@ PRIMITIVES = {
         Case("y = LayerNormalization(x, w)", ODD, "float64", w=ODD[1:]),
     ],
     "attention": each(ATTENTION, (12, 512, 64), (512, 32, 16), ((4, 256, 64), "float64")),
+    "fft": each("y = DFT(x)", (512, 1024, 2), (300, 1000, 2), ((2048, 256, 2), "float64")),
     "cholesky": each("y = ai.weft.Cholesky(x)", *MATRICES),
     "substitute": each("y = ai.weft.TriangularSolve(x, x)", *MATRICES),
     "lu": each("s, y = ai.weft.SlogDet(x)", *MATRICES),
@@ -242,7 +243,7 @@ def ask(weft: str, command: str, words: list[str], workers: int) -> dict[str, An
 def measure_core(weft: str, words: list[str]) -> list[str]:
     """The flags that describe a core as `weft plan` measures it now."""
     report = ask(weft, "plan", [*words, "--ranks", "1"], 1)
-    return [f"--core-gflops={report['core_gflops']}", f"--core-gbytes={report['core_gbytes']}"]
+    return [f"--core-{name}={report[f'core_{name}']}" for name in ("gflops", "isa", "gbytes")]
 
 
 def compare(weft: str, words: list[str], workers: int, core: list[str]) -> tuple[float, ...]:

@@ -613,7 +613,8 @@ typedef struct weft_cluster {
      * for the sum of theirs and its GPUs' links, up to 200 GB/s. */
     double core_bytes_per_second, memory_bytes_per_second;
     const weft_gpus *gpus; /* of each rank, or NULL */
-    uint64_t reserved[5];
+    const char *isa;       /* the cores' vector level, as weft_machine names it; NULL is avx512 */
+    uint64_t reserved[4];
 } weft_cluster;
 
 typedef struct weft_rank_forecast {

@@ -28,9 +28,11 @@ static rates sped_up(rates rates, double factor)
     return rates;
 }
 
-rates core_rates(double flops_per_nanosecond)
+rates core_rates(double flops_per_nanosecond, vector_level level)
 {
-    return sped_up(nominal_core, flops_per_nanosecond / nominal_core.product_flops);
+    rates core = sped_up(nominal_core, flops_per_nanosecond / nominal_core.product_flops);
+    core.vector_bytes = 16 << level;
+    return core;
 }
 
 double load_time(load load, rates rates)

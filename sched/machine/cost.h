@@ -40,12 +40,13 @@ typedef struct rates {
     double memory_bytes;  /* that memory delivers meanwhile */
     double wide_slowdown; /* of arithmetic on 8-byte elements */
     double call_overhead;
+    double vector_bytes; /* of a core */
 } rates;
 
 extern const rates nominal_core;
 
 /* A core whose float32 products have this speed. Its memory is the nominal core's. */
-rates core_rates(double flops_per_nanosecond);
+rates core_rates(double flops_per_nanosecond, vector_level level);
 double load_time(load load, rates rates);
 /* The planner's measure of work: the time on the nominal core, less the overhead of calls. */
 double load_work(load load);

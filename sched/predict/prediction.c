@@ -1,6 +1,7 @@
 #include "sched/predict/prediction.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "sched/memory/in_flight.h"
 #include "sched/predict/delivery.h"
@@ -80,6 +81,15 @@ static void forget(prediction *prediction, bool all)
     }
 }
 
+/* The vector level of a cluster's cores, or -1 if none has the name that it gives. */
+static int level_of(const weft_cluster *cluster)
+{
+    int level = VECTOR_AVX512;
+    while (cluster->isa && level >= 0 && strcmp(cluster->isa, vector_level_name(level)) != 0)
+        level--;
+    return level;
+}
+
 weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *options,
                                    described_gpus *gpus)
 {
@@ -88,6 +98,10 @@ weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *op
         !(cluster->core_bytes_per_second >= 0) || !(cluster->memory_bytes_per_second >= 0))
         return error_new(WEFT_INVALID, "a cluster needs from 1 to %d ranks, and speeds above 0",
                          MOST_RANKS);
+    if (level_of(cluster) < 0)
+        return error_new(WEFT_INVALID,
+                         "a core's vector level is baseline, avx2 or avx512, not '%s'",
+                         cluster->isa);
     options->workers = options->asked_workers ? options->asked_workers : options->workers;
     options->rank_count = cluster->ranks;
     options->rank = 0;
@@ -119,7 +133,7 @@ static void describe_machines(simulator *simulator, const weft_cluster *cluster)
 {
     timeline *timeline = &simulator->timeline;
     rates *core = &simulator->core;
-    *core = core_rates(cluster->flops_per_second / 1e9);
+    *core = core_rates(cluster->flops_per_second / 1e9, (vector_level)level_of(cluster));
     if (cluster->core_bytes_per_second > 0)
         core->memory_bytes = cluster->core_bytes_per_second / 1e9;
     double demand = core->memory_bytes * simulator->workers +

@@ -9,11 +9,12 @@
 #include "base/sparse.h"
 
 /* The times below are those of a core with AVX-512 whose products have this speed, in flops a
- * nanosecond. */
+ * nanosecond. A function's `width` is the bytes in a vector of the core that is predicted for: with
+ * narrower ones, the same core would take more vectors, but no longer for a row or an element. */
 static const double measured_flops = 166;
 
 enum {
-    VECTOR_BYTES = 64,
+    MEASURED_WIDTH = 64,
     LINE_BYTES = 64,
     SHORTEST_MEMCPY = 16,
     NEAR_BYTES = 2 << 20, /* a sweep over more than this misses the core's cache at each line */
@@ -35,15 +36,15 @@ static double last_length(const operand *x)
     return (double)x->shape.dims[x->shape.rank - 1];
 }
 
-static double vectors_in(double length, const operand *x)
+static double vectors_in(double length, const operand *x, double width)
 {
-    return ceil(length * size_of(x) / VECTOR_BYTES);
+    return ceil(length * size_of(x) / width);
 }
 
 /* The elements after a row's last whole vector, which are taken one at a time. */
-static double tail_of(double length, const operand *x)
+static double tail_of(double length, const operand *x, double width)
 {
-    return fmod(length, VECTOR_BYTES / size_of(x));
+    return fmod(length, width / size_of(x));
 }
 
 /* What an inner loop covers: the last axis, with those before it that continue it. */
@@ -94,14 +95,14 @@ static double copy_time(const operand *x, double longest)
     double count = count_of(x), size = size_of(x);
     if (run.stride == 1 && fmin(run.length, longest) * size < SHORTEST_MEMCPY)
         return count * 0.9;
-    if (run.stride == 1 || (run.stride == 0 && run.length * size >= VECTOR_BYTES))
+    if (run.stride == 1 || (run.stride == 0 && run.length * size >= LINE_BYTES))
         return count * (size / 25 + 2.5 / fmin(run.length, longest));
     if (has_unit_stride(x) && run.stride != 0)
         return count * (0.4 + (!run.is_far || size == 1 ? 0 : size <= sizeof(float) ? 0.45 : 2.2));
     return count * strided_time(run);
 }
 
-static double instruction_time(const step *step, const instruction *instruction)
+static double instruction_time(const step *step, const instruction *instruction, double width)
 {
     weft_dtype dtype =
         step_value_dtype(step, instruction->arguments[instruction->function == SCALAR_WHERE]);
@@ -111,17 +112,18 @@ static double instruction_time(const step *step, const instruction *instruction)
     /* Integers are divided one at a time. */
     if (!dtype_in(dtype, DTYPES_FLOATING) && cost >= 3)
         return 2.5;
+    double vectors = MEASURED_WIDTH / width;
     if (cost <= 5)
-        return 0.012 * size * cost;
-    /* The commoner functions have quick forms in float32. */
-    return cost * (size > sizeof(float) ? 0.2 : cost <= 12 ? 0.045 : 0.1);
+        return vectors * 0.012 * size * cost;
+    /* The commoner functions have quick forms in float32. More ports take narrower vectors. */
+    return sqrt(vectors) * cost * (size > sizeof(float) ? 0.2 : cost <= 12 ? 0.045 : 0.1);
 }
 
 /* Exact instructions after the first share its pass over a block. They are priced as compiled ones,
  * which is what they are in any run that is long enough to be worth predicting. */
-static double map_time(const step *step)
+static double map_time(const step *step, double width)
 {
-    const double share_of_pass = 0.3;
+    const double share_of_pass = 0.4;
     double count = count_of(step->operands), time = count * size_of(step->operands) / 60;
     int exact = 0, shifted = 0;
     for (int i = 0; i < step->instruction_count; i++) {
@@ -129,7 +131,7 @@ static double map_time(const step *step)
         if (instruction_is_choice(next))
             continue;
         bool shares = scalar_table[next->function].cost == 1 && exact++ > 0;
-        time += 4 + count * instruction_time(step, next) * (shares ? share_of_pass : 1);
+        time += 4 + count * instruction_time(step, next, width) * (shares ? share_of_pass : 1);
     }
     const operand *end = step->operands + step->operand_count;
     for (const operand *x = step->operands + 1; x < end; x++)
@@ -170,25 +172,27 @@ static double embed_time(const step *step)
     return operand_bytes(result) / 25 + copy_time(x, fmax(run, 3));
 }
 
-static double reduce_time(const step *step)
+static double reduce_time(const step *step, double width)
 {
     const operand *x = &step->operands[1];
     int kept = step->operands[0].shape.rank;
     inner_run outputs = run_among(x, 0, kept), terms = run_among(x, kept, x->shape.rank);
-    double lanes = VECTOR_BYTES / size_of(x);
+    double lanes = width / size_of(x);
     if (terms.stride == 1 && terms.length >= lanes)
-        return count_of(x) * (0.025 * size_of(x) + (5 + tail_of(terms.length, x)) / terms.length);
+        return count_of(x) *
+               (0.025 * size_of(x) + (5 + tail_of(terms.length, x, width)) / terms.length);
     return count_of(x) * (outputs.stride == 1 && outputs.length >= lanes ? 0.03 * size_of(x) : 0.9);
 }
 
 /* The row is read again, up to its extreme. */
-static double argreduce_time(const step *step)
+static double argreduce_time(const step *step, double width)
 {
     const operand *x = &step->operands[1];
     inner_run row = last_axis(x);
     double element = row.stride == 1 ? 0.09 * size_of(x) : fmax(strided_time(row), 2);
     return count_of(x) *
-           (element + (14 + fmin(row.length, 32) + 1.5 * tail_of(row.length, x)) / row.length);
+           (element +
+            (14 + fmin(row.length, 32) + 1.5 * tail_of(row.length, x, width)) / row.length);
 }
 
 /* Four rows are summed side by side. */
@@ -245,17 +249,20 @@ static double gather_time(const step *step)
 }
 
 /* Of computing so many rows of a product's result, each from so many terms, in whole vectors. */
-static double product_time(const step *step, double rows, double columns, double terms)
+static double product_time(const step *step, double rows, double columns, double terms,
+                           double width)
 {
     const operand *x = &step->operands[1];
-    double vector_term = 2 * (VECTOR_BYTES / 4.0) / measured_flops;
-    double slowdown = dtype_in(x->dtype, DTYPES_FLOATING) ? 1 : 3;
+    double vector_term = 2 * (MEASURED_WIDTH / 4.0) / measured_flops;
+    double slowdown = dtype_in(x->dtype, DTYPES_FLOATING) ? 1 : 2;
     /* A result that is one vector wide keeps too few sums going to fill the pipelines. */
-    double vectors = vectors_in(columns, x);
-    return rows * (fmax(vectors, 1.8) * terms * vector_term * slowdown + 1.5 * vectors);
+    double vectors = vectors_in(columns, x, width);
+    double masked_store = width < MEASURED_WIDTH && tail_of(columns, x, width) > 0 ? 2.5 : 0;
+    return rows *
+           (fmax(vectors, 1.8) * terms * vector_term * slowdown + 1.5 * vectors + masked_store);
 }
 
-static double matmul_time(const prepared_step *prepared)
+static double matmul_time(const prepared_step *prepared, double width)
 {
     const step *step = &prepared->step;
     const operand *left = &step->operands[1], *right = &step->operands[2];
@@ -270,7 +277,7 @@ static double matmul_time(const prepared_step *prepared)
                         : matrices * terms * columns;
     if (prepared->kernel->backend == BACKEND_BLAS || last_axis(left).stride != 1)
         packed += rows * terms;
-    double time = product_time(step, rows, columns, terms);
+    double time = product_time(step, rows, columns, terms, width);
     return matrices * 100 + packed * size_of(left) / 10 + time * (packed > 0 ? 1.15 : 1);
 }
 
@@ -284,11 +291,11 @@ static double tap_count(const step *step)
 
 /* Of a window that stands at each position of `positions`, which has channels last. */
 static double window_time(const step *step, const operand *positions, double each_position,
-                          double each_tap)
+                          double each_tap, double width)
 {
     double count = (double)shape_span(&positions->shape, 0, 1 + (int)step->window.rank);
-    return count * (each_position +
-                    each_tap * tap_count(step) * vectors_in(last_length(positions), positions));
+    return count * (each_position + each_tap * tap_count(step) *
+                                        vectors_in(last_length(positions), positions, width));
 }
 
 /* Depthwise convolutions and maxima of flat float32 images keep a strip in registers. */
@@ -297,36 +304,36 @@ static bool has_strips(const step *step)
     return step->window.rank <= 2 && step_dtype(step) == WEFT_FLOAT32;
 }
 
-static double conv_time(const prepared_step *prepared)
+static double conv_time(const prepared_step *prepared, double width)
 {
     const step *step = &prepared->step;
     const operand *result = &step->operands[0], *filters = &step->operands[2];
     if (last_length(filters) == 1 && last_length(result) == (double)step->groups)
-        return window_time(step, result, 3, has_strips(step) ? 0.6 : 1.5);
+        return window_time(step, result, 3, has_strips(step) ? 0.6 : 1.5, width);
     double columns = last_length(result) / (double)step->groups;
     return 1.08 * (1 - prepared->saving) *
            product_time(step, count_of(result) / columns, columns,
-                        count_of(filters) / last_length(result));
+                        count_of(filters) / last_length(result), width);
 }
 
-static double pool_time(const step *step)
+static double pool_time(const step *step, double width)
 {
     return has_strips(step) && step->combine == SCALAR_MAX
-               ? window_time(step, step->operands, 0, 0.6)
+               ? window_time(step, step->operands, 0, 0.6, width)
                : window_time(step, step->operands,
                              30 + 0.8 * tap_count(step) *
-                                      tail_of(last_length(step->operands), step->operands),
-                             2.3);
+                                      tail_of(last_length(step->operands), step->operands, width),
+                             2.3, width);
 }
 
-static double unfold_time(const step *step)
+static double unfold_time(const step *step, double width)
 {
-    return window_time(step, step->operands, 15, 2.5);
+    return window_time(step, step->operands, 15, 2.5, width);
 }
 
-static double fold_time(const step *step)
+static double fold_time(const step *step, double width)
 {
-    return window_time(step, &step->operands[1], 40, 4);
+    return window_time(step, &step->operands[1], 40, 4, width);
 }
 
 static double exponential_time(const operand *x)
@@ -334,42 +341,43 @@ static double exponential_time(const operand *x)
     return size_of(x) > sizeof(float) ? 3 : 0.5;
 }
 
-static double softmax_time(const step *step)
+static double softmax_time(const step *step, double width)
 {
     const operand *x = &step->operands[1];
     return count_of(x) *
-           (exponential_time(x) + (40 + 3 * tail_of(last_length(x), x)) / last_length(x));
+           (exponential_time(x) + (40 + 3 * tail_of(last_length(x), x, width)) / last_length(x));
 }
 
-static double normalize_time(const step *step)
+static double normalize_time(const step *step, double width)
 {
     const operand *x = &step->operands[1];
     return count_of(x) *
-           (0.15 * size_of(x) + (8 + 3 * tail_of(last_length(x), x)) / last_length(x));
+           (0.15 * size_of(x) + (8 + 3 * tail_of(last_length(x), x, width)) / last_length(x));
 }
 
 /* The lines go through the passes a vector at a time, after a load and before a store. This was
- * measured with AVX2, and is scaled to the core above. */
-static double fft_time(const step *step)
+ * measured with AVX2. */
+static double fft_time(const step *step, double width)
 {
     double lines = step_fourier_lines(step);
     double each = 4 + 0.15 * fourier_operations(step->fourier.length);
-    return vectors_in(lines, step->operands) * (30 + each * step_fourier_elements(step) / lines);
+    return vectors_in(lines, step->operands, width) *
+           (30 + each * step_fourier_elements(step) / lines);
 }
 
-static double attention_time(const step *step)
+static double attention_time(const step *step, double width)
 {
     const operand *result = &step->operands[0], *keys = &step->operands[2];
     double rows = count_of(result) / last_length(result);
     double length = (double)keys->shape.dims[keys->shape.rank - 3];
-    return product_time(step, rows, length, last_length(keys)) +
-           product_time(step, rows, last_length(result), length) +
+    return product_time(step, rows, length, last_length(keys), width) +
+           product_time(step, rows, last_length(result), length, width) +
            rows * (15 + 0.6 * length * exponential_time(result));
 }
 
 /* For a matrix [m, n], or n equations with m right-hand sides. weft's plain routines start sooner
  * than LAPACK's, and have no blocks. */
-static double panel_time(const prepared_step *prepared)
+static double panel_time(const prepared_step *prepared, double width)
 {
     typedef struct panel_times {
         double by_n, by_mn, by_mnn; /* the last doubles in float64 */
@@ -387,16 +395,18 @@ static double panel_time(const prepared_step *prepared)
         (prepared->kernel->backend == BACKEND_REFERENCE ? plain : lapack)[step->primitive];
     const operand *matrix = &step->operands[1], *last = &step->operands[step->operand_count - 1];
     double matrices = (double)shape_span(&matrix->shape, 0, matrix->shape.rank - 2);
-    double cubic = times.by_mnn * last_length(matrix) * size_of(matrix) / sizeof(float);
+    double cubic = times.by_mnn * last_length(matrix) * size_of(matrix) / sizeof(float) *
+                   MEASURED_WIDTH / width;
     return matrices * last_length(matrix) * times.by_n + count_of(last) * (times.by_mn + cubic);
 }
 
-/* Each lane of a vector has a matrix. Elements go in and out one at a time. */
-static double tiny_time(const step *step)
+/* Each lane of a vector has a matrix. Elements go in and out one at a time. This was measured with
+ * AVX2. */
+static double tiny_time(const step *step, double width)
 {
     static const double by_cube[PRIMITIVE_COUNT] = {
-        [PRIMITIVE_MATMUL] = 1.2, [PRIMITIVE_CHOLESKY] = 0.6, [PRIMITIVE_SUBSTITUTE] = 1.5,
-        [PRIMITIVE_LU] = 2,       [PRIMITIVE_REFLECT] = 3.5,  [PRIMITIVE_EIGH] = 40};
+        [PRIMITIVE_MATMUL] = 0.6, [PRIMITIVE_CHOLESKY] = 0.25, [PRIMITIVE_SUBSTITUTE] = 0.5,
+        [PRIMITIVE_LU] = 1,       [PRIMITIVE_REFLECT] = 1.6,   [PRIMITIVE_EIGH] = 12};
     const operand *a = &step->operands[1];
     const operand *last =
         step->primitive == PRIMITIVE_MATMUL || step->primitive == PRIMITIVE_SUBSTITUTE
@@ -406,26 +416,27 @@ static double tiny_time(const step *step)
     for (int i = 0; i < step->operand_count; i++)
         moved += count_of(&step->operands[i]);
     double cube = count_of(last) / matrices * (last_length(a) + 3);
-    return 0.5 * moved + vectors_in(matrices, a) * (30 + by_cube[step->primitive] * cube);
+    return 0.3 * moved + vectors_in(matrices, a, width) * (30 + by_cube[step->primitive] * cube);
 }
 
 /* Returns 0 for a primitive that has not been measured. */
-static double measured_time(const prepared_step *prepared)
+static double measured_time(const prepared_step *prepared, double width)
 {
-    static double (*const timers[PRIMITIVE_COUNT])(const step *) = {
-        [PRIMITIVE_MAP] = map_time,
-        [PRIMITIVE_PIECEWISE] = map_time,
+    static double (*const by_elements[PRIMITIVE_COUNT])(const step *) = {
         [PRIMITIVE_COPY] = plain_copy_time,
         [PRIMITIVE_CONCAT] = concat_time,
         [PRIMITIVE_EMBED] = embed_time,
-        [PRIMITIVE_REDUCE] = reduce_time,
-        [PRIMITIVE_ARGREDUCE] = argreduce_time,
         [PRIMITIVE_PREFIX] = prefix_time,
         [PRIMITIVE_SORT] = sort_time,
         [PRIMITIVE_GATHER] = gather_time,
         [PRIMITIVE_SCATTER] = scatter_time,
         [PRIMITIVE_COO_PRODUCT] = sparse_product_time,
-        [PRIMITIVE_CSR_PRODUCT] = sparse_product_time,
+        [PRIMITIVE_CSR_PRODUCT] = sparse_product_time};
+    static double (*const by_vectors[PRIMITIVE_COUNT])(const step *, double) = {
+        [PRIMITIVE_MAP] = map_time,
+        [PRIMITIVE_PIECEWISE] = map_time,
+        [PRIMITIVE_REDUCE] = reduce_time,
+        [PRIMITIVE_ARGREDUCE] = argreduce_time,
         [PRIMITIVE_POOL] = pool_time,
         [PRIMITIVE_UNFOLD] = unfold_time,
         [PRIMITIVE_FOLD] = fold_time,
@@ -435,8 +446,11 @@ static double measured_time(const prepared_step *prepared)
         [PRIMITIVE_ATTENTION] = attention_time};
     const step *step = &prepared->step;
     if (step_is_product(step))
-        return step->primitive == PRIMITIVE_MATMUL ? matmul_time(prepared) : conv_time(prepared);
-    return timers[step->primitive] ? timers[step->primitive](step) : 0;
+        return step->primitive == PRIMITIVE_MATMUL ? matmul_time(prepared, width)
+                                                   : conv_time(prepared, width);
+    if (by_vectors[step->primitive])
+        return by_vectors[step->primitive](step, width);
+    return by_elements[step->primitive] ? by_elements[step->primitive](step) : 0;
 }
 
 /* LAPACK's QR halves a panel down to single columns, and every BLAS call on the way takes the lock
@@ -452,13 +466,15 @@ double kernel_locked_time(const prepared_step *prepared)
 
 double kernel_time(const prepared_step *prepared, kernel_limits limits, rates core)
 {
-    double scale = measured_flops / core.product_flops;
+    double width = core.vector_bytes;
+    double scale = measured_flops / core.product_flops * width / MEASURED_WIDTH;
     if (prepared->kernel->applies == step_is_tiny)
-        return core.call_overhead + scale * tiny_time(&prepared->step);
+        return core.call_overhead + scale * tiny_time(&prepared->step, width);
     if (primitive_is_panel(prepared->step.primitive))
-        return core.call_overhead + scale * panel_time(prepared);
+        return core.call_overhead + scale * panel_time(prepared, width);
     double slowdown = kernel_slowdown(prepared->kernel, limits);
-    double time = prepared->kernel->backend == BACKEND_REFERENCE ? 0 : measured_time(prepared);
+    double time =
+        prepared->kernel->backend == BACKEND_REFERENCE ? 0 : measured_time(prepared, width);
     if (time == 0)
         return load_time(load_share(step_load(&prepared->step), slowdown), core);
     return core.call_overhead + scale * slowdown * time;

@@ -161,6 +161,23 @@ def test_the_limit_may_have_any_name(name, shown):
     assert "\x1b" not in weft("plan", "model.onnx", *words).stdout
 
 
+def test_a_core_with_narrow_vectors_is_quicker_at_scalar_work_for_its_flops():
+    """Products of equal speed on vectors of half the width take twice the pace."""
+
+    def ratio(nodes, shape):
+        write(f"g (float[] x) => (float[] y) {{ {nodes} }}", axis=np.array(0))
+        words = ["--shape", f"x={shape}", "--core-gbytes", 10000, "--memory-gbytes", 10000]
+        narrow, wide = (predict(*words, *isa, workers=1) for isa in (["--core-isa", "avx2"], []))
+        assert (narrow["core_isa"], wide["core_isa"]) == ("avx2", "avx512")
+        return narrow["run_s"] / wide["run_s"]
+
+    assert ratio("y = CumSum(x, axis)", 1 << 24) == pytest.approx(0.5, abs=0.05)
+    assert ratio("y = MatMul(x, x)", "2048x2048") == pytest.approx(1, abs=0.1)
+    words = ["plan", "model.onnx", "--shape", "x=4x4", "--core-isa", "neon"]
+    refused(*words, "--ranks", 1, naming=["avx512, not 'neon'"])
+    refused(*words, naming=["need --ranks"], status=2)
+
+
 @pytest.mark.parametrize("flag", ["core-gflops", "core-gbytes", "memory-gbytes", "network-gbits"])
 def test_speeds_are_checked(flag):
     words = ["plan", loop(1), "--shape", "x=4", f"--{flag}"]

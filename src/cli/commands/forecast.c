@@ -50,9 +50,10 @@ status forecast_read(forecast *forecast, const arguments *arguments)
     if (!status)
         status = gpu_flags_read(arguments, &forecast->gpus);
     given.ranks = given.ranks ? given.ranks : forecast->gpus.count > 0;
+    const char *isa = flag_value(arguments, FLAG_CORE_ISA);
     if (!status && !given.ranks &&
-        given.gflops + given.core_gbytes + given.memory_gbytes + given.gbits > 0)
-        status = fail(STATUS_USAGE, "--core-gflops, --core-gbytes, --memory-gbytes and "
+        (isa || given.gflops + given.core_gbytes + given.memory_gbytes + given.gbits > 0))
+        status = fail(STATUS_USAGE, "--core-gflops, --core-isa, --core-gbytes, --memory-gbytes and "
                                     "--network-gbits need --ranks");
     forecast->cluster = (weft_cluster){(int)given.ranks,
                                        1e9 * given.gflops,
@@ -60,7 +61,10 @@ status forecast_read(forecast *forecast, const arguments *arguments)
                                        latency_seconds,
                                        1e9 * given.core_gbytes,
                                        1e9 * given.memory_gbytes,
-                                       forecast->gpus.count ? &forecast->gpus : NULL};
+                                       forecast->gpus.count ? &forecast->gpus : NULL,
+                                       isa                ? isa
+                                       : given.gflops > 0 ? "avx512"
+                                                          : weft_machine().isa};
     return status;
 }
 
@@ -168,6 +172,7 @@ void forecast_add_json(const forecast *forecast, const weft_plan_info *plan, jso
     names_put(results, "run_s", json_real(forecast->seconds - plan->planning_seconds));
     names_put(results, "limit", json_limit(plan));
     names_put(results, "core_gbytes", json_real(forecast->cluster.core_bytes_per_second / 1e9));
+    names_put(results, "core_isa", json_string(forecast->cluster.isa));
     names_put(results, "core_gflops", json_real(forecast->cluster.flops_per_second / 1e9));
     if (forecast->cluster.gpus)
         names_put(results, "gpus", json_gpus(forecast->cluster.gpus));
