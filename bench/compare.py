@@ -117,7 +117,8 @@ def compare(
     ]
     if against:
         peers = [replace(weft, name=against, program=(against,))]
-    error = check_outputs(*(r.outputs(workload.model, workload.shape) for r in (weft, peers[0])))
+    got, expected = (r.outputs(workload.model, workload.shape) for r in (weft, peers[0]))
+    error = check_outputs(got, expected)
     results = alternate(workload, [weft, *peers], rounds)
     ours, speedups = results[weft], {}
     checks = [f"{error:.0e}", share_of_peak(name, weft, ours, workers)]

@@ -101,8 +101,8 @@ def main() -> None:
     speeds, accuracies, memories = [], [], []
     for model in arguments.models:
         if not arguments.unchecked:
-            outputs = (on_ranks(program, n, 1).outputs(model, CASES[model]) for n in (2, 1))
-            check_outputs(*outputs)
+            got, expected = (on_ranks(program, n, 1).outputs(model, CASES[model]) for n in (2, 1))
+            check_outputs(got, expected)
         repeat = 2 if model == "cholesky" else 5
         predicted: dict[int, list[Report]] = {1: [], 2: []}
         measured: dict[int, list[Report]] = {1: [], 2: []}
