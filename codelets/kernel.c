@@ -54,6 +54,14 @@ const char *vector_level_name(vector_level level)
     return (size_t)level < COUNT_OF(names) ? names[level] : "unknown";
 }
 
+int vector_level_named(const char *name)
+{
+    for (int level = VECTOR_BASELINE; level <= VECTOR_AVX512; level++)
+        if (!strcmp(name, vector_level_name(level)))
+            return level;
+    return -1;
+}
+
 const char *backend_name(backend backend)
 {
     switch (backend) {

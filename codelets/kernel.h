@@ -130,5 +130,7 @@ void kernel_lend_cores(int count);
 /* The highest level that both this processor and this build have. */
 vector_level vector_level_detect(void);
 const char *vector_level_name(vector_level level);
+/* The level that has this name, or -1. */
+int vector_level_named(const char *name);
 const char *backend_name(backend backend);
 const char *device_kind_name(device_kind kind);

@@ -1,7 +1,6 @@
 #include "sched/predict/prediction.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "sched/memory/in_flight.h"
 #include "sched/predict/delivery.h"
@@ -84,10 +83,7 @@ static void forget(prediction *prediction, bool all)
 /* The vector level of a cluster's cores, or -1 if none has the name that it gives. */
 static int level_of(const weft_cluster *cluster)
 {
-    int level = VECTOR_AVX512;
-    while (cluster->isa && level >= 0 && strcmp(cluster->isa, vector_level_name(level)) != 0)
-        level--;
-    return level;
+    return cluster->isa ? vector_level_named(cluster->isa) : VECTOR_AVX512;
 }
 
 weft_error *prediction_set_options(const weft_cluster *cluster, weft_options *options,

@@ -55,13 +55,11 @@ static weft_code store_backend(void *target, void *field, setting_value name)
 static weft_code store_isa(void *target, void *field, setting_value name)
 {
     (void)target;
-    for (vector_level level = VECTOR_BASELINE; level <= VECTOR_AVX512; level++) {
-        if (!strcmp(name.text, vector_level_name(level))) {
-            *(vector_level *)field = (vector_level)min_int(level, vector_level_detect());
-            return WEFT_OK;
-        }
-    }
-    return WEFT_INVALID;
+    int level = vector_level_named(name.text);
+    if (level < 0)
+        return WEFT_INVALID;
+    *(vector_level *)field = (vector_level)min_int(level, vector_level_detect());
+    return WEFT_OK;
 }
 
 static weft_code store_compile(void *target, void *field, setting_value name)

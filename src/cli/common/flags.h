@@ -57,7 +57,7 @@
     X(JSON, "json", 0, NULL, "print one JSON object")                                              \
     X(RANKS, "ranks", 0, "N", "simulate the run on N ranks, each with --workers cores")            \
     X(CORE_GFLOPS, "core-gflops", 0, "N", "a core's float32 speed (default: measured here)")       \
-    X(CORE_ISA, "core-isa", 0, "LEVEL", "its widest vectors: baseline, avx2 or avx512") \
+    X(CORE_ISA, "core-isa", 0, "LEVEL", "its widest vectors: baseline, avx2 or avx512")            \
     X(CORE_GBYTES, "core-gbytes", 0, "N", "what memory gives a core, in GB/s (default: measured)") \
     X(MEMORY_GBYTES, "memory-gbytes", 0, "N", "and a rank (default: its cores' sum, up to 200)")   \
     X(NETWORK_GBITS, "network-gbits", 0, "N", "each rank's link, in Gbit/s (default: 100)")        \
